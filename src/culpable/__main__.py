@@ -1,0 +1,3 @@
+from culpable._cli import main
+
+raise SystemExit(main())

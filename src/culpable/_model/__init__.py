@@ -1,0 +1,25 @@
+"""The records that every other part reads and writes."""
+
+from culpable._model.evidence import Check, Gap, Hint, Problem, Signal
+from culpable._model.record import Json, build, evolve
+from culpable._model.run import Edge, Run, Step, new_run_id
+from culpable._model.verdict import Cause, Cost, Suspect, Verdict
+
+__all__ = [
+    "Cause",
+    "Check",
+    "Cost",
+    "Edge",
+    "Gap",
+    "Hint",
+    "Json",
+    "Problem",
+    "Run",
+    "Signal",
+    "Step",
+    "Suspect",
+    "Verdict",
+    "build",
+    "evolve",
+    "new_run_id",
+]

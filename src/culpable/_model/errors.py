@@ -1,0 +1,37 @@
+"""The errors that culpable raises on purpose."""
+
+from collections.abc import Sequence
+
+from culpable._model.evidence import Problem
+from culpable._model.text import one_line
+
+
+class HandoffViolation(ValueError):
+    """A value broke a contract in strict mode.
+
+    A `ValueError`, so that LangGraph's default retry policy does not retry it.
+    """
+
+    def __init__(
+        self, producer: str | None, consumer: str | None, problems: Sequence[Problem]
+    ) -> None:
+        super().__init__(producer, consumer, tuple(problems))
+        self.producer = producer
+        """The agent that wrote the offending field; `None` if it came from the run's input."""
+        self.consumer = consumer
+        """`None` for a broken `returns`, which stops the run before anyone receives the value."""
+        self.problems = tuple(problems)
+
+    def __str__(self) -> str:
+        start = self.producer or "input"
+        place = f"{start} -> {self.consumer}" if self.consumer else f"the output of {start}"
+        return f"{one_line(place)}: {summary_of(self.problems)}"
+
+
+class InputError(ValueError):
+    """A file or an argument cannot be used. The message is one line that says where and why."""
+
+
+def summary_of(problems: Sequence[Problem]) -> str:
+    more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
+    return "; ".join(map(str, problems[:3])) + more

@@ -1,0 +1,102 @@
+"""What is known about a run, and what is not."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from culpable._model.record import Json, Record
+from culpable._model.text import one_line, quoted
+
+Method: TypeAlias = Literal[
+    "contract",  # `accepts` or `returns`
+    "check",  # one of an agent's `checks`
+    "rubric",  # an agent's `rubric`
+    "handoff",  # a consumer's `needs`, or the handoff question on a bad run
+    "outcome",
+    "error",  # an error that no step raised: a reducer's, or one that a tool returned as text
+    "lost",  # a dropped key, a `goto` to nowhere, a tool call left without its result
+    "loop",
+    "trajectory",
+    "control",  # the unrepaired replay: it passes if the run still fails
+    "repair",  # fails if repairing the step mended the run, passes if it did not
+    "recording",  # part of the run is missing from the record
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem(Record):
+    """One way in which a value breaks a contract."""
+
+    path: str
+    """Where, such as `documents[0].title`. Empty for the value as a whole."""
+    expected: str
+    got: Json = None
+    missing: bool = False
+
+    def __str__(self) -> str:
+        got = "missing" if self.missing else quoted(self.got)
+        return one_line(f"{self.path or 'the value'} is {got}, expected {self.expected}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check(Record):
+    """One piece of evidence about a step, a handoff or the outcome."""
+
+    name: str
+    status: Literal["pass", "fail", "error", "skipped"]
+    step: int | None = None
+    """Who answers for it: of a failed handoff, the producer. `None` is the run or its input."""
+    source: Literal["code", "model", "replay"] = "code"
+    method: Method = "check"
+    category: str | None = None
+    consumer: str | None = None
+    consumer_step: int | None = None
+    reason: str = ""
+    problems: tuple[Problem, ...] = ()
+    related: tuple[int, ...] = ()
+    """The path a mistake took, the steps of a loop, or the steps repaired together."""
+
+    @property
+    def answered(self) -> bool:
+        return self.status in ("pass", "fail")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gap(Record):
+    """Something that could not be checked or done, and why."""
+
+    name: str
+    reason: str
+    step: int | None = None
+    agent: str | None = None
+
+    def __str__(self) -> str:
+        return one_line(f"{self.agent + ', ' if self.agent else ''}{self.name}: {self.reason}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hint(Record):
+    """A reason to suspect a step that is too weak to accuse it."""
+
+    kind: str
+    step: int
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signal(Record):
+    """What a user said or did about a run, or what its result shows.
+
+    A `rating` runs from 0 to 1 and a `comment` is text. `failed` says the run is known to be bad.
+    """
+
+    kind: str
+    value: Json = None
+
+    def __post_init__(self) -> None:
+        if self.kind == "rating" and not (
+            isinstance(self.value, int | float) and 0 <= self.value <= 1
+        ):
+            raise ValueError(
+                f"A rating runs from 0 to 1, not {self.value!r}. "
+                "For one to five stars, pass (stars - 1) / 4."
+            )

@@ -1,0 +1,35 @@
+"""The placeholders that stand in a snapshot for what it does not hold."""
+
+import re
+from typing import Literal, TypeAlias
+
+from culpable._model.record import Json
+
+Mark: TypeAlias = Literal["redacted", "cut", "cycle", "number", "bytes", "iterator", "object"]
+
+_PREFIX = "<culpable:"
+_MARK = re.compile(_PREFIX + r"([a-z]+)[ >]")
+
+
+def mark(kind: Mark, detail: str = "") -> str:
+    return f"{_PREFIX}{kind} {detail}>" if detail else f"{_PREFIX}{kind}>"
+
+
+REDACTED = mark("redacted")
+
+
+def marks_in(value: Json) -> set[str]:
+    """The kinds of placeholder anywhere in `value`. None means that the snapshot is whole."""
+    found: set[str] = set()
+    waiting = [value]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, str):
+            if _PREFIX in item:
+                found.update(_MARK.findall(item))
+        elif isinstance(item, dict):
+            waiting += item
+            waiting += item.values()
+        elif isinstance(item, list):
+            waiting += item
+    return found

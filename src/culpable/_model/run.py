@@ -1,0 +1,128 @@
+"""What happened: a run, its steps and the handoffs between them."""
+
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, Self, TypeAlias
+
+from culpable._model.evidence import Check, Signal
+from culpable._model.record import Json, Record
+
+Kind: TypeAlias = Literal["agent", "router", "tool", "model"]
+Ending: TypeAlias = Literal[
+    "returned",
+    "raised",
+    "refused",  # strict mode stopped it on a broken contract
+    "cancelled",  # or closed, abandoned, or still going when the run ended
+    "paused",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(Record):
+    """One call of an agent, a router, a tool or a model."""
+
+    index: int
+    agent: str
+    kind: Kind = "agent"
+    parent: int | None = None
+    input: Json = None
+    output: Json = None
+    goto: tuple[str, ...] = ()
+    """Where it routed the run."""
+    error: str | None = None
+    """The exception, as `Type: message`."""
+    role: str = "agent"
+    version: str | None = None
+    effects: bool | None = None
+    model: str | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    started_at: float | None = None
+    """Seconds since the Unix epoch."""
+    latency_ms: float | None = None
+    ending: Ending = "returned"
+    error_from: int | None = None
+    """The step whose exception this one only passed on."""
+    after: tuple[int, ...] = ()
+    """The steps that control came from, whether or not data came with it."""
+    reads: tuple[str, ...] | None = None
+    """The state keys it read. `None` is all of its input."""
+    writes: tuple[str, ...] | None = None
+    """The state keys it wrote. Set only where every reader of them shows as an edge."""
+    appends: tuple[str, ...] = ()
+    """Those of `writes` that a reducer merged into what was there."""
+    routes: tuple[str, ...] = ()
+    """Everywhere it could have routed the run."""
+    aliases: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edge(Record):
+    """A handoff: `target` received something from `source`."""
+
+    source: int
+    target: int
+    fields: tuple[str, ...] = ()
+    observed: bool = True
+    """`False` if it is only assumed from the order of the steps."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Record):
+    """One request's way through the application. Steps stand in the order they started."""
+
+    id: str
+    name: str = "run"
+    thread: str | None = None
+    tags: tuple[str, ...] = ()
+    input: Json = None
+    output: Json = None
+    error: str | None = None
+    steps: tuple[Step, ...] = ()
+    edges: tuple[Edge, ...] = ()
+    started_at: float | None = None
+    latency_ms: float | None = None
+    ending: Ending = "returned"
+    error_from: int | None = None
+    """The step that the run died in."""
+    output_keys: tuple[str, ...] | None = None
+    """The state keys that matter to the user. `None` is all of the output."""
+    output_from: tuple[int, ...] = ()
+    """The steps that wrote the result."""
+    agents: tuple[str, ...] = ()
+    """Every agent that the application declares, used in this run or not."""
+    checks: tuple[Check, ...] = ()
+    """The evidence gathered so far, which a later diagnosis starts from."""
+    signals: tuple[Signal, ...] = ()
+    trace_id: str | None = None
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        run = super().from_dict(data)
+        cited = [run.error_from, *run.output_from]
+        for place, step in enumerate(run.steps):
+            if step.index != place:
+                raise ValueError(f"the step in place {place} has index {step.index}")
+            if step.parent is not None and step.parent >= place:
+                raise ValueError(f"step {place} starts before its parent")
+            cited += (step.parent, step.error_from, *step.after)
+        for edge in run.edges:
+            cited += (edge.source, edge.target)
+        for check in run.checks:
+            cited += (check.step, check.consumer_step, *check.related)
+        for index in set(cited):
+            if index is not None and not 0 <= index < len(run.steps):
+                raise ValueError(f"it refers to step {index}, but has {len(run.steps)} steps")
+        return run
+
+
+_latest = 0
+
+
+def new_run_id() -> str:
+    """An id that sorts by time, also where the clock is coarse or steps back."""
+    global _latest
+    _latest = now = max(time.time_ns(), _latest + 1)
+    return f"{now:016x}{os.urandom(5).hex()}"

@@ -1,0 +1,45 @@
+"""Users' text, made safe for a log line or a terminal."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def one_line(text: str) -> str:
+    """`text` with newlines, control characters and direction overrides escaped."""
+    if text.isprintable():
+        return text
+    return "".join(
+        char if char.isprintable() else char.encode("unicode_escape").decode() for char in text
+    )
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def quoted(value: object, limit: int = 120) -> str:
+    """JSON data as it appears inside a message."""
+    return shortened(repr(value), limit)
+
+
+def either(options: Iterable[str]) -> str:
+    """`a, b or c`."""
+    *most, last = options
+    return f"{', '.join(most)} or {last}" if most else last
+
+
+def error_text(error: BaseException) -> str:
+    """`Type: message`, also for an exception whose `__str__` is broken."""
+    try:
+        message = shortened(str(error), 10_000).encode("utf-8", "backslashreplace").decode()
+    except Exception:
+        message = ""
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def unknown_name(what: str, name: str, known: Iterable[str], where: str) -> str:
+    """The message for a name that matches nothing."""
+    names = sorted(set(known))
+    close = difflib.get_close_matches(name, names, n=1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    return one_line(f"No {what} named {name!r} {where}.{guess} Known: {', '.join(names) or 'none'}")

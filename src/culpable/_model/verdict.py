@@ -1,0 +1,131 @@
+"""What the rule concluded."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeAlias
+
+from culpable._model.evidence import Check, Gap, Problem, Signal
+from culpable._model.record import Record, copy_of
+from culpable._model.run import Run
+from culpable._model.text import one_line, shortened
+
+Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
+
+_SHOWN = 3
+_BASIS = {
+    "replayed": "confirmed by replay",
+    "observed": "observed by code",
+    "judged": "a model's judgement",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause(Record):
+    """A step, a handoff or the run's input, and what was wrong with it."""
+
+    kind: Literal["step", "handoff", "input"]
+    agent: str | None = None
+    """Of a handoff, the producer."""
+    consumer: str | None = None
+    step: int | None = None
+    category: str | None = None
+    reason: str = ""
+    basis: Literal["replayed", "observed", "judged"] = "observed"
+    problems: tuple[Problem, ...] = ()
+    related: tuple[int, ...] = ()
+    """The path the mistake took, the steps of the loop, or the steps to repair together."""
+    note: str = ""
+    """Why a bystander was set aside, or what a replay showed."""
+
+    @property
+    def place(self) -> str:
+        """`retrieve`, `triage -> route` or `input -> triage`."""
+        start = "input" if self.kind == "input" else self.agent
+        return one_line(f"{start} -> {self.consumer}" if self.consumer else f"{start}")
+
+    def __str__(self) -> str:
+        where = self.place if self.step is None else f"{self.place} (step {self.step})"
+        return f"{where}: {one_line(shortened(self.reason or self.category or 'failed', 400))}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect(Record):
+    """Where to look. A share of suspicion is no probability and names no cause."""
+
+    agent: str
+    step: int
+    share: float
+    trail: tuple[str, ...] = ()
+    """What the share is made of."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost(Record):
+    """What judging a run took. Tokens are as the judge reported them."""
+
+    questions: int = 0
+    cached: int = 0
+    tokens_in: int = 0
+    tokens_out: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict(Record):
+    """Which step or handoff started a run's failure, why, and how we know."""
+
+    status: Status
+    run: Run = field(repr=False)
+    cause: Cause | None = None
+    secondary: tuple[Cause, ...] = ()
+    bystanders: tuple[Cause, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
+    checks: tuple[Check, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    signals: tuple[Signal, ...] = ()
+    symptom: str | None = None
+    """Why the run counts as bad, if it does."""
+    cost: Cost = Cost()  # noqa: RUF009 - frozen
+
+    @property
+    def run_id(self) -> str:
+        return self.run.id
+
+    def to_dict(self) -> dict[str, Any]:
+        names = [each.name for each in fields(self) if each.name != "run"]
+        return {"run_id": self.run.id} | {name: copy_of(getattr(self, name)) for name in names}
+
+    def __str__(self) -> str:
+        rows = [f"{self.status}: {one_line(self.run.name)} (run {one_line(self.run.id)})"]
+        for label, lines in self._sections():
+            rows += [f"  {label:<10} {line}" for line in lines[:_SHOWN]]
+            if len(lines) > _SHOWN:
+                rows.append(f"  {'':<10} and {len(lines) - _SHOWN} more")
+        return "\n".join(rows)
+
+    def _sections(self) -> list[tuple[str, list[str]]]:
+        sections = []
+        if self.symptom:
+            sections.append(("symptom", [one_line(shortened(self.symptom, 400))]))
+        if cause := self.cause:
+            basis = "; ".join(filter(None, (_BASIS[cause.basis], cause.category, cause.note)))
+            sections += [("cause", [str(cause)]), ("basis", [one_line(basis)])]
+            if len(cause.related) > 1:
+                sections.append(("steps", [self._trail(cause.related)]))
+        elif self.suspects:
+            top = [f"{s.agent} (step {s.step}) {s.share:.0%}" for s in self.suspects[:_SHOWN]]
+            sections.append(("suspects", [one_line(", ".join(top))]))
+        elif self.status == "passed":
+            passed = sum(check.status == "pass" for check in self.checks)
+            sections.append(("checks", [f"{passed} passed"]))
+        elif self.status == "unchecked" and not self.gaps:
+            sections.append(("checks", ["none: add a contract, a check, a rubric or an outcome"]))
+        return [
+            *sections,
+            ("secondary", [str(each) for each in self.secondary]),
+            ("bystander", [f"{each} [{one_line(each.note)}]" for each in self.bystanders]),
+            ("gap", [shortened(str(gap), 400) for gap in self.gaps]),
+        ]
+
+    def _trail(self, indexes: tuple[int, ...]) -> str:
+        names = [f"{self.run.steps[index].agent} ({index})" for index in indexes]
+        return one_line(" > ".join(names if len(names) < 9 else [*names[:6], "...", names[-1]]))
