@@ -1,0 +1,120 @@
+"""Chat message lists: each reply is a step, and so is each tool call that has a result."""
+
+import re
+from typing import Any
+
+from culpable._formats.messages import Message, is_message, messages_of, said
+from culpable._formats.values import as_dict, as_list, digest
+from culpable._model import Edge, Json, Run, Signal, Step
+from culpable._model.marks import mark
+from culpable._formats.values import snapshot
+from culpable._model.text import shortened
+
+_KEYS = ("messages", "traj", "trajectory", "conversation", "chat_history", "history")
+_FAILURE = re.compile(r"\s*error\s*:", re.IGNORECASE)
+_OPENING, _RECENT = 4, 200
+
+
+def messages_in(data: dict[str, Any]) -> list[Any] | None:
+    """The conversation in an object, or in a logged request and its response."""
+    request = as_dict(data.get("request")) or as_dict(data.get("body")) or data
+    for key in _KEYS:
+        messages = as_list(request.get(key))
+        if any(map(is_message, messages)):
+            choices = as_list((as_dict(data.get("response")) or data).get("choices"))
+            replies = [as_dict(choice).get("message") for choice in choices[:1]]
+            return messages + [reply for reply in replies if is_message(reply)]
+    return None
+
+
+def run_of(items: list[Any]) -> Run:
+    messages = [snapshot(message) for message in messages_of(items)]
+    chat = _Chat(messages)
+    for place, message in enumerate(messages):
+        if message["role"] == "tool":
+            chat.add_result(message)
+        elif message["role"] not in ("system", "user"):
+            chat.add_reply(place)
+    if not chat.steps:
+        raise ValueError("the conversation has no reply from an assistant")
+    answers = [index for index, place in chat.places.items() if messages[place]["content"]][-1:]
+    unanswered = messages[max(chat.places.values(), default=len(messages)) :]
+    return Run(
+        id=digest(messages),
+        name="chat",
+        input=next((each["content"] for each in messages if each["role"] == "user"), None),
+        output=messages[chat.places[answers[0]]]["content"] if answers else None,
+        steps=tuple(chat.steps),
+        edges=tuple(chat.edges),
+        output_from=tuple(answers),
+        signals=tuple(
+            Signal(kind="comment", value=each["content"])
+            for each in unanswered
+            if each["role"] == "user" and isinstance(each["content"], str)
+        ),
+    )
+
+
+class _Chat:
+    def __init__(self, messages: list[Message]) -> None:
+        self.steps: list[Step] = []
+        self.edges: list[Edge] = []
+        self.places: dict[int, int] = {}
+        """For each reply's step, the place of its message."""
+        self._messages = messages
+        self._open_calls: list[tuple[int, Message]] = []
+        self._reply: tuple[int, ...] = ()
+        self._results: list[int] = []
+
+    def add_reply(self, place: int) -> None:
+        index, message = len(self.steps), self._messages[place]
+        self.steps.append(
+            Step(
+                index=index,
+                agent=message.get("name") or message["role"],
+                input=self._history(place),
+                output=said(message),
+                after=tuple(self._results) or self._reply,
+            )
+        )
+        self.edges += [Edge(source=each, target=index) for each in (*self._reply, *self._results)]
+        self.places[index] = place
+        # Ids repeat from turn to turn on some servers, so the newest calls are matched first.
+        self._open_calls[:0] = [(index, call) for call in message.get("tool_calls", ())]
+        del self._open_calls[1000:]
+        self._reply, self._results = (index,), []
+
+    def add_result(self, message: Message) -> None:
+        index, content = len(self.steps), message["content"]
+        caller, call = self._call_answered_by(message)
+        failed = message.get("is_error") or (isinstance(content, str) and _FAILURE.match(content))
+        self.steps.append(
+            Step(
+                index=index,
+                agent=call.get("name") or message.get("name") or "tool",
+                kind="tool",
+                role="tool",
+                input=call.get("arguments"),
+                output=content,
+                error=shortened(str(content).strip(), 10_000) if failed else None,
+                ending="raised" if failed else "returned",
+                after=self._reply if caller is None else (caller,),
+            )
+        )
+        if caller is not None:
+            self.edges.append(Edge(source=caller, target=index))
+        self._results.append(index)
+
+    def _call_answered_by(self, result: Message) -> tuple[int | None, Message]:
+        call_id, name = result.get("tool_call_id"), result.get("name")
+        for place, (_, call) in enumerate(self._open_calls):
+            if call["id"] == call_id if call["id"] and call_id else name in (None, call["name"]):
+                return self._open_calls.pop(place)
+        return None, {}
+
+    def _history(self, place: int) -> list[Json]:
+        left_out = place - _OPENING - _RECENT
+        if left_out <= 0:
+            return list(self._messages[:place])
+        recent = self._messages[place - _RECENT : place]
+        return [*self._messages[:_OPENING], mark("cut", f"{left_out} messages"), *recent]

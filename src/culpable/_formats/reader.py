@@ -1,0 +1,153 @@
+"""Tells each record's format by its shape, and hands it to the reader of that format."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+from culpable._formats import chat, own, who_and_when
+from culpable._formats.messages import is_message
+from culpable._formats.problems import FileProblems, OnProblem, Problems
+from culpable._formats.records import Record, records_in
+from culpable._formats.sources import Path, Source, Unreadable, files_in
+from culpable._formats.values import parsed
+from culpable._model import Json, Run, Verdict
+from culpable._model.errors import InputError
+
+Found: TypeAlias = Run | Verdict
+
+_FORMATS = "OTLP, Phoenix, LangSmith, Langfuse, chat messages, Who&When or culpable's own"
+_ENVELOPES = ("data", "runs", "traces", "spans", "observations", "results", "items", "records")
+
+
+def located(
+    paths: Sequence[Path], on_problem: OnProblem | None, history: bool
+) -> Iterator[tuple[str, Found]]:
+    """Each run or verdict with the name of its file. A missing path raises before any is read."""
+    if not paths:
+        raise InputError("no file or folder was given")
+    where = ", ".join(map(os.fspath, paths))
+    return _read(files_in(paths), where, Problems(on_problem), history)
+
+
+def _read(
+    files: list[str], where: str, problems: Problems, history: bool
+) -> Iterator[tuple[str, Found]]:
+    sources = [Source(path) for path in files]
+    with contextlib.ExitStack() as cleanup:
+        revisions = own.Revisions([] if history else sources, cleanup)
+        for path, source in zip(files, sources, strict=True):
+            file = _File(source, problems, FileProblems(path, source.name, problems), revisions)
+            for found in file.read():
+                problems.release()
+                yield source.name, found
+    problems.raise_if_nothing_was_read("standard input" if where == "-" else where)
+
+
+class _File:
+    def __init__(
+        self, source: Source, overall: Problems, problems: FileProblems, revisions: own.Revisions
+    ) -> None:
+        self._source = source
+        self._overall = overall
+        self._problems = problems
+        self._revisions = revisions
+
+    def read(self) -> Iterator[Found]:
+        try:
+            for record in _with_conversations_whole(records_in(self._source.chunks())):
+                if record.fault:
+                    self._skip(record)
+                else:
+                    for found in self._found_in(record.value, record):
+                        self._problems.release()
+                        yield found
+                if self._problems.is_hopeless:
+                    break
+        except Unreadable as error:
+            self._problems.add(None, error)
+        self._problems.close()
+
+    def _skip(self, record: Record) -> None:
+        if own.is_torn_store_line(record.value):
+            # A crash during a store's first write leaves a store with no runs, not a bad file.
+            self._problems.release()
+            self._overall.release()
+        self._problems.add(record.place, record.fault)
+
+    def _found_in(self, value: Json, record: Record, within: str = "") -> Iterator[Found]:
+        value = parsed(value)
+        try:
+            if isinstance(value, dict):
+                found = self._from_object(value, record, within)
+            elif isinstance(value, list) and any(map(is_message, value)):
+                found = self._from_messages(value, record)
+            elif isinstance(value, list):
+                found = self._from_items(value, record, within)
+            else:
+                raise ValueError(f"expected a trace, but found {_described(value)}")
+        except ValueError as error:
+            self._problems.add(f"{record.place}, {within}" if within else record.place, error)
+        else:
+            yield from found
+
+    def _from_items(self, items: list[Any], record: Record, within: str) -> Iterator[Found]:
+        for place, item in enumerate(items):
+            yield from self._found_in(item, record, f"{within}[{place}]")
+
+    def _from_object(self, data: dict[str, Any], record: Record, within: str) -> Iterator[Found]:
+        if "culpable" in data:
+            if self._revisions.is_replaced(data):
+                self._problems.release()
+                return iter(())
+            return iter([own.verdict_of(data)])
+        if "steps" in data and "id" in data:
+            return iter([own.run_of(data)])
+        if who_and_when.is_log(data):
+            return iter([who_and_when.run_of(data)])
+        if messages := chat.messages_in(data):
+            return self._from_messages(messages, record)
+        for key in _ENVELOPES:
+            if isinstance(data.get(key), list):
+                return self._from_items(data[key], record, f"{within}.{key}".lstrip("."))
+        if data.keys() >= {"run_id", "status", "suspects"}:
+            raise ValueError("a verdict without its run: give the trace that it came from")
+        raise ValueError(f"{_described(data)} is in no format that culpable reads ({_FORMATS})")
+
+    def _from_messages(self, items: list[Any], record: Record) -> Iterator[Found]:
+        messages = []
+        for place, item in enumerate(map(parsed, items), 1):
+            if is_message(item):
+                messages.append(item)
+            else:
+                self._problems.add(f"{record.place}, message {place}", "it has no 'role'")
+        return iter([chat.run_of(messages)])
+
+
+def _with_conversations_whole(records: Iterator[Record]) -> Iterator[Record]:
+    """Messages that follow each other, in one list or one a line, are one record."""
+    messages: Record | None = None
+    item = 0
+    for record in records:
+        if messages and bool(record.item) + (record.item == 1) != bool(item) and not record.fault:
+            yield messages
+            messages = None
+        item = record.item if not record.fault else item
+        if not is_message(record.value) or "culpable" in record.value:
+            if messages and not record.fault and not record.item:
+                yield messages
+                messages = None
+            yield record
+        elif messages:
+            messages.value.append(record.value)
+        else:
+            messages = Record([record.value], record.line, 0)
+    if messages:
+        yield messages
+
+
+def _described(value: Json) -> str:
+    if not isinstance(value, dict):
+        return {str: "text", bool: "a boolean", type(None): "null"}.get(type(value), "a number")
+    keys = ", ".join(repr(key[:30]) for key in list(value)[:4])
+    return f"an object with {keys}{', ...' * (len(value) > 4)}" if value else "an empty object"

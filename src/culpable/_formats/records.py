@@ -1,0 +1,245 @@
+"""Splits text into JSON records, one at a time, and finds its footing again after a bad one.
+
+JSON Lines, one document, documents back to back and the items of a top-level list are all the same
+here: values that follow each other.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from culpable._formats.sources import Unreadable
+from culpable._model import Json
+from culpable._model.marks import mark
+
+MAX_CHARACTERS = 128_000_000
+MAX_DEPTH = 200
+TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, which is the limit"
+
+_decode = json.JSONDecoder(parse_constant=lambda name: mark("number", name.lower())).raw_decode
+_CONTENT = re.compile(r"[^ \t\n\ufeff\x1e]")
+_NO_UTF8 = re.compile("[\udc80-\udcff]")
+_BRACKET_OR_STRING = re.compile(r'[\[\]{}]|"(?:[^"\\\n]++|\\.)*+"?')
+_RECORD_AT_MARGIN = re.compile(r"\n[\ufeff\0]*+(?=[\[{])")
+_LONGEST_TOKEN = 16
+
+
+class Record(NamedTuple):
+    value: Json
+    line: int
+    item: int
+    """Its place in a top-level list, from 1. Outside a list, 0."""
+    fault: str | None = None
+    """Why it cannot be read. `value` is then the start of its text."""
+
+    @property
+    def place(self) -> str:
+        return f"line {self.line}, item {self.item}" if self.item else f"line {self.line}"
+
+
+def records_in(chunks: Iterator[str]) -> Iterator[Record]:
+    text = _Text(chunks)
+    while first := text.next_character():
+        if first == "[":
+            yield from _items(text)
+            continue
+        record = text.take(0)
+        yield record
+        if record.fault:
+            text.skip_to_next_record()
+
+
+def _items(text: "_Text") -> Iterator[Record]:
+    opened_on = text.line()
+    text.at += 1
+    item = 0
+    while first := text.next_character():
+        if first == "]":
+            text.at += 1
+            return
+        if first == ",":
+            text.at += 1
+            continue
+        if item and first == "[" and text.margin() == "" and text.line() == opened_on + 1:
+            break  # One list a line, and this one lacks its end.
+        item += 1
+        record = text.take(item)
+        yield record
+        if record.fault and not text.skip_item():
+            text.skip_to_next_record()
+            return
+    yield Record("[", text.line(), 0, f"the list that opens on line {opened_on} is never closed")
+
+
+class _Text:
+    """A window on the text, which holds little more than the record being read."""
+
+    def __init__(self, chunks: Iterator[str]) -> None:
+        self.at = 0
+        self._chunks = chunks
+        self._text = ""
+        self._line = 1
+        self._counted = 0
+        self._dropped = False
+        self._has_bad_bytes = False
+        self._failure: Unreadable | None = None
+
+    def line(self) -> int:
+        self._line += self._text.count("\n", self._counted, self.at)
+        self._counted = self.at
+        return self._line
+
+    def margin(self) -> str | None:
+        """The indentation before this place, if nothing else stands before it on its line."""
+        _, newline, before = self._text[max(self.at - 64, 0) : self.at].rpartition("\n")
+        return before if newline and not before.strip() else None
+
+    def next_character(self) -> str:
+        while not (found := _CONTENT.search(self._text, self.at)):
+            self.at = len(self._text)
+            if not self._read_on():
+                if self._failure:
+                    raise self._failure
+                return ""
+        self.at = found.start()
+        return found[0]
+
+    def take(self, item: int) -> Record:
+        """The record that starts here. Moves past it only if it is good."""
+        line = self.line()
+        while True:
+            try:
+                value, end = _decode(self._text, self.at)
+            except json.JSONDecodeError as error:
+                ran_out = error.msg.startswith("Unterminated") or (
+                    error.pos > len(self._text) - _LONGEST_TOKEN
+                    and "\n" not in self._text[error.pos :]
+                )
+                if ran_out and self._read_on():
+                    continue
+                fault = self._explained(error, ran_out)
+            except RecursionError:
+                fault = TOO_DEEP
+            except ValueError:
+                fault = "it holds a number with thousands of digits"
+            else:
+                if not (fault := self._objection(value, end)):
+                    self.at = end
+                    return Record(value, line, item)
+            return Record(self._text[self.at : self.at + 80], line, item, fault)
+
+    def _objection(self, value: Json, end: int) -> str:
+        text, start = self._text, self.at
+        if self._has_bad_bytes and (bad := _NO_UTF8.search(text, start, end)):
+            byte, where = ord(bad[0]) - 0xDC00, self._where(bad.start())
+            return f"byte 0x{byte:x} at {where} is not UTF-8: save the file as UTF-8"
+        brackets = text.count("{", start, end) + text.count("[", start, end)
+        return TOO_DEEP if brackets > MAX_DEPTH and is_too_deep(value) else ""
+
+    def _explained(self, error: json.JSONDecodeError, ran_out: bool) -> str:
+        if ran_out and self._failure:
+            raise self._failure
+        if self._text[self.at] not in '{["':
+            start = self._text[self.at : self.at + 24].partition("\n")[0]
+            return f"not JSON: it starts with {start!r}"
+        if ran_out:
+            return "the JSON is cut short: the file ends in the middle of it"
+        near = self._text[error.pos - 1 : error.pos + 1]
+        on_first_line = self._text.find("\n", self.at, error.pos - 1) < 0
+        if on_first_line and (near.endswith("\n") or near in ("\n{", "\n[")):
+            return "the JSON is cut short: the line ends in the middle of it"
+        return f"not valid JSON: {error.msg.removesuffix(' at')} at {self._where(error.pos)}"
+
+    def _where(self, index: int) -> str:
+        line = self.line() + self._text.count("\n", self.at, index)
+        newline = self._text.rfind("\n", 0, index)
+        if newline < 0 and self._dropped:
+            return f"character {index - self.at + 1} of the record"
+        return f"line {line}, column {index - newline}"
+
+    def skip_to_next_record(self) -> None:
+        self._skip_to(_RECORD_AT_MARGIN)
+
+    def skip_item(self) -> bool:
+        """Moves past a bad item of a list. `False` if its end cannot be told."""
+        if (margin := self.margin()) is not None:
+            self._skip_to(re.compile(rf"\n(?={margin}[\[{{]|\])"))
+            return self.at < len(self._text)
+        while self._text.find("\n", self.at) < 0 and self._read_on():
+            pass
+        line_end = self._text.find("\n", self.at)
+        depth = 0
+        for token in _BRACKET_OR_STRING.finditer(
+            self._text, self.at, line_end if line_end >= 0 else len(self._text)
+        ):
+            depth += (token[0] in "[{") - (token[0] in "]}")
+            if depth <= 0 and token[0] in "]}":
+                self.at = token.end() if depth == 0 else token.start()
+                return True
+            if depth > 100 * MAX_DEPTH:
+                break
+        return False
+
+    def _skip_to(self, pattern: re.Pattern[str]) -> None:
+        skipped = 0
+        while not (found := pattern.search(self._text, self.at)):
+            near_end = max(self.at, len(self._text) - 80)
+            skipped += near_end - self.at
+            self.at = near_end
+            if skipped > MAX_CHARACTERS:
+                raise Unreadable(f"no JSON record starts in {MAX_CHARACTERS:,} characters")
+            if not self._read_on():
+                self.at = len(self._text)
+                return
+        self.at = found.end()
+
+    def _read_on(self) -> bool:
+        """At least triples what is unread, so that a long record is parsed few times."""
+        unread = len(self._text) - self.at
+        if unread > MAX_CHARACTERS:
+            raise Unreadable(
+                f"the record on line {self.line()} is longer than the limit of "
+                f"{MAX_CHARACTERS:,} characters: export it as JSON Lines or as a list"
+            )
+        more, wanted = [], min(2 * unread, MAX_CHARACTERS - unread)
+        try:
+            while wanted >= 0 and not self._failure:
+                more.append(next(self._chunks))
+                wanted -= len(more[-1])
+                if unread < 1 << 16:
+                    break  # A pipe may have no more to give yet.
+        except StopIteration:
+            pass
+        except Unreadable as failure:
+            self._failure = failure  # Raised once the text before it has been used.
+        if not more:
+            return False
+        self._has_bad_bytes |= not all(map(_is_unicode, more))
+        self.line()
+        start = max(self.at - 64, 0)
+        self._dropped |= start > 0
+        self._text = "".join([self._text[start:], *more])
+        self.at = self._counted = self.at - start
+        return True
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        return text.isascii() or bool(text.encode())
+    except UnicodeEncodeError:
+        return False
+
+
+def is_too_deep(value: Json) -> bool:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_DEPTH):
+        if not level:
+            break
+        level = [
+            item
+            for each in level
+            for item in (each.values() if type(each) is dict else each)
+            if type(item) is dict or type(item) is list
+        ]
+    return bool(level)

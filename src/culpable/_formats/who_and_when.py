@@ -1,0 +1,57 @@
+"""Who&When logs: a question, and a group chat in which each message is one step."""
+
+import re
+from typing import Any
+
+from culpable._formats.values import as_dict, as_list, as_text, digest
+from culpable._model import Edge, Run, Step
+from culpable._formats.values import snapshot
+
+_ADDRESSEE = re.compile(r"\s*->\s*(.*\S)\s*\)\s*")
+
+
+def is_log(data: dict[str, Any]) -> bool:
+    return "history" in data and ("question" in data or "mistake_step" in data)
+
+
+def run_of(data: dict[str, Any]) -> Run:
+    question = snapshot(data.get("question"))
+    steps: list[Step] = []
+    edges: list[Edge] = []
+    instructions: dict[str, int] = {}
+    for index, message in enumerate(map(as_dict, as_list(data["history"]))):
+        # A step's index is its place in the log, so a bad message cannot just be left out.
+        speaker = as_text(message.get("name")) or as_text(message.get("role"))
+        if not speaker:
+            raise ValueError(f"history[{index}] is no message: it has neither a name nor a role")
+        name, _, aside = speaker.partition("(")
+        agent = name.strip() or speaker
+        addressee = _ADDRESSEE.fullmatch(aside)
+        told_by = instructions.pop(agent, None)
+        if told_by is not None:
+            edges.append(Edge(source=told_by, target=index))
+        if index and told_by != index - 1:
+            edges.append(Edge(source=index - 1, target=index, observed=False))
+        if addressee:
+            instructions[addressee[1]] = index
+        steps.append(
+            Step(
+                index=index,
+                agent=agent,
+                input=steps[-1 if told_by is None else told_by].output if steps else question,
+                output=snapshot(message.get("content")),
+                goto=(addressee[1],) if addressee else (),
+                after=(index - 1,) if index else (),
+            )
+        )
+    if not steps:
+        raise ValueError("its 'history' holds no messages")
+    return Run(
+        id=digest([question, [(step.agent, step.output) for step in steps]]),
+        name="who-and-when",
+        input=question,
+        output=steps[-1].output,
+        steps=tuple(steps),
+        edges=tuple(edges),
+        output_from=(len(steps) - 1,),
+    )
