@@ -19,16 +19,19 @@ def fit(question: Question, max_chars: int) -> tuple[Question, bool]:
 
     The rubric is never cut.
     """
-    fields = {name: value for name in _FIELDS if (value := getattr(question, name))}
-    if sum(map(size_of, fields.values())) <= max_chars:
+    if recorded_size(question) <= max_chars:
         return question, False
-    whole = {name: tidied(value) for name, value in fields.items()}
+    whole = {name: tidied(value) for name in _FIELDS if (value := getattr(question, name))}
     shares = _shares([size_of(value) for value in whole.values()], int(max_chars))
     fields = {name: cut(whole[name], share) for name, share in zip(whole, shares, strict=True)}
     lost = fields != whole
     if calls := fields.get("calls"):
         fields["calls"] = tuple(calls) if isinstance(calls, list) else (calls,)
     return evolve(question, **fields), lost
+
+
+def recorded_size(question: Question) -> int:
+    return sum(size_of(value) for name in _FIELDS if (value := getattr(question, name)))
 
 
 def size_of(value: Json) -> int:

@@ -19,8 +19,8 @@ RECORDED_TEXT = (
 INSTRUCTIONS = f"""\
 You grade one piece of work from a run of a multi-agent application against a rubric.
 
-Compare the output with the rubric detail by detail: numbers, dates, names, conditions, and what is \
-missing. Fail it only for a breach of the rubric that you can point to, not for style or for \
+Compare the output with the rubric detail by detail: numbers, dates, names, conditions, and what \
+is missing. Fail it only for a breach of the rubric that you can point to, not for style or for \
 standards of your own. A reference, where there is one, is the truth.
 
 {RECORDED_TEXT}"""

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from culpable._judging.question import Answer, Question
-from culpable._model.record import Json
+from culpable._judging.question import Answer, Generated, Question
+from culpable._model.record import Json, evolve
 from culpable._model.text import one_line, quoted, shortened
 
 _THINKING = "think|thinking|thought|reasoning"
@@ -15,21 +15,26 @@ _ENDS_THINKING = re.compile(rf"</({_THINKING})>|\[/THINK\]", re.IGNORECASE)
 _FENCED = re.compile(r"```(?:json\w*)?(.*)```", re.DOTALL | re.IGNORECASE)
 _OPENING = re.compile(r"[{\[]")
 _LINE_END = re.compile(r"[ \t\r]*(\n|```|\Z)")
-_SPELLING = re.compile(r"""[\s\\"']+""")
+_SPELLING = re.compile(r"""\\+[nrt]|[\s\\"']""")
 _MOST_TRIES = 200
 _VERDICTS = {"pass": True, "fail": False, "unsure": None}
 _ANSWER = {"type": "object", "required": ["verdict"], "properties": {"verdict": {"type": "string"}}}
 
 
-def answer_in(reply: Any, question: Question) -> Answer:
-    """The answer in a model's reply to the question's prompt. `ValueError` if there is none."""
+def answer_for(question: Question, reply: Generated) -> Answer:
+    """The answer in a model's reply to the question's prompt. Nonsense gives `passed=None`."""
     recorded = [question.input, question.output, question.received, question.calls]
-    data = data_in(reply, _ANSWER, json.dumps(recorded, ensure_ascii=False, default=str))
-    verdict = data["verdict"].strip().lower()
-    if verdict not in _VERDICTS:
-        raise ValueError(f"the verdict is {quoted(data['verdict'])}, not pass, fail or unsure")
+    answer = Answer(passed=None, tokens_in=reply.tokens_in, tokens_out=reply.tokens_out)
+    try:
+        data = data_in(reply.value, _ANSWER, json.dumps(recorded, ensure_ascii=False, default=str))
+        verdict = data["verdict"].strip().lower()
+        if verdict not in _VERDICTS:
+            raise ValueError(f"the verdict is {quoted(verdict)}, not pass, fail or unsure")
+    except ValueError as error:
+        return evolve(answer, reason=f"its reply was of no use: {error}")
     listed = verdict == "fail" and data.get("category") in question.categories
-    return Answer(
+    return evolve(
+        answer,
         passed=_VERDICTS[verdict],
         reason=str(data.get("reason") or "").strip(),
         category=data["category"] if listed else None,

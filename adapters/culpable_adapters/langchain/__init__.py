@@ -1,0 +1,12 @@
+"""LangChain's chat models and runnables."""
+
+try:
+    import langchain_core as _  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "culpable_adapters.langchain needs the 'langchain' extra: install culpable[langchain]"
+    ) from error
+
+from culpable_adapters.langchain.judge import LangChainJudge
+
+__all__ = ["LangChainJudge"]

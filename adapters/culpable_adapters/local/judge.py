@@ -1,0 +1,142 @@
+"""The judge that needs no key and no server."""
+
+import json
+import re
+import string
+import threading
+import time
+from typing import TYPE_CHECKING, Any
+
+from culpable import Answer, Question
+from culpable._judging.prompt import asking_for
+from culpable._judging.question import Generated
+from culpable_adapters.local import wording
+
+if TYPE_CHECKING:
+    from culpable_adapters.local.model import Chat, Model, Reading
+
+_DEFAULT = "HuggingFaceTB/SmolLM3-3B"
+_DEFAULT_SIZE = "6.2 GB"
+_LEAST_ATTENTION = 0.05
+"""If Yes and No together are less likely than this, the model is not answering the question."""
+_REASON_TOKENS = 48
+_GENERATE_TOKENS = 1024
+_SECONDS_BETWEEN_LOADS = 300.0
+_SENTENCE = re.compile(r"\s*(\S.*?(?:[.!?][\"']?(?=\s+[A-Z])|(?=\n)))")
+
+
+class LocalJudge:
+    """A chat model from the Hugging Face Hub or a folder, loaded when it is first needed.
+
+    It runs on a GPU or Apple's MPS where there is one, and answers one question at a time.
+    """
+
+    concurrency = 1
+    deadline = 900.0
+    max_chars = 8000
+
+    def __init__(self, model: str = _DEFAULT) -> None:
+        self.model = model
+        self._lock = threading.Lock()
+        self._loaded: tuple[Model, Reading] | None = None
+        self._failed: tuple[float, Exception] | None = None
+
+    def __repr__(self) -> str:
+        return f"LocalJudge({self.model!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.model,)
+
+    def prepare(self) -> None:
+        """Load the model now, and download it first if need be."""
+        self._ready()
+
+    def grade(self, question: Question, /) -> Answer:
+        model, examples = self._ready()
+        chat = wording.chat_for(question)
+        with self._lock:
+            reading = model.read(model.tokens_of(chat), [examples])
+            read = len(reading.tokens)
+            yes, no = model.chances(reading, ["Yes", "No"])
+            if yes == no or yes + no < _LEAST_ATTENTION:
+                return Answer(passed=None, reason="the model favours neither", tokens_in=read)
+            if yes > no:
+                return Answer(passed=True, tokens_in=read, tokens_out=1)
+            reason, written = _reason(model, chat, [reading, examples])
+            category = _category(model, chat, [reading, examples], question.categories)
+        return Answer(
+            passed=False, reason=reason, category=category, tokens_in=read, tokens_out=1 + written
+        )
+
+    def generate(self, prompt: str, schema: Any, /) -> Generated:
+        model, _ = self._ready()
+        chat = [
+            {"role": "system", "content": wording.WRITER},
+            {"role": "user", "content": asking_for(prompt, schema)},
+        ]
+        kind = schema.get("type") if isinstance(schema, dict) else None
+        opening = "{" if kind == "object" else "[" if kind == "array" else ""
+        # Nobody waits past the deadline, and other runs need the model.
+        stop = time.monotonic() + self.deadline
+        with self._lock:
+            reading = model.read(model.tokens_of(chat, opening))
+            text, written = model.write(
+                reading,
+                _GENERATE_TOKENS,
+                lambda text: _is_closed(opening + text) or time.monotonic() > stop,
+            )
+        return Generated(value=opening + text, tokens_in=len(reading.tokens), tokens_out=written)
+
+    def _ready(self) -> "tuple[Model, Reading]":
+        if self._loaded:
+            return self._loaded
+        with self._lock:
+            # Without a pause, every run would wait for the same download to fail again.
+            if self._failed and time.monotonic() < self._failed[0]:
+                raise self._failed[1].with_traceback(None)
+            try:
+                self._loaded = self._loaded or _load(self.model)
+            except Exception as error:
+                self._failed = (time.monotonic() + _SECONDS_BETWEEN_LOADS, error)
+                raise
+            return self._loaded
+
+
+def _load(name: str) -> "tuple[Model, Reading]":
+    """The model, and its reading of the examples that every question starts with."""
+    from culpable_adapters.local.model import Model
+
+    model = Model(name, _DEFAULT_SIZE if name == _DEFAULT else None)
+    one, other = (
+        model.tokens_of(wording.chat_for(Question(kind="step", agent="", rubric="", input=text)))
+        for text in ("a", "b")
+    )
+    shared = next(at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    # Less two tokens, which other text could join up differently.
+    return model, model.read(one[: shared - 2])
+
+
+def _reason(model: "Model", chat: "Chat", known: "list[Reading]") -> tuple[str, int]:
+    reading = model.read(model.tokens_of(wording.after_no(chat, wording.WHY)), known)
+    text, written = model.write(reading, _REASON_TOKENS, lambda text: bool(_SENTENCE.match(text)))
+    if sentence := _SENTENCE.match(text):
+        return sentence[1], written
+    return text.strip() + ("..." if written == _REASON_TOKENS else ""), written
+
+
+def _category(
+    model: "Model", chat: "Chat", known: "list[Reading]", categories: tuple[str, ...]
+) -> str | None:
+    if len(categories) < 2:
+        return categories[0] if categories else None
+    options = dict(zip(string.ascii_letters.swapcase(), categories, strict=False))
+    reading = model.read(model.tokens_of(wording.after_no(chat, wording.which_of(options))), known)
+    chances = model.chances(reading, list(options))
+    return categories[chances.index(max(chances))]
+
+
+def _is_closed(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except ValueError:
+        return False

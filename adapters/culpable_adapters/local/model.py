@@ -1,0 +1,139 @@
+"""A causal language model, and the reading and writing that a judge needs from it."""
+
+import copy
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+Chat = list[dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The model's state after some tokens."""
+
+    tokens: list[int]
+    cache: Any
+    logits: torch.Tensor
+
+
+class Model:
+    """Not safe for threads: its owner takes turns."""
+
+    def __init__(self, name: str, size: str | None) -> None:
+        self._tokenizer, network = _load(name, size)
+        self._network = _placed(network.eval())
+        ends = self._network.generation_config.eos_token_id
+        self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        config = self._network.config.get_text_config()
+        self._room: int = getattr(config, "max_position_embeddings", None) or sys.maxsize
+        controls = [token for token in self._tokenizer.get_added_vocab() if token.strip()[1:]]
+        self._controls = re.compile("|".join(map(re.escape, controls)) or "(?!)")
+
+    def tokens_of(self, chat: Chat, opening: str = "") -> list[int]:
+        """The tokens of a chat that starts with a system message, up to the model's next word."""
+        chat = [{**message, "content": self._as_text(message["content"])} for message in chat]
+        if "/system_override" in str(self._tokenizer.chat_template):
+            # Or the template adds today's date, and answers change from one day to the next.
+            chat[0]["content"] += " /system_override"
+        text = self._tokenizer.apply_chat_template(
+            chat, tokenize=False, add_generation_prompt=True, enable_thinking=False
+        )
+        return self._encode(text + opening)
+
+    def read(self, tokens: list[int], known: Iterable[Reading] = ()) -> Reading:
+        """Read `tokens`, going on from the first of the `known` readings that they start with."""
+        if len(tokens) >= self._room:
+            raise ValueError(f"{len(tokens):,} tokens exceed the model's context of {self._room:,}")
+        for start in known:
+            done = len(start.tokens)
+            if done < len(tokens) and tokens[:done] == start.tokens:
+                return Reading(tokens, *self._forward(tokens[done:], copy.deepcopy(start.cache)))
+        return Reading(tokens, *self._forward(tokens, None))
+
+    def chances(self, reading: Reading, words: Sequence[str]) -> list[float]:
+        """For each word, the probability that the model says it next."""
+        chances = reading.logits.float().softmax(-1)
+        found = [float(chances[self._encode(word)[0]]) for word in words]
+        if not all(map(math.isfinite, found)):
+            raise ValueError("the model's output is not a number")
+        return found
+
+    def write(self, reading: Reading, limit: int, done: Callable[[str], bool]) -> tuple[str, int]:
+        """The likeliest text to follow, and its length in tokens. Uses up `reading`."""
+        cache, logits = reading.cache, reading.logits
+        written: list[int] = []
+        text = ""
+        for _ in range(min(limit, self._room - len(reading.tokens))):
+            if (token := int(logits.argmax())) in self._ends:
+                break
+            written.append(token)
+            text = self._tokenizer.decode(written, skip_special_tokens=True)
+            if done(text):
+                break
+            cache, logits = self._forward([token], cache)
+        return text, len(written)
+
+    def _forward(self, tokens: list[int], cache: Any) -> tuple[Any, torch.Tensor]:
+        with torch.no_grad():
+            result = self._network(
+                input_ids=torch.tensor([tokens], device=self._network.device),
+                past_key_values=cache,
+                use_cache=True,
+                logits_to_keep=1,
+            )
+        return result.past_key_values, result.logits[0, -1]
+
+    def _encode(self, text: str) -> list[int]:
+        tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=False)
+        return tokens
+
+    def _as_text(self, content: str) -> str:
+        """`content`, with nothing left that the tokenizer would take for the end of a turn."""
+        content = content.encode("utf-8", "backslashreplace").decode()
+        return self._controls.sub(lambda found: f"{found[0][0]} {found[0][1:]}", content)
+
+
+def _load(name: str, size: str | None) -> tuple[Any, Any]:
+    try:
+        return _from_files(name, local_files_only=True)
+    except (OSError, ValueError):
+        if Path(name).is_dir():
+            raise
+    from huggingface_hub.constants import HF_HUB_CACHE, HF_HUB_OFFLINE
+
+    if not HF_HUB_OFFLINE:
+        _tell(f"downloading {name}{f' ({size})' if size else ''} to {HF_HUB_CACHE}, once")
+    return _from_files(name, local_files_only=False)
+
+
+def _from_files(name: str, *, local_files_only: bool) -> tuple[Any, Any]:
+    # Left unset, `trust_remote_code` asks a question on standard input.
+    options: dict[str, Any] = {"local_files_only": local_files_only, "trust_remote_code": False}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+    if not getattr(tokenizer, "chat_template", None):
+        raise ValueError(f"{name} has no chat template: choose an instruction-tuned model")
+    network = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="auto", **options)
+    return tokenizer, network
+
+
+def _placed(network: Any) -> Any:
+    gpu = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None
+    if gpu is None:
+        return network
+    try:
+        return network.to(gpu)
+    except (RuntimeError, TypeError) as error:  # Too little memory, or no bfloat16 on an old Mac.
+        _tell(f"the judge runs on the CPU, since {gpu} failed: {str(error).splitlines()[0]}")
+        return network.to("cpu")
+
+
+def _tell(news: str) -> None:
+    print(f"culpable: {news}", file=sys.stderr, flush=True)
