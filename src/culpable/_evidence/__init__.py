@@ -1,0 +1,1 @@
+"""The methods that give evidence about a run. None of them decides."""

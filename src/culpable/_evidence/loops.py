@@ -1,0 +1,293 @@
+"""Loops that make no progress and never resolve.
+
+Repetition alone is no fault: batches, polls and counters all repeat. A loop here is three rounds or
+more in which no step produced anything new, with no way out found afterwards, and with some sign
+that the repeating was not meant.
+"""
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from culpable._evidence.sameness import TRIES, has_grown, nothing_new
+from culpable._evidence.tool_errors import returned_error
+from culpable._evidence.wording import gives_up, is_setback, latest, leaves, text_of
+from culpable._graph.episode import role_of
+from culpable._model import Check, Json, Run, Step
+from culpable._model.text import quoted
+
+_ROUNDS = 3
+_PERIODS = (1, 2, 3)
+"""How many different calls of one agent a round may hold."""
+_LIMIT = re.compile(
+    r"recursion|max\w*[ _]?(?:turns|iterations|rounds|steps|retries|attempts)|(?:call|usage) ?limit",
+    re.IGNORECASE,
+)
+_EXITS = frozenset({"finish", "finished", "end", "__end__", "stop", "terminate"})
+
+
+def loops(run: Run, bad: bool) -> list[Check]:
+    if len(run.steps) < _ROUNDS:
+        return []
+    calls: dict[str, list[Step]] = {}
+    for step in run.steps:
+        if step.agent in calls:
+            calls[step.agent].append(step)
+        else:
+            calls[step.agent] = [step]
+    repeating = [
+        (each, period)
+        for each in calls.values()
+        if len(each) >= _ROUNDS and (period := _period(each))
+    ]
+    return list(_Search(run, calls, bad).among(repeating)) if repeating else []
+
+
+def _same(before: Step, after: Step) -> bool:
+    return (
+        before.agent == after.agent
+        and nothing_new(before.output, after.output)
+        and nothing_new(before.error, after.error)
+    )
+
+
+def _period(calls: list[Step]) -> int:
+    """After how many calls an agent's last results come round again, or 0."""
+    for period in _PERIODS:
+        if len(calls) < _ROUNDS * period:
+            break
+        if all(_same(calls[-n - period], calls[-n]) for n in range(1, (_ROUNDS - 1) * period + 1)):
+            return period
+    return 0
+
+
+@dataclass
+class _Search:
+    run: Run
+    calls: dict[str, list[Step]]
+    bad: bool
+
+    def among(self, repeating: list[tuple[list[Step], int]]) -> Iterator[Check]:
+        at_limit = bool(self.run.error and _LIMIT.search(self.run.error, 0, 300))
+        went_wrong = self.bad or bool(self.run.error) or gives_up(self.run.output)
+        settled: set[str] = set()
+        for calls, period in repeating:
+            last = calls[-1]
+            if last.agent in settled or _steers(last) or not (went_wrong or is_setback(last)):
+                continue
+            first, second, third = calls[-1 - 2 * period], calls[-1 - period], last
+            earlier, later = self._round(first, second), self._round(second, third)
+            members = {step.agent for step in later}
+            if at_limit and self._outermost(self.run.steps[-1]).agent in members:
+                # A run that was stopped for going round needs no proof that every part was stuck.
+                stuck = self._stuck(earlier, later) or (
+                    bool(text_of(last.output)) and all(len(self.calls[m]) > 2 for m in members)
+                )
+            elif self._stuck(earlier, later):
+                settled |= members
+                stuck = (
+                    self._same_inputs(first, second, third)
+                    and self._unmeant(later, went_wrong)
+                    and not self._resolved(later)
+                    and not self._is_batch(calls)
+                )
+            else:
+                stuck = self._ignores_feedback(calls, earlier, later) and not self._resolved(later)
+            if stuck:
+                settled |= members
+                yield self._check(later)
+
+    def _round(self, start: Step, end: Step) -> list[Step]:
+        """The steps after `start` up to `end`, less those of a branch that only ran alongside."""
+        steps = self.run.steps
+        leading, waiting = {end.index}, [end]
+        while waiting:
+            step = waiting.pop()
+            for index in (*step.after, step.parent):
+                if index is not None and index not in leading:
+                    leading.add(index)
+                    if index > start.index:
+                        waiting.append(steps[index])
+        between = steps[start.index + 1 : end.index + 1]
+        if leading.isdisjoint((start.index, start.parent)):
+            return list(between)
+        for step in between:
+            if step.parent in leading and not step.after:
+                leading.add(step.index)
+        return [step for step in between if step.index in leading]
+
+    def _stuck(self, earlier: list[Step], later: list[Step]) -> bool:
+        by_name = functools.partial(sorted, key=lambda step: step.agent)
+        return len(earlier) == len(later) and all(map(_same, by_name(earlier), by_name(later)))
+
+    def _same_inputs(self, first: Step, second: Step, third: Step) -> bool:
+        if second.writes is not None and second.after and second.after == third.after:
+            return False  # Items of one fan-out.
+        return nothing_new(second.input, third.input) and self._continues(first, second)
+
+    def _continues(self, before: Step, after: Step) -> bool:
+        """Whether two calls have one input, but for what the loop itself put there."""
+        return (
+            nothing_new(before.input, after.input)
+            or has_grown(before.input, after.input)
+            or self._fed_back(before, after)
+        )
+
+    def _fed_back(self, before: Step, after: Step) -> bool:
+        return self._latest_source.get(after.index, -1) >= before.index
+
+    @functools.cached_property
+    def _latest_source(self) -> dict[int, int]:
+        latest_source: dict[int, int] = {}
+        for edge in self.run.edges:
+            handed = edge.observed or self.run.steps[edge.target].input in (
+                None,
+                self.run.steps[edge.source].output,
+            )
+            if handed and edge.source < edge.target:
+                latest_source[edge.target] = max(edge.source, latest_source.get(edge.target, -1))
+        return latest_source
+
+    def _unmeant(self, steps: list[Step], went_wrong: bool) -> bool:
+        workers = [step for step in steps if not _steers(step)]
+        if all(step.error for step in workers):
+            return False  # The errors are nominated in their own right.
+        if any(map(is_setback, workers)):
+            return True
+        if not went_wrong:
+            return False
+        last = steps[-1]
+        if any(step.output in ([], {}, "") for step in workers if step.writes is None):
+            return True
+        if last.output is False or any(TRIES.search(key) for key, _ in leaves(latest(last.input))):
+            return True
+        says_something = any(
+            isinstance(leaf, str) and leaf != step.agent
+            for step in workers
+            for _, leaf in leaves(latest(step.output))
+        )
+        converses = len({step.agent for step in steps}) > 1 and all(
+            self._fed_back(self.calls[step.agent][-2], self.calls[step.agent][-1])
+            or has_grown(self.calls[step.agent][-2].input, self.calls[step.agent][-1].input)
+            for step in steps
+            if step.parent == self._outermost(step).parent and not _steers(step)
+        )
+        return says_something and converses
+
+    def _ignores_feedback(self, calls: list[Step], earlier: list[Step], later: list[Step]) -> bool:
+        """The agent that opens each round hands in the same work, turned down in other words."""
+        others = {step.agent for step in later[:-1] if not _steers(step)}
+        return (
+            bool(others)
+            and all(calls[0].index < self.calls[name][0].index for name in others)
+            and " " in text_of(latest(calls[-1].output))
+            and not is_setback(calls[-1])
+            and self._fed_back(calls[-2], calls[-1])
+            and all(any(map(is_setback, steps)) for steps in (earlier, later))
+            and all(step.index != calls[-1].parent for step in later)
+        )
+
+    def _resolved(self, steps: list[Step]) -> bool:
+        """Whether anything after the last round found a way out."""
+        known = {step.agent: step for step in steps}
+        for step in self.run.steps[steps[-1].index + 1 :]:
+            if _steers(step) or step.ending != "returned" or is_setback(step):
+                continue
+            if gives_up(step.output) or _exits(step.output):
+                return False
+            if step.agent in known:
+                if not any(_same(each, step) for each in steps):
+                    # A loop's own agent moving on saves the run only if the run was saved.
+                    return not (self.bad and is_setback(steps[-1]) and self._is_last(step))
+            elif step.writes is None and step.input is not None and step.input == steps[-1].input:
+                return True
+        return False
+
+    def _is_last(self, step: Step) -> bool:
+        return self._outermost(self.run.steps[-1]).index in (step.index, step.parent)
+
+    def _is_batch(self, calls: list[Step]) -> bool:
+        """Whether there was a list to work through, with an item for each call."""
+        first, last = calls[0], calls[-1]
+        before = self.run.steps[max(0, first.index - 20) : first.index]
+        values = [self.run.input, first.input, *(step.output for step in before)]
+        if first.parent is not None:
+            values.append(self.run.steps[first.parent].input)
+        return any(
+            (len(items) == len(calls) and last.writes is not None and not _counts_tries(last))
+            or (items.count(items[-1]) >= _ROUNDS and _holds(last.input, items[-1]))
+            for value in values
+            for items in _lists(value)
+        )
+
+    def _outermost(self, step: Step) -> Step:
+        """The step, or the furthest of its ancestors that also ran again and again."""
+        while step.parent is not None and len(self.calls[self.run.steps[step.parent].agent]) > 1:
+            step = self.run.steps[step.parent]
+        return step
+
+    def _check(self, last_round: list[Step]) -> Check:
+        repeats = {step.agent: self._repeats(step.agent) for step in last_round}
+        stuck = [each for each in repeats.values() if len(each) > 1 and not _steers(each[0])]
+        # Progress ends when the last agent that was still changing its work stops doing so.
+        changed = [each for each in stuck if len(each) < len(self.calls[each[0].agent])]
+        failing = [each for each in stuck if each[0].error or returned_error(each[0])]
+        if failing:
+            chosen = max(failing, key=lambda each: each[0].index)
+        elif changed:
+            chosen = max(changed, key=lambda each: self.calls[each[0].agent][-len(each) - 1].index)
+        else:
+            chosen = min(stuck, key=lambda each: each[0].index)
+        start = chosen[0]
+        path = [step.index for step in self.run.steps[start.index :] if step.agent in repeats]
+        result = start.error or text_of(latest(start.output)) or start.output
+        others = [name for name in repeats if name != start.agent][:5]
+        return Check(
+            name="loop",
+            status="fail",
+            step=start.index,
+            method="loop",
+            category="loop",
+            reason=f"made no progress in {len(chosen)} calls"
+            + (f", in a loop with {', '.join(others)}" if others else "")
+            + f": it kept giving {quoted(result)}",
+            related=tuple(path),
+        )
+
+    def _repeats(self, agent: str) -> list[Step]:
+        """An agent's calls, from the first of those whose results keep coming round."""
+        calls = self.calls[agent]
+        # Its last call may be the one that gave up, or that the run was stopped in.
+        for end in (len(calls), len(calls) - 1):
+            period = _period(calls[:end]) or 1
+            start = end - period
+            while start > 0 and _same(calls[start - 1], calls[start - 1 + period]):
+                start -= 1
+            if end - start > 1:
+                return calls[start:]
+        return calls[-1:]
+
+
+def _steers(step: Step) -> bool:
+    return step.kind == "router" or (role_of(step) == "router" and not step.writes)
+
+
+def _exits(output: Json) -> bool:
+    return any(isinstance(leaf, str) and leaf.lower() in _EXITS for _, leaf in leaves(output))
+
+
+def _counts_tries(step: Step) -> bool:
+    return isinstance(step.output, dict) and any(TRIES.search(key) for key in step.output)
+
+
+def _lists(value: Json, depth: int = 0) -> Iterator[list[Json]]:
+    if isinstance(value, list) and len(value) >= _ROUNDS:
+        yield value
+    elif isinstance(value, dict) and depth < 3:
+        for item in value.values():
+            yield from _lists(item, depth + 1)
+
+
+def _holds(value: Json, item: Json) -> bool:
+    return bool(value == item) or (isinstance(value, dict) and item in value.values())

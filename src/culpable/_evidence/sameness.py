@@ -1,0 +1,57 @@
+"""Whether a value holds anything that the one before it did not."""
+
+import re
+
+from culpable._evidence.wording import BOOKKEEPING, is_message
+from culpable._model import Json
+
+TRIES = re.compile(r"attempt|retr(?:y|ies)|tries|round|iter|revision|loop|poll", re.IGNORECASE)
+_COUNTER = re.compile(rf"{TRIES.pattern}|count|step|turn|remaining|calls|hops|^n$", re.IGNORECASE)
+_FRESH = re.compile(
+    r"\b(?:attempt|try|retry|round|iteration|poll)[ #:=]{0,3}\d+"
+    r"|\b(?:call|toolu|req|msg|chatcmpl)[_-]\w{6,}"
+    r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*|\b0x[0-9a-f]{8,}",
+    re.IGNORECASE,
+)
+_SHORT = 2000
+
+
+def nothing_new(before: Json, after: Json, key: str = "") -> bool:
+    """Equal, but for fresh ids, times, counters, and a history that grew by a repeat."""
+    if before is after:
+        return True
+    kind = type(after)
+    if kind is not type(before):
+        return False
+    if kind is str:
+        return bool(before == after) or (
+            abs(len(before) - len(after)) < 20
+            and len(after) < _SHORT
+            and _FRESH.search(after) is not None
+            and _FRESH.sub("", before) == _FRESH.sub("", after)
+        )
+    if kind is dict:
+        if before.keys() != after.keys():
+            return False
+        for name, item in after.items():
+            if not (
+                name in BOOKKEEPING
+                or nothing_new(before[name], item, name)
+                or (name == "id" and is_message(after))
+            ):
+                return False
+        return True
+    if kind is list:
+        added = len(after) - len(before)
+        if added == 0:
+            return all(map(nothing_new, reversed(before), reversed(after)))
+        # Only the ends are compared, or a long loop would take quadratic time.
+        return added > 0 and bool(before) and nothing_new(before[-1], after[-1])
+    return bool(before == after) or (kind is int and _COUNTER.search(key) is not None)
+
+
+def has_grown(before: Json, after: Json) -> bool:
+    """Whether `after` is a state or a history that carries on from `before`."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        return any(has_grown(before.get(key, []), item) for key, item in after.items())
+    return isinstance(before, list) and isinstance(after, list) and len(after) > len(before)

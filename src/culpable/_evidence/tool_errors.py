@@ -1,0 +1,76 @@
+"""Errors that a tool returned instead of raising."""
+
+import re
+
+from culpable._model import Json, Step
+from culpable._model.text import shortened
+
+# Anchored at the start: a page or a log that a tool fetched may well mention errors further down.
+_OPENING = re.compile(
+    r"""\s*(?:
+        (?:Error|ERROR|error|Exception|Fatal|FATAL|fatal)\s*(?::|\(\d+\):|\d{3}\b:?|code:\s*\d)
+      | Error\ (?:[a-z]+ing|occurred|in\ tool|while|from\ server)\b[^\n]{0,160}:
+      | (?:\w+\.)*[A-Z]\w*(?:Error|Exception)(?::\s|\(['"])
+      | An\ (?:unexpected\ )?error\ (?:has\ )?occurred\b
+      | Traceback\ \(most\ recent\ call\ last\)
+      | (?:Tool|Query|Command)\ (?:execution\ |call\ )?(?:error|failed):
+      | (?:SQL|Database|API|HTTP)\ [Ee]rror(?:\ \d{3})?:
+      | [Ee]xit\ ?code:\ -?[1-9]
+    )""",
+    re.VERBOSE,
+)
+_NO_ERROR = re.compile(
+    r"\s*(?:error\s*:\s*)?(?:none|null|nil|false|ok|no(?: errors?)?|0)?\W*$", re.I
+)
+_ENVELOPE = frozenset(
+    "error code status status_code message detail details type success ok".split()  # noqa: SIM905
+)
+
+
+def returned_error(step: Step) -> str | None:
+    """The error that a step which did not raise gave as its whole result, in one line."""
+    return None if step.error else error_in(step.output)
+
+
+def error_in(value: Json, depth: int = 0) -> str | None:
+    if isinstance(value, str):
+        return (
+            gist_of_error(value) if _OPENING.match(value) and not _NO_ERROR.match(value) else None
+        )
+    if isinstance(value, list):
+        return error_in(value[0], depth + 1) if len(value) == 1 and _is_message(value[0]) else None
+    if not isinstance(value, dict) or depth > 3:
+        return None
+    if value.get("isError") is True or value.get("is_error") is True:
+        return gist_of_error(_content(value))
+    if _is_message(value):
+        if value.get("status") == "error":
+            return gist_of_error(_content(value))
+        return error_in(value.get("content", value.get("text")), depth + 1)
+    # A record that merely has an error in it, such as a job's status, is a result like any other.
+    error = value.get("error")
+    if error and isinstance(error, str | dict) and _ENVELOPE.issuperset(value):
+        text = str(error.get("message", error)) if isinstance(error, dict) else error
+        return None if _NO_ERROR.match(text) else gist_of_error(text)
+    return None
+
+
+def _is_message(value: Json) -> bool:
+    return isinstance(value, dict) and (
+        "tool_call_id" in value
+        or value.get("role") == "tool"
+        or value.get("type") in ("tool", "text")
+    )
+
+
+def _content(message: dict[str, Json]) -> str:
+    content = message.get("content")
+    if isinstance(content, list):
+        return " ".join(str(p.get("text", p) if isinstance(p, dict) else p) for p in content)
+    return str(content or "its status is error")
+
+
+def gist_of_error(text: str) -> str:
+    """The line that says most: of a traceback the last, of anything else the first."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    return shortened(lines[-1] if "Traceback (most recent" in text else " ".join(lines[:2]), 300)
