@@ -1,0 +1,118 @@
+"""`culpable calibrate`: how often a judge agrees with your labels."""
+
+import argparse
+import json
+import os
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from culpable._judging.labelled import Labelled, read_labelled
+from culpable._judging.panel import NoAnswer, Panel
+from culpable._judging.plan import Calls, Plan, carry_out
+from culpable._judging.question import Judge
+from culpable._model.errors import InputError
+from culpable._model.text import error_text, one_line
+from culpable._plugins import judge_named
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "cases",
+        nargs="+",
+        type=Path,
+        help="files or folders of JSON lines, each with rubric, input, output and expected",
+    )
+    parser.add_argument(
+        "--judge",
+        default=os.environ.get("CULPABLE_JUDGE"),
+        help="local, local:<model> or openai:<model> (default: $CULPABLE_JUDGE)",
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.judge:
+        raise InputError("Name a judge: --judge local, or --judge openai:<model>")
+    cases = read_labelled(args.cases)
+    judge = judge_named(args.judge)
+    carry_out(_prepare(judge))
+    results = []
+    for case in cases:
+        _show_progress(f"case {len(results) + 1} of {len(cases)}")
+        results.append(_result(judge, case))
+    _show_progress("")
+    summary = {"judge": args.judge, **_summary(results)}
+    print(json.dumps(summary) if args.json else "\n".join(map(one_line, _lines(summary))))
+    return 0
+
+
+def _prepare(judge: Judge) -> Plan[None]:
+    """Loading a model is no part of the time for a case."""
+    if prepare := getattr(judge, "prepare", None):
+        (result,) = yield Calls([prepare])
+        if isinstance(result, BaseException):
+            raise InputError(f"The judge could not start: {error_text(result)}")
+
+
+def _result(judge: Judge, case: Labelled) -> dict[str, Any]:
+    # A panel for each case, so that none is answered from a cache or skipped after an outage.
+    panel = Panel(judge)
+    started = time.monotonic()
+    (answer,) = carry_out(panel.grade([case.question]))
+    return {
+        "id": case.name,
+        "expected": _word(case.should_pass),
+        "answer": None if isinstance(answer, NoAnswer) else _word(answer.passed),
+        "reason": answer.reason,
+        "seconds": time.monotonic() - started,
+        "tokens": panel.cost.tokens_in + panel.cost.tokens_out,
+    }
+
+
+def _word(passed: bool | None) -> str:
+    return "pass" if passed else "fail"
+
+
+def _mistake(result: dict[str, Any]) -> str | None:
+    if result["answer"] == result["expected"]:
+        return None
+    return {None: "unanswered", "fail": "false alarm", "pass": "miss"}[result["answer"]]
+
+
+def _summary(results: list[dict[str, Any]]) -> dict[str, Any]:
+    mistakes = list(map(_mistake, results))
+    return {
+        "cases": len(results),
+        "right": mistakes.count(None),
+        "accuracy": mistakes.count(None) / len(results),
+        "false_alarms": mistakes.count("false alarm"),
+        "misses": mistakes.count("miss"),
+        "unanswered": mistakes.count("unanswered"),
+        "seconds_a_case": sum(result["seconds"] for result in results) / len(results),
+        "tokens_a_case": sum(result["tokens"] for result in results) / len(results),
+        "results": results,
+    }
+
+
+def _lines(summary: dict[str, Any]) -> Iterable[str]:
+    wrong = [result for result in summary["results"] if _mistake(result)]
+    for result in wrong:
+        yield f"{_mistake(result):<12} {result['id']}  {result['reason']}".rstrip()
+    if wrong:
+        yield ""
+    good = sum(result["expected"] == "pass" for result in summary["results"])
+    yield f"judge           {summary['judge']}"
+    yield f"accuracy        {summary['right']} of {summary['cases']} ({summary['accuracy']:.1%})"
+    yield f"false alarms    {summary['false_alarms']} of {good} that should pass"
+    yield f"misses          {summary['misses']} of {summary['cases'] - good} that should fail"
+    yield f"unanswered      {summary['unanswered']}, counted as wrong"
+    yield f"seconds a case  {summary['seconds_a_case']:.2f}"
+    yield f"tokens a case   {summary['tokens_a_case']:,.0f}"
+
+
+def _show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r{text:<30}\r", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,40 @@
+"""Rubrics for the usual roles: `@agent(rubric=rubrics.WRITER)`.
+
+Each asks only about what the step received, so none blames an agent for bad input. They are plain
+strings: add a sentence about your own domain and the judge does better.
+"""
+
+__all__ = ["HANDOFF", "PLANNER", "RETRIEVER", "REVIEWER", "ROUTER", "SUMMARISER", "WRITER"]
+
+PLANNER = (
+    "The plan covers everything that the request asks for, respects each stated constraint, and "
+    "puts its steps in an order that can work."
+)
+
+ROUTER = "The request is sent to the destination that fits it best among those on offer."
+
+RETRIEVER = (
+    "The results are about what was asked, and no outdated or off-topic result is ranked above a "
+    "current and relevant one."
+)
+
+WRITER = (
+    "The text answers the request, and every fact, number and date in it is supported by the "
+    "input or by a tool's result."
+)
+
+REVIEWER = (
+    "The review approves the work only if the work agrees with the rules and facts in the input, "
+    "and rejects it only for a real fault."
+)
+
+SUMMARISER = (
+    "The summary keeps every decision, number, deadline and condition that a reader needs in "
+    "order to act, and adds nothing that the source does not say."
+)
+
+HANDOFF = (
+    "Everything in the input that the next agent needs for its job is passed on, with its meaning "
+    "unchanged and in a form that the next agent can use."
+)
+"""What a handoff is held to where its consumer has no `needs`."""
