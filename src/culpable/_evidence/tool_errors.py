@@ -22,6 +22,7 @@ _OPENING = re.compile(
 _NO_ERROR = re.compile(
     r"\s*(?:error\s*:\s*)?(?:none|null|nil|false|ok|no(?: errors?)?|0)?\W*$", re.I
 )
+_RAISED = re.compile(r"[\w.]*(?:Error|Exception)\b")
 _ENVELOPE = frozenset(
     "error code status status_code message detail details type success ok".split()  # noqa: SIM905
 )
@@ -71,6 +72,7 @@ def _content(message: dict[str, Json]) -> str:
 
 
 def gist_of_error(text: str) -> str:
-    """The line that says most: of a traceback the last, of anything else the first."""
+    """The line that says most: of a traceback the exception, of anything else the opening."""
     lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
-    return shortened(lines[-1] if "Traceback (most recent" in text else " ".join(lines[:2]), 300)
+    raised = [line for line in lines if _RAISED.match(line)] if "Traceback (most" in text else []
+    return shortened(raised[-1] if raised else " ".join(lines[:2]), 300)

@@ -25,12 +25,16 @@ _SIGNALS = {
     "escalation": {"synthesizer": 0.03, "router": 0.02},
 }
 _HINTS = {
-    "tool_error": 0.30,
-    "quoted": 0.50,
     "invention": 0.60,
-    "commitment": 0.40,
-    "unrecovered_error": 0.20,
-    "ignored_instruction": 0.20,
+    "quoted": 0.50,
+    "empty_result": 0.40,
+    "unsupported_claim": 0.35,
+    "tool_error": 0.30,
+    "commitment": 0.25,
+    "first_attempt": 0.20,
+    "unrecovered_error": 0.15,
+    "ignored_instruction": 0.15,
+    "asked_again": 0.10,
 }
 _EDGES = {
     "produces": 1.0,

@@ -1,0 +1,96 @@
+"""A run read as a conversation: what each step said, whom it answered and whose code it ran."""
+
+import re
+from dataclasses import dataclass
+
+from culpable._evidence.tool_errors import error_in, gist_of_error
+from culpable._evidence.wording import is_message, latest, text_of
+from culpable._graph.episode import role_of
+from culpable._model import Json, Run, Step
+
+_CODE = re.compile(r"```(?:python|py|bash|sh|shell|sql|js|javascript)\b", re.IGNORECASE)
+_EXIT = re.compile(r"\bexit(?:ed with)?(?: \w+)? ?(?:code|status):? (-?\d+)", re.IGNORECASE)
+_NO_PROGRAM = re.compile(r"\bno code\b.{0,60}\b(?:execute|found|run)\b", re.IGNORECASE)
+_BLANK = re.compile(r"[:\n]\s*(?:\[\]|\{\}|None|null)\s*\Z|:\s*\Z")
+_TRACEBACK = "Traceback (most recent call last)"
+_PEOPLE = frozenset({"human", "user", "system"})
+_LOOK_BACK = 8
+_REQUEST_CHARS = 80
+_MOST_READ = 20_000
+
+
+@dataclass(frozen=True)
+class Turn:
+    step: Step
+    text: str
+    speaks: bool
+    """It is an agent's own words, not a person's, a tool's, a program's or a piece of data."""
+    author: int
+    """Who answers for it: the step itself, or the one whose program it ran."""
+    told_by: int | None
+    """The step that addressed an instruction to it."""
+    error: str | None
+    sets_task: bool
+    """It hands the request on word for word, so it is a brief or a plan and no attempt at it."""
+
+    @property
+    def index(self) -> int:
+        return self.step.index
+
+    @property
+    def has_code(self) -> bool:
+        return _CODE.search(self.text) is not None
+
+    @property
+    def ran_program(self) -> bool:
+        return self.author != self.index
+
+    @property
+    def printed_nothing(self) -> bool:
+        return self.ran_program and not self.error and bool(_BLANK.search(self.text[-40:]))
+
+
+def turns_of(run: Run) -> list[Turn]:
+    told_by = {
+        edge.target: edge.source
+        for edge in run.edges
+        if edge.observed and run.steps[edge.target].agent in run.steps[edge.source].goto
+    }
+    request = text_of(latest(run.input)).strip()[:_REQUEST_CHARS]
+    turns: list[Turn] = []
+    for step in run.steps:
+        output = latest(step.output)
+        text = text_of(output)
+        if len(text) > _MOST_READ:
+            text = f"{text[: _MOST_READ // 2]}\n{text[-_MOST_READ // 2 :]}"
+        status = _EXIT.search(text, 0, 120)
+        error = step.error or error_in(step.output)
+        if not error and (_TRACEBACK in text[:300] or (status and int(status[1][:9]))):
+            error = gist_of_error(text)
+        author = step.index
+        if status:
+            recent = reversed(turns[-_LOOK_BACK:])
+            author = next((turn.index for turn in recent if turn.has_code), author)
+        is_agent = role_of(step) != "tool" and not is_person(step)
+        executes = status or _NO_PROGRAM.search(text, 0, 120)
+        speaks = is_agent and not executes and _is_prose(output)
+        sets_task = (
+            len(request) > _REQUEST_CHARS // 2 and request in text and not _CODE.search(text)
+        )
+        turns.append(Turn(step, text, speaks, author, told_by.get(step.index), error, sets_task))
+    return turns
+
+
+def is_person(step: Step) -> bool:
+    """Whether a step is a message of the chat roles that no agent writes."""
+    return step.agent in _PEOPLE
+
+
+def _is_prose(output: Json) -> bool:
+    if isinstance(output, dict) and not is_message(output):
+        return any(isinstance(item, str) or _is_prose(item) for item in output.values())
+    if isinstance(output, list):
+        return bool(output) and is_message(output[-1]) and _is_prose(output[-1])
+    if isinstance(output, dict):
+        return "tool" not in (output.get("type"), output.get("role"))
+    return isinstance(output, str)

@@ -1,0 +1,93 @@
+"""What an agent was told to do and did not."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from culpable._evidence.dialogue import Turn
+from culpable._evidence.wording import text_of
+from culpable._model import Hint, Run
+from culpable._model.text import quoted
+
+_ORDER = re.compile(
+    r"(?:^|[.!?\n]\s*|\b(?:please|and|then|also|must|always) )"
+    r"(?:open|visit|go to|navigate|search|look up|find|fetch|read|download|check|verify|include|cite"
+    r"|use|call|run|execute|write|list|extract|quote|mention|compute|calculate|report|summari[sz]e)"
+    r"\b((?:[^.!?\n]|[.?](?=\S)){1,300})",
+    re.IGNORECASE,
+)
+_NAMED = re.compile(
+    r"https?://(?:www\.)?([\w.-]+\w)|(?<!\w)[\"'`“]([^\"'`”\n]{3,60})[\"'`”](?!\w)"
+    r"|\b([\w-]+\.(?:com|org|gov|csv|pdf|json|xlsx|txt)\b|[a-z]+(?:_[a-z]+)+\b)"
+)
+_OPTIONAL = re.compile(r"\b(?:such as|for example|e\.g|like|or|if)\b", re.IGNORECASE)
+_WORD = re.compile(r"[^\W\d_]{5,}")
+_SAME_ORDER = 0.7
+_ENOUGH_WORDS = 4
+_LONGEST_ORDER = 1500
+
+
+def ignored_instructions(run: Run, turns: Sequence[Turn]) -> Iterator[Hint]:
+    """Each reply that shows no trace of what its instruction named or was about."""
+    calls: dict[int | None, list[str]] = {}
+    for turn in turns:
+        step = turn.step
+        if step.kind == "tool":
+            caller = step.after[0] if step.parent is None and step.after else step.parent
+            calls.setdefault(caller, []).append(f"{step.agent} {text_of(step.input)}")
+    handed_to = {
+        edge.target
+        for edge in run.edges
+        if edge.observed and run.steps[edge.source].agent != run.steps[edge.target].agent
+    }
+    for turn in turns:
+        if turn.told_by is not None:
+            order = turns[turn.told_by].text
+        elif isinstance(turn.step.input, str) and turn.index in handed_to:
+            order = turn.step.input
+        else:
+            continue
+        if (
+            turn.speaks
+            and not turn.error
+            and len(order) < _LONGEST_ORDER
+            and _is_order(order, turn)
+        ):
+            done = " ".join([turn.text, turn.step.agent, *calls.get(turn.index, ())]).lower()
+            if skipped := _skipped(order, done):
+                yield Hint(kind="ignored_instruction", step=turn.index, reason=skipped)
+
+
+def _is_order(text: str, reply: Turn) -> bool:
+    return reply.told_by is not None or _ORDER.match(text.lstrip()) is not None
+
+
+def _skipped(order: str, done: str) -> str | None:
+    wanted = [found[1] for found in _ORDER.finditer(order)]
+    for clause in wanted:
+        names = [next(filter(None, found.groups())) for found in _NAMED.finditer(clause)]
+        missing = names and not any(name.strip(" .,").lower() in done for name in names)
+        if missing and not _OPTIONAL.search(clause):
+            return f"its instruction names {quoted(names[0])}, and its work never does"
+    topic = _stems(" ".join(wanted))
+    reply = _stems(done)
+    if min(len(topic), len(reply)) >= _ENOUGH_WORDS and topic.isdisjoint(reply):
+        return f"its reply has nothing to do with {quoted(order.strip())}"
+    return None
+
+
+def asked_again(turns: Sequence[Turn]) -> Iterator[Hint]:
+    """Each reply after which its agent was given much the same instruction once more."""
+    previous: dict[str, tuple[Turn, set[str]]] = {}
+    for turn in turns:
+        if turn.told_by is None:
+            continue
+        order = _stems(turns[turn.told_by].text)
+        reply, before = previous.get(turn.step.agent, (turn, set()))
+        if len(order) >= _ENOUGH_WORDS and len(order & before) >= _SAME_ORDER * len(order):
+            reason = f"the instruction had to be repeated in step {turn.told_by}"
+            yield Hint(kind="asked_again", step=reply.index, reason=reason)
+        previous[turn.step.agent] = turn, order
+
+
+def _stems(text: str) -> set[str]:
+    return {word[:5] for word in _WORD.findall(text.lower())}
