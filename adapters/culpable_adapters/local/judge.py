@@ -108,7 +108,7 @@ def _load(name: str) -> "tuple[Model, Reading]":
 
     model = Model(name, _DEFAULT_SIZE if name == _DEFAULT else None)
     one, other = (
-        model.tokens_of(wording.chat_for(Question(kind="step", agent="", rubric="", input=text)))
+        model.tokens_of(wording.chat_for(Question(kind="step", agent="", rubric=text)))
         for text in ("a", "b")
     )
     shared = next(at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)

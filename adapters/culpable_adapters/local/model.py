@@ -1,6 +1,7 @@
 """A causal language model, and the reading and writing that a judge needs from it."""
 
 import copy
+import inspect
 import math
 import re
 import sys
@@ -30,6 +31,10 @@ class Model:
     def __init__(self, name: str, size: str | None) -> None:
         self._tokenizer, network = _load(name, size)
         self._network = _placed(network.eval())
+        self._network.get_output_embeddings().register_forward_hook(_sharpened)
+        # transformers renamed this argument within version 5.
+        takes = inspect.signature(self._network.forward).parameters
+        self._cache_name = "cache" if "cache" in takes else "past_key_values"
         ends = self._network.generation_config.eos_token_id
         self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         config = self._network.config.get_text_config()
@@ -85,11 +90,11 @@ class Model:
         with torch.no_grad():
             result = self._network(
                 input_ids=torch.tensor([tokens], device=self._network.device),
-                past_key_values=cache,
                 use_cache=True,
                 logits_to_keep=1,
+                **{self._cache_name: cache},
             )
-        return result.past_key_values, result.logits[0, -1]
+        return getattr(result, self._cache_name), result.logits[0, -1]
 
     def _encode(self, text: str) -> list[int]:
         tokens: list[int] = self._tokenizer.encode(text, add_special_tokens=False)
@@ -99,6 +104,15 @@ class Model:
         """`content`, with nothing left that the tokenizer would take for the end of a turn."""
         content = content.encode("utf-8", "backslashreplace").decode()
         return self._controls.sub(lambda found: f"{found[0][0]} {found[0][1:]}", content)
+
+
+def _sharpened(head: Any, inputs: tuple[torch.Tensor, ...], logits: torch.Tensor) -> torch.Tensor:
+    """The likeliest logits again in float32. In bfloat16, Yes and No tie on close questions."""
+    logits = logits.float()
+    if getattr(head, "bias", None) is None and head.weight.is_floating_point():
+        top = logits[0, -1].topk(32).indices
+        logits[0, -1, top] = head.weight[top].float() @ inputs[0][0, -1].float()
+    return logits
 
 
 def _load(name: str, size: str | None) -> tuple[Any, Any]:

@@ -98,7 +98,9 @@ def _worded(question: Question) -> str:
         for label, _, data in evidence(question)
     ]
     ask = "Does the output meet the requirement? Answer Yes or No."
-    return "\n\n".join([*parts, f"Requirement: {question.rubric}\n{ask}"])
+    # First too, so that the model reads the data knowing what to look for.
+    requirement = f"Requirement: {question.rubric}"
+    return "\n\n".join([requirement, *parts, f"{requirement}\n{ask}"])
 
 
 def _lines(value: Any, indent: str) -> Iterator[str]:
