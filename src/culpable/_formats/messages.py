@@ -65,6 +65,13 @@ def messages_of(items: list[Any]) -> list[Message]:
     return found
 
 
+def plain(value: Json) -> Json:
+    """`value` with LangChain's messages and documents as a live run records them."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in unwrapped(value).items()}
+    return [plain(item) for item in value] if isinstance(value, list) else value
+
+
 def said(message: Message) -> Json:
     """A reply as a step's output: its text, or the text with the tool calls it asks for."""
     if "tool_calls" not in message:
@@ -84,7 +91,8 @@ def _split(item: dict[str, Any]) -> list[Message]:
     role = str(item.get("role") or kind).strip().lower()
     role = _ROLES.get(role, role)
     content, calls, results = _parts(first(item, "content", "parts", "refusal"))
-    listed = as_list(item.get("tool_calls")) or [as_dict(item.get("function_call"))]
+    asked = as_dict(item.get("additional_kwargs")) | {k: v for k, v in item.items() if v}
+    listed = as_list(first(asked, "tool_calls", "toolCalls")) or [asked.get("function_call")]
     calls = [_call(call) for call in listed if call and isinstance(call, dict)] or calls
     if results and content is None and not calls:
         return results

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from culpable._formats.records import MAX_CHARACTERS, records_in
+from culpable._formats.redacted import redacted
 from culpable._formats.sources import Source, Unreadable
-from culpable._model import Json, Run, Verdict, evolve
-from culpable._formats.values import snapshot
+from culpable._model import Json, Run, Verdict
 
 _STORE_KEY = re.compile(r'"culpable"\s*:\s*\d')
 _STORE_LINE = re.compile(r'\{"culpable": ?\d+, ?"')
@@ -26,12 +26,8 @@ def verdict_of(data: dict[str, Any]) -> Verdict:
 
 
 def run_of(data: dict[str, Any]) -> Run:
-    run = Run.from_dict(data)
     # Anyone can write such a line, so its values are not known to be redacted.
-    steps = tuple(
-        evolve(step, input=snapshot(step.input), output=snapshot(step.output)) for step in run.steps
-    )
-    return evolve(run, input=snapshot(run.input), output=snapshot(run.output), steps=steps)
+    return redacted(Run.from_dict(data))
 
 
 class Revisions:

@@ -79,7 +79,7 @@ class FileProblems:
 
 
 def problem_at(where: str, cause: object) -> InputError:
-    return InputError(f"{where}: {one_line(shortened(str(cause), 400))}")
+    return InputError(f"{one_line(where)}: {one_line(shortened(str(cause), 400))}")
 
 
 def _summary(problems: list[InputError]) -> str:

@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 from culpable._formats import chat, own, who_and_when
 from culpable._formats.messages import is_message
-from culpable._formats.problems import FileProblems, OnProblem, Problems
+from culpable._formats.problems import FileProblems, OnProblem, Problems, problem_at
 from culpable._formats.records import Record, records_in
 from culpable._formats.sources import Path, Source, Unreadable, files_in
+from culpable._formats.spans import traces
 from culpable._formats.values import parsed
 from culpable._model import Json, Run, Verdict
 from culpable._model.errors import InputError
@@ -36,22 +37,32 @@ def _read(
     sources = [Source(path) for path in files]
     with contextlib.ExitStack() as cleanup:
         revisions = own.Revisions([] if history else sources, cleanup)
-        for path, source in zip(files, sources, strict=True):
-            file = _File(source, problems, FileProblems(path, source.name, problems), revisions)
-            for found in file.read():
+        spans = cleanup.enter_context(contextlib.closing(traces.Traces()))
+        for number, source in enumerate(sources):
+            for found in _File(source, number, problems, revisions, spans).read():
                 problems.release()
                 yield source.name, found
+        for number, run in spans.runs(lambda at, cause: problems.add(problem_at(at, cause))):
+            problems.release()
+            yield sources[number].name, run
     problems.raise_if_nothing_was_read("standard input" if where == "-" else where)
 
 
 class _File:
     def __init__(
-        self, source: Source, overall: Problems, problems: FileProblems, revisions: own.Revisions
+        self,
+        source: Source,
+        number: int,
+        overall: Problems,
+        revisions: own.Revisions,
+        spans: traces.Traces,
     ) -> None:
         self._source = source
+        self._number = number
         self._overall = overall
-        self._problems = problems
+        self._problems = FileProblems(source.path, source.name, overall)
         self._revisions = revisions
+        self._spans = spans
 
     def read(self) -> Iterator[Found]:
         try:
@@ -103,6 +114,12 @@ class _File:
             return iter([own.verdict_of(data)])
         if "steps" in data and "id" in data:
             return iter([own.run_of(data)])
+        if (members := traces.members(data)) is not None:
+            return self._from_items(members, record, f"{within} spans".lstrip())
+        place = ", ".join(filter(None, (self._source.name, record.place, within)))
+        if self._spans.take(data, self._number, place):
+            self._problems.release()
+            return iter(())
         if who_and_when.is_log(data):
             return iter([who_and_when.run_of(data)])
         if messages := chat.messages_in(data):

@@ -101,7 +101,7 @@ class Source:
 
     def __init__(self, path: str) -> None:
         self.name = "standard input" if path == "-" else one_line(path)
-        self._path = path
+        self.path = path
         self._is_pipe = path == "-" or (os.path.exists(path) and not os.path.isfile(path))
         self._begun: Iterator[str] | None = None
         self._kept: IO[str] | None = None
@@ -145,16 +145,16 @@ class Source:
             raise Unreadable(one_line(error.strerror or str(error))) from error
 
     def _open(self) -> contextlib.AbstractContextManager[Any]:
-        if self._path == "-":
+        if self.path == "-":
             if sys.stdin is None:
                 raise Unreadable("it is closed")
             if hasattr(sys.stdin, "buffer"):
                 return contextlib.nullcontext(sys.stdin.buffer)
             return io.BytesIO(sys.stdin.read().encode("utf-8", "surrogateescape"))
-        if _URL.match(self._path) and not os.path.exists(self._path):
-            file: contextlib.AbstractContextManager[Any] = _fsspec().open(self._path, "rb")
+        if _URL.match(self.path) and not os.path.exists(self.path):
+            file: contextlib.AbstractContextManager[Any] = _fsspec().open(self.path, "rb")
             return file
-        return open(self._path, "rb")
+        return open(self.path, "rb")
 
 
 class _Failed(Iterator[str]):

@@ -121,11 +121,3 @@ def first(data: dict[str, Any], *keys: str) -> Json:
 def digest(value: Json) -> str:
     """An id that depends on the content alone."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
-
-
-try:
-    from culpable._model.snapshot import snapshot
-except ImportError:  # Until the module lands.
-
-    def snapshot(value: Json) -> Json:
-        return value

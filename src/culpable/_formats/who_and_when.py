@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from culpable._formats.redacted import redacted
 from culpable._formats.values import as_dict, as_list, as_text, digest
 from culpable._model import Edge, Run, Step
-from culpable._formats.values import snapshot
 
 _ADDRESSEE = re.compile(r"\s*->\s*(.*\S)\s*\)\s*")
 
@@ -15,7 +15,7 @@ def is_log(data: dict[str, Any]) -> bool:
 
 
 def run_of(data: dict[str, Any]) -> Run:
-    question = snapshot(data.get("question"))
+    question = data.get("question")
     steps: list[Step] = []
     edges: list[Edge] = []
     instructions: dict[str, int] = {}
@@ -39,14 +39,14 @@ def run_of(data: dict[str, Any]) -> Run:
                 index=index,
                 agent=agent,
                 input=steps[-1 if told_by is None else told_by].output if steps else question,
-                output=snapshot(message.get("content")),
+                output=message.get("content"),
                 goto=(addressee[1],) if addressee else (),
                 after=(index - 1,) if index else (),
             )
         )
     if not steps:
         raise ValueError("its 'history' holds no messages")
-    return Run(
+    run = Run(
         id=digest([question, [(step.agent, step.output) for step in steps]]),
         name="who-and-when",
         input=question,
@@ -55,3 +55,4 @@ def run_of(data: dict[str, Any]) -> Run:
         edges=tuple(edges),
         output_from=(len(steps) - 1,),
     )
+    return redacted(run)

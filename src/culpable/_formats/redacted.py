@@ -1,0 +1,26 @@
+"""Makes an imported run as safe to show, store and judge as one that we recorded."""
+
+from culpable._model import Json, Run, evolve
+from culpable._model.redaction import Redaction
+from culpable._model.snapshot import Snapshots
+
+
+def redacted(run: Run) -> Run:
+    snapshots = Snapshots()
+
+    def take(value: Json) -> Json:
+        return snapshots.take(value)[0]
+
+    steps = tuple(
+        evolve(step, input=take(step.input), output=take(step.output), error=take(step.error))
+        for step in run.steps
+    )
+    run = evolve(
+        run,
+        input=take(run.input),
+        output=take(run.output),
+        error=take(run.error),
+        steps=steps,
+        signals=tuple(evolve(signal, value=take(signal.value)) for signal in run.signals),
+    )
+    return Redaction((), snapshots.secrets)(run) if snapshots.secrets else run

@@ -1,0 +1,152 @@
+"""Makes a run of one trace's spans."""
+
+import heapq
+
+from culpable._formats.redacted import redacted
+from culpable._formats.spans.handoffs import Flow
+from culpable._formats.spans.span import Span, in_start_order
+from culpable._formats.spans.tree import fold, joined
+from culpable._formats.values import as_dict, as_text
+from culpable._graph.flow import infer_edges
+from culpable._model import Check, Edge, Run, Step
+from culpable._model.run import Kind
+
+_KINDS: dict[str, Kind] = {"router": "router", "tool": "tool", "model": "model"}
+_FRAMEWORK_TAGS = ("graph:step:", "seq:step:", "map:key:", "langsmith:")
+
+
+class NoSteps(ValueError):
+    """A trace of something else, such as a health check."""
+
+
+def run_of(trace_id: str, spans: list[Span]) -> Run:
+    told = next((span for span in spans if span.kind == "trace"), None)
+    spans = in_start_order([span for span in spans if span.kind != "trace"])
+    if all(span.kind == "plumbing" for span in spans):
+        raise NoSteps
+    top = Span(id="", name="", kind="trace")
+    top.start = min((span.start for span in spans if span.start is not None), default=None)
+    top.end = max((span.end for span in spans if span.end is not None), default=None)
+    missing = joined(spans, top)
+    outer = [*filter(None, [told]), *top.children]
+    fold(top)
+    if not top.children:
+        raise NoSteps
+    order = _in_order(top)
+    index = {span: place for place, (span, _) in enumerate(order)}
+    flow = Flow(top)
+    steps = tuple(_step(span, parent, index, flow) for span, parent in order)
+    _complete(top, told)
+    threads = (span.thread or as_text(span.metadata.get("thread_id")) for span in outer + spans)
+    tags = (tag for span in outer for tag in span.tags if not tag.startswith(_FRAMEWORK_TAGS))
+    run = Run(
+        id=trace_id,
+        trace_id=trace_id,
+        name=top.name,
+        thread=next(filter(None, threads), None),
+        tags=tuple(dict.fromkeys(tags)),
+        input=top.input,
+        output=top.output,
+        error=top.error,
+        error_from=index[top.error_from] if top.error_from else None,
+        ending=top.ending,
+        steps=steps,
+        edges=_edges(steps, top, index, flow),
+        output_from=tuple(sorted(index[span] for span in _authors(top))),
+        started_at=top.start,
+        latency_ms=_milliseconds(top),
+        checks=(_incomplete(missing),) if missing else (),
+    )
+    return redacted(run)
+
+
+def _in_order(top: Span) -> list[tuple[Span, Span]]:
+    """Each step with its parent, by start, and after its parent even where clocks disagree."""
+    rank = {span: place for place, span in enumerate(top.descendants())}
+    order = []
+    waiting = [(span.start or 0.0, rank[span], span, top) for span in top.children]
+    heapq.heapify(waiting)
+    while waiting:
+        start, _, span, parent = heapq.heappop(waiting)
+        order.append((span, parent))
+        for child in span.children:
+            heapq.heappush(waiting, (max(child.start or 0.0, start), rank[child], child, span))
+    return order
+
+
+def _step(span: Span, parent: Span, index: dict[Span, int], flow: Flow) -> Step:
+    kind = _KINDS.get(span.kind, "agent")
+    # With no `output_keys`, nothing is cleared as unread, so writes need not all show as edges.
+    wrote = span.is_node and isinstance(span.output, dict)
+    return Step(
+        index=index[span],
+        agent=span.name,
+        kind=kind,
+        role=kind if kind in ("tool", "router") else "agent",
+        parent=index.get(parent),
+        input=span.input,
+        output=span.output,
+        goto=span.goto,
+        error=span.error,
+        error_from=index[span.error_from] if span.error_from else None,
+        ending=span.ending,
+        model=span.model,
+        tokens_in=span.tokens_in,
+        tokens_out=span.tokens_out,
+        started_at=span.start,
+        latency_ms=_milliseconds(span),
+        after=tuple(sorted(index[each] for each in flow.after[span] if index[each] < index[span])),
+        writes=tuple(span.output) if wrote else None,
+        appends=flow.appends.get(span, ()) if wrote else (),
+    )
+
+
+def _milliseconds(span: Span) -> float | None:
+    return None if span.seconds is None else round(span.seconds * 1000, 3)
+
+
+def _edges(
+    steps: tuple[Step, ...], top: Span, index: dict[Span, int], flow: Flow
+) -> tuple[Edge, ...]:
+    edges = infer_edges(steps, top.input, skip={index[span] for span in flow.into})
+    edges += [
+        Edge(source=index[source], target=index[span], fields=fields, observed=observed)
+        for span, handoffs in flow.into.items()
+        for source, fields, observed in handoffs
+        if index[source] < index[span]
+    ]
+    return tuple(sorted(edges, key=lambda edge: (edge.target, edge.source)))
+
+
+def _complete(top: Span, told: Span | None) -> None:
+    """Where no span stood for the run, its first and last steps do."""
+    steps = [span for span in top.children if span.kind != "router"] or top.children
+    last = max(reversed(steps), key=lambda span: span.end or span.start or 0.0)
+    if told:
+        top.name = told.name if told.name != "trace" else top.name
+        top.input = told.input if top.input is None else top.input
+        top.output = told.output if top.output is None else top.output
+    is_stood_for = top.output is not None or top.ending != "returned"
+    top.name = top.name or steps[0].name
+    if top.input is None:
+        top.input = steps[0].input
+    if not is_stood_for:
+        top.output, top.error, top.ending = last.output, last.error, last.ending
+        top.error_from = (last.error_from or last) if last.error else None
+
+
+def _authors(top: Span) -> list[Span]:
+    """The steps that wrote the result: the last writer of each key, or whoever said the same."""
+    steps = [span for span in top.children if span.kind != "router" and span.output is not None]
+    if top.output is None or not steps:
+        return []
+    final = as_dict(top.output)
+    writers = {key: span for span in steps if span.is_node for key in as_dict(span.output)}
+    authors = list(dict.fromkeys(span for key, span in writers.items() if key in final))
+    return authors or [span for span in steps if span.output == top.output][-1:] or steps[-1:]
+
+
+def _incomplete(missing: int) -> Check:
+    spans = "1 span is" if missing == 1 else f"{missing} spans are"
+    reason = f"{spans} missing from the trace, so what ran inside was placed by its time"
+    return Check(name="recording", status="skipped", method="recording", reason=reason)

@@ -1,0 +1,140 @@
+"""Which step followed which, and what it is seen to have received."""
+
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from culpable._formats.spans.langgraph import supersteps
+from culpable._formats.spans.payloads import messages_to, tool_calls_of
+from culpable._formats.spans.span import Span
+from culpable._formats.values import as_dict, as_list
+from culpable._model import Json
+
+_WIDEST = 256  # A step is put after no more than this many parallel ones.
+
+
+class Handoff(NamedTuple):
+    source: Span
+    fields: tuple[str, ...]
+    observed: bool
+
+
+class Flow:
+    """Steps that `into` leaves out are for `infer_edges`, which follows values."""
+
+    def __init__(self, top: Span) -> None:
+        self.after: dict[Span, list[Span]] = {}
+        self.into: dict[Span, list[Handoff]] = {}
+        self.appends: dict[Span, tuple[str, ...]] = {}
+        for parent in (top, *top.descendants()):
+            graphs: dict[str | None, list[Span]] = {}
+            for span in parent.children:
+                if span.superstep is not None:
+                    graphs.setdefault(span.parent_id, []).append(span)
+            for spans in graphs.values():
+                self._follow_graph(supersteps(spans), parent.output)
+            self._follow_clock(parent.children)
+
+    def _follow_graph(self, rounds: list[list[Span]], final: Json) -> None:
+        for before, spans in zip([[], *rounds], rounds, strict=False):
+            attempts: dict[str, Span] = {}
+            for span in spans:
+                task = f"{span.name} {span.metadata.get('langgraph_path')}"
+                failed = attempts.get(task)
+                if span.node:
+                    self._link(span, [span.node] if span.node in spans else [])
+                else:
+                    self._link(span, _leading_to(span, before)[-_WIDEST:])
+                    if failed and failed.error:
+                        self.after[span] = [failed]
+                    attempts[task] = span
+        for spans, following in zip(rounds, [*rounds[1:], []], strict=True):
+            states = [as_dict(span.input) for span in following[:1]] + [as_dict(final)]
+            for span in spans:
+                self.appends[span] = tuple(_appended(span, states))
+
+    def _link(self, span: Span, sources: list[Span]) -> None:
+        self.after[span] = sources
+        writers = dict.fromkeys(source.node or source for source in sources)
+        self.into[span] = [
+            Handoff(writer, fields, bool(fields))
+            for writer in writers
+            if writer.is_node
+            for fields in [_received(writer.output, span.input)]
+        ]
+
+    def _follow_clock(self, spans: list[Span]) -> None:
+        running: list[tuple[float, int, Span]] = []
+        latest: dict[Span, None] = {}
+        model: Span | None = None
+        unanswered: list[Json] = []
+        for place, span in enumerate(spans):
+            while running and running[0][0] <= (span.start or 0.0):
+                ended = heapq.heappop(running)[2]
+                for earlier in self.after[ended]:
+                    latest.pop(earlier, None)
+                latest[ended] = None
+            if model and span.kind == "tool" and span.name in unanswered:
+                # Calls that one reply asked for are parallel, however the clock fell.
+                unanswered.remove(span.name)
+                self.after[span], self.into[span] = [model], [Handoff(model, (), True)]
+            self.after.setdefault(span, list(latest)[-_WIDEST:])
+            if span.kind == "model":
+                model, unanswered = span, [call.get("name") for call in tool_calls_of(span)]
+                self._link_model(span)
+            heapq.heappush(running, (span.end or span.start or 0.0, place, span))
+
+    def _link_model(self, model: Span) -> None:
+        heard = [message.get("content") for message in messages_to(model)]
+        if heard and all(source.kind in ("tool", "model") for source in self.after[model]):
+            self.into[model] = [
+                Handoff(source, (), any(_says(text, source.output) for text in heard))
+                for source in self.after[model]
+            ]
+
+
+def _says(message: Json, value: Json) -> bool:
+    if value is None or value == "":
+        return False
+    is_quoted = isinstance(value, str) and len(value) > 15 and value in str(message)
+    return bool(message == value or message == str(value) or is_quoted)
+
+
+def _leading_to(node: Span, before: list[Span]) -> list[Span]:
+    """A trace says which round came before, and seldom which of its nodes led here."""
+    routed = {span.node for span in before}
+    ends = [span for span in before if span not in routed and span.ending == "returned"]
+    triggers = [str(each) for each in as_list(node.metadata.get("langgraph_triggers"))]
+    joined = {
+        name for each in triggers for name in each.removeprefix("join:").split(":")[0].split("+")
+    }
+    named = [span for span in ends if node.name in span.goto or (span.node or span).name in joined]
+    return named or [span for span in ends if not span.goto] or ends
+
+
+def _received(update: Json, given: Json) -> tuple[str, ...]:
+    """The keys of a node's update that show in what the next step was given."""
+    if not isinstance(update, dict):
+        return ()
+    if isinstance(given, dict) and (keys := tuple(key for key in update if key in given)):
+        return keys
+    texts = set(_texts(given))
+    return tuple(key for key, value in update.items() if not texts.isdisjoint(_texts(value)))
+
+
+def _texts(value: Json) -> Iterator[str]:
+    waiting = [value]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, dict | list):
+            waiting += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, str) and len(item) > 3:
+            yield item
+
+
+def _appended(node: Span, states: list[dict[str, Json]]) -> Iterator[str]:
+    """The keys that a reducer merged, as the next state does not hold just what was written."""
+    for key, value in node.output.items() if isinstance(node.output, dict) else ():
+        state = next((state for state in states if key in state), None)
+        if state is not None and state[key] != value:
+            yield key

@@ -1,0 +1,74 @@
+"""LangSmith runs: as the SDK sends them, or as the server returns them, flat or nested."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from culpable._formats.spans.conventions import kind_named
+from culpable._formats.spans.endings import fail
+from culpable._formats.spans.payloads import count_tokens
+from culpable._formats.spans.span import Piece, Span
+from culpable._formats.values import as_dict, as_list, as_text, as_time, first, parsed
+
+_MARKS = ("run_type", "dotted_order", "parent_run_id")
+
+
+def members(data: dict[str, Any]) -> list[Any] | None:
+    """The runs in a batch that the SDK sends."""
+    if data and data.keys() <= {"post", "patch"}:
+        patches = [as_dict(each) | {"operation": "patch"} for each in as_list(data.get("patch"))]
+        return as_list(data.get("post")) + patches
+    return None
+
+
+def claims(data: dict[str, Any]) -> bool:
+    return not data.keys().isdisjoint(_MARKS) or data.get("operation") in ("post", "patch")
+
+
+def pieces(
+    data: dict[str, Any], trace: str | None = None, parent: str | None = None
+) -> Iterator[Piece]:
+    run_id = as_text(first(data, "id", "run_id"))
+    if not run_id:
+        raise ValueError("the run has no 'id'")
+    # Each part of a dotted order is a start time, a Z and an id.
+    line = [part.partition("Z")[2] for part in (as_text(data.get("dotted_order")) or "").split(".")]
+    parent = as_text(data.get("parent_run_id")) or parent or ["", *line][-2] or None
+    trace = as_text(data.get("trace_id")) or trace or line[0] or None
+    as_time(data.get("end_time"))
+    own = {key: value for key, value in data.items() if key not in ("child_runs", "serialized")}
+    yield Piece(trace, run_id, parent, as_time(data.get("start_time")), own)
+    for child in as_list(data.get("child_runs")):
+        yield from pieces(as_dict(child), trace, run_id)
+
+
+def span_of(piece: Piece) -> Span:
+    data = piece.data
+    extra = as_dict(data.get("extra"))
+    metadata = as_dict(extra.get("metadata")) or as_dict(first(data, "metadata", "custom_metadata"))
+    span = Span(
+        id=piece.id,
+        parent_id=piece.parent,
+        name=as_text(data.get("name")) or "run",
+        kind=kind_named(data.get("run_type")) or "chain",
+        start=piece.start,
+        end=as_time(data.get("end_time")),
+        input=parsed(data.get("inputs")),
+        output=parsed(data.get("outputs")),
+        is_boxed=True,
+        model=as_text(metadata.get("ls_model_name"))
+        or as_text(first(as_dict(extra.get("invocation_params")), "model", "model_name")),
+        thread=as_text(first(metadata, "thread_id", "session_id", "conversation_id")),
+        tags=tuple(filter(None, map(as_text, as_list(data.get("tags"))))),
+        metadata=metadata,
+    )
+    count_tokens(span, data, metadata.get("usage_metadata"))
+    is_function = metadata.get("ls_method") == "traceable" and span.kind == "chain"
+    if is_function and isinstance(span.input, dict) and len(span.input) == 1:
+        span.input = {"input": next(iter(span.input.values()))}
+    if (error := data.get("error")) or data.get("status") == "error":
+        fail(span, str(error) if error else None)
+    elif data.get("status") == "interrupted":
+        span.ending = "paused"
+    elif span.end is None and not span.output:
+        span.ending, span.output = "cancelled", None
+    return span

@@ -1,0 +1,116 @@
+"""What a model or a tool received and gave, out of the envelopes that each SDK puts it in."""
+
+from typing import Any
+
+from culpable._formats.messages import Message, is_message, messages_of, plain, said
+from culpable._formats.spans.endings import fail
+from culpable._formats.spans.span import Span
+from culpable._formats.values import as_count, as_dict, as_list, as_text, first, parsed
+from culpable._model import Json
+
+_TOKENS_IN = ("input_tokens", "prompt_tokens", "inputTokens", "promptTokens", "input")
+_TOKENS_OUT = ("output_tokens", "completion_tokens", "outputTokens", "completionTokens", "output")
+
+
+def count_tokens(span: Span, *usages: Json) -> None:
+    """Takes each count from the first of `usages` that has it."""
+    for usage in map(as_dict, usages):
+        span.tokens_in = span.tokens_in or as_count(first(usage, *_TOKENS_IN)) or None
+        span.tokens_out = span.tokens_out or as_count(first(usage, *_TOKENS_OUT)) or None
+
+
+def arguments(value: Json) -> Json:
+    """A decorator's record of a call, as its one argument or as a mapping."""
+    if not isinstance(value, dict) or value.keys() != {"args", "kwargs"}:
+        return value
+    args, kwargs = as_list(value["args"]), as_dict(value["kwargs"])
+    if len(args) + len(kwargs) > 1:
+        return value if args else kwargs
+    return next(iter([*args, *kwargs.values()]), None)
+
+
+def unbox(span: Span) -> None:
+    if span.is_boxed:
+        span.input, span.output = inside(span.input, "input"), inside(span.output, "output")
+        span.is_boxed = False
+
+
+def inside(value: Json, key: str) -> Json:
+    return value[key] if isinstance(value, dict) and value.keys() == {key} else value
+
+
+def is_tool_message(value: Json) -> bool:
+    return isinstance(value, dict) and "tool_call_id" in value and "content" in value
+
+
+def open_tool_call(span: Span) -> None:
+    span.input = parsed(span.input, reprs=True)
+    if isinstance(span.input, dict) and span.input.get("type") == "tool_call":
+        span.input = span.input.get("args")
+    if is_tool_message(span.output):
+        (*_, result) = messages_of([span.output | {"role": "tool", "type": "tool"}])
+        span.output = result["content"]
+        if result.get("is_error") and span.ending == "returned":
+            fail(span, str(span.output))
+    span.output = parsed(span.output)
+
+
+def open_model_call(span: Span) -> None:
+    request, response = as_dict(span.input), as_dict(span.output)
+    if prompt := _prompt(span.input):
+        span.input = prompt
+    replies = _replies(span.output)
+    details = as_dict(first(response, "llm_output", "llmOutput"))
+    count_tokens(
+        span,
+        first(response, "usage_metadata", "usage"),
+        *(reply.get("usage_metadata") for reply in replies),
+        first(details, "token_usage", "tokenUsage", "usage"),
+    )
+    span.model = span.model or as_text(response.get("model") or request.get("model"))
+    if turns := [each for each in messages_of(replies) if each["role"] == "assistant"]:
+        calls = [call for turn in turns for call in turn.get("tool_calls", ())]
+        text = next((turn["content"] for turn in turns if turn["content"]), None)
+        span.output = said({"content": text} | ({"tool_calls": calls} if calls else {}))
+
+
+def _prompt(value: Json) -> list[Message]:
+    request = as_dict(value)
+    items = as_list(first(request, "messages", "input", "contents") if request else value)
+    if len(items) == 1 and isinstance(items[0], list):  # LangChain's batch of one.
+        items = items[0]
+    if not all(map(is_message, items)):
+        return []
+    system = first(request, "system", "instructions")
+    return messages_of(
+        [{"role": "system", "content": system}] * bool(system and items)
+        # Langfuse lists the tools on offer as if they were messages.
+        + [item for item in items if not _is_definition(item)]
+    )
+
+
+def _is_definition(item: dict[str, Any]) -> bool:
+    content = as_dict(item.get("content"))
+    offers = content.get("type") == "function" or "input_schema" in content
+    return item.get("role") == "tool" and "tool_call_id" not in item and offers
+
+
+def _replies(value: Json) -> list[dict[str, Any]]:
+    response = as_dict(value)
+    if is_message(response):
+        return [response]
+    if choices := as_list(first(response, "generations", "choices", "candidates")):
+        choice = as_dict((as_list(choices[0]) or choices)[0])
+        reply = plain(as_dict(first(choice, "message", "content")))
+        return [{"role": "assistant"} | (reply or {"content": choice.get("text")})]
+    items = as_list(first(response, "output", "messages") if response else value)
+    return [item for item in items if is_message(item)]
+
+
+def tool_calls_of(span: Span) -> list[dict[str, Any]]:
+    asked = span.output.get("tool_calls") if isinstance(span.output, dict) else None
+    return [call for call in as_list(asked) if isinstance(call, dict)]
+
+
+def messages_to(span: Span) -> list[dict[str, Any]]:
+    return [each for each in as_list(span.input) if isinstance(each, dict)]

@@ -1,0 +1,95 @@
+"""A span in terms that no longer depend on who exported it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from culpable._model import Json
+from culpable._model.run import Ending
+
+SpanKind: TypeAlias = Literal[
+    "agent",
+    "router",
+    "tool",
+    "model",
+    "chain",  # named work, which may or may not be an agent's
+    "graph",
+    "plumbing",
+    "trace",  # no span, but what the exporter says of the trace as a whole
+]
+
+
+class Piece(NamedTuple):
+    """A record that holds a span, or part of one."""
+
+    trace: str | None
+    id: str
+    parent: str | None
+    start: float | None
+    data: dict[str, Any]
+
+
+@dataclass(kw_only=True, eq=False)
+class Span:
+    id: str
+    parent_id: str | None = None
+    name: str = "span"
+    kind: SpanKind = "plumbing"
+    is_named_agent: bool = False
+    """It says which agent it is, so it is no mere wrapper."""
+    start: float | None = None
+    end: float | None = None
+    input: Json = None
+    output: Json = None
+    is_boxed: bool = False
+    """A value that is no mapping stands under the key `input` or `output`."""
+    error: str | None = None
+    ending: Ending = "returned"
+    goto: tuple[str, ...] = ()
+    model: str | None = None
+    tokens_in: int | None = None
+    tokens_out: int | None = None
+    thread: str | None = None
+    tags: tuple[str, ...] = ()
+    metadata: dict[str, Any] = field(default_factory=dict)
+    children: list["Span"] = field(default_factory=list)
+    superstep: int | None = None
+    """Set for the nodes of a LangGraph graph, and for their routers."""
+    node: "Span | None" = None
+    """Of a router, the node that it follows."""
+    error_from: "Span | None" = None
+
+    @property
+    def is_node(self) -> bool:
+        return self.superstep is not None and self.kind != "router"
+
+    def descendants(self) -> Iterator["Span"]:
+        waiting = self.children[::-1]
+        while waiting:
+            yield (span := waiting.pop())
+            waiting += span.children[::-1]
+
+    def holds_in_time(self, other: "Span") -> bool:
+        if self.start is None or self.end is None or other.start is None or other.end is None:
+            return False
+        return self.start <= other.start and other.end <= self.end
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.start is None or self.end is None else max(self.end - self.start, 0.0)
+
+
+def in_start_order(spans: list[Span]) -> list[Span]:
+    """Times are often rounded to milliseconds, so ties are broken by what else is known."""
+    return sorted(
+        spans,
+        key=lambda span: (
+            span.start or 0.0,
+            span.superstep or 0,
+            span.kind == "router",
+            str(span.metadata.get("langgraph_path")),
+            span.end or float("inf"),
+            span.name,
+            span.id,
+        ),
+    )
