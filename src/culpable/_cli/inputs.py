@@ -65,7 +65,13 @@ def with_files(
         if args.skipped <= _PROBLEMS_SHOWN:
             print(f"culpable: warning: skipped {problem}", file=sys.stderr)
 
-    yield from located(args.paths, report, history)
+    return _counting(located(args.paths, report, history), args)
+
+
+def _counting(
+    found: Iterator[tuple[str, Run | Verdict]], args: argparse.Namespace
+) -> Iterator[tuple[str, Run | Verdict]]:
+    yield from found
     if args.skipped:
         records = "1 record" if args.skipped == 1 else f"{args.skipped} records"
         print(f"culpable: skipped {records} that could not be read", file=sys.stderr)

@@ -23,7 +23,7 @@ def read(*paths: Path, on_problem: OnProblem | None = None) -> Iterator[Run]:
 def read_verdicts(
     *paths: Path, on_problem: OnProblem | None = None, history: bool = False
 ) -> Iterator[Run | Verdict]:
-    """As `read`, but a stored run comes as its latest verdict, or with `history` as each of them."""
+    """As `read`, but a stored run comes as its latest verdict, or with `history` as each."""
     from culpable._formats.reader import located
 
     return (found for _, found in located(paths, on_problem, history))

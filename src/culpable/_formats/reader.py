@@ -27,7 +27,7 @@ def located(
     """Each run or verdict with the name of its file. A missing path raises before any is read."""
     if not paths:
         raise InputError("no file or folder was given")
-    where = ", ".join(map(os.fspath, paths))
+    where = ", ".join(os.fspath(path) for path in paths)
     return _read(files_in(paths), where, Problems(on_problem), history)
 
 
@@ -143,24 +143,25 @@ class _File:
 
 def _with_conversations_whole(records: Iterator[Record]) -> Iterator[Record]:
     """Messages that follow each other, in one list or one a line, are one record."""
-    messages: Record | None = None
-    item = 0
+    messages: list[Json] = []
+    line, in_list = 0, False
     for record in records:
-        if messages and bool(record.item) + (record.item == 1) != bool(item) and not record.fault:
-            yield messages
-            messages = None
-        item = record.item if not record.fault else item
-        if not is_message(record.value) or "culpable" in record.value:
-            if messages and not record.fault and not record.item:
-                yield messages
-                messages = None
-            yield record
-        elif messages:
-            messages.value.append(record.value)
+        is_one = is_message(record.value)
+        if in_list:
+            goes_on = record.item > 1
         else:
-            messages = Record([record.value], record.line, 0)
+            goes_on = not record.item and (is_one or record.fault is not None)
+        if messages and not goes_on:
+            yield Record(messages, line, 0)
+            messages = []
+        if not is_one:
+            yield record
+            continue
+        if not messages:
+            line, in_list = record.line, record.item > 0
+        messages.append(record.value)
     if messages:
-        yield messages
+        yield Record(messages, line, 0)
 
 
 def _described(value: Json) -> str:

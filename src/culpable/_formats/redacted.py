@@ -1,16 +1,13 @@
 """Makes an imported run as safe to show, store and judge as one that we recorded."""
 
-from culpable._model import Json, Run, evolve
+from culpable._model import Run, evolve
 from culpable._model.redaction import Redaction
 from culpable._model.snapshot import Snapshots
 
 
 def redacted(run: Run) -> Run:
     snapshots = Snapshots()
-
-    def take(value: Json) -> Json:
-        return snapshots.take(value)[0]
-
+    take = snapshots.take
     steps = tuple(
         evolve(step, input=take(step.input), output=take(step.output), error=take(step.error))
         for step in run.steps

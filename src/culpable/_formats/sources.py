@@ -37,7 +37,7 @@ class Unreadable(InputError):
 def files_in(paths: Iterable[Path]) -> list[str]:
     """Each file once, a folder's by name. Raises `InputError` for a path that does not exist."""
     found: dict[str, str] = {}
-    for path in map(os.fspath, paths):
+    for path in [os.fspath(each) for each in paths]:
         if path == "-":
             found[path] = path
         elif os.path.isdir(path):

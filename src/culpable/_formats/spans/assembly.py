@@ -3,7 +3,7 @@
 import heapq
 
 from culpable._formats.redacted import redacted
-from culpable._formats.spans.handoffs import Flow
+from culpable._formats.spans.handoffs import Flow, changes_of
 from culpable._formats.spans.span import Span, in_start_order
 from culpable._formats.spans.tree import fold, joined
 from culpable._formats.values import as_dict, as_text
@@ -141,7 +141,7 @@ def _authors(top: Span) -> list[Span]:
     if top.output is None or not steps:
         return []
     final = as_dict(top.output)
-    writers = {key: span for span in steps if span.is_node for key in as_dict(span.output)}
+    writers = {key: span for span in steps if span.is_node for key in changes_of(span)}
     authors = list(dict.fromkeys(span for key, span in writers.items() if key in final))
     return authors or [span for span in steps if span.output == top.output][-1:] or steps[-1:]
 

@@ -56,12 +56,10 @@ class Flow:
     def _link(self, span: Span, sources: list[Span]) -> None:
         self.after[span] = sources
         writers = dict.fromkeys(source.node or source for source in sources)
-        self.into[span] = [
-            Handoff(writer, fields, bool(fields))
-            for writer in writers
-            if writer.is_node
-            for fields in [_received(writer.output, span.input)]
-        ]
+        received = {
+            each: _received(changes_of(each), span.input) for each in writers if each.is_node
+        }
+        self.into[span] = [Handoff(each, keys, bool(keys)) for each, keys in received.items()]
 
     def _follow_clock(self, spans: list[Span]) -> None:
         running: list[tuple[float, int, Span]] = []
@@ -112,10 +110,15 @@ def _leading_to(node: Span, before: list[Span]) -> list[Span]:
     return named or [span for span in ends if not span.goto] or ends
 
 
-def _received(update: Json, given: Json) -> tuple[str, ...]:
+def changes_of(node: Span) -> dict[str, Json]:
+    """What a node wrote, less what it only handed back, as a subgraph does with the whole state."""
+    update, given = as_dict(node.output), as_dict(node.input)
+    changes = {key: item for key, item in update.items() if key not in given or given[key] != item}
+    return changes or update
+
+
+def _received(update: dict[str, Json], given: Json) -> tuple[str, ...]:
     """The keys of a node's update that show in what the next step was given."""
-    if not isinstance(update, dict):
-        return ()
     if isinstance(given, dict) and (keys := tuple(key for key in update if key in given)):
         return keys
     texts = set(_texts(given))

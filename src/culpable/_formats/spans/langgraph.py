@@ -41,7 +41,9 @@ def _open_node(node: Span) -> None:
         node.is_boxed = False
     if commands := _commands(node.output):
         node.goto = tuple(place for each in commands for place in _places(each.get("goto")))
-        updates = [each.get("update") for each in commands if each.get("update") is not None]
+        updates: list[Json] = [
+            each["update"] for each in commands if each.get("update") is not None
+        ]
         merged = {key: value for each in updates for key, value in as_dict(each).items()}
         node.output = merged or next(iter(updates), None)
 

@@ -1,5 +1,6 @@
 """LangSmith runs: as the SDK sends them, or as the server returns them, flat or nested."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from culpable._formats.spans.payloads import count_tokens
 from culpable._formats.spans.span import Piece, Span
 from culpable._formats.values import as_dict, as_list, as_text, as_time, first, parsed
 
+_STAMP = re.compile(r"(\d{8}T\d{6})(\d{3,6})Z")
 _MARKS = ("run_type", "dotted_order", "parent_run_id")
 
 
@@ -65,10 +67,22 @@ def span_of(piece: Piece) -> Span:
     is_function = metadata.get("ls_method") == "traceable" and span.kind == "chain"
     if is_function and isinstance(span.input, dict) and len(span.input) == 1:
         span.input = {"input": next(iter(span.input.values()))}
+    _keep_dotted_order(span, as_text(data.get("dotted_order")) or "")
     if (error := data.get("error")) or data.get("status") == "error":
         fail(span, str(error) if error else None)
     elif data.get("status") == "interrupted":
         span.ending = "paused"
     elif span.end is None and not span.output:
-        span.ending, span.output = "cancelled", None
+        span.ending = "cancelled"
+    if span.ending != "returned" and span.output in ({}, {"output": None}):
+        span.output = None
     return span
+
+
+def _keep_dotted_order(span: Span, dotted_order: str) -> None:
+    """The dotted order holds the start too, and is what LangSmith itself orders runs by."""
+    if stamp := _STAMP.match(dotted_order.rpartition(".")[2]):
+        start = as_time(f"{stamp[1]}.{stamp[2]}")
+        if start and span.seconds is not None:
+            span.end = start + span.seconds
+        span.start = start

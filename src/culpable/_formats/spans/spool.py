@@ -85,7 +85,10 @@ class Spool:
             "SELECT id, parent, start, place, data FROM pieces WHERE trace = ? AND format = ?",
             (trace, format),
         )
-        parts = [(row[3], Piece(trace, *row[:3], marshal.loads(row[4]))) for row in rows]
+        parts = [
+            (place, Piece(trace, own, parent, start, marshal.loads(data)))
+            for own, parent, start, place, data in rows
+        ]
         # What was sent when a span ended overrides what was sent when it began.
         parts.sort(
             key=lambda part: bool(part[1].data.get("end_time") or part[1].data.get("endTime"))

@@ -161,7 +161,7 @@ def _is_wrapper(span: Span, parent: Span) -> bool:
 
 
 def _repeats(inner: Span, outer: Span) -> bool:
-    """Whether two spans tell of one step: a subgraph and its node, or a call that two tracers saw."""
+    """Whether two spans are one step: a subgraph and its node, or a call that two tracers saw."""
     if inner.kind == "graph":
         return outer.is_node or (
             outer.kind in ("agent", "tool") and inner.name in ("LangGraph", outer.name)
@@ -179,7 +179,7 @@ def _merge(inner: Span, outer: Span) -> None:
 
 
 def _nest_delegates(parent: Span) -> None:
-    """Moves an agent below the tool call that ran it, where the tracer made it the caller's peer."""
+    """Moves an agent below the tool call that ran it, if the tracer made it the caller's peer."""
     agents = [span for span in parent.children if span.is_named_agent]
     tools = [(a, s) for a in agents for s in a.children if s.kind == "tool" and not s.children]
     for agent in agents if len(agents) * len(tools) < 1_000_000 else ():

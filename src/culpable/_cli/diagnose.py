@@ -1,0 +1,109 @@
+"""`culpable diagnose`: a verdict on each run, and what to try next where there is none."""
+
+import argparse
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+
+from culpable._cli import inputs
+from culpable._model import Run, Signal, Verdict
+from culpable._model.text import one_line, shortened, unknown_name
+from culpable._spec import Spec
+
+_REASONS_SHOWN = 3
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    inputs.add_paths(parser)
+    parser.add_argument(
+        "--failed", action="store_true", help="the runs are known to be bad: look for the cause"
+    )
+    parser.add_argument(
+        "--judge",
+        metavar="SPEC",
+        help="the model that reads the runs: openai:MODEL, local or local:MODEL "
+        "(default: $CULPABLE_JUDGE, else code alone)",
+    )
+    inputs.add_agents(parser)
+    parser.add_argument("--json", action="store_true", help="print one verdict a line, as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    from culpable import Monitor
+
+    found = inputs.with_files(args)
+    specs = inputs.agents(args)
+    monitor = Monitor(judge=args.judge)
+    signals = [Signal(kind="failed")] if args.failed else []
+    names_files = len(args.paths) > 1 or os.path.isdir(args.paths[0])
+    statuses: Counter[str] = Counter()
+    seen: set[str] = set()
+    for file, each in found:
+        recorded = each.run if isinstance(each, Verdict) else each
+        verdict = monitor.diagnose(recorded, agents=specs, signals=signals)
+        seen.update(recorded.agents, *((s.agent, *s.aliases) for s in recorded.steps))
+        if args.json:
+            print(json.dumps(verdict.to_dict()), flush=True)
+        else:
+            gap = "\n" if statuses else ""
+            print(gap + _described(verdict, file if names_files else None), flush=True)
+        statuses[verdict.status] += 1
+    _warn_of_unused(specs or {}, seen)
+    if not args.json and (closing := list(_closing(statuses, args))):
+        print("", *closing, sep="\n")
+    return 0
+
+
+def _warn_of_unused(specs: dict[str, Spec], seen: set[str]) -> None:
+    """A misspelt name would otherwise look like an agent that passed its checks."""
+    used = {id(spec) for name, spec in specs.items() if name in seen}
+    unused = {id(spec): name for name, spec in specs.items() if id(spec) not in used}
+    for name in unused.values():
+        warning = shortened(unknown_name("agent", name, seen, "in these runs"), 400)
+        print(f"culpable: warning: --agents: {warning}", file=sys.stderr)
+
+
+def _described(verdict: Verdict, file: str | None) -> str:
+    heading, *rows = str(verdict).split("\n")
+    facts = [("file", file)] if file else []
+    facts.append(("read", _contents(verdict.run)))
+    rows[:0] = [f"  {label:<10} {text}" for label, text in facts]
+    if verdict.status == "unexplained" and verdict.suspects:
+        top = verdict.suspects[0]
+        reasons = [one_line(shortened(each, 200)) for each in top.trail[:_REASONS_SHOWN]]
+        place = next((n for n, row in enumerate(rows, 1) if row.startswith("  suspects")), 0)
+        rows[place:place] = [f"  {'':<10} {one_line(top.agent)}: {each}" for each in reasons]
+    return "\n".join([heading, *rows])
+
+
+def _contents(run: Run) -> str:
+    """What the trace held, so that a bad export shows at once."""
+    agents = list(dict.fromkeys(step.agent for step in run.steps if step.kind == "agent"))
+    named = ", ".join(shortened(name, 40) for name in agents[:5]) + ", ..." * (len(agents) > 5)
+    kinds = Counter(step.kind for step in run.steps)
+    counts = {
+        "model call": kinds["model"],
+        "tool call": kinds["tool"],
+        "token": sum((step.tokens_in or 0) + (step.tokens_out or 0) for step in run.steps),
+    }
+    parts = [_counted(len(run.steps), "step") + (f" ({named})" if named else "")]
+    return one_line(", ".join(parts + [_counted(n, what) for what, n in counts.items() if n]))
+
+
+def _counted(count: int, what: str) -> str:
+    return f"{count:,} {what}{'s' * (count != 1)}"
+
+
+def _closing(statuses: Counter[str], args: argparse.Namespace) -> Iterator[str]:
+    if statuses.total() > 1:
+        tally = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
+        yield f"{_counted(statuses.total(), 'run')}: {tally}"
+    if statuses["unchecked"] and not args.failed:
+        yield "A trace seldom says that its answer was wrong. If it was, add --failed."
+    if statuses["unexplained"] and not (args.judge or os.environ.get("CULPABLE_JUDGE")):
+        yield (
+            "Code alone found no cause; suspects only say where to look. "
+            "To have a model read the run, add --judge openai:MODEL or --judge local."
+        )
