@@ -46,7 +46,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except KeyboardInterrupt:
         return 130
-    return status
+    # A gate must not pass on a file that gave nothing, though the others were processed.
+    return 2 if getattr(args, "unreadable", False) else status
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:

@@ -1,15 +1,17 @@
 """A judge's work on one run: concurrent questions under a deadline, with their cost."""
 
 import functools
+import importlib
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from culpable._judging.fit import fit
-from culpable._judging.plan import Calls, Overdue, Plan
+from culpable._judging.plan import Calls, GivenUp, Overdue, Plan
 from culpable._judging.question import Answer, Generated, Judge, Question
-from culpable._judging.reply import data_in
+from culpable._judging.reply import answer_for, data_in
 from culpable._judging.thrift import Thrift
 from culpable._model import Cost, Json, evolve
 from culpable._model.record import copy_of
@@ -76,11 +78,10 @@ class Panel:
         generate = self._judge.generate  # type: ignore[attr-defined]
         replies = yield from self._ask([functools.partial(generate, *each) for each in requests])
         return [
-            _generated_in(reply, schema)
-            for reply, (_, schema) in zip(replies, requests, strict=True)
+            _generated_in(reply, *request) for reply, request in zip(replies, requests, strict=True)
         ]
 
-    def _ask(self, calls: list[Callable[[], Any]]) -> Plan[list[Any]]:
+    def _ask(self, calls: Sequence[Callable[[], Any]]) -> Plan[list[Any]]:
         if not calls:
             return []
         yield from self._prepare()
@@ -89,7 +90,7 @@ class Panel:
         started = time.monotonic()
         guarded = [self._thrift.guard(call, NoAnswer) for call in calls]
         replies = yield Calls(guarded, self._concurrency, self._deadline)
-        asked = [reply for reply in replies if not isinstance(reply, NoAnswer)]
+        asked = [reply for reply in replies if not isinstance(reply, NoAnswer | GivenUp)]
         counted = [reply for reply in asked if isinstance(reply, Answer | Generated)]
         if any(isinstance(reply, Overdue) for reply in asked):
             self._thrift.note_failure()
@@ -105,13 +106,18 @@ class Panel:
     def _prepare(self) -> Plan[None]:
         if self._deadline is not None:
             return
-        if prepare := getattr(self._judge, "prepare", None):
-            (result,) = yield Calls([prepare])
+        slow = [getattr(self._judge, "prepare", None)]
+        if "jsonschema" not in sys.modules:  # Replies need it, and importing it would stall a loop.
+            slow.append(functools.partial(importlib.import_module, "jsonschema"))
+        if calls := [call for call in slow if call]:
+            result, *_ = yield Calls(calls)
             if isinstance(result, BaseException):
-                self._unprepared = NoAnswer(f"the judge could not start: {error_text(result)}")
+                self._unprepared = self._without_error(result)
         self._deadline = time.monotonic() + self._seconds
 
     def _without_error(self, reply: Any) -> Any:
+        if isinstance(reply, GivenUp):
+            return NoAnswer(str(reply), skipped=True)
         if isinstance(reply, Overdue):
             return NoAnswer(f"the judge timed out: no answer within {self._seconds:g} s")
         if isinstance(reply, BaseException):
@@ -139,6 +145,8 @@ def _answer_in(reply: Any, question: Question) -> Answer | NoAnswer:
         return reply
     if isinstance(reply, bool):
         return Answer(passed=reply)
+    if isinstance(reply, str | dict):
+        reply = answer_for(question, Generated(value=reply))
     if not isinstance(reply, Answer):
         return NoAnswer(f"the judge returned {type(reply).__name__}, not an Answer or a bool")
     if not isinstance(reply.passed, bool):
@@ -148,11 +156,11 @@ def _answer_in(reply: Any, question: Question) -> Answer | NoAnswer:
     return evolve(reply, reason=shortened(str(reply.reason or ""), 2000), category=category)
 
 
-def _generated_in(reply: Any, schema: Json) -> Json | NoAnswer:
+def _generated_in(reply: Any, prompt: str, schema: Json) -> Json | NoAnswer:
     if isinstance(reply, NoAnswer):
         return reply
     try:
-        return data_in(reply.value if isinstance(reply, Generated) else reply, schema)
+        return data_in(reply.value if isinstance(reply, Generated) else reply, schema, prompt)
     except ValueError as error:
         return NoAnswer(f"the judge's reply was of no use: {error}")
 

@@ -5,15 +5,15 @@ each: the value, or the exception. `carry_out` and `acarry_out` do that work.
 """
 
 import asyncio
+import concurrent.futures
 import contextvars
-import functools
 import inspect
 import os
 import threading
 import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 T = TypeVar("T")
 
@@ -32,32 +32,81 @@ class Overdue(TimeoutError):
     """A call did not finish before the deadline."""
 
 
+class GivenUp(Exception):
+    """A call was not made, or not waited for. The message says why."""
+
+
 Plan: TypeAlias = Generator[Calls, list[Any], T]
 
 
-def carry_out(plan: Plan[T]) -> T:
-    """Run a plan to its end, blocking this thread."""
-    try:
-        calls = next(plan)
-        while True:
-            work = asyncio.run_coroutine_threadsafe(_make(calls), _own_loop())
+class Work(Generic[T]):
+    """A plan under way. It has already run as far as it can without waiting."""
+
+    __slots__ = ("_calls", "_making", "_plan", "_reason", "result")
+    result: T
+
+    def __init__(self, plan: Plan[T]) -> None:
+        self._plan = plan
+        self._reason: str | None = None
+        self._making: concurrent.futures.Future[list[Any]] | None = None
+        self._send(None)
+
+    @property
+    def done(self) -> bool:
+        return self._calls is None
+
+    def finish(self) -> T:
+        """Run to the end, blocking this thread."""
+        while self._calls is not None and self._reason is None:
             try:
-                results = work.result()
+                self._making = asyncio.run_coroutine_threadsafe(_make(self._calls), _own_loop())
+                results = self._making.result() if self._reason is None else None
+            except concurrent.futures.CancelledError:
+                results = None
             finally:
-                work.cancel()
-            calls = plan.send(_without_exits(results))
-    except StopIteration as end:
-        return end.value  # type: ignore[no-any-return]
+                if self._making:
+                    self._making.cancel()
+            if results is not None:
+                self._send(_without_exits(results))
+        return self.give_up(self._reason or "")
+
+    async def afinish(self) -> T:
+        """Run to the end. Async calls use this loop, and sync calls never block it."""
+        while self._calls is not None:
+            try:
+                results = await _make(self._calls)
+            except asyncio.CancelledError:
+                self.give_up("cancelled while judging")
+                raise
+            self._send(_without_exits(results))
+        return self.result
+
+    def give_up(self, reason: str) -> T:
+        """Run to the end at once: every call that is left gives `GivenUp`."""
+        while self._calls is not None:
+            self._send([GivenUp(reason)] * len(self._calls.functions))
+        return self.result
+
+    def interrupt(self, reason: str) -> None:
+        """From another thread, make `finish` give up."""
+        self._reason = reason
+        if self._making:
+            self._making.cancel()
+
+    def _send(self, results: Any) -> None:
+        self._calls: Calls | None = None
+        try:
+            self._calls = self._plan.send(results)
+        except StopIteration as end:
+            self.result = end.value
+
+
+def carry_out(plan: Plan[T]) -> T:
+    return Work(plan).finish()
 
 
 async def acarry_out(plan: Plan[T]) -> T:
-    """Run a plan to its end. Async calls use this loop, and sync calls never block it."""
-    try:
-        calls = next(plan)
-        while True:
-            calls = plan.send(_without_exits(await _make(calls)))
-    except StopIteration as end:
-        return end.value  # type: ignore[no-any-return]
+    return await Work(plan).afinish()
 
 
 def _without_exits(results: list[Any]) -> list[Any]:
@@ -130,17 +179,16 @@ def _in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
     return future
 
 
-_starting = threading.Lock()
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
 def _own_loop() -> asyncio.AbstractEventLoop:
-    # One loop for the life of the process, since an async client is bound to the first it meets.
-    with _starting:
-        return _loop_of(os.getpid())
-
-
-@functools.cache
-def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="culpable-loop", daemon=True).start()
-    return loop
+    # One loop for the life of a process, since an async client is bound to the first it meets.
+    pid = os.getpid()
+    if pid not in _loops:
+        loop = asyncio.new_event_loop()
+        if _loops.setdefault(pid, loop) is loop:
+            threading.Thread(target=loop.run_forever, name="culpable-loop", daemon=True).start()
+        else:
+            loop.close()
+    return _loops[pid]

@@ -30,6 +30,20 @@ class Question(Record):
     received: Json = None
     """Of a handoff, all that the consumer got, from this producer and from others."""
 
+    @property
+    def prompt(self) -> str:
+        """The whole question for a chat model, which asks it to reply in JSON."""
+        from culpable._judging.prompt import prompt_for
+
+        return prompt_for(self)
+
+    @property
+    def schema(self) -> Json:
+        """The JSON Schema of that reply, for structured output."""
+        from culpable._judging.prompt import schema_for
+
+        return schema_for(self)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Answer(Record):
@@ -63,4 +77,5 @@ class Judge(Protocol):
       own defaults for the monitor's options of those names.
     """
 
-    def grade(self, question: Question, /) -> Answer | bool | Awaitable[Answer | bool]: ...
+    def grade(self, question: Question, /) -> Answer | bool | str | Awaitable[Answer | bool | str]:
+        """An `Answer`, whether it passes, or a model's reply to `question.prompt`."""

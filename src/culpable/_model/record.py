@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, TypeAlias, TypeVar, Union, get_args, get_
 Json: TypeAlias = Any
 """Strict JSON data: dict, list, str, int, finite float, bool or None."""
 
+T = TypeVar("T")
 R = TypeVar("R", bound="Record")
 _Reader: TypeAlias = Callable[[Any], Any]
 
@@ -66,19 +67,19 @@ def copy_of(value: Any) -> Json:
 def brief(record: Record) -> dict[str, Any]:
     """The fields that differ from their defaults, uncopied: a `default=` for `json.dumps`."""
     defaults = _defaults(type(record))
-    return {
-        name: value
-        for name, value in vars(record).items()
-        if name in defaults and (value != defaults[name] or type(value) is not type(defaults[name]))
-    }
+    return {name: value for name, value in record.__getstate__().items() if value != defaults[name]}
 
 
-@functools.cache
+def _per_class(find: Callable[[Any], T]) -> Callable[[Any], T]:
+    return functools.cache(find)
+
+
+@_per_class
 def _defaults(cls: Any) -> dict[str, Any]:
     return {field.name: field.default for field in dataclasses.fields(cls)}
 
 
-@functools.cache
+@_per_class
 def _readers(cls: Any) -> tuple[dict[str, _Reader], frozenset[str]]:
     fields = dataclasses.fields(cls)
     required = frozenset(field.name for field in fields if field.default is dataclasses.MISSING)

@@ -57,6 +57,11 @@ class Step(Record):
     """Everywhere it could have routed the run."""
     aliases: tuple[str, ...] = ()
 
+    @property
+    def calls(self) -> tuple["Step", ...]:
+        """In a check, the tool calls made within this step. Elsewhere, follow `parent`."""
+        return ()
+
 
 @dataclass(frozen=True, kw_only=True)
 class Edge(Record):
@@ -67,6 +72,17 @@ class Edge(Record):
     fields: tuple[str, ...] = ()
     observed: bool = True
     """`False` if it is only assumed from the order of the steps."""
+
+
+class _FoundOnFirstUse:
+    """Following values through a live run costs as much as recording it, and few runs need it."""
+
+    def __get__(self, run: "Run | None", owner: type) -> tuple[Edge, ...]:
+        fields = vars(run) if run else {}
+        if find := fields.get("_find_edges"):
+            fields["edges"] = find()
+            fields.pop("_find_edges", None)
+        return fields.get("edges", ())  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +97,7 @@ class Run(Record):
     output: Json = None
     error: str | None = None
     steps: tuple[Step, ...] = ()
-    edges: tuple[Edge, ...] = ()
+    edges: tuple[Edge, ...] = _FoundOnFirstUse()  # type: ignore[assignment]
     started_at: float | None = None
     latency_ms: float | None = None
     ending: Ending = "returned"
@@ -97,6 +113,9 @@ class Run(Record):
     """The evidence gathered so far, which a later diagnosis starts from."""
     signals: tuple[Signal, ...] = ()
     trace_id: str | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"edges": self.edges}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:

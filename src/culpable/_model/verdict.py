@@ -1,5 +1,7 @@
 """What the rule concluded."""
 
+import asyncio
+from concurrent.futures import Future
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeAlias
 
@@ -84,11 +86,21 @@ class Verdict(Record):
     signals: tuple[Signal, ...] = ()
     symptom: str | None = None
     """Why the run counts as bad, if it does."""
-    cost: Cost = Cost()  # noqa: RUF009 - frozen
+    cost: Cost = Cost()
 
     @property
     def run_id(self) -> str:
         return self.run.id
+
+    def final(self, timeout: float | None = None) -> "Verdict":
+        """This verdict or, if it is `pending`, the one that follows. May raise `TimeoutError`."""
+        coming: Future[Verdict] | None = vars(self).get("_coming")
+        return coming.result(timeout) if coming else self
+
+    async def afinal(self) -> "Verdict":
+        """`final`, without blocking the event loop."""
+        coming: Future[Verdict] | None = vars(self).get("_coming")
+        return await asyncio.shield(asyncio.wrap_future(coming)) if coming else self
 
     def to_dict(self) -> dict[str, Any]:
         names = [each.name for each in fields(self) if each.name != "run"]

@@ -1,0 +1,64 @@
+"""All that adapters may use besides the public names. It can change in any release."""
+
+from culpable._contracts import Contract
+from culpable._judging.fit import fit, recorded_size
+from culpable._judging.messages import tidied
+from culpable._judging.prompt import INSTRUCTIONS, asking_for, evidence, request_for, schema_for
+from culpable._judging.question import Generated
+from culpable._judging.reply import answer_for
+from culpable._logs import log_fault
+from culpable._model import Gap, Json, Problem, evolve
+from culpable._model.errors import InputError
+from culpable._model.marks import marks_in
+from culpable._model.snapshot import snapshot
+from culpable._model.text import either, error_text, one_line, quoted, shortened, unknown_name
+from culpable._monitor.live import LiveRun
+from culpable._monitor.monitor import begin
+from culpable._recording.callee import callee_of
+from culpable._recording.position import Position, current, position
+from culpable._recording.recording import Call, Recording
+from culpable._recording.signature import Signature
+from culpable._recording.step import OpenStep, is_failure
+from culpable._spec import Spec, spec_of, specs_of
+
+__all__ = [
+    "INSTRUCTIONS",
+    "Call",
+    "Contract",
+    "Gap",
+    "Generated",
+    "InputError",
+    "Json",
+    "LiveRun",
+    "OpenStep",
+    "Position",
+    "Problem",
+    "Recording",
+    "Signature",
+    "Spec",
+    "answer_for",
+    "asking_for",
+    "begin",
+    "callee_of",
+    "current",
+    "either",
+    "error_text",
+    "evidence",
+    "evolve",
+    "fit",
+    "is_failure",
+    "log_fault",
+    "marks_in",
+    "one_line",
+    "position",
+    "quoted",
+    "recorded_size",
+    "request_for",
+    "schema_for",
+    "shortened",
+    "snapshot",
+    "spec_of",
+    "specs_of",
+    "tidied",
+    "unknown_name",
+]

@@ -1,0 +1,5 @@
+"""Contracts: what a step accepts or returns, held against JSON data without coercion."""
+
+from culpable._contracts.contract import Breach, Contract, Findings, Location
+
+__all__ = ["Breach", "Contract", "Findings", "Location"]

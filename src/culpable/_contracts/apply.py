@@ -1,0 +1,76 @@
+"""Holding a step to a contract, live or on a saved run, and naming who broke it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from culpable._contracts.contract import Breach, Contract
+from culpable._graph.origin import Origin, origin_of
+from culpable._model import Check, Json, Step, build
+from culpable._model.errors import summary_of
+from culpable._model.text import either, error_text
+
+_UNSEEN = {
+    "cut": "was cut from the record",
+    "redacted": "was redacted",
+    "cycle": "refers to itself",
+    "iterator": "is an iterator, which is never consumed",
+    "bytes": "is binary",
+    "object": "has no JSON form",
+}
+
+
+def check_accepts(
+    contract: Contract, step: Step, steps: Sequence[Step], run_input: Json, whole: Json = None
+) -> list[Check]:
+    """One passed or unanswered check, or one failed check for each producer at fault.
+
+    `whole` is the input with nothing cut or redacted, where that differs and is to be had.
+    """
+    fields = {"name": "accepts", "consumer": step.agent, "consumer_step": step.index}
+    breaches = _examined(contract, step.input, whole, fields | {"step": step.index})
+    if isinstance(breaches, Check):
+        return [breaches]
+    by_origin: dict[Origin, list[Breach]] = defaultdict(list)
+    for breach in breaches:
+        by_origin[origin_of(steps, run_input, step, breach.location, breach.missing)].append(breach)
+    origins = sorted(by_origin, key=lambda origin: -1 if origin.step is None else origin.step)
+    return [
+        _failed(
+            by_origin[origin],
+            step.input,
+            fields | {"step": origin.step},
+            "" if origin.observed else " (the producer is assumed from the order of steps)",
+        )
+        for origin in origins
+    ]
+
+
+def check_returns(contract: Contract, step: Step, whole: Json = None) -> Check:
+    fields = {"name": "returns", "step": step.index}
+    breaches = _examined(contract, step.output, whole, fields)
+    return breaches if isinstance(breaches, Check) else _failed(breaches, step.output, fields, "")
+
+
+def _examined(
+    contract: Contract, shown: Json, whole: Json, fields: dict[str, Json]
+) -> Check | list[Breach]:
+    try:
+        breaches, unseen = contract.examine(shown if whole is None else whole)
+    except Exception as error:
+        return _check(fields, "error", f"the contract itself raised {error_text(error)}")
+    if breaches:
+        return breaches
+    if unseen:
+        why = either(_UNSEEN[kind] for kind in sorted(unseen))
+        return _check(fields, "skipped", f"part of the value {why}")
+    return _check(fields, "pass", "")
+
+
+def _failed(breaches: list[Breach], shown: Json, fields: dict[str, Json], note: str) -> Check:
+    problems = tuple(breach.problem(shown) for breach in breaches)
+    fields = fields | {"problems": problems, "category": "contract_violation"}
+    return _check(fields, "fail", summary_of(problems) + note)
+
+
+def _check(fields: dict[str, Json], status: str, reason: str) -> Check:
+    return build(Check, fields | {"method": "contract", "status": status, "reason": reason})

@@ -1,0 +1,123 @@
+"""Contracts written as types, validated by pydantic."""
+
+import sys
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+import pydantic
+import typing_extensions
+from pydantic_core import ErrorDetails, to_json
+
+from culpable._contracts.contract import Breach, Location
+from culpable._model import Json
+from culpable._model.text import error_text, shortened
+
+_COERCIONS = ("int_type", "float_type", "bool_type")
+_PYTHON_ONLY = ("is_instance_of", "needs_python_object", "callable_type", "is_subclass_of")
+_MISSING = ("missing", "missing_argument", "missing_keyword_only_argument")
+
+
+class TypeValidator:
+    def __init__(self, declared: Any) -> None:
+        try:
+            self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(_portable(declared, {}))
+        except Exception as error:
+            raise TypeError(
+                f"{declared!r} is no contract: give a type that pydantic can validate, "
+                f"or a JSON Schema ({error_text(error).splitlines()[0]})"
+            ) from error
+
+    def schema(self) -> dict[str, Any]:
+        return self._adapter.json_schema(by_alias=False)
+
+    def __call__(self, value: Json) -> Iterator[Breach]:
+        text = to_json(value)
+        errors = self._errors(text, strict=True)
+        if not errors:
+            return
+        # Behind a "before" validator, strict mode forgets that it is reading JSON, and refuses
+        # dates, enums and tuples in their JSON form. Lax mode tells those from real breaches.
+        lax = {error["loc"]: error for error in self._errors(text, strict=False)}
+        for error in errors:
+            if error["type"] in _COERCIONS or not isinstance(error["input"], str | list | dict):
+                yield self._breach(error, value)
+            elif error["loc"] in lax:
+                yield self._breach(lax[error["loc"]], value)
+            elif any(loc[: len(error["loc"])] == error["loc"] for loc in lax):
+                yield self._breach(error, value)
+
+    def _errors(self, text: bytes, strict: bool) -> list[ErrorDetails]:
+        try:
+            self._adapter.validate_json(text, strict=strict, by_alias=True, by_name=True)
+        except pydantic.ValidationError as error:
+            return error.errors(include_url=False)
+        return []
+
+    def _breach(self, error: ErrorDetails, value: Json) -> Breach:
+        missing = error["type"] in _MISSING
+        location = _in_data(error["loc"], value, missing)
+        if error["type"] in ("union_tag_invalid", "union_tag_not_found"):
+            context = error["ctx"]
+            tag = str(context["discriminator"]).partition(" | ")[0].strip("'")
+            expected = context.get("expected_tags", "a value")
+            return Breach((*location, tag), expected, error["type"] == "union_tag_not_found")
+        return Breach(location, _expectation(error), missing)
+
+
+def _in_data(loc: Location, value: Json, missing: bool) -> Location:
+    """`loc` without the names of union members, which pydantic mixes in with the keys."""
+    kept: list[str | int] = []
+    for at in loc[:-1] if missing else loc:
+        in_list = isinstance(value, list) and isinstance(at, int) and at < len(value)
+        if in_list or (isinstance(value, dict) and at in value):
+            kept.append(at)
+            value = value[at]
+    return (*kept, *loc[-1:]) if missing else tuple(kept)
+
+
+def _expectation(error: ErrorDetails) -> str:
+    kind, message = error["type"], shortened(error["msg"], 400)
+    if kind in _MISSING:
+        return "a value"
+    if kind in _PYTHON_ONLY:
+        return f"an instance of {error.get('ctx', {}).get('class', 'a class')}"
+    if kind == "extra_forbidden":
+        return "no such field"
+    _, should, rest = message.partition(" should ")
+    if kind in ("value_error", "assertion_error") or not should:
+        return f"a value that passes its validator ({message.partition(', ')[2] or message})"
+    return rest.removeprefix("be ") if rest.startswith("be ") else f"it to {rest}"
+
+
+def _portable(declared: Any, seen: dict[Any, Any]) -> Any:
+    """Pydantic refuses `typing.TypedDict` before Python 3.12, and LangGraph's users write it."""
+    if sys.version_info >= (3, 12):
+        return declared
+    if typing.is_typeddict(declared):
+        if declared not in seen:
+            seen[declared] = dict[str, Any]  # Stands in where the type refers to itself.
+            fields = {
+                name: _portable(hint, seen)
+                if name in declared.__required_keys__ or typing.get_origin(hint) in _QUALIFIERS
+                else typing.NotRequired[_portable(hint, seen)]
+                for name, hint in typing.get_type_hints(declared, include_extras=True).items()
+            }
+            seen[declared] = typed_dict(declared.__name__, fields)
+        return seen[declared]
+    origin, args = typing.get_origin(declared), typing.get_args(declared)
+    if origin is None or origin is typing.Literal:
+        return declared
+    new = tuple(_portable(arg, seen) for arg in args)
+    if all(old is arg for old, arg in zip(args, new, strict=True)):
+        return declared
+    generic: Any = typing.Union if origin is type(int | str) else origin
+    return generic[new if len(new) > 1 else new[0]]
+
+
+_QUALIFIERS = (typing.Required, typing.NotRequired)
+
+
+def typed_dict(name: str, fields: dict[str, Any]) -> Any:
+    make: Any = typing_extensions.TypedDict
+    return make(name, fields)

@@ -1,0 +1,50 @@
+"""The rule: one pure function from a run and its checks to a verdict."""
+
+from collections.abc import Sequence
+
+from culpable._decide.fusion import tested
+from culpable._decide.nominees import cause_of, in_causal_order, nominate
+from culpable._decide.set_aside import set_aside
+from culpable._decide.symptom import outcome_passed, symptom_of
+from culpable._graph.order import Order
+from culpable._model import Check, Gap, Run, Signal, Verdict, build
+from culpable._model.verdict import Status
+
+_ASKED_FOR = ("contract", "check", "rubric", "handoff", "outcome")
+
+
+def decide(run: Run, checks: Sequence[Check], signals: Sequence[Signal] = ()) -> Verdict:
+    symptom = symptom_of(run, checks, signals)
+    gaps = _gaps_in(run, checks)
+    verdict = {"run": run, "checks": tuple(checks), "signals": tuple(signals), "gaps": gaps}
+    if nominees := nominate(run, checks):
+        order = Order(run)
+        ended_well = not symptom and outcome_passed(checks)
+        nominees = tested(set_aside(nominees, run, checks, order, ended_well), run, checks)
+        survivors, bystanders = in_causal_order(nominees, run, order)
+        verdict["bystanders"] = tuple(cause_of(each, run) for each in bystanders)
+        if survivors:
+            cause, *secondary = (cause_of(each, run) for each in survivors)
+            verdict |= {"cause": cause, "secondary": tuple(secondary)}
+    status = "attributed" if "cause" in verdict else _without_cause(symptom, checks, gaps)
+    return build(Verdict, verdict | {"status": status, "symptom": symptom})
+
+
+def _without_cause(symptom: str | None, checks: Sequence[Check], gaps: Sequence[Gap]) -> Status:
+    if symptom:
+        return "unexplained"
+    checked = any(check.method in _ASKED_FOR for check in checks)
+    return "passed" if checked and not gaps else "unchecked"
+
+
+def _gaps_in(run: Run, checks: Sequence[Check]) -> tuple[Gap, ...]:
+    return tuple(
+        Gap(
+            name=check.name,
+            reason=check.reason,
+            step=check.step,
+            agent=None if check.step is None else run.steps[check.step].agent,
+        )
+        for check in checks
+        if not check.answered
+    )

@@ -1,0 +1,133 @@
+"""Who stands accused, and in which order."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from culpable._graph.order import BEGINNING, Order, ancestors, end_of, start_of
+from culpable._model import Cause, Check, Run
+
+_SOURCES = ("replay", "code", "model")
+_BASES: dict[str, Literal["replayed", "observed", "judged"]] = {
+    "replay": "replayed",
+    "code": "observed",
+    "model": "judged",
+}
+# Of several charges against one step, the one that tells its developer most leads.
+_METHODS = ("lost", "contract", "error", "loop", "check", "rubric", "handoff", "trajectory")
+_NOT_CHARGES = ("outcome", "control", "recording")
+
+
+class Nominee(NamedTuple):
+    check: Check
+    cleared: str | None = None
+    """Why it is a bystander."""
+    confirmed: Check | None = None
+    """The repair of it that mended the run."""
+
+    @property
+    def source(self) -> str:
+        sources = [self.check.source, self.confirmed.source if self.confirmed else "model"]
+        return min(sources, key=_SOURCES.index)
+
+
+def nominate(run: Run, checks: Sequence[Check]) -> list[Nominee]:
+    failed = [each for each in checks if each.status == "fail" and each.method not in _NOT_CHARGES]
+    failed += [
+        Check(
+            name="error",
+            status="fail",
+            step=step.index,
+            method="error",
+            category=_category_of(step.error),
+            reason=step.error,
+        )
+        for step in run.steps
+        if step.error is not None and step.error_from is None and step.ending != "refused"
+    ]
+    return [Nominee(check) for check in failed]
+
+
+def _category_of(error: str) -> str:
+    kind = error.partition(":")[0]
+    return kind if kind.isidentifier() else "error"
+
+
+def in_causal_order(
+    nominees: Sequence[Nominee], run: Run, order: Order
+) -> tuple[list[Nominee], list[Nominee]]:
+    """The survivors and the bystanders, earliest first. Each step stands once in all."""
+    survivors = _ordered([each for each in nominees if not each.cleared], run, order)
+    accused = {_party(each) for each in survivors}
+    cleared = [each for each in nominees if _party(each) not in accused]
+    return survivors, _ordered(cleared, run, order)
+
+
+def _ordered(nominees: Sequence[Nominee], run: Run, order: Order) -> list[Nominee]:
+    if len(nominees) < 2:
+        return list(nominees)
+    at: dict[int, list[Nominee]] = defaultdict(list)
+    for nominee in nominees:
+        at[_moment(nominee.check, run)].append(nominee)
+    first: dict[object, Nominee] = {}
+    for nominee in order.sorted(at, key=lambda each: _rank(each, run)):
+        first.setdefault(_party(nominee), nominee)
+    return list(first.values())
+
+
+def _party(nominee: Nominee) -> object:
+    return nominee.check.consumer if nominee.check.step is None else nominee.check.step
+
+
+def _moment(check: Check, run: Run) -> int:
+    if check.step is None:
+        return BEGINNING
+    consumer = check.consumer_step
+    if consumer is not None and any(s.index == check.step for s in ancestors(run, consumer)):
+        return start_of(consumer)  # A parent's bad argument comes before what its child does.
+    return end_of(check.step)
+
+
+class _ByContent:
+    """Orders equal nominees, such as two items of a `Send`, by what their steps received."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByContent) and self._value == other._value
+
+    def __lt__(self, other: "_ByContent") -> bool:
+        return json.dumps(self._value, sort_keys=True) < json.dumps(other._value, sort_keys=True)
+
+
+def _rank(nominee: Nominee, run: Run) -> tuple[Any, ...]:
+    check = nominee.check
+    step = None if check.step is None else run.steps[check.step]
+    return (
+        _SOURCES.index(nominee.source),
+        step.agent if step else "",
+        _METHODS.index(check.method) if check.method in _METHODS else len(_METHODS),
+        check.consumer is None,
+        check.consumer or "",
+        _ByContent(step and step.input),
+    )
+
+
+def cause_of(nominee: Nominee, run: Run) -> Cause:
+    check, confirmed = nominee.check, nominee.confirmed
+    handoff = check.consumer is not None or check.method == "contract"
+    replayed = confirmed.reason if confirmed and confirmed is not check else ""
+    return Cause(
+        kind="input" if check.step is None else "handoff" if handoff else "step",
+        agent=None if check.step is None else run.steps[check.step].agent,
+        consumer=check.consumer,
+        step=check.step,
+        category=check.category or check.name,
+        reason=check.reason,
+        basis=_BASES[nominee.source],
+        problems=check.problems,
+        related=check.related or (confirmed.related if confirmed else ()),
+        note=nominee.cleared or replayed,
+    )

@@ -1,0 +1,137 @@
+"""The nominees that did not matter: the recovered, the unheard, and all of a good run's."""
+
+import json
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+from culpable._decide.nominees import Nominee
+from culpable._graph.order import Order, ancestors
+from culpable._graph.reach import reaching
+from culpable._model import Check, Run, Step
+
+_REPLAYS = ("repair", "control")
+
+
+def set_aside(
+    nominees: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order, ended_well: bool
+) -> list[Nominee]:
+    replaced = _replacements(nominees, run, checks, order)
+    heard = reaching(run)
+
+    def excuse(check: Check) -> str | None:
+        for step in _with_ancestors(run, check.step):
+            if later := replaced.get(step.index):
+                return f"recovered: {later.agent} (step {later.index}) replaced its work"
+        if _unheard(check, run, heard):
+            return "unheard: nothing it wrote reached the result"
+        if ended_well and not (check.step is not None and run.steps[check.step].effects):
+            return "the outcome was good"
+        return None
+
+    return [nominee._replace(cleared=excuse(nominee.check)) for nominee in nominees]
+
+
+def _unheard(check: Check, run: Run, heard: set[int]) -> bool:
+    parties = {check.step, check.consumer_step} - {None}
+    fatal = run.error is not None and check.method in ("error", "loop") and run.error_from is None
+    return bool(parties) and parties.isdisjoint(heard) and check.method != "lost" and not fatal
+
+
+def _with_ancestors(run: Run, index: int | None) -> Iterator[Step]:
+    if index is not None:
+        yield run.steps[index]
+        yield from ancestors(run, index)
+
+
+def _replacements(
+    nominees: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order
+) -> dict[int, Step]:
+    """For each accused step, or step around one, the later step that replaced its work."""
+    accused = {s.index: s for each in nominees for s in _with_ancestors(run, each.check.step)}
+    for step in _with_ancestors(run, run.error_from):
+        accused.pop(step.index, None)  # Nothing recovers what the run died of.
+    errored = {each.check.step for each in nominees if each.check.method == "error"}
+    unsound = _unsound(run, checks)
+    lasting = _lasting_appends(run)
+    indexes = list(accused)
+    bits = {index: 1 << place for place, index in enumerate(indexes)}
+    remedies: dict[Hashable, int] = defaultdict(int)
+    for step in accused.values():
+        failed = step.error is not None or step.index in errored
+        for remedy in _remedies_for(step, failed, step.index in lasting):
+            remedies[remedy] |= bits[step.index]
+    overwritable: dict[str, set[frozenset[str]]] = defaultdict(set)
+    for step in accused.values():
+        overwritable[step.agent].add(_overwrites(step))
+
+    replaced: dict[int, Step] = {}
+    waiting = (1 << len(indexes)) - 1
+    for index, before in order.preceding(bits):
+        if before & waiting and index not in unsound:
+            later = run.steps[index]
+            mended = 0
+            for remedy in _remedies_by(later, overwritable.get(later.agent, set())):
+                mended |= remedies.get(remedy, 0) & before & waiting
+            waiting &= ~mended
+            while mended:
+                replaced[indexes[mended.bit_length() - 1]] = later
+                mended ^= 1 << (mended.bit_length() - 1)
+    return replaced
+
+
+def _remedies_for(step: Step, errored: bool, lasting: bool) -> Iterator[Hashable]:
+    given = _digest(step)
+    yield "again", step.agent, given
+    if (keys := _overwrites(step)) and not lasting:
+        yield "overwrite", step.agent, keys
+    if errored:
+        yield "fallback", step.parent, given
+        if step.kind == "tool":
+            yield "tool", step.agent
+
+
+def _remedies_by(step: Step, overwritable: set[frozenset[str]]) -> Iterator[Hashable]:
+    given = _digest(step)
+    yield "again", step.agent, given
+    if step.kind != "router":
+        yield "fallback", step.parent, given
+    if step.kind == "tool":
+        yield "tool", step.agent
+    written = _overwrites(step)
+    yield from (("overwrite", step.agent, keys) for keys in overwritable if keys <= written)
+
+
+def _digest(step: Step) -> int:
+    return hash(json.dumps(step.input, sort_keys=True))
+
+
+def _overwrites(step: Step) -> frozenset[str]:
+    return frozenset(step.writes or ()).difference(step.appends)
+
+
+def _lasting_appends(run: Run) -> set[int]:
+    """Steps that added something that others went on to use, which no later write takes back."""
+
+    def added(step: Step) -> set[str]:
+        output = step.output if isinstance(step.output, dict) else {}
+        return {key for key in step.appends if not isinstance(output.get(key), int | float)}
+
+    lasting = {s.index for s in run.steps if s.appends and added(s) & set(run.output_keys or ())}
+    for edge in run.edges:
+        source, target = run.steps[edge.source], run.steps[edge.target]
+        by_another = target.kind != "router" and target.agent != source.agent
+        if source.appends and by_another and added(source).intersection(edge.fields):
+            lasting.add(source.index)
+    return lasting
+
+
+def _unsound(run: Run, checks: Sequence[Check]) -> set[int]:
+    """The steps that did not pass, or that hold one that did not."""
+    doubted = {c.step for c in checks if c.status != "pass" and c.method not in _REPLAYS}
+    unsound = {s.index for s in run.steps if s.ending != "returned" or s.error is not None}
+    for step in reversed(run.steps):
+        if step.index in doubted or step.index in unsound:
+            unsound.add(step.index)
+            if step.parent is not None:
+                unsound.add(step.parent)
+    return unsound

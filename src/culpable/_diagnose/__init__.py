@@ -1,0 +1,97 @@
+"""Gathers the evidence on a finished run, and then calls the rule."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from culpable._decide import decide
+from culpable._decide.symptom import symptom_of
+from culpable._diagnose.gather import Specs, code_evidence, judged_evidence, merged
+from culpable._diagnose.search import handoffs_to_the_result, with_suspects
+from culpable._evidence.faults import faults
+from culpable._evidence.questions import Questions, ask
+from culpable._graph.weights import Weights
+from culpable._judging.panel import NoAnswer, Panel
+from culpable._judging.plan import Plan
+from culpable._model import Check, Gap, Run, Signal, Verdict, evolve
+from culpable._model.redaction import Redaction
+from culpable._spec import Outcome
+
+NO_JUDGE = NoAnswer("there is no judge: pass Monitor(judge=...) or --judge", skipped=True)
+_NOT_SAMPLED = NoAnswer("this run was not sampled for judging", skipped=True)
+
+
+@dataclass(slots=True)
+class Inquiry:
+    """All that one diagnosis has to work with."""
+
+    run: Run
+    specs: Specs
+    """Each step's spec, where it is known."""
+    weights: Weights
+    outcome: Outcome | None = None
+    panel: Panel | NoAnswer = NO_JUDGE
+    signals: Sequence[Signal] = ()
+    sampled: bool = True
+    """If not, the judge is asked only about a run in which something is known to be wrong."""
+    redaction: Redaction | None = None
+    replay: Callable[[Verdict], Plan[list[Check]]] | None = None
+    """Tests the accusations in the verdict so far."""
+
+
+def diagnose(inquiry: Inquiry) -> Plan[Verdict]:
+    run, panel = inquiry.run, inquiry.panel
+    questions = Questions(run)
+    coded = yield from code_evidence(questions, run, inquiry.specs, inquiry.outcome)
+    checks = merged(run.checks, _redacted(coded, inquiry))
+    if asked := judged_evidence(questions, run, inquiry.specs, inquiry.outcome):
+        worth_it = inquiry.sampled or _is_troubled(inquiry, checks)
+        judged = yield from ask(asked, panel if worth_it or panel is NO_JUDGE else _NOT_SAMPLED)
+        checks = merged(checks, _redacted(judged, inquiry))
+    checks += faults(run, bad=symptom_of(run, checks, inquiry.signals) is not None)
+    verdict = decide(run, checks, inquiry.signals)
+    if inquiry.replay:
+        found = yield from inquiry.replay(with_suspects(verdict, inquiry.weights)[0])
+        verdict = _with(verdict, found, inquiry)
+    if verdict.status == "unexplained":
+        verdict = yield from _look_further(verdict, questions, inquiry)
+    if verdict.status in ("attributed", "unexplained"):
+        verdict, _ = with_suspects(verdict, inquiry.weights)
+    fields = vars(verdict)  # Nobody else has seen this verdict yet.
+    fields["run"] = evolve(run, checks=verdict.checks, signals=verdict.signals)
+    if isinstance(panel, Panel):
+        fields["cost"] = panel.cost
+    if inquiry.redaction and (failure := inquiry.redaction.failure):
+        reason = f"the redactor raised {failure}, so the text it was given is hidden"
+        fields["gaps"] += (Gap(name="redact", reason=reason),)
+    return verdict
+
+
+def _look_further(verdict: Verdict, questions: Questions, inquiry: Inquiry) -> Plan[Verdict]:
+    """The run is bad and nobody is accused: judge the handoffs, then the whole trajectory."""
+    from culpable._evidence.trajectory import analyse
+
+    panel = inquiry.panel
+    if isinstance(panel, NoAnswer):
+        gap = Gap(name="handoffs and trajectory", reason=panel.reason)
+        return evolve(verdict, gaps=(*verdict.gaps, gap))
+    found = yield from ask(handoffs_to_the_result(verdict, questions), panel)
+    verdict = _with(verdict, found, inquiry)
+    if verdict.status == "unexplained" and panel.can_generate and verdict.run.steps:
+        _, hints = with_suspects(verdict, inquiry.weights)
+        found = yield from analyse(verdict.run, panel, verdict.signals, hints)
+        verdict = _with(verdict, found, inquiry)
+    return verdict
+
+
+def _with(verdict: Verdict, found: list[Check], inquiry: Inquiry) -> Verdict:
+    return decide(verdict.run, merged(verdict.checks, _redacted(found, inquiry)), verdict.signals)
+
+
+def _redacted(checks: list[Check], inquiry: Inquiry) -> list[Check]:
+    return inquiry.redaction(checks) if inquiry.redaction else checks
+
+
+def _is_troubled(inquiry: Inquiry, checks: Sequence[Check]) -> bool:
+    run = inquiry.run
+    failed = any(check.status == "fail" for check in checks) or any(s.error for s in run.steps)
+    return failed or symptom_of(run, checks, inquiry.signals) is not None or bool(faults(run))

@@ -1,0 +1,126 @@
+"""The evidence that the developer asked for: contracts, checks, rubrics and the outcome."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from culpable._contracts.apply import check_accepts, check_returns
+from culpable._evidence.code_checks import CodeCheck, lent_run, lent_step, run_checks
+from culpable._evidence.questions import Asked, Questions
+from culpable._judging.plan import Plan
+from culpable._model import Check, Run, Step, evolve
+from culpable._spec import Outcome, Spec
+
+Specs: TypeAlias = Sequence[Spec | None]
+
+_CUT_SHORT = "it was stopped before it ended"
+
+
+def code_evidence(
+    questions: Questions, run: Run, specs: Specs, outcome: Outcome | None
+) -> Plan[list[Check]]:
+    checks, skipped = [], []
+    for step, spec in zip(run.steps, specs, strict=True):
+        if spec is None or not (spec.checks or spec.rubric):
+            continue
+        if step.ending == "returned" and step.error is None:
+            calls = questions.calls_of(step)
+            fields = {"step": step.index}
+            checks += [CodeCheck(each, lent_step(step, calls), fields) for each in spec.checks]
+        elif step.ending == "cancelled" and step.output is not None:
+            skipped.append(
+                Check(name="checks", status="skipped", step=step.index, reason=_CUT_SHORT)
+            )
+    if run.ending == "cancelled":
+        skipped.append(Check(name="run", status="skipped", method="recording", reason=_CUT_SHORT))
+    elif callable(outcome) and run.ending == "returned":
+        checks.append(CodeCheck(outcome, lent_run(run), {"name": "outcome", "method": "outcome"}))
+    return ((yield from run_checks(checks)) if checks else []) + skipped
+
+
+def judged_evidence(
+    questions: Questions, run: Run, specs: Specs, outcome: Outcome | None
+) -> list[Asked]:
+    asked = (
+        [questions.on_outcome(outcome)]
+        if isinstance(outcome, str) and run.ending == "returned"
+        else []
+    )
+    needs = {}
+    for step, spec in zip(run.steps, specs, strict=True):
+        if spec and spec.rubric and step.ending == "returned" and step.error is None:
+            asked.append(questions.on_step(step, spec, spec.rubric))
+        if spec and spec.needs and step.ending != "paused":
+            needs[step.index] = spec.needs
+    for producer, consumer in questions.handoffs() if needs else ():
+        if consumer.index in needs:
+            asked.append(questions.on_handoff(producer, consumer, needs[consumer.index]))
+    return asked
+
+
+def merged(old: Sequence[Check], new: list[Check]) -> list[Check]:
+    """A question's new answer replaces its old one. No answer replaces none that was given."""
+    if not old or not new:
+        return [*old, *new]
+    by_question = dict(_keyed(old))
+    for key, check in _keyed(new):
+        if check.answered or key not in by_question or not by_question[key].answered:
+            by_question[key] = check
+    return list(by_question.values())
+
+
+def _keyed(checks: Sequence[Check]) -> Iterator[tuple[Hashable, Check]]:
+    seen: Counter[Hashable] = Counter()  # Two lambdas on one step have the same name.
+    for check in checks:
+        key = check.method, check.name, check.step, check.consumer_step
+        seen[key] += 1
+        yield (key, seen[key]), check
+
+
+def reopened(run: Run, agents: Mapping[str, Spec]) -> tuple[Run, Specs]:
+    """A finished run made ready for another diagnosis, under today's `agents`, and its specs."""
+    live = vars(run).get("_specs") or [None] * len(run.steps)
+    given = [spec_for(step, agents) for step in run.steps]
+    steps = tuple(
+        evolve(step, **{key: v for key, v in spec.identity.items() if key != "version"})
+        if spec
+        else step
+        for step, spec in zip(run.steps, given, strict=True)
+    )
+    kept = [check for check in run.checks if _still_holds(check, given)]
+    run = evolve(run, steps=steps, checks=(*kept, *contract_checks(run, given)))
+    return run, [spec or old for spec, old in zip(given, live, strict=True)]
+
+
+def spec_for(step: Step, agents: Mapping[str, Spec]) -> Spec | None:
+    return next((agents[name] for name in (step.agent, *step.aliases) if name in agents), None)
+
+
+def contract_checks(run: Run, specs: Specs) -> Iterator[Check]:
+    """Contracts held against a saved run."""
+    for step, spec in zip(run.steps, specs, strict=True):
+        if spec and spec.accepts:
+            yield from check_accepts(spec.accepts, step, run.steps, run.input)
+        if spec and spec.returns and (step.ending == "returned" or _refused_on_return(step)):
+            yield check_returns(spec.returns, step)
+
+
+def _refused_on_return(step: Step) -> bool:
+    return step.ending == "refused" and step.output is not None
+
+
+def _still_holds(check: Check, given: Specs) -> bool:
+    if check.method == "loop" or check.name == "tool_error":
+        return False  # Found anew each time.
+    if check.method in ("handoff", "trajectory") and check.name != "needs":
+        return check.answered
+    if check.method in ("repair", "control"):
+        return False  # They speak of the code as it was when it was replayed.
+    owner = check.step if check.consumer_step is None else check.consumer_step
+    spec = None if owner is None else given[owner]
+    if spec is None or check.method not in ("contract", "check", "rubric", "handoff"):
+        return True
+    # Without a judge, the earlier answers are all there is.
+    return bool(
+        spec.rubric if check.method == "rubric" else check.method == "handoff" and spec.needs
+    )

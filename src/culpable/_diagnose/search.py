@@ -1,0 +1,42 @@
+"""Where to look in a run that went wrong."""
+
+from culpable._evidence.questions import Asked, Questions
+from culpable._graph.reach import reaching
+from culpable._graph.weights import Weights
+from culpable._judging.panel import NoAnswer
+from culpable._model import Hint, Signal, Verdict, evolve
+
+_MOST_HANDOFFS = 24
+
+
+def handoffs_to_the_result(verdict: Verdict, questions: Questions) -> list[Asked]:
+    heard = reaching(verdict.run)
+    excused = {cause.step for cause in verdict.bystanders}
+    judged = {(c.step, c.consumer_step) for c in verdict.checks if c.method == "handoff"}
+    handoffs = [
+        (producer, consumer)
+        for producer, consumer in questions.handoffs()
+        if producer.kind == consumer.kind == "agent"
+        and consumer.index in heard
+        and producer.index not in excused
+        and (producer.index, consumer.index) not in judged
+    ]
+    asked = [questions.on_handoff(*pair, needs=None) for pair in handoffs[:_MOST_HANDOFFS]]
+    if len(handoffs) > _MOST_HANDOFFS:
+        reason = f"only the first {_MOST_HANDOFFS} of {len(handoffs)} handoffs were judged"
+        asked.append(
+            Asked(NoAnswer(reason, skipped=True), {"name": "handoff", "method": "handoff"})
+        )
+    return asked
+
+
+def with_suspects(verdict: Verdict, weights: Weights) -> tuple[Verdict, list[Hint]]:
+    """The verdict with its suspects, and the hints that went into them."""
+    from culpable._evidence.hints import hints
+    from culpable._graph.suspicion import suspects
+
+    run, signals = verdict.run, verdict.signals
+    found = hints(run) if verdict.symptom else []
+    if run.error or any(c.method == "outcome" and c.status == "fail" for c in verdict.checks):
+        signals += (Signal(kind="failed"),)
+    return evolve(verdict, suspects=suspects(run, signals, found, weights)), found

@@ -1,0 +1,153 @@
+"""The questions that a run raises for a judge. None shows anything later than what it grades."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from culpable import rubrics
+from culpable._evidence.code_checks import lent_step
+from culpable._graph.order import ancestors
+from culpable._judging.panel import NoAnswer, Panel
+from culpable._judging.plan import Plan
+from culpable._judging.question import Answer, Question
+from culpable._model import Check, Json, Run, Step, build
+from culpable._model.snapshot import snapshot
+from culpable._model.text import error_text
+from culpable._spec import Spec
+
+
+class Asked(NamedTuple):
+    question: Question | NoAnswer
+    fields: dict[str, Json]
+    """Of the `Check` to be made."""
+
+
+class Questions:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @cached_property
+    def _within(self) -> dict[int, list[Step]]:
+        within = defaultdict(list)
+        for step in self._run.steps:
+            for outer in ancestors(self._run, step.index) if step.parent is not None else ():
+                if not _outlives(step, outer):
+                    within[outer.index].append(step)
+        return within
+
+    def calls_of(self, step: Step) -> list[Step]:
+        """The tool calls that a step made and saw the end of."""
+        return [inner for inner in self._within.get(step.index, ()) if inner.kind == "tool"]
+
+    def on_step(self, step: Step, spec: Spec, rubric: str) -> Asked:
+        fields = {"name": "rubric", "method": "rubric", "step": step.index}
+        try:
+            reference = self._reference(step, spec)
+        except Exception as error:
+            return Asked(NoAnswer(f"the reference raised {error_text(error)}"), fields)
+        question = Question(
+            kind="step",
+            agent=step.agent,
+            rubric=rubric,
+            input=step.input,
+            output=step.output,
+            reference=reference,
+            categories=spec.categories,
+            calls=self._calls(step),
+            goto=self._goto(step),
+        )
+        return Asked(question, fields)
+
+    def on_handoff(self, producer: Step, consumer: Step, needs: str | None) -> Asked:
+        received = consumer.input
+        if consumer.reads is not None and isinstance(received, dict):
+            received = {key: received[key] for key in consumer.reads if key in received}
+        question = Question(
+            kind="handoff",
+            agent=producer.agent,
+            rubric=needs or rubrics.HANDOFF,
+            input=producer.input,
+            output=producer.output,
+            calls=self._calls(producer),
+            consumer=consumer.agent,
+            received=None if received == producer.output else received,
+        )
+        parties = {"step": producer.index, "consumer_step": consumer.index}
+        name = "needs" if needs else "handoff"
+        return Asked(
+            question, parties | {"name": name, "method": "handoff", "consumer": consumer.agent}
+        )
+
+    def on_outcome(self, rubric: str) -> Asked:
+        run, output = self._run, self._run.output
+        if run.output_keys is not None and isinstance(output, dict):
+            output = {key: output.get(key) for key in run.output_keys}
+        question = Question(
+            kind="outcome", agent=run.name, rubric=rubric, input=run.input, output=output
+        )
+        return Asked(question, {"name": "outcome", "method": "outcome"})
+
+    def handoffs(self) -> Iterator[tuple[Step, Step]]:
+        """Each producer and consumer. Routers and model calls hand nothing on of their own."""
+        steps = self._run.steps
+        for edge in self._run.edges:
+            producer, consumer = steps[edge.source], steps[edge.target]
+            gave = producer.kind in ("agent", "tool") and producer.ending == "returned"
+            if gave and (edge.observed or producer.input != consumer.input):
+                yield producer, consumer
+
+    def _reference(self, step: Step, spec: Spec) -> str | None:
+        reference: object = spec.reference
+        if callable(reference):
+            reference = reference(lent_step(step, self.calls_of(step)))
+        if reference is None or isinstance(reference, str):
+            return reference
+        return json.dumps(snapshot(reference), ensure_ascii=False)
+
+    def _calls(self, step: Step) -> tuple[Json, ...]:
+        return tuple(
+            {"tool": call.agent, "input": call.input}
+            | ({"output": call.output} if call.error is None else {"error": call.error})
+            for call in self.calls_of(step)
+        )
+
+    def _goto(self, step: Step) -> tuple[str, ...] | None:
+        inner = self._within.get(step.index, ())
+        made = step.goto or tuple(to for each in inner if each.kind == "tool" for to in each.goto)
+        could = step.routes or any(each.kind in ("model", "tool") for each in inner)
+        return made if made or could else None
+
+
+def _outlives(inner: Step, outer: Step) -> bool:
+    if inner.started_at is None or outer.started_at is None or outer.latency_ms is None:
+        return False
+    late_ms = (inner.started_at - outer.started_at) * 1000 + (inner.latency_ms or 0)
+    return late_ms > outer.latency_ms + 1  # Exports round their times to milliseconds.
+
+
+def ask(asked: Sequence[Asked], panel: Panel | NoAnswer) -> Plan[list[Check]]:
+    """A check for each question. `panel` is the reason, where there is none to ask."""
+    questions = [each.question for each in asked if isinstance(each.question, Question)]
+    if isinstance(panel, NoAnswer):
+        answers: list[Answer | NoAnswer] = [panel] * len(questions)
+    else:
+        answers = yield from panel.grade(questions)
+    given = iter(answers)
+    return [
+        _check_from(next(given) if isinstance(question, Question) else question, fields)
+        for question, fields in asked
+    ]
+
+
+def _check_from(answer: Answer | NoAnswer, fields: dict[str, Json]) -> Check:
+    fields = fields | {"source": "model", "reason": answer.reason}
+    if isinstance(answer, NoAnswer):
+        fields["status"] = "skipped" if answer.skipped else "error"
+    elif answer.passed:
+        fields["status"] = "pass"
+    else:
+        reason = answer.reason or "the judge failed it and gave no reason"
+        fields |= {"status": "fail", "category": answer.category, "reason": reason}
+    return build(Check, fields)

@@ -1,0 +1,169 @@
+"""Edges found by following values, where no framework says who read what."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from culpable._model import Edge, Json, Step
+
+_LOOKALIKES = 16  # How far back to look among values with one fingerprint.
+_ITEMS = 1000  # How many items of one list to follow.
+
+
+class _Part(NamedTuple):
+    value: Json
+    step: int | None
+    """`None` for what the scope was given."""
+    fields: tuple[str, ...]
+
+
+def infer_edges(
+    steps: Sequence[Step],
+    run_input: Json,
+    *,
+    ended: Sequence[int] | None = None,
+    perhaps_after: Mapping[int, int] | None = None,
+    skip: Container[int] = (),
+) -> list[Edge]:
+    """Edges between steps of one parent: observed where a value reappears, else assumed.
+
+    `ended[i]` is how many steps had started when step `i` had given its output; by default it comes
+    from the steps' times. `perhaps_after` names, for a step that began a thread or task, the step
+    that had last ended in another. Steps in `skip` get no edges.
+    """
+    ended = ended or ends_by_time(steps)
+    scopes: dict[int | None, list[Step]] = defaultdict(list)
+    for step in steps:
+        scopes[step.parent].append(step)
+    edges = []
+    for parent, siblings in scopes.items():
+        if len(siblings) == 1:
+            continue
+        scope = _Scope(steps, run_input if parent is None else steps[parent].input)
+        unseen = sorted(siblings, key=lambda step: ended[step.index], reverse=True)
+        for step in siblings:
+            while unseen and ended[unseen[-1].index] <= step.index:
+                scope.finished.append(unseen.pop())
+            if step.index not in skip:
+                edges += scope.edges_into(step, (perhaps_after or {}).get(step.index))
+    return sorted(edges, key=lambda edge: (edge.target, edge.source))
+
+
+def ends_by_time(steps: Sequence[Step]) -> list[int]:
+    """For each step, how many steps had started when it ended."""
+    starts = [step.started_at or 0.0 for step in steps]
+    slack = 0.001  # Exports round their times to milliseconds.
+    ends = (
+        start + (step.latency_ms or 0) / 1000 for start, step in zip(starts, steps, strict=True)
+    )
+    return [bisect_left(starts, end - slack, lo=index + 1) for index, end in enumerate(ends)]
+
+
+class _Scope:
+    def __init__(self, steps: Sequence[Step], given: Json) -> None:
+        self._steps = steps
+        self._parts: dict[Hashable, list[_Part]] = defaultdict(list)
+        self._given_parts: dict[Hashable, list[Json]] = defaultdict(list)
+        for value, _ in _parts_of(given):
+            self._given_parts[_fingerprint(value)].append(value)
+        self.finished: list[Step] = []
+        """Steps whose output is to be had, and is not yet in `_parts`."""
+
+    def edges_into(self, step: Step, perhaps_after: int | None) -> list[Edge]:
+        sources: dict[int, dict[str, None]] = defaultdict(dict)
+        explained = self._follow(step.input, "", frozenset(step.after), sources, 3)
+        edges = [
+            Edge(source=source, target=step.index, fields=tuple(fields))
+            for source, fields in sources.items()
+        ]
+        if sources and explained:
+            return edges
+        assumed = [source for source in step.after if source not in sources]
+        if perhaps_after is not None and not sources and not explained:
+            assumed = assumed if self._steps[perhaps_after].input == step.input else [perhaps_after]
+        return edges + [Edge(source=each, target=step.index, observed=False) for each in assumed]
+
+    def _follow(
+        self,
+        value: Json,
+        name: str,
+        after: frozenset[int],
+        sources: dict[int, dict[str, None]],
+        depth: int,
+    ) -> bool:
+        """Notes where `value` came from, and says whether all of it is accounted for."""
+        if found := self._holders(value, after):
+            for part in found:
+                if part.step is not None:
+                    sources[part.step].update(dict.fromkeys(part.fields or filter(None, [name])))
+            return True
+        if not depth or not isinstance(value, dict | list):
+            return not _telling(value)
+        inner = (
+            [(name or key, item) for key, item in islice(value.items(), _ITEMS)]
+            if isinstance(value, dict)
+            else [(name, item) for item in value[-_ITEMS:]]
+        )
+        followed = [self._follow(item, key, after, sources, depth - 1) for key, item in inner]
+        return all(followed)
+
+    def _holders(self, value: Json, after: frozenset[int]) -> list[_Part]:
+        if not _telling(value):
+            return []
+        if len(after) == 1:
+            (previous,) = after
+            if self._steps[previous].output == value:
+                return [_Part(value, previous, _keys(value))]
+        fingerprint = _fingerprint(value)
+        if value in self._given_parts.get(fingerprint, ()):
+            return [_Part(value, None, ())]
+        self._index()
+        alike = self._parts.get(fingerprint, [])[-_LOOKALIKES - len(after) :]
+        equal = [part for part in alike if part.value == value]
+        return [part for part in equal if part.step in after] or equal[-1:]
+
+    def _index(self) -> None:
+        for step in self.finished:
+            given = step.input if isinstance(step.input, dict) else {}
+            for value, key in _parts_of(step.output):
+                if key is None:
+                    part = _Part(value, step.index, _keys(step.output))
+                elif key in given and given[key] == step.output[key]:
+                    continue  # Only copied, so it is still its writer's.
+                else:
+                    part = _Part(value, step.index, (key,))
+                self._parts[_fingerprint(value)].append(part)
+        self.finished.clear()
+
+
+def _parts_of(value: Json) -> Iterator[tuple[Json, str | None]]:
+    """A value, its fields and what they hold, each with the field that it lies under."""
+    yield value, None
+    if isinstance(value, list):
+        yield from ((item, None) for item in value[:_ITEMS])
+    elif isinstance(value, dict):
+        for key, field in islice(value.items(), _ITEMS):
+            yield field, key
+            if isinstance(field, dict | list):
+                items = field.values() if isinstance(field, dict) else field
+                yield from ((item, key) for item in islice(items, _ITEMS))
+
+
+def _keys(value: Json) -> tuple[str, ...]:
+    return tuple(value) if isinstance(value, dict) else ()
+
+
+def _telling(value: Json) -> bool:
+    """Whether meeting this value twice says anything: `None`, flags and empty things do not."""
+    return bool(value) and value is not True
+
+
+def _fingerprint(value: Json, depth: int = 2) -> Hashable:
+    if not isinstance(value, dict | list):
+        return value  # type: ignore[no-any-return]
+    if not depth:
+        return len(value)
+    items = islice(value.values(), 8) if isinstance(value, dict) else value[:1] + value[-1:]
+    return (len(value), *[_fingerprint(item, depth - 1) for item in items])

@@ -1,0 +1,96 @@
+"""Causal order: what could have influenced what, whichever happened to finish first."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from culpable._model import Run, Step
+
+T = TypeVar("T")
+
+BEGINNING = -1
+"""The moment before every step."""
+
+
+def start_of(step: int) -> int:
+    return 2 * step
+
+
+def end_of(step: int) -> int:
+    return 2 * step + 1
+
+
+def ancestors(run: Run, index: int) -> Iterator[Step]:
+    """A step's parent, that one's parent, and so on."""
+    parent = run.steps[index].parent
+    while parent is not None:
+        yield run.steps[parent]
+        parent = run.steps[parent].parent
+
+
+class Order:
+    """A graph of moments: each step's start and end. A child's lie between its parent's."""
+
+    def __init__(self, run: Run) -> None:
+        self._next: dict[int, set[int]] = defaultdict(set)
+        self._moments = 2 * len(run.steps)
+        for step in run.steps:
+            start, end = start_of(step.index), end_of(step.index)
+            self._next[start].add(end)
+            self._next[BEGINNING if step.parent is None else start_of(step.parent)].add(start)
+            if step.parent is not None:
+                self._next[end].add(end_of(step.parent))
+            for source in step.after:
+                self._link(run, source, step.index)
+        for edge in run.edges:
+            self._link(run, edge.source, edge.target)
+
+    def _link(self, run: Run, source: int, target: int) -> None:
+        # Between a step and its own descendant the nesting has said all there is.
+        if source < target and all(step.index != source for step in ancestors(run, target)):
+            self._next[end_of(source)].add(start_of(target))
+
+    def sorted(self, at: Mapping[int, Sequence[T]], key: Callable[[T], Any]) -> list[T]:
+        """The items that stand at each moment, earliest first, and by `key` where parallel."""
+        queues = {moment: sorted(items, key=key) for moment, items in at.items() if items}
+        ranks = {moment: key(items[0]) for moment, items in queues.items()}
+        return [item for moment in self._walk(ranks) for item in queues.get(moment, ())]
+
+    def preceding(self, bits: Mapping[int, int]) -> Iterator[tuple[int, int]]:
+        """For each step, the union of the `bits` of all the steps that ended before it started."""
+        masks: dict[int, int] = {}
+        for moment in self._walk({}):
+            mask = masks.pop(moment, 0)
+            if moment != BEGINNING:
+                if moment % 2:
+                    mask |= bits.get(moment // 2, 0)
+                elif mask:
+                    yield moment // 2, mask
+            for following in self._next.get(moment, ()) if mask else ():
+                masks[following] = masks.get(following, 0) | mask
+
+    def _walk(self, ranks: Mapping[int, Any]) -> Iterator[int]:
+        """Every moment in causal order. One with a rank waits until no other can go."""
+        waits = [0] * self._moments
+        for targets in self._next.values():
+            for target in targets:
+                waits[target] += 1
+        free, ranked = [BEGINNING], list[tuple[Any, int]]()
+        blocked = iter(range(self._moments))
+        while True:
+            if not free and not ranked:
+                # Only a contradictory record leaves a cycle. Break it at its first moment.
+                stuck = next((moment for moment in blocked if waits[moment] > 0), None)
+                if stuck is None:
+                    return
+                waits[stuck] = 0
+                free.append(stuck)
+            moment = free.pop() if free else heapq.heappop(ranked)[1]
+            yield moment
+            for target in self._next.get(moment, ()):
+                waits[target] -= 1
+                if waits[target] == 0 and target in ranks:
+                    heapq.heappush(ranked, (ranks[target], target))
+                elif waits[target] == 0:
+                    free.append(target)

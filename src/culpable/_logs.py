@@ -1,0 +1,85 @@
+"""The log events: through structlog if the application configured it, else the standard logger."""
+
+import logging
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from culpable._model import Check, Verdict
+from culpable._model.text import one_line, shortened
+
+_logger = logging.getLogger("culpable")
+
+
+def log_verdict(verdict: Verdict) -> None:
+    level = logging.WARNING if verdict.status in ("attributed", "unexplained") else logging.INFO
+    _emit(level, "culpable.verdict", lambda: _verdict_fields(verdict))
+
+
+def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
+    run, cause = verdict.run, verdict.cause
+    fields: dict[str, Any] = {"run_id": run.id, "run_name": run.name, "status": verdict.status}
+    if cause:
+        fields |= {
+            "cause_kind": cause.kind,
+            "cause_agent": cause.agent,
+            "cause_consumer": cause.consumer,
+            "cause_step": cause.step,
+            "category": cause.category,
+            "reason": cause.reason,
+            "basis": cause.basis,
+        }
+    else:
+        suspects = ", ".join(f"{each.agent} {each.share:.0%}" for each in verdict.suspects[:3])
+        fields |= {"reason": verdict.symptom, "suspects": suspects or None}
+    return fields | {
+        "secondary": ", ".join(each.place for each in verdict.secondary) or None,
+        "bystanders": ", ".join(each.place for each in verdict.bystanders) or None,
+        "gaps": len(verdict.gaps) or None,
+        "first_gap": str(verdict.gaps[0]) if verdict.gaps else None,
+        "run_thread": run.thread,
+        "trace_id": run.trace_id,
+    }
+
+
+def log_violation(run_id: str | None, producer: str | None, check: Check, strict: bool) -> None:
+    fields = {
+        "run_id": run_id,
+        "producer": producer,
+        "consumer": check.consumer,
+        "field": check.problems[0].path,
+        "reason": check.reason,
+        "strict": strict,
+    }
+    _emit(logging.WARNING, "culpable.handoff_violation", lambda: fields)
+
+
+def log_fault(run_id: str | None, reason: str) -> None:
+    """A fault that no verdict is left to hold."""
+    _emit(logging.WARNING, "culpable.fault", lambda: {"run_id": run_id, "reason": reason})
+
+
+def _emit(level: int, event: str, find_fields: Callable[[], dict[str, Any]]) -> None:
+    # Unconfigured structlog prints to standard output. If nobody imported it, nobody configured it.
+    structlog = sys.modules.get("structlog")
+    try:
+        structured = structlog is not None and structlog.is_configured()
+        if not structured and not _logger.isEnabledFor(level):
+            return
+        fields = {
+            key: one_line(shortened(value, 600)) if isinstance(value, str) else value
+            for key, value in find_fields().items()
+        }
+        if structlog and structured:
+            logger = structlog.get_logger("culpable")
+            (logger.warning if level == logging.WARNING else logger.info)(event, **fields)
+        else:
+            pairs = (f"{key}={_word(value)}" for key, value in fields.items() if value is not None)
+            _logger.log(level, f"{event} {' '.join(pairs)}", extra=fields)
+    except Exception:  # The application's broken log handler is no reason to break its run.
+        return
+
+
+def _word(value: object) -> str:
+    text = str(value)
+    return text if text.isidentifier() or text.isalnum() else '"' + text.replace('"', '\\"') + '"'

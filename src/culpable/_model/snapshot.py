@@ -1,0 +1,338 @@
+"""Any value as strict JSON data: bounded, without secrets, and without touching the value."""
+
+import contextlib
+import dataclasses
+import datetime
+import enum
+import json
+import math
+import sys
+from collections import deque
+from collections.abc import AsyncIterator, Iterator, Mapping
+from itertools import islice
+from operator import is_
+from typing import Any, NamedTuple, TypeAlias
+
+from pydantic_core import to_jsonable_python
+
+from culpable._model.marks import REDACTED, mark
+from culpable._model.record import Json
+from culpable._model.secrets import is_secret, secrets_in_json
+from culpable._model.text import error_text
+from culpable._model.witness import Witness
+
+
+class Limits(NamedTuple):
+    depth: int
+    items: int
+    """In one list or mapping. A whole value may have five times as many."""
+    characters: int
+    """In one string. A whole value may have sixteen times as many."""
+
+
+LIMITS = Limits(depth=64, items=100_000, characters=1_000_000)
+_CONTRACT_LIMITS = Limits(depth=150, items=2_000_000, characters=sys.maxsize)
+
+_SHORT = 256  # Strings up to here are neither counted nor cut.
+_HUGE = 10**1000
+_SHARED_FROM = 4  # Shorter lists are quicker to read again than to remember.
+_SHARED_LISTS = 64
+_SCALAR_MODULES = ("decimal", "uuid", "pathlib", "ipaddress", "fractions", "pydantic", "re")
+
+_Path: TypeAlias = tuple[int, ...]
+_harmless_keys: set[str] = set()
+
+
+class _Shared(NamedTuple):
+    items: list[Any]
+    snapshots: list[Json]
+    witness: Witness
+    size: tuple[int, int]
+
+
+class Snapshots:
+    """Takes one run's snapshots. A history that grows shares the part that has not changed."""
+
+    __slots__ = ("lossy", "secrets", "shared")
+
+    def __init__(self) -> None:
+        self.shared: dict[int, _Shared] = {}
+        self.secrets: set[str] = set()
+        """The text of each secret that was left out, since it may turn up elsewhere."""
+        self.lossy = False
+        """Something has been cut or redacted."""
+
+    def take(self, value: object) -> Json:
+        if value is None or (type(value) is str and len(value) <= _SHORT and value.isascii()):
+            return value
+        return _Walk(self, LIMITS, redacting=True).value(value, ())
+
+
+def snapshot(value: object) -> Json:
+    return Snapshots().take(value)
+
+
+def unredacted(value: object) -> Json:
+    """A snapshot for a contract's eyes only: with its secrets, and far wider limits."""
+    return _Walk(Snapshots(), _CONTRACT_LIMITS, redacting=False).value(value, ())
+
+
+class _Walk:
+    __slots__ = (
+        "characters",
+        "containers",
+        "items",
+        "limits",
+        "objects",
+        "owner",
+        "redacting",
+        "unshareable",
+    )
+
+    def __init__(self, owner: Snapshots, limits: Limits, redacting: bool) -> None:
+        self.owner = owner
+        self.limits = limits
+        self.redacting = redacting
+        self.items = limits.items * 5
+        self.characters = limits.characters * 16
+        self.containers: list[Any] = []
+        self.objects: list[Any] = []
+        self.unshareable = 0
+        """Counts the values whose change no witness would show."""
+
+    def value(self, value: Any, path: _Path) -> Json:
+        kind = type(value)
+        try:
+            if kind is dict or kind is list:
+                if refusal := self._refusal(value, path):
+                    return refusal
+                self.containers.append(value)
+                if not value:
+                    return kind()
+                inner = (*path, id(value))
+                return self._mapping(value, inner) if kind is dict else self._list(value, inner)
+            if kind is str:
+                return self._text(value)
+            if value is None or kind is bool:
+                return value
+            if kind is int:
+                return value if -_HUGE < value < _HUGE else mark("number", "too large")
+            if kind is float:
+                return value if math.isfinite(value) else mark("number", repr(value))
+            return self._refusal(value, path) or self._other(value, (*path, id(value)))
+        except Exception:  # A value that raises when read, or that another thread is resizing.
+            self.unshareable += 1
+            return mark("object", kind.__name__)
+
+    def _refusal(self, value: Any, path: _Path) -> str | None:
+        if id(value) in path:
+            self.unshareable += 1
+            return mark("cycle")
+        if len(path) >= self.limits.depth:
+            return self._cut("too deep")
+        return self._cut("too large") if self.items < 0 else None
+
+    def _cut(self, detail: str) -> str:
+        self.owner.lossy = True
+        self.unshareable += 1
+        return mark("cut", detail)
+
+    def _text(self, text: str) -> str:
+        if len(text) > _SHORT:
+            room = min(self.limits.characters, max(self.characters, _SHORT))
+            self.characters -= min(len(text), room)
+            if len(text) > room:
+                text = text[:room] + self._cut(f"{len(text) - room} more characters")
+        if not text.isascii():
+            try:
+                text.encode()
+            except UnicodeEncodeError:
+                return text.encode("utf-8", "backslashreplace").decode()
+        return text
+
+    def _mapping(self, value: dict[Any, Any], path: _Path) -> Json:
+        if len(value) > self.limits.items:
+            more = self._cut(f"{len(value) - self.limits.items} more keys")
+            value = dict(islice(value.items(), self.limits.items)) | {more: None}
+        result = value.copy()
+        if not _harmless_keys.issuperset(result):
+            result = self._with_safe_keys(result)
+        self.items -= len(result)
+        for key, item in result.items():
+            # The usual leaves are already in the copy, and are spared a call.
+            kind = type(item)
+            if kind is str:
+                if len(item) > _SHORT or not item.isascii():
+                    result[key] = self._text(item)
+            elif item is not None and not (kind is int and -_HUGE < item < _HUGE):
+                result[key] = self.value(item, path)
+        return result
+
+    def _with_safe_keys(self, mapping: dict[Any, Any]) -> dict[str, Any]:
+        result = {}
+        for key, item in mapping.items():
+            name = self._key(key)
+            while name in result or (name != key and name in mapping):
+                name += "'"
+            if is_secret(name):
+                item = self._secret(item)
+            elif name == "arguments":
+                item = self._without_json_secrets(item)
+            elif name is key and len(key) <= 64:
+                if len(_harmless_keys) > 8192:
+                    _harmless_keys.clear()
+                _harmless_keys.add(key)
+            result[name] = item
+        return result
+
+    def _key(self, key: Any) -> str:
+        if isinstance(key, bytes):
+            key = key.decode("utf-8", "backslashreplace")
+        name = self.value(key, ())
+        return name if isinstance(name, str) else json.dumps(name)
+
+    def _secret(self, value: Any) -> Any:
+        if not self.redacting or value is None or value is True or value is False:
+            return value
+        self.owner.lossy = True
+        self.owner.secrets.update(_leaves(unredacted(value)))
+        return REDACTED
+
+    def _without_json_secrets(self, value: Any) -> Any:
+        if self.redacting and type(value) is str:
+            for secret in secrets_in_json(value):
+                value = value.replace(f'"{secret}"', f'"{self._secret(secret)}"')
+        return value
+
+    def _list(self, value: list[Any], path: _Path) -> Json:
+        items = value[: self.limits.items]
+        if len(value) > len(items):
+            items.append(self._cut(f"{len(value) - len(items)} more items"))
+        elif len(items) >= _SHARED_FROM and not isinstance(items[0], str | int | float | None):
+            return self._sharing(items, path)
+        return self._items(items, path)
+
+    def _items(self, items: list[Any], path: _Path) -> list[Json]:
+        self.items -= len(items)
+        walk = self.value
+        return [
+            item
+            if type(item) is str and len(item) <= _SHORT and item.isascii()
+            else walk(item, path)
+            for item in items
+        ]
+
+    def _sharing(self, items: list[Any], path: _Path) -> list[Json]:
+        shared = self.owner.shared
+        known = shared.get(id(items[0]))
+        if known and not (
+            len(known.items) <= len(items)
+            and all(map(is_, known.items, items))
+            and known.witness.holds()
+        ):
+            known = None
+        room, unshareable = (self.items, self.characters), self.unshareable
+        if known:
+            self.items -= known.size[0]
+            self.characters -= known.size[1]
+            self.containers += known.witness.containers
+            self.objects += known.witness.objects
+            if len(known.items) == len(items):
+                return known.snapshots
+        containers, objects = len(self.containers), len(self.objects)
+        old = known.snapshots if known else []
+        result = old + self._items(items[len(old) :], path)
+        if self.unshareable == unshareable:
+            witness = Witness(self.containers[containers:], self.objects[objects:])
+            if len(shared) >= _SHARED_LISTS:
+                shared.clear()
+            size = room[0] - self.items, room[1] - self.characters
+            witness = known.witness.joined(witness) if known else witness
+            shared[id(items[0])] = _Shared(items, result, witness, size)
+        return result
+
+    def _other(self, value: Any, path: _Path) -> Json:
+        # Types are asked, not values: a lazy proxy would wake up on `isinstance`.
+        kind = type(value)
+        if hasattr(kind, "__pydantic_fields_set__") and not hasattr(kind, "invoke"):
+            return self._model(value, path)
+        if issubclass(kind, enum.Enum):
+            return self.value(value.value, path)
+        if issubclass(kind, tuple):
+            return self._list(list(tuple.__iter__(value)), path)
+        for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
+            if issubclass(kind, base):
+                return self.value(exact(value), path)
+        if issubclass(kind, bytes):
+            return self._bytes(value)
+        if issubclass(kind, datetime.date | datetime.time):
+            return value.isoformat()
+        if hasattr(kind, "get_secret_value"):
+            return self.value(self._secret(value.get_secret_value()), path)
+        if issubclass(kind, Iterator | AsyncIterator):
+            return mark("iterator", kind.__name__)
+        if dataclasses.is_dataclass(kind) or hasattr(kind, "__attrs_attrs__"):
+            return self._attributes(value, path)
+        if kind is datetime.timedelta or kind.__module__.partition(".")[0] in _SCALAR_MODULES:
+            with contextlib.suppress(ValueError):
+                return self.value(to_jsonable_python(value), path)
+        self.unshareable += 1
+        return self._collection(value, path)
+
+    def _model(self, model: Any, path: _Path) -> Json:
+        self.objects.append(model)
+        fields = model.__dict__
+        self.containers.append(fields)
+        if model.__pydantic_root_model__:
+            return self.value(fields["root"], path)
+        declared = model.__pydantic_fields__
+        if len(fields) > len(declared):  # A cached property is no field.
+            fields = {name: item for name, item in fields.items() if name in declared}
+        if (extra := model.__pydantic_extra__) is not None:
+            self.containers.append(extra)
+            if extra:
+                fields = fields | extra
+        return self._mapping(fields, path)
+
+    def _attributes(self, value: Any, path: _Path) -> Json:
+        self.objects.append(value)
+        if hasattr(value, "__dict__"):
+            self.containers.append(vars(value))
+        fields = getattr(value, "__attrs_attrs__", None) or dataclasses.fields(value)
+        return self._mapping({f.name: getattr(value, f.name, None) for f in fields}, path)
+
+    def _bytes(self, value: bytes) -> str:
+        if len(value) <= self.limits.characters:
+            with contextlib.suppress(UnicodeDecodeError):
+                return self._text(value.decode())
+        return mark("bytes", str(len(value)))
+
+    def _collection(self, value: Any, path: _Path) -> Json:
+        kind = type(value)
+        if issubclass(kind, dict):  # Past any override, which may count reads or have effects.
+            return self._mapping(dict(dict.items(value)), path)
+        if issubclass(kind, list):
+            return self._list(list.copy(value), path)
+        if issubclass(kind, Mapping):
+            return self._mapping(dict(islice(value.items(), self.limits.items + 1)), path)
+        if issubclass(kind, set | frozenset):
+            return sorted(self._list(list(value), path), key=lambda x: (type(x).__name__, str(x)))
+        if issubclass(kind, deque | range | type({}.keys()) | type({}.values())):
+            return self._list(list(islice(value, self.limits.items + 1)), path)
+        if issubclass(kind, bytearray):
+            return self._bytes(bytes(value))
+        if issubclass(kind, BaseException):
+            return self._text(error_text(value))
+        if kind.__module__ == "numpy" and value.size <= self.limits.items:
+            return self.value(value.tolist(), path)
+        if kind.__name__ == "SimpleNamespace":
+            return self._mapping(vars(value), path)
+        return mark("object", kind.__name__)
+
+
+def _leaves(value: Json) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif isinstance(value, str | int):
+        yield str(value)

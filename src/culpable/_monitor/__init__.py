@@ -1,0 +1,1 @@
+"""The monitor: it starts runs, has them diagnosed, and delivers their verdicts."""

@@ -1,0 +1,103 @@
+"""Judging off the request path."""
+
+import atexit
+import os
+import threading
+import time
+from collections import deque
+from concurrent.futures import Future
+
+from culpable._judging.plan import Work
+from culpable._model import Verdict
+
+_WORKERS = 8
+_EXIT_SECONDS = 10.0
+_EXITED = "the process exited before the judge answered"
+
+
+class Background:
+    """A bounded queue of diagnoses, and threads that live only while it has work."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._pid = os.getpid()
+        self._changed = threading.Condition()
+        self._queue: deque[tuple[Work[Verdict], Future[Verdict]]] = deque()
+        self._unfinished: set[Work[Verdict]] = set()
+        self._workers = 0
+
+    def has_room(self) -> bool:
+        if self._pid != os.getpid():  # What was queued before a fork is the parent's to finish.
+            self._start_afresh()
+        return len(self._unfinished) < self._size
+
+    def submit(self, work: Work[Verdict]) -> Future[Verdict]:
+        coming: Future[Verdict] = Future()
+        with self._changed:
+            self._queue.append((work, coming))
+            self._unfinished.add(work)
+            _busy.add(self)
+            hire = self._workers < _WORKERS
+            self._workers += hire
+        if hire:
+            _flush_at_exit()
+            try:
+                threading.Thread(target=self._work, name="culpable-judging", daemon=True).start()
+            except RuntimeError:  # Out of threads, or the interpreter is shutting down.
+                self._work("no thread could be started to judge it")
+        return coming
+
+    def flush(self, timeout: float | None) -> bool:
+        with self._changed:
+            idle = self._pid != os.getpid()
+            return idle or self._changed.wait_for(lambda: not self._unfinished, timeout)
+
+    def abandon(self) -> None:
+        with self._changed:
+            for work in self._unfinished:
+                work.interrupt(_EXITED)
+
+    def _work(self, giving_up: str | None = None) -> None:
+        while True:
+            with self._changed:
+                if not self._queue:
+                    self._workers -= 1
+                    return
+                work, coming = self._queue.popleft()
+            try:
+                coming.set_result(work.give_up(giving_up) if giving_up else work.finish())
+            except BaseException as error:  # An exit raised by a judge has nowhere else to go.
+                coming.set_result(work.give_up(f"the judge raised {type(error).__name__}"))
+            finally:
+                with self._changed:
+                    self._unfinished.discard(work)
+                    if not self._unfinished:
+                        _busy.discard(self)
+                    self._changed.notify_all()
+
+
+_busy: set[Background] = set()
+_registered_in: set[int] = set()
+
+
+def _flush_at_exit() -> None:
+    if os.getpid() not in _registered_in:
+        _registered_in.add(os.getpid())
+        atexit.register(_flush_all)
+        # Earlier than atexit, while executors still take work. It is also all that a
+        # multiprocessing child runs before it ends.
+        try:
+            threading._register_atexit(_flush_all)  # type: ignore[attr-defined]
+        except (AttributeError, RuntimeError):
+            return
+
+
+def _flush_all() -> None:
+    deadline = time.monotonic() + _EXIT_SECONDS
+    for background in _busy.copy():
+        if not background.flush(max(0.0, deadline - time.monotonic())):
+            background.abandon()
+            background.flush(_EXIT_SECONDS)

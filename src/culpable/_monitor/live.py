@@ -1,0 +1,146 @@
+"""One run, from its beginning to its verdict."""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from culpable._judging.plan import Work
+from culpable._logs import log_fault
+from culpable._model import Gap, Run, Verdict, evolve
+from culpable._model.snapshot import snapshot
+from culpable._model.text import error_text
+from culpable._monitor.desk import Desk, Trace
+from culpable._recording.position import position
+from culpable._recording.recording import Recording
+from culpable._recording.step import is_failure
+from culpable._spec import Spec
+
+VERDICT = "__culpable_verdict__"
+_NOTE = "culpable: "
+_OFF = Gap(name="monitor", reason="it is switched off")
+
+
+class LiveRun:
+    """Run the application `with live.recording.inside()`, then call `end` or `aend`, once."""
+
+    __slots__ = ("_desk", "_in_store", "_name", "_thread", "_trace", "recording")
+
+    def __init__(
+        self,
+        desk: Desk,
+        name: str,
+        input: object,
+        thread: object = None,
+        tags: Iterable[str] | Mapping[str, object] = (),
+    ) -> None:
+        self._desk = desk
+        self._name = name = snapshot(str(name))
+        self._thread = None if thread is None else snapshot(str(thread))
+        self._in_store = False
+        self._trace: Trace | None = None
+        self.recording = recording = Recording(
+            name, input if desk.enabled else None, strict=desk.strict, rules=desk.rules
+        )
+        recording.off = not desk.enabled
+        if thread is not None or tags:
+            recording.note(thread=self._thread, tags=_tags(tags))
+        if desk.find_trace and desk.enabled:
+            try:
+                self._trace = desk.find_trace()
+                recording.note(trace_id=self._trace.trace_id)
+            except Exception as error:
+                log_fault(recording.id, f"otel raised {error_text(error)}")
+
+    def resume(self, specs: Mapping[str, Spec]) -> Run | None:
+        """Carry on the run of this name that is paused on this thread, and return it.
+
+        `specs` serve the earlier steps if they come from the store. If the earlier part is out of
+        reach, this returns `None` and the verdict will have a gap.
+        """
+        run = None
+        if self._thread is not None:
+            run = self._desk.take_paused(self._name, self._thread, search=True)
+        if run:
+            self.recording.resume(run, specs)
+            self._in_store = True
+        else:
+            self.recording.miss(
+                "the part of this run before it was resumed is out of reach; "
+                "with Monitor(record=...) other processes can find it"
+            )
+        return run
+
+    def end(
+        self, output: object = None, error: BaseException | None = None, paused: bool = False
+    ) -> Verdict:
+        """The verdict, which is also attached to `error`. Raises only what ends a process.
+
+        After a cancellation or an exit, given as `error`, no judge is waited for.
+        """
+        token = position.set(None)  # What a check calls is no step of an enclosing run.
+        try:
+            work = self._work(output, error, paused)
+            return _attach(work if isinstance(work, Verdict) else work.finish(), error)
+        finally:
+            position.reset(token)
+
+    async def aend(
+        self, output: object = None, error: BaseException | None = None, paused: bool = False
+    ) -> Verdict:
+        outer = position.get()
+        position.set(None)
+        try:
+            work = self._work(output, error, paused)
+        finally:
+            position.set(outer)
+        return _attach(work if isinstance(work, Verdict) else await work.afinish(), error)
+
+    def _work(
+        self, output: object, error: BaseException | None, paused: bool
+    ) -> Verdict | Work[Verdict]:
+        desk, recording = self._desk, self.recording
+        if recording.off:
+            return Verdict(status="unchecked", run=recording.finish(None, None), gaps=(_OFF,))
+        run = recording.finish(output, error, paused)
+        redaction = recording.redaction()
+        if redaction:
+            _ = run.edges  # Found now, while equal values still look equal.
+            run = redaction(run)
+        if run.ending == "paused":
+            desk.keep_paused(run)
+            return desk.stored(Verdict(status="paused", run=run, checks=run.checks), self._in_store)
+        if self._thread is not None:
+            desk.take_paused(self._name, self._thread, search=False)  # A new turn supersedes it.
+        inquiry = desk.inquiry(run, vars(run)["_specs"], redaction)
+        inquiry.sampled = desk.is_sampled()
+        work = Work(desk.conclude(inquiry, lambda: self._in_store, self._trace))
+        if work.done:
+            return work.result
+        if desk.background is None:
+            # Whoever cancelled the run, or pressed Ctrl-C, is not to be kept waiting.
+            leaving = error is not None and not is_failure(error)
+            return work.give_up("the run was cancelled") if leaving else work
+        if not desk.background.has_room():
+            return work.give_up("the queue for background judging is full")
+        pending = desk.stored(Verdict(status="pending", run=run, checks=run.checks), self._in_store)
+        self._in_store = True
+        return evolve(pending, _coming=desk.background.submit(work))
+
+
+def _tags(tags: Iterable[str] | Mapping[str, object]) -> tuple[str, ...]:
+    if isinstance(tags, Mapping):
+        return tuple(f"{key}={value}" for key, value in snapshot(tags).items())
+    return tuple(snapshot(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags or ()))
+
+
+def _attach(verdict: Verdict, error: BaseException | None) -> Verdict:
+    if error is not None and verdict.gaps[:1] != (_OFF,):
+        with contextlib.suppress(Exception):
+            vars(error)[VERDICT] = verdict
+        with contextlib.suppress(Exception):
+            if is_failure(error):
+                # One exception object may end many runs. Only the last has a say.
+                notes: Any = vars(error).get("__notes__", [])
+                notes[:] = [note for note in notes if not str(note).startswith(_NOTE)]
+                error.add_note(f"{_NOTE}{verdict}")
+    return verdict

@@ -1,0 +1,220 @@
+"""`Monitor`."""
+
+import functools
+import inspect
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, ParamSpec, TypeVar
+
+from culpable import _plugins, _settings
+from culpable._diagnose import diagnose
+from culpable._diagnose.gather import reopened
+from culpable._graph.weights import Weights
+from culpable._judging.plan import Plan, acarry_out, carry_out
+from culpable._judging.question import Judge
+from culpable._judging.thrift import Thrift
+from culpable._model import Run, Signal, Verdict
+from culpable._model.redaction import Redaction, Rule, rules_in
+from culpable._monitor.background import Background
+from culpable._monitor.desk import Desk
+from culpable._monitor.live import LiveRun
+from culpable._monitor.result import Block, Result
+from culpable._recording.callee import describe
+from culpable._recording.position import position
+from culpable._spec import Outcome, specs_of
+from culpable._store.folder import Store
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_QUEUE = 1000
+
+
+class Monitor:
+    """Records runs, and gives each a verdict. One monitor serves any number of threads and tasks.
+
+    Args:
+        judge: A `Judge`, or `"local"`, `"local:<model>"` or `"openai:<model>"`.
+        outcome: Was the result good? A function of the `Run`, or a rubric for the judge.
+        strict: Whether a broken contract raises `HandoffViolation`.
+        record: A folder for the run store.
+        record_limit: The most bytes it may hold. Past that, the oldest files are deleted.
+        on_verdict: Called with each final verdict.
+        redact: More to hide than the usual secrets: keys, compiled patterns, and functions that
+            rewrite text.
+        background: Judge after the run has returned. A number sets how many runs may wait.
+        sample: The share of runs to judge. Those in which something failed always are.
+        token_budget: The most tokens that the judge may use in an hour.
+        concurrency: How many of a run's questions are asked at once.
+        deadline: The seconds that judging a run may take.
+        weights: The table behind `verdict.suspects`.
+        otel: Put each verdict on the OpenTelemetry trace that was current when its run began.
+        enabled: `False` records and checks nothing.
+
+    `CULPABLE_JUDGE`, `CULPABLE_STRICT`, `CULPABLE_RECORD` and `CULPABLE_DISABLED` fill in what is
+    left unset.
+    """
+
+    def __init__(
+        self,
+        *,
+        judge: Judge | str | None = None,
+        outcome: Outcome | None = None,
+        strict: bool | None = None,
+        record: str | os.PathLike[str] | None = None,
+        record_limit: int | None = None,
+        on_verdict: Callable[[Verdict], object] | None = None,
+        redact: Rule | Iterable[Rule] | None = None,
+        background: bool | int = False,
+        sample: float = 1.0,
+        token_budget: int | None = None,
+        concurrency: int | None = None,
+        deadline: float | None = None,
+        weights: Weights | None = None,
+        otel: bool = False,
+        enabled: bool | None = None,
+    ) -> None:
+        _require(
+            outcome is None or isinstance(outcome, str) or callable(outcome),
+            "outcome",
+            "a function of the run, or a rubric",
+        )
+        _require(on_verdict is None or callable(on_verdict), "on_verdict", "a function")
+        _require(weights is None or isinstance(weights, Weights), "weights", "a Weights")
+        _require(isinstance(sample, int | float) and 0 <= sample <= 1, "sample", "from 0 to 1")
+        _require(isinstance(background, int) and background >= 0, "background", "a bool or a size")
+        for name, number in (
+            ("record_limit", record_limit),
+            ("token_budget", token_budget),
+            ("concurrency", concurrency),
+            ("deadline", deadline),
+        ):
+            _require(
+                number is None or (isinstance(number, int | float) and number > 0), name, "above 0"
+            )
+        enabled = not _settings.flag("DISABLED") if enabled is None else enabled
+        record = _settings.text("RECORD") if record is None else record
+        self._desk = Desk(
+            enabled=enabled,
+            strict=_settings.flag("STRICT") if strict is None else strict,
+            judge=_judge(_settings.text("JUDGE") if judge is None else judge) if enabled else None,
+            outcome=outcome,
+            store=Store(record, record_limit) if record else None,
+            on_verdict=on_verdict,
+            rules=rules_in(redact),
+            weights=weights or Weights(),
+            concurrency=concurrency,
+            deadline=deadline,
+            sample=sample,
+            thrift=Thrift(token_budget),
+            background=Background(_QUEUE if background is True else background)
+            if background
+            else None,
+            find_trace=_plugins.load("tracer", "otel") if otel else None,
+        )
+
+    def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Result[T]:
+        """Call `function` as one run. What it raises propagates, with the verdict as a note."""
+        name, signature, is_async = describe(function)
+        if is_async:
+            raise TypeError(f"{name} is async. Use `await monitor.arun({name}, ...)`.")
+        live = LiveRun(self._desk, name, signature.input_of(args, kwargs))
+        token = position.set(live.recording.outset())
+        try:
+            try:
+                output = function(*args, **kwargs)
+            finally:
+                position.reset(token)
+        except BaseException as error:
+            live.end(error=error)
+            raise
+        return Result(output, live.end(output))
+
+    async def arun(
+        self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Result[T]:
+        """`run` for an async function."""
+        name, signature, _ = describe(function)
+        given = signature.input_of(args, kwargs)
+        async with Block(functools.partial(LiveRun, self._desk, name, given)) as result:
+            output: Any = function(*args, **kwargs)
+            result.output = await output if inspect.isawaitable(output) else output
+        return result
+
+    def start(
+        self,
+        name: str = "run",
+        input: object = None,
+        *,
+        thread: object = None,
+        tags: Iterable[str] | Mapping[str, object] = (),
+    ) -> Block:
+        """`with monitor.start(...) as result`, or `async with`: a run that is not one function.
+
+        Set `result.output`, or the last step's output stands.
+        """
+        return Block(functools.partial(LiveRun, self._desk, name, input, thread, tags))
+
+    def diagnose(self, run: Run, agents: object = None, signals: Iterable[Signal] = ()) -> Verdict:
+        """A new verdict on a finished run. It is only returned: not logged, and not stored.
+
+        Args:
+            run: A live run, or one from `culpable.read`.
+            agents: Specs for its agents: a mapping of names to `agent(...)`, a list of decorated
+                functions, or a watched graph.
+            signals: What else is known about how it went.
+        """
+        return carry_out(self._diagnosis(run, agents, signals))
+
+    async def adiagnose(
+        self, run: Run, agents: object = None, signals: Iterable[Signal] = ()
+    ) -> Verdict:
+        """`diagnose`, without blocking the event loop."""
+        return await acarry_out(self._diagnosis(run, agents, signals))
+
+    def flush(self, timeout: float | None = None) -> bool:
+        """Wait for background judging to end, and say whether it has."""
+        return self._desk.background is None or self._desk.background.flush(timeout)
+
+    def _diagnosis(self, run: Run, agents: object, signals: Iterable[Signal]) -> Plan[Verdict]:
+        if not isinstance(run, Run):
+            raise TypeError(f"diagnose takes a Run, such as result.run, not {type(run).__name__}")
+        signals = (*run.signals, *(each for each in signals if each not in run.signals))
+        _require(all(isinstance(each, Signal) for each in signals), "signals", "Signal records")
+        run, specs = reopened(run, {} if agents is None else specs_of(agents))
+        redaction = Redaction(self._desk.rules) if self._desk.rules else None
+        if redaction:
+            run, signals = redaction((run, signals))
+        if run.ending == "paused":
+            return Verdict(status="paused", run=run, checks=run.checks)
+        return (yield from diagnose(self._desk.inquiry(run, specs, redaction, signals)))
+
+
+def begin(
+    monitor: Monitor,
+    name: str,
+    input: object,
+    *,
+    thread: object = None,
+    tags: Iterable[str] | Mapping[str, object] = (),
+) -> LiveRun:
+    """Begin a run for an adapter."""
+    return LiveRun(monitor._desk, name, input, thread, tags)
+
+
+def _judge(judge: Any) -> Judge | None:
+    judge = _plugins.judge_named(judge) if isinstance(judge, str) and judge else judge or None
+    if judge is not None and (
+        isinstance(judge, type) or not callable(getattr(judge, "grade", None))
+    ):
+        hint = " Wrap a chat model in culpable_adapters.langchain.LangChainJudge."
+        raise TypeError(
+            f"A judge is an object with grade(question), which this {type(judge).__name__} is not."
+            + hint * hasattr(judge, "invoke")
+        )
+    return judge
+
+
+def _require(holds: bool, name: str, wanted: str) -> None:
+    if not holds:
+        raise ValueError(f"{name} must be {wanted}")

@@ -1,0 +1,242 @@
+"""A decorated call as a step: one wrapper for each kind of function."""
+
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Generator
+from types import CoroutineType
+from typing import Any
+
+from culpable import _settings
+from culpable._model import Json
+from culpable._model.snapshot import LIMITS
+from culpable._recording.callee import Callee
+from culpable._recording.position import Position, current, position
+from culpable._recording.recording import Call, Recording
+from culpable._recording.step import OpenStep
+
+_Args = tuple[Any, ...]
+_Kwargs = dict[str, Any]
+
+
+def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep | None, Call]:
+    """Opens the call's step, if it is to have one, and says what to call."""
+    function, args, kwargs = call
+    if here is None:
+        spec, signature = callee.resolved(function)
+        if not (spec.accepts or spec.returns) or _settings.flag("DISABLED"):
+            return None, call
+        # Outside a run there are only contracts to check, on a recording that nobody reads.
+        recording = Recording("", None, strict=_settings.flag("STRICT"))
+        recording.note(id="")
+        value = signature.input_of(args, kwargs)
+        step = recording.open(spec, value, None)
+    else:
+        recording, parent = here.recording, here.parent
+        if recording.off:
+            return None, call
+        if parent is not None and parent.absorbs is callee:
+            parent.absorbs = None
+            return None, call
+        spec, signature = callee.resolved(function)
+        value = signature.input_of(args, kwargs)
+        step = recording.open(spec, value, parent)
+        step.follow(here)
+        if recording.intercept:
+            call = recording.intercept(step, call)
+            value = signature.input_of(call[1], call[2])
+    if spec.accepts:
+        try:
+            step.admit(value)
+        except BaseException:
+            _leave(step, here)
+            raise
+    return step, call
+
+
+def _enter(step: OpenStep, here: Position | None) -> None:
+    if here is not None:
+        position.set(step.interior())
+
+
+def _leave(step: OpenStep, here: Position | None) -> None:
+    if here is not None:
+        position.set(step.sequel(here))
+
+
+def call_function(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -> Any:
+    here = current()
+    step, (function, args, kwargs) = _begin(callee, (function, args, kwargs), here)
+    if step is None:
+        return function(*args, **kwargs)
+    _enter(step, here)
+    try:
+        result = function(*args, **kwargs)
+    except BaseException as error:
+        step.fail(error)
+        raise
+    finally:
+        _leave(step, here)
+    if type(result) is CoroutineType:  # An async function behind a plain decorator.
+        return _await_rest(step, result)
+    step.close(result)
+    return result
+
+
+async def _await_rest(step: OpenStep, rest: Awaitable[Any]) -> Any:
+    try:
+        with step.inside():
+            result = await rest
+    except BaseException as error:
+        step.fail(error)
+        raise
+    step.close(result)
+    return result
+
+
+async def call_coroutine(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -> Any:
+    here = current()
+    step, (function, args, kwargs) = _begin(callee, (function, args, kwargs), here)
+    if step is None:
+        return await function(*args, **kwargs)
+    _enter(step, here)
+    try:
+        result = function(*args, **kwargs)
+        if type(result) is CoroutineType or inspect.isawaitable(result):
+            result = await result
+    except GeneratorExit as error:
+        step.fail(error)  # The garbage collector closes it, in a context that is not ours to set.
+        raise
+    except BaseException as error:
+        step.fail(error)
+        _leave(step, here)
+        raise
+    _leave(step, here)
+    step.close(result)
+    return result
+
+
+class _Stream:
+    """A generator's step. Only the generator's own code runs inside it, never its reader's."""
+
+    def __init__(self, callee: Callee, call: Call, made_at: Position | None) -> None:
+        here = current()
+        if made_at and not made_at.recording.over and (not here or here[:2] != made_at[:2]):
+            here = made_at
+        self._step, (self.function, self.args, self.kwargs) = _begin(callee, call, here)
+        self._items: list[Json] = []
+        self._inner: Position | None = None
+        self._outer: Position | None = None
+        if self._step and here:
+            self._inner = self._step.interior()
+            if self._step.index is not None:  # Its first item may reach a step before it ends.
+                here.recording.ended[self._step.index] = self._step.index + 1
+            if here is current():
+                _leave(self._step, here)
+        if self._step:
+            self._step.note(output=self._items)
+
+    def __enter__(self) -> None:
+        if self._inner:
+            self._outer = position.get()
+            position.set(self._inner)
+
+    def __exit__(self, *_: object) -> None:
+        if self._inner:
+            self._inner = position.get()
+            position.set(self._outer)
+
+    def yielded(self, item: object) -> None:
+        step = self._step
+        if step and not step.recording.over and len(self._items) <= LIMITS.items:
+            self._items.append(step.recording.snapshots.take(item))
+
+    def ended(self) -> None:
+        if self._step:
+            self._step.close(self._items)
+
+    def failed(self, error: BaseException) -> None:
+        if self._step:
+            self._step.fail(error)
+            self._step.note(output=self._items)
+
+
+def call_generator(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -> Any:
+    return _generate(callee, (function, args, kwargs), function(*args, **kwargs), current())
+
+
+def _generate(
+    callee: Callee, call: Call, source: Generator[Any, Any, Any], made_at: Position | None
+) -> Generator[Any, Any, Any]:
+    stream = _Stream(callee, call, made_at)
+    if stream.function is not call[0] or stream.args is not call[1] or stream.kwargs is not call[2]:
+        source = _as_generator(stream.function(*stream.args, **stream.kwargs))
+    advance: Any = source.send
+    sent: Any = None
+    while True:
+        try:
+            with stream:
+                item = advance(sent)
+        except StopIteration as end:
+            result = end.value
+            break
+        except BaseException as error:
+            stream.failed(error)
+            raise
+        stream.yielded(item)
+        try:
+            advance, sent = source.send, (yield item)
+        except GeneratorExit as error:
+            stream.failed(error)
+            with stream:
+                source.close()
+            raise
+        except BaseException as error:
+            advance, sent = source.throw, error
+    stream.ended()
+    return result
+
+
+def _as_generator(items: Any) -> Generator[Any, Any, Any]:
+    return (yield from items)
+
+
+def call_async_generator(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -> Any:
+    return _agenerate(callee, (function, args, kwargs), function(*args, **kwargs), current())
+
+
+async def _agenerate(
+    callee: Callee, call: Call, source: AsyncGenerator[Any, Any], made_at: Position | None
+) -> AsyncGenerator[Any, Any]:
+    stream = _Stream(callee, call, made_at)
+    if stream.function is not call[0] or stream.args is not call[1] or stream.kwargs is not call[2]:
+        source = _as_async_generator(stream.function(*stream.args, **stream.kwargs))
+    advance: Any = source.asend
+    sent: Any = None
+    while True:
+        try:
+            with stream:
+                item = await advance(sent)
+        except StopAsyncIteration:
+            break
+        except BaseException as error:
+            stream.failed(error)
+            raise
+        stream.yielded(item)
+        try:
+            advance, sent = source.asend, (yield item)
+        except GeneratorExit as error:
+            stream.failed(error)
+            with stream:
+                await source.aclose()
+            raise
+        except BaseException as error:
+            advance, sent = source.athrow, error
+    stream.ended()
+
+
+async def _as_async_generator(items: Any) -> AsyncGenerator[Any, Any]:
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    else:
+        for item in items:
+            yield item

@@ -1,0 +1,198 @@
+"""`@agent`."""
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from typing import Any, Literal, TypeVar, get_args, overload
+
+import wrapt
+
+from culpable._contracts import Contract
+from culpable._model import Step
+from culpable._model.text import unknown_name
+from culpable._recording import calls
+from culpable._recording.callee import Callee, name_of
+from culpable._recording.position import position
+from culpable._recording.signature import plain_function
+from culpable._spec import Spec, StepCheck
+
+F = TypeVar("F", bound=Callable[..., Any])
+Role = Literal["agent", "router", "synthesizer", "specialist", "generic", "tool"]
+
+
+class AgentSpec(Spec):
+    """What `agent(...)` returns: a decorator, and a value for `agents=`."""
+
+    def __call__(self, function: F) -> F:
+        return _decorated(self, function)  # type: ignore[no-any-return]
+
+
+@overload
+def agent(function: F, /) -> F: ...
+@overload
+def agent(
+    *,
+    name: str | None = None,
+    version: str | int | None = None,
+    aliases: Iterable[str] = (),
+    role: Role = "agent",
+    accepts: Any = None,
+    returns: Any = None,
+    checks: Iterable[StepCheck] = (),
+    rubric: str | None = None,
+    reference: str | Callable[[Step], object] | None = None,
+    categories: Iterable[str] = (),
+    needs: str | None = None,
+    strict: bool | None = None,
+    effects: bool | None = None,
+    ignore: Iterable[str] = (),
+) -> AgentSpec: ...
+def agent(function: Any = None, /, **options: Any) -> Any:
+    """Record each call of a function as a step. Works bare or with keywords.
+
+    Args:
+        name: Its stable identity. The default is the function's name.
+        version: Shown on its steps, so that scores can tell versions apart.
+        aliases: Old names, which keep matching saved runs and cases.
+        role: Weighs suspicion. A `tool` is never run by a replay unless it has `effects=False`.
+        accepts: A contract on its input: anything pydantic can validate, or a JSON Schema.
+            The default is the pydantic models in its annotations.
+        returns: The same for its output.
+        checks: Functions of a `Step`. `True` passes; `False` or an `AssertionError` fails.
+        rubric: For the judge: what good work is.
+        reference: For the judge: the ground truth, as text or a function of the step.
+        categories: For the judge: the ways in which it can fail.
+        needs: A rubric for the handoffs into it: what must a producer have passed on?
+        strict: Whether a broken contract raises, whatever the monitor says.
+        effects: `True` if it acts on the world; `False` to let a replay run a tool.
+        ignore: Parameters that are not data, such as a client.
+    """
+    spec = AgentSpec(**{key: _option(key, value) for key, value in options.items()})
+    return spec if function is None else spec(function)
+
+
+def _option(key: str, value: Any) -> Any:
+    defaults = {field.name: field.default for field in fields(Spec)}
+    if key not in defaults:
+        raise TypeError(unknown_name("keyword", key, defaults, "for agent()"))
+    if value is None:
+        return defaults[key]
+    if key in ("accepts", "returns"):
+        return Contract(value)
+    if key == "role" and value not in get_args(Role):
+        raise ValueError(unknown_name("role", str(value), get_args(Role), "exists"))
+    if defaults[key] == ():
+        items = (value,) if isinstance(value, str) or callable(value) else tuple(value)
+        for item in items:
+            _require(key, item, callable(item) if key == "checks" else isinstance(item, str))
+        return items
+    if key in ("strict", "effects"):
+        _require(key, value, isinstance(value, bool))
+    elif key in ("name", "rubric", "needs"):
+        _require(key, value, isinstance(value, str) and bool(value.strip()))
+    return str(value) if key == "version" else value
+
+
+def _require(key: str, value: object, fits: bool) -> None:
+    if not fits:
+        wanted = {"checks": "functions of a step", "strict": "a bool", "effects": "a bool"}
+        raise TypeError(f"agent({key}=...) takes {wanted.get(key, 'text')}, not {value!r}")
+
+
+def _decorated(spec: Spec, function: Any) -> Any:
+    _refuse_misuse(spec, function)
+    callee = Callee(spec, function, _local_names(function))
+    call: Callable[..., Any] = calls.call_function
+    if callee.is_coroutine:
+        call = calls.call_coroutine
+    elif callee.is_generator:
+        call = calls.call_generator
+    elif callee.is_async_generator:
+        call = calls.call_async_generator
+    eager = call is calls.call_function
+
+    def wrapper(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+        if eager and position.get() is None and callee.has_no_contract:
+            return wrapped(*args, **kwargs)
+        return call(callee, wrapped, args, kwargs)
+
+    decorated = _Decorated(function, wrapper)
+    decorated._self_callee = callee
+    return decorated
+
+
+def _refuse_misuse(spec: Spec, function: Any) -> None:
+    if isinstance(function, str):
+        raise TypeError(f"agent() takes keywords only. Write @agent(name={function!r}).")
+    if not isinstance(function, type) and hasattr(function, "invoke"):
+        raise TypeError(
+            f"@agent cannot wrap this {type(function).__name__}, since .invoke() would bypass it. "
+            "Put @agent directly on the function beneath, or name it in agents=."
+        )
+    if isinstance(function, type) or not (callable(function) or isinstance(function, classmethod)):
+        raise TypeError(f"@agent goes on a function, a method or a callable object: {function!r}")
+    if spec.ignore:
+        parameters = inspect.signature(getattr(function, "__func__", function)).parameters
+        open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        for name in () if open_ended else set(spec.ignore).difference(parameters):
+            raise TypeError(unknown_name("parameter", name, parameters, f"in {name_of(function)}"))
+
+
+def _local_names(function: Any) -> dict[str, Any]:
+    """What annotations written as text may refer to in the scopes around the definition."""
+    plain = plain_function(function)
+    if "<locals>" not in getattr(plain, "__qualname__", ""):
+        return {}
+    try:
+        texts = [each for each in plain.__annotations__.values() if isinstance(each, str)]
+    except (AttributeError, NameError):
+        return {}
+    wanted = set(re.findall(r"\w+", " ".join(texts)))
+    names: dict[str, Any] = {}
+    frame: Any = sys._getframe()
+    while wanted and frame:
+        if frame.f_globals is plain.__globals__ and frame.f_locals is not frame.f_globals:
+            names |= {name: frame.f_locals[name] for name in wanted.intersection(frame.f_locals)}
+            wanted.difference_update(names)
+        frame = frame.f_back
+    return names
+
+
+class _Bound(wrapt.BoundFunctionWrapper[Any, Any]):
+    def __reduce_ex__(self, _protocol: Any) -> Any:
+        owner = self._self_instance if self._self_instance is not None else self._self_owner
+        return getattr, (owner, self.__name__)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        from copy import deepcopy
+
+        find, (owner, name) = self.__reduce_ex__(4)
+        return find(deepcopy(owner, memo), name)
+
+
+class _Decorated(wrapt.FunctionWrapper[Any, Any]):
+    __bound_function_wrapper__ = _Bound
+    _self_callee: Callee
+
+    def __culpable_callee__(self) -> Callee:
+        return self._self_callee
+
+    def __culpable_spec__(self, not_contracts: tuple[Any, ...]) -> Spec:
+        return self._self_callee.spec(not_contracts)
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, _memo: Any) -> Any:
+        return self
+
+    def __reduce_ex__(self, _protocol: Any) -> Any:
+        found: Any = sys.modules.get(getattr(self.__wrapped__, "__module__", None) or "")
+        path = getattr(self.__wrapped__, "__qualname__", "")
+        for name in path.split("."):
+            found = getattr(found, name, None)
+        if found is self:
+            return path  # By name, as a function would: its own name no longer finds it bare.
+        return _decorated, (self._self_callee.declared, self.__wrapped__)

@@ -1,0 +1,153 @@
+"""What a function's signature says: which arguments are data, and their contracts."""
+
+import dataclasses
+import inspect
+import re
+import typing
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from typing import Any
+
+from culpable._contracts import Contract
+from culpable._model.secrets import is_secret
+
+_INJECTED = re.compile(
+    r"(?:typing\.)?(?:Optional\[)?(?:<class ')?[\w.]*\b(?:RunnableConfig|Runtime|ToolRuntime"
+    r"|BaseStore|StreamWriter|RunContextWrapper|ToolContext|Callbacks|\w*CallbackManagerFor\w+)\b"
+    r"|.*\bInjected(?:State|Store|ToolCallId|ToolArg)\b"
+)
+_Parameter = inspect.Parameter
+_BY_POSITION = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
+_ANYTHING = inspect.signature(lambda *args, **kwargs: None)
+
+
+class _Secret:
+    """A lone argument whose parameter's name says that it is secret."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def get_secret_value(self) -> object:
+        return self._value
+
+
+class Signature:
+    def __init__(
+        self, function: Callable[..., Any], ignore: Iterable[str], names: Mapping[str, Any]
+    ) -> None:
+        """`names` are the local names that annotations written as text may need."""
+        try:
+            self._signature = inspect.signature(function)
+        except (TypeError, ValueError):  # Some builtins have none.
+            self._signature = _ANYTHING
+        self._globals = getattr(inspect.unwrap(plain_function(function)), "__globals__", {})
+        self._names = names
+        everything = list(self._signature.parameters.values())
+        self._positional = [p.name for p in everything if p.kind in _BY_POSITION]
+        self._not_data = {*ignore, *(p.name for p in everything if _is_injected(p))}
+        self._not_data.update({"self", "cls"}.intersection(self._positional[:1]))
+        self.data = [p for p in everything if p.name not in self._not_data]
+        self._defaults = {p.name: p.default for p in self.data if p.default is not p.empty}
+        self._rest = next((p.name for p in self.data if p.kind is p.VAR_POSITIONAL), None)
+        self._order = [p.name for p in self.data if p.kind is not p.VAR_KEYWORD]
+        lone = len(self.data) == 1 and self.data[0].kind is not _Parameter.VAR_KEYWORD
+        self.lone = self.data[0].name if lone else None
+        """The name of the one data parameter, if there is just one."""
+        self._secret = self.lone is not None and is_secret(self.lone)
+        self._first = self._positional[:1] == [self.lone] and not self._secret
+
+    def input_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        """The one data argument, or a mapping by name. A call that does not fit raises nothing."""
+        if self._first and args:
+            return args[0]
+        if not self.data:
+            return None
+        given = self._defaults | dict(zip(self._positional, args, strict=False)) | kwargs
+        if self._rest:
+            given[self._rest] = args[len(self._positional) :]
+        if self.lone:
+            return _Secret(given.get(self.lone)) if self._secret else given.get(self.lone)
+        named = {name: given[name] for name in self._order if name in given}
+        return named | {key: value for key, value in kwargs.items() if key not in self._not_data}
+
+    def annotation(self, parameter: str) -> Any:
+        """The type of a parameter, or of `return`. `Any` if it has none that can be resolved."""
+        signature = self._signature
+        written = (
+            signature.return_annotation
+            if parameter == "return"
+            else signature.parameters[parameter].annotation
+        )
+        if written is _Parameter.empty:
+            return Any
+        holder = type("Holder", (), {"__annotations__": {"it": written}})
+        try:
+            return typing.get_type_hints(holder, self._globals, self._names, True)["it"]
+        except Exception:  # Imported only for type checkers, say.
+            return Any
+
+    def accepts(self, not_contracts: tuple[Any, ...]) -> Contract | None:
+        from culpable._contracts.by_type import typed_dict
+
+        fields = {}
+        for parameter in self.data:
+            declared = self.annotation(parameter.name)
+            if parameter.kind is not parameter.VAR_KEYWORD and _has_model(declared, not_contracts):
+                declared = list[declared] if parameter.name == self._rest else declared  # type: ignore[valid-type]
+                optional: Any = typing.Optional
+                fields[parameter.name] = (
+                    optional[declared] if parameter.default is None else declared
+                )
+        if not fields:
+            return None
+        return _contract(fields[self.lone] if self.lone else typed_dict("Arguments", fields))
+
+    def returns(self, not_contracts: tuple[Any, ...], generator: bool) -> Contract | None:
+        declared = self.annotation("return")
+        origin, args = typing.get_origin(declared), typing.get_args(declared)
+        if generator:
+            yields = (
+                args and isinstance(origin, type) and issubclass(origin, Iterable | AsyncIterable)
+            )
+            declared = list[args[0]] if yields else Any  # type: ignore[valid-type]
+        return _contract(declared) if _has_model(declared, not_contracts) else None
+
+
+def plain_function(function: Any) -> Any:
+    """What really runs when a partial, a static or class method or an instance is called."""
+    while True:
+        if isinstance(function, staticmethod | classmethod) or inspect.ismethod(function):
+            function = function.__func__
+        elif hasattr(function, "func") and hasattr(function, "keywords"):
+            function = function.func
+        elif inspect.isroutine(function) or isinstance(function, type) or not callable(function):
+            return function
+        else:
+            return type(function).__call__
+
+
+def _is_injected(parameter: _Parameter) -> bool:
+    return parameter.annotation is not parameter.empty and bool(
+        _INJECTED.match(str(parameter.annotation))
+    )
+
+
+def _has_model(declared: Any, not_contracts: tuple[Any, ...]) -> bool:
+    origin = typing.get_origin(declared)
+    if any(declared is each for each in not_contracts):
+        return False
+    if origin is None:
+        # A LangChain chat model is a pydantic model too, and a message often comes as a tuple.
+        framework = str(getattr(declared, "__module__", "")).startswith("langchain_core.")
+        is_model = hasattr(declared, "__pydantic_validator__") and isinstance(declared, type)
+        return is_model and not framework and not hasattr(declared, "invoke")
+    if origin in (type, Callable, typing.Literal) or dataclasses.is_dataclass(origin):
+        return False
+    args = typing.get_args(declared)[: 1 if origin is typing.Annotated else None]
+    return any(_has_model(arg, not_contracts) for arg in args)
+
+
+def _contract(declared: Any) -> Contract | None:
+    try:
+        return Contract(declared)
+    except TypeError:  # A model beside something that pydantic cannot validate.
+        return None

@@ -1,0 +1,1 @@
+"""The run store: a folder of append-only JSON Lines files."""

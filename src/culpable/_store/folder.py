@@ -1,0 +1,127 @@
+"""Writing to the store, and finding one run in it."""
+
+import contextlib
+import json
+import mmap
+import os
+import re
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from culpable._model import Verdict
+from culpable._store.lines import decode, encode, key_text
+
+_FILE_BYTES = 64 * 2**20
+_OURS = re.compile(r"runs-\d{8}T\d{6}-\d+-[0-9a-f]+\.jsonl")
+_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+_LINE_START = b'{"culpable":'
+_HEAD_BYTES = 128
+
+
+class _File:
+    """The file that one process is writing. No two processes share one, so no lines can mix."""
+
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.lock = threading.Lock()
+        self.path: str | None = None
+        self.size = 0
+
+
+class Store:
+    def __init__(self, folder: str | os.PathLike[str], limit: int | None = None) -> None:
+        """Past `limit` bytes in all, the oldest files are deleted."""
+        self.folder = Path(folder).expanduser().absolute()
+        self._limit = limit
+        self._file_bytes = min(_FILE_BYTES, limit // 8) if limit else _FILE_BYTES
+        self._file = _File()
+
+    def write(self, verdict: Verdict, revised: bool = False) -> None:
+        """Returns when the line is with the operating system. Raises `OSError`."""
+        line = encode(verdict, time.time_ns() if revised else 0)
+        if self._file.pid != os.getpid():  # Forked, perhaps while another thread held the lock.
+            self._file = _File()
+        file = self._file
+        with file.lock:
+            if file.path is None or file.size + len(line) > self._file_bytes:
+                stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
+                name = f"runs-{stamp}-{time.time_ns() % 10**9:09}-{os.urandom(4).hex()}.jsonl"
+                file.path, file.size = str(self.folder / name), 0
+            try:
+                self._append(file.path, line)
+            except BaseException:
+                if os.path.exists(file.path) and os.path.getsize(file.path) != file.size:
+                    file.path = None  # It ends in a torn line, which must not swallow the next.
+                raise
+            first, file.size = not file.size, file.size + len(line)
+            if first and self._limit:
+                self._prune(self._limit - self._file_bytes, file.path)
+
+    def _append(self, path: str, line: bytes) -> None:
+        # Opened for each line: a descriptor would go on writing to a file that was deleted.
+        try:
+            descriptor = os.open(path, _FLAGS, 0o666)
+        except FileNotFoundError:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(path, _FLAGS, 0o666)
+        try:
+            rest = memoryview(line)
+            while rest:
+                rest = rest[os.write(descriptor, rest) :]
+        finally:
+            os.close(descriptor)
+
+    def _prune(self, room: int, current: str) -> None:
+        for path, size in self._newest_first():
+            if str(path) != current:
+                room -= size
+                if room < 0:
+                    with contextlib.suppress(OSError):
+                        path.unlink()
+
+    def _newest_first(self) -> list[tuple[Path, int]]:
+        found = []
+        for path in self.folder.glob("runs-*.jsonl"):
+            with contextlib.suppress(OSError):  # Another process may be pruning too.
+                if _OURS.fullmatch(path.name):
+                    status = path.stat()
+                    found.append((status.st_mtime_ns, path, status.st_size))
+        return [(path, size) for _, path, size in sorted(found, reverse=True)]
+
+    def find(self, run_id: str) -> Verdict | None:
+        """The latest verdict on a run."""
+        return self._latest(key_text("id", run_id), None)
+
+    def latest_on(self, thread: str, name: str) -> Verdict | None:
+        """The latest verdict on the latest run of this name on a thread."""
+        return self._latest(key_text("thread", thread), name)
+
+    def _latest(self, key: bytes, name: str | None) -> Verdict | None:
+        best, best_rank = None, ("", -1)
+        for path, size in self._newest_first():
+            for line in _lines_with(key, path) if size else ():
+                with contextlib.suppress(ValueError):  # Torn.
+                    head = json.loads(line[: line.index(b',"thread":')] + b"}")
+                    if (rank := (head["id"], head["revision"])) > best_rank:
+                        verdict = decode(json.loads(line))
+                        if name in (None, verdict.run.name):
+                            best, best_rank = verdict, rank
+        return best
+
+
+def _lines_with(key: bytes, path: Path) -> Iterator[bytes]:
+    """The lines that have `key` near their start, last first."""
+    with (
+        contextlib.suppress(OSError, ValueError),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        end = len(data)
+        while (found := data.rfind(key, 0, end)) >= 0:
+            start = data.rfind(b"\n", 0, found) + 1
+            end = found
+            if found - start <= _HEAD_BYTES and data[start:found].startswith(_LINE_START):
+                stop = data.find(b"\n", found)
+                yield data[start : stop if stop >= 0 else None]

@@ -1,0 +1,5 @@
+"""For testing applications that use culpable."""
+
+from culpable.testing._scripted import ScriptedJudge
+
+__all__ = ["ScriptedJudge"]
