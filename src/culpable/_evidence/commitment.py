@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from culpable._evidence.dialogue import Turn
-from culpable._evidence.wording import latest, text_of
+from culpable._evidence.wording import gives_up, latest, text_of
 from culpable._graph.episode import producers_of
 from culpable._model import Hint, Run
 from culpable._model.text import quoted
@@ -29,6 +29,8 @@ _CURT = 120
 
 
 def commitment(run: Run, turns: Sequence[Turn]) -> Iterator[Hint]:
+    if run.error or gives_up(run.output):
+        return
     spoken = [turn for turn in turns if turn.speaks or turn.ran_program]
     said = [
         (turn, _NUMBERING.sub(" ", turn.text))

@@ -14,10 +14,12 @@ from culpable._model import Hint, Run
 from culpable._model.text import quoted
 
 _INVENTION = re.compile(
-    r"\b(?:hypothetical|simulated|synthetic|fictional|made[- ]up|dummy|mock|fake|placeholder|assumed)"
-    r" (?:\w+ ){0,2}(?:data|value|number|figure|result|output|price|example|list|content|scenario)"
+    r"\b(?:hypothetical|simulated|synthetic|fictional|made[- ]up|dummy|mock|fake|placeholder"
+    r"|assumed) (?:\w+ ){0,2}(?:data|value|number|figure|result|output|price|example|list|content"
+    r"|scenario)"
     r"|\b(?:I|we|let's|let us|I'll|we'll)(?: (?:will|can|shall|have|had|need|to|just|now|simply))*"
-    r" (?:assumed?|simulated?|guess(?:ed)?|ma[dk]e (?:\w+ ){0,3}up|invent(?:ed)?|fabricated|pretend)\b"
+    r" (?:assumed?|simulated?|guess(?:ed)?|ma[dk]e (?:\w+ ){0,3}up|invent(?:ed)?"
+    r"|fabricated|pretend)\b"
     r"|\bfor (?:the sake|the purposes?) of (?:this )?(?:example|illustration|demonstration)",
     re.IGNORECASE,
 )

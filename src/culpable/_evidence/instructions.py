@@ -9,10 +9,10 @@ from culpable._model import Hint, Run
 from culpable._model.text import quoted
 
 _ORDER = re.compile(
-    r"(?:^|[.!?\n]\s*|\b(?:please|and|then|also|must|always) )"
-    r"(?:open|visit|go to|navigate|search|look up|find|fetch|read|download|check|verify|include|cite"
-    r"|use|call|run|execute|write|list|extract|quote|mention|compute|calculate|report|summari[sz]e)"
-    r"\b((?:[^.!?\n]|[.?](?=\S)){1,300})",
+    r"(?:^|[.!?\n]\s{0,4}|\b(?:please|and|then|also|must|always) )"
+    r"(?:open|visit|go to|navigate|search|look up|find|fetch|read|download|check|verify|include"
+    r"|cite|use|call|run|execute|write|list|extract|quote|mention|compute|calculate|report"
+    r"|summari[sz]e)\b((?:[^.!?\n]|[.?](?=\S)){1,300})",
     re.IGNORECASE,
 )
 _NAMED = re.compile(
@@ -39,7 +39,10 @@ def ignored_instructions(run: Run, turns: Sequence[Turn]) -> Iterator[Hint]:
         for edge in run.edges
         if edge.observed and run.steps[edge.source].agent != run.steps[edge.target].agent
     }
+    answered = {turn.told_by for turn in turns}
     for turn in turns:
+        if turn.index and (other := _spoke_instead(turns[turn.index - 1], turn, answered)):
+            yield Hint(kind="ignored_instruction", step=turn.index, reason=other)
         if turn.told_by is not None:
             order = turns[turn.told_by].text
         elif isinstance(turn.step.input, str) and turn.index in handed_to:
@@ -55,6 +58,14 @@ def ignored_instructions(run: Run, turns: Sequence[Turn]) -> Iterator[Hint]:
             done = " ".join([turn.text, turn.step.agent, *calls.get(turn.index, ())]).lower()
             if skipped := _skipped(order, done):
                 yield Hint(kind="ignored_instruction", step=turn.index, reason=skipped)
+
+
+def _spoke_instead(order: Turn, reply: Turn, answered: set[int | None]) -> str | None:
+    addressed = order.step.goto and isinstance(order.step.output, str) and " " in order.text
+    named = (order.step.agent, *order.step.goto)
+    if addressed and order.index not in answered and reply.speaks and reply.step.agent not in named:
+        return f"it took a turn that step {order.index} gave to {quoted(order.step.goto[0])}"
+    return None
 
 
 def _is_order(text: str, reply: Turn) -> bool:

@@ -21,7 +21,8 @@ _ROUNDS = 3
 _PERIODS = (1, 2, 3)
 """How many different calls of one agent a round may hold."""
 _LIMIT = re.compile(
-    r"recursion|max\w*[ _]?(?:turns|iterations|rounds|steps|retries|attempts)|(?:call|usage) ?limit",
+    r"recursion|max\w*[ _]?(?:turns|iterations|rounds|steps|retries|attempts)"
+    r"|(?:call|usage) ?limit",
     re.IGNORECASE,
 )
 _EXITS = frozenset({"finish", "finished", "end", "__end__", "stop", "terminate"})

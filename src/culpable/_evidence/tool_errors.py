@@ -1,5 +1,7 @@
 """Errors that a tool returned instead of raising."""
 
+import contextlib
+import json
 import re
 
 from culpable._model import Json, Step
@@ -9,7 +11,8 @@ from culpable._model.text import shortened
 _OPENING = re.compile(
     r"""\s*(?:
         (?:Error|ERROR|error|Exception|Fatal|FATAL|fatal)\s*(?::|\(\d+\):|\d{3}\b:?|code:\s*\d)
-      | Error\ (?:[a-z]+ing|occurred|in\ tool|while|from\ server)\b[^\n]{0,160}:
+      | Error\ (?:(?!handling|logging|reporting|tracking|monitoring)[a-z]+ing
+                 |occurred|in\ tool|while|from\ server)\b[^\n]{0,160}:
       | (?:\w+\.)*[A-Z]\w*(?:Error|Exception)(?::\s|\(['"])
       | An\ (?:unexpected\ )?error\ (?:has\ )?occurred\b
       | Traceback\ \(most\ recent\ call\ last\)
@@ -23,6 +26,8 @@ _NO_ERROR = re.compile(
     r"\s*(?:error\s*:\s*)?(?:none|null|nil|false|ok|no(?: errors?)?|0)?\W*$", re.I
 )
 _RAISED = re.compile(r"[\w.]*(?:Error|Exception)\b")
+_JSON_ERROR = ('{"error"', '{"status": "error"', '{"status":"error"')
+_LONGEST_ENVELOPE = 2000
 _ENVELOPE = frozenset(
     "error code status status_code message detail details type success ok".split()  # noqa: SIM905
 )
@@ -35,6 +40,9 @@ def returned_error(step: Step) -> str | None:
 
 def error_in(value: Json, depth: int = 0) -> str | None:
     if isinstance(value, str):
+        if value.startswith(_JSON_ERROR) and len(value) < _LONGEST_ENVELOPE:
+            with contextlib.suppress(ValueError, RecursionError):
+                return error_in(json.loads(value), depth + 1)
         return (
             gist_of_error(value) if _OPENING.match(value) and not _NO_ERROR.match(value) else None
         )
@@ -49,7 +57,7 @@ def error_in(value: Json, depth: int = 0) -> str | None:
             return gist_of_error(_content(value))
         return error_in(value.get("content", value.get("text")), depth + 1)
     # A record that merely has an error in it, such as a job's status, is a result like any other.
-    error = value.get("error")
+    error = value.get("error") or (value.get("status") == "error" and value.get("message"))
     if error and isinstance(error, str | dict) and _ENVELOPE.issuperset(value):
         text = str(error.get("message", error)) if isinstance(error, dict) else error
         return None if _NO_ERROR.match(text) else gist_of_error(text)

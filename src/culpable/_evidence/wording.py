@@ -25,7 +25,7 @@ _SETBACK = re.compile(
 _GIVING_UP = re.compile(
     r"\b(?:g(?:ive|ave|iving)[ _]up|unable to|could ?n[o']t|was ?n[o']t able|failed to"
     r"|can(?:no|')t (?:find|answer|complete|determine|help)|too many|timed out"
-    r"|max(?:imum)?[ _](?:\w+ ){0,2}(?:attempts|retries|iterations|turns|rounds|steps)"
+    r"|max(?:imum)?[ _](?:\w+ ){0,2}(?:attempts|retries|iterations|turns|rounds|steps|time)"
     r"|need more steps|(?:iteration|recursion|time) limit)\b",
     re.IGNORECASE,
 )

@@ -14,6 +14,7 @@ from culpable._evidence.trajectory.questions import Questions
 from culpable._evidence.trajectory.shortlist import Candidate, shortlist
 from culpable._evidence.trajectory.windows import Window, windows_of
 from culpable._evidence.wording import latest
+from culpable._graph.order import Order, end_of
 from culpable._judging.fit import cut, size_of
 from culpable._judging.messages import tidied
 from culpable._judging.panel import NoAnswer, Panel
@@ -22,7 +23,7 @@ from culpable._model import Check, Hint, Json, Run, Signal
 from culpable._model.text import shortened
 
 _MOST_WINDOWS = 100
-_EVIDENCE_CHARS = (3_000, 12_000)
+_EVIDENCE_CHARS = (3_000, 6_000)
 _NO_FLAG = ("first_attempt", "commitment")
 
 
@@ -102,11 +103,12 @@ class _Analysis:
 
     def test(self, candidates: list[Candidate]) -> Plan[list[Check]]:
         """Stage 5. Nobody is blamed who comes after something that could not be examined."""
-        candidates = [each for each in candidates if each.step < self._first_unread]
+        at = {end_of(each.step): [each] for each in candidates if each.step < self._first_unread}
+        candidates = Order(self.run).sorted(at, key=lambda each: self.run.steps[each.step].agent)
         answers = yield from self.panel.generate(
             [self._questions.mend(c.step, self._evidence(c, candidates)) for c in candidates]
         )
-        qualified = []
+        qualified: list[tuple[Candidate, Json]] = []
         for candidate, answer in zip(candidates, answers, strict=True):
             if isinstance(answer, NoAnswer):
                 self.undone.append(

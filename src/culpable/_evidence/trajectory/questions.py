@@ -72,8 +72,9 @@ each. Join them: a mistake may be inherited or corrected in another part, and re
 several. Use only the step numbers in the notes."""
 
 _MEND = """\
-A run of a multi-agent application went wrong, and step {step} is suspected. Suppose that this step \
-alone had been done right, and that all later steps then did their usual work on the better input."""
+A run of a multi-agent application went wrong, and step {step} is suspected. Suppose that this \
+step alone had been done right, and that all later steps then did their usual work on the better \
+input."""
 
 _MEND_ANSWER = """\
 Reply with one JSON object:
