@@ -8,8 +8,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from culpable import Answer, Question
-from culpable._judging.prompt import asking_for
-from culpable._judging.question import Generated
+from culpable._adapt import Generated, asking_for
 from culpable_adapters.local import wording
 
 if TYPE_CHECKING:

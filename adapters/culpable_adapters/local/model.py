@@ -80,7 +80,9 @@ class Model:
             if (token := int(logits.argmax())) in self._ends:
                 break
             written.append(token)
-            text = self._tokenizer.decode(written, skip_special_tokens=True)
+            text = self._tokenizer.decode(
+                written, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            )
             if done(text):
                 break
             cache, logits = self._forward([token], cache)

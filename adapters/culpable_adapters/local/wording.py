@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from culpable import Question
-from culpable._judging.messages import tidied
-from culpable._judging.prompt import evidence
+from culpable._adapt import evidence, tidied
 
 _SYSTEM = (
     "You are a strict checker of work done by AI agents. You are shown the input that an agent "

@@ -11,10 +11,16 @@ from typing import Any, TypeAlias, TypeVar
 import openai
 
 from culpable import Answer, Question
-from culpable._judging.fit import fit, recorded_size
-from culpable._judging.prompt import INSTRUCTIONS, asking_for, request_for, schema_for
-from culpable._judging.question import Generated
-from culpable._judging.reply import answer_for
+from culpable._adapt import (
+    INSTRUCTIONS,
+    Generated,
+    answer_for,
+    asking_for,
+    fit,
+    recorded_size,
+    request_for,
+    schema_for,
+)
 
 T = TypeVar("T")
 _Exchange: TypeAlias = Generator[dict[str, Any], Any, T]
@@ -24,6 +30,8 @@ _TIMEOUT = 120.0
 _GRADE_TOKENS = 2048
 _GENERATE_TOKENS = 8192
 _REASONING_TOKENS = 16_000
+_MOST_STALE_CONNECTIONS = 16
+_OTHER_LOOP = re.compile("Event loop is closed|different (event )?loop")
 _FEWEST_CHARS = 1000
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _MENTIONS = {
@@ -125,33 +133,53 @@ class OpenAIJudge:
 
     def _carry_out(self, exchange: _Exchange[T]) -> T | Awaitable[T]:
         create = self._completions().create
-        try:
-            request = next(exchange)
-            while True:
-                try:
-                    completion = create(**request)
-                except openai.APIStatusError as error:
-                    request = exchange.throw(error)
-                    continue
-                if inspect.isawaitable(completion):
-                    return _carry_on(exchange, completion, create)
-                request = exchange.send(completion)
-        except StopIteration as end:
-            return end.value  # type: ignore[no-any-return]
+        wrapped_async = inspect.iscoroutinefunction(inspect.unwrap(create))
+        if wrapped_async or isinstance(self._client, openai.AsyncOpenAI):
+            return _exchanged_on_a_loop(exchange, create)
+        return _exchanged(exchange, create)
 
 
-async def _carry_on(exchange: _Exchange[T], pending: Awaitable[Any], create: Any) -> T:
+def _exchanged(exchange: _Exchange[T], create: Any) -> T:
     try:
+        request = next(exchange)
         while True:
             try:
-                completion = await pending
+                completion = create(**request)
             except openai.APIStatusError as error:
                 request = exchange.throw(error)
             else:
                 request = exchange.send(completion)
-            pending = create(**request)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
+
+
+async def _exchanged_on_a_loop(exchange: _Exchange[T], create: Any) -> T:
+    try:
+        request = next(exchange)
+        while True:
+            try:
+                completion = await _sent_from_any_loop(create, request)
+            except openai.APIStatusError as error:
+                request = exchange.throw(error)
+            else:
+                request = exchange.send(completion)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+async def _sent_from_any_loop(create: Any, request: dict[str, Any]) -> Any:
+    """A pooled connection works only on the event loop that opened it."""
+    if threading.current_thread() is not threading.main_thread():
+        # Probably not the application's loop, so leave no connection for it to trip over.
+        request = {**request, "extra_headers": {"Connection": "close"}}
+    for _ in range(_MOST_STALE_CONNECTIONS):
+        try:
+            return await create(**request)
+        except (RuntimeError, openai.APIConnectionError) as error:
+            # The pool has now dropped that connection.
+            if not _OTHER_LOOP.search(f"{error} {error.__cause__}"):
+                raise
+    return await create(**request)
 
 
 def _options(schema: Any, tokens: int, strict: bool, refused: set[str]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from culpable._cli.inputs import load
 from culpable._judging.labelled import Labelled, read_labelled
 from culpable._judging.panel import NoAnswer, Panel
 from culpable._judging.plan import Calls, Plan, carry_out
@@ -28,7 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--judge",
         default=os.environ.get("CULPABLE_JUDGE"),
-        help="local, local:<model> or openai:<model> (default: $CULPABLE_JUDGE)",
+        help="local, local:<model>, openai:<model>, or your own as MODULE:NAME "
+        "(default: $CULPABLE_JUDGE)",
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -37,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.judge:
         raise InputError("Name a judge: --judge local, or --judge openai:<model>")
     cases = read_labelled(args.cases)
-    judge = judge_named(args.judge)
+    judge = _judge_for(args.judge)
     carry_out(_prepare(judge))
     results = []
     for case in cases:
@@ -47,6 +49,21 @@ def run(args: argparse.Namespace) -> int:
     summary = {"judge": args.judge, **_summary(results)}
     print(json.dumps(summary) if args.json else "\n".join(map(one_line, _lines(summary))))
     return 0
+
+
+def _judge_for(spec: str) -> Any:
+    try:
+        return judge_named(spec)
+    except InputError as unknown:
+        if ":" not in spec:
+            raise
+        try:
+            judge = load(spec, "--judge")
+        except InputError as error:
+            raise InputError(f"{unknown}. {error}") from None
+    if isinstance(judge, type) or not callable(getattr(judge, "grade", None)):
+        raise InputError(f"--judge {spec} is no judge: name an instance with a grade() method")
+    return judge
 
 
 def _prepare(judge: Judge) -> Plan[None]:

@@ -17,7 +17,7 @@ _BOOKKEEPING = frozenset(
     {"usage", "usage_metadata", "response_metadata", "additional_kwargs", "tool_call_id", "call_id"}
 )
 _NO_CLAIM = re.compile(
-    r"<culpable:[^>]*>"
+    r"<culpable:[^<>]*>"
     r"|^[ \t>*#|-]*\(?\d\d?(?:\.\d\d?)*[.)]\**(?=\s)"  # 1. First, 2) Second
     r"|(?<=[:;.,] )(?:\(?\d\)|\d\.(?= [A-Z]))|\[\^?\d\d?(?:[,-] ?\d\d?)*\]"  # (1) in a line, [2]
     r"|\b(?:[Ss]tep|[Oo]ption) \d\d?\b(?![.,]\d)|\b24/7\b|\b2FA\b|\b[23]D\b",
@@ -119,7 +119,7 @@ class _Known:
                 waiting += [(key, item) for item in value]
             elif isinstance(value, str):
                 # A tool's result is often JSON inside a string.
-                yield re.sub(r"<culpable:[^>]*>|\\[nt]", " ", value).replace("\\/", "/")
+                yield re.sub(r"<culpable:[^<>]*>|\\[nt]", " ", value).replace("\\/", "/")
             elif isinstance(value, int | float) and not isinstance(value, bool):
                 yield _plain(value)
                 if key.lower().endswith("cents"):

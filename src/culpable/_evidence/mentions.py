@@ -22,6 +22,10 @@ class Mention:
     """The few characters that follow it."""
 
 
+_VALUE = re.compile(r"[\d@]|://|www\.")
+_NEAR = 24
+_LOOKALIKES = str.maketrans("\u0130\u0131\u017f\u212a", "IisK")
+"""Patterns that ignore case match these as ASCII letters, but `lower` does not make them so."""
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
     r"\b(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|(?-i:May|MAY)|june?|july?"
@@ -38,11 +42,12 @@ fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seve
 _VALUES = dict(zip(_WORDS.split(), [*range(20), *range(20, 100, 10)], strict=True))
 _FACTORS = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 _WORD = f"(?:{'|'.join([*_VALUES, *_FACTORS])})\\b"
-_SPELLED = re.compile(rf"\b{_WORD}(?:(?:[ -]| and ){_WORD}){{0,8}}", re.IGNORECASE)
+_SPELLED = re.compile(rf"\b{_WORD}(?:(?:[ -]| and ){_WORD}){{0,8}}")
 
 
 def mentions_in(text: str) -> Iterator[Mention]:
     """Each piece of the text counts once: the digits of a date are not numbers too."""
+    text = _near_values(text)
     for kind, pattern, read in _FORMS:
         rest, position = [], 0
         for found in pattern.finditer(text):
@@ -57,9 +62,9 @@ def mentions_in(text: str) -> Iterator[Mention]:
 
 def spelled_numbers(text: str) -> Iterator[Decimal]:
     """The numbers written in English words, and those that they start with."""
-    for found in _SPELLED.finditer(text):
+    for found in _SPELLED.finditer(text.lower()):
         total = group = 0
-        for word in re.findall("[a-z]+", found[0].lower()):
+        for word in re.findall("[a-z]+", found[0]):
             if word in _VALUES:
                 group += _VALUES[word]
                 yield Decimal(_VALUES[word])
@@ -74,11 +79,24 @@ def squashed(text: str) -> str:
     return re.sub(r"[\W_]+", "", text).casefold()
 
 
+def _near_values(text: str) -> str:
+    """`text` without its long stretches of prose, which would cost a dozen patterns their time."""
+    pieces, done = [], 0
+    while found := _VALUE.search(text, done):
+        start = text.rfind(" ", done, found.start()) + 1
+        if start - done > 2 * _NEAR:
+            pieces.append(text[done : done + _NEAR] + " ; ")
+            done = start - _NEAR
+        end = text.find(" ", found.end()) % (len(text) + 1)
+        pieces.append(text[done:end])
+        done = end
+    return "".join([*pieces, text[done : done + _NEAR]]).translate(_LOOKALIKES)
+
+
 def _trimmed(url: str) -> str:
-    url = url.rstrip(".,;:!?*_'")
-    while url.endswith(")") and url.count(")") > url.count("("):
-        url = url[:-1].rstrip(".,;:!?*_'")
-    return url
+    """Without the punctuation of the sentence around it."""
+    bare = url.rstrip(".,;:!?*_')")
+    return bare + ")" * min(bare.count("(") - bare.count(")"), url.count(")", len(bare)))
 
 
 def _url(found: re.Match[str]) -> set[str]:

@@ -1,0 +1,124 @@
+import pytest
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+
+from culpable import Monitor, Step, agent, grounded
+
+
+def step(given, said):
+    return Step(index=0, agent="writer", input=given, output=said)
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"total": 1200}, "That comes to $1,200.00."),
+        ("It is $1,200.00", {"total": 1200}),
+        ({"total": 1200.5}, "1.200,50 EUR, or USD1200.50"),
+        ({"total": 1200}, "1 200 euros, or 1.2k"),
+        ({"total": 1234567}, "About 1.2 million, or 12,34,567 rupees"),
+        ({"amount_cents": 1999}, "We refunded $19.99."),
+        ({"rate": 0.15}, "A 15% discount"),
+        ("15 percent off", {"rate": 0.15}),
+        ({"pi": 3.14159, "tiny": 1e-07}, ["3.14", "1e-07", ".0000001"]),
+        ({"balance": -40}, "You owe 40."),
+        ("within thirty days, for two hundred and forty-five euros", "A 30-day window, 245 EUR"),
+        ({"days": [3, 5]}, "In 3-5 days, or 3\u20135"),
+        ({"kg": 25, "w": 1920, "h": 1080}, "25kg, 1920x1080"),
+        ("2024-03-05T16:00:00Z", "On March 5th, 2024 at 4 pm, the 5th, in 2024"),
+        (
+            "2024-03-05",
+            "5 March 2024; 05/03/2024; 3/5/24; 5.3.2024; Mar. 5; March 2024; 5-Mar-2024",
+        ),
+        ("the 5th of March, 2024", {"due": "2024-03-05"}),
+        ({"from": "2024-03-05", "to": "2024-03-09"}, "March 5-9, 2024"),
+        ("Open 10:00 to 16:30", "From 10 a.m. until 4:30pm"),
+        ("Open 9 to 5 pm", "From 9 am to 17:00"),
+        ("Order ORD-4417", "Order #4417, that is ord_4417"),
+        ("about order 4417", "Order-4417"),
+        ("Call 5551234567", "Call (555) 123-4567."),
+        ("Call 555-123-4567", "Call 5551234567."),
+        ("Use v2.14.4 on 10.0.0.12", "Version 2.14.4 on 10.0.0.12."),
+        ("See https://Shop.example/a_(b)/", "[Here](http://www.shop.example/a_(b)#top)."),
+        ("See shop.example/help", "At https://shop.example/help, or https://shop.example."),
+        ("Mail Ada@shop.example", "Write to ada@shop.example."),
+        ("Reset it", "1. Unplug it\n2) Wait [1]\n**3.** Done\n## 4. Notes\nStep 5: relax, 24/7"),
+        ("Reset it", "Do this: (1) unplug it, (2) wait. B2B, Q3, mp3 and 2FA are words."),
+        ({"orders": ["a", "b", "c"]}, "You have 3 orders."),
+        ({"ORD-4417": "late"}, {"late": ["ORD-4417"], "done": True, "note": None}),
+        ('{"text": "Window:\\n30 days"}', "30 days"),
+        ("hi", "<culpable:bytes 4096>"),
+    ],
+)
+def test_another_spelling_is_no_invention(given, said):
+    assert grounded(step(given, said)) is True
+
+
+@pytest.mark.parametrize(
+    ("given", "said", "named"),
+    [
+        ("30 days", "You have 90 days.", "90"),
+        ("30 days", "A 90-day window", "90"),
+        ("30 days", "It is 3.", "3"),
+        ({"total": 1200}, "$120, or $1,200.50", "$120, $1,200.50"),
+        ({"total": 1200}, "$200", "$200"),
+        ({"total": 19.99}, {"total": 20}, "20"),
+        ("1.2 million", "1.2 billion", "1.2 billion"),
+        ({"docs": ["a", "b", "c"]}, "It ships in 3 days.", "3"),
+        ("2024-01-30", "Within 30 days", "30"),
+        ("2024-03-05", "On March 6, 2024", "March 6, 2024"),
+        ("2024-03-05", "On 5 March 2025", "5 March 2025"),
+        ("2024-03-05", "On 2024-05-03", "2024-05-03"),
+        ("Open at 10:00", "Open at 10 pm", "10 pm"),
+        ("ORD-4417", "INV-4417 and ORD-441", "INV-4417, ORD-441"),
+        ("hi", "550e8400-e29b-41d4-a716-446655440000", "550e8400-e29b-41d4-a716-446655440000"),
+        ("550e8400-e29b-41d4-a716-446655440000", "It costs 550", "550"),
+        (
+            "https://shop.example/help",
+            "(https://shop.example/refund).",
+            "https://shop.example/refund",
+        ),
+        ("https://shop.example.org", "https://shop.example", "https://shop.example"),
+        ("ada@shop.example", "bob@shop.example", "bob@shop.example"),
+        ("Steps", "1. Pay 45 euros", "45"),
+    ],
+)
+def test_an_invented_value_is_named(given, said, named):
+    with pytest.raises(AssertionError) as failure:
+        grounded(step(given, said))
+    assert str(failure.value) == f"not in the input or any tool result: {named}"
+
+
+def test_a_tools_result_grounds_a_value_and_its_arguments_do_not():
+    @agent(role="tool")
+    def look_up(order):
+        return {"total": 1200}
+
+    @agent(checks=[grounded])
+    def answer(template):
+        return template.format(order="ORD-4417", **look_up("ORD-4417"))
+
+    assert Monitor().run(answer, "You paid {total}.").verdict.status == "passed"
+    cause = Monitor().run(answer, "You paid {total} for {order}.").verdict.cause
+    assert (cause.category, cause.reason.split(": ")[-1]) == ("grounded", "ORD-4417")
+
+
+def test_the_bookkeeping_of_messages_neither_claims_nor_grounds():
+    usage = {"input_tokens": 90, "output_tokens": 12, "total_tokens": 102}
+    call = {"name": "policy", "args": {"limit": 10}, "id": "call_8812"}
+
+    @agent(checks=[grounded])
+    def answer(messages, days):
+        return [
+            AIMessage("", tool_calls=[call], id="run-77", usage_metadata=usage),
+            ToolMessage("30 days", tool_call_id="call_8812"),
+            AIMessage(f"You have {len(days)} days.", response_metadata={"model": "gpt-4.1"}),
+        ]
+
+    history = [HumanMessage("How long?"), AIMessage("Wait.", usage_metadata=usage)]
+    assert Monitor().run(answer, history, "x" * 30).verdict.status == "passed"
+    assert Monitor().run(answer, history, "x" * 90).verdict.cause.reason.endswith(": 90")
+
+
+def test_an_input_that_was_cut_proves_no_invention():
+    with pytest.raises(LookupError, match="too large"):
+        grounded(step("Long page <culpable:cut 90000 characters>", "90 days"))
