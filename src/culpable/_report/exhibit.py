@@ -1,0 +1,168 @@
+"""The two payloads that show a fault, and where in them it lies."""
+
+import re
+from collections import deque
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from culpable._model import Cause, Check, Json, Problem, Run, Step, Verdict
+from culpable._report.payload import Location, Mark
+
+_INDEX = re.compile(r"\[(\d{1,9})\]")
+_VALUES_SEARCHED = 20_000
+_ABSENT = object()
+
+
+class Side(NamedTuple):
+    step: int | None
+    """`None` is the run itself."""
+    part: Literal["input", "output"]
+    marks: tuple[Mark, ...] = ()
+
+    def value(self, run: Run) -> Json:
+        return self._error(run) or getattr(self._owner(run), self.part)
+
+    def title(self, run: Run) -> str:
+        if self.step is None:
+            return "the run raised" if self._error(run) else f"the run's {self.part}"
+        verb = "received" if self.part == "input" else "raised" if self._error(run) else "sent"
+        return f"{run.steps[self.step].agent} (step {self.step}) {verb}"
+
+    def _owner(self, run: Run) -> Run | Step:
+        return run if self.step is None else run.steps[self.step]
+
+    def _error(self, run: Run) -> str | None:
+        owner = self._owner(run)
+        return owner.error if self.part == "output" and owner.output is None else None
+
+
+Exhibit = tuple[Side, Side]
+
+
+def of_cause(cause: Cause, verdict: Verdict) -> Exhibit:
+    """Both ends of a handoff, or what a step received and what it made of that."""
+    run = verdict.run
+    failed = [check for check in verdict.checks if check.status == "fail"]
+    same = [c for c in failed if (c.step, c.consumer) == (cause.step, cause.consumer)]
+    check = next((c for c in same if c.reason == cause.reason), same[0] if same else None)
+    target = check.consumer_step if check else None
+    return _exhibit(run, cause.step, target, cause.consumer, cause.problems)
+
+
+def of_check(check: Check, run: Run) -> Exhibit:
+    return _exhibit(run, check.step, check.consumer_step, check.consumer, check.problems)
+
+
+def of_step(index: int, verdict: Verdict) -> Exhibit:
+    """What a step received and sent, with every field marked that a check objected to."""
+    step = verdict.run.steps[index]
+    received: list[Mark] = []
+    sent: list[Mark] = []
+    for check in verdict.checks:
+        if check.problems and index in (check.step, check.consumer_step):
+            for side in of_check(check, verdict.run):
+                if side.step == index:
+                    (received if side.part == "input" else sent).extend(side.marks)
+    return Side(step.index, "input", tuple(received)), Side(step.index, "output", tuple(sent))
+
+
+def _exhibit(
+    run: Run,
+    source: int | None,
+    target: int | None,
+    consumer: str | None,
+    problems: Sequence[Problem],
+) -> Exhibit:
+    if target is None and consumer is not None:
+        later = run.steps[0 if source is None else source + 1 :]
+        target = next((step.index for step in later if step.agent == consumer), None)
+    if target is None or target == source:
+        judged = Side(source, "output" if target is None else "input")
+        judged = judged._replace(marks=_marks(judged.value(run), problems))
+        if target is None:
+            return Side(source, "input"), judged
+        return judged, Side(source, "output")
+    given = run.steps[target].input
+    marks = _marks(given, problems)
+    # A parent hands a value to its child before it has any output.
+    sender = Side(source, "input" if source is None or _inside(run, target, source) else "output")
+    echoes = (_echo(mark, given, sender.value(run)) for mark in marks)
+    return sender._replace(marks=tuple(filter(None, echoes))), Side(target, "input", marks)
+
+
+def _inside(run: Run, inner: int, outer: int) -> bool:
+    parent = run.steps[inner].parent
+    while parent is not None and parent > outer:
+        parent = run.steps[parent].parent
+    return parent == outer
+
+
+def _marks(value: Json, problems: Sequence[Problem]) -> tuple[Mark, ...]:
+    return tuple(Mark(_located(value, each.path), f"expected {each.expected}") for each in problems)
+
+
+def _located(value: Json, path: str) -> Location:
+    """Follows `documents[0].title` through `value`, since a key may itself hold a dot."""
+    location: list[str | int] = []
+    while path:
+        at: str | int
+        if isinstance(value, list) and (index := _INDEX.match(path)):
+            at, path = int(index[1]), path[index.end() :]
+        elif isinstance(value, dict):
+            path = path.removeprefix(".") if location else path
+            keys = [k for k in value if path == k or path.startswith((f"{k}.", f"{k}["))]
+            deeper = [k for k in keys if k == path or isinstance(value[k], dict | list | str)]
+            at = max(deeper, key=len, default=path)
+            path = path[len(at) :]
+        else:
+            break  # Behind a placeholder.
+        location.append(at)
+        value = _at(value, (at,))
+    return tuple(location)
+
+
+def _at(value: Json, location: Location) -> Json:
+    for at in location:
+        in_list = isinstance(value, list) and isinstance(at, int) and at < len(value)
+        if not (in_list or (isinstance(value, dict) and at in value)):
+            return _ABSENT
+        value = value[at]
+    return value
+
+
+def _echo(mark: Mark, received: Json, sent: Json) -> Mark | None:
+    """Where the sender's payload has the field, which may be under another name or at any depth."""
+    location = mark.location
+    missing = _at(received, location) is _ABSENT
+    held = location[:-1] if missing else location
+    # The largest piece that arrived unchanged tells which of several equal values is meant.
+    for depth in range(len(held) + 1):
+        if (found := _find(sent, _at(received, held[:depth]), held[:depth])) is not None:
+            return Mark(found + location[depth:])
+    # A graph's node sends an update, which is only a part of the state that the next receives.
+    if missing and isinstance(_at(sent, held), dict) and _at(sent, location) is _ABSENT:
+        return Mark(location)
+    return None
+
+
+def _find(whole: Json, wanted: Json, like: Location) -> Location | None:
+    """Where `wanted` stands in `whole`: under the same key if it can, or in one place only."""
+    found = []
+    waiting: deque[tuple[Location, Json]] = deque([((), whole)])
+    for _ in range(_VALUES_SEARCHED):
+        if not waiting:
+            break
+        location, value = waiting.popleft()
+        if type(value) is type(wanted) and value == wanted:
+            found.append(location)
+        elif isinstance(value, dict | list):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            waiting += (((*location, at), item) for at, item in items)
+    for alike in (
+        [each for each in found if each == like],
+        [each for each in found if each[-1:] == like[-1:]],
+        found if len(found) == 1 else [],
+    ):
+        if alike:
+            return alike[0]
+    return None

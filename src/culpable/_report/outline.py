@@ -1,0 +1,117 @@
+"""A run's steps in the order of a tree, each with what the verdict says of it."""
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Literal, NamedTuple
+
+from culpable._model import Step, Verdict
+
+Standing = Literal["cause", "secondary", "bystander", "suspect", "failed", "gap", "passed", ""]
+
+_SUSPECTS = 3
+
+
+class Row(NamedTuple):
+    step: Step
+    depth: int
+    is_last: bool
+    """Among the children of its parent."""
+    standing: Standing
+    remark: str
+    left_out: int
+    """How many steps were left out just before this one."""
+
+
+def outline(verdict: Verdict, most: int, keep: frozenset[int] = frozenset()) -> list[Row]:
+    """About `most` rows. Of a longer run: both ends, `keep`, the accused, and their parents."""
+    steps = verdict.run.steps
+    standings = _standings(verdict)
+    children: dict[int | None, list[Step]] = defaultdict(list)
+    for step in steps:
+        children[step.parent].append(step)
+    order = []
+    waiting = [(step, 0) for step in reversed(children[None])]
+    while waiting:
+        order.append(waiting.pop())
+        step, depth = order[-1]
+        waiting += [(child, depth + 1) for child in reversed(children[step.index])]
+    shown = set(range(len(steps)))
+    if len(steps) > most:
+        notable = [index for index, (standing, _) in standings.items() if standing != "passed"]
+        near = {index + by for index in notable[: most // 6] for by in (-1, 0, 1)}
+        ends = [step.index for step, _ in order[: most // 4] + order[-(most // 4) :]]
+        shown &= {*near, *ends, *keep}
+        for step in reversed(steps):
+            if step.index in shown and step.parent is not None:
+                shown.add(step.parent)
+    rows, left_out = [], 0
+    for step, depth in order:
+        if step.index not in shown:
+            left_out += 1
+            continue
+        standing, remark = standings.get(step.index, ("", ""))
+        is_last = children[step.parent][-1] is step
+        rows.append(Row(step, depth, is_last, standing, remark, left_out))
+        left_out = 0
+    return rows
+
+
+def _standings(verdict: Verdict) -> dict[int, tuple[Standing, str]]:
+    """The gravest first."""
+    found: dict[int | None, tuple[Standing, str]] = {}
+    if cause := verdict.cause:
+        found[cause.step] = ("cause", cause.reason or cause.category or "")
+    for each in verdict.secondary:
+        found.setdefault(each.step, ("secondary", each.reason or each.category or ""))
+    for each in verdict.bystanders:
+        found.setdefault(each.step, ("bystander", each.note))
+    for suspect in () if cause else verdict.suspects[:_SUSPECTS]:
+        found.setdefault(suspect.step, ("suspect", f"{suspect.share:.0%} of the suspicion"))
+    for check in verdict.checks:
+        if check.status == "fail" and check.consumer_step is not None:
+            found.setdefault(check.consumer_step, ("", f"received it: {check.reason}"))
+    for step in verdict.run.steps:
+        if step.error is not None:
+            found.setdefault(step.index, ("failed", step.error))
+    for gap in verdict.gaps:
+        found.setdefault(gap.step, ("gap", f"{gap.name}: {gap.reason}"))
+    for check in verdict.checks:
+        if check.status == "pass" and check.method in ("check", "rubric", "contract", "handoff"):
+            found.setdefault(check.step, ("passed", ""))
+    return {index: said for index, said in found.items() if index is not None}
+
+
+def facts_of(step: Step) -> list[str]:
+    """What is worth saying beside a step's name."""
+    tokens = (step.tokens_in or 0) + (step.tokens_out or 0)
+    facts = [
+        step.kind if step.kind != "agent" else "",
+        step.model if step.model != step.agent else "",
+        f"version {step.version}" if step.version else "",
+        duration(step.latency_ms),
+        f"{tokens:,} tokens" if tokens else "",
+        f"goto {', '.join(step.goto)}" if step.goto else "",
+        step.ending if step.ending != "returned" else "",
+    ]
+    return [fact for fact in facts if fact]
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return ""
+    if milliseconds < 1:
+        return "<1 ms"
+    if milliseconds < 999.5:
+        return f"{milliseconds:.0f} ms"
+    seconds = milliseconds / 1000
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def moment(seconds: float | None) -> str:
+    """A time in UTC, so that it reads the same wherever a report is opened."""
+    try:
+        return (
+            "" if seconds is None else f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}"
+        )
+    except (OverflowError, OSError, ValueError):
+        return ""

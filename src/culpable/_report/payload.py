@@ -1,0 +1,122 @@
+"""A payload as indented lines of bounded size, in which the offending fields always stand."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from culpable._model import Json
+from culpable._model.text import one_line, shortened
+
+Location = tuple[str | int, ...]
+
+_INLINE = 44
+
+
+class Mark(NamedTuple):
+    """An offending field. A missing one is drawn where it should have stood."""
+
+    location: Location
+    note: str = ""
+
+
+class Line(NamedTuple):
+    depth: int
+    key: str
+    text: str
+    marked: bool = False
+    note: str = ""
+
+
+class _Detail(NamedTuple):
+    items: int
+    depth: int
+    characters: int
+
+
+_DETAILS = (
+    _Detail(10**6, 70, 10**6),
+    _Detail(200, 16, 8000),
+    _Detail(40, 8, 1600),
+    _Detail(16, 5, 500),
+    _Detail(8, 4, 240),
+    _Detail(8, 2, 160),
+    _Detail(8, 1, 100),
+    _Detail(3, 1, 60),
+)
+
+
+def lines_of(value: Json, marks: Sequence[Mark], room: int) -> list[Line]:
+    """`value` in as much detail as fits about `room` characters, where a line counts as 40 more."""
+    for detail in _DETAILS[:-1]:
+        lines, left = [], room
+        for line in _lines(value, "", 0, marks, detail, False):
+            lines.append(line)
+            if (left := left - 40 - len(line.key) - len(line.text)) < 0:
+                break
+        else:
+            return lines
+    return list(_lines(value, "", 0, marks, _DETAILS[-1], False))
+
+
+def _lines(
+    value: Json, key: str, depth: int, marks: Sequence[Mark], detail: _Detail, inside: bool
+) -> Iterator[Line]:
+    here = [mark for mark in marks if len(mark.location) == depth]
+    below = [mark for mark in marks if len(mark.location) > depth]
+    marked = inside or bool(here)
+    note = "; ".join(dict.fromkeys(one_line(mark.note) for mark in here if mark.note))
+    if not isinstance(value, dict | list):
+        yield Line(depth, key, _scalar(value, max(detail.characters, 400 * marked)), marked, note)
+        return
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    if not below and (whole := _inline(value) or (depth >= detail.depth and _folded(value))):
+        yield Line(depth, key, whole, marked, note)
+        return
+    yield Line(depth, key, opening, marked)
+    places: list[str | int] = list(value) if isinstance(value, dict) else list(range(len(value)))
+    wanted = dict.fromkeys(mark.location[depth] for mark in below)
+    left_out = 0
+    for number, at in enumerate(places):
+        # The end of a list matters as much as its start: it holds the latest message.
+        if detail.items // 2 <= number < len(places) - detail.items // 2 and at not in wanted:
+            left_out += 1
+            continue
+        if left_out:
+            yield Line(depth + 1, "", f"... {left_out:,} more", marked)
+        left_out = 0
+        own = [mark for mark in below if mark.location[depth] == at]
+        yield from _lines(value[at], _key(at), depth + 1, own, detail, marked)  # type: ignore[index]
+    for mark in below:
+        if (at := mark.location[depth]) not in places:
+            yield Line(depth + 1, _key(at), "(missing)", True, one_line(mark.note))
+    yield Line(depth, "", closing, marked, note)
+
+
+def _key(at: str | int) -> str:
+    return f"{_scalar(at, 80)}: " if isinstance(at, str) else ""
+
+
+def _scalar(value: Json, characters: int) -> str:
+    more = ""
+    if isinstance(value, str) and len(value) > characters + 30:
+        value, more = value[:characters], f" ... {len(value) - characters:,} more characters"
+    return one_line(json.dumps(value, ensure_ascii=False)) + more
+
+
+def _inline(value: Json) -> str:
+    items = value.values() if isinstance(value, dict) else value
+    if len(value) > 12 or any(isinstance(item, dict | list) and item for item in items):
+        return ""
+    text = one_line(json.dumps(value, ensure_ascii=False))
+    return text if len(text) <= _INLINE else ""
+
+
+def _folded(value: Json) -> str:
+    if isinstance(value, list):
+        return f"[ ... {len(value):,} item{'s' * (len(value) != 1)} ]"
+    # An object's first text, such as a message's content, says more than a count of its fields.
+    key = next((key for key, item in value.items() if isinstance(item, str) and item), None)
+    if key is None:
+        return f"{{ ... {len(value):,} field{'s' * (len(value) != 1)} }}"
+    more = f", ... {len(value) - 1:,} more" if len(value) > 1 else ""
+    return f"{{{_key(key)}{_scalar(shortened(value[key], 70), 70)}{more}}}"
