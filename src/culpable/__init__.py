@@ -4,6 +4,7 @@ from culpable import rubrics
 from culpable._evidence.grounded import grounded
 from culpable._formats import read
 from culpable._graph.episode import mermaid
+from culpable._graph.provenance import why
 from culpable._graph.weights import Weights
 from culpable._judging.question import Answer, Judge, Question
 from culpable._model import Cause, Check, Edge, Run, Signal, Step, Verdict
@@ -35,4 +36,5 @@ __all__ = [
     "read",
     "rubrics",
     "verdict_of",
+    "why",
 ]

@@ -10,12 +10,13 @@ from culpable._logs import log_fault
 from culpable._model import Gap, Json, Problem, evolve
 from culpable._model.errors import InputError
 from culpable._model.marks import marks_in
+from culpable._model.run import Kind
 from culpable._model.snapshot import snapshot
 from culpable._model.text import either, error_text, one_line, quoted, shortened, unknown_name
 from culpable._monitor.live import LiveRun
 from culpable._monitor.monitor import begin
-from culpable._recording.callee import callee_of
-from culpable._recording.position import Position, current, position
+from culpable._recording.callee import Callee, callee_of
+from culpable._recording.position import Lane, Position, current, lane_owner, position
 from culpable._recording.recording import Call, Recording
 from culpable._recording.signature import Signature
 from culpable._recording.step import OpenStep, is_failure
@@ -24,11 +25,14 @@ from culpable._spec import Spec, spec_of, specs_of
 __all__ = [
     "INSTRUCTIONS",
     "Call",
+    "Callee",
     "Contract",
     "Gap",
     "Generated",
     "InputError",
     "Json",
+    "Kind",
+    "Lane",
     "LiveRun",
     "OpenStep",
     "Position",
@@ -47,6 +51,7 @@ __all__ = [
     "evolve",
     "fit",
     "is_failure",
+    "lane_owner",
     "log_fault",
     "marks_in",
     "one_line",

@@ -9,6 +9,7 @@ from culpable._model import Check, Json, Step, build
 from culpable._model.errors import summary_of
 from culpable._model.text import either, error_text
 
+_SAVED = object()
 _UNSEEN = {
     "cut": "was cut from the record",
     "redacted": "was redacted",
@@ -20,11 +21,11 @@ _UNSEEN = {
 
 
 def check_accepts(
-    contract: Contract, step: Step, steps: Sequence[Step], run_input: Json, whole: Json = None
+    contract: Contract, step: Step, steps: Sequence[Step], run_input: Json, whole: Json = _SAVED
 ) -> list[Check]:
     """One passed or unanswered check, or one failed check for each producer at fault.
 
-    `whole` is the input with nothing cut or redacted, where that differs and is to be had.
+    `whole` is the input with nothing cut or redacted, which only a live run has.
     """
     fields = {"name": "accepts", "consumer": step.agent, "consumer_step": step.index}
     breaches = _examined(contract, step.input, whole, fields | {"step": step.index})
@@ -45,7 +46,7 @@ def check_accepts(
     ]
 
 
-def check_returns(contract: Contract, step: Step, whole: Json = None) -> Check:
+def check_returns(contract: Contract, step: Step, whole: Json = _SAVED) -> Check:
     fields = {"name": "returns", "step": step.index}
     breaches = _examined(contract, step.output, whole, fields)
     return breaches if isinstance(breaches, Check) else _failed(breaches, step.output, fields, "")
@@ -55,7 +56,7 @@ def _examined(
     contract: Contract, shown: Json, whole: Json, fields: dict[str, Json]
 ) -> Check | list[Breach]:
     try:
-        breaches, unseen = contract.examine(shown if whole is None else whole)
+        breaches, unseen = contract.examine(shown if whole is _SAVED else whole, whole is _SAVED)
     except Exception as error:
         return _check(fields, "error", f"the contract itself raised {error_text(error)}")
     if breaches:

@@ -9,11 +9,13 @@ import pydantic
 import typing_extensions
 from pydantic_core import ErrorDetails, to_json
 
-from culpable._contracts.contract import Breach, Location
+from culpable._contracts.contract import Breach, Location, value_at
 from culpable._model import Json
+from culpable._model.snapshot import unredacted
 from culpable._model.text import error_text, shortened
 
 _COERCIONS = ("int_type", "float_type", "bool_type")
+_SCALARS = {int: ("integer", int), float: ("number", float, int), bool: ("boolean", bool)}
 _PYTHON_ONLY = ("is_instance_of", "needs_python_object", "callable_type", "is_subclass_of")
 _MISSING = ("missing", "missing_argument", "missing_keyword_only_argument")
 
@@ -46,6 +48,10 @@ class TypeValidator:
                 yield self._breach(lax[error["loc"]], value)
             elif any(loc[: len(error["loc"])] == error["loc"] for loc in lax):
                 yield self._breach(error, value)
+            elif not lax:
+                location = _in_data(error["loc"], value, missing=False)
+                read = unredacted(self._adapter.validate_json(text, by_alias=True, by_name=True))
+                yield from _coercions(value_at(value, location), value_at(read, location), location)
 
     def _errors(self, text: bytes, strict: bool) -> list[ErrorDetails]:
         try:
@@ -63,6 +69,18 @@ class TypeValidator:
             expected = context.get("expected_tags", "a value")
             return Breach((*location, tag), expected, error["type"] == "union_tag_not_found")
         return Breach(location, _expectation(error), missing)
+
+
+def _coercions(given: Json, read: Json, location: Location) -> Iterator[Breach]:
+    """Where lax mode made a number or a flag of something else."""
+    if isinstance(given, dict) and isinstance(read, dict):
+        for key in filter(read.__contains__, given):
+            yield from _coercions(given[key], read[key], (*location, key))
+    elif isinstance(given, list) and isinstance(read, list):
+        for at, (one, other) in enumerate(zip(given, read, strict=False)):
+            yield from _coercions(one, other, (*location, at))
+    elif type(read) in _SCALARS and type(given) not in _SCALARS[type(read)][1:]:
+        yield Breach(location, f"a valid {_SCALARS[type(read)][0]}")
 
 
 def _in_data(loc: Location, value: Json, missing: bool) -> Location:

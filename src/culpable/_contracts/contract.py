@@ -10,7 +10,8 @@ from culpable._model.text import shortened
 Location: TypeAlias = tuple[str | int, ...]
 
 _MOST_BREACHES = 20
-_UNSEEN = {"cut", "redacted", "cycle", "iterator", "bytes"}
+_LOST = {"cut", "redacted"}
+_UNSEEN = _LOST | {"cycle", "iterator", "bytes"}
 
 
 class Breach(NamedTuple):
@@ -61,7 +62,7 @@ class Contract:
     def __repr__(self) -> str:
         return f"Contract({self.declared!r})"
 
-    def examine(self, value: Json) -> Findings:
+    def examine(self, value: Json, saved: bool) -> Findings:
         """May raise, since a model's validators are the user's code."""
         found: dict[Location, Breach] = {}
         unseen: set[str] = set()
@@ -74,6 +75,11 @@ class Contract:
                     found[breach.location] = earlier._replace(expected=expected)
             elif len(found) < _MOST_BREACHES:
                 found[breach.location] = breach
+        # A placeholder is a string, and may pass as one. Something that is no string shows
+        # whether the contract looks there at all.
+        lost = marks_in(value) & _LOST if saved and not found and not unseen else None
+        if lost and any(self._validate(_without_placeholders(value))):
+            unseen = lost
         return Findings(list(found.values()), unseen)
 
 
@@ -89,6 +95,14 @@ def value_at(value: Json, location: Location) -> Json:
     return value
 
 
+def _without_placeholders(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _without_placeholders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_placeholders(item) for item in value]
+    return [[]] if marks_in(value) & _LOST else value
+
+
 def _hiding(value: Json, breach: Breach) -> set[str]:
     if breach.missing:
         holder = value_at(value, breach.location[:-1])
@@ -96,7 +110,7 @@ def _hiding(value: Json, breach: Breach) -> set[str]:
     got = value_at(value, breach.location)
     marks = marks_in([got, breach.location[-1] if breach.location else None])
     if isinstance(got, dict | list):
-        return marks & {"cut", "redacted"}
+        return marks & _LOST
     return marks & (_UNSEEN | {"object"} if breach.expected.startswith("an instance") else _UNSEEN)
 
 

@@ -9,6 +9,7 @@ from culpable._graph.order import Order, ancestors
 from culpable._graph.reach import reaching
 from culpable._model import Check, Run, Step
 
+_LASTING = ("loop", "trajectory")
 _REPLAYS = ("repair", "control")
 
 
@@ -19,7 +20,8 @@ def set_aside(
     heard = reaching(run)
 
     def excuse(check: Check) -> str | None:
-        for step in _with_ancestors(run, check.step):
+        # A loop or a trajectory is only reported where nothing later mended it.
+        for step in () if check.method in _LASTING else _with_ancestors(run, check.step):
             if later := replaced.get(step.index):
                 return f"recovered: {later.agent} (step {later.index}) replaced its work"
         if _unheard(check, run, heard):
@@ -128,6 +130,7 @@ def _lasting_appends(run: Run) -> set[int]:
 def _unsound(run: Run, checks: Sequence[Check]) -> set[int]:
     """The steps that did not pass, or that hold one that did not."""
     doubted = {c.step for c in checks if c.status != "pass" and c.method not in _REPLAYS}
+    doubted.update(index for check in checks if check.method == "loop" for index in check.related)
     unsound = {s.index for s in run.steps if s.ending != "returned" or s.error is not None}
     for step in reversed(run.steps):
         if step.index in doubted or step.index in unsound:

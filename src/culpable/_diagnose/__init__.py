@@ -9,6 +9,7 @@ from culpable._diagnose.gather import Specs, code_evidence, judged_evidence, mer
 from culpable._diagnose.search import handoffs_to_the_result, with_suspects
 from culpable._evidence.faults import faults
 from culpable._evidence.questions import Questions, ask
+from culpable._evidence.signals import result_signals
 from culpable._graph.weights import Weights
 from culpable._judging.panel import NoAnswer, Panel
 from culpable._judging.plan import Plan
@@ -17,6 +18,7 @@ from culpable._model.redaction import Redaction
 from culpable._spec import Outcome
 
 NO_JUDGE = NoAnswer("there is no judge: pass Monitor(judge=...) or --judge", skipped=True)
+_USERS_SIGNALS = ("rating", "comment", "escalation", "retry", "rephrase", "confusion")
 _NOT_SAMPLED = NoAnswer("this run was not sampled for judging", skipped=True)
 
 
@@ -48,7 +50,8 @@ def diagnose(inquiry: Inquiry) -> Plan[Verdict]:
         judged = yield from ask(asked, panel if worth_it or panel is NO_JUDGE else _NOT_SAMPLED)
         checks = merged(checks, _redacted(judged, inquiry))
     checks += faults(run, bad=symptom_of(run, checks, inquiry.signals) is not None)
-    verdict = decide(run, checks, inquiry.signals)
+    signals = _with_new(inquiry.signals, result_signals(run, checks))
+    verdict = decide(run, checks, signals)
     if inquiry.replay:
         found = yield from inquiry.replay(with_suspects(verdict, inquiry.weights)[0])
         verdict = _with(verdict, found, inquiry)
@@ -74,9 +77,17 @@ def _look_further(verdict: Verdict, questions: Questions, inquiry: Inquiry) -> P
     if isinstance(panel, NoAnswer):
         gap = Gap(name="handoffs and trajectory", reason=panel.reason)
         return evolve(verdict, gaps=(*verdict.gaps, gap))
-    found = yield from ask(handoffs_to_the_result(verdict, questions), panel)
+    asked = handoffs_to_the_result(verdict, questions)
+    complained = any(each.kind in _USERS_SIGNALS for each in verdict.signals)
+    if complained and not any(check.method == "outcome" for check in verdict.checks):
+        # What is wrong with the answer is a signal only: the developer set no such standard.
+        *found, opinion = yield from ask([*asked, questions.on_answer()], panel)
+        signals = result_signals(verdict.run, _redacted([opinion], inquiry))
+        verdict = evolve(verdict, signals=_with_new(verdict.signals, signals))
+    else:
+        found = yield from ask(asked, panel)
     verdict = _with(verdict, found, inquiry)
-    if verdict.status == "unexplained" and panel.can_generate and verdict.run.steps:
+    if verdict.status == "unexplained" and verdict.run.steps:
         _, hints = with_suspects(verdict, inquiry.weights)
         found = yield from analyse(verdict.run, panel, verdict.signals, hints)
         verdict = _with(verdict, found, inquiry)
@@ -85,6 +96,11 @@ def _look_further(verdict: Verdict, questions: Questions, inquiry: Inquiry) -> P
 
 def _with(verdict: Verdict, found: list[Check], inquiry: Inquiry) -> Verdict:
     return decide(verdict.run, merged(verdict.checks, _redacted(found, inquiry)), verdict.signals)
+
+
+def _with_new(signals: Sequence[Signal], more: list[Signal]) -> tuple[Signal, ...]:
+    kinds = {each.kind for each in signals}
+    return (*signals, *(each for each in more if each.kind not in kinds))
 
 
 def _redacted(checks: list[Check], inquiry: Inquiry) -> list[Check]:

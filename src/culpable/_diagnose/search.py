@@ -1,15 +1,20 @@
 """Where to look in a run that went wrong."""
 
 from culpable._evidence.questions import Asked, Questions
+from culpable._evidence.signals import quoted_in_complaints
 from culpable._graph.reach import reaching
 from culpable._graph.weights import Weights
 from culpable._judging.panel import NoAnswer
 from culpable._model import Hint, Signal, Verdict, evolve
 
 _MOST_HANDOFFS = 24
+_TRANSCRIPTS = ("chat", "who-and-when")
 
 
 def handoffs_to_the_result(verdict: Verdict, questions: Questions) -> list[Asked]:
+    run = verdict.run
+    if run.name in _TRANSCRIPTS and run.started_at is None:
+        return []  # Everyone saw the whole history, so no handoff could drop anything.
     heard = reaching(verdict.run)
     excused = {cause.step for cause in verdict.bystanders}
     judged = {(c.step, c.consumer_step) for c in verdict.checks if c.method == "handoff"}
@@ -36,7 +41,12 @@ def with_suspects(verdict: Verdict, weights: Weights) -> tuple[Verdict, list[Hin
     from culpable._graph.suspicion import suspects
 
     run, signals = verdict.run, verdict.signals
-    found = hints(run) if verdict.symptom else []
+    found = [*(hints(run) if verdict.symptom else ()), *quoted_in_complaints(run, signals)]
+    found += [
+        Hint(kind="tool_error", step=check.step, reason=check.reason)
+        for check in verdict.checks
+        if check.name == "tool_error" and check.step is not None and not verdict.symptom
+    ]
     if run.error or any(c.method == "outcome" and c.status == "fail" for c in verdict.checks):
         signals += (Signal(kind="failed"),)
     return evolve(verdict, suspects=suspects(run, signals, found, weights)), found

@@ -8,14 +8,21 @@ from typing import NamedTuple
 
 from culpable import rubrics
 from culpable._evidence.code_checks import lent_step
+from culpable._evidence.signals import ANSWER_FAULTS
 from culpable._graph.order import ancestors
 from culpable._judging.panel import NoAnswer, Panel
 from culpable._judging.plan import Plan
 from culpable._judging.question import Answer, Question
-from culpable._model import Check, Json, Run, Step, build
+from culpable._model import Check, Json, Run, Step, build, evolve
 from culpable._model.snapshot import snapshot
 from culpable._model.text import error_text
 from culpable._spec import Spec
+
+_SOUND_ANSWER = (
+    "The result finishes what was asked (else: unfinished), says nothing that the evidence "
+    "contradicts or does not hold (else: hallucination), and does not answer where the evidence "
+    "that it needs was never found (else: missing_evidence)."
+)
 
 
 class Asked(NamedTuple):
@@ -88,6 +95,21 @@ class Questions:
             kind="outcome", agent=run.name, rubric=rubric, input=run.input, output=output
         )
         return Asked(question, {"name": "outcome", "method": "outcome"})
+
+    def on_answer(self) -> Asked:
+        """What, if anything, is wrong with the result, given all that its writers had?"""
+        question, fields = self.on_outcome(_SOUND_ANSWER)
+        assert isinstance(question, Question)
+        writers = [self._run.steps[index] for index in self._run.output_from]
+        return Asked(
+            evolve(
+                question,
+                input={"request": question.input, "evidence": [step.input for step in writers]},
+                calls=tuple(call for step in writers for call in self._calls(step)),
+                categories=ANSWER_FAULTS,
+            ),
+            fields,
+        )
 
     def handoffs(self) -> Iterator[tuple[Step, Step]]:
         """Each producer and consumer. Routers and model calls hand nothing on of their own."""

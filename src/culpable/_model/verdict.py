@@ -106,6 +106,11 @@ class Verdict(Record):
         names = [each.name for each in fields(self) if each.name != "run"]
         return {"run_id": self.run.id} | {name: copy_of(getattr(self, name)) for name in names}
 
+    def _repr_html_(self) -> str:
+        from culpable._model.notebook import html_of
+
+        return html_of(self)
+
     def __str__(self) -> str:
         rows = [f"{self.status}: {one_line(self.run.name)} (run {one_line(self.run.id)})"]
         for label, lines in self._sections():

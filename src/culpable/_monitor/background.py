@@ -6,9 +6,9 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import Future
+from typing import Any
 
 from culpable._judging.plan import Work
-from culpable._model import Verdict
 
 _WORKERS = 8
 _EXIT_SECONDS = 10.0
@@ -25,8 +25,8 @@ class Background:
     def _start_afresh(self) -> None:
         self._pid = os.getpid()
         self._changed = threading.Condition()
-        self._queue: deque[tuple[Work[Verdict], Future[Verdict]]] = deque()
-        self._unfinished: set[Work[Verdict]] = set()
+        self._queue: deque[tuple[Work[Any], Future[Any]]] = deque()
+        self._unfinished: set[Work[Any]] = set()
         self._workers = 0
 
     def has_room(self) -> bool:
@@ -34,8 +34,8 @@ class Background:
             self._start_afresh()
         return len(self._unfinished) < self._size
 
-    def submit(self, work: Work[Verdict]) -> Future[Verdict]:
-        coming: Future[Verdict] = Future()
+    def submit(self, work: Work[Any]) -> Future[Any]:
+        coming: Future[Any] = Future()
         with self._changed:
             self._queue.append((work, coming))
             self._unfinished.add(work)

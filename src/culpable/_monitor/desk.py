@@ -53,6 +53,8 @@ class Desk:
     thrift: Thrift
     background: Background | None
     find_trace: Callable[[], Trace] | None
+    note_turn: "Callable[[Desk, Run, str], None] | None"
+    """Told of each run that has a thread."""
     _paused: OrderedDict[tuple[str, str], Run] = field(default_factory=OrderedDict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 

@@ -44,7 +44,12 @@ class LiveRun:
         recording.off = not desk.enabled
         if thread is not None or tags:
             recording.note(thread=self._thread, tags=_tags(tags))
-        if desk.find_trace and desk.enabled:
+        if (outer := position.get()) and outer.recording.intercept:
+            recording.intercept = outer.recording.intercept
+            inner_runs = outer.recording.inner_runs
+            recording.inner_runs = [] if inner_runs is None else inner_runs
+            recording.quiet, recording.off = True, False
+        elif desk.find_trace and desk.enabled:
             try:
                 self._trace = desk.find_trace()
                 recording.note(trace_id=self._trace.trace_id)
@@ -58,7 +63,7 @@ class LiveRun:
         reach, this returns `None` and the verdict will have a gap.
         """
         run = None
-        if self._thread is not None:
+        if self._thread is not None and self.recording.inner_runs is None:
             run = self._desk.take_paused(self._name, self._thread, search=True)
         if run:
             self.recording.resume(run, specs)
@@ -106,6 +111,11 @@ class LiveRun:
         if redaction:
             _ = run.edges  # Found now, while equal values still look equal.
             run = redaction(run)
+        if recording.inner_runs is not None:
+            recording.inner_runs.append(run)
+            return Verdict(status="unchecked", run=run)
+        if desk.note_turn and self._thread is not None and not self._in_store:
+            desk.note_turn(desk, run, self._thread)
         if run.ending == "paused":
             desk.keep_paused(run)
             return desk.stored(Verdict(status="paused", run=run, checks=run.checks), self._in_store)

@@ -17,6 +17,7 @@ from culpable._model import Run, Signal, Verdict
 from culpable._model.redaction import Redaction, Rule, rules_in
 from culpable._monitor.background import Background
 from culpable._monitor.desk import Desk
+from culpable._monitor.feedback import Conversations, feedback, signals_from
 from culpable._monitor.live import LiveRun
 from culpable._monitor.result import Block, Result
 from culpable._recording.callee import describe
@@ -94,12 +95,15 @@ class Monitor:
             )
         enabled = not _settings.flag("DISABLED") if enabled is None else enabled
         record = _settings.text("RECORD") if record is None else record
+        store = Store(record, record_limit) if record else None
+        self._conversations = Conversations(store) if store else None
         self._desk = Desk(
+            note_turn=self._conversations.note if self._conversations else None,
             enabled=enabled,
             strict=_settings.flag("STRICT") if strict is None else strict,
             judge=_judge(_settings.text("JUDGE") if judge is None else judge) if enabled else None,
             outcome=outcome,
-            store=Store(record, record_limit) if record else None,
+            store=store,
             on_verdict=on_verdict,
             rules=rules_in(redact),
             weights=weights or Weights(),
@@ -172,9 +176,36 @@ class Monitor:
         """`diagnose`, without blocking the event loop."""
         return await acarry_out(self._diagnosis(run, agents, signals))
 
+    def feedback(
+        self,
+        run_id: str,
+        *,
+        rating: float | None = None,
+        stars: int | None = None,
+        comment: str | None = None,
+    ) -> Verdict:
+        """Attach a user's feedback to a stored run, from any process, and give it a new verdict.
+
+        The verdict is logged and stored, and the old one is kept. A `rating` runs from 0 to 1, and
+        `True` and `False` are thumbs. `stars` run from 1 to 5.
+        """
+        return carry_out(feedback(self._desk, run_id, signals_from(rating, stars, comment)))
+
+    async def afeedback(
+        self,
+        run_id: str,
+        *,
+        rating: float | None = None,
+        stars: int | None = None,
+        comment: str | None = None,
+    ) -> Verdict:
+        """`feedback`, without blocking the event loop."""
+        return await acarry_out(feedback(self._desk, run_id, signals_from(rating, stars, comment)))
+
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background judging to end, and say whether it has."""
-        return self._desk.background is None or self._desk.background.flush(timeout)
+        queues = self._desk.background, self._conversations and self._conversations.background
+        return all(queue.flush(timeout) for queue in queues if queue)
 
     def _diagnosis(self, run: Run, agents: object, signals: Iterable[Signal]) -> Plan[Verdict]:
         if not isinstance(run, Run):

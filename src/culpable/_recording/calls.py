@@ -35,7 +35,7 @@ def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep 
             return None, call
         if parent is not None and parent.absorbs is callee:
             parent.absorbs = None
-            return None, call
+            return None, parent.instead or call
         spec, signature = callee.resolved(function)
         value = signature.input_of(args, kwargs)
         step = recording.open(spec, value, parent)
@@ -96,7 +96,8 @@ async def call_coroutine(callee: Callee, function: Any, args: _Args, kwargs: _Kw
     here = current()
     step, (function, args, kwargs) = _begin(callee, (function, args, kwargs), here)
     if step is None:
-        return await function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        return await result if inspect.isawaitable(result) else result
     _enter(step, here)
     try:
         result = function(*args, **kwargs)
@@ -119,7 +120,8 @@ class _Stream:
 
     def __init__(self, callee: Callee, call: Call, made_at: Position | None) -> None:
         here = current()
-        if made_at and not made_at.recording.over and (not here or here[:2] != made_at[:2]):
+        live = made_at and (made_at.recording.intercept or not made_at.recording.over)
+        if made_at and live and (not here or here[:2] != made_at[:2]):
             here = made_at
         self._step, (self.function, self.args, self.kwargs) = _begin(callee, call, here)
         self._items: list[Json] = []

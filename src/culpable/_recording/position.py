@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -35,6 +36,8 @@ class Position(NamedTuple):
     lane: Lane | None = None
     previous: int | None = None
     """The step that last ended in this context."""
+    find: "Callable[[], Position | None] | None" = None
+    """Where the code really stands, from an adapter that cannot reset what it has set."""
 
 
 position: ContextVar[Position | None] = ContextVar("culpable_position", default=None)
@@ -49,4 +52,7 @@ def lane_owner() -> int:
 def current() -> Position | None:
     """The position, unless there is no run or it has ended."""
     here = position.get()
-    return None if here is None or here.recording.over else here
+    if here is not None and here.find is not None:
+        here = here.find()
+    # What outlives a replay stays under its control, or a step with effects would really run.
+    return None if here is None or (here.recording.over and not here.recording.intercept) else here

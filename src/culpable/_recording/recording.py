@@ -34,6 +34,8 @@ class Recording:
     quiet = False
     """Violations are not logged."""
     intercept: Intercept | None = None
+    inner_runs: list[Run] | None = None
+    """In a replay, the runs begun within it, which get no verdict and go nowhere."""
     keeps_last_output = False
     last_output: object = None
     """What the last step with no parent returned, itself and not its snapshot."""

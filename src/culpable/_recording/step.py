@@ -16,7 +16,7 @@ from culpable._recording.position import Lane, Position, lane_owner, position
 from culpable._spec import Spec
 
 if TYPE_CHECKING:
-    from culpable._recording.recording import Recording
+    from culpable._recording.recording import Call, Recording
 
 
 class OpenStep:
@@ -29,6 +29,7 @@ class OpenStep:
         "_started",
         "absorbs",
         "index",
+        "instead",
         "is_open",
         "parent",
         "record",
@@ -49,6 +50,8 @@ class OpenStep:
         self.is_open = True
         self.absorbs: object = None
         """A decorated function whose next call within this step is this step, not a child."""
+        self.instead: Call | None = None
+        """What that function is to call in its own place, in a replay."""
         self._fields = fields
         self._lane: Lane | None = None
         self._forked_from: Lane | None = None
@@ -66,7 +69,7 @@ class OpenStep:
         """Check `accepts` against the input, `value`. In strict mode a breach ends the step."""
         if contract := self.spec.accepts:
             recording = self.recording
-            whole = unredacted(value) if recording.snapshots.lossy else None
+            whole = unredacted(value) if recording.snapshots.lossy else self.record.input
             self._enforce(
                 check_accepts(contract, self.record, recording.steps, recording.input, whole)
             )
@@ -120,7 +123,7 @@ class OpenStep:
         if recording.keeps_last_output and self.parent is None:
             recording.last_output = output
         if contract := self.spec.returns:
-            whole = unredacted(output) if recording.snapshots.lossy else None
+            whole = unredacted(output) if recording.snapshots.lossy else self.record.output
             self._enforce([check_returns(contract, self.record, whole)])
 
     def fail(self, error: BaseException) -> None:

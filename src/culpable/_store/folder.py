@@ -81,30 +81,34 @@ class Store:
                     with contextlib.suppress(OSError):
                         path.unlink()
 
-    def _newest_first(self) -> list[tuple[Path, int]]:
+    def _newest_first(self, since: float = 0) -> list[tuple[Path, int]]:
         found = []
         for path in self.folder.glob("runs-*.jsonl"):
             with contextlib.suppress(OSError):  # Another process may be pruning too.
-                if _OURS.fullmatch(path.name):
-                    status = path.stat()
+                if _OURS.fullmatch(path.name) and (status := path.stat()).st_mtime >= since:
                     found.append((status.st_mtime_ns, path, status.st_size))
         return [(path, size) for _, path, size in sorted(found, reverse=True)]
 
     def find(self, run_id: str) -> Verdict | None:
         """The latest verdict on a run."""
-        return self._latest(key_text("id", run_id), None)
+        return self._latest(key_text("id", run_id))
 
-    def latest_on(self, thread: str, name: str) -> Verdict | None:
-        """The latest verdict on the latest run of this name on a thread."""
-        return self._latest(key_text("thread", thread), name)
+    def latest_on(
+        self, thread: str, name: str, before: str | None = None, since: float = 0
+    ) -> Verdict | None:
+        """The latest verdict on a thread's latest run of this name, with an id below `before`."""
+        return self._latest(key_text("thread", thread), name, before, since)
 
-    def _latest(self, key: bytes, name: str | None) -> Verdict | None:
+    def _latest(
+        self, key: bytes, name: str | None = None, before: str | None = None, since: float = 0
+    ) -> Verdict | None:
         best, best_rank = None, ("", -1)
-        for path, size in self._newest_first():
+        for path, size in self._newest_first(since):
             for line in _lines_with(key, path) if size else ():
-                with contextlib.suppress(ValueError):  # Torn.
+                with contextlib.suppress(ValueError, KeyError):  # Torn.
                     head = json.loads(line[: line.index(b',"thread":')] + b"}")
-                    if (rank := (head["id"], head["revision"])) > best_rank:
+                    rank = head["id"], head["revision"]
+                    if rank > best_rank and (before is None or head["id"] < before):
                         verdict = decode(json.loads(line))
                         if name in (None, verdict.run.name):
                             best, best_rank = verdict, rank

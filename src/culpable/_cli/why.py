@@ -1,0 +1,40 @@
+"""`culpable why`."""
+
+import argparse
+import json
+
+from culpable._cli import inputs
+from culpable._graph.provenance import Provenance, why
+from culpable._model import Run
+from culpable._model.text import one_line
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    inputs.add_paths(parser)
+    parser.add_argument("value", metavar="VALUE", help='a word, a phrase or a number: "90 days"')
+    parser.add_argument("--json", action="store_true", help="print one object a line")
+
+
+def run(args: argparse.Namespace) -> int:
+    searched = holding = 0
+    for each in inputs.runs(args):
+        searched += 1
+        if found := why(each, args.value):
+            holding += 1
+            print(
+                json.dumps({"run_id": each.id} | found.to_dict())
+                if args.json
+                else _told(found, each)
+            )
+    if not holding and not args.json:
+        print(one_line(f"{args.value!r} appears in none of the runs ({searched:,} searched)"))
+    return 0
+
+
+def _told(found: Provenance, run: Run) -> str:
+    way = [f"{run.steps[index].agent} ({index})" for index in found.carriers]
+    way = way if len(way) < 9 else [*way[:6], "...", way[-1]]
+    lines = [f"{run.name} (run {run.id})", f"  {found}"]
+    lines += [f"  passed on by {', '.join(way)}"] * bool(way)
+    lines.append("  it is in the result" if found.in_result else "  it is not in the result")
+    return "\n".join(map(one_line, lines))

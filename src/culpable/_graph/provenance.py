@@ -1,0 +1,146 @@
+"""Where did that value come from?"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from culpable._graph.order import Order, end_of
+from culpable._model import Json, Run, Step
+from culpable._model.errors import InputError
+from culpable._model.record import Record
+from culpable._model.text import one_line, shortened
+
+_NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
+_CONTEXT = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance(Record):
+    """A value's way through a run."""
+
+    value: str
+    agent: str | None
+    """Who introduced it. `None` if it was in the run's input."""
+    step: int | None
+    excerpt: str
+    """The text around it, where it first appeared."""
+    carriers: tuple[int, ...]
+    """The later steps that passed it on."""
+    in_result: bool
+
+    def __str__(self) -> str:
+        source = "the run's input" if self.step is None else f"{self.agent} (step {self.step})"
+        return one_line(f"{self.value!r} came from {source}: {self.excerpt}")
+
+
+def why(run: Run, value: str | float) -> Provenance | None:
+    """Follow a value back to the first step or tool that introduced it. `None` if it is nowhere.
+
+    Case, spacing and plurals do not matter, so "90 days" also finds "90-day", but not "190 days".
+    """
+    find = _finder(str(value))
+    holders = [step for step in run.steps if step.kind != "router" and find(step.output)]
+    origin, excerpt = None, find(run.input)
+    if not excerpt:
+        origin = _introducer(run, holders, find)
+        excerpt = find(origin.output) or find(origin.input) if origin else None
+    if not excerpt:
+        return None
+    return Provenance(
+        value=str(value),
+        agent=origin.agent if origin else None,
+        step=origin.index if origin else None,
+        excerpt=excerpt,
+        carriers=tuple(
+            step.index
+            for step in holders
+            if step is not origin and step.kind != "model" and find(step.input)
+        ),
+        in_result=bool(find(_result_of(run))),
+    )
+
+
+def _introducer(run: Run, holders: list[Step], find: Callable[[Json], str | None]) -> Step | None:
+    fresh = [step for step in holders if not find(step.input)]
+    # A model call speaks for its agent. A tool, or an agent within another, speaks for itself.
+    own = [step for step in fresh if step.kind != "model" or step.parent is None]
+    given = [run.steps[s.parent] for s in fresh if s.kind == "model" and s.parent is not None]
+    candidates = {step.index: step for step in own + given}
+    if not candidates:  # Code between the steps put it in: the first to be handed it is all we see.
+        receivers = (step for step in run.steps if find(step.input))
+        step = next(receivers, None)
+        return run.steps[step.parent] if step and step.parent is not None else step
+    upstream = _upstream_of_result(run)
+    wanted = [step for step in candidates.values() if step.index in upstream] or candidates.values()
+    first = Order(run).sorted({end_of(s.index): [s] for s in wanted}, key=lambda s: s.agent)[0]
+    if find(first.output):
+        return first
+    return next(step for step in fresh if step.parent == first.index)
+
+
+def _upstream_of_result(run: Run) -> set[int]:
+    feeds = defaultdict(list)
+    for edge in run.edges:
+        feeds[edge.target].append(edge.source)
+    for step in run.steps:
+        feeds[step.parent].append(step.index)  # type: ignore[index]
+    found, waiting = set(), list(run.output_from)
+    while waiting:
+        if (index := waiting.pop()) not in found:
+            found.add(index)
+            waiting += feeds[index]
+    return found
+
+
+def _result_of(run: Run) -> Json:
+    if run.output_keys is not None and isinstance(run.output, dict):
+        return [run.output.get(key) for key in run.output_keys]
+    return run.output
+
+
+def _finder(value: str) -> Callable[[Json], str | None]:
+    words = re.findall(rf"{_NUMBER}|[^\W\d_]+", value)
+    if not words:
+        raise InputError(f"There is nothing to look for in {value!r}: give a word or a number")
+    body = r"[\W_]{0,3}".join(map(_word_pattern, words))
+    before = r"(?<!\d)(?<!\d[.,])" if words[0][0].isdigit() else r"(?<![a-z])"
+    after = r"(?![.,]?\d)" if words[-1][0].isdigit() else r"(?![a-z])"
+    pattern = re.compile(before + body + after, re.IGNORECASE)
+    seen: dict[str, str | None] = {}  # A history repeats its texts at every step.
+
+    def find(data: Json) -> str | None:
+        for text in _texts(data):
+            if text not in seen:
+                match = pattern.search(text)
+                start = max(0, match.start() - _CONTEXT) if match else 0
+                seen[text] = match and ("..." if start else "") + shortened(
+                    text[start:], match.end() - start + _CONTEXT
+                )
+            if seen[text]:
+                return seen[text]
+        return None
+
+    return find
+
+
+def _word_pattern(word: str) -> str:
+    if not word[0].isdigit():
+        return re.escape(word.removesuffix("s")) + "s?" if len(word) > 2 else re.escape(word)
+    whole, _, fraction = word.replace(",", "").partition(".")
+    fraction = fraction.rstrip("0")
+    return ",?".join(whole) + (rf"\.{fraction}0*" if fraction else r"(?:\.0+)?")
+
+
+def _texts(data: Json, key: str = "") -> Iterator[str]:
+    if isinstance(data, dict):
+        for name, item in data.items():
+            yield from _texts(item, name)
+    elif isinstance(data, list):
+        for item in data:
+            yield from _texts(item, key)
+    elif isinstance(data, str):
+        yield data
+    elif data is not None and not isinstance(data, bool):
+        # A number's unit is often in its key, as in `refund_days: 90`.
+        yield f"{data} {key.rpartition('_')[2]} ({key})" if key else str(data)

@@ -1,0 +1,24 @@
+import logging
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_the_shell(monkeypatch):
+    for name in ("STRICT", "JUDGE", "RECORD", "DISABLED"):
+        if f"CULPABLE_{name}" in os.environ:
+            monkeypatch.delenv(f"CULPABLE_{name}")
+
+
+@pytest.fixture
+def events(caplog):
+    """The log records of one event so far: `events("verdict")`."""
+    caplog.set_level(logging.INFO, logger="culpable")
+    return lambda name: [
+        r for r in caplog.records if r.getMessage().startswith(f"culpable.{name} ")
+    ]

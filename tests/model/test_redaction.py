@@ -1,0 +1,97 @@
+import json
+import re
+
+import pytest
+from pydantic import BaseModel, Field, SecretStr, field_validator
+
+from culpable import HandoffViolation, Monitor, agent
+from culpable.testing import ScriptedJudge
+
+SECRET = "sk-live-12345678"
+
+
+def all_that_left(tmp_path, caplog, pipeline, **options):
+    caplog.set_level("INFO")
+    judge = ScriptedJudge({"outcome": False})
+    result = Monitor(judge=judge, outcome="Good.", record=tmp_path, **options).run(pipeline)
+    texts = [caplog.text, str(result.verdict), json.dumps(result.run.to_dict())]
+    texts += [question.prompt for question in judge.questions]
+    return result, "".join(texts + [path.read_text() for path in tmp_path.iterdir()])
+
+
+@pytest.mark.parametrize(
+    "payload",
+    [
+        {"API_KEY": SECRET},
+        {"a": [{"headers": {"Authorization": f"Bearer {SECRET}"}}]},
+        {"openaiApiKey": SECRET},
+        {"credentials": {"user": "u", "value": SECRET}},
+        {"anything": SecretStr(SECRET)},
+        {"arguments": json.dumps({"password": SECRET})},
+    ],
+)
+def test_a_secret_reaches_no_judge_log_or_store_even_where_it_was_copied(payload, tmp_path, caplog):
+    @agent(rubric="Fine.")
+    def call(request):
+        return f"used {SECRET}"
+
+    @agent
+    def fail(text):
+        raise RuntimeError(f"rejected {SECRET}")
+
+    def pipeline():
+        with pytest.raises(RuntimeError):
+            fail(call(payload))
+        return payload
+
+    result, left = all_that_left(tmp_path, caplog, pipeline)
+    assert result.output is payload
+    assert SECRET not in left
+    assert "used <culpable:redacted>" in left
+
+
+def test_a_lone_parameter_is_known_by_its_name_and_token_counts_are_kept():
+    login = agent(lambda password: {"max_tokens": 5, "has_password": True})
+    step = Monitor().run(lambda: login("abc")).run.steps[0]
+    assert (step.input, step.output) == (
+        "<culpable:redacted>",
+        {"max_tokens": 5, "has_password": True},
+    )
+
+
+def test_a_contract_sees_the_secret_and_its_violation_does_not():
+    class Login(BaseModel):
+        password: str = Field(max_length=8)
+
+        @field_validator("password")
+        @classmethod
+        def not_short(cls, value):
+            assert len(value) > 3, f"{value} is short"
+            return value
+
+    login = agent(accepts=Login)(lambda form: None)
+    assert Monitor(strict=True).run(login, {"password": "12345678"}).verdict.status == "passed"
+    for password in ("zq7", SECRET):
+        with pytest.raises(HandoffViolation) as raised:
+            Monitor(strict=True).run(login, {"password": password})
+        assert password not in repr(raised.value) + str(raised.value.__notes__)
+
+
+def test_the_users_own_keys_patterns_and_functions_apply(tmp_path, caplog):
+    @agent(rubric="Fine.")
+    def reply(customer):
+        return f"{customer['SSN']} {customer['note']}"
+
+    rules = ["ssn", re.compile(r"\S+@\S+"), lambda text: text.replace("Ada", "someone")]
+    customer = {"SSN": "078-05-1120", "note": "Ada, ada@example.com"}
+    result, left = all_that_left(tmp_path, caplog, lambda: reply(customer), redact=rules)
+    assert "078-05-1120" in result.output
+    assert not re.search("078-05|example.com|Ada", left)
+
+
+def test_a_redactor_that_raises_hides_the_text_and_leaves_a_gap(tmp_path, caplog):
+    echo = agent(lambda text: text)
+    result, left = all_that_left(tmp_path, caplog, lambda: echo("private"), redact=lambda _: 1 / 0)
+    assert result.output == "private"
+    assert "private" not in left
+    assert any("ZeroDivisionError" in gap.reason for gap in result.verdict.gaps)

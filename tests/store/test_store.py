@@ -1,0 +1,101 @@
+import errno
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from culpable import Monitor, agent, read
+from culpable._cli import main
+
+
+@agent(checks=[lambda step: True])
+def work(text):
+    return text
+
+
+WRITER = """
+import sys, culpable
+monitor = culpable.Monitor(record=sys.argv[1])
+work = culpable.agent(lambda text: text)
+for _ in range(int(sys.argv[2])):
+    print(monitor.run(work, "x" * 3000).run.id, flush=True)
+"""
+
+
+def test_every_returned_run_reads_back_though_one_of_four_writers_is_killed(tmp_path, capsys):
+    writers = [
+        subprocess.Popen(
+            [sys.executable, "-c", WRITER, tmp_path, count], stdout=subprocess.PIPE, text=True
+        )
+        for count in ("100000", "100", "100", "100")
+    ]
+    returned = [writers[0].stdout.readline().strip() for _ in range(50)]
+    writers[0].send_signal(signal.SIGKILL)
+    for writer in writers:
+        with writer:
+            returned += writer.stdout.read().split()
+    with min(tmp_path.iterdir()).open("ab") as file:  # A kill seldom lands inside the one write.
+        file.write(b'{"culpable":1,"revision":0,"id":"torn","thread":null,"run":{"id')
+    with pytest.warns(UserWarning, match="line"):
+        assert set(returned) <= {run.id for run in read(tmp_path)}
+    assert len(returned) >= 350
+    assert main(["show", str(tmp_path), "--json"]) == 0
+    assert "skipped" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore:This process.*is multi-threaded")
+def test_a_forked_child_writes_a_file_of_its_own(tmp_path):
+    monitor = Monitor(record=tmp_path)
+    monitor.run(work, "before")
+    if (child := os.fork()) == 0:
+        monitor.run(work, "child")
+        os._exit(0)
+    os.waitpid(child, 0)
+    monitor.run(work, "after")
+    assert sorted(run.input for run in read(tmp_path)) == ["after", "before", "child"]
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_past_its_limit_the_store_drops_its_oldest_runs_and_nobody_elses_files(tmp_path):
+    (mine := tmp_path / "runs-mine.txt").write_text("keep")
+    monitor = Monitor(record=tmp_path, record_limit=50_000)
+    ids = [monitor.run(work, "x" * 200).run.id for _ in range(200)]
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 50_000
+    mine.unlink()
+    kept = [run.id for run in read(tmp_path)]
+    assert len(kept) > 15 and kept == ids[-len(kept) :]
+
+
+def test_a_folder_that_cannot_be_written_is_a_gap_that_leaves_the_status(tmp_path):
+    (tmp_path / "file").touch()
+    result = Monitor(record=tmp_path / "file" / "runs").run(work, "x")
+    assert (result.output, result.verdict.status) == ("x", "passed")
+    assert "not stored" in result.verdict.gaps[0].reason
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
+def test_a_write_that_fails_halfway_costs_only_its_own_run(tmp_path, monkeypatch, code):
+    monitor, write = Monitor(record=tmp_path), os.write
+
+    def failing(descriptor, data):
+        write(descriptor, data[:60])
+        raise OSError(code, os.strerror(code))
+
+    monitor.run(work, "before")
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "write", failing)
+        assert os.strerror(code) in monitor.run(work, "lost").verdict.gaps[0].reason
+    monitor.run(work, "after")
+    with pytest.warns(UserWarning):
+        assert [run.input for run in read(tmp_path)] == ["before", "after"]
+
+
+def test_a_newer_format_says_so(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("CULPABLE_RECORD", str(tmp_path))
+    Monitor().run(work, "x")
+    (path,) = tmp_path.iterdir()
+    path.write_text(path.read_text().replace('"culpable":1', '"culpable":2'))
+    assert main(["diagnose", str(path)]) == 2
+    assert "newer" in capsys.readouterr().err
