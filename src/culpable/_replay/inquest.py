@@ -1,0 +1,139 @@
+"""Testing a verdict's accusations: the control, each repair alone, then several together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from culpable._decide.symptom import outcome_passed
+from culpable._judging.panel import NoAnswer, Panel
+from culpable._judging.plan import Plan
+from culpable._model import Check, Verdict
+from culpable._model.redaction import Rule
+from culpable._replay.blame import checks_for, first_step
+from culpable._replay.comparison import TRIVIAL, Finding, compare, control, replaces_result
+from culpable._replay.proposals import assess, complaint_in, propose, rubric_from
+from culpable._replay.repair import Aimed
+from culpable._replay.script import Script
+from culpable._replay.stage import Functions
+from culpable._replay.trials import Trials
+from culpable._spec import Outcome, Spec
+
+_NO_STAGE = "there is nothing to run: pass replay=, the watched graph or the pipeline function"
+_NO_OUTCOME = "a replay needs Monitor(outcome=...), or a judge and the user's comment as a signal"
+_NO_REPAIRS = "there is nothing to try: pass repairs=, or use a judge that has generate()"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inquest:
+    stage: Functions | None
+    repairs: Sequence[Aimed]
+    budget: int
+    specs: Sequence[Spec | None]
+    agents: Mapping[str, Spec]
+    outcome: Outcome | None
+    panel: Panel | NoAnswer
+    strict: bool
+    rules: Sequence[Rule]
+
+    def __call__(self, verdict: Verdict) -> Plan[list[Check]]:
+        if not verdict.symptom and outcome_passed(verdict.checks):
+            return []
+        checks = yield from self._test(verdict)
+        if isinstance(self.panel, Panel):
+            self.panel.renew()
+        return checks
+
+    def _test(self, verdict: Verdict) -> Plan[list[Check]]:
+        outcome = self._outcome(verdict)
+        if outcome is None:
+            return [_control("skipped", _NO_OUTCOME)]
+        trials, flaw = None, Finding("impossible", _NO_STAGE)
+        if self.stage:
+            script, rest = Script(verdict.run), (self.panel, self.strict, self.rules, self.budget)
+            trials = Trials(script, self.stage, self.agents, outcome, *rest)
+            flaw = (yield from control(trials)) or Finding("futile", "")
+        if flaw.answer in ("chance", "unclear"):
+            return [_control("skipped", flaw.reason)]
+        if flaw.answer == "impossible":
+            trials, checks = None, [_control("skipped", flaw.reason)]
+        else:
+            checks = [_control("pass", "the unrepaired replay failed too")]
+        repairs = self.repairs
+        if not repairs and isinstance(self.panel, Panel) and self.panel.can_generate:
+            repairs, gaps = yield from propose(verdict, self.specs, self.panel)
+            checks += gaps
+        elif not repairs and trials:
+            checks.append(
+                Check(name="repair", status="skipped", method="repair", reason=_NO_REPAIRS)
+            )
+
+        findings: dict[Aimed, Finding] = {}
+        for each in sorted(repairs, key=lambda each: first_step(each, verdict)):
+            if trials:
+                findings[each] = yield from compare([each], trials)
+                checks += checks_for([each], findings[each], verdict)
+            if not trials or findings[each].answer == "impossible":
+                checks += yield from self._assessed(each, verdict)
+        if trials and not any(found.answer == "mends" for found in findings.values()):
+            checks += yield from _together(findings, trials, verdict)
+        return checks
+
+    def _outcome(self, verdict: Verdict) -> Outcome | None:
+        # An outcome that passed a run which the user disliked cannot tell if it is mended.
+        complaint = complaint_in(verdict) if isinstance(self.panel, Panel) else ""
+        if complaint and (self.outcome is None or outcome_passed(verdict.checks)):
+            return rubric_from(complaint)
+        return self.outcome
+
+    def _assessed(self, each: Aimed, verdict: Verdict) -> Plan[list[Check]]:
+        if not (isinstance(self.panel, Panel) and self.panel.can_generate):
+            return []
+        if replaces_result(each, verdict.run):
+            return checks_for([each], Finding("trivial", TRIVIAL), verdict)
+        rubric = self.outcome if isinstance(self.outcome, str) else None
+        opinion = yield from assess(each, verdict, rubric, self.panel)
+        return checks_for([each], opinion, verdict, source="model")
+
+
+def _together(
+    findings: Mapping[Aimed, Finding], trials: Trials, verdict: Verdict
+) -> Plan[list[Check]]:
+    """Tries one repair of each step at once, and then leaves out those that are not needed."""
+    usable = [each for each, found in findings.items() if found.answer == "futile"]
+    # A repair that failed for want of another may have stopped the replay or broken the run.
+    doubtful = [e for e, found in findings.items() if found.answer in ("unclear", "impossible")]
+    for pool in (usable, usable + doubtful) if doubtful and not trials.spent else (usable,):
+        needed = _one_for_each_step(pool)
+        if len(needed) < 2:
+            continue
+        finding = yield from compare(needed, trials)
+        if finding.answer == "mends":
+            break
+        if trials.spent:
+            return checks_for(needed, finding, verdict) if finding.answer != "futile" else []
+    else:
+        return []
+    for each in needed[::-1]:
+        fewer = [other for other in needed if other is not each]
+        if len(fewer) > 1:
+            without = yield from compare(fewer, trials)
+            if without.answer == "mends":
+                needed, finding = fewer, without
+            elif without.answer == "unclear" and trials.spent:
+                return checks_for(needed, without, verdict)
+    return checks_for(needed, finding, verdict)
+
+
+def _one_for_each_step(repairs: Sequence[Aimed]) -> list[Aimed]:
+    chosen: list[Aimed] = []
+    taken: set[tuple[int, bool]] = set()
+    for each in repairs:
+        places = {(step.index, each.repair.kind == "evidence") for step in each.steps}
+        if taken.isdisjoint(places):
+            chosen.append(each)
+            taken |= places
+    return chosen
+
+
+def _control(status: str, reason: str) -> Check:
+    fields: dict[str, object] = {"status": status, "reason": reason}
+    return Check(name="control", source="replay", method="control", **fields)  # type: ignore[arg-type]

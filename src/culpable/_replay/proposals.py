@@ -1,0 +1,207 @@
+"""The judge's part in a replay: it proposes repairs, and assesses those that cannot be run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from culpable._evidence.questions import Questions
+from culpable._judging.fit import cut
+from culpable._judging.messages import tidied
+from culpable._judging.panel import NoAnswer, Panel
+from culpable._judging.plan import Plan
+from culpable._judging.prompt import RECORDED_TEXT, delimited
+from culpable._model import Check, Json, Step, Verdict
+from culpable._model.errors import summary_of
+from culpable._model.marks import marks_in
+from culpable._model.snapshot import snapshot
+from culpable._model.text import error_text, shortened
+from culpable._replay.comparison import Finding, replaces_result
+from culpable._replay.repair import Aimed, Repair
+from culpable._replay.script import essence
+from culpable._spec import Spec
+
+_SUSPECTS = 5
+_OWN_CHARGES = ("contract", "check", "rubric")
+
+_PROPOSE = f"""\
+A run of a multi-agent application went wrong. You see one of its steps, which may or may not be \
+at fault. Give the {{answer}} that this step should have given.
+
+Use only what the step itself received. Take that as true, and add no fact that it could not have \
+known. Keep the form, and change as little as will do. If it did its job, give its {{answer}} back \
+unchanged.
+
+{RECORDED_TEXT}"""
+
+_ASSESS = f"""\
+A run of a multi-agent application went wrong, and it cannot be run again. Say whether it would \
+have gone well with one change, if every other step had worked in the way that it did.
+
+Answer "yes" only if you can follow the change through to a good result, "no" if the failure \
+would remain, and otherwise "unsure".
+
+{RECORDED_TEXT}"""
+
+
+def complaint_in(verdict: Verdict) -> str:
+    comments = (each.value for each in verdict.signals if each.kind == "comment")
+    return shortened(" ".join(each for each in comments if isinstance(each, str)).strip(), 2000)
+
+
+def rubric_from(complaint: str) -> str:
+    return (
+        "A user complained about an earlier result for this request. This result passes only if "
+        "it answers the request and gives no ground for the same complaint, which is:\n"
+        + delimited("complaint", complaint)
+    )
+
+
+def propose(
+    verdict: Verdict, specs: Sequence[Spec | None], panel: Panel
+) -> Plan[tuple[list[Aimed], list[Check]]]:
+    """Repairs for the top suspects, and a gap for each that is of no use."""
+    steps = _worth_repairing(verdict)
+    panel.renew()
+    replies = yield from panel.generate(
+        [_request(step, specs[step.index], verdict, panel.max_chars) for step in steps]
+    )
+    repairs, gaps = [], []
+    for step, reply in zip(steps, replies, strict=True):
+        made = reply if isinstance(reply, NoAnswer) else _repair_in(reply, step, specs[step.index])
+        if isinstance(made, NoAnswer):
+            fields: dict[str, Any] = {"name": "repair", "method": "repair", "source": "model"}
+            reason = f"no repair was proposed: {made.reason}"
+            gaps.append(Check(**fields, status="skipped", step=step.index, reason=reason))
+        elif made:
+            repairs.append(Aimed(made, (step,), proposed=True))
+    return repairs, gaps
+
+
+def _worth_repairing(verdict: Verdict) -> list[Step]:
+    run = verdict.run
+    accused = [cause.step for cause in (verdict.cause, *verdict.secondary) if cause]
+    excused = {cause.step for cause in verdict.bystanders}
+    ranked = dict.fromkeys([*accused, *(each.step for each in verdict.suspects)])
+    steps = (run.steps[index] for index in ranked if index is not None and index not in excused)
+    return [
+        step
+        for step in steps
+        # What a tool returns is a fact about the world, which a judge could only make up.
+        if step.kind in ("agent", "router")
+        and step.ending in ("returned", "raised", "refused")
+        and (_routes(step) or not replaces_result(Aimed(Repair.output(0, None), (step,)), run))
+    ][:_SUSPECTS]
+
+
+def _routes(step: Step) -> bool:
+    return len(step.routes) > 1 and (step.kind == "router" or bool(step.goto and not step.output))
+
+
+def _request(step: Step, spec: Spec | None, verdict: Verdict, room: int) -> tuple[str, Json]:
+    charges = [
+        check.reason
+        for check in verdict.checks
+        if check.step == step.index and check.status == "fail" and check.method in _OWN_CHARGES
+    ]
+    calls = [
+        {"tool": call.agent, "input": call.input, "output": call.error or call.output}
+        for call in Questions(verdict.run).calls_of(step)
+    ]
+    answer = "route" if _routes(step) else "output"
+    parts = {
+        "agent": step.agent,
+        "rubric": spec and spec.rubric,
+        "reference": spec.reference if spec and isinstance(spec.reference, str) else None,
+        "input": step.input,
+        "tool calls": calls or None,
+        answer: list(step.goto) if _routes(step) else step.output,
+        "error": step.error,
+        "failed checks": charges or None,
+        "complaint of the user": complaint_in(verdict) or None,
+    }
+    shape = {"type": "string", "enum": list(step.routes)} if _routes(step) else _shape(step, spec)
+    return _prompt(_PROPOSE.replace("{answer}", answer), parts, room), _object({answer: shape})
+
+
+def _prompt(task: str, parts: dict[str, Json], room: int) -> str:
+    shown = {name: tidied(value) for name, value in parts.items() if value is not None}
+    fitted = cut(shown, room)
+    blocks = fitted.items() if isinstance(fitted, dict) else [("run", fitted)]
+    return "\n\n".join([task, *(f"The {name}:\n{delimited(name, data)}" for name, data in blocks)])
+
+
+def _shape(step: Step, spec: Spec | None) -> Json:
+    if spec and spec.returns:
+        try:
+            return dict(spec.returns.schema())
+        except Exception:  # A type with no JSON Schema. The contract is still applied afterwards.
+            return {}
+    return _shape_of(tidied(step.output))
+
+
+def _shape_of(value: Json) -> Json:
+    if isinstance(value, dict):
+        # A field that was dropped has to be put back, so others are allowed.
+        fields = {key: _shape_of(item) for key, item in value.items()}
+        return {"type": "object", "properties": fields}
+    if isinstance(value, list):
+        shapes = [_shape_of(item) for item in value[:20]]
+        alike = shapes and all(each == shapes[0] for each in shapes)
+        return {"type": "array", "items": shapes[0] if alike else {}}
+    kinds = {str: "string", bool: "boolean", int: "number", float: "number"}
+    return {"type": kinds[type(value)]} if value is not None else {}
+
+
+def _object(fields: dict[str, Json]) -> Json:
+    schema = {"type": "object", "required": list(fields), "additionalProperties": False}
+    for shape in fields.values():  # References start from the root.
+        schema |= {key: shape.pop(key) for key in ("$defs", "definitions") if key in shape}
+    return schema | {"properties": fields}
+
+
+def _repair_in(reply: Json, step: Step, spec: Spec | None) -> Repair | NoAnswer | None:
+    """`None` if the judge would change nothing."""
+    if _routes(step):
+        return None if step.goto == (reply["route"],) else Repair.route(step.index, reply["route"])
+    value = reply["output"]
+    if essence(value) == essence(step.output):
+        return None
+    if marks_in(value):
+        return NoAnswer("the judge's output holds a value that was cut or redacted")
+    try:
+        breaches = spec.returns.examine(value).breaches if spec and spec.returns else []
+    except Exception as error:
+        return NoAnswer(f"the contract raised {error_text(error)}")
+    if breaches:
+        problems = summary_of([each.problem(value) for each in breaches])
+        return NoAnswer(f"the judge's output breaks the contract: {problems}")
+    return Repair.output(step.index, value)
+
+
+def assess(each: Aimed, verdict: Verdict, rubric: str | None, panel: Panel) -> Plan[Finding]:
+    """The judge's opinion of a repair."""
+    run = verdict.run
+    change = {"change": str(each), "steps": [step.index for step in each.steps]}
+    parts = {
+        "request": run.input,
+        "steps": [
+            {"step": s.index, "agent": s.agent, "input": s.input, "output": s.error or s.output}
+            for s in run.steps
+            if s.kind != "model"
+        ],
+        "result": run.error or run.output,
+        "failure": verdict.symptom,
+        "complaint of the user": complaint_in(verdict) or None,
+        "standard for a good result": rubric,
+        "change": change | snapshot({"value": each.repair.value}),
+    }
+    schema = _object(
+        {"reason": {"type": "string"}, "mends": {"type": "string", "enum": ["yes", "no", "unsure"]}}
+    )
+    panel.renew()
+    (reply,) = yield from panel.generate([(_prompt(_ASSESS, parts, panel.max_chars), schema)])
+    if isinstance(reply, NoAnswer):
+        return Finding("unclear", reply.reason)
+    reason = shortened(reply["reason"], 1000)
+    if reply["mends"] == "unsure":
+        return Finding("unclear", f"the judge could not tell: {reason}")
+    return Finding("mends" if reply["mends"] == "yes" else "futile", reason)

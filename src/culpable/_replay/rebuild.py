@@ -1,0 +1,242 @@
+"""From recorded JSON back to the values that code expects."""
+
+import builtins
+import contextlib
+import copy
+import dataclasses
+import inspect
+import json
+import sys
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pydantic
+import typing_extensions
+
+from culpable._judging.messages import is_message
+from culpable._model import Json
+from culpable._model.marks import marks_in
+from culpable._model.snapshot import snapshot
+from culpable._model.text import either, one_line
+from culpable._recording.callee import describe
+from culpable._recording.signature import Signature
+
+_LOST = {"cut": "was cut from the record", "redacted": "was redacted"}
+_WRAPPERS = (typing.Annotated, typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
+_Parameter = inspect.Parameter
+
+
+class Unusable(ValueError):
+    """A recorded value cannot stand in for the real one. The message says why."""
+
+
+def rebuilt(value: Json, annotation: Any = Any, what: str = "the value") -> Any:
+    """A fresh object of the annotated type whose snapshot is `value`.
+
+    A part that does not fit its type stays as JSON: it may be the very fault under test.
+    """
+    if marks := marks_in(value):
+        why = {_LOST.get(kind, "has no JSON form") for kind in marks}
+        raise Unusable(one_line(f"part of {what} {either(sorted(why))}"))
+    return _built(value, annotation)
+
+
+def supplied(value: object, annotation: Any = Any, what: str = "the value") -> Any:
+    """A fresh copy of a user's value, which may be an object or its JSON form."""
+    if _is_json(value):
+        return rebuilt(value, annotation, what)
+    try:
+        return copy.deepcopy(value)
+    except Exception:  # It holds a lock or a client.
+        return value
+
+
+def _is_json(value: object) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in value.items())
+    if type(value) is list:
+        return all(map(_is_json, value))
+    return type(value) in (str, int, float, bool, type(None))
+
+
+def _built(value: Json, declared: Any) -> Any:
+    declared = getattr(declared, "__value__", declared)  # A `type` statement.
+    origin, args = typing.get_origin(declared), typing.get_args(declared)
+    if value is None:
+        return None
+    if origin in _WRAPPERS:
+        return _built(value, args[0])
+    if (message := _message(value)) is not None and (origin or declared) is not dict:
+        return message
+    if origin in (typing.Union, types.UnionType):
+        options = [_built(value, each) for each in args]
+        fitting = (each for each, kind in zip(options, args, strict=True) if _is_a(each, kind))
+        return next(fitting, options[0])
+    if isinstance(value, dict) and typing_extensions.is_typeddict(declared):
+        hints = hints_of(declared)
+        return {key: _built(item, hints.get(key, Any)) for key, item in value.items()}
+    if isinstance(value, dict) and _holds(origin, Mapping) and args[:1] == (str,):
+        return {key: _built(item, args[-1]) for key, item in value.items()}
+    if isinstance(value, list) and args and origin in (list, Sequence):
+        return [_built(item, args[0]) for item in value]
+    if declared not in (Any, object, dict, list, str):
+        for build in (_validated, _constructed):
+            with contextlib.suppress(Exception):  # Validators are the user's code.
+                made = build(value, declared)
+                if digest(snapshot(made)) == digest(value) or _only_adds_defaults(made, value):
+                    return made
+    if isinstance(value, dict):
+        return {key: _built(item, Any) for key, item in value.items()}
+    return [_built(item, Any) for item in value] if isinstance(value, list) else value
+
+
+def _validated(value: Json, declared: Any) -> Any:
+    adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(declared)
+    return adapter.validate_python(_built(value, Any), by_alias=True, by_name=True)
+
+
+def _constructed(value: Json, declared: Any) -> Any:
+    """Field by field and past validators, which may have changed the value once already."""
+    hints = hints_of(declared)
+    fields = {name: _built(item, hints[name]) for name, item in value.items()}
+    if hasattr(declared, "model_construct"):
+        if fields.keys() != declared.model_fields.keys():
+            raise ValueError("it never was one")
+        return declared.model_construct(**fields)
+    return declared(**fields) if dataclasses.is_dataclass(declared) else fields
+
+
+def _only_adds_defaults(made: object, value: Json) -> bool:
+    """A user who writes a model as a dict leaves out the fields that have defaults."""
+    full = snapshot(made)
+    is_model = isinstance(value, dict) and isinstance(full, dict) and not isinstance(made, dict)
+    return is_model and _within(value, full)
+
+
+def _within(part: Json, whole: Json) -> bool:
+    if isinstance(part, dict) and isinstance(whole, dict):
+        return all(key in whole and _within(item, whole[key]) for key, item in part.items())
+    if isinstance(part, list) and isinstance(whole, list):
+        return len(part) == len(whole) and all(map(_within, part, whole))
+    return bool(part == whole)
+
+
+def _is_a(value: object, declared: Any) -> bool:
+    kind = typing.get_origin(declared) or declared
+    kind = dict if typing_extensions.is_typeddict(kind) else kind
+    return _holds(type(value), kind)
+
+
+def _holds(kind: Any, base: Any) -> bool:
+    try:
+        return issubclass(kind, base)
+    except TypeError:
+        return False
+
+
+def _message(value: Json) -> Any:
+    """A LangChain message says its own type, where annotations name only a base class."""
+    library = sys.modules.get("langchain_core.messages")
+    if library and is_message(value) and {"additional_kwargs", "response_metadata"} <= value.keys():
+        with contextlib.suppress(Exception):
+            entry = {"type": value["type"], "data": copy.deepcopy(value)}
+            return library.messages_from_dict([entry])[0]
+    return None
+
+
+def hints_of(declared: Any) -> dict[str, Any]:
+    """The types of a class's fields, or none if they cannot be resolved."""
+    try:
+        if isinstance(declared, type) and issubclass(declared, pydantic.BaseModel):
+            return {name: field.annotation for name, field in declared.model_fields.items()}
+        return typing.get_type_hints(declared)
+    except Exception:
+        return {}
+
+
+def digest(value: Json) -> str:
+    """Equal for equal data, where `1`, `1.0` and `True` differ."""
+    return json.dumps(value, sort_keys=True)
+
+
+def arguments_for(
+    function: Callable[..., Any], input: Json
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments of the call that was recorded with this `input`. Raises `Unusable`."""
+    name, signature, _ = describe(function)
+    if signature.lone:
+        given = {signature.lone: input}
+    elif isinstance(input, dict) or not signature.data:
+        given = dict(input) if signature.data else {}
+    else:
+        raise Unusable(one_line(f"{name} takes several arguments, but one was recorded"))
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    has_rest = any(each.kind is _Parameter.VAR_POSITIONAL for each in signature.data)
+    for parameter in signature.data:
+        if parameter.kind is _Parameter.VAR_KEYWORD:
+            declared = signature.annotation(parameter.name)
+            kwargs |= {k: rebuilt(v, declared, f"the argument {k!r}") for k, v in given.items()}
+        elif parameter.kind is _Parameter.VAR_POSITIONAL:
+            declared = signature.annotation(parameter.name)
+            args += [rebuilt(each, declared) for each in given.pop(parameter.name, None) or ()]
+        elif parameter.kind is _Parameter.POSITIONAL_ONLY or (
+            parameter.kind is not _Parameter.KEYWORD_ONLY
+            and (has_rest or _leads(parameter, function))
+        ):
+            args.append(_argument(parameter, given, signature))
+        else:
+            kwargs[parameter.name] = _argument(parameter, given, signature)
+    return tuple(args), kwargs
+
+
+def _leads(parameter: _Parameter, function: Callable[..., Any]) -> bool:
+    """The first argument goes by position, since a wrapper may call it something else."""
+    return next(iter(inspect.signature(function).parameters), None) == parameter.name
+
+
+def _argument(parameter: _Parameter, given: dict[str, Json], signature: Signature) -> Any:
+    name, has_default = parameter.name, parameter.default is not parameter.empty
+    if name not in given and not has_default:
+        raise Unusable(f"the argument {name!r} was not recorded")
+    # A client or a key is not on record, but the function may bring its own.
+    if name not in given or (
+        has_default
+        and marks_in(given[name])
+        and snapshot({name: parameter.default}) == {name: given[name]}
+    ):
+        given.pop(name, None)
+        return parameter.default
+    return rebuilt(given.pop(name), signature.annotation(name), f"the argument {name!r}")
+
+
+def error_from(text: str) -> Exception:
+    """An exception that reads as `text`, and is of the type it names if that is loaded."""
+    name, _, message = text.partition(": ")
+    kinds = [kind for kind in _subclasses(Exception) if kind.__name__ == name]
+    if _holds(builtin := getattr(builtins, name, None), Exception):
+        kinds = [builtin]  # type: ignore[list-item]
+    # Libraries reuse names, and the caller may catch any one of them.
+    for bases in (tuple(kinds), *((kind,) for kind in kinds)):
+        with contextlib.suppress(Exception):
+            kind: Any = type(name, bases or (Exception,), {"__str__": lambda _: message, _MADE: 1})
+            error: Exception = kind.__new__(kind)
+            error.args = (message,)
+            return error
+    return Exception(text)
+
+
+_MADE = "_culpable_rebuilt"
+
+
+def _subclasses(base: type) -> list[type]:
+    found: dict[type, None] = {}
+    waiting = [base]
+    while waiting:
+        kind = waiting.pop()
+        if kind not in found and _MADE not in vars(kind):
+            found[kind] = None
+            waiting += type.__subclasses__(kind)
+    return list(found)

@@ -1,0 +1,94 @@
+"""What to change in a replay."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from culpable._model import Run, Step
+from culpable._model.text import unknown_name
+from culpable._spec import Spec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repair:
+    """One change to try in a replay. Make it with `output`, `evidence`, `route` or `remove`.
+
+    Each takes an agent's name, which repairs every call of it, or the index of one step.
+    """
+
+    kind: Literal["output", "evidence", "route", "remove"]
+    agent: str | int
+    value: Any = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.agent, str | int) or isinstance(self.agent, bool):
+            raise TypeError(
+                "A repair takes an agent's name or a step's index, "
+                f"not a {type(self.agent).__name__}"
+            )
+
+    @classmethod
+    def output(cls, agent: str | int, value: object) -> "Repair":
+        """It returns `value` instead."""
+        return cls(kind="output", agent=agent, value=value)
+
+    @classmethod
+    def evidence(cls, agent: str | int, fields: Mapping[str, object]) -> "Repair":
+        """`fields` are laid over its input. If that mends the run, their producer is at fault."""
+        if not (isinstance(fields, Mapping) and fields and all(type(k) is str for k in fields)):
+            raise TypeError("Repair.evidence takes a mapping of field names to their new values")
+        return cls(kind="evidence", agent=agent, value=dict(fields))
+
+    @classmethod
+    def route(cls, agent: str | int, to: str) -> "Repair":
+        """The run goes to `to` next."""
+        if not isinstance(to, str):
+            raise TypeError(f"Repair.route takes the name to go to, not a {type(to).__name__}")
+        return cls(kind="route", agent=agent, value=to)
+
+    @classmethod
+    def remove(cls, agent: str | int) -> "Repair":
+        """A node writes nothing, and a function returns its input."""
+        return cls(kind="remove", agent=agent)
+
+
+@dataclass(frozen=True, eq=False)
+class Aimed:
+    """A repair, and the steps of one run that it changes."""
+
+    repair: Repair
+    steps: tuple[Step, ...]
+    proposed: bool = False
+    """It is the judge's idea."""
+
+    def __str__(self) -> str:
+        repair, name = self.repair, self.steps[0].agent
+        if repair.kind == "evidence":
+            return f"giving {name} another {' and '.join(repair.value)}"
+        if repair.kind == "route":
+            return f"routing from {name} to {repair.value}"
+        if repair.kind == "remove":
+            return f"removing {name}"
+        return f"replacing the output of {name}" + " with the judge's" * self.proposed
+
+
+def aimed(repairs: Iterable[Repair], run: Run, agents: Mapping[str, Spec]) -> list[Aimed]:
+    """Raises if a repair names no step of the run."""
+    return [Aimed(each, _steps_of(each, run, agents)) for each in repairs]
+
+
+def _steps_of(repair: Repair, run: Run, agents: Mapping[str, Spec]) -> tuple[Step, ...]:
+    if not isinstance(repair, Repair):
+        raise TypeError(f"repairs takes Repair records, not a {type(repair).__name__}")
+    target = repair.agent
+    if isinstance(target, int):
+        if not 0 <= target < len(run.steps):
+            raise ValueError(f"No step {target} to repair: the run has {len(run.steps)} steps")
+        return (run.steps[target],)
+    spec = agents.get(target)
+    names = {target, spec.name, *spec.aliases} if spec else {target}
+    steps = tuple(step for step in run.steps if names.intersection((step.agent, *step.aliases)))
+    if not steps:
+        known = (step.agent for step in run.steps)
+        raise ValueError(unknown_name("agent", target, known, "ran in this run"))
+    return steps
