@@ -1,0 +1,68 @@
+"""From many verdicts to what to fix next."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from culpable._diagnose import Inquiry, diagnose
+from culpable._diagnose.gather import reopened
+from culpable._formats import read_verdicts
+from culpable._graph.weights import Weights
+from culpable._judging.plan import carry_out
+from culpable._model import Run, Verdict
+from culpable._scores.scorecard import Scorecard
+from culpable._scores.tally import tally_of
+from culpable._spec import Spec, specs_of
+
+__all__ = ["Scorecard", "score", "verdicts_of"]
+
+
+def score(*sources: object, agents: object = None) -> Scorecard:
+    """Score runs in one pass, in bounded memory. No judge is asked.
+
+    Args:
+        sources: Files, folders and URLs, as for `culpable.read`; runs, verdicts and results; or
+            iterables of these. A run without a verdict is diagnosed by code alone.
+        agents: Specs, as for `Monitor.diagnose`. Every run is then diagnosed anew under them.
+    """
+    specs = None if agents is None else specs_of(agents)
+    return Scorecard(tally_of(verdicts_of(_found_in(sources), specs)))
+
+
+def verdicts_of(
+    found: Iterable[Run | Verdict], specs: Mapping[str, Spec] | None = None
+) -> Iterator[Verdict]:
+    """The verdicts that are scored."""
+    weights = Weights()
+    for each in found:
+        if isinstance(each, Verdict) and specs is None:
+            yield each
+            continue
+        run, given = reopened(each.run if isinstance(each, Verdict) else each, specs or {})
+        if run.ending == "paused":
+            yield Verdict(status="paused", run=run, checks=run.checks)
+        else:
+            yield carry_out(diagnose(Inquiry(run, given, weights, signals=run.signals)))
+
+
+def _found_in(sources: Iterable[object]) -> Iterator[Run | Verdict]:
+    paths: list[Any] = []  # Read together: a run may be revised, or go on, in another file.
+    yield from _flattened(sources, paths)
+    if paths:
+        yield from read_verdicts(*paths)
+
+
+def _flattened(sources: Iterable[object], paths: list[Any]) -> Iterator[Run | Verdict]:
+    for source in sources:
+        if isinstance(source, Verdict | Run):
+            yield source
+        elif isinstance(source, str | os.PathLike):
+            paths.append(source)
+        elif isinstance(verdict := getattr(source, "verdict", None), Verdict):
+            yield verdict
+        elif isinstance(source, Iterable) and not isinstance(source, Mapping | bytes):
+            yield from _flattened(source, paths)
+        else:
+            raise TypeError(
+                f"score takes paths, runs, verdicts and results, not {type(source).__name__}"
+            )

@@ -1,0 +1,196 @@
+"""Counts that add up to the same result in any order, and stay small however much is added."""
+
+import dataclasses
+import functools
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Self, TypeAlias, TypeVar
+
+Key: TypeAlias = tuple[str, ...]
+
+EXAMPLES = 5
+ETC = "..."
+_EXTREMES = 3
+_BUCKETS_PER_E = 50
+_SHORTEST_MS = 0.001
+_LONGEST_MS = 1e12
+_SERIAL = re.compile(r"(?=[a-f-]*\d)[0-9a-f-]{8,}|\d+")
+_PARTS_KEPT = (None, None, 12, 8, 6, 4, 3, 2, 1, 0)
+
+
+class Sum:
+    """Base of the dataclasses that merge field by field."""
+
+    __slots__ = ()
+
+    def merge(self, other: Self) -> None:
+        """Adds `other`, and shares nothing with it that could change."""
+        for name in field_names(type(self)):  # type: ignore[arg-type]
+            mine = getattr(self, name)
+            if type(mine) is int:
+                setattr(self, name, mine + getattr(other, name))
+            else:
+                mine.merge(getattr(other, name))
+
+
+@functools.cache
+def field_names(cls: Any) -> tuple[str, ...]:
+    return tuple(each.name for each in dataclasses.fields(cls))
+
+
+@dataclass(slots=True)
+class Seen(Sum):
+    """How often something happened, and the latest runs that it happened in."""
+
+    count: int = 0
+    ids: tuple[str, ...] = ()
+
+    def add(self, ids: Sequence[str]) -> None:
+        """`ids` are sorted."""
+        latest = set(ids[-EXAMPLES:])
+        self.count += len(ids)
+        self.ids = _latest(latest if len(latest) == EXAMPLES else set(ids), self.ids)
+
+    def merge(self, other: Self) -> None:
+        if other.count:
+            self.count += other.count
+            self.ids = _latest(set(other.ids), self.ids)
+
+
+def _latest(ids: set[str], more: Iterable[str]) -> tuple[str, ...]:
+    ids.update(more)
+    return tuple(sorted(ids)[-EXAMPLES:])
+
+
+@dataclass(slots=True)
+class Results(Sum):
+    passed: Seen = field(default_factory=Seen)
+    failed: Seen = field(default_factory=Seen)
+    unchecked: Seen = field(default_factory=Seen)
+
+    @property
+    def total(self) -> int:
+        return self.passed.count + self.failed.count + self.unchecked.count
+
+    def add(self, passed: bool | None, ids: Sequence[str]) -> None:
+        (self.unchecked if passed is None else self.passed if passed else self.failed).add(ids)
+
+
+@dataclass(slots=True)
+class Greatest(Sum):
+    """The greatest of some texts, each of which comes with a run's id."""
+
+    id: str = ""
+    text: str = ""
+
+    def merge(self, other: Self) -> None:
+        self.id, self.text = max((self.id, self.text), (other.id, other.text))
+
+
+@dataclass(slots=True)
+class Extremes(Sum):
+    """The runs with the highest values."""
+
+    top: tuple[tuple[float, str], ...] = ()
+
+    def add(self, pairs: Iterable[tuple[float, str]]) -> None:
+        self.top = tuple(sorted([*self.top, *pairs])[-_EXTREMES:])
+
+    def merge(self, other: Self) -> None:
+        self.add(other.top)
+
+
+@dataclass(slots=True)
+class Spent(Sum):
+    """Time, as a histogram whose buckets are 2% wide, and tokens."""
+
+    buckets: Counter[int] = field(default_factory=Counter)
+    slowest: Extremes = field(default_factory=Extremes)
+    tokens_in: int = 0
+    tokens_out: int = 0
+    costliest: Extremes = field(default_factory=Extremes)
+
+    def add_times(self, times: Iterable[float | None], ids: Sequence[str]) -> None:
+        log = math.log
+        known = [
+            pair
+            for pair in zip(times, ids, strict=True)
+            if (ms := pair[0]) is not None and 0 <= ms < _LONGEST_MS
+        ]
+        self.buckets.update([round(log(ms or _SHORTEST_MS) * _BUCKETS_PER_E) for ms, _ in known])
+        self.slowest.add(known)  # type: ignore[arg-type]
+
+    def add_tokens(self, given: list[int], made: list[int], ids: Sequence[str]) -> None:
+        self.tokens_in += sum(given)
+        self.tokens_out += sum(made)
+        pairs = zip(map(int.__add__, given, made), ids, strict=True)
+        self.costliest.add([pair for pair in pairs if pair[0]])
+
+    def merge(self, other: Self) -> None:
+        self.buckets.update(other.buckets)
+        self.slowest.merge(other.slowest)
+        self.tokens_in += other.tokens_in
+        self.tokens_out += other.tokens_out
+        self.costliest.merge(other.costliest)
+
+    def quantile(self, share: float) -> float | None:
+        left = share * self.buckets.total()
+        for bucket, count in sorted(self.buckets.items()):
+            if (left := left - count) <= 0:
+                return float(f"{math.exp(bucket / _BUCKETS_PER_E):.4g}")
+        return None
+
+
+V = TypeVar("V", bound=Sum)
+
+
+class Table(Sum, Generic[V]):
+    """Rows by key. Past `limit` rows, keys lose their serial numbers and then their last parts.
+
+    Dropping rare rows instead would make the result depend on the order of the runs.
+    """
+
+    __slots__ = ("level", "limit", "new_row", "rows")
+
+    def __init__(self, new_row: Callable[[], V], limit: int) -> None:
+        self.new_row = new_row
+        self.limit = limit
+        self.level = 0
+        self.rows: dict[Key, V] = {}
+
+    def __getitem__(self, key: Key) -> V:
+        """The row to add to. The limit holds once this table is merged into another."""
+        if (row := self.rows.get(key)) is None:
+            row = self.rows[key] = self.new_row()
+        return row
+
+    def merge(self, other: Self) -> None:
+        if other.level > self.level:
+            self.coarsen(other.level)
+        for key, row in other.rows.items():
+            self[_coarse(key, self.level) if self.level else key].merge(row)
+        while len(self.rows) > self.limit:
+            self.coarsen(self.level + 1)
+
+    def coarsen(self, level: int) -> None:
+        self.level = min(level, len(_PARTS_KEPT) - 1)
+        self.rekey(lambda key: _coarse(key, self.level))
+
+    def rekey(self, change: Callable[[Key], Key]) -> None:
+        rows, self.rows = self.rows, {}
+        for key, row in rows.items():
+            if (kept := self.rows.setdefault(change(key), row)) is not row:
+                kept.merge(row)
+
+
+def tables(new_row: Callable[[], V], limit: int) -> Callable[[], Table[V]]:
+    return functools.partial(Table, new_row, limit)
+
+
+def _coarse(key: Key, level: int) -> Key:
+    kept = _PARTS_KEPT[level]
+    parts = tuple(_SERIAL.sub("#", part) for part in key[:kept])
+    return parts if len(parts) == len(key) else (*parts, ETC)

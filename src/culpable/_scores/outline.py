@@ -1,0 +1,190 @@
+"""What a run adds to the scores, apart from its values and times.
+
+Most runs have the outline of many others, so it is worked out once for all of them.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from operator import attrgetter
+from typing import NamedTuple, TypeAlias
+
+from culpable._model import Check, Run, Step, Verdict
+from culpable._scores.counts import Key
+
+Passed: TypeAlias = bool | None
+
+INPUT = ""
+"""The run's input, where it stands for a producer."""
+REPEATED = "\0"
+"""Ends the name, in a route, of an agent that ran more than once."""
+
+_OF_STEP = attrgetter(
+    "agent",
+    "kind",
+    "parent",
+    "after",
+    "ending",
+    "error",
+    "error_from",
+    "version",
+    "model",
+    "aliases",
+)
+_OF_CHECK = attrgetter("name", "method", "status", "step", "consumer_step")
+_OF_EDGE = attrgetter("source", "target", "observed")
+_OWN_WORK = ("check", "rubric", "contract")
+_FAULTS = ("error", "lost", "loop", "trajectory")
+
+
+def outline_of(verdict: Verdict) -> Hashable:
+    """Equal for verdicts on which every function in this module gives the same answer."""
+    run = verdict.run
+    return (
+        verdict.status,
+        verdict.cause and (verdict.cause.kind, verdict.cause.step),
+        *map(_OF_STEP, run.steps),
+        *map(_OF_CHECK, verdict.checks),
+        *map(_OF_EDGE, run.edges),
+    )
+
+
+def _all(results: Iterable[Passed]) -> Passed:
+    found = set(results)
+    return False if False in found else True if found == {True} else None
+
+
+def _passed(check: Check) -> Passed:
+    return check.status == "pass" if check.answered else None
+
+
+def step_results(verdict: Verdict) -> list[Passed]:
+    """How each step's own work fared. What it was handed, and by whom, counts for the edges."""
+    steps = verdict.run.steps
+    results: list[list[Passed]] = [[] for _ in steps]
+    for check in verdict.checks:
+        if check.step is None:
+            continue
+        if check.method in _OWN_WORK and check.consumer_step is None:
+            results[check.step].append(_passed(check))
+        elif check.method in _FAULTS and check.status == "fail":
+            results[check.step].append(False)
+    if verdict.cause and verdict.cause.kind == "step" and verdict.cause.step is not None:
+        results[verdict.cause.step].append(False)  # A replay alone may have shown it.
+    for step in steps:
+        if step.error is not None and step.error_from is None and step.ending != "refused":
+            results[step.index].append(False)
+    return [_all(each) for each in results]
+
+
+class Handoff(NamedTuple):
+    source: int | None
+    target: int
+    contract: Passed
+    judged: Passed
+    direct: bool
+    """`False` if only a broken contract shows it: the value came by way of other steps."""
+    broken: tuple[int, ...]
+    """The places of the failed contract checks among the verdict's checks."""
+
+
+def handoffs(verdict: Verdict) -> Iterator[Handoff]:
+    run = verdict.run
+    sources: dict[int, dict[int | None, bool]] = defaultdict(dict)
+    for edge in run.edges:
+        sources[edge.target][edge.source] = True
+    about: dict[tuple[str, int | None], list[tuple[int, Check]]] = defaultdict(list)
+    for place, check in enumerate(verdict.checks):
+        if check.method == "contract" and check.consumer_step is None:
+            about["returns", check.step].append((place, check))
+        elif check.consumer_step is not None and check.name in ("accepts", "needs"):
+            target = check.consumer_step
+            about[check.name, target].append((place, check))
+            if check.name == "accepts" and not sources[target]:
+                sources[target][run.steps[target].parent] = True
+            if check.name == "needs" or check.status == "fail":
+                sources[target].setdefault(check.step, check.name == "needs")
+    for target, found in sources.items():
+        for source, direct in found.items():
+            # A contract that only another producer broke is one that this producer kept.
+            accepts = [
+                (place, _passed(check) if check.status != "fail" else check.step != source)
+                for place, check in about["accepts", target]
+            ]
+            handed_on = source != run.steps[target].parent
+            returns = [(at, _passed(check)) for at, check in about["returns", source] if handed_on]
+            yield Handoff(
+                source,
+                target,
+                _all(passed for _, passed in accepts + returns),
+                _all(_passed(check) for _, check in about["needs", target] if check.step == source),
+                direct,
+                tuple(place for place, passed in accepts + returns if passed is False),
+            )
+
+
+def route_of(run: Run) -> Key:
+    """The agents in order, each once, whichever parallel branch happened to start first."""
+    children: dict[int | None, list[Step]] = defaultdict(list)
+    for step in run.steps:
+        children[step.parent].append(step)
+    names: Counter[str] = Counter()
+    waiting = _in_order(children[None])[::-1]
+    while waiting:
+        step = waiting.pop()
+        if step.kind in ("agent", "router") or (step.kind == "tool" and step.parent is None):
+            names[step.agent] += 1
+        waiting += _in_order(children.get(step.index, ()))[::-1]
+    return tuple(name + REPEATED * (count > 1) for name, count in names.items())
+
+
+def _in_order(siblings: Sequence[Step]) -> list[Step]:
+    if not any(step.after for step in siblings):
+        return list(siblings)  # Nothing says which of them ran side by side.
+    depth: dict[int, int] = {}
+    for step in siblings:
+        depth[step.index] = 1 + max((depth.get(index, 0) for index in step.after), default=0)
+    return sorted(siblings, key=lambda step: (depth[step.index], step.agent))
+
+
+def versions(run: Run) -> set[Key]:
+    """Each agent with its version and its model, which may be that of a call inside it."""
+    models: dict[int, set[str]] = defaultdict(set)
+    for step in run.steps:
+        if step.model:
+            models[step.index].add(step.model)
+            if step.kind == "model" and step.parent is not None:
+                models[step.parent].add(step.model)
+    return {
+        (step.agent, " on ".join(filter(None, (step.version, "+".join(sorted(used))))))
+        for step in run.steps
+        if (used := models[step.index]) or step.version
+    }
+
+
+def missed_by(verdict: Verdict) -> set[str]:
+    """The agents that had the faulty work before them, and then failed their own checks."""
+    cause, run = verdict.cause, verdict.run
+    if cause is None or not verdict.secondary:
+        return set()
+    reached = {cause.step}
+    feeds: dict[int | None, list[int]] = defaultdict(list)
+    for edge in run.edges:
+        feeds[edge.source].append(edge.target)
+    for step in run.steps:
+        if step.parent is not None:
+            feeds[step.index].append(step.parent)
+    reached |= {step.index for step in run.steps if cause.step is None}
+    waiting = [cause.step]
+    while waiting:
+        index = waiting.pop()
+        fresh = set(feeds[index]) - reached
+        reached |= fresh
+        waiting += fresh
+    judged = {
+        c.step for c in verdict.checks if c.status == "fail" and c.method in ("check", "rubric")
+    }
+    return {
+        each.agent
+        for each in verdict.secondary
+        if each.agent and each.agent != cause.agent and each.step in reached & judged
+    }

@@ -1,0 +1,142 @@
+"""`Scorecard`."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from culpable._model.errors import InputError
+from culpable._model.record import copy_of
+from culpable._scores import views
+from culpable._scores.drift import drift_between
+from culpable._scores.figures import (
+    CauseCount,
+    Drift,
+    EdgeScore,
+    NodeScore,
+    PathScore,
+    Score,
+    Usage,
+)
+from culpable._scores.saved import dumped, loaded
+from culpable._scores.tally import Route, Tally
+
+FORMAT = 1
+FORMAT_KEY = "culpable_scorecard"
+
+
+class Scorecard:
+    """How the agents, handoffs and routes of many runs fared, and why those that failed did.
+
+    It comes from `culpable.score` and never changes. `a + b` is the scorecard of both sets of runs.
+    """
+
+    def __init__(self, tally: Tally | None = None) -> None:
+        self._tally = tally or Tally()
+
+    @cached_property
+    def _named(self) -> Tally:
+        return self._tally.renamed(self._tally.aliases.rows)
+
+    @cached_property
+    def _whole(self) -> Route:
+        whole = Route()
+        for route in self._tally.routes.rows.values():
+            whole.merge(route)
+        return whole
+
+    @property
+    def runs(self) -> int:
+        return self._tally.runs
+
+    @property
+    def statuses(self) -> dict[str, int]:
+        """How many verdicts have each status, the most frequent first."""
+        counts = sorted((-seen.count, key[0]) for key, seen in self._tally.statuses.rows.items())
+        return {status: -count for count, status in counts}
+
+    @property
+    def overall(self) -> Score:
+        """`attributed` and `unexplained` runs fail, `passed` ones pass, the rest are unchecked."""
+        return views.score_of(self._whole.results)
+
+    @property
+    def usage(self) -> Usage:
+        return views.usage_of(self._whole.spent)
+
+    @cached_property
+    def nodes(self) -> tuple[NodeScore, ...]:
+        """In the order of the pipeline, as are `edges`."""
+        return views.nodes(self._named)
+
+    @cached_property
+    def edges(self) -> tuple[EdgeScore, ...]:
+        return views.edges(self._named)
+
+    @cached_property
+    def paths(self) -> tuple[PathScore, ...]:
+        """The most frequent first, as are `causes`."""
+        return views.paths(self._named)
+
+    @cached_property
+    def causes(self) -> tuple[CauseCount, ...]:
+        return views.causes(self._named)
+
+    def drift(self, baseline: "Scorecard") -> tuple[Drift, ...]:
+        """How these runs differ from the baseline's by more than chance."""
+        if not isinstance(baseline, Scorecard):
+            raise TypeError(
+                f"The baseline must be a Scorecard, not {type(baseline).__name__}: "
+                "pass culpable.score(...)"
+            )
+        return drift_between(baseline._tally, self._tally)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures as JSON data, and under `counts` all that `from_dict` needs."""
+        names = ("runs", "statuses", "overall", "usage", "nodes", "edges", "paths", "causes")
+        figures = {name: copy_of(getattr(self, name)) for name in names}
+        return {FORMAT_KEY: FORMAT, **figures, "counts": dumped(self._tally)}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Scorecard":
+        """Raises `ValueError` if `to_dict` did not give `data`."""
+        version = data.get(FORMAT_KEY) if isinstance(data, Mapping) else None
+        if type(version) is not int or version < 1:
+            raise InputError(f"it is no scorecard: it has no format version under {FORMAT_KEY!r}")
+        if version > FORMAT:
+            raise InputError(
+                f"the scorecard is in format version {version}, newer than the version {FORMAT} "
+                "that this release reads. Upgrade culpable."
+            )
+        try:
+            card = cls(loaded(Tally, data.get("counts")))
+            card.to_dict()
+            card.drift(card)  # Better to fail here than on its first use.
+        except (ValueError, LookupError, ArithmeticError, RecursionError) as error:
+            raise InputError(f"the scorecard's counts are damaged: {error}") from None
+        return card
+
+    def __add__(self, other: "Scorecard") -> "Scorecard":
+        if not isinstance(other, Scorecard):
+            return NotImplemented
+        both = Tally()
+        both.merge(self._tally)
+        both.merge(other._tally)
+        return Scorecard(both)
+
+    def __radd__(self, other: int) -> "Scorecard":
+        """For `sum`, which starts from 0."""
+        return self if other == 0 else NotImplemented
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scorecard) and dumped(self._tally) == dumped(other._tally)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scorecard, (self._tally,)
+
+    def __repr__(self) -> str:
+        return f"<Scorecard of {self.runs:,} runs, {self.overall.failed:,} failed>"
+
+    def __str__(self) -> str:
+        from culpable._scores.terminal import lines_of
+
+        return "\n".join(lines_of(self))

@@ -1,0 +1,227 @@
+"""What the values in a handoff look like: their fields, types and vocabulary.
+
+Everything is counted in runs. The rounds of a loop and the items of a list resemble each other, and
+counting each would make chance look like drift.
+"""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, compress, repeat
+from operator import itemgetter
+from typing import Self, TypeAlias, TypeVar
+
+from culpable._model import Json
+from culpable._scores.counts import EXAMPLES, Greatest, Seen, Sum
+
+MOST_WORDS = 256
+ANY_KEY = "*"
+TYPES = {
+    dict: "object",
+    list: "list",
+    str: "text",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    type(None): "null",
+}
+
+_MOST_KEYS = 128
+_DEPTH = 6
+_ITEMS = 16
+_LONGEST_WORD = 48
+_MARK = "<culpable:"
+_ID_KEY = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid|hash|sku)s?)$|[a-z](?:Id|ID)s?$")
+_TEXT_KEY = re.compile(
+    r"(?:text|content|message|reply|answer|response|summary|query|question|body|title|subject"
+    r"|comment|note|description|draft|prompt)s?$",
+    re.IGNORECASE,
+)
+_ID = re.compile(r"(?:\d\D*){3}|\d\d$|\d[a-zA-Z]+\d|@|://")
+_PROSE = re.compile(r"[.!?:\u3002\uff01\uff1f]\s*$|[\n,;\uff0c]|(?:\S+\s+){3}\S|[\u3040-\u9fff]{9}")
+
+H = TypeVar("H", bound=Hashable)
+Places: TypeAlias = Sequence[int]
+"""For each value, its run's place in a batch that is sorted by id."""
+
+
+@dataclass(slots=True)
+class Shape(Sum):
+    present: Seen = field(default_factory=Seen)
+    absent: Seen = field(default_factory=Seen)
+    """The runs in which the object around it lacked it."""
+    types: dict[str, Seen] = field(default_factory=dict)
+    words: dict[str, Seen] | None = field(default_factory=dict)
+    """Each value that could be part of a vocabulary, by `word_of`. `None` if there are too many."""
+    other: Seen = field(default_factory=Seen)
+    """The runs with free text, an id or a quantity here."""
+    other_sample: Greatest = field(default_factory=Greatest)
+    fields: "dict[str, Shape] | None" = field(default_factory=dict)
+    """`None` if there are too many."""
+    items: "Shape | None" = None
+
+    def merge(self, other: Self) -> None:
+        self._merge_fields(other)
+        self.present.merge(other.present)
+        self.absent.merge(other.absent)
+        self.other.merge(other.other)
+        self.other_sample.merge(other.other_sample)
+        _merge_counts(self.types, other.types)
+        if self.words is not None and other.words is not None:
+            _merge_counts(self.words, other.words)
+        if other.words is None or len(self.words or ()) > MOST_WORDS:
+            self.words = None
+        if other.items:
+            self.items = self.items or Shape()
+            self.items.merge(other.items)
+
+    def _merge_fields(self, other: Self) -> None:
+        if self.fields is None or other.fields is None:
+            self.fields = None
+            return
+        for key in self.fields.keys() - other.fields.keys():
+            self.fields[key].absent.merge(other.objects)
+        for key, shape in other.fields.items():
+            if key not in self.fields:
+                self.fields[key] = Shape()
+                self.fields[key].absent.merge(self.objects)
+            self.fields[key].merge(shape)
+        if len(self.fields) > _MOST_KEYS:
+            self.fields = None
+
+    @property
+    def objects(self) -> Seen:
+        return self.types.get("object") or Seen()
+
+
+def _merge_counts(mine: dict[str, Seen], theirs: dict[str, Seen]) -> None:
+    for key, seen in theirs.items():
+        if key in mine:
+            mine[key].merge(seen)
+        else:
+            mine[key] = Seen(seen.count, seen.ids)
+
+
+def word_of(value: str | int) -> str:
+    """Keeps `1`, `True` and `"1"` apart."""
+    return f"'{value}" if isinstance(value, str) else str(value)
+
+
+def value_of(word: str) -> Json:
+    return word[1:] if word[:1] == "'" else int(word) if word.isdecimal() else word == "True"
+
+
+class Surveyor:
+    """Finds the shape of many values at once, a column at a time, which is several times faster."""
+
+    def __init__(self, ids: Sequence[str]) -> None:
+        self._ids = ids
+
+    def shape(self, values: Sequence[Json], places: Places, key: str = "", depth: int = 0) -> Shape:
+        shape = Shape(present=self._seen(places))
+        kinds = set(map(type, values))
+        for kind in kinds & TYPES.keys():
+            some, at = values, places
+            if len(kinds) > 1:
+                some, at = _only([type(value) is kind for value in values], values, places)
+            if kind is str and _MARK in "".join(some):  # A placeholder hides the real type.
+                some, at = _only([not text.startswith(_MARK) for text in some], some, at)
+            if not some:
+                continue
+            seen = shape.present if at is places else self._seen(at)
+            shape.types[TYPES[kind]] = Seen(seen.count, seen.ids)
+            if kind is dict and depth < _DEPTH:
+                shape.fields = self._fields(some, at, depth + 1)
+            elif kind is list and depth < _DEPTH:
+                shape.items = self._items(some, at, key, depth + 1)
+        if not kinds.isdisjoint((str, int, bool)) and not _ID_KEY.search(key):
+            self._vocabulary(shape, values, places, bool(_TEXT_KEY.search(key)))
+        return shape
+
+    def _seen(self, places: Iterable[int]) -> Seen:
+        runs = sorted(set(places))
+        ids = tuple(map(self._ids.__getitem__, runs[-EXAMPLES:]))
+        if len(ids) > 1 and len(set(ids)) < len(ids):  # One run, read twice.
+            ids = tuple(sorted({self._ids[place] for place in runs})[-EXAMPLES:])
+        return Seen(len(runs), ids)
+
+    def _fields(
+        self, objects: Sequence[Json], places: Places, depth: int
+    ) -> dict[str, Shape] | None:
+        keys = set().union(*objects)
+        names = {key for key in keys if _is_name(key)}
+        if len(names) > _MOST_KEYS:
+            return None
+        fields = {}
+        for key in names:
+            try:
+                fields[key] = self.shape(list(map(itemgetter(key), objects)), places, key, depth)
+            except KeyError:
+                has = [key in each for each in objects]
+                some, at = _only(has, objects, places)
+                fields[key] = self.shape([each[key] for each in some], at, key, depth)
+                lacking = (place for place, found in zip(places, has, strict=True) if not found)
+                fields[key].absent = self._seen(lacking)
+        serial = [
+            (value, place)
+            for each, place in (zip(objects, places, strict=True) if keys - names else ())
+            for key, value in each.items()
+            if key not in names and not key.startswith(_MARK)
+        ]
+        if serial:
+            values, at = zip(*serial, strict=True)
+            fields[ANY_KEY] = self.shape(values, at, "", depth)
+            fields[ANY_KEY].absent = self._seen(set(places).difference(at))
+        return fields
+
+    def _items(self, lists: Sequence[Json], places: Places, key: str, depth: int) -> Shape | None:
+        if max(map(len, lists)) > 2 * _ITEMS:
+            lists = [each[:_ITEMS] + each[_ITEMS:][-_ITEMS:] for each in lists]
+        at = list(chain.from_iterable(map(repeat, places, map(len, lists))))
+        return self.shape(list(chain.from_iterable(lists)), at, key, depth) if at else None
+
+    def _vocabulary(self, shape: Shape, values: Sequence[Json], places: Places, text: bool) -> None:
+        found: dict[Json, list[int]] = defaultdict(list)
+        other = []
+        for value, place in zip(values, places, strict=True):
+            kind = type(value)
+            if kind is str:
+                if len(value) > _LONGEST_WORD or (text and " " in value):
+                    other.append((place, value))
+                else:
+                    found[value].append(place)
+            elif kind is bool or (kind is int and 0 <= value <= 9):
+                found[word_of(value),].append(place)
+            elif kind is int:
+                other.append((place, str(value)))
+        words = {}
+        for value, at in found.items():
+            if isinstance(value, tuple):
+                words[value[0]] = self._seen(at)
+            elif _is_word(value):
+                words[word_of(value)] = self._seen(at)
+            else:
+                other += zip(at, repeat(value))
+        shape.words = words
+        if other := [each for each in other if not each[1].startswith(_MARK)]:
+            shape.other = self._seen(map(itemgetter(0), other))
+            latest = shape.other.ids[-1]
+            texts = (text[:80] for place, text in other if self._ids[place] == latest)
+            shape.other_sample = Greatest(latest, max(texts))
+
+
+def _only(wanted: list[bool], values: Sequence[Json], places: Places) -> tuple[list[Json], Places]:
+    return list(compress(values, wanted)), list(compress(places, wanted))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_word(text: str) -> bool:
+    return not (_ID.search(text) or _PROSE.search(text) or text.startswith(_MARK))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_name(key: str) -> bool:
+    """Whether a key names a field, and is not itself data, as an id or a sentence is."""
+    return len(key) <= 2 * _LONGEST_WORD and key != ANY_KEY and not key.isdigit() and _is_word(key)

@@ -1,0 +1,155 @@
+"""From counts to the figures that people read."""
+
+from culpable._scores import chance
+from culpable._scores.counts import ETC, Extremes, Key, Results, Seen, Spent, Table
+from culpable._scores.figures import (
+    CauseCount,
+    EdgeScore,
+    Ids,
+    NodeScore,
+    PathScore,
+    Score,
+    Share,
+    Usage,
+)
+from culpable._scores.outline import REPEATED
+from culpable._scores.tally import Failure, Link, Node, Route, Tally
+
+
+def score_of(results: Results) -> Score:
+    passed, failed = results.passed.count, results.failed.count
+    checked = passed + failed
+    return Score(
+        passed=passed,
+        failed=failed,
+        unchecked=results.unchecked.count,
+        rate=passed / checked if checked else None,
+        interval=chance.interval(passed, checked) if checked else None,
+        passed_runs=results.passed.ids[::-1],
+        failed_runs=results.failed.ids[::-1],
+        unchecked_runs=results.unchecked.ids[::-1],
+    )
+
+
+def usage_of(spent: Spent) -> Usage:
+    return Usage(
+        p50_ms=spent.quantile(0.5),
+        p95_ms=spent.quantile(0.95),
+        tokens_in=spent.tokens_in,
+        tokens_out=spent.tokens_out,
+        slowest_runs=_highest_first(spent.slowest),
+        costliest_runs=_highest_first(spent.costliest),
+    )
+
+
+def _highest_first(extremes: Extremes) -> Ids:
+    return tuple(dict.fromkeys(run for _, run in reversed(extremes.top)))
+
+
+def _shares(table: Table[Seen]) -> tuple[Share, ...]:
+    rows = sorted(table.rows.items(), key=lambda row: (-row[1].count, row[0]))
+    return tuple(Share(name=key[0], count=seen.count, runs=seen.ids[::-1]) for key, seen in rows)
+
+
+def _padded(key: Key, size: int) -> Key:
+    return (*key, *[ETC] * size)[:size]
+
+
+def path_of(key: Key, route: Route) -> PathScore:
+    return PathScore(
+        agents=tuple(name.removesuffix(REPEATED) for name in key),
+        repeated=tuple(name.removesuffix(REPEATED) for name in key if name.endswith(REPEATED)),
+        runs=route.results.total,
+        score=score_of(route.results),
+        usage=usage_of(route.spent),
+    )
+
+
+def runs_on(route: Route | None) -> Seen:
+    runs = Seen()
+    if route:
+        for seen in (route.results.passed, route.results.failed, route.results.unchecked):
+            runs.merge(seen)
+    return runs
+
+
+def cause_of(key: Key, failure: Failure, failed: int) -> CauseCount:
+    kind, agent, consumer, category, path = _padded(key, 5)
+    return CauseCount(
+        kind=kind,
+        agent=agent or None,
+        consumer=consumer or None,
+        category=category or None,
+        field=path or None,
+        count=failure.runs.count,
+        share=failure.runs.count / max(failed, 1),
+        reason=failure.reason.text,
+        bases=_shares(failure.bases),
+        missed_by=_shares(failure.missed_by),
+        suspects=_shares(failure.suspects),
+        runs=failure.runs.ids[::-1],
+    )
+
+
+def paths(tally: Tally) -> tuple[PathScore, ...]:
+    rows = sorted(tally.routes.rows.items(), key=lambda row: (-row[1].results.total, row[0]))
+    return tuple(path_of(*row) for row in rows)
+
+
+def causes(tally: Tally) -> tuple[CauseCount, ...]:
+    rows = sorted(tally.causes.rows.items(), key=lambda row: (-row[1].runs.count, row[0]))
+    failed = sum(failure.runs.count for _, failure in rows)
+    return tuple(cause_of(*row, failed) for row in rows)
+
+
+def _places(tally: Tally) -> dict[str, tuple[float, str]]:
+    """Sorts agents as they stand in the pipeline: by their mean place on the routes."""
+    sums: dict[str, list[int]] = {}
+    for key, route in tally.routes.rows.items():
+        for place, name in enumerate(key):
+            total = sums.setdefault(name.removesuffix(REPEATED), [0, 0])
+            total[0] += place * route.results.total
+            total[1] += route.results.total
+    names = {name for rows in (tally.nodes, tally.edges) for key in rows.rows for name in key}
+    means = {name: places / max(runs, 1) for name, (places, runs) in sums.items()} | {"": -1.0}
+    return {name: (means.get(name, float("inf")), name) for name in names}
+
+
+def nodes(tally: Tally) -> tuple[NodeScore, ...]:
+    places = _places(tally)
+    return tuple(
+        NodeScore(
+            agent=key[0],
+            kind=node.kind.text,
+            steps=node.results.total,
+            score=score_of(node.results),
+            usage=usage_of(node.spent),
+            versions=_shares(node.versions),
+        )
+        for key, node in sorted(tally.nodes.rows.items(), key=lambda row: places[row[0][0]])
+    )
+
+
+def edges(tally: Tally) -> tuple[EdgeScore, ...]:
+    places = _places(tally)
+    rows = sorted(tally.edges.rows.items(), key=lambda row: [places[name] for name in row[0]])
+    return tuple(_edge_of(key, link, tally.nodes.rows.get(key[1:])) for key, link in rows)
+
+
+def _edge_of(key: Key, link: Link, consumer: Node | None) -> EdgeScore:
+    producer, name = _padded(key, 2)
+    contract, judged = link.contract, link.judged
+    if not link.direct and consumer:
+        # This edge shows only when it breaks. Each other input that was checked is a pass for it.
+        kept = max(consumer.accepted.count - contract.failed.count, 0)
+        ids = tuple(run for run in consumer.accepted.ids if run not in contract.failed.ids)
+        contract = Results(Seen(kept, ids if kept else ()), contract.failed)
+        judged = Results(unchecked=Seen(contract.total, consumer.accepted.ids))
+    return EdgeScore(
+        producer=producer or None,
+        consumer=name,
+        handoffs=contract.total,
+        contract=score_of(contract),
+        judged=score_of(judged),
+        fields=_shares(link.fields),
+    )
