@@ -51,7 +51,7 @@ def _shares(table: Table[Seen]) -> tuple[Share, ...]:
     return tuple(Share(name=key[0], count=seen.count, runs=seen.ids[::-1]) for key, seen in rows)
 
 
-def _padded(key: Key, size: int) -> Key:
+def padded(key: Key, size: int) -> Key:
     return (*key, *[ETC] * size)[:size]
 
 
@@ -74,7 +74,7 @@ def runs_on(route: Route | None) -> Seen:
 
 
 def cause_of(key: Key, failure: Failure, failed: int) -> CauseCount:
-    kind, agent, consumer, category, path = _padded(key, 5)
+    kind, agent, consumer, category, path = padded(key, 5)
     return CauseCount(
         kind=kind,
         agent=agent or None,
@@ -137,7 +137,7 @@ def edges(tally: Tally) -> tuple[EdgeScore, ...]:
 
 
 def _edge_of(key: Key, link: Link, consumer: Node | None) -> EdgeScore:
-    producer, name = _padded(key, 2)
+    producer, name = padded(key, 2)
     contract, judged = link.contract, link.judged
     if not link.direct and consumer:
         # This edge shows only when it breaks. Each other input that was checked is a pass for it.

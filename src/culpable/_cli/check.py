@@ -1,0 +1,123 @@
+"""`culpable check`: would the recorded handoffs pass today's contracts?"""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from culpable._cli import inputs, scheduler
+from culpable._model import Verdict
+from culpable._model.errors import InputError
+from culpable._model.text import either, one_line, shortened, unknown_name
+from culpable._scores.contracts import Audit, audit_of
+from culpable._scores.counts import Key, Results, Seen
+from culpable._scores.terminal import counted
+from culpable._scores.views import padded, score_of
+from culpable._spec import Spec
+
+_SHOWN = 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    inputs.add_paths(parser)
+    inputs.add_agents(parser, required=True)
+    scheduler.add_scheduler(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    specs = inputs.agents(args) or {}
+    if not any(map(_binds, specs.values())):
+        raise InputError(
+            one_line(f"--agents {args.agents} has no contract: give an agent accepts= or returns=")
+        )
+    audit = Audit()
+    for part in scheduler.results(args, _audited):
+        audit.merge(part)
+    unused = _unused(specs, audit)
+    if not audit.contracts.rows:
+        raise InputError(" ".join(["No contract applies to these runs.", *unused[:1]]))
+    for warning in unused:
+        print(f"culpable: warning: --agents: {warning}", file=sys.stderr)
+    summary = _summary(audit)
+    print(json.dumps(summary) if args.json else "\n".join(map(one_line, _lines(summary))))
+    return 1 if audit.broken_runs else 0
+
+
+def _audited(args: argparse.Namespace, found: scheduler.Found) -> Iterator[Audit]:
+    runs = (each.run if isinstance(each, Verdict) else each for _, each in found)
+    yield audit_of(runs, inputs.agents(args) or {})
+
+
+def _unused(specs: Mapping[str, Spec], audit: Audit) -> list[str]:
+    """A misspelt name would otherwise look like a contract that held."""
+    seen = {key[0] for key in audit.agents.rows}
+    used = {id(spec) for name, spec in specs.items() if name in seen}
+    unused = {spec.name for spec in specs.values() if id(spec) not in used and _binds(spec)}
+    return [shortened(unknown_name("agent", n, seen, "in these runs"), 400) for n in sorted(unused)]
+
+
+def _binds(spec: Spec) -> bool:
+    return bool(spec.accepts or spec.returns)
+
+
+def _row(names: tuple[str, ...], key: Key, seen: Seen) -> dict[str, Any]:
+    named = {name: part or None for name, part in zip(names, padded(key, len(names)), strict=True)}
+    return named | {"count": seen.count, "runs": list(seen.ids[::-1])}
+
+
+def _summary(audit: Audit) -> dict[str, Any]:
+    whole = Results()
+    for results in audit.contracts.rows.values():
+        whole.merge(results)
+    breaches = sorted(audit.breaches.rows.items(), key=lambda row: (-row[1].handoffs.count, row[0]))
+    return {
+        "runs": audit.runs,
+        "broken_runs": audit.broken_runs,
+        "score": score_of(whole).to_dict(),
+        "violations": [
+            _row(("producer", "consumer", "field", "expected"), key, breach.handoffs)
+            | {"got": list(breach.got.first)}
+            for key, breach in breaches
+        ],
+        "gaps": [
+            _row(("agent", "contract", "reason"), key, audit.gaps.rows[key])
+            for key in sorted(audit.gaps.rows)
+        ],
+        "contracts": [
+            dict(zip(("agent", "contract"), padded(key, 2), strict=True))
+            | score_of(audit.contracts.rows[key]).to_dict()
+            for key in sorted(audit.contracts.rows)
+        ],
+    }
+
+
+def _lines(summary: dict[str, Any]) -> Iterator[str]:
+    score = summary["score"]
+    width = len(f"{score['failed'] + score['unchecked']:,}")
+    for label, rows in (("BROKEN", summary["violations"]), ("UNCHECKED", summary["gaps"])):
+        if not rows:
+            continue
+        yield label
+        for row in rows[:_SHOWN]:
+            yield f"  {row['count']:>{width},}  {_violation(row) if 'got' in row else _gap(row)}"
+            yield f"  {'':<{width}}  see {' '.join(row['runs'][:2])}"
+        if len(rows) > _SHOWN:
+            yield f"  and {len(rows) - _SHOWN:,} more; --json has all"
+        yield ""
+    runs, broken = counted(summary["runs"], "run"), summary["broken_runs"]
+    counts = ", ".join(f"{score[name]:,} {name}" for name in ("passed", "failed", "unchecked"))
+    verdict = f"{broken:,} of {runs} broke" if broken else f"None of {runs} broke"
+    yield f"{verdict} today's contracts. Checks: {counts}."
+
+
+def _violation(row: dict[str, Any]) -> str:
+    start = row["producer"] or "input"
+    place = f"{start} -> {row['consumer']}" if row["consumer"] else f"the output of {start}"
+    field, got = row["field"] or "the value", either(row["got"])
+    return f"{place}: {field} is {got}, expected {row['expected']}"
+
+
+def _gap(row: dict[str, Any]) -> str:
+    return f"{row['agent']}, {row['contract']}: {row['reason']}"

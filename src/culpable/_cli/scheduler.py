@@ -1,0 +1,153 @@
+"""Carries out a command's work on its files: here, or with `--scheduler` on a cluster."""
+
+import argparse
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from culpable import _plugins
+from culpable._cli import inputs
+from culpable._cli.progress import Progress
+from culpable._formats import files_in
+from culpable._formats.problems import Problems, SkippedFile
+from culpable._model import Run, Verdict
+from culpable._model.errors import InputError
+from culpable._model.text import one_line
+
+if TYPE_CHECKING:
+    from culpable._formats.shares import Entry, Latest, Ties
+
+T = TypeVar("T")
+Found: TypeAlias = Iterable[tuple[str, Run | Verdict]]
+Work: TypeAlias = Callable[[argparse.Namespace, Found], Iterable[T]]
+"""A module's function, so that a worker can import it. It may run twice on the same files."""
+
+
+class Executor(Protocol):
+    def map(
+        self, job: Callable[[Any], T], items: Sequence[Any], tick: Callable[[int], None]
+    ) -> Iterator[T]:
+        """The results in order. While it waits it calls `tick` with how many are done."""
+
+    def close(self) -> None: ...
+
+
+def add_scheduler(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="spread the files over this Dask cluster, whose workers can reach the same paths",
+    )
+
+
+def results(args: argparse.Namespace, work: Work[T]) -> Iterator[T]:
+    """What `work` yields for `args.paths`: in one go, or for one share of them after another."""
+    progress = Progress()
+    if getattr(args, "scheduler", None) is None:
+        found = work(args, _watched(inputs.with_files(args), progress))
+    else:
+        found = inputs.counting(_spread(args, work, _entries(args.paths), progress), args)
+    return _with_a_clear_line(found, progress)
+
+
+def _watched(found: Found, progress: Progress) -> Found:
+    for count, each in enumerate(found):
+        if progress.is_due():
+            progress.show(f"{count:,} runs")
+        yield each
+
+
+def _with_a_clear_line(found: Iterable[T], progress: Progress) -> Iterator[T]:
+    try:
+        for each in found:
+            progress.clear()
+            yield each
+    finally:
+        progress.clear()
+
+
+def _entries(paths: list[str]) -> "list[Entry]":
+    from culpable._formats.shares import Entry
+
+    entries = []
+    for number, name in enumerate(files_in(paths)):
+        is_local = os.path.exists(name)
+        if name == "-" or (is_local and not os.path.isfile(name)):
+            raise InputError(one_line(f"{name}: a cluster cannot read a pipe. Save it to a file."))
+        entries.append(Entry(number, os.path.abspath(name) if is_local else name, name))
+    return entries
+
+
+class _Done(NamedTuple):
+    results: list[Any]
+    problems: list[InputError]
+    anything_was_read: bool
+
+
+def _spread(
+    args: argparse.Namespace, work: Work[T], entries: "list[Entry]", progress: Progress
+) -> Iterator[T]:
+    from culpable._formats.shares import divided
+
+    def ticker(total: int, what: str) -> Callable[[int], None]:
+        def tick(done: int) -> None:
+            if progress.is_due():
+                progress.show(f"{done:,} of {total:,} {what}")
+
+        return tick
+
+    inputs.agents(args)  # A mistake in it should not wait for the cluster.
+    problems = Problems(inputs.reporter(args))
+    names = {entry.path: entry.name for entry in entries}
+    executor: Executor = _plugins.load("executor", "dask")(args.scheduler)
+    with contextlib.closing(executor):
+        ties = executor.map(_ties_of, list(names), ticker(len(entries), "files surveyed"))
+        shares, latest = divided(entries, ties)
+        job = functools.partial(_carry_out, work, _portable(args), os.getcwd(), latest)
+        for done in executor.map(job, shares, ticker(len(shares), "shares done")):
+            if done.anything_was_read:
+                problems.release()
+            for problem in done.problems:
+                if isinstance(problem, SkippedFile):
+                    problem.path = names[problem.path]
+                problems.add(problem)
+            yield from done.results
+    problems.raise_if_nothing_was_read(", ".join(args.paths))
+
+
+def _portable(args: argparse.Namespace) -> argparse.Namespace:
+    """The options, as a worker in another folder needs them."""
+    options = vars(args) | {"paths": [], "run": None}
+    file, _, name = (options.get("agents") or "").rpartition(":")
+    if file.endswith(".py") and os.path.isfile(file):
+        options["agents"] = f"{os.path.abspath(file)}:{name}"
+    return argparse.Namespace(**options)
+
+
+def _ties_of(path: str) -> "Ties":
+    from culpable._formats.shares import ties_of
+
+    try:
+        files_in([path])
+    except InputError as error:
+        advice = "Give a path on a shared disk, or a URL."
+        raise InputError(f"A worker cannot reach {error}. {advice}") from None
+    return ties_of(path)
+
+
+def _carry_out(
+    work: Work[Any], args: argparse.Namespace, folder: str, latest: "Latest", share: "list[Entry]"
+) -> _Done:
+    from culpable._formats.shares import read_share
+
+    if getattr(args, "agents", None) and os.path.isdir(folder) and folder not in sys.path:
+        sys.path.append(folder)
+    told: list[InputError] = []
+    problems = Problems(told.append)
+    made = list(work(args, read_share(share, latest, problems)))
+    anything_was_read = problems.anything_was_read
+    problems.release()
+    return _Done(made, told, anything_was_read)

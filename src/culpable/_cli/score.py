@@ -1,0 +1,181 @@
+"""`culpable score`: what to fix next, and a gate on scores and drift."""
+
+import argparse
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+
+from culpable._cli import inputs, scheduler
+from culpable._formats.records import records_in
+from culpable._formats.sources import Source, Unreadable
+from culpable._model.errors import InputError
+from culpable._model.text import one_line
+from culpable._scores import Scorecard, gates, verdicts_of
+from culpable._scores.figures import Drift
+from culpable._scores.scorecard import FORMAT_KEY
+from culpable._scores.tally import tally_of
+from culpable._scores.terminal import counted, lines_of
+
+_GATES = {
+    "score": "the runs as a whole score",
+    "node": "any node scores",
+    "edge": "any edge's contract or judged quality scores",
+    "path": "any path scores",
+}
+_FEW_RUNS = 100
+_MISSES_SHOWN = 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    inputs.add_paths(parser)
+    add_baseline(parser)
+    inputs.add_agents(parser)
+    scheduler.add_scheduler(parser)
+    parser.add_argument(
+        "--json", action="store_true", help="print the scorecard as JSON, to keep as a baseline"
+    )
+    group = parser.add_argument_group("gates", "Exit 1 on a miss. A RATE is 0.95 or 95%.")
+    for name, what in _GATES.items():
+        group.add_argument(f"--min-{name}", type=_rate, metavar="RATE", help=f"fail if {what} less")
+    group.add_argument(
+        "--max-unchecked", type=_rate, metavar="RATE", help="fail if more of the runs are unchecked"
+    )
+
+
+def add_baseline(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--baseline",
+        action="append",
+        metavar="PATH",
+        help="runs, or the output of `score --json`, to find drift from; may be repeated",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    baseline = baseline_of(args)
+    card = _scorecard(args, args.paths)
+    drift = card.drift(baseline) if baseline else ()
+    least = {name: rate for name in _GATES if (rate := getattr(args, f"min_{name}")) is not None}
+    missed = gates.missed(card, least, args.max_unchecked)
+    if alarms := sum(each.alarm for each in drift):
+        missed.append(f"drift: {counted(alarms, 'change')} from the baseline")
+    if baseline and not _have_an_agent_in_common(baseline, card):
+        missed.append("drift cannot be told: the baseline has none of these agents")
+    if args.json:
+        extras = {"drift": [each.to_dict() for each in drift], "gates_missed": missed}
+        print(json.dumps(card.to_dict() | extras))
+        for line in missed[:_MISSES_SHOWN]:
+            print(f"culpable: failed: {line}", file=sys.stderr)
+    else:
+        print(*lines_of(card, drift), sep="\n")
+        gated = bool(least or baseline or args.max_unchecked is not None)
+        if gated:
+            print("", *_closing(card, baseline, drift, missed), sep="\n")
+    return 1 if missed else 0
+
+
+def _have_an_agent_in_common(baseline: Scorecard, card: Scorecard) -> bool:
+    """Under their latest names, which is how the sum of the two has them."""
+    return len((baseline + card).nodes) < len(baseline.nodes) + len(card.nodes) or not card.nodes
+
+
+def _closing(
+    card: Scorecard, baseline: Scorecard | None, drift: Sequence[Drift], missed: list[str]
+) -> Iterator[str]:
+    if baseline and not any(each.alarm for each in drift):
+        few = min(baseline.runs, card.runs) < _FEW_RUNS
+        caveat = " With so few runs, only a large change would show." * few
+        yield f"No drift from the baseline of {counted(baseline.runs, 'run')}.{caveat}"
+    yield from (f"FAILED  {line}" for line in missed[:_MISSES_SHOWN])
+    if len(missed) > _MISSES_SHOWN:
+        yield f"        and {len(missed) - _MISSES_SHOWN:,} more"
+    if not missed:
+        yield "All gates passed."
+
+
+def _rate(text: str) -> float:
+    try:
+        rate = float(f"{text[:-1].strip()}e-2" if text.endswith("%") else text)
+    except ValueError:
+        rate = -1
+    if not 0 <= rate <= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is no rate from 0 to 1: write 0.95 or 95%")
+    return rate
+
+
+def baseline_of(args: argparse.Namespace) -> Scorecard | None:
+    """The scorecard of what `--baseline` names, if it was given."""
+    if not args.baseline:
+        return None
+    if "-" in args.baseline and "-" in args.paths:
+        raise InputError("standard input cannot be both the runs and the baseline")
+    try:
+        with contextlib.ExitStack() as cleanup:
+            card = _scorecard(args, [_readable_twice(path, cleanup) for path in args.baseline])
+    except InputError as error:
+        raise InputError(f"--baseline: {error}") from None
+    if not card.runs:
+        raise InputError(one_line(f"--baseline: {', '.join(args.baseline)}: no runs in it"))
+    return card
+
+
+def _is_pipe(path: str) -> bool:
+    return path == "-" or (
+        os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    )
+
+
+def _readable_twice(path: str, cleanup: contextlib.ExitStack) -> str:
+    """For `--baseline <(git show main:scores.json)`."""
+    if not _is_pipe(path):
+        return path
+    copy = os.path.join(cleanup.enter_context(tempfile.TemporaryDirectory()), "piped")
+    pipe = sys.stdin.buffer if path == "-" else cleanup.enter_context(open(path, "rb"))  # noqa: SIM115
+    with open(copy, "wb") as file:
+        shutil.copyfileobj(pipe, file)
+    return copy
+
+
+def _scorecard(args: argparse.Namespace, paths: list[str]) -> Scorecard:
+    saved = {path: _saved_in(path) for path in paths}
+    card = sum(filter(None, saved.values()), Scorecard())
+    own = argparse.Namespace(**vars(args) | {"paths": [p for p in paths if not saved[p]]})
+    if own.paths:
+        card = sum(scheduler.results(own, _scored), card)
+        args.unreadable = getattr(own, "unreadable", False)
+    return card
+
+
+def _scored(args: argparse.Namespace, found: scheduler.Found) -> Iterator[Scorecard]:
+    yield Scorecard(tally_of(verdicts_of((each for _, each in found), inputs.agents(args))))
+
+
+def _saved_in(path: str) -> Scorecard | None:
+    """The scorecard in a file, or `None` if it is for the reader of runs to deal with."""
+    if _is_pipe(path) or os.path.isdir(path):
+        return None
+    source = Source(path)
+    try:
+        head = source.head()
+        # A tool may have sorted the keys.
+        if f'"{FORMAT_KEY}"' not in head and '"causes"' not in head[:64]:
+            return None
+        records = list(itertools.islice(records_in(source.chunks()), 2))
+    except (Unreadable, ImportError, ValueError):
+        return None
+    first = records[0]
+    try:
+        if first.fault:
+            raise InputError(f"the scorecard cannot be read: {first.fault}")
+        if not isinstance(first.value, dict) or FORMAT_KEY not in first.value:
+            return None
+        if len(records) > 1:
+            raise InputError(f"{records[1].place}: a scorecard must be alone in its file")
+        return Scorecard.from_dict(first.value)
+    except InputError as error:
+        raise InputError(one_line(f"{source.name}: {error}")) from None
