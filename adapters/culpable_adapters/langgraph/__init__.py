@@ -1,0 +1,12 @@
+"""LangGraph: `watch` a compiled graph, and each of its runs ends with a verdict."""
+
+try:
+    import langgraph.pregel as _  # noqa: F401
+except ImportError as error:
+    raise ImportError(
+        "culpable_adapters.langgraph needs the 'langgraph' extra: install culpable[langgraph]"
+    ) from error
+
+from culpable_adapters.langgraph.graph import watch
+
+__all__ = ["watch"]

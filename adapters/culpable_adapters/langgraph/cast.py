@@ -1,0 +1,154 @@
+"""Who plays in a graph: each node, router and task, with its spec."""
+
+import functools
+import inspect
+import weakref
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from langchain_core.runnables import RunnableLambda
+from langgraph.constants import START
+from langgraph.pregel import Pregel
+
+from culpable._adapt import Signature, Spec, callee_of, spec_of
+from culpable_adapters.langchain.calls import Calls
+from culpable_adapters.langgraph import insides
+from culpable_adapters.langgraph.reads import Reader
+from culpable_adapters.langgraph.updates import names_of
+
+
+class Actor:
+    """What all the steps of one node, router or task have in common."""
+
+    def __init__(self, runnable: Any, spec: Spec, routes: tuple[str, ...] = ()) -> None:
+        self.runnable = runnable
+        self.spec = spec
+        self.routes = routes
+        self.functions = functions_in(runnable)
+        self.callee = callee_of(self.functions[0]) if self.functions else None
+        self.is_subgraph = isinstance(runnable, Pregel)
+
+    @functools.cached_property
+    def reader(self) -> Reader:
+        """Made at the first step, when the functions that its code calls exist."""
+        return Reader(self.functions)
+
+    @functools.cached_property
+    def uses_store(self) -> bool:
+        codes = [getattr(inspect.unwrap(each), "__code__", None) for each in self.functions]
+        names = {name for code in codes if code for name in (*code.co_names, *code.co_varnames)}
+        return not (codes and all(codes)) or not names.isdisjoint(("store", "get_store", "runtime"))
+
+    @functools.cached_property
+    def signature(self) -> Signature:
+        return Signature(self.functions[0], self.spec.ignore, {})
+
+
+class Post:
+    """A node, and the routers that follow it."""
+
+    def __init__(self, layout: insides.Layout, actor: Actor | None) -> None:
+        self.parts, self.writers = layout
+        self.actor = actor
+        self.routers: dict[int, Actor] = {}
+        """By their place among the writers."""
+
+
+class Cast:
+    """The specs that one `watch` was given, and what they make of each graph that it meets."""
+
+    def __init__(self, specs: Mapping[str, Spec]) -> None:
+        self.specs = specs
+        self.calls = Calls(specs)
+        self._posts: weakref.WeakKeyDictionary[Any, Post] = weakref.WeakKeyDictionary()
+        self._tasks: weakref.WeakKeyDictionary[Any, Spec] = weakref.WeakKeyDictionary()
+        self._within: weakref.WeakKeyDictionary[Cast, Cast] = weakref.WeakKeyDictionary()
+
+    def within(self, outer: "Cast") -> "Cast":
+        """For a watched graph inside another. What the outer one says of a name stands."""
+        if outer not in self._within:
+            self._within[outer] = Cast({**self.specs, **outer.specs})
+        return self._within[outer]
+
+    def post(self, graph: Any, name: str) -> Post:
+        node = graph.nodes[name]
+        if (post := self._posts.get(node)) is None:
+            post = self._posts[node] = self._post(graph, name, node)
+        return post
+
+    def _post(self, graph: Any, name: str, node: Any) -> Post:
+        builder = getattr(graph, "builder", None)
+        schemas = [
+            getattr(builder, f"{kind}_schema", None) for kind in ("state", "input", "output")
+        ]
+        layout, actor = insides.layout_of(node), None
+        if layout.parts:
+            ends = getattr(builder.nodes.get(name), "ends", None) if builder else None
+            spec = self._spec(name, functions_in(node.bound), schemas)
+            actor = Actor(node.bound, spec, names_of(ends or ()))
+        post = Post(layout, actor)
+        for place, writer in enumerate(layout.writers):
+            if branch := insides.branch_in(writer):
+                called = branch.path.name or f"route_from_{'start' if name == START else name}"
+                spec = self._spec(called, functions_in(branch.path), schemas)
+                spec = replace(spec, role="router") if spec.role == "agent" else spec
+                post.routers[place] = Actor(
+                    branch.path, spec, names_of((branch.ends or {}).values())
+                )
+        return post
+
+    def post_of_call(self, task: insides.RawTask) -> Post:
+        """That of a `@task`."""
+        layout = insides.layout_of_call(task)
+        runnable = layout.parts[0]
+        function = runnable.func or runnable.afunc
+        if (spec := self._tasks.get(function)) is None:
+            spec = self._tasks[function] = self._spec(task.name, [function], None)
+        return Post(layout, Actor(runnable, spec))
+
+    def spec_of_call(self, name: str, function: Any) -> Spec:
+        return self._spec(name, [function], None)
+
+    def _spec(self, name: str, functions: list[Any], schemas: list[Any] | None) -> Spec:
+        """`schemas` are the graph's own, or `None` if the function is not given a state."""
+        function = functions[0] if functions else None
+        callee = callee_of(function)
+        spec = Spec(name=name)
+        if callee and (own := spec_of(function, schemas or ())):
+            is_renamed = own.name != getattr(function, "__name__", type(function).__name__)
+            spec = own if is_renamed else replace(own, name=name)
+        given = self.specs.get(name) or self.specs.get(spec.name)
+        if function is not None and (callee or given):
+            signature = _signature(function, (given or spec).ignore, schemas is not None)
+            exempt = tuple(schemas or ())
+            if not callee:
+                spec = replace(spec, returns=signature.returns(exempt, False))
+            # Annotations of the state and of a config beside it would make a contract by name.
+            if not callee or not (callee.declared.accepts or _is_alone(function, spec, schemas)):
+                spec = replace(spec, accepts=signature.accepts(exempt))
+        if given:
+            stated = {each.name: getattr(given, each.name) for each in fields(Spec)}
+            spec = replace(spec, **{k: v for k, v in stated.items() if v != getattr(Spec, k)})
+        return spec if spec.name == name else replace(spec, aliases=(*spec.aliases, name))
+
+
+def _signature(function: Any, ignore: tuple[str, ...], takes_state: bool) -> Signature:
+    signature = Signature(function, ignore, {})
+    others = [each.name for each in signature.data[1:]] if takes_state else []
+    return Signature(function, (*ignore, *others), {}) if others else signature
+
+
+def _is_alone(function: Any, spec: Spec, schemas: list[Any] | None) -> bool:
+    return schemas is None or len(Signature(function, spec.ignore, {}).data) < 2
+
+
+def functions_in(runnable: Any) -> list[Any]:
+    """The user's function, or their sync and async ones, if that is all that a runnable runs."""
+    if not (isinstance(runnable, RunnableLambda) or type(runnable).__name__ == "RunnableCallable"):
+        return []
+    func, afunc = getattr(runnable, "func", None), getattr(runnable, "afunc", None)
+    if func and isinstance(afunc, functools.partial) and func in afunc.args:
+        afunc = None  # It only runs the sync one in a thread.
+    found = [each for each in (func, afunc) if each is not None]
+    return found if all(callable(each) and not inspect.isclass(each) for each in found) else []

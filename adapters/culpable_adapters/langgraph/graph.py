@@ -1,0 +1,175 @@
+"""`watch`."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from langgraph.pregel import Pregel
+
+from culpable import Monitor
+from culpable._adapt import Spec, spec_of, unknown_name
+from culpable_adapters.langgraph import insides
+from culpable_adapters.langgraph.call import GraphCall
+from culpable_adapters.langgraph.cast import Cast
+from culpable_adapters.langgraph.results import AsyncStream, Stream, with_verdict
+from culpable_adapters.langgraph.survey import Survey
+
+G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Watch:
+    """How a graph is watched."""
+
+    kind: type
+    """The class of the bare graph."""
+    name: str
+    monitor: Monitor
+    output: tuple[str, ...] | None
+    cast: Cast
+    specs: Mapping[str, Spec]
+    """Of every step that it is known to make."""
+    agents: tuple[str, ...]
+
+    def __deepcopy__(self, _memo: Any) -> "Watch":
+        return self
+
+
+def watch(
+    graph: G,
+    monitor: Monitor | None = None,
+    *,
+    output: str | Iterable[str] | None = None,
+    agents: Mapping[str, Any] | None = None,
+) -> G:
+    """A graph that does all that `graph` does, and ends each run with a verdict.
+
+    Args:
+        graph: A compiled graph, or an `@entrypoint`. It is not changed.
+        monitor: What judges and stores the runs. The default is `Monitor()`.
+        output: The state key, or keys, that matter to the user. Without it the whole state does,
+            and no step is cleared for going unread.
+        agents: An `agent(...)` for any node, subgraph node, routing function, task or tool.
+    """
+    _refuse_misuse(graph, monitor, agents)
+    given = {name: _spec(name, value) for name, value in (agents or {}).items()}
+    if earlier := watch_of(graph):
+        graph, given = bare(graph), {**earlier.cast.specs, **given}
+        monitor, output = monitor or earlier.monitor, output or earlier.output
+    cast = Cast(given)
+    survey = Survey(graph, cast)
+    for name in given:
+        if name not in survey.specs:
+            raise ValueError(unknown_name("agent", name, survey.specs, "in this graph"))
+    settings = Watch(
+        kind=type(graph),
+        name=graph.get_name() if hasattr(graph, "builder") else _name_of_workflow(graph),
+        monitor=monitor or Monitor(),
+        output=_output_keys(graph, output),
+        cast=cast,
+        specs=survey.specs,
+        agents=tuple(dict.fromkeys(survey.actors)),
+    )
+    return _watched(graph, settings)  # type: ignore[no-any-return]
+
+
+def watch_of(graph: object) -> Watch | None:
+    return graph._watch if isinstance(graph, _Watched) else None
+
+
+def bare(graph: G) -> G:
+    """The graph as it would be without `watch`."""
+    if settings := watch_of(graph):
+        graph = insides.recast(graph, settings.kind)
+        del vars(graph)["_watch"]
+    return graph
+
+
+def _refuse_misuse(graph: object, monitor: object, agents: object) -> None:
+    if not isinstance(graph, Pregel):
+        hint = " Call .compile() on it first." if hasattr(graph, "compile") else ""
+        if isinstance(getattr(graph, "bound", None), Pregel):
+            hint = " Watch the graph first, and wrap the watched one."
+        raise TypeError(f"watch takes a compiled graph, not a {type(graph).__name__}.{hint}")
+    if not isinstance(monitor, Monitor | None):
+        raise TypeError(f"watch takes a Monitor after the graph, not a {type(monitor).__name__}")
+    if not isinstance(agents, Mapping | None):
+        raise TypeError(f"agents must map names to agent(...), not be a {type(agents).__name__}")
+
+
+def _spec(name: str, value: object) -> Spec:
+    spec = spec_of(value)
+    if spec is None:
+        raise TypeError(f"agents[{name!r}] must be an agent(...), not a {type(value).__name__}")
+    return spec if spec.name else replace(spec, name=name)
+
+
+def _name_of_workflow(graph: Any) -> str:
+    is_unnamed = graph.name == "LangGraph" and len(graph.nodes) == 1
+    return str(next(iter(graph.nodes)) if is_unnamed else graph.name)
+
+
+def _output_keys(graph: Any, output: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    keys = (output,) if isinstance(output, str) else tuple(output or ())
+    known = insides.state_channels(graph)
+    for key in keys if known else ():
+        if key not in known:
+            raise ValueError(unknown_name("state key", str(key), known, "in this graph"))
+    return keys or None
+
+
+def _watched(graph: Any, settings: Watch) -> Any:
+    return insides.recast(graph, _watched_class(settings.kind), _watch=settings)
+
+
+@functools.cache
+def _watched_class(kind: type) -> type:
+    return type(kind)(kind.__name__, (_Watched, kind), {"__module__": __name__})
+
+
+class _Watched:
+    """Mixed into a graph's class. Whatever else runs the graph, such as `batch`, comes here."""
+
+    _watch: Watch
+
+    def invoke(self, input: Any, config: Any = None, **options: Any) -> Any:
+        call = GraphCall(self, self._watch, input)
+        try:
+            output = call.graph.invoke(input, config, **options)
+        except BaseException as error:
+            call.end(error)
+            raise
+        call.end()
+        return with_verdict(output, call.verdict)
+
+    async def ainvoke(self, input: Any, config: Any = None, **options: Any) -> Any:
+        call = GraphCall(self, self._watch, input)
+        try:
+            output = await call.graph.ainvoke(input, config, **options)
+        except BaseException as error:
+            await call.aend(error)
+            raise
+        await call.aend()
+        return with_verdict(output, call.verdict)
+
+    def stream(self, input: Any, config: Any = None, **options: Any) -> Any:
+        call = GraphCall(self, self._watch, input)
+        return Stream(call, call.graph.stream(input, config, **options))
+
+    def astream(self, input: Any, config: Any = None, **options: Any) -> Any:
+        call = GraphCall(self, self._watch, input)
+        return AsyncStream(call, call.graph.astream(input, config, **options))
+
+    def astream_events(self, input: Any, config: Any = None, **options: Any) -> Any:
+        if options.get("version") == "v3":  # No stream of events, but an object around `astream`.
+            return super().astream_events(input, config, **options)  # type: ignore[misc]
+        call = GraphCall(self, self._watch, input)
+        return AsyncStream(call, call.graph.astream_events(input, config, **options))
+
+    def copy(self, update: dict[str, Any] | None = None) -> Any:
+        original: Any = self
+        return _watched(bare(original).copy(update), self._watch)
+
+    def __culpable_specs__(self) -> Mapping[str, Spec]:
+        return self._watch.specs

@@ -1,0 +1,300 @@
+"""All that we rely on in LangGraph beyond its public interface.
+
+Each call of a graph makes a loop object, which prepares the tasks of one superstep after another.
+We follow that object and put shims into its tasks. Both last only as long as the call, so no
+graph, node or class of LangGraph's is changed, and a graph that is called from deep inside a node
+or a tool is followed like any other. `probe.py` tries all of this on the installed release.
+"""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib.metadata import version
+from typing import Any, NamedTuple, Protocol
+
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate, Topic
+from langgraph.pregel import Pregel
+
+
+def unsupported(detail: str) -> str:
+    return (
+        f"culpable cannot watch graphs on LangGraph {version('langgraph')}: {detail}. "
+        "Upgrade culpable, or install a release of LangGraph that it supports"
+    )
+
+
+try:
+    from langgraph._internal._runnable import RunnableSeq
+    from langgraph._internal._scratchpad import PregelScratchpad
+    from langgraph.pregel._read import DEFAULT_BOUND
+except ImportError as error:
+    raise ImportError(unsupported(str(error))) from error
+
+ROOT = "__root__"
+SENDS = "__pregel_tasks"
+BRANCH_TO = "branch:to:"
+_ERROR = "__error__"
+_RETURN = "__return__"
+_CONF = "configurable"
+_SCRATCHPAD = "__pregel_scratchpad"
+_RESUMING = "__pregel_resuming"
+
+Loop = Any
+RawTask = Any
+"""LangGraph's own task: a `name`, an `input`, its `triggers`, and its `writes` so far."""
+
+
+class Follower(Protocol):
+    """Hears of all that a loop does. It raises only on purpose."""
+
+    def begin(self, resumed: bool) -> None: ...
+    def prepare(self, tasks: Iterable[RawTask]) -> None: ...
+    def push(self, caller: RawTask, task: RawTask) -> None: ...
+    def rescue(self, failed: RawTask, handler: RawTask) -> None: ...
+    def settle(self) -> None: ...
+    def end(self, error: BaseException | None) -> None: ...
+
+
+class _Followed:
+    """Mixed into the class of one loop."""
+
+    follower: Follower
+    checkpoint: Any
+    config: Any
+    tasks: dict[str, RawTask]
+
+    def _first(self, **options: Any) -> Any:
+        has_past = bool(self.checkpoint["channel_versions"])
+        updated = super()._first(**options)  # type: ignore[misc]
+        self.follower.begin(has_past and bool(self.config[_CONF].get(_RESUMING)))
+        return updated
+
+    def tick(self, *args: Any, **options: Any) -> Any:
+        if more := super().tick(*args, **options):  # type: ignore[misc]
+            self.follower.prepare(self.tasks.values())
+        return more
+
+    def after_tick(self) -> Any:
+        self.follower.settle()
+        return super().after_tick()  # type: ignore[misc]
+
+    def accept_push(self, task: RawTask, *args: Any) -> Any:
+        if pushed := super().accept_push(task, *args):  # type: ignore[misc]
+            self.follower.push(task, pushed)
+        return pushed
+
+    async def aaccept_push(self, task: RawTask, *args: Any) -> Any:
+        if pushed := await super().aaccept_push(task, *args):  # type: ignore[misc]
+            self.follower.push(task, pushed)
+        return pushed
+
+    def schedule_error_handler(self, failed: RawTask, *args: Any) -> Any:
+        if handler := super().schedule_error_handler(failed, *args):  # type: ignore[misc]
+            self.follower.rescue(failed, handler)
+        return handler
+
+    async def aschedule_error_handler(self, failed: RawTask, *args: Any) -> Any:
+        if handler := await super().aschedule_error_handler(failed, *args):  # type: ignore[misc]
+            self.follower.rescue(failed, handler)
+        return handler
+
+    def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> Any:
+        try:
+            return super().__exit__(kind, error, trace)  # type: ignore[misc]
+        finally:
+            vars(self).pop("follower").end(error)
+
+    async def __aexit__(self, kind: Any, error: BaseException | None, trace: Any) -> Any:
+        try:
+            return await super().__aexit__(kind, error, trace)  # type: ignore[misc]
+        finally:
+            vars(self).pop("follower").end(error)
+
+
+@functools.cache
+def _followed(kind: type) -> type:
+    return type(kind.__name__, (_Followed, kind), {})
+
+
+def follow(loop: Loop, follower: Follower) -> None:
+    loop.follower = follower
+    loop.__class__ = _followed(type(loop))
+
+
+class _Doorbell:
+    """A new loop asks the task around it for a number. That is when we meet the loop."""
+
+    __slots__ = ("count", "host", "meet")
+
+    def __init__(self, count: Callable[[], int], meet: Callable[[Loop], None], host: Any) -> None:
+        self.count, self.meet, self.host = count, meet, host
+
+    def __call__(self) -> int:
+        loop = sys._getframe(1).f_locals.get("self")
+        if hasattr(loop, "after_tick"):
+            self.meet(loop)
+        return self.count()
+
+
+def await_loops_in(task: RawTask, meet: Callable[[Loop], None], host: object) -> None:
+    """Have `meet` called with the loop of each graph that runs within `task`."""
+    pad = task.config[_CONF][_SCRATCHPAD]
+    object.__setattr__(pad, "subgraph_counter", _Doorbell(pad.subgraph_counter, meet, host))
+
+
+def await_loop_of(config: Any, meet: Callable[[Loop], None]) -> Any:
+    """Have `meet` called with the loop that is about to be made from `config`, which is its own.
+
+    Returns the `host` of the followed task that the call is made from, if there is one.
+    """
+    real = config[_CONF].get(_SCRATCHPAD)
+    count, host = (real.subgraph_counter if real else int), None
+    if isinstance(count, _Doorbell):
+        count, host = count.count, count.host
+
+    def restore_and_meet(loop: Loop) -> None:
+        del loop.config[_CONF][_SCRATCHPAD]
+        if real:
+            loop.config[_CONF][_SCRATCHPAD] = real
+        meet(loop)
+
+    stand_in = config[_CONF][_SCRATCHPAD] = object.__new__(PregelScratchpad)
+    object.__setattr__(stand_in, "subgraph_counter", _Doorbell(count, restore_and_meet, None))
+    return host
+
+
+def recast(graph: Any, kind: type, **attributes: Any) -> Any:
+    """The same graph as an object of another class. Unlike `copy`, this validates nothing."""
+    twin: Any = object.__new__(kind)
+    twin.__dict__ = vars(graph) | attributes
+    return twin
+
+
+def telling(graph: Any, kind: type, tell: Callable[[Any], None]) -> Any:
+    """`graph` as a `kind`, for one call. `tell` gets that call's config, once it is complete."""
+
+    def defaults(config: Any, **options: Any) -> Any:
+        found = graph._defaults(config, **options)
+        tell(config)
+        return found
+
+    return recast(graph, kind, _defaults=defaults)
+
+
+def graph_of(loop: Loop) -> Any:
+    return loop._migrate_checkpoint.__self__
+
+
+def is_triggered_by(loop: Loop, channel: str) -> bool:
+    return channel in loop.trigger_to_nodes
+
+
+def value_in(loop: Loop, key: str, default: Any = None) -> Any:
+    channel = loop.channels.get(key)
+    return channel.get() if channel is not None and channel.is_available() else default
+
+
+def ran_out_of_steps(loop: Loop) -> bool:
+    return bool(loop.status == "out_of_steps")
+
+
+def is_draining(loop: Loop) -> bool:
+    return bool(loop.status == "draining")
+
+
+class Layout(NamedTuple):
+    """What a task runs."""
+
+    parts: Sequence[Any]
+    """The user's runnable, or the links of their chain."""
+    writers: Sequence[Any]
+
+
+def layout_of(node: Any) -> Layout:
+    writers = node.flat_writers
+    steps = getattr(node.node, "steps", [node.node])
+    return Layout(
+        [] if node.bound is DEFAULT_BOUND else steps[: len(steps) - len(writers)], writers
+    )
+
+
+def layout_of_call(task: RawTask) -> Layout:
+    """That of a `@task`, which has no node."""
+    return Layout(task.proc.steps[:1], task.proc.steps[1:])
+
+
+def run_instead(task: RawTask, parts: list[Any], writers: Sequence[Any]) -> None:
+    steps = [*parts, *writers]
+    proc = steps[0]
+    if isinstance(task.proc, RunnableSeq):
+        proc = recast(task.proc, type(task.proc), steps=steps)
+    object.__setattr__(task, "proc", proc)
+    object.__setattr__(task, "writers", writers)  # They also carry out a subgraph's `Command`.
+
+
+def branch_in(writer: Any) -> Any:
+    """The conditional edge that a writer follows: its `path` and its `ends`."""
+    owner = getattr(getattr(writer, "func", None), "__self__", None)
+    return owner if hasattr(owner, "ends") and hasattr(owner, "path") else None
+
+
+def take_branch(writer: Any, branch: Any, input: Any, config: Any) -> Any:
+    return branch._route(input, config, **writer.kwargs)
+
+
+def atake_branch(writer: Any, branch: Any, input: Any, config: Any) -> Any:
+    return branch._aroute(input, config, **writer.kwargs)
+
+
+def error_of(task: RawTask) -> BaseException | None:
+    for channel, value in task.writes:
+        if channel == _ERROR and isinstance(value, BaseException):
+            return value
+    return None
+
+
+def result_of(task: RawTask) -> Any:
+    return next((value for channel, value in task.writes if channel == _RETURN), None)
+
+
+def pairs_in(command: Any) -> Sequence[tuple[str, Any]]:
+    return command._update_as_tuples()  # type: ignore[no-any-return]
+
+
+def state_channels(graph: Pregel[Any, Any, Any, Any]) -> Mapping[str, Any]:
+    """The keys of a state graph. Any other graph, and a state that is one value, have none."""
+    builder = getattr(graph, "builder", None)
+    return {} if builder is None or ROOT in builder.channels else builder.channels
+
+
+def merges(channel: object) -> bool:
+    """Whether a write is added to what was there."""
+    if isinstance(channel, BinaryOperatorAggregate | Topic):
+        return True
+    return hasattr(channel, "reducer") or "Transcript" in type(channel).__name__
+
+
+def refusing_channel(error: BaseException) -> tuple[str, list[Any]] | None:
+    """The key of the channel that raised `error`, and the writes that it could not take."""
+    for names in _locals_along(error):
+        channel = names.get("self")
+        if isinstance(channel, BaseChannel) and "values" in names:
+            one = "value" in names and not names.get("seen_overwrite")
+            return channel.key, [names["value"]] if one else list(names["values"])
+    return None
+
+
+def refused_state(error: BaseException) -> Any:
+    """The state schema that raised `error` when it was built for a node or a router."""
+    for names in _locals_along(error):
+        if set(names) == {"schema", "input"}:
+            return names["schema"]
+    return None
+
+
+def _locals_along(error: BaseException) -> Iterator[Mapping[str, Any]]:
+    trace = error.__traceback__
+    while trace:
+        if str(trace.tb_frame.f_globals.get("__name__")).startswith("langgraph."):
+            yield trace.tb_frame.f_locals
+        trace = trace.tb_next

@@ -1,0 +1,213 @@
+"""The failures that LangGraph hides, or reports far from the step that caused them."""
+
+import difflib
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from langgraph.constants import END
+from langgraph.errors import GraphBubbleUp, ParentCommand
+from langgraph.types import Command
+from pydantic import ValidationError
+
+from culpable import Check, Step
+from culpable._adapt import either, error_text, is_failure, quoted, shortened
+from culpable_adapters.langgraph import insides
+from culpable_adapters.langgraph.task import Task, Turn, guarded
+from culpable_adapters.langgraph.tool_calls import unanswered_calls
+from culpable_adapters.langgraph.updates import commands_in, keys_in, listed
+
+if TYPE_CHECKING:
+    from culpable_adapters.langgraph.scope import Scope
+
+
+class Losses:
+    def __init__(self, scope: "Scope") -> None:
+        self._scope = scope
+        self.recording = scope.recording
+        self.settled: list[Task] = []
+        """The tasks of the latest superstep."""
+        self._explained: set[int] = set()
+
+    def look_over(self, task: Task) -> None:
+        """Finds the keys and the destinations that the graph does not have."""
+        scope = self._scope
+        for turn in task.turns:
+            record = turn.step.record
+            if turn.step.index is None or record.ending != "returned":
+                continue
+            if turn.returned is not turn.update and _is_for_a_parent(task, turn):
+                continue
+            if turn is task.turn and scope.has_keys:
+                keys = keys_in(turn.update)
+                if not all(map(scope.channels.__contains__, keys)):
+                    self._find_dropped(task, turn, keys)
+            for name in record.goto:
+                if name != END and name not in scope.graph.nodes:
+                    self._lead_nowhere(record, name)
+
+    def _find_dropped(self, task: Task, turn: Turn, keys: Iterable[Any]) -> None:
+        record, builder = turn.step.record, self._scope.graph.builder
+        expected = {*builder.channels, *builder.managed, "__interrupt__"}
+        for inner in turn.inner:  # A subgraph's own keys are meant to stay behind.
+            expected.update(inner.graph.channels)
+        for router in task.turns:  # A router sees all of its node's update.
+            expected.update(router.read or () if router.actor is not turn.actor else ())
+        given = record.input if isinstance(record.input, dict) else {}
+        made = record.output if isinstance(record.output, dict) else {}
+        for key in keys:
+            if key not in expected and not (key in given and given[key] == made.get(key)):
+                author = self._innermost(record, lambda s, k=key: turn.is_handed_on and _has(s, k))
+                reason = f"wrote {quoted(key)}, which the state does not declare, so it was dropped"
+                self._add(author.index, "dropped_key", reason + _guess(key, builder.channels))
+
+    def _lead_nowhere(self, step: Step, name: str) -> None:
+        nodes = [each for each in self._scope.graph.nodes if not each.startswith("__")]
+        author = self._innermost(step, lambda each: name in each.goto)
+        reason = f"sent the run to {quoted(name)}, which is no node of the graph"
+        self._add(author.index, "goto_nowhere", reason + _guess(name, nodes))
+
+    @guarded
+    def unfollowed(self, turn: Turn, ends: dict[Any, str] | None, error: Exception) -> None:
+        """LangGraph could not follow a router's answer."""
+        reason = f"returned {quoted(turn.step.record.output)}, which leads nowhere"
+        if ends and isinstance(error, KeyError):
+            reason += f": the edge has routes for {shortened(either(map(quoted, ends)), 200)}"
+        turn.step.note(goto=())
+        self._explained.add(id(error))
+        self._add(turn.step.index, "goto_nowhere", reason)
+        self.recording.note_raised(error, turn.step.index)
+
+    def conclude(self, error: BaseException | None) -> None:
+        scope = self._scope
+        if isinstance(error, ParentCommand) and not scope.loop.is_nested:
+            self._find_orphan(error)
+        elif error is not None:
+            self.explain(error, self.settled, None)
+        if not scope.is_paused and (error is None or isinstance(error, Exception)):
+            for check in unanswered_calls(scope, error, self._innermost):
+                self.recording.add(check)
+        self.settled = []
+
+    def _find_orphan(self, error: ParentCommand) -> None:
+        for task in self.settled:
+            if task.turn and task.turn.step.index is not None and commands_in(task.turn.returned):
+                goto = task.turn.step.record.goto
+                author = self._innermost(
+                    task.turn.step.record, lambda s, g=goto: bool(g) and s.goto == g
+                )
+                reason = "sent a Command to the parent graph, but this graph has none"
+                self._add(author.index, "goto_nowhere", reason)
+                self.recording.note_raised(error, author.index)
+
+    def explain(self, error: BaseException, tasks: Sequence[Task], failed: Task | None) -> None:
+        """Lays an error that no step raised at the door of those who brought it about."""
+        if (
+            id(error) in self._explained
+            or isinstance(error, GraphBubbleUp)
+            or not is_failure(error)
+        ):
+            return
+        turns = [turn for task in tasks for turn in (task.turns or [task.turn]) if turn]
+        if any(turn.step.record.error == error_text(error) for turn in turns):
+            return
+        if refusal := insides.refusing_channel(error):
+            self._blame_writers(error, tasks, *refusal)
+        elif schema := insides.refused_state(error):
+            self._blame_invalid(error, schema, failed)
+        elif failed and failed.turn:  # It timed out, or returned what is no update.
+            failed.turn.step.note(ending="raised", error=error_text(error))
+            self.recording.note_raised(error, failed.turn.step.index)
+        self._explained.add(id(error))
+
+    def _blame_writers(
+        self, error: BaseException, tasks: Sequence[Task], key: str, values: list[Any]
+    ) -> None:
+        def wrote(task: Task, among: list[Any] | None) -> bool:
+            written = [value for channel, value in task.raw.writes if channel == key]
+            return any(among is None or any(x is y for y in among) for x in written)
+
+        writers = [task for task in tasks if wrote(task, values)]
+        writers = writers or [task for task in tasks if wrote(task, None)]
+        steps = [self._writer_of(key, task) for task in writers]
+        if len(steps) > 1 and not insides.merges(self._scope.channels.get(key)):
+            names = sorted({step.agent for step in steps if step})
+            who = (
+                " and ".join(names) if len(names) > 1 else f"{len(steps)} tasks of {''.join(names)}"
+            )
+            category, reason = "write_conflict", f"{who} wrote {key!r} at once; it has no reducer"
+        else:
+            category = "reducer_error"
+            reason = f"the state could not take its write to {key!r}: {error_text(error)}"
+        self._blame(error, [step.index if step else None for step in steps], category, reason)
+
+    def _writer_of(self, key: str, task: Task) -> Step | None:
+        index = task.turn.step.index if task.turn else task.earlier
+        if index is None:
+            return None
+        is_subgraph = bool(task.post.actor and task.post.actor.is_subgraph)
+        step = self.recording.steps[index]
+        return self._innermost(step, lambda each: is_subgraph and key in (each.writes or ()))
+
+    def _blame_invalid(self, error: BaseException, schema: type, failed: Task | None) -> None:
+        """`failed` is the task whose router could not be given the state."""
+        scope, blamed = self._scope, {}
+        found = error.errors() if isinstance(error, ValidationError) else []
+        for each in found or [{"loc": (), "msg": error_text(error), "type": ""}]:
+            key = str(each["loc"][0]) if each["loc"] else None
+            own = failed.turn.step.record if failed and failed.turn else None
+            writers: Sequence[int | None] = scope.flow.ledger.latest.get(key or "", ())[-1:]
+            if own and (key is None or _has(own, key)):
+                writers = [own.index]
+            elif key is None or (each["type"] == "missing" and not writers):
+                done = [task.turn for task in self.settled if task.turn]
+                writers = [own.index] if own else [turn.step.index for turn in done]
+            elif len(scope.flow.ledger.latest.get(key, ())) > 1:
+                writers = self._holders(key, each.get("input")) or writers
+            path = ".".join(map(str, each["loc"])) or "the state"
+            for writer in writers or [None]:
+                blamed.setdefault(writer, f"{path} is no valid {schema.__name__}: {each['msg']}")
+        for writer, reason in blamed.items():
+            self._blame(error, [writer], "invalid_state", reason)
+
+    def _holders(self, key: str, value: Any) -> list[int]:
+        """Of those who added to a key at once, the ones whose part holds `value`."""
+        wanted = self.recording.snapshots.take(value)
+        steps = [self.recording.steps[index] for index in self._scope.flow.ledger.latest[key]]
+        parts = {step.index: step.output[key] for step in steps if _has(step, key)}
+        return [index for index, part in parts.items() if wanted in listed(part)]
+
+    def _blame(
+        self, error: BaseException, steps: Sequence[int | None], category: str, reason: str
+    ) -> None:
+        for index in steps:
+            self._add(index, category, reason)
+        known = [self.recording.steps[index] for index in steps if index is not None]
+        if known:
+            self.recording.note_raised(error, min(known, key=lambda step: step.agent).index)
+
+    def _innermost(self, step: Step, did_it: Callable[[Step], bool]) -> Step:
+        """The step within `step` whose doing it only passed on. A model speaks for its agent."""
+        for child in reversed(self.recording.steps[step.index + 1 :]):
+            if child.parent == step.index and child.kind in ("agent", "tool") and did_it(child):
+                return self._innermost(child, did_it)
+        return step
+
+    def _add(self, step: int | None, category: str, reason: str) -> None:
+        fields: dict[str, Any] = {"name": category, "category": category, "reason": reason}
+        self.recording.add(Check(status="fail", method="lost", step=step, **fields))
+
+
+def _is_for_a_parent(task: Task, turn: Turn) -> bool:
+    """A `Command` that this graph only passes outwards is for the graph there to judge."""
+    if turn.is_handed_on:
+        return not task.raw.writes
+    return any(each.graph == Command.PARENT for each in commands_in(turn.returned))
+
+
+def _has(step: Step, key: Any) -> bool:
+    return isinstance(step.output, dict) and key in step.output
+
+
+def _guess(name: Any, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(name), list(known), n=1)
+    return f". Did you mean {close[0]!r}?" if close else ""

@@ -1,0 +1,213 @@
+"""One call of one graph, superstep by superstep."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from langgraph.errors import GraphBubbleUp, ParentCommand
+from langgraph.types import Send
+
+from culpable._adapt import Position, current, position
+from culpable_adapters.langgraph import insides
+from culpable_adapters.langgraph.cast import Cast
+from culpable_adapters.langgraph.flow import Flow
+from culpable_adapters.langgraph.ledger import Entry
+from culpable_adapters.langgraph.losses import Losses
+from culpable_adapters.langgraph.past import Past
+from culpable_adapters.langgraph.shims import fit_shims
+from culpable_adapters.langgraph.task import CallTask, Task, guarded
+
+
+class Scope:
+    """Follows a loop. Its tasks run in any thread, but are settled here, between supersteps."""
+
+    def __init__(self, loop: insides.Loop, here: Position, cast: Cast, host: Task | None) -> None:
+        """`host` is the task of another graph that this one runs in."""
+        self.loop = loop
+        self.here = here
+        self.recording = here.recording
+        self.parent = here.parent
+        self.cast = cast
+        self.graph = insides.graph_of(loop)
+        self.channels = insides.state_channels(self.graph)
+        self.has_keys = bool(self.channels)
+        self.has_store = loop.store is not None
+        self.flow = Flow(self.recording, self.channels)
+        self.losses = Losses(self)
+        self.is_paused = False
+        self.last: tuple[int, ...] = () if here.previous is None else (here.previous,)
+        """The steps of the latest superstep."""
+        self.is_hosted = host is not None
+        self._tasks: dict[str, Task] = {}
+        self._senders: dict[str, int] = {}
+        self._past: Past | None = None
+        self._triggers: dict[str, list[int]] = {}
+        self._sends: dict[tuple[str, int], list[int]] = {}
+        if host is not None and host.turn is not None:
+            host.turn.inner.append(self)
+        insides.follow(loop, self)
+
+    @guarded
+    def nest(self, host: Task, loop: insides.Loop) -> None:
+        Scope(loop, self.position_in(host), self.cast, host)
+
+    def position_in(self, task: Task) -> Position:
+        """A thread of the user's own has no position, even if it was given the config."""
+        here = current()
+        if here is not None and here.recording is self.recording:
+            return here
+        return task.turn.step.interior() if task.turn else self.here
+
+    @guarded
+    def begin(self, resumed: bool) -> None:
+        if resumed:
+            self._past = Past(self)
+
+    @guarded
+    def prepare(self, tasks: Iterable[insides.RawTask]) -> None:
+        past, self._past = self._past, None
+        for raw in tasks:
+            task = Task(self, raw, self.cast.post(self.graph, raw.name), self._triggered_by(raw))
+            self._tasks[raw.id] = task
+            if past and (sender := past.place(task)) is not None:
+                self._senders[raw.id] = sender
+            if not raw.writes:
+                fit_shims(task)
+        if past:
+            for channel, source in past.waiting():
+                self._triggers.setdefault(channel, []).append(source)
+        self._sends.clear()
+
+    def _triggered_by(self, raw: insides.RawTask) -> tuple[int, ...]:
+        if self._sends and (senders := self._sends.get((raw.name, id(raw.input)))):
+            sender = self._senders[raw.id] = senders.pop(0)
+            return (sender,)
+        found: list[int] = []
+        for channel in raw.triggers:
+            # A join may still be waiting while another edge starts the node.
+            if len(raw.triggers) == 1 or self.loop.channels[channel].is_available():
+                found += self._triggers.pop(channel, ())
+        return tuple(sorted(set(found))) if len(found) > 1 else tuple(found) or self.last
+
+    @guarded
+    def push(self, caller: insides.RawTask, raw: insides.RawTask) -> None:
+        calling = self._tasks.get(caller.id)
+        here = calling.turn.step.interior() if calling and calling.turn else self.here
+        task = self._tasks[raw.id] = CallTask(self, raw, self.cast.post_of_call(raw), here)
+        if not raw.writes:
+            fit_shims(task)
+        elif raw.cache_key and insides.error_of(raw) is None:
+            _record_cached(task, insides.result_of(raw))
+
+    @guarded
+    def rescue(self, failed: insides.RawTask, raw: insides.RawTask) -> None:
+        tried = self._tasks[failed.id]
+        last = tried.turns[-1].step.index if tried.turns else None
+        after = tried.after if last is None else (last,)
+        task = self._tasks[raw.id] = Task(self, raw, self.cast.post(self.graph, raw.name), after)
+        if not raw.writes:
+            fit_shims(task)
+
+    @guarded
+    def settle(self) -> None:
+        tasks, self._tasks = self._tasks, {}
+        entries: list[Entry] = []
+        last: list[int] = []
+        for task in tasks.values():
+            raw = task.raw
+            error = insides.error_of(raw)
+            if not isinstance(task, CallTask):
+                is_done = error is None and bool(raw.writes)
+                if is_done and not task.turns and task.earlier is None and raw.cache_key:
+                    self._recall(task)
+                entries += self._trace(task, is_done)
+                last += self._pass_control(task)
+                self.losses.look_over(task)
+            if error is not None:
+                self.losses.explain(error, [task], task)
+        if tasks:
+            self.losses.settled = list(tasks.values())
+        self.flow.ledger.commit(entries)
+        self._senders.clear()
+        self.last = tuple(last) or self.last
+
+    def _trace(self, task: Task, is_done: bool) -> list[Entry]:
+        if task.earlier is not None:
+            return Past.entries_of(self.recording.steps[task.earlier])
+        if not self.has_keys:
+            return []
+        entries = self.flow.trace(task, self._senders.get(task.raw.id), is_done)
+        return entries if is_done else []
+
+    def _recall(self, task: Task) -> None:
+        """The cache answered for a node and its routers. It is still that node's work."""
+        update, goto = {}, []
+        for channel, value in task.raw.writes:
+            if isinstance(value, Send) or channel.startswith(insides.BRANCH_TO):
+                goto.append(getattr(value, "node", channel.removeprefix(insides.BRANCH_TO)))
+            elif channel in self.channels or channel in (insides.ROOT, "__end__"):
+                update[channel] = value
+        _record_cached(task, update if self.has_keys else next(iter(update.values()), None))
+        assert task.post.actor is not None
+        if task.turn and (task.post.routers or task.post.actor.routes):
+            task.turn.step.note(goto=tuple(dict.fromkeys(goto)) or ("__end__",))
+
+    def _pass_control(self, task: Task) -> list[int]:
+        """Notes which steps start the next tasks, and returns the task's last."""
+        own = task.earlier if task.turn is None else task.turn.step.index
+        sources = task.after if own is None else (own,)
+        deciders = {}
+        for turn in task.turns if task.post.routers else ():
+            if turn.step.index is not None and turn.actor is not task.post.actor:
+                deciders.update(dict.fromkeys(turn.step.record.goto, (turn.step.index,)))
+        for channel, value in task.raw.writes:
+            if channel == insides.SENDS and isinstance(value, Send):
+                senders = deciders.get(value.node, sources)
+                self._sends.setdefault((value.node, id(value.arg)), []).extend(senders[:1])
+            elif insides.is_triggered_by(self.loop, channel):
+                steps = deciders.get(channel.removeprefix(insides.BRANCH_TO), sources)
+                self._triggers.setdefault(channel, []).extend(steps)
+        final = task.turns[-1].step.index if task.turns else own
+        return [] if final is None else [final]
+
+    def is_waiting(self) -> bool:
+        """Whether the graph is interrupted, and nothing more will run before it is resumed."""
+        if self.is_paused or not self._tasks:
+            return self.is_paused
+        tasks = list(self._tasks.values())
+        paused = [bool(task.turn and task.turn.step.record.ending == "paused") for task in tasks]
+        done = (each or task.raw.writes for task, each in zip(tasks, paused, strict=True))
+        return any(paused) and all(done)
+
+    @guarded
+    def end(self, error: BaseException | None) -> None:
+        if self.loop is None:
+            return
+        is_interrupt = isinstance(error, GraphBubbleUp) and not isinstance(error, ParentCommand)
+        self.is_paused = is_interrupt or insides.is_draining(self.loop) or self.is_waiting()
+        try:
+            self.settle()
+            self.losses.conclude(error)
+            self.conclude()
+        finally:
+            self.loop = None
+
+    def conclude(self) -> None:
+        """What the caller does next comes after this graph."""
+        if self.last and position.get() is self.here:
+            if self.here.lane is not None:
+                self.here.lane.last = self.last[-1]
+            position.set(self.here._replace(previous=self.last[-1]))
+        if not self.is_hosted and self.here.previous is not None:
+            for reader, keys in self.flow.inherited:
+                self.recording.link(self.here.previous, reader, keys, observed=False)
+        if not self.is_hosted and self.parent is not None and self.parent.index is not None:
+            self.flow.hand_to(self.parent.index)
+
+
+def _record_cached(task: Task, output: Any) -> None:
+    actor = task.post.actor
+    if actor and (turn := task.open(actor, task.raw.input)):
+        task.admit(turn, task.raw.input)
+        turn.lent = turn.state
+        task.leave()
+        turn.close(output)

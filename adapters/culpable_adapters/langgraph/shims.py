@@ -1,0 +1,244 @@
+"""What a task runs in place of the user's runnables. They add no event and change no value."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.runnables import Runnable
+
+from culpable._adapt import position
+from culpable_adapters.langgraph import insides
+from culpable_adapters.langgraph.cast import Actor
+from culpable_adapters.langgraph.task import Task, Turn
+
+_NOTHING: Any = object()
+
+
+def fit_shims(task: Task) -> None:
+    post = task.post
+    parts: list[Any] = []
+    if actor := post.actor:
+        whole = [actor.runnable] if task.recording.intercept else post.parts
+        parts = [Part(task, actor, each) for each in whole]
+        parts[0].is_first = parts[-1].is_last = True
+    writers = post.writers
+    if post.routers:
+        writers = list(writers)
+        for place, router in post.routers.items():
+            writers[place] = Branch(task, router, writers[place])
+    if parts or post.routers:
+        insides.run_instead(task.raw, parts, writers)
+        insides.await_loops_in(task.raw, task.meet, task)
+
+
+class _Shim(Runnable[Any, Any]):
+    def __init__(self, task: Task, actor: Actor, runnable: Any) -> None:
+        self.task, self.actor, self.runnable = task, actor, runnable
+
+    def _begin(self, state: Any, run: Callable[[Any], Any]) -> tuple[Turn | None, Any]:
+        """Opens a step. Returns it, and what to call with the state that it is lent."""
+        task = self.task
+        turn: Turn | None = task.open(self.actor, state)
+        if turn is None:
+            return None, run
+        if intercept := task.recording.intercept:
+            run, state = _steered(task, turn, intercept, run, state)
+        task.admit(turn, state)
+        return turn, run
+
+    def _attach_calls(self, config: Any) -> None:
+        # The manager is this runnable's own, so only the calls made within it pay.
+        manager, calls = config.get("callbacks"), self.task.scope.cast.calls
+        if isinstance(manager, BaseCallbackManager) and calls not in manager.handlers:
+            manager.handlers = [calls, *manager.handlers]
+            manager.inheritable_handlers = [calls, *manager.inheritable_handlers]
+
+
+def _steered(
+    task: Task, turn: Turn, intercept: Any, run: Callable[[Any], Any], state: Any
+) -> tuple[Callable[[Any], Any], Any]:
+    def real(*args: Any, **kwargs: Any) -> Any:
+        return run(task.state_of(args, kwargs))
+
+    function, args, kwargs = intercept(turn.step, (real, *task.call_of(state)))
+    if function is real:
+        return run, task.state_of(args, kwargs)
+    turn.state = state
+    return lambda _: function(*args, **kwargs), state
+
+
+class Part(_Shim):
+    """A node's runnable or, where that is a chain, one link of it."""
+
+    is_first = is_last = False
+
+    def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        self._attach_calls(config)
+        turn, run = self.task.turn, lambda state: self.runnable.invoke(state, config, **kwargs)
+        if self.is_first:
+            turn, run = self._begin(input, run)
+        if turn is None:
+            return run(input)
+        token = position.set(turn.enter())
+        try:
+            output = run(turn.lent if self.is_first else input)
+        except BaseException as error:
+            self._fail(turn, error)
+            raise
+        finally:
+            position.reset(token)
+        return self._end(turn, output)
+
+    async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        self._attach_calls(config)
+        turn, run = self.task.turn, lambda state: self.runnable.ainvoke(state, config, **kwargs)
+        if self.is_first:
+            turn, run = self._begin(input, run)
+        if turn is None:
+            return await run(input)
+        outer = position.get()
+        position.set(turn.enter())
+        try:
+            output = await _awaited(run(turn.lent if self.is_first else input))
+        except BaseException as error:
+            self._fail(turn, error)
+            if not isinstance(error, GeneratorExit):  # That comes in the collector's context.
+                position.set(outer)
+            raise
+        position.set(outer)
+        return self._end(turn, output)
+
+    def astream(self, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
+        if self.task.recording.intercept:
+            return super().astream(input, config, **kwargs)
+        self._attach_calls(config)
+        if self.is_last:
+            return self._streamed(input, lambda lent: self.runnable.astream(lent, config, **kwargs))
+        return self.runnable.astream(input, config, **kwargs)  # type: ignore[no-any-return]
+
+    def atransform(self, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
+        self._attach_calls(config)
+        chunks: AsyncIterator[Any] = self.runnable.atransform(input, config, **kwargs)
+        return self._streamed(self.task.raw.input, lambda _: chunks) if self.is_last else chunks
+
+    async def _streamed(self, state: Any, run: Callable[[Any], Any]) -> AsyncIterator[Any]:
+        """The last link is the first to be asked for a chunk, so it stands for the whole chain."""
+        turn, _ = self._begin(state, run)
+        if turn is not None:
+            position.set(turn.enter())  # In a context that lasts only as long as the task.
+        whole = _NOTHING
+        try:
+            async with aclosing(run(turn.lent if turn else state)) as chunks:
+                async for chunk in chunks:
+                    chunk = turn.state if turn and chunk is turn.lent else chunk
+                    whole = _added(whole, chunk)
+                    if turn and chunk is turn.state:
+                        turn.take_back(None)
+                    yield chunk
+        except BaseException as error:
+            if turn is not None:
+                self._fail(turn, error)
+            raise
+        if turn is not None:
+            self._end(turn, None if whole is _NOTHING else whole)
+
+    def _fail(self, turn: Turn, error: BaseException) -> None:
+        self.task.leave()
+        turn.fail(error)
+
+    def _end(self, turn: Turn, output: Any) -> Any:
+        if self.is_last:
+            output = turn.take_back(output)
+            self.task.leave()
+            turn.close(output)
+        return output
+
+
+def _added(whole: Any, chunk: Any) -> Any:
+    """As LangChain joins a stream for whoever needs all of it."""
+    if whole is _NOTHING:
+        return chunk
+    try:
+        return whole + chunk
+    except TypeError:
+        return chunk
+
+
+async def _awaited(value: Any) -> Any:
+    while inspect.iscoroutine(value):
+        value = await value
+    return value
+
+
+class Branch(_Shim):
+    """A conditional edge. LangGraph reads the state for it, and follows its answer."""
+
+    def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        path, branch = self._with_shim()
+        try:
+            return insides.take_branch(self.runnable, branch, input, config)
+        except Exception as error:
+            path.misled(error)
+            raise
+
+    async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        path, branch = self._with_shim()
+        try:
+            return await insides.atake_branch(self.runnable, branch, input, config)
+        except Exception as error:
+            path.misled(error)
+            raise
+
+    def _with_shim(self) -> tuple["_Path", Any]:
+        branch = insides.branch_in(self.runnable)
+        if branch.ends and self.task.recording.intercept:  # A repair names a node, not a label.
+            nodes = {name: name for name in (*self.task.scope.graph.nodes, "__end__")}
+            branch = branch._replace(ends=nodes | branch.ends)
+        path = _Path(self.task, self.actor, branch)
+        return path, branch._replace(path=path)
+
+
+class _Path(_Shim):
+    _decided: Turn | None = None
+
+    def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        self._attach_calls(config)
+        turn, run = self._begin(input, lambda state: self.runnable.path.invoke(state, config))
+        if turn is None:
+            return run(input)
+        token = position.set(turn.enter())
+        try:
+            answer = run(turn.lent)
+        except BaseException as error:
+            turn.fail(error)
+            raise
+        finally:
+            position.reset(token)
+        return self._end(turn, answer)
+
+    async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        self._attach_calls(config)
+        turn, run = self._begin(input, lambda state: self.runnable.path.ainvoke(state, config))
+        if turn is None:
+            return await run(input)
+        position.set(turn.enter())  # In a context that lasts only as long as the task.
+        try:
+            answer = await _awaited(run(turn.lent))
+        except BaseException as error:
+            turn.fail(error)
+            raise
+        finally:
+            position.set(self.task.scope.here)
+        return self._end(turn, answer)
+
+    def _end(self, turn: Turn, answer: Any) -> Any:
+        answer = turn.take_back(answer)
+        turn.decide(answer, self.runnable.ends)
+        self._decided = turn
+        return answer
+
+    def misled(self, error: Exception) -> None:
+        if self._decided:
+            self.task.scope.losses.unfollowed(self._decided, self.runnable.ends, error)

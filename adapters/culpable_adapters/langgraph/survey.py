@@ -1,0 +1,122 @@
+"""The steps that a graph can make, as far as that shows before it runs."""
+
+import functools
+import inspect
+import sys
+from collections import deque
+from collections.abc import Iterator
+from types import CodeType, ModuleType
+from typing import Any
+
+from langchain_core.runnables import Runnable
+from langchain_core.tools import BaseTool
+from langgraph.pregel import Pregel
+
+from culpable._adapt import Spec, callee_of, spec_of
+from culpable_adapters.langgraph.cast import Cast
+from culpable_adapters.langgraph.reads import variable_of
+
+_MOST_OBJECTS = 20_000
+_WIDEST = 500
+_DEEPEST = 7
+_LIBRARIES = ("langchain", "langgraph", "langsmith", "pydantic", "culpable", "openai", "httpx")
+_PLAIN = (str, bytes, int, float, type, type(None))
+
+
+class Survey:
+    """Walks the nodes, and all that their code refers to: subgraphs, tools and tasks."""
+
+    def __init__(self, graph: Any, cast: Cast) -> None:
+        self.graphs: list[Any] = []
+        self.specs: dict[str, Spec] = {}
+        """By the name that `agents=` knows each by."""
+        self.actors: list[str] = []
+        """The names of the steps of nodes, routers and tasks."""
+        self._cast = cast
+        waiting: deque[tuple[Any, int]] = deque([(graph, 0)])
+        seen: dict[int, Any] = {}
+        while waiting and len(seen) < _MOST_OBJECTS:
+            thing, depth = waiting.popleft()
+            if issubclass(type(thing), _PLAIN) or id(thing) in seen or depth > _DEEPEST:
+                continue
+            seen[id(thing)] = thing
+            if issubclass(type(thing), Pregel):
+                waiting.extendleft((each, 0) for each in self._enter(thing))
+                continue
+            try:
+                waiting += ((each, depth + 1) for each in self._look_at(thing))
+            except Exception:  # Somebody's object that does not like to be looked at.
+                continue
+
+    def _enter(self, graph: Any) -> list[Any]:
+        self.graphs.append(graph)
+        watch = vars(graph).get("_watch")
+        cast = watch.cast.within(self._cast) if watch else self._cast
+        runnables = []
+        for name in graph.nodes:
+            post = cast.post(graph, name)
+            for actor in filter(None, (post.actor, *post.routers.values())):
+                is_node = actor is post.actor
+                for known in {actor.spec.name, *([name] if is_node else actor.spec.aliases[-1:])}:
+                    self.specs.setdefault(known, actor.spec)
+                self.actors.append(actor.spec.name)
+                runnables += actor.functions or [actor.runnable]
+        for name, spec in cast.specs.items() if watch else ():
+            self.specs.setdefault(name, spec)
+        return runnables
+
+    def _look_at(self, thing: Any) -> list[Any]:
+        kind = type(thing)
+        if callee_of(thing):
+            return [thing.__wrapped__]
+        if issubclass(kind, BaseTool):
+            functions = [getattr(thing, name, None) for name in ("func", "coroutine")]
+            self._note(thing.name, next(filter(None, map(spec_of, functions)), None))
+            return functions
+        if kind.__name__ == "_TaskFunction":
+            spec = self._cast.spec_of_call(thing.func.__name__, thing.func)
+            self.specs.setdefault(thing.func.__name__, spec)
+            self.actors.append(spec.name)
+            return [thing.func]
+        if inspect.isfunction(thing):
+            return list(_referred_to(thing))
+        if inspect.ismethod(thing):
+            return [thing.__func__, thing.__self__]
+        if issubclass(kind, functools.partial):
+            return [thing.func, *thing.args, *thing.keywords.values()]
+        if issubclass(kind, dict | list | tuple | set):
+            items = dict.values(thing) if issubclass(kind, dict) else thing
+            return list(items) if len(thing) <= _WIDEST else []
+        if issubclass(kind, Runnable):
+            if name := vars(thing).get("name") or vars(thing).get("config", {}).get("run_name"):
+                self._note(name, None)
+        elif issubclass(kind, ModuleType) or _is_library(kind.__module__):
+            return []
+        methods = [] if _is_library(kind.__module__) else vars(kind).values()
+        return [*vars(thing).values(), *filter(inspect.isfunction, methods)]
+
+    def _note(self, name: str, own: Spec | None) -> None:
+        self.specs.setdefault(name, self._cast.specs.get(name) or own or Spec(name=name))
+
+
+def _referred_to(function: Any) -> Iterator[Any]:
+    code = function.__code__
+    names = set() if _is_library(function.__module__) else set(_names_in(code))
+    yield from function.__defaults__ or ()
+    yield from (function.__kwdefaults__ or {}).values()
+    for name in (*code.co_freevars, *sorted(names)):
+        value = variable_of(function, name)
+        if type(value) is ModuleType and not _is_library(value.__name__):
+            yield from (vars(value).get(each) for each in sorted(names))
+        yield value
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _names_in(inner)
+
+
+def _is_library(module: str | None) -> bool:
+    package = (module or "").partition(".")[0]
+    return package.startswith(_LIBRARIES) or package in sys.stdlib_module_names

@@ -1,0 +1,81 @@
+"""What a node or a router returned, as an update and as the places it sends the run."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from langgraph.func import entrypoint
+from langgraph.types import Command, Send
+from pydantic import BaseModel
+
+from culpable_adapters.langgraph import insides
+
+
+def update_and_goto(returned: Any) -> tuple[Any, tuple[str, ...]]:
+    if type(returned) is dict or returned is None:
+        return returned, ()
+    if isinstance(returned, Command):
+        return _update_in(returned), names_of(listed(returned.goto))
+    if isinstance(returned, Send):
+        return None, (returned.node,)
+    if isinstance(returned, entrypoint.final):
+        return returned.value, ()
+    if commands_in(returned):
+        updates, gotos = zip(*map(update_and_goto, returned), strict=True)
+        return _merged(updates), names_of(name for goto in gotos for name in goto)
+    return returned, ()
+
+
+def commands_in(returned: Any) -> list[Command[Any]]:
+    return [each for each in listed(returned) if isinstance(each, Command)]
+
+
+def listed(value: Any) -> list[Any] | tuple[Any, ...]:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+def names_of(destinations: Iterable[Any]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(_name_of, destinations)))
+
+
+def _name_of(destination: Any) -> str:
+    name = destination.node if isinstance(destination, Send) else destination
+    return str.__str__(name) if isinstance(name, str) else str(name)
+
+
+def choice_in(returned: Any) -> Any:
+    """A router's answer, with each `Send` as data."""
+    if isinstance(returned, Send):
+        return {"node": returned.node, "arg": returned.arg}
+    return (
+        [choice_in(each) for each in returned] if isinstance(returned, list | tuple) else returned
+    )
+
+
+def keys_in(update: Any) -> Iterable[Any]:
+    """The keys that an update means to write."""
+    if isinstance(update, dict):
+        return update.keys()
+    if isinstance(update, BaseModel):
+        return sorted(update.model_fields_set)
+    if dataclasses.is_dataclass(update):
+        return [field.name for field in dataclasses.fields(update)]
+    return ()
+
+
+def _update_in(command: Command[Any]) -> Any:
+    if isinstance(command.update, list | tuple):
+        pairs = insides.pairs_in(command)
+        if all(key != insides.ROOT for key, _ in pairs):
+            return _merged({key: value} for key, value in pairs)
+    return command.update
+
+
+def _merged(updates: Iterable[Any]) -> dict[str, Any]:
+    whole: dict[str, Any] = {}
+    for update in updates:
+        for key in keys_in(update):
+            value = update[key] if isinstance(update, dict) else getattr(update, key)
+            both_lists = isinstance(whole.get(key), list) and isinstance(value, list)
+            whole[key] = whole[key] + value if both_lists else value
+    return whole
