@@ -13,22 +13,25 @@ from culpable._model.marks import marks_in
 from culpable._model.run import Kind
 from culpable._model.snapshot import snapshot
 from culpable._model.text import either, error_text, one_line, quoted, shortened, unknown_name
-from culpable._monitor.live import LiveRun
+from culpable._monitor.live import LiveRun, attach
 from culpable._monitor.monitor import begin
 from culpable._recording.callee import Callee, callee_of
 from culpable._recording.position import Lane, Position, current, lane_owner, position
 from culpable._recording.recording import Call, Recording
 from culpable._recording.signature import Signature
 from culpable._recording.step import OpenStep, is_failure
+from culpable._replay.rebuild import Unusable, hints_of, rebuilt, supplied
+from culpable._replay.stage import Functions, Stopped, instead, overlaid, returning
 from culpable._spec import Spec, spec_of, specs_of
 
 __all__ = [
-    "INSTRUCTIONS",
     "Call",
     "Callee",
     "Contract",
+    "Functions",
     "Gap",
     "Generated",
+    "INSTRUCTIONS",
     "InputError",
     "Json",
     "Kind",
@@ -40,8 +43,11 @@ __all__ = [
     "Recording",
     "Signature",
     "Spec",
+    "Stopped",
+    "Unusable",
     "answer_for",
     "asking_for",
+    "attach",
     "begin",
     "callee_of",
     "current",
@@ -50,20 +56,26 @@ __all__ = [
     "evidence",
     "evolve",
     "fit",
+    "hints_of",
+    "instead",
     "is_failure",
     "lane_owner",
     "log_fault",
     "marks_in",
     "one_line",
+    "overlaid",
     "position",
     "quoted",
+    "rebuilt",
     "recorded_size",
     "request_for",
+    "returning",
     "schema_for",
     "shortened",
     "snapshot",
     "spec_of",
     "specs_of",
+    "supplied",
     "tidied",
     "unknown_name",
 ]

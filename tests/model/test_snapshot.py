@@ -136,6 +136,26 @@ def test_a_growing_history_shares_the_messages_that_did_not_change():
     assert (len(first.input), second.input[-1]["content"]) == (5, "more")
 
 
+LEAVES = st.sampled_from(
+    [None, True, 1, 1.0, "a", "\xe9", "\ud800", float("inf"), 10**400, Colour.RED, (1,), b"x"]
+)
+VALUES = st.recursive(
+    LEAVES,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["a", "b", "c", "c", "password", 1]), inner, max_size=3)
+        | st.builds(lambda lines: Order.model_construct(id=1, lines=lines), inner)
+    ),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(VALUES, min_size=1, max_size=4))
+def test_a_long_list_is_recorded_as_its_items_would_be_alone(values):
+    assert json.dumps(recorded(values * 12)) == json.dumps([recorded(v) for v in values] * 12)
+
+
 MUTATIONS = [
     lambda items: items[0].update(n=True),
     lambda items: items[0].update(n=1.0),
@@ -158,9 +178,10 @@ MUTATIONS = [
 
 
 @settings(max_examples=150)
-@given(st.lists(st.sampled_from(MUTATIONS), max_size=6))
-def test_sharing_never_hides_a_mutation(mutations):
+@given(st.lists(st.sampled_from(MUTATIONS), max_size=6), st.sampled_from([0, 12]))
+def test_sharing_never_hides_a_mutation(mutations, padding):
     items = [{"tags": [], "n": 1}, {"tags": [1]}, Order(id=1), Point(1), AIMessage("a"), ([],)]
+    items += [{"n": n} for n in range(padding)]
     copies = []
 
     def pipeline():

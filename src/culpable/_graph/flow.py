@@ -6,10 +6,11 @@ from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from culpable._model import Edge, Json, Step
+from culpable._model import Edge, Json, Step, build
 
 _LOOKALIKES = 16  # How far back to look among values with one fingerprint.
-_ITEMS = 1000  # How many items of one list to follow.
+_ITEMS = 1000  # The most items of one list or mapping to follow.
+_MISSES = 8  # A list is left once this many of its items in a row came from no step.
 
 
 class _Part(NamedTuple):
@@ -41,7 +42,7 @@ def infer_edges(
     for parent, siblings in scopes.items():
         if len(siblings) == 1:
             continue
-        scope = _Scope(steps, run_input if parent is None else steps[parent].input)
+        scope = _Scope(steps, run_input if parent is None else steps[parent].input, len(siblings))
         unseen = sorted(siblings, key=lambda step: ended[step.index], reverse=True)
         for step in siblings:
             while unseen and ended[unseen[-1].index] <= step.index:
@@ -62,11 +63,13 @@ def ends_by_time(steps: Sequence[Step]) -> list[int]:
 
 
 class _Scope:
-    def __init__(self, steps: Sequence[Step], given: Json) -> None:
+    def __init__(self, steps: Sequence[Step], given: Json, size: int) -> None:
         self._steps = steps
+        self._items = min(_ITEMS, 16 + 2 * size)  # A few steps cannot share out a long list.
+        self._hits = 0
         self._parts: dict[Hashable, list[_Part]] = defaultdict(list)
         self._given_parts: dict[Hashable, list[Json]] = defaultdict(list)
-        for value, _ in _parts_of(given):
+        for value, _ in _parts_of(given, self._items):
             self._given_parts[_fingerprint(value)].append(value)
         self.finished: list[Step] = []
         """Steps whose output is to be had, and is not yet in `_parts`."""
@@ -75,7 +78,7 @@ class _Scope:
         sources: dict[int, dict[str, None]] = defaultdict(dict)
         explained = self._follow(step.input, "", frozenset(step.after), sources, 3)
         edges = [
-            Edge(source=source, target=step.index, fields=tuple(fields))
+            build(Edge, {"source": source, "target": step.index, "fields": tuple(fields)})
             for source, fields in sources.items()
         ]
         if sources and explained:
@@ -97,17 +100,25 @@ class _Scope:
         if found := self._holders(value, after):
             for part in found:
                 if part.step is not None:
+                    self._hits += 1
                     sources[part.step].update(dict.fromkeys(part.fields or filter(None, [name])))
             return True
         if not depth or not isinstance(value, dict | list):
             return not _telling(value)
-        inner = (
-            [(name or key, item) for key, item in islice(value.items(), _ITEMS)]
-            if isinstance(value, dict)
-            else [(name, item) for item in value[-_ITEMS:]]
-        )
-        followed = [self._follow(item, key, after, sources, depth - 1) for key, item in inner]
-        return all(followed)
+        if isinstance(value, dict):
+            fields = islice(value.items(), _ITEMS)
+            found_in = [
+                self._follow(v, name or key, after, sources, depth - 1) for key, v in fields
+            ]
+            return all(found_in)
+        explained, misses = True, 0
+        for item in value[: -_ITEMS - 1 : -1]:
+            known = self._hits
+            explained &= self._follow(item, name, after, sources, depth - 1)
+            misses = 0 if self._hits > known else misses + 1
+            if misses == _MISSES:
+                break
+        return explained
 
     def _holders(self, value: Json, after: frozenset[int]) -> list[_Part]:
         if not _telling(value):
@@ -127,7 +138,7 @@ class _Scope:
     def _index(self) -> None:
         for step in self.finished:
             given = step.input if isinstance(step.input, dict) else {}
-            for value, key in _parts_of(step.output):
+            for value, key in _parts_of(step.output, self._items):
                 if key is None:
                     part = _Part(value, step.index, _keys(step.output))
                 elif key in given and given[key] == step.output[key]:
@@ -138,17 +149,17 @@ class _Scope:
         self.finished.clear()
 
 
-def _parts_of(value: Json) -> Iterator[tuple[Json, str | None]]:
+def _parts_of(value: Json, most: int) -> Iterator[tuple[Json, str | None]]:
     """A value, its fields and what they hold, each with the field that it lies under."""
     yield value, None
     if isinstance(value, list):
-        yield from ((item, None) for item in value[:_ITEMS])
+        yield from ((item, None) for item in value[:most])
     elif isinstance(value, dict):
         for key, field in islice(value.items(), _ITEMS):
             yield field, key
             if isinstance(field, dict | list):
                 items = field.values() if isinstance(field, dict) else field
-                yield from ((item, key) for item in islice(items, _ITEMS))
+                yield from ((item, key) for item in islice(items, most))
 
 
 def _keys(value: Json) -> tuple[str, ...]:

@@ -32,15 +32,22 @@ def origin_of(
         wanted = _enclosing(consumer.input, location)
         holder = _holder(steps, run_input, consumer, wanted)
         if isinstance(holder, Origin):
-            return holder
+            return _speaker(steps, holder)
         if holder.index == consumer.parent:
             consumer, location = holder, _locate(holder.input, wanted) or ()
             continue
         writer = _innermost(steps, holder, wanted[-1])
         copied_from = _copied_from(writer, wanted[-1])
         if copied_from is None:
-            return Origin(writer.index)
+            return _speaker(steps, Origin(writer.index))
         consumer, location = writer, copied_from
+
+
+def _speaker(steps: Sequence[Step], origin: Origin) -> Origin:
+    """A model call speaks for the agent that made it."""
+    step = None if origin.step is None else steps[origin.step]
+    is_inner_model = step and step.kind == "model" and step.parent is not None
+    return origin._replace(step=step.parent) if step and is_inner_model else origin
 
 
 class _Wanted(NamedTuple):
@@ -101,7 +108,7 @@ def _earlier_siblings(steps: Sequence[Step], consumer: Step) -> Iterator[Step]:
 
 
 def _innermost(steps: Sequence[Step], step: Step, field: _Wanted) -> Step:
-    """The agent inside `step` whose value it passed on, if any. A model speaks for its agent."""
+    """The agent inside `step` whose value it passed on, if any."""
     for index in range(min(len(steps) - 1, step.index + _STEPS_SEARCHED), step.index, -1):
         child = steps[index]
         inside = child.parent == step.index and child.kind in ("agent", "tool")

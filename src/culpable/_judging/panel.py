@@ -81,6 +81,11 @@ class Panel:
             _generated_in(reply, *request) for reply, request in zip(replies, requests, strict=True)
         ]
 
+    def renew(self) -> None:
+        """Start the deadline afresh, after time that was not the judge's."""
+        if self._deadline is not None:
+            self._deadline = time.monotonic() + self._seconds
+
     def _ask(self, calls: Sequence[Callable[[], Any]]) -> Plan[list[Any]]:
         if not calls:
             return []

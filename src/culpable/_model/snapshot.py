@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from pydantic_core import to_jsonable_python
 
+from culpable._model.columns import Columns, Irregular, is_data_model
 from culpable._model.marks import REDACTED, mark
 from culpable._model.record import Json
 from culpable._model.secrets import is_secret, secrets_in_json
@@ -36,6 +37,8 @@ _CONTRACT_LIMITS = Limits(depth=150, items=2_000_000, characters=sys.maxsize)
 _SHORT = 256  # Strings up to here are neither counted nor cut.
 _HUGE = 10**1000
 _SHARED_FROM = 4  # Shorter lists are quicker to read again than to remember.
+_COLUMNS_FROM = 12
+_COLUMNS_DEPTH = 8
 _SHARED_LISTS = 64
 _SCALAR_MODULES = ("decimal", "uuid", "pathlib", "ipaddress", "fractions", "pydantic", "re")
 
@@ -56,7 +59,7 @@ class Snapshots:
     __slots__ = ("lossy", "secrets", "shared")
 
     def __init__(self) -> None:
-        self.shared: dict[int, _Shared] = {}
+        self.shared: dict[int, _Shared | None] = {}
         self.secrets: set[str] = set()
         """The text of each secret that was left out, since it may turn up elsewhere."""
         self.lossy = False
@@ -171,6 +174,9 @@ class _Walk:
     def _with_safe_keys(self, mapping: dict[Any, Any]) -> dict[str, Any]:
         result = {}
         for key, item in mapping.items():
+            if _is_harmless(key):
+                result[key] = item
+                continue
             name = self._key(key)
             while name in result or (name != key and name in mapping):
                 name += "'"
@@ -178,10 +184,6 @@ class _Walk:
                 item = self._secret(item)
             elif name == "arguments":
                 item = self._without_json_secrets(item)
-            elif name is key and len(key) <= 64:
-                if len(_harmless_keys) > 8192:
-                    _harmless_keys.clear()
-                _harmless_keys.add(key)
             result[name] = item
         return result
 
@@ -213,6 +215,9 @@ class _Walk:
         return self._items(items, path)
 
     def _items(self, items: list[Any], path: _Path) -> list[Json]:
+        if len(items) >= _COLUMNS_FROM and len(path) < _COLUMNS_DEPTH:
+            with contextlib.suppress(Irregular):
+                return self._by_columns(items, path)
         self.items -= len(items)
         walk = self.value
         return [
@@ -221,6 +226,17 @@ class _Walk:
             else walk(item, path)
             for item in items
         ]
+
+    def _by_columns(self, items: list[Any], path: _Path) -> list[Json]:
+        # With no more room than one list and one string have, nothing in it can need a cut.
+        room = min(self.items, self.limits.items), min(self.characters, self.limits.characters)
+        columns = Columns(lambda item: self.value(item, path), _is_harmless, *room)
+        result = columns.copy(items)
+        self.items -= room[0] - columns.items
+        self.characters -= room[1] - columns.characters
+        self.containers += columns.containers
+        self.objects += columns.objects
+        return result
 
     def _sharing(self, items: list[Any], path: _Path) -> list[Json]:
         shared = self.owner.shared
@@ -242,10 +258,14 @@ class _Walk:
         containers, objects = len(self.containers), len(self.objects)
         old = known.snapshots if known else []
         result = old + self._items(items[len(old) :], path)
-        if self.unshareable == unshareable:
-            witness = Witness(self.containers[containers:], self.objects[objects:])
+        # Plain data is cheap to read, so it earns a witness only by coming a second time.
+        worth_it = len(self.objects) > objects or id(items[0]) in shared
+        if not worth_it or len(shared) >= _SHARED_LISTS:
             if len(shared) >= _SHARED_LISTS:
                 shared.clear()
+            shared[id(items[0])] = None
+        elif self.unshareable == unshareable:
+            witness = Witness(self.containers[containers:], self.objects[objects:])
             size = room[0] - self.items, room[1] - self.characters
             witness = known.witness.joined(witness) if known else witness
             shared[id(items[0])] = _Shared(items, result, witness, size)
@@ -254,7 +274,7 @@ class _Walk:
     def _other(self, value: Any, path: _Path) -> Json:
         # Types are asked, not values: a lazy proxy would wake up on `isinstance`.
         kind = type(value)
-        if hasattr(kind, "__pydantic_fields_set__") and not hasattr(kind, "invoke"):
+        if is_data_model(kind):
             return self._model(value, path)
         if issubclass(kind, enum.Enum):
             return self.value(value.value, path)
@@ -328,6 +348,19 @@ class _Walk:
         if kind.__name__ == "SimpleNamespace":
             return self._mapping(vars(value), path)
         return mark("object", kind.__name__)
+
+
+def _is_harmless(key: Any) -> bool:
+    """Whether a key can stand as it is, and its value needs no redacting."""
+    if key in _harmless_keys:
+        return True
+    plain = type(key) is str and len(key) <= 64 and key.isprintable()
+    if not plain or key == "arguments" or is_secret(key):
+        return False
+    if len(_harmless_keys) > 8192:
+        _harmless_keys.clear()
+    _harmless_keys.add(key)
+    return True
 
 
 def _leaves(value: Json) -> Iterator[str]:

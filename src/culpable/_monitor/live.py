@@ -85,7 +85,7 @@ class LiveRun:
         token = position.set(None)  # What a check calls is no step of an enclosing run.
         try:
             work = self._work(output, error, paused)
-            return _attach(work if isinstance(work, Verdict) else work.finish(), error)
+            return attach(work if isinstance(work, Verdict) else work.finish(), error)
         finally:
             position.reset(token)
 
@@ -98,7 +98,7 @@ class LiveRun:
             work = self._work(output, error, paused)
         finally:
             position.set(outer)
-        return _attach(work if isinstance(work, Verdict) else await work.afinish(), error)
+        return attach(work if isinstance(work, Verdict) else await work.afinish(), error)
 
     def _work(
         self, output: object, error: BaseException | None, paused: bool
@@ -143,7 +143,7 @@ def _tags(tags: Iterable[str] | Mapping[str, object]) -> tuple[str, ...]:
     return tuple(snapshot(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags or ()))
 
 
-def _attach(verdict: Verdict, error: BaseException | None) -> Verdict:
+def attach(verdict: Verdict, error: BaseException | None) -> Verdict:
     if error is not None and verdict.gaps[:1] != (_OFF,):
         with contextlib.suppress(Exception):
             vars(error)[VERDICT] = verdict

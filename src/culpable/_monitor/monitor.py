@@ -4,26 +4,28 @@ import functools
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from culpable import _plugins, _settings
-from culpable._diagnose import diagnose
-from culpable._diagnose.gather import reopened
 from culpable._graph.weights import Weights
-from culpable._judging.plan import Plan, acarry_out, carry_out
+from culpable._judging.plan import acarry_out, carry_out
 from culpable._judging.question import Judge
 from culpable._judging.thrift import Thrift
 from culpable._model import Run, Signal, Verdict
-from culpable._model.redaction import Redaction, Rule, rules_in
+from culpable._model.redaction import Rule, rules_in
+from culpable._monitor.again import feedback, rediagnose, signals_from
 from culpable._monitor.background import Background
+from culpable._monitor.conversations import Conversations
 from culpable._monitor.desk import Desk
-from culpable._monitor.feedback import Conversations, feedback, signals_from
 from culpable._monitor.live import LiveRun
 from culpable._monitor.result import Block, Result
 from culpable._recording.callee import describe
 from culpable._recording.position import position
-from culpable._spec import Outcome, specs_of
+from culpable._spec import Outcome
 from culpable._store.folder import Store
+
+if TYPE_CHECKING:
+    from culpable._replay import Repair
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -159,7 +161,16 @@ class Monitor:
         """
         return Block(functools.partial(LiveRun, self._desk, name, input, thread, tags))
 
-    def diagnose(self, run: Run, agents: object = None, signals: Iterable[Signal] = ()) -> Verdict:
+    def diagnose(
+        self,
+        run: Run,
+        agents: object = None,
+        signals: Iterable[Signal] = (),
+        replay: object = None,
+        repairs: "Iterable[Repair]" = (),
+        *,
+        budget: int = 60,
+    ) -> Verdict:
         """A new verdict on a finished run. It is only returned: not logged, and not stored.
 
         Args:
@@ -167,14 +178,25 @@ class Monitor:
             agents: Specs for its agents: a mapping of names to `agent(...)`, a list of decorated
                 functions, or a watched graph.
             signals: What else is known about how it went.
+            replay: The watched graph or pipeline function, to run again with a step repaired.
+            repairs: What to try. With none, the judge proposes some.
+            budget: The most replays to make.
         """
-        return carry_out(self._diagnosis(run, agents, signals))
+        return carry_out(rediagnose(self._desk, run, agents, signals, replay, repairs, budget))
 
     async def adiagnose(
-        self, run: Run, agents: object = None, signals: Iterable[Signal] = ()
+        self,
+        run: Run,
+        agents: object = None,
+        signals: Iterable[Signal] = (),
+        replay: object = None,
+        repairs: "Iterable[Repair]" = (),
+        *,
+        budget: int = 60,
     ) -> Verdict:
         """`diagnose`, without blocking the event loop."""
-        return await acarry_out(self._diagnosis(run, agents, signals))
+        plan = rediagnose(self._desk, run, agents, signals, replay, repairs, budget)
+        return await acarry_out(plan)
 
     def feedback(
         self,
@@ -206,19 +228,6 @@ class Monitor:
         """Wait for background judging to end, and say whether it has."""
         queues = self._desk.background, self._conversations and self._conversations.background
         return all(queue.flush(timeout) for queue in queues if queue)
-
-    def _diagnosis(self, run: Run, agents: object, signals: Iterable[Signal]) -> Plan[Verdict]:
-        if not isinstance(run, Run):
-            raise TypeError(f"diagnose takes a Run, such as result.run, not {type(run).__name__}")
-        signals = (*run.signals, *(each for each in signals if each not in run.signals))
-        _require(all(isinstance(each, Signal) for each in signals), "signals", "Signal records")
-        run, specs = reopened(run, {} if agents is None else specs_of(agents))
-        redaction = Redaction(self._desk.rules) if self._desk.rules else None
-        if redaction:
-            run, signals = redaction((run, signals))
-        if run.ending == "paused":
-            return Verdict(status="paused", run=run, checks=run.checks)
-        return (yield from diagnose(self._desk.inquiry(run, specs, redaction, signals)))
 
 
 def begin(

@@ -4,25 +4,40 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic_core import PydanticSerializationError, to_json
+
 from culpable._model import Run, Verdict, evolve
 from culpable._model.record import brief
 
 FORMAT = 1
 
-_encode = json.JSONEncoder(
-    default=brief, separators=(",", ":"), check_circular=False, allow_nan=False
-).encode
+_encode = json.JSONEncoder(default=brief, separators=(",", ":"), check_circular=False).encode
+_OTHER_LINE_ENDS = "\x85\u2028\u2029"
 
 
 def encode(verdict: Verdict, revision: int) -> bytes:
     """The keys before `run` keep their order, so that a search need not parse whole lines."""
     run = verdict.run
+    head = {"culpable": FORMAT, "revision": revision, "id": run.id, "thread": run.thread}
     conclusions = brief(verdict)
     for shared in ("run", "checks", "signals"):
         conclusions.pop(shared, None)
-    line = {"culpable": FORMAT, "revision": revision, "id": run.id, "thread": run.thread}
-    evidence = evolve(run, checks=verdict.checks, signals=verdict.signals)
-    return f"{_encode(line | {'run': evidence, 'verdict': conclusions})}\n".encode()
+    evidence = brief(evolve(run, checks=verdict.checks, signals=verdict.signals))
+    for many in ("steps", "edges", "checks"):
+        if many in evidence:
+            evidence[many] = list(map(brief, evidence[many]))
+    start, end = _encode(head)[:-1].encode(), _encode(conclusions).encode()
+    return b"".join((start, b',"run":', _bulk(evidence), b',"verdict":', end, b"}\n"))
+
+
+def _bulk(data: dict[str, Any]) -> bytes:
+    try:
+        text = to_json(data, inf_nan_mode="null")  # Several times faster than the standard one.
+    except PydanticSerializationError:  # A lone surrogate in a name or a reason.
+        return _encode(data).encode()
+    for char in () if text.isascii() else _OTHER_LINE_ENDS:
+        text = text.replace(char.encode(), _encode(char)[1:-1].encode())
+    return text
 
 
 def decode(data: Mapping[str, Any]) -> Verdict:

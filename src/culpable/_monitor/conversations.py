@@ -1,61 +1,22 @@
-"""Signals that arrive after a run has its verdict: a user's feedback, and their next turn."""
+"""What the next turn of a thread says about the run before it."""
 
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
 
 from culpable._decide.symptom import complaint_in
-from culpable._diagnose.gather import reopened
 from culpable._evidence.behaviour import CONVERSATION_SECONDS, Turn, cues_in, reactions, turn_of
 from culpable._judging.plan import Calls, Plan, Work
 from culpable._logs import log_fault
 from culpable._model import Run, Signal, Verdict, evolve
-from culpable._model.errors import InputError
-from culpable._model.redaction import Redaction
-from culpable._model.snapshot import snapshot
 from culpable._model.text import error_text
+from culpable._monitor.again import revised
 from culpable._monitor.background import Background
 from culpable._monitor.desk import Desk
 from culpable._store.folder import Store
 
 _THREADS = 10_000
 _WAITING = 1000
-
-
-def signals_from(rating: float | None, stars: int | None, comment: str | None) -> list[Signal]:
-    if stars is not None:
-        if rating is not None or not 1 <= stars <= 5:
-            raise ValueError("Give either a rating from 0 to 1, or stars from 1 to 5")
-        rating = (stars - 1) / 4
-    signals = [] if rating is None else [Signal(kind="rating", value=rating + 0.0)]
-    signals += [Signal(kind="comment", value=snapshot(comment))] if comment else []
-    if not signals:
-        raise ValueError("Feedback needs a rating, stars or a comment")
-    return signals
-
-
-def feedback(desk: Desk, run_id: str, signals: Sequence[Signal]) -> Plan[Verdict]:
-    if desk.store is None:
-        raise InputError(
-            "Feedback finds its run in the store, so it needs Monitor(record=...). "
-            "For a run in hand, use monitor.diagnose(run, signals=...)."
-        )
-    (earlier,) = yield Calls([functools.partial(desk.store.find, run_id)])
-    if not isinstance(earlier, Verdict):
-        raise InputError(f"No run {run_id!r} in {desk.store.folder}")
-    return (yield from _revised(desk, earlier, signals))
-
-
-def _revised(desk: Desk, earlier: Verdict, signals: Sequence[Signal]) -> Plan[Verdict]:
-    redaction = Redaction(desk.rules) if desk.rules else None
-    signals = (*earlier.signals, *(redaction(tuple(signals)) if redaction else signals))
-    if earlier.status == "paused":
-        return desk.stored(evolve(earlier, signals=signals), revised=True)
-    inquiry = desk.inquiry(*reopened(earlier.run, {}), redaction, signals)
-    if any(check.method == "outcome" and check.answered for check in earlier.checks):
-        inquiry.outcome = None  # This monitor may not be the one that made the run.
-    return (yield from desk.conclude(inquiry, lambda: True))
 
 
 class Conversations:
@@ -98,7 +59,7 @@ class Conversations:
                 kinds = reactions(turn_of(earlier.run), turn)
             signals = [Signal(kind=kind) for kind in kinds]
             if complaint_in([*earlier.signals, *signals]) and signals:
-                return (yield from _revised(desk, earlier, signals))
+                return (yield from revised(desk, earlier, signals))
             if signals:
                 desk.stored(evolve(earlier, signals=(*earlier.signals, *signals)), revised=True)
         except Exception as error:

@@ -1,0 +1,94 @@
+"""A new verdict on a run that has had one: on request, or on a user's feedback."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from culpable._diagnose import diagnose
+from culpable._diagnose.gather import reopened
+from culpable._judging.plan import Calls, Plan
+from culpable._model import Run, Signal, Verdict, evolve
+from culpable._model.errors import InputError
+from culpable._model.redaction import Redaction
+from culpable._model.snapshot import snapshot
+from culpable._monitor.desk import Desk
+from culpable._spec import specs_of
+
+
+def rediagnose(
+    desk: Desk,
+    run: Run,
+    agents: object,
+    signals: Iterable[Signal],
+    replay: object,
+    repairs: Any,
+    budget: int,
+) -> Plan[Verdict]:
+    if not isinstance(run, Run):
+        raise TypeError(f"diagnose takes a Run, such as result.run, not {type(run).__name__}")
+    signals = tuple(signals)
+    if not all(isinstance(each, Signal) for each in signals):
+        raise TypeError("signals must be Signal records, such as Signal(kind='rating', value=0)")
+    signals = (*(each for each in run.signals if each not in signals), *signals)
+    if agents is None and "_specs" not in vars(run) and hasattr(type(replay), "__culpable_specs__"):
+        agents = replay
+    named = {} if agents is None else specs_of(agents)
+    run, specs = reopened(run, named)
+    redaction = Redaction(desk.rules) if desk.rules else None
+    if redaction:
+        _ = run.edges  # Found now, while equal values still look equal.
+        run, signals = redaction((run, signals))
+    if run.ending == "paused":
+        return Verdict(status="paused", run=run, checks=run.checks)
+    inquiry = desk.inquiry(run, specs, redaction, signals)
+    if replay is not None or repairs:
+        from culpable._replay import replaying
+
+        inquiry.replay = replaying(
+            run,
+            replay,
+            repairs,
+            budget=budget,
+            specs=specs,
+            agents=named,
+            outcome=desk.outcome,
+            panel=inquiry.panel,
+            strict=desk.strict,
+            rules=desk.rules,
+        )
+    return (yield from diagnose(inquiry))
+
+
+def signals_from(rating: float | None, stars: int | None, comment: str | None) -> list[Signal]:
+    if stars is not None:
+        if rating is not None or not 1 <= stars <= 5:
+            raise ValueError("Give either a rating from 0 to 1, or stars from 1 to 5")
+        rating = (stars - 1) / 4
+    signals = [] if rating is None else [Signal(kind="rating", value=rating + 0.0)]
+    signals += [Signal(kind="comment", value=snapshot(comment))] if comment else []
+    if not signals:
+        raise ValueError("Feedback needs a rating, stars or a comment")
+    return signals
+
+
+def feedback(desk: Desk, run_id: str, signals: Sequence[Signal]) -> Plan[Verdict]:
+    if desk.store is None:
+        raise InputError(
+            "Feedback finds its run in the store, so it needs Monitor(record=...). "
+            "For a run in hand, use monitor.diagnose(run, signals=...)."
+        )
+    (earlier,) = yield Calls([functools.partial(desk.store.find, run_id)])
+    if not isinstance(earlier, Verdict):
+        raise InputError(f"No run {run_id!r} in {desk.store.folder}")
+    return (yield from revised(desk, earlier, signals))
+
+
+def revised(desk: Desk, earlier: Verdict, signals: Sequence[Signal]) -> Plan[Verdict]:
+    redaction = Redaction(desk.rules) if desk.rules else None
+    signals = (*earlier.signals, *(redaction(tuple(signals)) if redaction else signals))
+    if earlier.status == "paused":
+        return desk.stored(evolve(earlier, signals=signals), revised=True)
+    inquiry = desk.inquiry(*reopened(earlier.run, {}), redaction, signals)
+    if any(check.method == "outcome" and check.answered for check in earlier.checks):
+        inquiry.outcome = None  # This monitor may not be the one that made the run.
+    return (yield from desk.conclude(inquiry, lambda: True))
