@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
-from culpable._cli import inputs
+from culpable._cli import inputs, scheduler
 from culpable._model import Run, Signal, Verdict
 from culpable._model.text import one_line, shortened, unknown_name
 from culpable._spec import Spec
@@ -27,22 +27,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "(default: $CULPABLE_JUDGE, else code alone)",
     )
     inputs.add_agents(parser)
+    scheduler.add_scheduler(parser)
     parser.add_argument("--json", action="store_true", help="print one verdict a line, as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
-    from culpable import Monitor
-
-    found = inputs.with_files(args)
+    args.judge = args.judge or os.environ.get("CULPABLE_JUDGE")  # A worker may not have it set.
+    diagnosed = scheduler.results(args, _diagnosed)
     specs = inputs.agents(args)
-    monitor = Monitor(judge=args.judge)
-    signals = [Signal(kind="failed")] if args.failed else []
     names_files = len(args.paths) > 1 or os.path.isdir(args.paths[0])
     statuses: Counter[str] = Counter()
     seen: set[str] = set()
-    for file, each in found:
-        recorded = each.run if isinstance(each, Verdict) else each
-        verdict = monitor.diagnose(recorded, agents=specs, signals=signals)
+    for file, verdict in diagnosed:
+        recorded = verdict.run
         seen.update(recorded.agents, *((s.agent, *s.aliases) for s in recorded.steps))
         if args.json:
             print(json.dumps(verdict.to_dict()), flush=True)
@@ -50,13 +47,24 @@ def run(args: argparse.Namespace) -> int:
             gap = "\n" if statuses else ""
             print(gap + _described(verdict, file if names_files else None), flush=True)
         statuses[verdict.status] += 1
-    _warn_of_unused(specs or {}, seen)
+    warn_of_unused(specs or {}, seen)
     if not args.json and (closing := list(_closing(statuses, args))):
         print("", *closing, sep="\n")
     return 0
 
 
-def _warn_of_unused(specs: dict[str, Spec], seen: set[str]) -> None:
+def _diagnosed(args: argparse.Namespace, found: scheduler.Found) -> Iterator[tuple[str, Verdict]]:
+    from culpable import Monitor
+
+    specs = inputs.agents(args)
+    monitor = Monitor(judge=args.judge or "")
+    signals = [Signal(kind="failed")] if args.failed else []
+    for file, each in found:
+        recorded = each.run if isinstance(each, Verdict) else each
+        yield file, monitor.diagnose(recorded, agents=specs, signals=signals)
+
+
+def warn_of_unused(specs: dict[str, Spec], seen: set[str]) -> None:
     """A misspelt name would otherwise look like an agent that passed its checks."""
     used = {id(spec) for name, spec in specs.items() if name in seen}
     unused = {id(spec): name for name, spec in specs.items() if id(spec) not in used}
@@ -72,9 +80,11 @@ def _described(verdict: Verdict, file: str | None) -> str:
     rows[:0] = [f"  {label:<10} {text}" for label, text in facts]
     if verdict.status == "unexplained" and verdict.suspects:
         top = verdict.suspects[0]
-        reasons = [one_line(shortened(each, 200)) for each in top.trail[:_REASONS_SHOWN]]
+        # Priors and edges say nothing about this run. What was seen in a step has a reason.
+        findings = [each.partition(" ")[2] for each in top.trail if ": " in each]
+        reasons = [one_line(shortened(each, 200)) for each in findings[:_REASONS_SHOWN]]
         place = next((n for n, row in enumerate(rows, 1) if row.startswith("  suspects")), 0)
-        rows[place:place] = [f"  {'':<10} {one_line(top.agent)}: {each}" for each in reasons]
+        rows[place:place] = [f"  {'':<10} step {top.step}, {each}" for each in reasons]
     return "\n".join([heading, *rows])
 
 
@@ -102,7 +112,7 @@ def _closing(statuses: Counter[str], args: argparse.Namespace) -> Iterator[str]:
         yield f"{_counted(statuses.total(), 'run')}: {tally}"
     if statuses["unchecked"] and not args.failed:
         yield "A trace seldom says that its answer was wrong. If it was, add --failed."
-    if statuses["unexplained"] and not (args.judge or os.environ.get("CULPABLE_JUDGE")):
+    if statuses["unexplained"] and not args.judge:
         yield (
             "Code alone found no cause; suspects only say where to look. "
             "To have a model read the run, add --judge openai:MODEL or --judge local."

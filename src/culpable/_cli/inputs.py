@@ -6,9 +6,9 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from culpable._formats.problems import SkippedFile
+from culpable._formats.problems import OnProblem, SkippedFile
 from culpable._formats.reader import located
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
@@ -16,6 +16,8 @@ from culpable._model.text import error_text, one_line, unknown_name
 
 if TYPE_CHECKING:
     from culpable._spec import Spec
+
+T = TypeVar("T")
 
 _PROBLEMS_SHOWN = 10
 
@@ -56,6 +58,10 @@ def with_files(
     Sets `args.skipped` to the count of problems, and `args.unreadable` if a file that was named
     on the command line gave nothing.
     """
+    return counting(located(args.paths, reporter(args), history), args)
+
+
+def reporter(args: argparse.Namespace) -> OnProblem:
     args.skipped = 0
 
     def report(problem: InputError) -> None:
@@ -65,12 +71,10 @@ def with_files(
         if args.skipped <= _PROBLEMS_SHOWN:
             print(f"culpable: warning: skipped {problem}", file=sys.stderr)
 
-    return _counting(located(args.paths, report, history), args)
+    return report
 
 
-def _counting(
-    found: Iterator[tuple[str, Run | Verdict]], args: argparse.Namespace
-) -> Iterator[tuple[str, Run | Verdict]]:
+def counting(found: Iterator[T], args: argparse.Namespace) -> Iterator[T]:
     yield from found
     if args.skipped:
         records = "1 record" if args.skipped == 1 else f"{args.skipped} records"

@@ -88,7 +88,7 @@ def _split(item: dict[str, Any]) -> list[Message]:
         return [{"role": "assistant", "content": None, "tool_calls": [_call(item)]}]
     if kind in _RESULTS:
         return [_result(item)]
-    role = str(item.get("role") or kind).strip().lower()
+    role = (as_text(item.get("role")) or str(kind)).strip().lower()
     role = _ROLES.get(role, role)
     content, calls, results = _parts(first(item, "content", "parts", "refusal"))
     asked = as_dict(item.get("additional_kwargs")) | {k: v for k, v in item.items() if v}

@@ -34,7 +34,7 @@ class Revisions:
     """Knows which store lines a later one replaces. Remembers only the runs that were revised."""
 
     def __init__(self, sources: Iterable[Source], cleanup: contextlib.ExitStack) -> None:
-        self._latest: dict[str, float] = {}
+        self.latest: dict[str, float] = {}
         for source in sources:
             if not _STORE_KEY.search(head := source.head()):
                 continue
@@ -44,18 +44,18 @@ class Revisions:
             with contextlib.suppress(Unreadable):
                 for record in records_in(_revised(chunks) if _STORE_LINE.match(head) else chunks):
                     run_id, revision = _identity(record.value)
-                    if revision > self._latest.get(run_id, 0):
-                        self._latest[run_id] = revision
+                    if revision > self.latest.get(run_id, 0):
+                        self.latest[run_id] = revision
 
     def is_replaced(self, data: dict[str, Any]) -> bool:
-        if not self._latest:
+        if not self.latest:
             return False
         run_id, revision = _identity(data)
-        latest = self._latest.get(run_id)
+        latest = self.latest.get(run_id)
         if latest is None:
             return False
         if revision >= latest:
-            self._latest[run_id] = float("inf")  # A copy of the latest line is not read again.
+            self.latest[run_id] = float("inf")  # A copy of the latest line is not read again.
         return revision < latest
 
 

@@ -31,6 +31,10 @@ class Problems:
         else:
             self._held.append(problem)
 
+    @property
+    def anything_was_read(self) -> bool:
+        return self._held is None
+
     def release(self) -> None:
         held, self._held = self._held, None
         for problem in held or ():

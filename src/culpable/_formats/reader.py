@@ -37,18 +37,24 @@ def _read(
     sources = [Source(path) for path in files]
     with contextlib.ExitStack() as cleanup:
         revisions = own.Revisions([] if history else sources, cleanup)
-        spans = cleanup.enter_context(contextlib.closing(traces.Traces()))
+        yield from found_in(sources, revisions, problems)
+    problems.raise_if_nothing_was_read("standard input" if where == "-" else where)
+
+
+def found_in(
+    sources: list[Source], revisions: own.Revisions, problems: Problems
+) -> Iterator[tuple[str, Found]]:
+    with contextlib.closing(traces.Traces()) as spans:
         for number, source in enumerate(sources):
-            for found in _File(source, number, problems, revisions, spans).read():
+            for found in File(source, number, problems, revisions, spans).read():
                 problems.release()
                 yield source.name, found
         for number, run in spans.runs(lambda at, cause: problems.add(problem_at(at, cause))):
             problems.release()
             yield sources[number].name, run
-    problems.raise_if_nothing_was_read("standard input" if where == "-" else where)
 
 
-class _File:
+class File:
     def __init__(
         self,
         source: Source,
@@ -126,7 +132,7 @@ class _File:
             return self._from_messages(messages, record)
         for key in _ENVELOPES:
             if isinstance(data.get(key), list):
-                return self._from_items(data[key], record, f"{within}.{key}".lstrip("."))
+                return self._found_in(data[key], record, f"{within}.{key}".lstrip("."))
         if data.keys() >= {"run_id", "status", "suspects"}:
             raise ValueError("a verdict without its run: give the trace that it came from")
         raise ValueError(f"{_described(data)} is in no format that culpable reads ({_FORMATS})")
@@ -144,23 +150,24 @@ class _File:
 def _with_conversations_whole(records: Iterator[Record]) -> Iterator[Record]:
     """Messages that follow each other, in one list or one a line, are one record."""
     messages: list[Json] = []
-    line, in_list = 0, False
+    line, in_list, is_damaged = 0, False, False
     for record in records:
-        is_one = is_message(record.value)
-        if in_list:
-            goes_on = record.item > 1
-        else:
-            goes_on = not record.item and (is_one or record.fault is not None)
+        value = record.value if record.fault else parsed(record.value)
+        is_one = is_message(value)
+        goes_on = record.item > 1 if in_list else not record.item and (is_one or record.fault)
         if messages and not goes_on:
-            yield Record(messages, line, 0)
+            if not is_damaged:
+                yield Record(messages, line, 0)
             messages = []
         if not is_one:
+            # Part of a list would read as a conversation that broke off.
+            is_damaged = in_list and (is_damaged or record.fault is not None)
             yield record
             continue
         if not messages:
-            line, in_list = record.line, record.item > 0
-        messages.append(record.value)
-    if messages:
+            line, in_list, is_damaged = record.line, record.item > 0, False
+        messages.append(value)
+    if messages and not is_damaged:
         yield Record(messages, line, 0)
 
 

@@ -22,6 +22,7 @@ _CONTENT = re.compile(r"[^ \t\n\ufeff\x1e]")
 _NO_UTF8 = re.compile("[\udc80-\udcff]")
 _BRACKET_OR_STRING = re.compile(r'[\[\]{}]|"(?:[^"\\\n]++|\\.)*+"?')
 _RECORD_AT_MARGIN = re.compile(r"\n[\ufeff\0]*+(?=[\[{])")
+_NO_LIST = re.compile(r"\[(?!null)\w")
 _LONGEST_TOKEN = 16
 
 
@@ -41,7 +42,7 @@ class Record(NamedTuple):
 def records_in(chunks: Iterator[str]) -> Iterator[Record]:
     text = _Text(chunks)
     while first := text.next_character():
-        if first == "[":
+        if first == "[" and text.opens_a_list():
             yield from _items(text)
             continue
         record = text.take(0)
@@ -69,7 +70,8 @@ def _items(text: "_Text") -> Iterator[Record]:
         if record.fault and not text.skip_item():
             text.skip_to_next_record()
             return
-    yield Record("[", text.line(), 0, f"the list that opens on line {opened_on} is never closed")
+    fault = f"the list that opens on line {opened_on} is never closed"
+    yield Record("[", text.line(), item + 1, fault)
 
 
 class _Text:
@@ -104,6 +106,10 @@ class _Text:
                 return ""
         self.at = found.start()
         return found[0]
+
+    def opens_a_list(self) -> bool:
+        """As opposed to a log line that starts with `[INFO]` or a date."""
+        return not _NO_LIST.match(self._text, self.at)
 
     def take(self, item: int) -> Record:
         """The record that starts here. Moves past it only if it is good."""
@@ -140,10 +146,13 @@ class _Text:
     def _explained(self, error: json.JSONDecodeError, ran_out: bool) -> str:
         if ran_out and self._failure:
             raise self._failure
-        if self._text[self.at] not in '{["':
+        if self._text[self.at] not in '{"' and not (
+            self._text[self.at] == "[" and self.opens_a_list()
+        ):
             start = self._text[self.at : self.at + 24].partition("\n")[0]
             return f"not JSON: it starts with {start!r}"
-        if ran_out:
+        rest = self._text[error.pos : error.pos + _LONGEST_TOKEN].lstrip()
+        if ran_out and not rest.startswith(("}", "]", ",")):
             return "the JSON is cut short: the file ends in the middle of it"
         near = self._text[error.pos - 1 : error.pos + 1]
         on_first_line = self._text.find("\n", self.at, error.pos - 1) < 0
@@ -175,7 +184,8 @@ class _Text:
         ):
             depth += (token[0] in "[{") - (token[0] in "]}")
             if depth <= 0 and token[0] in "]}":
-                self.at = token.end() if depth == 0 else token.start()
+                closes_the_list = depth < 0 and token[0] == "]"
+                self.at = token.start() if closes_the_list else token.end()
                 return True
             if depth > 100 * MAX_DEPTH:
                 break

@@ -64,13 +64,13 @@ def _in_order(top: Span) -> list[tuple[Span, Span]]:
     """Each step with its parent, by start, and after its parent even where clocks disagree."""
     rank = {span: place for place, span in enumerate(top.descendants())}
     order = []
-    waiting = [(span.start or 0.0, rank[span], span, top) for span in top.children]
+    waiting = [(span.moment, rank[span], span, top) for span in top.children]
     heapq.heapify(waiting)
     while waiting:
         start, _, span, parent = heapq.heappop(waiting)
         order.append((span, parent))
         for child in span.children:
-            heapq.heappush(waiting, (max(child.start or 0.0, start), rank[child], child, span))
+            heapq.heappush(waiting, (max(child.moment, start), rank[child], child, span))
     return order
 
 
@@ -121,7 +121,7 @@ def _edges(
 def _complete(top: Span, told: Span | None) -> None:
     """Where no span stood for the run, its first and last steps do."""
     steps = [span for span in top.children if span.kind != "router"] or top.children
-    last = max(reversed(steps), key=lambda span: span.end or span.start or 0.0)
+    last = max(reversed(steps), key=lambda span: span.end or span.moment)
     if told:
         top.name = told.name if told.name != "trace" else top.name
         top.input = told.input if top.input is None else top.input

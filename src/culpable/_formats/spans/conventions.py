@@ -209,13 +209,19 @@ def _messages(attributes: Attributes, events: list[Event]) -> tuple[list[Any], l
             chosen.append(message if is_whole else {"content": _parts(details.get("message"))})
         elif name.startswith("gen_ai.") and name.endswith(".message"):
             body = as_dict(details.get("gen_ai.event.content")) or details
-            said.append(
-                {"role": name.split(".")[1]} | body | {"content": _parts(body.get("content"))}
-            )
+            said.append({"role": name.split(".")[1]} | body | {"content": _content_of(body)})
     return (
         [{"role": "user"} | each for each in sent or said if isinstance(each, dict)],
         [{"role": "assistant"} | each for each in received or chosen if isinstance(each, dict)],
     )
+
+
+def _content_of(event: Attributes) -> Json:
+    if "content" in event:
+        return _parts(event["content"])
+    # What stands under a key that we do not know is kept rather than dropped in silence.
+    known = ("gen_ai.", "event.", "role", "id", "name", "tool_call")
+    return {key: value for key, value in event.items() if not key.startswith(known)} or None
 
 
 def _parts(content: Json) -> Json:

@@ -67,7 +67,7 @@ class Flow:
         model: Span | None = None
         unanswered: list[Json] = []
         for place, span in enumerate(spans):
-            while running and running[0][0] <= (span.start or 0.0):
+            while running and running[0][0] <= span.moment:
                 ended = heapq.heappop(running)[2]
                 for earlier in self.after[ended]:
                     latest.pop(earlier, None)
@@ -80,7 +80,7 @@ class Flow:
             if span.kind == "model":
                 model, unanswered = span, [call.get("name") for call in tool_calls_of(span)]
                 self._link_model(span)
-            heapq.heappush(running, (span.end or span.start or 0.0, place, span))
+            heapq.heappush(running, (span.end or span.moment, place, span))
 
     def _link_model(self, model: Span) -> None:
         heard = [message.get("content") for message in messages_to(model)]

@@ -25,7 +25,7 @@ _MISSING = mark("number", "nan")  # An empty cell of a data frame.
 
 
 def members(data: dict[str, Any]) -> list[Any] | None:
-    """The spans in an OTLP request, or in a data frame that was saved by columns or split."""
+    """The spans in an OTLP request, or in a data frame that was not saved as records."""
     if not data.keys().isdisjoint(_RESOURCES):
         resources = _objects(data, _RESOURCES)
         scopes = [scope for resource in resources for scope in _objects(resource, _SCOPES)]
@@ -39,7 +39,9 @@ def members(data: dict[str, Any]) -> list[Any] | None:
     if "context.trace_id" in (names := as_list(data.get("columns"))):
         rows = _items(data, ("data",))
         return [dict(zip(map(str, names), as_list(row), strict=False)) for row in rows]
-    return None
+    rows = list(data.values())
+    is_indexed = rows and isinstance(rows[0], dict) and "context.trace_id" in rows[0]
+    return rows if is_indexed else None
 
 
 def _items(data: dict[str, Any], keys: tuple[str, ...]) -> list[Any]:

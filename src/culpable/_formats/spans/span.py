@@ -75,6 +75,11 @@ class Span:
         return self.start <= other.start and other.end <= self.end
 
     @property
+    def moment(self) -> float:
+        """Where it stands in time, even if its start was lost."""
+        return self.start or self.end or 0.0
+
+    @property
     def seconds(self) -> float | None:
         return None if self.start is None or self.end is None else max(self.end - self.start, 0.0)
 
@@ -84,7 +89,7 @@ def in_start_order(spans: list[Span]) -> list[Span]:
     return sorted(
         spans,
         key=lambda span: (
-            span.start or 0.0,
+            span.moment,
             span.superstep or 0,
             span.kind == "router",
             str(span.metadata.get("langgraph_path")),

@@ -17,6 +17,12 @@ def members(data: dict[str, Any]) -> list[Any] | None:
     return next((records for records in found if records is not None), None)
 
 
+def trace_ids(data: dict[str, Any]) -> list[str | None] | None:
+    """The traces that a span record names, or `None` if `data` is no span."""
+    format = next((each for each in _FORMATS if each.claims(data)), None)
+    return None if format is None else [piece.trace for piece in format.pieces(data)]
+
+
 class Traces:
     def __init__(self) -> None:
         self._spool: Spool | None = None
