@@ -3,13 +3,13 @@
 import json
 import re
 import string
-import threading
 import time
 from typing import TYPE_CHECKING, Any
 
 from culpable import Answer, Question
 from culpable._adapt import Generated, asking_for
 from culpable_adapters.local import wording
+from culpable_adapters.local.worker import in_turn
 
 if TYPE_CHECKING:
     from culpable_adapters.local.model import Chat, Model, Reading
@@ -18,6 +18,8 @@ _DEFAULT = "HuggingFaceTB/SmolLM3-3B"
 _DEFAULT_SIZE = "6.2 GB"
 _LEAST_ATTENTION = 0.05
 """If Yes and No together are less likely than this, the model is not answering the question."""
+_DEFAULT_ODDS = 2
+"""The default model's false alarms are close calls, so its No must be this much likelier."""
 _REASON_TOKENS = 48
 _GENERATE_TOKENS = 1024
 _SECONDS_BETWEEN_LOADS = 300.0
@@ -36,7 +38,6 @@ class LocalJudge:
 
     def __init__(self, model: str = _DEFAULT) -> None:
         self.model = model
-        self._lock = threading.Lock()
         self._loaded: tuple[Model, Reading] | None = None
         self._failed: tuple[float, Exception] | None = None
 
@@ -48,26 +49,38 @@ class LocalJudge:
 
     def prepare(self) -> None:
         """Load the model now, and download it first if need be."""
-        self._ready()
+        if not self._loaded:
+            in_turn(self._ready, finish_before_exit=False)  # Ctrl-C must end a download.
 
     def grade(self, question: Question, /) -> Answer:
+        self.prepare()
+        return in_turn(lambda: self._grade(question))
+
+    def generate(self, prompt: str, schema: Any, /) -> Generated:
+        self.prepare()
+        # Nobody waits past the deadline, and other runs need the model.
+        stop = time.monotonic() + self.deadline
+        return in_turn(lambda: self._generate(prompt, schema, stop))
+
+    def _grade(self, question: Question) -> Answer:
         model, examples = self._ready()
         chat = wording.chat_for(question)
-        with self._lock:
-            reading = model.read(model.tokens_of(chat), [examples])
-            read = len(reading.tokens)
-            yes, no = model.chances(reading, ["Yes", "No"])
-            if yes == no or yes + no < _LEAST_ATTENTION:
-                return Answer(passed=None, reason="the model favours neither", tokens_in=read)
-            if yes > no:
-                return Answer(passed=True, tokens_in=read, tokens_out=1)
-            reason, written = _reason(model, chat, [reading, examples])
-            category = _category(model, chat, [reading, examples], question.categories)
+        reading = model.read(model.tokens_of(chat), [examples])
+        read = len(reading.tokens)
+        yes, no = model.chances(reading, ["Yes", "No"])
+        if yes + no < _LEAST_ATTENTION:
+            return Answer(passed=None, reason="the model says neither Yes nor No", tokens_in=read)
+        if yes > no:
+            return Answer(passed=True, tokens_in=read, tokens_out=1)
+        if no <= yes * (_DEFAULT_ODDS if self.model == _DEFAULT else 1):
+            return Answer(passed=None, reason="it is too close to call", tokens_in=read)
+        reason, written = _reason(model, chat, [reading, examples])
+        category = _category(model, chat, [reading, examples], question.categories)
         return Answer(
             passed=False, reason=reason, category=category, tokens_in=read, tokens_out=1 + written
         )
 
-    def generate(self, prompt: str, schema: Any, /) -> Generated:
+    def _generate(self, prompt: str, schema: Any, stop: float) -> Generated:
         model, _ = self._ready()
         chat = [
             {"role": "system", "content": wording.WRITER},
@@ -75,30 +88,24 @@ class LocalJudge:
         ]
         kind = schema.get("type") if isinstance(schema, dict) else None
         opening = "{" if kind == "object" else "[" if kind == "array" else ""
-        # Nobody waits past the deadline, and other runs need the model.
-        stop = time.monotonic() + self.deadline
-        with self._lock:
-            reading = model.read(model.tokens_of(chat, opening))
-            text, written = model.write(
-                reading,
-                _GENERATE_TOKENS,
-                lambda text: _is_closed(opening + text) or time.monotonic() > stop,
-            )
+        reading = model.read(model.tokens_of(chat, opening))
+        text, written = model.write(
+            reading,
+            _GENERATE_TOKENS,
+            lambda text: _is_closed(opening + text) or time.monotonic() > stop,
+        )
         return Generated(value=opening + text, tokens_in=len(reading.tokens), tokens_out=written)
 
     def _ready(self) -> "tuple[Model, Reading]":
-        if self._loaded:
-            return self._loaded
-        with self._lock:
-            # Without a pause, every run would wait for the same download to fail again.
-            if self._failed and time.monotonic() < self._failed[0]:
-                raise self._failed[1].with_traceback(None)
-            try:
-                self._loaded = self._loaded or _load(self.model)
-            except Exception as error:
-                self._failed = (time.monotonic() + _SECONDS_BETWEEN_LOADS, error)
-                raise
-            return self._loaded
+        # Without a pause, every run would wait for the same download to fail again.
+        if self._failed and time.monotonic() < self._failed[0]:
+            raise self._failed[1].with_traceback(None)
+        try:
+            self._loaded = self._loaded or _load(self.model)
+        except Exception as error:
+            self._failed = (time.monotonic() + _SECONDS_BETWEEN_LOADS, error)
+            raise
+        return self._loaded
 
 
 def _load(name: str) -> "tuple[Model, Reading]":

@@ -7,11 +7,12 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
+
+from culpable_adapters.local.loading import load
+from culpable_adapters.local.worker import exiting
 
 Chat = list[dict[str, str]]
 
@@ -26,11 +27,10 @@ class Reading:
 
 
 class Model:
-    """Not safe for threads: its owner takes turns."""
+    """Not safe for threads: use it `in_turn`."""
 
     def __init__(self, name: str, size: str | None) -> None:
-        self._tokenizer, network = _load(name, size)
-        self._network = _placed(network.eval())
+        self._tokenizer, self._network = load(name, size)
         self._network.get_output_embeddings().register_forward_hook(_sharpened)
         # transformers renamed this argument within version 5.
         takes = inspect.signature(self._network.forward).parameters
@@ -83,7 +83,7 @@ class Model:
             text = self._tokenizer.decode(
                 written, skip_special_tokens=True, clean_up_tokenization_spaces=False
             )
-            if done(text):
+            if done(text) or exiting.is_set():
                 break
             cache, logits = self._forward([token], cache)
         return text, len(written)
@@ -115,41 +115,3 @@ def _sharpened(head: Any, inputs: tuple[torch.Tensor, ...], logits: torch.Tensor
         top = logits[0, -1].topk(32).indices
         logits[0, -1, top] = head.weight[top].float() @ inputs[0][0, -1].float()
     return logits
-
-
-def _load(name: str, size: str | None) -> tuple[Any, Any]:
-    try:
-        return _from_files(name, local_files_only=True)
-    except (OSError, ValueError):
-        if Path(name).is_dir():
-            raise
-    from huggingface_hub.constants import HF_HUB_CACHE, HF_HUB_OFFLINE
-
-    if not HF_HUB_OFFLINE:
-        _tell(f"downloading {name}{f' ({size})' if size else ''} to {HF_HUB_CACHE}, once")
-    return _from_files(name, local_files_only=False)
-
-
-def _from_files(name: str, *, local_files_only: bool) -> tuple[Any, Any]:
-    # Left unset, `trust_remote_code` asks a question on standard input.
-    options: dict[str, Any] = {"local_files_only": local_files_only, "trust_remote_code": False}
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
-    if not getattr(tokenizer, "chat_template", None):
-        raise ValueError(f"{name} has no chat template: choose an instruction-tuned model")
-    network = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="auto", **options)
-    return tokenizer, network
-
-
-def _placed(network: Any) -> Any:
-    gpu = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None
-    if gpu is None:
-        return network
-    try:
-        return network.to(gpu)
-    except (RuntimeError, TypeError) as error:  # Too little memory, or no bfloat16 on an old Mac.
-        _tell(f"the judge runs on the CPU, since {gpu} failed: {str(error).splitlines()[0]}")
-        return network.to("cpu")
-
-
-def _tell(news: str) -> None:
-    print(f"culpable: {news}", file=sys.stderr, flush=True)

@@ -85,7 +85,8 @@ def _case(data: Json, place: str) -> Labelled:
         raise ValueError(f"'expected' is {quoted(data['expected'], 40)}, not 'pass' or 'fail'")
     # Only a question's own fields get through, so the judge never sees the label or its reason.
     given = {key: value for key, value in data.items() if value is not None}
-    question = Question.from_dict({"kind": "step", "agent": "agent", **given})
+    kind = str(given.get("kind", "step")).strip().lower()
+    question = Question.from_dict({"agent": "agent", **given, "kind": kind})
     if not question.rubric.strip():
         raise ValueError("the rubric is empty")
     return Labelled(str(given.get("id", place)), question, _LABELS[label])

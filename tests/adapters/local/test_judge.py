@@ -72,7 +72,7 @@ class TestOnTheSmallestModel:
         assert len(examples.tokens) > 400 and tokens[: len(examples.tokens)] == examples.tokens
         kept, fresh = (model.read(tokens, known) for known in ([examples], []))
         words = ["Yes", "No"]
-        assert model.chances(kept, words) == pytest.approx(model.chances(fresh, words), abs=0.08)
+        assert model.chances(kept, words) == pytest.approx(model.chances(fresh, words), abs=0.03)
 
     def test_recorded_text_cannot_end_its_turn(self, judge):
         from culpable_adapters.local.wording import chat_for
@@ -93,9 +93,10 @@ class TestOnTheSmallestModel:
         assert answer.passed is False and answer.category in ("rude", "wrong")
         assert answer.reason and answer.tokens_out > 1
 
-    @pytest.mark.parametrize("chances", [[0.4, 0.4], [0.002, 0.001]])
-    def test_a_tie_or_another_word_is_no_answer(self, judge, monkeypatch, chances):
+    @pytest.mark.parametrize("chances", [[0.4, 0.4], [0.4, 0.6], [0.002, 0.001]])
+    def test_a_close_call_or_another_word_is_no_answer(self, judge, monkeypatch, chances):
         monkeypatch.setattr(judge._ready()[0], "chances", lambda at, words: chances)
+        monkeypatch.setattr(judge, "model", "HuggingFaceTB/SmolLM3-3B")
         assert judge.grade(question("Hello.")).passed is None
 
     def test_generate_stops_at_the_end_of_its_json(self, judge):
@@ -111,11 +112,20 @@ class TestOnTheSmallestModel:
     def test_a_folder_with_no_model_is_a_gap(self, tmp_path):
         greet = agent(name="greet", rubric="Is polite.")(lambda name: "Hello.")
         found = Monitor(judge=f"local:{tmp_path}").run(greet, "Ada").verdict
-        assert found.status == "unchecked" and "could not start" in str(found.gaps[0])
+        assert found.status == "unchecked" and "holds no model" in str(found.gaps[0])
+
+    def test_the_process_ends_cleanly_while_an_overdue_question_is_being_read(self):
+        done = python(
+            "from culpable import Monitor, agent\n"
+            "echo = agent(name='echo', rubric='Is polite.')(lambda text: text)\n"
+            f"monitor = Monitor(judge='local:{SMALLEST}', deadline=0.05)\n"
+            "print(monitor.run(echo, '7 ' * 400).verdict.status)"
+        )
+        assert (done.returncode, done.stdout) == (0, "unchecked\n")
 
     def test_a_download_is_announced_and_shown_on_stderr(self, tmp_path):
         code = f"from culpable_adapters.local import LocalJudge; LocalJudge('{SMALLEST}').prepare()"
         done = python(code, HF_HUB_CACHE=str(tmp_path))
         assert (done.returncode, done.stdout) == (0, "")
         notice = done.stderr.index(f"culpable: downloading {SMALLEST} to {tmp_path}")
-        assert notice < done.stderr.index("model.safetensors")
+        assert notice < done.stderr.index("MB")
