@@ -25,13 +25,13 @@ from culpable._replay.stage import Functions, Stopped, instead, overlaid, return
 from culpable._spec import Spec, spec_of, specs_of
 
 __all__ = [
+    "INSTRUCTIONS",
     "Call",
     "Callee",
     "Contract",
     "Functions",
     "Gap",
     "Generated",
-    "INSTRUCTIONS",
     "InputError",
     "Json",
     "Kind",

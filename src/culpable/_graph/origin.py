@@ -94,10 +94,14 @@ def _holder(
 
 def _previous(steps: Sequence[Step], consumer: Step) -> Iterator[Step]:
     for index in consumer.after:
-        if steps[index].kind == "router" or steps[index].ending in ("raised", "paused", "refused"):
-            yield from islice(_previous(steps, steps[index]), 8)
+        step = steps[index]
+        chose_only = (
+            step.kind == "router" and _find(step.output, _Wanted(consumer.input, "arg", ())) is None
+        )
+        if chose_only or step.ending in ("raised", "paused", "refused"):
+            yield from islice(_previous(steps, step), 8)
         else:
-            yield steps[index]
+            yield step
 
 
 def _earlier_siblings(steps: Sequence[Step], consumer: Step) -> Iterator[Step]:
@@ -123,7 +127,9 @@ def _copied_from(step: Step, field: _Wanted) -> Location | None:
     if _same(step.input, step.output):
         return _find(step.input, field)
     for location, key, value in _values(step.input):
-        named = key is not None and key == field.key
+        # A router that fans out hands the items of a list on under a name of its own.
+        dealt = step.kind == "router" and bool(location) and isinstance(location[-1], int)
+        named = dealt or (key is not None and key == field.key)
         if (named or (isinstance(value, dict | list) and value)) and _same(value, field.value):
             return location
     return None
