@@ -164,6 +164,14 @@ def test_a_broken_return_is_marked_in_the_output_alone(show, tmp_path):
     assert marked(show(tmp_path)[1]) == ([], ['"kind": "q"'])
 
 
+def test_a_broken_return_is_followed_to_the_step_that_received_it(show, tmp_path):
+    producer = agent(name="a", returns=Item)(lambda: {"kind": "q"})
+    Monitor(record=tmp_path).run(lambda: agent(name="b")(lambda item, more: 1)(producer(), "x"))
+    out = show(tmp_path)[1]
+    assert "b (step 1) received" in out
+    assert marked(out) == (['"kind": "q"'], ['"kind": "q"'])
+
+
 def test_a_step_is_shown_uncut(show, tmp_path):
     handoff(tmp_path, {"items": [{"kind": f"word{n}"} for n in range(500)]}, dict)
     assert "word250" not in show(tmp_path)[1]

@@ -1,7 +1,6 @@
 """`culpable show`: list runs, or draw one."""
 
 import argparse
-import functools
 import json
 import re
 import sys
@@ -10,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import get_args
 
-from culpable import Monitor, mermaid
 from culpable._cli import inputs
+from culpable._graph.episode import mermaid
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.text import either, one_line, quoted, shortened, unknown_name
@@ -19,6 +18,7 @@ from culpable._model.verdict import Status
 from culpable._report import tree
 from culpable._report.listing import entry_of, listing
 from culpable._report.terminal import Terminal
+from culpable._scores import verdicts_of
 
 _AGO = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.json:
         _print(json.dumps(_run_of(each).to_dict()) for each in found)
     else:
-        entries = [entry_of(latest := verdict_on(each)) for each in found]
+        entries = [entry_of(latest := _verdict_on(each)) for each in found]
         if entries:
             _print(
                 tree.drawing(latest, terminal) if choice.read == 1 else listing(entries, terminal)
@@ -60,15 +60,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def verdict_on(found: Run | Verdict) -> Verdict:
-    """The stored verdict, or else what code alone can tell."""
-    return found if isinstance(found, Verdict) else _monitor().diagnose(found)
-
-
-@functools.cache
-def _monitor() -> Monitor:
-    # Looking at runs must cost nothing, whatever judge the environment names.
-    return Monitor(judge="", record="", strict=False, enabled=True)
+def _verdict_on(found: Run | Verdict) -> Verdict:
+    """The stored verdict, or else what code alone can tell: looking at runs asks no judge."""
+    return next(verdicts_of([found]))
 
 
 def _run_of(found: Run | Verdict) -> Run:
@@ -96,7 +90,7 @@ class _Choice:
             if not self._suits(_run_of(each)):
                 continue
             if args.status or args.cause is not None:
-                each = verdict_on(each)
+                each = _verdict_on(each)
                 if args.status and each.status not in args.status:
                     continue
                 if args.cause is not None and args.cause not in _names_of_cause(each):
@@ -171,11 +165,11 @@ def _about_one(
     elif args.history:
         for number, each in enumerate(found, 1):
             yield "\n" * (number > 1) + terminal.paint(f"verdict {number} of {len(found)}", "bold")
-            yield from tree.summary(verdict_on(each), terminal)
+            yield from tree.summary(_verdict_on(each), terminal)
     elif args.step is None:
-        yield from tree.drawing(verdict_on(found[-1]), terminal)
+        yield from tree.drawing(_verdict_on(found[-1]), terminal)
     elif 0 <= args.step < len(recorded.steps):
-        yield from tree.step_drawing(verdict_on(found[-1]), args.step, terminal)
+        yield from tree.step_drawing(_verdict_on(found[-1]), args.step, terminal)
     else:
         has = f"steps 0 to {len(recorded.steps) - 1}" if recorded.steps else "no steps"
         raise InputError(f"--step {args.step}: this run has {has}")

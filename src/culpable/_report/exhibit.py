@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from culpable._model import Cause, Check, Json, Problem, Run, Step, Verdict
@@ -10,6 +10,7 @@ from culpable._report.payload import Location, Mark
 
 _INDEX = re.compile(r"\[(\d{1,9})\]")
 _VALUES_SEARCHED = 20_000
+_TARGETS_SEARCHED = 20
 _ABSENT = object()
 
 
@@ -46,7 +47,10 @@ def of_cause(cause: Cause, verdict: Verdict) -> Exhibit:
     same = [c for c in failed if (c.step, c.consumer) == (cause.step, cause.consumer)]
     check = next((c for c in same if c.reason == cause.reason), same[0] if same else None)
     target = check.consumer_step if check else None
-    return _exhibit(run, cause.step, target, cause.consumer, cause.problems)
+    left, right = _exhibit(run, cause.step, target, cause.consumer, cause.problems)
+    if check and check.name == "returns":
+        return _passed_on(run, right, _targets(run, cause.step)) or (left, right)
+    return left, right
 
 
 def of_check(check: Check, run: Run) -> Exhibit:
@@ -64,6 +68,88 @@ def of_step(index: int, verdict: Verdict) -> Exhibit:
                 if side.step == index:
                     (received if side.part == "input" else sent).extend(side.marks)
     return Side(step.index, "input", tuple(received)), Side(step.index, "output", tuple(sent))
+
+
+def of_handoff(producer: str | None, consumer: str, verdict: Verdict) -> Exhibit | None:
+    """A handoff between two agents: one that failed, if the run has any."""
+    run = verdict.run
+
+    def is_meant(source: int | None, target: int) -> bool:
+        sent = producer is None if source is None else _is_named(run.steps[source], producer)
+        return sent and _is_named(run.steps[target], consumer)
+
+    for check in verdict.checks:
+        if check.status != "fail":
+            continue
+        if check.consumer_step is not None:
+            if is_meant(check.step, check.consumer_step):
+                return of_check(check, run)
+        elif check.method == "contract":
+            targets = [each for each in _targets(run, check.step) if is_meant(check.step, each)]
+            sender = _exhibit(run, check.step, None, None, check.problems)[1]
+            if targets:
+                return _passed_on(run, sender, targets) or (sender, Side(targets[0], "input"))
+    pairs: list[tuple[int | None, int]] = [(edge.source, edge.target) for edge in run.edges]
+    pairs += [(step.parent, step.index) for step in run.steps]
+    pair = next((pair for pair in pairs if is_meant(*pair)), None)
+    return pair and _exhibit(run, *pair, None, ())
+
+
+def of_agent(name: str, verdict: Verdict) -> Exhibit | None:
+    """One of an agent's steps: one that failed, if it has any."""
+    steps = [step for step in verdict.run.steps if _is_named(step, name)]
+    failed = {check.step for check in verdict.checks if check.status == "fail"}
+    steps.sort(key=lambda step: step.index not in failed and step.error is None)
+    return of_step(steps[0].index, verdict) if steps else None
+
+
+def of_field(
+    producer: str | None, field: str, value: Json, note: str, verdict: Verdict
+) -> Exhibit | None:
+    """A handoff of `field`, in which `[]` is any item. Where it holds `value`, if anywhere."""
+    run = verdict.run
+    senders = [Side(step.index, "output") for step in run.steps if _is_named(step, producer)]
+    found = []
+    for sender in [Side(None, "input")] if producer is None else senders:
+        sent = sender.value(run)
+        for location in _matching(sent, field.split("[]"), ()):
+            found.append((_at(sent, location) != value, sender, location))
+    if not found:
+        return None
+    _, sender, location = min(found, key=lambda each: each[0])
+    sender = sender._replace(marks=(Mark(location, note),))
+    targets = _targets(run, sender.step)
+    if both := _passed_on(run, sender, targets):
+        return both
+    if targets or (sender.step is None and run.steps):
+        return sender, Side(targets[0] if targets else 0, "input")
+    return Side(sender.step, "input"), sender
+
+
+def _is_named(step: Step, name: str | None) -> bool:
+    return name == step.agent or name in step.aliases
+
+
+def _targets(run: Run, source: int | None) -> list[int]:
+    return [edge.target for edge in run.edges if edge.source == source]
+
+
+def _passed_on(run: Run, sender: Side, targets: Sequence[int]) -> Exhibit | None:
+    """`sender` beside the first of `targets` that received a field marked in it."""
+    for target in targets[:_TARGETS_SEARCHED]:
+        echoes = (_echo(mark, sender.value(run), run.steps[target].input) for mark in sender.marks)
+        if marks := tuple(filter(None, echoes)):
+            return sender, Side(target, "input", marks)
+    return None
+
+
+def _matching(value: Json, parts: list[str], start: Location) -> Iterator[Location]:
+    location = _located(value, parts[0].removeprefix("."))
+    if len(parts) == 1:
+        yield start + location
+    elif isinstance(items := _at(value, location), list):
+        for number, item in enumerate(items):
+            yield from _matching(item, parts[1:], (*start, *location, number))
 
 
 def _exhibit(
@@ -130,17 +216,17 @@ def _at(value: Json, location: Location) -> Json:
     return value
 
 
-def _echo(mark: Mark, received: Json, sent: Json) -> Mark | None:
-    """Where the sender's payload has the field, which may be under another name or at any depth."""
+def _echo(mark: Mark, marked: Json, other: Json) -> Mark | None:
+    """Where a handoff's other end has the field, perhaps under another name or at any depth."""
     location = mark.location
-    missing = _at(received, location) is _ABSENT
+    missing = _at(marked, location) is _ABSENT
     held = location[:-1] if missing else location
     # The largest piece that arrived unchanged tells which of several equal values is meant.
     for depth in range(len(held) + 1):
-        if (found := _find(sent, _at(received, held[:depth]), held[:depth])) is not None:
+        if (found := _find(other, _at(marked, held[:depth]), held[:depth])) is not None:
             return Mark(found + location[depth:])
     # A graph's node sends an update, which is only a part of the state that the next receives.
-    if missing and isinstance(_at(sent, held), dict) and _at(sent, location) is _ABSENT:
+    if missing and isinstance(_at(other, held), dict) and _at(other, location) is _ABSENT:
         return Mark(location)
     return None
 

@@ -1,0 +1,139 @@
+// The figures: the headline, the ranked causes, drift, and the three tables of scores.
+
+const ROWS_AT_FIRST = 8;
+
+function masthead() {
+  const against = report.baseline && `, against a baseline of ${number(report.baseline.runs)}`;
+  return h("header", { class: "masthead" },
+    h("p", { class: "brand" }, h("b", {}, "culpable"), span("subject", report.name),
+      span("muted", counted(report.runs, "run"), against),
+      h("button", { type: "button", onclick: switchTheme }, "Light / dark")),
+    h("div", { class: "lede" }, h("h1", {}, headline()), tiles()));
+}
+
+function switchTheme() {
+  const { dataset } = document.documentElement;
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  dataset.theme = (dataset.theme || preferred) === "dark" ? "light" : "dark";
+}
+
+function headline() {
+  const { passed, failed, unchecked } = figuresOf("overall")[0].score;
+  const top = figuresOf("cause").find((cause) => cause.kind !== "unexplained");
+  if (top) {
+    const part = top.count === failed ? "all" : `${number(top.count)} of`;
+    const which = failed > 1 ? `${part} ${number(failed)} failed runs` : "the one failed run";
+    return [h("a", linkTo(top), top.title), ` caused ${which}`];
+  }
+  if (failed) return `${counted(failed, "run")} failed, and no cause was found`;
+  if (!passed) return "No run is known to have failed, but none was fully checked";
+  return unchecked ? `No run is known to have failed; ${number(unchecked)} unchecked` : "Every run passed";
+}
+
+function tiles() {
+  const [overall] = figuresOf("overall");
+  const { score, usage } = overall;
+  const tile = (group, label, value, style, remark) => {
+    const [run] = overall.groups.find((each) => each.label === group)?.runs ?? [];
+    return h("a", { href: address(overall, run), class: style },
+      span("label", label), span("value", value), span("muted", remark));
+  };
+  const rate = percent(showsOnlyFailures(score) ? null : score.rate);
+  const was = report.baseline ? `was ${percent(report.baseline.rate)}` : counted(score.passed, "run");
+  return h("nav", { class: "tiles", "aria-label": "Totals" },
+    tile("Passed", "Passed", rate, rate === "–" ? "" : tone(score.rate), was),
+    tile("Failed", "Failed", number(score.failed), "",
+      `${number(report.statuses.unexplained ?? 0)} unexplained`),
+    tile("Unchecked", "Unchecked", number(score.unchecked), "", "counted apart"),
+    tile("Slowest", "Latency, p95", duration(usage.p95_ms), "", `median ${duration(usage.p50_ms)}`));
+}
+
+function section(type, title, remark, rows, wrap, whenEmpty) {
+  const later = rows.length > ROWS_AT_FIRST + 2 ? rows.slice(ROWS_AT_FIRST) : [];
+  later.forEach((row) => { row.hidden = true; });
+  const showAll = (event) => {
+    later.forEach((row) => { row.hidden = false; });
+    (later[0].querySelector("a") ?? later[0]).focus();
+    event.currentTarget.remove();
+  };
+  return h("section", { class: "card", id: `${type}s` },
+    h("header", {}, h("h2", {}, title), span("muted", remark)),
+    rows.length ? wrap(rows) : h("p", { class: "foot" }, whenEmpty),
+    later.length && h("button", { type: "button", class: "foot", onclick: showAll },
+      `Show ${number(later.length)} more`),
+    report.leftOut[type] && h("p", { class: "foot" },
+      `${number(report.leftOut[type])} more are left out. `,
+      h("code", {}, "culpable score --json"), " has them all."));
+}
+
+const asList = (rows) => h("div", { class: "rows" }, rows);
+
+function causesSection() {
+  const rows = figuresOf("cause").map((cause, rank) =>
+    h("a", { ...linkTo(cause), class: "row" },
+      span("rank", `${rank + 1}`),
+      span("what", h("b", {}, cause.title), cause.kind !== "unexplained" && span("tag", cause.kind),
+        span("reason", cause.reason || cause.category),
+        cause.missed_by.length && span("reason muted", `Missed by ${shares(cause.missed_by)}`),
+        cause.suspects.length && span("reason muted", `First suspect: ${shares(cause.suspects)}`)),
+      span("amount", h("b", {}, number(cause.count)), span("muted", ` · ${percent(cause.share)}`),
+        bar([cause.kind === "unexplained" ? "fair" : "bad", cause.share], ["none", 1 - cause.share]))));
+  return section("cause", "Causes", "failed runs, by where the failure started", rows, asList,
+    "No run is known to have failed.");
+}
+
+function driftSection() {
+  if (!report.baseline) return null;
+  const share = ([count, total]) => percent(total ? count / total : null);
+  const rows = figuresOf("drift").map((drift) =>
+    h("a", { ...linkTo(drift), class: "row" },
+      span(`rank dot ${drift.alarm ? "fair" : "good"}`),
+      span("what", h("b", {}, drift.title), span("tag", drift.kind.replaceAll("_", " ")),
+        span("reason", drift.message)),
+      span("amount", span("muted", `${share(drift.before)} → `), h("b", {}, share(drift.after)))));
+  return section("drift", "Drift", "what differs from the baseline by more than chance", rows, asList,
+    "Nothing has drifted.");
+}
+
+function scoreCell(figure, name) {
+  const score = figure[name];
+  if (score.rate === null) return span("muted", "unchecked");
+  const was = figure.was[name] ?? null;
+  const moved = was !== null && (was < score.interval[0] - 1e-9 || was > score.interval[1] + 1e-9);
+  const { style, text } = grade(score);
+  return h("span", { class: `score ${style}`, title: `${tally(score)}\n${interval(score)}` },
+    h("b", {}, text), moved && !showsOnlyFailures(score) && span("muted", ` was ${percent(was)}`), scoreBar(score));
+}
+
+function scoresSection(type, title, remark, columns) {
+  const rows = figuresOf(type).map((figure) =>
+    h("tr", { "data-figure": figure.number,
+              onclick: (event) => event.target.closest("a") || event.currentTarget.querySelector("a").click() },
+      h("th", { scope: "row" }, h("a", { href: address(figure) }, figure.title),
+        figure.type === "node" && figure.kind !== "agent" && span("tag", figure.kind)),
+      columns.map(([, style, cell]) => h("td", { class: style }, cell(figure)))));
+  const head = h("tr", {}, h("th", { scope: "col" }, title.slice(0, -1)),
+    columns.map(([label, style]) => h("th", { scope: "col", class: style }, label)));
+  return section(type, title, remark, rows,
+    (body) => h("table", {}, h("thead", {}, head), h("tbody", {}, body)), "None were recorded.");
+}
+
+function scoresSections() {
+  const tokens = ({ usage }) => usage.tokens_in + usage.tokens_out;
+  const spending = [
+    ["p95", "count minor", ({ usage }) => duration(usage.p95_ms)],
+    tokens(figuresOf("overall")[0]) && ["Tokens", "count minor", (each) => number(tokens(each))],
+  ].filter(Boolean);
+  const scored = (label, name) => [label, "scored", (figure) => scoreCell(figure, name)];
+  const count = (label, name) => [label, "count", (figure) => number(figure[name])];
+  const isJudged = figuresOf("edge").some((edge) => edge.judged.rate !== null);
+  return [
+    scoresSection("edge", "Handoffs", "what one agent passed to the next",
+      [count("Count", "handoffs"), scored("Contract", "contract"),
+       ...(isJudged ? [scored("Judged", "judged")] : [])]),
+    scoresSection("node", "Agents", "each one's own work, on what it received",
+      [count("Steps", "steps"), ...spending, scored("Passed", "score")]),
+    scoresSection("path", "Paths", "end to end; * marks an agent that ran again",
+      [count("Runs", "runs"), ...spending, scored("Passed", "score")]),
+  ];
+}

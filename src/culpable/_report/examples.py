@@ -1,0 +1,189 @@
+"""The runs that a page carries: a few for each figure, within a fixed size."""
+
+import heapq
+import json
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from culpable._graph.episode import ANSWER, INPUT, episode_of
+from culpable._model import Cause, Json, Run, Verdict
+from culpable._report import exhibit
+from culpable._report.figures import Figure, text
+from culpable._report.outline import duration, facts_of, moment, outline
+from culpable._report.payload import lines_of
+
+_MOST_RUNS = 1000
+_MOST_STEPS = 120
+_LISTED = 8
+_ROOM = 5000
+_LEAST_ROOM = 500
+
+
+class Carried(NamedTuple):
+    runs: dict[str, str]
+    """JSON text by id."""
+    names: Counter[str]
+    control: set[tuple[str, str]]
+    """Who calls or routes to whom. A scorecard knows only where data went."""
+
+
+def wanted(figures: Sequence[Figure]) -> dict[str, int]:
+    """Run ids and their rank. Every figure gets its first run before any gets a second."""
+    cited = [
+        (number + 2 * place, order, run_id)
+        for order, figure in enumerate(figures)
+        for number, group in enumerate(group for group in figure.groups if group.ids)
+        for place, run_id in enumerate(group.ids)
+    ]
+    ids = list(dict.fromkeys(run_id for *_, run_id in sorted(cited)))
+    return {run_id: rank for rank, run_id in enumerate(ids[:_MOST_RUNS])}
+
+
+def carried(verdicts: Iterable[Verdict], figures: Sequence[Figure], budget: int) -> Carried:
+    """Those of the wanted runs that fit in `budget` bytes."""
+    ranks = wanted(figures)
+    share = budget // max(len(ranks), 1)
+    citing: dict[str, dict[int, Figure]] = defaultdict(dict)
+    for number, figure in enumerate(figures):
+        for group in figure.groups:
+            for run_id in group.ids:
+                citing[run_id][number] = figure
+    kept = Carried({}, Counter(), set())
+    least_wanted: list[tuple[int, int, str]] = []
+    for verdict in verdicts:
+        run = verdict.run
+        if (rank := ranks.pop(run.id, None)) is None:
+            continue
+        kept.names[run.name] += 1
+        kept.control.update(_control(run))
+        kept.runs[run.id] = script_safe(_Example(verdict, share).to_json(citing[run.id]))
+        heapq.heappush(least_wanted, (-rank, size := len(kept.runs[run.id].encode()), run.id))
+        budget -= size
+        while budget < 0 and least_wanted:
+            _, size, dropped = heapq.heappop(least_wanted)
+            del kept.runs[dropped]
+            budget += size
+    return kept
+
+
+def script_safe(data: Json) -> str:
+    """JSON that cannot end the `script` element that holds it."""
+    return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _control(run: Run) -> Iterator[tuple[str, str]]:
+    for step in run.steps:
+        earlier = [run.steps[index] for index in step.after]
+        if step.parent is not None and not any(each.parent == step.parent for each in earlier):
+            yield run.steps[step.parent].agent, step.agent
+        yield from ((each.agent, step.agent) for each in earlier if each.goto)
+
+
+class _Example:
+    def __init__(self, verdict: Verdict, share: int) -> None:
+        self._verdict = verdict
+        self._share = share
+        self._payloads: dict[Json, int] = {}
+
+    def to_json(self, citing: dict[int, Figure]) -> Json:
+        verdict, run, cause = self._verdict, self._verdict.run, self._verdict.cause
+        ends = exhibit.Side(None, "input"), exhibit.Side(None, "output")
+        opening = exhibit.of_cause(cause, verdict) if cause else ends
+        views = {number: found for number, f in citing.items() if (found := f.find(verdict))}
+        path = _path(cause, run) if cause else []
+        keep = [*path, *(side.step for sides in (opening, *views.values()) for side in sides)]
+        rows = outline(verdict, _MOST_STEPS, frozenset(i for i in keep if i is not None))
+        room = min(max(self._share // (2 * len(rows) + 1), _LEAST_ROOM), _ROOM)
+        checks: dict[int | None, list[Json]] = defaultdict(list)
+        for check in sorted(verdict.checks, key=lambda check: check.status == "pass"):
+            for index in {check.step, check.consumer_step} - {None}:
+                checks[index].append([check.status, text(check.name), text(check.reason, 300)])
+        return {
+            "name": text(run.name),
+            "status": verdict.status,
+            "facts": _facts(run),
+            "symptom": text(verdict.symptom or "", 400),
+            "findings": [
+                *([_finding("cause", cause)] if cause else []),
+                *(_finding("secondary", each) for each in verdict.secondary[:_LISTED]),
+                *(_finding("bystander", each) for each in verdict.bystanders[:_LISTED]),
+            ],
+            "gaps": [text(str(gap), 300) for gap in verdict.gaps[:_LISTED]],
+            "path": path,
+            "steps": [
+                {
+                    "index": row.step.index,
+                    "agent": text(row.step.agent),
+                    "depth": row.depth,
+                    "facts": text(" · ".join(facts_of(row.step))),
+                    "standing": row.standing,
+                    "remark": text(row.remark, 200),
+                    "leftOut": row.left_out,
+                    "checks": checks[row.step.index][:_LISTED],
+                    "view": self._view(exhibit.of_step(row.step.index, verdict), room),
+                }
+                for row in rows
+            ],
+            "ends": self._view(ends, room),
+            "opening": self._view(opening, _ROOM),
+            "views": {
+                number: self._view(sides, max(room, 2000)) for number, sides in views.items()
+            },
+            "payloads": list(self._payloads),
+        }
+
+    def _view(self, sides: exhibit.Exhibit, room: int) -> Json:
+        run, view = self._verdict.run, []
+        for side in sides:
+            lines = tuple(
+                line if line.marked or line.note else line[:3]
+                for line in lines_of(side.value(run), side.marks, room)
+            )
+            number = self._payloads.setdefault(lines, len(self._payloads))
+            view.append([text(side.title(run), 160), number, side.step])
+        return view
+
+
+def _facts(run: Run) -> list[str]:
+    started = moment(run.started_at)
+    thread = run.thread and f"thread {run.thread}"
+    facts = [started and f"{started} UTC", duration(run.latency_ms), thread, *run.tags[:_LISTED]]
+    return [text(fact, 60) for fact in facts if fact]
+
+
+def _finding(standing: str, cause: Cause) -> Json:
+    return {
+        "standing": standing,
+        "place": text(cause.place.replace(" -> ", " → ")),
+        "reason": text(cause.reason or cause.category or "", 600),
+        "basis": cause.basis,
+        "note": text(cause.note, 300),
+    }
+
+
+def _path(cause: Cause, run: Run) -> list[int]:
+    """Steps from the run's input to the cause, and on from there to the result."""
+    onward: dict[int, list[int]] = defaultdict(list)
+    for source, target, _ in episode_of(run).links:
+        onward[source].append(target)
+    start = INPUT if cause.step is None else cause.step
+    steps = [*_shortest(onward, INPUT, start)[:-1], start]
+    later = cause.related if cause.related[:1] == (start,) else _shortest(onward, start, ANSWER)
+    steps = [index for index in dict.fromkeys([*steps, *later]) if index >= 0]
+    at = steps.index(start) if start in steps else 0
+    return [i for n, i in enumerate(steps) if abs(n - at) < 5 or n in (0, len(steps) - 1)]
+
+
+def _shortest(onward: dict[int, list[int]], start: int, end: int) -> list[int]:
+    came_from = {start: start}
+    waiting = deque([start])
+    while waiting and end not in came_from:
+        for target in onward.get(source := waiting.popleft(), ()):
+            if target not in came_from:
+                came_from[target] = source
+                waiting.append(target)
+    path = [end] if end in came_from else []
+    while path and path[-1] != start:
+        path.append(came_from[path[-1]])
+    return path[::-1]

@@ -1,0 +1,170 @@
+"""What a reader can click on: each of a scorecard's figures, with the runs behind it."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from culpable._model import Json, Verdict
+from culpable._model.record import Record
+from culpable._model.text import one_line, shortened
+from culpable._report import exhibit
+from culpable._scores import Scorecard
+from culpable._scores.figures import CauseCount, Drift, EdgeScore, Score, Share, Usage
+
+_MOST = {"cause": 100, "drift": 100, "edge": 400, "node": 200, "path": 100}
+_SHARES = 6
+
+
+class Group(NamedTuple):
+    label: str
+    ids: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Figure:
+    kind: str
+    title: str
+    record: Any
+    groups: list[Group]
+    """The first run of the first group is the one that a click opens."""
+    was: Any = None
+    """The same figure in the baseline."""
+    find: Callable[[Verdict], exhibit.Exhibit | None] = lambda verdict: None
+    """The payloads that show this figure in a run, where those around the cause would not."""
+
+    def to_json(self, place_of: Callable[[str], int]) -> Json:
+        return {
+            **_plain(self.record),
+            "type": self.kind,
+            "title": text(self.title, 400),
+            "was": _rates(self.was),
+            "groups": [
+                {"label": text(label), "runs": list(map(place_of, ids))}
+                for label, ids in self.groups
+                if ids
+            ],
+        }
+
+
+def text(value: str, limit: int = 120) -> str:
+    """Users' text as the page holds it: bounded, and with nothing invisible in it."""
+    return shortened(one_line(value[: limit + 1]), limit)
+
+
+def figures_of(card: Scorecard, baseline: Scorecard | None) -> tuple[list[Figure], dict[str, int]]:
+    """The figures, those that matter most first, and how many of each kind were left out."""
+    kinds = {
+        "cause": [_cause(cause) for cause in card.causes],
+        "drift": [_drift(drift) for drift in (card.drift(baseline) if baseline else ())],
+        "edge": list(_edges(card, baseline)),
+        "node": list(_nodes(card, baseline)),
+        "path": list(_paths(card, baseline)),
+    }
+    groups = _results(card.overall) + _extremes(card.usage)
+    overall = Figure("overall", "All runs", _Overall(card.overall, card.usage), groups)
+    figures = [figure for kind, found in kinds.items() for figure in found[: _MOST[kind]]]
+    left_out = {kind: max(0, len(found) - _MOST[kind]) for kind, found in kinds.items()}
+    return [*figures, overall], left_out
+
+
+@dataclass(frozen=True)
+class _Overall(Record):
+    score: Score
+    usage: Usage
+
+
+def _cause(cause: CauseCount) -> Figure:
+    groups = [Group("Latest", cause.runs)]
+    groups += _shares("Missed by", cause.missed_by) + _shares("Suspect:", cause.suspects)
+    title = _arrow(cause.agent or cause.kind, cause.consumer)
+    return Figure("cause", title, cause, groups)
+
+
+def _drift(drift: Drift) -> Figure:
+    def find(verdict: Verdict) -> exhibit.Exhibit | None:
+        if drift.field is None or drift.kind in ("route", "cause"):
+            return None
+        note = "" if drift.kind == "vanished_value" else drift.message
+        return exhibit.of_field(drift.agent, drift.field, drift.value, note, verdict)
+
+    title = drift.place.replace(" -> ", " → ").replace(" > ", " → ")
+    groups = [Group("Now", drift.runs), Group("In the baseline", drift.baseline_runs)]
+    return Figure("drift", title, drift, groups, find=find)
+
+
+def _edges(card: Scorecard, baseline: Scorecard | None) -> Iterator[Figure]:
+    before = {(edge.producer, edge.consumer): edge for edge in (baseline.edges if baseline else ())}
+    for edge in sorted(
+        card.edges, key=lambda e: (-e.contract.failed - e.judged.failed, -e.handoffs)
+    ):
+        ends = edge.producer, edge.consumer
+        find = functools.partial(exhibit.of_handoff, *ends)
+        title = _arrow(edge.producer or "input", edge.consumer)
+        yield Figure("edge", title, edge, _handoffs(edge), before.get(ends), find)
+
+
+def _handoffs(edge: EdgeScore) -> list[Group]:
+    contract, judged = edge.contract, edge.judged
+    return [
+        Group("Broke the contract", contract.failed_runs),
+        Group("Judged poor", judged.failed_runs),
+        *(_shares("Broke", edge.fields) if len(edge.fields) > 1 else []),
+        Group("Kept the contract", contract.passed_runs),
+        Group("Judged good", judged.passed_runs),
+        Group("Unchecked", contract.unchecked_runs),
+    ]
+
+
+def _nodes(card: Scorecard, baseline: Scorecard | None) -> Iterator[Figure]:
+    before = {node.agent: node for node in (baseline.nodes if baseline else ())}
+    for node in sorted(card.nodes, key=lambda node: (-node.score.failed, -node.steps)):
+        groups = _results(node.score) + _extremes(node.usage)
+        groups += _shares("Version", node.versions) if len(node.versions) > 1 else []
+        find = functools.partial(exhibit.of_agent, node.agent)
+        yield Figure("node", node.agent, node, groups, before.get(node.agent), find)
+
+
+def _paths(card: Scorecard, baseline: Scorecard | None) -> Iterator[Figure]:
+    before = {path.place: path for path in (baseline.paths if baseline else ())}
+    for path in sorted(card.paths, key=lambda path: (-path.score.failed, -path.runs)):
+        groups = _results(path.score) + _extremes(path.usage)
+        yield Figure("path", path.place.replace(" > ", " → "), path, groups, before.get(path.place))
+
+
+def _arrow(start: str, end: str | None) -> str:
+    return f"{start} → {end}" if end else start
+
+
+def _results(score: Score) -> list[Group]:
+    return [
+        Group("Failed", score.failed_runs),
+        Group("Passed", score.passed_runs),
+        Group("Unchecked", score.unchecked_runs),
+    ]
+
+
+def _extremes(usage: Usage) -> list[Group]:
+    return [Group("Slowest", usage.slowest_runs), Group("Most tokens", usage.costliest_runs)]
+
+
+def _shares(label: str, shares: Sequence[Share]) -> list[Group]:
+    return [Group(f"{label} {share.name}", share.runs) for share in shares[:_SHARES]]
+
+
+def _rates(record: Any) -> dict[str, float | None]:
+    fields = vars(record).items() if record else ()
+    return {name: value.rate for name, value in fields if isinstance(value, Score)}
+
+
+def _plain(value: Any) -> Json:
+    """A record without its run ids, which the groups hold, and without what is too long."""
+    if isinstance(value, Record):
+        return {
+            name: text(each, 400) if name in ("reason", "message") else _plain(each)
+            for name, each in vars(value).items()
+            if name != "value" and not (name.endswith("runs") and isinstance(each, tuple))
+        }
+    if isinstance(value, tuple):
+        return [_plain(each) for each in value[:_SHARES]]
+    return text(value) if isinstance(value, str) else value

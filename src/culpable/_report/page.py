@@ -1,0 +1,60 @@
+"""The report: one HTML file that holds its own styles, script and data."""
+
+import base64
+import hashlib
+import html
+from collections.abc import Callable, Collection, Iterable
+from importlib.resources import files
+from string import Template
+
+from culpable._model import Verdict
+from culpable._report import examples
+from culpable._report.figures import figures_of, text
+from culpable._report.pipeline import pipeline_of
+from culpable._scores import Scorecard
+
+_RUN_BYTES = 6_000_000
+_PAGE_BYTES = 9_000_000
+_SCRIPTS = ("elements.js", "graph.js", "overview.js", "inspector.js", "main.js")
+
+
+def page_of(
+    card: Scorecard,
+    baseline: Scorecard | None,
+    fetch: Callable[[Collection[str]], Iterable[Verdict]],
+) -> str:
+    """`fetch` gives the verdicts on the runs with those ids, as far as it can find them."""
+    figures, left_out = figures_of(card, baseline)
+    places: dict[str, int] = {}
+    data = {
+        "runs": card.runs,
+        "statuses": card.statuses,
+        "baseline": baseline and {"runs": baseline.runs, "rate": baseline.overall.rate},
+        "leftOut": left_out,
+        "figures": [f.to_json(lambda id: places.setdefault(id, len(places))) for f in figures],
+        "ids": [text(run_id, 80) for run_id in places],
+    }
+    budget = min(_RUN_BYTES, _PAGE_BYTES - len(examples.script_safe(data).encode()))
+    carried = examples.carried(fetch(examples.wanted(figures).keys()), figures, budget)
+    names = [text(name, 40) for name, _ in carried.names.most_common(4)]
+    data["name"] = name = ", ".join(names[:3]) + ", ..." * (len(names) > 3) or "Runs"
+    data["pipeline"] = pipeline_of(figures, sorted(carried.control))
+    style = _asset("report.css")
+    script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
+    return Template(_asset("report.html")).substitute(
+        title=html.escape(name),
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        data=examples.script_safe(data),
+        runs=f"[{','.join(carried.runs.get(run_id, 'null') for run_id in places)}]",
+    )
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+
+def _hash(content: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(content.encode()).digest()).decode()

@@ -1,0 +1,95 @@
+"""The pipeline's picture: which agents and handoffs it shows, and where."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from culpable._model import Json
+from culpable._model.text import one_line
+from culpable._report.figures import Figure, text
+from culpable._report.layout import Link, Size, lay_out
+from culpable._report.terminal import cells
+
+_Ends = tuple[str | None, str]
+
+_MOST_NODES = 32
+_MOST_LINES = 72
+_LONGEST_NAME = 28
+_INPUT = (54, 28)
+_SCORED = (56, 22)
+_UNSCORED = (12, 12)
+
+
+def pipeline_of(figures: Sequence[Figure], control: Collection[_Ends]) -> Json:
+    """Laid out twice: across for a wide window, and downwards for a narrow one."""
+    records = [figure.record for figure in figures]
+    nodes = {f.record.agent: at for at, f in enumerate(figures) if f.kind == "node"}
+    edges = {
+        (f.record.producer, f.record.consumer): at
+        for at, f in enumerate(figures)
+        if f.kind == "edge"
+    }
+    worth_drawing = _names(figures, edges)
+    names = [None, *worth_drawing[:_MOST_NODES]]
+    place = {name: number for number, name in enumerate(names)}
+    pairs = [ends for ends in dict.fromkeys([*edges, *control]) if place.keys() >= set(ends)]
+    # The busiest lines run forwards, and the rest close the loops.
+    pairs = pairs[:_MOST_LINES]
+    pairs.sort(key=lambda ends: -records[edges[ends]].handoffs if ends in edges else 0)
+    pairs += [(None, name) for name in _entrances(figures, pairs) if name in place]
+    labels = ["input", *map(_label, worth_drawing[:_MOST_NODES])]
+    boxes = [_INPUT, *((max(104, round(cells(each) * 8.2) + 26), 54) for each in labels[1:])]
+    links = [
+        Link(place[a], place[b], _size(records[edges[a, b]]) if (a, b) in edges else (0, 0))
+        for a, b in pairs
+    ]
+    return {
+        "nodes": [
+            {"label": text(label), "size": box, "figure": nodes.get(name)}
+            for name, label, box in zip(names, labels, boxes, strict=True)
+        ],
+        "links": [
+            {"size": link.label, "figure": edges.get(ends)}
+            for ends, link in zip(pairs, links, strict=True)
+        ],
+        "isWhole": len(worth_drawing) <= _MOST_NODES and edges.keys() <= set(pairs),
+        "across": lay_out(boxes, links, downwards=False)._asdict(),
+        "downwards": lay_out(boxes, links, downwards=True)._asdict(),
+    }
+
+
+def _of_kind(kind: str, figures: Sequence[Figure]) -> list[Any]:
+    return [figure.record for figure in figures if figure.kind == kind]
+
+
+def _names(figures: Sequence[Figure], edges: Collection[_Ends]) -> list[str]:
+    """Those at fault first. A model that agents only call would tie them all together."""
+    joined = dict.fromkeys(name for ends in edges for name in ends)
+    at_fault = [name for c in _of_kind("cause", figures)[:10] for name in (c.agent, c.consumer)]
+    agents = [
+        node.agent
+        for node in _of_kind("node", figures)
+        if node.kind != "model" or node.agent in joined or node.score.rate is not None
+    ]
+    return [name for name in dict.fromkeys([*at_fault, *agents, *joined]) if name is not None]
+
+
+def _entrances(figures: Sequence[Figure], pairs: Collection[_Ends]) -> list[str]:
+    """The agents that runs start at, where no line from the input says so yet."""
+    paths = sorted(_of_kind("path", figures), key=lambda path: -path.runs)
+    firsts = list(dict.fromkeys(path.agents[0] for path in paths if path.agents))
+    reached = {target for source, target in pairs if source != target}
+    return [
+        name
+        for rank, name in enumerate(firsts)
+        if (None, name) not in pairs and (rank < 6 or name not in reached)
+    ]
+
+
+def _label(name: str) -> str:
+    """Long names tend to differ at one end or the other."""
+    name, half = one_line(name), _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+
+
+def _size(edge: Any) -> Size:
+    return _UNSCORED if edge.contract.rate is None and edge.judged.rate is None else _SCORED
