@@ -15,7 +15,6 @@ from culpable._model import Run, Signal, Verdict
 from culpable._model.redaction import Rule, rules_in
 from culpable._monitor.again import feedback, rediagnose, signals_from
 from culpable._monitor.background import Background
-from culpable._monitor.conversations import Conversations
 from culpable._monitor.desk import Desk
 from culpable._monitor.live import LiveRun
 from culpable._monitor.result import Block, Result
@@ -98,7 +97,11 @@ class Monitor:
         enabled = not _settings.flag("DISABLED") if enabled is None else enabled
         record = _settings.text("RECORD") if record is None else record
         store = Store(record, record_limit) if record else None
-        self._conversations = Conversations(store) if store else None
+        self._conversations = None
+        if store:
+            from culpable._monitor.conversations import Conversations
+
+            self._conversations = Conversations(store)
         self._desk = Desk(
             note_turn=self._conversations.note if self._conversations else None,
             enabled=enabled,
