@@ -10,8 +10,8 @@ from culpable._formats import read_verdicts
 from culpable._graph.weights import Weights
 from culpable._judging.plan import carry_out
 from culpable._model import Run, Verdict
+from culpable._scores.batch import tally_of
 from culpable._scores.scorecard import Scorecard
-from culpable._scores.tally import tally_of
 from culpable._spec import Spec, specs_of
 
 __all__ = ["Scorecard", "score", "verdicts_of"]

@@ -7,8 +7,8 @@ from typing import Self
 from culpable._diagnose.gather import contract_checks, spec_for
 from culpable._model import Check, Run
 from culpable._model.text import quoted, shortened
+from culpable._scores.batch import field_of
 from culpable._scores.counts import Results, Seen, Sum, Table, tables
-from culpable._scores.tally import field_of
 from culpable._spec import Spec
 
 _ROWS = 2000

@@ -7,6 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress, repeat
+from operator import ge
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 Key: TypeAlias = tuple[str, ...]
@@ -14,7 +16,7 @@ Key: TypeAlias = tuple[str, ...]
 EXAMPLES = 5
 ETC = "..."
 _EXTREMES = 3
-_BUCKETS_PER_E = 50
+_BUCKET = 1.019
 _SHORTEST_MS = 0.001
 _LONGEST_MS = 1e12
 _SERIAL = re.compile(r"(?=[a-f-]*\d)[0-9a-f-]{8,}|\d+")
@@ -96,16 +98,21 @@ class Extremes(Sum):
 
     top: tuple[tuple[float, str], ...] = ()
 
-    def add(self, pairs: Iterable[tuple[float, str]]) -> None:
-        self.top = tuple(sorted([*self.top, *pairs])[-_EXTREMES:])
+    def add(self, values: Sequence[float], ids: Sequence[str]) -> None:
+        if values:
+            least = max(sorted(values)[-_EXTREMES:][0], math.ulp(0))
+            self._keep(compress(zip(values, ids, strict=True), map(ge, values, repeat(least))))
 
     def merge(self, other: Self) -> None:
-        self.add(other.top)
+        self._keep(other.top)
+
+    def _keep(self, pairs: Iterable[tuple[float, str]]) -> None:
+        self.top = tuple(sorted([*self.top, *pairs])[-_EXTREMES:])
 
 
 @dataclass(slots=True)
 class Spent(Sum):
-    """Time, as a histogram whose buckets are 2% wide, and tokens."""
+    """Time, as a histogram whose buckets are under 2% wide, and tokens."""
 
     buckets: Counter[int] = field(default_factory=Counter)
     slowest: Extremes = field(default_factory=Extremes)
@@ -113,21 +120,24 @@ class Spent(Sum):
     tokens_out: int = 0
     costliest: Extremes = field(default_factory=Extremes)
 
-    def add_times(self, times: Iterable[float | None], ids: Sequence[str]) -> None:
-        log = math.log
-        known = [
-            pair
-            for pair in zip(times, ids, strict=True)
-            if (ms := pair[0]) is not None and 0 <= ms < _LONGEST_MS
-        ]
-        self.buckets.update([round(log(ms or _SHORTEST_MS) * _BUCKETS_PER_E) for ms, _ in known])
-        self.slowest.add(known)  # type: ignore[arg-type]
-
-    def add_tokens(self, given: list[int], made: list[int], ids: Sequence[str]) -> None:
-        self.tokens_in += sum(given)
-        self.tokens_out += sum(made)
-        pairs = zip(map(int.__add__, given, made), ids, strict=True)
-        self.costliest.add([pair for pair in pairs if pair[0]])
+    def add(
+        self,
+        ids: Sequence[str],
+        times: Sequence[Any],
+        given: list[int] | None,
+        made: list[int] | None,
+    ) -> None:
+        if given or made:
+            given, made = given or [0] * len(ids), made or [0] * len(ids)
+            self.tokens_in += sum(given)
+            self.tokens_out += sum(made)
+            self.costliest.add(list(map(int.__add__, given, made)), ids)
+        if None in times or min(times) < _SHORTEST_MS or max(times) > _LONGEST_MS:
+            known = [ms is not None and 0 <= ms <= _LONGEST_MS for ms in times]
+            ids = list(compress(ids, known))
+            times = [max(ms, _SHORTEST_MS) for ms in compress(times, known)]
+        self.buckets.update(map(math.floor, map(math.log, times, repeat(_BUCKET))))
+        self.slowest.add(times, ids)
 
     def merge(self, other: Self) -> None:
         self.buckets.update(other.buckets)
@@ -140,7 +150,7 @@ class Spent(Sum):
         left = share * self.buckets.total()
         for bucket, count in sorted(self.buckets.items()):
             if (left := left - count) <= 0:
-                return float(f"{math.exp(bucket / _BUCKETS_PER_E):.4g}")
+                return float(f"{_BUCKET ** (bucket + 0.5):.4g}")
         return None
 
 

@@ -35,6 +35,15 @@ class Score(Record):
     failed_runs: Ids
     unchecked_runs: Ids
 
+    @property
+    def at_most(self) -> float | None:
+        """Where only failures were seen, as of an agent with no checks that sometimes raises.
+
+        Its `rate` of 0 says nothing. This is the rate if all that went unchecked was good.
+        """
+        only_failures = self.failed and self.unchecked and not self.passed
+        return self.unchecked / (self.failed + self.unchecked) if only_failures else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Usage(Record):

@@ -32,13 +32,15 @@ def _scores(what: str, card: Scorecard) -> list[tuple[str, Score]]:
 
 
 def _under(what: str, least: float, card: Scorecard) -> Iterator[str]:
-    scored = [(name, score) for name, score in _scores(what, card) if score.rate is not None]
-    if not scored:
-        yield f"--min-{what} cannot be met: no {'run' if what == 'score' else what} was checked"
-    for name, score in scored:
-        if score.rate is not None and score.rate < least:
-            counts = f"{score.failed:,} of {score.passed + score.failed:,} checked failed"
+    scores = _scores(what, card)
+    if all(score.rate is None or score.at_most is not None for _, score in scores):
+        yield f"--min-{what} cannot be met: no {'run' if what == 'score' else what} passed a check"
+    for name, score in scores:
+        rate = score.rate if score.at_most is None else score.at_most
+        if rate is not None and rate < least:
+            figure = percent(rate) if score.at_most is None else f"at most {percent(rate)}"
+            counts = f"{score.passed:,} passed, {score.failed:,} failed"
             yield one_line(
-                f"{name} scores {percent(score.rate)}, under --min-{what} {least:g} "
-                f"({counts}; see {score.failed_runs[0]})"
+                f"{name} scores {figure}, under --min-{what} {least:g} "
+                f"({counts}; see {' '.join(score.failed_runs[:1])})"
             )

@@ -43,6 +43,7 @@ def outline_of(verdict: Verdict) -> Hashable:
         verdict.status,
         verdict.cause and (verdict.cause.kind, verdict.cause.step),
         *map(_OF_STEP, run.steps),
+        *[step.writes is None for step in run.steps],
         *map(_OF_CHECK, verdict.checks),
         *map(_OF_EDGE, run.edges),
     )

@@ -6,12 +6,12 @@ counting each would make chance look like drift.
 
 import functools
 import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress, repeat
-from operator import itemgetter
-from typing import Self, TypeAlias, TypeVar
+from operator import ge, itemgetter
+from typing import Self, TypeAlias
 
 from culpable._model import Json
 from culpable._scores.counts import EXAMPLES, Greatest, Seen, Sum
@@ -42,7 +42,6 @@ _TEXT_KEY = re.compile(
 _ID = re.compile(r"(?:\d\D*){3}|\d\d$|\d[a-zA-Z]+\d|@|://")
 _PROSE = re.compile(r"[.!?:\u3002\uff01\uff1f]\s*$|[\n,;\uff0c]|(?:\S+\s+){3}\S|[\u3040-\u9fff]{9}")
 
-H = TypeVar("H", bound=Hashable)
 Places: TypeAlias = Sequence[int]
 """For each value, its run's place in a batch that is sorted by id."""
 
@@ -136,8 +135,8 @@ class Surveyor:
                 shape.fields = self._fields(some, at, depth + 1)
             elif kind is list and depth < _DEPTH:
                 shape.items = self._items(some, at, key, depth + 1)
-        if not kinds.isdisjoint((str, int, bool)) and not _ID_KEY.search(key):
-            self._vocabulary(shape, values, places, bool(_TEXT_KEY.search(key)))
+            elif kind in (str, int, bool) and not _ID_KEY.search(key):
+                self._vocabulary(shape, some, at, key)
         return shape
 
     def _seen(self, places: Iterable[int]) -> Seen:
@@ -182,34 +181,30 @@ class Surveyor:
         at = list(chain.from_iterable(map(repeat, places, map(len, lists))))
         return self.shape(list(chain.from_iterable(lists)), at, key, depth) if at else None
 
-    def _vocabulary(self, shape: Shape, values: Sequence[Json], places: Places, text: bool) -> None:
-        found: dict[Json, list[int]] = defaultdict(list)
-        other = []
-        for value, place in zip(values, places, strict=True):
-            kind = type(value)
-            if kind is str:
-                if len(value) > _LONGEST_WORD or (text and " " in value):
-                    other.append((place, value))
-                else:
+    def _vocabulary(self, shape: Shape, values: Sequence[Json], places: Places, key: str) -> None:
+        """`values` are of one type."""
+        is_text = type(values[0]) is str
+        if is_text:
+            may_be_word = list(map(ge, repeat(_LONGEST_WORD), map(len, values)))
+            words = set(compress(values, may_be_word))
+            words = set(filter(_is_term if _TEXT_KEY.search(key) else _is_word, words))
+        else:
+            words = {value for value in set(values) if 0 <= value <= 9}
+        found: dict[Json, list[int]] = {word: [] for word in words}
+        if words:
+            for value, place in zip(values, places, strict=True):
+                if value in found:
                     found[value].append(place)
-            elif kind is bool or (kind is int and 0 <= value <= 9):
-                found[word_of(value),].append(place)
-            elif kind is int:
-                other.append((place, str(value)))
-        words = {}
-        for value, at in found.items():
-            if isinstance(value, tuple):
-                words[value[0]] = self._seen(at)
-            elif _is_word(value):
-                words[word_of(value)] = self._seen(at)
-            else:
-                other += zip(at, repeat(value))
-        shape.words = words
-        if other := [each for each in other if not each[1].startswith(_MARK)]:
-            shape.other = self._seen(map(itemgetter(0), other))
-            latest = shape.other.ids[-1]
-            texts = (text[:80] for place, text in other if self._ids[place] == latest)
-            shape.other_sample = Greatest(latest, max(texts))
+        if shape.words is not None:
+            shape.words |= {word_of(word): self._seen(at) for word, at in found.items()}
+        if sum(map(len, found.values())) < len(values):
+            if words:
+                values, places = _only([value not in words for value in values], values, places)
+            shape.other.merge(self._seen(places))
+            latest = self._ids[max(places)]
+            since = bisect_left(self._ids, latest)
+            samples = compress(values, map(ge, places, repeat(since)))
+            shape.other_sample.merge(Greatest(latest, max(str(each)[:80] for each in samples)))
 
 
 def _only(wanted: list[bool], values: Sequence[Json], places: Places) -> tuple[list[Json], Places]:
@@ -219,6 +214,11 @@ def _only(wanted: list[bool], values: Sequence[Json], places: Places) -> tuple[l
 @functools.lru_cache(maxsize=4096)
 def _is_word(text: str) -> bool:
     return not (_ID.search(text) or _PROSE.search(text) or text.startswith(_MARK))
+
+
+def _is_term(text: str) -> bool:
+    """Under a key that suggests prose, even two words are prose."""
+    return " " not in text and _is_word(text)
 
 
 @functools.lru_cache(maxsize=4096)

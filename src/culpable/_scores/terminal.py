@@ -46,6 +46,8 @@ def _headline(card: "Scorecard") -> str:
     line = f"{counted(card.runs, 'run')}: {told}."
     if score.rate is None:
         return f"{line} Nothing to score: add contracts, checks or an outcome, or pass --agents."
+    if score.at_most is not None:
+        return f"{line} No run passed a check, so the score is at most {percent(score.at_most)}."
     return f"{line} Score {percent(score.rate)} (95% interval {_interval(score)})."
 
 
@@ -132,6 +134,8 @@ def _paths(card: "Scorecard") -> Iterator[str]:
 
 def _score(score: Score) -> tuple[str, ...]:
     counts = (f"{count:,}" for count in (score.passed, score.failed, score.unchecked))
+    if score.at_most is not None:
+        return (f"<={percent(score.at_most)}", "", *counts)
     return ("-" if score.rate is None else percent(score.rate), _interval(score), *counts)
 
 

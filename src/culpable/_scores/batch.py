@@ -1,0 +1,220 @@
+"""From verdicts to a tally.
+
+Runs with one outline differ only in a few values. Those are gathered in rows and counted a column
+at a time, so that a run costs little more than reading it.
+"""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import compress
+from operator import attrgetter, itemgetter, ne
+from typing import Any
+
+from culpable._model import Json, Problem, Verdict
+from culpable._model.text import shortened
+from culpable._scores import outline
+from culpable._scores.counts import Greatest, Key
+from culpable._scores.outline import INPUT
+from culpable._scores.shapes import Surveyor
+from culpable._scores.tally import Tally
+
+_RUNS = 500
+_SECONDS = 0.05
+_INDEX = re.compile(r"\[\d+\]")
+_PASSED = {"passed": True, "attributed": False, "unexplained": False}
+_OF_STEP = attrgetter("output", "latency_ms", "tokens_in", "tokens_out")
+
+
+def tally_of(verdicts: Iterable[Verdict]) -> Tally:
+    total, batch = Tally(), _Batch()
+    for verdict in verdicts:
+        batch.add(verdict)
+        # Large runs take long to read, so a limit on time keeps a batch small in memory.
+        if len(batch.ids) == _RUNS or time.monotonic() > batch.deadline:
+            total.merge(batch.finished())
+            batch = _Batch()
+    total.merge(batch.finished())
+    return total
+
+
+def field_of(problem: Problem) -> str:
+    """Where the problem lies, whichever item of a list it was."""
+    return shortened(_INDEX.sub("[]", problem.path), 200)
+
+
+class _Group:
+    """The runs of a batch that have one outline."""
+
+    def __init__(self, first: Verdict) -> None:
+        run = first.run
+        self.first = first
+        self.passed = _PASSED.get(first.status)
+        self.versions = outline.versions(run)
+        names = {None: INPUT, **{step.index: step.agent for step in run.steps}}
+        self.handoffs = [((names[h.source], names[h.target]), h) for h in outline.handoffs(first)]
+        self.broken = [(key, each.broken) for key, each in self.handoffs if each.broken]
+        fed = {edge.target for edge in run.edges if edge.observed}
+        self.unfed = [
+            step.index
+            for step in run.steps
+            if step.index not in fed and step.kind != "model" and step.writes is None
+        ]
+        """The steps whose input came from code that is no step, which no other shape covers."""
+        self.rows: list[list[Any]] = []
+
+
+class _Batch:
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.deadline = time.monotonic() + _SECONDS
+        self._tally = Tally()
+        self._groups: dict[Hashable, _Group] = {}
+        self._by_frame: dict[object, _Group] = {}
+        self._values: dict[Key, tuple[list[Json], list[int]]] = defaultdict(lambda: ([], []))
+
+    def add(self, verdict: Verdict) -> None:
+        run = verdict.run
+        group = self._by_frame.get(vars(verdict).get("_frame")) or self._group_of(verdict)
+        row, steps = [run.id, len(self.ids), run.input, run.latency_ms], run.steps
+        for step in steps:
+            row += _OF_STEP(step)
+        for index in group.unfed:
+            row.append(steps[index].input)
+        group.rows.append(row)
+        self.ids.append(run.id)
+        for key, places in group.broken:
+            problems = (each for at in places for each in verdict.checks[at].problems)
+            for path in set(map(field_of, problems)):
+                self._tally.edges[key].fields[path,].add([run.id])
+        if group.passed is False:
+            self._add_failure(verdict, group.versions)
+
+    def _group_of(self, verdict: Verdict) -> _Group:
+        key = outline.outline_of(verdict)
+        if (group := self._groups.get(key)) is None:
+            group = self._groups[key] = _Group(verdict)
+        if frame := vars(verdict).get("_frame"):  # The store's reader found these runs alike.
+            self._by_frame[frame] = group
+        return group
+
+    def finished(self) -> Tally:
+        order = sorted(range(len(self.ids)), key=self.ids.__getitem__)
+        ranks = dict(zip(order, range(len(order)), strict=True))
+        for group in self._groups.values():
+            group.rows.sort(key=itemgetter(0))
+            ids, arrivals, inputs, times, *rest = zip(*group.rows, strict=True)
+            end = 4 * len(group.first.run.steps)
+            outputs, latencies, given, made = (rest[at:end:4] for at in range(4))
+            self._add_steps(group, ids, times, latencies, given, made)
+            self._add_names(group, ids)
+            self._add_handoffs(group, ids)
+            places = list(map(ranks.__getitem__, arrivals))
+            self._add_values(group, places, inputs, outputs, rest[end:])
+        surveyor = Surveyor(sorted(self.ids))
+        for key, (values, places) in self._values.items():
+            self._tally.shapes.rows[key] = surveyor.shape(values, places)
+        return self._tally
+
+    def _add_steps(
+        self,
+        group: _Group,
+        ids: Sequence[str],
+        times: Sequence[float | None],
+        latencies: Sequence[Sequence[float | None]],
+        *tokens: Sequence[Sequence[int | None]],
+    ) -> None:
+        run = group.first.run
+        given, made = (_within([step.parent for step in run.steps], each) for each in tokens)
+        route = self._tally.routes[outline.route_of(run)]
+        route.results.add(group.passed, ids)
+        route.spent.add(ids, times, given.get(None), made.get(None))
+        for step, passed in zip(run.steps, outline.step_results(group.first), strict=True):
+            node, at = self._tally.nodes[step.agent,], step.index
+            node.kind.merge(Greatest(ids[-1], step.kind))
+            node.results.add(passed, ids)
+            node.spent.add(ids, latencies[at], given.get(at), made.get(at))
+
+    def _add_names(self, group: _Group, ids: Sequence[str]) -> None:
+        steps = group.first.run.steps
+        names = {step.agent for step in steps}
+        self._tally.statuses[group.first.status,].add(ids)
+        for name in names:
+            self._tally.nodes[name,].runs.add(ids)
+        for name, version in group.versions:
+            self._tally.nodes[name,].versions[version,].add(ids)
+        for key in {(old, s.agent) for s in steps for old in s.aliases if old not in names}:
+            self._tally.aliases[key].add(ids)
+
+    def _add_handoffs(self, group: _Group, ids: Sequence[str]) -> None:
+        checks, steps = group.first.checks, group.first.run.steps
+        for index in {c.consumer_step for c in checks if c.name == "accepts" and c.answered}:
+            if index is not None:
+                self._tally.nodes[steps[index].agent,].accepted.add(ids)
+        for key, handoff in group.handoffs:
+            link = self._tally.edges[key]
+            link.direct += handoff.direct * len(ids)
+            link.contract.add(handoff.contract, ids)
+            link.judged.add(handoff.judged, ids)
+
+    def _add_values(
+        self,
+        group: _Group,
+        places: list[int],
+        inputs: Sequence[Json],
+        outputs: Sequence[Sequence[Json]],
+        unfed: Sequence[Sequence[Json]],
+    ) -> None:
+        def collect(key: Key, values: Sequence[Json], wanted: list[bool] | None = None) -> None:
+            if wanted is None or any(wanted):
+                self._values[key][0].extend(compress(values, wanted) if wanted else values)
+                self._values[key][1].extend(compress(places, wanted) if wanted else places)
+
+        steps = group.first.run.steps
+        collect((INPUT, INPUT), inputs)
+        for step, column in zip(steps, outputs, strict=True):
+            if step.ending == "returned" and step.error is None:
+                collect((step.agent, INPUT), column)
+            elif step.ending == "refused":
+                collect((step.agent, INPUT), column, [each is not None for each in column])
+        for index, column in zip(group.unfed, unfed, strict=True):
+            collect((INPUT, steps[index].agent), column, list(map(ne, column, inputs)))
+
+    def _add_failure(self, verdict: Verdict, versions: set[Key]) -> None:
+        cause, ids = verdict.cause, [verdict.run.id]
+        if cause is None:
+            failure = self._tally.causes["unexplained", "", "", "", ""]
+            for suspect in verdict.suspects[:1]:
+                failure.suspects[suspect.agent,].add(ids)
+        else:
+            path = min(map(field_of, cause.problems), default="")
+            parts = (cause.kind, cause.agent, cause.consumer, cause.category, path)
+            failure = self._tally.causes[tuple(shortened(part or "", 200) for part in parts)]
+            failure.bases[cause.basis,].add(ids)
+            for agent in outline.missed_by(verdict):
+                failure.missed_by[agent,].add(ids)
+            for agent, version in versions:
+                if agent == cause.agent:
+                    failure.versions[version,].add(ids)
+        reason = cause.reason if cause else verdict.symptom
+        failure.runs.add(ids)
+        failure.reason.merge(Greatest(verdict.run.id, shortened(reason or "", 400)))
+
+
+def _within(
+    parents: list[int | None], columns: Sequence[Sequence[int | None]]
+) -> dict[int | None, list[int]]:
+    """For each step, and as `None` for the run, the tokens of it and of all inside it."""
+    totals: dict[int | None, list[int]] = {}
+
+    def add(index: int | None, counts: list[int]) -> None:
+        earlier = totals.get(index)
+        totals[index] = list(map(int.__add__, earlier, counts)) if earlier else counts
+
+    for index in reversed(range(len(columns))):
+        if any(columns[index]):
+            add(index, [count or 0 for count in columns[index]])
+        if index in totals:
+            add(parents[index], totals[index])
+    return totals
