@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     cases = read_labelled(args.cases)
     judge = _judge_for(args.judge)
     carry_out(_prepare(judge))
-    results = []
+    results: list[dict[str, Any]] = []
     for case in cases:
         _show_progress(f"case {len(results) + 1} of {len(cases)}")
         results.append(_result(judge, case))

@@ -110,8 +110,8 @@ def _named_day(found: re.Match[str]) -> set[Day]:
     name = parts["month"]
     month = int(name) if name.isdigit() else _MONTHS.index(name[:3].lower()) + 1
     year = int(parts["year"]) if parts["year"] else None
-    days = [int(day) for day in (parts.get("day"), parts.get("last")) if day] or [None]
-    return {(year, month, day) for day in days if 1 <= month <= 12 and (day or 1) <= 31}
+    days: list[int | None] = [int(day) for day in (parts.get("day"), parts.get("last")) if day]
+    return {(year, month, day) for day in days or [None] if 1 <= month <= 12 and (day or 1) <= 31}
 
 
 def _numeric_day(found: re.Match[str]) -> set[Day]:
