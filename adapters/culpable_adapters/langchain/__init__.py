@@ -7,6 +7,7 @@ except ImportError as error:
         "culpable_adapters.langchain needs the 'langchain' extra: install culpable[langchain]"
     ) from error
 
+from culpable_adapters.langchain.handler import CallbackHandler
 from culpable_adapters.langchain.judge import LangChainJudge
 
-__all__ = ["LangChainJudge"]
+__all__ = ["CallbackHandler", "LangChainJudge"]

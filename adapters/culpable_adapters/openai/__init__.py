@@ -7,6 +7,7 @@ except ImportError as error:
         "culpable_adapters.openai needs the 'openai' extra: install culpable[openai]"
     ) from error
 
+from culpable_adapters.openai.client import wrap
 from culpable_adapters.openai.judge import OpenAIJudge
 
-__all__ = ["OpenAIJudge"]
+__all__ = ["OpenAIJudge", "wrap"]

@@ -1,0 +1,54 @@
+"""The spec for a step that a framework names."""
+
+import weakref
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from culpable._adapt import Callee, Spec, callee_of
+
+_NAMES = 4096  # Some applications name each call afresh.
+
+
+class Specs:
+    def __init__(self, given: Mapping[str, Spec]) -> None:
+        self.given = given
+        self._plain: dict[tuple[str, str], Spec] = {}
+        self._decorated: weakref.WeakKeyDictionary[Callee, dict[tuple[str, str], Spec]] = (
+            weakref.WeakKeyDictionary()
+        )
+
+    def find(self, name: str, what: str, callee: Callee | None = None) -> Spec:
+        """That in `agents=`, else that of the decorated function, else a plain one."""
+        callee = None if name in self.given else callee
+        known = self._decorated.setdefault(callee, {}) if callee else self._plain
+        if (spec := known.get((name, what))) is None:
+            spec = self.given.get(name) or Spec(name=name)
+            if callee:
+                spec = callee.resolved(callee.function)[0]
+                if spec.name == getattr(callee.function, "__name__", None):
+                    spec = replace(spec, name=name)
+            if what in ("tool", "retriever") and spec.role == "agent":
+                spec = replace(spec, role="tool")
+            if what == "retriever" and spec.effects is None:
+                spec = replace(spec, effects=False)
+            if len(known) > _NAMES:
+                known.clear()
+            known[name, what] = spec
+        return spec
+
+
+def absorbable(function: object) -> Callee | None:
+    """The decorated function that a step is. A generator's items are not what the step returns."""
+    callee = callee_of(function)
+    return None if callee is None or callee.is_generator or callee.is_async_generator else callee
+
+
+def input_for(callee: Callee | None, arguments: Any) -> Any:
+    """A tool's input: its arguments by name, or what `@agent` on its function would record."""
+    if callee is None:
+        return arguments
+    signature = callee.resolved(callee.function)[1]
+    if isinstance(arguments, dict):
+        return signature.input_of((), arguments)
+    return signature.input_of((arguments,), {})

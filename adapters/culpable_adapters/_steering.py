@@ -1,0 +1,45 @@
+"""Lets a replay answer for a step that a framework, and not a decorator, is about to run."""
+
+from typing import Any
+
+from culpable._adapt import Call, OpenStep
+
+
+class Unsteerable(BaseException):
+    """Ends a replay with a gap. The application would take an `Exception` for the tool's own."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.culpable_gap = reason
+
+
+class Answered(Unsteerable):
+    """A replay has the result of a call that must not run, and a callback can only raise."""
+
+    def __init__(self, name: str, output: Any) -> None:
+        super().__init__(
+            f"{name} must not run in a replay, and its framework cannot be handed a recorded "
+            "output here; put @agent on its function, or give it effects=False"
+        )
+        self.output = output
+
+
+def _as_usual(*_: Any, **__: Any) -> None:
+    raise AssertionError("Only its framework can run this step.")
+
+
+vars(_as_usual)["culpable_reported"] = True  # A replay lets such a step run where it may.
+
+
+def substitute(step: OpenStep, input: object) -> Call | None:
+    """What a replay wants called in place of `step`. `None` lets the step run."""
+    intercept = step.recording.intercept
+    if intercept is None:
+        return None
+    usual: Call = (_as_usual, (input,), {})
+    call = intercept(step, usual)
+    if call[0] is not _as_usual:
+        return call
+    if call != usual:
+        raise Unsteerable(f"a replay cannot change the arguments of {step.spec.name}")
+    return None

@@ -1,0 +1,91 @@
+"""The runnable behind a callback. All that leans on LangChain's insides is in this file.
+
+A callback is given a name and little else: not the function, whose `@agent` matters, nor what a
+tool returned before it was turned into text. Those are read, never changed, from the frame that
+made the callback. Whatever is not found there, the handlers do without.
+"""
+
+import inspect
+import sys
+from types import FrameType
+from typing import Any, Final
+
+from langchain_core.runnables import Runnable
+
+UNKNOWN: Final[Any] = object()
+
+_BETWEEN = ("culpable_adapters.", "langchain_core.callbacks.")
+_REACH = 16
+
+
+class Caller:
+    __slots__ = ("_frame", "_locals", "runnable")
+
+    def __init__(self) -> None:
+        self.runnable: Any = None
+        self._frame: FrameType | None = None
+        self._locals: Any = {}
+        frame: FrameType | None = sys._getframe(1)
+        for _ in range(_REACH):
+            if frame is None:
+                return
+            is_method = frame.f_code.co_varnames[:1] == ("self",)
+            if is_method and not frame.f_globals.get("__name__", "").startswith(_BETWEEN):
+                names = frame.f_locals
+                if isinstance(names.get("self"), Runnable):
+                    self.runnable, self._frame, self._locals = names["self"], frame, names
+                return
+            frame = frame.f_back
+
+    @property
+    def waits(self) -> bool:
+        """Whether its caller does nothing else until it ends, unlike a stream's or a batch's."""
+        if self._frame is None:
+            return False
+        code = self._frame.f_code
+        yields = code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
+        return not yields and "batch" not in code.co_name
+
+    def function(self) -> Any:
+        """The user's function within a tool or a `RunnableLambda`."""
+        own = getattr(self.runnable, "__dict__", {})
+        is_async = self._frame is not None and self._frame.f_code.co_flags & (
+            inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+        )
+        return (is_async and (own.get("coroutine") or own.get("afunc"))) or own.get("func")
+
+    def tool_call_id(self) -> str | None:
+        return self._locals.get("tool_call_id")  # type: ignore[no-any-return]
+
+    def tool_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Without the state, store and runtime, which early releases leave in."""
+        tool = self.runnable
+        if tool is not None and not hasattr(tool, "_injected_args_keys"):
+            declared = getattr(tool.args_schema, "model_fields", {})
+            hidden = set(declared).difference(tool.args)
+            return {
+                key: value
+                for key, value in given.items()
+                if key not in hidden and type(value).__name__ != "ToolRuntime"
+            }
+        return given
+
+    def tool_result(self) -> tuple[Any, bool]:
+        """What the tool's function returned, and whether that is the text of a handled error."""
+        return self._locals.get("content", UNKNOWN), self._locals.get("status") == "error"
+
+    def streamed_input(self) -> Any:
+        """The argument of `stream`, for which the callback is given a placeholder."""
+        frame = self._frame
+        for _ in range(3):
+            frame = frame.f_back if frame else None
+            if frame and frame.f_code.co_name in ("stream", "astream"):
+                names = frame.f_locals
+                if names.get("self") is self.runnable:
+                    return names.get("input", UNKNOWN)
+        return UNKNOWN
+
+    def was_abandoned(self) -> bool:
+        """Whether a stream's reader left early, which LangChain reports as an ordinary end."""
+        source = self._locals.get("iterator")
+        return inspect.isgenerator(source) and source.gi_frame is not None

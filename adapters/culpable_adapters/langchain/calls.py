@@ -1,0 +1,262 @@
+"""LangChain's model, tool and retriever calls as steps of the run that is under way."""
+
+import functools
+import weakref
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import ToolMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.tools import ToolException
+
+from culpable import HandoffViolation
+from culpable._adapt import Spec, current, error_text, tidied
+from culpable_adapters._model_call import recorded_above
+from culpable_adapters._specs import Specs, absorbable, input_for
+from culpable_adapters._steering import Answered, substitute
+from culpable_adapters.langchain.caller import UNKNOWN, Caller
+from culpable_adapters.langchain.invocation import Invocation, descends_from, goto_of
+from culpable_adapters.langchain.replies import reply_in, tokens_in, tool_message
+
+F = TypeVar("F", bound=Callable[..., None])
+
+under_way: dict[UUID, Invocation] = {}
+"""Shared by all handlers, so that a call which two of them hear of is one step."""
+
+_SWEEP_EVERY = 4096
+
+
+def guarded(callback: F) -> F:
+    """A fault of ours is a gap. A replay stops instead, or it might run a tool."""
+
+    @functools.wraps(callback)
+    def guard(self: "Calls", *args: Any, run_id: UUID, **kwargs: Any) -> None:
+        try:
+            callback(self, *args, run_id=run_id, **kwargs)
+        except HandoffViolation:
+            raise
+        except Exception as error:
+            known = under_way.get(run_id) or under_way.get(kwargs.get("parent_run_id") or run_id)
+            if here := known.here if known else current():
+                if here.recording.intercept:
+                    raise
+                here.recording.miss(f"a LangChain call was not recorded: {error_text(error)}")
+
+    return guard  # type: ignore[return-value]
+
+
+class Calls(BaseCallbackHandler):
+    """Holds no state of a run, so one serves them all. Outside a run it does nothing."""
+
+    raise_error = True
+    run_inline = True
+    ignore_chain = True
+    ignore_retry = True
+    ignore_custom_event = True
+
+    def __init__(self, specs: Mapping[str, Spec] | None = None) -> None:
+        self._specs = Specs(specs or {})
+        self._begun = 0
+
+    def _begin(
+        self, name: str, spec: Spec | None, input: Any, event: dict[str, Any]
+    ) -> Invocation | None:
+        """The invocation for a starting callback's `event`, unless it is not ours to record."""
+        here = current()
+        if here is None or here.recording.off or self._is_taken(event):
+            return None
+        return self._keep(Invocation(self, event["run_id"], here, spec))
+
+    def _is_taken(self, event: dict[str, Any]) -> bool:
+        parent = under_way.get(event.get("parent_run_id"))  # type: ignore[arg-type]
+        # A handler that follows chains knows better where a call within one stands.
+        other = parent.owner if parent else self
+        yields = other is not self and not getattr(other, "ignore_chain", True)
+        return yields or event["run_id"] in under_way
+
+    def _keep(self, invocation: Invocation) -> Invocation:
+        under_way[invocation.run_id] = invocation
+        self._begun += 1
+        if len(under_way) >= _SWEEP_EVERY and not self._begun % _SWEEP_EVERY:
+            for run_id, each in under_way.copy().items():  # Some cancelled calls never report.
+                if each.recording.over:
+                    under_way.pop(run_id, None)
+        return invocation
+
+    def _own(self, run_id: UUID) -> Invocation | None:
+        invocation = under_way.get(run_id)
+        return invocation if invocation and invocation.owner is self else None
+
+    def _ended(self, invocation: Invocation, output: Any, error: BaseException | None) -> None:
+        under_way.pop(invocation.run_id, None)
+
+    def _start(self, invocation: Invocation, input: Any, caller: Caller | None = None) -> None:
+        invocation.lead_here(current(), caller is not None and caller.waits)
+        self._admit(invocation, input)
+
+    def _admit(self, invocation: Invocation, input: Any) -> None:
+        """Open its step and check its input. LangChain sends no end after a callback raised."""
+        try:
+            if input is not UNKNOWN:
+                invocation.receive(input)
+            if invocation.recording.intercept:
+                _offer_to_replay(invocation)
+        except BaseException as error:
+            if isinstance(error, HandoffViolation) or invocation.recording.intercept:
+                invocation.fail(error)
+                self._ended(invocation, None, error)
+            raise
+
+    def _close(self, invocation: Invocation, output: Any, result: Any, **fields: Any) -> None:
+        """Its step gave `output`, and its caller gets `result`."""
+        refusal = None
+        try:
+            if descends_from(output, "Command"):
+                output, fields["goto"] = output.update, goto_of(output)
+            invocation.close(output, **fields)
+            invocation.pass_on(result)
+        except HandoffViolation as error:
+            refusal = error
+            raise
+        finally:
+            self._ended(invocation, result, refusal)
+
+    @guarded
+    def _on_error(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
+        if invocation := self._own(run_id):
+            try:
+                invocation.fail(error, event.get("inputs"))
+                _note_failed_model(invocation)
+            finally:
+                self._ended(invocation, None, error)
+
+    on_llm_error = on_tool_error = on_retriever_error = _on_error
+
+    @guarded
+    def on_chat_model_start(self, serialized: Any, messages: Any, **event: Any) -> None:
+        self._start_model(serialized, messages[0], event)
+
+    @guarded
+    def on_llm_start(self, serialized: Any, prompts: Any, **event: Any) -> None:
+        self._start_model(serialized, prompts[0], event)
+
+    def _start_model(self, serialized: Any, input: Any, event: dict[str, Any]) -> None:
+        model = (event.get("metadata") or {}).get("ls_model_name")
+        own_name = (serialized or {}).get("name") or "model"
+        is_default = (
+            own_name in (serialized or {}).get("id", ()) and own_name not in self._specs.given
+        )
+        name = str(event.get("name") or (is_default and model) or own_name)
+        if invocation := self._begin(name, self._specs.find(name, "model"), input, event):
+            invocation.fields.update(kind="model", model=model and str(model))
+            recorded_above.set(lambda: invocation.is_open and not invocation.has_streamed)
+            self._start(invocation, input)
+            _follow_failed_model(invocation)
+
+    def on_llm_new_token(self, token: Any, *, run_id: UUID, **event: Any) -> None:
+        if invocation := under_way.get(run_id):
+            invocation.has_streamed = True  # From here on, a request is its reader's.
+
+    @guarded
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **event: Any) -> None:
+        if invocation := self._own(run_id):
+            reply = reply_in(response)
+            self._close(invocation, reply, reply, **tokens_in(response))
+
+    @guarded
+    def on_tool_start(self, serialized: Any, input_str: str, **event: Any) -> None:
+        caller, given = Caller(), event.get("inputs")
+        name = str((serialized or {}).get("name") or event.get("name") or "tool")
+        callee = absorbable(caller.function())
+        input = input_for(callee, input_str if given is None else caller.tool_arguments(given))
+        if invocation := self._begin(name, self._specs.find(name, "tool", callee), input, event):
+            invocation.callee = callee
+            invocation.fields["kind"] = "tool"
+            if invocation.turn and (event.get("tool_call_id") or caller.tool_call_id()):
+                invocation.turn.perhaps_after = None  # A model asked for them all at once.
+            self._start(invocation, input, caller)
+
+    @guarded
+    def on_tool_end(self, output: Any, *, run_id: UUID, **event: Any) -> None:
+        if not (invocation := self._own(run_id)):
+            return
+        returned, handled = Caller().tool_result()
+        if returned is UNKNOWN:
+            returned = output.content if isinstance(output, ToolMessage) else output
+        if handled or (isinstance(output, ToolMessage) and output.status == "error"):
+            try:
+                invocation.fail(ToolException(getattr(output, "content", output)))
+                invocation.pass_on(output)
+            finally:
+                self._ended(invocation, output, None)
+        elif isinstance(returned, list) and any(descends_from(x, "Command") for x in returned):
+            goto = tuple(to for each in returned for to in goto_of(each))
+            updates = [x.update if descends_from(x, "Command") else x for x in returned]
+            self._close(invocation, updates, output, goto=goto)
+        else:
+            self._close(invocation, returned, output)
+
+    @guarded
+    def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:
+        name = str(event.get("name") or "retriever")
+        if invocation := self._begin(name, self._specs.find(name, "retriever"), query, event):
+            invocation.fields["kind"] = "tool"
+            self._start(invocation, query, Caller())
+
+    @guarded
+    def on_retriever_end(self, documents: Any, *, run_id: UUID, **event: Any) -> None:
+        if invocation := self._own(run_id):
+            self._close(invocation, documents, documents)
+
+
+def _offer_to_replay(invocation: Invocation) -> None:
+    spec, is_tool = invocation.spec, invocation.fields.get("kind") == "tool"
+    if spec is None or not (is_tool or spec.effects or spec.role == "tool"):
+        return
+    step = invocation.inside().parent
+    assert step is not None
+    if (call := substitute(step, invocation.input)) is None:
+        return
+    if invocation.callee:
+        step.instead = call
+        return
+    output = call[0](*call[1], **call[2])
+    invocation.close(output)
+    raise Answered(spec.name, output)
+
+
+_failed_models: weakref.WeakKeyDictionary[Any, dict[Any, int]] = weakref.WeakKeyDictionary()
+
+
+def _note_failed_model(invocation: Invocation) -> None:
+    step = invocation.step
+    if step and step.index is not None and step.record.kind == "model" and step.record.error:
+        _failed_models.setdefault(invocation.recording, {})[step.record.parent] = step.index
+
+
+def _follow_failed_model(invocation: Invocation) -> None:
+    """A retry or a fallback is after the call that failed, though it runs in another task."""
+    step = invocation.step
+    if step and _failed_models:
+        record = step.record
+        failed = _failed_models.get(invocation.recording, {}).get(record.parent)
+        steps = invocation.recording.steps
+        if failed is not None and tidied(steps[failed].input) == tidied(record.input):
+            step.note(after=tuple(sorted({*record.after, failed})))
+
+
+def answering(request: Any, execute: Callable[[Any], Any]) -> Any:
+    """A `ToolNode`'s `wrap_tool_call` in a replay: a recorded result stands in for the tool."""
+    try:
+        return execute(request)
+    except Answered as answered:
+        return tool_message(answered.output, request.tool_call)
+
+
+async def aanswering(request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
+    try:
+        return await execute(request)
+    except Answered as answered:
+        return tool_message(answered.output, request.tool_call)

@@ -1,0 +1,281 @@
+"""`CallbackHandler`: any runnable as a run."""
+
+import difflib
+import inspect
+import re
+import sys
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+from uuid import UUID
+
+from langchain_core.runnables import Runnable
+from langchain_core.runnables.retry import RunnableRetry
+
+from culpable import Monitor, Run, Verdict
+from culpable._adapt import LiveRun, Position, Spec, begin, current, lane_owner, log_fault, specs_of
+from culpable_adapters._specs import absorbable
+from culpable_adapters.langchain.caller import UNKNOWN, Caller
+from culpable_adapters.langchain.calls import Calls, guarded, under_way
+from culpable_adapters.langchain.invocation import Invocation, descends_from, is_control_flow
+
+_PLUMBING = re.compile(
+    r"Runnable(Sequence|Parallel|Each|Assign|Passthrough|Pick|Branch|WithFallbacks"
+    r"|WithMessageHistory|Retry)\b"
+)
+_STAGE = re.compile(r"(?:seq|graph):step:\d+|map:key")
+_UNSEEN = "unseen"  # `abatch` calls back from tasks. Its children's tags may show a sequence.
+_STREAMED = {"input": ""}  # What a callback is given for an input that is yet to come.
+
+
+class _Slot:
+    """Holds the verdict for one thread or task, and for those that started it."""
+
+    def __init__(self, outer: "_Slot | None") -> None:
+        self.owner = lane_owner()
+        self.outer = outer
+        self.verdict: Verdict | None = None
+
+    def fill(self, verdict: Verdict | None) -> None:
+        slot: _Slot | None = self
+        while slot:
+            slot.verdict, slot = verdict, slot.outer
+
+
+_slots: ContextVar["weakref.WeakKeyDictionary[CallbackHandler, _Slot] | None"] = ContextVar(
+    "culpable_langchain_verdicts", default=None
+)
+
+
+class _Concluding:
+    """A callback that may end a run: a coroutine where LangChain can await one, else plain.
+
+    LangChain gives a coroutine from sync code a loop of its own and swallows what it raises, and
+    calls a plain function on the application's loop, which judging must not block.
+    """
+
+    def __init__(self, callback: Callable[..., None]) -> None:
+        def plain(handler: "CallbackHandler", *args: Any, run_id: UUID, **event: Any) -> None:
+            try:
+                callback(handler, *args, run_id=run_id, **event)
+            finally:
+                if ending := handler._endings.pop(run_id, None):
+                    live, slot, *how = ending
+                    slot.fill(live.end(*how))
+
+        async def awaited(
+            handler: "CallbackHandler", *args: Any, run_id: UUID, **event: Any
+        ) -> None:
+            try:
+                callback(handler, *args, run_id=run_id, **event)
+            finally:
+                if ending := handler._endings.pop(run_id, None):
+                    live, slot, *how = ending
+                    slot.fill(await live.aend(*how))
+
+        self._plain, self._awaited = plain, awaited
+
+    def __get__(self, handler: object, owner: type) -> Any:
+        can_await = sys._getframe(1).f_code.co_flags & inspect.CO_COROUTINE
+        return (self._awaited if can_await else self._plain).__get__(handler, owner)
+
+
+class CallbackHandler(Calls):
+    """Records each call of a runnable as a run: `chain.invoke(x, {"callbacks": [handler]})`.
+
+    One handler serves any number of threads and tasks. Inside a run, it adds its steps to that.
+
+    Args:
+        monitor: Gives the verdicts. The default has no judge.
+        agents: Specs by the name of a runnable, function, tool, retriever or model.
+    """
+
+    ignore_chain = False
+
+    def __init__(self, monitor: Monitor | None = None, *, agents: object = None) -> None:
+        if not isinstance(monitor, Monitor | None):
+            raise TypeError(f"CallbackHandler takes a Monitor, not {type(monitor).__name__}")
+        super().__init__({} if agents is None else specs_of(agents))
+        self._monitor = monitor or Monitor()
+        self._roots: dict[UUID, tuple[LiveRun, _Slot]] = {}
+        self._endings: dict[UUID, tuple[LiveRun, _Slot, Any, BaseException | None, bool]] = {}
+        self._anywhere = _Slot(None)
+        self._unmet = {spec.name for spec in self._specs.given.values()}
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """That of the last run that this thread or task began, else of the last run to end.
+
+        `None` while that run goes on.
+        """
+        slots = _slots.get()
+        return ((slots and slots.get(self)) or self._anywhere).verdict
+
+    @property
+    def run(self) -> Run | None:
+        verdict = self.verdict
+        return verdict.run if verdict else None
+
+    def __deepcopy__(self, _memo: object) -> "CallbackHandler":
+        return self
+
+    def _begin(
+        self, name: str, spec: Spec | None, input: Any, event: dict[str, Any]
+    ) -> Invocation | None:
+        run_id, tags = event["run_id"], event.get("tags") or ()
+        if self._is_taken(event):
+            return None
+        parent = self._own(event.get("parent_run_id"))  # type: ignore[arg-type]
+        if parent and parent.recording.off:
+            return self._keep(Invocation(self, run_id, parent.here, None))
+        stage = next((found[0] for tag in tags if (found := _STAGE.match(tag))), None)
+        if parent and parent.arranges and (stage or parent.arranges != _UNSEEN):
+            stage = "each" if parent.arranges == "Each" else stage
+            here = parent.here if parent.spec is None else parent.inside()
+            return self._keep(Invocation(self, run_id, here, spec, parent, stage))
+        here = _within(parent) if parent else current() or self._begin_run(name, input, event)
+        return self._keep(Invocation(self, run_id, here, None if here.recording.off else spec))
+
+    def _begin_run(self, name: str, input: Any, event: dict[str, Any]) -> Position:
+        metadata = event.get("metadata") or {}
+        live = begin(
+            self._monitor,
+            name,
+            None if input is UNKNOWN else input,
+            thread=metadata.get("thread_id") or metadata.get("session_id"),
+            tags=event.get("tags") or (),
+        )
+        slots = weakref.WeakKeyDictionary(_slots.get() or {})
+        slot = slots.get(self, self._anywhere)
+        if slot is self._anywhere or slot.owner != lane_owner():
+            slots[self] = slot = _Slot(slot)
+            _slots.set(slots)
+        slot.verdict = None
+        self._roots[event["run_id"]] = live, slot
+        return live.recording.outset()
+
+    def _ended(self, invocation: Invocation, output: Any, error: BaseException | None) -> None:
+        super()._ended(invocation, output, error)
+        if root := self._roots.pop(invocation.run_id, None):
+            recording = invocation.recording
+            paused = any(step.ending == "paused" for step in recording.steps)
+            if error is not None and is_control_flow(error):
+                error, paused = None, True
+            if error is None and (last := invocation.last()):
+                recording.note(output_from=last)
+            self._endings[invocation.run_id] = (*root, output, error, paused)
+            if self._unmet:
+                self._warn_of_misspellings(invocation)
+
+    def _warn_of_misspellings(self, root: Invocation) -> None:
+        """A handler never sees the whole runnable, so it cannot refuse an unknown name."""
+        met = {step.agent for step in root.recording.steps}
+        self._unmet = self._unmet - met
+        for name in self._unmet:
+            for like in difflib.get_close_matches(name, met.difference(self._specs.given), 1, 0.8):
+                self._unmet = self._unmet - {name}
+                advice = f"agents= names {name!r}, and no step so far does. Did you mean {like!r}?"
+                log_fault(root.recording.id, advice)
+
+    def _is_named(self, runnable: Any, name: str, event: dict[str, Any]) -> bool:
+        """Whether the user means a piece of plumbing as a step. The outermost names the run."""
+        if name in self._specs.given and not isinstance(runnable, RunnableRetry):
+            return True  # A retry goes by the name of what it retries.
+        if runnable is None or descends_from(runnable, "Pregel"):
+            return False
+        is_inner = event.get("parent_run_id") in under_way or current() is not None
+        return is_inner and (name != runnable.get_name() or name == vars(runnable).get("name"))
+
+    @guarded
+    def _on_chain_start(self, serialized: Any, input: Any, **event: Any) -> None:
+        caller, tags = Caller(), event.get("tags") or ()
+        name = str(event.get("name") or (serialized or {}).get("name") or "runnable")
+        arranges = _arrangement(caller.runnable, name)
+        is_stock = _is_stock_part(caller.runnable)
+        folded = "langsmith:hidden" in tags or (
+            (arranges or is_stock) and not self._is_named(caller.runnable, name, event)
+        )
+        if type(input) is dict and input == _STREAMED and not caller.waits:
+            input = caller.streamed_input()
+        callee = None if folded else absorbable(caller.function())
+        spec = None if folded else self._specs.find(name, "chain", callee)
+        if not (invocation := self._begin(name, spec, input, event)):
+            return
+        invocation.arranges, invocation.callee = arranges, callee
+        if caller.runnable is None and not arranges:
+            invocation.arranges = _UNSEEN
+        if folded and is_stock and not invocation.recording.off:
+            invocation.spec_on_failure = self._specs.find(name, "chain")
+        if any(tag.startswith("condition:") for tag in tags):
+            invocation.fields["kind"] = "router"
+        self._start(invocation, _awaited_input(invocation) if input is UNKNOWN else input, caller)
+
+    @guarded
+    def _on_chain_end(self, output: Any, *, run_id: UUID, **event: Any) -> None:
+        if not (invocation := self._own(run_id)):
+            return
+        if "inputs" in event and Caller().was_abandoned():
+            self._on_error(GeneratorExit(), run_id=run_id)
+            return
+        if invocation.input is UNKNOWN:
+            if run_id in self._roots:
+                invocation.recording.input = invocation.recording.snapshots.take(
+                    event.get("inputs")
+                )
+            self._admit(invocation, event.get("inputs"))
+        self._close(invocation, output, output)
+
+    on_chain_start = _Concluding(_on_chain_start)
+    on_chain_end = _Concluding(_on_chain_end)
+    on_chat_model_start = _Concluding(Calls.on_chat_model_start)
+    on_llm_start = _Concluding(Calls.on_llm_start)
+    on_llm_end = _Concluding(Calls.on_llm_end)
+    on_tool_start = _Concluding(Calls.on_tool_start)
+    on_tool_end = _Concluding(Calls.on_tool_end)
+    on_retriever_start = _Concluding(Calls.on_retriever_start)
+    on_retriever_end = _Concluding(Calls.on_retriever_end)
+    on_chain_error = on_llm_error = on_tool_error = on_retriever_error = _Concluding(
+        Calls._on_error
+    )
+
+
+def _arrangement(runnable: Runnable[Any, Any] | None, name: str) -> str | None:
+    """Which of LangChain's ways to combine runnables this is, if it is one."""
+    if descends_from(runnable, "Pregel"):
+        return "Graph"
+    kinds = (kind.__name__.removesuffix("Base") for kind in type(runnable).__mro__)
+    found = map(_PLUMBING.match, [name] if runnable is None else kinds)
+    return next((each[1] for each in found if each), None)
+
+
+def _is_stock_part(runnable: object) -> bool:
+    """LangChain's own prompts and parsers only reshape a value, and would take its writer's blame."""
+    is_stock = type(runnable).__module__.startswith("langchain")
+    return is_stock and (
+        descends_from(runnable, "BasePromptTemplate")
+        or descends_from(runnable, "BaseLLMOutputParser")
+    )
+
+
+def _within(parent: Invocation) -> Position:
+    """Where the code of `parent` stands, which may be inside a decorated function by now."""
+    inside, here = parent.inside(), current()
+    if here is None or here.recording is not inside.recording:
+        return inside
+    step = here.parent
+    while step is not None and step is not inside.parent:
+        step = step.parent
+    return here if step is inside.parent else inside
+
+
+def _awaited_input(invocation: Invocation) -> Any:
+    """What streams into it, if that is complete. If not, it is passed on once it is."""
+    container = invocation.container
+    if container is None:
+        return UNKNOWN
+    if container.arranges == "Sequence" and invocation.before:
+        invocation.before[0].streams_to = invocation
+        return invocation.before[0].output
+    container.shares_input_with.append(invocation)
+    return container.input

@@ -1,0 +1,197 @@
+"""One call of a runnable: a step, or plumbing that only puts its children in order."""
+
+from collections.abc import Iterable
+from typing import Any
+from uuid import UUID
+
+from langchain_core.runnables.config import var_child_runnable_config
+
+from culpable._adapt import Callee, OpenStep, Position, Spec, is_failure, position
+from culpable_adapters._turn import Turn
+from culpable_adapters.langchain.caller import UNKNOWN
+
+
+class Invocation:
+    """In a stream, a runnable starts before its input is known. Its step opens once that is."""
+
+    def __init__(
+        self,
+        owner: object,
+        run_id: UUID,
+        here: Position,
+        spec: Spec | None,
+        container: "Invocation | None" = None,
+        stage: object = None,
+    ) -> None:
+        """Those of one `stage` in a `container` are parallel, and follow the stage before."""
+        self.owner = owner
+        self.run_id = run_id
+        self.here = here
+        self.recording = here.recording
+        self.spec = spec
+        self.spec_on_failure: Spec | None = None
+        """Of a prompt or a parser, which is a step only if it raises."""
+        self.container = container
+        self.callee: Callee | None = None
+        self.fields: dict[str, Any] = {}
+        self.step: OpenStep | None = None
+        self.is_open = True
+        self.has_streamed = False
+        self.arranges: str | None = None
+        """How it runs its children, if LangChain and not the user's code decides that."""
+        self.input: Any = UNKNOWN
+        self.output: Any = UNKNOWN
+        self.shares_input_with: list[Invocation] = []
+        self.streams_to: Invocation | None = None
+        self.before: list[Invocation] = []
+        self.turn = None if container else Turn(here)
+        self._earlier: list[Invocation] = []
+        self._latest: list[Invocation] = []
+        self._stage: object = UNKNOWN
+        self._inside: Position | None = None
+        self._caller_at: Position | None = None
+        self._caller_waits = False
+        if container:
+            if stage is None or stage != container._stage:
+                container._earlier, container._latest = container._latest, []
+                container._stage = stage
+            container._latest.append(self)
+            self.before = container._earlier
+
+    def receive(self, input: Any) -> None:
+        """Its input is known. In strict mode this raises if that breaks a contract."""
+        if self.input is not UNKNOWN or not self.is_open:
+            return
+        self.input = input
+        if self.spec is not None:
+            if self.step is None:
+                step = self._open(input)
+            else:
+                (step := self.step).take_input(input)
+            step.admit(input)
+        for child in self.shares_input_with:
+            child.receive(input)
+
+    def _open(self, input: Any) -> OpenStep:
+        assert self.spec is not None
+        if after := self._after():
+            self.fields["after"] = after
+        self.step = step = self.recording.open(self.spec, input, self.here.parent, **self.fields)
+        step.absorbs = self.callee
+        if self.turn and self.turn.perhaps_after is not None and step.index is not None:
+            self.recording.perhaps_after[step.index] = self.turn.perhaps_after
+        return step
+
+    def _after(self) -> tuple[int, ...]:
+        if self.turn:
+            return self.turn.after
+        if self.before:
+            return _last_of(self.before)
+        container = self.container
+        return container._after() if container and container.spec is None else ()
+
+    def last(self) -> tuple[int, ...]:
+        """The steps that whatever comes next is after."""
+        if self.spec is None:
+            return _last_of(self._latest) if self._latest else self._after()
+        if self.step is None and not self.is_open:
+            return self._after()
+        index = (self.step or self._open(None)).index
+        return () if index is None else (index,)
+
+    def inside(self) -> Position:
+        """The position of the code that it runs."""
+        if self._inside is None:
+            if self.spec is None:
+                previous = self._after()[-1:] or (None,)
+                self._inside = Position(self.recording, self.here.parent, None, previous[0])
+            else:
+                self._inside = (self.step or self._open(None)).interior()
+        return self._inside
+
+    def lead_here(self, caller_at: Position | None, caller_waits: bool) -> None:
+        """Have the code that it runs stand inside it.
+
+        A callback cannot undo what it sets: the last one may run in another task, and a stream's
+        context is its reader's too. So the position is worked out whenever it is asked for.
+        """
+        self._caller_at, self._caller_waits = caller_at, caller_waits
+        position.set(Position(self.recording, self.here.parent, find=self._find))
+
+    def _find(self) -> Position | None:
+        if self.is_open and (self._caller_waits or _running() == self.run_id):
+            return self.inside()
+        return self.container._find() if self.container else self._caller_at
+
+    def close(self, output: Any, **fields: Any) -> None:
+        """It returned. In strict mode this raises if that breaks its contract or its reader's."""
+        if self.spec is not None and self.step is None:
+            self._open(None)
+        self._end()
+        if self.step:
+            self.step.close(output, **fields)
+
+    def pass_on(self, output: Any) -> None:
+        self.output = output
+        if self.streams_to:
+            self.streams_to.receive(output)
+
+    def fail(self, error: BaseException, input: Any = None) -> None:
+        # In a stream an exception travels from the producer through each of its readers.
+        upstream = self.input is UNKNOWN and self.recording.raiser_of(error) is not None
+        if not self.step and is_failure(error) and not upstream:
+            if self.recording.raiser_of(error) is None:
+                self.spec = self.spec or self.spec_on_failure
+            if self.spec:
+                self._open(input if self.input is UNKNOWN else self.input)
+        self._end()
+        if self.step is None:
+            return
+        if is_control_flow(error):
+            if goto := goto_of(error.args[0] if error.args else None):
+                self.step.note(goto=goto)
+                self.step.stop("returned", self.recording.snapshots.take(error.args[0].update))
+            else:
+                self.step.stop("paused")
+        elif upstream and not self._holds(self.recording.raiser_of(error)):
+            self.step.stop("cancelled")
+        else:
+            self.step.fail(error)
+
+    def _holds(self, index: int | None) -> bool:
+        while self.step and index is not None and index != self.step.index:
+            index = self.recording.steps[index].parent
+        return index is not None
+
+    def _end(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            if self.turn:
+                beyond = self.turn.end(self.last())
+                if self._caller_at is self.here:
+                    self._caller_at = beyond
+
+
+def _last_of(invocations: Iterable[Invocation]) -> tuple[int, ...]:
+    return tuple(sorted({index for each in invocations for index in each.last()}))
+
+
+def _running() -> UUID | None:
+    """The runnable whose code this is."""
+    config = var_child_runnable_config.get()
+    return getattr(config and config.get("callbacks"), "parent_run_id", None)
+
+
+def descends_from(value: object, name: str) -> bool:
+    """`isinstance` for a class of LangGraph, which may not be installed."""
+    return any(kind.__name__ == name for kind in type(value).__mro__)
+
+
+def is_control_flow(error: BaseException) -> bool:
+    return descends_from(error, "GraphBubbleUp")
+
+
+def goto_of(command: Any) -> tuple[str, ...]:
+    goto = command.goto if descends_from(command, "Command") else ()
+    targets = goto if isinstance(goto, list | tuple) else [goto]
+    return tuple(dict.fromkeys(str(getattr(each, "node", each)) for each in targets if each))

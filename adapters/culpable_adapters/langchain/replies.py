@@ -1,0 +1,52 @@
+"""What a model replied, and what a replay answers for a tool."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import BaseMessageChunk, ToolMessage, message_chunk_to_message
+from langchain_core.messages.tool import ToolOutputMixin
+from langchain_core.outputs import LLMResult
+
+from culpable._adapt import snapshot
+
+
+def reply_in(response: LLMResult) -> Any:
+    """The message, or a plain model's text: the same whether it was streamed or not."""
+    replies = [getattr(each, "message", each.text) for each in _generations(response)]
+    replies = [
+        message_chunk_to_message(each) if isinstance(each, BaseMessageChunk) else each
+        for each in replies
+    ]
+    return replies[0] if len(replies) == 1 else replies
+
+
+def tokens_in(response: LLMResult) -> dict[str, int]:
+    """The step's `tokens_in` and `tokens_out`, as far as the provider tells."""
+    messages = (getattr(each, "message", None) for each in _generations(response))
+    usage = getattr(next(messages, None), "usage_metadata", None)
+    names = ("input_tokens", "output_tokens")
+    if not usage:
+        usage = (response.llm_output or {}).get("token_usage")
+        names = ("prompt_tokens", "completion_tokens")
+    counts = [usage.get(name) if isinstance(usage, Mapping) else None for name in names]
+    fields = zip(("tokens_in", "tokens_out"), counts, strict=True)
+    return {field: count for field, count in fields if isinstance(count, int)}
+
+
+def _generations(response: LLMResult) -> list[Any]:
+    return [each for group in response.generations for each in group]
+
+
+def tool_message(output: Any, tool_call: Mapping[str, Any]) -> Any:
+    """What a tool that returned `output` would have handed to its `ToolNode`."""
+    identity = {"tool_call_id": tool_call["id"], "name": tool_call["name"]}
+    if isinstance(output, ToolMessage):
+        return output.model_copy(update=identity)
+    if isinstance(output, ToolOutputMixin):
+        return output
+    if isinstance(output, dict) and output.get("type") == "tool" and "tool_call_id" in output:
+        return ToolMessage(**(output | identity | {"id": None}))
+    if not isinstance(output, str):
+        output = json.dumps(snapshot(output), ensure_ascii=False)
+    return ToolMessage(output, **identity)

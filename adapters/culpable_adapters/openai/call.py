@@ -1,0 +1,176 @@
+"""One request to a model as a step, which lasts as long as its stream."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
+from typing import Any, Self, TypeVar
+
+from openai import APIResponse, AsyncAPIResponse, AsyncStream, Stream
+
+from culpable._adapt import OpenStep, Spec, current, error_text, position
+from culpable_adapters._model_call import is_recorded_above
+from culpable_adapters._turn import Turn
+from culpable_adapters.openai.replies import ChatReply, Reply, ResponsesReply
+
+F = TypeVar("F", bound=Callable[..., None])
+
+_REPLIES: dict[str, type[Reply]] = {"/chat/completions": ChatReply, "/responses": ResponsesReply}
+_END = object()
+_MISSED = "a model call was not recorded: "
+
+
+@functools.lru_cache(maxsize=256)
+def _spec(model: str) -> Spec:
+    return Spec(name=model)
+
+
+def _guarded(method: F) -> F:
+    @functools.wraps(method)
+    def guard(self: "ModelCall", *args: Any) -> None:
+        if self.step.is_open:
+            try:
+                method(self, *args)
+            except Exception as error:
+                self.step.recording.miss(_MISSED + error_text(error))
+                self.step.stop("returned")
+
+    return guard  # type: ignore[return-value]
+
+
+class ModelCall:
+    def __init__(self, step: OpenStep, reply: Reply) -> None:
+        self.step = step
+        self._is_listening = False
+        self._is_reading = False
+        self._reply = reply
+
+    @classmethod
+    def begin(cls, path: str, options: dict[str, Any]) -> Self | None:
+        """The call, unless it is not one to record."""
+        here = current() if path in _REPLIES else None
+        if here is None or here.recording.off or is_recorded_above():
+            return None
+        try:
+            body, reply, turn = options["body"], _REPLIES[path](), Turn(here)
+            model = body.get("model") if isinstance(body.get("model"), str) else None
+            fields: dict[str, Any] = {"kind": "model", "model": model, "after": turn.after}
+            input = reply.input_in(body)
+            step = here.recording.open(_spec(model or "model"), input, here.parent, **fields)
+        except Exception as error:
+            here.recording.miss(_MISSED + error_text(error))
+            return None
+        if step.index is not None:
+            position.set(turn.end([step.index]))
+            if turn.perhaps_after is not None:
+                here.recording.perhaps_after[step.index] = turn.perhaps_after
+        return cls(step, reply)
+
+    def fail(self, error: BaseException) -> None:
+        was_open = self.step.is_open
+        self.step.fail(error)
+        if was_open and self._reply.has_begun:
+            self.step.note(output=self.step.recording.snapshots.take(self._reply.output()))
+
+    @_guarded
+    def follow(self, result: Any) -> None:
+        """Take what the client returned. A stream is listened to as its reader reads it."""
+        if isinstance(result, Stream | AsyncStream):
+            self._listen(result)
+        elif not hasattr(result, "http_response"):
+            self._reply.take_whole(result)
+            self.end()
+        elif isinstance(result, APIResponse | AsyncAPIResponse) or _is_event_stream(result):
+            result.parse = self._then_follow(result.parse)
+        else:
+            self._reply.take_whole(result.http_response.json())
+            self.end()
+
+    def _then_follow(self, parse: Callable[..., Any]) -> Callable[..., Any]:
+        def plain(**options: Any) -> Any:
+            self.follow(parsed := parse(**options))
+            return parsed
+
+        async def awaited(**options: Any) -> Any:
+            self.follow(parsed := await parse(**options))
+            return parsed
+
+        return awaited if inspect.iscoroutinefunction(parse) else plain
+
+    def _listen(self, stream: Any) -> None:
+        """These objects were made for this one call, and keep their types for their reader."""
+        if self._is_listening:
+            return
+        self._is_listening = True
+        listen: Any = _heard if isinstance(stream, Stream) else _aheard
+        stream._iterator = listen(stream._iterator, self)
+        response = stream.response
+        close, aclose = response.close, response.aclose
+
+        def closing() -> None:
+            self._on_close()
+            close()
+
+        async def aclosing() -> None:
+            self._on_close()
+            await aclose()
+
+        response.close, response.aclose = closing, aclosing
+
+    def __enter__(self) -> None:
+        """The stream's next event is being read."""
+        self._is_reading = True
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        self._is_reading = False
+        if error is not None:
+            self.fail(error)
+
+    def _on_close(self) -> None:
+        if not self._is_reading:  # Else the stream is ending or failing, which is heard next.
+            self.leave()
+
+    @_guarded
+    def hear(self, event: Any) -> None:
+        if self._reply.take_event(event):
+            self.end()
+
+    @_guarded
+    def end(self) -> None:
+        reply = self._reply
+        self.step.close(reply.output(), **reply.fields())
+
+    @_guarded
+    def leave(self) -> None:
+        """Its reader closed the stream, or dropped it."""
+        if self._reply.is_complete:
+            self.end()
+        else:
+            self.step.stop("cancelled", self.step.recording.snapshots.take(self._reply.output()))
+
+
+def _is_event_stream(raw: Any) -> bool:
+    return bool(getattr(raw, "_stream", False))
+
+
+def _heard(events: Generator[Any, None, None], call: ModelCall) -> Iterator[Any]:
+    with contextlib.closing(events):
+        while True:
+            with call:
+                event = next(events, _END)
+            if event is _END:
+                return call.end()
+            call.hear(event)
+            yield event
+
+
+async def _aheard(events: AsyncGenerator[Any, None], call: ModelCall) -> AsyncIterator[Any]:
+    async with contextlib.aclosing(events):
+        while True:
+            with call:
+                event = await anext(events, _END)
+            if event is _END:
+                call.end()
+                return
+            call.hear(event)
+            yield event

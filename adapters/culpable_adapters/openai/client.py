@@ -1,0 +1,67 @@
+"""`wrap`: a client whose model calls are steps."""
+
+import functools
+from typing import Any, TypeVar
+
+from openai import AsyncOpenAI, OpenAI
+
+from culpable_adapters.openai.call import ModelCall
+
+Client = TypeVar("Client", bound=OpenAI | AsyncOpenAI)
+
+
+def wrap(client: Client) -> Client:
+    """A twin of `client` that records Chat Completions and Responses calls made within a run.
+
+    It shares the client's settings and connections. `client` itself stays as it is.
+    """
+    if isinstance(client, _Recorded | _AsyncRecorded):
+        return client
+    if not isinstance(client, OpenAI | AsyncOpenAI):
+        raise TypeError(f"wrap takes an OpenAI or AsyncOpenAI client, not {type(client).__name__}")
+    kind = client.__class__
+    twin: Client = object.__new__(_recorded(kind))
+    # `chat` and the other cached resources are bound to the client that they came from.
+    vars(twin).update(
+        (name, value)
+        for name, value in vars(client).items()
+        if not isinstance(getattr(kind, name, None), functools.cached_property)
+    )
+    return twin
+
+
+@functools.cache
+def _recorded(kind: type) -> type[Any]:
+    """A subclass, so that `with_options` and `isinstance` keep working."""
+    mixin = _AsyncRecorded if issubclass(kind, AsyncOpenAI) else _Recorded
+    return type(kind.__name__, (mixin, kind), {})  # Its name is sent as the user agent.
+
+
+class _Recorded:
+    """`create`, `parse`, `stream` and their raw forms all come down to `post`."""
+
+    def post(self, path: str, **options: Any) -> Any:
+        send = super().post  # type: ignore[misc]
+        if (call := ModelCall.begin(path, options)) is None:
+            return send(path, **options)
+        try:
+            result = send(path, **options)
+        except BaseException as error:
+            call.fail(error)
+            raise
+        call.follow(result)
+        return result
+
+
+class _AsyncRecorded:
+    async def post(self, path: str, **options: Any) -> Any:
+        send = super().post  # type: ignore[misc]
+        if (call := ModelCall.begin(path, options)) is None:
+            return await send(path, **options)
+        try:
+            result = await send(path, **options)
+        except BaseException as error:
+            call.fail(error)
+            raise
+        call.follow(result)
+        return result

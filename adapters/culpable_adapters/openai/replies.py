@@ -1,0 +1,165 @@
+"""A model's reply in either API, put together from a whole response or from a stream's events."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+
+def _get(value: Any, name: str) -> Any:
+    """Compatible servers leave out what they like, and a raw response is plain JSON."""
+    return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+
+
+def _filled(value: Any) -> Any:
+    """Without the many fields that a reply leaves empty."""
+    if isinstance(value, list):
+        return [_filled(item) for item in value]
+    if isinstance(value, dict | BaseModel):
+        pairs = value.items() if isinstance(value, dict) else iter(value)
+        return {
+            key: item if key.startswith("parsed") else _filled(item)
+            for key, item in pairs
+            if item is not None and item != []
+        }
+    return value
+
+
+class Reply(ABC):
+    _USAGE: tuple[str, str]
+
+    def __init__(self) -> None:
+        self.has_begun = False
+        self.is_complete = False
+        """All of its text has come, though the stream may have more to say."""
+        self._usage: Any = None
+        self._error: str | None = None
+
+    @abstractmethod
+    def input_in(self, body: Mapping[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def take_whole(self, response: Any) -> None: ...
+
+    @abstractmethod
+    def take_event(self, event: Any) -> bool:
+        """Says whether that was the last."""
+
+    @abstractmethod
+    def output(self) -> Any: ...
+
+    def fields(self) -> dict[str, Any]:
+        counts = [_get(self._usage, name) for name in self._USAGE]
+        tokens = zip(("tokens_in", "tokens_out"), counts, strict=True)
+        fields: dict[str, Any] = {name: n for name, n in tokens if isinstance(n, int)}
+        return fields | ({"error": self._error} if self._error else {})
+
+
+class _Message:
+    def __init__(self) -> None:
+        self._texts: dict[str, list[str]] = defaultdict(list)
+        self._calls: dict[Any, dict[str, list[str]]] = {}
+
+    def add(self, delta: Any) -> None:
+        for name in ("content", "refusal"):
+            if isinstance(text := _get(delta, name), str) and text:
+                self._texts[name].append(text)
+        for call in _get(delta, "tool_calls") or ():
+            index, identity = _get(call, "index"), _get(call, "id")
+            if index is None:  # Some servers number no calls.
+                index = identity or next(reversed(self._calls), 0)
+            parts = self._calls.setdefault(index, defaultdict(list))
+            parts["id"] = parts["id"] or [identity] * bool(identity)
+            for name in ("name", "arguments"):
+                parts[name].append(_get(_get(call, "function"), name) or "")
+
+    def whole(self) -> dict[str, Any]:
+        message: dict[str, Any] = {name: "".join(parts) for name, parts in self._texts.items()}
+        if self._calls:
+            message["tool_calls"] = [
+                {
+                    "id": "".join(parts["id"]),
+                    "type": "function",
+                    "function": {name: "".join(parts[name]) for name in ("name", "arguments")},
+                }
+                for parts in self._calls.values()
+            ]
+        return {"role": "assistant"} | message
+
+
+class ChatReply(Reply):
+    """The assistant's message, or a list of them if there are several choices."""
+
+    _USAGE = ("prompt_tokens", "completion_tokens")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._whole: list[Any] | None = None
+        self._streamed: dict[Any, _Message] = defaultdict(_Message)
+
+    def input_in(self, body: Mapping[str, Any]) -> Any:
+        return body.get("messages")
+
+    def take_whole(self, response: Any) -> None:
+        self._whole = [_filled(_get(each, "message")) for each in _get(response, "choices") or ()]
+        self._usage = _get(response, "usage")
+
+    def take_event(self, event: Any) -> bool:
+        self.has_begun = True
+        self._usage = _get(event, "usage") or self._usage
+        for choice in _get(event, "choices") or ():
+            self._streamed[_get(choice, "index")].add(_get(choice, "delta"))
+            self.is_complete = self.is_complete or bool(_get(choice, "finish_reason"))
+        return False
+
+    def output(self) -> Any:
+        messages = self._whole or [each.whole() for each in self._streamed.values()]
+        return messages if len(messages) > 1 else next(iter(messages), None)
+
+
+class ResponsesReply(Reply):
+    """The response's output items."""
+
+    _USAGE = ("input_tokens", "output_tokens")
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: list[Any] = []
+        self._text: list[str] = []
+
+    def input_in(self, body: Mapping[str, Any]) -> Any:
+        given, instructions = body.get("input"), body.get("instructions")
+        items = [{"role": "user", "content": given}] if isinstance(given, str) else given or []
+        return [{"role": "system", "content": instructions}, *items] if instructions else items
+
+    def take_whole(self, response: Any) -> None:
+        self._items, self._text = _filled(_get(response, "output")) or self._items, []
+        self._usage = _get(response, "usage")
+        if _get(response, "status") == "failed":
+            self._note_error(_get(response, "error"))
+
+    def take_event(self, event: Any) -> bool:
+        self.has_begun = True
+        match _get(event, "type"):
+            case "response.output_text.delta":
+                self._text.append(_get(event, "delta") or "")
+            case "response.output_item.done":
+                self._items.append(_filled(_get(event, "item")))
+                self._text = []
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self.take_whole(_get(event, "response"))
+                return True
+            case "error":
+                self._note_error(event)
+                return True
+        return False
+
+    def _note_error(self, error: Any) -> None:
+        self._error = f"{_get(error, 'code') or 'error'}: {_get(error, 'message') or 'it failed'}"
+
+    def output(self) -> Any:
+        content = [{"type": "output_text", "text": "".join(self._text)}]
+        unfinished = {"type": "message", "role": "assistant", "content": content}
+        return [*self._items, unfinished] if self._text else self._items

@@ -1,0 +1,65 @@
+"""Hooks that tell `Steps` what happens, and then the user's own hooks."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Awaitable
+from typing import Any
+
+from agents import RunConfig, RunHooks
+from agents.lifecycle import RunHooksBase
+
+from culpable import HandoffViolation
+from culpable._adapt import error_text
+from culpable_adapters.openai_agents.steps import Steps
+
+_HOOKS = [name for name in vars(RunHooksBase) if name.startswith("on_")]
+
+
+class Hooks(RunHooks[Any]):
+    def __init__(self, steps: Steps, theirs: RunHooks[Any] | None) -> None:
+        self._steps, self._theirs = steps, theirs
+        for name in _HOOKS:
+            setattr(self, name, functools.partial(self._hook, name))
+
+    def _hook(self, name: str, /, *args: Any, **kwargs: Any) -> Awaitable[None]:
+        """No coroutine: the SDK awaits each in a task of its own, whose context no tool sees."""
+        stop, recording = None, self._steps.recording
+        try:
+            if ours := getattr(self._steps, name, None):
+                ours(*args, **kwargs)
+        except BaseException as error:
+            is_fault = isinstance(error, Exception) and not isinstance(error, HandoffViolation)
+            if is_fault and not recording.intercept:
+                recording.miss(f"{name} was not recorded: {error_text(error)}")
+            else:
+                stop = error
+        return self._then(stop, name, args, kwargs)
+
+    async def _then(self, stop: BaseException | None, name: str, args: Any, kwargs: Any) -> None:
+        if stop:
+            raise stop
+        if self._theirs is not None:
+            await getattr(self._theirs, name)(*args, **kwargs)
+
+
+def setting(config: Any, name: str) -> Any:
+    """A run's configuration is a `RunConfig`, a mapping or `None`."""
+    return config.get(name) if isinstance(config, dict) else getattr(config, name, None)
+
+
+def hearing_tool_errors(config: Any, steps: Steps) -> Any:
+    """`config` with a formatter, which alone is shown the exception behind a tool's error."""
+    theirs = setting(config, "tool_error_formatter")
+
+    async def formatter(failure: Any) -> Any:
+        if error := getattr(failure, "error", None):
+            steps.on_tool_error(failure.call_id, error)
+        message = theirs(failure) if theirs else None
+        return await message if inspect.isawaitable(message) else message
+
+    if isinstance(config, RunConfig):
+        return dataclasses.replace(config, tool_error_formatter=formatter)
+    if isinstance(config, dict | None):
+        return {**(config or {}), "tool_error_formatter": formatter}
+    return config

@@ -1,0 +1,233 @@
+"""`Runner`: the SDK's own, with a verdict on each result."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import agents as sdk
+from agents.lifecycle import RunHooksBase
+
+from culpable import HandoffViolation, Monitor, Run, Verdict
+from culpable._adapt import LiveRun, attach, begin, current, error_text, position, specs_of
+from culpable_adapters._specs import Specs
+from culpable_adapters.openai_agents.hooks import Hooks, hearing_tool_errors, setting
+from culpable_adapters.openai_agents.stand_ins import with_stand_ins
+from culpable_adapters.openai_agents.steps import Steps
+
+if TYPE_CHECKING:
+
+    class _Result(sdk.RunResult):
+        verdict: Verdict | None
+        run: Run | None
+
+    class _StreamedResult(sdk.RunResultStreaming):
+        verdict: Verdict | None
+        run: Run | None
+
+
+_Input: TypeAlias = "str | list[sdk.TResponseInputItem] | sdk.RunState[Any]"
+_Ending: TypeAlias = tuple[Any, BaseException | None, bool]
+_concluding: set["asyncio.Task[None]"] = set()  # A loop holds its tasks weakly.
+
+
+class Runner:
+    """Stands in for `agents.Runner`. Its results are the SDK's, with `verdict` and `run` added.
+
+    Inside a run it adds its steps to that, and a result has no verdict of its own.
+
+    Args:
+        monitor: Gives the verdicts. The default has no judge.
+        agents: Specs by the name of an agent, a tool or a handoff's tool.
+    """
+
+    def __init__(self, monitor: Monitor | None = None, *, agents: object = None) -> None:
+        if not isinstance(monitor, Monitor | None):
+            raise TypeError(f"Runner takes a Monitor, not {type(monitor).__name__}")
+        self._monitor = monitor or Monitor()
+        self._specs = Specs({} if agents is None else specs_of(agents))
+
+    async def run(self, starting_agent: sdk.Agent[Any], input: _Input, **options: Any) -> "_Result":
+        watch = _Watch(self._monitor, self._specs, starting_agent, input, options)
+        try:
+            with watch.inside():
+                result = await sdk.Runner.run(watch.agent, input, **watch.options)
+        except BaseException as error:
+            await watch.aend(None, _unwrapped(error))
+            _raise_violation_in(error)
+            raise
+        await watch.aend(result, None)
+        return result  # type: ignore[return-value]
+
+    def run_sync(self, starting_agent: sdk.Agent[Any], input: _Input, **options: Any) -> "_Result":
+        watch = _Watch(self._monitor, self._specs, starting_agent, input, options)
+        try:
+            with watch.inside():
+                result = sdk.Runner.run_sync(watch.agent, input, **watch.options)
+        except BaseException as error:
+            watch.end(None, _unwrapped(error))
+            _raise_violation_in(error)
+            raise
+        watch.end(result, None)
+        return result  # type: ignore[return-value]
+
+    def run_streamed(
+        self, starting_agent: sdk.Agent[Any], input: _Input, *args: Any, **options: Any
+    ) -> "_StreamedResult":
+        """The verdict is on the result once `stream_events()` has ended, or the unread run has."""
+        options |= dict(zip(("context", "max_turns", "hooks", "run_config"), args, strict=False))
+        watch = _Watch(self._monitor, self._specs, starting_agent, input, options)
+        try:
+            with watch.inside(waits=False):
+                result: Any = sdk.Runner.run_streamed(watch.agent, input, **watch.options)
+        except BaseException as error:
+            watch.end(None, error)
+            raise
+        result.verdict = result.run = None
+        ended = asyncio.create_task(_conclude(watch, result))
+        _concluding.add(ended)
+        ended.add_done_callback(_concluding.discard)
+        events = result.stream_events
+        result.stream_events = lambda: _then_verdict(events(), ended, watch)
+        return result  # type: ignore[no-any-return]
+
+    def __culpable_specs__(self) -> object:
+        return self._specs.given
+
+
+class _Watch:
+    """One call of the SDK's runner: a run of its own, or part of the one under way."""
+
+    def __init__(
+        self, monitor: Monitor, specs: Specs, agent: Any, input: Any, options: dict[str, Any]
+    ) -> None:
+        self.agent, self.options = agent, options
+        self.verdict: Verdict | None = None
+        self._live: LiveRun | None = None
+        self._steps: Steps | None = None
+        self._thread = getattr(options.get("session"), "session_id", None) or (
+            options.get("conversation_id") or setting(options.get("run_config"), "group_id")
+        )
+        resumes = isinstance(input, sdk.RunState)
+        if (here := current()) is None:
+            thread = self._thread or (_thread_of(input.get_interruptions()) if resumes else None)
+            name = getattr(agent, "name", "run")
+            self._live = begin(monitor, name, None if resumes else input, thread=thread)
+            here = self._live.recording.outset()
+            if resumes and not here.recording.off and (paused := self._live.resume(specs.given)):
+                outer = [step.index for step in paused.steps if step.parent is None]
+                here = here._replace(previous=max(outer, default=None))
+        self._here = here
+        hooks, config = options.get("hooks"), options.get("run_config")
+        if here.recording.off or not isinstance(hooks, RunHooksBase | None):
+            return  # The SDK has its own words for hooks of the wrong kind.
+        self._steps = steps = Steps(here, specs, setting(config, "model"))
+        self.options = options | {"hooks": Hooks(steps, hooks)}
+        if not resumes:  # With a formatter, the SDK treats a rejected approval differently.
+            self.options["run_config"] = hearing_tool_errors(config, steps)
+        if here.recording.intercept:
+            self.agent = with_stand_ins(agent, {})
+
+    @contextlib.contextmanager
+    def inside(self, waits: bool = True) -> Iterator[None]:
+        outer, steps = position.get(), self._steps
+        position.set(self._here._replace(find=steps.where if steps else None))
+        try:
+            yield
+        finally:
+            position.set(outer)
+            if waits:
+                self.rejoin()
+
+    def rejoin(self) -> None:
+        """What the caller does next is after the last agent."""
+        here = current()
+        if self._steps and not self._live and here and here[:2] == self._here[:2]:
+            position.set(self._steps.beyond())
+
+    def end(self, result: Any, error: BaseException | None) -> None:
+        ending = self._settle(result, error)
+        self._give(result, self._live.end(*ending) if self._live else None)
+
+    async def aend(self, result: Any, error: BaseException | None) -> None:
+        ending = self._settle(result, error)
+        self._give(result, await self._live.aend(*ending) if self._live else None)
+
+    def _settle(self, result: Any, error: BaseException | None) -> _Ending:
+        output, waiting = (result.final_output, result.interruptions) if result else (None, ())
+        paused, recording = bool(waiting) and error is None, self._here.recording
+        try:
+            if self._steps:
+                self._steps.settle(output, error, paused)
+            if self._steps and self._live:
+                recording.note(output_from=self._steps.last())
+                if paused and not self._thread:
+                    recording.note(thread=_thread_of(waiting))
+        except Exception as fault:
+            recording.miss(f"the run's end was not recorded: {error_text(fault)}")
+        return output, error, paused
+
+    def _give(self, result: Any, verdict: Verdict | None) -> None:
+        self.verdict = verdict
+        if result is not None:
+            result.verdict, result.run = verdict, verdict and verdict.run
+
+
+def _thread_of(interruptions: Any) -> str | None:
+    """What joins a paused run to its resumption, where there is no session."""
+    return next((f"approval:{each.call_id}" for each in interruptions if each.call_id), None)
+
+
+async def _conclude(watch: _Watch, result: Any) -> None:
+    try:
+        while not result.run_loop_task.done():
+            await asyncio.wait([result.run_loop_task])
+    except asyncio.CancelledError as error:
+        watch.end(result, error)
+        raise
+    await watch.aend(result, _error_in(result))
+
+
+def _error_in(result: Any) -> BaseException | None:
+    """What its reader will be told, whether or not there is one."""
+    error = getattr(result, "_stored_exception", None) or result.run_loop_exception
+    if error or result.final_output is not None or result.interruptions:
+        return error and _unwrapped(error)  # type: ignore[no-any-return]
+    if result.max_turns is not None and result.current_turn > result.max_turns:
+        return sdk.MaxTurnsExceeded(f"Max turns ({result.max_turns}) exceeded")
+    for checked in result.input_guardrail_results:
+        if checked.output.tripwire_triggered:
+            return sdk.InputGuardrailTripwireTriggered(checked)
+    return asyncio.CancelledError()
+
+
+async def _then_verdict(
+    events: Any, ended: "asyncio.Task[None]", watch: _Watch
+) -> AsyncIterator[Any]:
+    try:
+        async with contextlib.aclosing(events):
+            async for event in events:
+                yield event
+    except GeneratorExit:
+        await asyncio.wait([ended])  # Closing the SDK's stream has waited for the run already.
+        raise
+    except Exception as error:
+        await asyncio.wait([ended])
+        watch.rejoin()
+        if watch.verdict:
+            attach(watch.verdict, _unwrapped(error))
+        _raise_violation_in(error)
+        raise
+    await asyncio.wait([ended])
+    watch.rejoin()
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """The SDK turns whatever a tool's hook raises into a `UserError`."""
+    wrapped = isinstance(error, sdk.UserError) and isinstance(error.__cause__, HandoffViolation)
+    return error.__cause__ if wrapped and error.__cause__ else error
+
+
+def _raise_violation_in(error: BaseException) -> None:
+    if (violation := _unwrapped(error)) is not error:
+        raise violation from None

@@ -1,0 +1,251 @@
+"""What the SDK's hooks report of one run, as steps."""
+
+import asyncio
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from agents import (
+    Agent,
+    Handoff,
+    InputGuardrailTripwireTriggered,
+    ModelResponse,
+    OutputGuardrailTripwireTriggered,
+)
+
+from culpable import Check
+from culpable._adapt import OpenStep, Position, is_failure, position
+from culpable_adapters._model_call import recorded_above
+from culpable_adapters._specs import Specs, absorbable, input_for
+from culpable_adapters._steering import Answered, substitute
+from culpable_adapters._turn import Turn
+from culpable_adapters.openai_agents.stand_ins import StandIn
+
+_ERROR_AS_RESULT = re.compile(
+    r"An error occurred while (running the tool|parsing tool arguments)"
+    r"|Tool '[^']+' timed out after"
+)
+
+
+class ToolError(Exception):
+    """A tool failed, and the SDK told the model so."""
+
+
+@dataclass
+class _ToolCall:
+    step: OpenStep
+    task: "asyncio.Task[Any] | None"
+    error: BaseException | None = None
+
+
+class Steps:
+    """Each agent's stretch of the run is a step, which holds its model calls, tools and handoff."""
+
+    def __init__(self, here: Position, specs: Specs, model: object) -> None:
+        """`model` is that of the run's configuration, which overrides each agent's."""
+        self.recording = here.recording
+        self._here = here
+        self._specs = specs
+        self._override = model
+        self._turn = Turn(here)
+        self._starting: Agent[Any] | None = None
+        self._agent: OpenStep | None = None
+        self._inside: Position | None = None
+        self._model: OpenStep | None = None
+        self._reply: list[dict[str, Any]] = []
+        self._tools: dict[object, _ToolCall] = {}
+        self._since_model: list[int] = []
+
+    def where(self) -> Position:
+        """The position of a guardrail, a hook or a handoff's callback."""
+        return self._inside if self._inside and self._agent and self._agent.is_open else self._here
+
+    def last(self) -> tuple[int, ...]:
+        return _index_of(self._agent)
+
+    def beyond(self) -> Position:
+        return self._turn.end(self.last())
+
+    def _step_of(self, agent: Agent[Any], input: object) -> OpenStep:
+        """It opens at the first model call: only then is it known what a filter left of the input."""
+        if self._agent and self._agent.is_open:
+            return self._agent
+        producer = self.last()
+        self._starting, self._model, self._since_model = None, None, []
+        self._agent = step = self.recording.open(
+            self._specs.find(agent.name, "agent"),
+            input,
+            self._here.parent,
+            traced=bool(producer),
+            after=producer or self._turn.after,
+            routes=tuple(_handoffs(agent).values()),
+        )
+        self._inside = step.interior()
+        if step.index is not None:
+            if producer:
+                self.recording.link(producer[0], step.index)
+            elif self._turn.perhaps_after is not None:
+                self.recording.perhaps_after[step.index] = self._turn.perhaps_after
+        if input is not None:
+            step.admit(input)
+        if step.spec.effects and (call := substitute(step, input)):
+            raise Answered(agent.name, call)
+        return step
+
+    def on_agent_start(self, context: Any, agent: Agent[Any]) -> None:
+        self._starting = agent
+
+    def on_llm_start(
+        self, context: Any, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
+    ) -> None:
+        parent = self._step_of(agent, input_items)
+        model = self._override or agent.model
+        name = model if isinstance(model, str) else getattr(model, "model", None)
+        name = name if isinstance(name, str) else None
+        system = [{"role": "system", "content": system_prompt}] if system_prompt else []
+        self._model = step = self.recording.open(
+            self._specs.find(name or "model", "model"),
+            [*system, *input_items],
+            parent,
+            kind="model",
+            model=name,
+            after=tuple(self._since_model) or _index_of(self._model),
+        )
+        self._since_model = []
+        recorded_above.set(lambda: step.is_open)
+
+    def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
+        self._reply = [_item(each) for each in response.output]
+        usage = response.usage
+        tokens: dict[str, Any] = {
+            "tokens_in": usage.input_tokens,
+            "tokens_out": usage.output_tokens,
+        }
+        if self._model:  # Where a provider counts nothing, the SDK says 0.
+            self._model.close(self._reply, **(tokens if any(tokens.values()) else {}))
+
+    def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
+        parent = self._step_of(agent, None)  # A resumed run begins with a tool.
+        callee = absorbable(getattr(tool, "__wrapped__", None))
+        input = input_for(callee, _parsed(getattr(context, "tool_arguments", None)))
+        spec = self._specs.find(tool.name, "tool", callee)
+        step = self.recording.open(spec, input, parent, kind="tool", after=_index_of(self._model))
+        step.absorbs = callee
+        self._since_model += _index_of(step)
+        self._tools[_key(context, tool)] = _ToolCall(step, asyncio.current_task())
+        step.admit(input)
+        step.instead = call = substitute(step, input)
+        if call and not (callee or isinstance(getattr(tool, "on_invoke_tool", None), StandIn)):
+            raise Answered(tool.name, None)
+        inside = step.interior()
+        position.set(inside._replace(find=lambda: inside if step.is_open else self.where()))
+
+    def on_tool_error(self, call_id: str, error: BaseException) -> None:
+        if call := self._tools.get(call_id):
+            call.error = error
+
+    def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
+        if call := self._tools.pop(_key(context, tool), None):
+            if call.error is None and isinstance(result, str) and _ERROR_AS_RESULT.match(result):
+                call.error = ToolError(result)
+            if call.error is None:
+                call.step.close(result)
+            else:
+                call.step.fail(call.error)
+
+    def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
+        parent, known = self._step_of(from_agent, None), _handoffs(from_agent)
+        calls = (each for each in self._reply if each.get("type") == "function_call")
+        call = next((each for each in calls if each.get("name") in known), {})
+        name, arguments = call.get("name"), call.get("arguments") or {}
+        goto = (to_agent.name,)
+        step = self.recording.open(
+            self._specs.find(name or Handoff.default_tool_name(to_agent), "handoff"),
+            arguments,
+            parent,
+            kind="router",
+            after=tuple(self._since_model) or _index_of(self._model),
+        )
+        step.admit(arguments)
+        step.close(arguments, goto=goto)
+        # Not `close`: `returns` is a contract on the final output, which it has left to another.
+        parent.note(goto=goto)
+        parent.stop("returned", self.recording.snapshots.take(arguments or _text_in(self._reply)))
+
+    def on_agent_end(self, context: Any, agent: Agent[Any], output: object) -> None:
+        self._step_of(agent, None).close(output)
+
+    def settle(self, output: object, error: BaseException | None, paused: bool) -> None:
+        """End the steps that no hook has ended."""
+        if error is not None and self._tripped(error):
+            error = asyncio.CancelledError()
+        if error is not None and self._starting and is_failure(error):
+            if self.recording.raiser_of(error) is None:  # Its instructions or tools raised.
+                self._step_of(self._starting, None)
+        for call in self._tools.values():
+            task = call.task
+            raised = task.exception() if task and task.done() and not task.cancelled() else None
+            if raised:
+                call.step.fail(raised.__cause__ or raised)
+            else:
+                call.step.stop("paused" if paused else "cancelled")
+        self._tools.clear()
+        for step in filter(None, (self._model, self._agent)):
+            if error is not None:
+                step.fail(error)
+            elif paused or output is None:
+                step.stop("paused" if paused else "cancelled")
+            else:  # An error handler wrote the output.
+                step.stop("returned", self.recording.snapshots.take(output))
+
+    def _tripped(self, error: BaseException) -> bool:
+        """A guardrail's tripwire is a failed check: of the run's input, or of the last agent."""
+        if not isinstance(
+            error, InputGuardrailTripwireTriggered | OutputGuardrailTripwireTriggered
+        ):
+            return False
+        name = error.guardrail_result.guardrail.get_name()
+        on_input = isinstance(error, InputGuardrailTripwireTriggered)
+        step = None if on_input else next(iter(self.last()), None)
+        reason = f"the guardrail {name} tripped"
+        self.recording.add(Check(name=name, status="fail", step=step, category=name, reason=reason))
+        return True
+
+
+def _index_of(step: OpenStep | None) -> tuple[int, ...]:
+    return () if step is None or step.index is None else (step.index,)
+
+
+def _key(context: Any, tool: Any) -> object:
+    return getattr(context, "tool_call_id", None) or id(tool)
+
+
+def _handoffs(agent: Agent[Any]) -> dict[str, str]:
+    """For each tool that hands off, the agent it hands to."""
+    return dict(
+        (each.tool_name, each.agent_name)
+        if isinstance(each, Handoff)
+        else (Handoff.default_tool_name(each), each.name)
+        for each in agent.handoffs
+    )
+
+
+def _parsed(arguments: Any) -> Any:
+    try:
+        return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _item(output: Any) -> dict[str, Any]:
+    item = {key: value for key, value in dict(output).items() if value is not None}
+    if item.get("type") == "function_call":
+        item["arguments"] = _parsed(item.get("arguments"))
+    return item
+
+
+def _text_in(reply: list[dict[str, Any]]) -> str | None:
+    messages = (item for item in reply if item.get("type") == "message")
+    parts = (part for message in messages for part in message.get("content", ()))
+    return "".join(getattr(part, "text", "") for part in parts) or None
