@@ -20,8 +20,8 @@ from culpable._recording.position import Lane, Position, current, lane_owner, po
 from culpable._recording.recording import Call, Recording
 from culpable._recording.signature import Signature
 from culpable._recording.step import OpenStep, is_failure
+from culpable._replay.moves import Moves, overlaid, returning
 from culpable._replay.rebuild import Unusable, hints_of, rebuilt, supplied
-from culpable._replay.stage import Functions, Stopped, instead, overlaid, returning
 from culpable._spec import Spec, spec_of, specs_of
 
 __all__ = [
@@ -29,7 +29,6 @@ __all__ = [
     "Call",
     "Callee",
     "Contract",
-    "Functions",
     "Gap",
     "Generated",
     "InputError",
@@ -37,13 +36,13 @@ __all__ = [
     "Kind",
     "Lane",
     "LiveRun",
+    "Moves",
     "OpenStep",
     "Position",
     "Problem",
     "Recording",
     "Signature",
     "Spec",
-    "Stopped",
     "Unusable",
     "answer_for",
     "asking_for",
@@ -57,7 +56,6 @@ __all__ = [
     "evolve",
     "fit",
     "hints_of",
-    "instead",
     "is_failure",
     "lane_owner",
     "log_fault",

@@ -98,11 +98,12 @@ async def test_callable_objects_partials_and_wrapped_coroutines_are_steps():
 
 
 def test_a_decorated_function_still_looks_like_itself():
-    async def later(): ...
+    async def later(text: str): ...
 
     assert (double.__name__, double.__doc__, double(2)) == ("double", "Twice.", 4)
     assert list(inspect.signature(double).parameters) == ["number"]
     assert inspect.iscoroutinefunction(agent(later))
+    assert agent(later).__annotations__ == {"text": str}
 
 
 @pytest.mark.parametrize("function", [double, agent(returns=int)(bare), Team().method, Team.outer])

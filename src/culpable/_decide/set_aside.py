@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from culpable._decide.nominees import Nominee
 from culpable._graph.order import Order, ancestors
 from culpable._graph.reach import reaching
+from culpable._judging.messages import tidied
 from culpable._model import Check, Run, Step
 
 _LASTING = ("loop", "trajectory")
@@ -104,7 +105,7 @@ def _remedies_by(step: Step, overwritable: set[frozenset[str]]) -> Iterator[Hash
 
 
 def _digest(step: Step) -> int:
-    return hash(json.dumps(step.input, sort_keys=True))
+    return hash(json.dumps(tidied(step.input), sort_keys=True))
 
 
 def _overwrites(step: Step) -> frozenset[str]:

@@ -118,9 +118,7 @@ def _decorated(spec: Spec, function: Any) -> Any:
             return wrapped(*args, **kwargs)
         return call(callee, wrapped, args, kwargs)
 
-    decorated = _Decorated(function, wrapper)
-    decorated._self_callee = callee
-    return decorated
+    return _Decorated(callee, wrapper)
 
 
 def _refuse_misuse(spec: Spec, function: Any) -> None:
@@ -174,7 +172,11 @@ class _Bound(wrapt.BoundFunctionWrapper[Any, Any]):
 
 class _Decorated(wrapt.FunctionWrapper[Any, Any]):
     __bound_function_wrapper__ = _Bound
-    _self_callee: Callee
+
+    # No annotation may stand in this class's body: it would hide the function's own.
+    def __init__(self, callee: Callee, wrapper: Callable[..., Any]) -> None:
+        super().__init__(callee.function, wrapper)
+        self._self_callee = callee
 
     def __culpable_callee__(self) -> Callee:
         return self._self_callee
