@@ -8,6 +8,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from culpable._model import Run, Verdict, evolve
 from culpable._model.record import brief
+from culpable._store.frames import Frames
 
 FORMAT = 1
 
@@ -52,8 +53,12 @@ def decode(data: Mapping[str, Any]) -> Verdict:
         )
     if not isinstance(data.get("verdict"), dict) or not isinstance(data.get("run"), dict):
         raise ValueError("it needs a run and a verdict")
-    run = Run.from_dict(data["run"])
-    verdict = Verdict.from_dict(data["verdict"] | {"run": run})
+    return _frames.verdict_of(data["run"], data["verdict"])
+
+
+def _checked(fields: dict[str, Any], conclusions: dict[str, Any]) -> Verdict:
+    run = Run.from_dict(fields)
+    verdict = Verdict.from_dict(conclusions | {"run": run})
     causes = [*filter(None, [verdict.cause]), *verdict.secondary, *verdict.bystanders]
     cited = [index for cause in causes for index in (cause.step, *cause.related)]
     for index in cited + [suspect.step for suspect in verdict.suspects]:
@@ -61,6 +66,9 @@ def decode(data: Mapping[str, Any]) -> Verdict:
             raise ValueError(f"its verdict names step {index}, but it has {len(run.steps)} steps")
     vars(verdict).update(checks=run.checks, signals=run.signals)
     return verdict
+
+
+_frames = Frames(_checked)
 
 
 def key_text(key: str, value: str) -> bytes:
