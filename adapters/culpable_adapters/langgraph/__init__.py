@@ -8,5 +8,6 @@ except ImportError as error:
     ) from error
 
 from culpable_adapters.langgraph.graph import watch
+from culpable_adapters.langgraph.handoffs import Mismatch, mismatches
 
-__all__ = ["watch"]
+__all__ = ["Mismatch", "mismatches", "watch"]

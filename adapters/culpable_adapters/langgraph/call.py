@@ -1,15 +1,16 @@
 """One call of a watched graph: a run of its own, or a part of the run that is under way."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from culpable import Verdict
-from culpable._adapt import LiveRun, Position, begin, current, error_text
+from culpable._adapt import LiveRun, begin, current, error_text, is_failure
 from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.scope import Scope
-from culpable_adapters.langgraph.task import Task, guarded
+from culpable_adapters.langgraph.scope import Scope, join
+from culpable_adapters.langgraph.task import guarded
 
 if TYPE_CHECKING:
     from culpable_adapters.langgraph.graph import Watch
@@ -29,33 +30,22 @@ class GraphCall:
         self._scope: _Outermost | None = None
 
     def _begin(self, config: Any) -> None:
-        watch, here = self._watch, current()
-        if here is not None and here.recording.off:
+        watch, host = self._watch, insides.host_in(config)
+        if host is not None or current() is not None:
+            cast = watch.cast.within(host.scope.cast) if host else watch.cast
+            insides.await_loop_of(config, functools.partial(join, cast, host=host))
             return
-        host: Task | None = None
+        thread, tags = config["configurable"].get("thread_id"), config.get("tags") or ()
+        live = begin(watch.monitor, watch.name, _data_in(self._input), thread=thread, tags=tags)
+        self._live = live
+        if not live.recording.off:
+            insides.await_loop_of(config, functools.partial(self._meet, live))
 
-        def meet(loop: insides.Loop) -> None:
-            assert here is not None
-            try:
-                if self._live:
-                    self._scope = _Outermost(loop, here, watch, self._live, self._input)
-                else:
-                    cast = watch.cast.within(host.scope.cast) if host else watch.cast
-                    Scope(loop, here, cast, host)
-            except Exception as error:
-                here.recording.miss(f"the graph was not recorded: {error_text(error)}")
-
-        host = insides.await_loop_of(config, meet)
-        if host is not None and (here is None or here.recording is host.recording):
-            here = host.scope.position_in(host)
-            return
-        host = None
-        if here is None:
-            thread = config["configurable"].get("thread_id")
-            given = _data_in(self._input)
-            tags = config.get("tags") or ()
-            self._live = begin(watch.monitor, watch.name, given, thread=thread, tags=tags)
-            here = self._live.recording.outset()
+    def _meet(self, live: LiveRun, loop: insides.Loop) -> None:
+        try:
+            self._scope = _Outermost(loop, self._watch, live, self._input)
+        except Exception as error:
+            live.recording.miss(f"the graph was not recorded: {error_text(error)}")
 
     def is_waiting(self) -> bool:
         return self._scope is not None and self._scope.is_waiting()
@@ -79,12 +69,11 @@ class GraphCall:
             if error is None and not live.recording.off:
                 live.recording.miss(insides.unsupported("the graph ran unseen"))
             return live, None, error, False
-        scope.end(error)  # If its reader left, the loop may still be open.
-        is_passed_on = isinstance(error, GraphBubbleUp) and scope.is_nested
-        if is_passed_on or (scope.is_paused and not isinstance(error, Exception)):
-            error = None
-        paused = scope.is_paused and (error is None or isinstance(error, GraphBubbleUp))
-        return live, scope.output, None if paused else error, paused
+        scope.end(error or GeneratorExit())  # If the reader is still here, so is the loop.
+        is_passed_out = isinstance(error, GraphBubbleUp) and scope.loop.is_nested
+        is_quiet = error is None or isinstance(error, GraphBubbleUp) or not is_failure(error)
+        paused = scope.is_paused and is_quiet
+        return live, scope.output, None if paused or is_passed_out else error, paused
 
 
 def _data_in(input: Any) -> Any:
@@ -96,28 +85,21 @@ def _data_in(input: Any) -> Any:
 class _Outermost(Scope):
     """The graph whose call is the run."""
 
-    def __init__(
-        self, loop: insides.Loop, here: Position, watch: "Watch", live: LiveRun, input: Any
-    ) -> None:
+    def __init__(self, loop: insides.Loop, watch: "Watch", live: LiveRun, input: Any) -> None:
         self._watch, self._live, self._input = watch, live, input
         self.output: Any = None
-        self.is_nested = bool(loop.is_nested)
-        if not here.recording.off:
-            super().__init__(loop, here, watch.cast, None)
-        else:
-            self.loop, self.recording, self.is_paused, self._tasks = None, here.recording, False, {}
+        super().__init__(loop, live.recording.outset(), watch.cast, None)
 
     @guarded
     def begin(self, resumed: bool) -> None:
         recording, input = self.recording, self._input
-        if resumed and not self._live.resume(self._watch.specs):
-            # A `Command` may also begin a new turn, which has no earlier part to miss.
-            if isinstance(input, Command) and input.resume is None and input.goto:
-                recording.checks.clear()
+        is_lost = resumed and not self._live.resume(self._watch.specs)
+        if is_lost and isinstance(input, Command) and input.resume is None and input.goto:
+            recording.checks.clear()  # It begins a new turn, which has no earlier part to miss.
         recording.note(output_keys=self._watch.output, agents=self._watch.agents)
         super().begin(resumed)
 
-    def conclude(self) -> None:
+    def conclude(self, error: BaseException | None) -> None:
         loop, wanted, ledger = self.loop, self._watch.output, self.flow.ledger
         keys = self.graph.output_channels
         if isinstance(keys, str):
@@ -137,10 +119,10 @@ class _Outermost(Scope):
         else:
             writers = {step for key in keys for step in ledger.latest.get(key, ())}
             writers = self._last_of(writers)
+        if error is None and not all(key in ledger.latest for key in wanted or ()):
+            self.flow.went_without(self.last)
+            writers = writers or set(self.last)
         self.recording.note(output_from=tuple(sorted(writers)))
-        if wanted and not writers and not self.is_paused:
-            # Nobody can be cleared for not reaching a result that was never written.
-            self.recording.note(output_keys=None)
 
     def _last_of(self, writers: set[int]) -> set[int]:
         """Where the whole state is the result, it is the work of those who wrote to it last."""

@@ -3,9 +3,9 @@
 import functools
 import inspect
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from langchain_core.runnables import RunnableLambda
 from langgraph.constants import START
@@ -16,6 +16,8 @@ from culpable_adapters.langchain.calls import Calls
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.reads import Reader
 from culpable_adapters.langgraph.updates import names_of
+
+Follow: TypeAlias = Callable[["Cast", insides.Loop], None]
 
 
 class Actor:
@@ -33,6 +35,14 @@ class Actor:
     def reader(self) -> Reader:
         """Made at the first step, when the functions that its code calls exist."""
         return Reader(self.functions)
+
+    @functools.cached_property
+    def promised(self) -> frozenset[str]:
+        """The keys that its `returns` speaks of."""
+        try:
+            return frozenset(self.spec.returns.schema()["properties"] if self.spec.returns else ())
+        except Exception:  # Not every type has a JSON Schema, nor every schema properties.
+            return frozenset()
 
     @functools.cached_property
     def uses_store(self) -> bool:
@@ -58,9 +68,11 @@ class Post:
 class Cast:
     """The specs that one `watch` was given, and what they make of each graph that it meets."""
 
-    def __init__(self, specs: Mapping[str, Spec]) -> None:
+    def __init__(self, specs: Mapping[str, Spec], follow: Follow) -> None:
+        """`follow` is for a graph that a step calls with a thread of its own."""
         self.specs = specs
-        self.calls = Calls(specs)
+        self.handlers = (Calls(specs), insides.Lookout(functools.partial(follow, self)))
+        self._follow = follow
         self._posts: weakref.WeakKeyDictionary[Any, Post] = weakref.WeakKeyDictionary()
         self._tasks: weakref.WeakKeyDictionary[Any, Spec] = weakref.WeakKeyDictionary()
         self._within: weakref.WeakKeyDictionary[Cast, Cast] = weakref.WeakKeyDictionary()
@@ -68,7 +80,7 @@ class Cast:
     def within(self, outer: "Cast") -> "Cast":
         """For a watched graph inside another. What the outer one says of a name stands."""
         if outer not in self._within:
-            self._within[outer] = Cast({**self.specs, **outer.specs})
+            self._within[outer] = Cast({**self.specs, **outer.specs}, self._follow)
         return self._within[outer]
 
     def post(self, graph: Any, name: str) -> Post:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from culpable._adapt import Json, Recording
+from culpable._adapt import Json, OpenStep, Recording
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.ledger import Entry, Ledger
 from culpable_adapters.langgraph.task import Task, Turn
@@ -13,6 +13,8 @@ class Flow:
     def __init__(self, recording: Recording, channels: Mapping[str, Any]) -> None:
         self._recording = recording
         self._channels = channels
+        self._silent: dict[int, OpenStep] = {}
+        self._looked_back: set[int] = set()
         self.ledger = Ledger(recording)
         self.inherited: list[tuple[int, list[str]]] = []
         """Who read which keys while they still held something that the graph was given."""
@@ -30,8 +32,9 @@ class Flow:
                 self._read(turn, () if is_node else entries)
             entries = self._write(task, turn, is_done) if is_node else entries
             for scope in turn.inner:
-                if not turn.actor.is_subgraph or turn.is_handed_on or not is_done:
-                    scope.flow.hand_to(turn.step.index)
+                is_plain = turn.actor.is_subgraph and is_done and not turn.is_handed_on
+                if not is_plain and scope.parent and scope.parent.index is not None:
+                    scope.flow.hand_to(scope.parent.index)
         return entries
 
     def _receive(self, turn: Turn, sender: int) -> None:
@@ -62,6 +65,11 @@ class Flow:
             keys = [key for key in given if key in turn.read]
             turn.step.note(reads=tuple(keys))
         self._link(index, keys, pending)
+        writers = self.ledger.writers
+        for key in self._channels if turn.read is None else turn.read:
+            if key not in writers and key in self._channels and not given.get(key):
+                self.went_without(turn.step.record.after)
+                break
         if turn.actor.functions and not pending and turn.step.record.kind != "router":
             for key in keys:
                 if isinstance(given[key], dict | list):
@@ -91,8 +99,9 @@ class Flow:
     def _write(self, task: Task, turn: Turn, is_done: bool) -> list[Entry]:
         step, entries = turn.step, {}
         assert step.index is not None
-        if step.record.ending != "returned" or turn is not task.turn:
-            # What a retry left behind may have been lent something, but it wrote nothing.
+        if step.record.ending != "returned":
+            return []  # Whoever caught its error or answered its question shows as no edge.
+        if turn is not task.turn:
             step.note(writes=())
             return []
         written: Iterable[tuple[str, Any]] = task.raw.writes
@@ -112,9 +121,25 @@ class Flow:
             step.note(writes=tuple(entries), appends=appended)
         else:
             step.note(writes=tuple(entries))
+        if not entries or (step.spec.returns and turn.actor.promised - entries.keys()):
+            self._silent[step.index] = step
         if task.scope.has_store and turn.actor.uses_store:
             step.note(writes=None)  # It may have been heard through the store.
         return list(entries.values())
+
+    def went_without(self, after: Iterable[int]) -> None:
+        """What came `after` these steps looked for a key that nobody had written.
+
+        An omission makes no edge, so an earlier step that wrote nothing, or less than its
+        contract says, cannot be cleared for going unread.
+        """
+        steps, waiting = self._recording.steps, list(after)
+        while waiting:
+            if (index := waiting.pop()) not in self._looked_back:
+                self._looked_back.add(index)
+                waiting += steps[index].after
+                if silent := self._silent.pop(index, None):
+                    silent.note(writes=None)
 
     def hand_to(self, caller: int) -> None:
         """This graph's state went to the code of a step, which may have used any of it."""

@@ -13,6 +13,7 @@ from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.call import GraphCall
 from culpable_adapters.langgraph.cast import Cast
 from culpable_adapters.langgraph.results import AsyncStream, Stream, with_verdict
+from culpable_adapters.langgraph.scope import join
 from culpable_adapters.langgraph.survey import Survey
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
@@ -57,7 +58,9 @@ def watch(
     if earlier := watch_of(graph):
         graph, given = bare(graph), {**earlier.cast.specs, **given}
         monitor, output = monitor or earlier.monitor, output or earlier.output
-    cast = Cast(given)
+    if difference := insides.difference(graph):
+        raise RuntimeError(insides.unsupported(difference))
+    cast = Cast(given, join)
     survey = Survey(graph, cast)
     for name in given:
         if name not in survey.specs:

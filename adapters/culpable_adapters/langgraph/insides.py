@@ -3,15 +3,17 @@
 Each call of a graph makes a loop object, which prepares the tasks of one superstep after another.
 We follow that object and put shims into its tasks. Both last only as long as the call, so no
 graph, node or class of LangGraph's is changed, and a graph that is called from deep inside a node
-or a tool is followed like any other. `probe.py` tries all of this on the installed release.
+or a tool is followed like any other. `difference` checks the installed release for all this.
 """
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple, Protocol
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, Topic
 from langgraph.pregel import Pregel
 
@@ -26,7 +28,10 @@ def unsupported(detail: str) -> str:
 try:
     from langgraph._internal._runnable import RunnableSeq
     from langgraph._internal._scratchpad import PregelScratchpad
+    from langgraph.graph._branch import BranchSpec
+    from langgraph.pregel import _loop
     from langgraph.pregel._read import DEFAULT_BOUND
+    from langgraph.types import PregelExecutableTask
 except ImportError as error:
     raise ImportError(unsupported(str(error))) from error
 
@@ -42,6 +47,29 @@ _RESUMING = "__pregel_resuming"
 Loop = Any
 RawTask = Any
 """LangGraph's own task: a `name`, an `input`, its `triggers`, and its `writes` so far."""
+
+
+def difference(graph: Any) -> str | None:
+    """How the installed release differs from those that we know, if in a way that matters."""
+    wanted: list[tuple[Any, str]] = [
+        (_loop, "PregelLoop SyncPregelLoop AsyncPregelLoop"),
+        (getattr(_loop, "SyncPregelLoop", None), "_first tick after_tick accept_push __exit__"),
+        (getattr(_loop, "AsyncPregelLoop", None), "_first tick after_tick aaccept_push __aexit__"),
+        (PregelExecutableTask, "name input proc writes config triggers cache_key id writers"),
+        (PregelScratchpad, "subgraph_counter"),
+        (BranchSpec, "path ends _route _aroute _replace"),
+        (graph, "nodes channels output_channels _defaults _migrate_checkpoint"),
+    ]
+    wanted += [(node, "bound node flat_writers") for node in getattr(graph, "nodes", {}).values()]
+    for owner, names in wanted:
+        for name in names.split():
+            if not hasattr(owner, name) and name not in getattr(owner, "__annotations__", ()):
+                return f"its {getattr(owner, '__name__', type(owner).__name__)} has no {name!r}"
+    used = inspect.unwrap(_loop.PregelLoop.__init__).__code__.co_names
+    for name in ("subgraph_counter", "_migrate_checkpoint", "trigger_to_nodes", "is_nested"):
+        if name not in used:
+            return f"its PregelLoop makes no use of {name!r}"
+    return None
 
 
 class Follower(Protocol):
@@ -142,15 +170,16 @@ def await_loops_in(task: RawTask, meet: Callable[[Loop], None], host: object) ->
     object.__setattr__(pad, "subgraph_counter", _Doorbell(pad.subgraph_counter, meet, host))
 
 
-def await_loop_of(config: Any, meet: Callable[[Loop], None]) -> Any:
-    """Have `meet` called with the loop that is about to be made from `config`, which is its own.
+def host_in(config: Any) -> Any:
+    """The `host` of the followed task that a graph is being called from, if there is one."""
+    count = getattr(config[_CONF].get(_SCRATCHPAD), "subgraph_counter", None)
+    return count.host if isinstance(count, _Doorbell) else None
 
-    Returns the `host` of the followed task that the call is made from, if there is one.
-    """
+
+def await_loop_of(config: Any, meet: Callable[[Loop], None]) -> None:
+    """Have `meet` called with the loop that is about to be made from `config`, which is its own."""
     real = config[_CONF].get(_SCRATCHPAD)
-    count, host = (real.subgraph_counter if real else int), None
-    if isinstance(count, _Doorbell):
-        count, host = count.count, count.host
+    count = real.subgraph_counter if real else int
 
     def restore_and_meet(loop: Loop) -> None:
         del loop.config[_CONF][_SCRATCHPAD]
@@ -158,9 +187,29 @@ def await_loop_of(config: Any, meet: Callable[[Loop], None]) -> Any:
             loop.config[_CONF][_SCRATCHPAD] = real
         meet(loop)
 
+    bell = _Doorbell(count.count if isinstance(count, _Doorbell) else count, restore_and_meet, None)
     stand_in = config[_CONF][_SCRATCHPAD] = object.__new__(PregelScratchpad)
-    object.__setattr__(stand_in, "subgraph_counter", _Doorbell(count, restore_and_meet, None))
-    return host
+    object.__setattr__(stand_in, "subgraph_counter", bell)
+
+
+class Lookout(BaseCallbackHandler):
+    """Finds a graph that a step calls with a thread of its own, and so without the step's task."""
+
+    run_inline = True
+    ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = True
+    ignore_retry = ignore_custom_event = True
+
+    def __init__(self, meet: Callable[[Loop], None]) -> None:
+        self._meet = meet
+
+    def on_chain_start(self, *_args: Any, **_event: Any) -> None:
+        frame: Any = sys._getframe(1)
+        while frame and frame.f_globals.get("__name__") == "langchain_core.callbacks.manager":
+            frame = frame.f_back
+        if frame and frame.f_globals.get("__name__") == Pregel.__module__:
+            config = frame.f_locals.get("config") or {}
+            if _CONF in config and _SCRATCHPAD not in config[_CONF]:
+                await_loop_of(config, self._meet)
 
 
 def recast(graph: Any, kind: type, **attributes: Any) -> Any:
@@ -194,8 +243,9 @@ def value_in(loop: Loop, key: str, default: Any = None) -> Any:
     return channel.get() if channel is not None and channel.is_available() else default
 
 
-def ran_out_of_steps(loop: Loop) -> bool:
-    return bool(loop.status == "out_of_steps")
+def has_reported(loop: Loop) -> set[str]:
+    """The ids of the tasks of this superstep that have ended, or been interrupted."""
+    return {write[0] for write in loop.checkpoint_pending_writes}
 
 
 def is_draining(loop: Loop) -> bool:

@@ -86,7 +86,6 @@ class Losses:
         if not scope.is_paused and (error is None or isinstance(error, Exception)):
             for check in unanswered_calls(scope, error, self._innermost):
                 self.recording.add(check)
-        self.settled = []
 
     def _find_orphan(self, error: ParentCommand) -> None:
         for task in self.settled:

@@ -1,5 +1,6 @@
 """Picks a graph up where it was paused, from nothing but the steps on record."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -17,74 +18,127 @@ if TYPE_CHECKING:
 class Past:
     def __init__(self, scope: "Scope") -> None:
         self._scope = scope
-        steps = scope.recording.steps
-        parents = set(_attempts_before(scope))
-        self._steps = [step for step in steps if step.parent in parents and step.latency_ms]
-        followed = {index for step in self._steps for index in step.after}
-        self._unfollowed = [step for step in self._steps if step.index not in followed]
+        self._children: dict[int | None, list[Step]] = defaultdict(list)
+        for step in scope.recording.steps:
+            if step.latency_ms is not None:
+                self._children[step.parent].append(step)
+        steps = [step for parent in _attempts_before(scope) for step in self._children[parent]]
+        self._steps = sorted(steps, key=lambda step: step.index)
+        self._followed = {index for step in steps for index in step.after}
         self._taken: set[int] = set()
-        scope.last = tuple(step.index for step in self._unfollowed) or scope.last
+        last = tuple(step.index for step in self._steps if step.index not in self._followed)
+        scope.last = last or scope.last
 
     def place(self, task: Task) -> int | None:
         """Says what a task of the first superstep comes after, and returns who sent it, if any."""
-        actor, raw = task.post.actor, task.raw
+        actor, raw, scope = task.post.actor, task.raw, self._scope
         if actor is None:
             return None
-        is_sent = not any(each in self._scope.loop.channels for each in raw.triggers)
-        wanted = "returned" if raw.writes else "paused"
-        own = [s for s in self._steps if s.agent == actor.spec.name and s.index not in self._taken]
-        own = [s for s in own if s.ending == wanted and (raw.writes or s in self._unfollowed)]
+        is_sent = not any(each in scope.loop.channels for each in raw.triggers)
+        own = [
+            step
+            for step in self._steps
+            if step.agent == actor.spec.name
+            and step.index not in self._taken
+            and (step.ending == "returned") == bool(raw.writes)
+            and (raw.writes or step.index not in self._followed)
+        ]
         if is_sent:
-            given = self._scope.recording.snapshots.take(raw.input)
+            given = scope.recording.snapshots.take(raw.input)
             own = [step for step in own if step.input == given] or own
         if not own:
-            named = tuple(step.index for step in self._unfollowed if raw.name in step.goto)
-            task.after = (
-                named or tuple(s.index for s in self._unfollowed if not s.goto) or task.after
-            )
-            return named[0] if is_sent and named else None
+            task.after = self._leading_to(raw.name, is_sent) or task.after
+            return task.after[0] if is_sent and task.after else None
         step = own[-1]
         self._taken.add(step.index)
-        task.earlier = step.index if raw.writes else None
         task.after = (step.index,)
-        while is_sent and step.after and step.agent == actor.spec.name:
-            step = self._scope.recording.steps[step.after[0]]
-        return step.index if is_sent and step.agent != actor.spec.name else None
+        if raw.writes:
+            task.earlier, task.earlier_entries = step.index, self._entries_of(step)
+        while step.after and step.ending != "returned" and step.agent == actor.spec.name:
+            step = scope.recording.steps[step.after[0]]
+        return step.index if is_sent and step.index != task.after[0] else None
 
-    def waiting(self) -> Iterator[tuple[str, int]]:
-        """Fills the ledger, and gives each join with a step that it was already waiting with."""
+    def _leading_to(self, node: str, is_sent: bool) -> tuple[int, ...]:
+        """The steps that started a node which was stopped before it ran."""
+        builder = getattr(self._scope.graph, "builder", None)
+        sources = set()
+        if builder and not is_sent:
+            sources = {start for start, end in builder.edges if end == node}
+            sources |= {
+                one for starts, end in builder.waiting_edges if end == node for one in starts
+            }
+        found: dict[str, int] = {}
+        for step in self._steps:
+            if node in (step.agent, *step.aliases) and step.ending == "returned" and not is_sent:
+                found.clear()
+            if node in step.goto or not sources.isdisjoint((step.agent, *step.aliases)):
+                found[step.agent] = step.index
+        return tuple(sorted(found.values(), reverse=is_sent))[: 1 if is_sent else None]
+
+    def fill_ledger(self) -> None:
         scope = self._scope
         ledger, recording = scope.flow.ledger, scope.recording
-        # The writes of those that ended in the interrupted superstep are yet to be applied.
-        applied = [step for step in self._steps if step.index not in self._taken]
-        for step in applied:
-            ledger.commit(self.entries_of(step))
+        for step in self._applied():
+            ledger.commit(self._entries_of(step))
         for key in list(ledger.replaced):
-            output = recording.steps[ledger.writers[key][0]].output
-            was = output.get(key) if isinstance(output, dict) else None
+            writer = recording.steps[ledger.writers[key][0]]
+            was = writer.output.get(key) if isinstance(writer.output, dict) else None
             now = recording.redacted(recording.snapshots.take(insides.value_in(scope.loop, key)))
-            edited = not insides.merges(scope.channels.get(key)) and not same(was, now)
-            if edited and not marks_in(was):  # By a person, with `update_state`.
+            if insides.merges(scope.channels.get(key)) or same(was, now) or marks_in(was):
+                continue
+            if isinstance(was, dict | list):  # Perhaps only a part was changed, and by a reader.
+                for step in self._applied():
+                    if step.index > writer.index and (step.reads is None or key in step.reads):
+                        ledger.lend(key, was, step.index)
+            else:  # A person has replaced it, with `update_state`.
                 ledger.forget(key)
-        last = {name: step.index for step in applied for name in (step.agent, *step.aliases)}
-        for name, channel in scope.loop.channels.items():
+
+    def waiting(self) -> Iterator[tuple[str, int]]:
+        """Each join, with a step that had already arrived there."""
+        last = {name: s.index for s in self._applied() for name in (s.agent, *s.aliases)}
+        for name, channel in self._scope.loop.channels.items():
             if not channel.is_available():
                 yield from ((name, last[n]) for n in getattr(channel, "seen", ()) if n in last)
 
-    @staticmethod
-    def entries_of(step: Step) -> list[Entry]:
+    def _applied(self) -> list[Step]:
+        """The writes of those that ended in the interrupted superstep are yet to be applied."""
+        return [step for step in self._steps if step.index not in self._taken]
+
+    def _entries_of(self, step: Step) -> list[Entry]:
+        written = step.writes
+        if written is None and step.kind == "agent" and step.ending == "returned":
+            made = step.output if isinstance(step.output, dict) else ()
+            written = tuple(key for key in made if key in self._scope.channels)
         return [
-            Entry(key, (step.index,), key in step.appends, step.reads is None or key in step.reads)
-            for key in step.writes or ()
+            Entry(
+                key,
+                (step.index, *self._within(step, key)),
+                key in step.appends,
+                step.reads is None or key in step.reads,
+            )
+            for key in written or ()
         ]
+
+    def _within(self, step: Step, key: str) -> Iterator[int]:
+        """The steps of a subgraph that wrote `key`, also before it was paused itself."""
+        for attempt in (step.index, *_attempts_of(self._scope, step)):
+            for child in self._children[attempt]:
+                if key in (child.writes or ()):
+                    yield child.index
+                    yield from self._within(child, key)
 
 
 def _attempts_before(scope: "Scope") -> Iterator[int | None]:
-    """The steps that this graph ran in before: the paused or failed attempts of its node."""
+    """The steps that this graph ran in before."""
     if scope.parent is None:
         yield None
-        return
-    steps, step = scope.recording.steps, scope.parent.record
+    else:
+        yield from _attempts_of(scope, scope.parent.record)
+
+
+def _attempts_of(scope: "Scope", step: Step) -> Iterator[int]:
+    """The paused or failed attempts that a step carries on from."""
+    steps = scope.recording.steps
     while len(step.after) == 1 and steps[step.after[0]].agent == step.agent:
         step = steps[step.after[0]]
         if step.ending == "returned":

@@ -1,12 +1,13 @@
 """One call of one graph, superstep by superstep."""
 
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Send
 
-from culpable._adapt import Position, current, position
+from culpable._adapt import Position, current, error_text, is_failure, position
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.cast import Cast
 from culpable_adapters.langgraph.flow import Flow
@@ -32,8 +33,8 @@ class Scope:
         self.has_keys = bool(self.channels)
         self.has_store = loop.store is not None
         self.flow = Flow(self.recording, self.channels)
-        self.losses = Losses(self)
-        self.is_paused = False
+        self.losses = Losses(weakref.proxy(self))
+        self.is_paused = self.has_paused_task = self._is_over = False
         self.last: tuple[int, ...] = () if here.previous is None else (here.previous,)
         """The steps of the latest superstep."""
         self.is_hosted = host is not None
@@ -42,18 +43,17 @@ class Scope:
         self._past: Past | None = None
         self._triggers: dict[str, list[int]] = {}
         self._sends: dict[tuple[str, int], list[int]] = {}
-        if host is not None and host.turn is not None:
-            host.turn.inner.append(self)
+        if host is not None and (turn := host.turns[-1] if host.turns else host.turn):
+            turn.inner.append(self)
         insides.follow(loop, self)
 
-    @guarded
     def nest(self, host: Task, loop: insides.Loop) -> None:
-        Scope(loop, self.position_in(host), self.cast, host)
+        join(self.cast, loop, host)
 
     def position_in(self, task: Task) -> Position:
         """A thread of the user's own has no position, even if it was given the config."""
         here = current()
-        if here is not None and here.recording is self.recording:
+        if here is not None:
             return here
         return task.turn.step.interior() if task.turn else self.here
 
@@ -73,6 +73,7 @@ class Scope:
             if not raw.writes:
                 fit_shims(task)
         if past:
+            past.fill_ledger()
             for channel, source in past.waiting():
                 self._triggers.setdefault(channel, []).append(source)
         self._sends.clear()
@@ -125,6 +126,7 @@ class Scope:
             if error is not None:
                 self.losses.explain(error, [task], task)
         if tasks:
+            self._release()
             self.losses.settled = list(tasks.values())
         self.flow.ledger.commit(entries)
         self._senders.clear()
@@ -132,7 +134,7 @@ class Scope:
 
     def _trace(self, task: Task, is_done: bool) -> list[Entry]:
         if task.earlier is not None:
-            return Past.entries_of(self.recording.steps[task.earlier])
+            return list(task.earlier_entries)
         if not self.has_keys:
             return []
         entries = self.flow.trace(task, self._senders.get(task.raw.id), is_done)
@@ -169,29 +171,35 @@ class Scope:
         final = task.turns[-1].step.index if task.turns else own
         return [] if final is None else [final]
 
+    def _release(self) -> None:
+        """A task and its shims refer to each other, which would keep the state alive."""
+        for task in self.losses.settled:
+            task.raw = None
+        self.losses.settled = []
+
     def is_waiting(self) -> bool:
         """Whether the graph is interrupted, and nothing more will run before it is resumed."""
-        if self.is_paused or not self._tasks:
+        if self._is_over or not self.has_paused_task:
             return self.is_paused
-        tasks = list(self._tasks.values())
-        paused = [bool(task.turn and task.turn.step.record.ending == "paused") for task in tasks]
-        done = (each or task.raw.writes for task, each in zip(tasks, paused, strict=True))
-        return any(paused) and all(done)
+        return insides.has_reported(self.loop).issuperset(self._tasks.copy()) and not any(
+            insides.error_of(task.raw) for task in self._tasks.copy().values()
+        )
 
     @guarded
     def end(self, error: BaseException | None) -> None:
-        if self.loop is None:
+        """The loop is over, or its reader has left. Only the first of those counts."""
+        if self._is_over:
             return
         is_interrupt = isinstance(error, GraphBubbleUp) and not isinstance(error, ParentCommand)
-        self.is_paused = is_interrupt or insides.is_draining(self.loop) or self.is_waiting()
-        try:
-            self.settle()
-            self.losses.conclude(error)
-            self.conclude()
-        finally:
-            self.loop = None
+        is_left = self.has_paused_task and error is not None and not is_failure(error)
+        self.is_paused = is_interrupt or is_left or insides.is_draining(self.loop)
+        self._is_over = True
+        self.settle()
+        self.losses.conclude(error)
+        self._release()
+        self.conclude(error)
 
-    def conclude(self) -> None:
+    def conclude(self, error: BaseException | None) -> None:
         """What the caller does next comes after this graph."""
         if self.last and position.get() is self.here:
             if self.here.lane is not None:
@@ -202,6 +210,16 @@ class Scope:
                 self.recording.link(self.here.previous, reader, keys, observed=False)
         if not self.is_hosted and self.parent is not None and self.parent.index is not None:
             self.flow.hand_to(self.parent.index)
+
+
+def join(cast: Cast, loop: insides.Loop, host: Task | None = None) -> None:
+    """Follow a graph as a part of the run that is under way."""
+    here = host.scope.position_in(host) if host else current()
+    if here is not None and not here.recording.off:
+        try:
+            Scope(loop, here, cast, host)
+        except Exception as error:
+            here.recording.miss(f"a graph was not recorded: {error_text(error)}")
 
 
 def _record_cached(task: Task, output: Any) -> None:

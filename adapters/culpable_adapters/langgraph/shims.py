@@ -9,11 +9,13 @@ from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import Runnable
 
 from culpable._adapt import position
+from culpable_adapters.langchain.calls import Calls
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.cast import Actor
 from culpable_adapters.langgraph.task import Task, Turn
 
 _NOTHING: Any = object()
+_OUR_KINDS = (Calls, insides.Lookout)
 
 
 def fit_shims(task: Task) -> None:
@@ -50,10 +52,11 @@ class _Shim(Runnable[Any, Any]):
 
     def _attach_calls(self, config: Any) -> None:
         # The manager is this runnable's own, so only the calls made within it pay.
-        manager, calls = config.get("callbacks"), self.task.scope.cast.calls
-        if isinstance(manager, BaseCallbackManager) and calls not in manager.handlers:
-            manager.handlers = [calls, *manager.handlers]
-            manager.inheritable_handlers = [calls, *manager.inheritable_handlers]
+        manager, ours = config.get("callbacks"), self.task.scope.cast.handlers
+        if isinstance(manager, BaseCallbackManager) and not self.actor.is_subgraph:
+            for name in ("handlers", "inheritable_handlers"):
+                theirs = [each for each in getattr(manager, name) if type(each) not in _OUR_KINDS]
+                setattr(manager, name, [*ours, *theirs])
 
 
 def _steered(
@@ -121,7 +124,7 @@ class Part(_Shim):
     def atransform(self, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
         self._attach_calls(config)
         chunks: AsyncIterator[Any] = self.runnable.atransform(input, config, **kwargs)
-        return self._streamed(self.task.raw.input, lambda _: chunks) if self.is_last else chunks
+        return self._streamed(self.task.input, lambda _: chunks) if self.is_last else chunks
 
     async def _streamed(self, state: Any, run: Callable[[Any], Any]) -> AsyncIterator[Any]:
         """The last link is the first to be asked for a chunk, so it stands for the whole chain."""
@@ -147,6 +150,8 @@ class Part(_Shim):
     def _fail(self, turn: Turn, error: BaseException) -> None:
         self.task.leave()
         turn.fail(error)
+        if turn.step.record.ending == "paused":
+            self.task.scope.has_paused_task = True
 
     def _end(self, turn: Turn, output: Any) -> Any:
         if self.is_last:
@@ -223,14 +228,16 @@ class _Path(_Shim):
         turn, run = self._begin(input, lambda state: self.runnable.path.ainvoke(state, config))
         if turn is None:
             return await run(input)
-        position.set(turn.enter())  # In a context that lasts only as long as the task.
+        outer = position.get()
+        position.set(turn.enter())
         try:
             answer = await _awaited(run(turn.lent))
         except BaseException as error:
             turn.fail(error)
+            if not isinstance(error, GeneratorExit):
+                position.set(outer)
             raise
-        finally:
-            position.set(self.task.scope.here)
+        position.set(outer)
         return self._end(turn, answer)
 
     def _end(self, turn: Turn, answer: Any) -> Any:

@@ -27,7 +27,7 @@ class Survey:
     """Walks the nodes, and all that their code refers to: subgraphs, tools and tasks."""
 
     def __init__(self, graph: Any, cast: Cast) -> None:
-        self.graphs: list[Any] = []
+        self.graphs: list[tuple[Any, Cast]] = []
         self.specs: dict[str, Spec] = {}
         """By the name that `agents=` knows each by."""
         self.actors: list[str] = []
@@ -49,9 +49,10 @@ class Survey:
                 continue
 
     def _enter(self, graph: Any) -> list[Any]:
-        self.graphs.append(graph)
         watch = vars(graph).get("_watch")
-        cast = watch.cast.within(self._cast) if watch else self._cast
+        is_own = watch is None or watch.cast is self._cast
+        cast = self._cast if watch is None or is_own else watch.cast.within(self._cast)
+        self.graphs.append((graph, cast))
         runnables = []
         for name in graph.nodes:
             post = cast.post(graph, name)

@@ -1,7 +1,7 @@
 """One of LangGraph's tasks, as the steps that it makes."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from langgraph.errors import GraphBubbleUp, ParentCommand
@@ -10,6 +10,7 @@ from culpable import HandoffViolation
 from culpable._adapt import OpenStep, Position, Recording, current, error_text
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.cast import Actor, Post
+from culpable_adapters.langgraph.ledger import Entry
 from culpable_adapters.langgraph.reads import Noting
 from culpable_adapters.langgraph.updates import choice_in, listed, names_of, update_and_goto
 
@@ -122,7 +123,18 @@ def _is_label(value: Any) -> bool:
 class Task:
     """A node's attempts, each with the decisions of its routers."""
 
-    __slots__ = ("after", "earlier", "post", "raw", "recording", "scope", "turn", "turns")
+    __slots__ = (
+        "after",
+        "earlier",
+        "earlier_entries",
+        "input",
+        "post",
+        "raw",
+        "recording",
+        "scope",
+        "turn",
+        "turns",
+    )
 
     def __init__(
         self, scope: "Scope", raw: insides.RawTask, post: Post, after: tuple[int, ...]
@@ -130,6 +142,7 @@ class Task:
         self.scope = scope
         self.recording: Recording = scope.recording
         self.raw = raw
+        self.input = raw.input
         self.post = post
         self.after = after
         self.turns: list[Turn] = []
@@ -137,6 +150,7 @@ class Task:
         """The node's last attempt."""
         self.earlier: int | None = None
         """The step that did this task's work before the run was paused."""
+        self.earlier_entries: Sequence[Entry] = ()
 
     @guarded
     def open(self, actor: Actor, state: Any) -> Turn:

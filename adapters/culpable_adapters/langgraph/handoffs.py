@@ -1,0 +1,183 @@
+"""Contracts held against each other, before any run."""
+
+import dis
+import inspect
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from langgraph.constants import END, START
+
+from culpable._adapt import Contract, Signature, one_line
+from culpable_adapters.langgraph import insides
+from culpable_adapters.langgraph.cast import Actor, Cast
+from culpable_adapters.langgraph.graph import watch_of
+from culpable_adapters.langgraph.schemas import Shape, breaches
+from culpable_adapters.langgraph.survey import Survey
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mismatch:
+    """A handoff where something that the producer declares would break what the consumer takes."""
+
+    producer: str | None
+    """`None` if only the state's own schema speaks of the field."""
+    consumer: str | None
+    """`None` for the graph itself: its state, or an edge's routes."""
+    path: str
+    reason: str
+
+    def __str__(self) -> str:
+        place = " -> ".join(filter(None, (self.producer or "state", self.consumer)))
+        return one_line(f"{place}: {self.path or 'the value'} {self.reason}")
+
+
+def mismatches(graph: Any) -> list[Mismatch]:
+    """Each handoff of a watched graph, and of its subgraphs, that its declarations let break.
+
+    Nothing is run. What a node does not declare is not held against it.
+    """
+    settings = watch_of(graph)
+    if settings is None:
+        raise TypeError(f"mismatches takes what watch() returns, not a {type(graph).__name__}")
+    survey = Survey(graph, settings.cast)
+    found = (
+        mismatch
+        for each, cast in survey.graphs
+        if insides.state_channels(each)
+        for mismatch in _Declarations(each, cast).mismatches()
+    )
+    return list(dict.fromkeys(found))
+
+
+class _Declarations:
+    def __init__(self, graph: Any, cast: Cast) -> None:
+        self._builder = builder = graph.builder
+        self._posts = {name: cast.post(graph, name) for name in graph.nodes}
+        self._updates = {
+            name: shape
+            for name, post in self._posts.items()
+            if post.actor and (shape := self._output_of(post.actor)) and shape.properties()
+        }
+        self._sources: dict[str, set[str]] = defaultdict(set)
+        edges = [*builder.edges, *((a, b) for starts, b in builder.waiting_edges for a in starts)]
+        for name, post in self._posts.items():
+            edges += [(name, to) for to in (post.actor.routes if post.actor else ())]
+            for router in post.routers.values():
+                edges += [(name, to) for to in router.routes or builder.nodes]
+        for source, target in edges:
+            self._sources[target].add(source)
+
+    def mismatches(self) -> Iterator[Mismatch]:
+        for name, post in self._posts.items():
+            if actor := post.actor:
+                yield from self._dropped(name, actor, list(post.routers.values()))
+                if wanted := _shape_of(actor.spec.accepts):
+                    yield from self._into(actor, wanted, self._sources[name])
+            for place, router in post.routers.items():
+                labels = insides.branch_in(post.writers[place]).ends or (*self._builder.nodes, END)
+                routed = Shape({"enum": [each for each in labels if isinstance(each, str | int)]})
+                if wanted := _shape_of(router.spec.accepts):
+                    yield from self._into(router, wanted, {name})
+                if key := _key_returned_by(router):
+                    yield from self._into(router, Shape({"properties": {key: routed.part}}), {name})
+                if (answers := self._output_of(router)) and answers.values() is not None:
+                    for _, reason in breaches(answers, routed, "", only_listed=True):
+                        name_ = router.spec.name
+                        yield Mismatch(producer=name_, consumer=None, path="", reason=reason)
+
+    def _dropped(self, name: str, actor: Actor, routers: list[Actor]) -> Iterator[Mismatch]:
+        routed = {_key_returned_by(router) for router in routers}
+        for key in self._updates[name].properties() if name in self._updates else ():
+            if key not in self._builder.channels and key not in routed:
+                reason = "is no key of the state, and would be dropped"
+                yield Mismatch(producer=actor.spec.name, consumer=None, path=key, reason=reason)
+
+    def _into(self, consumer: Actor, wanted: Shape, sources: set[str]) -> Iterator[Mismatch]:
+        name = consumer.spec.name
+        for key, accepted in wanted.properties().items():
+            writers, may_lack = self._writers(key, sources)
+            declared = [(self._name_of(w), self._updates[w].properties()[key]) for w in writers]
+            merged = insides.merges(self._builder.channels.get(key))
+            for producer, shape in declared or self._in_state(key):
+                # A reducer makes a value of its own, of which only the items are the writer's.
+                pair = (shape.items(), accepted.items()) if merged else (shape, accepted)
+                if pair[0] and pair[1]:
+                    path = f"{key}[]" if merged else key
+                    for at, why in breaches(pair[0], pair[1], path, only_listed=producer is None):
+                        yield Mismatch(producer=producer, consumer=name, path=at, reason=why)
+            if may_lack and key in wanted.required() and not merged:
+                for producer in [each for each, _ in declared] or self._nearest(sources):
+                    reason = "may be missing, but is required"
+                    yield Mismatch(producer=producer, consumer=name, path=key, reason=reason)
+
+    def _writers(self, key: str, sources: set[str]) -> tuple[list[str], bool]:
+        """The nodes whose `key` may still stand after `sources`, and whether it may be unwritten."""
+        writers, waiting, seen = [], list(sources), set()
+        reaches_start, may_be_written = False, False
+        while waiting:
+            if (name := waiting.pop()) in seen:
+                continue
+            seen.add(name)
+            update = self._updates.get(name)
+            reaches_start |= name == START
+            may_be_written |= name != START and update is None
+            if update and key in update.properties():
+                writers.append(name)
+            if not (update and key in update.required()):
+                waiting += self._sources[name]
+            else:
+                may_be_written = True  # Perhaps on a branch that runs beside the one without it.
+        builder = self._builder
+        is_given = key in builder.schemas[builder.input_schema] and not writers
+        has_default = hasattr(builder.state_schema, key) or not _is_mapping(builder.state_schema)
+        unwritten = reaches_start and not (may_be_written or is_given or has_default)
+        return sorted(writers), unwritten
+
+    def _nearest(self, sources: set[str]) -> list[str | None]:
+        return [self._name_of(name) for name in sorted(sources)]
+
+    def _name_of(self, node: str) -> str | None:
+        actor = self._posts[node].actor
+        return actor.spec.name if actor else None
+
+    def _in_state(self, key: str) -> list[tuple[str | None, Shape]]:
+        channel = self._builder.channels.get(key)
+        shape = _shape_of(channel.ValueType) if channel else None
+        return [(None, shape)] if shape else []
+
+    def _output_of(self, actor: Actor) -> Shape | None:
+        """Its `returns`, or else what it is annotated to return, which is a declaration too."""
+        if actor.spec.returns or not actor.functions:
+            return _shape_of(actor.spec.returns)
+        declared = Signature(actor.functions[0], (), {}).annotation("return")
+        is_state = any(declared is schema for schema in self._builder.schemas)
+        return None if is_state else _shape_of(declared)
+
+
+def _is_mapping(schema: Any) -> bool:
+    return isinstance(schema, type) and issubclass(schema, Mapping)
+
+
+def _shape_of(declared: Any) -> Shape | None:
+    try:
+        contract = declared if isinstance(declared, Contract | None) else Contract(declared)
+        return Shape(contract.schema()) if contract else None
+    except Exception:  # Not every type has a JSON Schema.
+        return None
+
+
+def _key_returned_by(router: Actor) -> str | None:
+    """The key, if the router does nothing but return its value."""
+    function = inspect.unwrap(router.functions[0]) if router.functions else None
+    if not inspect.isfunction(function):
+        return None
+    ops = [op for op in dis.get_instructions(function) if op.opname not in ("RESUME", "NOP")]
+    first, *middle, last = ops
+    if first.argval != function.__code__.co_varnames[:1][0] or last.opname != "RETURN_VALUE":
+        return None
+    names = [op.argval for op in middle if isinstance(op.argval, str) and op.argval != "get"]
+    plain = ("LOAD_CONST", "LOAD_ATTR", "LOAD_METHOD", "BINARY_SUBSCR", "PRECALL", "CALL")
+    is_plain = all(op.opname in plain or op.argrepr == "[]" for op in middle)
+    return names[0] if is_plain and len(names) == 1 else None

@@ -1,0 +1,116 @@
+"""The ways in which a value of one JSON Schema can break another."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from culpable._adapt import either, quoted
+
+_DEEPEST = 8
+_TYPE_NAMES = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}
+_LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems")
+_UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems")
+
+
+class Shape:
+    """A part of a schema, with its references followed."""
+
+    def __init__(self, part: Any, root: Mapping[str, Any] | None = None) -> None:
+        self.root = part if root is None else root
+        for _ in range(_DEEPEST):
+            if not (isinstance(part, Mapping) and str(part.get("$ref")).startswith("#")):
+                break
+            path, part = part["$ref"].split("/")[1:], self.root
+            for name in path:
+                part = part.get(name, {})
+        self.part: Mapping[str, Any] = part if isinstance(part, Mapping) else {}
+
+    def options(self, depth: int = _DEEPEST) -> list["Shape"]:
+        """The members of a union, each of one type."""
+        if depth and (members := self.part.get("anyOf") or self.part.get("oneOf")):
+            return [one for each in members for one in Shape(each, self.root).options(depth - 1)]
+        if isinstance(kinds := self.part.get("type"), list) and "enum" not in self.part:
+            return [Shape({**self.part, "type": kind}, self.root) for kind in kinds]
+        return [self]
+
+    def values(self) -> list[Any] | None:
+        """All that it allows, if it lists that."""
+        if "const" in self.part:
+            return [self.part["const"]]
+        return [None] if self.part.get("type") == "null" else self.part.get("enum")
+
+    def properties(self) -> dict[str, "Shape"]:
+        return {
+            key: Shape(part, self.root) for key, part in self.part.get("properties", {}).items()
+        }
+
+    def required(self) -> list[str]:
+        return list(self.part.get("required", ()))
+
+    def items(self) -> "Shape | None":
+        return Shape(self.part["items"], self.root) if "items" in self.part else None
+
+    def allows(self, value: Any) -> bool:
+        from jsonschema import Draft202012Validator
+
+        definitions = {key: self.root[key] for key in ("$defs", "definitions") if key in self.root}
+        return Draft202012Validator({**definitions, **self.part}).is_valid(value)
+
+    def takes(self, kind: str) -> bool:
+        if (values := self.values()) is not None:
+            return any(_TYPE_NAMES.get(type(each)) == kind for each in values)
+        own = self.part.get("type", kind)
+        return bool(own == kind or (own, kind) == ("number", "integer"))
+
+    def __str__(self) -> str:
+        words = []
+        for option in self.options():
+            values = option.values()
+            words += [str(option.part.get("type"))] if values is None else map(quoted, values)
+        return either(words[:12] or ["nothing"])
+
+
+def breaches(
+    made: Shape, wanted: Shape, path: str, only_listed: bool = False, depth: int = _DEEPEST
+) -> Iterator[tuple[str, str]]:
+    """Where, and why. With `only_listed`, only a value that `made` names counts, such as a
+    `Literal`: a state says what all its keys may hold at any time, so it is wider than any writer.
+    """
+    for option in made.options() if depth else ():
+        kind = option.part.get("type")
+        if (values := option.values()) is not None:
+            for value in values:
+                if not wanted.allows(value) and not (only_listed and value is None):
+                    yield path, f"may be {quoted(value)}, expected {wanted}"
+        elif kind is not None:
+            fitting = [each for each in wanted.options() if each.takes(kind)]
+            found = [list(_within(option, each, path, only_listed, depth)) for each in fitting]
+            if found:
+                yield from min(found, key=len)
+            elif not only_listed:
+                yield path, f"may be any {kind}, expected {wanted}"
+
+
+def _within(
+    made: Shape, wanted: Shape, path: str, only_listed: bool, depth: int
+) -> Iterator[tuple[str, str]]:
+    """Both are of the same type."""
+    own = made.properties()
+    for key, part in wanted.properties().items():
+        if key in own:
+            yield from breaches(own[key], part, f"{path}.{key}", only_listed, depth - 1)
+    if (items := made.items()) and (wanted_items := wanted.items()):
+        yield from breaches(items, wanted_items, f"{path}[]", only_listed, depth - 1)
+    if only_listed:
+        return
+    kind = made.part["type"]
+    if wanted.values() is not None and not (kind == "boolean" and len(wanted.values() or ()) > 1):
+        yield path, f"may be any {kind}, expected {wanted}"
+    for key in wanted.required() if own else ():
+        # A model's field with a default is not required of whoever builds it, but is always there.
+        if key not in made.required() and (key not in own or "default" not in own[key].part):
+            yield f"{path}.{key}", "may be missing, but is required"
+    for names, sign in ((_LOWER, 1), (_UPPER, -1)):
+        limits = [made.part[name] * sign for name in names if name in made.part]
+        for name in names:
+            if name in wanted.part and not any(x >= wanted.part[name] * sign for x in limits):
+                yield path, f"may break the {name} of {wanted.part[name]}"
