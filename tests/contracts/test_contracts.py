@@ -208,3 +208,22 @@ def test_a_saved_run_gives_the_live_answer_unless_the_value_was_redacted():
     login = agent(accepts=Login)(lambda form: None)
     saved = Run.from_dict(Monitor().run(login, {"password": "short"}).run.to_dict())
     assert Monitor().diagnose(saved, agents=[login]).checks[0].status == "skipped"
+
+
+def test_a_missing_field_is_laid_on_who_built_the_object_not_who_added_to_it():
+    forgetful = agent(name="forgetful")(lambda given: {"text": given["text"]})
+    given = {"category": "billing", "text": "hello"}
+    assert (
+        Monitor().run(lambda g: route(enrich(forgetful(g))), given).verdict.cause.agent
+        == "forgetful"
+    )
+
+
+@pytest.mark.parametrize(
+    "broken", ["_contracts.apply.origin_of", "_recording.recording._writers_of", "_diagnose.decide"]
+)
+def test_a_fault_of_our_own_is_a_gap_and_the_run_goes_on(monkeypatch, broken):
+    monkeypatch.setattr(f"culpable.{broken}", lambda *_: 1 / 0)
+    result = Monitor().run(lambda: route({}) or "done")
+    assert (result.output, result.verdict.status) == ("done", "unchecked")
+    assert "a fault in culpable" in result.verdict.gaps[0].reason

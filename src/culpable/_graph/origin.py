@@ -1,7 +1,7 @@
 """Who wrote a field that a step received."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
@@ -26,8 +26,22 @@ def origin_of(
 
     A missing field is laid at the door of whoever built the object that lacks it.
     """
-    if missing:
-        location = location[:-1]
+    if not missing:
+        return _traced(steps, run_input, consumer, location, _copied_from)
+    builder = _traced(steps, run_input, consumer, location[:-1], _extended_from)
+    # An object that every step only added to may have been meant to gain the field on the way.
+    if builder.step is None:
+        return _traced(steps, run_input, consumer, location[:-1], _copied_from)
+    return builder
+
+
+def _traced(
+    steps: Sequence[Step],
+    run_input: Json,
+    consumer: Step,
+    location: Location,
+    source_in: "Callable[[Step, _Wanted], Location | None]",
+) -> Origin:
     while True:
         wanted = _enclosing(consumer.input, location)
         holder = _holder(steps, run_input, consumer, wanted)
@@ -37,7 +51,7 @@ def origin_of(
             consumer, location = holder, _locate(holder.input, wanted) or ()
             continue
         writer = _innermost(steps, holder, wanted[-1])
-        copied_from = _copied_from(writer, wanted[-1])
+        copied_from = source_in(writer, wanted[-1])
         if copied_from is None:
             return _speaker(steps, Origin(writer.index))
         consumer, location = writer, copied_from
@@ -133,6 +147,15 @@ def _copied_from(step: Step, field: _Wanted) -> Location | None:
         if (named or (isinstance(value, dict | list) and value)) and _same(value, field.value):
             return location
     return None
+
+
+def _extended_from(step: Step, holder: _Wanted) -> Location | None:
+    """Where in its input the step found the object that it passed on with all of its keys."""
+    if isinstance(holder.value, dict) and step.writes is None:
+        for location, _, value in islice(_values(step.input), 50):
+            if isinstance(value, dict) and value and value.keys() <= holder.value.keys():
+                return location
+    return _copied_from(step, holder)
 
 
 def _locate(value: Json, chain: list[_Wanted]) -> Location | None:

@@ -13,7 +13,9 @@ _MOST_STEPS = 30
 # Tints over the notebook's own colours, so that light and dark themes both work.
 _RED, _AMBER, _GREEN, _GREY = "225,60,60", "215,145,20", "35,160,100", "128,128,128"
 _STATUS = {"attributed": _RED, "unexplained": _AMBER, "passed": _GREEN}
-_CELL = "text-align:left;vertical-align:top;padding:3px 14px 3px 0;border:0;overflow-wrap:anywhere"
+_CELL = (
+    "text-align:left;vertical-align:baseline;padding:3px 14px 3px 0;border:0;overflow-wrap:anywhere"
+)
 
 
 def html_of(verdict: "Verdict") -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from culpable._judging.plan import Work
-from culpable._logs import log_fault
+from culpable._logs import log_fault, log_verdict
 from culpable._model import Gap, Run, Verdict, evolve
 from culpable._model.snapshot import snapshot
 from culpable._model.text import error_text
@@ -106,11 +106,18 @@ class LiveRun:
         desk, recording = self._desk, self.recording
         if recording.off:
             return Verdict(status="unchecked", run=recording.finish(None, None), gaps=(_OFF,))
-        run = recording.finish(output, error, paused)
-        redaction = recording.redaction()
-        if redaction:
-            _ = run.edges  # Found now, while equal values still look equal.
-            run = redaction(run)
+        redaction = None
+        try:
+            run = recording.finish(output, error, paused)
+            if redaction := recording.redaction():
+                _ = run.edges  # Found now, while equal values still look equal.
+                run = redaction(run)
+        except Exception as fault:  # Nothing of it is kept, since it may still hold secrets.
+            reason = f"a fault in culpable lost this run's record: {type(fault).__name__}"
+            gap = Gap(name="recording", reason=reason)
+            run = Run(id=recording.id, name=self._name)
+            log_verdict(verdict := Verdict(status="unchecked", run=run, gaps=(gap,)))
+            return verdict
         if recording.inner_runs is not None:
             recording.inner_runs.append(run)
             return Verdict(status="unchecked", run=run)

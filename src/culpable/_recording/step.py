@@ -1,8 +1,9 @@
 """A step while it runs."""
 
 import asyncio
+import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -68,11 +69,9 @@ class OpenStep:
     def admit(self, value: object) -> None:
         """Check `accepts` against the input, `value`. In strict mode a breach ends the step."""
         if contract := self.spec.accepts:
-            recording = self.recording
-            whole = unredacted(value) if recording.snapshots.lossy else self.record.input
-            self._enforce(
-                check_accepts(contract, self.record, recording.steps, recording.input, whole)
-            )
+            steps, run_input = self.recording.steps, self.recording.input
+            check = functools.partial(check_accepts, contract, self.record, steps, run_input)
+            self._hold(value, self.record.input, check)
 
     def follow(self, here: Position) -> None:
         """Come after whatever last ended in the caller's context."""
@@ -123,8 +122,9 @@ class OpenStep:
         if recording.keeps_last_output and self.parent is None:
             recording.last_output = output
         if contract := self.spec.returns:
-            whole = unredacted(output) if recording.snapshots.lossy else self.record.output
-            self._enforce([check_returns(contract, self.record, whole)])
+            self._hold(
+                output, self.record.output, lambda v: [check_returns(contract, self.record, v)]
+            )
 
     def fail(self, error: BaseException) -> None:
         """It raised. Cancellation, closing and exits are no error."""
@@ -149,6 +149,16 @@ class OpenStep:
             self._fields.update(fields)
         if self.index is not None:
             self.recording.ended.setdefault(self.index, len(self.recording.steps))
+
+    def _hold(self, value: object, shown: Json, check: Callable[[Json], list[Check]]) -> None:
+        try:
+            checks = check(unredacted(value) if self.recording.snapshots.lossy else shown)
+        except Exception as error:
+            self.recording.miss(
+                f"a fault in culpable kept a contract unchecked: {error_text(error)}"
+            )
+        else:
+            self._enforce(checks)
 
     def _enforce(self, checks: list[Check]) -> None:
         recording = self.recording
