@@ -43,6 +43,20 @@ def test_every_run_that_a_figure_cites_is_in_the_page(report, store):
     assert all(runs)
 
 
+def test_the_graph_joins_steps_that_start_a_run_or_are_called_or_routed_to(report, tmp_path):
+    steps = (
+        Step(index=0, agent="side"),
+        Step(index=1, agent="router", goto=("worker",)),
+        Step(index=2, agent="worker", after=(1,)),
+        Step(index=3, agent="tool", kind="tool", parent=2),
+    )
+    (tmp_path / "run.json").write_text(json.dumps(Run(id="r", steps=steps).to_dict()))
+    graph = data_in(report(tmp_path / "run.json"))[0]["pipeline"]
+    centres = zip(graph["nodes"], graph["across"]["centres"], strict=True)
+    x = {node["label"]: centre[0] for node, centre in centres}
+    assert x["input"] < x["side"] == x["router"] < x["worker"] < x["tool"]
+
+
 def test_the_page_refers_to_nothing_outside_itself(report, store):
     page = report(store)
     assert set(re.findall(r"\w+://[^\s\"']+", page)) == {"http://www.w3.org/2000/svg"}

@@ -24,8 +24,8 @@ class Carried(NamedTuple):
     runs: dict[str, str]
     """JSON text by id."""
     names: Counter[str]
-    control: set[tuple[str, str]]
-    """Who calls or routes to whom. A scorecard knows only where data went."""
+    control: set[tuple[str | None, str]]
+    """Who calls or routes to whom, from `None` at the start. A scorecard has only handoffs."""
 
 
 def wanted(figures: Sequence[Figure]) -> dict[str, int]:
@@ -72,12 +72,15 @@ def script_safe(data: Json) -> str:
     return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
 
 
-def _control(run: Run) -> Iterator[tuple[str, str]]:
+def _control(run: Run) -> Iterator[tuple[str | None, str]]:
+    fed = {edge.target for edge in run.edges}
     for step in run.steps:
         earlier = [run.steps[index] for index in step.after]
         if step.parent is not None and not any(each.parent == step.parent for each in earlier):
             yield run.steps[step.parent].agent, step.agent
-        yield from ((each.agent, step.agent) for each in earlier if each.goto)
+        elif not earlier and step.index not in fed:
+            yield None, step.agent
+        yield from ((s.agent, step.agent) for s in earlier if s.goto or step.index not in fed)
 
 
 class _Example:

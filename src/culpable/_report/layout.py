@@ -169,11 +169,9 @@ def _spread(layers: list[list[_Slot]]) -> None:
     """Moves each slot in line with those that it is joined to, as far as its layer has room."""
     for layer in layers:
         _settle(layer, [0.0] * len(layer))
-    for sweep in range(3 * _SWEEPS):
+    for sweep in range(2 * _SWEEPS + 1):
         for layer in layers[::-1] if sweep % 2 else layers:
             pulls = [[s.before, s.after][sweep % 2] or s.before or s.after or [s] for s in layer]
-            if sweep >= 3 * _SWEEPS - 2:
-                pulls = [s.before + s.after or [s] for s in layer]
             _settle(layer, [fmean(each.across for each in pull) for pull in pulls])
     # A label in line with its less busy end leaves one bend where there would be two.
     for layer in layers[1::2]:

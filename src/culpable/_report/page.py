@@ -38,7 +38,7 @@ def page_of(
     carried = examples.carried(fetch(examples.wanted(figures).keys()), figures, budget)
     names = [text(name, 40) for name, _ in carried.names.most_common(4)]
     data["name"] = name = ", ".join(names[:3]) + ", ..." * (len(names) > 3) or "Runs"
-    data["pipeline"] = pipeline_of(figures, sorted(carried.control))
+    data["pipeline"] = pipeline_of(figures, carried.control)
     style = _asset("report.css")
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     return Template(_asset("report.html")).substitute(

@@ -1,6 +1,6 @@
 """The pipeline's picture: which agents and handoffs it shows, and where."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from culpable._model import Json
@@ -13,6 +13,7 @@ _Ends = tuple[str | None, str]
 
 _MOST_NODES = 32
 _MOST_LINES = 72
+_ALWAYS_DASHED = 8
 _LONGEST_NAME = 28
 _INPUT = (54, 28)
 _SCORED = (56, 22)
@@ -31,11 +32,7 @@ def pipeline_of(figures: Sequence[Figure], control: Collection[_Ends]) -> Json:
     worth_drawing = _names(figures, edges)
     names = [None, *worth_drawing[:_MOST_NODES]]
     place = {name: number for number, name in enumerate(names)}
-    pairs = [ends for ends in dict.fromkeys([*edges, *control]) if place.keys() >= set(ends)]
-    # The busiest lines run forwards, and the rest close the loops.
-    pairs = pairs[:_MOST_LINES]
-    pairs.sort(key=lambda ends: -records[edges[ends]].handoffs if ends in edges else 0)
-    pairs += [(None, name) for name in _entrances(figures, pairs) if name in place]
+    pairs = _lines({ends: records[at].handoffs for ends, at in edges.items()}, control, place)
     labels = ["input", *map(_label, worth_drawing[:_MOST_NODES])]
     boxes = [_INPUT, *((max(104, round(cells(each) * 8.2) + 26), 54) for each in labels[1:])]
     links = [
@@ -73,16 +70,16 @@ def _names(figures: Sequence[Figure], edges: Collection[_Ends]) -> list[str]:
     return [name for name in dict.fromkeys([*at_fault, *agents, *joined]) if name is not None]
 
 
-def _entrances(figures: Sequence[Figure], pairs: Collection[_Ends]) -> list[str]:
-    """The agents that runs start at, where no line from the input says so yet."""
-    paths = sorted(_of_kind("path", figures), key=lambda path: -path.runs)
-    firsts = list(dict.fromkeys(path.agents[0] for path in paths if path.agents))
-    reached = {target for source, target in pairs if source != target}
-    return [
-        name
-        for rank, name in enumerate(firsts)
-        if (None, name) not in pairs and (rank < 6 or name not in reached)
-    ]
+def _lines(
+    handoffs: Mapping[_Ends, int], control: Collection[_Ends], place: Mapping[str | None, int]
+) -> list[_Ends]:
+    """The busiest first, so that those run forwards and the rest close the loops."""
+    drawn = [ends for ends in handoffs if place.keys() >= set(ends)][:_MOST_LINES]
+    drawn.sort(key=lambda ends: -handoffs[ends])
+    dashed = [ends for ends in control if place.keys() >= set(ends) and ends not in handoffs]
+    reached = {target for source, target in drawn if source != target}
+    dashed.sort(key=lambda ends: (ends[1] in reached, place[ends[0]], place[ends[1]]))
+    return drawn + dashed[: max(_MOST_LINES - len(drawn), _ALWAYS_DASHED)]
 
 
 def _label(name: str) -> str:
