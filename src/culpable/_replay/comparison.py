@@ -30,8 +30,8 @@ def control(trials: Trials) -> Plan[Finding | None]:
     old = trials.script.run
     trial = yield from trials.make(Setup())
     course = trial.course
-    # A record cannot stand in for a step that changed its argument, or whose type was lost.
-    distrusted = course.repeated if _broke(trial, old) else course.mutating
+    # A record cannot stand in for a step that did more than return, or whose type was lost.
+    distrusted = course.repeated if _broke(trial, old) else course.distrusted & course.repeated
     if distrusted and not course.stopped:
         trials.afresh |= distrusted
         trial = yield from trials.make(Setup())

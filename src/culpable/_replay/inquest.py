@@ -13,7 +13,7 @@ from culpable._replay.comparison import TRIVIAL, Finding, compare, control, repl
 from culpable._replay.proposals import assess, complaint_in, propose, rubric_from
 from culpable._replay.repair import Aimed
 from culpable._replay.script import Script
-from culpable._replay.stage import Functions
+from culpable._replay.stage import Stage
 from culpable._replay.trials import Trials
 from culpable._spec import Outcome, Spec
 
@@ -24,7 +24,7 @@ _NO_REPAIRS = "there is nothing to try: pass repairs=, or use a judge that has g
 
 @dataclass(frozen=True, kw_only=True)
 class Inquest:
-    stage: Functions | None
+    stage: Stage | None
     repairs: Sequence[Aimed]
     budget: int
     specs: Sequence[Spec | None]

@@ -15,7 +15,6 @@ from typing import Any
 import pydantic
 import typing_extensions
 
-from culpable._judging.messages import is_message
 from culpable._model import Json
 from culpable._model.marks import marks_in
 from culpable._model.snapshot import snapshot
@@ -26,6 +25,8 @@ from culpable._recording.signature import Signature
 _LOST = {"cut": "was cut from the record", "redacted": "was redacted"}
 _WRAPPERS = (typing.Annotated, typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
 _Parameter = inspect.Parameter
+_OF_A_MESSAGE = {"type", "content", "additional_kwargs", "response_metadata"}
+_MADE = "_culpable_rebuilt"
 
 
 class Unusable(ValueError):
@@ -139,7 +140,7 @@ def _holds(kind: Any, base: Any) -> bool:
 def _message(value: Json) -> Any:
     """A LangChain message says its own type, where annotations name only a base class."""
     library = sys.modules.get("langchain_core.messages")
-    if library and is_message(value) and {"additional_kwargs", "response_metadata"} <= value.keys():
+    if library and isinstance(value, dict) and value.keys() >= _OF_A_MESSAGE:
         with contextlib.suppress(Exception):
             entry = {"type": value["type"], "data": copy.deepcopy(value)}
             return library.messages_from_dict([entry])[0]
@@ -226,9 +227,6 @@ def error_from(text: str) -> Exception:
             error.args = (message,)
             return error
     return Exception(text)
-
-
-_MADE = "_culpable_rebuilt"
 
 
 def _subclasses(base: type) -> list[type]:

@@ -1,7 +1,7 @@
 """What each step of a replay does: run, repeat its record, take a repair, or stop the replay."""
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from culpable._graph.order import ancestors
@@ -10,14 +10,18 @@ from culpable._model.marks import marks_in
 from culpable._model.text import error_text
 from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep
-from culpable._replay.rebuild import Unusable, digest, error_from
+from culpable._replay.moves import Moves, instead, moves_of
+from culpable._replay.rebuild import Unusable, error_from
 from culpable._replay.repair import Aimed
-from culpable._replay.script import Match, Matcher, Script
-from culpable._replay.stage import Functions, Stopped, instead
+from culpable._replay.script import Match, Matcher, Script, essence
 from culpable._spec import Spec
 
 _SPARE_STEPS = 200
 _CARRIED_OVER = ("goto", "error", "ending", "model", "role", "effects", "version")
+
+
+class Stopped(BaseException):
+    """Ends a replay that cannot go on safely. No `except Exception` catches it."""
 
 
 @dataclass(frozen=True)
@@ -40,25 +44,21 @@ class Course:
     ran: list[Step | None] = field(default_factory=list)
     """For each step that really ran, the recorded one that it stood for."""
     repeated: set[int] = field(default_factory=set)
-    changed: set[int] = field(default_factory=set)
-    """Recorded steps whose input was different this time."""
     lent: dict[int, tuple[object, set[int]]] = field(default_factory=dict)
     """By identity, each object handed to steps that did not run, and those steps."""
-    mutating: set[int] = field(default_factory=set)
-    """Steps that did not run, and seem to have changed an argument when they did."""
+    distrusted: set[int] = field(default_factory=set)
+    """Steps that seem to have done more than their output says, such as change an argument."""
 
     def find_changed(self, value: object) -> None:
-        self.mutating |= self.lent.get(id(value), (None, set()))[1]
+        self.distrusted |= self.lent.get(id(value), (None, set()))[1]
 
 
 class Steering:
     """The intercept of one replay."""
 
-    def __init__(
-        self, script: Script, stage: Functions, agents: Mapping[str, Spec], setup: Setup
-    ) -> None:
+    def __init__(self, script: Script, agents: Mapping[str, Spec], setup: Setup) -> None:
         self.course = Course()
-        self._script, self._stage, self._agents, self._setup = script, stage, agents, setup
+        self._script, self._agents, self._setup = script, agents, setup
         self._matcher = Matcher(script)
         self._stands_for: dict[OpenStep | None, Step | None] = {}
         self._lock = threading.Lock()
@@ -82,35 +82,36 @@ class Steering:
             raise Stopped(self.course.stopped)
 
     def _steer(self, step: OpenStep, call: Call) -> Call:
-        run, stage, course = self._script.run, self._stage, self.course
+        run, course, moves = self._script.run, self.course, moves_of(step, call)
         if len(self._stands_for) > 10 * len(run.steps) + _SPARE_STEPS:
             raise Unusable(f"the replay had taken {len(self._stands_for):,} steps without ending")
         match = self._matcher.match(step.record, self._stands_for.get(step.parent))
         recorded = self._stands_for[step] = match.step
         if recorded and not match.same:
-            course.changed.add(recorded.index)
-            for argument in (*call[1], *call[2].values()):
+            # Whoever routed here may have sent something along, which is not on record.
+            course.distrusted.update(each for each in recorded.after if run.steps[each].goto)
+            for argument in _containers_in(call):
                 course.find_changed(argument)
         for each in self._repairs_for(step.record, match):
             course.applied.add(each)
             repair = each.repair
             if repair.kind == "output":
-                return stage.replacing(step, call, recorded, repair.value)
+                return moves.replacing(recorded, repair.value)
             if repair.kind == "remove":
-                return stage.removing(step, call, recorded)
+                return moves.removing(recorded)
             if repair.kind == "evidence":
-                call = stage.overlaying(step, call, repair.value)
+                moves.overlay(repair.value)
                 match = self._rematched(step.record, match)
-            elif routed := stage.routing(step, call, recorded, repair.value, run):
+            elif routed := moves.routing(recorded, repair.value, run):
                 return routed
         if danger := self._danger(step):
-            return self._withheld(step, call, match, danger)
-        if skipped := self._skipped(step, call, match):
+            return self._withheld(moves, match, danger)
+        if skipped := self._skipped(moves, match):
             return skipped
         if self._setup.frozen and not (recorded and recorded.index in self._around_repairs):
             raise Unusable("a step would have to run")
         course.ran.append(recorded)
-        return call
+        return moves.call
 
     def _repairs_for(self, step: Step, match: Match) -> list[Aimed]:
         def applies(each: Aimed) -> bool:
@@ -121,7 +122,7 @@ class Steering:
         return list(filter(applies, self._setup.repairs))
 
     def _rematched(self, step: Step, match: Match) -> Match:
-        same = match.step is not None and digest(step.input) == digest(match.step.input)
+        same = match.step is not None and essence(step.input) == self._script.input_of(match.step)
         return match._replace(same=same)
 
     def _danger(self, step: OpenStep) -> str | None:
@@ -137,10 +138,10 @@ class Steering:
             "tool" if (is_tool or (given and given.role == "tool")) and False not in said else None
         )
 
-    def _withheld(self, step: OpenStep, call: Call, match: Match, danger: str) -> Call:
+    def _withheld(self, moves: Moves, match: Match, danger: str) -> Call:
         recorded = match.step
         # Two objects with no JSON form look alike. Once a repair is in play they need not be.
-        opaque = marks_in(step.record.input) - {"redacted"} and self.course.applied
+        opaque = marks_in(moves.step.record.input) - {"redacted"} and self.course.applied
         same = match.same and not opaque
         if recorded and same and recorded.ending == "raised":
             error = error_from(recorded.error or "")
@@ -148,9 +149,9 @@ class Steering:
             def raise_again() -> None:
                 raise error
 
-            return instead(call, raise_again)
+            return instead(moves.call, raise_again)
         if recorded and _has_output(recorded) and (same or danger == "effects"):
-            return self._repeated(step, call, recorded)
+            return self._repeated(moves, recorded)
         if danger == "effects":
             raise Unusable("which has effects, there is no recorded output to use")
         raise Unusable(
@@ -158,29 +159,28 @@ class Steering:
             "give it effects=False if a replay may run it"
         )
 
-    def _skipped(self, step: OpenStep, call: Call, match: Match) -> Call | None:
+    def _skipped(self, moves: Moves, match: Match) -> Call | None:
         recorded, setup = match.step, self._setup
         if not (recorded and _has_output(recorded)) or recorded.index in self._around_repairs:
             return None
         if setup.frozen:
-            return self._repeated(step, call, _passing_on(recorded, step.record.input))
+            return self._repeated(moves, _passing_on(recorded, moves.step.record.input))
         if not match.same or match.again or recorded.index in setup.afresh:
             return None
-        if marks_in(recorded.input) or not self._stage.can_skip(step, call, recorded):
+        if marks_in(recorded.input) or not moves.can_skip(recorded):
             return None
         try:
-            skipped = self._repeated(step, call, recorded)
+            skipped = self._repeated(moves, recorded)
         except Unusable:
             return None
         self.course.repeated.add(recorded.index)
-        for argument in (*call[1], *call[2].values()):
-            if not isinstance(argument, str | int | float | tuple | None):
-                self.course.lent.setdefault(id(argument), (argument, set()))[1].add(recorded.index)
+        for argument in _containers_in(moves.call):
+            self.course.lent.setdefault(id(argument), (argument, set()))[1].add(recorded.index)
         return skipped
 
-    def _repeated(self, step: OpenStep, call: Call, recorded: Step) -> Call:
-        call = self._stage.repeating(step, call, recorded)
-        self._copy_children(step, recorded)
+    def _repeated(self, moves: Moves, recorded: Step) -> Call:
+        call = moves.repeating(recorded)
+        self._copy_children(moves.step, recorded)
         return call
 
     def _copy_children(self, parent: OpenStep, recorded: Step) -> None:
@@ -191,6 +191,14 @@ class Steering:
             step = parent.recording.open(spec, child.input, parent, kind=child.kind, traced=True)
             self._copy_children(step, child)
             step.close(child.output, **{name: getattr(child, name) for name in _CARRIED_OVER})
+
+
+def _containers_in(call: Call) -> Iterator[object]:
+    """The arguments, and the values of a state, that a step could change in place."""
+    for argument in (*call[1], *call[2].values()):
+        for each in (argument, *(argument.values() if isinstance(argument, dict) else ())):
+            if not isinstance(each, str | int | float | tuple | None):
+                yield each
 
 
 def _has_output(step: Step) -> bool:

@@ -16,7 +16,7 @@ from culpable._recording.recording import Recording
 from culpable._recording.step import is_failure
 from culpable._replay.rebuild import Unusable
 from culpable._replay.script import Script, essence
-from culpable._replay.stage import Functions
+from culpable._replay.stage import Stage
 from culpable._replay.steering import Course, Setup, Steering
 from culpable._spec import Outcome, Spec
 
@@ -39,7 +39,7 @@ class Trials:
     """Replays of one run, until the budget is spent."""
 
     script: Script
-    stage: Functions
+    stage: Stage
     agents: Mapping[str, Spec]
     outcome: Outcome
     panel: Panel | NoAnswer
@@ -59,7 +59,7 @@ class Trials:
             return Trial(Course(), reason=f"the budget of {self.budget} replays is spent")
         self._made += 1
         setup = Setup(setup.repairs, {*setup.afresh, *self.afresh}, setup.frozen)
-        steering = Steering(self.script, self.stage, self.agents, setup)
+        steering = Steering(self.script, self.agents, setup)
         (run,) = yield Calls([functools.partial(self._play, steering)])
         course = steering.course
         if course.stopped or not isinstance(run, Run):
@@ -100,7 +100,7 @@ class Trials:
         if error is not None and not is_failure(error):
             raise error
         course.stopped = course.stopped or _gap_in(error)
-        if essence(run.output) != essence(old.output):
+        if not course.applied and essence(run.output) != essence(old.output):
             course.find_changed(output)
         # The function that was passed may be the one that starts the run.
         inner = [each for each in recording.inner_runs or () if each.name == old.name]

@@ -1,0 +1,154 @@
+"""How to make one call of a replay do something else."""
+
+import copy
+import dataclasses
+import functools
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from culpable._model import Run, Step
+from culpable._model.snapshot import snapshot
+from culpable._model.text import one_line, quoted
+from culpable._recording.recording import Call
+from culpable._recording.signature import Signature, plain_function
+from culpable._recording.step import OpenStep
+from culpable._replay.rebuild import Unusable, hints_of, rebuilt, supplied
+
+
+class Moves:
+    """Those of a function's call. Each gives the call to make instead, or raises `Unusable`.
+
+    A framework has its own found by setting `culpable_moves` on the function that it offers.
+    """
+
+    def __init__(self, step: OpenStep, call: Call, function: Any = None) -> None:
+        """`function` is the user's, where the call is of a framework's wrapper."""
+        self.step, self.call = step, call
+        self._function = function or call[0]
+
+    def can_skip(self, recorded: Step) -> bool:
+        """Whether `repeating` is as good as running it."""
+        # A tool that a framework only reports cannot always be answered in its place.
+        return not hasattr(self.call[0], "culpable_reported")
+
+    def repeating(self, recorded: Step) -> Call:
+        if recorded.goto:
+            self.step.note(goto=recorded.goto)
+        what = f"the output of {recorded.agent}"
+        return returning(self.call, rebuilt(recorded.output, self._return_type(), what))
+
+    def replacing(self, recorded: Step | None, value: object) -> Call:
+        return returning(self.call, supplied(value, self._return_type(), "the repair"))
+
+    def removing(self, recorded: Step | None) -> Call:
+        return returning(self.call, self._signature.input_of(self.call[1], self.call[2]))
+
+    def routing(self, recorded: Step | None, to: str, run: Run) -> Call | None:
+        """`None` if the step is to do its own work first."""
+        choice = recorded.output if recorded else to
+        if isinstance(choice, str):
+            return self.replacing(recorded, to)
+        if isinstance(choice, list) and all(isinstance(each, str) for each in choice):
+            return self.replacing(recorded, [to])
+        if recorded and isinstance(choice, dict) and (key := _route_field(recorded, run)):
+            return self.replacing(recorded, choice | {key: to})
+        raise Unusable(
+            f"no part of its output, {quoted(choice, 60)}, names a route; use Repair.output"
+        )
+
+    def overlay(self, fields: Mapping[str, object]) -> None:
+        """Lay `fields` over the input of `call`."""
+        (function, args, kwargs), signature = self.call, self._signature
+        if hasattr(function, "culpable_reported"):
+            raise Unusable("the arguments of a framework's tool cannot be changed")
+        bound = inspect.signature(self._function).bind_partial(*args, **kwargs)
+        bound.apply_defaults()
+        arguments, lone, given = bound.arguments, signature.lone, self.step.record.input
+        if lone and (set(fields) != {lone} or (isinstance(given, dict) and lone in given)):
+            arguments[lone] = overlaid(arguments.get(lone), fields, signature.annotation(lone))
+        else:
+            rest = next((p.name for p in signature.data if p.kind is p.VAR_KEYWORD), None)
+            for name, value in fields.items():
+                if name in bound.signature.parameters:
+                    arguments[name] = supplied(value, signature.annotation(name), "the repair")
+                elif rest:
+                    arguments[rest] = arguments[rest] | {name: supplied(value)}
+                else:
+                    raise Unusable(one_line(f"it has no parameter named {name!r}"))
+        self.step.take_input(signature.input_of(bound.args, bound.kwargs))
+        self.call = function, bound.args, bound.kwargs
+
+    @functools.cached_property
+    def _signature(self) -> Signature:
+        return Signature(self._function, self.step.spec.ignore, {})
+
+    def _return_type(self) -> Any:
+        declared, plain = self._signature.annotation("return"), plain_function(self._function)
+        if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
+            items = typing.get_args(declared)
+            declared = list[items[0]] if items else Any  # type: ignore[valid-type]
+        contract = self.step.spec.returns
+        unknown = declared is Any or hasattr(plain, "culpable_reported")
+        if unknown and contract and not isinstance(contract.declared, Mapping):
+            # An annotation written as text may name a local class, which the contract resolved.
+            return contract.declared if "return" in getattr(plain, "__annotations__", {}) else Any
+        return declared
+
+
+def moves_of(step: OpenStep, call: Call) -> Moves:
+    make: Callable[[OpenStep, Call], Moves] = getattr(call[0], "culpable_moves", Moves)
+    return make(step, call)
+
+
+def returning(call: Call, value: object) -> Call:
+    """The call, made to return `value` and do nothing else."""
+    return instead(call, lambda: value)
+
+
+def instead(call: Call, work: Callable[[], object]) -> Call:
+    function, args, kwargs = call
+
+    def now(*_args: object, **_kwargs: object) -> object:
+        return work()
+
+    async def later(*_args: object, **_kwargs: object) -> object:
+        return work()
+
+    # Behind a plain decorator an async function is still awaited by its caller.
+    is_async = inspect.iscoroutinefunction(plain_function(inspect.unwrap(function)))
+    return later if is_async else now, args, kwargs
+
+
+def overlaid(value: Any, fields: Mapping[str, object], declared: Any = Any) -> Any:
+    """A copy of a mapping, a model or a dataclass, with `fields` in place of its own."""
+    is_mapping = isinstance(value, Mapping)
+    hints = hints_of(declared if is_mapping else type(value))
+    new = {key: supplied(item, hints.get(key, Any), "the repair") for key, item in fields.items()}
+    if is_mapping:
+        return {**value, **new}
+    if hasattr(value, "model_copy"):
+        return value.model_copy(update=new)
+    if not (dataclasses.is_dataclass(value) or isinstance(snapshot(value), dict)):
+        raise Unusable(f"its input is a {type(value).__name__}, which has no fields")
+    value = copy.copy(value)
+    for key, item in new.items():
+        object.__setattr__(value, key, item)
+    return value
+
+
+def _route_field(router: Step, run: Run) -> str | None:
+    """The field of a router's output that says where to go."""
+    texts = {key: item for key, item in router.output.items() if isinstance(item, str) and item}
+    given = router.input.values() if isinstance(router.input, dict) else [router.input]
+    later = [step.agent for step in run.steps if router.index in step.after]
+    for found in (
+        [key for key, item in texts.items() if item in later],
+        [key for key, item in texts.items() if any(item in name for name in later)],
+        [key for key in texts if key.lower() in ("route", "next", "goto", "to", "agent")],
+        [key for key, item in texts.items() if item not in given],
+    ):
+        if len(found) == 1:
+            return str(found[0])
+    return None
