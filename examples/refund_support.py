@@ -14,11 +14,11 @@ import re
 import sys
 from typing import Literal, TypedDict
 
-from culpable_adapters.langgraph import watch
 from langgraph.graph import END, START, StateGraph
 from pydantic import BaseModel, Field
 
 from culpable import Monitor, Run, Step, agent
+from culpable_adapters.langgraph import watch
 
 TICKET = "I bought headphones 45 days ago. Can I still return them for a refund?"
 POLICY = "The refund window is 30 days from purchase."
