@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 
 from culpable._cli import inputs, scheduler
+from culpable._cli.diagnose import warn_of_unused
 from culpable._formats.records import records_in
 from culpable._formats.sources import Source, Unreadable
 from culpable._model.errors import InputError
@@ -59,6 +60,7 @@ def add_baseline(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     baseline = baseline_of(args)
     card = _scorecard(args, args.paths)
+    warn_of_unused(inputs.agents(args) or {}, {node.agent for node in card.nodes})
     drift = card.drift(baseline) if baseline else ()
     least = {name: rate for name in _GATES if (rate := getattr(args, f"min_{name}")) is not None}
     missed = gates.missed(card, least, args.max_unchecked)
@@ -147,7 +149,7 @@ def _scorecard(args: argparse.Namespace, paths: list[str]) -> Scorecard:
     own = argparse.Namespace(**vars(args) | {"paths": [p for p in paths if not saved[p]]})
     if own.paths:
         card = sum(scheduler.results(own, _scored), card)
-        args.unreadable = getattr(own, "unreadable", False)
+        args.unreadable = getattr(args, "unreadable", False) or getattr(own, "unreadable", False)
     return card
 
 

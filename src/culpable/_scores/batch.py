@@ -20,8 +20,8 @@ from culpable._scores.outline import INPUT
 from culpable._scores.shapes import Surveyor
 from culpable._scores.tally import Tally
 
-_RUNS = 500
-_SECONDS = 0.05
+_RUNS = 2000
+_SECONDS = 0.1
 _INDEX = re.compile(r"\[\d+\]")
 _PASSED = {"passed": True, "attributed": False, "unexplained": False}
 _OF_STEP = attrgetter("output", "latency_ms", "tokens_in", "tokens_out")

@@ -7,7 +7,6 @@ Fisher's test, with Bonferroni's correction, and must also have moved far enough
 """
 
 import dataclasses
-from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,7 +16,7 @@ from culpable._scores import chance, views
 from culpable._scores.counts import Key, Seen
 from culpable._scores.figures import Change, Drift
 from culpable._scores.outline import INPUT
-from culpable._scores.shapes import Shape, value_of
+from culpable._scores.shapes import MOST_WORDS, Shape, value_of
 from culpable._scores.tally import Failure, Tally
 
 _NOVELTY = 0.005
@@ -44,6 +43,14 @@ class _Trait(NamedTuple):
         return self.drift.before, self.drift.after
 
     @property
+    def chances(self) -> tuple[float, float]:
+        """That all the runs which show it would be the baseline's, and that none would."""
+        (was, old), (now, new) = self.counts
+        return chance.all_within(was + now, old, old + new), chance.all_within(
+            was + now, new, old + new
+        )
+
+    @property
     def is_one_sided(self) -> bool:
         return not (self.drift.before[0] and self.drift.after[0])
 
@@ -54,9 +61,10 @@ def drift_between(baseline: Tally, current: Tally) -> tuple[Drift, ...]:
     if not (old.runs and new.runs):
         return ()
     old, new = _alike(old, new)
-    traits = [*_of_handoffs(old, new), *_of_routes(old, new), *_of_causes(old, new)]
-    traits = [each for each in traits if all(total for _, total in each.counts)]
-    found = [*_novel(traits), *_shifted(traits)]
+    found: list[Drift] = []
+    for family in (_of_handoffs, _of_routes, _of_causes):
+        traits = [each for each in family(old, new) if all(total for _, total in each.counts)]
+        found += [*_novel(traits), *_shifted(traits)]
     return tuple(sorted(_without_echoes(found), key=_rank))
 
 
@@ -74,28 +82,26 @@ def _alike(old: Tally, new: Tally) -> tuple[Tally, Tally]:
 
 
 def _novel(traits: list[_Trait]) -> Iterator[Drift]:
-    chances = []
-    for trait in traits:
-        (was, old), (now, new) = trait.counts
-        within = (chance.all_within(was + now, size, old + new) for size in (old, new))
-        # A value that agents pass along shows in each of them, and is one event.
-        chances.append((*within, was, now, repr(trait.drift.value), trait.drift.runs))
-    possible = [each for row in set(chances) for each in row[:2] if each <= _NOVELTY_IF_SETTLED]
-    possible.sort()
-    for trait, (vanishes, appears, was, now, *_) in zip(traits, chances, strict=True):
-        if trait.is_one_sided and was + now:
-            limit = _NOVELTY_IF_SETTLED if trait.settled and now else _NOVELTY
-            own = appears if now else vanishes
-            matters = trait.family != "route" or _moved(trait) >= 0.01
-            if own <= limit and matters and chance.chance_of_any(own, possible) <= limit:
-                yield trait.drift
+    # A value that agents pass along shows in each of them, in the same runs, and is one event.
+    events = {(*t.counts, t.drift.runs, t.drift.baseline_runs): t for t in traits}.values()
+    possible = [each for trait in events for each in trait.chances if each <= _NOVELTY_IF_SETTLED]
+    for trait in filter(lambda each: each.is_one_sided, traits):
+        drift, now = trait.drift, trait.drift.after[0]
+        if trait.family == "route" and _moved(trait) < 0.01:
+            continue
+        limit = _NOVELTY_IF_SETTLED if trait.settled and now else _NOVELTY
+        own = trait.chances[bool(now)]
+        if own <= limit and chance.chance_of_any(own, possible) <= limit:
+            yield drift
+        elif trait.settled and now >= _SETTLED and drift.kind == "new_value":
+            message = f"{drift.message}; the baseline may be too small to have seen it"
+            yield dataclasses.replace(drift, message=message, alarm=False)
 
 
 def _shifted(traits: list[_Trait]) -> Iterator[Drift]:
     shared = [each for each in traits if not each.is_one_sided]
-    tests = Counter(each.family for each in shared)
     for trait in filter(_matters, shared):
-        if chance.difference(*trait.counts) * tests[trait.family] <= _SHIFT[trait.family]:
+        if chance.difference(*trait.counts) * len(shared) <= _SHIFT[trait.family]:
             yield trait.drift
 
 
@@ -212,7 +218,8 @@ class _Handoff(NamedTuple):
         if new.words is None:
             if settled:
                 says = f"now has hundreds of values, was {expected}"
-                counts = Seen(), totals[0], Seen(totals[1], new.present.ids), totals[1]
+                at_least = Seen(max(MOST_WORDS - len(known), 0), new.present.ids)
+                counts = Seen(), totals[0], at_least, totals[1]
                 yield _Trait(self._drift("new_value", path, says, *counts), "field")
             return
         kinds = {type(value_of(word)) for word in known}
@@ -334,7 +341,9 @@ def _changes_of_version(old: Tally, new: Tally, first: str | None) -> str:
 def _without_echoes(found: list[Drift]) -> Iterator[Drift]:
     """Leaves out what another finding already says."""
     routes = any(each.kind == "route" and each.agent is None for each in found)
-    explained = {(d.place, d.field) for d in found if d.kind in ("new_value", "vanished_value")}
+    explained = {
+        (d.place, d.field) for d in found if d.kind in ("new_value", "vanished_value") and d.alarm
+    }
     said = set()
     for drift in found:
         key = drift.kind, drift.place, drift.field, repr(drift.value)
@@ -351,4 +360,11 @@ def _rank(drift: Drift) -> tuple[Json, ...]:
     """A change in a handoff comes first: routes and causes tend to follow from it."""
     group = {"route": 1, "cause": 2}.get(drift.kind, 0)
     moved = abs(drift.after[0] / drift.after[1] - drift.before[0] / drift.before[1])
-    return not drift.alarm, group, drift.kind != "new_value", -moved, drift.place, drift.message
+    return (
+        not drift.alarm,
+        group,
+        drift.kind != "new_value",
+        -round(moved, 9),
+        drift.place,
+        drift.message,
+    )

@@ -162,7 +162,7 @@ class Drift(Record):
     runs: Ids = ()
     baseline_runs: Ids = ()
     alarm: bool = True
-    """`False` for a cause that became rarer, which fails no gate."""
+    """`False` for a cause that became rarer, and for a new value that may be chance."""
 
     def __str__(self) -> str:
         before, after = (f"{count:,} of {total:,}" for count, total in (self.before, self.after))

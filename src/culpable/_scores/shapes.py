@@ -33,7 +33,11 @@ _DEPTH = 6
 _ITEMS = 16
 _LONGEST_WORD = 48
 _MARK = "<culpable:"
-_ID_KEY = re.compile(r"(?i:(?:^|[\W_])(?:id|uuid|guid|hash|sku)s?)$|[a-z](?:Id|ID)s?$")
+_ID_KEY = re.compile(
+    r"(?i:(?:^|[\W_])(?:id|uuid|guid|hash|sku|ref|token|nonce|session|thread|user|customer|email"
+    r"|(?:user|customer|first|last|full)_?name|date|time|hour|day|weekday|week|month)s?)$"
+    r"|[a-z](?:Id|ID)s?$"
+)
 _TEXT_KEY = re.compile(
     r"(?:text|content|message|reply|answer|response|summary|query|question|body|title|subject"
     r"|comment|note|description|draft|prompt)s?$",
