@@ -21,7 +21,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import culpable
-from culpable import Monitor, Run, Signal
+from culpable import Judge, Monitor, Run, Signal
 
 # Dropping a graph is for this experiment only, so it is no option of the library.
 from culpable._evidence.trajectory.shortlist import GRAPHS
@@ -126,9 +126,9 @@ def save(path: Path, result: Result) -> None:
 
 
 def setting_of(options: argparse.Namespace) -> str:
-    """Changes with the judge, the graphs and the library's code, so no stale result is reused."""
+    """Changes with the judge, the graphs and the analysis's code, to keep stale results out."""
     digest = hashlib.sha256(repr((options.judge, sorted(GRAPHS))).encode())
-    for path in sorted(Path(culpable.__file__).parent.rglob("*.py")):
+    for path in sorted((Path(culpable.__file__).parent / "_evidence").rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
 
@@ -192,6 +192,18 @@ def report(name: str, logs: Sequence[Log], results: Sequence[Result], method: st
     )
 
 
+def judge_for(spec: str | None, deadline: float) -> Judge | str | None:
+    """A server of one's own may need the whole deadline for one answer."""
+    if spec is None or not spec.startswith("openai:") or not os.environ.get("OPENAI_BASE_URL"):
+        return spec
+    from openai import OpenAI
+
+    from culpable_adapters.openai import OpenAIJudge
+
+    client = OpenAI(api_key=os.environ.get("OPENAI_API_KEY") or "none", timeout=deadline)
+    return OpenAIJudge(spec.removeprefix("openai:"), client)
+
+
 def measure(options: argparse.Namespace) -> int:
     started = time.perf_counter()
     for graph in options.drop:
@@ -199,7 +211,7 @@ def measure(options: argparse.Namespace) -> int:
     data = subsets(options.data, options.shortest)
     for name in ("CULPABLE_JUDGE", "CULPABLE_RECORD"):  # Only the options say what is measured.
         os.environ.pop(name, None)
-    monitor = Monitor(judge=options.judge, deadline=options.deadline)
+    monitor = Monitor(judge=judge_for(options.judge, options.deadline), deadline=options.deadline)
     store = options.results or (Path("who_and_when.jsonl") if options.judge else None)
     done, setting = saved_results(store), setting_of(options)
     total, results = sum(map(len, data.values())), []

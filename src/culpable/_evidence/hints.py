@@ -43,7 +43,7 @@ def hints(run: Run) -> list[Hint]:
     turns = turns_of(run)
     kinds = (
         _inventions(turns),
-        _unsupported_claims(turns),
+        _unsupported_claims(run, turns),
         commitment(run, turns),
         _unrecovered_errors(turns),
         _empty_results(turns),
@@ -73,15 +73,16 @@ def _inventions(turns: Sequence[Turn]) -> Iterator[Hint]:
             yield Hint(kind="invention", step=turn.index, reason=f"it says {words}")
 
 
-def _unsupported_claims(turns: Sequence[Turn]) -> Iterator[Hint]:
+def _unsupported_claims(run: Run, turns: Sequence[Turn]) -> Iterator[Hint]:
     """Claims to have looked something up, made before any source had given anything."""
+    informed = {edge.target for edge in run.edges if edge.observed}
+    informed.update(s.parent for s in run.steps if s.parent is not None and s.kind != "model")
     for turn in turns:
-        is_source = turn.ran_program or turn.told_by is not None or _is_data(turn)
-        if is_source and not turn.error and not turn.printed_nothing and not turn.sets_task:
+        if turn.error or turn.printed_nothing or turn.sets_task:
+            continue
+        if turn.ran_program or turn.index in informed or _is_data(turn):
             return
-        if not turn.sets_task and not turn.has_code and (words := _said(_LOOKED_IT_UP, turn)):
-            if any(each.step.parent == turn.index for each in turns[turn.index + 1 :][:1]):
-                return
+        if not turn.has_code and (words := _said(_LOOKED_IT_UP, turn)):
             reason = f"it says {words}, but no tool had given a result"
             yield Hint(kind="unsupported_claim", step=turn.index, reason=reason)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from culpable._evidence.sameness import TRIES, has_grown, nothing_new
 from culpable._evidence.tool_errors import returned_error
-from culpable._evidence.wording import gives_up, is_setback, latest, leaves, text_of
+from culpable._evidence.wording import gives_up, is_setback, latest, leaves, read_by, text_of
 from culpable._graph.episode import role_of
 from culpable._model import Check, Json, Run, Step
 from culpable._model.text import quoted
@@ -40,7 +40,7 @@ def loops(run: Run, bad: bool) -> list[Check]:
     repeating = [
         (each, period)
         for each in calls.values()
-        if len(each) >= _ROUNDS and (period := _period(each))
+        if len(each) >= _ROUNDS and not _steers(each[-1]) and (period := _period(each))
     ]
     return list(_Search(run, calls, bad).among(repeating)) if repeating else []
 
@@ -70,33 +70,36 @@ class _Search:
     bad: bool
 
     def among(self, repeating: list[tuple[list[Step], int]]) -> Iterator[Check]:
-        at_limit = bool(self.run.error and _LIMIT.search(self.run.error, 0, 300))
-        went_wrong = self.bad or bool(self.run.error) or gives_up(self.run.output)
+        run = self.run
+        at_limit = bool(run.error and _LIMIT.search(run.error, 0, 300))
+        closing = next(step for step in reversed(run.steps) if not _steers(step))
+        last_words = run.output if isinstance(run.output, str) else closing.output
+        went_wrong = self.bad or bool(run.error) or gives_up(last_words)
+        troubled = went_wrong or is_setback(closing)
         settled: set[str] = set()
         for calls, period in repeating:
             last = calls[-1]
-            if last.agent in settled or _steers(last) or not (went_wrong or is_setback(last)):
+            if last.agent in settled or not (troubled or is_setback(last)):
                 continue
-            first, second, third = calls[-1 - 2 * period], calls[-1 - period], last
-            earlier, later = self._round(first, second), self._round(second, third)
+            first, second = calls[-1 - 2 * period], calls[-1 - period]
+            earlier, later = self._round(first, second), self._round(second, last)
             members = {step.agent for step in later}
-            if at_limit and self._outermost(self.run.steps[-1]).agent in members:
+            stuck = self._stuck(earlier, later)
+            if at_limit and self._outermost(run.steps[-1]).agent in members:
                 # A run that was stopped for going round needs no proof that every part was stuck.
-                stuck = self._stuck(earlier, later) or (
-                    bool(text_of(last.output)) and all(len(self.calls[m]) > 2 for m in members)
-                )
-            elif self._stuck(earlier, later):
-                settled |= members
-                stuck = (
-                    self._same_inputs(first, second, third)
+                found = stuck or is_setback(last) or self._ignores_feedback(calls, earlier, later)
+            elif stuck:
+                found = (
+                    self._same_inputs(first, second, last)
                     and self._unmeant(later, went_wrong)
                     and not self._resolved(later)
                     and not self._is_batch(calls)
                 )
             else:
-                stuck = self._ignores_feedback(calls, earlier, later) and not self._resolved(later)
-            if stuck:
+                found = self._ignores_feedback(calls, earlier, later) and not self._resolved(later)
+            if found or stuck:
                 settled |= members
+            if found:
                 yield self._check(later)
 
     def _round(self, start: Step, end: Step) -> list[Step]:
@@ -125,12 +128,12 @@ class _Search:
     def _same_inputs(self, first: Step, second: Step, third: Step) -> bool:
         if second.writes is not None and second.after and second.after == third.after:
             return False  # Items of one fan-out.
-        return nothing_new(second.input, third.input) and self._continues(first, second)
+        return nothing_new(read_by(second), read_by(third)) and self._continues(first, second)
 
     def _continues(self, before: Step, after: Step) -> bool:
         """Whether two calls have one input, but for what the loop itself put there."""
         return (
-            nothing_new(before.input, after.input)
+            nothing_new(read_by(before), read_by(after))
             or has_grown(before.input, after.input)
             or self._fed_back(before, after)
         )
@@ -168,11 +171,12 @@ class _Search:
             for step in workers
             for _, leaf in leaves(latest(step.output))
         )
-        converses = len({step.agent for step in steps}) > 1 and all(
-            self._fed_back(self.calls[step.agent][-2], self.calls[step.agent][-1])
-            or has_grown(self.calls[step.agent][-2].input, self.calls[step.agent][-1].input)
-            for step in steps
-            if step.parent == self._outermost(step).parent and not _steers(step)
+        outer = [step for step in steps if step.kind != "router" and self._outermost(step) is step]
+        converses = len({step.agent for step in outer}) > 1 and all(
+            self._fed_back(before, after) or has_grown(before.input, after.input)
+            for before, after in (
+                self.calls[step.agent][-2:] for step in outer if not _steers(step)
+            )
         )
         return says_something and converses
 
@@ -230,7 +234,7 @@ class _Search:
 
     def _check(self, last_round: list[Step]) -> Check:
         repeats = {step.agent: self._repeats(step.agent) for step in last_round}
-        stuck = [each for each in repeats.values() if len(each) > 1 and not _steers(each[0])]
+        stuck = [each for each in repeats.values() if len(each) > 1 and not _steers(each[-1])]
         # Progress ends when the last agent that was still changing its work stops doing so.
         changed = [each for each in stuck if len(each) < len(self.calls[each[0].agent])]
         failing = [each for each in stuck if each[0].error or returned_error(each[0])]

@@ -13,6 +13,7 @@ BOOKKEEPING = frozenset(
 )
 """Keys whose values differ on every call, whatever the call achieved."""
 
+_OF_A_CALL = frozenset({"args", "arguments", "function", "choices", "input"})
 _ENVELOPE = frozenset({"id", "type", "role"})
 _SETBACK = re.compile(
     r"\b(?:no (?:\w+ ){0,2}(?:results?|match(?:es)?|found|luck|progress)|nothing (?:\w+ )?found"
@@ -37,8 +38,15 @@ def is_message(value: Json) -> bool:
     """Whether `value` is a chat message or a tool call, whose `id` is fresh each time."""
     return isinstance(value, dict) and (
         ("content" in value and ("type" in value or "role" in value))
-        or ("id" in value and not value.keys().isdisjoint(("args", "function", "choices", "input")))
+        or ("id" in value and not _OF_A_CALL.isdisjoint(value))
     )
+
+
+def read_by(step: Step) -> Json:
+    """The part of its input that a step looked at."""
+    if step.reads is None or not isinstance(step.input, dict):
+        return step.input
+    return {key: value for key, value in step.input.items() if key in step.reads}
 
 
 def leaves(value: Json, key: str = "") -> Iterator[tuple[str, Json]]:

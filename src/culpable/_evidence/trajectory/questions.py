@@ -34,13 +34,13 @@ def _list(item: Json, most: int) -> Json:
 _FIELDS = {
     "failure_step": (_STEP_OR_NONE, "the step in which the failure finally shows."),
     "subtasks": (
-        _list(_object(result=_TEXT, first=_STEP, last=_STEP, rests_on=_STEP_OR_NONE), 6),
-        "up to 6 stretches of work. `result` is what it tried and found, in a few words. `first` "
+        _list(_object(result=_TEXT, first=_STEP, last=_STEP, rests_on=_STEP_OR_NONE), 4),
+        "up to 4 stretches of work. `result` is what it tried and found, in a few words. `first` "
         "and `last` are its steps. `rests_on` is the last step of the subtask it builds on.",
     ),
     "uses": (
-        _list(_object(step=_STEP, source=_STEP), 10),
-        'up to 10 cases, not yet listed under "uses", where a step relied on an earlier '
+        _list(_object(step=_STEP, source=_STEP), 6),
+        'up to 6 cases, not yet listed under "uses", where a step relied on an earlier '
         "step's output.",
     ),
     "mistakes": (
@@ -131,7 +131,7 @@ class Questions:
 
     def _findings(self, task: str, recorded: str, names: list[str]) -> Request:
         keys = "\n".join(f'"{name}": {_FIELDS[name][1]}' for name in names)
-        answer = f"Reply with one JSON object. Be brief. A list may be empty.\n{keys}"
+        answer = f"Reply with one JSON object on one line. Be brief. A list may be empty.\n{keys}"
         prompt = "\n\n".join([task, RECORDED_TEXT, self._case, recorded, answer])
         return prompt, _object(**{name: _FIELDS[name][0] for name in names})
 

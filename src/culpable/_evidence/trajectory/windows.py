@@ -8,9 +8,9 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from culpable._evidence.wording import is_message
+from culpable._evidence.wording import is_message, read_by
 from culpable._judging.messages import tidied
-from culpable._model import Json, Run, Step
+from culpable._model import Json, Run
 
 _WORTH_A_POINTER = 60
 _SOURCES_SHOWN = 12
@@ -61,7 +61,7 @@ def _entries(run: Run, flags: Mapping[int, Sequence[str]]) -> Iterator[dict[str,
             "kind": None if step.kind == "agent" else step.kind,
             "inside": step.parent,
             "uses": sources.get(step.index, [])[-_SOURCES_SHOWN:] or None,
-            "input": _gained(_read_by(step), histories, (step.agent, "input")),
+            "input": _gained(read_by(step), histories, (step.agent, "input")),
             "output": _gained(step.output, histories, (step.agent, "output")),
             "goto": list(step.goto) or None,
             "error": step.error,
@@ -70,12 +70,6 @@ def _entries(run: Run, flags: Mapping[int, Sequence[str]]) -> Iterator[dict[str,
         if step.index and step.input == run.steps[step.index - 1].output and step.input:
             entry["input"] = f"<output of step {step.index - 1}>"
         yield {key: value for key, value in entry.items() if value is not None}
-
-
-def _read_by(step: Step) -> Json:
-    if step.reads is None or not isinstance(step.input, dict):
-        return step.input
-    return {key: value for key, value in step.input.items() if key in step.reads}
 
 
 def _gained(value: Json, histories: dict[tuple[str, str], list[Json]], at: tuple[str, str]) -> Json:

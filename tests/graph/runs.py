@@ -1,0 +1,27 @@
+"""Runs written out by hand, for tests that need an exact shape."""
+
+from culpable import Edge, Run, Step
+
+
+def run_of(steps, edges=(), **fields):
+    """Each step is a name or a dict of fields. Each edge is a pair, observed, or an `Edge`."""
+    steps = [{"agent": each} if isinstance(each, str) else each for each in steps]
+    fields.setdefault("output_from", (len(steps) - 1,))
+    return Run(
+        id="run",
+        steps=tuple(Step(index=index, **each) for index, each in enumerate(steps)),
+        edges=tuple(e if isinstance(e, Edge) else Edge(source=e[0], target=e[1]) for e in edges),
+        **fields,
+    )
+
+
+def conversation(*turns, request="Which tram line is the oldest?"):
+    """A group chat. A turn is (agent, text), or (agent, text, addressee) for an instruction."""
+    steps, edges = [], []
+    for index, (agent, text, *goto) in enumerate(turns):
+        heard = steps[-1]["output"] if steps else request
+        steps.append({"agent": agent, "input": heard, "output": text, "goto": tuple(goto)})
+        if index:
+            told = agent in steps[index - 1]["goto"]
+            edges.append(Edge(source=index - 1, target=index, observed=told))
+    return run_of(steps, edges, input=request, output=turns[-1][1])
