@@ -28,10 +28,11 @@ for path in pathlib.Path(sys.argv[1]).iterdir():
         for line in file:
             json.loads(line)
 """
-WORDS = (
+PROSE = (
     "order refund invoice charged twice card account login password reset delivery late parcel "
     "policy days within return support please help the a of my was is not and for cannot"
-).split()  # fmt: skip
+)
+WORDS = PROSE.split()
 
 
 class Request(BaseModel):

@@ -25,7 +25,7 @@ def kills_its_worker_once(step):
             file.write(str(os.getpid()))
     except (ValueError, FileExistsError):  # Not on a worker, or done already.
         return True
-    os.kill(os.getpid(), signal.SIGKILL)
+    return os.kill(os.getpid(), signal.SIGKILL)
 
 
 DEADLY = {"route": agent(accepts=Request, checks=[kills_its_worker_once])}

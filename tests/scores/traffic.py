@@ -1,4 +1,4 @@
-"""Support traffic to score: recorded by a real monitor, or written directly where much is needed."""
+"""Support traffic to score: from a real monitor, or written directly where much is needed."""
 
 import random
 from typing import Literal
@@ -16,7 +16,7 @@ AGENTS = {"route": agent(accepts=Request)}
 
 
 def recorded(count, *, drifted=0.0, seed=0, version="1", **options):
-    """Verdicts on a pipeline whose triage says `refund_issue` for a share of the billing tickets."""
+    """Verdicts on a pipeline whose triage says `refund_issue` for some billing tickets."""
     dice = random.Random(seed)
 
     @agent(version=version, checks=[lambda step: bool(step.output["category"])])

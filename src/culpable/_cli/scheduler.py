@@ -120,7 +120,7 @@ def _spread(
 
 def _portable(args: argparse.Namespace) -> argparse.Namespace:
     """The options, as a worker in another folder needs them."""
-    options = vars(args) | {"paths": [], "run": None}
+    options: dict[str, Any] = vars(args) | {"paths": [], "run": None}
     file, _, name = (options.get("agents") or "").rpartition(":")
     if file.endswith(".py") and os.path.isfile(file):
         options["agents"] = f"{os.path.abspath(file)}:{name}"

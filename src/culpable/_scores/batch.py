@@ -22,6 +22,7 @@ from culpable._scores.tally import Tally
 
 _RUNS = 2000
 _SECONDS = 0.1
+_MOST_TOKENS = 10**10
 _INDEX = re.compile(r"\[\d+\]")
 _PASSED = {"passed": True, "attributed": False, "unexplained": False}
 _OF_STEP = attrgetter("output", "latency_ms", "tokens_in", "tokens_out")
@@ -52,7 +53,8 @@ class _Group:
         self.first = first
         self.passed = _PASSED.get(first.status)
         self.versions = outline.versions(run)
-        names = {None: INPUT, **{step.index: step.agent for step in run.steps}}
+        names: dict[int | None, str] = {step.index: step.agent for step in run.steps}
+        names[None] = INPUT
         self.handoffs = [((names[h.source], names[h.target]), h) for h in outline.handoffs(first)]
         self.broken = [(key, each.broken) for key, each in self.handoffs if each.broken]
         fed = {edge.target for edge in run.edges if edge.observed}
@@ -214,7 +216,7 @@ def _within(
 
     for index in reversed(range(len(columns))):
         if any(columns[index]):
-            add(index, [count or 0 for count in columns[index]])
+            add(index, [n if n and 0 < n < _MOST_TOKENS else 0 for n in columns[index]])
         if index in totals:
             add(parents[index], totals[index])
     return totals

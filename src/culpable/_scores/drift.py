@@ -166,7 +166,7 @@ class _Handoff(NamedTuple):
         self, kind: Change, path: str, says: str, *counts: Json, value: Json = None
     ) -> Drift:
         message = one_line(f"{path or 'the value'} {says}")
-        where = {"place": self.place, "agent": self.agent, "field": path}
+        where: Json = {"place": self.place, "agent": self.agent, "field": path}
         return _compared(*counts, kind=kind, message=message, value=value, **where)
 
     def _types(self, old: Shape, new: Shape, path: str) -> Iterator[_Trait]:
