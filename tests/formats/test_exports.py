@@ -11,6 +11,7 @@ from tests.formats.stories import STORIES
 
 import culpable
 from culpable import Monitor, agent
+from culpable_adapters.langgraph import watch
 
 pytestmark = pytest.mark.parametrize("vendor", VENDORS)
 
@@ -19,6 +20,30 @@ pytestmark = pytest.mark.parametrize("vendor", VENDORS)
 def imported(vendor):
     runs = culpable.read(EXPORTS / f"{vendor}.jsonl", on_problem=pytest.fail)
     return {run.name: run for run in runs}
+
+
+def watched(story):
+    build, state = STORIES[story]
+    return watch(build()).invoke(state).run
+
+
+def shape_of(run):
+    steps = {s.agent: (s.kind, s.parent, s.input, s.output, s.goto) for s in run.steps}
+    names = [step.agent for step in run.steps]
+    return steps, {(names[e.source], names[e.target], e.fields) for e in run.edges if e.observed}
+
+
+@pytest.mark.parametrize("story", ["stale_page", "drifted_word"])
+def test_an_export_has_the_steps_and_handoffs_that_watch_saw(vendor, story):
+    run, live = imported(vendor)[story], watched(story)
+    assert shape_of(run) == shape_of(live)
+    assert (run.input, run.output, run.output_from) == (live.input, live.output, live.output_from)
+
+
+def test_an_export_cannot_show_that_the_bystanders_work_went_unread(vendor):
+    steps, handoffs = shape_of(watched("loud_bystander"))
+    received_but_unread = ("analytics", "draft", ("metrics",))
+    assert shape_of(imported(vendor)["loud_bystander"]) == (steps, handoffs | {received_but_unread})
 
 
 def test_a_broken_contract_blames_the_handoff_from_triage(vendor):

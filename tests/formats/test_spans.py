@@ -108,6 +108,44 @@ def test_a_model_call_that_two_tracers_saw_is_one_step(tmp_path):
     assert [step.tokens_in for step in run.steps] == [None, None, 10]
 
 
+def node(number, name, given, returned):
+    metadata = {"langgraph_node": name, "langgraph_step": number}
+    values = {"input.value": given, "output.value": returned, "metadata": metadata}
+    attributes = {key: json.dumps(value) for key, value in values.items()}
+    attributes["openinference.span.kind"] = "CHAIN"
+    return span(number, 99, name, number * 10, number * 10 + 5, attributes)
+
+
+def test_an_older_key_is_a_handoff_only_where_it_is_quoted(tmp_path):
+    page = {"page": "Returns are free for 30 days."}
+    state = page | {"tone": "dry"}
+    nodes = [
+        node(1, "retrieve", {}, page),
+        node(2, "style", page, {"tone": "dry"}),
+        node(3, "count", state, {"words": 6}),
+        node(4, "draft", state | {"words": 6}, {"reply": f"Hello. {page['page']}"}),
+    ]
+    edges = only_run(tmp_path, otlp(*nodes)).edges
+    assert [(e.source, e.target) for e in edges] == [(0, 1), (1, 2), (0, 3), (2, 3)]
+
+
+def test_a_command_to_the_parent_graph_is_a_goto_and_no_error(tmp_path):
+    command = "Command(graph='team', update=[('notes', ['found'])], goto='writer')"
+    sender = node(1, "research", {}, None) | failed(
+        f"ParentCommand({command})Traceback (most recent call last):"
+    )
+    (step,) = only_run(tmp_path, otlp(sender)).steps
+    assert (step.error, step.goto, step.output) == (None, ("writer",), {"notes": ["found"]})
+
+
+def test_an_agent_that_hands_off_names_where_the_run_went(tmp_path):
+    handoff = span(2, 1, "handoff to billing", 5, 6, {"openinference.span.kind": "TOOL"})
+    spans = agent_span(1, 9, "triage", 0, 10), handoff, agent_span(3, 9, "billing", 10, 20)
+    run = only_run(tmp_path, otlp(*spans))
+    assert run.steps[0].goto == ("billing",)
+    assert run.edges == (culpable.Edge(source=0, target=2),)
+
+
 def test_traces_of_other_things_are_skipped_in_one_message(tmp_path):
     checks = [span(1, 0, "GET /health", 0, 1, trace=f"{n:032x}") for n in range(1, 4)]
     runs, (problem,) = read(tmp_path, otlp(*checks, *weather()))

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from culpable._formats.messages import Message, is_message, messages_of, said
-from culpable._formats.redacted import redacted
+from culpable._formats.redacted import each_redacted
 from culpable._formats.values import as_dict, as_list, digest
 from culpable._model import Edge, Json, Run, Signal, Step
 from culpable._model.marks import mark
@@ -28,7 +28,8 @@ def messages_in(data: dict[str, Any]) -> list[Any] | None:
 
 
 def run_of(items: list[Any]) -> Run:
-    messages = messages_of(items)
+    # Redacted once here, so that the replies' inputs share their messages.
+    messages = each_redacted(messages_of(items))
     chat = _Chat(messages)
     for place, message in enumerate(messages):
         if message["role"] == "tool":
@@ -39,7 +40,7 @@ def run_of(items: list[Any]) -> Run:
         raise ValueError("the conversation has no reply from an assistant")
     answers = [index for index, place in chat.places.items() if messages[place]["content"]][-1:]
     unanswered = messages[max(chat.places.values(), default=len(messages)) :]
-    run = Run(
+    return Run(
         id=digest(messages),
         name="chat",
         input=next((each["content"] for each in messages if each["role"] == "user"), None),
@@ -53,7 +54,6 @@ def run_of(items: list[Any]) -> Run:
             if each["role"] == "user" and isinstance(each["content"], str)
         ),
     )
-    return redacted(run)
 
 
 class _Chat:

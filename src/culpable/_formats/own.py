@@ -9,6 +9,7 @@ from culpable._formats.records import MAX_CHARACTERS, records_in
 from culpable._formats.redacted import redacted
 from culpable._formats.sources import Source, Unreadable
 from culpable._model import Json, Run, Verdict
+from culpable._store.lines import decode
 
 _STORE_KEY = re.compile(r'"culpable"\s*:\s*\d')
 _STORE_LINE = re.compile(r'\{"culpable": ?\d+, ?"')
@@ -20,8 +21,6 @@ def is_torn_store_line(start: str) -> bool:
 
 
 def verdict_of(data: dict[str, Any]) -> Verdict:
-    from culpable._store.lines import decode
-
     return decode(data)
 
 

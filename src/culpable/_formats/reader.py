@@ -152,6 +152,9 @@ def _with_conversations_whole(records: Iterator[Record]) -> Iterator[Record]:
     messages: list[Json] = []
     line, in_list, is_damaged = 0, False, False
     for record in records:
+        if not messages and type(record.value) is dict and "culpable" in record.value:
+            yield record  # A store's line: by far the most common record.
+            continue
         value = record.value if record.fault else parsed(record.value)
         is_one = is_message(value)
         goes_on = record.item > 1 if in_list else not record.item and (is_one or record.fault)

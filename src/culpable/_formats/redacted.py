@@ -1,8 +1,14 @@
 """Makes an imported run as safe to show, store and judge as one that we recorded."""
 
-from culpable._model import Run, evolve
+from culpable._model import Json, Run, evolve
 from culpable._model.redaction import Redaction
 from culpable._model.snapshot import Snapshots
+
+
+def each_redacted(values: list[Json]) -> list[Json]:
+    snapshots = Snapshots()
+    taken = [snapshots.take(value) for value in values]
+    return Redaction((), snapshots.secrets)(taken) if snapshots.secrets else taken
 
 
 def redacted(run: Run) -> Run:

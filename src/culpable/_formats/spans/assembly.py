@@ -3,10 +3,10 @@
 import heapq
 
 from culpable._formats.redacted import redacted
-from culpable._formats.spans.handoffs import Flow, changes_of
+from culpable._formats.spans.handoffs import Flow
 from culpable._formats.spans.span import Span, in_start_order
 from culpable._formats.spans.tree import fold, joined
-from culpable._formats.values import as_dict, as_text
+from culpable._formats.values import as_text
 from culpable._graph.flow import infer_edges
 from culpable._model import Check, Edge, Run, Step
 from culpable._model.run import Kind
@@ -29,7 +29,10 @@ def run_of(trace_id: str, spans: list[Span]) -> Run:
     top.end = max((span.end for span in spans if span.end is not None), default=None)
     missing = joined(spans, top)
     outer = [*filter(None, [told]), *top.children]
+    root = top.children[0] if len(top.children) == 1 else None
     fold(top)
+    if root and root.kind != "plumbing":
+        top.name = top.name or root.name
     if not top.children:
         raise NoSteps
     order = _in_order(top)
@@ -136,14 +139,13 @@ def _complete(top: Span, told: Span | None) -> None:
 
 
 def _authors(top: Span) -> list[Span]:
-    """The steps that wrote the result: the last writer of each key, or whoever said the same."""
+    """The steps that wrote the result: a graph's last writers, or whoever said the same."""
     steps = [span for span in top.children if span.kind != "router" and span.output is not None]
     if top.output is None or not steps:
         return []
-    final = as_dict(top.output)
-    writers = {key: span for span in steps if span.is_node for key in changes_of(span)}
-    authors = list(dict.fromkeys(span for key, span in writers.items() if key in final))
-    return authors or [span for span in steps if span.output == top.output][-1:] or steps[-1:]
+    if writers := [span for span in steps if span.is_node and span.output]:
+        return [span for span in writers if span.superstep == writers[-1].superstep]
+    return [span for span in steps if span.output == top.output][-1:] or steps[-1:]
 
 
 def _incomplete(missing: int) -> Check:

@@ -14,7 +14,7 @@ Event: TypeAlias = tuple[str, Attributes]
 
 _KINDS: dict[SpanKind, str] = {
     "model": "llm generation chat text_completion generate_content completion",
-    "tool": "tool execute_tool",
+    "tool": "tool execute_tool handoff agent_handoff",
     "agent": "agent invoke_agent",
     "chain": "chain span task workflow invoke_workflow retriever retrieval reranker guardrail "
     "evaluator",
@@ -123,7 +123,9 @@ def _kind(name: str, attributes: Attributes) -> SpanKind | None:
 
 def _name(span: Span, attributes: Attributes) -> None:
     named = None
-    if span.kind == "agent":
+    if receiver := as_text(attributes.get("gen_ai.handoff.to_agent")):
+        named = f"handoff to {receiver}"
+    elif span.kind == "agent":
         named = as_text(first(attributes, *_AGENT_NAMES))
         span.is_named_agent = bool(named) or span.name.startswith("invoke_agent ")
     elif span.kind == "tool":
@@ -140,7 +142,8 @@ def _payloads(span: Span, attributes: Attributes, events: list[Event]) -> None:
     given, result = _raw(attributes, _INPUTS), _raw(attributes, _OUTPUTS)
     if "traceloop.entity.input" in attributes:
         given = as_dict(given).get("inputs", given)
-        result = as_dict(result).get("outputs", result)
+        returned = as_dict(result)
+        result = first(returned, "outputs", "output") if "kwargs" in returned else result
     if span.kind == "model":
         # The listed messages are the same for every vendor; the raw request is not.
         given, result = sent or given, received or result
@@ -173,7 +176,7 @@ def _raw(attributes: Attributes, keys: tuple[str, ...]) -> Json:
     is_json = key.startswith(("langfuse.", "traceloop.")) or (
         attributes.get(key.replace(".value", ".mime_type")) == "application/json"
     )
-    return unquoted(value) if is_json else parsed(value)
+    return unquoted(value) if is_json or value == "null" else parsed(value)
 
 
 def unquoted(value: Json) -> Json:

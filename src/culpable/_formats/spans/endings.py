@@ -2,6 +2,7 @@
 
 import re
 
+from culpable._formats.spans.commands import update_of
 from culpable._formats.spans.span import Span
 from culpable._formats.values import as_dict, as_list, parsed
 from culpable._model.text import shortened
@@ -30,7 +31,7 @@ def note_control_flow(span: Span, text: str) -> bool:
         span.goto = tuple(_GOTO.findall(text)[-1:])
         fields = as_list(parsed(f"[{command[1]}]", reprs=True))[:1]
         if span.output is None and fields:
-            span.output = as_dict(fields[0]).get("update")
+            span.output = update_of(as_dict(fields[0]))
     else:
         return False
     return True

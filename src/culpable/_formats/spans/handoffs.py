@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from culpable._formats.spans.langgraph import supersteps
@@ -11,6 +12,8 @@ from culpable._formats.values import as_dict, as_list
 from culpable._model import Json
 
 _WIDEST = 256  # A step is put after no more than this many parallel ones.
+_MOST_LINKS = 100_000  # Between one round of a graph and the next.
+_SHORTEST_QUOTE = 15
 
 
 class Handoff(NamedTuple):
@@ -36,30 +39,55 @@ class Flow:
             self._follow_clock(parent.children)
 
     def _follow_graph(self, rounds: list[list[Span]], final: Json) -> None:
+        writers: dict[str, Span] = {}
         for before, spans in zip([[], *rounds], rounds, strict=False):
+            routed = {span.node for span in before}
+            ends = [s for s in before if s not in routed and s.ending == "returned"]
+            ends = ends[-max(_MOST_LINKS // len(spans), 1) :]
             attempts: dict[str, Span] = {}
             for span in spans:
                 task = f"{span.name} {span.metadata.get('langgraph_path')}"
                 failed = attempts.get(task)
                 if span.node:
-                    self._link(span, [span.node] if span.node in spans else [])
+                    self._link(span, [span.node] if span.node.is_node else [])
                 else:
-                    self._link(span, _leading_to(span, before)[-_WIDEST:])
+                    self._link(span, _leading_to(span, ends))
+                    self._link_quoted(span, writers)
                     if failed and failed.error:
                         self.after[span] = [failed]
                     attempts[task] = span
+            writers |= {key: span for span in spans if span.is_node for key in changes_of(span)}
         for spans, following in zip(rounds, [*rounds[1:], []], strict=True):
             states = [as_dict(span.input) for span in following[:1]] + [as_dict(final)]
             for span in spans:
                 self.appends[span] = tuple(_appended(span, states))
 
     def _link(self, span: Span, sources: list[Span]) -> None:
-        self.after[span] = sources
-        writers = dict.fromkeys(source.node or source for source in sources)
-        received = {
-            each: _received(changes_of(each), span.input) for each in writers if each.is_node
-        }
-        self.into[span] = [Handoff(each, keys, bool(keys)) for each, keys in received.items()]
+        self.after[span], self.into[span] = sources, []
+        is_sent = "__pregel_push" in str(span.metadata.get("langgraph_triggers"))
+        for source in dict.fromkeys(sources):
+            if source.node and is_sent:  # Its input is what the router made for it.
+                self.into[span].append(Handoff(source, tuple(as_dict(span.input)), True))
+            elif (writer := source.node or source).is_node:
+                keys = _received(changes_of(writer), span.input)
+                self.into[span].append(Handoff(writer, keys, bool(keys)))
+        self.into[span] = list(dict.fromkeys(self.into[span]))
+
+    def _link_quoted(self, node: Span, writers: dict[str, Span]) -> None:
+        """A node is given the whole state. That it read an older key shows only if it quotes it."""
+        linked = {handoff.source for handoff in self.into[node]}
+        older = {key: writers[key] for key in as_dict(node.input) if key in writers}
+        older = {key: writer for key, writer in older.items() if writer not in linked}
+        if not older:
+            return
+        used = [changes_of(node), *(s.input for s in node.children if s.kind in ("model", "tool"))]
+        said = "\n".join(_texts(used))
+        quoted: dict[Span, list[str]] = {}
+        for key, writer in older.items():
+            texts = (text for text in _texts(writer.output[key]) if len(text) > _SHORTEST_QUOTE)
+            if any(text in said for text in islice(texts, 20)):
+                quoted.setdefault(writer, []).append(key)
+        self.into[node] += [Handoff(writer, tuple(keys), True) for writer, keys in quoted.items()]
 
     def _follow_clock(self, spans: list[Span]) -> None:
         running: list[tuple[float, int, Span]] = []
@@ -77,6 +105,9 @@ class Flow:
                 unanswered.remove(span.name)
                 self.after[span], self.into[span] = [model], [Handoff(model, (), True)]
             self.after.setdefault(span, list(latest)[-_WIDEST:])
+            senders = [each for each in self.after[span] if span.name in each.goto]
+            if senders and span not in self.into:  # A handoff passes the conversation on.
+                self.into[span] = [Handoff(each, (), True) for each in senders]
             if span.kind == "model":
                 model, unanswered = span, [call.get("name") for call in tool_calls_of(span)]
                 self._link_model(span)
@@ -94,14 +125,12 @@ class Flow:
 def _says(message: Json, value: Json) -> bool:
     if value is None or value == "":
         return False
-    is_quoted = isinstance(value, str) and len(value) > 15 and value in str(message)
+    is_quoted = isinstance(value, str) and len(value) > _SHORTEST_QUOTE and value in str(message)
     return bool(message == value or message == str(value) or is_quoted)
 
 
-def _leading_to(node: Span, before: list[Span]) -> list[Span]:
+def _leading_to(node: Span, ends: list[Span]) -> list[Span]:
     """A trace says which round came before, and seldom which of its nodes led here."""
-    routed = {span.node for span in before}
-    ends = [span for span in before if span not in routed and span.ending == "returned"]
     triggers = [str(each) for each in as_list(node.metadata.get("langgraph_triggers"))]
     joined = {
         name for each in triggers for name in each.removeprefix("join:").split(":")[0].split("+")
@@ -112,7 +141,8 @@ def _leading_to(node: Span, before: list[Span]) -> list[Span]:
 
 def changes_of(node: Span) -> dict[str, Json]:
     """What a node wrote, less what it only handed back, as a subgraph does with the whole state."""
-    update, given = as_dict(node.output), as_dict(node.input)
+    update = node.output if isinstance(node.output, dict) else {}
+    given = as_dict(node.input)
     changes = {key: item for key, item in update.items() if key not in given or given[key] != item}
     return changes or update
 

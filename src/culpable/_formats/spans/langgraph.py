@@ -1,18 +1,16 @@
 """Finds a LangGraph run's nodes and routers among its spans, and what each of them returned."""
 
 import re
-from typing import Any
 
+from culpable._formats.spans.commands import SEND, commands_in, places_in, update_of
 from culpable._formats.spans.payloads import inside, unbox
 from culpable._formats.spans.span import Span
-from culpable._formats.values import as_count, as_dict, as_text, parsed
+from culpable._formats.values import as_count, as_dict, parsed
 from culpable._model import Json
 
 END = "__end__"
 
-_SEND = re.compile(r"Send\(node=['\"]([^'\"]+)")
 _LABEL = re.compile(r"[\w.:-]{1,64}")
-_COMMAND_KEYS = {"graph", "update", "resume", "goto", "lg_name", "lc_direct_tool_output"}
 
 
 def mark_nodes(parent: Span) -> None:
@@ -37,39 +35,18 @@ def _open_node(node: Span) -> None:
         if "__pregel_push" in str(node.metadata.get("langgraph_triggers")):
             node.input = inside(node.input, "input")
         result = inside(node.output, "output")
-        node.output = result if result is None or _commands(result) else node.output
+        node.output = result if result is None or commands_in(result) else node.output
         node.is_boxed = False
-    if commands := _commands(node.output):
-        node.goto = tuple(place for each in commands for place in _places(each.get("goto")))
-        updates: list[Json] = [
-            each["update"] for each in commands if each.get("update") is not None
-        ]
+    if commands := commands_in(node.output):
+        node.goto = tuple(place for each in commands for place in places_in(each.get("goto")))
+        updates = [each for each in map(update_of, commands) if each is not None]
         merged = {key: value for each in updates for key, value in as_dict(each).items()}
         node.output = merged or next(iter(updates), None)
 
 
-def _commands(value: Json) -> list[dict[str, Any]]:
-    if isinstance(value, str) and value.startswith("Command("):
-        value = parsed(f"[{value}]", reprs=True)
-    elif not isinstance(value, list):
-        value = [value]
-    is_command = (
-        isinstance(each, dict) and {"goto", "update"} & each.keys() and each.keys() <= _COMMAND_KEYS
-        for each in value
-    )
-    # An update that only has a key called `goto` is no command.
-    is_update = len(value) == 1 and isinstance(value[0], dict) and len(value[0]) == 1
-    return value if isinstance(value, list) and all(is_command) and not is_update else []
-
-
-def _places(value: Json) -> list[str]:
-    places = []
-    for each in value if isinstance(value, list) else [value]:
-        if isinstance(each, dict):
-            each = each.get("node")
-        if place := as_text(each):
-            places.append(send[1] if (send := _SEND.match(place)) else place)
-    return list(dict.fromkeys(places))
+def is_bookkeeping(node: Span) -> bool:
+    """The entry node, or the task by which older releases apply a subgraph's command."""
+    return node.name == "__start__" or bool(commands_in(node.input))
 
 
 def take_routers(node: Span) -> list[Span]:
@@ -106,7 +83,7 @@ def _is_router(span: Span, node: Span) -> bool:
 
 def _is_destination(value: Json) -> bool:
     if isinstance(value, str):
-        return bool(_LABEL.fullmatch(value) or _SEND.match(value))
+        return bool(_LABEL.fullmatch(value) or SEND.match(value))
     return isinstance(value, bool) or (isinstance(value, dict) and {"node", "arg"} <= value.keys())
 
 
@@ -129,18 +106,18 @@ def settle(graph: Span) -> None:
         for span in spans:
             if isinstance(span.input, str):
                 span.input = _under_its_key(span.input, None, [graph.input, graph.output])
+        routed = {span.node: span.input for span in spans}
         for span in spans:
             if span.kind == "router":
                 span.goto = _route(span, nodes, len(spans) <= 2, graph)
             else:
-                states = [each.input for each in spans if each.node is span]
-                states += [node.input for node in nodes[:8]] + [graph.output]
+                states = [routed.get(span), *(node.input for node in nodes[:8]), graph.output]
                 span.output = _under_its_key(span.output, span.input, states)
 
 
 def _route(router: Span, following: list[Span], is_alone: bool, graph: Span) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(node.name for node in following))
-    chosen = tuple(_places(router.output))
+    chosen = tuple(places_in(router.output))
     if router.ending != "returned" or router.output == []:
         return ()
     if chosen and set(chosen) <= {*names, END}:

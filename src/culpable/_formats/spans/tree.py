@@ -77,7 +77,8 @@ def fold(top: Span) -> None:
     if len(top.children) == 1:
         only = top.children[0]
         has_agents = any(child.kind in ("agent", "chain", "graph") for child in only.children)
-        if only.kind == "graph" or (only.kind == "chain" and has_agents and is_root):
+        is_graph = only.kind in ("graph", "agent") and any(c.is_node for c in only.children)
+        if (is_graph and not only.is_node) or (only.kind == "chain" and has_agents and is_root):
             _absorb(top)
         if len(top.children) == 1 and top.children[0].kind == "graph":
             _absorb(top, keep_values=True)
@@ -115,7 +116,7 @@ def _recognise(parent: Span) -> None:
         _recognise(span)
     routers = [r for span in parent.children if span.is_node for r in langgraph.take_routers(span)]
     for span in parent.children:
-        if span.is_node and span.name == "__start__":
+        if span.is_node and langgraph.is_bookkeeping(span):
             span.kind, span.superstep = "plumbing", None
     if any(span.is_node for span in parent.children) or routers:
         parent.children = in_start_order(parent.children + routers)
@@ -216,8 +217,7 @@ def _finish(span: Span) -> None:
     span.error_from = failed and (failed.error_from or failed)
     if span.kind in ("agent", "chain") and not span.is_node:
         _speak_for_models(span)
-    is_graph = span.kind == "trace" or span.is_node or span.kind == "graph"
-    if is_graph and span.ending == "returned" and any(c.ending == "paused" for c in span.children):
+    if span.ending == "returned" and any(child.ending == "paused" for child in span.children):
         span.ending = "paused"
 
 
