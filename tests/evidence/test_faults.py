@@ -335,3 +335,22 @@ def test_retrying_through_a_failing_tool_is_blamed_on_the_tool():
 
     cause = Monitor().run(pipeline, "q").verdict.cause
     assert (cause.agent, cause.step) == ("fetch", 1)
+
+
+def test_an_error_on_its_way_out_of_a_recursion_is_no_loop():
+    note = returning("note", None)
+
+    @agent
+    def descend(depth):
+        note("going down")
+        return descend(depth - 1) if depth else 1 / 0
+
+    with pytest.raises(ZeroDivisionError) as raised:
+        Monitor().run(descend, 6)
+    assert not loops_in(verdict_of(raised.value))
+
+
+def test_one_fruitless_lookup_for_each_item_of_real_work_is_no_loop():
+    override, send = returning("override", "not found"), returning("send", "sent", role="agent")
+    result = Monitor().run(lambda: [(override("footer"), send(to)) for to in "abcd"])
+    assert no_loop_even_if_bad(result.verdict)

@@ -7,13 +7,14 @@ that the repeating was not meant.
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from culpable._evidence.sameness import TRIES, has_grown, nothing_new
 from culpable._evidence.tool_errors import returned_error
 from culpable._evidence.wording import gives_up, is_setback, latest, leaves, read_by, text_of
 from culpable._graph.episode import role_of
+from culpable._graph.order import ancestors
 from culpable._model import Check, Json, Run, Step
 from culpable._model.text import quoted
 
@@ -21,22 +22,15 @@ _ROUNDS = 3
 _PERIODS = (1, 2, 3)
 """How many different calls of one agent a round may hold."""
 _LIMIT = re.compile(
-    r"recursion|max\w*[ _]?(?:turns|iterations|rounds|steps|retries|attempts)"
+    r"recursion limit|GraphRecursion|max\w*[ _]?(?:turns|iterations|rounds|steps|retries|attempts)"
     r"|(?:call|usage) ?limit",
     re.IGNORECASE,
 )
 _EXITS = frozenset({"finish", "finished", "end", "__end__", "stop", "terminate"})
 
 
-def loops(run: Run, bad: bool) -> list[Check]:
-    if len(run.steps) < _ROUNDS:
-        return []
-    calls: dict[str, list[Step]] = {}
-    for step in run.steps:
-        if step.agent in calls:
-            calls[step.agent].append(step)
-        else:
-            calls[step.agent] = [step]
+def loops(run: Run, calls: dict[str, list[Step]], bad: bool) -> list[Check]:
+    """A failed check for each loop. `calls` holds every step, by agent."""
     repeating = [
         (each, period)
         for each in calls.values()
@@ -51,6 +45,15 @@ def _same(before: Step, after: Step) -> bool:
         and nothing_new(before.output, after.output)
         and nothing_new(before.error, after.error)
     )
+
+
+def _same_input(before: Step, after: Step) -> bool:
+    return _steers(after) or nothing_new(read_by(before), read_by(after))
+
+
+def _alike(earlier: list[Step], later: list[Step], same: Callable[[Step, Step], bool]) -> bool:
+    by_name = functools.partial(sorted, key=lambda step: step.agent)
+    return len(earlier) == len(later) and all(map(same, by_name(earlier), by_name(later)))
 
 
 def _period(calls: list[Step]) -> int:
@@ -83,14 +86,17 @@ class _Search:
                 continue
             first, second = calls[-1 - 2 * period], calls[-1 - period]
             earlier, later = self._round(first, second), self._round(second, last)
+            if any(s.agent == a.agent for s in later for a in ancestors(run, s.index)):
+                continue  # Recursion: one result on its way out, not one result again and again.
             members = {step.agent for step in later}
-            stuck = self._stuck(earlier, later)
+            stuck = _alike(earlier, later, _same)
             if at_limit and self._outermost(run.steps[-1]).agent in members:
                 # A run that was stopped for going round needs no proof that every part was stuck.
                 found = stuck or is_setback(last) or self._ignores_feedback(calls, earlier, later)
             elif stuck:
                 found = (
-                    self._same_inputs(first, second, last)
+                    self._in_turn(first, second, last)
+                    and _alike(earlier, later, _same_input)
                     and self._unmeant(later, went_wrong)
                     and not self._resolved(later)
                     and not self._is_batch(calls)
@@ -121,19 +127,15 @@ class _Search:
                 leading.add(step.index)
         return [step for step in between if step.index in leading]
 
-    def _stuck(self, earlier: list[Step], later: list[Step]) -> bool:
-        by_name = functools.partial(sorted, key=lambda step: step.agent)
-        return len(earlier) == len(later) and all(map(_same, by_name(earlier), by_name(later)))
-
-    def _same_inputs(self, first: Step, second: Step, third: Step) -> bool:
+    def _in_turn(self, first: Step, second: Step, third: Step) -> bool:
         if second.writes is not None and second.after and second.after == third.after:
             return False  # Items of one fan-out.
-        return nothing_new(read_by(second), read_by(third)) and self._continues(first, second)
+        return self._continues(first, second)
 
     def _continues(self, before: Step, after: Step) -> bool:
         """Whether two calls have one input, but for what the loop itself put there."""
         return (
-            nothing_new(read_by(before), read_by(after))
+            _same_input(before, after)
             or has_grown(before.input, after.input)
             or self._fed_back(before, after)
         )
@@ -154,7 +156,7 @@ class _Search:
         return latest_source
 
     def _unmeant(self, steps: list[Step], went_wrong: bool) -> bool:
-        workers = [step for step in steps if not _steers(step)]
+        workers = [step for step in steps if not _steers(step) and step.error_from is None]
         if all(step.error for step in workers):
             return False  # The errors are nominated in their own right.
         if any(map(is_setback, workers)):

@@ -172,7 +172,7 @@ def _label(text: str) -> str:
     # Mermaid reads quotes, HTML, Markdown and directives inside labels; an entity code is inert.
     return (
         "".join(
-            char if char.isalnum() or char in " -" else f"#{ord(char)};"
+            char if char.isalnum() or char in " -_." else f"#{ord(char)};"
             for char in one_line(shortened(text, 80))
         )
         or "#32;"
