@@ -168,7 +168,7 @@ def _repair_in(reply: Json, step: Step, spec: Spec | None) -> Repair | NoAnswer 
     if marks_in(value):
         return NoAnswer("the judge's output holds a value that was cut or redacted")
     try:
-        breaches = spec.returns.examine(value).breaches if spec and spec.returns else []
+        breaches = spec.returns.examine(value, saved=True).breaches if spec and spec.returns else []
     except Exception as error:
         return NoAnswer(f"the contract raised {error_text(error)}")
     if breaches:

@@ -3,7 +3,6 @@
 import builtins
 import contextlib
 import copy
-import dataclasses
 import inspect
 import json
 import sys
@@ -106,7 +105,7 @@ def _constructed(value: Json, declared: Any) -> Any:
         if fields.keys() != declared.model_fields.keys():
             raise ValueError("it never was one")
         return declared.model_construct(**fields)
-    return declared(**fields) if dataclasses.is_dataclass(declared) else fields
+    return declared(**fields) if hasattr(declared, "__dataclass_fields__") else fields
 
 
 def _only_adds_defaults(made: object, value: Json) -> bool:

@@ -71,45 +71,7 @@ class Trials:
         return Trial(course, run, *(yield from self._judged(run)))
 
     def _play(self, steering: Steering) -> Run | Awaitable[Run]:
-        old = self.script.run
-        strict = self.strict or any(step.ending == "refused" for step in old.steps)
-        recording = Recording(old.name, None, strict=strict, rules=self.rules)
-        recording.quiet, recording.intercept, recording.inner_runs = True, steering, []
-        recording.input = old.input
-        recording.note(thread=old.thread, tags=old.tags, output_keys=old.output_keys)
-
-        async def rest(coming: Awaitable[Any]) -> Run:
-            try:
-                output = await coming
-            except BaseException as error:
-                return self._finished(recording, steering.course, None, error)
-            return self._finished(recording, steering.course, output, None)
-
-        try:
-            output = self.stage.play(old, recording)
-        except BaseException as error:
-            return self._finished(recording, steering.course, None, error)
-        if inspect.isawaitable(output):
-            return rest(output)
-        return self._finished(recording, steering.course, output, None)
-
-    def _finished(
-        self, recording: Recording, course: Course, output: object, error: BaseException | None
-    ) -> Run:
-        run, old = recording.finish(output, error), self.script.run
-        if error is not None and not is_failure(error):
-            raise error
-        course.stopped = course.stopped or _gap_in(error)
-        if not course.applied and essence(run.output) != essence(old.output):
-            course.find_changed(output)
-        # The function that was passed may be the one that starts the run.
-        inner = [each for each in recording.inner_runs or () if each.name == old.name]
-        if len(inner) == 1 and not run.steps and (error is None or inner[0].error):
-            if inner[0].ending == "paused":
-                course.stopped = course.stopped or "it paused"
-            return inner[0]
-        redaction = recording.redaction()
-        return redaction(evolve(run, edges=run.edges)) if redaction else run
+        return play(self.stage, steering, self.script.run, self.strict, self.rules)
 
     def _judged(self, run: Run) -> Plan[tuple[bool | None, str]]:
         if isinstance(self.outcome, str):
@@ -121,6 +83,51 @@ class Trials:
         if not check.answered:
             return None, f"the outcome of the replay is unknown: {check.reason}"
         return check.status == "pass", check.reason
+
+
+def play(
+    stage: Stage, steering: Steering, old: Run, strict: bool, rules: Sequence[Rule]
+) -> Run | Awaitable[Run]:
+    """One replay of `old`. It counts only if `steering.course.stopped` stays `None`."""
+    strict = strict or any(step.ending == "refused" for step in old.steps)
+    recording = Recording(old.name, None, strict=strict, rules=rules)
+    recording.quiet, recording.intercept, recording.inner_runs = True, steering, []
+    recording.input = old.input
+    recording.note(thread=old.thread, tags=old.tags, output_keys=old.output_keys)
+
+    async def rest(coming: Awaitable[Any]) -> Run:
+        try:
+            output = await coming
+        except BaseException as error:
+            return _finished(old, recording, steering.course, None, error)
+        return _finished(old, recording, steering.course, output, None)
+
+    try:
+        output = stage.play(old, recording)
+    except BaseException as error:
+        return _finished(old, recording, steering.course, None, error)
+    if inspect.isawaitable(output):
+        return rest(output)
+    return _finished(old, recording, steering.course, output, None)
+
+
+def _finished(
+    old: Run, recording: Recording, course: Course, output: object, error: BaseException | None
+) -> Run:
+    run = recording.finish(output, error)
+    if error is not None and not is_failure(error):
+        raise error
+    course.stopped = course.stopped or _gap_in(error)
+    if not course.applied and essence(run.output) != essence(old.output):
+        course.find_changed(output)
+    # The function that was passed may be the one that starts the run.
+    inner = [each for each in recording.inner_runs or () if each.name == old.name]
+    if len(inner) == 1 and not run.steps and (error is None or inner[0].error):
+        if inner[0].ending == "paused":
+            course.stopped = course.stopped or "it paused"
+        return inner[0]
+    redaction = recording.redaction()
+    return redaction(evolve(run, edges=run.edges)) if redaction else run
 
 
 def _gap_in(error: BaseException | None) -> str | None:
