@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 _TICK_SECONDS = 0.5
 _AHEAD = 4
-_LEAST_AHEAD = 64
+_LEAST_AHEAD = 16
 
 
 class DaskExecutor:

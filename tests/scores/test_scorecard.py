@@ -238,11 +238,12 @@ def test_rows_past_the_limit_fold_together_and_still_merge_exactly():
 
 def test_a_scorecard_keeps_no_payloads():
     tracemalloc.start()
-    card = score(handing_over({"text": f"{n} words " * 1000} for n in range(1000)))
+    card = score(handing_over({"text": f"{n} " + "words " * 1700} for n in range(1000)))
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert card.runs == 1000
-    assert held < 1_000_000  # The runs are 10 MB.
+    assert held < 1_000_000  # The runs are over 10 MB.
+    assert "words words" not in json.dumps(card.to_dict())
 
 
 def test_adding_changes_neither_scorecard_and_they_pickle():

@@ -246,9 +246,10 @@ class _Handoff(NamedTuple):
             counts = Seen(), totals[0], strays, totals[1]
             yield _Trait(self._drift("new_value", path, says, *counts), "field")
         sample = new.other_sample.text
-        says = f"has new values such as {quoted(sample)}, beside {expected}"
+        what = f"new values such as {quoted(sample)}" if sample else "free text or ids"
+        says = f"has {what}, beside {expected}"
         counts = old.other, totals[0], new.other, totals[1]
-        drift = self._drift("new_value", path, says, *counts, value=sample)
+        drift = self._drift("new_value", path, says, *counts, value=sample or None)
         if _rose(drift) and new.types.keys() - {"null"} <= old.types.keys():
             yield _Trait(drift, "field", settled)
 

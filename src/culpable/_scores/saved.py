@@ -1,5 +1,6 @@
 """A tally as JSON data, and back."""
 
+import dataclasses
 import functools
 import math
 from collections import Counter
@@ -27,7 +28,8 @@ def dumped(value: Any) -> Json:
 
 @functools.cache
 def _blank(cls: Any) -> dict[str, Json]:
-    return {name: dumped(getattr(cls(), name)) for name in field_names(cls)}
+    names = [each.name for each in dataclasses.fields(cls) if each.compare]
+    return {name: dumped(getattr(cls(), name)) for name in names}
 
 
 def loaded(annotation: Any, data: Json, blank: Any = None) -> Any:

@@ -101,7 +101,7 @@ class Scorecard:
         """Raises `ValueError` if `to_dict` did not give `data`."""
         version = data.get(FORMAT_KEY) if isinstance(data, Mapping) else None
         if type(version) is not int or version < 1:
-            raise InputError(f"it is no scorecard: it has no format version under {FORMAT_KEY!r}")
+            raise InputError(f"it is no scorecard: {FORMAT_KEY!r} is not a whole number from 1 up")
         if version > FORMAT:
             raise InputError(
                 f"the scorecard is in format version {version}, newer than the version {FORMAT} "

@@ -60,7 +60,8 @@ class Shape(Sum):
     """Each value that could be part of a vocabulary, by `word_of`. `None` if there are too many."""
     other: Seen = field(default_factory=Seen)
     """The runs with free text, an id or a quantity here."""
-    other_sample: Greatest = field(default_factory=Greatest)
+    other_sample: Greatest = field(default_factory=Greatest, compare=False)
+    """Users' text, which is not saved: a baseline tends to be committed."""
     fields: "dict[str, Shape] | None" = field(default_factory=dict)
     """`None` if there are too many."""
     items: "Shape | None" = None
