@@ -7,7 +7,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from culpable import Verdict
-from culpable._adapt import LiveRun, begin, current, error_text, is_failure
+from culpable._adapt import LiveRun, begin, current, error_text, is_failure, position
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.scope import Scope, join
 from culpable_adapters.langgraph.task import guarded
@@ -21,7 +21,12 @@ _ABSENT: Any = object()
 class GraphCall:
     """Call a method of `graph`, then `end` or `aend`. Only the first of those counts."""
 
-    def __init__(self, watched: Any, watch: "Watch", input: Any) -> None:
+    def __init__(self, watched: Any, watch: "Watch", input: Any, streams: bool = False) -> None:
+        if (here := current()) and here.recording.intercept:
+            from culpable_adapters.langgraph.replay import isolated
+
+            watched = isolated(watched, here.recording)
+        self._streams = streams
         self.graph = insides.telling(watched, watch.kind, self._begin)
         self.verdict: Verdict | None = None
         self._watch = watch
@@ -40,6 +45,8 @@ class GraphCall:
         self._live = live
         if not live.recording.off:
             insides.await_loop_of(config, functools.partial(self._meet, live))
+        elif not self._streams:  # It would stay set for the reader.
+            position.set(live.recording.outset())  # Lapses when the run ends.
 
     def _meet(self, live: LiveRun, loop: insides.Loop) -> None:
         try:

@@ -33,9 +33,6 @@ class Watch:
     """Of every step that it is known to make."""
     agents: tuple[str, ...]
 
-    def __deepcopy__(self, _memo: Any) -> "Watch":
-        return self
-
 
 def watch(
     graph: G,
@@ -157,17 +154,17 @@ class _Watched:
         return with_verdict(output, call.verdict)
 
     def stream(self, input: Any, config: Any = None, **options: Any) -> Any:
-        call = GraphCall(self, self._watch, input)
+        call = GraphCall(self, self._watch, input, streams=True)
         return Stream(call, call.graph.stream(input, config, **options))
 
     def astream(self, input: Any, config: Any = None, **options: Any) -> Any:
-        call = GraphCall(self, self._watch, input)
+        call = GraphCall(self, self._watch, input, streams=True)
         return AsyncStream(call, call.graph.astream(input, config, **options))
 
     def astream_events(self, input: Any, config: Any = None, **options: Any) -> Any:
         if options.get("version") == "v3":  # No stream of events, but an object around `astream`.
             return super().astream_events(input, config, **options)  # type: ignore[misc]
-        call = GraphCall(self, self._watch, input)
+        call = GraphCall(self, self._watch, input, streams=True)
         return AsyncStream(call, call.graph.astream_events(input, config, **options))
 
     def copy(self, update: dict[str, Any] | None = None) -> Any:
@@ -176,3 +173,11 @@ class _Watched:
 
     def __culpable_specs__(self) -> Mapping[str, Spec]:
         return self._watch.specs
+
+    def __culpable_monitor__(self) -> Monitor:
+        return self._watch.monitor
+
+    def __culpable_stage__(self) -> Any:
+        from culpable_adapters.langgraph.replay import GraphStage
+
+        return GraphStage(self, self._watch.cast)

@@ -63,7 +63,8 @@ def difference(graph: Any) -> str | None:
     wanted += [(node, "bound node flat_writers") for node in getattr(graph, "nodes", {}).values()]
     for owner, names in wanted:
         for name in names.split():
-            if not hasattr(owner, name) and name not in getattr(owner, "__annotations__", ()):
+            is_field = name in getattr(owner, "__dataclass_fields__", ())
+            if not (is_field or hasattr(owner, name)):
                 return f"its {getattr(owner, '__name__', type(owner).__name__)} has no {name!r}"
     used = inspect.unwrap(_loop.PregelLoop.__init__).__code__.co_names
     for name in ("subgraph_counter", "_migrate_checkpoint", "trigger_to_nodes", "is_nested"):

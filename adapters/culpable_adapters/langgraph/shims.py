@@ -1,5 +1,6 @@
 """What a task runs in place of the user's runnables. They add no event and change no value."""
 
+import functools
 import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
@@ -22,7 +23,11 @@ def fit_shims(task: Task) -> None:
     post = task.post
     parts: list[Any] = []
     if actor := post.actor:
-        whole = [actor.runnable] if task.recording.intercept else post.parts
+        whole = post.parts
+        if task.recording.intercept:
+            from culpable_adapters.langgraph.replay_tools import answering
+
+            whole = [answering(actor.runnable, task.scope.graph)]
         parts = [Part(task, actor, each) for each in whole]
         parts[0].is_first = parts[-1].is_last = True
     writers = post.writers
@@ -62,9 +67,12 @@ class _Shim(Runnable[Any, Any]):
 def _steered(
     task: Task, turn: Turn, intercept: Any, run: Callable[[Any], Any], state: Any
 ) -> tuple[Callable[[Any], Any], Any]:
+    from culpable_adapters.langgraph.replay_moves import moves_in
+
     def real(*args: Any, **kwargs: Any) -> Any:
         return run(task.state_of(args, kwargs))
 
+    vars(real)["culpable_moves"] = functools.partial(moves_in, task, turn)
     function, args, kwargs = intercept(turn.step, (real, *task.call_of(state)))
     if function is real:
         return run, task.state_of(args, kwargs)

@@ -91,9 +91,9 @@ class Survey:
         if issubclass(kind, Runnable):
             if name := vars(thing).get("name") or vars(thing).get("config", {}).get("run_name"):
                 self._note(name, None)
-        elif issubclass(kind, ModuleType) or _is_library(kind.__module__):
+        elif issubclass(kind, ModuleType) or is_library(kind.__module__):
             return []
-        methods = [] if _is_library(kind.__module__) else vars(kind).values()
+        methods = [] if is_library(kind.__module__) else vars(kind).values()
         return [*vars(thing).values(), *filter(inspect.isfunction, methods)]
 
     def _note(self, name: str, own: Spec | None) -> None:
@@ -102,22 +102,22 @@ class Survey:
 
 def _referred_to(function: Any) -> Iterator[Any]:
     code = function.__code__
-    names = set() if _is_library(function.__module__) else set(_names_in(code))
+    names = set() if is_library(function.__module__) else set(names_in(code))
     yield from function.__defaults__ or ()
     yield from (function.__kwdefaults__ or {}).values()
     for name in (*code.co_freevars, *sorted(names)):
         value = variable_of(function, name)
-        if type(value) is ModuleType and not _is_library(value.__name__):
+        if type(value) is ModuleType and not is_library(value.__name__):
             yield from (vars(value).get(each) for each in sorted(names))
         yield value
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in filter(inspect.iscode, code.co_consts):
-        yield from _names_in(inner)
+        yield from names_in(inner)
 
 
-def _is_library(module: str | None) -> bool:
+def is_library(module: str | None) -> bool:
     package = (module or "").partition(".")[0]
     return package.startswith(_LIBRARIES) or package in sys.stdlib_module_names

@@ -1,0 +1,95 @@
+"""On every feature, a watched graph does what the bare one does, and a planted fault is found."""
+
+import re
+
+import pytest
+from langgraph.checkpoint.memory import InMemorySaver
+from tests.adapters.langgraph.features import BAD, FEATURES, GOOD
+
+from culpable import Monitor, agent, verdict_of
+from culpable_adapters.langgraph import watch
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::langgraph.warnings.LangGraphDeprecationWarning"),
+    pytest.mark.parametrize("build", FEATURES.values(), ids=FEATURES),
+]
+
+MODES = ["values", "updates", "messages", "custom", "tasks", "checkpoints", "debug"]
+THREAD = {"configurable": {"thread_id": "t"}}
+VARYING = re.compile(r"[0-9a-f-]{32,36}|\d{4}-\d\d-\d\dT[\d:.+]+|0x[0-9a-f]+")
+
+
+def is_current(step):
+    return BAD not in str(step.output)
+
+
+def watched(graph):
+    monitor = Monitor(outcome=lambda run: BAD not in str(run.output))
+    keys = getattr(getattr(graph, "builder", None), "channels", ())
+    output = next((key for key in ("reply", "messages") if key in keys), None)
+    return watch(graph, monitor, output=output, agents={"quote": agent(checks=[is_current])})
+
+
+def twins(build):
+    """The same application twice, bare and watched."""
+    (bare, given), (other, same) = (build(GOOD, checkpointer=InMemorySaver()) for _ in range(2))
+    return (bare, given), (watched(other), same)
+
+
+def plain(items):
+    """Without ids and times, and without the order of what ran at once."""
+    return sorted(VARYING.sub("*", repr(item)) for item in items)
+
+
+def saved(graph):
+    return plain(
+        (each.config, each.metadata, each.checkpoint["channel_values"], plain(each.pending_writes))
+        for each in graph.checkpointer.list(THREAD)
+    )
+
+
+def test_it_returns_and_checkpoints_what_the_bare_graph_does(build):
+    (bare, given), (app, same) = twins(build)
+    expected, state = bare.invoke(given, THREAD), app.invoke(same, THREAD)
+    assert plain([state]) == plain([expected])
+    assert saved(app) == saved(bare)
+    assert state.verdict.status == "passed", state.verdict
+
+
+def test_it_streams_what_the_bare_graph_does(build):
+    (bare, given), (app, same) = twins(build)
+    stream = app.stream(same, THREAD, stream_mode=MODES, subgraphs=True)
+    assert plain(stream) == plain(bare.stream(given, THREAD, stream_mode=MODES, subgraphs=True))
+    assert stream.verdict.status == "passed", stream.verdict
+
+
+async def test_it_streams_the_same_asynchronously(build):
+    (bare, given), (app, same) = twins(build)
+    expected = bare.astream(given, THREAD, stream_mode=MODES, subgraphs=True)
+    stream = app.astream(same, THREAD, stream_mode=MODES, subgraphs=True)
+    assert plain([chunk async for chunk in stream]) == plain([chunk async for chunk in expected])
+    assert stream.verdict.status == "passed", stream.verdict
+
+
+async def test_it_gives_the_events_that_the_bare_graph_does(build):
+    (bare, given), (app, same) = twins(build)
+    expected = [event async for event in bare.astream_events(given, THREAD)]
+    stream = app.astream_events(same, THREAD)
+    assert plain([event async for event in stream]) == plain(expected)
+    assert stream.verdict.status == "passed", stream.verdict
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke", "astream_events"])
+async def test_a_planted_fault_is_the_cause(build, way):
+    graph, given = build(BAD)
+    result = getattr(watched(graph), way)(given)
+    if way == "ainvoke":
+        result = await result
+    elif way == "astream_events":
+        assert [event async for event in result]
+    verdict = verdict_of(result)
+    assert (verdict.status, verdict.cause.agent) == ("attributed", "quote")
+    accused = [verdict.cause, *verdict.secondary]
+    assert {each.agent for each in accused} == {"quote"}
+    assert accused[-1].category == "is_current"
+    assert not verdict.gaps
