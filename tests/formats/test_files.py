@@ -122,6 +122,13 @@ def test_one_bad_line_is_named_and_loses_no_other(tmp_path, bad, message):
     assert problems[0].startswith(f"trace.json, {message}")
 
 
+@pytest.mark.parametrize("written", [lambda line: f"  {line}", json.dumps])
+def test_each_bad_line_is_counted_however_the_good_ones_are_written(tmp_path, written):
+    good = written(json.dumps({"messages": chat()}))
+    runs, problems = read(tmp_path, "\n".join([good, good[:20], good, "oops", "oops", good]))
+    assert (len(runs), len(problems)) == (3, 3)
+
+
 def test_a_stray_brace_in_a_list_is_passed_over(tmp_path):
     one, two = (json.dumps({"messages": chat(text)}) for text in ("one", "two"))
     runs, problems = read(tmp_path, f"[{one}}}, {two}]")

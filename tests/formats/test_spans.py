@@ -146,6 +146,15 @@ def test_an_agent_that_hands_off_names_where_the_run_went(tmp_path):
     assert run.edges == (culpable.Edge(source=0, target=2),)
 
 
+def test_a_trace_without_values_breaks_no_contract_and_shows_no_loop(tmp_path):
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": "search"}
+    calls = [span(n, 1, "execute_tool", n * 10, n * 10 + 5, tool) for n in range(2, 12)]
+    run = only_run(tmp_path, otlp(agent_span(1, 0, "a", 0, 200), *calls))
+    agents = {"search": culpable.agent(accepts=dict, returns=str)}
+    verdict = culpable.Monitor().diagnose(run, agents=agents)
+    assert (verdict.status, verdict.cause) == ("unchecked", None)
+
+
 def test_traces_of_other_things_are_skipped_in_one_message(tmp_path):
     checks = [span(1, 0, "GET /health", 0, 1, trace=f"{n:032x}") for n in range(1, 4)]
     runs, (problem,) = read(tmp_path, otlp(*checks, *weather()))

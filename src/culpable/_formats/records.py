@@ -21,7 +21,7 @@ _decode = json.JSONDecoder(parse_constant=lambda name: mark("number", name.lower
 _CONTENT = re.compile(r"[^ \t\n\ufeff\x1e]")
 _NO_UTF8 = re.compile("[\udc80-\udcff]")
 _BRACKET_OR_STRING = re.compile(r'[\[\]{}]|"(?:[^"\\\n]++|\\.)*+"?')
-_RECORD_AT_MARGIN = re.compile(r"\n[\ufeff\0]*+(?=[\[{])")
+_RECORD_START = r"""(?=[^\s\0\]},"]|"[\[{])"""
 _NO_LIST = re.compile(r"\[(?!null)\w")
 _LONGEST_TOKEN = 16
 
@@ -41,6 +41,8 @@ class Record(NamedTuple):
 
 def records_in(chunks: Iterator[str]) -> Iterator[Record]:
     text = _Text(chunks)
+    text.next_character()
+    text.indent = len(text.margin() or "")
     while first := text.next_character():
         if first == "[" and text.opens_a_list():
             yield from _items(text)
@@ -79,6 +81,8 @@ class _Text:
 
     def __init__(self, chunks: Iterator[str]) -> None:
         self.at = 0
+        self.indent = 0
+        """That of the first record."""
         self._chunks = chunks
         self._text = ""
         self._line = 1
@@ -95,7 +99,7 @@ class _Text:
     def margin(self) -> str | None:
         """The indentation before this place, if nothing else stands before it on its line."""
         _, newline, before = self._text[max(self.at - 64, 0) : self.at].rpartition("\n")
-        return before if newline and not before.strip() else None
+        return before if (newline or self.at < 64) and not before.strip() else None
 
     def next_character(self) -> str:
         while not (found := _CONTENT.search(self._text, self.at)):
@@ -168,7 +172,9 @@ class _Text:
         return f"line {line}, column {index - newline}"
 
     def skip_to_next_record(self) -> None:
-        self._skip_to(_RECORD_AT_MARGIN)
+        """To the next line that is neither indented below this one nor closes it."""
+        indent = max(self.indent, len(self.margin() or ""))
+        self._skip_to(re.compile(rf"\n\0*+[ \t]{{0,{indent}}}{_RECORD_START}"))
 
     def skip_item(self) -> bool:
         """Moves past a bad item of a list. `False` if its end cannot be told."""

@@ -8,10 +8,12 @@ from culpable._formats.spans.span import Span, in_start_order
 from culpable._formats.spans.tree import fold, joined
 from culpable._formats.values import as_text
 from culpable._graph.flow import infer_edges
-from culpable._model import Check, Edge, Run, Step
+from culpable._model import Check, Edge, Run, Step, evolve
+from culpable._model.marks import mark
 from culpable._model.run import Kind
 
 _KINDS: dict[str, Kind] = {"router": "router", "tool": "tool", "model": "model"}
+_ABSENT = mark("cut", "not in the trace")
 _FRAMEWORK_TAGS = ("graph:step:", "seq:step:", "map:key:", "langsmith:")
 
 
@@ -53,7 +55,7 @@ def run_of(trace_id: str, spans: list[Span]) -> Run:
         error=top.error,
         error_from=index[top.error_from] if top.error_from else None,
         ending=top.ending,
-        steps=steps,
+        steps=tuple(map(_with_absence_marked, steps)),
         edges=_edges(steps, top, index, flow),
         output_from=tuple(sorted(index[span] for span in _authors(top))),
         started_at=top.start,
@@ -102,6 +104,13 @@ def _step(span: Span, parent: Span, index: dict[Span, int], flow: Flow) -> Step:
         writes=tuple(span.output) if wrote else None,
         appends=flow.appends.get(span, ()) if wrote else (),
     )
+
+
+def _with_absence_marked(step: Step) -> Step:
+    """Many tracers record no values by default, and no contract may take that for `None`."""
+    if step.input is not None or step.output is not None:
+        return step
+    return evolve(step, input=_ABSENT, output=_ABSENT if step.ending == "returned" else None)
 
 
 def _milliseconds(span: Span) -> float | None:

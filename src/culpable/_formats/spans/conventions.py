@@ -173,6 +173,8 @@ def _asked_for(message: dict[str, Any]) -> Json:
 def _raw(attributes: Attributes, keys: tuple[str, ...]) -> Json:
     key = next((key for key in keys if attributes.get(key) is not None), "")
     value = attributes.get(key)
+    if value == "__REDACTED__":  # OpenInference, told to hide values.
+        return None
     is_json = key.startswith(("langfuse.", "traceloop.")) or (
         attributes.get(key.replace(".value", ".mime_type")) == "application/json"
     )

@@ -41,7 +41,7 @@ def _open_node(node: Span) -> None:
         node.goto = tuple(place for each in commands for place in places_in(each.get("goto")))
         updates = [each for each in map(update_of, commands) if each is not None]
         merged = {key: value for each in updates for key, value in as_dict(each).items()}
-        node.output = merged or next(iter(updates), None)
+        node.output = merged or (updates[0] if updates else None)
 
 
 def is_bookkeeping(node: Span) -> bool:
