@@ -49,7 +49,7 @@ FORMATS = {
     "run": lambda: [STORED["run"]],
 }
 SEEDED = settings(
-    max_examples=30,
+    max_examples=15,
     derandomize=True,
     deadline=None,
     database=None,

@@ -188,7 +188,7 @@ def test_a_record_past_the_size_limit_is_refused(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("as_list", [False, True])
 def test_a_large_file_is_never_in_memory_whole(tmp_path, as_list):
-    requests = [otlp(*weather(f"{n:032x}")) | {"padding": "x" * 20_000} for n in range(1, 301)]
+    requests = [otlp(*weather(f"{n:032x}")) | {"padding": "x" * 100_000} for n in range(1, 81)]
     for request in requests:
         request["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["note"] = request.pop("padding")
     path = tmp_path / "large.json"
@@ -196,7 +196,7 @@ def test_a_large_file_is_never_in_memory_whole(tmp_path, as_list):
     next(culpable.read(path))
     tracemalloc.start()
     try:
-        assert sum(1 for _ in culpable.read(path)) == 300
+        assert sum(1 for _ in culpable.read(path)) == 80
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 3
     finally:
         tracemalloc.stop()
