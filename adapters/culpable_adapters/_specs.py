@@ -1,11 +1,12 @@
 """The spec for a step that a framework names."""
 
+import difflib
 import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from culpable._adapt import Callee, Spec, callee_of
+from culpable._adapt import Callee, Recording, Spec, callee_of, log_fault
 
 _NAMES = 4096  # Some applications name each call afresh.
 
@@ -13,6 +14,7 @@ _NAMES = 4096  # Some applications name each call afresh.
 class Specs:
     def __init__(self, given: Mapping[str, Spec]) -> None:
         self.given = given
+        self._unmet = {spec.name for spec in given.values()}
         self._plain: dict[tuple[str, str], Spec] = {}
         self._decorated: weakref.WeakKeyDictionary[Callee, dict[tuple[str, str], Spec]] = (
             weakref.WeakKeyDictionary()
@@ -36,6 +38,18 @@ class Specs:
                 known.clear()
             known[name, what] = spec
         return spec
+
+    def warn_of_misspellings(self, recording: Recording) -> None:
+        """Where the whole application is never in view, an unknown name cannot be refused."""
+        if not self._unmet:
+            return
+        met = {step.agent for step in recording.steps}
+        self._unmet = self._unmet - met
+        for name in self._unmet:
+            for like in difflib.get_close_matches(name, met.difference(self.given), 1, 0.8):
+                self._unmet = self._unmet - {name}
+                advice = f"agents= names {name!r}, and no step so far does. Did you mean {like!r}?"
+                log_fault(recording.id, advice)
 
 
 def absorbable(function: object) -> Callee | None:

@@ -50,6 +50,8 @@ def test_the_verdict_is_on_the_applications_span_and_its_trace_id_on_the_run(spa
 def test_the_names_are_those_of_the_semantic_conventions(spans):
     from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
+    if not hasattr(gen_ai_attributes, "GEN_AI_EVALUATION_NAME"):
+        pytest.skip("these conventions are older than evaluation events")
     with request():
         Monitor(otel=True).run(count, "many")
     used = {name for name in spans()[0].events[0].attributes if name.startswith("gen_ai.")}

@@ -62,7 +62,9 @@ class Caller:
         tool = self.runnable
         if tool is not None and not hasattr(tool, "_injected_args_keys"):
             declared = getattr(tool.args_schema, "model_fields", {})
-            hidden = set(declared).difference(tool.args)
+            hidden = set(declared).difference(
+                getattr(tool.tool_call_schema, "model_fields", declared)
+            )
             return {
                 key: value
                 for key, value in given.items()

@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -18,7 +18,7 @@ from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, substitute
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.invocation import Invocation, descends_from, goto_of
-from culpable_adapters.langchain.replies import reply_in, tokens_in, tool_message
+from culpable_adapters.langchain.replies import reply_in, tokens_in
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -43,6 +43,9 @@ def guarded(callback: F) -> F:
                 if here.recording.intercept:
                     raise
                 here.recording.miss(f"a LangChain call was not recorded: {error_text(error)}")
+            if callback.__name__.endswith("_end") and (unended := self._own(run_id)):
+                unended.fail(GeneratorExit())
+                self._ended(unended, None, None)
 
     return guard  # type: ignore[return-value]
 
@@ -85,7 +88,7 @@ class Calls(BaseCallbackHandler):
                     under_way.pop(run_id, None)
         return invocation
 
-    def _own(self, run_id: UUID) -> Invocation | None:
+    def _own(self, run_id: Any) -> Invocation | None:
         invocation = under_way.get(run_id)
         return invocation if invocation and invocation.owner is self else None
 
@@ -151,7 +154,7 @@ class Calls(BaseCallbackHandler):
         name = str(event.get("name") or (is_default and model) or own_name)
         if invocation := self._begin(name, self._specs.find(name, "model"), input, event):
             invocation.fields.update(kind="model", model=model and str(model))
-            recorded_above.set(lambda: invocation.is_open and not invocation.has_streamed)
+            recorded_above.set(invocation.is_requesting)
             self._start(invocation, input)
             _follow_failed_model(invocation)
 
@@ -224,7 +227,7 @@ def _offer_to_replay(invocation: Invocation) -> None:
         return
     output = call[0](*call[1], **call[2])
     invocation.close(output)
-    raise Answered(spec.name, output)
+    raise Answered(spec.name, output, step.record.goto)
 
 
 _failed_models: weakref.WeakKeyDictionary[Any, dict[Any, int]] = weakref.WeakKeyDictionary()
@@ -245,18 +248,3 @@ def _follow_failed_model(invocation: Invocation) -> None:
         steps = invocation.recording.steps
         if failed is not None and tidied(steps[failed].input) == tidied(record.input):
             step.note(after=tuple(sorted({*record.after, failed})))
-
-
-def answering(request: Any, execute: Callable[[Any], Any]) -> Any:
-    """A `ToolNode`'s `wrap_tool_call` in a replay: a recorded result stands in for the tool."""
-    try:
-        return execute(request)
-    except Answered as answered:
-        return tool_message(answered.output, request.tool_call)
-
-
-async def aanswering(request: Any, execute: Callable[[Any], Awaitable[Any]]) -> Any:
-    try:
-        return await execute(request)
-    except Answered as answered:
-        return tool_message(answered.output, request.tool_call)

@@ -1,6 +1,6 @@
 """`CallbackHandler`: any runnable as a run."""
 
-import difflib
+import functools
 import inspect
 import re
 import sys
@@ -10,21 +10,26 @@ from contextvars import ContextVar
 from typing import Any
 from uuid import UUID
 
-from langchain_core.runnables import Runnable
 from langchain_core.runnables.retry import RunnableRetry
 
 from culpable import Monitor, Run, Verdict
-from culpable._adapt import LiveRun, Position, Spec, begin, current, lane_owner, log_fault, specs_of
+from culpable._adapt import LiveRun, Position, Spec, begin, current, lane_owner, specs_of
 from culpable_adapters._specs import absorbable
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.calls import Calls, guarded, under_way
-from culpable_adapters.langchain.invocation import Invocation, descends_from, is_control_flow
+from culpable_adapters.langchain.invocation import (
+    Invocation,
+    descends_from,
+    is_control_flow,
+    running,
+)
 
 _PLUMBING = re.compile(
     r"Runnable(Sequence|Parallel|Each|Assign|Passthrough|Pick|Branch|WithFallbacks"
     r"|WithMessageHistory|Retry)\b"
 )
 _STAGE = re.compile(r"(?:seq|graph):step:\d+|map:key")
+_STOCK = ("langchain", "langchain_core", "langchain_classic", "langchain_openai")
 _UNSEEN = "unseen"  # `abatch` calls back from tasks. Its children's tags may show a sequence.
 _STREAMED = {"input": ""}  # What a callback is given for an input that is yet to come.
 
@@ -61,7 +66,7 @@ class _Concluding:
                 callback(handler, *args, run_id=run_id, **event)
             finally:
                 if ending := handler._endings.pop(run_id, None):
-                    live, slot, *how = ending
+                    live, slot, how = ending
                     slot.fill(live.end(*how))
 
         async def awaited(
@@ -71,7 +76,7 @@ class _Concluding:
                 callback(handler, *args, run_id=run_id, **event)
             finally:
                 if ending := handler._endings.pop(run_id, None):
-                    live, slot, *how = ending
+                    live, slot, how = ending
                     slot.fill(await live.aend(*how))
 
         self._plain, self._awaited = plain, awaited
@@ -99,9 +104,8 @@ class CallbackHandler(Calls):
         super().__init__({} if agents is None else specs_of(agents))
         self._monitor = monitor or Monitor()
         self._roots: dict[UUID, tuple[LiveRun, _Slot]] = {}
-        self._endings: dict[UUID, tuple[LiveRun, _Slot, Any, BaseException | None, bool]] = {}
+        self._endings: dict[UUID, tuple[LiveRun, _Slot, tuple[Any, Any, bool]]] = {}
         self._anywhere = _Slot(None)
-        self._unmet = {spec.name for spec in self._specs.given.values()}
 
     @property
     def verdict(self) -> Verdict | None:
@@ -126,16 +130,24 @@ class CallbackHandler(Calls):
         run_id, tags = event["run_id"], event.get("tags") or ()
         if self._is_taken(event):
             return None
-        parent = self._own(event.get("parent_run_id"))  # type: ignore[arg-type]
+        parent = self._parent_of(event)
         if parent and parent.recording.off:
             return self._keep(Invocation(self, run_id, parent.here, None))
         stage = next((found[0] for tag in tags if (found := _STAGE.match(tag))), None)
         if parent and parent.arranges and (stage or parent.arranges != _UNSEEN):
-            stage = "each" if parent.arranges == "Each" else stage
+            stage = {"Each": "each", "WithFallbacks": None}.get(parent.arranges, stage)
             here = parent.here if parent.spec is None else parent.inside()
             return self._keep(Invocation(self, run_id, here, spec, parent, stage))
         here = _within(parent) if parent else current() or self._begin_run(name, input, event)
         return self._keep(Invocation(self, run_id, here, None if here.recording.off else spec))
+
+    def _parent_of(self, event: dict[str, Any]) -> Invocation | None:
+        said: Any = event.get("parent_run_id")
+        # `with_fallbacks` calls each attempt as its own sibling, but in its own context.
+        around = self._own(running())
+        if around and around.arranges == "WithFallbacks" and around.parent_run_id == said:
+            return around
+        return self._own(said)
 
     def _begin_run(self, name: str, input: Any, event: dict[str, Any]) -> Position:
         metadata = event.get("metadata") or {}
@@ -146,6 +158,8 @@ class CallbackHandler(Calls):
             thread=metadata.get("thread_id") or metadata.get("session_id"),
             tags=event.get("tags") or (),
         )
+        if descends_from(input, "Command") and input.resume is not None and not live.recording.off:
+            live.resume(self._specs.given)
         slots = weakref.WeakKeyDictionary(_slots.get() or {})
         slot = slots.get(self, self._anywhere)
         if slot is self._anywhere or slot.owner != lane_owner():
@@ -164,19 +178,8 @@ class CallbackHandler(Calls):
                 error, paused = None, True
             if error is None and (last := invocation.last()):
                 recording.note(output_from=last)
-            self._endings[invocation.run_id] = (*root, output, error, paused)
-            if self._unmet:
-                self._warn_of_misspellings(invocation)
-
-    def _warn_of_misspellings(self, root: Invocation) -> None:
-        """A handler never sees the whole runnable, so it cannot refuse an unknown name."""
-        met = {step.agent for step in root.recording.steps}
-        self._unmet = self._unmet - met
-        for name in self._unmet:
-            for like in difflib.get_close_matches(name, met.difference(self._specs.given), 1, 0.8):
-                self._unmet = self._unmet - {name}
-                advice = f"agents= names {name!r}, and no step so far does. Did you mean {like!r}?"
-                log_fault(root.recording.id, advice)
+            self._endings[invocation.run_id] = (*root, (output, error, paused))
+            self._specs.warn_of_misspellings(recording)
 
     def _is_named(self, runnable: Any, name: str, event: dict[str, Any]) -> bool:
         """Whether the user means a piece of plumbing as a step. The outermost names the run."""
@@ -191,10 +194,13 @@ class CallbackHandler(Calls):
     def _on_chain_start(self, serialized: Any, input: Any, **event: Any) -> None:
         caller, tags = Caller(), event.get("tags") or ()
         name = str(event.get("name") or (serialized or {}).get("name") or "runnable")
-        arranges = _arrangement(caller.runnable, name)
-        is_stock = _is_stock_part(caller.runnable)
-        folded = "langsmith:hidden" in tags or (
-            (arranges or is_stock) and not self._is_named(caller.runnable, name, event)
+        kind: Any = type(caller.runnable)
+        arranges = _arrangement(kind, name if caller.runnable is None else "")
+        is_stock = _is_stock_part(caller)
+        folded = (
+            "langsmith:hidden" in tags
+            or (is_stock and name not in self._specs.given)
+            or (arranges and not self._is_named(caller.runnable, name, event))
         )
         if type(input) is dict and input == _STREAMED and not caller.waits:
             input = caller.streamed_input()
@@ -203,8 +209,9 @@ class CallbackHandler(Calls):
         if not (invocation := self._begin(name, spec, input, event)):
             return
         invocation.arranges, invocation.callee = arranges, callee
-        if caller.runnable is None and not arranges:
-            invocation.arranges = _UNSEEN
+        invocation.parent_run_id = event.get("parent_run_id")
+        if not arranges and (is_stock or caller.runnable is None):
+            invocation.arranges = "Stock" if is_stock else _UNSEEN
         if folded and is_stock and not invocation.recording.off:
             invocation.spec_on_failure = self._specs.find(name, "chain")
         if any(tag.startswith("condition:") for tag in tags):
@@ -240,22 +247,25 @@ class CallbackHandler(Calls):
     )
 
 
-def _arrangement(runnable: Runnable[Any, Any] | None, name: str) -> str | None:
-    """Which of LangChain's ways to combine runnables this is, if it is one."""
-    if descends_from(runnable, "Pregel"):
+@functools.lru_cache(maxsize=256)
+def _arrangement(kind: type, name: str) -> str | None:
+    """Which of LangChain's ways to combine runnables this is, going by its class or its name."""
+    names = [name, *(each.__name__.removesuffix("Base") for each in kind.__mro__)]
+    if "Pregel" in names:
         return "Graph"
-    kinds = (kind.__name__.removesuffix("Base") for kind in type(runnable).__mro__)
-    found = map(_PLUMBING.match, [name] if runnable is None else kinds)
-    return next((each[1] for each in found if each), None)
+    return next((found[1] for found in map(_PLUMBING.match, names) if found), None)
 
 
-def _is_stock_part(runnable: object) -> bool:
-    """LangChain's own prompts and parsers only reshape a value, and would take its writer's blame."""
-    is_stock = type(runnable).__module__.startswith("langchain")
-    return is_stock and (
-        descends_from(runnable, "BasePromptTemplate")
-        or descends_from(runnable, "BaseLLMOutputParser")
-    )
+def _is_stock_part(caller: Caller) -> bool:
+    """LangChain's prompts and parsers only reshape a value, and would take its writer's blame."""
+    runnable, function = caller.runnable, caller.function()
+    if function is not None:
+        code = getattr(function, "func", function)
+    elif descends_from(runnable, "BasePromptTemplate", "BaseLLMOutputParser"):
+        code = type(runnable)
+    else:
+        return False
+    return str(getattr(code, "__module__", "")).partition(".")[0] in _STOCK
 
 
 def _within(parent: Invocation) -> Position:

@@ -26,6 +26,7 @@ class Invocation:
         """Those of one `stage` in a `container` are parallel, and follow the stage before."""
         self.owner = owner
         self.run_id = run_id
+        self.parent_run_id: UUID | None = None
         self.here = here
         self.recording = here.recording
         self.spec = spec
@@ -109,6 +110,10 @@ class Invocation:
                 self._inside = (self.step or self._open(None)).interior()
         return self._inside
 
+    def is_requesting(self) -> bool:
+        """Whether a request sent now is this model call's own."""
+        return self.is_open and not (self.has_streamed or self.recording.over)
+
     def lead_here(self, caller_at: Position | None, caller_waits: bool) -> None:
         """Have the code that it runs stand inside it.
 
@@ -119,7 +124,7 @@ class Invocation:
         position.set(Position(self.recording, self.here.parent, find=self._find))
 
     def _find(self) -> Position | None:
-        if self.is_open and (self._caller_waits or _running() == self.run_id):
+        if self.is_open and (self._caller_waits or running() == self.run_id):
             return self.inside()
         return self.container._find() if self.container else self._caller_at
 
@@ -176,15 +181,15 @@ def _last_of(invocations: Iterable[Invocation]) -> tuple[int, ...]:
     return tuple(sorted({index for each in invocations for index in each.last()}))
 
 
-def _running() -> UUID | None:
+def running() -> UUID | None:
     """The runnable whose code this is."""
     config = var_child_runnable_config.get()
     return getattr(config and config.get("callbacks"), "parent_run_id", None)
 
 
-def descends_from(value: object, name: str) -> bool:
-    """`isinstance` for a class of LangGraph, which may not be installed."""
-    return any(kind.__name__ == name for kind in type(value).__mro__)
+def descends_from(value: object, *names: str) -> bool:
+    """`isinstance` for classes that are slow to import, or may not be installed."""
+    return any(kind.__name__ in names for kind in type(value).__mro__)
 
 
 def is_control_flow(error: BaseException) -> bool:

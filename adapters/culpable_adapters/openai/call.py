@@ -161,7 +161,11 @@ def _heard(events: Generator[Any, None, None], call: ModelCall) -> Iterator[Any]
             if event is _END:
                 return call.end()
             call.hear(event)
-            yield event
+            try:
+                yield event
+            except GeneratorExit:
+                call.leave()
+                raise
 
 
 async def _aheard(events: AsyncGenerator[Any, None], call: ModelCall) -> AsyncIterator[Any]:
@@ -173,4 +177,8 @@ async def _aheard(events: AsyncGenerator[Any, None], call: ModelCall) -> AsyncIt
                 call.end()
                 return
             call.hear(event)
-            yield event
+            try:
+                yield event
+            except GeneratorExit:
+                call.leave()
+                raise

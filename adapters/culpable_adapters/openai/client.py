@@ -19,7 +19,7 @@ def wrap(client: Client) -> Client:
         return client
     if not isinstance(client, OpenAI | AsyncOpenAI):
         raise TypeError(f"wrap takes an OpenAI or AsyncOpenAI client, not {type(client).__name__}")
-    kind = client.__class__
+    kind: Any = client.__class__
     twin: Client = object.__new__(_recorded(kind))
     # `chat` and the other cached resources are bound to the client that they came from.
     vars(twin).update(

@@ -11,29 +11,32 @@ from agents.lifecycle import RunHooksBase
 
 from culpable import HandoffViolation
 from culpable._adapt import error_text
-from culpable_adapters.openai_agents.steps import Steps
+from culpable_adapters.openai_agents.steps import Steps, note_tool_error, steps_for_nested
 
 _HOOKS = [name for name in vars(RunHooksBase) if name.startswith("on_")]
 
 
 class Hooks(RunHooks[Any]):
-    def __init__(self, steps: Steps, theirs: RunHooks[Any] | None) -> None:
+    def __init__(self, steps: Steps | None = None, theirs: RunHooks[Any] | None = None) -> None:
+        """Without `steps`, these serve any agent that runs as a tool."""
         self._steps, self._theirs = steps, theirs
         for name in _HOOKS:
             setattr(self, name, functools.partial(self._hook, name))
 
     def _hook(self, name: str, /, *args: Any, **kwargs: Any) -> Awaitable[None]:
         """No coroutine: the SDK awaits each in a task of its own, whose context no tool sees."""
-        stop, recording = None, self._steps.recording
+        stop, steps = None, self._steps or steps_for_nested(name)
         try:
-            if ours := getattr(self._steps, name, None):
+            if ours := getattr(steps, name, None):
                 ours(*args, **kwargs)
         except BaseException as error:
             is_fault = isinstance(error, Exception) and not isinstance(error, HandoffViolation)
-            if is_fault and not recording.intercept:
-                recording.miss(f"{name} was not recorded: {error_text(error)}")
+            if is_fault and steps and not steps.recording.intercept:
+                steps.recording.miss(f"{name} was not recorded: {error_text(error)}")
             else:
                 stop = error
+            if isinstance(error, HandoffViolation):
+                note_tool_error(error)  # The SDK would hide it in the result of the tool around.
         return self._then(stop, name, args, kwargs)
 
     async def _then(self, stop: BaseException | None, name: str, args: Any, kwargs: Any) -> None:
@@ -48,13 +51,13 @@ def setting(config: Any, name: str) -> Any:
     return config.get(name) if isinstance(config, dict) else getattr(config, name, None)
 
 
-def hearing_tool_errors(config: Any, steps: Steps) -> Any:
+def hearing_tool_errors(config: Any) -> Any:
     """`config` with a formatter, which alone is shown the exception behind a tool's error."""
     theirs = setting(config, "tool_error_formatter")
 
     async def formatter(failure: Any) -> Any:
         if error := getattr(failure, "error", None):
-            steps.on_tool_error(failure.call_id, error)
+            note_tool_error(error)
         message = theirs(failure) if theirs else None
         return await message if inspect.isawaitable(message) else message
 

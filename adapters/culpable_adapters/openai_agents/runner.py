@@ -3,17 +3,17 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import agents as sdk
 from agents.lifecycle import RunHooksBase
 
-from culpable import HandoffViolation, Monitor, Run, Verdict
+from culpable import Monitor, Run, Verdict
 from culpable._adapt import LiveRun, attach, begin, current, error_text, position, specs_of
 from culpable_adapters._specs import Specs
 from culpable_adapters.openai_agents.hooks import Hooks, hearing_tool_errors, setting
 from culpable_adapters.openai_agents.stand_ins import with_stand_ins
-from culpable_adapters.openai_agents.steps import Steps
+from culpable_adapters.openai_agents.steps import Steps, violation_in
 
 if TYPE_CHECKING:
 
@@ -40,6 +40,9 @@ class Runner:
         monitor: Gives the verdicts. The default has no judge.
         agents: Specs by the name of an agent, a tool or a handoff's tool.
     """
+
+    hooks: ClassVar[sdk.RunHooks[Any]] = Hooks()
+    """For `agent.as_tool(..., hooks=Runner.hooks)`, whose inner run gets no others."""
 
     def __init__(self, monitor: Monitor | None = None, *, agents: object = None) -> None:
         if not isinstance(monitor, Monitor | None):
@@ -103,6 +106,7 @@ class _Watch:
     ) -> None:
         self.agent, self.options = agent, options
         self.verdict: Verdict | None = None
+        self._specs = specs
         self._live: LiveRun | None = None
         self._steps: Steps | None = None
         self._thread = getattr(options.get("session"), "session_id", None) or (
@@ -122,9 +126,9 @@ class _Watch:
         if here.recording.off or not isinstance(hooks, RunHooksBase | None):
             return  # The SDK has its own words for hooks of the wrong kind.
         self._steps = steps = Steps(here, specs, setting(config, "model"))
-        self.options = options | {"hooks": Hooks(steps, hooks)}
+        self.options = options | {"hooks": Hooks(steps, None if hooks is Runner.hooks else hooks)}
         if not resumes:  # With a formatter, the SDK treats a rejected approval differently.
-            self.options["run_config"] = hearing_tool_errors(config, steps)
+            self.options["run_config"] = hearing_tool_errors(config)
         if here.recording.intercept:
             self.agent = with_stand_ins(agent, {})
 
@@ -161,6 +165,7 @@ class _Watch:
                 self._steps.settle(output, error, paused)
             if self._steps and self._live:
                 recording.note(output_from=self._steps.last())
+                self._specs.warn_of_misspellings(recording)
                 if paused and not self._thread:
                     recording.note(thread=_thread_of(waiting))
         except Exception as fault:
@@ -192,7 +197,7 @@ def _error_in(result: Any) -> BaseException | None:
     """What its reader will be told, whether or not there is one."""
     error = getattr(result, "_stored_exception", None) or result.run_loop_exception
     if error or result.final_output is not None or result.interruptions:
-        return error and _unwrapped(error)  # type: ignore[no-any-return]
+        return error and _unwrapped(error)
     if result.max_turns is not None and result.current_turn > result.max_turns:
         return sdk.MaxTurnsExceeded(f"Max turns ({result.max_turns}) exceeded")
     for checked in result.input_guardrail_results:
@@ -223,9 +228,7 @@ async def _then_verdict(
 
 
 def _unwrapped(error: BaseException) -> BaseException:
-    """The SDK turns whatever a tool's hook raises into a `UserError`."""
-    wrapped = isinstance(error, sdk.UserError) and isinstance(error.__cause__, HandoffViolation)
-    return error.__cause__ if wrapped and error.__cause__ else error
+    return violation_in(error) or error
 
 
 def _raise_violation_in(error: BaseException) -> None:

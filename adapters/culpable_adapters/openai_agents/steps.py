@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,10 @@ from agents import (
     InputGuardrailTripwireTriggered,
     ModelResponse,
     OutputGuardrailTripwireTriggered,
+    UserError,
 )
 
-from culpable import Check
+from culpable import Check, HandoffViolation
 from culpable._adapt import OpenStep, Position, is_failure, position
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs, absorbable, input_for
@@ -34,9 +36,60 @@ class ToolError(Exception):
 
 @dataclass
 class _ToolCall:
+    owner: "Steps"
     step: OpenStep
+    inside: Position
     task: "asyncio.Task[Any] | None"
+    outer: "_ToolCall | None"
     error: BaseException | None = None
+    nested: "Steps | None" = None
+    """Of the agent that this tool is."""
+
+    def where(self) -> Position:
+        if not self.step.is_open:
+            return self.owner.where()
+        return self.nested.where() if self.nested else self.inside
+
+    def end(self, output: object, error: BaseException | None, paused: bool = False) -> None:
+        if self.nested:
+            self.nested.settle(output, error, paused)
+        if error is not None:
+            self.step.fail(error)
+        elif paused:
+            self.step.stop("paused")
+        else:
+            self.step.close(output)
+
+
+_tool_call: ContextVar[_ToolCall | None] = ContextVar("culpable_tool_call", default=None)
+
+
+def _running_tool() -> _ToolCall | None:
+    call = _tool_call.get()
+    while call and not call.step.is_open:
+        call = call.outer
+    return call
+
+
+def note_tool_error(error: BaseException) -> None:
+    if call := _running_tool():
+        call.error = error
+
+
+def steps_for_nested(hook: str) -> "Steps | None":
+    """Whom a hook of an agent that runs as a tool reports to."""
+    call = _running_tool()
+    if call is None or hook == "on_tool_end":
+        return call.owner if call else None
+    call.nested = call.nested or call.owner.within(call.inside)
+    return call.nested
+
+
+def violation_in(error: BaseException | None) -> HandoffViolation | None:
+    """The SDK turns whatever a tool's hook raises into a `UserError`."""
+    while isinstance(error, UserError):
+        error = error.__cause__
+    return error if isinstance(error, HandoffViolation) else None
 
 
 class Steps:
@@ -61,6 +114,9 @@ class Steps:
         """The position of a guardrail, a hook or a handoff's callback."""
         return self._inside if self._inside and self._agent and self._agent.is_open else self._here
 
+    def within(self, here: Position) -> "Steps":
+        return Steps(here, self._specs, self._override)
+
     def last(self) -> tuple[int, ...]:
         return _index_of(self._agent)
 
@@ -68,7 +124,7 @@ class Steps:
         return self._turn.end(self.last())
 
     def _step_of(self, agent: Agent[Any], input: object) -> OpenStep:
-        """It opens at the first model call: only then is it known what a filter left of the input."""
+        """It opens at the first model call, which shows what a filter has left of the input."""
         if self._agent and self._agent.is_open:
             return self._agent
         producer = self.last()
@@ -89,8 +145,8 @@ class Steps:
                 self.recording.perhaps_after[step.index] = self._turn.perhaps_after
         if input is not None:
             step.admit(input)
-        if step.spec.effects and (call := substitute(step, input)):
-            raise Answered(agent.name, call)
+        if step.spec.effects and substitute(step, input):
+            raise Answered(agent.name, None)
         return step
 
     def on_agent_start(self, context: Any, agent: Agent[Any]) -> None:
@@ -133,26 +189,22 @@ class Steps:
         step = self.recording.open(spec, input, parent, kind="tool", after=_index_of(self._model))
         step.absorbs = callee
         self._since_model += _index_of(step)
-        self._tools[_key(context, tool)] = _ToolCall(step, asyncio.current_task())
+        running = _ToolCall(self, step, step.interior(), asyncio.current_task(), _running_tool())
+        self._tools[_key(context, tool)] = running
         step.admit(input)
         step.instead = call = substitute(step, input)
         if call and not (callee or isinstance(getattr(tool, "on_invoke_tool", None), StandIn)):
             raise Answered(tool.name, None)
-        inside = step.interior()
-        position.set(inside._replace(find=lambda: inside if step.is_open else self.where()))
-
-    def on_tool_error(self, call_id: str, error: BaseException) -> None:
-        if call := self._tools.get(call_id):
-            call.error = error
+        _tool_call.set(running)
+        position.set(running.inside._replace(find=running.where))
 
     def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
         if call := self._tools.pop(_key(context, tool), None):
             if call.error is None and isinstance(result, str) and _ERROR_AS_RESULT.match(result):
                 call.error = ToolError(result)
-            if call.error is None:
-                call.step.close(result)
-            else:
-                call.step.fail(call.error)
+            call.end(result, call.error)
+            if violation := violation_in(call.error):
+                raise violation  # Strict mode stops the run, though the SDK would go on.
 
     def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
         parent, known = self._step_of(from_agent, None), _handoffs(from_agent)
@@ -180,16 +232,16 @@ class Steps:
         """End the steps that no hook has ended."""
         if error is not None and self._tripped(error):
             error = asyncio.CancelledError()
-        if error is not None and self._starting and is_failure(error):
-            if self.recording.raiser_of(error) is None:  # Its instructions or tools raised.
-                self._step_of(self._starting, None)
+        failed = error is not None and is_failure(error) and self.recording.raiser_of(error) is None
+        if failed and self._starting:  # Its instructions raised, say.
+            self._step_of(self._starting, None)
         for call in self._tools.values():
             task = call.task
             raised = task.exception() if task and task.done() and not task.cancelled() else None
             if raised:
-                call.step.fail(raised.__cause__ or raised)
+                call.end(None, raised.__cause__ or raised)
             else:
-                call.step.stop("paused" if paused else "cancelled")
+                call.end(None, None if paused else asyncio.CancelledError(), paused)
         self._tools.clear()
         for step in filter(None, (self._model, self._agent)):
             if error is not None:
@@ -200,14 +252,15 @@ class Steps:
                 step.stop("returned", self.recording.snapshots.take(output))
 
     def _tripped(self, error: BaseException) -> bool:
-        """A guardrail's tripwire is a failed check: of the run's input, or of the last agent."""
+        """A guardrail's tripwire is a failed check: of whoever gave the input, or the output."""
         if not isinstance(
             error, InputGuardrailTripwireTriggered | OutputGuardrailTripwireTriggered
         ):
             return False
         name = error.guardrail_result.guardrail.get_name()
         on_input = isinstance(error, InputGuardrailTripwireTriggered)
-        step = None if on_input else next(iter(self.last()), None)
+        feeders = (*_index_of(self._here.parent), *self._turn.after)
+        step = max(feeders if on_input else self.last(), default=None)
         reason = f"the guardrail {name} tripped"
         self.recording.add(Check(name=name, status="fail", step=step, category=name, reason=reason))
         return True

@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
@@ -324,3 +326,46 @@ def test_a_fault_of_ours_is_a_gap(monkeypatch):
     assert support("billing").invoke(TICKET, using(handler)) == "sent to billing"
     assert handler.verdict.status == "unchecked"
     assert "ZeroDivisionError" in handler.verdict.gaps[0].reason
+
+
+def test_a_fault_as_the_run_ends_still_leaves_a_verdict(monkeypatch):
+    monkeypatch.setattr("culpable_adapters.langchain.calls.tokens_in", lambda _: 1 / 0)
+    handler = CallbackHandler()
+    assert says("hello").invoke("hi", using(handler)).content == "hello"
+    assert "ZeroDivisionError" in handler.verdict.gaps[0].reason
+
+
+def test_finished_runs_are_not_kept():
+    runs = []
+    handler = CallbackHandler(Monitor(on_verdict=lambda each: runs.append(weakref.ref(each.run))))
+    for call in [*WAYS.values()] * 3:
+        call(support("billing"), TICKET, using(handler))
+    gc.collect()
+    assert (len(runs), sum(run() is not None for run in runs)) == (21, 1)
+
+
+@every_way
+@pytest.mark.parametrize(
+    "around",
+    [lambda x: x, lambda x: x | (lambda n: n), lambda x: RunnableParallel(only=x)],
+    ids=["alone", "in a sequence", "in a parallel"],
+)
+def test_a_fallback_is_after_the_attempt_that_failed(call, around):
+    def precise(number):
+        raise ConnectionError("down")
+
+    def rough(number):
+        return number + 1
+
+    handler = CallbackHandler(agents={"rough": agent(returns=int)})
+    call(around(RunnableLambda(precise).with_fallbacks([RunnableLambda(rough)])), 1, using(handler))
+    assert handler.verdict.status == "passed"
+    assert [each.agent for each in handler.verdict.bystanders] == ["precise"]
+
+
+@every_way
+def test_a_mapped_runnables_items_are_parallel(call):
+    handler = CallbackHandler()
+    chain = RunnableLambda(lambda n: [*range(n)]) | RunnableLambda(abs).map() | RunnableLambda(sum)
+    assert call(chain, 2, using(handler) | {"max_concurrency": 1}) == 1
+    assert [step.after for step in handler.run.steps] == [(), (0,), (0,), (1, 2)]

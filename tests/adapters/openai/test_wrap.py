@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import json
+import os
 
 import openai
 import pytest
@@ -134,20 +135,18 @@ def test_streamed_tool_calls_are_recorded_as_unstreamed_ones_without_their_secre
 
 @pytest.mark.parametrize("leave", ["close", "drop"])
 def test_an_abandoned_stream_is_closed_and_is_no_error(leave):
-    wire = Wire(TEXT)
-    client = wrap(wire.client())
-
-    def peek():
-        stream = client.chat.completions.create(**CHAT, stream=True)
+    def peek(wrapping):
+        wire = Wire(TEXT)
+        stream = wrapping(wire.client()).chat.completions.create(**CHAT, stream=True)
         assert type(stream) is openai.Stream
         next(stream), next(stream)
         if leave == "close":
             stream.close()
         del stream
-        gc.collect(0)
+        gc.collect()
         return wire.closed
 
-    result = Monitor(outcome=lambda run: run.output == 1).run(peek)
+    result = Monitor(outcome=lambda run: run.output == peek(lambda bare: bare)).run(peek, wrap)
     (step,) = result.run.steps
     assert (step.ending, step.error, text_of(step)) == ("cancelled", None, TEXT[:8])
     assert result.verdict.status == "passed"
@@ -155,19 +154,19 @@ def test_an_abandoned_stream_is_closed_and_is_no_error(leave):
 
 async def test_an_async_stream_left_early_keeps_what_had_come():
     wire = Wire(TEXT)
-    async with Monitor().start() as result:
-        async with wrap(wire.async_client()).responses.stream(**RESPONSES) as events:
-            async for event in events:
-                if event.type == "response.output_text.delta":
-                    break
+    client = wrap(wire.async_client())
+    async with Monitor().start() as result, client.responses.stream(**RESPONSES) as events:
+        async for event in events:
+            if event.type == "response.output_text.delta":
+                break
     (step,) = result.run.steps
     assert (step.ending, text_of(step), wire.closed) == ("cancelled", TEXT[:4], 1)
 
 
 def test_a_reader_who_stops_at_the_finish_has_had_the_whole_reply():
-    with Monitor().start() as result:
-        with wrap(Wire(TEXT).client()).chat.completions.create(**CHAT, stream=True) as stream:
-            next(chunk for chunk in stream if chunk.choices[0].finish_reason)
+    create = wrap(Wire(TEXT).client()).chat.completions.create
+    with Monitor().start() as result, create(**CHAT, stream=True) as stream:
+        next(chunk for chunk in stream if chunk.choices[0].finish_reason)
     assert (result.run.steps[0].ending, text_of(result.run.steps[0])) == ("returned", TEXT)
 
 
@@ -231,3 +230,23 @@ def test_a_reply_that_cannot_be_read_is_a_gap_and_reaches_the_caller(monkeypatch
     result = Monitor().run(wrap(Wire("odd").client()).chat.completions.create, **CHAT)
     assert result.output.choices == 5
     assert "a model call was not recorded" in result.verdict.gaps[0].reason
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_real_servers_stream_is_recorded_as_its_reader_saw_it(api):
+    if not (url := os.environ.get("CULPABLE_TEST_SERVER")):
+        pytest.skip("no model server: run .ci/models")
+    client = wrap(openai.OpenAI(base_url=url, api_key="none"))
+
+    def ask():
+        if api == "chat":
+            stream = client.chat.completions.create(**CHAT, **USAGE, max_tokens=12, stream=True)
+            return "".join(choice.delta.content or "" for each in stream for choice in each.choices)
+        stream = client.responses.create(**RESPONSES, max_output_tokens=16, stream=True)
+        return "".join(each.delta for each in stream if each.type == "response.output_text.delta")
+
+    result = Monitor().run(ask)
+    (step,) = result.run.steps
+    assert text_of(step) == result.output != ""
+    assert (step.ending, step.tokens_in > 0, step.tokens_out > 0) == ("returned", True, True)

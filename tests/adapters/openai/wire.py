@@ -1,13 +1,11 @@
 """The real `openai` clients, on an in-process transport that replies from a script."""
 
+import importlib
 import json
 
 import openai
 
-try:
-    import httpx2 as httpx
-except ImportError:  # What openai 2 uses.
-    import httpx
+httpx = importlib.import_module("httpx" if openai.__version__.startswith("2.") else "httpx2")
 
 
 class Wire:

@@ -373,3 +373,100 @@ async def test_a_replay_runs_a_tool_only_if_it_has_no_effects(effects):
     verdict = await monitor.adiagnose(run, replay=pipeline, repairs=repairs)
     assert (len(paid) > 1) == (effects is False)
     assert (verdict.cause.agent, verdict.cause.basis) == ("plan", "replayed")
+
+
+def managing(amount, paid=None, **options):
+    billing = support(amount, paid).handoffs[0].as_tool("ask_billing", "Refunds.", **options)
+    turns = [("ask_billing", {"input": "Refund A1"})], "All done."
+    return sdk.Agent("lead", model=model(*turns), tools=[billing])
+
+
+@every_way
+def test_an_agent_that_is_a_tool_has_its_steps_within_that_tools(go):
+    result = go(Runner(), managing(-1, hooks=Runner.hooks), "Refund A1")
+    assert result.to_input_list() == go(sdk.Runner, managing(-1), "Refund A1").to_input_list()
+    steps = [(step.agent, step.parent) for step in result.run.steps if step.kind != "model"]
+    assert steps == [("lead", None), ("ask_billing", 0), ("billing", 2), ("refund", 3)]
+    assert result.verdict.cause.reason == "LookupError: no such order"
+    assert {step.ending for step in result.run.steps if step.agent != "refund"} == {"returned"}
+
+
+@every_way
+def test_a_violation_inside_a_tool_stops_a_strict_run(go):
+    paid, runner = [], Runner(Monitor(strict=True), agents={"refund": agent(accepts=LIMIT)})
+    with pytest.raises(HandoffViolation) as raised:
+        go(runner, managing(900, paid, hooks=Runner.hooks), "Refund A1")
+    verdict = verdict_of(raised.value)
+    assert (paid, verdict.cause.place, verdict.secondary) == ([], "billing -> refund", ())
+
+
+def test_instructions_that_raise_are_their_agents_fault():
+    triage = support()
+    triage.handoffs[0].instructions = lambda context, agent: {}["plan"]
+    with pytest.raises(KeyError) as raised:
+        WAYS["run"](Runner(), triage, "Refund A1")
+    assert verdict_of(raised.value).cause.agent == "billing"
+
+
+async def test_inside_a_run_an_input_guardrail_blames_the_step_that_fed_it():
+    @sdk.input_guardrail
+    def on_topic(context, agent, value):
+        return sdk.GuardrailFunctionOutput(None, tripwire_triggered=True)
+
+    rewrite = agent(name="rewrite")(lambda text: "a poem, please")
+    solo = sdk.Agent("solo", model=model("hello"), input_guardrails=[on_topic])
+    with pytest.raises(sdk.InputGuardrailTripwireTriggered) as raised:
+        await Monitor().arun(lambda: Runner().run(solo, rewrite("Refund A1")))
+    assert verdict_of(raised.value).cause.agent == "rewrite"
+
+
+def test_a_misspelt_name_is_logged(events):
+    WAYS["run"](Runner(agents={"refnud": agent(accepts=LIMIT)}), support(), "Refund A1")
+    assert "Did you mean 'refund'?" in events("fault")[0].getMessage()
+
+
+@every_way
+def test_a_session_keeps_what_it_keeps_bare_and_names_the_thread(go):
+    sessions = sdk.SQLiteSession("ann"), sdk.SQLiteSession("ann")
+    result = go(Runner(), support(), "Refund A1", session=sessions[0])
+    go(sdk.Runner, support(), "Refund A1", session=sessions[1])
+    watched, bare = (asyncio.run(session.get_items()) for session in sessions)
+    for session in sessions:
+        session.close()
+    assert (result.run.thread, watched) == ("ann", bare)
+
+
+@every_way
+def test_a_paused_run_is_continued_by_another_monitor_through_the_store(go, tmp_path):
+    triage = support(needs_approval=True)
+    paused = go(Runner(Monitor(record=tmp_path)), triage, "Refund A1")
+    state = asyncio.run(sdk.RunState.from_string(triage, paused.to_state().to_string()))
+    state.reject(state.get_interruptions()[0])
+    result = go(Runner(Monitor(record=tmp_path)), triage, state)
+    assert (result.run.id, result.verdict.gaps, result.verdict.cause) == (paused.run.id, (), None)
+
+
+def test_a_tool_that_timed_out_is_the_cause():
+    @sdk.function_tool(timeout=0.01)
+    async def search() -> str:
+        await asyncio.Event().wait()
+
+    solo = sdk.Agent("solo", model=model([("search", {})], "Nothing."), tools=[search])
+    assert WAYS["run"](Runner(), solo, "hi").verdict.cause.agent == "search"
+
+
+async def test_cancelling_a_run_blames_nobody():
+    started, verdicts = asyncio.Event(), []
+
+    @sdk.function_tool
+    async def search() -> str:
+        started.set()
+        await asyncio.Event().wait()
+
+    solo = sdk.Agent("solo", model=model([("search", {})]), tools=[search])
+    task = asyncio.create_task(Runner(Monitor(on_verdict=verdicts.append)).run(solo, "hi"))
+    await started.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert (verdicts[0].cause, verdicts[0].run.ending) == (None, "cancelled")
