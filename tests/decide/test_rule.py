@@ -101,6 +101,11 @@ def test_anything_else_recovers_nothing(calls):
     assert attempts(*calls).cause.agent == "a"
 
 
+def test_a_retry_that_returns_a_mistake_is_blamed_for_that_and_not_for_the_exception():
+    cause = attempts((raises("a"), "x"), (says("a", "bad"), "x")).cause
+    assert (cause.step, cause.category) == (1, "fine")
+
+
 def test_nothing_recovers_what_the_run_died_of():
     def pipeline():
         try:

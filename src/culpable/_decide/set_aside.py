@@ -51,9 +51,12 @@ def _replacements(
 ) -> dict[int, Step]:
     """For each accused step, or step around one, the later step that replaced its work."""
     accused = {s.index: s for each in nominees for s in _with_ancestors(run, each.check.step)}
+    # A resumed step takes over what its children did before the pause, and replaces none of it.
+    accused = {index: step for index, step in accused.items() if step.ending != "paused"}
     for step in _with_ancestors(run, run.error_from):
         accused.pop(step.index, None)  # Nothing recovers what the run died of.
     errored = {each.check.step for each in nominees if each.check.method == "error"}
+    raised = any(step.ending == "raised" for step in accused.values())
     unsound = _unsound(run, checks)
     lasting = _lasting_appends(run)
     indexes = list(accused)
@@ -70,10 +73,14 @@ def _replacements(
     replaced: dict[int, Step] = {}
     waiting = (1 << len(indexes)) - 1
     for index, before in order.preceding(bits):
-        if before & waiting and index not in unsound:
-            later = run.steps[index]
+        later = run.steps[index]
+        if before & waiting and later.ending == "returned" and index not in errored:
+            # A retry that returns has got past the exception, whatever else is wrong with it.
+            offered: list[Hashable] = [("retry", later.agent, _digest(later))] if raised else []
+            if index not in unsound:
+                offered += _remedies_by(later, overwritable.get(later.agent, set()))
             mended = 0
-            for remedy in _remedies_by(later, overwritable.get(later.agent, set())):
+            for remedy in offered:
                 mended |= remedies.get(remedy, 0) & before & waiting
             waiting &= ~mended
             while mended:
@@ -87,6 +94,8 @@ def _remedies_for(step: Step, errored: bool, lasting: bool) -> Iterator[Hashable
     yield "again", step.agent, given
     if (keys := _overwrites(step)) and not lasting:
         yield "overwrite", step.agent, keys
+    if step.ending == "raised":
+        yield "retry", step.agent, given
     if errored:
         yield "fallback", step.parent, given
         if step.kind == "tool":

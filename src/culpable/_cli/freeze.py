@@ -1,0 +1,76 @@
+"""`culpable freeze`."""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from culpable._cli import inputs
+from culpable._model import Verdict
+from culpable._model.errors import InputError
+from culpable._model.text import one_line
+from culpable._monitor.monitor import Monitor
+from culpable.testing._case import SUFFIX, Case, case_of, load, write
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    inputs.add_paths(parser)
+    parser.add_argument(
+        "-o", "--output", default="tests/cases", metavar="FOLDER", help="default: tests/cases"
+    )
+    parser.add_argument(
+        "--run",
+        dest="run_id",
+        metavar="ID",
+        help="just this run, even a good one; a part of its id will do",
+    )
+    parser.add_argument(
+        "--expect",
+        choices=("pass", "cause"),
+        default="pass",
+        help="pass: this input must now pass (the default); "
+        "cause: this saved run must still yield this cause",
+    )
+    inputs.add_agents(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    cases: dict[str, Case] = {}
+    seen_in: dict[str, list[str]] = defaultdict(list)
+    for verdict in _chosen(args):
+        case = case_of(verdict, args.expect)
+        cases.setdefault(case.name, case)
+        seen_in[case.name].append(verdict.run.id)
+    if not cases:
+        wanted = "has a cause" if args.expect == "cause" else "went wrong"
+        print(f"Nothing to freeze: no run {wanted}. To freeze another, name it with --run.")
+        return 0
+    folder = Path(args.output)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in sorted(cases, key=lambda name: -len(seen_in[name])):
+        path = folder / f"{name}{SUFFIX}"
+        # A case that is there already may have been edited, so only its weight changes.
+        known = path.exists()
+        case = (load(path) if known else cases[name]).also_seen_in(seen_in[name])
+        write(case, path)
+        runs = f"{case.weight:,} run{'s' * (case.weight != 1)}"
+        print(one_line(f"{'kept' if known else 'wrote'} {path} ({runs})"))
+        print(one_line(f"  {case.cause or case.symptom or 'a good run'}"))
+    return 0
+
+
+def _chosen(args: argparse.Namespace) -> Iterator[Verdict]:
+    agents, monitor = inputs.agents(args), Monitor(judge="")
+    found = inputs.verdicts(args)
+    if args.run_id:
+        named = [each for each in found if args.run_id in getattr(each, "run", each).id]
+        if len(named) != 1:
+            raise InputError(f"--run {args.run_id!r} matches {len(named)} runs, and must match one")
+        found = iter(named)
+    for each in found:
+        if not isinstance(each, Verdict) or agents:
+            each = monitor.diagnose(each.run if isinstance(each, Verdict) else each, agents)
+        if each.cause or (args.expect == "pass" and (each.symptom or args.run_id)):
+            yield each
+        elif args.run_id:
+            raise InputError(f"run {each.run.id} is {each.status}, so it has no cause to expect")

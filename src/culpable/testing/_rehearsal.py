@@ -1,0 +1,176 @@
+"""Holding today's code to a case. Each function returns what is wrong, or `None`."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from culpable._graph.order import ancestors
+from culpable._judging.plan import Calls, Plan, carry_out
+from culpable._model import Cause, Run, Step, Verdict, evolve
+from culpable._model.text import error_text, unknown_name
+from culpable._monitor.monitor import Monitor
+from culpable._recording.recording import Call
+from culpable._recording.step import OpenStep
+from culpable._replay.script import Script, essence
+from culpable._replay.stage import stage_of
+from culpable._replay.steering import Setup, Steering, Stopped
+from culpable._replay.trials import play
+from culpable._spec import Spec
+from culpable.testing._case import Case, Expectation, own_checks, raised
+
+_ASKED_FOR = ("contract", "check", "rubric", "handoff", "trajectory")
+_UNCHECKED = "could not be checked"
+_DONE = "the agent under test has ended"
+_NO_PIPELINE = (
+    f"{_UNCHECKED}: define a fixture named culpable_pipeline, which returns your watched graph "
+    "or pipeline function"
+)
+
+
+class _Isolating(Steering):
+    """Earlier steps repeat their record, one step runs, and then the replay stops."""
+
+    def __init__(self, script: Script, agents: Mapping[str, Spec], target: Step) -> None:
+        run = script.run
+        inside = [s.index for s in run.steps if target in ancestors(run, s.index)]
+        around = [step.index for step in ancestors(run, target.index)]
+        super().__init__(script, agents, Setup(afresh={target.index, *inside, *around}))
+        self._target, self._input = target, essence(target.input)
+        self.found: OpenStep | None = None
+        self.names: set[str] = set()
+
+    def __call__(self, step: OpenStep, call: Call) -> Call:
+        if self.found and not self.found.is_open:
+            raise Stopped(_DONE)
+        names = (step.record.agent, *step.record.aliases)
+        self.names.update(names)
+        is_target = self._target.agent in names and essence(step.record.input) == self._input
+        if is_target and self.found is None:
+            self.found = step
+        return super().__call__(step, call)
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    case: Case
+    pipeline: object
+    agents: Mapping[str, Spec]
+    monitor: Monitor
+
+    def whole(self) -> str | None:
+        return self._still_yields() if self.case.expect == "cause" else self._now_passes()
+
+    def alone(self, expected: Expectation) -> str | None:
+        step = self.case.run.steps[expected.step]
+        if self.case.expect == "cause":
+            unmatched = self._unmatched(expected.agent)
+            return unmatched or _held_to(expected, step, self._saved_verdict)
+        if self.pipeline is None:
+            return _NO_PIPELINE
+        steering = _Isolating(Script(self.case.run), self.agents, step)
+        run = carry_out(self._played(steering))
+        index = steering.found.index if steering.found else None
+        stopped = run if isinstance(run, str) else steering.course.stopped
+        if isinstance(run, str) or index is None or run.steps[index].ending == "cancelled":
+            return f"{_UNCHECKED}: {stopped or _never_reached(expected.agent, steering.names)}"
+        # Only this step's questions are worth a judge's time.
+        specs = [spec if at == index else None for at, spec in enumerate(vars(run)["_specs"])]
+        run = evolve(run, _specs=specs, ending="cancelled", error=None, error_from=None)
+        verdict = self._diagnosed(run, [run.steps[index]])
+        return _held_to(expected, run.steps[index], verdict, had_raised=raised(step))
+
+    def _now_passes(self) -> str | None:
+        if self.pipeline is None:
+            return _NO_PIPELINE
+        old = self.case.run
+        steering = Steering(Script(old), self.agents, Setup(afresh=range(len(old.steps))))
+        run = carry_out(self._played(steering))
+        if isinstance(run, str) or steering.course.stopped:
+            return f"{_UNCHECKED}: {steering.course.stopped or run}"
+        verdict = self._diagnosed(run, run.steps)
+        if verdict.status in ("attributed", "unexplained"):
+            return f"this input still fails\n{verdict}"
+        if verdict.gaps:
+            return f"{_UNCHECKED}\n{verdict}"
+        # Whatever showed the failure must still be looking, or passing means nothing.
+        failed = {check.method for check in old.checks if check.status == "fail"}
+        by_user = self.case.symptom and not self.case.cause and old.error is None
+        if (by_user or "outcome" in failed) and not _has_outcome(verdict):
+            return f"{_UNCHECKED}: the culpable_monitor fixture must have an outcome check"
+        if verdict.status != "passed" and (failed.intersection(_ASKED_FOR) or not self.case.cause):
+            return f"{_UNCHECKED}: nothing in the pipeline has a contract, a check or a rubric"
+        return None
+
+    def _still_yields(self) -> str | None:
+        cause = self.case.cause
+        assert cause is not None
+        # An agent that only raised, or only produced, may never have had a spec.
+        checked = {each.agent for each in self.case.agents if each.expect != "unchecked"}
+        for name in filter(None, (cause.agent if cause.agent in checked else None, cause.consumer)):
+            if unmatched := self._unmatched(name):
+                return unmatched
+        verdict = self._saved_verdict
+        if verdict.cause and self._identity(verdict.cause) == self._identity(cause):
+            return None
+        finding = _UNCHECKED if verdict.gaps else "the cause has changed"
+        return f"{finding}\nexpected {cause}\n{verdict}"
+
+    def _diagnosed(self, run: Run, steps: Sequence[Step]) -> Verdict:
+        """`agents` only fills in for a step with no standards of its own, which saw more."""
+        live, given = vars(run)["_specs"], {}
+        for step in steps:
+            own = live[step.index] or Spec()
+            bare = not (own.accepts or own.returns or own.checks or own.rubric or own.needs)
+            if bare and step.agent in self.agents:
+                given[step.agent] = self.agents[step.agent]
+        return self.monitor.diagnose(run, given)
+
+    @functools.cached_property
+    def _saved_verdict(self) -> Verdict:
+        run = self.case.run
+        kept = tuple(check for check in run.checks if check.method not in _ASKED_FOR)
+        return self.monitor.diagnose(evolve(run, checks=kept), self.agents)
+
+    def _identity(self, cause: Cause) -> tuple[str | None, ...]:
+        names = (cause.agent, cause.consumer)
+        return cause.kind, *(self.agents[n].name if n in self.agents else n for n in names)
+
+    def _unmatched(self, name: str) -> str | None:
+        if name in self.agents:
+            return None
+        return f"{unknown_name('agent', name, self.agents, 'in culpable_agents')}. {_RENAMED}"
+
+    def _played(self, steering: Steering) -> Plan[Run | str]:
+        stage, rules = stage_of(self.pipeline), self.monitor._desk.rules
+        (run,) = yield Calls(
+            [functools.partial(play, stage, steering, self.case.run, False, rules)]
+        )
+        return run if isinstance(run, Run) else error_text(run)
+
+
+_RENAMED = "If it was renamed, give it aliases=[...] with its old name."
+
+
+def _never_reached(name: str, called: set[str]) -> str:
+    if name in called:
+        return f"{name} no longer receives its recorded input; freeze the case again"
+    return f"{unknown_name('agent', name, called, 'was called')}. {_RENAMED}"
+
+
+def _has_outcome(verdict: Verdict) -> bool:
+    return any(check.method == "outcome" for check in verdict.checks)
+
+
+def _held_to(
+    expected: Expectation, step: Step, verdict: Verdict, had_raised: bool = False
+) -> str | None:
+    checks = own_checks(step, verdict.checks)
+    failures = [check.reason for check in checks if check.status == "fail"]
+    failures += [step.error] if step.error and step.ending == "raised" else []
+    if failures:
+        return None if expected.expect == "fail" else f"{step.agent} fails: {'; '.join(failures)}"
+    if unanswered := [check.reason for check in checks if not check.answered]:
+        return f"{_UNCHECKED}: {unanswered[0]}"
+    if not checks and not had_raised:
+        return f"{_UNCHECKED}: {step.agent} has no check, rubric or `returns`"
+    return None if expected.expect == "pass" else f"{step.agent} should fail here, and passes"
