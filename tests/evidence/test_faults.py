@@ -14,6 +14,7 @@ from langgraph.types import Command, Send
 
 from culpable import Monitor, Signal, agent, read, verdict_of
 from culpable_adapters.langgraph import watch
+from tests.graph.runs import conversation
 
 FAILS = Monitor(outcome=lambda run: False)
 
@@ -354,3 +355,11 @@ def test_one_fruitless_lookup_for_each_item_of_real_work_is_no_loop():
     override, send = returning("override", "not found"), returning("send", "sent", role="agent")
     result = Monitor().run(lambda: [(override("footer"), send(to)) for to in "abcd"])
     assert no_loop_even_if_bad(result.verdict)
+
+
+def test_values_that_the_record_does_not_hold_are_never_the_same():
+    look_up = returning("look_up", "not found")
+    verdict = Monitor().run(lambda: [look_up(object()) for _ in range(4)]).verdict
+    assert no_loop_even_if_bad(verdict)
+    blank = "<culpable:cut not in the trace>"
+    assert no_loop_even_if_bad(Monitor().diagnose(conversation(*[(n, blank) for n in "ab" * 5])))

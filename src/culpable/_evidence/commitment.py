@@ -7,6 +7,7 @@ from culpable._evidence.dialogue import Turn
 from culpable._evidence.wording import gives_up, latest, text_of
 from culpable._graph.episode import producers_of
 from culpable._model import Hint, Run
+from culpable._model.marks import marks_in
 from culpable._model.text import quoted
 
 _DECLARED = re.compile(r"\banswer\W{0,4}(?: is|:)[\s*:`\"']*([^\n]{1,200})", re.IGNORECASE)
@@ -75,4 +76,5 @@ def _values(text: str) -> list[str]:
 
 def _is_value(text: str) -> bool:
     """Not a sentence, and not a keyword such as the one that ends a conversation."""
-    return 0 < len(text.split()) <= _MOST_WORDS and not (text.isalpha() and text.isupper())
+    keyword = text.isalpha() and text.isupper()
+    return 0 < len(text.split()) <= _MOST_WORDS and not keyword and not marks_in(text)

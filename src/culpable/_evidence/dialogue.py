@@ -7,6 +7,7 @@ from culpable._evidence.tool_errors import error_in, gist_of_error
 from culpable._evidence.wording import is_message, latest, text_of
 from culpable._graph.episode import role_of
 from culpable._model import Json, Run, Step
+from culpable._model.marks import marks_in
 
 _CODE = re.compile(r"```(?:python|py|bash|sh|shell|sql|js|javascript)\b", re.IGNORECASE)
 _EXIT = re.compile(r"\bexit(?:ed with)?(?: \w+)? ?(?:code|status):? (-?\d+)", re.IGNORECASE)
@@ -93,4 +94,4 @@ def _is_prose(output: Json) -> bool:
         return bool(output) and is_message(output[-1]) and _is_prose(output[-1])
     if isinstance(output, dict):
         return "tool" not in (output.get("type"), output.get("role"))
-    return isinstance(output, str)
+    return isinstance(output, str) and not (output.endswith(">") and marks_in(output[:20]))

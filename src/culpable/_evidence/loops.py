@@ -16,6 +16,7 @@ from culpable._evidence.wording import gives_up, is_setback, latest, leaves, rea
 from culpable._graph.episode import role_of
 from culpable._graph.order import ancestors
 from culpable._model import Check, Json, Run, Step
+from culpable._model.marks import REDACTED, marks_in
 from culpable._model.text import quoted
 
 _ROUNDS = 3
@@ -88,6 +89,8 @@ class _Search:
             earlier, later = self._round(first, second), self._round(second, last)
             if any(s.agent == a.agent for s in later for a in ancestors(run, s.index)):
                 continue  # Recursion: one result on its way out, not one result again and again.
+            if any(map(_is_unknown, later)):
+                continue
             members = {step.agent for step in later}
             stuck = _alike(earlier, later, _same)
             if at_limit and self._outermost(run.steps[-1]).agent in members:
@@ -278,6 +281,15 @@ class _Search:
 
 def _steers(step: Step) -> bool:
     return step.kind == "router" or (role_of(step) == "router" and not step.writes)
+
+
+def _is_unknown(step: Step) -> bool:
+    """Equal placeholders may stand for different values."""
+    # A graph's state often holds a client or a secret beside the data that matters.
+    values = (
+        [step.output] if step.writes is not None or _steers(step) else [step.output, step.input]
+    )
+    return any(value == REDACTED or marks_in(latest(value)) - {"redacted"} for value in values)
 
 
 def _exits(output: Json) -> bool:
