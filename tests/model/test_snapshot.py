@@ -156,6 +156,11 @@ def test_a_long_list_is_recorded_as_its_items_would_be_alone(values):
     assert json.dumps(recorded(values * 12)) == json.dumps([recorded(v) for v in values] * 12)
 
 
+class Incomparable:
+    def __eq__(self, other):
+        raise ValueError
+
+
 MUTATIONS = [
     lambda items: items[0].update(n=True),
     lambda items: items[0].update(n=1.0),
@@ -173,11 +178,16 @@ MUTATIONS = [
     lambda items: items.append({"set": {1}}),
     lambda items: isinstance(items[-1], dict) and items[-1].get("set", set()).add(2),
     lambda items: len(items) > 6 and items.pop(),
+    lambda items: setattr(items[4], "name", Incomparable()),
+    lambda items: setattr(items[4], "response_metadata", {}),
+    lambda items: items[4].response_metadata.update(n=1),
+    lambda items: items[1].update(inner=[Order(id=n) for n in range(4)]),
+    lambda items: "inner" in items[1] and setattr(items[1]["inner"][3], "id", 9),
     lambda items: None,
 ]
 
 
-@settings(max_examples=150)
+@settings(max_examples=250)
 @given(st.lists(st.sampled_from(MUTATIONS), max_size=6), st.sampled_from([0, 12]))
 def test_sharing_never_hides_a_mutation(mutations, padding):
     items = [{"tags": [], "n": 1}, {"tags": [1]}, Order(id=1), Point(1), AIMessage("a"), ([],)]

@@ -8,6 +8,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from culpable._model.record import Json
+from culpable._model.witness import Seen
 
 _DEPTH = 6  # A cycle would be followed this far, and then left to the walk that marks it.
 _PLAIN = frozenset({type(None), bool})
@@ -32,8 +33,7 @@ class Columns:
         self._is_safe = is_safe
         self.items = items
         self.characters = characters
-        self.containers: list[Any] = []
-        self.objects: list[Any] = []
+        self.seen = Seen()
 
     def copy(self, values: list[Any], depth: int = 0) -> list[Json]:
         """The snapshot of each value: `values` itself, if they are their own."""
@@ -59,7 +59,7 @@ class Columns:
         if kind in _PLAIN or (kind in (int, float) and _are_finite(values)):
             return values
         if kind is dict or kind is list:
-            self.containers += values
+            self.seen.containers += values
             if not any(values):
                 return list(map(kind.copy, values))  # type: ignore[attr-defined]
             return self._rows(values, depth) if kind is dict else self._lists(values, depth)
@@ -107,9 +107,8 @@ class Columns:
         sizes = {kind: len(kind.__pydantic_fields__) for kind in kinds}  # type: ignore[attr-defined]
         if any(extras) or sum(map(len, fields)) != sum(map(sizes.__getitem__, map(type, models))):
             raise Irregular
-        self.objects += models
-        self.containers += fields
-        self.containers += extras
+        self.seen.models += models
+        self.seen.containers += extras
         return self._rows(fields, depth)
 
 

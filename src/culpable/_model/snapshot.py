@@ -20,7 +20,7 @@ from culpable._model.marks import REDACTED, mark
 from culpable._model.record import Json
 from culpable._model.secrets import is_secret, secrets_in_json
 from culpable._model.text import error_text
-from culpable._model.witness import Witness
+from culpable._model.witness import Seen, Witness
 
 
 class Limits(NamedTuple):
@@ -49,8 +49,16 @@ _harmless_keys: set[str] = set()
 class _Shared(NamedTuple):
     items: list[Any]
     snapshots: list[Json]
-    witness: Witness
+    witnesses: list[Witness]
     size: tuple[int, int]
+
+    def begins(self, items: list[Any]) -> bool:
+        """Whether `items` starts with these very items, none of which has changed."""
+        same = len(self.items) <= len(items) and all(map(is_, self.items, items))
+        return same and all(map(Witness.holds, self.witnesses))
+
+
+_NOTHING_SHARED = _Shared([], [], [], (0, 0))
 
 
 class Snapshots:
@@ -68,6 +76,17 @@ class Snapshots:
     def take(self, value: object) -> Json:
         if value is None or (type(value) is str and len(value) <= _SHORT and value.isascii()):
             return value
+        if type(value) is dict and len(value) < 32 and _harmless_keys.issuperset(value):
+            copy = value.copy()
+            for item in copy.values():
+                kind = type(item)
+                if kind is str:
+                    if len(item) > LIMITS.characters // 2 or not item.isascii():
+                        break
+                elif not (item is None or kind is bool or (kind is int and -_HUGE < item < _HUGE)):
+                    break
+            else:  # Flat and plain, as most updates to a state are.
+                return copy
         return _Walk(self, LIMITS, redacting=True).value(value, ())
 
 
@@ -83,12 +102,11 @@ def unredacted(value: object) -> Json:
 class _Walk:
     __slots__ = (
         "characters",
-        "containers",
         "items",
         "limits",
-        "objects",
         "owner",
         "redacting",
+        "seen",
         "unshareable",
     )
 
@@ -98,8 +116,7 @@ class _Walk:
         self.redacting = redacting
         self.items = limits.items * 5
         self.characters = limits.characters * 16
-        self.containers: list[Any] = []
-        self.objects: list[Any] = []
+        self.seen = Seen()
         self.unshareable = 0
         """Counts the values whose change no witness would show."""
 
@@ -109,7 +126,7 @@ class _Walk:
             if kind is dict or kind is list:
                 if refusal := self._refusal(value, path):
                     return refusal
-                self.containers.append(value)
+                self.seen.containers.append(value)
                 if not value:
                     return kind()
                 inner = (*path, id(value))
@@ -234,41 +251,37 @@ class _Walk:
         result = columns.copy(items)
         self.items -= room[0] - columns.items
         self.characters -= room[1] - columns.characters
-        self.containers += columns.containers
-        self.objects += columns.objects
+        self.seen.add(columns.seen)
         return result
 
     def _sharing(self, items: list[Any], path: _Path) -> list[Json]:
-        shared = self.owner.shared
-        known = shared.get(id(items[0]))
-        if known and not (
-            len(known.items) <= len(items)
-            and all(map(is_, known.items, items))
-            and known.witness.holds()
-        ):
-            known = None
+        shared, key = self.owner.shared, id(items[0])
+        known, came_before = shared.get(key), key in shared
+        if known is None or not known.begins(items):
+            known = _NOTHING_SHARED
         room, unshareable = (self.items, self.characters), self.unshareable
-        if known:
-            self.items -= known.size[0]
-            self.characters -= known.size[1]
-            self.containers += known.witness.containers
-            self.objects += known.witness.objects
-            if len(known.items) == len(items):
-                return known.snapshots
-        containers, objects = len(self.containers), len(self.objects)
-        old = known.snapshots if known else []
-        result = old + self._items(items[len(old) :], path)
+        self.items -= known.size[0]
+        self.characters -= known.size[1]
+        if len(known.items) == len(items):
+            self.seen.witnesses += known.witnesses
+            return known.snapshots
+        outer, self.seen = self.seen, Seen()
+        try:
+            result = known.snapshots + self._items(items[len(known.items) :], path)
+        finally:
+            seen, self.seen = self.seen, outer
+        if len(shared) >= _SHARED_LISTS:
+            shared.clear()
         # Plain data is cheap to read, so it earns a witness only by coming a second time.
-        worth_it = len(self.objects) > objects or id(items[0]) in shared
-        if not worth_it or len(shared) >= _SHARED_LISTS:
-            if len(shared) >= _SHARED_LISTS:
-                shared.clear()
-            shared[id(items[0])] = None
-        elif self.unshareable == unshareable:
-            witness = Witness(self.containers[containers:], self.objects[objects:])
+        if self.unshareable == unshareable and (came_before or seen.models or seen.objects):
+            witnesses = seen.witnessed_after(known.witnesses)
             size = room[0] - self.items, room[1] - self.characters
-            witness = known.witness.joined(witness) if known else witness
-            shared[id(items[0])] = _Shared(items, result, witness, size)
+            shared[key] = _Shared(items, result, witnesses, size)
+            outer.witnesses += witnesses
+        else:
+            shared[key] = None
+            outer.add(seen)
+            outer.witnesses += known.witnesses
         return result
 
     def _other(self, value: Any, path: _Path) -> Json:
@@ -300,24 +313,23 @@ class _Walk:
         return self._collection(value, path)
 
     def _model(self, model: Any, path: _Path) -> Json:
-        self.objects.append(model)
+        self.seen.models.append(model)
         fields = model.__dict__
-        self.containers.append(fields)
         if model.__pydantic_root_model__:
             return self.value(fields["root"], path)
         declared = model.__pydantic_fields__
         if len(fields) > len(declared):  # A cached property is no field.
             fields = {name: item for name, item in fields.items() if name in declared}
         if (extra := model.__pydantic_extra__) is not None:
-            self.containers.append(extra)
+            self.seen.containers.append(extra)
             if extra:
                 fields = fields | extra
         return self._mapping(fields, path)
 
     def _attributes(self, value: Any, path: _Path) -> Json:
-        self.objects.append(value)
+        self.seen.objects.append(value)
         if hasattr(value, "__dict__"):
-            self.containers.append(vars(value))
+            self.seen.containers.append(vars(value))
         fields = getattr(value, "__attrs_attrs__", None) or dataclasses.fields(value)
         return self._mapping({f.name: getattr(value, f.name, None) for f in fields}, path)
 

@@ -1,40 +1,90 @@
 """Proof that some objects have not changed, far cheaper than reading them again."""
 
 from gc import get_referents
-from operator import is_
+from itertools import compress, filterfalse
+from operator import attrgetter, is_
 from typing import Any
+
+_fields_of = attrgetter("__dict__")
+_TEXT_OR_NONE = frozenset((str, type(None)))
+_CONTAINERS = (dict, list)
 
 
 class Witness:
-    """Remembers what each of some dicts, lists and objects held.
+    """Remembers what some dicts, lists, pydantic models and other objects held.
 
-    `==` alone would hide a `1` that became `True`, and would call users' `__eq__`. So this first
-    asks the interpreter for everything the objects refer to, in one call, and compares identities.
-    The shallow copies then show what that leaves out: keys, and where each container ends.
+    The interpreter tells all that they refer to in one call. Equal text is as good as the same
+    text, but anything else must be the very same object: `==` would hide a `1` that became `True`.
+    Shallow copies show what that leaves out: keys, and where each container ends.
     """
 
-    __slots__ = ("_copies", "_referents", "containers", "objects")
+    __slots__ = (
+        "_copies",
+        "_empty",
+        "_fields",
+        "_filled",
+        "_is_pinned",
+        "_pinned",
+        "_referents",
+        "seen",
+    )
 
-    def __init__(self, containers: list[Any], objects: list[Any]) -> None:
-        self.containers = containers
-        self.objects = objects
-        self._copies = [each.copy() for each in containers]
-        self._referents = get_referents(*containers), get_referents(*objects)
+    def __init__(self, seen: "Seen") -> None:
+        self.seen = seen
+        self._empty = list(filterfalse(None, seen.containers))
+        self._filled = list(filter(None, seen.containers))
+        self._copies = [each.copy() for each in self._filled]
+        self._fields = list(map(_fields_of, seen.models))
+        self._referents = self._look()
+        self._is_pinned = [
+            type(each) not in _TEXT_OR_NONE and (type(each) not in _CONTAINERS or bool(each))
+            for each in self._referents
+        ]
+        self._pinned = list(compress(self._referents, self._is_pinned))
 
     def holds(self) -> bool:
-        for then, live in zip(self._referents, (self.containers, self.objects), strict=True):
-            now = get_referents(*live)
-            if len(now) != len(then) or not all(map(is_, now, then)):
-                return False
-        return self.containers == self._copies
+        now = self._look()
+        try:
+            return (
+                len(now) == len(self._referents)
+                and not any(self._empty)
+                and all(map(is_, compress(now, self._is_pinned), self._pinned))
+                and all(map(is_, map(_fields_of, self.seen.models), self._fields))
+                and now == self._referents
+                and self._filled == self._copies
+            )
+        except Exception:  # Text gave way to something that cannot be compared.
+            return False
 
-    def joined(self, other: "Witness") -> "Witness":
-        both = Witness([], [])
-        both.containers = self.containers + other.containers
-        both.objects = self.objects + other.objects
-        both._copies = self._copies + other._copies
-        both._referents = (
-            self._referents[0] + other._referents[0],
-            self._referents[1] + other._referents[1],
-        )
-        return both
+    def _look(self) -> list[Any]:
+        return get_referents(*self._fields, *self._filled, *self.seen.objects)
+
+
+class Seen:
+    """All that can change within the values that were read."""
+
+    __slots__ = ("containers", "models", "objects", "witnesses")
+
+    def __init__(self) -> None:
+        self.containers: list[Any] = []
+        self.models: list[Any] = []
+        self.objects: list[Any] = []
+        self.witnesses: list[Witness] = []
+        """Of the parts that have one already."""
+
+    def add(self, other: "Seen") -> None:
+        self.containers += other.containers
+        self.models += other.models
+        self.objects += other.objects
+        self.witnesses += other.witnesses
+
+    def witnessed_after(self, earlier: list[Witness]) -> list[Witness]:
+        """`earlier`, which hold, and witnesses of this. Small ones merge, so that they stay few."""
+        kept, inner = list(earlier), self.witnesses
+        self.witnesses = []
+        while kept and len(kept[-1].seen) <= 2 * len(self):
+            self.add(kept.pop().seen)
+        return [*inner, *kept, Witness(self)]
+
+    def __len__(self) -> int:
+        return len(self.containers) + len(self.models) + len(self.objects)

@@ -21,6 +21,7 @@ from culpable._spec import Spec
 MAX_STEPS = 100_000
 
 T = TypeVar("T")
+_Link: TypeAlias = tuple[int, int, tuple[str, ...], bool]
 Call: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 Intercept: TypeAlias = Callable[[OpenStep, Call], Call]
 """Given a step that is about to run, says what to call instead. A replay steers a run with it."""
@@ -56,7 +57,7 @@ class Recording:
         self._started = time.perf_counter()
         self._rules = rules
         self._specs: list[Spec | None] = []
-        self._edges: list[Edge] = []
+        self._edges: list[_Link] = []
         self._traced: set[int] = set()
         self._raised: dict[int, tuple[BaseException, list[int]]] = {}
         self._lock = threading.Lock()
@@ -80,7 +81,7 @@ class Recording:
         self.checks += run.checks
         self.ended.update((step.index, step.index + 1) for step in run.steps)
         self._specs += vars(run).get("_specs") or [specs.get(step.agent) for step in run.steps]
-        self._edges += run.edges
+        self._edges += ((e.source, e.target, e.fields, e.observed) for e in run.edges)
         self._traced.update(range(len(run.steps)))
 
     def outset(self) -> Position:
@@ -134,8 +135,7 @@ class Recording:
     def link(
         self, source: int, target: int, fields: Iterable[str] = (), observed: bool = True
     ) -> None:
-        edge = {"source": source, "target": target, "fields": tuple(fields), "observed": observed}
-        self._edges.append(build(Edge, edge))
+        self._edges.append((source, target, tuple(fields), observed))
 
     def add(self, check: Check) -> None:
         self.checks.append(check)
@@ -227,12 +227,13 @@ class Recording:
 def _edges(
     steps: Sequence[Step],
     run_input: Json,
-    linked: list[Edge],
+    linked: list[_Link],
     ended: dict[int, int],
     perhaps_after: dict[int, int],
     traced: set[int],
 ) -> tuple[Edge, ...]:
-    edges = list(linked)
+    names = "source", "target", "fields", "observed"
+    edges = [build(Edge, dict(zip(names, link, strict=True))) for link in linked]
     if len(traced) < len(steps):
         ends = [ended.get(step.index, len(steps)) for step in steps]
         edges += infer_edges(steps, run_input, ended=ends, perhaps_after=perhaps_after, skip=traced)
