@@ -5,7 +5,6 @@ const report = JSON.parse(document.getElementById("report").textContent);
 const runs = JSON.parse(document.getElementById("runs").textContent);
 report.figures.forEach((figure, number) => { figure.number = number; });
 
-const GOOD_FROM = 0.98;
 const FAIR_FROM = 0.9;
 
 function filled(element, attributes, children) {
@@ -46,9 +45,10 @@ function duration(ms) {
   return ms < 999.5 ? `${Math.round(ms)} ms` : `${number(Math.round(ms / 100) / 10)} s`;
 }
 
+// In heavy traffic the leading cause may still pass 99% of the time, and must not look healthy.
 function tone(rate) {
   if (rate === null) return "none";
-  return rate >= GOOD_FROM ? "good" : rate >= FAIR_FROM ? "fair" : "bad";
+  return rate === 1 ? "good" : rate >= FAIR_FROM ? "fair" : "bad";
 }
 
 // Where only failures can be seen, as of a tool with no checks, "0%" would read as "always fails".

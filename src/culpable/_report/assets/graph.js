@@ -2,8 +2,8 @@
 
 function pipelineSection() {
   const legend = [
-    ["good", `${GOOD_FROM * 100}% or more pass`],
-    ["fair", `${FAIR_FROM * 100}% or more`],
+    ["good", "none failed"],
+    ["fair", `${FAIR_FROM * 100}% or more pass`],
     ["bad", `under ${FAIR_FROM * 100}%`],
     ["none", "unchecked"],
     ["control", "calls or routes to"],
