@@ -26,6 +26,7 @@ class _Op(NamedTuple):
     value: object
     effect: int
     """By how much it makes the stack grow."""
+    offset: int
 
 
 @functools.lru_cache(maxsize=4096)
@@ -48,21 +49,22 @@ def uses_of(code: CodeType, variable: str) -> frozenset[Use]:
 
 def _ops(code: CodeType) -> Iterator[_Op]:
     for each in dis.get_instructions(code):
-        name, value = each.opname, each.argval
+        name, value, at = each.opname, each.argval, each.offset
         if name in ("EXTENDED_ARG", "NOP", "NOT_TAKEN"):
             continue
         if each.opcode not in _VARIABLES or name in _NO_USE:
             effect = dis.stack_effect(each.opcode, each.arg, jump=False)
-            yield _Op("BINARY_SUBSCR" if each.argrepr == "[]" else name, value, effect)
+            value = code.co_consts[each.arg or 0] if name == "KW_NAMES" else value
+            yield _Op("BINARY_SUBSCR" if each.argrepr == "[]" else name, value, effect, at)
         elif isinstance(value, tuple):  # Two instructions in one.
             for store, variable in zip(
                 (name.startswith("STORE"), name.endswith("STORE_FAST")), value, strict=True
             ):
-                yield _Op("STORE_FAST", variable, -1) if store else _Op("LOAD", variable, 1)
+                yield _Op("STORE_FAST", variable, -1, at) if store else _Op("LOAD", variable, 1, at)
         else:
             # Since 3.13 a closure is built from plain loads of its cells.
             is_cell = "FAST" in name and value in (*code.co_cellvars, *code.co_freevars)
-            yield _Op("LOAD_CLOSURE" if is_cell else "LOAD", value, 1)
+            yield _Op("LOAD_CLOSURE" if is_cell else "LOAD", value, 1, at)
 
 
 def _use(ops: Sequence[_Op], at: int) -> Use | None:
@@ -74,17 +76,23 @@ def _use(ops: Sequence[_Op], at: int) -> Use | None:
         return Use("returned")
     if following.name.startswith(_TESTS):
         return None
-    depth = 1
+    depth, resume_at = 1, 0
     for index in range(at + 1, len(ops)):
         op = ops[index]
-        if depth + op.effect > 1 or op.name == "KW_NAMES":
+        only_pops = op.name.startswith(("POP_", "JUMP_IF")) and depth > 1
+        if op.offset < resume_at:
+            continue
+        if op.name == "JUMP_FORWARD" and isinstance(op.value, int):
+            resume_at = op.value
+        elif depth + op.effect > 1 or only_pops or op.name == "KW_NAMES":
             depth += op.effect
         elif op.name in _BY_KEY:
             # In `table[state]` it is the key, and in `state in table` the item.
             on_top = op.name == "CONTAINS_OP"
             return Use("key") if (depth == 1) == on_top else Use("unknown")
         elif op.name in ("PRECALL", "CALL") and isinstance(op.value, int):
-            by_name = ops[index - 1].name == "KW_NAMES" and (at + 1 == index - 1 or depth > 1)
+            names = ops[index - 1].value if ops[index - 1].name == "KW_NAMES" else ()
+            by_name = isinstance(names, tuple) and depth <= len(names)
             return Use("unknown") if by_name else _argument(ops, at, op.value - depth)
         else:
             break

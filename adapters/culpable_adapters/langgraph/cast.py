@@ -73,7 +73,9 @@ class Cast:
         self.specs = specs
         self.handlers = (Calls(specs), insides.Lookout(functools.partial(follow, self)))
         self._follow = follow
-        self._posts: weakref.WeakKeyDictionary[Any, Post] = weakref.WeakKeyDictionary()
+        self.has_accepts = any(spec.accepts for spec in specs.values())
+        self._posts: dict[int, tuple[Post, object]] = {}
+        """By the id of the node, for as long as that lives."""
         self._tasks: weakref.WeakKeyDictionary[Any, Spec] = weakref.WeakKeyDictionary()
         self._within: weakref.WeakKeyDictionary[Cast, Cast] = weakref.WeakKeyDictionary()
 
@@ -85,9 +87,11 @@ class Cast:
 
     def post(self, graph: Any, name: str) -> Post:
         node = graph.nodes[name]
-        if (post := self._posts.get(node)) is None:
-            post = self._posts[node] = self._post(graph, name, node)
-        return post
+        key, posts = id(node), self._posts
+        if key not in posts:
+            forget = weakref.ref(node, lambda _: posts.pop(key, None))
+            posts[key] = self._post(graph, name, node), forget
+        return posts[key][0]
 
     def _post(self, graph: Any, name: str, node: Any) -> Post:
         builder = getattr(graph, "builder", None)
@@ -142,6 +146,7 @@ class Cast:
         if given:
             stated = {each.name: getattr(given, each.name) for each in fields(Spec)}
             spec = replace(spec, **{k: v for k, v in stated.items() if v != getattr(Spec, k)})
+        self.has_accepts |= spec.accepts is not None
         return spec if spec.name == name else replace(spec, aliases=(*spec.aliases, name))
 
 

@@ -1,6 +1,6 @@
 """The edges between a graph's steps, from the keys that they read and wrote."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from culpable._adapt import Json, OpenStep, Recording
@@ -10,7 +10,8 @@ from culpable_adapters.langgraph.task import Task, Turn
 
 
 class Flow:
-    def __init__(self, recording: Recording, channels: Mapping[str, Any]) -> None:
+    def __init__(self, recording: Recording, channels: Mapping[str, Any], has_store: bool) -> None:
+        self._has_store = has_store
         self._recording = recording
         self._channels = channels
         self._silent: dict[int, OpenStep] = {}
@@ -19,22 +20,24 @@ class Flow:
         self.inherited: list[tuple[int, list[str]]] = []
         """Who read which keys while they still held something that the graph was given."""
 
-    def trace(self, task: Task, sender: int | None, is_done: bool) -> list[Entry]:
+    def trace(self, task: Task, is_done: bool) -> list[Entry]:
         """Links a task's steps to their sources, and returns what it wrote."""
         entries: list[Entry] = []
         for turn in task.turns:
             if turn.step.index is None:
                 continue
             is_node = turn.actor is task.post.actor
-            if is_node and sender is not None:
-                self._receive(turn, sender)
+            if is_node and task.sender is not None:
+                self._receive(turn, task.sender)
             else:
                 self._read(turn, () if is_node else entries)
             entries = self._write(task, turn, is_done) if is_node else entries
             for scope in turn.inner:
-                is_plain = turn.actor.is_subgraph and is_done and not turn.is_handed_on
-                if not is_plain and scope.parent and scope.parent.index is not None:
-                    scope.flow.hand_to(scope.parent.index)
+                caller = scope.parent.index if scope.parent else None
+                if caller is not None and not turn.actor.is_subgraph:
+                    scope.flow.hand_to(caller)
+                for source in scope.last if caller is not None and turn.is_handed_on else ():
+                    self._recording.link(source, turn.step.index)
         return entries
 
     def _receive(self, turn: Turn, sender: int) -> None:
@@ -45,50 +48,48 @@ class Flow:
 
     def _read(self, turn: Turn, pending: Collection[Entry]) -> None:
         """`pending` are the writes of a router's own node, which it already sees."""
-        index, given = turn.step.index, turn.step.record.input
+        step, ledger = turn.step, self.ledger
+        index, given = step.index, step.record.input
         assert index is not None
-        if not isinstance(given, dict):
+        if type(given) is not dict:
             given = self._channels
-        elif turn.read is None or turn.read:
-            mine = {entry.key for entry in pending}
-            self.ledger.notice_changes(
-                {k: given[k] for k in given.keys() - mine} if mine else given
-            )
+        elif pending:
+            mine = {entry[0] for entry in pending}
+            ledger.notice_changes({key: given[key] for key in given.keys() - mine})
+        else:
+            ledger.notice_changes(given)
         if turn.actor.is_subgraph and len(turn.inner) == 1 and turn.inner[0].has_keys:
             inherited = turn.inner[0].flow.inherited
             turn.read = {key for _, keys in inherited for key in keys}
             for reader, keys in inherited:
                 self._link(reader, keys, ())
-        if turn.read is None:
-            keys = list(given)
-        else:
-            keys = [key for key in given if key in turn.read]
-            turn.step.note(reads=tuple(keys))
+        read = turn.read
+        keys = tuple(given if read is None else filter(read.__contains__, given))
+        if read is not None:
+            step.note(reads=keys)
         self._link(index, keys, pending)
-        writers = self.ledger.writers
-        for key in self._channels if turn.read is None else turn.read:
-            if key not in writers and key in self._channels and not given.get(key):
-                self.went_without(turn.step.record.after)
-                break
-        if turn.actor.functions and not pending and turn.step.record.kind != "router":
+        if self._silent:
+            for key in self._channels if read is None else read:
+                if key not in ledger.writers and key in self._channels and not given.get(key):
+                    self.went_without(step.record.after)
+                    break
+        if turn.actor.functions and step.record.kind != "router":
             for key in keys:
-                if isinstance(given[key], dict | list):
-                    self.ledger.lend(key, given[key], index)
+                if type(given[key]) in (dict, list):
+                    ledger.lend(key, given[key], index)
 
-    def _link(self, reader: int, keys: list[str], pending: Collection[Entry]) -> None:
+    def _link(self, reader: int, keys: Sequence[str], pending: Collection[Entry]) -> None:
         ledger = self.ledger
-        sources: dict[int, list[str]] = {}
+        sources: dict[int, dict[str, None]] = {}
         inherited = []
         for key in keys:
             writers, replaced = ledger.writers.get(key, ()), key in ledger.replaced
-            for entry in pending:
-                if entry.key == key:
-                    writers = writers + entry.steps if entry.appends else entry.steps
-                    replaced = replaced or not entry.appends
+            for written, steps, appends, _ in pending:
+                if written == key:
+                    writers = writers + steps if appends else steps
+                    replaced = replaced or not appends
             for writer in writers:
-                fields = sources.setdefault(writer, [])
-                if key not in fields:
-                    fields.append(key)
+                sources.setdefault(writer, {})[key] = None
             if not replaced:
                 inherited.append(key)
         for source, fields in sources.items():
@@ -97,7 +98,7 @@ class Flow:
             self.inherited.append((reader, inherited))
 
     def _write(self, task: Task, turn: Turn, is_done: bool) -> list[Entry]:
-        step, entries = turn.step, {}
+        step, read = turn.step, turn.read
         assert step.index is not None
         if step.record.ending != "returned":
             return []  # Whoever caught its error or answered its question shows as no edge.
@@ -107,25 +108,36 @@ class Flow:
         written: Iterable[tuple[str, Any]] = task.raw.writes
         if not is_done and isinstance(turn.update, dict):
             written = turn.update.items()
-        inner = turn.inner[0] if turn.actor.is_subgraph and turn.inner else None
+        inner = turn.inner[0].flow.ledger if turn.actor.is_subgraph and turn.inner else None
+        copies = self._copies_in(turn)
+        entries: dict[str, Entry] = {}
+        appended: tuple[str, ...] = ()
         for key, value in written:
-            if (channel := self._channels.get(key)) is None or key in entries:
-                continue
-            appends = insides.merges(channel) and not _is_overwrite(value)
-            within = inner.flow.ledger.writers.get(key, ()) if inner else ()
-            if within or appends or not _is_copy(turn, key):
-                read_it = turn.read is None or key in turn.read
-                entries[key] = Entry(key, (step.index, *within), appends, read_it)
-        appended = tuple(key for key, entry in entries.items() if entry.appends)
-        if appended:
-            step.note(writes=tuple(entries), appends=appended)
-        else:
-            step.note(writes=tuple(entries))
+            if key in self._channels and key not in entries:
+                appends = insides.merges(self._channels[key]) and not _is_overwrite(value)
+                within = inner.writers.get(key, ()) if inner else ()
+                if within or appends or key not in copies:
+                    entries[key] = key, (step.index, *within), appends, read is None or key in read
+                    appended += (key,) * appends
         if not entries or (step.spec.returns and turn.actor.promised - entries.keys()):
             self._silent[step.index] = step
-        if task.scope.has_store and turn.actor.uses_store:
-            step.note(writes=None)  # It may have been heard through the store.
+        # What it left as it was, or put in the store, may have mattered without making an edge.
+        is_idle = copies and all(key in copies for key in entries)
+        is_unseen = is_idle or (self._has_store and turn.actor.uses_store)
+        step.note(writes=None if is_unseen else tuple(entries), appends=appended)
         return list(entries.values())
+
+    def _copies_in(self, turn: Turn) -> Collection[str]:
+        """If it returned the whole state, the keys that it only passed on."""
+        given, made = turn.step.record.input, turn.step.record.output
+        if type(given) is not dict or type(made) is not dict:
+            return ()
+        if not (turn.actor.is_subgraph or turn.update is turn.state):
+            if turn.read is not None or len(made) < 2:
+                return ()
+            if any(key not in made and key in self._channels for key in given):
+                return ()
+        return {key for key in given if key in made and same(given[key], made[key])}
 
     def went_without(self, after: Iterable[int]) -> None:
         """What came `after` these steps looked for a key that nobody had written.
@@ -154,16 +166,6 @@ class Flow:
 def _is_overwrite(value: Any) -> bool:
     kind = type(value)
     return kind.__name__ == "Overwrite" or (kind is dict and "__overwrite__" in value)
-
-
-def _is_copy(turn: Turn, key: str) -> bool:
-    """It passed on what it was given. The same value, worked out anew, is a write."""
-    record = turn.step.record
-    given, made = record.input, record.output
-    if not (isinstance(given, dict) and isinstance(made, dict) and key in given and key in made):
-        return False
-    whole = turn.read is None or turn.update is turn.state or turn.actor.is_subgraph
-    return (whole or key in turn.read) and same(given[key], made[key])
 
 
 def same(one: Json, other: Json) -> bool:

@@ -9,7 +9,7 @@ or a tool is followed like any other. `difference` checks the installed release 
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, NamedTuple, Protocol
 
@@ -235,8 +235,12 @@ def graph_of(loop: Loop) -> Any:
     return loop._migrate_checkpoint.__self__
 
 
+def triggering_channels(loop: Loop) -> Container[str]:
+    return loop.trigger_to_nodes  # type: ignore[no-any-return]
+
+
 def is_triggered_by(loop: Loop, channel: str) -> bool:
-    return channel in loop.trigger_to_nodes
+    return channel in triggering_channels(loop)
 
 
 def value_in(loop: Loop, key: str, default: Any = None) -> Any:
@@ -258,7 +262,7 @@ class Layout(NamedTuple):
 
     parts: Sequence[Any]
     """The user's runnable, or the links of their chain."""
-    writers: Sequence[Any]
+    writers: list[Any]
 
 
 def layout_of(node: Any) -> Layout:
@@ -274,13 +278,16 @@ def layout_of_call(task: RawTask) -> Layout:
     return Layout(task.proc.steps[:1], task.proc.steps[1:])
 
 
-def run_instead(task: RawTask, parts: list[Any], writers: Sequence[Any]) -> None:
-    steps = [*parts, *writers]
+def run_instead(task: RawTask, parts: list[Any], writers: list[Any]) -> None:
+    steps = parts + writers
     proc = steps[0]
     if isinstance(task.proc, RunnableSeq):
-        proc = recast(task.proc, type(task.proc), steps=steps)
+        proc = object.__new__(type(task.proc))
+        proc.__dict__.update(task.proc.__dict__)
+        proc.steps = steps
     object.__setattr__(task, "proc", proc)
-    object.__setattr__(task, "writers", writers)  # They also carry out a subgraph's `Command`.
+    if writers is not task.writers:
+        object.__setattr__(task, "writers", writers)  # They also carry out a subgraph's `Command`.
 
 
 def branch_in(writer: Any) -> Any:
@@ -320,32 +327,42 @@ def state_channels(graph: Pregel[Any, Any, Any, Any]) -> Mapping[str, Any]:
 
 def merges(channel: object) -> bool:
     """Whether a write is added to what was there."""
-    if isinstance(channel, BinaryOperatorAggregate | Topic):
-        return True
-    return hasattr(channel, "reducer") or "Transcript" in type(channel).__name__
+    return _merges(type(channel))  # type: ignore[arg-type]
+
+
+@functools.cache
+def _merges(kind: type) -> bool:
+    is_newer_kind = any(word in kind.__name__ for word in ("Delta", "Transcript"))
+    return is_newer_kind or issubclass(kind, BinaryOperatorAggregate | Topic)
 
 
 def refusing_channel(error: BaseException) -> tuple[str, list[Any]] | None:
     """The key of the channel that raised `error`, and the writes that it could not take."""
-    for names in _locals_along(error):
-        channel = names.get("self")
-        if isinstance(channel, BaseChannel) and "values" in names:
-            one = "value" in names and not names.get("seen_overwrite")
-            return channel.key, [names["value"]] if one else list(names["values"])
-    return None
+    key, values = None, list[Any]()
+    for is_theirs, names in _locals_along(error):
+        if key is None and is_theirs and isinstance(names.get("self"), BaseChannel):
+            key, values = names["self"].key, list(names.get("values", ()))
+        # The write that was being worked on is still held by a variable, whole or by an item.
+        held = {id(value) for value in names.values() if value is not None}
+        parts = ([each, *each] if isinstance(each, list) else [each] for each in values)
+        found = [part[0] for part in parts if not held.isdisjoint(map(id, part))]
+        if len(found) == 1 and not names.get("seen_overwrite"):
+            return str(key), found
+    return None if key is None else (key, values)
 
 
 def refused_state(error: BaseException) -> Any:
     """The state schema that raised `error` when it was built for a node or a router."""
-    for names in _locals_along(error):
-        if set(names) == {"schema", "input"}:
+    for is_theirs, names in _locals_along(error):
+        if is_theirs and set(names) == {"schema", "input"}:
             return names["schema"]
     return None
 
 
-def _locals_along(error: BaseException) -> Iterator[Mapping[str, Any]]:
+def _locals_along(error: BaseException) -> Iterator[tuple[bool, Mapping[str, Any]]]:
+    """The variables of each frame that `error` passed, and whether the frame is LangGraph's."""
     trace = error.__traceback__
     while trace:
-        if str(trace.tb_frame.f_globals.get("__name__")).startswith("langgraph."):
-            yield trace.tb_frame.f_locals
+        frame = trace.tb_frame
+        yield str(frame.f_globals.get("__name__")).startswith("langgraph."), frame.f_locals
         trace = trace.tb_next

@@ -1,21 +1,18 @@
 """Who wrote each key of the state as it stands."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 from culpable._adapt import Json, Recording
 
 _APPENDERS_KEPT = 24
 
 
-class Entry(NamedTuple):
-    """What one task wrote to one key."""
+Entry: TypeAlias = tuple[str, tuple[int, ...], bool, bool]
+"""A task's write: the key, who wrote it, whether it was appended, and whether the key was read.
 
-    key: str
-    steps: tuple[int, ...]
-    """The node's step and, if that is a subgraph, the steps within it that wrote the key."""
-    appends: bool
-    read_it: bool
+The writers are the node's step and, if that is a subgraph, the steps within it that wrote the key.
+"""
 
 
 class Ledger:
@@ -30,20 +27,25 @@ class Ledger:
 
     def commit(self, entries: Iterable[Entry]) -> None:
         """The writes of one superstep."""
-        by_key: dict[str, list[Entry]] = {}
-        for entry in entries:
-            by_key.setdefault(entry.key, []).append(entry)
-        for key, written in by_key.items():
-            self._lent.pop(key, None)
-            whole = [entry for entry in written if not entry.appends]
-            steps = tuple(step for entry in whole or written for step in entry.steps)
-            if whole:
-                self.writers[key] = self.latest[key] = steps
-                self.replaced.add(key)
-            elif steps:
-                built_on = any(entry.read_it for entry in written)
-                self.latest[key] = steps if built_on else self.latest.get(key, ()) + steps
-                self.writers[key] = self._still_named(key, steps[0]) + steps
+        appended: dict[str, tuple[list[int], bool]] = {}
+        whole = set()
+        for key, steps, appends, was_read in entries:
+            if self._lent:
+                self._lent.pop(key, None)
+            if appends:
+                appenders, built_on = appended.get(key, ([], False))
+                appenders += steps
+                appended[key] = appenders, built_on or was_read
+            else:
+                self.writers[key] = self.latest[key] = (
+                    self.writers[key] + steps if key in whole else steps
+                )
+                whole.add(key)
+        self.replaced |= whole
+        for key, (appenders, built_on) in appended.items():
+            if key not in whole:
+                self.latest[key] = (*(() if built_on else self.latest.get(key, ())), *appenders)
+                self.writers[key] = (*self._still_named(key, appenders[0]), *appenders)
 
     def _still_named(self, key: str, heir: int) -> tuple[int, ...]:
         """An edge from each appender to each later reader would make a long loop quadratic."""
@@ -62,7 +64,7 @@ class Ledger:
 
     def notice_changes(self, state: Mapping[str, Any]) -> None:
         """What differs although nobody wrote it was changed by one of those it was lent to."""
-        for key, (value, borrowers) in list(self._lent.items()):
+        for key, (value, borrowers) in list(self._lent.items()) if self._lent else ():
             now = state.get(key, value)
             if now is not value and now != value:
                 del self._lent[key]

@@ -24,7 +24,7 @@ class Losses:
     def __init__(self, scope: "Scope") -> None:
         self._scope = scope
         self.recording = scope.recording
-        self.settled: list[Task] = []
+        self.settled: Sequence[Task] = ()
         """The tasks of the latest superstep."""
         self._explained: set[int] = set()
 

@@ -29,11 +29,11 @@ class Past:
         last = tuple(step.index for step in self._steps if step.index not in self._followed)
         scope.last = last or scope.last
 
-    def place(self, task: Task) -> int | None:
-        """Says what a task of the first superstep comes after, and returns who sent it, if any."""
+    def place(self, task: Task) -> None:
+        """Says what a task of the first superstep comes after, and who sent it."""
         actor, raw, scope = task.post.actor, task.raw, self._scope
         if actor is None:
-            return None
+            return
         is_sent = not any(each in scope.loop.channels for each in raw.triggers)
         own = [
             step
@@ -48,7 +48,8 @@ class Past:
             own = [step for step in own if step.input == given] or own
         if not own:
             task.after = self._leading_to(raw.name, is_sent) or task.after
-            return task.after[0] if is_sent and task.after else None
+            task.sender = task.after[0] if is_sent and task.after else None
+            return
         step = own[-1]
         self._taken.add(step.index)
         task.after = (step.index,)
@@ -56,7 +57,7 @@ class Past:
             task.earlier, task.earlier_entries = step.index, self._entries_of(step)
         while step.after and step.ending != "returned" and step.agent == actor.spec.name:
             step = scope.recording.steps[step.after[0]]
-        return step.index if is_sent and step.index != task.after[0] else None
+        task.sender = step.index if is_sent and step.index != task.after[0] else None
 
     def _leading_to(self, node: str, is_sent: bool) -> tuple[int, ...]:
         """The steps that started a node which was stopped before it ran."""
@@ -110,7 +111,7 @@ class Past:
             made = step.output if isinstance(step.output, dict) else ()
             written = tuple(key for key in made if key in self._scope.channels)
         return [
-            Entry(
+            (
                 key,
                 (step.index, *self._within(step, key)),
                 key in step.appends,

@@ -1,5 +1,6 @@
 """One call of one graph, superstep by superstep."""
 
+import threading
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -17,6 +18,9 @@ from culpable_adapters.langgraph.past import Past
 from culpable_adapters.langgraph.shims import fit_shims
 from culpable_adapters.langgraph.task import CallTask, Task, guarded
 
+_BACKLOG = 32
+_nesting = threading.Lock()
+
 
 class Scope:
     """Follows a loop. Its tasks run in any thread, but are settled here, between supersteps."""
@@ -32,19 +36,21 @@ class Scope:
         self.channels = insides.state_channels(self.graph)
         self.has_keys = bool(self.channels)
         self.has_store = loop.store is not None
-        self.flow = Flow(self.recording, self.channels)
+        self.flow = Flow(self.recording, self.channels, self.has_store)
         self.losses = Losses(weakref.proxy(self))
         self.is_paused = self.has_paused_task = self._is_over = False
         self.last: tuple[int, ...] = () if here.previous is None else (here.previous,)
         """The steps of the latest superstep."""
         self.is_hosted = host is not None
         self._tasks: dict[str, Task] = {}
-        self._senders: dict[str, int] = {}
+        self._backlog: list[list[Task]] = []
+        """Supersteps yet to be traced. That takes half as long when many are done at once."""
         self._past: Past | None = None
-        self._triggers: dict[str, list[int]] = {}
+        self._triggers: dict[str, tuple[int, ...]] = {}
         self._sends: dict[tuple[str, int], list[int]] = {}
         if host is not None and (turn := host.turns[-1] if host.turns else host.turn):
-            turn.inner.append(self)
+            with _nesting:
+                turn.inner += (self,)
         insides.follow(loop, self)
 
     def nest(self, host: Task, loop: insides.Loop) -> None:
@@ -66,28 +72,32 @@ class Scope:
     def prepare(self, tasks: Iterable[insides.RawTask]) -> None:
         past, self._past = self._past, None
         for raw in tasks:
-            task = Task(self, raw, self.cast.post(self.graph, raw.name), self._triggered_by(raw))
-            self._tasks[raw.id] = task
-            if past and (sender := past.place(task)) is not None:
-                self._senders[raw.id] = sender
+            task = self._tasks[raw.id] = Task(self, raw, self.cast.post(self.graph, raw.name))
+            self._place(task)
+            if past:
+                past.place(task)
             if not raw.writes:
                 fit_shims(task)
         if past:
             past.fill_ledger()
             for channel, source in past.waiting():
-                self._triggers.setdefault(channel, []).append(source)
-        self._sends.clear()
+                self._triggers[channel] = (*self._triggers.get(channel, ()), source)
+        if self._sends:
+            self._sends.clear()
 
-    def _triggered_by(self, raw: insides.RawTask) -> tuple[int, ...]:
+    def _place(self, task: Task) -> None:
+        """Says which steps started a task."""
+        raw = task.raw
         if self._sends and (senders := self._sends.get((raw.name, id(raw.input)))):
-            sender = self._senders[raw.id] = senders.pop(0)
-            return (sender,)
-        found: list[int] = []
+            task.sender = senders.pop()
+            task.after = (task.sender,)
+            return
+        found: tuple[int, ...] = ()
         for channel in raw.triggers:
             # A join may still be waiting while another edge starts the node.
             if len(raw.triggers) == 1 or self.loop.channels[channel].is_available():
                 found += self._triggers.pop(channel, ())
-        return tuple(sorted(set(found))) if len(found) > 1 else tuple(found) or self.last
+        task.after = tuple(sorted(set(found))) if len(found) > 1 else found or self.last
 
     @guarded
     def push(self, caller: insides.RawTask, raw: insides.RawTask) -> None:
@@ -103,45 +113,54 @@ class Scope:
     def rescue(self, failed: insides.RawTask, raw: insides.RawTask) -> None:
         tried = self._tasks[failed.id]
         last = tried.turns[-1].step.index if tried.turns else None
-        after = tried.after if last is None else (last,)
-        task = self._tasks[raw.id] = Task(self, raw, self.cast.post(self.graph, raw.name), after)
+        task = self._tasks[raw.id] = Task(self, raw, self.cast.post(self.graph, raw.name))
+        task.after, task.sender = tried.after if last is None else (last,), tried.sender
         if not raw.writes:
             fit_shims(task)
 
     @guarded
     def settle(self) -> None:
-        tasks, self._tasks = self._tasks, {}
-        entries: list[Entry] = []
+        if not self._tasks:
+            return
+        tasks, self._tasks = list(self._tasks.values()), {}
         last: list[int] = []
-        for task in tasks.values():
-            raw = task.raw
-            error = insides.error_of(raw)
-            if not isinstance(task, CallTask):
-                is_done = error is None and bool(raw.writes)
-                if is_done and not task.turns and task.earlier is None and raw.cache_key:
-                    self._recall(task)
-                entries += self._trace(task, is_done)
-                last += self._pass_control(task)
-                self.losses.look_over(task)
-            if error is not None:
-                self.losses.explain(error, [task], task)
-        if tasks:
-            self._release()
-            self.losses.settled = list(tasks.values())
-        self.flow.ledger.commit(entries)
-        self._senders.clear()
-        self.last = tuple(last) or self.last
+        for task in tasks:
+            if task.raw.cache_key and task.turn is None and task.earlier is None:
+                self._recall(task)
+            if type(task) is Task:
+                self._pass_control(task, last)
+        if last:
+            self.last = tuple(last)
+        self._backlog.append(tasks)
+        # To name the producer of a bad value, a contract needs to know who wrote what so far.
+        if self.cast.has_accepts or len(self._backlog) > _BACKLOG:
+            self._catch_up()
 
-    def _trace(self, task: Task, is_done: bool) -> list[Entry]:
-        if task.earlier is not None:
-            return list(task.earlier_entries)
-        if not self.has_keys:
-            return []
-        entries = self.flow.trace(task, self._senders.get(task.raw.id), is_done)
-        return entries if is_done else []
+    def _catch_up(self) -> None:
+        backlog, self._backlog = self._backlog, []
+        flow, losses = self.flow, self.losses
+        for tasks in backlog:
+            self._release()
+            losses.settled = tasks
+            entries: list[Entry] = []
+            for task in tasks:
+                error = insides.error_of(task.raw)
+                if task.earlier is not None:
+                    entries += task.earlier_entries
+                elif task.turns:
+                    if self.has_keys:
+                        is_done = error is None and bool(task.raw.writes)
+                        written = flow.trace(task, is_done)
+                        entries += written if is_done else ()
+                    losses.look_over(task)
+                if error is not None:
+                    losses.explain(error, [task], task)
+            flow.ledger.commit(entries)
 
     def _recall(self, task: Task) -> None:
         """The cache answered for a node and its routers. It is still that node's work."""
+        if type(task) is not Task or not task.raw.writes or insides.error_of(task.raw):
+            return
         update, goto = {}, []
         for channel, value in task.raw.writes:
             if isinstance(value, Send) or channel.startswith(insides.BRANCH_TO):
@@ -153,29 +172,30 @@ class Scope:
         if task.turn and (task.post.routers or task.post.actor.routes):
             task.turn.step.note(goto=tuple(dict.fromkeys(goto)) or ("__end__",))
 
-    def _pass_control(self, task: Task) -> list[int]:
-        """Notes which steps start the next tasks, and returns the task's last."""
-        own = task.earlier if task.turn is None else task.turn.step.index
+    def _pass_control(self, task: Task, last: list[int]) -> None:
+        """Notes which steps start the next tasks, and adds the task's final step to `last`."""
+        own = final = task.earlier if task.turn is None else task.turn.step.index
         sources = task.after if own is None else (own,)
-        deciders = {}
+        deciders: dict[str, tuple[int, ...]] = {}
         for turn in task.turns if task.post.routers else ():
-            if turn.step.index is not None and turn.actor is not task.post.actor:
-                deciders.update(dict.fromkeys(turn.step.record.goto, (turn.step.index,)))
+            if (final := turn.step.index) is not None and turn.actor is not task.post.actor:
+                deciders.update(dict.fromkeys(turn.step.record.goto, (final,)))
+        triggers, triggering = self._triggers, insides.triggering_channels(self.loop)
         for channel, value in task.raw.writes:
-            if channel == insides.SENDS and isinstance(value, Send):
+            if channel in triggering:
+                steps = deciders and deciders.get(channel.removeprefix(insides.BRANCH_TO))
+                triggers[channel] = triggers.get(channel, ()) + (steps or sources)
+            elif channel == insides.SENDS and isinstance(value, Send):
                 senders = deciders.get(value.node, sources)
                 self._sends.setdefault((value.node, id(value.arg)), []).extend(senders[:1])
-            elif insides.is_triggered_by(self.loop, channel):
-                steps = deciders.get(channel.removeprefix(insides.BRANCH_TO), sources)
-                self._triggers.setdefault(channel, []).extend(steps)
-        final = task.turns[-1].step.index if task.turns else own
-        return [] if final is None else [final]
+        if final is not None:
+            last.append(final)
 
     def _release(self) -> None:
         """A task and its shims refer to each other, which would keep the state alive."""
         for task in self.losses.settled:
             task.raw = None
-        self.losses.settled = []
+        self.losses.settled = ()
 
     def is_waiting(self) -> bool:
         """Whether the graph is interrupted, and nothing more will run before it is resumed."""
@@ -195,13 +215,14 @@ class Scope:
         self.is_paused = is_interrupt or is_left or insides.is_draining(self.loop)
         self._is_over = True
         self.settle()
+        self._catch_up()
         self.losses.conclude(error)
         self._release()
         self.conclude(error)
 
     def conclude(self, error: BaseException | None) -> None:
         """What the caller does next comes after this graph."""
-        if self.last and position.get() is self.here:
+        if self.last and current() is self.here:
             if self.here.lane is not None:
                 self.here.lane.last = self.last[-1]
             position.set(self.here._replace(previous=self.last[-1]))

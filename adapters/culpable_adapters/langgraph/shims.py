@@ -13,10 +13,9 @@ from culpable._adapt import position
 from culpable_adapters.langchain.calls import Calls
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.cast import Actor
-from culpable_adapters.langgraph.task import Task, Turn
+from culpable_adapters.langgraph.task import Task, Turn, excuse
 
 _NOTHING: Any = object()
-_OUR_KINDS = (Calls, insides.Lookout)
 
 
 def fit_shims(task: Task) -> None:
@@ -28,7 +27,8 @@ def fit_shims(task: Task) -> None:
             from culpable_adapters.langgraph.replay_tools import answering
 
             whole = [answering(actor.runnable, task.scope.graph)]
-        parts = [Part(task, actor, each) for each in whole]
+        for each in whole:
+            parts.append(Part(task, actor, each))
         parts[0].is_first = parts[-1].is_last = True
     writers = post.writers
     if post.routers:
@@ -46,22 +46,30 @@ class _Shim(Runnable[Any, Any]):
 
     def _begin(self, state: Any, run: Callable[[Any], Any]) -> tuple[Turn | None, Any]:
         """Opens a step. Returns it, and what to call with the state that it is lent."""
-        task = self.task
-        turn: Turn | None = task.open(self.actor, state)
-        if turn is None:
-            return None, run
-        if intercept := task.recording.intercept:
-            run, state = _steered(task, turn, intercept, run, state)
-        task.admit(turn, state)
+        task, turn = self.task, None
+        try:
+            turn = task.open(self.actor, state)
+            if intercept := task.recording.intercept:
+                run, state = _steered(task, turn, intercept, run, state)
+            task.admit(turn, state)
+        except Exception as error:
+            excuse(task.recording, error)
         return turn, run
 
     def _attach_calls(self, config: Any) -> None:
         # The manager is this runnable's own, so only the calls made within it pay.
         manager, ours = config.get("callbacks"), self.task.scope.cast.handlers
-        if isinstance(manager, BaseCallbackManager) and not self.actor.is_subgraph:
-            for name in ("handlers", "inheritable_handlers"):
-                theirs = [each for each in getattr(manager, name) if type(each) not in _OUR_KINDS]
-                setattr(manager, name, [*ours, *theirs])
+        if self.actor.is_subgraph or not isinstance(manager, BaseCallbackManager):
+            return
+        if manager.handlers or manager.inheritable_handlers:
+            manager.handlers = [*ours, *_theirs(manager.handlers)]
+            manager.inheritable_handlers = [*ours, *_theirs(manager.inheritable_handlers)]
+        else:
+            manager.handlers, manager.inheritable_handlers = [*ours], [*ours]
+
+
+def _theirs(handlers: list[Any]) -> list[Any]:
+    return [each for each in handlers if type(each) not in (Calls, insides.Lookout)]
 
 
 def _steered(

@@ -20,19 +20,20 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def guarded(method: F) -> F:
+def excuse(recording: Recording, error: Exception) -> None:
     """A fault of ours is a gap. A replay stops instead, or it might act on the world."""
+    if isinstance(error, HandoffViolation) or recording.intercept:
+        raise error
+    recording.miss(f"part of the graph was not recorded: {error_text(error)}")
 
+
+def guarded(method: F) -> F:
     @functools.wraps(method)
     def guard(self: Any, *args: Any) -> Any:
         try:
             return method(self, *args)
-        except HandoffViolation:
-            raise
         except Exception as error:
-            if self.recording.intercept:
-                raise
-            self.recording.miss(f"part of the graph was not recorded: {error_text(error)}")
+            excuse(self.recording, error)
             return None
 
     return guard  # type: ignore[return-value]
@@ -41,31 +42,23 @@ def guarded(method: F) -> F:
 class Turn:
     """One attempt of a node, or one decision of a router."""
 
-    __slots__ = (
-        "actor",
-        "inner",
-        "is_handed_on",
-        "lent",
-        "read",
-        "recording",
-        "returned",
-        "state",
-        "step",
-        "update",
-    )
+    read: Any = None
+    """The keys that it asked for. `None` is all of them."""
+    returned: Any = None
+    update: Any = None
+    inner: tuple["Scope", ...] = ()
+    """The graphs that ran within it."""
+    is_handed_on = False
+    """It ended with a `Command` from one of those."""
 
     def __init__(self, actor: Actor, step: OpenStep, state: Any) -> None:
         self.actor = actor
         self.step = step
-        self.recording = step.recording
         self.state = self.lent = state
-        self.read: Any = None
-        """The keys that it asked for. `None` is all of them."""
-        self.returned = self.update = None
-        self.inner: list[Scope] = []
-        """The graphs that ran within it."""
-        self.is_handed_on = False
-        """It ended with a `Command` from one of those."""
+
+    @property
+    def recording(self) -> Recording:
+        return self.step.recording
 
     def enter(self) -> Position:
         self.step.absorbs = self.actor.callee
@@ -79,22 +72,25 @@ class Turn:
             lent.write_back(self.state)
             self.lent = self.state
             return self.state if returned is lent else returned
-        self._note_fields_read()
+        if type(lent) is not dict:
+            self._note_fields_read()
         return returned
 
     @guarded
     def _note_fields_read(self) -> None:
-        if type(self.lent) is not dict and not self.recording.intercept:
+        if not self.recording.intercept:
             self.read = self.actor.reader.keys_read(self.lent)
 
-    @guarded
     def close(self, returned: Any) -> None:
-        self.returned = returned
-        self.update, goto = update_and_goto(returned)
-        if goto:
-            self.step.close(self.update, goto=goto)
-        else:
-            self.step.close(self.update)
+        try:
+            self.returned = self.update = returned
+            if type(returned) is dict:
+                self.step.close(returned)
+            else:
+                self.update, goto = update_and_goto(returned)
+                self.step.close(self.update, goto=goto)
+        except Exception as error:
+            excuse(self.recording, error)
 
     @guarded
     def decide(self, returned: Any, ends: dict[Any, str] | None) -> None:
@@ -123,56 +119,45 @@ def _is_label(value: Any) -> bool:
 class Task:
     """A node's attempts, each with the decisions of its routers."""
 
-    __slots__ = (
-        "after",
-        "earlier",
-        "earlier_entries",
-        "input",
-        "post",
-        "raw",
-        "recording",
-        "scope",
-        "turn",
-        "turns",
-    )
+    after: tuple[int, ...] = ()
+    sender: int | None = None
+    """The step whose `Send` it is."""
+    turn: Turn | None = None
+    """The node's last attempt."""
+    earlier: int | None = None
+    """The step that did this task's work before the run was paused."""
+    earlier_entries: Sequence[Entry] = ()
 
-    def __init__(
-        self, scope: "Scope", raw: insides.RawTask, post: Post, after: tuple[int, ...]
-    ) -> None:
+    def __init__(self, scope: "Scope", raw: insides.RawTask, post: Post) -> None:
         self.scope = scope
         self.recording: Recording = scope.recording
         self.raw = raw
         self.input = raw.input
         self.post = post
-        self.after = after
         self.turns: list[Turn] = []
-        self.turn: Turn | None = None
-        """The node's last attempt."""
-        self.earlier: int | None = None
-        """The step that did this task's work before the run was paused."""
-        self.earlier_entries: Sequence[Entry] = ()
 
-    @guarded
     def open(self, actor: Actor, state: Any) -> Turn:
-        scope, turns = self.scope, self.turns
+        scope, turns, is_node = self.scope, self.turns, actor is self.post.actor
         last = turns[-1].step.index if turns else None
-        fields: dict[str, Any] = {"after": self.after if last is None else (last,)}
-        if actor.routes:
-            fields["routes"] = actor.routes
-        if actor is not self.post.actor:
-            fields["kind"] = "router"
-        step = self.recording.open(actor.spec, state, scope.parent, traced=scope.has_keys, **fields)
+        step = self.recording.open(
+            actor.spec,
+            state,
+            scope.parent,
+            kind=None if is_node else "router",
+            traced=scope.has_keys,
+            after=self.after if last is None else (last,),
+            routes=actor.routes,
+        )
         turn = Turn(actor, step, state)
         turns.append(turn)
-        if actor is self.post.actor:
+        if is_node:
             self.turn = turn
         return turn
 
-    @guarded
     def admit(self, turn: Turn, state: Any) -> None:
+        turn.state = turn.lent = state
         if turn.actor.spec.accepts:
             turn.step.admit(state)
-        turn.state = turn.lent = state
         if self.scope.has_keys:
             turn.lent = turn.actor.reader.lend(state)
 
@@ -193,13 +178,10 @@ class Task:
 class CallTask(Task):
     """A `@task`. Like any function in a run, it follows what its caller has waited for."""
 
-    __slots__ = ("_here",)
-
     def __init__(self, scope: "Scope", raw: insides.RawTask, post: Post, here: Position) -> None:
-        super().__init__(scope, raw, post, ())
+        super().__init__(scope, raw, post)
         self._here = here
 
-    @guarded
     def open(self, actor: Actor, state: Any) -> Turn:
         here = current()
         if here is not None and here.recording is self.recording and not self.turn:
@@ -212,7 +194,6 @@ class CallTask(Task):
         self.turn = Turn(actor, step, state)
         return self.turn
 
-    @guarded
     def admit(self, turn: Turn, state: Any) -> None:
         turn.state = turn.lent = state
         if turn.actor.spec.accepts:

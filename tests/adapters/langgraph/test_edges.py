@@ -65,6 +65,7 @@ class Writer:
         lambda s: {"reply": s.get("window") if "ticket" in s else s["stats"]},
         lambda s: {"reply": window_in(s) + window_in(s, "ticket")},
         lambda s: {"reply": s["win" + "dow".lower()] if isinstance(s, dict) and s else ""},
+        lambda s: {"reply": window_in(s, key="window" if s["ticket"] else "stats")},
         Writer(),
         functools.partial(Writer().write, tone="Well, "),
         RunnableLambda(reply),
@@ -152,6 +153,13 @@ def test_a_step_that_left_out_what_a_later_one_looked_for_is_heard():
     graph = chain(quote=lambda s: {}, reply=lambda s: {"reply": s.get("window", "no idea")})
     app = watch(graph.compile(), output="reply", agents={"quote": FAILS})
     assert app.invoke(TICKET).verdict.cause.agent == "quote"
+
+
+@pytest.mark.parametrize("idle", [lambda s: {"window": s["window"]}, lambda s: s, lambda s: {**s}])
+def test_a_step_that_passed_on_what_it_should_have_changed_is_heard(idle):
+    graph = chain(quote=lambda s: {"window": "90"}, mend=idle, reply=reply).compile()
+    app = watch(graph, output="reply", agents={"mend": FAILS})
+    assert app.invoke(TICKET).verdict.cause.agent == "mend"
 
 
 def test_a_step_that_left_out_the_result_is_heard():
