@@ -1,0 +1,176 @@
+"""Running a watched graph again, cut off from all that it shares with production."""
+
+import contextlib
+import inspect
+import re
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.constants import END, START
+from langgraph.store.memory import InMemoryStore
+from langsmith import tracing_context
+
+from culpable import Run, Step
+from culpable._adapt import Recording, Unusable, hints_of, rebuilt, unknown_name
+from culpable_adapters.langgraph import insides
+from culpable_adapters.langgraph.survey import Survey
+
+_CACHE = "__pregel_cache"
+_SHARED = ("__pregel_checkpointer", "__pregel_runtime", "checkpoint_id", "checkpoint_ns")
+_scratch: weakref.WeakKeyDictionary[Recording, dict[int, Any]] = weakref.WeakKeyDictionary()
+
+
+def isolated(graph: Any, recording: Recording) -> Any:
+    """`graph` with a checkpointer and a store that last for one replay, and no cache or callbacks.
+
+    The graphs that run within it take all of these from it.
+    """
+    scratch = _scratch.setdefault(recording, {})
+    saver, store = graph.checkpointer, graph.store
+    if isinstance(saver, BaseCheckpointSaver) and saver not in scratch.values():
+        saver = scratch.setdefault(id(saver), InMemorySaver(serde=saver.serde))
+    if store is not None and store not in scratch.values():
+        store = scratch.setdefault(id(store), InMemoryStore())
+    config = {key: value for key, value in (graph.config or {}).items() if key != "callbacks"}
+    given = config.get("configurable") or {}
+    config["configurable"] = {k: v for k, v in given.items() if k not in _SHARED} | {_CACHE: None}
+    return insides.recast(
+        graph, type(graph), checkpointer=saver, store=store, cache=None, config=config
+    )
+
+
+class GraphStage:
+    def __init__(self, graph: Any, cast: Any) -> None:
+        self._graph = graph
+        graphs = Survey(graph, cast).graphs
+        self._nodes = {name for each, _ in graphs for name in each.nodes if name != START}
+        self._labels = {label for each, _ in graphs for label in _labels_in(each)}
+        self._is_async = any(_needs_a_loop(*each) for each in graphs)
+
+    def check_route(self, step: Step, to: str) -> None:
+        is_router = step.kind == "router"
+        known = (*self._nodes, END, *(self._labels if is_router else ()))
+        if (is_router or step.writes is not None) and to not in known:
+            raise ValueError(unknown_name("node", to, self._nodes, "to route to in this graph"))
+
+    def play(self, run: Run, recording: Recording) -> Any:
+        graph = isolated(self._graph, recording)
+        graph.interrupt_after_nodes = ()
+        graph.interrupt_before_nodes = _gates_not_passed(graph, run)
+        if not graph.checkpointer and (graph.interrupt_before_nodes or _has_a_past(run)):
+            graph.checkpointer = _scratch[recording][0] = InMemorySaver()
+        config: Any = {"configurable": {"thread_id": run.thread or run.id}}
+        if limit := re.match(r"GraphRecursionError: Recursion limit of (\d+)", run.error or ""):
+            config["recursion_limit"] = int(limit[1])
+        input = _start(graph, run, config)
+        if self._is_async:
+            return _played(graph, input, config, run, recording)
+        with _inside(recording):
+            return _result(graph.invoke(input, config, **_keys(graph, run)), graph, config)
+
+
+async def _played(graph: Any, input: Any, config: Any, run: Run, recording: Recording) -> Any:
+    with _inside(recording):
+        return _result(await graph.ainvoke(input, config, **_keys(graph, run)), graph, config)
+
+
+@contextlib.contextmanager
+def _inside(recording: Recording) -> Iterator[None]:
+    # LangSmith's callback is switched on by the environment, not by the config.
+    with recording.inside(), tracing_context(enabled=False):
+        yield
+
+
+def _keys(graph: Any, run: Run) -> dict[str, Any]:
+    keys = graph.output_channels
+    if isinstance(keys, str) or not run.output_keys:
+        return {}
+    return {"output_keys": list(dict.fromkeys((*keys, *run.output_keys)))}
+
+
+def _result(state: Any, graph: Any, config: Any) -> Any:
+    asks = isinstance(state, dict) and "__interrupt__" in state
+    is_gated = graph.interrupt_before_nodes and graph.get_state(config).next
+    if asks or is_gated:
+        raise Unusable("the graph was interrupted, and nobody is there to resume it")
+    return state
+
+
+def _gates_not_passed(graph: Any, run: Run) -> list[str]:
+    """A node that waits for approval goes ahead only if it had it."""
+    gates = graph.nodes if graph.interrupt_before_nodes == "*" else graph.interrupt_before_nodes
+    passed = {name for step in run.steps for name in (step.agent, *step.aliases)}
+    return [name for name in gates or () if name not in passed and name != START]
+
+
+def _has_a_past(run: Run) -> bool:
+    """Whether earlier turns may have left something in the state."""
+    return run.thread is not None and bool(run.steps) and run.steps[0].input != run.input
+
+
+def _labels_in(graph: Any) -> Iterator[Any]:
+    for branches in getattr(getattr(graph, "builder", None), "branches", {}).values():
+        for branch in branches.values():
+            yield from branch.ends or ()
+
+
+def _start(graph: Any, run: Run, config: Any) -> Any:
+    """The graph's input. On a thread, the state that the run began with goes in a checkpoint."""
+    channels = insides.state_channels(graph)
+    if not channels or not isinstance(run.input, dict):
+        return rebuilt(run.input, _input_type(graph), "the run's input")
+    hints = state_hints(graph)
+    first = run.steps[0].input if run.steps else None
+    is_on_a_thread = run.thread is not None and isinstance(graph.checkpointer, InMemorySaver)
+    known = first if is_on_a_thread and isinstance(first, dict) else {}
+    state = {key: value for key, value in known.items() if key in channels}
+    given = {key: value for key, value in run.input.items() if key not in state}
+    state, given = (
+        {
+            key: rebuilt(value, hints.get(key, Any), f"the key {key!r}")
+            for key, value in each.items()
+        }
+        for each in (state, given)
+    )
+    if state:
+        saver, checkpoint = graph.checkpointer, empty_checkpoint()
+        versions = dict.fromkeys(state, saver.get_next_version(None, None))
+        checkpoint["channel_values"], checkpoint["channel_versions"] = state, versions
+        place = {"configurable": config["configurable"] | {"checkpoint_ns": ""}}
+        saver.put(place, checkpoint, {"source": "update", "step": -1, "parents": {}}, versions)
+    return given
+
+
+def state_hints(graph: Any) -> dict[str, Any]:
+    """The type of each key, from all of the graph's schemas."""
+    schemas = getattr(getattr(graph, "builder", None), "schemas", ())
+    return {key: hint for schema in reversed(schemas) for key, hint in hints_of(schema).items()}
+
+
+def _input_type(graph: Any) -> Any:
+    if builder := getattr(graph, "builder", None):
+        return builder.input_schema
+    bound = next(iter(graph.nodes.values())).bound
+    function = getattr(bound, "func", None) or getattr(bound, "afunc", None)
+    first = next(iter(inspect.signature(function).parameters), "") if function else ""
+    return hints_of(function).get(first, Any)
+
+
+def _needs_a_loop(graph: Any, cast: Any) -> bool:
+    """Whether any of its nodes, routers, tools or middleware can only be awaited."""
+    for name, node in graph.nodes.items():
+        if getattr(node, "timeout", None):
+            return True
+        post = cast.post(graph, name)
+        for actor in filter(None, (post.actor, *post.routers.values())):
+            own = vars(actor.runnable)
+            tools = map(vars, getattr(actor.runnable, "tools_by_name", {}).values())
+            if own.get("_awrap_tool_call") and not own.get("_wrap_tool_call"):
+                return True
+            for each in (own, *tools):
+                if (each.get("afunc") or each.get("coroutine")) and not each.get("func"):
+                    return True
+    return False

@@ -1,0 +1,204 @@
+"""How a replay makes a node or a router do something else."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from types import CodeType
+from typing import Any
+
+from langchain_core.runnables import Runnable
+from langgraph.constants import END
+from langgraph.types import Command, Send
+from typing_extensions import is_typeddict
+
+from culpable import Run, Step
+from culpable._adapt import (
+    Call,
+    Json,
+    Moves,
+    OpenStep,
+    Unusable,
+    overlaid,
+    rebuilt,
+    returning,
+    supplied,
+)
+from culpable_adapters.langgraph import insides
+from culpable_adapters.langgraph.replay import state_hints
+from culpable_adapters.langgraph.task import CallTask, Task, Turn
+from culpable_adapters.langgraph.updates import commands_in, listed
+
+
+def moves_in(task: Task, turn: Turn, step: OpenStep, call: Call) -> Moves:
+    if isinstance(task, CallTask):
+        return Moves(step, call, turn.actor.functions[0])
+    kind = _NodeMoves if turn.actor is task.post.actor else _RouterMoves
+    return kind(step, call, task, turn)
+
+
+class _StateMoves(Moves):
+    def __init__(self, step: OpenStep, call: Call, task: Task, turn: Turn) -> None:
+        super().__init__(step, call)
+        self._task, self._actor, self._graph = task, turn.actor, task.scope.graph
+
+    def overlay(self, fields: Mapping[str, object]) -> None:
+        schema = getattr(getattr(self._graph, "builder", None), "state_schema", Any)
+        state = overlaid(self.call[1][0], fields, schema)
+        self.step.take_input(state)
+        self.call = self.call[0], (state,), {}
+
+    def _renumbered(self, recorded: Step) -> Json:
+        """Its output. Messages get new ids in each run, and it may refer to those it was given."""
+        ids = dict(_ids_in(recorded.input, self.step.record.input))
+        return _with_ids(recorded.output, ids) if ids else recorded.output
+
+
+class _NodeMoves(_StateMoves):
+    def can_skip(self, recorded: Step) -> bool:
+        # The record has neither the argument of a `Send` nor the type of an `Overwrite`.
+        codes = [getattr(inspect.unwrap(each), "__code__", None) for each in self._actor.functions]
+        sends = recorded.goto and any(_mentions(code, "Send") for code in codes if code)
+        channels = self._task.scope.channels
+        overwritten = set(recorded.writes or ()).difference(recorded.appends)
+        return not sends and not any(insides.merges(channels.get(key)) for key in overwritten)
+
+    def repeating(self, recorded: Step) -> Call:
+        return returning(self.call, self._going(self._recorded_update(recorded), recorded.goto))
+
+    def replacing(self, recorded: Step | None, value: object) -> Call:
+        if commands_in(value):
+            return returning(self.call, supplied(value))
+        update = self._update(value, supplied, "the repair")
+        return returning(self.call, self._going(update, recorded.goto if recorded else ()))
+
+    def removing(self, recorded: Step | None) -> Call:
+        return returning(self.call, self._going(None, recorded.goto if recorded else ()))
+
+    def routing(self, recorded: Step | None, to: str, run: Run) -> Call | None:
+        if self._is_outside(to):
+            update = self._recorded_update(recorded) if recorded else None
+            return returning(self.call, self._going(update, (to,)))
+        # The task is this call's own. Its routers go, and its edges are written over.
+        steps = self._task.raw.proc.steps
+        steps[:] = [each for each in steps if not insides.branch_in(vars(each).get("runnable"))]
+        steps.append(_Detour(self._task, to))
+        return None
+
+    def _recorded_update(self, recorded: Step) -> Any:
+        output = self._renumbered(recorded)
+        schema = getattr(getattr(self._graph, "builder", None), "state_schema", dict)
+        if isinstance(output, dict) and recorded.writes and not is_typeddict(schema):
+            # A state object is on record with all its fields, and only some were written.
+            output = {key: value for key, value in output.items() if key in recorded.writes}
+        return self._update(output, rebuilt, f"the output of {recorded.agent}")
+
+    def _update(self, value: Any, build: Any, what: str) -> Any:
+        if not (self._task.scope.has_keys and isinstance(value, dict)):
+            return build(value, Any, what)
+        hints = state_hints(self._graph)
+        return {key: build(item, hints.get(key, Any), what) for key, item in value.items()}
+
+    def _going(self, update: Any, goto: tuple[str, ...]) -> Any:
+        if not goto:
+            return update
+        graph = Command.PARENT if any(map(self._is_outside, goto)) else None
+        return Command(update=update, goto=list(goto), graph=graph)
+
+    def _is_outside(self, name: str) -> bool:
+        return name != END and name not in self._graph.nodes and self._task.scope.is_hosted
+
+
+class _Detour(Runnable[Any, Any]):
+    """Runs last in a task, and sends the run to one place only."""
+
+    def __init__(self, task: Task, to: str) -> None:
+        self._task, self._to = task, to
+
+    def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        task = self._task
+        kept = [
+            (channel, value)
+            for channel, value in task.raw.writes
+            if channel != insides.SENDS and not insides.is_triggered_by(task.scope.loop, channel)
+        ]
+        task.raw.writes.clear()
+        task.raw.writes.extend(kept)
+        if self._to != END:
+            task.raw.writes.append((insides.BRANCH_TO + self._to, None))
+        if task.turn:
+            task.turn.step.note(goto=(self._to,))
+        return input
+
+
+class _RouterMoves(_StateMoves):
+    def can_skip(self, recorded: Step) -> bool:
+        return True
+
+    def repeating(self, recorded: Step) -> Call:
+        output = self._renumbered(recorded)
+        if any(map(_is_send, listed(output))):
+            return self._answering(output, rebuilt)
+        labels = [self._label(name) for name in recorded.goto]
+        return returning(
+            self.call, labels if isinstance(output, list) else next(iter(labels), None)
+        )
+
+    def replacing(self, recorded: Step | None, value: object) -> Call:
+        return self._answering(value, supplied)
+
+    def removing(self, recorded: Step | None) -> Call:
+        raise Unusable("a router cannot be removed; use Repair.route")
+
+    def routing(self, recorded: Step | None, to: str, run: Run) -> Call:
+        if to not in (END, *self._graph.nodes, *self._ends()):
+            raise Unusable(f"there is no node named {to!r} in its graph")
+        return returning(self.call, self._label(to))
+
+    def _answering(self, answer: Any, build: Any) -> Call:
+        def choice(each: Any) -> Any:
+            if not _is_send(each):
+                return each
+            node = self._graph.builder.nodes.get(each["node"])
+            return Send(each["node"], build(each["arg"], node and node.input_schema, "a Send"))
+
+        is_list = isinstance(answer, list | tuple)
+        return returning(self.call, list(map(choice, answer)) if is_list else choice(answer))
+
+    def _label(self, node: str) -> Any:
+        return next((label for label, name in self._ends().items() if name == node), node)
+
+    def _ends(self) -> dict[Any, str]:
+        post = self._task.post
+        place = next(at for at, actor in post.routers.items() if actor is self._actor)
+        return insides.branch_in(post.writers[place]).ends or {}
+
+
+def _is_send(choice: Any) -> bool:
+    return isinstance(choice, dict) and choice.keys() == {"node", "arg"}
+
+
+def _mentions(code: CodeType, name: str) -> bool:
+    inner = filter(inspect.iscode, code.co_consts)
+    return name in (*code.co_names, *code.co_freevars) or any(_mentions(c, name) for c in inner)
+
+
+def _ids_in(old: Json, new: Json) -> Iterator[tuple[str, str]]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        pair = old.get("id"), new.get("id")
+        if "response_metadata" in old and isinstance(pair[0], str) and isinstance(pair[1], str):
+            yield pair[0], pair[1]
+        else:
+            for key in old.keys() & new.keys():
+                yield from _ids_in(old[key], new[key])
+    elif isinstance(old, list) and isinstance(new, list):
+        for each in zip(old, new, strict=False):
+            yield from _ids_in(*each)
+
+
+def _with_ids(value: Json, ids: Mapping[str, str]) -> Json:
+    if isinstance(value, list):
+        return [_with_ids(item, ids) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "response_metadata" in value and isinstance(value.get("id"), str):
+        return value | {"id": ids.get(value["id"], value["id"])}
+    return {key: _with_ids(item, ids) for key, item in value.items()}

@@ -1,0 +1,179 @@
+"""Lets a recorded result stand in for a LangChain tool, wherever a node calls it.
+
+A callback can stop a tool but cannot answer for it. So in a replay a node runs as a copy of itself,
+in which each tool that it refers to is a copy that catches the stop. No original is changed, and a
+tool that this search misses is stopped all the same, which ends the replay with a gap.
+"""
+
+import copy
+import functools
+import inspect
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import wrapt
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import Runnable
+from langchain_core.tools import BaseTool, ToolException
+from langgraph.constants import END
+from langgraph.pregel import Pregel
+from langgraph.types import Command
+
+from culpable._adapt import callee_of, current
+from culpable_adapters._steering import Answered
+from culpable_adapters.langchain.replies import tool_message
+from culpable_adapters.langgraph.survey import is_library, names_in
+
+_DEEPEST = 6
+_WIDEST = 500
+
+
+def answering(runnable: Any, graph: Any) -> Any:
+    """A node's runnable or, if it refers to tools, a copy whose tools can be answered for."""
+    return _Copier(graph).copied(runnable, _DEEPEST)
+
+
+class _Copier:
+    def __init__(self, graph: Any) -> None:
+        self._graph = graph
+        self._done: dict[int, tuple[Any, Any]] = {}
+
+    def copied(self, thing: Any, depth: int) -> Any:
+        """`thing` itself, unless there is a tool in it."""
+        if not depth or issubclass(type(thing), str | int | float | type | Pregel | None):
+            return thing
+        if id(thing) not in self._done:
+            self._done[id(thing)] = thing, thing
+            try:
+                self._done[id(thing)] = thing, self._copy(thing, depth - 1)
+            except Exception:  # Somebody's object that does not like to be looked at.
+                return thing
+        return self._done[id(thing)][1]
+
+    def _changes(self, named: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
+        copies = ((key, each, self.copied(each, depth)) for key, each in list(named.items()))
+        return {key: new for key, old, new in copies if new is not old}
+
+    def _copy(self, thing: Any, depth: int) -> Any:
+        kind = type(thing)
+        if issubclass(kind, BaseTool):
+            return self._tool(thing, depth)
+        if callee_of(thing) and not inspect.ismethod(thing):
+            inner = self.copied(thing.__wrapped__, depth)
+            is_same = inner is thing.__wrapped__
+            return thing if is_same else wrapt.FunctionWrapper(inner, thing._self_wrapper)
+        if kind is types.FunctionType:
+            return thing if is_library(thing.__module__) else self._function(thing, depth)
+        if kind is types.MethodType:
+            parts = self._changes({0: thing.__func__, 1: thing.__self__}, depth)
+            function, owner = parts.get(0, thing.__func__), parts.get(1, thing.__self__)
+            return types.MethodType(function, owner) if parts else thing
+        if kind is functools.partial:
+            old = [thing.func, thing.args, thing.keywords]
+            function, args, keywords = new = self.copied(old, depth + 2)
+            return thing if new is old else functools.partial(function, *args, **keywords)
+        if kind in (dict, list, tuple):
+            items = thing if kind is dict else dict(enumerate(thing[:_WIDEST]))
+            if len(thing) > _WIDEST or not (changes := self._changes(items, depth)):
+                return thing
+            return items | changes if kind is dict else kind((items | changes).values())
+        if issubclass(kind, Runnable) or not is_library(kind.__module__):
+            return self._object(thing, depth)
+        return thing
+
+    def _object(self, thing: Any, depth: int) -> Any:
+        if not (changes := self._changes(vars(thing), depth)):
+            return thing
+        twin = copy.copy(thing)
+        for name, value in vars(thing).items():
+            if type(value) is types.MethodType and value.__self__ is thing:
+                changes[name] = types.MethodType(value.__func__, twin)
+        vars(twin).update(changes)
+        return twin
+
+    def _function(self, function: Any, depth: int) -> Any:
+        code, space = function.__code__, function.__globals__
+        cells = dict(enumerate(function.__closure__ or ()))
+        used = {name: space[name] for name in names_in(code) if name in space}
+        globals_ = self._changes(used, depth)
+        enclosed = self._changes({at: cell.cell_contents for at, cell in cells.items()}, depth)
+        defaults = self.copied(function.__defaults__, depth)
+        if not (globals_ or enclosed or defaults is not function.__defaults__):
+            return function
+        cells |= {at: types.CellType(value) for at, value in enclosed.items()}
+        space = space | globals_ if globals_ else space
+        twin = types.FunctionType(code, space, function.__name__, defaults, tuple(cells.values()))
+        twin.__kwdefaults__, twin.__annotations__ = (
+            function.__kwdefaults__,
+            function.__annotations__,
+        )
+        return twin
+
+    def _tool(self, tool: BaseTool, depth: int) -> BaseTool:
+        twin: BaseTool = copy.copy(self._object(tool, depth))
+        kind, own = type(tool), vars(twin)
+
+        def run(*args: Any, **options: Any) -> Any:
+            call_id = options.get("tool_call_id")
+            try:
+                return _addressed(kind.run(twin, *args, **options), call_id)
+            except (Answered, ToolException) as stop:
+                return self._reply(stop, tool, call_id)
+
+        async def arun(*args: Any, **options: Any) -> Any:
+            call_id = options.get("tool_call_id")
+            try:
+                return _addressed(await kind.arun(twin, *args, **options), call_id)
+            except (Answered, ToolException) as stop:
+                return self._reply(stop, tool, call_id)
+
+        # A decorated function answers for itself, and only its `Command` has to be made anew.
+        def call(function: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+            return self._from_record(function(*args, **kwargs))
+
+        async def acall(function: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+            return self._from_record(await function(*args, **kwargs))
+
+        for name, wrapper in (("func", call), ("coroutine", acall)):
+            if callee_of(own.get(name)):
+                own[name] = wrapt.FunctionWrapper(own[name], wrapper)
+        own.update(run=run, arun=arun)
+        return twin
+
+    def _from_record(self, output: Any) -> Any:
+        here = current()
+        step = here.parent if here else None
+        return self._commanding(output, step.record.goto) if step and step.instead else output
+
+    def _reply(self, stop: Answered | ToolException, tool: BaseTool, call_id: str | None) -> Any:
+        """What the tool's caller got the first time."""
+        if isinstance(stop, Answered):
+            output = _addressed(self._commanding(stop.output, stop.goto), call_id)
+        elif tool.handle_tool_error:
+            error = ToolMessage(str(stop), tool_call_id="", status="error")
+            output = str(stop) if call_id is None else error
+        else:
+            raise stop
+        call = {"id": call_id, "name": tool.name}
+        return output if call_id is None else tool_message(output, call)
+
+    def _commanding(self, output: Any, goto: tuple[str, ...]) -> Any:
+        """Of a `Command`, only the update and the destinations are on record."""
+        if not (goto or _last_reply(output)):
+            return output
+        is_outside = any(name not in (*self._graph.nodes, END) for name in goto)
+        return Command(update=output, goto=list(goto), graph=Command.PARENT if is_outside else None)
+
+
+def _addressed(output: Any, call_id: str | None) -> Any:
+    """The model has given the call a new id, which the reply in a `Command` must carry."""
+    if call_id and isinstance(output, Command) and (reply := _last_reply(output.update)):
+        reply.tool_call_id = call_id
+    return output
+
+
+def _last_reply(update: Any) -> ToolMessage | None:
+    messages = update.get("messages") if isinstance(update, dict) else None
+    last = messages[-1] if isinstance(messages, list) and messages else None
+    return last if isinstance(last, ToolMessage) else None
