@@ -46,6 +46,11 @@ class Caller:
         yields = code.co_flags & (inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR)
         return not yields and "batch" not in code.co_name
 
+    @property
+    def is_watched(self) -> bool:
+        """Whether it is a graph that `watch` records."""
+        return "_watch" in getattr(self.runnable, "__dict__", ())
+
     def function(self) -> Any:
         """The user's function within a tool or a `RunnableLambda`."""
         own = getattr(self.runnable, "__dict__", {})

@@ -75,7 +75,7 @@ class Calls(BaseCallbackHandler):
     def _is_taken(self, event: dict[str, Any]) -> bool:
         parent = under_way.get(event.get("parent_run_id"))  # type: ignore[arg-type]
         # A handler that follows chains knows better where a call within one stands.
-        other = parent.owner if parent else self
+        other = parent.owner if parent and not parent.is_watched else self
         yields = other is not self and not getattr(other, "ignore_chain", True)
         return yields or event["run_id"] in under_way
 

@@ -131,6 +131,8 @@ class CallbackHandler(Calls):
         if self._is_taken(event):
             return None
         parent = self._parent_of(event)
+        if parent and parent.is_watched:
+            return None
         if parent and parent.recording.off:
             return self._keep(Invocation(self, run_id, parent.here, None))
         stage = next((found[0] for tag in tags if (found := _STAGE.match(tag))), None)
@@ -192,6 +194,10 @@ class CallbackHandler(Calls):
 
     @guarded
     def _on_chain_start(self, serialized: Any, input: Any, **event: Any) -> None:
+        if (parent := self._own(event.get("parent_run_id"))) and parent.is_watched:
+            inner = self._keep(Invocation(self, event["run_id"], parent.here, None, parent))
+            inner.is_watched = True
+            return
         caller, tags = Caller(), event.get("tags") or ()
         name = str(event.get("name") or (serialized or {}).get("name") or "runnable")
         kind: Any = type(caller.runnable)
@@ -212,6 +218,7 @@ class CallbackHandler(Calls):
         invocation.parent_run_id = event.get("parent_run_id")
         if not arranges and (is_stock or caller.runnable is None):
             invocation.arranges = "Stock" if is_stock else _UNSEEN
+        invocation.is_watched = caller.is_watched
         if folded and is_stock and not invocation.recording.off:
             invocation.spec_on_failure = self._specs.find(name, "chain")
         if any(tag.startswith("condition:") for tag in tags):

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from langchain_core.runnables.config import var_child_runnable_config
 
-from culpable._adapt import Callee, OpenStep, Position, Spec, is_failure, position
+from culpable._adapt import Callee, Lane, OpenStep, Position, Spec, is_failure, lane_owner, position
 from culpable_adapters._turn import Turn
 from culpable_adapters.langchain.caller import UNKNOWN
 
@@ -38,6 +38,8 @@ class Invocation:
         self.step: OpenStep | None = None
         self.is_open = True
         self.has_streamed = False
+        self.is_watched = False
+        """It is a graph that `watch` records, or runs within one."""
         self.arranges: str | None = None
         """How it runs its children, if LangChain and not the user's code decides that."""
         self.input: Any = UNKNOWN
@@ -48,11 +50,12 @@ class Invocation:
         self.turn = None if container else Turn(here)
         self._earlier: list[Invocation] = []
         self._latest: list[Invocation] = []
+        self._joined: tuple[int, ...] = ()
         self._stage: object = UNKNOWN
         self._inside: Position | None = None
         self._caller_at: Position | None = None
         self._caller_waits = False
-        if container:
+        if container and not container.is_watched:
             if stage is None or stage != container._stage:
                 container._earlier, container._latest = container._latest, []
                 container._stage = stage
@@ -94,7 +97,13 @@ class Invocation:
     def last(self) -> tuple[int, ...]:
         """The steps that whatever comes next is after."""
         if self.spec is None:
-            return _last_of(self._latest) if self._latest else self._after()
+            if self._latest:
+                return _last_of(self._latest)
+            lane = self._inside.lane if self._inside else None
+            if lane and (joined := lane.join()):
+                self._joined = tuple(sorted(joined))
+            own = () if lane is None or lane.last is None else (lane.last,)
+            return self._joined or own or self._after()
         if self.step is None and not self.is_open:
             return self._after()
         index = (self.step or self._open(None)).index
@@ -105,7 +114,8 @@ class Invocation:
         if self._inside is None:
             if self.spec is None:
                 previous = self._after()[-1:] or (None,)
-                self._inside = Position(self.recording, self.here.parent, None, previous[0])
+                lane = Lane(lane_owner())
+                self._inside = Position(self.recording, self.here.parent, lane, previous[0])
             else:
                 self._inside = (self.step or self._open(None)).interior()
         return self._inside
@@ -120,6 +130,10 @@ class Invocation:
         A callback cannot undo what it sets: the last one may run in another task, and a stream's
         context is its reader's too. So the position is worked out whenever it is asked for.
         """
+        if self.is_watched:
+            if self.container is None:
+                return
+            caller_waits = True  # The graph asks where it stands before any of its code runs.
         self._caller_at, self._caller_waits = caller_at, caller_waits
         position.set(Position(self.recording, self.here.parent, find=self._find))
 

@@ -292,3 +292,24 @@ class TestReplay:
             assert (verdict.cause.agent, verdict.cause.basis) == ("plan", "replayed")
         else:
             assert any("pay must not run in a replay" in gap.reason for gap in verdict.gaps)
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+@pytest.mark.parametrize("in_a_chain", [True, False])
+def test_a_watched_graph_is_recorded_once_though_a_handler_hears_it_too(way, in_a_chain):
+    create_agent = pytest.importorskip("langchain.agents").create_agent
+    from culpable_adapters.langgraph import watch
+
+    graph = create_agent(says([("look_up", {"order": "A1"})], "done"), [look_up])
+    app, handler = watch(graph, agents={"look_up": agent(returns=str)}), CallbackHandler()
+    if in_a_chain:
+        app = RunnableLambda(dict, name="before") | app | RunnableLambda(len, name="after")
+    state = WAYS[way](app, {"messages": ["hi"]}, {"callbacks": [handler]})
+    verdict = handler.verdict if in_a_chain else state.verdict
+    steps = verdict.run.steps
+    names = [step.agent for step in steps if step.kind != "router"]
+    assert names[in_a_chain:][:6] == ["model", "Scripted", "tools", "look_up", "model", "Scripted"]
+    assert (len(names), verdict.cause.agent) == (6 + 2 * in_a_chain, "look_up")
+    if in_a_chain:
+        assert steps[1].after == (0,)
+        assert min(steps[-1].after) > 4
