@@ -48,7 +48,7 @@ class GraphStage:
         graphs = Survey(graph, cast).graphs
         self._nodes = {name for each, _ in graphs for name in each.nodes if name != START}
         self._labels = {label for each, _ in graphs for label in _labels_in(each)}
-        self._is_async = any(_needs_a_loop(*each) for each in graphs)
+        self.is_async = any(_needs_a_loop(*each) for each in graphs)
 
     def check_route(self, step: Step, to: str) -> None:
         is_router = step.kind == "router"
@@ -66,7 +66,7 @@ class GraphStage:
         if limit := re.match(r"GraphRecursionError: Recursion limit of (\d+)", run.error or ""):
             config["recursion_limit"] = int(limit[1])
         input = _start(graph, run, config)
-        if self._is_async:
+        if self.is_async:
             return _played(graph, input, config, run, recording)
         with _inside(recording):
             return _result(graph.invoke(input, config, **_keys(graph, run)), graph, config)

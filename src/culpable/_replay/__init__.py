@@ -37,7 +37,7 @@ def replaying(
 
     stage = None if replay is None else stage_of(replay)
     for each in targets:
-        if stage and each.repair.kind == "route":
+        if stage and each.steps and each.repair.kind == "route":
             stage.check_route(each.steps[0], each.repair.value)
     return Inquest(
         stage=stage,

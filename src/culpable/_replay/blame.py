@@ -47,8 +47,9 @@ def _parties(each: Aimed, verdict: Verdict, status: str) -> list[dict[str, Any]]
         found = [_producers(each, step, verdict.run) for step in each.steps]
         if status == "fail":
             return next(filter(None, found), [{"step": each.steps[0].index}])
-        parties = {party["step"]: party for producers in found for party in producers}
-        return list(parties.values()) or [{"step": None}]
+        if not any(found):
+            found = [_producers(each, step, verdict.run, changed=False) for step in each.steps]
+        return list({party["step"]: party for parties in found for party in parties}.values())
     if status != "fail":
         return [{"step": step.index} for step in each.steps]
     accused = {cause.step for cause in (verdict.cause, *verdict.secondary) if cause}
@@ -62,12 +63,12 @@ def _parties(each: Aimed, verdict: Verdict, status: str) -> list[dict[str, Any]]
     return [{"step": min(each.steps, key=unlikely).index}]
 
 
-def _producers(each: Aimed, consumer: Step, run: Run) -> list[dict[str, Any]]:
+def _producers(each: Aimed, consumer: Step, run: Run, changed: bool = True) -> list[dict[str, Any]]:
     given = consumer.input
     parties: dict[int | None, dict[str, Any]] = {}
     for name, value in each.repair.value.items():
         held = isinstance(given, dict) and name in given
-        if held and essence(given[name]) == essence(snapshot(value)):
+        if changed and held and essence(given[name]) == essence(snapshot(value)):
             continue
         missing = isinstance(given, dict) and not held
         location = (name,) if isinstance(given, dict) else ()

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from culpable._decide.symptom import outcome_passed
 from culpable._judging.panel import NoAnswer, Panel
 from culpable._judging.plan import Plan
 from culpable._model import Check, Verdict
-from culpable._model.redaction import Rule
+from culpable._model.redaction import Redaction, Rule
+from culpable._model.snapshot import snapshot
 from culpable._replay.blame import checks_for, first_step
 from culpable._replay.comparison import TRIVIAL, Finding, compare, control, replaces_result
 from culpable._replay.proposals import assess, complaint_in, propose, rubric_from
@@ -38,6 +40,8 @@ class Inquest:
         if not verdict.symptom and outcome_passed(verdict.checks):
             return []
         checks = yield from self._test(verdict)
+        idle = (each.repair.agent for each in self.repairs if not each.steps)
+        checks += [_gap(f"{name} did not run, so there is nothing to repair") for name in idle]
         if isinstance(self.panel, Panel):
             self.panel.renew()
         return checks
@@ -57,14 +61,12 @@ class Inquest:
             trials, checks = None, [_control("skipped", flaw.reason)]
         else:
             checks = [_control("pass", "the unrepaired replay failed too")]
-        repairs = self.repairs
-        if not repairs and isinstance(self.panel, Panel) and self.panel.can_generate:
+        repairs = [each for each in self.repairs if each.steps]
+        if not self.repairs and isinstance(self.panel, Panel) and self.panel.can_generate:
             repairs, gaps = yield from propose(verdict, self.specs, self.panel)
             checks += gaps
-        elif not repairs and trials:
-            checks.append(
-                Check(name="repair", status="skipped", method="repair", reason=_NO_REPAIRS)
-            )
+        elif not self.repairs and trials:
+            checks.append(_gap(_NO_REPAIRS))
 
         findings: dict[Aimed, Finding] = {}
         for each in sorted(repairs, key=lambda each: first_step(each, verdict)):
@@ -90,7 +92,8 @@ class Inquest:
         if replaces_result(each, verdict.run):
             return checks_for([each], Finding("trivial", TRIVIAL), verdict)
         rubric = self.outcome if isinstance(self.outcome, str) else None
-        opinion = yield from assess(each, verdict, rubric, self.panel)
+        value = Redaction(self.rules)(snapshot(each.repair.value))
+        opinion = yield from assess(each, value, verdict, rubric, self.panel)
         return checks_for([each], opinion, verdict, source="model")
 
 
@@ -134,6 +137,9 @@ def _one_for_each_step(repairs: Sequence[Aimed]) -> list[Aimed]:
     return chosen
 
 
-def _control(status: str, reason: str) -> Check:
-    fields: dict[str, object] = {"status": status, "reason": reason}
-    return Check(name="control", source="replay", method="control", **fields)  # type: ignore[arg-type]
+def _control(status: Literal["pass", "skipped"], reason: str) -> Check:
+    return Check(name="control", status=status, source="replay", method="control", reason=reason)
+
+
+def _gap(reason: str) -> Check:
+    return Check(name="repair", status="skipped", source="replay", method="repair", reason=reason)

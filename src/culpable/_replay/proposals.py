@@ -12,7 +12,6 @@ from culpable._judging.prompt import RECORDED_TEXT, delimited
 from culpable._model import Check, Json, Step, Verdict
 from culpable._model.errors import summary_of
 from culpable._model.marks import marks_in
-from culpable._model.snapshot import snapshot
 from culpable._model.text import error_text, shortened
 from culpable._replay.comparison import Finding, replaces_result
 from culpable._replay.repair import Aimed, Repair
@@ -115,10 +114,15 @@ def _request(step: Step, spec: Spec | None, verdict: Verdict, room: int) -> tupl
         "tool calls": calls or None,
         answer: list(step.goto) if _routes(step) else step.output,
         "error": step.error,
+        "agents that exist": (step.role == "router" and verdict.run.agents) or None,
         "failed checks": charges or None,
         "complaint of the user": complaint_in(verdict) or None,
     }
-    shape = {"type": "string", "enum": list(step.routes)} if _routes(step) else _shape(step, spec)
+    shape = (
+        {"type": "string", "enum": list(step.routes)}
+        if _routes(step)
+        else _shape(step, spec, verdict)
+    )
     return _prompt(_PROPOSE.replace("{answer}", answer), parts, room), _object({answer: shape})
 
 
@@ -129,12 +133,15 @@ def _prompt(task: str, parts: dict[str, Json], room: int) -> str:
     return "\n\n".join([task, *(f"The {name}:\n{delimited(name, data)}" for name, data in blocks)])
 
 
-def _shape(step: Step, spec: Spec | None) -> Json:
+def _shape(step: Step, spec: Spec | None, verdict: Verdict) -> Json:
     if spec and spec.returns:
         try:
             return dict(spec.returns.schema())
         except Exception:  # A type with no JSON Schema. The contract is still applied afterwards.
             return {}
+    # Its form may be the very thing that is wrong.
+    if any(c.step == step.index and c.problems for c in verdict.checks):
+        return {"type": "object"} if isinstance(step.output, dict) else {}
     return _shape_of(tidied(step.output))
 
 
@@ -177,8 +184,10 @@ def _repair_in(reply: Json, step: Step, spec: Spec | None) -> Repair | NoAnswer 
     return Repair.output(step.index, value)
 
 
-def assess(each: Aimed, verdict: Verdict, rubric: str | None, panel: Panel) -> Plan[Finding]:
-    """The judge's opinion of a repair."""
+def assess(
+    each: Aimed, value: Json, verdict: Verdict, rubric: str | None, panel: Panel
+) -> Plan[Finding]:
+    """The judge's opinion of a repair. `value` is the repair's, with nothing left to hide."""
     run = verdict.run
     change = {"change": str(each), "steps": [step.index for step in each.steps]}
     parts = {
@@ -192,7 +201,7 @@ def assess(each: Aimed, verdict: Verdict, rubric: str | None, panel: Panel) -> P
         "failure": verdict.symptom,
         "complaint of the user": complaint_in(verdict) or None,
         "standard for a good result": rubric,
-        "change": change | snapshot({"value": each.repair.value}),
+        "change": change | {"value": value},
     }
     schema = _object(
         {"reason": {"type": "string"}, "mends": {"type": "string", "enum": ["yes", "no", "unsure"]}}

@@ -73,7 +73,7 @@ class Aimed:
 
 
 def aimed(repairs: Iterable[Repair], run: Run, agents: Mapping[str, Spec]) -> list[Aimed]:
-    """Raises if a repair names no step of the run."""
+    """Raises on an unknown name. An agent that exists and did not run has no steps."""
     return [Aimed(each, _steps_of(each, run, agents)) for each in repairs]
 
 
@@ -88,7 +88,7 @@ def _steps_of(repair: Repair, run: Run, agents: Mapping[str, Spec]) -> tuple[Ste
     spec = agents.get(target)
     names = {target, spec.name, *spec.aliases} if spec else {target}
     steps = tuple(step for step in run.steps if names.intersection((step.agent, *step.aliases)))
-    if not steps:
-        known = (step.agent for step in run.steps)
-        raise ValueError(unknown_name("agent", target, known, "ran in this run"))
+    if not (steps or spec or target in run.agents):
+        known = (*run.agents, *(step.agent for step in run.steps))
+        raise ValueError(unknown_name("agent", target, known, "in this run"))
     return steps

@@ -1,7 +1,8 @@
 """Which recorded step a step of a replay corresponds to."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from culpable._judging.messages import tidied
@@ -11,7 +12,7 @@ from culpable._replay.rebuild import digest
 
 def essence(value: Json) -> str:
     """Equal for data that differs at most in the ids and counts which messages get on each run."""
-    return digest(tidied(value))
+    return hashlib.sha256(digest(tidied(value)).encode()).hexdigest()
 
 
 class Script:
@@ -21,20 +22,23 @@ class Script:
         self.run = run
         self.children: dict[int | None, list[Step]] = defaultdict(list)
         self._by_name: dict[str, list[Step]] = defaultdict(list)
-        self._inputs: dict[int, str] = {}
+        self._alike: dict[Hashable, list[Step]] = defaultdict(list)
         for step in run.steps:
             self.children[step.parent].append(step)
-            if step.ending != "paused":  # It ran again, from its start, on the resume.
-                for name in {step.agent, *step.aliases}:
-                    self._by_name[name].append(step)
+            if step.ending == "paused":  # It ran again, from its start, on the resume.
+                continue
+            for name in {step.agent, *step.aliases}:
+                self._by_name[name].append(step)
+            for given in (essence(step.input), None):
+                self._alike[step.agent, given].append(step)
+                self._alike[step.agent, given, step.parent].append(step)
 
     def named(self, names: Iterable[str]) -> list[Step]:
         return next((self._by_name[name] for name in names if name in self._by_name), [])
 
-    def input_of(self, step: Step) -> str:
-        if step.index not in self._inputs:
-            self._inputs[step.index] = essence(step.input)
-        return self._inputs[step.index]
+    def alike(self, key: Hashable) -> list[Step]:
+        """By agent, the essence of the input or `None` for any, and perhaps by parent too."""
+        return self._alike.get(key, [])
 
 
 class Match(NamedTuple):
@@ -51,25 +55,26 @@ class Matcher:
     def __init__(self, script: Script) -> None:
         self._script = script
         self._exactly: set[int] = set()
-        self._by_turn: set[int] = set()
+        self._at_all: set[int] = set()
+        self._left: dict[Hashable, Iterator[Step]] = {}
 
     def match(self, step: Step, parent: Step | None) -> Match:
         """`parent` is the recorded step that this one's parent stands for."""
-        script, given = self._script, essence(step.input)
-        under = parent.index if parent else None
-        steps = sorted(script.named((step.agent, *step.aliases)), key=lambda s: s.parent != under)
-        equal = [each for each in steps if script.input_of(each) == given]
-        for each in equal:
-            if each.index not in self._exactly:
-                self.take(each)
-                return Match(each, same=True)
-        if equal:
-            return Match(equal[-1], same=True, again=True)
-        for each in steps:
-            if each.index not in self._exactly and each.index not in self._by_turn:
-                self._by_turn.add(each.index)
-                return Match(each)
-        return Match(steps[-1], again=True) if steps else Match(None)
+        steps = self._script.named((step.agent, *step.aliases))
+        if not steps:
+            return Match(None)
+        name, given, under = steps[0].agent, essence(step.input), parent and parent.index
+        for wanted, taken in ((given, self._exactly), (None, self._at_all)):
+            for key in ((name, wanted, under), (name, wanted)):
+                left = self._left.setdefault(key, iter(self._script.alike(key)))
+                if found := next((each for each in left if each.index not in taken), None):
+                    taken.add(found.index)
+                    self._at_all.add(found.index)
+                    return Match(found, same=wanted is not None)
+            if wanted and (equal := self._script.alike((name, wanted))):
+                return Match(equal[-1], same=True, again=True)
+        return Match(steps[-1], again=True)
 
     def take(self, step: Step) -> None:
         self._exactly.add(step.index)
+        self._at_all.add(step.index)

@@ -12,6 +12,8 @@ from culpable._replay.rebuild import Unusable, arguments_for
 class Stage(Protocol):
     """A framework's application gives one from `__culpable_stage__()`."""
 
+    is_async: bool
+
     def play(self, run: Run, recording: Recording) -> Any:
         """Run the application on `run.input`. Gives its output, or an awaitable of that."""
 
@@ -24,6 +26,7 @@ class Functions:
 
     def __init__(self, pipeline: Callable[..., Any]) -> None:
         self._pipeline = pipeline
+        self.is_async = inspect.iscoroutinefunction(pipeline)
 
     def play(self, run: Run, recording: Recording) -> Any:
         try:
@@ -39,8 +42,12 @@ class Functions:
 
 
 def stage_of(replay: object) -> Stage:
-    if find := getattr(type(replay), "__culpable_stage__", None):
-        return find(replay)  # type: ignore[no-any-return]
+    owner = replay.__self__ if inspect.ismethod(replay) else replay
+    if find := getattr(type(owner), "__culpable_stage__", None):
+        stage: Stage = find(owner)
+        if owner is not replay:  # `app.invoke` or `app.ainvoke`, which says how to run it.
+            stage.is_async = inspect.iscoroutinefunction(replay)
+        return stage
     if hasattr(replay, "invoke") or not callable(replay):
         hint = " Pass the graph that watch() returned." * hasattr(replay, "invoke")
         raise TypeError(

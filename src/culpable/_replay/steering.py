@@ -122,7 +122,7 @@ class Steering:
         return list(filter(applies, self._setup.repairs))
 
     def _rematched(self, step: Step, match: Match) -> Match:
-        same = match.step is not None and essence(step.input) == self._script.input_of(match.step)
+        same = match.step is not None and essence(step.input) == essence(match.step.input)
         return match._replace(same=same)
 
     def _danger(self, step: OpenStep) -> str | None:

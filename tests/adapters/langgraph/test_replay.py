@@ -212,6 +212,7 @@ async def test_an_async_graph_is_replayed_from_the_store_with_its_state_rebuilt(
     options = {"replay": app, "repairs": [Repair.output("retrieve", {"pages": [{"days": 30}]})]}
     assert is_confirmed(await monitor.adiagnose(run, **options), "retrieve")
     assert is_confirmed(monitor.diagnose(run, **options), "retrieve")
+    assert is_confirmed(monitor.diagnose(run, **options | {"replay": app.ainvoke}), "retrieve")
 
 
 def test_a_later_turn_is_replayed_with_what_earlier_turns_left_in_the_state():
@@ -280,6 +281,13 @@ def test_a_node_with_effects_never_runs_again():
     verdict = replayed(graph, output="reply", agents={"send": agent(effects=True)})
     assert is_confirmed(verdict, "retrieve")
     assert sent == ["You have 90 days."]
+
+
+def test_a_repair_of_a_node_that_did_not_run_is_a_gap():
+    graph = chain(retrieve, draft).add_node("pay", print).compile()
+    verdict = replayed(graph, Repair.remove("pay"), MEND)
+    assert is_confirmed(verdict, "retrieve")
+    assert "pay did not run" in gaps_of(verdict)
 
 
 def test_a_route_to_a_node_with_effects_that_never_ran_is_a_gap():

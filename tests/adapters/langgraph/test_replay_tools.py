@@ -154,7 +154,8 @@ def test_a_tool_that_the_search_misses_is_stopped_all_the_same(charge, charged):
     graph = StateGraph(Chat).add_node("retrieve", lambda _: {"days": 90}).add_node(act)
     verdict = replayed(graph.add_edge(START, "retrieve").add_edge("retrieve", "act").compile())
     assert charged == ["A7"]
-    assert verdict.cause or "charge must not run in a replay" in gaps_of(verdict)
+    is_decorated = hasattr(charge.func, "__wrapped__")
+    assert verdict.cause if is_decorated else "charge must not run in a replay" in gaps_of(verdict)
 
 
 @pytest.mark.parametrize("way", WAYS[:3])
