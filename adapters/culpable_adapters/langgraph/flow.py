@@ -61,8 +61,8 @@ class Flow:
         if turn.actor.is_subgraph and len(turn.inner) == 1 and turn.inner[0].has_keys:
             inherited = turn.inner[0].flow.inherited
             turn.read = {key for _, keys in inherited for key in keys}
-            for reader, keys in inherited:
-                self._link(reader, keys, ())
+            for reader, its_keys in inherited:
+                self._link(reader, its_keys, ())
         read = turn.read
         keys = tuple(given if read is None else filter(read.__contains__, given))
         if read is not None:

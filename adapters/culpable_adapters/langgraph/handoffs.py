@@ -113,7 +113,7 @@ class _Declarations:
                     yield Mismatch(producer=producer, consumer=name, path=key, reason=reason)
 
     def _writers(self, key: str, sources: set[str]) -> tuple[list[str], bool]:
-        """The nodes whose `key` may still stand after `sources`, and whether it may be unwritten."""
+        """The nodes whose `key` may still stand after `sources`, and whether it may be absent."""
         writers, waiting, seen = [], list(sources), set()
         reaches_start, may_be_written = False, False
         while waiting:

@@ -147,7 +147,7 @@ def _followed(kind: type) -> type:
 
 def follow(loop: Loop, follower: Follower) -> None:
     loop.follower = follower
-    loop.__class__ = _followed(type(loop))
+    loop.__class__ = _followed(loop.__class__)
 
 
 class _Doorbell:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langgraph.constants import END
@@ -56,7 +57,9 @@ class Losses:
         made = record.output if isinstance(record.output, dict) else {}
         for key in keys:
             if key not in expected and not (key in given and given[key] == made.get(key)):
-                author = self._innermost(record, lambda s, k=key: turn.is_handed_on and _has(s, k))
+                author = (
+                    self._innermost(record, partial(_has, key=key)) if turn.is_handed_on else record
+                )
                 reason = f"wrote {quoted(key)}, which the state does not declare, so it was dropped"
                 self._add(author.index, "dropped_key", reason + _guess(key, builder.channels))
 
@@ -88,15 +91,12 @@ class Losses:
                 self.recording.add(check)
 
     def _find_orphan(self, error: ParentCommand) -> None:
-        for task in self.settled:
-            if task.turn and task.turn.step.index is not None and commands_in(task.turn.returned):
-                goto = task.turn.step.record.goto
-                author = self._innermost(
-                    task.turn.step.record, lambda s, g=goto: bool(g) and s.goto == g
-                )
-                reason = "sent a Command to the parent graph, but this graph has none"
-                self._add(author.index, "goto_nowhere", reason)
-                self.recording.note_raised(error, author.index)
+        turns = (task.turn for task in self.settled if task.turn)
+        if turn := next((each for each in turns if commands_in(each.returned)), None):
+            step = turn.step.record
+            author = self._innermost(step, lambda each: bool(step.goto) and each.goto == step.goto)
+            reason = "sent a Command to the parent graph, but this graph has none"
+            self._blame(error, [author.index], "goto_nowhere", reason)
 
     def explain(self, error: BaseException, tasks: Sequence[Task], failed: Task | None) -> None:
         """Lays an error that no step raised at the door of those who brought it about."""
@@ -106,7 +106,7 @@ class Losses:
             or not is_failure(error)
         ):
             return
-        turns = [turn for task in tasks for turn in (task.turns or [task.turn]) if turn]
+        turns = [turn for task in tasks for turn in (*task.turns, task.turn) if turn]
         if any(turn.step.record.error == error_text(error) for turn in turns):
             return
         if refusal := insides.refusing_channel(error):
@@ -149,8 +149,9 @@ class Losses:
 
     def _blame_invalid(self, error: BaseException, schema: type, failed: Task | None) -> None:
         """`failed` is the task whose router could not be given the state."""
-        scope, blamed = self._scope, {}
-        found = error.errors() if isinstance(error, ValidationError) else []
+        scope = self._scope
+        blamed: dict[int | None, str] = {}
+        found: list[Any] = error.errors() if isinstance(error, ValidationError) else []
         for each in found or [{"loc": (), "msg": error_text(error), "type": ""}]:
             key = str(each["loc"][0]) if each["loc"] else None
             own = failed.turn.step.record if failed and failed.turn else None

@@ -90,7 +90,7 @@ class Reader:
         """`None` is all of them."""
         kind = type(lent)
         if kind is Noting:
-            return None if lent.whole else lent.asked  # type: ignore[no-any-return]
+            return None if lent.whole else lent.asked
         if not self._is_known or self._by_key:
             return None
         if kind not in self._fields:

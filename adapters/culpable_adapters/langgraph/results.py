@@ -105,7 +105,7 @@ class Stream(_Stream, Generator[Any, Any, None]):
         self._is_left = False
         return self._chunks.send(value)
 
-    def throw(self, *error: Any) -> Any:  # type: ignore[override]
+    def throw(self, *error: Any) -> Any:
         return self._chunks.throw(*error)
 
     def close(self) -> None:
@@ -127,7 +127,7 @@ class AsyncStream(_Stream, AsyncGenerator[Any, Any]):
         self._is_left = False
         return self._chunks.asend(value)
 
-    def athrow(self, *error: Any) -> Any:  # type: ignore[override]
+    def athrow(self, *error: Any) -> Any:
         return self._chunks.athrow(*error)
 
     def aclose(self) -> Any:

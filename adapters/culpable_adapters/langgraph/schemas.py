@@ -62,7 +62,7 @@ class Shape:
         return bool(own == kind or (own, kind) == ("number", "integer"))
 
     def __str__(self) -> str:
-        words = []
+        words: list[str] = []
         for option in self.options():
             values = option.values()
             words += [str(option.part.get("type"))] if values is None else map(quoted, values)

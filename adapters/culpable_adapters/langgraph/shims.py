@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
-from typing import Any
+from typing import Any, TypeAlias
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import Runnable
@@ -16,6 +16,8 @@ from culpable_adapters.langgraph.cast import Actor
 from culpable_adapters.langgraph.task import Task, Turn, excuse
 
 _NOTHING: Any = object()
+_Run: TypeAlias = Callable[[Any], Any]
+"""Runs a step on a state."""
 
 
 def fit_shims(task: Task) -> None:
@@ -44,7 +46,7 @@ class _Shim(Runnable[Any, Any]):
     def __init__(self, task: Task, actor: Actor, runnable: Any) -> None:
         self.task, self.actor, self.runnable = task, actor, runnable
 
-    def _begin(self, state: Any, run: Callable[[Any], Any]) -> tuple[Turn | None, Any]:
+    def _begin(self, state: Any, run: _Run) -> tuple[Turn | None, Any]:
         """Opens a step. Returns it, and what to call with the state that it is lent."""
         task, turn = self.task, None
         try:
@@ -72,9 +74,7 @@ def _theirs(handlers: list[Any]) -> list[Any]:
     return [each for each in handlers if type(each) not in (Calls, insides.Lookout)]
 
 
-def _steered(
-    task: Task, turn: Turn, intercept: Any, run: Callable[[Any], Any], state: Any
-) -> tuple[Callable[[Any], Any], Any]:
+def _steered(task: Task, turn: Turn, intercept: Any, run: _Run, state: Any) -> tuple[_Run, Any]:
     from culpable_adapters.langgraph.replay_moves import moves_in
 
     def real(*args: Any, **kwargs: Any) -> Any:
@@ -95,7 +95,8 @@ class Part(_Shim):
 
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         self._attach_calls(config)
-        turn, run = self.task.turn, lambda state: self.runnable.invoke(state, config, **kwargs)
+        turn = self.task.turn
+        run: _Run = functools.partial(_calling, self.runnable.invoke, config, kwargs)
         if self.is_first:
             turn, run = self._begin(input, run)
         if turn is None:
@@ -112,7 +113,8 @@ class Part(_Shim):
 
     async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         self._attach_calls(config)
-        turn, run = self.task.turn, lambda state: self.runnable.ainvoke(state, config, **kwargs)
+        turn = self.task.turn
+        run: _Run = functools.partial(_calling, self.runnable.ainvoke, config, kwargs)
         if self.is_first:
             turn, run = self._begin(input, run)
         if turn is None:
@@ -142,7 +144,7 @@ class Part(_Shim):
         chunks: AsyncIterator[Any] = self.runnable.atransform(input, config, **kwargs)
         return self._streamed(self.task.input, lambda _: chunks) if self.is_last else chunks
 
-    async def _streamed(self, state: Any, run: Callable[[Any], Any]) -> AsyncIterator[Any]:
+    async def _streamed(self, state: Any, run: _Run) -> AsyncIterator[Any]:
         """The last link is the first to be asked for a chunk, so it stands for the whole chain."""
         turn, _ = self._begin(state, run)
         if turn is not None:
@@ -175,6 +177,10 @@ class Part(_Shim):
             self.task.leave()
             turn.close(output)
         return output
+
+
+def _calling(method: Callable[..., Any], config: Any, options: dict[str, Any], state: Any) -> Any:
+    return method(state, config, **options)
 
 
 def _added(whole: Any, chunk: Any) -> Any:

@@ -53,7 +53,7 @@ class Survey:
         is_own = watch is None or watch.cast is self._cast
         cast = self._cast if watch is None or is_own else watch.cast.within(self._cast)
         self.graphs.append((graph, cast))
-        runnables = []
+        runnables: list[Any] = []
         for name in graph.nodes:
             post = cast.post(graph, name)
             for actor in filter(None, (post.actor, *post.routers.values())):

@@ -4,8 +4,6 @@ import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-
 from culpable import Check, Step
 from culpable._adapt import Json, error_text, quoted
 from culpable_adapters.langgraph import insides
@@ -22,108 +20,104 @@ Innermost = Callable[[Step, Callable[[Step], bool]], Step]
 def unanswered_calls(
     scope: "Scope", error: BaseException | None, innermost: Innermost
 ) -> Iterator[Check]:
-    steps = scope.recording.steps
     for key in scope.flow.ledger.writers:
         history = insides.value_in(scope.loop, key)
-        if not (isinstance(history, list) and history and _is_message(history[-1])):
+        if type(history) is not list or not history:
             continue
-        for call_id, (name, place) in _open_calls(history).items():
-            parent = scope.parent.index if scope.parent else None
-            own = [step for step in steps if step.parent == parent and step.kind == "agent"]
-            caller = next((step for step in own if _made(step, key, call_id)), None)
-            given = [s for s in own if _holds(s.input, key, call_id) and s.ending != "paused"]
-            # A step that answered the other calls, or that handed off, is still the caller's side.
-            sender = next((step for step in given if step.goto and _passes(step, key)), caller)
-            given = [step for step in given if sender and step.index > sender.index]
-            moved_on = [step for step in given if _moves_on(step, key, error)]
-            went_on = any(_answer_to(each) is None for each in history[place + 1 :])
-            takers = moved_on or (given if went_on or (sender and _hands_off(sender)) else [])
-            if not (caller and sender and takers) or _is_known(scope, call_id):
-                continue
-            if sender.goto:
-                author = innermost(sender, lambda step, goto=sender.goto: step.goto == goto)
-            else:
-                author = innermost(sender, lambda step, k=key, c=call_id: _made(step, k, c))
-            yield Check(
-                name=_CATEGORY,
-                category=_CATEGORY,
-                status="fail",
-                method="lost",
-                step=author.index,
-                consumer=takers[0].agent,
-                consumer_step=takers[0].index,
-                reason=f"the call of {quoted(name)} (id {quoted(call_id)}) has no result in {key!r}",
-            )
+        if not (isinstance(history[-1], tuple) or "content" in _fields_of(history[-1])):
+            continue
+        for call in _open_calls(key, list(map(_fields_of, history))):
+            if check := call.handed_on(scope, error, innermost):
+                yield check
 
 
-def _is_known(scope: "Scope", call_id: str) -> bool:
-    checks = scope.recording.checks
-    return any(c.name == _CATEGORY and f"(id {quoted(call_id)})" in c.reason for c in checks)
+def _open_calls(key: str, history: list[dict[str, Any]]) -> list["_OpenCall"]:
+    found = {}
+    for place, message in enumerate(history):
+        if message.get("tool_calls"):
+            found |= {each["id"]: (each, place) for each in _calls(message)}
+        elif found:
+            found.pop(message.get("tool_call_id"), None)
+    return [
+        _OpenCall(key, call, not all(map(_is_result, history[place + 1 :])))
+        for call, place in found.values()
+    ]
+
+
+class _OpenCall:
+    def __init__(self, key: str, call: dict[str, Any], is_buried: bool) -> None:
+        """`is_buried` says that the conversation has gone on since."""
+        function = call.get("function")
+        tool = (function if isinstance(function, dict) else call).get("name")
+        self._key, self._id, self._is_buried = key, call["id"], is_buried
+        self._reason = f"the call of {quoted(tool)} (id {quoted(self._id)}) has no result"
+
+    def handed_on(
+        self, scope: "Scope", error: BaseException | None, innermost: Innermost
+    ) -> Check | None:
+        """`None` if it was made in an earlier run, or may be left for the client to answer."""
+        recording, parent = scope.recording, scope.parent.index if scope.parent else None
+        own = [step for step in recording.steps if step.parent == parent and step.kind == "agent"]
+        caller = next(filter(self._is_made_by, own), None)
+        if caller is None or any(check.reason == self._reason for check in recording.checks):
+            return None
+        given = [step for step in own if self._is_in(step.input) and step.ending != "paused"]
+        # A step that routed the run and said nothing, such as a handoff tool, is the sender.
+        sender = next((step for step in given if _hands_off(step) and self._is_mute(step)), caller)
+        given = [step for step in given if step.index > sender.index]
+        takers = [step for step in given if self._goes_on(step, error)]
+        if not takers and (self._is_buried or (_hands_off(sender) and error is None)):
+            takers = given
+        if not takers:
+            return None
+        author = innermost(
+            sender, lambda s: s.goto == sender.goto if sender.goto else self._is_made_by(s)
+        )
+        return Check(
+            name=_CATEGORY,
+            category=_CATEGORY,
+            status="fail",
+            method="lost",
+            step=author.index,
+            consumer=takers[0].agent,
+            consumer_step=takers[0].index,
+            reason=self._reason,
+        )
+
+    def _goes_on(self, step: Step, error: BaseException | None) -> bool:
+        if step.error is not None:
+            return error is not None and bool(_REFUSAL.search(error_text(error)))
+        return not self._is_mute(step)
+
+    def _is_mute(self, step: Step) -> bool:
+        """It added nothing to the conversation but results."""
+        given = self._messages_in(step.input)
+        return all(_is_result(each) or each in given for each in self._messages_in(step.output))
+
+    def _is_made_by(self, step: Step) -> bool:
+        return self._is_in(step.output) and not self._is_in(step.input)
+
+    def _is_in(self, state: Json) -> bool:
+        return any(c["id"] == self._id for each in self._messages_in(state) for c in _calls(each))
+
+    def _messages_in(self, state: Json) -> list[Json]:
+        value = state.get(self._key) if isinstance(state, dict) else None
+        return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def _hands_off(step: Step) -> bool:
-    return bool(set(step.goto) - {"__end__"}) and step.ending == "returned" and not step.error
+    return any(name != "__end__" for name in step.goto)
 
 
-def _passes(step: Step, key: str) -> bool:
-    return all(_answer_to(each) is not None for each in _new_in(step, key))
+def _fields_of(message: Any) -> dict[str, Any]:
+    return message if type(message) is dict else getattr(message, "__dict__", {})
 
 
-def _moves_on(step: Step, key: str, error: BaseException | None) -> bool:
-    if step.error is not None:
-        return error is not None and bool(_REFUSAL.search(error_text(error)))
-    return not _passes(step, key)
+def _is_result(message: Json) -> bool:
+    return isinstance(message, dict) and bool(message.get("tool_call_id"))
 
 
-def _new_in(step: Step, key: str) -> list[Json]:
-    made, given = _under(step.output, key), _under(step.input, key)
-    return [each for each in made if each not in given]
-
-
-def _under(state: Json, key: str) -> list[Json]:
-    value = state.get(key) if isinstance(state, dict) else None
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _holds(state: Json, key: str, call_id: str) -> bool:
-    return any(call.get("id") == call_id for each in _under(state, key) for call in _calls(each))
-
-
-def _made(step: Step, key: str, call_id: str) -> bool:
-    return _holds(step.output, key, call_id) and not _holds(step.input, key, call_id)
-
-
-def _open_calls(history: list[Any]) -> dict[str, tuple[str, int]]:
-    """By id, the tool and the place of each call that has no answer."""
-    found = {}
-    for place, message in enumerate(history):
-        if calls := _calls(message):
-            found.update({c.get("id"): (_tool_in(c), place) for c in calls if c.get("id")})
-        elif found:
-            found.pop(_answer_to(message), None)
-    return found  # type: ignore[return-value]
-
-
-def _is_message(value: Any) -> bool:
-    return isinstance(value, BaseMessage | tuple) or (
-        isinstance(value, dict) and "content" in value
-    )
-
-
-def _calls(message: Any) -> list[dict[str, Any]]:
-    if type(message) is dict:
-        calls = message.get("tool_calls")
-        return [each for each in calls if isinstance(each, dict)] if isinstance(calls, list) else []
-    # `isinstance` is slow on pydantic's models, and a history is long.
-    return message.tool_calls if AIMessage in type(message).__mro__ else []  # type: ignore[no-any-return]
-
-
-def _tool_in(call: dict[str, Any]) -> str:
-    function = call.get("function")
-    return str((function if isinstance(function, dict) else call).get("name"))
-
-
-def _answer_to(message: Any) -> Any:
-    if isinstance(message, dict):
-        return message.get("tool_call_id")
-    return message.tool_call_id if isinstance(message, ToolMessage) else None
+def _calls(message: Json) -> list[dict[str, Any]]:
+    calls = message.get("tool_calls") if isinstance(message, dict) else None
+    listed = calls if isinstance(calls, list) else []
+    return [each for each in listed if isinstance(each, dict) and isinstance(each.get("id"), str)]

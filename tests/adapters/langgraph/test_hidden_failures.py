@@ -8,10 +8,10 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, ToolMessage
-from langchain_core.tools import tool
+from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.errors import GraphRecursionError, InvalidUpdateError, ParentCommand
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, ToolRuntime, tools_condition
+from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
 from langgraph.types import Command, Send
 from pydantic import BaseModel, ValidationError
 from tests.adapters.langgraph.features import TICKET, Form, Model, State, chain, question, using
@@ -124,10 +124,12 @@ def test_a_handoff_to_a_parent_that_does_not_exist_is_the_cause():
 
 def swarm(to, answers):
     @tool
-    def transfer(runtime: ToolRuntime) -> Command:
+    def transfer(
+        state: Annotated[dict, InjectedState], tool_call_id: Annotated[str, InjectedToolCallId]
+    ) -> Command:
         """Hand over."""
-        done = [ToolMessage("ok", name="transfer", tool_call_id=runtime.tool_call_id)]
-        history = runtime.state["messages"] + done * answers
+        done = [ToolMessage("ok", name="transfer", tool_call_id=tool_call_id)]
+        history = state["messages"] + done * answers
         return Command(graph=Command.PARENT, goto=to, update={"messages": history})
 
     graph = chain(schema=MessagesState, greeter=create_agent(using("transfer"), [transfer]))

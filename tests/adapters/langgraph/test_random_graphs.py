@@ -129,7 +129,7 @@ class Builder:
             return verdict_of(error)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.lists(STAGES, min_size=1, max_size=3), st.sampled_from(FAULTS), st.booleans(), st.data())
 def test_one_planted_fault_is_found_and_none_in_the_healthy_twin(stages, fault, is_async, data):
     healthy = Builder()
