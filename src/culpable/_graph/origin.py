@@ -28,6 +28,11 @@ def origin_of(
     """
     if not missing:
         return _traced(steps, run_input, consumer, location, _copied_from)
+    previous = list(_previous(steps, consumer))
+    if len(location) == 1 and previous and all(step.writes is not None for step in previous):
+        # Nobody builds a graph's state. The likeliest to have left a key out wrote least.
+        guess = min(previous, key=lambda step: (len(step.writes or ()), step.agent))
+        return Origin(guess.index, observed=False)
     builder = _traced(steps, run_input, consumer, location[:-1], _extended_from)
     # An object that every step only added to may have been meant to gain the field on the way.
     if builder.step is None:
