@@ -55,9 +55,9 @@ PAGES = [
 
 class State(TypedDict, total=False):
     ticket: str
-    policy: str
     topic: str
-    documents: list[dict]
+    ranking: list[dict]
+    page: str
     draft: str
     approved: bool
     reply: str
@@ -72,7 +72,9 @@ def rank(state: State, pages: list[dict]) -> State:
         return len(words(state["ticket"]) & words(f"{page['title']} {page['text']}"))
 
     on_topic = [page for page in pages if page["topic"] == state["topic"]]
-    return {"documents": sorted(on_topic, key=overlap, reverse=True)[:2]}
+    best = sorted(on_topic, key=overlap, reverse=True)[:2]
+    ranking = [{"title": page["title"], "status": page["status"]} for page in best]
+    return {"ranking": ranking, "page": best[0]["text"]}
 
 
 def retrieve(state: State) -> State:
@@ -84,11 +86,11 @@ def retrieve_current_pages(state: State) -> State:
 
 
 def draft(state: State) -> State:
-    return {"draft": f"Thanks for asking. {state['documents'][0]['text']}"}
+    return {"draft": f"Thanks for asking. {state['page']}"}
 
 
 def comply(state: State) -> State:
-    # It should hold the draft against state["policy"], and never looks.
+    # It should hold the draft against POLICY, and never looks.
     return {"approved": True, "reply": state["draft"]}
 
 
@@ -118,13 +120,7 @@ class Topic(BaseModel):
 
 
 class Page(BaseModel):
-    title: str
-    status: Literal["current", "expired"]
-    text: str
-
-
-class Documents(BaseModel):
-    documents: list[Page] = Field(min_length=1)
+    page: str = Field(min_length=1)
 
 
 def window(text: str) -> str:
@@ -132,17 +128,17 @@ def window(text: str) -> str:
 
 
 def ranks_current_page_first(step: Step) -> bool:
-    top = step.output["documents"][0]
+    top = step.output["ranking"][0]
     assert top["status"] == "current", f"the {top['status']} page {top['title']!r} is ranked first"
     return True
 
 
-def follows_top_document(step: Step) -> bool:
-    return window(step.output["draft"]) == window(step.input["documents"][0]["text"])
+def follows_the_page(step: Step) -> bool:
+    return window(step.output["draft"]) == window(step.input["page"])
 
 
 def enforces_policy(step: Step) -> bool:
-    promised, allowed = window(step.input["draft"]), window(step.input["policy"])
+    promised, allowed = window(step.input["draft"]), window(POLICY)
     if step.output["approved"]:
         assert promised == allowed, f"approved {promised}, but the policy is {allowed}"
     return True
@@ -156,23 +152,25 @@ def quotes_current_policy(run: Run) -> bool:
 
 CHECKED = {
     "retrieve": agent(accepts=Topic, checks=[ranks_current_page_first]),
-    "draft": agent(accepts=Documents, checks=[follows_top_document]),
+    "draft": agent(accepts=Page, checks=[follows_the_page]),
     "comply": agent(checks=[enforces_policy]),
 }
 
 JUDGED = {
     "retrieve": agent(
         accepts=Topic,
-        rubric="The first document must have the status current, not expired.",
-        categories=["stale_document"],
+        rubric="The page must give the same refund window as the reference.",
+        reference=POLICY,
+        categories=["stale_page"],
     ),
     "draft": agent(
-        accepts=Documents,
-        rubric="The draft must give the same number of days as the first document.",
+        accepts=Page,
+        rubric="The draft must give the same number of days as the page.",
         categories=["unfaithful_draft"],
     ),
     "comply": agent(
-        rubric="A reply may be approved only if it gives the same number of days as the policy.",
+        rubric="An approved reply must give the same refund window as the reference.",
+        reference=POLICY,
         categories=["rubber_stamp"],
     ),
 }
@@ -195,7 +193,7 @@ def main() -> None:
         output="reply",
         agents=JUDGED if args.judge else CHECKED,
     )
-    state = app.invoke({"ticket": TICKET, "policy": POLICY})
+    state = app.invoke({"ticket": TICKET})
 
     print(f"\nTicket: {TICKET}\nReply:  {state['reply']}\n\n{state.verdict}")
 
