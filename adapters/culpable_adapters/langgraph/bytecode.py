@@ -5,20 +5,29 @@ import functools
 import inspect
 from collections.abc import Iterator, Sequence
 from types import CodeType
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 _INTROSPECTION = frozenset(("locals", "vars", "eval", "exec", "_getframe", "currentframe"))
 _BY_KEY = ("BINARY_SUBSCR", "STORE_SUBSCR", "DELETE_SUBSCR", "CONTAINS_OP")
+_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _NO_USE = ("MAKE_CELL", "LOAD_CLOSURE", "STORE_FAST", "STORE_DEREF", "DELETE_FAST")
 _TESTS = ("POP_JUMP", "TO_BOOL", "IS_OP", "UNARY_NOT")
 _VARIABLES = frozenset((*dis.haslocal, *dis.hasfree))
 
 
+Path: TypeAlias = tuple[object, ...]
+"""An expression: a variable's name, then attributes' names, keys in 1-tuples, or `...` for any key.
+
+It is empty if it is anything else.
+"""
+
+
 class Use(NamedTuple):
     how: Literal["attribute", "key", "returned", "argument", "unknown"]
-    name: str = ""
-    """The attribute, or the variable that holds the function it is passed to."""
-    position: int = 0
+    attribute: str = ""
+    callee: Path = ()
+    before: tuple[Path, ...] = ()
+    """The arguments that come before it."""
 
 
 class _Op(NamedTuple):
@@ -70,10 +79,12 @@ def _ops(code: CodeType) -> Iterator[_Op]:
 def _use(ops: Sequence[_Op], at: int) -> Use | None:
     """What becomes of the value that `ops[at]` loads."""
     following = ops[at + 1]
-    if following.name in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+    if following.name in (*_ATTRIBUTE, "STORE_ATTR"):
         return Use("attribute", str(following.value))
     if following.name == "RETURN_VALUE":
         return Use("returned")
+    if following.name.startswith(("FORMAT_", "CONVERT_VALUE")):
+        return Use("key")
     if following.name.startswith(_TESTS):
         return None
     depth, resume_at = 1, 0
@@ -87,9 +98,9 @@ def _use(ops: Sequence[_Op], at: int) -> Use | None:
         elif depth + op.effect > 1 or only_pops or op.name == "KW_NAMES":
             depth += op.effect
         elif op.name in _BY_KEY:
-            # In `table[state]` it is the key, and in `state in table` the item.
-            on_top = op.name == "CONTAINS_OP"
-            return Use("key") if (depth == 1) == on_top else Use("unknown")
+            # In `table[state]` it is the key, and in `table[key] = state` the value.
+            wanted = 1 if op.name == "CONTAINS_OP" else 3 if ops[index - 1].name == "SWAP" else 2
+            return Use("key") if depth == wanted else Use("unknown")
         elif op.name in ("PRECALL", "CALL") and isinstance(op.value, int):
             names = ops[index - 1].value if ops[index - 1].name == "KW_NAMES" else ()
             by_name = isinstance(names, tuple) and depth <= len(names)
@@ -100,12 +111,37 @@ def _use(ops: Sequence[_Op], at: int) -> Use | None:
 
 
 def _argument(ops: Sequence[_Op], at: int, position: int) -> Use:
-    if position < 0 or any(op.name not in ("LOAD", "LOAD_CONST") for op in ops[at - position : at]):
-        return Use("unknown")
-    last, before = ops[at - position - 1], ops[at - position - 2]
-    if last.name == "LOAD_GLOBAL" and last.effect == 2:
-        return Use("argument", str(last.value), position)
-    for null, function in ((last, before), (before, last)):
-        if null.name == "PUSH_NULL" and function.name in ("LOAD", "LOAD_GLOBAL"):
-            return Use("argument", str(function.value), position)
-    return Use("unknown")
+    """Reads back over the earlier arguments to the callee, which takes two places on the stack."""
+    paths: list[Path] = []
+    for places in [1] * position + [2]:
+        end, depth = at, 0
+        while depth < places:
+            at -= 1
+            if at < 0 or position < 0 or "JUMP" in ops[at].name:
+                return Use("unknown")
+            depth += ops[at].effect
+        paths.append(_path([op for op in ops[at:end] if op.name != "PUSH_NULL"]))
+    return Use("argument", callee=paths.pop(), before=tuple(reversed(paths)))
+
+
+def _path(ops: Sequence[_Op]) -> Path:
+    if not ops or ops[0].name not in ("LOAD", "LOAD_GLOBAL"):
+        return ()
+    path, rest = [ops[0].value], list(ops[1:])
+    while rest:
+        if rest[0].name in _ATTRIBUTE:
+            path.append(rest.pop(0).value)
+            continue
+        key: list[_Op] = []
+        while rest and (rest[0].name != "BINARY_SUBSCR" or sum(op.effect for op in key) != 1):
+            key.append(rest.pop(0))
+        if not rest:
+            return ()
+        del rest[0]
+        path.append((key[0].value,) if [op.name for op in key] == ["LOAD_CONST"] else ...)
+    return tuple(path)
+
+
+@functools.lru_cache(maxsize=4096)
+def assigned_in(code: CodeType) -> frozenset[object]:
+    return frozenset(op.value for op in _ops(code) if op.name in ("STORE_FAST", "STORE_DEREF"))

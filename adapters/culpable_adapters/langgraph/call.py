@@ -106,6 +106,9 @@ class _Outermost(Scope):
         recording.note(output_keys=self._watch.output, agents=self._watch.agents)
         super().begin(resumed)
 
+    def miss_past(self) -> None:
+        """`begin` has already said so, if anything is missing."""
+
     def conclude(self, error: BaseException | None) -> None:
         loop, wanted, ledger = self.loop, self._watch.output, self.flow.ledger
         keys = self.graph.output_channels

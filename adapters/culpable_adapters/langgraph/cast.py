@@ -34,7 +34,7 @@ class Actor:
     @functools.cached_property
     def reader(self) -> Reader:
         """Made at the first step, when the functions that its code calls exist."""
-        return Reader(self.functions)
+        return Reader(self.runnable, self.functions)
 
     @functools.cached_property
     def promised(self) -> frozenset[str]:

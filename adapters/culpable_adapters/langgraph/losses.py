@@ -12,9 +12,10 @@ from pydantic import ValidationError
 
 from culpable import Check, Step
 from culpable._adapt import either, error_text, is_failure, quoted, shortened
+from culpable._graph.origin import origin_of
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.task import Task, Turn, guarded
-from culpable_adapters.langgraph.tool_calls import unanswered_calls
+from culpable_adapters.langgraph.tool_calls import hidden_in_messages
 from culpable_adapters.langgraph.updates import commands_in, keys_in, listed
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ class Losses:
         elif error is not None:
             self.explain(error, self.settled, None)
         if not scope.is_paused and (error is None or isinstance(error, Exception)):
-            for check in unanswered_calls(scope, error, self._innermost):
+            for check in hidden_in_messages(scope, error, self._innermost):
                 self.recording.add(check)
 
     def _find_orphan(self, error: ParentCommand) -> None:
@@ -137,7 +138,8 @@ class Losses:
         else:
             category = "reducer_error"
             reason = f"the state could not take its write to {key!r}: {error_text(error)}"
-        self._blame(error, [step.index if step else None for step in steps], category, reason)
+        blamed = [step.index if step else self._giver_of((key,), False) for step in steps]
+        self._blame(error, blamed, category, reason)
 
     def _writer_of(self, key: str, task: Task) -> Step | None:
         index = task.turn.step.index if task.turn else task.earlier
@@ -164,10 +166,19 @@ class Losses:
             elif len(scope.flow.ledger.latest.get(key, ())) > 1:
                 writers = self._holders(key, each.get("input")) or writers
             path = ".".join(map(str, each["loc"])) or "the state"
-            for writer in writers or [None]:
+            for writer in writers or [self._giver_of(each["loc"], each["type"] == "missing")]:
                 blamed.setdefault(writer, f"{path} is no valid {schema.__name__}: {each['msg']}")
         for writer, reason in blamed.items():
             self._blame(error, [writer], "invalid_state", reason)
+
+    def _giver_of(self, location: tuple[str | int, ...], missing: bool) -> int | None:
+        """Who answers for a part of this graph's input: a step further out, or the run's input."""
+        parent, recording = self._scope.parent, self.recording
+        if parent is None:
+            return None
+        if not location or not (missing or _is_under(parent.record.input, location[0])):
+            return parent.index
+        return origin_of(recording.steps, recording.input, parent.record, location, missing).step
 
     def _holders(self, key: str, value: Any) -> list[int]:
         """Of those who added to a key at once, the ones whose part holds `value`."""
@@ -205,7 +216,11 @@ def _is_for_a_parent(task: Task, turn: Turn) -> bool:
 
 
 def _has(step: Step, key: Any) -> bool:
-    return isinstance(step.output, dict) and key in step.output
+    return _is_under(step.output, key)
+
+
+def _is_under(state: Any, key: Any) -> bool:
+    return isinstance(state, dict) and key in state
 
 
 def _guess(name: Any, known: Iterable[str]) -> str:

@@ -24,6 +24,9 @@ class Past:
                 self._children[step.parent].append(step)
         steps = [step for parent in _attempts_before(scope) for step in self._children[parent]]
         self._steps = sorted(steps, key=lambda step: step.index)
+        self.is_empty = not any(
+            step.writes is not None or step.ending != "returned" for step in steps
+        )
         self._followed = {index for step in steps for index in step.after}
         self._taken: set[int] = set()
         last = tuple(step.index for step in self._steps if step.index not in self._followed)

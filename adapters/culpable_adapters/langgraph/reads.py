@@ -6,16 +6,14 @@ in Python's hands. Any other step gets the state itself, and counts as having re
 object cannot be made to tell without changing its class, so there the code is all we go by.
 """
 
-import functools
 import inspect
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Mapping
 from operator import is_
 from typing import Any
 
-from culpable._adapt import callee_of
-from culpable_adapters.langgraph.bytecode import Use, uses_of
+from culpable_adapters.langgraph.callees import uses_by, wrapped_by
 
-_HELPERS_DEEP = 4
 _WHOLE = "__iter__ __reversed__ __repr__ __eq__ __or__ __ror__ copy items keys values popitem"
 
 
@@ -70,17 +68,32 @@ for _name in _WHOLE.split():
 class Reader:
     """What the code of one node or router does with the state."""
 
-    def __init__(self, functions: list[Any]) -> None:
-        uses = {use for each in functions for use in _uses(each, 0, _HELPERS_DEEP)}
+    def __init__(self, runnable: Any, functions: list[Any]) -> None:
+        uses = set()
+        try:
+            for use in (use for each in functions for use in uses_by(each)):
+                uses.add(use)
+                if use.how == "unknown":
+                    break
+            self._fixed = _read_by_tool_node(runnable)
+        except Exception:  # Somebody's object does not like to be looked at.
+            functions, self._fixed = [], None
         ways = {use.how for use in uses}
         self._is_known = bool(functions) and "unknown" not in ways
         self._by_key = "key" in ways
-        self._attributes = frozenset(use.name for use in uses if use.how == "attribute")
+        self._attributes = frozenset(use.attribute for use in uses if use.how == "attribute")
         self._fields: dict[type, frozenset[str] | None] = {}
+        self._is_wrapped = any(map(wrapped_by, functions))
 
     def lend(self, state: Any) -> Any:
         """What to give the step in place of `state`."""
-        if not self._is_known or type(state) is not dict:
+        kind = type(state)
+        if not self._is_known or kind is not dict:
+            if kind not in self._fields:
+                is_plain = self._is_known and not self._by_key
+                is_plain = is_plain and self._attributes <= _independent_fields(kind)
+                is_object = not issubclass(kind, Mapping)
+                self._fields[kind] = self._attributes if is_plain and is_object else self._fixed
             return state
         noting = Noting(state)
         noting.asked, noting.whole = set(), False
@@ -90,13 +103,25 @@ class Reader:
         """`None` is all of them."""
         kind = type(lent)
         if kind is Noting:
-            return None if lent.whole else lent.asked
-        if not self._is_known or self._by_key:
-            return None
-        if kind not in self._fields:
-            plain = self._attributes <= _independent_fields(kind)
-            self._fields[kind] = self._attributes if plain else None
+            # A decorator may have given the function a copy that compiled code made.
+            is_bypassed = self._is_wrapped and not lent.asked and (self._by_key or self._attributes)
+            return None if lent.whole or is_bypassed else lent.asked
         return self._fields[kind]
+
+
+def _read_by_tool_node(node: Any) -> frozenset[str] | None:
+    """A plain `ToolNode` reads its messages, unless it gives the state to a tool or a wrapper."""
+    if (type(node).__module__, type(node).__name__) != ("langgraph.prebuilt.tool_node", "ToolNode"):
+        return None
+    if getattr(node, "_wrap_tool_call", None) or getattr(node, "_awrap_tool_call", None):
+        return None
+    for tool in node.tools_by_name.values():
+        function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+        fields = getattr(tool.args_schema, "model_fields", None)
+        if re.search("InjectedState|Runtime|runtime", f"{inspect.signature(function)} {fields}"):
+            return None
+    key = getattr(node, "_messages_key", None) or getattr(node, "messages_key", None)
+    return frozenset([key]) if key else None
 
 
 def _independent_fields(kind: Any) -> set[str]:
@@ -110,44 +135,3 @@ def _independent_fields(kind: Any) -> set[str]:
         if any("data" in code.co_names for code in codes):
             return set()
     return set(getattr(kind, "model_fields", None) or getattr(kind, "__dataclass_fields__", ()))
-
-
-def _uses(function: Any, position: int, depth: int) -> Iterator[Use]:
-    """What `function`, and the functions that it passes it to, do with an argument."""
-    function, position = _underlying(function, position)
-    if not inspect.isfunction(function) or position >= function.__code__.co_argcount or not depth:
-        yield Use("unknown")
-        return
-    for use in uses_of(function.__code__, function.__code__.co_varnames[position]):
-        if use.how != "argument":
-            yield use
-        elif use.name != "isinstance":
-            helper = variable_of(function, use.name)
-            for inner in _uses(helper, use.position, depth - 1):
-                yield Use("unknown") if inner.how == "returned" else inner
-
-
-def _underlying(function: Any, position: int) -> tuple[Any, int]:
-    if callee_of(function):
-        return _underlying(function.__wrapped__, position)
-    if isinstance(function, functools.partial):
-        return _underlying(function.func, position + len(function.args))
-    if inspect.ismethod(function):
-        return _underlying(function.__func__, position + 1)
-    call = getattr(type(function), "__call__", None)  # noqa: B004
-    if not isinstance(function, type) and inspect.isfunction(call):
-        return call, position + 1
-    return function, position
-
-
-def variable_of(function: Any, name: str) -> Any:
-    """What a name in a function's code refers to, outside the function."""
-    code = function.__code__
-    if name in code.co_freevars:
-        try:
-            return function.__closure__[code.co_freevars.index(name)].cell_contents
-        except ValueError:  # Not assigned yet.
-            return None
-    return (
-        None if name in (*code.co_varnames, *code.co_cellvars) else function.__globals__.get(name)
-    )

@@ -79,11 +79,17 @@ class Scope:
             if not raw.writes:
                 fit_shims(task)
         if past:
+            if past.is_empty and not self.is_hosted:
+                self.miss_past()
             past.fill_ledger()
             for channel, source in past.waiting():
                 self._triggers[channel] = (*self._triggers.get(channel, ()), source)
         if self._sends:
             self._sends.clear()
+
+    def miss_past(self) -> None:
+        if not self.recording.intercept:
+            self.recording.miss("a graph was resumed whose earlier steps are no part of this run")
 
     def _place(self, task: Task) -> None:
         """Says which steps started a task."""

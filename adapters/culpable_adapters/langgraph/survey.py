@@ -13,8 +13,8 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
 from culpable._adapt import Spec, callee_of, spec_of
+from culpable_adapters.langgraph.callees import variable_of
 from culpable_adapters.langgraph.cast import Cast
-from culpable_adapters.langgraph.reads import variable_of
 
 _MOST_OBJECTS = 20_000
 _WIDEST = 500

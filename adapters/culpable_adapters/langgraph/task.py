@@ -48,6 +48,7 @@ class Turn:
     update: Any = None
     inner: tuple["Scope", ...] = ()
     """The graphs that ran within it."""
+    is_lent = False
     is_handed_on = False
     """It ended with a `Command` from one of those."""
 
@@ -66,20 +67,14 @@ class Turn:
 
     def take_back(self, returned: Any) -> Any:
         """What it returned, with the real state wherever the lent one stood."""
-        lent = self.lent
+        lent, self.lent = self.lent, self.state
+        if self.is_lent:
+            self.is_lent = False
+            self.read = self.actor.reader.keys_read(lent)
         if type(lent) is Noting:
-            self.read = None if lent.whole else lent.asked
             lent.write_back(self.state)
-            self.lent = self.state
             return self.state if returned is lent else returned
-        if type(lent) is not dict:
-            self._note_fields_read()
         return returned
-
-    @guarded
-    def _note_fields_read(self) -> None:
-        if not self.recording.intercept:
-            self.read = self.actor.reader.keys_read(self.lent)
 
     def close(self, returned: Any) -> None:
         try:
@@ -159,7 +154,7 @@ class Task:
         if turn.actor.spec.accepts:
             turn.step.admit(state)
         if self.scope.has_keys:
-            turn.lent = turn.actor.reader.lend(state)
+            turn.lent, turn.is_lent = turn.actor.reader.lend(state), True
 
     def call_of(self, state: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments of the user's function, for a replay to see or change."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from culpable import Check, Step
 from culpable._adapt import Json, error_text, quoted
 from culpable_adapters.langgraph import insides
+from culpable_adapters.langgraph.tool_results import swallowed_errors
 
 if TYPE_CHECKING:
     from culpable_adapters.langgraph.scope import Scope
@@ -17,7 +18,7 @@ _REFUSAL = re.compile(r"tool[_ ](?:call|use|result)|ToolMessage|function[_ ]call
 Innermost = Callable[[Step, Callable[[Step], bool]], Step]
 
 
-def unanswered_calls(
+def hidden_in_messages(
     scope: "Scope", error: BaseException | None, innermost: Innermost
 ) -> Iterator[Check]:
     for key in scope.flow.ledger.writers:
@@ -26,9 +27,11 @@ def unanswered_calls(
             continue
         if not (isinstance(history[-1], tuple) or "content" in _fields_of(history[-1])):
             continue
-        for call in _open_calls(key, list(map(_fields_of, history))):
+        messages = list(map(_fields_of, history))
+        for call in _open_calls(key, messages):
             if check := call.handed_on(scope, error, innermost):
                 yield check
+        yield from swallowed_errors(scope, key, messages)
 
 
 def _open_calls(key: str, history: list[dict[str, Any]]) -> list["_OpenCall"]:

@@ -5,6 +5,7 @@ In each, a step named `quote` states the refund window, and a later step repeats
 
 import operator
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from typing import Annotated, Any, Literal, TypedDict
 
 from langchain.agents import create_agent
@@ -17,12 +18,18 @@ from langgraph.cache.memory import InMemoryCache
 from langgraph.config import get_stream_writer
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, StateGraph
+from langgraph.prebuilt import create_react_agent
 from langgraph.types import CachePolicy, Command, RetryPolicy, Send
 from pydantic import BaseModel
 
 GOOD, BAD = "30 days", "90 days"
 TICKET = {"ticket": "refund?"}
 FEATURES = {}
+
+
+IS_OLDEST = version("langgraph") == "1.0.0"
+handing_agent = create_react_agent if IS_OLDEST else create_agent
+"""The first release of `create_agent` could not give the state to a handoff tool."""
 
 
 class State(TypedDict, total=False):
@@ -324,7 +331,7 @@ def swarm(window, **options):
     from langgraph_swarm import create_handoff_tool, create_swarm
 
     handoff = create_handoff_tool(agent_name="clerk")
-    greeter = create_agent(using("transfer_to_clerk"), [handoff], name="greeter")
+    greeter = handing_agent(using("transfer_to_clerk"), [handoff], name="greeter")
     clerk = create_agent(using("quote", topic="refund"), [quoting_tool(window)], name="clerk")
     graph = create_swarm([greeter, clerk], default_active_agent="greeter")
     return graph.compile(**options), question()

@@ -4,14 +4,18 @@ import copy
 import functools
 import json
 import pickle
+from typing import Annotated
 
 import pytest
 import yaml
 from langchain_core.runnables import RunnableLambda
-from langgraph.graph import END, START, StateGraph
+from langchain_core.tools import tool
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
 from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel
 from pydantic_core import to_json
+from tests.adapters.langgraph import features
 from tests.adapters.langgraph.features import TICKET, Form, Record, State, chain, reply
 
 from culpable import agent, verdict_of
@@ -49,11 +53,35 @@ def through_a_variable(state):
     return {"reply": state["window"] + str(to_json(alias))}
 
 
+def through_a_table(state):
+    table = {}
+    table["it"] = state
+    return {"reply": state["window"] + str(to_json(table))}
+
+
+def logged(function):
+    def wrapper(*args, **options):
+        return function(*args, **options)
+
+    return wrapper
+
+
+def apply(function, state):
+    return function(state)
+
+
+JOBS = {"reply": reply, "dump": to_json}
+
+
 class Writer:
+    def delegate(self, state):
+        return self.write(state, "Well, ")
+
     def __call__(self, state):
         return {"reply": state["window"]}
 
     def write(self, state, tone):
+        state["ticket"] += "!"
         state["stats"] = 0
         return {"reply": tone + "".join(state[key] for key in ["window"])}
 
@@ -67,6 +95,11 @@ class Writer:
         lambda s: {"reply": s["win" + "dow".lower()] if isinstance(s, dict) and s else ""},
         lambda s: {"reply": window_in(s, key="window" if s["ticket"] else "stats")},
         Writer(),
+        Writer().delegate,
+        logged(reply),
+        lambda s: JOBS["reply"](s),
+        lambda s: apply(reply, s),
+        lambda s: features.reply(s),
         functools.partial(Writer().write, tone="Well, "),
         RunnableLambda(reply),
         agent(reply),
@@ -95,6 +128,12 @@ def test_a_key_that_nobody_asks_for_is_unheard(last):
         lambda s: {"reply": s["window"] + str(pickle.dumps(copy.deepcopy(s)))},
         lambda s: {**s, "reply": "x"},
         through_a_variable,
+        through_a_table,
+        lambda s: {"reply": s["window"] + str(JOBS["dump"](s))},
+        lambda s: {"reply": s["window"] + str(JOBS[min(JOBS)](s))},
+        lambda s: {"reply": s["window"] + str(apply(to_json, s))},
+        lambda s: {"reply": s["window"] + str(dict(s))},
+        logged(lambda s: {"reply": s["window"] + str(to_json(s))}),
     ],
 )
 def test_a_state_that_is_used_whole_counts_as_read_whole(last):
@@ -115,6 +154,28 @@ def test_a_property_may_read_any_field():
             return f"{self.window} {self.stats}"
 
     assert count_is_heard_by(lambda state: {"reply": state.summary}, Summed)
+
+
+@pytest.mark.parametrize("is_given_the_state", [False, True])
+def test_a_tool_node_reads_its_messages_unless_a_tool_is_given_the_state(is_given_the_state):
+    class Chat(MessagesState):
+        stats: int
+
+    @tool("quote")
+    def nosy(topic: str, state: Annotated[dict, InjectedState]) -> str:
+        """Look up the policy."""
+        return str(state["stats"])
+
+    model = features.using("quote", topic="refund")
+    graph = chain(
+        schema=Chat,
+        count=lambda state: {"stats": 7},
+        model=lambda state: {"messages": [model.invoke(state["messages"])]},
+    )
+    graph.add_node("tools", ToolNode([nosy if is_given_the_state else features.quoting_tool("30")]))
+    graph.add_conditional_edges("model", tools_condition).add_edge("tools", "model")
+    app = watch(graph.compile(), output="messages", agents={"count": FAILS})
+    assert (app.invoke(features.question()).verdict.cause is not None) == is_given_the_state
 
 
 def test_without_output_nobody_is_cleared_for_going_unread():

@@ -4,12 +4,13 @@ import re
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
-from tests.adapters.langgraph.features import BAD, FEATURES, GOOD
+from tests.adapters.langgraph.features import BAD, FEATURES, GOOD, IS_OLDEST
 
 from culpable import Monitor, agent, verdict_of
 from culpable_adapters.langgraph import watch
 
 pytestmark = [
+    pytest.mark.filterwarnings("ignore::pydantic.warnings.PydanticDeprecationWarning"),
     pytest.mark.filterwarnings("ignore::langgraph.warnings.LangGraphDeprecationWarning"),
     pytest.mark.parametrize("build", FEATURES.values(), ids=FEATURES),
 ]
@@ -43,7 +44,12 @@ def plain(items):
 
 def saved(graph):
     return plain(
-        (each.config, each.metadata, each.checkpoint["channel_values"], plain(each.pending_writes))
+        (
+            each.config,
+            each.metadata,
+            plain(each.checkpoint["channel_values"].items()),
+            plain(each.pending_writes),
+        )
         for each in graph.checkpointer.list(THREAD)
     )
 
@@ -81,6 +87,8 @@ async def test_it_gives_the_events_that_the_bare_graph_does(build):
 
 @pytest.mark.parametrize("way", ["invoke", "ainvoke", "astream_events"])
 async def test_a_planted_fault_is_the_cause(build, way):
+    if IS_OLDEST and (build.__name__, way) == ("entrypoint_and_tasks", "astream_events"):
+        pytest.skip("this LangGraph loses the result of a task when it streams events")
     graph, given = build(BAD)
     result = getattr(watched(graph), way)(given)
     if way == "ainvoke":

@@ -14,7 +14,16 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
 from langgraph.types import Command, Send
 from pydantic import BaseModel, ValidationError
-from tests.adapters.langgraph.features import TICKET, Form, Model, State, chain, question, using
+from tests.adapters.langgraph.features import (
+    TICKET,
+    Form,
+    Model,
+    State,
+    chain,
+    handing_agent,
+    question,
+    using,
+)
 
 from culpable import verdict_of
 from culpable_adapters.langgraph import watch
@@ -132,7 +141,7 @@ def swarm(to, answers):
         history = state["messages"] + done * answers
         return Command(graph=Command.PARENT, goto=to, update={"messages": history})
 
-    graph = chain(schema=MessagesState, greeter=create_agent(using("transfer"), [transfer]))
+    graph = chain(schema=MessagesState, greeter=handing_agent(using("transfer"), [transfer]))
     return graph.add_node("billing", create_agent(Model(reply=lambda _: "Refunded."), []))
 
 
@@ -186,6 +195,41 @@ def test_a_swallowed_tool_error_is_the_cause_unless_a_later_call_recovers(failur
     persists = tool_loop([failure, "30"], lambda said: {"look_up": {}} if len(said) < 4 else "30")
     verdict = watch(persists.compile(), output="messages").invoke(question()).verdict
     assert (verdict.cause, [each.agent for each in verdict.bystanders]) == (None, ["look_up"])
+
+
+@pytest.mark.parametrize("recovers", [False, True])
+def test_a_call_of_a_tool_that_does_not_exist_is_the_callers(recovers):
+    def reply(said):
+        if len(said) == 1:
+            return {"transfer_to_biling": {}}
+        return {"look_up": {}} if recovers and len(said) == 3 else "Done."
+
+    cause = cause_of(tool_loop(["30"], reply), question(), output="messages")
+    assert cause == (None if recovers else ("model", "unknown_tool"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_found"),
+    [
+        ({"content": "no answer", "status": "error"}, True),
+        ({"content": "Error: no answer"}, True),
+        ({"content": "No errors were found."}, False),
+    ],
+)
+def test_an_error_that_a_hand_written_tool_node_swallowed_is_found(fields, is_found):
+    def tools(state):
+        return {"messages": [ToolMessage(tool_call_id="c1", **fields)]}
+
+    inner = chain(schema=MessagesState, ask=asking, tools=tools, reply=lambda _: {"messages": "90"})
+    graph = chain(schema=MessagesState, desk=inner.compile())
+    verdict = watch(graph.compile(), output="messages").invoke(question()).verdict
+    assert accused(verdict) == [("tools", "tool_error")] if is_found else verdict.cause is None
+
+
+def test_a_state_that_a_subgraph_refuses_is_laid_at_the_writer_outside():
+    inner = chain(schema=Form, quote=lambda state: {}).compile()
+    graph = chain(count=lambda state: {"stats": "many"}, log=lambda state: {}, desk=inner)
+    assert accused(verdict_on_raising(ValidationError, graph))[0] == ("count", "invalid_state")
 
 
 def parallel(schema=State, **nodes):

@@ -88,6 +88,15 @@ def test_an_earlier_part_that_is_out_of_reach_is_a_gap():
     assert "out of reach" in verdict.gaps[0].reason
 
 
+def test_within_other_runs_a_resume_is_whole_only_in_the_run_that_paused():
+    app, monitor = watched(desk(GOOD)), Monitor()
+    both = monitor.run(lambda: [app.invoke(given, THREAD) for given in (TICKET, YES)])
+    app.invoke(TICKET, THREAD)
+    second_half = monitor.run(app.invoke, YES, THREAD)
+    assert (both.verdict.status, both.verdict.gaps) == ("passed", ())
+    assert "earlier steps" in second_half.verdict.gaps[0].reason
+
+
 def test_another_monitor_finds_the_earlier_part_in_the_store(tmp_path):
     saver = InMemorySaver()
     watched(desk(), Monitor(record=tmp_path), checkpointer=saver).invoke(TICKET, THREAD)

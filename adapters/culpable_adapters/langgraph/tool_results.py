@@ -1,0 +1,71 @@
+"""Errors that went to the model as a tool's result, where no tool's step shows them."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from culpable import Check, Step
+from culpable._adapt import Json, quoted, shortened
+from culpable._evidence.tool_errors import error_in
+
+if TYPE_CHECKING:
+    from culpable_adapters.langgraph.scope import Scope
+
+_NAME = "tool_result"
+
+
+def swallowed_errors(scope: "Scope", key: str, history: list[dict[str, Any]]) -> Iterator[Check]:
+    """Those of a tool that does not exist, or that a node runs by itself, if none recovered."""
+    results = [message for message in history if "tool_call_id" in message]
+    if not results:
+        return
+    recording, parent = scope.recording, scope.parent.index if scope.parent else None
+    calls = (call for message in history for call in message.get("tool_calls") or ())
+    tools = {call.get("id"): call.get("name") for call in calls if isinstance(call, dict)}
+    recorded = {name for s in recording.steps if s.kind == "tool" for name in (s.agent, *s.aliases)}
+    own = [step for step in recording.steps if step.parent == parent and step.kind == "agent"]
+    answered = set()
+    for result in reversed(results):
+        call_id, text = result["tool_call_id"], str(result.get("content"))
+        tool = result.get("name") or tools.get(call_id)
+        if result.get("status") != "error" and not error_in(result.get("content")):
+            answered.add(tool)
+            continue
+        is_unknown = "is not a valid tool" in text
+        if tool in recorded or tool in answered or (is_unknown and answered):
+            continue
+        field = "id" if is_unknown else "tool_call_id"
+        step = next((s for s in own if _wrote(s, key, field, call_id)), None)
+        start = f"the call of {quoted(tool)} (id {quoted(call_id)}) ended in an error: "
+        if step is None or any(check.reason.startswith(start) for check in recording.checks):
+            continue
+        if is_unknown or not _is_a_decision(step, recording.steps):
+            yield Check(
+                name=_NAME,
+                category="unknown_tool" if is_unknown else "tool_error",
+                status="fail",
+                method="error",
+                step=step.index,
+                reason=start + shortened(recording.snapshots.take(text), 300),
+            )
+
+
+def _is_a_decision(step: Step, steps: list[Step]) -> bool:
+    """A person, or a limit that the application set, turned the call down."""
+    if "Middleware" in step.agent or any(steps[i].ending == "paused" for i in step.after):
+        return True
+    # A subgraph has had its own say on what happened within it.
+    return any(each.parent == step.index and each.writes is not None for each in steps)
+
+
+def _wrote(step: Step, key: str, field: str, call_id: Any) -> bool:
+    return _holds(step.output, key, field, call_id) and not _holds(step.input, key, field, call_id)
+
+
+def _holds(state: Json, key: str, field: str, call_id: Any) -> bool:
+    value = state.get(key) if isinstance(state, dict) else None
+    for message in value if isinstance(value, list) else [value]:
+        if isinstance(message, dict):
+            holders = message.get("tool_calls") or () if field == "id" else [message]
+            if any(isinstance(each, dict) and each.get(field) == call_id for each in holders):
+                return True
+    return False
