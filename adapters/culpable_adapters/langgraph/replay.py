@@ -18,25 +18,21 @@ from culpable._adapt import Recording, Unusable, hints_of, rebuilt, unknown_name
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.survey import Survey
 
-_CACHE = "__pregel_cache"
 _SHARED = ("__pregel_checkpointer", "__pregel_runtime", "checkpoint_id", "checkpoint_ns")
 _scratch: weakref.WeakKeyDictionary[Recording, dict[int, Any]] = weakref.WeakKeyDictionary()
 
 
-def isolated(graph: Any, recording: Recording) -> Any:
-    """`graph` with a checkpointer and a store that last for one replay, and no cache or callbacks.
-
-    The graphs that run within it take all of these from it.
-    """
-    scratch = _scratch.setdefault(recording, {})
+def isolated(graph: Any, recording: Recording | None) -> Any:
+    """`graph` with one replay's own checkpointer and store, and no cache or callbacks."""
+    scratch = _scratch.setdefault(recording, {}) if recording else {}
     saver, store = graph.checkpointer, graph.store
     if isinstance(saver, BaseCheckpointSaver) and saver not in scratch.values():
         saver = scratch.setdefault(id(saver), InMemorySaver(serde=saver.serde))
     if store is not None and store not in scratch.values():
         store = scratch.setdefault(id(store), InMemoryStore())
     config = {key: value for key, value in (graph.config or {}).items() if key != "callbacks"}
-    given = config.get("configurable") or {}
-    config["configurable"] = {k: v for k, v in given.items() if k not in _SHARED} | {_CACHE: None}
+    if given := config.get("configurable"):
+        config["configurable"] = {key: item for key, item in given.items() if key not in _SHARED}
     return insides.recast(
         graph, type(graph), checkpointer=saver, store=store, cache=None, config=config
     )
@@ -62,7 +58,8 @@ class GraphStage:
         graph.interrupt_before_nodes = _gates_not_passed(graph, run)
         if not graph.checkpointer and (graph.interrupt_before_nodes or _has_a_past(run)):
             graph.checkpointer = _scratch[recording][0] = InMemorySaver()
-        config: Any = {"configurable": {"thread_id": run.thread or run.id}}
+        bound = graph.config.get("configurable", {})
+        config: Any = {"configurable": bound | {"thread_id": run.thread or run.id}}
         if limit := re.match(r"GraphRecursionError: Recursion limit of (\d+)", run.error or ""):
             config["recursion_limit"] = int(limit[1])
         input = _start(graph, run, config)

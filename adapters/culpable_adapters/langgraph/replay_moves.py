@@ -29,6 +29,7 @@ from culpable_adapters.langgraph.updates import commands_in, listed
 
 
 def moves_in(task: Task, turn: Turn, step: OpenStep, call: Call) -> Moves:
+    task.raw.config["configurable"]["__pregel_cache"] = None  # For the graphs that it may call.
     if isinstance(task, CallTask):
         return Moves(step, call, turn.actor.functions[0])
     kind = _NodeMoves if turn.actor is task.post.actor else _RouterMoves

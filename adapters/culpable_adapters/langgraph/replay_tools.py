@@ -23,6 +23,7 @@ from langgraph.types import Command
 from culpable._adapt import callee_of, current
 from culpable_adapters._steering import Answered
 from culpable_adapters.langchain.replies import tool_message
+from culpable_adapters.langgraph.replay import isolated
 from culpable_adapters.langgraph.survey import is_library, names_in
 
 _DEEPEST = 6
@@ -30,7 +31,7 @@ _WIDEST = 500
 
 
 def answering(runnable: Any, graph: Any) -> Any:
-    """A node's runnable or, if it refers to tools, a copy whose tools can be answered for."""
+    """A node's runnable or, if it refers to tools or graphs, a copy that is fit for a replay."""
     return _Copier(graph).copied(runnable, _DEEPEST)
 
 
@@ -40,8 +41,8 @@ class _Copier:
         self._done: dict[int, tuple[Any, Any]] = {}
 
     def copied(self, thing: Any, depth: int) -> Any:
-        """`thing` itself, unless there is a tool in it."""
-        if not depth or issubclass(type(thing), str | int | float | type | Pregel | None):
+        """`thing` itself, unless there is a tool or a graph in it."""
+        if not depth or issubclass(type(thing), str | int | float | type | None):
             return thing
         if id(thing) not in self._done:
             self._done[id(thing)] = thing, thing
@@ -57,6 +58,9 @@ class _Copier:
 
     def _copy(self, thing: Any, depth: int) -> Any:
         kind = type(thing)
+        if issubclass(kind, Pregel):  # Called on a thread of its own, it inherits nothing.
+            here = current()
+            return isolated(thing, here.recording if here else None)
         if issubclass(kind, BaseTool):
             return self._tool(thing, depth)
         if callee_of(thing) and not inspect.ismethod(thing):

@@ -3,15 +3,17 @@ import operator
 from collections import Counter
 from typing import Annotated, TypedDict
 
+import langgraph.types
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, RemoveMessage
+from langchain_core.tools import tool
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import CachePolicy, Command, Overwrite, Send, interrupt
+from langgraph.types import CachePolicy, Command, Send, interrupt
 from pydantic import BaseModel
 from tests.replay.refunds import gaps_of
 
@@ -150,9 +152,10 @@ def test_a_node_in_a_subgraph_is_repaired():
     assert is_confirmed(replayed(graph.compile(), output="reply"), "retrieve")
 
 
+@pytest.mark.skipif(not hasattr(langgraph.types, "Overwrite"), reason="a later feature")
 def test_an_overwrite_is_not_repeated_as_an_append():
     def reset(state):
-        return {"notes": Overwrite(["days"])}
+        return {"notes": langgraph.types.Overwrite(["days"])}
 
     def draft(state):
         return {"reply": f"{state['days']} {' '.join(state['notes'])}"}
@@ -227,7 +230,10 @@ def test_a_later_turn_is_replayed_with_what_earlier_turns_left_in_the_state():
 
 
 @pytest.mark.parametrize("through_a_function", [False, True])
-def test_nothing_that_production_uses_is_touched(tmp_path, caplog, through_a_function):
+@pytest.mark.parametrize("inner_config", [None, {"configurable": {"thread_id": "inner"}}])
+def test_nothing_that_production_uses_is_touched(
+    tmp_path, caplog, through_a_function, inner_config
+):
     touched, verdicts = [], []
 
     def spy(kind):
@@ -256,7 +262,7 @@ def test_nothing_that_production_uses_is_touched(tmp_path, caplog, through_a_fun
     inner = chain(remember, draft, cache_policy=CachePolicy()).compile(**shared())
 
     def write(state):
-        return {"reply": inner.invoke({"days": state["days"]})["reply"]}
+        return {"reply": inner.invoke({"days": state["days"]}, inner_config)["reply"]}
 
     graph = chain(retrieve, write, cache_policy=CachePolicy()).compile(**shared())
     monitor = Monitor(outcome=says_30, record=tmp_path, on_verdict=verdicts.append)
@@ -281,6 +287,28 @@ def test_a_node_with_effects_never_runs_again():
     verdict = replayed(graph, output="reply", agents={"send": agent(effects=True)})
     assert is_confirmed(verdict, "retrieve")
     assert sent == ["You have 90 days."]
+
+
+def test_a_graph_on_a_thread_of_its_own_cannot_let_a_tool_run():
+    paid = []
+
+    @tool
+    def pay(days: int) -> str:
+        """Pays."""
+        paid.append(days)
+        return "paid"
+
+    def settle(state):
+        return {"notes": [pay.invoke({"days": state["days"]})]}
+
+    inner = chain(settle).compile(checkpointer=InMemorySaver())
+
+    def delegate(state):
+        inner.invoke({"days": state["days"]}, {"configurable": {"thread_id": "inner"}})
+
+    verdict = replayed(chain(retrieve, delegate, draft).compile())
+    assert paid == [90]
+    assert "at pay, a tool" in gaps_of(verdict)
 
 
 def test_a_repair_of_a_node_that_did_not_run_is_a_gap():

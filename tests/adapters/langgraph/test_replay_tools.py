@@ -1,13 +1,14 @@
 import contextlib
+from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.tools import ToolException, tool
+from langchain_core.tools import InjectedToolCallId, ToolException, tool
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode, ToolRuntime
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
 from tests.replay.refunds import gaps_of
 
@@ -176,10 +177,10 @@ def test_a_tools_error_is_repeated_and_its_repair_confirmed(way, charged):
 def test_a_tool_that_returned_a_command_still_updates_and_routes(decorate, charged):
     @tool
     @decorate
-    def charge(order: str, runtime: ToolRuntime) -> Command:
+    def charge(order: str, call_id: Annotated[str, InjectedToolCallId]) -> Command:
         """Charges the card."""
         charged.append(order)
-        reply = ToolMessage("receipt", tool_call_id=runtime.tool_call_id)
+        reply = ToolMessage("receipt", tool_call_id=call_id)
         return Command(update={"messages": [reply]}, goto="draft")
 
     graph = build("tool node", charge, lambda _: "A7").builder
