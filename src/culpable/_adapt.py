@@ -1,6 +1,8 @@
 """All that adapters may use besides the public names. It can change in any release."""
 
 from culpable._contracts import Contract
+from culpable._evidence.tool_errors import error_in
+from culpable._graph.origin import origin_of
 from culpable._judging.fit import fit, recorded_size
 from culpable._judging.messages import tidied
 from culpable._judging.prompt import INSTRUCTIONS, asking_for, evidence, request_for, schema_for
@@ -51,6 +53,7 @@ __all__ = [
     "callee_of",
     "current",
     "either",
+    "error_in",
     "error_text",
     "evidence",
     "evolve",
@@ -61,6 +64,7 @@ __all__ = [
     "log_fault",
     "marks_in",
     "one_line",
+    "origin_of",
     "overlaid",
     "position",
     "quoted",

@@ -54,7 +54,8 @@ def checked(contract, value):
     [
         (int, "5", "the value is '5', expected a valid integer"),
         (int, True, "the value is True, expected a valid integer"),
-        (float, float("nan"), "expected a valid number"),
+        (Annotated[float, Field(le=1)], float("nan"), "less than or equal to 1"),
+        (str, object(), "expected a valid string"),
         (list[Counted], [{"count": 1.5}], "[0].count is 1.5, expected a valid integer"),
         (Annotated[int, Field(gt=0)], 0, "expected greater than 0"),
         (int | None | list[int], "x", "expected a valid integer or a valid array"),
@@ -78,10 +79,20 @@ def test_a_breach_says_where_what_came_and_what_was_expected(contract, value, re
         (Shipment, SHIPMENT),
         (Shipment, Shipment(due="2026-01-02", size="big", box=(1, 2), orderId=1)),
         (float, 1),
+        (list[float], [float("inf")]),
+        (Literal[Size.BIG], Size.BIG),
         (SCHEMA, {"a": None}),
         (list[int], list(range(100_001))),
     ],
-    ids=["json forms", "instance", "int as float", "schema", "too long to record"],
+    ids=[
+        "json forms",
+        "instance",
+        "int as float",
+        "infinity",
+        "member",
+        "schema",
+        "too long to record",
+    ],
 )
 def test_a_value_that_fits_passes(contract, value):
     assert checked(contract, value).status == "pass"
@@ -227,3 +238,17 @@ def test_a_fault_of_our_own_is_a_gap_and_the_run_goes_on(monkeypatch, broken):
     result = Monitor().run(lambda: route({}) or "done")
     assert (result.output, result.verdict.status) == ("done", "unchecked")
     assert "a fault in culpable" in result.verdict.gaps[0].reason
+
+
+def test_a_step_that_returned_none_is_the_producer_of_it():
+    class Arguments(BaseModel):
+        amount: int
+
+    forgets = agent(name="forgets")(lambda ticket: None)
+    pay = agent(accepts=Arguments)(lambda amount, note: None)
+    assert Monitor().run(lambda t: pay(forgets(t), audit(t)), "x").verdict.cause.agent == "forgets"
+
+
+def test_a_value_that_no_child_returned_is_their_parents():
+    outer = agent(name="outer")(lambda t: (audit(t), route({"category": "made up"})))
+    assert Monitor().run(outer, "x").verdict.cause.agent == "outer"

@@ -254,3 +254,36 @@ def test_no_steps_question_holds_anything_produced_after_it(branches, delays):
         assert f"<{question.agent}>" in question.prompt
         for later in run.steps[place[question.agent] + 1 :]:
             assert f"<{later.agent}>" not in question.prompt
+
+
+@pytest.mark.parametrize("fault", ["check", "error"])
+def test_a_generator_comes_before_the_step_that_reads_it(fault):
+    @agent(checks=[lambda step: False])
+    def source():
+        yield "part"
+        if fault == "error":
+            raise OSError
+
+    reader = agent(name="reader", checks=[lambda step: False])(lambda parts: list(parts))
+    with contextlib.suppress(OSError), Monitor().start() as result:
+        reader(source())
+    assert result.verdict.cause.agent == "source"
+    assert names(result.verdict.secondary) == ["reader"] * (fault == "check")
+    assert [(e.source, e.target, e.observed) for e in result.run.edges] == [(0, 1, True)]
+
+
+def test_objects_with_no_json_form_are_the_same_input_only_if_they_are_the_same_object():
+    one, other = object(), object()
+    assert attempts((says("a", "bad"), one), (says("a", "good"), other)).status == "attributed"
+    assert attempts((says("a", "bad"), one), (says("a", "good"), one)).status == "passed"
+
+
+def test_a_tool_call_for_another_item_of_a_batch_recovers_nothing():
+    fetch = agent(name="fetch", role="tool")(lambda number: 1 / number)
+
+    @agent
+    def item(number):
+        with contextlib.suppress(ZeroDivisionError):
+            return fetch(number)
+
+    assert Monitor().run(lambda: [item(n) for n in range(3)]).verdict.cause.agent == "fetch"

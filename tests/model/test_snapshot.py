@@ -156,6 +156,7 @@ def test_a_long_list_is_recorded_as_its_items_would_be_alone(values):
     assert json.dumps(recorded(values * 12)) == json.dumps([recorded(v) for v in values] * 12)
 
 
+@dataclasses.dataclass(eq=False)
 class Incomparable:
     def __eq__(self, other):
         raise ValueError

@@ -71,6 +71,17 @@ def test_several_arguments_are_a_mapping_without_those_that_are_not_data():
     assert step.input == {"query": "q", "more": [1], "k": 3, "year": 2026}
 
 
+def test_a_config_is_data_unless_a_framework_passed_it():
+    work = agent(lambda text, config: text)
+    assert (
+        steps_of(RunnableLambda(lambda text, config: work(text, config=config)).invoke, "a")[
+            0
+        ].input
+        == "a"
+    )
+    assert steps_of(work, "a", config={"k": 1})[0].input == {"text": "a", "config": {"k": 1}}
+
+
 @pytest.mark.parametrize("name", ["method", "outer", "inner", "static"])
 def test_self_and_cls_are_not_input(name):
     (step,) = steps_of(getattr(Team(), name), text="hi")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from culpable._contracts.contract import Breach, Contract
-from culpable._graph.origin import Origin, origin_of
+from culpable._graph.origin import Origin, Traced, origin_of
 from culpable._model import Check, Json, Step, build
 from culpable._model.errors import summary_of
 from culpable._model.text import either, error_text
@@ -21,7 +21,12 @@ _UNSEEN = {
 
 
 def check_accepts(
-    contract: Contract, step: Step, steps: Sequence[Step], run_input: Json, whole: Json = _SAVED
+    contract: Contract,
+    step: Step,
+    steps: Sequence[Step],
+    run_input: Json,
+    whole: Json = _SAVED,
+    traced: Traced | None = None,
 ) -> list[Check]:
     """One passed or unanswered check, or one failed check for each producer at fault.
 
@@ -33,7 +38,8 @@ def check_accepts(
         return [breaches]
     by_origin: dict[Origin, list[Breach]] = defaultdict(list)
     for breach in breaches:
-        by_origin[origin_of(steps, run_input, step, breach.location, breach.missing)].append(breach)
+        origin = origin_of(steps, run_input, step, breach.location, breach.missing, traced)
+        by_origin[origin].append(breach)
     origins = sorted(by_origin, key=lambda origin: -1 if origin.step is None else origin.step)
     return [
         _failed(

@@ -1,5 +1,6 @@
 """Contracts written as types, validated by pydantic."""
 
+import re
 import sys
 import typing
 from collections.abc import Iterator
@@ -16,6 +17,9 @@ from culpable._model.text import error_text, shortened
 
 _COERCIONS = ("int_type", "float_type", "bool_type")
 _SCALARS = {int: ("integer", int), float: ("number", float, int), bool: ("boolean", bool)}
+_NUMBERS = {b"nan": b"NaN", b"inf": b"Infinity", b"-inf": b"-Infinity"}
+_NUMBER = re.compile(rb'(?<!\\)"<culpable:number (nan|-?inf)>"(?!:)')
+_OBJECT = re.compile(rb'(?<!\\)"<culpable:object [^"]*>"(?!:)')
 _PYTHON_ONLY = ("is_instance_of", "needs_python_object", "callable_type", "is_subclass_of")
 _MISSING = ("missing", "missing_argument", "missing_keyword_only_argument")
 
@@ -35,7 +39,12 @@ class TypeValidator:
 
     def __call__(self, value: Json) -> Iterator[Breach]:
         text = to_json(value)
+        has_marks = b'"<culpable:' in text
+        if has_marks:
+            text = _NUMBER.sub(lambda found: _NUMBERS[found[1]], text)
         errors = self._errors(text, strict=True)
+        if not errors and has_marks:  # An object's placeholder is text, which the object was not.
+            errors = self._errors(text := _OBJECT.sub(b"[]", text), strict=True)
         if not errors:
             return
         # Behind a "before" validator, strict mode forgets that it is reading JSON, and refuses
@@ -50,14 +59,20 @@ class TypeValidator:
                 yield self._breach(error, value)
             elif not lax:
                 location = _in_data(error["loc"], value, missing=False)
-                read = unredacted(self._adapter.validate_json(text, by_alias=True, by_name=True))
+                read = self._read(text)
                 yield from _coercions(value_at(value, location), value_at(read, location), location)
+
+    def _read(self, text: bytes) -> Json:
+        try:
+            return unredacted(self._adapter.validate_json(text, by_alias=True, by_name=True))
+        except pydantic.ValidationError:
+            return None
 
     def _errors(self, text: bytes, strict: bool) -> list[ErrorDetails]:
         try:
             self._adapter.validate_json(text, strict=strict, by_alias=True, by_name=True)
         except pydantic.ValidationError as error:
-            return error.errors(include_url=False)
+            return [each for each in error.errors(include_url=False) if not _names_a_member(each)]
         return []
 
     def _breach(self, error: ErrorDetails, value: Json) -> Breach:
@@ -69,6 +84,12 @@ class TypeValidator:
             expected = context.get("expected_tags", "a value")
             return Breach((*location, tag), expected, error["type"] == "union_tag_not_found")
         return Breach(location, _expectation(error), missing)
+
+
+def _names_a_member(error: ErrorDetails) -> bool:
+    """Pydantic does not take an enum's JSON form for `Literal[Colour.RED]`."""
+    expected = error.get("ctx", {}).get("expected", "")
+    return error["type"] == "literal_error" and f": {error['input']!r}>" in expected
 
 
 def _coercions(given: Json, read: Json, location: Location) -> Iterator[Breach]:

@@ -69,6 +69,13 @@ def _replacements(
     overwritable: dict[str, set[frozenset[str]]] = defaultdict(set)
     for step in accused.values():
         overwritable[step.agent].add(_overwrites(step))
+    batches = _batches(run)
+    in_batch: dict[int, int] = defaultdict(int)
+    in_item: dict[int, int] = defaultdict(int)
+    for step in accused.values():
+        if step.parent in batches:
+            in_batch[batches[step.parent]] |= bits[step.index]
+            in_item[step.parent] |= bits[step.index]
 
     replaced: dict[int, Step] = {}
     waiting = (1 << len(indexes)) - 1
@@ -82,11 +89,27 @@ def _replacements(
             mended = 0
             for remedy in offered:
                 mended |= remedies.get(remedy, 0) & before & waiting
+            if later.parent in batches:
+                others = in_batch[batches[later.parent]] & ~in_item[later.parent]
+                same_input = remedies.get(("again", later.agent, _digest(later)), 0)
+                mended &= ~others | same_input
             waiting &= ~mended
             while mended:
                 replaced[indexes[mended.bit_length() - 1]] = later
                 mended ^= 1 << (mended.bit_length() - 1)
     return replaced
+
+
+def _batches(run: Run) -> dict[int, int]:
+    """For each of an agent's calls in a row that owe nothing to one another, the first of them."""
+    fed = {(edge.source, edge.target) for edge in run.edges if edge.observed}
+    first: dict[int, int] = {}
+    for step in run.steps:
+        for before in (run.steps[index] for index in step.after):
+            apart = (before.index, step.index) not in fed and step.writes is None
+            if apart and before.agent == step.agent and before.input != step.input:
+                first[step.index] = first.setdefault(before.index, before.index)
+    return first
 
 
 def _remedies_for(step: Step, errored: bool, lasting: bool) -> Iterator[Hashable]:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from culpable._contracts.apply import check_accepts, check_returns
 from culpable._evidence.code_checks import CodeCheck, lent_run, lent_step, run_checks
 from culpable._evidence.questions import Asked, Questions
+from culpable._graph.origin import Traced
 from culpable._judging.plan import Plan
 from culpable._model import Check, Run, Step, evolve
 from culpable._spec import Outcome, Spec
@@ -98,9 +99,10 @@ def spec_for(step: Step, agents: Mapping[str, Spec]) -> Spec | None:
 
 def contract_checks(run: Run, specs: Specs) -> Iterator[Check]:
     """Contracts held against a saved run."""
+    traced: Traced = {}
     for step, spec in zip(run.steps, specs, strict=True):
         if spec and spec.accepts:
-            yield from check_accepts(spec.accepts, step, run.steps, run.input)
+            yield from check_accepts(spec.accepts, step, run.steps, run.input, traced=traced)
         if spec and spec.returns and (step.ending == "returned" or _refused_on_return(step)):
             yield check_returns(spec.returns, step)
 

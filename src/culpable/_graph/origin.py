@@ -1,7 +1,8 @@
 """Who wrote a field that a step received."""
 
+import functools
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
@@ -19,47 +20,67 @@ class Origin(NamedTuple):
     observed: bool = True
 
 
+Traced: TypeAlias = dict[tuple[int, Location, bool], Origin]
+"""What earlier searches in one run found, so that a long chain of copies is walked once."""
+
+
 def origin_of(
-    steps: Sequence[Step], run_input: Json, consumer: Step, location: Location, missing: bool
+    steps: Sequence[Step],
+    run_input: Json,
+    consumer: Step,
+    location: Location,
+    missing: bool,
+    traced: Traced | None = None,
 ) -> Origin:
     """The step that wrote what stands at `location` of the consumer's input, past any that copied.
 
     A missing field is laid at the door of whoever built the object that lacks it.
     """
+    trace = functools.partial(_trace, steps, run_input, consumer, {} if traced is None else traced)
     if not missing:
-        return _traced(steps, run_input, consumer, location, _copied_from)
+        return trace(location, extended=False)
     previous = list(_previous(steps, consumer))
     if len(location) == 1 and previous and all(step.writes is not None for step in previous):
         # Nobody builds a graph's state. The likeliest to have left a key out wrote least.
         guess = min(previous, key=lambda step: (len(step.writes or ()), step.agent))
         return Origin(guess.index, observed=False)
-    builder = _traced(steps, run_input, consumer, location[:-1], _extended_from)
-    # An object that every step only added to may have been meant to gain the field on the way.
-    if builder.step is None:
-        return _traced(steps, run_input, consumer, location[:-1], _copied_from)
-    return builder
+    builder = trace(location[:-1], extended=True)
+    if builder.step is not None:
+        return builder
+    # An object that steps only added to may have been meant to gain the field on the way.
+    last = trace(location[:-1], extended=False)
+    return last if last.step is None else last._replace(observed=False)
 
 
-def _traced(
+def _trace(
     steps: Sequence[Step],
     run_input: Json,
     consumer: Step,
+    traced: Traced,
     location: Location,
-    source_in: "Callable[[Step, _Wanted], Location | None]",
+    extended: bool,
 ) -> Origin:
-    while True:
+    """With `extended`, a step that only added to an object counts as having copied it."""
+    way = []
+    while (origin := traced.get(key := (consumer.index, location, extended))) is None:
+        way.append(key)
         wanted = _enclosing(consumer.input, location)
         holder = _holder(steps, run_input, consumer, wanted)
         if isinstance(holder, Origin):
-            return _speaker(steps, holder)
+            origin = holder
+            break
         if holder.index == consumer.parent:
             consumer, location = holder, _locate(holder.input, wanted) or ()
             continue
         writer = _innermost(steps, holder, wanted[-1])
-        copied_from = source_in(writer, wanted[-1])
-        if copied_from is None:
-            return _speaker(steps, Origin(writer.index))
-        consumer, location = writer, copied_from
+        source = (_extended_from if extended else _copied_from)(writer, wanted[-1])
+        if source is None:
+            origin = Origin(writer.index)
+            break
+        consumer, location = writer, source
+    # The first is left out: steps past a run's limit all have the same index.
+    traced.update(dict.fromkeys(way[1:], origin))
+    return _speaker(steps, origin)
 
 
 def _speaker(steps: Sequence[Step], origin: Origin) -> Origin:
@@ -93,20 +114,27 @@ def _holder(
 ) -> Step | Origin:
     """The sibling that returned the value, or the parent that received it."""
     previous = list(_previous(steps, consumer))
-    earlier = list(islice(_earlier_siblings(steps, consumer), _STEPS_SEARCHED))
     parent = None if consumer.parent is None else steps[consumer.parent]
     given = parent.input if parent else run_input
-    # A graph's state is the last write of each key. Elsewhere what the scope was given is intact.
-    first = previous + [step for step in earlier if step.writes is not None]
-    for wanted in chain:
-        for step in first:
-            if _find(step.output, wanted) is not None:
+    earlier: list[Step] | None = None
+    # A bare `None` or 0 that a step returned counts, but only after one under the right key.
+    for wanted, keyed in [*((each, True) for each in chain), (chain[-1], False)]:
+        for step in previous:
+            if _find(step.output, wanted, keyed) is not None:
                 return step
-        if _find(given, wanted) is not None:
+        if earlier is None:
+            earlier = list(islice(_earlier_siblings(steps, consumer), _STEPS_SEARCHED))
+        # A graph's state is the last write of each key. Elsewhere what was given is intact.
+        for step in earlier:
+            if step.writes is not None and _find(step.output, wanted, keyed) is not None:
+                return step
+        if _find(given, wanted, keyed) is not None:
             return parent or Origin(None)
         for step in earlier:
-            if step.writes is None and _find(step.output, wanted) is not None:
+            if step.writes is None and _find(step.output, wanted, keyed) is not None:
                 return step
+    if parent and all(step.writes is None for step in previous):
+        return Origin(parent.index)  # The code between its children is its own.
     guess = min(previous, key=lambda step: step.agent, default=parent)
     return Origin(guess.index, observed=False) if guess else Origin(None)
 
@@ -126,8 +154,13 @@ def _previous(steps: Sequence[Step], consumer: Step) -> Iterator[Step]:
 def _earlier_siblings(steps: Sequence[Step], consumer: Step) -> Iterator[Step]:
     for index in range(consumer.index - 1, -1 if consumer.parent is None else consumer.parent, -1):
         step = steps[index]
-        if step.parent == consumer.parent and step.kind != "router" and step.output is not None:
+        if step.parent == consumer.parent and step.kind != "router" and _has_output(step):
             yield step
+
+
+def _has_output(step: Step) -> bool:
+    returned = step.ending == "returned" and step.latency_ms is not None
+    return returned or step.output is not None
 
 
 def _innermost(steps: Sequence[Step], step: Step, field: _Wanted) -> Step:
@@ -170,12 +203,12 @@ def _locate(value: Json, chain: list[_Wanted]) -> Location | None:
     return None
 
 
-def _find(whole: Json, wanted: _Wanted) -> Location | None:
+def _find(whole: Json, wanted: _Wanted, keyed: bool = False) -> Location | None:
     # A common value, such as 0 or "ok", counts only under the same key or as the whole.
     value = wanted.value
     distinctive = isinstance(value, dict | list | str) and len(value) > 3 * isinstance(value, str)
     for location, key, found in _values(whole):
-        placed = not location or wanted.key in (key, None)
+        placed = wanted.key in (key, None) or not (location or keyed)
         if (distinctive or placed) and _same(found, value):
             return location
     return None

@@ -7,8 +7,9 @@ import enum
 import json
 import math
 import sys
+import weakref
 from collections import deque
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from itertools import islice
 from operator import is_
 from typing import Any, NamedTuple, TypeAlias
@@ -64,12 +65,13 @@ _NOTHING_SHARED = _Shared([], [], [], (0, 0))
 class Snapshots:
     """Takes one run's snapshots. A history that grows shares the part that has not changed."""
 
-    __slots__ = ("lossy", "secrets", "shared")
+    __slots__ = ("_opaque", "lossy", "secrets", "shared")
 
     def __init__(self) -> None:
         self.shared: dict[int, _Shared | None] = {}
         self.secrets: set[str] = set()
         """The text of each secret that was left out, since it may turn up elsewhere."""
+        self._opaque: dict[type, dict[int, tuple[Callable[[], object], int]]] = {}
         self.lossy = False
         """Something has been cut or redacted."""
 
@@ -88,6 +90,25 @@ class Snapshots:
             else:  # Flat and plain, as most updates to a state are.
                 return copy
         return _Walk(self, LIMITS, redacting=True).value(value, ())
+
+    def placeholder_for(self, value: object) -> str:
+        """Numbered from the second object of a type, so that two inputs are not taken for one."""
+        name, known = type(value).__name__, self._opaque.setdefault(type(value), {})
+        find, number = known.get(id(value), (None, 0))
+        if find is None or find() is not value:
+            number = next(reversed(known.values()), (None, 0))[1] + 1
+            try:
+                find = weakref.ref(value)
+            except TypeError:
+                find = _holding(value)
+            known.pop(id(value), None)
+            known[id(value)] = find, number
+        return mark("object", name if number == 1 else f"{name} #{number}")
+
+    def forget(self) -> None:
+        """Let go of the application's objects."""
+        self.shared.clear()
+        self._opaque.clear()
 
 
 def snapshot(value: object) -> Json:
@@ -359,7 +380,11 @@ class _Walk:
             return self.value(value.tolist(), path)
         if kind.__name__ == "SimpleNamespace":
             return self._mapping(vars(value), path)
-        return mark("object", kind.__name__)
+        return self.owner.placeholder_for(value)
+
+
+def _holding(value: object) -> Callable[[], object]:
+    return lambda: value
 
 
 def _is_harmless(key: Any) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
-from culpable._recording.signature import Signature, plain_function
+from culpable._recording.signature import Signature, injected_in, plain_function
 from culpable._spec import Spec
 
 
@@ -22,20 +22,24 @@ class Callee:
         self.has_no_contract = False
         """Known, from the first call on, to have nothing to check outside a run."""
         self._names = names
-        self._resolved: dict[type, tuple[Spec, Signature]] = {}
+        self._resolved: dict[object, tuple[Spec, Signature]] = {}
 
-    def resolved(self, function: Callable[..., Any]) -> tuple[Spec, Signature]:
+    def resolved(
+        self, function: Callable[..., Any], kwargs: Mapping[str, Any] | None = None
+    ) -> tuple[Spec, Signature]:
         """The spec and signature of `function`: the decorated one, bound or not.
 
         Annotations are read at the first call, when what they refer to exists.
         """
+        injected = injected_in(kwargs) if kwargs else ()
+        key = (type(function), injected) if injected else type(function)
         try:
-            return self._resolved[type(function)]
+            return self._resolved[key]
         except KeyError:
-            signature = Signature(function, self.declared.ignore, self._names)
+            signature = Signature(function, self.declared.ignore + injected, self._names)
             spec = self._spec(signature, ())
             self.has_no_contract = not (spec.accepts or spec.returns)
-            return self._resolved.setdefault(type(function), (spec, signature))
+            return self._resolved.setdefault(key, (spec, signature))
 
     def spec(self, not_contracts: tuple[Any, ...]) -> Spec:
         function = self.function

@@ -1,7 +1,8 @@
 """A decorated call as a step: one wrapper for each kind of function."""
 
 import inspect
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Generator
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator
+from operator import is_
 from types import CoroutineType
 from typing import Any
 
@@ -21,7 +22,7 @@ def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep 
     """Opens the call's step, if it is to have one, and says what to call."""
     function, args, kwargs = call
     if here is None:
-        spec, signature = callee.resolved(function)
+        spec, signature = callee.resolved(function, kwargs)
         if not (spec.accepts or spec.returns) or _settings.flag("DISABLED"):
             return None, call
         # Outside a run there are only contracts to check, on a recording that nobody reads.
@@ -36,7 +37,7 @@ def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep 
         if parent is not None and parent.absorbs is callee:
             parent.absorbs = None
             return None, parent.instead or call
-        spec, signature = callee.resolved(function)
+        spec, signature = callee.resolved(function, kwargs)
         value = signature.input_of(args, kwargs)
         step = recording.open(spec, value, parent)
         step.follow(here)
@@ -118,23 +119,20 @@ async def call_coroutine(callee: Callee, function: Any, args: _Args, kwargs: _Kw
 class _Stream:
     """A generator's step. Only the generator's own code runs inside it, never its reader's."""
 
-    def __init__(self, callee: Callee, call: Call, made_at: Position | None) -> None:
+    def __init__(self, callee: Callee, call: Call) -> None:
         here = current()
-        live = made_at and (made_at.recording.intercept or not made_at.recording.over)
-        if made_at and live and (not here or here[:2] != made_at[:2]):
-            here = made_at
-        self._step, (self.function, self.args, self.kwargs) = _begin(callee, call, here)
+        self._step, made = _begin(callee, call, here)
+        self.instead = None if all(map(is_, made, call)) else made
+        """What a replay wants called in its place."""
         self._items: list[Json] = []
+        self._readers: set[OpenStep] = set()
         self._inner: Position | None = None
         self._outer: Position | None = None
         if self._step and here:
             self._inner = self._step.interior()
             if self._step.index is not None:  # Its first item may reach a step before it ends.
                 here.recording.ended[self._step.index] = self._step.index + 1
-            if here is current():
-                _leave(self._step, here)
-        if self._step:
-            self._step.note(output=self._items)
+            _leave(self._step, here)
 
     def __enter__(self) -> None:
         if self._inner:
@@ -150,6 +148,12 @@ class _Stream:
         step = self._step
         if step and not step.recording.over and len(self._items) <= LIMITS.items:
             self._items.append(step.recording.snapshots.take(item))
+            step.note(output=self._items)
+            reader = self._outer and self._outer.parent
+            if reader and reader not in self._readers and reader.recording is step.recording:
+                self._readers.add(reader)
+                if step.index is not None and reader.index and reader.index > step.index:
+                    step.recording.link(step.index, reader.index)
 
     def ended(self) -> None:
         if self._step:
@@ -158,19 +162,28 @@ class _Stream:
     def failed(self, error: BaseException) -> None:
         if self._step:
             self._step.fail(error)
-            self._step.note(output=self._items)
+            self._step.note(output=self._items or None)
+
+
+def _opener(callee: Callee, call: Call) -> Callable[[], _Stream]:
+    """In a run the step begins with the call. Otherwise it joins the run that first reads it."""
+    if current() is None:
+        return lambda: _Stream(callee, call)
+    stream = _Stream(callee, call)
+    return lambda: stream
 
 
 def call_generator(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -> Any:
-    return _generate(callee, (function, args, kwargs), function(*args, **kwargs), current())
+    return _generate(function(*args, **kwargs), _opener(callee, (function, args, kwargs)))
 
 
 def _generate(
-    callee: Callee, call: Call, source: Generator[Any, Any, Any], made_at: Position | None
+    source: Generator[Any, Any, Any], open_stream: Callable[[], _Stream]
 ) -> Generator[Any, Any, Any]:
-    stream = _Stream(callee, call, made_at)
-    if stream.function is not call[0] or stream.args is not call[1] or stream.kwargs is not call[2]:
-        source = _as_generator(stream.function(*stream.args, **stream.kwargs))
+    stream = open_stream()
+    if stream.instead:
+        function, args, kwargs = stream.instead
+        source = _as_generator(function(*args, **kwargs))
     advance: Any = source.send
     sent: Any = None
     while True:
@@ -202,15 +215,16 @@ def _as_generator(items: Any) -> Generator[Any, Any, Any]:
 
 
 def call_async_generator(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -> Any:
-    return _agenerate(callee, (function, args, kwargs), function(*args, **kwargs), current())
+    return _agenerate(function(*args, **kwargs), _opener(callee, (function, args, kwargs)))
 
 
 async def _agenerate(
-    callee: Callee, call: Call, source: AsyncGenerator[Any, Any], made_at: Position | None
+    source: AsyncGenerator[Any, Any], open_stream: Callable[[], _Stream]
 ) -> AsyncGenerator[Any, Any]:
-    stream = _Stream(callee, call, made_at)
-    if stream.function is not call[0] or stream.args is not call[1] or stream.kwargs is not call[2]:
-        source = _as_async_generator(stream.function(*stream.args, **stream.kwargs))
+    stream = open_stream()
+    if stream.instead:
+        function, args, kwargs = stream.instead
+        source = _as_async_generator(function(*args, **kwargs))
     advance: Any = source.asend
     sent: Any = None
     while True:

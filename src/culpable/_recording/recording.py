@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 from culpable._graph.flow import infer_edges
+from culpable._graph.origin import Traced
 from culpable._logs import log_violation
 from culpable._model import Check, Edge, Json, Run, Step, build, evolve, new_run_id
 from culpable._model.redaction import Redaction, Rule
@@ -52,6 +53,7 @@ class Recording:
         self.checks: list[Check] = []
         self.ended: dict[int, int] = {}
         """For each step that has given its output, how many steps had started by then."""
+        self.origins: Traced = {}
         self.perhaps_after: dict[int, int] = {}
         self._fields = {"id": new_run_id(), "name": name, "started_at": time.time()}
         self._started = time.perf_counter()
@@ -59,7 +61,7 @@ class Recording:
         self._specs: list[Spec | None] = []
         self._edges: list[_Link] = []
         self._traced: set[int] = set()
-        self._raised: dict[int, tuple[BaseException, list[int]]] = {}
+        self._raised: dict[int, tuple[BaseException, int, int]] = {}
         self._lock = threading.Lock()
         self._unrecorded = 0
 
@@ -161,30 +163,24 @@ class Recording:
 
     def note_raised(self, error: BaseException, index: int | None) -> None:
         if index is not None:
-            self._raised.setdefault(id(error), (error, []))[1].append(index)
+            source = self.steps[index].error_from
+            self._raised[id(error)] = error, index if source is None else source, len(self.steps)
 
-    def raiser_of(self, error: BaseException, within: int | None = None) -> int | None:
-        """The step that first raised `error`, or what it wraps, since step `within` began."""
+    def raiser_of(self, error: BaseException, since: int = -1) -> int | None:
+        """The step that first raised `error`, or what it wraps, after step `since` began."""
         waiting, seen = [error], set()
         while waiting:
             each = waiting.pop(0)
             if id(each) in seen:
                 continue
             seen.add(id(each))
-            _, raisers = self._raised.get(id(each), (None, ()))
-            # An exception object can be raised again and again. The last time counts.
-            if raisers and self._lies_within(raisers[-1], within):
-                source = self.steps[raisers[-1]].error_from
-                return raisers[-1] if source is None else source
+            # One exception object can be raised again and again, so the time matters.
+            _, raiser, started = self._raised.get(id(each), (None, None, since))
+            if started > since:
+                return raiser
             waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
             waiting += [each.__cause__] if each.__cause__ else []
         return None
-
-    def _lies_within(self, index: int, outer: int | None) -> bool:
-        parent = self.steps[index].parent
-        while parent is not None and parent != outer:
-            parent = self.steps[parent].parent
-        return parent == outer
 
     def finish(self, output: object, error: BaseException | None, paused: bool = False) -> Run:
         """The run as it stands, to be passed through `redaction()`. It is final."""
@@ -219,7 +215,7 @@ class Recording:
         if "output_from" not in fields and ending == "returned":
             fields["output_from"] = _writers_of(fields["output"], steps)
         self._raised, self.last_output = {}, None
-        self.snapshots.shared.clear()
+        self.snapshots.forget()
         self._edges = []
         return build(Run, fields)
 
@@ -236,7 +232,9 @@ def _edges(
     edges = [build(Edge, dict(zip(names, link, strict=True))) for link in linked]
     if len(traced) < len(steps):
         ends = [ended.get(step.index, len(steps)) for step in steps]
-        edges += infer_edges(steps, run_input, ended=ends, perhaps_after=perhaps_after, skip=traced)
+        found = infer_edges(steps, run_input, ended=ends, perhaps_after=perhaps_after, skip=traced)
+        known = {link[:2] for link in linked}
+        edges += [edge for edge in found if (edge.source, edge.target) not in known]
     return tuple(sorted(edges, key=lambda edge: (edge.target, edge.source)))
 
 

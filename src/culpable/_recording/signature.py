@@ -15,6 +15,7 @@ _INJECTED = re.compile(
     r"|BaseStore|StreamWriter|RunContextWrapper|ToolContext|Callbacks|\w*CallbackManagerFor\w+)\b"
     r"|.*\bInjected(?:State|Store|ToolCallId|ToolArg)\b"
 )
+_BY_NAME = ("config", "runtime", "store", "writer", "run_manager", "callbacks")
 _Parameter = inspect.Parameter
 _BY_POSITION = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
@@ -123,6 +124,18 @@ def plain_function(function: Any) -> Any:
             return function
         else:
             return type(function).__call__
+
+
+def injected_in(kwargs: Mapping[str, Any]) -> tuple[str, ...]:
+    """The keywords that LangChain or LangGraph filled in by their names, with no annotation."""
+
+    def is_theirs(name: str, value: Any) -> bool:
+        if name == "config":
+            return isinstance(value, dict) and "callbacks" in value and "configurable" in value
+        home = getattr(value, "__module__", None) if name == "writer" else type(value).__module__
+        return str(home).startswith(("langgraph.", "langchain_core."))
+
+    return tuple(name for name in _BY_NAME if name in kwargs and is_theirs(name, kwargs[name]))
 
 
 def _is_injected(parameter: _Parameter) -> bool:

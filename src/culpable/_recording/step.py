@@ -69,8 +69,10 @@ class OpenStep:
     def admit(self, value: object) -> None:
         """Check `accepts` against the input, `value`. In strict mode a breach ends the step."""
         if contract := self.spec.accepts:
-            steps, run_input = self.recording.steps, self.recording.input
-            check = functools.partial(check_accepts, contract, self.record, steps, run_input)
+            run = self.recording
+            check = functools.partial(
+                check_accepts, contract, self.record, run.steps, run.input, traced=run.origins
+            )
             self._hold(value, self.record.input, check)
 
     def follow(self, here: Position) -> None:
@@ -133,7 +135,7 @@ class OpenStep:
         if not is_failure(error):
             self.stop("cancelled")
             return
-        source = self.recording.raiser_of(error, within=self.index)
+        source = self.recording.raiser_of(error, since=self.record.index)
         self._end({"ending": "raised", "error": error_text(error), "error_from": source})
         self.recording.note_raised(error, self.index)
 
