@@ -165,7 +165,8 @@ JUDGED = {
     ),
     "draft": agent(
         accepts=Page,
-        rubric="The draft must give the same number of days as the page.",
+        rubric="The draft must give the same refund window as the reference.",
+        reference=lambda step: step.input["page"],
         categories=["unfaithful_draft"],
     ),
     "comply": agent(
