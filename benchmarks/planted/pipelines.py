@@ -116,11 +116,9 @@ def supervisor(kit: Kit) -> Any:
 
 
 def revision_loop(kit: Kit) -> Any:
-    write_reply = jobs.write
-
     def write(facts: Facts) -> Facts:
         drafts = facts.get("drafts", 0)
-        reply = write_reply(facts) if drafts else {"reply": "Thank you for 1 order."}
+        reply = jobs.write(facts) if drafts else {"reply": "Thank you for 1 order."}
         return reply | {"drafts": drafts + 1}
 
     def critic(facts: Facts) -> Facts:

@@ -60,7 +60,8 @@ class Trials:
         self._made += 1
         setup = Setup(setup.repairs, {*setup.afresh, *self.afresh}, setup.frozen)
         steering = Steering(self.script, self.agents, setup)
-        (run,) = yield Calls([functools.partial(self._play, steering)])
+        given = self.stage, steering, self.script.run, self.strict, self.rules
+        (run,) = yield Calls([functools.partial(play, *given)])
         course = steering.course
         if course.stopped or not isinstance(run, Run):
             why = course.stopped or (str(run) if isinstance(run, GivenUp) else repr(run))
@@ -69,9 +70,6 @@ class Trials:
         if run.error is not None:
             return Trial(course, run, False, f"it raised {run.error}")
         return Trial(course, run, *(yield from self._judged(run)))
-
-    def _play(self, steering: Steering) -> Run | Awaitable[Run]:
-        return play(self.stage, steering, self.script.run, self.strict, self.rules)
 
     def _judged(self, run: Run) -> Plan[tuple[bool | None, str]]:
         if isinstance(self.outcome, str):

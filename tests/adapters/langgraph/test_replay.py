@@ -18,6 +18,7 @@ from pydantic import BaseModel
 from tests.replay.refunds import gaps_of
 
 from culpable import Monitor, Repair, agent, read, verdict_of
+from culpable.testing import ScriptedJudge
 from culpable_adapters.langgraph import watch
 
 MEND = Repair.output("retrieve", {"days": 30})
@@ -374,3 +375,15 @@ def test_a_task_of_the_functional_api_is_repaired():
 
     verdict = replayed(support, Repair.output("look_up", {"days": 30}), input=Typed(ticket="hi"))
     assert is_confirmed(verdict, "look_up")
+
+
+def test_the_judge_chooses_among_a_routers_routes():
+    def generate(prompt, schema):
+        return {"route": schema["properties"]["route"]["enum"][-1]}
+
+    graph = chain(retrieve).add_node(draft).add_node("policy", lambda _: {"reply": "30 days"})
+    graph.add_conditional_edges("retrieve", lambda state: "draft", ["draft", "policy"])
+    app = watch(graph.compile(), output="reply")
+    monitor = Monitor(outcome=says_30, judge=ScriptedJudge(generate=generate))
+    verdict = monitor.diagnose(app.invoke({"ticket": "hello"}).run, replay=app)
+    assert is_confirmed(verdict, "route_from_retrieve")
