@@ -11,10 +11,10 @@ from langgraph.errors import GraphRecursionError
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send
+from tests.graph.runs import conversation
 
 from culpable import Monitor, Signal, agent, read, verdict_of
 from culpable_adapters.langgraph import watch
-from tests.graph.runs import conversation
 
 FAILS = Monitor(outcome=lambda run: False)
 
@@ -309,6 +309,7 @@ def test_a_supervisor_that_keeps_sending_the_same_task_is_in_a_loop(rounds):
     graph.add_edge(START, "supervisor").add_edge("researcher", "supervisor")
     verdict = verdict_on(graph, {"messages": [("user", "Which line?")]}, FAILS)
     assert (verdict.cause.agent, verdict.cause.category) == ("supervisor", "loop")
+    assert verdict.cause.step == 2, "the first call of the researcher was needed"
 
 
 def test_a_loop_is_found_in_an_imported_chat(tmp_path):

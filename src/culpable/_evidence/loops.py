@@ -249,9 +249,11 @@ class _Search:
             chosen = max(changed, key=lambda each: self.calls[each[0].agent][-len(each) - 1].index)
         else:
             chosen = min(stuck, key=lambda each: each[0].index)
+        if not any(is_setback(step) for step in last_round if not _decides(step)):
+            chosen = _sent_back(repeats) or chosen
         start = chosen[0]
         path = [step.index for step in self.run.steps[start.index :] if step.agent in repeats]
-        result = start.error or text_of(latest(start.output)) or start.output
+        result = start.error or text_of(latest(start.output)) or start.goto or start.output
         others = [name for name in repeats if name != start.agent][:5]
         return Check(
             name="loop",
@@ -281,6 +283,21 @@ class _Search:
 
 def _steers(step: Step) -> bool:
     return step.kind == "router" or (role_of(step) == "router" and not step.writes)
+
+
+def _decides(step: Step) -> bool:
+    """Whether it is an agent that chooses who goes next, as a supervisor does."""
+    return step.kind == "agent" and (step.role == "router" or bool(step.goto))
+
+
+def _sent_back(repeats: dict[str, list[Step]]) -> list[Step]:
+    """Where the work was done, the needless steps start with the decision to do it again."""
+    deciders = [calls for calls in repeats.values() if _decides(calls[0])]
+    workers = [calls for calls in repeats.values() if not (_decides(calls[0]) or _steers(calls[0]))]
+    if not deciders or not workers:
+        return []
+    done = max(calls[0].index for calls in workers)
+    return [step for step in deciders[0] if step.index > done]
 
 
 def _is_unknown(step: Step) -> bool:

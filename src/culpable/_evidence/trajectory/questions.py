@@ -14,7 +14,8 @@ Request: TypeAlias = tuple[str, Json]
 
 _STEP = {"type": "integer"}
 _STEP_OR_NONE = {"type": ["integer", "null"]}
-_TEXT = {"type": "string"}
+# A small model may never close a string. Servers that enforce the schema stop it here.
+_TEXT = {"type": "string", "maxLength": 400}
 _CASE_CHARS = 3000
 
 
@@ -84,7 +85,7 @@ Reply with one JSON object:
 "forwarded" if it passed on another's mistake, "tripped" if it failed on bad input."""
 
 _MEND_SCHEMA = _object(
-    reason=_TEXT,
+    reason=_TEXT | {"maxLength": 600},
     would_succeed={"type": "boolean"},
     part={"type": "string", "enum": ["author", "obeyed", "forwarded", "tripped"]},
 )
