@@ -101,9 +101,11 @@ def _use(ops: Sequence[_Op], at: int) -> Use | None:
             # In `table[state]` it is the key, and in `table[key] = state` the value.
             wanted = 1 if op.name == "CONTAINS_OP" else 3 if ops[index - 1].name == "SWAP" else 2
             return Use("key") if depth == wanted else Use("unknown")
-        elif op.name in ("PRECALL", "CALL") and isinstance(op.value, int):
-            names = ops[index - 1].value if ops[index - 1].name == "KW_NAMES" else ()
-            by_name = isinstance(names, tuple) and depth <= len(names)
+        elif op.name in ("PRECALL", "CALL", "CALL_KW") and isinstance(op.value, int):
+            has_names = op.name == "CALL_KW" or ops[index - 1].name == "KW_NAMES"
+            names = ops[index - 1].value if has_names else ()
+            depth -= op.name == "CALL_KW"  # There the names are on the stack.
+            by_name = not isinstance(names, tuple) or depth <= len(names)
             return Use("unknown") if by_name else _argument(ops, at, op.value - depth)
         else:
             break

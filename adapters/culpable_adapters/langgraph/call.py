@@ -95,6 +95,7 @@ class _Outermost(Scope):
     def __init__(self, loop: insides.Loop, watch: "Watch", live: LiveRun, input: Any) -> None:
         self._watch, self._live, self._input = watch, live, input
         self.output: Any = None
+        self._first_input: Any = _ABSENT
         super().__init__(loop, live.recording.outset(), watch.cast, None)
 
     @guarded
@@ -106,8 +107,16 @@ class _Outermost(Scope):
         recording.note(output_keys=self._watch.output, agents=self._watch.agents)
         super().begin(resumed)
 
-    def miss_past(self) -> None:
-        """`begin` has already said so, if anything is missing."""
+    def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
+        # While it runs, a contract is to take a person's edit for a part of the run's input.
+        if edits and not is_out_of_reach:
+            self._first_input = self.recording.input
+            self.recording.input = [self._first_input, edits]
+
+    def end(self, error: BaseException | None) -> None:
+        super().end(error)
+        if self._first_input is not _ABSENT:
+            self.recording.input = self._first_input
 
     def conclude(self, error: BaseException | None) -> None:
         loop, wanted, ledger = self.loop, self._watch.output, self.flow.ledger

@@ -174,8 +174,10 @@ def _key_returned_by(router: Actor) -> str | None:
     if not inspect.isfunction(function):
         return None
     ops = [op for op in dis.get_instructions(function) if op.opname not in ("RESUME", "NOP")]
+    if len(ops) < 3:
+        return None
     first, *middle, last = ops
-    if first.argval != function.__code__.co_varnames[:1][0] or last.opname != "RETURN_VALUE":
+    if first.argval not in function.__code__.co_varnames[:1] or last.opname != "RETURN_VALUE":
         return None
     names = [op.argval for op in middle if isinstance(op.argval, str) and op.argval != "get"]
     plain = ("LOAD_CONST", "LOAD_ATTR", "LOAD_METHOD", "BINARY_SUBSCR", "PRECALL", "CALL")

@@ -11,8 +11,7 @@ from langgraph.types import Command
 from pydantic import ValidationError
 
 from culpable import Check, Step
-from culpable._adapt import either, error_text, is_failure, quoted, shortened
-from culpable._graph.origin import origin_of
+from culpable._adapt import either, error_text, is_failure, origin_of, quoted, shortened
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.task import Task, Turn, guarded
 from culpable_adapters.langgraph.tool_calls import hidden_in_messages

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from culpable import Step
-from culpable._adapt import marks_in
+from culpable._adapt import Json, marks_in
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.flow import same
 from culpable_adapters.langgraph.ledger import Entry
@@ -79,23 +79,32 @@ class Past:
                 found[step.agent] = step.index
         return tuple(sorted(found.values(), reverse=is_sent))[: 1 if is_sent else None]
 
-    def fill_ledger(self) -> None:
+    def fill_ledger(self) -> dict[str, Json]:
+        """Returns what stands in the state although no step wrote it: a person's edits."""
         scope = self._scope
         ledger, recording = scope.flow.ledger, scope.recording
         for step in self._applied():
             ledger.commit(self._entries_of(step))
-        for key in list(ledger.replaced):
+        edits = {}
+        for key, channel in scope.channels.items():
+            if insides.merges(channel) or not scope.loop.channels[key].is_available():
+                continue
+            now = recording.redacted(recording.snapshots.take(insides.value_in(scope.loop, key)))
+            if key not in ledger.writers:
+                edits[key] = now
+                continue
             writer = recording.steps[ledger.writers[key][0]]
             was = writer.output.get(key) if isinstance(writer.output, dict) else None
-            now = recording.redacted(recording.snapshots.take(insides.value_in(scope.loop, key)))
-            if insides.merges(scope.channels.get(key)) or same(was, now) or marks_in(was):
+            if same(was, now) or marks_in(was):
                 continue
+            edits[key] = now
             if isinstance(was, dict | list):  # Perhaps only a part was changed, and by a reader.
                 for step in self._applied():
                     if step.index > writer.index and (step.reads is None or key in step.reads):
                         ledger.lend(key, was, step.index)
-            else:  # A person has replaced it, with `update_state`.
+            else:
                 ledger.forget(key)
+        return edits
 
     def waiting(self) -> Iterator[tuple[str, int]]:
         """Each join, with a step that had already arrived there."""

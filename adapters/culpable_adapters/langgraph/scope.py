@@ -79,16 +79,15 @@ class Scope:
             if not raw.writes:
                 fit_shims(task)
         if past:
-            if past.is_empty and not self.is_hosted:
-                self.miss_past()
-            past.fill_ledger()
+            self.pick_up(past.fill_ledger(), past.is_empty)
             for channel, source in past.waiting():
                 self._triggers[channel] = (*self._triggers.get(channel, ()), source)
         if self._sends:
             self._sends.clear()
 
-    def miss_past(self) -> None:
-        if not self.recording.intercept:
+    def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
+        """The graph has been resumed."""
+        if is_out_of_reach and not self.is_hosted and not self.recording.intercept:
             self.recording.miss("a graph was resumed whose earlier steps are no part of this run")
 
     def _place(self, task: Task) -> None:

@@ -35,7 +35,7 @@ def hidden_in_messages(
 
 
 def _open_calls(key: str, history: list[dict[str, Any]]) -> list["_OpenCall"]:
-    found = {}
+    found: dict[Any, tuple[dict[str, Any], int]] = {}
     for place, message in enumerate(history):
         if message.get("tool_calls"):
             found |= {each["id"]: (each, place) for each in _calls(message)}

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from culpable import Check, Step
-from culpable._adapt import Json, quoted, shortened
-from culpable._evidence.tool_errors import error_in
+from culpable._adapt import Json, error_in, quoted, shortened
 
 if TYPE_CHECKING:
     from culpable_adapters.langgraph.scope import Scope

@@ -67,6 +67,18 @@ def test_a_value_that_a_person_replaced_during_the_pause_is_unheard():
     assert (verdict.cause, [each.agent for each in verdict.bystanders]) == (None, ["quote"])
 
 
+@pytest.mark.parametrize("with_the_resume", [False, True])
+def test_a_persons_edit_that_breaks_a_contract_is_not_laid_at_a_step(with_the_resume):
+    agents = {"reply": agent(accepts={"properties": {"window": {"type": "string"}}})}
+    graph = chain(quote=lambda state: {"window": GOOD}, reply=reply)
+    app = watched(graph, agents=agents, interrupt_before=["reply"])
+    app.invoke(TICKET, THREAD)
+    if not with_the_resume:
+        app.update_state(THREAD, {"window": 30})
+    state = app.invoke(Command(update={"window": 30}) if with_the_resume else None, THREAD)
+    assert (state.verdict.cause.kind, state.run.input) == ("input", TICKET)
+
+
 def test_each_turn_of_a_thread_is_a_new_run():
     app = watched(chain(quote=lambda state: {"window": GOOD}, reply=reply))
     turns = [app.invoke(given, THREAD) for given in (TICKET, TICKET, Command(goto="quote"))]
