@@ -1,12 +1,15 @@
 import asyncio
 import contextlib
+from typing import TypedDict
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from langgraph.graph import START, StateGraph
 
 from culpable import Answer, Monitor, Signal, agent, verdict_of
 from culpable.testing import ScriptedJudge
+from culpable_adapters.langgraph import watch
 
 
 def fine(step):
@@ -287,3 +290,31 @@ def test_a_tool_call_for_another_item_of_a_batch_recovers_nothing():
             return fetch(number)
 
     assert Monitor().run(lambda: [item(n) for n in range(3)]).verdict.cause.agent == "fetch"
+
+
+def test_work_that_was_used_anyway_or_had_its_effect_is_not_recovered():
+    def keeps_the_first():
+        first, _ = says("a", "bad")("x"), says("a", "good")("x")
+        return says("b", "done")(first)
+
+    assert Monitor().run(keeps_the_first).verdict.cause.step == 0
+    assert attempts((says("a", "bad", effects=True), "x"), (says("a", "good"), "x")).cause.step == 0
+    assert attempts((raises("a", effects=True), "x"), (says("a", "good"), "x")).cause is None
+
+
+@pytest.mark.parametrize(("reads", "cause"), [("page", "write"), ("count", "plan")])
+def test_a_broken_field_that_only_a_dead_end_read_is_a_bystander(reads, cause):
+    graph = StateGraph(TypedDict("State", {"count": int, "page": str, "stats": int, "reply": str}))
+    graph.add_node("plan", lambda state: {"count": "many", "page": "text"})
+    graph.add_node("analytics", lambda state: {"stats": state["count"]})
+    graph.add_node("write", lambda state: {"reply": state[reads]})
+    for source, target in [(START, "plan"), ("plan", "analytics"), ("plan", "write")]:
+        graph.add_edge(source, target)
+    agents = {
+        "analytics": agent(accepts=TypedDict("Counted", {"count": int})),
+        "write": agent(checks=[lambda step: False]),
+    }
+    assert (
+        watch(graph.compile(), output="reply", agents=agents).invoke({}).verdict.cause.agent
+        == cause
+    )

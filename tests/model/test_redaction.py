@@ -1,5 +1,6 @@
 import json
 import re
+from collections import namedtuple
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr, field_validator
@@ -27,7 +28,10 @@ def all_that_left(tmp_path, caplog, pipeline, **options):
         {"openaiApiKey": SECRET},
         {"credentials": {"user": "u", "value": SECRET}},
         {"anything": SecretStr(SECRET)},
-        {"arguments": json.dumps({"password": SECRET})},
+        {"body": json.dumps({"password": SECRET})},
+        [json.dumps({"api_key": SECRET})] * 20,
+        [(b"Authorization", SECRET)],
+        namedtuple("Login", "user password")("u", SECRET),
     ],
 )
 def test_a_secret_reaches_no_judge_log_or_store_even_where_it_was_copied(payload, tmp_path, caplog):
@@ -95,3 +99,21 @@ def test_a_redactor_that_raises_hides_the_text_and_leaves_a_gap(tmp_path, caplog
     assert result.output == "private"
     assert "private" not in left
     assert any("ZeroDivisionError" in gap.reason for gap in result.verdict.gaps)
+
+
+def test_a_check_sees_what_was_really_there_but_cannot_quote_a_secret():
+    def is_strong(step):
+        assert step.output["password"].startswith("long"), f"weak: {step.output}"
+        return len(step.output["many"]) == 100_001
+
+    make = agent(checks=[is_strong])(lambda text: {"password": text[::-1], "many": [0] * 100_001})
+    monitor = Monitor(outcome=lambda run: run.output["password"] == "long")
+    assert [check.status for check in monitor.run(make, "gnol").verdict.checks] == ["pass", "pass"]
+    cause = monitor.run(make, "7qz").verdict.cause
+    assert cause.reason.startswith("weak") and "zq7" not in cause.reason
+
+
+def test_a_streamed_token_is_text_and_a_credential_is_not():
+    chunks = [{"token": "Refunds "}, {"token": "processing"}, {"token": "30"}, {"token": SECRET}]
+    recorded = Monitor().run(lambda: chunks).run.output
+    assert recorded == [*chunks[:3], {"token": "<culpable:redacted>"}]

@@ -79,3 +79,16 @@ def test_a_run_within_a_run_is_its_own():
     result = monitor.run(lambda: (monitor.run(inner, 1), inner(2)))
     assert [step.input for step in result.run.steps] == [2]
     assert [step.input for step in result.output[0].run.steps] == [1]
+
+
+def test_a_block_that_loses_its_context_says_so():
+    verdicts = []
+
+    def body():
+        with Monitor(on_verdict=verdicts.append).start():
+            yield inner(1)
+            yield inner(2)
+
+    stream = body()
+    assert [contextvars.copy_context().run(next, stream, None) for _ in range(3)] == [1, 2, None]
+    assert "another context" in verdicts[0].gaps[0].reason

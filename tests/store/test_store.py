@@ -99,3 +99,13 @@ def test_a_newer_format_says_so(tmp_path, capsys, monkeypatch):
     path.write_text(path.read_text().replace('"culpable":1', '"culpable":2'))
     assert main(["diagnose", str(path)]) == 2
     assert "newer" in capsys.readouterr().err
+
+
+def test_a_run_is_not_glued_to_a_torn_line(tmp_path):
+    monitor = Monitor(record=tmp_path)
+    monitor.run(work, "before")
+    with min(tmp_path.iterdir()).open("a") as file:
+        file.write('{"culpable":1,"rev')
+    monitor.run(work, "after")
+    with pytest.warns(UserWarning):
+        assert [run.input for run in read(tmp_path)] == ["before", "after"]

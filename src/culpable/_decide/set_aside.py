@@ -1,6 +1,7 @@
 """The nominees that did not matter: the recovered, the unheard, and all of a good run's."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -19,11 +20,17 @@ def set_aside(
 ) -> list[Nominee]:
     replaced = _replacements(nominees, run, checks, order)
     heard = reaching(run)
+    readers: dict[int, set[int]] = defaultdict(set)
+    for edge in run.edges if replaced else ():
+        if edge.observed:
+            readers[edge.source].add(edge.target)
 
     def excuse(check: Check) -> str | None:
         # A loop or a trajectory is only reported where nothing later mended it.
         for step in () if check.method in _LASTING else _with_ancestors(run, check.step):
-            if later := replaced.get(step.index):
+            if (later := replaced.get(step.index)) and not _still_stands(
+                step, later, check, readers
+            ):
                 return f"recovered: {later.agent} (step {later.index}) replaced its work"
         if _unheard(check, run, heard):
             return "unheard: nothing it wrote reached the result"
@@ -34,10 +41,31 @@ def set_aside(
     return [nominee._replace(cleared=excuse(nominee.check)) for nominee in nominees]
 
 
+def _still_stands(step: Step, later: Step, check: Check, readers: dict[int, set[int]]) -> bool:
+    """A wrong effect cannot be taken back, and an application may keep the worse of two tries."""
+    if step.effects and check.method != "error":
+        return True
+    chose_it = readers[step.index] - readers[later.index]
+    return step.writes is None and any(index > later.index for index in chose_it)
+
+
 def _unheard(check: Check, run: Run, heard: set[int]) -> bool:
     parties = {check.step, check.consumer_step} - {None}
+    if check.step is not None and check.problems and not _fields_heard(check, run, heard):
+        parties = {check.consumer_step} - {None} or parties
     fatal = run.error is not None and check.method in ("error", "loop") and run.error_from is None
     return bool(parties) and parties.isdisjoint(heard) and check.method != "lost" and not fatal
+
+
+def _fields_heard(check: Check, run: Run, heard: set[int]) -> bool:
+    """Whether the very fields that broke a contract may have reached the result."""
+    assert check.step is not None
+    producer = run.steps[check.step]
+    fields = {re.split(r"[.\[]", problem.path)[0] for problem in check.problems}
+    if run.output_keys is None or not fields.issubset(producer.writes or ()) or producer.effects:
+        return True
+    readers = (e.target for e in run.edges if e.source == check.step and fields & set(e.fields))
+    return bool(fields.intersection(run.output_keys)) or not heard.isdisjoint(readers)
 
 
 def _with_ancestors(run: Run, index: int | None) -> Iterator[Step]:

@@ -36,6 +36,8 @@ class Inquiry:
     sampled: bool = True
     """If not, the judge is asked only about a run in which something is known to be wrong."""
     redaction: Redaction | None = None
+    whole: Run | None = None
+    """The run with nothing cut or redacted, where that differs and is to be had."""
     replay: Callable[[Verdict], Plan[list[Check]]] | None = None
     """Tests the accusations in the verdict so far."""
 
@@ -43,7 +45,7 @@ class Inquiry:
 def diagnose(inquiry: Inquiry) -> Plan[Verdict]:
     run, panel = inquiry.run, inquiry.panel
     questions = Questions(run)
-    coded = yield from code_evidence(questions, run, inquiry.specs, inquiry.outcome)
+    coded = yield from code_evidence(questions, run, inquiry.specs, inquiry.outcome, inquiry.whole)
     checks = merged(run.checks, _redacted(coded, inquiry))
     if asked := judged_evidence(questions, run, inquiry.specs, inquiry.outcome):
         worth_it = inquiry.sampled or _is_troubled(inquiry, checks)

@@ -14,29 +14,49 @@ from culpable._spec import Outcome, Spec
 
 Specs: TypeAlias = Sequence[Spec | None]
 
+_HIDDEN = "it did not pass, for a reason that lies in a value that was cut or redacted"
 _CUT_SHORT = "it was stopped before it ended"
 
 
 def code_evidence(
-    questions: Questions, run: Run, specs: Specs, outcome: Outcome | None
+    questions: Questions, run: Run, specs: Specs, outcome: Outcome | None, whole: Run | None
 ) -> Plan[list[Check]]:
-    checks, skipped = [], []
+    """Code sees a live run `whole`, so that a placeholder neither fails nor passes anyone."""
+    due = list(_code_checks(questions, run, specs, outcome))
+    if not due:
+        return _cut_short(run, specs)
+    if whole is None:
+        return (yield from run_checks(due)) + _cut_short(run, specs)
+    checks = yield from run_checks(list(_code_checks(Questions(whole), whole, specs, outcome)))
+    # What a check says may quote a secret, so the reason comes from a second look, without them.
+    failed = [at for at, check in enumerate(checks) if check.status != "pass"]
+    for at, again in zip(failed, (yield from run_checks([due[at] for at in failed])), strict=True):
+        same = again.status == checks[at].status
+        checks[at] = again if same else evolve(checks[at], reason=_HIDDEN)
+    return checks + _cut_short(run, specs)
+
+
+def _code_checks(
+    questions: Questions, run: Run, specs: Specs, outcome: Outcome | None
+) -> Iterator[CodeCheck]:
     for step, spec in zip(run.steps, specs, strict=True):
-        if spec is None or not (spec.checks or spec.rubric):
-            continue
-        if step.ending == "returned" and step.error is None:
+        if spec and spec.checks and step.ending == "returned" and step.error is None:
             calls = questions.calls_of(step)
-            fields = {"step": step.index}
-            checks += [CodeCheck(each, lent_step(step, calls), fields) for each in spec.checks]
-        elif step.ending == "cancelled" and step.output is not None:
-            skipped.append(
-                Check(name="checks", status="skipped", step=step.index, reason=_CUT_SHORT)
-            )
+            for each in spec.checks:
+                yield CodeCheck(each, lent_step(step, calls), {"step": step.index})
+    if callable(outcome) and run.ending == "returned":
+        yield CodeCheck(outcome, lent_run(run), {"name": "outcome", "method": "outcome"})
+
+
+def _cut_short(run: Run, specs: Specs) -> list[Check]:
+    skipped = [
+        Check(name="checks", status="skipped", step=step.index, reason=_CUT_SHORT)
+        for step, spec in zip(run.steps, specs, strict=True)
+        if step.ending == "cancelled" and step.output and spec and (spec.checks or spec.rubric)
+    ]
     if run.ending == "cancelled":
         skipped.append(Check(name="run", status="skipped", method="recording", reason=_CUT_SHORT))
-    elif callable(outcome) and run.ending == "returned":
-        checks.append(CodeCheck(outcome, lent_run(run), {"name": "outcome", "method": "outcome"}))
-    return ((yield from run_checks(checks)) if checks else []) + skipped
+    return skipped
 
 
 def judged_evidence(

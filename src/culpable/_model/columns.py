@@ -71,7 +71,8 @@ class Columns:
         self.characters -= sum(map(len, values))
         if self.characters < 0:
             raise Irregular
-        return values if "".join(values).isascii() else list(map(self._one, values))
+        joined = "".join(values)  # JSON in a string may hold a secret.
+        return values if joined.isascii() and "{" not in joined else list(map(self._one, values))
 
     def _rows(self, rows: list[dict[Any, Any]], depth: int) -> list[Json]:
         copies = list(map(dict.copy, rows))

@@ -14,6 +14,7 @@ Rule: TypeAlias = str | re.Pattern[str] | Callable[[str], str]
 T = TypeVar("T")
 
 _SHORTEST_SECRET = 6  # Anything shorter would match innocent text.
+_WORDS = f"password secret {REDACTED}"  # As would these, which people do use.
 _USERS_FIELDS = ("input", "output", "error", "reason", "expected", "got", "value", "symptom")
 _NESTING_FIELDS = ("steps", "checks", "problems", "signals", "gaps")
 
@@ -50,7 +51,7 @@ class Redaction:
     def _learn(self, secrets: Iterable[str]) -> None:
         # `Bearer abc` is also quoted as just `abc`.
         forms = {form for text in secrets for form in (text, text.removeprefix("Bearer "))}
-        usable = {form for form in forms if len(form) >= _SHORTEST_SECRET and form not in REDACTED}
+        usable = {form for form in forms if len(form) >= _SHORTEST_SECRET and form not in _WORDS}
         if not usable.issubset(self._secrets):
             self._secrets = sorted(usable.union(self._secrets), key=len, reverse=True)
 

@@ -9,7 +9,20 @@ _ENDING = (
     "|(?:access|refresh|auth|api|session|bearer|bot|csrf|id|oauth|security|github|slack|hf)token"
 )
 _SECRET = re.compile(f"(?:{_WHOLE}|.*(?:{_ENDING}))")
+_CLUES = (
+    "key",
+    "token",
+    "pass",
+    "secret",
+    "authoriz",
+    "cookie",
+    "credential",
+    "pwd",
+    "dsn",
+    "conn",
+)
 _SEPARATORS = re.compile(r"[\W_]+")
+_WORD_PIECE = re.compile(r"\W*(?:[^\W\d_][a-z\x80-\uffff]{0,14}|\w{0,5})\W*")
 _JSON_PAIR = re.compile(r'"([\w -]{1,64})"\s*:\s*"((?:[^"\\]|\\.)*)"')
 
 
@@ -22,6 +35,15 @@ def is_secret(key: str) -> bool:
     return len(key) <= 200 and _SECRET.fullmatch(plain_key(key)) is not None
 
 
+def hides(key: str, value: object) -> bool:
+    """Whether this value is a secret under this key. A streamed `token` is a piece of a word."""
+    is_text = plain_key(key) == "token" and isinstance(value, str) and _WORD_PIECE.fullmatch(value)
+    return is_secret(key) and not is_text
+
+
 def secrets_in_json(text: str) -> list[str]:
     """The values under secret keys in JSON text, such as a tool call's arguments."""
-    return [value for key, value in _JSON_PAIR.findall(text) if value and is_secret(key)]
+    lowered = text.lower() if '":' in text else ""
+    if not any(word in lowered for word in _CLUES):  # Far quicker than the search itself.
+        return []
+    return [value for key, value in _JSON_PAIR.findall(text) if value and hides(key, value)]

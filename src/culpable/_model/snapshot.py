@@ -19,7 +19,7 @@ from pydantic_core import to_jsonable_python
 from culpable._model.columns import Columns, Irregular, is_data_model
 from culpable._model.marks import REDACTED, mark
 from culpable._model.record import Json
-from culpable._model.secrets import is_secret, secrets_in_json
+from culpable._model.secrets import hides, is_secret, secrets_in_json
 from culpable._model.text import error_text
 from culpable._model.witness import Seen, Witness
 
@@ -76,14 +76,14 @@ class Snapshots:
         """Something has been cut or redacted."""
 
     def take(self, value: object) -> Json:
-        if value is None or (type(value) is str and len(value) <= _SHORT and value.isascii()):
+        if value is None or (type(value) is str and _is_plain(value)):
             return value
         if type(value) is dict and len(value) < 32 and _harmless_keys.issuperset(value):
             copy = value.copy()
             for item in copy.values():
                 kind = type(item)
                 if kind is str:
-                    if len(item) > LIMITS.characters // 2 or not item.isascii():
+                    if len(item) > LIMITS.characters // 2 or not item.isascii() or "{" in item:
                         break
                 elif not (item is None or kind is bool or (kind is int and -_HUGE < item < _HUGE)):
                     break
@@ -184,6 +184,9 @@ class _Walk:
             self.characters -= min(len(text), room)
             if len(text) > room:
                 text = text[:room] + self._cut(f"{len(text) - room} more characters")
+        if self.redacting and "{" in text:
+            for secret in secrets_in_json(text):
+                text = text.replace(f'"{secret}"', f'"{self._secret(secret)}"')
         if not text.isascii():
             try:
                 text.encode()
@@ -203,7 +206,7 @@ class _Walk:
             # The usual leaves are already in the copy, and are spared a call.
             kind = type(item)
             if kind is str:
-                if len(item) > _SHORT or not item.isascii():
+                if len(item) > _SHORT or not item.isascii() or "{" in item:
                     result[key] = self._text(item)
             elif item is not None and not (kind is int and -_HUGE < item < _HUGE):
                 result[key] = self.value(item, path)
@@ -218,10 +221,8 @@ class _Walk:
             name = self._key(key)
             while name in result or (name != key and name in mapping):
                 name += "'"
-            if is_secret(name):
+            if hides(name, item):
                 item = self._secret(item)
-            elif name == "arguments":
-                item = self._without_json_secrets(item)
             result[name] = item
         return result
 
@@ -232,17 +233,12 @@ class _Walk:
         return name if isinstance(name, str) else json.dumps(name)
 
     def _secret(self, value: Any) -> Any:
-        if not self.redacting or value is None or value is True or value is False:
+        is_marked = type(value) is str and value == REDACTED
+        if not self.redacting or value is None or type(value) is bool or is_marked:
             return value
         self.owner.lossy = True
         self.owner.secrets.update(_leaves(unredacted(value)))
         return REDACTED
-
-    def _without_json_secrets(self, value: Any) -> Any:
-        if self.redacting and type(value) is str:
-            for secret in secrets_in_json(value):
-                value = value.replace(f'"{secret}"', f'"{self._secret(secret)}"')
-        return value
 
     def _list(self, value: list[Any], path: _Path) -> Json:
         items = value[: self.limits.items]
@@ -259,10 +255,7 @@ class _Walk:
         self.items -= len(items)
         walk = self.value
         return [
-            item
-            if type(item) is str and len(item) <= _SHORT and item.isascii()
-            else walk(item, path)
-            for item in items
+            item if type(item) is str and _is_plain(item) else walk(item, path) for item in items
         ]
 
     def _by_columns(self, items: list[Any], path: _Path) -> list[Json]:
@@ -313,7 +306,7 @@ class _Walk:
         if issubclass(kind, enum.Enum):
             return self.value(value.value, path)
         if issubclass(kind, tuple):
-            return self._list(list(tuple.__iter__(value)), path)
+            return self._tuple(value, path)
         for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
             if issubclass(kind, base):
                 return self.value(exact(value), path)
@@ -332,6 +325,16 @@ class _Walk:
                 return self.value(to_jsonable_python(value), path)
         self.unshareable += 1
         return self._collection(value, path)
+
+    def _tuple(self, value: Any, path: _Path) -> Json:
+        items = list(tuple.__iter__(value))
+        names = getattr(type(value), "_fields", ())
+        if not names and len(items) == 2 and type(items[0]) in (str, bytes):  # Such as a header.
+            names = "", self._key(items[0])
+        for at, name in enumerate(names):
+            if name and not _is_harmless(name) and hides(name, items[at]):
+                items[at] = self._secret(items[at])
+        return self._list(items, path)
 
     def _model(self, model: Any, path: _Path) -> Json:
         self.seen.models.append(model)
@@ -383,6 +386,10 @@ class _Walk:
         return self.owner.placeholder_for(value)
 
 
+def _is_plain(text: str) -> bool:
+    return len(text) <= _SHORT and text.isascii() and "{" not in text
+
+
 def _holding(value: object) -> Callable[[], object]:
     return lambda: value
 
@@ -392,7 +399,7 @@ def _is_harmless(key: Any) -> bool:
     if key in _harmless_keys:
         return True
     plain = type(key) is str and len(key) <= 64 and key.isprintable()
-    if not plain or key == "arguments" or is_secret(key):
+    if not plain or is_secret(key):
         return False
     if len(_harmless_keys) > 8192:
         _harmless_keys.clear()

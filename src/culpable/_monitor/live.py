@@ -106,10 +106,13 @@ class LiveRun:
         desk, recording = self._desk, self.recording
         if recording.off:
             return Verdict(status="unchecked", run=recording.finish(None, None), gaps=(_OFF,))
-        redaction = None
+        whole = None
         try:
             run = recording.finish(output, error, paused)
-            if redaction := recording.redaction():
+            redaction = recording.redaction()
+            if redaction or recording.snapshots.lossy:
+                whole = recording.as_it_was(run)
+            if redaction:
                 _ = run.edges  # Found now, while equal values still look equal.
                 run = redaction(run)
         except Exception as fault:  # Nothing of it is kept, since it may still hold secrets.
@@ -129,7 +132,7 @@ class LiveRun:
         if self._thread is not None:
             desk.take_paused(self._name, self._thread, search=False)  # A new turn supersedes it.
         inquiry = desk.inquiry(run, vars(run)["_specs"], redaction)
-        inquiry.sampled = desk.is_sampled()
+        inquiry.sampled, inquiry.whole = desk.is_sampled(), whole
         work = Work(desk.conclude(inquiry, lambda: self._in_store, self._trace))
         if work.done:
             return work.result

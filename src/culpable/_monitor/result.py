@@ -10,6 +10,11 @@ from culpable._recording.position import position
 
 T = TypeVar("T")
 
+_MOVED = (
+    "the block went on in another context, where its steps are not recorded; "
+    "if a server drives it as a generator, make that an async one"
+)
+
 
 class Result(Generic[T]):
     """A run's `output`, exactly as the application made it, with its `verdict` and its `run`."""
@@ -56,7 +61,7 @@ class Block:
     def __enter__(self) -> Result[Any]:
         self._live, self._result, self._outer = self._begin(), _OpenResult(), position.get()
         self._live.recording.keeps_last_output = True
-        position.set(self._live.recording.outset())
+        self._token = position.set(self._live.recording.outset())
         return self._result
 
     def __exit__(
@@ -74,9 +79,14 @@ class Block:
 
     def _leave(self) -> object:
         # A block inside a generator may end in another context than it began in.
-        here = position.get()
-        if here is not None and here.recording is self._live.recording:
-            position.set(self._outer)
+        try:
+            position.reset(self._token)
+        except ValueError:
+            here = position.get()
+            if here is not None and here.recording is self._live.recording:
+                position.set(self._outer)
+            else:
+                self._live.recording.miss(_MOVED)
         return vars(self._result).setdefault("output", self._live.recording.last_output)
 
 

@@ -3,6 +3,7 @@
 import functools
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
@@ -13,7 +14,7 @@ from culpable._logs import log_violation
 from culpable._model import Check, Edge, Json, Run, Step, build, evolve, new_run_id
 from culpable._model.redaction import Redaction, Rule
 from culpable._model.run import Ending, Kind
-from culpable._model.snapshot import Snapshots
+from culpable._model.snapshot import Snapshots, unredacted
 from culpable._model.text import error_text
 from culpable._recording.position import Lane, Position, lane_owner, position
 from culpable._recording.step import OpenStep, is_failure
@@ -49,6 +50,9 @@ class Recording:
         self.over = False
         self.snapshots = Snapshots()
         self.input = self.snapshots.take(input)
+        self._whole = {"input": unredacted(input)} if self.snapshots.lossy else {}
+        self.whole_steps: dict[int, dict[str, Json]] = defaultdict(dict)
+        """Of steps with checks, the values that lost something in their snapshot."""
         self.steps: list[Step] = []
         self.checks: list[Check] = []
         self.ended: dict[int, int] = {}
@@ -132,6 +136,8 @@ class Recording:
                     self._traced.add(index)
             else:
                 self._unrecorded += 1
+        if spec.checks and self.snapshots.lossy and step.index is not None:
+            self.whole_steps[index]["input"] = unredacted(input)
         return step
 
     def link(
@@ -187,6 +193,8 @@ class Recording:
         fields: dict[str, Any] = dict(self._fields)
         if error is None:
             fields["output"] = self.snapshots.take(output)
+            if self.snapshots.lossy:
+                self._whole["output"] = unredacted(output)
         with self._lock:
             self.over = True
         if self._unrecorded:
@@ -218,6 +226,13 @@ class Recording:
         self.snapshots.forget()
         self._edges = []
         return build(Run, fields)
+
+    def as_it_was(self, run: Run) -> Run:
+        """What `finish` gave, with nothing cut or redacted. Only code checks may see it."""
+        whole, self.whole_steps = self.whole_steps, defaultdict(dict)
+        fields, self._whole = self._whole, {}
+        steps = tuple(evolve(step, **whole.get(step.index, {})) for step in run.steps)
+        return evolve(run, steps=steps, **fields)
 
 
 def _edges(

@@ -121,6 +121,8 @@ class OpenStep:
             return
         self._fields["output"] = recording.snapshots.take(output)
         self._end(fields)
+        if self.spec.checks and recording.snapshots.lossy and self.index is not None:
+            recording.whole_steps[self.index]["output"] = unredacted(output)
         if recording.keeps_last_output and self.parent is None:
             recording.last_output = output
         if contract := self.spec.returns:

@@ -50,16 +50,17 @@ class Store:
                 name = f"runs-{stamp}-{time.time_ns() % 10**9:09}-{os.urandom(4).hex()}.jsonl"
                 file.path, file.size = str(self.folder / name), 0
             try:
-                self._append(file.path, line)
+                size = self._append(file.path, line)
             except BaseException:
                 if os.path.exists(file.path) and os.path.getsize(file.path) != file.size:
                     file.path = None  # It ends in a torn line, which must not swallow the next.
                 raise
-            first, file.size = not file.size, file.size + len(line)
+            first, file.size = not file.size, size
             if first and self._limit:
                 self._prune(self._limit - self._file_bytes, file.path)
 
-    def _append(self, path: str, line: bytes) -> None:
+    def _append(self, path: str, line: bytes) -> int:
+        """Returns the new size of the file."""
         # Opened for each line: a descriptor would go on writing to a file that was deleted.
         try:
             descriptor = os.open(path, _FLAGS, 0o666)
@@ -67,9 +68,12 @@ class Store:
             self.folder.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(path, _FLAGS, 0o666)
         try:
+            if os.lseek(descriptor, 0, os.SEEK_END) not in (0, self._file.size):
+                line = b"\n" + line  # Something else has written here, perhaps half a line.
             rest = memoryview(line)
             while rest:
                 rest = rest[os.write(descriptor, rest) :]
+            return os.lseek(descriptor, 0, os.SEEK_CUR)
         finally:
             os.close(descriptor)
 
