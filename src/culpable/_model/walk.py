@@ -1,0 +1,395 @@
+"""Reading one value, part by part, into JSON data."""
+
+import contextlib
+import dataclasses
+import datetime
+import enum
+import json
+import math
+import sys
+import weakref
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from itertools import islice
+from operator import is_
+from typing import Any, NamedTuple, TypeAlias
+
+from pydantic_core import to_jsonable_python
+
+from culpable._model.columns import Columns, Irregular, is_data_model
+from culpable._model.marks import REDACTED, mark
+from culpable._model.record import Json
+from culpable._model.secrets import hides, is_secret, secrets_in_json
+from culpable._model.text import error_text
+from culpable._model.witness import Seen, Witness
+
+
+class Limits(NamedTuple):
+    depth: int
+    items: int
+    """In one list or mapping. A whole value may have five times as many."""
+    characters: int
+    """In one string. A whole value may have sixteen times as many."""
+
+
+LIMITS = Limits(depth=64, items=100_000, characters=1_000_000)
+CONTRACT_LIMITS = Limits(depth=150, items=2_000_000, characters=sys.maxsize)
+
+_SHORT = 256  # Strings up to here are neither counted nor cut.
+HUGE = 10**1000
+_SHARED_FROM = 4  # Shorter lists are quicker to read again than to remember.
+_COLUMNS_FROM = 12
+_COLUMNS_DEPTH = 8
+_SHARED_LISTS = 64
+_SCALAR_MODULES = ("decimal", "uuid", "pathlib", "ipaddress", "fractions", "pydantic", "re")
+
+_Path: TypeAlias = tuple[int, ...]
+harmless_keys: set[str] = set()
+
+
+class _Shared(NamedTuple):
+    items: list[Any]
+    snapshots: list[Json]
+    witnesses: list[Witness]
+    size: tuple[int, int]
+
+    def begins(self, items: list[Any]) -> bool:
+        """Whether `items` starts with these very items, none of which has changed."""
+        same = len(self.items) <= len(items) and all(map(is_, self.items, items))
+        return same and all(map(Witness.holds, self.witnesses))
+
+
+_NOTHING_SHARED = _Shared([], [], [], (0, 0))
+
+
+class Memory:
+    """What the walks of one run have in common."""
+
+    __slots__ = ("_opaque", "lossy", "secrets", "shared")
+
+    def __init__(self) -> None:
+        self.shared: dict[int, _Shared | None] = {}
+        self.secrets: set[str] = set()
+        """The text of each secret that was left out, since it may turn up elsewhere."""
+        self._opaque: dict[type, dict[int, tuple[Callable[[], object], int]]] = {}
+        self.lossy = False
+        """Something has been cut or redacted."""
+
+    def placeholder_for(self, value: object) -> str:
+        """Numbered from the second object of a type, so that two inputs are not taken for one."""
+        name, known = type(value).__name__, self._opaque.setdefault(type(value), {})
+        find, number = known.get(id(value), (None, 0))
+        if find is None or find() is not value:
+            number = next(reversed(known.values()), (None, 0))[1] + 1
+            try:
+                find = weakref.ref(value)
+            except TypeError:
+                find = _holding(value)
+            known.pop(id(value), None)
+            known[id(value)] = find, number
+        return mark("object", name if number == 1 else f"{name} #{number}")
+
+    def forget(self) -> None:
+        """Let go of the application's objects."""
+        self.shared.clear()
+        self._opaque.clear()
+
+
+class Walk:
+    __slots__ = (
+        "characters",
+        "items",
+        "limits",
+        "owner",
+        "redacting",
+        "seen",
+        "unshareable",
+    )
+
+    def __init__(self, owner: Memory, limits: Limits, redacting: bool) -> None:
+        self.owner = owner
+        self.limits = limits
+        self.redacting = redacting
+        self.items = limits.items * 5
+        self.characters = limits.characters * 16
+        self.seen = Seen()
+        self.unshareable = 0
+        """Counts the values whose change no witness would show."""
+
+    def value(self, value: Any, path: _Path) -> Json:
+        kind = type(value)
+        try:
+            if kind is dict or kind is list:
+                if refusal := self._refusal(value, path):
+                    return refusal
+                self.seen.containers.append(value)
+                if not value:
+                    return kind()
+                inner = (*path, id(value))
+                return self._mapping(value, inner) if kind is dict else self._list(value, inner)
+            if kind is str:
+                return self._text(value)
+            if value is None or kind is bool:
+                return value
+            if kind is int:
+                return value if -HUGE < value < HUGE else mark("number", "too large")
+            if kind is float:
+                return value if math.isfinite(value) else mark("number", repr(value))
+            return self._refusal(value, path) or self._other(value, (*path, id(value)))
+        except Exception:  # A value that raises when read, or that another thread is resizing.
+            self.unshareable += 1
+            return mark("object", kind.__name__)
+
+    def _refusal(self, value: Any, path: _Path) -> str | None:
+        if id(value) in path:
+            self.unshareable += 1
+            return mark("cycle")
+        if len(path) >= self.limits.depth:
+            return self._cut("too deep")
+        return self._cut("too large") if self.items < 0 else None
+
+    def _cut(self, detail: str) -> str:
+        self.owner.lossy = True
+        self.unshareable += 1
+        return mark("cut", detail)
+
+    def _text(self, text: str) -> str:
+        if len(text) > _SHORT:
+            room = min(self.limits.characters, max(self.characters, _SHORT))
+            self.characters -= min(len(text), room)
+            if len(text) > room:
+                text = text[:room] + self._cut(f"{len(text) - room} more characters")
+        if self.redacting and "{" in text:
+            for secret in secrets_in_json(text):
+                text = text.replace(f'"{secret}"', f'"{self._secret(secret)}"')
+        if not text.isascii():
+            try:
+                text.encode()
+            except UnicodeEncodeError:
+                return text.encode("utf-8", "backslashreplace").decode()
+        return text
+
+    def _mapping(self, value: dict[Any, Any], path: _Path) -> Json:
+        if len(value) > self.limits.items:
+            more = self._cut(f"{len(value) - self.limits.items} more keys")
+            value = dict(islice(value.items(), self.limits.items)) | {more: None}
+        result = value.copy()
+        if not harmless_keys.issuperset(result):
+            result = self._with_safe_keys(result)
+        self.items -= len(result)
+        for key, item in result.items():
+            # The usual leaves are already in the copy, and are spared a call.
+            kind = type(item)
+            if kind is str:
+                if len(item) > _SHORT or not item.isascii() or "{" in item:
+                    result[key] = self._text(item)
+            elif item is not None and not (kind is int and -HUGE < item < HUGE):
+                result[key] = self.value(item, path)
+        return result
+
+    def _with_safe_keys(self, mapping: dict[Any, Any]) -> dict[str, Any]:
+        result = {}
+        for key, item in mapping.items():
+            if _is_harmless(key):
+                result[key] = item
+                continue
+            name = self._key(key)
+            while name in result or (name != key and name in mapping):
+                name += "'"
+            if hides(name, item):
+                item = self._secret(item)
+            result[name] = item
+        return result
+
+    def _key(self, key: Any) -> str:
+        if isinstance(key, bytes):
+            key = key.decode("utf-8", "backslashreplace")
+        name = self.value(key, ())
+        return name if isinstance(name, str) else json.dumps(name)
+
+    def _secret(self, value: Any) -> Any:
+        is_marked = type(value) is str and value == REDACTED
+        if not self.redacting or value is None or type(value) is bool or is_marked:
+            return value
+        self.owner.lossy = True
+        self.owner.secrets.update(_leaves(unredacted(value)))
+        return REDACTED
+
+    def _list(self, value: list[Any], path: _Path) -> Json:
+        items = value[: self.limits.items]
+        if len(value) > len(items):
+            items.append(self._cut(f"{len(value) - len(items)} more items"))
+        elif len(items) >= _SHARED_FROM and not isinstance(items[0], str | int | float | None):
+            return self._sharing(items, path)
+        return self._items(items, path)
+
+    def _items(self, items: list[Any], path: _Path) -> list[Json]:
+        if len(items) >= _COLUMNS_FROM and len(path) < _COLUMNS_DEPTH:
+            with contextlib.suppress(Irregular):
+                return self._by_columns(items, path)
+        self.items -= len(items)
+        walk = self.value
+        return [
+            item if type(item) is str and is_plain(item) else walk(item, path) for item in items
+        ]
+
+    def _by_columns(self, items: list[Any], path: _Path) -> list[Json]:
+        # With no more room than one list and one string have, nothing in it can need a cut.
+        room = min(self.items, self.limits.items), min(self.characters, self.limits.characters)
+        columns = Columns(lambda item: self.value(item, path), _is_harmless, *room)
+        result = columns.copy(items)
+        self.items -= room[0] - columns.items
+        self.characters -= room[1] - columns.characters
+        self.seen.add(columns.seen)
+        return result
+
+    def _sharing(self, items: list[Any], path: _Path) -> list[Json]:
+        shared, key = self.owner.shared, id(items[0])
+        known, came_before = shared.get(key), key in shared
+        if known is None or not known.begins(items):
+            known = _NOTHING_SHARED
+        room, unshareable = (self.items, self.characters), self.unshareable
+        self.items -= known.size[0]
+        self.characters -= known.size[1]
+        if len(known.items) == len(items):
+            self.seen.witnesses += known.witnesses
+            return known.snapshots
+        outer, self.seen = self.seen, Seen()
+        try:
+            result = known.snapshots + self._items(items[len(known.items) :], path)
+        finally:
+            seen, self.seen = self.seen, outer
+        if len(shared) >= _SHARED_LISTS:
+            shared.clear()
+        # Plain data is cheap to read, so it earns a witness only by coming a second time.
+        if self.unshareable == unshareable and (came_before or seen.models or seen.objects):
+            witnesses = seen.witnessed_after(known.witnesses)
+            size = room[0] - self.items, room[1] - self.characters
+            shared[key] = _Shared(items, result, witnesses, size)
+            outer.witnesses += witnesses
+        else:
+            shared[key] = None
+            outer.add(seen)
+            outer.witnesses += known.witnesses
+        return result
+
+    def _other(self, value: Any, path: _Path) -> Json:
+        # Types are asked, not values: a lazy proxy would wake up on `isinstance`.
+        kind = type(value)
+        if is_data_model(kind):
+            return self._model(value, path)
+        if issubclass(kind, enum.Enum):
+            return self.value(value.value, path)
+        if issubclass(kind, tuple):
+            return self._tuple(value, path)
+        for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
+            if issubclass(kind, base):
+                return self.value(exact(value), path)
+        if issubclass(kind, bytes):
+            return self._bytes(value)
+        if issubclass(kind, datetime.date | datetime.time):
+            return value.isoformat()
+        if hasattr(kind, "get_secret_value"):
+            return self.value(self._secret(value.get_secret_value()), path)
+        if issubclass(kind, Iterator | AsyncIterator):
+            return mark("iterator", kind.__name__)
+        if dataclasses.is_dataclass(kind) or hasattr(kind, "__attrs_attrs__"):
+            return self._attributes(value, path)
+        if kind is datetime.timedelta or kind.__module__.partition(".")[0] in _SCALAR_MODULES:
+            with contextlib.suppress(ValueError):
+                return self.value(to_jsonable_python(value), path)
+        self.unshareable += 1
+        return self._collection(value, path)
+
+    def _tuple(self, value: Any, path: _Path) -> Json:
+        items = list(tuple.__iter__(value))
+        names = getattr(type(value), "_fields", ())
+        if not names and len(items) == 2 and type(items[0]) in (str, bytes):  # Such as a header.
+            names = "", self._key(items[0])
+        for at, name in enumerate(names):
+            if name and not _is_harmless(name) and hides(name, items[at]):
+                items[at] = self._secret(items[at])
+        return self._list(items, path)
+
+    def _model(self, model: Any, path: _Path) -> Json:
+        self.seen.models.append(model)
+        fields = model.__dict__
+        if model.__pydantic_root_model__:
+            return self.value(fields["root"], path)
+        declared = model.__pydantic_fields__
+        if len(fields) > len(declared):  # A cached property is no field.
+            fields = {name: item for name, item in fields.items() if name in declared}
+        if (extra := model.__pydantic_extra__) is not None:
+            self.seen.containers.append(extra)
+            if extra:
+                fields = fields | extra
+        return self._mapping(fields, path)
+
+    def _attributes(self, value: Any, path: _Path) -> Json:
+        self.seen.objects.append(value)
+        if hasattr(value, "__dict__"):
+            self.seen.containers.append(vars(value))
+        fields = getattr(value, "__attrs_attrs__", None) or dataclasses.fields(value)
+        return self._mapping({f.name: getattr(value, f.name, None) for f in fields}, path)
+
+    def _bytes(self, value: bytes) -> str:
+        if len(value) <= self.limits.characters:
+            with contextlib.suppress(UnicodeDecodeError):
+                return self._text(value.decode())
+        return mark("bytes", str(len(value)))
+
+    def _collection(self, value: Any, path: _Path) -> Json:
+        kind = type(value)
+        if issubclass(kind, dict):  # Past any override, which may count reads or have effects.
+            return self._mapping(dict(dict.items(value)), path)
+        if issubclass(kind, list):
+            return self._list(list.copy(value), path)
+        if issubclass(kind, Mapping):
+            return self._mapping(dict(islice(value.items(), self.limits.items + 1)), path)
+        if issubclass(kind, set | frozenset):
+            return sorted(self._list(list(value), path), key=lambda x: (type(x).__name__, str(x)))
+        if issubclass(kind, deque | range | type({}.keys()) | type({}.values())):
+            return self._list(list(islice(value, self.limits.items + 1)), path)
+        if issubclass(kind, bytearray):
+            return self._bytes(bytes(value))
+        if issubclass(kind, BaseException):
+            return self._text(error_text(value))
+        if kind.__module__ == "numpy" and value.size <= self.limits.items:
+            return self.value(value.tolist(), path)
+        if kind.__name__ == "SimpleNamespace":
+            return self._mapping(vars(value), path)
+        return self.owner.placeholder_for(value)
+
+
+def is_plain(text: str) -> bool:
+    return len(text) <= _SHORT and text.isascii() and "{" not in text
+
+
+def _is_harmless(key: Any) -> bool:
+    """Whether a key can stand as it is, and its value needs no redacting."""
+    if key in harmless_keys:
+        return True
+    plain = type(key) is str and len(key) <= 64 and key.isprintable()
+    if not plain or is_secret(key):
+        return False
+    if len(harmless_keys) > 8192:
+        harmless_keys.clear()
+    harmless_keys.add(key)
+    return True
+
+
+def _leaves(value: Json) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(item)
+    elif isinstance(value, str | int):
+        yield str(value)
+
+
+def _holding(value: object) -> Callable[[], object]:
+    return lambda: value
+
+
+def unredacted(value: object) -> Json:
+    """A snapshot for a contract's eyes only: with its secrets, and far wider limits."""
+    return Walk(Memory(), CONTRACT_LIMITS, redacting=False).value(value, ())
