@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from langgraph.constants import END
 from langgraph.errors import GraphBubbleUp, ParentCommand
+from langgraph.pregel.protocol import PregelProtocol
 from langgraph.types import Command
 from pydantic import ValidationError
 
@@ -47,9 +48,11 @@ class Losses:
                     self._lead_nowhere(record, name)
 
     def _find_dropped(self, task: Task, turn: Turn, keys: Iterable[Any]) -> None:
+        if isinstance(turn.actor.runnable, PregelProtocol) and not turn.is_handed_on:
+            return  # A subgraph, here or remote, returns all its keys. Its own stay behind.
         record, builder = turn.step.record, self._scope.graph.builder
         expected = {*builder.channels, *builder.managed, "__interrupt__"}
-        for inner in turn.inner:  # A subgraph's own keys are meant to stay behind.
+        for inner in turn.inner:
             expected.update(inner.graph.channels)
         for router in task.turns:  # A router sees all of its node's update.
             expected.update(router.read or () if router.actor is not turn.actor else ())

@@ -17,7 +17,9 @@ pytestmark = [
 
 MODES = ["values", "updates", "messages", "custom", "tasks", "checkpoints", "debug"]
 THREAD = {"configurable": {"thread_id": "t"}}
-VARYING = re.compile(r"[0-9a-f-]{32,36}|\d{4}-\d\d-\d\dT[\d:.+]+|0x[0-9a-f]+")
+VARYING = re.compile(
+    r", id=\\*'[0-9a-f-]{36}\\*'|[0-9a-f-]{32,36}|\d{4}-\d\d-\d\dT[\d:.+]+|0x[0-9a-f]+"
+)
 
 
 def is_current(step):
@@ -39,7 +41,7 @@ def twins(build):
 
 def plain(items):
     """Without ids and times, and without the order of what ran at once."""
-    return sorted(VARYING.sub("*", repr(item)) for item in items)
+    return sorted(VARYING.sub("", repr(item)) for item in items)
 
 
 def saved(graph):
@@ -56,7 +58,9 @@ def saved(graph):
 
 def test_it_returns_and_checkpoints_what_the_bare_graph_does(build):
     (bare, given), (app, same) = twins(build)
-    expected, state = bare.invoke(given, THREAD), app.invoke(same, THREAD)
+    # An old LangGraph saves in the background while the next step changes what it saves.
+    expected = bare.invoke(given, THREAD, durability="sync")
+    state = app.invoke(same, THREAD, durability="sync")
     assert plain([state]) == plain([expected])
     assert saved(app) == saved(bare)
     assert state.verdict.status == "passed", state.verdict

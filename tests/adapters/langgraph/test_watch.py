@@ -247,6 +247,28 @@ async def test_async_tasks_follow_the_results_that_they_were_given():
     assert [each.agent for each in state.verdict.secondary] == ["a_summary"]
 
 
+def test_a_decorated_task_is_one_step():
+    @task
+    @agent(checks=[is_current])
+    def quote(ticket):
+        return BAD
+
+    workflow = entrypoint()(lambda ticket: {"reply": quote(ticket).result()})
+    state = watch(workflow).invoke("refund?")
+    assert (len(state.run.steps), state.verdict.cause.agent) == (2, "quote")
+
+
+async def test_concurrent_runs_never_mix_their_steps():
+    async def quote(state):
+        await asyncio.sleep(0)
+        return {"window": state["ticket"]}
+
+    app = watch(chain(desk=chain(quote=quote).compile(), reply=reply).compile())
+    states = await asyncio.gather(*(app.ainvoke({"ticket": str(n)}) for n in range(200)))
+    for number, state in enumerate(states):
+        assert [step.input["ticket"] for step in state.run.steps] == [str(number)] * 3
+
+
 def test_model_and_tool_calls_are_children_of_their_nodes():
     graph, given = FEATURES["agent_with_tools"](GOOD)
     run = watch(graph).invoke(given).run
