@@ -203,3 +203,11 @@ def test_sharing_never_hides_a_mutation(mutations, padding):
 
     steps = Monitor().run(pipeline).run.steps
     assert [json.dumps(s.input) for s in steps] == [json.dumps(recorded(c)) for c in copies]
+
+
+def test_records_that_all_point_at_each_other_stay_bounded():
+    peers = [{"id": number} for number in range(30)]
+    for each in peers:
+        each["peers"] = [other for other in peers if other is not each]
+    seen = recorded({"peers": peers, "name": "team"})
+    assert (seen["name"], seen["peers"][0]["id"]) == ("team", 0)

@@ -22,7 +22,7 @@ _CLUES = (
     "conn",
 )
 _SEPARATORS = re.compile(r"[\W_]+")
-_WORD_PIECE = re.compile(r"\W*(?:[^\W\d_][a-z\x80-\uffff]{0,14}|\w{0,5})\W*")
+_WORD = re.compile(r"\W{0,8}(?:[^\W\d_][a-z\x80-\uffff]{0,14}|\w{0,5})\W{0,8}")
 _JSON_PAIR = re.compile(r'"([\w -]{1,64})"\s*:\s*"((?:[^"\\]|\\.)*)"')
 
 
@@ -37,8 +37,9 @@ def is_secret(key: str) -> bool:
 
 def hides(key: str, value: object) -> bool:
     """Whether this value is a secret under this key. A streamed `token` is a piece of a word."""
-    is_text = plain_key(key) == "token" and isinstance(value, str) and _WORD_PIECE.fullmatch(value)
-    return is_secret(key) and not is_text
+    if plain_key(key) == "token" and isinstance(value, str):
+        return not all(map(_WORD.fullmatch, value.split()))
+    return is_secret(key)
 
 
 def secrets_in_json(text: str) -> list[str]:

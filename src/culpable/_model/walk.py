@@ -33,11 +33,12 @@ class Limits(NamedTuple):
 
 
 LIMITS = Limits(depth=64, items=100_000, characters=1_000_000)
-CONTRACT_LIMITS = Limits(depth=150, items=2_000_000, characters=sys.maxsize)
+CONTRACT_LIMITS = Limits(depth=150, items=500_000, characters=sys.maxsize)
 
 _SHORT = 256  # Strings up to here are neither counted nor cut.
 HUGE = 10**1000
 _SHARED_FROM = 4  # Shorter lists are quicker to read again than to remember.
+_WARY_AFTER = 5000
 _COLUMNS_FROM = 12
 _COLUMNS_DEPTH = 8
 _SHARED_LISTS = 64
@@ -97,13 +98,16 @@ class Memory:
 
 class Walk:
     __slots__ = (
+        "by_columns",
         "characters",
+        "done",
         "items",
         "limits",
         "owner",
         "redacting",
         "seen",
         "unshareable",
+        "wary_below",
     )
 
     def __init__(self, owner: Memory, limits: Limits, redacting: bool) -> None:
@@ -113,6 +117,9 @@ class Walk:
         self.items = limits.items * 5
         self.characters = limits.characters * 16
         self.seen = Seen()
+        self.wary_below = self.items - _WARY_AFTER
+        self.done: dict[int, tuple[Any, Json, int, int]] | None = None
+        self.by_columns = True
         self.unshareable = 0
         """Counts the values whose change no witness would show."""
 
@@ -126,6 +133,8 @@ class Walk:
                 if not value:
                     return kind()
                 inner = (*path, id(value))
+                if self.items < self.wary_below:
+                    return self._once(value, inner)
                 return self._mapping(value, inner) if kind is dict else self._list(value, inner)
             if kind is str:
                 return self._text(value)
@@ -135,10 +144,30 @@ class Walk:
                 return value if -HUGE < value < HUGE else mark("number", "too large")
             if kind is float:
                 return value if math.isfinite(value) else mark("number", repr(value))
-            return self._refusal(value, path) or self._other(value, (*path, id(value)))
+            if refusal := self._refusal(value, path):
+                return refusal
+            read = self._once if self.items < self.wary_below else self._other
+            return read(value, (*path, id(value)))
         except Exception:  # A value that raises when read, or that another thread is resizing.
             self.unshareable += 1
             return mark("object", kind.__name__)
+
+    def _once(self, value: Any, path: _Path) -> Json:
+        """Things that refer to one another are met again and again. Only the size counts twice."""
+        if self.done is None:
+            self.done = {}
+        if known := self.done.get(id(value)):
+            _, result, items, characters = known
+            self.unshareable += 1
+            self.items -= items
+            self.characters -= characters
+            over = self.items < 0 or (characters and self.characters < 0)
+            return self._cut("too large") if over else result
+        room, kind = (self.items, self.characters), type(value)
+        read = self._mapping if kind is dict else self._list if kind is list else self._other
+        result = read(value, path)
+        self.done[id(value)] = value, result, room[0] - self.items, room[1] - self.characters
+        return result
 
     def _refusal(self, value: Any, path: _Path) -> str | None:
         if id(value) in path:
@@ -224,9 +253,12 @@ class Walk:
         return self._items(items, path)
 
     def _items(self, items: list[Any], path: _Path) -> list[Json]:
-        if len(items) >= _COLUMNS_FROM and len(path) < _COLUMNS_DEPTH:
+        if len(items) >= _COLUMNS_FROM and len(path) < _COLUMNS_DEPTH and self.by_columns:
+            self.by_columns = False  # Not within this list, and after a failure never again.
             with contextlib.suppress(Irregular):
-                return self._by_columns(items, path)
+                result = self._by_columns(items, path)
+                self.by_columns = True
+                return result
         self.items -= len(items)
         walk = self.value
         return [

@@ -39,7 +39,11 @@ class LiveRun:
         self._in_store = False
         self._trace: Trace | None = None
         self.recording = recording = Recording(
-            name, input if desk.enabled else None, strict=desk.strict, rules=desk.rules
+            name,
+            input if desk.enabled else None,
+            strict=desk.strict,
+            rules=desk.rules,
+            has_check=callable(desk.outcome),
         )
         recording.off = not desk.enabled
         if thread is not None or tags:

@@ -44,13 +44,21 @@ class Recording:
     """What the last step with no parent returned, itself and not its snapshot."""
 
     def __init__(
-        self, name: str, input: object, *, strict: bool = False, rules: Sequence[Rule] = ()
+        self,
+        name: str,
+        input: object,
+        *,
+        strict: bool = False,
+        rules: Sequence[Rule] = (),
+        has_check: bool = False,
     ) -> None:
+        """`has_check` says that code will check the run as a whole."""
         self.strict = strict
+        self._has_check = has_check
         self.over = False
         self.snapshots = Snapshots()
         self.input = self.snapshots.take(input)
-        self._whole = {"input": unredacted(input)} if self.snapshots.lossy else {}
+        self._whole = {"input": unredacted(input)} if has_check and self.snapshots.lossy else {}
         self.whole_steps: dict[int, dict[str, Json]] = defaultdict(dict)
         """Of steps with checks, the values that lost something in their snapshot."""
         self.steps: list[Step] = []
@@ -193,7 +201,7 @@ class Recording:
         fields: dict[str, Any] = dict(self._fields)
         if error is None:
             fields["output"] = self.snapshots.take(output)
-            if self.snapshots.lossy:
+            if self._has_check and self.snapshots.lossy:
                 self._whole["output"] = unredacted(output)
         with self._lock:
             self.over = True
