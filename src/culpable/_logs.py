@@ -7,6 +7,7 @@ from typing import Any
 
 from culpable._model import Check, Verdict
 from culpable._model.text import one_line, shortened
+from culpable._model.verdict import within
 
 _logger = logging.getLogger("culpable")
 
@@ -25,12 +26,16 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
             "cause_agent": cause.agent,
             "cause_consumer": cause.consumer,
             "cause_step": cause.step,
+            "cause_within": within(run, cause.step),
             "category": cause.category,
             "reason": cause.reason,
             "basis": cause.basis,
         }
     else:
-        suspects = ", ".join(f"{each.agent} {each.share:.0%}" for each in verdict.suspects[:3])
+        suspects = ", ".join(
+            "/".join(filter(None, (within(run, each.step), f"{each.agent} {each.share:.0%}")))
+            for each in verdict.suspects[:3]
+        )
         fields |= {"reason": verdict.symptom, "suspects": suspects or None}
     return fields | {
         "secondary": ", ".join(each.place for each in verdict.secondary) or None,

@@ -194,3 +194,9 @@ def test_a_renamed_agent_matches_saved_runs_by_alias():
     assert Monitor().diagnose(saved).cause.category == "is_polite"
     agents = {"answer": agent(aliases=["reply"], checks=[lambda step: True])}
     assert Monitor().diagnose(saved, agents).status == "passed"
+
+
+def test_a_cause_inside_another_agent_says_whose_it_is(events):
+    verdict = Monitor().run(agent(name="billing")(lambda: reply("no"))).verdict
+    assert "reply (step 1, in billing)" in str(verdict)
+    assert events("verdict")[0].cause_within == "billing"

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from culpable import Monitor, agent, read
+from culpable import Monitor, agent, read, score
 from culpable._cli import main
 
 
@@ -109,3 +109,13 @@ def test_a_run_is_not_glued_to_a_torn_line(tmp_path):
     monitor.run(work, "after")
     with pytest.warns(UserWarning):
         assert [run.input for run in read(tmp_path)] == ["before", "after"]
+
+
+def test_diagnose_keeps_its_verdicts_for_the_other_commands(tmp_path, capsys):
+    (trace := tmp_path / "chat.json").write_text(
+        '[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Go away"}]'
+    )
+    store = str(tmp_path / "runs")
+    for flags in ([], ["--failed"]):
+        assert main(["diagnose", str(trace), "--record", store, *flags]) == 0
+    assert score(store).statuses == {"unexplained": 1}

@@ -122,6 +122,7 @@ def test_a_frozen_failure_fails_alone_and_in_the_pipeline_until_it_is_fixed(proj
     broken.stdout.fnmatch_lines(
         ["0 of 1 cases hold, * 0 of 3 recorded runs", "PASSED *agent?draft?"]
     )
+    assert ("gave their recorded output: send" in broken.stdout.str()) == (source is PLAIN)
     project.test(page="30 days").assert_outcomes(passed=3)
 
 

@@ -11,6 +11,7 @@ from culpable._cli import inputs, scheduler
 from culpable._model import Run, Signal, Verdict
 from culpable._model.text import one_line, shortened, unknown_name
 from culpable._spec import Spec
+from culpable._store.folder import Store
 
 _REASONS_SHOWN = 3
 
@@ -27,12 +28,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "(default: $CULPABLE_JUDGE, else code alone)",
     )
     inputs.add_agents(parser)
+    parser.add_argument(
+        "--record", metavar="FOLDER", help="keep the verdicts in a run store, for other commands"
+    )
     scheduler.add_scheduler(parser)
     parser.add_argument("--json", action="store_true", help="print one verdict a line, as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
     args.judge = args.judge or os.environ.get("CULPABLE_JUDGE")  # A worker may not have it set.
+    store = Store(args.record) if args.record else None
     diagnosed = scheduler.results(args, _diagnosed)
     specs = inputs.agents(args)
     names_files = len(args.paths) > 1 or os.path.isdir(args.paths[0])
@@ -40,6 +45,8 @@ def run(args: argparse.Namespace) -> int:
     seen: set[str] = set()
     for file, verdict in diagnosed:
         recorded = verdict.run
+        if store:
+            store.write(verdict, revised=True)
         seen.update(recorded.agents, *((s.agent, *s.aliases) for s in recorded.steps))
         if args.json:
             print(json.dumps(verdict.to_dict()), flush=True)

@@ -45,8 +45,20 @@ class Cause(Record):
         return one_line(f"{start} -> {self.consumer}" if self.consumer else f"{start}")
 
     def __str__(self) -> str:
-        where = self.place if self.step is None else f"{self.place} (step {self.step})"
-        return f"{where}: {one_line(shortened(self.reason or self.category or 'failed', 400))}"
+        return _told(self, f"step {self.step}")
+
+
+def _told(cause: Cause, step: str) -> str:
+    where = cause.place if cause.step is None else f"{cause.place} ({step})"
+    return one_line(f"{where}: {shortened(cause.reason or cause.category or 'failed', 400)}")
+
+
+def within(run: Run, index: int | None) -> str | None:
+    """The agents around a step, outermost first. Many workers have a node named `model`."""
+    names: list[str] = []
+    while index is not None and (index := run.steps[index].parent) is not None:
+        names.append(run.steps[index].agent)
+    return shortened("/".join(dict.fromkeys(reversed(names))), 80) or None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,11 +137,13 @@ class Verdict(Record):
             sections.append(("symptom", [one_line(shortened(self.symptom, 400))]))
         if cause := self.cause:
             basis = "; ".join(filter(None, (_BASIS[cause.basis], cause.category, cause.note)))
-            sections += [("cause", [str(cause)]), ("basis", [one_line(basis)])]
+            sections += [("cause", [self._told(cause)]), ("basis", [one_line(basis)])]
             if len(cause.related) > 1:
                 sections.append(("steps", [self._trail(cause.related)]))
         elif self.suspects:
-            top = [f"{s.agent} (step {s.step}) {s.share:.0%}" for s in self.suspects[:_SHOWN]]
+            top = [
+                f"{s.agent} ({self._step(s.step)}) {s.share:.0%}" for s in self.suspects[:_SHOWN]
+            ]
             sections.append(("suspects", [one_line(", ".join(top))]))
         elif self.status == "passed":
             passed = sum(check.status == "pass" for check in self.checks)
@@ -138,10 +152,20 @@ class Verdict(Record):
             sections.append(("checks", ["none: add a contract, a check, a rubric or an outcome"]))
         return [
             *sections,
-            ("secondary", [str(each) for each in self.secondary]),
-            ("bystander", [f"{each} [{one_line(each.note)}]" for each in self.bystanders]),
+            ("secondary", [self._told(each) for each in self.secondary]),
+            (
+                "bystander",
+                [f"{self._told(each)} [{one_line(each.note)}]" for each in self.bystanders],
+            ),
             ("gap", [shortened(str(gap), 400) for gap in self.gaps]),
         ]
+
+    def _told(self, cause: Cause) -> str:
+        return _told(cause, self._step(cause.step))
+
+    def _step(self, index: int | None) -> str:
+        around = within(self.run, index)
+        return f"step {index}, in {around}" if around else f"step {index}"
 
     def _trail(self, indexes: tuple[int, ...]) -> str:
         names = [f"{self.run.steps[index].agent} ({index})" for index in indexes]

@@ -99,6 +99,10 @@ def own_checks(step: Step, checks: Iterable[Check]) -> list[Check]:
     ]
 
 
+def cannot_run(step: Step) -> bool:
+    return step.effects or (step.kind == "tool" and step.effects is not False)
+
+
 def raised(step: Step) -> bool:
     return step.ending == "raised" and step.error_from is None
 
@@ -114,10 +118,9 @@ def _expected(step: Step, verdict: Verdict, expect: str) -> Literal["pass", "fai
     is_cause = verdict.cause is not None and verdict.cause.step == step.index
     misfed = any(c.consumer_step == step.index and c.status == "fail" for c in verdict.checks)
     excused = any(each.step == step.index for each in verdict.bystanders)
-    cannot_run = step.effects or (step.kind == "tool" and step.effects is not False)
     return (
         "unchecked"
-        if misfed or excused or cannot_run or (raised(step) and not is_cause)
+        if misfed or excused or cannot_run(step) or (raised(step) and not is_cause)
         else "pass"
     )
 

@@ -16,7 +16,7 @@ from culpable._replay.stage import stage_of
 from culpable._replay.steering import Setup, Steering, Stopped
 from culpable._replay.trials import play
 from culpable._spec import Spec
-from culpable.testing._case import Case, Expectation, own_checks, raised
+from culpable.testing._case import Case, Expectation, cannot_run, own_checks, raised
 
 _ASKED_FOR = ("contract", "check", "rubric", "handoff", "trajectory")
 _UNCHECKED = "could not be checked"
@@ -89,7 +89,7 @@ class Rehearsal:
             return f"{_UNCHECKED}: {steering.course.stopped or run}"
         verdict = self._diagnosed(run, run.steps)
         if verdict.status in ("attributed", "unexplained"):
-            return f"this input still fails\n{verdict}"
+            return f"this input still fails\n{verdict}{_held_back(run)}"
         if verdict.gaps:
             return f"{_UNCHECKED}\n{verdict}"
         # Whatever showed the failure must still be looking, or passing means nothing.
@@ -155,6 +155,16 @@ def _never_reached(name: str, called: set[str]) -> str:
     if name in called:
         return f"{name} no longer receives its recorded input; freeze the case again"
     return f"{unknown_name('agent', name, called, 'was called')}. {_RENAMED}"
+
+
+def _held_back(run: Run) -> str:
+    names = dict.fromkeys(step.agent for step in run.steps if cannot_run(step))
+    if not names:
+        return ""
+    return (
+        f"\nThese did not run, and gave their recorded output: {', '.join(names)}. "
+        "If the fix is in a tool, give it effects=False so that it runs."
+    )
 
 
 def _has_outcome(verdict: Verdict) -> bool:
