@@ -1,11 +1,11 @@
 import contextlib
 
 import pytest
+from tests.adapters.openai_agents.test_runner import support
+from tests.replay.refunds import gaps_of
 
 from culpable import Monitor, Repair, agent
 from culpable_adapters.openai_agents import Runner
-from tests.adapters.openai_agents.test_runner import support
-from tests.replay.refunds import gaps_of
 
 
 @pytest.mark.parametrize("caught", [Exception, BaseException])
