@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -38,7 +39,7 @@ def diagnose(capsys, *words):
 def test_it_names_the_cause_says_what_it_read_and_counts_the_runs(capsys):
     status, out, err = diagnose(capsys, EXPORTS / "langsmith.jsonl")
     assert (status, err) == (0, "")
-    assert "look_up (step 2): LookupError: no order A-1" in out
+    assert re.search(r"look_up \(step 2, in \w+\): LookupError: no order A-1", out)
     assert "8 steps (model, tools), 2 model calls, 2 tool calls, 50 tokens" in out
     assert "7 runs: 5 unchecked, 1 attributed, 1 paused" in out
 

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import datetime
 import enum
+import json
 import pickle
 from collections.abc import Iterator
 from typing import Annotated, Literal, TypedDict
@@ -252,3 +253,14 @@ def test_a_step_that_returned_none_is_the_producer_of_it():
 def test_a_value_that_no_child_returned_is_their_parents():
     outer = agent(name="outer")(lambda t: (audit(t), route({"category": "made up"})))
     assert Monitor().run(outer, "x").verdict.cause.agent == "outer"
+
+
+def test_a_field_is_followed_through_json_held_as_text():
+    as_text = agent(name="as_text")(lambda result: {"content": json.dumps(result)})
+    relay = agent(name="relay")(
+        lambda message: {"category": json.loads(message["content"])["category"]}
+    )
+    assert (
+        Monitor().run(lambda t: route(relay(as_text(triage(t)))), "x").verdict.cause.agent
+        == "triage"
+    )

@@ -10,7 +10,7 @@ from culpable._model import Verdict
 from culpable._model.errors import InputError
 from culpable._model.text import one_line
 from culpable._monitor.monitor import Monitor
-from culpable.testing._case import SUFFIX, Case, case_of, load, write
+from culpable.testing._case import SUFFIX, Case, cannot_run, case_of, load, write
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +56,11 @@ def run(args: argparse.Namespace) -> int:
         runs = f"{case.weight:,} run{'s' * (case.weight != 1)}"
         print(one_line(f"{'kept' if known else 'wrote'} {path} ({runs})"))
         print(one_line(f"  {case.cause or case.symptom or 'a good run'}"))
+        blamed = case.cause.step if case.cause and case.expect == "pass" else None
+        if blamed is not None and cannot_run(case.run.steps[blamed]):
+            acts = case.run.steps[blamed].effects
+            way_out = "use --expect cause" if acts else "give it, or a fake of it, effects=False"
+            print(f"  A case never runs this step, and so cannot pass: {way_out}.")
     return 0
 
 

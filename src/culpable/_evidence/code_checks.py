@@ -2,11 +2,12 @@
 
 import functools
 import inspect
+import marshal
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 from culpable._judging.plan import Calls, GivenUp, Plan
-from culpable._model import Check, Json, Run, Step, build, evolve
+from culpable._model import Check, Json, Run, Step, build
 from culpable._model.record import copy_of
 from culpable._model.text import error_text, shortened
 
@@ -26,9 +27,11 @@ class _Lent:
     def __set_name__(self, _owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, step: Step, _owner: type) -> Json:
-        fields = vars(step)
-        return fields.setdefault(self._name, copy_of(getattr(fields["_original"], self._name)))
+    def __get__(self, record: Step | Run, _owner: type) -> Json:
+        fields = vars(record)
+        value = getattr(fields["_original"], self._name)
+        value = tuple(map(lent_step, value)) if self._name == "steps" else _copied(value)
+        return fields.setdefault(self._name, value)
 
 
 class _LentStep(Step):
@@ -39,20 +42,42 @@ class _LentStep(Step):
     def calls(self) -> tuple[Step, ...]:
         return tuple(map(lent_step, vars(self)["_calls"]))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"input": self.input, "output": self.output}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return build, (Step, self.__getstate__() | {"input": self.input, "output": self.output})
+
+
+class _LentRun(Run):
+    input = _Lent()
+    output = _Lent()
+    steps = _Lent()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        lent = {"input": self.input, "output": self.output, "steps": self.steps}
+        return build, (Run, self.__getstate__() | lent)
 
 
 def lent_step(step: Step, calls: Sequence[Step] = ()) -> Step:
-    fields = vars(step) | {"_original": step, "_calls": calls}
-    fields.pop("input", None)
-    fields.pop("output", None)
-    return build(_LentStep, fields)
+    return build(_LentStep, _unlent(step) | {"_calls": calls})
 
 
 def lent_run(run: Run) -> Run:
-    steps = tuple(map(lent_step, run.steps))
-    return evolve(run, input=copy_of(run.input), output=copy_of(run.output), steps=steps)
+    return build(_LentRun, _unlent(run))
+
+
+def _unlent(record: Step | Run) -> dict[str, Any]:
+    fields = vars(record) | {"_original": record}
+    for name in ("input", "output", "steps"):
+        fields.pop(name, None)
+    return fields
+
+
+def _copied(value: Json) -> Json:
+    if not isinstance(value, dict | list):
+        return value
+    try:
+        return marshal.loads(marshal.dumps(value))  # Several times faster than a loop.
+    except ValueError:
+        return copy_of(value)
 
 
 def name_of_check(function: object) -> str:

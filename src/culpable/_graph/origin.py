@@ -1,6 +1,8 @@
 """Who wrote a field that a step received."""
 
+import contextlib
 import functools
+import json
 from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -102,7 +104,8 @@ def _enclosing(value: Json, location: Location) -> list[_Wanted]:
     chain = [_Wanted(value, None, location)]
     for depth, at in enumerate(location, 1):
         try:
-            value = value[at] if isinstance(value, dict | list) else value[None]  # type: ignore[index]
+            holder = _opened(value)
+            value = holder[at] if isinstance(holder, dict | list) else holder[None]
         except (KeyError, IndexError, TypeError):  # Behind a placeholder.
             break
         chain.append(_Wanted(value, at if isinstance(at, str) else chain[-1].key, location[depth:]))
@@ -221,10 +224,19 @@ def _values(whole: Json) -> Iterator[tuple[Location, str | None, Json]]:
             return
         location, key, value = entry = waiting.popleft()
         yield entry
+        value = _opened(value)
         if isinstance(value, dict):
             waiting += (((*location, at), at, item) for at, item in value.items())
         elif isinstance(value, list):
             waiting += (((*location, at), key, item) for at, item in enumerate(value))
+
+
+def _opened(value: Json) -> Json:
+    """A tool's result, and a model's arguments for one, travel as JSON in a string."""
+    if isinstance(value, str) and value[:1] in ("{", "[") and len(value) <= _VALUES_SEARCHED:
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
 
 
 def _same(one: Json, other: Json) -> bool:

@@ -157,8 +157,14 @@ class Verdict(Record):
                 "bystander",
                 [f"{self._told(each)} [{one_line(each.note)}]" for each in self.bystanders],
             ),
+            ("replay", [one_line(shortened(each, 400)) for each in self._futile_repairs()]),
             ("gap", [shortened(str(gap), 400) for gap in self.gaps]),
         ]
+
+    def _futile_repairs(self) -> list[str]:
+        said = {each.note for each in self.bystanders}
+        tried = (c.reason for c in self.checks if c.method == "repair" and c.status == "pass")
+        return [reason for reason in dict.fromkeys(tried) if reason not in said]
 
     def _told(self, cause: Cause) -> str:
         return _told(cause, self._step(cause.step))

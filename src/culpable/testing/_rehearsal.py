@@ -88,6 +88,9 @@ class Rehearsal:
         if isinstance(run, str) or steering.course.stopped:
             return f"{_UNCHECKED}: {steering.course.stopped or run}"
         verdict = self._diagnosed(run, run.steps)
+        blamed = verdict.cause.step if verdict.cause else None
+        if blamed is not None and cannot_run(run.steps[blamed]):
+            return f"{_UNCHECKED}: its cause is a step that was held back{_held_back(run)}"
         if verdict.status in ("attributed", "unexplained"):
             return f"this input still fails\n{verdict}{_held_back(run)}"
         if verdict.gaps:
