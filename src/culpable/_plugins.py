@@ -3,7 +3,7 @@
 from typing import Any
 
 from culpable._model.errors import InputError
-from culpable._model.text import unknown_name
+from culpable._model.text import one_line, unknown_name
 
 
 def load(group: str, name: str) -> Any:
@@ -19,7 +19,13 @@ def load(group: str, name: str) -> Any:
 def judge_named(spec: str) -> Any:
     """The judge for `name` or `name:model`."""
     name, _, model = spec.partition(":")
-    factory = load("judge", name)
+    try:
+        factory = load("judge", name)
+    except InputError as error:
+        hint = (
+            "" if model else f". For a model on an OpenAI-compatible server, write 'openai:{name}'"
+        )
+        raise InputError(one_line(f"{error}{hint}")) from None
     try:
         return factory(model) if model else factory()
     except TypeError as error:

@@ -1,6 +1,6 @@
 import pytest
 
-from culpable import Answer, Monitor, Signal, agent, read, why
+from culpable import Answer, Monitor, Repair, Signal, agent, read, score, why
 from culpable._cli import main
 from culpable.testing import ScriptedJudge
 
@@ -117,3 +117,25 @@ def test_why_on_the_command_line(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert "came from search (step 1)" in printed and "'30 days' appears in none" in printed
     assert main(["why", str(tmp_path), "?"]) == 2
+
+
+def test_a_new_diagnosis_is_stored_only_on_request(tmp_path):
+    monitor, failed = Monitor(record=tmp_path), [Signal(kind="failed")]
+    run = monitor.run(support, "q").run
+    monitor.diagnose(run, signals=failed)
+    assert score(tmp_path).statuses == {"unchecked": 1}
+    monitor.diagnose(run, signals=failed, record=True)
+    assert score(tmp_path).statuses == {"unexplained": 1}
+
+
+def test_a_repair_that_did_not_help_is_printed_with_what_held_it_back():
+    pay = agent(name="pay", effects=True)(lambda text: f"paid for {text}")
+    monitor = Monitor(outcome=lambda run: "30" in run.output)
+
+    def pipeline():
+        return pay(draft([1]))
+
+    verdict = monitor.diagnose(
+        monitor.run(pipeline).run, replay=pipeline, repairs=[Repair.output("draft", "30")]
+    )
+    assert "does not mend the run" in str(verdict) and "pay has effects" in str(verdict)

@@ -3,7 +3,7 @@ import runpy
 
 import pytest
 
-from culpable import Monitor
+from culpable import Monitor, agent
 from culpable._cli import main
 
 PLAIN = """
@@ -194,3 +194,10 @@ def test_a_file_that_is_no_case_says_why(pytester, text, message):
     result = pytester.runpytest_inprocess("-p", "no:asyncio")
     assert result.ret == 2
     result.stdout.fnmatch_lines([f"*broken.case.json: *{message}*"])
+
+
+def test_an_error_needs_no_spec_to_stay_the_cause(pytester):
+    with pytest.raises(ZeroDivisionError):
+        Monitor(record="runs").run(agent(name="divide")(lambda: 1 / 0))
+    assert main(["freeze", "runs", "--expect", "cause"]) == 0
+    pytester.runpytest_inprocess("-p", "no:asyncio").assert_outcomes(passed=2)

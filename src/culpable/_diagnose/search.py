@@ -47,6 +47,8 @@ def with_suspects(verdict: Verdict, weights: Weights) -> tuple[Verdict, list[Hin
         for check in verdict.checks
         if check.name == "tool_error" and check.step is not None and not verdict.symptom
     ]
+    recovered = {each.step for each in verdict.bystanders if each.note.startswith("recovered")}
+    found = [hint for hint in found if hint.step not in recovered]
     if run.error or any(c.method == "outcome" and c.status == "fail" for c in verdict.checks):
         signals += (Signal(kind="failed"),)
     return evolve(verdict, suspects=suspects(run, signals, found, weights)), found

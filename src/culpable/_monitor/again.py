@@ -59,6 +59,14 @@ def rediagnose(
     return (yield from diagnose(inquiry))
 
 
+def recorded(desk: Desk, diagnosis: Plan[Verdict]) -> Plan[Verdict]:
+    if desk.store is None:
+        raise InputError(
+            "record=True keeps the verdict in the store, so it needs Monitor(record=...)"
+        )
+    return desk.stored((yield from diagnosis), revised=True)
+
+
 def signals_from(rating: float | None, stars: int | None, comment: str | None) -> list[Signal]:
     if stars is not None:
         if rating is not None or not 1 <= stars <= 5:

@@ -13,7 +13,7 @@ from culpable._judging.question import Judge
 from culpable._judging.thrift import Thrift
 from culpable._model import Run, Signal, Verdict
 from culpable._model.redaction import Rule, rules_in
-from culpable._monitor.again import feedback, rediagnose, signals_from
+from culpable._monitor.again import feedback, recorded, rediagnose, signals_from
 from culpable._monitor.background import Background
 from culpable._monitor.desk import Desk
 from culpable._monitor.live import LiveRun
@@ -173,8 +173,9 @@ class Monitor:
         repairs: "Iterable[Repair]" = (),
         *,
         budget: int = 60,
+        record: bool = False,
     ) -> Verdict:
-        """A new verdict on a finished run. It is only returned: not logged, and not stored.
+        """A new verdict on a finished run. It is not logged.
 
         Args:
             run: A live run, or one from `culpable.read`.
@@ -184,8 +185,10 @@ class Monitor:
             replay: The watched graph or pipeline function, to run again with a step repaired.
             repairs: What to try. With none, the judge proposes some.
             budget: The most replays to make.
+            record: Also keep the verdict in the store, as the run's latest.
         """
-        return carry_out(rediagnose(self._desk, run, agents, signals, replay, repairs, budget))
+        plan = rediagnose(self._desk, run, agents, signals, replay, repairs, budget)
+        return carry_out(recorded(self._desk, plan) if record else plan)
 
     async def adiagnose(
         self,
@@ -196,10 +199,11 @@ class Monitor:
         repairs: "Iterable[Repair]" = (),
         *,
         budget: int = 60,
+        record: bool = False,
     ) -> Verdict:
         """`diagnose`, without blocking the event loop."""
         plan = rediagnose(self._desk, run, agents, signals, replay, repairs, budget)
-        return await acarry_out(plan)
+        return await acarry_out(recorded(self._desk, plan) if record else plan)
 
     def feedback(
         self,

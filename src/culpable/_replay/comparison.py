@@ -70,6 +70,9 @@ def compare(repairs: Sequence[Aimed], trials: Trials) -> Plan[Finding]:
         if any(each.good for each in repaired):
             yield from _fill(controls, _REPEATS, unrepaired, trials)
     finding = _weighed(repaired, controls, varied)
+    if finding.answer == "futile" and (stale := ", ".join(sorted(first.course.stale))):
+        note = f"{stale} has effects, so it gave its recorded output for a new input"
+        return Finding("futile", f"{finding.reason}; {note}")
     if finding.answer == "mends" and any(_shows_in(each, repaired) for each in repairs):
         frozen = yield from trials.make(Setup(repairs, frozen=True))
         if frozen.good:

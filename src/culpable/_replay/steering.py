@@ -43,6 +43,8 @@ class Course:
     applied: set[Aimed] = field(default_factory=set)
     ran: list[Step | None] = field(default_factory=list)
     """For each step that really ran, the recorded one that it stood for."""
+    stale: set[str] = field(default_factory=set)
+    """Agents with effects that gave their recorded output for a new input."""
     repeated: set[int] = field(default_factory=set)
     lent: dict[int, tuple[object, set[int]]] = field(default_factory=dict)
     """By identity, each object handed to steps that did not run, and those steps."""
@@ -151,12 +153,14 @@ class Steering:
 
             return instead(moves.call, raise_again)
         if recorded and _has_output(recorded) and (same or danger == "effects"):
+            if not same:
+                self.course.stale.add(recorded.agent)
             return self._repeated(moves, recorded)
         if danger == "effects":
             raise Unusable("which has effects, there is no recorded output to use")
         raise Unusable(
             "a tool, there is no recorded output for this input; "
-            "give it effects=False if a replay may run it"
+            "if it only reads, give it effects=False so that a replay may run it"
         )
 
     def _skipped(self, moves: Moves, match: Match) -> Call | None:

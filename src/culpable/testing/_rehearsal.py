@@ -63,7 +63,7 @@ class Rehearsal:
     def alone(self, expected: Expectation) -> str | None:
         step = self.case.run.steps[expected.step]
         if self.case.expect == "cause":
-            unmatched = self._unmatched(expected.agent)
+            unmatched = self._unmatched(expected.agent) if self._had_standards(step.agent) else None
             return unmatched or _held_to(expected, step, self._saved_verdict)
         if self.pipeline is None:
             return _NO_PIPELINE
@@ -107,9 +107,7 @@ class Rehearsal:
     def _still_yields(self) -> str | None:
         cause = self.case.cause
         assert cause is not None
-        # An agent that only raised, or only produced, may never have had a spec.
-        checked = {each.agent for each in self.case.agents if each.expect != "unchecked"}
-        for name in filter(None, (cause.agent if cause.agent in checked else None, cause.consumer)):
+        for name in filter(self._had_standards, filter(None, (cause.agent, cause.consumer))):
             if unmatched := self._unmatched(name):
                 return unmatched
         verdict = self._saved_verdict
@@ -137,6 +135,16 @@ class Rehearsal:
     def _identity(self, cause: Cause) -> tuple[str | None, ...]:
         names = (cause.agent, cause.consumer)
         return cause.kind, *(self.agents[n].name if n in self.agents else n for n in names)
+
+    def _had_standards(self, name: str) -> bool:
+        """An agent that only raised, or only produced, may never have had a spec."""
+        run = self.case.run
+        owners = (
+            check.step if check.consumer_step is None else check.consumer_step
+            for check in run.checks
+            if check.method in ("contract", "check", "rubric") or check.name == "needs"
+        )
+        return any(index is not None and run.steps[index].agent == name for index in owners)
 
     def _unmatched(self, name: str) -> str | None:
         if name in self.agents:
