@@ -81,6 +81,10 @@ class Caller:
         """What the tool's function returned, and whether that is the text of a handled error."""
         return self._locals.get("content", UNKNOWN), self._locals.get("status") == "error"
 
+    def tool_never_ran(self) -> bool:
+        """Whether the tool that has ended got no further than reading its arguments."""
+        return "tool_input" in self._locals and "tool_kwargs" not in self._locals
+
     def streamed_input(self) -> Any:
         """The argument of `stream`, for which the callback is given a placeholder."""
         frame = self._frame
@@ -96,3 +100,10 @@ class Caller:
         """Whether a stream's reader left early, which LangChain reports as an ordinary end."""
         source = self._locals.get("iterator")
         return inspect.isgenerator(source) and source.gi_frame is not None
+
+
+def is_from_tool_schema(error: BaseException) -> bool:
+    """Whether a tool failed to validate its arguments, and not something within its function."""
+    inner = error.__traceback__ and error.__traceback__.tb_next
+    is_parsing = inner is not None and inner.tb_frame.f_code.co_name == "_to_args_and_kwargs"
+    return is_parsing and type(error).__name__ == "ValidationError"

@@ -16,7 +16,8 @@ from culpable._adapt import Spec, current, error_text, tidied
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, substitute
-from culpable_adapters.langchain.caller import UNKNOWN, Caller
+from culpable_adapters.langchain.arguments import ToolCall
+from culpable_adapters.langchain.caller import UNKNOWN, Caller, is_from_tool_schema
 from culpable_adapters.langchain.invocation import Invocation, descends_from, goto_of
 from culpable_adapters.langchain.replies import reply_in, tokens_in
 
@@ -132,6 +133,8 @@ class Calls(BaseCallbackHandler):
             try:
                 invocation.fail(error, event.get("inputs"))
                 _note_failed_model(invocation)
+                if is_from_tool_schema(error):
+                    invocation.refuse_arguments(error)
             finally:
                 self._ended(invocation, None, error)
 
@@ -173,11 +176,14 @@ class Calls(BaseCallbackHandler):
         caller, given = Caller(), event.get("inputs")
         name = str((serialized or {}).get("name") or event.get("name") or "tool")
         callee = absorbable(caller.function())
-        input = input_for(callee, input_str if given is None else caller.tool_arguments(given))
+        arguments = input_str if given is None else caller.tool_arguments(given)
+        input = input_for(callee, arguments)
         if invocation := self._begin(name, self._specs.find(name, "tool", callee), input, event):
             invocation.callee = callee
             invocation.fields["kind"] = "tool"
-            if invocation.turn and (event.get("tool_call_id") or caller.tool_call_id()):
+            call_id = event.get("tool_call_id") or caller.tool_call_id()
+            invocation.tool_call = ToolCall(caller.runnable, arguments, call_id)
+            if invocation.turn and call_id:
                 invocation.turn.perhaps_after = None  # A model asked for them all at once.
             self._start(invocation, input, caller)
 
@@ -185,12 +191,15 @@ class Calls(BaseCallbackHandler):
     def on_tool_end(self, output: Any, *, run_id: UUID, **event: Any) -> None:
         if not (invocation := self._own(run_id)):
             return
-        returned, handled = Caller().tool_result()
+        caller = Caller()
+        returned, handled = caller.tool_result()
         if returned is UNKNOWN:
             returned = output.content if isinstance(output, ToolMessage) else output
         if handled or (isinstance(output, ToolMessage) and output.status == "error"):
             try:
                 invocation.fail(ToolException(getattr(output, "content", output)))
+                if caller.tool_never_ran():
+                    invocation.refuse_arguments(None)
                 invocation.pass_on(output)
             finally:
                 self._ended(invocation, output, None)

@@ -8,6 +8,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from culpable._adapt import Callee, Lane, OpenStep, Position, Spec, is_failure, lane_owner, position
 from culpable_adapters._turn import Turn
+from culpable_adapters.langchain.arguments import ToolCall
 from culpable_adapters.langchain.caller import UNKNOWN
 
 
@@ -34,6 +35,7 @@ class Invocation:
         """Of a prompt or a parser, which is a step only if it raises."""
         self.container = container
         self.callee: Callee | None = None
+        self.tool_call: ToolCall | None = None
         self.fields: dict[str, Any] = {}
         self.step: OpenStep | None = None
         self.is_open = True
@@ -176,6 +178,11 @@ class Invocation:
             self.step.stop("cancelled")
         else:
             self.step.fail(error)
+
+    def refuse_arguments(self, error: BaseException | None) -> None:
+        """It has failed, and it was a tool whose schema turned its arguments away."""
+        if self.tool_call and self.step:
+            self.tool_call.refuse(self.step, error)
 
     def _holds(self, index: int | None) -> bool:
         while self.step and index is not None and index != self.step.index:

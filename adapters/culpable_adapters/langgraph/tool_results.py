@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from culpable import Check, Step
-from culpable._adapt import Json, error_in, quoted, shortened
+from culpable._adapt import Json, Problem, error_in, quoted, shortened, snapshot
 
 if TYPE_CHECKING:
     from culpable_adapters.langgraph.scope import Scope
@@ -37,15 +37,19 @@ def swallowed_errors(scope: "Scope", key: str, history: list[dict[str, Any]]) ->
         start = f"the call of {quoted(tool)} (id {quoted(call_id)}) ended in an error: "
         if step is None or any(check.reason.startswith(start) for check in recording.checks):
             continue
-        if is_unknown or not _is_a_decision(step, recording.steps):
-            yield Check(
-                name=_NAME,
-                category="unknown_tool" if is_unknown else "tool_error",
-                status="fail",
-                method="error",
-                step=step.index,
-                reason=start + shortened(recording.snapshots.take(text), 300),
-            )
+        found: dict[str, Any] = {"category": "tool_error"}
+        if is_unknown:
+            taker = next((s for s in own if _wrote(s, key, "tool_call_id", call_id)), step)
+            problem = Problem(path="name", expected="a tool that exists", got=snapshot(tool))
+            found = {"category": "unknown_tool", "problems": (problem,)}
+            if taker is not step:
+                found |= {"consumer": taker.agent, "consumer_step": taker.index}
+        elif _is_a_decision(step, recording.steps):
+            continue
+        reason = start + shortened(recording.snapshots.take(text), 300)
+        yield Check(
+            name=_NAME, status="fail", method="error", step=step.index, reason=reason, **found
+        )
 
 
 def _is_a_decision(step: Step, steps: list[Step]) -> bool:

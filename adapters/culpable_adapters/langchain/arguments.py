@@ -1,0 +1,90 @@
+"""Arguments that a tool's own schema turned away. Whoever wrote the call answers for them."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from culpable import Check, Step
+from culpable._adapt import Contract, Json, OpenStep, Problem, origin_of
+
+_SHOWN = 3
+
+
+class ToolCall(NamedTuple):
+    tool: Any
+    arguments: Any
+    id: str | None
+
+    def refuse(self, step: OpenStep, error: BaseException | None) -> None:
+        """Charge the call's writer, unless the fault is in what the framework injected.
+
+        There is no `error` where the tool has turned it into text.
+        """
+        if self.tool is None or step.index is None:
+            return
+        recording, record = step.recording, step.record
+        shown = recording.snapshots.take(self.arguments)
+        fields = {*self.tool.args, *(shown if isinstance(shown, dict) else ())}
+        if faulty := _fields_named_by(error):
+            fields &= faulty
+            if not fields:
+                return
+        breaches = [
+            each
+            for each in self._breaches(shown)
+            if (each.location[0] in fields if each.location else isinstance(shown, dict))
+        ]
+        problems: tuple[Problem, ...] = tuple(each.problem(shown) for each in breaches)
+        writer = self._writer(recording.steps[: step.index], shown)
+        if writer is None:
+            where = (breaches[0].location, breaches[0].missing) if breaches else ((), False)
+            writer = origin_of(recording.steps, recording.input, record, *where).step
+        reason = "; ".join(map(str, problems[:_SHOWN])) or "the arguments do not fit its schema"
+        recording.add(
+            Check(
+                name="arguments",
+                category="contract_violation",
+                status="fail",
+                method="error",
+                step=writer,
+                consumer=record.agent,
+                consumer_step=step.index,
+                problems=problems,
+                reason=reason,
+            )
+        )
+        step.note(ending="refused")
+
+    def _breaches(self, shown: Json) -> list[Any]:
+        try:
+            return Contract(self.tool.args_schema).examine(shown, False).breaches
+        except Exception:  # A schema that only an older pydantic reads, or a validator that raises.
+            return []
+
+    def _writer(self, earlier: list[Step], shown: Json) -> int | None:
+        """The last step to make or change this call. A model speaks for its agent."""
+        for step in reversed(earlier):
+            made = [call for call in _calls_in(step.output) if self._is(call, shown)]
+            if made and step.kind == "model":
+                return step.index if step.parent is None else step.parent
+            if made and step.kind != "router" and made[-1] not in _calls_in(step.input):
+                return step.index
+        return None
+
+    def _is(self, call: dict[str, Json], shown: Json) -> bool:
+        if self.id:
+            return call.get("id") == self.id
+        return bool(call.get("name") == self.tool.name and call["args"] == shown)
+
+
+def _calls_in(value: Json) -> Iterator[dict[str, Json]]:
+    if isinstance(value, dict) and {"name", "args"} <= value.keys():
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _calls_in(item)
+
+
+def _fields_named_by(error: Any) -> set[Any]:
+    """Empty if it objects to the arguments as a whole."""
+    places = [each["loc"] for each in error.errors()] if error else []
+    return {place[0] for place in places} if all(places) else set()
