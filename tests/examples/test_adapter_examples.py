@@ -13,7 +13,7 @@ PRINTS = {
     "openai_client": ["cause      billing -> refund", "gpt-4.1-mini (21 tokens in, 14 out)"],
     "openai_agents_handoff": [
         "Your refund is on its way.",
-        "cause      refund (step 5): ConnectionError: the payment service is down",
+        "cause      refund (step 5, in billing): ConnectionError: the payment service is down",
     ],
     "opentelemetry_trace": [
         "culpable.cause.agent = triage",

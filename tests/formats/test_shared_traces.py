@@ -1,6 +1,7 @@
 """Traces that other people's tools exported, from `shared` beside the checkout."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,7 @@ CONTENTS = {
     ),
     "langfuse/openai-agents-2025-09-30.json": (["Hello world"], 2, ["get_weather"]),
 }
+CSRF_TOKEN = re.compile(r'(?<="csrf-token": ")[^"]+')  # One log quotes a page that has one.
 
 
 def runs_in(name):
@@ -113,4 +115,5 @@ def test_each_message_of_a_who_and_when_log_is_the_step_in_its_place():
     paths = sorted((SHARED / "who-and-when").glob("*/*.json"))
     for path, run in zip(paths, culpable.read(*paths), strict=True):
         history = json.loads(path.read_text())["history"]
-        assert [step.output for step in run.steps] == [message["content"] for message in history]
+        texts = [CSRF_TOKEN.sub("<culpable:redacted>", each["content"]) for each in history]
+        assert [step.output for step in run.steps] == texts

@@ -84,7 +84,7 @@ def _id(value: Json) -> str | None:
     if digits := _HEX.fullmatch(text):
         text = digits[1].lower()
     elif _BASE64.fullmatch(text):
-        text = base64.urlsafe_b64decode(text).hex()
+        text = base64.b64decode(text.replace("-", "+").replace("_", "/")).hex()
     return None if len(text) >= 16 and not text.strip("0") else text or None
 
 
