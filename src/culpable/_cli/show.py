@@ -19,6 +19,7 @@ from culpable._report import tree
 from culpable._report.listing import entry_of, listing
 from culpable._report.terminal import Terminal
 from culpable._scores import verdicts_of
+from culpable._scores.workers import Workers
 
 _AGO = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -131,8 +132,9 @@ def _names_of_cause(verdict: Verdict) -> tuple[str, ...]:
         return ()
     if verdict.cause.step is None:
         return ("input",)
-    step = verdict.run.steps[verdict.cause.step]
-    return step.agent, *step.aliases
+    index, steps = verdict.cause.step, verdict.run.steps
+    step, worker = steps[index], steps[Workers(verdict.run).plumbing.get(index, index)]
+    return step.agent, *step.aliases, worker.agent, *worker.aliases
 
 
 def _the_one(

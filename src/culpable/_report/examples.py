@@ -12,6 +12,7 @@ from culpable._report import exhibit
 from culpable._report.figures import Figure, text
 from culpable._report.outline import duration, facts_of, moment, outline
 from culpable._report.payload import lines_of
+from culpable._scores.workers import Workers
 
 _MOST_RUNS = 1000
 _MOST_STEPS = 120
@@ -74,13 +75,18 @@ def script_safe(data: Json) -> str:
 
 def _control(run: Run) -> Iterator[tuple[str | None, str]]:
     fed = {edge.target for edge in run.edges}
+    workers = Workers(run)
     for step in run.steps:
+        if step.index in workers.plumbing:
+            continue
         earlier = [run.steps[index] for index in step.after]
         if step.parent is not None and not any(each.parent == step.parent for each in earlier):
-            yield run.steps[step.parent].agent, step.agent
+            yield workers.name(step.parent), step.agent
         elif not earlier and step.index not in fed:
             yield None, step.agent
-        yield from ((s.agent, step.agent) for s in earlier if s.goto or step.index not in fed)
+        for each in earlier:
+            if each.goto or step.index not in fed:
+                yield workers.name(each.index), step.agent
 
 
 class _Example:

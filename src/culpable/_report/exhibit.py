@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from culpable._model import Cause, Check, Json, Problem, Run, Step, Verdict
 from culpable._report.payload import Location, Mark
+from culpable._scores.workers import Workers
 
 _INDEX = re.compile(r"\[(\d{1,9})\]")
 _VALUES_SEARCHED = 20_000
@@ -73,10 +74,10 @@ def of_step(index: int, verdict: Verdict) -> Exhibit:
 def of_handoff(producer: str | None, consumer: str, verdict: Verdict) -> Exhibit | None:
     """A handoff between two agents: one that failed, if the run has any."""
     run = verdict.run
+    senders, receivers = _counted_as(producer, run), _counted_as(consumer, run)
 
     def is_meant(source: int | None, target: int) -> bool:
-        sent = producer is None if source is None else _is_named(run.steps[source], producer)
-        return sent and _is_named(run.steps[target], consumer)
+        return (producer is None if source is None else source in senders) and target in receivers
 
     for check in verdict.checks:
         if check.status != "fail":
@@ -97,7 +98,7 @@ def of_handoff(producer: str | None, consumer: str, verdict: Verdict) -> Exhibit
 
 def of_agent(name: str, verdict: Verdict) -> Exhibit | None:
     """One of an agent's steps: one that failed, if it has any."""
-    steps = [step for step in verdict.run.steps if _is_named(step, name)]
+    steps = [verdict.run.steps[index] for index in sorted(_counted_as(name, verdict.run))]
     failed = {check.step for check in verdict.checks if check.status == "fail"}
     steps.sort(key=lambda step: step.index not in failed and step.error is None)
     return of_step(steps[0].index, verdict) if steps else None
@@ -128,6 +129,14 @@ def of_field(
 
 def _is_named(step: Step, name: str | None) -> bool:
     return name == step.agent or name in step.aliases
+
+
+def _counted_as(name: str | None, run: Run) -> set[int]:
+    """An agent's steps, and those of its plumbing."""
+    plumbing = Workers(run).plumbing
+    return {
+        s.index for s in run.steps if _is_named(run.steps[plumbing.get(s.index, s.index)], name)
+    }
 
 
 def _targets(run: Run, source: int | None) -> list[int]:

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from culpable._model import Verdict
 from culpable._model.text import one_line, shortened
 from culpable._report.outline import duration, moment
 from culpable._report.terminal import Terminal, cells, clipped, padded, wrapped
+from culpable._scores.workers import Workers
 
 _ID_TAIL = 10
 _ROOM_FOR_FINDING = 30
@@ -30,7 +32,9 @@ class Entry(NamedTuple):
 def entry_of(verdict: Verdict) -> Entry:
     run, cause = verdict.run, verdict.cause
     if cause:
-        finding = f"{cause.place}: {cause.reason or cause.category}"
+        agent, consumer = Workers(run).ends(cause, verdict)
+        place = replace(cause, agent=agent, consumer=consumer).place
+        finding = f"{place}: {cause.reason or cause.category}"
     else:
         finding = verdict.symptom or (str(verdict.gaps[0]) if verdict.gaps else "")
     name, finding = clipped(run.name, 24), shortened(finding, 200)

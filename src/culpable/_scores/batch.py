@@ -19,6 +19,7 @@ from culpable._scores.counts import Greatest, Key
 from culpable._scores.outline import INPUT
 from culpable._scores.shapes import Surveyor
 from culpable._scores.tally import Tally
+from culpable._scores.workers import Workers
 
 _RUNS = 2000
 _SECONDS = 0.1
@@ -52,15 +53,19 @@ class _Group:
         run = first.run
         self.first = first
         self.passed = _PASSED.get(first.status)
-        self.versions = outline.versions(run)
+        self.workers = workers = Workers(run)
+        self.steps = [step for step in run.steps if step.index not in workers.plumbing]
+        """Those that have a row of their own."""
+        self.versions = outline.versions(run, workers)
         names: dict[int | None, str] = {step.index: step.agent for step in run.steps}
         names[None] = INPUT
-        self.handoffs = [((names[h.source], names[h.target]), h) for h in outline.handoffs(first)]
+        handoffs = outline.handoffs(first, workers)
+        self.handoffs = [((names[h.source], names[h.target]), h) for h in handoffs]
         self.broken = [(key, each.broken) for key, each in self.handoffs if each.broken]
         fed = {edge.target for edge in run.edges if edge.observed}
         self.unfed = [
             step.index
-            for step in run.steps
+            for step in self.steps
             if step.index not in fed and step.kind != "model" and step.writes is None
         ]
         """The steps whose input came from code that is no step, which no other shape covers."""
@@ -91,7 +96,7 @@ class _Batch:
             for path in set(map(field_of, problems)):
                 self._tally.edges[key].fields[path,].add([run.id])
         if group.passed is False:
-            self._add_failure(verdict, group.versions)
+            self._add_failure(verdict, group)
 
     def _group_of(self, verdict: Verdict) -> _Group:
         key = outline.outline_of(verdict)
@@ -129,17 +134,18 @@ class _Batch:
     ) -> None:
         run = group.first.run
         given, made = (_within([step.parent for step in run.steps], each) for each in tokens)
-        route = self._tally.routes[outline.route_of(run)]
+        route = self._tally.routes[outline.route_of(run, group.workers)]
         route.results.add(group.passed, ids)
         route.spent.add(ids, times, given.get(None), made.get(None))
-        for step, passed in zip(run.steps, outline.step_results(group.first), strict=True):
+        results = outline.step_results(group.first, group.workers)
+        for step in group.steps:
             node, at = self._tally.nodes[step.agent,], step.index
             node.kind.merge(Greatest(ids[-1], step.kind))
-            node.results.add(passed, ids)
+            node.results.add(results[at], ids)
             node.spent.add(ids, latencies[at], given.get(at), made.get(at))
 
     def _add_names(self, group: _Group, ids: Sequence[str]) -> None:
-        steps = group.first.run.steps
+        steps = group.steps
         names = {step.agent for step in steps}
         self._tally.statuses[group.first.status,].add(ids)
         for name in names:
@@ -151,7 +157,8 @@ class _Batch:
 
     def _add_handoffs(self, group: _Group, ids: Sequence[str]) -> None:
         checks, steps = group.first.checks, group.first.run.steps
-        for index in {c.consumer_step for c in checks if c.name == "accepts" and c.answered}:
+        accepted = (c.consumer_step for c in checks if c.name == "accepts" and c.answered)
+        for index in set(map(group.workers.owner, accepted)):
             if index is not None:
                 self._tally.nodes[steps[index].agent,].accepted.add(ids)
         for key, handoff in group.handoffs:
@@ -175,7 +182,8 @@ class _Batch:
 
         steps = group.first.run.steps
         collect((INPUT, INPUT), inputs)
-        for step, column in zip(steps, outputs, strict=True):
+        for step in group.steps:
+            column = outputs[step.index]
             if step.ending == "returned" and step.error is None:
                 collect((step.agent, INPUT), column)
             elif step.ending == "refused":
@@ -183,21 +191,22 @@ class _Batch:
         for index, column in zip(group.unfed, unfed, strict=True):
             collect((INPUT, steps[index].agent), column, list(map(ne, column, inputs)))
 
-    def _add_failure(self, verdict: Verdict, versions: set[Key]) -> None:
-        cause, ids = verdict.cause, [verdict.run.id]
+    def _add_failure(self, verdict: Verdict, group: _Group) -> None:
+        cause, ids, workers = verdict.cause, [verdict.run.id], group.workers
         if cause is None:
             failure = self._tally.causes["unexplained", "", "", "", ""]
             for suspect in verdict.suspects[:1]:
-                failure.suspects[suspect.agent,].add(ids)
+                failure.suspects[workers.named(suspect.agent, suspect.step) or "",].add(ids)
         else:
             path = min(map(field_of, cause.problems), default="")
-            parts = (cause.kind, cause.agent, cause.consumer, cause.category, path)
+            culprit, consumer = workers.ends(cause, verdict)
+            parts = (cause.kind, culprit, consumer, cause.category, path)
             failure = self._tally.causes[tuple(shortened(part or "", 200) for part in parts)]
             failure.bases[cause.basis,].add(ids)
-            for agent in outline.missed_by(verdict):
+            for agent in outline.missed_by(verdict, workers):
                 failure.missed_by[agent,].add(ids)
-            for agent, version in versions:
-                if agent == cause.agent:
+            for agent, version in group.versions:
+                if agent == culprit:
                     failure.versions[version,].add(ids)
         reason = cause.reason if cause else verdict.symptom
         failure.runs.add(ids)

@@ -9,6 +9,7 @@ from culpable._model import Check, Run
 from culpable._model.text import quoted, shortened
 from culpable._scores.batch import field_of
 from culpable._scores.counts import Results, Seen, Sum, Table, tables
+from culpable._scores.workers import Workers
 from culpable._spec import Spec
 
 _ROWS = 2000
@@ -78,9 +79,11 @@ def _add(audit: Audit, run: Run, specs: Mapping[str, Spec]) -> None:
 
 
 def _add_breaches(audit: Audit, run: Run, check: Check) -> None:
-    producer = "" if check.step is None else run.steps[check.step].agent
+    workers = Workers(run)
+    producer = "" if check.step is None else workers.name(check.step)
+    consumer = workers.named(check.consumer, check.consumer_step)
     problems = {(field_of(each), shortened(each.expected, 200)): each for each in check.problems}
     for key, problem in problems.items():
-        breach = audit.breaches[producer, check.consumer or "", *key]
+        breach = audit.breaches[producer, consumer or "", *key]
         breach.handoffs.add([run.id])
         breach.got.merge(Values(("missing" if problem.missing else quoted(problem.got, 60),)))

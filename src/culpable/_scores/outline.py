@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from culpable._model import Check, Run, Step, Verdict
 from culpable._scores.counts import Key
+from culpable._scores.workers import Workers
 
 Passed: TypeAlias = bool | None
 
@@ -58,7 +59,7 @@ def _passed(check: Check) -> Passed:
     return check.status == "pass" if check.answered else None
 
 
-def step_results(verdict: Verdict) -> list[Passed]:
+def step_results(verdict: Verdict, workers: Workers) -> list[Passed]:
     """How each step's own work fared. What it was handed, and by whom, counts for the edges."""
     steps = verdict.run.steps
     results: list[list[Passed]] = [[] for _ in steps]
@@ -74,6 +75,8 @@ def step_results(verdict: Verdict) -> list[Passed]:
     for step in steps:
         if step.error is not None and step.error_from is None and step.ending != "refused":
             results[step.index].append(False)
+    for inner, worker in workers.plumbing.items():
+        results[worker] += results[inner]
     return [_all(each) for each in results]
 
 
@@ -88,42 +91,44 @@ class Handoff(NamedTuple):
     """The places of the failed contract checks among the verdict's checks."""
 
 
-def handoffs(verdict: Verdict) -> Iterator[Handoff]:
-    run = verdict.run
+def handoffs(verdict: Verdict, workers: Workers) -> Iterator[Handoff]:
+    run, owner = verdict.run, workers.owner
     sources: dict[int, dict[int | None, bool]] = defaultdict(dict)
     for edge in run.edges:
-        sources[edge.target][edge.source] = True
+        target = workers.plumbing.get(edge.target, edge.target)
+        if owner(edge.source) != target:
+            sources[target][owner(edge.source)] = True
     about: dict[tuple[str, int | None], list[tuple[int, Check]]] = defaultdict(list)
     for place, check in enumerate(verdict.checks):
         if check.method == "contract" and check.consumer_step is None:
-            about["returns", check.step].append((place, check))
+            about["returns", owner(check.step)].append((place, check))
         elif check.consumer_step is not None and check.name in ("accepts", "needs"):
-            target = check.consumer_step
+            target = workers.plumbing.get(check.consumer_step, check.consumer_step)
             about[check.name, target].append((place, check))
             if check.name == "accepts" and not sources[target]:
-                sources[target][run.steps[target].parent] = True
+                sources[target][owner(run.steps[target].parent)] = True
             if check.name == "needs" or check.status == "fail":
-                sources[target].setdefault(check.step, check.name == "needs")
+                sources[target].setdefault(owner(check.step), check.name == "needs")
     for target, found in sources.items():
         for source, direct in found.items():
             # A contract that only another producer broke is one that this producer kept.
             accepts = [
-                (place, _passed(check) if check.status != "fail" else check.step != source)
+                (place, _passed(check) if check.status != "fail" else owner(check.step) != source)
                 for place, check in about["accepts", target]
             ]
-            handed_on = source != run.steps[target].parent
+            handed_on = source not in (target, owner(run.steps[target].parent))
             returns = [(at, _passed(check)) for at, check in about["returns", source] if handed_on]
             yield Handoff(
                 source,
                 target,
                 _all(passed for _, passed in accepts + returns),
-                _all(_passed(check) for _, check in about["needs", target] if check.step == source),
+                _all(_passed(c) for _, c in about["needs", target] if owner(c.step) == source),
                 direct,
                 tuple(place for place, passed in accepts + returns if passed is False),
             )
 
 
-def route_of(run: Run) -> Key:
+def route_of(run: Run, workers: Workers) -> Key:
     """The agents in order, each once, whichever parallel branch happened to start first."""
     children: dict[int | None, list[Step]] = defaultdict(list)
     for step in run.steps:
@@ -132,7 +137,8 @@ def route_of(run: Run) -> Key:
     waiting = _in_order(children[None])[::-1]
     while waiting:
         step = waiting.pop()
-        if step.kind in ("agent", "router") or (step.kind == "tool" and step.parent is None):
+        is_stop = step.kind in ("agent", "router") or (step.kind == "tool" and step.parent is None)
+        if is_stop and step.index not in workers.plumbing:
             names[step.agent] += 1
         waiting += _in_order(children.get(step.index, ()))[::-1]
     return tuple(name + REPEATED * (count > 1) for name, count in names.items())
@@ -147,22 +153,25 @@ def _in_order(siblings: Sequence[Step]) -> list[Step]:
     return sorted(siblings, key=lambda step: (depth[step.index], step.agent))
 
 
-def versions(run: Run) -> set[Key]:
+def versions(run: Run, workers: Workers) -> set[Key]:
     """Each agent with its version and its model, which may be that of a call inside it."""
-    models: dict[int, set[str]] = defaultdict(set)
+    models: dict[int | None, set[str]] = defaultdict(set)
     for step in run.steps:
         if step.model:
-            models[step.index].add(step.model)
+            models[workers.owner(step.index)].add(step.model)
             if step.kind == "model" and step.parent is not None:
-                models[step.parent].add(step.model)
+                models[workers.owner(step.parent)].add(step.model)
     return {
-        (step.agent, " on ".join(filter(None, (step.version, "+".join(sorted(used))))))
+        (
+            workers.name(step.index),
+            " on ".join(filter(None, (step.version, "+".join(sorted(used))))),
+        )
         for step in run.steps
         if (used := models[step.index]) or step.version
     }
 
 
-def missed_by(verdict: Verdict) -> set[str]:
+def missed_by(verdict: Verdict, workers: Workers) -> set[str]:
     """The agents that had the faulty work before them, and then failed their own checks."""
     cause, run = verdict.cause, verdict.run
     if cause is None or not verdict.secondary:
@@ -184,8 +193,7 @@ def missed_by(verdict: Verdict) -> set[str]:
     judged = {
         c.step for c in verdict.checks if c.status == "fail" and c.method in ("check", "rubric")
     }
-    return {
-        each.agent
-        for each in verdict.secondary
-        if each.agent and each.agent != cause.agent and each.step in reached & judged
+    names = {
+        workers.named(s.agent, s.step) for s in verdict.secondary if s.step in reached & judged
     }
+    return {name for name in names if name and name != workers.named(cause.agent, cause.step)}

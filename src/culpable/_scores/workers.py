@@ -1,0 +1,74 @@
+"""Which steps are a framework's plumbing, and the worker that each of them counts with.
+
+Every prebuilt agent has the same inner nodes, so a row under such a name would mix the workers.
+The name alone decides: a run that ends early must be counted like one that took every branch.
+"""
+
+from culpable._model import Cause, Run, Verdict
+
+_PLUMBING = frozenset(
+    {
+        # LangChain's `create_agent`
+        "model",
+        "tools",
+        "model_to_tools",
+        "model_to_model",
+        "tools_to_model",
+        "jump_edge",
+        # LangGraph's `create_react_agent`, and its router for a `ToolNode`
+        "agent",
+        "should_continue",
+        "route_tool_responses",
+        "pre_model_hook",
+        "post_model_hook",
+        "post_model_hook_router",
+        "generate_structured_response",
+        "tools_condition",
+    }
+)
+_MIDDLEWARE = (".before_agent", ".before_model", ".after_model", ".after_agent")
+
+
+class Workers:
+    """A run's steps as the scores know them."""
+
+    def __init__(self, run: Run) -> None:
+        self._steps = run.steps
+        self.plumbing: dict[int, int] = {}
+        """The worker's index, by that of each step of its plumbing."""
+        for step in run.steps:
+            if step.parent is None or step.kind == "tool":
+                continue
+            if step.parent in self.plumbing if step.kind == "model" else _is_plumbing(step.agent):
+                self.plumbing[step.index] = self.plumbing.get(step.parent, step.parent)
+
+    def owner(self, index: int | None) -> int | None:
+        """The step that this one counts with, which is mostly itself."""
+        return None if index is None else self.plumbing.get(index, index)
+
+    def name(self, index: int) -> str:
+        return self._steps[self.plumbing.get(index, index)].agent
+
+    def named(self, agent: str | None, index: int | None) -> str | None:
+        """`agent`, or the worker's name if its step is plumbing."""
+        return self.name(index) if index is not None and index in self.plumbing else agent
+
+    def ends(self, cause: Cause, verdict: Verdict) -> tuple[str | None, str | None]:
+        """A cause's agent and consumer."""
+        if not self.plumbing:
+            return cause.agent, cause.consumer
+        target = _consumer_step(cause, verdict) if cause.consumer else None
+        return self.named(cause.agent, cause.step), self.named(cause.consumer, target)
+
+
+def _is_plumbing(name: str) -> bool:
+    return name in _PLUMBING or name.endswith(_MIDDLEWARE)
+
+
+def _consumer_step(cause: Cause, verdict: Verdict) -> int | None:
+    for check in verdict.checks:
+        is_same = (check.status, check.step, check.consumer) == ("fail", cause.step, cause.consumer)
+        if is_same and check.consumer_step is not None:
+            return check.consumer_step
+    later = verdict.run.steps[0 if cause.step is None else cause.step + 1 :]
+    return next((step.index for step in later if step.agent == cause.consumer), None)
