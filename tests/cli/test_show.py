@@ -299,3 +299,44 @@ def test_a_real_terminal_gets_what_it_can_show(tmp_path, setting, coloured, bran
     os.close(theirs)
     assert (b"\x1b[" in out) == coloured
     assert branch in out.decode()
+
+
+def chat(turns):
+    bookkeeping = {"additional_kwargs": {}, "response_metadata": {}, "id": "lc-1", "name": None}
+    call = {"name": "look_up", "args": {"order": "A-17"}, "id": "1", "type": "tool_call"}
+    asked = {"content": "", **bookkeeping, "type": "ai", "tool_calls": [call]}
+    said = {"content": [{"type": "text", "text": "A lamp."}], **bookkeeping, "type": "ai"}
+    return {"messages": [asked, said] * turns}
+
+
+@pytest.mark.parametrize("turns", [1, 2, 4, 30])
+def test_a_message_keeps_its_text_and_calls_and_loses_its_bookkeeping(show, tmp_path, turns):
+    out = show(saved(tmp_path, Run(id="r", output=chat(turns))))[1]
+    assert all(part in out for part in ("look_up", "A-17", "A lamp."))
+    assert not any(part in out for part in ("additional_kwargs", "response_metadata", "lc-1"))
+
+
+def test_a_folded_openai_message_keeps_its_calls_as_text(show, tmp_path):
+    call = {"type": "function", "function": {"name": "look_up", "arguments": HOSTILE}}
+    message = {"role": "assistant", "content": None, "tool_calls": [call, None]}
+    out = show(saved(tmp_path, Run(id="r", output={"messages": [message] * 60})))[1]
+    assert "{assistant: calls look_up(" in out
+    assert "\x1b" not in out
+
+
+def test_a_messages_bookkeeping_shows_when_it_is_at_fault_or_asked_for(show, tmp_path):
+    named = {"type": "object", "properties": {"name": {"type": "string"}}}
+    folder = handoff(tmp_path, chat(1)["messages"][1], named)
+    assert marked(show(folder)[1])[1] == ['"name": null']
+    assert "response_metadata" in show(folder, "--step", 0)[1]
+
+
+def test_a_passing_accepts_passes_no_steps_own_work(show, tmp_path):
+    first = agent(name="first", returns=str)(lambda text: text)
+    second = agent(name="second", accepts=str)(lambda text: text + "!")
+    third = agent(name="third", accepts=str)(lambda text: text + "?")
+    Monitor(record=tmp_path).run(lambda text: third(second(first(text))), "hello")
+    rows = [line.split() for line in show(tmp_path)[1].splitlines() if line.startswith(("├", "└"))]
+    shown = {row[2]: row[-1] == "passed" for row in rows}
+    assert shown == {"first": True, "second": False, "third": False}
+    assert shown == {node.agent: node.score.passed == 1 for node in culpable.score(tmp_path).nodes}

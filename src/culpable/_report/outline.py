@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from culpable._model import Step, Verdict
+from culpable._scores.outline import step_results
+from culpable._scores.workers import Workers
 
 Standing = Literal["cause", "secondary", "bystander", "suspect", "failed", "gap", "passed", ""]
 
@@ -75,9 +77,9 @@ def _standings(verdict: Verdict) -> dict[int, tuple[Standing, str]]:
             found.setdefault(step.index, ("failed", step.error))
     for gap in verdict.gaps:
         found.setdefault(gap.step, ("gap", f"{gap.name}: {gap.reason}"))
-    for check in verdict.checks:
-        if check.status == "pass" and check.method in ("check", "rubric", "contract", "handoff"):
-            found.setdefault(check.step, ("passed", ""))
+    for index, passed in enumerate(step_results(verdict, Workers(verdict.run))):
+        if passed:
+            found.setdefault(index, ("passed", ""))
     return {index: said for index, said in found.items() if index is not None}
 
 

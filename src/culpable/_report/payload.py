@@ -4,12 +4,15 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from culpable._judging.messages import is_message, tidied
 from culpable._model import Json
 from culpable._model.text import one_line, shortened
 
 Location = tuple[str | int, ...]
 
 _INLINE = 44
+_SAID = 100
+_CALLS = 3
 
 
 class Mark(NamedTuple):
@@ -31,6 +34,8 @@ class _Detail(NamedTuple):
     items: int
     depth: int
     characters: int
+    tidy: bool = True
+    """Whether a message loses its ids, token counts and empty fields."""
 
 
 _DETAILS = (
@@ -45,8 +50,10 @@ _DETAILS = (
 )
 
 
-def lines_of(value: Json, marks: Sequence[Mark], room: int) -> list[Line]:
+def lines_of(value: Json, marks: Sequence[Mark], room: int, *, whole: bool = False) -> list[Line]:
     """`value` in as much detail as fits about `room` characters, where a line counts as 40 more."""
+    if whole:
+        return list(_lines(value, "", 0, marks, _DETAILS[0]._replace(tidy=False), False))
     for detail in _DETAILS[:-1]:
         lines, left = [], room
         for line in _lines(value, "", 0, marks, detail, False):
@@ -68,8 +75,15 @@ def _lines(
     if not isinstance(value, dict | list):
         yield Line(depth, key, _scalar(value, max(detail.characters, 400 * marked)), marked, note)
         return
+    is_folded = not below and depth >= detail.depth
+    if is_folded and isinstance(value, dict) and (said := _said(value)):
+        yield Line(depth, key, said, marked, note)
+        return
+    if detail.tidy and is_message(value):
+        objected_to = {mark.location[depth] for mark in below}
+        value = tidied(value) | {at: item for at, item in value.items() if at in objected_to}  # type: ignore[union-attr]
     opening, closing = "{}" if isinstance(value, dict) else "[]"
-    if not below and (whole := _inline(value) or (depth >= detail.depth and _folded(value))):
+    if not below and (whole := _inline(value) or (is_folded and _folded(value))):
         yield Line(depth, key, whole, marked, note)
         return
     yield Line(depth, key, opening, marked)
@@ -85,7 +99,10 @@ def _lines(
             yield Line(depth + 1, "", f"... {left_out:,} more", marked)
         left_out = 0
         own = [mark for mark in below if mark.location[depth] == at]
-        yield from _lines(value[at], _key(at), depth + 1, own, detail, marked)  # type: ignore[index]
+        item, finer = value[at], detail
+        if at == "tool_calls" and isinstance(item, list):  # A count of calls says too little.
+            finer = detail._replace(depth=max(detail.depth, depth + 2))
+        yield from _lines(item, _key(at), depth + 1, own, finer, marked)
     for mark in below:
         if (at := mark.location[depth]) not in places:
             yield Line(depth + 1, _key(at), "(missing)", True, one_line(mark.note))
@@ -114,9 +131,46 @@ def _inline(value: Json) -> str:
 def _folded(value: Json) -> str:
     if isinstance(value, list):
         return f"[ ... {len(value):,} item{'s' * (len(value) != 1)} ]"
-    # An object's first text, such as a message's content, says more than a count of its fields.
+    # An object's first text says more than a count of its fields.
     key = next((key for key, item in value.items() if isinstance(item, str) and item), None)
     if key is None:
         return f"{{ ... {len(value):,} field{'s' * (len(value) != 1)} }}"
     more = f", ... {len(value) - 1:,} more" if len(value) > 1 else ""
     return f"{{{_key(key)}{_scalar(shortened(value[key], 70), 70)}{more}}}"
+
+
+def _said(value: Json) -> str:
+    """A chat message on one line: who spoke, the text and the tool calls. Else nothing."""
+    if value.get("type") in ("tool_call", "function") and value.keys() & {"args", "function"}:
+        return one_line(f"{{{_call(value)}}}")
+    speaker = value["type"] if is_message(value) else value.get("role")
+    if not isinstance(speaker, str) or not value.keys() & {"content", "tool_calls"}:
+        return ""
+    if isinstance(name := value.get("name"), str) and name:
+        speaker += f" {name}"
+    content, calls = value.get("content"), value.get("tool_calls")
+    calls = calls if isinstance(calls, list) else []
+    if isinstance(content, list):
+        texts = [each.get("text") if isinstance(each, dict) else each for each in content]
+        content = " ".join(each for each in texts if isinstance(each, str)) or content
+    parts = [_brief(content)] if content or not calls else []
+    parts += [f"calls {_call(each)}" for each in calls[:_CALLS]]
+    if len(calls) > _CALLS:
+        parts.append(f"... {len(calls) - _CALLS:,} more")
+    return one_line(f"{{{shortened(speaker, 60)}: {', '.join(parts)}}}")
+
+
+def _call(call: Json) -> str:
+    """LangChain's form or OpenAI's, whose arguments are JSON text."""
+    call = call.get("function", call) if isinstance(call, dict) else call
+    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
+        return _brief(call)
+    given = call.get("args", call.get("arguments", ""))
+    given = shortened(given, _SAID) if isinstance(given, str) else _brief(given)
+    return f"{shortened(call['name'], 60)}({given})"
+
+
+def _brief(value: Json) -> str:
+    if isinstance(value, str):
+        return _scalar(shortened(value, _SAID), _SAID)
+    return shortened(json.dumps(value, ensure_ascii=False), _SAID)

@@ -136,7 +136,7 @@ def _column(
     side: exhibit.Side, verdict: Verdict, terminal: Terminal, width: int, room: int
 ) -> Iterator[tuple[str, str]]:
     yield clipped(side.title(verdict.run), width), "bold"
-    for line in lines_of(side.value(verdict.run), side.marks, room):
+    for line in lines_of(side.value(verdict.run), side.marks, room, whole=room == _ALL):
         gutter, style = ("> ", "marked") if line.marked else ("  ", "")
         indent = "  " * min(line.depth, width // 6)
         free = width - len(indent) - 4
