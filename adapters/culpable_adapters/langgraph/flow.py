@@ -80,7 +80,7 @@ class Flow:
 
     def _link(self, reader: int, keys: Sequence[str], pending: Collection[Entry]) -> None:
         ledger = self.ledger
-        sources: dict[int, dict[str, None]] = {}
+        sources: dict[str, tuple[int, ...]] = {}
         inherited = []
         for key in keys:
             writers, replaced = ledger.writers.get(key, ()), key in ledger.replaced
@@ -88,12 +88,10 @@ class Flow:
                 if written == key:
                     writers = writers + steps if appends else steps
                     replaced = replaced or not appends
-            for writer in writers:
-                sources.setdefault(writer, {})[key] = None
+            sources[key] = writers
             if not replaced:
                 inherited.append(key)
-        for source, fields in sources.items():
-            self._recording.link(source, reader, fields)
+        self._recording.link_reader(reader, sources)
         if inherited:
             self.inherited.append((reader, inherited))
 
@@ -155,12 +153,7 @@ class Flow:
 
     def hand_to(self, caller: int) -> None:
         """This graph's state went to the code of a step, which may have used any of it."""
-        sources: dict[int, list[str]] = {}
-        for key, writers in self.ledger.writers.items():
-            for writer in writers:
-                sources.setdefault(writer, []).append(key)
-        for source, keys in sources.items():
-            self._recording.link(source, caller, keys)
+        self._recording.link_reader(caller, self.ledger.writers.copy())
 
 
 def _is_overwrite(value: Any) -> bool:

@@ -12,6 +12,7 @@ from culpable._model.witness import Seen
 
 _DEPTH = 6  # A cycle would be followed this far, and then left to the walk that marks it.
 _PLAIN = frozenset({type(None), bool})
+_fields = attrgetter("__dict__")
 _extras = attrgetter("__pydantic_extra__")
 
 
@@ -44,16 +45,14 @@ class Columns:
         types = list(map(type, values))
         if types.count(first) == len(types):
             return self._alike(values, first, depth)
-        if all(map(_is_model, kinds := set(types))):
-            return self._models(values, kinds, depth)
-        groups = {kind: [v for v in values if type(v) is kind] for kind in kinds - _PLAIN}
+        groups = {kind: [v for v in values if type(v) is kind] for kind in set(types) - _PLAIN}
         copies = {kind: self._alike(group, kind, depth) for kind, group in groups.items()}
         changed = {kind: iter(copy) for kind, copy in copies.items() if copy is not groups[kind]}
         if not changed:
             return values
         return [next(changed[type(v)]) if type(v) in changed else v for v in values]
 
-    def _alike(self, values: list[Any], kind: type, depth: int) -> list[Json]:
+    def _alike(self, values: list[Any], kind: Any, depth: int) -> list[Json]:
         if kind is str:
             return self._strings(values)
         if kind in _PLAIN or (kind in (int, float) and _are_finite(values)):
@@ -61,10 +60,10 @@ class Columns:
         if kind is dict or kind is list:
             self.seen.containers += values
             if not any(values):
-                return list(map(kind.copy, values))  # type: ignore[attr-defined]
+                return list(map(kind.copy, values))
             return self._rows(values, depth) if kind is dict else self._lists(values, depth)
         if _is_model(kind):
-            return self._models(values, {kind}, depth)
+            return self._models(values, kind, depth)
         return list(map(self._one, values))
 
     def _strings(self, values: list[str]) -> list[Json]:
@@ -102,11 +101,10 @@ class Columns:
         items = iter(copy)
         return [list(islice(items, len(each))) for each in copies]
 
-    def _models(self, models: list[Any], kinds: set[type], depth: int) -> list[Json]:
-        fields = list(map(attrgetter("__dict__"), models))
+    def _models(self, models: list[Any], kind: Any, depth: int) -> list[Json]:
+        fields = list(map(_fields, models))
         extras = [extra for extra in map(_extras, models) if extra is not None]
-        sizes = {kind: len(kind.__pydantic_fields__) for kind in kinds}  # type: ignore[attr-defined]
-        if any(extras) or sum(map(len, fields)) != sum(map(sizes.__getitem__, map(type, models))):
+        if any(extras) or sum(map(len, fields)) != len(kind.__pydantic_fields__) * len(models):
             raise Irregular
         self.seen.models += models
         self.seen.containers += extras

@@ -16,11 +16,13 @@ class Snapshots(Memory):
             return value
         if type(value) is dict and len(value) < 32 and harmless_keys.issuperset(value):
             copy = value.copy()
-            for item in copy.values():
+            for key, item in copy.items():
                 kind = type(item)
                 if kind is str:
                     if len(item) > LIMITS.characters // 2 or not item.isascii() or "{" in item:
                         break
+                elif (kind is list or kind is dict) and not item:
+                    copy[key] = kind()
                 elif not (item is None or kind is bool or (kind is int and -HUGE < item < HUGE)):
                     break
             else:  # Flat and plain, as most updates to a state are.

@@ -212,6 +212,9 @@ class Walk:
             if kind is str:
                 if len(item) > _SHORT or not item.isascii() or "{" in item:
                     result[key] = self._text(item)
+            elif (kind is dict or kind is list) and not item and len(path) < self.limits.depth:
+                self.seen.containers.append(item)
+                result[key] = kind()
             elif item is not None and not (kind is int and -HUGE < item < HUGE):
                 result[key] = self.value(item, path)
         return result
@@ -307,7 +310,7 @@ class Walk:
 
     def _other(self, value: Any, path: _Path) -> Json:
         # Types are asked, not values: a lazy proxy would wake up on `isinstance`.
-        kind = type(value)
+        kind: type = type(value)
         if is_data_model(kind):
             return self._model(value, path)
         if issubclass(kind, enum.Enum):

@@ -1,13 +1,11 @@
 """Proof that some objects have not changed, far cheaper than reading them again."""
 
 from gc import get_referents
-from itertools import compress, filterfalse
+from itertools import filterfalse
 from operator import attrgetter, is_
 from typing import Any
 
 _fields_of = attrgetter("__dict__")
-_TEXT_OR_NONE = frozenset((str, type(None)))
-_CONTAINERS = (dict, list)
 
 
 class Witness:
@@ -23,8 +21,9 @@ class Witness:
         "_empty",
         "_fields",
         "_filled",
-        "_is_pinned",
+        "_holders",
         "_pinned",
+        "_places",
         "_referents",
         "seen",
     )
@@ -35,29 +34,31 @@ class Witness:
         self._filled = list(filter(None, seen.containers))
         self._copies = [each.copy() for each in self._filled]
         self._fields = list(map(_fields_of, seen.models))
-        self._referents = self._look()
-        self._is_pinned = [
-            type(each) not in _TEXT_OR_NONE and (type(each) not in _CONTAINERS or bool(each))
-            for each in self._referents
+        self._holders = (*self._fields, *self._filled, *seen.objects)
+        self._referents = get_referents(*self._holders)
+        self._places = [
+            place
+            for place, each in enumerate(self._referents)
+            if (kind := type(each)) is not str
+            and each is not None
+            and ((kind is not dict and kind is not list) or each)
         ]
-        self._pinned = list(compress(self._referents, self._is_pinned))
+        """Of the referents that must stay the very same objects."""
+        self._pinned = [self._referents[place] for place in self._places]
 
     def holds(self) -> bool:
-        now = self._look()
+        now = get_referents(*self._holders)
         try:
             return (
                 len(now) == len(self._referents)
                 and not any(self._empty)
-                and all(map(is_, compress(now, self._is_pinned), self._pinned))
+                and all(map(is_, map(now.__getitem__, self._places), self._pinned))
                 and all(map(is_, map(_fields_of, self.seen.models), self._fields))
                 and now == self._referents
                 and self._filled == self._copies
             )
         except Exception:  # Text gave way to something that cannot be compared.
             return False
-
-    def _look(self) -> list[Any]:
-        return get_referents(*self._fields, *self._filled, *self.seen.objects)
 
 
 class Seen:

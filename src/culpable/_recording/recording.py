@@ -24,6 +24,7 @@ MAX_STEPS = 100_000
 
 T = TypeVar("T")
 _Link: TypeAlias = tuple[int, int, tuple[str, ...], bool]
+_Read: TypeAlias = tuple[int, Mapping[str, Iterable[int]]]
 Call: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 Intercept: TypeAlias = Callable[[OpenStep, Call], Call]
 """Given a step that is about to run, says what to call instead. A replay steers a run with it."""
@@ -72,6 +73,7 @@ class Recording:
         self._rules = rules
         self._specs: list[Spec | None] = []
         self._edges: list[_Link] = []
+        self._reads: list[_Read] = []
         self._traced: set[int] = set()
         self._raised: dict[int, tuple[BaseException, int, int]] = {}
         self._lock = threading.Lock()
@@ -153,6 +155,10 @@ class Recording:
     ) -> None:
         self._edges.append((source, target, tuple(fields), observed))
 
+    def link_reader(self, reader: int, writers: Mapping[str, Iterable[int]]) -> None:
+        """`link`, from the writers of each key that was read, put off until it is needed."""
+        self._reads.append((reader, writers))
+
     def add(self, check: Check) -> None:
         self.checks.append(check)
 
@@ -225,14 +231,20 @@ class Recording:
             "latency_ms": (time.perf_counter() - self._started) * 1000,
             "_specs": tuple(self._specs),
             "_find_edges": functools.partial(
-                _edges, steps, self.input, self._edges, self.ended, self.perhaps_after, self._traced
+                _edges,
+                steps,
+                self.input,
+                (self._reads, self._edges),
+                self.ended,
+                self.perhaps_after,
+                self._traced,
             ),
         }
         if "output_from" not in fields and ending == "returned":
             fields["output_from"] = _writers_of(fields["output"], steps)
         self._raised, self.last_output = {}, None
         self.snapshots.forget()
-        self._edges = []
+        self._edges, self._reads = [], []
         return build(Run, fields)
 
     def as_it_was(self, run: Run) -> Run:
@@ -246,11 +258,12 @@ class Recording:
 def _edges(
     steps: Sequence[Step],
     run_input: Json,
-    linked: list[_Link],
+    told: tuple[list[_Read], list[_Link]],
     ended: dict[int, int],
     perhaps_after: dict[int, int],
     traced: set[int],
 ) -> tuple[Edge, ...]:
+    linked = [*_links_in(told[0]), *told[1]]
     names = "source", "target", "fields", "observed"
     edges = [build(Edge, dict(zip(names, link, strict=True))) for link in linked]
     if len(traced) < len(steps):
@@ -259,6 +272,15 @@ def _edges(
         known = {link[:2] for link in linked}
         edges += [edge for edge in found if (edge.source, edge.target) not in known]
     return tuple(sorted(edges, key=lambda edge: (edge.target, edge.source)))
+
+
+def _links_in(reads: list[_Read]) -> Iterator[_Link]:
+    for reader, writers in reads:
+        sources: dict[int, dict[str, None]] = {}
+        for key, steps in writers.items():
+            for step in steps:
+                sources.setdefault(step, {})[key] = None
+        yield from ((source, reader, tuple(keys), True) for source, keys in sources.items())
 
 
 def _writers_of(output: Json, steps: Sequence[Step]) -> tuple[int, ...]:
