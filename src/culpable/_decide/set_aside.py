@@ -27,7 +27,7 @@ def set_aside(
 
     def excuse(check: Check) -> str | None:
         # A loop or a trajectory is only reported where nothing later mended it.
-        for step in () if check.method in _LASTING else _with_ancestors(run, check.step):
+        for step in () if check.method in _LASTING else _replaceable(run, check):
             if (later := replaced.get(step.index)) and not _still_stands(
                 step, later, check, readers
             ):
@@ -68,6 +68,15 @@ def _fields_heard(check: Check, run: Run, heard: set[int]) -> bool:
     return bool(fields.intersection(run.output_keys)) or not heard.isdisjoint(readers)
 
 
+def _replaceable(run: Run, check: Check) -> Iterator[Step]:
+    """The steps whose replacement mends a failure. A tool that refused a call can get a better."""
+    yield from _with_ancestors(run, check.step)
+    if check.consumer_step is not None:
+        consumer = run.steps[check.consumer_step]
+        if consumer.kind == "tool" and consumer.ending == "refused":
+            yield consumer
+
+
 def _with_ancestors(run: Run, index: int | None) -> Iterator[Step]:
     if index is not None:
         yield run.steps[index]
@@ -78,7 +87,7 @@ def _replacements(
     nominees: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order
 ) -> dict[int, Step]:
     """For each accused step, or step around one, the later step that replaced its work."""
-    accused = {s.index: s for each in nominees for s in _with_ancestors(run, each.check.step)}
+    accused = {s.index: s for each in nominees for s in _replaceable(run, each.check)}
     # A resumed step takes over what its children did before the pause, and replaces none of it.
     accused = {index: step for index, step in accused.items() if step.ending != "paused"}
     for step in _with_ancestors(run, run.error_from):

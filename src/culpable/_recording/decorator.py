@@ -158,7 +158,7 @@ def _local_names(function: Any) -> dict[str, Any]:
     return names
 
 
-class _Bound(wrapt.BoundFunctionWrapper[Any, Any]):
+class _Bound(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
     def __reduce_ex__(self, _protocol: Any) -> Any:
         owner = self._self_instance if self._self_instance is not None else self._self_owner
         return getattr, (owner, self.__name__)
@@ -170,7 +170,7 @@ class _Bound(wrapt.BoundFunctionWrapper[Any, Any]):
         return find(deepcopy(owner, memo), name)
 
 
-class _Decorated(wrapt.FunctionWrapper[Any, Any]):
+class _Decorated(wrapt.FunctionWrapper):  # type: ignore[type-arg]
     __bound_function_wrapper__ = _Bound
 
     # No annotation may stand in this class's body: it would hide the function's own.
