@@ -23,16 +23,23 @@ class ToolCall(NamedTuple):
             return
         recording, record = step.recording, step.record
         shown = recording.snapshots.take(self.arguments)
-        fields = {*self.tool.args, *(shown if isinstance(shown, dict) else ())}
+        offered = getattr(self.tool.tool_call_schema, "model_fields", None)
+        fields = {
+            *(self.tool.args if offered is None else offered),
+            *(shown if isinstance(shown, dict) else ()),
+        }
         if faulty := _fields_named_by(error):
             fields &= faulty
             if not fields:
                 return
+        found = self._breaches(shown)
         breaches = [
             each
-            for each in self._breaches(shown)
+            for each in found
             if (each.location[0] in fields if each.location else isinstance(shown, dict))
         ]
+        if error is None and found and not breaches and isinstance(shown, dict):
+            return
         problems: tuple[Problem, ...] = tuple(each.problem(shown) for each in breaches)
         writer = self._writer(recording.steps[: step.index], shown)
         if writer is None:
