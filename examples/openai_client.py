@@ -5,25 +5,29 @@
 An in-process transport stands in for the server, so this needs no key. Use `wrap(OpenAI())`.
 """
 
+import importlib
 import json
 
-import httpx2
+import openai
 from openai import OpenAI
 from pydantic import BaseModel, Field
 
 from culpable import Monitor, agent
 from culpable_adapters.openai import wrap
 
+# The HTTP library beneath the client, which the scripted server plugs into.
+httpx = importlib.import_module("httpx" if openai.__version__.startswith("2.") else "httpx2")
 
-def scripted_server(request: httpx2.Request) -> httpx2.Response:
+
+def scripted_server(request: httpx.Request) -> httpx.Response:
     function = {"name": "refund", "arguments": '{"order": "A-17", "amount": 900}'}
     calls = [{"id": "call_1", "type": "function", "function": function}]
     choice = {"index": 0, "message": {"role": "assistant", "tool_calls": calls}}
     usage = {"prompt_tokens": 21, "completion_tokens": 14}
-    return httpx2.Response(200, json={"choices": [choice], "usage": usage})
+    return httpx.Response(200, json={"choices": [choice], "usage": usage})
 
 
-http_client = httpx2.Client(transport=httpx2.MockTransport(scripted_server))
+http_client = httpx.Client(transport=httpx.MockTransport(scripted_server))
 client = wrap(OpenAI(api_key="unused", http_client=http_client))
 
 

@@ -189,7 +189,9 @@ def tool_agent(kit: Kit) -> Any:
 
     graph = _graph(kit, "analytics", schema=Chat)
     graph.add_node("assistant", kit.agent("assistant", assistant, acts_or_answers))
-    graph.add_node("tools", ToolNode(list(map(tool, _TOOLS)), handle_tool_errors=ConnectionError))
+    graph.add_node(
+        "tools", ToolNode(list(map(tool, _TOOLS)), handle_tool_errors=(ConnectionError,))
+    )
     _in_turn(graph, START, "assistant")
     graph.add_conditional_edges("assistant", has_calls, ["tools", END])
     graph.add_edge("tools", "assistant")

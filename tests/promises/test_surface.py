@@ -6,13 +6,16 @@ import functools
 import importlib
 import inspect
 import typing
+from importlib.util import find_spec
 from pathlib import Path
 
 from culpable import _cli
 from culpable._graph.provenance import Provenance
 from culpable._model import Cost, Gap, Problem, Suspect
 
-ADAPTERS = ("langchain", "langgraph", "local", "openai", "openai_agents")
+EXTRAS = {"local": "transformers", "openai_agents": "agents"}
+ABSENT = tuple(f"culpable_adapters.{name}." for name in EXTRAS if not find_spec(EXTRAS[name]))
+ADAPTERS = ("langchain", "langgraph", "openai", *(n for n in EXTRAS if find_spec(EXTRAS[n])))
 MODULES = ["culpable", "culpable.rubrics", "culpable.testing"]
 MODULES += [f"culpable_adapters.{name}" for name in ADAPTERS]
 
@@ -60,6 +63,7 @@ def surface():
 
 def test_the_public_names_arguments_and_flags_are_those_on_record():
     promised = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
+    promised = {line for line in promised if not line.startswith(ABSENT)}
     offered = set(surface())
     assert sorted(promised - offered) == [], "these were promised"
     assert sorted(offered - promised) == [], (

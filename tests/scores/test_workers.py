@@ -26,7 +26,10 @@ class Model(BaseChatModel):
     """Calls its tool, then answers. The request may tell it to crash or to be rude."""
 
     uses: str
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self

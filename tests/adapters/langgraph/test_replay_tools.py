@@ -36,7 +36,9 @@ class Chat(MessagesState):
 class Caller(BaseChatModel):
     """Calls `charge` with the user's text, and then repeats its result."""
 
-    _llm_type = "caller"
+    @property
+    def _llm_type(self):
+        return "caller"
 
     def bind_tools(self, tools, **options):
         return self
