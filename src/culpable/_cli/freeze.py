@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from culpable._cli import inputs
-from culpable._model import Verdict
+from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.text import one_line
 from culpable._monitor.monitor import Monitor
@@ -68,14 +68,18 @@ def _chosen(args: argparse.Namespace) -> Iterator[Verdict]:
     agents, monitor = inputs.agents(args), Monitor(judge="")
     found = inputs.verdicts(args)
     if args.run_id:
-        named = [each for each in found if args.run_id in getattr(each, "run", each).id]
+        named = [each for each in found if args.run_id in _run_of(each).id]
         if len(named) != 1:
             raise InputError(f"--run {args.run_id!r} matches {len(named)} runs, and must match one")
         found = iter(named)
     for each in found:
         if not isinstance(each, Verdict) or agents:
-            each = monitor.diagnose(each.run if isinstance(each, Verdict) else each, agents)
+            each = monitor.diagnose(_run_of(each), agents)
         if each.cause or (args.expect == "pass" and (each.symptom or args.run_id)):
             yield each
         elif args.run_id:
             raise InputError(f"run {each.run.id} is {each.status}, so it has no cause to expect")
+
+
+def _run_of(found: Run | Verdict) -> Run:
+    return found.run if isinstance(found, Verdict) else found

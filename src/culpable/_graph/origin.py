@@ -105,7 +105,7 @@ def _enclosing(value: Json, location: Location) -> list[_Wanted]:
     for depth, at in enumerate(location, 1):
         try:
             holder = _opened(value)
-            value = holder[at] if isinstance(holder, dict | list) else holder[None]
+            value = (None if isinstance(holder, str) else holder)[at]  # type: ignore[index]
         except (KeyError, IndexError, TypeError):  # Behind a placeholder.
             break
         chain.append(_Wanted(value, at if isinstance(at, str) else chain[-1].key, location[depth:]))

@@ -134,7 +134,7 @@ class Rehearsal:
 
     def _identity(self, cause: Cause) -> tuple[str | None, ...]:
         names = (cause.agent, cause.consumer)
-        return cause.kind, *(self.agents[n].name if n in self.agents else n for n in names)
+        return cause.kind, *(self.agents[n].name if n and n in self.agents else n for n in names)
 
     def _had_standards(self, name: str) -> bool:
         """An agent that only raised, or only produced, may never have had a spec."""
