@@ -9,10 +9,9 @@ from culpable._judging.prompt import INSTRUCTIONS, asking_for, evidence, request
 from culpable._judging.question import Generated
 from culpable._judging.reply import answer_for
 from culpable._logs import log_fault
-from culpable._model import Gap, Json, Problem, evolve
+from culpable._model import Json, Problem
 from culpable._model.errors import InputError
 from culpable._model.marks import marks_in
-from culpable._model.run import Kind
 from culpable._model.snapshot import snapshot
 from culpable._model.text import either, error_text, one_line, quoted, shortened, unknown_name
 from culpable._monitor.live import LiveRun, attach
@@ -31,11 +30,9 @@ __all__ = [
     "Call",
     "Callee",
     "Contract",
-    "Gap",
     "Generated",
     "InputError",
     "Json",
-    "Kind",
     "Lane",
     "LiveRun",
     "Moves",
@@ -56,7 +53,6 @@ __all__ = [
     "error_in",
     "error_text",
     "evidence",
-    "evolve",
     "fit",
     "hints_of",
     "is_failure",
