@@ -134,6 +134,7 @@ def growth():
         return monitor.run(lambda: [step(payload) for payload in given])
 
     def peak(given):
+        gc.collect()  # Empties the free lists, whose objects would be used without being counted.
         tracemalloc.start()
         run(given)
         _, most = tracemalloc.get_traced_memory()
@@ -186,6 +187,7 @@ if __name__ == "__main__":
     if unknown := set(chosen) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
     logging.getLogger("culpable").setLevel(logging.ERROR)
+    logging.getLogger("langsmith").setLevel(logging.ERROR)
     gc.freeze()
     for name in chosen:
         PARTS[name]()

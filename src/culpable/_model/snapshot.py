@@ -1,9 +1,15 @@
 """Any value as strict JSON data: bounded, without secrets, and without touching the value."""
 
+from typing import Any
+
 from culpable._model.record import Json
-from culpable._model.walk import HUGE, LIMITS, Memory, Walk, harmless_keys, is_plain, unredacted
+from culpable._model.walk import HUGE, LIMITS, Memory, Walk, harmless_keys, unredacted
 
 __all__ = ["LIMITS", "Snapshots", "snapshot", "unredacted"]
+
+_INFINITY = float("inf")
+_FEW = 16
+_LONGEST = LIMITS.characters
 
 
 class Snapshots(Memory):
@@ -11,24 +17,51 @@ class Snapshots(Memory):
 
     __slots__ = ()
 
-    def take(self, value: object) -> Json:
-        if value is None or (type(value) is str and is_plain(value)):
-            return value
-        if type(value) is dict and len(value) < 32 and harmless_keys.issuperset(value):
-            copy = value.copy()
-            for key, item in copy.items():
-                kind = type(item)
-                if kind is str:
-                    if len(item) > LIMITS.characters // 2 or not item.isascii() or "{" in item:
-                        break
-                elif (kind is list or kind is dict) and not item:
-                    copy[key] = kind()
-                elif not (item is None or kind is bool or (kind is int and -HUGE < item < HUGE)):
-                    break
-            else:  # Flat and plain, as most updates to a state are.
+    def take(self, value: Any) -> Json:
+        kind = type(value)
+        if kind is str:
+            if len(value) <= _LONGEST and value.isascii() and "{" not in value:
+                return value
+        elif kind is dict or kind is list:
+            if (copy := _plain_copy(value, _LONGEST)) is not None:
                 return copy
+        elif value is None:
+            return None
         return Walk(self, LIMITS, redacting=True).value(value, ())
 
 
 def snapshot(value: object) -> Json:
     return Snapshots().take(value)
+
+
+def _plain_copy(value: Any, longest: int) -> Json:
+    """A copy of a small dict or list that needs no placeholder, as most do. Otherwise `None`.
+
+    `longest` shrinks at each level, which bounds both the depth and the text in all.
+    """
+    if len(value) > _FEW:
+        return None
+    copy = value.copy()
+    is_dict = type(copy) is dict
+    if is_dict and not harmless_keys.issuperset(copy):
+        return None
+    for at, item in copy.items() if is_dict else enumerate(copy):
+        kind = type(item)
+        if kind is str:
+            if len(item) > longest or not item.isascii() or "{" in item:
+                return None
+        elif kind is dict or kind is list:
+            # A longer list of these is worth sharing, which takes a walk.
+            if longest < _FEW**3 or (not is_dict and len(copy) > 3):
+                return None
+            copy[at] = inner = _plain_copy(item, longest // _FEW)
+            if inner is None:
+                return None
+        elif kind is int:
+            if not -HUGE < item < HUGE:
+                return None
+        elif not (
+            item is None or kind is bool or (kind is float and -_INFINITY < item < _INFINITY)
+        ):
+            return None
+    return copy

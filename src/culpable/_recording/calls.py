@@ -53,11 +53,6 @@ def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep 
     return step, call
 
 
-def _enter(step: OpenStep, here: Position | None) -> None:
-    if here is not None:
-        position.set(step.interior())
-
-
 def _leave(step: OpenStep, here: Position | None) -> None:
     if here is not None:
         position.set(step.sequel(here))
@@ -68,14 +63,16 @@ def call_function(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -
     step, (function, args, kwargs) = _begin(callee, (function, args, kwargs), here)
     if step is None:
         return function(*args, **kwargs)
-    _enter(step, here)
+    if here is not None:
+        position.set(step.interior())
     try:
         result = function(*args, **kwargs)
     except BaseException as error:
         step.fail(error)
         raise
     finally:
-        _leave(step, here)
+        if here is not None:
+            position.set(step.sequel(here))
     if type(result) is CoroutineType:  # An async function behind a plain decorator.
         return _await_rest(step, result)
     step.close(result)
@@ -99,7 +96,8 @@ async def call_coroutine(callee: Callee, function: Any, args: _Args, kwargs: _Kw
     if step is None:
         result = function(*args, **kwargs)
         return await result if inspect.isawaitable(result) else result
-    _enter(step, here)
+    if here is not None:
+        position.set(step.interior())
     try:
         result = function(*args, **kwargs)
         if type(result) is CoroutineType or inspect.isawaitable(result):

@@ -129,7 +129,8 @@ class Recording:
         """
         fields["agent"] = spec.name
         fields["input"] = self.snapshots.take(input)
-        fields.update(spec.identity)
+        if spec.identity:
+            fields.update(spec.identity)
         if kind:
             fields["kind"] = kind
         if parent is not None:

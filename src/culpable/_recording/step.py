@@ -19,6 +19,8 @@ from culpable._spec import Spec
 if TYPE_CHECKING:
     from culpable._recording.recording import Call, Recording
 
+_make = tuple.__new__  # Twice as fast as a named tuple's own constructor.
+
 
 class OpenStep:
     """Made by `Recording.open`. Call `admit`, run the work `inside()`, then `close` or `fail`."""
@@ -94,7 +96,7 @@ class OpenStep:
 
     def interior(self) -> Position:
         """The position of code that runs within this step."""
-        return Position(self.recording, self, Lane(lane_owner()))
+        return _make(Position, (self.recording, self, Lane(lane_owner()), None, None))
 
     def sequel(self, here: Position) -> Position:
         """The position of the caller, who was at `here`, once this step has given its output."""
@@ -103,7 +105,7 @@ class OpenStep:
         self._lane.last = self.index
         if self._forked_from is not None:
             self._forked_from.last_forked = self.index
-        return Position(here.recording, here.parent, self._lane, self.index)
+        return _make(Position, (here.recording, here.parent, self._lane, self.index, None))
 
     @contextmanager
     def inside(self) -> Iterator[None]:
