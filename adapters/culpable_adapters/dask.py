@@ -57,7 +57,7 @@ class DaskExecutor:
 
     def _has_ended(self, future: Any) -> bool:
         try:
-            distributed.wait([future], _TICK_SECONDS)  # type: ignore[no-untyped-call]
+            future.exception(_TICK_SECONDS)  # `distributed.wait` would need a default client.
         except TimeoutError:
             return False
         except Exception:

@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import signal
+import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -136,3 +138,18 @@ def test_a_scheduler_that_is_gone_is_one_line(runs, capsys):
         address = f"tcp://127.0.0.1:{taken.getsockname()[1]}"
         assert main(["score", str(runs), "--scheduler", address]) == 2
     assert capsys.readouterr().err.startswith(f"culpable: --scheduler {address}: cannot connect")
+
+
+def waits_for(path):
+    deadline = time.monotonic() + 10
+    while not path.exists() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return path.exists()
+
+
+def test_progress_is_told_while_the_first_item_is_still_at_work(cluster, tmp_path):
+    from culpable_adapters.dask import DaskExecutor
+
+    told = tmp_path / "told"
+    with closing(DaskExecutor(cluster.scheduler_address)) as executor:
+        assert list(executor.map(waits_for, [told], lambda done: told.touch())) == [True]
