@@ -8,6 +8,8 @@ from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.ledger import Entry, Ledger
 from culpable_adapters.langgraph.task import Task, Turn
 
+_OVERWRITE = "__overwrite__"
+
 
 class Flow:
     def __init__(self, recording: Recording, channels: Mapping[str, Any], has_store: bool) -> None:
@@ -157,8 +159,10 @@ class Flow:
 
 
 def _is_overwrite(value: Any) -> bool:
-    kind = type(value)
-    return kind.__name__ == "Overwrite" or (kind is dict and "__overwrite__" in value)
+    if type(value) is not dict:
+        return type(value).__name__ == "Overwrite"
+    tag = value.get("type") if "value" in value else None
+    return (type(tag) is str and tag == _OVERWRITE) or (len(value) == 1 and _OVERWRITE in value)
 
 
 def same(one: Json, other: Json) -> bool:

@@ -279,3 +279,16 @@ def test_a_long_loop_has_few_edges_a_step_and_its_first_append_is_still_heard():
     state = app.invoke(TICKET, {"recursion_limit": 200})
     assert len(state.run.edges) < 15 * len(state.run.steps)
     assert state.verdict.cause.agent == "first"
+
+
+@pytest.mark.parametrize(
+    "write", [{"__overwrite__": ["new"]}, {"type": "__overwrite__", "value": ["new"]}]
+)
+def test_an_overwrite_that_came_through_json_replaces_the_earlier_writer(write):
+    nodes = {"first": lambda s: {"notes": ["old"]}, "reset": lambda s: {"notes": write}}
+    graph = chain(**nodes, reply=lambda s: {"reply": s["notes"][0]}).compile()
+    try:
+        graph.invoke(TICKET)
+    except TypeError:
+        pytest.skip("this release of LangGraph takes no overwrite in this form")
+    assert edges_of(watch(graph).invoke(TICKET).run) == {("reset", "reply", "notes")}
