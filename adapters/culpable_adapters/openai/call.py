@@ -48,6 +48,7 @@ class ModelCall:
     @classmethod
     def begin(cls, path: str, options: dict[str, Any]) -> Self | None:
         """The call, unless it is not one to record."""
+        path = path.partition("?")[0]
         here = current() if path in _REPLIES else None
         if here is None or here.recording.off or is_recorded_above():
             return None

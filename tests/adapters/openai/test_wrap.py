@@ -94,6 +94,15 @@ async def test_so_is_an_async_call(call):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+def test_the_beta_form_of_responses_is_recorded(stream):
+    beta = wrap(Wire(TEXT).client()).beta
+    if not hasattr(beta, "responses"):
+        pytest.skip("this release of openai has no beta.responses")
+    result = Monitor().run(agent(lambda: list(beta.responses.create(**RESPONSES, stream=stream))))
+    assert_recorded(result.run)
+
+
+@pytest.mark.parametrize("stream", [False, True])
 def test_a_raw_response_is_recorded(stream):
     create = wrap(Wire(TEXT).client()).chat.completions.with_raw_response.create
     result = Monitor().run(agent(lambda: list(create(**CHAT, **USAGE, stream=stream).parse())))
