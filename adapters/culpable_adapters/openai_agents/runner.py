@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 from collections.abc import AsyncIterator, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
@@ -78,7 +79,10 @@ class Runner:
         self, starting_agent: sdk.Agent[Any], input: _Input, *args: Any, **options: Any
     ) -> "_StreamedResult":
         """The verdict is on the result once `stream_events()` has ended, or the unread run has."""
-        options |= dict(zip(("context", "max_turns", "hooks", "run_config"), args, strict=False))
+        if args:
+            call = inspect.signature(sdk.Runner.run_streamed)
+            named = call.bind(starting_agent, input, *args, **options).arguments
+            options = dict(list(named.items())[2:])
         watch = _Watch(self._monitor, self._specs, starting_agent, input, options)
         try:
             with watch.inside(waits=False):
@@ -149,6 +153,10 @@ class _Watch:
         if self._steps and not self._live and here and here[:2] == self._here[:2]:
             position.set(self._steps.beyond())
 
+    def has_answer(self) -> bool:
+        """A result's `final_output` is `None` both before there is one and if that is `None`."""
+        return self._steps is not None and self._steps.has_answer
+
     def end(self, result: Any, error: BaseException | None) -> None:
         ending = self._settle(result, error)
         self._give(result, self._live.end(*ending) if self._live else None)
@@ -190,10 +198,10 @@ async def _conclude(watch: _Watch, result: Any) -> None:
     except asyncio.CancelledError as error:
         watch.end(result, error)
         raise
-    await watch.aend(result, _error_in(result))
+    await watch.aend(result, _error_in(result, watch.has_answer()))
 
 
-def _error_in(result: Any) -> BaseException | None:
+def _error_in(result: Any, has_answer: bool) -> BaseException | None:
     """What its reader will be told, whether or not there is one."""
     error = getattr(result, "_stored_exception", None) or result.run_loop_exception
     if error or result.final_output is not None or result.interruptions:
@@ -203,7 +211,7 @@ def _error_in(result: Any) -> BaseException | None:
     for checked in result.input_guardrail_results:
         if checked.output.tripwire_triggered:
             return sdk.InputGuardrailTripwireTriggered(checked)
-    return asyncio.CancelledError()
+    return None if has_answer and not result.run_loop_task.cancelled() else asyncio.CancelledError()
 
 
 async def _then_verdict(

@@ -98,12 +98,15 @@ class Steps:
     def __init__(self, here: Position, specs: Specs, model: object) -> None:
         """`model` is that of the run's configuration, which overrides each agent's."""
         self.recording = here.recording
+        self.has_answer = False
         self._here = here
         self._specs = specs
         self._override = model
         self._turn = Turn(here)
         self._starting: Agent[Any] | None = None
         self._agent: OpenStep | None = None
+        self._handoff: tuple[OpenStep, Agent[Any]] | None = None
+        """Who made the last one, and to whom."""
         self._inside: Position | None = None
         self._model: OpenStep | None = None
         self._reply: list[dict[str, Any]] = []
@@ -223,9 +226,11 @@ class Steps:
         step.close(arguments, goto=goto)
         # Not `close`: `returns` is a contract on the final output, which it has left to another.
         parent.note(goto=goto)
+        self._handoff = parent, to_agent
         parent.stop("returned", self.recording.snapshots.take(arguments or _text_in(self._reply)))
 
     def on_agent_end(self, context: Any, agent: Agent[Any], output: object) -> None:
+        self.has_answer = True
         self._step_of(agent, None).close(output)
 
     def settle(self, output: object, error: BaseException | None, paused: bool) -> None:
@@ -257,9 +262,12 @@ class Steps:
             error, InputGuardrailTripwireTriggered | OutputGuardrailTripwireTriggered
         ):
             return False
-        name = error.guardrail_result.guardrail.get_name()
+        guardrail = error.guardrail_result.guardrail
+        name = guardrail.get_name()
         on_input = isinstance(error, InputGuardrailTripwireTriggered)
         feeders = (*_index_of(self._here.parent), *self._turn.after)
+        if self._handoff and guardrail in self._handoff[1].input_guardrails:
+            feeders = _index_of(self._handoff[0])
         step = max(feeders if on_input else self.last(), default=None)
         reason = f"the guardrail {name} tripped"
         self.recording.add(Check(name=name, status="fail", step=step, category=name, reason=reason))

@@ -470,3 +470,48 @@ async def test_cancelling_a_run_blames_nobody():
     with pytest.raises(asyncio.CancelledError):
         await task
     assert (verdicts[0].cause, verdicts[0].run.ending) == (None, "cancelled")
+
+
+async def test_a_stream_takes_all_of_the_sdks_arguments_by_position():
+    session, solo = sdk.SQLiteSession("ann"), sdk.Agent("solo", model=model("hello"))
+    result = await streamed(Runner(), solo, "hi", None, 5, None, None, None, False, None, session)
+    kept = await session.get_items()
+    session.close()
+    assert (result.run.thread, len(kept)) == ("ann", 2)
+    with pytest.raises(TypeError, match="max_turns"):
+        Runner().run_streamed(solo, "hi", None, 5, max_turns=6)
+
+
+@every_way
+def test_a_final_output_of_none_is_an_answer_that_the_outcome_sees(go):
+    solo = sdk.Agent("solo", model=model('{"response": null}'), output_type=int | None)
+    result = go(Runner(Monitor(outcome=lambda run: run.output is not None)), solo, "hi")
+    assert (result.run.ending, result.verdict.status) == ("returned", "unexplained")
+
+
+@every_way
+def test_a_guardrail_that_trips_on_a_handoff_blames_the_agent_that_handed_off(go):
+    @sdk.input_guardrail
+    def about_money(context, agent, value):
+        return sdk.GuardrailFunctionOutput(None, tripwire_triggered=True)
+
+    triage = support()
+    triage.handoffs[0].input_guardrails = [about_money]
+    with pytest.raises(sdk.InputGuardrailTripwireTriggered) as raised:
+        go(Runner(), triage, "Is it raining?", run_config={"run_handoff_input_guardrails": True})
+    cause = verdict_of(raised.value).cause
+    assert (cause.agent, cause.category) == ("triage", "about_money")
+
+
+@every_way
+def test_a_pause_beside_a_call_of_an_unknown_tool_resumes_as_it_does_bare(go):
+    def resumed(runner):
+        billing = support(needs_approval=True).handoffs[0]
+        billing.model = model([("nope", {}), ("refund", {"order": "A1", "amount": 5})], "Done.")
+        config = sdk.RunConfig(tool_not_found_behavior="return_error_to_model")
+        paused = go(runner, billing, "Refund A1", run_config=config)
+        state = paused.to_state()
+        state.approve(paused.interruptions[0])
+        return go(runner, billing, state, run_config=config).to_input_list()
+
+    assert resumed(Runner()) == resumed(sdk.Runner)
