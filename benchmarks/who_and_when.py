@@ -225,7 +225,7 @@ def measure(options: argparse.Namespace) -> int:
             print(
                 f"[{len(results)}/{total}] {name}/{log.path.name}: {result.agent!r} {result.step}, "
                 f"labelled {log.agent!r} {log.step}{' (saved)' if key in done else ''}",
-                *result.gaps,
+                *(result.gaps if options.judge else ()),
                 sep="\n    gap: ",
                 file=sys.stderr,
             )

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.graph.runs import conversation, run_of
 
 from culpable import Edge, Monitor, Signal, agent
+from culpable._evidence.trajectory.shortlist import GRAPHS
 
 NOTHING = {"failure_step": None, "subtasks": [], "uses": [], "mistakes": [], "retries": []}
 TRAMS = conversation(
@@ -259,3 +260,12 @@ def test_any_run_and_any_citations_give_a_verdict_about_real_steps(values, rando
     named = {index for check in verdict.checks for index in (check.step or 0, *check.related)}
     assert named <= set(range(count))
     assert len(verdict.suspects) == count
+
+
+@pytest.mark.parametrize(("dropped", "tested"), [("mistakes", [3]), ("retries", [1])])
+def test_either_graph_can_be_left_out_as_the_benchmark_does(monkeypatch, dropped, tested):
+    monkeypatch.delitem(GRAPHS, dropped)
+    run = conversation(*[(f"a{n}", f"note {n}") for n in range(6)])
+    judge = Scripted(mistakes=[mistake(1)], retries=[{"what": "again", "steps": [3, 4]}])
+    diagnose(run, judge)
+    assert judge.tested == tested

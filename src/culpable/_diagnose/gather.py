@@ -120,11 +120,21 @@ def spec_for(step: Step, agents: Mapping[str, Spec]) -> Spec | None:
 def contract_checks(run: Run, specs: Specs) -> Iterator[Check]:
     """Contracts held against a saved run."""
     traced: Traced = {}
+    # `returns` speaks of the final output, which an agent that hands off has left to another.
+    handed_off = {step.parent for step in run.steps if _is_a_handoff(step, run)}
     for step, spec in zip(run.steps, specs, strict=True):
         if spec and spec.accepts:
             yield from check_accepts(spec.accepts, step, run.steps, run.input, traced=traced)
-        if spec and spec.returns and (step.ending == "returned" or _refused_on_return(step)):
+        returned = step.ending == "returned" or _refused_on_return(step)
+        if spec and spec.returns and returned and step.index not in handed_off:
             yield check_returns(spec.returns, step)
+
+
+def _is_a_handoff(step: Step, run: Run) -> bool:
+    """A call by which an agent passes the run on. A graph's router gives a choice instead."""
+    if step.kind != "router" or step.parent is None or not step.goto:
+        return False
+    return step.goto == run.steps[step.parent].goto and step.output == step.input
 
 
 def _refused_on_return(step: Step) -> bool:

@@ -515,3 +515,10 @@ def test_a_pause_beside_a_call_of_an_unknown_tool_resumes_as_it_does_bare(go):
         return go(runner, billing, state, run_config=config).to_input_list()
 
     assert resumed(Runner()) == resumed(sdk.Runner)
+
+
+def test_returns_leaves_a_handoff_alone_on_a_saved_run_too():
+    specs = {"triage": agent(returns=int), "billing": agent(returns=str)}
+    result = WAYS["run"](Runner(agents=specs), support(), "Refund A1")
+    again = Monitor().diagnose(result.run, agents=specs)
+    assert (result.verdict.status, again.status) == ("passed", "passed")
