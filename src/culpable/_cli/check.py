@@ -7,12 +7,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from culpable._cli import inputs, scheduler
-from culpable._model import Verdict
 from culpable._model.errors import InputError
-from culpable._model.text import either, one_line, shortened, unknown_name
+from culpable._model.text import counted, either, one_line, shortened, unknown_name
+from culpable._model.verdict import run_in
 from culpable._scores.contracts import Audit, audit_of
 from culpable._scores.counts import Key, Results, Seen
-from culpable._scores.terminal import counted
 from culpable._scores.views import padded, score_of
 from culpable._spec import Spec
 
@@ -46,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _audited(args: argparse.Namespace, found: scheduler.Found) -> Iterator[Audit]:
-    runs = (each.run if isinstance(each, Verdict) else each for _, each in found)
+    runs = (run_in(each) for _, each in found)
     yield audit_of(runs, inputs.agents(args) or {})
 
 

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 from culpable._cli import inputs, scheduler
 from culpable._model import Run, Signal, Verdict
-from culpable._model.text import one_line, shortened, unknown_name
+from culpable._model.text import counted, one_line, shortened, unknown_name
+from culpable._model.verdict import run_in
 from culpable._spec import Spec
 from culpable._store.folder import Store
 
@@ -67,7 +68,7 @@ def _diagnosed(args: argparse.Namespace, found: scheduler.Found) -> Iterator[tup
     monitor = Monitor(judge=args.judge or "")
     signals = [Signal(kind="failed")] if args.failed else []
     for file, each in found:
-        recorded = each.run if isinstance(each, Verdict) else each
+        recorded = run_in(each)
         yield file, monitor.diagnose(recorded, agents=specs, signals=signals)
 
 
@@ -105,18 +106,14 @@ def _contents(run: Run) -> str:
         "tool call": kinds["tool"],
         "token": sum((step.tokens_in or 0) + (step.tokens_out or 0) for step in run.steps),
     }
-    parts = [_counted(len(run.steps), "step") + (f" ({named})" if named else "")]
-    return one_line(", ".join(parts + [_counted(n, what) for what, n in counts.items() if n]))
-
-
-def _counted(count: int, what: str) -> str:
-    return f"{count:,} {what}{'s' * (count != 1)}"
+    parts = [counted(len(run.steps), "step") + (f" ({named})" if named else "")]
+    return one_line(", ".join(parts + [counted(n, what) for what, n in counts.items() if n]))
 
 
 def _closing(statuses: Counter[str], args: argparse.Namespace) -> Iterator[str]:
     if statuses.total() > 1:
         tally = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
-        yield f"{_counted(statuses.total(), 'run')}: {tally}"
+        yield f"{counted(statuses.total(), 'run')}: {tally}"
     if statuses["unchecked"] and not args.failed:
         yield "A trace seldom says that its answer was wrong. If it was, add --failed."
     if statuses["unexplained"] and not args.judge:

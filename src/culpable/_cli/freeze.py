@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from culpable._cli import inputs
-from culpable._model import Run, Verdict
+from culpable._model import Verdict
 from culpable._model.errors import InputError
-from culpable._model.text import one_line
+from culpable._model.text import counted, one_line
+from culpable._model.verdict import run_in
 from culpable._monitor.monitor import Monitor
 from culpable.testing._case import SUFFIX, Case, cannot_run, case_of, load, write
 
@@ -53,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         known = path.exists()
         case = (load(path) if known else cases[name]).also_seen_in(seen_in[name])
         write(case, path)
-        runs = f"{case.weight:,} run{'s' * (case.weight != 1)}"
+        runs = counted(case.weight, "run")
         print(one_line(f"{'kept' if known else 'wrote'} {path} ({runs})"))
         print(one_line(f"  {case.cause or case.symptom or 'a good run'}"))
         blamed = case.cause.step if case.cause and case.expect == "pass" else None
@@ -68,18 +69,14 @@ def _chosen(args: argparse.Namespace) -> Iterator[Verdict]:
     agents, monitor = inputs.agents(args), Monitor(judge="")
     found = inputs.verdicts(args)
     if args.run_id:
-        named = [each for each in found if args.run_id in _run_of(each).id]
+        named = [each for each in found if args.run_id in run_in(each).id]
         if len(named) != 1:
             raise InputError(f"--run {args.run_id!r} matches {len(named)} runs, and must match one")
         found = iter(named)
     for each in found:
         if not isinstance(each, Verdict) or agents:
-            each = monitor.diagnose(_run_of(each), agents)
+            each = monitor.diagnose(run_in(each), agents)
         if each.cause or (args.expect == "pass" and (each.symptom or args.run_id)):
             yield each
         elif args.run_id:
             raise InputError(f"run {each.run.id} is {each.status}, so it has no cause to expect")
-
-
-def _run_of(found: Run | Verdict) -> Run:
-    return found.run if isinstance(found, Verdict) else found

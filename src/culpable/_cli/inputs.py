@@ -13,6 +13,7 @@ from culpable._formats.reader import located
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.text import error_text, one_line, unknown_name
+from culpable._model.verdict import run_in
 
 if TYPE_CHECKING:
     from culpable._spec import Spec
@@ -42,7 +43,7 @@ def add_agents(parser: argparse.ArgumentParser, *, required: bool = False) -> No
 
 
 def runs(args: argparse.Namespace) -> Iterator[Run]:
-    return (each.run if isinstance(each, Verdict) else each for each in verdicts(args))
+    return (run_in(each) for each in verdicts(args))
 
 
 def verdicts(args: argparse.Namespace, *, history: bool = False) -> Iterator[Run | Verdict]:

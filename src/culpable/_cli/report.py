@@ -16,6 +16,7 @@ from culpable._formats import files_in, read_verdicts
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.text import one_line
+from culpable._model.verdict import run_in
 from culpable._report.page import page_of
 from culpable._scores import Scorecard, score, verdicts_of
 
@@ -82,7 +83,7 @@ def _is_pipe(path: str) -> bool:
 
 
 def _id_of(found: Run | Verdict) -> str:
-    return found.run_id if isinstance(found, Verdict) else found.id
+    return run_in(found).id
 
 
 def _read_again(paths: list[str]) -> Iterator[Run | Verdict]:

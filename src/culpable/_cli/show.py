@@ -14,7 +14,7 @@ from culpable._graph.episode import mermaid
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.text import either, one_line, quoted, shortened, unknown_name
-from culpable._model.verdict import Status
+from culpable._model.verdict import Status, run_in
 from culpable._report import tree
 from culpable._report.listing import entry_of, listing
 from culpable._report.terminal import Terminal
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     if args.id is not None or args.history or args.mermaid or args.step is not None:
         _print(_about_one(_the_one(found, choice, args), args, terminal))
     elif args.json:
-        _print(json.dumps(_run_of(each).to_dict()) for each in found)
+        _print(json.dumps(run_in(each).to_dict()) for each in found)
     else:
         entries = [entry_of(latest := _verdict_on(each)) for each in found]
         if entries:
@@ -64,10 +64,6 @@ def run(args: argparse.Namespace) -> int:
 def _verdict_on(found: Run | Verdict) -> Verdict:
     """The stored verdict, or else what code alone can tell: looking at runs asks no judge."""
     return next(verdicts_of([found]))
-
-
-def _run_of(found: Run | Verdict) -> Run:
-    return found.run if isinstance(found, Verdict) else found
 
 
 def _print(lines: Iterable[str]) -> None:
@@ -88,7 +84,7 @@ class _Choice:
         args = self._args
         for each in found:
             self.read += 1
-            if not self._suits(_run_of(each)):
+            if not self._suits(run_in(each)):
                 continue
             if args.status or args.cause is not None:
                 each = _verdict_on(each)
@@ -144,7 +140,7 @@ def _the_one(
     ids: dict[str, None] = {}
     kept: dict[str, list[Run | Verdict]] = {}
     for each in found:
-        ids[run_id := _run_of(each).id] = None
+        ids[run_id := run_in(each).id] = None
         if len(ids) == 1 or run_id == args.id:
             kept.setdefault(run_id, []).append(each)
     if not ids:
@@ -159,7 +155,7 @@ def _the_one(
 def _about_one(
     found: list[Run | Verdict], args: argparse.Namespace, terminal: Terminal
 ) -> Iterator[str]:
-    recorded = _run_of(found[-1])
+    recorded = run_in(found[-1])
     if args.json:
         yield json.dumps(recorded.to_dict())
     elif args.mermaid:

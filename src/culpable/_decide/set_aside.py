@@ -1,24 +1,22 @@
 """The nominees that did not matter: the recovered, the unheard, and all of a good run's."""
 
-import json
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Sequence
 
 from culpable._decide.nominees import Nominee
-from culpable._graph.order import Order, ancestors
+from culpable._decide.recovery import replaceable, replacements
+from culpable._graph.order import Order
 from culpable._graph.reach import reaching
-from culpable._judging.messages import tidied
 from culpable._model import Check, Run, Step
 
 _LASTING = ("loop", "trajectory")
-_REPLAYS = ("repair", "control")
 
 
 def set_aside(
     nominees: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order, ended_well: bool
 ) -> list[Nominee]:
-    replaced = _replacements(nominees, run, checks, order)
+    replaced = replacements(nominees, run, checks, order)
     heard = reaching(run)
     readers: dict[int, set[int]] = defaultdict(set)
     for edge in run.edges if replaced else ():
@@ -27,7 +25,7 @@ def set_aside(
 
     def excuse(check: Check) -> str | None:
         # A loop or a trajectory is only reported where nothing later mended it.
-        for step in () if check.method in _LASTING else _replaceable(run, check):
+        for step in () if check.method in _LASTING else replaceable(run, check):
             if (later := replaced.get(step.index)) and not _still_stands(
                 step, later, check, readers
             ):
@@ -66,145 +64,3 @@ def _fields_heard(check: Check, run: Run, heard: set[int]) -> bool:
         return True
     readers = (e.target for e in run.edges if e.source == check.step and fields & set(e.fields))
     return bool(fields.intersection(run.output_keys)) or not heard.isdisjoint(readers)
-
-
-def _replaceable(run: Run, check: Check) -> Iterator[Step]:
-    """The steps whose replacement mends a failure. A tool that refused a call can get a better."""
-    yield from _with_ancestors(run, check.step)
-    if check.consumer_step is not None:
-        consumer = run.steps[check.consumer_step]
-        if consumer.kind == "tool" and consumer.ending == "refused":
-            yield consumer
-
-
-def _with_ancestors(run: Run, index: int | None) -> Iterator[Step]:
-    if index is not None:
-        yield run.steps[index]
-        yield from ancestors(run, index)
-
-
-def _replacements(
-    nominees: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order
-) -> dict[int, Step]:
-    """For each accused step, or step around one, the later step that replaced its work."""
-    accused = {s.index: s for each in nominees for s in _replaceable(run, each.check)}
-    # A resumed step takes over what its children did before the pause, and replaces none of it.
-    accused = {index: step for index, step in accused.items() if step.ending != "paused"}
-    for step in _with_ancestors(run, run.error_from):
-        accused.pop(step.index, None)  # Nothing recovers what the run died of.
-    errored = {each.check.step for each in nominees if each.check.method == "error"}
-    raised = any(step.ending == "raised" for step in accused.values())
-    unsound = _unsound(run, checks)
-    lasting = _lasting_appends(run)
-    indexes = list(accused)
-    bits = {index: 1 << place for place, index in enumerate(indexes)}
-    remedies: dict[Hashable, int] = defaultdict(int)
-    for step in accused.values():
-        failed = step.error is not None or step.index in errored
-        for remedy in _remedies_for(step, failed, step.index in lasting):
-            remedies[remedy] |= bits[step.index]
-    overwritable: dict[str, set[frozenset[str]]] = defaultdict(set)
-    for step in accused.values():
-        overwritable[step.agent].add(_overwrites(step))
-    batches = _batches(run)
-    in_batch: dict[int, int] = defaultdict(int)
-    in_item: dict[int, int] = defaultdict(int)
-    for step in accused.values():
-        if step.parent in batches:
-            in_batch[batches[step.parent]] |= bits[step.index]
-            in_item[step.parent] |= bits[step.index]
-
-    replaced: dict[int, Step] = {}
-    waiting = (1 << len(indexes)) - 1
-    for index, before in order.preceding(bits):
-        later = run.steps[index]
-        if before & waiting and later.ending == "returned" and index not in errored:
-            # A retry that returns has got past the exception, whatever else is wrong with it.
-            offered: list[Hashable] = [("retry", later.agent, _digest(later))] if raised else []
-            if index not in unsound:
-                offered += _remedies_by(later, overwritable.get(later.agent, set()))
-            mended = 0
-            for remedy in offered:
-                mended |= remedies.get(remedy, 0) & before & waiting
-            if later.parent in batches:
-                others = in_batch[batches[later.parent]] & ~in_item[later.parent]
-                same_input = remedies.get(("again", later.agent, _digest(later)), 0)
-                mended &= ~others | same_input
-            waiting &= ~mended
-            while mended:
-                replaced[indexes[mended.bit_length() - 1]] = later
-                mended ^= 1 << (mended.bit_length() - 1)
-    return replaced
-
-
-def _batches(run: Run) -> dict[int, int]:
-    """For each of an agent's calls in a row that owe nothing to one another, the first of them."""
-    fed = {(edge.source, edge.target) for edge in run.edges if edge.observed}
-    first: dict[int, int] = {}
-    for step in run.steps:
-        for before in (run.steps[index] for index in step.after):
-            apart = (before.index, step.index) not in fed and step.writes is None
-            if apart and before.agent == step.agent and before.input != step.input:
-                first[step.index] = first.setdefault(before.index, before.index)
-    return first
-
-
-def _remedies_for(step: Step, errored: bool, lasting: bool) -> Iterator[Hashable]:
-    given = _digest(step)
-    yield "again", step.agent, given
-    if (keys := _overwrites(step)) and not lasting:
-        yield "overwrite", step.agent, keys
-    if step.ending == "raised":
-        yield "retry", step.agent, given
-    if errored:
-        yield "fallback", step.parent, given
-        if step.kind == "tool":
-            yield "tool", step.agent
-
-
-def _remedies_by(step: Step, overwritable: set[frozenset[str]]) -> Iterator[Hashable]:
-    given = _digest(step)
-    yield "again", step.agent, given
-    if step.kind != "router":
-        yield "fallback", step.parent, given
-    if step.kind == "tool":
-        yield "tool", step.agent
-    written = _overwrites(step)
-    yield from (("overwrite", step.agent, keys) for keys in overwritable if keys <= written)
-
-
-def _digest(step: Step) -> int:
-    return hash(json.dumps(tidied(step.input), sort_keys=True))
-
-
-def _overwrites(step: Step) -> frozenset[str]:
-    return frozenset(step.writes or ()).difference(step.appends)
-
-
-def _lasting_appends(run: Run) -> set[int]:
-    """Steps that added something that others went on to use, which no later write takes back."""
-
-    def added(step: Step) -> set[str]:
-        output = step.output if isinstance(step.output, dict) else {}
-        return {key for key in step.appends if not isinstance(output.get(key), int | float)}
-
-    lasting = {s.index for s in run.steps if s.appends and added(s) & set(run.output_keys or ())}
-    for edge in run.edges:
-        source, target = run.steps[edge.source], run.steps[edge.target]
-        by_another = target.kind != "router" and target.agent != source.agent
-        if source.appends and by_another and added(source).intersection(edge.fields):
-            lasting.add(source.index)
-    return lasting
-
-
-def _unsound(run: Run, checks: Sequence[Check]) -> set[int]:
-    """The steps that did not pass, or that hold one that did not."""
-    doubted = {c.step for c in checks if c.status != "pass" and c.method not in _REPLAYS}
-    doubted.update(index for check in checks if check.method == "loop" for index in check.related)
-    unsound = {s.index for s in run.steps if s.ending != "returned" or s.error is not None}
-    for step in reversed(run.steps):
-        if step.index in doubted or step.index in unsound:
-            unsound.add(step.index)
-            if step.parent is not None:
-                unsound.add(step.parent)
-    return unsound

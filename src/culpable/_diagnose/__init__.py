@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from culpable._decide import decide
 from culpable._decide.symptom import symptom_of
 from culpable._diagnose.gather import Specs, code_evidence, judged_evidence, merged
-from culpable._diagnose.search import handoffs_to_the_result, with_suspects
+from culpable._diagnose.search import handoffs_to_the_result, hints_for, with_suspects
 from culpable._evidence.faults import faults
 from culpable._evidence.questions import Questions, ask
 from culpable._evidence.signals import result_signals
@@ -55,12 +55,12 @@ def diagnose(inquiry: Inquiry) -> Plan[Verdict]:
     signals = _with_new(inquiry.signals, result_signals(run, checks))
     verdict = decide(run, checks, signals)
     if inquiry.replay:
-        found = yield from inquiry.replay(with_suspects(verdict, inquiry.weights)[0])
+        found = yield from inquiry.replay(with_suspects(verdict, inquiry.weights))
         verdict = _with(verdict, found, inquiry)
     if verdict.status == "unexplained":
         verdict = yield from _look_further(verdict, questions, inquiry)
     if verdict.status in ("attributed", "unexplained"):
-        verdict, _ = with_suspects(verdict, inquiry.weights)
+        verdict = with_suspects(verdict, inquiry.weights)
     fields = vars(verdict)  # Nobody else has seen this verdict yet.
     fields["run"] = evolve(run, checks=verdict.checks, signals=verdict.signals)
     if isinstance(panel, Panel):
@@ -90,8 +90,7 @@ def _look_further(verdict: Verdict, questions: Questions, inquiry: Inquiry) -> P
         found = yield from ask(asked, panel)
     verdict = _with(verdict, found, inquiry)
     if verdict.status == "unexplained" and verdict.run.steps:
-        _, hints = with_suspects(verdict, inquiry.weights)
-        found = yield from analyse(verdict.run, panel, verdict.signals, hints)
+        found = yield from analyse(verdict.run, panel, verdict.signals, hints_for(verdict))
         verdict = _with(verdict, found, inquiry)
     return verdict
 

@@ -35,10 +35,8 @@ def handoffs_to_the_result(verdict: Verdict, questions: Questions) -> list[Asked
     return asked
 
 
-def with_suspects(verdict: Verdict, weights: Weights) -> tuple[Verdict, list[Hint]]:
-    """The verdict with its suspects, and the hints that went into them."""
+def hints_for(verdict: Verdict) -> list[Hint]:
     from culpable._evidence.hints import hints
-    from culpable._graph.suspicion import suspects
 
     run, signals = verdict.run, verdict.signals
     found = [*(hints(run) if verdict.symptom else ()), *quoted_in_complaints(run, signals)]
@@ -48,7 +46,13 @@ def with_suspects(verdict: Verdict, weights: Weights) -> tuple[Verdict, list[Hin
         if check.name == "tool_error" and check.step is not None and not verdict.symptom
     ]
     recovered = {each.step for each in verdict.bystanders if each.note.startswith("recovered")}
-    found = [hint for hint in found if hint.step not in recovered]
+    return [hint for hint in found if hint.step not in recovered]
+
+
+def with_suspects(verdict: Verdict, weights: Weights) -> Verdict:
+    from culpable._graph.suspicion import suspects
+
+    run, signals = verdict.run, verdict.signals
     if run.error or any(c.method == "outcome" and c.status == "fail" for c in verdict.checks):
         signals += (Signal(kind="failed"),)
-    return evolve(verdict, suspects=suspects(run, signals, found, weights)), found
+    return evolve(verdict, suspects=suspects(run, signals, hints_for(verdict), weights))

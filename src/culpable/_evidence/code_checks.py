@@ -3,10 +3,10 @@
 import functools
 import inspect
 import marshal
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from culpable._judging.plan import Calls, GivenUp, Plan
+from culpable._judging.plan import Calls, GivenUp, Plan, awaited
 from culpable._model import Check, Json, Run, Step, build
 from culpable._model.record import copy_of
 from culpable._model.text import error_text, shortened
@@ -92,7 +92,7 @@ def run_checks(checks: Sequence[CodeCheck]) -> Plan[list[Check]]:
         at for at, each in enumerate(results) if each is not True and inspect.isawaitable(each)
     ]
     if waiting:
-        calls = [functools.partial(_awaited, results[at]) for at in waiting]
+        calls = [functools.partial(awaited, results[at]) for at in waiting]
         for at, result in zip(waiting, (yield Calls(calls, _CONCURRENCY)), strict=True):
             if isinstance(result, GivenUp) and inspect.iscoroutine(results[at]):
                 _discard(results[at])
@@ -107,10 +107,6 @@ def _called(function: Callable[[Any], object], subject: object) -> Any:
         raise
     except BaseException as error:
         return error
-
-
-async def _awaited(result: Awaitable[Any]) -> Any:
-    return await result
 
 
 def _discard(coroutine: Any) -> None:

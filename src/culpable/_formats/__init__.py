@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from culpable._formats.problems import OnProblem
 from culpable._formats.sources import Path, files_in
 from culpable._model import Run, Verdict
+from culpable._model.verdict import run_in
 
 __all__ = ["files_in", "read", "read_verdicts"]
 
@@ -17,7 +18,7 @@ def read(*paths: Path, on_problem: OnProblem | None = None) -> Iterator[Run]:
     does not exist, or if nothing at all can be read.
     """
     found = read_verdicts(*paths, on_problem=on_problem)
-    return (each.run if isinstance(each, Verdict) else each for each in found)
+    return (run_in(each) for each in found)
 
 
 def read_verdicts(

@@ -1,5 +1,8 @@
 """Chat messages in recorded data, without the bookkeeping that says nothing about the work."""
 
+import hashlib
+import json
+
 from culpable._model.record import Json
 
 _TYPES = frozenset({"human", "ai", "system", "tool", "function", "chat", "AIMessageChunk"})
@@ -29,3 +32,8 @@ def tidied(value: Json) -> Json:
     if not kept.get("tool_calls"):
         kept["content"] = value["content"]  # An empty reply is worth seeing.
     return kept
+
+
+def essence(value: Json) -> str:
+    """Equal for data that differs at most in the ids and counts which messages get on each run."""
+    return hashlib.sha256(json.dumps(tidied(value), sort_keys=True).encode()).hexdigest()

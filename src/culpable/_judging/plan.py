@@ -11,7 +11,7 @@ import inspect
 import os
 import threading
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Awaitable, Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -107,6 +107,11 @@ def carry_out(plan: Plan[T]) -> T:
 
 async def acarry_out(plan: Plan[T]) -> T:
     return await Work(plan).afinish()
+
+
+async def awaited(rest: Awaitable[T]) -> T:
+    """For `Calls`, which takes functions: `partial(awaited, rest)` finishes what has begun."""
+    return await rest
 
 
 def _without_exits(results: list[Any]) -> list[Any]:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from culpable._model.marks import REDACTED
 from culpable._model.record import Record, evolve
+from culpable._model.run import Run
 from culpable._model.secrets import plain_key
 
 Rule: TypeAlias = str | re.Pattern[str] | Callable[[str], str]
@@ -69,6 +70,8 @@ class Redaction:
             return {self._apply(key): self._under(key, item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(map(self._apply, value))
+        if isinstance(value, Run):
+            _ = value.edges  # Found now, while equal values still look equal.
         fields = vars(value)
         names = [name for name in _USERS_FIELDS + _NESTING_FIELDS if name in fields]
         return evolve(value, **{name: self._apply(fields[name]) for name in names})

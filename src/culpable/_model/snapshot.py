@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from culpable._model.memory import Memory
 from culpable._model.record import Json
-from culpable._model.walk import HUGE, LIMITS, Memory, Walk, harmless_keys, unredacted
+from culpable._model.walk import HUGE, LIMITS, Walk, harmless_keys, unredacted
 
 __all__ = ["LIMITS", "Snapshots", "snapshot", "unredacted"]
 

@@ -22,6 +22,10 @@ def quoted(value: object, limit: int = 120) -> str:
     return shortened(repr(value), limit)
 
 
+def counted(count: int, what: str) -> str:
+    return f"{count:,} {what}{'s' * (count != 1)}"
+
+
 def either(options: Iterable[str]) -> str:
     """`a, b or c`."""
     *most, last = options

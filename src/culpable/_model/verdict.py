@@ -176,3 +176,7 @@ class Verdict(Record):
     def _trail(self, indexes: tuple[int, ...]) -> str:
         names = [f"{self.run.steps[index].agent} ({index})" for index in indexes]
         return one_line(" > ".join(names if len(names) < 9 else [*names[:6], "...", names[-1]]))
+
+
+def run_in(found: Run | Verdict) -> Run:
+    return found.run if isinstance(found, Verdict) else found

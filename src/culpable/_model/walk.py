@@ -7,21 +7,20 @@ import enum
 import json
 import math
 import sys
-import weakref
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from itertools import islice
-from operator import is_
 from typing import Any, NamedTuple, TypeAlias
 
 from pydantic_core import to_jsonable_python
 
 from culpable._model.columns import Columns, Irregular, is_data_model
 from culpable._model.marks import REDACTED, mark
+from culpable._model.memory import NOTHING_SHARED, Memory, Shared
 from culpable._model.record import Json
 from culpable._model.secrets import hides, is_secret, secrets_in_json
 from culpable._model.text import error_text
-from culpable._model.witness import Seen, Witness
+from culpable._model.witness import Seen
 
 
 class Limits(NamedTuple):
@@ -46,54 +45,6 @@ _SCALAR_MODULES = ("decimal", "uuid", "pathlib", "ipaddress", "fractions", "pyda
 
 _Path: TypeAlias = tuple[int, ...]
 harmless_keys: set[str] = set()
-
-
-class _Shared(NamedTuple):
-    items: list[Any]
-    snapshots: list[Json]
-    witnesses: list[Witness]
-    size: tuple[int, int]
-
-    def begins(self, items: list[Any]) -> bool:
-        """Whether `items` starts with these very items, none of which has changed."""
-        same = len(self.items) <= len(items) and all(map(is_, self.items, items))
-        return same and all(map(Witness.holds, self.witnesses))
-
-
-_NOTHING_SHARED = _Shared([], [], [], (0, 0))
-
-
-class Memory:
-    """What the walks of one run have in common."""
-
-    __slots__ = ("_opaque", "lossy", "secrets", "shared")
-
-    def __init__(self) -> None:
-        self.shared: dict[int, _Shared | None] = {}
-        self.secrets: set[str] = set()
-        """The text of each secret that was left out, since it may turn up elsewhere."""
-        self._opaque: dict[type, dict[int, tuple[Callable[[], object], int]]] = {}
-        self.lossy = False
-        """Something has been cut or redacted."""
-
-    def placeholder_for(self, value: object) -> str:
-        """Numbered from the second object of a type, so that two inputs are not taken for one."""
-        name, known = type(value).__name__, self._opaque.setdefault(type(value), {})
-        find, number = known.get(id(value), (None, 0))
-        if find is None or find() is not value:
-            number = next(reversed(known.values()), (None, 0))[1] + 1
-            try:
-                find = weakref.ref(value)
-            except TypeError:
-                find = _holding(value)
-            known.pop(id(value), None)
-            known[id(value)] = find, number
-        return mark("object", name if number == 1 else f"{name} #{number}")
-
-    def forget(self) -> None:
-        """Let go of the application's objects."""
-        self.shared.clear()
-        self._opaque.clear()
 
 
 class Walk:
@@ -282,7 +233,7 @@ class Walk:
         shared, key = self.owner.shared, id(items[0])
         known, came_before = shared.get(key), key in shared
         if known is None or not known.begins(items):
-            known = _NOTHING_SHARED
+            known = NOTHING_SHARED
         room, unshareable = (self.items, self.characters), self.unshareable
         self.items -= known.size[0]
         self.characters -= known.size[1]
@@ -300,7 +251,7 @@ class Walk:
         if self.unshareable == unshareable and (came_before or seen.models or seen.objects):
             witnesses = seen.witnessed_after(known.witnesses)
             size = room[0] - self.items, room[1] - self.characters
-            shared[key] = _Shared(items, result, witnesses, size)
+            shared[key] = Shared(items, result, witnesses, size)
             outer.witnesses += witnesses
         else:
             shared[key] = None
@@ -421,10 +372,6 @@ def _leaves(value: Json) -> Iterator[str]:
         yield str(value)
 
 
-def _holding(value: object) -> Callable[[], object]:
-    return lambda: value
-
-
 def unredacted(value: object) -> Json:
-    """A snapshot for a contract's eyes only: with its secrets, and far wider limits."""
+    """A snapshot for contracts and code checks only: with its secrets, and far wider limits."""
     return Walk(Memory(), CONTRACT_LIMITS, redacting=False).value(value, ())

@@ -36,7 +36,6 @@ def rediagnose(
     run, specs = reopened(run, named)
     redaction = Redaction(desk.rules) if desk.rules else None
     if redaction:
-        _ = run.edges  # Found now, while equal values still look equal.
         run, signals = redaction((run, signals))
     if run.ending == "paused":
         return Verdict(status="paused", run=run, checks=run.checks)

@@ -5,7 +5,7 @@ import inspect
 import random
 import threading
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -13,7 +13,7 @@ from culpable._diagnose import NO_JUDGE, Inquiry, diagnose
 from culpable._diagnose.gather import Specs
 from culpable._graph.weights import Weights
 from culpable._judging.panel import Panel
-from culpable._judging.plan import Calls, Plan
+from culpable._judging.plan import Calls, Plan, awaited
 from culpable._judging.question import Judge
 from culpable._judging.thrift import Thrift
 from culpable._logs import log_fault, log_verdict
@@ -88,7 +88,7 @@ class Desk:
         for name, tell in (("otel", trace and trace.report), ("on_verdict", self.on_verdict)):
             try:
                 if tell and inspect.isawaitable(rest := tell(verdict)):
-                    (result,) = yield Calls([functools.partial(_awaited, rest)])
+                    (result,) = yield Calls([functools.partial(awaited, rest)])
                     if isinstance(result, Exception):
                         raise result
             except Exception as error:
@@ -122,7 +122,3 @@ class Desk:
         ):
             return saved.run if saved.status == "paused" else None
         return run
-
-
-async def _awaited(rest: Awaitable[Any]) -> Any:
-    return await rest

@@ -117,7 +117,6 @@ class LiveRun:
             if redaction or recording.snapshots.lossy:
                 whole = recording.as_it_was(run)
             if redaction:
-                _ = run.edges  # Found now, while equal values still look equal.
                 run = redaction(run)
         except Exception as fault:  # Nothing of it is kept, since it may still hold secrets.
             reason = f"a fault in culpable lost this run's record: {type(fault).__name__}"

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from culpable._graph.origin import origin_of
+from culpable._judging.messages import essence
 from culpable._model import Check, Run, Step, Verdict
 from culpable._model.snapshot import snapshot
 from culpable._replay.comparison import Finding
 from culpable._replay.repair import Aimed
-from culpable._replay.script import essence
 
 
 def checks_for(

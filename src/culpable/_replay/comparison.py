@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from culpable._decide.fusion import last_writers
+from culpable._judging.messages import essence
 from culpable._judging.plan import Plan
 from culpable._model import Json, Run
 from culpable._replay.repair import Aimed
-from culpable._replay.script import essence
 from culpable._replay.steering import Setup
 from culpable._replay.trials import Trial, Trials
 

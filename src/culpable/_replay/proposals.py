@@ -5,7 +5,7 @@ from typing import Any
 
 from culpable._evidence.questions import Questions
 from culpable._judging.fit import cut
-from culpable._judging.messages import tidied
+from culpable._judging.messages import essence, tidied
 from culpable._judging.panel import NoAnswer, Panel
 from culpable._judging.plan import Plan
 from culpable._judging.prompt import RECORDED_TEXT, delimited
@@ -15,7 +15,6 @@ from culpable._model.marks import marks_in
 from culpable._model.text import error_text, shortened
 from culpable._replay.comparison import Finding, replaces_result
 from culpable._replay.repair import Aimed, Repair
-from culpable._replay.script import essence
 from culpable._spec import Spec
 
 _SUSPECTS = 5

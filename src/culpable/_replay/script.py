@@ -1,18 +1,11 @@
 """Which recorded step a step of a replay corresponds to."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from culpable._judging.messages import tidied
-from culpable._model import Json, Run, Step
-from culpable._replay.rebuild import digest
-
-
-def essence(value: Json) -> str:
-    """Equal for data that differs at most in the ids and counts which messages get on each run."""
-    return hashlib.sha256(digest(tidied(value)).encode()).hexdigest()
+from culpable._judging.messages import essence
+from culpable._model import Run, Step
 
 
 class Script:

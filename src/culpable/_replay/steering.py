@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from culpable._graph.order import ancestors
+from culpable._judging.messages import essence
 from culpable._model import Json, Step, evolve
 from culpable._model.marks import marks_in
 from culpable._model.text import error_text
@@ -13,7 +14,7 @@ from culpable._recording.step import OpenStep
 from culpable._replay.moves import Moves, instead, moves_of
 from culpable._replay.rebuild import Unusable, error_from
 from culpable._replay.repair import Aimed
-from culpable._replay.script import Match, Matcher, Script, essence
+from culpable._replay.script import Match, Matcher, Script
 from culpable._spec import Spec
 
 _SPARE_STEPS = 200

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 
 from culpable._evidence.code_checks import CodeCheck, lent_run, run_checks
 from culpable._evidence.questions import Questions, ask
+from culpable._judging.messages import essence
 from culpable._judging.panel import NoAnswer, Panel
 from culpable._judging.plan import Calls, GivenUp, Plan
-from culpable._model import Run, evolve
+from culpable._model import Run
 from culpable._model.redaction import Rule
 from culpable._recording.recording import Recording
 from culpable._recording.step import is_failure
 from culpable._replay.rebuild import Unusable
-from culpable._replay.script import Script, essence
+from culpable._replay.script import Script
 from culpable._replay.stage import Stage
 from culpable._replay.steering import Course, Setup, Steering
 from culpable._spec import Outcome, Spec
@@ -125,7 +126,7 @@ def _finished(
             course.stopped = course.stopped or "it paused"
         return inner[0]
     redaction = recording.redaction()
-    return redaction(evolve(run, edges=run.edges)) if redaction else run
+    return redaction(run) if redaction else run
 
 
 def _gap_in(error: BaseException | None) -> str | None:

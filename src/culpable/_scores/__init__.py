@@ -10,6 +10,7 @@ from culpable._formats import read_verdicts
 from culpable._graph.weights import Weights
 from culpable._judging.plan import carry_out
 from culpable._model import Run, Verdict
+from culpable._model.verdict import run_in
 from culpable._scores.batch import tally_of
 from culpable._scores.scorecard import Scorecard
 from culpable._spec import Spec, specs_of
@@ -38,7 +39,7 @@ def verdicts_of(
         if isinstance(each, Verdict) and specs is None:
             yield each
             continue
-        run, given = reopened(each.run if isinstance(each, Verdict) else each, specs or {})
+        run, given = reopened(run_in(each), specs or {})
         if run.ending == "paused":
             yield Verdict(status="paused", run=run, checks=run.checks)
         else:

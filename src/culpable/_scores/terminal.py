@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from culpable._model.text import one_line, shortened
+from culpable._model.text import counted, one_line, shortened
 from culpable._scores.figures import CauseCount, Drift, Score, Share, Usage
 
 if TYPE_CHECKING:
@@ -25,10 +25,6 @@ def lines_of(card: "Scorecard", drift: Sequence[Drift] = ()) -> Iterator[str]:
     for section in map(list, sections):
         if section:
             yield from ("", *section)
-
-
-def counted(count: int, what: str) -> str:
-    return f"{count:,} {what}{'s' * (count != 1)}"
 
 
 def percent(rate: float) -> str:

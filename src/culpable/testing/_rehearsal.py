@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from culpable._graph.order import ancestors
+from culpable._judging.messages import essence
 from culpable._judging.plan import Calls, Plan, carry_out
 from culpable._model import Cause, Run, Step, Verdict, evolve
 from culpable._model.text import error_text, unknown_name
 from culpable._monitor.monitor import Monitor
 from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep
-from culpable._replay.script import Script, essence
+from culpable._replay.script import Script
 from culpable._replay.stage import stage_of
 from culpable._replay.steering import Setup, Steering, Stopped
 from culpable._replay.trials import play
