@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -119,3 +120,13 @@ def test_diagnose_keeps_its_verdicts_for_the_other_commands(tmp_path, capsys):
     for flags in ([], ["--failed"]):
         assert main(["diagnose", str(trace), "--record", store, *flags]) == 0
     assert score(store).statuses == {"unexplained": 1}
+
+
+def test_files_begun_as_a_second_turns_still_read_in_order(tmp_path, monkeypatch):
+    monitor = Monitor(record=tmp_path, record_limit=4000)  # Each run begins a file.
+    second = time.time_ns() // 10**9 * 10**9
+    for text, now in (("a" * 100, second - 1), ("b" * 100, second + 1)):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time_ns", lambda now=now: now)
+            monitor.run(work, text)
+    assert [run.input[0] for run in read(tmp_path)] == ["a", "b"]

@@ -46,8 +46,9 @@ class Store:
         file = self._file
         with file.lock:
             if file.path is None or file.size + len(line) > self._file_bytes:
-                stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
-                name = f"runs-{stamp}-{time.time_ns() % 10**9:09}-{os.urandom(4).hex()}.jsonl"
+                seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+                stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
+                name = f"runs-{stamp}-{nanoseconds:09}-{os.urandom(4).hex()}.jsonl"
                 file.path, file.size = str(self.folder / name), 0
             try:
                 size = self._append(file.path, line)
