@@ -6,7 +6,7 @@ from culpable._adapt import Lane, Position, lane_owner
 
 
 class Turn:
-    """`OpenStep.follow` and `sequel`, for work that may be several steps in other contexts."""
+    """`OpenStep.follow`, for work that may be several steps in other contexts."""
 
     __slots__ = ("_forked_from", "_here", "_lane", "after", "perhaps_after")
 

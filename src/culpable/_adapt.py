@@ -3,17 +3,14 @@
 from culpable._contracts import Contract
 from culpable._evidence.tool_errors import error_in
 from culpable._graph.origin import origin_of
-from culpable._judging.fit import fit, recorded_size
-from culpable._judging.messages import tidied
+from culpable._judging.messages import without_metadata
 from culpable._judging.prompt import INSTRUCTIONS, asking_for, evidence, request_for, schema_for
 from culpable._judging.question import Generated
 from culpable._judging.reply import answer_for
+from culpable._judging.truncate import fit, recorded_size
 from culpable._logs import log_fault
 from culpable._model import Json, Problem
 from culpable._model.errors import InputError
-from culpable._model.marks import marks_in
-from culpable._model.snapshot import snapshot
-from culpable._model.text import either, error_text, one_line, quoted, shortened, unknown_name
 from culpable._monitor.live import LiveRun, attach
 from culpable._monitor.monitor import begin
 from culpable._recording.callee import Callee, callee_of
@@ -21,13 +18,17 @@ from culpable._recording.position import Lane, Position, current, lane_owner, po
 from culpable._recording.recording import Call, Recording
 from culpable._recording.signature import Signature
 from culpable._recording.step import OpenStep, is_failure
-from culpable._replay.moves import Moves, overlaid, returning
+from culpable._replay.overrides import CallOverrides, overlaid, returning
 from culpable._replay.rebuild import Unusable, hints_of, rebuilt, supplied
+from culpable._snapshot import snapshot
 from culpable._spec import Spec, spec_of, specs_of
+from culpable._text import either, error_text, one_line, quoted, shortened, unknown_name
+from culpable._values.marks import marks_in
 
 __all__ = [
     "INSTRUCTIONS",
     "Call",
+    "CallOverrides",
     "Callee",
     "Contract",
     "Generated",
@@ -35,7 +36,6 @@ __all__ = [
     "Json",
     "Lane",
     "LiveRun",
-    "Moves",
     "OpenStep",
     "Position",
     "Problem",
@@ -74,6 +74,6 @@ __all__ = [
     "spec_of",
     "specs_of",
     "supplied",
-    "tidied",
     "unknown_name",
+    "without_metadata",
 ]

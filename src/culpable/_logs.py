@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from culpable._model import Check, Verdict
-from culpable._model.text import one_line, shortened
 from culpable._model.verdict import within
+from culpable._text import one_line, shortened
 
 _logger = logging.getLogger("culpable")
 

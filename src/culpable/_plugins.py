@@ -3,7 +3,7 @@
 from typing import Any
 
 from culpable._model.errors import InputError
-from culpable._model.text import one_line, unknown_name
+from culpable._text import one_line, unknown_name
 
 
 def load(group: str, name: str) -> Any:

@@ -2,8 +2,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from culpable import Question
-from culpable._judging.fit import fit, recorded_size
-from culpable._model.marks import marks_in
+from culpable._judging.truncate import fit, recorded_size
+from culpable._values.marks import marks_in
 
 TEXT = st.builds(lambda piece, times: piece * times, st.text(max_size=4), st.integers(0, 400))
 DATA = st.recursive(

@@ -99,7 +99,7 @@ def project(pytester):
             self.write(**code)
             return pytester.runpytest_inprocess("-rA", "-p", "no:asyncio")
 
-    import culpable.testing._rehearsal  # noqa: F401 - pytester forgets what its run imports.
+    import culpable.testing._runner  # noqa: F401 - pytester forgets what its run imports.
     import culpable_adapters.langgraph.replay  # noqa: F401
 
     pytester.makeconftest(CONFTEST)

@@ -59,7 +59,7 @@ class ToolCall(NamedTuple):
                 reason=reason,
             )
         )
-        step.note(ending="refused")
+        step.set(ending="refused")
 
     def _breaches(self, shown: Json) -> list[Any]:
         try:

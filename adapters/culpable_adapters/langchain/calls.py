@@ -12,7 +12,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.tools import ToolException
 
 from culpable import HandoffViolation
-from culpable._adapt import Spec, current, error_text, tidied
+from culpable._adapt import Spec, current, error_text, without_metadata
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, substitute
@@ -43,7 +43,7 @@ def guarded(callback: F) -> F:
             if here := known.here if known else current():
                 if here.recording.intercept:
                     raise
-                here.recording.miss(f"a LangChain call was not recorded: {error_text(error)}")
+                here.recording.add_gap(f"a LangChain call was not recorded: {error_text(error)}")
             if callback.__name__.endswith("_end") and (unended := self._own(run_id)):
                 unended.fail(GeneratorExit())
                 self._ended(unended, None, None)
@@ -255,5 +255,7 @@ def _follow_failed_model(invocation: Invocation) -> None:
         record = step.record
         failed = _failed_models.get(invocation.recording, {}).get(record.parent)
         steps = invocation.recording.steps
-        if failed is not None and tidied(steps[failed].input) == tidied(record.input):
-            step.note(after=tuple(sorted({*record.after, failed})))
+        if failed is not None and without_metadata(steps[failed].input) == without_metadata(
+            record.input
+        ):
+            step.set(after=tuple(sorted({*record.after, failed})))

@@ -179,7 +179,7 @@ class CallbackHandler(Calls):
             if error is not None and is_control_flow(error):
                 error, paused = None, True
             if error is None and (last := invocation.last()):
-                recording.note(output_from=last)
+                recording.set(output_from=last)
             self._endings[invocation.run_id] = (*root, (output, error, paused))
             self._specs.warn_of_misspellings(recording)
 

@@ -74,7 +74,7 @@ class Invocation:
                 step = self._open(input)
             else:
                 (step := self.step).take_input(input)
-            step.admit(input)
+            step.check_input(input)
         for child in self.shares_input_with:
             child.receive(input)
 
@@ -119,7 +119,7 @@ class Invocation:
                 lane = Lane(lane_owner())
                 self._inside = Position(self.recording, self.here.parent, lane, previous[0])
             else:
-                self._inside = (self.step or self._open(None)).interior()
+                self._inside = (self.step or self._open(None)).position_inside()
         return self._inside
 
     def is_requesting(self) -> bool:
@@ -170,7 +170,7 @@ class Invocation:
             return
         if is_control_flow(error):
             if goto := goto_of(error.args[0] if error.args else None):
-                self.step.note(goto=goto)
+                self.step.set(goto=goto)
                 self.step.stop("returned", self.recording.snapshots.take(error.args[0].update))
             else:
                 self.step.stop("paused")

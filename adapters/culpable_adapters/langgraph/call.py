@@ -52,7 +52,7 @@ class GraphCall:
         try:
             self._scope = _Outermost(loop, self._watch, live, self._input)
         except Exception as error:
-            live.recording.miss(f"the graph was not recorded: {error_text(error)}")
+            live.recording.add_gap(f"the graph was not recorded: {error_text(error)}")
 
     def is_waiting(self) -> bool:
         return self._scope is not None and self._scope.is_waiting()
@@ -74,7 +74,7 @@ class GraphCall:
             return None
         if scope is None:
             if error is None and not live.recording.off:
-                live.recording.miss(insides.unsupported("the graph ran unseen"))
+                live.recording.add_gap(insides.unsupported("the graph ran unseen"))
             return live, None, error, False
         scope.end(error or GeneratorExit())  # If the reader is still here, so is the loop.
         is_passed_out = isinstance(error, GraphBubbleUp) and scope.loop.is_nested
@@ -104,7 +104,7 @@ class _Outermost(Scope):
         is_lost = resumed and not self._live.resume(self._watch.specs)
         if is_lost and isinstance(input, Command) and input.resume is None and input.goto:
             recording.checks.clear()  # It begins a new turn, which has no earlier part to miss.
-        recording.note(output_keys=self._watch.output, agents=self._watch.agents)
+        recording.set(output_keys=self._watch.output, agents=self._watch.agents)
         super().begin(resumed)
 
     def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
@@ -141,7 +141,7 @@ class _Outermost(Scope):
         if error is None and not all(key in ledger.latest for key in wanted or ()):
             self.flow.went_without(self.last)
             writers = writers or set(self.last)
-        self.recording.note(output_from=tuple(sorted(writers)))
+        self.recording.set(output_from=tuple(sorted(writers)))
 
     def _last_of(self, writers: set[int]) -> set[int]:
         """Where the whole state is the result, it is the work of those who wrote to it last."""

@@ -68,7 +68,7 @@ class Flow:
         read = turn.read
         keys = tuple(given if read is None else filter(read.__contains__, given))
         if read is not None:
-            step.note(reads=keys)
+            step.set(reads=keys)
         self._link(index, keys, pending)
         if self._silent:
             for key in self._channels if read is None else read:
@@ -103,7 +103,7 @@ class Flow:
         if step.record.ending != "returned":
             return []  # Whoever caught its error or answered its question shows as no edge.
         if turn is not task.turn:
-            step.note(writes=())
+            step.set(writes=())
             return []
         written: Iterable[tuple[str, Any]] = task.raw.writes
         if not is_done and isinstance(turn.update, dict):
@@ -124,7 +124,7 @@ class Flow:
         # What it left as it was, or put in the store, may have mattered without making an edge.
         is_idle = copies and all(key in copies for key in entries)
         is_unseen = is_idle or (self._has_store and turn.actor.uses_store)
-        step.note(writes=None if is_unseen else tuple(entries), appends=appended)
+        step.set(writes=None if is_unseen else tuple(entries), appends=appended)
         return list(entries.values())
 
     def _copies_in(self, turn: Turn) -> Collection[str]:
@@ -151,7 +151,7 @@ class Flow:
                 self._looked_back.add(index)
                 waiting += steps[index].after
                 if silent := self._silent.pop(index, None):
-                    silent.note(writes=None)
+                    silent.set(writes=None)
 
     def hand_to(self, caller: int) -> None:
         """This graph's state went to the code of a step, which may have used any of it."""

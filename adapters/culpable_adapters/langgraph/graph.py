@@ -177,7 +177,7 @@ class _Watched:
     def __culpable_monitor__(self) -> Monitor:
         return self._watch.monitor
 
-    def __culpable_stage__(self) -> Any:
-        from culpable_adapters.langgraph.replay import GraphStage
+    def __culpable_target__(self) -> Any:
+        from culpable_adapters.langgraph.replay import GraphTarget
 
-        return GraphStage(self, self._watch.cast)
+        return GraphTarget(self, self._watch.cast)

@@ -78,7 +78,7 @@ class Losses:
         reason = f"returned {quoted(turn.step.record.output)}, which leads nowhere"
         if ends and isinstance(error, KeyError):
             reason += f": the edge has routes for {shortened(either(map(quoted, ends)), 200)}"
-        turn.step.note(goto=())
+        turn.step.set(goto=())
         self._explained.add(id(error))
         self._add(turn.step.index, "goto_nowhere", reason)
         self.recording.note_raised(error, turn.step.index)
@@ -117,7 +117,7 @@ class Losses:
         elif schema := insides.refused_state(error):
             self._blame_invalid(error, schema, failed)
         elif failed and failed.turn:  # It timed out, or returned what is no update.
-            failed.turn.step.note(ending="raised", error=error_text(error))
+            failed.turn.step.set(ending="raised", error=error_text(error))
             self.recording.note_raised(error, failed.turn.step.index)
         self._explained.add(id(error))
 

@@ -38,7 +38,7 @@ def isolated(graph: Any, recording: Recording | None) -> Any:
     )
 
 
-class GraphStage:
+class GraphTarget:
     def __init__(self, graph: Any, cast: Any) -> None:
         self._graph = graph
         graphs = Survey(graph, cast).graphs

@@ -61,7 +61,7 @@ class Scope:
         here = current()
         if here is not None:
             return here
-        return task.turn.step.interior() if task.turn else self.here
+        return task.turn.step.position_inside() if task.turn else self.here
 
     @guarded
     def begin(self, resumed: bool) -> None:
@@ -88,7 +88,9 @@ class Scope:
     def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
         """The graph has been resumed."""
         if is_out_of_reach and not self.is_hosted and not self.recording.intercept:
-            self.recording.miss("a graph was resumed whose earlier steps are no part of this run")
+            self.recording.add_gap(
+                "a graph was resumed whose earlier steps are no part of this run"
+            )
 
     def _place(self, task: Task) -> None:
         """Says which steps started a task."""
@@ -107,7 +109,7 @@ class Scope:
     @guarded
     def push(self, caller: insides.RawTask, raw: insides.RawTask) -> None:
         calling = self._tasks.get(caller.id)
-        here = calling.turn.step.interior() if calling and calling.turn else self.here
+        here = calling.turn.step.position_inside() if calling and calling.turn else self.here
         task = self._tasks[raw.id] = CallTask(self, raw, self.cast.post_of_call(raw), here)
         if not raw.writes:
             fit_shims(task)
@@ -175,7 +177,7 @@ class Scope:
         _record_cached(task, update if self.has_keys else next(iter(update.values()), None))
         assert task.post.actor is not None
         if task.turn and (task.post.routers or task.post.actor.routes):
-            task.turn.step.note(goto=tuple(dict.fromkeys(goto)) or ("__end__",))
+            task.turn.step.set(goto=tuple(dict.fromkeys(goto)) or ("__end__",))
 
     def _pass_control(self, task: Task, last: list[int]) -> None:
         """Notes which steps start the next tasks, and adds the task's final step to `last`."""
@@ -245,7 +247,7 @@ def join(cast: Cast, loop: insides.Loop, host: Task | None = None) -> None:
         try:
             Scope(loop, here, cast, host)
         except Exception as error:
-            here.recording.miss(f"a graph was not recorded: {error_text(error)}")
+            here.recording.add_gap(f"a graph was not recorded: {error_text(error)}")
 
 
 def _record_cached(task: Task, output: Any) -> None:

@@ -75,12 +75,12 @@ def _theirs(handlers: list[Any]) -> list[Any]:
 
 
 def _steered(task: Task, turn: Turn, intercept: Any, run: _Run, state: Any) -> tuple[_Run, Any]:
-    from culpable_adapters.langgraph.replay_moves import moves_in
+    from culpable_adapters.langgraph.replay_overrides import overrides_in
 
     def real(*args: Any, **kwargs: Any) -> Any:
         return run(task.state_of(args, kwargs))
 
-    vars(real)["culpable_moves"] = functools.partial(moves_in, task, turn)
+    vars(real)["culpable_overrides"] = functools.partial(overrides_in, task, turn)
     function, args, kwargs = intercept(turn.step, (real, *task.call_of(state)))
     if function is real:
         return run, task.state_of(args, kwargs)

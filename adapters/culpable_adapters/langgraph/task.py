@@ -24,7 +24,7 @@ def excuse(recording: Recording, error: Exception) -> None:
     """A fault of ours is a gap. A replay stops instead, or it might act on the world."""
     if isinstance(error, HandoffViolation) or recording.intercept:
         raise error
-    recording.miss(f"part of the graph was not recorded: {error_text(error)}")
+    recording.add_gap(f"part of the graph was not recorded: {error_text(error)}")
 
 
 def guarded(method: F) -> F:
@@ -63,7 +63,7 @@ class Turn:
 
     def enter(self) -> Position:
         self.step.absorbs = self.actor.callee
-        return self.step.interior()
+        return self.step.position_inside()
 
     def take_back(self, returned: Any) -> Any:
         """What it returned, with the real state wherever the lent one stood."""
@@ -152,7 +152,7 @@ class Task:
     def admit(self, turn: Turn, state: Any) -> None:
         turn.state = turn.lent = state
         if turn.actor.spec.accepts:
-            turn.step.admit(state)
+            turn.step.check_input(state)
         if self.scope.has_keys:
             turn.lent, turn.is_lent = turn.actor.reader.lend(state), True
 
@@ -185,14 +185,14 @@ class CallTask(Task):
         step = self.recording.open(actor.spec, given, self._here.parent)
         step.follow(self._here)
         if self.turn and self.turn.step.index is not None:
-            step.note(after=(self.turn.step.index,))
+            step.set(after=(self.turn.step.index,))
         self.turn = Turn(actor, step, state)
         return self.turn
 
     def admit(self, turn: Turn, state: Any) -> None:
         turn.state = turn.lent = state
         if turn.actor.spec.accepts:
-            turn.step.admit(turn.actor.signature.input_of(*state))
+            turn.step.check_input(turn.actor.signature.input_of(*state))
 
     def call_of(self, state: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return state  # type: ignore[no-any-return]
@@ -202,4 +202,4 @@ class CallTask(Task):
 
     def leave(self) -> None:
         if self.turn:
-            self.turn.step.sequel(self._here)
+            self.turn.step.position_after(self._here)

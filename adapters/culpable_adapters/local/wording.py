@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from culpable import Question
-from culpable._adapt import evidence, tidied
+from culpable._adapt import evidence, without_metadata
 
 _SYSTEM = (
     "You are a strict checker of work done by AI agents. You are shown the input that an agent "
@@ -93,7 +93,7 @@ def which_of(options: dict[str, str]) -> str:
 
 def _worded(question: Question) -> str:
     parts = [
-        "\n".join([f"{_HEADINGS[label]}:", *_lines(tidied(data), "    ")])
+        "\n".join([f"{_HEADINGS[label]}:", *_lines(without_metadata(data), "    ")])
         for label, _, data in evidence(question)
     ]
     ask = "Does the output meet the requirement? Answer Yes or No."

@@ -32,7 +32,7 @@ def _guarded(method: F) -> F:
             try:
                 method(self, *args)
             except Exception as error:
-                self.step.recording.miss(_MISSED + error_text(error))
+                self.step.recording.add_gap(_MISSED + error_text(error))
                 self.step.stop("returned")
 
     return guard  # type: ignore[return-value]
@@ -59,7 +59,7 @@ class ModelCall:
             input = reply.input_in(body)
             step = here.recording.open(_spec(model or "model"), input, here.parent, **fields)
         except Exception as error:
-            here.recording.miss(_MISSED + error_text(error))
+            here.recording.add_gap(_MISSED + error_text(error))
             return None
         if step.index is not None:
             position.set(turn.end([step.index]))
@@ -71,7 +71,7 @@ class ModelCall:
         was_open = self.step.is_open
         self.step.fail(error)
         if was_open and self._reply.has_begun:
-            self.step.note(output=self.step.recording.snapshots.take(self._reply.output()))
+            self.step.set(output=self.step.recording.snapshots.take(self._reply.output()))
 
     @_guarded
     def follow(self, result: Any) -> None:

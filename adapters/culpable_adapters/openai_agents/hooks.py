@@ -32,7 +32,7 @@ class Hooks(RunHooks[Any]):
         except BaseException as error:
             is_fault = isinstance(error, Exception) and not isinstance(error, HandoffViolation)
             if is_fault and steps and not steps.recording.intercept:
-                steps.recording.miss(f"{name} was not recorded: {error_text(error)}")
+                steps.recording.add_gap(f"{name} was not recorded: {error_text(error)}")
             else:
                 stop = error
             if isinstance(error, HandoffViolation):

@@ -172,12 +172,12 @@ class _Watch:
             if self._steps:
                 self._steps.settle(output, error, paused)
             if self._steps and self._live:
-                recording.note(output_from=self._steps.last())
+                recording.set(output_from=self._steps.last())
                 self._specs.warn_of_misspellings(recording)
                 if paused and not self._thread:
-                    recording.note(thread=_thread_of(waiting))
+                    recording.set(thread=_thread_of(waiting))
         except Exception as fault:
-            recording.miss(f"the run's end was not recorded: {error_text(fault)}")
+            recording.add_gap(f"the run's end was not recorded: {error_text(fault)}")
         return output, error, paused
 
     def _give(self, result: Any, verdict: Verdict | None) -> None:

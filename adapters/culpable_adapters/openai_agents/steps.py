@@ -140,14 +140,14 @@ class Steps:
             after=producer or self._turn.after,
             routes=tuple(_handoffs(agent).values()),
         )
-        self._inside = step.interior()
+        self._inside = step.position_inside()
         if step.index is not None:
             if producer:
                 self.recording.link(producer[0], step.index)
             elif self._turn.perhaps_after is not None:
                 self.recording.perhaps_after[step.index] = self._turn.perhaps_after
         if input is not None:
-            step.admit(input)
+            step.check_input(input)
         if step.spec.effects and substitute(step, input):
             raise Answered(agent.name, None)
         return step
@@ -192,9 +192,11 @@ class Steps:
         step = self.recording.open(spec, input, parent, kind="tool", after=_index_of(self._model))
         step.absorbs = callee
         self._since_model += _index_of(step)
-        running = _ToolCall(self, step, step.interior(), asyncio.current_task(), _running_tool())
+        running = _ToolCall(
+            self, step, step.position_inside(), asyncio.current_task(), _running_tool()
+        )
         self._tools[_key(context, tool)] = running
-        step.admit(input)
+        step.check_input(input)
         step.instead = call = substitute(step, input)
         if call and not (callee or isinstance(getattr(tool, "on_invoke_tool", None), StandIn)):
             raise Answered(tool.name, None)
@@ -222,10 +224,10 @@ class Steps:
             kind="router",
             after=tuple(self._since_model) or _index_of(self._model),
         )
-        step.admit(arguments)
+        step.check_input(arguments)
         step.close(arguments, goto=goto)
         # Not `close`: `returns` is a contract on the final output, which it has left to another.
-        parent.note(goto=goto)
+        parent.set(goto=goto)
         self._handoff = parent, to_agent
         parent.stop("returned", self.recording.snapshots.take(arguments or _text_in(self._reply)))
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from culpable._model.errors import InputError
-from culpable._model.text import one_line
+from culpable._text import one_line
 
 _COMMANDS = {
     "show": "list runs, or draw one as a tree",

@@ -9,14 +9,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from culpable._async import Batch, Plan, run_sync
 from culpable._cli.inputs import load
 from culpable._judging.labelled import Labelled, read_labelled
-from culpable._judging.panel import NoAnswer, Panel
-from culpable._judging.plan import Calls, Plan, carry_out
 from culpable._judging.question import Judge
+from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model.errors import InputError
-from culpable._model.text import error_text, one_line
 from culpable._plugins import judge_named
+from culpable._text import error_text, one_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("Name a judge: --judge local, or --judge openai:<model>")
     cases = read_labelled(args.cases)
     judge = _judge_for(args.judge)
-    carry_out(_prepare(judge))
+    run_sync(_prepare(judge))
     results: list[dict[str, Any]] = []
     for case in cases:
         _show_progress(f"case {len(results) + 1} of {len(cases)}")
@@ -69,23 +69,23 @@ def _judge_for(spec: str) -> Any:
 def _prepare(judge: Judge) -> Plan[None]:
     """Loading a model is no part of the time for a case."""
     if prepare := getattr(judge, "prepare", None):
-        (result,) = yield Calls([prepare])
+        (result,) = yield Batch([prepare])
         if isinstance(result, BaseException):
             raise InputError(f"The judge could not start: {error_text(result)}")
 
 
 def _result(judge: Judge, case: Labelled) -> dict[str, Any]:
-    # A panel for each case, so that none is answered from a cache or skipped after an outage.
-    panel = Panel(judge)
+    # A session for each case, so that none is answered from a cache or skipped after an outage.
+    session = JudgeSession(judge)
     started = time.monotonic()
-    (answer,) = carry_out(panel.grade([case.question]))
+    (answer,) = run_sync(session.grade([case.question]))
     return {
         "id": case.name,
         "expected": _word(case.should_pass),
         "answer": None if isinstance(answer, NoAnswer) else _word(answer.passed),
         "reason": answer.reason,
         "seconds": time.monotonic() - started,
-        "tokens": panel.cost.tokens_in + panel.cost.tokens_out,
+        "tokens": session.cost.tokens_in + session.cost.tokens_out,
     }
 
 

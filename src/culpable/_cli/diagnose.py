@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 from culpable._cli import inputs, scheduler
 from culpable._model import Run, Signal, Verdict
-from culpable._model.text import counted, one_line, shortened, unknown_name
 from culpable._model.verdict import run_in
 from culpable._spec import Spec
 from culpable._store.folder import Store
+from culpable._text import counted, one_line, shortened, unknown_name
 
 _REASONS_SHOWN = 3
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from culpable._cli import inputs
 from culpable._model import Verdict
 from culpable._model.errors import InputError
-from culpable._model.text import counted, one_line
 from culpable._model.verdict import run_in
 from culpable._monitor.monitor import Monitor
+from culpable._text import counted, one_line
 from culpable.testing._case import SUFFIX, Case, cannot_run, case_of, load, write
 
 

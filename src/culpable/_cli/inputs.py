@@ -12,8 +12,8 @@ from culpable._formats.problems import OnProblem, SkippedFile
 from culpable._formats.reader import located
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
-from culpable._model.text import error_text, one_line, unknown_name
 from culpable._model.verdict import run_in
+from culpable._text import error_text, one_line, unknown_name
 
 if TYPE_CHECKING:
     from culpable._spec import Spec

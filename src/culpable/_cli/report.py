@@ -15,10 +15,10 @@ from culpable._cli.score import add_baseline, baseline_of
 from culpable._formats import files_in, read_verdicts
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
-from culpable._model.text import one_line
 from culpable._model.verdict import run_in
 from culpable._report.page import page_of
 from culpable._scores import Scorecard, score, verdicts_of
+from culpable._text import one_line
 
 _DATA = (".json", ".jsonl", ".ndjson", ".gz")
 

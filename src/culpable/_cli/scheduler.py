@@ -15,10 +15,10 @@ from culpable._formats import files_in
 from culpable._formats.problems import Problems, SkippedFile
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
-from culpable._model.text import one_line
+from culpable._text import one_line
 
 if TYPE_CHECKING:
-    from culpable._formats.shares import Entry, Latest, Ties
+    from culpable._formats.partition import Entry, FileDependencies, Latest
 
 T = TypeVar("T")
 Found: TypeAlias = Iterable[tuple[str, Run | Verdict]]
@@ -70,7 +70,7 @@ def _with_a_clear_line(found: Iterable[T], progress: Progress) -> Iterator[T]:
 
 
 def _entries(paths: list[str]) -> "list[Entry]":
-    from culpable._formats.shares import Entry
+    from culpable._formats.partition import Entry
 
     entries = []
     for number, name in enumerate(files_in(paths)):
@@ -90,7 +90,7 @@ class _Done(NamedTuple):
 def _spread(
     args: argparse.Namespace, work: Work[T], entries: "list[Entry]", progress: Progress
 ) -> Iterator[T]:
-    from culpable._formats.shares import divided
+    from culpable._formats.partition import divided
 
     def ticker(total: int, what: str) -> Callable[[int], None]:
         def tick(done: int) -> None:
@@ -127,21 +127,21 @@ def _portable(args: argparse.Namespace) -> argparse.Namespace:
     return argparse.Namespace(**options)
 
 
-def _ties_of(path: str) -> "Ties":
-    from culpable._formats.shares import ties_of
+def _ties_of(path: str) -> "FileDependencies":
+    from culpable._formats.partition import dependencies_of
 
     try:
         files_in([path])
     except InputError as error:
         advice = "Give a path on a shared disk, or a URL."
         raise InputError(f"A worker cannot reach {error}. {advice}") from None
-    return ties_of(path)
+    return dependencies_of(path)
 
 
 def _carry_out(
     work: Work[Any], args: argparse.Namespace, folder: str, latest: "Latest", share: "list[Entry]"
 ) -> _Done:
-    from culpable._formats.shares import read_share
+    from culpable._formats.partition import read_share
 
     if getattr(args, "agents", None) and os.path.isdir(folder) and folder not in sys.path:
         sys.path.append(folder)

@@ -15,12 +15,12 @@ from culpable._cli.diagnose import warn_of_unused
 from culpable._formats.records import records_in
 from culpable._formats.sources import Source, Unreadable
 from culpable._model.errors import InputError
-from culpable._model.text import counted, one_line
 from culpable._scores import Scorecard, gates, verdicts_of
 from culpable._scores.batch import tally_of
 from culpable._scores.figures import Drift
 from culpable._scores.scorecard import FORMAT_KEY
 from culpable._scores.terminal import lines_of
+from culpable._text import counted, one_line
 
 _GATES = {
     "score": "the runs as a whole score",

@@ -13,13 +13,13 @@ from culpable._cli import inputs
 from culpable._graph.episode import mermaid
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
-from culpable._model.text import either, one_line, quoted, shortened, unknown_name
 from culpable._model.verdict import Status, run_in
 from culpable._report import tree
 from culpable._report.listing import entry_of, listing
 from culpable._report.terminal import Terminal
 from culpable._scores import verdicts_of
-from culpable._scores.workers import Workers
+from culpable._scores.prebuilt_agents import Workers
+from culpable._text import either, one_line, quoted, shortened, unknown_name
 
 _AGO = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}

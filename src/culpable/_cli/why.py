@@ -6,7 +6,7 @@ import json
 from culpable._cli import inputs
 from culpable._graph.provenance import Provenance, why
 from culpable._model import Run
-from culpable._model.text import one_line
+from culpable._text import one_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from culpable._contracts.contract import Breach, Contract
 from culpable._graph.origin import Origin, Traced, origin_of
 from culpable._model import Check, Json, Step, build
 from culpable._model.errors import summary_of
-from culpable._model.text import either, error_text
+from culpable._text import either, error_text
 
 _SAVED = object()
 _UNSEEN = {

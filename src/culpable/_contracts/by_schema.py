@@ -8,7 +8,7 @@ import referencing
 
 from culpable._contracts.contract import Breach
 from culpable._model import Json
-from culpable._model.text import either, quoted
+from culpable._text import either, quoted
 
 
 def validator_of(schema: Mapping[str, Any]) -> Callable[[Json], Iterator[Breach]]:

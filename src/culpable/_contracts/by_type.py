@@ -12,8 +12,8 @@ from pydantic_core import ErrorDetails, to_json
 
 from culpable._contracts.contract import Breach, Location, value_at
 from culpable._model import Json
-from culpable._model.snapshot import unredacted
-from culpable._model.text import error_text, shortened
+from culpable._snapshot import unredacted
+from culpable._text import error_text, shortened
 
 _COERCIONS = ("int_type", "float_type", "bool_type")
 _SCALARS = {int: ("integer", int), float: ("number", float, int), bool: ("boolean", bool)}

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from culpable._model import Json, Problem
-from culpable._model.marks import REDACTED, marks_in
-from culpable._model.text import shortened
+from culpable._text import shortened
+from culpable._values.marks import REDACTED, marks_in
 
 Location: TypeAlias = tuple[str | int, ...]
 
@@ -33,7 +33,7 @@ class Breach(NamedTuple):
         )
 
 
-class Findings(NamedTuple):
+class Examined(NamedTuple):
     breaches: list[Breach]
     unseen: set[str]
     """The kinds of placeholder that kept a part of the value from being checked."""
@@ -62,7 +62,7 @@ class Contract:
     def __repr__(self) -> str:
         return f"Contract({self.declared!r})"
 
-    def examine(self, value: Json, saved: bool) -> Findings:
+    def examine(self, value: Json, saved: bool) -> Examined:
         """May raise, since a model's validators are the user's code."""
         found: dict[Location, Breach] = {}
         unseen: set[str] = set()
@@ -80,7 +80,7 @@ class Contract:
         lost = marks_in(value) & _LOST if saved and not found and not unseen else None
         if lost and any(self._validate(_without_placeholders(value))):
             unseen = lost
-        return Findings(list(found.values()), unseen)
+        return Examined(list(found.values()), unseen)
 
 
 def value_at(value: Json, location: Location) -> Json:

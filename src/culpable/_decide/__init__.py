@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from culpable._decide.fusion import tested
 from culpable._decide.nominees import cause_of, in_causal_order, nominate
+from culpable._decide.replay_evidence import tested
 from culpable._decide.set_aside import set_aside
 from culpable._decide.symptom import outcome_passed, symptom_of
 from culpable._graph.order import Order

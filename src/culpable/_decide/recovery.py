@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from culpable._decide.nominees import Nominee
 from culpable._graph.order import Order, ancestors
-from culpable._judging.messages import essence
+from culpable._judging.messages import fingerprint
 from culpable._model import Check, Run, Step
 
 _REPLAYS = ("repair", "control")
@@ -40,7 +40,7 @@ def replacements(
     raised = any(step.ending == "raised" for step in accused.values())
     unsound = _unsound(run, checks)
     lasting = _lasting_appends(run)
-    input_of = functools.cache(lambda index: essence(run.steps[index].input))
+    input_of = functools.cache(lambda index: fingerprint(run.steps[index].input))
     indexes = list(accused)
     bits = {index: 1 << place for place, index in enumerate(indexes)}
     remedies: dict[Hashable, int] = defaultdict(int)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from culpable._async import Plan
 from culpable._decide import decide
 from culpable._decide.symptom import symptom_of
 from culpable._diagnose.gather import Specs, code_evidence, judged_evidence, merged
@@ -11,10 +12,9 @@ from culpable._evidence.faults import faults
 from culpable._evidence.questions import Questions, ask
 from culpable._evidence.signals import result_signals
 from culpable._graph.weights import Weights
-from culpable._judging.panel import NoAnswer, Panel
-from culpable._judging.plan import Plan
+from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Gap, Run, Signal, Verdict, evolve
-from culpable._model.redaction import Redaction
+from culpable._snapshot.redaction import Redaction
 from culpable._spec import Outcome
 
 NO_JUDGE = NoAnswer("there is no judge: pass Monitor(judge=...) or --judge", skipped=True)
@@ -23,7 +23,7 @@ _NOT_SAMPLED = NoAnswer("this run was not sampled for judging", skipped=True)
 
 
 @dataclass(slots=True)
-class Inquiry:
+class DiagnosisInput:
     """All that one diagnosis has to work with."""
 
     run: Run
@@ -31,7 +31,7 @@ class Inquiry:
     """Each step's spec, where it is known."""
     weights: Weights
     outcome: Outcome | None = None
-    panel: Panel | NoAnswer = NO_JUDGE
+    judge: JudgeSession | NoAnswer = NO_JUDGE
     signals: Sequence[Signal] = ()
     sampled: bool = True
     """If not, the judge is asked only about a run in which something is known to be wrong."""
@@ -42,61 +42,61 @@ class Inquiry:
     """Tests the accusations in the verdict so far."""
 
 
-def diagnose(inquiry: Inquiry) -> Plan[Verdict]:
-    run, panel = inquiry.run, inquiry.panel
+def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
+    run, judge = given.run, given.judge
     questions = Questions(run)
-    coded = yield from code_evidence(questions, run, inquiry.specs, inquiry.outcome, inquiry.whole)
-    checks = merged(run.checks, _redacted(coded, inquiry))
-    if asked := judged_evidence(questions, run, inquiry.specs, inquiry.outcome):
-        worth_it = inquiry.sampled or _is_troubled(inquiry, checks)
-        judged = yield from ask(asked, panel if worth_it or panel is NO_JUDGE else _NOT_SAMPLED)
-        checks = merged(checks, _redacted(judged, inquiry))
-    checks += faults(run, bad=symptom_of(run, checks, inquiry.signals) is not None)
-    signals = _with_new(inquiry.signals, result_signals(run, checks))
+    coded = yield from code_evidence(questions, run, given.specs, given.outcome, given.whole)
+    checks = merged(run.checks, _redacted(coded, given))
+    if asked := judged_evidence(questions, run, given.specs, given.outcome):
+        worth_it = given.sampled or _is_troubled(given, checks)
+        judged = yield from ask(asked, judge if worth_it or judge is NO_JUDGE else _NOT_SAMPLED)
+        checks = merged(checks, _redacted(judged, given))
+    checks += faults(run, bad=symptom_of(run, checks, given.signals) is not None)
+    signals = _with_new(given.signals, result_signals(run, checks))
     verdict = decide(run, checks, signals)
-    if inquiry.replay:
-        found = yield from inquiry.replay(with_suspects(verdict, inquiry.weights))
-        verdict = _with(verdict, found, inquiry)
+    if given.replay:
+        found = yield from given.replay(with_suspects(verdict, given.weights))
+        verdict = _with(verdict, found, given)
     if verdict.status == "unexplained":
-        verdict = yield from _look_further(verdict, questions, inquiry)
+        verdict = yield from _look_further(verdict, questions, given)
     if verdict.status in ("attributed", "unexplained"):
-        verdict = with_suspects(verdict, inquiry.weights)
+        verdict = with_suspects(verdict, given.weights)
     fields = vars(verdict)  # Nobody else has seen this verdict yet.
     fields["run"] = evolve(run, checks=verdict.checks, signals=verdict.signals)
-    if isinstance(panel, Panel):
-        fields["cost"] = panel.cost
-    if inquiry.redaction and (failure := inquiry.redaction.failure):
+    if isinstance(judge, JudgeSession):
+        fields["cost"] = judge.cost
+    if given.redaction and (failure := given.redaction.failure):
         reason = f"the redactor raised {failure}, so the text it was given is hidden"
         fields["gaps"] += (Gap(name="redact", reason=reason),)
     return verdict
 
 
-def _look_further(verdict: Verdict, questions: Questions, inquiry: Inquiry) -> Plan[Verdict]:
+def _look_further(verdict: Verdict, questions: Questions, given: DiagnosisInput) -> Plan[Verdict]:
     """The run is bad and nobody is accused: judge the handoffs, then the whole trajectory."""
     from culpable._evidence.trajectory import analyse
 
-    panel = inquiry.panel
-    if isinstance(panel, NoAnswer):
-        gap = Gap(name="handoffs and trajectory", reason=panel.reason)
+    judge = given.judge
+    if isinstance(judge, NoAnswer):
+        gap = Gap(name="handoffs and trajectory", reason=judge.reason)
         return evolve(verdict, gaps=(*verdict.gaps, gap))
     asked = handoffs_to_the_result(verdict, questions)
     complained = any(each.kind in _USERS_SIGNALS for each in verdict.signals)
     if complained and not any(check.method == "outcome" for check in verdict.checks):
         # What is wrong with the answer is a signal only: the developer set no such standard.
-        *found, opinion = yield from ask([*asked, questions.on_answer()], panel)
-        signals = result_signals(verdict.run, _redacted([opinion], inquiry))
+        *found, opinion = yield from ask([*asked, questions.on_answer()], judge)
+        signals = result_signals(verdict.run, _redacted([opinion], given))
         verdict = evolve(verdict, signals=_with_new(verdict.signals, signals))
     else:
-        found = yield from ask(asked, panel)
-    verdict = _with(verdict, found, inquiry)
+        found = yield from ask(asked, judge)
+    verdict = _with(verdict, found, given)
     if verdict.status == "unexplained" and verdict.run.steps:
-        found = yield from analyse(verdict.run, panel, verdict.signals, hints_for(verdict))
-        verdict = _with(verdict, found, inquiry)
+        found = yield from analyse(verdict.run, judge, verdict.signals, hints_for(verdict))
+        verdict = _with(verdict, found, given)
     return verdict
 
 
-def _with(verdict: Verdict, found: list[Check], inquiry: Inquiry) -> Verdict:
-    return decide(verdict.run, merged(verdict.checks, _redacted(found, inquiry)), verdict.signals)
+def _with(verdict: Verdict, found: list[Check], given: DiagnosisInput) -> Verdict:
+    return decide(verdict.run, merged(verdict.checks, _redacted(found, given)), verdict.signals)
 
 
 def _with_new(signals: Sequence[Signal], more: list[Signal]) -> tuple[Signal, ...]:
@@ -104,11 +104,11 @@ def _with_new(signals: Sequence[Signal], more: list[Signal]) -> tuple[Signal, ..
     return (*signals, *(each for each in more if each.kind not in kinds))
 
 
-def _redacted(checks: list[Check], inquiry: Inquiry) -> list[Check]:
-    return inquiry.redaction(checks) if inquiry.redaction else checks
+def _redacted(checks: list[Check], given: DiagnosisInput) -> list[Check]:
+    return given.redaction(checks) if given.redaction else checks
 
 
-def _is_troubled(inquiry: Inquiry, checks: Sequence[Check]) -> bool:
-    run = inquiry.run
+def _is_troubled(given: DiagnosisInput, checks: Sequence[Check]) -> bool:
+    run = given.run
     failed = any(check.status == "fail" for check in checks) or any(s.error for s in run.steps)
-    return failed or symptom_of(run, checks, inquiry.signals) is not None or bool(faults(run))
+    return failed or symptom_of(run, checks, given.signals) is not None or bool(faults(run))

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+from culpable._async import Plan
 from culpable._contracts.apply import check_accepts, check_returns
 from culpable._evidence.code_checks import CodeCheck, lent_run, lent_step, run_checks
 from culpable._evidence.questions import Asked, Questions
 from culpable._graph.origin import Traced
-from culpable._judging.plan import Plan
 from culpable._model import Check, Run, Step, evolve
 from culpable._spec import Outcome, Spec
 

@@ -4,7 +4,7 @@ from culpable._evidence.questions import Asked, Questions
 from culpable._evidence.signals import quoted_in_complaints
 from culpable._graph.reach import reaching
 from culpable._graph.weights import Weights
-from culpable._judging.panel import NoAnswer
+from culpable._judging.session import NoAnswer
 from culpable._model import Hint, Signal, Verdict, evolve
 
 _MOST_HANDOFFS = 24

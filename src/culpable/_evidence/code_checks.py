@@ -6,10 +6,10 @@ import marshal
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from culpable._judging.plan import Calls, GivenUp, Plan, awaited
+from culpable._async import Batch, GivenUp, Plan, awaited
 from culpable._model import Check, Json, Run, Step, build
 from culpable._model.record import copy_of
-from culpable._model.text import error_text, shortened
+from culpable._text import error_text, shortened
 
 _CONCURRENCY = 8
 
@@ -93,7 +93,7 @@ def run_checks(checks: Sequence[CodeCheck]) -> Plan[list[Check]]:
     ]
     if waiting:
         calls = [functools.partial(awaited, results[at]) for at in waiting]
-        for at, result in zip(waiting, (yield Calls(calls, _CONCURRENCY)), strict=True):
+        for at, result in zip(waiting, (yield Batch(calls, _CONCURRENCY)), strict=True):
             if isinstance(result, GivenUp) and inspect.iscoroutine(results[at]):
                 _discard(results[at])
             results[at] = result

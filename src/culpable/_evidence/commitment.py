@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from culpable._evidence.dialogue import Turn
+from culpable._evidence.dialogue import Utterance
 from culpable._evidence.wording import gives_up, latest, text_of
 from culpable._graph.episode import producers_of
 from culpable._model import Hint, Run
-from culpable._model.marks import marks_in
-from culpable._model.text import quoted
+from culpable._text import quoted
+from culpable._values.marks import marks_in
 
 _DECLARED = re.compile(r"\banswer\W{0,4}(?: is|:)[\s*:`\"']*([^\n]{1,200})", re.IGNORECASE)
 _ASSERTING = (
@@ -29,7 +29,7 @@ _MOST_WORDS = 8
 _CURT = 120
 
 
-def commitment(run: Run, turns: Sequence[Turn]) -> Iterator[Hint]:
+def commitment(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]:
     if run.error or gives_up(run.output):
         return
     spoken = [turn for turn in turns if turn.speaks or turn.ran_program]
@@ -55,7 +55,7 @@ def _whole(value: str, lead: str = "") -> re.Pattern[str]:
     return re.compile(rf"{lead}(?<![\w.,]){re.escape(value)}(?!\w|[.,]\d)")
 
 
-def _first_to_state(value: str, said: Sequence[tuple[Turn, str]]) -> Turn | None:
+def _first_to_state(value: str, said: Sequence[tuple[Utterance, str]]) -> Utterance | None:
     """The first to assert the value, rather than mention it among others."""
     anywhere, asserted = _whole(value), _whole(value, _ASSERTING)
     for turn, text in said:

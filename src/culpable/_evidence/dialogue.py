@@ -7,7 +7,7 @@ from culpable._evidence.tool_errors import error_in, gist_of_error
 from culpable._evidence.wording import is_message, latest, text_of
 from culpable._graph.episode import role_of
 from culpable._model import Json, Run, Step
-from culpable._model.marks import marks_in
+from culpable._values.marks import marks_in
 
 _CODE = re.compile(r"```(?:python|py|bash|sh|shell|sql|js|javascript)\b", re.IGNORECASE)
 _EXIT = re.compile(r"\bexit(?:ed with)?(?: \w+)? ?(?:code|status):? (-?\d+)", re.IGNORECASE)
@@ -21,7 +21,7 @@ _MOST_READ = 20_000
 
 
 @dataclass(frozen=True)
-class Turn:
+class Utterance:
     step: Step
     text: str
     speaks: bool
@@ -51,14 +51,14 @@ class Turn:
         return self.ran_program and not self.error and bool(_BLANK.search(self.text[-40:]))
 
 
-def turns_of(run: Run) -> list[Turn]:
+def turns_of(run: Run) -> list[Utterance]:
     told_by = {
         edge.target: edge.source
         for edge in run.edges
         if edge.observed and run.steps[edge.target].agent in run.steps[edge.source].goto
     }
     request = text_of(latest(run.input)).strip()[:_REQUEST_CHARS]
-    turns: list[Turn] = []
+    turns: list[Utterance] = []
     for step in run.steps:
         output = latest(step.output)
         text = text_of(output)
@@ -78,7 +78,9 @@ def turns_of(run: Run) -> list[Turn]:
         sets_task = (
             len(request) > _REQUEST_CHARS // 2 and request in text and not _CODE.search(text)
         )
-        turns.append(Turn(step, text, speaks, author, told_by.get(step.index), error, sets_task))
+        turns.append(
+            Utterance(step, text, speaks, author, told_by.get(step.index), error, sets_task)
+        )
     return turns
 
 

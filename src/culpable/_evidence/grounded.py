@@ -7,10 +7,10 @@ from decimal import Decimal
 from typing import Any
 
 from culpable._evidence.mentions import Day, Mention, mentions_in, spelled_numbers, squashed
-from culpable._judging.messages import is_message, tidied
+from culpable._judging.messages import is_message, without_metadata
 from culpable._model import Json, Step
-from culpable._model.marks import marks_in
-from culpable._model.text import shortened
+from culpable._text import shortened
+from culpable._values.marks import marks_in
 
 _MOST_NAMED = 8
 _BOOKKEEPING = frozenset(
@@ -40,7 +40,7 @@ def grounded(step: Step) -> bool:
     given = [step.input, results, calls]
     if not any(any(mentions_in(text)) for text in claims):
         return True
-    known = _Known(tidied(given))
+    known = _Known(without_metadata(given))
     missing = list(dict.fromkeys(name for text in claims for name in known.lacks(text)))
     if not missing:
         return True

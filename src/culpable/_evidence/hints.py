@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from culpable._evidence.commitment import commitment
-from culpable._evidence.dialogue import Turn, turns_of
+from culpable._evidence.dialogue import Utterance, turns_of
 from culpable._evidence.instructions import asked_again, ignored_instructions
 from culpable._evidence.tool_errors import returned_error
 from culpable._graph.episode import role_of
 from culpable._model import Hint, Run
-from culpable._model.text import quoted
+from culpable._text import quoted
 
 _INVENTION = re.compile(
     r"\b(?:hypothetical|simulated|synthetic|fictional|made[- ]up|dummy|mock|fake|placeholder"
@@ -60,20 +60,20 @@ def _tool_errors(run: Run) -> Iterator[Hint]:
             yield Hint(kind="tool_error", step=step.index, reason=error)
 
 
-def _said(pattern: re.Pattern[str], turn: Turn) -> str | None:
+def _said(pattern: re.Pattern[str], turn: Utterance) -> str | None:
     for found in pattern.finditer(turn.text) if turn.speaks else ():
         if not _DENIAL.search(turn.text, max(0, found.start() - 30), found.start()):
             return quoted(turn.text[found.start() : found.end() + 60].partition("\n")[0])
     return None
 
 
-def _inventions(turns: Sequence[Turn]) -> Iterator[Hint]:
+def _inventions(turns: Sequence[Utterance]) -> Iterator[Hint]:
     for turn in turns:
         if not turn.sets_task and (words := _said(_INVENTION, turn)):
             yield Hint(kind="invention", step=turn.index, reason=f"it says {words}")
 
 
-def _unsupported_claims(run: Run, turns: Sequence[Turn]) -> Iterator[Hint]:
+def _unsupported_claims(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]:
     """Claims to have looked something up, made before any source had given anything."""
     informed = {edge.target for edge in run.edges if edge.observed}
     informed.update(s.parent for s in run.steps if s.parent is not None and s.kind != "model")
@@ -87,13 +87,13 @@ def _unsupported_claims(run: Run, turns: Sequence[Turn]) -> Iterator[Hint]:
             yield Hint(kind="unsupported_claim", step=turn.index, reason=reason)
 
 
-def _is_data(turn: Turn) -> bool:
+def _is_data(turn: Utterance) -> bool:
     return role_of(turn.step) == "tool" or not (turn.speaks or isinstance(turn.step.output, str))
 
 
-def _unrecovered_errors(turns: Sequence[Turn]) -> Iterator[Hint]:
+def _unrecovered_errors(turns: Sequence[Utterance]) -> Iterator[Hint]:
     """Errors after which the agent that reported them never did better."""
-    open_errors: dict[str, Turn] = {}
+    open_errors: dict[str, Utterance] = {}
     for turn in turns:
         if not turn.error:
             open_errors.pop(turn.step.agent, None)
@@ -105,14 +105,14 @@ def _unrecovered_errors(turns: Sequence[Turn]) -> Iterator[Hint]:
             yield Hint(kind="unrecovered_error", step=turn.author, reason=turn.error or "")
 
 
-def _empty_results(turns: Sequence[Turn]) -> Iterator[Hint]:
+def _empty_results(turns: Sequence[Utterance]) -> Iterator[Hint]:
     for turn in turns:
         if turn.printed_nothing:
             reason = f"its program gave nothing in step {turn.index}"
             yield Hint(kind="empty_result", step=turn.author, reason=reason)
 
 
-def _first_attempt(run: Run, turns: Sequence[Turn]) -> Iterator[Hint]:
+def _first_attempt(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]:
     """In a group chat everyone builds on the first piece of work, though no edge shows it."""
     speakers = Counter(turn.step.agent for turn in turns)
     assumed = sum(not edge.observed for edge in run.edges)

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from culpable._evidence.dialogue import Turn
+from culpable._evidence.dialogue import Utterance
 from culpable._evidence.wording import text_of
 from culpable._model import Hint, Run
-from culpable._model.text import quoted
+from culpable._text import quoted
 
 _ORDER = re.compile(
     r"(?:^|[.!?\n]\s{0,4}|\b(?:please|and|then|also|must|always) )"
@@ -26,7 +26,7 @@ _ENOUGH_WORDS = 4
 _LONGEST_ORDER = 1500
 
 
-def ignored_instructions(run: Run, turns: Sequence[Turn]) -> Iterator[Hint]:
+def ignored_instructions(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]:
     """Each reply that shows no trace of what its instruction named or was about."""
     calls: dict[int | None, list[str]] = {}
     for turn in turns:
@@ -60,7 +60,7 @@ def ignored_instructions(run: Run, turns: Sequence[Turn]) -> Iterator[Hint]:
                 yield Hint(kind="ignored_instruction", step=turn.index, reason=skipped)
 
 
-def _spoke_instead(order: Turn, reply: Turn, answered: set[int | None]) -> str | None:
+def _spoke_instead(order: Utterance, reply: Utterance, answered: set[int | None]) -> str | None:
     addressed = order.step.goto and isinstance(order.step.output, str) and " " in order.text
     named = (order.step.agent, *order.step.goto)
     if addressed and order.index not in answered and reply.speaks and reply.step.agent not in named:
@@ -68,7 +68,7 @@ def _spoke_instead(order: Turn, reply: Turn, answered: set[int | None]) -> str |
     return None
 
 
-def _is_order(text: str, reply: Turn) -> bool:
+def _is_order(text: str, reply: Utterance) -> bool:
     return reply.told_by is not None or _ORDER.match(text.lstrip()) is not None
 
 
@@ -86,9 +86,9 @@ def _skipped(order: str, done: str) -> str | None:
     return None
 
 
-def asked_again(turns: Sequence[Turn]) -> Iterator[Hint]:
+def asked_again(turns: Sequence[Utterance]) -> Iterator[Hint]:
     """Each reply after which its agent was given much the same instruction once more."""
-    previous: dict[str, tuple[Turn, set[str]]] = {}
+    previous: dict[str, tuple[Utterance, set[str]]] = {}
     for turn in turns:
         if turn.told_by is None:
             continue

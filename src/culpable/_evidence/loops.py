@@ -16,8 +16,8 @@ from culpable._evidence.wording import gives_up, is_setback, latest, leaves, rea
 from culpable._graph.episode import role_of
 from culpable._graph.order import ancestors
 from culpable._model import Check, Json, Run, Step
-from culpable._model.marks import REDACTED, marks_in
-from culpable._model.text import quoted
+from culpable._text import quoted
+from culpable._values.marks import REDACTED, marks_in
 
 _ROUNDS = 3
 _PERIODS = (1, 2, 3)

@@ -7,16 +7,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from culpable import rubrics
+from culpable._async import Plan
 from culpable._evidence.code_checks import lent_step
 from culpable._evidence.signals import ANSWER_FAULTS
 from culpable._graph.order import ancestors
-from culpable._judging.panel import NoAnswer, Panel
-from culpable._judging.plan import Plan
 from culpable._judging.question import Answer, Question
+from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Json, Run, Step, build, evolve
-from culpable._model.snapshot import snapshot
-from culpable._model.text import error_text
+from culpable._snapshot import snapshot
 from culpable._spec import Spec
+from culpable._text import error_text
 
 _SOUND_ANSWER = (
     "The result finishes what was asked (else: unfinished), says nothing that the evidence "
@@ -149,13 +149,13 @@ def _outlives(inner: Step, outer: Step) -> bool:
     return late_ms > outer.latency_ms + 1  # Exports round their times to milliseconds.
 
 
-def ask(asked: Sequence[Asked], panel: Panel | NoAnswer) -> Plan[list[Check]]:
-    """A check for each question. `panel` is the reason, where there is none to ask."""
+def ask(asked: Sequence[Asked], judge: JudgeSession | NoAnswer) -> Plan[list[Check]]:
+    """A check for each question. `judge` is the reason, where there is none to ask."""
     questions = [each.question for each in asked if isinstance(each.question, Question)]
-    if isinstance(panel, NoAnswer):
-        answers: list[Answer | NoAnswer] = [panel] * len(questions)
+    if isinstance(judge, NoAnswer):
+        answers: list[Answer | NoAnswer] = [judge] * len(questions)
     else:
-        answers = yield from panel.grade(questions)
+        answers = yield from judge.grade(questions)
     given = iter(answers)
     return [
         _check_from(next(given) if isinstance(question, Question) else question, fields)

@@ -5,7 +5,7 @@ import json
 import re
 
 from culpable._model import Json, Step
-from culpable._model.text import shortened
+from culpable._text import shortened
 
 # Anchored at the start: a page or a log that a tool fetched may well mention errors further down.
 _OPENING = re.compile(

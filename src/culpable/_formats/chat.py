@@ -7,8 +7,8 @@ from culpable._formats.messages import Message, is_message, messages_of, said
 from culpable._formats.redacted import each_redacted
 from culpable._formats.values import as_dict, as_list, digest
 from culpable._model import Edge, Json, Run, Signal, Step
-from culpable._model.marks import mark
-from culpable._model.text import shortened
+from culpable._text import shortened
+from culpable._values.marks import mark
 
 _KEYS = ("messages", "traj", "trajectory", "conversation", "chat_history", "history")
 _FAILURE = re.compile(r"\s*error\s*:", re.IGNORECASE)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from culpable._model.errors import InputError
-from culpable._model.text import one_line, shortened
+from culpable._text import one_line, shortened
 
 OnProblem: TypeAlias = Callable[[InputError], object]
 

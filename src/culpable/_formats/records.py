@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from culpable._formats.sources import Unreadable
 from culpable._model import Json
-from culpable._model.marks import mark
+from culpable._values.marks import mark
 
 MAX_CHARACTERS = 128_000_000
 MAX_DEPTH = 200

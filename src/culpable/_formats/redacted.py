@@ -1,8 +1,8 @@
 """Makes an imported run as safe to show, store and judge as one that we recorded."""
 
 from culpable._model import Json, Run, evolve
-from culpable._model.redaction import Redaction
-from culpable._model.snapshot import Snapshots
+from culpable._snapshot import Snapshots
+from culpable._snapshot.redaction import Redaction
 
 
 def each_redacted(values: list[Json]) -> list[Json]:

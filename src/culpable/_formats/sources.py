@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any, TypeAlias
 
 from culpable._model.errors import InputError
-from culpable._model.text import one_line
+from culpable._text import one_line
 
 Path: TypeAlias = str | os.PathLike[str]
 

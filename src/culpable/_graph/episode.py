@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from culpable._model import Run, Step
-from culpable._model.text import one_line, shortened
+from culpable._text import one_line, shortened
 
 INPUT = -1
 ANSWER = -2

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from culpable._model import Edge, Json, Step, build
 
-_LOOKALIKES = 16  # How far back to look among values with one fingerprint.
+_LOOKALIKES = 16  # How far back to look among values with one shape.
 _ITEMS = 1000  # The most items of one list or mapping to follow.
 _MISSES = 8  # A list is left once this many of its items in a row came from no step.
 
@@ -70,7 +70,7 @@ class _Scope:
         self._parts: dict[Hashable, list[_Part]] = defaultdict(list)
         self._given_parts: dict[Hashable, list[Json]] = defaultdict(list)
         for value, _ in _parts_of(given, self._items):
-            self._given_parts[_fingerprint(value)].append(value)
+            self._given_parts[_shape(value)].append(value)
         self.finished: list[Step] = []
         """Steps whose output is to be had, and is not yet in `_parts`."""
 
@@ -127,11 +127,11 @@ class _Scope:
             (previous,) = after
             if self._steps[previous].output == value:
                 return [_Part(value, previous, _keys(value))]
-        fingerprint = _fingerprint(value)
-        if value in self._given_parts.get(fingerprint, ()):
+        shape = _shape(value)
+        if value in self._given_parts.get(shape, ()):
             return [_Part(value, None, ())]
         self._index()
-        alike = self._parts.get(fingerprint, [])[-_LOOKALIKES - len(after) :]
+        alike = self._parts.get(shape, [])[-_LOOKALIKES - len(after) :]
         equal = [part for part in alike if part.value == value]
         return [part for part in equal if part.step in after] or equal[-1:]
 
@@ -145,7 +145,7 @@ class _Scope:
                     continue  # Only copied, so it is still its writer's.
                 else:
                     part = _Part(value, step.index, (key,))
-                self._parts[_fingerprint(value)].append(part)
+                self._parts[_shape(value)].append(part)
         self.finished.clear()
 
 
@@ -171,10 +171,10 @@ def _telling(value: Json) -> bool:
     return bool(value) and value is not True
 
 
-def _fingerprint(value: Json, depth: int = 2) -> Hashable:
+def _shape(value: Json, depth: int = 2) -> Hashable:
     if not isinstance(value, dict | list):
         return value  # type: ignore[no-any-return]
     if not depth:
         return len(value)
     items = islice(value.values(), 8) if isinstance(value, dict) else value[:1] + value[-1:]
-    return (len(value), *[_fingerprint(item, depth - 1) for item in items])
+    return (len(value), *[_shape(item, depth - 1) for item in items])

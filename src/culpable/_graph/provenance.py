@@ -9,7 +9,7 @@ from culpable._graph.order import Order, end_of
 from culpable._model import Json, Run, Step
 from culpable._model.errors import InputError
 from culpable._model.record import Record
-from culpable._model.text import one_line, shortened
+from culpable._text import one_line, shortened
 
 _NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 _CONTEXT = 50

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from culpable._graph.episode import ANSWER, INPUT, Link, Nesting, episode_of, role_of
 from culpable._graph.weights import Weights
 from culpable._model import Hint, Run, Signal, Suspect, build
-from culpable._model.text import one_line, shortened
+from culpable._text import one_line, shortened
 
 __all__ = ["Weights", "suspects"]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from culpable._model.errors import InputError
-from culpable._model.text import unknown_name
+from culpable._text import unknown_name
 
 V = TypeVar("V")
 

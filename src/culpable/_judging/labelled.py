@@ -9,7 +9,7 @@ from pathlib import Path
 from culpable._judging.question import Question
 from culpable._model import Json
 from culpable._model.errors import InputError
-from culpable._model.text import quoted
+from culpable._text import quoted
 
 _LABELS = {"pass": True, "true": True, "fail": False, "false": False}
 _SUFFIXES = (".jsonl", ".ndjson", ".json")

@@ -19,14 +19,14 @@ def is_message(value: Json) -> bool:
     )
 
 
-def tidied(value: Json) -> Json:
+def without_metadata(value: Json) -> Json:
     """`value`, with ids, token counts and empty fields left out of its LangChain messages."""
     if isinstance(value, list | tuple):
-        return [tidied(item) for item in value]
+        return [without_metadata(item) for item in value]
     if not isinstance(value, dict):
         return value
     if not is_message(value):
-        return {key: tidied(item) for key, item in value.items()}
+        return {key: without_metadata(item) for key, item in value.items()}
     kept = {"type": value["type"]}
     kept |= {key: item for key, item in value.items() if item and key not in _BOOKKEEPING}
     if not kept.get("tool_calls"):
@@ -34,6 +34,6 @@ def tidied(value: Json) -> Json:
     return kept
 
 
-def essence(value: Json) -> str:
+def fingerprint(value: Json) -> str:
     """Equal for data that differs at most in the ids and counts which messages get on each run."""
-    return hashlib.sha256(json.dumps(tidied(value), sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(json.dumps(without_metadata(value), sort_keys=True).encode()).hexdigest()

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 
-from culpable._judging.messages import tidied
+from culpable._judging.messages import without_metadata
 from culpable._judging.question import Question
 from culpable._model.record import Json
 
@@ -56,7 +56,7 @@ def delimited(label: str, value: Json) -> str:
 
     The tag holds a hash of the content, which the content cannot hold too.
     """
-    body = _json(tidied(value))
+    body = _json(without_metadata(value))
     tag = f"{label}-{hashlib.sha256(body.encode()).hexdigest()[:10]}".replace(" ", "_")
     return f"<{tag}>\n{body}\n</{tag}>"
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from culpable._judging.question import Answer, Generated, Question
 from culpable._model.record import Json, evolve
-from culpable._model.text import one_line, quoted, shortened
+from culpable._text import one_line, quoted, shortened
 
 _THINKING = "think|thinking|thought|reasoning"
 _STARTS_THINKING = re.compile(rf"\s*(<({_THINKING})>|\[THINK\])", re.IGNORECASE)

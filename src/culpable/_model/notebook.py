@@ -4,7 +4,7 @@ import html
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from culpable._model.text import one_line, quoted, shortened
+from culpable._text import one_line, quoted, shortened
 
 if TYPE_CHECKING:
     from culpable._model.verdict import Cause, Verdict

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 from culpable._model.evidence import Check, Gap, Problem, Signal
 from culpable._model.record import Record, copy_of
 from culpable._model.run import Run
-from culpable._model.text import one_line, shortened
+from culpable._text import one_line, shortened
 
 Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
 

@@ -8,7 +8,7 @@ from collections import deque
 from concurrent.futures import Future
 from typing import Any
 
-from culpable._judging.plan import Work
+from culpable._async import Work
 
 _WORKERS = 8
 _EXIT_SECONDS = 10.0

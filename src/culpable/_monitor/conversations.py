@@ -4,16 +4,16 @@ import functools
 import threading
 from collections import OrderedDict
 
+from culpable._async import Batch, Plan, Work
 from culpable._decide.symptom import complaint_in
 from culpable._evidence.behaviour import CONVERSATION_SECONDS, Turn, cues_in, reactions, turn_of
-from culpable._judging.plan import Calls, Plan, Work
 from culpable._logs import log_fault
 from culpable._model import Run, Signal, Verdict, evolve
-from culpable._model.text import error_text
-from culpable._monitor.again import revised
 from culpable._monitor.background import Background
 from culpable._monitor.desk import Desk
+from culpable._monitor.rediagnose import revised
 from culpable._store.folder import Store
+from culpable._text import error_text
 
 _THREADS = 10_000
 _WAITING = 1000
@@ -51,7 +51,7 @@ class Conversations:
         name, thread = key
         since = turn.started_at - CONVERSATION_SECONDS
         search = functools.partial(self._store.latest_on, thread, name, turn.run_id, since)
-        (earlier,) = yield Calls([search])
+        (earlier,) = yield Batch([search])
         if not isinstance(earlier, Verdict):
             return None
         try:

@@ -9,20 +9,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from culpable._diagnose import NO_JUDGE, Inquiry, diagnose
+from culpable._async import Batch, Plan, awaited
+from culpable._diagnose import NO_JUDGE, DiagnosisInput, diagnose
 from culpable._diagnose.gather import Specs
 from culpable._graph.weights import Weights
-from culpable._judging.panel import Panel
-from culpable._judging.plan import Calls, Plan, awaited
+from culpable._judging.limits import Thrift
 from culpable._judging.question import Judge
-from culpable._judging.thrift import Thrift
+from culpable._judging.session import JudgeSession
 from culpable._logs import log_fault, log_verdict
 from culpable._model import Gap, Run, Signal, Verdict, evolve
-from culpable._model.redaction import Redaction, Rule
-from culpable._model.text import error_text
 from culpable._monitor.background import Background
+from culpable._snapshot.redaction import Redaction, Rule
 from culpable._spec import Outcome
 from culpable._store.folder import Store
+from culpable._text import error_text
 
 _PAUSED_RUNS = 1000
 _dice = random.SystemRandom()  # The application may have seeded the shared generator.
@@ -58,14 +58,16 @@ class Desk:
     _paused: OrderedDict[tuple[str, str], Run] = field(default_factory=OrderedDict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def inquiry(
+    def diagnosis_input(
         self, run: Run, specs: Specs, redaction: Redaction | None, signals: Sequence[Signal] = ()
-    ) -> Inquiry:
-        panel = NO_JUDGE if self.judge is None else self._panel(self.judge)
-        return Inquiry(run, specs, self.weights, self.outcome, panel, signals, True, redaction)
+    ) -> DiagnosisInput:
+        judge = NO_JUDGE if self.judge is None else self._session(self.judge)
+        return DiagnosisInput(
+            run, specs, self.weights, self.outcome, judge, signals, True, redaction
+        )
 
-    def _panel(self, judge: Judge) -> Panel:
-        return Panel(
+    def _session(self, judge: Judge) -> JudgeSession:
+        return JudgeSession(
             judge, concurrency=self.concurrency, deadline=self.deadline, thrift=self.thrift
         )
 
@@ -73,12 +75,12 @@ class Desk:
         return self.sample >= 1 or _dice.random() < self.sample
 
     def conclude(
-        self, inquiry: Inquiry, revised: Callable[[], bool], trace: Trace | None = None
+        self, given: DiagnosisInput, revised: Callable[[], bool], trace: Trace | None = None
     ) -> Plan[Verdict]:
         """Diagnose a run, and deliver its verdict. `revised` says if the store has it already."""
-        run = inquiry.run
+        run = given.run
         try:
-            verdict = yield from diagnose(inquiry)
+            verdict = yield from diagnose(given)
         except Exception as error:
             gap = Gap(name="diagnosis", reason=f"a fault in culpable: {error_text(error)}")
             status: Any = "unchecked" if run.error is None else "unexplained"
@@ -88,7 +90,7 @@ class Desk:
         for name, tell in (("otel", trace and trace.report), ("on_verdict", self.on_verdict)):
             try:
                 if tell and inspect.isawaitable(rest := tell(verdict)):
-                    (result,) = yield Calls([functools.partial(awaited, rest)])
+                    (result,) = yield Batch([functools.partial(awaited, rest)])
                     if isinstance(result, Exception):
                         raise result
             except Exception as error:

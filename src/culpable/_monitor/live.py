@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from culpable._judging.plan import Work
+from culpable._async import Work
 from culpable._logs import log_fault, log_verdict
 from culpable._model import Gap, Run, Verdict, evolve
-from culpable._model.snapshot import snapshot
-from culpable._model.text import error_text
 from culpable._monitor.desk import Desk, Trace
 from culpable._recording.position import position
 from culpable._recording.recording import Recording
 from culpable._recording.step import is_failure
+from culpable._snapshot import snapshot
 from culpable._spec import Spec
+from culpable._text import error_text
 
 VERDICT = "__culpable_verdict__"
 _NOTE = "culpable: "
@@ -47,7 +47,7 @@ class LiveRun:
         )
         recording.off = not desk.enabled
         if thread is not None or tags:
-            recording.note(thread=self._thread, tags=_tags(tags))
+            recording.set(thread=self._thread, tags=_tags(tags))
         if (outer := position.get()) and outer.recording.intercept:
             recording.intercept = outer.recording.intercept
             inner_runs = outer.recording.inner_runs
@@ -56,7 +56,7 @@ class LiveRun:
         elif desk.find_trace and desk.enabled:
             try:
                 self._trace = desk.find_trace()
-                recording.note(trace_id=self._trace.trace_id)
+                recording.set(trace_id=self._trace.trace_id)
             except Exception as error:
                 log_fault(recording.id, f"otel raised {error_text(error)}")
 
@@ -73,7 +73,7 @@ class LiveRun:
             self.recording.resume(run, specs)
             self._in_store = True
         else:
-            self.recording.miss(
+            self.recording.add_gap(
                 "the part of this run before it was resumed is out of reach; "
                 "with Monitor(record=...) other processes can find it"
             )
@@ -134,9 +134,9 @@ class LiveRun:
             return desk.stored(Verdict(status="paused", run=run, checks=run.checks), self._in_store)
         if self._thread is not None:
             desk.take_paused(self._name, self._thread, search=False)  # A new turn supersedes it.
-        inquiry = desk.inquiry(run, vars(run)["_specs"], redaction)
-        inquiry.sampled, inquiry.whole = desk.is_sampled(), whole
-        work = Work(desk.conclude(inquiry, lambda: self._in_store, self._trace))
+        given = desk.diagnosis_input(run, vars(run)["_specs"], redaction)
+        given.sampled, given.whole = desk.is_sampled(), whole
+        work = Work(desk.conclude(given, lambda: self._in_store, self._trace))
         if work.done:
             return work.result
         if desk.background is None:

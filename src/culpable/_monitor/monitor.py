@@ -7,19 +7,19 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from culpable import _plugins, _settings
+from culpable._async import run_async, run_sync
 from culpable._graph.weights import Weights
-from culpable._judging.plan import acarry_out, carry_out
+from culpable._judging.limits import Thrift
 from culpable._judging.question import Judge
-from culpable._judging.thrift import Thrift
 from culpable._model import Run, Signal, Verdict
-from culpable._model.redaction import Rule, rules_in
-from culpable._monitor.again import feedback, recorded, rediagnose, signals_from
 from culpable._monitor.background import Background
 from culpable._monitor.desk import Desk
 from culpable._monitor.live import LiveRun
-from culpable._monitor.result import Block, Result
+from culpable._monitor.rediagnose import feedback, recorded, rediagnose, signals_from
+from culpable._monitor.result import Result, RunContext
 from culpable._recording.callee import describe
 from culpable._recording.position import position
+from culpable._snapshot.redaction import Rule, rules_in
 from culpable._spec import Outcome
 from culpable._store.folder import Store
 
@@ -145,7 +145,7 @@ class Monitor:
         """`run` for an async function."""
         name, signature, _ = describe(function)
         given = signature.input_of(args, kwargs)
-        async with Block(functools.partial(LiveRun, self._desk, name, given)) as result:
+        async with RunContext(functools.partial(LiveRun, self._desk, name, given)) as result:
             output: Any = function(*args, **kwargs)
             result.output = await output if inspect.isawaitable(output) else output
         return result
@@ -157,12 +157,12 @@ class Monitor:
         *,
         thread: object = None,
         tags: Iterable[str] | Mapping[str, object] = (),
-    ) -> Block:
+    ) -> RunContext:
         """`with monitor.start(...) as result`, or `async with`: a run that is not one function.
 
         Set `result.output`, or the last step's output stands.
         """
-        return Block(functools.partial(LiveRun, self._desk, name, input, thread, tags))
+        return RunContext(functools.partial(LiveRun, self._desk, name, input, thread, tags))
 
     def diagnose(
         self,
@@ -188,7 +188,7 @@ class Monitor:
             record: Also keep the verdict in the store, as the run's latest.
         """
         plan = rediagnose(self._desk, run, agents, signals, replay, repairs, budget)
-        return carry_out(recorded(self._desk, plan) if record else plan)
+        return run_sync(recorded(self._desk, plan) if record else plan)
 
     async def adiagnose(
         self,
@@ -203,7 +203,7 @@ class Monitor:
     ) -> Verdict:
         """`diagnose`, without blocking the event loop."""
         plan = rediagnose(self._desk, run, agents, signals, replay, repairs, budget)
-        return await acarry_out(recorded(self._desk, plan) if record else plan)
+        return await run_async(recorded(self._desk, plan) if record else plan)
 
     def feedback(
         self,
@@ -218,7 +218,7 @@ class Monitor:
         The verdict is logged and stored, and the old one is kept. A `rating` runs from 0 to 1, and
         `True` and `False` are thumbs. `stars` run from 1 to 5.
         """
-        return carry_out(feedback(self._desk, run_id, signals_from(rating, stars, comment)))
+        return run_sync(feedback(self._desk, run_id, signals_from(rating, stars, comment)))
 
     async def afeedback(
         self,
@@ -229,7 +229,7 @@ class Monitor:
         comment: str | None = None,
     ) -> Verdict:
         """`feedback`, without blocking the event loop."""
-        return await acarry_out(feedback(self._desk, run_id, signals_from(rating, stars, comment)))
+        return await run_async(feedback(self._desk, run_id, signals_from(rating, stars, comment)))
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background judging to end, and say whether it has."""

@@ -52,7 +52,7 @@ class _OpenResult(Result[Any]):
         return object.__getattribute__(self, name)
 
 
-class Block:
+class RunContext:
     """`with monitor.start(...) as result`, sync or async."""
 
     def __init__(self, begin: Callable[[], LiveRun]) -> None:
@@ -86,7 +86,7 @@ class Block:
             if here is not None and here.recording is self._live.recording:
                 position.set(self._outer)
             else:
-                self._live.recording.miss(_MOVED)
+                self._live.recording.add_gap(_MOVED)
         return vars(self._result).setdefault("output", self._live.recording.last_output)
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from culpable import _settings
 from culpable._model import Json
-from culpable._model.snapshot import LIMITS
 from culpable._recording.callee import Callee
 from culpable._recording.position import Position, current, position
 from culpable._recording.recording import Call, Recording
 from culpable._recording.step import OpenStep
+from culpable._snapshot import LIMITS
 
 _Args = tuple[Any, ...]
 _Kwargs = dict[str, Any]
@@ -27,7 +27,7 @@ def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep 
             return None, call
         # Outside a run there are only contracts to check, on a recording that nobody reads.
         recording = Recording("", None, strict=_settings.flag("STRICT"))
-        recording.note(id="")
+        recording.set(id="")
         value = signature.input_of(args, kwargs)
         step = recording.open(spec, value, None)
     else:
@@ -46,7 +46,7 @@ def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep 
             value = signature.input_of(call[1], call[2])
     if spec.accepts:
         try:
-            step.admit(value)
+            step.check_input(value)
         except BaseException:
             _leave(step, here)
             raise
@@ -55,7 +55,7 @@ def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep 
 
 def _leave(step: OpenStep, here: Position | None) -> None:
     if here is not None:
-        position.set(step.sequel(here))
+        position.set(step.position_after(here))
 
 
 def call_function(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -> Any:
@@ -64,7 +64,7 @@ def call_function(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -
     if step is None:
         return function(*args, **kwargs)
     if here is not None:
-        position.set(step.interior())
+        position.set(step.position_inside())
     try:
         result = function(*args, **kwargs)
     except BaseException as error:
@@ -72,7 +72,7 @@ def call_function(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -
         raise
     finally:
         if here is not None:
-            position.set(step.sequel(here))
+            position.set(step.position_after(here))
     if type(result) is CoroutineType:  # An async function behind a plain decorator.
         return _await_rest(step, result)
     step.close(result)
@@ -97,7 +97,7 @@ async def call_coroutine(callee: Callee, function: Any, args: _Args, kwargs: _Kw
         result = function(*args, **kwargs)
         return await result if inspect.isawaitable(result) else result
     if here is not None:
-        position.set(step.interior())
+        position.set(step.position_inside())
     try:
         result = function(*args, **kwargs)
         if type(result) is CoroutineType or inspect.isawaitable(result):
@@ -127,7 +127,7 @@ class _Stream:
         self._inner: Position | None = None
         self._outer: Position | None = None
         if self._step and here:
-            self._inner = self._step.interior()
+            self._inner = self._step.position_inside()
             if self._step.index is not None:  # Its first item may reach a step before it ends.
                 here.recording.ended[self._step.index] = self._step.index + 1
             _leave(self._step, here)
@@ -146,7 +146,7 @@ class _Stream:
         step = self._step
         if step and not step.recording.over and len(self._items) <= LIMITS.items:
             self._items.append(step.recording.snapshots.take(item))
-            step.note(output=self._items)
+            step.set(output=self._items)
             reader = self._outer and self._outer.parent
             if reader and reader not in self._readers and reader.recording is step.recording:
                 self._readers.add(reader)
@@ -160,7 +160,7 @@ class _Stream:
     def failed(self, error: BaseException) -> None:
         if self._step:
             self._step.fail(error)
-            self._step.note(output=self._items or None)
+            self._step.set(output=self._items or None)
 
 
 def _opener(callee: Callee, call: Call) -> Callable[[], _Stream]:

@@ -11,12 +11,12 @@ import wrapt
 
 from culpable._contracts import Contract
 from culpable._model import Step
-from culpable._model.text import unknown_name
 from culpable._recording import calls
 from culpable._recording.callee import Callee, name_of
 from culpable._recording.position import position
 from culpable._recording.signature import plain_function
 from culpable._spec import Spec, StepCheck
+from culpable._text import unknown_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 Role = Literal["agent", "router", "synthesizer", "specialist", "generic", "tool"]

@@ -12,13 +12,13 @@ from culpable._graph.flow import infer_edges
 from culpable._graph.origin import Traced
 from culpable._logs import log_violation
 from culpable._model import Check, Edge, Json, Run, Step, build, evolve, new_run_id
-from culpable._model.redaction import Redaction, Rule
 from culpable._model.run import Ending, Kind
-from culpable._model.snapshot import Snapshots, unredacted
-from culpable._model.text import error_text
 from culpable._recording.position import Lane, Position, lane_owner, position
 from culpable._recording.step import OpenStep, is_failure
+from culpable._snapshot import Snapshots, unredacted
+from culpable._snapshot.redaction import Redaction, Rule
 from culpable._spec import Spec
+from culpable._text import error_text
 
 MAX_STEPS = 100_000
 
@@ -83,14 +83,14 @@ class Recording:
     def id(self) -> str:
         return self._fields["id"]  # type: ignore[return-value]
 
-    def note(self, **fields: Any) -> None:
+    def set(self, **fields: Any) -> None:
         """Set fields of the `Run`, such as `output_keys`, `output_from` or `agents`."""
         self._fields.update(fields)
 
     def resume(self, run: Run, specs: Mapping[str, Spec]) -> None:
         """Carry on from a paused run. Call it before any step opens."""
         kept = ("id", "started_at", "output_keys", "output_from", "agents")
-        self.note(**{name: getattr(run, name) for name in kept})
+        self.set(**{name: getattr(run, name) for name in kept})
         self._started -= (run.latency_ms or 0) / 1000
         self.input = run.input
         self.steps += map(evolve, run.steps)
@@ -163,7 +163,7 @@ class Recording:
     def add(self, check: Check) -> None:
         self.checks.append(check)
 
-    def miss(self, reason: str) -> None:
+    def add_gap(self, reason: str) -> None:
         """Part of the run is not on record, so it cannot pass. Each reason is kept once."""
         check = Check(name="recording", status="skipped", method="recording", reason=reason)
         if check not in self.checks:
@@ -213,7 +213,9 @@ class Recording:
         with self._lock:
             self.over = True
         if self._unrecorded:
-            self.miss(f"{self._unrecorded:,} steps past the first {MAX_STEPS:,} were not recorded")
+            self.add_gap(
+                f"{self._unrecorded:,} steps past the first {MAX_STEPS:,} were not recorded"
+            )
         ending: Ending = "paused" if paused else "returned"
         if error is not None and is_failure(error):
             ending = "raised"

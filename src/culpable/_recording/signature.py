@@ -8,7 +8,7 @@ from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from typing import Any
 
 from culpable._contracts import Contract
-from culpable._model.secrets import is_secret
+from culpable._snapshot.secrets import is_secret
 
 _INJECTED = re.compile(
     r"(?:typing\.)?(?:Optional\[)?(?:<class ')?[\w.]*\b(?:RunnableConfig|Runtime|ToolRuntime"

@@ -11,10 +11,10 @@ from culpable._contracts.apply import check_accepts, check_returns
 from culpable._model import Check, Json, Step, build, evolve
 from culpable._model.errors import HandoffViolation
 from culpable._model.run import Ending
-from culpable._model.snapshot import unredacted
-from culpable._model.text import error_text
 from culpable._recording.position import Lane, Position, lane_owner, position
+from culpable._snapshot import unredacted
 from culpable._spec import Spec
+from culpable._text import error_text
 
 if TYPE_CHECKING:
     from culpable._recording.recording import Call, Recording
@@ -23,7 +23,7 @@ _make = tuple.__new__  # Twice as fast as a named tuple's own constructor.
 
 
 class OpenStep:
-    """Made by `Recording.open`. Call `admit`, run the work `inside()`, then `close` or `fail`."""
+    """Call `check_input`, run the work `inside()`, then `close` or `fail`."""
 
     __slots__ = (
         "_fields",
@@ -60,15 +60,15 @@ class OpenStep:
         self._forked_from: Lane | None = None
         self._started = time.perf_counter()
 
-    def note(self, **fields: Any) -> None:
+    def set(self, **fields: Any) -> None:
         """Set fields of the `Step`, such as `goto` or `tokens_in`, to values that are JSON."""
         if not self.recording.over:
             self._fields.update(fields)
 
     def take_input(self, value: object) -> None:
-        self.note(input=self.recording.snapshots.take(value))
+        self.set(input=self.recording.snapshots.take(value))
 
-    def admit(self, value: object) -> None:
+    def check_input(self, value: object) -> None:
         """Check `accepts` against the input, `value`. In strict mode a breach ends the step."""
         if contract := self.spec.accepts:
             run = self.recording
@@ -94,11 +94,11 @@ class OpenStep:
         if after:
             self._fields["after"] = after
 
-    def interior(self) -> Position:
+    def position_inside(self) -> Position:
         """The position of code that runs within this step."""
         return _make(Position, (self.recording, self, Lane(lane_owner()), None, None))
 
-    def sequel(self, here: Position) -> Position:
+    def position_after(self, here: Position) -> Position:
         """The position of the caller, who was at `here`, once this step has given its output."""
         if self._lane is None or self.index is None:
             return here
@@ -110,7 +110,7 @@ class OpenStep:
     @contextmanager
     def inside(self) -> Iterator[None]:
         """Steps that start within this block are this step's children."""
-        token = position.set(self.interior())
+        token = position.set(self.position_inside())
         try:
             yield
         finally:
@@ -160,7 +160,7 @@ class OpenStep:
         try:
             checks = check(unredacted(value) if self.recording.snapshots.lossy else shown)
         except Exception as error:
-            self.recording.miss(
+            self.recording.add_gap(
                 f"a fault in culpable kept a contract unchecked: {error_text(error)}"
             )
         else:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from culpable._judging.panel import NoAnswer, Panel
-from culpable._judging.plan import Plan
+from culpable._async import Plan
+from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Run, Verdict
-from culpable._model.redaction import Rule
-from culpable._replay.repair import Repair, aimed
+from culpable._replay.repair import Repair, bound_repairs
+from culpable._snapshot.redaction import Rule
 from culpable._spec import Outcome, Spec
 
 __all__ = ["Repair", "replaying"]
@@ -21,32 +21,32 @@ def replaying(
     specs: Sequence[Spec | None],
     agents: Mapping[str, Spec],
     outcome: Outcome | None,
-    panel: Panel | NoAnswer,
+    judge: JudgeSession | NoAnswer,
     strict: bool,
     rules: Sequence[Rule],
 ) -> Callable[[Verdict], Plan[list[Check]]] | None:
     """What tests a verdict on `run`, if a replay is asked for. Raises on a bad argument."""
-    targets = aimed([repairs] if isinstance(repairs, Repair) else repairs, run, agents)
-    if replay is None and not targets:
+    bound = bound_repairs([repairs] if isinstance(repairs, Repair) else repairs, run, agents)
+    if replay is None and not bound:
         return None
     if type(budget) is not int or budget < 1:
         raise ValueError("budget must be a number of replays, 1 or more")
 
-    from culpable._replay.inquest import Inquest
-    from culpable._replay.stage import stage_of
+    from culpable._replay.experiment import ReplayExperiment
+    from culpable._replay.target import target_of
 
-    stage = None if replay is None else stage_of(replay)
-    for each in targets:
-        if stage and each.steps and each.repair.kind == "route":
-            stage.check_route(each.steps[0], each.repair.value)
-    return Inquest(
-        stage=stage,
-        repairs=targets,
+    target = None if replay is None else target_of(replay)
+    for each in bound:
+        if target and each.steps and each.repair.kind == "route":
+            target.check_route(each.steps[0], each.repair.value)
+    return ReplayExperiment(
+        target=target,
+        repairs=bound,
         budget=budget,
         specs=specs,
         agents=agents,
         outcome=outcome,
-        panel=panel,
+        judge=judge,
         strict=strict,
         rules=rules,
     )

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from culpable._graph.origin import origin_of
-from culpable._judging.messages import essence
+from culpable._judging.messages import fingerprint
 from culpable._model import Check, Run, Step, Verdict
-from culpable._model.snapshot import snapshot
-from culpable._replay.comparison import Finding
-from culpable._replay.repair import Aimed
+from culpable._replay.comparison import Conclusion
+from culpable._replay.repair import BoundRepair
+from culpable._snapshot import snapshot
 
 
 def checks_for(
-    repairs: Sequence[Aimed], finding: Finding, verdict: Verdict, source: str = "replay"
+    repairs: Sequence[BoundRepair], finding: Conclusion, verdict: Verdict, source: str = "replay"
 ) -> list[Check]:
     what = " and ".join(map(str, repairs))
     several = len(repairs) > 1
@@ -41,7 +41,7 @@ def checks_for(
     return checks[:1] if status == "skipped" else checks
 
 
-def _parties(each: Aimed, verdict: Verdict, status: str) -> list[dict[str, Any]]:
+def _parties(each: BoundRepair, verdict: Verdict, status: str) -> list[dict[str, Any]]:
     """Who answers for it. A repair that mends names one call of an agent, not all of them."""
     if each.repair.kind == "evidence":
         found = [_producers(each, step, verdict.run) for step in each.steps]
@@ -54,21 +54,23 @@ def _parties(each: Aimed, verdict: Verdict, status: str) -> list[dict[str, Any]]
         return [{"step": step.index} for step in each.steps]
     accused = {cause.step for cause in (verdict.cause, *verdict.secondary) if cause}
     excused = {cause.step for cause in verdict.bystanders}
-    value = essence(snapshot(each.repair.value))
+    value = fingerprint(snapshot(each.repair.value))
 
     def unlikely(step: Step) -> tuple[bool, ...]:
-        unchanged = essence(step.output) == value or each.repair.value in step.goto
+        unchanged = fingerprint(step.output) == value or each.repair.value in step.goto
         return unchanged, step.index not in accused, step.index in excused
 
     return [{"step": min(each.steps, key=unlikely).index}]
 
 
-def _producers(each: Aimed, consumer: Step, run: Run, changed: bool = True) -> list[dict[str, Any]]:
+def _producers(
+    each: BoundRepair, consumer: Step, run: Run, changed: bool = True
+) -> list[dict[str, Any]]:
     given = consumer.input
     parties: dict[int | None, dict[str, Any]] = {}
     for name, value in each.repair.value.items():
         held = isinstance(given, dict) and name in given
-        if changed and held and essence(given[name]) == essence(snapshot(value)):
+        if changed and held and fingerprint(given[name]) == fingerprint(snapshot(value)):
             continue
         missing = isinstance(given, dict) and not held
         location = (name,) if isinstance(given, dict) else ()
@@ -80,6 +82,6 @@ def _producers(each: Aimed, consumer: Step, run: Run, changed: bool = True) -> l
     return list(parties.values())
 
 
-def first_step(each: Aimed, verdict: Verdict) -> int:
+def first_step(each: BoundRepair, verdict: Verdict) -> int:
     steps = (party["step"] for party in _parties(each, verdict, "pass"))
     return min(-1 if step is None else step for step in steps)

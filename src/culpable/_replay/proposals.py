@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
+from culpable._async import Plan
 from culpable._evidence.questions import Questions
-from culpable._judging.fit import cut
-from culpable._judging.messages import essence, tidied
-from culpable._judging.panel import NoAnswer, Panel
-from culpable._judging.plan import Plan
+from culpable._judging.messages import fingerprint, without_metadata
 from culpable._judging.prompt import RECORDED_TEXT, delimited
+from culpable._judging.session import JudgeSession, NoAnswer
+from culpable._judging.truncate import cut
 from culpable._model import Check, Json, Step, Verdict
 from culpable._model.errors import summary_of
-from culpable._model.marks import marks_in
-from culpable._model.text import error_text, shortened
-from culpable._replay.comparison import Finding, replaces_result
-from culpable._replay.repair import Aimed, Repair
+from culpable._replay.comparison import Conclusion, replaces_result
+from culpable._replay.repair import BoundRepair, Repair
 from culpable._spec import Spec
+from culpable._text import error_text, shortened
+from culpable._values.marks import marks_in
 
 _SUSPECTS = 5
 _OWN_CHARGES = ("contract", "check", "rubric")
@@ -54,13 +54,13 @@ def rubric_from(complaint: str) -> str:
 
 
 def propose(
-    verdict: Verdict, specs: Sequence[Spec | None], panel: Panel
-) -> Plan[tuple[list[Aimed], list[Check]]]:
+    verdict: Verdict, specs: Sequence[Spec | None], judge: JudgeSession
+) -> Plan[tuple[list[BoundRepair], list[Check]]]:
     """Repairs for the top suspects, and a gap for each that is of no use."""
     steps = _worth_repairing(verdict)
-    panel.renew()
-    replies = yield from panel.generate(
-        [_request(step, specs[step.index], verdict, panel.max_chars) for step in steps]
+    judge.renew()
+    replies = yield from judge.generate(
+        [_request(step, specs[step.index], verdict, judge.max_chars) for step in steps]
     )
     repairs, gaps = [], []
     for step, reply in zip(steps, replies, strict=True):
@@ -70,7 +70,7 @@ def propose(
             reason = f"no repair was proposed: {made.reason}"
             gaps.append(Check(**fields, status="skipped", step=step.index, reason=reason))
         elif made:
-            repairs.append(Aimed(made, (step,), proposed=True))
+            repairs.append(BoundRepair(made, (step,), proposed=True))
     return repairs, gaps
 
 
@@ -86,7 +86,9 @@ def _worth_repairing(verdict: Verdict) -> list[Step]:
         # What a tool returns is a fact about the world, which a judge could only make up.
         if step.kind in ("agent", "router")
         and step.ending in ("returned", "raised", "refused")
-        and (_routes(step) or not replaces_result(Aimed(Repair.output(0, None), (step,)), run))
+        and (
+            _routes(step) or not replaces_result(BoundRepair(Repair.output(0, None), (step,)), run)
+        )
     ][:_SUSPECTS]
 
 
@@ -126,7 +128,7 @@ def _request(step: Step, spec: Spec | None, verdict: Verdict, room: int) -> tupl
 
 
 def _prompt(task: str, parts: dict[str, Json], room: int) -> str:
-    shown = {name: tidied(value) for name, value in parts.items() if value is not None}
+    shown = {name: without_metadata(value) for name, value in parts.items() if value is not None}
     fitted = cut(shown, room)
     blocks = fitted.items() if isinstance(fitted, dict) else [("run", fitted)]
     return "\n\n".join([task, *(f"The {name}:\n{delimited(name, data)}" for name, data in blocks)])
@@ -141,7 +143,7 @@ def _shape(step: Step, spec: Spec | None, verdict: Verdict) -> Json:
     # Its form may be the very thing that is wrong.
     if any(c.step == step.index and c.problems for c in verdict.checks):
         return {"type": "object"} if isinstance(step.output, dict) else {}
-    return _shape_of(tidied(step.output))
+    return _shape_of(without_metadata(step.output))
 
 
 def _shape_of(value: Json) -> Json:
@@ -169,7 +171,7 @@ def _repair_in(reply: Json, step: Step, spec: Spec | None) -> Repair | NoAnswer 
     if _routes(step):
         return None if step.goto == (reply["route"],) else Repair.route(step.index, reply["route"])
     value = reply["output"]
-    if essence(value) == essence(step.output):
+    if fingerprint(value) == fingerprint(step.output):
         return None
     if marks_in(value):
         return NoAnswer("the judge's output holds a value that was cut or redacted")
@@ -184,8 +186,8 @@ def _repair_in(reply: Json, step: Step, spec: Spec | None) -> Repair | NoAnswer 
 
 
 def assess(
-    each: Aimed, value: Json, verdict: Verdict, rubric: str | None, panel: Panel
-) -> Plan[Finding]:
+    each: BoundRepair, value: Json, verdict: Verdict, rubric: str | None, judge: JudgeSession
+) -> Plan[Conclusion]:
     """The judge's opinion of a repair. `value` is the repair's, with nothing left to hide."""
     run = verdict.run
     change = {"change": str(each), "steps": [step.index for step in each.steps]}
@@ -205,11 +207,11 @@ def assess(
     schema = _object(
         {"reason": {"type": "string"}, "mends": {"type": "string", "enum": ["yes", "no", "unsure"]}}
     )
-    panel.renew()
-    (reply,) = yield from panel.generate([(_prompt(_ASSESS, parts, panel.max_chars), schema)])
+    judge.renew()
+    (reply,) = yield from judge.generate([(_prompt(_ASSESS, parts, judge.max_chars), schema)])
     if isinstance(reply, NoAnswer):
-        return Finding("unclear", reply.reason)
+        return Conclusion("unclear", reply.reason)
     reason = shortened(reply["reason"], 1000)
     if reply["mends"] == "unsure":
-        return Finding("unclear", f"the judge could not tell: {reason}")
-    return Finding("mends" if reply["mends"] == "yes" else "futile", reason)
+        return Conclusion("unclear", f"the judge could not tell: {reason}")
+    return Conclusion("mends" if reply["mends"] == "yes" else "futile", reason)

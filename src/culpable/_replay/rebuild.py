@@ -15,11 +15,11 @@ import pydantic
 import typing_extensions
 
 from culpable._model import Json
-from culpable._model.marks import marks_in
-from culpable._model.snapshot import snapshot
-from culpable._model.text import either, one_line
 from culpable._recording.callee import describe
 from culpable._recording.signature import Signature
+from culpable._snapshot import snapshot
+from culpable._text import either, one_line
+from culpable._values.marks import marks_in
 
 _LOST = {"cut": "was cut from the record", "redacted": "was redacted"}
 _WRAPPERS = (typing.Annotated, typing.Required, typing.NotRequired, typing_extensions.ReadOnly)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from culpable._model import Run, Step
-from culpable._model.text import unknown_name
 from culpable._spec import Spec
+from culpable._text import unknown_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +53,7 @@ class Repair:
 
 
 @dataclass(frozen=True, eq=False)
-class Aimed:
+class BoundRepair:
     """A repair, and the steps of one run that it changes."""
 
     repair: Repair
@@ -72,9 +72,11 @@ class Aimed:
         return f"replacing the output of {name}" + " with the judge's" * self.proposed
 
 
-def aimed(repairs: Iterable[Repair], run: Run, agents: Mapping[str, Spec]) -> list[Aimed]:
+def bound_repairs(
+    repairs: Iterable[Repair], run: Run, agents: Mapping[str, Spec]
+) -> list[BoundRepair]:
     """Raises on an unknown name. An agent that exists and did not run has no steps."""
-    return [Aimed(each, _steps_of(each, run, agents)) for each in repairs]
+    return [BoundRepair(each, _steps_of(each, run, agents)) for each in repairs]
 
 
 def _steps_of(repair: Repair, run: Run, agents: Mapping[str, Spec]) -> tuple[Step, ...]:

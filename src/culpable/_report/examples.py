@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from culpable._graph.episode import ANSWER, INPUT, episode_of
 from culpable._model import Cause, Json, Run, Verdict
-from culpable._report import exhibit
+from culpable._report import highlight
 from culpable._report.figures import Figure, text
-from culpable._report.outline import duration, facts_of, moment, outline
 from culpable._report.payload import lines_of
-from culpable._scores.workers import Workers
+from culpable._report.step_rows import duration, facts_of, moment, outline
+from culpable._scores.prebuilt_agents import Workers
 
 _MOST_RUNS = 1000
 _MOST_STEPS = 120
@@ -97,8 +97,8 @@ class _Example:
 
     def to_json(self, citing: dict[int, Figure]) -> Json:
         verdict, run, cause = self._verdict, self._verdict.run, self._verdict.cause
-        ends = exhibit.Side(None, "input"), exhibit.Side(None, "output")
-        opening = exhibit.of_cause(cause, verdict) if cause else ends
+        ends = highlight.Side(None, "input"), highlight.Side(None, "output")
+        opening = highlight.of_cause(cause, verdict) if cause else ends
         views = {number: found for number, f in citing.items() if (found := f.find(verdict))}
         path = _path(cause, run) if cause else []
         keep = [*path, *(side.step for sides in (opening, *views.values()) for side in sides)]
@@ -130,7 +130,7 @@ class _Example:
                     "remark": text(row.remark, 200),
                     "leftOut": row.left_out,
                     "checks": checks[row.step.index][:_LISTED],
-                    "view": self._view(exhibit.of_step(row.step.index, verdict), room),
+                    "view": self._view(highlight.of_step(row.step.index, verdict), room),
                 }
                 for row in rows
             ],
@@ -142,7 +142,7 @@ class _Example:
             "payloads": list(self._payloads),
         }
 
-    def _view(self, sides: exhibit.Exhibit, room: int) -> Json:
+    def _view(self, sides: highlight.Exhibit, room: int) -> Json:
         run, view = self._verdict.run, []
         for side in sides:
             lines = tuple(

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from culpable._model import Json, Verdict
 from culpable._model.record import Record
-from culpable._model.text import one_line, shortened
-from culpable._report import exhibit
+from culpable._report import highlight
 from culpable._scores import Scorecard
 from culpable._scores.figures import CauseCount, Drift, EdgeScore, Score, Share, Usage
+from culpable._text import one_line, shortened
 
 _MOST = {"cause": 100, "drift": 100, "edge": 400, "node": 200, "path": 100}
 _SHARES = 6
@@ -30,7 +30,7 @@ class Figure:
     """The first run of the first group is the one that a click opens."""
     was: Any = None
     """The same figure in the baseline."""
-    find: Callable[[Verdict], exhibit.Exhibit | None] = lambda verdict: None
+    find: Callable[[Verdict], highlight.Exhibit | None] = lambda verdict: None
     """The payloads that show this figure in a run, where those around the cause would not."""
 
     def to_json(self, place_of: Callable[[str], int]) -> Json:
@@ -82,11 +82,11 @@ def _cause(cause: CauseCount) -> Figure:
 
 
 def _drift(drift: Drift) -> Figure:
-    def find(verdict: Verdict) -> exhibit.Exhibit | None:
+    def find(verdict: Verdict) -> highlight.Exhibit | None:
         if drift.field is None or drift.kind in ("route", "cause"):
             return None
         note = "" if drift.kind == "vanished_value" else drift.message
-        return exhibit.of_field(drift.agent, drift.field, drift.value, note, verdict)
+        return highlight.of_field(drift.agent, drift.field, drift.value, note, verdict)
 
     title = drift.place.replace(" -> ", " → ").replace(" > ", " → ")
     groups = [Group("Now", drift.runs), Group("In the baseline", drift.baseline_runs)]
@@ -99,7 +99,7 @@ def _edges(card: Scorecard, baseline: Scorecard | None) -> Iterator[Figure]:
         card.edges, key=lambda e: (-e.contract.failed - e.judged.failed, -e.handoffs)
     ):
         ends = edge.producer, edge.consumer
-        find = functools.partial(exhibit.of_handoff, *ends)
+        find = functools.partial(highlight.of_handoff, *ends)
         title = _arrow(edge.producer or "input", edge.consumer)
         yield Figure("edge", title, edge, _handoffs(edge), before.get(ends), find)
 
@@ -121,7 +121,7 @@ def _nodes(card: Scorecard, baseline: Scorecard | None) -> Iterator[Figure]:
     for node in sorted(card.nodes, key=lambda node: (-node.score.failed, -node.steps)):
         groups = _results(node.score) + _extremes(node.usage)
         groups += _shares("Version", node.versions) if len(node.versions) > 1 else []
-        find = functools.partial(exhibit.of_agent, node.agent)
+        find = functools.partial(highlight.of_agent, node.agent)
         yield Figure("node", node.agent, node, groups, before.get(node.agent), find)
 
 

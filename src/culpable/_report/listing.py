@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from culpable._model import Verdict
-from culpable._model.text import one_line, shortened
-from culpable._report.outline import duration, moment
+from culpable._report.step_rows import duration, moment
 from culpable._report.terminal import Terminal, cells, clipped, padded, wrapped
-from culpable._scores.workers import Workers
+from culpable._scores.prebuilt_agents import Workers
+from culpable._text import one_line, shortened
 
 _ID_TAIL = 10
 _ROOM_FOR_FINDING = 30

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from culpable._judging.messages import is_message, tidied
+from culpable._judging.messages import is_message, without_metadata
 from culpable._model import Json
-from culpable._model.text import one_line, shortened
+from culpable._text import one_line, shortened
 
 Location = tuple[str | int, ...]
 
@@ -81,7 +81,8 @@ def _lines(
         return
     if detail.tidy and is_message(value):
         objected_to = {mark.location[depth] for mark in below}
-        value = tidied(value) | {at: item for at, item in value.items() if at in objected_to}  # type: ignore[union-attr]
+        kept = {at: item for at, item in value.items() if at in objected_to}  # type: ignore[union-attr]
+        value = without_metadata(value) | kept
     opening, closing = "{}" if isinstance(value, dict) else "[]"
     if not below and (whole := _inline(value) or (is_folded and _folded(value))):
         yield Line(depth, key, whole, marked, note)

@@ -6,7 +6,7 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Self, TextIO
 
-from culpable._model.text import one_line
+from culpable._text import one_line
 
 _NARROWEST = 30
 _PIPE_WIDTH = 120

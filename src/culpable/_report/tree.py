@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from culpable._model import Verdict
-from culpable._model.text import shortened
-from culpable._report import exhibit
-from culpable._report.outline import Row, duration, facts_of, moment, outline
+from culpable._report import highlight
 from culpable._report.payload import lines_of
+from culpable._report.step_rows import Row, duration, facts_of, moment, outline
 from culpable._report.terminal import Terminal, cells, clipped, padded, wrapped
+from culpable._text import shortened
 
 _MOST_STEPS = 200
 _ROOM = 2400
@@ -26,9 +26,9 @@ def drawing(verdict: Verdict, terminal: Terminal) -> Iterator[str]:
     yield from _tree(verdict, terminal)
     yield ""
     if verdict.cause:
-        sides = exhibit.of_cause(verdict.cause, verdict)
+        sides = highlight.of_cause(verdict.cause, verdict)
     else:
-        sides = exhibit.Side(None, "input"), exhibit.Side(None, "output")
+        sides = highlight.Side(None, "input"), highlight.Side(None, "output")
     yield from _payloads(sides, verdict, terminal, _ROOM)
     if run.steps and not terminal.is_pipe:
         yield ""
@@ -50,7 +50,7 @@ def step_drawing(verdict: Verdict, index: int, terminal: Terminal) -> Iterator[s
             said = f"{check.name} ({check.source})" + (f": {check.reason}" if check.reason else "")
             yield from _labelled(check.status, said, terminal)
     yield ""
-    yield from _payloads(exhibit.of_step(index, verdict), verdict, terminal, _ALL)
+    yield from _payloads(highlight.of_step(index, verdict), verdict, terminal, _ALL)
 
 
 def summary(verdict: Verdict, terminal: Terminal) -> Iterator[str]:
@@ -117,7 +117,7 @@ def _row(row: Row, branch: str, rail: str, terminal: Terminal) -> Iterator[str]:
 
 
 def _payloads(
-    sides: exhibit.Exhibit, verdict: Verdict, terminal: Terminal, room: int
+    sides: highlight.Exhibit, verdict: Verdict, terminal: Terminal, room: int
 ) -> Iterator[str]:
     beside = terminal.width >= _SIDE_BY_SIDE and room != _ALL
     width = (terminal.width - 3) // 2 if beside else terminal.width
@@ -133,7 +133,7 @@ def _payloads(
 
 
 def _column(
-    side: exhibit.Side, verdict: Verdict, terminal: Terminal, width: int, room: int
+    side: highlight.Side, verdict: Verdict, terminal: Terminal, width: int, room: int
 ) -> Iterator[tuple[str, str]]:
     yield clipped(side.title(verdict.run), width), "bold"
     for line in lines_of(side.value(verdict.run), side.marks, room, whole=room == _ALL):

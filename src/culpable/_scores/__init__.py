@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from culpable._diagnose import Inquiry, diagnose
+from culpable._async import run_sync
+from culpable._diagnose import DiagnosisInput, diagnose
 from culpable._diagnose.gather import reopened
 from culpable._formats import read_verdicts
 from culpable._graph.weights import Weights
-from culpable._judging.plan import carry_out
 from culpable._model import Run, Verdict
 from culpable._model.verdict import run_in
 from culpable._scores.batch import tally_of
@@ -43,7 +43,7 @@ def verdicts_of(
         if run.ending == "paused":
             yield Verdict(status="paused", run=run, checks=run.checks)
         else:
-            yield carry_out(diagnose(Inquiry(run, given, weights, signals=run.signals)))
+            yield run_sync(diagnose(DiagnosisInput(run, given, weights, signals=run.signals)))
 
 
 def _found_in(sources: Iterable[object]) -> Iterator[Run | Verdict]:

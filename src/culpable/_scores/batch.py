@@ -13,13 +13,13 @@ from operator import attrgetter, itemgetter, ne
 from typing import Any
 
 from culpable._model import Json, Problem, Verdict
-from culpable._model.text import shortened
-from culpable._scores import outline
+from culpable._scores import run_summary
 from culpable._scores.counts import Greatest, Key
-from culpable._scores.outline import INPUT
-from culpable._scores.shapes import Surveyor
+from culpable._scores.prebuilt_agents import Workers
+from culpable._scores.run_summary import INPUT
+from culpable._scores.shapes import Profiler
 from culpable._scores.tally import Tally
-from culpable._scores.workers import Workers
+from culpable._text import shortened
 
 _RUNS = 2000
 _SECONDS = 0.1
@@ -56,10 +56,10 @@ class _Group:
         self.workers = workers = Workers(run)
         self.steps = [step for step in run.steps if step.index not in workers.plumbing]
         """Those that have a row of their own."""
-        self.versions = outline.versions(run, workers)
+        self.versions = run_summary.versions(run, workers)
         names: dict[int | None, str] = {step.index: step.agent for step in run.steps}
         names[None] = INPUT
-        handoffs = outline.handoffs(first, workers)
+        handoffs = run_summary.handoffs(first, workers)
         self.handoffs = [((names[h.source], names[h.target]), h) for h in handoffs]
         self.broken = [(key, each.broken) for key, each in self.handoffs if each.broken]
         fed = {edge.target for edge in run.edges if edge.observed}
@@ -99,7 +99,7 @@ class _Batch:
             self._add_failure(verdict, group)
 
     def _group_of(self, verdict: Verdict) -> _Group:
-        key = outline.outline_of(verdict)
+        key = run_summary.outline_of(verdict)
         if (group := self._groups.get(key)) is None:
             group = self._groups[key] = _Group(verdict)
         if frame := vars(verdict).get("_frame"):  # The store's reader found these runs alike.
@@ -119,7 +119,7 @@ class _Batch:
             self._add_handoffs(group, ids)
             places = list(map(ranks.__getitem__, arrivals))
             self._add_values(group, places, inputs, outputs, rest[end:])
-        surveyor = Surveyor(sorted(self.ids))
+        surveyor = Profiler(sorted(self.ids))
         for key, (values, places) in self._values.items():
             self._tally.shapes.rows[key] = surveyor.shape(values, places)
         return self._tally
@@ -134,10 +134,10 @@ class _Batch:
     ) -> None:
         run = group.first.run
         given, made = (_within([step.parent for step in run.steps], each) for each in tokens)
-        route = self._tally.routes[outline.route_of(run, group.workers)]
+        route = self._tally.routes[run_summary.route_of(run, group.workers)]
         route.results.add(group.passed, ids)
         route.spent.add(ids, times, given.get(None), made.get(None))
-        results = outline.step_results(group.first, group.workers)
+        results = run_summary.step_results(group.first, group.workers)
         for step in group.steps:
             node, at = self._tally.nodes[step.agent,], step.index
             node.kind.merge(Greatest(ids[-1], step.kind))
@@ -203,7 +203,7 @@ class _Batch:
             parts = (cause.kind, culprit, consumer, cause.category, path)
             failure = self._tally.causes[tuple(shortened(part or "", 200) for part in parts)]
             failure.bases[cause.basis,].add(ids)
-            for agent in outline.missed_by(verdict, workers):
+            for agent in run_summary.missed_by(verdict, workers):
                 failure.missed_by[agent,].add(ids)
             for agent, version in group.versions:
                 if agent == culprit:

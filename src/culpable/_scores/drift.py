@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from culpable._model import Json
-from culpable._model.text import either, one_line, quoted
-from culpable._scores import chance, views
+from culpable._scores import statistics, views
 from culpable._scores.counts import Key, Seen
 from culpable._scores.figures import Change, Drift
-from culpable._scores.outline import INPUT
+from culpable._scores.run_summary import INPUT
 from culpable._scores.shapes import MOST_WORDS, Shape, value_of
 from culpable._scores.tally import Failure, Tally
+from culpable._text import either, one_line, quoted
 
 _NOVELTY = 0.005
 _NOVELTY_IF_SETTLED = 0.03
@@ -46,7 +46,7 @@ class _Trait(NamedTuple):
     def chances(self) -> tuple[float, float]:
         """That all the runs which show it would be the baseline's, and that none would."""
         (was, old), (now, new) = self.counts
-        return chance.all_within(was + now, old, old + new), chance.all_within(
+        return statistics.all_within(was + now, old, old + new), statistics.all_within(
             was + now, new, old + new
         )
 
@@ -91,7 +91,7 @@ def _novel(traits: list[_Trait]) -> Iterator[Drift]:
             continue
         limit = _NOVELTY_IF_SETTLED if trait.settled and now else _NOVELTY
         own = trait.chances[bool(now)]
-        if own <= limit and chance.chance_of_any(own, possible) <= limit:
+        if own <= limit and statistics.chance_of_any(own, possible) <= limit:
             yield drift
         elif trait.settled and now >= _SETTLED and drift.kind == "new_value":
             message = f"{drift.message}; the baseline may be too small to have seen it"
@@ -101,7 +101,7 @@ def _novel(traits: list[_Trait]) -> Iterator[Drift]:
 def _shifted(traits: list[_Trait]) -> Iterator[Drift]:
     shared = [each for each in traits if not each.is_one_sided]
     for trait in filter(_matters, shared):
-        if chance.difference(*trait.counts) * len(shared) <= _SHIFT[trait.family]:
+        if statistics.difference(*trait.counts) * len(shared) <= _SHIFT[trait.family]:
             yield trait.drift
 
 

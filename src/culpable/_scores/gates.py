@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from culpable._model.text import one_line
 from culpable._scores.figures import Score
 from culpable._scores.scorecard import Scorecard
 from culpable._scores.terminal import percent
+from culpable._text import one_line
 
 
 def missed(card: Scorecard, least: Mapping[str, float], most_unchecked: float | None) -> list[str]:

@@ -117,7 +117,7 @@ def value_of(word: str) -> Json:
     return word[1:] if word[:1] == "'" else int(word) if word.isdecimal() else word == "True"
 
 
-class Surveyor:
+class Profiler:
     """Finds the shape of many values at once, a column at a time, which is several times faster."""
 
     def __init__(self, ids: Sequence[str]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from culpable._scores.counts import Greatest, Key, Results, Seen, Spent, Sum, Table, tables
-from culpable._scores.outline import REPEATED
+from culpable._scores.run_summary import REPEATED
 from culpable._scores.shapes import Shape
 
 _ROWS = 2000

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from culpable._model.text import counted, one_line, shortened
 from culpable._scores.figures import CauseCount, Drift, Score, Share, Usage
+from culpable._text import counted, one_line, shortened
 
 if TYPE_CHECKING:
     from culpable._scores.scorecard import Scorecard

@@ -1,6 +1,6 @@
 """From counts to the figures that people read."""
 
-from culpable._scores import chance
+from culpable._scores import statistics
 from culpable._scores.counts import ETC, Extremes, Key, Results, Seen, Spent, Table
 from culpable._scores.figures import (
     CauseCount,
@@ -12,7 +12,7 @@ from culpable._scores.figures import (
     Share,
     Usage,
 )
-from culpable._scores.outline import REPEATED
+from culpable._scores.run_summary import REPEATED
 from culpable._scores.tally import Failure, Link, Node, Route, Tally
 
 
@@ -24,7 +24,7 @@ def score_of(results: Results) -> Score:
         failed=failed,
         unchecked=results.unchecked.count,
         rate=passed / checked if checked else None,
-        interval=chance.interval(passed, checked) if checked else None,
+        interval=statistics.interval(passed, checked) if checked else None,
         passed_runs=results.passed.ids[::-1],
         failed_runs=results.failed.ids[::-1],
         unchecked_runs=results.unchecked.ids[::-1],

@@ -11,7 +11,7 @@ from typing import Literal
 from culpable._model import Cause, Check, Run, Step, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._model.record import Record, brief
-from culpable._model.text import one_line
+from culpable._text import one_line
 
 FORMAT = 1
 SUFFIX = ".case.json"

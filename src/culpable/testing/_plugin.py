@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from culpable._model.errors import InputError
-from culpable._model.text import one_line
 from culpable._monitor.monitor import Monitor
 from culpable._spec import specs_of
+from culpable._text import one_line
 from culpable.testing._case import SUFFIX, Case, Expectation, load
 
 if TYPE_CHECKING:
@@ -57,11 +57,11 @@ class CaseFile(pytest.File):
 
     def _item(self, name: str, case: Case, expected: Expectation | None) -> pytest.Item:
         def test(culpable_pipeline: Any, culpable_agents: Any, culpable_monitor: Monitor) -> None:
-            from culpable.testing._rehearsal import Rehearsal
+            from culpable.testing._runner import CaseRunner
 
             agents = specs_of(culpable_agents)
-            rehearsal = Rehearsal(case, culpable_pipeline, agents, culpable_monitor)
-            if wrong := rehearsal.alone(expected) if expected else rehearsal.whole():
+            runner = CaseRunner(case, culpable_pipeline, agents, culpable_monitor)
+            if wrong := runner.alone(expected) if expected else runner.whole():
                 pytest.fail("\n".join(map(one_line, wrong.split("\n"))), pytrace=False)
 
         item = CaseTest.from_parent(self, name=name, callobj=test)

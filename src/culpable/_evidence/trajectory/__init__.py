@@ -7,20 +7,20 @@ and the judge is asked about each step on it.
 
 from collections.abc import Sequence
 
+from culpable._async import Plan
 from culpable._evidence.dialogue import turns_of
 from culpable._evidence.instructions import ignored_instructions
 from culpable._evidence.trajectory.findings import Findings
-from culpable._evidence.trajectory.questions import Questions
+from culpable._evidence.trajectory.prompts import Prompts
 from culpable._evidence.trajectory.shortlist import Candidate, shortlist
 from culpable._evidence.trajectory.windows import Window, windows_of
 from culpable._evidence.wording import latest
 from culpable._graph.order import Order, end_of
-from culpable._judging.fit import cut, size_of
-from culpable._judging.messages import tidied
-from culpable._judging.panel import NoAnswer, Panel
-from culpable._judging.plan import Plan
+from culpable._judging.messages import without_metadata
+from culpable._judging.session import JudgeSession, NoAnswer
+from culpable._judging.truncate import cut, size_of
 from culpable._model import Check, Hint, Json, Run, Signal
-from culpable._model.text import shortened
+from culpable._text import shortened
 
 _MOST_WINDOWS = 100
 _EVIDENCE_CHARS = (3_000, 6_000)
@@ -28,14 +28,14 @@ _NO_FLAG = ("first_attempt", "commitment")
 
 
 def analyse(
-    run: Run, panel: Panel, signals: Sequence[Signal], hints: Sequence[Hint]
+    run: Run, judge: JudgeSession, signals: Sequence[Signal], hints: Sequence[Hint]
 ) -> Plan[list[Check]]:
     """At most one failed check, and one more that says what could not be done."""
     if not run.steps:
         return []
-    if not panel.can_generate:
+    if not judge.can_generate:
         return [_gap([NoAnswer("the judge has no generate()", skipped=True)])]
-    analysis = _Analysis(run, panel, signals, hints)
+    analysis = _Analysis(run, judge, signals, hints)
     yield from analysis.read()
     found = yield from analysis.test(shortlist(run, analysis.findings, analysis.hints))
     if invented := sorted(analysis.findings.invented):
@@ -46,27 +46,27 @@ def analyse(
 
 class _Analysis:
     def __init__(
-        self, run: Run, panel: Panel, signals: Sequence[Signal], hints: Sequence[Hint]
+        self, run: Run, judge: JudgeSession, signals: Sequence[Signal], hints: Sequence[Hint]
     ) -> None:
-        self.run, self.panel = run, panel
+        self.run, self.judge = run, judge
         self.hints = list(dict.fromkeys([*hints, *ignored_instructions(run, turns_of(run))]))
         self.findings = Findings(len(run.steps))
         self.undone: list[NoAnswer] = []
-        self._questions = Questions(run, signals, panel.max_chars)
+        self._prompts = Prompts(run, signals, judge.max_chars)
         self._first_unread = len(run.steps)
         flags: dict[int, list[str]] = {}
         for hint in self.hints:
             if hint.kind not in _NO_FLAG:
                 flags.setdefault(hint.step, []).append(f"{hint.kind}: {hint.reason}")
-        self._windows = windows_of(run, flags, self._questions.room)
+        self._windows = windows_of(run, flags, self._prompts.room)
 
     def read(self) -> Plan[None]:
         """Stages 1 to 3."""
         windows = self._windows[:_MOST_WINDOWS]
         fed = {edge.target for edge in self.run.edges if edge.observed}
-        answers = yield from self.panel.generate(
+        answers = yield from self.judge.generate(
             [
-                self._questions.read(
+                self._prompts.read(
                     window,
                     is_last=window is self._windows[-1],
                     edges_known=fed.issuperset(range(max(window.first, 1), window.last + 1)),
@@ -92,10 +92,10 @@ class _Analysis:
 
     def _join(self) -> Plan[None]:
         notes = self.findings.notes()
-        if size_of(notes) > self._questions.room:
-            notes = cut(notes, self._questions.room)
+        if size_of(notes) > self._prompts.room:
+            notes = cut(notes, self._prompts.room)
             self.undone.append(NoAnswer("the notes on the windows were cut to fit the judge"))
-        (answer,) = yield from self.panel.generate([self._questions.join(notes)])
+        (answer,) = yield from self.judge.generate([self._prompts.join(notes)])
         if isinstance(answer, NoAnswer):
             self.undone.append(NoAnswer(f"the windows were not joined: {answer.reason}"))
         else:
@@ -105,8 +105,8 @@ class _Analysis:
         """Stage 5. Nobody is blamed who comes after something that could not be examined."""
         at = {end_of(each.step): [each] for each in candidates if each.step < self._first_unread}
         candidates = Order(self.run).sorted(at, key=lambda each: self.run.steps[each.step].agent)
-        answers = yield from self.panel.generate(
-            [self._questions.mend(c.step, self._evidence(c, candidates)) for c in candidates]
+        answers = yield from self.judge.generate(
+            [self._prompts.mend(c.step, self._evidence(c, candidates)) for c in candidates]
         )
         qualified: list[tuple[Candidate, Json]] = []
         for candidate, answer in zip(candidates, answers, strict=True):
@@ -136,7 +136,7 @@ class _Analysis:
     def _evidence(self, candidate: Candidate, candidates: list[Candidate]) -> Json:
         steps, (least, most) = self.run.steps, _EVIDENCE_CHARS
         share = sum(window.size for window in self._windows) // 6
-        room = min(max(share, least), most, self._questions.room)
+        room = min(max(share, least), most, self._prompts.room)
         step, later = steps[candidate.step], candidate.related[1:]
         own = {"input": latest(step.input), "output": latest(step.output), "error": step.error}
         onward = [
@@ -152,8 +152,8 @@ class _Analysis:
             "step": step.index,
             "agent": step.agent,
             "suspected_of": candidate.what,
-            **{key: cut(tidied(v), room // 3) for key, v in own.items() if v is not None},
-            "later": cut(tidied(onward), room // 5),
+            **{key: cut(without_metadata(v), room // 3) for key, v in own.items() if v is not None},
+            "later": cut(without_metadata(onward), room // 5),
             "other_suspects": cut(others, room // 8),
         }
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from culpable._model import Json
-from culpable._model.text import shortened
+from culpable._text import shortened
 
 _WORDS = 300
 

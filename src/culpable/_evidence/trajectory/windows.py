@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from culpable._evidence.wording import is_message, read_by
-from culpable._judging.messages import tidied
+from culpable._judging.messages import without_metadata
 from culpable._model import Json, Run
 
 _WORTH_A_POINTER = 60
@@ -79,13 +79,16 @@ def _gained(value: Json, histories: dict[tuple[str, str], list[Json]], at: tuple
             key: _gained(item, histories, (at[0], f"{at[1]}.{key}")) for key, item in value.items()
         }
     if not (isinstance(value, list) and value and is_message(value[-1])):
-        return tidied(value)
+        return without_metadata(value)
     before, histories[at] = histories.get(at, []), value
     if len(before) > 1 and before[0] == value[0]:
         for known in range(min(len(before), len(value)), 1, -1):
             if value[known - 1] == before[-1]:
-                return [f"<the {known} messages that it had before>", *tidied(value[known:])]
-    return tidied(value)
+                return [
+                    f"<the {known} messages that it had before>",
+                    *without_metadata(value[known:]),
+                ]
+    return without_metadata(value)
 
 
 class _Shown:

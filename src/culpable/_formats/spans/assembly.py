@@ -9,8 +9,8 @@ from culpable._formats.spans.tree import fold, joined
 from culpable._formats.values import as_text
 from culpable._graph.flow import infer_edges
 from culpable._model import Check, Edge, Run, Step, evolve
-from culpable._model.marks import mark
 from culpable._model.run import Kind
+from culpable._values.marks import mark
 
 _KINDS: dict[str, Kind] = {"router": "router", "tool": "tool", "model": "model"}
 _ABSENT = mark("cut", "not in the trace")

@@ -10,7 +10,7 @@ from culpable._formats.spans.endings import fail, note_control_flow
 from culpable._formats.spans.span import Piece, Span
 from culpable._formats.values import as_count, as_dict, as_list, as_text, as_time, first, parsed
 from culpable._model import Json
-from culpable._model.marks import mark
+from culpable._values.marks import mark
 
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from culpable._model.memory import Memory
 from culpable._model.record import Json
-from culpable._model.walk import HUGE, LIMITS, Walk, harmless_keys, unredacted
+from culpable._snapshot.unchanged import SnapshotCache
+from culpable._snapshot.walk import HUGE, LIMITS, Walk, harmless_keys, unredacted
 
 __all__ = ["LIMITS", "Snapshots", "snapshot", "unredacted"]
 
@@ -13,7 +13,7 @@ _FEW = 16
 _LONGEST = LIMITS.characters
 
 
-class Snapshots(Memory):
+class Snapshots(SnapshotCache):
     """Takes one run's snapshots. A history that grows shares the part that has not changed."""
 
     __slots__ = ()

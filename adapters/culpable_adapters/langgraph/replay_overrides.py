@@ -13,8 +13,8 @@ from typing_extensions import is_typeddict
 from culpable import Run, Step
 from culpable._adapt import (
     Call,
+    CallOverrides,
     Json,
-    Moves,
     OpenStep,
     Unusable,
     overlaid,
@@ -28,15 +28,15 @@ from culpable_adapters.langgraph.task import CallTask, Task, Turn
 from culpable_adapters.langgraph.updates import commands_in, listed
 
 
-def moves_in(task: Task, turn: Turn, step: OpenStep, call: Call) -> Moves:
+def overrides_in(task: Task, turn: Turn, step: OpenStep, call: Call) -> CallOverrides:
     task.raw.config["configurable"]["__pregel_cache"] = None  # For the graphs that it may call.
     if isinstance(task, CallTask):
-        return Moves(step, call, turn.actor.functions[0])
-    kind = _NodeMoves if turn.actor is task.post.actor else _RouterMoves
+        return CallOverrides(step, call, turn.actor.functions[0])
+    kind = _NodeOverrides if turn.actor is task.post.actor else _RouterOverrides
     return kind(step, call, task, turn)
 
 
-class _StateMoves(Moves):
+class _StateOverrides(CallOverrides):
     def __init__(self, step: OpenStep, call: Call, task: Task, turn: Turn) -> None:
         super().__init__(step, call)
         self._task, self._actor, self._graph = task, turn.actor, task.scope.graph
@@ -53,7 +53,7 @@ class _StateMoves(Moves):
         return _with_ids(recorded.output, ids) if ids else recorded.output
 
 
-class _NodeMoves(_StateMoves):
+class _NodeOverrides(_StateOverrides):
     def can_skip(self, recorded: Step) -> bool:
         # The record has neither the argument of a `Send` nor the type of an `Overwrite`.
         codes = [getattr(inspect.unwrap(each), "__code__", None) for each in self._actor.functions]
@@ -126,11 +126,11 @@ class _Detour(Runnable[Any, Any]):
         if self._to != END:
             task.raw.writes.append((insides.BRANCH_TO + self._to, None))
         if task.turn:
-            task.turn.step.note(goto=(self._to,))
+            task.turn.step.set(goto=(self._to,))
         return input
 
 
-class _RouterMoves(_StateMoves):
+class _RouterOverrides(_StateOverrides):
     def can_skip(self, recorded: Step) -> bool:
         return True
 

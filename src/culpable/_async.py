@@ -1,7 +1,7 @@
 """One body of logic for sync and async callers.
 
-A plan is a generator. Where it needs slow work done, it yields `Calls` and is sent one result for
-each: the value, or the exception. `carry_out` and `acarry_out` do that work.
+A plan is a generator. Where it needs slow work done, it yields `Batch` and is sent one result for
+each: the value, or the exception. `run_sync` and `run_async` do that work.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Calls:
+class Batch:
     """Functions of no arguments, sync or async, each to be run in an empty context."""
 
     functions: Sequence[Callable[[], Any]]
@@ -36,7 +36,7 @@ class GivenUp(Exception):
     """A call was not made, or not waited for. The message says why."""
 
 
-Plan: TypeAlias = Generator[Calls, list[Any], T]
+Plan: TypeAlias = Generator[Batch, list[Any], T]
 
 
 class Work(Generic[T]):
@@ -94,23 +94,23 @@ class Work(Generic[T]):
             self._making.cancel()
 
     def _send(self, results: Any) -> None:
-        self._calls: Calls | None = None
+        self._calls: Batch | None = None
         try:
             self._calls = self._plan.send(results)
         except StopIteration as end:
             self.result = end.value
 
 
-def carry_out(plan: Plan[T]) -> T:
+def run_sync(plan: Plan[T]) -> T:
     return Work(plan).finish()
 
 
-async def acarry_out(plan: Plan[T]) -> T:
+async def run_async(plan: Plan[T]) -> T:
     return await Work(plan).afinish()
 
 
 async def awaited(rest: Awaitable[T]) -> T:
-    """For `Calls`, which takes functions: `partial(awaited, rest)` finishes what has begun."""
+    """For `Batch`, which takes functions: `partial(awaited, rest)` finishes what has begun."""
     return await rest
 
 
@@ -121,7 +121,7 @@ def _without_exits(results: list[Any]) -> list[Any]:
     return results
 
 
-async def _make(calls: Calls) -> list[Any]:
+async def _make(calls: Batch) -> list[Any]:
     results: list[Any] = [Overdue("no answer before the deadline")] * len(calls.functions)
     timeout = None if calls.deadline is None else calls.deadline - time.monotonic()
     if not results or (timeout is not None and timeout <= 0):

@@ -14,13 +14,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from pydantic_core import to_jsonable_python
 
-from culpable._model.columns import Columns, Irregular, is_data_model
-from culpable._model.marks import REDACTED, mark
-from culpable._model.memory import NOTHING_SHARED, Memory, Shared
 from culpable._model.record import Json
-from culpable._model.secrets import hides, is_secret, secrets_in_json
-from culpable._model.text import error_text
-from culpable._model.witness import Seen
+from culpable._snapshot.columns import Columns, Irregular, is_data_model
+from culpable._snapshot.secrets import hides, is_secret, secrets_in_json
+from culpable._snapshot.unchanged import NOTHING_CACHED, CachedList, Seen, SnapshotCache
+from culpable._text import error_text
+from culpable._values.marks import REDACTED, mark
 
 
 class Limits(NamedTuple):
@@ -61,7 +60,7 @@ class Walk:
         "wary_below",
     )
 
-    def __init__(self, owner: Memory, limits: Limits, redacting: bool) -> None:
+    def __init__(self, owner: SnapshotCache, limits: Limits, redacting: bool) -> None:
         self.owner = owner
         self.limits = limits
         self.redacting = redacting
@@ -72,7 +71,7 @@ class Walk:
         self.done: dict[int, tuple[Any, Json, int, int]] | None = None
         self.by_columns = True
         self.unshareable = 0
-        """Counts the values whose change no witness would show."""
+        """Counts the values whose change no guard would show."""
 
     def value(self, value: Any, path: _Path) -> Json:
         kind = type(value)
@@ -233,12 +232,12 @@ class Walk:
         shared, key = self.owner.shared, id(items[0])
         known, came_before = shared.get(key), key in shared
         if known is None or not known.begins(items):
-            known = NOTHING_SHARED
+            known = NOTHING_CACHED
         room, unshareable = (self.items, self.characters), self.unshareable
         self.items -= known.size[0]
         self.characters -= known.size[1]
         if len(known.items) == len(items):
-            self.seen.witnesses += known.witnesses
+            self.seen.guards += known.guards
             return known.snapshots
         outer, self.seen = self.seen, Seen()
         try:
@@ -247,16 +246,16 @@ class Walk:
             seen, self.seen = self.seen, outer
         if len(shared) >= _SHARED_LISTS:
             shared.clear()
-        # Plain data is cheap to read, so it earns a witness only by coming a second time.
+        # Plain data is cheap to read, so it earns a guard only by coming a second time.
         if self.unshareable == unshareable and (came_before or seen.models or seen.objects):
-            witnesses = seen.witnessed_after(known.witnesses)
+            guards = seen.guarded_after(known.guards)
             size = room[0] - self.items, room[1] - self.characters
-            shared[key] = Shared(items, result, witnesses, size)
-            outer.witnesses += witnesses
+            shared[key] = CachedList(items, result, guards, size)
+            outer.guards += guards
         else:
             shared[key] = None
             outer.add(seen)
-            outer.witnesses += known.witnesses
+            outer.guards += known.guards
         return result
 
     def _other(self, value: Any, path: _Path) -> Json:
@@ -374,4 +373,4 @@ def _leaves(value: Json) -> Iterator[str]:
 
 def unredacted(value: object) -> Json:
     """A snapshot for contracts and code checks only: with its secrets, and far wider limits."""
-    return Walk(Memory(), CONTRACT_LIMITS, redacting=False).value(value, ())
+    return Walk(SnapshotCache(), CONTRACT_LIMITS, redacting=False).value(value, ())

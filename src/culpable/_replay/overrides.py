@@ -9,18 +9,18 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from culpable._model import Run, Step
-from culpable._model.snapshot import snapshot
-from culpable._model.text import one_line, quoted
 from culpable._recording.recording import Call
 from culpable._recording.signature import Signature, plain_function
 from culpable._recording.step import OpenStep
 from culpable._replay.rebuild import Unusable, hints_of, rebuilt, supplied
+from culpable._snapshot import snapshot
+from culpable._text import one_line, quoted
 
 
-class Moves:
+class CallOverrides:
     """Those of a function's call. Each gives the call to make instead, or raises `Unusable`.
 
-    A framework has its own found by setting `culpable_moves` on the function that it offers.
+    A framework has its own found by setting `culpable_overrides` on the function that it offers.
     """
 
     def __init__(self, step: OpenStep, call: Call, function: Any = None) -> None:
@@ -35,7 +35,7 @@ class Moves:
 
     def repeating(self, recorded: Step) -> Call:
         if recorded.goto:
-            self.step.note(goto=recorded.goto)
+            self.step.set(goto=recorded.goto)
         what = f"the output of {recorded.agent}"
         return returning(self.call, rebuilt(recorded.output, self._return_type(), what))
 
@@ -97,8 +97,10 @@ class Moves:
         return declared
 
 
-def moves_of(step: OpenStep, call: Call) -> Moves:
-    make: Callable[[OpenStep, Call], Moves] = getattr(call[0], "culpable_moves", Moves)
+def overrides_of(step: OpenStep, call: Call) -> CallOverrides:
+    make: Callable[[OpenStep, Call], CallOverrides] = getattr(
+        call[0], "culpable_overrides", CallOverrides
+    )
     return make(step, call)
 
 

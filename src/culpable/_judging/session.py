@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from culpable._judging.fit import fit
-from culpable._judging.plan import Calls, GivenUp, Overdue, Plan
+from culpable._async import Batch, GivenUp, Overdue, Plan
+from culpable._judging.limits import Thrift
 from culpable._judging.question import Answer, Generated, Judge, Question
 from culpable._judging.reply import answer_for, data_in
-from culpable._judging.thrift import Thrift
+from culpable._judging.truncate import fit
 from culpable._model import Cost, Json, evolve
 from culpable._model.record import copy_of
-from culpable._model.text import error_text, shortened
+from culpable._text import error_text, shortened
 
 _CONCURRENCY = 8
 _DEADLINE = 60.0
@@ -31,7 +31,7 @@ class NoAnswer:
     """It was never asked."""
 
 
-class Panel:
+class JudgeSession:
     """Puts one run's questions to a judge. Nothing that the judge does can raise from here."""
 
     def __init__(
@@ -94,7 +94,7 @@ class Panel:
             return [self._unprepared] * len(calls)
         started = time.monotonic()
         guarded = [self._thrift.guard(call, NoAnswer) for call in calls]
-        replies = yield Calls(guarded, self._concurrency, self._deadline)
+        replies = yield Batch(guarded, self._concurrency, self._deadline)
         asked = [reply for reply in replies if not isinstance(reply, NoAnswer | GivenUp)]
         counted = [reply for reply in asked if isinstance(reply, Answer | Generated)]
         if any(isinstance(reply, Overdue) for reply in asked):
@@ -115,7 +115,7 @@ class Panel:
         if "jsonschema" not in sys.modules:  # Replies need it, and importing it would stall a loop.
             slow.append(functools.partial(importlib.import_module, "jsonschema"))
         if calls := [call for call in slow if call]:
-            result, *_ = yield Calls(calls)
+            result, *_ = yield Batch(calls)
             if isinstance(result, BaseException):
                 self._unprepared = self._without_error(result)
         self._deadline = time.monotonic() + self._seconds

@@ -1,14 +1,19 @@
 """Proof that some objects have not changed, far cheaper than reading them again."""
 
+import weakref
+from collections.abc import Callable
 from gc import get_referents
 from itertools import filterfalse
 from operator import attrgetter, is_
-from typing import Any
+from typing import Any, NamedTuple
+
+from culpable._model.record import Json
+from culpable._values.marks import mark
 
 _fields_of = attrgetter("__dict__")
 
 
-class Witness:
+class MutationGuard:
     """Remembers what some dicts, lists, pydantic models and other objects held.
 
     The interpreter tells all that they refer to in one call. Equal text is as good as the same
@@ -64,28 +69,80 @@ class Witness:
 class Seen:
     """All that can change within the values that were read."""
 
-    __slots__ = ("containers", "models", "objects", "witnesses")
+    __slots__ = ("containers", "guards", "models", "objects")
 
     def __init__(self) -> None:
         self.containers: list[Any] = []
         self.models: list[Any] = []
         self.objects: list[Any] = []
-        self.witnesses: list[Witness] = []
+        self.guards: list[MutationGuard] = []
         """Of the parts that have one already."""
 
     def add(self, other: "Seen") -> None:
         self.containers += other.containers
         self.models += other.models
         self.objects += other.objects
-        self.witnesses += other.witnesses
+        self.guards += other.guards
 
-    def witnessed_after(self, earlier: list[Witness]) -> list[Witness]:
-        """`earlier`, which hold, and witnesses of this. Small ones merge, so that they stay few."""
-        kept, inner = list(earlier), self.witnesses
-        self.witnesses = []
+    def guarded_after(self, earlier: list[MutationGuard]) -> list[MutationGuard]:
+        """`earlier`, which hold, and guards of this. Small ones merge, so that they stay few."""
+        kept, inner = list(earlier), self.guards
+        self.guards = []
         while kept and len(kept[-1].seen) <= 2 * len(self):
             self.add(kept.pop().seen)
-        return [*inner, *kept, Witness(self)]
+        return [*inner, *kept, MutationGuard(self)]
 
     def __len__(self) -> int:
         return len(self.containers) + len(self.models) + len(self.objects)
+
+
+class CachedList(NamedTuple):
+    items: list[Any]
+    snapshots: list[Json]
+    guards: list[MutationGuard]
+    size: tuple[int, int]
+
+    def begins(self, items: list[Any]) -> bool:
+        """Whether `items` starts with these very items, none of which has changed."""
+        same = len(self.items) <= len(items) and all(map(is_, self.items, items))
+        return same and all(map(MutationGuard.holds, self.guards))
+
+
+NOTHING_CACHED = CachedList([], [], [], (0, 0))
+
+
+class SnapshotCache:
+    """What the walks of one run have in common."""
+
+    __slots__ = ("_opaque", "lossy", "secrets", "shared")
+
+    def __init__(self) -> None:
+        self.shared: dict[int, CachedList | None] = {}
+        self.secrets: set[str] = set()
+        """The text of each secret that was left out, since it may turn up elsewhere."""
+        self._opaque: dict[type, dict[int, tuple[Callable[[], object], int]]] = {}
+        self.lossy = False
+        """Something has been cut or redacted."""
+
+    def placeholder_for(self, value: object) -> str:
+        """Numbered from the second object of a type, so that two inputs are not taken for one."""
+        name, known = type(value).__name__, self._opaque.setdefault(type(value), {})
+        find, number = known.get(id(value), (None, 0))
+        if find is None or find() is not value:
+            number = next(reversed(known.values()), (None, 0))[1] + 1
+            try:
+                find = weakref.ref(value)
+            except TypeError:
+                find = _holding(value)
+            known.pop(id(value), None)
+            known[id(value)] = find, number
+        return mark("object", name if number == 1 else f"{name} #{number}")
+
+    def forget(self) -> None:
+        """Let go of the application's objects."""
+        self.shared.clear()
+        self._opaque.clear()
+
+
+def _holding(value: object) -> Callable[[], object]:
+    return lambda: value

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from culpable._model import Cause, Check, Json, Problem, Run, Step, Verdict
 from culpable._report.payload import Location, Mark
-from culpable._scores.workers import Workers
+from culpable._scores.prebuilt_agents import Workers
 
 _INDEX = re.compile(r"\[(\d{1,9})\]")
 _VALUES_SEARCHED = 20_000

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from culpable._model import Check, Run, Step, Verdict
 from culpable._scores.counts import Key
-from culpable._scores.workers import Workers
+from culpable._scores.prebuilt_agents import Workers
 
 Passed: TypeAlias = bool | None
 

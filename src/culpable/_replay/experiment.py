@@ -4,35 +4,35 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from culpable._async import Plan
 from culpable._decide.symptom import outcome_passed
-from culpable._judging.panel import NoAnswer, Panel
-from culpable._judging.plan import Plan
+from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Verdict
-from culpable._model.redaction import Redaction, Rule
-from culpable._model.snapshot import snapshot
 from culpable._replay.blame import checks_for, first_step
-from culpable._replay.comparison import TRIVIAL, Finding, compare, control, replaces_result
+from culpable._replay.comparison import TRIVIAL, Conclusion, compare, control, replaces_result
 from culpable._replay.proposals import assess, complaint_in, propose, rubric_from
-from culpable._replay.repair import Aimed
-from culpable._replay.script import Script
-from culpable._replay.stage import Stage
+from culpable._replay.recorded_run import RecordedRun
+from culpable._replay.repair import BoundRepair
+from culpable._replay.target import ReplayTarget
 from culpable._replay.trials import Trials
+from culpable._snapshot import snapshot
+from culpable._snapshot.redaction import Redaction, Rule
 from culpable._spec import Outcome, Spec
 
-_NO_STAGE = "there is nothing to run: pass replay=, the watched graph or the pipeline function"
+_NO_TARGET = "there is nothing to run: pass replay=, the watched graph or the pipeline function"
 _NO_OUTCOME = "a replay needs Monitor(outcome=...), or a judge and the user's comment as a signal"
 _NO_REPAIRS = "there is nothing to try: pass repairs=, or use a judge that has generate()"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inquest:
-    stage: Stage | None
-    repairs: Sequence[Aimed]
+class ReplayExperiment:
+    target: ReplayTarget | None
+    repairs: Sequence[BoundRepair]
     budget: int
     specs: Sequence[Spec | None]
     agents: Mapping[str, Spec]
     outcome: Outcome | None
-    panel: Panel | NoAnswer
+    judge: JudgeSession | NoAnswer
     strict: bool
     rules: Sequence[Rule]
 
@@ -42,19 +42,22 @@ class Inquest:
         checks = yield from self._test(verdict)
         idle = (each.repair.agent for each in self.repairs if not each.steps)
         checks += [_gap(f"{name} did not run, so there is nothing to repair") for name in idle]
-        if isinstance(self.panel, Panel):
-            self.panel.renew()
+        if isinstance(self.judge, JudgeSession):
+            self.judge.renew()
         return checks
 
     def _test(self, verdict: Verdict) -> Plan[list[Check]]:
         outcome = self._outcome(verdict)
         if outcome is None:
             return [_control("skipped", _NO_OUTCOME)]
-        trials, flaw = None, Finding("impossible", _NO_STAGE)
-        if self.stage:
-            script, rest = Script(verdict.run), (self.panel, self.strict, self.rules, self.budget)
-            trials = Trials(script, self.stage, self.agents, outcome, *rest)
-            flaw = (yield from control(trials)) or Finding("futile", "")
+        trials, flaw = None, Conclusion("impossible", _NO_TARGET)
+        if self.target:
+            original, rest = (
+                RecordedRun(verdict.run),
+                (self.judge, self.strict, self.rules, self.budget),
+            )
+            trials = Trials(original, self.target, self.agents, outcome, *rest)
+            flaw = (yield from control(trials)) or Conclusion("futile", "")
         if flaw.answer in ("chance", "unclear"):
             return [_control("skipped", flaw.reason)]
         if flaw.answer == "impossible":
@@ -62,13 +65,13 @@ class Inquest:
         else:
             checks = [_control("pass", "the unrepaired replay failed too")]
         repairs = [each for each in self.repairs if each.steps]
-        if not self.repairs and isinstance(self.panel, Panel) and self.panel.can_generate:
-            repairs, gaps = yield from propose(verdict, self.specs, self.panel)
+        if not self.repairs and isinstance(self.judge, JudgeSession) and self.judge.can_generate:
+            repairs, gaps = yield from propose(verdict, self.specs, self.judge)
             checks += gaps
         elif not self.repairs and trials:
             checks.append(_gap(_NO_REPAIRS))
 
-        findings: dict[Aimed, Finding] = {}
+        findings: dict[BoundRepair, Conclusion] = {}
         for each in sorted(repairs, key=lambda each: first_step(each, verdict)):
             if trials:
                 findings[each] = yield from compare([each], trials)
@@ -81,24 +84,24 @@ class Inquest:
 
     def _outcome(self, verdict: Verdict) -> Outcome | None:
         # An outcome that passed a run which the user disliked cannot tell if it is mended.
-        complaint = complaint_in(verdict) if isinstance(self.panel, Panel) else ""
+        complaint = complaint_in(verdict) if isinstance(self.judge, JudgeSession) else ""
         if complaint and (self.outcome is None or outcome_passed(verdict.checks)):
             return rubric_from(complaint)
         return self.outcome
 
-    def _assessed(self, each: Aimed, verdict: Verdict) -> Plan[list[Check]]:
-        if not (isinstance(self.panel, Panel) and self.panel.can_generate):
+    def _assessed(self, each: BoundRepair, verdict: Verdict) -> Plan[list[Check]]:
+        if not (isinstance(self.judge, JudgeSession) and self.judge.can_generate):
             return []
         if replaces_result(each, verdict.run):
-            return checks_for([each], Finding("trivial", TRIVIAL), verdict)
+            return checks_for([each], Conclusion("trivial", TRIVIAL), verdict)
         rubric = self.outcome if isinstance(self.outcome, str) else None
         value = Redaction(self.rules)(snapshot(each.repair.value))
-        opinion = yield from assess(each, value, verdict, rubric, self.panel)
+        opinion = yield from assess(each, value, verdict, rubric, self.judge)
         return checks_for([each], opinion, verdict, source="model")
 
 
 def _together(
-    findings: Mapping[Aimed, Finding], trials: Trials, verdict: Verdict
+    findings: Mapping[BoundRepair, Conclusion], trials: Trials, verdict: Verdict
 ) -> Plan[list[Check]]:
     """Tries one repair of each step at once, and then leaves out those that are not needed."""
     usable = [each for each, found in findings.items() if found.answer == "futile"]
@@ -126,8 +129,8 @@ def _together(
     return checks_for(needed, finding, verdict)
 
 
-def _one_for_each_step(repairs: Sequence[Aimed]) -> list[Aimed]:
-    chosen: list[Aimed] = []
+def _one_for_each_step(repairs: Sequence[BoundRepair]) -> list[BoundRepair]:
+    chosen: list[BoundRepair] = []
     taken: set[tuple[int, bool]] = set()
     for each in repairs:
         places = {(step.index, each.repair.kind == "evidence") for step in each.steps}

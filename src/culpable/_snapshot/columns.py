@@ -8,7 +8,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from culpable._model.record import Json
-from culpable._model.witness import Seen
+from culpable._snapshot.unchanged import Seen
 
 _DEPTH = 6  # A cycle would be followed this far, and then left to the walk that marks it.
 _PLAIN = frozenset({type(None), bool})

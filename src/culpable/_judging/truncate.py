@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 
-from culpable._judging.messages import tidied
+from culpable._judging.messages import without_metadata
 from culpable._judging.question import Question
-from culpable._model.marks import mark
 from culpable._model.record import Json, evolve
+from culpable._values.marks import mark
 
 _FIELDS = ("input", "output", "received", "reference", "calls")
 _MARK_SIZE = 48
@@ -21,7 +21,9 @@ def fit(question: Question, max_chars: int) -> tuple[Question, bool]:
     """
     if recorded_size(question) <= max_chars:
         return question, False
-    whole = {name: tidied(value) for name in _FIELDS if (value := getattr(question, name))}
+    whole = {
+        name: without_metadata(value) for name in _FIELDS if (value := getattr(question, name))
+    }
     shares = _shares([size_of(value) for value in whole.values()], int(max_chars))
     fields = {name: cut(whole[name], share) for name, share in zip(whole, shares, strict=True)}
     lost = fields != whole

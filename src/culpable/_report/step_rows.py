@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from culpable._model import Step, Verdict
-from culpable._scores.outline import step_results
-from culpable._scores.workers import Workers
+from culpable._scores.prebuilt_agents import Workers
+from culpable._scores.run_summary import step_results
 
 Standing = Literal["cause", "secondary", "bystander", "suspect", "failed", "gap", "passed", ""]
 

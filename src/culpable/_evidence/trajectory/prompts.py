@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 from culpable._evidence.trajectory.windows import Window
 from culpable._evidence.wording import latest
-from culpable._judging.fit import cut
-from culpable._judging.messages import tidied
+from culpable._judging.messages import without_metadata
 from culpable._judging.prompt import RECORDED_TEXT, delimited
+from culpable._judging.truncate import cut
 from culpable._model import Json, Run, Signal
 
 Request: TypeAlias = tuple[str, Json]
@@ -91,13 +91,13 @@ _MEND_SCHEMA = _object(
 )
 
 
-class Questions:
+class Prompts:
     """Words the questions about one run."""
 
     def __init__(self, run: Run, signals: Sequence[Signal], max_chars: int) -> None:
         case = {
-            "request": tidied(run.input),
-            "result": tidied(latest(_result(run))),
+            "request": without_metadata(run.input),
+            "result": without_metadata(latest(_result(run))),
             "error": run.error,
             "signals": [[each.kind, each.value] for each in signals if each.kind != "failed"],
         }

@@ -26,7 +26,7 @@ class Entry(NamedTuple):
     """As the user knows it, where `path` was made absolute for another machine."""
 
 
-class Ties(NamedTuple):
+class FileDependencies(NamedTuple):
     revisions: dict[str, float]
     traces: set[str | None]
 
@@ -42,19 +42,21 @@ class _TraceIds(Traces):
         return ids is not None
 
 
-def ties_of(path: str) -> Ties:
+def dependencies_of(path: str) -> FileDependencies:
     """What may tie a file to others. What is wrong with it is told when its share is read."""
     source, spans = Source(path), _TraceIds()
     with contextlib.ExitStack() as cleanup:
         revisions = own.Revisions([source], cleanup)
-        ties = Ties(dict(revisions.latest), spans.found)
+        dependencies = FileDependencies(dict(revisions.latest), spans.found)
         if not own.is_torn_store_line(source.head()):
             for _ in File(source, 0, Problems(lambda _: None), revisions, spans).read():
                 pass
-    return ties
+    return dependencies
 
 
-def divided(entries: list[Entry], ties: Iterable[Ties]) -> tuple[list[list[Entry]], Latest]:
+def divided(
+    entries: list[Entry], dependencies: Iterable[FileDependencies]
+) -> tuple[list[list[Entry]], Latest]:
     """The shares, those with spans last, as one reader would give their runs."""
     latest: dict[str, tuple[float, int]] = {}
     first_with: dict[str | None, int] = {}
@@ -71,7 +73,7 @@ def divided(entries: list[Entry], ties: Iterable[Ties]) -> tuple[list[list[Entry
         low, high = sorted((root(one), root(other)))
         leader[high] = low
 
-    for number, (revisions, traces) in enumerate(ties):
+    for number, (revisions, traces) in enumerate(dependencies):
         for run_id, revision in revisions.items():
             if revision > latest.get(run_id, (0, 0))[0]:
                 latest[run_id] = revision, number

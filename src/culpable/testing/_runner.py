@@ -4,19 +4,19 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from culpable._async import Batch, Plan, run_sync
 from culpable._graph.order import ancestors
-from culpable._judging.messages import essence
-from culpable._judging.plan import Calls, Plan, carry_out
+from culpable._judging.messages import fingerprint
 from culpable._model import Cause, Run, Step, Verdict, evolve
-from culpable._model.text import error_text, unknown_name
 from culpable._monitor.monitor import Monitor
 from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep
-from culpable._replay.script import Script
-from culpable._replay.stage import stage_of
+from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.steering import Setup, Steering, Stopped
+from culpable._replay.target import target_of
 from culpable._replay.trials import play
 from culpable._spec import Spec
+from culpable._text import error_text, unknown_name
 from culpable.testing._case import Case, Expectation, cannot_run, own_checks, raised
 
 _ASKED_FOR = ("contract", "check", "rubric", "handoff", "trajectory")
@@ -31,12 +31,12 @@ _NO_PIPELINE = (
 class _Isolating(Steering):
     """Earlier steps repeat their record, one step runs, and then the replay stops."""
 
-    def __init__(self, script: Script, agents: Mapping[str, Spec], target: Step) -> None:
-        run = script.run
+    def __init__(self, original: RecordedRun, agents: Mapping[str, Spec], target: Step) -> None:
+        run = original.run
         inside = [s.index for s in run.steps if target in ancestors(run, s.index)]
         around = [step.index for step in ancestors(run, target.index)]
-        super().__init__(script, agents, Setup(afresh={target.index, *inside, *around}))
-        self._target, self._input = target, essence(target.input)
+        super().__init__(original, agents, Setup(afresh={target.index, *inside, *around}))
+        self._target, self._input = target, fingerprint(target.input)
         self.found: OpenStep | None = None
         self.names: set[str] = set()
 
@@ -45,14 +45,14 @@ class _Isolating(Steering):
             raise Stopped(_DONE)
         names = (step.record.agent, *step.record.aliases)
         self.names.update(names)
-        is_target = self._target.agent in names and essence(step.record.input) == self._input
+        is_target = self._target.agent in names and fingerprint(step.record.input) == self._input
         if is_target and self.found is None:
             self.found = step
         return super().__call__(step, call)
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class CaseRunner:
     case: Case
     pipeline: object
     agents: Mapping[str, Spec]
@@ -68,10 +68,10 @@ class Rehearsal:
             return unmatched or _held_to(expected, step, self._saved_verdict)
         if self.pipeline is None:
             return _NO_PIPELINE
-        steering = _Isolating(Script(self.case.run), self.agents, step)
-        run = carry_out(self._played(steering))
+        steering = _Isolating(RecordedRun(self.case.run), self.agents, step)
+        run = run_sync(self._played(steering))
         index = steering.found.index if steering.found else None
-        stopped = run if isinstance(run, str) else steering.course.stopped
+        stopped = run if isinstance(run, str) else steering.log.stopped
         if isinstance(run, str) or index is None or run.steps[index].ending == "cancelled":
             return f"{_UNCHECKED}: {stopped or _never_reached(expected.agent, steering.names)}"
         # Only this step's questions are worth a judge's time.
@@ -84,10 +84,10 @@ class Rehearsal:
         if self.pipeline is None:
             return _NO_PIPELINE
         old = self.case.run
-        steering = Steering(Script(old), self.agents, Setup(afresh=range(len(old.steps))))
-        run = carry_out(self._played(steering))
-        if isinstance(run, str) or steering.course.stopped:
-            return f"{_UNCHECKED}: {steering.course.stopped or run}"
+        steering = Steering(RecordedRun(old), self.agents, Setup(afresh=range(len(old.steps))))
+        run = run_sync(self._played(steering))
+        if isinstance(run, str) or steering.log.stopped:
+            return f"{_UNCHECKED}: {steering.log.stopped or run}"
         verdict = self._diagnosed(run, run.steps)
         blamed = verdict.cause.step if verdict.cause else None
         if blamed is not None and cannot_run(run.steps[blamed]):
@@ -153,9 +153,9 @@ class Rehearsal:
         return f"{unknown_name('agent', name, self.agents, 'in culpable_agents')}. {_RENAMED}"
 
     def _played(self, steering: Steering) -> Plan[Run | str]:
-        stage, rules = stage_of(self.pipeline), self.monitor._desk.rules
-        (run,) = yield Calls(
-            [functools.partial(play, stage, steering, self.case.run, False, rules)]
+        target, rules = target_of(self.pipeline), self.monitor._desk.rules
+        (run,) = yield Batch(
+            [functools.partial(play, target, steering, self.case.run, False, rules)]
         )
         return run if isinstance(run, Run) else error_text(run)
 

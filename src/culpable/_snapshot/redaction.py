@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
-from culpable._model.marks import REDACTED
 from culpable._model.record import Record, evolve
 from culpable._model.run import Run
-from culpable._model.secrets import plain_key
+from culpable._snapshot.secrets import plain_key
+from culpable._values.marks import REDACTED
 
 Rule: TypeAlias = str | re.Pattern[str] | Callable[[str], str]
 """A key whose values to hide, a pattern to hide in any text, or a function that rewrites text."""

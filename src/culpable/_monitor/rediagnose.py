@@ -4,14 +4,14 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from culpable._async import Batch, Plan
 from culpable._diagnose import diagnose
 from culpable._diagnose.gather import reopened
-from culpable._judging.plan import Calls, Plan
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
-from culpable._model.redaction import Redaction
-from culpable._model.snapshot import snapshot
 from culpable._monitor.desk import Desk
+from culpable._snapshot import snapshot
+from culpable._snapshot.redaction import Redaction
 from culpable._spec import specs_of
 
 
@@ -39,11 +39,11 @@ def rediagnose(
         run, signals = redaction((run, signals))
     if run.ending == "paused":
         return Verdict(status="paused", run=run, checks=run.checks)
-    inquiry = desk.inquiry(run, specs, redaction, signals)
+    given = desk.diagnosis_input(run, specs, redaction, signals)
     if replay is not None or repairs:
         from culpable._replay import replaying
 
-        inquiry.replay = replaying(
+        given.replay = replaying(
             run,
             replay,
             repairs,
@@ -51,11 +51,11 @@ def rediagnose(
             specs=specs,
             agents=named,
             outcome=desk.outcome,
-            panel=inquiry.panel,
+            judge=given.judge,
             strict=desk.strict,
             rules=desk.rules,
         )
-    return (yield from diagnose(inquiry))
+    return (yield from diagnose(given))
 
 
 def recorded(desk: Desk, diagnosis: Plan[Verdict]) -> Plan[Verdict]:
@@ -84,7 +84,7 @@ def feedback(desk: Desk, run_id: str, signals: Sequence[Signal]) -> Plan[Verdict
             "Feedback finds its run in the store, so it needs Monitor(record=...). "
             "For a run in hand, use monitor.diagnose(run, signals=...)."
         )
-    (earlier,) = yield Calls([functools.partial(desk.store.find, run_id)])
+    (earlier,) = yield Batch([functools.partial(desk.store.find, run_id)])
     if not isinstance(earlier, Verdict):
         raise InputError(f"No run {run_id!r} in {desk.store.folder}")
     return (yield from revised(desk, earlier, signals))
@@ -95,7 +95,7 @@ def revised(desk: Desk, earlier: Verdict, signals: Sequence[Signal]) -> Plan[Ver
     signals = (*earlier.signals, *(redaction(tuple(signals)) if redaction else signals))
     if earlier.status == "paused":
         return desk.stored(evolve(earlier, signals=signals), revised=True)
-    inquiry = desk.inquiry(*reopened(earlier.run, {}), redaction, signals)
+    given = desk.diagnosis_input(*reopened(earlier.run, {}), redaction, signals)
     if any(check.method == "outcome" and check.answered for check in earlier.checks):
-        inquiry.outcome = None  # This monitor may not be the one that made the run.
-    return (yield from desk.conclude(inquiry, lambda: True))
+        given.outcome = None  # This monitor may not be the one that made the run.
+    return (yield from desk.conclude(given, lambda: True))

@@ -9,8 +9,8 @@ from culpable._recording.recording import Recording
 from culpable._replay.rebuild import Unusable, arguments_for
 
 
-class Stage(Protocol):
-    """A framework's application gives one from `__culpable_stage__()`."""
+class ReplayTarget(Protocol):
+    """A framework's application gives one from `__culpable_target__()`."""
 
     is_async: bool
 
@@ -21,8 +21,8 @@ class Stage(Protocol):
         """Raises `ValueError` if it is known that there is no such place to go."""
 
 
-class Functions:
-    """The stage of a pipeline of plain functions."""
+class FunctionTarget:
+    """The target of a pipeline of plain functions."""
 
     def __init__(self, pipeline: Callable[..., Any]) -> None:
         self._pipeline = pipeline
@@ -41,20 +41,20 @@ class Functions:
         """Plain code may make anything of a name."""
 
 
-def stage_of(replay: object) -> Stage:
+def target_of(replay: object) -> ReplayTarget:
     owner = replay.__self__ if inspect.ismethod(replay) else replay
-    if find := getattr(type(owner), "__culpable_stage__", None):
-        stage: Stage = find(owner)
+    if find := getattr(type(owner), "__culpable_target__", None):
+        target: ReplayTarget = find(owner)
         if owner is not replay:  # `app.invoke` or `app.ainvoke`, which says how to run it.
-            stage.is_async = inspect.iscoroutinefunction(replay)
-        return stage
+            target.is_async = inspect.iscoroutinefunction(replay)
+        return target
     if hasattr(replay, "invoke") or not callable(replay):
         hint = " Pass the graph that watch() returned." * hasattr(replay, "invoke")
         raise TypeError(
             "replay takes a watched graph or the pipeline function, "
             f"not a {type(replay).__name__}.{hint}"
         )
-    return Functions(replay)
+    return FunctionTarget(replay)
 
 
 async def _awaited(output: Awaitable[Any], recording: Recording) -> Any:

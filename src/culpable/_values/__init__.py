@@ -1,0 +1,1 @@
+"""What recorded JSON values mean: their paths, placeholders, chat messages and tool errors."""
