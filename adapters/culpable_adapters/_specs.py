@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from culpable._adapt import Callee, Recording, Spec, callee_of, log_fault
+from culpable._adapt import Recording, log_fault
+from culpable._adapt.specs import Callee, Spec, callee_of
 
 _NAMES = 4096  # Some applications name each call afresh.
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from culpable._adapt import Call, OpenStep
+from culpable._adapt import OpenStep
+from culpable._adapt.replay import Call
 
 
 class Unsteerable(BaseException):
@@ -34,11 +35,10 @@ vars(_as_usual)["culpable_reported"] = True  # A replay lets such a step run whe
 
 def substitute(step: OpenStep, input: object) -> Call | None:
     """What a replay wants called in place of `step`. `None` lets the step run."""
-    intercept = step.recording.intercept
-    if intercept is None:
+    if not step.recording.replay:
         return None
     usual: Call = (_as_usual, (input,), {})
-    call = intercept(step, usual)
+    call = step.steer(usual)
     if call[0] is not _as_usual:
         return call
     if call != usual:

@@ -10,7 +10,7 @@ except ImportError as error:
 from collections.abc import Mapping
 
 from culpable import Verdict
-from culpable._adapt import one_line, shortened
+from culpable._adapt.values import one_line, shortened
 
 __all__: list[str] = []
 

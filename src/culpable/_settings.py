@@ -2,6 +2,8 @@
 
 import os
 
+from culpable._model.errors import InputError
+
 _YES = ("1", "true", "yes", "on")
 _NO = ("", "0", "false", "no", "off")
 
@@ -13,5 +15,5 @@ def text(name: str) -> str | None:
 def flag(name: str) -> bool:
     value = (text(name) or "").lower()
     if value not in _YES + _NO:
-        raise ValueError(f"CULPABLE_{name} is {value!r}, expected 1, 0, true or false")
+        raise InputError(f"CULPABLE_{name} is {value!r}, expected 1, 0, true or false")
     return value in _YES

@@ -1,10 +1,12 @@
 """Arguments that a tool's own schema turned away. Whoever wrote the call answers for them."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from culpable import Check, Step
-from culpable._adapt import Contract, Json, OpenStep, Problem, origin_of
+from culpable._adapt import OpenStep
+from culpable._adapt.specs import Contract
+from culpable._adapt.values import Json, Problem, calls_in
 
 _SHOWN = 3
 
@@ -22,7 +24,7 @@ class ToolCall(NamedTuple):
         if self.tool is None or step.index is None:
             return
         recording, record = step.recording, step.record
-        shown = recording.snapshots.take(self.arguments)
+        shown = recording.snapshot(self.arguments)
         offered = getattr(self.tool.tool_call_schema, "model_fields", None)
         fields = {
             *(self.tool.args if offered is None else offered),
@@ -44,9 +46,9 @@ class ToolCall(NamedTuple):
         writer = self._writer(recording.steps[: step.index], shown)
         if writer is None:
             where = (breaches[0].location, breaches[0].missing) if breaches else ((), False)
-            writer = origin_of(recording.steps, recording.input, record, *where).step
+            writer = recording.writer_of(record, *where)
         reason = "; ".join(map(str, problems[:_SHOWN])) or "the arguments do not fit its schema"
-        recording.add(
+        recording.add_check(
             Check(
                 name="arguments",
                 category="contract_violation",
@@ -67,28 +69,20 @@ class ToolCall(NamedTuple):
         except Exception:  # A schema that only an older pydantic reads, or a validator that raises.
             return []
 
-    def _writer(self, earlier: list[Step], shown: Json) -> int | None:
+    def _writer(self, earlier: Sequence[Step], shown: Json) -> int | None:
         """The last step to make or change this call. A model speaks for its agent."""
         for step in reversed(earlier):
-            made = [call for call in _calls_in(step.output) if self._is(call, shown)]
+            made = [call for call in calls_in(step.output) if self._is(call, shown)]
             if made and step.kind == "model":
                 return step.index if step.parent is None else step.parent
-            if made and step.kind != "router" and made[-1] not in _calls_in(step.input):
+            if made and step.kind != "router" and made[-1] not in calls_in(step.input):
                 return step.index
         return None
 
     def _is(self, call: dict[str, Json], shown: Json) -> bool:
         if self.id:
             return call.get("id") == self.id
-        return bool(call.get("name") == self.tool.name and call["args"] == shown)
-
-
-def _calls_in(value: Json) -> Iterator[dict[str, Json]]:
-    if isinstance(value, dict) and {"name", "args"} <= value.keys():
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _calls_in(item)
+        return bool(call.get("name") == self.tool.name and call["arguments"] == shown)
 
 
 def _fields_named_by(error: Any) -> set[Any]:

@@ -12,13 +12,15 @@ from langchain_core.outputs import LLMResult
 from langchain_core.tools import ToolException
 
 from culpable import HandoffViolation
-from culpable._adapt import Spec, current, error_text, without_metadata
+from culpable._adapt import current
+from culpable._adapt.specs import Spec
+from culpable._adapt.values import descends_from, without_metadata
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, substitute
 from culpable_adapters.langchain.arguments import ToolCall
 from culpable_adapters.langchain.caller import UNKNOWN, Caller, is_from_tool_schema
-from culpable_adapters.langchain.invocation import Invocation, descends_from, goto_of
+from culpable_adapters.langchain.invocation import Invocation, goto_of
 from culpable_adapters.langchain.replies import reply_in, tokens_in
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -30,7 +32,7 @@ _SWEEP_EVERY = 4096
 
 
 def guarded(callback: F) -> F:
-    """A fault of ours is a gap. A replay stops instead, or it might run a tool."""
+    """Decorates a callback, so that a fault of ours becomes a gap in the run that it is for."""
 
     @functools.wraps(callback)
     def guard(self: "Calls", *args: Any, run_id: UUID, **kwargs: Any) -> None:
@@ -41,9 +43,7 @@ def guarded(callback: F) -> F:
         except Exception as error:
             known = under_way.get(run_id) or under_way.get(kwargs.get("parent_run_id") or run_id)
             if here := known.here if known else current():
-                if here.recording.intercept:
-                    raise
-                here.recording.add_gap(f"a LangChain call was not recorded: {error_text(error)}")
+                here.recording.add_fault("a LangChain call", error)
             if callback.__name__.endswith("_end") and (unended := self._own(run_id)):
                 unended.fail(GeneratorExit())
                 self._ended(unended, None, None)
@@ -105,10 +105,10 @@ class Calls(BaseCallbackHandler):
         try:
             if input is not UNKNOWN:
                 invocation.receive(input)
-            if invocation.recording.intercept:
+            if invocation.recording.replay:
                 _offer_to_replay(invocation)
         except BaseException as error:
-            if isinstance(error, HandoffViolation) or invocation.recording.intercept:
+            if isinstance(error, HandoffViolation) or invocation.recording.replay:
                 invocation.fail(error)
                 self._ended(invocation, None, error)
             raise
@@ -183,8 +183,8 @@ class Calls(BaseCallbackHandler):
             invocation.fields["kind"] = "tool"
             call_id = event.get("tool_call_id") or caller.tool_call_id()
             invocation.tool_call = ToolCall(caller.runnable, arguments, call_id)
-            if invocation.turn and call_id:
-                invocation.turn.perhaps_after = None  # A model asked for them all at once.
+            if invocation.entry and call_id:
+                invocation.entry.perhaps_after = None  # A model asked for them all at once.
             self._start(invocation, input, caller)
 
     @guarded

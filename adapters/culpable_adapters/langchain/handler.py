@@ -13,14 +13,14 @@ from uuid import UUID
 from langchain_core.runnables.retry import RunnableRetry
 
 from culpable import Monitor, Run, Verdict
-from culpable._adapt import LiveRun, Position, Spec, begin, current, lane_owner, specs_of
+from culpable._adapt import LiveRun, Position, begin, current, lane_owner, start_of
+from culpable._adapt.specs import Spec, specs_of
+from culpable._adapt.values import descends_from, is_control_flow, is_plumbing_name
 from culpable_adapters._specs import absorbable
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.calls import Calls, guarded, under_way
 from culpable_adapters.langchain.invocation import (
     Invocation,
-    descends_from,
-    is_control_flow,
     running,
 )
 
@@ -169,7 +169,7 @@ class CallbackHandler(Calls):
             _slots.set(slots)
         slot.verdict = None
         self._roots[event["run_id"]] = live, slot
-        return live.recording.outset()
+        return start_of(live.recording)
 
     def _ended(self, invocation: Invocation, output: Any, error: BaseException | None) -> None:
         super()._ended(invocation, output, error)
@@ -221,6 +221,9 @@ class CallbackHandler(Calls):
         invocation.is_watched = caller.is_watched
         if folded and is_stock and not invocation.recording.off:
             invocation.spec_on_failure = self._specs.find(name, "chain")
+        if "langgraph_node" in (event.get("metadata") or ()):
+            is_nested = invocation.here.parent is not None
+            invocation.fields["plumbing"] = is_plumbing_name(name, is_nested)
         if any(tag.startswith("condition:") for tag in tags):
             invocation.fields["kind"] = "router"
         self._start(invocation, _awaited_input(invocation) if input is UNKNOWN else input, caller)
@@ -234,9 +237,7 @@ class CallbackHandler(Calls):
             return
         if invocation.input is UNKNOWN:
             if run_id in self._roots:
-                invocation.recording.input = invocation.recording.snapshots.take(
-                    event.get("inputs")
-                )
+                invocation.recording.set_input(event.get("inputs"))
             self._admit(invocation, event.get("inputs"))
         self._close(invocation, output, output)
 

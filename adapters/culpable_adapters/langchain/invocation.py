@@ -6,8 +6,9 @@ from uuid import UUID
 
 from langchain_core.runnables.config import var_child_runnable_config
 
-from culpable._adapt import Callee, Lane, OpenStep, Position, Spec, is_failure, lane_owner, position
-from culpable_adapters._turn import Turn
+from culpable._adapt import Lane, OpenStep, Position, is_failure, lane_owner, position
+from culpable._adapt.specs import Callee, Spec
+from culpable._adapt.values import descends_from, is_control_flow
 from culpable_adapters.langchain.arguments import ToolCall
 from culpable_adapters.langchain.caller import UNKNOWN
 
@@ -49,7 +50,7 @@ class Invocation:
         self.shares_input_with: list[Invocation] = []
         self.streams_to: Invocation | None = None
         self.before: list[Invocation] = []
-        self.turn = None if container else Turn(here)
+        self.entry = None if container else here.enter()
         self._earlier: list[Invocation] = []
         self._latest: list[Invocation] = []
         self._joined: tuple[int, ...] = ()
@@ -73,7 +74,7 @@ class Invocation:
             if self.step is None:
                 step = self._open(input)
             else:
-                (step := self.step).take_input(input)
+                (step := self.step).set_input(input)
             step.check_input(input)
         for child in self.shares_input_with:
             child.receive(input)
@@ -82,15 +83,15 @@ class Invocation:
         assert self.spec is not None
         if after := self._after():
             self.fields["after"] = after
-        self.step = step = self.recording.open(self.spec, input, self.here.parent, **self.fields)
+        self.step = step = OpenStep(
+            self.recording, self.spec, input, self.here.parent, self.entry, **self.fields
+        )
         step.absorbs = self.callee
-        if self.turn and self.turn.perhaps_after is not None and step.index is not None:
-            self.recording.perhaps_after[step.index] = self.turn.perhaps_after
         return step
 
     def _after(self) -> tuple[int, ...]:
-        if self.turn:
-            return self.turn.after
+        if self.entry:
+            return self.entry.after
         if self.before:
             return _last_of(self.before)
         container = self.container
@@ -171,7 +172,7 @@ class Invocation:
         if is_control_flow(error):
             if goto := goto_of(error.args[0] if error.args else None):
                 self.step.set(goto=goto)
-                self.step.stop("returned", self.recording.snapshots.take(error.args[0].update))
+                self.step.stop("returned", self.recording.snapshot(error.args[0].update))
             else:
                 self.step.stop("paused")
         elif upstream and not self._holds(self.recording.raiser_of(error)):
@@ -192,8 +193,8 @@ class Invocation:
     def _end(self) -> None:
         if self.is_open:
             self.is_open = False
-            if self.turn:
-                beyond = self.turn.end(self.last())
+            if self.entry:
+                beyond = self.here.after(self.entry, self.last())
                 if self._caller_at is self.here:
                     self._caller_at = beyond
 
@@ -206,15 +207,6 @@ def running() -> UUID | None:
     """The runnable whose code this is."""
     config = var_child_runnable_config.get()
     return getattr(config and config.get("callbacks"), "parent_run_id", None)
-
-
-def descends_from(value: object, *names: str) -> bool:
-    """`isinstance` for classes that are slow to import, or may not be installed."""
-    return any(kind.__name__ in names for kind in type(value).__mro__)
-
-
-def is_control_flow(error: BaseException) -> bool:
-    return descends_from(error, "GraphBubbleUp")
 
 
 def goto_of(command: Any) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from langchain_core.runnables import Runnable
 
 from culpable import Answer, Question
-from culpable._adapt import INSTRUCTIONS, Generated, answer_for, asking_for, request_for
+from culpable._adapt.judging import INSTRUCTIONS, Generated, answer_for, asking_for, request_for
 
 _CUT_OFF = frozenset({"length", "max_tokens", "max_output_tokens"})
 

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessageChunk, ToolMessage, message_chunk
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.outputs import LLMResult
 
-from culpable._adapt import snapshot
+from culpable._adapt.values import snapshot
 
 
 def reply_in(response: LLMResult) -> Any:

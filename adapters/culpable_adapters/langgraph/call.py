@@ -7,7 +7,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from culpable import Verdict
-from culpable._adapt import LiveRun, begin, current, error_text, is_failure, position
+from culpable._adapt import LiveRun, begin, current, is_failure, position, start_of
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.scope import Scope, join
 from culpable_adapters.langgraph.task import guarded
@@ -22,7 +22,7 @@ class GraphCall:
     """Call a method of `graph`, then `end` or `aend`. Only the first of those counts."""
 
     def __init__(self, watched: Any, watch: "Watch", input: Any, streams: bool = False) -> None:
-        if (here := current()) and here.recording.intercept:
+        if (here := current()) and here.recording.replay:
             from culpable_adapters.langgraph.replay import isolated
 
             watched = isolated(watched, here.recording)
@@ -46,13 +46,13 @@ class GraphCall:
         if not live.recording.off:
             insides.await_loop_of(config, functools.partial(self._meet, live))
         elif not self._streams:  # It would stay set for the reader.
-            position.set(live.recording.outset())  # Lapses when the run ends.
+            position.set(start_of(live.recording))  # Lapses when the run ends.
 
     def _meet(self, live: LiveRun, loop: insides.Loop) -> None:
         try:
             self._scope = _Outermost(loop, self._watch, live, self._input)
         except Exception as error:
-            live.recording.add_gap(f"the graph was not recorded: {error_text(error)}")
+            live.recording.add_fault("the graph", error)
 
     def is_waiting(self) -> bool:
         return self._scope is not None and self._scope.is_waiting()
@@ -95,28 +95,21 @@ class _Outermost(Scope):
     def __init__(self, loop: insides.Loop, watch: "Watch", live: LiveRun, input: Any) -> None:
         self._watch, self._live, self._input = watch, live, input
         self.output: Any = None
-        self._first_input: Any = _ABSENT
-        super().__init__(loop, live.recording.outset(), watch.cast, None)
+        super().__init__(loop, start_of(live.recording), watch.cast, None)
 
     @guarded
     def begin(self, resumed: bool) -> None:
         recording, input = self.recording, self._input
-        is_lost = resumed and not self._live.resume(self._watch.specs)
-        if is_lost and isinstance(input, Command) and input.resume is None and input.goto:
-            recording.checks.clear()  # It begins a new turn, which has no earlier part to miss.
+        # A command that only routes begins a new turn, unless a run is paused on the thread.
+        only_routes = isinstance(input, Command) and input.resume is None and input.goto
+        if resumed:
+            self._live.resume(self._watch.specs, required=not only_routes)
         recording.set(output_keys=self._watch.output, agents=self._watch.agents)
         super().begin(resumed)
 
     def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
-        # While it runs, a contract is to take a person's edit for a part of the run's input.
-        if edits and not is_out_of_reach:
-            self._first_input = self.recording.input
-            self.recording.input = [self._first_input, edits]
-
-    def end(self, error: BaseException | None) -> None:
-        super().end(error)
-        if self._first_input is not _ABSENT:
-            self.recording.input = self._first_input
+        if not is_out_of_reach:
+            self.recording.add_edits(edits)
 
     def conclude(self, error: BaseException | None) -> None:
         loop, wanted, ledger = self.loop, self._watch.output, self.flow.ledger
@@ -131,9 +124,7 @@ class _Outermost(Scope):
         if not self.has_keys:
             return
         if wanted:
-            ledger.notice_changes(
-                self.recording.snapshots.take({k: self.output.get(k) for k in wanted})
-            )
+            ledger.notice_changes(self.recording.snapshot({k: self.output.get(k) for k in wanted}))
             writers = {step for key in wanted for step in ledger.latest.get(key, ())}
         else:
             writers = {step for key in keys for step in ledger.latest.get(key, ())}

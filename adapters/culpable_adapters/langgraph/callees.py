@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from culpable._adapt import callee_of
+from culpable._adapt.specs import callee_of
 from culpable_adapters.langgraph.bytecode import Path, Use, assigned_in, uses_of
 
 _DEEPEST = 5

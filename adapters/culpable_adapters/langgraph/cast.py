@@ -11,11 +11,14 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.constants import START
 from langgraph.pregel import Pregel
 
-from culpable._adapt import Signature, Spec, callee_of, spec_of
+from culpable._adapt.specs import Signature, Spec, callee_of, spec_of
+from culpable._adapt.values import MODEL_NODES
 from culpable_adapters.langchain.calls import Calls
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.reads import Reader
 from culpable_adapters.langgraph.updates import names_of
+
+_STOCK_MODULES = ("langchain.agents.", "langgraph.prebuilt.")
 
 Follow: TypeAlias = Callable[["Cast", insides.Loop], None]
 
@@ -23,13 +26,21 @@ Follow: TypeAlias = Callable[["Cast", insides.Loop], None]
 class Actor:
     """What all the steps of one node, router or task have in common."""
 
-    def __init__(self, runnable: Any, spec: Spec, routes: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, runnable: Any, spec: Spec, routes: tuple[str, ...] = (), prebuilt: bool = False
+    ) -> None:
+        """`prebuilt` says that its graph is one of the frameworks' ready-made agents."""
         self.runnable = runnable
         self.spec = spec
         self.routes = routes
         self.functions = functions_in(runnable)
         self.callee = callee_of(self.functions[0]) if self.functions else None
         self.is_subgraph = isinstance(runnable, Pregel)
+        self._is_part = (prebuilt or _is_stock(runnable)) and not self.is_subgraph
+
+    def is_plumbing(self, is_nested: bool) -> bool:
+        """An outermost agent's model node is that agent, since no other step stands for it."""
+        return self._is_part and (is_nested or self.spec.name not in MODEL_NODES)
 
     @functools.cached_property
     def reader(self) -> Reader:
@@ -99,10 +110,12 @@ class Cast:
             getattr(builder, f"{kind}_schema", None) for kind in ("state", "input", "output")
         ]
         layout, actor = insides.layout_of(node), None
+        models = (graph.nodes[each].bound for each in MODEL_NODES if each in graph.nodes)
+        prebuilt = any(map(_is_stock, models))
         if layout.parts:
             ends = getattr(builder.nodes.get(name), "ends", None) if builder else None
             spec = self._spec(name, functions_in(node.bound), schemas)
-            actor = Actor(node.bound, spec, names_of(ends or ()))
+            actor = Actor(node.bound, spec, names_of(ends or ()), prebuilt)
         post = Post(layout, actor)
         for place, writer in enumerate(layout.writers):
             if branch := insides.branch_in(writer):
@@ -110,7 +123,7 @@ class Cast:
                 spec = self._spec(called, functions_in(branch.path), schemas)
                 spec = replace(spec, role="router") if spec.role == "agent" else spec
                 post.routers[place] = Actor(
-                    branch.path, spec, names_of((branch.ends or {}).values())
+                    branch.path, spec, names_of((branch.ends or {}).values()), prebuilt
                 )
         return post
 
@@ -148,6 +161,12 @@ class Cast:
             spec = replace(spec, **{k: v for k, v in stated.items() if v != getattr(Spec, k)})
         self.has_accepts |= spec.accepts is not None
         return spec if spec.name == name else replace(spec, aliases=(*spec.aliases, name))
+
+
+def _is_stock(runnable: Any) -> bool:
+    """Whether its code is that of a prebuilt agent, such as a `ToolNode` or `tools_condition`."""
+    code = next(iter(functions_in(runnable)), type(runnable))
+    return str(getattr(code, "__module__", "")).startswith(_STOCK_MODULES)
 
 
 def _signature(function: Any, ignore: tuple[str, ...], takes_state: bool) -> Signature:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from culpable._adapt import Json, OpenStep, Recording
+from culpable._adapt import OpenStep, Recording
+from culpable._adapt.values import same
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.ledger import Entry, Ledger
 from culpable_adapters.langgraph.task import Task, Turn
@@ -163,7 +164,3 @@ def _is_overwrite(value: Any) -> bool:
         return type(value).__name__ == "Overwrite"
     tag = value.get("type") if "value" in value else None
     return (type(tag) is str and tag == _OVERWRITE) or (len(value) == 1 and _OVERWRITE in value)
-
-
-def same(one: Json, other: Json) -> bool:
-    return one is other or (type(one) is type(other) and one == other)

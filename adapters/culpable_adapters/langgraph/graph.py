@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from langgraph.pregel import Pregel
 
 from culpable import Monitor
-from culpable._adapt import Spec, spec_of, unknown_name
+from culpable._adapt.specs import Spec, spec_of
+from culpable._adapt.values import unknown_name
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.call import GraphCall
 from culpable_adapters.langgraph.cast import Cast

@@ -9,7 +9,8 @@ from typing import Any
 
 from langgraph.constants import END, START
 
-from culpable._adapt import Contract, Signature, one_line
+from culpable._adapt.specs import Contract, Signature
+from culpable._adapt.values import one_line
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.cast import Actor, Cast
 from culpable_adapters.langgraph.graph import watch_of

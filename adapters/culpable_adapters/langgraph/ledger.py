@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from culpable._adapt import Json, Recording
+from culpable._adapt import Recording
+from culpable._adapt.values import Json
 
 _APPENDERS_KEPT = 24
 

@@ -12,7 +12,8 @@ from langgraph.types import Command
 from pydantic import ValidationError
 
 from culpable import Check, Step
-from culpable._adapt import either, error_text, is_failure, origin_of, quoted, shortened
+from culpable._adapt import is_failure
+from culpable._adapt.values import either, error_text, quoted, shortened
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.task import Task, Turn, guarded
 from culpable_adapters.langgraph.tool_calls import hidden_in_messages
@@ -91,7 +92,7 @@ class Losses:
             self.explain(error, self.settled, None)
         if not scope.is_paused and (error is None or isinstance(error, Exception)):
             for check in hidden_in_messages(scope, error, self._innermost):
-                self.recording.add(check)
+                self.recording.add_check(check)
 
     def _find_orphan(self, error: ParentCommand) -> None:
         turns = (task.turn for task in self.settled if task.turn)
@@ -180,11 +181,11 @@ class Losses:
             return None
         if not location or not (missing or _is_under(parent.record.input, location[0])):
             return parent.index
-        return origin_of(recording.steps, recording.input, parent.record, location, missing).step
+        return recording.writer_of(parent.record, location, missing)
 
     def _holders(self, key: str, value: Any) -> list[int]:
         """Of those who added to a key at once, the ones whose part holds `value`."""
-        wanted = self.recording.snapshots.take(value)
+        wanted = self.recording.snapshot(value)
         steps = [self.recording.steps[index] for index in self._scope.flow.ledger.latest[key]]
         parts = {step.index: step.output[key] for step in steps if _has(step, key)}
         return [index for index, part in parts.items() if wanted in listed(part)]
@@ -207,7 +208,7 @@ class Losses:
 
     def _add(self, step: int | None, category: str, reason: str) -> None:
         fields: dict[str, Any] = {"name": category, "category": category, "reason": reason}
-        self.recording.add(Check(status="fail", method="lost", step=step, **fields))
+        self.recording.add_check(Check(status="fail", method="lost", step=step, **fields))
 
 
 def _is_for_a_parent(task: Task, turn: Turn) -> bool:

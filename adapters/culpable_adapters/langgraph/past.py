@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from culpable import Step
-from culpable._adapt import Json, marks_in
+from culpable._adapt.values import Json, is_traced, marks_in, same
 from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.flow import same
 from culpable_adapters.langgraph.ledger import Entry
 from culpable_adapters.langgraph.task import Task
 
@@ -24,9 +23,7 @@ class Past:
                 self._children[step.parent].append(step)
         steps = [step for parent in _attempts_before(scope) for step in self._children[parent]]
         self._steps = sorted(steps, key=lambda step: step.index)
-        self.is_empty = not any(
-            step.writes is not None or step.ending != "returned" for step in steps
-        )
+        self.is_empty = not any(is_traced(step) or step.ending != "returned" for step in steps)
         self._followed = {index for step in steps for index in step.after}
         self._taken: set[int] = set()
         last = tuple(step.index for step in self._steps if step.index not in self._followed)
@@ -47,7 +44,7 @@ class Past:
             and (raw.writes or step.index not in self._followed)
         ]
         if is_sent:
-            given = scope.recording.snapshots.take(raw.input)
+            given = scope.recording.snapshot(raw.input)
             own = [step for step in own if step.input == given] or own
         if not own:
             task.after = self._leading_to(raw.name, is_sent) or task.after
@@ -89,7 +86,7 @@ class Past:
         for key, channel in scope.channels.items():
             if insides.merges(channel) or not scope.loop.channels[key].is_available():
                 continue
-            now = recording.redacted(recording.snapshots.take(insides.value_in(scope.loop, key)))
+            now = recording.redacted(recording.snapshot(insides.value_in(scope.loop, key)))
             if key not in ledger.writers:
                 edits[key] = now
                 continue

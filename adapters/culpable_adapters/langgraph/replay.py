@@ -14,7 +14,9 @@ from langgraph.store.memory import InMemoryStore
 from langsmith import tracing_context
 
 from culpable import Run, Step
-from culpable._adapt import Recording, Unusable, hints_of, rebuilt, unknown_name
+from culpable._adapt import Recording, standing_at, start_of
+from culpable._adapt.replay import Unusable, hints_of, rebuilt
+from culpable._adapt.values import is_traced, unknown_name
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.survey import Survey
 
@@ -49,7 +51,7 @@ class GraphTarget:
     def check_route(self, step: Step, to: str) -> None:
         is_router = step.kind == "router"
         known = (*self._nodes, END, *(self._labels if is_router else ()))
-        if (is_router or step.writes is not None) and to not in known:
+        if (is_router or is_traced(step)) and to not in known:
             raise ValueError(unknown_name("node", to, self._nodes, "to route to in this graph"))
 
     def play(self, run: Run, recording: Recording) -> Any:
@@ -77,7 +79,7 @@ async def _played(graph: Any, input: Any, config: Any, run: Run, recording: Reco
 @contextlib.contextmanager
 def _inside(recording: Recording) -> Iterator[None]:
     # LangSmith's callback is switched on by the environment, not by the config.
-    with recording.inside(), tracing_context(enabled=False):
+    with standing_at(start_of(recording)), tracing_context(enabled=False):
         yield
 
 

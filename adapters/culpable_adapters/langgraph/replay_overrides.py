@@ -11,17 +11,17 @@ from langgraph.types import Command, Send
 from typing_extensions import is_typeddict
 
 from culpable import Run, Step
-from culpable._adapt import (
+from culpable._adapt import OpenStep
+from culpable._adapt.replay import (
     Call,
     CallOverrides,
-    Json,
-    OpenStep,
     Unusable,
     overlaid,
     rebuilt,
     returning,
     supplied,
 )
+from culpable._adapt.values import Json
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.replay import state_hints
 from culpable_adapters.langgraph.task import CallTask, Task, Turn
@@ -44,7 +44,7 @@ class _StateOverrides(CallOverrides):
     def overlay(self, fields: Mapping[str, object]) -> None:
         schema = getattr(getattr(self._graph, "builder", None), "state_schema", Any)
         state = overlaid(self.call[1][0], fields, schema)
-        self.step.take_input(state)
+        self.step.set_input(state)
         self.call = self.call[0], (state,), {}
 
     def _renumbered(self, recorded: Step) -> Json:

@@ -20,7 +20,8 @@ from langgraph.constants import END
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from culpable._adapt import callee_of, current
+from culpable._adapt import current
+from culpable._adapt.specs import callee_of
 from culpable_adapters._steering import Answered
 from culpable_adapters.langchain.replies import tool_message
 from culpable_adapters.langgraph.replay import isolated

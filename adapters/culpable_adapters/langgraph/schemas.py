@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from culpable._adapt import either, quoted
+from culpable._adapt.values import either, quoted
 
 _DEEPEST = 8
 _TYPE_NAMES = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}

@@ -8,7 +8,7 @@ from typing import Any
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Send
 
-from culpable._adapt import Position, current, error_text, is_failure, position
+from culpable._adapt import Position, current, is_failure, position
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.cast import Cast
 from culpable_adapters.langgraph.flow import Flow
@@ -87,7 +87,7 @@ class Scope:
 
     def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
         """The graph has been resumed."""
-        if is_out_of_reach and not self.is_hosted and not self.recording.intercept:
+        if is_out_of_reach and not self.is_hosted and not self.recording.replay:
             self.recording.add_gap(
                 "a graph was resumed whose earlier steps are no part of this run"
             )
@@ -247,7 +247,7 @@ def join(cast: Cast, loop: insides.Loop, host: Task | None = None) -> None:
         try:
             Scope(loop, here, cast, host)
         except Exception as error:
-            here.recording.add_gap(f"a graph was not recorded: {error_text(error)}")
+            here.recording.add_fault("a graph", error)
 
 
 def _record_cached(task: Task, output: Any) -> None:

@@ -13,7 +13,7 @@ from culpable._adapt import position
 from culpable_adapters.langchain.calls import Calls
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.cast import Actor
-from culpable_adapters.langgraph.task import Task, Turn, excuse
+from culpable_adapters.langgraph.task import WHAT, Task, Turn
 
 _NOTHING: Any = object()
 _Run: TypeAlias = Callable[[Any], Any]
@@ -25,7 +25,7 @@ def fit_shims(task: Task) -> None:
     parts: list[Any] = []
     if actor := post.actor:
         whole = post.parts
-        if task.recording.intercept:
+        if task.recording.replay:
             from culpable_adapters.langgraph.replay_tools import answering
 
             whole = [answering(actor.runnable, task.scope.graph)]
@@ -51,11 +51,11 @@ class _Shim(Runnable[Any, Any]):
         task, turn = self.task, None
         try:
             turn = task.open(self.actor, state)
-            if intercept := task.recording.intercept:
-                run, state = _steered(task, turn, intercept, run, state)
+            if task.recording.replay:
+                run, state = _steered(task, turn, run, state)
             task.admit(turn, state)
         except Exception as error:
-            excuse(task.recording, error)
+            task.recording.add_fault(WHAT, error)
         return turn, run
 
     def _attach_calls(self, config: Any) -> None:
@@ -74,14 +74,14 @@ def _theirs(handlers: list[Any]) -> list[Any]:
     return [each for each in handlers if type(each) not in (Calls, insides.Lookout)]
 
 
-def _steered(task: Task, turn: Turn, intercept: Any, run: _Run, state: Any) -> tuple[_Run, Any]:
+def _steered(task: Task, turn: Turn, run: _Run, state: Any) -> tuple[_Run, Any]:
     from culpable_adapters.langgraph.replay_overrides import overrides_in
 
     def real(*args: Any, **kwargs: Any) -> Any:
         return run(task.state_of(args, kwargs))
 
     vars(real)["culpable_overrides"] = functools.partial(overrides_in, task, turn)
-    function, args, kwargs = intercept(turn.step, (real, *task.call_of(state)))
+    function, args, kwargs = turn.step.steer((real, *task.call_of(state)))
     if function is real:
         return run, task.state_of(args, kwargs)
     turn.state = state
@@ -132,7 +132,7 @@ class Part(_Shim):
         return self._end(turn, output)
 
     def astream(self, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
-        if self.task.recording.intercept:
+        if self.task.recording.replay:
             return super().astream(input, config, **kwargs)
         self._attach_calls(config)
         if self.is_last:
@@ -220,7 +220,7 @@ class Branch(_Shim):
 
     def _with_shim(self) -> tuple["_Path", Any]:
         branch = insides.branch_in(self.runnable)
-        if branch.ends and self.task.recording.intercept:  # A repair names a node, not a label.
+        if branch.ends and self.task.recording.replay:  # A repair names a node, not a label.
             nodes = {name: name for name in (*self.task.scope.graph.nodes, "__end__")}
             branch = branch._replace(ends=nodes | branch.ends)
         path = _Path(self.task, self.actor, branch)

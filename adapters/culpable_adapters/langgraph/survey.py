@@ -12,7 +12,7 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
-from culpable._adapt import Spec, callee_of, spec_of
+from culpable._adapt.specs import Spec, callee_of, spec_of
 from culpable_adapters.langgraph.callees import variable_of
 from culpable_adapters.langgraph.cast import Cast
 

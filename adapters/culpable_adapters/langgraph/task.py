@@ -1,13 +1,12 @@
 """One of LangGraph's tasks, as the steps that it makes."""
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
-from culpable import HandoffViolation
-from culpable._adapt import OpenStep, Position, Recording, current, error_text
+from culpable import _adapt
+from culpable._adapt import OpenStep, Position, Recording, current
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.cast import Actor, Post
 from culpable_adapters.langgraph.ledger import Entry
@@ -17,26 +16,9 @@ from culpable_adapters.langgraph.updates import choice_in, listed, names_of, upd
 if TYPE_CHECKING:
     from culpable_adapters.langgraph.scope import Scope
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def excuse(recording: Recording, error: Exception) -> None:
-    """A fault of ours is a gap. A replay stops instead, or it might act on the world."""
-    if isinstance(error, HandoffViolation) or recording.intercept:
-        raise error
-    recording.add_gap(f"part of the graph was not recorded: {error_text(error)}")
-
-
-def guarded(method: F) -> F:
-    @functools.wraps(method)
-    def guard(self: Any, *args: Any) -> Any:
-        try:
-            return method(self, *args)
-        except Exception as error:
-            excuse(self.recording, error)
-            return None
-
-    return guard  # type: ignore[return-value]
+WHAT = "part of the graph"
+"""What a gap says was not recorded."""
+guarded = _adapt.guarded(WHAT)
 
 
 class Turn:
@@ -85,7 +67,7 @@ class Turn:
                 self.update, goto = update_and_goto(returned)
                 self.step.close(self.update, goto=goto)
         except Exception as error:
-            excuse(self.recording, error)
+            self.recording.add_fault(WHAT, error)
 
     @guarded
     def decide(self, returned: Any, ends: dict[Any, str] | None) -> None:
@@ -134,7 +116,8 @@ class Task:
     def open(self, actor: Actor, state: Any) -> Turn:
         scope, turns, is_node = self.scope, self.turns, actor is self.post.actor
         last = turns[-1].step.index if turns else None
-        step = self.recording.open(
+        step = OpenStep(
+            self.recording,
             actor.spec,
             state,
             scope.parent,
@@ -142,6 +125,7 @@ class Task:
             traced=scope.has_keys,
             after=self.after if last is None else (last,),
             routes=actor.routes,
+            plumbing=actor.is_plumbing(scope.parent is not None),
         )
         turn = Turn(actor, step, state)
         turns.append(turn)
@@ -182,8 +166,7 @@ class CallTask(Task):
         if here is not None and here.recording is self.recording and not self.turn:
             self._here = here
         given = actor.signature.input_of(*state)
-        step = self.recording.open(actor.spec, given, self._here.parent)
-        step.follow(self._here)
+        step = OpenStep(self.recording, actor.spec, given, self._here.parent, self._here.enter())
         if self.turn and self.turn.step.index is not None:
             step.set(after=(self.turn.step.index,))
         self.turn = Turn(actor, step, state)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from culpable import Check, Step
-from culpable._adapt import Json, error_text, quoted
+from culpable._adapt.values import Json, error_text, quoted
 from culpable_adapters.langgraph import insides
 from culpable_adapters.langgraph.tool_results import swallowed_errors
 

@@ -1,10 +1,10 @@
 """Errors that went to the model as a tool's result, where no tool's step shows them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from culpable import Check, Step
-from culpable._adapt import Json, Problem, error_in, quoted, shortened, snapshot
+from culpable._adapt.values import Json, Problem, error_in, is_traced, quoted, shortened, snapshot
 
 if TYPE_CHECKING:
     from culpable_adapters.langgraph.scope import Scope
@@ -46,18 +46,18 @@ def swallowed_errors(scope: "Scope", key: str, history: list[dict[str, Any]]) ->
                 found |= {"consumer": taker.agent, "consumer_step": taker.index}
         elif _is_a_decision(step, recording.steps):
             continue
-        reason = start + shortened(recording.snapshots.take(text), 300)
+        reason = start + shortened(recording.snapshot(text), 300)
         yield Check(
             name=_NAME, status="fail", method="error", step=step.index, reason=reason, **found
         )
 
 
-def _is_a_decision(step: Step, steps: list[Step]) -> bool:
+def _is_a_decision(step: Step, steps: Sequence[Step]) -> bool:
     """A person, or a limit that the application set, turned the call down."""
-    if "Middleware" in step.agent or any(steps[i].ending == "paused" for i in step.after):
+    if step.plumbing or any(steps[i].ending == "paused" for i in step.after):
         return True
     # A subgraph has had its own say on what happened within it.
-    return any(each.parent == step.index and each.writes is not None for each in steps)
+    return any(each.parent == step.index and is_traced(each) for each in steps)
 
 
 def _wrote(step: Step, key: str, field: str, call_id: Any) -> bool:

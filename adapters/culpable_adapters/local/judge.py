@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from culpable import Answer, Question
-from culpable._adapt import Generated, asking_for
+from culpable._adapt.judging import Generated, asking_for
 from culpable_adapters.local import wording
 from culpable_adapters.local.worker import in_turn
 

@@ -8,16 +8,16 @@ from typing import Any, Self, TypeVar
 
 from openai import APIResponse, AsyncAPIResponse, AsyncStream, Stream
 
-from culpable._adapt import OpenStep, Spec, current, error_text, position
+from culpable._adapt import OpenStep, current, position
+from culpable._adapt.specs import Spec
 from culpable_adapters._model_call import is_recorded_above
-from culpable_adapters._turn import Turn
 from culpable_adapters.openai.replies import ChatReply, Reply, ResponsesReply
 
 F = TypeVar("F", bound=Callable[..., None])
 
 _REPLIES: dict[str, type[Reply]] = {"/chat/completions": ChatReply, "/responses": ResponsesReply}
 _END = object()
-_MISSED = "a model call was not recorded: "
+_WHAT = "a model call"
 
 
 @functools.lru_cache(maxsize=256)
@@ -26,14 +26,16 @@ def _spec(model: str) -> Spec:
 
 
 def _guarded(method: F) -> F:
+    """Decorates a method, so that a fault in reading the reply is a gap and ends the step."""
+
     @functools.wraps(method)
     def guard(self: "ModelCall", *args: Any) -> None:
         if self.step.is_open:
             try:
                 method(self, *args)
             except Exception as error:
-                self.step.recording.add_gap(_MISSED + error_text(error))
                 self.step.stop("returned")
+                self.step.recording.add_fault(_WHAT, error)
 
     return guard  # type: ignore[return-value]
 
@@ -53,25 +55,23 @@ class ModelCall:
         if here is None or here.recording.off or is_recorded_above():
             return None
         try:
-            body, reply, turn = options["body"], _REPLIES[path](), Turn(here)
+            body, reply = options["body"], _REPLIES[path]()
             model = body.get("model") if isinstance(body.get("model"), str) else None
-            fields: dict[str, Any] = {"kind": "model", "model": model, "after": turn.after}
-            input = reply.input_in(body)
-            step = here.recording.open(_spec(model or "model"), input, here.parent, **fields)
+            spec, input = _spec(model or "model"), reply.input_in(body)
+            step = OpenStep(
+                here.recording, spec, input, here.parent, here.enter(), kind="model", model=model
+            )
         except Exception as error:
-            here.recording.add_gap(_MISSED + error_text(error))
+            here.recording.add_fault(_WHAT, error)
             return None
-        if step.index is not None:
-            position.set(turn.end([step.index]))
-            if turn.perhaps_after is not None:
-                here.recording.perhaps_after[step.index] = turn.perhaps_after
+        position.set(step.position_after(here))
         return cls(step, reply)
 
     def fail(self, error: BaseException) -> None:
         was_open = self.step.is_open
         self.step.fail(error)
         if was_open and self._reply.has_begun:
-            self.step.set(output=self.step.recording.snapshots.take(self._reply.output()))
+            self.step.set(output=self.step.recording.snapshot(self._reply.output()))
 
     @_guarded
     def follow(self, result: Any) -> None:
@@ -147,7 +147,7 @@ class ModelCall:
         if self._reply.is_complete:
             self.end()
         else:
-            self.step.stop("cancelled", self.step.recording.snapshots.take(self._reply.output()))
+            self.step.stop("cancelled", self.step.recording.snapshot(self._reply.output()))
 
 
 def _is_event_stream(raw: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 import openai
 
 from culpable import Answer, Question
-from culpable._adapt import (
+from culpable._adapt.judging import (
     INSTRUCTIONS,
     Generated,
     answer_for,

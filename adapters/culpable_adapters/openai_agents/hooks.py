@@ -10,7 +10,6 @@ from agents import RunConfig, RunHooks
 from agents.lifecycle import RunHooksBase
 
 from culpable import HandoffViolation
-from culpable._adapt import error_text
 from culpable_adapters.openai_agents.steps import Steps, note_tool_error, steps_for_nested
 
 _HOOKS = [name for name in vars(RunHooksBase) if name.startswith("on_")]
@@ -27,14 +26,10 @@ class Hooks(RunHooks[Any]):
         """No coroutine: the SDK awaits each in a task of its own, whose context no tool sees."""
         stop, steps = None, self._steps or steps_for_nested(name)
         try:
-            if ours := getattr(steps, name, None):
-                ours(*args, **kwargs)
+            if steps and hasattr(steps, name):
+                _tell(steps, name, args, kwargs)
         except BaseException as error:
-            is_fault = isinstance(error, Exception) and not isinstance(error, HandoffViolation)
-            if is_fault and steps and not steps.recording.intercept:
-                steps.recording.add_gap(f"{name} was not recorded: {error_text(error)}")
-            else:
-                stop = error
+            stop = error
             if isinstance(error, HandoffViolation):
                 note_tool_error(error)  # The SDK would hide it in the result of the tool around.
         return self._then(stop, name, args, kwargs)
@@ -44,6 +39,13 @@ class Hooks(RunHooks[Any]):
             raise stop
         if self._theirs is not None:
             await getattr(self._theirs, name)(*args, **kwargs)
+
+
+def _tell(steps: Steps, hook: str, args: Any, kwargs: Any) -> None:
+    try:
+        getattr(steps, hook)(*args, **kwargs)
+    except Exception as error:
+        steps.recording.add_fault(hook, error)
 
 
 def setting(config: Any, name: str) -> Any:

@@ -10,7 +10,8 @@ import agents as sdk
 from agents.lifecycle import RunHooksBase
 
 from culpable import Monitor, Run, Verdict
-from culpable._adapt import LiveRun, attach, begin, current, error_text, position, specs_of
+from culpable._adapt import LiveRun, attach, begin, current, position, start_of
+from culpable._adapt.specs import specs_of
 from culpable_adapters._specs import Specs
 from culpable_adapters.openai_agents.hooks import Hooks, hearing_tool_errors, setting
 from culpable_adapters.openai_agents.stand_ins import with_stand_ins
@@ -121,7 +122,7 @@ class _Watch:
             thread = self._thread or (_thread_of(input.get_interruptions()) if resumes else None)
             name = getattr(agent, "name", "run")
             self._live = begin(monitor, name, None if resumes else input, thread=thread)
-            here = self._live.recording.outset()
+            here = start_of(self._live.recording)
             if resumes and not here.recording.off and (paused := self._live.resume(specs.given)):
                 outer = [step.index for step in paused.steps if step.parent is None]
                 here = here._replace(previous=max(outer, default=None))
@@ -133,7 +134,7 @@ class _Watch:
         self.options = options | {"hooks": Hooks(steps, None if hooks is Runner.hooks else hooks)}
         if not resumes:  # With a formatter, the SDK treats a rejected approval differently.
             self.options["run_config"] = hearing_tool_errors(config)
-        if here.recording.intercept:
+        if here.recording.replay:
             self.agent = with_stand_ins(agent, {})
 
     @contextlib.contextmanager
@@ -177,7 +178,7 @@ class _Watch:
                 if paused and not self._thread:
                     recording.set(thread=_thread_of(waiting))
         except Exception as fault:
-            recording.add_gap(f"the run's end was not recorded: {error_text(fault)}")
+            recording.add_fault("the run's end", fault)
         return output, error, paused
 
     def _give(self, result: Any, verdict: Verdict | None) -> None:

@@ -7,7 +7,8 @@ from typing import Any
 from agents import Agent, FunctionTool, Handoff
 from agents.tool import maybe_invoke_function_tool_failure_error_function
 
-from culpable._adapt import callee_of, current
+from culpable._adapt import current
+from culpable._adapt.specs import callee_of
 
 
 class StandIn:

@@ -21,7 +21,6 @@ from culpable._adapt import OpenStep, Position, is_failure, position
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, substitute
-from culpable_adapters._turn import Turn
 from culpable_adapters.openai_agents.stand_ins import StandIn
 
 _ERROR_AS_RESULT = re.compile(
@@ -102,7 +101,7 @@ class Steps:
         self._here = here
         self._specs = specs
         self._override = model
-        self._turn = Turn(here)
+        self._entry = here.enter()
         self._starting: Agent[Any] | None = None
         self._agent: OpenStep | None = None
         self._handoff: tuple[OpenStep, Agent[Any]] | None = None
@@ -124,7 +123,7 @@ class Steps:
         return _index_of(self._agent)
 
     def beyond(self) -> Position:
-        return self._turn.end(self.last())
+        return self._here.after(self._entry, self.last())
 
     def _step_of(self, agent: Agent[Any], input: object) -> OpenStep:
         """It opens at the first model call, which shows what a filter has left of the input."""
@@ -132,20 +131,19 @@ class Steps:
             return self._agent
         producer = self.last()
         self._starting, self._model, self._since_model = None, None, []
-        self._agent = step = self.recording.open(
+        self._agent = step = OpenStep(
+            self.recording,
             self._specs.find(agent.name, "agent"),
             input,
             self._here.parent,
+            None if producer else self._entry,
             traced=bool(producer),
-            after=producer or self._turn.after,
+            after=producer or self._entry.after,
             routes=tuple(_handoffs(agent).values()),
         )
         self._inside = step.position_inside()
-        if step.index is not None:
-            if producer:
-                self.recording.link(producer[0], step.index)
-            elif self._turn.perhaps_after is not None:
-                self.recording.perhaps_after[step.index] = self._turn.perhaps_after
+        if producer and step.index is not None:
+            self.recording.link(producer[0], step.index)
         if input is not None:
             step.check_input(input)
         if step.spec.effects and substitute(step, input):
@@ -163,7 +161,8 @@ class Steps:
         name = model if isinstance(model, str) else getattr(model, "model", None)
         name = name if isinstance(name, str) else None
         system = [{"role": "system", "content": system_prompt}] if system_prompt else []
-        self._model = step = self.recording.open(
+        self._model = step = OpenStep(
+            self.recording,
             self._specs.find(name or "model", "model"),
             [*system, *input_items],
             parent,
@@ -189,7 +188,9 @@ class Steps:
         callee = absorbable(getattr(tool, "__wrapped__", None))
         input = input_for(callee, _parsed(getattr(context, "tool_arguments", None)))
         spec = self._specs.find(tool.name, "tool", callee)
-        step = self.recording.open(spec, input, parent, kind="tool", after=_index_of(self._model))
+        step = OpenStep(
+            self.recording, spec, input, parent, kind="tool", after=_index_of(self._model)
+        )
         step.absorbs = callee
         self._since_model += _index_of(step)
         running = _ToolCall(
@@ -217,7 +218,8 @@ class Steps:
         call = next((each for each in calls if each.get("name") in known), {})
         name, arguments = call.get("name"), call.get("arguments") or {}
         goto = (to_agent.name,)
-        step = self.recording.open(
+        step = OpenStep(
+            self.recording,
             self._specs.find(name or Handoff.default_tool_name(to_agent), "handoff"),
             arguments,
             parent,
@@ -229,7 +231,7 @@ class Steps:
         # Not `close`: `returns` is a contract on the final output, which it has left to another.
         parent.set(goto=goto)
         self._handoff = parent, to_agent
-        parent.stop("returned", self.recording.snapshots.take(arguments or _text_in(self._reply)))
+        parent.stop("returned", self.recording.snapshot(arguments or _text_in(self._reply)))
 
     def on_agent_end(self, context: Any, agent: Agent[Any], output: object) -> None:
         self.has_answer = True
@@ -256,7 +258,7 @@ class Steps:
             elif paused or output is None:
                 step.stop("paused" if paused else "cancelled")
             else:  # An error handler wrote the output.
-                step.stop("returned", self.recording.snapshots.take(output))
+                step.stop("returned", self.recording.snapshot(output))
 
     def _tripped(self, error: BaseException) -> bool:
         """A guardrail's tripwire is a failed check: of whoever gave the input, or the output."""
@@ -267,12 +269,14 @@ class Steps:
         guardrail = error.guardrail_result.guardrail
         name = guardrail.get_name()
         on_input = isinstance(error, InputGuardrailTripwireTriggered)
-        feeders = (*_index_of(self._here.parent), *self._turn.after)
+        feeders = (*_index_of(self._here.parent), *self._entry.after)
         if self._handoff and guardrail in self._handoff[1].input_guardrails:
             feeders = _index_of(self._handoff[0])
         step = max(feeders if on_input else self.last(), default=None)
         reason = f"the guardrail {name} tripped"
-        self.recording.add(Check(name=name, status="fail", step=step, category=name, reason=reason))
+        self.recording.add_check(
+            Check(name=name, status="fail", step=step, category=name, reason=reason)
+        )
         return True
 
 

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from culpable._contracts.contract import Breach, Contract
+from culpable._contracts.breach import Breach
+from culpable._contracts.contract import Contract
 from culpable._graph.origin import Origin, Traced, origin_of
 from culpable._model import Check, Json, Step, build
 from culpable._model.errors import summary_of

@@ -6,7 +6,7 @@ from typing import Any
 import jsonschema
 import referencing
 
-from culpable._contracts.contract import Breach
+from culpable._contracts.breach import Breach
 from culpable._model import Json
 from culpable._text import either, quoted
 

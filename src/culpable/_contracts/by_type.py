@@ -10,10 +10,11 @@ import pydantic
 import typing_extensions
 from pydantic_core import ErrorDetails, to_json
 
-from culpable._contracts.contract import Breach, Location, value_at
+from culpable._contracts.breach import Breach
 from culpable._model import Json
 from culpable._snapshot import unredacted
 from culpable._text import error_text, shortened
+from culpable._values.paths import Location, holds, value_at
 
 _COERCIONS = ("int_type", "float_type", "bool_type")
 _SCALARS = {int: ("integer", int), float: ("number", float, int), bool: ("boolean", bool)}
@@ -83,7 +84,7 @@ class TypeValidator:
             tag = str(context["discriminator"]).partition(" | ")[0].strip("'")
             expected = context.get("expected_tags", "a value")
             return Breach((*location, tag), expected, error["type"] == "union_tag_not_found")
-        return Breach(location, _expectation(error), missing)
+        return _breach_at(location, error)
 
 
 def _names_a_member(error: ErrorDetails) -> bool:
@@ -108,25 +109,26 @@ def _in_data(loc: Location, value: Json, missing: bool) -> Location:
     """`loc` without the names of union members, which pydantic mixes in with the keys."""
     kept: list[str | int] = []
     for at in loc[:-1] if missing else loc:
-        in_list = isinstance(value, list) and isinstance(at, int) and at < len(value)
-        if in_list or (isinstance(value, dict) and at in value):
+        if holds(value, (at,)):
             kept.append(at)
             value = value[at]
     return (*kept, *loc[-1:]) if missing else tuple(kept)
 
 
-def _expectation(error: ErrorDetails) -> str:
+def _breach_at(location: Location, error: ErrorDetails) -> Breach:
     kind, message = error["type"], shortened(error["msg"], 400)
     if kind in _MISSING:
-        return "a value"
+        return Breach(location, "a value", missing=True)
     if kind in _PYTHON_ONLY:
-        return f"an instance of {error.get('ctx', {}).get('class', 'a class')}"
+        wanted = error.get("ctx", {}).get("class", "a class")
+        return Breach(location, f"an instance of {wanted}", wants_instance=True)
     if kind == "extra_forbidden":
-        return "no such field"
+        return Breach(location, "no such field")
     _, should, rest = message.partition(" should ")
     if kind in ("value_error", "assertion_error") or not should:
-        return f"a value that passes its validator ({message.partition(', ')[2] or message})"
-    return rest.removeprefix("be ") if rest.startswith("be ") else f"it to {rest}"
+        expected = f"a value that passes its validator ({message.partition(', ')[2] or message})"
+        return Breach(location, expected, quotes_validator=True)
+    return Breach(location, rest.removeprefix("be ") if rest.startswith("be ") else f"it to {rest}")
 
 
 def _portable(declared: Any, seen: dict[Any, Any]) -> Any:

@@ -1,36 +1,17 @@
 """A contract, and what it finds in a value."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-from culpable._model import Json, Problem
+from culpable._contracts.breach import Breach
+from culpable._model import Json
 from culpable._text import shortened
-from culpable._values.marks import REDACTED, marks_in
-
-Location: TypeAlias = tuple[str | int, ...]
+from culpable._values.marks import marks_in
+from culpable._values.paths import Location, value_at
 
 _MOST_BREACHES = 20
 _LOST = {"cut", "redacted"}
 _UNSEEN = _LOST | {"cycle", "iterator", "bytes"}
-
-
-class Breach(NamedTuple):
-    location: Location
-    expected: str
-    missing: bool = False
-
-    def problem(self, shown: Json) -> Problem:
-        """This breach, quoting `shown`: the snapshot that is fit for a log."""
-        path = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in self.location)
-        got = None if self.missing else value_at(shown, self.location)
-        # A validator's own message may quote the secret.
-        hidden = got == REDACTED and self.expected.startswith("a value that passes")
-        return Problem(
-            path=path.removeprefix("."),
-            expected="a valid value" if hidden else self.expected,
-            got=_abridged(got, 2),
-            missing=self.missing,
-        )
 
 
 class Examined(NamedTuple):
@@ -72,7 +53,10 @@ class Contract:
             elif earlier := found.get(breach.location):  # Another member of a union.
                 if breach.expected not in earlier.expected:
                     expected = shortened(f"{earlier.expected} or {breach.expected}", 400)
-                    found[breach.location] = earlier._replace(expected=expected)
+                    quotes = earlier.quotes_validator or breach.quotes_validator
+                    found[breach.location] = earlier._replace(
+                        expected=expected, quotes_validator=quotes
+                    )
             elif len(found) < _MOST_BREACHES:
                 found[breach.location] = breach
         # A placeholder is a string, and may pass as one. Something that is no string shows
@@ -81,18 +65,6 @@ class Contract:
         if lost and any(self._validate(_without_placeholders(value))):
             unseen = lost
         return Examined(list(found.values()), unseen)
-
-
-def value_at(value: Json, location: Location) -> Json:
-    """What stands at `location`, or the placeholder that hides it."""
-    for at in location:
-        if not isinstance(value, dict | list):
-            break
-        try:
-            value = value[at]  # type: ignore[index]
-        except (KeyError, IndexError, TypeError):
-            return None
-    return value
 
 
 def _without_placeholders(value: Json) -> Json:
@@ -111,16 +83,4 @@ def _hiding(value: Json, breach: Breach) -> set[str]:
     marks = marks_in([got, breach.location[-1] if breach.location else None])
     if isinstance(got, dict | list):
         return marks & _LOST
-    return marks & (_UNSEEN | {"object"} if breach.expected.startswith("an instance") else _UNSEEN)
-
-
-def _abridged(value: Json, depth: int) -> Json:
-    if isinstance(value, str):
-        return shortened(value, 200)
-    if not isinstance(value, dict | list) or not value:
-        return value
-    if not depth:
-        return "..."
-    if isinstance(value, dict):
-        return {key: _abridged(value[key], depth - 1) for key in list(value)[:8]}
-    return [_abridged(item, depth - 1) for item in value[:8]] + ["..."] * (len(value) > 8)
+    return marks & (_UNSEEN | {"object"} if breach.wants_instance else _UNSEEN)

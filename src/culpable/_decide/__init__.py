@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from culpable._decide.nominees import cause_of, in_causal_order, nominate
 from culpable._decide.replay_evidence import tested
 from culpable._decide.set_aside import set_aside
-from culpable._decide.symptom import outcome_passed, symptom_of
+from culpable._decide.symptom import symptom_of
 from culpable._graph.order import Order
 from culpable._model import Check, Gap, Run, Signal, Verdict, build
+from culpable._model.methods import outcome_status, traits_of
 from culpable._model.verdict import Status
-
-_ASKED_FOR = ("contract", "check", "rubric", "handoff", "outcome")
 
 
 def decide(run: Run, checks: Sequence[Check], signals: Sequence[Signal] = ()) -> Verdict:
@@ -19,7 +18,7 @@ def decide(run: Run, checks: Sequence[Check], signals: Sequence[Signal] = ()) ->
     verdict = {"run": run, "checks": tuple(checks), "signals": tuple(signals), "gaps": gaps}
     if nominees := nominate(run, checks):
         order = Order(run)
-        ended_well = not symptom and outcome_passed(checks)
+        ended_well = not symptom and outcome_status(checks) == "pass"
         nominees = tested(set_aside(nominees, run, checks, order, ended_well), run, checks)
         survivors, bystanders = in_causal_order(nominees, run, order)
         verdict["bystanders"] = tuple(cause_of(each, run) for each in bystanders)
@@ -33,7 +32,7 @@ def decide(run: Run, checks: Sequence[Check], signals: Sequence[Signal] = ()) ->
 def _without_cause(symptom: str | None, checks: Sequence[Check], gaps: Sequence[Gap]) -> Status:
     if symptom:
         return "unexplained"
-    checked = any(check.method in _ASKED_FOR for check in checks)
+    checked = any(traits_of(check).option for check in checks)
     return "passed" if checked and not gaps else "unchecked"
 
 

@@ -7,6 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from culpable._graph.order import BEGINNING, Order, ancestors, end_of, start_of
 from culpable._model import Cause, Check, Run
+from culpable._model.methods import ACCEPTS, RETURNS, traits_of
+from culpable._model.run import raised_by
+from culpable._model.verdict import Excuse
 
 _SOURCES = ("replay", "code", "model")
 _BASES: dict[str, Literal["replayed", "observed", "judged"]] = {
@@ -14,15 +17,14 @@ _BASES: dict[str, Literal["replayed", "observed", "judged"]] = {
     "code": "observed",
     "model": "judged",
 }
-# Of several charges against one step, the one that tells its developer most leads.
-_METHODS = ("lost", "contract", "error", "loop", "check", "rubric", "handoff", "trajectory")
-_NOT_CHARGES = ("outcome", "control", "recording")
 
 
 class Nominee(NamedTuple):
     check: Check
-    cleared: str | None = None
+    excuse: Excuse | None = None
     """Why it is a bystander."""
+    note: str = ""
+    """The same in words."""
     confirmed: Check | None = None
     """The repair of it that mended the run."""
 
@@ -33,7 +35,7 @@ class Nominee(NamedTuple):
 
 
 def nominate(run: Run, checks: Sequence[Check]) -> list[Nominee]:
-    failed = [each for each in checks if each.status == "fail" and each.method not in _NOT_CHARGES]
+    failed = [each for each in checks if each.status == "fail" and _accuses(each)]
     failed += [
         Check(
             name="error",
@@ -44,9 +46,13 @@ def nominate(run: Run, checks: Sequence[Check]) -> list[Nominee]:
             reason=step.error,
         )
         for step in run.steps
-        if step.error is not None and step.error_from is None and step.ending != "refused"
+        if step.error is not None and raised_by(step) is not None
     ]
     return [Nominee(check) for check in failed]
+
+
+def _accuses(check: Check) -> bool:
+    return traits_of(check).rank is not None
 
 
 def _category_of(error: str) -> str:
@@ -58,7 +64,7 @@ def in_causal_order(
     nominees: Sequence[Nominee], run: Run, order: Order
 ) -> tuple[list[Nominee], list[Nominee]]:
     """The survivors and the bystanders, earliest first. Each step stands once in all."""
-    survivors = _ordered([each for each in nominees if not each.cleared], run, order)
+    survivors = _ordered([each for each in nominees if not each.excuse], run, order)
     accused = {_party(each) for each in survivors}
     cleared = [each for each in nominees if _party(each) not in accused]
     return survivors, _ordered(cleared, run, order)
@@ -108,7 +114,7 @@ def _rank(nominee: Nominee, run: Run) -> tuple[Any, ...]:
     return (
         _SOURCES.index(nominee.source),
         step.agent if step else "",
-        _METHODS.index(check.method) if check.method in _METHODS else len(_METHODS),
+        traits_of(check).rank,
         check.consumer is None,
         check.consumer or "",
         _ByContent(step and step.input),
@@ -117,7 +123,7 @@ def _rank(nominee: Nominee, run: Run) -> tuple[Any, ...]:
 
 def cause_of(nominee: Nominee, run: Run) -> Cause:
     check, confirmed = nominee.check, nominee.confirmed
-    handoff = check.consumer is not None or check.method == "contract"
+    handoff = check.consumer is not None or traits_of(check) in (ACCEPTS, RETURNS)
     replayed = confirmed.reason if confirmed and confirmed is not check else ""
     return Cause(
         kind="input" if check.step is None else "handoff" if handoff else "step",
@@ -129,5 +135,6 @@ def cause_of(nominee: Nominee, run: Run) -> Cause:
         basis=_BASES[nominee.source],
         problems=check.problems,
         related=check.related or (confirmed.related if confirmed else ()),
-        note=nominee.cleared or replayed,
+        excuse=nominee.excuse,
+        note=nominee.note or replayed,
     )

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from culpable._decide.nominees import Nominee
 from culpable._graph.order import Order, ancestors
-from culpable._judging.messages import fingerprint
 from culpable._model import Check, Run, Step
-
-_REPLAYS = ("repair", "control")
+from culpable._model.methods import traits_of
+from culpable._model.run import is_traced
+from culpable._values.messages import fingerprint
 
 
 def replaceable(run: Run, check: Check) -> Iterator[Step]:
@@ -36,7 +36,7 @@ def replacements(
     accused = {index: step for index, step in accused.items() if step.ending != "paused"}
     for step in _with_ancestors(run, run.error_from):
         accused.pop(step.index, None)  # Nothing recovers what the run died of.
-    errored = {each.check.step for each in nominees if each.check.method == "error"}
+    errored = {each.check.step for each in nominees if traits_of(each.check).is_error}
     raised = any(step.ending == "raised" for step in accused.values())
     unsound = _unsound(run, checks)
     lasting = _lasting_appends(run)
@@ -90,7 +90,7 @@ def _batches(run: Run) -> dict[int, int]:
     first: dict[int, int] = {}
     for step in run.steps:
         for before in (run.steps[index] for index in step.after):
-            apart = (before.index, step.index) not in fed and step.writes is None
+            apart = (before.index, step.index) not in fed and not is_traced(step)
             if apart and before.agent == step.agent and before.input != step.input:
                 first[step.index] = first.setdefault(before.index, before.index)
     return first
@@ -140,7 +140,7 @@ def _lasting_appends(run: Run) -> set[int]:
 
 def _unsound(run: Run, checks: Sequence[Check]) -> set[int]:
     """The steps that did not pass, or that hold one that did not."""
-    doubted = {c.step for c in checks if c.status != "pass" and c.method not in _REPLAYS}
+    doubted = {c.step for c in checks if c.status != "pass" and not traits_of(c).of_replay}
     doubted.update(index for check in checks if check.method == "loop" for index in check.related)
     unsound = {s.index for s in run.steps if s.ending != "returned" or s.error is not None}
     for step in reversed(run.steps):

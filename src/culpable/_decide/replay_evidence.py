@@ -29,9 +29,9 @@ def tested(nominees: Sequence[Nominee], run: Run, checks: Sequence[Check]) -> li
     def after_test(nominee: Nominee) -> Nominee:
         step = nominee.check.step
         if step in confirmed:  # A replay outweighs an excuse. A judge's opinion does not.
-            return nominee._replace(confirmed=confirmed[step], cleared=None)
-        if confirmed and step in failed and not nominee.cleared:
-            return nominee._replace(cleared=failed[step].reason)
+            return nominee._replace(confirmed=confirmed[step], excuse=None, note="")
+        if confirmed and step in failed and not nominee.excuse:
+            return nominee._replace(excuse="replay", note=failed[step].reason)
         return nominee._replace(confirmed=mending.get(step))
 
     accused = {each.check.step for each in charged}

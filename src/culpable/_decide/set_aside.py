@@ -9,8 +9,8 @@ from culpable._decide.recovery import replaceable, replacements
 from culpable._graph.order import Order
 from culpable._graph.reach import reaching
 from culpable._model import Check, Run, Step
-
-_LASTING = ("loop", "trajectory")
+from culpable._model.methods import traits_of
+from culpable._model.run import is_traced
 
 
 def set_aside(
@@ -23,36 +23,37 @@ def set_aside(
         if edge.observed:
             readers[edge.source].add(edge.target)
 
-    def excuse(check: Check) -> str | None:
-        # A loop or a trajectory is only reported where nothing later mended it.
-        for step in () if check.method in _LASTING else replaceable(run, check):
-            if (later := replaced.get(step.index)) and not _still_stands(
-                step, later, check, readers
-            ):
-                return f"recovered: {later.agent} (step {later.index}) replaced its work"
+    def excused(nominee: Nominee) -> Nominee:
+        check = nominee.check
+        for step in replaceable(run, check) if traits_of(check).recoverable else ():
+            later = replaced.get(step.index)
+            if later and not _still_stands(step, later, check, readers):
+                note = f"recovered: {later.agent} (step {later.index}) replaced its work"
+                return Nominee(check, "recovered", note)
         if _unheard(check, run, heard):
-            return "unheard: nothing it wrote reached the result"
+            return Nominee(check, "unheard", "unheard: nothing it wrote reached the result")
         if ended_well and not (check.step is not None and run.steps[check.step].effects):
-            return "the outcome was good"
-        return None
+            return Nominee(check, "good_outcome", "the outcome was good")
+        return nominee
 
-    return [nominee._replace(cleared=excuse(nominee.check)) for nominee in nominees]
+    return list(map(excused, nominees))
 
 
 def _still_stands(step: Step, later: Step, check: Check, readers: dict[int, set[int]]) -> bool:
     """A wrong effect cannot be taken back, and an application may keep the worse of two tries."""
-    if step.effects and check.method != "error":
+    if step.effects and not traits_of(check).is_error:
         return True
     chose_it = readers[step.index] - readers[later.index]
-    return step.writes is None and any(index > later.index for index in chose_it)
+    return not is_traced(step) and any(index > later.index for index in chose_it)
 
 
 def _unheard(check: Check, run: Run, heard: set[int]) -> bool:
     parties = {check.step, check.consumer_step} - {None}
     if check.step is not None and check.problems and not _fields_heard(check, run, heard):
         parties = {check.consumer_step} - {None} or parties
-    fatal = run.error is not None and check.method in ("error", "loop") and run.error_from is None
-    return bool(parties) and parties.isdisjoint(heard) and check.method != "lost" and not fatal
+    traits = traits_of(check)
+    fatal = run.error is not None and traits.may_end_run and run.error_from is None
+    return bool(parties) and parties.isdisjoint(heard) and not traits.always_heard and not fatal
 
 
 def _fields_heard(check: Check, run: Run, heard: set[int]) -> bool:

@@ -14,11 +14,12 @@ from culpable._evidence.signals import result_signals
 from culpable._graph.weights import Weights
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Gap, Run, Signal, Verdict, evolve
+from culpable._model.methods import outcome_status
+from culpable._model.signals import FROM_USERS
 from culpable._snapshot.redaction import Redaction
 from culpable._spec import Outcome
 
 NO_JUDGE = NoAnswer("there is no judge: pass Monitor(judge=...) or --judge", skipped=True)
-_USERS_SIGNALS = ("rating", "comment", "escalation", "retry", "rephrase", "confusion")
 _NOT_SAMPLED = NoAnswer("this run was not sampled for judging", skipped=True)
 
 
@@ -80,8 +81,8 @@ def _look_further(verdict: Verdict, questions: Questions, given: DiagnosisInput)
         gap = Gap(name="handoffs and trajectory", reason=judge.reason)
         return evolve(verdict, gaps=(*verdict.gaps, gap))
     asked = handoffs_to_the_result(verdict, questions)
-    complained = any(each.kind in _USERS_SIGNALS for each in verdict.signals)
-    if complained and not any(check.method == "outcome" for check in verdict.checks):
+    complained = any(each.kind in FROM_USERS for each in verdict.signals)
+    if complained and outcome_status(verdict.checks) is None:
         # What is wrong with the answer is a signal only: the developer set no such standard.
         *found, opinion = yield from ask([*asked, questions.on_answer()], judge)
         signals = result_signals(verdict.run, _redacted([opinion], given))

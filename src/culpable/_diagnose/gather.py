@@ -10,6 +10,7 @@ from culpable._evidence.code_checks import CodeCheck, lent_run, lent_step, run_c
 from culpable._evidence.questions import Asked, Questions
 from culpable._graph.origin import Traced
 from culpable._model import Check, Run, Step, evolve
+from culpable._model.methods import traits_of
 from culpable._spec import Outcome, Spec
 
 Specs: TypeAlias = Sequence[Spec | None]
@@ -142,17 +143,13 @@ def _refused_on_return(step: Step) -> bool:
 
 
 def _still_holds(check: Check, given: Specs) -> bool:
-    if check.method == "loop" or check.name == "tool_error":
-        return False  # Found anew each time.
-    if check.method in ("handoff", "trajectory") and check.name != "needs":
+    traits = traits_of(check)
+    if traits.rediagnosis == "drop":
+        return False
+    if traits.rediagnosis == "keep if answered":
         return check.answered
-    if check.method in ("repair", "control"):
-        return False  # They speak of the code as it was when it was replayed.
     owner = check.step if check.consumer_step is None else check.consumer_step
     spec = None if owner is None else given[owner]
-    if spec is None or check.method not in ("contract", "check", "rubric", "handoff"):
+    if spec is None or traits.option is None:
         return True
-    # Without a judge, the earlier answers are all there is.
-    return bool(
-        spec.rubric if check.method == "rubric" else check.method == "handoff" and spec.needs
-    )
+    return traits.rediagnosis == "keep without a judge" and bool(getattr(spec, traits.option))

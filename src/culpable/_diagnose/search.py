@@ -6,14 +6,14 @@ from culpable._graph.reach import reaching
 from culpable._graph.weights import Weights
 from culpable._judging.session import NoAnswer
 from culpable._model import Hint, Signal, Verdict, evolve
+from culpable._model.methods import outcome_status
 
 _MOST_HANDOFFS = 24
-_TRANSCRIPTS = ("chat", "who-and-when")
 
 
 def handoffs_to_the_result(verdict: Verdict, questions: Questions) -> list[Asked]:
     run = verdict.run
-    if run.name in _TRANSCRIPTS and run.started_at is None:
+    if run.transcript:
         return []  # Everyone saw the whole history, so no handoff could drop anything.
     heard = reaching(verdict.run)
     excused = {cause.step for cause in verdict.bystanders}
@@ -45,7 +45,7 @@ def hints_for(verdict: Verdict) -> list[Hint]:
         for check in verdict.checks
         if check.name == "tool_error" and check.step is not None and not verdict.symptom
     ]
-    recovered = {each.step for each in verdict.bystanders if each.note.startswith("recovered")}
+    recovered = {each.step for each in verdict.bystanders if each.excuse == "recovered"}
     return [hint for hint in found if hint.step not in recovered]
 
 
@@ -53,6 +53,6 @@ def with_suspects(verdict: Verdict, weights: Weights) -> Verdict:
     from culpable._graph.suspicion import suspects
 
     run, signals = verdict.run, verdict.signals
-    if run.error or any(c.method == "outcome" and c.status == "fail" for c in verdict.checks):
+    if run.error or outcome_status(verdict.checks) == "fail":
         signals += (Signal(kind="failed"),)
     return evolve(verdict, suspects=suspects(run, signals, hints_for(verdict), weights))

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from culpable._model import Json, Run
+from culpable._values.messages import is_message, role_of
 
 _RETRY_SECONDS = 60
 _REPHRASE_SECONDS = 600
@@ -104,7 +105,7 @@ def _request_in(value: Json) -> str:
         return next(filter(None, map(_request_in, reversed(value))), "")
     if not isinstance(value, dict):
         return value if isinstance(value, str) else ""
-    if value.get("role", value.get("type")) in ("assistant", "ai", "tool", "system"):
+    if is_message(value) and role_of(value) != "user":
         return ""
     for key in (*_REQUEST_KEYS, "messages"):
         if text := _request_in(value.get(key)):

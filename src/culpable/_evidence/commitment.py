@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from culpable._evidence.dialogue import Utterance
-from culpable._evidence.wording import gives_up, latest, text_of
+from culpable._evidence.wording import gives_up
 from culpable._graph.episode import producers_of
 from culpable._model import Hint, Run
 from culpable._text import quoted
 from culpable._values.marks import marks_in
+from culpable._values.messages import latest, text_of
 
 _DECLARED = re.compile(r"\banswer\W{0,4}(?: is|:)[\s*:`\"']*([^\n]{1,200})", re.IGNORECASE)
 _ASSERTING = (

@@ -3,17 +3,15 @@
 import re
 from dataclasses import dataclass
 
-from culpable._evidence.tool_errors import error_in, gist_of_error
-from culpable._evidence.wording import is_message, latest, text_of
 from culpable._graph.episode import role_of
 from culpable._model import Json, Run, Step
 from culpable._values.marks import marks_in
+from culpable._values.messages import is_history, is_message, is_result, latest, text_of
+from culpable._values.tool_errors import error_in, error_in_report, exit_status
 
 _CODE = re.compile(r"```(?:python|py|bash|sh|shell|sql|js|javascript)\b", re.IGNORECASE)
-_EXIT = re.compile(r"\bexit(?:ed with)?(?: \w+)? ?(?:code|status):? (-?\d+)", re.IGNORECASE)
 _NO_PROGRAM = re.compile(r"\bno code\b.{0,60}\b(?:execute|found|run)\b", re.IGNORECASE)
 _BLANK = re.compile(r"[:\n]\s*(?:\[\]|\{\}|None|null)\s*\Z|:\s*\Z")
-_TRACEBACK = "Traceback (most recent call last)"
 _PEOPLE = frozenset({"human", "user", "system"})
 _LOOK_BACK = 8
 _REQUEST_CHARS = 80
@@ -64,16 +62,14 @@ def turns_of(run: Run) -> list[Utterance]:
         text = text_of(output)
         if len(text) > _MOST_READ:
             text = f"{text[: _MOST_READ // 2]}\n{text[-_MOST_READ // 2 :]}"
-        status = _EXIT.search(text, 0, 120)
-        error = step.error or error_in(step.output)
-        if not error and (_TRACEBACK in text[:300] or (status and int(status[1][:9]))):
-            error = gist_of_error(text)
+        is_report = exit_status(text) is not None
+        error = step.error or error_in(step.output) or error_in_report(text)
         author = step.index
-        if status:
+        if is_report:
             recent = reversed(turns[-_LOOK_BACK:])
             author = next((turn.index for turn in recent if turn.has_code), author)
         is_agent = role_of(step) != "tool" and not is_person(step)
-        executes = status or _NO_PROGRAM.search(text, 0, 120)
+        executes = is_report or _NO_PROGRAM.search(text, 0, 120)
         speaks = is_agent and not executes and _is_prose(output)
         sets_task = (
             len(request) > _REQUEST_CHARS // 2 and request in text and not _CODE.search(text)
@@ -93,7 +89,7 @@ def _is_prose(output: Json) -> bool:
     if isinstance(output, dict) and not is_message(output):
         return any(isinstance(item, str) or _is_prose(item) for item in output.values())
     if isinstance(output, list):
-        return bool(output) and is_message(output[-1]) and _is_prose(output[-1])
+        return is_history(output) and _is_prose(output[-1])
     if isinstance(output, dict):
-        return "tool" not in (output.get("type"), output.get("role"))
+        return not is_result(output)
     return isinstance(output, str) and not (output.endswith(">") and marks_in(output[:20]))

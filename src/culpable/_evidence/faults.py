@@ -21,7 +21,7 @@ def faults(run: Run, bad: bool = False) -> list[Check]:
 
 
 def _returned_errors(tools: list[Step]) -> list[Check]:
-    from culpable._evidence.tool_errors import returned_error
+    from culpable._values.tool_errors import returned_error
 
     return [
         Check(

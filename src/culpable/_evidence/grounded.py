@@ -7,15 +7,19 @@ from decimal import Decimal
 from typing import Any
 
 from culpable._evidence.mentions import Day, Mention, mentions_in, spelled_numbers, squashed
-from culpable._judging.messages import is_message, without_metadata
 from culpable._model import Json, Step
 from culpable._text import shortened
 from culpable._values.marks import marks_in
+from culpable._values.messages import (
+    ENVELOPE,
+    content_of,
+    is_completion,
+    is_message,
+    is_result,
+    without_metadata,
+)
 
 _MOST_NAMED = 8
-_BOOKKEEPING = frozenset(
-    {"usage", "usage_metadata", "response_metadata", "additional_kwargs", "tool_call_id", "call_id"}
-)
 _NO_CLAIM = re.compile(
     r"<culpable:[^<>]*>"
     r"|^[ \t>*#|-]*\(?\d\d?(?:\.\d\d?)*[.)]\**(?=\s)"  # 1. First, 2) Second
@@ -62,8 +66,8 @@ def _split(output: Json) -> tuple[list[str], list[Json]]:
         elif isinstance(value, list | tuple):
             waiting += reversed(value)
         elif isinstance(value, dict):
-            if "content" in value and "tool" in (value.get("type"), value.get("role")):
-                results.append(value["content"])
+            if is_result(value):
+                results.append(content_of(value))
             else:
                 waiting += reversed(_said_in(value))
         elif isinstance(value, int | float) and not isinstance(value, bool):
@@ -72,14 +76,14 @@ def _split(output: Json) -> tuple[list[str], list[Json]]:
 
 
 def _said_in(value: dict[str, Json]) -> list[Json]:
-    if is_message(value) or ("role" in value and ("content" in value or "tool_calls" in value)):
-        content = value.get("content")
+    if is_message(value):
+        content = content_of(value)
         if isinstance(content, list):
-            return [part.get("text") if isinstance(part, dict) else part for part in content]
+            return [part for part in content if isinstance(part, str)]
         return [content]
-    if isinstance(value.get("choices"), list) and "model" in value:
+    if is_completion(value):
         return [choice.get("message") for choice in value["choices"] if isinstance(choice, dict)]
-    return [item for key, item in value.items() if key not in _BOOKKEEPING]
+    return [item for key, item in value.items() if key not in ENVELOPE]
 
 
 def _plain(number: float) -> str:

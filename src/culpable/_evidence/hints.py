@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from culpable._evidence.commitment import commitment
 from culpable._evidence.dialogue import Utterance, turns_of
 from culpable._evidence.instructions import asked_again, ignored_instructions
-from culpable._evidence.tool_errors import returned_error
 from culpable._graph.episode import role_of
 from culpable._model import Hint, Run
 from culpable._text import quoted
+from culpable._values.tool_errors import returned_error
 
 _INVENTION = re.compile(
     r"\b(?:hypothetical|simulated|synthetic|fictional|made[- ]up|dummy|mock|fake|placeholder"

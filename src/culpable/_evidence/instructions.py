@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from culpable._evidence.dialogue import Utterance
-from culpable._evidence.wording import text_of
 from culpable._model import Hint, Run
 from culpable._text import quoted
+from culpable._values.messages import text_of
 
 _ORDER = re.compile(
     r"(?:^|[.!?\n]\s{0,4}|\b(?:please|and|then|also|must|always) )"

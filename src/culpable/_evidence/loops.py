@@ -11,13 +11,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from culpable._evidence.sameness import TRIES, has_grown, nothing_new
-from culpable._evidence.tool_errors import returned_error
-from culpable._evidence.wording import gives_up, is_setback, latest, leaves, read_by, text_of
+from culpable._evidence.wording import gives_up, is_setback
 from culpable._graph.episode import role_of
 from culpable._graph.order import ancestors
 from culpable._model import Check, Json, Run, Step
+from culpable._model.run import is_traced, read_by
 from culpable._text import quoted
 from culpable._values.marks import REDACTED, marks_in
+from culpable._values.messages import latest, leaves, text_of
+from culpable._values.tool_errors import returned_error
 
 _ROUNDS = 3
 _PERIODS = (1, 2, 3)
@@ -131,7 +133,7 @@ class _Search:
         return [step for step in between if step.index in leading]
 
     def _in_turn(self, first: Step, second: Step, third: Step) -> bool:
-        if second.writes is not None and second.after and second.after == third.after:
+        if is_traced(second) and second.after and second.after == third.after:
             return False  # Items of one fan-out.
         return self._continues(first, second)
 
@@ -167,7 +169,7 @@ class _Search:
         if not went_wrong:
             return False
         last = steps[-1]
-        if any(step.output in ([], {}, "") for step in workers if step.writes is None):
+        if any(step.output in ([], {}, "") for step in workers if not is_traced(step)):
             return True
         if last.output is False or any(TRIES.search(key) for key, _ in leaves(latest(last.input))):
             return True
@@ -210,7 +212,7 @@ class _Search:
                 if not any(_same(each, step) for each in steps):
                     # A loop's own agent moving on saves the run only if the run was saved.
                     return not (self.bad and is_setback(steps[-1]) and self._is_last(step))
-            elif step.writes is None and step.input is not None and step.input == steps[-1].input:
+            elif not is_traced(step) and step.input is not None and step.input == steps[-1].input:
                 return True
         return False
 
@@ -225,7 +227,7 @@ class _Search:
         if first.parent is not None:
             values.append(self.run.steps[first.parent].input)
         return any(
-            (len(items) == len(calls) and last.writes is not None and not _counts_tries(last))
+            (len(items) == len(calls) and is_traced(last) and not _counts_tries(last))
             or (items.count(items[-1]) >= _ROUNDS and _holds(last.input, items[-1]))
             for value in values
             for items in _lists(value)
@@ -303,9 +305,7 @@ def _sent_back(repeats: dict[str, list[Step]]) -> list[Step]:
 def _is_unknown(step: Step) -> bool:
     """Equal placeholders may stand for different values."""
     # A graph's state often holds a client or a secret beside the data that matters.
-    values = (
-        [step.output] if step.writes is not None or _steers(step) else [step.output, step.input]
-    )
+    values = [step.output] if is_traced(step) or _steers(step) else [step.output, step.input]
     return any(value == REDACTED or marks_in(latest(value)) - {"redacted"} for value in values)
 
 

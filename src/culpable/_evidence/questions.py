@@ -14,6 +14,7 @@ from culpable._graph.order import ancestors
 from culpable._judging.question import Answer, Question
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Json, Run, Step, build, evolve
+from culpable._model.run import read_by, result_of
 from culpable._snapshot import snapshot
 from culpable._spec import Spec
 from culpable._text import error_text
@@ -68,9 +69,7 @@ class Questions:
         return Asked(question, fields)
 
     def on_handoff(self, producer: Step, consumer: Step, needs: str | None) -> Asked:
-        received = consumer.input
-        if consumer.reads is not None and isinstance(received, dict):
-            received = {key: received[key] for key in consumer.reads if key in received}
+        received = read_by(consumer)
         question = Question(
             kind="handoff",
             agent=producer.agent,
@@ -88,11 +87,9 @@ class Questions:
         )
 
     def on_outcome(self, rubric: str) -> Asked:
-        run, output = self._run, self._run.output
-        if run.output_keys is not None and isinstance(output, dict):
-            output = {key: output.get(key) for key in run.output_keys}
+        run = self._run
         question = Question(
-            kind="outcome", agent=run.name, rubric=rubric, input=run.input, output=output
+            kind="outcome", agent=run.name, rubric=rubric, input=run.input, output=result_of(run)
         )
         return Asked(question, {"name": "outcome", "method": "outcome"})
 

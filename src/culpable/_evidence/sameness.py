@@ -2,8 +2,8 @@
 
 import re
 
-from culpable._evidence.wording import BOOKKEEPING, is_message
 from culpable._model import Json
+from culpable._values.messages import VOLATILE, has_fresh_id
 
 TRIES = re.compile(r"attempt|retr(?:y|ies)|tries|round|iter|revision|loop|poll", re.IGNORECASE)
 _COUNTER = re.compile(rf"{TRIES.pattern}|count|step|turn|remaining|calls|hops|^n$", re.IGNORECASE)
@@ -35,9 +35,9 @@ def nothing_new(before: Json, after: Json, key: str = "") -> bool:
             return False
         for name, item in after.items():
             if not (
-                name in BOOKKEEPING
+                name in VOLATILE
                 or nothing_new(before[name], item, name)
-                or (name == "id" and is_message(after))
+                or (name == "id" and has_fresh_id(after))
             ):
                 return False
         return True

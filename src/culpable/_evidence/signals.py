@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from culpable._model import Check, Hint, Json, Run, Signal
+from culpable._model.run import result_of
+from culpable._model.signals import comments_in
 
 ANSWER_FAULTS = ("hallucination", "missing_evidence", "unfinished")
 """The categories of a judged outcome that are signals too."""
@@ -35,10 +37,10 @@ def result_signals(run: Run, checks: Sequence[Check]) -> list[Signal]:
 
 
 def _is_empty(run: Run) -> bool:
-    output = run.output
-    if run.output_keys and isinstance(output, dict):
-        return all(_is_blank(output.get(key)) or output.get(key) is None for key in run.output_keys)
-    return _is_blank(output)
+    result = result_of(run)
+    if run.output_keys and isinstance(result, dict):
+        return all(each is None or _is_blank(each) for each in result.values())
+    return _is_blank(result)
 
 
 def _is_blank(value: Json) -> bool:
@@ -51,8 +53,7 @@ def quoted_in_complaints(run: Run, signals: Sequence[Signal]) -> Iterator[Hint]:
     """A hint against each step that introduced a value which the user's comment quotes."""
     from culpable._graph.provenance import why
 
-    comments = [each.value for each in signals if each.kind == "comment"]
-    text = "\n".join(comment for comment in comments if isinstance(comment, str))
+    text = comments_in(signals)
     quotes = [[one or other] for one, other in _QUOTED.findall(text)]
     # A figure is tried with the word after it, and alone if it is long enough to be telling.
     quotes += [

@@ -1,17 +1,17 @@
 """Chat message lists: each reply is a step, and so is each tool call that has a result."""
 
-import re
 from typing import Any
 
-from culpable._formats.messages import Message, is_message, messages_of, said
 from culpable._formats.redacted import each_redacted
-from culpable._formats.values import as_dict, as_list, digest
 from culpable._model import Edge, Json, Run, Signal, Step
 from culpable._text import shortened
 from culpable._values.marks import mark
+from culpable._values.messages import Message, is_message, messages_of, said
+from culpable._values.parsing import as_dict, as_list
+from culpable._values.paths import digest
+from culpable._values.tool_errors import error_in
 
 _KEYS = ("messages", "traj", "trajectory", "conversation", "chat_history", "history")
-_FAILURE = re.compile(r"\s*error\s*:", re.IGNORECASE)
 _OPENING, _RECENT = 4, 200
 
 
@@ -41,8 +41,9 @@ def run_of(items: list[Any]) -> Run:
     answers = [index for index, place in chat.places.items() if messages[place]["content"]][-1:]
     unanswered = messages[max(chat.places.values(), default=len(messages)) :]
     return Run(
-        id=digest(messages),
+        id=digest(messages)[:24],
         name="chat",
+        transcript=True,
         input=next((each["content"] for each in messages if each["role"] == "user"), None),
         output=messages[chat.places[answers[0]]]["content"] if answers else None,
         steps=tuple(chat.steps),
@@ -88,7 +89,7 @@ class _Chat:
     def add_result(self, message: Message) -> None:
         index, content = len(self.steps), message["content"]
         caller, call = self._call_answered_by(message)
-        failed = message.get("is_error") or (isinstance(content, str) and _FAILURE.match(content))
+        failed = error_in(message) is not None
         self.steps.append(
             Step(
                 index=index,

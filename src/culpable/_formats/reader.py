@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from culpable._formats import chat, own, who_and_when
-from culpable._formats.messages import is_message
 from culpable._formats.problems import FileProblems, OnProblem, Problems, problem_at
 from culpable._formats.records import Record, records_in
 from culpable._formats.sources import Path, Source, Unreadable, files_in
 from culpable._formats.spans import traces
-from culpable._formats.values import parsed
 from culpable._model import Json, Run, Verdict
 from culpable._model.errors import InputError
+from culpable._values.messages import is_message
+from culpable._values.parsing import parsed
 
 Found: TypeAlias = Run | Verdict
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from culpable._formats.sources import Unreadable
 from culpable._model import Json
 from culpable._values.marks import mark
+from culpable._values.parsing import MAX_DEPTH, is_too_deep
 
 MAX_CHARACTERS = 128_000_000
-MAX_DEPTH = 200
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, which is the limit"
 
 _decode = json.JSONDecoder(parse_constant=lambda name: mark("number", name.lower())).raw_decode
@@ -245,17 +245,3 @@ def _is_unicode(text: str) -> bool:
         return text.isascii() or bool(text.encode())
     except UnicodeEncodeError:
         return False
-
-
-def is_too_deep(value: Json) -> bool:
-    level = [value] if type(value) in (dict, list) else []
-    for _ in range(MAX_DEPTH):
-        if not level:
-            break
-        level = [
-            item
-            for each in level
-            for item in (each.values() if type(each) is dict else each)
-            if type(item) is dict or type(item) is list
-        ]
-    return bool(level)

@@ -4,8 +4,9 @@ import re
 from typing import Any
 
 from culpable._formats.redacted import redacted
-from culpable._formats.values import as_dict, as_list, as_text, digest
 from culpable._model import Edge, Run, Step
+from culpable._values.parsing import as_dict, as_list, as_text
+from culpable._values.paths import digest
 
 _ADDRESSEE = re.compile(r"\s*->\s*(.*\S)\s*\)\s*")
 
@@ -47,8 +48,9 @@ def run_of(data: dict[str, Any]) -> Run:
     if not steps:
         raise ValueError("its 'history' holds no messages")
     run = Run(
-        id=digest([question, [(step.agent, step.output) for step in steps]]),
+        id=digest([question, [(step.agent, step.output) for step in steps]])[:24],
         name="who-and-when",
+        transcript=True,
         input=question,
         output=steps[-1].output,
         steps=tuple(steps),

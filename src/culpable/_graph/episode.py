@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from culpable._graph.traverse import leading_to
 from culpable._model import Run, Step
+from culpable._model.run import is_traced
 from culpable._text import one_line, shortened
 
 INPUT = -1
@@ -78,7 +80,7 @@ def episode_of(run: Run) -> Episode:
     producers = producers_of(run)
     links = _between_steps(run)
     fed = {target for source, target in links if source < target}
-    reaching = _reaching(producers, links)
+    reaching = leading_to(producers, links)
     for source, target in list(links):
         reviews = target not in reaching and links[source, target] == "uses"
         if reviews and source in producers and run.steps[target].parent != source:
@@ -110,22 +112,9 @@ def _between_steps(run: Run) -> dict[tuple[int, int], Relation]:
         if step.parent is not None:
             links[step.parent, step.index] = "parent_to_child"
             # What a routing function returns goes to the graph, and a node's writes to its readers.
-            if step.kind != "router" and step.writes is None:
+            if step.kind != "router" and not is_traced(step):
                 links[step.index, step.parent] = "uses"
     return links
-
-
-def _reaching(producers: tuple[int, ...], links: dict[tuple[int, int], Relation]) -> set[int]:
-    sources: dict[int, list[int]] = {}
-    for source, target in links:
-        sources.setdefault(target, []).append(source)
-    found, waiting = set(producers), list(producers)
-    while waiting:
-        for source in sources.get(waiting.pop(), ()):
-            if source not in found:
-                found.add(source)
-                waiting.append(source)
-    return found
 
 
 def _unused_routes(run: Run) -> Iterator[tuple[int, str]]:

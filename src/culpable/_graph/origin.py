@@ -1,19 +1,15 @@
 """Who wrote a field that a step received."""
 
-import contextlib
 import functools
-import json
-from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 from culpable._model import Json, Step
-
-Location: TypeAlias = tuple[str | int, ...]
+from culpable._model.run import is_traced
+from culpable._values.paths import Location, opened, places_in, same
 
 _STEPS_SEARCHED = 500
-_VALUES_SEARCHED = 20_000
 
 
 class Origin(NamedTuple):
@@ -42,7 +38,7 @@ def origin_of(
     if not missing:
         return trace(location, extended=False)
     previous = list(_previous(steps, consumer))
-    if len(location) == 1 and previous and all(step.writes is not None for step in previous):
+    if len(location) == 1 and previous and all(is_traced(step) for step in previous):
         # Nobody builds a graph's state. The likeliest to have left a key out wrote least.
         guess = min(previous, key=lambda step: (len(step.writes or ()), step.agent))
         return Origin(guess.index, observed=False)
@@ -104,7 +100,7 @@ def _enclosing(value: Json, location: Location) -> list[_Wanted]:
     chain = [_Wanted(value, None, location)]
     for depth, at in enumerate(location, 1):
         try:
-            holder = _opened(value)
+            holder = opened(value)
             value = (None if isinstance(holder, str) else holder)[at]  # type: ignore[index]
         except (KeyError, IndexError, TypeError):  # Behind a placeholder.
             break
@@ -129,14 +125,14 @@ def _holder(
             earlier = list(islice(_earlier_siblings(steps, consumer), _STEPS_SEARCHED))
         # A graph's state is the last write of each key. Elsewhere what was given is intact.
         for step in earlier:
-            if step.writes is not None and _find(step.output, wanted, keyed) is not None:
+            if is_traced(step) and _find(step.output, wanted, keyed) is not None:
                 return step
         if _find(given, wanted, keyed) is not None:
             return parent or Origin(None)
         for step in earlier:
-            if step.writes is None and _find(step.output, wanted, keyed) is not None:
+            if not is_traced(step) and _find(step.output, wanted, keyed) is not None:
                 return step
-    if parent and all(step.writes is None for step in previous):
+    if parent and all(not is_traced(step) for step in previous):
         return Origin(parent.index)  # The code between its children is its own.
     guess = min(previous, key=lambda step: step.agent, default=parent)
     return Origin(guess.index, observed=False) if guess else Origin(None)
@@ -179,21 +175,21 @@ def _innermost(steps: Sequence[Step], step: Step, field: _Wanted) -> Step:
 
 
 def _copied_from(step: Step, field: _Wanted) -> Location | None:
-    if _same(step.input, step.output):
+    if same(step.input, step.output):
         return _find(step.input, field)
-    for location, key, value in _values(step.input):
+    for location, key, value in places_in(step.input, into_text=True):
         # A router that fans out hands the items of a list on under a name of its own.
         dealt = step.kind == "router" and bool(location) and isinstance(location[-1], int)
         named = dealt or (key is not None and key == field.key)
-        if (named or (isinstance(value, dict | list) and value)) and _same(value, field.value):
+        if (named or (isinstance(value, dict | list) and value)) and same(value, field.value):
             return location
     return None
 
 
 def _extended_from(step: Step, holder: _Wanted) -> Location | None:
     """Where in its input the step found the object that it passed on with all of its keys."""
-    if isinstance(holder.value, dict) and step.writes is None:
-        for location, _, value in islice(_values(step.input), 50):
+    if isinstance(holder.value, dict) and not is_traced(step):
+        for location, _, value in islice(places_in(step.input, into_text=True), 50):
             if isinstance(value, dict) and value and value.keys() <= holder.value.keys():
                 return location
     return _copied_from(step, holder)
@@ -210,39 +206,8 @@ def _find(whole: Json, wanted: _Wanted, keyed: bool = False) -> Location | None:
     # A common value, such as 0 or "ok", counts only under the same key or as the whole.
     value = wanted.value
     distinctive = isinstance(value, dict | list | str) and len(value) > 3 * isinstance(value, str)
-    for location, key, found in _values(whole):
+    for location, key, found in places_in(whole, into_text=True):
         placed = wanted.key in (key, None) or not (location or keyed)
-        if (distinctive or placed) and _same(found, value):
+        if (distinctive or placed) and same(found, value):
             return location
     return None
-
-
-def _values(whole: Json) -> Iterator[tuple[Location, str | None, Json]]:
-    waiting: deque[tuple[Location, str | None, Json]] = deque([((), None, whole)])
-    for _ in range(_VALUES_SEARCHED):
-        if not waiting:
-            return
-        location, key, value = entry = waiting.popleft()
-        yield entry
-        value = _opened(value)
-        if isinstance(value, dict):
-            waiting += (((*location, at), at, item) for at, item in value.items())
-        elif isinstance(value, list):
-            waiting += (((*location, at), key, item) for at, item in enumerate(value))
-
-
-def _opened(value: Json) -> Json:
-    """A tool's result, and a model's arguments for one, travel as JSON in a string."""
-    if isinstance(value, str) and value[:1] in ("{", "[") and len(value) <= _VALUES_SEARCHED:
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(value)
-    return value
-
-
-def _same(one: Json, other: Json) -> bool:
-    """Equal, where `1`, `1.0` and `True` are not."""
-    if type(one) is not type(other) or one != other:
-        return False
-    if isinstance(one, dict):
-        return all(_same(item, other[key]) for key, item in one.items())
-    return not isinstance(one, list) or all(map(_same, one, other))

@@ -1,15 +1,17 @@
 """Where did that value come from?"""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 
 from culpable._graph.order import Order, end_of
+from culpable._graph.traverse import leading_to
 from culpable._model import Json, Run, Step
 from culpable._model.errors import InputError
 from culpable._model.record import Record
+from culpable._model.run import result_of
 from culpable._text import one_line, shortened
+from culpable._values.paths import scalars_in
 
 _NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 _CONTEXT = 50
@@ -57,7 +59,7 @@ def why(run: Run, value: str | float) -> Provenance | None:
             for step in holders
             if step is not origin and step.kind != "model" and find(step.input)
         ),
-        in_result=bool(find(_result_of(run))),
+        in_result=bool(find(result_of(run))),
     )
 
 
@@ -79,24 +81,10 @@ def _introducer(run: Run, holders: list[Step], find: Callable[[Json], str | None
     return next(step for step in fresh if step.parent == first.index)
 
 
-def _upstream_of_result(run: Run) -> set[int]:
-    feeds = defaultdict(list)
-    for edge in run.edges:
-        feeds[edge.target].append(edge.source)
-    for step in run.steps:
-        feeds[step.parent].append(step.index)  # type: ignore[index]
-    found, waiting = set(), list(run.output_from)
-    while waiting:
-        if (index := waiting.pop()) not in found:
-            found.add(index)
-            waiting += feeds[index]
-    return found
-
-
-def _result_of(run: Run) -> Json:
-    if run.output_keys is not None and isinstance(run.output, dict):
-        return [run.output.get(key) for key in run.output_keys]
-    return run.output
+def _upstream_of_result(run: Run) -> Container[int]:
+    edges = [(edge.source, edge.target) for edge in run.edges]
+    edges += [(step.index, step.parent) for step in run.steps if step.parent is not None]
+    return leading_to(run.output_from, edges)
 
 
 def _finder(value: str) -> Callable[[Json], str | None]:
@@ -132,15 +120,10 @@ def _word_pattern(word: str) -> str:
     return ",?".join(whole) + (rf"\.{fraction}0*" if fraction else r"(?:\.0+)?")
 
 
-def _texts(data: Json, key: str = "") -> Iterator[str]:
-    if isinstance(data, dict):
-        for name, item in data.items():
-            yield from _texts(item, name)
-    elif isinstance(data, list):
-        for item in data:
-            yield from _texts(item, key)
-    elif isinstance(data, str):
-        yield data
-    elif data is not None and not isinstance(data, bool):
-        # A number's unit is often in its key, as in `refund_days: 90`.
-        yield f"{data} {key.rpartition('_')[2]} ({key})" if key else str(data)
+def _texts(data: Json) -> Iterator[str]:
+    for key, scalar in scalars_in(data):
+        if isinstance(scalar, str):
+            yield scalar
+        elif not isinstance(scalar, bool):
+            # A number's unit is often in its key, as in `refund_days: 90`.
+            yield f"{scalar} {key.rpartition('_')[2]} ({key})" if key else str(scalar)

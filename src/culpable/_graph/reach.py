@@ -1,37 +1,38 @@
 """Which steps reached the result."""
 
-from collections import defaultdict
+from collections.abc import Iterator
 
+from culpable._graph.traverse import leading_to
 from culpable._model import Run
+from culpable._model.run import is_traced
 
 
 def reaching(run: Run) -> set[int]:
     """Every step but those that provably had no part in the result."""
     if run.output_keys is None or run.ending in ("paused", "cancelled"):
         return set(range(len(run.steps)))
-    feeds: dict[int, list[int]] = defaultdict(list)
-    waiting = [*run.output_from, *_died_in(run)]
-    writers, keys = set(run.output_from), set(run.output_keys)
+    return set(leading_to(_mattering(run, set(run.output_keys)), _feeding(run)))
+
+
+def _mattering(run: Run, output_keys: set[str]) -> Iterator[int]:
+    """The steps that wrote or reviewed the result, ended or steered the run, or may have acted."""
+    writers = set(run.output_from)
+    yield from writers
+    if run.error_from is not None:
+        yield run.error_from
     for edge in run.edges:
-        feeds[edge.target].append(edge.source)
-        if edge.source in writers and keys.intersection(edge.fields):  # A reviewer.
-            waiting.append(edge.target)
+        if edge.source in writers and output_keys.intersection(edge.fields):
+            yield edge.target
     for step in run.steps:
-        untraced = step.writes is None
-        if step.goto or step.kind == "router" or step.effects or (untraced and step.parent is None):
-            waiting.append(step.index)
+        is_unseen = step.parent is None and not is_traced(step)
+        if step.goto or step.kind == "router" or step.effects or is_unseen:
+            yield step.index
+
+
+def _feeding(run: Run) -> Iterator[tuple[int, int]]:
+    yield from ((edge.source, edge.target) for edge in run.edges)
+    for step in run.steps:
         if step.parent is not None:
-            feeds[step.index].append(step.parent)
-            if untraced:
-                feeds[step.parent].append(step.index)
-    reached: set[int] = set()
-    while waiting:
-        index = waiting.pop()
-        if index not in reached:
-            reached.add(index)
-            waiting += feeds[index]
-    return reached
-
-
-def _died_in(run: Run) -> list[int]:
-    return [] if run.error_from is None else [run.error_from]
+            yield step.parent, step.index
+            if not is_traced(step):
+                yield step.index, step.parent

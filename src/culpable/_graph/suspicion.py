@@ -1,13 +1,14 @@
 """Suspicion: where to look first in a bad run. It orders suspects and never names a cause."""
 
 import math
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from culpable._graph.episode import ANSWER, INPUT, Link, Nesting, episode_of, role_of
+from culpable._graph.traverse import distances, leading_to
 from culpable._graph.weights import Weights
 from culpable._model import Hint, Run, Signal, Suspect, build
+from culpable._model.signals import is_dissatisfied
 from culpable._text import one_line, shortened
 
 __all__ = ["Weights", "suspects"]
@@ -41,7 +42,7 @@ def suspects(
     own = _own_parts(run, signals, hints, weights)
     base = {index: math.fsum(amount for amount, _ in parts) for index, parts in enumerate(own)}
     links = [link for link in episode_of(run).links if link.source != INPUT]
-    distance = _distances(links)
+    distance = distances(leading_to([ANSWER], (link[:2] for link in links)))
     gains = _propagate(run, links, base | {ANSWER: weights.priors["other"]}, distance, weights)
     scores = [math.fsum([base[i], *(gain.amount for gain in gains[i])]) for i in range(len(own))]
     total = math.fsum(scores)
@@ -92,25 +93,9 @@ def _facts(run: Run, signals: Sequence[Signal]) -> set[str]:
     kinds = {signal.kind for signal in signals}
     if run.error or kinds & {"failed", "unfinished", "empty"}:
         kinds.add("failed_task")
-    rated_low = any(signal.kind == "rating" and signal.value < 0.5 for signal in signals)
-    if rated_low or len(kinds & {"retry", "rephrase", "confusion"}) >= 2:
+    if is_dissatisfied(signals):
         kinds.add("low_satisfaction")
     return kinds
-
-
-def _distances(links: Sequence[Link]) -> dict[int, int]:
-    """For each step that leads to the final answer, the fewest edges between them."""
-    sources: dict[int, list[int]] = {}
-    for link in links:
-        sources.setdefault(link.target, []).append(link.source)
-    distance, waiting = {ANSWER: 0}, deque([ANSWER])
-    while waiting:
-        target = waiting.popleft()
-        for source in sources.get(target, ()):
-            if source not in distance:
-                distance[source] = distance[target] + 1
-                waiting.append(source)
-    return distance
 
 
 def _propagate(

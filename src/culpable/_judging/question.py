@@ -1,10 +1,29 @@
-"""What a judge is asked, and what it answers."""
+"""What a judge is asked, in which words, and what it answers."""
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from culpable._judging.prompt import INSTRUCTIONS, delimited, encodable, inert_json
 from culpable._model.record import Json, Record
+
+_TASKS = {
+    "step": (
+        "Grade one step of the agent {agent}, on what it received. Unless the rubric has it check "
+        "its input, take that input and its tools' results as true: a step that faithfully uses "
+        "bad input passes."
+    ),
+    "handoff": (
+        "Grade the handoff from the agent {agent} to {consumer}. The input is what the producer "
+        "knew and the output is what it passed on. The handoff fails only if the producer dropped, "
+        "distorted or misdirected something that it knew and the consumer needed. What the "
+        "producer never knew, or the consumer received from elsewhere, is not held against it."
+    ),
+    "outcome": (
+        "Grade the final result of the run {agent}. The input is the request and the output is "
+        "what was handed back."
+    ),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,15 +52,11 @@ class Question(Record):
     @property
     def prompt(self) -> str:
         """The whole question for a chat model, which asks it to reply in JSON."""
-        from culpable._judging.prompt import prompt_for
-
-        return prompt_for(self)
+        return f"{INSTRUCTIONS}\n\n{request_for(self)}"
 
     @property
     def schema(self) -> Json:
         """The JSON Schema of that reply, for structured output."""
-        from culpable._judging.prompt import schema_for
-
         return schema_for(self)
 
 
@@ -79,3 +94,62 @@ class Judge(Protocol):
 
     def grade(self, question: Question, /) -> Answer | bool | str | Awaitable[Answer | bool | str]:
         """An `Answer`, whether it passes, or a model's reply to `question.prompt`."""
+
+
+def request_for(question: Question) -> str:
+    """The user's message that follows `INSTRUCTIONS`."""
+    consumer = inert_json(question.consumer) if question.consumer else "the next agent"
+    return "\n\n".join(
+        [
+            _TASKS[question.kind].format(agent=inert_json(question.agent), consumer=consumer),
+            *(f"{title}:\n{delimited(label, data)}" for label, title, data in evidence(question)),
+            f"The rubric:\n{encodable(question.rubric)}",
+            _how_to_answer(question),
+        ]
+    )
+
+
+def evidence(question: Question) -> list[tuple[str, str, Json]]:
+    """The label, title and data of each recorded part of a question, in reading order."""
+    parts = [("input", "The input", question.input)]
+    if question.calls:
+        parts.append(("calls", "The tool calls it really made", question.calls))
+    if question.reference is not None:
+        parts.append(("reference", "The reference", question.reference))
+    parts.append(("output", "The output", question.output))
+    if question.goto is not None:
+        title = "The agents it really handed off to, whatever its output says"
+        parts.append(("handoffs", title, question.goto))
+    if question.received is not None:
+        parts.append(("received", "All that the consumer received", question.received))
+    return parts
+
+
+def schema_for(question: Question) -> Json:
+    """The JSON Schema of an answer, in the subset that strict structured output accepts."""
+    fields: dict[str, Json] = {
+        "reason": {"type": "string"},
+        "verdict": {"type": "string", "enum": ["pass", "fail", "unsure"]},
+    }
+    if question.categories:
+        options = dict.fromkeys([*question.categories, "none"])
+        fields["category"] = {"type": "string", "enum": list(options)}
+    return {
+        "type": "object",
+        "properties": fields,
+        "required": list(fields),
+        "additionalProperties": False,
+    }
+
+
+def _how_to_answer(question: Question) -> str:
+    lines = [
+        "Reply with one JSON object and nothing else. Its keys, in this order:",
+        '"reason": one or two sentences that cite the detail that decides it.',
+        '"verdict": "pass" or "fail", or "unsure" if what you were shown cannot settle it.',
+    ]
+    if question.categories:
+        lines.append(
+            f'"category": of a failure, one of {inert_json(question.categories)}, else "none".'
+        )
+    return "\n".join(lines)

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 
-from culpable._judging.messages import without_metadata
 from culpable._judging.question import Question
 from culpable._model.record import Json, evolve
 from culpable._values.marks import mark
+from culpable._values.messages import without_metadata
 
 _FIELDS = ("input", "output", "received", "reference", "calls")
 _MARK_SIZE = 48

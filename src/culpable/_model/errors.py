@@ -1,5 +1,6 @@
 """The errors that culpable raises on purpose."""
 
+import asyncio
 from collections.abc import Sequence
 
 from culpable._model.evidence import Problem
@@ -35,3 +36,10 @@ class InputError(ValueError):
 def summary_of(problems: Sequence[Problem]) -> str:
     more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
     return "; ".join(map(str, problems[:3])) + more
+
+
+def is_failure(error: BaseException) -> bool:
+    """Whether an exception says that work went wrong, and not that it was stopped."""
+    return not isinstance(
+        error, asyncio.CancelledError | GeneratorExit | KeyboardInterrupt | SystemExit
+    )

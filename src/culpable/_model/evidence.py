@@ -80,23 +80,3 @@ class Hint(Record):
     kind: str
     step: int
     reason: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Signal(Record):
-    """What a user said or did about a run, or what its result shows.
-
-    A `rating` runs from 0 to 1 and a `comment` is text. `failed` says the run is known to be bad.
-    """
-
-    kind: str
-    value: Json = None
-
-    def __post_init__(self) -> None:
-        if self.kind == "rating" and not (
-            isinstance(self.value, int | float) and 0 <= self.value <= 1
-        ):
-            raise ValueError(
-                f"A rating runs from 0 to 1, not {self.value!r}. "
-                "For one to five stars, pass (stars - 1) / 4."
-            )

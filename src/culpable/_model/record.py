@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import types
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Self, TypeAlias, TypeVar, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar, Union, get_args, get_origin
 
 Json: TypeAlias = Any
 """Strict JSON data: dict, list, str, int, finite float, bool or None."""
@@ -16,6 +16,9 @@ _Reader: TypeAlias = Callable[[Any], Any]
 
 class Record:
     """Base of the frozen, keyword-only dataclasses."""
+
+    _always_written: ClassVar[tuple[str, ...]] = ()
+    """The fields that `brief` gives even at their defaults."""
 
     def to_dict(self) -> dict[str, Any]:
         """This record as JSON data, which the caller is free to change."""
@@ -67,7 +70,10 @@ def copy_of(value: Any) -> Json:
 def brief(record: Record) -> dict[str, Any]:
     """The fields that differ from their defaults, uncopied: a `default=` for `json.dumps`."""
     defaults = _defaults(type(record))
-    return {name: value for name, value in record.__getstate__().items() if value != defaults[name]}
+    fields = {name: v for name, v in record.__getstate__().items() if v != defaults[name]}
+    for name in record._always_written:
+        fields[name] = getattr(record, name)
+    return fields
 
 
 def _per_class(find: Callable[[Any], T]) -> Callable[[Any], T]:

@@ -4,11 +4,14 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 
-from culpable._model.evidence import Check, Signal
-from culpable._model.record import Json, Record
+from culpable._frameworks import is_plumbing_name
+from culpable._model.evidence import Check
+from culpable._model.record import Json, Record, evolve
+from culpable._model.signals import Signal
 
+R = TypeVar("R", bound="Run")
 Kind: TypeAlias = Literal["agent", "router", "tool", "model"]
 Ending: TypeAlias = Literal[
     "returned",
@@ -56,6 +59,8 @@ class Step(Record):
     routes: tuple[str, ...] = ()
     """Everywhere it could have routed the run."""
     aliases: tuple[str, ...] = ()
+    plumbing: bool = False
+    """It is a framework's own part of an agent, such as its tool node, and no agent itself."""
 
     @property
     def calls(self) -> tuple["Step", ...]:
@@ -113,6 +118,10 @@ class Run(Record):
     """The evidence gathered so far, which a later diagnosis starts from."""
     signals: tuple[Signal, ...] = ()
     trace_id: str | None = None
+    transcript: bool = False
+    """It was read from a conversation in which every speaker saw all that came before."""
+
+    _always_written = ("transcript",)  # Its absence marks a run of the first release.
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"edges": self.edges}
@@ -134,7 +143,48 @@ class Run(Record):
         for index in set(cited):
             if index is not None and not 0 <= index < len(run.steps):
                 raise ValueError(f"it refers to step {index}, but has {len(run.steps)} steps")
-        return run
+        return run if "transcript" in data else _with_fields_from_names(run)
+
+
+def _with_fields_from_names(run: R) -> R:
+    """A run of the first release, which told plumbing and transcripts by their names."""
+    steps = tuple(
+        evolve(step, plumbing=True)
+        if step.kind in ("agent", "router")
+        and is_plumbing_name(step.agent, step.parent is not None)
+        else step
+        for step in run.steps
+    )
+    is_transcript = run.name in ("chat", "who-and-when") and run.started_at is None
+    return evolve(run, steps=steps, transcript=is_transcript)
+
+
+def result_of(run: Run) -> Json:
+    """The part of a run's output that matters to its user."""
+    if run.output_keys is None or not isinstance(run.output, dict):
+        return run.output
+    return {key: run.output.get(key) for key in run.output_keys}
+
+
+def read_by(step: Step) -> Json:
+    """The part of its input that a step looked at."""
+    if step.reads is None or not isinstance(step.input, dict):
+        return step.input
+    return {key: value for key, value in step.input.items() if key in step.reads}
+
+
+def is_traced(step: Step) -> bool:
+    """Whether it is a graph's node, and everyone who read what it wrote shows as an edge."""
+    return step.writes is not None
+
+
+def is_tool(step: Step) -> bool:
+    return step.kind == "tool" or step.role == "tool"
+
+
+def raised_by(step: Step) -> str | None:
+    """The step's own exception: not one that it passed on, or that strict mode raised in it."""
+    return step.error if step.error_from is None and step.ending != "refused" else None
 
 
 _latest = 0

@@ -1,18 +1,27 @@
 """What the rule concluded."""
 
 import asyncio
+from collections.abc import Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
-from culpable._model.evidence import Check, Gap, Problem, Signal
-from culpable._model.record import Record, copy_of
+from culpable._model.evidence import Check, Gap, Problem
+from culpable._model.record import Record, copy_of, evolve
 from culpable._model.run import Run
+from culpable._model.signals import Signal
 from culpable._text import one_line, shortened
 
 Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
 
+Excuse: TypeAlias = Literal["recovered", "unheard", "good_outcome", "replay"]
+
 _SHOWN = 3
+_EXCUSES_IN_NOTES = {
+    "recovered": "recovered",
+    "unheard": "unheard",
+    "the outcome was good": "good_outcome",
+}
 _BASIS = {
     "replayed": "confirmed by replay",
     "observed": "observed by code",
@@ -37,6 +46,8 @@ class Cause(Record):
     """The path the mistake took, the steps of the loop, or the steps to repair together."""
     note: str = ""
     """Why a bystander was set aside, or what a replay showed."""
+    excuse: Excuse | None = None
+    """Of a bystander, the ground on which it was set aside."""
 
     @property
     def place(self) -> str:
@@ -56,7 +67,7 @@ def _told(cause: Cause, step: str) -> str:
 def within(run: Run, index: int | None) -> str | None:
     """The agents around a step, outermost first. Many workers have a node named `model`."""
     names: list[str] = []
-    while index is not None and (index := run.steps[index].parent) is not None:
+    while index is not None and run.steps and (index := run.steps[index].parent) is not None:
         names.append(run.steps[index].agent)
     return shortened("/".join(dict.fromkeys(reversed(names))), 80) or None
 
@@ -118,6 +129,16 @@ class Verdict(Record):
         names = [each.name for each in fields(self) if each.name != "run"]
         return {"run_id": self.run.id} | {name: copy_of(getattr(self, name)) for name in names}
 
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """The verdict that `to_dict` gave `data` for. Of its run, that holds only the id."""
+        if isinstance(data, Mapping) and "run" not in data and "run_id" in data:
+            data = {**data, "run": {"id": data["run_id"]}}
+        verdict = super().from_dict(data)
+        if all(each.excuse for each in verdict.bystanders):
+            return verdict
+        return evolve(verdict, bystanders=tuple(map(_with_excuse, verdict.bystanders)))
+
     def _repr_html_(self) -> str:
         from culpable._model.notebook import html_of
 
@@ -138,7 +159,7 @@ class Verdict(Record):
         if cause := self.cause:
             basis = "; ".join(filter(None, (_BASIS[cause.basis], cause.category, cause.note)))
             sections += [("cause", [self._told(cause)]), ("basis", [one_line(basis)])]
-            if len(cause.related) > 1:
+            if len(cause.related) > 1 and self.run.steps:
                 sections.append(("steps", [self._trail(cause.related)]))
         elif self.suspects:
             top = [
@@ -176,6 +197,12 @@ class Verdict(Record):
     def _trail(self, indexes: tuple[int, ...]) -> str:
         names = [f"{self.run.steps[index].agent} ({index})" for index in indexes]
         return one_line(" > ".join(names if len(names) < 9 else [*names[:6], "...", names[-1]]))
+
+
+def _with_excuse(bystander: Cause) -> Cause:
+    """A bystander of the first release, which gave the ground only in its note."""
+    ground = _EXCUSES_IN_NOTES.get(bystander.note.partition(":")[0], "replay")
+    return evolve(bystander, excuse=bystander.excuse or ground)
 
 
 def run_in(found: Run | Verdict) -> Run:

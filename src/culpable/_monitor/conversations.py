@@ -5,10 +5,10 @@ import threading
 from collections import OrderedDict
 
 from culpable._async import Batch, Plan, Work
-from culpable._decide.symptom import complaint_in
 from culpable._evidence.behaviour import CONVERSATION_SECONDS, Turn, cues_in, reactions, turn_of
 from culpable._logs import log_fault
 from culpable._model import Run, Signal, Verdict, evolve
+from culpable._model.signals import complaint_in
 from culpable._monitor.background import Background
 from culpable._monitor.desk import Desk
 from culpable._monitor.rediagnose import revised

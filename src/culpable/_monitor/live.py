@@ -7,10 +7,10 @@ from typing import Any
 from culpable._async import Work
 from culpable._logs import log_fault, log_verdict
 from culpable._model import Gap, Run, Verdict, evolve
+from culpable._model.errors import is_failure
 from culpable._monitor.desk import Desk, Trace
-from culpable._recording.position import position
 from culpable._recording.recording import Recording
-from culpable._recording.step import is_failure
+from culpable._recording.step import position
 from culpable._snapshot import snapshot
 from culpable._spec import Spec
 from culpable._text import error_text
@@ -21,7 +21,7 @@ _OFF = Gap(name="monitor", reason="it is switched off")
 
 
 class LiveRun:
-    """Run the application `with live.recording.inside()`, then call `end` or `aend`, once."""
+    """A run under way. Run the application at `start_of(recording)`, then `end` or `aend` it."""
 
     __slots__ = ("_desk", "_in_store", "_name", "_thread", "_trace", "recording")
 
@@ -38,41 +38,39 @@ class LiveRun:
         self._thread = None if thread is None else snapshot(str(thread))
         self._in_store = False
         self._trace: Trace | None = None
+        outer = position.get()
+        replay = outer.recording.replay if outer else None
         self.recording = recording = Recording(
             name,
             input if desk.enabled else None,
             strict=desk.strict,
             rules=desk.rules,
             has_check=callable(desk.outcome),
+            off=not (desk.enabled or replay),
+            replay=replay,
         )
-        recording.off = not desk.enabled
         if thread is not None or tags:
             recording.set(thread=self._thread, tags=_tags(tags))
-        if (outer := position.get()) and outer.recording.intercept:
-            recording.intercept = outer.recording.intercept
-            inner_runs = outer.recording.inner_runs
-            recording.inner_runs = [] if inner_runs is None else inner_runs
-            recording.quiet, recording.off = True, False
-        elif desk.find_trace and desk.enabled:
+        if not replay and desk.find_trace and desk.enabled:
             try:
                 self._trace = desk.find_trace()
                 recording.set(trace_id=self._trace.trace_id)
             except Exception as error:
                 log_fault(recording.id, f"otel raised {error_text(error)}")
 
-    def resume(self, specs: Mapping[str, Spec]) -> Run | None:
+    def resume(self, specs: Mapping[str, Spec], *, required: bool = True) -> Run | None:
         """Carry on the run of this name that is paused on this thread, and return it.
 
         `specs` serve the earlier steps if they come from the store. If the earlier part is out of
-        reach, this returns `None` and the verdict will have a gap.
+        reach, this returns `None` and, if it is `required`, the verdict will have a gap.
         """
         run = None
-        if self._thread is not None and self.recording.inner_runs is None:
+        if self._thread is not None and not self.recording.replay:
             run = self._desk.take_paused(self._name, self._thread, search=True)
         if run:
             self.recording.resume(run, specs)
             self._in_store = True
-        else:
+        elif required:
             self.recording.add_gap(
                 "the part of this run before it was resumed is out of reach; "
                 "with Monitor(record=...) other processes can find it"
@@ -114,7 +112,7 @@ class LiveRun:
         try:
             run = recording.finish(output, error, paused)
             redaction = recording.redaction()
-            if redaction or recording.snapshots.lossy:
+            if redaction or recording.is_lossy:
                 whole = recording.as_it_was(run)
             if redaction:
                 run = redaction(run)
@@ -124,8 +122,8 @@ class LiveRun:
             run = Run(id=recording.id, name=self._name)
             log_verdict(verdict := Verdict(status="unchecked", run=run, gaps=(gap,)))
             return verdict
-        if recording.inner_runs is not None:
-            recording.inner_runs.append(run)
+        if recording.replay:
+            recording.replay.inner_runs.append(run)
             return Verdict(status="unchecked", run=run)
         if desk.note_turn and self._thread is not None and not self._in_store:
             desk.note_turn(desk, run, self._thread)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from culpable import _plugins, _settings
 from culpable._async import run_async, run_sync
+from culpable._frameworks import is_runnable
 from culpable._graph.weights import Weights
 from culpable._judging.limits import Thrift
 from culpable._judging.question import Judge
@@ -18,7 +19,7 @@ from culpable._monitor.live import LiveRun
 from culpable._monitor.rediagnose import feedback, recorded, rediagnose, signals_from
 from culpable._monitor.result import Result, RunContext
 from culpable._recording.callee import describe
-from culpable._recording.position import position
+from culpable._recording.step import position, start_of
 from culpable._snapshot.redaction import Rule, rules_in
 from culpable._spec import Outcome
 from culpable._store.folder import Store
@@ -128,7 +129,7 @@ class Monitor:
         if is_async:
             raise TypeError(f"{name} is async. Use `await monitor.arun({name}, ...)`.")
         live = LiveRun(self._desk, name, signature.input_of(args, kwargs))
-        token = position.set(live.recording.outset())
+        token = position.set(start_of(live.recording))
         try:
             try:
                 output = function(*args, **kwargs)
@@ -257,7 +258,7 @@ def _judge(judge: Any) -> Judge | None:
         hint = " Wrap a chat model in culpable_adapters.langchain.LangChainJudge."
         raise TypeError(
             f"A judge is an object with grade(question), which this {type(judge).__name__} is not."
-            + hint * hasattr(judge, "invoke")
+            + hint * is_runnable(judge)
         )
     return judge
 

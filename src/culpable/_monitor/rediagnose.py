@@ -9,6 +9,7 @@ from culpable._diagnose import diagnose
 from culpable._diagnose.gather import reopened
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
+from culpable._model.methods import outcome_status
 from culpable._monitor.desk import Desk
 from culpable._snapshot import snapshot
 from culpable._snapshot.redaction import Redaction
@@ -96,6 +97,6 @@ def revised(desk: Desk, earlier: Verdict, signals: Sequence[Signal]) -> Plan[Ver
     if earlier.status == "paused":
         return desk.stored(evolve(earlier, signals=signals), revised=True)
     given = desk.diagnosis_input(*reopened(earlier.run, {}), redaction, signals)
-    if any(check.method == "outcome" and check.answered for check in earlier.checks):
+    if outcome_status(earlier.checks) in ("pass", "fail"):
         given.outcome = None  # This monitor may not be the one that made the run.
     return (yield from desk.conclude(given, lambda: True))

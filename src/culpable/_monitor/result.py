@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from culpable._model import Run, Verdict
 from culpable._monitor.live import VERDICT, LiveRun
-from culpable._recording.position import position
+from culpable._recording.step import position, start_of
 
 T = TypeVar("T")
 
@@ -60,8 +60,7 @@ class RunContext:
 
     def __enter__(self) -> Result[Any]:
         self._live, self._result, self._outer = self._begin(), _OpenResult(), position.get()
-        self._live.recording.keeps_last_output = True
-        self._token = position.set(self._live.recording.outset())
+        self._token = position.set(start_of(self._live.recording))
         return self._result
 
     def __exit__(

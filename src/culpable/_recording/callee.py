@@ -7,7 +7,8 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
-from culpable._recording.signature import Signature, injected_in, plain_function
+from culpable._frameworks import injected_keywords
+from culpable._recording.signature import Signature, plain_function
 from culpable._spec import Spec
 
 
@@ -31,7 +32,7 @@ class Callee:
 
         Annotations are read at the first call, when what they refer to exists.
         """
-        injected = injected_in(kwargs) if kwargs else ()
+        injected = injected_keywords(kwargs) if kwargs else ()
         key = (type(function), injected) if injected else type(function)
         try:
             return self._resolved[key]

@@ -9,9 +9,8 @@ from typing import Any
 from culpable import _settings
 from culpable._model import Json
 from culpable._recording.callee import Callee
-from culpable._recording.position import Position, current, position
 from culpable._recording.recording import Call, Recording
-from culpable._recording.step import OpenStep
+from culpable._recording.step import OpenStep, Position, current, position, standing_at
 from culpable._snapshot import LIMITS
 
 _Args = tuple[Any, ...]
@@ -29,7 +28,7 @@ def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep 
         recording = Recording("", None, strict=_settings.flag("STRICT"))
         recording.set(id="")
         value = signature.input_of(args, kwargs)
-        step = recording.open(spec, value, None)
+        step = OpenStep(recording, spec, value, None)
     else:
         recording, parent = here.recording, here.parent
         if recording.off:
@@ -39,10 +38,9 @@ def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep 
             return None, parent.instead or call
         spec, signature = callee.resolved(function, kwargs)
         value = signature.input_of(args, kwargs)
-        step = recording.open(spec, value, parent)
-        step.follow(here)
-        if recording.intercept:
-            call = recording.intercept(step, call)
+        step = OpenStep(recording, spec, value, parent, here.enter())
+        if recording.replay:
+            call = step.steer(call)
             value = signature.input_of(call[1], call[2])
     if spec.accepts:
         try:
@@ -81,7 +79,7 @@ def call_function(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -
 
 async def _await_rest(step: OpenStep, rest: Awaitable[Any]) -> Any:
     try:
-        with step.inside():
+        with standing_at(step.position_inside()):
             result = await rest
     except BaseException as error:
         step.fail(error)
@@ -129,7 +127,7 @@ class _Stream:
         if self._step and here:
             self._inner = self._step.position_inside()
             if self._step.index is not None:  # Its first item may reach a step before it ends.
-                here.recording.ended[self._step.index] = self._step.index + 1
+                here.recording.mark_ended(self._step.index)
             _leave(self._step, here)
 
     def __enter__(self) -> None:
@@ -145,7 +143,7 @@ class _Stream:
     def yielded(self, item: object) -> None:
         step = self._step
         if step and not step.recording.over and len(self._items) <= LIMITS.items:
-            self._items.append(step.recording.snapshots.take(item))
+            self._items.append(step.recording.snapshot(item))
             step.set(output=self._items)
             reader = self._outer and self._outer.parent
             if reader and reader not in self._readers and reader.recording is step.recording:

@@ -10,11 +10,12 @@ from typing import Any, Literal, TypeVar, get_args, overload
 import wrapt
 
 from culpable._contracts import Contract
+from culpable._frameworks import is_runnable
 from culpable._model import Step
 from culpable._recording import calls
 from culpable._recording.callee import Callee, name_of
-from culpable._recording.position import position
 from culpable._recording.signature import plain_function
+from culpable._recording.step import position
 from culpable._spec import Spec, StepCheck
 from culpable._text import unknown_name
 
@@ -124,7 +125,7 @@ def _decorated(spec: Spec, function: Any) -> Any:
 def _refuse_misuse(spec: Spec, function: Any) -> None:
     if isinstance(function, str):
         raise TypeError(f"agent() takes keywords only. Write @agent(name={function!r}).")
-    if not isinstance(function, type) and hasattr(function, "invoke"):
+    if not isinstance(function, type) and is_runnable(function):
         raise TypeError(
             f"@agent cannot wrap this {type(function).__name__}, since .invoke() would bypass it. "
             "Put @agent directly on the function beneath, or name it in agents=."

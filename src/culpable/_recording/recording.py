@@ -4,43 +4,43 @@ import functools
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
-from culpable._graph.flow import infer_edges
-from culpable._graph.origin import Traced
+from culpable._contracts import Contract
+from culpable._contracts.apply import check_accepts
+from culpable._graph.origin import Traced, origin_of
 from culpable._logs import log_violation
-from culpable._model import Check, Edge, Json, Run, Step, build, evolve, new_run_id
-from culpable._model.run import Ending, Kind
-from culpable._recording.position import Lane, Position, lane_owner, position
-from culpable._recording.step import OpenStep, is_failure
+from culpable._model import Check, Json, Run, Step, build, evolve, new_run_id
+from culpable._model.errors import HandoffViolation, is_failure
+from culpable._model.run import Ending
+from culpable._recording.lanes import LaneEntry
+from culpable._recording.links import Links
 from culpable._snapshot import Snapshots, unredacted
 from culpable._snapshot.redaction import Redaction, Rule
 from culpable._spec import Spec
 from culpable._text import error_text
+from culpable._values.paths import Location
 
 MAX_STEPS = 100_000
 
 T = TypeVar("T")
-_Link: TypeAlias = tuple[int, int, tuple[str, ...], bool]
-_Read: TypeAlias = tuple[int, Mapping[str, Iterable[int]]]
+F = TypeVar("F", bound=Callable[..., Any])
 Call: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any]]
-Intercept: TypeAlias = Callable[[OpenStep, Call], Call]
-"""Given a step that is about to run, says what to call instead. A replay steers a run with it."""
+
+
+class ReplayHook(NamedTuple):
+    """A replay's hold on a run, and on each run that begins within it."""
+
+    steer: Callable[[Any, Call], Call]
+    """Given the `OpenStep` that is about to run and its call, says what to call instead."""
+    inner_runs: list[Run]
+    """The runs begun within the replay, which get no verdict and go nowhere."""
 
 
 class Recording:
     """Collects steps, edges and checks from any number of threads, and then makes the `Run`."""
 
-    off = False
-    """Nothing is to be recorded or checked."""
-    quiet = False
-    """Violations are not logged."""
-    intercept: Intercept | None = None
-    inner_runs: list[Run] | None = None
-    """In a replay, the runs begun within it, which get no verdict and go nowhere."""
-    keeps_last_output = False
     last_output: object = None
     """What the last step with no parent returned, itself and not its snapshot."""
 
@@ -52,29 +52,34 @@ class Recording:
         strict: bool = False,
         rules: Sequence[Rule] = (),
         has_check: bool = False,
+        off: bool = False,
+        replay: ReplayHook | None = None,
     ) -> None:
         """`has_check` says that code will check the run as a whole."""
-        self.strict = strict
-        self._has_check = has_check
+        self.strict: Final = strict
+        self.off: Final = off
+        """Nothing is to be recorded or checked."""
+        self.replay: Final = replay
         self.over = False
-        self.snapshots = Snapshots()
-        self.input = self.snapshots.take(input)
-        self._whole = {"input": unredacted(input)} if has_check and self.snapshots.lossy else {}
-        self.whole_steps: dict[int, dict[str, Json]] = defaultdict(dict)
+        self._steps: list[Step] = []
+        self._checks: list[Check] = []
+        self.steps: Final[Sequence[Step]] = self._steps
+        self.checks: Final[Sequence[Check]] = self._checks
+        self._snapshots = Snapshots()
+        self.snapshot: Final = self._snapshots.take
+        """Copies a value to JSON, without its secrets."""
+        self._has_check = has_check
+        self._input = self.snapshot(input)
+        self._edits: Json = None
+        self._whole = {"input": unredacted(input)} if has_check and self.is_lossy else {}
+        self._whole_steps: dict[int, dict[str, Json]] = defaultdict(dict)
         """Of steps with checks, the values that lost something in their snapshot."""
-        self.steps: list[Step] = []
-        self.checks: list[Check] = []
-        self.ended: dict[int, int] = {}
-        """For each step that has given its output, how many steps had started by then."""
-        self.origins: Traced = {}
-        self.perhaps_after: dict[int, int] = {}
+        self._origins: Traced = {}
         self._fields = {"id": new_run_id(), "name": name, "started_at": time.time()}
         self._started = time.perf_counter()
         self._rules = rules
         self._specs: list[Spec | None] = []
-        self._edges: list[_Link] = []
-        self._reads: list[_Read] = []
-        self._traced: set[int] = set()
+        self._links = Links()
         self._raised: dict[int, tuple[BaseException, int, int]] = {}
         self._lock = threading.Lock()
         self._unrecorded = 0
@@ -83,99 +88,118 @@ class Recording:
     def id(self) -> str:
         return self._fields["id"]  # type: ignore[return-value]
 
+    @property
+    def is_lossy(self) -> bool:
+        """Whether any snapshot so far has had something cut or redacted."""
+        return self._snapshots.lossy
+
     def set(self, **fields: Any) -> None:
         """Set fields of the `Run`, such as `output_keys`, `output_from` or `agents`."""
         self._fields.update(fields)
+
+    def set_input(self, value: object) -> None:
+        """Give the run its input, where that was not known when it began."""
+        self._input = self.snapshot(value)
+
+    def add_edits(self, edits: Json) -> None:
+        """What a person changed while the run was paused. They answer for it, as for the input."""
+        self._edits = edits
 
     def resume(self, run: Run, specs: Mapping[str, Spec]) -> None:
         """Carry on from a paused run. Call it before any step opens."""
         kept = ("id", "started_at", "output_keys", "output_from", "agents")
         self.set(**{name: getattr(run, name) for name in kept})
         self._started -= (run.latency_ms or 0) / 1000
-        self.input = run.input
-        self.steps += map(evolve, run.steps)
-        self.checks += run.checks
-        self.ended.update((step.index, step.index + 1) for step in run.steps)
+        self._input = run.input
+        self._steps += map(evolve, run.steps)
+        self._checks += run.checks
         self._specs += vars(run).get("_specs") or [specs.get(step.agent) for step in run.steps]
-        self._edges += ((e.source, e.target, e.fields, e.observed) for e in run.edges)
-        self._traced.update(range(len(run.steps)))
+        self._links.ended.update((step.index, step.index + 1) for step in run.steps)
+        self._links.told += ((e.source, e.target, e.fields, e.observed) for e in run.edges)
+        self._links.traced.update(range(len(run.steps)))
 
-    def outset(self) -> Position:
-        """The position of code that runs directly in the run."""
-        return Position(self, None, Lane(lane_owner()))
-
-    @contextmanager
-    def inside(self) -> Iterator[None]:
-        """Steps that start within this block belong to this run."""
-        token = position.set(self.outset())
-        try:
-            yield
-        finally:
-            position.reset(token)
-
-    def open(
-        self,
-        spec: Spec,
-        input: object,
-        parent: OpenStep | None,
-        *,
-        kind: Kind | None = None,
-        traced: bool = False,
-        **fields: Any,
-    ) -> OpenStep:
-        """Start a step. `fields` are those of `Step`, such as `after`.
-
-        The edges into a `traced` step are given by `link`. For others they follow the values.
-        """
-        fields["agent"] = spec.name
-        fields["input"] = self.snapshots.take(input)
-        if spec.identity:
-            fields.update(spec.identity)
-        if kind:
-            fields["kind"] = kind
-        if parent is not None:
-            fields["parent"] = parent.index
-        step = OpenStep(self, spec, parent, fields)
+    def add_step(
+        self, step: Step, spec: Spec, input: object, traced: bool, entry: LaneEntry | None
+    ) -> int | None:
+        """For `OpenStep`: gives a step its input and its index. `None` if there is no room."""
+        fields = step.__dict__
+        fields["input"] = self.snapshot(input)
         with self._lock:
-            fields["index"] = index = len(self.steps)
+            fields["index"] = index = len(self._steps)
             fields["started_at"] = time.time()
-            if index < MAX_STEPS and not self.over:
-                step.index = index
-                self.steps.append(step.record)
-                self._specs.append(spec)
-                if traced:
-                    self._traced.add(index)
-            else:
+            if index >= MAX_STEPS or self.over:
                 self._unrecorded += 1
-        if spec.checks and self.snapshots.lossy and step.index is not None:
-            self.whole_steps[index]["input"] = unredacted(input)
-        return step
+                return None
+            self._steps.append(step)
+            self._specs.append(spec)
+        if traced:
+            self._links.traced.add(index)
+        if entry is not None and entry.perhaps_after is not None:
+            self._links.perhaps_after[index] = entry.perhaps_after
+        if spec.checks and self._snapshots.lossy:
+            self._whole_steps[index]["input"] = unredacted(input)
+        return index
+
+    def take_output(self, step: Step, spec: Spec, output: object) -> Json:
+        """For `OpenStep`: the snapshot of what a step returned."""
+        shown = self.snapshot(output)
+        if spec.checks and self._snapshots.lossy:
+            self._whole_steps[step.index]["output"] = unredacted(output)
+        if step.parent is None:
+            self.last_output = output
+        return shown
+
+    def mark_ended(self, index: int) -> None:
+        """From now on a step's output may reach others. Only the first call for it counts."""
+        self._links.ended.setdefault(index, len(self._steps))
 
     def link(
         self, source: int, target: int, fields: Iterable[str] = (), observed: bool = True
     ) -> None:
-        self._edges.append((source, target, tuple(fields), observed))
+        """Add an edge."""
+        self._links.told.append((source, target, tuple(fields), observed))
 
     def link_reader(self, reader: int, writers: Mapping[str, Iterable[int]]) -> None:
         """`link`, from the writers of each key that was read, put off until it is needed."""
-        self._reads.append((reader, writers))
+        self._links.reads.append((reader, writers))
 
-    def add(self, check: Check) -> None:
-        self.checks.append(check)
+    def add_check(self, check: Check) -> None:
+        self._checks.append(check)
 
     def add_gap(self, reason: str) -> None:
         """Part of the run is not on record, so it cannot pass. Each reason is kept once."""
         check = Check(name="recording", status="skipped", method="recording", reason=reason)
-        if check not in self.checks:
-            self.add(check)
+        if check not in self._checks:
+            self._checks.append(check)
+
+    def add_fault(self, what: str, error: Exception) -> None:
+        """Turn an exception from recording `what` into a gap, so that the application goes on.
+
+        Strict mode's violation is raised on. So is anything in a replay, which must stop rather
+        than run a step that it would have held back.
+        """
+        if isinstance(error, HandoffViolation) or self.replay:
+            raise error
+        self.add_gap(f"{what} was not recorded: {error_text(error)}")
+
+    def check_accepts(self, contract: Contract, step: Step, value: Json) -> list[Check]:
+        """A contract's checks on a step's input, with the writer of each field that breaks it."""
+        return check_accepts(contract, step, self._steps, self._given(), value, self._origins)
+
+    def writer_of(self, reader: Step, location: Location, missing: bool) -> int | None:
+        """The step that answers for a part of another's input. `None` is the run's input."""
+        return origin_of(self._steps, self._given(), reader, location, missing).step
+
+    def _given(self) -> Json:
+        return [self._input, self._edits] if self._edits else self._input
 
     def announce(self, producer: str | None, check: Check, strict: bool) -> None:
-        if not self.quiet:
+        if not self.replay:
             log_violation(self.id or None, producer, check, strict)
 
     def redaction(self) -> Redaction | None:
         """What hides this run's secrets, if there is anything to hide."""
-        secrets = self.snapshots.secrets
+        secrets = self._snapshots.secrets
         return Redaction(self._rules, secrets.copy()) if secrets or self._rules else None
 
     def redacted(self, value: T) -> T:
@@ -207,8 +231,8 @@ class Recording:
         """The run as it stands, to be passed through `redaction()`. It is final."""
         fields: dict[str, Any] = dict(self._fields)
         if error is None:
-            fields["output"] = self.snapshots.take(output)
-            if self._has_check and self.snapshots.lossy:
+            fields["output"] = self.snapshot(output)
+            if self._has_check and self.is_lossy:
                 self._whole["output"] = unredacted(output)
         with self._lock:
             self.over = True
@@ -227,63 +251,44 @@ class Recording:
             for step in self.steps
         )
         fields |= {
-            "input": self.input,
+            "input": self._input,
             "steps": steps,
             "checks": tuple(self.checks),
             "ending": ending,
             "latency_ms": (time.perf_counter() - self._started) * 1000,
             "_specs": tuple(self._specs),
-            "_find_edges": functools.partial(
-                _edges,
-                steps,
-                self.input,
-                (self._reads, self._edges),
-                self.ended,
-                self.perhaps_after,
-                self._traced,
-            ),
+            "_find_edges": functools.partial(self._links.edges, steps, self._input),
         }
         if "output_from" not in fields and ending == "returned":
             fields["output_from"] = _writers_of(fields["output"], steps)
         self._raised, self.last_output = {}, None
-        self.snapshots.forget()
-        self._edges, self._reads = [], []
+        self._snapshots.forget()
+        self._links = Links()
         return build(Run, fields)
 
     def as_it_was(self, run: Run) -> Run:
         """What `finish` gave, with nothing cut or redacted. Only code checks may see it."""
-        whole, self.whole_steps = self.whole_steps, defaultdict(dict)
+        whole, self._whole_steps = self._whole_steps, defaultdict(dict)
         fields, self._whole = self._whole, {}
         steps = tuple(evolve(step, **whole.get(step.index, {})) for step in run.steps)
         return evolve(run, steps=steps, **fields)
 
 
-def _edges(
-    steps: Sequence[Step],
-    run_input: Json,
-    told: tuple[list[_Read], list[_Link]],
-    ended: dict[int, int],
-    perhaps_after: dict[int, int],
-    traced: set[int],
-) -> tuple[Edge, ...]:
-    linked = [*_links_in(told[0]), *told[1]]
-    names = "source", "target", "fields", "observed"
-    edges = [build(Edge, dict(zip(names, link, strict=True))) for link in linked]
-    if len(traced) < len(steps):
-        ends = [ended.get(step.index, len(steps)) for step in steps]
-        found = infer_edges(steps, run_input, ended=ends, perhaps_after=perhaps_after, skip=traced)
-        known = {link[:2] for link in linked}
-        edges += [edge for edge in found if (edge.source, edge.target) not in known]
-    return tuple(sorted(edges, key=lambda edge: (edge.target, edge.source)))
+def guarded(what: str) -> Callable[[F], F]:
+    """Decorates a method of an object that has a `recording`, so that its faults become gaps."""
 
+    def decorate(method: F) -> F:
+        @functools.wraps(method)
+        def guard(self: Any, *args: Any) -> Any:
+            try:
+                return method(self, *args)
+            except Exception as error:
+                self.recording.add_fault(what, error)
+                return None
 
-def _links_in(reads: list[_Read]) -> Iterator[_Link]:
-    for reader, writers in reads:
-        sources: dict[int, dict[str, None]] = {}
-        for key, steps in writers.items():
-            for step in steps:
-                sources.setdefault(step, {})[key] = None
-        yield from ((source, reader, tuple(keys), True) for source, keys in sources.items())
+        return guard  # type: ignore[return-value]
+
+    return decorate
 
 
 def _writers_of(output: Json, steps: Sequence[Step]) -> tuple[int, ...]:

@@ -2,20 +2,14 @@
 
 import dataclasses
 import inspect
-import re
 import typing
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from typing import Any
 
 from culpable._contracts import Contract
+from culpable._frameworks import is_framework_class, is_injected, is_runnable
 from culpable._snapshot.secrets import is_secret
 
-_INJECTED = re.compile(
-    r"(?:typing\.)?(?:Optional\[)?(?:<class ')?[\w.]*\b(?:RunnableConfig|Runtime|ToolRuntime"
-    r"|BaseStore|StreamWriter|RunContextWrapper|ToolContext|Callbacks|\w*CallbackManagerFor\w+)\b"
-    r"|.*\bInjected(?:State|Store|ToolCallId|ToolArg)\b"
-)
-_BY_NAME = ("config", "runtime", "store", "writer", "run_manager", "callbacks")
 _Parameter = inspect.Parameter
 _BY_POSITION = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
@@ -44,7 +38,7 @@ class Signature:
         self._names = names
         everything = list(self._signature.parameters.values())
         self._positional = [p.name for p in everything if p.kind in _BY_POSITION]
-        self._not_data = {*ignore, *(p.name for p in everything if _is_injected(p))}
+        self._not_data = {*ignore, *(p.name for p in everything if self._is_injected(p))}
         self._not_data.update({"self", "cls"}.intersection(self._positional[:1]))
         self.data = [p for p in everything if p.name not in self._not_data]
         self._defaults = {p.name: p.default for p in self.data if p.default is not p.empty}
@@ -55,6 +49,12 @@ class Signature:
         """The name of the one data parameter, if there is just one."""
         self._secret = self.lone is not None and is_secret(self.lone)
         self._first = self._positional[:1] == [self.lone] and not self._secret
+
+    def _is_injected(self, parameter: _Parameter) -> bool:
+        written = parameter.annotation
+        if written is parameter.empty:
+            return False
+        return is_injected(written, self.annotation(parameter.name))
 
     def input_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
         """The one data argument, or a mapping by name. A call that does not fit raises nothing."""
@@ -126,33 +126,14 @@ def plain_function(function: Any) -> Any:
             return type(function).__call__
 
 
-def injected_in(kwargs: Mapping[str, Any]) -> tuple[str, ...]:
-    """The keywords that LangChain or LangGraph filled in by their names, with no annotation."""
-
-    def is_theirs(name: str, value: Any) -> bool:
-        if name == "config":
-            return isinstance(value, dict) and "callbacks" in value and "configurable" in value
-        home = getattr(value, "__module__", None) if name == "writer" else type(value).__module__
-        return str(home).startswith(("langgraph.", "langchain_core."))
-
-    return tuple(name for name in _BY_NAME if name in kwargs and is_theirs(name, kwargs[name]))
-
-
-def _is_injected(parameter: _Parameter) -> bool:
-    return parameter.annotation is not parameter.empty and bool(
-        _INJECTED.match(str(parameter.annotation))
-    )
-
-
 def _has_model(declared: Any, not_contracts: tuple[Any, ...]) -> bool:
     origin = typing.get_origin(declared)
     if any(declared is each for each in not_contracts):
         return False
     if origin is None:
         # A LangChain chat model is a pydantic model too, and a message often comes as a tuple.
-        framework = str(getattr(declared, "__module__", "")).startswith("langchain_core.")
         is_model = hasattr(declared, "__pydantic_validator__") and isinstance(declared, type)
-        return is_model and not framework and not hasattr(declared, "invoke")
+        return is_model and not is_framework_class(declared) and not is_runnable(declared)
     if origin in (type, Callable, typing.Literal) or dataclasses.is_dataclass(origin):
         return False
     args = typing.get_args(declared)[: 1 if origin is typing.Annotated else None]

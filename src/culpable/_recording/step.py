@@ -1,34 +1,81 @@
-"""A step while it runs."""
+"""A step while it runs, and where the running code stands among a run's steps."""
 
-import asyncio
 import functools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
-from culpable._contracts.apply import check_accepts, check_returns
+from culpable._contracts.apply import check_returns
 from culpable._model import Check, Json, Step, build, evolve
-from culpable._model.errors import HandoffViolation
-from culpable._model.run import Ending
-from culpable._recording.position import Lane, Position, lane_owner, position
+from culpable._model.errors import HandoffViolation, is_failure
+from culpable._model.run import Ending, Kind
+from culpable._recording.lanes import Lane, LaneEntry, lane_owner
+from culpable._recording.recording import Call, Recording
 from culpable._snapshot import unredacted
 from culpable._spec import Spec
 from culpable._text import error_text
 
-if TYPE_CHECKING:
-    from culpable._recording.recording import Call, Recording
-
 _make = tuple.__new__  # Twice as fast as a named tuple's own constructor.
 
 
+class Position(NamedTuple):
+    """Where code stands in a run. The context carries it into tasks and threads."""
+
+    recording: Recording
+    parent: "OpenStep | None"
+    lane: Lane | None = None
+    previous: int | None = None
+    """The step that last ended in this context."""
+    find: "Callable[[], Position | None] | None" = None
+    """Where the code really stands, from an adapter that cannot reset what it has set."""
+
+    def enter(self) -> LaneEntry:
+        """The place of work that starts here, now."""
+        return LaneEntry(self.lane, self.previous)
+
+    def after(self, entry: LaneEntry, last: Sequence[int]) -> "Position":
+        """This position, once the work at `entry` has ended with the steps `last`."""
+        if not last:
+            return self
+        entry.end(last)
+        return _make(Position, (self.recording, self.parent, entry.lane, last[-1], None))
+
+
+position: ContextVar[Position | None] = ContextVar("culpable_position", default=None)
+
+
+def current() -> Position | None:
+    """The position, unless there is no run or it has ended."""
+    here = position.get()
+    if here is not None and here.find is not None:
+        here = here.find()
+    # What outlives a replay stays under its control, or a step with effects would really run.
+    return None if here is None or (here.recording.over and not here.recording.replay) else here
+
+
+def start_of(recording: Recording) -> Position:
+    """The position of code that runs directly in a run."""
+    return _make(Position, (recording, None, Lane(lane_owner()), None, None))
+
+
+@contextmanager
+def standing_at(here: Position) -> Iterator[None]:
+    """Steps that start within this block start at `here`."""
+    token = position.set(here)
+    try:
+        yield
+    finally:
+        position.reset(token)
+
+
 class OpenStep:
-    """Call `check_input`, run the work `inside()`, then `close` or `fail`."""
+    """A step that has started. Call `check_input`, and then `close`, `fail` or `stop`."""
 
     __slots__ = (
+        "_entry",
         "_fields",
-        "_forked_from",
-        "_lane",
         "_started",
         "absorbs",
         "index",
@@ -41,23 +88,44 @@ class OpenStep:
     )
 
     def __init__(
-        self, recording: "Recording", spec: Spec, parent: "OpenStep | None", fields: dict[str, Any]
+        self,
+        recording: Recording,
+        spec: Spec,
+        input: object,
+        parent: "OpenStep | None",
+        entry: LaneEntry | None = None,
+        *,
+        kind: Kind | None = None,
+        traced: bool = False,
+        **fields: Any,
     ) -> None:
+        """`fields` are those of `Step`. Its `after` comes from there, or else from `entry`.
+
+        The edges into a `traced` step are given by `Recording.link`. Others follow the values.
+        """
         self.recording = recording
         self.spec = spec
         self.parent = parent
-        self.index: int | None = None
-        """`None` for a step that the run has no room for. Its contracts are still checked."""
-        self.record = build(Step, fields)
-        """The step so far."""
         self.is_open = True
         self.absorbs: object = None
         """A decorated function whose next call within this step is this step, not a child."""
         self.instead: Call | None = None
         """What that function is to call in its own place, in a replay."""
+        self._entry = entry
         self._fields = fields
-        self._lane: Lane | None = None
-        self._forked_from: Lane | None = None
+        fields["agent"] = spec.name
+        if spec.identity:
+            fields.update(spec.identity)
+        if kind:
+            fields["kind"] = kind
+        if parent is not None:
+            fields["parent"] = parent.index
+        if entry is not None and entry.after:
+            fields.setdefault("after", entry.after)
+        self.record = build(Step, fields)
+        """The step so far."""
+        self.index: int | None = recording.add_step(self.record, spec, input, traced, entry)
+        """`None` for a step that the run has no room for. Its contracts are still checked."""
         self._started = time.perf_counter()
 
     def set(self, **fields: Any) -> None:
@@ -65,34 +133,19 @@ class OpenStep:
         if not self.recording.over:
             self._fields.update(fields)
 
-    def take_input(self, value: object) -> None:
-        self.set(input=self.recording.snapshots.take(value))
+    def set_input(self, value: object) -> None:
+        self.set(input=self.recording.snapshot(value))
 
     def check_input(self, value: object) -> None:
         """Check `accepts` against the input, `value`. In strict mode a breach ends the step."""
         if contract := self.spec.accepts:
-            run = self.recording
-            check = functools.partial(
-                check_accepts, contract, self.record, run.steps, run.input, traced=run.origins
-            )
+            check = functools.partial(self.recording.check_accepts, contract, self.record)
             self._hold(value, self.record.input, check)
 
-    def follow(self, here: Position) -> None:
-        """Come after whatever last ended in the caller's context."""
-        lane, owner = here.lane, lane_owner()
-        after: tuple[int, ...] = () if here.previous is None else (here.previous,)
-        if lane is not None and lane.owner == owner:
-            self._lane = lane
-            if lane.forks:
-                after = tuple(sorted(lane.join())) or after
-        else:
-            self._lane, self._forked_from = Lane(owner), lane
-            if lane is not None and self.index is not None:
-                lane.forks.append(self._lane)
-                if lane.last_forked is not None:
-                    self.recording.perhaps_after[self.index] = lane.last_forked
-        if after:
-            self._fields["after"] = after
+    def steer(self, call: Call) -> Call:
+        """What to call for this step: `call` itself, unless a replay wants something else."""
+        replay = self.recording.replay
+        return replay.steer(self, call) if replay else call
 
     def position_inside(self) -> Position:
         """The position of code that runs within this step."""
@@ -100,33 +153,17 @@ class OpenStep:
 
     def position_after(self, here: Position) -> Position:
         """The position of the caller, who was at `here`, once this step has given its output."""
-        if self._lane is None or self.index is None:
+        if self._entry is None or self.index is None:
             return here
-        self._lane.last = self.index
-        if self._forked_from is not None:
-            self._forked_from.last_forked = self.index
-        return _make(Position, (here.recording, here.parent, self._lane, self.index, None))
-
-    @contextmanager
-    def inside(self) -> Iterator[None]:
-        """Steps that start within this block are this step's children."""
-        token = position.set(self.position_inside())
-        try:
-            yield
-        finally:
-            position.reset(token)
+        return here.after(self._entry, (self.index,))
 
     def close(self, output: object, **fields: Any) -> None:
         """It returned `output`. Raises in strict mode if that breaks `returns`."""
         recording = self.recording
         if not self.is_open or recording.over:
             return
-        self._fields["output"] = recording.snapshots.take(output)
+        self._fields["output"] = recording.take_output(self.record, self.spec, output)
         self._end(fields)
-        if self.spec.checks and recording.snapshots.lossy and self.index is not None:
-            recording.whole_steps[self.index]["output"] = unredacted(output)
-        if recording.keeps_last_output and self.parent is None:
-            recording.last_output = output
         if contract := self.spec.returns:
             self._hold(
                 output, self.record.output, lambda v: [check_returns(contract, self.record, v)]
@@ -154,11 +191,11 @@ class OpenStep:
         if fields:
             self._fields.update(fields)
         if self.index is not None:
-            self.recording.ended.setdefault(self.index, len(self.recording.steps))
+            self.recording.mark_ended(self.index)
 
     def _hold(self, value: object, shown: Json, check: Callable[[Json], list[Check]]) -> None:
         try:
-            checks = check(unredacted(value) if self.recording.snapshots.lossy else shown)
+            checks = check(unredacted(value) if self.recording.is_lossy else shown)
         except Exception as error:
             self.recording.add_gap(
                 f"a fault in culpable kept a contract unchecked: {error_text(error)}"
@@ -170,7 +207,7 @@ class OpenStep:
         recording = self.recording
         if checks[0].status != "fail":
             if self.index is not None:
-                recording.add(checks[0])
+                recording.add_check(checks[0])
             return
         strict = recording.strict if self.spec.strict is None else self.spec.strict
         violations = []
@@ -179,9 +216,9 @@ class OpenStep:
             violations.append(HandoffViolation(producer, check.consumer, check.problems))
             recording.announce(producer, check, strict)
             if self.index is not None:
-                recording.add(check)
+                recording.add_check(check)
             elif check.consumer:
-                recording.add(evolve(check, consumer_step=None))
+                recording.add_check(evolve(check, consumer_step=None))
         if strict:
             self._end({"ending": "refused", "error": error_text(violations[0])})
             recording.note_raised(violations[0], self.index)
@@ -191,9 +228,3 @@ class OpenStep:
         if check.consumer is None:
             return self.spec.name
         return None if check.step is None else self.recording.steps[check.step].agent
-
-
-def is_failure(error: BaseException) -> bool:
-    return not isinstance(
-        error, asyncio.CancelledError | GeneratorExit | KeyboardInterrupt | SystemExit
-    )

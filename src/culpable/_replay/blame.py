@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from culpable._graph.origin import origin_of
-from culpable._judging.messages import fingerprint
 from culpable._model import Check, Run, Step, Verdict
 from culpable._replay.comparison import Conclusion
 from culpable._replay.repair import BoundRepair
 from culpable._snapshot import snapshot
+from culpable._values.messages import fingerprint
 
 
 def checks_for(

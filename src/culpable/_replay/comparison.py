@@ -5,11 +5,12 @@ from typing import Literal, NamedTuple
 
 from culpable._async import Plan
 from culpable._decide.replay_evidence import last_writers
-from culpable._judging.messages import fingerprint
 from culpable._model import Json, Run
+from culpable._model.run import result_of
 from culpable._replay.repair import BoundRepair
 from culpable._replay.steering import Setup
 from culpable._replay.trials import Trial, Trials
+from culpable._values.messages import fingerprint
 
 _REPEATS = 5
 _MARGIN = 3
@@ -130,10 +131,7 @@ def _shows_in(each: BoundRepair, repaired: list[Trial]) -> bool:
     run = next(trial.run for trial in repaired if trial.good)
     if each.repair.kind != "output" or run is None:
         return False
-    result = run.output
-    if run.output_keys is not None and isinstance(result, dict):
-        result = {key: result.get(key) for key in run.output_keys}
-    shown = _parts(result)
+    shown = _parts(result_of(run))
     return any(
         step.index in run.output_from or any(part in shown for part in _parts(step.output))
         for step in run.steps

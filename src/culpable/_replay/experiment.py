@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from culpable._async import Plan
-from culpable._decide.symptom import outcome_passed
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Verdict
+from culpable._model.methods import outcome_status
 from culpable._replay.blame import checks_for, first_step
 from culpable._replay.comparison import TRIVIAL, Conclusion, compare, control, replaces_result
-from culpable._replay.proposals import assess, complaint_in, propose, rubric_from
+from culpable._replay.proposals import assess, complaint_of, propose, rubric_from
 from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.repair import BoundRepair
 from culpable._replay.target import ReplayTarget
@@ -37,7 +37,7 @@ class ReplayExperiment:
     rules: Sequence[Rule]
 
     def __call__(self, verdict: Verdict) -> Plan[list[Check]]:
-        if not verdict.symptom and outcome_passed(verdict.checks):
+        if not verdict.symptom and outcome_status(verdict.checks) == "pass":
             return []
         checks = yield from self._test(verdict)
         idle = (each.repair.agent for each in self.repairs if not each.steps)
@@ -84,8 +84,8 @@ class ReplayExperiment:
 
     def _outcome(self, verdict: Verdict) -> Outcome | None:
         # An outcome that passed a run which the user disliked cannot tell if it is mended.
-        complaint = complaint_in(verdict) if isinstance(self.judge, JudgeSession) else ""
-        if complaint and (self.outcome is None or outcome_passed(verdict.checks)):
+        complaint = complaint_of(verdict) if isinstance(self.judge, JudgeSession) else ""
+        if complaint and (self.outcome is None or outcome_status(verdict.checks) == "pass"):
             return rubric_from(complaint)
         return self.outcome
 

@@ -77,7 +77,7 @@ class CallOverrides:
                     arguments[rest] = arguments[rest] | {name: supplied(value)}
                 else:
                     raise Unusable(one_line(f"it has no parameter named {name!r}"))
-        self.step.take_input(signature.input_of(bound.args, bound.kwargs))
+        self.step.set_input(signature.input_of(bound.args, bound.kwargs))
         self.call = function, bound.args, bound.kwargs
 
     @functools.cached_property

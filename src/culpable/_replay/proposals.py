@@ -5,20 +5,21 @@ from typing import Any
 
 from culpable._async import Plan
 from culpable._evidence.questions import Questions
-from culpable._judging.messages import fingerprint, without_metadata
 from culpable._judging.prompt import RECORDED_TEXT, delimited
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._judging.truncate import cut
 from culpable._model import Check, Json, Step, Verdict
 from culpable._model.errors import summary_of
+from culpable._model.methods import traits_of
+from culpable._model.signals import comments_in
 from culpable._replay.comparison import Conclusion, replaces_result
 from culpable._replay.repair import BoundRepair, Repair
 from culpable._spec import Spec
 from culpable._text import error_text, shortened
 from culpable._values.marks import marks_in
+from culpable._values.messages import fingerprint, without_metadata
 
 _SUSPECTS = 5
-_OWN_CHARGES = ("contract", "check", "rubric")
 
 _PROPOSE = f"""\
 A run of a multi-agent application went wrong. You see one of its steps, which may or may not be \
@@ -40,9 +41,8 @@ would remain, and otherwise "unsure".
 {RECORDED_TEXT}"""
 
 
-def complaint_in(verdict: Verdict) -> str:
-    comments = (each.value for each in verdict.signals if each.kind == "comment")
-    return shortened(" ".join(each for each in comments if isinstance(each, str)).strip(), 2000)
+def complaint_of(verdict: Verdict) -> str:
+    return shortened(comments_in(verdict.signals), 2000)
 
 
 def rubric_from(complaint: str) -> str:
@@ -100,7 +100,7 @@ def _request(step: Step, spec: Spec | None, verdict: Verdict, room: int) -> tupl
     charges = [
         check.reason
         for check in verdict.checks
-        if check.step == step.index and check.status == "fail" and check.method in _OWN_CHARGES
+        if check.step == step.index and check.status == "fail" and traits_of(check).option
     ]
     calls = [
         {"tool": call.agent, "input": call.input, "output": call.error or call.output}
@@ -117,7 +117,7 @@ def _request(step: Step, spec: Spec | None, verdict: Verdict, room: int) -> tupl
         "error": step.error,
         "agents that exist": (step.role == "router" and verdict.run.agents) or None,
         "failed checks": charges or None,
-        "complaint of the user": complaint_in(verdict) or None,
+        "complaint of the user": complaint_of(verdict) or None,
     }
     shape = (
         {"type": "string", "enum": list(step.routes)}
@@ -200,7 +200,7 @@ def assess(
         ],
         "result": run.error or run.output,
         "failure": verdict.symptom,
-        "complaint of the user": complaint_in(verdict) or None,
+        "complaint of the user": complaint_of(verdict) or None,
         "standard for a good result": rubric,
         "change": change | {"value": value},
     }

@@ -4,8 +4,6 @@ import builtins
 import contextlib
 import copy
 import inspect
-import json
-import sys
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -14,17 +12,18 @@ from typing import Any
 import pydantic
 import typing_extensions
 
+from culpable._frameworks import langchain_message_from
 from culpable._model import Json
 from culpable._recording.callee import describe
 from culpable._recording.signature import Signature
 from culpable._snapshot import snapshot
 from culpable._text import either, one_line
 from culpable._values.marks import marks_in
+from culpable._values.paths import same
 
 _LOST = {"cut": "was cut from the record", "redacted": "was redacted"}
 _WRAPPERS = (typing.Annotated, typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
 _Parameter = inspect.Parameter
-_OF_A_MESSAGE = {"type", "content", "additional_kwargs", "response_metadata"}
 _MADE = "_culpable_rebuilt"
 
 
@@ -68,7 +67,7 @@ def _built(value: Json, declared: Any) -> Any:
         return None
     if origin in _WRAPPERS:
         return _built(value, args[0])
-    if (message := _message(value)) is not None and (origin or declared) is not dict:
+    if (message := langchain_message_from(value)) is not None and (origin or declared) is not dict:
         return message
     if origin in (typing.Union, types.UnionType):
         options = [_built(value, each) for each in args]
@@ -85,7 +84,7 @@ def _built(value: Json, declared: Any) -> Any:
         for build in (_validated, _constructed):
             with contextlib.suppress(Exception):  # Validators are the user's code.
                 made = build(value, declared)
-                if digest(snapshot(made)) == digest(value) or _only_adds_defaults(made, value):
+                if same(snapshot(made), value) or _only_adds_defaults(made, value):
                     return made
     if isinstance(value, dict):
         return {key: _built(item, Any) for key, item in value.items()}
@@ -136,16 +135,6 @@ def _holds(kind: Any, base: Any) -> bool:
         return False
 
 
-def _message(value: Json) -> Any:
-    """A LangChain message says its own type, where annotations name only a base class."""
-    library = sys.modules.get("langchain_core.messages")
-    if library and isinstance(value, dict) and value.keys() >= _OF_A_MESSAGE:
-        with contextlib.suppress(Exception):
-            entry = {"type": value["type"], "data": copy.deepcopy(value)}
-            return library.messages_from_dict([entry])[0]
-    return None
-
-
 def hints_of(declared: Any) -> dict[str, Any]:
     """The types of a class's fields, or none if they cannot be resolved."""
     try:
@@ -154,11 +143,6 @@ def hints_of(declared: Any) -> dict[str, Any]:
         return typing.get_type_hints(declared)
     except Exception:
         return {}
-
-
-def digest(value: Json) -> str:
-    """Equal for equal data, where `1`, `1.0` and `True` differ."""
-    return json.dumps(value, sort_keys=True)
 
 
 def arguments_for(

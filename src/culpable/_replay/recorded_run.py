@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from culpable._judging.messages import fingerprint
 from culpable._model import Run, Step
+from culpable._values.messages import fingerprint
 
 
 class RecordedRun:

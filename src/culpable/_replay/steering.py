@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from culpable._graph.order import ancestors
-from culpable._judging.messages import fingerprint
 from culpable._model import Json, Step, evolve
 from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep
@@ -16,6 +15,7 @@ from culpable._replay.repair import BoundRepair
 from culpable._spec import Spec
 from culpable._text import error_text
 from culpable._values.marks import marks_in
+from culpable._values.messages import fingerprint
 
 _SPARE_STEPS = 200
 _CARRIED_OVER = ("goto", "error", "ending", "model", "role", "effects", "version")
@@ -193,7 +193,9 @@ class Steering:
         for child in self._original.children.get(recorded.index, ()):
             self._matcher.take(child)
             spec = Spec(name=child.agent)
-            step = parent.recording.open(spec, child.input, parent, kind=child.kind, traced=True)
+            step = OpenStep(
+                parent.recording, spec, child.input, parent, kind=child.kind, traced=True
+            )
             self._copy_children(step, child)
             step.close(child.output, **{name: getattr(child, name) for name in _CARRIED_OVER})
 

@@ -4,8 +4,10 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
+from culpable._frameworks import is_runnable
 from culpable._model import Run, Step
 from culpable._recording.recording import Recording
+from culpable._recording.step import standing_at, start_of
 from culpable._replay.rebuild import Unusable, arguments_for
 
 
@@ -33,7 +35,7 @@ class FunctionTarget:
             args, kwargs = arguments_for(self._pipeline, run.input)
         except Unusable as error:
             raise Unusable(f"{error}; pass a replay= that takes no arguments") from None
-        with recording.inside():
+        with standing_at(start_of(recording)):
             output = self._pipeline(*args, **kwargs)
         return _awaited(output, recording) if inspect.isawaitable(output) else output
 
@@ -48,8 +50,8 @@ def target_of(replay: object) -> ReplayTarget:
         if owner is not replay:  # `app.invoke` or `app.ainvoke`, which says how to run it.
             target.is_async = inspect.iscoroutinefunction(replay)
         return target
-    if hasattr(replay, "invoke") or not callable(replay):
-        hint = " Pass the graph that watch() returned." * hasattr(replay, "invoke")
+    if is_runnable(replay) or not callable(replay):
+        hint = " Pass the graph that watch() returned." * is_runnable(replay)
         raise TypeError(
             "replay takes a watched graph or the pipeline function, "
             f"not a {type(replay).__name__}.{hint}"
@@ -58,5 +60,5 @@ def target_of(replay: object) -> ReplayTarget:
 
 
 async def _awaited(output: Awaitable[Any], recording: Recording) -> Any:
-    with recording.inside():
+    with standing_at(start_of(recording)):
         return await output

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 from culpable._async import Batch, GivenUp, Plan
 from culpable._evidence.code_checks import CodeCheck, lent_run, run_checks
 from culpable._evidence.questions import Questions, ask
-from culpable._judging.messages import fingerprint
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Run
-from culpable._recording.recording import Recording
-from culpable._recording.step import is_failure
+from culpable._model.errors import is_failure
+from culpable._recording.recording import Recording, ReplayHook
 from culpable._replay.rebuild import Unusable
 from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.steering import ReplayLog, Setup, Steering
 from culpable._replay.target import ReplayTarget
 from culpable._snapshot.redaction import Rule
 from culpable._spec import Outcome, Spec
+from culpable._values.messages import fingerprint
 
 
 class Trial(NamedTuple):
@@ -89,9 +89,8 @@ def play(
 ) -> Run | Awaitable[Run]:
     """One replay of `old`. It counts only if `steering.log.stopped` stays `None`."""
     strict = strict or any(step.ending == "refused" for step in old.steps)
-    recording = Recording(old.name, None, strict=strict, rules=rules)
-    recording.quiet, recording.intercept, recording.inner_runs = True, steering, []
-    recording.input = old.input
+    hook = ReplayHook(steering, [])
+    recording = Recording(old.name, old.input, strict=strict, rules=rules, replay=hook)
     recording.set(thread=old.thread, tags=old.tags, output_keys=old.output_keys)
 
     async def rest(coming: Awaitable[Any]) -> Run:
@@ -120,7 +119,8 @@ def _finished(
     if not log.applied and fingerprint(run.output) != fingerprint(old.output):
         log.find_changed(output)
     # The function that was passed may be the one that starts the run.
-    inner = [each for each in recording.inner_runs or () if each.name == old.name]
+    assert recording.replay
+    inner = [each for each in recording.replay.inner_runs if each.name == old.name]
     if len(inner) == 1 and not run.steps and (error is None or inner[0].error):
         if inner[0].ending == "paused":
             log.stopped = log.stopped or "it paused"

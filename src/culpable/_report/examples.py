@@ -2,11 +2,12 @@
 
 import heapq
 import json
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from culpable._graph.episode import ANSWER, INPUT, episode_of
+from culpable._graph.traverse import path_from, reached_from
 from culpable._model import Cause, Json, Run, Verdict
 from culpable._report import highlight
 from culpable._report.figures import Figure, text
@@ -173,26 +174,11 @@ def _finding(standing: str, cause: Cause) -> Json:
 
 def _path(cause: Cause, run: Run) -> list[int]:
     """Steps from the run's input to the cause, and on from there to the result."""
-    onward: dict[int, list[int]] = defaultdict(list)
-    for source, target, _ in episode_of(run).links:
-        onward[source].append(target)
+    links = [link[:2] for link in episode_of(run).links]
     start = INPUT if cause.step is None else cause.step
-    steps = [*_shortest(onward, INPUT, start)[:-1], start]
-    later = cause.related if cause.related[:1] == (start,) else _shortest(onward, start, ANSWER)
+    steps = [*path_from(start, reached_from([INPUT], links))[:0:-1], start]
+    onward = path_from(ANSWER, reached_from([start], links))[::-1]
+    later = cause.related if cause.related[:1] == (start,) else onward
     steps = [index for index in dict.fromkeys([*steps, *later]) if index >= 0]
     at = steps.index(start) if start in steps else 0
     return [i for n, i in enumerate(steps) if abs(n - at) < 5 or n in (0, len(steps) - 1)]
-
-
-def _shortest(onward: dict[int, list[int]], start: int, end: int) -> list[int]:
-    came_from = {start: start}
-    waiting = deque([start])
-    while waiting and end not in came_from:
-        for target in onward.get(source := waiting.popleft(), ()):
-            if target not in came_from:
-                came_from[target] = source
-                waiting.append(target)
-    path = [end] if end in came_from else []
-    while path and path[-1] != start:
-        path.append(came_from[path[-1]])
-    return path[::-1]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from culpable._model import Cause, Check, Json, Problem, Run, Step, Verdict
+from culpable._model.methods import RETURNS, traits_of
 from culpable._report.payload import Location, Mark
 from culpable._scores.prebuilt_agents import Workers
 
@@ -49,7 +50,7 @@ def of_cause(cause: Cause, verdict: Verdict) -> Exhibit:
     check = next((c for c in same if c.reason == cause.reason), same[0] if same else None)
     target = check.consumer_step if check else None
     left, right = _exhibit(run, cause.step, target, cause.consumer, cause.problems)
-    if check and check.name == "returns":
+    if check and traits_of(check) is RETURNS:
         return _passed_on(run, right, _targets(run, cause.step)) or (left, right)
     return left, right
 
@@ -85,7 +86,7 @@ def of_handoff(producer: str | None, consumer: str, verdict: Verdict) -> Exhibit
         if check.consumer_step is not None:
             if is_meant(check.step, check.consumer_step):
                 return of_check(check, run)
-        elif check.method == "contract":
+        elif traits_of(check) is RETURNS:
             targets = [each for each in _targets(run, check.step) if is_meant(check.step, each)]
             sender = _exhibit(run, check.step, None, None, check.problems)[1]
             if targets:

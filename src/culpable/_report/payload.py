@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from culpable._judging.messages import is_message, without_metadata
 from culpable._model import Json
 from culpable._text import one_line, shortened
+from culpable._values.messages import is_message, without_metadata
 
 Location = tuple[str | int, ...]
 
@@ -144,8 +144,8 @@ def _said(value: Json) -> str:
     """A chat message on one line: who spoke, the text and the tool calls. Else nothing."""
     if value.get("type") in ("tool_call", "function") and value.keys() & {"args", "function"}:
         return one_line(f"{{{_call(value)}}}")
-    speaker = value["type"] if is_message(value) else value.get("role")
-    if not isinstance(speaker, str) or not value.keys() & {"content", "tool_calls"}:
+    speaker = value.get("role") or value.get("type")
+    if not is_message(value) or not isinstance(speaker, str):
         return ""
     if isinstance(name := value.get("name"), str) and name:
         speaker += f" {name}"

@@ -13,6 +13,8 @@ from operator import attrgetter, itemgetter, ne
 from typing import Any
 
 from culpable._model import Json, Problem, Verdict
+from culpable._model.methods import ACCEPTS, traits_of
+from culpable._model.run import is_traced
 from culpable._scores import run_summary
 from culpable._scores.counts import Greatest, Key
 from culpable._scores.prebuilt_agents import Workers
@@ -66,7 +68,7 @@ class _Group:
         self.unfed = [
             step.index
             for step in self.steps
-            if step.index not in fed and step.kind != "model" and step.writes is None
+            if step.index not in fed and step.kind != "model" and not is_traced(step)
         ]
         """The steps whose input came from code that is no step, which no other shape covers."""
         self.rows: list[list[Any]] = []
@@ -78,12 +80,11 @@ class _Batch:
         self.deadline = time.monotonic() + _SECONDS
         self._tally = Tally()
         self._groups: dict[Hashable, _Group] = {}
-        self._by_frame: dict[object, _Group] = {}
         self._values: dict[Key, tuple[list[Json], list[int]]] = defaultdict(lambda: ([], []))
 
     def add(self, verdict: Verdict) -> None:
         run = verdict.run
-        group = self._by_frame.get(vars(verdict).get("_frame")) or self._group_of(verdict)
+        group = self._group_of(verdict)
         row, steps = [run.id, len(self.ids), run.input, run.latency_ms], run.steps
         for step in steps:
             row += _OF_STEP(step)
@@ -102,8 +103,6 @@ class _Batch:
         key = run_summary.outline_of(verdict)
         if (group := self._groups.get(key)) is None:
             group = self._groups[key] = _Group(verdict)
-        if frame := vars(verdict).get("_frame"):  # The store's reader found these runs alike.
-            self._by_frame[frame] = group
         return group
 
     def finished(self) -> Tally:
@@ -157,7 +156,7 @@ class _Batch:
 
     def _add_handoffs(self, group: _Group, ids: Sequence[str]) -> None:
         checks, steps = group.first.checks, group.first.run.steps
-        accepted = (c.consumer_step for c in checks if c.name == "accepts" and c.answered)
+        accepted = (c.consumer_step for c in checks if traits_of(c) is ACCEPTS and c.answered)
         for index in set(map(group.workers.owner, accepted)):
             if index is not None:
                 self._tally.nodes[steps[index].agent,].accepted.add(ids)

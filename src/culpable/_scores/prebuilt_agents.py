@@ -1,32 +1,9 @@
 """Which steps are a framework's plumbing, and the worker that each of them counts with.
 
 Every prebuilt agent has the same inner nodes, so a row under such a name would mix the workers.
-The name alone decides: a run that ends early must be counted like one that took every branch.
 """
 
 from culpable._model import Cause, Run, Verdict
-
-_PLUMBING = frozenset(
-    {
-        # LangChain's `create_agent`
-        "model",
-        "tools",
-        "model_to_tools",
-        "model_to_model",
-        "tools_to_model",
-        "jump_edge",
-        # LangGraph's `create_react_agent`, and its router for a `ToolNode`
-        "agent",
-        "should_continue",
-        "route_tool_responses",
-        "pre_model_hook",
-        "post_model_hook",
-        "post_model_hook_router",
-        "generate_structured_response",
-        "tools_condition",
-    }
-)
-_MIDDLEWARE = (".before_agent", ".before_model", ".after_model", ".after_agent")
 
 
 class Workers:
@@ -39,7 +16,7 @@ class Workers:
         for step in run.steps:
             if step.parent is None or step.kind == "tool":
                 continue
-            if step.parent in self.plumbing if step.kind == "model" else _is_plumbing(step.agent):
+            if step.parent in self.plumbing if step.kind == "model" else step.plumbing:
                 self.plumbing[step.index] = self.plumbing.get(step.parent, step.parent)
 
     def owner(self, index: int | None) -> int | None:
@@ -59,10 +36,6 @@ class Workers:
             return cause.agent, cause.consumer
         target = _consumer_step(cause, verdict) if cause.consumer else None
         return self.named(cause.agent, cause.step), self.named(cause.consumer, target)
-
-
-def _is_plumbing(name: str) -> bool:
-    return name in _PLUMBING or name.endswith(_MIDDLEWARE)
 
 
 def _consumer_step(cause: Cause, verdict: Verdict) -> int | None:

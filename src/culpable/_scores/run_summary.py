@@ -8,7 +8,10 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple, TypeAlias
 
+from culpable._graph.traverse import reached_from
 from culpable._model import Check, Run, Step, Verdict
+from culpable._model.methods import ACCEPTS, NEEDS, RETURNS, Traits, traits_of
+from culpable._model.run import is_traced, raised_by
 from culpable._scores.counts import Key
 from culpable._scores.prebuilt_agents import Workers
 
@@ -30,11 +33,10 @@ _OF_STEP = attrgetter(
     "version",
     "model",
     "aliases",
+    "plumbing",
 )
 _OF_CHECK = attrgetter("name", "method", "status", "step", "consumer_step")
 _OF_EDGE = attrgetter("source", "target", "observed")
-_OWN_WORK = ("check", "rubric", "contract")
-_FAULTS = ("error", "lost", "loop", "trajectory")
 
 
 def outline_of(verdict: Verdict) -> Hashable:
@@ -44,7 +46,7 @@ def outline_of(verdict: Verdict) -> Hashable:
         verdict.status,
         verdict.cause and (verdict.cause.kind, verdict.cause.step),
         *map(_OF_STEP, run.steps),
-        *[step.writes is None for step in run.steps],
+        *map(is_traced, run.steps),
         *map(_OF_CHECK, verdict.checks),
         *map(_OF_EDGE, run.edges),
     )
@@ -66,14 +68,15 @@ def step_results(verdict: Verdict, workers: Workers) -> list[Passed]:
     for check in verdict.checks:
         if check.step is None:
             continue
-        if check.method in _OWN_WORK and check.consumer_step is None:
+        traits = traits_of(check)
+        if traits.option and traits.subject == "step":
             results[check.step].append(_passed(check))
-        elif check.method in _FAULTS and check.status == "fail":
+        elif traits.built_in and check.status == "fail":
             results[check.step].append(False)
     if verdict.cause and verdict.cause.kind == "step" and verdict.cause.step is not None:
         results[verdict.cause.step].append(False)  # A replay alone may have shown it.
     for step in steps:
-        if step.error is not None and step.error_from is None and step.ending != "refused":
+        if raised_by(step) is not None:
             results[step.index].append(False)
     for inner, worker in workers.plumbing.items():
         results[worker] += results[inner]
@@ -98,31 +101,32 @@ def handoffs(verdict: Verdict, workers: Workers) -> Iterator[Handoff]:
         target = workers.plumbing.get(edge.target, edge.target)
         if owner(edge.source) != target:
             sources[target][owner(edge.source)] = True
-    about: dict[tuple[str, int | None], list[tuple[int, Check]]] = defaultdict(list)
+    about: dict[tuple[Traits, int | None], list[tuple[int, Check]]] = defaultdict(list)
     for place, check in enumerate(verdict.checks):
-        if check.method == "contract" and check.consumer_step is None:
-            about["returns", owner(check.step)].append((place, check))
-        elif check.consumer_step is not None and check.name in ("accepts", "needs"):
+        traits = traits_of(check)
+        if traits is RETURNS:
+            about[RETURNS, owner(check.step)].append((place, check))
+        elif check.consumer_step is not None and traits in (ACCEPTS, NEEDS):
             target = workers.plumbing.get(check.consumer_step, check.consumer_step)
-            about[check.name, target].append((place, check))
-            if check.name == "accepts" and not sources[target]:
+            about[traits, target].append((place, check))
+            if traits is ACCEPTS and not sources[target]:
                 sources[target][owner(run.steps[target].parent)] = True
-            if check.name == "needs" or check.status == "fail":
-                sources[target].setdefault(owner(check.step), check.name == "needs")
+            if traits is NEEDS or check.status == "fail":
+                sources[target].setdefault(owner(check.step), traits is NEEDS)
     for target, found in sources.items():
         for source, direct in found.items():
             # A contract that only another producer broke is one that this producer kept.
             accepts = [
                 (place, _passed(check) if check.status != "fail" else owner(check.step) != source)
-                for place, check in about["accepts", target]
+                for place, check in about[ACCEPTS, target]
             ]
             handed_on = source not in (target, owner(run.steps[target].parent))
-            returns = [(at, _passed(check)) for at, check in about["returns", source] if handed_on]
+            returns = [(at, _passed(check)) for at, check in about[RETURNS, source] if handed_on]
             yield Handoff(
                 source,
                 target,
                 _all(passed for _, passed in accepts + returns),
-                _all(_passed(c) for _, c in about["needs", target] if owner(c.step) == source),
+                _all(_passed(c) for _, c in about[NEEDS, target] if owner(c.step) == source),
                 direct,
                 tuple(place for place, passed in accepts + returns if passed is False),
             )
@@ -176,23 +180,12 @@ def missed_by(verdict: Verdict, workers: Workers) -> set[str]:
     cause, run = verdict.cause, verdict.run
     if cause is None or not verdict.secondary:
         return set()
-    reached = {cause.step}
-    feeds: dict[int | None, list[int]] = defaultdict(list)
-    for edge in run.edges:
-        feeds[edge.source].append(edge.target)
-    for step in run.steps:
-        if step.parent is not None:
-            feeds[step.index].append(step.parent)
-    reached |= {step.index for step in run.steps if cause.step is None}
-    waiting = [cause.step]
-    while waiting:
-        index = waiting.pop()
-        fresh = set(feeds[index]) - reached
-        reached |= fresh
-        waiting += fresh
-    judged = {
-        c.step for c in verdict.checks if c.status == "fail" and c.method in ("check", "rubric")
-    }
+    feeds = [(edge.source, edge.target) for edge in run.edges]
+    feeds += [(step.index, step.parent) for step in run.steps if step.parent is not None]
+    starts = range(len(run.steps)) if cause.step is None else [cause.step]
+    reached = reached_from(starts, feeds).keys()
+    failed = ((c.step, traits_of(c)) for c in verdict.checks if c.status == "fail")
+    judged = {step for step, traits in failed if traits.option in ("checks", "rubric")}
     names = {
         workers.named(s.agent, s.step) for s in verdict.secondary if s.step in reached & judged
     }

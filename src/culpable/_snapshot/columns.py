@@ -7,6 +7,7 @@ from itertools import chain, islice, repeat
 from operator import attrgetter, itemgetter
 from typing import Any
 
+from culpable._frameworks import is_runnable
 from culpable._model.record import Json
 from culpable._snapshot.unchanged import Seen
 
@@ -135,4 +136,4 @@ def _is_model(kind: type) -> bool:
 @functools.lru_cache(maxsize=512)
 def is_data_model(kind: type) -> bool:
     """A pydantic model that is no LangChain runnable, which would hold a client and not data."""
-    return hasattr(kind, "__pydantic_fields_set__") and not hasattr(kind, "invoke")
+    return hasattr(kind, "__pydantic_fields_set__") and not is_runnable(kind)

@@ -8,7 +8,6 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from culpable._model import Run, Verdict, evolve
 from culpable._model.record import brief
-from culpable._store.frames import Frames
 
 FORMAT = 1
 
@@ -53,7 +52,7 @@ def decode(data: Mapping[str, Any]) -> Verdict:
         )
     if not isinstance(data.get("verdict"), dict) or not isinstance(data.get("run"), dict):
         raise ValueError("it needs a run and a verdict")
-    return _frames.verdict_of(data["run"], data["verdict"])
+    return _checked(data["run"], data["verdict"])
 
 
 def _checked(fields: dict[str, Any], conclusions: dict[str, Any]) -> Verdict:
@@ -66,9 +65,6 @@ def _checked(fields: dict[str, Any], conclusions: dict[str, Any]) -> Verdict:
             raise ValueError(f"its verdict names step {index}, but it has {len(run.steps)} steps")
     vars(verdict).update(checks=run.checks, signals=run.signals)
     return verdict
-
-
-_frames = Frames(_checked)
 
 
 def key_text(key: str, value: str) -> bytes:

@@ -10,13 +10,13 @@ from typing import Literal
 
 from culpable._model import Cause, Check, Run, Step, Verdict, evolve
 from culpable._model.errors import InputError
+from culpable._model.methods import traits_of
 from culpable._model.record import Record, brief
 from culpable._text import one_line
 
 FORMAT = 1
 SUFFIX = ".case.json"
 
-OWN_METHODS = ("check", "rubric", "lost")
 _KEPT_IDS = 1000
 
 
@@ -93,9 +93,7 @@ def case_of(verdict: Verdict, expect: Literal["pass", "cause"]) -> Case:
 def own_checks(step: Step, checks: Iterable[Check]) -> list[Check]:
     """What is known of a step's own work. A handoff is a matter for the whole pipeline."""
     return [
-        check
-        for check in checks
-        if check.step == step.index and (check.method in OWN_METHODS or check.name == "returns")
+        check for check in checks if check.step == step.index and traits_of(check).subject == "step"
     ]
 
 

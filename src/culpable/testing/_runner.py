@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from culpable._async import Batch, Plan, run_sync
 from culpable._graph.order import ancestors
-from culpable._judging.messages import fingerprint
-from culpable._model import Cause, Run, Step, Verdict, evolve
+from culpable._model import Cause, Check, Run, Step, Verdict, evolve
+from culpable._model.methods import outcome_status, traits_of
 from culpable._monitor.monitor import Monitor
 from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep
@@ -17,9 +17,9 @@ from culpable._replay.target import target_of
 from culpable._replay.trials import play
 from culpable._spec import Spec
 from culpable._text import error_text, unknown_name
+from culpable._values.messages import fingerprint
 from culpable.testing._case import Case, Expectation, cannot_run, own_checks, raised
 
-_ASKED_FOR = ("contract", "check", "rubric", "handoff", "trajectory")
 _UNCHECKED = "could not be checked"
 _DONE = "the agent under test has ended"
 _NO_PIPELINE = (
@@ -78,7 +78,9 @@ class CaseRunner:
         specs = [spec if at == index else None for at, spec in enumerate(vars(run)["_specs"])]
         run = evolve(run, _specs=specs, ending="cancelled", error=None, error_from=None)
         verdict = self._diagnosed(run, [run.steps[index]])
-        return _held_to(expected, run.steps[index], verdict, had_raised=raised(step))
+        found = (c for c in own_checks(step, self.case.run.checks) if c.status == "fail")
+        by_itself = raised(step) or any(traits_of(check).built_in for check in found)
+        return _held_to(expected, run.steps[index], verdict, needs_no_check=by_itself)
 
     def _now_passes(self) -> str | None:
         if self.pipeline is None:
@@ -97,11 +99,11 @@ class CaseRunner:
         if verdict.gaps:
             return f"{_UNCHECKED}\n{verdict}"
         # Whatever showed the failure must still be looking, or passing means nothing.
-        failed = {check.method for check in old.checks if check.status == "fail"}
+        failed = [check for check in old.checks if check.status == "fail"]
         by_user = self.case.symptom and not self.case.cause and old.error is None
-        if (by_user or "outcome" in failed) and not _has_outcome(verdict):
+        if (by_user or outcome_status(failed)) and outcome_status(verdict.checks) is None:
             return f"{_UNCHECKED}: the culpable_monitor fixture must have an outcome check"
-        if verdict.status != "passed" and (failed.intersection(_ASKED_FOR) or not self.case.cause):
+        if verdict.status != "passed" and (any(map(_must_be_asked, failed)) or not self.case.cause):
             return f"{_UNCHECKED}: nothing in the pipeline has a contract, a check or a rubric"
         return None
 
@@ -130,7 +132,7 @@ class CaseRunner:
     @functools.cached_property
     def _saved_verdict(self) -> Verdict:
         run = self.case.run
-        kept = tuple(check for check in run.checks if check.method not in _ASKED_FOR)
+        kept = tuple(check for check in run.checks if not _must_be_asked(check))
         return self.monitor.diagnose(evolve(run, checks=kept), self.agents)
 
     def _identity(self, cause: Cause) -> tuple[str | None, ...]:
@@ -143,7 +145,7 @@ class CaseRunner:
         owners = (
             check.step if check.consumer_step is None else check.consumer_step
             for check in run.checks
-            if check.method in ("contract", "check", "rubric") or check.name == "needs"
+            if traits_of(check).option
         )
         return any(index is not None and run.steps[index].agent == name for index in owners)
 
@@ -179,12 +181,18 @@ def _held_back(run: Run) -> str:
     )
 
 
-def _has_outcome(verdict: Verdict) -> bool:
-    return any(check.method == "outcome" for check in verdict.checks)
+def _must_be_asked(check: Check) -> bool:
+    """Whether it came from an agent's spec or from a judge, and so must be found again today."""
+    traits = traits_of(check)
+    return (
+        traits.subject != "run"
+        and not traits.of_replay
+        and bool(traits.option or check.source == "model")
+    )
 
 
 def _held_to(
-    expected: Expectation, step: Step, verdict: Verdict, had_raised: bool = False
+    expected: Expectation, step: Step, verdict: Verdict, needs_no_check: bool = False
 ) -> str | None:
     checks = own_checks(step, verdict.checks)
     failures = [check.reason for check in checks if check.status == "fail"]
@@ -193,6 +201,6 @@ def _held_to(
         return None if expected.expect == "fail" else f"{step.agent} fails: {'; '.join(failures)}"
     if unanswered := [check.reason for check in checks if not check.answered]:
         return f"{_UNCHECKED}: {unanswered[0]}"
-    if not checks and not had_raised:
+    if not checks and not needs_no_check:
         return f"{_UNCHECKED}: {step.agent} has no check, rubric or `returns`"
     return None if expected.expect == "pass" else f"{step.agent} should fail here, and passes"

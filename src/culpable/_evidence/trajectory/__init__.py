@@ -14,13 +14,12 @@ from culpable._evidence.trajectory.findings import Findings
 from culpable._evidence.trajectory.prompts import Prompts
 from culpable._evidence.trajectory.shortlist import Candidate, shortlist
 from culpable._evidence.trajectory.windows import Window, windows_of
-from culpable._evidence.wording import latest
 from culpable._graph.order import Order, end_of
-from culpable._judging.messages import without_metadata
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._judging.truncate import cut, size_of
 from culpable._model import Check, Hint, Json, Run, Signal
 from culpable._text import shortened
+from culpable._values.messages import latest, without_metadata
 
 _MOST_WINDOWS = 100
 _EVIDENCE_CHARS = (3_000, 6_000)

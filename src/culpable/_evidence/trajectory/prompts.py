@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from culpable._evidence.trajectory.windows import Window
-from culpable._evidence.wording import latest
-from culpable._judging.messages import without_metadata
 from culpable._judging.prompt import RECORDED_TEXT, delimited
 from culpable._judging.truncate import cut
 from culpable._model import Json, Run, Signal
+from culpable._model.run import result_of
+from culpable._values.messages import latest, without_metadata
 
 Request: TypeAlias = tuple[str, Json]
 
@@ -97,7 +97,7 @@ class Prompts:
     def __init__(self, run: Run, signals: Sequence[Signal], max_chars: int) -> None:
         case = {
             "request": without_metadata(run.input),
-            "result": without_metadata(latest(_result(run))),
+            "result": without_metadata(latest(result_of(run))),
             "error": run.error,
             "signals": [[each.kind, each.value] for each in signals if each.kind != "failed"],
         }
@@ -135,9 +135,3 @@ class Prompts:
         answer = f"Reply with one JSON object on one line. Be brief. A list may be empty.\n{keys}"
         prompt = "\n\n".join([task, RECORDED_TEXT, self._case, recorded, answer])
         return prompt, _object(**{name: _FIELDS[name][0] for name in names})
-
-
-def _result(run: Run) -> Json:
-    if run.output_keys is None or not isinstance(run.output, dict):
-        return run.output
-    return {key: value for key, value in run.output.items() if key in run.output_keys}

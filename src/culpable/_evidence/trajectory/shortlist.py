@@ -1,14 +1,15 @@
 """The graph of inherited mistakes, the graph of retries, and the steps that each puts forward."""
 
 import itertools
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from culpable._evidence.dialogue import is_person
 from culpable._evidence.trajectory.findings import Findings
 from culpable._graph.episode import episode_of, producers_of
+from culpable._graph.traverse import leading_to, path_from
 from culpable._model import Hint, Run
+from culpable._model.run import is_traced
 
 _PER_GRAPH = 2
 _FLAGGED = ("ignored_instruction", "invention")
@@ -44,41 +45,21 @@ class Dependencies:
                 firm.add((mistake.inherited_from, step))
         every = firm | {(link.source, link.target) for link in links}
         self._routes = [
-            _next_hops([self.failure], firm),
-            _next_hops([self.failure], every),
-            _next_hops(ends, every),
+            leading_to([self.failure], sorted(firm)),
+            leading_to([self.failure], sorted(every)),
+            leading_to(ends, sorted(every)),
         ]
 
     def path_from(self, step: int) -> tuple[int, ...] | None:
         """The shortest way to the failure, by known edges before assumed ones."""
-        for hops in self._routes:
-            if step in hops:
-                path = [step]
-                while hops[path[-1]] != path[-1]:
-                    path.append(hops[path[-1]])
-                return tuple(path)
-        return None
+        return next((tuple(path_from(step, each)) for each in self._routes if step in each), None)
 
     def mattered(self, step: int) -> bool:
         return self._unseen(step) or bool(self.run.steps[step].effects or self.path_from(step))
 
     def _unseen(self, step: int) -> bool:
         """Whether its output may have gone somewhere that no edge shows."""
-        return self.run.steps[step].writes is None
-
-
-def _next_hops(ends: Sequence[int], edges: set[tuple[int, int]]) -> dict[int, int]:
-    sources: dict[int, list[int]] = {}
-    for source, target in sorted(edges):
-        sources.setdefault(target, []).append(source)
-    hops, waiting = {end: end for end in ends}, deque(ends)
-    while waiting:
-        target = waiting.popleft()
-        for source in sources.get(target, ()):
-            if source not in hops:
-                hops[source] = target
-                waiting.append(source)
-    return hops
+        return not is_traced(self.run.steps[step])
 
 
 def _lasting_mistakes(

@@ -8,9 +8,9 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from culpable._evidence.wording import is_message, read_by
-from culpable._judging.messages import without_metadata
 from culpable._model import Json, Run
+from culpable._model.run import read_by
+from culpable._values.messages import is_history, is_message, without_metadata
 
 _WORTH_A_POINTER = 60
 _SOURCES_SHOWN = 12
@@ -78,7 +78,7 @@ def _gained(value: Json, histories: dict[tuple[str, str], list[Json]], at: tuple
         return {
             key: _gained(item, histories, (at[0], f"{at[1]}.{key}")) for key, item in value.items()
         }
-    if not (isinstance(value, list) and value and is_message(value[-1])):
+    if not is_history(value):
         return without_metadata(value)
     before, histories[at] = histories.get(at, []), value
     if len(before) > 1 and before[0] == value[0]:

@@ -6,11 +6,12 @@ from culpable._formats.redacted import redacted
 from culpable._formats.spans.handoffs import Flow
 from culpable._formats.spans.span import Span, in_start_order
 from culpable._formats.spans.tree import fold, joined
-from culpable._formats.values import as_text
+from culpable._frameworks import is_plumbing_name
 from culpable._graph.flow import infer_edges
 from culpable._model import Check, Edge, Run, Step, evolve
 from culpable._model.run import Kind
 from culpable._values.marks import mark
+from culpable._values.parsing import as_text
 
 _KINDS: dict[str, Kind] = {"router": "router", "tool": "tool", "model": "model"}
 _ABSENT = mark("cut", "not in the trace")
@@ -89,6 +90,7 @@ def _step(span: Span, parent: Span, index: dict[Span, int], flow: Flow) -> Step:
         kind=kind,
         role=kind if kind in ("tool", "router") else "agent",
         parent=index.get(parent),
+        plumbing=span.superstep is not None and is_plumbing_name(span.name, parent in index),
         input=span.input,
         output=span.output,
         goto=span.goto,

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from culpable._formats.values import as_text, parsed
 from culpable._model import Json
+from culpable._values.parsing import as_text, parsed
 
 SEND = re.compile(r"Send\(node=['\"]([^'\"]+)")
 _COMMAND_KEYS = {"graph", "update", "resume", "goto", "lg_name", "lc_direct_tool_output"}

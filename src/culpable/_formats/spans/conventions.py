@@ -2,12 +2,12 @@
 
 from typing import Any, TypeAlias
 
-from culpable._formats.messages import messages_of
 from culpable._formats.spans.endings import fail, note_control_flow
 from culpable._formats.spans.payloads import arguments, count_tokens
 from culpable._formats.spans.span import Span, SpanKind
-from culpable._formats.values import as_dict, as_list, as_text, first, parsed
 from culpable._model import Json
+from culpable._values.messages import messages_of
+from culpable._values.parsing import as_dict, as_list, as_text, first, parsed
 
 Attributes: TypeAlias = dict[str, Any]
 Event: TypeAlias = tuple[str, Attributes]

@@ -4,8 +4,8 @@ import re
 
 from culpable._formats.spans.commands import update_of
 from culpable._formats.spans.span import Span
-from culpable._formats.values import as_dict, as_list, parsed
 from culpable._text import shortened
+from culpable._values.parsing import as_dict, as_list, parsed
 
 _TRACEBACK = "Traceback (most recent call last)"
 _REPR = re.compile(r"([A-Za-z_]\w*)\((.*)\)", re.DOTALL)

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from culpable._formats.spans.langgraph import supersteps
 from culpable._formats.spans.payloads import messages_to, tool_calls_of
 from culpable._formats.spans.span import Span
-from culpable._formats.values import as_dict, as_list
 from culpable._model import Json
+from culpable._values.parsing import as_dict, as_list
+from culpable._values.paths import scalars_in
 
 _WIDEST = 256  # A step is put after no more than this many parallel ones.
 _MOST_LINKS = 100_000  # Between one round of a graph and the next.
@@ -156,13 +157,7 @@ def _received(update: dict[str, Json], given: Json) -> tuple[str, ...]:
 
 
 def _texts(value: Json) -> Iterator[str]:
-    waiting = [value]
-    while waiting:
-        item = waiting.pop()
-        if isinstance(item, dict | list):
-            waiting += item.values() if isinstance(item, dict) else item
-        elif isinstance(item, str) and len(item) > 3:
-            yield item
+    return (each for _, each in scalars_in(value) if isinstance(each, str) and len(each) > 3)
 
 
 def _appended(node: Span, states: list[dict[str, Json]]) -> Iterator[str]:

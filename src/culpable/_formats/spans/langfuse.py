@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from culpable._formats.numbers import as_time
 from culpable._formats.spans.conventions import describe, kind_named, unquoted
 from culpable._formats.spans.endings import fail, note_control_flow
 from culpable._formats.spans.otel import attributes_of
 from culpable._formats.spans.payloads import arguments, count_tokens
 from culpable._formats.spans.span import Piece, Span
-from culpable._formats.values import as_dict, as_list, as_text, as_time, first
+from culpable._values.parsing import as_dict, as_list, as_text, first
 
 _EVENT = re.compile(r"([a-z]+)-(create|update)")
 _TRACE_MARKS = ("htmlPath", "html_path", "bookmarked", "projectId", "project_id")

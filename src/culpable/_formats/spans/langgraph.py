@@ -2,11 +2,12 @@
 
 import re
 
+from culpable._formats.numbers import as_count
 from culpable._formats.spans.commands import SEND, commands_in, places_in, update_of
 from culpable._formats.spans.payloads import inside, unbox
 from culpable._formats.spans.span import Span
-from culpable._formats.values import as_count, as_dict, parsed
 from culpable._model import Json
+from culpable._values.parsing import as_dict, parsed
 
 END = "__end__"
 

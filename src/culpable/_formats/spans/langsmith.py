@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from culpable._formats.numbers import as_time
 from culpable._formats.spans.conventions import kind_named
 from culpable._formats.spans.endings import fail
 from culpable._formats.spans.payloads import count_tokens
 from culpable._formats.spans.span import Piece, Span
-from culpable._formats.values import as_dict, as_list, as_text, as_time, first, parsed
+from culpable._values.parsing import as_dict, as_list, as_text, first, parsed
 
 _STAMP = re.compile(r"(\d{8}T\d{6})(\d{3,6})Z")
 _MARKS = ("run_type", "dotted_order", "parent_run_id")

@@ -5,12 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from culpable._formats.numbers import as_count, as_time
 from culpable._formats.spans.conventions import Attributes, Event, describe
 from culpable._formats.spans.endings import fail, note_control_flow
 from culpable._formats.spans.span import Piece, Span
-from culpable._formats.values import as_count, as_dict, as_list, as_text, as_time, first, parsed
 from culpable._model import Json
 from culpable._values.marks import mark
+from culpable._values.parsing import as_dict, as_list, as_text, first, parsed
 
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
 _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")

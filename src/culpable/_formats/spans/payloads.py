@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from culpable._formats.messages import Message, is_message, messages_of, plain, said
+from culpable._formats.numbers import as_count
 from culpable._formats.spans.endings import fail
 from culpable._formats.spans.span import Span
-from culpable._formats.values import as_count, as_dict, as_list, as_text, first, parsed
 from culpable._model import Json
+from culpable._values.messages import Message, is_message, is_result, messages_of, plain, said
+from culpable._values.parsing import as_dict, as_list, as_text, first, parsed
 
 _TOKENS_IN = ("input_tokens", "prompt_tokens", "inputTokens", "promptTokens", "input")
 _TOKENS_OUT = ("output_tokens", "completion_tokens", "outputTokens", "completionTokens", "output")
@@ -39,16 +40,12 @@ def inside(value: Json, key: str) -> Json:
     return value[key] if isinstance(value, dict) and value.keys() == {key} else value
 
 
-def is_tool_message(value: Json) -> bool:
-    return isinstance(value, dict) and "tool_call_id" in value and "content" in value
-
-
 def open_tool_call(span: Span) -> None:
     span.input = parsed(span.input, reprs=True)
     if isinstance(span.input, dict) and span.input.get("type") == "tool_call":
         span.input = span.input.get("args")
-    if is_tool_message(span.output):
-        (*_, result) = messages_of([span.output | {"role": "tool", "type": "tool"}])
+    if is_result(span.output):
+        (*_, result) = messages_of([{"role": "tool", "type": "tool"} | span.output])
         span.output = result["content"]
         if result.get("is_error") and span.ending == "returned":
             fail(span, str(span.output))

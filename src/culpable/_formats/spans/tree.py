@@ -2,18 +2,17 @@
 
 import re
 
-from culpable._formats.messages import plain
-from culpable._formats.records import MAX_DEPTH
 from culpable._formats.spans import langgraph
 from culpable._formats.spans.endings import passes_on
 from culpable._formats.spans.payloads import (
-    is_tool_message,
     messages_to,
     open_model_call,
     open_tool_call,
     unbox,
 )
 from culpable._formats.spans.span import Span, in_start_order
+from culpable._values.messages import is_result, plain
+from culpable._values.parsing import MAX_DEPTH
 
 _PLUMBING = re.compile(
     r"Runnable[A-Z]\w*(<.*)?|Channel(Write|Read|Invoke)(<.*)?|Branch<.*|_write|_route"
@@ -111,7 +110,7 @@ def _recognise(parent: Span) -> None:
         if span.kind in ("chain", "agent") and not span.is_node and not span.is_named_agent:
             if _PLUMBING.fullmatch(span.name):
                 span.kind = "plumbing"
-            elif is_tool_message(span.output) and not span.children:
+            elif is_result(span.output) and not span.children:
                 span.kind = "tool"
         _recognise(span)
     routers = [r for span in parent.children if span.is_node for r in langgraph.take_routers(span)]

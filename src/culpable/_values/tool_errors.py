@@ -1,4 +1,4 @@
-"""Errors that a tool returned instead of raising."""
+"""Errors that a tool or a program returned instead of raising."""
 
 import contextlib
 import json
@@ -6,6 +6,7 @@ import re
 
 from culpable._model import Json, Step
 from culpable._text import shortened
+from culpable._values.messages import is_result
 
 # Anchored at the start: a page or a log that a tool fetched may well mention errors further down.
 _OPENING = re.compile(
@@ -27,6 +28,8 @@ _NO_ERROR = re.compile(
 )
 _RAISED = re.compile(r"[\w.]*(?:Error|Exception)\b")
 _JSON_ERROR = ('{"error"', '{"status": "error"', '{"status":"error"')
+_EXIT = re.compile(r"\bexit(?:ed with)?(?: \w+)? ?(?:code|status):? (-?\d{1,9})", re.IGNORECASE)
+_TRACEBACK = "Traceback (most recent call last)"
 _LONGEST_ENVELOPE = 2000
 _ENVELOPE = frozenset(
     "error code status status_code message detail details type success ok".split()  # noqa: SIM905
@@ -39,6 +42,7 @@ def returned_error(step: Step) -> str | None:
 
 
 def error_in(value: Json, depth: int = 0) -> str | None:
+    """The error that a tool's result, or the message that carries it, consists of."""
     if isinstance(value, str):
         if value.startswith(_JSON_ERROR) and len(value) < _LONGEST_ENVELOPE:
             with contextlib.suppress(ValueError, RecursionError):
@@ -47,12 +51,12 @@ def error_in(value: Json, depth: int = 0) -> str | None:
             gist_of_error(value) if _OPENING.match(value) and not _NO_ERROR.match(value) else None
         )
     if isinstance(value, list):
-        return error_in(value[0], depth + 1) if len(value) == 1 and _is_message(value[0]) else None
+        return error_in(value[0], depth + 1) if len(value) == 1 and _is_content(value[0]) else None
     if not isinstance(value, dict) or depth > 3:
         return None
     if value.get("isError") is True or value.get("is_error") is True:
         return gist_of_error(_content(value))
-    if _is_message(value):
+    if _is_content(value):
         if value.get("status") == "error":
             return gist_of_error(_content(value))
         return error_in(value.get("content", value.get("text")), depth + 1)
@@ -64,12 +68,20 @@ def error_in(value: Json, depth: int = 0) -> str | None:
     return None
 
 
-def _is_message(value: Json) -> bool:
-    return isinstance(value, dict) and (
-        "tool_call_id" in value
-        or value.get("role") == "tool"
-        or value.get("type") in ("tool", "text")
-    )
+def exit_status(text: str) -> int | None:
+    """The status with which a program's report opens, if it is one."""
+    found = _EXIT.search(text, 0, 120)
+    return int(found[1]) if found else None
+
+
+def error_in_report(text: str) -> str | None:
+    """The error in what a program printed: a traceback near its start, or a failing status."""
+    return gist_of_error(text) if _TRACEBACK in text[:300] or exit_status(text) else None
+
+
+def _is_content(value: Json) -> bool:
+    """Whether `value` is a tool's message, or a part of one that holds text."""
+    return is_result(value) or (isinstance(value, dict) and value.get("type") == "text")
 
 
 def _content(message: dict[str, Json]) -> str:
@@ -82,5 +94,5 @@ def _content(message: dict[str, Json]) -> str:
 def gist_of_error(text: str) -> str:
     """The line that says most: of a traceback the exception, of anything else the opening."""
     lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
-    raised = [line for line in lines if _RAISED.match(line)] if "Traceback (most" in text else []
+    raised = [line for line in lines if _RAISED.match(line)] if _TRACEBACK in text else []
     return shortened(raised[-1] if raised else " ".join(lines[:2]), 300)

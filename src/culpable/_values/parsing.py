@@ -1,19 +1,14 @@
-"""Values as exporters write them: JSON inside strings, Python reprs, times in any spelling."""
+"""Values as frameworks and exporters write them: JSON inside strings, and Python reprs."""
 
 import ast
-import hashlib
 import json
-import math
-import re
 import warnings
-from datetime import UTC, datetime
 from typing import Any
 
-from culpable._formats.records import is_too_deep
 from culpable._model import Json
 
+MAX_DEPTH = 200
 _LONGEST_REPR = 200_000
-_NUMBER = re.compile(r"\s*\d{1,30}(\.\d+)?([eE]\+?\d{1,2})?\s*")
 
 
 def parsed(value: Json, *, reprs: bool = False) -> Json:
@@ -78,38 +73,6 @@ def as_text(value: Json) -> str | None:
     return None
 
 
-def as_count(value: Json) -> int | None:
-    number = _as_number(value)
-    return int(number) if number is not None and 0 <= number < 2**63 else None
-
-
-def _as_number(value: Json) -> int | float | None:
-    if isinstance(value, str) and _NUMBER.fullmatch(value):
-        return int(value) if value.strip().isdecimal() else float(value)
-    if type(value) is int or (type(value) is float and math.isfinite(value)):
-        number: int | float = value
-        return number
-    return None
-
-
-def as_time(value: Json) -> float | None:
-    """Seconds since the epoch. A time without a zone is UTC, and a number's size tells its unit."""
-    if value is None or value == "":
-        return None
-    if isinstance(value, list) and len(value) == 2 and all(as_count(n) is not None for n in value):
-        return float(value[0]) + float(value[1]) / 1e9
-    number = _as_number(value)
-    if number is not None and 0 <= number < 1e20:
-        per_second = next(unit for unit in (1, 10**3, 10**6, 10**9) if number < 10**11 * unit)
-        return number / per_second
-    try:
-        moment = datetime.fromisoformat(value.strip().removesuffix(" UTC"))
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    except (AttributeError, ValueError, OverflowError):
-        shown = str(value)[:40]
-        raise ValueError(f"{shown!r} is not a time in ISO 8601 or since the Unix epoch") from None
-
-
 def first(data: dict[str, Any], *keys: str) -> Json:
     """The value under the first of `keys` that has one."""
     for key in keys:
@@ -118,6 +81,15 @@ def first(data: dict[str, Any], *keys: str) -> Json:
     return None
 
 
-def digest(value: Json) -> str:
-    """An id that depends on the content alone."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+def is_too_deep(value: Json) -> bool:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(MAX_DEPTH):
+        if not level:
+            break
+        level = [
+            item
+            for each in level
+            for item in (each.values() if type(each) is dict else each)
+            if type(item) is dict or type(item) is list
+        ]
+    return bool(level)

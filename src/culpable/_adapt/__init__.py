@@ -1,0 +1,27 @@
+"""What an adapter needs to record a run. Like all of `_adapt`, it can change in any release."""
+
+from culpable._logs import log_fault
+from culpable._model.errors import is_failure
+from culpable._monitor.live import LiveRun, attach
+from culpable._monitor.monitor import begin
+from culpable._recording.lanes import Lane, lane_owner
+from culpable._recording.recording import Recording, guarded
+from culpable._recording.step import OpenStep, Position, current, position, standing_at, start_of
+
+__all__ = [
+    "Lane",
+    "LiveRun",
+    "OpenStep",
+    "Position",
+    "Recording",
+    "attach",
+    "begin",
+    "current",
+    "guarded",
+    "is_failure",
+    "lane_owner",
+    "log_fault",
+    "position",
+    "standing_at",
+    "start_of",
+]

@@ -1,0 +1,38 @@
+"""What an adapter needs to read recorded values, and to word what it finds."""
+
+from culpable._frameworks import MODEL_NODES, descends_from, is_control_flow, is_plumbing_name
+from culpable._model import Json, Problem
+from culpable._model.errors import InputError
+from culpable._model.run import is_traced
+from culpable._snapshot import snapshot
+from culpable._text import either, error_text, one_line, quoted, shortened, unknown_name
+from culpable._values.marks import marks_in
+from culpable._values.messages import calls_in, calls_of, is_message, is_result, without_metadata
+from culpable._values.paths import same
+from culpable._values.tool_errors import error_in
+
+__all__ = [
+    "MODEL_NODES",
+    "InputError",
+    "Json",
+    "Problem",
+    "calls_in",
+    "calls_of",
+    "descends_from",
+    "either",
+    "error_in",
+    "error_text",
+    "is_control_flow",
+    "is_message",
+    "is_plumbing_name",
+    "is_result",
+    "is_traced",
+    "marks_in",
+    "one_line",
+    "quoted",
+    "same",
+    "shortened",
+    "snapshot",
+    "unknown_name",
+    "without_metadata",
+]

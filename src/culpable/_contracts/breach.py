@@ -1,0 +1,41 @@
+"""One way in which a value breaks a contract, as a validator reports it."""
+
+from typing import NamedTuple
+
+from culpable._model import Json, Problem
+from culpable._text import shortened
+from culpable._values.marks import REDACTED
+from culpable._values.paths import Location, path_of, value_at
+
+
+class Breach(NamedTuple):
+    location: Location
+    expected: str
+    missing: bool = False
+    quotes_validator: bool = False
+    """`expected` holds the message of a user's validator, which may quote the value."""
+    wants_instance: bool = False
+    """It asks for an object of a class, which no JSON data is."""
+
+    def problem(self, shown: Json) -> Problem:
+        """This breach, quoting `shown`: the snapshot that is fit for a log."""
+        got = None if self.missing else value_at(shown, self.location)
+        hidden = got == REDACTED and self.quotes_validator
+        return Problem(
+            path=path_of(self.location),
+            expected="a valid value" if hidden else self.expected,
+            got=_abridged(got, 2),
+            missing=self.missing,
+        )
+
+
+def _abridged(value: Json, depth: int) -> Json:
+    if isinstance(value, str):
+        return shortened(value, 200)
+    if not isinstance(value, dict | list) or not value:
+        return value
+    if not depth:
+        return "..."
+    if isinstance(value, dict):
+        return {key: _abridged(value[key], depth - 1) for key in list(value)[:8]}
+    return [_abridged(item, depth - 1) for item in value[:8]] + ["..."] * (len(value) > 8)

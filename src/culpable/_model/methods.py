@@ -1,0 +1,78 @@
+"""The one table of evidence methods: what the rule, the scores and the cases make of a check."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from culpable._model.evidence import Check
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Traits:
+    subject: Literal["step", "handoff", "steps", "run"]
+    """What it speaks of: one step's own work, what another received, several steps, or the run."""
+    rank: int | None = None
+    """Of several charges against one step, the lowest leads. With `None` it accuses nobody."""
+    option: str | None = None
+    """The argument of `agent` or `Monitor` that asks for it. Only such checks make a run pass."""
+    built_in: bool = False
+    """It needs no option, and finds fault with the step that it names."""
+    of_replay: bool = False
+    is_error: bool = False
+    """The work was not done, so a fallback recovers it, and it had no effect."""
+    recoverable: bool = True
+    """If not, it is only reported where nothing later mended it."""
+    always_heard: bool = False
+    """It reports something that went missing, which no edge can show."""
+    may_end_run: bool = False
+    """A run that died in no step may have died of it."""
+    rediagnosis: Literal["keep", "drop", "keep if answered", "keep without a judge"] = "keep"
+    """What a second diagnosis does with it. Given a spec, it drops a check made by code."""
+
+
+ACCEPTS = Traits(subject="handoff", rank=1, option="accepts")
+RETURNS = Traits(subject="step", rank=1, option="returns")
+NEEDS = Traits(subject="handoff", rank=6, option="needs", rediagnosis="keep without a judge")
+OUTCOME = Traits(subject="run", option="outcome")
+_ERROR = Traits(subject="step", rank=2, built_in=True, is_error=True, may_end_run=True)
+
+_BY_METHOD = {
+    "lost": Traits(subject="step", rank=0, built_in=True, always_heard=True),
+    "contract": ACCEPTS,
+    "error": _ERROR,
+    "loop": Traits(
+        subject="steps",
+        rank=3,
+        built_in=True,
+        recoverable=False,
+        may_end_run=True,
+        rediagnosis="drop",
+    ),
+    "check": Traits(subject="step", rank=4, option="checks"),
+    "rubric": Traits(subject="step", rank=5, option="rubric", rediagnosis="keep without a judge"),
+    "handoff": Traits(subject="handoff", rank=6, rediagnosis="keep if answered"),
+    "trajectory": Traits(
+        subject="steps", rank=7, built_in=True, recoverable=False, rediagnosis="keep if answered"
+    ),
+    # Replays speak of the code as it was when they ran.
+    "repair": Traits(subject="steps", rank=8, of_replay=True, rediagnosis="drop"),
+    "control": Traits(subject="run", of_replay=True, rediagnosis="drop"),
+    "outcome": OUTCOME,
+    "recording": Traits(subject="run"),
+}
+# Users name only their `checks`. The names under every other method are ours, and are stored.
+_BY_NAME = {
+    ("contract", "returns"): RETURNS,
+    ("handoff", "needs"): NEEDS,
+    ("error", "arguments"): replace(_ERROR, subject="handoff"),
+    ("error", "tool_error"): replace(_ERROR, rediagnosis="drop"),
+}
+
+
+def traits_of(check: Check) -> Traits:
+    return _BY_NAME.get((check.method, check.name)) or _BY_METHOD[check.method]
+
+
+def outcome_status(checks: Iterable[Check]) -> str | None:
+    """The status of the outcome check, if there is one."""
+    return next((check.status for check in checks if check.method == "outcome"), None)
