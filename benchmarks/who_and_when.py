@@ -8,7 +8,9 @@ the verdict's cause, else its top suspect. Neither the labels nor the task's ans
 """
 
 import argparse
+import asyncio
 import hashlib
+import inspect
 import json
 import logging
 import math
@@ -17,14 +19,17 @@ import statistics
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import culpable
 from culpable import Judge, Monitor, Run, Signal
+from culpable._judging.question import Generated
+from culpable._judging.reply import data_in
+from culpable._plugins import judge_named
 
 # Dropping a graph is for this experiment only, so it is no option of the library.
-from culpable._evidence.trajectory.shortlist import GRAPHS
 
 OUTAGES = ("the judge failed", "the judge timed out", "the judge could not start", "paused")
 
@@ -127,7 +132,7 @@ def save(path: Path, result: Result) -> None:
 
 def setting_of(options: argparse.Namespace) -> str:
     """Changes with the judge, the graphs and the analysis's code, to keep stale results out."""
-    digest = hashlib.sha256(repr((options.judge, sorted(GRAPHS))).encode())
+    digest = hashlib.sha256(repr((options.judge, sorted(options.drop))).encode())
     for path in sorted((Path(culpable.__file__).parent / "_evidence").rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
@@ -204,14 +209,33 @@ def judge_for(spec: str | None, deadline: float) -> Judge | str | None:
     return OpenAIJudge(spec.removeprefix("openai:"), client)
 
 
+class Without:
+    """A judge whose readings lack some of their lists, so that no graph is drawn from those."""
+
+    def __init__(self, judge: Any, lists: list[str]) -> None:
+        self._judge = judge_named(judge) if isinstance(judge, str) else judge
+        self._lists = lists
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._judge, name)
+
+    async def generate(self, prompt: str, schema: Any) -> Generated:
+        reply = await asyncio.to_thread(self._judge.generate, prompt, schema)
+        reply = await reply if inspect.isawaitable(reply) else reply
+        reply = reply if isinstance(reply, Generated) else Generated(value=reply)
+        data = data_in(reply.value, schema, prompt)
+        return replace(reply, value=data | {name: [] for name in self._lists if name in data})
+
+
 def measure(options: argparse.Namespace) -> int:
     started = time.perf_counter()
-    for graph in options.drop:
-        GRAPHS.pop(graph, None)
     data = subsets(options.data, options.shortest)
     for name in ("CULPABLE_JUDGE", "CULPABLE_RECORD"):  # Only the options say what is measured.
         os.environ.pop(name, None)
-    monitor = Monitor(judge=judge_for(options.judge, options.deadline), deadline=options.deadline)
+    judge = judge_for(options.judge, options.deadline)
+    monitor = Monitor(
+        judge=Without(judge, options.drop) if options.drop else judge, deadline=options.deadline
+    )
     store = options.results or (Path("who_and_when.jsonl") if options.judge else None)
     done, setting = saved_results(store), setting_of(options)
     total, results = sum(map(len, data.values())), []
@@ -247,7 +271,11 @@ def main() -> int:
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--judge", metavar="SPEC", help="such as openai:gpt-4o or local")
     parser.add_argument(
-        "--drop", action="append", default=[], choices=list(GRAPHS), help="leave this graph out"
+        "--drop",
+        action="append",
+        default=[],
+        choices=["mistakes", "retries"],
+        help="leave this graph out",
     )
     parser.add_argument(
         "--results",

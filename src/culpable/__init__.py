@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from culpable import rubrics
-from culpable._graph.weights import Weights
+from culpable._diagnose.weights import Weights
 from culpable._judging.question import Answer, Judge, Question
 from culpable._model import Cause, Check, Edge, Run, Signal, Step, Verdict
 from culpable._model.errors import HandoffViolation

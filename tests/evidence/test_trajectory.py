@@ -4,12 +4,12 @@ import json
 import re
 
 import pytest
+from benchmarks.who_and_when import Without
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tests.graph.runs import conversation, run_of
 
 from culpable import Edge, Monitor, Signal, agent
-from culpable._evidence.trajectory.shortlist import GRAPHS
 
 NOTHING = {"failure_step": None, "subtasks": [], "uses": [], "mistakes": [], "retries": []}
 TRAMS = conversation(
@@ -263,9 +263,8 @@ def test_any_run_and_any_citations_give_a_verdict_about_real_steps(values, rando
 
 
 @pytest.mark.parametrize(("dropped", "tested"), [("mistakes", [3]), ("retries", [1])])
-def test_either_graph_can_be_left_out_as_the_benchmark_does(monkeypatch, dropped, tested):
-    monkeypatch.delitem(GRAPHS, dropped)
+def test_either_graph_can_be_left_out_as_the_benchmark_does(dropped, tested):
     run = conversation(*[(f"a{n}", f"note {n}") for n in range(6)])
     judge = Scripted(mistakes=[mistake(1)], retries=[{"what": "again", "steps": [3, 4]}])
-    diagnose(run, judge)
+    diagnose(run, Without(judge, [dropped]))
     assert judge.tested == tested

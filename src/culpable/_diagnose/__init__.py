@@ -8,10 +8,9 @@ from culpable._decide import decide
 from culpable._decide.symptom import symptom_of
 from culpable._diagnose.gather import Specs, code_evidence, judged_evidence, merged
 from culpable._diagnose.search import handoffs_to_the_result, hints_for, with_suspects
-from culpable._evidence.faults import faults
+from culpable._diagnose.weights import Weights
 from culpable._evidence.questions import Questions, ask
 from culpable._evidence.signals import result_signals
-from culpable._graph.weights import Weights
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Gap, Run, Signal, Verdict, evolve
 from culpable._model.methods import outcome_status
@@ -52,7 +51,7 @@ def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
         worth_it = given.sampled or _is_troubled(given, checks)
         judged = yield from ask(asked, judge if worth_it or judge is NO_JUDGE else _NOT_SAMPLED)
         checks = merged(checks, _redacted(judged, given))
-    checks += faults(run, bad=symptom_of(run, checks, given.signals) is not None)
+    checks += _faults(run, bad=symptom_of(run, checks, given.signals) is not None)
     signals = _with_new(given.signals, result_signals(run, checks))
     verdict = decide(run, checks, signals)
     if given.replay:
@@ -109,7 +108,17 @@ def _redacted(checks: list[Check], given: DiagnosisInput) -> list[Check]:
     return given.redaction(checks) if given.redaction else checks
 
 
+def _faults(run: Run, bad: bool) -> list[Check]:
+    from culpable._evidence.detectors import Scan, faults_in
+
+    return faults_in(Scan(run, bad=bad))
+
+
 def _is_troubled(given: DiagnosisInput, checks: Sequence[Check]) -> bool:
     run = given.run
     failed = any(check.status == "fail" for check in checks) or any(s.error for s in run.steps)
-    return failed or symptom_of(run, checks, given.signals) is not None or bool(faults(run))
+    return (
+        failed
+        or symptom_of(run, checks, given.signals) is not None
+        or bool(_faults(run, bad=False))
+    )

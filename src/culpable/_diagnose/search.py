@@ -1,9 +1,8 @@
 """Where to look in a run that went wrong."""
 
+from culpable._diagnose.weights import Weights
 from culpable._evidence.questions import Asked, Questions
-from culpable._evidence.signals import quoted_in_complaints
 from culpable._graph.reach import reaching
-from culpable._graph.weights import Weights
 from culpable._judging.session import NoAnswer
 from culpable._model import Hint, Signal, Verdict, evolve
 from culpable._model.methods import outcome_status
@@ -36,21 +35,15 @@ def handoffs_to_the_result(verdict: Verdict, questions: Questions) -> list[Asked
 
 
 def hints_for(verdict: Verdict) -> list[Hint]:
-    from culpable._evidence.hints import hints
+    from culpable._evidence.detectors import Scan, hints_in
 
-    run, signals = verdict.run, verdict.signals
-    found = [*(hints(run) if verdict.symptom else ()), *quoted_in_complaints(run, signals)]
-    found += [
-        Hint(kind="tool_error", step=check.step, reason=check.reason)
-        for check in verdict.checks
-        if check.name == "tool_error" and check.step is not None and not verdict.symptom
-    ]
+    found = hints_in(Scan(verdict.run, verdict.signals, bad=verdict.symptom is not None))
     recovered = {each.step for each in verdict.bystanders if each.excuse == "recovered"}
     return [hint for hint in found if hint.step not in recovered]
 
 
 def with_suspects(verdict: Verdict, weights: Weights) -> Verdict:
-    from culpable._graph.suspicion import suspects
+    from culpable._diagnose.suspicion import suspects
 
     run, signals = verdict.run, verdict.signals
     if run.error or outcome_status(verdict.checks) == "fail":

@@ -49,7 +49,7 @@ class Utterance:
         return self.ran_program and not self.error and bool(_BLANK.search(self.text[-40:]))
 
 
-def turns_of(run: Run) -> list[Utterance]:
+def utterances_of(run: Run) -> list[Utterance]:
     told_by = {
         edge.target: edge.source
         for edge in run.edges

@@ -18,15 +18,12 @@ _FAILURES_TO_OPEN = 5
 _OPEN_SECONDS = 30.0
 
 
-class Thrift:
-    def __init__(self, token_budget: int | None = None) -> None:
-        self._budget = token_budget
+class AnswerCache:
+    """The latest answers, by their question."""
+
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._answers: OrderedDict[bytes, Answer] = OrderedDict()
-        self._spending: deque[tuple[float, int]] = deque()
-        self._spent = 0
-        self._failures = 0
-        self._open_until = 0.0
 
     @staticmethod
     def key_of(question: Question) -> bytes:
@@ -45,16 +42,76 @@ class Thrift:
             if len(self._answers) > _CACHED_ANSWERS:
                 self._answers.popitem(last=False)
 
+
+class TokenBudget:
+    """The tokens that a judge may use in an hour. `None` is any number."""
+
+    def __init__(self, limit: int | None) -> None:
+        self._limit = limit
+        self._lock = threading.Lock()
+        self._spending: deque[tuple[float, int]] = deque()
+        self._spent = 0
+
+    def spend(self, tokens: int) -> None:
+        if self._limit is not None:
+            with self._lock:
+                self._spending.append((time.monotonic(), tokens))
+                self._spent += tokens
+
+    def refusal(self) -> str | None:
+        with self._lock:
+            while self._spending and self._spending[0][0] < time.monotonic() - _BUDGET_SECONDS:
+                self._spent -= self._spending.popleft()[1]
+            if self._limit is not None and self._spent >= self._limit:
+                return f"the budget of {self._limit:,} tokens an hour is spent"
+        return None
+
+
+class CircuitBreaker:
+    """Leaves a judge alone for a while after it has failed several times in a row."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._failures = 0
+        self._open_until = 0.0
+
+    def note_success(self) -> None:
+        with self._lock:
+            self._failures = 0
+
+    def note_failure(self) -> None:
+        with self._lock:
+            self._failures += 1
+            if self._failures >= _FAILURES_TO_OPEN:
+                self._open_until = time.monotonic() + _OPEN_SECONDS
+
+    def refusal(self) -> str | None:
+        if time.monotonic() >= self._open_until:
+            return None
+        return (
+            f"the judge failed {_FAILURES_TO_OPEN} times in a row, "
+            f"so it is left alone for {_OPEN_SECONDS:g} s"
+        )
+
+
+class JudgeLimits:
+    """The cache, the budget and the breaker of one monitor's judge."""
+
+    def __init__(self, token_budget: int | None = None) -> None:
+        self.cache = AnswerCache()
+        self.budget = TokenBudget(token_budget)
+        self.breaker = CircuitBreaker()
+
     def guard(self, call: Callable[[], Any], skip: Callable[[str, bool], Any]) -> Callable[[], Any]:
         """`call`, which gives `skip(reason, True)` if by its turn the judge must not be asked."""
 
         def guarded() -> Any:
-            if reason := self._refusal():
+            if reason := self.breaker.refusal() or self.budget.refusal():
                 return skip(reason, True)
             try:
                 reply = call()
             except Exception:
-                self.note_failure()
+                self.breaker.note_failure()
                 raise
             return self._awaited(reply) if inspect.isawaitable(reply) else self._noted(reply)
 
@@ -64,38 +121,15 @@ class Thrift:
 
         return guarded_on_the_loop if inspect.iscoroutinefunction(call) else guarded
 
-    def note_failure(self) -> None:
-        with self._lock:
-            self._failures += 1
-            if self._failures >= _FAILURES_TO_OPEN:
-                self._open_until = time.monotonic() + _OPEN_SECONDS
-
-    def _refusal(self) -> str | None:
-        now = time.monotonic()
-        with self._lock:
-            if now < self._open_until:
-                return (
-                    f"the judge failed {_FAILURES_TO_OPEN} times in a row, "
-                    f"so it is left alone for {_OPEN_SECONDS:g} s"
-                )
-            while self._spending and self._spending[0][0] < now - _BUDGET_SECONDS:
-                self._spent -= self._spending.popleft()[1]
-            if self._budget is not None and self._spent >= self._budget:
-                return f"the budget of {self._budget:,} tokens an hour is spent"
-        return None
-
     async def _awaited(self, reply: Awaitable[Any]) -> Any:
         try:
             return self._noted(await reply)
         except Exception:
-            self.note_failure()
+            self.breaker.note_failure()
             raise
 
     def _noted(self, reply: Any) -> Any:
-        with self._lock:
-            self._failures = 0
-            if self._budget is not None and isinstance(reply, Answer | Generated):
-                tokens = (reply.tokens_in or 0) + (reply.tokens_out or 0)
-                self._spending.append((time.monotonic(), tokens))
-                self._spent += tokens
+        self.breaker.note_success()
+        if isinstance(reply, Answer | Generated):
+            self.budget.spend((reply.tokens_in or 0) + (reply.tokens_out or 0))
         return reply

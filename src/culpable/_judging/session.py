@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from culpable._async import Batch, GivenUp, Overdue, Plan
-from culpable._judging.limits import Thrift
+from culpable._judging.limits import JudgeLimits
 from culpable._judging.question import Answer, Generated, Judge, Question
 from culpable._judging.reply import answer_for, data_in
 from culpable._judging.truncate import fit
@@ -40,12 +40,12 @@ class JudgeSession:
         *,
         concurrency: int | None = None,
         deadline: float | None = None,
-        thrift: Thrift | None = None,
+        limits: JudgeLimits | None = None,
     ) -> None:
         self._judge = judge
         self._concurrency = concurrency or _option(judge, "concurrency", _CONCURRENCY)
         self._seconds = deadline or _option(judge, "deadline", _DEADLINE)
-        self._thrift = thrift or Thrift()
+        self._limits = limits or JudgeLimits()
         self._deadline: float | None = None
         self._unprepared: NoAnswer | None = None
         self.max_chars: int = _option(judge, "max_chars", _MAX_CHARS)
@@ -55,8 +55,8 @@ class JudgeSession:
     def grade(self, questions: Sequence[Question]) -> Plan[list[Answer | NoAnswer]]:
         """One answer for each question. Where one had to be cut, its reason says so."""
         fitted = [fit(question, self.max_chars) for question in questions]
-        keys = [self._thrift.key_of(question) for question, _ in fitted]
-        known: dict[bytes, Answer | NoAnswer] = dict(self._thrift.recall(keys))
+        keys = [self._limits.cache.key_of(question) for question, _ in fitted]
+        known: dict[bytes, Answer | NoAnswer] = dict(self._limits.cache.recall(keys))
         fresh = {key: each for key, (each, _) in zip(keys, fitted, strict=True) if key not in known}
         self.cost = evolve(self.cost, cached=self.cost.cached + len(keys) - len(fresh))
         calls = [functools.partial(self._judge.grade, _lent(each)) for each in fresh.values()]
@@ -65,7 +65,7 @@ class JudgeSession:
         ):
             known[key] = answer = _answer_in(reply, question)
             if isinstance(answer, Answer):
-                self._thrift.remember(key, answer)
+                self._limits.cache.remember(key, answer)
         return [
             _noting_cut(known[key], self.max_chars) if cut else known[key]
             for key, (_, cut) in zip(keys, fitted, strict=True)
@@ -93,12 +93,12 @@ class JudgeSession:
         if self._unprepared:
             return [self._unprepared] * len(calls)
         started = time.monotonic()
-        guarded = [self._thrift.guard(call, NoAnswer) for call in calls]
+        guarded = [self._limits.guard(call, NoAnswer) for call in calls]
         replies = yield Batch(guarded, self._concurrency, self._deadline)
         asked = [reply for reply in replies if not isinstance(reply, NoAnswer | GivenUp)]
         counted = [reply for reply in asked if isinstance(reply, Answer | Generated)]
         if any(isinstance(reply, Overdue) for reply in asked):
-            self._thrift.note_failure()
+            self._limits.breaker.note_failure()
         self.cost = evolve(
             self.cost,
             questions=self.cost.questions + len(asked),

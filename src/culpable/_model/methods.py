@@ -35,6 +35,7 @@ RETURNS = Traits(subject="step", rank=1, option="returns")
 NEEDS = Traits(subject="handoff", rank=6, option="needs", rediagnosis="keep without a judge")
 OUTCOME = Traits(subject="run", option="outcome")
 _ERROR = Traits(subject="step", rank=2, built_in=True, is_error=True, may_end_run=True)
+TOOL_ERROR = replace(_ERROR, rediagnosis="drop")
 
 _BY_METHOD = {
     "lost": Traits(subject="step", rank=0, built_in=True, always_heard=True),
@@ -65,7 +66,7 @@ _BY_NAME = {
     ("contract", "returns"): RETURNS,
     ("handoff", "needs"): NEEDS,
     ("error", "arguments"): replace(_ERROR, subject="handoff"),
-    ("error", "tool_error"): replace(_ERROR, rediagnosis="drop"),
+    ("error", "tool_error"): TOOL_ERROR,
 }
 
 

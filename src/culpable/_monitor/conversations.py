@@ -10,7 +10,7 @@ from culpable._logs import log_fault
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.signals import complaint_in
 from culpable._monitor.background import Background
-from culpable._monitor.desk import Desk
+from culpable._monitor.config import MonitorConfig
 from culpable._monitor.rediagnose import revised
 from culpable._store.folder import Store
 from culpable._text import error_text
@@ -28,7 +28,7 @@ class Conversations:
         self._lock = threading.Lock()
         self.background = Background(_WAITING)
 
-    def note(self, desk: Desk, run: Run, thread: str) -> None:
+    def note(self, config: MonitorConfig, run: Run, thread: str) -> None:
         turn, key = turn_of(run), (run.name, thread)
         with self._lock:
             earlier = self._last.pop(key, None)
@@ -42,11 +42,16 @@ class Conversations:
                 self._last.popitem(last=False)
         # The turn before may have gone to another process. Only a cue is worth that search.
         if (kinds or cues_in(turn)) and self.background.has_room():
-            plan = self._revise(desk, key, turn, earlier.run_id if earlier else None, kinds)
+            plan = self._revise(config, key, turn, earlier.run_id if earlier else None, kinds)
             self.background.submit(Work(plan))
 
     def _revise(
-        self, desk: Desk, key: tuple[str, str], turn: Turn, last_seen: str | None, kinds: list[str]
+        self,
+        config: MonitorConfig,
+        key: tuple[str, str],
+        turn: Turn,
+        last_seen: str | None,
+        kinds: list[str],
     ) -> Plan[Verdict | None]:
         name, thread = key
         since = turn.started_at - CONVERSATION_SECONDS
@@ -59,9 +64,11 @@ class Conversations:
                 kinds = reactions(turn_of(earlier.run), turn)
             signals = [Signal(kind=kind) for kind in kinds]
             if complaint_in([*earlier.signals, *signals]) and signals:
-                return (yield from revised(desk, earlier, signals))
+                return (yield from revised(config, earlier, signals))
             if signals:
-                desk.stored(evolve(earlier, signals=(*earlier.signals, *signals)), revised=True)
+                config.publisher.stored(
+                    evolve(earlier, signals=(*earlier.signals, *signals)), revised=True
+                )
         except Exception as error:
             log_fault(earlier.run.id, f"a signal was not attached: {error_text(error)}")
         return None

@@ -8,7 +8,8 @@ from culpable._async import Work
 from culpable._logs import log_fault, log_verdict
 from culpable._model import Gap, Run, Verdict, evolve
 from culpable._model.errors import is_failure
-from culpable._monitor.desk import Desk, Trace
+from culpable._monitor.config import MonitorConfig
+from culpable._monitor.publish import Trace
 from culpable._recording.recording import Recording
 from culpable._recording.step import position
 from culpable._snapshot import snapshot
@@ -23,17 +24,17 @@ _OFF = Gap(name="monitor", reason="it is switched off")
 class LiveRun:
     """A run under way. Run the application at `start_of(recording)`, then `end` or `aend` it."""
 
-    __slots__ = ("_desk", "_in_store", "_name", "_thread", "_trace", "recording")
+    __slots__ = ("_config", "_in_store", "_name", "_thread", "_trace", "recording")
 
     def __init__(
         self,
-        desk: Desk,
+        config: MonitorConfig,
         name: str,
         input: object,
         thread: object = None,
         tags: Iterable[str] | Mapping[str, object] = (),
     ) -> None:
-        self._desk = desk
+        self._config = config
         self._name = name = snapshot(str(name))
         self._thread = None if thread is None else snapshot(str(thread))
         self._in_store = False
@@ -42,18 +43,18 @@ class LiveRun:
         replay = outer.recording.replay if outer else None
         self.recording = recording = Recording(
             name,
-            input if desk.enabled else None,
-            strict=desk.strict,
-            rules=desk.rules,
-            has_check=callable(desk.outcome),
-            off=not (desk.enabled or replay),
+            input if config.enabled else None,
+            strict=config.strict,
+            rules=config.rules,
+            has_check=callable(config.outcome),
+            off=not (config.enabled or replay),
             replay=replay,
         )
         if thread is not None or tags:
             recording.set(thread=self._thread, tags=_tags(tags))
-        if not replay and desk.find_trace and desk.enabled:
+        if not replay and config.find_trace and config.enabled:
             try:
-                self._trace = desk.find_trace()
+                self._trace = config.find_trace()
                 recording.set(trace_id=self._trace.trace_id)
             except Exception as error:
                 log_fault(recording.id, f"otel raised {error_text(error)}")
@@ -66,7 +67,7 @@ class LiveRun:
         """
         run = None
         if self._thread is not None and not self.recording.replay:
-            run = self._desk.take_paused(self._name, self._thread, search=True)
+            run = self._config.paused.take(self._name, self._thread, search=True)
         if run:
             self.recording.resume(run, specs)
             self._in_store = True
@@ -105,7 +106,7 @@ class LiveRun:
     def _work(
         self, output: object, error: BaseException | None, paused: bool
     ) -> Verdict | Work[Verdict]:
-        desk, recording = self._desk, self.recording
+        config, recording = self._config, self.recording
         if recording.off:
             return Verdict(status="unchecked", run=recording.finish(None, None), gaps=(_OFF,))
         whole = None
@@ -125,27 +126,31 @@ class LiveRun:
         if recording.replay:
             recording.replay.inner_runs.append(run)
             return Verdict(status="unchecked", run=run)
-        if desk.note_turn and self._thread is not None and not self._in_store:
-            desk.note_turn(desk, run, self._thread)
+        if config.note_turn and self._thread is not None and not self._in_store:
+            config.note_turn(config, run, self._thread)
         if run.ending == "paused":
-            desk.keep_paused(run)
-            return desk.stored(Verdict(status="paused", run=run, checks=run.checks), self._in_store)
+            config.paused.keep(run)
+            return config.publisher.stored(
+                Verdict(status="paused", run=run, checks=run.checks), self._in_store
+            )
         if self._thread is not None:
-            desk.take_paused(self._name, self._thread, search=False)  # A new turn supersedes it.
-        given = desk.diagnosis_input(run, vars(run)["_specs"], redaction)
-        given.sampled, given.whole = desk.is_sampled(), whole
-        work = Work(desk.conclude(given, lambda: self._in_store, self._trace))
+            config.paused.take(self._name, self._thread, search=False)  # A new turn supersedes it.
+        given = config.diagnosis_input(run, vars(run)["_specs"], redaction)
+        given.sampled, given.whole = config.is_sampled(), whole
+        work = Work(config.publisher.conclude(given, lambda: self._in_store, self._trace))
         if work.done:
             return work.result
-        if desk.background is None:
+        if config.background is None:
             # Whoever cancelled the run, or pressed Ctrl-C, is not to be kept waiting.
             leaving = error is not None and not is_failure(error)
             return work.give_up("the run was cancelled") if leaving else work
-        if not desk.background.has_room():
+        if not config.background.has_room():
             return work.give_up("the queue for background judging is full")
-        pending = desk.stored(Verdict(status="pending", run=run, checks=run.checks), self._in_store)
+        pending = config.publisher.stored(
+            Verdict(status="pending", run=run, checks=run.checks), self._in_store
+        )
         self._in_store = True
-        return evolve(pending, _coming=desk.background.submit(work))
+        return evolve(pending, _coming=config.background.submit(work))
 
 
 def _tags(tags: Iterable[str] | Mapping[str, object]) -> tuple[str, ...]:

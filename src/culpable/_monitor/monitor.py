@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from culpable import _plugins, _settings
 from culpable._async import run_async, run_sync
+from culpable._diagnose.weights import Weights
 from culpable._frameworks import is_runnable
-from culpable._graph.weights import Weights
-from culpable._judging.limits import Thrift
+from culpable._judging.limits import JudgeLimits
 from culpable._judging.question import Judge
 from culpable._model import Run, Signal, Verdict
 from culpable._monitor.background import Background
-from culpable._monitor.desk import Desk
+from culpable._monitor.config import MonitorConfig
 from culpable._monitor.live import LiveRun
+from culpable._monitor.paused import PausedRuns
+from culpable._monitor.publish import Publisher
 from culpable._monitor.rediagnose import feedback, recorded, rediagnose, signals_from
 from culpable._monitor.result import Result, RunContext
 from culpable._recording.callee import describe
@@ -103,20 +105,21 @@ class Monitor:
             from culpable._monitor.conversations import Conversations
 
             self._conversations = Conversations(store)
-        self._desk = Desk(
+        self._config = MonitorConfig(
             note_turn=self._conversations.note if self._conversations else None,
             enabled=enabled,
             strict=_settings.flag("STRICT") if strict is None else strict,
             judge=_judge(_settings.text("JUDGE") if judge is None else judge) if enabled else None,
             outcome=outcome,
             store=store,
-            on_verdict=on_verdict,
+            publisher=Publisher(store, on_verdict),
+            paused=PausedRuns(store),
             rules=rules_in(redact),
             weights=weights or Weights(),
             concurrency=concurrency,
             deadline=deadline,
             sample=sample,
-            thrift=Thrift(token_budget),
+            limits=JudgeLimits(token_budget),
             background=Background(_QUEUE if background is True else background)
             if background
             else None,
@@ -128,7 +131,7 @@ class Monitor:
         name, signature, is_async = describe(function)
         if is_async:
             raise TypeError(f"{name} is async. Use `await monitor.arun({name}, ...)`.")
-        live = LiveRun(self._desk, name, signature.input_of(args, kwargs))
+        live = LiveRun(self._config, name, signature.input_of(args, kwargs))
         token = position.set(start_of(live.recording))
         try:
             try:
@@ -146,7 +149,7 @@ class Monitor:
         """`run` for an async function."""
         name, signature, _ = describe(function)
         given = signature.input_of(args, kwargs)
-        async with RunContext(functools.partial(LiveRun, self._desk, name, given)) as result:
+        async with RunContext(functools.partial(LiveRun, self._config, name, given)) as result:
             output: Any = function(*args, **kwargs)
             result.output = await output if inspect.isawaitable(output) else output
         return result
@@ -163,7 +166,7 @@ class Monitor:
 
         Set `result.output`, or the last step's output stands.
         """
-        return RunContext(functools.partial(LiveRun, self._desk, name, input, thread, tags))
+        return RunContext(functools.partial(LiveRun, self._config, name, input, thread, tags))
 
     def diagnose(
         self,
@@ -188,8 +191,8 @@ class Monitor:
             budget: The most replays to make.
             record: Also keep the verdict in the store, as the run's latest.
         """
-        plan = rediagnose(self._desk, run, agents, signals, replay, repairs, budget)
-        return run_sync(recorded(self._desk, plan) if record else plan)
+        plan = rediagnose(self._config, run, agents, signals, replay, repairs, budget)
+        return run_sync(recorded(self._config, plan) if record else plan)
 
     async def adiagnose(
         self,
@@ -203,8 +206,8 @@ class Monitor:
         record: bool = False,
     ) -> Verdict:
         """`diagnose`, without blocking the event loop."""
-        plan = rediagnose(self._desk, run, agents, signals, replay, repairs, budget)
-        return await run_async(recorded(self._desk, plan) if record else plan)
+        plan = rediagnose(self._config, run, agents, signals, replay, repairs, budget)
+        return await run_async(recorded(self._config, plan) if record else plan)
 
     def feedback(
         self,
@@ -219,7 +222,7 @@ class Monitor:
         The verdict is logged and stored, and the old one is kept. A `rating` runs from 0 to 1, and
         `True` and `False` are thumbs. `stars` run from 1 to 5.
         """
-        return run_sync(feedback(self._desk, run_id, signals_from(rating, stars, comment)))
+        return run_sync(feedback(self._config, run_id, signals_from(rating, stars, comment)))
 
     async def afeedback(
         self,
@@ -230,11 +233,11 @@ class Monitor:
         comment: str | None = None,
     ) -> Verdict:
         """`feedback`, without blocking the event loop."""
-        return await run_async(feedback(self._desk, run_id, signals_from(rating, stars, comment)))
+        return await run_async(feedback(self._config, run_id, signals_from(rating, stars, comment)))
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background judging to end, and say whether it has."""
-        queues = self._desk.background, self._conversations and self._conversations.background
+        queues = self._config.background, self._conversations and self._conversations.background
         return all(queue.flush(timeout) for queue in queues if queue)
 
 
@@ -247,7 +250,7 @@ def begin(
     tags: Iterable[str] | Mapping[str, object] = (),
 ) -> LiveRun:
     """Begin a run for an adapter."""
-    return LiveRun(monitor._desk, name, input, thread, tags)
+    return LiveRun(monitor._config, name, input, thread, tags)
 
 
 def _judge(judge: Any) -> Judge | None:

@@ -10,14 +10,14 @@ from culpable._diagnose.gather import reopened
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._model.methods import outcome_status
-from culpable._monitor.desk import Desk
+from culpable._monitor.config import MonitorConfig
 from culpable._snapshot import snapshot
 from culpable._snapshot.redaction import Redaction
 from culpable._spec import specs_of
 
 
 def rediagnose(
-    desk: Desk,
+    config: MonitorConfig,
     run: Run,
     agents: object,
     signals: Iterable[Signal],
@@ -35,12 +35,12 @@ def rediagnose(
         agents = replay
     named = {} if agents is None else specs_of(agents)
     run, specs = reopened(run, named)
-    redaction = Redaction(desk.rules) if desk.rules else None
+    redaction = Redaction(config.rules) if config.rules else None
     if redaction:
         run, signals = redaction((run, signals))
     if run.ending == "paused":
         return Verdict(status="paused", run=run, checks=run.checks)
-    given = desk.diagnosis_input(run, specs, redaction, signals)
+    given = config.diagnosis_input(run, specs, redaction, signals)
     if replay is not None or repairs:
         from culpable._replay import replaying
 
@@ -51,20 +51,20 @@ def rediagnose(
             budget=budget,
             specs=specs,
             agents=named,
-            outcome=desk.outcome,
+            outcome=config.outcome,
             judge=given.judge,
-            strict=desk.strict,
-            rules=desk.rules,
+            strict=config.strict,
+            rules=config.rules,
         )
     return (yield from diagnose(given))
 
 
-def recorded(desk: Desk, diagnosis: Plan[Verdict]) -> Plan[Verdict]:
-    if desk.store is None:
+def recorded(config: MonitorConfig, diagnosis: Plan[Verdict]) -> Plan[Verdict]:
+    if config.store is None:
         raise InputError(
             "record=True keeps the verdict in the store, so it needs Monitor(record=...)"
         )
-    return desk.stored((yield from diagnosis), revised=True)
+    return config.publisher.stored((yield from diagnosis), revised=True)
 
 
 def signals_from(rating: float | None, stars: int | None, comment: str | None) -> list[Signal]:
@@ -79,24 +79,24 @@ def signals_from(rating: float | None, stars: int | None, comment: str | None) -
     return signals
 
 
-def feedback(desk: Desk, run_id: str, signals: Sequence[Signal]) -> Plan[Verdict]:
-    if desk.store is None:
+def feedback(config: MonitorConfig, run_id: str, signals: Sequence[Signal]) -> Plan[Verdict]:
+    if config.store is None:
         raise InputError(
             "Feedback finds its run in the store, so it needs Monitor(record=...). "
             "For a run in hand, use monitor.diagnose(run, signals=...)."
         )
-    (earlier,) = yield Batch([functools.partial(desk.store.find, run_id)])
+    (earlier,) = yield Batch([functools.partial(config.store.find, run_id)])
     if not isinstance(earlier, Verdict):
-        raise InputError(f"No run {run_id!r} in {desk.store.folder}")
-    return (yield from revised(desk, earlier, signals))
+        raise InputError(f"No run {run_id!r} in {config.store.folder}")
+    return (yield from revised(config, earlier, signals))
 
 
-def revised(desk: Desk, earlier: Verdict, signals: Sequence[Signal]) -> Plan[Verdict]:
-    redaction = Redaction(desk.rules) if desk.rules else None
+def revised(config: MonitorConfig, earlier: Verdict, signals: Sequence[Signal]) -> Plan[Verdict]:
+    redaction = Redaction(config.rules) if config.rules else None
     signals = (*earlier.signals, *(redaction(tuple(signals)) if redaction else signals))
     if earlier.status == "paused":
-        return desk.stored(evolve(earlier, signals=signals), revised=True)
-    given = desk.diagnosis_input(*reopened(earlier.run, {}), redaction, signals)
+        return config.publisher.stored(evolve(earlier, signals=signals), revised=True)
+    given = config.diagnosis_input(*reopened(earlier.run, {}), redaction, signals)
     if outcome_status(earlier.checks) in ("pass", "fail"):
         given.outcome = None  # This monitor may not be the one that made the run.
-    return (yield from desk.conclude(given, lambda: True))
+    return (yield from config.publisher.conclude(given, lambda: True))

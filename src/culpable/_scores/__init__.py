@@ -7,8 +7,8 @@ from typing import Any
 from culpable._async import run_sync
 from culpable._diagnose import DiagnosisInput, diagnose
 from culpable._diagnose.gather import reopened
+from culpable._diagnose.weights import Weights
 from culpable._formats import read_verdicts
-from culpable._graph.weights import Weights
 from culpable._model import Run, Verdict
 from culpable._model.verdict import run_in
 from culpable._scores.batch import tally_of

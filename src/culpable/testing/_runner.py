@@ -155,7 +155,7 @@ class CaseRunner:
         return f"{unknown_name('agent', name, self.agents, 'in culpable_agents')}. {_RENAMED}"
 
     def _played(self, steering: Steering) -> Plan[Run | str]:
-        target, rules = target_of(self.pipeline), self.monitor._desk.rules
+        target, rules = target_of(self.pipeline), self.monitor._config.rules
         (run,) = yield Batch(
             [functools.partial(play, target, steering, self.case.run, False, rules)]
         )

@@ -25,7 +25,7 @@ MEND = Repair.output("retrieve", {"days": 30})
 THREAD = {"configurable": {"thread_id": "7"}}
 
 
-class Desk(TypedDict, total=False):
+class MonitorConfig(TypedDict, total=False):
     ticket: str
     days: int
     reply: str
@@ -45,7 +45,7 @@ def says_30(run):
     return "30 days" in run.output["reply"]
 
 
-def chain(*nodes, schema=Desk, **options):
+def chain(*nodes, schema=MonitorConfig, **options):
     graph = StateGraph(schema)
     for node in nodes:
         graph.add_node(node, **options)
@@ -109,7 +109,7 @@ def test_a_route_goes_there_and_nowhere_else(how, blamed):
         return False
 
     update = {"days": 30}
-    graph = StateGraph(Desk)
+    graph = StateGraph(MonitorConfig)
     graph.add_node(
         "triage", lambda _: Command(update=update, goto="general") if how == "command" else update
     )
@@ -131,7 +131,7 @@ def test_one_item_of_a_send_is_repaired_by_its_index(by_command):
         sends = [Send("look", {"ticket": each}) for each in "abc"]
         return Command(goto=sends) if by_command else sends
 
-    graph = StateGraph(Desk)
+    graph = StateGraph(MonitorConfig)
     graph.add_node("look", lambda item: {"notes": [item["ticket"].replace("b", "?")]})
     graph.add_node("join", lambda state: {"reply": "".join(state["notes"])})
     graph.add_edge("look", "join")
@@ -148,7 +148,9 @@ def test_one_item_of_a_send_is_repaired_by_its_index(by_command):
 
 
 def test_a_node_in_a_subgraph_is_repaired():
-    graph = StateGraph(Desk).add_node("research", chain(retrieve).compile()).add_node(draft)
+    graph = (
+        StateGraph(MonitorConfig).add_node("research", chain(retrieve).compile()).add_node(draft)
+    )
     graph.add_edge(START, "research").add_edge("research", "draft")
     assert is_confirmed(replayed(graph.compile(), output="reply"), "retrieve")
 

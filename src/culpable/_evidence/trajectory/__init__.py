@@ -8,8 +8,8 @@ and the judge is asked about each step on it.
 from collections.abc import Sequence
 
 from culpable._async import Plan
-from culpable._evidence.dialogue import turns_of
-from culpable._evidence.instructions import ignored_instructions
+from culpable._evidence.detectors import BY_NAME, Scan
+from culpable._evidence.detectors.instructions import ignored_instructions
 from culpable._evidence.trajectory.findings import Findings
 from culpable._evidence.trajectory.prompts import Prompts
 from culpable._evidence.trajectory.shortlist import Candidate, shortlist
@@ -23,7 +23,6 @@ from culpable._values.messages import latest, without_metadata
 
 _MOST_WINDOWS = 100
 _EVIDENCE_CHARS = (3_000, 6_000)
-_NO_FLAG = ("first_attempt", "commitment")
 
 
 def analyse(
@@ -48,14 +47,18 @@ class _Analysis:
         self, run: Run, judge: JudgeSession, signals: Sequence[Signal], hints: Sequence[Hint]
     ) -> None:
         self.run, self.judge = run, judge
-        self.hints = list(dict.fromkeys([*hints, *ignored_instructions(run, turns_of(run))]))
+        ignored = (
+            Hint(kind="ignored_instruction", step=each.step, reason=each.reason)
+            for each in ignored_instructions(Scan(run))
+        )
+        self.hints = list(dict.fromkeys([*hints, *ignored]))
         self.findings = Findings(len(run.steps))
         self.undone: list[NoAnswer] = []
         self._prompts = Prompts(run, signals, judge.max_chars)
         self._first_unread = len(run.steps)
         flags: dict[int, list[str]] = {}
         for hint in self.hints:
-            if hint.kind not in _NO_FLAG:
+            if BY_NAME[hint.kind].to_judge != "hidden":
                 flags.setdefault(hint.step, []).append(f"{hint.kind}: {hint.reason}")
         self._windows = windows_of(run, flags, self._prompts.room)
 

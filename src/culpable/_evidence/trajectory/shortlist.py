@@ -1,9 +1,10 @@
 """The graph of inherited mistakes, the graph of retries, and the steps that each puts forward."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from culpable._evidence.detectors import BY_NAME
 from culpable._evidence.dialogue import is_person
 from culpable._evidence.trajectory.findings import Findings
 from culpable._graph.episode import episode_of, producers_of
@@ -12,7 +13,6 @@ from culpable._model import Hint, Run
 from culpable._model.run import is_traced
 
 _PER_GRAPH = 2
-_FLAGGED = ("ignored_instruction", "invention")
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,8 @@ def _lasting_mistakes(
             path = flow.path_from(heir) or (heir,)
             yield Candidate(heir, "propagated_mistake", mistakes[heir].what, path)
     for hint in hints:
-        if hint.kind in _FLAGGED and hint.step not in mistakes and flow.mattered(hint.step):
+        is_suspect = BY_NAME[hint.kind].to_judge == "suspect"
+        if is_suspect and hint.step not in mistakes and flow.mattered(hint.step):
             path = flow.path_from(hint.step) or (hint.step,)
             yield Candidate(hint.step, hint.kind, hint.reason, path)
 
@@ -108,17 +109,11 @@ def _futile_retries(
             yield Candidate(min(members), "loop", what, tuple(sorted(members)))
 
 
-GRAPHS: dict[str, Callable[[Findings, Sequence[Hint], Dependencies], Iterator[Candidate]]] = {
-    "mistakes": _lasting_mistakes,
-    "retries": _futile_retries,
-}
-
-
 def shortlist(run: Run, findings: Findings, hints: Sequence[Hint]) -> list[Candidate]:
     """Up to two steps from each graph, earliest first."""
     flow = Dependencies(run, findings)
     chosen: dict[int, Candidate] = {}
-    for graph in GRAPHS.values():
+    for graph in (_lasting_mistakes, _futile_retries):
         blamable = (
             each for each in graph(findings, hints, flow) if not is_person(run.steps[each.step])
         )

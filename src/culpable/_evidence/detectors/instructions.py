@@ -1,10 +1,10 @@
 """What an agent was told to do and did not."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.dialogue import Utterance
-from culpable._model import Hint, Run
 from culpable._text import quoted
 from culpable._values.messages import text_of
 
@@ -26,8 +26,9 @@ _ENOUGH_WORDS = 4
 _LONGEST_ORDER = 1500
 
 
-def ignored_instructions(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]:
+def ignored_instructions(scan: Scan) -> Iterator[Finding]:
     """Each reply that shows no trace of what its instruction named or was about."""
+    run, turns = scan.run, scan.utterances
     calls: dict[int | None, list[str]] = {}
     for turn in turns:
         step = turn.step
@@ -42,7 +43,7 @@ def ignored_instructions(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]
     answered = {turn.told_by for turn in turns}
     for turn in turns:
         if turn.index and (other := _spoke_instead(turns[turn.index - 1], turn, answered)):
-            yield Hint(kind="ignored_instruction", step=turn.index, reason=other)
+            yield Finding(turn.index, other)
         if turn.told_by is not None:
             order = turns[turn.told_by].text
         elif isinstance(turn.step.input, str) and turn.index in handed_to:
@@ -57,7 +58,7 @@ def ignored_instructions(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]
         ):
             done = " ".join([turn.text, turn.step.agent, *calls.get(turn.index, ())]).lower()
             if skipped := _skipped(order, done):
-                yield Hint(kind="ignored_instruction", step=turn.index, reason=skipped)
+                yield Finding(turn.index, skipped)
 
 
 def _spoke_instead(order: Utterance, reply: Utterance, answered: set[int | None]) -> str | None:
@@ -86,8 +87,9 @@ def _skipped(order: str, done: str) -> str | None:
     return None
 
 
-def asked_again(turns: Sequence[Utterance]) -> Iterator[Hint]:
+def asked_again(scan: Scan) -> Iterator[Finding]:
     """Each reply after which its agent was given much the same instruction once more."""
+    turns = scan.utterances
     previous: dict[str, tuple[Utterance, set[str]]] = {}
     for turn in turns:
         if turn.told_by is None:
@@ -96,7 +98,7 @@ def asked_again(turns: Sequence[Utterance]) -> Iterator[Hint]:
         reply, before = previous.get(turn.step.agent, (turn, set()))
         if len(order) >= _ENOUGH_WORDS and len(order & before) >= _SAME_ORDER * len(order):
             reason = f"the instruction had to be repeated in step {turn.told_by}"
-            yield Hint(kind="asked_again", step=reply.index, reason=reason)
+            yield Finding(reply.index, reason)
         previous[turn.step.agent] = turn, order
 
 

@@ -1,17 +1,13 @@
 """Reasons to suspect a step that are too weak to accuse it."""
 
-import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from culpable._evidence.commitment import commitment
-from culpable._evidence.dialogue import Utterance, turns_of
-from culpable._evidence.instructions import asked_again, ignored_instructions
+from culpable._evidence.detectors.scan import Finding, Scan
+from culpable._evidence.dialogue import Utterance
 from culpable._graph.episode import role_of
-from culpable._model import Hint, Run
 from culpable._text import quoted
-from culpable._values.tool_errors import returned_error
 
 _INVENTION = re.compile(
     r"\b(?:hypothetical|simulated|synthetic|fictional|made[- ]up|dummy|mock|fake|placeholder"
@@ -35,31 +31,6 @@ _DENIAL = re.compile(r"\b(?:not|never|no|without|avoid|instead of|rather than|if
 _CONVERSATION = 5
 
 
-def hints(run: Run) -> list[Hint]:
-    """What code can read from the words and values of a run that went wrong.
-
-    But for tool errors, a kind is given once, to the earliest step: later ones tend to follow.
-    """
-    turns = turns_of(run)
-    kinds = (
-        _inventions(turns),
-        _unsupported_claims(run, turns),
-        commitment(run, turns),
-        _unrecovered_errors(turns),
-        _empty_results(turns),
-        ignored_instructions(run, turns),
-        asked_again(turns),
-        _first_attempt(run, turns),
-    )
-    return [*_tool_errors(run), *(hint for each in kinds for hint in itertools.islice(each, 1))]
-
-
-def _tool_errors(run: Run) -> Iterator[Hint]:
-    for step in run.steps:
-        if role_of(step) == "tool" and (error := returned_error(step)):
-            yield Hint(kind="tool_error", step=step.index, reason=error)
-
-
 def _said(pattern: re.Pattern[str], turn: Utterance) -> str | None:
     for found in pattern.finditer(turn.text) if turn.speaks else ():
         if not _DENIAL.search(turn.text, max(0, found.start() - 30), found.start()):
@@ -67,14 +38,16 @@ def _said(pattern: re.Pattern[str], turn: Utterance) -> str | None:
     return None
 
 
-def _inventions(turns: Sequence[Utterance]) -> Iterator[Hint]:
+def inventions(scan: Scan) -> Iterator[Finding]:
+    turns = scan.utterances
     for turn in turns:
         if not turn.sets_task and (words := _said(_INVENTION, turn)):
-            yield Hint(kind="invention", step=turn.index, reason=f"it says {words}")
+            yield Finding(turn.index, f"it says {words}")
 
 
-def _unsupported_claims(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]:
+def unsupported_claims(scan: Scan) -> Iterator[Finding]:
     """Claims to have looked something up, made before any source had given anything."""
+    run, turns = scan.run, scan.utterances
     informed = {edge.target for edge in run.edges if edge.observed}
     informed.update(s.parent for s in run.steps if s.parent is not None and s.kind != "model")
     for turn in turns:
@@ -84,15 +57,16 @@ def _unsupported_claims(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]:
             return
         if not turn.has_code and (words := _said(_LOOKED_IT_UP, turn)):
             reason = f"it says {words}, but no tool had given a result"
-            yield Hint(kind="unsupported_claim", step=turn.index, reason=reason)
+            yield Finding(turn.index, reason)
 
 
 def _is_data(turn: Utterance) -> bool:
     return role_of(turn.step) == "tool" or not (turn.speaks or isinstance(turn.step.output, str))
 
 
-def _unrecovered_errors(turns: Sequence[Utterance]) -> Iterator[Hint]:
+def unrecovered_errors(scan: Scan) -> Iterator[Finding]:
     """Errors after which the agent that reported them never did better."""
+    turns = scan.utterances
     open_errors: dict[str, Utterance] = {}
     for turn in turns:
         if not turn.error:
@@ -102,18 +76,20 @@ def _unrecovered_errors(turns: Sequence[Utterance]) -> Iterator[Hint]:
     for turn in open_errors.values():
         # A tool's own error already counts against it.
         if turn.ran_program or role_of(turn.step) != "tool":
-            yield Hint(kind="unrecovered_error", step=turn.author, reason=turn.error or "")
+            yield Finding(turn.author, turn.error or "")
 
 
-def _empty_results(turns: Sequence[Utterance]) -> Iterator[Hint]:
+def empty_results(scan: Scan) -> Iterator[Finding]:
+    turns = scan.utterances
     for turn in turns:
         if turn.printed_nothing:
             reason = f"its program gave nothing in step {turn.index}"
-            yield Hint(kind="empty_result", step=turn.author, reason=reason)
+            yield Finding(turn.author, reason)
 
 
-def _first_attempt(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]:
+def first_attempt(scan: Scan) -> Iterator[Finding]:
     """In a group chat everyone builds on the first piece of work, though no edge shows it."""
+    run, turns = scan.run, scan.utterances
     speakers = Counter(turn.step.agent for turn in turns)
     assumed = sum(not edge.observed for edge in run.edges)
     if len(turns) < _CONVERSATION or 2 * assumed < len(run.edges) or not assumed:
@@ -124,4 +100,4 @@ def _first_attempt(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]:
     for turn in turns:
         if turn.speaks and turn.step.agent not in leaders and not turn.sets_task:
             reason = "the first piece of work in a conversation that built on it"
-            yield Hint(kind="first_attempt", step=turn.index, reason=reason)
+            yield Finding(turn.index, reason)

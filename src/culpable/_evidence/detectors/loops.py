@@ -10,11 +10,12 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from culpable._evidence.sameness import TRIES, has_grown, nothing_new
-from culpable._evidence.wording import gives_up, is_setback
+from culpable._evidence.detectors.sameness import TRIES, has_grown, nothing_new
+from culpable._evidence.detectors.scan import Finding, Scan
+from culpable._evidence.detectors.wording import gives_up, is_setback
 from culpable._graph.episode import role_of
 from culpable._graph.order import ancestors
-from culpable._model import Check, Json, Run, Step
+from culpable._model import Json, Run, Step
 from culpable._model.run import is_traced, read_by
 from culpable._text import quoted
 from culpable._values.marks import REDACTED, marks_in
@@ -32,8 +33,10 @@ _LIMIT = re.compile(
 _EXITS = frozenset({"finish", "finished", "end", "__end__", "stop", "terminate"})
 
 
-def loops(run: Run, calls: dict[str, list[Step]], bad: bool) -> list[Check]:
-    """A failed check for each loop. `calls` holds every step, by agent."""
+def loops(scan: Scan) -> list[Finding]:
+    run, calls, bad = scan.run, scan.by_agent, scan.bad
+    if len(run.steps) - len(calls) < _ROUNDS - 1:
+        return []
     repeating = [
         (each, period)
         for each in calls.values()
@@ -75,7 +78,7 @@ class _Search:
     calls: dict[str, list[Step]]
     bad: bool
 
-    def among(self, repeating: list[tuple[list[Step], int]]) -> Iterator[Check]:
+    def among(self, repeating: list[tuple[list[Step], int]]) -> Iterator[Finding]:
         run = self.run
         at_limit = bool(run.error and _LIMIT.search(run.error, 0, 300))
         closing = next(step for step in reversed(run.steps) if not _steers(step))
@@ -111,7 +114,7 @@ class _Search:
             if found or stuck:
                 settled |= members
             if found:
-                yield self._check(later)
+                yield self._finding(later)
 
     def _round(self, start: Step, end: Step) -> list[Step]:
         """The steps after `start` up to `end`, less those of a branch that only ran alongside."""
@@ -239,7 +242,7 @@ class _Search:
             step = self.run.steps[step.parent]
         return step
 
-    def _check(self, last_round: list[Step]) -> Check:
+    def _finding(self, last_round: list[Step]) -> Finding:
         repeats = {step.agent: self._repeats(step.agent) for step in last_round}
         stuck = [each for each in repeats.values() if len(each) > 1 and not _steers(each[-1])]
         # Progress ends when the last agent that was still changing its work stops doing so.
@@ -257,12 +260,8 @@ class _Search:
         path = [step.index for step in self.run.steps[start.index :] if step.agent in repeats]
         result = start.error or text_of(latest(start.output)) or start.goto or start.output
         others = [name for name in repeats if name != start.agent][:5]
-        return Check(
-            name="loop",
-            status="fail",
+        return Finding(
             step=start.index,
-            method="loop",
-            category="loop",
             reason=f"made no progress in {len(chosen)} calls"
             + (f", in a loop with {', '.join(others)}" if others else "")
             + f": it kept giving {quoted(result)}",

@@ -24,18 +24,6 @@ _SIGNALS = {
     "low_satisfaction": {"synthesizer": 0.05},
     "escalation": {"synthesizer": 0.03, "router": 0.02},
 }
-_HINTS = {
-    "invention": 0.60,
-    "quoted": 0.50,
-    "empty_result": 0.40,
-    "unsupported_claim": 0.35,
-    "tool_error": 0.30,
-    "commitment": 0.25,
-    "first_attempt": 0.20,
-    "unrecovered_error": 0.15,
-    "ignored_instruction": 0.15,
-    "asked_again": 0.10,
-}
 _EDGES = {
     "produces": 1.0,
     "uses": 0.9,
@@ -67,6 +55,10 @@ class Weights:
     damping: float = 0.35
 
     def __post_init__(self) -> None:
+        # Not at import, since the detectors take milliseconds to compile their patterns.
+        from culpable._evidence.detectors import DETECTORS
+
+        hints = {each.name: each.weight for each in DETECTORS if each.weight is not None}
         signals = dict(_SIGNALS)
         for kind, by_role in _mapping("signals", self.signals).items():
             base = dict.fromkeys(_PRIORS, 0.0) | _SIGNALS.get(kind, {})
@@ -76,7 +68,7 @@ class Weights:
         vars(self).update(
             priors=_over("priors", _PRIORS, self.priors),
             signals={kind: dict(by_role) for kind, by_role in signals.items()},
-            hints=_over("hints", _HINTS, self.hints),
+            hints=_over("hints", hints, self.hints),
             edges=_over("edges", _EDGES, self.edges),
             multipliers=_over("multipliers", dict.fromkeys(_PRIORS, 1.0), self.multipliers),
             decay=tuple(_number("decay", each) for each in self.decay),

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from culpable._evidence.detectors.scan import Finding, Scan
+from culpable._evidence.detectors.wording import gives_up
 from culpable._evidence.dialogue import Utterance
-from culpable._evidence.wording import gives_up
 from culpable._graph.episode import producers_of
-from culpable._model import Hint, Run
 from culpable._text import quoted
 from culpable._values.marks import marks_in
 from culpable._values.messages import latest, text_of
@@ -30,7 +30,8 @@ _MOST_WORDS = 8
 _CURT = 120
 
 
-def commitment(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]:
+def commitment(scan: Scan) -> Iterator[Finding]:
+    run, turns = scan.run, scan.utterances
     if run.error or gives_up(run.output):
         return
     spoken = [turn for turn in turns if turn.speaks or turn.ran_program]
@@ -48,7 +49,7 @@ def commitment(run: Run, turns: Sequence[Utterance]) -> Iterator[Hint]:
                 continue
             if first.index not in producers_of(run):
                 reason = f"the first to give {quoted(value)}, as the final answer does"
-                yield Hint(kind="commitment", step=first.author, reason=reason)
+                yield Finding(first.author, reason)
             return
 
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from culpable._diagnose.weights import Weights
 from culpable._graph.episode import ANSWER, INPUT, Link, Nesting, episode_of, role_of
 from culpable._graph.traverse import distances, leading_to
-from culpable._graph.weights import Weights
 from culpable._model import Hint, Run, Signal, Suspect, build
 from culpable._model.signals import is_dissatisfied
 from culpable._text import one_line, shortened

@@ -1,0 +1,58 @@
+"""A monitor's settings, and the parts that its runs share."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from culpable._diagnose import NO_JUDGE, DiagnosisInput
+from culpable._diagnose.gather import Specs
+from culpable._diagnose.weights import Weights
+from culpable._judging.limits import JudgeLimits
+from culpable._judging.question import Judge
+from culpable._judging.session import JudgeSession
+from culpable._model import Run, Signal
+from culpable._monitor.background import Background
+from culpable._monitor.paused import PausedRuns
+from culpable._monitor.publish import Publisher, Trace
+from culpable._snapshot.redaction import Redaction, Rule
+from culpable._spec import Outcome
+from culpable._store.folder import Store
+
+_dice = random.SystemRandom()  # The application may have seeded the shared generator.
+
+
+@dataclass(kw_only=True)
+class MonitorConfig:
+    enabled: bool
+    strict: bool
+    judge: Judge | None
+    outcome: Outcome | None
+    store: Store | None
+    publisher: Publisher
+    paused: PausedRuns
+    rules: tuple[Rule, ...]
+    weights: Weights
+    concurrency: int | None
+    deadline: float | None
+    sample: float
+    limits: JudgeLimits
+    background: Background | None
+    find_trace: Callable[[], Trace] | None
+    note_turn: "Callable[[MonitorConfig, Run, str], None] | None"
+    """Told of each run that has a thread."""
+
+    def diagnosis_input(
+        self, run: Run, specs: Specs, redaction: Redaction | None, signals: Sequence[Signal] = ()
+    ) -> DiagnosisInput:
+        judge = NO_JUDGE if self.judge is None else self._session(self.judge)
+        return DiagnosisInput(
+            run, specs, self.weights, self.outcome, judge, signals, True, redaction
+        )
+
+    def _session(self, judge: Judge) -> JudgeSession:
+        return JudgeSession(
+            judge, concurrency=self.concurrency, deadline=self.deadline, limits=self.limits
+        )
+
+    def is_sampled(self) -> bool:
+        return self.sample >= 1 or _dice.random() < self.sample

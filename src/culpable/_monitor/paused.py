@@ -1,0 +1,34 @@
+"""The runs that wait for their thread to be resumed."""
+
+import threading
+from collections import OrderedDict
+
+from culpable._model import Run
+from culpable._store.folder import Store
+
+_PAUSED_RUNS = 1000
+
+
+class PausedRuns:
+    def __init__(self, store: Store | None) -> None:
+        self._store = store
+        self._paused: OrderedDict[tuple[str, str], Run] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def keep(self, run: Run) -> None:
+        if run.thread is not None:
+            with self._lock:
+                self._paused[run.name, run.thread] = run
+                if len(self._paused) > _PAUSED_RUNS:
+                    self._paused.popitem(last=False)
+
+    def take(self, name: str, thread: str, search: bool) -> Run | None:
+        """The run that is paused on a thread. With `search`, in another process too."""
+        with self._lock:
+            run = self._paused.pop((name, thread), None)
+        saved = self._store.latest_on(thread, name) if search and self._store else None
+        if saved and (
+            run is None or (saved.run.id, len(saved.run.steps)) > (run.id, len(run.steps))
+        ):
+            return saved.run if saved.status == "paused" else None
+        return run
