@@ -1,4 +1,4 @@
-"""The runnable behind a callback. All that leans on LangChain's insides is in this file.
+"""The runnable behind a callback. All that leans on LangChain's internals is in this file.
 
 A callback is given a name and little else: not the function, whose `@agent` matters, nor what a
 tool returned before it was turned into text. Those are read, never changed, from the frame that

@@ -34,21 +34,21 @@ _UNSEEN = "unseen"  # `abatch` calls back from tasks. Its children's tags may sh
 _STREAMED = {"input": ""}  # What a callback is given for an input that is yet to come.
 
 
-class _Slot:
+class _VerdictSlot:
     """Holds the verdict for one thread or task, and for those that started it."""
 
-    def __init__(self, outer: "_Slot | None") -> None:
+    def __init__(self, outer: "_VerdictSlot | None") -> None:
         self.owner = lane_owner()
         self.outer = outer
         self.verdict: Verdict | None = None
 
     def fill(self, verdict: Verdict | None) -> None:
-        slot: _Slot | None = self
+        slot: _VerdictSlot | None = self
         while slot:
             slot.verdict, slot = verdict, slot.outer
 
 
-_slots: ContextVar["weakref.WeakKeyDictionary[CallbackHandler, _Slot] | None"] = ContextVar(
+_slots: ContextVar["weakref.WeakKeyDictionary[CallbackHandler, _VerdictSlot] | None"] = ContextVar(
     "culpable_langchain_verdicts", default=None
 )
 
@@ -103,9 +103,9 @@ class CallbackHandler(Calls):
             raise TypeError(f"CallbackHandler takes a Monitor, not {type(monitor).__name__}")
         super().__init__({} if agents is None else specs_of(agents))
         self._monitor = monitor or Monitor()
-        self._roots: dict[UUID, tuple[LiveRun, _Slot]] = {}
-        self._endings: dict[UUID, tuple[LiveRun, _Slot, tuple[Any, Any, bool]]] = {}
-        self._anywhere = _Slot(None)
+        self._roots: dict[UUID, tuple[LiveRun, _VerdictSlot]] = {}
+        self._endings: dict[UUID, tuple[LiveRun, _VerdictSlot, tuple[Any, Any, bool]]] = {}
+        self._anywhere = _VerdictSlot(None)
 
     @property
     def verdict(self) -> Verdict | None:
@@ -165,7 +165,7 @@ class CallbackHandler(Calls):
         slots = weakref.WeakKeyDictionary(_slots.get() or {})
         slot = slots.get(self, self._anywhere)
         if slot is self._anywhere or slot.owner != lane_owner():
-            slots[self] = slot = _Slot(slot)
+            slots[self] = slot = _VerdictSlot(slot)
             _slots.set(slots)
         slot.verdict = None
         self._roots[event["run_id"]] = live, slot

@@ -24,7 +24,7 @@ _NOT_SAMPLED = NoAnswer("this run was not sampled for judging", skipped=True)
 
 @dataclass(slots=True)
 class DiagnosisInput:
-    """All that one diagnosis has to work with."""
+    """The run, the specs, the judge and the settings that one diagnosis works with."""
 
     run: Run
     specs: Specs

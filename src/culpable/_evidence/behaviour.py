@@ -36,7 +36,7 @@ _FILLER = re.compile(
 _REQUEST_KEYS = ("question", "query", "message", "ticket", "text", "prompt", "input", "content")
 
 
-class Turn(NamedTuple):
+class UserTurn(NamedTuple):
     """The little that is kept of a run to compare the next one with."""
 
     run_id: str
@@ -47,19 +47,19 @@ class Turn(NamedTuple):
     """How it repeated the turn before: as a `retry`, a `rephrase`, or in turn both."""
 
 
-def turn_of(run: Run) -> Turn:
+def turn_of(run: Run) -> UserTurn:
     start = run.started_at or 0.0
     request = _request_in(run.input)[:_KEPT_CHARACTERS]
-    return Turn(run.id, request, start, start + (run.latency_ms or 0) / 1000)
+    return UserTurn(run.id, request, start, start + (run.latency_ms or 0) / 1000)
 
 
-def cues_in(turn: Turn) -> list[str]:
+def cues_in(turn: UserTurn) -> list[str]:
     text = turn.request.lower().replace("\u2019", "'")
     patterns = {"escalation": _ESCALATION, "confusion": _CONFUSION}
     return [kind for kind, pattern in patterns.items() if pattern.search(text)]
 
 
-def reactions(earlier: Turn, later: Turn) -> list[str]:
+def reactions(earlier: UserTurn, later: UserTurn) -> list[str]:
     """The kinds of signal that `later` gives about `earlier`."""
     wait = later.started_at - earlier.ended_at
     if wait > CONVERSATION_SECONDS:
@@ -72,7 +72,7 @@ def reactions(earlier: Turn, later: Turn) -> list[str]:
     return kinds + ["rephrase"] * (wait <= _REPHRASE_SECONDS and _rephrases(earlier, later))
 
 
-def _rephrases(earlier: Turn, later: Turn) -> bool:
+def _rephrases(earlier: UserTurn, later: UserTurn) -> bool:
     before, after = _topics(earlier.request), _topics(later.request)
     if _REPHRASING.search(later.request.lower()):
         return bool(before & after)

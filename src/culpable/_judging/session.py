@@ -1,4 +1,4 @@
-"""A judge's work on one run: concurrent questions under a deadline, with their cost."""
+"""One run's questions to a judge: asked together, under a deadline, with their cost."""
 
 import functools
 import importlib

@@ -13,7 +13,7 @@ from culpable._judging.session import JudgeSession
 from culpable._model import Run, Signal
 from culpable._monitor.background import Background
 from culpable._monitor.paused import PausedRuns
-from culpable._monitor.publish import Publisher, Trace
+from culpable._monitor.publish import HostTrace, Publisher
 from culpable._snapshot.redaction import Redaction, Rule
 from culpable._spec import Outcome
 from culpable._store.folder import Store
@@ -37,7 +37,7 @@ class MonitorConfig:
     sample: float
     limits: JudgeLimits
     background: Background | None
-    find_trace: Callable[[], Trace] | None
+    find_trace: Callable[[], HostTrace] | None
     note_turn: "Callable[[MonitorConfig, Run, str], None] | None"
     """Told of each run that has a thread."""
 

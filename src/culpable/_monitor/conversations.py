@@ -5,7 +5,7 @@ import threading
 from collections import OrderedDict
 
 from culpable._async import Batch, Plan, Work
-from culpable._evidence.behaviour import CONVERSATION_SECONDS, Turn, cues_in, reactions, turn_of
+from culpable._evidence.behaviour import CONVERSATION_SECONDS, UserTurn, cues_in, reactions, turn_of
 from culpable._logs import log_fault
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.signals import complaint_in
@@ -24,7 +24,7 @@ class Conversations:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._last: OrderedDict[tuple[str, str], Turn] = OrderedDict()
+        self._last: OrderedDict[tuple[str, str], UserTurn] = OrderedDict()
         self._lock = threading.Lock()
         self.background = Background(_WAITING)
 
@@ -49,7 +49,7 @@ class Conversations:
         self,
         config: MonitorConfig,
         key: tuple[str, str],
-        turn: Turn,
+        turn: UserTurn,
         last_seen: str | None,
         kinds: list[str],
     ) -> Plan[Verdict | None]:

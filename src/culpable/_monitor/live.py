@@ -9,7 +9,7 @@ from culpable._logs import log_fault, log_verdict
 from culpable._model import Gap, Run, Verdict, evolve
 from culpable._model.errors import is_failure
 from culpable._monitor.config import MonitorConfig
-from culpable._monitor.publish import Trace
+from culpable._monitor.publish import HostTrace
 from culpable._recording.recording import Recording
 from culpable._recording.step import position
 from culpable._snapshot import snapshot
@@ -38,7 +38,7 @@ class LiveRun:
         self._name = name = snapshot(str(name))
         self._thread = None if thread is None else snapshot(str(thread))
         self._in_store = False
-        self._trace: Trace | None = None
+        self._trace: HostTrace | None = None
         outer = position.get()
         replay = outer.recording.replay if outer else None
         self.recording = recording = Recording(

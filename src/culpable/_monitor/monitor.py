@@ -1,4 +1,4 @@
-"""`Monitor`."""
+"""`Monitor`, the public way to record runs and to get their verdicts."""
 
 import functools
 import inspect

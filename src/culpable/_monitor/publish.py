@@ -14,7 +14,7 @@ from culpable._store.folder import Store
 from culpable._text import error_text
 
 
-class Trace(Protocol):
+class HostTrace(Protocol):
     """The application's own trace, as it stood when a run began."""
 
     @property
@@ -29,7 +29,7 @@ class Publisher:
     on_verdict: Callable[[Verdict], object] | None
 
     def conclude(
-        self, given: DiagnosisInput, revised: Callable[[], bool], trace: Trace | None = None
+        self, given: DiagnosisInput, revised: Callable[[], bool], trace: HostTrace | None = None
     ) -> Plan[Verdict]:
         """Diagnose a run, and deliver its verdict. `revised` says if the store has it already."""
         run = given.run

@@ -112,7 +112,7 @@ async def call_coroutine(callee: Callee, function: Any, args: _Args, kwargs: _Kw
     return result
 
 
-class _Stream:
+class _GeneratorStep:
     """A generator's step. Only the generator's own code runs inside it, never its reader's."""
 
     def __init__(self, callee: Callee, call: Call) -> None:
@@ -161,11 +161,11 @@ class _Stream:
             self._step.set(output=self._items or None)
 
 
-def _opener(callee: Callee, call: Call) -> Callable[[], _Stream]:
+def _opener(callee: Callee, call: Call) -> Callable[[], _GeneratorStep]:
     """In a run the step begins with the call. Otherwise it joins the run that first reads it."""
     if current() is None:
-        return lambda: _Stream(callee, call)
-    stream = _Stream(callee, call)
+        return lambda: _GeneratorStep(callee, call)
+    stream = _GeneratorStep(callee, call)
     return lambda: stream
 
 
@@ -174,7 +174,7 @@ def call_generator(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) 
 
 
 def _generate(
-    source: Generator[Any, Any, Any], open_stream: Callable[[], _Stream]
+    source: Generator[Any, Any, Any], open_stream: Callable[[], _GeneratorStep]
 ) -> Generator[Any, Any, Any]:
     stream = open_stream()
     if stream.instead:
@@ -215,7 +215,7 @@ def call_async_generator(callee: Callee, function: Any, args: _Args, kwargs: _Kw
 
 
 async def _agenerate(
-    source: AsyncGenerator[Any, Any], open_stream: Callable[[], _Stream]
+    source: AsyncGenerator[Any, Any], open_stream: Callable[[], _GeneratorStep]
 ) -> AsyncGenerator[Any, Any]:
     stream = open_stream()
     if stream.instead:

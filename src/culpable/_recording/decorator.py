@@ -1,4 +1,4 @@
-"""`@agent`."""
+"""The `@agent` decorator, and the checking of its options."""
 
 import inspect
 import re

@@ -18,9 +18,10 @@ from culpable._text import one_line, quoted
 
 
 class CallOverrides:
-    """Those of a function's call. Each gives the call to make instead, or raises `Unusable`.
+    """Overrides of one function call's arguments and result in a replay.
 
-    A framework has its own found by setting `culpable_overrides` on the function that it offers.
+    Each method gives the call to make instead, or raises `Unusable`. A framework brings its own
+    by setting `culpable_overrides` on the function that it offers.
     """
 
     def __init__(self, step: OpenStep, call: Call, function: Any = None) -> None:

@@ -1,4 +1,4 @@
-"""What a replay runs on."""
+"""The application that a replay runs: a pipeline function, or a framework's graph."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -12,7 +12,7 @@ from culpable._replay.rebuild import Unusable, arguments_for
 
 
 class ReplayTarget(Protocol):
-    """A framework's application gives one from `__culpable_target__()`."""
+    """An application that can be replayed. A framework's gives one from `__culpable_target__`."""
 
     is_async: bool
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from culpable._frameworks import is_runnable
 from culpable._model.record import Json
-from culpable._snapshot.unchanged import Seen
+from culpable._snapshot.unchanged import Mutables
 
 _DEPTH = 6  # A cycle would be followed this far, and then left to the walk that marks it.
 _PLAIN = frozenset({type(None), bool})
@@ -35,7 +35,7 @@ class Columns:
         self._is_safe = is_safe
         self.items = items
         self.characters = characters
-        self.seen = Seen()
+        self.seen = Mutables()
 
     def copy(self, values: list[Any], depth: int = 0) -> list[Json]:
         """The snapshot of each value: `values` itself, if they are their own."""

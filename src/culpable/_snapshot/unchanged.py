@@ -1,4 +1,4 @@
-"""Proof that some objects have not changed, far cheaper than reading them again."""
+"""The cache that a run's snapshots share, and the proof that a cached list has not changed."""
 
 import weakref
 from collections.abc import Callable
@@ -33,7 +33,7 @@ class MutationGuard:
         "seen",
     )
 
-    def __init__(self, seen: "Seen") -> None:
+    def __init__(self, seen: "Mutables") -> None:
         self.seen = seen
         self._empty = list(filterfalse(None, seen.containers))
         self._filled = list(filter(None, seen.containers))
@@ -66,8 +66,8 @@ class MutationGuard:
             return False
 
 
-class Seen:
-    """All that can change within the values that were read."""
+class Mutables:
+    """The containers and objects, within the values that were read, that could change."""
 
     __slots__ = ("containers", "guards", "models", "objects")
 
@@ -78,7 +78,7 @@ class Seen:
         self.guards: list[MutationGuard] = []
         """Of the parts that have one already."""
 
-    def add(self, other: "Seen") -> None:
+    def add(self, other: "Mutables") -> None:
         self.containers += other.containers
         self.models += other.models
         self.objects += other.objects
@@ -112,7 +112,7 @@ NOTHING_CACHED = CachedList([], [], [], (0, 0))
 
 
 class SnapshotCache:
-    """What the walks of one run have in common."""
+    """The lists, secrets and placeholders that one run's snapshots have in common."""
 
     __slots__ = ("_opaque", "lossy", "secrets", "shared")
 

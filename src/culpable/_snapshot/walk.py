@@ -17,7 +17,7 @@ from pydantic_core import to_jsonable_python
 from culpable._model.record import Json
 from culpable._snapshot.columns import Columns, Irregular, is_data_model
 from culpable._snapshot.secrets import hides, is_secret, secrets_in_json
-from culpable._snapshot.unchanged import NOTHING_CACHED, CachedList, Seen, SnapshotCache
+from culpable._snapshot.unchanged import NOTHING_CACHED, CachedList, Mutables, SnapshotCache
 from culpable._text import error_text
 from culpable._values.marks import REDACTED, mark
 
@@ -66,7 +66,7 @@ class Walk:
         self.redacting = redacting
         self.items = limits.items * 5
         self.characters = limits.characters * 16
-        self.seen = Seen()
+        self.seen = Mutables()
         self.wary_below = self.items - _WARY_AFTER
         self.done: dict[int, tuple[Any, Json, int, int]] | None = None
         self.by_columns = True
@@ -239,7 +239,7 @@ class Walk:
         if len(known.items) == len(items):
             self.seen.guards += known.guards
             return known.snapshots
-        outer, self.seen = self.seen, Seen()
+        outer, self.seen = self.seen, Mutables()
         try:
             result = known.snapshots + self._items(items[len(known.items) :], path)
         finally:

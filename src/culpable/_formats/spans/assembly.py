@@ -3,7 +3,7 @@
 import heapq
 
 from culpable._formats.redacted import redacted
-from culpable._formats.spans.handoffs import Flow
+from culpable._formats.spans.handoffs import SpanOrder
 from culpable._formats.spans.span import Span, in_start_order
 from culpable._formats.spans.tree import fold, joined
 from culpable._frameworks import is_plumbing_name
@@ -40,7 +40,7 @@ def run_of(trace_id: str, spans: list[Span]) -> Run:
         raise NoSteps
     order = _in_order(top)
     index = {span: place for place, (span, _) in enumerate(order)}
-    flow = Flow(top)
+    flow = SpanOrder(top)
     steps = tuple(_step(span, parent, index, flow) for span, parent in order)
     _complete(top, told)
     threads = (span.thread or as_text(span.metadata.get("thread_id")) for span in outer + spans)
@@ -80,7 +80,7 @@ def _in_order(top: Span) -> list[tuple[Span, Span]]:
     return order
 
 
-def _step(span: Span, parent: Span, index: dict[Span, int], flow: Flow) -> Step:
+def _step(span: Span, parent: Span, index: dict[Span, int], flow: SpanOrder) -> Step:
     kind = _KINDS.get(span.kind, "agent")
     # With no `output_keys`, nothing is cleared as unread, so writes need not all show as edges.
     wrote = span.is_node and isinstance(span.output, dict)
@@ -120,7 +120,7 @@ def _milliseconds(span: Span) -> float | None:
 
 
 def _edges(
-    steps: tuple[Step, ...], top: Span, index: dict[Span, int], flow: Flow
+    steps: tuple[Step, ...], top: Span, index: dict[Span, int], flow: SpanOrder
 ) -> tuple[Edge, ...]:
     edges = infer_edges(steps, top.input, skip={index[span] for span in flow.into})
     edges += [

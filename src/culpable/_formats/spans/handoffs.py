@@ -17,18 +17,18 @@ _MOST_LINKS = 100_000  # Between one round of a graph and the next.
 _SHORTEST_QUOTE = 15
 
 
-class Handoff(NamedTuple):
+class SpanEdge(NamedTuple):
     source: Span
     fields: tuple[str, ...]
     observed: bool
 
 
-class Flow:
+class SpanOrder:
     """Steps that `into` leaves out are for `infer_edges`, which follows values."""
 
     def __init__(self, top: Span) -> None:
         self.after: dict[Span, list[Span]] = {}
-        self.into: dict[Span, list[Handoff]] = {}
+        self.into: dict[Span, list[SpanEdge]] = {}
         self.appends: dict[Span, tuple[str, ...]] = {}
         for parent in (top, *top.descendants()):
             graphs: dict[str | None, list[Span]] = {}
@@ -68,10 +68,10 @@ class Flow:
         is_sent = "__pregel_push" in str(span.metadata.get("langgraph_triggers"))
         for source in dict.fromkeys(sources):
             if source.node and is_sent:  # Its input is what the router made for it.
-                self.into[span].append(Handoff(source, tuple(as_dict(span.input)), True))
+                self.into[span].append(SpanEdge(source, tuple(as_dict(span.input)), True))
             elif (writer := source.node or source).is_node:
                 keys = _received(changes_of(writer), span.input)
-                self.into[span].append(Handoff(writer, keys, bool(keys)))
+                self.into[span].append(SpanEdge(writer, keys, bool(keys)))
         self.into[span] = list(dict.fromkeys(self.into[span]))
 
     def _link_quoted(self, node: Span, writers: dict[str, Span]) -> None:
@@ -88,7 +88,7 @@ class Flow:
             texts = (text for text in _texts(writer.output[key]) if len(text) > _SHORTEST_QUOTE)
             if any(text in said for text in islice(texts, 20)):
                 quoted.setdefault(writer, []).append(key)
-        self.into[node] += [Handoff(writer, tuple(keys), True) for writer, keys in quoted.items()]
+        self.into[node] += [SpanEdge(writer, tuple(keys), True) for writer, keys in quoted.items()]
 
     def _follow_clock(self, spans: list[Span]) -> None:
         running: list[tuple[float, int, Span]] = []
@@ -104,11 +104,11 @@ class Flow:
             if model and span.kind == "tool" and span.name in unanswered:
                 # Calls that one reply asked for are parallel, however the clock fell.
                 unanswered.remove(span.name)
-                self.after[span], self.into[span] = [model], [Handoff(model, (), True)]
+                self.after[span], self.into[span] = [model], [SpanEdge(model, (), True)]
             self.after.setdefault(span, list(latest)[-_WIDEST:])
             senders = [each for each in self.after[span] if span.name in each.goto]
             if senders and span not in self.into:  # A handoff passes the conversation on.
-                self.into[span] = [Handoff(each, (), True) for each in senders]
+                self.into[span] = [SpanEdge(each, (), True) for each in senders]
             if span.kind == "model":
                 model, unanswered = span, [call.get("name") for call in tool_calls_of(span)]
                 self._link_model(span)
@@ -118,7 +118,7 @@ class Flow:
         heard = [message.get("content") for message in messages_to(model)]
         if heard and all(source.kind in ("tool", "model") for source in self.after[model]):
             self.into[model] = [
-                Handoff(source, (), any(_says(text, source.output) for text in heard))
+                SpanEdge(source, (), any(_says(text, source.output) for text in heard))
                 for source in self.after[model]
             ]
 
