@@ -7,7 +7,7 @@ except ImportError as error:
         "culpable_adapters.langgraph needs the 'langgraph' extra: install culpable[langgraph]"
     ) from error
 
-from culpable_adapters.langgraph.graph import watch
-from culpable_adapters.langgraph.handoffs import Mismatch, mismatches
+from culpable_adapters.langgraph.mismatch import Mismatch, mismatches
+from culpable_adapters.langgraph.watched import watch
 
 __all__ = ["Mismatch", "mismatches", "watch"]

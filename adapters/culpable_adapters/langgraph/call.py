@@ -8,12 +8,12 @@ from langgraph.types import Command
 
 from culpable import Verdict
 from culpable._adapt import LiveRun, begin, current, is_failure, position, start_of
-from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.scope import Scope, join
-from culpable_adapters.langgraph.task import guarded
+from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.tracking.tasks import guarded
+from culpable_adapters.langgraph.tracking.tracker import GraphTracker, join
 
 if TYPE_CHECKING:
-    from culpable_adapters.langgraph.graph import Watch
+    from culpable_adapters.langgraph.watched import WatchSettings
 
 _ABSENT: Any = object()
 
@@ -21,36 +21,42 @@ _ABSENT: Any = object()
 class GraphCall:
     """Call a method of `graph`, then `end` or `aend`. Only the first of those counts."""
 
-    def __init__(self, watched: Any, watch: "Watch", input: Any, streams: bool = False) -> None:
+    def __init__(
+        self, watched: Any, settings: "WatchSettings", input: Any, streams: bool = False
+    ) -> None:
         if (here := current()) and here.recording.replay:
-            from culpable_adapters.langgraph.replay import isolated
+            from culpable_adapters.langgraph.replay.target import isolated
 
             watched = isolated(watched, here.recording)
         self._streams = streams
-        self.graph = insides.telling(watched, watch.kind, self._begin)
+        self.graph = internals.with_config_hook(watched, settings.kind, self._begin)
         self.verdict: Verdict | None = None
-        self._watch = watch
+        self._settings = settings
         self._input = input
         self._live: LiveRun | None = None
-        self._scope: _Outermost | None = None
+        self._scope: RunTracker | None = None
 
     def _begin(self, config: Any) -> None:
-        watch, host = self._watch, insides.host_in(config)
+        settings, host = self._settings, internals.host_in(config)
         if host is not None or current() is not None:
-            cast = watch.cast.within(host.scope.cast) if host else watch.cast
-            insides.await_loop_of(config, functools.partial(join, cast, host=host))
+            node_specs = (
+                settings.node_specs.within(host.scope.node_specs) if host else settings.node_specs
+            )
+            internals.await_loop_of(config, functools.partial(join, node_specs, host=host))
             return
         thread, tags = config["configurable"].get("thread_id"), config.get("tags") or ()
-        live = begin(watch.monitor, watch.name, _data_in(self._input), thread=thread, tags=tags)
+        live = begin(
+            settings.monitor, settings.name, _data_in(self._input), thread=thread, tags=tags
+        )
         self._live = live
         if not live.recording.off:
-            insides.await_loop_of(config, functools.partial(self._meet, live))
+            internals.await_loop_of(config, functools.partial(self._meet, live))
         elif not self._streams:  # It would stay set for the reader.
             position.set(start_of(live.recording))  # Lapses when the run ends.
 
-    def _meet(self, live: LiveRun, loop: insides.Loop) -> None:
+    def _meet(self, live: LiveRun, loop: internals.Loop) -> None:
         try:
-            self._scope = _Outermost(loop, self._watch, live, self._input)
+            self._scope = RunTracker(loop, self._settings, live, self._input)
         except Exception as error:
             live.recording.add_fault("the graph", error)
 
@@ -74,7 +80,7 @@ class GraphCall:
             return None
         if scope is None:
             if error is None and not live.recording.off:
-                live.recording.add_gap(insides.unsupported("the graph ran unseen"))
+                live.recording.add_gap(internals.unsupported("the graph ran unseen"))
             return live, None, error, False
         scope.end(error or GeneratorExit())  # If the reader is still here, so is the loop.
         is_passed_out = isinstance(error, GraphBubbleUp) and scope.loop.is_nested
@@ -89,13 +95,15 @@ def _data_in(input: Any) -> Any:
     return input
 
 
-class _Outermost(Scope):
+class RunTracker(GraphTracker):
     """The graph whose call is the run."""
 
-    def __init__(self, loop: insides.Loop, watch: "Watch", live: LiveRun, input: Any) -> None:
-        self._watch, self._live, self._input = watch, live, input
+    def __init__(
+        self, loop: internals.Loop, settings: "WatchSettings", live: LiveRun, input: Any
+    ) -> None:
+        self._settings, self._live, self._input = settings, live, input
         self.output: Any = None
-        super().__init__(loop, start_of(live.recording), watch.cast, None)
+        super().__init__(loop, start_of(live.recording), settings.node_specs, None)
 
     @guarded
     def begin(self, resumed: bool) -> None:
@@ -103,8 +111,8 @@ class _Outermost(Scope):
         # A command that only routes begins a new turn, unless a run is paused on the thread.
         only_routes = isinstance(input, Command) and input.resume is None and input.goto
         if resumed:
-            self._live.resume(self._watch.specs, required=not only_routes)
-        recording.set(output_keys=self._watch.output, agents=self._watch.agents)
+            self._live.resume(self._settings.specs, required=not only_routes)
+        recording.set(output_keys=self._settings.output, agents=self._settings.agents)
         super().begin(resumed)
 
     def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
@@ -112,13 +120,13 @@ class _Outermost(Scope):
             self.recording.add_edits(edits)
 
     def conclude(self, error: BaseException | None) -> None:
-        loop, wanted, ledger = self.loop, self._watch.output, self.flow.ledger
+        loop, wanted, ledger = self.loop, self._settings.output, self.dataflow.ledger
         keys = self.graph.output_channels
         if isinstance(keys, str):
-            self.output = insides.value_in(loop, keys)
+            self.output = internals.value_in(loop, keys)
         else:
             values = (
-                (key, insides.value_in(loop, key, _ABSENT)) for key in (*keys, *(wanted or ()))
+                (key, internals.value_in(loop, key, _ABSENT)) for key in (*keys, *(wanted or ()))
             )
             self.output = {key: value for key, value in values if value is not _ABSENT}
         if not self.has_keys:
@@ -130,7 +138,7 @@ class _Outermost(Scope):
             writers = {step for key in keys for step in ledger.latest.get(key, ())}
             writers = self._last_of(writers)
         if error is None and not all(key in ledger.latest for key in wanted or ()):
-            self.flow.went_without(self.last)
+            self.dataflow.went_without(self.last)
             writers = writers or set(self.last)
         self.recording.set(output_from=tuple(sorted(writers)))
 

@@ -8,7 +8,7 @@ from langgraph.func import entrypoint
 from langgraph.types import Command, Send
 from pydantic import BaseModel
 
-from culpable_adapters.langgraph import insides
+from culpable_adapters.langgraph import internals
 
 
 def update_and_goto(returned: Any) -> tuple[Any, tuple[str, ...]]:
@@ -65,8 +65,8 @@ def keys_in(update: Any) -> Iterable[Any]:
 
 def _update_in(command: Command[Any]) -> Any:
     if isinstance(command.update, list | tuple):
-        pairs = insides.pairs_in(command)
-        if all(key != insides.ROOT for key, _ in pairs):
+        pairs = internals.pairs_in(command)
+        if all(key != internals.ROOT for key, _ in pairs):
             return _merged({key: value} for key, value in pairs)
     return command.update
 

@@ -20,7 +20,8 @@ from tests.adapters.langgraph.features import BAD, FEATURES, GOOD, TICKET, chain
 from tests.adapters.langgraph.test_features import MODES, THREAD, is_current, plain
 
 from culpable import Monitor, Run, agent, verdict_of
-from culpable_adapters.langgraph import flow, watch
+from culpable_adapters.langgraph import watch
+from culpable_adapters.langgraph.tracking.dataflow import DataFlow
 
 CHECKED = {"quote": agent(checks=[is_current])}
 
@@ -289,7 +290,7 @@ def test_a_monitor_that_is_off_records_and_checks_nothing(events):
 
 
 def test_a_fault_of_ours_is_a_gap(app, monkeypatch):
-    monkeypatch.setattr(flow.Flow, "trace", lambda *args: 1 / 0)
+    monkeypatch.setattr(DataFlow, "trace", lambda *args: 1 / 0)
     state = app.invoke({"ticket": GOOD})
     assert (state, state.verdict.status) == (desk().invoke({"ticket": GOOD}), "unchecked")
     assert "ZeroDivisionError" in state.verdict.gaps[0].reason
@@ -323,7 +324,7 @@ def test_a_mistake_in_the_set_up_raises_at_once(call, kind, message):
         call()
 
 
-def test_a_release_whose_insides_differ_is_refused(monkeypatch):
+def test_a_release_whose_internals_differ_is_refused(monkeypatch):
     graph = desk()
     del graph.nodes["quote"].bound
     with pytest.raises(RuntimeError, match=r"cannot watch graphs on LangGraph \d.*'bound'"):

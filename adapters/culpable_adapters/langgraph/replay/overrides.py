@@ -22,24 +22,24 @@ from culpable._adapt.replay import (
     supplied,
 )
 from culpable._adapt.values import Json
-from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.replay import state_hints
-from culpable_adapters.langgraph.task import CallTask, Task, Turn
+from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.replay.target import state_hints
+from culpable_adapters.langgraph.tracking.tasks import Attempt, CallTask, Task
 from culpable_adapters.langgraph.updates import commands_in, listed
 
 
-def overrides_in(task: Task, turn: Turn, step: OpenStep, call: Call) -> CallOverrides:
+def overrides_in(task: Task, attempt: Attempt, step: OpenStep, call: Call) -> CallOverrides:
     task.raw.config["configurable"]["__pregel_cache"] = None  # For the graphs that it may call.
     if isinstance(task, CallTask):
-        return CallOverrides(step, call, turn.actor.functions[0])
-    kind = _NodeOverrides if turn.actor is task.post.actor else _RouterOverrides
-    return kind(step, call, task, turn)
+        return CallOverrides(step, call, attempt.definition.functions[0])
+    kind = _NodeOverrides if attempt.definition is task.node.definition else _RouterOverrides
+    return kind(step, call, task, attempt)
 
 
 class _StateOverrides(CallOverrides):
-    def __init__(self, step: OpenStep, call: Call, task: Task, turn: Turn) -> None:
+    def __init__(self, step: OpenStep, call: Call, task: Task, attempt: Attempt) -> None:
         super().__init__(step, call)
-        self._task, self._actor, self._graph = task, turn.actor, task.scope.graph
+        self._task, self._definition, self._graph = task, attempt.definition, task.scope.graph
 
     def overlay(self, fields: Mapping[str, object]) -> None:
         schema = getattr(getattr(self._graph, "builder", None), "state_schema", Any)
@@ -56,11 +56,13 @@ class _StateOverrides(CallOverrides):
 class _NodeOverrides(_StateOverrides):
     def can_skip(self, recorded: Step) -> bool:
         # The record has neither the argument of a `Send` nor the type of an `Overwrite`.
-        codes = [getattr(inspect.unwrap(each), "__code__", None) for each in self._actor.functions]
+        codes = [
+            getattr(inspect.unwrap(each), "__code__", None) for each in self._definition.functions
+        ]
         sends = recorded.goto and any(_mentions(code, "Send") for code in codes if code)
         channels = self._task.scope.channels
         overwritten = set(recorded.writes or ()).difference(recorded.appends)
-        return not sends and not any(insides.merges(channels.get(key)) for key in overwritten)
+        return not sends and not any(internals.merges(channels.get(key)) for key in overwritten)
 
     def repeating(self, recorded: Step) -> Call:
         return returning(self.call, self._going(self._recorded_update(recorded), recorded.goto))
@@ -80,7 +82,7 @@ class _NodeOverrides(_StateOverrides):
             return returning(self.call, self._going(update, (to,)))
         # The task is this call's own. Its routers go, and its edges are written over.
         steps = self._task.raw.proc.steps
-        steps[:] = [each for each in steps if not insides.branch_in(vars(each).get("runnable"))]
+        steps[:] = [each for each in steps if not internals.branch_in(vars(each).get("runnable"))]
         steps.append(_Detour(self._task, to))
         return None
 
@@ -119,14 +121,15 @@ class _Detour(Runnable[Any, Any]):
         kept = [
             (channel, value)
             for channel, value in task.raw.writes
-            if channel != insides.SENDS and not insides.is_triggered_by(task.scope.loop, channel)
+            if channel != internals.SENDS
+            and not internals.is_triggered_by(task.scope.loop, channel)
         ]
         task.raw.writes.clear()
         task.raw.writes.extend(kept)
         if self._to != END:
-            task.raw.writes.append((insides.BRANCH_TO + self._to, None))
-        if task.turn:
-            task.turn.step.set(goto=(self._to,))
+            task.raw.writes.append((internals.BRANCH_TO + self._to, None))
+        if task.attempt:
+            task.attempt.step.set(goto=(self._to,))
         return input
 
 
@@ -168,9 +171,11 @@ class _RouterOverrides(_StateOverrides):
         return next((label for label, name in self._ends().items() if name == node), node)
 
     def _ends(self) -> dict[Any, str]:
-        post = self._task.post
-        place = next(at for at, actor in post.routers.items() if actor is self._actor)
-        return insides.branch_in(post.writers[place]).ends or {}
+        node = self._task.node
+        place = next(
+            at for at, definition in node.routers.items() if definition is self._definition
+        )
+        return internals.branch_in(node.writers[place]).ends or {}
 
 
 def _is_send(choice: Any) -> bool:

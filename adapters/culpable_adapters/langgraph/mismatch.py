@@ -11,11 +11,11 @@ from langgraph.constants import END, START
 
 from culpable._adapt.specs import Contract, Signature
 from culpable._adapt.values import one_line
-from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.cast import Actor, Cast
-from culpable_adapters.langgraph.graph import watch_of
+from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.discovery import Discovery
+from culpable_adapters.langgraph.nodes import NodeSpecs, StepDefinition
 from culpable_adapters.langgraph.schemas import Shape, breaches
-from culpable_adapters.langgraph.survey import Survey
+from culpable_adapters.langgraph.watched import settings_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,45 +39,50 @@ def mismatches(graph: Any) -> list[Mismatch]:
 
     Nothing is run. What a node does not declare is not held against it.
     """
-    settings = watch_of(graph)
+    settings = settings_of(graph)
     if settings is None:
         raise TypeError(f"mismatches takes what watch() returns, not a {type(graph).__name__}")
-    survey = Survey(graph, settings.cast)
+    discovery = Discovery(graph, settings.node_specs)
     found = (
         mismatch
-        for each, cast in survey.graphs
-        if insides.state_channels(each)
-        for mismatch in _Declarations(each, cast).mismatches()
+        for each, node_specs in discovery.graphs
+        if internals.state_channels(each)
+        for mismatch in _Declarations(each, node_specs).mismatches()
     )
     return list(dict.fromkeys(found))
 
 
 class _Declarations:
-    def __init__(self, graph: Any, cast: Cast) -> None:
+    def __init__(self, graph: Any, node_specs: NodeSpecs) -> None:
         self._builder = builder = graph.builder
-        self._posts = {name: cast.post(graph, name) for name in graph.nodes}
+        self._nodes = {name: node_specs.node(graph, name) for name in graph.nodes}
         self._updates = {
             name: shape
-            for name, post in self._posts.items()
-            if post.actor and (shape := self._output_of(post.actor)) and shape.properties()
+            for name, node in self._nodes.items()
+            if node.definition
+            and (shape := self._output_of(node.definition))
+            and shape.properties()
         }
         self._sources: dict[str, set[str]] = defaultdict(set)
         edges = [*builder.edges, *((a, b) for starts, b in builder.waiting_edges for a in starts)]
-        for name, post in self._posts.items():
-            edges += [(name, to) for to in (post.actor.routes if post.actor else ())]
-            for router in post.routers.values():
+        for name, node in self._nodes.items():
+            edges += [(name, to) for to in (node.definition.routes if node.definition else ())]
+            for router in node.routers.values():
                 edges += [(name, to) for to in router.routes or builder.nodes]
         for source, target in edges:
             self._sources[target].add(source)
 
     def mismatches(self) -> Iterator[Mismatch]:
-        for name, post in self._posts.items():
-            if actor := post.actor:
-                yield from self._dropped(name, actor, list(post.routers.values()))
-                if wanted := _shape_of(actor.spec.accepts):
-                    yield from self._into(actor, wanted, self._sources[name])
-            for place, router in post.routers.items():
-                labels = insides.branch_in(post.writers[place]).ends or (*self._builder.nodes, END)
+        for name, node in self._nodes.items():
+            if definition := node.definition:
+                yield from self._dropped(name, definition, list(node.routers.values()))
+                if wanted := _shape_of(definition.spec.accepts):
+                    yield from self._into(definition, wanted, self._sources[name])
+            for place, router in node.routers.items():
+                labels = internals.branch_in(node.writers[place]).ends or (
+                    *self._builder.nodes,
+                    END,
+                )
                 routed = Shape({"enum": [each for each in labels if isinstance(each, str | int)]})
                 if wanted := _shape_of(router.spec.accepts):
                     yield from self._into(router, wanted, {name})
@@ -88,19 +93,25 @@ class _Declarations:
                         name_ = router.spec.name
                         yield Mismatch(producer=name_, consumer=None, path="", reason=reason)
 
-    def _dropped(self, name: str, actor: Actor, routers: list[Actor]) -> Iterator[Mismatch]:
+    def _dropped(
+        self, name: str, definition: StepDefinition, routers: list[StepDefinition]
+    ) -> Iterator[Mismatch]:
         routed = {_key_returned_by(router) for router in routers}
         for key in self._updates[name].properties() if name in self._updates else ():
             if key not in self._builder.channels and key not in routed:
                 reason = "is no key of the state, and would be dropped"
-                yield Mismatch(producer=actor.spec.name, consumer=None, path=key, reason=reason)
+                yield Mismatch(
+                    producer=definition.spec.name, consumer=None, path=key, reason=reason
+                )
 
-    def _into(self, consumer: Actor, wanted: Shape, sources: set[str]) -> Iterator[Mismatch]:
+    def _into(
+        self, consumer: StepDefinition, wanted: Shape, sources: set[str]
+    ) -> Iterator[Mismatch]:
         name = consumer.spec.name
         for key, accepted in wanted.properties().items():
             writers, may_lack = self._writers(key, sources)
             declared = [(self._name_of(w), self._updates[w].properties()[key]) for w in writers]
-            merged = insides.merges(self._builder.channels.get(key))
+            merged = internals.merges(self._builder.channels.get(key))
             for producer, shape in declared or self._in_state(key):
                 # A reducer makes a value of its own, of which only the items are the writer's.
                 pair = (shape.items(), accepted.items()) if merged else (shape, accepted)
@@ -139,20 +150,20 @@ class _Declarations:
     def _nearest(self, sources: set[str]) -> list[str | None]:
         return [self._name_of(name) for name in sorted(sources)]
 
-    def _name_of(self, node: str) -> str | None:
-        actor = self._posts[node].actor
-        return actor.spec.name if actor else None
+    def _name_of(self, name: str) -> str | None:
+        definition = self._nodes[name].definition
+        return definition.spec.name if definition else None
 
     def _in_state(self, key: str) -> list[tuple[str | None, Shape]]:
         channel = self._builder.channels.get(key)
         shape = _shape_of(channel.ValueType) if channel else None
         return [(None, shape)] if shape else []
 
-    def _output_of(self, actor: Actor) -> Shape | None:
+    def _output_of(self, definition: StepDefinition) -> Shape | None:
         """Its `returns`, or else what it is annotated to return, which is a declaration too."""
-        if actor.spec.returns or not actor.functions:
-            return _shape_of(actor.spec.returns)
-        declared = Signature(actor.functions[0], (), {}).annotation("return")
+        if definition.spec.returns or not definition.functions:
+            return _shape_of(definition.spec.returns)
+        declared = Signature(definition.functions[0], (), {}).annotation("return")
         is_state = any(declared is schema for schema in self._builder.schemas)
         return None if is_state else _shape_of(declared)
 
@@ -169,7 +180,7 @@ def _shape_of(declared: Any) -> Shape | None:
         return None
 
 
-def _key_returned_by(router: Actor) -> str | None:
+def _key_returned_by(router: StepDefinition) -> str | None:
     """The key, if the router does nothing but return its value."""
     function = inspect.unwrap(router.functions[0]) if router.functions else None
     if not inspect.isfunction(function):

@@ -11,9 +11,9 @@ from langchain_core.runnables import Runnable
 
 from culpable._adapt import position
 from culpable_adapters.langchain.calls import Calls
-from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.cast import Actor
-from culpable_adapters.langgraph.task import WHAT, Task, Turn
+from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.nodes import StepDefinition
+from culpable_adapters.langgraph.tracking.tasks import WHAT, Attempt, Task
 
 _NOTHING: Any = object()
 _Run: TypeAlias = Callable[[Any], Any]
@@ -21,47 +21,47 @@ _Run: TypeAlias = Callable[[Any], Any]
 
 
 def fit_shims(task: Task) -> None:
-    post = task.post
+    node = task.node
     parts: list[Any] = []
-    if actor := post.actor:
-        whole = post.parts
+    if definition := node.definition:
+        whole = node.parts
         if task.recording.replay:
-            from culpable_adapters.langgraph.replay_tools import answering
+            from culpable_adapters.langgraph.replay.tools import answering
 
-            whole = [answering(actor.runnable, task.scope.graph)]
+            whole = [answering(definition.runnable, task.scope.graph)]
         for each in whole:
-            parts.append(Part(task, actor, each))
+            parts.append(Part(task, definition, each))
         parts[0].is_first = parts[-1].is_last = True
-    writers = post.writers
-    if post.routers:
+    writers = node.writers
+    if node.routers:
         writers = list(writers)
-        for place, router in post.routers.items():
+        for place, router in node.routers.items():
             writers[place] = Branch(task, router, writers[place])
-    if parts or post.routers:
-        insides.run_instead(task.raw, parts, writers)
-        insides.await_loops_in(task.raw, task.meet, task)
+    if parts or node.routers:
+        internals.run_instead(task.raw, parts, writers)
+        internals.await_loops_in(task.raw, task.meet, task)
 
 
 class _Shim(Runnable[Any, Any]):
-    def __init__(self, task: Task, actor: Actor, runnable: Any) -> None:
-        self.task, self.actor, self.runnable = task, actor, runnable
+    def __init__(self, task: Task, definition: StepDefinition, runnable: Any) -> None:
+        self.task, self.definition, self.runnable = task, definition, runnable
 
-    def _begin(self, state: Any, run: _Run) -> tuple[Turn | None, Any]:
+    def _begin(self, state: Any, run: _Run) -> tuple[Attempt | None, Any]:
         """Opens a step. Returns it, and what to call with the state that it is lent."""
-        task, turn = self.task, None
+        task, attempt = self.task, None
         try:
-            turn = task.open(self.actor, state)
+            attempt = task.open(self.definition, state)
             if task.recording.replay:
-                run, state = _steered(task, turn, run, state)
-            task.admit(turn, state)
+                run, state = _steered(task, attempt, run, state)
+            task.admit(attempt, state)
         except Exception as error:
             task.recording.add_fault(WHAT, error)
-        return turn, run
+        return attempt, run
 
     def _attach_calls(self, config: Any) -> None:
         # The manager is this runnable's own, so only the calls made within it pay.
-        manager, ours = config.get("callbacks"), self.task.scope.cast.handlers
-        if self.actor.is_subgraph or not isinstance(manager, BaseCallbackManager):
+        manager, ours = config.get("callbacks"), self.task.scope.node_specs.handlers
+        if self.definition.is_subgraph or not isinstance(manager, BaseCallbackManager):
             return
         if manager.handlers or manager.inheritable_handlers:
             manager.handlers = [*ours, *_theirs(manager.handlers)]
@@ -71,20 +71,20 @@ class _Shim(Runnable[Any, Any]):
 
 
 def _theirs(handlers: list[Any]) -> list[Any]:
-    return [each for each in handlers if type(each) not in (Calls, insides.Lookout)]
+    return [each for each in handlers if type(each) not in (Calls, internals.NestedGraphHook)]
 
 
-def _steered(task: Task, turn: Turn, run: _Run, state: Any) -> tuple[_Run, Any]:
-    from culpable_adapters.langgraph.replay_overrides import overrides_in
+def _steered(task: Task, attempt: Attempt, run: _Run, state: Any) -> tuple[_Run, Any]:
+    from culpable_adapters.langgraph.replay.overrides import overrides_in
 
     def real(*args: Any, **kwargs: Any) -> Any:
         return run(task.state_of(args, kwargs))
 
-    vars(real)["culpable_overrides"] = functools.partial(overrides_in, task, turn)
-    function, args, kwargs = turn.step.steer((real, *task.call_of(state)))
+    vars(real)["culpable_overrides"] = functools.partial(overrides_in, task, attempt)
+    function, args, kwargs = attempt.step.steer((real, *task.call_of(state)))
     if function is real:
         return run, task.state_of(args, kwargs)
-    turn.state = state
+    attempt.state = state
     return lambda _: function(*args, **kwargs), state
 
 
@@ -95,41 +95,41 @@ class Part(_Shim):
 
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         self._attach_calls(config)
-        turn = self.task.turn
+        attempt = self.task.attempt
         run: _Run = functools.partial(_calling, self.runnable.invoke, config, kwargs)
         if self.is_first:
-            turn, run = self._begin(input, run)
-        if turn is None:
+            attempt, run = self._begin(input, run)
+        if attempt is None:
             return run(input)
-        token = position.set(turn.enter())
+        token = position.set(attempt.enter())
         try:
-            output = run(turn.lent if self.is_first else input)
+            output = run(attempt.lent if self.is_first else input)
         except BaseException as error:
-            self._fail(turn, error)
+            self._fail(attempt, error)
             raise
         finally:
             position.reset(token)
-        return self._end(turn, output)
+        return self._end(attempt, output)
 
     async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         self._attach_calls(config)
-        turn = self.task.turn
+        attempt = self.task.attempt
         run: _Run = functools.partial(_calling, self.runnable.ainvoke, config, kwargs)
         if self.is_first:
-            turn, run = self._begin(input, run)
-        if turn is None:
+            attempt, run = self._begin(input, run)
+        if attempt is None:
             return await run(input)
         outer = position.get()
-        position.set(turn.enter())
+        position.set(attempt.enter())
         try:
-            output = await _awaited(run(turn.lent if self.is_first else input))
+            output = await _awaited(run(attempt.lent if self.is_first else input))
         except BaseException as error:
-            self._fail(turn, error)
+            self._fail(attempt, error)
             if not isinstance(error, GeneratorExit):  # That comes in the collector's context.
                 position.set(outer)
             raise
         position.set(outer)
-        return self._end(turn, output)
+        return self._end(attempt, output)
 
     def astream(self, input: Any, config: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
         if self.task.recording.replay:
@@ -146,36 +146,36 @@ class Part(_Shim):
 
     async def _streamed(self, state: Any, run: _Run) -> AsyncIterator[Any]:
         """The last link is the first to be asked for a chunk, so it stands for the whole chain."""
-        turn, _ = self._begin(state, run)
-        if turn is not None:
-            position.set(turn.enter())  # In a context that lasts only as long as the task.
+        attempt, _ = self._begin(state, run)
+        if attempt is not None:
+            position.set(attempt.enter())  # In a context that lasts only as long as the task.
         whole = _NOTHING
         try:
-            async with aclosing(run(turn.lent if turn else state)) as chunks:
+            async with aclosing(run(attempt.lent if attempt else state)) as chunks:
                 async for chunk in chunks:
-                    chunk = turn.state if turn and chunk is turn.lent else chunk
+                    chunk = attempt.state if attempt and chunk is attempt.lent else chunk
                     whole = _added(whole, chunk)
-                    if turn and chunk is turn.state:
-                        turn.take_back(None)
+                    if attempt and chunk is attempt.state:
+                        attempt.take_back(None)
                     yield chunk
         except BaseException as error:
-            if turn is not None:
-                self._fail(turn, error)
+            if attempt is not None:
+                self._fail(attempt, error)
             raise
-        if turn is not None:
-            self._end(turn, None if whole is _NOTHING else whole)
+        if attempt is not None:
+            self._end(attempt, None if whole is _NOTHING else whole)
 
-    def _fail(self, turn: Turn, error: BaseException) -> None:
+    def _fail(self, attempt: Attempt, error: BaseException) -> None:
         self.task.leave()
-        turn.fail(error)
-        if turn.step.record.ending == "paused":
+        attempt.fail(error)
+        if attempt.step.record.ending == "paused":
             self.task.scope.has_paused_task = True
 
-    def _end(self, turn: Turn, output: Any) -> Any:
+    def _end(self, attempt: Attempt, output: Any) -> Any:
         if self.is_last:
-            output = turn.take_back(output)
+            output = attempt.take_back(output)
             self.task.leave()
-            turn.close(output)
+            attempt.close(output)
         return output
 
 
@@ -205,7 +205,7 @@ class Branch(_Shim):
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         path, branch = self._with_shim()
         try:
-            return insides.take_branch(self.runnable, branch, input, config)
+            return internals.take_branch(self.runnable, branch, input, config)
         except Exception as error:
             path.misled(error)
             raise
@@ -213,61 +213,61 @@ class Branch(_Shim):
     async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         path, branch = self._with_shim()
         try:
-            return await insides.atake_branch(self.runnable, branch, input, config)
+            return await internals.atake_branch(self.runnable, branch, input, config)
         except Exception as error:
             path.misled(error)
             raise
 
     def _with_shim(self) -> tuple["_Path", Any]:
-        branch = insides.branch_in(self.runnable)
+        branch = internals.branch_in(self.runnable)
         if branch.ends and self.task.recording.replay:  # A repair names a node, not a label.
             nodes = {name: name for name in (*self.task.scope.graph.nodes, "__end__")}
             branch = branch._replace(ends=nodes | branch.ends)
-        path = _Path(self.task, self.actor, branch)
+        path = _Path(self.task, self.definition, branch)
         return path, branch._replace(path=path)
 
 
 class _Path(_Shim):
-    _decided: Turn | None = None
+    _decided: Attempt | None = None
 
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         self._attach_calls(config)
-        turn, run = self._begin(input, lambda state: self.runnable.path.invoke(state, config))
-        if turn is None:
+        attempt, run = self._begin(input, lambda state: self.runnable.path.invoke(state, config))
+        if attempt is None:
             return run(input)
-        token = position.set(turn.enter())
+        token = position.set(attempt.enter())
         try:
-            answer = run(turn.lent)
+            answer = run(attempt.lent)
         except BaseException as error:
-            turn.fail(error)
+            attempt.fail(error)
             raise
         finally:
             position.reset(token)
-        return self._end(turn, answer)
+        return self._end(attempt, answer)
 
     async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         self._attach_calls(config)
-        turn, run = self._begin(input, lambda state: self.runnable.path.ainvoke(state, config))
-        if turn is None:
+        attempt, run = self._begin(input, lambda state: self.runnable.path.ainvoke(state, config))
+        if attempt is None:
             return await run(input)
         outer = position.get()
-        position.set(turn.enter())
+        position.set(attempt.enter())
         try:
-            answer = await _awaited(run(turn.lent))
+            answer = await _awaited(run(attempt.lent))
         except BaseException as error:
-            turn.fail(error)
+            attempt.fail(error)
             if not isinstance(error, GeneratorExit):
                 position.set(outer)
             raise
         position.set(outer)
-        return self._end(turn, answer)
+        return self._end(attempt, answer)
 
-    def _end(self, turn: Turn, answer: Any) -> Any:
-        answer = turn.take_back(answer)
-        turn.decide(answer, self.runnable.ends)
-        self._decided = turn
+    def _end(self, attempt: Attempt, answer: Any) -> Any:
+        answer = attempt.take_back(answer)
+        attempt.decide(answer, self.runnable.ends)
+        self._decided = attempt
         return answer
 
     def misled(self, error: Exception) -> None:
         if self._decided:
-            self.task.scope.losses.unfollowed(self._decided, self.runnable.ends, error)
+            self.task.scope.failures.unfollowed(self._decided, self.runnable.ends, error)

@@ -17,8 +17,8 @@ from culpable import Run, Step
 from culpable._adapt import Recording, standing_at, start_of
 from culpable._adapt.replay import Unusable, hints_of, rebuilt
 from culpable._adapt.values import is_traced, unknown_name
-from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.survey import Survey
+from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.discovery import Discovery
 
 _SHARED = ("__pregel_checkpointer", "__pregel_runtime", "checkpoint_id", "checkpoint_ns")
 _scratch: weakref.WeakKeyDictionary[Recording, dict[int, Any]] = weakref.WeakKeyDictionary()
@@ -35,15 +35,15 @@ def isolated(graph: Any, recording: Recording | None) -> Any:
     config = {key: value for key, value in (graph.config or {}).items() if key != "callbacks"}
     if given := config.get("configurable"):
         config["configurable"] = {key: item for key, item in given.items() if key not in _SHARED}
-    return insides.recast(
+    return internals.recast(
         graph, type(graph), checkpointer=saver, store=store, cache=None, config=config
     )
 
 
 class GraphTarget:
-    def __init__(self, graph: Any, cast: Any) -> None:
+    def __init__(self, graph: Any, node_specs: Any) -> None:
         self._graph = graph
-        graphs = Survey(graph, cast).graphs
+        graphs = Discovery(graph, node_specs).graphs
         self._nodes = {name for each, _ in graphs for name in each.nodes if name != START}
         self._labels = {label for each, _ in graphs for label in _labels_in(each)}
         self.is_async = any(_needs_a_loop(*each) for each in graphs)
@@ -118,7 +118,7 @@ def _labels_in(graph: Any) -> Iterator[Any]:
 
 def _start(graph: Any, run: Run, config: Any) -> Any:
     """The graph's input. On a thread, the state that the run began with goes in a checkpoint."""
-    channels = insides.state_channels(graph)
+    channels = internals.state_channels(graph)
     if not channels or not isinstance(run.input, dict):
         return rebuilt(run.input, _input_type(graph), "the run's input")
     hints = state_hints(graph)
@@ -158,15 +158,15 @@ def _input_type(graph: Any) -> Any:
     return hints_of(function).get(first, Any)
 
 
-def _needs_a_loop(graph: Any, cast: Any) -> bool:
+def _needs_a_loop(graph: Any, node_specs: Any) -> bool:
     """Whether any of its nodes, routers, tools or middleware can only be awaited."""
-    for name, node in graph.nodes.items():
-        if getattr(node, "timeout", None):
+    for name, raw in graph.nodes.items():
+        if getattr(raw, "timeout", None):
             return True
-        post = cast.post(graph, name)
-        for actor in filter(None, (post.actor, *post.routers.values())):
-            own = vars(actor.runnable)
-            tools = map(vars, getattr(actor.runnable, "tools_by_name", {}).values())
+        node = node_specs.node(graph, name)
+        for definition in filter(None, (node.definition, *node.routers.values())):
+            own = vars(definition.runnable)
+            tools = map(vars, getattr(definition.runnable, "tools_by_name", {}).values())
             if own.get("_awrap_tool_call") and not own.get("_wrap_tool_call"):
                 return True
             for each in (own, *tools):

@@ -10,18 +10,18 @@ from langgraph.pregel import Pregel
 from culpable import Monitor
 from culpable._adapt.specs import Spec, spec_of
 from culpable._adapt.values import unknown_name
-from culpable_adapters.langgraph import insides
+from culpable_adapters.langgraph import internals
 from culpable_adapters.langgraph.call import GraphCall
-from culpable_adapters.langgraph.cast import Cast
+from culpable_adapters.langgraph.discovery import Discovery
+from culpable_adapters.langgraph.nodes import NodeSpecs
 from culpable_adapters.langgraph.results import AsyncStream, Stream, with_verdict
-from culpable_adapters.langgraph.scope import join
-from culpable_adapters.langgraph.survey import Survey
+from culpable_adapters.langgraph.tracking.tracker import join
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 
 
 @dataclass(frozen=True, kw_only=True)
-class Watch:
+class WatchSettings:
     """How a graph is watched."""
 
     kind: type
@@ -29,7 +29,7 @@ class Watch:
     name: str
     monitor: Monitor
     output: tuple[str, ...] | None
-    cast: Cast
+    node_specs: NodeSpecs
     specs: Mapping[str, Spec]
     """Of every step that it is known to make."""
     agents: tuple[str, ...]
@@ -53,36 +53,36 @@ def watch(
     """
     _refuse_misuse(graph, monitor, agents)
     given = {name: _spec(name, value) for name, value in (agents or {}).items()}
-    if earlier := watch_of(graph):
-        graph, given = bare(graph), {**earlier.cast.specs, **given}
+    if earlier := settings_of(graph):
+        graph, given = bare(graph), {**earlier.node_specs.given, **given}
         monitor, output = monitor or earlier.monitor, output or earlier.output
-    if difference := insides.difference(graph):
-        raise RuntimeError(insides.unsupported(difference))
-    cast = Cast(given, join)
-    survey = Survey(graph, cast)
+    if difference := internals.difference(graph):
+        raise RuntimeError(internals.unsupported(difference))
+    node_specs = NodeSpecs(given, join)
+    discovery = Discovery(graph, node_specs)
     for name in given:
-        if name not in survey.specs:
-            raise ValueError(unknown_name("agent", name, survey.specs, "in this graph"))
-    settings = Watch(
+        if name not in discovery.specs:
+            raise ValueError(unknown_name("agent", name, discovery.specs, "in this graph"))
+    settings = WatchSettings(
         kind=type(graph),
         name=graph.get_name() if hasattr(graph, "builder") else _name_of_workflow(graph),
         monitor=monitor or Monitor(),
         output=_output_keys(graph, output),
-        cast=cast,
-        specs=survey.specs,
-        agents=tuple(dict.fromkeys(survey.actors)),
+        node_specs=node_specs,
+        specs=discovery.specs,
+        agents=tuple(dict.fromkeys(discovery.agents)),
     )
     return _watched(graph, settings)  # type: ignore[no-any-return]
 
 
-def watch_of(graph: object) -> Watch | None:
+def settings_of(graph: object) -> WatchSettings | None:
     return graph._watch if isinstance(graph, _Watched) else None
 
 
 def bare(graph: G) -> G:
     """The graph as it would be without `watch`."""
-    if settings := watch_of(graph):
-        graph = insides.recast(graph, settings.kind)
+    if settings := settings_of(graph):
+        graph = internals.recast(graph, settings.kind)
         del vars(graph)["_watch"]
     return graph
 
@@ -113,15 +113,15 @@ def _name_of_workflow(graph: Any) -> str:
 
 def _output_keys(graph: Any, output: str | Iterable[str] | None) -> tuple[str, ...] | None:
     keys = (output,) if isinstance(output, str) else tuple(output or ())
-    known = insides.state_channels(graph)
+    known = internals.state_channels(graph)
     for key in keys if known else ():
         if key not in known:
             raise ValueError(unknown_name("state key", str(key), known, "in this graph"))
     return keys or None
 
 
-def _watched(graph: Any, settings: Watch) -> Any:
-    return insides.recast(graph, _watched_class(settings.kind), _watch=settings)
+def _watched(graph: Any, settings: WatchSettings) -> Any:
+    return internals.recast(graph, _watched_class(settings.kind), _watch=settings)
 
 
 @functools.cache
@@ -132,7 +132,7 @@ def _watched_class(kind: type) -> type:
 class _Watched:
     """Mixed into a graph's class. Whatever else runs the graph, such as `batch`, comes here."""
 
-    _watch: Watch
+    _watch: WatchSettings
 
     def invoke(self, input: Any, config: Any = None, **options: Any) -> Any:
         call = GraphCall(self, self._watch, input)
@@ -181,4 +181,4 @@ class _Watched:
     def __culpable_target__(self) -> Any:
         from culpable_adapters.langgraph.replay import GraphTarget
 
-        return GraphTarget(self, self._watch.cast)
+        return GraphTarget(self, self._watch.node_specs)

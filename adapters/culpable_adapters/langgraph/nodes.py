@@ -14,16 +14,16 @@ from langgraph.pregel import Pregel
 from culpable._adapt.specs import Signature, Spec, callee_of, spec_of
 from culpable._adapt.values import MODEL_NODES
 from culpable_adapters.langchain.calls import Calls
-from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.reads import Reader
+from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.reads.tracking_dict import ReadTracker
 from culpable_adapters.langgraph.updates import names_of
 
 _STOCK_MODULES = ("langchain.agents.", "langgraph.prebuilt.")
 
-Follow: TypeAlias = Callable[["Cast", insides.Loop], None]
+Follow: TypeAlias = Callable[["NodeSpecs", internals.Loop], None]
 
 
-class Actor:
+class StepDefinition:
     """What all the steps of one node, router or task have in common."""
 
     def __init__(
@@ -43,9 +43,9 @@ class Actor:
         return self._is_part and (is_nested or self.spec.name not in MODEL_NODES)
 
     @functools.cached_property
-    def reader(self) -> Reader:
+    def read_tracker(self) -> ReadTracker:
         """Made at the first step, when the functions that its code calls exist."""
-        return Reader(self.runnable, self.functions)
+        return ReadTracker(self.runnable, self.functions)
 
     @functools.cached_property
     def promised(self) -> frozenset[str]:
@@ -66,75 +66,75 @@ class Actor:
         return Signature(self.functions[0], self.spec.ignore, {})
 
 
-class Post:
+class Node:
     """A node, and the routers that follow it."""
 
-    def __init__(self, layout: insides.Layout, actor: Actor | None) -> None:
+    def __init__(self, layout: internals.Layout, definition: StepDefinition | None) -> None:
         self.parts, self.writers = layout
-        self.actor = actor
-        self.routers: dict[int, Actor] = {}
+        self.definition = definition
+        self.routers: dict[int, StepDefinition] = {}
         """By their place among the writers."""
 
 
-class Cast:
+class NodeSpecs:
     """The specs that one `watch` was given, and what they make of each graph that it meets."""
 
     def __init__(self, specs: Mapping[str, Spec], follow: Follow) -> None:
         """`follow` is for a graph that a step calls with a thread of its own."""
-        self.specs = specs
-        self.handlers = (Calls(specs), insides.Lookout(functools.partial(follow, self)))
+        self.given = specs
+        self.handlers = (Calls(specs), internals.NestedGraphHook(functools.partial(follow, self)))
         self._follow = follow
         self.has_accepts = any(spec.accepts for spec in specs.values())
-        self._posts: dict[int, tuple[Post, object]] = {}
+        self._nodes: dict[int, tuple[Node, object]] = {}
         """By the id of the node, for as long as that lives."""
         self._tasks: weakref.WeakKeyDictionary[Any, Spec] = weakref.WeakKeyDictionary()
-        self._within: weakref.WeakKeyDictionary[Cast, Cast] = weakref.WeakKeyDictionary()
+        self._within: weakref.WeakKeyDictionary[NodeSpecs, NodeSpecs] = weakref.WeakKeyDictionary()
 
-    def within(self, outer: "Cast") -> "Cast":
+    def within(self, outer: "NodeSpecs") -> "NodeSpecs":
         """For a watched graph inside another. What the outer one says of a name stands."""
         if outer not in self._within:
-            self._within[outer] = Cast({**self.specs, **outer.specs}, self._follow)
+            self._within[outer] = NodeSpecs({**self.given, **outer.given}, self._follow)
         return self._within[outer]
 
-    def post(self, graph: Any, name: str) -> Post:
-        node = graph.nodes[name]
-        key, posts = id(node), self._posts
-        if key not in posts:
-            forget = weakref.ref(node, lambda _: posts.pop(key, None))
-            posts[key] = self._post(graph, name, node), forget
-        return posts[key][0]
+    def node(self, graph: Any, name: str) -> Node:
+        raw = graph.nodes[name]
+        key, nodes = id(raw), self._nodes
+        if key not in nodes:
+            forget = weakref.ref(raw, lambda _: nodes.pop(key, None))
+            nodes[key] = self._node(graph, name, raw), forget
+        return nodes[key][0]
 
-    def _post(self, graph: Any, name: str, node: Any) -> Post:
+    def _node(self, graph: Any, name: str, raw: Any) -> Node:
         builder = getattr(graph, "builder", None)
         schemas = [
             getattr(builder, f"{kind}_schema", None) for kind in ("state", "input", "output")
         ]
-        layout, actor = insides.layout_of(node), None
+        layout, definition = internals.layout_of(raw), None
         models = (graph.nodes[each].bound for each in MODEL_NODES if each in graph.nodes)
         prebuilt = any(map(_is_stock, models))
         if layout.parts:
             ends = getattr(builder.nodes.get(name), "ends", None) if builder else None
-            spec = self._spec(name, functions_in(node.bound), schemas)
-            actor = Actor(node.bound, spec, names_of(ends or ()), prebuilt)
-        post = Post(layout, actor)
+            spec = self._spec(name, functions_in(raw.bound), schemas)
+            definition = StepDefinition(raw.bound, spec, names_of(ends or ()), prebuilt)
+        node = Node(layout, definition)
         for place, writer in enumerate(layout.writers):
-            if branch := insides.branch_in(writer):
+            if branch := internals.branch_in(writer):
                 called = branch.path.name or f"route_from_{'start' if name == START else name}"
                 spec = self._spec(called, functions_in(branch.path), schemas)
                 spec = replace(spec, role="router") if spec.role == "agent" else spec
-                post.routers[place] = Actor(
+                node.routers[place] = StepDefinition(
                     branch.path, spec, names_of((branch.ends or {}).values()), prebuilt
                 )
-        return post
+        return node
 
-    def post_of_call(self, task: insides.RawTask) -> Post:
+    def node_of_call(self, task: internals.RawTask) -> Node:
         """That of a `@task`."""
-        layout = insides.layout_of_call(task)
+        layout = internals.layout_of_call(task)
         runnable = layout.parts[0]
         function = runnable.func or runnable.afunc
         if (spec := self._tasks.get(function)) is None:
             spec = self._tasks[function] = self._spec(task.name, [function], None)
-        return Post(layout, Actor(runnable, spec))
+        return Node(layout, StepDefinition(runnable, spec))
 
     def spec_of_call(self, name: str, function: Any) -> Spec:
         return self._spec(name, [function], None)
@@ -147,7 +147,7 @@ class Cast:
         if callee and (own := spec_of(function, schemas or ())):
             is_renamed = own.name != getattr(function, "__name__", type(function).__name__)
             spec = own if is_renamed else replace(own, name=name)
-        given = self.specs.get(name) or self.specs.get(spec.name)
+        given = self.given.get(name) or self.given.get(spec.name)
         if function is not None and (callee or given):
             signature = _signature(function, (given or spec).ignore, schemas is not None)
             exempt = tuple(schemas or ())

@@ -7,35 +7,35 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from culpable import _adapt
 from culpable._adapt import OpenStep, Position, Recording, current
-from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.cast import Actor, Post
-from culpable_adapters.langgraph.ledger import Entry
-from culpable_adapters.langgraph.reads import Noting
+from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.nodes import Node, StepDefinition
+from culpable_adapters.langgraph.reads.tracking_dict import ReadTrackingDict
+from culpable_adapters.langgraph.tracking.ledger import Entry
 from culpable_adapters.langgraph.updates import choice_in, listed, names_of, update_and_goto
 
 if TYPE_CHECKING:
-    from culpable_adapters.langgraph.scope import Scope
+    from culpable_adapters.langgraph.tracking.tracker import GraphTracker
 
 WHAT = "part of the graph"
 """What a gap says was not recorded."""
 guarded = _adapt.guarded(WHAT)
 
 
-class Turn:
+class Attempt:
     """One attempt of a node, or one decision of a router."""
 
     read: Any = None
     """The keys that it asked for. `None` is all of them."""
     returned: Any = None
     update: Any = None
-    inner: tuple["Scope", ...] = ()
+    inner: tuple["GraphTracker", ...] = ()
     """The graphs that ran within it."""
     is_lent = False
     is_handed_on = False
     """It ended with a `Command` from one of those."""
 
-    def __init__(self, actor: Actor, step: OpenStep, state: Any) -> None:
-        self.actor = actor
+    def __init__(self, definition: StepDefinition, step: OpenStep, state: Any) -> None:
+        self.definition = definition
         self.step = step
         self.state = self.lent = state
 
@@ -44,7 +44,7 @@ class Turn:
         return self.step.recording
 
     def enter(self) -> Position:
-        self.step.absorbs = self.actor.callee
+        self.step.absorbs = self.definition.callee
         return self.step.position_inside()
 
     def take_back(self, returned: Any) -> Any:
@@ -52,8 +52,8 @@ class Turn:
         lent, self.lent = self.lent, self.state
         if self.is_lent:
             self.is_lent = False
-            self.read = self.actor.reader.keys_read(lent)
-        if type(lent) is Noting:
+            self.read = self.definition.read_tracker.keys_read(lent)
+        if type(lent) is ReadTrackingDict:
             lent.write_back(self.state)
             return self.state if returned is lent else returned
         return returned
@@ -99,46 +99,46 @@ class Task:
     after: tuple[int, ...] = ()
     sender: int | None = None
     """The step whose `Send` it is."""
-    turn: Turn | None = None
+    attempt: Attempt | None = None
     """The node's last attempt."""
     earlier: int | None = None
     """The step that did this task's work before the run was paused."""
     earlier_entries: Sequence[Entry] = ()
 
-    def __init__(self, scope: "Scope", raw: insides.RawTask, post: Post) -> None:
+    def __init__(self, scope: "GraphTracker", raw: internals.RawTask, node: Node) -> None:
         self.scope = scope
         self.recording: Recording = scope.recording
         self.raw = raw
         self.input = raw.input
-        self.post = post
-        self.turns: list[Turn] = []
+        self.node = node
+        self.attempts: list[Attempt] = []
 
-    def open(self, actor: Actor, state: Any) -> Turn:
-        scope, turns, is_node = self.scope, self.turns, actor is self.post.actor
-        last = turns[-1].step.index if turns else None
+    def open(self, definition: StepDefinition, state: Any) -> Attempt:
+        scope, attempts, is_node = self.scope, self.attempts, definition is self.node.definition
+        last = attempts[-1].step.index if attempts else None
         step = OpenStep(
             self.recording,
-            actor.spec,
+            definition.spec,
             state,
             scope.parent,
             kind=None if is_node else "router",
             traced=scope.has_keys,
             after=self.after if last is None else (last,),
-            routes=actor.routes,
-            plumbing=actor.is_plumbing(scope.parent is not None),
+            routes=definition.routes,
+            plumbing=definition.is_plumbing(scope.parent is not None),
         )
-        turn = Turn(actor, step, state)
-        turns.append(turn)
+        attempt = Attempt(definition, step, state)
+        attempts.append(attempt)
         if is_node:
-            self.turn = turn
-        return turn
+            self.attempt = attempt
+        return attempt
 
-    def admit(self, turn: Turn, state: Any) -> None:
-        turn.state = turn.lent = state
-        if turn.actor.spec.accepts:
-            turn.step.check_input(state)
+    def admit(self, attempt: Attempt, state: Any) -> None:
+        attempt.state = attempt.lent = state
+        if attempt.definition.spec.accepts:
+            attempt.step.check_input(state)
         if self.scope.has_keys:
-            turn.lent, turn.is_lent = turn.actor.reader.lend(state), True
+            attempt.lent, attempt.is_lent = attempt.definition.read_tracker.lend(state), True
 
     def call_of(self, state: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments of the user's function, for a replay to see or change."""
@@ -150,32 +150,36 @@ class Task:
     def leave(self) -> None:
         """The node's attempt is over."""
 
-    def meet(self, loop: insides.Loop) -> None:
+    def meet(self, loop: internals.Loop) -> None:
         self.scope.nest(self, loop)
 
 
 class CallTask(Task):
     """A `@task`. Like any function in a run, it follows what its caller has waited for."""
 
-    def __init__(self, scope: "Scope", raw: insides.RawTask, post: Post, here: Position) -> None:
-        super().__init__(scope, raw, post)
+    def __init__(
+        self, scope: "GraphTracker", raw: internals.RawTask, node: Node, here: Position
+    ) -> None:
+        super().__init__(scope, raw, node)
         self._here = here
 
-    def open(self, actor: Actor, state: Any) -> Turn:
+    def open(self, definition: StepDefinition, state: Any) -> Attempt:
         here = current()
-        if here is not None and here.recording is self.recording and not self.turn:
+        if here is not None and here.recording is self.recording and not self.attempt:
             self._here = here
-        given = actor.signature.input_of(*state)
-        step = OpenStep(self.recording, actor.spec, given, self._here.parent, self._here.enter())
-        if self.turn and self.turn.step.index is not None:
-            step.set(after=(self.turn.step.index,))
-        self.turn = Turn(actor, step, state)
-        return self.turn
+        given = definition.signature.input_of(*state)
+        step = OpenStep(
+            self.recording, definition.spec, given, self._here.parent, self._here.enter()
+        )
+        if self.attempt and self.attempt.step.index is not None:
+            step.set(after=(self.attempt.step.index,))
+        self.attempt = Attempt(definition, step, state)
+        return self.attempt
 
-    def admit(self, turn: Turn, state: Any) -> None:
-        turn.state = turn.lent = state
-        if turn.actor.spec.accepts:
-            turn.step.check_input(turn.actor.signature.input_of(*state))
+    def admit(self, attempt: Attempt, state: Any) -> None:
+        attempt.state = attempt.lent = state
+        if attempt.definition.spec.accepts:
+            attempt.step.check_input(attempt.definition.signature.input_of(*state))
 
     def call_of(self, state: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return state  # type: ignore[no-any-return]
@@ -184,5 +188,5 @@ class CallTask(Task):
         return args, kwargs
 
     def leave(self) -> None:
-        if self.turn:
-            self.turn.step.position_after(self._here)
+        if self.attempt:
+            self.attempt.step.position_after(self._here)

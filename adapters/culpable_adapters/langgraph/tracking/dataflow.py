@@ -5,14 +5,14 @@ from typing import Any
 
 from culpable._adapt import OpenStep, Recording
 from culpable._adapt.values import same
-from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.ledger import Entry, Ledger
-from culpable_adapters.langgraph.task import Task, Turn
+from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.tracking.ledger import Entry, Ledger
+from culpable_adapters.langgraph.tracking.tasks import Attempt, Task
 
 _OVERWRITE = "__overwrite__"
 
 
-class Flow:
+class DataFlow:
     def __init__(self, recording: Recording, channels: Mapping[str, Any], has_store: bool) -> None:
         self._has_store = has_store
         self._recording = recording
@@ -26,32 +26,32 @@ class Flow:
     def trace(self, task: Task, is_done: bool) -> list[Entry]:
         """Links a task's steps to their sources, and returns what it wrote."""
         entries: list[Entry] = []
-        for turn in task.turns:
-            if turn.step.index is None:
+        for attempt in task.attempts:
+            if attempt.step.index is None:
                 continue
-            is_node = turn.actor is task.post.actor
+            is_node = attempt.definition is task.node.definition
             if is_node and task.sender is not None:
-                self._receive(turn, task.sender)
+                self._receive(attempt, task.sender)
             else:
-                self._read(turn, () if is_node else entries)
-            entries = self._write(task, turn, is_done) if is_node else entries
-            for scope in turn.inner:
+                self._read(attempt, () if is_node else entries)
+            entries = self._write(task, attempt, is_done) if is_node else entries
+            for scope in attempt.inner:
                 caller = scope.parent.index if scope.parent else None
-                if caller is not None and not turn.actor.is_subgraph:
-                    scope.flow.hand_to(caller)
-                for source in scope.last if caller is not None and turn.is_handed_on else ():
-                    self._recording.link(source, turn.step.index)
+                if caller is not None and not attempt.definition.is_subgraph:
+                    scope.dataflow.hand_to(caller)
+                for source in scope.last if caller is not None and attempt.is_handed_on else ():
+                    self._recording.link(source, attempt.step.index)
         return entries
 
-    def _receive(self, turn: Turn, sender: int) -> None:
+    def _receive(self, attempt: Attempt, sender: int) -> None:
         """The target of a `Send` gets its argument, and nothing of the state."""
-        given = turn.step.record.input
-        assert turn.step.index is not None
-        self._recording.link(sender, turn.step.index, given if isinstance(given, dict) else ())
+        given = attempt.step.record.input
+        assert attempt.step.index is not None
+        self._recording.link(sender, attempt.step.index, given if isinstance(given, dict) else ())
 
-    def _read(self, turn: Turn, pending: Collection[Entry]) -> None:
+    def _read(self, attempt: Attempt, pending: Collection[Entry]) -> None:
         """`pending` are the writes of a router's own node, which it already sees."""
-        step, ledger = turn.step, self.ledger
+        step, ledger = attempt.step, self.ledger
         index, given = step.index, step.record.input
         assert index is not None
         if type(given) is not dict:
@@ -61,12 +61,12 @@ class Flow:
             ledger.notice_changes({key: given[key] for key in given.keys() - mine})
         else:
             ledger.notice_changes(given)
-        if turn.actor.is_subgraph and len(turn.inner) == 1 and turn.inner[0].has_keys:
-            inherited = turn.inner[0].flow.inherited
-            turn.read = {key for _, keys in inherited for key in keys}
+        if attempt.definition.is_subgraph and len(attempt.inner) == 1 and attempt.inner[0].has_keys:
+            inherited = attempt.inner[0].dataflow.inherited
+            attempt.read = {key for _, keys in inherited for key in keys}
             for reader, its_keys in inherited:
                 self._link(reader, its_keys, ())
-        read = turn.read
+        read = attempt.read
         keys = tuple(given if read is None else filter(read.__contains__, given))
         if read is not None:
             step.set(reads=keys)
@@ -76,7 +76,7 @@ class Flow:
                 if key not in ledger.writers and key in self._channels and not given.get(key):
                     self.went_without(step.record.after)
                     break
-        if turn.actor.functions and step.record.kind != "router":
+        if attempt.definition.functions and step.record.kind != "router":
             for key in keys:
                 if type(given[key]) in (dict, list):
                     ledger.lend(key, given[key], index)
@@ -98,43 +98,47 @@ class Flow:
         if inherited:
             self.inherited.append((reader, inherited))
 
-    def _write(self, task: Task, turn: Turn, is_done: bool) -> list[Entry]:
-        step, read = turn.step, turn.read
+    def _write(self, task: Task, attempt: Attempt, is_done: bool) -> list[Entry]:
+        step, read = attempt.step, attempt.read
         assert step.index is not None
         if step.record.ending != "returned":
             return []  # Whoever caught its error or answered its question shows as no edge.
-        if turn is not task.turn:
+        if attempt is not task.attempt:
             step.set(writes=())
             return []
         written: Iterable[tuple[str, Any]] = task.raw.writes
-        if not is_done and isinstance(turn.update, dict):
-            written = turn.update.items()
-        inner = turn.inner[0].flow.ledger if turn.actor.is_subgraph and turn.inner else None
-        copies = self._copies_in(turn)
+        if not is_done and isinstance(attempt.update, dict):
+            written = attempt.update.items()
+        inner = (
+            attempt.inner[0].dataflow.ledger
+            if attempt.definition.is_subgraph and attempt.inner
+            else None
+        )
+        copies = self._copies_in(attempt)
         entries: dict[str, Entry] = {}
         appended: tuple[str, ...] = ()
         for key, value in written:
             if key in self._channels and key not in entries:
-                appends = insides.merges(self._channels[key]) and not _is_overwrite(value)
+                appends = internals.merges(self._channels[key]) and not _is_overwrite(value)
                 within = inner.writers.get(key, ()) if inner else ()
                 if within or appends or key not in copies:
                     entries[key] = key, (step.index, *within), appends, read is None or key in read
                     appended += (key,) * appends
-        if not entries or (step.spec.returns and turn.actor.promised - entries.keys()):
+        if not entries or (step.spec.returns and attempt.definition.promised - entries.keys()):
             self._silent[step.index] = step
         # What it left as it was, or put in the store, may have mattered without making an edge.
         is_idle = copies and all(key in copies for key in entries)
-        is_unseen = is_idle or (self._has_store and turn.actor.uses_store)
+        is_unseen = is_idle or (self._has_store and attempt.definition.uses_store)
         step.set(writes=None if is_unseen else tuple(entries), appends=appended)
         return list(entries.values())
 
-    def _copies_in(self, turn: Turn) -> Collection[str]:
+    def _copies_in(self, attempt: Attempt) -> Collection[str]:
         """If it returned the whole state, the keys that it only passed on."""
-        given, made = turn.step.record.input, turn.step.record.output
+        given, made = attempt.step.record.input, attempt.step.record.output
         if type(given) is not dict or type(made) is not dict:
             return ()
-        if not (turn.actor.is_subgraph or turn.update is turn.state):
-            if turn.read is not None or len(made) < 2:
+        if not (attempt.definition.is_subgraph or attempt.update is attempt.state):
+            if attempt.read is not None or len(made) < 2:
                 return ()
             if any(key not in made and key in self._channels for key in given):
                 return ()

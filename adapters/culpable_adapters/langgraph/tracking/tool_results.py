@@ -7,12 +7,14 @@ from culpable import Check, Step
 from culpable._adapt.values import Json, Problem, error_in, is_traced, quoted, shortened, snapshot
 
 if TYPE_CHECKING:
-    from culpable_adapters.langgraph.scope import Scope
+    from culpable_adapters.langgraph.tracking.tracker import GraphTracker
 
 _NAME = "tool_result"
 
 
-def swallowed_errors(scope: "Scope", key: str, history: list[dict[str, Any]]) -> Iterator[Check]:
+def swallowed_errors(
+    scope: "GraphTracker", key: str, history: list[dict[str, Any]]
+) -> Iterator[Check]:
     """Those of a tool that does not exist, or that a node runs by itself, if none recovered."""
     results = [message for message in history if "tool_call_id" in message]
     if not results:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from culpable import Check, Step
 from culpable._adapt.values import Json, error_text, quoted
-from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.tool_results import swallowed_errors
+from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.tracking.tool_results import swallowed_errors
 
 if TYPE_CHECKING:
-    from culpable_adapters.langgraph.scope import Scope
+    from culpable_adapters.langgraph.tracking.tracker import GraphTracker
 
 _CATEGORY = "unanswered_tool_call"
 _REFUSAL = re.compile(r"tool[_ ](?:call|use|result)|ToolMessage|function[_ ]call", re.I)
@@ -19,10 +19,10 @@ Innermost = Callable[[Step, Callable[[Step], bool]], Step]
 
 
 def hidden_in_messages(
-    scope: "Scope", error: BaseException | None, innermost: Innermost
+    scope: "GraphTracker", error: BaseException | None, innermost: Innermost
 ) -> Iterator[Check]:
-    for key in scope.flow.ledger.writers:
-        history = insides.value_in(scope.loop, key)
+    for key in scope.dataflow.ledger.writers:
+        history = internals.value_in(scope.loop, key)
         if type(history) is not list or not history:
             continue
         if not (isinstance(history[-1], tuple) or "content" in _fields_of(history[-1])):
@@ -56,7 +56,7 @@ class _OpenCall:
         self._reason = f"the call of {quoted(tool)} (id {quoted(self._id)}) has no result"
 
     def handed_on(
-        self, scope: "Scope", error: BaseException | None, innermost: Innermost
+        self, scope: "GraphTracker", error: BaseException | None, innermost: Innermost
     ) -> Check | None:
         """`None` if it was made in an earlier run, or may be left for the client to answer."""
         recording, parent = scope.recording, scope.parent.index if scope.parent else None

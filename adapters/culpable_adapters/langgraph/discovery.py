@@ -13,8 +13,8 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
 from culpable._adapt.specs import Spec, callee_of, spec_of
-from culpable_adapters.langgraph.callees import variable_of
-from culpable_adapters.langgraph.cast import Cast
+from culpable_adapters.langgraph.nodes import NodeSpecs
+from culpable_adapters.langgraph.reads.callees import variable_of
 
 _MOST_OBJECTS = 20_000
 _WIDEST = 500
@@ -23,16 +23,16 @@ _LIBRARIES = ("langchain", "langgraph", "langsmith", "pydantic", "culpable", "op
 _PLAIN = (str, bytes, int, float, type, type(None))
 
 
-class Survey:
+class Discovery:
     """Walks the nodes, and all that their code refers to: subgraphs, tools and tasks."""
 
-    def __init__(self, graph: Any, cast: Cast) -> None:
-        self.graphs: list[tuple[Any, Cast]] = []
+    def __init__(self, graph: Any, node_specs: NodeSpecs) -> None:
+        self.graphs: list[tuple[Any, NodeSpecs]] = []
         self.specs: dict[str, Spec] = {}
         """By the name that `agents=` knows each by."""
-        self.actors: list[str] = []
+        self.agents: list[str] = []
         """The names of the steps of nodes, routers and tasks."""
-        self._cast = cast
+        self._node_specs = node_specs
         waiting: deque[tuple[Any, int]] = deque([(graph, 0)])
         seen: dict[int, Any] = {}
         while waiting and len(seen) < _MOST_OBJECTS:
@@ -49,20 +49,27 @@ class Survey:
                 continue
 
     def _enter(self, graph: Any) -> list[Any]:
-        watch = vars(graph).get("_watch")
-        is_own = watch is None or watch.cast is self._cast
-        cast = self._cast if watch is None or is_own else watch.cast.within(self._cast)
-        self.graphs.append((graph, cast))
+        settings = vars(graph).get("_watch")
+        is_own = settings is None or settings.node_specs is self._node_specs
+        node_specs = (
+            self._node_specs
+            if settings is None or is_own
+            else settings.node_specs.within(self._node_specs)
+        )
+        self.graphs.append((graph, node_specs))
         runnables: list[Any] = []
         for name in graph.nodes:
-            post = cast.post(graph, name)
-            for actor in filter(None, (post.actor, *post.routers.values())):
-                is_node = actor is post.actor
-                for known in {actor.spec.name, *([name] if is_node else actor.spec.aliases[-1:])}:
-                    self.specs.setdefault(known, actor.spec)
-                self.actors.append(actor.spec.name)
-                runnables += actor.functions or [actor.runnable]
-        for name, spec in cast.specs.items() if watch else ():
+            node = node_specs.node(graph, name)
+            for definition in filter(None, (node.definition, *node.routers.values())):
+                is_node = definition is node.definition
+                for known in {
+                    definition.spec.name,
+                    *([name] if is_node else definition.spec.aliases[-1:]),
+                }:
+                    self.specs.setdefault(known, definition.spec)
+                self.agents.append(definition.spec.name)
+                runnables += definition.functions or [definition.runnable]
+        for name, spec in node_specs.given.items() if settings else ():
             self.specs.setdefault(name, spec)
         return runnables
 
@@ -75,9 +82,9 @@ class Survey:
             self._note(thing.name, next(filter(None, map(spec_of, functions)), None))
             return functions
         if kind.__name__ == "_TaskFunction":
-            spec = self._cast.spec_of_call(thing.func.__name__, thing.func)
+            spec = self._node_specs.spec_of_call(thing.func.__name__, thing.func)
             self.specs.setdefault(thing.func.__name__, spec)
-            self.actors.append(spec.name)
+            self.agents.append(spec.name)
             return [thing.func]
         if inspect.isfunction(thing):
             return list(_referred_to(thing))
@@ -97,7 +104,7 @@ class Survey:
         return [*vars(thing).values(), *filter(inspect.isfunction, methods)]
 
     def _note(self, name: str, own: Spec | None) -> None:
-        self.specs.setdefault(name, self._cast.specs.get(name) or own or Spec(name=name))
+        self.specs.setdefault(name, self._node_specs.given.get(name) or own or Spec(name=name))
 
 
 def _referred_to(function: Any) -> Iterator[Any]:

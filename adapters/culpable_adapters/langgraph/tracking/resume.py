@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 
 from culpable import Step
 from culpable._adapt.values import Json, is_traced, marks_in, same
-from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.ledger import Entry
-from culpable_adapters.langgraph.task import Task
+from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.tracking.ledger import Entry
+from culpable_adapters.langgraph.tracking.tasks import Task
 
 if TYPE_CHECKING:
-    from culpable_adapters.langgraph.scope import Scope
+    from culpable_adapters.langgraph.tracking.tracker import GraphTracker
 
 
-class Past:
-    def __init__(self, scope: "Scope") -> None:
+class EarlierSteps:
+    def __init__(self, scope: "GraphTracker") -> None:
         self._scope = scope
         self._children: dict[int | None, list[Step]] = defaultdict(list)
         for step in scope.recording.steps:
@@ -31,14 +31,14 @@ class Past:
 
     def place(self, task: Task) -> None:
         """Says what a task of the first superstep comes after, and who sent it."""
-        actor, raw, scope = task.post.actor, task.raw, self._scope
-        if actor is None:
+        definition, raw, scope = task.node.definition, task.raw, self._scope
+        if definition is None:
             return
         is_sent = not any(each in scope.loop.channels for each in raw.triggers)
         own = [
             step
             for step in self._steps
-            if step.agent == actor.spec.name
+            if step.agent == definition.spec.name
             and step.index not in self._taken
             and (step.ending == "returned") == bool(raw.writes)
             and (raw.writes or step.index not in self._followed)
@@ -55,7 +55,7 @@ class Past:
         task.after = (step.index,)
         if raw.writes:
             task.earlier, task.earlier_entries = step.index, self._entries_of(step)
-        while step.after and step.ending != "returned" and step.agent == actor.spec.name:
+        while step.after and step.ending != "returned" and step.agent == definition.spec.name:
             step = scope.recording.steps[step.after[0]]
         task.sender = step.index if is_sent and step.index != task.after[0] else None
 
@@ -79,14 +79,14 @@ class Past:
     def fill_ledger(self) -> dict[str, Json]:
         """Returns what stands in the state although no step wrote it: a person's edits."""
         scope = self._scope
-        ledger, recording = scope.flow.ledger, scope.recording
+        ledger, recording = scope.dataflow.ledger, scope.recording
         for step in self._applied():
             ledger.commit(self._entries_of(step))
         edits = {}
         for key, channel in scope.channels.items():
-            if insides.merges(channel) or not scope.loop.channels[key].is_available():
+            if internals.merges(channel) or not scope.loop.channels[key].is_available():
                 continue
-            now = recording.redacted(recording.snapshot(insides.value_in(scope.loop, key)))
+            now = recording.redacted(recording.snapshot(internals.value_in(scope.loop, key)))
             if key not in ledger.writers:
                 edits[key] = now
                 continue
@@ -138,7 +138,7 @@ class Past:
                     yield from self._within(child, key)
 
 
-def _attempts_before(scope: "Scope") -> Iterator[int | None]:
+def _attempts_before(scope: "GraphTracker") -> Iterator[int | None]:
     """The steps that this graph ran in before."""
     if scope.parent is None:
         yield None
@@ -146,7 +146,7 @@ def _attempts_before(scope: "Scope") -> Iterator[int | None]:
         yield from _attempts_of(scope, scope.parent.record)
 
 
-def _attempts_of(scope: "Scope", step: Step) -> Iterator[int]:
+def _attempts_of(scope: "GraphTracker", step: Step) -> Iterator[int]:
     """The paused or failed attempts that a step carries on from."""
     steps = scope.recording.steps
     while len(step.after) == 1 and steps[step.after[0]].agent == step.agent:

@@ -12,12 +12,12 @@ from collections.abc import Callable, Mapping
 from operator import is_
 from typing import Any
 
-from culpable_adapters.langgraph.callees import uses_by, wrapped_by
+from culpable_adapters.langgraph.reads.callees import uses_by, wrapped_by
 
 _WHOLE = "__iter__ __reversed__ __repr__ __eq__ __or__ __ror__ copy items keys values popitem"
 
 
-class Noting(dict[Any, Any]):
+class ReadTrackingDict(dict[Any, Any]):
     __slots__ = ("asked", "whole")
     asked: set[Any]
     whole: bool
@@ -54,7 +54,7 @@ class Noting(dict[Any, Any]):
 
 
 def _reading_all(method: Callable[..., Any]) -> Callable[..., Any]:
-    def read(self: Noting, *args: Any) -> Any:
+    def read(self: ReadTrackingDict, *args: Any) -> Any:
         self.whole = True
         return method(self, *args)
 
@@ -62,10 +62,10 @@ def _reading_all(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 for _name in _WHOLE.split():
-    setattr(Noting, _name, _reading_all(getattr(dict, _name)))
+    setattr(ReadTrackingDict, _name, _reading_all(getattr(dict, _name)))
 
 
-class Reader:
+class ReadTracker:
     """What the code of one node or router does with the state."""
 
     def __init__(self, runnable: Any, functions: list[Any]) -> None:
@@ -95,14 +95,14 @@ class Reader:
                 is_object = not issubclass(kind, Mapping)
                 self._fields[kind] = self._attributes if is_plain and is_object else self._fixed
             return state
-        noting = Noting(state)
-        noting.asked, noting.whole = set(), False
-        return noting
+        tracking = ReadTrackingDict(state)
+        tracking.asked, tracking.whole = set(), False
+        return tracking
 
     def keys_read(self, lent: Any) -> set[Any] | frozenset[str] | None:
         """`None` is all of them."""
         kind = type(lent)
-        if kind is Noting:
+        if kind is ReadTrackingDict:
             # A decorator may have given the function a copy that compiled code made.
             is_bypassed = self._is_wrapped and not lent.asked and (self._by_key or self._attributes)
             return None if lent.whole or is_bypassed else lent.asked

@@ -73,7 +73,7 @@ def difference(graph: Any) -> str | None:
     return None
 
 
-class Follower(Protocol):
+class LoopListener(Protocol):
     """Hears of all that a loop does. It raises only on purpose."""
 
     def begin(self, resumed: bool) -> None: ...
@@ -84,10 +84,10 @@ class Follower(Protocol):
     def end(self, error: BaseException | None) -> None: ...
 
 
-class _Followed:
+class _HookedLoop:
     """Mixed into the class of one loop."""
 
-    follower: Follower
+    listener: LoopListener
     checkpoint: Any
     config: Any
     tasks: dict[str, RawTask]
@@ -95,62 +95,62 @@ class _Followed:
     def _first(self, **options: Any) -> Any:
         has_past = bool(self.checkpoint["channel_versions"])
         updated = super()._first(**options)  # type: ignore[misc]
-        self.follower.begin(has_past and bool(self.config[_CONF].get(_RESUMING)))
+        self.listener.begin(has_past and bool(self.config[_CONF].get(_RESUMING)))
         return updated
 
     def tick(self, *args: Any, **options: Any) -> Any:
         if more := super().tick(*args, **options):  # type: ignore[misc]
-            self.follower.prepare(self.tasks.values())
+            self.listener.prepare(self.tasks.values())
         return more
 
     def after_tick(self) -> Any:
-        self.follower.settle()
+        self.listener.settle()
         return super().after_tick()  # type: ignore[misc]
 
     def accept_push(self, task: RawTask, *args: Any) -> Any:
         if pushed := super().accept_push(task, *args):  # type: ignore[misc]
-            self.follower.push(task, pushed)
+            self.listener.push(task, pushed)
         return pushed
 
     async def aaccept_push(self, task: RawTask, *args: Any) -> Any:
         if pushed := await super().aaccept_push(task, *args):  # type: ignore[misc]
-            self.follower.push(task, pushed)
+            self.listener.push(task, pushed)
         return pushed
 
     def schedule_error_handler(self, failed: RawTask, *args: Any) -> Any:
         if handler := super().schedule_error_handler(failed, *args):  # type: ignore[misc]
-            self.follower.rescue(failed, handler)
+            self.listener.rescue(failed, handler)
         return handler
 
     async def aschedule_error_handler(self, failed: RawTask, *args: Any) -> Any:
         if handler := await super().aschedule_error_handler(failed, *args):  # type: ignore[misc]
-            self.follower.rescue(failed, handler)
+            self.listener.rescue(failed, handler)
         return handler
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> Any:
         try:
             return super().__exit__(kind, error, trace)  # type: ignore[misc]
         finally:
-            vars(self).pop("follower").end(error)
+            vars(self).pop("listener").end(error)
 
     async def __aexit__(self, kind: Any, error: BaseException | None, trace: Any) -> Any:
         try:
             return await super().__aexit__(kind, error, trace)  # type: ignore[misc]
         finally:
-            vars(self).pop("follower").end(error)
+            vars(self).pop("listener").end(error)
 
 
 @functools.cache
-def _followed(kind: type) -> type:
-    return type(kind.__name__, (_Followed, kind), {})
+def _hooked_class(kind: type) -> type:
+    return type(kind.__name__, (_HookedLoop, kind), {})
 
 
-def follow(loop: Loop, follower: Follower) -> None:
-    loop.follower = follower
-    loop.__class__ = _followed(loop.__class__)
+def follow(loop: Loop, listener: LoopListener) -> None:
+    loop.listener = listener
+    loop.__class__ = _hooked_class(loop.__class__)
 
 
-class _Doorbell:
+class _LoopHook:
     """A new loop asks the task around it for a number. That is when we meet the loop."""
 
     __slots__ = ("count", "host", "meet")
@@ -168,13 +168,13 @@ class _Doorbell:
 def await_loops_in(task: RawTask, meet: Callable[[Loop], None], host: object) -> None:
     """Have `meet` called with the loop of each graph that runs within `task`."""
     pad = task.config[_CONF][_SCRATCHPAD]
-    object.__setattr__(pad, "subgraph_counter", _Doorbell(pad.subgraph_counter, meet, host))
+    object.__setattr__(pad, "subgraph_counter", _LoopHook(pad.subgraph_counter, meet, host))
 
 
 def host_in(config: Any) -> Any:
     """The `host` of the followed task that a graph is being called from, if there is one."""
     count = getattr(config[_CONF].get(_SCRATCHPAD), "subgraph_counter", None)
-    return count.host if isinstance(count, _Doorbell) else None
+    return count.host if isinstance(count, _LoopHook) else None
 
 
 def await_loop_of(config: Any, meet: Callable[[Loop], None]) -> None:
@@ -188,12 +188,12 @@ def await_loop_of(config: Any, meet: Callable[[Loop], None]) -> None:
             loop.config[_CONF][_SCRATCHPAD] = real
         meet(loop)
 
-    bell = _Doorbell(count.count if isinstance(count, _Doorbell) else count, restore_and_meet, None)
+    hook = _LoopHook(count.count if isinstance(count, _LoopHook) else count, restore_and_meet, None)
     stand_in = config[_CONF][_SCRATCHPAD] = object.__new__(PregelScratchpad)
-    object.__setattr__(stand_in, "subgraph_counter", bell)
+    object.__setattr__(stand_in, "subgraph_counter", hook)
 
 
-class Lookout(BaseCallbackHandler):
+class NestedGraphHook(BaseCallbackHandler):
     """Finds a graph that a step calls with a thread of its own, and so without the step's task."""
 
     run_inline = True
@@ -220,12 +220,12 @@ def recast(graph: Any, kind: type, **attributes: Any) -> Any:
     return twin
 
 
-def telling(graph: Any, kind: type, tell: Callable[[Any], None]) -> Any:
-    """`graph` as a `kind`, for one call. `tell` gets that call's config, once it is complete."""
+def with_config_hook(graph: Any, kind: type, on_config: Callable[[Any], None]) -> Any:
+    """`graph` as a `kind`, for one call. `on_config` gets its config, once that is complete."""
 
     def defaults(config: Any, **options: Any) -> Any:
         found = graph._defaults(config, **options)
-        tell(config)
+        on_config(config)
         return found
 
     return recast(graph, kind, _defaults=defaults)

@@ -24,8 +24,8 @@ from culpable._adapt import current
 from culpable._adapt.specs import callee_of
 from culpable_adapters._steering import Answered
 from culpable_adapters.langchain.replies import tool_message
-from culpable_adapters.langgraph.replay import isolated
-from culpable_adapters.langgraph.survey import is_library, names_in
+from culpable_adapters.langgraph.discovery import is_library, names_in
+from culpable_adapters.langgraph.replay.target import isolated
 
 _DEEPEST = 6
 _WIDEST = 500

@@ -14,17 +14,17 @@ from pydantic import ValidationError
 from culpable import Check, Step
 from culpable._adapt import is_failure
 from culpable._adapt.values import either, error_text, quoted, shortened
-from culpable_adapters.langgraph import insides
-from culpable_adapters.langgraph.task import Task, Turn, guarded
-from culpable_adapters.langgraph.tool_calls import hidden_in_messages
+from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.tracking.tasks import Attempt, Task, guarded
+from culpable_adapters.langgraph.tracking.tool_calls import hidden_in_messages
 from culpable_adapters.langgraph.updates import commands_in, keys_in, listed
 
 if TYPE_CHECKING:
-    from culpable_adapters.langgraph.scope import Scope
+    from culpable_adapters.langgraph.tracking.tracker import GraphTracker
 
 
-class Losses:
-    def __init__(self, scope: "Scope") -> None:
+class SilentFailures:
+    def __init__(self, scope: "GraphTracker") -> None:
         self._scope = scope
         self.recording = scope.recording
         self.settled: Sequence[Task] = ()
@@ -34,35 +34,39 @@ class Losses:
     def look_over(self, task: Task) -> None:
         """Finds the keys and the destinations that the graph does not have."""
         scope = self._scope
-        for turn in task.turns:
-            record = turn.step.record
-            if turn.step.index is None or record.ending != "returned":
+        for attempt in task.attempts:
+            record = attempt.step.record
+            if attempt.step.index is None or record.ending != "returned":
                 continue
-            if turn.returned is not turn.update and _is_for_a_parent(task, turn):
+            if attempt.returned is not attempt.update and _is_for_a_parent(task, attempt):
                 continue
-            if turn is task.turn and scope.has_keys:
-                keys = keys_in(turn.update)
+            if attempt is task.attempt and scope.has_keys:
+                keys = keys_in(attempt.update)
                 if not all(map(scope.channels.__contains__, keys)):
-                    self._find_dropped(task, turn, keys)
+                    self._find_dropped(task, attempt, keys)
             for name in record.goto:
                 if name != END and name not in scope.graph.nodes:
                     self._lead_nowhere(record, name)
 
-    def _find_dropped(self, task: Task, turn: Turn, keys: Iterable[Any]) -> None:
-        if isinstance(turn.actor.runnable, PregelProtocol) and not turn.is_handed_on:
+    def _find_dropped(self, task: Task, attempt: Attempt, keys: Iterable[Any]) -> None:
+        if isinstance(attempt.definition.runnable, PregelProtocol) and not attempt.is_handed_on:
             return  # A subgraph, here or remote, returns all its keys. Its own stay behind.
-        record, builder = turn.step.record, self._scope.graph.builder
+        record, builder = attempt.step.record, self._scope.graph.builder
         expected = {*builder.channels, *builder.managed, "__interrupt__"}
-        for inner in turn.inner:
+        for inner in attempt.inner:
             expected.update(inner.graph.channels)
-        for router in task.turns:  # A router sees all of its node's update.
-            expected.update(router.read or () if router.actor is not turn.actor else ())
+        for router in task.attempts:  # A router sees all of its node's update.
+            expected.update(
+                router.read or () if router.definition is not attempt.definition else ()
+            )
         given = record.input if isinstance(record.input, dict) else {}
         made = record.output if isinstance(record.output, dict) else {}
         for key in keys:
             if key not in expected and not (key in given and given[key] == made.get(key)):
                 author = (
-                    self._innermost(record, partial(_has, key=key)) if turn.is_handed_on else record
+                    self._innermost(record, partial(_has, key=key))
+                    if attempt.is_handed_on
+                    else record
                 )
                 reason = f"wrote {quoted(key)}, which the state does not declare, so it was dropped"
                 self._add(author.index, "dropped_key", reason + _guess(key, builder.channels))
@@ -74,15 +78,15 @@ class Losses:
         self._add(author.index, "goto_nowhere", reason + _guess(name, nodes))
 
     @guarded
-    def unfollowed(self, turn: Turn, ends: dict[Any, str] | None, error: Exception) -> None:
+    def unfollowed(self, attempt: Attempt, ends: dict[Any, str] | None, error: Exception) -> None:
         """LangGraph could not follow a router's answer."""
-        reason = f"returned {quoted(turn.step.record.output)}, which leads nowhere"
+        reason = f"returned {quoted(attempt.step.record.output)}, which leads nowhere"
         if ends and isinstance(error, KeyError):
             reason += f": the edge has routes for {shortened(either(map(quoted, ends)), 200)}"
-        turn.step.set(goto=())
+        attempt.step.set(goto=())
         self._explained.add(id(error))
-        self._add(turn.step.index, "goto_nowhere", reason)
-        self.recording.note_raised(error, turn.step.index)
+        self._add(attempt.step.index, "goto_nowhere", reason)
+        self.recording.note_raised(error, attempt.step.index)
 
     def conclude(self, error: BaseException | None) -> None:
         scope = self._scope
@@ -95,9 +99,9 @@ class Losses:
                 self.recording.add_check(check)
 
     def _find_orphan(self, error: ParentCommand) -> None:
-        turns = (task.turn for task in self.settled if task.turn)
-        if turn := next((each for each in turns if commands_in(each.returned)), None):
-            step = turn.step.record
+        attempts = (task.attempt for task in self.settled if task.attempt)
+        if attempt := next((each for each in attempts if commands_in(each.returned)), None):
+            step = attempt.step.record
             author = self._innermost(step, lambda each: bool(step.goto) and each.goto == step.goto)
             reason = "sent a Command to the parent graph, but this graph has none"
             self._blame(error, [author.index], "goto_nowhere", reason)
@@ -110,16 +114,18 @@ class Losses:
             or not is_failure(error)
         ):
             return
-        turns = [turn for task in tasks for turn in (*task.turns, task.turn) if turn]
-        if any(turn.step.record.error == error_text(error) for turn in turns):
+        attempts = [
+            attempt for task in tasks for attempt in (*task.attempts, task.attempt) if attempt
+        ]
+        if any(attempt.step.record.error == error_text(error) for attempt in attempts):
             return
-        if refusal := insides.refusing_channel(error):
+        if refusal := internals.refusing_channel(error):
             self._blame_writers(error, tasks, *refusal)
-        elif schema := insides.refused_state(error):
+        elif schema := internals.refused_state(error):
             self._blame_invalid(error, schema, failed)
-        elif failed and failed.turn:  # It timed out, or returned what is no update.
-            failed.turn.step.set(ending="raised", error=error_text(error))
-            self.recording.note_raised(error, failed.turn.step.index)
+        elif failed and failed.attempt:  # It timed out, or returned what is no update.
+            failed.attempt.step.set(ending="raised", error=error_text(error))
+            self.recording.note_raised(error, failed.attempt.step.index)
         self._explained.add(id(error))
 
     def _blame_writers(
@@ -132,7 +138,7 @@ class Losses:
         writers = [task for task in tasks if wrote(task, values)]
         writers = writers or [task for task in tasks if wrote(task, None)]
         steps = [self._writer_of(key, task) for task in writers]
-        if len(steps) > 1 and not insides.merges(self._scope.channels.get(key)):
+        if len(steps) > 1 and not internals.merges(self._scope.channels.get(key)):
             names = sorted({step.agent for step in steps if step})
             who = (
                 " and ".join(names) if len(names) > 1 else f"{len(steps)} tasks of {''.join(names)}"
@@ -145,10 +151,10 @@ class Losses:
         self._blame(error, blamed, category, reason)
 
     def _writer_of(self, key: str, task: Task) -> Step | None:
-        index = task.turn.step.index if task.turn else task.earlier
+        index = task.attempt.step.index if task.attempt else task.earlier
         if index is None:
             return None
-        is_subgraph = bool(task.post.actor and task.post.actor.is_subgraph)
+        is_subgraph = bool(task.node.definition and task.node.definition.is_subgraph)
         step = self.recording.steps[index]
         return self._innermost(step, lambda each: is_subgraph and key in (each.writes or ()))
 
@@ -159,14 +165,14 @@ class Losses:
         found: list[Any] = error.errors() if isinstance(error, ValidationError) else []
         for each in found or [{"loc": (), "msg": error_text(error), "type": ""}]:
             key = str(each["loc"][0]) if each["loc"] else None
-            own = failed.turn.step.record if failed and failed.turn else None
-            writers: Sequence[int | None] = scope.flow.ledger.latest.get(key or "", ())[-1:]
+            own = failed.attempt.step.record if failed and failed.attempt else None
+            writers: Sequence[int | None] = scope.dataflow.ledger.latest.get(key or "", ())[-1:]
             if own and (key is None or _has(own, key)):
                 writers = [own.index]
             elif key is None or (each["type"] == "missing" and not writers):
-                done = [task.turn for task in self.settled if task.turn]
-                writers = [own.index] if own else [turn.step.index for turn in done]
-            elif len(scope.flow.ledger.latest.get(key, ())) > 1:
+                done = [task.attempt for task in self.settled if task.attempt]
+                writers = [own.index] if own else [attempt.step.index for attempt in done]
+            elif len(scope.dataflow.ledger.latest.get(key, ())) > 1:
                 writers = self._holders(key, each.get("input")) or writers
             path = ".".join(map(str, each["loc"])) or "the state"
             for writer in writers or [self._giver_of(each["loc"], each["type"] == "missing")]:
@@ -186,7 +192,7 @@ class Losses:
     def _holders(self, key: str, value: Any) -> list[int]:
         """Of those who added to a key at once, the ones whose part holds `value`."""
         wanted = self.recording.snapshot(value)
-        steps = [self.recording.steps[index] for index in self._scope.flow.ledger.latest[key]]
+        steps = [self.recording.steps[index] for index in self._scope.dataflow.ledger.latest[key]]
         parts = {step.index: step.output[key] for step in steps if _has(step, key)}
         return [index for index, part in parts.items() if wanted in listed(part)]
 
@@ -211,11 +217,11 @@ class Losses:
         self.recording.add_check(Check(status="fail", method="lost", step=step, **fields))
 
 
-def _is_for_a_parent(task: Task, turn: Turn) -> bool:
+def _is_for_a_parent(task: Task, attempt: Attempt) -> bool:
     """A `Command` that this graph only passes outwards is for the graph there to judge."""
-    if turn.is_handed_on:
+    if attempt.is_handed_on:
         return not task.raw.writes
-    return any(each.graph == Command.PARENT for each in commands_in(turn.returned))
+    return any(each.graph == Command.PARENT for each in commands_in(attempt.returned))
 
 
 def _has(step: Step, key: Any) -> bool:

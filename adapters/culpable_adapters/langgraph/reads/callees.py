@@ -8,7 +8,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from culpable._adapt.specs import callee_of
-from culpable_adapters.langgraph.bytecode import Path, Use, assigned_in, uses_of
+from culpable_adapters.langgraph.reads.bytecode import Path, Use, assigned_in, uses_of
 
 _DEEPEST = 5
 _WIDEST = 16

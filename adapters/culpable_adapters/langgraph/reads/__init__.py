@@ -1,0 +1,1 @@
+"""Finds which keys of the state a node or a router reads."""

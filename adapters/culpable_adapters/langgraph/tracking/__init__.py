@@ -1,0 +1,1 @@
+"""Records one call of a graph as steps, edges and checks."""
