@@ -1,31 +1,29 @@
 """One call of a watched graph: a run of its own, or a part of the run that is under way."""
 
 import functools
-from typing import TYPE_CHECKING, Any
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from contextlib import aclosing, closing
+from typing import Any
 
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
-from culpable import Verdict
+from culpable import Run, Verdict
 from culpable._adapt import LiveRun, begin, current, is_failure, position, start_of
 from culpable_adapters.langgraph import internals
-from culpable_adapters.langgraph.tracking.tasks import guarded
-from culpable_adapters.langgraph.tracking.tracker import GraphTracker, join
-
-if TYPE_CHECKING:
-    from culpable_adapters.langgraph.watched import WatchSettings
-
-_ABSENT: Any = object()
+from culpable_adapters.langgraph.settings import WatchSettings
+from culpable_adapters.langgraph.tracking.tasks import Task
+from culpable_adapters.langgraph.tracking.tracker import RunTracker, join
 
 
 class GraphCall:
     """Call a method of `graph`, then `end` or `aend`. Only the first of those counts."""
 
     def __init__(
-        self, watched: Any, settings: "WatchSettings", input: Any, streams: bool = False
+        self, watched: Any, settings: WatchSettings, input: Any, streams: bool = False
     ) -> None:
         if (here := current()) and here.recording.replay:
-            from culpable_adapters.langgraph.replay.target import isolated
+            from culpable_adapters.langgraph.replay import isolated
 
             watched = isolated(watched, here.recording)
         self._streams = streams
@@ -34,13 +32,14 @@ class GraphCall:
         self._settings = settings
         self._input = input
         self._live: LiveRun | None = None
-        self._scope: RunTracker | None = None
+        self._tracker: RunTracker | None = None
 
     def _begin(self, config: Any) -> None:
-        settings, host = self._settings, internals.host_in(config)
+        settings = self._settings
+        host: Task | None = internals.host_in(config)
         if host is not None or current() is not None:
             node_specs = (
-                settings.node_specs.within(host.scope.node_specs) if host else settings.node_specs
+                settings.node_specs.within(host.context.node_specs) if host else settings.node_specs
             )
             internals.await_loop_of(config, functools.partial(join, node_specs, host=host))
             return
@@ -56,12 +55,12 @@ class GraphCall:
 
     def _meet(self, live: LiveRun, loop: internals.Loop) -> None:
         try:
-            self._scope = RunTracker(loop, self._settings, live, self._input)
+            self._tracker = RunTracker(loop, self._settings, live, self._input)
         except Exception as error:
             live.recording.add_fault("the graph", error)
 
     def is_waiting(self) -> bool:
-        return self._scope is not None and self._scope.is_waiting()
+        return self._tracker is not None and self._tracker.is_waiting()
 
     def end(self, error: BaseException | None = None) -> None:
         if ending := self._ending(error):
@@ -74,19 +73,19 @@ class GraphCall:
     def _ending(
         self, error: BaseException | None
     ) -> tuple[LiveRun, Any, BaseException | None, bool] | None:
-        live, scope = self._live, self._scope
-        self._live = self._scope = self.graph = None
+        live, tracker = self._live, self._tracker
+        self._live = self._tracker = self.graph = None
         if live is None:
             return None
-        if scope is None:
+        if tracker is None:
             if error is None and not live.recording.off:
                 live.recording.add_gap(internals.unsupported("the graph ran unseen"))
             return live, None, error, False
-        scope.end(error or GeneratorExit())  # If the reader is still here, so is the loop.
-        is_passed_out = isinstance(error, GraphBubbleUp) and scope.loop.is_nested
+        tracker.end(error or GeneratorExit())  # If the reader is still here, so is the loop.
+        is_passed_out = isinstance(error, GraphBubbleUp) and tracker.context.loop.is_nested
         is_quiet = error is None or isinstance(error, GraphBubbleUp) or not is_failure(error)
-        paused = scope.is_paused and is_quiet
-        return live, scope.output, None if paused or is_passed_out else error, paused
+        paused = tracker.is_paused and is_quiet
+        return live, tracker.output, None if paused or is_passed_out else error, paused
 
 
 def _data_in(input: Any) -> Any:
@@ -95,62 +94,153 @@ def _data_in(input: Any) -> Any:
     return input
 
 
-class RunTracker(GraphTracker):
-    """The graph whose call is the run."""
+class _Alike(type):
+    """Stands for its builtin base in a table of types, which is how `yaml.safe_dump` finds it."""
 
-    def __init__(
-        self, loop: internals.Loop, settings: "WatchSettings", live: LiveRun, input: Any
-    ) -> None:
-        self._settings, self._live, self._input = settings, live, input
-        self.output: Any = None
-        super().__init__(loop, start_of(live.recording), settings.node_specs, None)
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is cls.__base__
 
-    @guarded
-    def begin(self, resumed: bool) -> None:
-        recording, input = self.recording, self._input
-        # A command that only routes begins a new turn, unless a run is paused on the thread.
-        only_routes = isinstance(input, Command) and input.resume is None and input.goto
-        if resumed:
-            self._live.resume(self._settings.specs, required=not only_routes)
-        recording.set(output_keys=self._settings.output, agents=self._settings.agents)
-        super().begin(resumed)
+    def __hash__(cls) -> int:
+        return hash(cls.__base__)
 
-    def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
-        if not is_out_of_reach:
-            self.recording.add_edits(edits)
 
-    def conclude(self, error: BaseException | None) -> None:
-        loop, wanted, ledger = self.loop, self._settings.output, self.dataflow.ledger
-        keys = self.graph.output_channels
-        if isinstance(keys, str):
-            self.output = internals.value_in(loop, keys)
-        else:
-            values = (
-                (key, internals.value_in(loop, key, _ABSENT)) for key in (*keys, *(wanted or ()))
-            )
-            self.output = {key: value for key, value in values if value is not _ABSENT}
-        if not self.has_keys:
-            return
-        if wanted:
-            ledger.notice_changes(self.recording.snapshot({k: self.output.get(k) for k in wanted}))
-            writers = {step for key in wanted for step in ledger.latest.get(key, ())}
-        else:
-            writers = {step for key in keys for step in ledger.latest.get(key, ())}
-            writers = self._last_of(writers)
-        if error is None and not all(key in ledger.latest for key in wanted or ()):
-            self.dataflow.went_without(self.last)
-            writers = writers or set(self.last)
-        self.recording.set(output_from=tuple(sorted(writers)))
+class State(dict[str, Any], metaclass=_Alike):
+    """A graph's result. The verdict is no key, so it is never saved, sent or compared."""
 
-    def _last_of(self, writers: set[int]) -> set[int]:
-        """Where the whole state is the result, it is the work of those who wrote to it last."""
-        steps, found, seen = self.recording.steps, set(), set()
-        waiting = list(self.last)
-        while waiting:
-            index = waiting.pop()
-            if index in writers:
-                found.add(index)
-            elif index not in seen:
-                seen.add(index)
-                waiting += steps[index].after
-        return found | {index for index in writers if steps[index].parent in found}
+    verdict: Verdict
+    run: Run
+
+    def __reduce_ex__(self, _protocol: Any) -> Any:
+        return dict, (), None, None, iter(self.items())
+
+
+class Items(list[Any], metaclass=_Alike):
+    verdict: Verdict
+    run: Run
+
+    def __reduce_ex__(self, _protocol: Any) -> Any:
+        return list, (), None, iter(self)
+
+
+def with_verdict(output: Any, verdict: Verdict | None) -> Any:
+    kind = type(output)
+    if verdict is None or not (kind is dict or kind is list or kind.__name__ == "GraphOutput"):
+        return output
+    output = State(output) if kind is dict else Items(output) if kind is list else output
+    vars(output).update(verdict=verdict, run=verdict.run)
+    return output
+
+
+class _Stream:
+    def __init__(self, call: GraphCall) -> None:
+        self._call = call
+        self._is_left = False
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """`None` until the stream has ended, been closed, or been left with `break`."""
+        if self._is_left:
+            self._call.end(GeneratorExit())
+        return self._call.verdict
+
+    @property
+    def run(self) -> Run | None:
+        verdict = self.verdict
+        return verdict.run if verdict else None
+
+
+class _Cursor:
+    """One `for` loop over a stream. It is dropped when the loop is left."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        stream._is_left = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __del__(self) -> None:
+        self._stream._is_left = True
+
+
+class _SyncCursor(_Cursor):
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._stream)
+
+
+class _AsyncCursor(_Cursor):
+    def __aiter__(self) -> AsyncIterator[Any]:
+        return self
+
+    def __anext__(self) -> Any:
+        return anext(self._stream)
+
+
+class Stream(_Stream, Generator[Any, Any, None]):
+    def __init__(self, call: GraphCall, source: Any) -> None:
+        super().__init__(call)
+        self._chunks = _chunks(call, source)
+
+    def __iter__(self) -> Any:
+        return _SyncCursor(self)
+
+    def send(self, value: Any) -> Any:
+        self._is_left = False
+        return self._chunks.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._chunks.throw(*error)
+
+    def close(self) -> None:
+        self._chunks.close()
+
+
+class AsyncStream(_Stream, AsyncGenerator[Any, Any]):
+    def __init__(self, call: GraphCall, source: Any) -> None:
+        super().__init__(call)
+        self._chunks = _achunks(call, source)
+
+    def __aiter__(self) -> Any:
+        return _AsyncCursor(self)
+
+    def __anext__(self) -> Any:
+        return self.asend(None)
+
+    def asend(self, value: Any) -> Any:
+        self._is_left = False
+        return self._chunks.asend(value)
+
+    def athrow(self, *error: Any) -> Any:
+        return self._chunks.athrow(*error)
+
+    def aclose(self) -> Any:
+        return self._chunks.aclose()
+
+
+def _chunks(call: GraphCall, source: Any) -> Generator[Any, Any, None]:
+    try:
+        with closing(source):
+            for chunk in source:
+                if call.is_waiting():  # The reader may resume without reading on.
+                    call.end()
+                yield chunk
+    except BaseException as error:
+        call.end(error)
+        raise
+    call.end()
+
+
+async def _achunks(call: GraphCall, source: Any) -> AsyncGenerator[Any, Any]:
+    try:
+        async with aclosing(source):
+            async for chunk in source:
+                if call.is_waiting():
+                    await call.aend()
+                yield chunk
+    except BaseException as error:
+        await call.aend(error)
+        raise
+    await call.aend()

@@ -14,7 +14,8 @@ from langgraph.pregel import Pregel
 
 from culpable._adapt.specs import Spec, callee_of, spec_of
 from culpable_adapters.langgraph.nodes import NodeSpecs
-from culpable_adapters.langgraph.reads.callees import variable_of
+from culpable_adapters.langgraph.reads.bytecode import variable_of
+from culpable_adapters.langgraph.settings import settings_of
 
 _MOST_OBJECTS = 20_000
 _WIDEST = 500
@@ -49,13 +50,9 @@ class Discovery:
                 continue
 
     def _enter(self, graph: Any) -> list[Any]:
-        settings = vars(graph).get("_watch")
-        is_own = settings is None or settings.node_specs is self._node_specs
-        node_specs = (
-            self._node_specs
-            if settings is None or is_own
-            else settings.node_specs.within(self._node_specs)
-        )
+        settings, node_specs = settings_of(graph), self._node_specs
+        if settings is not None and settings.node_specs is not node_specs:
+            node_specs = settings.node_specs.within(node_specs)
         self.graphs.append((graph, node_specs))
         runnables: list[Any] = []
         for name in graph.nodes:

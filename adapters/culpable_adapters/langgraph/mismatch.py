@@ -15,7 +15,7 @@ from culpable_adapters.langgraph import internals
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.nodes import NodeSpecs, StepDefinition
 from culpable_adapters.langgraph.schemas import Shape, breaches
-from culpable_adapters.langgraph.watched import settings_of
+from culpable_adapters.langgraph.settings import settings_of
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,9 +3,9 @@
 import functools
 import inspect
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from langchain_core.runnables import RunnableLambda
 from langgraph.constants import START
@@ -19,8 +19,6 @@ from culpable_adapters.langgraph.reads.tracking_dict import ReadTracker
 from culpable_adapters.langgraph.updates import names_of
 
 _STOCK_MODULES = ("langchain.agents.", "langgraph.prebuilt.")
-
-Follow: TypeAlias = Callable[["NodeSpecs", internals.Loop], None]
 
 
 class StepDefinition:
@@ -79,11 +77,10 @@ class Node:
 class NodeSpecs:
     """The specs that one `watch` was given, and what they make of each graph that it meets."""
 
-    def __init__(self, specs: Mapping[str, Spec], follow: Follow) -> None:
-        """`follow` is for a graph that a step calls with a thread of its own."""
+    def __init__(self, specs: Mapping[str, Spec]) -> None:
         self.given = specs
-        self.handlers = (Calls(specs), internals.NestedGraphHook(functools.partial(follow, self)))
-        self._follow = follow
+        self.calls = Calls(specs)
+        """The callback handler that records the model and tool calls within a step."""
         self.has_accepts = any(spec.accepts for spec in specs.values())
         self._nodes: dict[int, tuple[Node, object]] = {}
         """By the id of the node, for as long as that lives."""
@@ -93,7 +90,7 @@ class NodeSpecs:
     def within(self, outer: "NodeSpecs") -> "NodeSpecs":
         """For a watched graph inside another. What the outer one says of a name stands."""
         if outer not in self._within:
-            self._within[outer] = NodeSpecs({**self.given, **outer.given}, self._follow)
+            self._within[outer] = NodeSpecs({**self.given, **outer.given})
         return self._within[outer]
 
     def node(self, graph: Any, name: str) -> Node:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from langgraph.pregel import Pregel
@@ -11,28 +11,12 @@ from culpable import Monitor
 from culpable._adapt.specs import Spec, spec_of
 from culpable._adapt.values import unknown_name
 from culpable_adapters.langgraph import internals
-from culpable_adapters.langgraph.call import GraphCall
+from culpable_adapters.langgraph.call import AsyncStream, GraphCall, Stream, with_verdict
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.nodes import NodeSpecs
-from culpable_adapters.langgraph.results import AsyncStream, Stream, with_verdict
-from culpable_adapters.langgraph.tracking.tracker import join
+from culpable_adapters.langgraph.settings import WatchSettings, settings_of
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
-
-
-@dataclass(frozen=True, kw_only=True)
-class WatchSettings:
-    """How a graph is watched."""
-
-    kind: type
-    """The class of the bare graph."""
-    name: str
-    monitor: Monitor
-    output: tuple[str, ...] | None
-    node_specs: NodeSpecs
-    specs: Mapping[str, Spec]
-    """Of every step that it is known to make."""
-    agents: tuple[str, ...]
 
 
 def watch(
@@ -58,7 +42,7 @@ def watch(
         monitor, output = monitor or earlier.monitor, output or earlier.output
     if difference := internals.difference(graph):
         raise RuntimeError(internals.unsupported(difference))
-    node_specs = NodeSpecs(given, join)
+    node_specs = NodeSpecs(given)
     discovery = Discovery(graph, node_specs)
     for name in given:
         if name not in discovery.specs:
@@ -73,10 +57,6 @@ def watch(
         agents=tuple(dict.fromkeys(discovery.agents)),
     )
     return _watched(graph, settings)  # type: ignore[no-any-return]
-
-
-def settings_of(graph: object) -> WatchSettings | None:
-    return graph._watch if isinstance(graph, _Watched) else None
 
 
 def bare(graph: G) -> G:

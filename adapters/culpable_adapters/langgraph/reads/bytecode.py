@@ -1,11 +1,14 @@
 """What a function's code does with one of its parameters."""
 
+import builtins
 import dis
 import functools
 import inspect
 from collections.abc import Iterator, Sequence
-from types import CodeType
-from typing import Literal, NamedTuple, TypeAlias
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from culpable._adapt.specs import callee_of
 
 _INTROSPECTION = frozenset(("locals", "vars", "eval", "exec", "_getframe", "currentframe"))
 _BY_KEY = ("BINARY_SUBSCR", "STORE_SUBSCR", "DELETE_SUBSCR", "CONTAINS_OP")
@@ -13,6 +16,10 @@ _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 _NO_USE = ("MAKE_CELL", "LOAD_CLOSURE", "STORE_FAST", "STORE_DEREF", "DELETE_FAST")
 _TESTS = ("POP_JUMP", "TO_BOOL", "IS_OP", "UNARY_NOT")
 _VARIABLES = frozenset((*dis.haslocal, *dis.hasfree))
+_DEEPEST = 5
+_WIDEST = 16
+# These go through a dict subclass's own methods, so whatever they read is noted.
+_FAIR = (dict, getattr, hasattr, list, print, repr, set, sorted, str)
 
 
 Path: TypeAlias = tuple[object, ...]
@@ -30,6 +37,9 @@ class Use(NamedTuple):
     """The arguments that come before it."""
 
 
+_UNKNOWN = Use("unknown")
+
+
 class _Op(NamedTuple):
     name: str
     value: object
@@ -39,10 +49,10 @@ class _Op(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def uses_of(code: CodeType, variable: str) -> frozenset[Use]:
+def _uses_of(code: CodeType, variable: str) -> frozenset[Use]:
     """Whatever is not recognised counts as `unknown`, so a new Python only costs precision."""
     if not _INTROSPECTION.isdisjoint(code.co_names):
-        return frozenset([Use("unknown")])
+        return frozenset([_UNKNOWN])
     ops = list(_ops(code))
     uses = {
         use
@@ -51,8 +61,8 @@ def uses_of(code: CodeType, variable: str) -> frozenset[Use]:
     }
     for inner in code.co_consts:
         if inspect.iscode(inner) and variable in inner.co_freevars:
-            found = uses_of(inner, variable)
-            uses |= {Use("unknown") if use.how == "returned" else use for use in found}
+            found = _uses_of(inner, variable)
+            uses |= {_UNKNOWN if use.how == "returned" else use for use in found}
     return frozenset(uses)
 
 
@@ -100,16 +110,16 @@ def _use(ops: Sequence[_Op], at: int) -> Use | None:
         elif op.name in _BY_KEY:
             # In `table[state]` it is the key, and in `table[key] = state` the value.
             wanted = 1 if op.name == "CONTAINS_OP" else 3 if ops[index - 1].name == "SWAP" else 2
-            return Use("key") if depth == wanted else Use("unknown")
+            return Use("key") if depth == wanted else _UNKNOWN
         elif op.name in ("PRECALL", "CALL", "CALL_KW") and isinstance(op.value, int):
             has_names = op.name == "CALL_KW" or ops[index - 1].name == "KW_NAMES"
             names = ops[index - 1].value if has_names else ()
             depth -= op.name == "CALL_KW"  # There the names are on the stack.
             by_name = not isinstance(names, tuple) or depth <= len(names)
-            return Use("unknown") if by_name else _argument(ops, at, op.value - depth)
+            return _UNKNOWN if by_name else _argument(ops, at, op.value - depth)
         else:
             break
-    return Use("unknown")
+    return _UNKNOWN
 
 
 def _argument(ops: Sequence[_Op], at: int, position: int) -> Use:
@@ -120,7 +130,7 @@ def _argument(ops: Sequence[_Op], at: int, position: int) -> Use:
         while depth < places:
             at -= 1
             if at < 0 or position < 0 or "JUMP" in ops[at].name:
-                return Use("unknown")
+                return _UNKNOWN
             depth += ops[at].effect
         paths.append(_path([op for op in ops[at:end] if op.name != "PUSH_NULL"]))
     return Use("argument", callee=paths.pop(), before=tuple(reversed(paths)))
@@ -145,5 +155,101 @@ def _path(ops: Sequence[_Op]) -> Path:
 
 
 @functools.lru_cache(maxsize=4096)
-def assigned_in(code: CodeType) -> frozenset[object]:
+def _assigned_in(code: CodeType) -> frozenset[object]:
     return frozenset(op.value for op in _ops(code) if op.name in ("STORE_FAST", "STORE_DEREF"))
+
+
+def uses_by(function: Any, before: Sequence[Any] = (), depth: int = _DEEPEST) -> Iterator[Use]:
+    """What becomes of the argument that follows `before`, in which `None` is any value."""
+    function, before = _underlying(function, tuple(before))
+    if function is isinstance:
+        return
+    if (
+        not inspect.isfunction(function)
+        or len(before) >= function.__code__.co_argcount
+        or not depth
+    ):
+        yield Use("key") if not before and any(function is each for each in _FAIR) else _UNKNOWN
+        return
+    code = function.__code__
+    given = dict(zip(code.co_varnames, before, strict=False))
+    given = {name: value for name, value in given.items() if name not in _assigned_in(code)}
+    for use in _uses_of(code, code.co_varnames[len(before)]):
+        if use.how != "argument":
+            yield use
+            continue
+        values = (_values_of(path, function, given) for path in use.before)
+        arguments = [each[0] if len(each) == 1 else None for each in values]
+        for callee in _values_of(use.callee, function, given):
+            for inner in uses_by(callee, arguments, depth - 1):
+                yield _UNKNOWN if inner.how == "returned" else inner
+
+
+def wrapped_by(function: Any) -> Any:
+    """The function that a decorator's `wrapper(*args, **kwargs)` passes its arguments to."""
+    if type(function) is not FunctionType:
+        return None
+    code = function.__code__
+    if code.co_argcount or not code.co_flags & inspect.CO_VARARGS:
+        return None
+    near = [each for name in code.co_freevars if callable(each := variable_of(function, name))]
+    return vars(function).get("__wrapped__") or (near[0] if len(near) == 1 else None)
+
+
+def _underlying(function: Any, before: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    for _ in range(_WIDEST):
+        kind = type(function)
+        call = inspect.getattr_static(kind, "__call__", None)
+        if hasattr(kind, "__culpable_callee__") and callee_of(function):
+            function = function.__wrapped__
+        elif issubclass(kind, functools.partial):
+            function, before = function.func, (*function.args, *before)
+        elif inspect.ismethod(function):
+            function, before = function.__func__, (function.__self__, *before)
+        elif inner := wrapped_by(function):
+            function = inner
+        elif type(call) is FunctionType and not issubclass(kind, type):
+            function, before = call, (function, *before)
+        else:
+            break
+    return function, before
+
+
+def _values_of(path: Path, function: Any, given: dict[str, Any]) -> list[Any]:
+    """All that an expression may stand for. `None` is anything."""
+    if not path:
+        return [None]
+    name = str(path[0])
+    values = [given[name] if name in given else variable_of(function, name)]
+    for step in path[1:]:
+        values = [inner for value in values for inner in _within(value, step)]
+    return values if 0 < len(values) <= _WIDEST else [None]
+
+
+def _within(value: Any, step: Any) -> list[Any]:
+    if isinstance(step, str):
+        found = inspect.getattr_static(value, step, None)
+        if type(found) is staticmethod:
+            return [found.__func__]
+        is_own = issubclass(type(value), type | ModuleType) or step in getattr(
+            value, "__dict__", ()
+        )
+        if is_own or not hasattr(type(found), "__get__"):
+            return [found]
+        return [MethodType(found, value) if inspect.isfunction(found) else None]
+    if type(value) is not dict:
+        return [None]
+    return list(value.values()) if step is ... else [value.get(step[0])]
+
+
+def variable_of(function: Any, name: str) -> Any:
+    """What a name in a function's code refers to, outside the function."""
+    code = function.__code__
+    if name in code.co_freevars:
+        try:
+            return function.__closure__[code.co_freevars.index(name)].cell_contents
+        except ValueError:  # Not assigned yet.
+            return None
+    if name in (*code.co_varnames, *code.co_cellvars):
+        return None
+    return function.__globals__.get(name, getattr(builtins, name, None))

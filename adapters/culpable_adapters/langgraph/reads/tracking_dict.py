@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from operator import is_
 from typing import Any
 
-from culpable_adapters.langgraph.reads.callees import uses_by, wrapped_by
+from culpable_adapters.langgraph.reads.bytecode import uses_by, wrapped_by
 
 _WHOLE = "__iter__ __reversed__ __repr__ __eq__ __or__ __ror__ copy items keys values popitem"
 

@@ -1,9 +1,9 @@
 """How a replay makes a node or a router do something else."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.runnables import Runnable
 from langgraph.constants import END
@@ -23,23 +23,43 @@ from culpable._adapt.replay import (
 )
 from culpable._adapt.values import Json
 from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.replay.target import state_hints
-from culpable_adapters.langgraph.tracking.tasks import Attempt, CallTask, Task
 from culpable_adapters.langgraph.updates import commands_in, listed
 
 
-def overrides_in(task: Task, attempt: Attempt, step: OpenStep, call: Call) -> CallOverrides:
+class ReplayedTask(NamedTuple):
+    """What the overrides need of the task whose step they change."""
+
+    loop: internals.Loop
+    raw: internals.RawTask
+    node: Node
+    is_call: bool
+    """It is the call of a `@task` function."""
+    is_hosted: bool
+    """Its graph runs within a task of another graph."""
+    set_goto: Callable[[str], None]
+    """Records where the node's last attempt sent the run."""
+
+
+def overrides_in(
+    task: ReplayedTask, definition: StepDefinition, step: OpenStep, call: Call
+) -> CallOverrides:
     task.raw.config["configurable"]["__pregel_cache"] = None  # For the graphs that it may call.
-    if isinstance(task, CallTask):
-        return CallOverrides(step, call, attempt.definition.functions[0])
-    kind = _NodeOverrides if attempt.definition is task.node.definition else _RouterOverrides
-    return kind(step, call, task, attempt)
+    if task.is_call:
+        return CallOverrides(step, call, definition.functions[0])
+    kind = _NodeOverrides if definition is task.node.definition else _RouterOverrides
+    return kind(step, call, task, definition)
 
 
 class _StateOverrides(CallOverrides):
-    def __init__(self, step: OpenStep, call: Call, task: Task, attempt: Attempt) -> None:
+    def __init__(
+        self, step: OpenStep, call: Call, task: ReplayedTask, definition: StepDefinition
+    ) -> None:
         super().__init__(step, call)
-        self._task, self._definition, self._graph = task, attempt.definition, task.scope.graph
+        self._task, self._definition = task, definition
+        self._graph = internals.graph_of(task.loop)
+        self._channels = internals.state_channels(self._graph)
 
     def overlay(self, fields: Mapping[str, object]) -> None:
         schema = getattr(getattr(self._graph, "builder", None), "state_schema", Any)
@@ -60,9 +80,10 @@ class _NodeOverrides(_StateOverrides):
             getattr(inspect.unwrap(each), "__code__", None) for each in self._definition.functions
         ]
         sends = recorded.goto and any(_mentions(code, "Send") for code in codes if code)
-        channels = self._task.scope.channels
         overwritten = set(recorded.writes or ()).difference(recorded.appends)
-        return not sends and not any(internals.merges(channels.get(key)) for key in overwritten)
+        return not sends and not any(
+            internals.merges(self._channels.get(key)) for key in overwritten
+        )
 
     def repeating(self, recorded: Step) -> Call:
         return returning(self.call, self._going(self._recorded_update(recorded), recorded.goto))
@@ -95,7 +116,7 @@ class _NodeOverrides(_StateOverrides):
         return self._update(output, rebuilt, f"the output of {recorded.agent}")
 
     def _update(self, value: Any, build: Any, what: str) -> Any:
-        if not (self._task.scope.has_keys and isinstance(value, dict)):
+        if not (self._channels and isinstance(value, dict)):
             return build(value, Any, what)
         hints = state_hints(self._graph)
         return {key: build(item, hints.get(key, Any), what) for key, item in value.items()}
@@ -107,13 +128,13 @@ class _NodeOverrides(_StateOverrides):
         return Command(update=update, goto=list(goto), graph=graph)
 
     def _is_outside(self, name: str) -> bool:
-        return name != END and name not in self._graph.nodes and self._task.scope.is_hosted
+        return name != END and name not in self._graph.nodes and self._task.is_hosted
 
 
 class _Detour(Runnable[Any, Any]):
     """Runs last in a task, and sends the run to one place only."""
 
-    def __init__(self, task: Task, to: str) -> None:
+    def __init__(self, task: ReplayedTask, to: str) -> None:
         self._task, self._to = task, to
 
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
@@ -121,15 +142,13 @@ class _Detour(Runnable[Any, Any]):
         kept = [
             (channel, value)
             for channel, value in task.raw.writes
-            if channel != internals.SENDS
-            and not internals.is_triggered_by(task.scope.loop, channel)
+            if channel != internals.SENDS and not internals.is_triggered_by(task.loop, channel)
         ]
         task.raw.writes.clear()
         task.raw.writes.extend(kept)
         if self._to != END:
             task.raw.writes.append((internals.BRANCH_TO + self._to, None))
-        if task.attempt:
-            task.attempt.step.set(goto=(self._to,))
+        task.set_goto(self._to)
         return input
 
 

@@ -19,6 +19,7 @@ from culpable._adapt.replay import Unusable, hints_of, rebuilt
 from culpable._adapt.values import is_traced, unknown_name
 from culpable_adapters.langgraph import internals
 from culpable_adapters.langgraph.discovery import Discovery
+from culpable_adapters.langgraph.nodes import NodeSpecs
 
 _SHARED = ("__pregel_checkpointer", "__pregel_runtime", "checkpoint_id", "checkpoint_ns")
 _scratch: weakref.WeakKeyDictionary[Recording, dict[int, Any]] = weakref.WeakKeyDictionary()
@@ -41,7 +42,7 @@ def isolated(graph: Any, recording: Recording | None) -> Any:
 
 
 class GraphTarget:
-    def __init__(self, graph: Any, node_specs: Any) -> None:
+    def __init__(self, graph: Any, node_specs: NodeSpecs) -> None:
         self._graph = graph
         graphs = Discovery(graph, node_specs).graphs
         self._nodes = {name for each, _ in graphs for name in each.nodes if name != START}
@@ -158,7 +159,7 @@ def _input_type(graph: Any) -> Any:
     return hints_of(function).get(first, Any)
 
 
-def _needs_a_loop(graph: Any, node_specs: Any) -> bool:
+def _needs_a_loop(graph: Any, node_specs: NodeSpecs) -> bool:
     """Whether any of its nodes, routers, tools or middleware can only be awaited."""
     for name, raw in graph.nodes.items():
         if getattr(raw, "timeout", None):

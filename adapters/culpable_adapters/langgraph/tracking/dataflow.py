@@ -1,27 +1,26 @@
 """The edges between a graph's steps, from the keys that they read and wrote."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from culpable._adapt import OpenStep, Recording
+from culpable._adapt import OpenStep
 from culpable._adapt.values import same
 from culpable_adapters.langgraph import internals
-from culpable_adapters.langgraph.tracking.ledger import Entry, Ledger
+from culpable_adapters.langgraph.tracking.context import GraphContext
+from culpable_adapters.langgraph.tracking.ledger import Entry
 from culpable_adapters.langgraph.tracking.tasks import Attempt, Task
 
 _OVERWRITE = "__overwrite__"
 
 
 class DataFlow:
-    def __init__(self, recording: Recording, channels: Mapping[str, Any], has_store: bool) -> None:
-        self._has_store = has_store
-        self._recording = recording
-        self._channels = channels
+    def __init__(self, context: GraphContext) -> None:
+        self._has_store = context.loop.store is not None
+        self._recording = context.recording
+        self._channels = context.channels
         self._silent: dict[int, OpenStep] = {}
         self._looked_back: set[int] = set()
-        self.ledger = Ledger(recording)
-        self.inherited: list[tuple[int, list[str]]] = []
-        """Who read which keys while they still held something that the graph was given."""
+        self._ledger = context.ledger
 
     def trace(self, task: Task, is_done: bool) -> list[Entry]:
         """Links a task's steps to their sources, and returns what it wrote."""
@@ -35,11 +34,11 @@ class DataFlow:
             else:
                 self._read(attempt, () if is_node else entries)
             entries = self._write(task, attempt, is_done) if is_node else entries
-            for scope in attempt.inner:
-                caller = scope.parent.index if scope.parent else None
+            for inner in attempt.inner:
+                caller = inner.parent.index if inner.parent else None
                 if caller is not None and not attempt.definition.is_subgraph:
-                    scope.dataflow.hand_to(caller)
-                for source in scope.last if caller is not None and attempt.is_handed_on else ():
+                    inner.ledger.hand_to(caller)
+                for source in inner.last if caller is not None and attempt.is_handed_on else ():
                     self._recording.link(source, attempt.step.index)
         return entries
 
@@ -51,7 +50,7 @@ class DataFlow:
 
     def _read(self, attempt: Attempt, pending: Collection[Entry]) -> None:
         """`pending` are the writes of a router's own node, which it already sees."""
-        step, ledger = attempt.step, self.ledger
+        step, ledger = attempt.step, self._ledger
         index, given = step.index, step.record.input
         assert index is not None
         if type(given) is not dict:
@@ -62,7 +61,7 @@ class DataFlow:
         else:
             ledger.notice_changes(given)
         if attempt.definition.is_subgraph and len(attempt.inner) == 1 and attempt.inner[0].has_keys:
-            inherited = attempt.inner[0].dataflow.inherited
+            inherited = attempt.inner[0].ledger.inherited
             attempt.read = {key for _, keys in inherited for key in keys}
             for reader, its_keys in inherited:
                 self._link(reader, its_keys, ())
@@ -82,7 +81,7 @@ class DataFlow:
                     ledger.lend(key, given[key], index)
 
     def _link(self, reader: int, keys: Sequence[str], pending: Collection[Entry]) -> None:
-        ledger = self.ledger
+        ledger = self._ledger
         sources: dict[str, tuple[int, ...]] = {}
         inherited = []
         for key in keys:
@@ -96,7 +95,7 @@ class DataFlow:
                 inherited.append(key)
         self._recording.link_reader(reader, sources)
         if inherited:
-            self.inherited.append((reader, inherited))
+            ledger.inherited.append((reader, inherited))
 
     def _write(self, task: Task, attempt: Attempt, is_done: bool) -> list[Entry]:
         step, read = attempt.step, attempt.read
@@ -110,9 +109,7 @@ class DataFlow:
         if not is_done and isinstance(attempt.update, dict):
             written = attempt.update.items()
         inner = (
-            attempt.inner[0].dataflow.ledger
-            if attempt.definition.is_subgraph and attempt.inner
-            else None
+            attempt.inner[0].ledger if attempt.definition.is_subgraph and attempt.inner else None
         )
         copies = self._copies_in(attempt)
         entries: dict[str, Entry] = {}
@@ -157,10 +154,6 @@ class DataFlow:
                 waiting += steps[index].after
                 if silent := self._silent.pop(index, None):
                     silent.set(writes=None)
-
-    def hand_to(self, caller: int) -> None:
-        """This graph's state went to the code of a step, which may have used any of it."""
-        self._recording.link_reader(caller, self.ledger.writers.copy())
 
 
 def _is_overwrite(value: Any) -> bool:

@@ -24,6 +24,8 @@ class Ledger:
         """Of `writers`, those whose work no later one has built on."""
         self.replaced: set[str] = set()
         """The keys that hold nothing of what the graph was given."""
+        self.inherited: list[tuple[int, list[str]]] = []
+        """Who read which keys while they still held something that the graph was given."""
         self._lent: dict[str, tuple[Json, list[int]]] = {}
 
     def commit(self, entries: Iterable[Entry]) -> None:
@@ -75,3 +77,7 @@ class Ledger:
     def forget(self, key: str) -> None:
         self.writers.pop(key, None)
         self.latest.pop(key, None)
+
+    def hand_to(self, caller: int) -> None:
+        """This graph's state went to the code of a step, which may have used any of it."""
+        self._recording.link_reader(caller, self.writers.copy())

@@ -2,39 +2,36 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from culpable import Step
 from culpable._adapt.values import Json, is_traced, marks_in, same
 from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.tracking.context import GraphContext
 from culpable_adapters.langgraph.tracking.ledger import Entry
 from culpable_adapters.langgraph.tracking.tasks import Task
 
-if TYPE_CHECKING:
-    from culpable_adapters.langgraph.tracking.tracker import GraphTracker
-
 
 class EarlierSteps:
-    def __init__(self, scope: "GraphTracker") -> None:
-        self._scope = scope
+    def __init__(self, context: GraphContext) -> None:
+        self._context = context
         self._children: dict[int | None, list[Step]] = defaultdict(list)
-        for step in scope.recording.steps:
+        for step in context.recording.steps:
             if step.latency_ms is not None:
                 self._children[step.parent].append(step)
-        steps = [step for parent in _attempts_before(scope) for step in self._children[parent]]
+        steps = [step for parent in _attempts_before(context) for step in self._children[parent]]
         self._steps = sorted(steps, key=lambda step: step.index)
         self.is_empty = not any(is_traced(step) or step.ending != "returned" for step in steps)
         self._followed = {index for step in steps for index in step.after}
         self._taken: set[int] = set()
         last = tuple(step.index for step in self._steps if step.index not in self._followed)
-        scope.last = last or scope.last
+        context.last = last or context.last
 
     def place(self, task: Task) -> None:
         """Says what a task of the first superstep comes after, and who sent it."""
-        definition, raw, scope = task.node.definition, task.raw, self._scope
+        definition, raw, context = task.node.definition, task.raw, self._context
         if definition is None:
             return
-        is_sent = not any(each in scope.loop.channels for each in raw.triggers)
+        is_sent = not any(each in context.loop.channels for each in raw.triggers)
         own = [
             step
             for step in self._steps
@@ -44,7 +41,7 @@ class EarlierSteps:
             and (raw.writes or step.index not in self._followed)
         ]
         if is_sent:
-            given = scope.recording.snapshot(raw.input)
+            given = context.recording.snapshot(raw.input)
             own = [step for step in own if step.input == given] or own
         if not own:
             task.after = self._leading_to(raw.name, is_sent) or task.after
@@ -56,12 +53,12 @@ class EarlierSteps:
         if raw.writes:
             task.earlier, task.earlier_entries = step.index, self._entries_of(step)
         while step.after and step.ending != "returned" and step.agent == definition.spec.name:
-            step = scope.recording.steps[step.after[0]]
+            step = context.recording.steps[step.after[0]]
         task.sender = step.index if is_sent and step.index != task.after[0] else None
 
     def _leading_to(self, node: str, is_sent: bool) -> tuple[int, ...]:
         """The steps that started a node which was stopped before it ran."""
-        builder = getattr(self._scope.graph, "builder", None)
+        builder = getattr(self._context.graph, "builder", None)
         sources = set()
         if builder and not is_sent:
             sources = {start for start, end in builder.edges if end == node}
@@ -78,15 +75,15 @@ class EarlierSteps:
 
     def fill_ledger(self) -> dict[str, Json]:
         """Returns what stands in the state although no step wrote it: a person's edits."""
-        scope = self._scope
-        ledger, recording = scope.dataflow.ledger, scope.recording
+        context = self._context
+        ledger, recording = context.ledger, context.recording
         for step in self._applied():
             ledger.commit(self._entries_of(step))
         edits = {}
-        for key, channel in scope.channels.items():
-            if internals.merges(channel) or not scope.loop.channels[key].is_available():
+        for key, channel in context.channels.items():
+            if internals.merges(channel) or not context.loop.channels[key].is_available():
                 continue
-            now = recording.redacted(recording.snapshot(internals.value_in(scope.loop, key)))
+            now = recording.redacted(recording.snapshot(internals.value_in(context.loop, key)))
             if key not in ledger.writers:
                 edits[key] = now
                 continue
@@ -106,7 +103,7 @@ class EarlierSteps:
     def waiting(self) -> Iterator[tuple[str, int]]:
         """Each join, with a step that had already arrived there."""
         last = {name: s.index for s in self._applied() for name in (s.agent, *s.aliases)}
-        for name, channel in self._scope.loop.channels.items():
+        for name, channel in self._context.loop.channels.items():
             if not channel.is_available():
                 yield from ((name, last[n]) for n in getattr(channel, "seen", ()) if n in last)
 
@@ -118,7 +115,7 @@ class EarlierSteps:
         written = step.writes
         if written is None and step.kind == "agent" and step.ending == "returned":
             made = step.output if isinstance(step.output, dict) else ()
-            written = tuple(key for key in made if key in self._scope.channels)
+            written = tuple(key for key in made if key in self._context.channels)
         return [
             (
                 key,
@@ -131,24 +128,24 @@ class EarlierSteps:
 
     def _within(self, step: Step, key: str) -> Iterator[int]:
         """The steps of a subgraph that wrote `key`, also before it was paused itself."""
-        for attempt in (step.index, *_attempts_of(self._scope, step)):
+        for attempt in (step.index, *_attempts_of(self._context, step)):
             for child in self._children[attempt]:
                 if key in (child.writes or ()):
                     yield child.index
                     yield from self._within(child, key)
 
 
-def _attempts_before(scope: "GraphTracker") -> Iterator[int | None]:
+def _attempts_before(context: GraphContext) -> Iterator[int | None]:
     """The steps that this graph ran in before."""
-    if scope.parent is None:
+    if context.parent is None:
         yield None
     else:
-        yield from _attempts_of(scope, scope.parent.record)
+        yield from _attempts_of(context, context.parent.record)
 
 
-def _attempts_of(scope: "GraphTracker", step: Step) -> Iterator[int]:
+def _attempts_of(context: GraphContext, step: Step) -> Iterator[int]:
     """The paused or failed attempts that a step carries on from."""
-    steps = scope.recording.steps
+    steps = context.recording.steps
     while len(step.after) == 1 and steps[step.after[0]].agent == step.agent:
         step = steps[step.after[0]]
         if step.ending == "returned":

@@ -13,22 +13,27 @@ from culpable._adapt import position
 from culpable_adapters.langchain.calls import Calls
 from culpable_adapters.langgraph import internals
 from culpable_adapters.langgraph.nodes import StepDefinition
-from culpable_adapters.langgraph.tracking.tasks import WHAT, Attempt, Task
+from culpable_adapters.langgraph.tracking.context import GRAPH_PART
+from culpable_adapters.langgraph.tracking.silent_failures import SilentFailures
+from culpable_adapters.langgraph.tracking.tasks import Attempt, CallTask, Task
 
 _NOTHING: Any = object()
 _Run: TypeAlias = Callable[[Any], Any]
 """Runs a step on a state."""
 
 
-def fit_shims(task: Task) -> None:
+def fit_shims(
+    task: Task, failures: SilentFailures, on_loop: Callable[[internals.Loop], None]
+) -> None:
+    """`on_loop` is called with the run loop of each graph that runs within the task."""
     node = task.node
     parts: list[Any] = []
     if definition := node.definition:
         whole = node.parts
         if task.recording.replay:
-            from culpable_adapters.langgraph.replay.tools import answering
+            from culpable_adapters.langgraph.replay import answering
 
-            whole = [answering(definition.runnable, task.scope.graph)]
+            whole = [answering(definition.runnable, task.context.graph)]
         for each in whole:
             parts.append(Part(task, definition, each))
         parts[0].is_first = parts[-1].is_last = True
@@ -36,10 +41,10 @@ def fit_shims(task: Task) -> None:
     if node.routers:
         writers = list(writers)
         for place, router in node.routers.items():
-            writers[place] = Branch(task, router, writers[place])
+            writers[place] = Branch(task, router, writers[place], failures)
     if parts or node.routers:
         internals.run_instead(task.raw, parts, writers)
-        internals.await_loops_in(task.raw, task.meet, task)
+        internals.await_loops_in(task.raw, on_loop, task)
 
 
 class _Shim(Runnable[Any, Any]):
@@ -55,12 +60,12 @@ class _Shim(Runnable[Any, Any]):
                 run, state = _steered(task, attempt, run, state)
             task.admit(attempt, state)
         except Exception as error:
-            task.recording.add_fault(WHAT, error)
+            task.recording.add_fault(GRAPH_PART, error)
         return attempt, run
 
     def _attach_calls(self, config: Any) -> None:
         # The manager is this runnable's own, so only the calls made within it pay.
-        manager, ours = config.get("callbacks"), self.task.scope.node_specs.handlers
+        manager, ours = config.get("callbacks"), self.task.context.handlers
         if self.definition.is_subgraph or not isinstance(manager, BaseCallbackManager):
             return
         if manager.handlers or manager.inheritable_handlers:
@@ -75,12 +80,18 @@ def _theirs(handlers: list[Any]) -> list[Any]:
 
 
 def _steered(task: Task, attempt: Attempt, run: _Run, state: Any) -> tuple[_Run, Any]:
-    from culpable_adapters.langgraph.replay.overrides import overrides_in
+    from culpable_adapters.langgraph.replay import ReplayedTask, overrides_in
 
     def real(*args: Any, **kwargs: Any) -> Any:
         return run(task.state_of(args, kwargs))
 
-    vars(real)["culpable_overrides"] = functools.partial(overrides_in, task, attempt)
+    def set_goto(to: str) -> None:
+        if task.attempt:
+            task.attempt.step.set(goto=(to,))
+
+    context, is_call = task.context, isinstance(task, CallTask)
+    replayed = ReplayedTask(context.loop, task.raw, task.node, is_call, context.is_hosted, set_goto)
+    vars(real)["culpable_overrides"] = functools.partial(overrides_in, replayed, attempt.definition)
     function, args, kwargs = attempt.step.steer((real, *task.call_of(state)))
     if function is real:
         return run, task.state_of(args, kwargs)
@@ -169,7 +180,7 @@ class Part(_Shim):
         self.task.leave()
         attempt.fail(error)
         if attempt.step.record.ending == "paused":
-            self.task.scope.has_paused_task = True
+            self.task.context.has_paused_task = True
 
     def _end(self, attempt: Attempt, output: Any) -> Any:
         if self.is_last:
@@ -202,12 +213,18 @@ async def _awaited(value: Any) -> Any:
 class Branch(_Shim):
     """A conditional edge. LangGraph reads the state for it, and follows its answer."""
 
+    def __init__(
+        self, task: Task, definition: StepDefinition, runnable: Any, failures: SilentFailures
+    ) -> None:
+        self.task, self.definition, self.runnable = task, definition, runnable
+        self._failures = failures
+
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         path, branch = self._with_shim()
         try:
             return internals.take_branch(self.runnable, branch, input, config)
         except Exception as error:
-            path.misled(error)
+            self._report_unfollowed(path, error)
             raise
 
     async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
@@ -215,20 +232,24 @@ class Branch(_Shim):
         try:
             return await internals.atake_branch(self.runnable, branch, input, config)
         except Exception as error:
-            path.misled(error)
+            self._report_unfollowed(path, error)
             raise
 
     def _with_shim(self) -> tuple["_Path", Any]:
         branch = internals.branch_in(self.runnable)
         if branch.ends and self.task.recording.replay:  # A repair names a node, not a label.
-            nodes = {name: name for name in (*self.task.scope.graph.nodes, "__end__")}
+            nodes = {name: name for name in (*self.task.context.graph.nodes, "__end__")}
             branch = branch._replace(ends=nodes | branch.ends)
         path = _Path(self.task, self.definition, branch)
         return path, branch._replace(path=path)
 
+    def _report_unfollowed(self, path: "_Path", error: Exception) -> None:
+        if path.decided:
+            self._failures.unfollowed(path.decided, path.runnable.ends, error)
+
 
 class _Path(_Shim):
-    _decided: Attempt | None = None
+    decided: Attempt | None = None
 
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         self._attach_calls(config)
@@ -265,9 +286,5 @@ class _Path(_Shim):
     def _end(self, attempt: Attempt, answer: Any) -> Any:
         answer = attempt.take_back(answer)
         attempt.decide(answer, self.runnable.ends)
-        self._decided = attempt
+        self.decided = attempt
         return answer
-
-    def misled(self, error: Exception) -> None:
-        if self._decided:
-            self.task.scope.failures.unfollowed(self._decided, self.runnable.ends, error)

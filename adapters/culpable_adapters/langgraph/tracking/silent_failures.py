@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langgraph.constants import END
 from langgraph.errors import GraphBubbleUp, ParentCommand
@@ -12,46 +12,44 @@ from langgraph.types import Command
 from pydantic import ValidationError
 
 from culpable import Check, Step
-from culpable._adapt import is_failure
+from culpable._adapt import guarded, is_failure
 from culpable._adapt.values import either, error_text, quoted, shortened
 from culpable_adapters.langgraph import internals
-from culpable_adapters.langgraph.tracking.tasks import Attempt, Task, guarded
+from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
+from culpable_adapters.langgraph.tracking.tasks import Attempt, Task
 from culpable_adapters.langgraph.tracking.tool_calls import hidden_in_messages
 from culpable_adapters.langgraph.updates import commands_in, keys_in, listed
 
-if TYPE_CHECKING:
-    from culpable_adapters.langgraph.tracking.tracker import GraphTracker
-
 
 class SilentFailures:
-    def __init__(self, scope: "GraphTracker") -> None:
-        self._scope = scope
-        self.recording = scope.recording
+    def __init__(self, context: GraphContext) -> None:
+        self._context = context
+        self.recording = context.recording
         self.settled: Sequence[Task] = ()
         """The tasks of the latest superstep."""
         self._explained: set[int] = set()
 
     def look_over(self, task: Task) -> None:
         """Finds the keys and the destinations that the graph does not have."""
-        scope = self._scope
+        context = self._context
         for attempt in task.attempts:
             record = attempt.step.record
             if attempt.step.index is None or record.ending != "returned":
                 continue
             if attempt.returned is not attempt.update and _is_for_a_parent(task, attempt):
                 continue
-            if attempt is task.attempt and scope.has_keys:
+            if attempt is task.attempt and context.has_keys:
                 keys = keys_in(attempt.update)
-                if not all(map(scope.channels.__contains__, keys)):
+                if not all(map(context.channels.__contains__, keys)):
                     self._find_dropped(task, attempt, keys)
             for name in record.goto:
-                if name != END and name not in scope.graph.nodes:
+                if name != END and name not in context.graph.nodes:
                     self._lead_nowhere(record, name)
 
     def _find_dropped(self, task: Task, attempt: Attempt, keys: Iterable[Any]) -> None:
         if isinstance(attempt.definition.runnable, PregelProtocol) and not attempt.is_handed_on:
             return  # A subgraph, here or remote, returns all its keys. Its own stay behind.
-        record, builder = attempt.step.record, self._scope.graph.builder
+        record, builder = attempt.step.record, self._context.graph.builder
         expected = {*builder.channels, *builder.managed, "__interrupt__"}
         for inner in attempt.inner:
             expected.update(inner.graph.channels)
@@ -72,12 +70,12 @@ class SilentFailures:
                 self._add(author.index, "dropped_key", reason + _guess(key, builder.channels))
 
     def _lead_nowhere(self, step: Step, name: str) -> None:
-        nodes = [each for each in self._scope.graph.nodes if not each.startswith("__")]
+        nodes = [each for each in self._context.graph.nodes if not each.startswith("__")]
         author = self._innermost(step, lambda each: name in each.goto)
         reason = f"sent the run to {quoted(name)}, which is no node of the graph"
         self._add(author.index, "goto_nowhere", reason + _guess(name, nodes))
 
-    @guarded
+    @guarded(GRAPH_PART)
     def unfollowed(self, attempt: Attempt, ends: dict[Any, str] | None, error: Exception) -> None:
         """LangGraph could not follow a router's answer."""
         reason = f"returned {quoted(attempt.step.record.output)}, which leads nowhere"
@@ -88,14 +86,14 @@ class SilentFailures:
         self._add(attempt.step.index, "goto_nowhere", reason)
         self.recording.note_raised(error, attempt.step.index)
 
-    def conclude(self, error: BaseException | None) -> None:
-        scope = self._scope
-        if isinstance(error, ParentCommand) and not scope.loop.is_nested:
+    def conclude(self, error: BaseException | None, is_paused: bool) -> None:
+        context = self._context
+        if isinstance(error, ParentCommand) and not context.loop.is_nested:
             self._find_orphan(error)
         elif error is not None:
             self.explain(error, self.settled, None)
-        if not scope.is_paused and (error is None or isinstance(error, Exception)):
-            for check in hidden_in_messages(scope, error, self._innermost):
+        if not is_paused and (error is None or isinstance(error, Exception)):
+            for check in hidden_in_messages(context, error, self._innermost):
                 self.recording.add_check(check)
 
     def _find_orphan(self, error: ParentCommand) -> None:
@@ -138,7 +136,7 @@ class SilentFailures:
         writers = [task for task in tasks if wrote(task, values)]
         writers = writers or [task for task in tasks if wrote(task, None)]
         steps = [self._writer_of(key, task) for task in writers]
-        if len(steps) > 1 and not internals.merges(self._scope.channels.get(key)):
+        if len(steps) > 1 and not internals.merges(self._context.channels.get(key)):
             names = sorted({step.agent for step in steps if step})
             who = (
                 " and ".join(names) if len(names) > 1 else f"{len(steps)} tasks of {''.join(names)}"
@@ -160,19 +158,19 @@ class SilentFailures:
 
     def _blame_invalid(self, error: BaseException, schema: type, failed: Task | None) -> None:
         """`failed` is the task whose router could not be given the state."""
-        scope = self._scope
+        context = self._context
         blamed: dict[int | None, str] = {}
         found: list[Any] = error.errors() if isinstance(error, ValidationError) else []
         for each in found or [{"loc": (), "msg": error_text(error), "type": ""}]:
             key = str(each["loc"][0]) if each["loc"] else None
             own = failed.attempt.step.record if failed and failed.attempt else None
-            writers: Sequence[int | None] = scope.dataflow.ledger.latest.get(key or "", ())[-1:]
+            writers: Sequence[int | None] = context.ledger.latest.get(key or "", ())[-1:]
             if own and (key is None or _has(own, key)):
                 writers = [own.index]
             elif key is None or (each["type"] == "missing" and not writers):
                 done = [task.attempt for task in self.settled if task.attempt]
                 writers = [own.index] if own else [attempt.step.index for attempt in done]
-            elif len(scope.dataflow.ledger.latest.get(key, ())) > 1:
+            elif len(context.ledger.latest.get(key, ())) > 1:
                 writers = self._holders(key, each.get("input")) or writers
             path = ".".join(map(str, each["loc"])) or "the state"
             for writer in writers or [self._giver_of(each["loc"], each["type"] == "missing")]:
@@ -182,7 +180,7 @@ class SilentFailures:
 
     def _giver_of(self, location: tuple[str | int, ...], missing: bool) -> int | None:
         """Who answers for a part of this graph's input: a step further out, or the run's input."""
-        parent, recording = self._scope.parent, self.recording
+        parent, recording = self._context.parent, self.recording
         if parent is None:
             return None
         if not location or not (missing or _is_under(parent.record.input, location[0])):
@@ -192,7 +190,7 @@ class SilentFailures:
     def _holders(self, key: str, value: Any) -> list[int]:
         """Of those who added to a key at once, the ones whose part holds `value`."""
         wanted = self.recording.snapshot(value)
-        steps = [self.recording.steps[index] for index in self._scope.dataflow.ledger.latest[key]]
+        steps = [self.recording.steps[index] for index in self._context.ledger.latest[key]]
         parts = {step.index: step.output[key] for step in steps if _has(step, key)}
         return [index for index, part in parts.items() if wanted in listed(part)]
 

@@ -1,24 +1,17 @@
 """One of LangGraph's tasks, as the steps that it makes."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
-from culpable import _adapt
-from culpable._adapt import OpenStep, Position, Recording, current
+from culpable._adapt import OpenStep, Position, Recording, current, guarded
 from culpable_adapters.langgraph import internals
 from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.reads.tracking_dict import ReadTrackingDict
+from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
 from culpable_adapters.langgraph.tracking.ledger import Entry
 from culpable_adapters.langgraph.updates import choice_in, listed, names_of, update_and_goto
-
-if TYPE_CHECKING:
-    from culpable_adapters.langgraph.tracking.tracker import GraphTracker
-
-WHAT = "part of the graph"
-"""What a gap says was not recorded."""
-guarded = _adapt.guarded(WHAT)
 
 
 class Attempt:
@@ -28,7 +21,7 @@ class Attempt:
     """The keys that it asked for. `None` is all of them."""
     returned: Any = None
     update: Any = None
-    inner: tuple["GraphTracker", ...] = ()
+    inner: tuple[GraphContext, ...] = ()
     """The graphs that ran within it."""
     is_lent = False
     is_handed_on = False
@@ -58,18 +51,16 @@ class Attempt:
             return self.state if returned is lent else returned
         return returned
 
+    @guarded(GRAPH_PART)
     def close(self, returned: Any) -> None:
-        try:
-            self.returned = self.update = returned
-            if type(returned) is dict:
-                self.step.close(returned)
-            else:
-                self.update, goto = update_and_goto(returned)
-                self.step.close(self.update, goto=goto)
-        except Exception as error:
-            self.recording.add_fault(WHAT, error)
+        self.returned = self.update = returned
+        if type(returned) is dict:
+            self.step.close(returned)
+        else:
+            self.update, goto = update_and_goto(returned)
+            self.step.close(self.update, goto=goto)
 
-    @guarded
+    @guarded(GRAPH_PART)
     def decide(self, returned: Any, ends: dict[Any, str] | None) -> None:
         self.returned = returned
         chosen = listed(returned)
@@ -77,7 +68,7 @@ class Attempt:
             chosen = [ends.get(each, each) if _is_label(each) else each for each in chosen]
         self.step.close(choice_in(returned), goto=names_of(chosen))
 
-    @guarded
+    @guarded(GRAPH_PART)
     def fail(self, error: BaseException) -> None:
         self.take_back(None)
         if isinstance(error, ParentCommand):
@@ -105,27 +96,27 @@ class Task:
     """The step that did this task's work before the run was paused."""
     earlier_entries: Sequence[Entry] = ()
 
-    def __init__(self, scope: "GraphTracker", raw: internals.RawTask, node: Node) -> None:
-        self.scope = scope
-        self.recording: Recording = scope.recording
+    def __init__(self, context: GraphContext, raw: internals.RawTask, node: Node) -> None:
+        self.context = context
+        self.recording: Recording = context.recording
         self.raw = raw
         self.input = raw.input
         self.node = node
         self.attempts: list[Attempt] = []
 
     def open(self, definition: StepDefinition, state: Any) -> Attempt:
-        scope, attempts, is_node = self.scope, self.attempts, definition is self.node.definition
+        context, attempts, is_node = self.context, self.attempts, definition is self.node.definition
         last = attempts[-1].step.index if attempts else None
         step = OpenStep(
             self.recording,
             definition.spec,
             state,
-            scope.parent,
+            context.parent,
             kind=None if is_node else "router",
-            traced=scope.has_keys,
+            traced=context.has_keys,
             after=self.after if last is None else (last,),
             routes=definition.routes,
-            plumbing=definition.is_plumbing(scope.parent is not None),
+            plumbing=definition.is_plumbing(context.parent is not None),
         )
         attempt = Attempt(definition, step, state)
         attempts.append(attempt)
@@ -137,7 +128,7 @@ class Task:
         attempt.state = attempt.lent = state
         if attempt.definition.spec.accepts:
             attempt.step.check_input(state)
-        if self.scope.has_keys:
+        if self.context.has_keys:
             attempt.lent, attempt.is_lent = attempt.definition.read_tracker.lend(state), True
 
     def call_of(self, state: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -150,17 +141,18 @@ class Task:
     def leave(self) -> None:
         """The node's attempt is over."""
 
-    def meet(self, loop: internals.Loop) -> None:
-        self.scope.nest(self, loop)
+    def position_inside(self) -> Position:
+        """The position of code that runs within the node's last attempt."""
+        return self.attempt.step.position_inside() if self.attempt else self.context.here
 
 
 class CallTask(Task):
     """A `@task`. Like any function in a run, it follows what its caller has waited for."""
 
     def __init__(
-        self, scope: "GraphTracker", raw: internals.RawTask, node: Node, here: Position
+        self, context: GraphContext, raw: internals.RawTask, node: Node, here: Position
     ) -> None:
-        super().__init__(scope, raw, node)
+        super().__init__(context, raw, node)
         self._here = here
 
     def open(self, definition: StepDefinition, state: Any) -> Attempt:

@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from culpable import Check, Step
 from culpable._adapt.values import Json, error_text, quoted
 from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.tracking.context import GraphContext
 from culpable_adapters.langgraph.tracking.tool_results import swallowed_errors
-
-if TYPE_CHECKING:
-    from culpable_adapters.langgraph.tracking.tracker import GraphTracker
 
 _CATEGORY = "unanswered_tool_call"
 _REFUSAL = re.compile(r"tool[_ ](?:call|use|result)|ToolMessage|function[_ ]call", re.I)
@@ -19,19 +17,19 @@ Innermost = Callable[[Step, Callable[[Step], bool]], Step]
 
 
 def hidden_in_messages(
-    scope: "GraphTracker", error: BaseException | None, innermost: Innermost
+    context: GraphContext, error: BaseException | None, innermost: Innermost
 ) -> Iterator[Check]:
-    for key in scope.dataflow.ledger.writers:
-        history = internals.value_in(scope.loop, key)
+    for key in context.ledger.writers:
+        history = internals.value_in(context.loop, key)
         if type(history) is not list or not history:
             continue
         if not (isinstance(history[-1], tuple) or "content" in _fields_of(history[-1])):
             continue
         messages = list(map(_fields_of, history))
         for call in _open_calls(key, messages):
-            if check := call.handed_on(scope, error, innermost):
+            if check := call.handed_on(context, error, innermost):
                 yield check
-        yield from swallowed_errors(scope, key, messages)
+        yield from swallowed_errors(context, key, messages)
 
 
 def _open_calls(key: str, history: list[dict[str, Any]]) -> list["_OpenCall"]:
@@ -56,10 +54,10 @@ class _OpenCall:
         self._reason = f"the call of {quoted(tool)} (id {quoted(self._id)}) has no result"
 
     def handed_on(
-        self, scope: "GraphTracker", error: BaseException | None, innermost: Innermost
+        self, context: GraphContext, error: BaseException | None, innermost: Innermost
     ) -> Check | None:
         """`None` if it was made in an earlier run, or may be left for the client to answer."""
-        recording, parent = scope.recording, scope.parent.index if scope.parent else None
+        recording, parent = context.recording, context.parent.index if context.parent else None
         own = [step for step in recording.steps if step.parent == parent and step.kind == "agent"]
         caller = next(filter(self._is_made_by, own), None)
         if caller is None or any(check.reason == self._reason for check in recording.checks):

@@ -1,25 +1,23 @@
 """Errors that went to the model as a tool's result, where no tool's step shows them."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from culpable import Check, Step
 from culpable._adapt.values import Json, Problem, error_in, is_traced, quoted, shortened, snapshot
-
-if TYPE_CHECKING:
-    from culpable_adapters.langgraph.tracking.tracker import GraphTracker
+from culpable_adapters.langgraph.tracking.context import GraphContext
 
 _NAME = "tool_result"
 
 
 def swallowed_errors(
-    scope: "GraphTracker", key: str, history: list[dict[str, Any]]
+    context: GraphContext, key: str, history: list[dict[str, Any]]
 ) -> Iterator[Check]:
     """Those of a tool that does not exist, or that a node runs by itself, if none recovered."""
     results = [message for message in history if "tool_call_id" in message]
     if not results:
         return
-    recording, parent = scope.recording, scope.parent.index if scope.parent else None
+    recording, parent = context.recording, context.parent.index if context.parent else None
     calls = (call for message in history for call in message.get("tool_calls") or ())
     tools = {call.get("id"): call.get("name") for call in calls if isinstance(call, dict)}
     recorded = {name for s in recording.steps if s.kind == "tool" for name in (s.agent, *s.aliases)}

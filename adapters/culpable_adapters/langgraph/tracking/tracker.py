@@ -1,23 +1,26 @@
 """One call of one graph, superstep by superstep."""
 
+import functools
 import threading
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp, ParentCommand
-from langgraph.types import Send
+from langgraph.types import Command, Send
 
-from culpable._adapt import Position, current, is_failure, position
+from culpable._adapt import LiveRun, Position, current, guarded, is_failure, position, start_of
 from culpable_adapters.langgraph import internals
 from culpable_adapters.langgraph.nodes import NodeSpecs
+from culpable_adapters.langgraph.settings import WatchSettings
+from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
 from culpable_adapters.langgraph.tracking.dataflow import DataFlow
 from culpable_adapters.langgraph.tracking.ledger import Entry
 from culpable_adapters.langgraph.tracking.resume import EarlierSteps
 from culpable_adapters.langgraph.tracking.shims import fit_shims
 from culpable_adapters.langgraph.tracking.silent_failures import SilentFailures
-from culpable_adapters.langgraph.tracking.tasks import CallTask, Task, guarded
+from culpable_adapters.langgraph.tracking.tasks import CallTask, Task
 
+_ABSENT: Any = object()
 _BACKLOG = 32
 _nesting = threading.Lock()
 
@@ -29,21 +32,12 @@ class GraphTracker:
         self, loop: internals.Loop, here: Position, node_specs: NodeSpecs, host: Task | None
     ) -> None:
         """`host` is the task of another graph that this one runs in."""
-        self.loop = loop
-        self.here = here
+        handlers = node_specs.calls, internals.NestedGraphHook(functools.partial(join, node_specs))
+        self.context = context = GraphContext(loop, here, node_specs, handlers, host is not None)
         self.recording = here.recording
-        self.parent = here.parent
-        self.node_specs = node_specs
-        self.graph = internals.graph_of(loop)
-        self.channels = internals.state_channels(self.graph)
-        self.has_keys = bool(self.channels)
-        self.has_store = loop.store is not None
-        self.dataflow = DataFlow(self.recording, self.channels, self.has_store)
-        self.failures = SilentFailures(weakref.proxy(self))
-        self.is_paused = self.has_paused_task = self._is_over = False
-        self.last: tuple[int, ...] = () if here.previous is None else (here.previous,)
-        """The steps of the latest superstep."""
-        self.is_hosted = host is not None
+        self.is_paused = self._is_over = False
+        self._dataflow = DataFlow(context)
+        self._failures = SilentFailures(context)
         self._tasks: dict[str, Task] = {}
         self._backlog: list[list[Task]] = []
         """Supersteps yet to be traced. That takes half as long when many are done at once."""
@@ -52,34 +46,25 @@ class GraphTracker:
         self._sends: dict[tuple[str, int], list[int]] = {}
         if host is not None and (attempt := host.attempts[-1] if host.attempts else host.attempt):
             with _nesting:
-                attempt.inner += (self,)
+                attempt.inner += (context,)
         internals.follow(loop, self)
 
-    def nest(self, host: Task, loop: internals.Loop) -> None:
-        join(self.node_specs, loop, host)
-
-    def position_in(self, task: Task) -> Position:
-        """A thread of the user's own has no position, even if it was given the config."""
-        here = current()
-        if here is not None:
-            return here
-        return task.attempt.step.position_inside() if task.attempt else self.here
-
-    @guarded
+    @guarded(GRAPH_PART)
     def begin(self, resumed: bool) -> None:
         if resumed:
-            self._past = EarlierSteps(self)
+            self._past = EarlierSteps(self.context)
 
-    @guarded
+    @guarded(GRAPH_PART)
     def prepare(self, tasks: Iterable[internals.RawTask]) -> None:
-        past, self._past = self._past, None
+        context, past, self._past = self.context, self._past, None
         for raw in tasks:
-            task = self._tasks[raw.id] = Task(self, raw, self.node_specs.node(self.graph, raw.name))
+            node = context.node_specs.node(context.graph, raw.name)
+            task = self._tasks[raw.id] = Task(context, raw, node)
             self._place(task)
             if past:
                 past.place(task)
             if not raw.writes:
-                fit_shims(task)
+                self._fit_shims(task)
         if past:
             self.pick_up(past.fill_ledger(), past.is_empty)
             for channel, source in past.waiting():
@@ -87,9 +72,12 @@ class GraphTracker:
         if self._sends:
             self._sends.clear()
 
+    def _fit_shims(self, task: Task) -> None:
+        fit_shims(task, self._failures, functools.partial(join, self.context.node_specs, host=task))
+
     def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
         """The graph has been resumed."""
-        if is_out_of_reach and not self.is_hosted and not self.recording.replay:
+        if is_out_of_reach and not self.context.is_hosted and not self.recording.replay:
             self.recording.add_gap(
                 "a graph was resumed whose earlier steps are no part of this run"
             )
@@ -104,30 +92,32 @@ class GraphTracker:
         found: tuple[int, ...] = ()
         for channel in raw.triggers:
             # A join may still be waiting while another edge starts the node.
-            if len(raw.triggers) == 1 or self.loop.channels[channel].is_available():
+            if len(raw.triggers) == 1 or self.context.loop.channels[channel].is_available():
                 found += self._triggers.pop(channel, ())
-        task.after = tuple(sorted(set(found))) if len(found) > 1 else found or self.last
+        task.after = tuple(sorted(set(found))) if len(found) > 1 else found or self.context.last
 
-    @guarded
+    @guarded(GRAPH_PART)
     def push(self, caller: internals.RawTask, raw: internals.RawTask) -> None:
         calling = self._tasks.get(caller.id)
-        here = calling.attempt.step.position_inside() if calling and calling.attempt else self.here
-        task = self._tasks[raw.id] = CallTask(self, raw, self.node_specs.node_of_call(raw), here)
+        here = calling.position_inside() if calling else self.context.here
+        node = self.context.node_specs.node_of_call(raw)
+        task = self._tasks[raw.id] = CallTask(self.context, raw, node, here)
         if not raw.writes:
-            fit_shims(task)
+            self._fit_shims(task)
         elif raw.cache_key and internals.error_of(raw) is None:
             _record_cached(task, internals.result_of(raw))
 
-    @guarded
+    @guarded(GRAPH_PART)
     def rescue(self, failed: internals.RawTask, raw: internals.RawTask) -> None:
         tried = self._tasks[failed.id]
         last = tried.attempts[-1].step.index if tried.attempts else None
-        task = self._tasks[raw.id] = Task(self, raw, self.node_specs.node(self.graph, raw.name))
+        node = self.context.node_specs.node(self.context.graph, raw.name)
+        task = self._tasks[raw.id] = Task(self.context, raw, node)
         task.after, task.sender = tried.after if last is None else (last,), tried.sender
         if not raw.writes:
-            fit_shims(task)
+            self._fit_shims(task)
 
-    @guarded
+    @guarded(GRAPH_PART)
     def settle(self) -> None:
         if not self._tasks:
             return
@@ -139,15 +129,15 @@ class GraphTracker:
             if type(task) is Task:
                 self._pass_control(task, last)
         if last:
-            self.last = tuple(last)
+            self.context.last = tuple(last)
         self._backlog.append(tasks)
         # To name the producer of a bad value, a contract needs to know who wrote what so far.
-        if self.node_specs.has_accepts or len(self._backlog) > _BACKLOG:
+        if self.context.node_specs.has_accepts or len(self._backlog) > _BACKLOG:
             self._catch_up()
 
     def _catch_up(self) -> None:
         backlog, self._backlog = self._backlog, []
-        dataflow, failures = self.dataflow, self.failures
+        dataflow, failures = self._dataflow, self._failures
         for tasks in backlog:
             self._release()
             failures.settled = tasks
@@ -157,14 +147,14 @@ class GraphTracker:
                 if task.earlier is not None:
                     entries += task.earlier_entries
                 elif task.attempts:
-                    if self.has_keys:
+                    if self.context.has_keys:
                         is_done = error is None and bool(task.raw.writes)
                         written = dataflow.trace(task, is_done)
                         entries += written if is_done else ()
                     failures.look_over(task)
                 if error is not None:
                     failures.explain(error, [task], task)
-            dataflow.ledger.commit(entries)
+            self.context.ledger.commit(entries)
 
     def _recall(self, task: Task) -> None:
         """The cache answered for a node and its routers. It is still that node's work."""
@@ -174,9 +164,9 @@ class GraphTracker:
         for channel, value in task.raw.writes:
             if isinstance(value, Send) or channel.startswith(internals.BRANCH_TO):
                 goto.append(getattr(value, "node", channel.removeprefix(internals.BRANCH_TO)))
-            elif channel in self.channels or channel in (internals.ROOT, "__end__"):
+            elif channel in self.context.channels or channel in (internals.ROOT, "__end__"):
                 update[channel] = value
-        _record_cached(task, update if self.has_keys else next(iter(update.values()), None))
+        _record_cached(task, update if self.context.has_keys else next(iter(update.values()), None))
         assert task.node.definition is not None
         if task.attempt and (task.node.routers or task.node.definition.routes):
             task.attempt.step.set(goto=tuple(dict.fromkeys(goto)) or ("__end__",))
@@ -191,7 +181,7 @@ class GraphTracker:
                 final := attempt.step.index
             ) is not None and attempt.definition is not task.node.definition:
                 deciders.update(dict.fromkeys(attempt.step.record.goto, (final,)))
-        triggers, triggering = self._triggers, internals.triggering_channels(self.loop)
+        triggers, triggering = self._triggers, internals.triggering_channels(self.context.loop)
         for channel, value in task.raw.writes:
             if channel in triggering:
                 steps = deciders and deciders.get(channel.removeprefix(internals.BRANCH_TO))
@@ -204,49 +194,114 @@ class GraphTracker:
 
     def _release(self) -> None:
         """A task and its shims refer to each other, which would keep the state alive."""
-        for task in self.failures.settled:
+        for task in self._failures.settled:
             task.raw = None
-        self.failures.settled = ()
+        self._failures.settled = ()
 
     def is_waiting(self) -> bool:
         """Whether the graph is interrupted, and nothing more will run before it is resumed."""
-        if self._is_over or not self.has_paused_task:
+        if self._is_over or not self.context.has_paused_task:
             return self.is_paused
-        return internals.has_reported(self.loop).issuperset(self._tasks.copy()) and not any(
+        return internals.has_reported(self.context.loop).issuperset(self._tasks.copy()) and not any(
             internals.error_of(task.raw) for task in self._tasks.copy().values()
         )
 
-    @guarded
+    @guarded(GRAPH_PART)
     def end(self, error: BaseException | None) -> None:
         """The loop is over, or its reader has left. Only the first of those counts."""
         if self._is_over:
             return
         is_interrupt = isinstance(error, GraphBubbleUp) and not isinstance(error, ParentCommand)
-        is_left = self.has_paused_task and error is not None and not is_failure(error)
-        self.is_paused = is_interrupt or is_left or internals.is_draining(self.loop)
+        is_left = self.context.has_paused_task and error is not None and not is_failure(error)
+        self.is_paused = is_interrupt or is_left or internals.is_draining(self.context.loop)
         self._is_over = True
         self.settle()
         self._catch_up()
-        self.failures.conclude(error)
+        self._failures.conclude(error, self.is_paused)
         self._release()
         self.conclude(error)
 
     def conclude(self, error: BaseException | None) -> None:
         """What the caller does next comes after this graph."""
-        if self.last and current() is self.here:
-            if self.here.lane is not None:
-                self.here.lane.last = self.last[-1]
-            position.set(self.here._replace(previous=self.last[-1]))
-        if not self.is_hosted and self.here.previous is not None:
-            for reader, keys in self.dataflow.inherited:
-                self.recording.link(self.here.previous, reader, keys, observed=False)
-        if not self.is_hosted and self.parent is not None and self.parent.index is not None:
-            self.dataflow.hand_to(self.parent.index)
+        context = self.context
+        here, last, parent = context.here, context.last, context.parent
+        if last and current() is here:
+            if here.lane is not None:
+                here.lane.last = last[-1]
+            position.set(here._replace(previous=last[-1]))
+        if not context.is_hosted and here.previous is not None:
+            for reader, keys in context.ledger.inherited:
+                self.recording.link(here.previous, reader, keys, observed=False)
+        if not context.is_hosted and parent is not None and parent.index is not None:
+            context.ledger.hand_to(parent.index)
+
+
+class RunTracker(GraphTracker):
+    """The graph whose call is the run."""
+
+    def __init__(
+        self, loop: internals.Loop, settings: WatchSettings, live: LiveRun, input: Any
+    ) -> None:
+        self._settings, self._live, self._input = settings, live, input
+        self.output: Any = None
+        super().__init__(loop, start_of(live.recording), settings.node_specs, None)
+
+    @guarded(GRAPH_PART)
+    def begin(self, resumed: bool) -> None:
+        recording, input = self.recording, self._input
+        # A command that only routes begins a new turn, unless a run is paused on the thread.
+        only_routes = isinstance(input, Command) and input.resume is None and input.goto
+        if resumed:
+            self._live.resume(self._settings.specs, required=not only_routes)
+        recording.set(output_keys=self._settings.output, agents=self._settings.agents)
+        super().begin(resumed)
+
+    def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
+        if not is_out_of_reach:
+            self.recording.add_edits(edits)
+
+    def conclude(self, error: BaseException | None) -> None:
+        loop, wanted, ledger = self.context.loop, self._settings.output, self.context.ledger
+        keys = self.context.graph.output_channels
+        if isinstance(keys, str):
+            self.output = internals.value_in(loop, keys)
+        else:
+            values = (
+                (key, internals.value_in(loop, key, _ABSENT)) for key in (*keys, *(wanted or ()))
+            )
+            self.output = {key: value for key, value in values if value is not _ABSENT}
+        if not self.context.has_keys:
+            return
+        if wanted:
+            ledger.notice_changes(self.recording.snapshot({k: self.output.get(k) for k in wanted}))
+            writers = {step for key in wanted for step in ledger.latest.get(key, ())}
+        else:
+            writers = {step for key in keys for step in ledger.latest.get(key, ())}
+            writers = self._last_of(writers)
+        if error is None and not all(key in ledger.latest for key in wanted or ()):
+            self._dataflow.went_without(self.context.last)
+            writers = writers or set(self.context.last)
+        self.recording.set(output_from=tuple(sorted(writers)))
+
+    def _last_of(self, writers: set[int]) -> set[int]:
+        """Where the whole state is the result, it is the work of those who wrote to it last."""
+        steps, found, seen = self.recording.steps, set(), set()
+        waiting = list(self.context.last)
+        while waiting:
+            index = waiting.pop()
+            if index in writers:
+                found.add(index)
+            elif index not in seen:
+                seen.add(index)
+                waiting += steps[index].after
+        return found | {index for index in writers if steps[index].parent in found}
 
 
 def join(node_specs: NodeSpecs, loop: internals.Loop, host: Task | None = None) -> None:
     """Follow a graph as a part of the run that is under way."""
-    here = host.scope.position_in(host) if host else current()
+    here = current()
+    if here is None and host:  # A thread of the user's own has none, even if it has the config.
+        here = host.position_inside()
     if here is not None and not here.recording.off:
         try:
             GraphTracker(loop, here, node_specs, host)

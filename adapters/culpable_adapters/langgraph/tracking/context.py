@@ -1,0 +1,40 @@
+"""What the parts of the tracker know about one call of one graph."""
+
+from langchain_core.callbacks import BaseCallbackHandler
+
+from culpable._adapt import Position
+from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.nodes import NodeSpecs
+from culpable_adapters.langgraph.tracking.ledger import Ledger
+
+GRAPH_PART = "part of the graph"
+"""What a gap says was not recorded, after a fault of ours."""
+
+
+class GraphContext:
+    """The facts of one call of one graph. Only its ledger, `last` and `has_paused_task` change."""
+
+    def __init__(
+        self,
+        loop: internals.Loop,
+        here: Position,
+        node_specs: NodeSpecs,
+        handlers: tuple[BaseCallbackHandler, ...],
+        is_hosted: bool,
+    ) -> None:
+        self.loop = loop
+        self.here = here
+        self.recording = here.recording
+        self.parent = here.parent
+        self.node_specs = node_specs
+        self.handlers = handlers
+        """The callback handlers that each of its steps runs with."""
+        self.is_hosted = is_hosted
+        """It runs within a task of another graph."""
+        self.graph = internals.graph_of(loop)
+        self.channels = internals.state_channels(self.graph)
+        self.has_keys = bool(self.channels)
+        self.ledger = Ledger(self.recording)
+        self.last: tuple[int, ...] = () if here.previous is None else (here.previous,)
+        """The steps of the latest superstep."""
+        self.has_paused_task = False
