@@ -10,7 +10,7 @@ from langgraph.types import Command
 
 from culpable import Run, Verdict
 from culpable._adapt import LiveRun, begin, current, is_failure, position, start_of
-from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.internals import compat, hooks, pregel
 from culpable_adapters.langgraph.settings import WatchSettings
 from culpable_adapters.langgraph.tracking.tasks import Task
 from culpable_adapters.langgraph.tracking.tracker import RunTracker, join
@@ -27,7 +27,7 @@ class GraphCall:
 
             watched = isolated(watched, here.recording)
         self._streams = streams
-        self.graph = internals.with_config_hook(watched, settings.kind, self._begin)
+        self.graph = hooks.with_config_hook(watched, settings.kind, self._begin)
         self.verdict: Verdict | None = None
         self._settings = settings
         self._input = input
@@ -36,12 +36,12 @@ class GraphCall:
 
     def _begin(self, config: Any) -> None:
         settings = self._settings
-        host: Task | None = internals.host_in(config)
+        host: Task | None = hooks.host_in(config)
         if host is not None or current() is not None:
             node_specs = (
                 settings.node_specs.within(host.context.node_specs) if host else settings.node_specs
             )
-            internals.await_loop_of(config, functools.partial(join, node_specs, host=host))
+            hooks.await_loop_of(config, functools.partial(join, node_specs, host=host))
             return
         thread, tags = config["configurable"].get("thread_id"), config.get("tags") or ()
         live = begin(
@@ -49,11 +49,11 @@ class GraphCall:
         )
         self._live = live
         if not live.recording.off:
-            internals.await_loop_of(config, functools.partial(self._meet, live))
+            hooks.await_loop_of(config, functools.partial(self._meet, live))
         elif not self._streams:  # It would stay set for the reader.
             position.set(start_of(live.recording))  # Lapses when the run ends.
 
-    def _meet(self, live: LiveRun, loop: internals.Loop) -> None:
+    def _meet(self, live: LiveRun, loop: pregel.Loop) -> None:
         try:
             self._tracker = RunTracker(loop, self._settings, live, self._input)
         except Exception as error:
@@ -79,10 +79,10 @@ class GraphCall:
             return None
         if tracker is None:
             if error is None and not live.recording.off:
-                live.recording.add_gap(internals.unsupported("the graph ran unseen"))
+                live.recording.add_gap(compat.unsupported("the graph ran unseen"))
             return live, None, error, False
         tracker.end(error or GeneratorExit())  # If the reader is still here, so is the loop.
-        is_passed_out = isinstance(error, GraphBubbleUp) and tracker.context.loop.is_nested
+        is_passed_out = isinstance(error, GraphBubbleUp) and pregel.is_nested(tracker.context.loop)
         is_quiet = error is None or isinstance(error, GraphBubbleUp) or not is_failure(error)
         paused = tracker.is_paused and is_quiet
         return live, tracker.output, None if paused or is_passed_out else error, paused

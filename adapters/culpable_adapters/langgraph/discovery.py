@@ -13,6 +13,7 @@ from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
 from culpable._adapt.specs import Spec, callee_of, spec_of
+from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
 from culpable_adapters.langgraph.reads.bytecode import variable_of
 from culpable_adapters.langgraph.settings import settings_of
@@ -78,11 +79,11 @@ class Discovery:
             functions = [getattr(thing, name, None) for name in ("func", "coroutine")]
             self._note(thing.name, next(filter(None, map(spec_of, functions)), None))
             return functions
-        if kind.__name__ == "_TaskFunction":
-            spec = self._node_specs.spec_of_call(thing.func.__name__, thing.func)
-            self.specs.setdefault(thing.func.__name__, spec)
+        if (function := pregel.function_of_task(thing)) is not None:
+            spec = self._node_specs.spec_of_call(function.__name__, function)
+            self.specs.setdefault(function.__name__, spec)
             self.agents.append(spec.name)
-            return [thing.func]
+            return [function]
         if inspect.isfunction(thing):
             return list(_referred_to(thing))
         if inspect.ismethod(thing):

@@ -11,8 +11,8 @@ from langgraph.constants import END, START
 
 from culpable._adapt.specs import Contract, Signature
 from culpable._adapt.values import one_line
-from culpable_adapters.langgraph import internals
 from culpable_adapters.langgraph.discovery import Discovery
+from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs, StepDefinition
 from culpable_adapters.langgraph.schemas import Shape, breaches
 from culpable_adapters.langgraph.settings import settings_of
@@ -46,7 +46,7 @@ def mismatches(graph: Any) -> list[Mismatch]:
     found = (
         mismatch
         for each, node_specs in discovery.graphs
-        if internals.state_channels(each)
+        if pregel.state_channels(each)
         for mismatch in _Declarations(each, node_specs).mismatches()
     )
     return list(dict.fromkeys(found))
@@ -79,7 +79,7 @@ class _Declarations:
                 if wanted := _shape_of(definition.spec.accepts):
                     yield from self._into(definition, wanted, self._sources[name])
             for place, router in node.routers.items():
-                labels = internals.branch_in(node.writers[place]).ends or (
+                labels = pregel.branch_in(node.writers[place]).ends or (
                     *self._builder.nodes,
                     END,
                 )
@@ -111,7 +111,7 @@ class _Declarations:
         for key, accepted in wanted.properties().items():
             writers, may_lack = self._writers(key, sources)
             declared = [(self._name_of(w), self._updates[w].properties()[key]) for w in writers]
-            merged = internals.merges(self._builder.channels.get(key))
+            merged = pregel.merges(self._builder.channels.get(key))
             for producer, shape in declared or self._in_state(key):
                 # A reducer makes a value of its own, of which only the items are the writer's.
                 pair = (shape.items(), accepted.items()) if merged else (shape, accepted)

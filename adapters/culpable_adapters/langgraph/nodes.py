@@ -7,34 +7,31 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from langchain_core.runnables import RunnableLambda
 from langgraph.constants import START
 from langgraph.pregel import Pregel
 
 from culpable._adapt.specs import Signature, Spec, callee_of, spec_of
 from culpable._adapt.values import MODEL_NODES
 from culpable_adapters.langchain.calls import Calls
-from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.internals import prebuilt, pregel
 from culpable_adapters.langgraph.reads.tracking_dict import ReadTracker
 from culpable_adapters.langgraph.updates import names_of
-
-_STOCK_MODULES = ("langchain.agents.", "langgraph.prebuilt.")
 
 
 class StepDefinition:
     """What all the steps of one node, router or task have in common."""
 
     def __init__(
-        self, runnable: Any, spec: Spec, routes: tuple[str, ...] = (), prebuilt: bool = False
+        self, runnable: Any, spec: Spec, routes: tuple[str, ...] = (), is_prebuilt: bool = False
     ) -> None:
-        """`prebuilt` says that its graph is one of the frameworks' ready-made agents."""
+        """`is_prebuilt` says that its graph is one of the frameworks' ready-made agents."""
         self.runnable = runnable
         self.spec = spec
         self.routes = routes
-        self.functions = functions_in(runnable)
+        self.functions = pregel.functions_in(runnable)
         self.callee = callee_of(self.functions[0]) if self.functions else None
         self.is_subgraph = isinstance(runnable, Pregel)
-        self._is_part = (prebuilt or _is_stock(runnable)) and not self.is_subgraph
+        self._is_part = (is_prebuilt or prebuilt.is_stock(runnable)) and not self.is_subgraph
 
     def is_plumbing(self, is_nested: bool) -> bool:
         """An outermost agent's model node is that agent, since no other step stands for it."""
@@ -67,7 +64,7 @@ class StepDefinition:
 class Node:
     """A node, and the routers that follow it."""
 
-    def __init__(self, layout: internals.Layout, definition: StepDefinition | None) -> None:
+    def __init__(self, layout: pregel.Layout, definition: StepDefinition | None) -> None:
         self.parts, self.writers = layout
         self.definition = definition
         self.routers: dict[int, StepDefinition] = {}
@@ -106,29 +103,28 @@ class NodeSpecs:
         schemas = [
             getattr(builder, f"{kind}_schema", None) for kind in ("state", "input", "output")
         ]
-        layout, definition = internals.layout_of(raw), None
-        models = (graph.nodes[each].bound for each in MODEL_NODES if each in graph.nodes)
-        prebuilt = any(map(_is_stock, models))
+        layout, definition = pregel.layout_of(raw), None
+        is_prebuilt = prebuilt.is_agent(graph)
         if layout.parts:
             ends = getattr(builder.nodes.get(name), "ends", None) if builder else None
-            spec = self._spec(name, functions_in(raw.bound), schemas)
-            definition = StepDefinition(raw.bound, spec, names_of(ends or ()), prebuilt)
+            spec = self._spec(name, pregel.functions_in(raw.bound), schemas)
+            definition = StepDefinition(raw.bound, spec, names_of(ends or ()), is_prebuilt)
         node = Node(layout, definition)
         for place, writer in enumerate(layout.writers):
-            if branch := internals.branch_in(writer):
+            if branch := pregel.branch_in(writer):
                 called = branch.path.name or f"route_from_{'start' if name == START else name}"
-                spec = self._spec(called, functions_in(branch.path), schemas)
+                spec = self._spec(called, pregel.functions_in(branch.path), schemas)
                 spec = replace(spec, role="router") if spec.role == "agent" else spec
                 node.routers[place] = StepDefinition(
-                    branch.path, spec, names_of((branch.ends or {}).values()), prebuilt
+                    branch.path, spec, names_of((branch.ends or {}).values()), is_prebuilt
                 )
         return node
 
-    def node_of_call(self, task: internals.RawTask) -> Node:
+    def node_of_call(self, task: pregel.RawTask) -> Node:
         """That of a `@task`."""
-        layout = internals.layout_of_call(task)
+        layout = pregel.layout_of_call(task)
         runnable = layout.parts[0]
-        function = runnable.func or runnable.afunc
+        function = pregel.function_of_call(runnable)
         if (spec := self._tasks.get(function)) is None:
             spec = self._tasks[function] = self._spec(task.name, [function], None)
         return Node(layout, StepDefinition(runnable, spec))
@@ -160,12 +156,6 @@ class NodeSpecs:
         return spec if spec.name == name else replace(spec, aliases=(*spec.aliases, name))
 
 
-def _is_stock(runnable: Any) -> bool:
-    """Whether its code is that of a prebuilt agent, such as a `ToolNode` or `tools_condition`."""
-    code = next(iter(functions_in(runnable)), type(runnable))
-    return str(getattr(code, "__module__", "")).startswith(_STOCK_MODULES)
-
-
 def _signature(function: Any, ignore: tuple[str, ...], takes_state: bool) -> Signature:
     signature = Signature(function, ignore, {})
     others = [each.name for each in signature.data[1:]] if takes_state else []
@@ -174,14 +164,3 @@ def _signature(function: Any, ignore: tuple[str, ...], takes_state: bool) -> Sig
 
 def _is_alone(function: Any, spec: Spec, schemas: list[Any] | None) -> bool:
     return schemas is None or len(Signature(function, spec.ignore, {}).data) < 2
-
-
-def functions_in(runnable: Any) -> list[Any]:
-    """The user's function, or their sync and async ones, if that is all that a runnable runs."""
-    if not (isinstance(runnable, RunnableLambda) or type(runnable).__name__ == "RunnableCallable"):
-        return []
-    func, afunc = getattr(runnable, "func", None), getattr(runnable, "afunc", None)
-    if func and isinstance(afunc, functools.partial) and func in afunc.args:
-        afunc = None  # It only runs the sync one in a thread.
-    found = [each for each in (func, afunc) if each is not None]
-    return found if all(callable(each) and not inspect.isclass(each) for each in found) else []

@@ -8,7 +8,7 @@ from langgraph.func import entrypoint
 from langgraph.types import Command, Send
 from pydantic import BaseModel
 
-from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.internals import pregel
 
 
 def update_and_goto(returned: Any) -> tuple[Any, tuple[str, ...]]:
@@ -65,8 +65,8 @@ def keys_in(update: Any) -> Iterable[Any]:
 
 def _update_in(command: Command[Any]) -> Any:
     if isinstance(command.update, list | tuple):
-        pairs = internals.pairs_in(command)
-        if all(key != internals.ROOT for key, _ in pairs):
+        pairs = pregel.pairs_in(command)
+        if all(key != pregel.ROOT for key, _ in pairs):
             return _merged({key: value} for key, value in pairs)
     return command.update
 

@@ -10,9 +10,9 @@ from langgraph.pregel import Pregel
 from culpable import Monitor
 from culpable._adapt.specs import Spec, spec_of
 from culpable._adapt.values import unknown_name
-from culpable_adapters.langgraph import internals
 from culpable_adapters.langgraph.call import AsyncStream, GraphCall, Stream, with_verdict
 from culpable_adapters.langgraph.discovery import Discovery
+from culpable_adapters.langgraph.internals import compat, pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
 from culpable_adapters.langgraph.settings import WatchSettings, settings_of
 
@@ -40,8 +40,8 @@ def watch(
     if earlier := settings_of(graph):
         graph, given = bare(graph), {**earlier.node_specs.given, **given}
         monitor, output = monitor or earlier.monitor, output or earlier.output
-    if difference := internals.difference(graph):
-        raise RuntimeError(internals.unsupported(difference))
+    if difference := compat.difference(graph):
+        raise RuntimeError(compat.unsupported(difference))
     node_specs = NodeSpecs(given)
     discovery = Discovery(graph, node_specs)
     for name in given:
@@ -62,7 +62,7 @@ def watch(
 def bare(graph: G) -> G:
     """The graph as it would be without `watch`."""
     if settings := settings_of(graph):
-        graph = internals.recast(graph, settings.kind)
+        graph = pregel.recast(graph, settings.kind)
         del vars(graph)["_watch"]
     return graph
 
@@ -93,7 +93,7 @@ def _name_of_workflow(graph: Any) -> str:
 
 def _output_keys(graph: Any, output: str | Iterable[str] | None) -> tuple[str, ...] | None:
     keys = (output,) if isinstance(output, str) else tuple(output or ())
-    known = internals.state_channels(graph)
+    known = pregel.state_channels(graph)
     for key in keys if known else ():
         if key not in known:
             raise ValueError(unknown_name("state key", str(key), known, "in this graph"))
@@ -101,7 +101,7 @@ def _output_keys(graph: Any, output: str | Iterable[str] | None) -> tuple[str, .
 
 
 def _watched(graph: Any, settings: WatchSettings) -> Any:
-    return internals.recast(graph, _watched_class(settings.kind), _watch=settings)
+    return pregel.recast(graph, _watched_class(settings.kind), _watch=settings)
 
 
 @functools.cache

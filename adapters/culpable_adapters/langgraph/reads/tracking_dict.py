@@ -7,11 +7,11 @@ object cannot be made to tell without changing its class, so there the code is a
 """
 
 import inspect
-import re
 from collections.abc import Callable, Mapping
 from operator import is_
 from typing import Any
 
+from culpable_adapters.langgraph.internals import prebuilt
 from culpable_adapters.langgraph.reads.bytecode import uses_by, wrapped_by
 
 _WHOLE = "__iter__ __reversed__ __repr__ __eq__ __or__ __ror__ copy items keys values popitem"
@@ -75,7 +75,7 @@ class ReadTracker:
                 uses.add(use)
                 if use.how == "unknown":
                     break
-            self._fixed = _read_by_tool_node(runnable)
+            self._fixed = prebuilt.keys_read_by_tool_node(runnable)
         except Exception:  # Somebody's object does not like to be looked at.
             functions, self._fixed = [], None
         ways = {use.how for use in uses}
@@ -107,21 +107,6 @@ class ReadTracker:
             is_bypassed = self._is_wrapped and not lent.asked and (self._by_key or self._attributes)
             return None if lent.whole or is_bypassed else lent.asked
         return self._fields[kind]
-
-
-def _read_by_tool_node(node: Any) -> frozenset[str] | None:
-    """A plain `ToolNode` reads its messages, unless it gives the state to a tool or a wrapper."""
-    if (type(node).__module__, type(node).__name__) != ("langgraph.prebuilt.tool_node", "ToolNode"):
-        return None
-    if getattr(node, "_wrap_tool_call", None) or getattr(node, "_awrap_tool_call", None):
-        return None
-    for tool in node.tools_by_name.values():
-        function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-        fields = getattr(tool.args_schema, "model_fields", None)
-        if re.search("InjectedState|Runtime|runtime", f"{inspect.signature(function)} {fields}"):
-            return None
-    key = getattr(node, "_messages_key", None) or getattr(node, "messages_key", None)
-    return frozenset([key]) if key else None
 
 
 def _independent_fields(kind: Any) -> set[str]:

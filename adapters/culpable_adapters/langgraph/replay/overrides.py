@@ -22,7 +22,7 @@ from culpable._adapt.replay import (
     supplied,
 )
 from culpable._adapt.values import Json
-from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.replay.target import state_hints
 from culpable_adapters.langgraph.updates import commands_in, listed
@@ -31,8 +31,8 @@ from culpable_adapters.langgraph.updates import commands_in, listed
 class ReplayedTask(NamedTuple):
     """What the overrides need of the task whose step they change."""
 
-    loop: internals.Loop
-    raw: internals.RawTask
+    loop: pregel.Loop
+    raw: pregel.RawTask
     node: Node
     is_call: bool
     """It is the call of a `@task` function."""
@@ -45,7 +45,7 @@ class ReplayedTask(NamedTuple):
 def overrides_in(
     task: ReplayedTask, definition: StepDefinition, step: OpenStep, call: Call
 ) -> CallOverrides:
-    task.raw.config["configurable"]["__pregel_cache"] = None  # For the graphs that it may call.
+    pregel.disable_cache(task.raw)
     if task.is_call:
         return CallOverrides(step, call, definition.functions[0])
     kind = _NodeOverrides if definition is task.node.definition else _RouterOverrides
@@ -58,8 +58,8 @@ class _StateOverrides(CallOverrides):
     ) -> None:
         super().__init__(step, call)
         self._task, self._definition = task, definition
-        self._graph = internals.graph_of(task.loop)
-        self._channels = internals.state_channels(self._graph)
+        self._graph = pregel.graph_of(task.loop)
+        self._channels = pregel.state_channels(self._graph)
 
     def overlay(self, fields: Mapping[str, object]) -> None:
         schema = getattr(getattr(self._graph, "builder", None), "state_schema", Any)
@@ -81,9 +81,7 @@ class _NodeOverrides(_StateOverrides):
         ]
         sends = recorded.goto and any(_mentions(code, "Send") for code in codes if code)
         overwritten = set(recorded.writes or ()).difference(recorded.appends)
-        return not sends and not any(
-            internals.merges(self._channels.get(key)) for key in overwritten
-        )
+        return not sends and not any(pregel.merges(self._channels.get(key)) for key in overwritten)
 
     def repeating(self, recorded: Step) -> Call:
         return returning(self.call, self._going(self._recorded_update(recorded), recorded.goto))
@@ -102,9 +100,7 @@ class _NodeOverrides(_StateOverrides):
             update = self._recorded_update(recorded) if recorded else None
             return returning(self.call, self._going(update, (to,)))
         # The task is this call's own. Its routers go, and its edges are written over.
-        steps = self._task.raw.proc.steps
-        steps[:] = [each for each in steps if not internals.branch_in(vars(each).get("runnable"))]
-        steps.append(_Detour(self._task, to))
+        pregel.replace_routers(self._task.raw, _is_router_shim, _Detour(self._task, to))
         return None
 
     def _recorded_update(self, recorded: Step) -> Any:
@@ -139,15 +135,7 @@ class _Detour(Runnable[Any, Any]):
 
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         task = self._task
-        kept = [
-            (channel, value)
-            for channel, value in task.raw.writes
-            if channel != internals.SENDS and not internals.is_triggered_by(task.loop, channel)
-        ]
-        task.raw.writes.clear()
-        task.raw.writes.extend(kept)
-        if self._to != END:
-            task.raw.writes.append((internals.BRANCH_TO + self._to, None))
+        pregel.redirect(task.loop, task.raw, None if self._to == END else self._to)
         task.set_goto(self._to)
         return input
 
@@ -194,7 +182,11 @@ class _RouterOverrides(_StateOverrides):
         place = next(
             at for at, definition in node.routers.items() if definition is self._definition
         )
-        return internals.branch_in(node.writers[place]).ends or {}
+        return pregel.branch_in(node.writers[place]).ends or {}
+
+
+def _is_router_shim(shim: Any) -> bool:
+    return pregel.branch_in(vars(shim).get("runnable")) is not None
 
 
 def _is_send(choice: Any) -> bool:

@@ -17,11 +17,10 @@ from culpable import Run, Step
 from culpable._adapt import Recording, standing_at, start_of
 from culpable._adapt.replay import Unusable, hints_of, rebuilt
 from culpable._adapt.values import is_traced, unknown_name
-from culpable_adapters.langgraph import internals
 from culpable_adapters.langgraph.discovery import Discovery
+from culpable_adapters.langgraph.internals import prebuilt, pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
 
-_SHARED = ("__pregel_checkpointer", "__pregel_runtime", "checkpoint_id", "checkpoint_ns")
 _scratch: weakref.WeakKeyDictionary[Recording, dict[int, Any]] = weakref.WeakKeyDictionary()
 
 
@@ -35,8 +34,8 @@ def isolated(graph: Any, recording: Recording | None) -> Any:
         store = scratch.setdefault(id(store), InMemoryStore())
     config = {key: value for key, value in (graph.config or {}).items() if key != "callbacks"}
     if given := config.get("configurable"):
-        config["configurable"] = {key: item for key, item in given.items() if key not in _SHARED}
-    return internals.recast(
+        config["configurable"] = pregel.without_shared(given)
+    return pregel.recast(
         graph, type(graph), checkpointer=saver, store=store, cache=None, config=config
     )
 
@@ -92,7 +91,7 @@ def _keys(graph: Any, run: Run) -> dict[str, Any]:
 
 
 def _result(state: Any, graph: Any, config: Any) -> Any:
-    asks = isinstance(state, dict) and "__interrupt__" in state
+    asks = isinstance(state, dict) and pregel.INTERRUPT in state
     is_gated = graph.interrupt_before_nodes and graph.get_state(config).next
     if asks or is_gated:
         raise Unusable("the graph was interrupted, and nobody is there to resume it")
@@ -119,7 +118,7 @@ def _labels_in(graph: Any) -> Iterator[Any]:
 
 def _start(graph: Any, run: Run, config: Any) -> Any:
     """The graph's input. On a thread, the state that the run began with goes in a checkpoint."""
-    channels = internals.state_channels(graph)
+    channels = pregel.state_channels(graph)
     if not channels or not isinstance(run.input, dict):
         return rebuilt(run.input, _input_type(graph), "the run's input")
     hints = state_hints(graph)
@@ -166,11 +165,10 @@ def _needs_a_loop(graph: Any, node_specs: NodeSpecs) -> bool:
             return True
         node = node_specs.node(graph, name)
         for definition in filter(None, (node.definition, *node.routers.values())):
-            own = vars(definition.runnable)
             tools = map(vars, getattr(definition.runnable, "tools_by_name", {}).values())
-            if own.get("_awrap_tool_call") and not own.get("_wrap_tool_call"):
+            if prebuilt.has_only_async_middleware(definition.runnable):
                 return True
-            for each in (own, *tools):
+            for each in (vars(definition.runnable), *tools):
                 if (each.get("afunc") or each.get("coroutine")) and not each.get("func"):
                     return True
     return False

@@ -3,7 +3,7 @@
 from langchain_core.callbacks import BaseCallbackHandler
 
 from culpable._adapt import Position
-from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
 from culpable_adapters.langgraph.tracking.ledger import Ledger
 
@@ -16,7 +16,7 @@ class GraphContext:
 
     def __init__(
         self,
-        loop: internals.Loop,
+        loop: pregel.Loop,
         here: Position,
         node_specs: NodeSpecs,
         handlers: tuple[BaseCallbackHandler, ...],
@@ -31,8 +31,8 @@ class GraphContext:
         """The callback handlers that each of its steps runs with."""
         self.is_hosted = is_hosted
         """It runs within a task of another graph."""
-        self.graph = internals.graph_of(loop)
-        self.channels = internals.state_channels(self.graph)
+        self.graph = pregel.graph_of(loop)
+        self.channels = pregel.state_channels(self.graph)
         self.has_keys = bool(self.channels)
         self.ledger = Ledger(self.recording)
         self.last: tuple[int, ...] = () if here.previous is None else (here.previous,)

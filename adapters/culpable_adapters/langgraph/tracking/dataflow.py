@@ -5,17 +5,15 @@ from typing import Any
 
 from culpable._adapt import OpenStep
 from culpable._adapt.values import same
-from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.tracking.context import GraphContext
 from culpable_adapters.langgraph.tracking.ledger import Entry
 from culpable_adapters.langgraph.tracking.tasks import Attempt, Task
 
-_OVERWRITE = "__overwrite__"
-
 
 class DataFlow:
     def __init__(self, context: GraphContext) -> None:
-        self._has_store = context.loop.store is not None
+        self._has_store = pregel.has_store(context.loop)
         self._recording = context.recording
         self._channels = context.channels
         self._silent: dict[int, OpenStep] = {}
@@ -116,7 +114,7 @@ class DataFlow:
         appended: tuple[str, ...] = ()
         for key, value in written:
             if key in self._channels and key not in entries:
-                appends = internals.merges(self._channels[key]) and not _is_overwrite(value)
+                appends = pregel.merges(self._channels[key]) and not pregel.is_overwrite(value)
                 within = inner.writers.get(key, ()) if inner else ()
                 if within or appends or key not in copies:
                     entries[key] = key, (step.index, *within), appends, read is None or key in read
@@ -154,10 +152,3 @@ class DataFlow:
                 waiting += steps[index].after
                 if silent := self._silent.pop(index, None):
                     silent.set(writes=None)
-
-
-def _is_overwrite(value: Any) -> bool:
-    if type(value) is not dict:
-        return type(value).__name__ == "Overwrite"
-    tag = value.get("type") if "value" in value else None
-    return (type(tag) is str and tag == _OVERWRITE) or (len(value) == 1 and _OVERWRITE in value)

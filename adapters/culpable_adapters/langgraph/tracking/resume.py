@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from culpable import Step
 from culpable._adapt.values import Json, is_traced, marks_in, same
-from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.tracking.context import GraphContext
 from culpable_adapters.langgraph.tracking.ledger import Entry
 from culpable_adapters.langgraph.tracking.tasks import Task
@@ -31,7 +31,7 @@ class EarlierSteps:
         definition, raw, context = task.node.definition, task.raw, self._context
         if definition is None:
             return
-        is_sent = not any(each in context.loop.channels for each in raw.triggers)
+        is_sent = pregel.is_sent(context.loop, raw)
         own = [
             step
             for step in self._steps
@@ -81,9 +81,9 @@ class EarlierSteps:
             ledger.commit(self._entries_of(step))
         edits = {}
         for key, channel in context.channels.items():
-            if internals.merges(channel) or not context.loop.channels[key].is_available():
+            if pregel.merges(channel) or not pregel.has_value(context.loop, key):
                 continue
-            now = recording.redacted(recording.snapshot(internals.value_in(context.loop, key)))
+            now = recording.redacted(recording.snapshot(pregel.value_in(context.loop, key)))
             if key not in ledger.writers:
                 edits[key] = now
                 continue
@@ -103,9 +103,9 @@ class EarlierSteps:
     def waiting(self) -> Iterator[tuple[str, int]]:
         """Each join, with a step that had already arrived there."""
         last = {name: s.index for s in self._applied() for name in (s.agent, *s.aliases)}
-        for name, channel in self._context.loop.channels.items():
-            if not channel.is_available():
-                yield from ((name, last[n]) for n in getattr(channel, "seen", ()) if n in last)
+        for channel, node in pregel.arrivals_at_joins(self._context.loop):
+            if node in last:
+                yield channel, last[node]
 
     def _applied(self) -> list[Step]:
         """The writes of those that ended in the interrupted superstep are yet to be applied."""

@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import Runnable
+from langgraph.constants import END
 
 from culpable._adapt import position
 from culpable_adapters.langchain.calls import Calls
-from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.internals import hooks, pregel
 from culpable_adapters.langgraph.nodes import StepDefinition
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART
 from culpable_adapters.langgraph.tracking.silent_failures import SilentFailures
@@ -23,9 +24,9 @@ _Run: TypeAlias = Callable[[Any], Any]
 
 
 def fit_shims(
-    task: Task, failures: SilentFailures, on_loop: Callable[[internals.Loop], None]
+    task: Task, failures: SilentFailures, join: Callable[[pregel.Loop, Task], None]
 ) -> None:
-    """`on_loop` is called with the run loop of each graph that runs within the task."""
+    """`join` is called with the run loop of each graph that runs within the task, and the task."""
     node = task.node
     parts: list[Any] = []
     if definition := node.definition:
@@ -43,8 +44,8 @@ def fit_shims(
         for place, router in node.routers.items():
             writers[place] = Branch(task, router, writers[place], failures)
     if parts or node.routers:
-        internals.run_instead(task.raw, parts, writers)
-        internals.await_loops_in(task.raw, on_loop, task)
+        pregel.run_instead(task.raw, parts, writers)
+        hooks.await_loops_in(task.raw, lambda loop: join(loop, task), task)
 
 
 class _Shim(Runnable[Any, Any]):
@@ -76,7 +77,7 @@ class _Shim(Runnable[Any, Any]):
 
 
 def _theirs(handlers: list[Any]) -> list[Any]:
-    return [each for each in handlers if type(each) not in (Calls, internals.NestedGraphHook)]
+    return [each for each in handlers if type(each) not in (Calls, hooks.NestedGraphHook)]
 
 
 def _steered(task: Task, attempt: Attempt, run: _Run, state: Any) -> tuple[_Run, Any]:
@@ -222,7 +223,7 @@ class Branch(_Shim):
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         path, branch = self._with_shim()
         try:
-            return internals.take_branch(self.runnable, branch, input, config)
+            return pregel.take_branch(self.runnable, branch, input, config)
         except Exception as error:
             self._report_unfollowed(path, error)
             raise
@@ -230,18 +231,18 @@ class Branch(_Shim):
     async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         path, branch = self._with_shim()
         try:
-            return await internals.atake_branch(self.runnable, branch, input, config)
+            return await pregel.atake_branch(self.runnable, branch, input, config)
         except Exception as error:
             self._report_unfollowed(path, error)
             raise
 
     def _with_shim(self) -> tuple["_Path", Any]:
-        branch = internals.branch_in(self.runnable)
+        branch = pregel.branch_in(self.runnable)
         if branch.ends and self.task.recording.replay:  # A repair names a node, not a label.
-            nodes = {name: name for name in (*self.task.context.graph.nodes, "__end__")}
-            branch = branch._replace(ends=nodes | branch.ends)
+            nodes = {name: name for name in (*self.task.context.graph.nodes, END)}
+            branch = pregel.with_ends(branch, nodes | branch.ends)
         path = _Path(self.task, self.definition, branch)
-        return path, branch._replace(path=path)
+        return path, pregel.with_path(branch, path)
 
     def _report_unfollowed(self, path: "_Path", error: Exception) -> None:
         if path.decided:

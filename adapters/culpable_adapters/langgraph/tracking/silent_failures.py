@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from culpable import Check, Step
 from culpable._adapt import guarded, is_failure
 from culpable._adapt.values import either, error_text, quoted, shortened
-from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
 from culpable_adapters.langgraph.tracking.tasks import Attempt, Task
 from culpable_adapters.langgraph.tracking.tool_calls import hidden_in_messages
@@ -50,7 +50,7 @@ class SilentFailures:
         if isinstance(attempt.definition.runnable, PregelProtocol) and not attempt.is_handed_on:
             return  # A subgraph, here or remote, returns all its keys. Its own stay behind.
         record, builder = attempt.step.record, self._context.graph.builder
-        expected = {*builder.channels, *builder.managed, "__interrupt__"}
+        expected = {*builder.channels, *builder.managed, pregel.INTERRUPT}
         for inner in attempt.inner:
             expected.update(inner.graph.channels)
         for router in task.attempts:  # A router sees all of its node's update.
@@ -88,7 +88,7 @@ class SilentFailures:
 
     def conclude(self, error: BaseException | None, is_paused: bool) -> None:
         context = self._context
-        if isinstance(error, ParentCommand) and not context.loop.is_nested:
+        if isinstance(error, ParentCommand) and not pregel.is_nested(context.loop):
             self._find_orphan(error)
         elif error is not None:
             self.explain(error, self.settled, None)
@@ -117,9 +117,9 @@ class SilentFailures:
         ]
         if any(attempt.step.record.error == error_text(error) for attempt in attempts):
             return
-        if refusal := internals.refusing_channel(error):
+        if refusal := pregel.refusing_channel(error):
             self._blame_writers(error, tasks, *refusal)
-        elif schema := internals.refused_state(error):
+        elif schema := pregel.refused_state(error):
             self._blame_invalid(error, schema, failed)
         elif failed and failed.attempt:  # It timed out, or returned what is no update.
             failed.attempt.step.set(ending="raised", error=error_text(error))
@@ -136,7 +136,7 @@ class SilentFailures:
         writers = [task for task in tasks if wrote(task, values)]
         writers = writers or [task for task in tasks if wrote(task, None)]
         steps = [self._writer_of(key, task) for task in writers]
-        if len(steps) > 1 and not internals.merges(self._context.channels.get(key)):
+        if len(steps) > 1 and not pregel.merges(self._context.channels.get(key)):
             names = sorted({step.agent for step in steps if step})
             who = (
                 " and ".join(names) if len(names) > 1 else f"{len(steps)} tasks of {''.join(names)}"

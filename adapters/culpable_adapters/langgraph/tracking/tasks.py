@@ -6,7 +6,7 @@ from typing import Any
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from culpable._adapt import OpenStep, Position, Recording, current, guarded
-from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.reads.tracking_dict import ReadTrackingDict
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
@@ -96,7 +96,7 @@ class Task:
     """The step that did this task's work before the run was paused."""
     earlier_entries: Sequence[Entry] = ()
 
-    def __init__(self, context: GraphContext, raw: internals.RawTask, node: Node) -> None:
+    def __init__(self, context: GraphContext, raw: pregel.RawTask, node: Node) -> None:
         self.context = context
         self.recording: Recording = context.recording
         self.raw = raw
@@ -150,7 +150,7 @@ class CallTask(Task):
     """A `@task`. Like any function in a run, it follows what its caller has waited for."""
 
     def __init__(
-        self, context: GraphContext, raw: internals.RawTask, node: Node, here: Position
+        self, context: GraphContext, raw: pregel.RawTask, node: Node, here: Position
     ) -> None:
         super().__init__(context, raw, node)
         self._here = here

@@ -6,7 +6,7 @@ from typing import Any
 
 from culpable import Check, Step
 from culpable._adapt.values import Json, error_text, quoted
-from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.tracking.context import GraphContext
 from culpable_adapters.langgraph.tracking.tool_results import swallowed_errors
 
@@ -20,7 +20,7 @@ def hidden_in_messages(
     context: GraphContext, error: BaseException | None, innermost: Innermost
 ) -> Iterator[Check]:
     for key in context.ledger.writers:
-        history = internals.value_in(context.loop, key)
+        history = pregel.value_in(context.loop, key)
         if type(history) is not list or not history:
             continue
         if not (isinstance(history[-1], tuple) or "content" in _fields_of(history[-1])):

@@ -5,11 +5,12 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+from langgraph.constants import END
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Command, Send
 
 from culpable._adapt import LiveRun, Position, current, guarded, is_failure, position, start_of
-from culpable_adapters.langgraph import internals
+from culpable_adapters.langgraph.internals import hooks, pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
 from culpable_adapters.langgraph.settings import WatchSettings
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
@@ -29,10 +30,11 @@ class GraphTracker:
     """Follows a loop. Its tasks run in any thread, but are settled here, between supersteps."""
 
     def __init__(
-        self, loop: internals.Loop, here: Position, node_specs: NodeSpecs, host: Task | None
+        self, loop: pregel.Loop, here: Position, node_specs: NodeSpecs, host: Task | None
     ) -> None:
         """`host` is the task of another graph that this one runs in."""
-        handlers = node_specs.calls, internals.NestedGraphHook(functools.partial(join, node_specs))
+        self._join = functools.partial(join, node_specs)
+        handlers = node_specs.calls, hooks.NestedGraphHook(self._join)
         self.context = context = GraphContext(loop, here, node_specs, handlers, host is not None)
         self.recording = here.recording
         self.is_paused = self._is_over = False
@@ -47,7 +49,7 @@ class GraphTracker:
         if host is not None and (attempt := host.attempts[-1] if host.attempts else host.attempt):
             with _nesting:
                 attempt.inner += (context,)
-        internals.follow(loop, self)
+        hooks.follow(loop, self)
 
     @guarded(GRAPH_PART)
     def begin(self, resumed: bool) -> None:
@@ -55,7 +57,7 @@ class GraphTracker:
             self._past = EarlierSteps(self.context)
 
     @guarded(GRAPH_PART)
-    def prepare(self, tasks: Iterable[internals.RawTask]) -> None:
+    def prepare(self, tasks: Iterable[pregel.RawTask]) -> None:
         context, past, self._past = self.context, self._past, None
         for raw in tasks:
             node = context.node_specs.node(context.graph, raw.name)
@@ -64,16 +66,13 @@ class GraphTracker:
             if past:
                 past.place(task)
             if not raw.writes:
-                self._fit_shims(task)
+                fit_shims(task, self._failures, self._join)
         if past:
             self.pick_up(past.fill_ledger(), past.is_empty)
             for channel, source in past.waiting():
                 self._triggers[channel] = (*self._triggers.get(channel, ()), source)
         if self._sends:
             self._sends.clear()
-
-    def _fit_shims(self, task: Task) -> None:
-        fit_shims(task, self._failures, functools.partial(join, self.context.node_specs, host=task))
 
     def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
         """The graph has been resumed."""
@@ -92,30 +91,30 @@ class GraphTracker:
         found: tuple[int, ...] = ()
         for channel in raw.triggers:
             # A join may still be waiting while another edge starts the node.
-            if len(raw.triggers) == 1 or self.context.loop.channels[channel].is_available():
+            if len(raw.triggers) == 1 or pregel.has_value(self.context.loop, channel):
                 found += self._triggers.pop(channel, ())
         task.after = tuple(sorted(set(found))) if len(found) > 1 else found or self.context.last
 
     @guarded(GRAPH_PART)
-    def push(self, caller: internals.RawTask, raw: internals.RawTask) -> None:
+    def push(self, caller: pregel.RawTask, raw: pregel.RawTask) -> None:
         calling = self._tasks.get(caller.id)
         here = calling.position_inside() if calling else self.context.here
         node = self.context.node_specs.node_of_call(raw)
         task = self._tasks[raw.id] = CallTask(self.context, raw, node, here)
         if not raw.writes:
-            self._fit_shims(task)
-        elif raw.cache_key and internals.error_of(raw) is None:
-            _record_cached(task, internals.result_of(raw))
+            fit_shims(task, self._failures, self._join)
+        elif raw.cache_key and pregel.error_of(raw) is None:
+            _record_cached(task, pregel.result_of(raw))
 
     @guarded(GRAPH_PART)
-    def rescue(self, failed: internals.RawTask, raw: internals.RawTask) -> None:
+    def rescue(self, failed: pregel.RawTask, raw: pregel.RawTask) -> None:
         tried = self._tasks[failed.id]
         last = tried.attempts[-1].step.index if tried.attempts else None
         node = self.context.node_specs.node(self.context.graph, raw.name)
         task = self._tasks[raw.id] = Task(self.context, raw, node)
         task.after, task.sender = tried.after if last is None else (last,), tried.sender
         if not raw.writes:
-            self._fit_shims(task)
+            fit_shims(task, self._failures, self._join)
 
     @guarded(GRAPH_PART)
     def settle(self) -> None:
@@ -143,7 +142,7 @@ class GraphTracker:
             failures.settled = tasks
             entries: list[Entry] = []
             for task in tasks:
-                error = internals.error_of(task.raw)
+                error = pregel.error_of(task.raw)
                 if task.earlier is not None:
                     entries += task.earlier_entries
                 elif task.attempts:
@@ -158,18 +157,18 @@ class GraphTracker:
 
     def _recall(self, task: Task) -> None:
         """The cache answered for a node and its routers. It is still that node's work."""
-        if type(task) is not Task or not task.raw.writes or internals.error_of(task.raw):
+        if type(task) is not Task or not task.raw.writes or pregel.error_of(task.raw):
             return
         update, goto = {}, []
         for channel, value in task.raw.writes:
-            if isinstance(value, Send) or channel.startswith(internals.BRANCH_TO):
-                goto.append(getattr(value, "node", channel.removeprefix(internals.BRANCH_TO)))
-            elif channel in self.context.channels or channel in (internals.ROOT, "__end__"):
+            if isinstance(value, Send) or channel.startswith(pregel.BRANCH_TO):
+                goto.append(getattr(value, "node", channel.removeprefix(pregel.BRANCH_TO)))
+            elif channel in self.context.channels or channel in (pregel.ROOT, END):
                 update[channel] = value
         _record_cached(task, update if self.context.has_keys else next(iter(update.values()), None))
         assert task.node.definition is not None
         if task.attempt and (task.node.routers or task.node.definition.routes):
-            task.attempt.step.set(goto=tuple(dict.fromkeys(goto)) or ("__end__",))
+            task.attempt.step.set(goto=tuple(dict.fromkeys(goto)) or (END,))
 
     def _pass_control(self, task: Task, last: list[int]) -> None:
         """Notes which steps start the next tasks, and adds the task's final step to `last`."""
@@ -181,12 +180,12 @@ class GraphTracker:
                 final := attempt.step.index
             ) is not None and attempt.definition is not task.node.definition:
                 deciders.update(dict.fromkeys(attempt.step.record.goto, (final,)))
-        triggers, triggering = self._triggers, internals.triggering_channels(self.context.loop)
+        triggers, triggering = self._triggers, pregel.triggering_channels(self.context.loop)
         for channel, value in task.raw.writes:
             if channel in triggering:
-                steps = deciders and deciders.get(channel.removeprefix(internals.BRANCH_TO))
+                steps = deciders and deciders.get(channel.removeprefix(pregel.BRANCH_TO))
                 triggers[channel] = triggers.get(channel, ()) + (steps or sources)
-            elif channel == internals.SENDS and isinstance(value, Send):
+            elif channel == pregel.SENDS and isinstance(value, Send):
                 senders = deciders.get(value.node, sources)
                 self._sends.setdefault((value.node, id(value.arg)), []).extend(senders[:1])
         if final is not None:
@@ -202,8 +201,8 @@ class GraphTracker:
         """Whether the graph is interrupted, and nothing more will run before it is resumed."""
         if self._is_over or not self.context.has_paused_task:
             return self.is_paused
-        return internals.has_reported(self.context.loop).issuperset(self._tasks.copy()) and not any(
-            internals.error_of(task.raw) for task in self._tasks.copy().values()
+        return pregel.has_reported(self.context.loop).issuperset(self._tasks.copy()) and not any(
+            pregel.error_of(task.raw) for task in self._tasks.copy().values()
         )
 
     @guarded(GRAPH_PART)
@@ -213,7 +212,7 @@ class GraphTracker:
             return
         is_interrupt = isinstance(error, GraphBubbleUp) and not isinstance(error, ParentCommand)
         is_left = self.context.has_paused_task and error is not None and not is_failure(error)
-        self.is_paused = is_interrupt or is_left or internals.is_draining(self.context.loop)
+        self.is_paused = is_interrupt or is_left or pregel.is_draining(self.context.loop)
         self._is_over = True
         self.settle()
         self._catch_up()
@@ -240,7 +239,7 @@ class RunTracker(GraphTracker):
     """The graph whose call is the run."""
 
     def __init__(
-        self, loop: internals.Loop, settings: WatchSettings, live: LiveRun, input: Any
+        self, loop: pregel.Loop, settings: WatchSettings, live: LiveRun, input: Any
     ) -> None:
         self._settings, self._live, self._input = settings, live, input
         self.output: Any = None
@@ -264,10 +263,10 @@ class RunTracker(GraphTracker):
         loop, wanted, ledger = self.context.loop, self._settings.output, self.context.ledger
         keys = self.context.graph.output_channels
         if isinstance(keys, str):
-            self.output = internals.value_in(loop, keys)
+            self.output = pregel.value_in(loop, keys)
         else:
             values = (
-                (key, internals.value_in(loop, key, _ABSENT)) for key in (*keys, *(wanted or ()))
+                (key, pregel.value_in(loop, key, _ABSENT)) for key in (*keys, *(wanted or ()))
             )
             self.output = {key: value for key, value in values if value is not _ABSENT}
         if not self.context.has_keys:
@@ -297,7 +296,7 @@ class RunTracker(GraphTracker):
         return found | {index for index in writers if steps[index].parent in found}
 
 
-def join(node_specs: NodeSpecs, loop: internals.Loop, host: Task | None = None) -> None:
+def join(node_specs: NodeSpecs, loop: pregel.Loop, host: Task | None = None) -> None:
     """Follow a graph as a part of the run that is under way."""
     here = current()
     if here is None and host:  # A thread of the user's own has none, even if it has the config.

@@ -1,0 +1,1 @@
+"""All that we rely on in LangGraph beyond its public interface. No other module has such names."""

@@ -1,0 +1,42 @@
+"""What we know of the prebuilt agents and of `ToolNode`."""
+
+import inspect
+import re
+from typing import Any
+
+from culpable._adapt.values import MODEL_NODES
+from culpable_adapters.langgraph.internals.pregel import functions_in
+
+_STOCK_MODULES = ("langchain.agents.", "langgraph.prebuilt.")
+
+
+def is_agent(graph: Any) -> bool:
+    """Whether `create_agent` or `create_react_agent` made the graph."""
+    return any(is_stock(graph.nodes[name].bound) for name in MODEL_NODES if name in graph.nodes)
+
+
+def is_stock(runnable: Any) -> bool:
+    """Whether its code is that of a prebuilt agent, such as a `ToolNode` or `tools_condition`."""
+    code = next(iter(functions_in(runnable)), type(runnable))
+    return str(getattr(code, "__module__", "")).startswith(_STOCK_MODULES)
+
+
+def keys_read_by_tool_node(node: Any) -> frozenset[str] | None:
+    """A plain `ToolNode` reads its messages, unless it gives the state to a tool or a wrapper."""
+    if (type(node).__module__, type(node).__name__) != ("langgraph.prebuilt.tool_node", "ToolNode"):
+        return None
+    if getattr(node, "_wrap_tool_call", None) or getattr(node, "_awrap_tool_call", None):
+        return None
+    for tool in node.tools_by_name.values():
+        function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+        fields = getattr(tool.args_schema, "model_fields", None)
+        if re.search("InjectedState|Runtime|runtime", f"{inspect.signature(function)} {fields}"):
+            return None
+    key = getattr(node, "_messages_key", None) or getattr(node, "messages_key", None)
+    return frozenset([key]) if key else None
+
+
+def has_only_async_middleware(node: Any) -> bool:
+    """Whether a `ToolNode` wraps its calls in middleware that can only be awaited."""
+    own = vars(node)
+    return bool(own.get("_awrap_tool_call") and not own.get("_wrap_tool_call"))

@@ -1,0 +1,251 @@
+"""Reads and changes Pregel's graphs, run loops, tasks and channels by their private names."""
+
+import functools
+import inspect
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from langchain_core.runnables import RunnableLambda
+from langgraph.channels import BaseChannel, BinaryOperatorAggregate, Topic
+from langgraph.pregel import Pregel
+
+from culpable_adapters.langgraph.internals.compat import DEFAULT_BOUND, RunnableSeq
+
+ROOT = "__root__"
+SENDS = "__pregel_tasks"
+BRANCH_TO = "branch:to:"
+INTERRUPT = "__interrupt__"
+_ERROR = "__error__"
+_RETURN = "__return__"
+_OVERWRITE = "__overwrite__"
+_SHARED = ("__pregel_checkpointer", "__pregel_runtime", "checkpoint_id", "checkpoint_ns")
+
+Loop = Any
+RawTask = Any
+"""LangGraph's own task: a `name`, an `input`, its `triggers`, and its `writes` so far."""
+
+
+def recast(graph: Any, kind: type, **attributes: Any) -> Any:
+    """The same graph as an object of another class. Unlike `copy`, this validates nothing."""
+    twin: Any = object.__new__(kind)
+    twin.__dict__ = vars(graph) | attributes
+    return twin
+
+
+def graph_of(loop: Loop) -> Any:
+    return loop._migrate_checkpoint.__self__
+
+
+def triggering_channels(loop: Loop) -> Container[str]:
+    return loop.trigger_to_nodes  # type: ignore[no-any-return]
+
+
+def is_nested(loop: Loop) -> bool:
+    return loop.is_nested  # type: ignore[no-any-return]
+
+
+def has_store(loop: Loop) -> bool:
+    return loop.store is not None
+
+
+def has_value(loop: Loop, channel: str) -> bool:
+    return loop.channels[channel].is_available()  # type: ignore[no-any-return]
+
+
+def is_sent(loop: Loop, task: RawTask) -> bool:
+    """Whether a `Send` started the task, and no edge."""
+    return not any(each in loop.channels for each in task.triggers)
+
+
+def arrivals_at_joins(loop: Loop) -> Iterator[tuple[str, str]]:
+    """The channel of each join that still waits, with each node that has arrived there."""
+    for name, channel in loop.channels.items():
+        if not channel.is_available():
+            yield from ((name, node) for node in getattr(channel, "seen", ()))
+
+
+def value_in(loop: Loop, key: str, default: Any = None) -> Any:
+    channel = loop.channels.get(key)
+    return channel.get() if channel is not None and channel.is_available() else default
+
+
+def has_reported(loop: Loop) -> set[str]:
+    """The ids of the tasks of this superstep that have ended, or been interrupted."""
+    return {write[0] for write in loop.checkpoint_pending_writes}
+
+
+def is_draining(loop: Loop) -> bool:
+    return bool(loop.status == "draining")
+
+
+class Layout(NamedTuple):
+    """What a task runs."""
+
+    parts: Sequence[Any]
+    """The user's runnable, or the links of their chain."""
+    writers: list[Any]
+
+
+def layout_of(node: Any) -> Layout:
+    writers = node.flat_writers
+    steps = getattr(node.node, "steps", [node.node])
+    return Layout(
+        [] if node.bound is DEFAULT_BOUND else steps[: len(steps) - len(writers)], writers
+    )
+
+
+def layout_of_call(task: RawTask) -> Layout:
+    """That of a `@task`, which has no node."""
+    return Layout(task.proc.steps[:1], task.proc.steps[1:])
+
+
+def run_instead(task: RawTask, parts: list[Any], writers: list[Any]) -> None:
+    steps = parts + writers
+    proc = steps[0]
+    if isinstance(task.proc, RunnableSeq):
+        proc = object.__new__(type(task.proc))
+        proc.__dict__.update(task.proc.__dict__)
+        proc.steps = steps
+    object.__setattr__(task, "proc", proc)
+    if writers is not task.writers:
+        object.__setattr__(task, "writers", writers)  # They also carry out a subgraph's `Command`.
+
+
+def replace_routers(task: RawTask, is_router: Callable[[Any], bool], last: Any) -> None:
+    """Takes the routers out of what a shimmed task runs, and has it run `last` at its end."""
+    task.proc.steps[:] = [*(each for each in task.proc.steps if not is_router(each)), last]
+
+
+def redirect(loop: Loop, task: RawTask, node: str | None) -> None:
+    """Rewrites a task's writes so that they start `node` and nothing else."""
+    triggering = triggering_channels(loop)
+    kept = [each for each in task.writes if each[0] != SENDS and each[0] not in triggering]
+    task.writes.clear()
+    task.writes.extend(kept)
+    if node is not None:
+        task.writes.append((BRANCH_TO + node, None))
+
+
+def disable_cache(task: RawTask) -> None:
+    """Keeps the graphs that a task calls from using the cache."""
+    task.config["configurable"]["__pregel_cache"] = None
+
+
+def without_shared(configurable: Mapping[str, Any]) -> dict[str, Any]:
+    """A config's `configurable`, without its ties to a checkpointer, a checkpoint or a store."""
+    return {key: value for key, value in configurable.items() if key not in _SHARED}
+
+
+def functions_in(runnable: Any) -> list[Any]:
+    """The user's function, or their sync and async ones, if that is all that a runnable runs."""
+    if not (isinstance(runnable, RunnableLambda) or type(runnable).__name__ == "RunnableCallable"):
+        return []
+    func, afunc = getattr(runnable, "func", None), getattr(runnable, "afunc", None)
+    if func and isinstance(afunc, functools.partial) and func in afunc.args:
+        afunc = None  # It only runs the sync one in a thread.
+    found = [each for each in (func, afunc) if each is not None]
+    return found if all(callable(each) and not inspect.isclass(each) for each in found) else []
+
+
+def function_of_call(runnable: Any) -> Any:
+    """The user's function in the runnable of a `@task` call."""
+    return runnable.func or runnable.afunc
+
+
+def function_of_task(thing: Any) -> Any:
+    """The user's function if `thing` is what `@task` makes of one, and otherwise `None`."""
+    return thing.func if type(thing).__name__ == "_TaskFunction" else None
+
+
+def branch_in(writer: Any) -> Any:
+    """The conditional edge that a writer follows: its `path` and its `ends`."""
+    owner = getattr(getattr(writer, "func", None), "__self__", None)
+    return owner if hasattr(owner, "ends") and hasattr(owner, "path") else None
+
+
+def with_path(branch: Any, path: Any) -> Any:
+    return branch._replace(path=path)
+
+
+def with_ends(branch: Any, ends: dict[Any, str]) -> Any:
+    return branch._replace(ends=ends)
+
+
+def take_branch(writer: Any, branch: Any, input: Any, config: Any) -> Any:
+    return branch._route(input, config, **writer.kwargs)
+
+
+def atake_branch(writer: Any, branch: Any, input: Any, config: Any) -> Any:
+    return branch._aroute(input, config, **writer.kwargs)
+
+
+def error_of(task: RawTask) -> BaseException | None:
+    for channel, value in task.writes:
+        if channel == _ERROR and isinstance(value, BaseException):
+            return value
+    return None
+
+
+def result_of(task: RawTask) -> Any:
+    return next((value for channel, value in task.writes if channel == _RETURN), None)
+
+
+def pairs_in(command: Any) -> Sequence[tuple[str, Any]]:
+    return command._update_as_tuples()  # type: ignore[no-any-return]
+
+
+def state_channels(graph: Pregel[Any, Any, Any, Any]) -> Mapping[str, Any]:
+    """The keys of a state graph. Any other graph, and a state that is one value, have none."""
+    builder = getattr(graph, "builder", None)
+    return {} if builder is None or ROOT in builder.channels else builder.channels
+
+
+def merges(channel: object) -> bool:
+    """Whether a write is added to what was there."""
+    return _merges(type(channel))  # type: ignore[arg-type]
+
+
+@functools.cache
+def _merges(kind: type) -> bool:
+    is_newer_kind = any(word in kind.__name__ for word in ("Delta", "Transcript"))
+    return is_newer_kind or issubclass(kind, BinaryOperatorAggregate | Topic)
+
+
+def is_overwrite(value: Any) -> bool:
+    """Whether a write is an `Overwrite`, in any of its spellings, and so skips the reducer."""
+    if type(value) is not dict:
+        return type(value).__name__ == "Overwrite"
+    tag = value.get("type") if "value" in value else None
+    return (type(tag) is str and tag == _OVERWRITE) or (len(value) == 1 and _OVERWRITE in value)
+
+
+def refusing_channel(error: BaseException) -> tuple[str, list[Any]] | None:
+    """The key of the channel that raised `error`, and the writes that it could not take."""
+    key, values = None, list[Any]()
+    for is_theirs, names in _locals_along(error):
+        if key is None and is_theirs and isinstance(names.get("self"), BaseChannel):
+            key, values = names["self"].key, list(names.get("values", ()))
+        # The write that was being worked on is still held by a variable, whole or by an item.
+        held = {id(value) for value in names.values() if value is not None}
+        parts = ([each, *each] if isinstance(each, list) else [each] for each in values)
+        found = [part[0] for part in parts if not held.isdisjoint(map(id, part))]
+        if len(found) == 1 and not names.get("seen_overwrite"):
+            return str(key), found
+    return None if key is None else (key, values)
+
+
+def refused_state(error: BaseException) -> Any:
+    """The state schema that raised `error` when it was built for a node or a router."""
+    for is_theirs, names in _locals_along(error):
+        if is_theirs and set(names) == {"schema", "input"}:
+            return names["schema"]
+    return None
+
+
+def _locals_along(error: BaseException) -> Iterator[tuple[bool, Mapping[str, Any]]]:
+    """The variables of each frame that `error` passed, and whether the frame is LangGraph's."""
+    trace = error.__traceback__
+    while trace:
+        frame = trace.tb_frame
+        yield str(frame.f_globals.get("__name__")).startswith("langgraph."), frame.f_locals
+        trace = trace.tb_next
