@@ -7,8 +7,9 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langchain_core.tools import InjectedToolCallId, tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError, InvalidUpdateError, ParentCommand
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode, tools_condition
@@ -349,3 +350,53 @@ async def test_an_error_handler_recovers_its_node(is_async):
     state = await app.ainvoke(TICKET) if is_async else app.invoke(TICKET)
     assert (state["window"], state.verdict.cause) == ("30", None)
     assert [each.agent for each in state.verdict.bystanders] == ["quote"]
+
+
+def refusing(text):
+    return lambda state: {"messages": [ToolMessage(text, tool_call_id="c1", status="error")]}
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+@pytest.mark.parametrize(
+    ("then", "category"),
+    [
+        (lambda state: {"messages": [AIMessage("90 days")]}, "unanswered_tool_call"),
+        (refusing("look_up is not a valid tool"), "unknown_tool"),
+        (refusing("no answer"), "tool_error"),
+    ],
+)
+def test_a_bad_call_in_a_subgraph_is_reported_once(then, category, pauses):
+    inner = chain(schema=MessagesState, ask=asking, then=then).compile()
+    graph = chain(schema=MessagesState, desk=inner, reply=lambda _: {"messages": "Goodbye."})
+    app = watch(graph.compile(InMemorySaver(), interrupt_before=["reply"] if pauses else None))
+    thread = {"configurable": {"thread_id": "1"}}
+    state = app.invoke(question(), thread)
+    state = app.invoke(None, thread) if pauses else state
+    assert [check.category for check in state.run.checks] == [category]
+
+
+def test_a_call_whose_result_was_trimmed_away_is_unanswered():
+    graph = chain(
+        schema=MessagesState,
+        ask=asking,
+        tools=lambda _: {"messages": [ToolMessage("30 days", tool_call_id="c1", id="result")]},
+        trim=lambda _: {"messages": [RemoveMessage(id="result")]},
+        reply=lambda _: {"messages": [AIMessage("90 days")]},
+    )
+    assert cause_of(graph, question()) == ("ask", "unanswered_tool_call")
+
+
+def test_a_call_that_is_answered_in_a_content_block_is_no_failure():
+    class Chat(TypedDict):
+        messages: Annotated[list, operator.add]
+
+    def saying(role, block):
+        return lambda state: {"messages": [{"role": role, "content": [block]}]}
+
+    graph = chain(
+        schema=Chat,
+        ask=saying("assistant", {"type": "tool_use", "id": "c1", "name": "find", "input": {}}),
+        tools=saying("user", {"type": "tool_result", "tool_use_id": "c1", "content": "30 days"}),
+        reply=saying("assistant", {"type": "text", "text": "30 days"}),
+    )
+    assert cause_of(graph, {"messages": []}) is None

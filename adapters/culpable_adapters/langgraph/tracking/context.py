@@ -1,7 +1,10 @@
 """What the parts of the tracker know about one call of one graph."""
 
+from collections.abc import Callable
+
 from langchain_core.callbacks import BaseCallbackHandler
 
+from culpable import Step
 from culpable._adapt import Position
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
@@ -38,3 +41,10 @@ class GraphContext:
         self.last: tuple[int, ...] = () if here.previous is None else (here.previous,)
         """The steps of the latest superstep."""
         self.has_paused_task = False
+
+    def innermost(self, step: Step, did_it: Callable[[Step], bool]) -> Step:
+        """The step within `step` whose doing it only passed on. A model speaks for its agent."""
+        for child in reversed(self.recording.steps[step.index + 1 :]):
+            if child.parent == step.index and child.kind in ("agent", "tool") and did_it(child):
+                return self.innermost(child, did_it)
+        return step

@@ -1,7 +1,7 @@
 """The failures that LangGraph hides, or reports far from the step that caused them."""
 
 import difflib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,7 @@ from culpable._adapt.values import either, error_text, quoted, shortened
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
 from culpable_adapters.langgraph.tracking.tasks import Attempt, Task
-from culpable_adapters.langgraph.tracking.tool_calls import hidden_in_messages
+from culpable_adapters.langgraph.tracking.tool_calls import check_tool_calls
 from culpable_adapters.langgraph.updates import commands_in, keys_in, listed
 
 
@@ -62,7 +62,7 @@ class SilentFailures:
         for key in keys:
             if key not in expected and not (key in given and given[key] == made.get(key)):
                 author = (
-                    self._innermost(record, partial(_has, key=key))
+                    self._context.innermost(record, partial(_has, key=key))
                     if attempt.is_handed_on
                     else record
                 )
@@ -71,7 +71,7 @@ class SilentFailures:
 
     def _lead_nowhere(self, step: Step, name: str) -> None:
         nodes = [each for each in self._context.graph.nodes if not each.startswith("__")]
-        author = self._innermost(step, lambda each: name in each.goto)
+        author = self._context.innermost(step, lambda each: name in each.goto)
         reason = f"sent the run to {quoted(name)}, which is no node of the graph"
         self._add(author.index, "goto_nowhere", reason + _guess(name, nodes))
 
@@ -93,14 +93,15 @@ class SilentFailures:
         elif error is not None:
             self.explain(error, self.settled, None)
         if not is_paused and (error is None or isinstance(error, Exception)):
-            for check in hidden_in_messages(context, error, self._innermost):
-                self.recording.add_check(check)
+            check_tool_calls(context, error)
 
     def _find_orphan(self, error: ParentCommand) -> None:
         attempts = (task.attempt for task in self.settled if task.attempt)
         if attempt := next((each for each in attempts if commands_in(each.returned)), None):
             step = attempt.step.record
-            author = self._innermost(step, lambda each: bool(step.goto) and each.goto == step.goto)
+            author = self._context.innermost(
+                step, lambda each: bool(step.goto) and each.goto == step.goto
+            )
             reason = "sent a Command to the parent graph, but this graph has none"
             self._blame(error, [author.index], "goto_nowhere", reason)
 
@@ -154,7 +155,9 @@ class SilentFailures:
             return None
         is_subgraph = bool(task.node.definition and task.node.definition.is_subgraph)
         step = self.recording.steps[index]
-        return self._innermost(step, lambda each: is_subgraph and key in (each.writes or ()))
+        return self._context.innermost(
+            step, lambda each: is_subgraph and key in (each.writes or ())
+        )
 
     def _blame_invalid(self, error: BaseException, schema: type, failed: Task | None) -> None:
         """`failed` is the task whose router could not be given the state."""
@@ -202,13 +205,6 @@ class SilentFailures:
         known = [self.recording.steps[index] for index in steps if index is not None]
         if known:
             self.recording.note_raised(error, min(known, key=lambda step: step.agent).index)
-
-    def _innermost(self, step: Step, did_it: Callable[[Step], bool]) -> Step:
-        """The step within `step` whose doing it only passed on. A model speaks for its agent."""
-        for child in reversed(self.recording.steps[step.index + 1 :]):
-            if child.parent == step.index and child.kind in ("agent", "tool") and did_it(child):
-                return self._innermost(child, did_it)
-        return step
 
     def _add(self, step: int | None, category: str, reason: str) -> None:
         fields: dict[str, Any] = {"name": category, "category": category, "reason": reason}

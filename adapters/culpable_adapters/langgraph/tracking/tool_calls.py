@@ -1,124 +1,299 @@
-"""A tool call that was handed on without its result. Most providers refuse such a history."""
+"""Finds the tool calls that went wrong in a graph's message histories.
+
+A call can be handed on without its result, and most providers refuse such a history. Or its
+result can be an error that went to the model, where no tool's step shows it.
+"""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
+
+from langgraph.constants import END
 
 from culpable import Check, Step
-from culpable._adapt.values import Json, error_text, quoted
+from culpable._adapt import Recording
+from culpable._adapt.values import (
+    Json,
+    Problem,
+    calls_of,
+    error_in,
+    error_text,
+    is_message,
+    is_result,
+    is_traced,
+    quoted,
+    shortened,
+    snapshot,
+)
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.tracking.context import GraphContext
-from culpable_adapters.langgraph.tracking.tool_results import swallowed_errors
 
-_CATEGORY = "unanswered_tool_call"
+_UNANSWERED = "unanswered_tool_call"
+_TOOL_RESULT = "tool_result"
 _REFUSAL = re.compile(r"tool[_ ](?:call|use|result)|ToolMessage|function[_ ]call", re.I)
 
-Innermost = Callable[[Step, Callable[[Step], bool]], Step]
+_Message: TypeAlias = dict[str, Any]
 
 
-def hidden_in_messages(
-    context: GraphContext, error: BaseException | None, innermost: Innermost
-) -> Iterator[Check]:
+class _Call(NamedTuple):
+    id: str
+    tool: str | None
+
+    def __str__(self) -> str:
+        return f"the call of {quoted(self.tool)} (id {quoted(self.id)})"
+
+
+_reported: WeakKeyDictionary[Recording, dict[tuple[str, _Call], Check]] = WeakKeyDictionary()
+"""Each run's checks so far, by name and call. A graph sees the calls of its subgraphs again."""
+
+
+def check_tool_calls(context: GraphContext, error: BaseException | None) -> None:
+    """Adds a failed check for each call that went wrong. The graph has ended, maybe in `error`."""
     for key in context.ledger.writers:
-        history = pregel.value_in(context.loop, key)
-        if type(history) is not list or not history:
-            continue
-        if not (isinstance(history[-1], tuple) or "content" in _fields_of(history[-1])):
-            continue
-        messages = list(map(_fields_of, history))
-        for call in _open_calls(key, messages):
-            if check := call.handed_on(context, error, innermost):
-                yield check
-        yield from swallowed_errors(context, key, messages)
+        messages = pregel.value_in(context.loop, key)
+        if type(messages) is list and messages and _is_message(messages[-1]):
+            _History(context, key, messages).check(error)
 
 
-def _open_calls(key: str, history: list[dict[str, Any]]) -> list["_OpenCall"]:
-    found: dict[Any, tuple[dict[str, Any], int]] = {}
-    for place, message in enumerate(history):
-        if message.get("tool_calls"):
-            found |= {each["id"]: (each, place) for each in _calls(message)}
-        elif found:
-            found.pop(message.get("tool_call_id"), None)
-    return [
-        _OpenCall(key, call, not all(map(_is_result, history[place + 1 :])))
-        for call, place in found.values()
-    ]
+class _History:
+    """The messages under one key of the final state, and the graph's steps that wrote them."""
 
+    def __init__(self, context: GraphContext, key: str, messages: list[Any]) -> None:
+        self._context, self._recording = context, context.recording
+        self._key, self._messages = key, list(map(_fields_of, messages))
+        parent = context.parent.index if context.parent else None
+        self._steps = [
+            s for s in context.recording.steps if s.parent == parent and s.kind == "agent"
+        ]
 
-class _OpenCall:
-    def __init__(self, key: str, call: dict[str, Any], is_buried: bool) -> None:
-        """`is_buried` says that the conversation has gone on since."""
-        function = call.get("function")
-        tool = (function if isinstance(function, dict) else call).get("name")
-        self._key, self._id, self._is_buried = key, call["id"], is_buried
-        self._reason = f"the call of {quoted(tool)} (id {quoted(self._id)}) has no result"
+    def check(self, error: BaseException | None) -> None:
+        # No step answers for an earlier turn, so a healthy run parses only the calls that it made.
+        added = [each for step in self._steps for each in _added_by(step, self._key)]
+        made, waiting, answered = _match_up(added)
+        if not (made or answered):
+            return
+        results = [(at, each) for each in self._messages if (at := _answered_id(each)) is not None]
+        if waiting or not made <= {call_id for call_id, _ in results}:
+            self._check_open_calls(error)
+        if any(_is_error(each) for at, each in results if at in made or at in answered):
+            self._check_results(results)
 
-    def handed_on(
-        self, context: GraphContext, error: BaseException | None, innermost: Innermost
+    def _add(self, call: _Call, check: Check) -> None:
+        """Adds a check to the run, unless it has one of that name on the same call."""
+        reported = _reported.setdefault(self._recording, {})
+        # The checks from before a pause come back without their calls, but their steps show those.
+        resumed = (
+            each
+            for each in self._recording.checks
+            if (each.name, each.method) == (check.name, check.method)
+            and not any(each is ours for ours in reported.values())
+        )
+        steps = self._recording.steps
+        if (check.name, call) in reported or any(_is_about(each, call, steps) for each in resumed):
+            return
+        reported[check.name, call] = check
+        self._recording.add_check(check)
+
+    def _check_open_calls(self, error: BaseException | None) -> None:
+        """Finds the calls that were handed on without their results."""
+        for call, place in _match_up(self._messages).waiting.values():
+            is_buried = not all(map(is_result, self._messages[place + 1 :]))
+            if check := self._check_handoff(call, is_buried, error):
+                self._add(call, check)
+
+    def _check_handoff(
+        self, call: _Call, is_buried: bool, error: BaseException | None
     ) -> Check | None:
-        """`None` if it was made in an earlier run, or may be left for the client to answer."""
-        recording, parent = context.recording, context.parent.index if context.parent else None
-        own = [step for step in recording.steps if step.parent == parent and step.kind == "agent"]
-        caller = next(filter(self._is_made_by, own), None)
-        if caller is None or any(check.reason == self._reason for check in recording.checks):
+        """The check on an open call, unless it is an earlier run's or is left for the client.
+
+        `is_buried` says that the conversation has gone on since.
+        """
+        key = self._key
+
+        def is_caller(step: Step) -> bool:
+            return _wrote(step, key, _has_call, call)
+
+        caller = next(filter(is_caller, self._steps), None)
+        if caller is None:
             return None
-        given = [step for step in own if self._is_in(step.input) and step.ending != "paused"]
+        given = [s for s in self._steps if _has_call(s.input, key, call) and s.ending != "paused"]
         # A step that routed the run and said nothing, such as a handoff tool, is the sender.
-        sender = next((step for step in given if _hands_off(step) and self._is_mute(step)), caller)
+        sender = next((step for step in given if _hands_off(step) and _is_mute(step, key)), caller)
         given = [step for step in given if step.index > sender.index]
-        takers = [step for step in given if self._goes_on(step, error)]
-        if not takers and (self._is_buried or (_hands_off(sender) and error is None)):
+        takers = [step for step in given if _goes_on(step, key, error)]
+        if not takers and (is_buried or (_hands_off(sender) and error is None)):
             takers = given
         if not takers:
             return None
-        author = innermost(
-            sender, lambda s: s.goto == sender.goto if sender.goto else self._is_made_by(s)
+        author = self._context.innermost(
+            sender, lambda step: step.goto == sender.goto if sender.goto else is_caller(step)
         )
         return Check(
-            name=_CATEGORY,
-            category=_CATEGORY,
+            name=_UNANSWERED,
+            category=_UNANSWERED,
             status="fail",
             method="lost",
             step=author.index,
             consumer=takers[0].agent,
             consumer_step=takers[0].index,
-            reason=self._reason,
+            reason=f"{call} has no result",
         )
 
-    def _goes_on(self, step: Step, error: BaseException | None) -> bool:
-        if step.error is not None:
-            return error is not None and bool(_REFUSAL.search(error_text(error)))
-        return not self._is_mute(step)
+    def _check_results(self, results: list[tuple[str, _Message]]) -> None:
+        """Finds the errors of tools that do not exist, or that a node runs by itself.
 
-    def _is_mute(self, step: Step) -> bool:
-        """It added nothing to the conversation but results."""
-        given = self._messages_in(step.input)
-        return all(_is_result(each) or each in given for each in self._messages_in(step.output))
+        One that a later call recovered from does not count.
+        """
+        is_named = all(result.get("name") for _, result in results)
+        tools = {} if is_named else dict(call for each in self._messages for call in _calls(each))
+        steps = self._recording.steps
+        recorded = {name for s in steps if s.kind == "tool" for name in (s.agent, *s.aliases)}
+        answered = set()
+        for call_id, result in reversed(results):
+            call = _Call(call_id, result.get("name") or tools.get(call_id))
+            if not _is_error(result):
+                answered.add(call.tool)
+                continue
+            text = str(result.get("content"))
+            is_unknown = "is not a valid tool" in text
+            if call.tool in recorded or call.tool in answered or (is_unknown and answered):
+                continue
+            if check := self._check_error(call, text, is_unknown):
+                self._add(call, check)
 
-    def _is_made_by(self, step: Step) -> bool:
-        return self._is_in(step.output) and not self._is_in(step.input)
+    def _check_error(self, call: _Call, text: str, is_unknown: bool) -> Check | None:
+        """The check on the caller of an unknown tool, or else on the step that gave the error."""
+        answerer = next((s for s in self._steps if _wrote(s, self._key, _has_result, call)), None)
+        step = answerer
+        if is_unknown:
+            step = next((s for s in self._steps if _wrote(s, self._key, _has_call, call)), None)
+        if step is None:
+            return None
+        fields: dict[str, Any] = {"category": "tool_error"}
+        if is_unknown:
+            problem = Problem(path="name", expected="a tool that exists", got=snapshot(call.tool))
+            fields = {"category": "unknown_tool", "problems": (problem,)}
+            if answerer is not None and answerer is not step:
+                fields |= {"consumer": answerer.agent, "consumer_step": answerer.index}
+        elif _is_a_decision(step, self._recording.steps):
+            return None
+        reason = f"{call} ended in an error: {shortened(self._recording.snapshot(text), 300)}"
+        return Check(
+            name=_TOOL_RESULT,
+            status="fail",
+            method="error",
+            step=step.index,
+            reason=reason,
+            **fields,
+        )
 
-    def _is_in(self, state: Json) -> bool:
-        return any(c["id"] == self._id for each in self._messages_in(state) for c in _calls(each))
 
-    def _messages_in(self, state: Json) -> list[Json]:
-        value = state.get(self._key) if isinstance(state, dict) else None
-        return value if isinstance(value, list) else [] if value is None else [value]
+class _Matches(NamedTuple):
+    made: set[str]
+    """The ids of all the calls."""
+    waiting: dict[str, tuple[_Call, int]]
+    """By id, each call that no result follows, with the place of its message."""
+    answered: set[str]
+    """The ids that the results refer to."""
+
+
+def _match_up(messages: list[_Message]) -> _Matches:
+    """Matches the calls in some messages with their results."""
+    found = _Matches(set(), {}, set())
+    for place, message in enumerate(messages):
+        if calls := _calls(message):
+            for call in calls:
+                found.made.add(call.id)
+                found.waiting[call.id] = call, place
+        elif (call_id := _answered_id(message)) is not None:
+            found.answered.add(call_id)
+            found.waiting.pop(call_id, None)
+    return found
+
+
+def _is_about(check: Check, call: _Call, steps: Sequence[Step]) -> bool:
+    """Whether a check's step returned a call or its result, or its consumer was given that."""
+    made = None if check.step is None else steps[check.step].output
+    given = None if check.consumer_step is None else steps[check.consumer_step].input
+    state = given if check.name == _UNANSWERED else made
+    keys = state if isinstance(state, dict) else ()
+    return any(_has_call(state, key, call) or _has_result(state, key, call) for key in keys)
+
+
+def _is_a_decision(step: Step, steps: Sequence[Step]) -> bool:
+    """Whether a person, or a limit that the application set, turned the call down."""
+    if step.plumbing or any(steps[i].ending == "paused" for i in step.after):
+        return True
+    # A subgraph has had its own say on what happened within it.
+    return any(each.parent == step.index and is_traced(each) for each in steps)
 
 
 def _hands_off(step: Step) -> bool:
-    return any(name != "__end__" for name in step.goto)
+    return any(name != END for name in step.goto)
 
 
-def _fields_of(message: Any) -> dict[str, Any]:
+def _goes_on(step: Step, key: str, error: BaseException | None) -> bool:
+    """Whether a step carried the conversation on, or was refused by a provider when it tried."""
+    if step.error is not None:
+        return error is not None and bool(_REFUSAL.search(error_text(error)))
+    return not _is_mute(step, key)
+
+
+def _is_mute(step: Step, key: str) -> bool:
+    """Whether a step added nothing to the conversation but results."""
+    given = _messages_in(step.input, key)
+    return all(is_result(each) or each in given for each in _messages_in(step.output, key))
+
+
+def _added_by(step: Step, key: str) -> list[_Message]:
+    """The messages that a step returned, less the history that it only passed on."""
+    given, made = _messages_in(step.input, key), _messages_in(step.output, key)
+    added = made[len(given) :] if made[: len(given)] == given else made
+    return [each for each in added if type(each) is dict]
+
+
+def _wrote(step: Step, key: str, holds: Callable[[Json, str, _Call], bool], call: _Call) -> bool:
+    return holds(step.output, key, call) and not holds(step.input, key, call)
+
+
+def _has_call(state: Json, key: str, call: _Call) -> bool:
+    messages = map(_fields_of, _messages_in(state, key))
+    return any(each.id == call.id for message in messages for each in _calls(message))
+
+
+def _has_result(state: Json, key: str, call: _Call) -> bool:
+    return call.id in map(_answered_id, map(_fields_of, _messages_in(state, key)))
+
+
+def _messages_in(state: Json, key: str) -> list[Json]:
+    value = state.get(key) if isinstance(state, dict) else None
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _fields_of(message: Any) -> _Message:
     return message if type(message) is dict else getattr(message, "__dict__", {})
 
 
-def _is_result(message: Json) -> bool:
-    return isinstance(message, dict) and bool(message.get("tool_call_id"))
+def _is_message(item: Any) -> bool:
+    """Whether an item of a list is a message. LangGraph also takes `(role, text)` for one."""
+    fields = _fields_of(item)
+    return isinstance(item, tuple) or is_message(fields) or is_result(fields)
 
 
-def _calls(message: Json) -> list[dict[str, Any]]:
-    calls = message.get("tool_calls") if isinstance(message, dict) else None
-    listed = calls if isinstance(calls, list) else []
-    return [each for each in listed if isinstance(each, dict) and isinstance(each.get("id"), str)]
+def _calls(message: _Message) -> list[_Call]:
+    """The calls of a message that are answered by messages with a `tool_call_id`."""
+    # Calls in content blocks are answered in content blocks, and would all look unanswered.
+    if not message.get("tool_calls"):
+        return []
+    return [_Call(each["id"], each["name"]) for each in calls_of(message) if each["id"]]
+
+
+def _answered_id(message: _Message) -> str | None:
+    """The id of the call that a message answers, as text, like the ids from `calls_of`."""
+    call_id = message.get("tool_call_id")
+    return None if call_id is None else str(call_id)
+
+
+def _is_error(result: _Message) -> bool:
+    return result.get("status") == "error" or bool(error_in(result.get("content")))
