@@ -11,7 +11,6 @@ from langgraph.constants import START
 from langgraph.pregel import Pregel
 
 from culpable._adapt.specs import Signature, Spec, callee_of, spec_of
-from culpable._adapt.values import MODEL_NODES
 from culpable_adapters.langchain.calls import Calls
 from culpable_adapters.langgraph.internals import prebuilt, pregel
 from culpable_adapters.langgraph.reads.tracking_dict import ReadTracker
@@ -22,20 +21,25 @@ class StepDefinition:
     """What all the steps of one node, router or task have in common."""
 
     def __init__(
-        self, runnable: Any, spec: Spec, routes: tuple[str, ...] = (), is_prebuilt: bool = False
+        self,
+        runnable: Any,
+        spec: Spec,
+        routes: tuple[str, ...] = (),
+        *,
+        in_prebuilt: bool = False,
+        is_model_node: bool = False,
     ) -> None:
-        """`is_prebuilt` says that its graph is one of the frameworks' ready-made agents."""
+        """`in_prebuilt` says that its graph is a prebuilt agent."""
         self.runnable = runnable
         self.spec = spec
         self.routes = routes
         self.functions = pregel.functions_in(runnable)
         self.callee = callee_of(self.functions[0]) if self.functions else None
         self.is_subgraph = isinstance(runnable, Pregel)
-        self._is_part = (is_prebuilt or prebuilt.is_stock(runnable)) and not self.is_subgraph
-
-    def is_plumbing(self, is_nested: bool) -> bool:
-        """An outermost agent's model node is that agent, since no other step stands for it."""
-        return self._is_part and (is_nested or self.spec.name not in MODEL_NODES)
+        is_part = (in_prebuilt or prebuilt.is_stock(runnable)) and not self.is_subgraph
+        self.is_plumbing = is_part and not is_model_node
+        self.is_nested_plumbing = is_part
+        """The same within another step. An outermost agent has no step but its model node."""
 
     @functools.cached_property
     def read_tracker(self) -> ReadTracker:
@@ -104,11 +108,18 @@ class NodeSpecs:
             getattr(builder, f"{kind}_schema", None) for kind in ("state", "input", "output")
         ]
         layout, definition = pregel.layout_of(raw), None
-        is_prebuilt = prebuilt.is_agent(graph)
+        model_node = prebuilt.model_node_of(graph)
+        in_prebuilt = model_node is not None
         if layout.parts:
             ends = getattr(builder.nodes.get(name), "ends", None) if builder else None
             spec = self._spec(name, pregel.functions_in(raw.bound), schemas)
-            definition = StepDefinition(raw.bound, spec, names_of(ends or ()), is_prebuilt)
+            definition = StepDefinition(
+                raw.bound,
+                spec,
+                names_of(ends or ()),
+                in_prebuilt=in_prebuilt,
+                is_model_node=name == model_node,
+            )
         node = Node(layout, definition)
         for place, writer in enumerate(layout.writers):
             if branch := pregel.branch_in(writer):
@@ -116,7 +127,10 @@ class NodeSpecs:
                 spec = self._spec(called, pregel.functions_in(branch.path), schemas)
                 spec = replace(spec, role="router") if spec.role == "agent" else spec
                 node.routers[place] = StepDefinition(
-                    branch.path, spec, names_of((branch.ends or {}).values()), is_prebuilt
+                    branch.path,
+                    spec,
+                    names_of((branch.ends or {}).values()),
+                    in_prebuilt=in_prebuilt,
                 )
         return node
 

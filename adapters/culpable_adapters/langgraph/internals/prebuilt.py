@@ -10,9 +10,13 @@ from culpable_adapters.langgraph.internals.pregel import functions_in
 _STOCK_MODULES = ("langchain.agents.", "langgraph.prebuilt.")
 
 
-def is_agent(graph: Any) -> bool:
-    """Whether `create_agent` or `create_react_agent` made the graph."""
-    return any(is_stock(graph.nodes[name].bound) for name in MODEL_NODES if name in graph.nodes)
+def model_node_of(graph: Any) -> str | None:
+    """The name of the model node, if `create_agent` or `create_react_agent` made the graph."""
+    for name in MODEL_NODES:
+        node = graph.nodes.get(name)
+        if node and functions_in(node.bound) and is_stock(node.bound):
+            return name
+    return None
 
 
 def is_stock(runnable: Any) -> bool:

@@ -116,7 +116,7 @@ class Task:
             traced=context.has_keys,
             after=self.after if last is None else (last,),
             routes=definition.routes,
-            plumbing=definition.is_plumbing(context.parent is not None),
+            plumbing=definition.is_nested_plumbing if context.parent else definition.is_plumbing,
         )
         attempt = Attempt(definition, step, state)
         attempts.append(attempt)
