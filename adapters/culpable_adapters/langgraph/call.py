@@ -17,7 +17,10 @@ from culpable_adapters.langgraph.tracking.tracker import RunTracker, join
 
 
 class GraphCall:
-    """Call a method of `graph`, then `end` or `aend`. Only the first of those counts."""
+    """One call of a watched graph. Call a method of `graph`, then `end` or `aend`.
+
+    Only the first ending counts.
+    """
 
     def __init__(
         self, watched: Any, settings: WatchSettings, input: Any, streams: bool = False
@@ -41,7 +44,7 @@ class GraphCall:
             node_specs = (
                 settings.node_specs.within(host.context.node_specs) if host else settings.node_specs
             )
-            hooks.await_loop_of(config, functools.partial(join, node_specs, host=host))
+            hooks.hook_loop_of(config, functools.partial(join, node_specs, host=host))
             return
         thread, tags = config["configurable"].get("thread_id"), config.get("tags") or ()
         live = begin(
@@ -49,11 +52,11 @@ class GraphCall:
         )
         self._live = live
         if not live.recording.off:
-            hooks.await_loop_of(config, functools.partial(self._meet, live))
+            hooks.hook_loop_of(config, functools.partial(self._on_loop, live))
         elif not self._streams:  # It would stay set for the reader.
             position.set(start_of(live.recording))  # Lapses when the run ends.
 
-    def _meet(self, live: LiveRun, loop: pregel.Loop) -> None:
+    def _on_loop(self, live: LiveRun, loop: pregel.Loop) -> None:
         try:
             self._tracker = RunTracker(loop, self._settings, live, self._input)
         except Exception as error:
@@ -81,7 +84,7 @@ class GraphCall:
             if error is None and not live.recording.off:
                 live.recording.add_gap(compat.unsupported("the graph ran unseen"))
             return live, None, error, False
-        tracker.end(error or GeneratorExit())  # If the reader is still here, so is the loop.
+        tracker.on_exit(error or GeneratorExit())  # If the reader is still here, so is the loop.
         is_passed_out = isinstance(error, GraphBubbleUp) and pregel.is_nested(tracker.context.loop)
         is_quiet = error is None or isinstance(error, GraphBubbleUp) or not is_failure(error)
         paused = tracker.is_paused and is_quiet
@@ -94,8 +97,8 @@ def _data_in(input: Any) -> Any:
     return input
 
 
-class _Alike(type):
-    """Stands for its builtin base in a table of types, which is how `yaml.safe_dump` finds it."""
+class _EqualToBase(type):
+    """A metaclass whose classes equal their builtin base, so `yaml.safe_dump` accepts them."""
 
     def __eq__(cls, other: object) -> bool:
         return other is cls or other is cls.__base__
@@ -104,7 +107,7 @@ class _Alike(type):
         return hash(cls.__base__)
 
 
-class State(dict[str, Any], metaclass=_Alike):
+class State(dict[str, Any], metaclass=_EqualToBase):
     """A graph's result. The verdict is no key, so it is never saved, sent or compared."""
 
     verdict: Verdict
@@ -114,7 +117,9 @@ class State(dict[str, Any], metaclass=_Alike):
         return dict, (), None, None, iter(self.items())
 
 
-class Items(list[Any], metaclass=_Alike):
+class Items(list[Any], metaclass=_EqualToBase):
+    """A graph's result where that is a list."""
+
     verdict: Verdict
     run: Run
 
@@ -123,6 +128,7 @@ class Items(list[Any], metaclass=_Alike):
 
 
 def with_verdict(output: Any, verdict: Verdict | None) -> Any:
+    """A graph's output with `verdict` and `run` attributes, if its type can take them."""
     kind = type(output)
     if verdict is None or not (kind is dict or kind is list or kind.__name__ == "GraphOutput"):
         return output
@@ -132,6 +138,8 @@ def with_verdict(output: Any, verdict: Verdict | None) -> Any:
 
 
 class _Stream:
+    """The verdict and the run of a streamed call."""
+
     def __init__(self, call: GraphCall) -> None:
         self._call = call
         self._is_left = False
@@ -180,6 +188,8 @@ class _AsyncCursor(_Cursor):
 
 
 class Stream(_Stream, Generator[Any, Any, None]):
+    """What `stream` returns: LangGraph's chunks, and a verdict at their end."""
+
     def __init__(self, call: GraphCall, source: Any) -> None:
         super().__init__(call)
         self._chunks = _chunks(call, source)
@@ -199,6 +209,8 @@ class Stream(_Stream, Generator[Any, Any, None]):
 
 
 class AsyncStream(_Stream, AsyncGenerator[Any, Any]):
+    """What `astream` and `astream_events` return. See `Stream`."""
+
     def __init__(self, call: GraphCall, source: Any) -> None:
         super().__init__(call)
         self._chunks = _achunks(call, source)

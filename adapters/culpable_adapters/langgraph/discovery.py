@@ -1,4 +1,4 @@
-"""The steps that a graph can make, as far as that shows before it runs."""
+"""Finds the steps that a graph can make, as far as that shows before it runs."""
 
 import functools
 import inspect
@@ -26,7 +26,7 @@ _PLAIN = (str, bytes, int, float, type, type(None))
 
 
 class Discovery:
-    """Walks the nodes, and all that their code refers to: subgraphs, tools and tasks."""
+    """The subgraphs, nodes, routers, tools and tasks that a graph's code refers to."""
 
     def __init__(self, graph: Any, node_specs: NodeSpecs) -> None:
         self.graphs: list[tuple[Any, NodeSpecs]] = []

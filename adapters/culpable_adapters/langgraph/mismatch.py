@@ -1,4 +1,4 @@
-"""Contracts held against each other, before any run."""
+"""Finds the handoffs of a graph whose declared types do not fit, without running it."""
 
 import dis
 import inspect
@@ -53,6 +53,8 @@ def mismatches(graph: Any) -> list[Mismatch]:
 
 
 class _Declarations:
+    """What the nodes and routers of one graph declare that they take and return."""
+
     def __init__(self, graph: Any, node_specs: NodeSpecs) -> None:
         self._builder = builder = graph.builder
         self._nodes = {name: node_specs.node(graph, name) for name in graph.nodes}
@@ -111,7 +113,7 @@ class _Declarations:
         for key, accepted in wanted.properties().items():
             writers, may_lack = self._writers(key, sources)
             declared = [(self._name_of(w), self._updates[w].properties()[key]) for w in writers]
-            merged = pregel.merges(self._builder.channels.get(key))
+            merged = pregel.has_reducer(self._builder.channels.get(key))
             for producer, shape in declared or self._in_state(key):
                 # A reducer makes a value of its own, of which only the items are the writer's.
                 pair = (shape.items(), accepted.items()) if merged else (shape, accepted)
@@ -160,7 +162,7 @@ class _Declarations:
         return [(None, shape)] if shape else []
 
     def _output_of(self, definition: StepDefinition) -> Shape | None:
-        """Its `returns`, or else what it is annotated to return, which is a declaration too."""
+        """The shape of a step's `returns`, or else of its return annotation."""
         if definition.spec.returns or not definition.functions:
             return _shape_of(definition.spec.returns)
         declared = Signature(definition.functions[0], (), {}).annotation("return")
@@ -181,7 +183,7 @@ def _shape_of(declared: Any) -> Shape | None:
 
 
 def _key_returned_by(router: StepDefinition) -> str | None:
-    """The key, if the router does nothing but return its value."""
+    """The state key that a router returns the value of, if it does nothing else."""
     function = inspect.unwrap(router.functions[0]) if router.functions else None
     if not inspect.isfunction(function):
         return None

@@ -1,4 +1,4 @@
-"""Who plays in a graph: each node, router and task, with its spec."""
+"""The spec of each node, router and task in a graph."""
 
 import functools
 import inspect
@@ -39,16 +39,16 @@ class StepDefinition:
         is_part = (in_prebuilt or prebuilt.is_stock(runnable)) and not self.is_subgraph
         self.is_plumbing = is_part and not is_model_node
         self.is_nested_plumbing = is_part
-        """The same within another step. An outermost agent has no step but its model node."""
+        """`is_plumbing` within a step. Outside one, the model node is the agent."""
 
     @functools.cached_property
     def read_tracker(self) -> ReadTracker:
-        """Made at the first step, when the functions that its code calls exist."""
+        """Its `ReadTracker`, made at its first step, when the functions that it calls exist."""
         return ReadTracker(self.runnable, self.functions)
 
     @functools.cached_property
-    def promised(self) -> frozenset[str]:
-        """The keys that its `returns` speaks of."""
+    def promised_keys(self) -> frozenset[str]:
+        """The keys that its `returns` contract names."""
         try:
             return frozenset(self.spec.returns.schema()["properties"] if self.spec.returns else ())
         except Exception:  # Not every type has a JSON Schema, nor every schema properties.
@@ -76,7 +76,7 @@ class Node:
 
 
 class NodeSpecs:
-    """The specs that one `watch` was given, and what they make of each graph that it meets."""
+    """The specs that one `watch` was given, and the `Node`s that it builds from them."""
 
     def __init__(self, specs: Mapping[str, Spec]) -> None:
         self.given = specs
@@ -89,7 +89,7 @@ class NodeSpecs:
         self._within: weakref.WeakKeyDictionary[NodeSpecs, NodeSpecs] = weakref.WeakKeyDictionary()
 
     def within(self, outer: "NodeSpecs") -> "NodeSpecs":
-        """For a watched graph inside another. What the outer one says of a name stands."""
+        """The specs for this watched graph inside another, whose own specs take precedence."""
         if outer not in self._within:
             self._within[outer] = NodeSpecs({**self.given, **outer.given})
         return self._within[outer]
@@ -99,10 +99,10 @@ class NodeSpecs:
         key, nodes = id(raw), self._nodes
         if key not in nodes:
             forget = weakref.ref(raw, lambda _: nodes.pop(key, None))
-            nodes[key] = self._node(graph, name, raw), forget
+            nodes[key] = self._make_node(graph, name, raw), forget
         return nodes[key][0]
 
-    def _node(self, graph: Any, name: str, raw: Any) -> Node:
+    def _make_node(self, graph: Any, name: str, raw: Any) -> Node:
         builder = getattr(graph, "builder", None)
         schemas = [
             getattr(builder, f"{kind}_schema", None) for kind in ("state", "input", "output")
@@ -135,7 +135,7 @@ class NodeSpecs:
         return node
 
     def node_of_call(self, task: pregel.RawTask) -> Node:
-        """That of a `@task`."""
+        """The `Node` for the call of a `@task`."""
         layout = pregel.layout_of_call(task)
         runnable = layout.parts[0]
         function = pregel.function_of_call(runnable)
@@ -147,7 +147,10 @@ class NodeSpecs:
         return self._spec(name, [function], None)
 
     def _spec(self, name: str, functions: list[Any], schemas: list[Any] | None) -> Spec:
-        """`schemas` are the graph's own, or `None` if the function is not given a state."""
+        """A step's spec, from its decorator, its annotations and `agents=`.
+
+        `schemas` are the graph's own, or `None` if the function is not given a state.
+        """
         function = functions[0] if functions else None
         callee = callee_of(function)
         spec = Spec(name=name)
@@ -161,7 +164,9 @@ class NodeSpecs:
             if not callee:
                 spec = replace(spec, returns=signature.returns(exempt, False))
             # Annotations of the state and of a config beside it would make a contract by name.
-            if not callee or not (callee.declared.accepts or _is_alone(function, spec, schemas)):
+            if not callee or not (
+                callee.declared.accepts or _takes_only_state(function, spec, schemas)
+            ):
                 spec = replace(spec, accepts=signature.accepts(exempt))
         if given:
             stated = {each.name: getattr(given, each.name) for each in fields(Spec)}
@@ -176,5 +181,5 @@ def _signature(function: Any, ignore: tuple[str, ...], takes_state: bool) -> Sig
     return Signature(function, (*ignore, *others), {}) if others else signature
 
 
-def _is_alone(function: Any, spec: Spec, schemas: list[Any] | None) -> bool:
+def _takes_only_state(function: Any, spec: Spec, schemas: list[Any] | None) -> bool:
     return schemas is None or len(Signature(function, spec.ignore, {}).data) < 2

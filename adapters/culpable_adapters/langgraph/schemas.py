@@ -1,4 +1,4 @@
-"""The ways in which a value of one JSON Schema can break another."""
+"""Finds the ways in which a value of one JSON Schema can break another."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -33,7 +33,7 @@ class Shape:
         return [self]
 
     def values(self) -> list[Any] | None:
-        """All that it allows, if it lists that."""
+        """The values that the schema allows, if it lists them."""
         if "const" in self.part:
             return [self.part["const"]]
         return [None] if self.part.get("type") == "null" else self.part.get("enum")
@@ -72,8 +72,10 @@ class Shape:
 def breaches(
     made: Shape, wanted: Shape, path: str, only_listed: bool = False, depth: int = _DEEPEST
 ) -> Iterator[tuple[str, str]]:
-    """Where, and why. With `only_listed`, only a value that `made` names counts, such as a
-    `Literal`: a state says what all its keys may hold at any time, so it is wider than any writer.
+    """The path and the reason of each way in which a value of `made` can break `wanted`.
+
+    With `only_listed`, only a value that `made` names counts, such as a `Literal`: a state says
+    what all its keys may hold at any time, so it is wider than any writer.
     """
     for option in made.options() if depth else ():
         kind = option.part.get("type")
@@ -93,7 +95,7 @@ def breaches(
 def _within(
     made: Shape, wanted: Shape, path: str, only_listed: bool, depth: int
 ) -> Iterator[tuple[str, str]]:
-    """Both are of the same type."""
+    """The breaches between two schemas of the same type."""
     own = made.properties()
     for key, part in wanted.properties().items():
         if key in own:

@@ -10,7 +10,7 @@ from culpable_adapters.langgraph.nodes import NodeSpecs
 
 @dataclass(frozen=True, kw_only=True)
 class WatchSettings:
-    """How a graph is watched."""
+    """The arguments of one `watch`, and what it found in the graph."""
 
     kind: type
     """The class of the bare graph."""
@@ -19,7 +19,7 @@ class WatchSettings:
     output: tuple[str, ...] | None
     node_specs: NodeSpecs
     specs: Mapping[str, Spec]
-    """Of every step that it is known to make."""
+    """The spec of every step that the graph is known to make."""
     agents: tuple[str, ...]
 
 

@@ -1,4 +1,4 @@
-"""What a node or a router returned, as an update and as the places it sends the run."""
+"""Splits what a node or a router returned into a state update and destinations."""
 
 import dataclasses
 from collections.abc import Iterable

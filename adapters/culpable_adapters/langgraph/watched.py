@@ -1,4 +1,4 @@
-"""`watch`."""
+"""`watch`, and the class of the graph that it returns."""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -62,7 +62,7 @@ def watch(
 def bare(graph: G) -> G:
     """The graph as it would be without `watch`."""
     if settings := settings_of(graph):
-        graph = pregel.recast(graph, settings.kind)
+        graph = pregel.as_class(graph, settings.kind)
         del vars(graph)["_watch"]
     return graph
 
@@ -101,7 +101,7 @@ def _output_keys(graph: Any, output: str | Iterable[str] | None) -> tuple[str, .
 
 
 def _watched(graph: Any, settings: WatchSettings) -> Any:
-    return pregel.recast(graph, _watched_class(settings.kind), _watch=settings)
+    return pregel.as_class(graph, _watched_class(settings.kind), _watch=settings)
 
 
 @functools.cache
@@ -110,7 +110,7 @@ def _watched_class(kind: type) -> type:
 
 
 class _Watched:
-    """Mixed into a graph's class. Whatever else runs the graph, such as `batch`, comes here."""
+    """A mixin for a graph's class. Its other ways to run, such as `batch`, call these methods."""
 
     _watch: WatchSettings
 

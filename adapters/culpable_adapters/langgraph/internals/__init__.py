@@ -1,1 +1,1 @@
-"""All that we rely on in LangGraph beyond its public interface. No other module has such names."""
+"""Our use of LangGraph beyond its public interface. Its private names belong here only."""

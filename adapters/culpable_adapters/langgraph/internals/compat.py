@@ -8,6 +8,7 @@ __all__ = ["DEFAULT_BOUND", "PregelScratchpad", "RunnableSeq", "difference", "un
 
 
 def unsupported(detail: str) -> str:
+    """The message for a release of LangGraph that cannot be watched."""
     return (
         f"culpable cannot watch graphs on LangGraph {version('langgraph')}: {detail}. "
         "Upgrade culpable, or install a release of LangGraph that it supports"

@@ -15,7 +15,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.pregel import Pregel
 
 from culpable_adapters.langgraph.internals.compat import PregelScratchpad
-from culpable_adapters.langgraph.internals.pregel import Loop, RawTask, recast
+from culpable_adapters.langgraph.internals.pregel import Loop, RawTask, as_class
 
 _CONF = "configurable"
 _SCRATCHPAD = "__pregel_scratchpad"
@@ -23,18 +23,18 @@ _RESUMING = "__pregel_resuming"
 
 
 class LoopListener(Protocol):
-    """Hears of all that a loop does. It raises only on purpose."""
+    """Receives the events of one run loop. It raises only on purpose."""
 
-    def begin(self, resumed: bool) -> None: ...
-    def prepare(self, tasks: Iterable[RawTask]) -> None: ...
-    def push(self, caller: RawTask, task: RawTask) -> None: ...
-    def rescue(self, failed: RawTask, handler: RawTask) -> None: ...
-    def settle(self) -> None: ...
-    def end(self, error: BaseException | None) -> None: ...
+    def on_start(self, resumed: bool) -> None: ...
+    def on_superstep(self, tasks: Iterable[RawTask]) -> None: ...
+    def on_task_call(self, caller: RawTask, task: RawTask) -> None: ...
+    def on_error_handler(self, failed: RawTask, handler: RawTask) -> None: ...
+    def on_superstep_end(self) -> None: ...
+    def on_exit(self, error: BaseException | None) -> None: ...
 
 
 class _HookedLoop:
-    """Mixed into the class of one loop."""
+    """A mixin for the class of one run loop, which reports to its listener."""
 
     listener: LoopListener
     checkpoint: Any
@@ -44,49 +44,49 @@ class _HookedLoop:
     def _first(self, **options: Any) -> Any:
         has_past = bool(self.checkpoint["channel_versions"])
         updated = super()._first(**options)  # type: ignore[misc]
-        self.listener.begin(has_past and bool(self.config[_CONF].get(_RESUMING)))
+        self.listener.on_start(has_past and bool(self.config[_CONF].get(_RESUMING)))
         return updated
 
     def tick(self, *args: Any, **options: Any) -> Any:
         if more := super().tick(*args, **options):  # type: ignore[misc]
-            self.listener.prepare(self.tasks.values())
+            self.listener.on_superstep(self.tasks.values())
         return more
 
     def after_tick(self) -> Any:
-        self.listener.settle()
+        self.listener.on_superstep_end()
         return super().after_tick()  # type: ignore[misc]
 
     def accept_push(self, task: RawTask, *args: Any) -> Any:
         if pushed := super().accept_push(task, *args):  # type: ignore[misc]
-            self.listener.push(task, pushed)
+            self.listener.on_task_call(task, pushed)
         return pushed
 
     async def aaccept_push(self, task: RawTask, *args: Any) -> Any:
         if pushed := await super().aaccept_push(task, *args):  # type: ignore[misc]
-            self.listener.push(task, pushed)
+            self.listener.on_task_call(task, pushed)
         return pushed
 
     def schedule_error_handler(self, failed: RawTask, *args: Any) -> Any:
         if handler := super().schedule_error_handler(failed, *args):  # type: ignore[misc]
-            self.listener.rescue(failed, handler)
+            self.listener.on_error_handler(failed, handler)
         return handler
 
     async def aschedule_error_handler(self, failed: RawTask, *args: Any) -> Any:
         if handler := await super().aschedule_error_handler(failed, *args):  # type: ignore[misc]
-            self.listener.rescue(failed, handler)
+            self.listener.on_error_handler(failed, handler)
         return handler
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> Any:
         try:
             return super().__exit__(kind, error, trace)  # type: ignore[misc]
         finally:
-            vars(self).pop("listener").end(error)
+            vars(self).pop("listener").on_exit(error)
 
     async def __aexit__(self, kind: Any, error: BaseException | None, trace: Any) -> Any:
         try:
             return await super().__aexit__(kind, error, trace)  # type: ignore[misc]
         finally:
-            vars(self).pop("listener").end(error)
+            vars(self).pop("listener").on_exit(error)
 
 
 @functools.cache
@@ -94,63 +94,75 @@ def _hooked_class(kind: type) -> type:
     return type(kind.__name__, (_HookedLoop, kind), {})
 
 
-def follow(loop: Loop, listener: LoopListener) -> None:
+def listen_to(loop: Loop, listener: LoopListener) -> None:
+    """Makes a run loop report to `listener`."""
     loop.listener = listener
     loop.__class__ = _hooked_class(loop.__class__)
 
 
 class _LoopHook:
-    """A new loop asks the task around it for a number. That is when we meet the loop."""
+    """A stand-in for a task's subgraph counter.
 
-    __slots__ = ("count", "host", "meet")
+    LangGraph calls this as it builds a run loop, so we hook the loop here.
+    """
 
-    def __init__(self, count: Callable[[], int], meet: Callable[[Loop], None], host: Any) -> None:
-        self.count, self.meet, self.host = count, meet, host
+    __slots__ = ("count", "host", "on_loop")
+
+    def __init__(
+        self, count: Callable[[], int], on_loop: Callable[[Loop], None], host: Any
+    ) -> None:
+        self.count, self.on_loop, self.host = count, on_loop, host
 
     def __call__(self) -> int:
         loop = sys._getframe(1).f_locals.get("self")
         if hasattr(loop, "after_tick"):
-            self.meet(loop)
+            self.on_loop(loop)
         return self.count()
 
 
-def await_loops_in(task: RawTask, meet: Callable[[Loop], None], host: object) -> None:
-    """Have `meet` called with the loop of each graph that runs within `task`."""
+def hook_loops_in(task: RawTask, on_loop: Callable[[Loop], None], host: object) -> None:
+    """Has `on_loop` called with the run loop of each graph that runs within `task`."""
     pad = task.config[_CONF][_SCRATCHPAD]
-    object.__setattr__(pad, "subgraph_counter", _LoopHook(pad.subgraph_counter, meet, host))
+    object.__setattr__(pad, "subgraph_counter", _LoopHook(pad.subgraph_counter, on_loop, host))
 
 
 def host_in(config: Any) -> Any:
-    """The `host` of the followed task that a graph is being called from, if there is one."""
+    """The `host` of the hooked task that a graph is being called from, if there is one."""
     count = getattr(config[_CONF].get(_SCRATCHPAD), "subgraph_counter", None)
     return count.host if isinstance(count, _LoopHook) else None
 
 
-def await_loop_of(config: Any, meet: Callable[[Loop], None]) -> None:
-    """Have `meet` called with the loop that is about to be made from `config`, which is its own."""
+def hook_loop_of(config: Any, on_loop: Callable[[Loop], None]) -> None:
+    """Has `on_loop` called with the run loop that LangGraph is about to build from `config`.
+
+    The config is changed, so it must be that call's own.
+    """
     real = config[_CONF].get(_SCRATCHPAD)
     count = real.subgraph_counter if real else int
 
-    def restore_and_meet(loop: Loop) -> None:
+    def restore_and_call(loop: Loop) -> None:
         del loop.config[_CONF][_SCRATCHPAD]
         if real:
             loop.config[_CONF][_SCRATCHPAD] = real
-        meet(loop)
+        on_loop(loop)
 
-    hook = _LoopHook(count.count if isinstance(count, _LoopHook) else count, restore_and_meet, None)
+    hook = _LoopHook(count.count if isinstance(count, _LoopHook) else count, restore_and_call, None)
     stand_in = config[_CONF][_SCRATCHPAD] = object.__new__(PregelScratchpad)
     object.__setattr__(stand_in, "subgraph_counter", hook)
 
 
 class NestedGraphHook(BaseCallbackHandler):
-    """Finds a graph that a step calls with a thread of its own, and so without the step's task."""
+    """A callback handler that hooks a graph which a step calls with its own `thread_id`.
+
+    Such a call does not inherit the step's task, so `hook_loops_in` misses it.
+    """
 
     run_inline = True
     ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = True
     ignore_retry = ignore_custom_event = True
 
-    def __init__(self, meet: Callable[[Loop], None]) -> None:
-        self._meet = meet
+    def __init__(self, on_loop: Callable[[Loop], None]) -> None:
+        self._on_loop = on_loop
 
     def on_chain_start(self, *_args: Any, **_event: Any) -> None:
         frame: Any = sys._getframe(1)
@@ -159,15 +171,15 @@ class NestedGraphHook(BaseCallbackHandler):
         if frame and frame.f_globals.get("__name__") == Pregel.__module__:
             config = frame.f_locals.get("config") or {}
             if _CONF in config and _SCRATCHPAD not in config[_CONF]:
-                await_loop_of(config, self._meet)
+                hook_loop_of(config, self._on_loop)
 
 
 def with_config_hook(graph: Any, kind: type, on_config: Callable[[Any], None]) -> Any:
-    """`graph` as a `kind`, for one call. `on_config` gets its config, once that is complete."""
+    """A copy of `graph` as a `kind`, for one call, which gives `on_config` its final config."""
 
     def defaults(config: Any, **options: Any) -> Any:
         found = graph._defaults(config, **options)
         on_config(config)
         return found
 
-    return recast(graph, kind, _defaults=defaults)
+    return as_class(graph, kind, _defaults=defaults)

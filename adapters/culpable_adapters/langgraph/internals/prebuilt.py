@@ -1,4 +1,4 @@
-"""What we know of the prebuilt agents and of `ToolNode`."""
+"""Recognises LangGraph's and LangChain's prebuilt agents, and looks inside a `ToolNode`."""
 
 import inspect
 import re
@@ -20,13 +20,13 @@ def model_node_of(graph: Any) -> str | None:
 
 
 def is_stock(runnable: Any) -> bool:
-    """Whether its code is that of a prebuilt agent, such as a `ToolNode` or `tools_condition`."""
+    """Whether a runnable's code is a prebuilt one, such as a `ToolNode` or `tools_condition`."""
     code = next(iter(functions_in(runnable)), type(runnable))
     return str(getattr(code, "__module__", "")).startswith(_STOCK_MODULES)
 
 
 def keys_read_by_tool_node(node: Any) -> frozenset[str] | None:
-    """A plain `ToolNode` reads its messages, unless it gives the state to a tool or a wrapper."""
+    """The key of a plain `ToolNode`'s messages, unless a tool or a wrapper gets the state."""
     if (type(node).__module__, type(node).__name__) != ("langgraph.prebuilt.tool_node", "ToolNode"):
         return None
     if getattr(node, "_wrap_tool_call", None) or getattr(node, "_awrap_tool_call", None):

@@ -25,7 +25,7 @@ RawTask = Any
 """LangGraph's own task: a `name`, an `input`, its `triggers`, and its `writes` so far."""
 
 
-def recast(graph: Any, kind: type, **attributes: Any) -> Any:
+def as_class(graph: Any, kind: type, **attributes: Any) -> Any:
     """The same graph as an object of another class. Unlike `copy`, this validates nothing."""
     twin: Any = object.__new__(kind)
     twin.__dict__ = vars(graph) | attributes
@@ -69,7 +69,7 @@ def value_in(loop: Loop, key: str, default: Any = None) -> Any:
     return channel.get() if channel is not None and channel.is_available() else default
 
 
-def has_reported(loop: Loop) -> set[str]:
+def finished_task_ids(loop: Loop) -> set[str]:
     """The ids of the tasks of this superstep that have ended, or been interrupted."""
     return {write[0] for write in loop.checkpoint_pending_writes}
 
@@ -95,7 +95,7 @@ def layout_of(node: Any) -> Layout:
 
 
 def layout_of_call(task: RawTask) -> Layout:
-    """That of a `@task`, which has no node."""
+    """The layout of a `@task` call, which has no node."""
     return Layout(task.proc.steps[:1], task.proc.steps[1:])
 
 
@@ -200,13 +200,13 @@ def state_channels(graph: Pregel[Any, Any, Any, Any]) -> Mapping[str, Any]:
     return {} if builder is None or ROOT in builder.channels else builder.channels
 
 
-def merges(channel: object) -> bool:
-    """Whether a write is added to what was there."""
-    return _merges(type(channel))  # type: ignore[arg-type]
+def has_reducer(channel: object) -> bool:
+    """Whether a channel merges a write into what it holds."""
+    return _has_reducer(type(channel))  # type: ignore[arg-type]
 
 
 @functools.cache
-def _merges(kind: type) -> bool:
+def _has_reducer(kind: type) -> bool:
     is_newer_kind = any(word in kind.__name__ for word in ("Delta", "Transcript"))
     return is_newer_kind or issubclass(kind, BinaryOperatorAggregate | Topic)
 

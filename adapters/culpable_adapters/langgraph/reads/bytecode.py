@@ -1,4 +1,7 @@
-"""What a function's code does with one of its parameters."""
+"""Finds what a function does with one of its parameters, from its bytecode.
+
+The parameter is followed into the functions that it is passed to. None of them is run.
+"""
 
 import builtins
 import dis
@@ -19,7 +22,7 @@ _VARIABLES = frozenset((*dis.haslocal, *dis.hasfree))
 _DEEPEST = 5
 _WIDEST = 16
 # These go through a dict subclass's own methods, so whatever they read is noted.
-_FAIR = (dict, getattr, hasattr, list, print, repr, set, sorted, str)
+_TRACKED_BUILTINS = (dict, getattr, hasattr, list, print, repr, set, sorted, str)
 
 
 Path: TypeAlias = tuple[object, ...]
@@ -30,6 +33,8 @@ It is empty if it is anything else.
 
 
 class Use(NamedTuple):
+    """One thing that a function does with a value."""
+
     how: Literal["attribute", "key", "returned", "argument", "unknown"]
     attribute: str = ""
     callee: Path = ()
@@ -41,6 +46,8 @@ _UNKNOWN = Use("unknown")
 
 
 class _Op(NamedTuple):
+    """One instruction, in a form that is the same on each Python."""
+
     name: str
     value: object
     effect: int
@@ -50,7 +57,10 @@ class _Op(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def _uses_of(code: CodeType, variable: str) -> frozenset[Use]:
-    """Whatever is not recognised counts as `unknown`, so a new Python only costs precision."""
+    """The uses of a variable in one code object.
+
+    Whatever is not recognised counts as `unknown`, so a new Python only costs precision.
+    """
     if not _INTROSPECTION.isdisjoint(code.co_names):
         return frozenset([_UNKNOWN])
     ops = list(_ops(code))
@@ -87,7 +97,7 @@ def _ops(code: CodeType) -> Iterator[_Op]:
 
 
 def _use(ops: Sequence[_Op], at: int) -> Use | None:
-    """What becomes of the value that `ops[at]` loads."""
+    """The use of the value that `ops[at]` loads."""
     following = ops[at + 1]
     if following.name in (*_ATTRIBUTE, "STORE_ATTR"):
         return Use("attribute", str(following.value))
@@ -160,7 +170,7 @@ def _assigned_in(code: CodeType) -> frozenset[object]:
 
 
 def uses_by(function: Any, before: Sequence[Any] = (), depth: int = _DEEPEST) -> Iterator[Use]:
-    """What becomes of the argument that follows `before`, in which `None` is any value."""
+    """The uses of the argument that follows `before`, in which `None` is any value."""
     function, before = _underlying(function, tuple(before))
     if function is isinstance:
         return
@@ -169,7 +179,11 @@ def uses_by(function: Any, before: Sequence[Any] = (), depth: int = _DEEPEST) ->
         or len(before) >= function.__code__.co_argcount
         or not depth
     ):
-        yield Use("key") if not before and any(function is each for each in _FAIR) else _UNKNOWN
+        yield (
+            Use("key")
+            if not before and any(function is each for each in _TRACKED_BUILTINS)
+            else _UNKNOWN
+        )
         return
     code = function.__code__
     given = dict(zip(code.co_varnames, before, strict=False))
@@ -216,7 +230,7 @@ def _underlying(function: Any, before: tuple[Any, ...]) -> tuple[Any, tuple[Any,
 
 
 def _values_of(path: Path, function: Any, given: dict[str, Any]) -> list[Any]:
-    """All that an expression may stand for. `None` is anything."""
+    """The values that an expression may have. `None` is any value."""
     if not path:
         return [None]
     name = str(path[0])

@@ -1,4 +1,4 @@
-"""Which keys of the state a step read.
+"""Tracks which keys of the state a step reads.
 
 A `dict` subclass notes the keys that Python code asks for, but compiled code, such as pydantic's
 or orjson's, goes straight past it. So a step gets one only if its code shows that the state stays
@@ -18,6 +18,8 @@ _WHOLE = "__iter__ __reversed__ __repr__ __eq__ __or__ __ror__ copy items keys v
 
 
 class ReadTrackingDict(dict[Any, Any]):
+    """A copy of the state that records which keys are read."""
+
     __slots__ = ("asked", "whole")
     asked: set[Any]
     whole: bool
@@ -46,7 +48,7 @@ class ReadTrackingDict(dict[Any, Any]):
         return dict, (list(self.items()),)
 
     def write_back(self, state: dict[Any, Any]) -> None:
-        """Do to the real state what the step did to this one."""
+        """Applies to the real state the changes that the step made to this copy."""
         same = len(self) == len(state) and all(map(is_, dict.values(self), state.values()))
         if not (same and dict.keys(self) == state.keys()):
             state.clear()
@@ -66,7 +68,7 @@ for _name in _WHOLE.split():
 
 
 class ReadTracker:
-    """What the code of one node or router does with the state."""
+    """Finds the keys that each step of one node or router reads."""
 
     def __init__(self, runnable: Any, functions: list[Any]) -> None:
         uses = set()
@@ -86,7 +88,7 @@ class ReadTracker:
         self._is_wrapped = any(map(wrapped_by, functions))
 
     def lend(self, state: Any) -> Any:
-        """What to give the step in place of `state`."""
+        """The state to give a step: a `ReadTrackingDict` where that is safe, or else `state`."""
         kind = type(state)
         if not self._is_known or kind is not dict:
             if kind not in self._fields:
@@ -100,7 +102,7 @@ class ReadTracker:
         return tracking
 
     def keys_read(self, lent: Any) -> set[Any] | frozenset[str] | None:
-        """`None` is all of them."""
+        """The keys that a step read from the state that it was lent. `None` is all of them."""
         kind = type(lent)
         if kind is ReadTrackingDict:
             # A decorator may have given the function a copy that compiled code made.

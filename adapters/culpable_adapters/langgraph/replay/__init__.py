@@ -1,7 +1,7 @@
 """Runs a watched graph again. Only a replay imports this package."""
 
-from culpable_adapters.langgraph.replay.overrides import ReplayedTask, overrides_in
+from culpable_adapters.langgraph.replay.overrides import ReplayedTask, overrides_for
 from culpable_adapters.langgraph.replay.target import GraphTarget, isolated
-from culpable_adapters.langgraph.replay.tools import answering
+from culpable_adapters.langgraph.replay.tools import copy_for_replay
 
-__all__ = ["GraphTarget", "ReplayedTask", "answering", "isolated", "overrides_in"]
+__all__ = ["GraphTarget", "ReplayedTask", "copy_for_replay", "isolated", "overrides_for"]

@@ -1,4 +1,4 @@
-"""How a replay makes a node or a router do something else."""
+"""Overrides of a node's or a router's input and result in a replay."""
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
@@ -42,9 +42,10 @@ class ReplayedTask(NamedTuple):
     """Records where the node's last attempt sent the run."""
 
 
-def overrides_in(
+def overrides_for(
     task: ReplayedTask, definition: StepDefinition, step: OpenStep, call: Call
 ) -> CallOverrides:
+    """The overrides that fit a step: those of a node, a router or a plain function."""
     pregel.disable_cache(task.raw)
     if task.is_call:
         return CallOverrides(step, call, definition.functions[0])
@@ -53,6 +54,8 @@ def overrides_in(
 
 
 class _StateOverrides(CallOverrides):
+    """Overrides of a step whose input is the graph's state."""
+
     def __init__(
         self, step: OpenStep, call: Call, task: ReplayedTask, definition: StepDefinition
     ) -> None:
@@ -68,12 +71,14 @@ class _StateOverrides(CallOverrides):
         self.call = self.call[0], (state,), {}
 
     def _renumbered(self, recorded: Step) -> Json:
-        """Its output. Messages get new ids in each run, and it may refer to those it was given."""
+        """A recorded step's output, with the ids that its input's messages have in this run."""
         ids = dict(_ids_in(recorded.input, self.step.record.input))
         return _with_ids(recorded.output, ids) if ids else recorded.output
 
 
 class _NodeOverrides(_StateOverrides):
+    """Overrides of a node's update and of where it sends the run."""
+
     def can_skip(self, recorded: Step) -> bool:
         # The record has neither the argument of a `Send` nor the type of an `Overwrite`.
         codes = [
@@ -81,26 +86,30 @@ class _NodeOverrides(_StateOverrides):
         ]
         sends = recorded.goto and any(_mentions(code, "Send") for code in codes if code)
         overwritten = set(recorded.writes or ()).difference(recorded.appends)
-        return not sends and not any(pregel.merges(self._channels.get(key)) for key in overwritten)
+        return not sends and not any(
+            pregel.has_reducer(self._channels.get(key)) for key in overwritten
+        )
 
     def repeating(self, recorded: Step) -> Call:
-        return returning(self.call, self._going(self._recorded_update(recorded), recorded.goto))
+        return returning(
+            self.call, self._as_command(self._recorded_update(recorded), recorded.goto)
+        )
 
     def replacing(self, recorded: Step | None, value: object) -> Call:
         if commands_in(value):
             return returning(self.call, supplied(value))
         update = self._update(value, supplied, "the repair")
-        return returning(self.call, self._going(update, recorded.goto if recorded else ()))
+        return returning(self.call, self._as_command(update, recorded.goto if recorded else ()))
 
     def removing(self, recorded: Step | None) -> Call:
-        return returning(self.call, self._going(None, recorded.goto if recorded else ()))
+        return returning(self.call, self._as_command(None, recorded.goto if recorded else ()))
 
     def routing(self, recorded: Step | None, to: str, run: Run) -> Call | None:
         if self._is_outside(to):
             update = self._recorded_update(recorded) if recorded else None
-            return returning(self.call, self._going(update, (to,)))
+            return returning(self.call, self._as_command(update, (to,)))
         # The task is this call's own. Its routers go, and its edges are written over.
-        pregel.replace_routers(self._task.raw, _is_router_shim, _Detour(self._task, to))
+        pregel.replace_routers(self._task.raw, _is_router_shim, _Redirect(self._task, to))
         return None
 
     def _recorded_update(self, recorded: Step) -> Any:
@@ -117,7 +126,7 @@ class _NodeOverrides(_StateOverrides):
         hints = state_hints(self._graph)
         return {key: build(item, hints.get(key, Any), what) for key, item in value.items()}
 
-    def _going(self, update: Any, goto: tuple[str, ...]) -> Any:
+    def _as_command(self, update: Any, goto: tuple[str, ...]) -> Any:
         if not goto:
             return update
         graph = Command.PARENT if any(map(self._is_outside, goto)) else None
@@ -127,8 +136,8 @@ class _NodeOverrides(_StateOverrides):
         return name != END and name not in self._graph.nodes and self._task.is_hosted
 
 
-class _Detour(Runnable[Any, Any]):
-    """Runs last in a task, and sends the run to one place only."""
+class _Redirect(Runnable[Any, Any]):
+    """A runnable that ends a task, and sends the run to one node only."""
 
     def __init__(self, task: ReplayedTask, to: str) -> None:
         self._task, self._to = task, to
@@ -141,6 +150,8 @@ class _Detour(Runnable[Any, Any]):
 
 
 class _RouterOverrides(_StateOverrides):
+    """Overrides of a router's answer."""
+
     def can_skip(self, recorded: Step) -> bool:
         return True
 

@@ -1,4 +1,4 @@
-"""Running a watched graph again, cut off from all that it shares with production."""
+"""Runs a watched graph again, cut off from all that it shares with production."""
 
 import contextlib
 import inspect
@@ -35,18 +35,20 @@ def isolated(graph: Any, recording: Recording | None) -> Any:
     config = {key: value for key, value in (graph.config or {}).items() if key != "callbacks"}
     if given := config.get("configurable"):
         config["configurable"] = pregel.without_shared(given)
-    return pregel.recast(
+    return pregel.as_class(
         graph, type(graph), checkpointer=saver, store=store, cache=None, config=config
     )
 
 
 class GraphTarget:
+    """A watched graph as the target of a replay."""
+
     def __init__(self, graph: Any, node_specs: NodeSpecs) -> None:
         self._graph = graph
         graphs = Discovery(graph, node_specs).graphs
         self._nodes = {name for each, _ in graphs for name in each.nodes if name != START}
         self._labels = {label for each, _ in graphs for label in _labels_in(each)}
-        self.is_async = any(_needs_a_loop(*each) for each in graphs)
+        self.is_async = any(_needs_event_loop(*each) for each in graphs)
 
     def check_route(self, step: Step, to: str) -> None:
         is_router = step.kind == "router"
@@ -58,7 +60,7 @@ class GraphTarget:
         graph = isolated(self._graph, recording)
         graph.interrupt_after_nodes = ()
         graph.interrupt_before_nodes = _gates_not_passed(graph, run)
-        if not graph.checkpointer and (graph.interrupt_before_nodes or _has_a_past(run)):
+        if not graph.checkpointer and (graph.interrupt_before_nodes or _has_earlier_turns(run)):
             graph.checkpointer = _scratch[recording][0] = InMemorySaver()
         bound = graph.config.get("configurable", {})
         config: Any = {"configurable": bound | {"thread_id": run.thread or run.id}}
@@ -66,12 +68,12 @@ class GraphTarget:
             config["recursion_limit"] = int(limit[1])
         input = _start(graph, run, config)
         if self.is_async:
-            return _played(graph, input, config, run, recording)
+            return _aplay(graph, input, config, run, recording)
         with _inside(recording):
             return _result(graph.invoke(input, config, **_keys(graph, run)), graph, config)
 
 
-async def _played(graph: Any, input: Any, config: Any, run: Run, recording: Recording) -> Any:
+async def _aplay(graph: Any, input: Any, config: Any, run: Run, recording: Recording) -> Any:
     with _inside(recording):
         return _result(await graph.ainvoke(input, config, **_keys(graph, run)), graph, config)
 
@@ -99,13 +101,13 @@ def _result(state: Any, graph: Any, config: Any) -> Any:
 
 
 def _gates_not_passed(graph: Any, run: Run) -> list[str]:
-    """A node that waits for approval goes ahead only if it had it."""
+    """The `interrupt_before` nodes that the recorded run never got approval for."""
     gates = graph.nodes if graph.interrupt_before_nodes == "*" else graph.interrupt_before_nodes
     passed = {name for step in run.steps for name in (step.agent, *step.aliases)}
     return [name for name in gates or () if name not in passed and name != START]
 
 
-def _has_a_past(run: Run) -> bool:
+def _has_earlier_turns(run: Run) -> bool:
     """Whether earlier turns may have left something in the state."""
     return run.thread is not None and bool(run.steps) and run.steps[0].input != run.input
 
@@ -158,7 +160,7 @@ def _input_type(graph: Any) -> Any:
     return hints_of(function).get(first, Any)
 
 
-def _needs_a_loop(graph: Any, node_specs: NodeSpecs) -> bool:
+def _needs_event_loop(graph: Any, node_specs: NodeSpecs) -> bool:
     """Whether any of its nodes, routers, tools or middleware can only be awaited."""
     for name, raw in graph.nodes.items():
         if getattr(raw, "timeout", None):

@@ -31,12 +31,14 @@ _DEEPEST = 6
 _WIDEST = 500
 
 
-def answering(runnable: Any, graph: Any) -> Any:
+def copy_for_replay(runnable: Any, graph: Any) -> Any:
     """A node's runnable or, if it refers to tools or graphs, a copy that is fit for a replay."""
     return _Copier(graph).copied(runnable, _DEEPEST)
 
 
 class _Copier:
+    """Copies an object as far as needed to replace the tools and graphs that it refers to."""
+
     def __init__(self, graph: Any) -> None:
         self._graph = graph
         self._done: dict[int, tuple[Any, Any]] = {}
@@ -122,14 +124,14 @@ class _Copier:
         def run(*args: Any, **options: Any) -> Any:
             call_id = options.get("tool_call_id")
             try:
-                return _addressed(kind.run(twin, *args, **options), call_id)
+                return _with_call_id(kind.run(twin, *args, **options), call_id)
             except (Answered, ToolException) as stop:
                 return self._reply(stop, tool, call_id)
 
         async def arun(*args: Any, **options: Any) -> Any:
             call_id = options.get("tool_call_id")
             try:
-                return _addressed(await kind.arun(twin, *args, **options), call_id)
+                return _with_call_id(await kind.arun(twin, *args, **options), call_id)
             except (Answered, ToolException) as stop:
                 return self._reply(stop, tool, call_id)
 
@@ -149,12 +151,12 @@ class _Copier:
     def _from_record(self, output: Any) -> Any:
         here = current()
         step = here.parent if here else None
-        return self._commanding(output, step.record.goto) if step and step.instead else output
+        return self._as_command(output, step.record.goto) if step and step.instead else output
 
     def _reply(self, stop: Answered | ToolException, tool: BaseTool, call_id: str | None) -> Any:
         """What the tool's caller got the first time."""
         if isinstance(stop, Answered):
-            output = _addressed(self._commanding(stop.output, stop.goto), call_id)
+            output = _with_call_id(self._as_command(stop.output, stop.goto), call_id)
         elif tool.handle_tool_error:
             error = ToolMessage(str(stop), tool_call_id="", status="error")
             output = str(stop) if call_id is None else error
@@ -163,16 +165,16 @@ class _Copier:
         call = {"id": call_id, "name": tool.name}
         return output if call_id is None else tool_message(output, call)
 
-    def _commanding(self, output: Any, goto: tuple[str, ...]) -> Any:
-        """Of a `Command`, only the update and the destinations are on record."""
+    def _as_command(self, output: Any, goto: tuple[str, ...]) -> Any:
+        """A tool's `Command`, rebuilt from its recorded update and `goto`, or else `output`."""
         if not (goto or _last_reply(output)):
             return output
         is_outside = any(name not in (*self._graph.nodes, END) for name in goto)
         return Command(update=output, goto=list(goto), graph=Command.PARENT if is_outside else None)
 
 
-def _addressed(output: Any, call_id: str | None) -> Any:
-    """The model has given the call a new id, which the reply in a `Command` must carry."""
+def _with_call_id(output: Any, call_id: str | None) -> Any:
+    """`output`, with the reply in its `Command` given the call's id in this run."""
     if call_id and isinstance(output, Command) and (reply := _last_reply(output.update)):
         reply.tool_call_id = call_id
     return output

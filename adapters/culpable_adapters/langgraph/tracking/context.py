@@ -1,4 +1,4 @@
-"""What the parts of the tracker know about one call of one graph."""
+"""The facts of one graph call, which the parts of the tracker share."""
 
 from collections.abc import Callable
 
@@ -43,7 +43,10 @@ class GraphContext:
         self.has_paused_task = False
 
     def innermost(self, step: Step, did_it: Callable[[Step], bool]) -> Step:
-        """The step within `step` whose doing it only passed on. A model speaks for its agent."""
+        """The innermost agent or tool within `step` that `did_it`, or else `step` itself.
+
+        A model call is never the answer: its agent is.
+        """
         for child in reversed(self.recording.steps[step.index + 1 :]):
             if child.parent == step.index and child.kind in ("agent", "tool") and did_it(child):
                 return self.innermost(child, did_it)

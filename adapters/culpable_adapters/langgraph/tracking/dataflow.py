@@ -12,11 +12,13 @@ from culpable_adapters.langgraph.tracking.tasks import Attempt, Task
 
 
 class DataFlow:
+    """Adds the edges of one graph call, and each step's `reads` and `writes`."""
+
     def __init__(self, context: GraphContext) -> None:
         self._has_store = pregel.has_store(context.loop)
         self._recording = context.recording
         self._channels = context.channels
-        self._silent: dict[int, OpenStep] = {}
+        self._incomplete: dict[int, OpenStep] = {}
         self._looked_back: set[int] = set()
         self._ledger = context.ledger
 
@@ -28,7 +30,7 @@ class DataFlow:
                 continue
             is_node = attempt.definition is task.node.definition
             if is_node and task.sender is not None:
-                self._receive(attempt, task.sender)
+                self._link_sender(attempt, task.sender)
             else:
                 self._read(attempt, () if is_node else entries)
             entries = self._write(task, attempt, is_done) if is_node else entries
@@ -36,18 +38,23 @@ class DataFlow:
                 caller = inner.parent.index if inner.parent else None
                 if caller is not None and not attempt.definition.is_subgraph:
                     inner.ledger.hand_to(caller)
-                for source in inner.last if caller is not None and attempt.is_handed_on else ():
+                for source in (
+                    inner.last if caller is not None and attempt.ends_in_parent_command else ()
+                ):
                     self._recording.link(source, attempt.step.index)
         return entries
 
-    def _receive(self, attempt: Attempt, sender: int) -> None:
-        """The target of a `Send` gets its argument, and nothing of the state."""
+    def _link_sender(self, attempt: Attempt, sender: int) -> None:
+        """Links the target of a `Send` to its sender. It gets nothing of the state."""
         given = attempt.step.record.input
         assert attempt.step.index is not None
         self._recording.link(sender, attempt.step.index, given if isinstance(given, dict) else ())
 
     def _read(self, attempt: Attempt, pending: Collection[Entry]) -> None:
-        """`pending` are the writes of a router's own node, which it already sees."""
+        """Links a step to the writers of the keys that it read.
+
+        `pending` are the writes of a router's own node, which it already sees.
+        """
         step, ledger = attempt.step, self._ledger
         index, given = step.index, step.record.input
         assert index is not None
@@ -62,23 +69,23 @@ class DataFlow:
             inherited = attempt.inner[0].ledger.inherited
             attempt.read = {key for _, keys in inherited for key in keys}
             for reader, its_keys in inherited:
-                self._link(reader, its_keys, ())
+                self._link_reader(reader, its_keys, ())
         read = attempt.read
         keys = tuple(given if read is None else filter(read.__contains__, given))
         if read is not None:
             step.set(reads=keys)
-        self._link(index, keys, pending)
-        if self._silent:
+        self._link_reader(index, keys, pending)
+        if self._incomplete:
             for key in self._channels if read is None else read:
                 if key not in ledger.writers and key in self._channels and not given.get(key):
-                    self.went_without(step.record.after)
+                    self.note_missing_key(step.record.after)
                     break
         if attempt.definition.functions and step.record.kind != "router":
             for key in keys:
                 if type(given[key]) in (dict, list):
                     ledger.lend(key, given[key], index)
 
-    def _link(self, reader: int, keys: Sequence[str], pending: Collection[Entry]) -> None:
+    def _link_reader(self, reader: int, keys: Sequence[str], pending: Collection[Entry]) -> None:
         ledger = self._ledger
         sources: dict[str, tuple[int, ...]] = {}
         inherited = []
@@ -96,6 +103,7 @@ class DataFlow:
             ledger.inherited.append((reader, inherited))
 
     def _write(self, task: Task, attempt: Attempt, is_done: bool) -> list[Entry]:
+        """Sets a node step's `writes`, and returns them as entries for the ledger."""
         step, read = attempt.step, attempt.read
         assert step.index is not None
         if step.record.ending != "returned":
@@ -114,13 +122,13 @@ class DataFlow:
         appended: tuple[str, ...] = ()
         for key, value in written:
             if key in self._channels and key not in entries:
-                appends = pregel.merges(self._channels[key]) and not pregel.is_overwrite(value)
+                appends = pregel.has_reducer(self._channels[key]) and not pregel.is_overwrite(value)
                 within = inner.writers.get(key, ()) if inner else ()
                 if within or appends or key not in copies:
                     entries[key] = key, (step.index, *within), appends, read is None or key in read
                     appended += (key,) * appends
-        if not entries or (step.spec.returns and attempt.definition.promised - entries.keys()):
-            self._silent[step.index] = step
+        if not entries or (step.spec.returns and attempt.definition.promised_keys - entries.keys()):
+            self._incomplete[step.index] = step
         # What it left as it was, or put in the store, may have mattered without making an edge.
         is_idle = copies and all(key in copies for key in entries)
         is_unseen = is_idle or (self._has_store and attempt.definition.uses_store)
@@ -128,7 +136,7 @@ class DataFlow:
         return list(entries.values())
 
     def _copies_in(self, attempt: Attempt) -> Collection[str]:
-        """If it returned the whole state, the keys that it only passed on."""
+        """The keys that a node only passed on, if it returned the whole state."""
         given, made = attempt.step.record.input, attempt.step.record.output
         if type(given) is not dict or type(made) is not dict:
             return ()
@@ -139,8 +147,8 @@ class DataFlow:
                 return ()
         return {key for key in given if key in made and same(given[key], made[key])}
 
-    def went_without(self, after: Iterable[int]) -> None:
-        """What came `after` these steps looked for a key that nobody had written.
+    def note_missing_key(self, after: Iterable[int]) -> None:
+        """Notes that what came `after` these steps looked for a key that nobody had written.
 
         An omission makes no edge, so an earlier step that wrote nothing, or less than its
         contract says, cannot be cleared for going unread.
@@ -150,5 +158,5 @@ class DataFlow:
             if (index := waiting.pop()) not in self._looked_back:
                 self._looked_back.add(index)
                 waiting += steps[index].after
-                if silent := self._silent.pop(index, None):
-                    silent.set(writes=None)
+                if incomplete := self._incomplete.pop(index, None):
+                    incomplete.set(writes=None)

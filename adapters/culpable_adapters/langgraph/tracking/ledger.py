@@ -1,4 +1,4 @@
-"""Who wrote each key of the state as it stands."""
+"""The ledger of which steps wrote each key of the state."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -17,6 +17,8 @@ The writers are the node's step and, if that is a subgraph, the steps within it 
 
 
 class Ledger:
+    """The steps that wrote each key of one graph call's current state."""
+
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self.writers: dict[str, tuple[int, ...]] = {}
@@ -29,7 +31,7 @@ class Ledger:
         self._lent: dict[str, tuple[Json, list[int]]] = {}
 
     def commit(self, entries: Iterable[Entry]) -> None:
-        """The writes of one superstep."""
+        """Applies the writes of one superstep."""
         appended: dict[str, tuple[list[int], bool]] = {}
         whole = set()
         for key, steps, appends, was_read in entries:
@@ -48,17 +50,20 @@ class Ledger:
         for key, (appenders, built_on) in appended.items():
             if key not in whole:
                 self.latest[key] = (*(() if built_on else self.latest.get(key, ())), *appenders)
-                self.writers[key] = (*self._still_named(key, appenders[0]), *appenders)
+                self.writers[key] = (*self._recent_appenders(key, appenders[0]), *appenders)
 
-    def _still_named(self, key: str, heir: int) -> tuple[int, ...]:
-        """An edge from each appender to each later reader would make a long loop quadratic."""
+    def _recent_appenders(self, key: str, successor: int) -> tuple[int, ...]:
+        """The latest steps that appended to `key`. Older ones are linked to `successor`.
+
+        An edge from each appender to each later reader would make a long loop quadratic.
+        """
         writers = self.writers.get(key, ())
         for step in writers[:-_APPENDERS_KEPT]:
-            self._recording.link(step, heir, (key,), observed=False)
+            self._recording.link(step, successor, (key,), observed=False)
         return writers[-_APPENDERS_KEPT:]
 
     def lend(self, key: str, value: Json, step: int) -> None:
-        """A step is given the container under `key`, and may change it in place."""
+        """Notes that a step is given the container under `key`, and may change it in place."""
         lent = self._lent.get(key)
         if lent is None:
             self._lent[key] = (value, [step])
@@ -66,7 +71,7 @@ class Ledger:
             lent[1].append(step)
 
     def notice_changes(self, state: Mapping[str, Any]) -> None:
-        """What differs although nobody wrote it was changed by one of those it was lent to."""
+        """Counts a value's borrowers as its writers, if it has changed without a write."""
         for key, (value, borrowers) in list(self._lent.items()) if self._lent else ():
             now = state.get(key, value)
             if now is not value and now != value:
@@ -79,5 +84,5 @@ class Ledger:
         self.latest.pop(key, None)
 
     def hand_to(self, caller: int) -> None:
-        """This graph's state went to the code of a step, which may have used any of it."""
+        """Links every writer to the step that called the graph, which may use any of its state."""
         self._recording.link_reader(caller, self.writers.copy())

@@ -1,4 +1,4 @@
-"""Picks a graph up where it was paused, from nothing but the steps on record."""
+"""Rebuilds the tracker's state for a resumed graph, from the recorded steps alone."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,6 +12,8 @@ from culpable_adapters.langgraph.tracking.tasks import Task
 
 
 class EarlierSteps:
+    """The steps that a graph made before it was paused."""
+
     def __init__(self, context: GraphContext) -> None:
         self._context = context
         self._children: dict[int | None, list[Step]] = defaultdict(list)
@@ -26,8 +28,8 @@ class EarlierSteps:
         last = tuple(step.index for step in self._steps if step.index not in self._followed)
         context.last = last or context.last
 
-    def place(self, task: Task) -> None:
-        """Says what a task of the first superstep comes after, and who sent it."""
+    def set_predecessors(self, task: Task) -> None:
+        """Sets the steps that a task of the first superstep comes after, and its sender."""
         definition, raw, context = task.node.definition, task.raw, self._context
         if definition is None:
             return
@@ -74,14 +76,14 @@ class EarlierSteps:
         return tuple(sorted(found.values(), reverse=is_sent))[: 1 if is_sent else None]
 
     def fill_ledger(self) -> dict[str, Json]:
-        """Returns what stands in the state although no step wrote it: a person's edits."""
+        """Commits the earlier writes, and returns a person's edits: what no step wrote."""
         context = self._context
         ledger, recording = context.ledger, context.recording
         for step in self._applied():
             ledger.commit(self._entries_of(step))
         edits = {}
         for key, channel in context.channels.items():
-            if pregel.merges(channel) or not pregel.has_value(context.loop, key):
+            if pregel.has_reducer(channel) or not pregel.has_value(context.loop, key):
                 continue
             now = recording.redacted(recording.snapshot(pregel.value_in(context.loop, key)))
             if key not in ledger.writers:
@@ -100,15 +102,15 @@ class EarlierSteps:
                 ledger.forget(key)
         return edits
 
-    def waiting(self) -> Iterator[tuple[str, int]]:
-        """Each join, with a step that had already arrived there."""
+    def arrivals_at_joins(self) -> Iterator[tuple[str, int]]:
+        """The channel of each waiting join, with each step that had already arrived there."""
         last = {name: s.index for s in self._applied() for name in (s.agent, *s.aliases)}
         for channel, node in pregel.arrivals_at_joins(self._context.loop):
             if node in last:
                 yield channel, last[node]
 
     def _applied(self) -> list[Step]:
-        """The writes of those that ended in the interrupted superstep are yet to be applied."""
+        """The steps whose writes are in the state: not those of the interrupted superstep."""
         return [step for step in self._steps if step.index not in self._taken]
 
     def _entries_of(self, step: Step) -> list[Entry]:

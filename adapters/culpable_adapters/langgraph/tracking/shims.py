@@ -1,4 +1,4 @@
-"""What a task runs in place of the user's runnables. They add no event and change no value."""
+"""The runnables that a task runs in place of the user's. They add no event and change no value."""
 
 import functools
 import inspect
@@ -23,32 +23,37 @@ _Run: TypeAlias = Callable[[Any], Any]
 """Runs a step on a state."""
 
 
-def fit_shims(
+def install_shims(
     task: Task, failures: SilentFailures, join: Callable[[pregel.Loop, Task], None]
 ) -> None:
-    """`join` is called with the run loop of each graph that runs within the task, and the task."""
+    """Puts shims around a task's node and routers.
+
+    `join` is called with the run loop of each graph that runs within the task, and the task.
+    """
     node = task.node
     parts: list[Any] = []
     if definition := node.definition:
         whole = node.parts
         if task.recording.replay:
-            from culpable_adapters.langgraph.replay import answering
+            from culpable_adapters.langgraph.replay import copy_for_replay
 
-            whole = [answering(definition.runnable, task.context.graph)]
+            whole = [copy_for_replay(definition.runnable, task.context.graph)]
         for each in whole:
-            parts.append(Part(task, definition, each))
+            parts.append(NodeShim(task, definition, each))
         parts[0].is_first = parts[-1].is_last = True
     writers = node.writers
     if node.routers:
         writers = list(writers)
         for place, router in node.routers.items():
-            writers[place] = Branch(task, router, writers[place], failures)
+            writers[place] = BranchShim(task, router, writers[place], failures)
     if parts or node.routers:
         pregel.run_instead(task.raw, parts, writers)
-        hooks.await_loops_in(task.raw, lambda loop: join(loop, task), task)
+        hooks.hook_loops_in(task.raw, lambda loop: join(loop, task), task)
 
 
 class _Shim(Runnable[Any, Any]):
+    """A runnable that records the one that it wraps as a step."""
+
     def __init__(self, task: Task, definition: StepDefinition, runnable: Any) -> None:
         self.task, self.definition, self.runnable = task, definition, runnable
 
@@ -58,8 +63,8 @@ class _Shim(Runnable[Any, Any]):
         try:
             attempt = task.open(self.definition, state)
             if task.recording.replay:
-                run, state = _steered(task, attempt, run, state)
-            task.admit(attempt, state)
+                run, state = _with_overrides(task, attempt, run, state)
+            task.check_and_lend(attempt, state)
         except Exception as error:
             task.recording.add_fault(GRAPH_PART, error)
         return attempt, run
@@ -70,18 +75,18 @@ class _Shim(Runnable[Any, Any]):
         if self.definition.is_subgraph or not isinstance(manager, BaseCallbackManager):
             return
         if manager.handlers or manager.inheritable_handlers:
-            manager.handlers = [*ours, *_theirs(manager.handlers)]
-            manager.inheritable_handlers = [*ours, *_theirs(manager.inheritable_handlers)]
+            manager.handlers = [*ours, *_without_ours(manager.handlers)]
+            manager.inheritable_handlers = [*ours, *_without_ours(manager.inheritable_handlers)]
         else:
             manager.handlers, manager.inheritable_handlers = [*ours], [*ours]
 
 
-def _theirs(handlers: list[Any]) -> list[Any]:
+def _without_ours(handlers: list[Any]) -> list[Any]:
     return [each for each in handlers if type(each) not in (Calls, hooks.NestedGraphHook)]
 
 
-def _steered(task: Task, attempt: Attempt, run: _Run, state: Any) -> tuple[_Run, Any]:
-    from culpable_adapters.langgraph.replay import ReplayedTask, overrides_in
+def _with_overrides(task: Task, attempt: Attempt, run: _Run, state: Any) -> tuple[_Run, Any]:
+    from culpable_adapters.langgraph.replay import ReplayedTask, overrides_for
 
     def real(*args: Any, **kwargs: Any) -> Any:
         return run(task.state_of(args, kwargs))
@@ -92,16 +97,18 @@ def _steered(task: Task, attempt: Attempt, run: _Run, state: Any) -> tuple[_Run,
 
     context, is_call = task.context, isinstance(task, CallTask)
     replayed = ReplayedTask(context.loop, task.raw, task.node, is_call, context.is_hosted, set_goto)
-    vars(real)["culpable_overrides"] = functools.partial(overrides_in, replayed, attempt.definition)
-    function, args, kwargs = attempt.step.steer((real, *task.call_of(state)))
+    vars(real)["culpable_overrides"] = functools.partial(
+        overrides_for, replayed, attempt.definition
+    )
+    function, args, kwargs = attempt.step.steer((real, *task.arguments_of(state)))
     if function is real:
         return run, task.state_of(args, kwargs)
     attempt.state = state
     return lambda _: function(*args, **kwargs), state
 
 
-class Part(_Shim):
-    """A node's runnable or, where that is a chain, one link of it."""
+class NodeShim(_Shim):
+    """The shim around a node's runnable or, where that is a chain, around one link of it."""
 
     is_first = is_last = False
 
@@ -157,7 +164,10 @@ class Part(_Shim):
         return self._streamed(self.task.input, lambda _: chunks) if self.is_last else chunks
 
     async def _streamed(self, state: Any, run: _Run) -> AsyncIterator[Any]:
-        """The last link is the first to be asked for a chunk, so it stands for the whole chain."""
+        """The chunks of the last link, recorded as the step of the whole chain.
+
+        That link is the first to be asked for a chunk.
+        """
         attempt, _ = self._begin(state, run)
         if attempt is not None:
             position.set(attempt.enter())  # In a context that lasts only as long as the task.
@@ -196,7 +206,7 @@ def _calling(method: Callable[..., Any], config: Any, options: dict[str, Any], s
 
 
 def _added(whole: Any, chunk: Any) -> Any:
-    """As LangChain joins a stream for whoever needs all of it."""
+    """A stream's chunks so far plus one more, joined as LangChain joins them."""
     if whole is _NOTHING:
         return chunk
     try:
@@ -211,8 +221,8 @@ async def _awaited(value: Any) -> Any:
     return value
 
 
-class Branch(_Shim):
-    """A conditional edge. LangGraph reads the state for it, and follows its answer."""
+class BranchShim(_Shim):
+    """The shim around a conditional edge, which reads the state and follows the router's answer."""
 
     def __init__(
         self, task: Task, definition: StepDefinition, runnable: Any, failures: SilentFailures
@@ -236,20 +246,22 @@ class Branch(_Shim):
             self._report_unfollowed(path, error)
             raise
 
-    def _with_shim(self) -> tuple["_Path", Any]:
+    def _with_shim(self) -> tuple["_RouterShim", Any]:
         branch = pregel.branch_in(self.runnable)
         if branch.ends and self.task.recording.replay:  # A repair names a node, not a label.
             nodes = {name: name for name in (*self.task.context.graph.nodes, END)}
             branch = pregel.with_ends(branch, nodes | branch.ends)
-        path = _Path(self.task, self.definition, branch)
+        path = _RouterShim(self.task, self.definition, branch)
         return path, pregel.with_path(branch, path)
 
-    def _report_unfollowed(self, path: "_Path", error: Exception) -> None:
+    def _report_unfollowed(self, path: "_RouterShim", error: Exception) -> None:
         if path.decided:
-            self._failures.unfollowed(path.decided, path.runnable.ends, error)
+            self._failures.report_unfollowed(path.decided, path.runnable.ends, error)
 
 
-class _Path(_Shim):
+class _RouterShim(_Shim):
+    """The shim around the routing function of a conditional edge."""
+
     decided: Attempt | None = None
 
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
@@ -286,6 +298,6 @@ class _Path(_Shim):
 
     def _end(self, attempt: Attempt, answer: Any) -> Any:
         answer = attempt.take_back(answer)
-        attempt.decide(answer, self.runnable.ends)
+        attempt.close_router(answer, self.runnable.ends)
         self.decided = attempt
         return answer

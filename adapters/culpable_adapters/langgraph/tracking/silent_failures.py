@@ -1,4 +1,4 @@
-"""The failures that LangGraph hides, or reports far from the step that caused them."""
+"""Finds the failures that LangGraph hides, or reports far from the step that caused them."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -22,6 +22,8 @@ from culpable_adapters.langgraph.updates import commands_in, keys_in, listed
 
 
 class SilentFailures:
+    """Adds a failed check for each such failure in one graph call."""
+
     def __init__(self, context: GraphContext) -> None:
         self._context = context
         self.recording = context.recording
@@ -29,8 +31,8 @@ class SilentFailures:
         """The tasks of the latest superstep."""
         self._explained: set[int] = set()
 
-    def look_over(self, task: Task) -> None:
-        """Finds the keys and the destinations that the graph does not have."""
+    def check_task(self, task: Task) -> None:
+        """Reports the keys and the destinations of a task that the graph does not have."""
         context = self._context
         for attempt in task.attempts:
             record = attempt.step.record
@@ -44,10 +46,13 @@ class SilentFailures:
                     self._find_dropped(task, attempt, keys)
             for name in record.goto:
                 if name != END and name not in context.graph.nodes:
-                    self._lead_nowhere(record, name)
+                    self._report_unknown_node(record, name)
 
     def _find_dropped(self, task: Task, attempt: Attempt, keys: Iterable[Any]) -> None:
-        if isinstance(attempt.definition.runnable, PregelProtocol) and not attempt.is_handed_on:
+        if (
+            isinstance(attempt.definition.runnable, PregelProtocol)
+            and not attempt.ends_in_parent_command
+        ):
             return  # A subgraph, here or remote, returns all its keys. Its own stay behind.
         record, builder = attempt.step.record, self._context.graph.builder
         expected = {*builder.channels, *builder.managed, pregel.INTERRUPT}
@@ -63,21 +68,25 @@ class SilentFailures:
             if key not in expected and not (key in given and given[key] == made.get(key)):
                 author = (
                     self._context.innermost(record, partial(_has, key=key))
-                    if attempt.is_handed_on
+                    if attempt.ends_in_parent_command
                     else record
                 )
                 reason = f"wrote {quoted(key)}, which the state does not declare, so it was dropped"
-                self._add(author.index, "dropped_key", reason + _guess(key, builder.channels))
+                self._add(
+                    author.index, "dropped_key", reason + _did_you_mean(key, builder.channels)
+                )
 
-    def _lead_nowhere(self, step: Step, name: str) -> None:
+    def _report_unknown_node(self, step: Step, name: str) -> None:
         nodes = [each for each in self._context.graph.nodes if not each.startswith("__")]
         author = self._context.innermost(step, lambda each: name in each.goto)
         reason = f"sent the run to {quoted(name)}, which is no node of the graph"
-        self._add(author.index, "goto_nowhere", reason + _guess(name, nodes))
+        self._add(author.index, "goto_nowhere", reason + _did_you_mean(name, nodes))
 
     @guarded(GRAPH_PART)
-    def unfollowed(self, attempt: Attempt, ends: dict[Any, str] | None, error: Exception) -> None:
-        """LangGraph could not follow a router's answer."""
+    def report_unfollowed(
+        self, attempt: Attempt, ends: dict[Any, str] | None, error: Exception
+    ) -> None:
+        """Reports a router's answer that LangGraph could not follow."""
         reason = f"returned {quoted(attempt.step.record.output)}, which leads nowhere"
         if ends and isinstance(error, KeyError):
             reason += f": the edge has routes for {shortened(either(map(quoted, ends)), 200)}"
@@ -87,15 +96,16 @@ class SilentFailures:
         self.recording.note_raised(error, attempt.step.index)
 
     def conclude(self, error: BaseException | None, is_paused: bool) -> None:
+        """Reports what shows only once the graph has ended."""
         context = self._context
         if isinstance(error, ParentCommand) and not pregel.is_nested(context.loop):
-            self._find_orphan(error)
+            self._find_parentless_command(error)
         elif error is not None:
             self.explain(error, self.settled, None)
         if not is_paused and (error is None or isinstance(error, Exception)):
             check_tool_calls(context, error)
 
-    def _find_orphan(self, error: ParentCommand) -> None:
+    def _find_parentless_command(self, error: ParentCommand) -> None:
         attempts = (task.attempt for task in self.settled if task.attempt)
         if attempt := next((each for each in attempts if commands_in(each.returned)), None):
             step = attempt.step.record
@@ -106,7 +116,7 @@ class SilentFailures:
             self._blame(error, [author.index], "goto_nowhere", reason)
 
     def explain(self, error: BaseException, tasks: Sequence[Task], failed: Task | None) -> None:
-        """Lays an error that no step raised at the door of those who brought it about."""
+        """Blames an error that no step raised on the steps that caused it."""
         if (
             id(error) in self._explained
             or isinstance(error, GraphBubbleUp)
@@ -137,7 +147,7 @@ class SilentFailures:
         writers = [task for task in tasks if wrote(task, values)]
         writers = writers or [task for task in tasks if wrote(task, None)]
         steps = [self._writer_of(key, task) for task in writers]
-        if len(steps) > 1 and not pregel.merges(self._context.channels.get(key)):
+        if len(steps) > 1 and not pregel.has_reducer(self._context.channels.get(key)):
             names = sorted({step.agent for step in steps if step})
             who = (
                 " and ".join(names) if len(names) > 1 else f"{len(steps)} tasks of {''.join(names)}"
@@ -146,7 +156,7 @@ class SilentFailures:
         else:
             category = "reducer_error"
             reason = f"the state could not take its write to {key!r}: {error_text(error)}"
-        blamed = [step.index if step else self._giver_of((key,), False) for step in steps]
+        blamed = [step.index if step else self._input_author((key,), False) for step in steps]
         self._blame(error, blamed, category, reason)
 
     def _writer_of(self, key: str, task: Task) -> Step | None:
@@ -160,7 +170,10 @@ class SilentFailures:
         )
 
     def _blame_invalid(self, error: BaseException, schema: type, failed: Task | None) -> None:
-        """`failed` is the task whose router could not be given the state."""
+        """Blames a state that its schema refused on the writers of the invalid fields.
+
+        `failed` is the task whose router could not be given the state.
+        """
         context = self._context
         blamed: dict[int | None, str] = {}
         found: list[Any] = error.errors() if isinstance(error, ValidationError) else []
@@ -176,13 +189,13 @@ class SilentFailures:
             elif len(context.ledger.latest.get(key, ())) > 1:
                 writers = self._holders(key, each.get("input")) or writers
             path = ".".join(map(str, each["loc"])) or "the state"
-            for writer in writers or [self._giver_of(each["loc"], each["type"] == "missing")]:
+            for writer in writers or [self._input_author(each["loc"], each["type"] == "missing")]:
                 blamed.setdefault(writer, f"{path} is no valid {schema.__name__}: {each['msg']}")
         for writer, reason in blamed.items():
             self._blame(error, [writer], "invalid_state", reason)
 
-    def _giver_of(self, location: tuple[str | int, ...], missing: bool) -> int | None:
-        """Who answers for a part of this graph's input: a step further out, or the run's input."""
+    def _input_author(self, location: tuple[str | int, ...], missing: bool) -> int | None:
+        """The outer step that wrote a part of this graph's input. `None` is the run's input."""
         parent, recording = self._context.parent, self.recording
         if parent is None:
             return None
@@ -191,7 +204,7 @@ class SilentFailures:
         return recording.writer_of(parent.record, location, missing)
 
     def _holders(self, key: str, value: Any) -> list[int]:
-        """Of those who added to a key at once, the ones whose part holds `value`."""
+        """The steps whose part holds `value`, among those that added to a key at once."""
         wanted = self.recording.snapshot(value)
         steps = [self.recording.steps[index] for index in self._context.ledger.latest[key]]
         parts = {step.index: step.output[key] for step in steps if _has(step, key)}
@@ -212,8 +225,8 @@ class SilentFailures:
 
 
 def _is_for_a_parent(task: Task, attempt: Attempt) -> bool:
-    """A `Command` that this graph only passes outwards is for the graph there to judge."""
-    if attempt.is_handed_on:
+    """Whether an attempt's `Command` only passes through this graph to a parent."""
+    if attempt.ends_in_parent_command:
         return not task.raw.writes
     return any(each.graph == Command.PARENT for each in commands_in(attempt.returned))
 
@@ -226,6 +239,6 @@ def _is_under(state: Any, key: Any) -> bool:
     return isinstance(state, dict) and key in state
 
 
-def _guess(name: Any, known: Iterable[str]) -> str:
+def _did_you_mean(name: Any, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(str(name), list(known), n=1)
     return f". Did you mean {close[0]!r}?" if close else ""

@@ -1,4 +1,4 @@
-"""One of LangGraph's tasks, as the steps that it makes."""
+"""LangGraph's tasks, and the attempts that become their steps."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -24,8 +24,8 @@ class Attempt:
     inner: tuple[GraphContext, ...] = ()
     """The graphs that ran within it."""
     is_lent = False
-    is_handed_on = False
-    """It ended with a `Command` from one of those."""
+    ends_in_parent_command = False
+    """It ended with a `Command` that one of those sent to its parent."""
 
     def __init__(self, definition: StepDefinition, step: OpenStep, state: Any) -> None:
         self.definition = definition
@@ -41,7 +41,7 @@ class Attempt:
         return self.step.position_inside()
 
     def take_back(self, returned: Any) -> Any:
-        """What it returned, with the real state wherever the lent one stood."""
+        """What the step returned, with the real state in place of the lent one."""
         lent, self.lent = self.lent, self.state
         if self.is_lent:
             self.is_lent = False
@@ -61,7 +61,7 @@ class Attempt:
             self.step.close(self.update, goto=goto)
 
     @guarded(GRAPH_PART)
-    def decide(self, returned: Any, ends: dict[Any, str] | None) -> None:
+    def close_router(self, returned: Any, ends: dict[Any, str] | None) -> None:
         self.returned = returned
         chosen = listed(returned)
         if ends:
@@ -72,7 +72,7 @@ class Attempt:
     def fail(self, error: BaseException) -> None:
         self.take_back(None)
         if isinstance(error, ParentCommand):
-            self.is_handed_on = True
+            self.ends_in_parent_command = True
             self.close(error.args[0])
         elif isinstance(error, GraphBubbleUp):
             self.step.stop("paused")
@@ -85,7 +85,7 @@ def _is_label(value: Any) -> bool:
 
 
 class Task:
-    """A node's attempts, each with the decisions of its routers."""
+    """One of LangGraph's tasks: a node's attempts, each with the decisions of its routers."""
 
     after: tuple[int, ...] = ()
     sender: int | None = None
@@ -105,6 +105,7 @@ class Task:
         self.attempts: list[Attempt] = []
 
     def open(self, definition: StepDefinition, state: Any) -> Attempt:
+        """Opens the step of a new attempt, or of a router's decision."""
         context, attempts, is_node = self.context, self.attempts, definition is self.node.definition
         last = attempts[-1].step.index if attempts else None
         step = OpenStep(
@@ -124,14 +125,15 @@ class Task:
             self.attempt = attempt
         return attempt
 
-    def admit(self, attempt: Attempt, state: Any) -> None:
+    def check_and_lend(self, attempt: Attempt, state: Any) -> None:
+        """Checks `accepts`, and chooses the state that the attempt is given."""
         attempt.state = attempt.lent = state
         if attempt.definition.spec.accepts:
             attempt.step.check_input(state)
         if self.context.has_keys:
             attempt.lent, attempt.is_lent = attempt.definition.read_tracker.lend(state), True
 
-    def call_of(self, state: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def arguments_of(self, state: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments of the user's function, for a replay to see or change."""
         return (state,), {}
 
@@ -139,7 +141,7 @@ class Task:
         return args[0]
 
     def leave(self) -> None:
-        """The node's attempt is over."""
+        """Moves the caller's position past the node's attempt. Only a `@task` has a caller."""
 
     def position_inside(self) -> Position:
         """The position of code that runs within the node's last attempt."""
@@ -147,7 +149,7 @@ class Task:
 
 
 class CallTask(Task):
-    """A `@task`. Like any function in a run, it follows what its caller has waited for."""
+    """The call of a `@task`. Like any function in a run, it follows what its caller waited for."""
 
     def __init__(
         self, context: GraphContext, raw: pregel.RawTask, node: Node, here: Position
@@ -168,12 +170,12 @@ class CallTask(Task):
         self.attempt = Attempt(definition, step, state)
         return self.attempt
 
-    def admit(self, attempt: Attempt, state: Any) -> None:
+    def check_and_lend(self, attempt: Attempt, state: Any) -> None:
         attempt.state = attempt.lent = state
         if attempt.definition.spec.accepts:
             attempt.step.check_input(attempt.definition.signature.input_of(*state))
 
-    def call_of(self, state: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def arguments_of(self, state: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return state  # type: ignore[no-any-return]
 
     def state_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

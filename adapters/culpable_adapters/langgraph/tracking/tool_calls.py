@@ -37,6 +37,8 @@ _Message: TypeAlias = dict[str, Any]
 
 
 class _Call(NamedTuple):
+    """A model's call of a tool."""
+
     id: str
     tool: str | None
 
@@ -119,12 +121,14 @@ class _History:
             return None
         given = [s for s in self._steps if _has_call(s.input, key, call) and s.ending != "paused"]
         # A step that routed the run and said nothing, such as a handoff tool, is the sender.
-        sender = next((step for step in given if _hands_off(step) and _is_mute(step, key)), caller)
+        sender = next(
+            (step for step in given if _hands_off(step) and _adds_only_results(step, key)), caller
+        )
         given = [step for step in given if step.index > sender.index]
-        takers = [step for step in given if _goes_on(step, key, error)]
-        if not takers and (is_buried or (_hands_off(sender) and error is None)):
-            takers = given
-        if not takers:
+        consumers = [step for step in given if _continues(step, key, error)]
+        if not consumers and (is_buried or (_hands_off(sender) and error is None)):
+            consumers = given
+        if not consumers:
             return None
         author = self._context.innermost(
             sender, lambda step: step.goto == sender.goto if sender.goto else is_caller(step)
@@ -135,8 +139,8 @@ class _History:
             status="fail",
             method="lost",
             step=author.index,
-            consumer=takers[0].agent,
-            consumer_step=takers[0].index,
+            consumer=consumers[0].agent,
+            consumer_step=consumers[0].index,
             reason=f"{call} has no result",
         )
 
@@ -176,7 +180,7 @@ class _History:
             fields = {"category": "unknown_tool", "problems": (problem,)}
             if answerer is not None and answerer is not step:
                 fields |= {"consumer": answerer.agent, "consumer_step": answerer.index}
-        elif _is_a_decision(step, self._recording.steps):
+        elif _was_declined(step, self._recording.steps):
             return None
         reason = f"{call} ended in an error: {shortened(self._recording.snapshot(text), 300)}"
         return Check(
@@ -190,6 +194,8 @@ class _History:
 
 
 class _Matches(NamedTuple):
+    """The calls and the results in some messages."""
+
     made: set[str]
     """The ids of all the calls."""
     waiting: dict[str, tuple[_Call, int]]
@@ -213,7 +219,7 @@ def _match_up(messages: list[_Message]) -> _Matches:
 
 
 def _is_about(check: Check, call: _Call, steps: Sequence[Step]) -> bool:
-    """Whether a check's step returned a call or its result, or its consumer was given that."""
+    """Whether a check concerns a call, going by the messages of the steps that it names."""
     made = None if check.step is None else steps[check.step].output
     given = None if check.consumer_step is None else steps[check.consumer_step].input
     state = given if check.name == _UNANSWERED else made
@@ -221,7 +227,7 @@ def _is_about(check: Check, call: _Call, steps: Sequence[Step]) -> bool:
     return any(_has_call(state, key, call) or _has_result(state, key, call) for key in keys)
 
 
-def _is_a_decision(step: Step, steps: Sequence[Step]) -> bool:
+def _was_declined(step: Step, steps: Sequence[Step]) -> bool:
     """Whether a person, or a limit that the application set, turned the call down."""
     if step.plumbing or any(steps[i].ending == "paused" for i in step.after):
         return True
@@ -233,14 +239,14 @@ def _hands_off(step: Step) -> bool:
     return any(name != END for name in step.goto)
 
 
-def _goes_on(step: Step, key: str, error: BaseException | None) -> bool:
+def _continues(step: Step, key: str, error: BaseException | None) -> bool:
     """Whether a step carried the conversation on, or was refused by a provider when it tried."""
     if step.error is not None:
         return error is not None and bool(_REFUSAL.search(error_text(error)))
-    return not _is_mute(step, key)
+    return not _adds_only_results(step, key)
 
 
-def _is_mute(step: Step, key: str) -> bool:
+def _adds_only_results(step: Step, key: str) -> bool:
     """Whether a step added nothing to the conversation but results."""
     given = _messages_in(step.input, key)
     return all(is_result(each) or each in given for each in _messages_in(step.output, key))

@@ -1,4 +1,4 @@
-"""One call of one graph, superstep by superstep."""
+"""Records one call of one graph, superstep by superstep."""
 
 import functools
 import threading
@@ -17,7 +17,7 @@ from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContex
 from culpable_adapters.langgraph.tracking.dataflow import DataFlow
 from culpable_adapters.langgraph.tracking.ledger import Entry
 from culpable_adapters.langgraph.tracking.resume import EarlierSteps
-from culpable_adapters.langgraph.tracking.shims import fit_shims
+from culpable_adapters.langgraph.tracking.shims import install_shims
 from culpable_adapters.langgraph.tracking.silent_failures import SilentFailures
 from culpable_adapters.langgraph.tracking.tasks import CallTask, Task
 
@@ -27,7 +27,7 @@ _nesting = threading.Lock()
 
 
 class GraphTracker:
-    """Follows a loop. Its tasks run in any thread, but are settled here, between supersteps."""
+    """The listener of one run loop. Tasks run in any thread, and are settled between supersteps."""
 
     def __init__(
         self, loop: pregel.Loop, here: Position, node_specs: NodeSpecs, host: Task | None
@@ -43,46 +43,46 @@ class GraphTracker:
         self._tasks: dict[str, Task] = {}
         self._backlog: list[list[Task]] = []
         """Supersteps yet to be traced. That takes half as long when many are done at once."""
-        self._past: EarlierSteps | None = None
+        self._earlier: EarlierSteps | None = None
         self._triggers: dict[str, tuple[int, ...]] = {}
         self._sends: dict[tuple[str, int], list[int]] = {}
         if host is not None and (attempt := host.attempts[-1] if host.attempts else host.attempt):
             with _nesting:
                 attempt.inner += (context,)
-        hooks.follow(loop, self)
+        hooks.listen_to(loop, self)
 
     @guarded(GRAPH_PART)
-    def begin(self, resumed: bool) -> None:
+    def on_start(self, resumed: bool) -> None:
         if resumed:
-            self._past = EarlierSteps(self.context)
+            self._earlier = EarlierSteps(self.context)
 
     @guarded(GRAPH_PART)
-    def prepare(self, tasks: Iterable[pregel.RawTask]) -> None:
-        context, past, self._past = self.context, self._past, None
+    def on_superstep(self, tasks: Iterable[pregel.RawTask]) -> None:
+        context, earlier, self._earlier = self.context, self._earlier, None
         for raw in tasks:
             node = context.node_specs.node(context.graph, raw.name)
             task = self._tasks[raw.id] = Task(context, raw, node)
-            self._place(task)
-            if past:
-                past.place(task)
+            self._set_predecessors(task)
+            if earlier:
+                earlier.set_predecessors(task)
             if not raw.writes:
-                fit_shims(task, self._failures, self._join)
-        if past:
-            self.pick_up(past.fill_ledger(), past.is_empty)
-            for channel, source in past.waiting():
+                install_shims(task, self._failures, self._join)
+        if earlier:
+            self._resumed(earlier.fill_ledger(), earlier.is_empty)
+            for channel, source in earlier.arrivals_at_joins():
                 self._triggers[channel] = (*self._triggers.get(channel, ()), source)
         if self._sends:
             self._sends.clear()
 
-    def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
-        """The graph has been resumed."""
-        if is_out_of_reach and not self.context.is_hosted and not self.recording.replay:
+    def _resumed(self, edits: dict[str, Any], has_no_steps: bool) -> None:
+        """Acts on what a resumed graph's earlier steps showed."""
+        if has_no_steps and not self.context.is_hosted and not self.recording.replay:
             self.recording.add_gap(
                 "a graph was resumed whose earlier steps are no part of this run"
             )
 
-    def _place(self, task: Task) -> None:
-        """Says which steps started a task."""
+    def _set_predecessors(self, task: Task) -> None:
+        """Sets the steps that started a task."""
         raw = task.raw
         if self._sends and (senders := self._sends.get((raw.name, id(raw.input)))):
             task.sender = senders.pop()
@@ -96,45 +96,45 @@ class GraphTracker:
         task.after = tuple(sorted(set(found))) if len(found) > 1 else found or self.context.last
 
     @guarded(GRAPH_PART)
-    def push(self, caller: pregel.RawTask, raw: pregel.RawTask) -> None:
+    def on_task_call(self, caller: pregel.RawTask, raw: pregel.RawTask) -> None:
         calling = self._tasks.get(caller.id)
         here = calling.position_inside() if calling else self.context.here
         node = self.context.node_specs.node_of_call(raw)
         task = self._tasks[raw.id] = CallTask(self.context, raw, node, here)
         if not raw.writes:
-            fit_shims(task, self._failures, self._join)
+            install_shims(task, self._failures, self._join)
         elif raw.cache_key and pregel.error_of(raw) is None:
             _record_cached(task, pregel.result_of(raw))
 
     @guarded(GRAPH_PART)
-    def rescue(self, failed: pregel.RawTask, raw: pregel.RawTask) -> None:
+    def on_error_handler(self, failed: pregel.RawTask, raw: pregel.RawTask) -> None:
         tried = self._tasks[failed.id]
         last = tried.attempts[-1].step.index if tried.attempts else None
         node = self.context.node_specs.node(self.context.graph, raw.name)
         task = self._tasks[raw.id] = Task(self.context, raw, node)
         task.after, task.sender = tried.after if last is None else (last,), tried.sender
         if not raw.writes:
-            fit_shims(task, self._failures, self._join)
+            install_shims(task, self._failures, self._join)
 
     @guarded(GRAPH_PART)
-    def settle(self) -> None:
+    def on_superstep_end(self) -> None:
         if not self._tasks:
             return
         tasks, self._tasks = list(self._tasks.values()), {}
         last: list[int] = []
         for task in tasks:
             if task.raw.cache_key and task.attempt is None and task.earlier is None:
-                self._recall(task)
+                self._record_cache_hit(task)
             if type(task) is Task:
-                self._pass_control(task, last)
+                self._note_triggers(task, last)
         if last:
             self.context.last = tuple(last)
         self._backlog.append(tasks)
         # To name the producer of a bad value, a contract needs to know who wrote what so far.
         if self.context.node_specs.has_accepts or len(self._backlog) > _BACKLOG:
-            self._catch_up()
+            self._trace_backlog()
 
-    def _catch_up(self) -> None:
+    def _trace_backlog(self) -> None:
         backlog, self._backlog = self._backlog, []
         dataflow, failures = self._dataflow, self._failures
         for tasks in backlog:
@@ -150,13 +150,13 @@ class GraphTracker:
                         is_done = error is None and bool(task.raw.writes)
                         written = dataflow.trace(task, is_done)
                         entries += written if is_done else ()
-                    failures.look_over(task)
+                    failures.check_task(task)
                 if error is not None:
                     failures.explain(error, [task], task)
             self.context.ledger.commit(entries)
 
-    def _recall(self, task: Task) -> None:
-        """The cache answered for a node and its routers. It is still that node's work."""
+    def _record_cache_hit(self, task: Task) -> None:
+        """Records a node whose writes came from the cache. They are still that node's work."""
         if type(task) is not Task or not task.raw.writes or pregel.error_of(task.raw):
             return
         update, goto = {}, []
@@ -170,7 +170,7 @@ class GraphTracker:
         if task.attempt and (task.node.routers or task.node.definition.routes):
             task.attempt.step.set(goto=tuple(dict.fromkeys(goto)) or (END,))
 
-    def _pass_control(self, task: Task, last: list[int]) -> None:
+    def _note_triggers(self, task: Task, last: list[int]) -> None:
         """Notes which steps start the next tasks, and adds the task's final step to `last`."""
         own = final = task.earlier if task.attempt is None else task.attempt.step.index
         sources = task.after if own is None else (own,)
@@ -192,7 +192,7 @@ class GraphTracker:
             last.append(final)
 
     def _release(self) -> None:
-        """A task and its shims refer to each other, which would keep the state alive."""
+        """Breaks the cycle between each settled task and its shims, which keeps the state alive."""
         for task in self._failures.settled:
             task.raw = None
         self._failures.settled = ()
@@ -201,27 +201,27 @@ class GraphTracker:
         """Whether the graph is interrupted, and nothing more will run before it is resumed."""
         if self._is_over or not self.context.has_paused_task:
             return self.is_paused
-        return pregel.has_reported(self.context.loop).issuperset(self._tasks.copy()) and not any(
-            pregel.error_of(task.raw) for task in self._tasks.copy().values()
-        )
+        return pregel.finished_task_ids(self.context.loop).issuperset(
+            self._tasks.copy()
+        ) and not any(pregel.error_of(task.raw) for task in self._tasks.copy().values())
 
     @guarded(GRAPH_PART)
-    def end(self, error: BaseException | None) -> None:
-        """The loop is over, or its reader has left. Only the first of those counts."""
+    def on_exit(self, error: BaseException | None) -> None:
+        """Ends the record when the loop is over or its reader has left, whichever is first."""
         if self._is_over:
             return
         is_interrupt = isinstance(error, GraphBubbleUp) and not isinstance(error, ParentCommand)
         is_left = self.context.has_paused_task and error is not None and not is_failure(error)
         self.is_paused = is_interrupt or is_left or pregel.is_draining(self.context.loop)
         self._is_over = True
-        self.settle()
-        self._catch_up()
+        self.on_superstep_end()
+        self._trace_backlog()
         self._failures.conclude(error, self.is_paused)
         self._release()
-        self.conclude(error)
+        self._conclude(error)
 
-    def conclude(self, error: BaseException | None) -> None:
-        """What the caller does next comes after this graph."""
+    def _conclude(self, error: BaseException | None) -> None:
+        """Links the graph to its caller, whose next steps come after it."""
         context = self.context
         here, last, parent = context.here, context.last, context.parent
         if last and current() is here:
@@ -236,7 +236,7 @@ class GraphTracker:
 
 
 class RunTracker(GraphTracker):
-    """The graph whose call is the run."""
+    """The tracker of the outermost graph, whose call is the run."""
 
     def __init__(
         self, loop: pregel.Loop, settings: WatchSettings, live: LiveRun, input: Any
@@ -246,20 +246,21 @@ class RunTracker(GraphTracker):
         super().__init__(loop, start_of(live.recording), settings.node_specs, None)
 
     @guarded(GRAPH_PART)
-    def begin(self, resumed: bool) -> None:
+    def on_start(self, resumed: bool) -> None:
         recording, input = self.recording, self._input
         # A command that only routes begins a new turn, unless a run is paused on the thread.
         only_routes = isinstance(input, Command) and input.resume is None and input.goto
         if resumed:
             self._live.resume(self._settings.specs, required=not only_routes)
         recording.set(output_keys=self._settings.output, agents=self._settings.agents)
-        super().begin(resumed)
+        super().on_start(resumed)
 
-    def pick_up(self, edits: dict[str, Any], is_out_of_reach: bool) -> None:
-        if not is_out_of_reach:
+    def _resumed(self, edits: dict[str, Any], has_no_steps: bool) -> None:
+        if not has_no_steps:
             self.recording.add_edits(edits)
 
-    def conclude(self, error: BaseException | None) -> None:
+    def _conclude(self, error: BaseException | None) -> None:
+        """Sets the run's output, and the steps that it came from."""
         loop, wanted, ledger = self.context.loop, self._settings.output, self.context.ledger
         keys = self.context.graph.output_channels
         if isinstance(keys, str):
@@ -276,14 +277,14 @@ class RunTracker(GraphTracker):
             writers = {step for key in wanted for step in ledger.latest.get(key, ())}
         else:
             writers = {step for key in keys for step in ledger.latest.get(key, ())}
-            writers = self._last_of(writers)
+            writers = self._last_writers(writers)
         if error is None and not all(key in ledger.latest for key in wanted or ()):
-            self._dataflow.went_without(self.context.last)
+            self._dataflow.note_missing_key(self.context.last)
             writers = writers or set(self.context.last)
         self.recording.set(output_from=tuple(sorted(writers)))
 
-    def _last_of(self, writers: set[int]) -> set[int]:
-        """Where the whole state is the result, it is the work of those who wrote to it last."""
+    def _last_writers(self, writers: set[int]) -> set[int]:
+        """The last of `writers`, who answer for the result where that is the whole state."""
         steps, found, seen = self.recording.steps, set(), set()
         waiting = list(self.context.last)
         while waiting:
@@ -297,7 +298,7 @@ class RunTracker(GraphTracker):
 
 
 def join(node_specs: NodeSpecs, loop: pregel.Loop, host: Task | None = None) -> None:
-    """Follow a graph as a part of the run that is under way."""
+    """Tracks a graph as a part of the run that is under way."""
     here = current()
     if here is None and host:  # A thread of the user's own has none, even if it has the config.
         here = host.position_inside()
@@ -311,7 +312,7 @@ def join(node_specs: NodeSpecs, loop: pregel.Loop, host: Task | None = None) -> 
 def _record_cached(task: Task, output: Any) -> None:
     definition = task.node.definition
     if definition and (attempt := task.open(definition, task.raw.input)):
-        task.admit(attempt, task.raw.input)
+        task.check_and_lend(attempt, task.raw.input)
         attempt.lent = attempt.state
         task.leave()
         attempt.close(output)
