@@ -84,16 +84,14 @@ class _History:
     def _add(self, call: _Call, check: Check) -> None:
         """Adds a check to the run, unless it has one of that name on the same call."""
         reported = _reported.setdefault(self._recording, {})
-        # The checks from before a pause come back without their calls, but their steps show those.
-        resumed = (
-            each
-            for each in self._recording.checks
-            if (each.name, each.method) == (check.name, check.method)
-            and not any(each is ours for ours in reported.values())
-        )
-        steps = self._recording.steps
-        if (check.name, call) in reported or any(_is_about(each, call, steps) for each in resumed):
+        if (check.name, call) in reported:
             return
+        # The checks from before a pause come back without their calls, but their steps show those.
+        known = set(map(id, reported.values()))
+        for each in self._recording.checks:
+            is_alike = (each.name, each.method) == (check.name, check.method)
+            if is_alike and id(each) not in known and _is_about(each, call, self._recording.steps):
+                return
         reported[check.name, call] = check
         self._recording.add_check(check)
 
@@ -119,7 +117,8 @@ class _History:
         caller = next(filter(is_caller, self._steps), None)
         if caller is None:
             return None
-        given = [s for s in self._steps if _has_call(s.input, key, call) and s.ending != "paused"]
+        later = [step for step in self._steps if step.index > caller.index]
+        given = [s for s in later if _has_call(s.input, key, call) and s.ending != "paused"]
         # A step that routed the run and said nothing, such as a handoff tool, is the sender.
         sender = next(
             (step for step in given if _hands_off(step) and _adds_only_results(step, key)), caller

@@ -176,9 +176,8 @@ class GraphTracker:
         sources = task.after if own is None else (own,)
         deciders: dict[str, tuple[int, ...]] = {}
         for attempt in task.attempts if task.node.routers else ():
-            if (
-                final := attempt.step.index
-            ) is not None and attempt.definition is not task.node.definition:
+            final = attempt.step.index
+            if final is not None and attempt.definition is not task.node.definition:
                 deciders.update(dict.fromkeys(attempt.step.record.goto, (final,)))
         triggers, triggering = self._triggers, pregel.triggering_channels(self.context.loop)
         for channel, value in task.raw.writes:
