@@ -13,6 +13,8 @@ T = TypeVar("T")
 R = TypeVar("R", bound="Record")
 _Reader: TypeAlias = Callable[[Any], Any]
 
+_JSON_TYPES = frozenset((dict, list, str, int, float, bool, types.NoneType))
+
 
 class Record:
     """Base of the frozen, keyword-only dataclasses."""
@@ -27,19 +29,8 @@ class Record:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """The record that `to_dict` gave `data` for. Raises `ValueError` if it is none."""
-        if not isinstance(data, Mapping):
-            raise ValueError(f"a {cls.__name__} must be an object, not {type(data).__name__}")
-        readers, required = _readers(cls)
-        if not required <= data.keys():
-            raise ValueError(f"a {cls.__name__} needs {min(required - data.keys())!r}")
-        fields = {}
-        for name, value in data.items():
-            if read := readers.get(name):
-                try:
-                    fields[name] = read(value)
-                except ValueError as error:
-                    raise ValueError(f"{cls.__name__}.{name}: {error}") from None
-        return build(cls, fields)
+        record: Self = _record_reader(cls)(data)
+        return record
 
     def __getstate__(self) -> dict[str, Any]:
         # Private attributes hold users' functions, which need not pickle.
@@ -86,40 +77,68 @@ def _defaults(cls: Any) -> dict[str, Any]:
 
 
 @_per_class
-def _readers(cls: Any) -> tuple[dict[str, _Reader], frozenset[str]]:
-    fields = dataclasses.fields(cls)
-    required = frozenset(field.name for field in fields if field.default is dataclasses.MISSING)
-    return {field.name: _reader(field.type) for field in fields}, required
+def _record_reader(cls: Any) -> _Reader:
+    # Not pydantic's `TypeAdapter`: it either coerces ("3" to 3) or refuses dicts and lists.
+    declared = dataclasses.fields(cls)
+    required = frozenset(field.name for field in declared if field.default is dataclasses.MISSING)
+    readers = {field.name: _reader(field.type) for field in declared}
+    plain = {field.name: _plain_types(field.type) for field in declared}
 
-
-def _reader(annotation: Any) -> _Reader:
-    origin, args = get_origin(annotation), get_args(annotation)
-    if annotation is Any:
-        return lambda value: value
-    if origin in (Union, types.UnionType):
-        *kinds, _none = args
-        read = _reader(kinds[0]) if len(kinds) == 1 else _one_of_types(*kinds)
-        return lambda value: None if value is None else read(value)
-    if origin is tuple:
-        read, as_list = _reader(args[0]), _one_of_types(list, tuple)
-        return lambda value: tuple(map(read, as_list(value)))
-    if origin is Literal:
-        return functools.partial(_one_of_values, args)
-    if issubclass(annotation, Record):
-        return lambda value: value if type(value) is annotation else annotation.from_dict(value)
-    return _one_of_types(float, int) if annotation is float else _one_of_types(annotation)
-
-
-def _one_of_types(*kinds: type) -> _Reader:
-    def read(value: Any) -> Any:
-        if type(value) in kinds:
-            return value
-        raise ValueError(f"expected {kinds[0].__name__}, got {type(value).__name__}")
+    def read(data: Any) -> Any:
+        if type(data) is not dict and not isinstance(data, Mapping):
+            raise ValueError(f"a {cls.__name__} must be an object, not {type(data).__name__}")
+        if not required <= data.keys():
+            raise ValueError(f"a {cls.__name__} needs {min(required - data.keys())!r}")
+        fields = dict(data)
+        for name, value in data.items():
+            if name not in readers:
+                del fields[name]
+            elif type(value) not in plain[name]:  # Most fields need no call, which is slow.
+                try:
+                    fields[name] = readers[name](value)
+                except ValueError as error:
+                    raise ValueError(f"{cls.__name__}.{name}: {error}") from None
+        return build(cls, fields)
 
     return read
 
 
-def _one_of_values(allowed: tuple[str, ...], value: Any) -> Any:
+def _plain_types(annotation: Any) -> frozenset[type]:
+    """The types whose values suit `annotation` as they are."""
+    if annotation is Any:
+        return _JSON_TYPES
+    if get_origin(annotation) in (Union, types.UnionType):
+        return frozenset().union(*map(_plain_types, get_args(annotation)))
+    return frozenset([float, int] if annotation is float else [annotation])
+
+
+def _reader(annotation: Any) -> _Reader:
+    """The function that converts or refuses a value of none of the `_plain_types`."""
+    origin, args = get_origin(annotation), get_args(annotation)
+    if annotation is Any:
+        return lambda value: value
+    if origin in (Union, types.UnionType):
+        return _reader(args[0])
+    if origin is tuple:
+        return functools.partial(_tuple_of, _plain_types(args[0]), _reader(args[0]))
+    if origin is Literal:
+        return functools.partial(_one_of, args)
+    if not issubclass(annotation, Record):
+        return functools.partial(_refuse, annotation)
+    return annotation.from_dict if "from_dict" in vars(annotation) else _record_reader(annotation)
+
+
+def _tuple_of(plain: frozenset[type], read: _Reader, value: Any) -> tuple[Any, ...]:
+    if type(value) not in (list, tuple):
+        _refuse(list, value)
+    return tuple([item if type(item) in plain else read(item) for item in value])
+
+
+def _one_of(allowed: tuple[str, ...], value: Any) -> Any:
     if value in allowed:
         return value
     raise ValueError(f"expected one of {', '.join(allowed)}")
+
+
+def _refuse(expected: type, value: Any) -> None:
+    raise ValueError(f"expected {expected.__name__}, got {type(value).__name__}")
