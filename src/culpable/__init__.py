@@ -18,7 +18,7 @@ _LATER = {
     "Repair": "_replay",
     "Scorecard": "_scores",
     "grounded": "_evidence.grounded",
-    "mermaid": "_graph.episode",
+    "mermaid": "_present.mermaid",
     "read": "_formats",
     "score": "_scores",
     "why": "_graph.provenance",
@@ -27,8 +27,8 @@ _LATER = {
 if TYPE_CHECKING:
     from culpable._evidence.grounded import grounded
     from culpable._formats import read
-    from culpable._graph.episode import mermaid
     from culpable._graph.provenance import why
+    from culpable._present.mermaid import mermaid
     from culpable._replay import Repair
     from culpable._scores import Scorecard, score
 else:

@@ -4,7 +4,7 @@ import random
 import re
 
 import pytest
-from tests.report.traffic import record
+from tests.present.traffic import record
 
 from culpable import Edge, Run, Step
 from culpable._cli import main

@@ -7,7 +7,8 @@ from tests.scores.test_scorecard import bare
 from tests.scores.traffic import handing_over, recorded
 
 from culpable import Scorecard, score
-from culpable._cli import main, progress
+from culpable._cli import main
+from culpable._present.terminal import progress
 
 
 @pytest.fixture(scope="module")

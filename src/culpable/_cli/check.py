@@ -11,7 +11,7 @@ from culpable._model.errors import InputError
 from culpable._model.verdict import run_in
 from culpable._scores.contracts import Audit, audit_of
 from culpable._scores.counts import Key, Results, Seen
-from culpable._scores.views import padded, score_of
+from culpable._scores.figures import padded, score_of
 from culpable._spec import Spec
 from culpable._text import counted, either, one_line, shortened, unknown_name
 

@@ -16,8 +16,9 @@ from culpable._formats import files_in, read_verdicts
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.verdict import run_in
-from culpable._report.page import page_of
+from culpable._present.html.page import page_of
 from culpable._scores import Scorecard, score, verdicts_of
+from culpable._scores.scorecard import scores_of
 from culpable._text import one_line
 
 _DATA = (".json", ".jsonl", ".ndjson", ".gz")
@@ -56,7 +57,9 @@ def run(args: argparse.Namespace) -> int:
             again = _read_back(spool) if spool else _read_again(args.paths)
             return verdicts_of((each for each in again if _id_of(each) in ids), specs)
 
-        page = page_of(card, baseline, fetch).encode()
+        drift = card.drift(baseline) if baseline else ()
+        before = scores_of(baseline) if baseline else None
+        page = page_of(scores_of(card), before, drift, fetch).encode()
     if args.output == "-":
         sys.stdout.buffer.write(page)
     else:

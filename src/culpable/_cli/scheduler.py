@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from culpable import _plugins
 from culpable._cli import inputs
-from culpable._cli.progress import Progress
 from culpable._formats import files_in
 from culpable._formats.problems import Problems, SkippedFile
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
+from culpable._present.terminal.progress import Progress
 from culpable._text import one_line
 
 if TYPE_CHECKING:

@@ -10,16 +10,16 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 
-from culpable._cli import inputs, scheduler
+from culpable._cli import gates, inputs, scheduler
 from culpable._cli.diagnose import warn_of_unused
 from culpable._formats.records import records_in
 from culpable._formats.sources import Source, Unreadable
 from culpable._model.errors import InputError
-from culpable._scores import Scorecard, gates, verdicts_of
+from culpable._model.scores import Drift
+from culpable._present.terminal.scorecard import lines_of
+from culpable._scores import Scorecard, verdicts_of
 from culpable._scores.batch import tally_of
-from culpable._scores.figures import Drift
-from culpable._scores.scorecard import FORMAT_KEY
-from culpable._scores.terminal import lines_of
+from culpable._scores.scorecard import FORMAT_KEY, scores_of
 from culpable._text import counted, one_line
 
 _GATES = {
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         for line in missed[:_MISSES_SHOWN]:
             print(f"culpable: failed: {line}", file=sys.stderr)
     else:
-        print(*lines_of(card, drift), sep="\n")
+        print(*lines_of(scores_of(card), drift), sep="\n")
         gated = bool(least or baseline or args.max_unchecked is not None)
         if gated:
             print("", *_closing(card, baseline, drift, missed), sep="\n")

@@ -10,15 +10,15 @@ from datetime import UTC, datetime
 from typing import get_args
 
 from culpable._cli import inputs
-from culpable._graph.episode import mermaid
+from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.verdict import Status, run_in
-from culpable._report import tree
-from culpable._report.listing import entry_of, listing
-from culpable._report.terminal import Terminal
+from culpable._present.mermaid import mermaid
+from culpable._present.terminal import run as tree
+from culpable._present.terminal.console import Terminal
+from culpable._present.terminal.listing import entry_of, listing
 from culpable._scores import verdicts_of
-from culpable._scores.prebuilt_agents import Workers
 from culpable._text import either, one_line, quoted, shortened, unknown_name
 
 _AGO = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")

@@ -12,12 +12,13 @@ from itertools import compress
 from operator import attrgetter, itemgetter, ne
 from typing import Any
 
+from culpable._graph.prebuilt_agents import Workers
+from culpable._graph.step_results import step_results
 from culpable._model import Json, Problem, Verdict
 from culpable._model.methods import ACCEPTS, traits_of
 from culpable._model.run import is_traced
 from culpable._scores import run_summary
 from culpable._scores.counts import Greatest, Key
-from culpable._scores.prebuilt_agents import Workers
 from culpable._scores.run_summary import INPUT
 from culpable._scores.shapes import Profiler
 from culpable._scores.tally import Tally
@@ -136,7 +137,7 @@ class _Batch:
         route = self._tally.routes[run_summary.route_of(run, group.workers)]
         route.results.add(group.passed, ids)
         route.spent.add(ids, times, given.get(None), made.get(None))
-        results = run_summary.step_results(group.first, group.workers)
+        results = step_results(group.first, group.workers)
         for step in group.steps:
             node, at = self._tally.nodes[step.agent,], step.index
             node.kind.merge(Greatest(ids[-1], step.kind))

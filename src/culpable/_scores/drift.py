@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from culpable._model import Json
-from culpable._scores import statistics, views
+from culpable._model.scores import Change, Drift
+from culpable._scores import figures, statistics
 from culpable._scores.counts import Key, Seen
-from culpable._scores.figures import Change, Drift
 from culpable._scores.run_summary import INPUT
 from culpable._scores.shapes import MOST_WORDS, Shape, value_of
 from culpable._scores.tally import Failure, Tally
@@ -282,8 +282,8 @@ def _listed(words: dict[str, Seen]) -> str:
 def _of_routes(old: Tally, new: Tally) -> Iterator[_Trait]:
     totals = old.runs, new.runs
     for key in sorted(old.routes.rows.keys() | new.routes.rows.keys()):
-        before, after = (views.runs_on(each.routes.rows.get(key)) for each in (old, new))
-        place = views.path_of(key, new.routes.rows.get(key) or old.routes.rows[key]).place
+        before, after = (figures.runs_on(each.routes.rows.get(key)) for each in (old, new))
+        place = figures.path_of(key, new.routes.rows.get(key) or old.routes.rows[key]).place
         where = {"kind": "route", "place": place, "message": ""}
         drift = _compared(before, totals[0], after, totals[1], **where)
         yield _Trait(_worded(drift, "a new route", "a route no longer taken", "taken"), "route")
@@ -304,7 +304,7 @@ def _worded(drift: Drift, new: str, gone: str, verb: str) -> Drift:
 def _of_causes(old: Tally, new: Tally) -> Iterator[_Trait]:
     for key in sorted(old.causes.rows.keys() | new.causes.rows.keys()):
         before, after = (each.causes.rows.get(key) or Failure() for each in (old, new))
-        row = views.cause_of(key, after, 1)
+        row = figures.cause_of(key, after, 1)
         what = " in ".join(filter(None, (row.category, row.field))) or "failure"
         where = {"kind": "cause", "place": row.place, "agent": row.agent, "field": row.field}
         where |= {"message": "", "value": row.category}

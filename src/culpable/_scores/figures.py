@@ -1,169 +1,155 @@
-"""What a scorecard shows. Each figure has the ids of a few runs that show it, latest first."""
+"""From counts to the figures that people read."""
 
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
-
-from culpable._model.record import Json, Record
-from culpable._text import one_line
-
-Ids: TypeAlias = tuple[str, ...]
-Change: TypeAlias = Literal[
-    "new_value",
-    "vanished_value",
-    "value_shift",
-    "new_field",
-    "vanished_field",
-    "null",
-    "type",
-    "route",
-    "cause",
-]
+from culpable._model.scores import (
+    CauseCount,
+    EdgeScore,
+    Ids,
+    NodeScore,
+    PathScore,
+    Score,
+    Share,
+    Usage,
+)
+from culpable._scores import statistics
+from culpable._scores.counts import ETC, Extremes, Key, Results, Seen, Spent, Table
+from culpable._scores.run_summary import REPEATED
+from culpable._scores.tally import Failure, Link, Node, Route, Tally
 
 
-@dataclass(frozen=True, kw_only=True)
-class Score(Record):
-    """How often something passed, of the times that it was checked."""
-
-    passed: int
-    failed: int
-    unchecked: int
-    rate: float | None
-    """`None` if it was never checked."""
-    interval: tuple[float, float] | None
-    """Wilson's, at 95%."""
-    passed_runs: Ids
-    failed_runs: Ids
-    unchecked_runs: Ids
-
-    @property
-    def at_most(self) -> float | None:
-        """Where only failures were seen, as of an agent with no checks that sometimes raises.
-
-        Its `rate` of 0 says nothing. This is the rate if all that went unchecked was good.
-        """
-        only_failures = self.failed and self.unchecked and not self.passed
-        return self.unchecked / (self.failed + self.unchecked) if only_failures else None
+def score_of(results: Results) -> Score:
+    passed, failed = results.passed.count, results.failed.count
+    checked = passed + failed
+    return Score(
+        passed=passed,
+        failed=failed,
+        unchecked=results.unchecked.count,
+        rate=passed / checked if checked else None,
+        interval=statistics.interval(passed, checked) if checked else None,
+        passed_runs=results.passed.ids[::-1],
+        failed_runs=results.failed.ids[::-1],
+        unchecked_runs=results.unchecked.ids[::-1],
+    )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Usage(Record):
-    """Latency, to within 1%, and tokens in all. A node's include those of the steps inside it."""
-
-    p50_ms: float | None
-    p95_ms: float | None
-    tokens_in: int
-    tokens_out: int
-    slowest_runs: Ids
-    costliest_runs: Ids
-
-
-@dataclass(frozen=True, kw_only=True)
-class Share(Record):
-    """One part of a larger count."""
-
-    name: str
-    count: int
-    runs: Ids
+def usage_of(spent: Spent) -> Usage:
+    return Usage(
+        p50_ms=spent.quantile(0.5),
+        p95_ms=spent.quantile(0.95),
+        tokens_in=spent.tokens_in,
+        tokens_out=spent.tokens_out,
+        slowest_runs=_highest_first(spent.slowest),
+        costliest_runs=_highest_first(spent.costliest),
+    )
 
 
-@dataclass(frozen=True, kw_only=True)
-class NodeScore(Record):
-    """An agent's own work: its checks, rubric, `returns` and errors."""
-
-    agent: str
-    kind: str
-    steps: int
-    score: Score
-    usage: Usage
-    versions: tuple[Share, ...]
-    """Runs by the agent's version and model, where either is known."""
+def _highest_first(extremes: Extremes) -> Ids:
+    return tuple(dict.fromkeys(run for _, run in reversed(extremes.top)))
 
 
-@dataclass(frozen=True, kw_only=True)
-class EdgeScore(Record):
-    producer: str | None
-    """`None` is the run's input."""
-    consumer: str
-    handoffs: int
-    contract: Score
-    judged: Score
-    """By the consumer's `needs` alone."""
-    fields: tuple[Share, ...]
-    """The fields that broke the contract."""
-
-    @property
-    def place(self) -> str:
-        return one_line(f"{self.producer or 'input'} -> {self.consumer}")
+def _shares(table: Table[Seen]) -> tuple[Share, ...]:
+    rows = sorted(table.rows.items(), key=lambda row: (-row[1].count, row[0]))
+    return tuple(Share(name=key[0], count=seen.count, runs=seen.ids[::-1]) for key, seen in rows)
 
 
-@dataclass(frozen=True, kw_only=True)
-class PathScore(Record):
-    """The verdicts on the runs that took one route."""
-
-    agents: tuple[str, ...]
-    """In the order of their first steps; parallel ones by name."""
-    repeated: tuple[str, ...]
-    """Those that ran more than once."""
-    runs: int
-    score: Score
-    usage: Usage
-
-    @property
-    def place(self) -> str:
-        names = (name + "*" * (name in self.repeated) for name in self.agents)
-        return one_line(" > ".join(names)) or "(no agents)"
+def padded(key: Key, size: int) -> Key:
+    return (*key, *[ETC] * size)[:size]
 
 
-@dataclass(frozen=True, kw_only=True)
-class CauseCount(Record):
-    """The failed runs that one fix would address. Those with no cause are `unexplained`."""
-
-    kind: str
-    """`step`, `handoff`, `input` or `unexplained`."""
-    agent: str | None
-    consumer: str | None
-    category: str | None
-    field: str | None
-    count: int
-    share: float
-    """Of all failed runs."""
-    reason: str
-    """As given for the latest of `runs`."""
-    bases: tuple[Share, ...]
-    missed_by: tuple[Share, ...]
-    """The agents that received the faulty work, and failed their own checks on it."""
-    suspects: tuple[Share, ...]
-    """Of unexplained runs: how often each agent was the first suspect."""
-    runs: Ids
-
-    @property
-    def place(self) -> str:
-        start = self.agent or self.kind
-        return one_line(f"{start} -> {self.consumer}" if self.consumer else start)
+def path_of(key: Key, route: Route) -> PathScore:
+    return PathScore(
+        agents=tuple(name.removesuffix(REPEATED) for name in key),
+        repeated=tuple(name.removesuffix(REPEATED) for name in key if name.endswith(REPEATED)),
+        runs=route.results.total,
+        score=score_of(route.results),
+        usage=usage_of(route.spent),
+    )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Drift(Record):
-    """One way in which runs differ from a baseline by more than chance."""
+def runs_on(route: Route | None) -> Seen:
+    runs = Seen()
+    if route:
+        for seen in (route.results.passed, route.results.failed, route.results.unchecked):
+            runs.merge(seen)
+    return runs
 
-    kind: Change
-    place: str
-    """The handoff, route or cause, as text."""
-    message: str
-    """What changed there, without the counts."""
-    agent: str | None = None
-    """The producer, or the agent at fault."""
-    field: str | None = None
-    """Such as `documents[].status`. Empty for the value as a whole."""
-    value: Json = None
-    before: tuple[int, int]
-    """In how many of the baseline's runs, out of how many that could have shown it."""
-    after: tuple[int, int]
-    runs: Ids = ()
-    baseline_runs: Ids = ()
-    alarm: bool = True
-    """`False` for a cause that became rarer, and for a new value that may be chance."""
 
-    def __str__(self) -> str:
-        before, after = (f"{count:,} of {total:,}" for count, total in (self.before, self.after))
-        return one_line(f"{self.place}: {self.message} ({after} runs, was {before})")
+def cause_of(key: Key, failure: Failure, failed: int) -> CauseCount:
+    kind, agent, consumer, category, path = padded(key, 5)
+    return CauseCount(
+        kind=kind,
+        agent=agent or None,
+        consumer=consumer or None,
+        category=category or None,
+        field=path or None,
+        count=failure.runs.count,
+        share=failure.runs.count / max(failed, 1),
+        reason=failure.reason.text,
+        bases=_shares(failure.bases),
+        missed_by=_shares(failure.missed_by),
+        suspects=_shares(failure.suspects),
+        runs=failure.runs.ids[::-1],
+    )
+
+
+def paths(tally: Tally) -> tuple[PathScore, ...]:
+    rows = sorted(tally.routes.rows.items(), key=lambda row: (-row[1].results.total, row[0]))
+    return tuple(path_of(*row) for row in rows)
+
+
+def causes(tally: Tally) -> tuple[CauseCount, ...]:
+    rows = sorted(tally.causes.rows.items(), key=lambda row: (-row[1].runs.count, row[0]))
+    failed = sum(failure.runs.count for _, failure in rows)
+    return tuple(cause_of(*row, failed) for row in rows)
+
+
+def _places(tally: Tally) -> dict[str, tuple[float, str]]:
+    """Sorts agents as they stand in the pipeline: by their mean place on the routes."""
+    sums: dict[str, list[int]] = {}
+    for key, route in tally.routes.rows.items():
+        for place, name in enumerate(key):
+            total = sums.setdefault(name.removesuffix(REPEATED), [0, 0])
+            total[0] += place * route.results.total
+            total[1] += route.results.total
+    names = {name for rows in (tally.nodes, tally.edges) for key in rows.rows for name in key}
+    means = {name: places / max(runs, 1) for name, (places, runs) in sums.items()} | {"": -1.0}
+    return {name: (means.get(name, float("inf")), name) for name in names}
+
+
+def nodes(tally: Tally) -> tuple[NodeScore, ...]:
+    places = _places(tally)
+    return tuple(
+        NodeScore(
+            agent=key[0],
+            kind=node.kind.text,
+            steps=node.results.total,
+            score=score_of(node.results),
+            usage=usage_of(node.spent),
+            versions=_shares(node.versions),
+        )
+        for key, node in sorted(tally.nodes.rows.items(), key=lambda row: places[row[0][0]])
+    )
+
+
+def edges(tally: Tally) -> tuple[EdgeScore, ...]:
+    places = _places(tally)
+    rows = sorted(tally.edges.rows.items(), key=lambda row: [places[name] for name in row[0]])
+    return tuple(_edge_of(key, link, tally.nodes.rows.get(key[1:])) for key, link in rows)
+
+
+def _edge_of(key: Key, link: Link, consumer: Node | None) -> EdgeScore:
+    producer, name = padded(key, 2)
+    contract, judged = link.contract, link.judged
+    if not link.direct and consumer:
+        # This edge shows only when it breaks. Each other input that was checked is a pass for it.
+        kept = max(consumer.accepted.count - contract.failed.count, 0)
+        ids = tuple(run for run in consumer.accepted.ids if run not in contract.failed.ids)
+        contract = Results(Seen(kept, ids if kept else ()), contract.failed)
+        judged = Results(unchecked=Seen(contract.total, consumer.accepted.ids))
+    return EdgeScore(
+        producer=producer or None,
+        consumer=name,
+        handoffs=contract.total,
+        contract=score_of(contract),
+        judged=score_of(judged),
+        fields=_shares(link.fields),
+    )

@@ -4,18 +4,17 @@ Most runs have the outline of many others, so it is worked out once for all of t
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from operator import attrgetter
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
+from culpable._graph.prebuilt_agents import Workers
+from culpable._graph.step_results import Passed, all_passed, passed_of
 from culpable._graph.traverse import reached_from
 from culpable._model import Check, Run, Step, Verdict
 from culpable._model.methods import ACCEPTS, NEEDS, RETURNS, Traits, traits_of
-from culpable._model.run import is_traced, raised_by
+from culpable._model.run import is_traced
 from culpable._scores.counts import Key
-from culpable._scores.prebuilt_agents import Workers
-
-Passed: TypeAlias = bool | None
 
 INPUT = ""
 """The run's input, where it stands for a producer."""
@@ -40,7 +39,7 @@ _OF_EDGE = attrgetter("source", "target", "observed")
 
 
 def outline_of(verdict: Verdict) -> Hashable:
-    """Equal for verdicts on which every function in this module gives the same answer."""
+    """Equal for verdicts on which `step_results` and every function here give the same answer."""
     run = verdict.run
     return (
         verdict.status,
@@ -50,37 +49,6 @@ def outline_of(verdict: Verdict) -> Hashable:
         *map(_OF_CHECK, verdict.checks),
         *map(_OF_EDGE, run.edges),
     )
-
-
-def _all(results: Iterable[Passed]) -> Passed:
-    found = set(results)
-    return False if False in found else True if found == {True} else None
-
-
-def _passed(check: Check) -> Passed:
-    return check.status == "pass" if check.answered else None
-
-
-def step_results(verdict: Verdict, workers: Workers) -> list[Passed]:
-    """How each step's own work fared. What it was handed, and by whom, counts for the edges."""
-    steps = verdict.run.steps
-    results: list[list[Passed]] = [[] for _ in steps]
-    for check in verdict.checks:
-        if check.step is None:
-            continue
-        traits = traits_of(check)
-        if traits.option and traits.subject == "step":
-            results[check.step].append(_passed(check))
-        elif traits.built_in and check.status == "fail":
-            results[check.step].append(False)
-    if verdict.cause and verdict.cause.kind == "step" and verdict.cause.step is not None:
-        results[verdict.cause.step].append(False)  # A replay alone may have shown it.
-    for step in steps:
-        if raised_by(step) is not None:
-            results[step.index].append(False)
-    for inner, worker in workers.plumbing.items():
-        results[worker] += results[inner]
-    return [_all(each) for each in results]
 
 
 class Handoff(NamedTuple):
@@ -117,16 +85,18 @@ def handoffs(verdict: Verdict, workers: Workers) -> Iterator[Handoff]:
         for source, direct in found.items():
             # A contract that only another producer broke is one that this producer kept.
             accepts = [
-                (place, _passed(check) if check.status != "fail" else owner(check.step) != source)
+                (place, passed_of(check) if check.status != "fail" else owner(check.step) != source)
                 for place, check in about[ACCEPTS, target]
             ]
             handed_on = source not in (target, owner(run.steps[target].parent))
-            returns = [(at, _passed(check)) for at, check in about[RETURNS, source] if handed_on]
+            returns = [(at, passed_of(check)) for at, check in about[RETURNS, source] if handed_on]
             yield Handoff(
                 source,
                 target,
-                _all(passed for _, passed in accepts + returns),
-                _all(_passed(c) for _, c in about[NEEDS, target] if owner(c.step) == source),
+                all_passed(passed for _, passed in accepts + returns),
+                all_passed(
+                    passed_of(c) for _, c in about[NEEDS, target] if owner(c.step) == source
+                ),
                 direct,
                 tuple(place for place, passed in accepts + returns if passed is False),
             )

@@ -1,22 +1,23 @@
 """`Scorecard`."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
 from culpable._model.errors import InputError
-from culpable._model.record import copy_of
-from culpable._scores import views
-from culpable._scores.drift import drift_between
-from culpable._scores.figures import (
+from culpable._model.scores import (
     CauseCount,
     Drift,
     EdgeScore,
     NodeScore,
     PathScore,
     Score,
+    Scores,
     Usage,
 )
+from culpable._scores import figures
+from culpable._scores.drift import drift_between
 from culpable._scores.saved import dumped, loaded
 from culpable._scores.tally import Route, Tally
 
@@ -57,29 +58,29 @@ class Scorecard:
     @property
     def overall(self) -> Score:
         """`attributed` and `unexplained` runs fail, `passed` ones pass, the rest are unchecked."""
-        return views.score_of(self._whole.results)
+        return figures.score_of(self._whole.results)
 
     @property
     def usage(self) -> Usage:
-        return views.usage_of(self._whole.spent)
+        return figures.usage_of(self._whole.spent)
 
     @cached_property
     def nodes(self) -> tuple[NodeScore, ...]:
         """In the order of the pipeline, as are `edges`."""
-        return views.nodes(self._named)
+        return figures.nodes(self._named)
 
     @cached_property
     def edges(self) -> tuple[EdgeScore, ...]:
-        return views.edges(self._named)
+        return figures.edges(self._named)
 
     @cached_property
     def paths(self) -> tuple[PathScore, ...]:
         """The most frequent first, as are `causes`."""
-        return views.paths(self._named)
+        return figures.paths(self._named)
 
     @cached_property
     def causes(self) -> tuple[CauseCount, ...]:
-        return views.causes(self._named)
+        return figures.causes(self._named)
 
     def drift(self, baseline: "Scorecard") -> tuple[Drift, ...]:
         """How these runs differ from the baseline's by more than chance."""
@@ -92,9 +93,7 @@ class Scorecard:
 
     def to_dict(self) -> dict[str, Any]:
         """The figures as JSON data, and under `counts` all that `from_dict` needs."""
-        names = ("runs", "statuses", "overall", "usage", "nodes", "edges", "paths", "causes")
-        figures = {name: copy_of(getattr(self, name)) for name in names}
-        return {FORMAT_KEY: FORMAT, **figures, "counts": dumped(self._tally)}
+        return {FORMAT_KEY: FORMAT, **scores_of(self).to_dict(), "counts": dumped(self._tally)}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Scorecard":
@@ -137,6 +136,11 @@ class Scorecard:
         return f"<Scorecard of {self.runs:,} runs, {self.overall.failed:,} failed>"
 
     def __str__(self) -> str:
-        from culpable._scores.terminal import lines_of
+        from culpable._present.terminal.scorecard import lines_of
 
-        return "\n".join(lines_of(self))
+        return "\n".join(lines_of(scores_of(self)))
+
+
+def scores_of(card: Scorecard) -> Scores:
+    """A scorecard's figures as plain data."""
+    return Scores(**{each.name: getattr(card, each.name) for each in fields(Scores)})

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from culpable._model import Json, Verdict
 from culpable._model.record import Record
-from culpable._report import highlight
-from culpable._scores import Scorecard
-from culpable._scores.figures import CauseCount, Drift, EdgeScore, Score, Share, Usage
+from culpable._model.scores import CauseCount, Drift, EdgeScore, Score, Scores, Share, Usage
+from culpable._present import highlight
 from culpable._text import one_line, shortened
 
 _MOST = {"cause": 100, "drift": 100, "edge": 400, "node": 200, "path": 100}
@@ -52,17 +51,19 @@ def text(value: str, limit: int = 120) -> str:
     return shortened(one_line(value[: limit + 1]), limit)
 
 
-def figures_of(card: Scorecard, baseline: Scorecard | None) -> tuple[list[Figure], dict[str, int]]:
+def figures_of(
+    scores: Scores, baseline: Scores | None, drift: Sequence[Drift]
+) -> tuple[list[Figure], dict[str, int]]:
     """The figures, those that matter most first, and how many of each kind were left out."""
     kinds = {
-        "cause": [_cause(cause) for cause in card.causes],
-        "drift": [_drift(drift) for drift in (card.drift(baseline) if baseline else ())],
-        "edge": list(_edges(card, baseline)),
-        "node": list(_nodes(card, baseline)),
-        "path": list(_paths(card, baseline)),
+        "cause": [_cause(cause) for cause in scores.causes],
+        "drift": list(map(_drift, drift)),
+        "edge": list(_edges(scores, baseline)),
+        "node": list(_nodes(scores, baseline)),
+        "path": list(_paths(scores, baseline)),
     }
-    groups = _results(card.overall) + _extremes(card.usage)
-    overall = Figure("overall", "All runs", _Overall(card.overall, card.usage), groups)
+    groups = _results(scores.overall) + _extremes(scores.usage)
+    overall = Figure("overall", "All runs", _Overall(scores.overall, scores.usage), groups)
     figures = [figure for kind, found in kinds.items() for figure in found[: _MOST[kind]]]
     left_out = {kind: max(0, len(found) - _MOST[kind]) for kind, found in kinds.items()}
     return [*figures, overall], left_out
@@ -93,10 +94,10 @@ def _drift(drift: Drift) -> Figure:
     return Figure("drift", title, drift, groups, find=find)
 
 
-def _edges(card: Scorecard, baseline: Scorecard | None) -> Iterator[Figure]:
+def _edges(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:
     before = {(edge.producer, edge.consumer): edge for edge in (baseline.edges if baseline else ())}
     for edge in sorted(
-        card.edges, key=lambda e: (-e.contract.failed - e.judged.failed, -e.handoffs)
+        scores.edges, key=lambda e: (-e.contract.failed - e.judged.failed, -e.handoffs)
     ):
         ends = edge.producer, edge.consumer
         find = functools.partial(highlight.of_handoff, *ends)
@@ -116,18 +117,18 @@ def _handoffs(edge: EdgeScore) -> list[Group]:
     ]
 
 
-def _nodes(card: Scorecard, baseline: Scorecard | None) -> Iterator[Figure]:
+def _nodes(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:
     before = {node.agent: node for node in (baseline.nodes if baseline else ())}
-    for node in sorted(card.nodes, key=lambda node: (-node.score.failed, -node.steps)):
+    for node in sorted(scores.nodes, key=lambda node: (-node.score.failed, -node.steps)):
         groups = _results(node.score) + _extremes(node.usage)
         groups += _shares("Version", node.versions) if len(node.versions) > 1 else []
         find = functools.partial(highlight.of_agent, node.agent)
         yield Figure("node", node.agent, node, groups, before.get(node.agent), find)
 
 
-def _paths(card: Scorecard, baseline: Scorecard | None) -> Iterator[Figure]:
+def _paths(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:
     before = {path.place: path for path in (baseline.paths if baseline else ())}
-    for path in sorted(card.paths, key=lambda path: (-path.score.failed, -path.runs)):
+    for path in sorted(scores.paths, key=lambda path: (-path.score.failed, -path.runs)):
         groups = _results(path.score) + _extremes(path.usage)
         yield Figure("path", path.place.replace(" > ", " → "), path, groups, before.get(path.place))
 

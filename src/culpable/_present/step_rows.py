@@ -1,12 +1,12 @@
 """A run's steps in the order of a tree, each with what the verdict says of it."""
 
 from collections import defaultdict
-from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+from culpable._graph.prebuilt_agents import Workers
+from culpable._graph.step_results import step_results
 from culpable._model import Step, Verdict
-from culpable._scores.prebuilt_agents import Workers
-from culpable._scores.run_summary import step_results
+from culpable._present.units import duration
 
 Standing = Literal["cause", "secondary", "bystander", "suspect", "failed", "gap", "passed", ""]
 
@@ -96,24 +96,3 @@ def facts_of(step: Step) -> list[str]:
         step.ending if step.ending != "returned" else "",
     ]
     return [fact for fact in facts if fact]
-
-
-def duration(milliseconds: float | None) -> str:
-    if milliseconds is None:
-        return ""
-    if milliseconds < 1:
-        return "<1 ms"
-    if milliseconds < 999.5:
-        return f"{milliseconds:.0f} ms"
-    seconds = milliseconds / 1000
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
-
-
-def moment(seconds: float | None) -> str:
-    """A time in UTC, so that it reads the same wherever a report is opened."""
-    try:
-        return (
-            "" if seconds is None else f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}"
-        )
-    except (OverflowError, OSError, ValueError):
-        return ""

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from culpable._graph.episode import ANSWER, INPUT, episode_of
+from culpable._graph.prebuilt_agents import Workers
 from culpable._graph.traverse import path_from, reached_from
 from culpable._model import Cause, Json, Run, Verdict
-from culpable._report import highlight
-from culpable._report.figures import Figure, text
-from culpable._report.payload import lines_of
-from culpable._report.step_rows import duration, facts_of, moment, outline
-from culpable._scores.prebuilt_agents import Workers
+from culpable._present import highlight
+from culpable._present.html.figures import Figure, text
+from culpable._present.payload import lines_of
+from culpable._present.step_rows import facts_of, outline
+from culpable._present.units import duration, moment
 
 _MOST_RUNS = 1000
 _MOST_STEPS = 120

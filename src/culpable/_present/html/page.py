@@ -3,15 +3,15 @@
 import base64
 import hashlib
 import html
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from importlib.resources import files
 from string import Template
 
 from culpable._model import Verdict
-from culpable._report import examples
-from culpable._report.figures import figures_of, text
-from culpable._report.pipeline import pipeline_of
-from culpable._scores import Scorecard
+from culpable._model.scores import Drift, Scores
+from culpable._present.html import examples
+from culpable._present.html.figures import figures_of, text
+from culpable._present.html.pipeline import pipeline_of
 
 _RUN_BYTES = 6_000_000
 _PAGE_BYTES = 9_000_000
@@ -19,16 +19,17 @@ _SCRIPTS = ("elements.js", "graph.js", "overview.js", "inspector.js", "main.js")
 
 
 def page_of(
-    card: Scorecard,
-    baseline: Scorecard | None,
+    scores: Scores,
+    baseline: Scores | None,
+    drift: Sequence[Drift],
     fetch: Callable[[Collection[str]], Iterable[Verdict]],
 ) -> str:
     """`fetch` gives the verdicts on the runs with those ids, as far as it can find them."""
-    figures, left_out = figures_of(card, baseline)
+    figures, left_out = figures_of(scores, baseline, drift)
     places: dict[str, int] = {}
     data = {
-        "runs": card.runs,
-        "statuses": card.statuses,
+        "runs": scores.runs,
+        "statuses": scores.statuses,
         "baseline": baseline and {"runs": baseline.runs, "rate": baseline.overall.rate},
         "leftOut": left_out,
         "figures": [f.to_json(lambda id: places.setdefault(id, len(places))) for f in figures],

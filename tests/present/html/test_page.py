@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from tests.report.traffic import record
+from tests.present.traffic import record
 
 from culpable import Monitor, Run, agent
 from culpable._cli import main

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from culpable._scores.figures import Score
+from culpable._model.scores import Score
+from culpable._present.units import percent
 from culpable._scores.scorecard import Scorecard
-from culpable._scores.terminal import percent
 from culpable._text import one_line
 
 

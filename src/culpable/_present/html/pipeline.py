@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from culpable._model import Json
-from culpable._report.figures import Figure, text
-from culpable._report.layout import Link, Size, lay_out
-from culpable._report.terminal import cells
+from culpable._present.html.figures import Figure, text
+from culpable._present.html.layout import Link, Size, lay_out
+from culpable._present.terminal.console import cells
 from culpable._text import one_line
 
 _Ends = tuple[str | None, str]

@@ -4,7 +4,7 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from culpable._report.layout import Link, lay_out
+from culpable._present.html.layout import Link, lay_out
 
 BOX, LABEL = (104, 54), (56, 22)
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from culpable._model import Verdict
-from culpable._report import highlight
-from culpable._report.payload import lines_of
-from culpable._report.step_rows import Row, duration, facts_of, moment, outline
-from culpable._report.terminal import Terminal, cells, clipped, padded, wrapped
+from culpable._present import highlight
+from culpable._present.payload import lines_of
+from culpable._present.step_rows import Row, facts_of, outline
+from culpable._present.terminal.console import Terminal, cells, clipped, padded, wrapped
+from culpable._present.units import duration, moment
 from culpable._text import shortened
 
 _MOST_STEPS = 200

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Verdict
-from culpable._report.step_rows import duration, moment
-from culpable._report.terminal import Terminal, cells, clipped, padded, wrapped
-from culpable._scores.prebuilt_agents import Workers
+from culpable._present.terminal.console import Terminal, cells, clipped, padded, wrapped
+from culpable._present.units import duration, moment
 from culpable._text import one_line, shortened
 
 _ID_TAIL = 10

@@ -1,13 +1,11 @@
 """A scorecard as lines of text."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from culpable._scores.figures import CauseCount, Drift, Score, Share, Usage
+from culpable._model.scores import CauseCount, Drift, Score, Scores, Share, Usage
+from culpable._present.units import duration, percent
 from culpable._text import counted, one_line, shortened
-
-if TYPE_CHECKING:
-    from culpable._scores.scorecard import Scorecard
 
 T = TypeVar("T")
 
@@ -18,28 +16,21 @@ _SCORE = ("score", "95%", "pass", "fail", "unchecked")
 _USAGE = ("p50", "p95", "tokens each")
 
 
-def lines_of(card: "Scorecard", drift: Sequence[Drift] = ()) -> Iterator[str]:
+def lines_of(scores: Scores, drift: Sequence[Drift] = ()) -> Iterator[str]:
     """What to fix comes first, and the whole matrix after it."""
-    yield _headline(card)
-    sections = (_causes(card), _drift(drift), _nodes(card), *_edges(card), _paths(card))
+    yield _headline(scores)
+    sections = (_causes(scores), _drift(drift), _nodes(scores), *_edges(scores), _paths(scores))
     for section in map(list, sections):
         if section:
             yield from ("", *section)
 
 
-def percent(rate: float) -> str:
-    """Never 100% with a failure, nor 0% with a pass."""
-    if rate in (0, 1):
-        return f"{rate:.0%}"
-    return f"{min(max(rate, 0.001), 0.999):.1%}"
-
-
-def _headline(card: "Scorecard") -> str:
-    score = card.overall
-    rest = {s: n for s, n in card.statuses.items() if s in ("unchecked", "paused", "pending")}
+def _headline(scores: Scores) -> str:
+    score = scores.overall
+    rest = {s: n for s, n in scores.statuses.items() if s in ("unchecked", "paused", "pending")}
     counts = {"passed": score.passed, "failed": score.failed, **rest}
     told = ", ".join(f"{count:,} {name}" for name, count in counts.items())
-    line = f"{counted(card.runs, 'run')}: {told}."
+    line = f"{counted(scores.runs, 'run')}: {told}."
     if score.rate is None:
         return f"{line} Nothing to score: add contracts, checks or an outcome, or pass --agents."
     if score.at_most is not None:
@@ -47,16 +38,16 @@ def _headline(card: "Scorecard") -> str:
     return f"{line} Score {percent(score.rate)} (95% interval {_interval(score)})."
 
 
-def _causes(card: "Scorecard") -> Iterator[str]:
-    if card.causes:
+def _causes(scores: Scores) -> Iterator[str]:
+    if scores.causes:
         yield "CAUSES"
-    width = len(f"{card.overall.failed:,}")
-    for cause in card.causes[:_CAUSES]:
+    width = len(f"{scores.overall.failed:,}")
+    for cause in scores.causes[:_CAUSES]:
         what = " in ".join(filter(None, (cause.category, cause.field)))
         title = cause.place + (f": {one_line(what)}" if what else "")
         yield f"  {cause.count:>{width},} {cause.share:>4.0%}  {title}"
         yield from (f"{'':<{width + 9}}{line}" for line in _about(cause))
-    if rest := card.causes[_CAUSES:]:
+    if rest := scores.causes[_CAUSES:]:
         runs = counted(sum(cause.count for cause in rest), "run")
         yield f"  and {counted(len(rest), 'more cause')} in {runs}; --json has all"
 
@@ -92,39 +83,39 @@ def _drift(drift: Sequence[Drift]) -> Iterator[str]:
         yield f"  and {len(drift) - _ROWS:,} more; --json has all"
 
 
-def _nodes(card: "Scorecard") -> Iterator[str]:
+def _nodes(scores: Scores) -> Iterator[str]:
     return _table(
         ("NODES", *_SCORE, *_USAGE),
-        card.nodes,
+        scores.nodes,
         lambda node: node.score,
         lambda node: (node.agent, *_score(node.score), *_usage(node.usage, node.steps)),
     )
 
 
-def _edges(card: "Scorecard") -> tuple[Iterator[str], Iterator[str]]:
+def _edges(scores: Scores) -> tuple[Iterator[str], Iterator[str]]:
     contracts = _table(
         ("EDGES, contract", *_SCORE),
-        card.edges,
+        scores.edges,
         lambda edge: edge.contract,
         lambda edge: (edge.place, *_score(edge.contract)),
     )
     judged = _table(
         ("EDGES, judged", *_SCORE),
-        [edge for edge in card.edges if edge.judged.rate is not None],
+        [edge for edge in scores.edges if edge.judged.rate is not None],
         lambda edge: edge.judged,
         lambda edge: (edge.place, *_score(edge.judged)),
     )
     return contracts, judged
 
 
-def _paths(card: "Scorecard") -> Iterator[str]:
+def _paths(scores: Scores) -> Iterator[str]:
     yield from _table(
         ("PATHS", *_SCORE, *_USAGE),
-        card.paths,
+        scores.paths,
         lambda path: path.score,
         lambda path: (path.place, *_score(path.score), *_usage(path.usage, path.runs)),
     )
-    if any(path.repeated for path in card.paths):
+    if any(path.repeated for path in scores.paths):
         yield "  * ran more than once"
 
 
@@ -145,15 +136,7 @@ def _interval(score: Score) -> str:
 def _usage(usage: Usage, count: int) -> tuple[str, ...]:
     tokens = usage.tokens_in + usage.tokens_out
     each = f"{round(tokens / count):,}" if tokens and count else ""
-    return _duration(usage.p50_ms), _duration(usage.p95_ms), each
-
-
-def _duration(ms: float | None) -> str:
-    if ms is None:
-        return ""
-    if ms < 999.5:
-        return f"{ms:.0f} ms" if ms >= 9.95 else f"{ms:.1f} ms" if ms >= 0.05 else "<0.1 ms"
-    return f"{ms / 1000:,.1f} s"
+    return duration(usage.p50_ms), duration(usage.p95_ms), each
 
 
 def _table(

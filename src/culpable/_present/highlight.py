@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Cause, Check, Json, Problem, Run, Step, Verdict
 from culpable._model.methods import RETURNS, traits_of
-from culpable._report.payload import Location, Mark
-from culpable._scores.prebuilt_agents import Workers
+from culpable._present.payload import Location, Mark
 
 _INDEX = re.compile(r"\[(\d{1,9})\]")
 _VALUES_SEARCHED = 20_000

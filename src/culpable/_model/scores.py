@@ -1,0 +1,183 @@
+"""What a scorecard shows. Each figure has the ids of a few runs that show it, latest first."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from culpable._model.record import Json, Record
+from culpable._text import one_line
+
+Ids: TypeAlias = tuple[str, ...]
+Change: TypeAlias = Literal[
+    "new_value",
+    "vanished_value",
+    "value_shift",
+    "new_field",
+    "vanished_field",
+    "null",
+    "type",
+    "route",
+    "cause",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score(Record):
+    """How often something passed, of the times that it was checked."""
+
+    passed: int
+    failed: int
+    unchecked: int
+    rate: float | None
+    """`None` if it was never checked."""
+    interval: tuple[float, float] | None
+    """Wilson's, at 95%."""
+    passed_runs: Ids
+    failed_runs: Ids
+    unchecked_runs: Ids
+
+    @property
+    def at_most(self) -> float | None:
+        """Where only failures were seen, as of an agent with no checks that sometimes raises.
+
+        Its `rate` of 0 says nothing. This is the rate if all that went unchecked was good.
+        """
+        only_failures = self.failed and self.unchecked and not self.passed
+        return self.unchecked / (self.failed + self.unchecked) if only_failures else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage(Record):
+    """Latency, to within 1%, and tokens in all. A node's include those of the steps inside it."""
+
+    p50_ms: float | None
+    p95_ms: float | None
+    tokens_in: int
+    tokens_out: int
+    slowest_runs: Ids
+    costliest_runs: Ids
+
+
+@dataclass(frozen=True, kw_only=True)
+class Share(Record):
+    """One part of a larger count."""
+
+    name: str
+    count: int
+    runs: Ids
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeScore(Record):
+    """An agent's own work: its checks, rubric, `returns` and errors."""
+
+    agent: str
+    kind: str
+    steps: int
+    score: Score
+    usage: Usage
+    versions: tuple[Share, ...]
+    """Runs by the agent's version and model, where either is known."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeScore(Record):
+    producer: str | None
+    """`None` is the run's input."""
+    consumer: str
+    handoffs: int
+    contract: Score
+    judged: Score
+    """By the consumer's `needs` alone."""
+    fields: tuple[Share, ...]
+    """The fields that broke the contract."""
+
+    @property
+    def place(self) -> str:
+        return one_line(f"{self.producer or 'input'} -> {self.consumer}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PathScore(Record):
+    """The verdicts on the runs that took one route."""
+
+    agents: tuple[str, ...]
+    """In the order of their first steps; parallel ones by name."""
+    repeated: tuple[str, ...]
+    """Those that ran more than once."""
+    runs: int
+    score: Score
+    usage: Usage
+
+    @property
+    def place(self) -> str:
+        names = (name + "*" * (name in self.repeated) for name in self.agents)
+        return one_line(" > ".join(names)) or "(no agents)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CauseCount(Record):
+    """The failed runs that one fix would address. Those with no cause are `unexplained`."""
+
+    kind: str
+    """`step`, `handoff`, `input` or `unexplained`."""
+    agent: str | None
+    consumer: str | None
+    category: str | None
+    field: str | None
+    count: int
+    share: float
+    """Of all failed runs."""
+    reason: str
+    """As given for the latest of `runs`."""
+    bases: tuple[Share, ...]
+    missed_by: tuple[Share, ...]
+    """The agents that received the faulty work, and failed their own checks on it."""
+    suspects: tuple[Share, ...]
+    """Of unexplained runs: how often each agent was the first suspect."""
+    runs: Ids
+
+    @property
+    def place(self) -> str:
+        start = self.agent or self.kind
+        return one_line(f"{start} -> {self.consumer}" if self.consumer else start)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drift(Record):
+    """One way in which runs differ from a baseline by more than chance."""
+
+    kind: Change
+    place: str
+    """The handoff, route or cause, as text."""
+    message: str
+    """What changed there, without the counts."""
+    agent: str | None = None
+    """The producer, or the agent at fault."""
+    field: str | None = None
+    """Such as `documents[].status`. Empty for the value as a whole."""
+    value: Json = None
+    before: tuple[int, int]
+    """In how many of the baseline's runs, out of how many that could have shown it."""
+    after: tuple[int, int]
+    runs: Ids = ()
+    baseline_runs: Ids = ()
+    alarm: bool = True
+    """`False` for a cause that became rarer, and for a new value that may be chance."""
+
+    def __str__(self) -> str:
+        before, after = (f"{count:,} of {total:,}" for count, total in (self.before, self.after))
+        return one_line(f"{self.place}: {self.message} ({after} runs, was {before})")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores(Record):
+    """All the figures of a scorecard, which is what its renderers take."""
+
+    runs: int
+    statuses: dict[str, int]
+    overall: Score
+    usage: Usage
+    nodes: tuple[NodeScore, ...]
+    edges: tuple[EdgeScore, ...]
+    paths: tuple[PathScore, ...]
+    causes: tuple[CauseCount, ...]

@@ -1,0 +1,31 @@
+"""Durations, times and rates as text."""
+
+from datetime import UTC, datetime
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return ""
+    if milliseconds < 9.95:
+        return f"{milliseconds:.1f} ms" if milliseconds >= 0.05 else "<0.1 ms"
+    if milliseconds < 999.5:
+        return f"{milliseconds:.0f} ms"
+    seconds = milliseconds / 1000
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def moment(seconds: float | None) -> str:
+    """A time in UTC, so that it reads the same wherever a report is opened."""
+    try:
+        return (
+            "" if seconds is None else f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}"
+        )
+    except (OverflowError, OSError, ValueError):
+        return ""
+
+
+def percent(rate: float) -> str:
+    """Never 100% with a failure, nor 0% with a pass."""
+    if rate in (0, 1):
+        return f"{rate:.0%}"
+    return f"{min(max(rate, 0.001), 0.999):.1%}"
