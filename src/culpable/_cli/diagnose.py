@@ -8,13 +8,15 @@ from collections import Counter
 from collections.abc import Iterator
 
 from culpable._cli import inputs, scheduler
+from culpable._diagnose.search import hints_for
+from culpable._diagnose.weights import Weights
 from culpable._model import Run, Signal, Verdict
-from culpable._model.verdict import run_in
+from culpable._model.run import is_tool
+from culpable._model.summary import LINES_SHOWN
+from culpable._model.verdict import run_in, summarize
 from culpable._spec import Spec
 from culpable._store.folder import Store
-from culpable._text import counted, one_line, shortened, unknown_name
-
-_REASONS_SHOWN = 3
+from culpable._text import counted, shortened, unknown_name
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -82,18 +84,22 @@ def warn_of_unused(specs: dict[str, Spec], seen: set[str]) -> None:
 
 
 def _described(verdict: Verdict, file: str | None) -> str:
-    heading, *rows = str(verdict).split("\n")
-    facts = [("file", file)] if file else []
-    facts.append(("read", _contents(verdict.run)))
-    rows[:0] = [f"  {label:<10} {text}" for label, text in facts]
-    if verdict.status == "unexplained" and verdict.suspects:
-        top = verdict.suspects[0]
-        # Priors and edges say nothing about this run. What was seen in a step has a reason.
-        findings = [each.partition(" ")[2] for each in top.trail if ": " in each]
-        reasons = [one_line(shortened(each, 200)) for each in findings[:_REASONS_SHOWN]]
-        place = next((n for n, row in enumerate(rows, 1) if row.startswith("  suspects")), 0)
-        rows[place:place] = [f"  {'':<10} step {top.step}, {each}" for each in reasons]
-    return "\n".join([heading, *rows])
+    summary = summarize(verdict, _suspect_reasons(verdict))
+    return str(summary.with_facts(file=file, read=_contents(verdict.run)))
+
+
+def _suspect_reasons(verdict: Verdict) -> list[str]:
+    """What was seen in the first suspect of an unexplained run, the weightiest first."""
+    if verdict.status != "unexplained" or not verdict.suspects:
+        return []
+    step, weights = verdict.run.steps[verdict.suspects[0].step], Weights().hints
+    seen = {hint.kind: hint.reason for hint in hints_for(verdict) if hint.step == step.index}
+    if step.error and is_tool(step):
+        seen["tool_error"] = step.error
+    return [
+        f"step {step.index}, {kind.replace('_', ' ')}: {shortened(seen[kind], 160)}"
+        for kind in sorted(filter(seen.get, seen), key=lambda kind: -weights.get(kind, 0))
+    ][:LINES_SHOWN]
 
 
 def _contents(run: Run) -> str:
@@ -107,7 +113,7 @@ def _contents(run: Run) -> str:
         "token": sum((step.tokens_in or 0) + (step.tokens_out or 0) for step in run.steps),
     }
     parts = [counted(len(run.steps), "step") + (f" ({named})" if named else "")]
-    return one_line(", ".join(parts + [counted(n, what) for what, n in counts.items() if n]))
+    return ", ".join(parts + [counted(n, what) for what, n in counts.items() if n])
 
 
 def _closing(statuses: Counter[str], args: argparse.Namespace) -> Iterator[str]:

@@ -2,29 +2,27 @@
 
 import html
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from culpable._model.summary import Section, Summary
 from culpable._text import one_line, quoted, shortened
-
-if TYPE_CHECKING:
-    from culpable._model.verdict import Cause, Verdict
 
 _MOST_STEPS = 30
 # Tints over the notebook's own colours, so that light and dark themes both work.
 _RED, _AMBER, _GREEN, _GREY = "225,60,60", "215,145,20", "35,160,100", "128,128,128"
-_STATUS = {"attributed": _RED, "unexplained": _AMBER, "passed": _GREEN}
+_TINTS = {
+    **dict.fromkeys(("attributed", "cause"), _RED),
+    **dict.fromkeys(("unexplained", "secondary"), _AMBER),
+    "passed": _GREEN,
+}
 _CELL = (
     "text-align:left;vertical-align:baseline;padding:3px 14px 3px 0;border:0;overflow-wrap:anywhere"
 )
 
 
-def html_of(verdict: "Verdict") -> str:
-    """What `str(verdict)` says, with the run's steps and the offending fields."""
-    tint = _STATUS.get(verdict.status, _GREY)
-    rows = [(row[:13].strip(), _text(row[13:])) for row in str(verdict).split("\n")[1:]]
-    if verdict.cause and verdict.cause.problems:
-        after = next(number for number, (label, _) in enumerate(rows, 1) if label == "cause")
-        rows[after:after] = _fields(verdict.cause)
+def html_of(summary: Summary) -> str:
+    """A card with a verdict's sections, the run's steps and the offending fields."""
+    tint = _TINTS.get(summary.status, _GREY)
+    rows = [row for section in summary.sections for row in _rows(section)]
     table = "".join(
         f'<tr style="background:none"><td style="{_CELL};opacity:.7;white-space:nowrap">{label}'
         f'</td><td style="{_CELL}">{content}</td></tr>'
@@ -35,36 +33,34 @@ def html_of(verdict: "Verdict") -> str:
         '<div class="tex2jax_ignore mathjax_ignore" style="font:13px/1.5 system-ui,sans-serif;'
         f"max-width:860px;padding:12px 16px;border:1px solid rgba({_GREY},.35);"
         f'border-left:4px solid rgb({tint});border-radius:8px">'
-        f"<div>{_chip(f'<b>{verdict.status}</b>', tint)} <b>{_text(verdict.run.name)}</b> "
-        f'<span style="opacity:.7">run {_text(verdict.run.id)}</span></div>'
-        f'<div style="margin:6px 0">{" ".join(_steps(verdict))}</div>'
+        f"<div>{_chip(f'<b>{summary.status}</b>', tint)} <b>{_text(summary.run.name)}</b> "
+        f'<span style="opacity:.7">run {_text(summary.run.id)}</span></div>'
+        f'<div style="margin:6px 0">{" ".join(_steps(summary))}</div>'
         f'<table style="margin:0;border:0;font:inherit;color:inherit;table-layout:auto">{table}'
         "</table></div>"
     )
 
 
-def _fields(cause: "Cause") -> Iterator[tuple[str, str]]:
-    for problem in cause.problems[:5]:
+def _rows(section: Section) -> Iterator[tuple[str, str]]:
+    for label, text in section.rows():
+        yield label, _text(text)
+    for problem in section.problems[:5]:
         got = "missing" if problem.missing else quoted(problem.got)
         field = _chip(f"<code>{_text(problem.path or 'the value')}: {_text(got)}</code>", _RED)
         yield "field", f"{field} expected {_text(problem.expected)}"
 
 
-def _steps(verdict: "Verdict") -> Iterator[str]:
-    said = {each.step: ("bystander", _GREY) for each in verdict.bystanders}
-    said |= {each.step: ("secondary", _AMBER) for each in verdict.secondary}
-    if verdict.cause:
-        said[verdict.cause.step] = ("cause", _RED)
-    steps = [step for step in verdict.run.steps if step.parent is None or step.index in said]
+def _steps(summary: Summary) -> Iterator[str]:
+    said = {step: each.label for each in reversed(summary.sections) for step in each.steps}
+    steps = [step for step in summary.run.steps if step.parent is None or step.index in said]
     if len(steps) < 3:
-        steps = list(verdict.run.steps)
-    cause = verdict.cause and verdict.cause.step
+        steps = list(summary.run.steps)
     left_out = False
     for number, step in enumerate(steps):
-        if number < _MOST_STEPS or step.index == cause:
-            label, tint = said.get(step.index, ("", _GREY))
+        label = said.get(step.index, "")
+        if number < _MOST_STEPS or label == "cause":
             name = f"{step.index} {_text(shortened(step.agent, 60))}"
-            yield _chip(name + (label and f" <b>{label}</b>"), tint)
+            yield _chip(name + (label and f" <b>{label}</b>"), _TINTS.get(label, _GREY))
             left_out = False
         elif not left_out:
             yield "..."

@@ -109,7 +109,8 @@ def _plain_types(annotation: Any) -> frozenset[type]:
         return _JSON_TYPES
     if get_origin(annotation) in (Union, types.UnionType):
         return frozenset().union(*map(_plain_types, get_args(annotation)))
-    return frozenset((float, int)) if annotation is float else frozenset((annotation,))
+    kinds: list[type] = [float, int] if annotation is float else [annotation]
+    return frozenset(kinds)
 
 
 def _reader(annotation: Any) -> _Reader:

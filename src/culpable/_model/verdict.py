@@ -1,22 +1,23 @@
 """What the rule concluded."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeAlias
 
 from culpable._model.evidence import Check, Gap, Problem
+from culpable._model.methods import traits_of
 from culpable._model.record import Record, copy_of, evolve
 from culpable._model.run import Run
 from culpable._model.signals import Signal
+from culpable._model.summary import LINES_SHOWN, Section, Summary
 from culpable._text import one_line, shortened
 
 Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
 
 Excuse: TypeAlias = Literal["recovered", "unheard", "good_outcome", "replay"]
 
-_SHOWN = 3
 _EXCUSES_IN_NOTES = {
     "recovered": "recovered",
     "unheard": "unheard",
@@ -142,61 +143,61 @@ class Verdict(Record):
     def _repr_html_(self) -> str:
         from culpable._model.notebook import html_of
 
-        return html_of(self)
+        return html_of(summarize(self))
 
     def __str__(self) -> str:
-        rows = [f"{self.status}: {one_line(self.run.name)} (run {one_line(self.run.id)})"]
-        for label, lines in self._sections():
-            rows += [f"  {label:<10} {line}" for line in lines[:_SHOWN]]
-            if len(lines) > _SHOWN:
-                rows.append(f"  {'':<10} and {len(lines) - _SHOWN} more")
-        return "\n".join(rows)
+        return str(summarize(self))
 
-    def _sections(self) -> list[tuple[str, list[str]]]:
-        sections = []
-        if self.symptom:
-            sections.append(("symptom", [one_line(shortened(self.symptom, 400))]))
-        if cause := self.cause:
-            basis = "; ".join(filter(None, (_BASIS[cause.basis], cause.category, cause.note)))
-            sections += [("cause", [self._told(cause)]), ("basis", [one_line(basis)])]
-            if len(cause.related) > 1 and self.run.steps:
-                sections.append(("steps", [self._trail(cause.related)]))
-        elif self.suspects:
-            top = [
-                f"{s.agent} ({self._step(s.step)}) {s.share:.0%}" for s in self.suspects[:_SHOWN]
-            ]
-            sections.append(("suspects", [one_line(", ".join(top))]))
-        elif self.status == "passed":
-            passed = sum(check.status == "pass" for check in self.checks)
-            sections.append(("checks", [f"{passed} passed"]))
-        elif self.status == "unchecked" and not self.gaps:
-            sections.append(("checks", ["none: add a contract, a check, a rubric or an outcome"]))
-        return [
-            *sections,
-            ("secondary", [self._told(each) for each in self.secondary]),
-            (
-                "bystander",
-                [f"{self._told(each)} [{one_line(each.note)}]" for each in self.bystanders],
-            ),
-            ("replay", [one_line(shortened(each, 400)) for each in self._futile_repairs()]),
-            ("gap", [shortened(str(gap), 400) for gap in self.gaps]),
-        ]
 
-    def _futile_repairs(self) -> list[str]:
-        said = {each.note for each in self.bystanders}
-        tried = (c.reason for c in self.checks if c.method == "repair" and c.status == "pass")
-        return [reason for reason in dict.fromkeys(tried) if reason not in said]
+def summarize(verdict: Verdict, suspect_reasons: Sequence[str] = ()) -> Summary:
+    """What is printed of a verdict: by `str`, in a notebook, and by `show` and `diagnose`."""
+    return Summary(verdict.status, verdict.run, list(_sections(verdict, suspect_reasons)))
 
-    def _told(self, cause: Cause) -> str:
-        return _told(cause, self._step(cause.step))
 
-    def _step(self, index: int | None) -> str:
-        around = within(self.run, index)
-        return f"step {index}, in {around}" if around else f"step {index}"
+def _sections(verdict: Verdict, suspect_reasons: Sequence[str]) -> Iterator[Section]:
+    run, secondary, bystanders = verdict.run, verdict.secondary, verdict.bystanders
 
-    def _trail(self, indexes: tuple[int, ...]) -> str:
-        names = [f"{self.run.steps[index].agent} ({index})" for index in indexes]
-        return one_line(" > ".join(names if len(names) < 9 else [*names[:6], "...", names[-1]]))
+    def told(cause: Cause) -> str:
+        return _told(cause, _step(run, cause.step))
+
+    if verdict.symptom:
+        yield Section("symptom", [shortened(verdict.symptom, 400)])
+    if cause := verdict.cause:
+        yield Section("cause", [told(cause)], [cause.step], cause.problems)
+        basis = filter(None, (_BASIS[cause.basis], cause.category, cause.note))
+        yield Section("basis", ["; ".join(basis)])
+        if len(cause.related) > 1 and run.steps:
+            yield Section("steps", [_trail(run, cause.related)])
+    elif top := verdict.suspects[:LINES_SHOWN]:
+        shares = (f"{each.agent} ({_step(run, each.step)}) {each.share:.0%}" for each in top)
+        yield Section("suspects", [", ".join(shares)])
+        yield Section("", suspect_reasons)
+    elif verdict.status == "passed":
+        yield Section("checks", [f"{sum(c.status == 'pass' for c in verdict.checks)} passed"])
+    elif verdict.status == "unchecked" and not verdict.gaps:
+        yield Section("checks", ["none: add a contract, a check, a rubric or an outcome"])
+    yield Section("secondary", list(map(told, secondary)), [each.step for each in secondary])
+    excused = [f"{told(each)} [{each.note}]" for each in bystanders]
+    yield Section("bystander", excused, [each.step for each in bystanders])
+    yield Section("replay", [shortened(each, 400) for each in _futile_repairs(verdict)])
+    yield Section("gap", [shortened(str(gap), 400) for gap in verdict.gaps])
+
+
+def _futile_repairs(verdict: Verdict) -> list[str]:
+    said = {each.note for each in verdict.bystanders}
+    passed = ((check, traits_of(check)) for check in verdict.checks if check.status == "pass")
+    tried = (c.reason for c, traits in passed if traits.of_replay and traits.subject != "run")
+    return [reason for reason in dict.fromkeys(tried) if reason not in said]
+
+
+def _step(run: Run, index: int | None) -> str:
+    around = within(run, index)
+    return f"step {index}, in {around}" if around else f"step {index}"
+
+
+def _trail(run: Run, indexes: tuple[int, ...]) -> str:
+    names = [f"{run.steps[index].agent} ({index})" for index in indexes]
+    return " > ".join(names if len(names) < 9 else [*names[:6], "...", names[-1]])
 
 
 def _with_excuse(bystander: Cause) -> Cause:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from culpable._model import Verdict
+from culpable._model.verdict import summarize
 from culpable._present import highlight
 from culpable._present.payload import lines_of
 from culpable._present.step_rows import Row, facts_of, outline
@@ -57,20 +58,17 @@ def step_drawing(verdict: Verdict, index: int, terminal: Terminal) -> Iterator[s
 def summary(verdict: Verdict, terminal: Terminal) -> Iterator[str]:
     """`str(verdict)`, with the run's own facts, fitted to the terminal."""
     run = verdict.run
-    heading, *rows = str(verdict).split("\n")
-    for line in wrapped(heading, terminal.width):
-        yield terminal.paint(line, verdict.status)
     started, took = moment(run.started_at), duration(run.latency_ms)
-    for label, text in (
-        ("started", started and f"{started} UTC" + (took and f", took {took}")),
-        ("thread", run.thread),
-        ("tags", ", ".join(run.tags)),
-        ("trace", run.trace_id),
-    ):
-        if text:
-            yield from _labelled(label, shortened(text, 400), terminal)
-    for row in rows:
-        yield from _labelled(row[:_LABEL].strip(), row[_LABEL:], terminal)
+    parts = summarize(verdict).with_facts(
+        started=started and f"{started} UTC" + (took and f", took {took}"),
+        thread=shortened(run.thread or "", 400),
+        tags=shortened(", ".join(run.tags), 400),
+        trace=shortened(run.trace_id or "", 400),
+    )
+    for line in wrapped(parts.heading, terminal.width):
+        yield terminal.paint(line, verdict.status)
+    for label, text in parts.rows():
+        yield from _labelled(label, text, terminal)
 
 
 def _labelled(label: str, text: str, terminal: Terminal) -> Iterator[str]:
