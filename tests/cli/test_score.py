@@ -42,7 +42,7 @@ def test_what_to_fix_comes_first_and_failures_alone_fail_no_gate(cli):
         "40 runs: 20 passed, 20 failed. Score 50.0% (95% interval 35.2-64.8).",
         "",
         "CAUSES",
-        "  20 100%  triage -> route: contract_violation in category",
+        "  20  100%  triage -> route: contract_violation in category",
     ]
 
 

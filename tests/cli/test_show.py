@@ -68,6 +68,13 @@ def test_every_run_is_listed_oldest_first_with_its_cause(show, store):
     assert tally.startswith("60 runs: ")
 
 
+def test_a_long_list_has_one_heading_and_its_columns_stay_in_line(show, tmp_path):
+    file = saved(tmp_path, *(Run(id=f"r{number}") for number in range(1200)))
+    _, *rows, _, _ = show(file)[1].splitlines()
+    assert len(rows) == 1200
+    assert len({row.index("unchecked") for row in rows}) == 1
+
+
 def test_json_is_one_whole_run_a_line(show, store):
     _, out, _ = show(store, "--json")
     assert list(map(json.loads, out.splitlines())) == [r.to_dict() for r in culpable.read(store)]
@@ -185,7 +192,7 @@ def test_a_bare_run_is_diagnosed_without_the_judge_that_the_environment_names(
     steps = (Step(index=0, agent="outer"), Step(index=1, agent="in", parent=0, error="Oops: no"))
     status, out, _ = show(saved(tmp_path, Run(id="r", error="Oops: no", steps=steps)))
     assert status == 0
-    assert "└─ 0 outer\n   └─ 1 in  <== cause" in out
+    assert "└── 0 outer\n    └── 1 in  <== cause" in out
 
 
 def test_a_very_long_and_deep_run_is_folded_around_its_cause(show, tmp_path):
@@ -195,10 +202,9 @@ def test_a_very_long_and_deep_run_is_folded_around_its_cause(show, tmp_path):
     steps[1500] = Step(index=1500, agent="guilty", error="Oops: no")
     _, out, _ = show(saved(tmp_path, Run(id="r", error="Oops: no", steps=tuple(steps))))
     assert "1500 guilty  <== cause" in out
-    drawn = sum("─ " in line for line in out.splitlines())
-    folded = [
-        int(line.split()[-2].replace(",", "")) for line in out.splitlines() if "│  ..." in line
-    ]
+    nodes = [line for line in out.splitlines() if "── " in line]
+    folded = [int(line.split()[-2].replace(",", "")) for line in nodes if "── ..." in line]
+    drawn = len(nodes) - len(folded)
     assert drawn < 200
     assert drawn + sum(folded) == 3000
 
@@ -316,7 +322,8 @@ def test_a_message_keeps_its_text_and_calls_and_loses_its_bookkeeping(show, tmp_
     assert not any(part in out for part in ("additional_kwargs", "response_metadata", "lc-1"))
 
 
-def test_a_folded_openai_message_keeps_its_calls_as_text(show, tmp_path):
+def test_a_folded_openai_message_keeps_its_calls_as_text(show, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "300")
     call = {"type": "function", "function": {"name": "look_up", "arguments": HOSTILE}}
     message = {"role": "assistant", "content": None, "tool_calls": [call, None]}
     out = show(saved(tmp_path, Run(id="r", output={"messages": [message] * 60})))[1]

@@ -5,7 +5,6 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,9 @@ from culpable._judging.question import Judge
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model.errors import InputError
 from culpable._plugins import judge_named
-from culpable._text import error_text, one_line
+from culpable._present.terminal.console import Blocks, Terminal, column, table
+from culpable._present.terminal.progress import Progress
+from culpable._text import error_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,12 +43,15 @@ def run(args: argparse.Namespace) -> int:
     judge = _judge_for(args.judge)
     run_sync(_prepare(judge))
     results: list[dict[str, Any]] = []
-    for case in cases:
-        _show_progress(f"case {len(results) + 1} of {len(cases)}")
-        results.append(_result(judge, case))
-    _show_progress("")
+    with Progress() as progress:
+        for case in cases:
+            progress.show(f"case {len(results) + 1} of {len(cases)}")
+            results.append(_result(judge, case))
     summary = {"judge": args.judge, **_summary(results)}
-    print(json.dumps(summary) if args.json else "\n".join(map(one_line, _lines(summary))))
+    if args.json:
+        print(json.dumps(summary))
+    else:
+        Terminal(sys.stdout, wrap=False).print(_view(summary))
     return 0
 
 
@@ -114,22 +118,18 @@ def _summary(results: list[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _lines(summary: dict[str, Any]) -> Iterable[str]:
-    wrong = [result for result in summary["results"] if _mistake(result)]
-    for result in wrong:
-        yield f"{_mistake(result):<12} {result['id']}  {result['reason']}".rstrip()
-    if wrong:
-        yield ""
-    good = sum(result["expected"] == "pass" for result in summary["results"])
-    yield f"judge           {summary['judge']}"
-    yield f"accuracy        {summary['right']} of {summary['cases']} ({summary['accuracy']:.1%})"
-    yield f"false alarms    {summary['false_alarms']} of {good} that should pass"
-    yield f"misses          {summary['misses']} of {summary['cases'] - good} that should fail"
-    yield f"unanswered      {summary['unanswered']}, counted as wrong"
-    yield f"seconds a case  {summary['seconds_a_case']:.2f}"
-    yield f"tokens a case   {summary['tokens_a_case']:,.0f}"
-
-
-def _show_progress(text: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r{text:<30}\r", end="", file=sys.stderr, flush=True)
+def _view(summary: dict[str, Any]) -> Blocks:
+    results, cases = summary["results"], summary["cases"]
+    if wrong := [(said, r["id"], r["reason"]) for r in results if (said := _mistake(r))]:
+        yield from (table([column(), column(), column()], wrong), "")
+    good = sum(result["expected"] == "pass" for result in results)
+    figures = {
+        "judge": summary["judge"],
+        "accuracy": f"{summary['right']} of {cases} ({summary['accuracy']:.1%})",
+        "false alarms": f"{summary['false_alarms']} of {good} that should pass",
+        "misses": f"{summary['misses']} of {cases - good} that should fail",
+        "unanswered": f"{summary['unanswered']}, counted as wrong",
+        "seconds a case": f"{summary['seconds_a_case']:.2f}",
+        "tokens a case": f"{summary['tokens_a_case']:,.0f}",
+    }
+    yield table([column(), column()], figures.items())

@@ -9,6 +9,15 @@ from typing import Any
 from culpable._cli import inputs, scheduler
 from culpable._model.errors import InputError
 from culpable._model.verdict import run_in
+from culpable._present.terminal.console import (
+    Blocks,
+    Terminal,
+    column,
+    indented,
+    literal,
+    more_than,
+    table,
+)
 from culpable._scores.contracts import Audit, audit_of
 from culpable._scores.counts import Key, Results, Seen
 from culpable._scores.figures import padded, score_of
@@ -40,7 +49,10 @@ def run(args: argparse.Namespace) -> int:
     for warning in unused:
         print(f"culpable: warning: --agents: {warning}", file=sys.stderr)
     summary = _summary(audit)
-    print(json.dumps(summary) if args.json else "\n".join(map(one_line, _lines(summary))))
+    if args.json:
+        print(json.dumps(summary))
+    else:
+        Terminal(sys.stdout, wrap=False).print(_view(summary))
     return 1 if audit.broken_runs else 0
 
 
@@ -92,19 +104,17 @@ def _summary(audit: Audit) -> dict[str, Any]:
     }
 
 
-def _lines(summary: dict[str, Any]) -> Iterator[str]:
+def _view(summary: dict[str, Any]) -> Blocks:
     score = summary["score"]
-    width = len(f"{score['failed'] + score['unchecked']:,}")
     for label, rows in (("BROKEN", summary["violations"]), ("UNCHECKED", summary["gaps"])):
-        if not rows:
-            continue
-        yield label
+        cells = []
         for row in rows[:_SHOWN]:
-            yield f"  {row['count']:>{width},}  {_violation(row) if 'got' in row else _gap(row)}"
-            yield f"  {'':<{width}}  see {' '.join(row['runs'][:2])}"
-        if len(rows) > _SHOWN:
-            yield f"  and {len(rows) - _SHOWN:,} more; --json has all"
-        yield ""
+            cells.append((f"{row['count']:,}", _violation(row) if "got" in row else _gap(row)))
+            cells.append(("", f"see {' '.join(row['runs'][:2])}"))
+        if rows:
+            yield literal(label, "dim")
+            yield indented(table([column(right=True), column()], cells))
+            yield from (*more_than(_SHOWN, rows), "")
     runs, broken = counted(summary["runs"], "run"), summary["broken_runs"]
     counts = ", ".join(f"{score[name]:,} {name}" for name in ("passed", "failed", "unchecked"))
     verdict = f"{broken:,} of {runs} broke" if broken else f"None of {runs} broke"

@@ -55,18 +55,15 @@ def results(args: argparse.Namespace, work: Work[T]) -> Iterator[T]:
 
 def _watched(found: Found, progress: Progress) -> Found:
     for count, each in enumerate(found):
-        if progress.is_due():
-            progress.show(f"{count:,} runs")
+        progress.show(f"{count:,} runs")
         yield each
 
 
 def _with_a_clear_line(found: Iterable[T], progress: Progress) -> Iterator[T]:
-    try:
+    with progress:
         for each in found:
             progress.clear()
             yield each
-    finally:
-        progress.clear()
 
 
 def _entries(paths: list[str]) -> "list[Entry]":
@@ -93,11 +90,7 @@ def _spread(
     from culpable._formats.partition import divided
 
     def ticker(total: int, what: str) -> Callable[[int], None]:
-        def tick(done: int) -> None:
-            if progress.is_due():
-                progress.show(f"{done:,} of {total:,} {what}")
-
-        return tick
+        return lambda done: progress.show(f"{done:,} of {total:,} {what}")
 
     inputs.agents(args)  # A mistake in it should not wait for the cluster.
     problems = Problems(inputs.reporter(args))

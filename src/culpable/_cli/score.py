@@ -16,7 +16,8 @@ from culpable._formats.records import records_in
 from culpable._formats.sources import Source, Unreadable
 from culpable._model.errors import InputError
 from culpable._model.scores import Drift
-from culpable._present.terminal.scorecard import lines_of
+from culpable._present.terminal.console import Terminal
+from culpable._present.terminal.scorecard import scorecard_view
 from culpable._scores import Scorecard, verdicts_of
 from culpable._scores.batch import tally_of
 from culpable._scores.scorecard import FORMAT_KEY, scores_of
@@ -74,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
         for line in missed[:_MISSES_SHOWN]:
             print(f"culpable: failed: {line}", file=sys.stderr)
     else:
-        print(*lines_of(scores_of(card), drift), sep="\n")
+        Terminal(sys.stdout, wrap=False).print(scorecard_view(scores_of(card), drift))
         gated = bool(least or baseline or args.max_unchecked is not None)
         if gated:
             print("", *_closing(card, baseline, drift, missed), sep="\n")

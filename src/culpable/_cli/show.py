@@ -15,9 +15,9 @@ from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.verdict import Status, run_in
 from culpable._present.mermaid import mermaid
-from culpable._present.terminal import run as tree
 from culpable._present.terminal.console import Terminal
 from culpable._present.terminal.listing import entry_of, listing
+from culpable._present.terminal.run import history_view, run_view, step_view
 from culpable._scores import verdicts_of
 from culpable._text import either, one_line, quoted, shortened, unknown_name
 
@@ -43,19 +43,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    terminal = Terminal.behind(sys.stdout)
+    terminal = Terminal(sys.stdout)
     choice = _Choice(args)
     found = choice.among(inputs.verdicts(args, history=args.history))
     if args.id is not None or args.history or args.mermaid or args.step is not None:
-        _print(_about_one(_the_one(found, choice, args), args, terminal))
+        _print_one(_the_one(found, choice, args), args, terminal)
     elif args.json:
-        _print(json.dumps(run_in(each).to_dict()) for each in found)
+        for each in found:
+            print(json.dumps(run_in(each).to_dict()))
     else:
         entries = [entry_of(latest := _verdict_on(each)) for each in found]
         if entries:
-            _print(
-                tree.drawing(latest, terminal) if choice.read == 1 else listing(entries, terminal)
-            )
+            is_alone = choice.read == 1
+            terminal.print(run_view(latest, terminal) if is_alone else listing(entries, terminal))
     if not choice.chosen:
         print(f"culpable: {choice.why_none()}", file=sys.stderr)
     return 0
@@ -64,11 +64,6 @@ def run(args: argparse.Namespace) -> int:
 def _verdict_on(found: Run | Verdict) -> Verdict:
     """The stored verdict, or else what code alone can tell: looking at runs asks no judge."""
     return next(verdicts_of([found]))
-
-
-def _print(lines: Iterable[str]) -> None:
-    for line in lines:
-        print(line)
 
 
 class _Choice:
@@ -152,22 +147,18 @@ def _the_one(
     raise InputError(one_line(f"{len(ids):,} runs match ({some}): {advice}"))
 
 
-def _about_one(
-    found: list[Run | Verdict], args: argparse.Namespace, terminal: Terminal
-) -> Iterator[str]:
+def _print_one(found: list[Run | Verdict], args: argparse.Namespace, terminal: Terminal) -> None:
     recorded = run_in(found[-1])
     if args.json:
-        yield json.dumps(recorded.to_dict())
+        print(json.dumps(recorded.to_dict()))
     elif args.mermaid:
-        yield mermaid(recorded).rstrip("\n")
+        print(mermaid(recorded), end="")
     elif args.history:
-        for number, each in enumerate(found, 1):
-            yield "\n" * (number > 1) + terminal.paint(f"verdict {number} of {len(found)}", "bold")
-            yield from tree.summary(_verdict_on(each), terminal)
+        terminal.print(history_view(list(map(_verdict_on, found))))
     elif args.step is None:
-        yield from tree.drawing(_verdict_on(found[-1]), terminal)
+        terminal.print(run_view(_verdict_on(found[-1]), terminal))
     elif 0 <= args.step < len(recorded.steps):
-        yield from tree.step_drawing(_verdict_on(found[-1]), args.step, terminal)
+        terminal.print(step_view(_verdict_on(found[-1]), args.step, terminal))
     else:
         has = f"steps 0 to {len(recorded.steps) - 1}" if recorded.steps else "no steps"
         raise InputError(f"--step {args.step}: this run has {has}")

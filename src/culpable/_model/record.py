@@ -103,14 +103,13 @@ def _record_reader(cls: Any) -> _Reader:
     return read
 
 
-def _plain_types(annotation: Any) -> frozenset[type]:
+def _plain_types(annotation: Any) -> frozenset[object]:
     """The types whose values suit `annotation` as they are."""
     if annotation is Any:
         return _JSON_TYPES
     if get_origin(annotation) in (Union, types.UnionType):
-        return frozenset().union(*map(_plain_types, get_args(annotation)))
-    kinds: list[type] = [float, int] if annotation is float else [annotation]
-    return frozenset(kinds)
+        return frozenset(kind for each in get_args(annotation) for kind in _plain_types(each))
+    return frozenset((float, int) if annotation is float else (annotation,))
 
 
 def _reader(annotation: Any) -> _Reader:
@@ -129,7 +128,7 @@ def _reader(annotation: Any) -> _Reader:
     return annotation.from_dict if "from_dict" in vars(annotation) else _record_reader(annotation)
 
 
-def _tuple_of(plain: frozenset[type], read: _Reader, value: Any) -> tuple[Any, ...]:
+def _tuple_of(plain: frozenset[object], read: _Reader, value: Any) -> tuple[Any, ...]:
     if type(value) not in (list, tuple):
         _refuse(list, value)
     return tuple([item if type(item) in plain else read(item) for item in value])

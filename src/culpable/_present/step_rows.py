@@ -16,8 +16,6 @@ _SUSPECTS = 3
 class Row(NamedTuple):
     step: Step
     depth: int
-    is_last: bool
-    """Among the children of its parent."""
     standing: Standing
     remark: str
     left_out: int
@@ -52,8 +50,7 @@ def outline(verdict: Verdict, most: int, keep: frozenset[int] = frozenset()) -> 
             left_out += 1
             continue
         standing, remark = standings.get(step.index, ("", ""))
-        is_last = children[step.parent][-1] is step
-        rows.append(Row(step, depth, is_last, standing, remark, left_out))
+        rows.append(Row(step, depth, standing, remark, left_out))
         left_out = 0
     return rows
 

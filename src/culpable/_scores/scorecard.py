@@ -136,9 +136,10 @@ class Scorecard:
         return f"<Scorecard of {self.runs:,} runs, {self.overall.failed:,} failed>"
 
     def __str__(self) -> str:
-        from culpable._present.terminal.scorecard import lines_of
+        from culpable._present.terminal.console import Terminal
+        from culpable._present.terminal.scorecard import scorecard_view
 
-        return "\n".join(lines_of(scores_of(self)))
+        return "\n".join(Terminal(wrap=False).lines(scorecard_view(scores_of(self))))
 
 
 def scores_of(card: Scorecard) -> Scores:

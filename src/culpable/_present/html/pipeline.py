@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from rich.cells import cell_len
+
 from culpable._model import Json
 from culpable._present.html.figures import Figure, text
 from culpable._present.html.layout import Link, Size, lay_out
-from culpable._present.terminal.console import cells
 from culpable._text import one_line
 
 _Ends = tuple[str | None, str]
@@ -34,7 +35,7 @@ def pipeline_of(figures: Sequence[Figure], control: Collection[_Ends]) -> Json:
     place = {name: number for number, name in enumerate(names)}
     pairs = _lines({ends: records[at].handoffs for ends, at in edges.items()}, control, place)
     labels = ["input", *map(_label, worth_drawing[:_MOST_NODES])]
-    boxes = [_INPUT, *((max(104, round(cells(each) * 8.2) + 26), 54) for each in labels[1:])]
+    boxes = [_INPUT, *((max(104, round(cell_len(each) * 8.2) + 26), 54) for each in labels[1:])]
     links = [
         Link(place[a], place[b], _size(records[edges[a, b]]) if (a, b) in edges else (0, 0))
         for a, b in pairs

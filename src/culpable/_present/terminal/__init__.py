@@ -1,1 +1,1 @@
-"""The terminal views. Only this package prints with rich, which is slow to import."""
+"""The terminal views. They import rich, so import them only to print."""

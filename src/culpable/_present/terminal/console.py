@@ -1,88 +1,140 @@
-"""What a terminal can show: its width, its characters and its colours."""
+"""Prints rich's tables and trees, with recorded text kept as text."""
 
+import io
 import os
 import shutil
-import unicodedata
-from dataclasses import dataclass
-from typing import Self, TextIO
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from typing import TextIO, TypeAlias
+
+from rich.cells import cell_len, set_cell_size
+from rich.color import ColorSystem
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.segment import Segment
+from rich.table import Column, Table
+from rich.text import Text
+from rich.theme import Theme
 
 from culpable._text import one_line
 
+Blocks: TypeAlias = Iterable[RenderableType]
+"""What a view gives: texts, tables and trees, one below the other."""
+
+COLUMN_GAP = 2
+UNLIMITED = 10**6
+
 _NARROWEST = 30
 _PIPE_WIDTH = 120
-_COLOURS = {
-    "bold": "1",
-    "dim": "2",
-    **dict.fromkeys(("cause", "attributed", "marked"), "1;31"),
-    **dict.fromkeys(("secondary", "failed"), "31"),
-    **dict.fromkeys(("suspect", "unexplained", "gap"), "33"),
-    "bystander": "36",
-    "passed": "32",
-}
-_PLAIN = str.maketrans("├└│─", "|`|-")
+_THEME = Theme(
+    {
+        **dict.fromkeys(("cause", "attributed", "marked"), "bold red"),
+        **dict.fromkeys(("secondary", "failed"), "red"),
+        **dict.fromkeys(("suspect", "unexplained", "gap"), "yellow"),
+        "bystander": "cyan",
+        "passed": "green",
+    }
+)
 
 
-@dataclass(frozen=True)
 class Terminal:
-    width: int
-    is_pipe: bool
-    colour: bool
-    unicode: bool
+    """What a stream can show. A pipe gets no colour, and tables and trees at full width."""
 
-    @classmethod
-    def behind(cls, stream: TextIO) -> Self:
+    def __init__(self, stream: TextIO | None = None, *, wrap: bool = True) -> None:
+        """Without a stream it gives plain `lines`. `wrap=False` keeps long lines on any screen."""
+        self._stream = stream = stream or io.StringIO()
         is_tty = stream.isatty()
-        asks = is_tty or "COLUMNS" in os.environ
-        width = shutil.get_terminal_size((_PIPE_WIDTH, 24)).columns if asks else _PIPE_WIDTH
-        return cls(
-            width=max(width, _NARROWEST),
-            is_pipe=not asks,
-            colour=is_tty and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb",
-            unicode=(stream.encoding or "").lower().startswith("utf"),
+        self._has_colour = (
+            is_tty and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         )
+        self.wraps = wrap and (is_tty or "COLUMNS" in os.environ)
+        width = shutil.get_terminal_size((_PIPE_WIDTH, 24)).columns if self.wraps else _PIPE_WIDTH
+        self.width = max(width, _NARROWEST)
+        self._console = console_on(stream, self.width if self.wraps else UNLIMITED)
 
-    def paint(self, text: str, style: str) -> str:
-        code = _COLOURS.get(style) if self.colour and text.strip() else None
-        return f"\x1b[{code}m{text}\x1b[0m" if code else text
+    def print(self, blocks: Blocks) -> None:
+        # `Console.print` leaves spaces at the ends of lines, and exits with 1 on a closed pipe.
+        for line in self.lines(blocks):
+            print(line, file=self._stream)
 
-    def lines(self, drawing: str) -> str:
-        """Box-drawing characters, or ASCII in their place."""
-        return drawing if self.unicode else drawing.translate(_PLAIN)
+    def lines(self, blocks: Blocks) -> Iterator[str]:
+        for block in blocks:
+            yield from map(self._joined, self._console.render_lines(block, pad=False))
+
+    def wrapped(self, text: str, width: int) -> list[str]:
+        """`text`, escaped, in lines of at most `width` columns."""
+        if cell_len(text := one_line(text)) <= width:
+            return [text]
+        lines = Text(text).wrap(self._console, width, overflow="fold")
+        return [line.plain.rstrip() for line in lines]
+
+    def _joined(self, segments: list[Segment]) -> str:
+        line = ""
+        for text, style, _ in reversed(segments):
+            text = text if line else text.rstrip()
+            if style and self._has_colour and text.strip():
+                text = style.render(text, color_system=ColorSystem.STANDARD)
+            line = text + line
+        return line
 
 
-def cells(text: str) -> int:
-    """How many columns printable text takes."""
-    return len(text) if text.isascii() else sum(map(_cells, text))
+def console_on(stream: TextIO, width: int | None = None) -> Console:
+    """A rich console that reads no markup or emoji codes, and highlights nothing."""
+    return Console(
+        file=stream,
+        width=width,
+        height=width and 25,  # Without both, a dumb terminal is 80 wide.
+        force_terminal=stream.isatty(),
+        force_jupyter=False,
+        theme=_THEME,
+        markup=False,
+        emoji=False,
+        highlight=False,
+    )
 
 
-def _cells(char: str) -> int:
-    if unicodedata.category(char) in ("Mn", "Me"):
-        return 0
-    return 2 if unicodedata.east_asian_width(char) in "WF" else 1
-
-
-def padded(text: str, width: int) -> str:
-    return text + " " * (width - cells(text))
+def literal(text: str = "", style: str = "") -> Text:
+    """`text` with its control characters escaped. It wraps where it must, and is never cut."""
+    return Text(one_line(text), style, overflow="fold")
 
 
 def clipped(text: str, width: int) -> str:
-    """`text` made safe, and cut to `width` columns."""
+    """`text`, escaped and cut to `width` columns."""
     text = one_line(text[: 4 * width + 8])
-    return text if cells(text) <= width else text[: _fitting(text, 0, width - 3)] + "..."
+    return text if cell_len(text) <= width else set_cell_size(text, width - 3).rstrip() + "..."
 
 
-def wrapped(text: str, width: int) -> list[str]:
-    """`text` made safe, in lines of `width` columns that break at a space where one is near."""
-    text, lines, start = one_line(text), [], 0
-    while (end := max(_fitting(text, start, width), start + 1)) < len(text):
-        space = text.rfind(" ", start + (end - start) // 2, end + 1)
-        lines.append(text[start : space if space > start else end])
-        start = space + 1 if space > start else end
-    return [*lines, text[start:]]
+def indented(block: RenderableType) -> Padding:
+    return Padding(block, (0, 0, 0, 2), expand=False)
 
 
-def _fitting(text: str, start: int, width: int) -> int:
-    for end in range(start, len(text)):
-        if (width := width - _cells(text[end])) < 0:
-            return end
-    return len(text)
+def more_than(shown: int, items: Sized) -> Blocks:
+    """A line that counts the items that were not shown, if there are any."""
+    return [literal(f"  and {len(items) - shown:,} more; --json has all")] * (len(items) > shown)
+
+
+def column(
+    heading: str = "", *, right: bool = False, width: int | None = None, widest: int | None = None
+) -> Column:
+    """A column that wraps its cells and cuts none."""
+    return Column(
+        heading,
+        justify="right" if right else "left",
+        overflow="fold",
+        width=width,
+        max_width=widest,
+    )
+
+
+def table(columns: Sequence[Column], rows: Iterable[Sequence[RenderableType]]) -> Table:
+    """A table without borders. It has a row of headings if any column has one."""
+    grid = Table(
+        *columns,
+        box=None,
+        padding=(0, COLUMN_GAP, 0, 0),
+        show_header=any(each.header for each in columns),
+        header_style="dim",
+        pad_edge=False,
+    )
+    for row in rows:
+        grid.add_row(*(literal(cell) if isinstance(cell, str) else cell for cell in row))
+    return grid

@@ -1,20 +1,33 @@
 """Many runs, listed for a terminal."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from rich.cells import cell_len
+from rich.text import Text
+
 from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Verdict
-from culpable._present.terminal.console import Terminal, cells, clipped, padded, wrapped
+from culpable._present.terminal.console import (
+    COLUMN_GAP,
+    Blocks,
+    Terminal,
+    clipped,
+    column,
+    literal,
+    table,
+)
 from culpable._present.units import duration, moment
-from culpable._text import one_line, shortened
+from culpable._text import counted, one_line, shortened
 
 _ID_TAIL = 10
 _ROOM_FOR_FINDING = 30
 _HEADINGS = ("run", "started (UTC)", "status", "name", "steps", "took", "finding")
+_STATUS, _NUMBERS, _FINDING = 2, (4, 5), 6
 _GIVEN_UP_IN_TURN = (5, 4, 3, 1)
+_ROWS_AT_ONCE = 500
+"""rich holds a whole table in memory before it gives the first line."""
 
 
 class Entry(NamedTuple):
@@ -43,32 +56,45 @@ def entry_of(verdict: Verdict) -> Entry:
     )
 
 
-def listing(entries: list[Entry], terminal: Terminal) -> Iterator[str]:
-    """Oldest first, so that the latest is nearest the prompt. A pipe gets every column, uncut."""
+def listing(entries: list[Entry], terminal: Terminal) -> Blocks:
+    """A table of runs, with the latest nearest the prompt. A pipe gets every column, uncut."""
     entries = sorted(entries, key=lambda entry: entry.started_at or 0)
     # Our ids begin with the time, so their ends tell them apart.
     tails_do = len({entry.id[-_ID_TAIL:] for entry in entries}) == len({e.id for e in entries})
-    start = -_ID_TAIL if tails_do and not terminal.is_pipe else 0
-    table = [_HEADINGS, *(_cells(entry, start) for entry in entries)]
-    widths = {column: max(cells(row[column]) for row in table) for column in range(6)}
-    for column in () if terminal.is_pipe else _GIVEN_UP_IN_TURN:
-        if sum(widths.values()) + 2 * len(widths) + _ROOM_FOR_FINDING > terminal.width:
-            del widths[column]
-    left = terminal.width - sum(widths.values()) - 2 * len(widths)
-    for row in table:
-        pieces = {
-            column: row[column].rjust(width) if column > 3 else padded(row[column], width)
-            for column, width in widths.items()
-        }
-        pieces[2] = terminal.paint(pieces[2], row[2])
-        finding = row[6] if terminal.is_pipe else clipped(row[6], left) if left > 3 else ""
-        line = "  ".join([*pieces.values(), finding]).rstrip()
-        yield terminal.paint(line, "dim" if row is _HEADINGS else "")
+    rows = [_cells(entry, -_ID_TAIL if tails_do and terminal.wraps else 0) for entry in entries]
+    widths = _widths([_HEADINGS, *rows], terminal)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        columns = [
+            column("" if start else _HEADINGS[at], right=at in _NUMBERS, width=width)
+            for at, width in widths.items()
+        ]
+        yield table(columns, (_fitted(row, widths) for row in rows[start : start + _ROWS_AT_ONCE]))
     statuses = Counter(entry.status for entry in entries).most_common()
     tally = ", ".join(f"{count:,} {status}" for status, count in statuses)
-    total = f"{len(entries):,} run{'s' * (len(entries) != 1)}"
-    yield ""
-    yield from wrapped(f"{total}: {tally}. Add --run ID to draw one.", terminal.width)
+    yield from ("", literal(f"{counted(len(entries), 'run')}: {tally}. Add --run ID to draw one."))
+
+
+def _widths(rows: list[tuple[str, ...]], terminal: Terminal) -> dict[int, int]:
+    """The width of each column that there is room for."""
+    widths = {at: max(cell_len(row[at]) for row in rows) for at in range(len(_HEADINGS))}
+    if not terminal.wraps:
+        return widths
+
+    def room() -> int:
+        return terminal.width - sum(widths.values()) - COLUMN_GAP * len(widths)
+
+    longest = widths.pop(_FINDING)
+    for at in _GIVEN_UP_IN_TURN:
+        if room() < _ROOM_FOR_FINDING:
+            del widths[at]
+    return widths | {_FINDING: min(longest, room())} if room() >= len("finding") else widths
+
+
+def _fitted(row: tuple[str, ...], widths: dict[int, int]) -> list[Text]:
+    return [
+        literal(clipped(row[at], width), row[at] if at == _STATUS else "")
+        for at, width in widths.items()
+    ]
 
 
 def _cells(entry: Entry, id_start: int) -> tuple[str, ...]:

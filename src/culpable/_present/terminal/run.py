@@ -1,145 +1,140 @@
 """One run, drawn for a terminal."""
 
-from collections.abc import Iterator
-from itertools import zip_longest
+from collections.abc import Iterable, Iterator
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
 
 from culpable._model import Verdict
+from culpable._model.summary import LABEL_WIDTH
 from culpable._model.verdict import summarize
 from culpable._present import highlight
 from culpable._present.payload import lines_of
 from culpable._present.step_rows import Row, facts_of, outline
-from culpable._present.terminal.console import Terminal, cells, clipped, padded, wrapped
+from culpable._present.terminal.console import (
+    COLUMN_GAP,
+    UNLIMITED,
+    Blocks,
+    Terminal,
+    clipped,
+    column,
+    indented,
+    literal,
+    table,
+)
 from culpable._present.units import duration, moment
 from culpable._text import shortened
 
 _MOST_STEPS = 200
 _ROOM = 2400
-_ALL = 10**9
 _SIDE_BY_SIDE = 76
-_LABEL = 13
 _ACCUSED = ("cause", "secondary", "bystander", "suspect")
 
 
-def drawing(verdict: Verdict, terminal: Terminal) -> Iterator[str]:
+def run_view(verdict: Verdict, terminal: Terminal) -> Blocks:
     """The verdict, the tree, and the payloads around the cause or at both ends of the run."""
-    run = verdict.run
-    yield from summary(verdict, terminal)
-    yield ""
-    yield from _tree(verdict, terminal)
-    yield ""
+    yield from _summary(verdict)
+    yield from ("", _tree(verdict, deepest=terminal.width // 9), "")
     if verdict.cause:
         sides = highlight.of_cause(verdict.cause, verdict)
     else:
         sides = highlight.Side(None, "input"), highlight.Side(None, "output")
-    yield from _payloads(sides, verdict, terminal, _ROOM)
-    if run.steps and not terminal.is_pipe:
-        yield ""
-        for line in wrapped("Add --step N for a step's checks and whole payloads.", terminal.width):
-            yield terminal.paint(line, "dim")
+    yield from _payloads(sides, verdict, terminal, whole=False)
+    if verdict.run.steps and terminal.wraps:
+        yield from ("", literal("Add --step N for a step's checks and whole payloads.", "dim"))
 
 
-def step_drawing(verdict: Verdict, index: int, terminal: Terminal) -> Iterator[str]:
-    """One step: its checks, and its payloads uncut."""
+def step_view(verdict: Verdict, index: int, terminal: Terminal) -> Blocks:
+    """One step's checks, and its payloads uncut."""
     step = verdict.run.steps[index]
-    for line in wrapped(
-        "  ".join([f"{step.agent} (step {index})", *facts_of(step)]), terminal.width
-    ):
-        yield terminal.paint(line, "bold")
-    if step.error:
-        yield from _labelled("error", step.error, terminal)
+    yield literal("  ".join([f"{step.agent} (step {index})", *facts_of(step)]), "bold")
+    rows = [("error", step.error)] if step.error else []
     for check in verdict.checks:
         if index in (check.step, check.consumer_step):
             said = f"{check.name} ({check.source})" + (f": {check.reason}" if check.reason else "")
-            yield from _labelled(check.status, said, terminal)
-    yield ""
-    yield from _payloads(highlight.of_step(index, verdict), verdict, terminal, _ALL)
+            rows.append((check.status, said))
+    yield from (_labelled(rows), "")
+    yield from _payloads(highlight.of_step(index, verdict), verdict, terminal, whole=True)
 
 
-def summary(verdict: Verdict, terminal: Terminal) -> Iterator[str]:
-    """`str(verdict)`, with the run's own facts, fitted to the terminal."""
+def history_view(verdicts: list[Verdict]) -> Blocks:
+    """Each verdict that one run has had."""
+    for number, verdict in enumerate(verdicts, 1):
+        yield from [""] * (number > 1)
+        yield literal(f"verdict {number} of {len(verdicts)}", "bold")
+        yield from _summary(verdict)
+
+
+def _summary(verdict: Verdict) -> Blocks:
     run = verdict.run
     started, took = moment(run.started_at), duration(run.latency_ms)
-    parts = summarize(verdict).with_facts(
+    summary = summarize(verdict).with_facts(
         started=started and f"{started} UTC" + (took and f", took {took}"),
         thread=shortened(run.thread or "", 400),
         tags=shortened(", ".join(run.tags), 400),
         trace=shortened(run.trace_id or "", 400),
     )
-    for line in wrapped(parts.heading, terminal.width):
-        yield terminal.paint(line, verdict.status)
-    for label, text in parts.rows():
-        yield from _labelled(label, text, terminal)
+    return literal(summary.heading, verdict.status), _labelled(summary.rows())
 
 
-def _labelled(label: str, text: str, terminal: Terminal) -> Iterator[str]:
-    for line in wrapped(text, _ALL if terminal.is_pipe else terminal.width - _LABEL):
-        yield terminal.paint(f"  {label}".ljust(_LABEL), "dim") + line
-        label = ""
+def _labelled(rows: Iterable[tuple[str, str]]) -> RenderableType:
+    labels = column(width=LABEL_WIDTH + 1 - COLUMN_GAP)  # The text starts where `str` has it.
+    return indented(table([labels, column()], ((literal(a, "dim"), b) for a, b in rows)))
 
 
-def _tree(verdict: Verdict, terminal: Terminal) -> Iterator[str]:
-    title = clipped(verdict.run.name, terminal.width - 18)
-    blames_input = verdict.cause is not None and verdict.cause.step is None
-    yield terminal.paint(title, "bold") + terminal.paint(
-        "  <== cause: input" * blames_input, "cause"
-    )
-    deepest = terminal.width // 9
-    rails: list[str] = []
+def _tree(verdict: Verdict, deepest: int) -> Tree:
+    """The steps as a tree. Those below `deepest` are drawn at that depth, to leave them room."""
+    title = literal(clipped(verdict.run.name, 100), "bold")
+    if verdict.cause and verdict.cause.step is None:
+        title.append("  <== cause: input", "cause")
+    parents = [Tree(title, guide_style="dim")]
     for row in outline(verdict, _MOST_STEPS):
-        del rails[row.depth :]
-        indent = "".join(rails[:deepest])
+        del parents[min(row.depth, deepest) + 1 :]
         if row.left_out:
-            yield terminal.paint(terminal.lines(f"{indent}│  ... {row.left_out:,} steps"), "dim")
-        rails.append("   " if row.is_last else "│  ")
-        branch = terminal.lines(indent + ("└─ " if row.is_last else "├─ "))
-        yield from _row(row, branch, terminal.lines(indent + rails[-1]), terminal)
+            parents[-1].add(literal(f"... {row.left_out:,} steps", "dim"))
+        parents.append(parents[-1].add(_node(row)))
+    return parents[0]
 
 
-def _row(row: Row, branch: str, rail: str, terminal: Terminal) -> Iterator[str]:
-    room = terminal.width - len(branch)
-    tag = f"<== {row.standing}" if row.standing in _ACCUSED else row.standing
-    name = clipped(f"{row.step.index} {row.step.agent}", min(room, 80))
-    style = row.standing if row.standing in _ACCUSED else "bold"
-    pieces = [terminal.paint(name, style)]
-    tag_fits = cells(name) + 2 + len(tag) <= room
-    left = room - cells(name) - 2 - (len(tag) + 2) * bool(tag and tag_fits)
-    if left > 8 and (facts := clipped(", ".join(facts_of(row.step)), left)):
-        pieces.append(terminal.paint(facts, "dim"))
-    if tag and tag_fits:
-        pieces.append(terminal.paint(tag, row.standing))
-    yield terminal.paint(branch, "dim") + "  ".join(pieces)
-    if tag and not tag_fits:
-        yield terminal.paint(rail, "dim") + terminal.paint(tag, row.standing)
-    if row.remark:
-        for line in wrapped(shortened(row.remark, 300), room - 2):
-            yield f"{terminal.paint(rail, 'dim')}  {line}"
+def _node(row: Row) -> RenderableType:
+    is_accused = row.standing in _ACCUSED
+    parts = [
+        (clipped(f"{row.step.index} {row.step.agent}", 80), row.standing if is_accused else "bold"),
+        (clipped(", ".join(facts_of(row.step)), 200), "dim"),
+        ("<== " * is_accused + row.standing, row.standing),
+    ]
+    line = literal("  ").join(literal(text, style) for text, style in parts if text)
+    return Group(line, indented(literal(shortened(row.remark, 300)))) if row.remark else line
 
 
 def _payloads(
-    sides: highlight.Exhibit, verdict: Verdict, terminal: Terminal, room: int
-) -> Iterator[str]:
-    beside = terminal.width >= _SIDE_BY_SIDE and room != _ALL
+    sides: highlight.Exhibit, verdict: Verdict, terminal: Terminal, *, whole: bool
+) -> Blocks:
+    beside = terminal.width >= _SIDE_BY_SIDE and not whole
     width = (terminal.width - 3) // 2 if beside else terminal.width
-    left, right = (list(_column(side, verdict, terminal, width, room)) for side in sides)
+    if not (beside or terminal.wraps):
+        width = UNLIMITED
+    left, right = (_payload(side, verdict, terminal, width, whole) for side in sides)
     if not beside:
-        yield from (terminal.paint(*line) for line in [*left, ("", ""), *right])
-        return
-    width = max(cells(text) for text, _ in left)
-    divider = terminal.paint(terminal.lines("│"), "dim")
-    for (text, style), other in zip_longest(left, right, fillvalue=("", "")):
-        cell = terminal.paint(padded(text, width), style)
-        yield f"{cell} {divider} {terminal.paint(*other)}".rstrip()
+        return *left, "", *right
+    both = Table(box=box.MINIMAL, show_header=False, show_edge=False, pad_edge=False)
+    both.border_style = "dim"
+    both.add_row(Group(*left), Group(*right))
+    return (both,)
 
 
-def _column(
-    side: highlight.Side, verdict: Verdict, terminal: Terminal, width: int, room: int
-) -> Iterator[tuple[str, str]]:
-    yield clipped(side.title(verdict.run), width), "bold"
-    for line in lines_of(side.value(verdict.run), side.marks, room, whole=room == _ALL):
+def _payload(
+    side: highlight.Side, verdict: Verdict, terminal: Terminal, width: int, whole: bool
+) -> Iterator[Text]:
+    yield literal(clipped(side.title(verdict.run), width), "bold")
+    for line in lines_of(side.value(verdict.run), side.marks, _ROOM, whole=whole):
         gutter, style = ("> ", "marked") if line.marked else ("  ", "")
         indent = "  " * min(line.depth, width // 6)
         free = width - len(indent) - 4
-        for number, text in enumerate(wrapped(line.key + line.text, free)):
-            yield f"{gutter}{indent}{'  ' * bool(number)}{text}", style
-        for number, text in enumerate(wrapped(line.note, free) if line.note else ()):
-            yield f"  {indent}{'  ' if number else '^ '}{text}", "secondary"
+        for number, text in enumerate(terminal.wrapped(line.key + line.text, free)):
+            yield literal(f"{gutter}{indent}{'  ' * bool(number)}{text}", style)
+        for number, text in enumerate(terminal.wrapped(line.note, free) if line.note else ()):
+            yield literal(f"  {indent}{'  ' if number else '^ '}{text}", "secondary")

@@ -1,11 +1,14 @@
-"""A scorecard as lines of text."""
+"""A scorecard, drawn for a terminal."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+from rich.console import Group
+
 from culpable._model.scores import CauseCount, Drift, Score, Scores, Share, Usage
+from culpable._present.terminal.console import Blocks, column, indented, literal, more_than, table
 from culpable._present.units import duration, percent
-from culpable._text import counted, one_line, shortened
+from culpable._text import counted, shortened
 
 T = TypeVar("T")
 
@@ -16,9 +19,9 @@ _SCORE = ("score", "95%", "pass", "fail", "unchecked")
 _USAGE = ("p50", "p95", "tokens each")
 
 
-def lines_of(scores: Scores, drift: Sequence[Drift] = ()) -> Iterator[str]:
-    """What to fix comes first, and the whole matrix after it."""
-    yield _headline(scores)
+def scorecard_view(scores: Scores, drift: Sequence[Drift] = ()) -> Blocks:
+    """The causes and the drift, which say what to fix, and then the tables of scores."""
+    yield literal(_headline(scores))
     sections = (_causes(scores), _drift(drift), _nodes(scores), *_edges(scores), _paths(scores))
     for section in map(list, sections):
         if section:
@@ -38,23 +41,24 @@ def _headline(scores: Scores) -> str:
     return f"{line} Score {percent(score.rate)} (95% interval {_interval(score)})."
 
 
-def _causes(scores: Scores) -> Iterator[str]:
-    if scores.causes:
-        yield "CAUSES"
-    width = len(f"{scores.overall.failed:,}")
-    for cause in scores.causes[:_CAUSES]:
-        what = " in ".join(filter(None, (cause.category, cause.field)))
-        title = cause.place + (f": {one_line(what)}" if what else "")
-        yield f"  {cause.count:>{width},} {cause.share:>4.0%}  {title}"
-        yield from (f"{'':<{width + 9}}{line}" for line in _about(cause))
+def _causes(scores: Scores) -> Blocks:
+    rows = [
+        (f"{cause.count:,}", f"{cause.share:.0%}", Group(*map(literal, _about(cause))))
+        for cause in scores.causes[:_CAUSES]
+    ]
+    if rows:
+        yield literal("CAUSES", "dim")
+        yield indented(table([column(right=True), column(right=True), column()], rows))
     if rest := scores.causes[_CAUSES:]:
         runs = counted(sum(cause.count for cause in rest), "run")
-        yield f"  and {counted(len(rest), 'more cause')} in {runs}; --json has all"
+        yield literal(f"  and {counted(len(rest), 'more cause')} in {runs}; --json has all")
 
 
 def _about(cause: CauseCount) -> Iterator[str]:
+    what = " in ".join(filter(None, (cause.category, cause.field)))
+    yield f"{cause.place}: {what}" if what else cause.place
     if cause.reason:
-        yield one_line(shortened(cause.reason, 160))
+        yield shortened(cause.reason, 160)
     if cause.missed_by:
         yield f"missed by {_listed(cause.missed_by)}"
     if cause.suspects:
@@ -63,27 +67,27 @@ def _about(cause: CauseCount) -> Iterator[str]:
 
 
 def _see(runs: Sequence[str], label: str = "see") -> str:
-    return one_line(f"{label} {' '.join(runs[:2])}")
+    return f"{label} {' '.join(runs[:2])}"
 
 
 def _listed(shares: Sequence[Share]) -> str:
-    return one_line(", ".join(f"{each.name} ({each.count:,})" for each in shares[:4]))
+    return ", ".join(f"{each.name} ({each.count:,})" for each in shares[:4])
 
 
-def _drift(drift: Sequence[Drift]) -> Iterator[str]:
+def _drift(drift: Sequence[Drift]) -> Blocks:
     if drift:
-        yield "DRIFT"
+        yield literal("DRIFT", "dim")
     for each in drift[:_ROWS]:
         before, after = (percent(count / total) for count, total in (each.before, each.after))
         counts = f"{before} -> {after} ({each.after[0]:,} of {counted(each.after[1], 'run')})"
         see = _see(each.runs) if each.runs else _see(each.baseline_runs, "in the baseline, see")
-        yield f"  {shortened(each.place, 200)}: {each.message}{'' if each.alarm else ' (no alarm)'}"
-        yield f"      {counts}, {see}"
-    if len(drift) > _ROWS:
-        yield f"  and {len(drift) - _ROWS:,} more; --json has all"
+        note = "" if each.alarm else " (no alarm)"
+        yield literal(f"  {shortened(each.place, 200)}: {each.message}{note}")
+        yield literal(f"      {counts}, {see}")
+    yield from more_than(_ROWS, drift)
 
 
-def _nodes(scores: Scores) -> Iterator[str]:
+def _nodes(scores: Scores) -> Blocks:
     return _table(
         ("NODES", *_SCORE, *_USAGE),
         scores.nodes,
@@ -92,7 +96,7 @@ def _nodes(scores: Scores) -> Iterator[str]:
     )
 
 
-def _edges(scores: Scores) -> tuple[Iterator[str], Iterator[str]]:
+def _edges(scores: Scores) -> tuple[Blocks, Blocks]:
     contracts = _table(
         ("EDGES, contract", *_SCORE),
         scores.edges,
@@ -108,7 +112,7 @@ def _edges(scores: Scores) -> tuple[Iterator[str], Iterator[str]]:
     return contracts, judged
 
 
-def _paths(scores: Scores) -> Iterator[str]:
+def _paths(scores: Scores) -> Blocks:
     yield from _table(
         ("PATHS", *_SCORE, *_USAGE),
         scores.paths,
@@ -144,24 +148,21 @@ def _table(
     items: Sequence[T],
     score_of: Callable[[T], Score],
     cells_of: Callable[[T], tuple[str, ...]],
-) -> Iterator[str]:
+) -> Blocks:
     """Of too many rows, those with the most failures. Empty columns are left out."""
     if not items:
         return
     worst = sorted(range(len(items)), key=lambda at: -score_of(items[at]).failed)[:_ROWS]
-    rows = [(*heading, "a failed run")]
-    for item in (items[at] for at in sorted(worst)):
-        name, *cells = cells_of(item)
-        example = "".join(score_of(item).failed_runs[:1])
-        rows.append((f"  {one_line(shortened(name, 400))}", *cells, one_line(example)))
-    columns = [at for at in range(1, len(rows[0])) if any(row[at] for row in rows[1:])]
-    widths = {at: max(len(row[at]) for row in rows) for at in columns}
-    margin = max(len(row[0]) for row in rows if len(row[0]) <= _NAME)
-    for row in rows:
-        last = len(row) - 1
-        cells = [row[at] if at == last else row[at].rjust(widths[at]) for at in columns]
-        if len(row[0]) > margin:
-            yield row[0]
-        yield "  ".join([(row[0] if len(row[0]) <= margin else "").ljust(margin), *cells]).rstrip()
-    if len(items) > _ROWS:
-        yield f"  and {len(items) - _ROWS:,} more; --json has all"
+    rows = [
+        (*cells_of(items[at]), "".join(score_of(items[at]).failed_runs[:1])) for at in sorted(worst)
+    ]
+    filled = [at for at in range(1, len(rows[0])) if any(row[at] for row in rows)]
+    columns = [column(heading[0], widest=_NAME)]
+    columns += [
+        column(heading[at], right=True) if at < len(heading) else column("a failed run")
+        for at in filled
+    ]
+    names = (indented(literal(shortened(row[0], 400))) for row in rows)
+    cells = ([row[at] for at in filled] for row in rows)
+    yield table(columns, ([name, *rest] for name, rest in zip(names, cells, strict=True)))
+    yield from more_than(_ROWS, items)
