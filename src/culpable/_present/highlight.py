@@ -1,19 +1,15 @@
 """The two payloads that show a fault, and where in them it lies."""
 
-import re
-from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Cause, Check, Json, Problem, Run, Step, Verdict
 from culpable._model.methods import RETURNS, traits_of
-from culpable._present.payload import Location, Mark
+from culpable._present.payload import Mark
+from culpable._values.paths import Location, holds, location_of, places_in, same, value_at
 
-_INDEX = re.compile(r"\[(\d{1,9})\]")
-_VALUES_SEARCHED = 20_000
 _TARGETS_SEARCHED = 20
-_ABSENT = object()
 
 
 class Side(NamedTuple):
@@ -46,8 +42,8 @@ def of_cause(cause: Cause, verdict: Verdict) -> Exhibit:
     """Both ends of a handoff, or what a step received and what it made of that."""
     run = verdict.run
     failed = [check for check in verdict.checks if check.status == "fail"]
-    same = [c for c in failed if (c.step, c.consumer) == (cause.step, cause.consumer)]
-    check = next((c for c in same if c.reason == cause.reason), same[0] if same else None)
+    alike = [c for c in failed if (c.step, c.consumer) == (cause.step, cause.consumer)]
+    check = next((c for c in alike if c.reason == cause.reason), alike[0] if alike else None)
     target = check.consumer_step if check else None
     left, right = _exhibit(run, cause.step, target, cause.consumer, cause.problems)
     if check and traits_of(check) is RETURNS:
@@ -115,7 +111,8 @@ def of_field(
     for sender in [Side(None, "input")] if producer is None else senders:
         sent = sender.value(run)
         for location in _matching(sent, field.split("[]"), ()):
-            found.append((_at(sent, location) != value, sender, location))
+            has_it = holds(sent, location) and same(value_at(sent, location), value)
+            found.append((not has_it, sender, location))
     if not found:
         return None
     _, sender, location = min(found, key=lambda each: each[0])
@@ -154,10 +151,10 @@ def _passed_on(run: Run, sender: Side, targets: Sequence[int]) -> Exhibit | None
 
 
 def _matching(value: Json, parts: list[str], start: Location) -> Iterator[Location]:
-    location = _located(value, parts[0].removeprefix("."))
+    location = location_of(parts[0].removeprefix("."), value)
     if len(parts) == 1:
         yield start + location
-    elif isinstance(items := _at(value, location), list):
+    elif isinstance(items := value_at(value, location), list):
         for number, item in enumerate(items):
             yield from _matching(item, parts[1:], (*start, *location, number))
 
@@ -194,66 +191,29 @@ def _inside(run: Run, inner: int, outer: int) -> bool:
 
 
 def _marks(value: Json, problems: Sequence[Problem]) -> tuple[Mark, ...]:
-    return tuple(Mark(_located(value, each.path), f"expected {each.expected}") for each in problems)
-
-
-def _located(value: Json, path: str) -> Location:
-    """Follows `documents[0].title` through `value`, since a key may itself hold a dot."""
-    location: list[str | int] = []
-    while path:
-        at: str | int
-        if isinstance(value, list) and (index := _INDEX.match(path)):
-            at, path = int(index[1]), path[index.end() :]
-        elif isinstance(value, dict):
-            path = path.removeprefix(".") if location else path
-            keys = [k for k in value if path == k or path.startswith((f"{k}.", f"{k}["))]
-            deeper = [k for k in keys if k == path or isinstance(value[k], dict | list | str)]
-            at = max(deeper, key=len, default=path)
-            path = path[len(at) :]
-        else:
-            break  # Behind a placeholder.
-        location.append(at)
-        value = _at(value, (at,))
-    return tuple(location)
-
-
-def _at(value: Json, location: Location) -> Json:
-    for at in location:
-        in_list = isinstance(value, list) and isinstance(at, int) and at < len(value)
-        if not (in_list or (isinstance(value, dict) and at in value)):
-            return _ABSENT
-        value = value[at]
-    return value
+    return tuple(
+        Mark(location_of(each.path, value), f"expected {each.expected}") for each in problems
+    )
 
 
 def _echo(mark: Mark, marked: Json, other: Json) -> Mark | None:
     """Where a handoff's other end has the field, perhaps under another name or at any depth."""
     location = mark.location
-    missing = _at(marked, location) is _ABSENT
+    missing = not holds(marked, location)
     held = location[:-1] if missing else location
     # The largest piece that arrived unchanged tells which of several equal values is meant.
-    for depth in range(len(held) + 1):
-        if (found := _find(other, _at(marked, held[:depth]), held[:depth])) is not None:
-            return Mark(found + location[depth:])
+    for piece in (held[:depth] for depth in range(len(held) + 1) if holds(marked, held[:depth])):
+        if (found := _counterpart(other, value_at(marked, piece), piece)) is not None:
+            return Mark(found + location[len(piece) :])
     # A graph's node sends an update, which is only a part of the state that the next receives.
-    if missing and isinstance(_at(other, held), dict) and _at(other, location) is _ABSENT:
+    if missing and isinstance(value_at(other, held), dict) and not holds(other, location):
         return Mark(location)
     return None
 
 
-def _find(whole: Json, wanted: Json, like: Location) -> Location | None:
+def _counterpart(whole: Json, wanted: Json, like: Location) -> Location | None:
     """Where `wanted` stands in `whole`: under the same key if it can, or in one place only."""
-    found = []
-    waiting: deque[tuple[Location, Json]] = deque([((), whole)])
-    for _ in range(_VALUES_SEARCHED):
-        if not waiting:
-            break
-        location, value = waiting.popleft()
-        if type(value) is type(wanted) and value == wanted:
-            found.append(location)
-        elif isinstance(value, dict | list):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            waiting += (((*location, at), item) for at, item in items)
+    found = [place.location for place in places_in(whole) if same(place.value, wanted)]
     for alike in (
         [each for each in found if each == like],
         [each for each in found if each[-1:] == like[-1:]],

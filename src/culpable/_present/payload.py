@@ -6,9 +6,19 @@ from typing import NamedTuple
 
 from culpable._model import Json
 from culpable._text import one_line, shortened
-from culpable._values.messages import is_message, without_metadata
-
-Location = tuple[str | int, ...]
+from culpable._values.messages import (
+    Message,
+    call_of,
+    calls_of,
+    content_of,
+    is_call,
+    is_message,
+    role_of,
+    unwrapped,
+    without_metadata,
+)
+from culpable._values.parsing import as_text
+from culpable._values.paths import Location
 
 _INLINE = 44
 _SAID = 100
@@ -101,7 +111,7 @@ def _lines(
         left_out = 0
         own = [mark for mark in below if mark.location[depth] == at]
         item, finer = value[at], detail
-        if at == "tool_calls" and isinstance(item, list):  # A count of calls says too little.
+        if isinstance(item, list) and item and is_call(item[0]):  # A count says too little.
             finer = detail._replace(depth=max(detail.depth, depth + 2))
         yield from _lines(item, _key(at), depth + 1, own, finer, marked)
     for mark in below:
@@ -142,32 +152,23 @@ def _folded(value: Json) -> str:
 
 def _said(value: Json) -> str:
     """A chat message on one line: who spoke, the text and the tool calls. Else nothing."""
-    if value.get("type") in ("tool_call", "function") and value.keys() & {"args", "function"}:
-        return one_line(f"{{{_call(value)}}}")
-    speaker = value.get("role") or value.get("type")
-    if not is_message(value) or not isinstance(speaker, str):
+    if is_call(value):
+        return one_line(f"{{{_call(call_of(value))}}}")
+    if not is_message(value):
         return ""
-    if isinstance(name := value.get("name"), str) and name:
-        speaker += f" {name}"
-    content, calls = value.get("content"), value.get("tool_calls")
-    calls = calls if isinstance(calls, list) else []
-    if isinstance(content, list):
-        texts = [each.get("text") if isinstance(each, dict) else each for each in content]
-        content = " ".join(each for each in texts if isinstance(each, str)) or content
-    parts = [_brief(content)] if content or not calls else []
+    message = unwrapped(value)
+    speaker = " ".join(filter(None, (role_of(message), as_text(message.get("name")))))
+    content, calls = content_of(message), calls_of(message)
+    parts = [_brief(content or "")] if content or not calls else []
     parts += [f"calls {_call(each)}" for each in calls[:_CALLS]]
     if len(calls) > _CALLS:
         parts.append(f"... {len(calls) - _CALLS:,} more")
     return one_line(f"{{{shortened(speaker, 60)}: {', '.join(parts)}}}")
 
 
-def _call(call: Json) -> str:
-    """LangChain's form or OpenAI's, whose arguments are JSON text."""
-    call = call.get("function", call) if isinstance(call, dict) else call
-    if not isinstance(call, dict) or not isinstance(call.get("name"), str):
-        return _brief(call)
-    given = call.get("args", call.get("arguments", ""))
-    given = shortened(given, _SAID) if isinstance(given, str) else _brief(given)
+def _call(call: Message) -> str:
+    given = call["arguments"]
+    given = shortened(given or "", _SAID) if isinstance(given, str | None) else _brief(given)
     return f"{shortened(call['name'], 60)}({given})"
 
 
