@@ -101,6 +101,15 @@ def test_a_saved_scorecard_is_as_good_a_baseline_as_its_runs(cli, tmp_path, monk
     assert cli("drifted", "--baseline", "-", "--json") == expected
 
 
+def test_piped_runs_serve_as_a_baseline_and_warnings_name_the_pipe(cli, stores, monkeypatch):
+    (file,) = (stores / "healthy").iterdir()
+    expected = cli("drifted", "--baseline", "healthy")
+    monkeypatch.setattr("sys.stdin", io.StringIO(file.read_text() + "junk\n"))
+    status, out, err = cli("drifted", "--baseline", "-")
+    assert (status, out) == expected[:2]
+    assert "standard input, line 41: not JSON" in err
+
+
 def test_saved_scorecards_merge_with_runs(cli, tmp_path):
     (saved := tmp_path / "card.json").write_text(cli("healthy", "--json")[1])
     merged = Scorecard.from_dict(json.loads(cli(saved, "drifted", "--json")[1]))

@@ -1,6 +1,7 @@
-"""The command line. Each command is a module with `configure(parser)` and `run(args)`."""
+"""The command line. A command is a module with `configure(parser)` and `run(args, reader)`."""
 
 import argparse
+import contextlib
 import importlib
 import io
 import os
@@ -8,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from culpable._cli.inputs import Reader
 from culpable._model.errors import InputError
 from culpable._text import one_line
 
@@ -35,7 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         args = _parser(words).parse_args(words)
-        status: int = args.run(args)
+        with contextlib.ExitStack() as cleanup:
+            reader = Reader(cleanup)
+            status: int = args.run(args, reader)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Keep Python's own last flush quiet too.
@@ -47,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     # A gate must not pass on a file that gave nothing, though the others were processed.
-    return 2 if getattr(args, "unreadable", False) else status
+    return 2 if reader.missed_a_file else status
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from culpable._async import Batch, Plan, run_sync
-from culpable._cli.inputs import load
+from culpable._cli import inputs
 from culpable._judging.labelled import Labelled, read_labelled
 from culpable._judging.question import Judge
 from culpable._judging.session import JudgeSession, NoAnswer
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
     if not args.judge:
         raise InputError("Name a judge: --judge local, or --judge openai:<model>")
     cases = read_labelled(args.cases)
@@ -62,7 +62,7 @@ def _judge_for(spec: str) -> Any:
         if ":" not in spec:
             raise
         try:
-            judge = load(spec, "--judge")
+            judge = inputs.load(spec, "--judge")
         except InputError as error:
             raise InputError(f"{unknown}. {error}") from None
     if isinstance(judge, type) or not callable(getattr(judge, "grade", None)):

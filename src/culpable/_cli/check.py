@@ -34,14 +34,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
     specs = inputs.agents(args) or {}
     if not any(map(_binds, specs.values())):
         raise InputError(
             one_line(f"--agents {args.agents} has no contract: give an agent accepts= or returns=")
         )
     audit = Audit()
-    for part in scheduler.results(args, _audited):
+    for part in scheduler.results(args, reader, _audited):
         audit.merge(part)
     unused = _unused(specs, audit)
     if not audit.contracts.rows:

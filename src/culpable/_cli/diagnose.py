@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import sys
 from collections import Counter
 from collections.abc import Iterator
 
@@ -14,9 +13,9 @@ from culpable._model import Run, Signal, Verdict
 from culpable._model.run import is_tool
 from culpable._model.summary import LINES_SHOWN
 from culpable._model.verdict import run_in, summarize
-from culpable._spec import Spec
+from culpable._monitor.monitor import Monitor
 from culpable._store.folder import Store
-from culpable._text import counted, shortened, unknown_name
+from culpable._text import counted, shortened
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,10 +37,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one verdict a line, as JSON")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
     args.judge = args.judge or os.environ.get("CULPABLE_JUDGE")  # A worker may not have it set.
     store = Store(args.record) if args.record else None
-    diagnosed = scheduler.results(args, _diagnosed)
+    diagnosed = scheduler.results(args, reader, _diagnosed)
     specs = inputs.agents(args)
     names_files = len(args.paths) > 1 or os.path.isdir(args.paths[0])
     statuses: Counter[str] = Counter()
@@ -57,30 +56,19 @@ def run(args: argparse.Namespace) -> int:
             gap = "\n" if statuses else ""
             print(gap + _described(verdict, file if names_files else None), flush=True)
         statuses[verdict.status] += 1
-    warn_of_unused(specs or {}, seen)
+    inputs.warn_of_unused(specs or {}, seen)
     if not args.json and (closing := list(_closing(statuses, args))):
         print("", *closing, sep="\n")
     return 0
 
 
 def _diagnosed(args: argparse.Namespace, found: scheduler.Found) -> Iterator[tuple[str, Verdict]]:
-    from culpable import Monitor
-
     specs = inputs.agents(args)
     monitor = Monitor(judge=args.judge or "")
     signals = [Signal(kind="failed")] if args.failed else []
     for file, each in found:
         recorded = run_in(each)
         yield file, monitor.diagnose(recorded, agents=specs, signals=signals)
-
-
-def warn_of_unused(specs: dict[str, Spec], seen: set[str]) -> None:
-    """A misspelt name would otherwise look like an agent that passed its checks."""
-    used = {id(spec) for name, spec in specs.items() if name in seen}
-    unused = {id(spec): name for name, spec in specs.items() if id(spec) not in used}
-    for name in unused.values():
-        warning = shortened(unknown_name("agent", name, seen, "in these runs"), 400)
-        print(f"culpable: warning: --agents: {warning}", file=sys.stderr)
 
 
 def _described(verdict: Verdict, file: str | None) -> str:

@@ -35,10 +35,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     inputs.add_agents(parser)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
     cases: dict[str, Case] = {}
     seen_in: dict[str, list[str]] = defaultdict(list)
-    for verdict in _chosen(args):
+    for verdict in _chosen(args, reader):
         case = case_of(verdict, args.expect)
         cases.setdefault(case.name, case)
         seen_in[case.name].append(verdict.run.id)
@@ -65,9 +65,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _chosen(args: argparse.Namespace) -> Iterator[Verdict]:
+def _chosen(args: argparse.Namespace, reader: inputs.Reader) -> Iterator[Verdict]:
     agents, monitor = inputs.agents(args), Monitor(judge="")
-    found = inputs.verdicts(args)
+    found = reader.read(args.paths)
     if args.run_id:
         named = [each for each in found if args.run_id in run_in(each).id]
         if len(named) != 1:

@@ -2,21 +2,20 @@
 
 import argparse
 import contextlib
+import functools
 import importlib
 import os
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from culpable._formats.problems import OnProblem, SkippedFile
 from culpable._formats.reader import located
+from culpable._formats.sources import Source
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
-from culpable._model.verdict import run_in
-from culpable._text import error_text, one_line, unknown_name
-
-if TYPE_CHECKING:
-    from culpable._spec import Spec
+from culpable._spec import Spec, specs_of
+from culpable._text import counted, error_text, one_line, shortened, unknown_name
 
 T = TypeVar("T")
 
@@ -42,57 +41,74 @@ def add_agents(parser: argparse.ArgumentParser, *, required: bool = False) -> No
     )
 
 
-def runs(args: argparse.Namespace) -> Iterator[Run]:
-    return (run_in(each) for each in verdicts(args))
+class Reader:
+    """Reads the runs of one command, and warns of what it skips. `cleanup` ends its spools."""
+
+    def __init__(self, cleanup: contextlib.ExitStack) -> None:
+        self.missed_a_file = False
+        """Whether a file that was named on the command line gave nothing."""
+        self.source_of = functools.cache(Source)
+        self._cleanup = cleanup
+
+    def read(self, paths: Sequence[str], *, history: bool = False) -> Iterator[Run | Verdict]:
+        """The stored verdict of each run that has one, and the bare run otherwise."""
+        return (found for _, found in self.with_files(paths, history=history))
+
+    def with_files(
+        self, paths: Sequence[str], *, history: bool = False
+    ) -> Iterator[tuple[str, Run | Verdict]]:
+        """As `read`, each with the name of its file."""
+        return self.reporting(paths, lambda tell: located(paths, tell, history, self.source_of))
+
+    def keep_pipes(self, paths: Sequence[str]) -> None:
+        """Spools the pipes among `paths`, so that they can be read twice."""
+        for path in paths:
+            self.source_of(path).keep(self._cleanup)
+
+    def read_again(self, paths: Sequence[str]) -> Iterator[Run | Verdict]:
+        """As `read`, without repeating its warnings."""
+        return (found for _, found in located(paths, lambda _: None, False, self.source_of))
+
+    def reporting(
+        self, paths: Sequence[str], read: Callable[[OnProblem], Iterator[T]]
+    ) -> Iterator[T]:
+        """What `read` yields, with a warning for its first problems and a count of all."""
+        skipped = 0
+
+        def tell(problem: InputError) -> None:
+            nonlocal skipped
+            skipped += 1
+            self.missed_a_file |= isinstance(problem, SkippedFile) and problem.path in paths
+            if skipped <= _PROBLEMS_SHOWN:
+                print(f"culpable: warning: skipped {problem}", file=sys.stderr)
+
+        def counting(found: Iterator[T]) -> Iterator[T]:
+            yield from found
+            if skipped:
+                records = counted(skipped, "record")
+                print(f"culpable: skipped {records} that could not be read", file=sys.stderr)
+
+        return counting(read(tell))  # Not a generator, so that a missing path raises at once.
 
 
-def verdicts(args: argparse.Namespace, *, history: bool = False) -> Iterator[Run | Verdict]:
-    """The stored verdict of each run that has one, and the bare run otherwise."""
-    return (found for _, found in with_files(args, history=history))
-
-
-def with_files(
-    args: argparse.Namespace, *, history: bool = False
-) -> Iterator[tuple[str, Run | Verdict]]:
-    """As `verdicts`, each with the name of its file.
-
-    Sets `args.skipped` to the count of problems, and `args.unreadable` if a file that was named
-    on the command line gave nothing.
-    """
-    return counting(located(args.paths, reporter(args), history), args)
-
-
-def reporter(args: argparse.Namespace) -> OnProblem:
-    args.skipped = 0
-
-    def report(problem: InputError) -> None:
-        args.skipped += 1
-        if isinstance(problem, SkippedFile) and problem.path in args.paths:
-            args.unreadable = True
-        if args.skipped <= _PROBLEMS_SHOWN:
-            print(f"culpable: warning: skipped {problem}", file=sys.stderr)
-
-    return report
-
-
-def counting(found: Iterator[T], args: argparse.Namespace) -> Iterator[T]:
-    yield from found
-    if args.skipped:
-        records = "1 record" if args.skipped == 1 else f"{args.skipped} records"
-        print(f"culpable: skipped {records} that could not be read", file=sys.stderr)
-
-
-def agents(args: argparse.Namespace) -> "dict[str, Spec] | None":
+def agents(args: argparse.Namespace) -> dict[str, Spec] | None:
     """The specs that `--agents` names, if it was given."""
     if args.agents is None:
         return None
-    from culpable._spec import specs_of
-
     value = load(args.agents, "--agents")
     try:
         return specs_of(value)
     except (TypeError, ValueError) as error:
         raise InputError(one_line(f"--agents {args.agents}: {error}")) from None
+
+
+def warn_of_unused(specs: dict[str, Spec], seen: set[str]) -> None:
+    """Warns of specs that match no agent, which would look like agents that passed."""
+    used = {id(spec) for name, spec in specs.items() if name in seen}
+    unused = {id(spec): name for name, spec in specs.items() if id(spec) not in used}
+    for name in unused.values():
+        warning = shortened(unknown_name("agent", name, seen, "in these runs"), 400)
+        print(f"culpable: warning: --agents: {warning}", file=sys.stderr)
 
 
 def load(reference: str, flag: str) -> Any:

@@ -6,19 +6,24 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from culpable import _plugins
 from culpable._cli import inputs
-from culpable._formats import files_in
-from culpable._formats.problems import Problems, SkippedFile
+from culpable._formats.partition import (
+    Entry,
+    FileDependencies,
+    Latest,
+    dependencies_of,
+    divided,
+    read_share,
+)
+from culpable._formats.problems import OnProblem, Problems, SkippedFile
+from culpable._formats.sources import files_in, is_pipe
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._present.terminal.progress import Progress
 from culpable._text import one_line
-
-if TYPE_CHECKING:
-    from culpable._formats.partition import Entry, FileDependencies, Latest
 
 T = TypeVar("T")
 Found: TypeAlias = Iterable[tuple[str, Run | Verdict]]
@@ -43,13 +48,14 @@ def add_scheduler(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def results(args: argparse.Namespace, work: Work[T]) -> Iterator[T]:
+def results(args: argparse.Namespace, reader: inputs.Reader, work: Work[T]) -> Iterator[T]:
     """What `work` yields for `args.paths`: in one go, or for one share of them after another."""
     progress = Progress()
     if getattr(args, "scheduler", None) is None:
-        found = work(args, _watched(inputs.with_files(args), progress))
+        found = work(args, _watched(reader.with_files(args.paths), progress))
     else:
-        found = inputs.counting(_spread(args, work, _entries(args.paths), progress), args)
+        spread = functools.partial(_spread, args, work, _entries(args.paths), progress)
+        found = reader.reporting(args.paths, spread)
     return _with_a_clear_line(found, progress)
 
 
@@ -66,15 +72,13 @@ def _with_a_clear_line(found: Iterable[T], progress: Progress) -> Iterator[T]:
             yield each
 
 
-def _entries(paths: list[str]) -> "list[Entry]":
-    from culpable._formats.partition import Entry
-
+def _entries(paths: list[str]) -> list[Entry]:
     entries = []
     for number, name in enumerate(files_in(paths)):
-        is_local = os.path.exists(name)
-        if name == "-" or (is_local and not os.path.isfile(name)):
+        if is_pipe(name):
             raise InputError(one_line(f"{name}: a cluster cannot read a pipe. Save it to a file."))
-        entries.append(Entry(number, os.path.abspath(name) if is_local else name, name))
+        path = os.path.abspath(name) if os.path.exists(name) else name
+        entries.append(Entry(number, path, name))
     return entries
 
 
@@ -85,15 +89,17 @@ class _Done(NamedTuple):
 
 
 def _spread(
-    args: argparse.Namespace, work: Work[T], entries: "list[Entry]", progress: Progress
+    args: argparse.Namespace,
+    work: Work[T],
+    entries: list[Entry],
+    progress: Progress,
+    tell: OnProblem,
 ) -> Iterator[T]:
-    from culpable._formats.partition import divided
-
     def ticker(total: int, what: str) -> Callable[[int], None]:
         return lambda done: progress.show(f"{done:,} of {total:,} {what}")
 
     inputs.agents(args)  # A mistake in it should not wait for the cluster.
-    problems = Problems(inputs.reporter(args))
+    problems = Problems(tell)
     names = {entry.path: entry.name for entry in entries}
     executor: Executor = _plugins.load("executor", "dask")(args.scheduler)
     with contextlib.closing(executor):
@@ -120,9 +126,7 @@ def _portable(args: argparse.Namespace) -> argparse.Namespace:
     return argparse.Namespace(**options)
 
 
-def _ties_of(path: str) -> "FileDependencies":
-    from culpable._formats.partition import dependencies_of
-
+def _ties_of(path: str) -> FileDependencies:
     try:
         files_in([path])
     except InputError as error:
@@ -132,10 +136,8 @@ def _ties_of(path: str) -> "FileDependencies":
 
 
 def _carry_out(
-    work: Work[Any], args: argparse.Namespace, folder: str, latest: "Latest", share: "list[Entry]"
+    work: Work[Any], args: argparse.Namespace, folder: str, latest: Latest, share: list[Entry]
 ) -> _Done:
-    from culpable._formats.partition import read_share
-
     if getattr(args, "agents", None) and os.path.isdir(folder) and folder not in sys.path:
         sys.path.append(folder)
     told: list[InputError] = []

@@ -1,19 +1,15 @@
 """`culpable score`: what to fix next, and a gate on scores and drift."""
 
 import argparse
-import contextlib
 import itertools
 import json
 import os
-import shutil
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 
 from culpable._cli import gates, inputs, scheduler
-from culpable._cli.diagnose import warn_of_unused
 from culpable._formats.records import records_in
-from culpable._formats.sources import Source, Unreadable
+from culpable._formats.sources import Source, Unreadable, is_pipe
 from culpable._model.errors import InputError
 from culpable._model.scores import Drift
 from culpable._present.terminal.console import Terminal
@@ -58,10 +54,10 @@ def add_baseline(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace) -> int:
-    baseline = baseline_of(args)
-    card = _scorecard(args, args.paths)
-    warn_of_unused(inputs.agents(args) or {}, {node.agent for node in card.nodes})
+def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
+    baseline = baseline_of(args, reader)
+    card = _scorecard(args, reader)
+    inputs.warn_of_unused(inputs.agents(args) or {}, {node.agent for node in card.nodes})
     drift = card.drift(baseline) if baseline else ()
     least = {name: rate for name in _GATES if (rate := getattr(args, f"min_{name}")) is not None}
     missed = gates.missed(card, least, args.max_unchecked)
@@ -111,15 +107,16 @@ def _rate(text: str) -> float:
     return rate
 
 
-def baseline_of(args: argparse.Namespace) -> Scorecard | None:
+def baseline_of(args: argparse.Namespace, reader: inputs.Reader) -> Scorecard | None:
     """The scorecard of what `--baseline` names, if it was given."""
     if not args.baseline:
         return None
     if "-" in args.baseline and "-" in args.paths:
         raise InputError("standard input cannot be both the runs and the baseline")
+    reader.keep_pipes(args.baseline)  # For `--baseline <(git show main:scores.json)`.
+    only_here = {"scheduler": None} if any(map(is_pipe, args.baseline)) else {}
     try:
-        with contextlib.ExitStack() as cleanup:
-            card = _scorecard(args, [_readable_twice(path, cleanup) for path in args.baseline])
+        card = _scorecard(args, reader, paths=args.baseline, **only_here)
     except InputError as error:
         raise InputError(f"--baseline: {error}") from None
     if not card.runs:
@@ -127,42 +124,23 @@ def baseline_of(args: argparse.Namespace) -> Scorecard | None:
     return card
 
 
-def _is_pipe(path: str) -> bool:
-    return path == "-" or (
-        os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
-    )
-
-
-def _readable_twice(path: str, cleanup: contextlib.ExitStack) -> str:
-    """For `--baseline <(git show main:scores.json)`."""
-    if not _is_pipe(path):
-        return path
-    copy = os.path.join(cleanup.enter_context(tempfile.TemporaryDirectory()), "piped")
-    pipe = sys.stdin.buffer if path == "-" else cleanup.enter_context(open(path, "rb"))  # noqa: SIM115
-    with open(copy, "wb") as file:
-        shutil.copyfileobj(pipe, file)
-    return copy
-
-
-def _scorecard(args: argparse.Namespace, paths: list[str]) -> Scorecard:
-    saved = {path: _saved_in(path) for path in paths}
+def _scorecard(args: argparse.Namespace, reader: inputs.Reader, **changes: object) -> Scorecard:
+    """The sum of the saved scorecards and the runs in `args.paths`."""
+    options = argparse.Namespace(**vars(args) | changes)
+    saved = {path: _saved_in(reader.source_of(path)) for path in options.paths}
     card = sum(filter(None, saved.values()), Scorecard())
-    own = argparse.Namespace(**vars(args) | {"paths": [p for p in paths if not saved[p]]})
-    if own.paths:
-        card = sum(scheduler.results(own, _scored), card)
-        args.unreadable = getattr(args, "unreadable", False) or getattr(own, "unreadable", False)
-    return card
+    options.paths = [path for path in options.paths if not saved[path]]
+    return sum(scheduler.results(options, reader, scored), card) if options.paths else card
 
 
-def _scored(args: argparse.Namespace, found: scheduler.Found) -> Iterator[Scorecard]:
+def scored(args: argparse.Namespace, found: scheduler.Found) -> Iterator[Scorecard]:
     yield Scorecard(tally_of(verdicts_of((each for _, each in found), inputs.agents(args))))
 
 
-def _saved_in(path: str) -> Scorecard | None:
+def _saved_in(source: Source) -> Scorecard | None:
     """The scorecard in a file, or `None` if it is for the reader of runs to deal with."""
-    if _is_pipe(path) or os.path.isdir(path):
+    if not source.can_be_read_twice or os.path.isdir(source.path):
         return None
-    source = Source(path)
     try:
         head = source.head()
         # A tool may have sorted the keys.

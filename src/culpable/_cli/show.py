@@ -42,10 +42,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--mermaid", action="store_true", help="one run's graph, as a Mermaid flowchart")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
     terminal = Terminal(sys.stdout)
     choice = _Choice(args)
-    found = choice.among(inputs.verdicts(args, history=args.history))
+    found = choice.among(reader.read(args.paths, history=args.history))
     if args.id is not None or args.history or args.mermaid or args.step is not None:
         _print_one(_the_one(found, choice, args), args, terminal)
     elif args.json:

@@ -6,6 +6,7 @@ import json
 from culpable._cli import inputs
 from culpable._graph.provenance import Provenance, why
 from culpable._model import Run
+from culpable._model.verdict import run_in
 from culpable._text import one_line
 
 
@@ -15,9 +16,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one object a line")
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
     searched = holding = 0
-    for each in inputs.runs(args):
+    for each in map(run_in, reader.read(args.paths)):
         searched += 1
         if found := why(each, args.value):
             holding += 1

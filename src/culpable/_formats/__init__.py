@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from culpable._formats.problems import OnProblem
-from culpable._formats.sources import Path, files_in
+from culpable._formats.sources import Path
 from culpable._model import Run, Verdict
 from culpable._model.verdict import run_in
 
-__all__ = ["files_in", "read", "read_verdicts"]
+__all__ = ["read", "read_verdicts"]
 
 
 def read(*paths: Path, on_problem: OnProblem | None = None) -> Iterator[Run]:

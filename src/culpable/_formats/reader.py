@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from culpable._formats import chat, own, who_and_when
@@ -22,19 +22,21 @@ _ENVELOPES = ("data", "runs", "traces", "spans", "observations", "results", "ite
 
 
 def located(
-    paths: Sequence[Path], on_problem: OnProblem | None, history: bool
+    paths: Sequence[Path],
+    on_problem: OnProblem | None,
+    history: bool,
+    source_of: Callable[[str], Source] = Source,
 ) -> Iterator[tuple[str, Found]]:
     """Each run or verdict with the name of its file. A missing path raises before any is read."""
     if not paths:
         raise InputError("no file or folder was given")
     where = ", ".join(os.fspath(path) for path in paths)
-    return _read(files_in(paths), where, Problems(on_problem), history)
+    return _read(list(map(source_of, files_in(paths))), where, Problems(on_problem), history)
 
 
 def _read(
-    files: list[str], where: str, problems: Problems, history: bool
+    sources: list[Source], where: str, problems: Problems, history: bool
 ) -> Iterator[tuple[str, Found]]:
-    sources = [Source(path) for path in files]
     with contextlib.ExitStack() as cleanup:
         revisions = own.Revisions([] if history else sources, cleanup)
         yield from found_in(sources, revisions, problems)

@@ -96,13 +96,19 @@ def _fsspec() -> Any:
         raise ImportError("reading a URL needs fsspec: pip install fsspec") from None
 
 
+def is_pipe(path: str) -> bool:
+    """Whether `path` can be read once only: standard input, a named pipe or a device."""
+    is_on_disk = os.path.isfile(path) or os.path.isdir(path)
+    return path == "-" or (os.path.exists(path) and not is_on_disk)
+
+
 class Source:
     """One file's text. A pipe can be read once only, unless it is kept."""
 
     def __init__(self, path: str) -> None:
         self.name = "standard input" if path == "-" else one_line(path)
         self.path = path
-        self._is_pipe = path == "-" or (os.path.exists(path) and not os.path.isfile(path))
+        self.can_be_read_twice = not is_pipe(path)
         self._begun: Iterator[str] | None = None
         self._kept: IO[str] | None = None
 
@@ -113,21 +119,23 @@ class Source:
             first = next(chunks, "")
         except Unreadable as error:
             first, chunks = "", _Failed(error)
-        if self._is_pipe:
+        if not self.can_be_read_twice:
             self._begun = itertools.chain([first], chunks)
         return first
 
     def keep(self, cleanup: contextlib.ExitStack) -> None:
-        if self._is_pipe:
+        """Copies a pipe to a temporary file, which lasts until `cleanup` closes."""
+        if not self.can_be_read_twice:
             import tempfile
 
             kept = tempfile.TemporaryFile("w+", encoding="utf-8", errors="surrogatepass")  # noqa: SIM115
             cleanup.enter_context(kept)
             try:
                 kept.writelines(self.chunks())
+                self._begun = None
             except Unreadable as error:
                 self._begun = _Failed(error)
-            self._kept = kept
+            self._kept, self.can_be_read_twice = kept, True
 
     def chunks(self) -> Iterator[str]:
         """Newlines are `\\n`, and a byte that is no UTF-8 is a lone surrogate."""
