@@ -10,7 +10,7 @@ from typing import Any
 
 from culpable._async import Batch, Plan, run_sync
 from culpable._cli import inputs
-from culpable._judging.labelled import Labelled, read_labelled
+from culpable._formats.labelled import Labelled, read_labelled
 from culpable._judging.question import Judge
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model.errors import InputError

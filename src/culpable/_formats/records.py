@@ -18,7 +18,7 @@ MAX_CHARACTERS = 128_000_000
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, which is the limit"
 
 _decode = json.JSONDecoder(parse_constant=lambda name: mark("number", name.lower())).raw_decode
-_CONTENT = re.compile(r"[^ \t\n\ufeff\x1e]")
+_CONTENT = re.compile(r"[^ \t\n\ufeff\x1a\x1e]")
 _NO_UTF8 = re.compile("[\udc80-\udcff]")
 _BRACKET_OR_STRING = re.compile(r'[\[\]{}]|"(?:[^"\\\n]++|\\.)*+"?')
 _RECORD_START = r"""(?=[^\s\0\]},"]|"[\[{])"""
@@ -33,6 +33,8 @@ class Record(NamedTuple):
     """Its place in a top-level list, from 1. Outside a list, 0."""
     fault: str | None = None
     """Why it cannot be read. `value` is then the start of its text."""
+    is_misencoded: bool = False
+    """The fault is a byte that is no UTF-8."""
 
     @property
     def place(self) -> str:
@@ -117,7 +119,7 @@ class _Text:
 
     def take(self, item: int) -> Record:
         """The record that starts here. Moves past it only if it is good."""
-        line = self.line()
+        line, bad_byte = self.line(), ""
         while True:
             try:
                 value, end = _decode(self._text, self.at)
@@ -134,16 +136,20 @@ class _Text:
             except ValueError:
                 fault = "it holds a number with thousands of digits"
             else:
-                if not (fault := self._objection(value, end)):
+                bad_byte = self._bad_byte(end) if self._has_bad_bytes else ""
+                if not (fault := bad_byte or self._too_deep(value, end)):
                     self.at = end
                     return Record(value, line, item)
-            return Record(self._text[self.at : self.at + 80], line, item, fault)
+            return Record(self._text[self.at : self.at + 80], line, item, fault, bool(bad_byte))
 
-    def _objection(self, value: Json, end: int) -> str:
+    def _bad_byte(self, end: int) -> str:
+        if not (bad := _NO_UTF8.search(self._text, self.at, end)):
+            return ""
+        byte, where = ord(bad[0]) - 0xDC00, self._where(bad.start())
+        return f"byte 0x{byte:x} at {where} is not UTF-8: save the file as UTF-8"
+
+    def _too_deep(self, value: Json, end: int) -> str:
         text, start = self._text, self.at
-        if self._has_bad_bytes and (bad := _NO_UTF8.search(text, start, end)):
-            byte, where = ord(bad[0]) - 0xDC00, self._where(bad.start())
-            return f"byte 0x{byte:x} at {where} is not UTF-8: save the file as UTF-8"
         brackets = text.count("{", start, end) + text.count("[", start, end)
         return TOO_DEEP if brackets > MAX_DEPTH and is_too_deep(value) else ""
 

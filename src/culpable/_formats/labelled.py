@@ -1,19 +1,17 @@
-"""Reading labelled cases: questions whose right answers are known."""
+"""Reads labelled cases: questions whose right answers are known."""
 
-import json
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from culpable._formats.records import records_in
+from culpable._formats.sources import Source, Unreadable, files_in
 from culpable._judging.question import Question
 from culpable._model import Json
 from culpable._model.errors import InputError
 from culpable._text import quoted
 
 _LABELS = {"pass": True, "true": True, "fail": False, "false": False}
-_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_BETWEEN = re.compile(r"[\s\ufeff\x1a]*")
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Labelled:
 def read_labelled(paths: Sequence[Path]) -> list[Labelled]:
     """The cases in files of JSON lines or JSON arrays, and in folders of those."""
     cases = []
-    for file in (file for path in paths for file in _files_in(path)):
+    for file in map(Path, files_in(paths)):
         for place, data in _entries_in(file):
             try:
                 cases.append(_case(data, place))
@@ -37,41 +35,18 @@ def read_labelled(paths: Sequence[Path]) -> list[Labelled]:
     return cases
 
 
-def _files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
-    return sorted(
-        file
-        for file in path.rglob("*")
-        if file.suffix.lower() in _SUFFIXES and file.is_file() and file.name[0] != "."
-    )
-
-
 def _entries_in(file: Path) -> Iterator[tuple[str, Json]]:
-    text = _text_of(file)
-    decoder = json.JSONDecoder()
-    line, counted, end = 1, 0, 0
-    while (start := _BETWEEN.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, start), start
-        try:
-            data, end = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{file}:{line}: this is not JSON: {error}") from None
-        if isinstance(data, list):
-            yield from ((f"{file}, case {place}", each) for place, each in enumerate(data, 1))
-        else:
-            yield f"{file}:{line}", data
-
-
-def _text_of(file: Path) -> str:
+    """Each value in a file with its place, which is the id of a case that has none."""
     try:
-        raw = file.read_bytes()
-        return raw.decode(json.detect_encoding(raw))
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{file}:{line}: this is not UTF-8. Save the file as UTF-8.") from None
+        for record in records_in(Source(str(file)).chunks()):
+            line = f"{file}:{record.line}"
+            if record.is_misencoded:
+                raise InputError(f"{line}: this is not UTF-8. Save the file as UTF-8.")
+            if record.fault:
+                raise InputError(f"{line}: this is not JSON ({record.fault})")
+            yield f"{file}, case {record.item}" if record.item else line, record.value
+    except Unreadable as error:
+        raise InputError(f"Cannot read {file}: {error}") from None
 
 
 def _case(data: Json, place: str) -> Labelled:
