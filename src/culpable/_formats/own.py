@@ -8,8 +8,7 @@ from typing import Any
 from culpable._formats.records import MAX_CHARACTERS, records_in
 from culpable._formats.redacted import redacted
 from culpable._formats.sources import Source, Unreadable
-from culpable._model import Json, Run, Verdict
-from culpable._store.lines import decode
+from culpable._model import Json, Run
 
 _STORE_KEY = re.compile(r'"culpable"\s*:\s*\d')
 _STORE_LINE = re.compile(r'\{"culpable": ?\d+, ?"')
@@ -18,10 +17,6 @@ _REVISED = re.compile(r'"revision": ?[1-9]')
 
 def is_torn_store_line(start: str) -> bool:
     return '{"culpable"'.startswith(start.partition("\n")[0][:11]) and start[:3] == '{"c'
-
-
-def verdict_of(data: dict[str, Any]) -> Verdict:
-    return decode(data)
 
 
 def run_of(data: dict[str, Any]) -> Run:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from culpable._formats import chat, own, who_and_when
@@ -12,12 +12,15 @@ from culpable._formats.sources import Path, Source, Unreadable, files_in
 from culpable._formats.spans import traces
 from culpable._model import Json, Run, Verdict
 from culpable._model.errors import InputError
+from culpable._store.lines import decode
+from culpable._text import either
 from culpable._values.messages import is_message
 from culpable._values.parsing import parsed
 
 Found: TypeAlias = Run | Verdict
+_Read: TypeAlias = Iterable[Found] | None
+"""The runs in an object, or `None` if it is in another format."""
 
-_FORMATS = "OTLP, Phoenix, LangSmith, Langfuse, chat messages, Who&When or culpable's own"
 _ENVELOPES = ("data", "runs", "traces", "spans", "observations", "results", "items", "records")
 
 
@@ -114,39 +117,63 @@ class File:
         for place, item in enumerate(items):
             yield from self._found_in(item, record, f"{within}[{place}]")
 
-    def _from_object(self, data: dict[str, Any], record: Record, within: str) -> Iterator[Found]:
-        if "culpable" in data:
-            if self._revisions.is_replaced(data):
-                self._problems.release()
-                return iter(())
-            return iter([own.verdict_of(data)])
-        if "steps" in data and "id" in data:
-            return iter([own.run_of(data)])
+    def _from_object(self, data: dict[str, Any], record: Record, within: str) -> Iterable[Found]:
+        for _, read in _FORMATS:
+            if (found := read(self, data, record, within)) is not None:
+                return found
+        if data.keys() >= {"run_id", "status", "suspects"}:
+            raise ValueError("a verdict without its run: give the trace that it came from")
+        names = either(name for name, _ in _FORMATS if name)
+        raise ValueError(f"{_described(data)} is in no format that culpable reads ({names})")
+
+    def _as_own(self, data: dict[str, Any], record: Record, within: str) -> _Read:
+        if "culpable" not in data:
+            return [own.run_of(data)] if "steps" in data and "id" in data else None
+        if self._revisions.is_replaced(data):
+            self._problems.release()
+            return ()
+        return [decode(data)]
+
+    def _as_spans(self, data: dict[str, Any], record: Record, within: str) -> _Read:
         if (members := traces.members(data)) is not None:
             return self._from_items(members, record, f"{within} spans".lstrip())
         place = ", ".join(filter(None, (self._source.name, record.place, within)))
-        if self._spans.take(data, self._number, place):
-            self._problems.release()
-            return iter(())
-        if who_and_when.is_log(data):
-            return iter([who_and_when.run_of(data)])
-        if messages := chat.messages_in(data):
-            return self._from_messages(messages, record)
+        if not self._spans.take(data, self._number, place):
+            return None
+        self._problems.release()
+        return ()  # A trace becomes a run once every file has been read.
+
+    def _as_who_and_when(self, data: dict[str, Any], record: Record, within: str) -> _Read:
+        return [who_and_when.run_of(data)] if who_and_when.is_log(data) else None
+
+    def _as_chat(self, data: dict[str, Any], record: Record, within: str) -> _Read:
+        messages = chat.messages_in(data)
+        return self._from_messages(messages, record) if messages else None
+
+    def _as_envelope(self, data: dict[str, Any], record: Record, within: str) -> _Read:
         for key in _ENVELOPES:
             if isinstance(data.get(key), list):
                 return self._found_in(data[key], record, f"{within}.{key}".lstrip("."))
-        if data.keys() >= {"run_id", "status", "suspects"}:
-            raise ValueError("a verdict without its run: give the trace that it came from")
-        raise ValueError(f"{_described(data)} is in no format that culpable reads ({_FORMATS})")
+        return None
 
-    def _from_messages(self, items: list[Any], record: Record) -> Iterator[Found]:
+    def _from_messages(self, items: list[Any], record: Record) -> Iterable[Found]:
         messages = []
         for place, item in enumerate(map(parsed, items), 1):
             if is_message(item):
                 messages.append(item)
             else:
                 self._problems.add(f"{record.place}, message {place}", "it has no 'role'")
-        return iter([chat.run_of(messages)])
+        return [chat.run_of(messages)]
+
+
+# The first that takes an object reads it, so the stricter tests come first.
+_FORMATS = (
+    ("culpable's own", File._as_own),
+    ("OTLP, Phoenix, LangSmith, Langfuse", File._as_spans),
+    ("Who&When", File._as_who_and_when),
+    ("chat messages", File._as_chat),
+    ("", File._as_envelope),
+)
 
 
 def _with_conversations_whole(records: Iterator[Record]) -> Iterator[Record]:
