@@ -17,8 +17,8 @@ from culpable._model.scores import (
     Usage,
 )
 from culpable._scores import figures
+from culpable._scores.counts import dumped, loaded
 from culpable._scores.drift import drift_between
-from culpable._scores.saved import dumped, loaded
 from culpable._scores.tally import Route, Tally
 
 FORMAT = 1
