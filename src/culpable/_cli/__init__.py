@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from culpable._cli.inputs import Reader
+from culpable._cli.inputs import RunReader
 from culpable._model.errors import InputError
 from culpable._text import one_line
 
@@ -38,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser(words).parse_args(words)
         with contextlib.ExitStack() as cleanup:
-            reader = Reader(cleanup)
+            reader = RunReader(cleanup)
             status: int = args.run(args, reader)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -10,7 +10,7 @@ from typing import Any
 
 from culpable._async import Batch, Plan, run_sync
 from culpable._cli import inputs
-from culpable._formats.labelled import Labelled, read_labelled
+from culpable._formats.labelled import LabelledCase, read_labelled
 from culpable._judging.question import Judge
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model.errors import InputError
@@ -36,7 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
+def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     if not args.judge:
         raise InputError("Name a judge: --judge local, or --judge openai:<model>")
     cases = read_labelled(args.cases)
@@ -78,7 +78,7 @@ def _prepare(judge: Judge) -> Plan[None]:
             raise InputError(f"The judge could not start: {error_text(result)}")
 
 
-def _result(judge: Judge, case: Labelled) -> dict[str, Any]:
+def _result(judge: Judge, case: LabelledCase) -> dict[str, Any]:
     # A session for each case, so that none is answered from a cache or skipped after an outage.
     session = JudgeSession(judge)
     started = time.monotonic()

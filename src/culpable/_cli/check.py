@@ -19,7 +19,7 @@ from culpable._present.terminal.console import (
     table,
 )
 from culpable._scores.contracts import Audit, audit_of
-from culpable._scores.counts import Key, Results, Seen
+from culpable._scores.counts import Key, Occurrences, Results
 from culpable._scores.figures import padded, score_of
 from culpable._spec import Spec
 from culpable._text import counted, either, one_line, shortened, unknown_name
@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
+def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     specs = inputs.agents(args) or {}
     if not any(map(_binds, specs.values())):
         raise InputError(
@@ -73,7 +73,7 @@ def _binds(spec: Spec) -> bool:
     return bool(spec.accepts or spec.returns)
 
 
-def _row(names: tuple[str, ...], key: Key, seen: Seen) -> dict[str, Any]:
+def _row(names: tuple[str, ...], key: Key, seen: Occurrences) -> dict[str, Any]:
     named = {name: part or None for name, part in zip(names, padded(key, len(names)), strict=True)}
     return named | {"count": seen.count, "runs": list(seen.ids[::-1])}
 

@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one verdict a line, as JSON")
 
 
-def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
+def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     args.judge = args.judge or os.environ.get("CULPABLE_JUDGE")  # A worker may not have it set.
     store = Store(args.record) if args.record else None
     diagnosed = scheduler.results(args, reader, _diagnosed)

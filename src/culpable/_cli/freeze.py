@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     inputs.add_agents(parser)
 
 
-def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
+def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     cases: dict[str, Case] = {}
     seen_in: dict[str, list[str]] = defaultdict(list)
     for verdict in _chosen(args, reader):
@@ -65,7 +65,7 @@ def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
     return 0
 
 
-def _chosen(args: argparse.Namespace, reader: inputs.Reader) -> Iterator[Verdict]:
+def _chosen(args: argparse.Namespace, reader: inputs.RunReader) -> Iterator[Verdict]:
     agents, monitor = inputs.agents(args), Monitor(judge="")
     found = reader.read(args.paths)
     if args.run_id:

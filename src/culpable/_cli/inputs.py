@@ -41,7 +41,7 @@ def add_agents(parser: argparse.ArgumentParser, *, required: bool = False) -> No
     )
 
 
-class Reader:
+class RunReader:
     """Reads the runs of one command, and warns of what it skips. `cleanup` ends its spools."""
 
     def __init__(self, cleanup: contextlib.ExitStack) -> None:

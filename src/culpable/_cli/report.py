@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     inputs.add_agents(parser)
 
 
-def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
+def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     files = files_in(args.paths)
     _check_output(args.output, [*files, *(args.baseline or ())])
     specs = inputs.agents(args)

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 from culpable import _plugins
 from culpable._cli import inputs
 from culpable._formats.partition import (
-    Entry,
     FileDependencies,
     Latest,
+    NumberedFile,
     dependencies_of,
     divided,
     read_share,
@@ -48,18 +48,18 @@ def add_scheduler(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def results(args: argparse.Namespace, reader: inputs.Reader, work: Work[T]) -> Iterator[T]:
+def results(args: argparse.Namespace, reader: inputs.RunReader, work: Work[T]) -> Iterator[T]:
     """What `work` yields for `args.paths`: in one go, or for one share of them after another."""
     progress = Progress()
     if getattr(args, "scheduler", None) is None:
-        found = work(args, _watched(reader.with_files(args.paths), progress))
+        found = work(args, _with_progress(reader.with_files(args.paths), progress))
     else:
-        spread = functools.partial(_spread, args, work, _entries(args.paths), progress)
+        spread = functools.partial(_on_cluster, args, work, _entries(args.paths), progress)
         found = reader.reporting(args.paths, spread)
     return _with_a_clear_line(found, progress)
 
 
-def _watched(found: Found, progress: Progress) -> Found:
+def _with_progress(found: Found, progress: Progress) -> Found:
     for count, each in enumerate(found):
         progress.show(f"{count:,} runs")
         yield each
@@ -72,26 +72,26 @@ def _with_a_clear_line(found: Iterable[T], progress: Progress) -> Iterator[T]:
             yield each
 
 
-def _entries(paths: list[str]) -> list[Entry]:
+def _entries(paths: list[str]) -> list[NumberedFile]:
     entries = []
     for number, name in enumerate(files_in(paths)):
         if is_pipe(name):
             raise InputError(one_line(f"{name}: a cluster cannot read a pipe. Save it to a file."))
         path = os.path.abspath(name) if os.path.exists(name) else name
-        entries.append(Entry(number, path, name))
+        entries.append(NumberedFile(number, path, name))
     return entries
 
 
-class _Done(NamedTuple):
+class _ShareResult(NamedTuple):
     results: list[Any]
     problems: list[InputError]
     anything_was_read: bool
 
 
-def _spread(
+def _on_cluster(
     args: argparse.Namespace,
     work: Work[T],
-    entries: list[Entry],
+    entries: list[NumberedFile],
     progress: Progress,
     tell: OnProblem,
 ) -> Iterator[T]:
@@ -103,9 +103,11 @@ def _spread(
     names = {entry.path: entry.name for entry in entries}
     executor: Executor = _plugins.load("executor", "dask")(args.scheduler)
     with contextlib.closing(executor):
-        ties = executor.map(_ties_of, list(names), ticker(len(entries), "files surveyed"))
-        shares, latest = divided(entries, ties)
-        job = functools.partial(_carry_out, work, _portable(args), os.getcwd(), latest)
+        dependencies = executor.map(
+            _dependencies_on_worker, list(names), ticker(len(entries), "files surveyed")
+        )
+        shares, latest = divided(entries, dependencies)
+        job = functools.partial(_run_on_worker, work, _portable(args), os.getcwd(), latest)
         for done in executor.map(job, shares, ticker(len(shares), "shares done")):
             if done.anything_was_read:
                 problems.release()
@@ -126,7 +128,7 @@ def _portable(args: argparse.Namespace) -> argparse.Namespace:
     return argparse.Namespace(**options)
 
 
-def _ties_of(path: str) -> FileDependencies:
+def _dependencies_on_worker(path: str) -> FileDependencies:
     try:
         files_in([path])
     except InputError as error:
@@ -135,9 +137,13 @@ def _ties_of(path: str) -> FileDependencies:
     return dependencies_of(path)
 
 
-def _carry_out(
-    work: Work[Any], args: argparse.Namespace, folder: str, latest: Latest, share: list[Entry]
-) -> _Done:
+def _run_on_worker(
+    work: Work[Any],
+    args: argparse.Namespace,
+    folder: str,
+    latest: Latest,
+    share: list[NumberedFile],
+) -> _ShareResult:
     if getattr(args, "agents", None) and os.path.isdir(folder) and folder not in sys.path:
         sys.path.append(folder)
     told: list[InputError] = []
@@ -145,4 +151,4 @@ def _carry_out(
     made = list(work(args, read_share(share, latest, problems)))
     anything_was_read = problems.anything_was_read
     problems.release()
-    return _Done(made, told, anything_was_read)
+    return _ShareResult(made, told, anything_was_read)

@@ -54,7 +54,7 @@ def add_baseline(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
+def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     baseline = baseline_of(args, reader)
     card = _scorecard(args, reader)
     inputs.warn_of_unused(inputs.agents(args) or {}, {node.agent for node in card.nodes})
@@ -107,7 +107,7 @@ def _rate(text: str) -> float:
     return rate
 
 
-def baseline_of(args: argparse.Namespace, reader: inputs.Reader) -> Scorecard | None:
+def baseline_of(args: argparse.Namespace, reader: inputs.RunReader) -> Scorecard | None:
     """The scorecard of what `--baseline` names, if it was given."""
     if not args.baseline:
         return None
@@ -124,7 +124,7 @@ def baseline_of(args: argparse.Namespace, reader: inputs.Reader) -> Scorecard | 
     return card
 
 
-def _scorecard(args: argparse.Namespace, reader: inputs.Reader, **changes: object) -> Scorecard:
+def _scorecard(args: argparse.Namespace, reader: inputs.RunReader, **changes: object) -> Scorecard:
     """The sum of the saved scorecards and the runs in `args.paths`."""
     options = argparse.Namespace(**vars(args) | changes)
     saved = {path: _saved_in(reader.source_of(path)) for path in options.paths}

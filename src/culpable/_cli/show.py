@@ -42,22 +42,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--mermaid", action="store_true", help="one run's graph, as a Mermaid flowchart")
 
 
-def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
+def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     terminal = Terminal(sys.stdout)
-    choice = _Choice(args)
-    found = choice.among(reader.read(args.paths, history=args.history))
+    run_filter = _RunFilter(args)
+    found = run_filter.among(reader.read(args.paths, history=args.history))
     if args.id is not None or args.history or args.mermaid or args.step is not None:
-        _print_one(_the_one(found, choice, args), args, terminal)
+        _print_one(_single_run(found, run_filter, args), args, terminal)
     elif args.json:
         for each in found:
             print(json.dumps(run_in(each).to_dict()))
     else:
         entries = [entry_of(latest := _verdict_on(each)) for each in found]
         if entries:
-            is_alone = choice.read == 1
+            is_alone = run_filter.read == 1
             terminal.print(run_view(latest, terminal) if is_alone else listing(entries, terminal))
-    if not choice.chosen:
-        print(f"culpable: {choice.why_none()}", file=sys.stderr)
+    if not run_filter.chosen:
+        print(f"culpable: {run_filter.why_none()}", file=sys.stderr)
     return 0
 
 
@@ -66,7 +66,7 @@ def _verdict_on(found: Run | Verdict) -> Verdict:
     return next(verdicts_of([found]))
 
 
-class _Choice:
+class _RunFilter:
     """Applies the filters, and remembers enough to say why nothing matched."""
 
     def __init__(self, args: argparse.Namespace) -> None:
@@ -128,8 +128,8 @@ def _names_of_cause(verdict: Verdict) -> tuple[str, ...]:
     return step.agent, *step.aliases, worker.agent, *worker.aliases
 
 
-def _the_one(
-    found: Iterable[Run | Verdict], choice: _Choice, args: argparse.Namespace
+def _single_run(
+    found: Iterable[Run | Verdict], run_filter: _RunFilter, args: argparse.Namespace
 ) -> list[Run | Verdict]:
     """What was read of the one run that is meant. A whole id beats ids that only contain it."""
     ids: dict[str, None] = {}
@@ -139,7 +139,7 @@ def _the_one(
         if len(ids) == 1 or run_id == args.id:
             kept.setdefault(run_id, []).append(each)
     if not ids:
-        raise InputError(choice.why_none())
+        raise InputError(run_filter.why_none())
     if args.id in kept or len(ids) == 1:
         return kept[args.id if args.id in kept else next(iter(ids))]
     some = ", ".join(shortened(each, 60) for each in list(ids)[:3]) + ", ..." * (len(ids) > 3)

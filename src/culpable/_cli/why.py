@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one object a line")
 
 
-def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
+def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     searched = holding = 0
     for each in map(run_in, reader.read(args.paths)):
         searched += 1
@@ -25,14 +25,14 @@ def run(args: argparse.Namespace, reader: inputs.Reader) -> int:
             print(
                 json.dumps({"run_id": each.id} | found.to_dict())
                 if args.json
-                else _told(found, each)
+                else _described(found, each)
             )
     if not holding and not args.json:
         print(one_line(f"{args.value!r} appears in none of the runs ({searched:,} searched)"))
     return 0
 
 
-def _told(found: Provenance, run: Run) -> str:
+def _described(found: Provenance, run: Run) -> str:
     way = [f"{run.steps[index].agent} ({index})" for index in found.carriers]
     way = way if len(way) < 9 else [*way[:6], "...", way[-1]]
     lines = [f"{run.name} (run {run.id})", f"  {found}"]

@@ -15,13 +15,13 @@ _LABELS = {"pass": True, "true": True, "fail": False, "false": False}
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledCase:
     name: str
     question: Question
     should_pass: bool
 
 
-def read_labelled(paths: Sequence[Path]) -> list[Labelled]:
+def read_labelled(paths: Sequence[Path]) -> list[LabelledCase]:
     """The cases in files of JSON lines or JSON arrays, and in folders of those."""
     cases = []
     for file in map(Path, files_in(paths)):
@@ -49,7 +49,7 @@ def _entries_in(file: Path) -> Iterator[tuple[str, Json]]:
         raise InputError(f"Cannot read {file}: {error}") from None
 
 
-def _case(data: Json, place: str) -> Labelled:
+def _case(data: Json, place: str) -> LabelledCase:
     if not isinstance(data, dict):
         raise ValueError(f"a case is a JSON object, not {quoted(data, 40)}")
     for key in ("rubric", "output", "expected"):
@@ -64,4 +64,4 @@ def _case(data: Json, place: str) -> Labelled:
     question = Question.from_dict({"agent": "agent", **given, "kind": kind})
     if not question.rubric.strip():
         raise ValueError("the rubric is empty")
-    return Labelled(str(given.get("id", place)), question, _LABELS[label])
+    return LabelledCase(str(given.get("id", place)), question, _LABELS[label])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from culpable._formats import own
 from culpable._formats.problems import Problems
-from culpable._formats.reader import File, Found, found_in
+from culpable._formats.reader import FileReader, Found, found_in
 from culpable._formats.sources import Source
 from culpable._formats.spans.traces import Traces, trace_ids
 
@@ -19,7 +19,7 @@ Latest: TypeAlias = Mapping[str, tuple[float, int]]
 """For each revised run, its latest revision and the number of the first file that holds it."""
 
 
-class Entry(NamedTuple):
+class NumberedFile(NamedTuple):
     number: int
     path: str
     name: str
@@ -49,14 +49,14 @@ def dependencies_of(path: str) -> FileDependencies:
         revisions = own.Revisions([source], cleanup)
         dependencies = FileDependencies(dict(revisions.latest), spans.found)
         if not own.is_torn_store_line(source.head()):
-            for _ in File(source, 0, Problems(lambda _: None), revisions, spans).read():
+            for _ in FileReader(source, 0, Problems(lambda _: None), revisions, spans).read():
                 pass
     return dependencies
 
 
 def divided(
-    entries: list[Entry], dependencies: Iterable[FileDependencies]
-) -> tuple[list[list[Entry]], Latest]:
+    entries: list[NumberedFile], dependencies: Iterable[FileDependencies]
+) -> tuple[list[list[NumberedFile]], Latest]:
     """The shares, those with spans last, as one reader would give their runs."""
     latest: dict[str, tuple[float, int]] = {}
     first_with: dict[str | None, int] = {}
@@ -83,13 +83,13 @@ def divided(
     if None in first_with:  # A span that names no trace may belong to any.
         for number in with_spans:
             join(number, first_with[None])
-    shares: dict[int, list[Entry]] = defaultdict(list)
+    shares: dict[int, list[NumberedFile]] = defaultdict(list)
     for number, entry in enumerate(entries):
         shares[root(number)].append(entry)
     return [shares[at] for at in sorted(shares, key=lambda at: (at in with_spans, at))], latest
 
 
-def _revisions_for(share: list[Entry], latest: Latest) -> own.Revisions:
+def _revisions_for(share: list[NumberedFile], latest: Latest) -> own.Revisions:
     mine = {entry.number for entry in share}
     revisions = own.Revisions([], contextlib.ExitStack())
     revisions.latest = {
@@ -100,7 +100,7 @@ def _revisions_for(share: list[Entry], latest: Latest) -> own.Revisions:
 
 
 def read_share(
-    share: list[Entry], latest: Latest, problems: Problems
+    share: list[NumberedFile], latest: Latest, problems: Problems
 ) -> Iterator[tuple[str, Found]]:
     sources = [Source(entry.path) for entry in share]
     for source, entry in zip(sources, share, strict=True):

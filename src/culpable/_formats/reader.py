@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from culpable._formats import chat, own, who_and_when
 from culpable._formats.problems import FileProblems, OnProblem, Problems, problem_at
-from culpable._formats.records import Record, records_in
+from culpable._formats.records import JsonRecord, records_in
 from culpable._formats.sources import Path, Source, Unreadable, files_in
 from culpable._formats.spans import traces
 from culpable._model import Json, Run, Verdict
@@ -51,7 +51,7 @@ def found_in(
 ) -> Iterator[tuple[str, Found]]:
     with contextlib.closing(traces.Traces()) as spans:
         for number, source in enumerate(sources):
-            for found in File(source, number, problems, revisions, spans).read():
+            for found in FileReader(source, number, problems, revisions, spans).read():
                 problems.release()
                 yield source.name, found
         for number, run in spans.runs(lambda at, cause: problems.add(problem_at(at, cause))):
@@ -59,7 +59,7 @@ def found_in(
             yield sources[number].name, run
 
 
-class File:
+class FileReader:
     def __init__(
         self,
         source: Source,
@@ -90,14 +90,14 @@ class File:
             self._problems.add(None, error)
         self._problems.close()
 
-    def _skip(self, record: Record) -> None:
+    def _skip(self, record: JsonRecord) -> None:
         if own.is_torn_store_line(record.value):
             # A crash during a store's first write leaves a store with no runs, not a bad file.
             self._problems.release()
             self._overall.release()
         self._problems.add(record.place, record.fault)
 
-    def _found_in(self, value: Json, record: Record, within: str = "") -> Iterator[Found]:
+    def _found_in(self, value: Json, record: JsonRecord, within: str = "") -> Iterator[Found]:
         value = parsed(value)
         try:
             if isinstance(value, dict):
@@ -113,11 +113,13 @@ class File:
         else:
             yield from found
 
-    def _from_items(self, items: list[Any], record: Record, within: str) -> Iterator[Found]:
+    def _from_items(self, items: list[Any], record: JsonRecord, within: str) -> Iterator[Found]:
         for place, item in enumerate(items):
             yield from self._found_in(item, record, f"{within}[{place}]")
 
-    def _from_object(self, data: dict[str, Any], record: Record, within: str) -> Iterable[Found]:
+    def _from_object(
+        self, data: dict[str, Any], record: JsonRecord, within: str
+    ) -> Iterable[Found]:
         for _, read in _FORMATS:
             if (found := read(self, data, record, within)) is not None:
                 return found
@@ -126,7 +128,7 @@ class File:
         names = either(name for name, _ in _FORMATS if name)
         raise ValueError(f"{_described(data)} is in no format that culpable reads ({names})")
 
-    def _as_own(self, data: dict[str, Any], record: Record, within: str) -> _Read:
+    def _as_own(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
         if "culpable" not in data:
             return [own.run_of(data)] if "steps" in data and "id" in data else None
         if self._revisions.is_replaced(data):
@@ -134,7 +136,7 @@ class File:
             return ()
         return [decode(data)]
 
-    def _as_spans(self, data: dict[str, Any], record: Record, within: str) -> _Read:
+    def _as_spans(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
         if (members := traces.members(data)) is not None:
             return self._from_items(members, record, f"{within} spans".lstrip())
         place = ", ".join(filter(None, (self._source.name, record.place, within)))
@@ -143,20 +145,20 @@ class File:
         self._problems.release()
         return ()  # A trace becomes a run once every file has been read.
 
-    def _as_who_and_when(self, data: dict[str, Any], record: Record, within: str) -> _Read:
+    def _as_who_and_when(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
         return [who_and_when.run_of(data)] if who_and_when.is_log(data) else None
 
-    def _as_chat(self, data: dict[str, Any], record: Record, within: str) -> _Read:
+    def _as_chat(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
         messages = chat.messages_in(data)
         return self._from_messages(messages, record) if messages else None
 
-    def _as_envelope(self, data: dict[str, Any], record: Record, within: str) -> _Read:
+    def _as_envelope(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
         for key in _ENVELOPES:
             if isinstance(data.get(key), list):
                 return self._found_in(data[key], record, f"{within}.{key}".lstrip("."))
         return None
 
-    def _from_messages(self, items: list[Any], record: Record) -> Iterable[Found]:
+    def _from_messages(self, items: list[Any], record: JsonRecord) -> Iterable[Found]:
         messages = []
         for place, item in enumerate(map(parsed, items), 1):
             if is_message(item):
@@ -168,15 +170,15 @@ class File:
 
 # The first that takes an object reads it, so the stricter tests come first.
 _FORMATS = (
-    ("culpable's own", File._as_own),
-    ("OTLP, Phoenix, LangSmith, Langfuse", File._as_spans),
-    ("Who&When", File._as_who_and_when),
-    ("chat messages", File._as_chat),
-    ("", File._as_envelope),
+    ("culpable's own", FileReader._as_own),
+    ("OTLP, Phoenix, LangSmith, Langfuse", FileReader._as_spans),
+    ("Who&When", FileReader._as_who_and_when),
+    ("chat messages", FileReader._as_chat),
+    ("", FileReader._as_envelope),
 )
 
 
-def _with_conversations_whole(records: Iterator[Record]) -> Iterator[Record]:
+def _with_conversations_whole(records: Iterator[JsonRecord]) -> Iterator[JsonRecord]:
     """Messages that follow each other, in one list or one a line, are one record."""
     messages: list[Json] = []
     line, in_list, is_damaged = 0, False, False
@@ -189,7 +191,7 @@ def _with_conversations_whole(records: Iterator[Record]) -> Iterator[Record]:
         goes_on = record.item > 1 if in_list else not record.item and (is_one or record.fault)
         if messages and not goes_on:
             if not is_damaged:
-                yield Record(messages, line, 0)
+                yield JsonRecord(messages, line, 0)
             messages = []
         if not is_one:
             # Part of a list would read as a conversation that broke off.
@@ -200,7 +202,7 @@ def _with_conversations_whole(records: Iterator[Record]) -> Iterator[Record]:
             line, in_list, is_damaged = record.line, record.item > 0, False
         messages.append(value)
     if messages and not is_damaged:
-        yield Record(messages, line, 0)
+        yield JsonRecord(messages, line, 0)
 
 
 def _described(value: Json) -> str:

@@ -26,7 +26,7 @@ _NO_LIST = re.compile(r"\[(?!null)\w")
 _LONGEST_TOKEN = 16
 
 
-class Record(NamedTuple):
+class JsonRecord(NamedTuple):
     value: Json
     line: int
     item: int
@@ -41,7 +41,7 @@ class Record(NamedTuple):
         return f"line {self.line}, item {self.item}" if self.item else f"line {self.line}"
 
 
-def records_in(chunks: Iterator[str]) -> Iterator[Record]:
+def records_in(chunks: Iterator[str]) -> Iterator[JsonRecord]:
     text = _Text(chunks)
     text.next_character()
     text.indent = len(text.margin() or "")
@@ -55,7 +55,7 @@ def records_in(chunks: Iterator[str]) -> Iterator[Record]:
             text.skip_to_next_record()
 
 
-def _items(text: "_Text") -> Iterator[Record]:
+def _items(text: "_Text") -> Iterator[JsonRecord]:
     opened_on = text.line()
     text.at += 1
     item = 0
@@ -75,7 +75,7 @@ def _items(text: "_Text") -> Iterator[Record]:
             text.skip_to_next_record()
             return
     fault = f"the list that opens on line {opened_on} is never closed"
-    yield Record("[", text.line(), item + 1, fault)
+    yield JsonRecord("[", text.line(), item + 1, fault)
 
 
 class _Text:
@@ -117,7 +117,7 @@ class _Text:
         """As opposed to a log line that starts with `[INFO]` or a date."""
         return not _NO_LIST.match(self._text, self.at)
 
-    def take(self, item: int) -> Record:
+    def take(self, item: int) -> JsonRecord:
         """The record that starts here. Moves past it only if it is good."""
         line, bad_byte = self.line(), ""
         while True:
@@ -139,8 +139,8 @@ class _Text:
                 bad_byte = self._bad_byte(end) if self._has_bad_bytes else ""
                 if not (fault := bad_byte or self._too_deep(value, end)):
                     self.at = end
-                    return Record(value, line, item)
-            return Record(self._text[self.at : self.at + 80], line, item, fault, bool(bad_byte))
+                    return JsonRecord(value, line, item)
+            return JsonRecord(self._text[self.at : self.at + 80], line, item, fault, bool(bad_byte))
 
     def _bad_byte(self, end: int) -> str:
         if not (bad := _NO_UTF8.search(self._text, self.at, end)):

@@ -57,10 +57,10 @@ class Cause(Record):
         return one_line(f"{start} -> {self.consumer}" if self.consumer else f"{start}")
 
     def __str__(self) -> str:
-        return _told(self, f"step {self.step}")
+        return _described(self, f"step {self.step}")
 
 
-def _told(cause: Cause, step: str) -> str:
+def _described(cause: Cause, step: str) -> str:
     where = cause.place if cause.step is None else f"{cause.place} ({step})"
     return one_line(f"{where}: {shortened(cause.reason or cause.category or 'failed', 400)}")
 
@@ -157,13 +157,13 @@ def summarize(verdict: Verdict, suspect_reasons: Sequence[str] = ()) -> Summary:
 def _sections(verdict: Verdict, suspect_reasons: Sequence[str]) -> Iterator[Section]:
     run, secondary, bystanders = verdict.run, verdict.secondary, verdict.bystanders
 
-    def told(cause: Cause) -> str:
-        return _told(cause, _step(run, cause.step))
+    def described(cause: Cause) -> str:
+        return _described(cause, _step(run, cause.step))
 
     if verdict.symptom:
         yield Section("symptom", [shortened(verdict.symptom, 400)])
     if cause := verdict.cause:
-        yield Section("cause", [told(cause)], [cause.step], cause.problems)
+        yield Section("cause", [described(cause)], [cause.step], cause.problems)
         basis = filter(None, (_BASIS[cause.basis], cause.category, cause.note))
         yield Section("basis", ["; ".join(basis)])
         if len(cause.related) > 1 and run.steps:
@@ -176,8 +176,8 @@ def _sections(verdict: Verdict, suspect_reasons: Sequence[str]) -> Iterator[Sect
         yield Section("checks", [f"{sum(c.status == 'pass' for c in verdict.checks)} passed"])
     elif verdict.status == "unchecked" and not verdict.gaps:
         yield Section("checks", ["none: add a contract, a check, a rubric or an outcome"])
-    yield Section("secondary", list(map(told, secondary)), [each.step for each in secondary])
-    excused = [f"{told(each)} [{each.note}]" for each in bystanders]
+    yield Section("secondary", list(map(described, secondary)), [each.step for each in secondary])
+    excused = [f"{described(each)} [{each.note}]" for each in bystanders]
     yield Section("bystander", excused, [each.step for each in bystanders])
     yield Section("replay", [shortened(each, 400) for each in _futile_repairs(verdict)])
     yield Section("gap", [shortened(str(gap), 400) for gap in verdict.gaps])

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Cause, Check, Json, Problem, Run, Step, Verdict
 from culpable._model.methods import RETURNS, traits_of
-from culpable._present.payload import Mark
+from culpable._present.payload import FieldMark
 from culpable._values.paths import Location, holds, location_of, places_in, same, value_at
 
 _TARGETS_SEARCHED = 20
@@ -16,7 +16,7 @@ class Side(NamedTuple):
     step: int | None
     """`None` is the run itself."""
     part: Literal["input", "output"]
-    marks: tuple[Mark, ...] = ()
+    marks: tuple[FieldMark, ...] = ()
 
     def value(self, run: Run) -> Json:
         return self._error(run) or getattr(self._owner(run), self.part)
@@ -35,31 +35,31 @@ class Side(NamedTuple):
         return owner.error if self.part == "output" and owner.output is None else None
 
 
-Exhibit = tuple[Side, Side]
+Sides = tuple[Side, Side]
 
 
-def of_cause(cause: Cause, verdict: Verdict) -> Exhibit:
+def of_cause(cause: Cause, verdict: Verdict) -> Sides:
     """Both ends of a handoff, or what a step received and what it made of that."""
     run = verdict.run
     failed = [check for check in verdict.checks if check.status == "fail"]
     alike = [c for c in failed if (c.step, c.consumer) == (cause.step, cause.consumer)]
     check = next((c for c in alike if c.reason == cause.reason), alike[0] if alike else None)
     target = check.consumer_step if check else None
-    left, right = _exhibit(run, cause.step, target, cause.consumer, cause.problems)
+    left, right = _sides(run, cause.step, target, cause.consumer, cause.problems)
     if check and traits_of(check) is RETURNS:
         return _passed_on(run, right, _targets(run, cause.step)) or (left, right)
     return left, right
 
 
-def of_check(check: Check, run: Run) -> Exhibit:
-    return _exhibit(run, check.step, check.consumer_step, check.consumer, check.problems)
+def of_check(check: Check, run: Run) -> Sides:
+    return _sides(run, check.step, check.consumer_step, check.consumer, check.problems)
 
 
-def of_step(index: int, verdict: Verdict) -> Exhibit:
+def of_step(index: int, verdict: Verdict) -> Sides:
     """What a step received and sent, with every field marked that a check objected to."""
     step = verdict.run.steps[index]
-    received: list[Mark] = []
-    sent: list[Mark] = []
+    received: list[FieldMark] = []
+    sent: list[FieldMark] = []
     for check in verdict.checks:
         if check.problems and index in (check.step, check.consumer_step):
             for side in of_check(check, verdict.run):
@@ -68,7 +68,7 @@ def of_step(index: int, verdict: Verdict) -> Exhibit:
     return Side(step.index, "input", tuple(received)), Side(step.index, "output", tuple(sent))
 
 
-def of_handoff(producer: str | None, consumer: str, verdict: Verdict) -> Exhibit | None:
+def of_handoff(producer: str | None, consumer: str, verdict: Verdict) -> Sides | None:
     """A handoff between two agents: one that failed, if the run has any."""
     run = verdict.run
     senders, receivers = _counted_as(producer, run), _counted_as(consumer, run)
@@ -84,16 +84,16 @@ def of_handoff(producer: str | None, consumer: str, verdict: Verdict) -> Exhibit
                 return of_check(check, run)
         elif traits_of(check) is RETURNS:
             targets = [each for each in _targets(run, check.step) if is_meant(check.step, each)]
-            sender = _exhibit(run, check.step, None, None, check.problems)[1]
+            sender = _sides(run, check.step, None, None, check.problems)[1]
             if targets:
                 return _passed_on(run, sender, targets) or (sender, Side(targets[0], "input"))
     pairs: list[tuple[int | None, int]] = [(edge.source, edge.target) for edge in run.edges]
     pairs += [(step.parent, step.index) for step in run.steps]
     pair = next((pair for pair in pairs if is_meant(*pair)), None)
-    return pair and _exhibit(run, *pair, None, ())
+    return pair and _sides(run, *pair, None, ())
 
 
-def of_agent(name: str, verdict: Verdict) -> Exhibit | None:
+def of_agent(name: str, verdict: Verdict) -> Sides | None:
     """One of an agent's steps: one that failed, if it has any."""
     steps = [verdict.run.steps[index] for index in sorted(_counted_as(name, verdict.run))]
     failed = {check.step for check in verdict.checks if check.status == "fail"}
@@ -103,7 +103,7 @@ def of_agent(name: str, verdict: Verdict) -> Exhibit | None:
 
 def of_field(
     producer: str | None, field: str, value: Json, note: str, verdict: Verdict
-) -> Exhibit | None:
+) -> Sides | None:
     """A handoff of `field`, in which `[]` is any item. Where it holds `value`, if anywhere."""
     run = verdict.run
     senders = [Side(step.index, "output") for step in run.steps if _is_named(step, producer)]
@@ -116,7 +116,7 @@ def of_field(
     if not found:
         return None
     _, sender, location = min(found, key=lambda each: each[0])
-    sender = sender._replace(marks=(Mark(location, note),))
+    sender = sender._replace(marks=(FieldMark(location, note),))
     targets = _targets(run, sender.step)
     if both := _passed_on(run, sender, targets):
         return both
@@ -141,11 +141,13 @@ def _targets(run: Run, source: int | None) -> list[int]:
     return [edge.target for edge in run.edges if edge.source == source]
 
 
-def _passed_on(run: Run, sender: Side, targets: Sequence[int]) -> Exhibit | None:
+def _passed_on(run: Run, sender: Side, targets: Sequence[int]) -> Sides | None:
     """`sender` beside the first of `targets` that received a field marked in it."""
     for target in targets[:_TARGETS_SEARCHED]:
-        echoes = (_echo(mark, sender.value(run), run.steps[target].input) for mark in sender.marks)
-        if marks := tuple(filter(None, echoes)):
+        mirrored = (
+            _at_other_end(mark, sender.value(run), run.steps[target].input) for mark in sender.marks
+        )
+        if marks := tuple(filter(None, mirrored)):
             return sender, Side(target, "input", marks)
     return None
 
@@ -159,13 +161,13 @@ def _matching(value: Json, parts: list[str], start: Location) -> Iterator[Locati
             yield from _matching(item, parts[1:], (*start, *location, number))
 
 
-def _exhibit(
+def _sides(
     run: Run,
     source: int | None,
     target: int | None,
     consumer: str | None,
     problems: Sequence[Problem],
-) -> Exhibit:
+) -> Sides:
     if target is None and consumer is not None:
         later = run.steps[0 if source is None else source + 1 :]
         target = next((step.index for step in later if step.agent == consumer), None)
@@ -179,8 +181,8 @@ def _exhibit(
     marks = _marks(given, problems)
     # A parent hands a value to its child before it has any output.
     sender = Side(source, "input" if source is None or _inside(run, target, source) else "output")
-    echoes = (_echo(mark, given, sender.value(run)) for mark in marks)
-    return sender._replace(marks=tuple(filter(None, echoes))), Side(target, "input", marks)
+    mirrored = (_at_other_end(mark, given, sender.value(run)) for mark in marks)
+    return sender._replace(marks=tuple(filter(None, mirrored))), Side(target, "input", marks)
 
 
 def _inside(run: Run, inner: int, outer: int) -> bool:
@@ -190,13 +192,13 @@ def _inside(run: Run, inner: int, outer: int) -> bool:
     return parent == outer
 
 
-def _marks(value: Json, problems: Sequence[Problem]) -> tuple[Mark, ...]:
+def _marks(value: Json, problems: Sequence[Problem]) -> tuple[FieldMark, ...]:
     return tuple(
-        Mark(location_of(each.path, value), f"expected {each.expected}") for each in problems
+        FieldMark(location_of(each.path, value), f"expected {each.expected}") for each in problems
     )
 
 
-def _echo(mark: Mark, marked: Json, other: Json) -> Mark | None:
+def _at_other_end(mark: FieldMark, marked: Json, other: Json) -> FieldMark | None:
     """Where a handoff's other end has the field, perhaps under another name or at any depth."""
     location = mark.location
     missing = not holds(marked, location)
@@ -204,10 +206,10 @@ def _echo(mark: Mark, marked: Json, other: Json) -> Mark | None:
     # The largest piece that arrived unchanged tells which of several equal values is meant.
     for piece in (held[:depth] for depth in range(len(held) + 1) if holds(marked, held[:depth])):
         if (found := _counterpart(other, value_at(marked, piece), piece)) is not None:
-            return Mark(found + location[len(piece) :])
+            return FieldMark(found + location[len(piece) :])
     # A graph's node sends an update, which is only a part of the state that the next receives.
     if missing and isinstance(value_at(other, held), dict) and not holds(other, location):
-        return Mark(location)
+        return FieldMark(location)
     return None
 
 

@@ -25,7 +25,7 @@ _SAID = 100
 _CALLS = 3
 
 
-class Mark(NamedTuple):
+class FieldMark(NamedTuple):
     """An offending field. A missing one is drawn where it should have stood."""
 
     location: Location
@@ -60,7 +60,9 @@ _DETAILS = (
 )
 
 
-def lines_of(value: Json, marks: Sequence[Mark], room: int, *, whole: bool = False) -> list[Line]:
+def lines_of(
+    value: Json, marks: Sequence[FieldMark], room: int, *, whole: bool = False
+) -> list[Line]:
     """`value` in as much detail as fits about `room` characters, where a line counts as 40 more."""
     if whole:
         return list(_lines(value, "", 0, marks, _DETAILS[0]._replace(tidy=False), False))
@@ -76,7 +78,7 @@ def lines_of(value: Json, marks: Sequence[Mark], room: int, *, whole: bool = Fal
 
 
 def _lines(
-    value: Json, key: str, depth: int, marks: Sequence[Mark], detail: _Detail, inside: bool
+    value: Json, key: str, depth: int, marks: Sequence[FieldMark], detail: _Detail, inside: bool
 ) -> Iterator[Line]:
     here = [mark for mark in marks if len(mark.location) == depth]
     below = [mark for mark in marks if len(mark.location) > depth]
@@ -86,7 +88,7 @@ def _lines(
         yield Line(depth, key, _scalar(value, max(detail.characters, 400 * marked)), marked, note)
         return
     is_folded = not below and depth >= detail.depth
-    if is_folded and isinstance(value, dict) and (said := _said(value)):
+    if is_folded and isinstance(value, dict) and (said := _message_line(value)):
         yield Line(depth, key, said, marked, note)
         return
     if detail.tidy and is_message(value):
@@ -150,7 +152,7 @@ def _folded(value: Json) -> str:
     return f"{{{_key(key)}{_scalar(shortened(value[key], 70), 70)}{more}}}"
 
 
-def _said(value: Json) -> str:
+def _message_line(value: Json) -> str:
     """A chat message on one line: who spoke, the text and the tool calls. Else nothing."""
     if is_call(value):
         return one_line(f"{{{_call(call_of(value))}}}")

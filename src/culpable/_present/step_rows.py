@@ -22,7 +22,7 @@ class Row(NamedTuple):
     """How many steps were left out just before this one."""
 
 
-def outline(verdict: Verdict, most: int, keep: frozenset[int] = frozenset()) -> list[Row]:
+def rows_of(verdict: Verdict, most: int, keep: frozenset[int] = frozenset()) -> list[Row]:
     """About `most` rows. Of a longer run: both ends, `keep`, the accused, and their parents."""
     steps = verdict.run.steps
     standings = _standings(verdict)

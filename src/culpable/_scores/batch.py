@@ -18,7 +18,7 @@ from culpable._model import Json, Problem, Verdict
 from culpable._model.methods import ACCEPTS, traits_of
 from culpable._model.run import is_traced
 from culpable._scores import run_summary
-from culpable._scores.counts import Greatest, Key
+from culpable._scores.counts import Key, LatestText
 from culpable._scores.run_summary import INPUT
 from culpable._scores.shapes import Profiler
 from culpable._scores.tally import Tally
@@ -101,7 +101,7 @@ class _Batch:
             self._add_failure(verdict, group)
 
     def _group_of(self, verdict: Verdict) -> _Group:
-        key = run_summary.outline_of(verdict)
+        key = run_summary.structure_of(verdict)
         if (group := self._groups.get(key)) is None:
             group = self._groups[key] = _Group(verdict)
         return group
@@ -119,9 +119,9 @@ class _Batch:
             self._add_handoffs(group, ids)
             places = list(map(ranks.__getitem__, arrivals))
             self._add_values(group, places, inputs, outputs, rest[end:])
-        surveyor = Profiler(sorted(self.ids))
+        profiler = Profiler(sorted(self.ids))
         for key, (values, places) in self._values.items():
-            self._tally.shapes.rows[key] = surveyor.shape(values, places)
+            self._tally.shapes.rows[key] = profiler.shape(values, places)
         return self._tally
 
     def _add_steps(
@@ -140,7 +140,7 @@ class _Batch:
         results = step_results(group.first, group.workers)
         for step in group.steps:
             node, at = self._tally.nodes[step.agent,], step.index
-            node.kind.merge(Greatest(ids[-1], step.kind))
+            node.kind.merge(LatestText(ids[-1], step.kind))
             node.results.add(results[at], ids)
             node.spent.add(ids, latencies[at], given.get(at), made.get(at))
 
@@ -210,7 +210,7 @@ class _Batch:
                     failure.versions[version,].add(ids)
         reason = cause.reason if cause else verdict.symptom
         failure.runs.add(ids)
-        failure.reason.merge(Greatest(verdict.run.id, shortened(reason or "", 400)))
+        failure.reason.merge(LatestText(verdict.run.id, shortened(reason or "", 400)))
 
 
 def _within(

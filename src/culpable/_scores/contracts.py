@@ -8,7 +8,7 @@ from culpable._diagnose.gather import contract_checks, spec_for
 from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Check, Run
 from culpable._scores.batch import field_of
-from culpable._scores.counts import Results, Seen, Sum, Table, tables
+from culpable._scores.counts import Occurrences, Results, Sum, Table, tables
 from culpable._spec import Spec
 from culpable._text import quoted, shortened
 
@@ -28,8 +28,8 @@ class Values(Sum):
 
 
 @dataclass(slots=True)
-class Breach(Sum):
-    handoffs: Seen = field(default_factory=Seen)
+class BreachCounts(Sum):
+    handoffs: Occurrences = field(default_factory=Occurrences)
     got: Values = field(default_factory=Values)
 
 
@@ -39,11 +39,11 @@ class Audit(Sum):
     broken_runs: int = 0
     contracts: Table[Results] = field(default_factory=tables(Results, _ROWS))
     """By agent, and `accepts` or `returns`."""
-    breaches: Table[Breach] = field(default_factory=tables(Breach, _ROWS))
+    breaches: Table[BreachCounts] = field(default_factory=tables(BreachCounts, _ROWS))
     """By producer, consumer, field and what was expected."""
-    gaps: Table[Seen] = field(default_factory=tables(Seen, _ROWS))
+    gaps: Table[Occurrences] = field(default_factory=tables(Occurrences, _ROWS))
     """By agent, contract and reason."""
-    agents: Table[Seen] = field(default_factory=tables(Seen, _ROWS))
+    agents: Table[Occurrences] = field(default_factory=tables(Occurrences, _ROWS))
     """Every name in the runs."""
 
 

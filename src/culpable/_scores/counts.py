@@ -47,7 +47,7 @@ def field_names(cls: Any) -> tuple[str, ...]:
 
 
 @dataclass(slots=True)
-class Seen(Sum):
+class Occurrences(Sum):
     """How often something happened, and the latest runs that it happened in."""
 
     count: int = 0
@@ -72,9 +72,9 @@ def _latest(ids: set[str], more: Iterable[str]) -> tuple[str, ...]:
 
 @dataclass(slots=True)
 class Results(Sum):
-    passed: Seen = field(default_factory=Seen)
-    failed: Seen = field(default_factory=Seen)
-    unchecked: Seen = field(default_factory=Seen)
+    passed: Occurrences = field(default_factory=Occurrences)
+    failed: Occurrences = field(default_factory=Occurrences)
+    unchecked: Occurrences = field(default_factory=Occurrences)
 
     @property
     def total(self) -> int:
@@ -85,7 +85,7 @@ class Results(Sum):
 
 
 @dataclass(slots=True)
-class Greatest(Sum):
+class LatestText(Sum):
     """The greatest of some texts, each of which comes with a run's id."""
 
     id: str = ""
@@ -114,7 +114,7 @@ class Extremes(Sum):
 
 
 @dataclass(slots=True)
-class Spent(Sum):
+class UsageCounts(Sum):
     """Time, as a histogram whose buckets are under 2% wide, and tokens."""
 
     buckets: Counter[int] = field(default_factory=Counter)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from culpable._model import Json
 from culpable._model.scores import Change, Drift
 from culpable._scores import figures, statistics
-from culpable._scores.counts import Key, Seen
+from culpable._scores.counts import Key, Occurrences
 from culpable._scores.run_summary import INPUT
-from culpable._scores.shapes import MOST_WORDS, Shape, value_of
-from culpable._scores.tally import Failure, Tally
+from culpable._scores.shapes import MOST_WORDS, ValueShape, value_of
+from culpable._scores.tally import FailureCounts, Tally
 from culpable._text import either, one_line, quoted
 
 _NOVELTY = 0.005
@@ -119,7 +119,9 @@ def _matters(trait: _Trait) -> bool:
     return high - low >= _POINTS or (high >= _FOLD * low and high - low >= 0.01)
 
 
-def _compared(old: Seen, old_of: int, new: Seen, new_of: int, **fields: Json) -> Drift:
+def _compared(
+    old: Occurrences, old_of: int, new: Occurrences, new_of: int, **fields: Json
+) -> Drift:
     return Drift(
         before=(min(old.count, old_of), old_of),
         after=(min(new.count, new_of), new_of),
@@ -135,7 +137,7 @@ def _rose(drift: Drift) -> bool:
 
 def _of_handoffs(old: Tally, new: Tally) -> Iterator[_Trait]:
     for key in sorted(old.shapes.rows.keys() & new.shapes.rows.keys()):
-        comparison = _Handoff(key[0] or None, _place_of(key, new))
+        comparison = _ShapeComparison(key[0] or None, _place_of(key, new))
         yield from comparison.traits(old.shapes.rows[key], new.shapes.rows[key], "")
 
 
@@ -148,11 +150,11 @@ def _place_of(key: Key, tally: Tally) -> str:
     return one_line(f"{producer} -> {named}" if named else f"the output of {producer}")
 
 
-class _Handoff(NamedTuple):
+class _ShapeComparison(NamedTuple):
     agent: str | None
     place: str
 
-    def traits(self, old: Shape, new: Shape, path: str) -> Iterator[_Trait]:
+    def traits(self, old: ValueShape, new: ValueShape, path: str) -> Iterator[_Trait]:
         yield from self._types(old, new, path)
         yield from self._vocabulary(old, new, path)
         if old.fields is not None and new.fields is not None:
@@ -169,11 +171,11 @@ class _Handoff(NamedTuple):
         where: Json = {"place": self.place, "agent": self.agent, "field": path}
         return _compared(*counts, kind=kind, message=message, value=value, **where)
 
-    def _types(self, old: Shape, new: Shape, path: str) -> Iterator[_Trait]:
+    def _types(self, old: ValueShape, new: ValueShape, path: str) -> Iterator[_Trait]:
         settled = _is_settled(old.types)
         was = either(sorted(old.types)) if old.types else "hidden"
         for name in sorted(old.types.keys() | new.types.keys()):
-            before, after = old.types.get(name, Seen()), new.types.get(name, Seen())
+            before, after = old.types.get(name, Occurrences()), new.types.get(name, Occurrences())
             kind: Change = "null" if name == "null" else "type"
             says = f"is more often {name}" if before.count else f"is now {name}, was {was}"
             counts = before, old.present.count, after, new.present.count
@@ -181,7 +183,7 @@ class _Handoff(NamedTuple):
             if old.types and _rose(drift):  # Whatever fell, something else rose.
                 yield _Trait(drift, "field", settled)
 
-    def _presence(self, old: Shape, new: Shape, path: str) -> Iterator[_Trait]:
+    def _presence(self, old: ValueShape, new: ValueShape, path: str) -> Iterator[_Trait]:
         fields, now = old.fields or {}, new.fields or {}
         totals = old.objects.count, new.objects.count
         present = {key: shape.present for key, shape in fields.items()}
@@ -189,8 +191,8 @@ class _Handoff(NamedTuple):
             return  # The keys are data.
         settled = _is_settled(present)
         for key in sorted(fields.keys() | now.keys()):
-            before = fields.get(key) or Shape(absent=old.objects)
-            after = now.get(key) or Shape(absent=new.objects)
+            before = fields.get(key) or ValueShape(absent=old.objects)
+            after = now.get(key) or ValueShape(absent=new.objects)
             at = _joined(path, key)
             says = "is there more often" if key in fields else "is a new field"
             counts = before.present, totals[0], after.present, totals[1]
@@ -198,7 +200,7 @@ class _Handoff(NamedTuple):
             if _rose(appears):
                 yield _Trait(appears, "field", settled)
             elif key not in now:
-                counts = before.present, totals[0], Seen(0, new.objects.ids), totals[1]
+                counts = before.present, totals[0], Occurrences(0, new.objects.ids), totals[1]
                 yield _Trait(self._drift("vanished_field", at, "has vanished", *counts), "field")
             else:
                 counts = before.absent, totals[0], after.absent, totals[1]
@@ -206,7 +208,7 @@ class _Handoff(NamedTuple):
                 if _rose(missing):
                     yield _Trait(missing, "field", settled)
 
-    def _vocabulary(self, old: Shape, new: Shape, path: str) -> Iterator[_Trait]:
+    def _vocabulary(self, old: ValueShape, new: ValueShape, path: str) -> Iterator[_Trait]:
         totals = _scalars(old), _scalars(new)
         known = old.words
         if not known or not totals[1]:
@@ -218,21 +220,21 @@ class _Handoff(NamedTuple):
         if new.words is None:
             if settled:
                 says = f"now has hundreds of values, was {expected}"
-                at_least = Seen(max(MOST_WORDS - len(known), 0), new.present.ids)
-                counts = Seen(), totals[0], at_least, totals[1]
+                at_least = Occurrences(max(MOST_WORDS - len(known), 0), new.present.ids)
+                counts = Occurrences(), totals[0], at_least, totals[1]
                 yield _Trait(self._drift("new_value", path, says, *counts), "field")
             return
         kinds = {type(value_of(word)) for word in known}
-        strays = Seen()
+        strays = Occurrences()
         for word in sorted(known.keys() | new.words.keys()):
-            before, after = known.get(word, Seen()), new.words.get(word, Seen())
+            before, after = known.get(word, Occurrences()), new.words.get(word, Occurrences())
             value, counts = value_of(word), (before, totals[0], after, totals[1])
             if type(value) not in kinds:
                 continue  # Told as a change of type.
             if not before.count:
                 says = f"has a new value {quoted(value)}, beside {expected}"
                 drift = self._drift("new_value", path, says, *counts, value=value)
-                strays.merge(after if after.count < _SETTLED else Seen())
+                strays.merge(after if after.count < _SETTLED else Occurrences())
             elif not after.count:
                 says = f"is no longer {quoted(value)}"
                 drift = self._drift("vanished_value", path, says, *counts, value=value)
@@ -243,7 +245,7 @@ class _Handoff(NamedTuple):
             yield _Trait(drift, "field", settled)
         if settled and "[]" not in path and strays.count >= 3 * _SETTLED:
             says = f"has many rare new values, beside {expected}"
-            counts = Seen(), totals[0], strays, totals[1]
+            counts = Occurrences(), totals[0], strays, totals[1]
             yield _Trait(self._drift("new_value", path, says, *counts), "field")
         sample = new.other_sample.text
         what = f"new values such as {quoted(sample)}" if sample else "free text or ids"
@@ -258,21 +260,21 @@ def _joined(path: str, key: str) -> str:
     return f"{path}.{key}" if path else key
 
 
-def _scalars(shape: Shape) -> int:
+def _scalars(shape: ValueShape) -> int:
     found = (shape.types.get(name) for name in ("text", "integer", "boolean"))
     return min(shape.present.count, sum(seen.count for seen in found if seen))
 
 
-def _share_of_rare(counts: dict[str, Seen], runs: int) -> float:
+def _share_of_rare(counts: dict[str, Occurrences], runs: int) -> float:
     """Good and Turing's estimate of how often the next run brings something unseen."""
     return sum(seen.count == 1 for seen in counts.values()) / max(runs, 1)
 
 
-def _is_settled(counts: dict[str, Seen]) -> bool:
+def _is_settled(counts: dict[str, Occurrences]) -> bool:
     return all(seen.count >= _SETTLED for seen in counts.values())
 
 
-def _listed(words: dict[str, Seen]) -> str:
+def _listed(words: dict[str, Occurrences]) -> str:
     common = sorted(words, key=lambda word: (-words[word].count, word))
     named = [quoted(value_of(word)) for word in common[:_VALUES_NAMED]]
     more = len(common) - len(named)
@@ -289,7 +291,7 @@ def _of_routes(old: Tally, new: Tally) -> Iterator[_Trait]:
         yield _Trait(_worded(drift, "a new route", "a route no longer taken", "taken"), "route")
     for key in sorted(old.nodes.rows.keys() | new.nodes.rows.keys()):
         nodes = [each.nodes.rows.get(key) for each in (old, new)]
-        before, after = (node.runs if node else Seen() for node in nodes)
+        before, after = (node.runs if node else Occurrences() for node in nodes)
         where = {"kind": "route", "place": one_line(key[0]), "agent": key[0], "message": ""}
         drift = _compared(before, totals[0], after, totals[1], **where)
         yield _Trait(_worded(drift, "newly on the route", "no longer reached", "reached"), "route")
@@ -303,7 +305,7 @@ def _worded(drift: Drift, new: str, gone: str, verb: str) -> Drift:
 
 def _of_causes(old: Tally, new: Tally) -> Iterator[_Trait]:
     for key in sorted(old.causes.rows.keys() | new.causes.rows.keys()):
-        before, after = (each.causes.rows.get(key) or Failure() for each in (old, new))
+        before, after = (each.causes.rows.get(key) or FailureCounts() for each in (old, new))
         row = figures.cause_of(key, after, 1)
         what = " in ".join(filter(None, (row.category, row.field))) or "failure"
         where = {"kind": "cause", "place": row.place, "agent": row.agent, "field": row.field}

@@ -11,9 +11,9 @@ from culpable._model.scores import (
     Usage,
 )
 from culpable._scores import statistics
-from culpable._scores.counts import ETC, Extremes, Key, Results, Seen, Spent, Table
+from culpable._scores.counts import ETC, Extremes, Key, Occurrences, Results, Table, UsageCounts
 from culpable._scores.run_summary import REPEATED
-from culpable._scores.tally import Failure, Link, Node, Route, Tally
+from culpable._scores.tally import EdgeCounts, FailureCounts, NodeCounts, PathCounts, Tally
 
 
 def score_of(results: Results) -> Score:
@@ -31,7 +31,7 @@ def score_of(results: Results) -> Score:
     )
 
 
-def usage_of(spent: Spent) -> Usage:
+def usage_of(spent: UsageCounts) -> Usage:
     return Usage(
         p50_ms=spent.quantile(0.5),
         p95_ms=spent.quantile(0.95),
@@ -46,7 +46,7 @@ def _highest_first(extremes: Extremes) -> Ids:
     return tuple(dict.fromkeys(run for _, run in reversed(extremes.top)))
 
 
-def _shares(table: Table[Seen]) -> tuple[Share, ...]:
+def _shares(table: Table[Occurrences]) -> tuple[Share, ...]:
     rows = sorted(table.rows.items(), key=lambda row: (-row[1].count, row[0]))
     return tuple(Share(name=key[0], count=seen.count, runs=seen.ids[::-1]) for key, seen in rows)
 
@@ -55,7 +55,7 @@ def padded(key: Key, size: int) -> Key:
     return (*key, *[ETC] * size)[:size]
 
 
-def path_of(key: Key, route: Route) -> PathScore:
+def path_of(key: Key, route: PathCounts) -> PathScore:
     return PathScore(
         agents=tuple(name.removesuffix(REPEATED) for name in key),
         repeated=tuple(name.removesuffix(REPEATED) for name in key if name.endswith(REPEATED)),
@@ -65,15 +65,15 @@ def path_of(key: Key, route: Route) -> PathScore:
     )
 
 
-def runs_on(route: Route | None) -> Seen:
-    runs = Seen()
+def runs_on(route: PathCounts | None) -> Occurrences:
+    runs = Occurrences()
     if route:
         for seen in (route.results.passed, route.results.failed, route.results.unchecked):
             runs.merge(seen)
     return runs
 
 
-def cause_of(key: Key, failure: Failure, failed: int) -> CauseCount:
+def cause_of(key: Key, failure: FailureCounts, failed: int) -> CauseCount:
     kind, agent, consumer, category, path = padded(key, 5)
     return CauseCount(
         kind=kind,
@@ -136,15 +136,15 @@ def edges(tally: Tally) -> tuple[EdgeScore, ...]:
     return tuple(_edge_of(key, link, tally.nodes.rows.get(key[1:])) for key, link in rows)
 
 
-def _edge_of(key: Key, link: Link, consumer: Node | None) -> EdgeScore:
+def _edge_of(key: Key, link: EdgeCounts, consumer: NodeCounts | None) -> EdgeScore:
     producer, name = padded(key, 2)
     contract, judged = link.contract, link.judged
     if not link.direct and consumer:
         # This edge shows only when it breaks. Each other input that was checked is a pass for it.
         kept = max(consumer.accepted.count - contract.failed.count, 0)
         ids = tuple(run for run in consumer.accepted.ids if run not in contract.failed.ids)
-        contract = Results(Seen(kept, ids if kept else ()), contract.failed)
-        judged = Results(unchecked=Seen(contract.total, consumer.accepted.ids))
+        contract = Results(Occurrences(kept, ids if kept else ()), contract.failed)
+        judged = Results(unchecked=Occurrences(contract.total, consumer.accepted.ids))
     return EdgeScore(
         producer=producer or None,
         consumer=name,

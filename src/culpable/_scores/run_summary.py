@@ -38,7 +38,7 @@ _OF_CHECK = attrgetter("name", "method", "status", "step", "consumer_step")
 _OF_EDGE = attrgetter("source", "target", "observed")
 
 
-def outline_of(verdict: Verdict) -> Hashable:
+def structure_of(verdict: Verdict) -> Hashable:
     """Equal for verdicts on which `step_results` and every function here give the same answer."""
     run = verdict.run
     return (
@@ -51,7 +51,7 @@ def outline_of(verdict: Verdict) -> Hashable:
     )
 
 
-class Handoff(NamedTuple):
+class HandoffResult(NamedTuple):
     source: int | None
     target: int
     contract: Passed
@@ -62,7 +62,7 @@ class Handoff(NamedTuple):
     """The places of the failed contract checks among the verdict's checks."""
 
 
-def handoffs(verdict: Verdict, workers: Workers) -> Iterator[Handoff]:
+def handoffs(verdict: Verdict, workers: Workers) -> Iterator[HandoffResult]:
     run, owner = verdict.run, workers.owner
     sources: dict[int, dict[int | None, bool]] = defaultdict(dict)
     for edge in run.edges:
@@ -90,7 +90,7 @@ def handoffs(verdict: Verdict, workers: Workers) -> Iterator[Handoff]:
             ]
             handed_on = source not in (target, owner(run.steps[target].parent))
             returns = [(at, passed_of(check)) for at, check in about[RETURNS, source] if handed_on]
-            yield Handoff(
+            yield HandoffResult(
                 source,
                 target,
                 all_passed(passed for _, passed in accepts + returns),

@@ -19,7 +19,7 @@ from culpable._model.scores import (
 from culpable._scores import figures
 from culpable._scores.counts import dumped, loaded
 from culpable._scores.drift import drift_between
-from culpable._scores.tally import Route, Tally
+from culpable._scores.tally import PathCounts, Tally
 
 FORMAT = 1
 FORMAT_KEY = "culpable_scorecard"
@@ -39,8 +39,8 @@ class Scorecard:
         return self._tally.renamed(self._tally.aliases.rows)
 
     @cached_property
-    def _whole(self) -> Route:
-        whole = Route()
+    def _whole(self) -> PathCounts:
+        whole = PathCounts()
         for route in self._tally.routes.rows.values():
             whole.merge(route)
         return whole

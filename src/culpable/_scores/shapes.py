@@ -14,7 +14,7 @@ from operator import ge, itemgetter
 from typing import Self, TypeAlias
 
 from culpable._model import Json
-from culpable._scores.counts import EXAMPLES, Greatest, Seen, Sum
+from culpable._scores.counts import EXAMPLES, LatestText, Occurrences, Sum
 
 MOST_WORDS = 256
 ANY_KEY = "*"
@@ -51,20 +51,20 @@ Places: TypeAlias = Sequence[int]
 
 
 @dataclass(slots=True)
-class Shape(Sum):
-    present: Seen = field(default_factory=Seen)
-    absent: Seen = field(default_factory=Seen)
+class ValueShape(Sum):
+    present: Occurrences = field(default_factory=Occurrences)
+    absent: Occurrences = field(default_factory=Occurrences)
     """The runs in which the object around it lacked it."""
-    types: dict[str, Seen] = field(default_factory=dict)
-    words: dict[str, Seen] | None = field(default_factory=dict)
+    types: dict[str, Occurrences] = field(default_factory=dict)
+    words: dict[str, Occurrences] | None = field(default_factory=dict)
     """Each value that could be part of a vocabulary, by `word_of`. `None` if there are too many."""
-    other: Seen = field(default_factory=Seen)
+    other: Occurrences = field(default_factory=Occurrences)
     """The runs with free text, an id or a quantity here."""
-    other_sample: Greatest = field(default_factory=Greatest, compare=False)
+    other_sample: LatestText = field(default_factory=LatestText, compare=False)
     """Users' text, which is not saved: a baseline tends to be committed."""
-    fields: "dict[str, Shape] | None" = field(default_factory=dict)
+    fields: "dict[str, ValueShape] | None" = field(default_factory=dict)
     """`None` if there are too many."""
-    items: "Shape | None" = None
+    items: "ValueShape | None" = None
 
     def merge(self, other: Self) -> None:
         self._merge_fields(other)
@@ -78,7 +78,7 @@ class Shape(Sum):
         if other.words is None or len(self.words or ()) > MOST_WORDS:
             self.words = None
         if other.items:
-            self.items = self.items or Shape()
+            self.items = self.items or ValueShape()
             self.items.merge(other.items)
 
     def _merge_fields(self, other: Self) -> None:
@@ -89,23 +89,23 @@ class Shape(Sum):
             self.fields[key].absent.merge(other.objects)
         for key, shape in other.fields.items():
             if key not in self.fields:
-                self.fields[key] = Shape()
+                self.fields[key] = ValueShape()
                 self.fields[key].absent.merge(self.objects)
             self.fields[key].merge(shape)
         if len(self.fields) > _MOST_KEYS:
             self.fields = None
 
     @property
-    def objects(self) -> Seen:
-        return self.types.get("object") or Seen()
+    def objects(self) -> Occurrences:
+        return self.types.get("object") or Occurrences()
 
 
-def _merge_counts(mine: dict[str, Seen], theirs: dict[str, Seen]) -> None:
+def _merge_counts(mine: dict[str, Occurrences], theirs: dict[str, Occurrences]) -> None:
     for key, seen in theirs.items():
         if key in mine:
             mine[key].merge(seen)
         else:
-            mine[key] = Seen(seen.count, seen.ids)
+            mine[key] = Occurrences(seen.count, seen.ids)
 
 
 def word_of(value: str | int) -> str:
@@ -123,8 +123,10 @@ class Profiler:
     def __init__(self, ids: Sequence[str]) -> None:
         self._ids = ids
 
-    def shape(self, values: Sequence[Json], places: Places, key: str = "", depth: int = 0) -> Shape:
-        shape = Shape(present=self._seen(places))
+    def shape(
+        self, values: Sequence[Json], places: Places, key: str = "", depth: int = 0
+    ) -> ValueShape:
+        shape = ValueShape(present=self._seen(places))
         kinds = set(map(type, values))
         for kind in kinds & TYPES.keys():
             some, at = values, places
@@ -135,7 +137,7 @@ class Profiler:
             if not some:
                 continue
             seen = shape.present if at is places else self._seen(at)
-            shape.types[TYPES[kind]] = Seen(seen.count, seen.ids)
+            shape.types[TYPES[kind]] = Occurrences(seen.count, seen.ids)
             if kind is dict and depth < _DEPTH:
                 shape.fields = self._fields(some, at, depth + 1)
             elif kind is list and depth < _DEPTH:
@@ -144,16 +146,16 @@ class Profiler:
                 self._vocabulary(shape, some, at, key)
         return shape
 
-    def _seen(self, places: Iterable[int]) -> Seen:
+    def _seen(self, places: Iterable[int]) -> Occurrences:
         runs = sorted(set(places))
         ids = tuple(map(self._ids.__getitem__, runs[-EXAMPLES:]))
         if len(ids) > 1 and len(set(ids)) < len(ids):  # One run, read twice.
             ids = tuple(sorted({self._ids[place] for place in runs})[-EXAMPLES:])
-        return Seen(len(runs), ids)
+        return Occurrences(len(runs), ids)
 
     def _fields(
         self, objects: Sequence[Json], places: Places, depth: int
-    ) -> dict[str, Shape] | None:
+    ) -> dict[str, ValueShape] | None:
         keys = set().union(*objects)
         names = {key for key in keys if _is_name(key)}
         if len(names) > _MOST_KEYS:
@@ -180,13 +182,17 @@ class Profiler:
             fields[ANY_KEY].absent = self._seen(set(places).difference(at))
         return fields
 
-    def _items(self, lists: Sequence[Json], places: Places, key: str, depth: int) -> Shape | None:
+    def _items(
+        self, lists: Sequence[Json], places: Places, key: str, depth: int
+    ) -> ValueShape | None:
         if max(map(len, lists)) > 2 * _ITEMS:
             lists = [each[:_ITEMS] + each[_ITEMS:][-_ITEMS:] for each in lists]
         at = list(chain.from_iterable(map(repeat, places, map(len, lists))))
         return self.shape(list(chain.from_iterable(lists)), at, key, depth) if at else None
 
-    def _vocabulary(self, shape: Shape, values: Sequence[Json], places: Places, key: str) -> None:
+    def _vocabulary(
+        self, shape: ValueShape, values: Sequence[Json], places: Places, key: str
+    ) -> None:
         """`values` are of one type."""
         is_text = type(values[0]) is str
         if is_text:
@@ -209,7 +215,7 @@ class Profiler:
             latest = self._ids[max(places)]
             since = bisect_left(self._ids, latest)
             samples = compress(values, map(ge, places, repeat(since)))
-            shape.other_sample.merge(Greatest(latest, max(str(each)[:80] for each in samples)))
+            shape.other_sample.merge(LatestText(latest, max(str(each)[:80] for each in samples)))
 
 
 def _only(wanted: list[bool], values: Sequence[Json], places: Places) -> tuple[list[Json], Places]:

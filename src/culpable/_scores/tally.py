@@ -3,61 +3,70 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from culpable._scores.counts import Greatest, Key, Results, Seen, Spent, Sum, Table, tables
+from culpable._scores.counts import (
+    Key,
+    LatestText,
+    Occurrences,
+    Results,
+    Sum,
+    Table,
+    UsageCounts,
+    tables,
+)
 from culpable._scores.run_summary import REPEATED
-from culpable._scores.shapes import Shape
+from culpable._scores.shapes import ValueShape
 
 _ROWS = 2000
 _DETAILS = 64
 
 
 @dataclass(slots=True)
-class Node(Sum):
-    runs: Seen = field(default_factory=Seen)
-    kind: Greatest = field(default_factory=Greatest)
+class NodeCounts(Sum):
+    runs: Occurrences = field(default_factory=Occurrences)
+    kind: LatestText = field(default_factory=LatestText)
     results: Results = field(default_factory=Results)
-    spent: Spent = field(default_factory=Spent)
-    accepted: Seen = field(default_factory=Seen)
+    spent: UsageCounts = field(default_factory=UsageCounts)
+    accepted: Occurrences = field(default_factory=Occurrences)
     """The steps whose `accepts` gave an answer."""
-    versions: Table[Seen] = field(default_factory=tables(Seen, _DETAILS))
+    versions: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
 
 
 @dataclass(slots=True)
-class Link(Sum):
+class EdgeCounts(Sum):
     direct: int = 0
     contract: Results = field(default_factory=Results)
     judged: Results = field(default_factory=Results)
-    fields: Table[Seen] = field(default_factory=tables(Seen, _DETAILS))
+    fields: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
 
 
 @dataclass(slots=True)
-class Route(Sum):
+class PathCounts(Sum):
     results: Results = field(default_factory=Results)
-    spent: Spent = field(default_factory=Spent)
+    spent: UsageCounts = field(default_factory=UsageCounts)
 
 
 @dataclass(slots=True)
-class Failure(Sum):
-    runs: Seen = field(default_factory=Seen)
-    reason: Greatest = field(default_factory=Greatest)
-    bases: Table[Seen] = field(default_factory=tables(Seen, _DETAILS))
-    missed_by: Table[Seen] = field(default_factory=tables(Seen, _DETAILS))
-    suspects: Table[Seen] = field(default_factory=tables(Seen, _DETAILS))
-    versions: Table[Seen] = field(default_factory=tables(Seen, _DETAILS))
+class FailureCounts(Sum):
+    runs: Occurrences = field(default_factory=Occurrences)
+    reason: LatestText = field(default_factory=LatestText)
+    bases: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
+    missed_by: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
+    suspects: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
+    versions: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
     """Of the agent at fault."""
 
 
 @dataclass(slots=True)
 class Tally(Sum):
-    statuses: Table[Seen] = field(default_factory=tables(Seen, _DETAILS))
-    nodes: Table[Node] = field(default_factory=tables(Node, _ROWS))
-    edges: Table[Link] = field(default_factory=tables(Link, 5000))
-    routes: Table[Route] = field(default_factory=tables(Route, _ROWS))
-    causes: Table[Failure] = field(default_factory=tables(Failure, _ROWS))
+    statuses: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
+    nodes: Table[NodeCounts] = field(default_factory=tables(NodeCounts, _ROWS))
+    edges: Table[EdgeCounts] = field(default_factory=tables(EdgeCounts, 5000))
+    routes: Table[PathCounts] = field(default_factory=tables(PathCounts, _ROWS))
+    causes: Table[FailureCounts] = field(default_factory=tables(FailureCounts, _ROWS))
     """By kind, agent, consumer, category and field."""
-    shapes: Table[Shape] = field(default_factory=tables(Shape, _ROWS))
+    shapes: Table[ValueShape] = field(default_factory=tables(ValueShape, _ROWS))
     """By (agent, INPUT) for what it returned, and (INPUT, agent) for what no step gave it."""
-    aliases: Table[Seen] = field(default_factory=tables(Seen, _ROWS))
+    aliases: Table[Occurrences] = field(default_factory=tables(Occurrences, _ROWS))
     """By old name and new."""
 
     @property

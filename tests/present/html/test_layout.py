@@ -4,7 +4,7 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from culpable._present.html.layout import Link, lay_out
+from culpable._present.html.layout import Arrow, lay_out
 
 BOX, LABEL = (104, 54), (56, 22)
 
@@ -25,7 +25,7 @@ def clearance(one, other):
 
 
 def laid_out(count, pairs):
-    return lay_out([BOX] * count, [Link(*pair, LABEL) for pair in pairs], downwards=False)
+    return lay_out([BOX] * count, [Arrow(*pair, LABEL) for pair in pairs], downwards=False)
 
 
 @st.composite
@@ -33,7 +33,7 @@ def graphs(draw):
     widths = draw(st.lists(st.integers(104, 260), min_size=1, max_size=8))
     box = st.integers(0, len(widths) - 1)
     pairs = draw(st.lists(st.tuples(box, box), unique=True, max_size=16))
-    return [(width, 54) for width in widths], [Link(*pair, LABEL) for pair in pairs]
+    return [(width, 54) for width in widths], [Arrow(*pair, LABEL) for pair in pairs]
 
 
 @settings(derandomize=True, max_examples=80, deadline=None)

@@ -13,7 +13,7 @@ from culpable._model import Cause, Json, Run, Verdict
 from culpable._present import highlight
 from culpable._present.html.figures import Figure, text
 from culpable._present.payload import lines_of
-from culpable._present.step_rows import facts_of, outline
+from culpable._present.step_rows import facts_of, rows_of
 from culpable._present.units import duration, moment
 
 _MOST_RUNS = 1000
@@ -23,7 +23,7 @@ _ROOM = 5000
 _LEAST_ROOM = 500
 
 
-class Carried(NamedTuple):
+class Examples(NamedTuple):
     runs: dict[str, str]
     """JSON text by id."""
     names: Counter[str]
@@ -31,7 +31,7 @@ class Carried(NamedTuple):
     """Who calls or routes to whom, from `None` at the start. A scorecard has only handoffs."""
 
 
-def wanted(figures: Sequence[Figure]) -> dict[str, int]:
+def ranked_ids(figures: Sequence[Figure]) -> dict[str, int]:
     """Run ids and their rank. Every figure gets its first run before any gets a second."""
     cited = [
         (number + 2 * place, order, run_id)
@@ -43,16 +43,16 @@ def wanted(figures: Sequence[Figure]) -> dict[str, int]:
     return {run_id: rank for rank, run_id in enumerate(ids[:_MOST_RUNS])}
 
 
-def carried(verdicts: Iterable[Verdict], figures: Sequence[Figure], budget: int) -> Carried:
+def examples_of(verdicts: Iterable[Verdict], figures: Sequence[Figure], budget: int) -> Examples:
     """Those of the wanted runs that fit in `budget` bytes."""
-    ranks = wanted(figures)
+    ranks = ranked_ids(figures)
     share = budget // max(len(ranks), 1)
     citing: dict[str, dict[int, Figure]] = defaultdict(dict)
     for number, figure in enumerate(figures):
         for group in figure.groups:
             for run_id in group.ids:
                 citing[run_id][number] = figure
-    kept = Carried({}, Counter(), set())
+    kept = Examples({}, Counter(), set())
     least_wanted: list[tuple[int, int, str]] = []
     for verdict in verdicts:
         run = verdict.run
@@ -104,7 +104,7 @@ class _Example:
         views = {number: found for number, f in citing.items() if (found := f.find(verdict))}
         path = _path(cause, run) if cause else []
         keep = [*path, *(side.step for sides in (opening, *views.values()) for side in sides)]
-        rows = outline(verdict, _MOST_STEPS, frozenset(i for i in keep if i is not None))
+        rows = rows_of(verdict, _MOST_STEPS, frozenset(i for i in keep if i is not None))
         room = min(max(self._share // (2 * len(rows) + 1), _LEAST_ROOM), _ROOM)
         checks: dict[int | None, list[Json]] = defaultdict(list)
         for check in sorted(verdict.checks, key=lambda check: check.status == "pass"):
@@ -144,7 +144,7 @@ class _Example:
             "payloads": list(self._payloads),
         }
 
-    def _view(self, sides: highlight.Exhibit, room: int) -> Json:
+    def _view(self, sides: highlight.Sides, room: int) -> Json:
         run, view = self._verdict.run, []
         for side in sides:
             lines = tuple(

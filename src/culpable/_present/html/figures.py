@@ -15,7 +15,7 @@ _MOST = {"cause": 100, "drift": 100, "edge": 400, "node": 200, "path": 100}
 _SHARES = 6
 
 
-class Group(NamedTuple):
+class RunGroup(NamedTuple):
     label: str
     ids: Sequence[str]
 
@@ -25,11 +25,11 @@ class Figure:
     kind: str
     title: str
     record: Any
-    groups: list[Group]
+    groups: list[RunGroup]
     """The first run of the first group is the one that a click opens."""
     was: Any = None
     """The same figure in the baseline."""
-    find: Callable[[Verdict], highlight.Exhibit | None] = lambda verdict: None
+    find: Callable[[Verdict], highlight.Sides | None] = lambda verdict: None
     """The payloads that show this figure in a run, where those around the cause would not."""
 
     def to_json(self, place_of: Callable[[str], int]) -> Json:
@@ -76,21 +76,21 @@ class _Overall(Record):
 
 
 def _cause(cause: CauseCount) -> Figure:
-    groups = [Group("Latest", cause.runs)]
+    groups = [RunGroup("Latest", cause.runs)]
     groups += _shares("Missed by", cause.missed_by) + _shares("Suspect:", cause.suspects)
     title = _arrow(cause.agent or cause.kind, cause.consumer)
     return Figure("cause", title, cause, groups)
 
 
 def _drift(drift: Drift) -> Figure:
-    def find(verdict: Verdict) -> highlight.Exhibit | None:
+    def find(verdict: Verdict) -> highlight.Sides | None:
         if drift.field is None or drift.kind in ("route", "cause"):
             return None
         note = "" if drift.kind == "vanished_value" else drift.message
         return highlight.of_field(drift.agent, drift.field, drift.value, note, verdict)
 
     title = drift.place.replace(" -> ", " → ").replace(" > ", " → ")
-    groups = [Group("Now", drift.runs), Group("In the baseline", drift.baseline_runs)]
+    groups = [RunGroup("Now", drift.runs), RunGroup("In the baseline", drift.baseline_runs)]
     return Figure("drift", title, drift, groups, find=find)
 
 
@@ -105,15 +105,15 @@ def _edges(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:
         yield Figure("edge", title, edge, _handoffs(edge), before.get(ends), find)
 
 
-def _handoffs(edge: EdgeScore) -> list[Group]:
+def _handoffs(edge: EdgeScore) -> list[RunGroup]:
     contract, judged = edge.contract, edge.judged
     return [
-        Group("Broke the contract", contract.failed_runs),
-        Group("Judged poor", judged.failed_runs),
+        RunGroup("Broke the contract", contract.failed_runs),
+        RunGroup("Judged poor", judged.failed_runs),
         *(_shares("Broke", edge.fields) if len(edge.fields) > 1 else []),
-        Group("Kept the contract", contract.passed_runs),
-        Group("Judged good", judged.passed_runs),
-        Group("Unchecked", contract.unchecked_runs),
+        RunGroup("Kept the contract", contract.passed_runs),
+        RunGroup("Judged good", judged.passed_runs),
+        RunGroup("Unchecked", contract.unchecked_runs),
     ]
 
 
@@ -137,20 +137,20 @@ def _arrow(start: str, end: str | None) -> str:
     return f"{start} → {end}" if end else start
 
 
-def _results(score: Score) -> list[Group]:
+def _results(score: Score) -> list[RunGroup]:
     return [
-        Group("Failed", score.failed_runs),
-        Group("Passed", score.passed_runs),
-        Group("Unchecked", score.unchecked_runs),
+        RunGroup("Failed", score.failed_runs),
+        RunGroup("Passed", score.passed_runs),
+        RunGroup("Unchecked", score.unchecked_runs),
     ]
 
 
-def _extremes(usage: Usage) -> list[Group]:
-    return [Group("Slowest", usage.slowest_runs), Group("Most tokens", usage.costliest_runs)]
+def _extremes(usage: Usage) -> list[RunGroup]:
+    return [RunGroup("Slowest", usage.slowest_runs), RunGroup("Most tokens", usage.costliest_runs)]
 
 
-def _shares(label: str, shares: Sequence[Share]) -> list[Group]:
-    return [Group(f"{label} {share.name}", share.runs) for share in shares[:_SHARES]]
+def _shares(label: str, shares: Sequence[Share]) -> list[RunGroup]:
+    return [RunGroup(f"{label} {share.name}", share.runs) for share in shares[:_SHARES]]
 
 
 def _rates(record: Any) -> dict[str, float | None]:

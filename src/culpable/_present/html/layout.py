@@ -25,26 +25,26 @@ _LOOP = 11
 _SWEEPS = 12
 
 
-class Link(NamedTuple):
+class Arrow(NamedTuple):
     source: int
     target: int
     label: Size
 
 
-class Route(NamedTuple):
+class Curve(NamedTuple):
     path: str
     """SVG path data, from the source to the target."""
     label: Point
 
 
-class Layout(NamedTuple):
+class Placement(NamedTuple):
     size: Size
     centres: list[Point]
-    routes: list[Route]
+    routes: list[Curve]
 
 
 @dataclass(eq=False)
-class _Slot:
+class _LayerSlot:
     """`length` runs with the flow, and `breadth` and `across` at right angles to it."""
 
     layer: int
@@ -54,18 +54,20 @@ class _Slot:
     overhang: float = 0
     """Room for the label of a line from the box to itself."""
     across: float = 0
-    before: list["_Slot"] = field(default_factory=list)
-    after: list["_Slot"] = field(default_factory=list)
+    before: list["_LayerSlot"] = field(default_factory=list)
+    after: list["_LayerSlot"] = field(default_factory=list)
 
 
-def lay_out(boxes: Sequence[Size], links: Sequence[Link], *, downwards: bool) -> Layout:
+def lay_out(boxes: Sequence[Size], links: Sequence[Arrow], *, downwards: bool) -> Placement:
     """The first box starts the flow. Earlier links are the likelier to run forwards."""
 
     def turned(pair: tuple[float, float]) -> tuple[float, float]:
         return (pair[1], pair[0]) if downwards else pair
 
     ranks = _ranks(len(boxes), links)
-    slots = [_Slot(2 * rank, *turned(box), True) for rank, box in zip(ranks, boxes, strict=True)]
+    slots = [
+        _LayerSlot(2 * rank, *turned(box), True) for rank, box in zip(ranks, boxes, strict=True)
+    ]
     chains = [_chain(slots[a], slots[b], turned(label)) for a, b, label in links]
     layers = _ordered(slots)
     _spread(layers)
@@ -76,16 +78,16 @@ def lay_out(boxes: Sequence[Size], links: Sequence[Link], *, downwards: bool) ->
         if ranks[link.source] > ranks[link.target]:
             points.reverse()
         start, *rest = ("{:.1f} {:.1f}".format(*turned(point)) for point in points)
-        routes.append(Route(f"M{start}C{' '.join(rest)}", turned(label)))
+        routes.append(Curve(f"M{start}C{' '.join(rest)}", turned(label)))
     breadth = max((s.across + s.breadth / 2 for layer in layers for s in layer), default=0)
-    return Layout(
+    return Placement(
         turned(((spans[-1][1] if spans else 0) + _MARGIN, breadth + _MARGIN)),
         [turned((fmean(spans[slot.layer]), slot.across)) for slot in slots],
         routes,
     )
 
 
-def _ranks(count: int, links: Sequence[Link]) -> list[int]:
+def _ranks(count: int, links: Sequence[Arrow]) -> list[int]:
     targets: dict[int, list[int]] = defaultdict(list)
     for source, target, _ in links:
         targets[source].append(target)
@@ -113,12 +115,12 @@ def _ranks(count: int, links: Sequence[Link]) -> list[int]:
     return ranks
 
 
-def _chain(one: _Slot, other: _Slot, label: Size) -> list[_Slot]:
+def _chain(one: _LayerSlot, other: _LayerSlot, label: Size) -> list[_LayerSlot]:
     if one is other:
         one.overhang = _LOOP + label[1]
         return [one]
     first, last = (one, other) if one.layer < other.layer else (other, one)
-    chain = [first, *map(_Slot, range(first.layer + 1, last.layer)), last]
+    chain = [first, *map(_LayerSlot, range(first.layer + 1, last.layer)), last]
     holder = _label_slot(chain)
     holder.length, holder.breadth = label
     for earlier, later in pairwise(chain):
@@ -127,14 +129,16 @@ def _chain(one: _Slot, other: _Slot, label: Size) -> list[_Slot]:
     return chain
 
 
-def _label_slot(chain: list[_Slot]) -> _Slot:
+def _label_slot(chain: list[_LayerSlot]) -> _LayerSlot:
     return chain[(len(chain) - 1) // 2 | 1]
 
 
-def _ordered(boxes: list[_Slot]) -> list[list[_Slot]]:
+def _ordered(boxes: list[_LayerSlot]) -> list[list[_LayerSlot]]:
     """The layers, each in an order that leaves few lines crossing."""
-    layers: list[list[_Slot]] = [[] for _ in range(max((b.layer + 1 for b in boxes), default=0))]
-    seen: set[_Slot] = set()
+    layers: list[list[_LayerSlot]] = [
+        [] for _ in range(max((b.layer + 1 for b in boxes), default=0))
+    ]
+    seen: set[_LayerSlot] = set()
     waiting = boxes[::-1]
     while waiting:
         if (slot := waiting.pop()) not in seen:
@@ -154,7 +158,7 @@ def _ordered(boxes: list[_Slot]) -> list[list[_Slot]]:
     return best
 
 
-def _crossings(layers: list[list[_Slot]]) -> int:
+def _crossings(layers: list[list[_LayerSlot]]) -> int:
     count = 0
     for layer in layers:
         ends: list[float] = []
@@ -165,7 +169,7 @@ def _crossings(layers: list[list[_Slot]]) -> int:
     return count
 
 
-def _spread(layers: list[list[_Slot]]) -> None:
+def _spread(layers: list[list[_LayerSlot]]) -> None:
     """Moves each slot in line with those that it is joined to, as far as its layer has room."""
     for layer in layers:
         _settle(layer, [0.0] * len(layer))
@@ -182,13 +186,13 @@ def _spread(layers: list[list[_Slot]]) -> None:
         slot.across += _MARGIN - least
 
 
-def _less_busy(slot: _Slot) -> list[_Slot]:
+def _less_busy(slot: _LayerSlot) -> list[_LayerSlot]:
     (start,), (end,) = slot.before, slot.after
     lean = len(start.after) - len(end.before)
     return [end] if lean > 0 else [start] if lean < 0 else [start, end]
 
 
-def _settle(layer: list[_Slot], wanted: list[float]) -> None:
+def _settle(layer: list[_LayerSlot], wanted: list[float]) -> None:
     """The places nearest to `wanted` that keep the order and the gaps: isotonic regression."""
     offsets = [0.0] * bool(layer)
     for one, other in pairwise(layer):
@@ -206,7 +210,7 @@ def _settle(layer: list[_Slot], wanted: list[float]) -> None:
         slot.across = mean + offset
 
 
-def _spans(layers: list[list[_Slot]], widest: float) -> list[tuple[float, float]]:
+def _spans(layers: list[list[_LayerSlot]], widest: float) -> list[tuple[float, float]]:
     """Where each layer starts and ends. A wide fan gets more room to open in."""
     spans = []
     start = float(_MARGIN)
@@ -218,7 +222,7 @@ def _spans(layers: list[list[_Slot]], widest: float) -> list[tuple[float, float]
     return spans
 
 
-def _route(chain: list[_Slot], spans: list[tuple[float, float]]) -> tuple[list[Point], Point]:
+def _route(chain: list[_LayerSlot], spans: list[tuple[float, float]]) -> tuple[list[Point], Point]:
     """A start, then three points for each cubic curve: straight in a layer, bending between."""
     first, last = chain[0], chain[-1]
     leaves, arrives = _port(first, first.after, chain[1]), _port(last, last.before, chain[-2])
@@ -236,14 +240,14 @@ def _route(chain: list[_Slot], spans: list[tuple[float, float]]) -> tuple[list[P
     return points, (fmean(spans[label.layer]), label.across)
 
 
-def _port(box: _Slot, joined: list[_Slot], slot: _Slot) -> float:
+def _port(box: _LayerSlot, joined: list[_LayerSlot], slot: _LayerSlot) -> float:
     """Lines meet a box side by side, in the order that they come from."""
     number = sorted(joined, key=lambda each: each.across).index(slot)
     step = min(_BETWEEN_LINES + 4, box.breadth * 0.7 / len(joined))
     return box.across + (number - (len(joined) - 1) / 2) * step
 
 
-def _loop(box: _Slot, spans: list[tuple[float, float]]) -> tuple[list[Point], Point]:
+def _loop(box: _LayerSlot, spans: list[tuple[float, float]]) -> tuple[list[Point], Point]:
     along, side = fmean(spans[box.layer]), box.across - box.breadth / 2
     reach = (box.overhang + _LOOP) / 2
     half, far = box.length * 0.36, side - reach * 4 / 3

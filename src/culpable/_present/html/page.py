@@ -36,10 +36,10 @@ def page_of(
         "ids": [text(run_id, 80) for run_id in places],
     }
     budget = min(_RUN_BYTES, _PAGE_BYTES - len(examples.script_safe(data).encode()))
-    carried = examples.carried(fetch(examples.wanted(figures).keys()), figures, budget)
-    names = [text(name, 40) for name, _ in carried.names.most_common(4)]
+    kept = examples.examples_of(fetch(examples.ranked_ids(figures).keys()), figures, budget)
+    names = [text(name, 40) for name, _ in kept.names.most_common(4)]
     data["name"] = name = ", ".join(names[:3]) + ", ..." * (len(names) > 3) or "Runs"
-    data["pipeline"] = pipeline_of(figures, carried.control)
+    data["pipeline"] = pipeline_of(figures, kept.control)
     style = _asset("report.css")
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     return Template(_asset("report.html")).substitute(
@@ -49,7 +49,7 @@ def page_of(
         script=script,
         script_hash=_hash(script),
         data=examples.script_safe(data),
-        runs=f"[{','.join(carried.runs.get(run_id, 'null') for run_id in places)}]",
+        runs=f"[{','.join(kept.runs.get(run_id, 'null') for run_id in places)}]",
     )
 
 

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 
 from culpable._model import Json
 from culpable._present.html.figures import Figure, text
-from culpable._present.html.layout import Link, Size, lay_out
+from culpable._present.html.layout import Arrow, Size, lay_out
 from culpable._text import one_line
 
 _Ends = tuple[str | None, str]
@@ -37,7 +37,7 @@ def pipeline_of(figures: Sequence[Figure], control: Collection[_Ends]) -> Json:
     labels = ["input", *map(_label, worth_drawing[:_MOST_NODES])]
     boxes = [_INPUT, *((max(104, round(cell_len(each) * 8.2) + 26), 54) for each in labels[1:])]
     links = [
-        Link(place[a], place[b], _size(records[edges[a, b]]) if (a, b) in edges else (0, 0))
+        Arrow(place[a], place[b], _size(records[edges[a, b]]) if (a, b) in edges else (0, 0))
         for a, b in pairs
     ]
     return {

@@ -30,7 +30,7 @@ _ROWS_AT_ONCE = 500
 """rich holds a whole table in memory before it gives the first line."""
 
 
-class Entry(NamedTuple):
+class ListedRun(NamedTuple):
     """As little of a run as its line needs, since a store may hold millions."""
 
     id: str
@@ -42,7 +42,7 @@ class Entry(NamedTuple):
     finding: str
 
 
-def entry_of(verdict: Verdict) -> Entry:
+def entry_of(verdict: Verdict) -> ListedRun:
     run, cause = verdict.run, verdict.cause
     if cause:
         agent, consumer = Workers(run).ends(cause, verdict)
@@ -51,12 +51,12 @@ def entry_of(verdict: Verdict) -> Entry:
     else:
         finding = verdict.symptom or (str(verdict.gaps[0]) if verdict.gaps else "")
     name, finding = clipped(run.name, 24), shortened(finding, 200)
-    return Entry(
+    return ListedRun(
         run.id, run.started_at, verdict.status, name, len(run.steps), run.latency_ms, finding
     )
 
 
-def listing(entries: list[Entry], terminal: Terminal) -> Blocks:
+def listing(entries: list[ListedRun], terminal: Terminal) -> Blocks:
     """A table of runs, with the latest nearest the prompt. A pipe gets every column, uncut."""
     entries = sorted(entries, key=lambda entry: entry.started_at or 0)
     # Our ids begin with the time, so their ends tell them apart.
@@ -97,7 +97,7 @@ def _fitted(row: tuple[str, ...], widths: dict[int, int]) -> list[Text]:
     ]
 
 
-def _cells(entry: Entry, id_start: int) -> tuple[str, ...]:
+def _cells(entry: ListedRun, id_start: int) -> tuple[str, ...]:
     return (
         one_line(entry.id[id_start:]),
         moment(entry.started_at) or "-",

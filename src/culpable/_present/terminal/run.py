@@ -13,7 +13,7 @@ from culpable._model.summary import LABEL_WIDTH
 from culpable._model.verdict import summarize
 from culpable._present import highlight
 from culpable._present.payload import lines_of
-from culpable._present.step_rows import Row, facts_of, outline
+from culpable._present.step_rows import Row, facts_of, rows_of
 from culpable._present.terminal.console import (
     COLUMN_GAP,
     UNLIMITED,
@@ -91,7 +91,7 @@ def _tree(verdict: Verdict, deepest: int) -> Tree:
     if verdict.cause and verdict.cause.step is None:
         title.append("  <== cause: input", "cause")
     parents = [Tree(title, guide_style="dim")]
-    for row in outline(verdict, _MOST_STEPS):
+    for row in rows_of(verdict, _MOST_STEPS):
         del parents[min(row.depth, deepest) + 1 :]
         if row.left_out:
             parents[-1].add(literal(f"... {row.left_out:,} steps", "dim"))
@@ -111,7 +111,7 @@ def _node(row: Row) -> RenderableType:
 
 
 def _payloads(
-    sides: highlight.Exhibit, verdict: Verdict, terminal: Terminal, *, whole: bool
+    sides: highlight.Sides, verdict: Verdict, terminal: Terminal, *, whole: bool
 ) -> Blocks:
     beside = terminal.width >= _SIDE_BY_SIDE and not whole
     width = (terminal.width - 3) // 2 if beside else terminal.width
