@@ -71,7 +71,7 @@ def _judge_for(spec: str) -> Any:
 
 
 def _prepare(judge: Judge) -> Plan[None]:
-    """Loading a model is no part of the time for a case."""
+    """Loads the judge's model first, so that it is no part of the time for a case."""
     if prepare := getattr(judge, "prepare", None):
         (result,) = yield Batch([prepare])
         if isinstance(result, BaseException):

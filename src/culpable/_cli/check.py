@@ -1,4 +1,4 @@
-"""`culpable check`: would the recorded handoffs pass today's contracts?"""
+"""`culpable check`: holds recorded handoffs to today's contracts."""
 
 import argparse
 import json
@@ -62,7 +62,7 @@ def _audited(args: argparse.Namespace, found: scheduler.Found) -> Iterator[Audit
 
 
 def _unused(specs: Mapping[str, Spec], audit: Audit) -> list[str]:
-    """A misspelt name would otherwise look like a contract that held."""
+    """A warning for each contract that matches no agent, and so would seem to have held."""
     seen = {key[0] for key in audit.agents.rows}
     used = {id(spec) for name, spec in specs.items() if name in seen}
     unused = {spec.name for spec in specs.values() if id(spec) not in used and _binds(spec)}

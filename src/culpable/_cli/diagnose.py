@@ -77,7 +77,7 @@ def _described(verdict: Verdict, file: str | None) -> str:
 
 
 def _suspect_reasons(verdict: Verdict) -> list[str]:
-    """What was seen in the first suspect of an unexplained run, the weightiest first."""
+    """The hints about the first suspect of an unexplained run, the weightiest first."""
     if verdict.status != "unexplained" or not verdict.suspects:
         return []
     step, weights = verdict.run.steps[verdict.suspects[0].step], Weights().hints
@@ -91,7 +91,7 @@ def _suspect_reasons(verdict: Verdict) -> list[str]:
 
 
 def _contents(run: Run) -> str:
-    """What the trace held, so that a bad export shows at once."""
+    """A line that counts a run's steps, calls and tokens, so that a bad export shows at once."""
     agents = list(dict.fromkeys(step.agent for step in run.steps if step.kind == "agent"))
     named = ", ".join(shortened(name, 40) for name in agents[:5]) + ", ..." * (len(agents) > 5)
     kinds = Counter(step.kind for step in run.steps)

@@ -1,4 +1,4 @@
-"""`culpable freeze`."""
+"""`culpable freeze`: writes runs as regression cases."""
 
 import argparse
 from collections import defaultdict

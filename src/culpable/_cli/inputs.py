@@ -1,4 +1,4 @@
-"""What the commands take in: runs from files, and agents' specs from a module."""
+"""The commands' inputs: runs from files, and agents' specs from a module."""
 
 import argparse
 import contextlib
@@ -42,7 +42,7 @@ def add_agents(parser: argparse.ArgumentParser, *, required: bool = False) -> No
 
 
 class RunReader:
-    """Reads the runs of one command, and warns of what it skips. `cleanup` ends its spools."""
+    """Reads the runs of one command, and warns of what it skips."""
 
     def __init__(self, cleanup: contextlib.ExitStack) -> None:
         self.missed_a_file = False
@@ -57,7 +57,7 @@ class RunReader:
     def with_files(
         self, paths: Sequence[str], *, history: bool = False
     ) -> Iterator[tuple[str, Run | Verdict]]:
-        """As `read`, each with the name of its file."""
+        """The runs of `read`, each with the name of its file."""
         return self.reporting(paths, lambda tell: located(paths, tell, history, self.source_of))
 
     def keep_pipes(self, paths: Sequence[str]) -> None:
@@ -66,7 +66,7 @@ class RunReader:
             self.source_of(path).keep(self._cleanup)
 
     def read_again(self, paths: Sequence[str]) -> Iterator[Run | Verdict]:
-        """As `read`, without repeating its warnings."""
+        """The runs of `read`, without repeating its warnings."""
         return (found for _, found in located(paths, lambda _: None, False, self.source_of))
 
     def reporting(

@@ -59,7 +59,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
 
 
 def _check_output(output: str, read: list[str]) -> None:
-    """Before the long read, and before `-o runs.jsonl` destroys the runs."""
+    """Refuses an output path that is a folder or holds data, before the long read."""
     if output == "-":
         return
     if not output or os.path.isdir(output) or output.endswith(os.sep):

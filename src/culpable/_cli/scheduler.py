@@ -32,6 +32,8 @@ Work: TypeAlias = Callable[[argparse.Namespace, Found], Iterable[T]]
 
 
 class Executor(Protocol):
+    """A cluster that runs a job on each of some items."""
+
     def map(
         self, job: Callable[[Any], T], items: Sequence[Any], tick: Callable[[int], None]
     ) -> Iterator[T]:

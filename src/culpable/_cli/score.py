@@ -79,7 +79,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
 
 
 def _have_an_agent_in_common(baseline: Scorecard, card: Scorecard) -> bool:
-    """Under their latest names, which is how the sum of the two has them."""
+    """Whether two scorecards share an agent, under its latest name."""
     return len((baseline + card).nodes) < len(baseline.nodes) + len(card.nodes) or not card.nodes
 
 

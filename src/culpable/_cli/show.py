@@ -131,7 +131,7 @@ def _names_of_cause(verdict: Verdict) -> tuple[str, ...]:
 def _single_run(
     found: Iterable[Run | Verdict], run_filter: _RunFilter, args: argparse.Namespace
 ) -> list[Run | Verdict]:
-    """What was read of the one run that is meant. A whole id beats ids that only contain it."""
+    """The verdicts on the one run that is meant. A whole id beats ids that only contain it."""
     ids: dict[str, None] = {}
     kept: dict[str, list[Run | Verdict]] = {}
     for each in found:

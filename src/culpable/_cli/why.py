@@ -1,4 +1,4 @@
-"""`culpable why`."""
+"""`culpable why`: follows a value back to the step that introduced it."""
 
 import argparse
 import json

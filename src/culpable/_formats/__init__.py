@@ -24,7 +24,7 @@ def read(*paths: Path, on_problem: OnProblem | None = None) -> Iterator[Run]:
 def read_verdicts(
     *paths: Path, on_problem: OnProblem | None = None, history: bool = False
 ) -> Iterator[Run | Verdict]:
-    """As `read`, but a stored run comes as its latest verdict, or with `history` as each."""
+    """The runs of `read`, each stored one as its latest verdict, or with `history` as all."""
     from culpable._formats.reader import located
 
     return (found for _, found in located(paths, on_problem, history))

@@ -16,6 +16,8 @@ _LABELS = {"pass": True, "true": True, "fail": False, "false": False}
 
 @dataclass(frozen=True)
 class LabelledCase:
+    """A question for a judge, with its right answer."""
+
     name: str
     question: Question
     should_pass: bool

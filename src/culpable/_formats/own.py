@@ -25,7 +25,7 @@ def run_of(data: dict[str, Any]) -> Run:
 
 
 class Revisions:
-    """Knows which store lines a later one replaces. Remembers only the runs that were revised."""
+    """The latest revision of each stored run that was revised."""
 
     def __init__(self, sources: Iterable[Source], cleanup: contextlib.ExitStack) -> None:
         self.latest: dict[str, float] = {}

@@ -20,6 +20,8 @@ Latest: TypeAlias = Mapping[str, tuple[float, int]]
 
 
 class NumberedFile(NamedTuple):
+    """A file, and its place among those that a command reads."""
+
     number: int
     path: str
     name: str
@@ -27,6 +29,8 @@ class NumberedFile(NamedTuple):
 
 
 class FileDependencies(NamedTuple):
+    """The revised runs and the traces in a file, which other files may hold too."""
+
     revisions: dict[str, float]
     traces: set[str | None]
 
@@ -43,7 +47,7 @@ class _TraceIds(Traces):
 
 
 def dependencies_of(path: str) -> FileDependencies:
-    """What may tie a file to others. What is wrong with it is told when its share is read."""
+    """A file's dependencies. Its problems are reported later, when its share is read."""
     source, spans = Source(path), _TraceIds()
     with contextlib.ExitStack() as cleanup:
         revisions = own.Revisions([source], cleanup)
@@ -57,7 +61,7 @@ def dependencies_of(path: str) -> FileDependencies:
 def divided(
     entries: list[NumberedFile], dependencies: Iterable[FileDependencies]
 ) -> tuple[list[list[NumberedFile]], Latest]:
-    """The shares, those with spans last, as one reader would give their runs."""
+    """The shares of files, those with spans last, and the latest revision of each run."""
     latest: dict[str, tuple[float, int]] = {}
     first_with: dict[str | None, int] = {}
     leader = list(range(len(entries)))

@@ -60,6 +60,8 @@ def found_in(
 
 
 class FileReader:
+    """Reads one file's records, each in the first format that takes it."""
+
     def __init__(
         self,
         source: Source,
@@ -179,7 +181,7 @@ _FORMATS = (
 
 
 def _with_conversations_whole(records: Iterator[JsonRecord]) -> Iterator[JsonRecord]:
-    """Messages that follow each other, in one list or one a line, are one record."""
+    """The records, with each sequence of chat messages joined into one record."""
     messages: list[Json] = []
     line, in_list, is_damaged = 0, False, False
     for record in records:

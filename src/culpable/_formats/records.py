@@ -1,4 +1,4 @@
-"""Splits text into JSON records, one at a time, and finds its footing again after a bad one.
+"""Splits text into JSON records, one at a time, and resumes after a bad one.
 
 JSON Lines, one document, documents back to back and the items of a top-level list are all the same
 here: values that follow each other.
@@ -27,6 +27,8 @@ _LONGEST_TOKEN = 16
 
 
 class JsonRecord(NamedTuple):
+    """One JSON value in a file, or the reason why it cannot be read."""
+
     value: Json
     line: int
     item: int
@@ -114,7 +116,7 @@ class _Text:
         return found[0]
 
     def opens_a_list(self) -> bool:
-        """As opposed to a log line that starts with `[INFO]` or a date."""
+        """Whether the `[` here opens a list, and not a log line's `[INFO]` or date."""
         return not _NO_LIST.match(self._text, self.at)
 
     def take(self, item: int) -> JsonRecord:
@@ -178,7 +180,7 @@ class _Text:
         return f"line {line}, column {index - newline}"
 
     def skip_to_next_record(self) -> None:
-        """To the next line that is neither indented below this one nor closes it."""
+        """Moves to the next line that is neither indented below this one nor closes it."""
         indent = max(self.indent, len(self.margin() or ""))
         self._skip_to(re.compile(rf"\n\0*+[ \t]{{0,{indent}}}{_RECORD_START}"))
 
@@ -217,7 +219,7 @@ class _Text:
         self.at = found.end()
 
     def _read_on(self) -> bool:
-        """At least triples what is unread, so that a long record is parsed few times."""
+        """Reads more text, if there is any. Tripling it means a long record is parsed few times."""
         unread = len(self._text) - self.at
         if unread > MAX_CHARACTERS:
             raise Unreadable(

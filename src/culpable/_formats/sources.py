@@ -35,7 +35,7 @@ class Unreadable(InputError):
 
 
 def files_in(paths: Iterable[Path]) -> list[str]:
-    """Each file once, a folder's by name. Raises `InputError` for a path that does not exist."""
+    """The files under `paths`, each once. Raises `InputError` for a path that does not exist."""
     found: dict[str, str] = {}
     for path in [os.fspath(each) for each in paths]:
         if path == "-":
@@ -138,7 +138,7 @@ class Source:
             self._kept, self.can_be_read_twice = kept, True
 
     def chunks(self) -> Iterator[str]:
-        """Newlines are `\\n`, and a byte that is no UTF-8 is a lone surrogate."""
+        """The text in pieces. Newlines are `\\n`, and a non-UTF-8 byte is a lone surrogate."""
         if kept := self._kept:
             kept.seek(0)
             return itertools.chain(iter(lambda: kept.read(_CHUNK), ""), self._begun or ())

@@ -7,7 +7,7 @@ from culpable._model import Cause, Run, Verdict
 
 
 class Workers:
-    """A run's steps as the scores know them."""
+    """The prebuilt agent that each plumbing step of a run belongs to."""
 
     def __init__(self, run: Run) -> None:
         self._steps = run.steps

@@ -1,4 +1,4 @@
-"""What all records share: cheap construction, and the way to and from JSON."""
+"""The base class of records, with cheap construction and conversion to and from JSON."""
 
 import dataclasses
 import functools
@@ -38,7 +38,7 @@ class Record:
 
 
 def build(cls: type[R], fields: dict[str, Any]) -> R:
-    """`cls(**fields)`, several times faster. Takes `fields` over and checks nothing."""
+    """The record `cls(**fields)`, built several times faster. Keeps `fields` and checks nothing."""
     record = object.__new__(cls)
     object.__setattr__(record, "__dict__", fields)
     return record

@@ -1,4 +1,4 @@
-"""What a scorecard shows. Each figure has the ids of a few runs that show it, latest first."""
+"""The figures of a scorecard. Each has the ids of a few runs that show it, latest first."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -37,9 +37,10 @@ class Score(Record):
 
     @property
     def at_most(self) -> float | None:
-        """Where only failures were seen, as of an agent with no checks that sometimes raises.
+        """An upper bound on the rate where only failures were seen, and otherwise `None`.
 
-        Its `rate` of 0 says nothing. This is the rate if all that went unchecked was good.
+        An agent with no checks that sometimes raises has a `rate` of 0, which says nothing.
+        This is the rate if all that went unchecked was good.
         """
         only_failures = self.failed and self.unchecked and not self.passed
         return self.unchecked / (self.failed + self.unchecked) if only_failures else None
@@ -68,7 +69,7 @@ class Share(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class NodeScore(Record):
-    """An agent's own work: its checks, rubric, `returns` and errors."""
+    """The score of an agent's own work: its checks, rubric, `returns` and errors."""
 
     agent: str
     kind: str
@@ -81,6 +82,8 @@ class NodeScore(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeScore(Record):
+    """The scores of the handoffs from one agent to another."""
+
     producer: str | None
     """`None` is the run's input."""
     consumer: str

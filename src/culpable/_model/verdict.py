@@ -1,4 +1,4 @@
-"""What the rule concluded."""
+"""The verdict on a run, its parts, and the sections in which it is printed."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
@@ -52,7 +52,7 @@ class Cause(Record):
 
     @property
     def place(self) -> str:
-        """`retrieve`, `triage -> route` or `input -> triage`."""
+        """The cause's place as text: `retrieve`, `triage -> route` or `input -> triage`."""
         start = "input" if self.kind == "input" else self.agent
         return one_line(f"{start} -> {self.consumer}" if self.consumer else f"{start}")
 
@@ -75,7 +75,7 @@ def within(run: Run, index: int | None) -> str | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Suspect(Record):
-    """Where to look. A share of suspicion is no probability and names no cause."""
+    """A step worth looking at. Its share of suspicion is no probability and names no cause."""
 
     agent: str
     step: int
@@ -86,7 +86,7 @@ class Suspect(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Cost(Record):
-    """What judging a run took. Tokens are as the judge reported them."""
+    """The questions, tokens and time that judging a run took. The judge reports the tokens."""
 
     questions: int = 0
     cached: int = 0
@@ -122,7 +122,7 @@ class Verdict(Record):
         return coming.result(timeout) if coming else self
 
     async def afinal(self) -> "Verdict":
-        """`final`, without blocking the event loop."""
+        """The verdict that `final` gives, without blocking the event loop."""
         coming: Future[Verdict] | None = vars(self).get("_coming")
         return await asyncio.shield(asyncio.wrap_future(coming)) if coming else self
 
@@ -150,7 +150,7 @@ class Verdict(Record):
 
 
 def summarize(verdict: Verdict, suspect_reasons: Sequence[str] = ()) -> Summary:
-    """What is printed of a verdict: by `str`, in a notebook, and by `show` and `diagnose`."""
+    """The parts that `str`, a notebook, `show` and `diagnose` all print of a verdict."""
     return Summary(verdict.status, verdict.run, list(_sections(verdict, suspect_reasons)))
 
 
@@ -201,7 +201,7 @@ def _trail(run: Run, indexes: tuple[int, ...]) -> str:
 
 
 def _with_excuse(bystander: Cause) -> Cause:
-    """A bystander of the first release, which gave the ground only in its note."""
+    """`bystander` with its `excuse`, which the first release gave only in its note."""
     ground = _EXCUSES_IN_NOTES.get(bystander.note.partition(":")[0], "replay")
     return evolve(bystander, excuse=bystander.excuse or ground)
 

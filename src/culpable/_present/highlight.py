@@ -1,4 +1,4 @@
-"""The two payloads that show a fault, and where in them it lies."""
+"""Chooses the two payloads that show a fault, and marks the offending fields in them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -13,6 +13,8 @@ _TARGETS_SEARCHED = 20
 
 
 class Side(NamedTuple):
+    """The input or the output of a step or of the run, with the fields to mark in it."""
+
     step: int | None
     """`None` is the run itself."""
     part: Literal["input", "output"]
@@ -39,7 +41,7 @@ Sides = tuple[Side, Side]
 
 
 def of_cause(cause: Cause, verdict: Verdict) -> Sides:
-    """Both ends of a handoff, or what a step received and what it made of that."""
+    """The two ends of a handoff, or the input and output of a step, that is a cause."""
     run = verdict.run
     failed = [check for check in verdict.checks if check.status == "fail"]
     alike = [c for c in failed if (c.step, c.consumer) == (cause.step, cause.consumer)]
@@ -56,7 +58,7 @@ def of_check(check: Check, run: Run) -> Sides:
 
 
 def of_step(index: int, verdict: Verdict) -> Sides:
-    """What a step received and sent, with every field marked that a check objected to."""
+    """A step's input and output, with every field marked that a check objected to."""
     step = verdict.run.steps[index]
     received: list[FieldMark] = []
     sent: list[FieldMark] = []
@@ -104,7 +106,7 @@ def of_agent(name: str, verdict: Verdict) -> Sides | None:
 def of_field(
     producer: str | None, field: str, value: Json, note: str, verdict: Verdict
 ) -> Sides | None:
-    """A handoff of `field`, in which `[]` is any item. Where it holds `value`, if anywhere."""
+    """A handoff of `field`, by preference one in which it holds `value`. `[]` is any item."""
     run = verdict.run
     senders = [Side(step.index, "output") for step in run.steps if _is_named(step, producer)]
     found = []
@@ -199,7 +201,7 @@ def _marks(value: Json, problems: Sequence[Problem]) -> tuple[FieldMark, ...]:
 
 
 def _at_other_end(mark: FieldMark, marked: Json, other: Json) -> FieldMark | None:
-    """Where a handoff's other end has the field, perhaps under another name or at any depth."""
+    """The same field in a handoff's other payload, under any name and at any depth."""
     location = mark.location
     missing = not holds(marked, location)
     held = location[:-1] if missing else location

@@ -1,4 +1,4 @@
-"""A payload as indented lines of bounded size, in which the offending fields always stand."""
+"""A payload as indented lines of bounded size, which always include the offending fields."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -33,6 +33,8 @@ class FieldMark(NamedTuple):
 
 
 class Line(NamedTuple):
+    """One line of a drawn payload."""
+
     depth: int
     key: str
     text: str
@@ -41,6 +43,8 @@ class Line(NamedTuple):
 
 
 class _Detail(NamedTuple):
+    """The limits on how much of a payload is drawn."""
+
     items: int
     depth: int
     characters: int
@@ -153,7 +157,7 @@ def _folded(value: Json) -> str:
 
 
 def _message_line(value: Json) -> str:
-    """A chat message on one line: who spoke, the text and the tool calls. Else nothing."""
+    """A chat message or a tool call on one line. For any other value it is empty."""
     if is_call(value):
         return one_line(f"{{{_call(call_of(value))}}}")
     if not is_message(value):

@@ -14,6 +14,8 @@ _SUSPECTS = 3
 
 
 class Row(NamedTuple):
+    """A step in a drawn run, with what the verdict says of it."""
+
     step: Step
     depth: int
     standing: Standing
@@ -23,7 +25,7 @@ class Row(NamedTuple):
 
 
 def rows_of(verdict: Verdict, most: int, keep: frozenset[int] = frozenset()) -> list[Row]:
-    """About `most` rows. Of a longer run: both ends, `keep`, the accused, and their parents."""
+    """A run's rows. Past `most` steps, only both ends, `keep`, the accused and their parents."""
     steps = verdict.run.steps
     standings = _standings(verdict)
     children: dict[int | None, list[Step]] = defaultdict(list)
@@ -56,7 +58,7 @@ def rows_of(verdict: Verdict, most: int, keep: frozenset[int] = frozenset()) -> 
 
 
 def _standings(verdict: Verdict) -> dict[int, tuple[Standing, str]]:
-    """The gravest first."""
+    """The standing and the remark of each step that has one, the gravest first."""
     found: dict[int | None, tuple[Standing, str]] = {}
     if cause := verdict.cause:
         found[cause.step] = ("cause", cause.reason or cause.category or "")
@@ -81,7 +83,7 @@ def _standings(verdict: Verdict) -> dict[int, tuple[Standing, str]]:
 
 
 def facts_of(step: Step) -> list[str]:
-    """What is worth saying beside a step's name."""
+    """The facts that are printed beside a step's name."""
     tokens = (step.tokens_in or 0) + (step.tokens_out or 0)
     facts = [
         step.kind if step.kind != "agent" else "",

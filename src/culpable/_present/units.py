@@ -25,7 +25,7 @@ def moment(seconds: float | None) -> str:
 
 
 def percent(rate: float) -> str:
-    """Never 100% with a failure, nor 0% with a pass."""
+    """A rate as a percentage, which is never 100% with a failure, nor 0% with a pass."""
     if rate in (0, 1):
         return f"{rate:.0%}"
     return f"{min(max(rate, 0.001), 0.999):.1%}"

@@ -1,4 +1,4 @@
-"""From many verdicts to what to fix next."""
+"""Counts many verdicts into a scorecard, and finds drift between two scorecards."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -33,7 +33,7 @@ def score(*sources: object, agents: object = None) -> Scorecard:
 def verdicts_of(
     found: Iterable[Run | Verdict], specs: Mapping[str, Spec] | None = None
 ) -> Iterator[Verdict]:
-    """The verdicts that are scored."""
+    """Each run's stored verdict, or one by code alone if it has none or `specs` are given."""
     weights = Weights()
     for each in found:
         if isinstance(each, Verdict) and specs is None:

@@ -1,6 +1,6 @@
-"""From verdicts to a tally.
+"""Counts verdicts into a tally.
 
-Runs with one outline differ only in a few values. Those are gathered in rows and counted a column
+Runs with one structure differ only in a few values. Those are gathered in rows and counted a column
 at a time, so that a run costs little more than reading it.
 """
 
@@ -45,12 +45,12 @@ def tally_of(verdicts: Iterable[Verdict]) -> Tally:
 
 
 def field_of(problem: Problem) -> str:
-    """Where the problem lies, whichever item of a list it was."""
+    """The path of a problem's field, with `[]` for any item of a list."""
     return shortened(_INDEX.sub("[]", problem.path), 200)
 
 
 class _Group:
-    """The runs of a batch that have one outline."""
+    """The runs of a batch that have one structure."""
 
     def __init__(self, first: Verdict) -> None:
         run = first.run
@@ -216,7 +216,7 @@ class _Batch:
 def _within(
     parents: list[int | None], columns: Sequence[Sequence[int | None]]
 ) -> dict[int | None, list[int]]:
-    """For each step, and as `None` for the run, the tokens of it and of all inside it."""
+    """The tokens of each step with all the steps inside it, and under `None` those of the run."""
     totals: dict[int | None, list[int]] = {}
 
     def add(index: int | None, counts: list[int]) -> None:

@@ -1,4 +1,4 @@
-"""Today's contracts over recorded handoffs, counted by what broke."""
+"""Holds recorded handoffs to today's contracts, and counts what broke."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _BATCH = 200
 
 @dataclass(slots=True)
 class Values(Sum):
-    """The first few in the alphabet, which any order of merging agrees on."""
+    """The first few values in the alphabet, which any order of merging agrees on."""
 
     first: tuple[str, ...] = ()
 
@@ -29,12 +29,16 @@ class Values(Sum):
 
 @dataclass(slots=True)
 class BreachCounts(Sum):
+    """The handoffs that broke one contract in one way, and some of their values."""
+
     handoffs: Occurrences = field(default_factory=Occurrences)
     got: Values = field(default_factory=Values)
 
 
 @dataclass(slots=True)
 class Audit(Sum):
+    """The counts behind `culpable check`."""
+
     runs: int = 0
     broken_runs: int = 0
     contracts: Table[Results] = field(default_factory=tables(Results, _ROWS))

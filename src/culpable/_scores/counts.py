@@ -54,7 +54,7 @@ class Occurrences(Sum):
     ids: tuple[str, ...] = ()
 
     def add(self, ids: Sequence[str]) -> None:
-        """`ids` are sorted."""
+        """Counts one occurrence in each run of `ids`, which are sorted."""
         latest = set(ids[-EXAMPLES:])
         self.count += len(ids)
         self.ids = _latest(latest if len(latest) == EXAMPLES else set(ids), self.ids)
@@ -72,6 +72,8 @@ def _latest(ids: set[str], more: Iterable[str]) -> tuple[str, ...]:
 
 @dataclass(slots=True)
 class Results(Sum):
+    """The occurrences of a pass, a failure and neither."""
+
     passed: Occurrences = field(default_factory=Occurrences)
     failed: Occurrences = field(default_factory=Occurrences)
     unchecked: Occurrences = field(default_factory=Occurrences)
@@ -86,7 +88,7 @@ class Results(Sum):
 
 @dataclass(slots=True)
 class LatestText(Sum):
-    """The greatest of some texts, each of which comes with a run's id."""
+    """The text that came with the latest run's id."""
 
     id: str = ""
     text: str = ""
@@ -115,7 +117,7 @@ class Extremes(Sum):
 
 @dataclass(slots=True)
 class UsageCounts(Sum):
-    """Time, as a histogram whose buckets are under 2% wide, and tokens."""
+    """Latencies, as a histogram whose buckets are under 2% wide, and tokens."""
 
     buckets: Counter[int] = field(default_factory=Counter)
     slowest: Extremes = field(default_factory=Extremes)
@@ -210,7 +212,7 @@ def _coarse(key: Key, level: int) -> Key:
 
 
 def dumped(value: Any) -> Json:
-    """Equal counts give equal data. Fields that are as they began are left out."""
+    """Counts as JSON data, equal for equal counts. Fields at their defaults are left out."""
     if isinstance(value, Table):
         rows = [[list(key), dumped(value.rows[key])] for key in sorted(value.rows)]
         return {"level": value.level, "rows": rows}
@@ -230,7 +232,7 @@ def _blank(cls: Any) -> dict[str, Json]:
 
 
 def loaded(annotation: Any, data: Json, blank: Any = None) -> Any:
-    """Raises `ValueError` if `data` is not what `dumped` gives for that type."""
+    """The counts that `dumped` gave `data` for. Raises `ValueError` if it gave none."""
     origin, args = get_origin(annotation), get_args(annotation)
     if type(None) in args:
         return None if data is None else loaded(args[0], data)

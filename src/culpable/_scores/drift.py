@@ -1,4 +1,4 @@
-"""How runs differ from a baseline by more than chance.
+"""Finds how runs differ from a baseline by more than chance.
 
 Two tests do all the work. Something that one sample has and the other lacks is weighed by the
 exact chance of that, summed over everything else that could have been as unlikely. Common values
@@ -44,7 +44,7 @@ class _Trait(NamedTuple):
 
     @property
     def chances(self) -> tuple[float, float]:
-        """That all the runs which show it would be the baseline's, and that none would."""
+        """The chance that all runs which show it are the baseline's, and that none are."""
         (was, old), (now, new) = self.counts
         return statistics.all_within(was + now, old, old + new), statistics.all_within(
             was + now, new, old + new
@@ -69,7 +69,7 @@ def drift_between(baseline: Tally, current: Tally) -> tuple[Drift, ...]:
 
 
 def _alike(old: Tally, new: Tally) -> tuple[Tally, Tally]:
-    """The two, with their keys equally coarse."""
+    """The two tallies, with their keys equally coarse."""
     names = ("nodes", "routes", "causes", "shapes")
     if all(getattr(old, name).level == getattr(new, name).level for name in names):
         return old, new
@@ -151,6 +151,8 @@ def _place_of(key: Key, tally: Tally) -> str:
 
 
 class _ShapeComparison(NamedTuple):
+    """Compares the values in one handoff with those in the baseline."""
+
     agent: str | None
     place: str
 
@@ -342,7 +344,7 @@ def _changes_of_version(old: Tally, new: Tally, first: str | None) -> str:
 
 
 def _without_echoes(found: list[Drift]) -> Iterator[Drift]:
-    """Leaves out what another finding already says."""
+    """The findings, without those that another one already explains."""
     routes = any(each.kind == "route" and each.agent is None for each in found)
     explained = {
         (d.place, d.field) for d in found if d.kind in ("new_value", "vanished_value") and d.alarm
@@ -360,7 +362,7 @@ def _without_echoes(found: list[Drift]) -> Iterator[Drift]:
 
 
 def _rank(drift: Drift) -> tuple[Json, ...]:
-    """A change in a handoff comes first: routes and causes tend to follow from it."""
+    """A finding's sort key. Handoffs come first: routes and causes tend to follow from them."""
     group = {"route": 1, "cause": 2}.get(drift.kind, 0)
     moved = abs(drift.after[0] / drift.after[1] - drift.before[0] / drift.before[1])
     return (

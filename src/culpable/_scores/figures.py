@@ -1,4 +1,4 @@
-"""From counts to the figures that people read."""
+"""Turns a tally's counts into a scorecard's figures."""
 
 from culpable._model.scores import (
     CauseCount,
@@ -103,7 +103,7 @@ def causes(tally: Tally) -> tuple[CauseCount, ...]:
 
 
 def _places(tally: Tally) -> dict[str, tuple[float, str]]:
-    """Sorts agents as they stand in the pipeline: by their mean place on the routes."""
+    """Each agent's sort key in the pipeline: its mean place on the routes."""
     sums: dict[str, list[int]] = {}
     for key, route in tally.routes.rows.items():
         for place, name in enumerate(key):

@@ -1,6 +1,6 @@
 """What a run adds to the scores, apart from its values and times.
 
-Most runs have the outline of many others, so it is worked out once for all of them.
+Most runs have the structure of many others, so it is worked out once for all of them.
 """
 
 from collections import Counter, defaultdict
@@ -39,7 +39,7 @@ _OF_EDGE = attrgetter("source", "target", "observed")
 
 
 def structure_of(verdict: Verdict) -> Hashable:
-    """Equal for verdicts on which `step_results` and every function here give the same answer."""
+    """A key that is equal where `step_results` and every function here give equal answers."""
     run = verdict.run
     return (
         verdict.status,
@@ -52,6 +52,8 @@ def structure_of(verdict: Verdict) -> Hashable:
 
 
 class HandoffResult(NamedTuple):
+    """Whether one handoff kept its contract, and whether the judge passed it."""
+
     source: int | None
     target: int
     contract: Passed

@@ -1,4 +1,4 @@
-"""`Scorecard`."""
+"""The public scorecard: a tally, and the figures that are read from it."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -57,7 +57,7 @@ class Scorecard:
 
     @property
     def overall(self) -> Score:
-        """`attributed` and `unexplained` runs fail, `passed` ones pass, the rest are unchecked."""
+        """The runs' score. `attributed` and `unexplained` fail, and only `passed` passes."""
         return figures.score_of(self._whole.results)
 
     @property
@@ -66,7 +66,7 @@ class Scorecard:
 
     @cached_property
     def nodes(self) -> tuple[NodeScore, ...]:
-        """In the order of the pipeline, as are `edges`."""
+        """Each agent's score, in the order of the pipeline, as are `edges`."""
         return figures.nodes(self._named)
 
     @cached_property
@@ -75,7 +75,7 @@ class Scorecard:
 
     @cached_property
     def paths(self) -> tuple[PathScore, ...]:
-        """The most frequent first, as are `causes`."""
+        """Each route's score, the most frequent first, as are `causes`."""
         return figures.paths(self._named)
 
     @cached_property
@@ -97,7 +97,7 @@ class Scorecard:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Scorecard":
-        """Raises `ValueError` if `to_dict` did not give `data`."""
+        """The scorecard that `to_dict` gave `data` for. Raises `ValueError` if it is none."""
         version = data.get(FORMAT_KEY) if isinstance(data, Mapping) else None
         if type(version) is not int or version < 1:
             raise InputError(f"it is no scorecard: {FORMAT_KEY!r} is not a whole number from 1 up")
@@ -123,7 +123,7 @@ class Scorecard:
         return Scorecard(both)
 
     def __radd__(self, other: int) -> "Scorecard":
-        """For `sum`, which starts from 0."""
+        """This scorecard, when `sum` adds it to 0."""
         return self if other == 0 else NotImplemented
 
     def __eq__(self, other: object) -> bool:

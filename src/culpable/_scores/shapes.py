@@ -52,6 +52,8 @@ Places: TypeAlias = Sequence[int]
 
 @dataclass(slots=True)
 class ValueShape(Sum):
+    """The types, fields and vocabulary of the values at one place, counted in runs."""
+
     present: Occurrences = field(default_factory=Occurrences)
     absent: Occurrences = field(default_factory=Occurrences)
     """The runs in which the object around it lacked it."""
@@ -109,7 +111,7 @@ def _merge_counts(mine: dict[str, Occurrences], theirs: dict[str, Occurrences]) 
 
 
 def word_of(value: str | int) -> str:
-    """Keeps `1`, `True` and `"1"` apart."""
+    """A value as a key of a vocabulary, in which `1`, `True` and `"1"` differ."""
     return f"'{value}" if isinstance(value, str) else str(value)
 
 
@@ -193,7 +195,7 @@ class Profiler:
     def _vocabulary(
         self, shape: ValueShape, values: Sequence[Json], places: Places, key: str
     ) -> None:
-        """`values` are of one type."""
+        """Counts `values`, which are of one type, into the vocabulary of `shape`."""
         is_text = type(values[0]) is str
         if is_text:
             may_be_word = list(map(ge, repeat(_LONGEST_WORD), map(len, values)))
@@ -228,7 +230,7 @@ def _is_word(text: str) -> bool:
 
 
 def _is_term(text: str) -> bool:
-    """Under a key that suggests prose, even two words are prose."""
+    """Whether text is a word under a key that suggests prose, where two words are prose."""
     return " " not in text and _is_word(text)
 
 

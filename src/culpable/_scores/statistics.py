@@ -1,4 +1,4 @@
-"""How sure a rate is, and how likely a difference between two samples is by chance."""
+"""Confidence intervals, and tests of the difference between two samples."""
 
 import math
 from collections.abc import Sequence

@@ -22,6 +22,8 @@ _DETAILS = 64
 
 @dataclass(slots=True)
 class NodeCounts(Sum):
+    """The counts for one agent."""
+
     runs: Occurrences = field(default_factory=Occurrences)
     kind: LatestText = field(default_factory=LatestText)
     results: Results = field(default_factory=Results)
@@ -33,6 +35,8 @@ class NodeCounts(Sum):
 
 @dataclass(slots=True)
 class EdgeCounts(Sum):
+    """The counts for the handoffs from one agent to another."""
+
     direct: int = 0
     contract: Results = field(default_factory=Results)
     judged: Results = field(default_factory=Results)
@@ -41,12 +45,16 @@ class EdgeCounts(Sum):
 
 @dataclass(slots=True)
 class PathCounts(Sum):
+    """The counts for the runs that took one route."""
+
     results: Results = field(default_factory=Results)
     spent: UsageCounts = field(default_factory=UsageCounts)
 
 
 @dataclass(slots=True)
 class FailureCounts(Sum):
+    """The counts for the runs that failed of one cause."""
+
     runs: Occurrences = field(default_factory=Occurrences)
     reason: LatestText = field(default_factory=LatestText)
     bases: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
@@ -58,6 +66,8 @@ class FailureCounts(Sum):
 
 @dataclass(slots=True)
 class Tally(Sum):
+    """All the counts behind a scorecard."""
+
     statuses: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
     nodes: Table[NodeCounts] = field(default_factory=tables(NodeCounts, _ROWS))
     edges: Table[EdgeCounts] = field(default_factory=tables(EdgeCounts, 5000))

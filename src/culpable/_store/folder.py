@@ -1,4 +1,4 @@
-"""Writing to the store, and finding one run in it."""
+"""Writes to the store, and finds one run in it."""
 
 import contextlib
 import json
@@ -31,15 +31,17 @@ class _File:
 
 
 class Store:
+    """A folder of runs and their verdicts, to which several processes may write."""
+
     def __init__(self, folder: str | os.PathLike[str], limit: int | None = None) -> None:
-        """Past `limit` bytes in all, the oldest files are deleted."""
+        """Opens nothing yet. Past `limit` bytes in all, the oldest files are deleted."""
         self.folder = Path(folder).expanduser().absolute()
         self._limit = limit
         self._file_bytes = min(_FILE_BYTES, limit // 8) if limit else _FILE_BYTES
         self._file = _File()
 
     def write(self, verdict: Verdict, revised: bool = False) -> None:
-        """Returns when the line is with the operating system. Raises `OSError`."""
+        """Appends a verdict, and returns when the operating system has it. Raises `OSError`."""
         line = encode(verdict, time.time_ns() if revised else 0)
         if self._file.pid != os.getpid():  # Forked, perhaps while another thread held the lock.
             self._file = _File()
@@ -61,7 +63,7 @@ class Store:
                 self._prune(self._limit - self._file_bytes, file.path)
 
     def _append(self, path: str, line: bytes) -> int:
-        """Returns the new size of the file."""
+        """Appends a line, and returns the new size of the file."""
         # Opened for each line: a descriptor would go on writing to a file that was deleted.
         try:
             descriptor = os.open(path, _FLAGS, 0o666)

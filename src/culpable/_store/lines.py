@@ -16,7 +16,7 @@ _OTHER_LINE_ENDS = "\x85\u2028\u2029"
 
 
 def encode(verdict: Verdict, revision: int) -> bytes:
-    """The keys before `run` keep their order, so that a search need not parse whole lines."""
+    """A verdict's line. The keys before `run` keep their order, so a search need not parse it."""
     run = verdict.run
     head = {"culpable": FORMAT, "revision": revision, "id": run.id, "thread": run.thread}
     conclusions = brief(verdict)
@@ -41,7 +41,7 @@ def _bulk(data: dict[str, Any]) -> bytes:
 
 
 def decode(data: Mapping[str, Any]) -> Verdict:
-    """Raises `ValueError` if `data` is no such line."""
+    """The verdict in a parsed line. Raises `ValueError` if `data` is no such line."""
     version = data.get("culpable")
     if type(version) is not int or version < 1:
         raise ValueError("its format version is not a number from 1 up")
@@ -68,5 +68,5 @@ def _checked(fields: dict[str, Any], conclusions: dict[str, Any]) -> Verdict:
 
 
 def key_text(key: str, value: str) -> bytes:
-    """How `id` or `thread` stands at the start of a line."""
+    """The bytes that `id` or `thread` has at the start of a line."""
     return f',"{key}":{_encode(value)},'.encode()

@@ -24,6 +24,8 @@ _LEAST_ROOM = 500
 
 
 class Examples(NamedTuple):
+    """The runs in a page, and what else the page learns from them."""
+
     runs: dict[str, str]
     """JSON text by id."""
     names: Counter[str]
@@ -44,7 +46,7 @@ def ranked_ids(figures: Sequence[Figure]) -> dict[str, int]:
 
 
 def examples_of(verdicts: Iterable[Verdict], figures: Sequence[Figure], budget: int) -> Examples:
-    """Those of the wanted runs that fit in `budget` bytes."""
+    """The runs that figures cite, as many as fit in `budget` bytes."""
     ranks = ranked_ids(figures)
     share = budget // max(len(ranks), 1)
     citing: dict[str, dict[int, Figure]] = defaultdict(dict)

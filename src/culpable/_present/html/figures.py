@@ -1,4 +1,4 @@
-"""What a reader can click on: each of a scorecard's figures, with the runs behind it."""
+"""The figures that a reader of the page can select, each with the runs behind it."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -16,12 +16,16 @@ _SHARES = 6
 
 
 class RunGroup(NamedTuple):
+    """Some runs that show a figure, under a label such as `Failed`."""
+
     label: str
     ids: Sequence[str]
 
 
 @dataclass(frozen=True)
 class Figure:
+    """One cause, drift, edge, node or path in the page."""
+
     kind: str
     title: str
     record: Any

@@ -26,18 +26,24 @@ _SWEEPS = 12
 
 
 class Arrow(NamedTuple):
+    """An edge between two boxes, with the size of its label."""
+
     source: int
     target: int
     label: Size
 
 
 class Curve(NamedTuple):
+    """The line that is drawn for an arrow, and the centre of its label."""
+
     path: str
     """SVG path data, from the source to the target."""
     label: Point
 
 
 class Placement(NamedTuple):
+    """The size of a drawing, and where its boxes and arrows are."""
+
     size: Size
     centres: list[Point]
     routes: list[Curve]
@@ -45,7 +51,7 @@ class Placement(NamedTuple):
 
 @dataclass(eq=False)
 class _LayerSlot:
-    """`length` runs with the flow, and `breadth` and `across` at right angles to it."""
+    """The room for a box or a line in one layer. `length` is along the flow, `breadth` across."""
 
     layer: int
     length: float = 0
@@ -59,7 +65,7 @@ class _LayerSlot:
 
 
 def lay_out(boxes: Sequence[Size], links: Sequence[Arrow], *, downwards: bool) -> Placement:
-    """The first box starts the flow. Earlier links are the likelier to run forwards."""
+    """The placement of a graph. The first box starts it, and earlier links tend to run forwards."""
 
     def turned(pair: tuple[float, float]) -> tuple[float, float]:
         return (pair[1], pair[0]) if downwards else pair
@@ -211,7 +217,7 @@ def _settle(layer: list[_LayerSlot], wanted: list[float]) -> None:
 
 
 def _spans(layers: list[list[_LayerSlot]], widest: float) -> list[tuple[float, float]]:
-    """Where each layer starts and ends. A wide fan gets more room to open in."""
+    """The start and end of each layer. A wide fan gets more room to open in."""
     spans = []
     start = float(_MARGIN)
     for layer in layers:
@@ -223,7 +229,7 @@ def _spans(layers: list[list[_LayerSlot]], widest: float) -> list[tuple[float, f
 
 
 def _route(chain: list[_LayerSlot], spans: list[tuple[float, float]]) -> tuple[list[Point], Point]:
-    """A start, then three points for each cubic curve: straight in a layer, bending between."""
+    """A line's start, then three points for each cubic curve in it; and its label's centre."""
     first, last = chain[0], chain[-1]
     leaves, arrives = _port(first, first.after, chain[1]), _port(last, last.before, chain[-2])
     corners = [(fmean(spans[first.layer]) + first.length / 2, leaves)]
@@ -241,7 +247,7 @@ def _route(chain: list[_LayerSlot], spans: list[tuple[float, float]]) -> tuple[l
 
 
 def _port(box: _LayerSlot, joined: list[_LayerSlot], slot: _LayerSlot) -> float:
-    """Lines meet a box side by side, in the order that they come from."""
+    """The place where a line meets a box, beside the others in the order that they come from."""
     number = sorted(joined, key=lambda each: each.across).index(slot)
     step = min(_BETWEEN_LINES + 4, box.breadth * 0.7 / len(joined))
     return box.across + (number - (len(joined) - 1) / 2) * step

@@ -24,7 +24,7 @@ def page_of(
     drift: Sequence[Drift],
     fetch: Callable[[Collection[str]], Iterable[Verdict]],
 ) -> str:
-    """`fetch` gives the verdicts on the runs with those ids, as far as it can find them."""
+    """The page's HTML. `fetch` gives the verdicts on the runs with some ids, if it finds them."""
     figures, left_out = figures_of(scores, baseline, drift)
     places: dict[str, int] = {}
     data = {

@@ -22,7 +22,7 @@ _UNSCORED = (12, 12)
 
 
 def pipeline_of(figures: Sequence[Figure], control: Collection[_Ends]) -> Json:
-    """Laid out twice: across for a wide window, and downwards for a narrow one."""
+    """The pipeline's graph, laid out across for a wide window and downwards for a narrow one."""
     records = [figure.record for figure in figures]
     nodes = {f.record.agent: at for at, f in enumerate(figures) if f.kind == "node"}
     edges = {
@@ -60,7 +60,7 @@ def _of_kind(kind: str, figures: Sequence[Figure]) -> list[Any]:
 
 
 def _names(figures: Sequence[Figure], edges: Collection[_Ends]) -> list[str]:
-    """Those at fault first. A model that agents only call would tie them all together."""
+    """The agents to draw, those at fault first. A shared model would tie them all together."""
     joined = dict.fromkeys(name for ends in edges for name in ends)
     at_fault = [name for c in _of_kind("cause", figures)[:10] for name in (c.agent, c.consumer)]
     agents = [
@@ -74,7 +74,7 @@ def _names(figures: Sequence[Figure], edges: Collection[_Ends]) -> list[str]:
 def _lines(
     handoffs: Mapping[_Ends, int], control: Collection[_Ends], place: Mapping[str | None, int]
 ) -> list[_Ends]:
-    """The busiest first, so that those run forwards and the rest close the loops."""
+    """The lines to draw, busiest first, so that those run forwards and the rest close the loops."""
     drawn = [ends for ends in handoffs if place.keys() >= set(ends)][:_MOST_LINES]
     drawn.sort(key=lambda ends: -handoffs[ends])
     dashed = [ends for ends in control if place.keys() >= set(ends) and ends not in handoffs]
@@ -84,7 +84,7 @@ def _lines(
 
 
 def _label(name: str) -> str:
-    """Long names tend to differ at one end or the other."""
+    """A name, shortened in the middle, since long names tend to differ at their ends."""
     name, half = one_line(name), _LONGEST_NAME // 2
     return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
 

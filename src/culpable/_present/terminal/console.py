@@ -37,10 +37,10 @@ _THEME = Theme(
 
 
 class Terminal:
-    """What a stream can show. A pipe gets no colour, and tables and trees at full width."""
+    """A stream to print on. A pipe gets no colour, and tables and trees at full width."""
 
     def __init__(self, stream: TextIO | None = None, *, wrap: bool = True) -> None:
-        """Without a stream it gives plain `lines`. `wrap=False` keeps long lines on any screen."""
+        """Takes no stream if only `lines` is wanted. `wrap=False` keeps long lines whole."""
         self._stream = stream = stream or io.StringIO()
         is_tty = stream.isatty()
         self._has_colour = (

@@ -31,7 +31,7 @@ _ROWS_AT_ONCE = 500
 
 
 class ListedRun(NamedTuple):
-    """As little of a run as its line needs, since a store may hold millions."""
+    """The fields of a run that its line needs. They are few, since a store may hold millions."""
 
     id: str
     started_at: float | None

@@ -149,7 +149,7 @@ def _table(
     score_of: Callable[[T], Score],
     cells_of: Callable[[T], tuple[str, ...]],
 ) -> Blocks:
-    """Of too many rows, those with the most failures. Empty columns are left out."""
+    """A table without its empty columns. Of too many rows, it keeps those that fail most."""
     if not items:
         return
     worst = sorted(range(len(items)), key=lambda at: -score_of(items[at]).failed)[:_ROWS]
