@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 
 def duration(milliseconds: float | None) -> str:
+    """A duration as text. The script of the HTML page has the same rule."""
     if milliseconds is None:
         return ""
     if milliseconds < 9.95:
@@ -11,7 +12,7 @@ def duration(milliseconds: float | None) -> str:
     if milliseconds < 999.5:
         return f"{milliseconds:.0f} ms"
     seconds = milliseconds / 1000
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
 
 
 def moment(seconds: float | None) -> str:

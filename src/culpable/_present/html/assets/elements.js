@@ -41,8 +41,9 @@ function percent(rate) {
 
 function duration(ms) {
   if (ms === null) return "–";
-  if (ms < 1) return "<1 ms";
-  return ms < 999.5 ? `${Math.round(ms)} ms` : `${number(Math.round(ms / 100) / 10)} s`;
+  if (ms < 9.95) return ms < 0.05 ? "<0.1 ms" : `${ms.toFixed(1)} ms`;
+  if (ms < 999.5) return `${Math.round(ms)} ms`;
+  return ms < 120000 ? `${(ms / 1000).toFixed(1)} s` : `${(ms / 60000).toFixed(1)} min`;
 }
 
 // In heavy traffic the leading cause may still pass 99% of the time, and must not look healthy.
