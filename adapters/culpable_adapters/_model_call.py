@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 
-recorded_above: ContextVar[Callable[[], bool] | None] = ContextVar(
+from culpable._adapt import OpenStep
+
+recorded_above: ContextVar[Callable[[], OpenStep | None] | None] = ContextVar(
     "culpable_model_call", default=None
 )
-"""Set by a framework's adapter: says whether a request sent now is a step of its own already."""
+"""Set by a framework's adapter: gives the step that a request sent now already is."""
 
 
-def is_recorded_above() -> bool:
+def step_above() -> OpenStep | None:
     ask = recorded_above.get()
-    return ask is not None and ask()
+    return ask() if ask else None

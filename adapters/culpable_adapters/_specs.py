@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from culpable._adapt import Recording, log_fault
-from culpable._adapt.specs import Callee, Spec, callee_of
+from culpable._adapt.specs import WILDCARD, Callee, Spec, callee_of, laid_over, wildcard_in
 
 _NAMES = 4096  # Some applications name each call afresh.
 
@@ -15,7 +15,8 @@ _NAMES = 4096  # Some applications name each call afresh.
 class Specs:
     def __init__(self, given: Mapping[str, Spec]) -> None:
         self.given = given
-        self._unmet = {spec.name for spec in given.values()}
+        self.wildcard = wildcard_in(given)
+        self._unmet = {spec.name for spec in given.values()} - {WILDCARD}
         self._plain: dict[tuple[str, str], Spec] = {}
         self._decorated: weakref.WeakKeyDictionary[Callee, dict[tuple[str, str], Spec]] = (
             weakref.WeakKeyDictionary()
@@ -26,7 +27,9 @@ class Specs:
         callee = None if name in self.given else callee
         known = self._decorated.setdefault(callee, {}) if callee else self._plain
         if (spec := known.get((name, what))) is None:
-            spec = self.given.get(name) or Spec(name=name)
+            spec = Spec(name=name)
+            if name in self.given:
+                spec = laid_over(spec, self.given[name], pin=True)
             if callee:
                 spec = callee.resolved(callee.function)[0]
                 if spec.name == getattr(callee.function, "__name__", None):

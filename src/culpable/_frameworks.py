@@ -32,6 +32,15 @@ _MIDDLEWARE_HOOKS = (".before_agent", ".before_model", ".after_model", ".after_a
 
 # Users call their own packages `agents` too.
 _PACKAGES = ("langchain_core.", "langgraph.", "agents.run_context", "agents.tool_context")
+_LIBRARIES = (
+    "culpable",
+    "culpable_adapters",
+    "langchain",
+    "langgraph",
+    "openai",
+    "pydantic",
+    "wrapt",
+)
 _INJECTED_TYPES = re.compile(
     r"\b(?:RunnableConfig|Runtime|ToolRuntime|BaseStore|RunContextWrapper|ToolContext"
     r"|\w*CallbackManagerFor\w+|BaseCallbackManager|Injected(?:State|Store|ToolCallId|ToolArg))\b"
@@ -112,3 +121,15 @@ def langchain_message_from(value: object) -> Any:
             entry = {"type": value["type"], "data": copy.deepcopy(value)}
             return library.messages_from_dict([entry])[0]
     return None
+
+
+def goto_of(command: Any) -> tuple[str, ...]:
+    """The nodes that a LangGraph `Command` sends the run to."""
+    goto = command.goto if descends_from(command, "Command") else ()
+    targets = goto if isinstance(goto, list | tuple) else [goto]
+    return tuple(dict.fromkeys(str(getattr(each, "node", each)) for each in targets if each))
+
+
+def is_library_module(name: str) -> bool:
+    """Whether a module is ours or a framework's, and so holds none of the application's code."""
+    return name.partition(".")[0] in _LIBRARIES or name.startswith("langchain_")

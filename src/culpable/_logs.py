@@ -40,6 +40,7 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
     return fields | {
         "secondary": ", ".join(each.place for each in verdict.secondary) or None,
         "bystanders": ", ".join(each.place for each in verdict.bystanders) or None,
+        "warnings": ", ".join(f"{each.place} {each.category}" for each in verdict.warnings) or None,
         "gaps": len(verdict.gaps) or None,
         "first_gap": str(verdict.gaps[0]) if verdict.gaps else None,
         "run_thread": run.thread,

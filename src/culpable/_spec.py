@@ -1,5 +1,6 @@
 """What the developer says about an agent."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -11,6 +12,11 @@ from culpable._model import Run, Step
 
 StepCheck: TypeAlias = Callable[[Step], object]
 Outcome: TypeAlias = Callable[[Run], object] | str
+Expected: TypeAlias = str | type[BaseException]
+
+WILDCARD = "*"
+_ADDED = ("checks", "expected")
+_MOST_CACHED = 4096  # Some applications name each call afresh.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -29,13 +35,87 @@ class Spec:
     strict: bool | None = None
     effects: bool | None = None
     ignore: tuple[str, ...] = ()
+    expected: tuple[Expected, ...] = ()
+    pinned: frozenset[str] = frozenset()
+    """The options that came from an adapter's `agents=`, which a monitor's leave alone."""
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
         """The fields that it gives to each of its steps."""
         fields = {name: getattr(self, name) for name in ("role", "version", "effects", "aliases")}
         fields["kind"] = "tool" if self.role == "tool" else "agent"
+        fields["expected"] = names_of(self.expected)
         return {name: value for name, value in fields.items() if value != getattr(Step, name)}
+
+    @functools.cached_property
+    def stated(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        options = ((each.name, getattr(self, each.name)) for each in dataclasses.fields(Spec))
+        return {name: v for name, v in options if v != getattr(Spec, name) and name != "pinned"}
+
+
+def laid_over(base: Spec, given: Spec, *, pin: bool = False) -> Spec:
+    """`base`, with each option that `given` states in place of its own."""
+    stated = {name: value for name, value in given.stated.items() if name not in base.pinned}
+    return replace(base, **stated, pinned=base.pinned.union(stated if pin else ()))
+
+
+def with_wildcard(spec: Spec, wildcard: Spec) -> Spec:
+    """`spec`, with the checks of `"*"` beside its own, and its other options where it has none."""
+    taken = {name: value for name, value in wildcard.stated.items() if name not in spec.stated}
+    taken |= {
+        name: tuple(dict.fromkeys((*getattr(spec, name), *getattr(wildcard, name))))
+        for name in _ADDED
+    }
+    taken.update(name=spec.name, aliases=spec.aliases)
+    return replace(spec, **taken)
+
+
+class Overlay:
+    """The specs in an `agents=`, to be laid over those that steps bring with them."""
+
+    def __init__(self, agents: Mapping[str, Spec]) -> None:
+        self.agents = agents
+        self._made: dict[tuple[Spec, bool], Spec] = {}
+
+    def over(self, spec: Spec, may_be_agent: bool) -> Spec:
+        """`may_be_agent` is false for a tool, a model call, a router and plumbing."""
+        if (made := self._made.get((spec, may_be_agent))) is None:
+            made = spec
+            if given := named(self.agents, spec.name, *spec.aliases):
+                made = laid_over(spec, given)
+                if made.name != spec.name:
+                    made = replace(made, aliases=(*made.aliases, spec.name))
+            if may_be_agent and made.role != "tool" and WILDCARD in self.agents:
+                made = with_wildcard(made, self.agents[WILDCARD])
+            if len(self._made) > _MOST_CACHED:
+                self._made.clear()
+            self._made[spec, may_be_agent] = made
+        return made
+
+
+def wildcard_in(agents: Mapping[str, Spec]) -> Overlay | None:
+    """The `"*"` of an adapter's `agents=`, whose other entries the adapter matches itself."""
+    return Overlay({WILDCARD: agents[WILDCARD]}) if WILDCARD in agents else None
+
+
+def named(agents: Mapping[str, Spec], *names: str) -> Spec | None:
+    """The spec under the first of `names` that has one."""
+    return next((agents[name] for name in names if name in agents), None)
+
+
+def expected_in(given: object, owner: str) -> tuple[Expected, ...]:
+    """The categories and exception types in an `expected=`. Raises `TypeError` for all else."""
+    items = tuple(given) if isinstance(given, list | tuple | set | frozenset) else (given,)
+    for item in items:
+        is_exception = isinstance(item, type) and issubclass(item, BaseException)
+        if not (is_exception or isinstance(item, str)):
+            raise TypeError(f"{owner}(expected=...) takes categories and exception types: {item!r}")
+    return items
+
+
+def names_of(expected: Iterable[Expected]) -> tuple[str, ...]:
+    return tuple(each if isinstance(each, str) else each.__name__ for each in expected)
 
 
 def spec_of(value: object, not_contracts: Iterable[Any] = ()) -> Spec | None:

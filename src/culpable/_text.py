@@ -41,6 +41,12 @@ def error_text(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
+def kind_of_error(text: str) -> str:
+    """The type in what `error_text` gave, or `error` if the text names none."""
+    kind = text.partition(":")[0]
+    return kind if kind.isidentifier() else "error"
+
+
 def unknown_name(what: str, name: str, known: Iterable[str], where: str) -> str:
     """The message for a name that matches nothing."""
     names = sorted(set(known))

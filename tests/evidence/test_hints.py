@@ -106,9 +106,3 @@ def test_a_reply_after_which_the_instruction_is_repeated_is_suspected():
         order, ("reader", "A page on the coastal tramway."), order, ("reader", "1901")
     )
     assert hinted(run, "asked again") == [1]
-
-
-def test_the_first_work_in_a_group_chat_is_suspected_over_the_brief():
-    request = "Which of the tram lines along the coast was the first to open?"
-    turns = [("lead", f"Our task: {request}"), *[(name, f"{name} agrees") for name in "abca"]]
-    assert hinted(conversation(*turns, request=request), "first attempt") == [1]

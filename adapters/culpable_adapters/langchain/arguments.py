@@ -1,14 +1,12 @@
-"""Arguments that a tool's own schema turned away. Whoever wrote the call answers for them."""
+"""Who wrote the call whose arguments a LangChain tool's schema turned away."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from culpable import Check, Step
+from culpable import Step
 from culpable._adapt import OpenStep
-from culpable._adapt.specs import Contract
-from culpable._adapt.values import Json, Problem, calls_in
-
-_SHOWN = 3
+from culpable._adapt.values import Json, calls_in
+from culpable_adapters._arguments import breaches_in, refuse_arguments
 
 
 class ToolCall(NamedTuple):
@@ -34,7 +32,7 @@ class ToolCall(NamedTuple):
             fields &= faulty
             if not fields:
                 return
-        found = self._breaches(shown)
+        found = breaches_in(self.tool.args_schema, shown)
         breaches = [
             each
             for each in found
@@ -42,32 +40,11 @@ class ToolCall(NamedTuple):
         ]
         if error is None and found and not breaches and isinstance(shown, dict):
             return
-        problems: tuple[Problem, ...] = tuple(each.problem(shown) for each in breaches)
         writer = self._writer(recording.steps[: step.index], shown)
         if writer is None:
             where = (breaches[0].location, breaches[0].missing) if breaches else ((), False)
             writer = recording.writer_of(record, *where)
-        reason = "; ".join(map(str, problems[:_SHOWN])) or "the arguments do not fit its schema"
-        recording.add_check(
-            Check(
-                name="arguments",
-                category="contract_violation",
-                status="fail",
-                method="error",
-                step=writer,
-                consumer=record.agent,
-                consumer_step=step.index,
-                problems=problems,
-                reason=reason,
-            )
-        )
-        step.set(ending="refused")
-
-    def _breaches(self, shown: Json) -> list[Any]:
-        try:
-            return Contract(self.tool.args_schema).examine(shown, False).breaches
-        except Exception:  # A schema that only an older pydantic reads, or a validator that raises.
-            return []
+        refuse_arguments(step, writer, breaches, shown)
 
     def _writer(self, earlier: Sequence[Step], shown: Json) -> int | None:
         """The last step to make or change this call. A model speaks for its agent."""

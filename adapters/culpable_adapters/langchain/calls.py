@@ -14,14 +14,14 @@ from langchain_core.tools import ToolException
 from culpable import HandoffViolation
 from culpable._adapt import current
 from culpable._adapt.specs import Spec
-from culpable._adapt.values import descends_from, without_metadata
+from culpable._adapt.values import descends_from, ending_of, goto_of, without_metadata
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, substitute
 from culpable_adapters.langchain.arguments import ToolCall
 from culpable_adapters.langchain.caller import UNKNOWN, Caller, is_from_tool_schema
-from culpable_adapters.langchain.invocation import Invocation, goto_of
-from culpable_adapters.langchain.replies import reply_in, tokens_in
+from culpable_adapters.langchain.invocation import Invocation
+from culpable_adapters.langchain.replies import finish_reason_of, reply_in, tokens_in, tools_in
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -157,7 +157,8 @@ class Calls(BaseCallbackHandler):
         name = str(event.get("name") or (is_default and model) or own_name)
         if invocation := self._begin(name, self._specs.find(name, "model"), input, event):
             invocation.fields.update(kind="model", model=model and str(model))
-            recorded_above.set(invocation.is_requesting)
+            invocation.fields["tools"] = tools_in(event)
+            recorded_above.set(invocation.requesting_step)
             self._start(invocation, input)
             _follow_failed_model(invocation)
 
@@ -170,6 +171,8 @@ class Calls(BaseCallbackHandler):
         if invocation := self._own(run_id):
             reply = reply_in(response)
             self._close(invocation, reply, reply, **tokens_in(response))
+            if step := invocation.step:
+                step.set(**ending_of(step.record.output, finish_reason_of(response)))
 
     @guarded
     def on_tool_start(self, serialized: Any, input_str: str, **event: Any) -> None:

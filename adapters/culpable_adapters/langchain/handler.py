@@ -23,6 +23,7 @@ from culpable_adapters.langchain.invocation import (
     Invocation,
     running,
 )
+from culpable_adapters.langchain.parsers import note_unparsed
 
 _PLUMBING = re.compile(
     r"Runnable(Sequence|Parallel|Each|Assign|Passthrough|Pick|Branch|WithFallbacks"
@@ -173,6 +174,8 @@ class CallbackHandler(Calls):
 
     def _ended(self, invocation: Invocation, output: Any, error: BaseException | None) -> None:
         super()._ended(invocation, output, error)
+        if invocation.is_parser and output is None and isinstance(error, ValueError | None):
+            note_unparsed(invocation.recording, invocation.input, error)
         if root := self._roots.pop(invocation.run_id, None):
             recording = invocation.recording
             paused = any(step.ending == "paused" for step in recording.steps)
@@ -215,10 +218,12 @@ class CallbackHandler(Calls):
         if not (invocation := self._begin(name, spec, input, event)):
             return
         invocation.arranges, invocation.callee = arranges, callee
+        invocation.fields["wildcard"] = None if is_stock else self._specs.wildcard
         invocation.parent_run_id = event.get("parent_run_id")
         if not arranges and (is_stock or caller.runnable is None):
             invocation.arranges = "Stock" if is_stock else _UNSEEN
         invocation.is_watched = caller.is_watched
+        invocation.is_parser = "Parser" in name
         if folded and is_stock and not invocation.recording.off:
             invocation.spec_on_failure = self._specs.find(name, "chain")
         if "langgraph_node" in (event.get("metadata") or ()):

@@ -8,7 +8,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from culpable._adapt import Lane, OpenStep, Position, is_failure, lane_owner, position
 from culpable._adapt.specs import Callee, Spec
-from culpable._adapt.values import descends_from, is_control_flow
+from culpable._adapt.values import is_control_flow
 from culpable_adapters.langchain.arguments import ToolCall
 from culpable_adapters.langchain.caller import UNKNOWN
 
@@ -41,6 +41,7 @@ class Invocation:
         self.step: OpenStep | None = None
         self.is_open = True
         self.has_streamed = False
+        self.is_parser = False
         self.is_watched = False
         """It is a graph that `watch` records, or runs within one."""
         self.arranges: str | None = None
@@ -123,9 +124,11 @@ class Invocation:
                 self._inside = (self.step or self._open(None)).position_inside()
         return self._inside
 
-    def is_requesting(self) -> bool:
-        """Whether a request sent now is this model call's own."""
-        return self.is_open and not (self.has_streamed or self.recording.over)
+    def requesting_step(self) -> OpenStep | None:
+        """Its step, if a request sent now is this model call's own."""
+        return (
+            self.step if self.is_open and not (self.has_streamed or self.recording.over) else None
+        )
 
     def lead_here(self, caller_at: Position | None, caller_waits: bool) -> None:
         """Have the code that it runs stand inside it.
@@ -169,13 +172,11 @@ class Invocation:
         self._end()
         if self.step is None:
             return
-        if is_control_flow(error):
-            if goto := goto_of(error.args[0] if error.args else None):
-                self.step.set(goto=goto)
-                self.step.stop("returned", self.recording.snapshot(error.args[0].update))
-            else:
-                self.step.stop("paused")
-        elif upstream and not self._holds(self.recording.raiser_of(error)):
+        if (
+            not is_control_flow(error)
+            and upstream
+            and not self._holds(self.recording.raiser_of(error))
+        ):
             self.step.stop("cancelled")
         else:
             self.step.fail(error)
@@ -207,9 +208,3 @@ def running() -> UUID | None:
     """The runnable whose code this is."""
     config = var_child_runnable_config.get()
     return getattr(config and config.get("callbacks"), "parent_run_id", None)
-
-
-def goto_of(command: Any) -> tuple[str, ...]:
-    goto = command.goto if descends_from(command, "Command") else ()
-    targets = goto if isinstance(goto, list | tuple) else [goto]
-    return tuple(dict.fromkeys(str(getattr(each, "node", each)) for each in targets if each))

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessageChunk, ToolMessage, message_chunk
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.outputs import LLMResult
 
-from culpable._adapt.values import snapshot
+from culpable._adapt.values import ending_of, names_of_tools, snapshot
 
 
 def reply_in(response: LLMResult) -> Any:
@@ -32,6 +32,27 @@ def tokens_in(response: LLMResult) -> dict[str, int]:
     counts = [usage.get(name) if isinstance(usage, Mapping) else None for name in names]
     fields = zip(("tokens_in", "tokens_out"), counts, strict=True)
     return {field: count for field, count in fields if isinstance(count, int)}
+
+
+def finish_reason_of(response: LLMResult) -> str | None:
+    """The finish reason beside the reply, where a plain model keeps it."""
+    details = [each.generation_info for each in _generations(response)[:1]]
+    return ending_of([*details, response.llm_output]).get("finish_reason")
+
+
+def tools_in(event: Mapping[str, Any]) -> tuple[str, ...] | None:
+    """The tools bound to a model. `None` if its parameters list none, since some never do."""
+    options = {**(event.get("options") or {}), **(event.get("invocation_params") or {})}
+    tools = options.get("tools") or options.get("functions")
+    if not isinstance(tools, list | tuple):
+        return None
+    named = [
+        each
+        if isinstance(each, dict)
+        else {"name": getattr(each, "name", None) or getattr(each, "__name__", None)}
+        for each in tools
+    ]
+    return names_of_tools(named)
 
 
 def _generations(response: LLMResult) -> list[Any]:

@@ -4,14 +4,15 @@ import functools
 import inspect
 import weakref
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from langgraph.constants import START
 from langgraph.pregel import Pregel
 
-from culpable._adapt.specs import Signature, Spec, callee_of, spec_of
+from culpable._adapt.specs import Signature, Spec, callee_of, laid_over, spec_of, wildcard_in
 from culpable_adapters.langchain.calls import Calls
+from culpable_adapters.langchain.parsers import Parsers
 from culpable_adapters.langgraph.internals import prebuilt, pregel
 from culpable_adapters.langgraph.reads.tracking_dict import ReadTracker
 from culpable_adapters.langgraph.updates import names_of
@@ -82,6 +83,8 @@ class NodeSpecs:
         self.given = specs
         self.calls = Calls(specs)
         """The callback handler that records the model and tool calls within a step."""
+        self.parsers = Parsers()
+        self.wildcard = wildcard_in(specs)
         self.has_accepts = any(spec.accepts for spec in specs.values())
         self._nodes: dict[int, tuple[Node, object]] = {}
         """By the id of the node, for as long as that lives."""
@@ -169,8 +172,7 @@ class NodeSpecs:
             ):
                 spec = replace(spec, accepts=signature.accepts(exempt))
         if given:
-            stated = {each.name: getattr(given, each.name) for each in fields(Spec)}
-            spec = replace(spec, **{k: v for k, v in stated.items() if v != getattr(Spec, k)})
+            spec = laid_over(spec, given, pin=True)
         self.has_accepts |= spec.accepts is not None
         return spec if spec.name == name else replace(spec, aliases=(*spec.aliases, name))
 

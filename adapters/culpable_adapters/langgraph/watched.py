@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from langgraph.pregel import Pregel
 
 from culpable import Monitor
-from culpable._adapt.specs import Spec, spec_of
+from culpable._adapt.specs import WILDCARD, Spec, spec_of
 from culpable._adapt.values import unknown_name
 from culpable_adapters.langgraph.call import AsyncStream, GraphCall, Stream, with_verdict
 from culpable_adapters.langgraph.discovery import Discovery
@@ -45,7 +45,7 @@ def watch(
     node_specs = NodeSpecs(given)
     discovery = Discovery(graph, node_specs)
     for name in given:
-        if name not in discovery.specs:
+        if name != WILDCARD and name not in discovery.specs:
             raise ValueError(unknown_name("agent", name, discovery.specs, "in this graph"))
     settings = WatchSettings(
         kind=type(graph),
@@ -53,7 +53,7 @@ def watch(
         monitor=monitor or Monitor(),
         output=_output_keys(graph, output),
         node_specs=node_specs,
-        specs=discovery.specs,
+        specs={**{name: given[name] for name in given.keys() & {WILDCARD}}, **discovery.specs},
         agents=tuple(dict.fromkeys(discovery.agents)),
     )
     return _watched(graph, settings)  # type: ignore[no-any-return]

@@ -7,11 +7,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, 
 from typing import Any, Self, TypeVar
 
 from openai import APIResponse, AsyncAPIResponse, AsyncStream, Stream
+from pydantic import BaseModel
 
 from culpable._adapt import OpenStep, current, position
 from culpable._adapt.specs import Spec
-from culpable_adapters._model_call import is_recorded_above
-from culpable_adapters.openai.replies import ChatReply, Reply, ResponsesReply
+from culpable._adapt.values import names_of_tools
+from culpable_adapters._model_call import step_above
+from culpable_adapters.openai.replies import ChatReply, Reply, ResponsesReply, finish_reason_of
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -52,14 +54,21 @@ class ModelCall:
         """The call, unless it is not one to record."""
         path = path.partition("?")[0]
         here = current() if path in _REPLIES else None
-        if here is None or here.recording.off or is_recorded_above():
+        if here is None or here.recording.off or step_above():
             return None
         try:
             body, reply = options["body"], _REPLIES[path]()
             model = body.get("model") if isinstance(body.get("model"), str) else None
             spec, input = _spec(model or "model"), reply.input_in(body)
             step = OpenStep(
-                here.recording, spec, input, here.parent, here.enter(), kind="model", model=model
+                here.recording,
+                spec,
+                input,
+                here.parent,
+                here.enter(),
+                kind="model",
+                model=model,
+                tools=names_of_tools(body.get("tools") or ()),
             )
         except Exception as error:
             here.recording.add_fault(_WHAT, error)
@@ -70,6 +79,9 @@ class ModelCall:
     def fail(self, error: BaseException) -> None:
         was_open = self.step.is_open
         self.step.fail(error)
+        # `parse` raises for a reply that was cut off, and keeps that reply on the exception.
+        if was_open and (reason := finish_reason_of(getattr(error, "completion", None))):
+            self.step.set(finish_reason=reason)
         if was_open and self._reply.has_begun:
             self.step.set(output=self.step.recording.snapshot(self._reply.output()))
 
@@ -138,8 +150,8 @@ class ModelCall:
 
     @_guarded
     def end(self) -> None:
-        reply = self._reply
-        self.step.close(reply.output(), **reply.fields())
+        self.step.close(self._reply.output())
+        self.step.set(**self._reply.fields(self.step.record.output))
 
     @_guarded
     def leave(self) -> None:
@@ -148,6 +160,12 @@ class ModelCall:
             self.end()
         else:
             self.step.stop("cancelled", self.step.recording.snapshot(self._reply.output()))
+
+
+def tell_step_above(result: Any) -> None:
+    """Give a framework's model step the finish reason, which the framework may not pass on."""
+    if (step := step_above()) and isinstance(result, BaseModel):
+        step.set(finish_reason=finish_reason_of(result))
 
 
 def _is_event_stream(raw: Any) -> bool:

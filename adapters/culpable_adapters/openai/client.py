@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from openai import AsyncOpenAI, OpenAI
 
-from culpable_adapters.openai.call import ModelCall
+from culpable_adapters.openai.call import ModelCall, tell_step_above
 
 Client = TypeVar("Client", bound=OpenAI | AsyncOpenAI)
 
@@ -43,7 +43,8 @@ class _Recorded:
     def post(self, path: str, **options: Any) -> Any:
         send = super().post  # type: ignore[misc]
         if (call := ModelCall.begin(path, options)) is None:
-            return send(path, **options)
+            tell_step_above(result := send(path, **options))
+            return result
         try:
             result = send(path, **options)
         except BaseException as error:
@@ -57,7 +58,8 @@ class _AsyncRecorded:
     async def post(self, path: str, **options: Any) -> Any:
         send = super().post  # type: ignore[misc]
         if (call := ModelCall.begin(path, options)) is None:
-            return await send(path, **options)
+            tell_step_above(result := await send(path, **options))
+            return result
         try:
             result = await send(path, **options)
         except BaseException as error:

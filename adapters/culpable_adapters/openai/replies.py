@@ -7,10 +7,27 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from culpable._adapt.values import Json, ending_of, is_json, quoted, text_and_calls
+
+_JSON_FORMATS = ("json_object", "json_schema")
+
 
 def _get(value: Any, name: str) -> Any:
     """Compatible servers leave out what they like, and a raw response is plain JSON."""
     return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+
+
+def finish_reason_of(response: Any) -> str | None:
+    """That of a completion's or a chunk's first choice, or else how a `Response` ended."""
+    choices = _get(response, "choices")
+    reason = _get(choices[0], "finish_reason") if choices else None
+    reason = reason or _get(_get(response, "incomplete_details"), "reason")
+    reason = reason or _get(response, "status")
+    return reason if isinstance(reason, str) else None
+
+
+def _has_choices(output: Json) -> bool:
+    return isinstance(output, list) and sum(_get(item, "role") is not None for item in output) > 1
 
 
 def _filled(value: Any) -> Any:
@@ -36,6 +53,8 @@ class Reply(ABC):
         """All of its text has come, though the stream may have more to say."""
         self._usage: Any = None
         self._error: str | None = None
+        self._finish_reason: str | None = None
+        self._wants_json = False
 
     @abstractmethod
     def input_in(self, body: Mapping[str, Any]) -> Any: ...
@@ -50,10 +69,15 @@ class Reply(ABC):
     @abstractmethod
     def output(self) -> Any: ...
 
-    def fields(self) -> dict[str, Any]:
+    def fields(self, output: Json) -> dict[str, Any]:
+        """Those of the step, whose `output` is the snapshot of this reply."""
         counts = [_get(self._usage, name) for name in self._USAGE]
         tokens = zip(("tokens_in", "tokens_out"), counts, strict=True)
         fields: dict[str, Any] = {name: n for name, n in tokens if isinstance(n, int)}
+        fields |= ending_of(output, self._finish_reason)
+        text, calls = text_and_calls(output)
+        if self._wants_json and text and not (calls or is_json(text) or _has_choices(output)):
+            fields.setdefault("parse_error", f"it is no JSON: {quoted(text)}")
         return fields | ({"error": self._error} if self._error else {})
 
 
@@ -100,11 +124,13 @@ class ChatReply(Reply):
         self._streamed: dict[Any, _Message] = defaultdict(_Message)
 
     def input_in(self, body: Mapping[str, Any]) -> Any:
+        self._wants_json = _get(body.get("response_format"), "type") in _JSON_FORMATS
         return body.get("messages")
 
     def take_whole(self, response: Any) -> None:
         self._whole = [_filled(_get(each, "message")) for each in _get(response, "choices") or ()]
         self._usage = _get(response, "usage")
+        self._finish_reason = finish_reason_of(response)
 
     def take_event(self, event: Any) -> bool:
         self.has_begun = True
@@ -112,6 +138,7 @@ class ChatReply(Reply):
         for choice in _get(event, "choices") or ():
             self._streamed[_get(choice, "index")].add(_get(choice, "delta"))
             self.is_complete = self.is_complete or bool(_get(choice, "finish_reason"))
+        self._finish_reason = finish_reason_of(event) or self._finish_reason
         return False
 
     def output(self) -> Any:
@@ -130,6 +157,7 @@ class ResponsesReply(Reply):
         self._text: list[str] = []
 
     def input_in(self, body: Mapping[str, Any]) -> Any:
+        self._wants_json = _get(_get(body.get("text"), "format"), "type") in _JSON_FORMATS
         given, instructions = body.get("input"), body.get("instructions")
         items = [{"role": "user", "content": given}] if isinstance(given, str) else given or []
         return [{"role": "system", "content": instructions}, *items] if instructions else items
@@ -137,6 +165,7 @@ class ResponsesReply(Reply):
     def take_whole(self, response: Any) -> None:
         self._items, self._text = _filled(_get(response, "output")) or self._items, []
         self._usage = _get(response, "usage")
+        self._finish_reason = finish_reason_of(response)
         if _get(response, "status") == "failed":
             self._note_error(_get(response, "error"))
 

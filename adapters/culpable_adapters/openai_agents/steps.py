@@ -16,17 +16,21 @@ from agents import (
     UserError,
 )
 
-from culpable import Check, HandoffViolation
+from culpable import Check, HandoffViolation, Step
 from culpable._adapt import OpenStep, Position, is_failure, position
+from culpable._adapt.values import ending_of
+from culpable_adapters._arguments import breaches_in, refuse_arguments
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, substitute
+from culpable_adapters.openai_agents.mcp import hear_mcp_errors
 from culpable_adapters.openai_agents.stand_ins import StandIn
 
 _ERROR_AS_RESULT = re.compile(
     r"An error occurred while (running the tool|parsing tool arguments)"
     r"|Tool '[^']+' timed out after"
 )
+_REFUSED_ARGUMENTS = re.compile(r"Invalid JSON input for tool|parsing tool arguments")
 
 
 class ToolError(Exception):
@@ -138,6 +142,7 @@ class Steps:
             self._here.parent,
             None if producer else self._entry,
             traced=bool(producer),
+            wildcard=self._specs.wildcard,
             after=producer or self._entry.after,
             routes=tuple(_handoffs(agent).values()),
         )
@@ -168,10 +173,11 @@ class Steps:
             parent,
             kind="model",
             model=name,
+            tools=_offered(agent),
             after=tuple(self._since_model) or _index_of(self._model),
         )
         self._since_model = []
-        recorded_above.set(lambda: step.is_open)
+        recorded_above.set(lambda: step if step.is_open else None)
 
     def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
         self._reply = [_item(each) for each in response.output]
@@ -182,6 +188,7 @@ class Steps:
         }
         if self._model:  # Where a provider counts nothing, the SDK says 0.
             self._model.close(self._reply, **(tokens if any(tokens.values()) else {}))
+            self._model.set(**_ending(self._model.record, agent, usage.output_tokens))
 
     def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
         parent = self._step_of(agent, None)  # A resumed run begins with a tool.
@@ -192,6 +199,7 @@ class Steps:
             self.recording, spec, input, parent, kind="tool", after=_index_of(self._model)
         )
         step.absorbs = callee
+        hear_mcp_errors(tool, note_tool_error)
         self._since_model += _index_of(step)
         running = _ToolCall(
             self, step, step.position_inside(), asyncio.current_task(), _running_tool()
@@ -209,6 +217,10 @@ class Steps:
             if call.error is None and isinstance(result, str) and _ERROR_AS_RESULT.match(result):
                 call.error = ToolError(result)
             call.end(result, call.error)
+            if _REFUSED_ARGUMENTS.search(str(call.error or "")) and self._agent:
+                shown = self.recording.snapshot(_parsed(getattr(context, "tool_arguments", None)))
+                breaches = breaches_in(getattr(tool, "params_json_schema", None), shown)
+                refuse_arguments(call.step, self._agent.index, breaches, shown)
             if violation := violation_in(call.error):
                 raise violation  # Strict mode stops the run, though the SDK would go on.
 
@@ -295,6 +307,19 @@ def _handoffs(agent: Agent[Any]) -> dict[str, str]:
         if isinstance(each, Handoff)
         else (Handoff.default_tool_name(each), each.name)
         for each in agent.handoffs
+    )
+
+
+def _offered(agent: Agent[Any]) -> tuple[str, ...] | None:
+    """Its tools and handoffs. `None` if it has MCP servers, whose tools no hook is shown."""
+    return None if agent.mcp_servers else (*(tool.name for tool in agent.tools), *_handoffs(agent))
+
+
+def _ending(model: Step, agent: Agent[Any], tokens_out: int) -> dict[str, str]:
+    """The SDK drops the finish reason, but a reply as long as it may be was cut off."""
+    limit = agent.model_settings.max_tokens
+    return ending_of(
+        model.output, model.finish_reason or ("length" if limit and tokens_out >= limit else None)
     )
 
 

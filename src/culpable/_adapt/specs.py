@@ -3,6 +3,18 @@
 from culpable._contracts import Contract
 from culpable._recording.callee import Callee, callee_of
 from culpable._recording.signature import Signature
-from culpable._spec import Spec, spec_of, specs_of
+from culpable._spec import WILDCARD, Overlay, Spec, laid_over, spec_of, specs_of, wildcard_in
 
-__all__ = ["Callee", "Contract", "Signature", "Spec", "callee_of", "spec_of", "specs_of"]
+__all__ = [
+    "WILDCARD",
+    "Callee",
+    "Contract",
+    "Overlay",
+    "Signature",
+    "Spec",
+    "callee_of",
+    "laid_over",
+    "spec_of",
+    "specs_of",
+    "wildcard_in",
+]

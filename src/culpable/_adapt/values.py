@@ -1,6 +1,12 @@
 """What an adapter needs to read recorded values, and to word what it finds."""
 
-from culpable._frameworks import MODEL_NODES, descends_from, is_control_flow, is_plumbing_name
+from culpable._frameworks import (
+    MODEL_NODES,
+    descends_from,
+    goto_of,
+    is_control_flow,
+    is_plumbing_name,
+)
 from culpable._model import Json, Problem
 from culpable._model.errors import InputError
 from culpable._model.run import is_traced
@@ -9,6 +15,7 @@ from culpable._text import either, error_text, one_line, quoted, shortened, unkn
 from culpable._values.marks import marks_in
 from culpable._values.messages import calls_in, calls_of, is_message, is_result, without_metadata
 from culpable._values.paths import same
+from culpable._values.replies import ending_of, is_json, names_of_tools, text_and_calls
 from culpable._values.tool_errors import error_in
 
 __all__ = [
@@ -20,19 +27,24 @@ __all__ = [
     "calls_of",
     "descends_from",
     "either",
+    "ending_of",
     "error_in",
     "error_text",
+    "goto_of",
     "is_control_flow",
+    "is_json",
     "is_message",
     "is_plumbing_name",
     "is_result",
     "is_traced",
     "marks_in",
+    "names_of_tools",
     "one_line",
     "quoted",
     "same",
     "shortened",
     "snapshot",
+    "text_and_calls",
     "unknown_name",
     "without_metadata",
 ]

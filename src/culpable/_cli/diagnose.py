@@ -7,11 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from culpable._cli import inputs, scheduler
-from culpable._diagnose.search import hints_for
-from culpable._diagnose.weights import Weights
 from culpable._model import Run, Signal, Verdict
-from culpable._model.run import is_tool
-from culpable._model.summary import LINES_SHOWN
 from culpable._model.verdict import run_in, summarize
 from culpable._monitor.monitor import Monitor
 from culpable._store.folder import Store
@@ -72,22 +68,7 @@ def _diagnosed(args: argparse.Namespace, found: scheduler.Found) -> Iterator[tup
 
 
 def _described(verdict: Verdict, file: str | None) -> str:
-    summary = summarize(verdict, _suspect_reasons(verdict))
-    return str(summary.with_facts(file=file, read=_contents(verdict.run)))
-
-
-def _suspect_reasons(verdict: Verdict) -> list[str]:
-    """The hints about the first suspect of an unexplained run, the weightiest first."""
-    if verdict.status != "unexplained" or not verdict.suspects:
-        return []
-    step, weights = verdict.run.steps[verdict.suspects[0].step], Weights().hints
-    seen = {hint.kind: hint.reason for hint in hints_for(verdict) if hint.step == step.index}
-    if step.error and is_tool(step):
-        seen["tool_error"] = step.error
-    return [
-        f"step {step.index}, {kind.replace('_', ' ')}: {shortened(seen[kind], 160)}"
-        for kind in sorted(filter(seen.get, seen), key=lambda kind: -weights.get(kind, 0))
-    ][:LINES_SHOWN]
+    return str(summarize(verdict).with_facts(file=file, read=_contents(verdict.run)))
 
 
 def _contents(run: Run) -> str:

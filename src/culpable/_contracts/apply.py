@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from culpable._contracts.breach import Breach
 from culpable._contracts.contract import Contract
-from culpable._graph.origin import Origin, Traced, origin_of
+from culpable._graph.origin import ASSUMED, Origin, Traced, origin_of
 from culpable._model import Check, Json, Step, build
 from culpable._model.errors import summary_of
 from culpable._text import either, error_text
@@ -47,7 +47,7 @@ def check_accepts(
             by_origin[origin],
             step.input,
             fields | {"step": origin.step},
-            "" if origin.observed else " (the producer is assumed from the order of steps)",
+            "" if origin.observed else ASSUMED,
         )
         for origin in origins
     ]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from culpable._decide.nominees import cause_of, in_causal_order, nominate
 from culpable._decide.replay_evidence import tested
 from culpable._decide.set_aside import set_aside
+from culpable._decide.signs import first_lead, standing_signs, without_signs
 from culpable._decide.symptom import symptom_of
 from culpable._graph.order import Order
 from culpable._model import Check, Gap, Run, Signal, Verdict, build
@@ -20,8 +21,13 @@ def decide(run: Run, checks: Sequence[Check], signals: Sequence[Signal] = ()) ->
         order = Order(run)
         ended_well = not symptom and outcome_status(checks) == "pass"
         nominees = tested(set_aside(nominees, run, checks, order, ended_well), run, checks)
-        survivors, bystanders = in_causal_order(nominees, run, order)
+        survivors, bystanders = in_causal_order(without_signs(nominees), run, order)
+        signs = standing_signs(nominees, run, order)
+        if symptom and not survivors and (lead := first_lead(signs, checks)):
+            survivors = [lead]
+            bystanders = [each for each in bystanders if each.check.step != lead.check.step]
         verdict["bystanders"] = tuple(cause_of(each, run) for each in bystanders)
+        verdict["warnings"] = tuple(cause_of(each, run) for each in signs if each not in survivors)
         if survivors:
             cause, *secondary = (cause_of(each, run) for each in survivors)
             verdict |= {"cause": cause, "secondary": tuple(secondary)}

@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 from culpable._graph.order import BEGINNING, Order, ancestors, end_of, start_of
 from culpable._model import Cause, Check, Run
-from culpable._model.methods import ACCEPTS, RETURNS, traits_of
+from culpable._model.methods import ACCEPTS, RETURNS, TOOL_ERROR_SIGN, traits_of
 from culpable._model.run import raised_by
 from culpable._model.verdict import Excuse
+from culpable._text import kind_of_error
 
 _SOURCES = ("replay", "code", "model")
 _BASES: dict[str, Literal["replayed", "observed", "judged"]] = {
@@ -29,6 +30,10 @@ class Nominee(NamedTuple):
     """The repair of it that mended the run."""
 
     @property
+    def is_sign(self) -> bool:
+        return traits_of(self.check).is_sign and not self.confirmed
+
+    @property
     def source(self) -> str:
         sources = [self.check.source, self.confirmed.source if self.confirmed else "model"]
         return min(sources, key=_SOURCES.index)
@@ -36,17 +41,19 @@ class Nominee(NamedTuple):
 
 def nominate(run: Run, checks: Sequence[Check]) -> list[Nominee]:
     failed = [each for each in checks if each.status == "fail" and _accuses(each)]
+    # A detector has found this error to be no more than a sign.
+    graded = {each.step for each in failed if traits_of(each) is TOOL_ERROR_SIGN}
     failed += [
         Check(
             name="error",
             status="fail",
             step=step.index,
             method="error",
-            category=_category_of(step.error),
+            category=kind_of_error(step.error),
             reason=step.error,
         )
         for step in run.steps
-        if step.error is not None and raised_by(step) is not None
+        if step.error is not None and raised_by(step) is not None and step.index not in graded
     ]
     return [Nominee(check) for check in failed]
 
@@ -55,22 +62,17 @@ def _accuses(check: Check) -> bool:
     return traits_of(check).rank is not None
 
 
-def _category_of(error: str) -> str:
-    kind = error.partition(":")[0]
-    return kind if kind.isidentifier() else "error"
-
-
 def in_causal_order(
     nominees: Sequence[Nominee], run: Run, order: Order
 ) -> tuple[list[Nominee], list[Nominee]]:
     """The survivors and the bystanders, earliest first. Each step stands once in all."""
-    survivors = _ordered([each for each in nominees if not each.excuse], run, order)
+    survivors = ordered([each for each in nominees if not each.excuse], run, order)
     accused = {_party(each) for each in survivors}
     cleared = [each for each in nominees if _party(each) not in accused]
-    return survivors, _ordered(cleared, run, order)
+    return survivors, ordered(cleared, run, order)
 
 
-def _ordered(nominees: Sequence[Nominee], run: Run, order: Order) -> list[Nominee]:
+def ordered(nominees: Sequence[Nominee], run: Run, order: Order) -> list[Nominee]:
     if len(nominees) < 2:
         return list(nominees)
     at: dict[int, list[Nominee]] = defaultdict(list)

@@ -7,17 +7,19 @@ from collections.abc import Hashable, Iterator, Sequence
 from culpable._decide.nominees import Nominee
 from culpable._graph.order import Order, ancestors
 from culpable._model import Check, Run, Step
-from culpable._model.methods import traits_of
+from culpable._model.methods import TRIPPED, traits_of
 from culpable._model.run import is_traced
 from culpable._values.messages import fingerprint
 
 
 def replaceable(run: Run, check: Check) -> Iterator[Step]:
-    """The steps whose replacement mends a failure. A tool that refused a call can get a better."""
+    """Whose replacement mends a failure. So does that of a step which could not use a value."""
     yield from _with_ancestors(run, check.step)
     if check.consumer_step is not None:
         consumer = run.steps[check.consumer_step]
-        if consumer.kind == "tool" and consumer.ending == "refused":
+        if traits_of(check) is TRIPPED or (
+            consumer.kind == "tool" and consumer.ending == "refused"
+        ):
             yield consumer
 
 
@@ -140,7 +142,8 @@ def _lasting_appends(run: Run) -> set[int]:
 
 def _unsound(run: Run, checks: Sequence[Check]) -> set[int]:
     """The steps that did not pass, or that hold one that did not."""
-    doubted = {c.step for c in checks if c.status != "pass" and not traits_of(c).of_replay}
+    unpassed = [(check.step, traits_of(check)) for check in checks if check.status != "pass"]
+    doubted = {step for step, t in unpassed if not t.of_replay and (t.is_error or not t.is_sign)}
     doubted.update(index for check in checks if check.method == "loop" for index in check.related)
     unsound = {s.index for s in run.steps if s.ending != "returned" or s.error is not None}
     for step in reversed(run.steps):

@@ -1,15 +1,16 @@
-"""The nominees that did not matter: the recovered, the unheard, and all of a good run's."""
+"""The nominees that did not matter: expected, recovered, unheard, or in a run that ended well."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from culpable._decide.expected import is_expected
 from culpable._decide.nominees import Nominee
 from culpable._decide.recovery import replaceable, replacements
 from culpable._graph.order import Order
 from culpable._graph.reach import reaching
 from culpable._model import Check, Run, Step
-from culpable._model.methods import traits_of
+from culpable._model.methods import TOOL_ERROR_SIGN, traits_of
 from culpable._model.run import is_traced
 
 
@@ -25,18 +26,29 @@ def set_aside(
 
     def excused(nominee: Nominee) -> Nominee:
         check = nominee.check
+        if is_expected(check, run):
+            return Nominee(check, "expected", "expected: the application says that it is normal")
+        if traits_of(check) is TOOL_ERROR_SIGN and check.related:
+            return _recovered(check, run.steps[check.related[-1]])
         for step in replaceable(run, check) if traits_of(check).recoverable else ():
             later = replaced.get(step.index)
             if later and not _still_stands(step, later, check, readers):
-                note = f"recovered: {later.agent} (step {later.index}) replaced its work"
-                return Nominee(check, "recovered", note)
+                return _recovered(check, later)
         if _unheard(check, run, heard):
             return Nominee(check, "unheard", "unheard: nothing it wrote reached the result")
-        if ended_well and not (check.step is not None and run.steps[check.step].effects):
+        if (
+            ended_well
+            and not nominee.is_sign
+            and not (check.step is not None and run.steps[check.step].effects)
+        ):
             return Nominee(check, "good_outcome", "the outcome was good")
         return nominee
 
     return list(map(excused, nominees))
+
+
+def _recovered(check: Check, by: Step) -> Nominee:
+    return Nominee(check, "recovered", f"recovered: {by.agent} (step {by.index}) replaced its work")
 
 
 def _still_stands(step: Step, later: Step, check: Check, readers: dict[int, set[int]]) -> bool:

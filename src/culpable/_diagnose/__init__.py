@@ -1,19 +1,21 @@
 """Gathers the evidence on a finished run, and then calls the rule."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from culpable._async import Plan
 from culpable._decide import decide
 from culpable._decide.symptom import symptom_of
+from culpable._diagnose.detect import detected, hints_for, warnings_in, with_advice
 from culpable._diagnose.gather import Specs, code_evidence, judged_evidence, merged
-from culpable._diagnose.search import handoffs_to_the_result, hints_for, with_suspects
+from culpable._diagnose.search import handoffs_to_the_result, with_suspects
 from culpable._diagnose.weights import Weights
 from culpable._evidence.questions import Questions, ask
 from culpable._evidence.signals import result_signals
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Gap, Run, Signal, Verdict, evolve
-from culpable._model.methods import outcome_status
+from culpable._model.methods import outcome_status, traits_of
 from culpable._model.signals import FROM_USERS
 from culpable._snapshot.redaction import Redaction
 from culpable._spec import Outcome
@@ -51,18 +53,22 @@ def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
         worth_it = given.sampled or _is_troubled(given, checks)
         judged = yield from ask(asked, judge if worth_it or judge is NO_JUDGE else _NOT_SAMPLED)
         checks = merged(checks, _redacted(judged, given))
-    checks += _faults(run, bad=symptom_of(run, checks, given.signals) is not None)
+    bad = symptom_of(run, checks, given.signals) is not None
+    checks += detected(run, given.signals, bad)
     signals = _with_new(given.signals, result_signals(run, checks))
     verdict = decide(run, checks, signals)
     if given.replay:
         found = yield from given.replay(with_suspects(verdict, given.weights))
         verdict = _with(verdict, found, given)
-    if verdict.status == "unexplained":
+    if _is_open(verdict):
         verdict = yield from _look_further(verdict, questions, given)
     if verdict.status in ("attributed", "unexplained"):
-        verdict = with_suspects(verdict, given.weights)
+        verdict = with_advice(with_suspects(verdict, given.weights))
     fields = vars(verdict)  # Nobody else has seen this verdict yet.
     fields["run"] = evolve(run, checks=verdict.checks, signals=verdict.signals)
+    if not bad:
+        fields.pop("warnings", None)
+        fields["_find_warnings"] = functools.partial(warnings_in, verdict.run)
     if isinstance(judge, JudgeSession):
         fields["cost"] = judge.cost
     if given.redaction and (failure := given.redaction.failure):
@@ -72,11 +78,13 @@ def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
 
 
 def _look_further(verdict: Verdict, questions: Questions, given: DiagnosisInput) -> Plan[Verdict]:
-    """The run is bad and nobody is accused: judge the handoffs, then the whole trajectory."""
+    """The run is bad and nothing is proven: judge the handoffs, then the whole trajectory."""
     from culpable._evidence.trajectory import analyse
 
     judge = given.judge
     if isinstance(judge, NoAnswer):
+        if verdict.cause:
+            return verdict
         gap = Gap(name="handoffs and trajectory", reason=judge.reason)
         return evolve(verdict, gaps=(*verdict.gaps, gap))
     asked = handoffs_to_the_result(verdict, questions)
@@ -89,7 +97,7 @@ def _look_further(verdict: Verdict, questions: Questions, given: DiagnosisInput)
     else:
         found = yield from ask(asked, judge)
     verdict = _with(verdict, found, given)
-    if verdict.status == "unexplained" and verdict.run.steps:
+    if _is_open(verdict) and verdict.run.steps:
         found = yield from analyse(verdict.run, judge, verdict.signals, hints_for(verdict))
         verdict = _with(verdict, found, given)
     return verdict
@@ -108,17 +116,17 @@ def _redacted(checks: list[Check], given: DiagnosisInput) -> list[Check]:
     return given.redaction(checks) if given.redaction else checks
 
 
-def _faults(run: Run, bad: bool) -> list[Check]:
-    from culpable._evidence.detectors import Scan, faults_in
-
-    return faults_in(Scan(run, bad=bad))
+def _is_open(verdict: Verdict) -> bool:
+    """Whether the run is bad, and no more than a sign speaks against any step."""
+    cause = verdict.cause
+    if cause is None:
+        return verdict.status == "unexplained"
+    charges = (c for c in verdict.checks if (c.step, c.category) == (cause.step, cause.category))
+    return cause.basis == "observed" and any(traits_of(each).is_sign for each in charges)
 
 
 def _is_troubled(given: DiagnosisInput, checks: Sequence[Check]) -> bool:
     run = given.run
-    failed = any(check.status == "fail" for check in checks) or any(s.error for s in run.steps)
-    return (
-        failed
-        or symptom_of(run, checks, given.signals) is not None
-        or bool(_faults(run, bad=False))
-    )
+    failed = [c for c in (*checks, *detected(run, (), bad=False)) if c.status == "fail"]
+    has_failure = any(not traits_of(c).is_sign for c in failed) or any(s.error for s in run.steps)
+    return has_failure or symptom_of(run, checks, given.signals) is not None

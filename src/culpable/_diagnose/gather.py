@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 from culpable._async import Plan
@@ -11,7 +12,8 @@ from culpable._evidence.questions import Asked, Questions
 from culpable._graph.origin import Traced
 from culpable._model import Check, Run, Step, evolve
 from culpable._model.methods import traits_of
-from culpable._spec import Outcome, Spec
+from culpable._model.run import is_agent
+from culpable._spec import Outcome, Overlay, Spec, named, wildcard_in
 
 Specs: TypeAlias = Sequence[Spec | None]
 
@@ -42,9 +44,9 @@ def _code_checks(
 ) -> Iterator[CodeCheck]:
     for step, spec in zip(run.steps, specs, strict=True):
         if spec and spec.checks and step.ending == "returned" and step.error is None:
-            calls = questions.calls_of(step)
+            within = questions.within(step)
             for each in spec.checks:
-                yield CodeCheck(each, lent_step(step, calls), {"step": step.index})
+                yield CodeCheck(each, lent_step(step, within), {"step": step.index})
     if callable(outcome) and run.ending == "returned":
         yield CodeCheck(outcome, lent_run(run), {"name": "outcome", "method": "outcome"})
 
@@ -99,23 +101,51 @@ def _keyed(checks: Sequence[Check]) -> Iterator[tuple[Hashable, Check]]:
         yield (key, seen[key]), check
 
 
-def reopened(run: Run, agents: Mapping[str, Spec]) -> tuple[Run, Specs]:
-    """A finished run made ready for another diagnosis, under today's `agents`, and its specs."""
+def reopened(
+    run: Run, agents: Mapping[str, Spec], overlay: Overlay | None = None
+) -> tuple[Run, Specs]:
+    """A finished run made ready for another diagnosis, and its specs.
+
+    A spec in `agents` replaces a step's own, with the checks that came of it. Those in a monitor's
+    `overlay`, and `"*"`, only add to what is there.
+    """
     live = vars(run).get("_specs") or [None] * len(run.steps)
-    given = [spec_for(step, agents) for step in run.steps]
+    given = [named(agents, step.agent, *step.aliases) for step in run.steps]
+    kept = [check for check in run.checks if _still_holds(check, given)]
+    specs, added = [], []
+    for step, new, old in zip(run.steps, given, live, strict=True):
+        spec = _with_overlays(step, new or old, wildcard_in(agents), None if new else overlay)
+        specs.append(spec)
+        added.append(spec if new else _gained(spec, old))
     steps = tuple(
         evolve(step, **{key: v for key, v in spec.identity.items() if key != "version"})
         if spec
         else step
-        for step, spec in zip(run.steps, given, strict=True)
+        for step, spec in zip(run.steps, added, strict=True)
     )
-    kept = [check for check in run.checks if _still_holds(check, given)]
-    run = evolve(run, steps=steps, checks=(*kept, *contract_checks(run, given)))
-    return run, [spec or old for spec, old in zip(given, live, strict=True)]
+    checks = merged(kept, list(contract_checks(run, added)))
+    return evolve(run, steps=steps, checks=tuple(checks)), specs
 
 
 def spec_for(step: Step, agents: Mapping[str, Spec]) -> Spec | None:
-    return next((agents[name] for name in (step.agent, *step.aliases) if name in agents), None)
+    """The spec that `agents` has for a step: by its name, by an alias, or through `"*"`."""
+    return _with_overlays(step, named(agents, step.agent, *step.aliases), wildcard_in(agents))
+
+
+def _with_overlays(step: Step, spec: Spec | None, *overlays: Overlay | None) -> Spec | None:
+    for overlay in filter(None, overlays):
+        base = spec or Spec(name=step.agent, aliases=step.aliases, expected=step.expected)
+        made = overlay.over(base, is_agent(step))
+        spec = spec if made is base else made
+    return spec
+
+
+def _gained(spec: Spec | None, old: Spec | None) -> Spec | None:
+    """`spec` without the contracts that the live run was held to, on values that were whole."""
+    if spec is None or old is None:
+        return spec
+    same = [name for name in ("accepts", "returns") if getattr(spec, name) is getattr(old, name)]
+    return replace(spec, **dict.fromkeys(same))  # type: ignore[arg-type]
 
 
 def contract_checks(run: Run, specs: Specs) -> Iterator[Check]:

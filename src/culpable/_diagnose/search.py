@@ -1,10 +1,11 @@
 """Where to look in a run that went wrong."""
 
+from culpable._diagnose.detect import hints_for
 from culpable._diagnose.weights import Weights
 from culpable._evidence.questions import Asked, Questions
 from culpable._graph.reach import reaching
 from culpable._judging.session import NoAnswer
-from culpable._model import Hint, Signal, Verdict, evolve
+from culpable._model import Signal, Verdict, evolve
 from culpable._model.methods import outcome_status
 
 _MOST_HANDOFFS = 24
@@ -32,14 +33,6 @@ def handoffs_to_the_result(verdict: Verdict, questions: Questions) -> list[Asked
             Asked(NoAnswer(reason, skipped=True), {"name": "handoff", "method": "handoff"})
         )
     return asked
-
-
-def hints_for(verdict: Verdict) -> list[Hint]:
-    from culpable._evidence.detectors import Scan, hints_in
-
-    found = hints_in(Scan(verdict.run, verdict.signals, bad=verdict.symptom is not None))
-    recovered = {each.step for each in verdict.bystanders if each.excuse == "recovered"}
-    return [hint for hint in found if hint.step not in recovered]
 
 
 def with_suspects(verdict: Verdict, weights: Weights) -> Verdict:

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from culpable._diagnose.weights import Weights
 from culpable._graph.episode import ANSWER, INPUT, Link, Nesting, episode_of, role_of
+from culpable._graph.order import ancestors
 from culpable._graph.traverse import distances, leading_to
 from culpable._model import Hint, Run, Signal, Suspect, build
 from culpable._model.signals import is_dissatisfied
@@ -38,24 +39,27 @@ class _Gain(NamedTuple):
 def suspects(
     run: Run, signals: Sequence[Signal], hints: Sequence[Hint], weights: Weights = _DEFAULTS
 ) -> tuple[Suspect, ...]:
-    """Every step with its share of the suspicion, highest first."""
-    own = _own_parts(run, signals, hints, weights)
+    """Every step but plumbing with its share of the suspicion, highest first."""
+    evidence = _evidence(run, hints, weights)
+    own = _own_parts(run, signals, evidence, weights)
     base = {index: math.fsum(amount for amount, _ in parts) for index, parts in enumerate(own)}
     links = [link for link in episode_of(run).links if link.source != INPUT]
     distance = distances(leading_to([ANSWER], (link[:2] for link in links)))
     gains = _propagate(run, links, base | {ANSWER: weights.priors["other"]}, distance, weights)
     scores = [math.fsum([base[i], *(gain.amount for gain in gains[i])]) for i in range(len(own))]
-    total = math.fsum(scores)
+    steps = [step for step in run.steps if not step.plumbing]
+    total = math.fsum(scores[step.index] for step in steps)
     # Ties go to the step furthest upstream and then by name, never to who happened to start first.
-    order = sorted(run.steps, key=lambda s: (-scores[s.index], -distance.get(s.index, 0), s.agent))
+    order = sorted(steps, key=lambda s: (-scores[s.index], -distance.get(s.index, 0), s.agent))
     return tuple(
         build(
             Suspect,
             {
                 "agent": step.agent,
                 "step": step.index,
-                "share": scores[step.index] / total if total else 1 / len(scores),
+                "share": scores[step.index] / total if total else 1 / len(steps),
                 "trail": _trail(run, own[step.index], gains[step.index]),
+                "reason": max(evidence.get(step.index, ()), default=(0, ""))[1],
             },
         )
         for step in order
@@ -68,7 +72,7 @@ def _role(run: Run, index: int, weights: Weights) -> str:
 
 
 def _own_parts(
-    run: Run, signals: Sequence[Signal], hints: Sequence[Hint], weights: Weights
+    run: Run, signals: Sequence[Signal], evidence: dict[int, list[_Part]], weights: Weights
 ) -> list[list[_Part]]:
     facts = sorted(_facts(run, signals) & weights.signals.keys())
     by_role = {
@@ -76,17 +80,27 @@ def _own_parts(
         + [(weights.signals[fact].get(role, 0.0), fact.replace("_", " ")) for fact in facts]
         for role, prior in weights.priors.items()
     }
-    parts = [list(by_role[_role(run, step.index, weights)]) for step in run.steps]
+    return [
+        [*by_role[_role(run, step.index, weights)], *evidence.get(step.index, ())]
+        for step in run.steps
+    ]
+
+
+def _evidence(run: Run, hints: Sequence[Hint], weights: Weights) -> dict[int, list[_Part]]:
+    """What each step has against it. What is against an agent's plumbing is against the agent."""
     raised = [
         Hint(kind="tool_error", step=step.index, reason=step.error)
         for step in run.steps
         if step.error and role_of(step) == "tool"
     ]
-    for (index, kind), hint in {(hint.step, hint.kind): hint for hint in (*hints, *raised)}.items():
-        if 0 <= index < len(parts):
+    parts: dict[int, dict[str, _Part]] = {}
+    for hint in (*hints, *raised):
+        around = (run.steps[hint.step], *ancestors(run, hint.step))
+        owner = next((step.index for step in around if not step.plumbing), hint.step)
+        if weight := weights.hints.get(hint.kind, 0.0):
             reason = f": {one_line(shortened(hint.reason, 160))}" if hint.reason else ""
-            parts[index].append((weights.hints.get(kind, 0.0), kind.replace("_", " ") + reason))
-    return parts
+            parts.setdefault(owner, {})[hint.kind] = weight, hint.kind.replace("_", " ") + reason
+    return {index: list(by_kind.values()) for index, by_kind in parts.items()}
 
 
 def _facts(run: Run, signals: Sequence[Signal]) -> set[str]:

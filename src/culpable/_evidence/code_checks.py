@@ -40,7 +40,7 @@ class _LentStep(Step):
 
     @property
     def calls(self) -> tuple[Step, ...]:
-        return tuple(map(lent_step, vars(self)["_calls"]))
+        return tuple(lent_step(each) for each in steps_within(self) if each.kind == "tool")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return build, (Step, self.__getstate__() | {"input": self.input, "output": self.output})
@@ -56,8 +56,14 @@ class _LentRun(Run):
         return build, (Run, self.__getstate__() | lent)
 
 
-def lent_step(step: Step, calls: Sequence[Step] = ()) -> Step:
-    return build(_LentStep, _unlent(step) | {"_calls": calls})
+def lent_step(step: Step, within: Sequence[Step] = ()) -> Step:
+    return build(_LentStep, _unlent(step) | {"_within": within})
+
+
+def steps_within(lent: Step) -> Sequence[Step]:
+    """For our own checks: the steps inside the one that a check was given. Not copies."""
+    within: Sequence[Step] = vars(lent).get("_within", ())
+    return within
 
 
 def lent_run(run: Run) -> Run:

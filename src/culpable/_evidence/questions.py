@@ -45,9 +45,13 @@ class Questions:
                     within[outer.index].append(step)
         return within
 
+    def within(self, step: Step) -> Sequence[Step]:
+        """The steps, at any depth, that a step called and saw the end of."""
+        return self._within.get(step.index, ())
+
     def calls_of(self, step: Step) -> list[Step]:
         """The tool calls that a step made and saw the end of."""
-        return [inner for inner in self._within.get(step.index, ()) if inner.kind == "tool"]
+        return [inner for inner in self.within(step) if inner.kind == "tool"]
 
     def on_step(self, step: Step, spec: Spec, rubric: str) -> Asked:
         fields = {"name": "rubric", "method": "rubric", "step": step.index}
@@ -120,7 +124,7 @@ class Questions:
     def _reference(self, step: Step, spec: Spec) -> str | None:
         reference: object = spec.reference
         if callable(reference):
-            reference = reference(lent_step(step, self.calls_of(step)))
+            reference = reference(lent_step(step, self.within(step)))
         if reference is None or isinstance(reference, str):
             return reference
         return json.dumps(snapshot(reference), ensure_ascii=False)
@@ -133,7 +137,7 @@ class Questions:
         )
 
     def _goto(self, step: Step) -> tuple[str, ...] | None:
-        inner = self._within.get(step.index, ())
+        inner = self.within(step)
         made = step.goto or tuple(to for each in inner if each.kind == "tool" for to in each.goto)
         could = step.routes or any(each.kind in ("model", "tool") for each in inner)
         return made if made or could else None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from culpable._model import Check, Json, Run, Signal
-from culpable._model.methods import TOOL_ERROR, traits_of
+from culpable._model.methods import TOOL_ERROR, TOOL_ERROR_SIGN, traits_of
 from culpable._model.run import result_of
 
 ANSWER_FAULTS = ("hallucination", "missing_evidence", "unfinished")
@@ -22,7 +22,7 @@ def result_signals(run: Run, checks: Sequence[Check]) -> list[Signal]:
     for check in checks:
         if check.status != "fail":
             continue
-        if traits_of(check) is TOOL_ERROR and check.step is not None:
+        if traits_of(check) in (TOOL_ERROR, TOOL_ERROR_SIGN) and check.step is not None:
             kinds.setdefault("tool_error", run.steps[check.step].agent)
         elif check.category in ANSWER_FAULTS and check.source == "model":
             kinds.setdefault(check.category, check.reason)

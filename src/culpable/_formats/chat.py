@@ -6,9 +6,10 @@ from culpable._formats.redacted import each_redacted
 from culpable._model import Edge, Json, Run, Signal, Step
 from culpable._text import shortened
 from culpable._values.marks import mark
-from culpable._values.messages import Message, is_message, messages_of, said
+from culpable._values.messages import Message, is_message, messages_of, places_of, said
 from culpable._values.parsing import as_dict, as_list
 from culpable._values.paths import digest
+from culpable._values.replies import ending_of, finish_reason_in, names_of_tools
 from culpable._values.tool_errors import error_in
 
 _KEYS = ("messages", "traj", "trajectory", "conversation", "chat_history", "history")
@@ -23,19 +24,20 @@ def messages_in(data: dict[str, Any]) -> list[Any] | None:
         if any(map(is_message, messages)):
             choices = as_list((as_dict(data.get("response")) or data).get("choices"))
             replies = [as_dict(choice).get("message") for choice in choices[:1]]
-            return messages + [reply for reply in replies if is_message(reply)]
+            details = {"finish_reason": finish_reason_in(choices), "tools": request.get("tools")}
+            return messages + [details | each for each in replies if each and is_message(each)]
     return None
 
 
 def run_of(items: list[Any]) -> Run:
     # Redacted once here, so that the replies' inputs share their messages.
-    messages = each_redacted(messages_of(items))
+    messages, endings = each_redacted(messages_of(items)), _endings(items)
     chat = _Chat(messages)
     for place, message in enumerate(messages):
         if message["role"] == "tool":
             chat.add_result(message)
         elif message["role"] not in ("system", "user"):
-            chat.add_reply(place)
+            chat.add_reply(place, endings.get(place, {}))
     if not chat.steps:
         raise ValueError("the conversation has no reply from an assistant")
     answers = [index for index, place in chat.places.items() if messages[place]["content"]][-1:]
@@ -57,6 +59,17 @@ def run_of(items: list[Any]) -> Run:
     )
 
 
+def _endings(items: list[Any]) -> dict[int, dict[str, Any]]:
+    """How each reply ended, by its place among the messages, whose one shape no longer says."""
+    endings: dict[int, dict[str, Any]] = {}
+    for place, item in places_of(items):
+        if ending_of(item):  # Its words may quote a secret.
+            endings[place] = {**ending_of(each_redacted([item])[0])}
+        if tools := names_of_tools(item.get("tools")):
+            endings.setdefault(place, {})["tools"] = tools
+    return endings
+
+
 class _Chat:
     def __init__(self, messages: list[Message]) -> None:
         self.steps: list[Step] = []
@@ -68,7 +81,7 @@ class _Chat:
         self._reply: tuple[int, ...] = ()
         self._results: list[int] = []
 
-    def add_reply(self, place: int) -> None:
+    def add_reply(self, place: int, ending: dict[str, Any]) -> None:
         index, message = len(self.steps), self._messages[place]
         self.steps.append(
             Step(
@@ -77,6 +90,7 @@ class _Chat:
                 input=self._history(place),
                 output=said(message),
                 after=tuple(self._results) or self._reply,
+                **ending,
             )
         )
         self.edges += [Edge(source=each, target=index) for each in (*self._reply, *self._results)]

@@ -5,9 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeAlias
 
+from culpable._graph.traverse import leading_to
 from culpable._model import Json, Step
 from culpable._model.run import is_traced
 from culpable._values.paths import Location, opened, places_in, same
+
+ASSUMED = " (the producer is assumed from the order of steps)"
 
 _STEPS_SEARCHED = 500
 
@@ -40,7 +43,9 @@ def origin_of(
     previous = list(_previous(steps, consumer))
     if len(location) == 1 and previous and all(is_traced(step) for step in previous):
         # Nobody builds a graph's state. The likeliest to have left a key out wrote least.
-        guess = min(previous, key=lambda step: (len(step.writes or ()), step.agent))
+        guess = _silent(steps, consumer) or min(
+            previous, key=lambda step: (len(step.writes or ()), step.agent)
+        )
         return Origin(guess.index, observed=False)
     builder = trace(location[:-1], extended=True)
     if builder.step is not None:
@@ -48,6 +53,15 @@ def origin_of(
     # An object that steps only added to may have been meant to gain the field on the way.
     last = trace(location[:-1], extended=False)
     return last if last.step is None else last._replace(observed=False)
+
+
+def _silent(steps: Sequence[Step], consumer: Step) -> Step | None:
+    """The latest node on the way to `consumer` that did not route, and yet wrote nothing."""
+    earlier = list(islice(_earlier_siblings(steps, consumer), _STEPS_SEARCHED))
+    order = [(before, step.index) for step in steps[: consumer.index + 1] for before in step.after]
+    upstream = leading_to([consumer.index], order)
+    silent = (s for s in earlier if s.output == {} and not s.goto and s.index in upstream)
+    return next(silent, None)
 
 
 def _trace(

@@ -43,3 +43,14 @@ def is_failure(error: BaseException) -> bool:
     return not isinstance(
         error, asyncio.CancelledError | GeneratorExit | KeyboardInterrupt | SystemExit
     )
+
+
+def subclasses(base: type) -> list[type]:
+    """An exception type, and every loaded one that derives from it."""
+    found: dict[type, None] = {}
+    waiting = [base]
+    while waiting:
+        if (kind := waiting.pop()) not in found:
+            found[kind] = None
+            waiting += type.__subclasses__(kind)
+    return list(found)

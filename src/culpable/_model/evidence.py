@@ -15,6 +15,8 @@ Method: TypeAlias = Literal[
     "error",  # an error that no step raised: a reducer's, or one that a tool returned as text
     "lost",  # a dropped key, a `goto` to nowhere, a tool call left without its result
     "loop",
+    "fault",  # a detector saw that a step's work failed
+    "sign",  # a detector saw something that is often harmless
     "trajectory",
     "control",  # the unrepaired replay: it passes if the run still fails
     "repair",  # fails if repairing the step mended the run, passes if it did not

@@ -17,6 +17,8 @@ class Traits:
     """The argument of `agent` or `Monitor` that asks for it. Only such checks make a run pass."""
     built_in: bool = False
     """It needs no option, and finds fault with the step that it names."""
+    is_sign: bool = False
+    """It warns, and accuses only in a bad run in which nothing else does."""
     of_replay: bool = False
     is_error: bool = False
     """The work was not done, so a fallback recovers it, and it had no effect."""
@@ -32,32 +34,37 @@ class Traits:
 
 ACCEPTS = Traits(subject="handoff", rank=1, option="accepts")
 RETURNS = Traits(subject="step", rank=1, option="returns")
-NEEDS = Traits(subject="handoff", rank=6, option="needs", rediagnosis="keep without a judge")
+NEEDS = Traits(subject="handoff", rank=7, option="needs", rediagnosis="keep without a judge")
 OUTCOME = Traits(subject="run", option="outcome")
-_ERROR = Traits(subject="step", rank=2, built_in=True, is_error=True, may_end_run=True)
+_ERROR = Traits(subject="step", rank=3, built_in=True, is_error=True, may_end_run=True)
 TOOL_ERROR = replace(_ERROR, rediagnosis="drop")
+TRIPPED = Traits(subject="handoff", rank=7, built_in=True, may_end_run=True)
+_SIGN = Traits(subject="step", rank=10, is_sign=True, rediagnosis="drop")
+TOOL_ERROR_SIGN = replace(_SIGN, is_error=True)
 
 _BY_METHOD = {
     "lost": Traits(subject="step", rank=0, built_in=True, always_heard=True),
     "contract": ACCEPTS,
+    "fault": Traits(subject="step", rank=2, built_in=True, may_end_run=True, rediagnosis="drop"),
     "error": _ERROR,
     "loop": Traits(
         subject="steps",
-        rank=3,
+        rank=4,
         built_in=True,
         recoverable=False,
         may_end_run=True,
         rediagnosis="drop",
     ),
-    "check": Traits(subject="step", rank=4, option="checks"),
-    "rubric": Traits(subject="step", rank=5, option="rubric", rediagnosis="keep without a judge"),
-    "handoff": Traits(subject="handoff", rank=6, rediagnosis="keep if answered"),
+    "check": Traits(subject="step", rank=5, option="checks"),
+    "rubric": Traits(subject="step", rank=6, option="rubric", rediagnosis="keep without a judge"),
+    "handoff": Traits(subject="handoff", rank=7, rediagnosis="keep if answered"),
     "trajectory": Traits(
-        subject="steps", rank=7, built_in=True, recoverable=False, rediagnosis="keep if answered"
+        subject="steps", rank=8, built_in=True, recoverable=False, rediagnosis="keep if answered"
     ),
     # Replays speak of the code as it was when they ran.
-    "repair": Traits(subject="steps", rank=8, of_replay=True, rediagnosis="drop"),
+    "repair": Traits(subject="steps", rank=9, of_replay=True, rediagnosis="drop"),
     "control": Traits(subject="run", of_replay=True, rediagnosis="drop"),
+    "sign": _SIGN,
     "outcome": OUTCOME,
     "recording": Traits(subject="run"),
 }
@@ -67,6 +74,11 @@ _BY_NAME = {
     ("handoff", "needs"): NEEDS,
     ("error", "arguments"): replace(_ERROR, subject="handoff"),
     ("error", "tool_error"): TOOL_ERROR,
+    ("error", "unusable_value"): TRIPPED,
+    ("sign", "tool_error"): TOOL_ERROR_SIGN,
+    # Only an adapter can see these, so a second diagnosis would not find them again.
+    ("sign", "tool_result"): replace(TOOL_ERROR_SIGN, rediagnosis="keep"),
+    ("sign", "invalid_state"): replace(_SIGN, rediagnosis="keep"),
 }
 
 

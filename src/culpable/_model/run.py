@@ -42,6 +42,12 @@ class Step(Record):
     model: str | None = None
     tokens_in: int | None = None
     tokens_out: int | None = None
+    finish_reason: str | None = None
+    """Why a model stopped, in its provider's word: `stop`, `length`, `content_filter`, ..."""
+    parse_error: str | None = None
+    """Why a model's reply could not be read as the call or the structure that was asked for."""
+    tools: tuple[str, ...] | None = None
+    """The tools that a model was offered. `None` if that is not known."""
     started_at: float | None = None
     """Seconds since the Unix epoch."""
     latency_ms: float | None = None
@@ -61,6 +67,8 @@ class Step(Record):
     aliases: tuple[str, ...] = ()
     plumbing: bool = False
     """It is a framework's own part of an agent, such as its tool node, and no agent itself."""
+    expected: tuple[str, ...] = ()
+    """The categories and exception types that are normal in it, and in the steps inside it."""
 
     @property
     def calls(self) -> tuple["Step", ...]:
@@ -79,15 +87,18 @@ class Edge(Record):
     """`False` if it is only assumed from the order of the steps."""
 
 
-class _FoundOnFirstUse:
-    """Following values through a live run costs as much as recording it, and few runs need it."""
+class FoundOnFirstUse:
+    """A tuple field that a function under `_find_<name>` works out when it is first read."""
 
-    def __get__(self, run: "Run | None", owner: type) -> tuple[Edge, ...]:
-        fields = vars(run) if run else {}
-        if find := fields.get("_find_edges"):
-            fields["edges"] = find()
-            fields.pop("_find_edges", None)
-        return fields.get("edges", ())  # type: ignore[no-any-return]
+    def __set_name__(self, _owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, record: Record | None, owner: type) -> tuple[Any, ...]:
+        fields = vars(record) if record else {}
+        if find := fields.get(f"_find_{self._name}"):
+            fields[self._name] = find()
+            fields.pop(f"_find_{self._name}", None)
+        return fields.get(self._name, ())  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +113,8 @@ class Run(Record):
     output: Json = None
     error: str | None = None
     steps: tuple[Step, ...] = ()
-    edges: tuple[Edge, ...] = _FoundOnFirstUse()  # type: ignore[assignment]
+    # Following values through a live run costs as much as recording it, and few runs need it.
+    edges: tuple[Edge, ...] = FoundOnFirstUse()  # type: ignore[assignment]
     started_at: float | None = None
     latency_ms: float | None = None
     ending: Ending = "returned"
@@ -120,6 +132,8 @@ class Run(Record):
     trace_id: str | None = None
     transcript: bool = False
     """It was read from a conversation in which every speaker saw all that came before."""
+    expected: tuple[str, ...] = ()
+    """The categories and exception types that are normal in any step."""
 
     _always_written = ("transcript",)  # Its absence marks a run of the first release.
 
@@ -180,6 +194,16 @@ def is_traced(step: Step) -> bool:
 
 def is_tool(step: Step) -> bool:
     return step.kind == "tool" or step.role == "tool"
+
+
+def is_agent(step: Step) -> bool:
+    """Whether it is the application's own agent: no tool, model call, router or plumbing."""
+    return step.kind == "agent" and step.role != "tool" and not step.plumbing
+
+
+def speaker_of(run: Run, step: Step) -> Step:
+    """The step that answers for this one's output. A model call speaks for its agent."""
+    return run.steps[step.parent] if step.kind == "model" and step.parent is not None else step
 
 
 def raised_by(step: Step) -> str | None:

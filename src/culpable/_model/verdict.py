@@ -1,7 +1,7 @@
 """The verdict on a run, its parts, and the sections in which it is printed."""
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeAlias
@@ -9,14 +9,14 @@ from typing import Any, Literal, Self, TypeAlias
 from culpable._model.evidence import Check, Gap, Problem
 from culpable._model.methods import traits_of
 from culpable._model.record import Record, copy_of, evolve
-from culpable._model.run import Run
+from culpable._model.run import FoundOnFirstUse, Run
 from culpable._model.signals import Signal
 from culpable._model.summary import LINES_SHOWN, Section, Summary
 from culpable._text import one_line, shortened
 
 Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
 
-Excuse: TypeAlias = Literal["recovered", "unheard", "good_outcome", "replay"]
+Excuse: TypeAlias = Literal["expected", "recovered", "unheard", "good_outcome", "replay"]
 
 _EXCUSES_IN_NOTES = {
     "recovered": "recovered",
@@ -49,6 +49,8 @@ class Cause(Record):
     """Why a bystander was set aside, or what a replay showed."""
     excuse: Excuse | None = None
     """Of a bystander, the ground on which it was set aside."""
+    advice: str = ""
+    """Of a built-in finding, what to do about it."""
 
     @property
     def place(self) -> str:
@@ -82,6 +84,8 @@ class Suspect(Record):
     share: float
     trail: tuple[str, ...] = ()
     """What the share is made of."""
+    reason: str = ""
+    """The strongest evidence against it. Empty if only its role and its place speak."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +115,11 @@ class Verdict(Record):
     symptom: str | None = None
     """Why the run counts as bad, if it does."""
     cost: Cost = Cost()
+    warnings: tuple[Cause, ...] = FoundOnFirstUse()  # type: ignore[assignment]
+    """The signs that accuse nobody, earliest first."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"warnings": self.warnings}
 
     @property
     def run_id(self) -> str:
@@ -149,12 +158,12 @@ class Verdict(Record):
         return str(summarize(self))
 
 
-def summarize(verdict: Verdict, suspect_reasons: Sequence[str] = ()) -> Summary:
+def summarize(verdict: Verdict) -> Summary:
     """The parts that `str`, a notebook, `show` and `diagnose` all print of a verdict."""
-    return Summary(verdict.status, verdict.run, list(_sections(verdict, suspect_reasons)))
+    return Summary(verdict.status, verdict.run, list(_sections(verdict)))
 
 
-def _sections(verdict: Verdict, suspect_reasons: Sequence[str]) -> Iterator[Section]:
+def _sections(verdict: Verdict) -> Iterator[Section]:
     run, secondary, bystanders = verdict.run, verdict.secondary, verdict.bystanders
 
     def described(cause: Cause) -> str:
@@ -168,15 +177,24 @@ def _sections(verdict: Verdict, suspect_reasons: Sequence[str]) -> Iterator[Sect
         yield Section("basis", ["; ".join(basis)])
         if len(cause.related) > 1 and run.steps:
             yield Section("steps", [_trail(run, cause.related)])
-    elif top := verdict.suspects[:LINES_SHOWN]:
-        shares = (f"{each.agent} ({_step(run, each.step)}) {each.share:.0%}" for each in top)
-        yield Section("suspects", [", ".join(shares)])
-        yield Section("", suspect_reasons)
+        yield Section("advice", [cause.advice] if cause.advice else [])
+    elif pointed_at := [each for each in verdict.suspects if each.reason]:
+        lines = [f"{s.agent} ({_step(run, s.step)}) {s.share:.0%}: {s.reason}" for s in pointed_at]
+        yield Section("suspect", lines)
+    elif verdict.suspects:
+        yield Section("suspects", ["nothing in the run points anywhere"])
     elif verdict.status == "passed":
         yield Section("checks", [f"{sum(c.status == 'pass' for c in verdict.checks)} passed"])
     elif verdict.status == "unchecked" and not verdict.gaps:
-        yield Section("checks", ["none: add a contract, a check, a rubric or an outcome"])
+        yield Section(
+            "checks", ["no fault seen; for a pass, add a contract, a check or an outcome"]
+        )
     yield Section("secondary", list(map(described, secondary)), [each.step for each in secondary])
+    for warning in verdict.warnings[:LINES_SHOWN]:
+        yield Section("warning", [f"{described(warning)} [{warning.category}]"], [warning.step])
+        yield Section("advice", [warning.advice] if warning.advice else [])
+    if (more := len(verdict.warnings) - LINES_SHOWN) > 0:
+        yield Section("", [f"and {more} more"])
     excused = [f"{described(each)} [{each.note}]" for each in bystanders]
     yield Section("bystander", excused, [each.step for each in bystanders])
     yield Section("replay", [shortened(each, 400) for each in _futile_repairs(verdict)])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from culpable._diagnose import NO_JUDGE, DiagnosisInput
+from culpable._diagnose.expected import with_expected
 from culpable._diagnose.gather import Specs
 from culpable._diagnose.weights import Weights
 from culpable._judging.limits import JudgeLimits
@@ -15,7 +16,7 @@ from culpable._monitor.background import Background
 from culpable._monitor.paused import PausedRuns
 from culpable._monitor.publish import HostTrace, Publisher
 from culpable._snapshot.redaction import Redaction, Rule
-from culpable._spec import Outcome
+from culpable._spec import Expected, Outcome, Overlay
 from culpable._store.folder import Store
 
 _dice = random.SystemRandom()  # The application may have seeded the shared generator.
@@ -27,6 +28,8 @@ class MonitorConfig:
     strict: bool
     judge: Judge | None
     outcome: Outcome | None
+    overlay: Overlay | None
+    expected: tuple[Expected, ...]
     store: Store | None
     publisher: Publisher
     paused: PausedRuns
@@ -44,6 +47,7 @@ class MonitorConfig:
     def diagnosis_input(
         self, run: Run, specs: Specs, redaction: Redaction | None, signals: Sequence[Signal] = ()
     ) -> DiagnosisInput:
+        run = with_expected(run, specs, self.expected)
         judge = NO_JUDGE if self.judge is None else self._session(self.judge)
         return DiagnosisInput(
             run, specs, self.weights, self.outcome, judge, signals, True, redaction

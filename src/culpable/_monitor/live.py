@@ -49,6 +49,7 @@ class LiveRun:
             has_check=callable(config.outcome),
             off=not (config.enabled or replay),
             replay=replay,
+            overlay=config.overlay,
         )
         if thread is not None or tags:
             recording.set(thread=self._thread, tags=_tags(tags))

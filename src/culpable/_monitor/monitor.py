@@ -23,7 +23,7 @@ from culpable._monitor.result import Result, RunContext
 from culpable._recording.callee import describe
 from culpable._recording.step import position, start_of
 from culpable._snapshot.redaction import Rule, rules_in
-from culpable._spec import Outcome
+from culpable._spec import Expected, Outcome, Overlay, expected_in, specs_of
 from culpable._store.folder import Store
 
 if TYPE_CHECKING:
@@ -41,6 +41,10 @@ class Monitor:
     Args:
         judge: A `Judge`, or `"local"`, `"local:<model>"` or `"openai:<model>"`.
         outcome: Was the result good? A function of the `Run`, or a rubric for the judge.
+        agents: Specs by name for any run, laid over the decorators'. `"*"` is every agent that is
+            no tool, model call or plumbing.
+        expected: Categories and exception types that are normal in any step. They are recorded,
+            and neither accuse nor warn.
         strict: Whether a broken contract raises `HandoffViolation`.
         record: A folder for the run store.
         record_limit: The most bytes it may hold. Past that, the oldest files are deleted.
@@ -65,6 +69,8 @@ class Monitor:
         *,
         judge: Judge | str | None = None,
         outcome: Outcome | None = None,
+        agents: object = None,
+        expected: Iterable[Expected] = (),
         strict: bool | None = None,
         record: str | os.PathLike[str] | None = None,
         record_limit: int | None = None,
@@ -111,6 +117,8 @@ class Monitor:
             strict=_settings.flag("STRICT") if strict is None else strict,
             judge=_judge(_settings.text("JUDGE") if judge is None else judge) if enabled else None,
             outcome=outcome,
+            overlay=None if agents is None else Overlay(specs_of(agents)),
+            expected=expected_in(expected, "Monitor"),
             store=store,
             publisher=Publisher(store, on_verdict),
             paused=PausedRuns(store),

@@ -9,7 +9,7 @@ from culpable._diagnose import diagnose
 from culpable._diagnose.gather import reopened
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
-from culpable._model.methods import outcome_status
+from culpable._model.methods import outcome_status, traits_of
 from culpable._monitor.config import MonitorConfig
 from culpable._snapshot import snapshot
 from culpable._snapshot.redaction import Redaction
@@ -34,7 +34,7 @@ def rediagnose(
     if agents is None and "_specs" not in vars(run) and hasattr(type(replay), "__culpable_specs__"):
         agents = replay
     named = {} if agents is None else specs_of(agents)
-    run, specs = reopened(run, named)
+    run, specs = reopened(run, named, config.overlay)
     redaction = Redaction(config.rules) if config.rules else None
     if redaction:
         run, signals = redaction((run, signals))
@@ -96,7 +96,12 @@ def revised(config: MonitorConfig, earlier: Verdict, signals: Sequence[Signal]) 
     signals = (*earlier.signals, *(redaction(tuple(signals)) if redaction else signals))
     if earlier.status == "paused":
         return config.publisher.stored(evolve(earlier, signals=signals), revised=True)
-    given = config.diagnosis_input(*reopened(earlier.run, {}), redaction, signals)
+    # A check that has seen the run whole is not asked again about its redacted record.
+    was_checked = any(
+        traits_of(each).subject != "run" and traits_of(each).option for each in earlier.checks
+    )
+    run, specs = reopened(earlier.run, {}, None if was_checked else config.overlay)
+    given = config.diagnosis_input(run, specs, redaction, signals)
     if outcome_status(earlier.checks) in ("pass", "fail"):
         given.outcome = None  # This monitor may not be the one that made the run.
     return (yield from config.publisher.conclude(given, lambda: True))

@@ -42,7 +42,7 @@ def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep 
         if recording.replay:
             call = step.steer(call)
             value = signature.input_of(call[1], call[2])
-    if spec.accepts:
+    if step.spec.accepts:
         try:
             step.check_input(value)
         except BaseException:

@@ -16,7 +16,7 @@ from culpable._recording import calls
 from culpable._recording.callee import Callee, name_of
 from culpable._recording.signature import plain_function
 from culpable._recording.step import position
-from culpable._spec import Spec, StepCheck
+from culpable._spec import Expected, Spec, StepCheck, expected_in
 from culpable._text import unknown_name
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -49,6 +49,7 @@ def agent(
     strict: bool | None = None,
     effects: bool | None = None,
     ignore: Iterable[str] = (),
+    expected: Iterable[Expected] = (),
 ) -> AgentSpec: ...
 def agent(function: Any = None, /, **options: Any) -> Any:
     """Record each call of a function as a step. Works bare or with keywords.
@@ -69,19 +70,23 @@ def agent(function: Any = None, /, **options: Any) -> Any:
         strict: Whether a broken contract raises, whatever the monitor says.
         effects: `True` if it acts on the world; `False` to let a replay run a tool.
         ignore: Parameters that are not data, such as a client.
+        expected: Categories and exception types that are normal in it, and in the steps inside
+            it. They are recorded, and neither accuse nor warn.
     """
     spec = AgentSpec(**{key: _option(key, value) for key, value in options.items()})
     return spec if function is None else spec(function)
 
 
 def _option(key: str, value: Any) -> Any:
-    defaults = {field.name: field.default for field in fields(Spec)}
+    defaults = {field.name: field.default for field in fields(Spec) if field.name != "pinned"}
     if key not in defaults:
         raise TypeError(unknown_name("keyword", key, defaults, "for agent()"))
     if value is None:
         return defaults[key]
     if key in ("accepts", "returns"):
         return Contract(value)
+    if key == "expected":
+        return expected_in(value, "agent")
     if key == "role" and value not in get_args(Role):
         raise ValueError(unknown_name("role", str(value), get_args(Role), "exists"))
     if defaults[key] == ():

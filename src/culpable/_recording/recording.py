@@ -1,28 +1,32 @@
 """A run while it is under way."""
 
+import contextlib
 import functools
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
 from culpable._contracts import Contract
 from culpable._contracts.apply import check_accepts
+from culpable._graph.crash import operands_of
 from culpable._graph.origin import Traced, origin_of
 from culpable._logs import log_violation
 from culpable._model import Check, Json, Run, Step, build, evolve, new_run_id
 from culpable._model.errors import HandoffViolation, is_failure
 from culpable._model.run import Ending
+from culpable._recording.crashes import Crash, crash_check
 from culpable._recording.lanes import LaneEntry
 from culpable._recording.links import Links
 from culpable._snapshot import Snapshots, unredacted
 from culpable._snapshot.redaction import Redaction, Rule
-from culpable._spec import Spec
+from culpable._spec import Overlay, Spec
 from culpable._text import error_text
 from culpable._values.paths import Location
 
 MAX_STEPS = 100_000
+_MOST_CRASHES = 50
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -54,12 +58,15 @@ class Recording:
         has_check: bool = False,
         off: bool = False,
         replay: ReplayHook | None = None,
+        overlay: Overlay | None = None,
     ) -> None:
         """`has_check` says that code will check the run as a whole."""
         self.strict: Final = strict
         self.off: Final = off
         """Nothing is to be recorded or checked."""
         self.replay: Final = replay
+        self.overlay: Final = overlay
+        """The monitor's `agents=`."""
         self.over = False
         self._steps: list[Step] = []
         self._checks: list[Check] = []
@@ -83,6 +90,7 @@ class Recording:
         self._raised: dict[int, tuple[BaseException, int, int]] = {}
         self._lock = threading.Lock()
         self._unrecorded = 0
+        self._crashes: list[Crash] = []
 
     @property
     def id(self) -> str:
@@ -96,6 +104,11 @@ class Recording:
     def set(self, **fields: Any) -> None:
         """Set fields of the `Run`, such as `output_keys`, `output_from` or `agents`."""
         self._fields.update(fields)
+
+    def set_step(self, index: int, **fields: Any) -> None:
+        """Set fields of a step that has ended, from what only showed afterwards."""
+        if not self.over:
+            self._steps[index].__dict__.update(fields)
 
     def set_input(self, value: object) -> None:
         """Give the run its input, where that was not known when it began."""
@@ -190,6 +203,28 @@ class Recording:
         """The step that answers for a part of another's input. `None` is the run's input."""
         return origin_of(self._steps, self._given(), reader, location, missing).step
 
+    def note_crash(
+        self, error: BaseException, step: Step | None, state_keys: Container[str] | None = None
+    ) -> None:
+        """Keep the failing expression's values, to see at the end whether a step wrote them."""
+        if len(self._crashes) < _MOST_CRASHES:
+            with self._tracing_a_crash():
+                if operands := operands_of(error, self.snapshot):
+                    self._crashes.append(Crash(error, step, operands, state_keys))
+
+    def _trace_crashes(self) -> None:
+        while self._crashes:
+            with self._tracing_a_crash():
+                if found := crash_check(self._crashes.pop(0), self._steps, self._given()):
+                    self._checks.append(found)
+
+    @contextlib.contextmanager
+    def _tracing_a_crash(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as fault:  # The application's own exception is on its way out.
+            self.add_gap(f"a crash was not traced to its value: {error_text(fault)}")
+
     def _given(self) -> Json:
         return [self._input, self._edits] if self._edits else self._input
 
@@ -244,8 +279,12 @@ class Recording:
         if error is not None and is_failure(error):
             ending = "raised"
             fields |= {"error": error_text(error), "error_from": self.raiser_of(error)}
+            if fields["error_from"] is None:
+                self.note_crash(error, None)
         elif error is not None:
             ending = "cancelled"
+        if self._crashes:
+            self._trace_crashes()
         steps = tuple(
             step if step.latency_ms is not None else evolve(step, ending="cancelled")
             for step in self.steps

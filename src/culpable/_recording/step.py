@@ -2,19 +2,20 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from culpable._contracts.apply import check_returns
+from culpable._frameworks import goto_of, is_control_flow
 from culpable._model import Check, Json, Step, build, evolve
 from culpable._model.errors import HandoffViolation, is_failure
 from culpable._model.run import Ending, Kind
 from culpable._recording.lanes import Lane, LaneEntry, lane_owner
 from culpable._recording.recording import Call, Recording
 from culpable._snapshot import unredacted
-from culpable._spec import Spec
+from culpable._spec import Overlay, Spec
 from culpable._text import error_text
 
 _make = tuple.__new__  # Twice as fast as a named tuple's own constructor.
@@ -97,12 +98,18 @@ class OpenStep:
         *,
         kind: Kind | None = None,
         traced: bool = False,
+        wildcard: Overlay | None = None,
         **fields: Any,
     ) -> None:
         """`fields` are those of `Step`. Its `after` comes from there, or else from `entry`.
 
         The edges into a `traced` step are given by `Recording.link`. Others follow the values.
+        `wildcard` is that of the adapter's own `agents=`.
         """
+        if wildcard or recording.overlay:
+            may_be_agent = kind in (None, "agent") and not fields.get("plumbing")
+            for overlay in filter(None, (wildcard, recording.overlay)):
+                spec = overlay.over(spec, may_be_agent)
         self.recording = recording
         self.spec = spec
         self.parent = parent
@@ -169,16 +176,33 @@ class OpenStep:
                 output, self.record.output, lambda v: [check_returns(contract, self.record, v)]
             )
 
-    def fail(self, error: BaseException) -> None:
-        """It raised. Cancellation, closing and exits are no error."""
+    def fail(self, error: BaseException, state_keys: Container[str] | None = None) -> None:
+        """It raised. Cancellation, closing, exits and a framework's control flow are no error.
+
+        `state_keys` are those that its input declares, if that is a graph's state.
+        """
         if not self.is_open or self.recording.over:
             return
         if not is_failure(error):
             self.stop("cancelled")
             return
+        if is_control_flow(error):
+            self._leave_by(error)
+            return
         source = self.recording.raiser_of(error, since=self.record.index)
         self._end({"ending": "raised", "error": error_text(error), "error_from": source})
         self.recording.note_raised(error, self.index)
+        if source is None and self.index is not None:
+            self.recording.note_crash(error, self.record, state_keys)
+
+    def _leave_by(self, signal: BaseException) -> None:
+        """It raised to send the run to another graph's node, or to pause it."""
+        command = signal.args[0] if signal.args else None
+        if command is not None and (goto := goto_of(command)):
+            self.set(goto=goto)
+            self.stop("returned", self.recording.snapshot(command.update))
+        else:
+            self.stop("paused")
 
     def stop(self, ending: Ending, output: Json = None) -> None:
         """It was cancelled or paused, having given `output`, a snapshot, so far."""

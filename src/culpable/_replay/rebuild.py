@@ -14,6 +14,7 @@ import typing_extensions
 
 from culpable._frameworks import langchain_message_from
 from culpable._model import Json
+from culpable._model.errors import subclasses
 from culpable._recording.callee import describe
 from culpable._recording.signature import Signature
 from culpable._snapshot import snapshot
@@ -199,7 +200,8 @@ def _argument(parameter: _Parameter, given: dict[str, Json], signature: Signatur
 def error_from(text: str) -> Exception:
     """An exception that reads as `text`, and is of the type it names if that is loaded."""
     name, _, message = text.partition(": ")
-    kinds = [kind for kind in _subclasses(Exception) if kind.__name__ == name]
+    kinds = [kind for kind in subclasses(Exception) if kind.__name__ == name]
+    kinds = [kind for kind in kinds if not hasattr(kind, _MADE)]
     if _holds(builtin := getattr(builtins, name, None), Exception):
         kinds = [builtin]  # type: ignore[list-item]
     # Libraries reuse names, and the caller may catch any one of them.
@@ -210,14 +212,3 @@ def error_from(text: str) -> Exception:
             error.args = (message,)
             return error
     return Exception(text)
-
-
-def _subclasses(base: type) -> list[type]:
-    found: dict[type, None] = {}
-    waiting = [base]
-    while waiting:
-        kind = waiting.pop()
-        if kind not in found and _MADE not in vars(kind):
-            found[kind] = None
-            waiting += type.__subclasses__(kind)
-    return list(found)

@@ -59,6 +59,7 @@ def _checked(fields: dict[str, Any], conclusions: dict[str, Any]) -> Verdict:
     run = Run.from_dict(fields)
     verdict = Verdict.from_dict(conclusions | {"run": run})
     causes = [*filter(None, [verdict.cause]), *verdict.secondary, *verdict.bystanders]
+    causes += verdict.warnings
     cited = [index for cause in causes for index in (cause.step, *cause.related)]
     for index in cited + [suspect.step for suspect in verdict.suspects]:
         if index is not None and not 0 <= index < len(run.steps):

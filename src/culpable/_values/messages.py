@@ -82,6 +82,11 @@ def is_result(value: Json) -> bool:
     return bool(value.get("tool_call_id")) or (is_message(value) and role_of(value) == "tool")
 
 
+def is_thought(item: dict[str, Any]) -> bool:
+    """Whether an item of a reply is the model's reasoning, which is no part of its answer."""
+    return item.get("type") in _THOUGHTS
+
+
 def is_completion(value: Json) -> bool:
     """Whether `value` is a whole response of the Chat Completions API."""
     return isinstance(value, dict) and isinstance(value.get("choices"), list) and "model" in value
@@ -127,6 +132,14 @@ def calls_in(value: Json) -> Iterator[Message]:
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from calls_in(item)
+
+
+def histories_in(value: Json) -> Iterator[tuple[str, list[Json]]]:
+    """`value` if it is a history, or else each history under one of its keys, with that key."""
+    if is_history(value):
+        yield "", value
+    elif isinstance(value, dict):
+        yield from ((key, item) for key, item in value.items() if is_history(item))
 
 
 def latest(value: Json) -> Json:
@@ -192,13 +205,25 @@ def messages_of(items: list[Any]) -> list[Message]:
     """A history in the one shape."""
     found: list[Message] = []
     for item in items:
-        for message in _split(unwrapped(item)):
-            # The Responses API gives each call of one turn as an item of its own.
-            if item.get("type") in _CALLS and found and found[-1]["role"] == "assistant":
-                found[-1].setdefault("tool_calls", []).extend(message["tool_calls"])
-            else:
-                found.append(message)
+        _append(item, found)
     return found
+
+
+def places_of(items: list[Any]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each item, out of any envelope, with the place in `messages_of` of its last message."""
+    found: list[Message] = []
+    for item in items:
+        _append(item, found)
+        yield len(found) - 1, unwrapped(item)
+
+
+def _append(item: dict[str, Any], found: list[Message]) -> None:
+    for message in _split(unwrapped(item)):
+        # The Responses API gives each call of one turn as an item of its own.
+        if item.get("type") in _CALLS and found and found[-1]["role"] == "assistant":
+            found[-1].setdefault("tool_calls", []).extend(message["tool_calls"])
+        else:
+            found.append(message)
 
 
 def plain(value: Json) -> Json:

@@ -1,12 +1,11 @@
 """Errors that a tool or a program returned instead of raising."""
 
-import contextlib
-import json
 import re
 
 from culpable._model import Json, Step
-from culpable._text import shortened
+from culpable._text import quoted, shortened
 from culpable._values.messages import is_result
+from culpable._values.parsing import first, parsed
 
 # Anchored at the start: a page or a log that a tool fetched may well mention errors further down.
 _OPENING = re.compile(
@@ -20,6 +19,13 @@ _OPENING = re.compile(
       | (?:Tool|Query|Command)\ (?:execution\ |call\ )?(?:error|failed):
       | (?:SQL|Database|API|HTTP)\ [Ee]rror(?:\ \d{3})?:
       | [Ee]xit\ ?code:\ -?[1-9]
+      | (?:Command|Process)\b[^\n]{0,200}\ (?:exited|failed|returned)\ (?:with\ )?(?:non-zero\ )?
+            (?:exit\ )?(?:code|status):?\ -?[1-9]
+      | (?:Failed|Unable)\ to\ (?:fetch|connect|load|retrieve|execute|open|read|parse|get|reach)\b
+            [^\n]{0,160}:\ \S
+      | (?:Request|Search|Fetch|Lookup|Execution)\ (?:failed:|timed\ out\b)
+      | MCP\ error\b | \[?ERROR\]\ | (?:/bin/)?(?:ba|z)?sh:\ [^\n]{1,80}not\ found
+      | [45]\d\d\ (?:Client|Server)\ Error:
     )""",
     re.VERBOSE,
 )
@@ -27,12 +33,19 @@ _NO_ERROR = re.compile(
     r"\s*(?:error\s*:\s*)?(?:none|null|nil|false|ok|no(?: errors?)?|0)?\W*$", re.I
 )
 _RAISED = re.compile(r"[\w.]*(?:Error|Exception)\b")
-_JSON_ERROR = ('{"error"', '{"status": "error"', '{"status":"error"')
+_JSON_ERROR = re.compile(
+    r"""\{.*?["'](?:error|status|success|ok|is_?[eE]rror|\w*[cC]ode)["']""", re.S
+)
 _EXIT = re.compile(r"\bexit(?:ed with)?(?: \w+)? ?(?:code|status):? (-?\d{1,9})", re.IGNORECASE)
 _TRACEBACK = "Traceback (most recent call last)"
+_FAILED_AT_THE_END = re.compile(
+    r"(?:\[Command failed with exit code|\nExit code:) -?[1-9]\d*\]?\s*\Z"
+)
+_STATUS_KEYS = ("exit_code", "exitCode", "returncode", "return_code")
 _LONGEST_ENVELOPE = 2000
 _ENVELOPE = frozenset(
-    "error code status status_code message detail details type success ok".split()  # noqa: SIM905
+    """error errors code error_code error_type status status_code message msg reason detail details
+    type success ok body text""".split()  # noqa: SIM905
 )
 
 
@@ -44,9 +57,11 @@ def returned_error(step: Step) -> str | None:
 def error_in(value: Json, depth: int = 0) -> str | None:
     """The error that a tool's result, or the message that carries it, consists of."""
     if isinstance(value, str):
-        if value.startswith(_JSON_ERROR) and len(value) < _LONGEST_ENVELOPE:
-            with contextlib.suppress(ValueError, RecursionError):
-                return error_in(json.loads(value), depth + 1)
+        if len(value) < _LONGEST_ENVELOPE and _JSON_ERROR.match(value):
+            data = parsed(value, reprs=True)
+            return None if data is value else error_in(data, depth + 1)
+        if _FAILED_AT_THE_END.search(value, max(len(value) - 60, 0)):
+            return gist_of_error(value)
         return (
             gist_of_error(value) if _OPENING.match(value) and not _NO_ERROR.match(value) else None
         )
@@ -60,12 +75,42 @@ def error_in(value: Json, depth: int = 0) -> str | None:
         if value.get("status") == "error":
             return gist_of_error(_content(value))
         return error_in(value.get("content", value.get("text")), depth + 1)
-    # A record that merely has an error in it, such as a job's status, is a result like any other.
-    error = value.get("error") or (value.get("status") == "error" and value.get("message"))
-    if error and isinstance(error, str | dict) and _ENVELOPE.issuperset(value):
-        text = str(error.get("message", error)) if isinstance(error, dict) else error
-        return None if _NO_ERROR.match(text) else gist_of_error(text)
-    return None
+    return _failed_command(value) or _error_envelope(value)
+
+
+def _failed_command(report: dict[str, Json]) -> str | None:
+    """`grep` and `diff` exit with 1 to answer a question, and then complain of nothing."""
+    status = first(report, *_STATUS_KEYS)
+    if (
+        type(status) is not int
+        or not status
+        or report.keys().isdisjoint(("stdout", "stderr", "output"))
+    ):
+        return None
+    said = report.get("stderr") or report.get("error") or ""
+    if status == 1 and not said and not error_in_report(str(first(report, "stdout", "output"))):
+        return None
+    return f"exit status {status}: {gist_of_error(str(said or first(report, 'stdout', 'output')))}"
+
+
+def _error_envelope(value: dict[str, Json]) -> str | None:
+    """A record that merely has an error in it, such as a job's status, is no envelope."""
+    if any(item for key, item in value.items() if key not in _ENVELOPE):
+        return None
+    code = value.get("status_code", value.get("status"))
+    has_failed = (
+        value.get("success") is False
+        or value.get("status") == "error"
+        or (type(code) is int and 400 <= code < 600)
+    )
+    words = (
+        first(value, "message", "msg", "reason", "detail", "body", "text") if has_failed else None
+    )
+    error = value.get("error") or words or (has_failed and len(value) > 1 and quoted(value))
+    if not error or not isinstance(error, str | dict):
+        return None
+    text = str(error.get("message", error)) if isinstance(error, dict) else error
+    return None if _NO_ERROR.match(text) else gist_of_error(text)
 
 
 def exit_status(text: str) -> int | None:

@@ -12,6 +12,7 @@ from langgraph.constants import END
 
 from culpable._adapt import position
 from culpable_adapters.langchain.calls import Calls
+from culpable_adapters.langchain.parsers import Parsers
 from culpable_adapters.langgraph.internals import hooks, pregel
 from culpable_adapters.langgraph.nodes import StepDefinition
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART
@@ -82,7 +83,7 @@ class _Shim(Runnable[Any, Any]):
 
 
 def _without_ours(handlers: list[Any]) -> list[Any]:
-    return [each for each in handlers if type(each) not in (Calls, hooks.NestedGraphHook)]
+    return [each for each in handlers if type(each) not in (Calls, Parsers, hooks.NestedGraphHook)]
 
 
 def _with_overrides(task: Task, attempt: Attempt, run: _Run, state: Any) -> tuple[_Run, Any]:
@@ -189,7 +190,7 @@ class NodeShim(_Shim):
 
     def _fail(self, attempt: Attempt, error: BaseException) -> None:
         self.task.leave()
-        attempt.fail(error)
+        attempt.fail(error, self.task.context.channels or None)
         if attempt.step.record.ending == "paused":
             self.task.context.has_paused_task = True
 
@@ -273,7 +274,7 @@ class _RouterShim(_Shim):
         try:
             answer = run(attempt.lent)
         except BaseException as error:
-            attempt.fail(error)
+            attempt.fail(error, self.task.context.channels or None)
             raise
         finally:
             position.reset(token)
@@ -289,7 +290,7 @@ class _RouterShim(_Shim):
         try:
             answer = await _awaited(run(attempt.lent))
         except BaseException as error:
-            attempt.fail(error)
+            attempt.fail(error, self.task.context.channels or None)
             if not isinstance(error, GeneratorExit):
                 position.set(outer)
             raise

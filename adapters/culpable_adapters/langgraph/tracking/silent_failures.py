@@ -16,6 +16,7 @@ from culpable._adapt import guarded, is_failure
 from culpable._adapt.values import either, error_text, quoted, shortened
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
+from culpable_adapters.langgraph.tracking.last_writes import invalid_writes
 from culpable_adapters.langgraph.tracking.tasks import Attempt, Task
 from culpable_adapters.langgraph.tracking.tool_calls import check_tool_calls
 from culpable_adapters.langgraph.updates import commands_in, keys_in, listed
@@ -104,6 +105,9 @@ class SilentFailures:
             self.explain(error, self.settled, None)
         if not is_paused and (error is None or isinstance(error, Exception)):
             check_tool_calls(context, error)
+        for task in self.settled if error is None and not is_paused else ():
+            for check in invalid_writes(context, task.attempt.step.record) if task.attempt else ():
+                self.recording.add_check(check)
 
     def _find_parentless_command(self, error: ParentCommand) -> None:
         attempts = (task.attempt for task in self.settled if task.attempt)

@@ -1,6 +1,6 @@
 """LangGraph's tasks, and the attempts that become their steps."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp, ParentCommand
@@ -69,7 +69,7 @@ class Attempt:
         self.step.close(choice_in(returned), goto=names_of(chosen))
 
     @guarded(GRAPH_PART)
-    def fail(self, error: BaseException) -> None:
+    def fail(self, error: BaseException, state_keys: Container[str] | None) -> None:
         self.take_back(None)
         if isinstance(error, ParentCommand):
             self.ends_in_parent_command = True
@@ -77,7 +77,7 @@ class Attempt:
         elif isinstance(error, GraphBubbleUp):
             self.step.stop("paused")
         else:
-            self.step.fail(error)
+            self.step.fail(error, state_keys)
 
 
 def _is_label(value: Any) -> bool:
@@ -108,6 +108,9 @@ class Task:
         """Opens the step of a new attempt, or of a router's decision."""
         context, attempts, is_node = self.context, self.attempts, definition is self.node.definition
         last = attempts[-1].step.index if attempts else None
+        if is_node and self.attempt and self.attempt.step.record.ending == "cancelled":
+            # Only a timeout cancels an attempt and then starts another.
+            self.attempt.step.set(ending="raised", error="NodeTimeoutError: it ran out of time")
         step = OpenStep(
             self.recording,
             definition.spec,
@@ -115,6 +118,7 @@ class Task:
             context.parent,
             kind=None if is_node else "router",
             traced=context.has_keys,
+            wildcard=context.node_specs.wildcard,
             after=self.after if last is None else (last,),
             routes=definition.routes,
             plumbing=definition.is_nested_plumbing if context.parent else definition.is_plumbing,
@@ -128,7 +132,7 @@ class Task:
     def check_and_lend(self, attempt: Attempt, state: Any) -> None:
         """Checks `accepts`, and chooses the state that the attempt is given."""
         attempt.state = attempt.lent = state
-        if attempt.definition.spec.accepts:
+        if attempt.step.spec.accepts:
             attempt.step.check_input(state)
         if self.context.has_keys:
             attempt.lent, attempt.is_lent = attempt.definition.read_tracker.lend(state), True
@@ -163,7 +167,12 @@ class CallTask(Task):
             self._here = here
         given = definition.signature.input_of(*state)
         step = OpenStep(
-            self.recording, definition.spec, given, self._here.parent, self._here.enter()
+            self.recording,
+            definition.spec,
+            given,
+            self._here.parent,
+            self._here.enter(),
+            wildcard=self.context.node_specs.wildcard,
         )
         if self.attempt and self.attempt.step.index is not None:
             step.set(after=(self.attempt.step.index,))
@@ -172,7 +181,7 @@ class CallTask(Task):
 
     def check_and_lend(self, attempt: Attempt, state: Any) -> None:
         attempt.state = attempt.lent = state
-        if attempt.definition.spec.accepts:
+        if attempt.step.spec.accepts:
             attempt.step.check_input(attempt.definition.signature.input_of(*state))
 
     def arguments_of(self, state: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

@@ -6,6 +6,7 @@ result can be an error that went to the model, where no tool's step shows it.
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -16,6 +17,7 @@ from culpable._adapt import Recording
 from culpable._adapt.values import (
     Json,
     Problem,
+    calls_in,
     calls_of,
     error_in,
     error_text,
@@ -126,7 +128,9 @@ class _History:
         given = [step for step in given if step.index > sender.index]
         consumers = [step for step in given if _continues(step, key, error)]
         if not consumers and (is_buried or (_hands_off(sender) and error is None)):
-            consumers = given
+            # A node that only routes on a call has taken it as a signal, such as "finished".
+            consumers = [step for step in given if is_buried or not step.goto]
+        consumers = [step for step in consumers if not self._kept_from_model(step, call)]
         if not consumers:
             return None
         author = self._context.innermost(
@@ -142,6 +146,14 @@ class _History:
             consumer_step=consumers[0].index,
             reason=f"{call} has no result",
         )
+
+    def _kept_from_model(self, step: Step, call: _Call) -> bool:
+        """Whether a step called a model, and left the call out of every prompt."""
+        prompts = [
+            s.input for s in self._recording.steps if s.parent == step.index and s.kind == "model"
+        ]
+        sent = (each["id"] for prompt in prompts for each in calls_in(prompt))
+        return bool(prompts) and call.id not in sent and step.error is None
 
     def _check_results(self, results: list[tuple[str, _Message]]) -> None:
         """Finds the errors of tools that do not exist, or that a node runs by itself.
@@ -163,7 +175,8 @@ class _History:
             if call.tool in recorded or call.tool in answered or (is_unknown and answered):
                 continue
             if check := self._check_error(call, text, is_unknown):
-                self._add(call, check)
+                # The model was shown the error, and another tool then worked.
+                self._add(call, replace(check, method="sign") if answered else check)
 
     def _check_error(self, call: _Call, text: str, is_unknown: bool) -> Check | None:
         """The check on the caller of an unknown tool, or else on the step that gave the error."""

@@ -34,7 +34,7 @@ class GraphTracker:
     ) -> None:
         """`host` is the task of another graph that this one runs in."""
         self._join = functools.partial(join, node_specs)
-        handlers = node_specs.calls, hooks.NestedGraphHook(self._join)
+        handlers = node_specs.calls, node_specs.parsers, hooks.NestedGraphHook(self._join)
         self.context = context = GraphContext(loop, here, node_specs, handlers, host is not None)
         self.recording = here.recording
         self.is_paused = self._is_over = False
@@ -131,7 +131,8 @@ class GraphTracker:
             self.context.last = tuple(last)
         self._backlog.append(tasks)
         # To name the producer of a bad value, a contract needs to know who wrote what so far.
-        if self.context.node_specs.has_accepts or len(self._backlog) > _BACKLOG:
+        has_accepts = self.context.node_specs.has_accepts or self.recording.overlay
+        if has_accepts or len(self._backlog) > _BACKLOG:
             self._trace_backlog()
 
     def _trace_backlog(self) -> None:

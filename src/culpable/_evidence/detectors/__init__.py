@@ -1,86 +1,57 @@
-"""The one list of detectors: evidence that code finds in any run, with no check or rubric.
+"""Running the detectors over a run. `table.py` lists them."""
 
-To add one, write a function of a `Scan` that yields `Finding`s, and give it a row here.
-"""
+from collections.abc import Iterator
 
-import itertools
-from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, dataclass
-from typing import Literal
-
-from culpable._evidence.detectors import commitment, complaints, hints, instructions, loops, tools
 from culpable._evidence.detectors.scan import Finding, Scan
+from culpable._evidence.detectors.table import DETECTORS, Detector
+from culpable._logs import log_fault
 from culpable._model import Check, Hint
-from culpable._model.evidence import Method
+from culpable._text import error_text
 
-__all__ = ["BY_NAME", "DETECTORS", "Scan", "faults_in", "hints_in"]
+__all__ = ["DETECTORS", "Scan", "faults_in", "hints_in", "signs_in"]
 
-
-@dataclass(frozen=True)
-class Detector:
-    name: str
-    """The category of what it finds, and its key in `Weights.hints`."""
-    grade: Literal["fault", "hint"]
-    find: Callable[[Scan], Iterable[Finding]]
-    _: KW_ONLY
-    weight: float | None = None
-    """What a finding adds to a step's suspicion."""
-    method: Method = "error"
-    """That of a fault's check."""
-    to_judge: Literal["hidden", "flag", "suspect"] = "flag"
-    """What trajectory analysis makes of a finding."""
-
-
-def _first(find: Callable[[Scan], Iterable[Finding]]) -> Callable[[Scan], Iterable[Finding]]:
-    """A detector of words, for a bad run's earliest such step only: later ones tend to follow."""
-    return lambda scan: itertools.islice(find(scan), 1) if scan.bad else ()
-
-
-DETECTORS = (
-    Detector("tool_error", "fault", tools.returned_errors, weight=0.30),
-    Detector("loop", "fault", loops.loops, method="loop"),
-    Detector("invention", "hint", _first(hints.inventions), weight=0.60, to_judge="suspect"),
-    Detector("unsupported_claim", "hint", _first(hints.unsupported_claims), weight=0.35),
-    Detector("commitment", "hint", _first(commitment.commitment), weight=0.25, to_judge="hidden"),
-    Detector("unrecovered_error", "hint", _first(hints.unrecovered_errors), weight=0.15),
-    Detector("empty_result", "hint", _first(hints.empty_results), weight=0.40),
-    Detector(
-        "ignored_instruction",
-        "hint",
-        _first(instructions.ignored_instructions),
-        weight=0.15,
-        to_judge="suspect",
-    ),
-    Detector("asked_again", "hint", _first(instructions.asked_again), weight=0.10),
-    Detector("first_attempt", "hint", _first(hints.first_attempt), weight=0.20, to_judge="hidden"),
-    Detector("quoted", "hint", complaints.quoted_values, weight=0.50),
-)
-BY_NAME = {each.name: each for each in DETECTORS}
-_FAULTS = [each for each in DETECTORS if each.grade == "fault"]
+_BY_GRADE = {
+    grade: [each for each in DETECTORS.values() if each.grade == grade]
+    for grade in ("fault", "sign", "hint")
+}
 
 
 def faults_in(scan: Scan) -> list[Check]:
-    """A failed check for each finding that accuses a step."""
-    return [
-        Check(
-            name=each.name,
-            category=each.name,
-            status="fail",
-            method=each.method,
-            step=found.step,
-            reason=found.reason,
-            related=found.related,
-        )
-        for each in _FAULTS
-        for found in each.find(scan)
-    ]
+    """A failed check for each finding of a fault's detector. A mild finding makes a sign's."""
+    return [_check(each, found, scan) for each, found in _findings(scan, "fault")]
+
+
+def signs_in(scan: Scan) -> list[Check]:
+    return [_check(each, found, scan) for each, found in _findings(scan, "sign")]
 
 
 def hints_in(scan: Scan) -> list[Hint]:
-    """A hint for each finding that adds suspicion."""
-    return [
-        Hint(kind=each.name, step=found.step, reason=found.reason)
-        for each in DETECTORS
-        if each.weight is not None
-        for found in each.find(scan)
-    ]
+    found = _findings(scan, "hint")
+    return [Hint(kind=each.name, step=hint.step, reason=hint.reason) for each, hint in found]
+
+
+def _findings(scan: Scan, grade: str) -> Iterator[tuple[Detector, Finding]]:
+    lacks = {"models": not scan.models, "tools": not scan.tools, "checks": not scan.run.checks}
+    for each in _BY_GRADE[grade]:
+        if each.find is None or (each.needs and lacks[each.needs]):
+            continue
+        try:
+            found = list(each.find(scan))
+        except Exception as error:  # Recorded data takes any shape, and the others may still tell.
+            log_fault(scan.run.id, f"the detector {each.name} raised {error_text(error)}")
+        else:
+            yield from ((each, finding) for finding in found)
+
+
+def _check(detector: Detector, found: Finding, scan: Scan) -> Check:
+    return Check(
+        name=detector.name,
+        category=found.category or detector.name,
+        status="fail",
+        method="sign" if found.mild or detector.grade == "sign" else detector.method,
+        step=found.step,
+        consumer=None if found.consumer is None else scan.run.steps[found.consumer].agent,
+        consumer_step=found.consumer,
+        reason=found.reason,
+        related=found.related,
+    )

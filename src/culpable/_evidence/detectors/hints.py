@@ -1,7 +1,6 @@
 """Reasons to suspect a step that are too weak to accuse it."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 
 from culpable._evidence.detectors.scan import Finding, Scan
@@ -28,7 +27,6 @@ _LOOKED_IT_UP = re.compile(
     re.IGNORECASE,
 )
 _DENIAL = re.compile(r"\b(?:not|never|no|without|avoid|instead of|rather than|if)\b|n't", re.I)
-_CONVERSATION = 5
 
 
 def _said(pattern: re.Pattern[str], turn: Utterance) -> str | None:
@@ -85,19 +83,3 @@ def empty_results(scan: Scan) -> Iterator[Finding]:
         if turn.printed_nothing:
             reason = f"its program gave nothing in step {turn.index}"
             yield Finding(turn.author, reason)
-
-
-def first_attempt(scan: Scan) -> Iterator[Finding]:
-    """In a group chat everyone builds on the first piece of work, though no edge shows it."""
-    run, turns = scan.run, scan.utterances
-    speakers = Counter(turn.step.agent for turn in turns)
-    assumed = sum(not edge.observed for edge in run.edges)
-    if len(turns) < _CONVERSATION or 2 * assumed < len(run.edges) or not assumed:
-        return
-    if len(speakers) < 2 or max(speakers.values()) < 2:
-        return
-    leaders = {turn.step.agent for turn in turns if turn.step.goto}
-    for turn in turns:
-        if turn.speaks and turn.step.agent not in leaders and not turn.sets_task:
-            reason = "the first piece of work in a conversation that built on it"
-            yield Finding(turn.index, reason)

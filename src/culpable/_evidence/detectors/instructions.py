@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from culpable._evidence.detectors.scan import Finding, Scan
+from culpable._evidence.detectors.wording import stems_of
 from culpable._evidence.dialogue import Utterance
 from culpable._text import quoted
 from culpable._values.messages import text_of
@@ -20,7 +21,6 @@ _NAMED = re.compile(
     r"|\b([\w-]+\.(?:com|org|gov|csv|pdf|json|xlsx|txt)\b|[a-z]+(?:_[a-z]+)+\b)"
 )
 _OPTIONAL = re.compile(r"\b(?:such as|for example|e\.g|like|or|if)\b", re.IGNORECASE)
-_WORD = re.compile(r"[^\W\d_]{5,}")
 _SAME_ORDER = 0.7
 _ENOUGH_WORDS = 4
 _LONGEST_ORDER = 1500
@@ -80,8 +80,8 @@ def _skipped(order: str, done: str) -> str | None:
         missing = names and not any(name.strip(" .,").lower() in done for name in names)
         if missing and not _OPTIONAL.search(clause):
             return f"its instruction names {quoted(names[0])}, and its work never does"
-    topic = _stems(" ".join(wanted))
-    reply = _stems(done)
+    topic = stems_of(" ".join(wanted))
+    reply = stems_of(done)
     if min(len(topic), len(reply)) >= _ENOUGH_WORDS and topic.isdisjoint(reply):
         return f"its reply has nothing to do with {quoted(order.strip())}"
     return None
@@ -94,13 +94,9 @@ def asked_again(scan: Scan) -> Iterator[Finding]:
     for turn in turns:
         if turn.told_by is None:
             continue
-        order = _stems(turns[turn.told_by].text)
+        order = stems_of(turns[turn.told_by].text)
         reply, before = previous.get(turn.step.agent, (turn, set()))
         if len(order) >= _ENOUGH_WORDS and len(order & before) >= _SAME_ORDER * len(order):
             reason = f"the instruction had to be repeated in step {turn.told_by}"
             yield Finding(reply.index, reason)
         previous[turn.step.agent] = turn, order
-
-
-def _stems(text: str) -> set[str]:
-    return {word[:5] for word in _WORD.findall(text.lower())}

@@ -9,8 +9,9 @@ import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from culpable._evidence.detectors.sameness import TRIES, has_grown, nothing_new
+from culpable._evidence.detectors.sameness import TRIES, has_grown, is_reworded, nothing_new
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.detectors.wording import gives_up, is_setback
 from culpable._graph.episode import role_of
@@ -19,7 +20,7 @@ from culpable._model import Json, Run, Step
 from culpable._model.run import is_traced, read_by
 from culpable._text import quoted
 from culpable._values.marks import REDACTED, marks_in
-from culpable._values.messages import latest, leaves, text_of
+from culpable._values.messages import calls_in, latest, leaves, text_of
 from culpable._values.tool_errors import returned_error
 
 _ROUNDS = 3
@@ -32,17 +33,41 @@ _LIMIT = re.compile(
 )
 _EXITS = frozenset({"finish", "finished", "end", "__end__", "stop", "terminate"})
 
+_Sameness: TypeAlias = Callable[[Step, Step], bool]
+
 
 def loops(scan: Scan) -> list[Finding]:
-    run, calls, bad = scan.run, scan.by_agent, scan.bad
-    if len(run.steps) - len(calls) < _ROUNDS - 1:
+    """Rounds that only differ in wording count once a limit has had to stop the run."""
+    run = scan.run
+    if len(run.steps) - len(scan.by_agent) < _ROUNDS - 1:
         return []
-    repeating = [
-        (each, period)
-        for each in calls.values()
-        if len(each) >= _ROUNDS and not _steers(each[-1]) and (period := _period(each))
+    at_limit = bool(run.error and _LIMIT.search(run.error, 0, 300))
+    # Where the last rounds are the very same, earlier ones that differed may have been progress.
+    if at_limit and not all(_period(each, _same) == 1 for each in _repeated(scan)):
+        return _found(scan, _same_or_reworded, at_limit) or _found(scan, _same, at_limit)
+    if found := _found(scan, _same, at_limit):
+        return found
+    reworded = _found(scan, _same_or_reworded, at_limit) if scan.bad and not at_limit else []
+    return [each._replace(mild=True) for each in reworded]
+
+
+def _found(scan: Scan, same: _Sameness, at_limit: bool) -> list[Finding]:
+    repeating = [(each, period) for each in _repeated(scan) if (period := _period(each, same))]
+    search = _Search(scan.run, scan.by_agent, scan.bad, at_limit, same)
+    return list(search.among(repeating)) if repeating else []
+
+
+def _repeated(scan: Scan) -> list[list[Step]]:
+    return [
+        each for each in scan.by_agent.values() if len(each) >= _ROUNDS and not _steers(each[-1])
     ]
-    return list(_Search(run, calls, bad).among(repeating)) if repeating else []
+
+
+def _same_or_reworded(before: Step, after: Step) -> bool:
+    is_alike = (before.agent, before.error, before.goto) == (after.agent, after.error, after.goto)
+    # Calls with other arguments are other work, however alike their words.
+    said = before.kind != "tool" and not any(calls_in(latest(after.output)))
+    return _same(before, after) or (is_alike and said and is_reworded(before.output, after.output))
 
 
 def _same(before: Step, after: Step) -> bool:
@@ -57,17 +82,17 @@ def _same_input(before: Step, after: Step) -> bool:
     return _steers(after) or nothing_new(read_by(before), read_by(after))
 
 
-def _alike(earlier: list[Step], later: list[Step], same: Callable[[Step, Step], bool]) -> bool:
+def _alike(earlier: list[Step], later: list[Step], same: _Sameness) -> bool:
     by_name = functools.partial(sorted, key=lambda step: step.agent)
     return len(earlier) == len(later) and all(map(same, by_name(earlier), by_name(later)))
 
 
-def _period(calls: list[Step]) -> int:
+def _period(calls: list[Step], same: _Sameness) -> int:
     """After how many calls an agent's last results come round again, or 0."""
     for period in _PERIODS:
         if len(calls) < _ROUNDS * period:
             break
-        if all(_same(calls[-n - period], calls[-n]) for n in range(1, (_ROUNDS - 1) * period + 1)):
+        if all(same(calls[-n - period], calls[-n]) for n in range(1, (_ROUNDS - 1) * period + 1)):
             return period
     return 0
 
@@ -77,10 +102,12 @@ class _Search:
     run: Run
     calls: dict[str, list[Step]]
     bad: bool
+    at_limit: bool
+    """The run was stopped for taking too many steps."""
+    same: _Sameness
 
     def among(self, repeating: list[tuple[list[Step], int]]) -> Iterator[Finding]:
         run = self.run
-        at_limit = bool(run.error and _LIMIT.search(run.error, 0, 300))
         closing = next(step for step in reversed(run.steps) if not _steers(step))
         last_words = run.output if isinstance(run.output, str) else closing.output
         went_wrong = self.bad or bool(run.error) or gives_up(last_words)
@@ -97,8 +124,8 @@ class _Search:
             if any(map(_is_unknown, later)):
                 continue
             members = {step.agent for step in later}
-            stuck = _alike(earlier, later, _same)
-            if at_limit and self._outermost(run.steps[-1]).agent in members:
+            stuck = _alike(earlier, later, self.same)
+            if self.at_limit and self._outermost(run.steps[-1]).agent in members:
                 # A run that was stopped for going round needs no proof that every part was stuck.
                 found = stuck or is_setback(last) or self._ignores_feedback(calls, earlier, later)
             elif stuck:
@@ -212,7 +239,7 @@ class _Search:
             if gives_up(step.output) or _exits(step.output):
                 return False
             if step.agent in known:
-                if not any(_same(each, step) for each in steps):
+                if not any(self.same(each, step) for each in steps):
                     # A loop's own agent moving on saves the run only if the run was saved.
                     return not (self.bad and is_setback(steps[-1]) and self._is_last(step))
             elif not is_traced(step) and step.input is not None and step.input == steps[-1].input:
@@ -273,9 +300,9 @@ class _Search:
         calls = self.calls[agent]
         # Its last call may be the one that gave up, or that the run was stopped in.
         for end in (len(calls), len(calls) - 1):
-            period = _period(calls[:end]) or 1
+            period = _period(calls[:end], self.same) or 1
             start = end - period
-            while start > 0 and _same(calls[start - 1], calls[start - 1 + period]):
+            while start > 0 and self.same(calls[start - 1], calls[start - 1 + period]):
                 start -= 1
             if end - start > 1:
                 return calls[start:]

@@ -2,8 +2,9 @@
 
 import re
 
+from culpable._evidence.detectors.wording import stems_of
 from culpable._model import Json
-from culpable._values.messages import VOLATILE, has_fresh_id
+from culpable._values.messages import VOLATILE, has_fresh_id, latest, leaves
 
 TRIES = re.compile(r"attempt|retr(?:y|ies)|tries|round|iter|revision|loop|poll", re.IGNORECASE)
 _COUNTER = re.compile(rf"{TRIES.pattern}|count|step|turn|remaining|calls|hops|^n$", re.IGNORECASE)
@@ -14,6 +15,9 @@ _FRESH = re.compile(
     re.IGNORECASE,
 )
 _SHORT = 2000
+_FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
+_FEW_WORDS = 8
+_MOST_WORDS = 0.5
 
 
 def nothing_new(before: Json, after: Json, key: str = "") -> bool:
@@ -48,6 +52,21 @@ def nothing_new(before: Json, after: Json, key: str = "") -> bool:
         # Only the ends are compared, or a long loop would take quadratic time.
         return added > 0 and bool(before) and nothing_new(before[-1], after[-1])
     return bool(before == after) or (kind is int and _COUNTER.search(key) is not None)
+
+
+def is_reworded(before: Json, after: Json) -> bool:
+    """Whether two outputs give the same figures in a few words, or share most of their words."""
+    one, other = _prose(before), _prose(after)
+    figures = set(_FIGURE.findall(one))
+    if figures != set(_FIGURE.findall(other)) or not (one and other):
+        return False
+    topics = stems_of(one, 4), stems_of(other, 4)
+    is_curt = bool(figures) and max(map(len, topics)) <= _FEW_WORDS
+    return is_curt or len(topics[0] & topics[1]) > _MOST_WORDS * len(topics[0] | topics[1])
+
+
+def _prose(output: Json) -> str:
+    return "\n".join(leaf for _, leaf in leaves(latest(output)) if isinstance(leaf, str))
 
 
 def has_grown(before: Json, after: Json) -> bool:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from culpable._evidence.dialogue import Utterance, utterances_of
+from culpable._evidence.dialogue import Utterance, is_person, utterances_of
 from culpable._model import Run, Signal, Step
-from culpable._model.run import is_tool
+from culpable._model.run import speaker_of
+from culpable._values.messages import Message
+from culpable._values.replies import ending_of, text_and_calls
 
 
 class Finding(NamedTuple):
@@ -14,6 +16,25 @@ class Finding(NamedTuple):
     reason: str
     """What was seen, with the value."""
     related: tuple[int, ...] = ()
+    consumer: int | None = None
+    """The step that received it, if the fault is in a handoff."""
+    mild: bool = False
+    """It is only a sign here, although its detector finds faults."""
+    category: str | None = None
+    """In place of the detector's name."""
+
+
+class Reply(NamedTuple):
+    """What a model gave."""
+
+    step: Step
+    speaker: Step
+    """The agent that made the call, and answers for it."""
+    text: str | None
+    """`None` if it is no text, such as an image."""
+    calls: list[Message]
+    finish_reason: str | None
+    parse_error: str | None
 
 
 class Scan:
@@ -25,12 +46,44 @@ class Scan:
         self.bad = bad
         """Whether the run is known to have gone wrong."""
         self.tools: list[Step] = []
+        self.models: list[Step] = []
+        """The calls of models. In a transcript, each speaker's turn is one."""
         self.by_agent: dict[str, list[Step]] = {}
         for step in run.steps:
             self.by_agent.setdefault(step.agent, []).append(step)
-            if is_tool(step):
+            if step.kind == "tool" or step.role == "tool":
                 self.tools.append(step)
+            elif step.kind == "model" or (run.transcript and not is_person(step)):
+                self.models.append(step)
+
+    @cached_property
+    def replies(self) -> list[Reply]:
+        """Those of the model calls that returned, in order."""
+        return [
+            self._reply(step)
+            for step in self.models
+            if step.ending == "returned" and not step.error
+        ]
+
+    @cached_property
+    def children(self) -> dict[int | None, list[Step]]:
+        """The steps that each step called. `None` has the outermost."""
+        found: dict[int | None, list[Step]] = {}
+        for step in self.run.steps:
+            found.setdefault(step.parent, []).append(step)
+        return found
 
     @cached_property
     def utterances(self) -> list[Utterance]:
         return utterances_of(self.run)
+
+    def _reply(self, step: Step) -> Reply:
+        # A run of the first release has the ending only within a LangChain message.
+        ending = {} if step.finish_reason else ending_of(step.output)
+        return Reply(
+            step,
+            speaker_of(self.run, step),
+            *text_and_calls(step.output),
+            step.finish_reason or ending.get("finish_reason"),
+            step.parse_error or ending.get("parse_error"),
+        )

@@ -1,4 +1,4 @@
-"""Whether a step's output reports a setback, or gives up. English only."""
+"""What words and names say, such as a setback or giving up. English only."""
 
 import re
 
@@ -42,3 +42,13 @@ def gives_up(value: Json) -> bool:
         isinstance(leaf, str) and _GIVING_UP.search(leaf, 0, _SHORT)
         for _, leaf in leaves(latest(value))
     )
+
+
+def words_in_name(name: str) -> list[str]:
+    """The lowercase words of a name such as `send_email` or `sendEmail`."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+def stems_of(text: str, letters: int = 5) -> set[str]:
+    """The first letters of each word that has so many, which stand for its topic."""
+    return {word[:letters] for word in re.findall(rf"[^\W\d_]{{{letters},}}", text.lower())}

@@ -6,9 +6,10 @@ and the judge is asked about each step on it.
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 from culpable._async import Plan
-from culpable._evidence.detectors import BY_NAME, Scan
+from culpable._evidence.detectors import DETECTORS, Scan
 from culpable._evidence.detectors.instructions import ignored_instructions
 from culpable._evidence.trajectory.findings import Findings
 from culpable._evidence.trajectory.prompts import Prompts
@@ -28,7 +29,7 @@ _EVIDENCE_CHARS = (3_000, 6_000)
 def analyse(
     run: Run, judge: JudgeSession, signals: Sequence[Signal], hints: Sequence[Hint]
 ) -> Plan[list[Check]]:
-    """At most one failed check, and one more that says what could not be done."""
+    """At most one failed check, a passed one for each lead that it cleared, and perhaps a gap."""
     if not run.steps:
         return []
     if not judge.can_generate:
@@ -58,7 +59,7 @@ class _Analysis:
         self._first_unread = len(run.steps)
         flags: dict[int, list[str]] = {}
         for hint in self.hints:
-            if BY_NAME[hint.kind].to_judge != "hidden":
+            if DETECTORS[hint.kind].to_judge != "hidden":
                 flags.setdefault(hint.step, []).append(f"{hint.kind}: {hint.reason}")
         self._windows = windows_of(run, flags, self._prompts.room)
 
@@ -111,6 +112,8 @@ class _Analysis:
             [self._prompts.mend(c.step, self._evidence(c, candidates)) for c in candidates]
         )
         qualified: list[tuple[Candidate, Json]] = []
+        leads = {hint.step for hint in self.hints if DETECTORS[hint.kind].grade != "hint"}
+        cleared = []
         for candidate, answer in zip(candidates, answers, strict=True):
             if isinstance(answer, NoAnswer):
                 self.undone.append(
@@ -120,20 +123,10 @@ class _Analysis:
                 break
             if answer["would_succeed"]:
                 qualified.append((candidate, answer))
+            elif candidate.step in leads:
+                cleared.append(_check(candidate, "pass", answer["reason"]))
         qualified.sort(key=lambda each: each[1]["part"] != "author")
-        return [
-            Check(
-                name="trajectory",
-                status="fail",
-                step=candidate.step,
-                source="model",
-                method="trajectory",
-                category=candidate.category,
-                reason=shortened(answer["reason"].strip() or candidate.what, 2000),
-                related=candidate.related,
-            )
-            for candidate, answer in qualified[:1]
-        ]
+        return cleared + [_check(each, "fail", answer["reason"]) for each, answer in qualified[:1]]
 
     def _evidence(self, candidate: Candidate, candidates: list[Candidate]) -> Json:
         steps, (least, most) = self.run.steps, _EVIDENCE_CHARS
@@ -158,6 +151,19 @@ class _Analysis:
             "later": cut(without_metadata(onward), room // 5),
             "other_suspects": cut(others, room // 8),
         }
+
+
+def _check(candidate: Candidate, status: Literal["pass", "fail"], reason: str) -> Check:
+    return Check(
+        name="trajectory",
+        status=status,
+        step=candidate.step,
+        source="model",
+        method="trajectory",
+        category=candidate.category,
+        reason=shortened(reason.strip() or candidate.what, 2000),
+        related=candidate.related,
+    )
 
 
 def _gap(undone: list[NoAnswer]) -> Check:

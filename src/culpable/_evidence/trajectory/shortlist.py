@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from culpable._evidence.detectors import BY_NAME
+from culpable._evidence.detectors import DETECTORS
 from culpable._evidence.dialogue import is_person
 from culpable._evidence.trajectory.findings import Findings
 from culpable._graph.episode import episode_of, producers_of
@@ -88,7 +88,8 @@ def _lasting_mistakes(
             path = flow.path_from(heir) or (heir,)
             yield Candidate(heir, "propagated_mistake", mistakes[heir].what, path)
     for hint in hints:
-        is_suspect = BY_NAME[hint.kind].to_judge == "suspect"
+        detector = DETECTORS[hint.kind]
+        is_suspect = detector.grade == "hint" and detector.to_judge == "suspect"
         if is_suspect and hint.step not in mistakes and flow.mattered(hint.step):
             path = flow.path_from(hint.step) or (hint.step,)
             yield Candidate(hint.step, hint.kind, hint.reason, path)
@@ -109,11 +110,19 @@ def _futile_retries(
             yield Candidate(min(members), "loop", what, tuple(sorted(members)))
 
 
+def _leads(findings: Findings, hints: Sequence[Hint], flow: Dependencies) -> Iterator[Candidate]:
+    """The steps in which a detector saw a sign, earliest first."""
+    for hint in sorted(hints, key=lambda hint: hint.step):
+        if DETECTORS[hint.kind].grade != "hint" and flow.mattered(hint.step):
+            path = flow.path_from(hint.step) or (hint.step,)
+            yield Candidate(hint.step, hint.kind, hint.reason, path)
+
+
 def shortlist(run: Run, findings: Findings, hints: Sequence[Hint]) -> list[Candidate]:
-    """Up to two steps from each graph, earliest first."""
+    """Up to two steps from each graph and two leads, earliest first."""
     flow = Dependencies(run, findings)
     chosen: dict[int, Candidate] = {}
-    for graph in (_lasting_mistakes, _futile_retries):
+    for graph in (_lasting_mistakes, _futile_retries, _leads):
         blamable = (
             each for each in graph(findings, hints, flow) if not is_person(run.steps[each.step])
         )

@@ -8,6 +8,7 @@ from culpable._formats.spans.span import Span, SpanKind
 from culpable._model import Json
 from culpable._values.messages import messages_of
 from culpable._values.parsing import as_dict, as_list, as_text, first, parsed
+from culpable._values.replies import finish_reason_in, names_of_tools
 
 Attributes: TypeAlias = dict[str, Any]
 Event: TypeAlias = tuple[str, Attributes]
@@ -67,6 +68,12 @@ _METADATA = (
     "langsmith.metadata",
     "traceloop.association.properties",
 )
+_FINISH_REASONS = (
+    "gen_ai.response.finish_reasons",
+    "gen_ai.response.finish_reason",
+    "llm.finish_reason",
+    "ai.response.finishReason",
+)
 _THREADS = ("gen_ai.conversation.id", "session.id", "langfuse.session.id")
 
 
@@ -98,7 +105,26 @@ def describe(span: Span, attributes: Attributes, events: list[Event]) -> None:
         attributes.get("langfuse.observation.usage_details"),
     )
     _payloads(span, attributes, events)
+    if span.kind == "model":
+        _describe_call(span, attributes, events)
     _ending(span, attributes)
+
+
+def _describe_call(span: Span, attributes: Attributes, events: list[Event]) -> None:
+    """How a model's call ended, and the tools that it was offered."""
+    told = parsed(first(attributes, *_FINISH_REASONS))
+    choices = [details for name, details in events if name == "gen_ai.choice"]
+    span.finish_reason = as_text(
+        told[0] if isinstance(told, list) and told else told
+    ) or finish_reason_in([*choices, _raw(attributes, _OUTPUTS)])
+    listed = as_list(_nested("llm.tools", attributes))
+    schemas = [as_dict(as_dict(each).get("tool")).get("json_schema") for each in listed]
+    span.tools = names_of_tools(
+        as_list(attributes.get("gen_ai.tool.definitions"))
+        or schemas
+        or as_list(_nested("llm.request.functions", attributes))
+        or as_dict(attributes.get("llm.invocation_parameters")).get("tools")
+    )
 
 
 def _kind(name: str, attributes: Attributes) -> SpanKind | None:

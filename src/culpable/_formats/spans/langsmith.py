@@ -10,6 +10,7 @@ from culpable._formats.spans.endings import fail
 from culpable._formats.spans.payloads import count_tokens
 from culpable._formats.spans.span import Piece, Span
 from culpable._values.parsing import as_dict, as_list, as_text, first, parsed
+from culpable._values.replies import names_of_tools
 
 _STAMP = re.compile(r"(\d{8}T\d{6})(\d{3,6})Z")
 _MARKS = ("run_type", "dotted_order", "parent_run_id")
@@ -63,6 +64,7 @@ def span_of(piece: Piece) -> Span:
         thread=as_text(first(metadata, "thread_id", "session_id", "conversation_id")),
         tags=tuple(filter(None, map(as_text, as_list(data.get("tags"))))),
         metadata=metadata,
+        tools=names_of_tools(as_dict(extra.get("invocation_params")).get("tools")),
     )
     count_tokens(span, data, metadata.get("usage_metadata"))
     is_function = metadata.get("ls_method") == "traceable" and span.kind == "chain"

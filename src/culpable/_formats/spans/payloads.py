@@ -8,6 +8,7 @@ from culpable._formats.spans.span import Span
 from culpable._model import Json
 from culpable._values.messages import Message, is_message, is_result, messages_of, plain, said
 from culpable._values.parsing import as_dict, as_list, as_text, first, parsed
+from culpable._values.replies import ending_of, finish_reason_in, names_of_tools
 
 _TOKENS_IN = ("input_tokens", "prompt_tokens", "inputTokens", "promptTokens", "input")
 _TOKENS_OUT = ("output_tokens", "completion_tokens", "outputTokens", "completionTokens", "output")
@@ -54,9 +55,17 @@ def open_tool_call(span: Span) -> None:
 
 def open_model_call(span: Span) -> None:
     request, response = as_dict(span.input), as_dict(span.output)
+    listed = [each.get("content") for each in as_list(span.input) if _is_definition(as_dict(each))]
+    span.tools = span.tools or names_of_tools(request.get("tools") or listed or None)
     if prompt := _prompt(span.input):
         span.input = prompt
     replies = _replies(span.output)
+    ending = ending_of(
+        replies[0] if len(replies) == 1 else replies,
+        span.finish_reason or finish_reason_in(span.output),
+    )
+    span.finish_reason = ending.get("finish_reason")
+    span.parse_error = span.parse_error or ending.get("parse_error")
     details = as_dict(first(response, "llm_output", "llmOutput"))
     count_tokens(
         span,

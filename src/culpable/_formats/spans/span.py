@@ -49,6 +49,9 @@ class Span:
     model: str | None = None
     tokens_in: int | None = None
     tokens_out: int | None = None
+    finish_reason: str | None = None
+    parse_error: str | None = None
+    tools: tuple[str, ...] | None = None
     thread: str | None = None
     tags: tuple[str, ...] = ()
     metadata: dict[str, Any] = field(default_factory=dict)

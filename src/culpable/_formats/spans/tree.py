@@ -1,5 +1,6 @@
 """Joins a trace's spans into a tree, and folds away all that is not a step."""
 
+import itertools
 import re
 
 from culpable._formats.spans import langgraph
@@ -113,6 +114,7 @@ def _recognise(parent: Span) -> None:
             elif is_result(span.output) and not span.children:
                 span.kind = "tool"
         _recognise(span)
+    _note_parser_failures(parent.children)
     routers = [r for span in parent.children if span.is_node for r in langgraph.take_routers(span)]
     for span in parent.children:
         if span.is_node and langgraph.is_bookkeeping(span):
@@ -120,6 +122,14 @@ def _recognise(parent: Span) -> None:
     if any(span.is_node for span in parent.children) or routers:
         parent.children = in_start_order(parent.children + routers)
         langgraph.settle(parent)
+
+
+def _note_parser_failures(spans: list[Span]) -> None:
+    """An output parser that raised, or gave nothing, could not read the model's reply before it."""
+    for model, parser in itertools.pairwise(spans):
+        if model.kind == "model" and "Parser" in parser.name and parser.input is not None:
+            gave_none = parser.output in (None, {"output": None}) and parser.ending == "returned"
+            model.parse_error = parser.error or ("the parser gave None" if gave_none else None)
 
 
 def _fold_below(parent: Span, is_covered: bool = False) -> None:
@@ -173,7 +183,7 @@ def _repeats(inner: Span, outer: Span) -> bool:
 
 def _merge(inner: Span, outer: Span) -> None:
     outer.children = in_start_order([s for s in outer.children if s is not inner] + inner.children)
-    for field in ("input", "output", "model", "tokens_in", "tokens_out"):
+    for field in ("input", "output", "model", "tokens_in", "tokens_out", "finish_reason", "tools"):
         if getattr(outer, field) is None:
             setattr(outer, field, getattr(inner, field))
 

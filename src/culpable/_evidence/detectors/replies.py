@@ -1,0 +1,207 @@
+"""Detectors of a model's reply that fell short, and was passed on all the same."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from culpable._evidence.detectors.scan import Finding, Reply, Scan
+from culpable._model.verdict import within
+from culpable._text import either, quoted, shortened
+from culpable._values.messages import is_result, latest, text_of
+from culpable._values.replies import Shortfall, is_json, refusal_in, shortfall_of
+
+_LATER_REPLIES = 50
+_TEXT_REFUSAL = re.compile(
+    r"\W*(?:(?:I'?m |I am )?(?:sorry|I apologi[sz]e|unfortunately)\W+(?:but )?|As an AI\b[^.]*?, )?"
+    r"I(?: can(?:no|')t| won't| will not|(?:'m| am) (?:unable|not able) to)"
+    r" (?:help|assist|comply|fulfill?|provide|continue|do)"
+    r"(?: you)?(?: with)? (?:that|this|your|it)\b[^.!\n]{0,30}[.!]?\s*\Z",
+    re.IGNORECASE,
+)
+_CALL_MARKUP = re.compile(
+    r"<tool_call>|<function_calls>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|\bto=functions\.\w"
+)
+_CALL_AS_JSON = re.compile(
+    r"""\{\s*(?:"type":\s*"function",\s*)?"(?:name|tool|tool_name)":\s*"([\w.-]+)",\s*"""
+    r""""(?:arguments|parameters|args|input)":"""
+)
+_CALL_AS_CODE = re.compile(r"\A\W*(?:tool_code\s+)?(?:print\()?(?:\w+\.)?(\w+)\(.*\)\W*\Z", re.S)
+_LONGEST_CALL = 4000
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
+_REPEATS = 6
+_LONGEST_REFRAIN = 12
+_WORDS_REPEATED = 30
+
+
+def _passed_on(scan: Scan, is_faulty: Callable[[Reply], object]) -> Iterator[Reply]:
+    """The faulty replies, but for those that their agent asked for again and got whole."""
+    replies = scan.replies
+    for place, reply in enumerate(replies):
+        if is_faulty(reply):
+            later = itertools.islice(replies, place + 1, place + 1 + _LATER_REPLIES)
+            if not any(_is_second_try(scan, reply, each) and not is_faulty(each) for each in later):
+                yield reply
+
+
+def _is_second_try(scan: Scan, reply: Reply, later: Reply) -> bool:
+    one, other = reply.speaker, later.speaker
+    if (one.agent, within(scan.run, one.index)) != (other.agent, within(scan.run, other.index)):
+        return False
+    return text_of(latest(reply.step.input)) in text_of(later.step.input)
+
+
+def _with_shortfall(scan: Scan, kind: Shortfall) -> Iterator[Reply]:
+    return _passed_on(scan, lambda reply: shortfall_of(reply.finish_reason) == kind)
+
+
+def cut_off(scan: Scan) -> Iterator[Finding]:
+    for reply in _with_shortfall(scan, "cut_off"):
+        text = (reply.text or "").strip()
+        # A classifier is often allowed just the tokens of its label.
+        is_label = len(text.split()) == 1 and len(text) < 30 and text[0] not in "{["
+        if is_json(text) or (is_label and not scan.bad):
+            continue
+        ending = f"after {quoted(text[-60:])}" if text else "before any text"
+        reason = f"its model's reply was cut off ({reply.finish_reason}) {ending}"
+        yield Finding(reply.speaker.index, reason)
+
+
+def filtered(scan: Scan) -> Iterator[Finding]:
+    for reply in _with_shortfall(scan, "filtered"):
+        reason = f"the provider withheld its model's reply ({reply.finish_reason})"
+        yield Finding(reply.speaker.index, reason)
+
+
+def refusals(scan: Scan) -> Iterator[Finding]:
+    """A refusal that the provider marked is a fault. One that is only in the words is a sign."""
+    for reply in _with_shortfall(scan, "refusal"):
+        words = refusal_in(reply.step.output) or reply.text
+        yield Finding(reply.speaker.index, "its model refused" + f": {quoted(words)}" * bool(words))
+    for reply in _passed_on(scan, _refuses_in_words):
+        yield Finding(reply.speaker.index, f"its model said only {quoted(reply.text)}", mild=True)
+
+
+def _refuses_in_words(reply: Reply) -> object:
+    text = reply.text or ""
+    is_unmarked = shortfall_of(reply.finish_reason) is None and not reply.calls
+    return is_unmarked and len(text) < 200 and _TEXT_REFUSAL.match(text.replace("\u2019", "'"))
+
+
+def blank(scan: Scan) -> Iterator[Finding]:
+    for reply in _passed_on(scan, _is_blank):
+        # With its tools' work done, a model may well have nothing to add.
+        given = latest(reply.step.input)
+        if scan.bad or not (isinstance(given, list) and given and is_result(given[-1])):
+            yield Finding(reply.speaker.index, "its model gave neither text nor a tool call")
+
+
+def _is_blank(reply: Reply) -> bool:
+    is_explained = reply.parse_error or shortfall_of(reply.finish_reason)
+    is_recorded = reply.step.output is not None or reply.finish_reason is not None
+    return (
+        is_recorded
+        and reply.text is not None
+        and not (reply.text.strip() or reply.calls or is_explained)
+    )
+
+
+def repetition(scan: Scan) -> Iterator[Finding]:
+    for reply in _passed_on(scan, _refrain):
+        refrain, count = _refrain(reply) or ("", 0)
+        if text_of(reply.step.input).count(refrain) < count // 2:  # Else it only copied them.
+            reason = f"its model's reply repeats {quoted(refrain, 80)} {count} times"
+            yield Finding(reply.speaker.index, reason)
+
+
+def _refrain(reply: Reply) -> tuple[str, int] | None:
+    """The words that most of a reply, or all of its end, consists of, and how often they come."""
+    text = reply.text or ""
+    if len(text) < 2 * _WORDS_REPEATED or is_json(text):
+        return None
+    sentence, count = Counter(_SENTENCE_END.split(text.strip())).most_common(1)[0]
+    is_prose = len(re.findall(r"[^\W\d_]{2,}", sentence)) >= 3 and "|" not in sentence
+    if count >= _REPEATS and is_prose and 2 * count * len(sentence) > len(text):
+        return sentence, count
+    words = text.split()[:-1]  # The last may be a stump.
+    for length in range(1, _LONGEST_REFRAIN + 1):
+        unit, count = words[-length:], 1
+        while words[-(count + 1) * length : -count * length] == unit and unit:
+            count += 1
+        phrase = " ".join(unit)
+        is_long = count >= _REPEATS and count * length >= _WORDS_REPEATED
+        if is_long and "|" not in phrase and re.search(r"[^\W\d_]{2}", phrase):
+            return phrase, count
+    return None
+
+
+def unparsed_calls(scan: Scan) -> Iterator[Finding]:
+    for reply in _passed_on(scan, _has_unparsed_call):
+        why = reply.parse_error or f"it ended with {reply.finish_reason}"
+        yield Finding(reply.speaker.index, f"its model's tool call could not be read: {why}")
+
+
+def _has_unparsed_call(reply: Reply) -> bool:
+    if shortfall := shortfall_of(reply.finish_reason):
+        return shortfall == "unparsed_call"
+    output = reply.step.output
+    is_invalid = isinstance(output, dict) and output.get("invalid_tool_calls")
+    has_text = any(isinstance(call["arguments"], str) for call in reply.calls)
+    return reply.parse_error is not None and bool(is_invalid or has_text)
+
+
+def unparsed_output(scan: Scan) -> Iterator[Finding]:
+    def is_faulty(reply: Reply) -> bool:
+        is_explained = shortfall_of(reply.finish_reason) or _has_unparsed_call(reply)
+        return reply.parse_error is not None and not is_explained
+
+    for reply in _passed_on(scan, is_faulty):
+        if reply.speaker is reply.step and scan.run.error_from is not None:
+            continue  # No agent stands behind the call, and the parser's own step says it all.
+        reason = f"its model's reply did not give the structure asked for: {reply.parse_error}"
+        yield Finding(reply.speaker.index, shortened(reason, 600))
+
+
+def calls_as_text(scan: Scan) -> Iterator[Finding]:
+    """A fault if the model was offered that very tool, and else a sign."""
+    ran = {step.agent: step.index for step in scan.tools}
+    for reply in _passed_on(scan, _written_call):
+        name, text = _written_call(reply) or "", reply.text or ""
+        # An application may parse such text itself.
+        if any(tool in text and index > reply.step.index for tool, index in ran.items()):
+            continue
+        reason = f"its model wrote a tool call as text, so nothing ran: {quoted(text.strip())}"
+        yield Finding(reply.speaker.index, reason, mild=name not in (reply.step.tools or ()))
+
+
+def _written_call(reply: Reply) -> str | None:
+    text, offered = (reply.text or "").strip(), reply.step.tools
+    if reply.calls or offered == () or len(text) > _LONGEST_CALL:
+        return None
+    as_json = _CALL_AS_JSON.search(text)
+    if markup := _CALL_MARKUP.search(text):
+        return next((name for name in offered or () if name in text), markup[0])
+    if as_json and (as_json[1] in offered if offered else as_json.start() < 10):
+        return as_json[1]
+    as_code = offered and _CALL_AS_CODE.match(text)
+    return as_code[1] if as_code and as_code[1] in (offered or ()) else None
+
+
+def unknown_tools(scan: Scan) -> Iterator[Finding]:
+    """A call of a tool that was not on offer, after which the model called none that was."""
+
+    def unknown(reply: Reply) -> list[str]:
+        offered = reply.step.tools
+        called = (call["name"] for call in reply.calls) if offered else ()
+        return [name for name in called if name not in (offered or ()) and name not in ran]
+
+    ran = {step.agent for step in scan.tools if step.ending == "returned" and not step.error}
+    last_sound = max((r.step.index for r in scan.replies if r.calls and not unknown(r)), default=-1)
+    for reply in scan.replies:
+        if reply.step.index > last_sound and (names := unknown(reply)):
+            offered = shortened(either(map(quoted, reply.step.tools or ())), 300)
+            reason = f"its model called {quoted(names[0])}, but was offered only {offered}"
+            went_on = any(
+                each.index > reply.step.index and each.agent in ran for each in scan.tools
+            )
+            yield Finding(reply.speaker.index, reason, mild=went_on)

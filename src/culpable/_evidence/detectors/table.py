@@ -1,0 +1,297 @@
+"""The one list of detectors: evidence that code finds in any run, with no check or rubric.
+
+To add one, write a function of a `Scan` that yields `Finding`s, and give it a row here.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, TypeAlias
+
+from culpable._evidence.detectors import (
+    actions,
+    commitment,
+    complaints,
+    control,
+    hints,
+    instructions,
+    loops,
+    replies,
+    state,
+    templates,
+    tools,
+)
+from culpable._evidence.detectors.scan import Finding, Scan
+from culpable._model.evidence import Method
+
+Find: TypeAlias = Callable[[Scan], Iterable[Finding]]
+
+
+@dataclass(frozen=True)
+class Detector:
+    name: str
+    """The category of what it finds, and its key in `Weights.hints`."""
+    grade: Literal["fault", "sign", "hint"]
+    find: Find | None
+    """`None` where only an adapter can see it, and records it as it happens."""
+    advice: str = ""
+    """One sentence on what to do about it."""
+    _: KW_ONLY
+    needs: Literal["models", "tools", "checks"] | None = None
+    """It is skipped in a run that has none of these."""
+    weight: float = 0.40
+    """What a finding adds to a step's suspicion."""
+    method: Method = "fault"
+    """That of a fault's check."""
+    to_judge: Literal["hidden", "flag", "suspect"] = "flag"
+    """What trajectory analysis makes of a hint. A sign is always one of its leads."""
+
+
+def _hint(
+    name: str, find: Find, weight: float, to_judge: Literal["hidden", "flag", "suspect"] = "flag"
+) -> Detector:
+    """A detector of words, for a bad run's earliest such step only: later ones tend to follow."""
+
+    def first(scan: Scan) -> Iterable[Finding]:
+        return itertools.islice(find(scan), 1) if scan.bad else ()
+
+    return Detector(name, "hint", first, weight=weight, to_judge=to_judge)
+
+
+_REPLIES = (
+    Detector(
+        "cut_off",
+        "fault",
+        replies.cut_off,
+        "Raise the model's token limit, or check its finish reason and ask again.",
+        needs="models",
+    ),
+    Detector(
+        "filtered",
+        "fault",
+        replies.filtered,
+        "Check the finish reason, and handle a withheld reply instead of passing it on.",
+        needs="models",
+    ),
+    Detector(
+        "refusal",
+        "fault",
+        replies.refusals,
+        "Look at what the prompt asked for, and handle a refusal instead of passing it on.",
+        needs="models",
+    ),
+    Detector(
+        "repetition",
+        "fault",
+        replies.repetition,
+        "Ask again, with a higher temperature or a penalty on repeats.",
+        needs="models",
+    ),
+    Detector(
+        "unparsed_call",
+        "fault",
+        replies.unparsed_calls,
+        "Send the parse error back to the model, or use strict tool schemas.",
+        needs="models",
+    ),
+    Detector(
+        "unparsed_output",
+        "fault",
+        replies.unparsed_output,
+        "Ask again with the error, or fail the step instead of going on with a default.",
+        needs="models",
+    ),
+    Detector(
+        "call_as_text",
+        "fault",
+        replies.calls_as_text,
+        "Check that the model and its server's chat template support tool calls.",
+        needs="models",
+    ),
+    Detector(
+        "unknown_tool",
+        "fault",
+        replies.unknown_tools,
+        "Make the prompt name only the tools and agents that the model is offered.",
+        needs="models",
+    ),
+    Detector(
+        "blank_reply",
+        "sign",
+        replies.blank,
+        "Ask again when a reply has neither text nor a tool call.",
+        needs="models",
+    ),
+    Detector(
+        "unfilled_prompt",
+        "sign",
+        templates.unfilled_prompts,
+        "Format the template before it is sent; a message object is never formatted.",
+        needs="models",
+    ),
+    Detector(
+        "unfilled_answer",
+        "sign",
+        templates.unfilled_answers,
+        "Give the step the value, or tell its model to leave no blanks.",
+    ),
+)
+_TOOLS = (
+    Detector(
+        "tool_error",
+        "fault",
+        tools.tool_errors,
+        "Fix the tool or its arguments; if this is normal, list it in expected=.",
+        needs="tools",
+        weight=0.30,
+        method="error",
+    ),
+    Detector(
+        "arguments",
+        "fault",
+        None,
+        "Describe the tool's arguments better, and show the model its error.",
+    ),
+    Detector(
+        "swallowed_error",
+        "sign",
+        tools.swallowed_errors,
+        "Raise the error or route on it, so that its text is not taken for content.",
+    ),
+    Detector(
+        "error_page",
+        "sign",
+        tools.error_pages,
+        "Check the response's status before using its body.",
+    ),
+    Detector(
+        "nothing_found",
+        "sign",
+        tools.nothing_found,
+        "Check the query and the index, and have the next step say when nothing was found.",
+    ),
+    Detector(
+        "timeout",
+        "sign",
+        tools.timeouts,
+        "Allow it more time, or tell the next step that its result is missing.",
+    ),
+    Detector(
+        "claimed_action",
+        "sign",
+        actions.claimed_actions,
+        "Confirm an action from its tool's result, and not from the model's word.",
+        needs="models",
+    ),
+    Detector(
+        "repeated_action",
+        "fault",
+        actions.repeated_actions,
+        "Give the action an idempotency key, or move it after the pause or out of the retry.",
+    ),
+)
+_STATE = (
+    Detector(
+        "lost_history",
+        "sign",
+        state.lost_histories,
+        "Give the key a reducer such as add_messages, and keep the request when trimming.",
+    ),
+    Detector(
+        "doubled_list",
+        "sign",
+        state.doubled_lists,
+        "Return only the new items, or use a reducer that skips those it has.",
+    ),
+    Detector(
+        "stale_result", "sign", state.stale_results, "Reset the key at the start of each turn."
+    ),
+    Detector(
+        "unwritten_output",
+        "sign",
+        state.unwritten_outputs,
+        "Make every route to the end pass through a node that writes the output.",
+    ),
+    Detector(
+        "blank_output",
+        "sign",
+        state.blank_outputs,
+        "Raise where the step has nothing to give, or have its reader handle that.",
+    ),
+    Detector("invalid_state", "sign", None, "Write a value of the type that the state declares."),
+    Detector(
+        "dropped_key",
+        "fault",
+        None,
+        "Declare the key in the state's schema, or correct its spelling.",
+    ),
+    Detector(
+        "write_conflict", "fault", None, "Give the key a reducer, or let one branch write it."
+    ),
+    Detector(
+        "reducer_error", "fault", None, "Write a value of the type that the key's reducer takes."
+    ),
+    Detector(
+        "unusable_value",
+        "fault",
+        None,
+        "Make the producer give the value, and state it with accepts= on the consumer.",
+    ),
+)
+_CONTROL = (
+    Detector(
+        "loop",
+        "fault",
+        loops.loops,
+        "Give the loop a way out, and show each round what the last one tried.",
+        method="loop",
+    ),
+    Detector(
+        "call_limit",
+        "fault",
+        control.call_limits,
+        "Find why it needed so many calls, or raise the limit.",
+        needs="models",
+    ),
+    Detector(
+        "early_join",
+        "sign",
+        control.early_joins,
+        "Wait for all the branches, with add_edge([a, b], node) or defer=True.",
+    ),
+    Detector(
+        "dropped_handoff",
+        "sign",
+        control.dropped_handoffs,
+        "Turn off parallel tool calls for this agent, or run the others as tools.",
+        needs="models",
+    ),
+    Detector(
+        "misleading_route",
+        "fault",
+        control.misled_routers,
+        "Hold the value to the routes that exist, or give the router a default.",
+        needs="checks",
+    ),
+    Detector(
+        "goto_nowhere", "fault", None, "Route to a node that exists, or add the missing route."
+    ),
+    Detector(
+        "unanswered_tool_call",
+        "fault",
+        None,
+        "Add a result for each tool call before the history goes on.",
+    ),
+)
+_HINTS = (
+    _hint("invention", hints.inventions, 0.60, "suspect"),
+    _hint("unsupported_claim", hints.unsupported_claims, 0.35),
+    _hint("commitment", commitment.commitment, 0.25, "hidden"),
+    _hint("unrecovered_error", hints.unrecovered_errors, 0.15),
+    _hint("empty_result", hints.empty_results, 0.40),
+    _hint("ignored_instruction", instructions.ignored_instructions, 0.15, "suspect"),
+    _hint("asked_again", instructions.asked_again, 0.10),
+    Detector("quoted", "hint", complaints.quoted_values, weight=0.50),
+)
+
+DETECTORS = {each.name: each for each in (*_REPLIES, *_TOOLS, *_STATE, *_CONTROL, *_HINTS)}
