@@ -1,9 +1,10 @@
 """How often each way of assigning blame names the agent in which a fault was planted.
 
-    python benchmarks/attribution.py [--rounds N] [--misses]
+    python benchmarks/attribution.py [--rounds N] [--misses] [--only checks|no-checks]
 
 Every pipeline is crossed with every fault that fits it and with every decoy. The agent to spoil is
 drawn at random. Each case has a healthy twin: the same order and decoy, without the fault.
+The rows with no checks add a second application, whose agents call a scripted model.
 """
 
 import argparse
@@ -13,8 +14,9 @@ import random
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
+import no_checks
 from langgraph.types import Command
 from planted.faults import FAULTS
 from planted.jobs import Order
@@ -26,7 +28,7 @@ from culpable_adapters.langgraph import watch
 
 RULE, REPLAY = "our rule", "our rule with replay (upper bound)"
 METHODS = ("blame the last step", "first failed check", "suspicion alone", RULE, REPLAY)
-CONDITIONS: tuple[Condition, ...] = get_args(Condition)
+CONDITIONS: tuple[Condition, ...] = ("all checks", "half removed", "a tenth flipped")
 _MOST_SUPERSTEPS = 30
 
 
@@ -63,9 +65,9 @@ def cases(rounds: int) -> Iterator[Case]:
                 yield Case(name, fault, dice.choice(sites), decoy, Order.draw(dice), seed)
 
 
-def play(case: Case, condition: Condition, healthy: bool) -> Played:
+def play(case: Case, condition: Condition, healthy: bool, monitor: Monitor | None = None) -> Played:
     kit = Kit(case.seed, condition, case.decoy, None if healthy else case.fault, case.site)
-    monitor = Monitor(outcome=case.order.is_quoted)
+    monitor = monitor or Monitor(outcome=case.order.is_quoted)
     application, request = PIPELINES[case.pipeline](kit), {"text": case.order.text}
     try:
         if hasattr(application, "invoke"):
@@ -77,6 +79,16 @@ def play(case: Case, condition: Condition, healthy: bool) -> Played:
     except Exception as error:
         result = error
     return Played(verdict_of(result), monitor, application)
+
+
+def quote_trials(rounds: int) -> Iterator[no_checks.Trial]:
+    for case in cases(rounds):
+
+        def played(monitor: Monitor, healthy: bool, case: Case = case) -> tuple[bool, Verdict]:
+            verdict = play(case, "no checks", healthy, monitor).verdict
+            return case.order.is_quoted(verdict.run), verdict
+
+        yield no_checks.Trial("price quote", *case[:4], played)
 
 
 def repairs_from(twin: Run, run: Run) -> list[Repair]:
@@ -180,14 +192,7 @@ def targets(results: dict[Condition, list[Scored]]) -> dict[str, bool]:
     }
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=1, help="draws of each combination")
-    parser.add_argument("--misses", action="store_true", help="list the rule's wrong blames")
-    options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be 1 or more")
-    logging.disable(logging.WARNING)
+def with_checks(options: argparse.Namespace) -> dict[str, bool]:
     planted = list(cases(options.rounds))
     results = {
         condition: [scored for case in planted if (scored := score(case, condition))]
@@ -202,7 +207,32 @@ def main() -> int:
             if wrong_blames([each], method):
                 seen = "visible" if each.visible else "invisible"
                 print(condition, *each.case[:4], seen, method, each.blamed[method], sep=" / ")
-    met = targets(results)
+    return targets(results)
+
+
+def without_checks(options: argparse.Namespace) -> dict[str, bool]:
+    trials = [*no_checks.support_trials(options.rounds), *quote_trials(options.rounds)]
+    judged = list(filter(None, map(no_checks.judge, trials)))
+    print(
+        *no_checks.table(judged),
+        "",
+        *(no_checks.misses(judged) if options.misses else ()),
+        sep="\n",
+    )
+    return no_checks.targets(judged)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=1, help="draws of each combination")
+    parser.add_argument("--misses", action="store_true", help="list the rule's wrong blames")
+    parser.add_argument("--only", choices=["checks", "no-checks"], help="one half of the rows")
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    logging.disable(logging.WARNING)
+    met = {} if options.only == "no-checks" else with_checks(options)
+    met |= {} if options.only == "checks" else without_checks(options)
     for target, is_met in met.items():
         print("met:" if is_met else "MISSED:", target)
     return 0 if all(met.values()) else 1

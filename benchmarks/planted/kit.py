@@ -10,7 +10,7 @@ from culpable import Step, agent
 from planted.faults import FAULTS
 from planted.jobs import JOBS, Facts
 
-Condition = Literal["all checks", "half removed", "a tenth flipped"]
+Condition = Literal["all checks", "half removed", "a tenth flipped", "no checks"]
 DECOYS = ("none", "loud bystander", "recovered error")
 
 
@@ -42,7 +42,7 @@ class Kit:
                 return {"words": -1}
             return work(facts)
 
-        if self.condition == "half removed" and self._draw(name, "contract") < 0.5:
+        if self._is_removed(name, "contract"):
             spec["accepts"] = None
         self.specs[name] = agent(name=name, checks=self._checks(name, check), **spec)
         worker.__name__ = name
@@ -54,9 +54,13 @@ class Kit:
             flipped = self._draw(name, json.dumps(_without_ids(step.output))) < 0.1
             return check(step) != flipped
 
-        if self.condition == "half removed" and self._draw(name, "check") < 0.5:
+        if self._is_removed(name, "check"):
             return []
         return [unreliable if self.condition == "a tenth flipped" else check]
+
+    def _is_removed(self, *about: str) -> bool:
+        is_drawn = self.condition == "half removed" and self._draw(*about) < 0.5
+        return is_drawn or self.condition == "no checks"
 
     def _draw(self, *about: str) -> float:
         return random.Random(" ".join((self.seed, *about))).random()

@@ -53,7 +53,9 @@ def _recovered(check: Check, by: Step) -> Nominee:
 
 def _still_stands(step: Step, later: Step, check: Check, readers: dict[int, set[int]]) -> bool:
     """A wrong effect cannot be taken back, and an application may keep the worse of two tries."""
-    if step.effects and not traits_of(check).is_error:
+    if traits_of(check).is_error:
+        return False  # An error that stays in a history is no work that was kept.
+    if step.effects:
         return True
     chose_it = readers[step.index] - readers[later.index]
     return not is_traced(step) and any(index > later.index for index in chose_it)

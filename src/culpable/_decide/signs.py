@@ -19,6 +19,10 @@ def standing_signs(nominees: Sequence[Nominee], run: Run, order: Order) -> list[
 
 
 def first_lead(signs: Sequence[Nominee], checks: Sequence[Check]) -> Nominee | None:
-    """The earliest sign in a step that a judge has not examined and cleared."""
+    """The earliest sign in a step that a judge has not examined and cleared.
+
+    A tool that said no on purpose did its job, however little the user likes that.
+    """
     cleared = {c.step for c in checks if c.method == "trajectory" and c.status == "pass"}
-    return next((each for each in signs if each.check.step not in cleared), None)
+    leads = (each for each in signs if each.check.category != "tool_refusal")
+    return next((each for each in leads if each.check.step not in cleared), None)

@@ -118,10 +118,13 @@ def trip_in(
                     return Trip(
                         lacking, Problem(path=path_of(lacking), expected="a value", missing=True)
                     )
-            elif (location or state_keys is None) and (wanted := _wanted_instead(error, value)):
-                return Trip(
-                    location, Problem(path=path_of(location), expected=wanted, got=_brief(value))
-                )
+                continue
+            # The items of a list are operands too, as in `sum(prices)`.
+            items = range(len(value)) if isinstance(value, list) and not rest else ()
+            for at in (location, *((*location, item) for item in items)):
+                got = value_at(given, at)
+                if (at or state_keys is None) and (wanted := _wanted_instead(error, got)):
+                    return Trip(at, Problem(path=path_of(at), expected=wanted, got=_brief(got)))
     return None
 
 

@@ -41,11 +41,12 @@ def origin_of(
     if not missing:
         return trace(location, extended=False)
     previous = list(_previous(steps, consumer))
-    if len(location) == 1 and previous and all(is_traced(step) for step in previous):
+    is_state = bool(previous) and all(map(is_traced, previous))
+    if len(location) == 1 and (silent := _silent(steps, consumer, is_state)):
+        return Origin(silent.index, observed=False)
+    if len(location) == 1 and is_state:
         # Nobody builds a graph's state. The likeliest to have left a key out wrote least.
-        guess = _silent(steps, consumer) or min(
-            previous, key=lambda step: (len(step.writes or ()), step.agent)
-        )
+        guess = min(previous, key=lambda step: (len(step.writes or ()), step.agent))
         return Origin(guess.index, observed=False)
     builder = trace(location[:-1], extended=True)
     if builder.step is not None:
@@ -55,13 +56,15 @@ def origin_of(
     return last if last.step is None else last._replace(observed=False)
 
 
-def _silent(steps: Sequence[Step], consumer: Step) -> Step | None:
-    """The latest node on the way to `consumer` that did not route, and yet wrote nothing."""
-    earlier = list(islice(_earlier_siblings(steps, consumer), _STEPS_SEARCHED))
-    order = [(before, step.index) for step in steps[: consumer.index + 1] for before in step.after]
-    upstream = leading_to([consumer.index], order)
-    silent = (s for s in earlier if s.output == {} and not s.goto and s.index in upstream)
-    return next(silent, None)
+def _silent(steps: Sequence[Step], consumer: Step, in_graph: bool) -> Step | None:
+    """The latest step on the way to `consumer` that neither routed nor gave any field."""
+    earlier = islice(_earlier_siblings(steps, consumer), _STEPS_SEARCHED if in_graph else 1)
+    silent = [step for step in earlier if step.output == {} and not step.goto]
+    if not silent:
+        return None
+    since = steps[silent[-1].index : consumer.index + 1]
+    upstream = leading_to([consumer.index], ((i, step.index) for step in since for i in step.after))
+    return next((step for step in silent if step.index in upstream), None)
 
 
 def _trace(
@@ -158,6 +161,7 @@ def _previous(steps: Sequence[Step], consumer: Step) -> Iterator[Step]:
         chose_only = (
             step.kind == "router" and _find(step.output, _Wanted(consumer.input, "arg", ())) is None
         )
+        chose_only = chose_only or bool(step.goto and step.writes == ())
         if chose_only or step.ending in ("raised", "paused", "refused"):
             yield from islice(_previous(steps, step), 8)
         else:

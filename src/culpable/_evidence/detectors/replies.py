@@ -34,13 +34,19 @@ _LONGEST_REFRAIN = 12
 _WORDS_REPEATED = 30
 
 
-def _passed_on(scan: Scan, is_faulty: Callable[[Reply], object]) -> Iterator[Reply]:
-    """The faulty replies, but for those that their agent asked for again and got whole."""
+def _passed_on(
+    scan: Scan, is_faulty: Callable[[Reply], object], *, of_call: bool = False
+) -> Iterator[Reply]:
+    """The faulty replies, but for those that their agent asked for again and got whole.
+
+    With `of_call` the reply was to call a tool, so only a later call makes up for it.
+    """
     replies = scan.replies
     for place, reply in enumerate(replies):
         if is_faulty(reply):
             later = itertools.islice(replies, place + 1, place + 1 + _LATER_REPLIES)
-            if not any(_is_second_try(scan, reply, each) and not is_faulty(each) for each in later):
+            sound = (each for each in later if (each.calls or not of_call) and not is_faulty(each))
+            if not any(_is_second_try(scan, reply, each) for each in sound):
                 yield reply
 
 
@@ -136,7 +142,7 @@ def _refrain(reply: Reply) -> tuple[str, int] | None:
 
 
 def unparsed_calls(scan: Scan) -> Iterator[Finding]:
-    for reply in _passed_on(scan, _has_unparsed_call):
+    for reply in _passed_on(scan, _has_unparsed_call, of_call=True):
         why = reply.parse_error or f"it ended with {reply.finish_reason}"
         yield Finding(reply.speaker.index, f"its model's tool call could not be read: {why}")
 
@@ -165,7 +171,7 @@ def unparsed_output(scan: Scan) -> Iterator[Finding]:
 def calls_as_text(scan: Scan) -> Iterator[Finding]:
     """A fault if the model was offered that very tool, and else a sign."""
     ran = {step.agent: step.index for step in scan.tools}
-    for reply in _passed_on(scan, _written_call):
+    for reply in _passed_on(scan, _written_call, of_call=True):
         name, text = _written_call(reply) or "", reply.text or ""
         # An application may parse such text itself.
         if any(tool in text and index > reply.step.index for tool, index in ran.items()):

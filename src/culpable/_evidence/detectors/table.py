@@ -33,7 +33,7 @@ class Detector:
     """The category of what it finds, and its key in `Weights.hints`."""
     grade: Literal["fault", "sign", "hint"]
     find: Find | None
-    """`None` where only an adapter can see it, and records it as it happens."""
+    """`None` where an adapter records it as it happens, or another detector reports it."""
     advice: str = ""
     """One sentence on what to do about it."""
     _: KW_ONLY
@@ -145,6 +145,13 @@ _TOOLS = (
         needs="tools",
         weight=0.30,
         method="error",
+    ),
+    Detector(
+        "tool_refusal",
+        "sign",
+        None,
+        "If the tool was right to say no, list this in expected=.",
+        weight=0.30,
     ),
     Detector(
         "arguments",

@@ -19,7 +19,9 @@ _BLANK_TO_FILL = re.compile(
     r"(?!\()"
 )
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
-_ABOUT_A_FORM = re.compile(r"format|templat|placeholder|example|variable|f-string|e\.g\.", re.I)
+_ABOUT_A_FORM = re.compile(
+    r"\bformat|templat|placeholder|(?<![./])\bexample(?!\.\w)|variable|f-string|e\.g\.", re.I
+)
 
 
 def unfilled_prompts(scan: Scan) -> Iterator[Finding]:

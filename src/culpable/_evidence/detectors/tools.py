@@ -1,7 +1,7 @@
 """Detectors of a tool or a look-up that failed, or brought nothing back."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from culpable._evidence.detectors.actions import is_action
 from culpable._evidence.detectors.scan import Finding, Scan
@@ -116,10 +116,12 @@ def tool_errors(scan: Scan) -> Iterator[Finding]:
         reason = error if step.error else f"returned an error: {error}"
         sign = Finding(index, reason, mild=True, category=step.error and kind_of_error(error))
         is_shown = first_asked.get(step.agent, index) < index and not _ended_its_caller(scan, step)
-        if made := _ABSENT.search(error) and _created_later(step, sound):
+        if made := _ABSENT.search(error) and _acted_on(step, filter(_makes_something, sound)):
             yield sign._replace(related=(made.index,))
-        elif is_shown and (index < moved_on or _is_relayed_refusal(scan, error)):
+        elif is_shown and index < moved_on:
             yield sign
+        elif is_shown and _is_relayed_refusal(scan, index, error):
+            yield sign._replace(category="tool_refusal")
         elif not step.error:
             yield Finding(index, reason)
 
@@ -141,12 +143,12 @@ def _ended_its_caller(scan: Scan, step: Step) -> bool:
     return any(getattr(each, "error_from", None) == step.index for each in passers)
 
 
-def _created_later(probe: Step, sound: list[Step]) -> Step | None:
-    """The action that went on to make what a look-up did not find."""
+def _acted_on(probe: Step, actions: Iterable[Step]) -> Step | None:
+    """The later action on the very thing that a look-up did not find."""
     sought = {leaf for _, leaf in leaves(probe.input) if isinstance(leaf, str)}
-    for step in () if is_action(probe) else sound:
-        makes = step.index > probe.index and _makes_something(step)
-        if makes and any(leaf in sought for _, leaf in leaves(step.input) if isinstance(leaf, str)):
+    for step in () if is_action(probe) else actions:
+        given = (leaf for _, leaf in leaves(step.input) if isinstance(leaf, str))
+        if step.index > probe.index and not sought.isdisjoint(given):
             return step
     return None
 
@@ -167,9 +169,9 @@ def _makes_something(step: Step) -> bool:
     return not verbs.isdisjoint(words_in_name(step.agent))
 
 
-def _is_relayed_refusal(scan: Scan, error: str) -> bool:
-    """The tool said no on purpose, and the run's last words say so."""
-    said = next((each.text for each in reversed(scan.replies) if each.text), None)
+def _is_relayed_refusal(scan: Scan, index: int, error: str) -> bool:
+    """The tool said no on purpose, and the model's next words say so."""
+    said = next((each.text for each in scan.replies if each.step.index > index and each.text), None)
     said = said or text_of(latest(scan.run.output))
     return bool(_TURNED_DOWN.search(error) and not _OUTAGE.search(error) and _ADMITS.search(said))
 
@@ -206,7 +208,10 @@ def _error_heading(text: str) -> str | None:
 
 
 def nothing_found(scan: Scan) -> Iterator[Finding]:
-    """An empty look-up, unless that tool found something on another call, or another did later."""
+    """An empty look-up, unless another call or a later look-up found something.
+
+    One just before an action on the same thing only made sure that it had not been done.
+    """
     steps = [s for s in scan.run.steps if s.ending == "returned" and s.kind in ("agent", "tool")]
     empty = [step for step in steps if not step.plumbing and _is_empty_handed(step)]
     if not empty:
@@ -217,6 +222,9 @@ def nothing_found(scan: Scan) -> Iterator[Finding]:
     ]
     names = {step.agent for step in found}
     for step in empty:
+        following = [each for each in scan.tools if each.index > step.index][:1]
+        if _acted_on(step, filter(is_action, following)):
+            continue
         if step.agent not in names and not any(_takes_over(each, step) for each in found):
             asked = f" for {quoted(step.input, 80)}" if is_tool(step) and step.input else ""
             yield Finding(step.index, f"found nothing{asked}: {quoted(step.output, 80)}")
@@ -228,6 +236,8 @@ def _takes_over(later: Step, empty: Step) -> bool:
         return False
     if is_traced(later) and is_traced(empty):
         return not set(later.writes or ()).isdisjoint(empty.writes or ())
+    if not is_tool(later) and _LOOKS_UP.isdisjoint(words_in_name(later.agent)):
+        return False
     sought = set(re.findall(r"\w{3,}", text_of(empty.input).lower()))
     return not sought.isdisjoint(re.findall(r"\w{3,}", text_of(later.input).lower()))
 

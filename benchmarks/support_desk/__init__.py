@@ -1,0 +1,1 @@
+"""A support desk whose agents call a scripted model through the real clients, with no checks."""
