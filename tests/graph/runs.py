@@ -1,6 +1,6 @@
 """Runs written out by hand, for tests that need an exact shape."""
 
-from culpable import Edge, Run, Step
+from culpable import Check, Edge, Run, Step
 
 
 def run_of(steps, edges=(), **fields):
@@ -13,6 +13,35 @@ def run_of(steps, edges=(), **fields):
         edges=tuple(e if isinstance(e, Edge) else Edge(source=e[0], target=e[1]) for e in edges),
         **fields,
     )
+
+
+def chain(*steps):
+    """The same steps, each after the last one that has its parent, unless it says otherwise."""
+    latest, chained = {}, []
+    for index, step in enumerate(steps):
+        parent = step.get("parent")
+        chained.append({"after": latest.get(parent, ())} | step)
+        latest[parent] = (index,)
+    return chained
+
+
+def call(agent, input=None, output=None, **fields):
+    """A call of a plain function. With an `error`, it raised."""
+    ending = "raised" if "error" in fields else "returned"
+    return {"agent": agent, "input": input, "output": output, "ending": ending} | fields
+
+
+def node(agent, output=None, input=None, **fields):
+    """A graph's node, which wrote the keys of its output."""
+    return call(agent, input, output, writes=tuple(output or ())) | fields
+
+
+def read(source, target, *fields):
+    return Edge(source=source, target=target, fields=fields)
+
+
+def failed(step, name="check", **fields):
+    return Check.from_dict({"name": name, "status": "fail", "step": step} | fields)
 
 
 def conversation(*turns, request="Which tram line is the oldest?"):
