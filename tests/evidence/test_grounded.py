@@ -1,7 +1,10 @@
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.graph import START, MessagesState, StateGraph
+from tests.adapters.langchain.scripted import says
 
-from culpable import Monitor, Step, agent, grounded
+from culpable import Monitor, Run, Step, agent, grounded
+from culpable_adapters.langgraph import watch
 
 
 def step(given, said):
@@ -46,7 +49,28 @@ def step(given, said):
         ({"orders": ["a", "b", "c"]}, "You have 3 orders."),
         ({"ORD-4417": "late"}, {"late": ["ORD-4417"], "done": True, "note": None}),
         ('{"text": "Window:\\n30 days"}', "30 days"),
-        ("hi", "<culpable:bytes 4096>"),
+        ("hi", {"text": "Here it is.", "file": "<culpable:bytes 4096>"}),
+        ({"total": 19.99}, "It is about 20 dollars."),
+        ({"kg": 12.4}, "It weighs 12 kg."),
+        ({"visitors": 4180}, "Around 4,200 came."),
+        ("Day,Low,High\n2024-03-05,100,210.50", "It ran from 100 to $210.50 on March 5."),
+        ("item,price\nlamp,40\ndesk,125\nmat,18\nrug,61", "The 4 items total 244."),
+        ("| item | price |\n|---|---|\n| lamp | 40 |\n| desk | 125 |", "They cost 165."),
+        ("A lamp is $40, and postage $5.", "You owe $45, or $35 more than postage."),
+        ({"price": 120, "tax_rate": 0.08}, "With tax it is $129.60."),
+        ("30 of 120 parcels were late.", "That is 25%."),
+        ([{"state": "late"}, {"state": "sent"}, {"state": "late"}], "You have 2 late orders."),
+        ("It takes 90 minutes, over 10 km.", "It takes 1.5 hours, over 6.2 miles."),
+        ("From 2024-03-05 to 2024-03-09", "That is 4 nights."),
+        ({"sent": 1709654400000}, "Sent on March 5, 2024 at 4 pm."),
+        ("Released: 2021, June", "It came out in June 2021."),
+        ({"phone": "+442079460123"}, "Call 020 7946 0123."),
+        ({"card": "5555444433331111"}, "The card that ends in 1111, or ****1111."),
+        ("Export it", "Use UTF-16, ISO 8601 dates and a SHA-256 sum."),
+        ("Reset it", "Try 2 things:\n- unplug it\n- wait"),
+        ("Reset it", "There are 3 ways: a pin, a menu or a call."),
+        ("Reset it", "One of two options may work one day."),
+        ("21 days", "You have twenty-one days, or three weeks."),
     ],
 )
 def test_another_spelling_is_no_invention(given, said):
@@ -80,6 +104,17 @@ def test_another_spelling_is_no_invention(given, said):
         ("https://shop.example.org", "https://shop.example", "https://shop.example"),
         ("ada@shop.example", "bob@shop.example", "bob@shop.example"),
         ("Steps", "1. Pay 45 euros", "45"),
+        ("30 days", "You have forty-five days.", "forty-five"),
+        ("30 days", "You have two years.", "two"),
+        ("30 days, or $90", "You have 90 days.", "90"),
+        ("3 lamps, 30 days", "You have 90 days.", "90"),
+        ({"price": 2.99}, "It ships in 3 days.", "3"),
+        ("It takes 85 days.", "It takes up to 90 days.", "90"),
+        ("A lamp is $40, and postage $5.", "You owe $46.", "$46"),
+        ("item,price\nlamp,40\ndesk,125", "The desk is $152.", "$152"),
+        ({"card": "5555444433331111"}, "The card that ends in 4444.", "4444"),
+        ({"phone": "+442079460123"}, "Call 555 0199.", "555, 0199"),
+        (" ".join(f"${n}" for n in range(100, 400, 7)), "It is $507.", "$507"),
     ],
 )
 def test_an_invented_value_is_named(given, said, named):
@@ -122,3 +157,66 @@ def test_the_bookkeeping_of_messages_neither_claims_nor_grounds():
 def test_an_input_that_was_cut_proves_no_invention():
     with pytest.raises(LookupError, match="too large"):
         grounded(step("Long page <culpable:cut 90000 characters>", "90 days"))
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ("30 days", None),
+        (None, "30 days"),
+        ("30 days", "<culpable:bytes 4096>"),
+        ("30 days", "30 days <culpable:cut 9000 characters>"),
+        ("30 days", {"reply": "<culpable:redacted>"}),
+        ({"policy": "<culpable:redacted>"}, "90 days"),
+        ("<culpable:cut not in the trace>", "<culpable:cut not in the trace>"),
+    ],
+)
+def test_a_value_that_is_not_on_record_makes_a_gap(given, said):
+    run = Run(id="saved", steps=(step(given, said),))
+    verdict = Monitor().diagnose(run, agents={"writer": agent(checks=[grounded])})
+    assert verdict.status == "unchecked"
+    assert [check.status for check in verdict.checks] == ["skipped"]
+
+
+def checked(node):
+    graph = StateGraph(MessagesState).add_node("answer", node).add_edge(START, "answer").compile()
+    app = watch(graph, agents={"answer": agent(checks=[grounded])})
+    return app.invoke({"messages": [("user", "I am free at 9:00. How long?")]}).verdict
+
+
+def test_a_prompt_grounds_a_value():
+    def node(state):
+        prompt = [("system", "Returns take 30 days."), *state["messages"]]
+        return {"messages": [says("You have 30 days.").invoke(prompt)]}
+
+    assert checked(node).status == "passed"
+
+
+def test_its_own_models_reply_grounds_nothing_even_in_a_later_prompt():
+    def node(state):
+        draft = says("You have 90 days.").invoke(state["messages"])
+        return {"messages": [says("Yes, 90 days.").invoke(f"Shorten: {draft.content}")]}
+
+    assert checked(node).cause.reason.endswith(": 90")
+
+
+def test_the_result_of_an_agent_inside_it_grounds_a_value():
+    policy = agent(name="policy")(lambda question: "30 days")
+    answer = agent(name="answer", checks=[grounded])(lambda q: f"You have {policy(q)}.")
+    assert Monitor().run(answer, "How long?").verdict.status == "passed"
+
+
+def test_a_calls_arguments_are_claims_but_its_settings_are_not():
+    def calling(**arguments):
+        call = {"name": "send", "args": arguments, "id": "1"}
+        return checked(lambda state: {"messages": [AIMessage("", tool_calls=[call])]})
+
+    assert calling(body="See you at 9 am.", limit=50, query="slots 2031").status == "passed"
+    assert calling(body="See you at 10:15.").cause.reason.endswith(": 10:15")
+    assert calling(amount=8).cause.reason.endswith(": 8")
+
+
+def test_a_result_that_echoes_an_invented_argument_does_not_ground_it():
+    call = {"name": "refund", "args": {"amount": 48.5}, "id": "1"}
+    turn = [AIMessage("", tool_calls=[call]), ToolMessage("Paid 48.50", tool_call_id="1")]
+    assert checked(lambda state: {"messages": turn}).cause.reason.endswith(": 48.5")

@@ -1,16 +1,17 @@
-"""Where did that value come from?"""
+"""Where a value came from, and where it was lost."""
 
 import re
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 
-from culpable._graph.order import Order, end_of
+from culpable._graph.order import Order, ancestors, end_of
 from culpable._graph.traverse import leading_to
 from culpable._model import Json, Run, Step
 from culpable._model.errors import InputError
 from culpable._model.record import Record
-from culpable._model.run import result_of
+from culpable._model.run import is_agent, read_by, result_of
 from culpable._text import one_line, shortened
+from culpable._values.messages import latest, text_of
 from culpable._values.paths import scalars_in
 
 _NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
@@ -41,7 +42,7 @@ def why(run: Run, value: str | float) -> Provenance | None:
 
     Case, spacing and plurals do not matter, so "90 days" also finds "90-day", but not "190 days".
     """
-    find = _finder(str(value))
+    find = finder_of(str(value))
     holders = [step for step in run.steps if step.kind != "router" and find(step.output)]
     origin, excerpt = None, find(run.input)
     if not excerpt:
@@ -81,13 +82,65 @@ def _introducer(run: Run, holders: list[Step], find: Callable[[Json], str | None
     return next(step for step in fresh if step.parent == first.index)
 
 
+def answer_of(run: Run) -> Json:
+    """What the user was told: the result, without the history and the state that come with it."""
+    result = result_of(run)
+    last = next((s for s in reversed(run.steps) if s.parent is None and is_agent(s)), None)
+    if run.output_keys is None and isinstance(result, dict) and last:
+        written = _written_by(last)
+        if isinstance(written, dict) and written and written.keys() <= result.keys():
+            result = written
+    return latest(result)
+
+
+def dropper_of(run: Run, value: str) -> Step | None:
+    """The agent on the way to the result that received a value, and did not pass it on."""
+    find, upstream = finder_of(value), _upstream_of_result(run)
+    shown = {
+        step.parent
+        for step in run.steps
+        if find(step.input if step.kind == "model" else step.output) and step.kind != "router"
+    }
+    droppers: list[Step] = []
+    for step in filter(is_agent, run.steps):
+        written = _written_by(step)
+        if find(written):
+            if run.transcript and step.input is not None:
+                return None  # The user was told in an earlier turn.
+            # Those that left it out before did not keep it from this one.
+            if step.index in upstream:
+                around = {each.index for each in ancestors(run, step.index)}
+                droppers = [each for each in droppers if each.index in around]
+            continue
+        is_on_the_way = step.index in upstream or not run.output_from
+        has_it = is_on_the_way and (step.index in shown or find(read_by(step)))
+        if has_it and text_of(written).strip():
+            droppers.append(step)
+    outer = {each.index for step in droppers for each in ancestors(run, step.index)}
+    droppers = [step for step in droppers if step.index not in outer]
+    # A step that only gives a label was never to pass it on.
+    droppers = [s for s in droppers if " " in text_of(_written_by(s)).strip()] or droppers
+    # One that was handed a whole state may not have looked at that part of it.
+    sure = [s for s in droppers if s.index in shown or s.reads or not isinstance(s.input, dict)]
+    return sure[-1] if sure else next(iter(droppers), None)
+
+
+def _written_by(step: Step) -> Json:
+    """Its output, without the keys and the messages that it only handed back."""
+    output, given = step.output, step.input
+    if isinstance(output, dict) and isinstance(given, dict):
+        output = {key: item for key, item in output.items() if given.get(key) != item} or output
+    return latest(output)
+
+
 def _upstream_of_result(run: Run) -> Container[int]:
     edges = [(edge.source, edge.target) for edge in run.edges]
     edges += [(step.index, step.parent) for step in run.steps if step.parent is not None]
     return leading_to(run.output_from, edges)
 
 
-def _finder(value: str) -> Callable[[Json], str | None]:
+def finder_of(value: str) -> Callable[[Json], str | None]:
+    """A search of any data for the value, which gives the text around it."""
     words = re.findall(rf"{_NUMBER}|[^\W\d_]+", value)
     if not words:
         raise InputError(f"There is nothing to look for in {value!r}: give a word or a number")

@@ -13,6 +13,7 @@ from culpable._evidence.detectors import (
     commitment,
     complaints,
     control,
+    facts,
     hints,
     instructions,
     loops,
@@ -197,6 +198,46 @@ _TOOLS = (
         "Give the action an idempotency key, or move it after the pause or out of the retry.",
     ),
 )
+_FACTS = (
+    Detector(
+        "changed_value",
+        "sign",
+        facts.changed_values,
+        "Copy the value from its source in code, or give the step checks=[grounded].",
+    ),
+    Detector(
+        "invented_value",
+        "sign",
+        facts.invented_values,
+        "Give the model the fact, or tell it to say when its sources lack one.",
+        needs="models",
+    ),
+    Detector(
+        "invented_argument",
+        "sign",
+        facts.invented_arguments,
+        "Have the model ask for the id or look it up, and have the tool refuse unknown ones.",
+    ),
+    Detector(
+        "empty_summary",
+        "sign",
+        facts.empty_summaries,
+        "Tell the summary which figures, ids and links to keep, or pass them on beside it.",
+    ),
+    Detector(
+        "dropped_value",
+        "sign",
+        complaints.dropped_values,
+        "Tell the step what its reader needs, or pass the value on in a field of its own.",
+    ),
+    Detector(
+        "disputed_value",
+        "sign",
+        complaints.disputed_values,
+        "Compare the step's output with its source, and give it checks=[grounded].",
+    ),
+    _hint("unsourced_value", facts.unsourced_values, 0.20),
+)
 _STATE = (
     Detector(
         "lost_history",
@@ -301,4 +342,4 @@ _HINTS = (
     Detector("quoted", "hint", complaints.quoted_values, weight=0.50),
 )
 
-DETECTORS = {each.name: each for each in (*_REPLIES, *_TOOLS, *_STATE, *_CONTROL, *_HINTS)}
+DETECTORS = {each.name: each for each in (*_REPLIES, *_TOOLS, *_FACTS, *_STATE, *_CONTROL, *_HINTS)}

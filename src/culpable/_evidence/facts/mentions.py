@@ -2,28 +2,59 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 from urllib.parse import unquote
+
+from culpable._evidence.facts.units import NO_UNIT, Unit, unit_of
 
 Kind: TypeAlias = Literal["url", "date", "time", "id", "number"]
 Day: TypeAlias = tuple[int | None, int, int | None]
 """Year, month and day, as far as they are given."""
 
 
-@dataclass(frozen=True)
-class Mention:
+class Mention(NamedTuple):
     kind: Kind
     text: str
     readings: frozenset[Any]
     """All that it may mean: 01/02/2024 is two days, and 1.200 two numbers."""
+    before: str = ""
+    """The few words that lead up to it."""
     after: str = ""
-    """The few characters that follow it."""
+    key: str = ""
+    """The name of the field that it stands in."""
+    unit: Unit = NO_UNIT
+
+    @property
+    def is_field(self) -> bool:
+        """Whether it is all of a field's value, with no words around it."""
+        return not (self.before or self.after)
+
+    @property
+    def is_spelled(self) -> bool:
+        return self.kind == "number" and not _DIGIT.search(self.text)
+
+    @property
+    def number(self) -> Decimal:
+        """The likeliest reading of a number."""
+        is_english = re.search(r"\.\d{3}$", self.text)
+        return (min if is_english else max)(self.readings)  # type: ignore[no-any-return]
 
 
+class _Form(NamedTuple):
+    kind: Kind
+    clue: re.Pattern[str]
+    """A quick search that finds something wherever `pattern` would."""
+    pattern: re.Pattern[str]
+    read: Callable[[re.Match[str]], Any]
+
+
+_DIGIT = re.compile(r"\d")
 _VALUE = re.compile(r"[\d@]|://|www\.")
-_NEAR = 24
+_PLAIN_NUMBER = re.compile(r"-?(\d{1,30}(?:\.\d\d?)?)")
+_PHRASE = re.compile(r"(?:[a-z]{2,}_){3}|_[a-z]{2,}_\d+_[a-z]{2,}|\d_[a-z]{2,}_[a-z]{2,}", re.I)
+"""Words joined by underscores, which make a label and no id."""
+_NEAR = 48
 _LOOKALIKES = str.maketrans("\u0130\u0131\u017f\u212a", "IisK")
 """Patterns that ignore case match these as ASCII letters, but `lower` does not make them so."""
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -42,37 +73,64 @@ fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seve
 _VALUES = dict(zip(_WORDS.split(), [*range(20), *range(20, 100, 10)], strict=True))
 _FACTORS = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 _WORD = f"(?:{'|'.join([*_VALUES, *_FACTORS])})\\b"
-_SPELLED = re.compile(rf"\b{_WORD}(?:(?:[ -]| and ){_WORD}){{0,8}}")
+_SPELLED = re.compile(
+    rf"\b{_WORD}(?:(?:[ -]|(?<=dred|sand|lion) and ){_WORD}){{0,8}}", re.IGNORECASE | re.ASCII
+)
+NUMBER_WORDS = frozenset([*_VALUES, *_FACTORS])
+_TO_SPACES = str.maketrans(dict.fromkeys("-.,;:!?*()\"'", " "))
 
 
-def mentions_in(text: str) -> Iterator[Mention]:
-    """Each piece of the text counts once: the digits of a date are not numbers too."""
-    text = _near_values(text)
-    for kind, pattern, read in _FORMS:
-        rest, position = [], 0
-        for found in pattern.finditer(text):
+def may_hold_values(text: str) -> bool:
+    """A quick test, which most prose fails."""
+    return _VALUE.search(text) is not None or _has_number_words(text)
+
+
+def mentions_in(text: str, key: str = "") -> list[Mention]:
+    """In order. Each piece of the text counts once: the digits of a date are not numbers too."""
+    if plain := _PLAIN_NUMBER.fullmatch(text):
+        readings = frozenset([Decimal(plain[1])])
+        return [Mention("number", plain[1], readings, key=key, unit=unit_of("", "", key))]
+    found = list(_read(_near_values(text), _FORMS, key)) if _VALUE.search(text) else []
+    mentions = [mention for _, mention in sorted(found, key=lambda each: each[0])]
+    if _has_number_words(text):
+        mentions += (mention for _, mention in _read(text, [_IN_WORDS], key))
+    return mentions
+
+
+def _read(text: str, forms: list[_Form], key: str) -> Iterator[tuple[int, Mention]]:
+    unread = text
+    for kind, clue, pattern, read in forms:
+        rest: list[str] = []
+        position = 0
+        for found in pattern.finditer(unread) if clue.search(unread) else ():
             if readings := read(found):
+                start, end = found.span()
                 shown = _trimmed(found[0]) if kind == "url" else found[0].strip().rstrip(".")
-                after = text[found.end() : found.end() + 20]
-                yield Mention(kind, shown, frozenset(readings), after)
-                rest.append(text[position : found.start()])
-                position = found.end()
-        text = " ; ".join([*rest, text[position:]])
+                before, after = text[max(0, start - _NEAR) : start], text[end : end + _NEAR]
+                unit = unit_of(shown, after, key) if kind == "number" else NO_UNIT
+                yield start, Mention(kind, shown, frozenset(readings), before, after, key, unit)
+                rest += unread[position:start], ";" * (end - start)
+                position = end
+        unread = "".join([*rest, unread[position:]])
 
 
-def spelled_numbers(text: str) -> Iterator[Decimal]:
-    """The numbers written in English words, and those that they start with."""
-    for found in _SPELLED.finditer(text.lower()):
-        total = group = 0
-        for word in re.findall("[a-z]+", found[0]):
-            if word in _VALUES:
-                group += _VALUES[word]
-                yield Decimal(_VALUES[word])
-            elif _FACTORS.get(word, 0) >= 1000:
-                total, group = total + (group or 1) * _FACTORS[word], 0
-            elif word in _FACTORS:
-                group = (group or 1) * _FACTORS[word]
-            yield Decimal(total + group)
+def _has_number_words(text: str) -> bool:
+    return not NUMBER_WORDS.isdisjoint(text.lower().translate(_TO_SPACES).split())
+
+
+def _spelled(found: re.Match[str]) -> set[Decimal]:
+    words = re.findall("[a-z]+", found[0].lower())
+    if words[0] in _FACTORS and found.string[found.start() - 2 : found.start() - 1].isdigit():
+        return set()  # The scale of a number in digits.
+    total = group = 0
+    for word in words:
+        if word in _VALUES:
+            group += _VALUES[word]
+        elif _FACTORS.get(word, 0) >= 1000:
+            total, group = total + (group or 1) * _FACTORS[word], 0
+        elif word in _FACTORS:
+            group = (group or 1) * _FACTORS[word]
+    return {Decimal(total + group)}
 
 
 def squashed(text: str) -> str:
@@ -139,13 +197,18 @@ def _time(found: re.Match[str]) -> set[tuple[int, int]]:
 
 def _id(found: re.Match[str]) -> set[str]:
     text = found[0]
+    if text.isalpha() or text.isdecimal():
+        return set()
     quantity = re.fullmatch(
         rf"(?:(?:{_CURRENCY})-?|(?:[a-z]+-)+)?\d+(?:[-x]\d+)*(?:-?[a-z]+|[A-Z]{{1,3}})?(?:-[a-z]+)*"
         r"|\d+(?:-[A-Za-z]+)+|\d+-to-\d+.*|\d+e-?\d\d?",
         text,
     )
     is_id = any(map(str.isalpha, text)) and sum(map(str.isdigit, text)) >= 2 and not quantity
-    return {squashed(text)} if is_id else set()
+    is_id = is_id and not _PHRASE.search(text)
+    # A word may be built on it: a plural, or an adjective such as "AB12-based".
+    stem = re.sub(r"(?<=[A-Z\d])(?:s|(?:-[a-z]{4,})+)$", "", text)
+    return {squashed(text), squashed(stem)} if is_id else set()
 
 
 def _number(found: re.Match[str]) -> set[Decimal]:
@@ -161,7 +224,8 @@ def _number(found: re.Match[str]) -> set[Decimal]:
     }
     if re.fullmatch(r"\d+,\d{3}", digits) and len(values) > 1:
         values = {max(values)}  # In English text, 1,200 is never 1.2.
-    values = values or set(map(Decimal, re.findall(r"\d+", digits)))
+    if not values or (digits.count(",") > 1 and found.string[found.start() - 1] == "["):
+        values |= set(map(Decimal, re.findall(r"\d+(?:\.\d+)?", digits)))  # A row of numbers.
     unit = (found["unit"] or "").strip().lower()
     if unit in _SCALES:
         scaled = {value.scaleb(_SCALES[unit]) for value in values}
@@ -171,48 +235,67 @@ def _number(found: re.Match[str]) -> set[Decimal]:
     return values | {value.scaleb(-2) for value in values} if unit else values
 
 
-def _form(
-    kind: Kind, pattern: str, read: Callable[[re.Match[str]], Any]
-) -> tuple[Kind, re.Pattern[str], Callable[[re.Match[str]], Any]]:
-    return kind, re.compile(pattern, re.IGNORECASE), read
+def _form(kind: Kind, clue: str, pattern: str, read: Callable[[re.Match[str]], Any]) -> _Form:
+    return _Form(kind, re.compile(clue), re.compile(pattern, re.IGNORECASE), read)
 
 
+_A_MONTH = "|".join(f"{name}|{name.title()}|{name.upper()}" for name in _MONTHS)
+_IN_WORDS = _Form("number", re.compile(""), _SPELLED, _spelled)
 _FORMS = [
-    _form("url", r"\b(?:https?://|www\.)[^\s<>\"\]\[`|\\]+", _url),
-    _form("id", r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+", lambda found: {found[0].casefold()}),
+    _form("url", r"://|[wW]\.", r"\b(?:https?://|www\.)[^\s<>\"\]\[`|\\]+", _url),
+    _form(
+        "id", "@", r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+", lambda found: {found[0].casefold()}
+    ),
     _form(
         "date",
+        r"\d[-/.]\d\d?[-/.]",
         rf"(?<![\w-]){_YEAR}[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)(?:T|\b(?!-\w))",
         _named_day,
     ),
-    _form("date", r"(?<![\w.-])(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)\b", _numeric_day),
     _form(
         "date",
+        r"\d[-/.]\d\d?[-/.]",
+        r"(?<![\w.-])(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)\b",
+        _numeric_day,
+    ),
+    _form(
+        "date",
+        _A_MONTH,
         rf"(?<![\w:.$-]){_DAY}{_LAST_DAY}(?: of |[ -]){_MONTH}(?! \d\d?\b(?!:))(?:,?[ -]{_YEAR})?",
         _named_day,
     ),
-    _form("date", rf"{_MONTH} (?:the )?{_DAY}{_LAST_DAY}\b(?:,? {_YEAR})?", _named_day),
-    _form("date", rf"{_MONTH},? (?:of )?{_YEAR}", _named_day),
+    _form("date", _A_MONTH, rf"{_MONTH} (?:the )?{_DAY}{_LAST_DAY}\b(?:,? {_YEAR})?", _named_day),
+    _form("date", _A_MONTH, rf"{_MONTH},? (?:of )?{_YEAR}", _named_day),
+    _form("date", _A_MONTH, rf"(?<![\w.,-]){_YEAR},? {_MONTH}", _named_day),
     _form(
         "time",
+        r"\d\s?[apAP]",
         r"(?<![\w:.])(?P<hour>\d\d?)(?:[:.](?P<minute>[0-5]\d))?(?::\d\d)?\s?(?P<half>[ap])\.?m\b",
         _time,
     ),
     _form(
         "time",
+        r":\d",
         r"(?<![\w:])(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::\d\d(?:\.\d+)?(?:[+-]\d\d:?\d\d)?)?Z?(?!\d)",
         _time,
     ),
-    _form("id", r"(?<![\w.])v?(\d+(?:\.\d+){2,})\b(?<!\.\d{3})(?!,\d)", lambda found: {found[1]}),
     _form(
         "id",
+        r"\.\d+\.",
+        r"(?<![\w.])v?(\d+(?:\.\d+){2,})\b(?<!\.\d{3})(?!,\d)",
+        lambda found: {found[1]},
+    ),
+    _form(
+        "id",
+        r"[^\W\d][-_]?\d|\d[-_]?[^\W\d]",
         r"(?<![a-z\d_])(?<!\d[.,])[a-z\d]+(?:[-_][a-z\d]+)*",
         _id,
     ),
     _form(
         "number",
-        rf"(?:[$\u20ac\u00a3\u00a5]|(?:{_CURRENCY})|(?<![a-z\d])|(?<=\dx))"
-        r"(?P<digits>(?:\d+|(?<![\w.])(?=\.\d))(?:[.,]\d+|[\u00a0\u202f'\u2019]\d{3}\b)*)"
+        r"\d",
+        rf"(?:[$\u20ac\u00a3\u00a5]|(?:{_CURRENCY})|(?<![a-z\d])(?<![a-z]\d\.)|(?<=\dx)|(?<=\bv))"
+        r"(?P<digits>(?:\d+|(?<![\w.])(?=\.\d))(?:[.,]\d+|[\u00a0\u202f'\u2019]\d{3}\b){0,8})"
         r"(?P<unit>\s?%|\s?per ?cent\b|e[+-]?\d\d?\b|(?:k|m|bn?|\s(?:thousand|[mb]illion))\b)?",
         _number,
     ),

@@ -1,0 +1,118 @@
+"""Recorded data as named texts and lists, with strings of JSON and tables opened."""
+
+import csv
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import NamedTuple
+
+from culpable._model import Json
+from culpable._values.messages import (
+    calls_of,
+    content_of,
+    is_completion,
+    is_history,
+    is_message,
+    unwrapped,
+)
+from culpable._values.parsing import parsed
+
+_MARK = re.compile(r"<culpable:[^<>]*>")
+_ESCAPE = re.compile(r"\\[nt]")
+_CSV_ROW = re.compile(r'[^\W\d]"?,[^\s,]|,"?[^\W\d]')
+_RULE = re.compile(r"[\s|:-]*")
+
+
+class Field(NamedTuple):
+    key: str
+    """The nearest key above it, or its column's heading."""
+    value: str | list[Json]
+    """A text, a number as text, or the items of a collection, which come as fields too."""
+
+
+def fields_in(
+    value: Json, messages: Callable[[list[Json]], list[Json]] = list, key: str = ""
+) -> Iterator[Field]:
+    """All that `value` says, in order. `messages` picks those of a history that are wanted."""
+    if isinstance(value, str):
+        if value.isalnum():
+            yield Field(key, value)
+        elif (data := parsed(value)) is not value:
+            yield from fields_in(data, messages, key)
+        elif value:
+            yield Field(key, cleaned(value))
+            for rows in _tables_in(value):
+                yield from fields_in(rows, messages, key)
+    elif isinstance(value, dict):
+        yield from _fields_of_object(value, messages, key)
+    elif is_history(value):
+        for message in messages(value):
+            yield from fields_in(message, messages)
+    elif isinstance(value, list | tuple):
+        yield Field(key, list(value))
+        for item in value:
+            yield from fields_in(item, messages, key)
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        yield Field(key, as_digits(value))
+
+
+def _fields_of_object(
+    value: dict[str, Json], messages: Callable[[list[Json]], list[Json]], key: str
+) -> Iterator[Field]:
+    if is_message(value):
+        message = unwrapped(value)
+        for part in (content_of(message), *(call["arguments"] for call in calls_of(message))):
+            yield from fields_in(part, messages)
+    elif is_completion(value):
+        for choice in value["choices"]:
+            yield from fields_in(choice, messages)
+    else:
+        if len(value) > 1 and len(set(map(type, value.values()))) == 1:
+            yield Field(key, list(value.values()))
+        for name, item in value.items():
+            if not name.replace("_", "").isalpha():  # An id may be a key.
+                yield Field(key, name)
+            yield from fields_in(item, messages, name)
+
+
+def cleaned(text: str) -> str:
+    """`text` without placeholders, and without the escapes of any JSON that is quoted in it."""
+    if "<culpable:" in text:
+        text = _MARK.sub(" ", text)
+    return _ESCAPE.sub(" ", text).replace("\\/", "/") if "\\" in text else text
+
+
+def as_digits(number: float) -> str:
+    if isinstance(number, int):
+        return str(number)
+    text = format(Decimal(repr(number)), "f")
+    return text + "0" if text[-4:-3] == "." else text  # Or 1.234 might be 1234.
+
+
+def _tables_in(text: str) -> Iterator[list[dict[str, str]]]:
+    """The rows of each CSV, TSV or Markdown table in a text, by heading."""
+    if "\n" not in text and (" " in text or "," not in text):
+        return
+    for delimiter in filter(text.__contains__, ",\t|"):
+        lines = (line for line in text.splitlines() if not _RULE.fullmatch(line))
+        for _, block in itertools.groupby(lines, lambda line: delimiter in line):  # noqa: B023
+            rows = _rows_of(list(block), delimiter)
+            if not rows:
+                continue
+            is_headed = len(rows) > 1 and not any(cell[:1].isdigit() for cell in rows[0])
+            headings = rows.pop(0) if is_headed else ["_" * at for at in range(len(rows[0]))]
+            yield [dict(zip(headings, row, strict=False)) for row in rows]
+
+
+def _rows_of(lines: list[str], delimiter: str) -> list[list[str]]:
+    if delimiter not in lines[0] or "{" in lines[0]:
+        return []
+    if delimiter == "," and not _CSV_ROW.search(lines[0]):
+        return []
+    try:
+        rows = csv.reader((line.strip(" |") for line in lines), delimiter=delimiter)
+        cells = [[cell.strip(" *") for cell in row] for row in rows]
+    except csv.Error:
+        return []
+    return cells if cells and len(cells[0]) > 1 else []

@@ -1,0 +1,248 @@
+"""What a step was given, and which of its claims that does not bear out."""
+
+import re
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import TypeAlias
+
+from culpable._evidence.facts.calendar import Calendar
+from culpable._evidence.facts.fields import Field, fields_in
+from culpable._evidence.facts.figures import Figures
+from culpable._evidence.facts.mentions import Mention, mentions_in, squashed
+from culpable._model import Json
+
+Parsed: TypeAlias = dict[tuple[str, str], list[Mention]]
+"""The mentions in each text that has been read, by its key and the text."""
+
+_TOKEN = re.compile(r"\w+(?:[.,:/@+-]\w+)*")
+_DIGIT_GROUPS = re.compile(r"(?<![\w.,-])\(?\d+(?:(?:\) ?|[ -]\(?)\d+){1,8}(?![\w-]|[.,:]\d)")
+_PREFIXED = re.compile(r"\D{1,12}(\d{4,})")
+_THOUSANDS = re.compile(r"\d{1,3}(?: \d{3})+")
+_DOTTED_PHONE = re.compile(r"\d{3}\.\d{3}\.\d{4}")
+_LABELLED = re.compile(r"\b[A-Za-z]{1,12}[ #:]{1,3}\d+\b")
+_UNTIL = re.compile(" ?(?:-|to|until|o'clock)")
+_LAST_DIGITS = re.compile(
+    r"(?:\bend(?:s|ing)(?: in| with)?|\blast (?:\w+ )?digits(?: are)?"
+    r"|[*\u2022]{3}|xx|\.\.\.|\u2026)"
+    r"[ :*#-]*$",
+    re.IGNORECASE,
+)
+_NATIONAL = range(7, 12)
+"""The digits of a phone number without its country's prefix."""
+_KNOWN_IN_A_ROW = 3
+_MOST_SHOWN = 12
+
+
+class Sources:
+    """An index that grows. Texts are parsed only once a claim is not in them word for word."""
+
+    def __init__(self, given: Iterable[Field] = (), parsed: Parsed | None = None) -> None:
+        self._parsed: Parsed = {} if parsed is None else parsed
+        self._waiting: list[Json] = []
+        self._unparsed: list[Field] = []
+        self._texts: set[Field] = set()
+        self._messages: set[str] = set()
+        self._wholes: dict[object, Json] = {}
+        """The values that were added, by `_identity`. A result comes again in the next prompt."""
+        self._unnamed: list[str] = []
+        self._tokens: set[str] = set()
+        self._mentions: list[Mention] = []
+        self._names: set[str] = set()
+        """Ids and addresses, each part of one, and runs of digits."""
+        self._endings: set[str] = set()
+        self._hours: set[int] = set()
+        self._figures, self._calendar = Figures(), Calendar()
+        self._take(given)
+
+    def add(self, value: Json, without: Container[str] = ()) -> None:
+        """Adds a value, less any of the tokens `without`. It is read when it is first needed."""
+        if not without:
+            self._waiting.append(value)
+            return
+        self._catch_up()
+        self._take(
+            Field(
+                key, _TOKEN.sub(lambda token: ";" if _bare(token[0]) in without else token[0], text)
+            )
+            if isinstance(text, str)
+            else Field(key, text)
+            for key, text in fields_in(value, self._new_messages)
+        )
+
+    @property
+    def mentions(self) -> list[Mention]:
+        self._parse()
+        return self._mentions
+
+    def has_word(self, word: str) -> bool:
+        """Whether it is there whatever its case and hyphens, or is a given number with a prefix."""
+        self._catch_up()
+        prefixed = _PREFIXED.fullmatch(word)
+        if word in self._tokens or (prefixed and prefixed[1] in self._tokens):
+            return True
+        return squashed(word) in self._all_names()
+
+    def states(self, claim: Mention) -> bool:
+        """Whether the value was given, in this or any other spelling."""
+        self._catch_up()
+        if claim.unit.dimension != "time" and claim.text.lstrip("$\u20ac\u00a3") in self._tokens:
+            return True
+        if claim.kind in ("id", "url"):
+            names = self._all_names()
+            is_phone = _DOTTED_PHONE.fullmatch(claim.text) and squashed(claim.text) in names
+            return bool(is_phone) or not names.isdisjoint(claim.readings)
+        self._parse()
+        if claim.kind == "number":
+            return self._figures.states(claim) or self._has_digits(claim)
+        if self._calendar.states(claim, self._figures):
+            return True
+        # "9 to 5 pm" gives its first hour no half of the day.
+        return any(each[1:] == (0,) and each[0] % 12 in self._hours for each in claim.readings)
+
+    def lacks(
+        self, claims: Sequence[Mention], only: Container[Mention] | None = None
+    ) -> list[Mention]:
+        """Those of one output's claims that were not given, and do not follow from what was."""
+        sound = [(only is not None and each not in only) or self.states(each) for each in claims]
+        # Twice, since a total may come before the figures that it rests on.
+        for at, claim in [*enumerate(claims)] * 2:
+            sound[at] = sound[at] or self._derives(claim, list(_shown_near(at, claims, sound)))
+        return [claim for claim, is_sound in zip(claims, sound, strict=True) if not is_sound]
+
+    def _derives(self, claim: Mention, shown: list[Mention]) -> bool:
+        if claim.kind in ("id", "url"):
+            return False
+        if claim.kind == "number" and self._figures.derives(claim, shown):
+            return True
+        return self._calendar.derives(claim, self._figures.durations())
+
+    def _has_digits(self, claim: Mention) -> bool:
+        """Whether a number is a day of the month, or part of a phone or card number."""
+        if not claim.text.isdecimal():
+            return False
+        if re.match(r"(?:st|nd|rd|th)\b", claim.after):
+            return self._calendar.has_day_of_month(int(claim.text))
+        digits, start = claim.text, len(claim.before)
+        if _LAST_DIGITS.search(claim.before) and self._all_names() and digits in self._endings:
+            return True
+        for group in _DIGIT_GROUPS.finditer(claim.before + claim.text + claim.after):
+            if group.start() <= start < group.end():
+                digits = squashed(group[0])
+                if _THOUSANDS.fullmatch(group[0]) and int(digits) in self._figures:
+                    return True
+        is_long = len(digits) >= _NATIONAL[0]
+        return is_long and not self._all_names().isdisjoint((digits, digits.lstrip("0")))
+
+    def _all_names(self) -> set[str]:
+        self._parse()
+        for text in self._unnamed:
+            self._learn_names(text)
+        self._unnamed.clear()
+        return self._names
+
+    def _catch_up(self) -> None:
+        for value in self._waiting:
+            self._wholes[_identity(value)] = value
+            self._take(fields_in(value, self._new_messages))
+        self._waiting.clear()
+
+    def _new_messages(self, history: list[Json]) -> list[Json]:
+        """A history comes again at every turn, with what is new at its start or its end."""
+        new = {}
+        for places in (range(len(history)), reversed(range(len(history)))):
+            known = 0
+            for at in places:
+                message = history[at]
+                is_result = isinstance(message, dict) and message.get("tool_call_id")
+                if is_result and _identity(message.get("content")) in self._wholes:
+                    continue
+                known = known + 1 if (text := repr(message)) in self._messages else 0
+                if known == _KNOWN_IN_A_ROW or at in new:
+                    break
+                if not known:
+                    new[at] = text
+        self._messages.update(new.values())
+        return [history[at] for at in sorted(new)]
+
+    def _take(self, fields: Iterable[Field]) -> None:
+        for field in fields:
+            if not isinstance(field.value, str):
+                self._unparsed.append(field)
+            elif field not in self._texts:
+                self._texts.add(field)
+                self._tokens.update(_TOKEN.findall(field.value))
+                self._unparsed.append(field)
+
+    def _parse(self) -> None:
+        self._catch_up()
+        for key, value in self._unparsed:
+            if not isinstance(value, str):
+                self._figures.add_list(value)
+                continue
+            if (mentions := self._parsed.get((key, value))) is None:
+                mentions = self._parsed[key, value] = mentions_in(value, key)
+            self._mentions += mentions
+            for mention in mentions:
+                self._learn(mention)
+            if mentions or "." in value or (value.isalnum() and not value.isalpha()):
+                self._unnamed.append(value)
+        self._unparsed.clear()
+
+    def _learn(self, mention: Mention) -> None:
+        if mention.kind == "number":
+            self._figures.add(mention)
+        elif mention.kind in ("id", "url"):
+            self._names.update(mention.readings)
+            # Order 4417 is ORD-4417, but the digits of a hash are no numbers.
+            for part in re.split(r"[\W_]+", mention.text):
+                if found := re.fullmatch(r"[A-Za-z]*(\d{1,30})", part):
+                    self._figures.add_exact(int(found[1]))
+            if mention.kind == "url":
+                self._names.update(_folders_of(*mention.readings))
+        if mention.kind == "number" and _UNTIL.match(mention.after):
+            self._hours.add(int(mention.number) % 12 if mention.number < 25 else -1)
+        for year in self._calendar.add(mention):
+            self._figures.add_exact(year)
+
+    def _learn_names(self, text: str) -> None:
+        for token in _TOKEN.findall(text):
+            if token.isalpha():
+                continue
+            self._names.update(_folders_of(token.removeprefix("www.")))
+            self._names.update(map(squashed, {token, *re.split("[.,:/@]", token)}))
+            parts = re.split(r"[\W_]", token.casefold())[-8:]
+            self._names.update(parts, ("".join(parts[at:]) for at in range(len(parts))))
+        self._names.update(map(squashed, _LABELLED.findall(text)))
+        for digits in [*map(squashed, _DIGIT_GROUPS.findall(text)), *re.findall(r"\d{4,}", text)]:
+            self._endings.update(digits[-length:] for length in range(2, 7))
+            if _NATIONAL[0] <= len(digits) <= 30:
+                self._names.update([digits, *(digits[-length:] for length in _NATIONAL)])
+                self._names.add(digits.lstrip("0"))
+
+
+def tokens_in(text: str) -> list[str]:
+    return [_bare(token) for token in _TOKEN.findall(text)]
+
+
+def _bare(token: str) -> str:
+    """48.50 is 48.5."""
+    return token.rstrip("0").rstrip(".") if "." in token else token
+
+
+def _identity(value: Json) -> object:
+    return value if isinstance(value, str) else id(value)
+
+
+def _folders_of(address: str) -> Iterator[str]:
+    """An address, and those that it lies under."""
+    if "." in address:
+        yield address
+        for cut in list(re.finditer("[/?]", address))[:8]:
+            yield address[: cut.start()]
+
+
+def _shown_near(at: int, claims: Sequence[Mention], sound: list[bool]) -> Iterator[Mention]:
+    """The figures around a claim that are borne out, nearest first: the working that it shows."""
+    for distance in range(1, _MOST_SHOWN):
+        for place in (at - distance, at + distance):
+            if 0 <= place < len(claims) and sound[place] and claims[place].kind == "number":
+                yield claims[place]

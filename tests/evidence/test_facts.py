@@ -1,0 +1,364 @@
+import json
+from typing import TypedDict
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langgraph.graph import START, StateGraph
+from tests.adapters.langchain.scripted import says
+from tests.adapters.openai.wire import Wire
+
+from culpable import Monitor, Run, Signal, agent, read
+from culpable_adapters.langgraph import watch
+from culpable_adapters.openai import wrap
+
+
+def disliked(run, comment=None):
+    said = [Signal(kind="comment", value=comment)] if comment else []
+    return Monitor().diagnose(run, signals=[Signal(kind="rating", value=0), *said])
+
+
+def blamed(run, comment=None):
+    cause = disliked(run, comment).cause
+    return cause and (cause.agent, cause.category)
+
+
+def ask(reply, *messages):
+    sent = [{"role": role, "content": text} for role, text in messages]
+    completion = wrap(Wire(reply).client()).chat.completions.create(model="m", messages=sent)
+    return completion.choices[0].message.content
+
+
+def by_model(source, reply, question="What should I know?", name="draft"):
+    """A look-up, an agent whose model words what was found, and one that passes that on."""
+    retrieve = agent(name="retrieve")(lambda question: source)
+    draft = agent(name=name)(lambda found: ask(reply, ("user", f"{question}\n{found}")))
+    send = agent(name="send")(lambda text: f"Hello! {text}")
+    return Monitor().run(lambda question: send(draft(retrieve(question))), question).run
+
+
+def by_code(source, output, name="middle"):
+    first = agent(name="first")(lambda question: source)
+    middle = agent(name=name)(lambda found: output)
+    last = agent(name="last")(lambda value: f"Hello! {value}")
+    return Monitor().run(lambda question: last(middle(first(question))), "Well?").run
+
+
+def with_tool(request, result, *replies):
+    @tool
+    def look_up(order_id: str = "", amount: float = 0, limit: int = 0, request_id: str = "") -> str:
+        """Finds an order."""
+        return result
+
+    graph = create_agent(says(*replies), [look_up])
+    return watch(graph).invoke({"messages": [("user", request)]}).run
+
+
+@pytest.mark.parametrize(
+    ("source", "reply"),
+    [
+        ("Returns are accepted for 14 days.", "You have 60 days."),
+        ("Returns are accepted for 14 days.", "You have sixty days."),
+        ("Returns are accepted for 14 days.", "You have 14 months."),
+        ("Returns take 14 days, and cost $60.", "You have 60 days, and it costs $60."),
+        ("The dam gives 350 MW and opened in 1998.", "Since 1998 it has given 380 MW."),
+        ({"customer": "Ada", "total": 340}, "Your total is $430."),
+        ({"customer": "Ada", "total": 340}, '{"customer": "Ada", "total": 365}'),
+        ("Sales grew by 12% last year.", "Sales were up 21%."),
+        ("The hall seats 850 people.", "It has room for 1,200 people."),
+        ("It ships on 2026-03-05.", "It ships on March 9."),
+        ("The parcel is PKG-20931.", "Your parcel is PKG-29031."),
+        ("See https://shop.example/returns for it.", "See https://shop.example/refunds."),
+    ],
+)
+def test_a_value_that_a_model_changed_is_laid_on_its_agent(source, reply):
+    assert blamed(by_model(source, reply)) == ("draft", "changed_value")
+
+
+def test_a_changed_value_only_warns_until_the_run_is_known_to_be_bad():
+    run = by_model("Returns are accepted for 14 days.", "You have 60 days.")
+    verdict = Monitor().diagnose(run)
+    assert verdict.cause is None
+    (warning,) = verdict.warnings
+    assert warning.reason == "gave '60 days' where its sources have '14 days'"
+    assert warning.advice
+
+
+def test_a_saved_run_gives_the_same_cause():
+    run = by_model("Returns are accepted for 14 days.", "You have 60 days.")
+    saved = Run.from_dict(json.loads(json.dumps(run.to_dict())))
+    assert blamed(saved) == ("draft", "changed_value")
+
+
+@pytest.mark.parametrize(
+    ("source", "reply"),
+    [
+        ("The lamp is $40 and postage is $5.", "You owe $45."),
+        ("The lamp is $120, and tax is 8%.", "You owe $129.60."),
+        ("The lamp is $120 before the usual charges.", "With tax it comes to $129.60."),
+        ("The lamp was $80, and is now 25% off.", "It costs $60, so you save $20."),
+        ({"item": "table lamp", "price": 19.5, "quantity": 3}, "That makes $58.50."),
+        ("Lamps are $12 each, and postage is $4.50. Ordered: 3.", "You owe $40.50."),
+        ("Of 240 parcels, 60 were late.", "25% were late, and 180 parcels were not."),
+        ([{"name": "lamp", "price": 7 * n + 3} for n in range(1, 15)], "The 14 lamps total $777."),
+        ("The lamp costs $19.99 today.", "It costs about $20."),
+        ("The dam gives 2,650 MW at its peak.", "It gives 2.65 GW, or roughly 2,700 MW."),
+        ("Returns are accepted for 14 days.", "You have two weeks."),
+        ("The stay is from 2026-03-05 to 2026-03-09.", "You stay 4 nights, from March 5th."),
+        ("Bought on 2026-03-05. Returns take 14 days.", "Return it by March 19."),
+        ("Our phone is +442079460123.", "Call 020 7946 0123."),
+        ("The essay argues its case well.", '{"score": 85, "verdict": "I give it 8/10"}'),
+        ("The form wants an order number.", "Give me its number, such as ORD-12345."),
+        ("The lamp has a loose switch.", "Try 2 things:\n1. Unplug it\n2. Call one of us"),
+        ("The API is slow to answer.", "Use this:\n```python\nget(url, timeout=300)\n```"),
+    ],
+)
+def test_a_model_that_calculates_rounds_or_rewords_is_not_blamed(source, reply):
+    assert blamed(by_model(source, reply)) is None
+
+
+def test_a_figure_in_the_question_is_not_what_the_answer_got_wrong():
+    answer = agent(name="answer")(lambda q: ask("Most shops allow 30 days.", ("user", q)))
+    assert blamed(Monitor().run(answer, "Can I return it after 45 days?").run) is None
+
+
+@pytest.mark.parametrize(
+    ("question", "reply"),
+    [("6 x 7?", "42."), ("How high is Everest?", "It is 8,849 meters: see https://peaks.example.")],
+)
+def test_a_model_with_no_sources_may_answer_from_knowledge(question, reply):
+    answer = agent(name="answer")(lambda q: ask(reply, ("user", q)))
+    assert blamed(Monitor().run(answer, question).run) is None
+
+
+def test_a_system_prompt_is_a_source():
+    def run(reply):
+        system = ("system", "Returns are accepted for 14 days.")
+        return Monitor().run(agent(name="a")(lambda q: ask(reply, system, ("user", q))), "So?").run
+
+    assert blamed(run("You have 14 days.")) is None
+    assert blamed(run("You have 60 days.")) == ("a", "changed_value")
+
+
+def test_a_draft_that_its_agent_threw_away_is_not_held_against_it():
+    @agent
+    def draft(page):
+        ask("You have 60 days.", ("user", page))
+        return ask("You have 14 days.", ("user", page))
+
+    assert blamed(Monitor().run(draft, "Returns are accepted for 14 days.").run) is None
+
+
+def test_the_innermost_agent_is_named_and_not_the_one_around_it():
+    inner = agent(name="inner")(lambda page: ask("You have 60 days.", ("user", page)))
+    outer = agent(name="outer")(lambda page: f"Well: {inner(page)}")
+    verdict = disliked(Monitor().run(outer, "Returns are accepted for 14 days.").run)
+    assert (verdict.cause.agent, verdict.warnings) == ("inner", ())
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "name"),
+    [
+        ({"item": "lamp", "total": 340}, {"item": "lamp", "total": 430}, "middle"),
+        ({"item": "lamp", "total": 340}, "Your total is 430.", "middle"),
+        ({"item": "lamp", "total": 34.5}, {"item": "lamp", "total": 345}, "middle"),
+        ({"return_days": 14}, {"return_days": 45}, "relay"),
+        ("The dam gives 300 MW.", "It has 800 MW.", "middle"),
+        ("Returns are accepted for 14 days.", "Returns: 45 days.", "middle"),
+        ("Returns are accepted for 14 days.", "You have 45 days.", "summarise"),
+        ({"parcel": "PKG-20931"}, {"parcel": "PKG-29031"}, "middle"),
+        ("Help: https://shop.example/returns", "Help: https://shop.example/old", "format"),
+    ],
+)
+def test_code_that_passes_a_value_on_wrongly_is_blamed(source, output, name):
+    assert blamed(by_code(source, output, name)) == (name, "changed_value")
+
+
+@pytest.mark.parametrize("name", ["middle", "write_reply"])
+@pytest.mark.parametrize(
+    ("source", "output"),
+    [
+        ({"total": 120}, {"total": 144}),
+        ({"total": 45}, {"total": 54}),
+        ({"total": 400}, {"total": 500}),
+        ({"total": 120}, "Your total is $125."),
+        ({"total": 19.99}, {"total": 20}),
+        ({"total": 19.99}, {"total": 1999}),
+        ({"item": "lamp", "price": 0}, {"item": "lamp", "price": 40}),
+        ({"item": "lamp", "quantity": 2}, "The lamps cost $80."),
+        ({"prices": [40, 5]}, {"total": 45}),
+        ({"attempts": 1}, {"attempts": 2}),
+        ({"offset": 10, "timeout_seconds": 10}, {"offset": 50, "timeout_seconds": 30}),
+        ("Attempt 10 of the upload", "Attempt 30 of the upload"),
+        ("We have 12 lamps left.", "We have 11 lamps left."),
+        ({"version": "1.4.2"}, {"version": "1.5.0"}),
+        ({"id": "ORD-4417"}, {"id": "TCK-9001"}),
+        ({"next": "https://api.example/a?page=1"}, {"next": "https://api.example/a?page=2"}),
+        ({"updated_at": "2026-03-05T10:00:00"}, {"updated_at": "2026-03-06T11:30:00"}),
+        ("It takes 48 hours.", "It takes 2 days."),
+        ("The order is 20 days old.", "Returns are accepted for 90 days."),
+        ("Post takes 5 days.", "Post takes 5 days, and freight 20 days."),
+        ("Ordered on 2026-03-05.", "It arrives on 2026-03-08."),
+    ],
+)
+def test_code_that_calculates_counts_or_mints_is_not_blamed(source, output, name):
+    assert blamed(by_code(source, output, name)) is None
+
+
+def test_code_that_is_named_for_looking_up_or_calculating_may_say_anything():
+    assert blamed(by_code({"total": 340}, {"total": 430}, "add_postage")) is None
+    assert blamed(by_code("Returns of 30 days", "Returns take 90 days.", "find_policy")) is None
+
+
+def test_code_that_miscopies_an_id_into_a_tool_call_is_blamed_and_not_the_tool():
+    track = agent(name="track", role="tool")(lambda parcel: f"{parcel} is in Leeds")
+    clerk = agent(name="clerk")(lambda request: track("PKG-29031"))
+    assert blamed(Monitor().run(clerk, "Where is PKG-20931?").run) == ("clerk", "changed_value")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "You can return it within 60 days.",
+        "A return costs $15.",
+        "Quote the code RET-55821.",
+        "See https://shop.example/returns.",
+        "Write to returns@shop.example.",
+    ],
+)
+def test_a_value_that_first_appears_although_there_were_sources_is_a_sign(reply):
+    assert blamed(by_model("Lamps can be returned.", reply)) == ("draft", "invented_value")
+
+
+def test_a_new_figure_among_many_is_only_a_hint():
+    prices = ", ".join(f"${7 * n + 100}" for n in range(30))
+    verdict = disliked(by_model(f"The lamps cost {prices}.", "Yours come to $1,234.56."))
+    assert verdict.cause is None
+    assert verdict.suspects[0].agent == "draft"
+    assert "$1,234.56" in verdict.suspects[0].reason
+
+
+def test_a_model_that_was_shown_an_image_may_have_read_the_figure_there():
+    content = [
+        {"type": "text", "text": "Summarise this receipt."},
+        {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
+    ]
+    reader = agent(name="reader")(lambda q: ask("It is for $15.", ("user", content)))
+    assert blamed(Monitor().run(reader, "So?").run) is None
+
+
+def test_an_id_from_nowhere_is_laid_on_the_step_that_wrote_the_call():
+    call = [("look_up", {"order_id": "ORD-7731"})]
+    verdict = disliked(with_tool("Where is my lamp?", "ORD-7731 is late.", call, "It is late."))
+    assert (verdict.cause.agent, verdict.cause.category) == ("model", "invented_argument")
+    assert "look_up with order_id 'ORD-7731'" in verdict.cause.reason
+    assert verdict.warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("request_", "arguments"),
+    [
+        ("Where is ORD-7731?", {"order_id": "ORD-7731", "limit": 50}),
+        ("Where is order ord 7731?", {"order_id": "ORD-7731"}),
+        ("Where is order 7731?", {"order_id": "#ORD-7731"}),
+        ("Where is order #7731?", {"order_id": "7731"}),
+        ("Where is my lamp?", {"request_id": "a81f-33c0-9d42"}),
+    ],
+)
+def test_an_id_that_was_given_or_is_the_callers_to_mint_is_no_sign(request_, arguments):
+    assert blamed(with_tool(request_, "It is late.", [("look_up", arguments)], "Late.")) is None
+
+
+def test_an_amount_that_was_miscopied_into_a_call_is_a_changed_value():
+    run = with_tool("Refund my $73.50.", "Done", [("look_up", {"amount": 37.5})], "Done.")
+    assert blamed(run) == ("model", "changed_value")
+
+
+def test_in_an_imported_chat_the_turn_that_changed_a_figure_is_named(tmp_path):
+    call = {"id": "1", "type": "function", "function": {"name": "policy", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "How long do I have?"},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": '{"return_days": 14}'},
+        {"role": "assistant", "content": "You have 60 days."},
+        {"role": "user", "content": "Sure?"},
+        {"role": "assistant", "content": "Yes, 60 days."},
+    ]
+    (path := tmp_path / "chat.json").write_text(json.dumps({"messages": messages}))
+    (run,) = read(path)
+    verdict = disliked(run)
+    assert (verdict.cause.step, verdict.cause.category) == (2, "changed_value")
+    assert verdict.warnings == ()
+
+
+REPORT = "The dam gives 350 MW. It cost $2.1 million, and opened on 2019-06-01."
+
+
+def test_a_summary_that_kept_none_of_the_facts_is_a_sign():
+    vague = "The text is about a dam."
+    assert blamed(by_model(REPORT, vague, name="summariser")) == ("summariser", "empty_summary")
+    assert blamed(by_model(REPORT, vague, "Summarize this.")) == ("draft", "empty_summary")
+    assert blamed(by_code(REPORT, vague, "summarise")) == ("summarise", "empty_summary")
+
+
+def test_a_summary_with_a_fact_or_with_none_to_keep_is_no_sign():
+    assert blamed(by_model(REPORT, "A dam of 350 MW.", name="summariser")) is None
+    assert blamed(by_model("It was a long, wet day.", "Rain.", "Summarize in 20 words.")) is None
+
+
+def test_a_step_that_is_no_summary_need_keep_no_facts():
+    assert blamed(by_model(REPORT, "It is about energy.", "Name the topic.")) is None
+
+
+class State(TypedDict, total=False):
+    question: str
+    page: str
+    topic: str
+    notes: str
+    answer: str
+
+
+def losing_a_figure(**options):
+    nodes = [
+        ("fetch", lambda state: {"page": "The dam is old. It gives 1,350 MW."}),
+        ("label", lambda state: {"topic": state["page"].split()[1]}),
+        ("shorten", lambda state: {"notes": state["page"].split(". ")[0]}),
+        ("write", lambda state: {"answer": f"On the {state['topic']}: {state['notes']}"}),
+    ]
+    graph = StateGraph(State).add_sequence(nodes).add_edge(START, "fetch").compile()
+    return watch(graph, **options).invoke({"question": "Tell me of the dam."}).run
+
+
+@pytest.mark.parametrize("options", [{"output": "answer"}, {}])
+@pytest.mark.parametrize("comment", ["You left out the 1350 MW.", "It doesn't mention 1,350 MW!"])
+def test_a_value_that_the_complaint_misses_is_laid_on_the_step_that_dropped_it(options, comment):
+    assert blamed(losing_a_figure(**options), comment) == ("shorten", "dropped_value")
+
+
+@pytest.mark.parametrize("options", [{"output": "answer"}, {}])
+def test_a_value_that_the_complaint_only_names_makes_its_dropper_a_suspect(options):
+    verdict = disliked(losing_a_figure(**options), "Is it really 1,350 MW?")
+    assert verdict.cause is None
+    reasons = {each.agent: each.reason for each in verdict.suspects}
+    assert reasons["shorten"].startswith("quoted")
+    assert not any(
+        line for line in verdict.suspects if line.agent == "fetch" and "quoted" in str(line.trail)
+    )
+
+
+def test_a_model_that_leaves_out_its_tools_finding_is_named_and_not_the_tool():
+    run = with_tool("Where is it?", "PKG-20931 is late.", [("look_up", {})], "It is late.")
+    assert blamed(run, "You never gave me PKG-20931.") == ("model", "dropped_value")
+
+
+def test_a_value_that_no_step_had_or_that_the_answer_has_was_not_dropped():
+    assert blamed(losing_a_figure(output="answer"), "It never says 900 MW.") is None
+    run = by_model("Returns are accepted for 14 days.", "You have fourteen days.")
+    assert blamed(run, "It never says 14 days.") is None
+
+
+def test_a_complaint_that_quotes_a_changed_amount_names_the_code_that_changed_it():
+    run = by_code({"total": 120}, {"total": 175})
+    assert blamed(run) is None
+    assert blamed(run, "Why is it 175?") == ("middle", "disputed_value")
+    assert blamed(by_code({"total": 120}, {"total": 175}, "add_tax"), "Why is it 175?") is None
