@@ -91,7 +91,7 @@ def test_a_control_that_does_not_reproduce_the_failure_is_a_gap():
 
 
 def test_a_repair_gets_no_credit_for_a_later_step_that_only_needed_a_second_try():
-    slips = iter(["You have 3 days."])
+    slips = iter(["You have a while."])
     retrieve = agent(name="retrieve")(lambda ticket: [CURRENT])
     draft = agent(name="draft")(lambda pages: next(slips, "You have 30 days."))
     verdict = replayed(lambda ticket: draft(retrieve(ticket)), MEND)

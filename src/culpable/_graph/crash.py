@@ -19,6 +19,7 @@ from culpable._values.paths import Location, holds, path_of, places_in, same, va
 
 _VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
 _KEYS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_ATTR", "LOAD_METHOD")
+_OTHER_OBJECTS = ("LOAD_GLOBAL", "LOAD_NAME", "BUILD_")
 _TYPE_NAMES = {type(None): "NoneType", str: "str", list: "list", dict: "dict", int: "int"}
 _NUMERAL = re.compile(r"\s*[-+$\u20ac\u00a3]?\d[\d,.]*\s*")
 _WANTS_NUMBER = re.compile(r"\b(?:int|float)\b|unary|abs\(|__round__|real number")
@@ -61,8 +62,9 @@ def operands_of(error: BaseException, snapshot: Callable[[object], Json]) -> lis
             for name in each.argval if isinstance(each.argval, tuple) else [each.argval]:
                 chains.append((name, keys := []))
         elif each.opname in _KEYS and type(each.argval) in (str, int):
-            keys.append(each.argval)
-        elif each.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            if each.opname == "LOAD_CONST" or each.argval != "get":  # Its argument is the key.
+                keys.append(each.argval)
+        elif each.opname.startswith(_OTHER_OBJECTS):
             keys = []
     return [
         Operand(name, snapshot(variables[name]), tuple(taken), known)

@@ -80,19 +80,15 @@ def unfilled_answers(scan: Scan) -> Iterator[Finding]:
     if _ABOUT_A_FORM.search(request) or _ABOUT_A_FORM.search(prose):
         return
     holders = [
-        step
+        (step, said)
         for step in run.steps
-        if step.kind == "agent" and not is_tool(step) and found[0] in text_of(latest(step.output))
+        if step.kind == "agent" and not is_tool(step)
+        if found[0] in (said := text_of(latest(step.output)))
     ]
-    # A step that filled in the template's other variables is the one that missed this.
-    worded = [step for step in holders if _line_of(found) in text_of(latest(step.output))]
-    for step in (worded or holders)[:1]:
+    # One that gave a template is not at fault. The step that filled its other variables is.
+    writers = (s for s, said in holders if all(v[0] in text for v in _VARIABLE.finditer(said)))
+    if step := next(writers, holders[0][0] if holders else None):
         yield Finding(step.index, f"the answer has {quoted(found[0])} where a value should be")
-
-
-def _line_of(found: re.Match[str]) -> str:
-    text = found.string
-    return text[text.rfind("\n", 0, found.start()) + 1 :].partition("\n")[0]
 
 
 def _is_code(text: str) -> bool:
