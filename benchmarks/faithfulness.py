@@ -4,7 +4,7 @@
 
 Each line of the file has the data that a model was given as `input`, its `task`, its text as
 `output`, and `expected`, which is `pass` or `fail`. Texts of one `source` are in the same half.
-Look only at the development half when changing the rules, so that the other says how they carry over.
+Look only at the development half when changing the rules, so the other stays a test of them.
 
 Many marked errors are in words, so the last column measures what the check is for: each faithful
 text that passes is tried again with one digit of one of its numbers changed.
