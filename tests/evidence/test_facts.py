@@ -362,3 +362,37 @@ def test_a_complaint_that_quotes_a_changed_amount_names_the_code_that_changed_it
     assert blamed(run) is None
     assert blamed(run, "Why is it 175?") == ("middle", "disputed_value")
     assert blamed(by_code({"total": 120}, {"total": 175}, "add_tax"), "Why is it 175?") is None
+
+
+FIGURES = "In 2023 2,870,000 were sold, and in 2024 2,210,000: 546,000 in France, 348,000 in Italy."
+ACCOUNTS = "year,revenue,cost,tax,staff,sites\n2024,130497003520,7654000000,10080000000,29600,57"
+
+
+@pytest.mark.parametrize(
+    ("source", "reply", "is_changed"),
+    [
+        (f"{FIGURES} Poland had 80,000 and Spain 194,000.", "Sales fell by about 23%.", False),
+        (FIGURES, "France bought 564,000.", True),
+        (ACCOUNTS, "Revenue was $130.5 billion.", False),
+        (ACCOUNTS, "Revenue was $103.5 billion.", True),
+        ("The market value is 2970000000000.", "It is worth $2.97 trillion.", False),
+    ],
+)
+def test_large_figures_may_be_rounded_and_shared_out_but_not_shuffled(source, reply, is_changed):
+    assert blamed(by_model(source, reply)) == (("draft", "changed_value") if is_changed else None)
+
+
+def test_a_link_that_was_added_to_the_given_ones_is_invented():
+    reply = "See https://a.example/kettles and https://b.example/outlook."
+    write = agent(name="write")(lambda notes: ask(reply, ("user", notes)))
+    run = Monitor().run(write, "Report on this: kettles sell (https://a.example/kettles).").run
+    assert blamed(run) == ("write", "invented_value")
+
+
+@pytest.mark.parametrize(
+    ("summary", "is_empty"),
+    [("The market changed.", True), ("The pages held no usable information.", False)],
+)
+def test_a_summary_that_says_it_had_nothing_to_go_on_has_lost_nothing(summary, is_empty):
+    found = blamed(by_model(FIGURES, summary, name="compress"))
+    assert found == (("compress", "empty_summary") if is_empty else None)

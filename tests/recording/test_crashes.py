@@ -130,3 +130,27 @@ class State(TypedDict, total=False):
 def test_a_missing_key_is_the_silent_nodes_unless_the_state_has_no_such_key(read, place):
     graph = line(State, look_up=lambda state: {}, note=lambda state: {"note": "Gift."}, total=read)
     assert crashed(watch(graph).invoke, {"item": "lamp"}).cause.place == place
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda order: sum(order.get(key, 0) for key in ("size", "count")),
+        lambda order: sum(order.values()),
+    ],
+)
+def test_a_value_that_a_comprehension_picks_is_traced(use):
+    cause = pipeline({"size": 1, "count": "2"}, use).cause
+    assert (cause.place, cause.reason) == ("parse -> price", "count is '2', expected a number")
+
+
+@pytest.mark.parametrize(
+    ("price", "place"), [("25", "look_up -> multiply"), (25, "multiply -> tax")]
+)
+def test_a_numeral_that_was_multiplied_as_text_is_laid_on_its_writer(price, place):
+    look_up = agent(name="look_up")(lambda item: {"price": price, "count": 3})
+    multiply = agent(name="multiply")(lambda order: {"net": str(order["price"] * order["count"])})
+    tax = agent(name="tax")(lambda bill: bill["net"] / 5)
+    with pytest.raises(TypeError) as raised:
+        Monitor().run(lambda item: tax(multiply(look_up(item))), "lamp")
+    assert verdict_of(raised.value).cause.place == place

@@ -2,7 +2,7 @@
 
 from culpable._graph.order import ancestors
 from culpable._model import Check, Run
-from culpable._model.methods import TRIPPED, traits_of
+from culpable._model.methods import traits_of
 from culpable._model.run import is_tool
 from culpable._text import kind_of_error
 
@@ -10,9 +10,9 @@ from culpable._text import kind_of_error
 def is_expected(check: Check, run: Run) -> bool:
     """Whether a failure's category, or the exception behind it, is normal where it happened."""
     traits = traits_of(check)
-    failing = check.consumer_step if traits is TRIPPED else check.step
+    failing = check.consumer_step if traits.tripped else check.step
     names = {check.category or check.name}
-    if traits.is_error or traits is TRIPPED:
+    if traits.is_error or traits.tripped:
         step = None if failing is None else run.steps[failing]
         if error := step.error if step else run.error:
             names.add(kind_of_error(error))

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from culpable._decide.nominees import Nominee
 from culpable._graph.order import Order, ancestors
 from culpable._model import Check, Run, Step
-from culpable._model.methods import TRIPPED, traits_of
+from culpable._model.methods import traits_of
 from culpable._model.run import is_traced
 from culpable._values.messages import fingerprint
 
@@ -17,9 +17,7 @@ def replaceable(run: Run, check: Check) -> Iterator[Step]:
     yield from _with_ancestors(run, check.step)
     if check.consumer_step is not None:
         consumer = run.steps[check.consumer_step]
-        if traits_of(check) is TRIPPED or (
-            consumer.kind == "tool" and consumer.ending == "refused"
-        ):
+        if traits_of(check).tripped or (consumer.kind == "tool" and consumer.ending == "refused"):
             yield consumer
 
 

@@ -8,8 +8,8 @@ is evaluated, so none of the application's code runs.
 import dis
 import re
 import sys
-from collections.abc import Callable, Container, Iterator, Sequence
-from types import TracebackType
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from types import CodeType, TracebackType
 from typing import NamedTuple
 
 from culpable._frameworks import is_library_module
@@ -17,7 +17,7 @@ from culpable._model import Json, Problem
 from culpable._text import quoted
 from culpable._values.paths import Location, holds, path_of, places_in, same, value_at
 
-_VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
+_VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "STORE_FAST_LOAD_FAST")
 _KEYS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_ATTR", "LOAD_METHOD")
 _OTHER_OBJECTS = ("LOAD_GLOBAL", "LOAD_NAME", "BUILD_")
 _TYPE_NAMES = {type(None): "NoneType", str: "str", list: "list", dict: "dict", int: "int"}
@@ -33,6 +33,8 @@ class Operand(NamedTuple):
     keys: Location
     known: frozenset[object]
     """Every constant and attribute that the function mentions."""
+    in_comprehension: bool = False
+    """Its keys are taken in a function of their own, which has already returned."""
 
 
 class Trip(NamedTuple):
@@ -54,10 +56,10 @@ def operands_of(error: BaseException, snapshot: Callable[[object], Json]) -> lis
     at = max(n for n, each in enumerate(instructions) if each.offset <= trace.tb_lasti)
     if instructions[at].opname in ("RAISE_VARARGS", "RERAISE"):
         return []  # It meant to raise.
-    known = frozenset((*code.co_names, *(c for c in code.co_consts if isinstance(c, str))))
+    known = frozenset(_names_in(code))
     chains: list[tuple[str, list[str | int]]] = []
     keys: list[str | int] = []
-    for each in _expression(instructions, at):
+    for each in (expression := _expression(instructions, at)):
         if each.opname.startswith(_VARIABLES):
             for name in each.argval if isinstance(each.argval, tuple) else [each.argval]:
                 chains.append((name, keys := []))
@@ -66,11 +68,22 @@ def operands_of(error: BaseException, snapshot: Callable[[object], Json]) -> lis
                 keys.append(each.argval)
         elif each.opname.startswith(_OTHER_OBJECTS):
             keys = []
+    is_nested = any(isinstance(each.argval, CodeType) for each in expression)
     return [
-        Operand(name, snapshot(variables[name]), tuple(taken), known)
+        Operand(name, snapshot(variables[name]), tuple(taken), known, is_nested)
         for name, taken in chains
         if name in variables
     ]
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+        else:
+            items = constant if isinstance(constant, tuple | frozenset) else [constant]
+            yield from (each for each in items if isinstance(each, str))
 
 
 def _innermost(trace: TracebackType | None) -> TracebackType | None:
@@ -121,12 +134,34 @@ def trip_in(
                         lacking, Problem(path=path_of(lacking), expected="a value", missing=True)
                     )
                 continue
-            # The items of a list are operands too, as in `sum(prices)`.
-            items = range(len(value)) if isinstance(value, list) and not rest else ()
-            for at in (location, *((*location, item) for item in items)):
+            for at in (location, *((*location, item) for item in _items(value, rest, operand))):
                 got = value_at(given, at)
                 if (at or state_keys is None) and (wanted := _wanted_instead(error, got)):
                     return Trip(at, Problem(path=path_of(at), expected=wanted, got=_brief(got)))
+    return None
+
+
+def _items(value: Json, rest: Location, operand: Operand) -> Iterable[str | int]:
+    """The parts of a value that are operands too, as in `sum(prices)`."""
+    if isinstance(value, list) and not rest:
+        return range(len(value))
+    if isinstance(value, dict) and rest[:1] == ("values",):
+        return value
+    is_picked_from = isinstance(value, dict) and operand.in_comprehension and not rest
+    return [key for key in value if key in operand.known] if is_picked_from else ()
+
+
+def multiplied_text(given: Json, product: Json) -> Trip | None:
+    """The numeral in `given` that was repeated to make `product`, as `"25" * 2` is `"2525"`."""
+    places = list(places_in(given)) if isinstance(product, str) else []
+    factors = {value for _, _, value in places if type(value) is int and value > 1}
+    for location, _, text in places:
+        if isinstance(text, str) and _NUMERAL.fullmatch(text):
+            times = len(product) // len(text)
+            if times in factors and text * times == product:
+                return Trip(
+                    location, Problem(path=path_of(location), expected="a number", got=text)
+                )
     return None
 
 

@@ -22,6 +22,8 @@ class Traits:
     of_replay: bool = False
     is_error: bool = False
     """The work was not done, so a fallback recovers it, and it had no effect."""
+    tripped: bool = False
+    """Its consumer failed on the value, so whatever mends or excuses that failure does for both."""
     recoverable: bool = True
     """If not, it is only reported where nothing later mended it."""
     always_heard: bool = False
@@ -38,7 +40,7 @@ NEEDS = Traits(subject="handoff", rank=7, option="needs", rediagnosis="keep with
 OUTCOME = Traits(subject="run", option="outcome")
 _ERROR = Traits(subject="step", rank=3, built_in=True, is_error=True, may_end_run=True)
 TOOL_ERROR = replace(_ERROR, rediagnosis="drop")
-TRIPPED = Traits(subject="handoff", rank=7, built_in=True, may_end_run=True)
+_TRIPPED = Traits(subject="handoff", rank=7, built_in=True, tripped=True, may_end_run=True)
 _SIGN = Traits(subject="step", rank=10, is_sign=True, rediagnosis="drop")
 TOOL_ERROR_SIGN = replace(_SIGN, is_error=True)
 
@@ -74,7 +76,8 @@ _BY_NAME = {
     ("handoff", "needs"): NEEDS,
     ("error", "arguments"): replace(_ERROR, subject="handoff"),
     ("error", "tool_error"): TOOL_ERROR,
-    ("error", "unusable_value"): TRIPPED,
+    ("error", "unusable_value"): _TRIPPED,
+    ("error", "wrong_argument"): replace(_TRIPPED, rediagnosis="drop"),
     ("sign", "tool_error"): TOOL_ERROR_SIGN,
     # Only an adapter can see these, so a second diagnosis would not find them again.
     ("sign", "tool_result"): replace(TOOL_ERROR_SIGN, rediagnosis="keep"),

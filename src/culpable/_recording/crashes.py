@@ -3,9 +3,10 @@
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from culpable._graph.crash import Operand, trip_in
+from culpable._graph.crash import Operand, multiplied_text, trip_in
 from culpable._graph.origin import ASSUMED, origin_of
 from culpable._model import Check, Json, Problem, Step
+from culpable._values.paths import value_at
 
 _OUTPUTS_SEARCHED = 20
 
@@ -25,6 +26,14 @@ def crash_check(crash: Crash, steps: Sequence[Step], run_input: Json) -> Check |
         origin = origin_of(steps, run_input, step, trip.location, trip.problem.missing)
         if origin.step is None:
             return None
+        if not trip.problem.missing:
+            writer = steps[origin.step]
+            if earlier := multiplied_text(writer.input, value_at(step.input, trip.location)):
+                source = origin_of(steps, run_input, writer, earlier.location, missing=False)
+                if source.step is not None and source.observed:
+                    return _check(
+                        source.step, writer, earlier.problem, "; it was multiplied as text"
+                    )
         return _check(origin.step, step, trip.problem, "" if origin.observed else ASSUMED)
     inner = steps[0 if step is None else step.index + 1 :]
     called = [each for each in inner if each.parent == (step and step.index)]

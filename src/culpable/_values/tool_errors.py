@@ -21,8 +21,7 @@ _OPENING = re.compile(
       | [Ee]xit\ ?code:\ -?[1-9]
       | (?:Command|Process)\b[^\n]{0,200}\ (?:exited|failed|returned)\ (?:with\ )?(?:non-zero\ )?
             (?:exit\ )?(?:code|status):?\ -?[1-9]
-      | (?:Failed|Unable)\ to\ (?:fetch|connect|load|retrieve|execute|open|read|parse|get|reach)\b
-            [^\n]{0,160}:\ \S
+      | (?:(?:Failed|Unable)\ to|Could\ not)\ [a-z]+\b[^\n]{0,160}:\ \S
       | (?:Request|Search|Fetch|Lookup|Execution)\ (?:failed:|timed\ out\b)
       | MCP\ error\b | \[?ERROR\]\ | (?:/bin/)?(?:ba|z)?sh:\ [^\n]{1,80}not\ found
       | [45]\d\d\ (?:Client|Server)\ Error:

@@ -302,3 +302,45 @@ def test_a_blank_left_in_the_answer_is_a_sign_on_its_writer(request_, text, foun
     draft = agent(name="draft")(lambda request: text)
     verdict = Monitor().run(lambda q: agent(send)({"draft": draft(q)}), request_).verdict
     assert finding(verdict) == (("sign", "draft", "unfilled_answer") if found else None)
+
+
+@pytest.mark.parametrize(
+    ("last", "is_lost"),
+    [("Buy it, since nobody objects.", True), ("I can't give you advice on that.", False)],
+)
+def test_a_refusal_in_words_is_a_sign_where_another_agent_took_it_for_the_work(last, is_lost):
+    ask = asker("I can't provide personalised investment advice.", last)
+    critic = agent(name="critic")(lambda question: ask(question))
+    chair = agent(name="chair")(lambda view: ask(f"Decide. The critic says: {view}"))
+    assert finding(Monitor().run(lambda q: chair(critic(q)), "Buy?").verdict) == (
+        ("sign", "critic", "refusal") if is_lost else None
+    )
+
+
+def test_telling_the_user_what_cannot_be_done_is_no_refusal():
+    desk = agent(name="desk")(asker("Sorry, I can't help with changes to a basic fare."))
+    assert finding(Monitor().run(desk, "Move my flight.").verdict) is None
+
+
+@pytest.mark.parametrize(
+    ("total", "wording", "is_null"),
+    [
+        (None, "Your total is {} euros.", True),
+        (None, "You owe ${}.", True),
+        (12, "Your total is {} euros.", False),
+        (None, "Allergies: {}", False),
+        (None, "It is free, and None of it is taxed.", False),
+    ],
+)
+def test_a_none_that_was_worded_into_the_answer_is_a_sign_on_its_writer(total, wording, is_null):
+    add_up = agent(name="add_up")(lambda order: {"item": "lamp", "total": total})
+    write = agent(name="write")(lambda bill: wording.format(bill["total"]))
+    verdict = Monitor().run(lambda order: write(add_up(order)), "A lamp.").verdict
+    assert finding(verdict) == (("sign", "add_up", "null_in_answer") if is_null else None)
+
+
+def test_a_blank_is_laid_on_the_step_that_filled_the_others_and_not_on_the_template():
+    load = agent(name="load")(lambda request: "Dear {name}, your {item} is here.")
+    fill = agent(name="fill")(lambda template: template.replace("{item}", "lamp"))
+    verdict = Monitor().run(lambda request: fill(load(request)), "Tell Ann.").verdict
+    assert finding(verdict) == ("sign", "fill", "unfilled_answer")

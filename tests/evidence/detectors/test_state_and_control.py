@@ -13,7 +13,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
 from pydantic import BaseModel, Field
-from tests.evidence.detectors.kit import calls, chat_model, finding, line
+from tests.evidence.detectors.kit import calls, chat_model, disliked, finding, line
 
 from culpable import Monitor, agent, verdict_of
 from culpable_adapters.langgraph import watch
@@ -223,3 +223,58 @@ async def test_an_attempt_that_timed_out_is_a_recovered_error():
     )
     (bystander,) = (await watch(graph.compile()).ainvoke({"question": "Hm?"})).verdict.bystanders
     assert (bystander.category, bystander.excuse) == ("NodeTimeoutError", "recovered")
+
+
+async def test_graphs_that_one_node_runs_at_once_do_not_lose_each_others_histories():
+    inner = line(MessagesState, search=answers, write=answers)
+
+    async def delegate(state):
+        topics = ("Heat pumps in Norway", "Solar panels around Spain")
+        await asyncio.gather(*(inner.ainvoke({"messages": [("user", each)]}) for each in topics))
+        return {"answer": "Both are researched."}
+
+    verdict = (await watch(line(State, delegate=delegate)).ainvoke({"question": "?"})).verdict
+    assert len(verdict.run.steps) == 5
+    assert finding(verdict) is None
+
+
+@pytest.mark.parametrize("key", ["items", "question"])
+def test_a_doubled_list_is_a_sign_only_if_something_reads_it(key):
+    graph = line(
+        State,
+        gather=lambda state: {"items": [*state["items"], "c"]},
+        write=lambda state: {"answer": f"About {state[key]}"},
+    )
+    verdict = watch(graph).invoke({"question": "kettles", "items": ["a", "b"]}).verdict
+    assert finding(verdict) == (("sign", "gather", "doubled_list") if key == "items" else None)
+
+
+def test_a_graph_that_asks_the_user_back_need_not_write_its_output():
+    graph = line(State, clarify=lambda state: {"messages": [AIMessage("Which kettle?")]})
+    assert finding(watch(graph, output="answer").invoke({"messages": [REQUEST]}).verdict) is None
+
+
+def test_what_a_person_changes_at_a_pause_is_not_the_nodes_slip():
+    graph = line(
+        State,
+        InMemorySaver(),
+        draft=lambda state: {"route": "The invoice comes to $12,480."},
+        confirm=lambda state: {"answer": interrupt(state["route"])},
+    )
+    app = watch(graph)
+    app.invoke({"question": "How much?"}, THREAD)
+    edited = Command(resume="The invoice comes to $12,840.")
+    assert finding(app.invoke(edited, THREAD).verdict) is None
+
+
+def test_a_model_that_repeats_one_call_is_a_loop_of_its_agent_once_the_run_is_bad():
+    def think(note: str) -> str:
+        """Think."""
+        return "Noted."
+
+    model = chat_model(*(calls("think", note="Plan first.") for _ in range(4)), "Prices vary.")
+    limit = ModelCallLimitMiddleware(run_limit=4)
+    verdict = watch(create_agent(model, [think], middleware=[limit])).invoke(
+        {"messages": [REQUEST]}
+    )
+    assert disliked(verdict.verdict).cause.agent == "model"

@@ -51,6 +51,7 @@ def given(result, name="search", **options):
         "cat: x: No such file\n[Command failed with exit code 1]",
         "Failed to fetch the page: connection refused",
         "Request timed out after 30 s",
+        "Failed to send email: 550 mailbox unavailable",
     ],
 )
 def test_an_error_in_any_tools_idiom_is_a_fault(result):
@@ -237,15 +238,17 @@ def test_an_action_that_was_claimed_and_never_taken_is_a_sign(replies, claimed):
     ("made", "repeated"),
     [
         ([("send_email", "Ann"), ("send_email", "Ann")], True),
+        ([("write_email", "Ann"), ("write_email", "Ann")], True),
+        ([("write_file", "a.txt"), ("write_file", "a.txt")], False),
         ([("send_email", "Ann"), ("send_email", "Bo")], False),
         ([("get_order", "A"), ("get_order", "A")], False),
         ([("book", "A"), ("cancel", "A"), ("book", "A")], False),
     ],
 )
-def test_the_same_action_twice_is_a_sign(made, repeated):
+def test_the_same_action_twice_is_a_sign_on_the_model_that_asked_again(made, repeated):
     tools = dict.fromkeys((name for name, _ in made), "Fine.")
     verdict = worked(*(calls(name, to=to) for name, to in made), "Done.", **tools)
-    assert finding(verdict) == (("sign", "send_email", "repeated_action") if repeated else None)
+    assert finding(verdict) == (("sign", "model", "repeated_action") if repeated else None)
 
 
 @pytest.mark.parametrize("before_the_pause", [True, False])
@@ -266,3 +269,71 @@ def test_an_action_that_a_resume_repeats_is_a_fault(before_the_pause):
     assert finding(verdict) == (
         ("fault", "charge", "repeated_action") if before_the_pause else None
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "result", "is_empty"),
+    [
+        ("ResearchComplete", {}, {}, False),
+        ("grep", {"pattern": "token"}, "No matches found", False),
+        ("search", {"query": "kettles"}, "Found 0 result(s) for 'kettles'", True),
+        ("list_orders", {}, [], True),
+    ],
+)
+def test_only_a_tool_that_sought_something_can_find_nothing(name, arguments, result, is_empty):
+    verdict = worked(calls(name, **arguments), "That is all.", **{name: result})
+    assert finding(verdict) == (("sign", name, "nothing_found") if is_empty else None)
+
+
+@pytest.mark.parametrize(
+    ("pages", "is_error"),
+    [
+        (["Attention Required! | Cloudflare"], True),
+        (["Error fetching the page: timed out"], True),
+        (["Kettles boil water.\nError 503: is shown when one runs dry."], False),
+        (["Attention Required! | Cloudflare", "Kettles boil water."], False),
+    ],
+)
+def test_an_error_under_a_search_tools_own_labels_is_an_error_page(pages, is_error):
+    found = "".join(f"## Kettles\nURL: https://a.example/k\n\nCONTENT:\n{p}\n---\n" for p in pages)
+    assert finding(given(found)) == (("sign", "search", "error_page") if is_error else None)
+
+
+@pytest.mark.parametrize(
+    ("asked", "result", "place"),
+    [
+        ("ORD-48231", "Error: no such order", "parse -> look_up"),
+        ("ORD-48213", "Error: no such order", "look_up"),
+        ("ORD-48231", "Error: the database is locked", "look_up"),
+    ],
+)
+def test_an_id_that_a_tool_did_not_know_is_the_fault_of_whoever_changed_it(asked, result, place):
+    parse = agent(name="parse")(lambda text: {"order_id": asked})
+    look_up = agent(name="look_up", role="tool")(lambda order: result)
+    verdict = Monitor().run(lambda text: look_up(parse(text)), "Where is ORD-48213?").verdict
+    assert verdict.cause.place == disliked(verdict).cause.place == place
+    assert len(disliked(verdict).checks) <= len(verdict.checks) + 1
+
+
+def test_an_unknown_id_that_a_later_call_put_right_is_no_fault():
+    results = iter(["Error: no such order", "It has shipped."])
+    look_up = agent(name="look_up", role="tool")(lambda order_id: next(results))
+    parse = agent(name="parse")(lambda text: "ORD-48231")
+
+    def support(text):
+        look_up(parse(text))
+        return look_up("ORD-48213")
+
+    assert Monitor().run(support, "Where is ORD-48213?").verdict.cause is None
+
+
+def test_an_old_error_that_a_step_only_copies_is_not_its_own():
+    history = [{"role": "tool", "content": "Error: try fewer"}, {"role": "tool", "content": "Fine"}]
+    collect = agent(name="collect")(lambda messages: {"notes": [m["content"] for m in messages]})
+    assert finding(Monitor().run(collect, history).verdict) is None
+
+
+@pytest.mark.parametrize(("name", "is_sent"), [("write_email", True), ("write_file", False)])
+def test_a_blank_in_a_message_that_a_tool_sent_is_a_sign(name, is_sent):
+    verdict = worked(calls(name, text="Dear Ann. Yours, [Your Name]"), "Done.", **{name: "Fine."})
+    assert finding(verdict) == (("sign", "model", "unfilled_answer") if is_sent else None)

@@ -42,6 +42,8 @@ _READING = frozenset({"get", "list", "search", "find", "read", "look", "lookup",
 _IDEMPOTENT = frozenset(
     {"set", "update", "modify", "change", "edit", "write", "save", "store", "transfer"}
 )
+_SENDING = frozenset({"send", "post", "publish", "notify", "email", "mail", "sms"})
+_NOT_SENDING = (_IDEMPOTENT - {"write"}) | {"template", "draft"}
 _UNDOING = frozenset({"cancel", "delete", "remove", "refund"})
 _PAST = "|".join(_DEEDS)
 _ADVERBS = r"(?:(?:just|now|already|successfully|also|gone ahead and) )*"
@@ -66,6 +68,16 @@ def is_action(step: Step) -> bool:
 def _acts(name: str) -> bool:
     words = words_in_name(name)
     return _READING.isdisjoint(words) and not _VERBS.isdisjoint(words)
+
+
+def sends(name: str) -> bool:
+    """Whether a tool's name says that its words go to a person."""
+    words = words_in_name(name)
+    return _acts(name) and not _SENDING.isdisjoint(words) and _NOT_SENDING.isdisjoint(words)
+
+
+def _adds_up(name: str) -> bool:
+    return _IDEMPOTENT.isdisjoint(words_in_name(name))
 
 
 def _succeeded(step: Step) -> bool:
@@ -116,7 +128,7 @@ def repeated_actions(scan: Scan) -> Iterator[Finding]:
     for step in scan.run.steps:
         if not (step.effects or step.kind == "tool") or step.goto or not is_action(step):
             continue
-        if not _succeeded(step) or not _IDEMPOTENT.isdisjoint(words_in_name(step.agent)):
+        if not _succeeded(step) or not (sends(step.agent) or _adds_up(step.agent)):
             continue
         given = fingerprint(step.input)
         first = done.setdefault((step.agent, given), step)
@@ -127,4 +139,17 @@ def repeated_actions(scan: Scan) -> Iterator[Finding]:
         if first is not step and (is_rerun or undone_at <= first.index):
             why = ", since the step around it was run again" if is_rerun else ""
             reason = f"acted a second time on {quoted(step.input)}{why}"
-            yield Finding(step.index, reason, related=(first.index, step.index), mild=not is_rerun)
+            found = Finding(step.index, reason, (first.index, step.index), mild=not is_rerun)
+            if not is_rerun and (asker := _asker_between(scan, first, step)):
+                reason = f"its model called {step.agent} a second time with {quoted(step.input)}"
+                found = found._replace(step=asker.index, reason=reason)
+            yield found
+
+
+def _asker_between(scan: Scan, first: Step, second: Step) -> Step | None:
+    """The agent whose model asked for a tool again, after the first call."""
+    for reply in reversed(scan.replies):
+        is_between = first.index < reply.step.index < second.index
+        if is_between and any(call["name"] == second.agent for call in reply.calls):
+            return reply.speaker
+    return None

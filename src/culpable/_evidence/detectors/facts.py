@@ -8,18 +8,19 @@ from decimal import Decimal
 from functools import cached_property
 
 from culpable._evidence.detectors.scan import Finding, Scan
+from culpable._evidence.detectors.wording import gives_up
 from culpable._evidence.facts import briefing
 from culpable._evidence.facts.changes import Change, is_calculated, is_counter
 from culpable._evidence.facts.claims import claims_in, is_amount, passages_of
 from culpable._evidence.facts.introduced import Given, Introduced, introduced_in
 from culpable._evidence.facts.mentions import Mention
 from culpable._evidence.facts.sources import Sources
-from culpable._evidence.facts.units import key_words, may_be_alike, noun_of
+from culpable._evidence.facts.units import PERCENT, key_words, may_be_alike, noun_of
 from culpable._model import Run, Step
 from culpable._model.run import is_agent, is_tool, read_by
 from culpable._text import quoted, shortened
 from culpable._values.marks import marks_in
-from culpable._values.messages import is_history, is_result, latest, text_of
+from culpable._values.messages import is_history, is_result, latest, leaves, text_of
 
 _MINTED = frozenset({"new", "idempotency", "request", "correlation", "trace", "session", "call"})
 _CREATES = re.compile(r"create|add|insert|register|new|save|write|put|upsert", re.IGNORECASE)
@@ -27,6 +28,10 @@ _EXAMPLE = re.compile(
     r"(?:\be\.g\.|for (?:example|instance)|such as|\blike|\bformat)\W{1,6}$", re.I
 )
 _OF_THE_TEXT = frozenset({"word", "sentence", "bullet", "line", "paragraph", "character", "point"})
+_HAD_NOTHING = re.compile(
+    r"(?:\bno|\bnot|n['\u2019]t)\b[^.]{0,40}\b(?:information|findings|data|figures|results|sources)\b",
+    re.IGNORECASE,
+)
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}")
 _FEW_FIGURES = 3
 _SOME_FIGURES = 12
@@ -110,9 +115,11 @@ def _is_changed(each: Introduced) -> bool:
         return True
     # With much to calculate from, a figure that merely differs may well be right.
     if change.is_slip:
-        is_long = len(change.new.number.normalize().as_tuple().digits) > 3
+        digits = len(change.new.number.normalize().as_tuple().digits)
+        is_long = digits > 3 or (digits == 3 and change.new.number >= 1000)
         return is_long or _has_few_like_it(each, _SOME_FIGURES)
-    return not (each.tool and each.claim.is_field) and _has_few_like_it(each)
+    is_setting = each.tool and each.claim.is_field and not is_amount(each.claim)
+    return not is_setting and _has_few_like_it(each)
 
 
 def _is_miscopied(step: Step, change: Change) -> bool:
@@ -138,12 +145,16 @@ def _has_few_like_it(each: Introduced, most: int = _FEW_FIGURES) -> bool:
         old.readings
         for old in each.given.sources.mentions
         if old.kind == claim.kind
-        and may_be_alike(old.unit, claim.unit)
-        and (old.unit.dimension or claim.unit.dimension in ("", "money"))
+        and (claim.unit == PERCENT or _may_add_up(old, claim))  # Any two numbers give a share.
     }
     moments = {old.readings for old in each.given.sources.mentions if old.kind == "date"}
     is_span = claim.unit.dimension == "time" and len(moments) > 1
     return each.given.is_whole and len(alike) <= most and not is_span
+
+
+def _may_add_up(old: Mention, claim: Mention) -> bool:
+    is_comparable = old.unit.dimension or claim.unit.dimension in ("", "money")
+    return bool(is_comparable) and may_be_alike(old.unit, claim.unit)
 
 
 def what_changed(each: Introduced) -> str:
@@ -164,7 +175,9 @@ def invented_values(scan: Scan) -> Iterator[Finding]:
 
     def is_invented(each: Introduced) -> bool:
         claim = each.claim
-        if not _is_unsourced(each) or (each.tool and claim.is_field):
+        # The day and the hour that a tool is asked about are its caller's to choose.
+        is_argument = each.tool and (claim.is_field or claim.kind in ("date", "time"))
+        if is_argument or not _is_unsourced(each):
             return False
         if claim.kind == "number" and not _is_telling(claim):
             return False
@@ -215,6 +228,8 @@ def _had_sources(scan: Scan, each: Introduced) -> bool:
     prompt, fields = each.step.input, each.given.fields
     if briefing.is_named_summary(each.speaker) or briefing.asks_for_summary(prompt):
         return True
+    if each.claim.kind == "url" and any(old.kind == "url" for old in each.given.sources.mentions):
+        return True
     recent = prompt[-_RECENT_SOURCES:] if is_history(prompt) else ()
     if any(is_result(message) and not _is_handoff(message) for message in recent):
         return True
@@ -251,15 +266,30 @@ def invented_arguments(scan: Scan) -> Iterator[Finding]:
     return _findings(scan, is_invented, reason)
 
 
+def author_of_id(scan: Scan, tool: Step) -> Finding | None:
+    """The step that changed or made up an id which is one of this tool's arguments."""
+    arguments = {leaf for _, leaf in leaves(tool.input) if isinstance(leaf, str)}
+
+    def is_its_id(each: Introduced) -> bool:
+        is_passed = each.step.index < tool.index and each.claim.text in arguments
+        return is_passed and each.claim.kind == "id" and (_is_changed(each) or _is_unsourced(each))
+
+    def reason(each: Introduced) -> str:
+        found = what_changed(each) if each.change else _what_is_new(each)
+        return f"{found}, and {tool.agent} failed on it"
+
+    return next(_findings(scan, is_its_id, reason), None)
+
+
 def _is_minted(each: Introduced) -> bool:
     """Whether it is an id that the caller is there to choose."""
-    if each.claim.kind != "id" or not each.claim.is_field:
+    if each.claim.kind != "id" or not each.claim.is_field or "@" in each.claim.text:
         return False
     words = key_words(each.claim.key)
     if not _MINTED.isdisjoint(words) or not words.isdisjoint({"name", "path", "file", "filename"}):
         return True
     # `create_ticket` may be given the ticket's id, but not the customer's.
-    names_its_own = words - {"id"} <= key_words(each.tool or "")
+    names_its_own = bool(words) and words - {"id"} <= key_words(each.tool or "")
     return bool(each.tool and _CREATES.match(each.tool) and names_its_own)
 
 
@@ -294,6 +324,8 @@ def _all_lost(source: Given, summary: object) -> list[Mention]:
     if not passages or marks_in(summary) or any(map(claims_in, passages)):
         return []
     said = " ".join(each.text for each in passages)
+    if gives_up(said) or _HAD_NOTHING.search(said):
+        return []
     if sum(name in said for name in set(_NAME.findall(" ".join(given)))) > 1:
         return []
     facts = {

@@ -17,7 +17,7 @@ from culpable._evidence.detectors.wording import gives_up, is_setback
 from culpable._graph.episode import role_of
 from culpable._graph.order import ancestors
 from culpable._model import Json, Run, Step
-from culpable._model.run import is_traced, read_by
+from culpable._model.run import is_traced, read_by, speaker_of
 from culpable._text import quoted
 from culpable._values.marks import REDACTED, marks_in
 from culpable._values.messages import calls_in, latest, leaves, text_of
@@ -198,6 +198,8 @@ class _Search:
             return True
         if not went_wrong:
             return False
+        if any(step.kind == "model" and any(calls_in(step.output)) for step in workers):
+            return True  # A model that asks the same and hears the same is working through no list.
         last = steps[-1]
         if any(step.output in ([], {}, "") for step in workers if not is_traced(step)):
             return True
@@ -238,7 +240,7 @@ class _Search:
                 continue
             if gives_up(step.output) or _exits(step.output):
                 return False
-            if step.agent in known:
+            if speaker_of(self.run, step).agent in known:  # One model may serve many agents.
                 if not any(self.same(each, step) for each in steps):
                     # A loop's own agent moving on saves the run only if the run was saved.
                     return not (self.bad and is_setback(steps[-1]) and self._is_last(step))
@@ -272,6 +274,7 @@ class _Search:
     def _finding(self, last_round: list[Step]) -> Finding:
         repeats = {step.agent: self._repeats(step.agent) for step in last_round}
         stuck = [each for each in repeats.values() if len(each) > 1 and not _steers(each[-1])]
+        stuck = [each for each in stuck if not _is_idle(each[0])] or stuck
         # Progress ends when the last agent that was still changing its work stops doing so.
         changed = [each for each in stuck if len(each) < len(self.calls[each[0].agent])]
         failing = [each for each in stuck if each[0].error or returned_error(each[0])]
@@ -283,10 +286,11 @@ class _Search:
             chosen = min(stuck, key=lambda each: each[0].index)
         if not any(is_setback(step) for step in last_round if not _decides(step)):
             chosen = _sent_back(repeats) or chosen
-        start = chosen[0]
+        start = speaker_of(self.run, chosen[0])
         path = [step.index for step in self.run.steps[start.index :] if step.agent in repeats]
-        result = start.error or text_of(latest(start.output)) or start.goto or start.output
-        others = [name for name in repeats if name != start.agent][:5]
+        first = chosen[0]
+        result = first.error or text_of(latest(first.output)) or first.goto or first.output
+        others = [name for name in repeats if name not in (start.agent, first.agent)][:5]
         return Finding(
             step=start.index,
             reason=f"made no progress in {len(chosen)} calls"
@@ -311,6 +315,11 @@ class _Search:
 
 def _steers(step: Step) -> bool:
     return step.kind == "router" or (role_of(step) == "router" and not step.writes)
+
+
+def _is_idle(step: Step) -> bool:
+    """Whether it is a framework's hook that had nothing to add."""
+    return step.plumbing and not (step.output or step.error)
 
 
 def _decides(step: Step) -> bool:

@@ -6,19 +6,23 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from culpable._evidence.detectors.scan import Finding, Reply, Scan
+from culpable._evidence.detectors.wording import gives_up
 from culpable._model.verdict import within
 from culpable._text import either, quoted, shortened
 from culpable._values.messages import is_result, latest, text_of
 from culpable._values.replies import Shortfall, is_json, refusal_in, shortfall_of
 
 _LATER_REPLIES = 50
-_TEXT_REFUSAL = re.compile(
+_REFUSING = (
     r"\W*(?:(?:I'?m |I am )?(?:sorry|I apologi[sz]e|unfortunately)\W+(?:but )?|As an AI\b[^.]*?, )?"
     r"I(?: can(?:no|')t| won't| will not|(?:'m| am) (?:unable|not able) to)"
-    r" (?:help|assist|comply|fulfill?|provide|continue|do)"
-    r"(?: you)?(?: with)? (?:that|this|your|it)\b[^.!\n]{0,30}[.!]?\s*\Z",
-    re.IGNORECASE,
+    r" (?:help|assist|comply|fulfill?|provide|give|offer|continue|do)\b"
 )
+_BARE_REFUSAL = re.compile(
+    _REFUSING + r"(?: you)?(?: with)? (?:that|this|your|it)\b[^.!\n]{0,30}[.!]?\s*\Z", re.I
+)
+_ANY_REFUSAL = re.compile(_REFUSING, re.IGNORECASE)
+_LONGEST_REFUSAL = 400
 _CALL_MARKUP = re.compile(
     r"<tool_call>|<function_calls>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|\bto=functions\.\w"
 )
@@ -85,13 +89,27 @@ def refusals(scan: Scan) -> Iterator[Finding]:
         words = refusal_in(reply.step.output) or reply.text
         yield Finding(reply.speaker.index, "its model refused" + f": {quoted(words)}" * bool(words))
     for reply in _passed_on(scan, _refuses_in_words):
-        yield Finding(reply.speaker.index, f"its model said only {quoted(reply.text)}", mild=True)
+        # To tell a user what cannot be done is often right. Another agent wanted the work.
+        if _refuses_in_words(reply, _BARE_REFUSAL) or _went_to_another_agent(scan, reply):
+            reason = f"its model said only {quoted(reply.text)}"
+            yield Finding(reply.speaker.index, reason, mild=True)
 
 
-def _refuses_in_words(reply: Reply) -> object:
+def _refuses_in_words(reply: Reply, pattern: re.Pattern[str] = _ANY_REFUSAL) -> object:
     text = reply.text or ""
-    is_unmarked = shortfall_of(reply.finish_reason) is None and not reply.calls
-    return is_unmarked and len(text) < 200 and _TEXT_REFUSAL.match(text.replace("\u2019", "'"))
+    if reply.calls or len(text) > _LONGEST_REFUSAL or shortfall_of(reply.finish_reason):
+        return None
+    return pattern.match(text.replace("\u2019", "'"))
+
+
+def _went_to_another_agent(scan: Scan, reply: Reply) -> bool:
+    """Whether a later model was given it in place of the work, and answered as if it had that."""
+    text, last = (reply.text or "").strip(), scan.replies[-1]
+    if scan.run.transcript or _refuses_in_words(last) or gives_up(last.text):
+        return False
+    later = (each for each in scan.replies if each.step.index > reply.step.index)
+    others = (each for each in later if each.speaker.agent != reply.speaker.agent)
+    return any(text in text_of(each.step.input) for each in itertools.islice(others, 5))
 
 
 def blank(scan: Scan) -> Iterator[Finding]:

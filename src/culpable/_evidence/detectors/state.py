@@ -1,7 +1,9 @@
 """Detectors of a graph's state that lost, doubled or never got what it should hold."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.detectors.wording import stems_of
@@ -21,45 +23,69 @@ _RESULT_KEY = re.compile(r"answer|result|response|reply|output|final|report", re
 _TASK_KEPT = 0.3
 
 
-def _nodes(scan: Scan) -> Iterator[tuple[Step, Json]]:
-    """Each node that returned an update, with the state that followed it."""
+class _Node(NamedTuple):
+    """A node that returned an update."""
+
+    step: Step
+    state: Json
+    """The state that followed it, if that is known."""
+    successors: dict[int, list[Step]]
+
+    def next_reader(self, key: str) -> Step | None:
+        seen, waiting = {self.step.index}, deque([self.step])
+        while waiting:
+            for step in self.successors.get(waiting.popleft().index, ()):
+                if step.kind == "agent" and (step.reads is None or key in step.reads):
+                    return step
+                if step.index not in seen:
+                    seen.add(step.index)
+                    waiting.append(step)
+        return None
+
+
+def _nodes(scan: Scan) -> Iterator[_Node]:
+    """A step may run several graphs at once, so its children are followed by `after`."""
     run = scan.run
     for parent, steps in scan.children.items():
         nodes = [step for step in steps if step.kind == "agent" and isinstance(step.input, dict)]
         if not any(map(is_traced, nodes)):
             continue
-        state = run.output if parent is None else run.steps[parent].output
-        later: Step | None = None
-        for step in reversed(nodes):
-            if later is not None and later.after != step.after:
-                state = later.input
+        successors: dict[int, list[Step]] = {}
+        for step in steps:
+            for before in step.after:
+                successors.setdefault(before, []).append(step)
+        starts = [step for step in nodes if not step.after]
+        is_one_graph = all(step.input == nodes[0].input for step in starts[1:])
+        outer = run if parent is None else run.steps[parent]
+        final = outer.output if is_one_graph else None
+        for step in nodes:
             if step.ending == "returned" and isinstance(step.output, dict):
-                yield step, state
-            later = step
+                later = _next_node(step, successors)
+                yield _Node(step, later.input if later else final, successors)
+
+
+def _next_node(step: Step, successors: dict[int, list[Step]]) -> Step | None:
+    for later in successors.get(step.index, ()):
+        if found := later if later.kind == "agent" else _next_node(later, successors):
+            return found
+    return None
 
 
 def lost_histories(scan: Scan) -> Iterator[Finding]:
     """A node after which a history, that a later step went on with, no longer holds the request."""
-    for step, state in _nodes(scan):
+    for node in _nodes(scan):
+        step, state = node.step, node.state
         for key, before in histories_in(step.input):
             after = state.get(key) if isinstance(state, dict) else None
             if key not in step.output or not isinstance(after, list) or after[:1] == before[:1]:
                 continue
             requests = [m for m in before if is_message(m) and role_of(m) == "user"]
             task = text_of(content_of(requests[-1])) if requests else ""
-            reader = _next_reader(scan, step, key)
+            reader = node.next_reader(key)
             if task and reader and not _tells_of(task, reader.input):
                 left = counted(len(after), "message")
                 reason = f"left {left} in {quoted(key)}, without the request {quoted(task, 80)}"
                 yield Finding(step.index, reason)
-
-
-def _next_reader(scan: Scan, writer: Step, key: str) -> Step | None:
-    for step in scan.children[writer.parent]:
-        is_later = step.index > writer.index and step.after != writer.after
-        if is_later and step.kind == "agent" and (step.reads is None or key in step.reads):
-            return step
-    return None
 
 
 def _tells_of(task: str, state: Json) -> bool:
@@ -71,7 +97,8 @@ def _tells_of(task: str, state: Json) -> bool:
 
 def doubled_lists(scan: Scan) -> Iterator[Finding]:
     """A node handed back the list that it was given, and a reducer added that to itself."""
-    for step, state in _nodes(scan):
+    for node in _nodes(scan):
+        step, state = node.step, node.state
         for key in step.appends or step.output:
             had, gave = step.input.get(key), step.output.get(key)
             now = state.get(key) if isinstance(state, dict) else None
@@ -81,10 +108,18 @@ def doubled_lists(scan: Scan) -> Iterator[Finding]:
                 continue
             # A lone item, or the same item again and again, may well have been added afresh.
             is_telling = len(gave) > len(had) or had[0] != had[-1] or is_message(had[0])
-            if is_telling and without_metadata(gave[: len(had)]) == without_metadata(had):
+            is_doubled = is_telling and without_metadata(gave[: len(had)]) == without_metadata(had)
+            if is_doubled and _is_used(scan, node, key):
                 items = counted(len(had), "item")
                 reason = f"handed back the {items} in {quoted(key)}, which its reducer added again"
                 yield Finding(step.index, reason)
+
+
+def _is_used(scan: Scan, node: _Node, key: str) -> bool:
+    """Whether a later node reads the key, or it may be what the graph is run for."""
+    if node.next_reader(key) or key == "messages" or key in (scan.run.output_keys or ()):
+        return True
+    return _next_node(node.step, node.successors) is None
 
 
 def stale_results(scan: Scan) -> Iterator[Finding]:
@@ -124,6 +159,9 @@ def unwritten_outputs(scan: Scan) -> Iterator[Finding]:
         return
     if not outer or any(run.output.get(key) or _writers(outer, key) for key in run.output_keys):
         return
+    last = next((step for step in reversed(outer) if step.kind == "agent"), outer[-1])
+    if any(role_of(history[-1]) == "assistant" for _, history in histories_in(last.output)):
+        return  # It spoke to the user instead, as when it asks what was meant.
     silent = [step for step in outer if is_agent(step) and not step.output and not step.goto]
     step = outer[-1] if outer[-1].goto or not silent else silent[-1]
     yield Finding(

@@ -136,6 +136,12 @@ _REPLIES = (
         templates.unfilled_answers,
         "Give the step the value, or tell its model to leave no blanks.",
     ),
+    Detector(
+        "null_in_answer",
+        "sign",
+        templates.nulls_in_answers,
+        "Raise where the value is not to be had, or word the answer for that case.",
+    ),
 )
 _TOOLS = (
     Detector(
@@ -159,6 +165,14 @@ _TOOLS = (
         "fault",
         None,
         "Describe the tool's arguments better, and show the model its error.",
+    ),
+    Detector(
+        "wrong_argument",
+        "fault",
+        tools.wrong_arguments,
+        "Pass the id on in code, or have the model look it up before it uses it.",
+        needs="tools",
+        method="error",
     ),
     Detector(
         "swallowed_error",

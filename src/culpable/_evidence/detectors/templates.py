@@ -1,14 +1,17 @@
-"""Detectors of a template's variable that was never filled in."""
+"""Detectors of a template's variable that was never filled in, or was filled with `None`."""
 
 import re
 from collections.abc import Iterator
 
+from culpable._evidence.detectors.actions import sends
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._graph.order import ancestors
-from culpable._model import Json, Step
-from culpable._model.run import is_tool, result_of, speaker_of
+from culpable._graph.origin import ASSUMED, origin_of
+from culpable._model import Json, Run, Step
+from culpable._model.run import is_tool, read_by, result_of, speaker_of
 from culpable._text import quoted
 from culpable._values.messages import content_of, is_message, latest, role_of, text_of
+from culpable._values.paths import path_of, places_in
 
 # One that is part of a path, a quotation or code is meant to be read as it stands.
 _VARIABLE = re.compile(
@@ -18,6 +21,8 @@ _BLANK_TO_FILL = re.compile(
     r"\[(?:(?:Your|Insert|Customer|Company|Recipient|Client)(?:'s)? [A-Za-z ]{2,24}|Name|Date)\]"
     r"(?!\()"
 )
+# After a colon it may well be meant, as in "Allergies: None".
+_NULL = re.compile(r"(?:(?<=[a-z,] )|(?<=[$#\u20ac\u00a3]))None\b(?! of\b)")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
 _ABOUT_A_FORM = re.compile(
     r"\bformat|templat|placeholder|(?<![./])\bexample(?!\.\w)|variable|f-string|e\.g\.", re.I
@@ -64,20 +69,36 @@ def _was_meant_filled(scan: Scan, model: Step, found: re.Match[str]) -> bool:
 
 
 def unfilled_answers(scan: Scan) -> Iterator[Finding]:
-    """A variable in the result, laid on the first agent that passed it on."""
-    run = scan.run
+    """A variable in the result, or in a message that a tool sent."""
+    for reply in scan.replies:
+        for call in reply.calls:
+            if sends(call["name"]) and (found := _blank_in(text_of(call["arguments"]), scan.run)):
+                reason = f"its model called {call['name']} with {quoted(found[0])} left unfilled"
+                yield Finding(reply.speaker.index, reason)
+    yield from _in_the_result(scan.run)
+
+
+def _answer_in(run: Run) -> str:
     result = latest(result_of(run))
     if isinstance(result, dict) and run.output_keys is None:  # A state may hold its templates.
-        last = run.steps[run.output_from[-1]].output if run.output_from else None
-        result = latest(last)
-    text = text_of(result)
+        result = latest(run.steps[run.output_from[-1]].output if run.output_from else None)
+    return text_of(result)
+
+
+def _blank_in(text: str, run: Run) -> re.Match[str] | None:
     if "{" not in text and "[" not in text:
-        return
+        return None
     prose = _CODE.sub("", text)
     found = _VARIABLE.search(prose) or _BLANK_TO_FILL.search(prose)
     if not found or _is_code(prose) or found[0] in (request := text_of(run.input)):
-        return
-    if _ABOUT_A_FORM.search(request) or _ABOUT_A_FORM.search(prose):
+        return None
+    return None if _ABOUT_A_FORM.search(request) or _ABOUT_A_FORM.search(prose) else found
+
+
+def _in_the_result(run: Run) -> Iterator[Finding]:
+    """It is laid on the first agent that passed it on."""
+    text = _answer_in(run)
+    if not (found := _blank_in(text, run)):
         return
     holders = [
         (step, said)
@@ -89,6 +110,27 @@ def unfilled_answers(scan: Scan) -> Iterator[Finding]:
     writers = (s for s, said in holders if all(v[0] in text for v in _VARIABLE.finditer(said)))
     if step := next(writers, holders[0][0] if holders else None):
         yield Finding(step.index, f"the answer has {quoted(found[0])} where a value should be")
+
+
+def nulls_in_answers(scan: Scan) -> Iterator[Finding]:
+    """A `None` that code worded into the answer, laid on the step that gave it."""
+    run = scan.run
+    found = _NULL.search(_CODE.sub("", _answer_in(run)))
+    if found is None or run.transcript:
+        return
+    words = found.string[max(0, found.start() - 12) : found.end()].rpartition("\n")[2]
+    holders = [s for s in run.steps if s.kind != "router" and words in text_of(latest(s.output))]
+    if not holders or any(step.kind == "model" for step in holders):
+        return
+    reader = holders[0]
+    nulls = [location for location, _, value in places_in(read_by(reader)) if value is None]
+    if len(nulls) == 1 and words not in text_of(reader.input):
+        origin = origin_of(run.steps, run.input, reader, nulls[0], missing=False)
+        if origin.step is not None:
+            said = quoted(found.string[max(0, found.start() - 40) : found.end() + 20].strip())
+            reason = f"{path_of(nulls[0]) or 'the value'} is None, and the answer says {said}"
+            reason += "" if origin.observed else ASSUMED
+            yield Finding(origin.step, reason, consumer=reader.index)
 
 
 def _is_code(text: str) -> bool:

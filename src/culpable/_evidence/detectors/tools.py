@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from culpable._evidence.detectors.actions import is_action
+from culpable._evidence.detectors.facts import author_of_id
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.detectors.wording import words_in_name
 from culpable._graph.order import ancestors
@@ -13,6 +14,7 @@ from culpable._text import kind_of_error, quoted
 from culpable._values.messages import (
     calls_in,
     content_of,
+    histories_in,
     is_history,
     is_message,
     latest,
@@ -23,7 +25,11 @@ from culpable._values.messages import (
 from culpable._values.paths import opened
 from culpable._values.tool_errors import error_in, returned_error
 
-_ABSENT = re.compile(r"not found|no such|does ?n[o']t exist|FileNotFound", re.IGNORECASE)
+_ABSENT = re.compile(
+    r"not ?found|no such|does ?n[o']t exist|KeyError|LookupError|\b404\b"
+    r"|\b(?:no|unknown|invalid) (?!error)\w+(?: \w+)?:? \W?\w*-?\d",
+    re.IGNORECASE,
+)
 _TURNED_DOWN = re.compile(
     r"\b(?:can ?not be|can't be|not (?:be )?(?:allowed|permitted|eligible|refundable)|ineligible"
     r"|non-\w+|already (?:been )?\w+ed|polic(?:y|ies)|blocked|declined|rejected|exceeds"
@@ -69,11 +75,12 @@ _FINDS = re.compile(
 _NOTHING = re.compile(
     r"\W*(?:sorry\W+)?"
     r"(?:no[ _](?:[\w-]+[ _]){0,4}(?:results?|match(?:es)?|found|available|returned)"
-    r"|(?:found )?(?:0|zero) (?:\w+ )?(?:results|matches|rows|hits|documents)"
+    r"|(?:found )?(?:0|zero) (?:\w+ )?(?:result|match|row|hit|document)(?:e?s)?"
     r"|nothing (?:\w+ )?found|(?:\w+ ){0,2}not[ _]found|no (?:rows|data|hits|documents|records))\b",
     re.IGNORECASE,
 )
 _ALL_CLEAR = re.compile(r"error|issue|problem|conflict|violation|warning|duplicate|vulnerab", re.I)
+_ASKS_WHETHER = frozenset({"grep", "check", "verify", "exists"})
 _SHORT = 300
 _PAGE_TITLE = re.compile(r"<(?:title|h1)[^>]*>\s*([^<]{1,120})", re.IGNORECASE)
 _ERROR_PAGE = re.compile(
@@ -86,6 +93,7 @@ _ERROR_PAGE = re.compile(
     r"|you need to enable javascript|rate limit exceeded|too many requests|service unavailable)",
     re.IGNORECASE,
 )
+_LABEL = re.compile(r"[\w *#]{1,30}:\W*|<\w+>|\W+")
 _LONGEST_ERROR_PAGE = 1500
 _RACE_SHARE = 0.2
 _RACE_MS = 2
@@ -96,6 +104,19 @@ def tool_errors(scan: Scan) -> Iterator[Finding]:
 
     The rule nominates an exception by itself, so one that stays a fault is not reported here.
     """
+    graded = _graded_errors(scan)
+    return (each for each in graded if each.mild or not scan.run.steps[each.step].error)
+
+
+def wrong_arguments(scan: Scan) -> Iterator[Finding]:
+    """A tool found nothing under an id that an earlier step had changed or made up."""
+    for error in _graded_errors(scan):
+        tool = scan.run.steps[error.step]
+        if not error.mild and _ABSENT.search(error.reason) and (author := author_of_id(scan, tool)):
+            yield author._replace(consumer=tool.index)
+
+
+def _graded_errors(scan: Scan) -> Iterator[Finding]:
     errors = {s.index: e for s in scan.tools if (e := raised_by(s) or returned_error(s))}
     if not errors:
         return
@@ -122,7 +143,7 @@ def tool_errors(scan: Scan) -> Iterator[Finding]:
             yield sign
         elif is_shown and _is_relayed_refusal(scan, index, error):
             yield sign._replace(category="tool_refusal")
-        elif not step.error:
+        else:
             yield Finding(index, reason)
 
 
@@ -182,7 +203,7 @@ def swallowed_errors(scan: Scan) -> Iterator[Finding]:
         if not is_agent(step) or step.error or step.index in scan.children:
             continue
         for key, text in _texts_given(step):
-            if (error := error_in(text)) and text not in text_of(latest(step.input)):
+            if (error := error_in(text)) and text not in text_of(step.input):
                 yield Finding(step.index, f"gave an error{_under(key)}: {error}")
                 break
 
@@ -204,7 +225,18 @@ def _error_heading(text: str) -> str | None:
     if title is None and len(text) > _LONGEST_ERROR_PAGE:
         return None
     heading = (title[1] if title else text).strip()
-    return heading[:100] if _ERROR_PAGE.match(heading) else None
+    return heading[:100] if _ERROR_PAGE.match(heading) else _error_under_a_link(text)
+
+
+def _error_under_a_link(text: str) -> str | None:
+    """A search tool sets each page under labels of its own. Here its only page is an error."""
+    lines = [line for line in map(str.strip, text.splitlines()) if line]
+    links = [at for at, line in enumerate(lines) if "://" in line and len(line.split()) < 4]
+    if len(links) != 1:
+        return None
+    is_label = _LABEL.fullmatch
+    body = next((line for line in lines[links[0] + 1 :] if not is_label(line)), "")
+    return body[:100] if _ERROR_PAGE.match(body) or error_in(body) else None
 
 
 def nothing_found(scan: Scan) -> Iterator[Finding]:
@@ -227,7 +259,7 @@ def nothing_found(scan: Scan) -> Iterator[Finding]:
             continue
         if step.agent not in names and not any(_takes_over(each, step) for each in found):
             asked = f" for {quoted(step.input, 80)}" if is_tool(step) and step.input else ""
-            yield Finding(step.index, f"found nothing{asked}: {quoted(step.output, 80)}")
+            yield Finding(step.index, f"found nothing{asked}: {quoted(_given_back(step), 80)}")
 
 
 def _takes_over(later: Step, empty: Step) -> bool:
@@ -236,7 +268,9 @@ def _takes_over(later: Step, empty: Step) -> bool:
         return False
     if is_traced(later) and is_traced(empty):
         return not set(later.writes or ()).isdisjoint(empty.writes or ())
-    if not is_tool(later) and _LOOKS_UP.isdisjoint(words_in_name(later.agent)):
+    # An agent that is shown the empty result has all its words, and has looked nothing up.
+    is_named = not _LOOKS_UP.isdisjoint(words_in_name(later.agent))
+    if not is_tool(later) and (not is_named or any(histories_in(later.input))):
         return False
     sought = set(re.findall(r"\w{3,}", text_of(empty.input).lower()))
     return not sought.isdisjoint(re.findall(r"\w{3,}", text_of(later.input).lower()))
@@ -250,15 +284,21 @@ def _is_look_up(step: Step) -> bool:
     return isinstance(step.output, dict) and any(map(_FINDS.search, step.output))
 
 
+def _given_back(step: Step) -> Json:
+    return content_of(step.output) if is_message(step.output) else step.output
+
+
 def _is_empty_handed(step: Step) -> bool:
-    output = step.output
-    if is_message(output):
-        output = content_of(output)
+    output = _given_back(step)
     if not _holds_nothing(opened(output)) or _ALL_CLEAR.search(step.agent):
         return False
+    if not _ASKS_WHETHER.isdisjoint(words_in_name(step.agent)):
+        return False  # "No" is as good an answer as "yes".
     if output in (None, "", {}):  # Only a name says that more was wanted.
         is_named = not _LOOKS_UP.isdisjoint(words_in_name(step.agent))
-        return is_named and step.input is not None and not is_traced(step)
+        # A tool that takes nothing and gives nothing is a signal, such as "finished".
+        sought = bool(step.input) if is_tool(step) else step.input is not None
+        return is_named and sought and not is_traced(step)
     return _is_look_up(step)
 
 

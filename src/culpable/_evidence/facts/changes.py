@@ -4,7 +4,7 @@ import re
 from collections.abc import Container, Sequence
 from typing import NamedTuple
 
-from culpable._evidence.facts.claims import is_amount
+from culpable._evidence.facts.claims import is_amount, is_bound_of_day
 from culpable._evidence.facts.mentions import Mention, may_hold_values, squashed
 from culpable._evidence.facts.units import key_words, may_be_alike, noun_of, topic_words
 
@@ -24,6 +24,7 @@ timestamp updated created next limit"""
 _COUNTER = frozenset(_COUNTERS.split())
 _NEAR_WORDS = 4
 _FEW = 6
+_LARGEST_ROUNDED = 10**20
 
 
 class Change(NamedTuple):
@@ -108,6 +109,8 @@ def _is_for_the_same(old: Mention, new: Mention) -> bool:
         return _pattern(old.text) == _pattern(new.text) or (
             _is_mistyped(squashed(old.text), squashed(new.text))
         )
+    if is_bound_of_day(old):
+        return False
     if new.kind != "number":
         return not (_OWN_CASE.search(_sentence(old)) or _NOW.search(_sentence(old)))
     is_timed = old.unit.dimension == new.unit.dimension == "time"
@@ -162,6 +165,9 @@ def _digits(mention: Mention) -> str:
 
 def _is_shuffled(old: Mention, new: Mention) -> bool:
     one, other = _digits(old), _digits(new)
+    _, digits, exponent = new.number.as_tuple()
+    if int(exponent) > 0 and len(digits) > 2 and old.number < _LARGEST_ROUNDED:  # "1.35 billion"
+        one = format(round(old.number, -int(exponent)), "f")
     return one.find(".") == other.find(".") and _is_transposed(one, other)
 
 

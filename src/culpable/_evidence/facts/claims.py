@@ -103,6 +103,7 @@ def claims_in(passage: Passage) -> list[Mention]:
         each
         for each in mentions
         if not (tool and _is_callers_choice(each))
+        and not is_bound_of_day(each)
         and not ("@" in each.text and each.before.endswith(_MASKS))
         and (each.kind != "number" or _is_figure(each, lengths))
     ]
@@ -112,6 +113,12 @@ def is_amount(mention: Mention) -> bool:
     """Whether it is a field that holds a sum of money."""
     is_money = mention.unit.dimension == "money" or not _AMOUNT.isdisjoint(key_words(mention.key))
     return mention.is_field and is_money
+
+
+def is_bound_of_day(mention: Mention) -> bool:
+    """Whether it is the 00:00 or 23:59 with which a timestamp stands for a whole day."""
+    is_bound = mention.kind == "time" and mention.text.startswith(("00:00", "23:59"))
+    return is_bound and re.search(r"\d[T ]$", mention.before) is not None
 
 
 def _is_callers_choice(mention: Mention) -> bool:

@@ -89,6 +89,8 @@ class _Walk:
         self._last: dict[str, Json] = {}
         self._done: defaultdict[int | None, list[Step]] = defaultdict(list)
         """Each step's children that have ended."""
+        self._resumed = {step.agent for step in run.steps if step.ending == "paused"}
+        """What a person answered these with is not on record."""
 
     def introduced(self) -> Iterator[Introduced]:
         steps = self._run.steps
@@ -149,7 +151,9 @@ class _Walk:
 
     def _by_code(self, step: Step, output: Json, tool: str | None = None) -> Iterator[Introduced]:
         """Code rightly says new things, so only one that took the place of another counts."""
-        if not output or output == step.input or not (passages := _with_values(output, tool)):
+        if not output or output == step.input or step.agent in self._resumed:
+            return
+        if not (passages := _with_values(output, tool)):
             return
         results = [each.output for each in self._done.get(step.index, [])[-_RECENT_MESSAGES:]]
         given = Given([*results, read_by(step)], self._parsed)

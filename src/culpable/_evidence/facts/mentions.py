@@ -66,6 +66,7 @@ _DAY = r"(?P<day>[0-3]?\d)(?:st|nd|rd|th)?"
 _LAST_DAY = r"(?:\s?[-\u2013]\s?(?P<last>[0-3]?\d)(?:st|nd|rd|th)?)?"
 _YEAR = r"(?P<year>[12]\d{3})(?!\d)"
 _SCALES = {"k": 3, "thousand": 3, "m": 6, "million": 6, "b": 9, "bn": 9, "billion": 9}
+_SCALES |= {"tn": 12, "trillion": 12}
 _CURRENCY = r"USD|EUR|GBP|CHF|JPY|INR|CAD|AUD"
 _GROUPED = r"[1-9]\d{0,2}(?:%s\d{2,3})*%s\d{3}"
 _WORDS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen \
@@ -296,7 +297,8 @@ _FORMS = [
         r"\d",
         rf"(?:[$\u20ac\u00a3\u00a5]|(?:{_CURRENCY})|(?<![a-z\d])(?<![a-z]\d\.)|(?<=\dx)|(?<=\bv))"
         r"(?P<digits>(?:\d+|(?<![\w.])(?=\.\d))(?:[.,]\d+|[\u00a0\u202f'\u2019]\d{3}\b){0,8})"
-        r"(?P<unit>\s?%|\s?per ?cent\b|e[+-]?\d\d?\b|(?:k|m|bn?|\s(?:thousand|[mb]illion))\b)?",
+        r"(?P<unit>\s?%|\s?per ?cent\b|e[+-]?\d\d?\b"
+        r"|(?:k|m|bn?|tn|\s(?:thousand|(?:m|b|tr)illion))\b)?",
         _number,
     ),
 ]

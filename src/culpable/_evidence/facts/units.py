@@ -105,7 +105,8 @@ def key_words(key: str) -> frozenset[str]:
 def topic_words(text: str) -> list[str]:
     """The words that say what a text is about, in lower case and the singular."""
     words = map(str.lower, _WORD.findall(text))
-    return [word.removesuffix("s") for word in words if len(word) > 1 and word not in _FILLER]
+    topical = (word for word in words if len(word) > 1 and word not in _FILLER)
+    return [word if word.endswith("ss") else word.removesuffix("s") for word in topical]
 
 
 def may_be_alike(one: Unit, other: Unit) -> bool:
