@@ -1,19 +1,15 @@
 """Running the detectors over a run. `table.py` lists them."""
 
+import functools
 from collections.abc import Iterator
 
-from culpable._evidence.detectors.scan import Finding, Scan
-from culpable._evidence.detectors.table import DETECTORS, Detector
+from culpable._evidence.detectors.scan import Finding, Need, Scan
+from culpable._evidence.detectors.table import DETECTORS, Detector, Find
 from culpable._logs import log_fault
 from culpable._model import Check, Hint
 from culpable._text import error_text
 
 __all__ = ["DETECTORS", "Scan", "faults_in", "hints_in", "signs_in"]
-
-_BY_GRADE = {
-    grade: [each for each in DETECTORS.values() if each.grade == grade]
-    for grade in ("fault", "sign", "hint")
-}
 
 
 def faults_in(scan: Scan) -> list[Check]:
@@ -31,16 +27,20 @@ def hints_in(scan: Scan) -> list[Hint]:
 
 
 def _findings(scan: Scan, grade: str) -> Iterator[tuple[Detector, Finding]]:
-    lacks = {"models": not scan.models, "tools": not scan.tools, "checks": not scan.run.checks}
-    for each in _BY_GRADE[grade]:
-        if each.find is None or (each.needs and lacks[each.needs]):
-            continue
+    for each, find in _applicable(grade, scan.has):
         try:
-            found = list(each.find(scan))
+            found = list(find(scan))
         except Exception as error:  # Recorded data takes any shape, and the others may still tell.
             log_fault(scan.run.id, f"the detector {each.name} raised {error_text(error)}")
         else:
-            yield from ((each, finding) for finding in found)
+            for finding in found:
+                yield each, finding
+
+
+@functools.cache
+def _applicable(grade: str, has: frozenset[Need]) -> list[tuple[Detector, Find]]:
+    rows = (each for each in DETECTORS.values() if each.grade == grade)
+    return [(each, each.find) for each in rows if each.find and each.needs in (None, *has)]
 
 
 def _check(detector: Detector, found: Finding, scan: Scan) -> Check:

@@ -13,7 +13,7 @@ from culpable._evidence.facts import briefing
 from culpable._evidence.facts.changes import Change, is_calculated, is_counter
 from culpable._evidence.facts.claims import claims_in, is_amount, passages_of
 from culpable._evidence.facts.introduced import Given, Introduced, introduced_in
-from culpable._evidence.facts.mentions import Mention
+from culpable._evidence.facts.mentions import Mention, may_hold_values
 from culpable._evidence.facts.sources import Sources
 from culpable._evidence.facts.units import PERCENT, key_words, may_be_alike, noun_of
 from culpable._model import Run, Step
@@ -72,7 +72,13 @@ def _facts_of(scan: Scan) -> _Facts:
 
 
 def introduced(scan: Scan) -> list[Introduced]:
-    return _facts_of(scan).introduced
+    return _facts_of(scan).introduced if _states_values(scan) else []
+
+
+def _states_values(scan: Scan) -> bool:
+    """A quick test, which spares the walk where every step gave only words."""
+    outputs = (step.output for step in scan.run.steps)
+    return bool(scan.tools) or any(type(o) is not str or may_hold_values(o) for o in outputs)
 
 
 def _findings(

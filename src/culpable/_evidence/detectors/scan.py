@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from culpable._evidence.dialogue import Utterance, is_person, utterances_of
 from culpable._model import Run, Signal, Step
-from culpable._model.run import speaker_of
+from culpable._model.run import is_traced, speaker_of
 from culpable._values.messages import Message
 from culpable._values.replies import ending_of, text_and_calls
+
+Need: TypeAlias = Literal["models", "tools", "checks", "signals", "graph", "repeats", "cancelled"]
 
 
 class Finding(NamedTuple):
@@ -49,12 +51,27 @@ class Scan:
         self.models: list[Step] = []
         """The calls of models. In a transcript, each speaker's turn is one."""
         self.by_agent: dict[str, list[Step]] = {}
+        has: set[Need] = set()
         for step in run.steps:
             self.by_agent.setdefault(step.agent, []).append(step)
+            if is_traced(step):
+                has.add("graph")
+            if step.ending == "cancelled":
+                has.add("cancelled")
             if step.kind == "tool" or step.role == "tool":
                 self.tools.append(step)
             elif step.kind == "model" or (run.transcript and not is_person(step)):
                 self.models.append(step)
+        present: dict[Need, object] = {
+            "models": self.models,
+            "tools": self.tools,
+            "checks": run.checks,
+            "signals": signals,
+            "graph": run.output_keys or run.thread,
+            "repeats": len(self.by_agent) < len(run.steps),
+        }
+        self.has = frozenset(has.union(filter(present.get, present)))
+        """What it has of all that a detector may need."""
 
     @cached_property
     def replies(self) -> list[Reply]:

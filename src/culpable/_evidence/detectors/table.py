@@ -22,7 +22,7 @@ from culpable._evidence.detectors import (
     templates,
     tools,
 )
-from culpable._evidence.detectors.scan import Finding, Scan
+from culpable._evidence.detectors.scan import Finding, Need, Scan
 from culpable._model.evidence import Method
 
 Find: TypeAlias = Callable[[Scan], Iterable[Finding]]
@@ -38,8 +38,8 @@ class Detector:
     advice: str = ""
     """One sentence on what to do about it."""
     _: KW_ONLY
-    needs: Literal["models", "tools", "checks"] | None = None
-    """It is skipped in a run that has none of these."""
+    needs: Need | None = None
+    """It is skipped in a run that lacks this."""
     weight: float = 0.40
     """What a finding adds to a step's suspicion."""
     method: Method = "fault"
@@ -197,6 +197,7 @@ _TOOLS = (
         "sign",
         tools.timeouts,
         "Allow it more time, or tell the next step that its result is missing.",
+        needs="cancelled",
     ),
     Detector(
         "claimed_action",
@@ -210,6 +211,7 @@ _TOOLS = (
         "fault",
         actions.repeated_actions,
         "Give the action an idempotency key, or move it after the pause or out of the retry.",
+        needs="repeats",
     ),
 )
 _FACTS = (
@@ -243,12 +245,14 @@ _FACTS = (
         "sign",
         complaints.dropped_values,
         "Tell the step what its reader needs, or pass the value on in a field of its own.",
+        needs="signals",
     ),
     Detector(
         "disputed_value",
         "sign",
         complaints.disputed_values,
         "Compare the step's output with its source, and give it checks=[grounded].",
+        needs="signals",
     ),
     _hint("unsourced_value", facts.unsourced_values, 0.20),
 )
@@ -258,21 +262,28 @@ _STATE = (
         "sign",
         state.lost_histories,
         "Give the key a reducer such as add_messages, and keep the request when trimming.",
+        needs="graph",
     ),
     Detector(
         "doubled_list",
         "sign",
         state.doubled_lists,
         "Return only the new items, or use a reducer that skips those it has.",
+        needs="graph",
     ),
     Detector(
-        "stale_result", "sign", state.stale_results, "Reset the key at the start of each turn."
+        "stale_result",
+        "sign",
+        state.stale_results,
+        "Reset the key at the start of each turn.",
+        needs="graph",
     ),
     Detector(
         "unwritten_output",
         "sign",
         state.unwritten_outputs,
         "Make every route to the end pass through a node that writes the output.",
+        needs="graph",
     ),
     Detector(
         "blank_output",
@@ -320,6 +331,7 @@ _CONTROL = (
         "sign",
         control.early_joins,
         "Wait for all the branches, with add_edge([a, b], node) or defer=True.",
+        needs="repeats",
     ),
     Detector(
         "dropped_handoff",

@@ -340,9 +340,10 @@ def _ended_it(other: Step, cancelled: Step) -> bool:
     return is_parallel and -_RACE_MS < before_the_end < max(_RACE_MS, _RACE_SHARE * lasted)
 
 
-def _texts_given(step: Step) -> Iterator[tuple[str, str]]:
-    output = latest(opened(step.output))
-    return ((key, leaf) for key, leaf in leaves(output) if isinstance(leaf, str))
+def _texts_given(step: Step) -> list[tuple[str, str]]:
+    if type(output := opened(step.output)) is str:
+        return [("", output)]
+    return [(key, leaf) for key, leaf in leaves(latest(output)) if isinstance(leaf, str)]
 
 
 def _under(key: str) -> str:

@@ -1,5 +1,6 @@
 """What words and names say, such as a setback or giving up. English only."""
 
+import functools
 import re
 
 from culpable._model import Json, Step
@@ -44,9 +45,10 @@ def gives_up(value: Json) -> bool:
     )
 
 
-def words_in_name(name: str) -> list[str]:
+@functools.lru_cache(1024)
+def words_in_name(name: str) -> tuple[str, ...]:
     """The lowercase words of a name such as `send_email` or `sendEmail`."""
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    return tuple(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
 
 
 def stems_of(text: str, letters: int = 5) -> set[str]:

@@ -3,7 +3,7 @@
 import re
 
 from culpable._evidence.facts.fields import Field
-from culpable._evidence.facts.units import topic_words
+from culpable._evidence.facts.units import key_words
 from culpable._model import Json, Step
 from culpable._values.marks import marks_in
 from culpable._values.messages import content_of, is_history, is_message, role_of
@@ -37,7 +37,7 @@ _TEXT_ONLY = {"redacted", "cut", "bytes", "iterator"}
 
 
 def _is_named(step: Step, pattern: re.Pattern[str]) -> bool:
-    return any(map(pattern.match, topic_words(step.agent)))
+    return any(map(pattern.match, key_words(step.agent)))
 
 
 def passes_on(step: Step) -> bool:
