@@ -396,3 +396,12 @@ def test_a_link_that_was_added_to_the_given_ones_is_invented():
 def test_a_summary_that_says_it_had_nothing_to_go_on_has_lost_nothing(summary, is_empty):
     found = blamed(by_model(FIGURES, summary, name="compress"))
     assert found == (("compress", "empty_summary") if is_empty else None)
+
+
+def test_a_speaker_in_a_group_chat_may_know_what_its_own_tools_showed_it(tmp_path):
+    history = [
+        {"name": "Planner", "content": "Find when it opened, using the page of May 2020."},
+        {"name": "Surfer", "content": "https://a.example/history says June 1995, id AB-1234."},
+    ]
+    (tmp_path / "log.json").write_text(json.dumps({"question": "When?", "history": history}))
+    assert blamed(next(iter(read(tmp_path / "log.json")))) is None

@@ -76,7 +76,13 @@ def introduced(scan: Scan) -> list[Introduced]:
 
 
 def _states_values(scan: Scan) -> bool:
-    """A quick test, which spares the walk where every step gave only words."""
+    """A quick test, which spares the walk where every step gave only words.
+
+    A group chat's log is passed over too. It has each speaker's words, but not what the speaker's
+    browser or program showed it.
+    """
+    if scan.run.transcript and not any(is_history(step.input) for step in scan.models):
+        return False
     outputs = (step.output for step in scan.run.steps)
     return bool(scan.tools) or any(type(o) is not str or may_hold_values(o) for o in outputs)
 

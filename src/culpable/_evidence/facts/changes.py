@@ -104,7 +104,8 @@ def is_calculated(mention: Mention) -> bool:
 
 def _is_for_the_same(old: Mention, new: Mention) -> bool:
     if new.kind == "url":
-        return _host(old) == _host(new)
+        # A page of a site that was given is new, and takes the place of nothing.
+        return _host(old) == _host(new) and old.readings != {_host(old)}
     if new.kind == "id":
         return _pattern(old.text) == _pattern(new.text) or (
             _is_mistyped(squashed(old.text), squashed(new.text))
