@@ -7,15 +7,18 @@ each: the value, or the exception. `run_sync` and `run_async` do that work.
 import asyncio
 import concurrent.futures
 import contextvars
+import functools
 import inspect
 import os
 import threading
 import time
 from collections.abc import Awaitable, Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 T = TypeVar("T")
+
+_CANCELLED = "cancelled while judging"
 
 
 @dataclass(frozen=True)
@@ -38,22 +41,28 @@ class GivenUp(Exception):
 
 Plan: TypeAlias = Generator[Batch, list[Any], T]
 
+ON_THE_CALLERS_LOOP = Batch(())
+"""Yielded before a plan calls back into the application, which may expect its own thread."""
+
 
 class Work(Generic[T]):
     """A plan under way. It has already run as far as it can without waiting."""
 
-    __slots__ = ("_calls", "_making", "_plan", "_reason", "result")
+    __slots__ = ("_calls", "_context", "_making", "_plan", "_reason", "result")
     result: T
 
-    def __init__(self, plan: Plan[T]) -> None:
+    def __init__(self, plan: Plan[T], off_loop: bool = False) -> None:
+        """With `off_loop` it is made in a thread, and `afinish` keeps its code off the loop."""
         self._plan = plan
+        self._context = contextvars.copy_context() if off_loop else None
         self._reason: str | None = None
         self._making: concurrent.futures.Future[list[Any]] | None = None
         self._send(None)
 
     @property
     def done(self) -> bool:
-        return self._calls is None
+        """Whether it has nothing more to wait for."""
+        return self._calls is None or self._calls is ON_THE_CALLERS_LOOP
 
     def finish(self) -> T:
         """Run to the end, blocking this thread."""
@@ -74,11 +83,14 @@ class Work(Generic[T]):
         """Run to the end. Async calls use this loop, and sync calls never block it."""
         while self._calls is not None:
             try:
-                results = await _make(self._calls)
+                results = _without_exits(await _make(self._calls))
+                if self._context is None or self._calls is ON_THE_CALLERS_LOOP:
+                    self._send(results)
+                else:
+                    await off_loop(functools.partial(self._send, results))
             except asyncio.CancelledError:
-                self.give_up("cancelled while judging")
+                self.give_up(_CANCELLED)
                 raise
-            self._send(_without_exits(results))
         return self.result
 
     def give_up(self, reason: str) -> T:
@@ -96,7 +108,12 @@ class Work(Generic[T]):
     def _send(self, results: Any) -> None:
         self._calls: Batch | None = None
         try:
-            self._calls = self._plan.send(results)
+            if self._context is not None:
+                self._calls = self._context.run(self._plan.send, results)
+            elif (calls := self._plan.send(results)) is ON_THE_CALLERS_LOOP:
+                self._calls = self._plan.send([])
+            else:
+                self._calls = calls
         except StopIteration as end:
             self.result = end.value
 
@@ -106,7 +123,40 @@ def run_sync(plan: Plan[T]) -> T:
 
 
 async def run_async(plan: Plan[T]) -> T:
-    return await Work(plan).afinish()
+    return await (await off_loop(functools.partial(Work, plan, off_loop=True))).afinish()
+
+
+async def off_loop(function: Callable[[], T]) -> T:
+    """Calls `function` in a thread, in a copy of this context.
+
+    It is never left half done: a cancellation waits for it, and gives up the `Work` that it made.
+    """
+    if asyncio._get_running_loop() is None:  # Another framework's loop.
+        return function()
+    context, lock = contextvars.copy_context(), threading.Lock()
+    outcome: list[tuple[object, BaseException | None]] = []
+
+    def once() -> None:
+        with lock:
+            try:
+                if not outcome:
+                    outcome.append((context.run(function), None))
+            except BaseException as error:
+                outcome.append((None, error))
+
+    try:
+        await _in_thread(once)
+    except asyncio.CancelledError:
+        once()
+        if isinstance(work := outcome[0][0], Work):
+            work.give_up(_CANCELLED)
+        raise
+    except RuntimeError:  # No thread could be started.
+        once()
+    result, error = outcome[0]
+    if error is not None:
+        raise error
+    return cast(T, result)
 
 
 async def awaited(rest: Awaitable[T]) -> T:
@@ -184,16 +234,20 @@ def _in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
     return future
 
 
-_loops: dict[int, asyncio.AbstractEventLoop] = {}
+_loops: dict[tuple[int, asyncio.AbstractEventLoop | None], asyncio.AbstractEventLoop] = {}
 
 
 def _own_loop() -> asyncio.AbstractEventLoop:
-    # One loop for the life of a process, since an async client is bound to the first it meets.
-    pid = os.getpid()
-    if pid not in _loops:
+    """One loop for the life of a process, since an async client is bound to the first it meets.
+
+    A judge on that loop may start a run of its own and wait for it, so each loop has a next.
+    """
+    running = asyncio._get_running_loop()
+    key = os.getpid(), running if running in list(_loops.values()) else None
+    if key not in _loops:
         loop = asyncio.new_event_loop()
-        if _loops.setdefault(pid, loop) is loop:
+        if _loops.setdefault(key, loop) is loop:
             threading.Thread(target=loop.run_forever, name="culpable-loop", daemon=True).start()
         else:
             loop.close()
-    return _loops[pid]
+    return _loops[key]

@@ -97,7 +97,7 @@ def test_a_newer_format_says_so(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("CULPABLE_RECORD", str(tmp_path))
     Monitor().run(work, "x")
     (path,) = tmp_path.iterdir()
-    path.write_text(path.read_text().replace('"culpable":1', '"culpable":2'))
+    path.write_text(path.read_text().replace('"culpable":2', '"culpable":3'))
     assert main(["diagnose", str(path)]) == 2
     assert "newer" in capsys.readouterr().err
 
@@ -130,3 +130,25 @@ def test_files_begun_as_a_second_turns_still_read_in_order(tmp_path, monkeypatch
             patch.setattr(time, "time_ns", lambda now=now: now)
             monitor.run(work, text)
     assert [run.input[0] for run in read(tmp_path)] == ["a", "b"]
+
+
+def test_a_run_too_large_for_the_limit_loses_its_largest_values_and_evicts_nobody(tmp_path):
+    monitor = Monitor(record=tmp_path, record_limit=800_000)
+    monitor.run(work, "before")
+    result = monitor.run(lambda: [work("small"), len(work("x" * 900_000))])
+    assert result.verdict.status == "passed"
+    assert "largest values were not stored" in result.verdict.gaps[0].reason
+    assert len(result.run.steps[1].input) == 900_000
+    before, large = read(tmp_path)
+    assert (before.input, large.steps[0].input) == ("before", "small")
+    assert large.steps[1].input == "<culpable:cut too large to store>"
+
+
+def test_a_store_that_we_create_is_closed_to_other_users(tmp_path):
+    mask = os.umask(0o022)
+    try:
+        Monitor(record=tmp_path / "runs").run(work, "x" * 999_999 + "y")
+    finally:
+        os.umask(mask)
+    paths = [tmp_path / "runs", *(tmp_path / "runs").iterdir()]
+    assert {path.stat().st_mode & 0o007 for path in paths} == {0}

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from culpable._async import Batch, Plan, awaited
+from culpable._async import ON_THE_CALLERS_LOOP, Batch, Plan, awaited
 from culpable._diagnose import DiagnosisInput, diagnose
 from culpable._logs import log_fault, log_verdict
 from culpable._model import Gap, Verdict, evolve
@@ -40,6 +40,7 @@ class Publisher:
             status: Any = "unchecked" if run.error is None else "unexplained"
             verdict = Verdict(status=status, run=run, checks=run.checks, gaps=(gap,))
         verdict = self.stored(verdict, revised())
+        yield ON_THE_CALLERS_LOOP
         log_verdict(verdict)
         for name, tell in (("otel", trace and trace.report), ("on_verdict", self.on_verdict)):
             try:
@@ -52,10 +53,10 @@ class Publisher:
         return verdict
 
     def stored(self, verdict: Verdict, revised: bool) -> Verdict:
-        """The verdict, with a gap if the store could not take it."""
+        """The verdict, with a gap if the store could not take it whole."""
         if self.store:
             try:
-                self.store.write(verdict, revised)
+                return self.store.write(verdict, revised)
             except Exception as error:
                 gap = Gap(name="record", reason=f"the run was not stored: {error_text(error)}")
                 return evolve(verdict, gaps=(*verdict.gaps, gap))

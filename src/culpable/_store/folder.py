@@ -2,22 +2,28 @@
 
 import contextlib
 import json
-import mmap
 import os
 import re
 import threading
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
-from culpable._model import Verdict
+from culpable._model import Gap, Verdict, evolve
+from culpable._store.index import (
+    APPEND,
+    FILE_MODE,
+    UNINDEXED_BYTES,
+    entries_with,
+    index_of,
+    keep_up,
+)
 from culpable._store.lines import decode, encode, key_text
 
 _FILE_BYTES = 64 * 2**20
 _OURS = re.compile(r"runs-\d{8}T\d{6}-\d+-[0-9a-f]+\.jsonl")
-_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
-_LINE_START = b'{"culpable":'
-_HEAD_BYTES = 128
+_LONGEST_LINE = 100_000_000  # Readers refuse 128,000,000 characters.
+_SHORT_LINE = 2**16
+_FOLDER_MODE = 0o770
 
 
 class _File:
@@ -28,6 +34,7 @@ class _File:
         self.lock = threading.Lock()
         self.path: str | None = None
         self.size = 0
+        self.indexed = 0
 
 
 class Store:
@@ -38,11 +45,20 @@ class Store:
         self.folder = Path(folder).expanduser().absolute()
         self._limit = limit
         self._file_bytes = min(_FILE_BYTES, limit // 8) if limit else _FILE_BYTES
+        self._longest_line = _LONGEST_LINE
+        if limit:
+            self._longest_line = min(_LONGEST_LINE, max(limit // 8, min(limit // 2, _SHORT_LINE)))
         self._file = _File()
 
-    def write(self, verdict: Verdict, revised: bool = False) -> None:
-        """Appends a verdict, and returns when the operating system has it. Raises `OSError`."""
-        line = encode(verdict, time.time_ns() if revised else 0)
+    def write(self, verdict: Verdict, revised: bool = False) -> Verdict:
+        """Appends a verdict, and returns when the operating system has it. Raises `OSError`.
+
+        The verdict that it returns has a gap if the run was too large to be stored whole.
+        """
+        revision = time.time_ns() if revised else 0
+        line = encode(verdict, revision)
+        if len(line) > self._longest_line:
+            verdict, line = self._cut_to_fit(verdict, revision, len(line))
         if self._file.pid != os.getpid():  # Forked, perhaps while another thread held the lock.
             self._file = _File()
         file = self._file
@@ -52,6 +68,7 @@ class Store:
                 stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
                 name = f"runs-{stamp}-{nanoseconds:09}-{os.urandom(4).hex()}.jsonl"
                 file.path, file.size = str(self.folder / name), 0
+                file.indexed = 0
             try:
                 size = self._append(file.path, line)
             except BaseException:
@@ -60,16 +77,30 @@ class Store:
                 raise
             first, file.size = not file.size, size
             if first and self._limit:
-                self._prune(self._limit - self._file_bytes, file.path)
+                self._prune(self._limit - max(self._file_bytes, size), file.path)
+            if size - file.indexed >= UNINDEXED_BYTES:
+                file.indexed = size
+                keep_up(Path(file.path))
+        return verdict
+
+    def _cut_to_fit(self, verdict: Verdict, revision: int, size: int) -> tuple[Verdict, bytes]:
+        excess = f"it takes {size:,} bytes, and one run may take {self._longest_line:,}"
+        gap = Gap(name="record", reason=f"its largest values were not stored: {excess}")
+        verdict = evolve(verdict, gaps=(*verdict.gaps, gap))
+        share = self._longest_line // (4 * len(verdict.run.steps) + 4)
+        for longest_value in (self._longest_line // 4, share, 0):
+            if len(line := encode(verdict, revision, longest_value)) <= self._longest_line:
+                return verdict, line
+        raise OSError(excess)
 
     def _append(self, path: str, line: bytes) -> int:
         """Appends a line, and returns the new size of the file."""
         # Opened for each line: a descriptor would go on writing to a file that was deleted.
         try:
-            descriptor = os.open(path, _FLAGS, 0o666)
+            descriptor = os.open(path, APPEND, FILE_MODE)
         except FileNotFoundError:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(path, _FLAGS, 0o666)
+            self.folder.mkdir(_FOLDER_MODE, parents=True, exist_ok=True)
+            descriptor = os.open(path, APPEND, FILE_MODE)
         try:
             if os.lseek(descriptor, 0, os.SEEK_END) not in (0, self._file.size):
                 line = b"\n" + line  # Something else has written here, perhaps half a line.
@@ -84,9 +115,11 @@ class Store:
         for path, size in self._newest_first():
             if str(path) != current:
                 room -= size
-                if room < 0:
+                with contextlib.suppress(OSError):
+                    room -= index_of(path).stat().st_size if size >= UNINDEXED_BYTES else 0
+                for each in (path, index_of(path)) if room < 0 else ():
                     with contextlib.suppress(OSError):
-                        path.unlink()
+                        each.unlink()
 
     def _newest_first(self, since: float = 0) -> list[tuple[Path, int]]:
         found = []
@@ -109,30 +142,11 @@ class Store:
     def _latest(
         self, key: bytes, name: str | None = None, before: str | None = None, since: float = 0
     ) -> Verdict | None:
-        best, best_rank = None, ("", -1)
-        for path, size in self._newest_first(since):
-            for line in _lines_with(key, path) if size else ():
-                with contextlib.suppress(ValueError, KeyError):  # Torn.
-                    head = json.loads(line[: line.index(b',"thread":')] + b"}")
-                    rank = head["id"], head["revision"]
-                    if rank > best_rank and (before is None or head["id"] < before):
-                        verdict = decode(json.loads(line))
-                        if name in (None, verdict.run.name):
-                            best, best_rank = verdict, rank
-        return best
-
-
-def _lines_with(key: bytes, path: Path) -> Iterator[bytes]:
-    """The lines that have `key` near their start, last first."""
-    with (
-        contextlib.suppress(OSError, ValueError),
-        path.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        end = len(data)
-        while (found := data.rfind(key, 0, end)) >= 0:
-            start = data.rfind(b"\n", 0, found) + 1
-            end = found
-            if found - start <= _HEAD_BYTES and data[start:found].startswith(_LINE_START):
-                stop = data.find(b"\n", found)
-                yield data[start : stop if stop >= 0 else None]
+        files = (path for path, _ in self._newest_first(since))
+        for entry in sorted({e for path in files for e in entries_with(key, path)}, reverse=True):
+            if before is None or entry.run_id < before:
+                with contextlib.suppress(OSError, ValueError):  # Pruned meanwhile, or torn.
+                    verdict = decode(json.loads(entry.line()))
+                    if verdict.run.id == entry.run_id and name in (None, verdict.run.name):
+                        return verdict
+        return None

@@ -8,29 +8,53 @@ from pydantic_core import PydanticSerializationError, to_json
 
 from culpable._model import Run, Verdict, evolve
 from culpable._model.record import brief
+from culpable._store.copies import Restorer, Shortener
+from culpable._values.marks import mark
 
-FORMAT = 1
+FORMAT = 2
 
 _encode = json.JSONEncoder(default=brief, separators=(",", ":"), check_circular=False).encode
 _OTHER_LINE_ENDS = "\x85\u2028\u2029"
 
 
-def encode(verdict: Verdict, revision: int) -> bytes:
-    """A verdict's line. The keys before `run` keep their order, so a search need not parse it."""
+def encode(verdict: Verdict, revision: int, longest_value: int | None = None) -> bytes:
+    """A verdict's line. The keys before `run` keep their order, so a search need not parse it.
+
+    A value of more bytes than `longest_value` is written as a placeholder.
+    """
     run = verdict.run
     head = {"culpable": FORMAT, "revision": revision, "id": run.id, "thread": run.thread}
     conclusions = brief(verdict)
     for shared in ("run", "checks", "signals"):
         conclusions.pop(shared, None)
     evidence = brief(evolve(run, checks=verdict.checks, signals=verdict.signals))
-    for many in ("steps", "edges", "checks"):
+    steps = list(map(brief, evidence.pop("steps", ())))
+    for fields in (evidence, *steps) if longest_value is not None else ():
+        _cut(fields, longest_value or 0)
+    shortener = Shortener()
+    shortener.shorten(evidence, ())
+    for index, step in enumerate(steps):
+        shortener.shorten(step, ("steps", index))
+    if steps:
+        evidence["steps"] = steps
+    for many in ("edges", "checks"):
         if many in evidence:
             evidence[many] = list(map(brief, evidence[many]))
-    start, end = _encode(head)[:-1].encode(), _encode(conclusions).encode()
-    return b"".join((start, b',"run":', _bulk(evidence), b',"verdict":', end, b"}\n"))
+    parts = [_encode(head)[:-1].encode(), b',"run":', _bulk(evidence)]
+    if shortener.copies:
+        parts += b',"copies":', _bulk(shortener.copies)
+    return b"".join((*parts, b',"verdict":', _encode(conclusions).encode(), b"}\n"))
 
 
-def _bulk(data: dict[str, Any]) -> bytes:
+def _cut(fields: dict[str, Any], longest: int) -> None:
+    for key, value in fields.items():
+        is_data = type(value) in (dict, list) or (key in ("input", "output") and type(value) is str)
+        if is_data and len(_bulk(value)) > longest:
+            cut = mark("cut", "too large to store")
+            fields[key] = {cut: None} if isinstance(value, dict) else cut
+
+
+def _bulk(data: object) -> bytes:
     try:
         text = to_json(data, inf_nan_mode="null")  # Several times faster than the standard one.
     except PydanticSerializationError:  # A lone surrogate in a name or a reason.
@@ -52,6 +76,8 @@ def decode(data: Mapping[str, Any]) -> Verdict:
         )
     if not isinstance(data.get("verdict"), dict) or not isinstance(data.get("run"), dict):
         raise ValueError("it needs a run and a verdict")
+    if "copies" in data:
+        Restorer(data["run"]).restore(data["copies"])
     return _checked(data["run"], data["verdict"])
 
 

@@ -1,0 +1,33 @@
+"""A store of version 2, as a release wrote it. The file never changes."""
+
+import shutil
+from pathlib import Path
+
+from culpable import Monitor, read
+
+FOLDER = Path(__file__).with_name("formats")
+PAGE = "Returns are free within 30 days. " * 7
+
+
+def test_a_store_of_version_2_opens_with_every_copy_in_place():
+    (run,) = read(FOLDER / "store-2.jsonl")
+    assert [step.input for step in run.steps] == [
+        {
+            "page": PAGE,
+            "history": [{"role": "user", "content": f"Turn {n}."} for n in range(turns)],
+            "notes": PAGE + "More. " * turns,
+            "seen": {f"k{n}": n for n in range(turns + 9)},
+        }
+        for turns in (4, 5, 6)
+    ]
+
+
+def test_a_folder_may_hold_both_versions(tmp_path):
+    for version in "12":
+        shutil.copy(
+            FOLDER / f"store-{version}.jsonl", tmp_path / f"runs-20260101T000000-{version}-a.jsonl"
+        )
+    runs = list(read(tmp_path))
+    assert len(runs) == 4
+    for run in runs:
+        assert Monitor(record=tmp_path).feedback(run.id, rating=True).run.steps == run.steps
