@@ -182,7 +182,7 @@ def test_a_missing_path_raises_before_anything_is_read(tmp_path):
 
 def test_a_record_past_the_size_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(records, "MAX_CHARACTERS", 300_000)
-    with pytest.raises(ValueError, match="line 1 is longer than the limit of 300,000 characters"):
+    with pytest.raises(ValueError, match="line 1: it is longer than the limit of 300,000"):
         read(tmp_path, {"messages": chat("x" * 1_000_000)})
 
 

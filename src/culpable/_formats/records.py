@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from culpable._formats.brackets import Brackets
 from culpable._formats.sources import Unreadable
 from culpable._model import Json
 from culpable._values.marks import mark
@@ -94,6 +95,7 @@ class _Text:
         self._dropped = False
         self._has_bad_bytes = False
         self._failure: Unreadable | None = None
+        self._most_skipped = MAX_CHARACTERS
 
     def line(self) -> int:
         self._line += self._text.count("\n", self._counted, self.at)
@@ -121,7 +123,7 @@ class _Text:
 
     def take(self, item: int) -> JsonRecord:
         """The record that starts here. Moves past it only if it is good."""
-        line, bad_byte = self.line(), ""
+        line, bad_byte, is_measured = self.line(), "", False
         while True:
             try:
                 value, end = _decode(self._text, self.at)
@@ -130,9 +132,16 @@ class _Text:
                     error.pos > len(self._text) - _LONGEST_TOKEN
                     and "\n" not in self._text[error.pos :]
                 )
-                if ran_out and self._read_on():
+                if ran_out and not is_measured and self._unread() > MAX_CHARACTERS // 32:
+                    is_measured = True
+                    if self._read_to_its_end():
+                        continue
+                    self._most_skipped = 8 * MAX_CHARACTERS
+                    fault = _too_long("it")
+                elif ran_out and self._read_on():
                     continue
-                fault = self._explained(error, ran_out)
+                else:
+                    fault = self._explained(error, ran_out)
             except RecursionError:
                 fault = TOO_DEEP
             except ValueError:
@@ -143,6 +152,22 @@ class _Text:
                     self.at = end
                     return JsonRecord(value, line, item)
             return JsonRecord(self._text[self.at : self.at + 80], line, item, fault, bool(bad_byte))
+
+    def _unread(self) -> int:
+        return len(self._text) - self.at
+
+    def _read_to_its_end(self) -> bool:
+        """Reads on without parsing, which takes gigabytes. `False` if it is over the limit."""
+        brackets, size = Brackets(), self._unread()
+        brackets.close_in(self._text[self.at :])
+        more = []
+        while size <= MAX_CHARACTERS and (chunk := self._next_chunk()) is not None:
+            more.append(chunk)
+            if brackets.close_in(chunk):
+                break
+            size += len(chunk)
+        self._add(more)
+        return size <= MAX_CHARACTERS
 
     def _bad_byte(self, end: int) -> str:
         if not (bad := _NO_UTF8.search(self._text, self.at, end)):
@@ -211,8 +236,8 @@ class _Text:
             near_end = max(self.at, len(self._text) - 80)
             skipped += near_end - self.at
             self.at = near_end
-            if skipped > MAX_CHARACTERS:
-                raise Unreadable(f"no JSON record starts in {MAX_CHARACTERS:,} characters")
+            if skipped > self._most_skipped:
+                raise Unreadable(f"no JSON record starts in {self._most_skipped:,} characters")
             if not self._read_on():
                 self.at = len(self._text)
                 return
@@ -220,32 +245,38 @@ class _Text:
 
     def _read_on(self) -> bool:
         """Reads more text, if there is any. Tripling it means a long record is parsed few times."""
-        unread = len(self._text) - self.at
+        unread = self._unread()
         if unread > MAX_CHARACTERS:
-            raise Unreadable(
-                f"the record on line {self.line()} is longer than the limit of "
-                f"{MAX_CHARACTERS:,} characters: export it as JSON Lines or as a list"
-            )
+            raise Unreadable(_too_long(f"the record on line {self.line()}"))
         more, wanted = [], min(2 * unread, MAX_CHARACTERS - unread)
+        while wanted >= 0 and (chunk := self._next_chunk()) is not None:
+            more.append(chunk)
+            wanted -= len(chunk)
+            if unread < 1 << 16:
+                break  # A pipe may have no more to give yet.
+        if more:
+            self._add(more)
+        return bool(more)
+
+    def _next_chunk(self) -> str | None:
         try:
-            while wanted >= 0 and not self._failure:
-                more.append(next(self._chunks))
-                wanted -= len(more[-1])
-                if unread < 1 << 16:
-                    break  # A pipe may have no more to give yet.
-        except StopIteration:
-            pass
+            return None if self._failure else next(self._chunks, None)
         except Unreadable as failure:
             self._failure = failure  # Raised once the text before it has been used.
-        if not more:
-            return False
+            return None
+
+    def _add(self, more: list[str]) -> None:
         self._has_bad_bytes |= not all(map(_is_unicode, more))
         self.line()
         start = max(self.at - 64, 0)
         self._dropped |= start > 0
         self._text = "".join([self._text[start:], *more])
         self.at = self._counted = self.at - start
-        return True
+
+
+def _too_long(what: str) -> str:
+    limit = f"the limit of {MAX_CHARACTERS:,} characters"
+    return f"{what} is longer than {limit}: export it as JSON Lines or as a list"
 
 
 def _is_unicode(text: str) -> bool:

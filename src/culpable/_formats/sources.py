@@ -208,10 +208,11 @@ def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
             raise Unreadable(f"it is {what}")
     # Four zero bytes are what a crash leaves, not UTF-32.
     encoding = json.detect_encoding(start) if any(start[:4]) else "utf-8"
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)
-    for chunk in chunks:
-        if text := decoder.decode(chunk):
+    try:
+        yield from filter(None, map(decoder.decode, chunks))
+        if text := decoder.decode(b"", True):
             yield text
-    if text := decoder.decode(b"", True):
-        yield text
+    except UnicodeDecodeError as error:
+        raise Unreadable(f"it is not valid {encoding} ({error.reason}): save it as UTF-8") from None
