@@ -38,6 +38,8 @@ class DiagnosisInput:
     sampled: bool = True
     """If not, the judge is asked only about a run in which something is known to be wrong."""
     redaction: Redaction | None = None
+    deadline: float | None = None
+    """The seconds that async checks may take."""
     whole: Run | None = None
     """The run with nothing cut or redacted, where that differs and is to be had."""
     replay: Callable[[Verdict], Plan[list[Check]]] | None = None
@@ -47,7 +49,9 @@ class DiagnosisInput:
 def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
     run, judge = given.run, given.judge
     questions = Questions(run)
-    coded = yield from code_evidence(questions, run, given.specs, given.outcome, given.whole)
+    coded = yield from code_evidence(
+        questions, run, given.specs, given.outcome, given.whole, given.deadline
+    )
     checks = merged(run.checks, _redacted(coded, given))
     if asked := judged_evidence(questions, run, given.specs, given.outcome):
         worth_it = given.sampled or _is_troubled(given, checks)

@@ -22,18 +22,25 @@ _CUT_SHORT = "it was stopped before it ended"
 
 
 def code_evidence(
-    questions: Questions, run: Run, specs: Specs, outcome: Outcome | None, whole: Run | None
+    questions: Questions,
+    run: Run,
+    specs: Specs,
+    outcome: Outcome | None,
+    whole: Run | None,
+    seconds: float | None,
 ) -> Plan[list[Check]]:
     """Code sees a live run `whole`, so that a placeholder neither fails nor passes anyone."""
     due = list(_code_checks(questions, run, specs, outcome))
     if not due:
         return _cut_short(run, specs)
     if whole is None:
-        return (yield from run_checks(due)) + _cut_short(run, specs)
-    checks = yield from run_checks(list(_code_checks(Questions(whole), whole, specs, outcome)))
+        return (yield from run_checks(due, seconds)) + _cut_short(run, specs)
+    live = list(_code_checks(Questions(whole), whole, specs, outcome))
+    checks = yield from run_checks(live, seconds)
     # What a check says may quote a secret, so the reason comes from a second look, without them.
-    failed = [at for at, check in enumerate(checks) if check.status != "pass"]
-    for at, again in zip(failed, (yield from run_checks([due[at] for at in failed])), strict=True):
+    failed = [at for at, check in enumerate(checks) if check.status in ("fail", "error")]
+    second = yield from run_checks([due[at] for at in failed], seconds)
+    for at, again in zip(failed, second, strict=True):
         same = again.status == checks[at].status
         checks[at] = again if same else evolve(checks[at], reason=_HIDDEN)
     return checks + _cut_short(run, specs)

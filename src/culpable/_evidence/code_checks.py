@@ -3,10 +3,11 @@
 import functools
 import inspect
 import marshal
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from culpable._async import Batch, GivenUp, Plan, awaited
+from culpable._async import Batch, GivenUp, Overdue, Plan, awaited
 from culpable._model import Check, Json, Run, Step, build
 from culpable._model.record import copy_of
 from culpable._text import error_text, shortened
@@ -91,16 +92,17 @@ def name_of_check(function: object) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def run_checks(checks: Sequence[CodeCheck]) -> Plan[list[Check]]:
-    """Sync checks run here and now. Async ones are awaited together."""
+def run_checks(checks: Sequence[CodeCheck], seconds: float | None = None) -> Plan[list[Check]]:
+    """Sync checks run here and now. Async ones are awaited together, for so many `seconds`."""
     results = [_called(check.function, check.subject) for check in checks]
     waiting = [
         at for at, each in enumerate(results) if each is not True and inspect.isawaitable(each)
     ]
     if waiting:
         calls = [functools.partial(awaited, results[at]) for at in waiting]
-        for at, result in zip(waiting, (yield Batch(calls, _CONCURRENCY)), strict=True):
-            if isinstance(result, GivenUp) and inspect.iscoroutine(results[at]):
+        batch = Batch(calls, _CONCURRENCY, None if seconds is None else time.monotonic() + seconds)
+        for at, result in zip(waiting, (yield batch), strict=True):
+            if isinstance(result, GivenUp | Overdue) and inspect.iscoroutine(results[at]):
                 _discard(results[at])
             results[at] = result
     return [_check_from(result, check) for check, result in zip(checks, results, strict=True)]
@@ -131,7 +133,7 @@ def _check_from(result: object, check: CodeCheck) -> Check:
         message = "" if result is False else error_text(result).partition(": ")[2]
         reason = message or (f"{name} returned False" if result is False else f"{name} failed")
         fields |= {"status": "fail", "category": name, "reason": shortened(reason, 2000)}
-    elif isinstance(result, GivenUp):
+    elif isinstance(result, GivenUp | Overdue):
         fields |= {"status": "skipped", "reason": str(result)}
     elif isinstance(result, BaseException):
         fields |= {

@@ -18,7 +18,7 @@ from culpable._model.record import copy_of
 from culpable._text import error_text, shortened
 
 _CONCURRENCY = 8
-_DEADLINE = 60.0
+DEADLINE = 60.0
 _MAX_CHARS = 60_000
 
 
@@ -44,7 +44,7 @@ class JudgeSession:
     ) -> None:
         self._judge = judge
         self._concurrency = concurrency or _option(judge, "concurrency", _CONCURRENCY)
-        self._seconds = deadline or _option(judge, "deadline", _DEADLINE)
+        self._seconds = deadline or _option(judge, "deadline", DEADLINE)
         self._limits = limits or JudgeLimits()
         self._deadline: float | None = None
         self._unprepared: NoAnswer | None = None

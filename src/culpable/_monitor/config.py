@@ -10,7 +10,7 @@ from culpable._diagnose.gather import Specs
 from culpable._diagnose.weights import Weights
 from culpable._judging.limits import JudgeLimits
 from culpable._judging.question import Judge
-from culpable._judging.session import JudgeSession
+from culpable._judging.session import DEADLINE, JudgeSession
 from culpable._model import Run, Signal
 from culpable._monitor.background import Background
 from culpable._monitor.paused import PausedRuns
@@ -50,7 +50,15 @@ class MonitorConfig:
         run = with_expected(run, specs, self.expected)
         judge = NO_JUDGE if self.judge is None else self._session(self.judge)
         return DiagnosisInput(
-            run, specs, self.weights, self.outcome, judge, signals, True, redaction
+            run,
+            specs,
+            self.weights,
+            self.outcome,
+            judge,
+            signals,
+            True,
+            redaction,
+            self.deadline or DEADLINE,
         )
 
     def _session(self, judge: Judge) -> JudgeSession:

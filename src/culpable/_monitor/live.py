@@ -1,10 +1,11 @@
 """One run, from its beginning to its verdict."""
 
 import contextlib
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from culpable._async import Work
+from culpable._async import Work, off_loop
 from culpable._logs import log_fault, log_verdict
 from culpable._model import Gap, Run, Verdict, evolve
 from culpable._model.errors import is_failure
@@ -19,6 +20,7 @@ from culpable._text import error_text
 VERDICT = "__culpable_verdict__"
 _NOTE = "culpable: "
 _OFF = Gap(name="monitor", reason="it is switched off")
+_FEW_STEPS = 20
 
 
 class LiveRun:
@@ -88,7 +90,7 @@ class LiveRun:
         """
         token = position.set(None)  # What a check calls is no step of an enclosing run.
         try:
-            work = self._work(output, error, paused)
+            work = self._work(self._frozen(output, error, paused), error)
             return attach(work if isinstance(work, Verdict) else work.finish(), error)
         finally:
             position.reset(token)
@@ -99,31 +101,54 @@ class LiveRun:
         outer = position.get()
         position.set(None)
         try:
-            work = self._work(output, error, paused)
+            run = self._frozen(output, error, paused)
+            if isinstance(run, Run) and self._may_be_slow(run, error):
+                work = await off_loop(functools.partial(self._work, run, error, off_loop=True))
+            else:
+                work = self._work(run, error)
         finally:
             position.set(outer)
         return attach(work if isinstance(work, Verdict) else await work.afinish(), error)
 
-    def _work(
-        self, output: object, error: BaseException | None, paused: bool
-    ) -> Verdict | Work[Verdict]:
-        config, recording = self._config, self.recording
-        if recording.off:
-            return Verdict(status="unchecked", run=recording.finish(None, None), gaps=(_OFF,))
-        whole = None
+    def _may_be_slow(self, run: Run, error: BaseException | None) -> bool:
+        """Whether concluding it is worth a thread. Code that is being closed cannot await one."""
+        config = self._config
+        if self.recording.replay or not (error is None or is_failure(error)):
+            return False
+        specs = vars(run)["_specs"]
+        runs_users_code = config.outcome or config.rules or any(spec.checks for spec in specs)
+        return bool(config.store or runs_users_code or error or len(specs) > _FEW_STEPS)
+
+    def _frozen(self, output: object, error: BaseException | None, paused: bool) -> Run | Verdict:
+        """The run, not yet redacted, or else the verdict on a run that has no record."""
+        if self.recording.off:
+            return Verdict(status="unchecked", run=self.recording.finish(None, None), gaps=(_OFF,))
         try:
-            run = recording.finish(output, error, paused)
+            return self.recording.finish(output, error, paused)
+        except Exception as fault:
+            return self._lost(fault)
+
+    def _lost(self, fault: Exception) -> Verdict:
+        """Nothing of the record is kept, since it may still hold secrets."""
+        reason = f"a fault in culpable lost this run's record: {type(fault).__name__}"
+        run, gap = Run(id=self.recording.id, name=self._name), Gap(name="recording", reason=reason)
+        log_verdict(verdict := Verdict(status="unchecked", run=run, gaps=(gap,)))
+        return verdict
+
+    def _work(
+        self, run: Run | Verdict, error: BaseException | None, off_loop: bool = False
+    ) -> Verdict | Work[Verdict]:
+        if isinstance(run, Verdict):
+            return run
+        config, recording, whole = self._config, self.recording, None
+        try:
             redaction = recording.redaction()
             if redaction or recording.is_lossy:
                 whole = recording.as_it_was(run)
             if redaction:
                 run = redaction(run)
-        except Exception as fault:  # Nothing of it is kept, since it may still hold secrets.
-            reason = f"a fault in culpable lost this run's record: {type(fault).__name__}"
-            gap = Gap(name="recording", reason=reason)
-            run = Run(id=recording.id, name=self._name)
-            log_verdict(verdict := Verdict(status="unchecked", run=run, gaps=(gap,)))
-            return verdict
+        except Exception as fault:
+            return self._lost(fault)
         if recording.replay:
             recording.replay.inner_runs.append(run)
             return Verdict(status="unchecked", run=run)
@@ -138,9 +163,9 @@ class LiveRun:
             config.paused.take(self._name, self._thread, search=False)  # A new turn supersedes it.
         given = config.diagnosis_input(run, vars(run)["_specs"], redaction)
         given.sampled, given.whole = config.is_sampled(), whole
-        work = Work(config.publisher.conclude(given, lambda: self._in_store, self._trace))
+        work = Work(config.publisher.conclude(given, lambda: self._in_store, self._trace), off_loop)
         if work.done:
-            return work.result
+            return work if off_loop else work.result
         if config.background is None:
             # Whoever cancelled the run, or pressed Ctrl-C, is not to be kept waiting.
             leaving = error is not None and not is_failure(error)

@@ -55,7 +55,7 @@ class Monitor:
         sample: The share of runs to judge. Those in which something failed always are.
         token_budget: The most tokens that the judge may use in an hour.
         concurrency: How many of a run's questions are asked at once.
-        deadline: The seconds that judging a run may take.
+        deadline: The seconds that judging a run may take, and so may its async checks.
         weights: The table behind `verdict.suspects`.
         otel: Put each verdict on the OpenTelemetry trace that was current when its run began.
         enabled: `False` records and checks nothing.
