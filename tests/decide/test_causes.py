@@ -54,3 +54,10 @@ def test_each_check_that_gave_no_answer_is_a_gap():
         ("polite", "it raised", 1, "b"),
         ("outcome", "no judge", None, None),
     ]
+
+
+def test_a_parents_bad_argument_comes_before_what_its_child_made_of_it():
+    steps = chain(call("parent", 1), call("child", 2, parent=0), call("later", 3, parent=0))
+    handoff = failed(0, "accepts", method="contract", consumer="child", consumer_step=1)
+    verdict = Monitor().diagnose(run_of(steps, checks=(failed(2), failed(1), handoff)))
+    assert [each.step for each in (verdict.cause, *verdict.secondary)] == [0, 1, 2]

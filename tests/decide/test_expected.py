@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+from tests.graph.runs import call, chain, run_of
 
 from culpable import Monitor, agent, verdict_of
 
@@ -121,3 +122,10 @@ def test_an_exception_between_the_steps_is_expected_by_the_monitor():
     assert verdict_on(pipeline).cause.agent == "write"
     verdict = verdict_on(pipeline, expected=[KeyError])
     assert (verdict.symptom, verdict.cause, excuses(verdict)) == (None, None, {"write": "expected"})
+
+
+def test_an_error_that_was_caught_is_expected_by_its_own_type_and_not_the_runs():
+    steps = chain(call("a", 1, error="OSError: boom"), call("b", 2, error="KeyError: 'x'"))
+    run = run_of(steps, error="KeyError: 'x'", error_from=1, ending="raised")
+    verdict = Monitor(expected=[KeyError]).diagnose(run)
+    assert verdict.cause.agent == "a"

@@ -205,3 +205,21 @@ def test_one_batch_may_recover_what_failed_in_another():
     first = ("item", 1, "a", True), ("item", 2, "b", False)
     second = ("other", 3, "c", False), ("other", 4, "d", False)
     assert fates(*rounds(*first, *second)) == ([], {1: 5})
+
+
+def test_a_retry_that_returns_is_past_the_exception_though_it_fails_a_check():
+    steps = call("a", "x", error=BOOM), call("a", "x")
+    assert fates(*steps, checks=[failed(1)]) == ([1], {0: 1})
+
+
+def test_a_round_of_a_loop_recovers_nothing():
+    search = call("search", "x", "No results found.")
+    run = run_of(chain(search, search, search, search), checks=(failed(0),))
+    verdict = Monitor().diagnose(run)
+    assert verdict.bystanders == ()
+    assert {each.step for each in verdict.checks if each.status == "fail"} == {0}
+
+
+def test_a_node_that_appended_and_gave_no_mapping_is_still_weighed():
+    first = call("a", "x", "text", writes=("log",), appends=("log",))
+    assert fates(first, first, checks=[failed(0)], output_keys=("log",)) == ([], {0: 1})

@@ -3,7 +3,8 @@
 import pytest
 from tests.graph.runs import call, run_of
 
-from culpable import Monitor, Repair, agent
+from culpable import Check, Monitor, Repair, agent
+from culpable._decide import decide
 from culpable.testing import ScriptedJudge
 
 FAILS = {"checks": [lambda step: False]}
@@ -149,3 +150,24 @@ def test_removing_the_step_that_wrote_the_result_does_prove_something():
     shorten = agent(name="shorten")(lambda text: text[:8])
     verdict = replayed(lambda ticket: shorten("You have 30 days."), Repair.remove("shorten"))
     assert (accused(verdict), verdict.cause.category) == ([("shorten", "replayed")], "harmful_step")
+
+
+def repair(step, status, source, category="output"):
+    fields = {"method": "repair", "source": source, "category": category}
+    return Check(name="repair", step=step, status=status, **fields)
+
+
+@pytest.mark.parametrize(
+    ("checks", "blamed"),
+    [
+        ([repair(0, "fail", "replay")], 0),
+        ([repair(1, "fail", "replay")], None),
+        ([repair(1, "fail", "replay", "evidence")], 1),
+        ([repair(0, "fail", "model")], 0),
+        ([repair(0, "pass", "model")], None),
+        ([repair(0, "fail", "model"), repair(0, "pass", "replay")], None),
+    ],
+)
+def test_a_repair_counts_unless_it_wrote_the_result_or_a_replay_refutes_it(checks, blamed):
+    cause = decide(run_of([call("a", 1, 2), call("b", 2, 3)]), checks).cause
+    assert (cause and cause.step) == blamed

@@ -103,3 +103,8 @@ def test_a_look_up_that_failed_is_recovered_by_making_what_it_sought():
     (bystander,) = verdict.bystanders
     assert (verdict.cause, bystander.agent, bystander.excuse) == (None, "read_file", "recovered")
     assert "create_file (step 1)" in bystander.note
+
+
+def test_a_tool_that_said_no_on_purpose_warns_and_is_never_the_cause():
+    verdict = diagnosed(sign(0, category="tool_refusal"), sign(1))
+    assert (verdict.cause.step, steps_of(verdict.warnings)) == (1, [0])

@@ -276,3 +276,14 @@ def test_a_key_that_is_missing_from_the_state_is_assumed_from_the_node_that_wrot
 def test_a_node_that_wrote_nothing_is_likelier_to_have_left_the_key_out(fields, after, expected):
     steps = node("a", TEXT), node("quiet", {}, **fields), node("z", TIERED, after=after)
     assert producer(*steps, USE_STATE) == expected
+
+
+def test_a_value_is_followed_through_a_step_that_only_parsed_it():
+    text = json.dumps(BAD)
+    assert producer(call("a", 1, text), call("parse", text, BAD), USE) == "a"
+    assert producer(call("a", 1, text), call("parse", text, BAD | {"more": 1}), USE) == "a"
+
+
+def test_a_node_that_only_chose_the_route_is_not_taken_for_the_writer():
+    chooser = call("chooser", {}, None, goto=("use",), writes=())
+    assert producer(OTHER_NODE, chooser, call("use", {"stats": 1})) == "other?"
