@@ -12,7 +12,7 @@ _SHOWN = 3
 
 def breaches_in(schema: Any, arguments: Json) -> list[Any]:
     try:
-        return Contract(schema).examine(arguments, False).breaches
+        return Contract(schema).examine(arguments, arguments).breaches
     except Exception:  # A schema that only an older pydantic reads, or a validator that raises.
         return []
 

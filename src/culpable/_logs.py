@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from culpable._model import Check, Verdict
-from culpable._model.verdict import within
+from culpable._model.verdict import label_in, within
 from culpable._text import one_line, shortened
 
 _logger = logging.getLogger("culpable")
@@ -24,6 +24,7 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
         fields |= {
             "cause_kind": cause.kind,
             "cause_agent": cause.agent,
+            **({"cause_owner": cause.owner} if cause.owner else {}),
             "cause_consumer": cause.consumer,
             "cause_step": cause.step,
             "cause_within": within(run, cause.step),
@@ -33,8 +34,9 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
         }
     else:
         suspects = ", ".join(
-            "/".join(filter(None, (within(run, each.step), f"{each.agent} {each.share:.0%}")))
-            for each in verdict.suspects[:3]
+            "/".join(filter(None, (within(run, s.step), label_in(run, s.step, s.agent))))
+            + f" {s.share:.0%}"
+            for s in verdict.suspects[:3]
         )
         fields |= {"reason": verdict.symptom, "suspects": suspects or None}
     return fields | {

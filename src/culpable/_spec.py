@@ -2,13 +2,17 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from culpable._bytecode import is_own_module
 from culpable._contracts import Contract
 from culpable._model import Run, Step
+from culpable._model.run import label_of, names_for
+from culpable._snapshot.attributes import class_around, owner_of
 
 StepCheck: TypeAlias = Callable[[Step], object]
 Outcome: TypeAlias = Callable[[Run], object] | str
@@ -76,21 +80,24 @@ class Overlay:
 
     def __init__(self, agents: Mapping[str, Spec]) -> None:
         self.agents = agents
-        self._made: dict[tuple[Spec, bool], Spec] = {}
+        self._made: dict[tuple[Spec, bool, str | None], Spec] = {}
 
-    def over(self, spec: Spec, may_be_agent: bool) -> Spec:
+    def over(self, spec: Spec, may_be_agent: bool, owner: str | None = None) -> Spec:
         """`may_be_agent` is false for a tool, a model call, a router and plumbing."""
-        if (made := self._made.get((spec, may_be_agent))) is None:
+        if (made := self._made.get((spec, may_be_agent, owner))) is None:
             made = spec
-            if given := named(self.agents, spec.name, *spec.aliases):
+            names = names_for(spec.name, spec.aliases, owner)
+            if given := named(self.agents, *names):
                 made = laid_over(spec, given)
-                if made.name != spec.name:
+                if made.name in names and made.name not in (spec.name, *spec.aliases):
+                    made = replace(made, name=spec.name)  # It was only picked out by its owner.
+                elif made.name != spec.name:
                     made = replace(made, aliases=(*made.aliases, spec.name))
             if may_be_agent and made.role != "tool" and WILDCARD in self.agents:
                 made = with_wildcard(made, self.agents[WILDCARD])
             if len(self._made) > _MOST_CACHED:
                 self._made.clear()
-            self._made[spec, may_be_agent] = made
+            self._made[spec, may_be_agent, owner] = made
         return made
 
 
@@ -138,8 +145,7 @@ def specs_of(value: object) -> dict[str, Spec]:
     if find := getattr(type(value), "__culpable_specs__", None):
         value = find(value)
     elif isinstance(value, ModuleType):
-        found = (spec_of(each) for each in vars(value).values())
-        value = [spec for spec in found if spec and spec.name]
+        value = [each for each in _members(value) if (spec := spec_of(each)) and spec.name]
     elif spec_of(value):
         value = [value]
     if isinstance(value, str) or not isinstance(value, Iterable):
@@ -147,10 +153,35 @@ def specs_of(value: object) -> dict[str, Spec]:
             "agents must be a mapping of names to agent(...), a list of decorated functions "
             f"or a watched graph, not {type(value).__name__}"
         )
-    pairs = value.items() if isinstance(value, Mapping) else (("", each) for each in value)
-    specs = dict(_named(name, each) for name, each in pairs)
+    if not isinstance(value, Mapping):
+        return _listed(value)
+    specs = dict(_named(name, each) for name, each in value.items())
+    names = Counter(spec.name for spec in set(specs.values()))
     old = {alias: spec for spec in specs.values() for alias in (spec.name, *spec.aliases)}
-    return old | specs
+    return {name: spec for name, spec in old.items() if names[name] < 2} | specs
+
+
+def _members(module: ModuleType) -> Iterator[object]:
+    """What a module holds, and the methods of the classes among that."""
+    for each in list(vars(module).values()):
+        yield each
+        if issubclass(type(each), type) and is_own_module(each.__module__):
+            for member in {
+                n: m for base in each.__mro__[::-1] for n, m in vars(base).items()
+            }.values():
+                is_wrapped = type(member) in (staticmethod, classmethod)
+                yield member.__func__ if is_wrapped else member
+
+
+def _listed(functions: Iterable[object]) -> dict[str, Spec]:
+    """A method is under its label, and under its bare name too unless another shares that."""
+    specs = {}
+    for each in functions:
+        name, spec = _named("", each)
+        instance = None if each is spec else getattr(each, "__self__", None)
+        owner = class_around(each) if instance is None else owner_of(instance)
+        specs[label_of(name, owner)] = spec
+    return specs_of(specs)
 
 
 def _named(name: str, value: object) -> tuple[str, Spec]:

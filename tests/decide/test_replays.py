@@ -76,8 +76,13 @@ def test_a_futile_repair_alone_clears_nobody():
 
 
 def test_a_confirmed_step_does_not_displace_an_earlier_one_that_was_not_tested():
-    verdict = replayed(support(count=FAILS), MENDS)
+    verdict = replayed(support(count=FAILS | {"role": "router"}), MENDS)
     assert accused(verdict) == [("count", "observed"), ("retrieve", "replayed")]
+
+
+def test_a_confirmed_step_comes_before_an_earlier_one_with_no_path_to_the_result():
+    verdict = replayed(support(count=FAILS), MENDS)
+    assert accused(verdict) == [("retrieve", "replayed"), ("count", "observed")]
 
 
 def test_a_bystander_whose_repair_is_futile_keeps_its_first_excuse():

@@ -28,9 +28,9 @@ def test_edges_follow_the_data_and_not_the_order():
     ]
 
 
-def test_a_value_that_vanishes_into_text_leaves_an_assumed_edge():
+def test_a_value_that_code_turns_into_another_leaves_an_assumed_edge():
     first, second = named("first", lambda: "value"), named("second", lambda text: None)
-    run = Monitor().run(lambda: second(f"use {first()}")).run
+    run = Monitor().run(lambda: second(first()[::-1])).run
     assert edges(run) == {("first", "second", False)}
 
 

@@ -64,9 +64,11 @@ _EXAMPLES = [
 
 _HEADINGS = {
     "input": "Input",
+    "state": "State that the agent was also given",
     "calls": "Tool calls that the agent made",
     "reference": "Reference (the truth)",
     "output": "Output",
+    "changed": "Output that it wrote into shared state",
     "handoffs": "Agents that it really handed off to",
     "received": "All that the next agent received",
 }

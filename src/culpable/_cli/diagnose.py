@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from culpable._cli import inputs, scheduler
 from culpable._model import Run, Signal, Verdict
+from culpable._model.run import names_of_step
 from culpable._model.verdict import run_in, summarize
 from culpable._monitor.monitor import Monitor
 from culpable._store.folder import Store
@@ -45,7 +46,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
         recorded = verdict.run
         if store:
             store.write(verdict, revised=True)
-        seen.update(recorded.agents, *((s.agent, *s.aliases) for s in recorded.steps))
+        seen.update(recorded.agents, *map(names_of_step, recorded.steps))
         if args.json:
             print(json.dumps(verdict.to_dict()), flush=True)
         else:
@@ -73,7 +74,7 @@ def _described(verdict: Verdict, file: str | None) -> str:
 
 def _contents(run: Run) -> str:
     """A line that counts a run's steps, calls and tokens, so that a bad export shows at once."""
-    agents = list(dict.fromkeys(step.agent for step in run.steps if step.kind == "agent"))
+    agents = list(dict.fromkeys(step.label for step in run.steps if step.kind == "agent"))
     named = ", ".join(shortened(name, 40) for name in agents[:5]) + ", ..." * (len(agents) > 5)
     kinds = Counter(step.kind for step in run.steps)
     counts = {

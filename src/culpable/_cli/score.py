@@ -11,6 +11,7 @@ from culpable._cli import gates, inputs, scheduler
 from culpable._formats.records import records_in
 from culpable._formats.sources import Source, Unreadable, is_pipe
 from culpable._model.errors import InputError
+from culpable._model.run import names_in_label
 from culpable._model.scores import Drift
 from culpable._present.terminal.console import Terminal
 from culpable._present.terminal.scorecard import scorecard_view
@@ -54,10 +55,14 @@ def add_baseline(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _names_in(card: Scorecard) -> set[str]:
+    return {name for node in card.nodes for name in names_in_label(node.agent)}
+
+
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     baseline = baseline_of(args, reader)
     card = _scorecard(args, reader)
-    inputs.warn_of_unused(inputs.agents(args) or {}, {node.agent for node in card.nodes})
+    inputs.warn_of_unused(inputs.agents(args) or {}, _names_in(card))
     drift = card.drift(baseline) if baseline else ()
     least = {name: rate for name in _GATES if (rate := getattr(args, f"min_{name}")) is not None}
     missed = gates.missed(card, least, args.max_unchecked)

@@ -13,6 +13,7 @@ from culpable._cli import inputs
 from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
+from culpable._model.run import names_of_step
 from culpable._model.verdict import Status, run_in
 from culpable._present.mermaid import mermaid
 from culpable._present.terminal.console import Terminal
@@ -92,7 +93,7 @@ class _RunFilter:
 
     def _suits(self, run: Run) -> bool:
         args = self._args
-        agents = {name for step in run.steps for name in (step.agent, *step.aliases)}
+        agents = {name for step in run.steps for name in names_of_step(step)}
         self._agents |= agents
         self._tags.update(run.tags if args.tag else ())
         if args.since is not None or args.until is not None:
@@ -125,7 +126,7 @@ def _names_of_cause(verdict: Verdict) -> tuple[str, ...]:
         return ("input",)
     index, steps = verdict.cause.step, verdict.run.steps
     step, worker = steps[index], steps[Workers(verdict.run).plumbing.get(index, index)]
-    return step.agent, *step.aliases, worker.agent, *worker.aliases
+    return *names_of_step(step), *names_of_step(worker)
 
 
 def _single_run(

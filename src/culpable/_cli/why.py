@@ -33,7 +33,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
 
 
 def _described(found: Provenance, run: Run) -> str:
-    way = [f"{run.steps[index].agent} ({index})" for index in found.carriers]
+    way = [f"{run.steps[index].label} ({index})" for index in found.carriers]
     way = way if len(way) < 9 else [*way[:6], "...", way[-1]]
     lines = [f"{run.name} (run {run.id})", f"  {found}"]
     lines += [f"  passed on by {', '.join(way)}"] * bool(way)

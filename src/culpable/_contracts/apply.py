@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from culpable._contracts.breach import Breach
+from culpable._contracts.breach import SAVED, Breach
 from culpable._contracts.contract import Contract
 from culpable._graph.origin import ASSUMED, Origin, Traced, origin_of
 from culpable._model import Check, Json, Step, build
 from culpable._model.errors import summary_of
 from culpable._text import either, error_text
 
-_SAVED = object()
 _UNSEEN = {
     "cut": "was cut from the record",
     "redacted": "was redacted",
@@ -18,7 +18,16 @@ _UNSEEN = {
     "iterator": "is an iterator, which is never consumed",
     "bytes": "is binary",
     "object": "has no JSON form",
+    "converted": "fits only as the output of a validator, which a saved run cannot show it to be",
 }
+
+
+class Live(NamedTuple):
+    """A value at its handoff."""
+
+    data: Json
+    """Its snapshot, with nothing cut or redacted."""
+    value: object
 
 
 def check_accepts(
@@ -26,12 +35,12 @@ def check_accepts(
     step: Step,
     steps: Sequence[Step],
     run_input: Json,
-    whole: Json = _SAVED,
+    whole: Live | None = None,
     traced: Traced | None = None,
 ) -> list[Check]:
     """One passed or unanswered check, or one failed check for each producer at fault.
 
-    `whole` is the input with nothing cut or redacted, which only a live run has.
+    Only a live run has the input `whole`.
     """
     fields = {"name": "accepts", "consumer": step.agent, "consumer_step": step.index}
     breaches = _examined(contract, step.input, whole, fields | {"step": step.index})
@@ -53,23 +62,23 @@ def check_accepts(
     ]
 
 
-def check_returns(contract: Contract, step: Step, whole: Json = _SAVED) -> Check:
+def check_returns(contract: Contract, step: Step, whole: Live | None = None) -> Check:
     fields = {"name": "returns", "step": step.index}
     breaches = _examined(contract, step.output, whole, fields)
     return breaches if isinstance(breaches, Check) else _failed(breaches, step.output, fields, "")
 
 
 def _examined(
-    contract: Contract, shown: Json, whole: Json, fields: dict[str, Json]
+    contract: Contract, shown: Json, whole: Live | None, fields: dict[str, Json]
 ) -> Check | list[Breach]:
     try:
-        breaches, unseen = contract.examine(shown if whole is _SAVED else whole, whole is _SAVED)
+        breaches, unseen = contract.examine(*(whole or (shown, SAVED)))
     except Exception as error:
         return _check(fields, "error", f"the contract itself raised {error_text(error)}")
     if breaches:
         return breaches
     if unseen:
-        why = either(_UNSEEN[kind] for kind in sorted(unseen))
+        why = either(_UNSEEN.get(kind, kind) for kind in sorted(unseen))
         return _check(fields, "skipped", f"part of the value {why}")
     return _check(fields, "pass", "")
 

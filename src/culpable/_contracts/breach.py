@@ -7,6 +7,9 @@ from culpable._text import shortened
 from culpable._values.marks import REDACTED
 from culpable._values.paths import Location, path_of, value_at
 
+SAVED = object()
+"""Stands for the live value where there is only its snapshot."""
+
 
 class Breach(NamedTuple):
     location: Location
@@ -16,6 +19,8 @@ class Breach(NamedTuple):
     """`expected` holds the message of a user's validator, which may quote the value."""
     wants_instance: bool = False
     """It asks for an object of a class, which no JSON data is."""
+    unseen: str = ""
+    """If set, this is no breach, but the reason why a part of the value was not checked."""
 
     def problem(self, shown: Json) -> Problem:
         """This breach, quoting `shown`: the snapshot that is fit for a log."""

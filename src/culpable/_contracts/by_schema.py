@@ -1,17 +1,23 @@
 """Contracts written as JSON Schema."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from fractions import Fraction
 from typing import Any
 
 import jsonschema
 import referencing
 
 from culpable._contracts.breach import Breach
+from culpable._contracts.formats import FORMATS
 from culpable._model import Json
 from culpable._text import either, quoted
 
+# An error would change what `anyOf` and `not` decide, so these are noted on the side.
+_unchecked: ContextVar[set[str]] = ContextVar("culpable_unchecked_formats")
 
-def validator_of(schema: Mapping[str, Any]) -> Callable[[Json], Iterator[Breach]]:
+
+def validator_of(schema: Mapping[str, Any]) -> Callable[[Json, object], Iterator[Breach]]:
     schema = dict(schema)
     dialect = jsonschema.validators.validator_for(schema)
     try:
@@ -20,16 +26,40 @@ def validator_of(schema: Mapping[str, Any]) -> Callable[[Json], Iterator[Breach]
         raise TypeError(f"The contract is no JSON Schema: {str(error).splitlines()[0]}") from error
     if schema and not schema.keys() & {*dialect.VALIDATORS, "$schema", "title", "description"}:
         raise TypeError(f"The contract is no JSON Schema: none of {list(schema)} is a keyword")
+    schema.pop("$schema", None)  # A `$ref` to the root would go back to the stock keywords.
+    keywords = {"multipleOf": _multiple_of, "format": _format}
+    extended = jsonschema.validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
     # An empty registry, so that a `$ref` is never fetched from the network.
-    validator = dialect(
-        schema, registry=referencing.Registry(), format_checker=dialect.FORMAT_CHECKER
-    )
+    validator = extended(schema, registry=referencing.Registry())
 
-    def validate(value: Json) -> Iterator[Breach]:
-        for error in validator.iter_errors(value):
+    def validate(value: Json, _live: object) -> Iterator[Breach]:
+        token = _unchecked.set(unchecked := set())
+        try:
+            errors = list(validator.iter_errors(value))
+        finally:
+            _unchecked.reset(token)
+        for error in errors:
             yield from _breaches(error)
+        for name in unchecked:
+            yield Breach((), "", unseen=f"has the format {name!r}, which culpable cannot check")
 
     return validate
+
+
+def _multiple_of(validator: Any, divisor: float, value: Json, _schema: Json) -> Iterator[Exception]:
+    """The numbers of JSON are decimal, so 19.99 is a multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(repr(value)) % Fraction(str(divisor)):
+        yield jsonschema.ValidationError(f"no multiple of {divisor}")
+
+
+def _format(validator: Any, name: str, value: Json, _schema: Json) -> Iterator[Exception]:
+    if not isinstance(value, str):
+        return
+    stock = jsonschema.Draft202012Validator.FORMAT_CHECKER
+    if name not in FORMATS and name not in stock.checkers:
+        _unchecked.get().add(name)
+    elif not (FORMATS[name](value) if name in FORMATS else stock.conforms(value, name)):
+        yield jsonschema.ValidationError(f"no {name}")
 
 
 def _breaches(error: Any) -> Iterator[Breach]:

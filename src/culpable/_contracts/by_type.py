@@ -1,31 +1,41 @@
 """Contracts written as types, validated by pydantic."""
 
-import re
+import functools
 import sys
 import typing
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pydantic
 import typing_extensions
-from pydantic_core import ErrorDetails, to_json
+from pydantic_core import SchemaValidator
 
-from culpable._contracts.breach import Breach
+from culpable._contracts.breach import SAVED, Breach
+from culpable._contracts.built import BuiltSchema, nodes_in, runs_users_code
+from culpable._contracts.instances import (
+    instances_in,
+    instances_within,
+    is_default,
+    passing_instances,
+    with_instances,
+)
+from culpable._contracts.pydantic_errors import (
+    JsonValidator,
+    breach_of,
+    coercions,
+    errors_in,
+    in_data,
+)
 from culpable._model import Json
 from culpable._snapshot import unredacted
-from culpable._text import error_text, shortened
-from culpable._values.paths import Location, holds, value_at
-
-_COERCIONS = ("int_type", "float_type", "bool_type")
-_SCALARS = {int: ("integer", int), float: ("number", float, int), bool: ("boolean", bool)}
-_NUMBERS = {b"nan": b"NaN", b"inf": b"Infinity", b"-inf": b"-Infinity"}
-_NUMBER = re.compile(rb'(?<!\\)"<culpable:number (nan|-?inf)>"(?!:)')
-_OBJECT = re.compile(rb'(?<!\\)"<culpable:object [^"]*>"(?!:)')
-_PYTHON_ONLY = ("is_instance_of", "needs_python_object", "callable_type", "is_subclass_of")
-_MISSING = ("missing", "missing_argument", "missing_keyword_only_argument")
+from culpable._text import error_text
+from culpable._values.marks import marks_in
+from culpable._values.paths import Location, value_at
 
 
 class TypeValidator:
+    """Validates data as a model's input, and holds an instance to what its model can build."""
+
     def __init__(self, declared: Any) -> None:
         try:
             self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(_portable(declared, {}))
@@ -34,101 +44,130 @@ class TypeValidator:
                 f"{declared!r} is no contract: give a type that pydantic can validate, "
                 f"or a JSON Schema ({error_text(error).splitlines()[0]})"
             ) from error
+        self._declared = declared
+        self._as_input = JsonValidator(self._adapter)
 
     def schema(self) -> dict[str, Any]:
         return self._adapter.json_schema(by_alias=False)
 
-    def __call__(self, value: Json) -> Iterator[Breach]:
-        text = to_json(value)
-        has_marks = b'"<culpable:' in text
-        if has_marks:
-            text = _NUMBER.sub(lambda found: _NUMBERS[found[1]], text)
-        errors = self._errors(text, strict=True)
-        if not errors and has_marks:  # An object's placeholder is text, which the object was not.
-            errors = self._errors(text := _OBJECT.sub(b"[]", text), strict=True)
-        if not errors:
+    def __call__(self, value: Json, live: object) -> Iterable[Breach]:
+        """`live` is what `value` is a snapshot of, or `SAVED`."""
+        if live is SAVED:
+            return self._of_saved(value) if self._models else self._as_input(value)
+        if not self._runs_users_code and not any(self._as_input(value)):
+            return ()
+        if instances := dict(instances_in(live, value, self._models)):
+            return self._with_instances(value, instances)
+        return self._as_input(value)
+
+    @functools.cached_property
+    def _nodes(self) -> list[dict[str, Any]]:
+        self._adapter.rebuild(raise_errors=True)  # It may refer to what was defined after it.
+        return list(nodes_in(self._adapter.core_schema))
+
+    @functools.cached_property
+    def _models(self) -> tuple[type, ...]:
+        found = (each["cls"] for each in self._nodes if each.get("type") in ("model", "dataclass"))
+        return tuple({each: None for each in found if hasattr(each, "__pydantic_validator__")})
+
+    @functools.cached_property
+    def _runs_users_code(self) -> bool:
+        return any(map(runs_users_code, self._nodes))
+
+    @functools.cached_property
+    def _built(self) -> BuiltSchema:
+        return BuiltSchema(self._adapter.core_schema, saved=False)
+
+    @functools.cached_property
+    def _built_and_saved(self) -> BuiltSchema:
+        return BuiltSchema(self._adapter.core_schema, saved=True)
+
+    @functools.cached_property
+    def _around_instances(self) -> SchemaValidator:
+        return passing_instances(self._adapter.core_schema)
+
+    def _with_instances(self, value: Json, instances: dict[Location, Any]) -> list[Breach]:
+        around: list[Breach] = []
+        if () not in instances or not any(self._declared is c for c in type(instances[()]).__mro__):
+            given = with_instances(value, instances)
+            try:
+                read = self._around_instances.validate_python(given, strict=False, by_name=True)
+            except pydantic.ValidationError as error:
+                errors = [each for each in errors_in(error) if not _is_a_mark(each["input"])]
+                classes = (each["loc"] for each in errors if each["type"] in _WRONG_CLASS)
+                refused = instances.keys() & {in_data(loc, value, False) for loc in classes}
+                if refused:  # One of another class is held as data.
+                    rest = {at: each for at, each in instances.items() if at not in refused}
+                    return self._with_instances(value, rest) if rest else [*self._as_input(value)]
+                around = [breach_of(each, value) for each in errors]
+            else:
+                # Lax mode took the JSON forms of dates and enums, and also "5" for 5.
+                coerced = () if self._built.converts else coercions(value, unredacted(read), ())
+                around = [each for each in coerced if not _is_in_any(each.location, instances)]
+        inner = (_of_instance(each, value_at(value, at), at) for at, each in instances.items())
+        return [*around, *(breach for found in inner for breach in found)]
+
+    def _of_saved(self, value: Json) -> Iterator[Breach]:
+        """A snapshot may be of data or of an instance, so a breach must be one either way."""
+        crash = None
+        try:
+            as_input = list(self._as_input(value))
+        except Exception as error:
+            as_input, crash = [], error
+        if not as_input and crash is None:
             return
-        # Behind a "before" validator, strict mode forgets that it is reading JSON, and refuses
-        # dates, enums and tuples in their JSON form. Lax mode tells those from real breaches.
-        lax = {error["loc"]: error for error in self._errors(text, strict=False)}
-        for error in errors:
-            if error["type"] in _COERCIONS or not isinstance(error["input"], str | list | dict):
-                yield self._breach(error, value)
-            elif error["loc"] in lax:
-                yield self._breach(lax[error["loc"]], value)
-            elif any(loc[: len(error["loc"])] == error["loc"] for loc in lax):
-                yield self._breach(error, value)
-            elif not lax:
-                location = _in_data(error["loc"], value, missing=False)
-                read = self._read(text)
-                yield from _coercions(value_at(value, location), value_at(read, location), location)
-
-    def _read(self, text: bytes) -> Json:
-        try:
-            return unredacted(self._adapter.validate_json(text, by_alias=True, by_name=True))
-        except pydantic.ValidationError:
-            return None
-
-    def _errors(self, text: bytes, strict: bool) -> list[ErrorDetails]:
-        try:
-            self._adapter.validate_json(text, strict=strict, by_alias=True, by_name=True)
-        except pydantic.ValidationError as error:
-            return [each for each in error.errors(include_url=False) if not _names_a_member(each)]
-        return []
-
-    def _breach(self, error: ErrorDetails, value: Json) -> Breach:
-        missing = error["type"] in _MISSING
-        location = _in_data(error["loc"], value, missing)
-        if error["type"] in ("union_tag_invalid", "union_tag_not_found"):
-            context = error["ctx"]
-            tag = str(context["discriminator"]).partition(" | ")[0].strip("'")
-            expected = context.get("expected_tags", "a value")
-            return Breach((*location, tag), expected, error["type"] == "union_tag_not_found")
-        return _breach_at(location, error)
+        built = self._built_and_saved
+        as_built = list(JsonValidator(built.validator)(value))
+        # An instance has all of its fields, so what lacks one was data.
+        data = {each.location[:-1] for each in as_built if each.missing}
+        if crash and (data or not built.converts):
+            raise crash
+        places = {each.location for each in as_built}
+        sure = [b for b in as_input if b.location in places or _holder_of(b.location) in data]
+        if sure or (crash and as_built):
+            yield from sure or as_built
+        elif built.converts:
+            yield Breach((), "", unseen="converted")
 
 
-def _names_a_member(error: ErrorDetails) -> bool:
-    """Pydantic does not take an enum's JSON form for `Literal[Colour.RED]`."""
-    expected = error.get("ctx", {}).get("expected", "")
-    return error["type"] == "literal_error" and f": {error['input']!r}>" in expected
+def _holder_of(location: Location) -> Location:
+    """Where the object stands whose field lies at, or around, `location`."""
+    keys = [at for at, key in enumerate(location) if isinstance(key, str)]
+    return location[: keys[-1] if keys else 0]
 
 
-def _coercions(given: Json, read: Json, location: Location) -> Iterator[Breach]:
-    """Where lax mode made a number or a flag of something else."""
-    if isinstance(given, dict) and isinstance(read, dict):
-        for key in filter(read.__contains__, given):
-            yield from _coercions(given[key], read[key], (*location, key))
-    elif isinstance(given, list) and isinstance(read, list):
-        for at, (one, other) in enumerate(zip(given, read, strict=False)):
-            yield from _coercions(one, other, (*location, at))
-    elif type(read) in _SCALARS and type(given) not in _SCALARS[type(read)][1:]:
-        yield Breach(location, f"a valid {_SCALARS[type(read)][0]}")
+_WRONG_CLASS = ("model_type", "dataclass_type", "model_attributes_type", "dict_type")
 
 
-def _in_data(loc: Location, value: Json, missing: bool) -> Location:
-    """`loc` without the names of union members, which pydantic mixes in with the keys."""
-    kept: list[str | int] = []
-    for at in loc[:-1] if missing else loc:
-        if holds(value, (at,)):
-            kept.append(at)
-            value = value[at]
-    return (*kept, *loc[-1:]) if missing else tuple(kept)
+@functools.lru_cache(maxsize=512)
+def _validator_of(model: type) -> TypeValidator:
+    return TypeValidator(model)
 
 
-def _breach_at(location: Location, error: ErrorDetails) -> Breach:
-    kind, message = error["type"], shortened(error["msg"], 400)
-    if kind in _MISSING:
-        return Breach(location, "a value", missing=True)
-    if kind in _PYTHON_ONLY:
-        wanted = error.get("ctx", {}).get("class", "a class")
-        return Breach(location, f"an instance of {wanted}", wants_instance=True)
-    if kind == "extra_forbidden":
-        return Breach(location, "no such field")
-    _, should, rest = message.partition(" should ")
-    if kind in ("value_error", "assertion_error") or not should:
-        expected = f"a value that passes its validator ({message.partition(', ')[2] or message})"
-        return Breach(location, expected, quotes_validator=True)
-    return Breach(location, rest.removeprefix("be ") if rest.startswith("be ") else f"it to {rest}")
+def _as_built(instance: object, value: Json) -> list[Breach]:
+    return list(JsonValidator(_validator_of(type(instance))._built.validator)(value))
+
+
+def _of_instance(instance: Any, value: Json, at: Location) -> Iterator[Breach]:
+    """Its own class says what it may hold, which a subclass may have widened."""
+    breaches = [
+        each for each in _as_built(instance, value) if not is_default(instance, value, each)
+    ]
+    models = _validator_of(type(instance))._models
+    for place, inner in instances_within(instance, value, models) if breaches else ():
+        part = value_at(value, place)
+        others = [each for each in breaches if not _is_in_any(each.location, [place])]
+        if len(others) < len(breaches) and (type(inner) not in models or _as_built(inner, part)):
+            breaches = [*others, *_of_instance(inner, part, place)]
+    return (each._replace(location=(*at, *each.location)) for each in breaches)
+
+
+def _is_in_any(location: Location, places: Iterable[Location]) -> bool:
+    return any(location[: len(place)] == place for place in places)
+
+
+def _is_a_mark(given: object) -> bool:
+    return isinstance(given, str) and not marks_in(given).isdisjoint(("number", "object"))
 
 
 def _portable(declared: Any, seen: dict[Any, Any]) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from culpable._contracts.breach import Breach
+from culpable._contracts.breach import SAVED, Breach
 from culpable._model import Json
 from culpable._text import shortened
 from culpable._values.marks import marks_in
@@ -17,7 +17,7 @@ _UNSEEN = _LOST | {"cycle", "iterator", "bytes"}
 class Examined(NamedTuple):
     breaches: list[Breach]
     unseen: set[str]
-    """The kinds of placeholder that kept a part of the value from being checked."""
+    """The kinds of placeholder, or other reasons, that left a part of the value unchecked."""
 
 
 class Contract:
@@ -25,7 +25,7 @@ class Contract:
 
     def __init__(self, declared: Any) -> None:
         self.declared = declared
-        self._validate: Callable[[Json], Iterable[Breach]]
+        self._validate: Callable[[Json, object], Iterable[Breach]]
         self.schema: Callable[[], Mapping[str, Any]]
         if isinstance(declared, Mapping):
             from culpable._contracts.by_schema import validator_of
@@ -43,12 +43,14 @@ class Contract:
     def __repr__(self) -> str:
         return f"Contract({self.declared!r})"
 
-    def examine(self, value: Json, saved: bool) -> Examined:
-        """May raise, since a model's validators are the user's code."""
+    def examine(self, value: Json, live: object) -> Examined:
+        """`live` is what `value` was taken of, or `SAVED`. A user's validator may raise."""
         found: dict[Location, Breach] = {}
         unseen: set[str] = set()
-        for breach in self._validate(value):
-            if hidden := _hiding(value, breach):
+        for breach in self._validate(value, live):
+            if breach.unseen:
+                unseen.add(breach.unseen)
+            elif hidden := _hiding(value, breach):
                 unseen |= hidden
             elif earlier := found.get(breach.location):  # Another member of a union.
                 if breach.expected not in earlier.expected:
@@ -61,8 +63,8 @@ class Contract:
                 found[breach.location] = breach
         # A placeholder is a string, and may pass as one. Something that is no string shows
         # whether the contract looks there at all.
-        lost = marks_in(value) & _LOST if saved and not found and not unseen else None
-        if lost and any(self._validate(_without_placeholders(value))):
+        lost = marks_in(value) & _LOST if live is SAVED and not found and not unseen else None
+        if lost and any(self._validate(_without_placeholders(value), SAVED)):
             unseen = lost
         return Examined(list(found.values()), unseen)
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from culpable._graph.order import BEGINNING, Order, ancestors, end_of, start_of
+from culpable._graph.result_path import ResultPaths, is_blank
 from culpable._model import Cause, Check, Run
 from culpable._model.methods import ACCEPTS, RETURNS, TOOL_ERROR_SIGN, traits_of
 from culpable._model.run import raised_by
@@ -69,7 +70,33 @@ def in_causal_order(
     survivors = ordered([each for each in nominees if not each.excuse], run, order)
     accused = {_party(each) for each in survivors}
     cleared = [each for each in nominees if _party(each) not in accused]
-    return survivors, ordered(cleared, run, order)
+    return _heard_first(survivors, run), ordered(cleared, run, order)
+
+
+def _heard_first(nominees: list[Nominee], run: Run) -> list[Nominee]:
+    """Those with no path to the result go last, but stay ahead of the steps that called them."""
+    if len(nominees) < 2:
+        return nominees
+    paths = ResultPaths(run)
+
+    def has_path(nominee: Nominee) -> bool:
+        check = nominee.check
+        if check.step is None or nominee.confirmed or traits_of(check).subject == "steps":
+            return True
+        parties = (index for index in (check.step, check.consumer_step) if index is not None)
+        return traits_of(check).always_heard or any(map(paths.has_path, parties))
+
+    heard = {each.check.step: place for place, each in enumerate(nominees) if has_path(each)}
+    if not any(index is not None and not is_blank(run.steps[index]) for index in heard):
+        return nominees  # No work is seen to flow anywhere.
+
+    def place(nominee: Nominee) -> tuple[int, bool]:
+        if (index := nominee.check.step) is None or index in heard:
+            return heard[index], True
+        callers = (heard[step.index] for step in ancestors(run, index) if step.index in heard)
+        return min(callers, default=len(nominees)), False
+
+    return sorted(nominees, key=place)
 
 
 def ordered(nominees: Sequence[Nominee], run: Run, order: Order) -> list[Nominee]:
@@ -115,7 +142,7 @@ def _rank(nominee: Nominee, run: Run) -> tuple[Any, ...]:
     step = None if check.step is None else run.steps[check.step]
     return (
         _SOURCES.index(nominee.source),
-        step.agent if step else "",
+        step.label if step else "",
         traits_of(check).rank,
         check.consumer is None,
         check.consumer or "",
@@ -139,4 +166,8 @@ def cause_of(nominee: Nominee, run: Run) -> Cause:
         related=check.related or (confirmed.related if confirmed else ()),
         excuse=nominee.excuse,
         note=nominee.note or replayed,
+        owner=None if check.step is None else run.steps[check.step].owner,
+        consumer_owner=None
+        if check.consumer_step is None
+        else run.steps[check.consumer_step].owner,
     )

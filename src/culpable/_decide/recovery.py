@@ -2,14 +2,16 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from culpable._decide.nominees import Nominee
+from culpable._decide.revisions import Revisions
 from culpable._graph.order import Order, ancestors
 from culpable._model import Check, Run, Step
 from culpable._model.methods import traits_of
 from culpable._model.run import is_traced
 from culpable._values.messages import fingerprint
+from culpable._values.reviews import varies_by_try
 
 
 def replaceable(run: Run, check: Check) -> Iterator[Step]:
@@ -41,16 +43,19 @@ def replacements(
     unsound = _unsound(run, checks)
     lasting = _lasting_appends(run)
     input_of = functools.cache(lambda index: fingerprint(run.steps[index].input))
+    who = _identities(run)
     indexes = list(accused)
     bits = {index: 1 << place for place, index in enumerate(indexes)}
     remedies: dict[Hashable, int] = defaultdict(int)
     for step in accused.values():
         failed = step.error is not None or step.index in errored
-        for remedy in _remedies_for(step, input_of(step.index), failed, step.index in lasting):
+        for remedy in _remedies_for(
+            step, who(step), input_of(step.index), failed, step.index in lasting
+        ):
             remedies[remedy] |= bits[step.index]
     overwritable: dict[str, set[frozenset[str]]] = defaultdict(set)
     for step in accused.values():
-        overwritable[step.agent].add(_overwrites(step))
+        overwritable[step.label].add(_overwrites(step))
     batches = _batches(run)
     in_batch: dict[int, int] = defaultdict(int)
     in_item: dict[int, int] = defaultdict(int)
@@ -65,23 +70,36 @@ def replacements(
         later = run.steps[index]
         if before & waiting and later.ending == "returned" and index not in errored:
             # A retry that returns has got past the exception, whatever else is wrong with it.
-            offered: list[Hashable] = [("retry", later.agent, input_of(index))] if raised else []
+            offered: list[Hashable] = [("retry", who(later), input_of(index))] if raised else []
             if index not in unsound:
                 offered += _remedies_by(
-                    later, input_of(index), overwritable.get(later.agent, set())
+                    later, who(later), input_of(index), overwritable.get(later.label, set())
                 )
             mended = 0
             for remedy in offered:
                 mended |= remedies.get(remedy, 0) & before & waiting
             if later.parent in batches:
                 others = in_batch[batches[later.parent]] & ~in_item[later.parent]
-                same_input = remedies.get(("again", later.agent, input_of(index)), 0)
+                same_input = remedies.get(("again", who(later), input_of(index)), 0)
                 mended &= ~others | same_input
             waiting &= ~mended
             while mended:
                 replaced[indexes[mended.bit_length() - 1]] = later
                 mended ^= 1 << (mended.bit_length() - 1)
+    if left := [s for s in accused.values() if s.index not in replaced and not is_traced(s)]:
+        revisions = Revisions(run, checks, unsound)
+        replaced |= {step.index: by for step in left if (by := revisions.replacing(step))}
     return replaced
+
+
+def _identities(run: Run) -> Callable[[Step], Hashable]:
+    """Which agent a step is a call of. Two objects are one agent if they began with equal data."""
+    began: dict[tuple[str, int], str] = {}
+    for step in run.steps:
+        if isinstance(step.state, dict) and (step.label, step.instance) not in began:
+            settings = {key: item for key, item in step.state.items() if not varies_by_try(key)}
+            began[step.label, step.instance] = fingerprint(settings)
+    return lambda step: (step.label, began.get((step.label, step.instance)))
 
 
 def _batches(run: Run) -> dict[int, int]:
@@ -91,31 +109,35 @@ def _batches(run: Run) -> dict[int, int]:
     for step in run.steps:
         for before in (run.steps[index] for index in step.after):
             apart = (before.index, step.index) not in fed and not is_traced(step)
-            if apart and before.agent == step.agent and before.input != step.input:
+            if apart and before.label == step.label and before.input != step.input:
                 first[step.index] = first.setdefault(before.index, before.index)
     return first
 
 
-def _remedies_for(step: Step, given: str, errored: bool, lasting: bool) -> Iterator[Hashable]:
-    yield "again", step.agent, given
+def _remedies_for(
+    step: Step, who: Hashable, given: str, errored: bool, lasting: bool
+) -> Iterator[Hashable]:
+    yield "again", who, given
     if (keys := _overwrites(step)) and not lasting:
-        yield "overwrite", step.agent, keys
+        yield "overwrite", step.label, keys
     if step.ending == "raised":
-        yield "retry", step.agent, given
+        yield "retry", who, given
     if errored:
         yield "fallback", step.parent, given
         if step.kind == "tool":
-            yield "tool", step.agent
+            yield "tool", step.label
 
 
-def _remedies_by(step: Step, given: str, overwritable: set[frozenset[str]]) -> Iterator[Hashable]:
-    yield "again", step.agent, given
+def _remedies_by(
+    step: Step, who: Hashable, given: str, overwritable: set[frozenset[str]]
+) -> Iterator[Hashable]:
+    yield "again", who, given
     if step.kind != "router":
         yield "fallback", step.parent, given
     if step.kind == "tool":
-        yield "tool", step.agent
+        yield "tool", step.label
     written = _overwrites(step)
-    yield from (("overwrite", step.agent, keys) for keys in overwritable if keys <= written)
+    yield from (("overwrite", step.label, keys) for keys in overwritable if keys <= written)
 
 
 def _overwrites(step: Step) -> frozenset[str]:
@@ -132,7 +154,7 @@ def _lasting_appends(run: Run) -> set[int]:
     lasting = {s.index for s in run.steps if s.appends and added(s) & set(run.output_keys or ())}
     for edge in run.edges:
         source, target = run.steps[edge.source], run.steps[edge.target]
-        by_another = target.kind != "router" and target.agent != source.agent
+        by_another = target.kind != "router" and target.label != source.label
         if source.appends and by_another and added(source).intersection(edge.fields):
             lasting.add(source.index)
     return lasting

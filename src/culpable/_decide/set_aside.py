@@ -1,17 +1,16 @@
 """The nominees that did not matter: expected, recovered, unheard, or in a run that ended well."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 
 from culpable._decide.expected import is_expected
+from culpable._decide.kept_work import KeptWork
 from culpable._decide.nominees import Nominee
 from culpable._decide.recovery import replaceable, replacements
 from culpable._graph.order import Order
 from culpable._graph.reach import reaching
 from culpable._model import Check, Run, Step
 from culpable._model.methods import TOOL_ERROR_SIGN, traits_of
-from culpable._model.run import is_traced
 
 
 def set_aside(
@@ -19,10 +18,7 @@ def set_aside(
 ) -> list[Nominee]:
     replaced = replacements(nominees, run, checks, order)
     heard = reaching(run)
-    readers: dict[int, set[int]] = defaultdict(set)
-    for edge in run.edges if replaced else ():
-        if edge.observed:
-            readers[edge.source].add(edge.target)
+    kept = KeptWork(run)
 
     def excused(nominee: Nominee) -> Nominee:
         check = nominee.check
@@ -32,7 +28,7 @@ def set_aside(
             return _recovered(check, run.steps[check.related[-1]])
         for step in replaceable(run, check) if traits_of(check).recoverable else ():
             later = replaced.get(step.index)
-            if later and not _still_stands(step, later, check, readers):
+            if later and not kept.still_stands(step, later, check):
                 return _recovered(check, later)
         if _unheard(check, run, heard):
             return Nominee(check, "unheard", "unheard: nothing it wrote reached the result")
@@ -48,17 +44,7 @@ def set_aside(
 
 
 def _recovered(check: Check, by: Step) -> Nominee:
-    return Nominee(check, "recovered", f"recovered: {by.agent} (step {by.index}) replaced its work")
-
-
-def _still_stands(step: Step, later: Step, check: Check, readers: dict[int, set[int]]) -> bool:
-    """A wrong effect cannot be taken back, and an application may keep the worse of two tries."""
-    if traits_of(check).is_error:
-        return False  # An error that stays in a history is no work that was kept.
-    if step.effects:
-        return True
-    chose_it = readers[step.index] - readers[later.index]
-    return not is_traced(step) and any(index > later.index for index in chose_it)
+    return Nominee(check, "recovered", f"recovered: {by.label} (step {by.index}) replaced its work")
 
 
 def _unheard(check: Check, run: Run, heard: set[int]) -> bool:

@@ -12,7 +12,7 @@ from culpable._evidence.questions import Asked, Questions
 from culpable._graph.origin import Traced
 from culpable._model import Check, Run, Step, evolve
 from culpable._model.methods import traits_of
-from culpable._model.run import is_agent
+from culpable._model.run import is_agent, names_of_step
 from culpable._spec import Outcome, Overlay, Spec, named, wildcard_in
 
 Specs: TypeAlias = Sequence[Spec | None]
@@ -117,7 +117,7 @@ def reopened(
     `overlay`, and `"*"`, only add to what is there.
     """
     live = vars(run).get("_specs") or [None] * len(run.steps)
-    given = [named(agents, step.agent, *step.aliases) for step in run.steps]
+    given = [named(agents, *names_of_step(step)) for step in run.steps]
     kept = [check for check in run.checks if _still_holds(check, given)]
     specs, added = [], []
     for step, new, old in zip(run.steps, given, live, strict=True):
@@ -136,13 +136,13 @@ def reopened(
 
 def spec_for(step: Step, agents: Mapping[str, Spec]) -> Spec | None:
     """The spec that `agents` has for a step: by its name, by an alias, or through `"*"`."""
-    return _with_overlays(step, named(agents, step.agent, *step.aliases), wildcard_in(agents))
+    return _with_overlays(step, named(agents, *names_of_step(step)), wildcard_in(agents))
 
 
 def _with_overlays(step: Step, spec: Spec | None, *overlays: Overlay | None) -> Spec | None:
     for overlay in filter(None, overlays):
         base = spec or Spec(name=step.agent, aliases=step.aliases, expected=step.expected)
-        made = overlay.over(base, is_agent(step))
+        made = overlay.over(base, is_agent(step), step.owner)
         spec = spec if made is base else made
     return spec
 

@@ -167,7 +167,7 @@ def _decay(table: Sequence[float], distance: int) -> float:
 
 def _trail(run: Run, own: list[_Part], gains: list[_Gain]) -> tuple[str, ...]:
     def name(index: int) -> str:
-        return "the final answer" if index < 0 else f"{run.steps[index].agent} (step {index})"
+        return "the final answer" if index < 0 else f"{run.steps[index].label} (step {index})"
 
     ranked = sorted(gains, key=lambda gain: (-gain.amount, name(gain.link.target)))
     parts = own + [

@@ -38,13 +38,16 @@ class _Lent:
 class _LentStep(Step):
     input = _Lent()
     output = _Lent()
+    state = _Lent()
+    changed = _Lent()
 
     @property
     def calls(self) -> tuple[Step, ...]:
         return tuple(lent_step(each) for each in steps_within(self) if each.kind == "tool")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return build, (Step, self.__getstate__() | {"input": self.input, "output": self.output})
+        lent = {name: getattr(self, name) for name in ("input", "output", "state", "changed")}
+        return build, (Step, self.__getstate__() | lent)
 
 
 class _LentRun(Run):
@@ -73,7 +76,7 @@ def lent_run(run: Run) -> Run:
 
 def _unlent(record: Step | Run) -> dict[str, Any]:
     fields = vars(record) | {"_original": record}
-    for name in ("input", "output", "steps"):
+    for name in ("input", "output", "steps", "state", "changed"):
         fields.pop(name, None)
     return fields
 

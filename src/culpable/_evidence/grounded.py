@@ -10,7 +10,9 @@ from culpable._evidence.facts.sources import Sources, tokens_in
 from culpable._model import Json, Step
 from culpable._model.run import is_tool, read_by
 from culpable._text import shortened
+from culpable._values.changes import keys_in
 from culpable._values.marks import marks_in
+from culpable._values.messages import leaves
 
 _MOST_NAMED = 8
 _HIDING = {
@@ -27,12 +29,13 @@ class Unseen(GivenUp, LookupError):
 def grounded(step: Step) -> bool:
     """Passes if each number, date, id and URL in the output follows from what the step was given.
 
-    That is its input, its model's prompts, and the results of its tools and of agents inside it.
+    That is its input, the data on `self`, its model's prompts, and the results of its tools and
+    of agents inside it.
     For steps that report facts. One that looks things up, or mints ids, rightly says new things.
     """
     inner = steps_within(step)
     _require_values(step, inner)
-    if not any(map(claims_in, passages_of(step.output))):
+    if not any(map(claims_in, passages_of(_stated_by(step)))):
         return True
     missing = list(dict.fromkeys(_unsupported(step, inner)))
     if not missing:
@@ -42,16 +45,42 @@ def grounded(step: Step) -> bool:
         named += f" and {len(missing) - _MOST_NAMED} more"
     if why := _hidden_in([each.input if each.kind == "model" else each.output for each in inner]):
         raise Unseen(f"{named} may be in the part of a prompt or a result that {why}")
+    if "cut" in marks_in(step.state):
+        raise Unseen(f"{named} may be in the part of the data on self that {_HIDING['cut']}")
     raise AssertionError(f"not in the input or any tool result: {named}")
+
+
+def _stated_by(step: Step) -> Json:
+    """Its output, and what it wrote in place, without the counters and logs that it keeps."""
+    if not step.changed:
+        return step.output
+    if step.output is None:
+        had = {
+            key for key, item in keys_in({"": step.input, "self": step.state}) if _is_number(item)
+        }
+        written = [
+            {key: item for key, item in change.items() if key not in had}
+            if isinstance(change, dict)
+            else change
+            for change in step.changed.values()
+        ]
+        return written[0] if len(written) == 1 else written
+    handed_on = {name: change for name, change in step.changed.items() if name != "self"}
+    prose = [text for _, text in leaves(handed_on) if isinstance(text, str) and " " in text]
+    return [step.output, *prose] if prose else step.output
+
+
+def _is_number(value: Json) -> bool:
+    return isinstance(value, int | float)
 
 
 def _require_values(step: Step, inner: Sequence[Step]) -> None:
     for name, value in (("output", step.output), ("input", read_by(step))):
         if why := _hidden_in(value):
             raise Unseen(f"part of the {name} {why}")
-    if _is_absent(step.output) and not step.goto:
+    if _is_absent(_stated_by(step)) and not step.goto:
         raise Unseen("there is no output on record")
-    if _is_absent(step.input) and not inner:
+    if _is_absent(step.input) and not (inner or step.state):
         raise Unseen("there is no input on record")
 
 
@@ -68,6 +97,8 @@ def _is_absent(value: Json) -> bool:
 def _unsupported(step: Step, inner: Sequence[Step]) -> Iterator[str]:
     sources = Sources()
     sources.add(step.input)
+    if step.state:
+        sources.add(step.state)
     # What its own model made up comes back in the next prompt, and in a tool's "Refunded 48.50".
     invented: set[str] = set()
     own = {step.index}
@@ -81,8 +112,10 @@ def _unsupported(step: Step, inner: Sequence[Step]) -> Iterator[str]:
         elif is_tool(each) or (each.kind == "agent" and each.parent in own):
             echoed = invented & _tokens_of(each.input) if invented else ()
             sources.add([each.output, each.error], without=echoed)
+            if each.changed:
+                sources.add(each.changed, without=echoed)
     claims = []
-    for part in parts_of(step.output):
+    for part in parts_of(_stated_by(step)):
         if isinstance(part, Result):
             sources.add(part.content, without=invented)
             continue

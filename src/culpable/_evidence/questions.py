@@ -14,7 +14,7 @@ from culpable._graph.order import ancestors
 from culpable._judging.question import Answer, Question
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Json, Run, Step, build, evolve
-from culpable._model.run import read_by, result_of
+from culpable._model.run import received_by, result_of
 from culpable._snapshot import snapshot
 from culpable._spec import Spec
 from culpable._text import error_text
@@ -69,11 +69,13 @@ class Questions:
             categories=spec.categories,
             calls=self._calls(step),
             goto=self._goto(step),
+            state=step.state,
+            changed=step.changed,
         )
         return Asked(question, fields)
 
     def on_handoff(self, producer: Step, consumer: Step, needs: str | None) -> Asked:
-        received = read_by(consumer)
+        received = received_by(consumer)
         question = Question(
             kind="handoff",
             agent=producer.agent,
@@ -83,6 +85,8 @@ class Questions:
             calls=self._calls(producer),
             consumer=consumer.agent,
             received=None if received == producer.output else received,
+            state=producer.state,
+            changed=producer.changed,
         )
         parties = {"step": producer.index, "consumer_step": consumer.index}
         name = "needs" if needs else "handoff"
@@ -105,7 +109,7 @@ class Questions:
         return Asked(
             evolve(
                 question,
-                input={"request": question.input, "evidence": [step.input for step in writers]},
+                input={"request": question.input, "evidence": _evidence_of(writers)},
                 calls=tuple(call for step in writers for call in self._calls(step)),
                 categories=ANSWER_FAULTS,
             ),
@@ -141,6 +145,10 @@ class Questions:
         made = step.goto or tuple(to for each in inner if each.kind == "tool" for to in each.goto)
         could = step.routes or any(each.kind in ("model", "tool") for each in inner)
         return made if made or could else None
+
+
+def _evidence_of(writers: Sequence[Step]) -> list[Json]:
+    return [step.input for step in writers] + [step.state for step in writers if step.state]
 
 
 def _outlives(inner: Step, outer: Step) -> bool:

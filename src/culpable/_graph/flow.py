@@ -6,7 +6,11 @@ from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from culpable._graph.merge import joined
+from culpable._graph.shared import shared_edges
 from culpable._model import Edge, Json, Step, build
+from culpable._model.run import is_tool
+from culpable._values.tool_errors import returned_error
 
 _LOOKALIKES = 16  # How far back to look among values with one shape.
 _ITEMS = 1000  # The most items of one list or mapping to follow.
@@ -49,6 +53,8 @@ def infer_edges(
                 scope.finished.append(unseen.pop())
             if step.index not in skip:
                 edges += scope.edges_into(step, (perhaps_after or {}).get(step.index))
+    if any(step.changed for step in steps):
+        edges = joined(edges, shared_edges(steps, ended, skip))
     return sorted(edges, key=lambda edge: (edge.target, edge.source))
 
 
@@ -81,10 +87,13 @@ class _Scope:
             build(Edge, {"source": source, "target": step.index, "fields": tuple(fields)})
             for source, fields in sources.items()
         ]
-        if sources and explained:
+        is_retry = perhaps_after is not None and _tries_again(step, self._steps[perhaps_after])
+        if sources and explained and not is_retry:
             return edges
         assumed = [source for source in step.after if source not in sources]
-        if perhaps_after is not None and not sources and not explained:
+        if perhaps_after is not None and is_retry:
+            assumed = [perhaps_after]
+        elif perhaps_after is not None and not sources and not explained:
             assumed = assumed if self._steps[perhaps_after].input == step.input else [perhaps_after]
         return edges + [Edge(source=each, target=step.index, observed=False) for each in assumed]
 
@@ -147,6 +156,12 @@ class _Scope:
                     part = _Part(value, step.index, (key,))
                 self._parts[_shape(value)].append(part)
         self.finished.clear()
+
+
+def _tries_again(step: Step, before: Step) -> bool:
+    """Whether a step in a new thread repeats a call that had already failed in another."""
+    has_failed = before.error is not None or (is_tool(before) and returned_error(before))
+    return bool(has_failed) and (step.label, step.input) == (before.label, before.input)
 
 
 def _parts_of(value: Json, most: int) -> Iterator[tuple[Json, str | None]]:

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 from culpable._graph.traverse import leading_to
 from culpable._model import Json, Step
 from culpable._model.run import is_traced
+from culpable._values.changes import REMOVED, keys_in
 from culpable._values.paths import Location, opened, places_in, same
 
 ASSUMED = " (the producer is assumed from the order of steps)"
@@ -40,6 +41,8 @@ def origin_of(
     trace = functools.partial(_trace, steps, run_input, consumer, {} if traced is None else traced)
     if not missing:
         return trace(location, extended=False)
+    if remover := _changer(steps, consumer, _Wanted(REMOVED, str(location[-1]), ()), exact=True):
+        return Origin(remover.index)
     previous = list(_previous(steps, consumer))
     is_state = bool(previous) and all(map(is_traced, previous))
     if len(location) == 1 and (silent := _silent(steps, consumer, is_state)):
@@ -58,13 +61,23 @@ def origin_of(
 
 def _silent(steps: Sequence[Step], consumer: Step, in_graph: bool) -> Step | None:
     """The latest step on the way to `consumer` that neither routed nor gave any field."""
-    earlier = islice(_earlier_siblings(steps, consumer), _STEPS_SEARCHED if in_graph else 1)
-    silent = [step for step in earlier if step.output == {} and not step.goto]
+    earlier = list(islice(_earlier_siblings(steps, consumer), _STEPS_SEARCHED))
+    if not in_graph and any(step.changed for step in earlier):
+        idle = [s for s in earlier if not (s.changed or s.output) and _shares_input(s, consumer)]
+        if len(idle) == 1:
+            return idle[0]
+    silent = [s for s in earlier[: None if in_graph else 1] if s.output == {} and not s.goto]
     if not silent:
         return None
     since = steps[silent[-1].index : consumer.index + 1]
     upstream = leading_to([consumer.index], ((i, step.index) for step in since for i in step.after))
     return next((step for step in silent if step.index in upstream), None)
+
+
+def _shares_input(step: Step, later: Step) -> bool:
+    """Whether a step seems to have had the mapping that a later one got, before it grew."""
+    one, other = step.input, later.input
+    return isinstance(one, dict) and isinstance(other, dict) and one.keys() <= other.keys()
 
 
 def _trace(
@@ -88,6 +101,8 @@ def _trace(
             consumer, location = holder, _locate(holder.input, wanted) or ()
             continue
         writer = _innermost(steps, holder, wanted[-1])
+        if writer.state and _find(writer.state, wanted[-1]) is not None:
+            writer = _changer(steps, writer, wanted[-1]) or writer
         source = (_extended_from if extended else _copied_from)(writer, wanted[-1])
         if source is None:
             origin = Origin(writer.index)
@@ -138,6 +153,8 @@ def _holder(
         for step in previous:
             if _find(step.output, wanted, keyed) is not None:
                 return step
+        if keyed and (changer := _changer(steps, consumer, wanted)):
+            return changer
         if earlier is None:
             earlier = list(islice(_earlier_siblings(steps, consumer), _STEPS_SEARCHED))
         # A graph's state is the last write of each key. Elsewhere what was given is intact.
@@ -153,6 +170,29 @@ def _holder(
         return Origin(parent.index)  # The code between its children is its own.
     guess = min(previous, key=lambda step: step.agent, default=parent)
     return Origin(guess.index, observed=False) if guess else Origin(None)
+
+
+def _changer(
+    steps: Sequence[Step], consumer: Step, wanted: _Wanted, exact: bool = False
+) -> Step | None:
+    """The last step before `consumer` to put the value in place. With `exact`, under its key."""
+    for step in reversed(steps[max(0, consumer.index - _STEPS_SEARCHED) : consumer.index]):
+        if not step.changed or not _ended_before(step, consumer, steps):
+            continue
+        if exact and (wanted.key, wanted.value) in keys_in(step.changed):
+            return step
+        if not exact and any(
+            _find(each, wanted, True) is not None for each in step.changed.values()
+        ):
+            return step
+    return None
+
+
+def _ended_before(step: Step, later: Step, steps: Sequence[Step]) -> bool:
+    parent = later.parent
+    while parent is not None and parent > step.index:
+        parent = steps[parent].parent
+    return parent != step.index
 
 
 def _previous(steps: Sequence[Step], consumer: Step) -> Iterator[Step]:

@@ -4,6 +4,7 @@ Every prebuilt agent has the same inner nodes, so a row under such a name would 
 """
 
 from culpable._model import Cause, Run, Verdict
+from culpable._model.verdict import labels_of
 
 
 class Workers:
@@ -24,16 +25,18 @@ class Workers:
         return None if index is None else self.plumbing.get(index, index)
 
     def name(self, index: int) -> str:
-        return self._steps[self.plumbing.get(index, index)].agent
+        return self._steps[self.plumbing.get(index, index)].label
 
     def named(self, agent: str | None, index: int | None) -> str | None:
-        """`agent`, or the worker's name if its step is plumbing."""
-        return self.name(index) if index is not None and index in self.plumbing else agent
+        """`agent`, with its owner, or the worker's name if its step is plumbing."""
+        if index is None or not 0 <= index < len(self._steps):
+            return agent
+        return self.name(index) if index in self.plumbing or self._steps[index].owner else agent
 
     def ends(self, cause: Cause, verdict: Verdict) -> tuple[str | None, str | None]:
         """A cause's agent and consumer."""
         if not self.plumbing:
-            return cause.agent, cause.consumer
+            return labels_of(cause)
         target = _consumer_step(cause, verdict) if cause.consumer else None
         return self.named(cause.agent, cause.step), self.named(cause.consumer, target)
 

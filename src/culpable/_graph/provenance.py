@@ -9,7 +9,7 @@ from culpable._graph.traverse import leading_to
 from culpable._model import Json, Run, Step
 from culpable._model.errors import InputError
 from culpable._model.record import Record
-from culpable._model.run import is_agent, read_by, result_of
+from culpable._model.run import is_agent, received_by, result_of, written_by
 from culpable._text import one_line, shortened
 from culpable._values.messages import latest, text_of
 from culpable._values.paths import scalars_in
@@ -43,11 +43,11 @@ def why(run: Run, value: str | float) -> Provenance | None:
     Case, spacing and plurals do not matter, so "90 days" also finds "90-day", but not "190 days".
     """
     find = finder_of(str(value))
-    holders = [step for step in run.steps if step.kind != "router" and find(step.output)]
+    holders = [step for step in run.steps if step.kind != "router" and find(written_by(step))]
     origin, excerpt = None, find(run.input)
     if not excerpt:
         origin = _introducer(run, holders, find)
-        excerpt = find(origin.output) or find(origin.input) if origin else None
+        excerpt = find(written_by(origin)) or find(origin.input) if origin else None
     if not excerpt:
         return None
     return Provenance(
@@ -58,14 +58,16 @@ def why(run: Run, value: str | float) -> Provenance | None:
         carriers=tuple(
             step.index
             for step in holders
-            if step is not origin and step.kind != "model" and find(step.input)
+            if step is not origin and step.kind != "model" and find([step.input, step.state])
         ),
         in_result=bool(find(result_of(run))),
     )
 
 
 def _introducer(run: Run, holders: list[Step], find: Callable[[Json], str | None]) -> Step | None:
-    fresh = [step for step in holders if not find(step.input)]
+    # What a step finds on `self` is its own, unless an earlier step put it there.
+    stored = min((step.index for step in holders if find(step.changed)), default=len(run.steps))
+    fresh = [s for s in holders if not (find(s.input) or (s.index > stored and find(s.state)))]
     # A model call speaks for its agent. A tool, or an agent within another, speaks for itself.
     own = [step for step in fresh if step.kind != "model" or step.parent is None]
     given = [run.steps[s.parent] for s in fresh if s.kind == "model" and s.parent is not None]
@@ -77,7 +79,7 @@ def _introducer(run: Run, holders: list[Step], find: Callable[[Json], str | None
     upstream = _upstream_of_result(run)
     wanted = [step for step in candidates.values() if step.index in upstream] or candidates.values()
     first = Order(run).sorted({end_of(s.index): [s] for s in wanted}, key=lambda s: s.agent)[0]
-    if find(first.output):
+    if find(written_by(first)):
         return first
     return next(step for step in fresh if step.parent == first.index)
 
@@ -87,7 +89,7 @@ def answer_of(run: Run) -> Json:
     result = result_of(run)
     last = next((s for s in reversed(run.steps) if s.parent is None and is_agent(s)), None)
     if run.output_keys is None and isinstance(result, dict) and last:
-        written = _written_by(last)
+        written = _news_from(last)
         if isinstance(written, dict) and written and written.keys() <= result.keys():
             result = written
     return latest(result)
@@ -103,7 +105,7 @@ def dropper_of(run: Run, value: str) -> Step | None:
     }
     droppers: list[Step] = []
     for step in filter(is_agent, run.steps):
-        written = _written_by(step)
+        written = _news_from(step)
         if find(written):
             if run.transcript and step.input is not None:
                 return None  # The user was told in an earlier turn.
@@ -113,21 +115,23 @@ def dropper_of(run: Run, value: str) -> Step | None:
                 droppers = [each for each in droppers if each.index in around]
             continue
         is_on_the_way = step.index in upstream or not run.output_from
-        has_it = is_on_the_way and (step.index in shown or find(read_by(step)))
+        has_it = is_on_the_way and (step.index in shown or find(received_by(step)))
         if has_it and text_of(written).strip():
             droppers.append(step)
     outer = {each.index for step in droppers for each in ancestors(run, step.index)}
     droppers = [step for step in droppers if step.index not in outer]
     # A step that only gives a label was never to pass it on.
-    droppers = [s for s in droppers if " " in text_of(_written_by(s)).strip()] or droppers
+    droppers = [s for s in droppers if " " in text_of(_news_from(s)).strip()] or droppers
     # One that was handed a whole state may not have looked at that part of it.
     sure = [s for s in droppers if s.index in shown or s.reads or not isinstance(s.input, dict)]
     return sure[-1] if sure else next(iter(droppers), None)
 
 
-def _written_by(step: Step) -> Json:
+def _news_from(step: Step) -> Json:
     """Its output, without the keys and the messages that it only handed back."""
     output, given = step.output, step.input
+    if step.changed and output is None:
+        return latest(next(iter(step.changed.values())) if len(step.changed) == 1 else step.changed)
     if isinstance(output, dict) and isinstance(given, dict):
         output = {key: item for key, item in output.items() if given.get(key) != item} or output
     return latest(output)

@@ -48,6 +48,9 @@ class Question(Record):
     consumer: str | None = None
     received: Json = None
     """Of a handoff, all that the consumer got, from this producer and from others."""
+    state: Json = None
+    changed: Json = None
+    """What the step found on `self`, and what it changed there and in its arguments."""
 
     @property
     def prompt(self) -> str:
@@ -112,11 +115,15 @@ def request_for(question: Question) -> str:
 def evidence(question: Question) -> list[tuple[str, str, Json]]:
     """The label, title and data of each recorded part of a question, in reading order."""
     parts = [("input", "The input", question.input)]
+    if question.state:
+        parts.append(("state", "The state it was also given", question.state))
     if question.calls:
         parts.append(("calls", "The tool calls it really made", question.calls))
     if question.reference is not None:
         parts.append(("reference", "The reference", question.reference))
     parts.append(("output", "The output", question.output))
+    if question.changed:
+        parts.append(("changed", "What it also wrote, into shared state", question.changed))
     if question.goto is not None:
         title = "The agents it really handed off to, whatever its output says"
         parts.append(("handoffs", title, question.goto))

@@ -8,7 +8,7 @@ from culpable._model.record import Json, evolve
 from culpable._values.marks import mark
 from culpable._values.messages import without_metadata
 
-_FIELDS = ("input", "output", "received", "reference", "calls")
+_FIELDS = ("input", "output", "received", "reference", "calls", "state", "changed")
 _MARK_SIZE = 48
 _SMALLEST_USEFUL = 240
 """Rather than cut every item of a long list below this, drop items from its middle."""

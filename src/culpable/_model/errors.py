@@ -22,11 +22,18 @@ class HandoffViolation(ValueError):
         self.consumer = consumer
         """`None` for a broken `returns`, which stops the run before anyone receives the value."""
         self.problems = tuple(problems)
+        self._labels = producer, consumer
 
     def __str__(self) -> str:
-        start = self.producer or "input"
-        place = f"{start} -> {self.consumer}" if self.consumer else f"the output of {start}"
+        start, end = self._labels[0] or "input", self._labels[1]
+        place = f"{start} -> {end}" if end else f"the output of {start}"
         return f"{one_line(place)}: {summary_of(self.problems)}"
+
+
+def labelled(error: HandoffViolation, *labels: str | None) -> HandoffViolation:
+    """`error`, with these labels for its producer and consumer in its message."""
+    vars(error)["_labels"] = labels
+    return error
 
 
 class InputError(ValueError):

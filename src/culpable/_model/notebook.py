@@ -59,7 +59,7 @@ def _steps(summary: Summary) -> Iterator[str]:
     for number, step in enumerate(steps):
         label = said.get(step.index, "")
         if number < _MOST_STEPS or label == "cause":
-            name = f"{step.index} {_text(shortened(step.agent, 60))}"
+            name = f"{step.index} {_text(shortened(step.label, 60))}"
             yield _chip(name + (label and f" <b>{label}</b>"), _TINTS.get(label, _GREY))
             left_out = False
         elif not left_out:

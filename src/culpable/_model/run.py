@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 
@@ -69,6 +69,19 @@ class Step(Record):
     """It is a framework's own part of an agent, such as its tool node, and no agent itself."""
     expected: tuple[str, ...] = ()
     """The categories and exception types that are normal in it, and in the steps inside it."""
+    owner: str | None = None
+    """Of a method, its class, with the instance's `name` if it has one: `Worker(planner)`."""
+    instance: int = 0
+    """Tells apart the objects in one run that have the same `owner`."""
+    state: Json = None
+    """Of a method, the plain data that it found on `self`, in the attributes that it uses."""
+    changed: Json = None
+    """What it changed in place, under the name of each argument or `self`."""
+
+    @property
+    def label(self) -> str:
+        """The name under which it is printed and scored: `draft`, or `Planner.run`."""
+        return label_of(self.agent, self.owner) if self.owner else self.agent
 
     @property
     def calls(self) -> tuple["Step", ...]:
@@ -85,6 +98,8 @@ class Edge(Record):
     fields: tuple[str, ...] = ()
     observed: bool = True
     """`False` if it is only assumed from the order of the steps."""
+    unread: bool = False
+    """It came in a mapping, and the code of those who got that names only other keys of it."""
 
 
 class FoundOnFirstUse:
@@ -101,6 +116,30 @@ class FoundOnFirstUse:
         return fields.get(self._name, ())  # type: ignore[no-any-return]
 
 
+class _Edges:
+    """A run's edges, found on first use: `_value_edges`, and what `_follow_text` adds to them."""
+
+    def __get__(self, record: Any, owner: type) -> tuple[Any, ...]:
+        fields = vars(record) if record else {}
+        if (follow := fields.get("_follow_text")) and "edges" not in fields:
+            fields["edges"] = follow(record, value_edges(record))
+        return fields.get("edges", ())  # type: ignore[no-any-return]
+
+
+def value_edges(run: "Run") -> tuple[Edge, ...]:
+    """A run's edges, without following its text if that has not been done yet."""
+    fields = vars(run)
+    if "edges" in fields or "_follow_text" not in fields:
+        return run.edges
+    if callable(found := fields["_value_edges"]):
+        found = fields["_value_edges"] = found()
+    return found  # type: ignore[no-any-return]
+
+
+def has_text_to_follow(run: "Run") -> bool:
+    return "_follow_text" in vars(run) and "edges" not in vars(run)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run(Record):
     """One request's way through the application. Steps stand in the order they started."""
@@ -114,7 +153,7 @@ class Run(Record):
     error: str | None = None
     steps: tuple[Step, ...] = ()
     # Following values through a live run costs as much as recording it, and few runs need it.
-    edges: tuple[Edge, ...] = FoundOnFirstUse()  # type: ignore[assignment]
+    edges: tuple[Edge, ...] = _Edges()  # type: ignore[assignment]
     started_at: float | None = None
     latency_ms: float | None = None
     ending: Ending = "returned"
@@ -173,6 +212,34 @@ def _with_fields_from_names(run: R) -> R:
     return evolve(run, steps=steps, transcript=is_transcript)
 
 
+def label_of(agent: str, owner: str | None) -> str:
+    if not owner:
+        return agent
+    # A callable object is named for its class.
+    return owner if owner.partition("(")[0] == agent else f"{owner}.{agent}"
+
+
+def names_for(agent: str, aliases: Sequence[str], owner: str | None) -> tuple[str, ...]:
+    """Every name by which a user may mean an agent, the most exact first."""
+    if not owner:
+        return agent, *aliases
+    kind, _, name = owner.removesuffix(")").partition("(")
+    owners = (owner, name, kind) if name else (kind,)
+    qualified = (f"{each}.{method}" for each in owners for method in (agent, *aliases))
+    return *qualified, agent, *aliases, *owners
+
+
+def names_in_label(label: str) -> tuple[str, ...]:
+    owner, _, agent = (
+        (label, "", label.partition("(")[0]) if label[-1:] == ")" else label.rpartition(".")
+    )
+    return label, *names_for(agent, (), owner)
+
+
+def names_of_step(step: Step) -> tuple[str, ...]:
+    return names_for(step.agent, step.aliases, step.owner)
+
+
 def result_of(run: Run) -> Json:
     """The part of a run's output that matters to its user."""
     if run.output_keys is None or not isinstance(run.output, dict):
@@ -185,6 +252,16 @@ def read_by(step: Step) -> Json:
     if step.reads is None or not isinstance(step.input, dict):
         return step.input
     return {key: value for key, value in step.input.items() if key in step.reads}
+
+
+def received_by(step: Step) -> Json:
+    """What `read_by` gives, and beside it what the step found on `self`."""
+    return {"input": read_by(step), "self": step.state} if step.state else read_by(step)
+
+
+def written_by(step: Step) -> Json:
+    """Its output, and beside it what the step changed in place."""
+    return {"output": step.output, "changed": step.changed} if step.changed else step.output
 
 
 def is_traced(step: Step) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self, TypeAlias
 from culpable._model.evidence import Check, Gap, Problem
 from culpable._model.methods import traits_of
 from culpable._model.record import Record, copy_of, evolve
-from culpable._model.run import FoundOnFirstUse, Run
+from culpable._model.run import FoundOnFirstUse, Run, label_of
 from culpable._model.signals import Signal
 from culpable._model.summary import LINES_SHOWN, Section, Summary
 from culpable._text import one_line, shortened
@@ -51,15 +51,32 @@ class Cause(Record):
     """Of a bystander, the ground on which it was set aside."""
     advice: str = ""
     """Of a built-in finding, what to do about it."""
+    owner: str | None = None
+    consumer_owner: str | None = None
+    """The `Step.owner` of the agent, and of the consumer."""
 
     @property
     def place(self) -> str:
         """The cause's place as text: `retrieve`, `triage -> route` or `input -> triage`."""
-        start = "input" if self.kind == "input" else self.agent
-        return one_line(f"{start} -> {self.consumer}" if self.consumer else f"{start}")
+        start, end = labels_of(self)
+        start = "input" if self.kind == "input" else start
+        return one_line(f"{start} -> {end}" if end else f"{start}")
 
     def __str__(self) -> str:
         return _described(self, f"step {self.step}")
+
+
+def labels_of(cause: Cause) -> tuple[str | None, str | None]:
+    """The labels of a cause's agent and consumer."""
+    return (
+        cause.agent and label_of(cause.agent, cause.owner),
+        cause.consumer and label_of(cause.consumer, cause.consumer_owner),
+    )
+
+
+def label_in(run: Run, index: int | None, agent: str) -> str:
+    """A step's label. A verdict that was read without its run has only the agent's name."""
+    return run.steps[index].label if run.steps and index is not None else agent
 
 
 def _described(cause: Cause, step: str) -> str:
@@ -71,7 +88,7 @@ def within(run: Run, index: int | None) -> str | None:
     """The agents around a step, outermost first. Many workers have a node named `model`."""
     names: list[str] = []
     while index is not None and run.steps and (index := run.steps[index].parent) is not None:
-        names.append(run.steps[index].agent)
+        names.append(run.steps[index].label)
     return shortened("/".join(dict.fromkeys(reversed(names))), 80) or None
 
 
@@ -179,7 +196,10 @@ def _sections(verdict: Verdict) -> Iterator[Section]:
             yield Section("steps", [_trail(run, cause.related)])
         yield Section("advice", [cause.advice] if cause.advice else [])
     elif pointed_at := [each for each in verdict.suspects if each.reason]:
-        lines = [f"{s.agent} ({_step(run, s.step)}) {s.share:.0%}: {s.reason}" for s in pointed_at]
+        lines = [
+            f"{label_in(run, s.step, s.agent)} ({_step(run, s.step)}) {s.share:.0%}: {s.reason}"
+            for s in pointed_at
+        ]
         yield Section("suspect", lines)
     elif verdict.suspects:
         yield Section("suspects", ["nothing in the run points anywhere"])
@@ -198,7 +218,8 @@ def _sections(verdict: Verdict) -> Iterator[Section]:
     excused = [f"{described(each)} [{each.note}]" for each in bystanders]
     yield Section("bystander", excused, [each.step for each in bystanders])
     yield Section("replay", [shortened(each, 400) for each in _futile_repairs(verdict)])
-    yield Section("gap", [shortened(str(gap), 400) for gap in verdict.gaps])
+    gaps = (evolve(g, agent=g.agent and label_in(run, g.step, g.agent)) for g in verdict.gaps)
+    yield Section("gap", [shortened(str(gap), 400) for gap in gaps])
 
 
 def _futile_repairs(verdict: Verdict) -> list[str]:
@@ -214,7 +235,7 @@ def _step(run: Run, index: int | None) -> str:
 
 
 def _trail(run: Run, indexes: tuple[int, ...]) -> str:
-    names = [f"{run.steps[index].agent} ({index})" for index in indexes]
+    names = [f"{run.steps[index].label} ({index})" for index in indexes]
     return " > ".join(names if len(names) < 9 else [*names[:6], "...", names[-1]])
 
 

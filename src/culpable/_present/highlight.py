@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Cause, Check, Json, Problem, Run, Step, Verdict
 from culpable._model.methods import RETURNS, traits_of
+from culpable._model.run import names_of_step
 from culpable._present.payload import FieldMark
 from culpable._values.paths import Location, holds, location_of, places_in, same, value_at
 
@@ -27,7 +28,7 @@ class Side(NamedTuple):
         if self.step is None:
             return "the run raised" if self._error(run) else f"the run's {self.part}"
         verb = "received" if self.part == "input" else "raised" if self._error(run) else "sent"
-        return f"{run.steps[self.step].agent} (step {self.step}) {verb}"
+        return f"{run.steps[self.step].label} (step {self.step}) {verb}"
 
     def _owner(self, run: Run) -> Run | Step:
         return run if self.step is None else run.steps[self.step]
@@ -128,7 +129,7 @@ def of_field(
 
 
 def _is_named(step: Step, name: str | None) -> bool:
-    return name == step.agent or name in step.aliases
+    return name == step.label or name in names_of_step(step)
 
 
 def _counted_as(name: str | None, run: Run) -> set[int]:
@@ -172,7 +173,7 @@ def _sides(
 ) -> Sides:
     if target is None and consumer is not None:
         later = run.steps[0 if source is None else source + 1 :]
-        target = next((step.index for step in later if step.agent == consumer), None)
+        target = next((step.index for step in later if _is_named(step, consumer)), None)
     if target is None or target == source:
         judged = Side(source, "output" if target is None else "input")
         judged = judged._replace(marks=_marks(judged.value(run), problems))

@@ -16,7 +16,7 @@ def mermaid(run: Run) -> str:
         left, right = _SHAPES.get(role_of(step), ("[", "]"))
         style = ":::failed" if step.error else ""
         lines.append(
-            f'{_node(step.index)}{left}"{_label(step.agent)} ({step.index})"{right}{style}'
+            f'{_node(step.index)}{left}"{_label(step.label)} ({step.index})"{right}{style}'
         )
     for source, target, relation in episode.links:
         arrow = _ARROWS.get(relation, "-.->")

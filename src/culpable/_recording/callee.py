@@ -1,5 +1,6 @@
 """What is known about one decorated function."""
 
+import functools
 import inspect
 import weakref
 from collections.abc import Callable, Mapping
@@ -7,8 +8,10 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
+from culpable._bytecode import is_own_module, is_seen_to_write
 from culpable._frameworks import injected_keywords
 from culpable._recording.signature import Signature, plain_function
+from culpable._snapshot.attributes import class_around, owner_of
 from culpable._spec import Spec
 
 
@@ -20,6 +23,12 @@ class Callee:
         self.is_generator = inspect.isgeneratorfunction(plain)
         self.is_async_generator = inspect.isasyncgenfunction(plain)
         self.is_coroutine = inspect.iscoroutinefunction(plain)
+        self.is_named = bool(spec.name) and spec.name != name_of(function)
+        self.plain = plain
+        self.written_in = class_around(plain)
+        """The class in whose body it stands."""
+        self.bound_to = _bound_to(function)
+        self.may_be_method = bool(self.written_in) or self.bound_to is not None
         self.has_no_contract = False
         """Known, from the first call on, to have nothing to check outside a run."""
         self._names = names
@@ -42,6 +51,20 @@ class Callee:
             self.has_no_contract = not (spec.accepts or spec.returns)
             return self._resolved.setdefault(key, (spec, signature))
 
+    @functools.cached_property
+    def writes(self) -> bool:
+        """Whether its code is seen to change anything in place. Read once it has been called."""
+        try:
+            return is_seen_to_write(self.plain)
+        except Exception:  # It refers to something that cannot be looked at.
+            return True
+
+    def owner(self, instance: object) -> str | None:
+        """The owner of a call. A `name=` stands alone, unless it is shared by more than a class."""
+        owner = self.written_in if instance is None else owner_of(instance)
+        is_alone = self.is_named and owner in (self.written_in, name_of(self.function))
+        return None if is_alone or owner == self.declared.name else owner
+
     def spec(self, not_contracts: tuple[Any, ...]) -> Spec:
         function = self.function
         function = function.__func__ if isinstance(function, classmethod) else function
@@ -54,6 +77,15 @@ class Callee:
             accepts=spec.accepts or signature.accepts(not_contracts),
             returns=spec.returns or signature.returns(not_contracts, streams),
         )
+
+
+def _bound_to(function: Any) -> object:
+    """The object behind a bound method or a callable instance."""
+    while type(function) is functools.partial:
+        function = function.func
+    if inspect.ismethod(function):
+        return function.__self__
+    return function if is_own_module(type(function).__module__) else None
 
 
 def name_of(function: Any) -> str:

@@ -10,14 +10,19 @@ from culpable import _settings
 from culpable._model import Json
 from culpable._recording.callee import Callee
 from culpable._recording.recording import Call, Recording
+from culpable._recording.shared_state import Method
+from culpable._recording.signature import Signature
 from culpable._recording.step import OpenStep, Position, current, position, standing_at
 from culpable._snapshot import LIMITS
+from culpable._spec import Spec
 
 _Args = tuple[Any, ...]
 _Kwargs = dict[str, Any]
 
 
-def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep | None, Call]:
+def _begin(
+    callee: Callee, instance: object, call: Call, here: Position | None
+) -> tuple[OpenStep | None, Call]:
     """Opens the call's step, if it is to have one, and says what to call."""
     function, args, kwargs = call
     if here is None:
@@ -38,7 +43,12 @@ def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep 
             return None, parent.instead or call
         spec, signature = callee.resolved(function, kwargs)
         value = signature.input_of(args, kwargs)
-        step = OpenStep(recording, spec, value, parent, here.enter())
+        if instance is None and not (callee.may_be_method or signature.takes_self):
+            step = OpenStep(recording, spec, value, parent, here.enter(), callee)
+        else:
+            instance = _self_of(callee, instance, signature, args)
+            step = _method_step(callee, instance, spec, value, here)
+        step.argument = signature.lone
         if recording.replay:
             call = step.steer(call)
             value = signature.input_of(call[1], call[2])
@@ -51,14 +61,33 @@ def _begin(callee: Callee, call: Call, here: Position | None) -> tuple[OpenStep 
     return step, call
 
 
+def _self_of(callee: Callee, instance: object, signature: Signature, args: _Args) -> object:
+    if callee.bound_to is not None:
+        return callee.bound_to
+    return args[0] if instance is None and signature.takes_self and args else instance
+
+
+def _method_step(
+    callee: Callee, instance: object, spec: Spec, value: object, here: Position
+) -> OpenStep:
+    recording, owner = here.recording, callee.owner(instance)
+    fields: dict[str, Any] = {"owner": owner} if owner else {}
+    step = OpenStep(recording, spec, value, here.parent, here.enter(), callee, **fields)
+    if instance is not None:
+        step.watch_self(Method(instance, callee.plain))
+    return step
+
+
 def _leave(step: OpenStep, here: Position | None) -> None:
     if here is not None:
         position.set(step.position_after(here))
 
 
-def call_function(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -> Any:
+def call_function(
+    callee: Callee, instance: object, function: Any, args: _Args, kwargs: _Kwargs
+) -> Any:
     here = current()
-    step, (function, args, kwargs) = _begin(callee, (function, args, kwargs), here)
+    step, (function, args, kwargs) = _begin(callee, instance, (function, args, kwargs), here)
     if step is None:
         return function(*args, **kwargs)
     if here is not None:
@@ -88,9 +117,11 @@ async def _await_rest(step: OpenStep, rest: Awaitable[Any]) -> Any:
     return result
 
 
-async def call_coroutine(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -> Any:
+async def call_coroutine(
+    callee: Callee, instance: object, function: Any, args: _Args, kwargs: _Kwargs
+) -> Any:
     here = current()
-    step, (function, args, kwargs) = _begin(callee, (function, args, kwargs), here)
+    step, (function, args, kwargs) = _begin(callee, instance, (function, args, kwargs), here)
     if step is None:
         result = function(*args, **kwargs)
         return await result if inspect.isawaitable(result) else result
@@ -115,9 +146,9 @@ async def call_coroutine(callee: Callee, function: Any, args: _Args, kwargs: _Kw
 class _GeneratorStep:
     """A generator's step. Only the generator's own code runs inside it, never its reader's."""
 
-    def __init__(self, callee: Callee, call: Call) -> None:
+    def __init__(self, callee: Callee, instance: object, call: Call) -> None:
         here = current()
-        self._step, made = _begin(callee, call, here)
+        self._step, made = _begin(callee, instance, call, here)
         self.instead = None if all(map(is_, made, call)) else made
         """What a replay wants called in its place."""
         self._items: list[Json] = []
@@ -145,6 +176,9 @@ class _GeneratorStep:
         if step and not step.recording.over and len(self._items) <= LIMITS.items:
             self._items.append(step.recording.snapshot(item))
             step.set(output=self._items)
+            if step.spec.returns:
+                step.yielded = step.yielded or []
+                step.yielded.append(item)
             reader = self._outer and self._outer.parent
             if reader and reader not in self._readers and reader.recording is step.recording:
                 self._readers.add(reader)
@@ -161,16 +195,18 @@ class _GeneratorStep:
             self._step.set(output=self._items or None)
 
 
-def _opener(callee: Callee, call: Call) -> Callable[[], _GeneratorStep]:
+def _opener(callee: Callee, instance: object, call: Call) -> Callable[[], _GeneratorStep]:
     """In a run the step begins with the call. Otherwise it joins the run that first reads it."""
     if current() is None:
-        return lambda: _GeneratorStep(callee, call)
-    stream = _GeneratorStep(callee, call)
+        return lambda: _GeneratorStep(callee, instance, call)
+    stream = _GeneratorStep(callee, instance, call)
     return lambda: stream
 
 
-def call_generator(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -> Any:
-    return _generate(function(*args, **kwargs), _opener(callee, (function, args, kwargs)))
+def call_generator(
+    callee: Callee, instance: object, function: Any, args: _Args, kwargs: _Kwargs
+) -> Any:
+    return _generate(function(*args, **kwargs), _opener(callee, instance, (function, args, kwargs)))
 
 
 def _generate(
@@ -210,8 +246,12 @@ def _as_generator(items: Any) -> Generator[Any, Any, Any]:
     return (yield from items)
 
 
-def call_async_generator(callee: Callee, function: Any, args: _Args, kwargs: _Kwargs) -> Any:
-    return _agenerate(function(*args, **kwargs), _opener(callee, (function, args, kwargs)))
+def call_async_generator(
+    callee: Callee, instance: object, function: Any, args: _Args, kwargs: _Kwargs
+) -> Any:
+    return _agenerate(
+        function(*args, **kwargs), _opener(callee, instance, (function, args, kwargs))
+    )
 
 
 async def _agenerate(

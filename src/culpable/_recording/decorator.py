@@ -69,7 +69,8 @@ def agent(function: Any = None, /, **options: Any) -> Any:
         needs: A rubric for the handoffs into it: what must a producer have passed on?
         strict: Whether a broken contract raises, whatever the monitor says.
         effects: `True` if it acts on the world; `False` to let a replay run a tool.
-        ignore: Parameters that are not data, such as a client.
+        ignore: Parameters that are not data, such as a client. `self` keeps a method's state
+            off the record.
         expected: Categories and exception types that are normal in it, and in the steps inside
             it. They are recorded, and neither accuse nor warn.
     """
@@ -119,10 +120,10 @@ def _decorated(spec: Spec, function: Any) -> Any:
         call = calls.call_async_generator
     eager = call is calls.call_function
 
-    def wrapper(wrapped: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+    def wrapper(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
         if eager and position.get() is None and callee.has_no_contract:
             return wrapped(*args, **kwargs)
-        return call(callee, wrapped, args, kwargs)
+        return call(callee, instance, wrapped, args, kwargs)
 
     return _Decorated(callee, wrapper)
 
@@ -140,7 +141,7 @@ def _refuse_misuse(spec: Spec, function: Any) -> None:
     if spec.ignore:
         parameters = inspect.signature(getattr(function, "__func__", function)).parameters
         open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        for name in () if open_ended else set(spec.ignore).difference(parameters):
+        for name in () if open_ended else set(spec.ignore).difference(parameters, ["self"]):
             raise TypeError(unknown_name("parameter", name, parameters, f"in {name_of(function)}"))
 
 

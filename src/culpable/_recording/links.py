@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+from culpable._bytecode import names_reached
 from culpable._graph.flow import infer_edges
+from culpable._graph.unread import with_unread
 from culpable._model import Edge, Json, Step, build
 
 _Link: TypeAlias = tuple[int, int, tuple[str, ...], bool]
+_NEAR = 32
 
 
 class Links:
-    __slots__ = ("ended", "perhaps_after", "reads", "told", "traced")
+    __slots__ = ("_names", "code", "ended", "perhaps_after", "reads", "told", "traced")
 
     def __init__(self) -> None:
         self.told: list[_Link] = []
@@ -21,6 +24,32 @@ class Links:
         self.ended: dict[int, int] = {}
         """For each step that has given its output, how many steps had started by then."""
         self.perhaps_after: dict[int, int] = {}
+        self.code: dict[int, tuple[object, type | None]] = {}
+        """For each step that may share state, its function, and the class of its `self`."""
+        self._names: dict[tuple[int, int], frozenset[str]] = {}
+
+    def names_in(self, index: int) -> frozenset[str] | None:
+        """The keys and attributes that a step's code names, if its code is known."""
+        if (code := self.code.get(index)) is None:
+            return None
+        if (key := (id(code[0]), id(code[1]))) not in self._names:
+            self._names[key] = names_reached(*code)
+        return self._names[key]
+
+    def running_beside(self, step: Step, steps: Sequence[Step]) -> list[int]:
+        """The nearby steps that ran while this one did, neither within it nor around it."""
+        family = {step.index}
+        outer = step.parent
+        while outer is not None:
+            family.add(outer)
+            outer = steps[outer].parent
+        inner = {step.index}
+        for each in steps[step.index + 1 :]:
+            if each.parent in inner:
+                inner.add(each.index)
+        near = range(max(0, step.index - _NEAR), min(len(steps), step.index + _NEAR))
+        overlapping = (i for i in near if self.ended.get(i, len(steps)) > step.index)
+        return [i for i in overlapping if i not in family and i not in inner]
 
     def edges(self, steps: Sequence[Step], run_input: Json) -> tuple[Edge, ...]:
         linked = [*self._read(), *self.told]
@@ -31,6 +60,7 @@ class Links:
             found = infer_edges(
                 steps, run_input, ended=ends, perhaps_after=self.perhaps_after, skip=self.traced
             )
+            found = with_unread(found, steps, self.names_in) if self.code else found
             known = {link[:2] for link in linked}
             edges += [edge for edge in found if (edge.source, edge.target) not in known]
         return tuple(sorted(edges, key=lambda edge: (edge.target, edge.source)))

@@ -9,9 +9,10 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
 from culpable._contracts import Contract
-from culpable._contracts.apply import check_accepts
+from culpable._contracts.apply import Live, check_accepts
 from culpable._graph.crash import operands_of
 from culpable._graph.origin import Traced, origin_of
+from culpable._graph.text import with_text_edges
 from culpable._logs import log_violation
 from culpable._model import Check, Json, Run, Step, build, evolve, new_run_id
 from culpable._model.errors import HandoffViolation, is_failure
@@ -19,10 +20,12 @@ from culpable._model.run import Ending
 from culpable._recording.crashes import Crash, crash_check
 from culpable._recording.lanes import LaneEntry
 from culpable._recording.links import Links
+from culpable._recording.shared_state import Method, without_others
 from culpable._snapshot import Snapshots, unredacted
 from culpable._snapshot.redaction import Redaction, Rule
 from culpable._spec import Overlay, Spec
 from culpable._text import error_text
+from culpable._values.changes import keys_in
 from culpable._values.paths import Location
 
 MAX_STEPS = 100_000
@@ -47,6 +50,7 @@ class Recording:
 
     last_output: object = None
     """What the last step with no parent returned, itself and not its snapshot."""
+    _instances: dict[str | None, dict[int, tuple[int, object]]] | None = None
 
     def __init__(
         self,
@@ -75,6 +79,7 @@ class Recording:
         self._snapshots = Snapshots()
         self.snapshot: Final = self._snapshots.take
         """Copies a value to JSON, without its secrets."""
+        self.snapshot_watched: Final = self._snapshots.take_watched
         self._has_check = has_check
         self._input = self.snapshot(input)
         self._edits: Json = None
@@ -132,11 +137,16 @@ class Recording:
         self._links.traced.update(range(len(run.steps)))
 
     def add_step(
-        self, step: Step, spec: Spec, input: object, traced: bool, entry: LaneEntry | None
+        self,
+        step: Step,
+        spec: Spec,
+        input: object,
+        traced: bool,
+        entry: LaneEntry | None,
+        function: object,
     ) -> int | None:
-        """For `OpenStep`: gives a step its input and its index. `None` if there is no room."""
+        """For `OpenStep`: gives a step its index. `None` if there is no room."""
         fields = step.__dict__
-        fields["input"] = self.snapshot(input)
         with self._lock:
             fields["index"] = index = len(self._steps)
             fields["started_at"] = time.time()
@@ -147,11 +157,32 @@ class Recording:
             self._specs.append(spec)
         if traced:
             self._links.traced.add(index)
+        elif function is not None:
+            self._links.code[index] = function, None
         if entry is not None and entry.perhaps_after is not None:
             self._links.perhaps_after[index] = entry.perhaps_after
         if spec.checks and self._snapshots.lossy:
             self._whole_steps[index]["input"] = unredacted(input)
         return index
+
+    def note_method(self, step: Step, method: Method) -> int:
+        """For `OpenStep`: the number of a method's instance, among those of its owner."""
+        instance = method.instance
+        self._links.code[step.index] = method.function, type(instance)
+        if self._instances is None:
+            self._instances = {}
+        known = self._instances.setdefault(step.owner, {})
+        # It is kept, so that no later object can have its id.
+        return known.setdefault(id(instance), (len(known), instance))[0]
+
+    def own_part(self, changed: dict[str, Json], step: Step) -> dict[str, Json]:
+        """For `OpenStep`: what changed while a step ran, less what those beside it did."""
+        links = self._links
+        if beside := links.running_beside(step, self._steps):
+            return without_others(
+                changed, links.names_in(step.index) or (), [links.names_in(i) or () for i in beside]
+            )
+        return changed
 
     def take_output(self, step: Step, spec: Spec, output: object) -> Json:
         """For `OpenStep`: the snapshot of what a step returned."""
@@ -195,7 +226,7 @@ class Recording:
             raise error
         self.add_gap(f"{what} was not recorded: {error_text(error)}")
 
-    def check_accepts(self, contract: Contract, step: Step, value: Json) -> list[Check]:
+    def check_accepts(self, contract: Contract, step: Step, value: Live) -> list[Check]:
         """A contract's checks on a step's input, with the writer of each field that breaks it."""
         return check_accepts(contract, step, self._steps, self._given(), value, self._origins)
 
@@ -296,11 +327,12 @@ class Recording:
             "ending": ending,
             "latency_ms": (time.perf_counter() - self._started) * 1000,
             "_specs": tuple(self._specs),
-            "_find_edges": functools.partial(self._links.edges, steps, self._input),
+            "_value_edges": functools.partial(self._links.edges, steps, self._input),
+            "_follow_text": with_text_edges,
         }
         if "output_from" not in fields and ending == "returned":
             fields["output_from"] = _writers_of(fields["output"], steps)
-        self._raised, self.last_output = {}, None
+        self._raised, self.last_output, self._instances = {}, None, None
         self._snapshots.forget()
         self._links = Links()
         return build(Run, fields)
@@ -335,6 +367,9 @@ def _writers_of(output: Json, steps: Sequence[Step]) -> tuple[int, ...]:
     outer = [step for step in steps if step.parent is None and step.ending == "returned"]
     for step in reversed(outer):
         if step.output == output:
+            return (step.index,)
+    for step in reversed(outer) if output else ():
+        if step.changed and any(item == output for _, item in keys_in(step.changed)):
             return (step.index,)
     followed = {index for step in outer for index in step.after}
     parts = output.values() if isinstance(output, dict) else ()

@@ -39,7 +39,9 @@ class Signature:
         everything = list(self._signature.parameters.values())
         self._positional = [p.name for p in everything if p.kind in _BY_POSITION]
         self._not_data = {*ignore, *(p.name for p in everything if self._is_injected(p))}
-        self._not_data.update({"self", "cls"}.intersection(self._positional[:1]))
+        self.takes_self = self._positional[:1] in (["self"], ["cls"])
+        """It is a method that was not bound, as under another decorator."""
+        self._not_data.update(self._positional[: self.takes_self])
         self.data = [p for p in everything if p.name not in self._not_data]
         self._defaults = {p.name: p.default for p in self.data if p.default is not p.empty}
         self._rest = next((p.name for p in self.data if p.kind is p.VAR_POSITIONAL), None)

@@ -7,17 +7,20 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from culpable._contracts.apply import check_returns
+from culpable._contracts.apply import Live, check_returns
 from culpable._frameworks import goto_of, is_control_flow
 from culpable._model import Check, Json, Step, build, evolve
-from culpable._model.errors import HandoffViolation, is_failure
+from culpable._model.errors import HandoffViolation, is_failure, labelled
 from culpable._model.run import Ending, Kind
+from culpable._recording.callee import Callee
 from culpable._recording.lanes import Lane, LaneEntry, lane_owner
 from culpable._recording.recording import Call, Recording
+from culpable._recording.shared_state import SELF, Method, changed_in
 from culpable._snapshot import unredacted
 from culpable._spec import Overlay, Spec
 from culpable._text import error_text
 
+_IMMUTABLE = frozenset((str, int, float, bool, bytes, type(None)))
 _make = tuple.__new__  # Twice as fast as a named tuple's own constructor.
 
 
@@ -75,10 +78,14 @@ class OpenStep:
     """A step that has started. Call `check_input`, and then `close`, `fail` or `stop`."""
 
     __slots__ = (
+        "_contents",
         "_entry",
         "_fields",
+        "_given",
+        "_method",
         "_started",
         "absorbs",
+        "argument",
         "index",
         "instead",
         "is_open",
@@ -86,6 +93,7 @@ class OpenStep:
         "record",
         "recording",
         "spec",
+        "yielded",
     )
 
     def __init__(
@@ -95,6 +103,7 @@ class OpenStep:
         input: object,
         parent: "OpenStep | None",
         entry: LaneEntry | None = None,
+        callee: Callee | None = None,
         *,
         kind: Kind | None = None,
         traced: bool = False,
@@ -104,12 +113,13 @@ class OpenStep:
         """`fields` are those of `Step`. Its `after` comes from there, or else from `entry`.
 
         The edges into a `traced` step are given by `Recording.link`. Others follow the values.
-        `wildcard` is that of the adapter's own `agents=`.
+        `wildcard` is that of the adapter's own `agents=`. Given the `callee` that is about to
+        run, the step watches for what that changes in `input`.
         """
         if wildcard or recording.overlay:
             may_be_agent = kind in (None, "agent") and not fields.get("plumbing")
             for overlay in filter(None, (wildcard, recording.overlay)):
-                spec = overlay.over(spec, may_be_agent)
+                spec = overlay.over(spec, may_be_agent, fields.get("owner"))
         self.recording = recording
         self.spec = spec
         self.parent = parent
@@ -129,9 +139,22 @@ class OpenStep:
             fields["parent"] = parent.index
         if entry is not None and entry.after:
             fields.setdefault("after", entry.after)
+        self.argument: str | None = None
+        """The parameter that `input` came in, unless it is a mapping of several."""
+        self.yielded: list[object] | None = None
+        """A generator's items themselves, where `returns` must tell models from data."""
+        self._method: Method | None = None
+        self._given = None
+        if callee is None or type(input) in _IMMUTABLE:
+            fields["input"], function = recording.snapshot(input), None
+        else:
+            self._given, function = input, callee.plain
+            fields["input"], self._contents = recording.snapshot_watched(input, callee.writes)
         self.record = build(Step, fields)
         """The step so far."""
-        self.index: int | None = recording.add_step(self.record, spec, input, traced, entry)
+        self.index: int | None = recording.add_step(
+            self.record, spec, input, traced, entry, function
+        )
         """`None` for a step that the run has no room for. Its contracts are still checked."""
         self._started = time.perf_counter()
 
@@ -142,6 +165,25 @@ class OpenStep:
 
     def set_input(self, value: object) -> None:
         self.set(input=self.recording.snapshot(value))
+        self._given = None
+
+    @property
+    def instance(self) -> object:
+        """A method's `self`, while the step is open."""
+        return self._method and self._method.instance
+
+    def watch_self(self, method: Method) -> None:
+        """Record the plain data on a method's `self`, and at the end what has changed in it."""
+        recording = self.recording
+        if number := recording.note_method(self.record, method):
+            self.set(instance=number)
+        if SELF not in self.spec.ignore and self.index is not None:
+            try:
+                if state := recording.snapshot(method.data()):
+                    self.set(state=state)
+                self._method = method
+            except Exception as error:  # Another thread may be adding attributes.
+                recording.add_fault("the state on self", error)
 
     def check_input(self, value: object) -> None:
         """Check `accepts` against the input, `value`. In strict mode a breach ends the step."""
@@ -192,6 +234,8 @@ class OpenStep:
         source = self.recording.raiser_of(error, since=self.record.index)
         self._end({"ending": "raised", "error": error_text(error), "error_from": source})
         self.recording.note_raised(error, self.index)
+        if self._entry is not None:
+            self._entry.note_failure()
         if source is None and self.index is not None:
             self.recording.note_crash(error, self.record, state_keys)
 
@@ -215,11 +259,35 @@ class OpenStep:
         if fields:
             self._fields.update(fields)
         if self.index is not None:
+            if (given := self._given) is not None:
+                try:
+                    contents = self._contents
+                    if contents.holds() if contents else given == self._fields["input"]:
+                        self._given = given = None
+                except Exception:  # It now holds something that cannot be compared.
+                    pass
+            if given is not None or self._method is not None:
+                self._note_changes()
             self.recording.mark_ended(self.index)
 
-    def _hold(self, value: object, shown: Json, check: Callable[[Json], list[Check]]) -> None:
+    def _note_changes(self) -> None:
+        recording, record = self.recording, self.record
+        given, method, self._given, self._method = self._given, self._method, None, None
         try:
-            checks = check(unredacted(value) if self.recording.is_lossy else shown)
+            changed = {}
+            if given is not None:
+                changed |= changed_in(record.input, recording.snapshot(given), self.argument)
+            if method is not None:
+                changed |= changed_in(record.state or {}, recording.snapshot(method.data()), SELF)
+            if changed and (changed := recording.own_part(changed, record)):
+                self._fields["changed"] = changed
+        except Exception as error:
+            recording.add_gap(f"what a step changed was not recorded: {error_text(error)}")
+
+    def _hold(self, value: object, shown: Json, check: Callable[[Live], list[Check]]) -> None:
+        try:
+            data = unredacted(value) if self.recording.is_lossy else shown
+            checks = check(Live(data, value if self.yielded is None else self.yielded))
         except Exception as error:
             self.recording.add_gap(
                 f"a fault in culpable kept a contract unchecked: {error_text(error)}"
@@ -237,8 +305,11 @@ class OpenStep:
         violations = []
         for check in map(recording.redacted, checks):
             producer = self._producer_in(check)
-            violations.append(HandoffViolation(producer, check.consumer, check.problems))
-            recording.announce(producer, check, strict)
+            name = producer and producer.agent
+            violation = HandoffViolation(name, check.consumer, check.problems)
+            labels = producer and producer.label, check.consumer and self.record.label
+            violations.append(labelled(violation, *labels))
+            recording.announce(name, check, strict)
             if self.index is not None:
                 recording.add_check(check)
             elif check.consumer:
@@ -248,7 +319,7 @@ class OpenStep:
             recording.note_raised(violations[0], self.index)
             raise violations[0]
 
-    def _producer_in(self, check: Check) -> str | None:
+    def _producer_in(self, check: Check) -> Step | None:
         if check.consumer is None:
-            return self.spec.name
-        return None if check.step is None else self.recording.steps[check.step].agent
+            return self.record
+        return None if check.step is None else self.recording.steps[check.step]

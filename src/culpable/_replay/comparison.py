@@ -55,7 +55,7 @@ def compare(repairs: Sequence[BoundRepair], trials: Trials) -> Plan[Conclusion]:
     if first.good is None:
         return Conclusion("impossible" if first.log.stopped else "unclear", first.reason)
     if unused := [each for each in repairs if each not in first.log.applied]:
-        return Conclusion("unclear", f"the replay never called {unused[0].steps[0].agent}")
+        return Conclusion("unclear", f"the replay never called {unused[0].steps[0].label}")
     if _broke(first, old):
         return Conclusion("unclear", f"it broke the run: {first.reason}")
     # Steps that ran again had a second chance, so the controls give them one too.
@@ -135,7 +135,7 @@ def _shows_in(each: BoundRepair, repaired: list[Trial]) -> bool:
     return any(
         step.index in run.output_from or any(part in shown for part in _parts(step.output))
         for step in run.steps
-        if step.agent == each.steps[0].agent
+        if each.steps[0].label in (step.label, step.agent)
     )
 
 

@@ -5,11 +5,12 @@ import dataclasses
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from culpable._model import Run, Step
 from culpable._recording.recording import Call
+from culpable._recording.shared_state import SELF
 from culpable._recording.signature import Signature, plain_function
 from culpable._recording.step import OpenStep
 from culpable._replay.rebuild import Unusable, hints_of, rebuilt, supplied
@@ -42,6 +43,39 @@ class CallOverrides:
 
     def replacing(self, recorded: Step | None, value: object) -> Call:
         return returning(self.call, supplied(value, self._return_type(), "the repair"))
+
+    def amending(self, recorded: Step, value: object) -> Call:
+        """`replacing`, for a step that changes state: it runs first, so that no write is lost.
+
+        If it returns nothing and changes one thing, a mapping is laid over that instead.
+        """
+        (function, args, kwargs), plain = self.call, plain_function(self._function)
+        if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
+            return self.replacing(recorded, value)
+        is_update = recorded.output is None and len(recorded.changed) == 1
+        declared = Any if is_update else self._return_type()
+
+        def amended(output: object) -> object:
+            new = supplied(value, declared, "the repair")
+            if not (is_update and isinstance(new, dict)):
+                return new
+            _update(self._changed_object(*recorded.changed), new)
+            return output
+
+        async def later(coming: Awaitable[object]) -> object:
+            return amended(await coming)
+
+        def run(*args: object, **kwargs: object) -> object:
+            output = function(*args, **kwargs)
+            return later(output) if inspect.isawaitable(output) else amended(output)
+
+        return run, args, kwargs
+
+    def _changed_object(self, name: str) -> object:
+        if name == SELF:
+            return self.step.instance
+        given: Any = self._signature.input_of(self.call[1], self.call[2])
+        return given if self._signature.lone else given[name]
 
     def removing(self, recorded: Step | None) -> Call:
         return returning(self.call, self._signature.input_of(self.call[1], self.call[2]))
@@ -122,6 +156,18 @@ def instead(call: Call, work: Callable[[], object]) -> Call:
     # Behind a plain decorator an async function is still awaited by its caller.
     is_async = inspect.iscoroutinefunction(plain_function(inspect.unwrap(function)))
     return later if is_async else now, args, kwargs
+
+
+def _update(target: Any, fields: Mapping[str, object]) -> None:
+    for key, item in fields.items():
+        is_mapping = isinstance(target, dict)
+        old = target.get(key) if is_mapping else vars(target).get(key)
+        if isinstance(old, dict) and isinstance(item, dict):
+            _update(old, item)
+        elif is_mapping:
+            target[key] = item
+        else:
+            setattr(target, key, item)
 
 
 def overlaid(value: Any, fields: Mapping[str, object], declared: Any = Any) -> Any:

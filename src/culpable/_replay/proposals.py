@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from culpable._async import Plan
+from culpable._contracts.breach import SAVED
 from culpable._evidence.questions import Questions
 from culpable._judging.prompt import RECORDED_TEXT, delimited
 from culpable._judging.session import JudgeSession, NoAnswer
@@ -176,7 +177,7 @@ def _repair_in(reply: Json, step: Step, spec: Spec | None) -> Repair | NoAnswer 
     if marks_in(value):
         return NoAnswer("the judge's output holds a value that was cut or redacted")
     try:
-        breaches = spec.returns.examine(value, saved=True).breaches if spec and spec.returns else []
+        breaches = spec.returns.examine(value, SAVED).breaches if spec and spec.returns else []
     except Exception as error:
         return NoAnswer(f"the contract raised {error_text(error)}")
     if breaches:

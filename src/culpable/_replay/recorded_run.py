@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from culpable._model import Run, Step
+from culpable._model.run import is_tool, label_of
+from culpable._values.changes import keys_in
 from culpable._values.messages import fingerprint
 
 
@@ -13,6 +15,7 @@ class RecordedRun:
 
     def __init__(self, run: Run) -> None:
         self.run = run
+        self._has_changes = any(step.changed for step in run.steps)
         self.children: dict[int | None, list[Step]] = defaultdict(list)
         self._by_name: dict[str, list[Step]] = defaultdict(list)
         self._alike: dict[Hashable, list[Step]] = defaultdict(list)
@@ -20,14 +23,43 @@ class RecordedRun:
             self.children[step.parent].append(step)
             if step.ending == "paused":  # It ran again, from its start, on the resume.
                 continue
-            for name in {step.agent, *step.aliases}:
+            for name in {step.label, step.agent, *step.aliases}:
                 self._by_name[name].append(step)
             for given in (fingerprint(step.input), None):
-                self._alike[step.agent, given].append(step)
-                self._alike[step.agent, given, step.parent].append(step)
+                self._alike[step.label, given].append(step)
+                self._alike[step.label, given, step.parent].append(step)
 
     def named(self, names: Iterable[str]) -> list[Step]:
         return next((self._by_name[name] for name in names if name in self._by_name), [])
+
+    def calls_like(self, step: Step) -> list[Step]:
+        """The recorded calls of a replay's agent. A run of the first release has no owners."""
+        names = (step.agent, *step.aliases)
+        if step.owner and (found := self.named(label_of(name, step.owner) for name in names)):
+            return found
+        found = self.named(names)
+        is_renamed = len({each.owner for each in found}) == 1
+        return found if is_renamed else [each for each in found if not each.owner]
+
+    def shares_state(self, step: Step) -> bool:
+        """Whether a step or one within it changed state, or one within it read state."""
+        waiting = [step]
+        while waiting:
+            each = waiting.pop()
+            if each.changed or (each is not step and each.state and self._has_changes):
+                return True
+            waiting += self.children.get(each.index, ())
+        return False
+
+    def needs_changes_of(self, step: Step) -> Step | None:
+        """The later agent, if any, that was seen to use what a step changed in place."""
+        written = {*(step.changed or ()), *(key for key, _ in keys_in(step.changed))}
+        for edge in self.run.edges if written else ():
+            reader = self.run.steps[edge.target]
+            is_run = not (is_tool(reader) or reader.effects)
+            if edge.source == step.index and is_run and not written.isdisjoint(edge.fields):
+                return reader
+        return None
 
     def alike(self, key: Hashable) -> list[Step]:
         """By agent, the fingerprint of the input or `None` for any, and perhaps by parent too."""
@@ -53,10 +85,10 @@ class Matcher:
 
     def match(self, step: Step, parent: Step | None) -> Match:
         """`parent` is the recorded step that this one's parent stands for."""
-        steps = self._original.named((step.agent, *step.aliases))
+        steps = self._original.calls_like(step)
         if not steps:
             return Match(None)
-        name, given, under = steps[0].agent, fingerprint(step.input), parent and parent.index
+        name, given, under = steps[0].label, fingerprint(step.input), parent and parent.index
         for wanted, taken in ((given, self._exactly), (None, self._at_all)):
             for key in ((name, wanted, under), (name, wanted)):
                 left = self._left.setdefault(key, iter(self._original.alike(key)))

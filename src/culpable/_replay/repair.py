@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from culpable._model import Run, Step
+from culpable._model.run import names_of_step
 from culpable._spec import Spec
 from culpable._text import unknown_name
 
@@ -62,7 +63,7 @@ class BoundRepair:
     """It is the judge's idea."""
 
     def __str__(self) -> str:
-        repair, name = self.repair, self.steps[0].agent
+        repair, name = self.repair, self.steps[0].label
         if repair.kind == "evidence":
             return f"giving {name} another {' and '.join(repair.value)}"
         if repair.kind == "route":
@@ -88,9 +89,11 @@ def _steps_of(repair: Repair, run: Run, agents: Mapping[str, Spec]) -> tuple[Ste
             raise ValueError(f"No step {target} to repair: the run has {len(run.steps)} steps")
         return (run.steps[target],)
     spec = agents.get(target)
-    names = {target, spec.name, *spec.aliases} if spec else {target}
-    steps = tuple(step for step in run.steps if names.intersection((step.agent, *step.aliases)))
+    steps = tuple(step for step in run.steps if target in names_of_step(step))
+    if spec and not any(step.owner for step in steps):
+        names = {target, spec.name, *spec.aliases}
+        steps = tuple(s for s in run.steps if names.intersection((s.agent, *s.aliases)))
     if not (steps or spec or target in run.agents):
-        known = (*run.agents, *(step.agent for step in run.steps))
+        known = (*run.agents, *(step.label for step in run.steps))
         raise ValueError(unknown_name("agent", target, known, "in this run"))
     return steps

@@ -6,19 +6,20 @@ from dataclasses import dataclass, field
 
 from culpable._graph.order import ancestors
 from culpable._model import Json, Step, evolve
+from culpable._model.run import names_of_step
 from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep
 from culpable._replay.overrides import CallOverrides, instead, overrides_of
 from culpable._replay.rebuild import Unusable, error_from
 from culpable._replay.recorded_run import Match, Matcher, RecordedRun
 from culpable._replay.repair import BoundRepair
-from culpable._spec import Spec
+from culpable._spec import Spec, named
 from culpable._text import error_text
 from culpable._values.marks import marks_in
 from culpable._values.messages import fingerprint
 
 _SPARE_STEPS = 200
-_CARRIED_OVER = ("goto", "error", "ending", "model", "role", "effects", "version")
+_CARRIED_OVER = ("goto", "error", "ending", "model", "role", "effects", "version", "owner")
 
 
 class Stopped(BaseException):
@@ -79,9 +80,9 @@ class Steering:
                 try:
                     return self._steer(step, call)
                 except Unusable as error:
-                    self.log.stopped = f"at {step.record.agent}, {error}"
+                    self.log.stopped = f"at {step.record.label}, {error}"
                 except Exception as error:
-                    self.log.stopped = f"at {step.record.agent}, {error_text(error)}"
+                    self.log.stopped = f"at {step.record.label}, {error_text(error)}"
             raise Stopped(self.log.stopped)
 
     def _steer(self, step: OpenStep, call: Call) -> Call:
@@ -99,6 +100,8 @@ class Steering:
             log.applied.add(each)
             repair = each.repair
             if repair.kind == "output":
+                if recorded and recorded.changed and not self._danger(step):
+                    return overrides.amending(recorded, repair.value)
                 return overrides.replacing(recorded, repair.value)
             if repair.kind == "remove":
                 return overrides.removing(recorded)
@@ -120,6 +123,8 @@ class Steering:
         def applies(each: BoundRepair) -> bool:
             if isinstance(each.repair.agent, int):
                 return match.step is each.steps[0] and not match.again
+            if step.owner and each.steps[0].owner:
+                return any(match.step and match.step.label == s.label for s in each.steps)
             return each.steps[0].agent in (step.agent, *step.aliases)
 
         return list(filter(applies, self._setup.repairs))
@@ -131,8 +136,8 @@ class Steering:
     def _danger(self, step: OpenStep) -> str | None:
         """`effects` or `tool`, if it must not run. The record and today's code each have a veto."""
         record = step.record
-        given = self._agents.get(record.agent)
-        before = self._original.named((record.agent, *record.aliases))[:1]
+        given = named(self._agents, *names_of_step(record))
+        before = self._original.calls_like(record)[:1]
         said = [record.effects, given and given.effects, *(each.effects for each in before)]
         if True in said:
             return "effects"
@@ -154,6 +159,11 @@ class Steering:
 
             return instead(overrides.call, raise_again)
         if recorded and _has_output(recorded) and (same or danger == "effects"):
+            if reader := self._original.needs_changes_of(recorded):
+                raise Unusable(
+                    f"which a replay does not run, the state that {reader.label} needs is not "
+                    "written; if it acts on nothing else, give it effects=False"
+                )
             if not same:
                 self.log.stale.add(recorded.agent)
             return self._repeated(overrides, recorded)
@@ -168,11 +178,17 @@ class Steering:
         recorded, setup = match.step, self._setup
         if not (recorded and _has_output(recorded)) or recorded.index in self._around_repairs:
             return None
+        if self._original.shares_state(recorded):
+            return None
         if setup.frozen:
             return self._repeated(overrides, _passing_on(recorded, overrides.step.record.input))
         if not match.same or match.again or recorded.index in setup.afresh:
             return None
-        if marks_in(recorded.input) or not overrides.can_skip(recorded):
+        if marks_in([recorded.input, recorded.state]) or not overrides.can_skip(recorded):
+            return None
+        if recorded.state and fingerprint(recorded.state) != fingerprint(
+            overrides.step.record.state
+        ):
             return None
         try:
             skipped = self._repeated(overrides, recorded)

@@ -16,7 +16,7 @@ from culpable._graph.prebuilt_agents import Workers
 from culpable._graph.step_results import step_results
 from culpable._model import Json, Problem, Verdict
 from culpable._model.methods import ACCEPTS, traits_of
-from culpable._model.run import is_traced
+from culpable._model.run import is_traced, label_of
 from culpable._scores import run_summary
 from culpable._scores.counts import Key, LatestText
 from culpable._scores.run_summary import INPUT
@@ -60,7 +60,7 @@ class _Group:
         self.steps = [step for step in run.steps if step.index not in workers.plumbing]
         """Those that have a row of their own."""
         self.versions = run_summary.versions(run, workers)
-        names: dict[int | None, str] = {step.index: step.agent for step in run.steps}
+        names: dict[int | None, str] = {step.index: step.label for step in run.steps}
         names[None] = INPUT
         handoffs = run_summary.handoffs(first, workers)
         self.handoffs = [((names[h.source], names[h.target]), h) for h in handoffs]
@@ -139,20 +139,21 @@ class _Batch:
         route.spent.add(ids, times, given.get(None), made.get(None))
         results = step_results(group.first, group.workers)
         for step in group.steps:
-            node, at = self._tally.nodes[step.agent,], step.index
+            node, at = self._tally.nodes[step.label,], step.index
             node.kind.merge(LatestText(ids[-1], step.kind))
             node.results.add(results[at], ids)
             node.spent.add(ids, latencies[at], given.get(at), made.get(at))
 
     def _add_names(self, group: _Group, ids: Sequence[str]) -> None:
         steps = group.steps
-        names = {step.agent for step in steps}
+        names = {step.label for step in steps}
         self._tally.statuses[group.first.status,].add(ids)
         for name in names:
             self._tally.nodes[name,].runs.add(ids)
         for name, version in group.versions:
             self._tally.nodes[name,].versions[version,].add(ids)
-        for key in {(old, s.agent) for s in steps for old in s.aliases if old not in names}:
+        renamed = {(label_of(old, s.owner), s.label) for s in steps for old in s.aliases}
+        for key in (each for each in renamed if each[0] not in names):
             self._tally.aliases[key].add(ids)
 
     def _add_handoffs(self, group: _Group, ids: Sequence[str]) -> None:
@@ -160,7 +161,7 @@ class _Batch:
         accepted = (c.consumer_step for c in checks if traits_of(c) is ACCEPTS and c.answered)
         for index in set(map(group.workers.owner, accepted)):
             if index is not None:
-                self._tally.nodes[steps[index].agent,].accepted.add(ids)
+                self._tally.nodes[steps[index].label,].accepted.add(ids)
         for key, handoff in group.handoffs:
             link = self._tally.edges[key]
             link.direct += handoff.direct * len(ids)
@@ -185,11 +186,11 @@ class _Batch:
         for step in group.steps:
             column = outputs[step.index]
             if step.ending == "returned" and step.error is None:
-                collect((step.agent, INPUT), column)
+                collect((step.label, INPUT), column)
             elif step.ending == "refused":
-                collect((step.agent, INPUT), column, [each is not None for each in column])
+                collect((step.label, INPUT), column, [each is not None for each in column])
         for index, column in zip(group.unfed, unfed, strict=True):
-            collect((INPUT, steps[index].agent), column, list(map(ne, column, inputs)))
+            collect((INPUT, steps[index].label), column, list(map(ne, column, inputs)))
 
     def _add_failure(self, verdict: Verdict, group: _Group) -> None:
         cause, ids, workers = verdict.cause, [verdict.run.id], group.workers

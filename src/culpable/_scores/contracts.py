@@ -7,6 +7,7 @@ from typing import Self
 from culpable._diagnose.gather import contract_checks, spec_for
 from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Check, Run
+from culpable._model.run import names_of_step
 from culpable._scores.batch import field_of
 from culpable._scores.counts import Occurrences, Results, Sum, Table, tables
 from culpable._spec import Spec
@@ -65,14 +66,14 @@ def audit_of(runs: Iterable[Run], specs: Mapping[str, Spec]) -> Audit:
 def _add(audit: Audit, run: Run, specs: Mapping[str, Spec]) -> None:
     ids = [run.id]
     given = [spec_for(step, specs) for step in run.steps]
-    for name in {name for step in run.steps for name in (step.agent, *step.aliases)}:
+    for name in {name for step in run.steps for name in names_of_step(step)}:
         audit.agents[name,].count += 1
     by_contract: dict[tuple[int, str], list[Check]] = {}
     for check in contract_checks(run, given):
         holder = check.step if check.consumer_step is None else check.consumer_step
         by_contract.setdefault((holder or 0, check.name), []).append(check)
     for (holder, name), checks in by_contract.items():
-        agent, first = run.steps[holder].agent, checks[0]
+        agent, first = run.steps[holder].label, checks[0]
         audit.contracts[agent, name].add(first.status == "pass" if first.answered else None, ids)
         if not first.answered:
             audit.gaps[agent, name, shortened(first.reason, 200)].add(ids)

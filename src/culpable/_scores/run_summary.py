@@ -23,6 +23,7 @@ REPEATED = "\0"
 
 _OF_STEP = attrgetter(
     "agent",
+    "owner",
     "kind",
     "parent",
     "after",
@@ -115,7 +116,7 @@ def route_of(run: Run, workers: Workers) -> Key:
         step = waiting.pop()
         is_stop = step.kind in ("agent", "router") or (step.kind == "tool" and step.parent is None)
         if is_stop and step.index not in workers.plumbing:
-            names[step.agent] += 1
+            names[step.label] += 1
         waiting += _in_order(children.get(step.index, ()))[::-1]
     return tuple(name + REPEATED * (count > 1) for name, count in names.items())
 
@@ -126,7 +127,7 @@ def _in_order(siblings: Sequence[Step]) -> list[Step]:
     depth: dict[int, int] = {}
     for step in siblings:
         depth[step.index] = 1 + max((depth.get(index, 0) for index in step.after), default=0)
-    return sorted(siblings, key=lambda step: (depth[step.index], step.agent))
+    return sorted(siblings, key=lambda step: (depth[step.index], step.label))
 
 
 def versions(run: Run, workers: Workers) -> set[Key]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from culpable._model.record import Json
-from culpable._snapshot.unchanged import SnapshotCache
+from culpable._snapshot.unchanged import Contents, SnapshotCache
 from culpable._snapshot.walk import HUGE, LIMITS, Walk, harmless_keys, unredacted
 
 __all__ = ["LIMITS", "Snapshots", "snapshot", "unredacted"]
@@ -29,6 +29,19 @@ class Snapshots(SnapshotCache):
         elif value is None:
             return None
         return Walk(self, LIMITS, redacting=True).value(value, ())
+
+    def take_watched(self, value: Any, thorough: bool) -> tuple[Json, Contents | None]:
+        """A snapshot, and what shows a later change. `None` if comparing the two will do."""
+        kind = type(value)
+        if (kind is dict or kind is list) and (copy := _plain_copy(value, _LONGEST)) is not None:
+            return copy, None
+        walk = Walk(self, LIMITS, redacting=True)
+        shown, seen = walk.value(value, ()), walk.seen
+        if thorough and walk.is_plain and not self.lossy:
+            parts = seen, *(guard.seen for guard in seen.guards)
+            if not any(each.models or each.objects for each in parts):
+                return shown, None
+        return shown, Contents(seen, walk.collections, thorough)
 
 
 def snapshot(value: object) -> Json:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
 from culpable._model.record import Record, evolve
-from culpable._model.run import Run
+from culpable._model.run import Run, value_edges
 from culpable._snapshot.secrets import plain_key
 from culpable._values.marks import REDACTED
 
@@ -16,7 +16,17 @@ T = TypeVar("T")
 
 _SHORTEST_SECRET = 6  # Anything shorter would match innocent text.
 _WORDS = f"password secret {REDACTED}"  # As would these, which people do use.
-_USERS_FIELDS = ("input", "output", "error", "reason", "expected", "got", "value", "symptom")
+_USERS_FIELDS: tuple[str, ...] = (
+    "input",
+    "output",
+    "error",
+    "reason",
+    "expected",
+    "got",
+    "value",
+    "symptom",
+)
+_USERS_FIELDS += ("state", "changed", "owner")
 _NESTING_FIELDS = ("steps", "checks", "problems", "signals", "gaps")
 
 
@@ -71,7 +81,7 @@ class Redaction:
         if isinstance(value, list | tuple):
             return type(value)(map(self._apply, value))
         if isinstance(value, Run):
-            _ = value.edges  # Found now, while equal values still look equal.
+            value_edges(value)  # Found now, while equal values still look equal.
         fields = vars(value)
         names = [name for name in _USERS_FIELDS + _NESTING_FIELDS if name in fields]
         return evolve(value, **{name: self._apply(fields[name]) for name in names})

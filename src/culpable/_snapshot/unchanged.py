@@ -11,6 +11,7 @@ from culpable._model.record import Json
 from culpable._values.marks import mark
 
 _fields_of = attrgetter("__dict__")
+_FEW = 32
 
 
 class MutationGuard:
@@ -94,6 +95,39 @@ class Mutables:
 
     def __len__(self) -> int:
         return len(self.containers) + len(self.models) + len(self.objects)
+
+
+class Contents:
+    """What some containers and objects refer to. Far cheaper to make than a `MutationGuard`."""
+
+    __slots__ = ("_guards", "_holders", "_referents", "_sized", "_sizes")
+
+    def __init__(self, seen: Mutables, collections: tuple[object, ...], thorough: bool) -> None:
+        """Unless `thorough`, it holds of a large value only the outer parts and the last model."""
+        containers, models = seen.containers, seen.models
+        self._guards = seen.guards if thorough else None
+        self._sized = containers
+        is_sampled = not thorough and (seen.guards or len(containers) + len(models) > _FEW)
+        if is_sampled:
+            self._sized = outermost = containers[:4]
+            containers = [each for each in outermost if len(each) <= _FEW]
+            models = (seen.guards[-1].seen.models if seen.guards else models)[-1:]
+        self._holders = holders = containers + seen.objects
+        for model in models:
+            holders.append(model.__dict__)
+        holders += collections
+        self._referents = get_referents(*holders)
+        # An item may move from one to the next, which leaves the referents as they were.
+        self._sizes = list(map(len, self._sized)) if is_sampled or len(containers) > 1 else None
+
+    def holds(self) -> bool:
+        now = get_referents(*self._holders)
+        return (
+            len(now) == len(self._referents)
+            and all(map(is_, now, self._referents))
+            and (self._sizes is None or list(map(len, self._sized)) == self._sizes)
+            and (not self._guards or all(map(MutationGuard.holds, self._guards)))
+        )
 
 
 class CachedList(NamedTuple):

@@ -10,6 +10,7 @@ import sys
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Mapping
 from itertools import islice
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 from pydantic_core import to_jsonable_python
@@ -40,6 +41,7 @@ _WARY_AFTER = 5000
 _COLUMNS_FROM = 12
 _COLUMNS_DEPTH = 8
 _SHARED_LISTS = 64
+_MUTABLE = (dict, list, set, deque, SimpleNamespace)
 _SCALAR_MODULES = ("decimal", "uuid", "pathlib", "ipaddress", "fractions", "pydantic", "re")
 
 _Path: TypeAlias = tuple[int, ...]
@@ -50,7 +52,9 @@ class Walk:
     __slots__ = (
         "by_columns",
         "characters",
+        "collections",
         "done",
+        "is_plain",
         "items",
         "limits",
         "owner",
@@ -70,6 +74,10 @@ class Walk:
         self.wary_below = self.items - _WARY_AFTER
         self.done: dict[int, tuple[Any, Json, int, int]] | None = None
         self.by_columns = True
+        self.is_plain = True
+        """It has met only the types of JSON, so that the snapshot equals the value."""
+        self.collections: tuple[object, ...] = ()
+        """The sets, queues and kinds of dict and list that it has met."""
         self.unshareable = 0
         """Counts the values whose change no guard would show."""
 
@@ -261,6 +269,7 @@ class Walk:
     def _other(self, value: Any, path: _Path) -> Json:
         # Types are asked, not values: a lazy proxy would wake up on `isinstance`.
         kind: type = type(value)
+        self.is_plain = False
         if is_data_model(kind):
             return self._model(value, path)
         if issubclass(kind, enum.Enum):
@@ -325,6 +334,8 @@ class Walk:
 
     def _collection(self, value: Any, path: _Path) -> Json:
         kind = type(value)
+        if issubclass(kind, _MUTABLE) and len(self.collections) < _SHARED_LISTS:
+            self.collections += (vars(value) if kind is SimpleNamespace else value,)
         if issubclass(kind, dict):  # Past any override, which may count reads or have effects.
             return self._mapping(dict(dict.items(value)), path)
         if issubclass(kind, list):

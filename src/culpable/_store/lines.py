@@ -6,12 +6,15 @@ from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from culpable._graph.text import with_text_edges
 from culpable._model import Run, Verdict, evolve
 from culpable._model.record import brief
+from culpable._model.run import has_text_to_follow, value_edges
 from culpable._store.copies import Restorer, Shortener
 from culpable._values.marks import mark
 
 FORMAT = 2
+_TO_FOLLOW = "text_to_follow"
 
 _encode = json.JSONEncoder(default=brief, separators=(",", ":"), check_circular=False).encode
 _OTHER_LINE_ENDS = "\x85\u2028\u2029"
@@ -27,7 +30,11 @@ def encode(verdict: Verdict, revision: int, longest_value: int | None = None) ->
     conclusions = brief(verdict)
     for shared in ("run", "checks", "signals"):
         conclusions.pop(shared, None)
-    evidence = brief(evolve(run, checks=verdict.checks, signals=verdict.signals))
+    evidence = brief(
+        evolve(run, edges=value_edges(run), checks=verdict.checks, signals=verdict.signals)
+    )
+    if has_text_to_follow(run) and len(run.steps) > 1:
+        evidence[_TO_FOLLOW] = True  # Whoever reads the run pays for that, and only if they ask.
     steps = list(map(brief, evidence.pop("steps", ())))
     for fields in (evidence, *steps) if longest_value is not None else ():
         _cut(fields, longest_value or 0)
@@ -83,6 +90,8 @@ def decode(data: Mapping[str, Any]) -> Verdict:
 
 def _checked(fields: dict[str, Any], conclusions: dict[str, Any]) -> Verdict:
     run = Run.from_dict(fields)
+    if fields.get(_TO_FOLLOW) is True:
+        vars(run).update(_value_edges=vars(run).pop("edges", ()), _follow_text=with_text_edges)
     verdict = Verdict.from_dict(conclusions | {"run": run})
     causes = [*filter(None, [verdict.cause]), *verdict.secondary, *verdict.bystanders]
     causes += verdict.warnings

@@ -5,7 +5,9 @@ from typing import Literal, TypeAlias
 
 from culpable._model.record import Json
 
-Mark: TypeAlias = Literal["redacted", "cut", "cycle", "number", "bytes", "iterator", "object"]
+Mark: TypeAlias = Literal[
+    "redacted", "cut", "cycle", "number", "bytes", "iterator", "object", "removed"
+]
 
 _PREFIX = "<culpable:"
 _MARK = re.compile(_PREFIX + r"([a-z]+)[ >]")

@@ -12,6 +12,7 @@ from culpable._model import Cause, Check, Run, Step, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._model.methods import traits_of
 from culpable._model.record import Record, brief
+from culpable._model.verdict import labels_of
 from culpable._text import one_line
 
 FORMAT = 1
@@ -47,7 +48,8 @@ class Case(Record):
         cause = self.cause
         if cause:
             fields = sorted({re.sub(r"\[\d+]", "[]", each.path) for each in cause.problems})
-            words = [cause.agent or "input", cause.consumer, cause.category]
+            agent, consumer = labels_of(cause)
+            words = [agent or "input", consumer, cause.category]
             identity = [cause.kind, *words, fields]
         else:
             words, identity = (
@@ -74,9 +76,9 @@ def case_of(verdict: Verdict, expect: Literal["pass", "cause"]) -> Case:
     chosen: dict[str, Step] = {}
     for step in sorted(run.steps, key=lambda step: step.index not in accused):
         if step.kind != "model":
-            chosen.setdefault(step.agent, step)
+            chosen.setdefault(step.label, step)
     agents = tuple(
-        Expectation(agent=step.agent, step=step.index, expect=_expected(step, verdict, expect))
+        Expectation(agent=step.label, step=step.index, expect=_expected(step, verdict, expect))
         for step in sorted(chosen.values(), key=lambda step: step.index)
     )
     return Case(

@@ -8,6 +8,8 @@ from culpable._async import Batch, Plan, run_sync
 from culpable._graph.order import ancestors
 from culpable._model import Cause, Check, Run, Step, Verdict, evolve
 from culpable._model.methods import outcome_status, traits_of
+from culpable._model.run import names_for, names_of_step
+from culpable._model.verdict import labels_of
 from culpable._monitor.monitor import Monitor
 from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep
@@ -15,7 +17,7 @@ from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.steering import Setup, Steering, Stopped
 from culpable._replay.target import target_of
 from culpable._replay.trials import play
-from culpable._spec import Spec
+from culpable._spec import Spec, named
 from culpable._text import error_text, unknown_name
 from culpable._values.messages import fingerprint
 from culpable.testing._case import Case, Expectation, cannot_run, own_checks, raised
@@ -43,9 +45,9 @@ class _Isolating(Steering):
     def __call__(self, step: OpenStep, call: Call) -> Call:
         if self.found and not self.found.is_open:
             raise Stopped(_DONE)
-        names = (step.record.agent, *step.record.aliases)
+        names = names_of_step(step.record)
         self.names.update(names)
-        is_target = self._target.agent in names and fingerprint(step.record.input) == self._input
+        is_target = self._target.label in names and fingerprint(step.record.input) == self._input
         if is_target and self.found is None:
             self.found = step
         return super().__call__(step, call)
@@ -64,7 +66,7 @@ class CaseRunner:
     def alone(self, expected: Expectation) -> str | None:
         step = self.case.run.steps[expected.step]
         if self.case.expect == "cause":
-            unmatched = self._unmatched(expected.agent) if self._had_standards(step.agent) else None
+            unmatched = self._unmatched(step) if self._had_standards(step.label) else None
             return unmatched or _held_to(expected, step, self._saved_verdict)
         if self.pipeline is None:
             return _NO_PIPELINE
@@ -110,8 +112,9 @@ class CaseRunner:
     def _still_yields(self) -> str | None:
         cause = self.case.cause
         assert cause is not None
-        for name in filter(self._had_standards, filter(None, (cause.agent, cause.consumer))):
-            if unmatched := self._unmatched(name):
+        steps = {step.label: step for step in self.case.run.steps}
+        for name in filter(self._had_standards, filter(None, labels_of(cause))):
+            if unmatched := self._unmatched(steps[name]):
                 return unmatched
         verdict = self._saved_verdict
         if verdict.cause and self._identity(verdict.cause) == self._identity(cause):
@@ -125,8 +128,8 @@ class CaseRunner:
         for step in steps:
             own = live[step.index] or Spec()
             bare = not (own.accepts or own.returns or own.checks or own.rubric or own.needs)
-            if bare and step.agent in self.agents:
-                given[step.agent] = self.agents[step.agent]
+            if bare and (spec := named(self.agents, *names_for(step.agent, (), step.owner))):
+                given[step.label] = spec
         return self.monitor.diagnose(run, given)
 
     @functools.cached_property
@@ -137,7 +140,8 @@ class CaseRunner:
 
     def _identity(self, cause: Cause) -> tuple[str | None, ...]:
         names = (cause.agent, cause.consumer)
-        return cause.kind, *(self.agents[n].name if n and n in self.agents else n for n in names)
+        today = (self.agents[n].name if n and n in self.agents else n for n in names)
+        return cause.kind, cause.owner, cause.consumer_owner, *today
 
     def _had_standards(self, name: str) -> bool:
         """An agent that only raised, or only produced, may never have had a spec."""
@@ -147,12 +151,12 @@ class CaseRunner:
             for check in run.checks
             if traits_of(check).option
         )
-        return any(index is not None and run.steps[index].agent == name for index in owners)
+        return any(index is not None and run.steps[index].label == name for index in owners)
 
-    def _unmatched(self, name: str) -> str | None:
-        if name in self.agents:
+    def _unmatched(self, step: Step) -> str | None:
+        if named(self.agents, *names_for(step.agent, (), step.owner)):
             return None
-        return f"{unknown_name('agent', name, self.agents, 'in culpable_agents')}. {_RENAMED}"
+        return f"{unknown_name('agent', step.label, self.agents, 'in culpable_agents')}. {_RENAMED}"
 
     def _played(self, steering: Steering) -> Plan[Run | str]:
         target, rules = target_of(self.pipeline), self.monitor._config.rules
@@ -198,9 +202,9 @@ def _held_to(
     failures = [check.reason for check in checks if check.status == "fail"]
     failures += [step.error] if step.error and step.ending == "raised" else []
     if failures:
-        return None if expected.expect == "fail" else f"{step.agent} fails: {'; '.join(failures)}"
+        return None if expected.expect == "fail" else f"{step.label} fails: {'; '.join(failures)}"
     if unanswered := [check.reason for check in checks if not check.answered]:
         return f"{_UNCHECKED}: {unanswered[0]}"
     if not checks and not needs_no_check:
-        return f"{_UNCHECKED}: {step.agent} has no check, rubric or `returns`"
-    return None if expected.expect == "pass" else f"{step.agent} should fail here, and passes"
+        return f"{_UNCHECKED}: {step.label} has no check, rubric or `returns`"
+    return None if expected.expect == "pass" else f"{step.label} should fail here, and passes"

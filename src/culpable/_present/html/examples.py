@@ -85,12 +85,12 @@ def _control(run: Run) -> Iterator[tuple[str | None, str]]:
             continue
         earlier = [run.steps[index] for index in step.after]
         if step.parent is not None and not any(each.parent == step.parent for each in earlier):
-            yield workers.name(step.parent), step.agent
+            yield workers.name(step.parent), step.label
         elif not earlier and step.index not in fed:
-            yield None, step.agent
+            yield None, step.label
         for each in earlier:
             if each.goto or step.index not in fed:
-                yield workers.name(each.index), step.agent
+                yield workers.name(each.index), step.label
 
 
 class _Example:
@@ -127,7 +127,7 @@ class _Example:
             "steps": [
                 {
                     "index": row.step.index,
-                    "agent": text(row.step.agent),
+                    "agent": text(row.step.label),
                     "depth": row.depth,
                     "facts": text(" · ".join(facts_of(row.step))),
                     "standing": row.standing,

@@ -50,7 +50,7 @@ def run_view(verdict: Verdict, terminal: Terminal) -> Blocks:
 def step_view(verdict: Verdict, index: int, terminal: Terminal) -> Blocks:
     """One step's checks, and its payloads uncut."""
     step = verdict.run.steps[index]
-    yield literal("  ".join([f"{step.agent} (step {index})", *facts_of(step)]), "bold")
+    yield literal("  ".join([f"{step.label} (step {index})", *facts_of(step)]), "bold")
     rows = [("error", step.error)] if step.error else []
     for check in verdict.checks:
         if index in (check.step, check.consumer_step):
@@ -102,7 +102,7 @@ def _tree(verdict: Verdict, deepest: int) -> Tree:
 def _node(row: Row) -> RenderableType:
     is_accused = row.standing in _ACCUSED
     parts = [
-        (clipped(f"{row.step.index} {row.step.agent}", 80), row.standing if is_accused else "bold"),
+        (clipped(f"{row.step.index} {row.step.label}", 80), row.standing if is_accused else "bold"),
         (clipped(", ".join(facts_of(row.step)), 200), "dim"),
         ("<== " * is_accused + row.standing, row.standing),
     ]

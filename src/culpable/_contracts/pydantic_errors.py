@@ -1,0 +1,125 @@
+"""Holding JSON data to a pydantic validator, and wording its errors as breaches."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import pydantic
+from pydantic_core import ErrorDetails, to_json
+
+from culpable._contracts.breach import Breach
+from culpable._model import Json
+from culpable._snapshot import unredacted
+from culpable._text import shortened
+from culpable._values.paths import Location, holds, value_at
+
+_COERCIONS = ("int_type", "float_type", "bool_type")
+_SCALARS = {int: ("integer", int), float: ("number", float, int), bool: ("boolean", bool)}
+_NUMBERS = {b"nan": b"NaN", b"inf": b"Infinity", b"-inf": b"-Infinity"}
+_NUMBER = re.compile(rb'(?<!\\)"<culpable:number (nan|-?inf)>"(?!:)')
+_OBJECT = re.compile(rb'(?<!\\)"<culpable:object [^"]*>"(?!:)')
+_PYTHON_ONLY = ("is_instance_of", "needs_python_object", "callable_type", "is_subclass_of")
+_MISSING = ("missing", "missing_argument", "missing_keyword_only_argument")
+
+
+class JsonValidator:
+    def __init__(self, validator: Any) -> None:
+        """`validator` is a `TypeAdapter` or a `SchemaValidator`."""
+        self._adapter = validator
+
+    def __call__(self, value: Json) -> Iterator[Breach]:
+        text = to_json(value)
+        has_marks = b'"<culpable:' in text
+        if has_marks:
+            text = _NUMBER.sub(lambda found: _NUMBERS[found[1]], text)
+        errors = self._errors(text, strict=True)
+        if not errors and has_marks:  # An object's placeholder is text, which the object was not.
+            errors = self._errors(text := _OBJECT.sub(b"[]", text), strict=True)
+        if not errors:
+            return
+        # Behind a "before" validator, strict mode forgets that it is reading JSON, and refuses
+        # dates, enums and tuples in their JSON form. Lax mode tells those from real breaches.
+        lax = {error["loc"]: error for error in self._errors(text, strict=False)}
+        for error in errors:
+            if error["type"] in _COERCIONS or not isinstance(error["input"], str | list | dict):
+                yield breach_of(error, value)
+            elif error["loc"] in lax:
+                yield breach_of(lax[error["loc"]], value)
+            elif any(loc[: len(error["loc"])] == error["loc"] for loc in lax):
+                yield breach_of(error, value)
+            elif not lax:
+                location = in_data(error["loc"], value, missing=False)
+                read = self._read(text)
+                yield from coercions(value_at(value, location), value_at(read, location), location)
+
+    def _read(self, text: bytes) -> Json:
+        try:
+            return unredacted(self._adapter.validate_json(text, by_alias=True, by_name=True))
+        except pydantic.ValidationError:
+            return None
+
+    def _errors(self, text: bytes, strict: bool) -> list[ErrorDetails]:
+        try:
+            self._adapter.validate_json(text, strict=strict, by_alias=True, by_name=True)
+        except pydantic.ValidationError as error:
+            return errors_in(error)
+        return []
+
+
+def errors_in(error: pydantic.ValidationError) -> list[ErrorDetails]:
+    return [each for each in error.errors(include_url=False) if not _names_a_member(each)]
+
+
+def breach_of(error: ErrorDetails, value: Json) -> Breach:
+    missing = error["type"] in _MISSING
+    location = in_data(error["loc"], value, missing)
+    if error["type"] in ("union_tag_invalid", "union_tag_not_found"):
+        context = error["ctx"]
+        tag = str(context["discriminator"]).partition(" | ")[0].strip("'")
+        expected = context.get("expected_tags", "a value")
+        return Breach((*location, tag), expected, error["type"] == "union_tag_not_found")
+    return _breach_at(location, error)
+
+
+def _names_a_member(error: ErrorDetails) -> bool:
+    """Pydantic does not take an enum's JSON form for `Literal[Colour.RED]`."""
+    expected = error.get("ctx", {}).get("expected", "")
+    return error["type"] == "literal_error" and f": {error['input']!r}>" in expected
+
+
+def coercions(given: Json, read: Json, location: Location) -> Iterator[Breach]:
+    """Where lax mode made a number or a flag of something else."""
+    if isinstance(given, dict) and isinstance(read, dict):
+        for key in filter(read.__contains__, given):
+            yield from coercions(given[key], read[key], (*location, key))
+    elif isinstance(given, list) and isinstance(read, list):
+        for at, (one, other) in enumerate(zip(given, read, strict=False)):
+            yield from coercions(one, other, (*location, at))
+    elif type(read) in _SCALARS and type(given) not in _SCALARS[type(read)][1:]:
+        yield Breach(location, f"a valid {_SCALARS[type(read)][0]}")
+
+
+def in_data(loc: Location, value: Json, missing: bool) -> Location:
+    """`loc` without the names of union members, which pydantic mixes in with the keys."""
+    kept: list[str | int] = []
+    for at in loc[:-1] if missing else loc:
+        if holds(value, (at,)):
+            kept.append(at)
+            value = value[at]
+    return (*kept, *loc[-1:]) if missing else tuple(kept)
+
+
+def _breach_at(location: Location, error: ErrorDetails) -> Breach:
+    kind, message = error["type"], shortened(error["msg"], 400)
+    if kind in _MISSING:
+        return Breach(location, "a value", missing=True)
+    if kind in _PYTHON_ONLY:
+        wanted = error.get("ctx", {}).get("class", "a class")
+        return Breach(location, f"an instance of {wanted}", wants_instance=True)
+    if kind == "extra_forbidden":
+        return Breach(location, "no such field")
+    _, should, rest = message.partition(" should ")
+    if kind in ("value_error", "assertion_error") or not should:
+        expected = f"a value that passes its validator ({message.partition(', ')[2] or message})"
+        return Breach(location, expected, quotes_validator=True)
+    return Breach(location, rest.removeprefix("be ") if rest.startswith("be ") else f"it to {rest}")

@@ -1,0 +1,62 @@
+"""Whether work that a later try replaced had its effect all the same."""
+
+import functools
+from collections import defaultdict
+
+from culpable._model import Check, Json, Run, Step
+from culpable._model.methods import traits_of
+from culpable._model.run import is_traced, received_by, result_of, written_by
+from culpable._values.messages import latest
+from culpable._values.phrases import Phrase, all_phrases, shows_in, words_of
+
+
+class KeptWork:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._result = functools.cache(self._result_around)
+
+    @functools.cached_property
+    def _readers(self) -> dict[int, set[int]]:
+        readers = defaultdict(set)
+        for edge in self._run.edges:
+            if edge.observed:
+                readers[edge.source].add(edge.target)
+        return readers
+
+    def still_stands(self, step: Step, later: Step, check: Check) -> bool:
+        """A wrong effect cannot be taken back, and an application may keep the worse try."""
+        if traits_of(check).is_error:
+            return False  # An error that stays in a history is no work that was kept.
+        if step.effects:
+            return True
+        if is_traced(step):
+            return False
+        chose_it = self._readers[step.index] - self._readers[later.index]
+        if any(index > later.index or self._run.steps[index].effects for index in chose_it):
+            return True
+        return self._is_in_result(step, later) or self._was_inherited(step, later, check)
+
+    def _is_in_result(self, step: Step, later: Step) -> bool:
+        old, new = _work_of(step), _work_of(later)
+        if old == new:
+            return False
+        if step.ending == "returned" and step.output and step.output == result_of(self._run):
+            return True
+        besides = all_phrases([new, received_by(step)])
+        return shows_in(old, self._result(step.parent), besides, whole=True)
+
+    def _was_inherited(self, step: Step, later: Step, check: Check) -> bool:
+        """Whether the later try was handed a figure that the check objected to, and kept it."""
+        figures = {(word,) for word in words_of(check.reason) if any(map(str.isdigit, word))}
+        figures &= self._result(step.parent)
+        for value in (_work_of(step), received_by(later), _work_of(later)) if figures else ():
+            figures &= all_phrases(value)
+        return bool(figures) and not figures <= all_phrases(received_by(step))
+
+    def _result_around(self, parent: int | None) -> set[Phrase]:
+        gave = None if parent is None else self._run.steps[parent].output
+        return all_phrases([latest(result_of(self._run)), latest(gave)])
+
+
+def _work_of(step: Step) -> Json:
+    return latest(written_by(step))

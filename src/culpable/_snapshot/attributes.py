@@ -1,0 +1,118 @@
+"""An object's name and its plain data, read without running a property or `__getattr__`."""
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import functools
+import uuid
+from collections import deque
+from collections.abc import Collection
+from types import MemberDescriptorType, SimpleNamespace
+from typing import Any
+
+from culpable._bytecode import attributes_of_self, function_in
+from culpable._frameworks import is_runnable
+from culpable._snapshot.columns import is_data_model
+from culpable._snapshot.secrets import is_secret, plain_key
+from culpable._text import one_line, shortened
+from culpable._values.marks import mark
+
+_ABSENT = object()
+_COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
+_SCALARS = (str, int, float, type(None), enum.Enum, decimal.Decimal, uuid.UUID, datetime.date)
+_MOST_ITEMS = 2000  # A longer one is an index or a cache, too costly to copy at every call.
+_SECRET_NAMES = ("key", "auth", "pw", "headers")
+
+
+def owner_of(instance: object) -> str:
+    """The class of a method's `self` or `cls`, with its `name` if it has one: `Worker(planner)`."""
+    kind = _class_of(instance)
+    name = _attribute(instance, _own(instance), "name")
+    if issubclass(type(name), enum.Enum):
+        name = name._value_
+    if not issubclass(type(name), str) or not (name := str.__str__(name)):
+        return kind.__name__
+    return f"{kind.__name__}({one_line(shortened(name, 80))})"
+
+
+def class_around(function: object) -> str | None:
+    """The class in whose body a function was written."""
+    found = function_in(function)
+    *around, _ = found.__qualname__.split(".") if found else [""]
+    return around[-1] if around and around[-1].isidentifier() else None
+
+
+def data_of(instance: object, method: object) -> dict[str, Any]:
+    """The attributes that a method may use and that hold plain data. They are not copied."""
+    kind, own = _class_of(instance), _own(instance)
+    names, is_all = _names_used(kind, function_in(method))
+    found = {}
+    for name in names if is_all else (*own, *names):
+        value = _attribute(instance, own, name)
+        if _is_data(type(value)) and _may_be_kept(name):
+            is_long = type(value) in _COLLECTIONS and len(value) > _MOST_ITEMS
+            found[name] = mark("cut", f"{len(value)} items") if is_long else value
+    return found
+
+
+def _class_of(instance: Any) -> type:
+    return instance if issubclass(type(instance), type) else type(instance)
+
+
+def _own(instance: object) -> dict[str, Any]:
+    if issubclass(type(instance), type):
+        return {}
+    try:
+        own: dict[str, Any] = object.__getattribute__(instance, "__dict__")
+    except AttributeError:
+        return {}
+    if hasattr(type(instance), "__pydantic_private__"):
+        for slot in ("__pydantic_private__", "__pydantic_extra__"):
+            if type(more := _attribute(instance, {}, slot)) is dict:
+                own = own | more
+    return own
+
+
+def _attribute(instance: object, own: dict[str, Any], name: str) -> Any:
+    if name in own:
+        return own[name]
+    for base in _class_of(instance).__mro__:
+        if (found := vars(base).get(name, _ABSENT)) is not _ABSENT:
+            try:
+                return found.__get__(instance) if type(found) is MemberDescriptorType else found
+            except (AttributeError, TypeError):  # An empty slot, or one asked of its class.
+                break
+    return _ABSENT
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_used(kind: type, method: Any) -> tuple[Collection[str], bool]:
+    """The attributes that a method and those it calls use, and whether there can be no others."""
+    members = {name: each for base in reversed(kind.__mro__) for name, each in vars(base).items()}
+    names: set[str] = set()
+    waiting = [method]
+    while waiting:
+        used = attributes_of_self(function) if (function := waiting.pop()) else None
+        if used is None:
+            return sorted(name for name in members if not name.startswith("_abc_")), False
+        for member in map(members.get, used - names):
+            if type(member) is not staticmethod and (called := function_in(member)):
+                waiting.append(called)
+        names |= used
+    return sorted(names), True
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_data(kind: type) -> bool:
+    if issubclass(kind, (*_SCALARS, *_COLLECTIONS, SimpleNamespace)):
+        return True
+    return is_data_model(kind) or (dataclasses.is_dataclass(kind) and not is_runnable(kind))
+
+
+@functools.lru_cache(maxsize=4096)
+def _may_be_kept(name: str) -> bool:
+    """Nobody chose to hand these to us, so a name that only hints at a secret is left out too."""
+    last_word = name.lower().rpartition("_")[2]
+    hints = last_word in (*_SECRET_NAMES, "token") or plain_key(name) in _SECRET_NAMES
+    return not (name.startswith("__") or name == "model_config" or hints or is_secret(name))

@@ -1,0 +1,67 @@
+"""The words in which one step turns down another's work, and asks for it again."""
+
+import re
+from collections.abc import Iterable
+
+from culpable._model import Json
+
+
+def _any_of(words: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z])(?:{'|'.join(words.split())})(?![a-z])")
+
+
+_REVIEWER = re.compile(
+    r"review|critic|critiq|check|valid|verif|judge|grade|eval|lint|audit|inspect|test|feedback"
+    r"|reflect|approv|(?<![a-z])qa(?![a-z])"
+)
+_ACCEPTS = _any_of(r"ok okay approved? accept\w* pass(?:ed|es)? valid good success\w* correct done")
+_REFUSES = _any_of(r"reject\w* revise revision retry redo fail(?:ed|s)? invalid")
+_FEEDBACK = _any_of(
+    r"feedback critiques? criticism reviews? errors? issues problems objections? corrections?"
+    r" complaints? violations?"
+)
+_OBJECTS = _any_of(
+    r"\w*errors? \w*exception traceback invalid malformed fail(?:ed|s|ure)? reject(?:ed)? revise"
+    r" rewrite redo retry again fix wrong incorrect feedback expected not\svalid"
+    r" too\s(?:long|short)"
+)
+_CONTENT = _any_of(r"(?:no|zero|0|without)\s(?:\w+\s)?(?:errors?|failures?|issues|problems|failed)")
+_BY_TRY = _any_of(r"attempts? tr(?:y|ies) retr(?:y|ies) rounds? iterations? temperature seed calls")
+_LONGEST = 2000
+
+
+def is_reviewer(name: str) -> bool:
+    return _REVIEWER.search(name.lower()) is not None
+
+
+def is_feedback_key(key: str) -> bool:
+    return _FEEDBACK.search(key.lower()) is not None
+
+
+def varies_by_try(key: str) -> bool:
+    """Whether a value under this key may differ between two tries at one request."""
+    return _BY_TRY.search(key.lower()) is not None
+
+
+def objects(text: str) -> bool:
+    """Whether a text says that something was wrong, or asks for it again."""
+    return _OBJECTS.search(_CONTENT.sub("", text[:_LONGEST].lower())) is not None
+
+
+def rejects(said: Iterable[tuple[str, Json]], by_reviewer: bool) -> bool:
+    """Whether a step's output, as its keys and scalars, turns down what the step was given."""
+    has_objection = False
+    for key, leaf in said:
+        key = key.lower()
+        if isinstance(leaf, bool):
+            if _REFUSES.search(key):
+                return leaf
+            if _ACCEPTS.search(key) or (by_reviewer and not key):
+                return not leaf
+        elif isinstance(leaf, str) and leaf:
+            is_verdict = by_reviewer or len(leaf.split()) == 1
+            has_objection |= is_verdict and objects(leaf)
+            has_objection |= (
+                by_reviewer and is_feedback_key(key) and not _ACCEPTS.search(leaf.lower())
+            )
+    return has_objection
