@@ -115,8 +115,25 @@ def is_seen_to_write(member: object) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _writes(code: CodeType) -> bool:
-    steps = (step for each in codes_in(code) for step in dis.get_instructions(each))
-    return not CHANGING.isdisjoint(names_in(code)) or any(each.opname in _STORES for each in steps)
+    return any(_writes_beyond_its_own(each) for each in codes_in(code))
+
+
+def _writes_beyond_its_own(code: CodeType) -> bool:
+    """Filling a list or a mapping that it has just made changes nothing of the caller's."""
+    steps = [each for each in dis.get_instructions(code) if each.opname not in _PASSED_OVER]
+    bound = [
+        (this, to.argval) for this, to in itertools.pairwise(steps) if to.opname == "STORE_FAST"
+    ]
+    own = {name for this, name in bound if this.opname.startswith("BUILD_")}
+    own -= {name for this, name in bound if not this.opname.startswith("BUILD_")}
+    own -= set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    for at, each in enumerate(steps):
+        is_call = each.opname.startswith("LOAD_") and each.opname != "LOAD_CONST"
+        if each.opname in _STORES or (is_call and str(each.argval) in CHANGING):
+            target = steps[at - 1 - each.opname.endswith("SUBSCR")]
+            if target.opname != "LOAD_FAST" or target.argval not in own:
+                return True
+    return False
 
 
 def _reached(member: object, owner: type | None) -> Iterator[tuple[FunctionType, list[object]]]:

@@ -47,6 +47,14 @@ def kind_of_error(text: str) -> str:
     return kind if kind.isidentifier() else "error"
 
 
+def is_misspelling(written: str, wanted: str) -> bool:
+    """Whether two different names are near enough to have been meant as one."""
+    one, other = (name.lower().replace("_", "").replace("-", "") for name in (written, wanted))
+    if written == wanted or abs(len(one) - len(other)) > 1 or one[-1:].isdigit():
+        return False
+    return one == other or difflib.SequenceMatcher(None, one, other).ratio() >= 0.85
+
+
 def unknown_name(what: str, name: str, known: Iterable[str], where: str) -> str:
     """The message for a name that matches nothing."""
     names = sorted(set(known))

@@ -6,7 +6,7 @@ import enum
 import random
 import uuid
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 
 import pydantic
 import pytest
@@ -106,6 +106,14 @@ KINDS = [
     Kind(Annotated[int, WrapValidator(lambda v, handler: str(handler(v)))], 3),
     Kind(Annotated[int, PlainValidator(lambda v: [v])], 3),
     Kind(Annotated[str, StringConstraints(pattern="^[A-Z]+$", to_lower=True)], "AB", (5,)),
+    Kind(Annotated[list[str], AfterValidator(lambda v: [x.lower() for x in v])], ["A"], (5,)),
+    Kind(Annotated[list[int], AfterValidator(lambda v: list(set(v)))], [1, 1], ("1",)),
+    Kind(Annotated[list[str], AfterValidator(lambda v: sorted(v)[0].upper())], ["a"]),
+    Kind(
+        Annotated[datetime.datetime, AfterValidator(lambda v: v.replace(tzinfo=datetime.UTC))],
+        "2026-01-02T03:04:05",
+        ("soon",),
+    ),
     Kind(str, UNSET, (None, 5), default=None),
     Kind(int, UNSET, ("other",), default="unknown"),
     Kind(list[int], UNSET, (["a"],), default=Field(default_factory=list, min_length=1)),
@@ -264,6 +272,20 @@ def test_a_field_that_the_model_rewrites_as_it_is_built_is_taken_as_it_is():
 class Score(BaseModel):
     percent: Annotated[float, BeforeValidator(lambda v: v * 100), Field(le=100)]
     label: str
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_old_style_validator_and_a_bare_generic_are_not_validated_again():
+    T = TypeVar("T")
+
+    class Box(BaseModel, Generic[T]):
+        item: T
+        share: float = Field(le=1)
+        in_percent = pydantic.validator("share")(lambda value: value * 100)
+
+    for contract in (Box, Box[int]):
+        assert strictly(contract, Box(item=1, share=0.5)).verdict.status == "passed"
+    assert "item is 'one'" in refusal(Box[int], Box(item="one", share=0.5))
 
 
 def test_plain_data_still_goes_through_the_validators():

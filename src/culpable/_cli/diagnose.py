@@ -10,7 +10,7 @@ from culpable._cli import inputs, scheduler
 from culpable._model import Run, Signal, Verdict
 from culpable._model.run import names_of_step
 from culpable._model.verdict import run_in, summarize
-from culpable._monitor.monitor import Monitor
+from culpable._monitor.monitor import Monitor, leave_unmatched
 from culpable._store.folder import Store
 from culpable._text import counted, shortened
 
@@ -62,6 +62,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
 def _diagnosed(args: argparse.Namespace, found: scheduler.Found) -> Iterator[tuple[str, Verdict]]:
     specs = inputs.agents(args)
     monitor = Monitor(judge=args.judge or "")
+    leave_unmatched(monitor, specs or {})  # The command reports them, for all the runs together.
     signals = [Signal(kind="failed")] if args.failed else []
     for file, each in found:
         recorded = run_in(each)

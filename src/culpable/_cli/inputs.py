@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from types import ModuleType
 from typing import Any, TypeVar
 
 from culpable._formats.problems import OnProblem, SkippedFile
@@ -34,10 +35,10 @@ def add_paths(parser: argparse.ArgumentParser) -> None:
 def add_agents(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
     parser.add_argument(
         "--agents",
-        metavar="MODULE:NAME",
+        metavar="MODULE[:NAME]",
         required=required,
         help="contracts, checks and rubrics by agent name: a mapping of agent(...) specs, "
-        "a list of decorated functions or a watched graph",
+        "a list of decorated functions or a watched graph; or a module's decorated functions",
     )
 
 
@@ -95,7 +96,10 @@ def agents(args: argparse.Namespace) -> dict[str, Spec] | None:
     """The specs that `--agents` names, if it was given."""
     if args.agents is None:
         return None
-    value = load(args.agents, "--agents")
+    value = load(args.agents, "--agents", name_is_optional=True)
+    if isinstance(value, ModuleType) and not specs_of(value):
+        advice = "--agents takes MODULE:NAME, or a module with decorated functions"
+        raise InputError(one_line(f"{advice}, and {args.agents} has none"))
     try:
         return specs_of(value)
     except (TypeError, ValueError) as error:
@@ -111,10 +115,12 @@ def warn_of_unused(specs: dict[str, Spec], seen: set[str]) -> None:
         print(f"culpable: warning: --agents: {warning}", file=sys.stderr)
 
 
-def load(reference: str, flag: str) -> Any:
+def load(reference: str, flag: str, *, name_is_optional: bool = False) -> Any:
     """The object that `module:name` or `path/to/file.py:name` stands for."""
     where, _, name = reference.rpartition(":")
-    if not where or not name:
+    if name_is_optional and name and (":" not in reference or os.path.isfile(reference)):
+        where, name = reference, ""
+    elif not where or not name:
         raise InputError(f"{flag} takes MODULE:NAME, such as app.graph:agents, not {reference!r}")
     folders = [os.getcwd()]
     if where.endswith(".py") and os.path.isfile(where):
@@ -129,7 +135,7 @@ def load(reference: str, flag: str) -> Any:
     except (Exception, SystemExit) as error:
         reason = f"cannot import {where!r}: {error_text(error)}"
         raise InputError(one_line(f"{flag} {reference}: {reason}")) from None
-    for part in name.split("."):
+    for part in name.split(".") if name else ():
         if not hasattr(value, part):
             known = [each for each in dir(value) if not each.startswith("_")]
             raise InputError(f"{flag}: {unknown_name('object', part, known, f'in {where}')}")

@@ -33,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--status", action="extend", type=_statuses, help="with one of these, by commas")
     add("--agent", action="append", metavar="NAME", help="in which this agent ran")
     add("--cause", metavar="NAME", help="whose cause is this agent, or a handoff from it")
+    add("--thread", metavar="ID", help="the turns of this thread")
     add("--tag", action="append", help="with this tag")
     add("--since", type=_time, metavar="TIME", help="such as 2h, 7d or 2026-03-01T09:00 (UTC)")
     add("--until", type=_time, metavar="TIME", help="started before this time")
@@ -105,7 +106,7 @@ class _RunFilter:
             if args.until is not None and run.started_at >= args.until:
                 return False
         has_all = agents.issuperset(args.agent or ()) and set(run.tags).issuperset(args.tag or ())
-        return has_all and (args.id or "") in run.id
+        return has_all and (args.id or "") in run.id and args.thread in (None, run.thread)
 
     def why_none(self) -> str:
         args = self._args
@@ -115,6 +116,7 @@ class _RunFilter:
                 if name not in known:
                     return shortened(unknown_name(what, name, known, "in these runs"), 400)
         id_part = "" if args.id is None else f" and has {quoted(args.id)} in its id"
+        id_part += "" if args.thread is None else f" on the thread {quoted(args.thread)}"
         untimed = f"; {self._untimed:,} have no start time" if self._untimed else ""
         return f"no run of the {self.read:,} read matches{id_part}{untimed}"
 

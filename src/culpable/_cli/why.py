@@ -2,10 +2,13 @@
 
 import argparse
 import json
+from collections import defaultdict
 
 from culpable._cli import inputs
-from culpable._graph.provenance import Provenance, why
+from culpable._formats import on_its_thread
+from culpable._graph.provenance import why
 from culpable._model import Run
+from culpable._model.provenance import Provenance
 from culpable._model.verdict import run_in
 from culpable._text import one_line
 
@@ -18,9 +21,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     searched = holding = 0
+    # Only the turns that hold the value can have introduced it.
+    threads: dict[str | None, list[Run]] = defaultdict(list)
     for each in map(run_in, reader.read(args.paths)):
         searched += 1
-        if found := why(each, args.value):
+        if found := why(on_its_thread(each, threads[each.thread].copy), args.value):
+            threads[each.thread] += [each] * (each.thread is not None)
             holding += 1
             print(
                 json.dumps({"run_id": each.id} | found.to_dict())

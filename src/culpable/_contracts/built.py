@@ -5,6 +5,7 @@ model's own with every conversion taken out, and with only the rules that still 
 """
 
 import contextlib
+import datetime
 import functools
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ Schema: TypeAlias = dict[str, Any]
 _ANY: Schema = {"type": "any"}
 _INNER = ("choices", "steps", "fields", "definitions")
 _KINDS: dict[str, type] = {"str": str, "int": float, "float": float, "list": list, "set": list}
+_KINDS["datetime"] = datetime.datetime
 _RECASING = ("to_lower", "to_upper", "str_to_lower", "str_to_upper")
 
 
@@ -210,7 +212,9 @@ def is_users(schema: Schema) -> bool:
         return False
     function = _function(schema)
     function = function.func if isinstance(function, functools.partial) else function
-    is_pydantics = str(getattr(function, "__module__", "")).partition(".")[0] == "pydantic"
+    module = str(getattr(function, "__module__", ""))
+    # A validator in the style of pydantic 1 is inside a wrapper of pydantic's.
+    is_pydantics = module.partition(".")[0] == "pydantic" and not module.endswith("_v1")
     name = getattr(function, "__name__", "")
     return not is_pydantics or name.startswith(("decode", "import_", "val_func"))
 

@@ -33,7 +33,8 @@ def validator_of(schema: Mapping[str, Any]) -> Callable[[Json, object], Iterator
     validator = extended(schema, registry=referencing.Registry())
 
     def validate(value: Json, _live: object) -> Iterator[Breach]:
-        token = _unchecked.set(unchecked := set())
+        unchecked: set[str] = set()
+        token = _unchecked.set(unchecked)
         try:
             errors = list(validator.iter_errors(value))
         finally:

@@ -3,7 +3,7 @@
 import functools
 import sys
 import typing
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import pydantic
@@ -45,6 +45,7 @@ class TypeValidator:
                 f"or a JSON Schema ({error_text(error).splitlines()[0]})"
             ) from error
         self._declared = declared
+        self._generic = getattr(declared, "__pydantic_generic_metadata__", {}).get("origin")
         self._as_input = JsonValidator(self._adapter)
 
     def schema(self) -> dict[str, Any]:
@@ -54,6 +55,9 @@ class TypeValidator:
         """`live` is what `value` is a snapshot of, or `SAVED`."""
         if live is SAVED:
             return self._of_saved(value) if self._models else self._as_input(value)
+        if type(live) is self._generic:  # `Box(...)`, where the contract is `Box[int]`.
+            breaches = JsonValidator(self._built.validator)(value)
+            return [each for each in breaches if not is_default(live, value, each)]
         if not self._runs_users_code and not any(self._as_input(value)):
             return ()
         if instances := dict(instances_in(live, value, self._models)):
@@ -139,9 +143,7 @@ def _holder_of(location: Location) -> Location:
 _WRONG_CLASS = ("model_type", "dataclass_type", "model_attributes_type", "dict_type")
 
 
-@functools.lru_cache(maxsize=512)
-def _validator_of(model: type) -> TypeValidator:
-    return TypeValidator(model)
+_validator_of: Callable[[type], TypeValidator] = functools.lru_cache(maxsize=512)(TypeValidator)
 
 
 def _as_built(instance: object, value: Json) -> list[Breach]:

@@ -38,7 +38,7 @@ def instances_within(
 
 
 def _parts(live: Any, shown: Json) -> Iterator[tuple[str | int, object]]:
-    kind = type(live)
+    kind: Any = type(live)
     if isinstance(shown, list):
         if issubclass(kind, set | frozenset):  # Their snapshot is sorted.
             live = sorted(live, key=lambda item: str(unredacted(item)))

@@ -1,6 +1,7 @@
 """What a user's validator can make of a value, as far as its code shows."""
 
 import builtins
+import datetime
 import dis
 import itertools
 import re
@@ -8,7 +9,14 @@ from collections.abc import Collection, Iterator
 from types import FunctionType, MethodType
 from typing import Any, Literal
 
-from culpable._bytecode import CHANGING, codes_in, function_in, loaded_by, names_reached
+from culpable._bytecode import (
+    CHANGING,
+    codes_in,
+    function_in,
+    is_own_module,
+    loaded_by,
+    names_reached,
+)
 
 Effect = Literal[
     "checks",  # it returns its argument, and does nothing that could be seen but raise
@@ -19,12 +27,13 @@ Effect = Literal[
 
 _ADJUSTING = frozenset(
     """strip lstrip rstrip lower upper title capitalize casefold replace removeprefix removesuffix
-    zfill abs round min max sorted""".split()  # noqa: SIM905
+    zfill astimezone abs round min max sorted""".split()  # noqa: SIM905
 )
 _READING = _ADJUSTING | frozenset(
     """len any all sum set startswith endswith isdigit isalpha isalnum isupper islower isspace split
     count get keys values items match fullmatch search""".split()  # noqa: SIM905
 )
+_ZONES = ("datetime", "timezone", "utc", "UTC")
 _ARITHMETIC = ("LOAD_", "BINARY_OP", "BINARY_SLICE", "BUILD_SLICE", "UNARY_NEGATIVE", "CALL")
 _NOISE = ("RESUME", "NOP", "PRECALL", "PUSH_NULL", "KW_NAMES", "COPY_FREE", "EXTENDED", "NOT_TAKEN")
 _DISCARDING = ("POP_", "RAISE", "RERAISE")
@@ -33,7 +42,7 @@ _CONSTANTS = (str, int, float, tuple, frozenset, set, list, dict, re.Pattern)
 
 
 def effect_of(validator: Any, kind: type | None) -> Effect:
-    """`kind` is the type that it is given, where that is `str`, `float` or `list`."""
+    """`kind` is the type that it is given, where that is text, a number, a list or a moment."""
     function = function_in(validator)
     if function is None or type(validator) not in (FunctionType, MethodType):
         is_builtin = type(validator) in (type(abs), type(str.strip))
@@ -61,7 +70,7 @@ def effect_of(validator: Any, kind: type | None) -> Effect:
 def fields_set_by(method: Any, model: type, fields: Collection[str]) -> set[str]:
     """The fields that a method which runs as a model is built may give other values."""
     function = function_in(method)
-    if function is None:
+    if function is None or not is_own_module(function.__module__):
         return set(fields)
     names = names_reached(function, model)
     steps = _instructions(function)
@@ -136,13 +145,29 @@ def _changes(function: FunctionType, argument: tuple[str, ...]) -> bool:
     )
 
 
+def _makes_a_list(steps: list[dis.Instruction]) -> bool:
+    """Whether an expression is one comprehension, or one call of `list` or `sorted`."""
+    first, last = steps[0], steps[-1]
+    is_comprehension = getattr(first.argval, "co_name", "") == "<listcomp>"
+    is_call = first.opname == "LOAD_GLOBAL" and first.argval in ("list", "sorted")
+    if not (is_comprehension or is_call) or last.opname != "CALL":
+        return False
+    # `sorted(v)[0].upper()` ends in a call too, but of something that follows another call.
+    taken = (after for each, after in itertools.pairwise(steps) if each.opname == "CALL")
+    return all(each.opname in ("CALL", "GET_ITER") for each in taken)
+
+
 def _is_arithmetic(steps: list[dis.Instruction], kind: type | None) -> bool:
     """Whether an expression works on a variable with operators and methods that keep its kind."""
+    if kind is list and steps and _makes_a_list(steps):
+        return True
     for before, each in itertools.pairwise([*steps[:1], *steps]):
         is_slice = each.opname == "BINARY_SUBSCR" and before.opname == "BUILD_SLICE"
         if not (each.opname.startswith(_ARITHMETIC) or is_slice) or each.argrepr == "[]":
             return False
         if each.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_DEREF"):
+            if kind is datetime.datetime and each.argval in _ZONES:
+                continue
             if each.argval not in _ADJUSTING or (each.argval == "sorted") != (kind is list):
                 return False
         elif each.opname == "LOAD_CONST" and isinstance(each.argval, str) and kind is not str:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from culpable._graph.order import BEGINNING, Order, ancestors, end_of, start_of
+from culpable._graph.origin import ASSUMED
 from culpable._graph.result_path import ResultPaths, is_blank
 from culpable._model import Cause, Check, Run
 from culpable._model.methods import ACCEPTS, RETURNS, TOOL_ERROR_SIGN, traits_of
@@ -78,25 +79,29 @@ def _heard_first(nominees: list[Nominee], run: Run) -> list[Nominee]:
     if len(nominees) < 2:
         return nominees
     paths = ResultPaths(run)
-
-    def has_path(nominee: Nominee) -> bool:
-        check = nominee.check
-        if check.step is None or nominee.confirmed or traits_of(check).subject == "steps":
-            return True
-        parties = (index for index in (check.step, check.consumer_step) if index is not None)
-        return traits_of(check).always_heard or any(map(paths.has_path, parties))
-
-    heard = {each.check.step: place for place, each in enumerate(nominees) if has_path(each)}
-    if not any(index is not None and not is_blank(run.steps[index]) for index in heard):
-        return nominees  # No work is seen to flow anywhere.
+    blank = {
+        n.check.step for n in nominees if n.check.step is None or is_blank(run.steps[n.check.step])
+    }
+    heard = {n.check.step: at for at, n in enumerate(nominees) if _has_path(n, paths)}
+    guessed = {n.check.step for n in nominees if n.check.reason.endswith(ASSUMED)}
+    if heard.keys() <= blank | guessed:
+        # Work that was never done leaves no path. It yields only to work that is seen to have one.
+        heard |= {n.check.step: at for at, n in enumerate(nominees) if n.check.step in blank}
 
     def place(nominee: Nominee) -> tuple[int, bool]:
         if (index := nominee.check.step) is None or index in heard:
             return heard[index], True
         callers = (heard[step.index] for step in ancestors(run, index) if step.index in heard)
-        return min(callers, default=len(nominees)), False
+        return min(callers, default=len(nominees) + (index not in blank)), False
 
     return sorted(nominees, key=place)
+
+
+def _has_path(nominee: Nominee, paths: ResultPaths) -> bool:
+    check, traits = nominee.check, traits_of(nominee.check)
+    if check.step is None or nominee.confirmed or traits.subject == "steps" or traits.always_heard:
+        return True
+    return any(paths.has_path(i) for i in (check.step, check.consumer_step) if i is not None)
 
 
 def ordered(nominees: Sequence[Nominee], run: Run, order: Order) -> list[Nominee]:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from culpable._async import Plan
+from culpable._async import Batch, Plan
 from culpable._decide import decide
 from culpable._decide.symptom import symptom_of
 from culpable._diagnose.detect import detected, hints_for, warnings_in, with_advice
@@ -19,6 +19,7 @@ from culpable._model.methods import outcome_status, traits_of
 from culpable._model.signals import FROM_USERS
 from culpable._snapshot.redaction import Redaction
 from culpable._spec import Outcome
+from culpable._text import error_text
 
 NO_JUDGE = NoAnswer("there is no judge: pass Monitor(judge=...) or --judge", skipped=True)
 _NOT_SAMPLED = NoAnswer("this run was not sampled for judging", skipped=True)
@@ -68,6 +69,8 @@ def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
         verdict = yield from _look_further(verdict, questions, given)
     if verdict.status in ("attributed", "unexplained"):
         verdict = with_advice(with_suspects(verdict, given.weights))
+        if run.thread is not None:
+            verdict = yield from _with_earlier_turns(verdict)
     fields = vars(verdict)  # Nobody else has seen this verdict yet.
     fields["run"] = evolve(run, checks=verdict.checks, signals=verdict.signals)
     if not bad:
@@ -105,6 +108,16 @@ def _look_further(verdict: Verdict, questions: Questions, given: DiagnosisInput)
         found = yield from analyse(verdict.run, judge, verdict.signals, hints_for(verdict))
         verdict = _with(verdict, found, given)
     return verdict
+
+
+def _with_earlier_turns(verdict: Verdict) -> Plan[Verdict]:
+    from culpable._diagnose.turns import from_earlier_turns
+
+    (found,) = yield Batch([functools.partial(from_earlier_turns, verdict)])
+    if isinstance(found, tuple):
+        return evolve(verdict, earlier=found)
+    gap = Gap(name="earlier turns", reason=f"they were not searched: {error_text(found)}")
+    return evolve(verdict, gaps=(*verdict.gaps, gap))
 
 
 def _with(verdict: Verdict, found: list[Check], given: DiagnosisInput) -> Verdict:

@@ -1,13 +1,17 @@
 """Reads runs from the store, and from the traces that other tools export."""
 
-from collections.abc import Iterator
+import contextlib
+import functools
+import heapq
+import os
+from collections.abc import Callable, Iterable, Iterator
 
 from culpable._formats.problems import OnProblem
 from culpable._formats.sources import Path
 from culpable._model import Run, Verdict
-from culpable._model.verdict import run_in
+from culpable._model.verdict import MOST_TURNS, run_in, with_earlier_turns
 
-__all__ = ["read", "read_verdicts"]
+__all__ = ["on_its_thread", "read", "read_verdicts"]
 
 
 def read(*paths: Path, on_problem: OnProblem | None = None) -> Iterator[Run]:
@@ -18,7 +22,31 @@ def read(*paths: Path, on_problem: OnProblem | None = None) -> Iterator[Run]:
     does not exist, or if nothing at all can be read.
     """
     found = read_verdicts(*paths, on_problem=on_problem)
-    return (run_in(each) for each in found)
+    return (on_its_thread(run_in(each), functools.partial(_again, paths)) for each in found)
+
+
+def _again(paths: tuple[Path, ...]) -> Iterator[Run | Verdict]:
+    """The runs in those of `paths` that can be read twice."""
+    if files := [each for each in paths if os.path.isfile(each) or os.path.isdir(each)]:
+        with contextlib.suppress(ValueError):  # They have gone since.
+            yield from read_verdicts(*files, on_problem=lambda _: None)
+
+
+def on_its_thread(run: Run, among: Callable[[], Iterable[Run | Verdict]]) -> Run:
+    """`run`, knowing to look for the earlier turns of its thread `among` some runs."""
+    if run.thread is None:
+        return run
+
+    def turns() -> list[Run | Verdict]:
+        found = (each for each in among() if run_in(each).thread == run.thread)
+        earlier = (each for each in found if _moment(each) < _moment(run))
+        return heapq.nlargest(MOST_TURNS, earlier, key=_moment)
+
+    return with_earlier_turns(run, turns)
+
+
+def _moment(found: Run | Verdict) -> tuple[float, str]:
+    return run_in(found).started_at or 0, run_in(found).id
 
 
 def read_verdicts(

@@ -8,8 +8,9 @@ from typing import NamedTuple, TypeAlias
 from culpable._graph.traverse import leading_to
 from culpable._model import Json, Step
 from culpable._model.run import is_traced
+from culpable._text import is_misspelling
 from culpable._values.changes import REMOVED, keys_in
-from culpable._values.paths import Location, opened, places_in, same
+from culpable._values.paths import Location, opened, places_in, same, value_at
 
 ASSUMED = " (the producer is assumed from the order of steps)"
 
@@ -45,6 +46,12 @@ def origin_of(
         return Origin(remover.index)
     previous = list(_previous(steps, consumer))
     is_state = bool(previous) and all(map(is_traced, previous))
+    holder = value_at(consumer.input, location[:-1])
+    for key in holder if isinstance(holder, dict) and not is_state else ():
+        if is_misspelling(key, str(location[-1])):
+            origin = trace((*location[:-1], key), extended=False)
+            if origin.step is not None and origin.observed:
+                return origin
     if len(location) == 1 and (silent := _silent(steps, consumer, is_state)):
         return Origin(silent.index, observed=False)
     if len(location) == 1 and is_state:
@@ -179,7 +186,7 @@ def _changer(
     for step in reversed(steps[max(0, consumer.index - _STEPS_SEARCHED) : consumer.index]):
         if not step.changed or not _ended_before(step, consumer, steps):
             continue
-        if exact and (wanted.key, wanted.value) in keys_in(step.changed):
+        if exact and (str(wanted.key), wanted.value) in keys_in(step.changed):
             return step
         if not exact and any(
             _find(each, wanted, True) is not None for each in step.changed.values()

@@ -1,70 +1,111 @@
 """Where a value came from, and where it was lost."""
 
 import re
-from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import TypeAlias
 
 from culpable._graph.order import Order, ancestors, end_of
 from culpable._graph.traverse import leading_to
-from culpable._model import Json, Run, Step
+from culpable._model import Json, Run, Step, evolve
 from culpable._model.errors import InputError
-from culpable._model.record import Record
+from culpable._model.provenance import Provenance
 from culpable._model.run import is_agent, received_by, result_of, written_by
-from culpable._text import one_line, shortened
-from culpable._values.messages import latest, text_of
+from culpable._model.verdict import earlier_turns, run_in
+from culpable._text import shortened
+from culpable._values.messages import histories_in, is_message, latest, role_of, text_of
 from culpable._values.paths import scalars_in
+
+__all__ = ["Provenance", "answer_of", "dropper_of", "finder_of", "traced_back", "why"]
 
 _NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 _CONTEXT = 50
-
-
-@dataclass(frozen=True, kw_only=True)
-class Provenance(Record):
-    """A value's way through a run."""
-
-    value: str
-    agent: str | None
-    """Who introduced it. `None` if it was in the run's input."""
-    step: int | None
-    excerpt: str
-    """The text around it, where it first appeared."""
-    carriers: tuple[int, ...]
-    """The later steps that passed it on."""
-    in_result: bool
-
-    def __str__(self) -> str:
-        source = "the run's input" if self.step is None else f"{self.agent} (step {self.step})"
-        return one_line(f"{self.value!r} came from {source}: {self.excerpt}")
+_Finder: TypeAlias = Callable[[Json], str | None]
 
 
 def why(run: Run, value: str | float) -> Provenance | None:
     """Follow a value back to the first step or tool that introduced it. `None` if it is nowhere.
 
     Case, spacing and plurals do not matter, so "90 days" also finds "90-day", but not "190 days".
+    One that came in with a thread's history is followed into the earlier runs, if they are stored.
     """
-    find = finder_of(str(value))
-    holders = [step for step in run.steps if step.kind != "router" and find(written_by(step))]
+    return traced_back(run, str(value), lambda: map(run_in, earlier_turns(run)))
+
+
+def traced_back(run: Run, value: str, earlier: Callable[[], Iterable[Run]]) -> Provenance | None:
+    """`why`, where `earlier` gives the thread's earlier runs, latest first."""
+    find = finder_of(value)
+    found = _within(run, value, find)
+    if found is None or run.thread is None or not _came_in(run, find):
+        return found
+    oldest = None
+    for turn in earlier():
+        if there := _within(turn, value, find):
+            is_from_before = _came_in(turn, find)
+            is_input = there.agent is None and not there.from_history
+            oldest = (
+                evolve(there, earlier_run=turn.id) if is_input or not is_from_before else oldest
+            )
+            if not is_from_before:
+                break
+    if oldest is None:
+        return found
+    carriers = _carriers(run, None, find)
+    return evolve(oldest, from_history=True, carriers=carriers, in_result=found.in_result)
+
+
+def _within(run: Run, value: str, find: _Finder) -> Provenance | None:
     origin, excerpt = None, find(run.input)
-    if not excerpt:
+    told = None if run.thread is None else _told_before(run, find)
+    if not (excerpt := excerpt or told):
+        holders = [s for s in run.steps if s.kind != "router" and find(written_by(s))]
         origin = _introducer(run, holders, find)
         excerpt = find(written_by(origin)) or find(origin.input) if origin else None
     if not excerpt:
         return None
     return Provenance(
-        value=str(value),
+        value=value,
         agent=origin.agent if origin else None,
+        owner=origin.owner if origin else None,
         step=origin.index if origin else None,
         excerpt=excerpt,
-        carriers=tuple(
-            step.index
-            for step in holders
-            if step is not origin and step.kind != "model" and find([step.input, step.state])
-        ),
+        carriers=_carriers(run, origin, find),
         in_result=bool(find(result_of(run))),
+        from_history=bool(told),
     )
 
 
-def _introducer(run: Run, holders: list[Step], find: Callable[[Json], str | None]) -> Step | None:
+def _carriers(run: Run, origin: Step | None, find: _Finder) -> tuple[int, ...]:
+    steps = (s for s in run.steps if s is not origin and s.kind not in ("model", "router"))
+    return tuple(s.index for s in steps if find(written_by(s)) and find([s.input, s.state]))
+
+
+def _at_the_start(run: Run, find: _Finder) -> Iterator[Json]:
+    """The run's input, and what each step received until one of them wrote the value."""
+    yield run.input
+    writing = None
+    for step in run.steps:
+        if writing is not None and step.parent != writing:
+            return
+        yield from (step.input, step.state)
+        writing = step.index if find(written_by(step)) else writing
+
+
+def _came_in(run: Run, find: _Finder) -> bool:
+    return any(map(find, _at_the_start(run, find)))
+
+
+def _told_before(run: Run, find: _Finder) -> str | None:
+    """The text around the value, if it stands in a history before the user's latest message."""
+    for given in _at_the_start(run, find):
+        for _, history in histories_in(given):
+            users = [at for at, m in enumerate(history) if is_message(m) and role_of(m) == "user"]
+            past = [m for m in history[: max(users, default=0)] if is_message(m)]
+            if excerpt := find([m for m in past if role_of(m) != "system"]):
+                return excerpt
+    return None
+
+
+def _introducer(run: Run, holders: list[Step], find: _Finder) -> Step | None:
     # What a step finds on `self` is its own, unless an earlier step put it there.
     stored = min((step.index for step in holders if find(step.changed)), default=len(run.steps))
     fresh = [s for s in holders if not (find(s.input) or (s.index > stored and find(s.state)))]
@@ -143,7 +184,7 @@ def _upstream_of_result(run: Run) -> Container[int]:
     return leading_to(run.output_from, edges)
 
 
-def finder_of(value: str) -> Callable[[Json], str | None]:
+def finder_of(value: str) -> _Finder:
     """A search of any data for the value, which gives the text around it."""
     words = re.findall(rf"{_NUMBER}|[^\W\d_]+", value)
     if not words:

@@ -61,28 +61,37 @@ class ResultPaths:
         edges = [edge for step in steps for edge in self._into[step.index] if edge.observed]
         links = [(edge.source, edge.target) for edge in edges]
         found = set(leading_to(ends, [*links, *self._unseen_links(steps, caller.input, given)]))
-        return found - ({edge.source for edge in edges if edge.unread} - ends - _read(edges))
+        unread = {edge.source for edge in edges if edge.unread} - ends - _read(edges)
+        return found - {index for index in unread if not is_blank(run.steps[index])}
 
     def _unseen_links(
         self, steps: list[Step], given: Json, phrases: set[tuple[str, ...]]
     ) -> Iterator[tuple[int, int]]:
         """Where a step's work leaves no trace: it is empty, or code made something else of it."""
         numbers = _numbers_in(given)
+        shares_state = any(step.changed for step in steps)
         for at, step in enumerate(steps):
             into = self._into[step.index]
             is_fed = any(edge.observed for edge in into) or step.input == given
             is_fed = is_fed or not phrases.isdisjoint(_longest_phrases(step.input, given))
             is_worked_out = not _numbers_in(step.input) <= numbers
-            for source in {*step.after, *(edge.source for edge in into if not edge.observed)}:
+            later = steps[at + 1 : at + 1 + _NEXT_STEPS]
+            if shares_state and is_blank(step) and _has_state(step):
+                # What it did not write is missing for all who come after it.
+                yield from ((step.index, each.index) for each in later)
+            for source in step.after:
                 before = self._run.steps[source]
                 if step.input not in (before.input, given) and (
                     is_worked_out or not is_fed or is_blank(before)
                 ):
                     yield source, step.index
             if step.ending == "returned" and is_blank(step):
-                later = steps[at + 1 : at + 1 + _NEXT_STEPS]
                 yield from ((step.index, each.index) for each in later if _got_blank(each, step))
             numbers |= _numbers_in(written_by(step))
+
+
+def _has_state(step: Step) -> bool:
+    return bool(step.state) or isinstance(step.input, dict)
 
 
 def _read(edges: list[Edge]) -> set[int]:

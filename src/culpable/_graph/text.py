@@ -34,7 +34,8 @@ def with_text_edges(run: Run, edges: Sequence[Edge]) -> tuple[Edge, ...]:
     if len(steps) < 2 or all(step.kind == "router" or is_traced(step) for step in steps):
         return tuple(edges)
     known = {(edge.source, edge.target) for edge in edges if edge.observed}
-    index, ending, found = _Index(run.input), _endings(steps), []
+    index, ending = _Index(run.input), _endings(steps)
+    found: list[Edge] = []
     for step in steps:
         for ended in reversed(ending.get(step.index, ())):
             index.add(ended)

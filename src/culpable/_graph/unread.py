@@ -1,10 +1,12 @@
 """What a step put into a mapping that others were handed, and that their code never names."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from culpable._model import Edge, Json, Step, evolve
+from culpable._text import is_misspelling
 from culpable._values.changes import keys_in
 
 NamesIn: TypeAlias = Callable[[int], frozenset[str] | None]
@@ -35,11 +37,15 @@ def with_unread(edges: Sequence[Edge], steps: Sequence[Step], names_in: NamesIn)
     for edge in edges:
         if edge.observed:
             targets[edge.source].append(edge.target)
+    named_anywhere = set[str]().union(*{names_in(step.index) or frozenset() for step in steps})
+    never_there = named_anywhere - last_read.keys() - passed_over.keys()
+    is_meant = functools.cache(lambda key: any(is_misspelling(key, name) for name in never_there))
     unread = {
         source
         for source, receivers in targets.items()
         if (keys := _new_keys(steps[source]))
         and all(last_read.get(key, -1) <= source for key in keys)
+        and not any(map(is_meant, keys))
         and all(any(each in passed_over[key] for key in keys) for each in receivers)
     }
     return [evolve(e, unread=True) if e.observed and e.source in unread else e for e in edges]

@@ -1,13 +1,14 @@
 """The verdict on a run, its parts, and the sections in which it is printed."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeAlias
 
 from culpable._model.evidence import Check, Gap, Problem
 from culpable._model.methods import traits_of
+from culpable._model.provenance import Provenance
 from culpable._model.record import Record, copy_of, evolve
 from culpable._model.run import FoundOnFirstUse, Run, label_of
 from culpable._model.signals import Signal
@@ -17,6 +18,9 @@ from culpable._text import one_line, shortened
 Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
 
 Excuse: TypeAlias = Literal["expected", "recovered", "unheard", "good_outcome", "replay"]
+
+MOST_TURNS = 100
+"""How far back along a thread a value is followed."""
 
 _EXCUSES_IN_NOTES = {
     "recovered": "recovered",
@@ -134,6 +138,8 @@ class Verdict(Record):
     cost: Cost = Cost()
     warnings: tuple[Cause, ...] = FoundOnFirstUse()  # type: ignore[assignment]
     """The signs that accuse nobody, earliest first."""
+    earlier: tuple[Provenance, ...] = ()
+    """The values in doubt that came in with the thread's history, and who introduced each."""
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"warnings": self.warnings}
@@ -201,7 +207,7 @@ def _sections(verdict: Verdict) -> Iterator[Section]:
             for s in pointed_at
         ]
         yield Section("suspect", lines)
-    elif verdict.suspects:
+    elif verdict.suspects and not verdict.earlier:
         yield Section("suspects", ["nothing in the run points anywhere"])
     elif verdict.status == "passed":
         yield Section("checks", [f"{sum(c.status == 'pass' for c in verdict.checks)} passed"])
@@ -209,6 +215,7 @@ def _sections(verdict: Verdict) -> Iterator[Section]:
         yield Section(
             "checks", ["no fault seen; for a pass, add a contract, a check or an outcome"]
         )
+    yield Section("earlier", [shortened(str(each), 400) for each in verdict.earlier])
     yield Section("secondary", list(map(described, secondary)), [each.step for each in secondary])
     for warning in verdict.warnings[:LINES_SHOWN]:
         yield Section("warning", [f"{described(warning)} [{warning.category}]"], [warning.step])
@@ -243,6 +250,17 @@ def _with_excuse(bystander: Cause) -> Cause:
     """`bystander` with its `excuse`, which the first release gave only in its note."""
     ground = _EXCUSES_IN_NOTES.get(bystander.note.partition(":")[0], "replay")
     return evolve(bystander, excuse=bystander.excuse or ground)
+
+
+def with_earlier_turns(run: Run, find: Callable[[], Sequence[Run | Verdict]]) -> Run:
+    """`run`, knowing where to `find` the runs before it on its thread, latest first."""
+    return evolve(run, _earlier_turns=find)
+
+
+def earlier_turns(run: Run) -> Sequence[Run | Verdict]:
+    """What `with_earlier_turns` told a run of. It may read files."""
+    find: Callable[[], Sequence[Run | Verdict]] = vars(run).get("_earlier_turns", tuple)
+    return find()
 
 
 def run_in(found: Run | Verdict) -> Run:

@@ -1,5 +1,6 @@
 """A monitor's settings, and the parts that its runs share."""
 
+import functools
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from culpable._judging.limits import JudgeLimits
 from culpable._judging.question import Judge
 from culpable._judging.session import DEADLINE, JudgeSession
 from culpable._model import Run, Signal
+from culpable._model.verdict import with_earlier_turns
 from culpable._monitor.background import Background
 from culpable._monitor.paused import PausedRuns
 from culpable._monitor.publish import HostTrace, Publisher
@@ -48,6 +50,7 @@ class MonitorConfig:
         self, run: Run, specs: Specs, redaction: Redaction | None, signals: Sequence[Signal] = ()
     ) -> DiagnosisInput:
         run = with_expected(run, specs, self.expected)
+        run = run if run.thread is None else self.on_its_thread(run)
         judge = NO_JUDGE if self.judge is None else self._session(self.judge)
         return DiagnosisInput(
             run,
@@ -59,6 +62,14 @@ class MonitorConfig:
             True,
             redaction,
             self.deadline or DEADLINE,
+        )
+
+    def on_its_thread(self, run: Run) -> Run:
+        """`run`, knowing where its earlier turns are stored."""
+        if self.store is None or run.thread is None:
+            return run
+        return with_earlier_turns(
+            run, functools.partial(self.store.turns_before, run.thread, run.id)
         )
 
     def _session(self, judge: Judge) -> JudgeSession:

@@ -13,6 +13,7 @@ from culpable._monitor.config import MonitorConfig
 from culpable._monitor.publish import HostTrace
 from culpable._recording.recording import Recording
 from culpable._recording.step import position
+from culpable._recording.strays import note_ended, note_open
 from culpable._snapshot import snapshot
 from culpable._spec import Spec
 from culpable._text import error_text
@@ -53,6 +54,8 @@ class LiveRun:
             replay=replay,
             overlay=config.overlay,
         )
+        if not recording.off:
+            note_open(recording)
         if thread is not None or tags:
             recording.set(thread=self._thread, tags=_tags(tags))
         if not replay and config.find_trace and config.enabled:
@@ -121,6 +124,7 @@ class LiveRun:
 
     def _frozen(self, output: object, error: BaseException | None, paused: bool) -> Run | Verdict:
         """The run, not yet redacted, or else the verdict on a run that has no record."""
+        note_ended(self.recording)
         if self.recording.off:
             return Verdict(status="unchecked", run=self.recording.finish(None, None), gaps=(_OFF,))
         try:
@@ -161,6 +165,8 @@ class LiveRun:
             )
         if self._thread is not None:
             config.paused.take(self._name, self._thread, search=False)  # A new turn supersedes it.
+        if config.overlay:
+            config.publisher.blind_spots.warn_of_unmatched(config.overlay.agents, run)
         given = config.diagnosis_input(run, vars(run)["_specs"], redaction)
         given.sampled, given.whole = config.is_sampled(), whole
         work = Work(config.publisher.conclude(given, lambda: self._in_store, self._trace), off_loop)

@@ -12,7 +12,8 @@ from culpable._diagnose.weights import Weights
 from culpable._frameworks import is_runnable
 from culpable._judging.limits import JudgeLimits
 from culpable._judging.question import Judge
-from culpable._model import Run, Signal, Verdict
+from culpable._model import Run, Signal, Verdict, evolve
+from culpable._model.errors import InputError
 from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.live import LiveRun
@@ -243,6 +244,13 @@ class Monitor:
         """`feedback`, without blocking the event loop."""
         return await run_async(feedback(self._config, run_id, signals_from(rating, stars, comment)))
 
+    def find(self, run_id: str) -> Verdict | None:
+        """The latest verdict on a stored run, which holds the run. `None` if there is none."""
+        if (store := self._config.store) is None:
+            raise InputError("find looks in the store, so it needs Monitor(record=...)")
+        verdict = store.find(run_id)
+        return verdict and evolve(verdict, run=self._config.on_its_thread(verdict.run))
+
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background judging to end, and say whether it has."""
         queues = self._config.background, self._conversations and self._conversations.background
@@ -259,6 +267,11 @@ def begin(
 ) -> LiveRun:
     """Begin a run for an adapter."""
     return LiveRun(monitor._config, name, input, thread, tags)
+
+
+def leave_unmatched(monitor: Monitor, names: Iterable[str]) -> None:
+    """Keeps a monitor from warning that these names match no agent."""
+    monitor._config.publisher.blind_spots.settle(names)
 
 
 def _judge(judge: Any) -> Judge | None:

@@ -3,13 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from culpable._async import ON_THE_CALLERS_LOOP, Batch, Plan, awaited
 from culpable._diagnose import DiagnosisInput, diagnose
 from culpable._logs import log_fault, log_verdict
 from culpable._model import Gap, Verdict, evolve
+from culpable._monitor.blind_spots import BlindSpots
 from culpable._store.folder import Store
 from culpable._text import error_text
 
@@ -27,6 +28,7 @@ class HostTrace(Protocol):
 class Publisher:
     store: Store | None
     on_verdict: Callable[[Verdict], object] | None
+    blind_spots: BlindSpots = field(default_factory=BlindSpots)
 
     def conclude(
         self, given: DiagnosisInput, revised: Callable[[], bool], trace: HostTrace | None = None
@@ -42,6 +44,7 @@ class Publisher:
         verdict = self.stored(verdict, revised())
         yield ON_THE_CALLERS_LOOP
         log_verdict(verdict)
+        self.blind_spots.warn_of_crashes(verdict)
         for name, tell in (("otel", trace and trace.report), ("on_verdict", self.on_verdict)):
             try:
                 if tell and inspect.isawaitable(rest := tell(verdict)):

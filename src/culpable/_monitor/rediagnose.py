@@ -34,6 +34,9 @@ def rediagnose(
     if agents is None and "_specs" not in vars(run) and hasattr(type(replay), "__culpable_specs__"):
         agents = replay
     named = {} if agents is None else specs_of(agents)
+    blind_spots = config.publisher.blind_spots
+    for given_specs in (named, config.overlay.agents if config.overlay else {}):
+        blind_spots.warn_of_unmatched(given_specs, run)
     run, specs = reopened(run, named, config.overlay)
     redaction = Redaction(config.rules) if config.rules else None
     if redaction:
@@ -56,7 +59,9 @@ def rediagnose(
             strict=config.strict,
             rules=config.rules,
         )
-    return (yield from diagnose(given))
+    verdict = yield from diagnose(given)
+    blind_spots.warn_of_crashes(verdict)
+    return verdict
 
 
 def recorded(config: MonitorConfig, diagnosis: Plan[Verdict]) -> Plan[Verdict]:

@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from culpable._model import Run, Verdict
 from culpable._monitor.live import VERDICT, LiveRun
+from culpable._recording.recording import Recording
 from culpable._recording.step import position, start_of
 
 T = TypeVar("T")
@@ -28,8 +29,15 @@ class Result(Generic[T]):
     @property
     def verdict(self) -> Verdict:
         if self._verdict is None:
-            raise AttributeError("There is no verdict yet. Read it after the `with` block.")
+            raise AttributeError(
+                "There is no verdict yet. Read it after the `with` block; `run_id` is there now."
+            )
         return self._verdict
+
+    @property
+    def run_id(self) -> str:
+        """The run's id, which is there from the start of a `with` block."""
+        return self.verdict.run_id
 
     @property
     def run(self) -> Run:
@@ -43,8 +51,13 @@ class Result(Generic[T]):
 class _OpenResult(Result[Any]):
     """Until `output` is set, it is that of the last step."""
 
-    def __init__(self) -> None:
+    def __init__(self, recording: Recording) -> None:
         self._verdict = None
+        self._run_id = recording.id
+
+    @property
+    def run_id(self) -> str:
+        return self._run_id
 
     def __getattr__(self, name: str) -> Any:
         if name == "output":
@@ -59,7 +72,8 @@ class RunContext:
         self._begin = begin
 
     def __enter__(self) -> Result[Any]:
-        self._live, self._result, self._outer = self._begin(), _OpenResult(), position.get()
+        self._live, self._outer = self._begin(), position.get()
+        self._result = _OpenResult(self._live.recording)
         self._token = position.set(start_of(self._live.recording))
         return self._result
 

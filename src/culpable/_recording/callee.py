@@ -10,9 +10,13 @@ from typing import Any
 
 from culpable._bytecode import is_own_module, is_seen_to_write
 from culpable._frameworks import injected_keywords
+from culpable._model.run import names_for
 from culpable._recording.signature import Signature, plain_function
 from culpable._snapshot.attributes import class_around, owner_of
 from culpable._spec import Spec
+
+# Not a `WeakSet`, which cannot be read while another thread adds to it.
+_decorated: "set[weakref.ref[Callee]]" = set()
 
 
 class Callee:
@@ -31,8 +35,10 @@ class Callee:
         self.may_be_method = bool(self.written_in) or self.bound_to is not None
         self.has_no_contract = False
         """Known, from the first call on, to have nothing to check outside a run."""
+        self.has_strayed = False
         self._names = names
         self._resolved: dict[object, tuple[Spec, Signature]] = {}
+        _decorated.add(weakref.ref(self, _decorated.discard))
 
     def resolved(
         self, function: Callable[..., Any], kwargs: Mapping[str, Any] | None = None
@@ -77,6 +83,16 @@ class Callee:
             accepts=spec.accepts or signature.accepts(not_contracts),
             returns=spec.returns or signature.returns(not_contracts, streams),
         )
+
+
+def decorated_names() -> set[str]:
+    """Every name of the functions that have been decorated, whether or not they have run."""
+    callees = [find() for find in _decorated.copy()]
+    return {
+        name
+        for each in filter(None, callees)
+        for name in names_for(each.declared.name, each.declared.aliases, each.written_in)
+    }
 
 
 def _bound_to(function: Any) -> object:

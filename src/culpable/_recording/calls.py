@@ -13,6 +13,7 @@ from culpable._recording.recording import Call, Recording
 from culpable._recording.shared_state import Method
 from culpable._recording.signature import Signature
 from culpable._recording.step import OpenStep, Position, current, position, standing_at
+from culpable._recording.strays import open_runs, warn_if_stray
 from culpable._snapshot import LIMITS
 from culpable._spec import Spec
 
@@ -26,6 +27,8 @@ def _begin(
     """Opens the call's step, if it is to have one, and says what to call."""
     function, args, kwargs = call
     if here is None:
+        if open_runs and position.get() is None:
+            warn_if_stray(callee)
         spec, signature = callee.resolved(function, kwargs)
         if not (spec.accepts or spec.returns) or _settings.flag("DISABLED"):
             return None, call
@@ -54,7 +57,7 @@ def _begin(
             value = signature.input_of(call[1], call[2])
     if step.spec.accepts:
         try:
-            step.check_input(value)
+            step.check_input(value, signature.has_several)
         except BaseException:
             _leave(step, here)
             raise

@@ -16,6 +16,7 @@ from culpable._recording import calls
 from culpable._recording.callee import Callee, name_of
 from culpable._recording.signature import plain_function
 from culpable._recording.step import position
+from culpable._recording.strays import open_runs
 from culpable._spec import Expected, Spec, StepCheck, expected_in
 from culpable._text import unknown_name
 
@@ -121,7 +122,7 @@ def _decorated(spec: Spec, function: Any) -> Any:
     eager = call is calls.call_function
 
     def wrapper(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-        if eager and position.get() is None and callee.has_no_contract:
+        if eager and position.get() is None and callee.has_no_contract and not open_runs:
             return wrapped(*args, **kwargs)
         return call(callee, instance, wrapped, args, kwargs)
 

@@ -13,7 +13,7 @@ _NEAR = 32
 
 
 class Links:
-    __slots__ = ("_names", "code", "ended", "perhaps_after", "reads", "told", "traced")
+    __slots__ = ("_names", "classes", "code", "ended", "perhaps_after", "reads", "told", "traced")
 
     def __init__(self) -> None:
         self.told: list[_Link] = []
@@ -24,16 +24,17 @@ class Links:
         self.ended: dict[int, int] = {}
         """For each step that has given its output, how many steps had started by then."""
         self.perhaps_after: dict[int, int] = {}
-        self.code: dict[int, tuple[object, type | None]] = {}
-        """For each step that may share state, its function, and the class of its `self`."""
+        self.code: dict[int, object] = {}
+        """The function of each step that may share state."""
+        self.classes: dict[int, type] = {}
         self._names: dict[tuple[int, int], frozenset[str]] = {}
 
     def names_in(self, index: int) -> frozenset[str] | None:
         """The keys and attributes that a step's code names, if its code is known."""
         if (code := self.code.get(index)) is None:
             return None
-        if (key := (id(code[0]), id(code[1]))) not in self._names:
-            self._names[key] = names_reached(*code)
+        if (key := (id(code), id(owner := self.classes.get(index)))) not in self._names:
+            self._names[key] = names_reached(code, owner)
         return self._names[key]
 
     def running_beside(self, step: Step, steps: Sequence[Step]) -> list[int]:

@@ -158,7 +158,7 @@ class Recording:
         if traced:
             self._links.traced.add(index)
         elif function is not None:
-            self._links.code[index] = function, None
+            self._links.code[index] = function
         if entry is not None and entry.perhaps_after is not None:
             self._links.perhaps_after[index] = entry.perhaps_after
         if spec.checks and self._snapshots.lossy:
@@ -168,7 +168,8 @@ class Recording:
     def note_method(self, step: Step, method: Method) -> int:
         """For `OpenStep`: the number of a method's instance, among those of its owner."""
         instance = method.instance
-        self._links.code[step.index] = method.function, type(instance)
+        self._links.code[step.index] = method.function
+        self._links.classes[step.index] = type(instance)
         if self._instances is None:
             self._instances = {}
         known = self._instances.setdefault(step.owner, {})

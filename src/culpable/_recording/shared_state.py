@@ -26,7 +26,7 @@ def changed_in(before: Json, after: Json, name: str | None) -> dict[str, Json]:
     if same(before, after):
         return {}
     change = change_between(before, after)
-    return change if name is None else {name: change}  # type: ignore[no-any-return]
+    return change if name is None else {name: change}
 
 
 def without_others(

@@ -49,6 +49,8 @@ class Signature:
         lone = len(self.data) == 1 and self.data[0].kind is not _Parameter.VAR_KEYWORD
         self.lone = self.data[0].name if lone else None
         """The name of the one data parameter, if there is just one."""
+        self.has_several = len(self._order) == len(self.data) > 1
+        """Its input is a mapping, whose keys are always the same."""
         self._secret = self.lone is not None and is_secret(self.lone)
         self._first = self._positional[:1] == [self.lone] and not self._secret
 

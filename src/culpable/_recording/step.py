@@ -1,6 +1,5 @@
 """A step while it runs, and where the running code stands among a run's steps."""
 
-import functools
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from culpable._contracts.apply import Live, check_returns
+from culpable._contracts.arity import misplaced
 from culpable._frameworks import goto_of, is_control_flow
 from culpable._model import Check, Json, Step, build, evolve
 from culpable._model.errors import HandoffViolation, is_failure, labelled
@@ -185,11 +185,22 @@ class OpenStep:
             except Exception as error:  # Another thread may be adding attributes.
                 recording.add_fault("the state on self", error)
 
-    def check_input(self, value: object) -> None:
-        """Check `accepts` against the input, `value`. In strict mode a breach ends the step."""
-        if contract := self.spec.accepts:
-            check = functools.partial(self.recording.check_accepts, contract, self.record)
-            self._hold(value, self.record.input, check)
+    def check_input(self, value: object, by_parameter: bool = False) -> None:
+        """Check `accepts` against the input, `value`. In strict mode a breach ends the step.
+
+        `by_parameter` says that `value` maps a function's several parameters to their arguments.
+        """
+        if (contract := self.spec.accepts) is None:
+            return
+
+        def check(live: Live) -> list[Check]:
+            checks = self.recording.check_accepts(contract, self.record, live)
+            if by_parameter and checks[0].status == "fail":
+                gap = misplaced(checks, self.spec.name, self.record.input, contract.declared)
+                return [gap] if gap else checks
+            return checks
+
+        self._hold(value, self.record.input, check)
 
     def steer(self, call: Call) -> Call:
         """What to call for this step: `call` itself, unless a replay wants something else."""
@@ -274,7 +285,7 @@ class OpenStep:
         recording, record = self.recording, self.record
         given, method, self._given, self._method = self._given, self._method, None, None
         try:
-            changed = {}
+            changed: dict[str, Json] = {}
             if given is not None:
                 changed |= changed_in(record.input, recording.snapshot(given), self.argument)
             if method is not None:
@@ -305,9 +316,9 @@ class OpenStep:
         violations = []
         for check in map(recording.redacted, checks):
             producer = self._producer_in(check)
-            name = producer and producer.agent
+            name = producer.agent if producer else None
             violation = HandoffViolation(name, check.consumer, check.problems)
-            labels = producer and producer.label, check.consumer and self.record.label
+            labels = producer.label if producer else None, check.consumer and self.record.label
             violations.append(labelled(violation, *labels))
             recording.announce(name, check, strict)
             if self.index is not None:

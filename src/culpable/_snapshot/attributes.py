@@ -50,8 +50,9 @@ def data_of(instance: object, method: object) -> dict[str, Any]:
     found = {}
     for name in names if is_all else (*own, *names):
         value = _attribute(instance, own, name)
-        if _is_data(type(value)) and _may_be_kept(name):
-            is_long = type(value) in _COLLECTIONS and len(value) > _MOST_ITEMS
+        kind_of_value: Any = type(value)
+        if _is_data(kind_of_value) and _may_be_kept(name):
+            is_long = kind_of_value in _COLLECTIONS and len(value) > _MOST_ITEMS
             found[name] = mark("cut", f"{len(value)} items") if is_long else value
     return found
 
@@ -91,9 +92,9 @@ def _names_used(kind: type, method: Any) -> tuple[Collection[str], bool]:
     """The attributes that a method and those it calls use, and whether there can be no others."""
     members = {name: each for base in reversed(kind.__mro__) for name, each in vars(base).items()}
     names: set[str] = set()
-    waiting = [method]
+    waiting: list[Any] = [method]
     while waiting:
-        used = attributes_of_self(function) if (function := waiting.pop()) else None
+        used = attributes_of_self(each) if (each := waiting.pop()) else None
         if used is None:
             return sorted(name for name in members if not name.startswith("_abc_")), False
         for member in map(members.get, used - names):
@@ -104,7 +105,7 @@ def _names_used(kind: type, method: Any) -> tuple[Collection[str], bool]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_data(kind: type) -> bool:
+def _is_data(kind: Any) -> bool:
     if issubclass(kind, (*_SCALARS, *_COLLECTIONS, SimpleNamespace)):
         return True
     return is_data_model(kind) or (dataclasses.is_dataclass(kind) and not is_runnable(kind))

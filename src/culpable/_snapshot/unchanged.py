@@ -106,28 +106,27 @@ class Contents:
         """Unless `thorough`, it holds of a large value only the outer parts and the last model."""
         containers, models = seen.containers, seen.models
         self._guards = seen.guards if thorough else None
-        self._sized = containers
-        is_sampled = not thorough and (seen.guards or len(containers) + len(models) > _FEW)
-        if is_sampled:
+        # An item may move from one to the next, which leaves the referents as they were.
+        self._sized = containers if len(containers) > 1 else None
+        if not thorough and (seen.guards or len(containers) + len(models) > _FEW):
             self._sized = outermost = containers[:4]
             containers = [each for each in outermost if len(each) <= _FEW]
             models = (seen.guards[-1].seen.models if seen.guards else models)[-1:]
         self._holders = holders = containers + seen.objects
         for model in models:
             holders.append(model.__dict__)
-        holders += collections
+        if collections:
+            holders += collections
         self._referents = get_referents(*holders)
-        # An item may move from one to the next, which leaves the referents as they were.
-        self._sizes = list(map(len, self._sized)) if is_sampled or len(containers) > 1 else None
+        self._sizes = self._sized and list(map(len, self._sized))
 
     def holds(self) -> bool:
-        now = get_referents(*self._holders)
-        return (
-            len(now) == len(self._referents)
-            and all(map(is_, now, self._referents))
-            and (self._sizes is None or list(map(len, self._sized)) == self._sizes)
-            and (not self._guards or all(map(MutationGuard.holds, self._guards)))
-        )
+        now, then = get_referents(*self._holders), self._referents
+        if len(now) != len(then) or False in map(is_, now, then):
+            return False
+        if self._sized and list(map(len, self._sized)) != self._sizes:
+            return False
+        return not self._guards or all(map(MutationGuard.holds, self._guards))
 
 
 class CachedList(NamedTuple):

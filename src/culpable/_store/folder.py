@@ -6,9 +6,12 @@ import os
 import re
 import threading
 import time
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from culpable._model import Gap, Verdict, evolve
+from culpable._model.verdict import MOST_TURNS
 from culpable._store.index import (
     APPEND,
     FILE_MODE,
@@ -139,14 +142,23 @@ class Store:
         """The latest verdict on a thread's latest run of this name, with an id below `before`."""
         return self._latest(key_text("thread", thread), name, before, since)
 
+    def turns_before(self, thread: str, run_id: str) -> list[Verdict]:
+        """The latest verdict on each of a thread's last runs before this one, latest first."""
+        return list(islice(self._latest_first(key_text("thread", thread), run_id), MOST_TURNS))
+
     def _latest(
         self, key: bytes, name: str | None = None, before: str | None = None, since: float = 0
     ) -> Verdict | None:
+        found = self._latest_first(key, before, since)
+        return next((each for each in found if name in (None, each.run.name)), None)
+
+    def _latest_first(self, key: bytes, before: str | None, since: float = 0) -> Iterator[Verdict]:
+        """The latest verdict on each run that has `key`, and an id below `before`."""
         files = (path for path, _ in self._newest_first(since))
         for entry in sorted({e for path in files for e in entries_with(key, path)}, reverse=True):
             if before is None or entry.run_id < before:
                 with contextlib.suppress(OSError, ValueError):  # Pruned meanwhile, or torn.
                     verdict = decode(json.loads(entry.line()))
-                    if verdict.run.id == entry.run_id and name in (None, verdict.run.name):
-                        return verdict
-        return None
+                    if verdict.run.id == entry.run_id:
+                        before = entry.run_id  # Its older revisions follow.
+                        yield verdict

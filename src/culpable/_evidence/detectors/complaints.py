@@ -9,7 +9,7 @@ from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.facts import briefing
 from culpable._evidence.facts.mentions import mentions_in
 from culpable._evidence.facts.sources import Sources
-from culpable._graph.provenance import answer_of, dropper_of, finder_of, why
+from culpable._graph.provenance import answer_of, dropper_of, finder_of, traced_back
 from culpable._model import Run, Step
 from culpable._model.signals import comments_in
 
@@ -61,11 +61,16 @@ def _quotes(scan: Scan) -> list[_Quote]:
     return quotes[:_MOST_QUOTES]
 
 
+def quoted_forms(scan: Scan) -> list[list[str]]:
+    """For each value that the comment quotes, the ways to look for it."""
+    return [quote.forms for quote in _quotes(scan)]
+
+
 def quoted_values(scan: Scan) -> Iterator[Finding]:
     """Each step that introduced a value which the comment quotes, or dropped one that it names."""
     run = scan.run
     for quote in _quotes(scan):
-        found = next(filter(None, (why(run, form) for form in quote.forms)), None)
+        found = next(filter(None, (traced_back(run, form, tuple) for form in quote.forms)), None)
         if found is None:
             continue
         if dropper := _dropper(run, found.value):

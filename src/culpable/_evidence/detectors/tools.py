@@ -290,6 +290,8 @@ def _given_back(step: Step) -> Json:
 
 def _is_empty_handed(step: Step) -> bool:
     output = _given_back(step)
+    if output is None and step.changed:  # It put what it found in shared state.
+        return _is_look_up(step) and not any(leaves(step.changed))
     if not _holds_nothing(opened(output)) or _ALL_CLEAR.search(step.agent):
         return False
     if not _ASKS_WHETHER.isdisjoint(words_in_name(step.agent)):

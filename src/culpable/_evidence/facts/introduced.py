@@ -14,7 +14,7 @@ from culpable._evidence.facts.mentions import Mention, may_hold_values, squashed
 from culpable._evidence.facts.sources import Parsed, Sources
 from culpable._evidence.facts.units import key_words
 from culpable._model import Json, Run, Step
-from culpable._model.run import is_agent, is_tool, read_by, speaker_of
+from culpable._model.run import is_agent, is_tool, received_by, speaker_of
 from culpable._values.messages import calls_of, histories_in, is_history, is_message
 
 _RECENT_MESSAGES = 16
@@ -145,7 +145,7 @@ class _Walk:
         new = [c for c in claims if not _is_quoted(c, recent) and not self._is_known(c)]
         if not new:
             return
-        given, speaker = Given([read_by(step)], self._parsed), speaker_of(self._run, step)
+        given, speaker = Given([received_by(step)], self._parsed), speaker_of(self._run, step)
         for claim, change in _unexplained(list(claims), new, given):
             yield Introduced(claim, step, speaker, True, claims[claim], change, given)
 
@@ -156,7 +156,7 @@ class _Walk:
         if not (passages := _with_values(output, tool)):
             return
         results = [each.output for each in self._done.get(step.index, [])[-_RECENT_MESSAGES:]]
-        given = Given([*results, read_by(step)], self._parsed)
+        given = Given([*results, received_by(step)], self._parsed)
         texts = {text for _, text in given.fields if isinstance(text, str)}
         fresh = [each for each in passages if each.text not in texts]
         if not 0 < len(fresh) <= _MOST_FRESH:
