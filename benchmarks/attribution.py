@@ -1,6 +1,7 @@
 """How often each way of assigning blame names the agent in which a fault was planted.
 
     python benchmarks/attribution.py [--rounds N] [--misses] [--only checks|no-checks]
+                                     [--pipeline NAME]...
 
 Every pipeline is crossed with every fault that fits it and with every decoy. The agent to spoil is
 drawn at random. Each case has a healthy twin: the same order and decoy, without the fault.
@@ -22,6 +23,7 @@ from planted.faults import FAULTS
 from planted.jobs import Order
 from planted.kit import DECOYS, Condition, Kit
 from planted.pipelines import PIPELINES
+from planted.styles import STYLES
 
 from culpable import Monitor, Repair, Run, Step, Verdict, verdict_of
 from culpable_adapters.langgraph import watch
@@ -29,6 +31,8 @@ from culpable_adapters.langgraph import watch
 RULE, REPLAY = "our rule", "our rule with replay (upper bound)"
 METHODS = ("blame the last step", "first failed check", "suspicion alone", RULE, REPLAY)
 CONDITIONS: tuple[Condition, ...] = ("all checks", "half removed", "a tenth flipped")
+BUILDS = PIPELINES | STYLES
+IN_PLAIN_PYTHON = ("plain functions", *STYLES)
 _MOST_SUPERSTEPS = 30
 
 
@@ -56,9 +60,9 @@ class Played(NamedTuple):
     application: Any
 
 
-def cases(rounds: int) -> Iterator[Case]:
-    for name, build in PIPELINES.items():
-        build(kit := Kit("", "all checks", "none"))
+def cases(rounds: int, builds: Iterable[str] = BUILDS) -> Iterator[Case]:
+    for name in builds:
+        BUILDS[name](kit := Kit("", "all checks", "none"))
         for fault, decoy, number in itertools.product(FAULTS, DECOYS, range(rounds)):
             if sites := [site for site in FAULTS[fault].sites if site in kit.specs]:
                 dice = random.Random(seed := f"{name} {fault} {decoy} {number}")
@@ -68,7 +72,7 @@ def cases(rounds: int) -> Iterator[Case]:
 def play(case: Case, condition: Condition, healthy: bool, monitor: Monitor | None = None) -> Played:
     kit = Kit(case.seed, condition, case.decoy, None if healthy else case.fault, case.site)
     monitor = monitor or Monitor(outcome=case.order.is_quoted)
-    application, request = PIPELINES[case.pipeline](kit), {"text": case.order.text}
+    application, request = BUILDS[case.pipeline](kit), {"text": case.order.text}
     try:
         if hasattr(application, "invoke"):
             graph = application.with_config(recursion_limit=_MOST_SUPERSTEPS)
@@ -82,7 +86,7 @@ def play(case: Case, condition: Condition, healthy: bool, monitor: Monitor | Non
 
 
 def quote_trials(rounds: int) -> Iterator[no_checks.Trial]:
-    for case in cases(rounds):
+    for case in cases(rounds, PIPELINES):
 
         def played(monitor: Monitor, healthy: bool, case: Case = case) -> tuple[bool, Verdict]:
             verdict = play(case, "no checks", healthy, monitor).verdict
@@ -91,21 +95,33 @@ def quote_trials(rounds: int) -> Iterator[no_checks.Trial]:
         yield no_checks.Trial("price quote", *case[:4], played)
 
 
+def job_of(step: Step) -> str:
+    """The name under which faults are planted in it, which for a method is its instance's."""
+    return step.owner.partition("(")[2].removesuffix(")") if step.owner else step.agent
+
+
+def accused_in(verdict: Verdict) -> str | None:
+    cause = verdict.cause
+    return cause and ("input" if cause.step is None else job_of(verdict.run.steps[cause.step]))
+
+
 def repairs_from(twin: Run, run: Run) -> list[Repair]:
     """For every step, what the same agent gave on the same turn in the healthy twin."""
     sound: dict[str, list[Step]] = defaultdict(list)
     for step in twin.steps:
         if step.error is None:
-            sound[step.agent].append(step)
+            sound[job_of(step)].append(step)
     turns: Counter[str] = Counter()
     repairs = []
     for step in run.steps:
-        if turns[step.agent] < len(sound[step.agent]):
-            model = sound[step.agent][turns[step.agent]]
+        if turns[job_of(step)] < len(sound[job_of(step)]):
+            model = sound[job_of(step)][turns[job_of(step)]]
             routes = model.goto and model.kind == "agent"
             value = Command(update=model.output, goto=model.goto) if routes else model.output
+            if model.changed:
+                (value,) = model.changed.values()
             repairs.append(Repair.output(step.index, value))
-        turns[step.agent] += step.error is None
+        turns[job_of(step)] += step.error is None
     return repairs
 
 
@@ -119,17 +135,17 @@ def blame(played: Played, twin: Run) -> dict[str, str | None]:
         run, replay=played.application, repairs=repairs_from(twin, run), budget=300
     )
     names = (
-        last.agent if bad else None,
-        run.steps[min(failed)].agent if failed else None,
-        verdict.suspects[0].agent if bad else None,
-        verdict.cause and (verdict.cause.agent or "input"),
-        replayed.cause and (replayed.cause.agent or "input"),
+        job_of(last) if bad else None,
+        job_of(run.steps[min(failed)]) if failed else None,
+        job_of(run.steps[verdict.suspects[0].step]) if bad else None,
+        accused_in(verdict),
+        accused_in(replayed),
     )
     return dict(zip(METHODS, names, strict=True))
 
 
 def is_visible(verdict: Verdict, site: str) -> bool:
-    own = {step.index for step in verdict.run.steps if step.agent == site}
+    own = {step.index for step in verdict.run.steps if job_of(step) == site}
     failed = [check for check in verdict.checks if check.status == "fail"]
     crashed = any("is down" in (verdict.run.steps[index].error or "") for index in own)
     return crashed or any(check.step in own or check.method == "contract" for check in failed)
@@ -169,7 +185,8 @@ def by_pipeline(scores: list[Scored]) -> Iterator[str]:
     yield "| pipeline | faults that a check can see | our rule | with replay (upper bound) |"
     yield "|---|---|---|---|"
     visible = [each for each in scores if each.visible]
-    groups = {name: [s for s in visible if s.case.pipeline == name] for name in PIPELINES}
+    names = dict.fromkeys(each.case.pipeline for each in scores)
+    groups = {name: [s for s in visible if s.case.pipeline == name] for name in names}
     for name, group in (groups | {"all": visible}).items():
         rates = (right_causes(group, method) / max(len(group), 1) for method in (RULE, REPLAY))
         yield f"| {name} | {len(group)} | {' | '.join(f'{rate:.1%}' for rate in rates)} |"
@@ -181,7 +198,13 @@ def targets(results: dict[Condition, list[Scored]]) -> dict[str, bool]:
     right = right_causes(visible, RULE)
     alarms = sum(bool(each.alarms & {RULE, REPLAY}) for each in scores)
     before, after = wrong_blames(flipped, RULE), wrong_blames(flipped, REPLAY)
+    rows = {name: [s for s in visible if s.case.pipeline == name] for name in IN_PLAIN_PYTHON}
+    plain = {name: (right_causes(row, RULE), len(row)) for name, row in rows.items() if row}
     return {
+        **{
+            f"{name}: right for {hits} of {size} visible faults (90% wanted)": (hits >= 0.9 * size)
+            for name, (hits, size) in plain.items()
+        },
         f"the right cause for {right} of {len(visible)} visible faults (95% wanted)": (
             right >= 0.95 * len(visible)
         ),
@@ -193,13 +216,14 @@ def targets(results: dict[Condition, list[Scored]]) -> dict[str, bool]:
 
 
 def with_checks(options: argparse.Namespace) -> dict[str, bool]:
-    planted = list(cases(options.rounds))
+    builds = options.pipeline or BUILDS
+    planted = list(cases(options.rounds, builds))
     results = {
         condition: [scored for case in planted if (scored := score(case, condition))]
         for condition in CONDITIONS
     }
     harmful = len(results["all checks"])
-    print(f"{len(PIPELINES)} pipelines, {len(FAULTS)} kinds of fault, {len(DECOYS) - 1} decoys.")
+    print(f"{len(builds)} pipelines, {len(FAULTS)} kinds of fault, {len(DECOYS) - 1} decoys.")
     print(f"{harmful} of {len(planted)} planted faults spoilt their run, and are scored.\n")
     print(*table(results), "", *by_pipeline(results["all checks"]), "", sep="\n")
     for condition, scores in results.items() if options.misses else ():
@@ -227,6 +251,9 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=1, help="draws of each combination")
     parser.add_argument("--misses", action="store_true", help="list the rule's wrong blames")
     parser.add_argument("--only", choices=["checks", "no-checks"], help="one half of the rows")
+    parser.add_argument(
+        "--pipeline", action="append", choices=BUILDS, help="with checks, only these"
+    )
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be 1 or more")

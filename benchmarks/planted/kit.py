@@ -1,5 +1,6 @@
 """Hands a pipeline its agents, with one case's fault and decoy in them and its checks on them."""
 
+import functools
 import json
 import random
 from collections.abc import Callable
@@ -22,6 +23,8 @@ class Kit:
     fault: str | None = None
     site: str | None = None
     specs: dict[str, Any] = field(default_factory=dict)
+    view: Callable[[Step], Step] = lambda step: step
+    """Gives a check the facts that a step received and wrote, as its input and its output."""
     _has_stumbled: bool = False
 
     def job(self, name: str, **spec: Any) -> Callable[[Facts], Any]:
@@ -33,13 +36,13 @@ class Kit:
     ) -> Callable[[Facts], Any]:
         if self.fault and name == self.site:
             work = FAULTS[self.fault].spoil(work)
+        if name == "analytics" and self.decoy == "loud bystander":
+            work = _miscount
 
         def worker(facts: Facts) -> Any:
             if name == "price" and self.decoy == "recovered error" and not self._has_stumbled:
                 self._has_stumbled = True
                 raise ConnectionError("reset by peer")
-            if name == "analytics" and self.decoy == "loud bystander":
-                return {"words": -1}
             return work(facts)
 
         if self._is_removed(name, "contract"):
@@ -49,14 +52,19 @@ class Kit:
         return worker
 
     def _checks(self, name: str, check: Callable[[Step], bool]) -> list[Callable[[Step], bool]]:
+        @functools.wraps(check)
+        def reliable(step: Step) -> bool:
+            return check(self.view(step))
+
         def unreliable(step: Step) -> bool:
+            step = self.view(step)
             # By agent and by what it gave, since parallel steps are numbered in no fixed order.
             flipped = self._draw(name, json.dumps(_without_ids(step.output))) < 0.1
             return check(step) != flipped
 
         if self._is_removed(name, "check"):
             return []
-        return [unreliable if self.condition == "a tenth flipped" else check]
+        return [unreliable if self.condition == "a tenth flipped" else reliable]
 
     def _is_removed(self, *about: str) -> bool:
         is_drawn = self.condition == "half removed" and self._draw(*about) < 0.5
@@ -64,6 +72,10 @@ class Kit:
 
     def _draw(self, *about: str) -> float:
         return random.Random(" ".join((self.seed, *about))).random()
+
+
+def _miscount(_facts: Facts) -> Facts:
+    return {"words": -1}
 
 
 def _without_ids(value: Any) -> Any:

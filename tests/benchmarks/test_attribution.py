@@ -12,8 +12,8 @@ def benchmark(monkeypatch):
 
 def test_every_pipeline_meets_at_least_ten_kinds_of_fault(benchmark):
     cases = list(benchmark.cases(1))
-    assert len(benchmark.PIPELINES) >= 8
-    for name in benchmark.PIPELINES:
+    assert len(benchmark.BUILDS) >= 12
+    for name in benchmark.BUILDS:
         assert len({case.fault for case in cases if case.pipeline == name}) >= 10
 
 
@@ -23,6 +23,14 @@ def test_in_every_pipeline_a_visible_fault_is_blamed_and_its_twin_is_not(benchma
     scores = [benchmark.score(case._replace(site="goods"), "all checks") for case in cases]
     assert all(each.visible for each in scores)
     for method in (benchmark.RULE, benchmark.REPLAY):
-        assert benchmark.right_causes(scores, method) == len(benchmark.PIPELINES)
+        assert benchmark.right_causes(scores, method) == len(benchmark.BUILDS)
     assert {each.blamed["first failed check"] for each in scores} == {"price"}
     assert all(each.alarms == {"first failed check"} for each in scores)
+
+
+def test_in_plain_python_a_loud_bystander_is_not_taken_for_the_cause(benchmark):
+    cases = benchmark.cases(1, benchmark.IN_PLAIN_PYTHON)
+    chosen = [c for c in cases if (c.fault, c.decoy) == ("wrong number", "loud bystander")]
+    scores = [benchmark.score(case._replace(site="goods"), "all checks") for case in chosen]
+    assert benchmark.right_causes(scores, benchmark.RULE) == 5
+    assert not any(benchmark.RULE in each.alarms for each in scores)
