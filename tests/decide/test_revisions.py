@@ -183,3 +183,9 @@ async def test_a_tool_retried_from_another_thread_is_recovered():
             return await asyncio.to_thread(policy, topic)
 
     assert (await Monitor().arun(pipeline, "returns")).verdict.cause is None
+
+
+def test_a_word_of_the_first_try_that_another_step_came_to_by_itself_does_not_keep_it_standing():
+    label = scripted("billing", "technical", checks=[lambda step: step.output == "technical"])
+    reply = scripted("This is not about billing.", name="reply")
+    assert Monitor().run(lambda t: label(t) and reply(label(t)), TASK).verdict.status == "passed"

@@ -3,11 +3,14 @@
 import functools
 from collections import defaultdict
 
+from culpable._graph.traverse import reached_from
 from culpable._model import Check, Json, Run, Step
 from culpable._model.methods import traits_of
 from culpable._model.run import is_traced, received_by, result_of, written_by
 from culpable._values.messages import latest
 from culpable._values.phrases import Phrase, all_phrases, shows_in, words_of
+
+_LAST_STEPS = 16
 
 
 class KeptWork:
@@ -43,7 +46,17 @@ class KeptWork:
         if step.ending == "returned" and step.output and step.output == result_of(self._run):
             return True
         besides = all_phrases([new, received_by(step)])
-        return shows_in(old, self._result(step.parent), besides, whole=True)
+        result = self._result(step.parent)
+        if not shows_in(old, result, besides, whole=True):
+            return False
+        # A step that never saw it may have come to the same word or figure by itself.
+        links = ((a, b) for a, readers in self._readers.items() for b in readers)
+        saw_it = reached_from([step.index], (link for link in links if later.index not in link))
+        others = [s for s in self._run.steps if s.parent == step.parent and s.index not in saw_it]
+        besides |= all_phrases(
+            [_work_of(each) for each in others[-_LAST_STEPS:] if each.label != step.label]
+        )
+        return shows_in(old, result, besides, whole=True)
 
     def _was_inherited(self, step: Step, later: Step, check: Check) -> bool:
         """Whether the later try was handed a figure that the check objected to, and kept it."""

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Iterator
 from culpable._model import Check, Json, Run, Step
 from culpable._model.run import is_tool, is_traced, received_by, written_by
 from culpable._values.changes import keys_in
-from culpable._values.messages import leaves
+from culpable._values.messages import calls_in, latest, leaves
 from culpable._values.paths import same
 from culpable._values.phrases import texts_in, words_of
 from culpable._values.reviews import is_feedback_key, is_reviewer, objects, rejects, varies_by_try
@@ -38,11 +38,13 @@ class Revisions:
             if not _LAMBDA.fullmatch(check.name):
                 self._checks[check.step, check.status].add(check.name)
         self._words = functools.cache(lambda index: _words_in(received_by(run.steps[index])))
+        self._complaints = functools.cache(self._complaints_to)
         self._later = functools.cache(self._steps_after)
 
     def replacing(self, step: Step) -> Step | None:
         """The first sound second try at a step's work."""
-        if is_traced(step):
+        # A bad call of a tool is mended by a good one, and not by whatever the model says next.
+        if is_traced(step) or any(calls_in(latest(step.output))):
             return None
         tried: Step | None = step
         while tried := tried and self._second_try(tried):
@@ -61,6 +63,13 @@ class Revisions:
                     if later.label == reader.label and is_sound and self._reads(later, tried):
                         return later
         return None
+
+    def _complaints_to(self, index: int) -> list[tuple[str, list[str]]]:
+        """The key and the words of each text that a step received, and that may be a complaint."""
+        texts = texts_in(received_by(self._run.steps[index]))
+        return [
+            (k, words_of(text)) for k, text in texts if is_feedback_key(k) or objects(str(text))
+        ]
 
     def _steps_after(self, index: int) -> list[Step]:
         """The nearest siblings that came after a step, in order."""
@@ -97,12 +106,13 @@ class Revisions:
         if same(first.input, later.input) and first.instance == later.instance:
             return is_rejected or first.state == later.state
         had = self._words(first.index)
-        added = [
-            (key, new)
-            for key, leaf in texts_in(received_by(later))
-            if (new := [word for word in words_of(leaf) if word not in had])
-        ]
-        is_told = any(is_feedback_key(key) or objects(" ".join(new)) for key, new in added)
+        added = (
+            (key, [w for w in words if w not in had])
+            for key, words in self._complaints(later.index)
+        )
+        is_told = any(
+            new and (is_feedback_key(key) or objects(" ".join(new))) for key, new in added
+        )
         is_told = is_told or any(
             is_reviewer(each.label) and each.index in self._sources[later.index] for each in reviews
         )

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from culpable._async import Batch, Plan
+from culpable._async import Plan
 from culpable._decide import decide
 from culpable._decide.symptom import symptom_of
 from culpable._diagnose.detect import detected, hints_for, warnings_in, with_advice
@@ -70,7 +70,7 @@ def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
     if verdict.status in ("attributed", "unexplained"):
         verdict = with_advice(with_suspects(verdict, given.weights))
         if run.thread is not None:
-            verdict = yield from _with_earlier_turns(verdict)
+            verdict = _with_earlier_turns(verdict)
     fields = vars(verdict)  # Nobody else has seen this verdict yet.
     fields["run"] = evolve(run, checks=verdict.checks, signals=verdict.signals)
     if not bad:
@@ -110,14 +110,14 @@ def _look_further(verdict: Verdict, questions: Questions, given: DiagnosisInput)
     return verdict
 
 
-def _with_earlier_turns(verdict: Verdict) -> Plan[Verdict]:
+def _with_earlier_turns(verdict: Verdict) -> Verdict:
     from culpable._diagnose.turns import from_earlier_turns
 
-    (found,) = yield Batch([functools.partial(from_earlier_turns, verdict)])
-    if isinstance(found, tuple):
-        return evolve(verdict, earlier=found)
-    gap = Gap(name="earlier turns", reason=f"they were not searched: {error_text(found)}")
-    return evolve(verdict, gaps=(*verdict.gaps, gap))
+    try:
+        return evolve(verdict, earlier=from_earlier_turns(verdict))
+    except Exception as error:
+        gap = Gap(name="earlier turns", reason=f"they were not searched: {error_text(error)}")
+        return evolve(verdict, gaps=(*verdict.gaps, gap))
 
 
 def _with(verdict: Verdict, found: list[Check], given: DiagnosisInput) -> Verdict:

@@ -1,7 +1,9 @@
 """The values at fault in a run that came in with its thread's history, and who introduced them."""
 
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from culpable._evidence.detectors import Scan
 from culpable._evidence.detectors.complaints import quoted_forms
@@ -18,24 +20,28 @@ _LONGEST_REASON = 600
 
 def from_earlier_turns(verdict: Verdict) -> tuple[Provenance, ...]:
     """Pointers, which accuse nobody: a complaint may as well quote a value that is right."""
-    run, answer, turns = verdict.run, answer_of(verdict.run), earlier_turns(verdict.run)
-    earlier = [run_in(each) for each in turns]
+    run, answer = verdict.run, answer_of(verdict.run)
+    turns = functools.cache(functools.partial(earlier_turns, run))  # They are read from disk.
     found: dict[tuple[str | None, int | None], Provenance] = {}
-    for _, (forms, must_show) in zip(range(_MOST_VALUES), _doubted(verdict, turns), strict=False):
-        forms = [form for form in forms if not must_show or finder_of(form)(answer)]
-        way = next(filter(None, (traced_back(run, form, lambda: earlier) for form in forms)), None)
+    for forms, must_show in islice(_doubted(verdict, turns), _MOST_VALUES):
+        shown = (form for form in forms if not must_show or finder_of(form)(answer))
+        ways = (traced_back(run, form, lambda: map(run_in, turns())) for form in shown)
+        way = next(filter(None, ways), None)
         if way and way.from_history and (way.agent or not way.earlier_run):
             found.setdefault((way.earlier_run, way.step), way)
     return tuple(found.values())[:_MOST_SHOWN]
 
 
-def _doubted(verdict: Verdict, turns: Sequence[Run | Verdict]) -> Iterator[tuple[list[str], bool]]:
+def _doubted(
+    verdict: Verdict, turns: Callable[[], Sequence[Run | Verdict]]
+) -> Iterator[tuple[list[str], bool]]:
     """The ways to write each value, and whether it counts only if the answer states it."""
     for problem in verdict.cause.problems if verdict.cause else ():
         if isinstance(problem.got, str | int | float) and re.search(r"[^\W_]", str(problem.got)):
             yield [str(problem.got)], False
     yield from ((forms, True) for forms in quoted_forms(Scan(verdict.run, verdict.signals)))
     reasons = [check.reason for check in verdict.checks if check.status == "fail"]
-    reasons += [turn.cause.reason for turn in turns if isinstance(turn, Verdict) and turn.cause]
+    for turn in turns() if verdict.symptom else ():
+        reasons += [turn.cause.reason] if isinstance(turn, Verdict) and turn.cause else []
     for reason in reasons:
         yield from (([each.text], True) for each in mentions_in(reason[:_LONGEST_REASON]))

@@ -45,7 +45,7 @@ def varies_by_try(key: str) -> bool:
 
 def objects(text: str) -> bool:
     """Whether a text says that something was wrong, or asks for it again."""
-    return _OBJECTS.search(_CONTENT.sub("", text[:_LONGEST].lower())) is not None
+    return _OBJECTS.search(_CONTENT.sub("", text[-_LONGEST:].lower())) is not None
 
 
 def rejects(said: Iterable[tuple[str, Json]], by_reviewer: bool) -> bool:
