@@ -119,7 +119,7 @@ class LiveRun:
         if self.recording.replay or not (error is None or is_failure(error)):
             return False
         specs = vars(run)["_specs"]
-        runs_users_code = config.outcome or config.rules or any(spec.checks for spec in specs)
+        runs_users_code = config.outcome or config.rules or any(s and s.checks for s in specs)
         return bool(config.store or runs_users_code or error or len(specs) > _FEW_STEPS)
 
     def _frozen(self, output: object, error: BaseException | None, paused: bool) -> Run | Verdict:
