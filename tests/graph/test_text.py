@@ -90,10 +90,15 @@ def test_each_long_text_is_searched_once(monkeypatch):
     def chat():
         history = []
         for _ in range(50):
-            history.append({"role": "assistant", "content": speak(history)})
+            history.append(
+                {
+                    "role": "assistant",
+                    "content": speak([*history, {"role": "user", "content": "Go on"}]),
+                }
+            )
 
     assert observed(Monitor().run(chat).run) == {("speak", "speak")}
-    assert len(searched) == 49
+    assert sum(len(each) > 200 for each in searched) == 49
 
 
 def blamed(pipeline):

@@ -184,3 +184,13 @@ def test_a_repair_may_name_one_owner():
     run = monitor.run(pipeline, "task").run
     verdict = monitor.diagnose(run, replay=pipeline, repairs=[Repair.output("Planner.run", "plan")])
     assert (verdict.cause.place, verdict.cause.basis) == ("Planner.run", "replayed")
+
+
+def test_many_owners_with_one_method_name_are_no_loop():
+    def loops(names):
+        workers = [Worker("Sorry, I cannot do that.", name) for name in names]
+        monitor = Monitor(outcome=lambda run: False)
+        run = monitor.run(lambda task: [each.run(task) for each in workers], "task").run
+        return [run.steps[check.step].label for check in run.checks if check.method == "loop"]
+
+    assert (loops("aaaaaaaa"), loops("abcdefgh")) == (["Worker(a).run"], [])

@@ -33,6 +33,8 @@ def with_text_edges(run: Run, edges: Sequence[Edge]) -> tuple[Edge, ...]:
     steps = run.steps
     if len(steps) < 2 or all(step.kind == "router" or is_traced(step) for step in steps):
         return tuple(edges)
+    if not _has_made_text(run):
+        return tuple(edges)
     known = {(edge.source, edge.target) for edge in edges if edge.observed}
     index, ending = _Index(run.input), _endings(steps)
     found: list[Edge] = []
@@ -47,6 +49,18 @@ def with_text_edges(run: Run, edges: Sequence[Edge]) -> tuple[Edge, ...]:
         latest = sorted(fields)[-_MOST_SOURCES:]
         found += (Edge(source=a, target=b, fields=tuple(fields[a, b])) for a, b in latest)
     return tuple(joined(edges, found))
+
+
+def _has_made_text(run: Run) -> bool:
+    """Whether code put any text together. If steps only pass values on, there is none to follow."""
+    whole = {leaf for _, leaf in texts_in(run.input)}
+    for step in run.steps:
+        if step.parent is not None or step.state:
+            return True
+        if any(type(leaf) is str and leaf not in whole for _, leaf in texts_in(step.input)):
+            return True
+        whole.update(leaf for _, leaf in texts_in([step.output, step.changed]))
+    return False
 
 
 def _endings(steps: Sequence[Step]) -> dict[int, list[Step]]:

@@ -17,7 +17,7 @@ from culpable._evidence.detectors.wording import gives_up, is_setback
 from culpable._graph.episode import role_of
 from culpable._graph.order import ancestors
 from culpable._model import Json, Run, Step
-from culpable._model.run import is_traced, read_by, speaker_of
+from culpable._model.run import is_traced, read_by, speaker_of, written_by
 from culpable._text import quoted
 from culpable._values.marks import REDACTED, marks_in
 from culpable._values.messages import calls_in, latest, leaves, text_of
@@ -53,18 +53,28 @@ def loops(scan: Scan) -> list[Finding]:
 
 def _found(scan: Scan, same: _Sameness, at_limit: bool) -> list[Finding]:
     repeating = [(each, period) for each in _repeated(scan) if (period := _period(each, same))]
-    search = _Search(scan.run, scan.by_agent, scan.bad, at_limit, same)
+    search = _Search(scan.run, _calls_by_label(scan), scan.bad, at_limit, same)
     return list(search.among(repeating)) if repeating else []
+
+
+def _calls_by_label(scan: Scan) -> dict[str, list[Step]]:
+    """Methods of one name are as many agents as they have owners."""
+    calls: dict[str, list[Step]] = {}
+    for step in scan.run.steps:
+        calls.setdefault(step.label, []).append(step)
+    return calls
 
 
 def _repeated(scan: Scan) -> list[list[Step]]:
     return [
-        each for each in scan.by_agent.values() if len(each) >= _ROUNDS and not _steers(each[-1])
+        each
+        for each in _calls_by_label(scan).values()
+        if len(each) >= _ROUNDS and not _steers(each[-1])
     ]
 
 
 def _same_or_reworded(before: Step, after: Step) -> bool:
-    is_alike = (before.agent, before.error, before.goto) == (after.agent, after.error, after.goto)
+    is_alike = (before.label, before.error, before.goto) == (after.label, after.error, after.goto)
     # Calls with other arguments are other work, however alike their words.
     said = before.kind != "tool" and not any(calls_in(latest(after.output)))
     return _same(before, after) or (is_alike and said and is_reworded(before.output, after.output))
@@ -72,8 +82,8 @@ def _same_or_reworded(before: Step, after: Step) -> bool:
 
 def _same(before: Step, after: Step) -> bool:
     return (
-        before.agent == after.agent
-        and nothing_new(before.output, after.output)
+        before.label == after.label
+        and nothing_new(written_by(before), written_by(after))
         and nothing_new(before.error, after.error)
     )
 
@@ -83,7 +93,7 @@ def _same_input(before: Step, after: Step) -> bool:
 
 
 def _alike(earlier: list[Step], later: list[Step], same: _Sameness) -> bool:
-    by_name = functools.partial(sorted, key=lambda step: step.agent)
+    by_name = functools.partial(sorted, key=lambda step: step.label)
     return len(earlier) == len(later) and all(map(same, by_name(earlier), by_name(later)))
 
 
@@ -115,17 +125,17 @@ class _Search:
         settled: set[str] = set()
         for calls, period in repeating:
             last = calls[-1]
-            if last.agent in settled or not (troubled or is_setback(last)):
+            if last.label in settled or not (troubled or is_setback(last)):
                 continue
             first, second = calls[-1 - 2 * period], calls[-1 - period]
             earlier, later = self._round(first, second), self._round(second, last)
-            if any(s.agent == a.agent for s in later for a in ancestors(run, s.index)):
+            if any(s.label == a.label for s in later for a in ancestors(run, s.index)):
                 continue  # Recursion: one result on its way out, not one result again and again.
             if any(map(_is_unknown, later)):
                 continue
-            members = {step.agent for step in later}
+            members = {step.label for step in later}
             stuck = _alike(earlier, later, self.same)
-            if self.at_limit and self._outermost(run.steps[-1]).agent in members:
+            if self.at_limit and self._outermost(run.steps[-1]).label in members:
                 # A run that was stopped for going round needs no proof that every part was stuck.
                 found = stuck or is_setback(last) or self._ignores_feedback(calls, earlier, later)
             elif stuck:
@@ -206,22 +216,22 @@ class _Search:
         if last.output is False or any(TRIES.search(key) for key, _ in leaves(latest(last.input))):
             return True
         says_something = any(
-            isinstance(leaf, str) and leaf != step.agent
+            isinstance(leaf, str) and leaf != step.label
             for step in workers
             for _, leaf in leaves(latest(step.output))
         )
         outer = [step for step in steps if step.kind != "router" and self._outermost(step) is step]
-        converses = len({step.agent for step in outer}) > 1 and all(
+        converses = len({step.label for step in outer}) > 1 and all(
             self._fed_back(before, after) or has_grown(before.input, after.input)
             for before, after in (
-                self.calls[step.agent][-2:] for step in outer if not _steers(step)
+                self.calls[step.label][-2:] for step in outer if not _steers(step)
             )
         )
         return says_something and converses
 
     def _ignores_feedback(self, calls: list[Step], earlier: list[Step], later: list[Step]) -> bool:
         """The agent that opens each round hands in the same work, turned down in other words."""
-        others = {step.agent for step in later[:-1] if not _steers(step)}
+        others = {step.label for step in later[:-1] if not _steers(step)}
         return (
             bool(others)
             and all(calls[0].index < self.calls[name][0].index for name in others)
@@ -234,13 +244,13 @@ class _Search:
 
     def _resolved(self, steps: list[Step]) -> bool:
         """Whether anything after the last round found a way out."""
-        known = {step.agent: step for step in steps}
+        known = {step.label: step for step in steps}
         for step in self.run.steps[steps[-1].index + 1 :]:
             if _steers(step) or step.ending != "returned" or is_setback(step):
                 continue
             if gives_up(step.output) or _exits(step.output):
                 return False
-            if speaker_of(self.run, step).agent in known:  # One model may serve many agents.
+            if speaker_of(self.run, step).label in known:  # One model may serve many agents.
                 if not any(self.same(each, step) for each in steps):
                     # A loop's own agent moving on saves the run only if the run was saved.
                     return not (self.bad and is_setback(steps[-1]) and self._is_last(step))
@@ -267,30 +277,30 @@ class _Search:
 
     def _outermost(self, step: Step) -> Step:
         """The step, or the furthest of its ancestors that also ran again and again."""
-        while step.parent is not None and len(self.calls[self.run.steps[step.parent].agent]) > 1:
+        while step.parent is not None and len(self.calls[self.run.steps[step.parent].label]) > 1:
             step = self.run.steps[step.parent]
         return step
 
     def _finding(self, last_round: list[Step]) -> Finding:
-        repeats = {step.agent: self._repeats(step.agent) for step in last_round}
+        repeats = {step.label: self._repeats(step.label) for step in last_round}
         stuck = [each for each in repeats.values() if len(each) > 1 and not _steers(each[-1])]
         stuck = [each for each in stuck if not _is_idle(each[0])] or stuck
         # Progress ends when the last agent that was still changing its work stops doing so.
-        changed = [each for each in stuck if len(each) < len(self.calls[each[0].agent])]
+        changed = [each for each in stuck if len(each) < len(self.calls[each[0].label])]
         failing = [each for each in stuck if each[0].error or returned_error(each[0])]
         if failing:
             chosen = max(failing, key=lambda each: each[0].index)
         elif changed:
-            chosen = max(changed, key=lambda each: self.calls[each[0].agent][-len(each) - 1].index)
+            chosen = max(changed, key=lambda each: self.calls[each[0].label][-len(each) - 1].index)
         else:
             chosen = min(stuck, key=lambda each: each[0].index)
         if not any(is_setback(step) for step in last_round if not _decides(step)):
             chosen = _sent_back(repeats) or chosen
         start = speaker_of(self.run, chosen[0])
-        path = [step.index for step in self.run.steps[start.index :] if step.agent in repeats]
+        path = [step.index for step in self.run.steps[start.index :] if step.label in repeats]
         first = chosen[0]
         result = first.error or text_of(latest(first.output)) or first.goto or first.output
-        others = [name for name in repeats if name not in (start.agent, first.agent)][:5]
+        others = [name for name in repeats if name not in (start.label, first.label)][:5]
         return Finding(
             step=start.index,
             reason=f"made no progress in {len(chosen)} calls"
