@@ -212,3 +212,32 @@ def test_a_replay_stops_rather_than_lose_the_write_of_a_tool_that_it_may_not_run
     verdict = replayed(lambda question: WithTool().answer(question), Repair.output("retrieve", {}))
     assert verdict.cause is None
     assert any("effects=False" in gap.reason for gap in verdict.gaps)
+
+
+def test_a_replay_runs_a_method_again_that_wrote_into_an_object_on_self():
+    class Memory:
+        def remember(self, topic):
+            self.topic = topic
+
+    class Opaque:
+        def __init__(self):
+            self.memory = Memory()
+
+        @agent
+        def plan(self, question):
+            self.memory.remember("returns")
+
+        @agent
+        def retrieve(self, question):
+            return "90 days"
+
+        @agent
+        def draft(self, page):
+            return f"{self.memory.topic}: You have {page}."
+
+    def pipeline(question):
+        (bot := Opaque()).plan(question)
+        return bot.draft(bot.retrieve(question))
+
+    cause = replayed(pipeline, Repair.output("retrieve", "30 days")).cause
+    assert (cause.agent, cause.basis) == ("retrieve", "replayed")

@@ -73,7 +73,7 @@ def test_the_judges_opinion_of_a_repair_clears_nobody():
     support, _ = desk(analytics={"checks": [lambda step: False]})
     repairs = [Repair.output("retrieve", [CURRENT]), Repair.remove("analytics")]
     verdict = diagnosed(support, ScriptedJudge(generate=generate), replay=None, repairs=repairs)
-    assert (verdict.cause.agent, verdict.bystanders) == ("analytics", ())
+    assert ([each.agent for each in verdict.secondary], verdict.bystanders) == (["analytics"], ())
 
 
 def test_the_judge_is_not_asked_to_make_up_a_tools_result():

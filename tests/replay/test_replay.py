@@ -31,7 +31,7 @@ def test_a_culprit_is_told_from_a_bystander_with_a_higher_share_of_suspicion():
     )
     before = Monitor(outcome=says_30_days).run(support, "Can I return this?").verdict
     shares = {each.agent: each.share for each in before.suspects}
-    assert before.cause.agent == "analytics"
+    assert [each.agent for each in (before.cause, *before.secondary)] == ["retrieve", "analytics"]
     assert shares["analytics"] > shares["retrieve"]
 
     verdict = replayed(support, Repair.output("analytics", {"words": 4}), MEND)

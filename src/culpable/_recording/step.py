@@ -170,7 +170,7 @@ class OpenStep:
     @property
     def instance(self) -> object:
         """A method's `self`, while the step is open."""
-        return self._method and self._method.instance
+        return None if self._method is None else self._method.instance
 
     def watch_self(self, method: Method) -> None:
         """Record the plain data on a method's `self`, and at the end what has changed in it."""

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from culpable._bytecode import is_seen_to_write
 from culpable._graph.order import ancestors
 from culpable._model import Json, Step, evolve
 from culpable._model.run import names_of_step
@@ -116,6 +117,8 @@ class Steering:
             return skipped
         if self._setup.frozen and not (recorded and recorded.index in self._around_repairs):
             raise Unusable("a step would have to run")
+        if step.instance is not None:
+            log.find_changed(step.instance)
         log.ran.append(recorded)
         return overrides.call
 
@@ -195,7 +198,12 @@ class Steering:
         except Unusable:
             return None
         self.log.repeated.add(recorded.index)
-        for argument in _containers_in(overrides.call):
+        # An object on `self` that is no plain data may hold what a method was run for.
+        instance = overrides.step.instance
+        may_write = instance is not None and (
+            recorded.output is None or is_seen_to_write(overrides.call[0])
+        )
+        for argument in (*_containers_in(overrides.call), *[instance] * may_write):
             self.log.lent.setdefault(id(argument), (argument, set()))[1].add(recorded.index)
         return skipped
 

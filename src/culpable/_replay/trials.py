@@ -68,6 +68,11 @@ class Trials:
             why = log.stopped or (str(run) if isinstance(run, GivenUp) else repr(run))
             log.stopped = why
             return Trial(log, reason=f"the replay stopped: {why}")
+        broke = setup.repairs and run.error not in (None, self.original.run.error)
+        # A step that only now ran may have needed what one that was repeated left behind.
+        if broke and (missed := (log.distrusted & log.repeated) - self.afresh):
+            self.afresh |= missed
+            return (yield from self.make(setup))
         if run.error is not None:
             return Trial(log, run, False, f"it raised {run.error}")
         return Trial(log, run, *(yield from self._judged(run)))

@@ -102,6 +102,9 @@ class Walk:
                 return value if -HUGE < value < HUGE else mark("number", "too large")
             if kind is float:
                 return value if math.isfinite(value) else mark("number", repr(value))
+            if not path and self.items > self.wary_below and is_data_model(kind):
+                self.is_plain = False  # The usual argument is spared two calls.
+                return self._model(value, (id(value),))
             if refusal := self._refusal(value, path):
                 return refusal
             read = self._once if self.items < self.wary_below else self._other
