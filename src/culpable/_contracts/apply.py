@@ -1,8 +1,8 @@
 """Holding a step to a contract, live or on a saved run, and naming who broke it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 from culpable._contracts.breach import SAVED, Breach
 from culpable._contracts.contract import Contract
@@ -22,6 +22,14 @@ _UNSEEN = {
 }
 
 
+Hide: TypeAlias = Callable[[Json], Json]
+"""Redacts a value before a breach quotes it, and perhaps shortens it."""
+
+
+def _as_it_is(value: Json) -> Json:
+    return value
+
+
 class Live(NamedTuple):
     """A value at its handoff."""
 
@@ -37,6 +45,7 @@ def check_accepts(
     run_input: Json,
     whole: Live | None = None,
     traced: Traced | None = None,
+    hide: Hide = _as_it_is,
 ) -> list[Check]:
     """One passed or unanswered check, or one failed check for each producer at fault.
 
@@ -54,7 +63,7 @@ def check_accepts(
     return [
         _failed(
             by_origin[origin],
-            step.input,
+            hide(step.input),
             fields | {"step": origin.step},
             "" if origin.observed else ASSUMED,
         )
@@ -62,10 +71,14 @@ def check_accepts(
     ]
 
 
-def check_returns(contract: Contract, step: Step, whole: Live | None = None) -> Check:
+def check_returns(
+    contract: Contract, step: Step, whole: Live | None = None, hide: Hide = _as_it_is
+) -> Check:
     fields = {"name": "returns", "step": step.index}
     breaches = _examined(contract, step.output, whole, fields)
-    return breaches if isinstance(breaches, Check) else _failed(breaches, step.output, fields, "")
+    if isinstance(breaches, Check):
+        return breaches
+    return _failed(breaches, hide(step.output), fields, "")
 
 
 def _examined(

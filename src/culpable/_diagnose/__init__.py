@@ -130,7 +130,9 @@ def _with_new(signals: Sequence[Signal], more: list[Signal]) -> tuple[Signal, ..
 
 
 def _redacted(checks: list[Check], given: DiagnosisInput) -> list[Check]:
-    return given.redaction(checks) if given.redaction else checks
+    """A check's or a judge's own exception may hold a secret that the run has not shown."""
+    redaction = given.redaction or (any(each.reason for each in checks) and Redaction(()))
+    return redaction(checks) if redaction else checks
 
 
 def _is_open(verdict: Verdict) -> bool:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from culpable._async import Plan
 from culpable._contracts.apply import check_accepts, check_returns
 from culpable._evidence.code_checks import CodeCheck, lent_run, lent_step, run_checks
+from culpable._evidence.placeholders import spared
 from culpable._evidence.questions import Asked, Questions
 from culpable._graph.origin import Traced
 from culpable._model import Check, Run, Step, evolve
@@ -34,7 +35,10 @@ def code_evidence(
     if not due:
         return _cut_short(run, specs)
     if whole is None:
-        return (yield from run_checks(due, seconds)) + _cut_short(run, specs)
+        checks = yield from run_checks(due, seconds)
+        if any(each.status in ("fail", "error") for each in checks):
+            checks = yield from spared(due, checks, seconds)
+        return checks + _cut_short(run, specs)
     live = list(_code_checks(Questions(whole), whole, specs, outcome))
     checks = yield from run_checks(live, seconds)
     # What a check says may quote a secret, so the reason comes from a second look, without them.

@@ -13,6 +13,7 @@ from culpable._model.record import copy_of
 from culpable._text import error_text, shortened
 
 _CONCURRENCY = 8
+_LENT = ("input", "output", "steps", "state", "changed")
 
 
 class CodeCheck(NamedTuple):
@@ -74,9 +75,14 @@ def lent_run(run: Run) -> Run:
     return build(_LentRun, _unlent(run))
 
 
+def lent_fields(lent: Step | Run) -> dict[str, Any]:
+    """The fields of data that a check has read."""
+    return {name: value for name, value in vars(lent).items() if name in _LENT}
+
+
 def _unlent(record: Step | Run) -> dict[str, Any]:
     fields = vars(record) | {"_original": record}
-    for name in ("input", "output", "steps", "state", "changed"):
+    for name in _LENT:
         fields.pop(name, None)
     return fields
 

@@ -159,7 +159,7 @@ class LiveRun:
         if config.note_turn and self._thread is not None and not self._in_store:
             config.note_turn(config, run, self._thread)
         if run.ending == "paused":
-            config.paused.keep(run)
+            config.paused.keep(evolve(run, _secrets=redaction.known.secrets if redaction else ()))
             return config.publisher.stored(
                 Verdict(status="paused", run=run, checks=run.checks), self._in_store
             )

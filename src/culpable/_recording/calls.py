@@ -1,6 +1,7 @@
 """A decorated call as a step: one wrapper for each kind of function."""
 
 import inspect
+import marshal
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator
 from operator import is_
 from types import CoroutineType
@@ -155,6 +156,7 @@ class _GeneratorStep:
         self.instead = None if all(map(is_, made, call)) else made
         """What a replay wants called in its place."""
         self._items: list[Json] = []
+        self._room = LIMITS.characters * 16
         self._readers: set[OpenStep] = set()
         self._inner: Position | None = None
         self._outer: Position | None = None
@@ -176,8 +178,12 @@ class _GeneratorStep:
 
     def yielded(self, item: object) -> None:
         step = self._step
-        if step and not step.recording.over and len(self._items) <= LIMITS.items:
-            self._items.append(step.recording.snapshot(item))
+        if step and not step.recording.over and self._room >= 0:
+            shown = step.recording.snapshot(item)
+            self._room -= len(shown if type(shown) is str else marshal.dumps(shown))
+            if self._room < 0 or len(self._items) == LIMITS.items:
+                shown, self._room = step.recording.cut("the rest of the stream"), -1
+            self._items.append(shown)
             step.set(output=self._items)
             if step.spec.returns:
                 step.yielded = step.yielded or []

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import threading
 import time
 from collections import defaultdict
@@ -22,14 +23,18 @@ from culpable._recording.lanes import LaneEntry
 from culpable._recording.links import Links
 from culpable._recording.shared_state import Method, without_others
 from culpable._snapshot import Snapshots, unredacted
+from culpable._snapshot.known import secrets_behind
 from culpable._snapshot.redaction import Redaction, Rule
+from culpable._snapshot.unchanged import SnapshotCache
 from culpable._spec import Overlay, Spec
 from culpable._text import error_text
 from culpable._values.changes import keys_in
+from culpable._values.marks import mark
 from culpable._values.paths import Location
 
 MAX_STEPS = 100_000
 _MOST_CRASHES = 50
+_FIRST_RESUMED = 8
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -50,6 +55,10 @@ class Recording:
 
     last_output: object = None
     """What the last step with no parent returned, itself and not its snapshot."""
+    _unredacted: SnapshotCache | None = None
+    _by_keys: Redaction | None = None
+    _paused: Run | None = None
+    """The first part of a resumed run."""
     _instances: dict[str | None, dict[int, tuple[int, object]]] | None = None
 
     def __init__(
@@ -83,7 +92,7 @@ class Recording:
         self._has_check = has_check
         self._input = self.snapshot(input)
         self._edits: Json = None
-        self._whole = {"input": unredacted(input)} if has_check and self.is_lossy else {}
+        self._whole = {"input": self.unredacted(input)} if has_check and self.is_lossy else {}
         self._whole_steps: dict[int, dict[str, Json]] = defaultdict(dict)
         """Of steps with checks, the values that lost something in their snapshot."""
         self._origins: Traced = {}
@@ -105,6 +114,16 @@ class Recording:
     def is_lossy(self) -> bool:
         """Whether any snapshot so far has had something cut or redacted."""
         return self._snapshots.lossy
+
+    def cut(self, what: str) -> str:
+        """The placeholder for something that there is no room for."""
+        self._snapshots.lossy = True
+        return mark("cut", what)
+
+    def unredacted(self, value: object) -> Json:
+        """A snapshot for contracts and code checks. A history is read once here too."""
+        self._unredacted = self._unredacted or SnapshotCache()
+        return unredacted(value, self._unredacted)
 
     def set(self, **fields: Any) -> None:
         """Set fields of the `Run`, such as `output_keys`, `output_from` or `agents`."""
@@ -129,6 +148,8 @@ class Recording:
         self.set(**{name: getattr(run, name) for name in kept})
         self._started -= (run.latency_ms or 0) / 1000
         self._input = run.input
+        self._paused = run
+        self._snapshots.secrets.update(vars(run).get("_secrets", ()))
         self._steps += map(evolve, run.steps)
         self._checks += run.checks
         self._specs += vars(run).get("_specs") or [specs.get(step.agent) for step in run.steps]
@@ -162,7 +183,7 @@ class Recording:
         if entry is not None and entry.perhaps_after is not None:
             self._links.perhaps_after[index] = entry.perhaps_after
         if spec.checks and self._snapshots.lossy:
-            self._whole_steps[index]["input"] = unredacted(input)
+            self._whole_steps[index]["input"] = self.unredacted(input)
         return index
 
     def note_method(self, step: Step, method: Method) -> int:
@@ -189,7 +210,7 @@ class Recording:
         """For `OpenStep`: the snapshot of what a step returned."""
         shown = self.snapshot(output)
         if spec.checks and self._snapshots.lossy:
-            self._whole_steps[step.index]["output"] = unredacted(output)
+            self._whole_steps[step.index]["output"] = self.unredacted(output)
         if step.parent is None:
             self.last_output = output
         return shown
@@ -229,7 +250,8 @@ class Recording:
 
     def check_accepts(self, contract: Contract, step: Step, value: Live) -> list[Check]:
         """A contract's checks on a step's input, with the writer of each field that breaks it."""
-        return check_accepts(contract, step, self._steps, self._given(), value, self._origins)
+        given, hide = self._given(), self.redacted
+        return check_accepts(contract, step, self._steps, given, value, self._origins, hide)
 
     def writer_of(self, reader: Step, location: Location, missing: bool) -> int | None:
         """The step that answers for a part of another's input. `None` is the run's input."""
@@ -270,6 +292,12 @@ class Recording:
         return Redaction(self._rules, secrets.copy()) if secrets or self._rules else None
 
     def redacted(self, value: T) -> T:
+        """For what is reported while the run goes on. It hides what the run has shown so far."""
+        if keys := [rule for rule in self._rules if isinstance(rule, str)]:
+            self._by_keys = self._by_keys or Redaction(keys)
+            held = [(step.input, step.output, step.error) for step in self._steps]
+            self._by_keys.learn_from([self._input, *itertools.chain(*held)])
+            self._snapshots.secrets.update(self._by_keys.known.secrets)
         redaction = self.redaction()
         return redaction(value) if redaction else value
 
@@ -300,7 +328,7 @@ class Recording:
         if error is None:
             fields["output"] = self.snapshot(output)
             if self._has_check and self.is_lossy:
-                self._whole["output"] = unredacted(output)
+                self._whole["output"] = self.unredacted(output)
         with self._lock:
             self.over = True
         if self._unrecorded:
@@ -317,6 +345,7 @@ class Recording:
             ending = "cancelled"
         if self._crashes:
             self._trace_crashes()
+        self._find_secrets(fields)
         steps = tuple(
             step if step.latency_ms is not None else evolve(step, ending="cancelled")
             for step in self.steps
@@ -335,8 +364,18 @@ class Recording:
             fields["output_from"] = _writers_of(fields["output"], steps)
         self._raised, self.last_output, self._instances = {}, None, None
         self._snapshots.forget()
+        self._unredacted = None
         self._links = Links()
         return build(Run, fields)
+
+    def _find_secrets(self, fields: dict[str, Any]) -> None:
+        """Those that no snapshot has met: in exceptions, and from before a pause."""
+        for each in (fields, *(vars(step) for step in self._steps if step.error)):
+            if each.get("error"):
+                each["error"] = self.snapshot(each["error"])
+        if (paused := self._paused) and "_secrets" not in vars(paused):
+            resumed = [step.input for step in self._steps[len(paused.steps) :][:_FIRST_RESUMED]]
+            self._snapshots.secrets.update(secrets_behind(paused, [resumed, fields.get("output")]))
 
     def as_it_was(self, run: Run) -> Run:
         """What `finish` gave, with nothing cut or redacted. Only code checks may see it."""

@@ -1,5 +1,6 @@
 """A step while it runs, and where the running code stands among a run's steps."""
 
+import functools
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,7 +17,6 @@ from culpable._recording.callee import Callee
 from culpable._recording.lanes import Lane, LaneEntry, lane_owner
 from culpable._recording.recording import Call, Recording
 from culpable._recording.shared_state import SELF, Method, changed_in
-from culpable._snapshot import unredacted
 from culpable._spec import Overlay, Spec
 from culpable._text import error_text
 
@@ -225,9 +225,8 @@ class OpenStep:
         self._fields["output"] = recording.take_output(self.record, self.spec, output)
         self._end(fields)
         if contract := self.spec.returns:
-            self._hold(
-                output, self.record.output, lambda v: [check_returns(contract, self.record, v)]
-            )
+            check = functools.partial(check_returns, contract, self.record, hide=recording.redacted)
+            self._hold(output, self.record.output, lambda value: [check(value)])
 
     def fail(self, error: BaseException, state_keys: Container[str] | None = None) -> None:
         """It raised. Cancellation, closing, exits and a framework's control flow are no error.
@@ -243,7 +242,8 @@ class OpenStep:
             self._leave_by(error)
             return
         source = self.recording.raiser_of(error, since=self.record.index)
-        self._end({"ending": "raised", "error": error_text(error), "error_from": source})
+        shown = self.recording.snapshot(error_text(error))
+        self._end({"ending": "raised", "error": shown, "error_from": source})
         self.recording.note_raised(error, self.index)
         if self._entry is not None:
             self._entry.note_failure()
@@ -297,7 +297,7 @@ class OpenStep:
 
     def _hold(self, value: object, shown: Json, check: Callable[[Live], list[Check]]) -> None:
         try:
-            data = unredacted(value) if self.recording.is_lossy else shown
+            data = self.recording.unredacted(value) if self.recording.is_lossy else shown
             checks = check(Live(data, value if self.yielded is None else self.yielded))
         except Exception as error:
             self.recording.add_gap(

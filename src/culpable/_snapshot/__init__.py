@@ -3,8 +3,9 @@
 from typing import Any
 
 from culpable._model.record import Json
+from culpable._snapshot.in_text import may_hold_secrets
 from culpable._snapshot.unchanged import Contents, SnapshotCache
-from culpable._snapshot.walk import HUGE, LIMITS, Walk, harmless_keys, unredacted
+from culpable._snapshot.walk import HUGE, LIMITS, Walk, harmless_keys, is_header, unredacted
 
 __all__ = ["LIMITS", "Snapshots", "snapshot", "unredacted"]
 
@@ -21,7 +22,7 @@ class Snapshots(SnapshotCache):
     def take(self, value: Any) -> Json:
         kind = type(value)
         if kind is str:
-            if len(value) <= _LONGEST and value.isascii() and "{" not in value:
+            if len(value) <= _LONGEST and value.isascii() and not may_hold_secrets(value):
                 return value
         elif kind is dict or kind is list:
             if (copy := _plain_copy(value, _LONGEST)) is not None:
@@ -57,12 +58,15 @@ def _plain_copy(value: Any, longest: int) -> Json:
         return None
     copy = value.copy()
     is_dict = type(copy) is dict
-    if is_dict and not harmless_keys.issuperset(copy):
+    if is_dict:
+        if not harmless_keys.issuperset(copy):
+            return None
+    elif len(copy) == 2 and is_header(copy):
         return None
     for at, item in copy.items() if is_dict else enumerate(copy):
         kind = type(item)
         if kind is str:
-            if len(item) > longest or not item.isascii() or "{" in item:
+            if len(item) > longest or not item.isascii() or may_hold_secrets(item):
                 return None
         elif kind is dict or kind is list:
             # A longer list of these is worth sharing, which takes a walk.

@@ -5,10 +5,11 @@ import datetime
 import decimal
 import enum
 import functools
+import gc
 import uuid
-from collections import deque
-from collections.abc import Collection
-from types import MemberDescriptorType, SimpleNamespace
+from collections import ChainMap, deque
+from collections.abc import Collection, Iterable
+from types import MappingProxyType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from culpable._bytecode import attributes_of_self, function_in
@@ -21,6 +22,11 @@ from culpable._values.marks import mark
 _ABSENT = object()
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
 _SCALARS = (str, int, float, type(None), enum.Enum, decimal.Decimal, uuid.UUID, datetime.date)
+_IN_MEMORY = frozenset(
+    """frozendict httpx httpx2 immutabledict immutables multidict os pyrsistent requests rpds
+    starlette urllib3 werkzeug""".split()  # noqa: SIM905
+)
+"""Libraries whose mappings are known to fetch nothing."""
 _MOST_ITEMS = 2000  # A longer one is an index or a cache, too costly to copy at every call.
 _SECRET_NAMES = ("key", "auth", "pw", "headers")
 
@@ -57,6 +63,52 @@ def data_of(instance: object, method: object) -> dict[str, Any]:
     return found
 
 
+def own_dict(instance: object) -> dict[str, Any] | None:
+    try:
+        own: dict[str, Any] = object.__getattribute__(instance, "__dict__")
+    except AttributeError:
+        return None
+    return own
+
+
+def loaded(instance: object, names: Iterable[str]) -> dict[str, Any]:
+    """These fields of an object. One that a descriptor would have to fetch is a placeholder."""
+    own, fields = own_dict(instance) or {}, {}
+    for name in names:
+        value = _attribute(instance, own, name)
+        if name not in own and hasattr(type(value), "__get__"):
+            value = own.get(f"_{name}", mark("cut", "not loaded"))
+        fields[name] = None if value is _ABSENT else value
+    return fields
+
+
+def secret_in(holder: Any) -> object:
+    """What an object with `get_secret_value` holds."""
+    held = _held_by(holder)
+    return _own(holder).get("_secret_value", held[0] if len(held) == 1 else held)
+
+
+def entries_of(mapping: Any) -> Iterable[tuple[Any, Any]] | None:
+    """The items of a mapping that is no dict, if they are in memory. A service may be behind it."""
+    kind = type(mapping)
+    if kind is MappingProxyType or issubclass(kind, ChainMap):
+        inner = gc.get_referents(mapping) if kind is MappingProxyType else _own(mapping)["maps"]
+        parts = [dict.items(e) if issubclass(type(e), dict) else entries_of(e) for e in inner]
+        return None if None in parts else [item for part in parts[::-1] for item in part or ()]
+    if kind.__module__.partition(".")[0] in _IN_MEMORY:
+        return mapping.items()  # type: ignore[no-any-return]
+    held = [each for each in _held_by(mapping) if not issubclass(type(each), _SCALARS)]
+    return dict.items(held[0]) if len(held) == 1 and issubclass(type(held[0]), dict) else None
+
+
+def _held_by(instance: object) -> list[Any]:
+    members = (each for base in type(instance).__mro__ for each in vars(base).items())
+    slots = [name for name, member in members if type(member) is MemberDescriptorType]
+    own = own_dict(instance) or {}
+    found = (_attribute(instance, own, name) for name in (*own, *slots))
+    return [each for each in found if each is not _ABSENT]
+
+
 def _class_of(instance: Any) -> type:
     return instance if issubclass(type(instance), type) else type(instance)
 
@@ -64,10 +116,7 @@ def _class_of(instance: Any) -> type:
 def _own(instance: object) -> dict[str, Any]:
     if issubclass(type(instance), type):
         return {}
-    try:
-        own: dict[str, Any] = object.__getattribute__(instance, "__dict__")
-    except AttributeError:
-        return {}
+    own = own_dict(instance) or {}
     if hasattr(type(instance), "__pydantic_private__"):
         for slot in ("__pydantic_private__", "__pydantic_extra__"):
             if type(more := _attribute(instance, {}, slot)) is dict:

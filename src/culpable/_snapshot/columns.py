@@ -9,6 +9,8 @@ from typing import Any
 
 from culpable._frameworks import is_runnable
 from culpable._model.record import Json
+from culpable._snapshot.in_text import may_hold_secrets
+from culpable._snapshot.secrets import VALUE_KEYS, is_secret, name_in
 from culpable._snapshot.unchanged import Mutables
 
 _DEPTH = 6  # A cycle would be followed this far, and then left to the walk that marks it.
@@ -71,8 +73,9 @@ class Columns:
         self.characters -= sum(map(len, values))
         if self.characters < 0:
             raise Irregular
-        joined = "".join(values)  # JSON in a string may hold a secret.
-        return values if joined.isascii() and "{" not in joined else list(map(self._one, values))
+        joined = "\n".join(values)
+        is_plain = joined.isascii() and not may_hold_secrets(joined)
+        return values if is_plain else list(map(self._one, values))
 
     def _rows(self, rows: list[dict[Any, Any]], depth: int) -> list[Json]:
         copies = list(map(dict.copy, rows))
@@ -83,7 +86,11 @@ class Columns:
             if len(keys) * len(copies) > 4 * sum(map(len, copies)) + 64:
                 raise Irregular
             columns = {key: list(map(dict.get, copies, repeat(key))) for key in keys}
-        if not all(map(self._is_safe, keys)):
+        if not all(map(self._is_safe, keys - VALUE_KEYS)):
+            raise Irregular
+        if not keys.isdisjoint(VALUE_KEYS) and any(
+            map(is_secret, filter(None, map(name_in, rows)))
+        ):
             raise Irregular
         for key, column in columns.items():
             if (copy := self.copy(column, depth + 1)) is not column:
@@ -96,6 +103,9 @@ class Columns:
         copies = list(map(list.copy, lists))
         if sum(map(len, copies)) > self.items:
             raise Irregular
+        names = {each[0] for each in copies if len(each) == 2 and type(each[0]) in (str, bytes)}
+        if any(type(name) is bytes or is_secret(name) for name in names):  # Perhaps headers.
+            return list(map(self._one, lists))
         flat = list(chain.from_iterable(copies))
         if not flat or (copy := self.copy(flat, depth + 1)) is flat:
             return copies

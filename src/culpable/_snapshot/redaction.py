@@ -1,21 +1,24 @@
 """Taking secrets, and whatever else the user names, out of a run's text."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress, count, repeat
+from operator import is_
 from typing import Any, TypeAlias, TypeVar
 
 from culpable._model.record import Record, evolve
 from culpable._model.run import Run, value_edges
-from culpable._snapshot.secrets import plain_key
+from culpable._snapshot.in_text import may_hold_secrets, without_secrets
+from culpable._snapshot.known import KnownSecrets
+from culpable._snapshot.secrets import VALUE_KEYS, hides, name_in, plain_key
 from culpable._values.marks import REDACTED
+from culpable._values.paths import scalars_in
 
 Rule: TypeAlias = str | re.Pattern[str] | Callable[[str], str]
 """A key whose values to hide, a pattern to hide in any text, or a function that rewrites text."""
 
 T = TypeVar("T")
 
-_SHORTEST_SECRET = 6  # Anything shorter would match innocent text.
-_WORDS = f"password secret {REDACTED}"  # As would these, which people do use.
 _USERS_FIELDS: tuple[str, ...] = (
     "input",
     "output",
@@ -26,7 +29,7 @@ _USERS_FIELDS: tuple[str, ...] = (
     "value",
     "symptom",
 )
-_USERS_FIELDS += ("state", "changed", "owner")
+_USERS_FIELDS += ("state", "changed", "owner", "path", "parse_error", "note")
 _NESTING_FIELDS = ("steps", "checks", "problems", "signals", "gaps")
 
 
@@ -44,58 +47,78 @@ class Redaction:
     def __init__(self, rules: Iterable[Rule], secrets: Iterable[str] = ()) -> None:
         self._keys = {plain_key(rule) for rule in rules if isinstance(rule, str)}
         self._rewrites = [rule for rule in rules if not isinstance(rule, str)]
-        self._secrets: list[str] = []
-        self._learn(secrets)
-        self._done: dict[int, tuple[Any, Any]] = {}
+        self.known = KnownSecrets(secrets)
+        self._done: dict[int, Any] = {}
+        self._kept: list[Any] = []
+        """What has been rewritten, so that no other value can take its id."""
         self.failure: str | None = None
         """The type of what a rule raised. The text it was given is hidden whole."""
 
     def __call__(self, value: T) -> T:
         """`value` (JSON data, records or a tuple of them) with nothing left to hide."""
-        known = len(self._secrets)
+        known = len(self.known)
         result: T = self._apply(value)
-        if len(self._secrets) > known:  # Found under the user's keys, perhaps after a copy.
+        if len(self.known) > known:  # Found on the way, perhaps after a copy.
             self._done.clear()
             return self._apply(value)  # type: ignore[no-any-return]
         return result
 
-    def _learn(self, secrets: Iterable[str]) -> None:
-        # `Bearer abc` is also quoted as just `abc`.
-        forms = {form for text in secrets for form in (text, text.removeprefix("Bearer "))}
-        usable = {form for form in forms if len(form) >= _SHORTEST_SECRET and form not in _WORDS}
-        if not usable.issubset(self._secrets):
-            self._secrets = sorted(usable.union(self._secrets), key=len, reverse=True)
+    def learn_from(self, values: Iterable[Any]) -> None:
+        """Notes the secrets in these values. One that it has read before costs nothing."""
+        for value in values:
+            self._apply(value)
 
     def _apply(self, value: Any) -> Any:
         if not isinstance(value, str | dict | list | tuple | Record):
             return value
         if id(value) not in self._done:  # What snapshots share stays shared.
-            self._done[id(value)] = value, self._rewritten(value)
-        return self._done[id(value)][1]
+            self._done[id(value)] = self._rewritten(value)
+            self._kept.append(value)
+        return self._done[id(value)]
 
     def _rewritten(self, value: Any) -> Any:
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, dict):
-            return {self._apply(key): self._under(key, item) for key, item in value.items()}
+            name = self._keys and name_in(value)
+            return {
+                self._apply(key): self._under(name if name and key in VALUE_KEYS else key, item)
+                for key, item in value.items()
+            }
         if isinstance(value, list | tuple):
-            return type(value)(map(self._apply, value))
+            return type(value)(self._items(value))
         if isinstance(value, Run):
             value_edges(value)  # Found now, while equal values still look equal.
         fields = vars(value)
         names = [name for name in _USERS_FIELDS + _NESTING_FIELDS if name in fields]
         return evolve(value, **{name: self._apply(fields[name]) for name in names})
 
+    def _items(self, items: Sequence[Any]) -> list[Any]:
+        if len(items) == 2 and isinstance(items[0], str) and self._is_users_key(items[0], None):
+            return [self._apply(items[0]), self._under(*items)]
+        # Most of a history has been seen before, and is spared a call for each message.
+        result = list(map(self._done.get, map(id, items)))
+        for at in compress(count(), map(is_, result, repeat(None))):
+            result[at] = self._apply(items[at])
+        return result
+
+    def _is_users_key(self, key: str, _value: object) -> bool:
+        return bool(self._keys) and plain_key(key) in self._keys
+
     def _under(self, key: str, value: Any) -> Any:
-        if value is None or not self._keys or plain_key(key) not in self._keys:
+        if value is None or not self._is_users_key(key, value):
             return self._apply(value)
-        if isinstance(value, str | int):
-            self._learn([str(value)])
+        self.known.add(str(leaf) for _, leaf in scalars_in(value))
         return REDACTED
 
     def _text(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, REDACTED)
+        if may_hold_secrets(text):
+            text, found = without_secrets(text, hides)
+            self.known.add(found)
+        if self._keys and any(map(text.__contains__, ":=\"'")):
+            text, found = without_secrets(text, self._is_users_key)
+            self.known.add(found)
+        text = self.known.hidden_in(text)
         for rule in self._rewrites:
             try:
                 new = rule.sub(REDACTED, text) if isinstance(rule, re.Pattern) else rule(text)

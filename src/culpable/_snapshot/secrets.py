@@ -1,29 +1,34 @@
 """Which keys hold secrets."""
 
+import functools
 import re
+from collections.abc import Callable
+from typing import TypeAlias
 
-_WHOLE = "authorization|proxyauthorization|token|cookie|setcookie|pwd|dsn"
+Hides: TypeAlias = Callable[[str, object], bool]
+"""Whether a value is to be hidden under a key."""
+
+_WHOLE = "token|pwd|dsn|xamzsignature|xfunctionskey|xauthkey|xhoneycombteam"
+_VENDORS = (
+    "ad|app|azure|aws|circle(?:ci)?|cloudflare|databricks|discord|docker|gh|gitea|github|gitlab"
+    "|hf|hub|huggingface|jira|logfire|netlify|notion|npm|pypi|sentry|shopify|slack|sonar|stripe"
+    "|telegram|twilio|vault|vercel"
+)
 _ENDING = (
-    "apikeys?|passwords?|passwd|passphrase|secrets?|credentials?|connectionstring"
-    "|(?:secret|private|access|signing|encryption)key"
-    "|(?:access|refresh|auth|api|session|bearer|bot|csrf|id|oauth|security|github|slack|hf)token"
+    "apikeys?|passwords?|passwd|passphrase|secrets?|credentials?|connectionstring|connstr"
+    "|authorization|cookies?|jwt|clientassertion|sentrydsn|(?:db|database|user|mysql)pwd"
+    "|(?:secret|private|access|signing|encryption|subscription|account|master|license|admin|app"
+    "|application|auth|service|servicerole|rapidapi|openai|anthropic|stripe|ssh)key"
+    "|(?:access|refresh|auth|api|session|bearer|bot|csrf|xsrf|oauth|security|private|secret|sas"
+    f"|personal|deploy|job|admin|service|user|identity|id|{_VENDORS})token"
 )
 _SECRET = re.compile(f"(?:{_WHOLE}|.*(?:{_ENDING}))")
-_CLUES = (
-    "key",
-    "token",
-    "pass",
-    "secret",
-    "authoriz",
-    "cookie",
-    "credential",
-    "pwd",
-    "dsn",
-    "conn",
-)
+_NO_SECRET = re.compile("(?:[ph]e?ad|load|valid|grid|bid)token")
 _SEPARATORS = re.compile(r"[\W_]+")
 _WORD = re.compile(r"\W{0,8}(?:[^\W\d_][a-z\x80-\uffff]{0,14}|\w{0,5})\W{0,8}")
-_JSON_PAIR = re.compile(r'"([\w -]{1,64})"\s*:\s*"((?:[^"\\]|\\.)*)"')
+_NAME_KEYS = ("name", "key", "header", "Name", "Key")
+VALUE_KEYS = frozenset({"value", "values", "Value"})
+"""The keys under which a record of a header or a setting has the value, beside its name."""
 
 
 def plain_key(key: str) -> str:
@@ -31,20 +36,28 @@ def plain_key(key: str) -> str:
     return _SEPARATORS.sub("", key).lower()
 
 
+@functools.lru_cache(maxsize=4096)
 def is_secret(key: str) -> bool:
-    return len(key) <= 200 and _SECRET.fullmatch(plain_key(key)) is not None
+    plain = plain_key(key) if len(key) <= 200 else ""
+    return _SECRET.fullmatch(plain) is not None and not _NO_SECRET.fullmatch(plain)
 
 
 def hides(key: str, value: object) -> bool:
     """Whether this value is a secret under this key. A streamed `token` is a piece of a word."""
-    if plain_key(key) == "token" and isinstance(value, str):
-        return not all(map(_WORD.fullmatch, value.split()))
-    return is_secret(key)
+    if not is_secret(key):
+        return False
+    is_token = isinstance(value, str) and plain_key(key) == "token"
+    return not (is_token and all(map(_WORD.fullmatch, str(value).split())))
 
 
-def secrets_in_json(text: str) -> list[str]:
-    """The values under secret keys in JSON text, such as a tool call's arguments."""
-    lowered = text.lower() if '":' in text else ""
-    if not any(word in lowered for word in _CLUES):  # Far quicker than the search itself.
-        return []
-    return [value for key, value in _JSON_PAIR.findall(text) if value and hides(key, value)]
+def hides_second(name: str, value: object, test: Hides) -> bool:
+    """Whether a list of two is a header with a secret, and not just two names of fields."""
+    if " " in name or (isinstance(value, str) and value.replace("_", "").isalpha()):
+        return False
+    return test(name, value)
+
+
+def name_in(record: dict[str, object]) -> str | None:
+    """The name of a header or a setting that is given as `{"name": ..., "value": ...}`."""
+    names = (record.get(key) for key in _NAME_KEYS)
+    return next((name for name in names if type(name) is str), None)

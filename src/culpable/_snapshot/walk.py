@@ -16,8 +16,10 @@ from typing import Any, NamedTuple, TypeAlias
 from pydantic_core import to_jsonable_python
 
 from culpable._model.record import Json
+from culpable._snapshot.attributes import entries_of, loaded, own_dict, secret_in
 from culpable._snapshot.columns import Columns, Irregular, is_data_model
-from culpable._snapshot.secrets import hides, is_secret, secrets_in_json
+from culpable._snapshot.in_text import may_hold_secrets, without_secrets
+from culpable._snapshot.secrets import VALUE_KEYS, hides, hides_second, is_secret, name_in
 from culpable._snapshot.unchanged import NOTHING_CACHED, CachedList, Mutables, SnapshotCache
 from culpable._text import error_text
 from culpable._values.marks import REDACTED, mark
@@ -42,6 +44,7 @@ _COLUMNS_FROM = 12
 _COLUMNS_DEPTH = 8
 _SHARED_LISTS = 64
 _MUTABLE = (dict, list, set, deque, SimpleNamespace)
+_MOMENTS: tuple[Any, ...] = (datetime.datetime, datetime.date, datetime.time)
 _SCALAR_MODULES = ("decimal", "uuid", "pathlib", "ipaddress", "fractions", "pydantic", "re")
 
 _Path: TypeAlias = tuple[int, ...]
@@ -149,9 +152,11 @@ class Walk:
             self.characters -= min(len(text), room)
             if len(text) > room:
                 text = text[:room] + self._cut(f"{len(text) - room} more characters")
-        if self.redacting and "{" in text:
-            for secret in secrets_in_json(text):
-                text = text.replace(f'"{secret}"', f'"{self._secret(secret)}"')
+        if self.redacting and may_hold_secrets(text):
+            text, secrets = without_secrets(text, hides)
+            if secrets:
+                self.owner.lossy = True
+                self.owner.secrets.update(secrets)
         if not text.isascii():
             try:
                 text.encode()
@@ -171,7 +176,7 @@ class Walk:
             # The usual leaves are already in the copy, and are spared a call.
             kind = type(item)
             if kind is str:
-                if len(item) > _SHORT or not item.isascii() or "{" in item:
+                if len(item) > _SHORT or not item.isascii() or may_hold_secrets(item):
                     result[key] = self._text(item)
             elif (kind is dict or kind is list) and not item and len(path) < self.limits.depth:
                 self.seen.containers.append(item)
@@ -189,7 +194,7 @@ class Walk:
             name = self._key(key)
             while name in result or (name != key and name in mapping):
                 name += "'"
-            if hides(name, item):
+            if hides(name_in(mapping) or name if name in VALUE_KEYS else name, item):
                 item = self._secret(item)
             result[name] = item
         return result
@@ -210,6 +215,8 @@ class Walk:
 
     def _list(self, value: list[Any], path: _Path) -> Json:
         items = value[: self.limits.items]
+        if len(items) == 2 and is_header(items):
+            items[1] = self._secret(items[1])
         if len(value) > len(items):
             items.append(self._cut(f"{len(value) - len(items)} more items"))
         elif len(items) >= _SHARED_FROM and not isinstance(items[0], str | int | float | None):
@@ -276,7 +283,7 @@ class Walk:
         if is_data_model(kind):
             return self._model(value, path)
         if issubclass(kind, enum.Enum):
-            return self.value(value.value, path)
+            return self.value(value._value_, path)
         if issubclass(kind, tuple):
             return self._tuple(value, path)
         for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
@@ -285,9 +292,9 @@ class Walk:
         if issubclass(kind, bytes):
             return self._bytes(value)
         if issubclass(kind, datetime.date | datetime.time):
-            return value.isoformat()
+            return next(base for base in _MOMENTS if issubclass(kind, base)).isoformat(value)
         if hasattr(kind, "get_secret_value"):
-            return self.value(self._secret(value.get_secret_value()), path)
+            return self.value(self._secret(secret_in(value)), path)
         if issubclass(kind, Iterator | AsyncIterator):
             return mark("iterator", kind.__name__)
         if dataclasses.is_dataclass(kind) or hasattr(kind, "__attrs_attrs__"):
@@ -324,10 +331,10 @@ class Walk:
 
     def _attributes(self, value: Any, path: _Path) -> Json:
         self.seen.objects.append(value)
-        if hasattr(value, "__dict__"):
-            self.seen.containers.append(vars(value))
-        fields = getattr(value, "__attrs_attrs__", None) or dataclasses.fields(value)
-        return self._mapping({f.name: getattr(value, f.name, None) for f in fields}, path)
+        if (own := own_dict(value)) is not None:
+            self.seen.containers.append(own)
+        fields = getattr(type(value), "__attrs_attrs__", None) or dataclasses.fields(type(value))
+        return self._mapping(loaded(value, [each.name for each in fields]), path)
 
     def _bytes(self, value: bytes) -> str:
         if len(value) <= self.limits.characters:
@@ -343,11 +350,14 @@ class Walk:
             return self._mapping(dict(dict.items(value)), path)
         if issubclass(kind, list):
             return self._list(list.copy(value), path)
-        if issubclass(kind, Mapping):
-            return self._mapping(dict(islice(value.items(), self.limits.items + 1)), path)
+        if issubclass(kind, Mapping) and (entries := entries_of(value)) is not None:
+            return self._mapping(dict(islice(entries, self.limits.items + 1)), path)
         if issubclass(kind, set | frozenset):
-            return sorted(self._list(list(value), path), key=lambda x: (type(x).__name__, str(x)))
-        if issubclass(kind, deque | range | type({}.keys()) | type({}.values())):
+            items = list((set if issubclass(kind, set) else frozenset).__iter__(value))
+            return sorted(self._list(items, path), key=lambda x: (type(x).__name__, str(x)))
+        if issubclass(kind, deque):
+            return self._list(list(islice(deque.__iter__(value), self.limits.items + 1)), path)
+        if issubclass(kind, range | type({}.keys()) | type({}.values())):
             return self._list(list(islice(value, self.limits.items + 1)), path)
         if issubclass(kind, bytearray):
             return self._bytes(bytes(value))
@@ -360,8 +370,14 @@ class Walk:
         return self.owner.placeholder_for(value)
 
 
+def is_header(pair: list[Any]) -> bool:
+    """Whether a list of two is the name of a secret and its value."""
+    name = pair[0].decode("latin-1") if type(pair[0]) is bytes else pair[0]
+    return type(name) is str and name not in harmless_keys and hides_second(name, pair[1], hides)
+
+
 def is_plain(text: str) -> bool:
-    return len(text) <= _SHORT and text.isascii() and "{" not in text
+    return len(text) <= _SHORT and text.isascii() and not may_hold_secrets(text)
 
 
 def _is_harmless(key: Any) -> bool:
@@ -369,7 +385,7 @@ def _is_harmless(key: Any) -> bool:
     if key in harmless_keys:
         return True
     plain = type(key) is str and len(key) <= 64 and key.isprintable()
-    if not plain or is_secret(key):
+    if not plain or is_secret(key) or key in VALUE_KEYS:
         return False
     if len(harmless_keys) > 8192:
         harmless_keys.clear()
@@ -385,6 +401,6 @@ def _leaves(value: Json) -> Iterator[str]:
         yield str(value)
 
 
-def unredacted(value: object) -> Json:
+def unredacted(value: object, cache: SnapshotCache | None = None) -> Json:
     """A snapshot for contracts and code checks only: with its secrets, and far wider limits."""
-    return Walk(SnapshotCache(), CONTRACT_LIMITS, redacting=False).value(value, ())
+    return Walk(cache or SnapshotCache(), CONTRACT_LIMITS, redacting=False).value(value, ())
