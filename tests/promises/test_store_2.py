@@ -31,3 +31,12 @@ def test_a_folder_may_hold_both_versions(tmp_path):
     assert len(runs) == 4
     for run in runs:
         assert Monitor(record=tmp_path).feedback(run.id, rating=True).run.steps == run.steps
+
+
+def test_edges_that_share_an_entry_open_one_by_one():
+    (run,) = read(FOLDER / "store-2-edges.jsonl")
+    assert [(edge.source, edge.target) for edge in run.edges if edge.observed] == [
+        (0, 3),
+        (1, 3),
+        (2, 3),
+    ]

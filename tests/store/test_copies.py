@@ -92,3 +92,16 @@ def test_copies_of_copies_cannot_make_a_small_line_huge():
     doubling = [[["input", n + 1, side], ["input", n]] for n in range(60) for side in (0, 1)]
     with pytest.raises(ValueError, match="larger than the limit"):
         decode(line(doubling, input=[[None, None] for _ in range(61)]))
+
+
+def test_a_history_that_steps_wrote_takes_edges_in_proportion_to_its_length(tmp_path):
+    talk = agent(name="talk")(lambda history: {"role": "user", "content": f"Turn {len(history)}."})
+
+    def chat(turns):
+        history = []
+        for _ in range(turns):
+            history.append(talk(history))
+
+    runs = [Monitor(record=tmp_path).run(chat, turns).run for turns in (40, 400)]
+    assert len(runs[1].edges) < 15 * len(runs[0].edges)
+    assert [run.edges for run in read(tmp_path)] == [run.edges for run in runs]

@@ -1,7 +1,7 @@
 """Edges found by following values, where no framework says who read what."""
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -15,6 +15,10 @@ from culpable._values.tool_errors import returned_error
 _LOOKALIKES = 16  # How far back to look among values with one shape.
 _ITEMS = 1000  # The most items of one list or mapping to follow.
 _MISSES = 8  # A list is left once this many of its items in a row came from no step.
+# A history goes to every step, and its edges would grow with the square of its length. So a list is
+# also left after this many items that have each had this many readers.
+_OLD_ITEMS = 8
+_READERS = 8
 
 
 class _Part(NamedTuple):
@@ -73,6 +77,8 @@ class _Scope:
         self._steps = steps
         self._items = min(_ITEMS, 16 + 2 * size)  # A few steps cannot share out a long list.
         self._hits = 0
+        self._readers: Counter[int] = Counter()
+        """How many steps have been given each item of a list, by its id."""
         self._parts: dict[Hashable, list[_Part]] = defaultdict(list)
         self._given_parts: dict[Hashable, list[Json]] = defaultdict(list)
         for value, _ in _parts_of(given, self._items):
@@ -120,9 +126,12 @@ class _Scope:
                 self._follow(v, name or key, after, sources, depth - 1) for key, v in fields
             ]
             return all(found_in)
-        explained, misses = True, 0
-        for item in value[: -_ITEMS - 1 : -1]:
+        explained, misses, old = True, 0, 0
+        for item in islice(reversed(value), _ITEMS):
             known = self._hits
+            self._readers[id(item)] += 1
+            if self._readers[id(item)] > _READERS and (old := old + 1) > _OLD_ITEMS:
+                break
             explained &= self._follow(item, name, after, sources, depth - 1)
             misses = 0 if self._hits > known else misses + 1
             if misses == _MISSES:

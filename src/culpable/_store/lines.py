@@ -1,13 +1,15 @@
 """One line of the store: a run and its verdict."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from culpable._graph.text import with_text_edges
-from culpable._model import Run, Verdict, evolve
+from culpable._model import Edge, Run, Verdict, evolve
 from culpable._model.record import brief
 from culpable._model.run import has_text_to_follow, value_edges
 from culpable._store.copies import Restorer, Shortener
@@ -44,13 +46,32 @@ def encode(verdict: Verdict, revision: int, longest_value: int | None = None) ->
         shortener.shorten(step, ("steps", index))
     if steps:
         evidence["steps"] = steps
-    for many in ("edges", "checks"):
-        if many in evidence:
-            evidence[many] = list(map(brief, evidence[many]))
+    if "edges" in evidence:
+        evidence["edges"] = list(_grouped(evidence["edges"]))
+    if "checks" in evidence:
+        evidence["checks"] = list(map(brief, evidence["checks"]))
     parts = [_encode(head)[:-1].encode(), b',"run":', _bulk(evidence)]
     if shortener.copies:
         parts += b',"copies":', _bulk(shortener.copies)
     return b"".join((*parts, b',"verdict":', _encode(conclusions).encode(), b"}\n"))
+
+
+def _grouped(edges: Iterable[Edge]) -> Iterator[dict[str, Any]]:
+    """Edges in a row that differ only in their source are one entry, with `sources`."""
+    for _, (first, *rest) in groupby(edges, attrgetter("target", "fields", "observed")):
+        entry = brief(first)
+        if len(rest) > 1:
+            yield {"sources": [entry.pop("source"), *(each.source for each in rest)], **entry}
+        else:
+            yield from (entry, *map(brief, rest))
+
+
+def _ungrouped(entries: list[Any]) -> Iterator[Any]:
+    for entry in entries:
+        if isinstance(entry, dict) and isinstance(entry.get("sources"), list):
+            yield from (entry | {"source": source} for source in entry["sources"])
+        else:
+            yield entry
 
 
 def _cut(fields: dict[str, Any], longest: int) -> None:
@@ -85,7 +106,10 @@ def decode(data: Mapping[str, Any]) -> Verdict:
         raise ValueError("it needs a run and a verdict")
     if "copies" in data:
         Restorer(data["run"]).restore(data["copies"])
-    return _checked(data["run"], data["verdict"])
+    fields = data["run"]
+    if version > 1 and isinstance(fields.get("edges"), list):
+        fields = fields | {"edges": list(_ungrouped(fields["edges"]))}
+    return _checked(fields, data["verdict"])
 
 
 def _checked(fields: dict[str, Any], conclusions: dict[str, Any]) -> Verdict:
