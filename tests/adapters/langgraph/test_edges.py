@@ -292,3 +292,36 @@ def test_an_overwrite_that_came_through_json_replaces_the_earlier_writer(write):
     except TypeError:
         pytest.skip("this release of LangGraph takes no overwrite in this form")
     assert edges_of(watch(graph).invoke(TICKET).run) == {("reset", "reply", "notes")}
+
+
+class Desk:
+    def __init__(self):
+        self.handlers = {"plain": lambda state: "Hello."}
+        self.handler = self.handlers["plain"]
+
+
+@pytest.mark.parametrize("way", ["table", "attribute", "within the step"])
+def test_a_function_that_is_put_in_place_later_counts_as_a_reader(way):
+    desk, is_late = Desk(), []
+
+    def register():
+        desk.handlers["quote"] = desk.handler = lambda state: to_json(state).decode()
+
+    def by_table(state):
+        if is_late and way == "within the step":
+            register()
+        return {"reply": desk.handlers[state["ticket"]](state)}
+
+    def by_attribute(state):
+        return {"reply": desk.handler(state)}
+
+    last = by_attribute if way == "attribute" else by_table
+    graph = chain(count=lambda state: {"stats": 7}, reply=last).compile()
+    app = watch(graph, output="reply", agents={"count": FAILS})
+    assert app.invoke({"ticket": "plain"}).verdict.cause is None
+    is_late.append(True)
+    if way != "within the step":
+        register()
+    state = app.invoke({"ticket": "quote"})
+    assert "7" in state["reply"]
+    assert state.verdict.cause.agent == "count"

@@ -25,12 +25,20 @@ def is_stock(runnable: Any) -> bool:
     return str(getattr(code, "__module__", "")).startswith(_STOCK_MODULES)
 
 
+def tools_of(node: Any) -> tuple[Any, ...]:
+    """The tools that a `ToolNode` has at present. Any other runnable has none."""
+    is_tool_node = type(node).__name__ == "ToolNode"
+    return tuple(getattr(node, "tools_by_name", {}).values()) if is_tool_node else ()
+
+
 def keys_read_by_tool_node(node: Any) -> frozenset[str] | None:
     """The key of a plain `ToolNode`'s messages, unless a tool or a wrapper gets the state."""
     if (type(node).__module__, type(node).__name__) != ("langgraph.prebuilt.tool_node", "ToolNode"):
         return None
-    if getattr(node, "_wrap_tool_call", None) or getattr(node, "_awrap_tool_call", None):
-        return None
+    # Only a wrapper that is known to be absent is ruled out: it may go by another name.
+    for name in inspect.signature(type(node)).parameters:
+        if "wrap" in name and getattr(node, f"_{name}", True):
+            return None
     for tool in node.tools_by_name.values():
         function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
         fields = getattr(tool.args_schema, "model_fields", None)

@@ -35,7 +35,7 @@ It is empty if it is anything else.
 class Use(NamedTuple):
     """One thing that a function does with a value."""
 
-    how: Literal["attribute", "key", "returned", "argument", "unknown"]
+    how: Literal["attribute", "key", "returned", "argument", "followed", "unknown"]
     attribute: str = ""
     callee: Path = ()
     before: tuple[Path, ...] = ()
@@ -43,6 +43,8 @@ class Use(NamedTuple):
 
 
 _UNKNOWN = Use("unknown")
+_FOLLOWED = Use("followed")
+"""The uses that come after it hold only while a name or a table refers to the same function."""
 
 
 class _Op(NamedTuple):
@@ -192,6 +194,7 @@ def uses_by(function: Any, before: Sequence[Any] = (), depth: int = _DEEPEST) ->
         if use.how != "argument":
             yield use
             continue
+        yield _FOLLOWED
         values = (_values_of(path, function, given) for path in use.before)
         arguments = [each[0] if len(each) == 1 else None for each in values]
         for callee in _values_of(use.callee, function, given):

@@ -12,7 +12,7 @@ from operator import is_
 from typing import Any
 
 from culpable_adapters.langgraph.internals import prebuilt
-from culpable_adapters.langgraph.reads.bytecode import uses_by, wrapped_by
+from culpable_adapters.langgraph.reads.bytecode import Use, uses_by, wrapped_by
 
 _WHOLE = "__iter__ __reversed__ __repr__ __eq__ __or__ __ror__ copy items keys values popitem"
 
@@ -71,31 +71,18 @@ class ReadTracker:
     """Finds the keys that each step of one node or router reads."""
 
     def __init__(self, runnable: Any, functions: list[Any]) -> None:
-        uses = set()
-        try:
-            for use in (use for each in functions for use in uses_by(each)):
-                uses.add(use)
-                if use.how == "unknown":
-                    break
-            self._fixed = prebuilt.keys_read_by_tool_node(runnable)
-        except Exception:  # Somebody's object does not like to be looked at.
-            functions, self._fixed = [], None
-        ways = {use.how for use in uses}
-        self._is_known = bool(functions) and "unknown" not in ways
-        self._by_key = "key" in ways
-        self._attributes = frozenset(use.attribute for use in uses if use.how == "attribute")
-        self._fields: dict[type, frozenset[str] | None] = {}
-        self._is_wrapped = any(map(wrapped_by, functions))
+        self._runnable, self._functions = runnable, functions
+        self._reading = _Reading(runnable, functions)
+
+    def _current(self) -> "_Reading":
+        """The code's reading, with the functions that it calls as they are now."""
+        self._reading = reading = self._reading.renewed(self._runnable, self._functions)
+        return reading
 
     def lend(self, state: Any) -> Any:
         """The state to give a step: a `ReadTrackingDict` where that is safe, or else `state`."""
-        kind = type(state)
-        if not self._is_known or kind is not dict:
-            if kind not in self._fields:
-                is_plain = self._is_known and not self._by_key
-                is_plain = is_plain and self._attributes <= _independent_fields(kind)
-                is_object = not issubclass(kind, Mapping)
-                self._fields[kind] = self._attributes if is_plain and is_object else self._fixed
+        reading = self._current() if self._reading.may_change else self._reading
+        if not reading.is_known or type(state) is not dict:
             return state
         tracking = ReadTrackingDict(state)
         tracking.asked, tracking.whole = set(), False
@@ -103,12 +90,63 @@ class ReadTracker:
 
     def keys_read(self, lent: Any) -> set[Any] | frozenset[str] | None:
         """The keys that a step read from the state that it was lent. `None` is all of them."""
-        kind = type(lent)
-        if kind is ReadTrackingDict:
-            # A decorator may have given the function a copy that compiled code made.
-            is_bypassed = self._is_wrapped and not lent.asked and (self._by_key or self._attributes)
-            return None if lent.whole or is_bypassed else lent.asked
-        return self._fields[kind]
+        # The step itself may have registered the function that it gave the state to.
+        reading = self._current() if self._reading.may_change else self._reading
+        if type(lent) is not ReadTrackingDict:
+            return reading.fields_of(type(lent))
+        # A decorator may have given the function a copy that compiled code made.
+        is_bypassed = reading.is_wrapped and not lent.asked and (reading.by_key or reading.fields)
+        return None if lent.whole or is_bypassed or not reading.is_known else lent.asked
+
+
+class _Reading:
+    """What a step's code does with the state, in any of the forms that it has had so far."""
+
+    def __init__(
+        self, runnable: Any, functions: list[Any], earlier: frozenset[Use] = frozenset()
+    ) -> None:
+        self._uses = earlier | _uses_in(functions)
+        self._tools = prebuilt.tools_of(runnable)
+        try:
+            self._fixed = prebuilt.keys_read_by_tool_node(runnable)
+        except Exception:  # Somebody's tool does not like to be looked at.
+            self._fixed = None
+        ways = {use.how for use in self._uses}
+        self.is_known = bool(functions) and "unknown" not in ways
+        self.by_key = "key" in ways
+        self.fields = frozenset(use.attribute for use in self._uses if use.how == "attribute")
+        self.is_wrapped = any(map(wrapped_by, functions))
+        is_indirect = "followed" in ways or self.is_wrapped
+        self.may_change = (self.is_known and is_indirect) or self._fixed is not None
+        self._by_kind: dict[type, frozenset[str] | None] = {}
+
+    def renewed(self, runnable: Any, functions: list[Any]) -> "_Reading":
+        """This reading, unless the code now reaches a function or a tool that it did not."""
+        tools = prebuilt.tools_of(runnable)
+        has_same_tools = len(tools) == len(self._tools) and all(map(is_, tools, self._tools))
+        if has_same_tools and _uses_in(functions) <= self._uses:
+            return self
+        return _Reading(runnable, functions, self._uses)
+
+    def fields_of(self, kind: type) -> frozenset[str] | None:
+        """The keys that it reads from a state of this class. `None` is all of them."""
+        if kind not in self._by_kind:
+            is_plain = self.is_known and not self.by_key and not issubclass(kind, Mapping)
+            is_plain = is_plain and self.fields <= _independent_fields(kind)
+            self._by_kind[kind] = self.fields if is_plain else self._fixed
+        return self._by_kind[kind]
+
+
+def _uses_in(functions: list[Any]) -> frozenset[Use]:
+    uses = set()
+    try:
+        for use in (use for each in functions for use in uses_by(each)):
+            uses.add(use)
+            if use.how == "unknown":
+                break
+    except Exception:  # Somebody's object does not like to be looked at.
+        uses.add(Use("unknown"))
+    return frozenset(uses)
 
 
 def _independent_fields(kind: Any) -> set[str]:
