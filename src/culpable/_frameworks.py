@@ -113,6 +113,14 @@ def is_control_flow(error: BaseException) -> bool:
     return descends_from(error, "GraphBubbleUp")
 
 
+def is_refused_resume(error: BaseException | None) -> bool:
+    """Whether LangGraph turned down a resume value, and so still waits for another."""
+    is_invalid = getattr(sys.modules.get("langgraph.errors"), "is_invalid_resume", None)
+    with contextlib.suppress(Exception):
+        return error is not None and is_invalid is not None and bool(is_invalid(error))
+    return False
+
+
 def langchain_message_from(value: object) -> Any:
     """The LangChain message whose snapshot this is, if it is one and LangChain is loaded."""
     library = sys.modules.get("langchain_core.messages")

@@ -101,6 +101,10 @@ class Caller:
         source = self._locals.get("iterator")
         return inspect.isgenerator(source) and source.gi_frame is not None
 
+    def was_interrupted(self) -> bool:
+        """Whether a graph stopped at a breakpoint, which is reported as an ordinary end."""
+        return str(getattr(self._locals.get("loop"), "status", "")).startswith("interrupt")
+
 
 def is_from_tool_schema(error: BaseException) -> bool:
     """Whether a tool failed to validate its arguments, and not something within its function."""

@@ -13,9 +13,9 @@ from uuid import UUID
 from langchain_core.runnables.retry import RunnableRetry
 
 from culpable import Monitor, Run, Verdict
-from culpable._adapt import LiveRun, Position, begin, current, lane_owner, start_of
+from culpable._adapt import Position, begin, current, lane_owner
 from culpable._adapt.specs import Spec, specs_of
-from culpable._adapt.values import descends_from, is_control_flow, is_plumbing_name
+from culpable._adapt.values import descends_from, is_plumbing_name
 from culpable_adapters._specs import absorbable
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.calls import Calls, guarded, under_way
@@ -24,6 +24,8 @@ from culpable_adapters.langchain.invocation import (
     running,
 )
 from culpable_adapters.langchain.parsers import note_unparsed
+from culpable_adapters.langchain.pauses import Ending, may_resume
+from culpable_adapters.langchain.root import Root
 
 _PLUMBING = re.compile(
     r"Runnable(Sequence|Parallel|Each|Assign|Passthrough|Pick|Branch|WithFallbacks"
@@ -67,8 +69,7 @@ class _Concluding:
                 callback(handler, *args, run_id=run_id, **event)
             finally:
                 if ending := handler._endings.pop(run_id, None):
-                    live, slot, how = ending
-                    slot.fill(live.end(*how))
+                    ending[0].fill(ending[1].verdict())
 
         async def awaited(
             handler: "CallbackHandler", *args: Any, run_id: UUID, **event: Any
@@ -77,8 +78,7 @@ class _Concluding:
                 callback(handler, *args, run_id=run_id, **event)
             finally:
                 if ending := handler._endings.pop(run_id, None):
-                    live, slot, how = ending
-                    slot.fill(await live.aend(*how))
+                    ending[0].fill(await ending[1].averdict())
 
         self._plain, self._awaited = plain, awaited
 
@@ -104,8 +104,8 @@ class CallbackHandler(Calls):
             raise TypeError(f"CallbackHandler takes a Monitor, not {type(monitor).__name__}")
         super().__init__({} if agents is None else specs_of(agents))
         self._monitor = monitor or Monitor()
-        self._roots: dict[UUID, tuple[LiveRun, _VerdictSlot]] = {}
-        self._endings: dict[UUID, tuple[LiveRun, _VerdictSlot, tuple[Any, Any, bool]]] = {}
+        self._roots: dict[UUID, tuple[Root, _VerdictSlot]] = {}
+        self._endings: dict[UUID, tuple[_VerdictSlot, Ending]] = {}
         self._anywhere = _VerdictSlot(None)
 
     @property
@@ -161,30 +161,27 @@ class CallbackHandler(Calls):
             thread=metadata.get("thread_id") or metadata.get("session_id"),
             tags=event.get("tags") or (),
         )
-        if descends_from(input, "Command") and input.resume is not None and not live.recording.off:
-            live.resume(self._specs.given)
+        root = Root(live)
+        if may_resume(input) and (input is not None or descends_from(Caller().runnable, "Pregel")):
+            root.resume(input, self._specs.given)
         slots = weakref.WeakKeyDictionary(_slots.get() or {})
         slot = slots.get(self, self._anywhere)
         if slot is self._anywhere or slot.owner != lane_owner():
             slots[self] = slot = _VerdictSlot(slot)
             _slots.set(slots)
         slot.verdict = None
-        self._roots[event["run_id"]] = live, slot
-        return start_of(live.recording)
+        self._roots[event["run_id"]] = root, slot
+        return root.start()
 
     def _ended(self, invocation: Invocation, output: Any, error: BaseException | None) -> None:
         super()._ended(invocation, output, error)
         if invocation.is_parser and output is None and isinstance(error, ValueError | None):
             note_unparsed(invocation.recording, invocation.input, error)
-        if root := self._roots.pop(invocation.run_id, None):
-            recording = invocation.recording
-            paused = any(step.ending == "paused" for step in recording.steps)
-            if error is not None and is_control_flow(error):
-                error, paused = None, True
-            if error is None and (last := invocation.last()):
-                recording.set(output_from=last)
-            self._endings[invocation.run_id] = (*root, (output, error, paused))
-            self._specs.warn_of_misspellings(recording)
+        if found := self._roots.pop(invocation.run_id, None):
+            root, slot = found
+            root.note_end(invocation, output, error)
+            self._endings[invocation.run_id] = slot, root.ending(error)
+            self._specs.warn_of_misspellings(invocation.recording)
 
     def _is_named(self, runnable: Any, name: str, event: dict[str, Any]) -> bool:
         """Whether the user means a piece of plumbing as a step. The outermost names the run."""

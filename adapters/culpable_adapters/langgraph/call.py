@@ -6,10 +6,10 @@ from contextlib import aclosing, closing
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp
-from langgraph.types import Command
 
 from culpable import Run, Verdict
-from culpable._adapt import LiveRun, begin, current, is_failure, position, start_of
+from culpable._adapt import LiveRun, begin, current, position, start_of
+from culpable_adapters.langchain.pauses import Ending, data_in, leaves_paused, may_resume
 from culpable_adapters.langgraph.internals import compat, hooks, pregel
 from culpable_adapters.langgraph.settings import WatchSettings
 from culpable_adapters.langgraph.tracking.tasks import Task
@@ -48,7 +48,7 @@ class GraphCall:
             return
         thread, tags = config["configurable"].get("thread_id"), config.get("tags") or ()
         live = begin(
-            settings.monitor, settings.name, _data_in(self._input), thread=thread, tags=tags
+            settings.monitor, settings.name, data_in(self._input), thread=thread, tags=tags
         )
         self._live = live
         if not live.recording.off:
@@ -67,34 +67,29 @@ class GraphCall:
 
     def end(self, error: BaseException | None = None) -> None:
         if ending := self._ending(error):
-            self.verdict = ending[0].end(*ending[1:])
+            self.verdict = ending.verdict()
 
     async def aend(self, error: BaseException | None = None) -> None:
         if ending := self._ending(error):
-            self.verdict = await ending[0].aend(*ending[1:])
+            self.verdict = await ending.averdict()
 
-    def _ending(
-        self, error: BaseException | None
-    ) -> tuple[LiveRun, Any, BaseException | None, bool] | None:
+    def _ending(self, error: BaseException | None) -> Ending | None:
         live, tracker = self._live, self._tracker
         self._live = self._tracker = self.graph = None
         if live is None:
             return None
+        is_refused = error is not None and tracker is not None and not tracker.has_started
+        was_resume = is_refused and may_resume(self._input)
+        if was_resume and (run := live.resume(self._settings.specs, required=False)):
+            return Ending(live, run.output, error, True)
         if tracker is None:
             if error is None and not live.recording.off:
                 live.recording.add_gap(compat.unsupported("the graph ran unseen"))
-            return live, None, error, False
+            return Ending(live, None, error, False)
         tracker.on_exit(error or GeneratorExit())  # If the reader is still here, so is the loop.
         is_passed_out = isinstance(error, GraphBubbleUp) and pregel.is_nested(tracker.context.loop)
-        is_quiet = error is None or isinstance(error, GraphBubbleUp) or not is_failure(error)
-        paused = tracker.is_paused and is_quiet
-        return live, tracker.output, None if paused or is_passed_out else error, paused
-
-
-def _data_in(input: Any) -> Any:
-    if isinstance(input, Command):
-        return input.update if input.resume is None else {"resume": input.resume}
-    return input
+        is_paused = tracker.is_paused and leaves_paused(error)
+        return Ending(live, tracker.output, None if is_passed_out else error, is_paused)
 
 
 class _EqualToBase(type):

@@ -6,6 +6,7 @@ from culpable._frameworks import (
     goto_of,
     is_control_flow,
     is_plumbing_name,
+    is_refused_resume,
 )
 from culpable._model import Json, Problem
 from culpable._model.errors import InputError
@@ -35,6 +36,7 @@ __all__ = [
     "is_json",
     "is_message",
     "is_plumbing_name",
+    "is_refused_resume",
     "is_result",
     "is_traced",
     "marks_in",

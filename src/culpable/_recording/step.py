@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from culpable._contracts.apply import Live, check_returns
 from culpable._contracts.arity import misplaced
-from culpable._frameworks import goto_of, is_control_flow
+from culpable._frameworks import goto_of, is_control_flow, is_refused_resume
 from culpable._model import Check, Json, Step, build, evolve
 from culpable._model.errors import HandoffViolation, is_failure, labelled
 from culpable._model.run import Ending, Kind
@@ -240,6 +240,9 @@ class OpenStep:
             return
         if is_control_flow(error):
             self._leave_by(error)
+            return
+        if is_refused_resume(error):
+            self.stop("paused")
             return
         source = self.recording.raiser_of(error, since=self.record.index)
         shown = self.recording.snapshot(error_text(error))

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from culpable import Check, Step
 from culpable._adapt import guarded, is_failure
-from culpable._adapt.values import either, error_text, quoted, shortened
+from culpable._adapt.values import either, error_text, is_refused_resume, quoted, shortened
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
 from culpable_adapters.langgraph.tracking.last_writes import invalid_writes
@@ -124,6 +124,7 @@ class SilentFailures:
         if (
             id(error) in self._explained
             or isinstance(error, GraphBubbleUp)
+            or is_refused_resume(error)
             or not is_failure(error)
         ):
             return

@@ -7,9 +7,11 @@ from typing import Any
 
 from langgraph.constants import END
 from langgraph.errors import GraphBubbleUp, ParentCommand
-from langgraph.types import Command, Send
+from langgraph.types import Send
 
 from culpable._adapt import LiveRun, Position, current, guarded, is_failure, position, start_of
+from culpable._adapt.values import is_refused_resume
+from culpable_adapters.langchain.pauses import resume
 from culpable_adapters.langgraph.internals import hooks, pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
 from culpable_adapters.langgraph.settings import WatchSettings
@@ -211,6 +213,7 @@ class GraphTracker:
         if self._is_over:
             return
         is_interrupt = isinstance(error, GraphBubbleUp) and not isinstance(error, ParentCommand)
+        is_interrupt = is_interrupt or is_refused_resume(error)
         is_left = self.context.has_paused_task and error is not None and not is_failure(error)
         self.is_paused = is_interrupt or is_left or pregel.is_draining(self.context.loop)
         self._is_over = True
@@ -243,16 +246,15 @@ class RunTracker(GraphTracker):
     ) -> None:
         self._settings, self._live, self._input = settings, live, input
         self.output: Any = None
+        self.has_started = False
         super().__init__(loop, start_of(live.recording), settings.node_specs, None)
 
     @guarded(GRAPH_PART)
     def on_start(self, resumed: bool) -> None:
-        recording, input = self.recording, self._input
-        # A command that only routes begins a new turn, unless a run is paused on the thread.
-        only_routes = isinstance(input, Command) and input.resume is None and input.goto
+        self.has_started = True
         if resumed:
-            self._live.resume(self._settings.specs, required=not only_routes)
-        recording.set(output_keys=self._settings.output, agents=self._settings.agents)
+            resume(self._live, self._input, self._settings.specs)
+        self.recording.set(output_keys=self._settings.output, agents=self._settings.agents)
         super().on_start(resumed)
 
     def _resumed(self, edits: dict[str, Any], has_no_steps: bool) -> None:
