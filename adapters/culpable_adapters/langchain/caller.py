@@ -13,6 +13,8 @@ from typing import Any, Final
 from langchain_core.runnables import Runnable
 
 UNKNOWN: Final[Any] = object()
+RECORDER: Final = "_culpable_recorder"
+"""The attribute of a runnable that names the only handler of ours which is to record it."""
 
 _BETWEEN = ("culpable_adapters.", "langchain_core.callbacks.")
 _REACH = 16
@@ -50,6 +52,10 @@ class Caller:
     def is_watched(self) -> bool:
         """Whether it is a graph that `watch` records."""
         return "_watch" in getattr(self.runnable, "__dict__", ())
+
+    @property
+    def recorder(self) -> object:
+        return getattr(self.runnable, "__dict__", {}).get(RECORDER)
 
     def function(self) -> Any:
         """The user's function within a tool or a `RunnableLambda`."""

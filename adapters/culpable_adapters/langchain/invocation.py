@@ -35,6 +35,7 @@ class Invocation:
         self.spec_on_failure: Spec | None = None
         """Of a prompt or a parser, which is a step only if it raises."""
         self.container = container
+        self.stage = stage
         self.callee: Callee | None = None
         self.tool_call: ToolCall | None = None
         self.fields: dict[str, Any] = {}

@@ -42,6 +42,8 @@ def mismatches(graph: Any) -> list[Mismatch]:
     settings = settings_of(graph)
     if settings is None:
         raise TypeError(f"mismatches takes what watch() returns, not a {type(graph).__name__}")
+    if obstacle := settings.survey().obstacle:
+        raise RuntimeError(obstacle)
     discovery = Discovery(graph, settings.node_specs)
     found = (
         mismatch

@@ -107,9 +107,7 @@ class NodeSpecs:
 
     def _make_node(self, graph: Any, name: str, raw: Any) -> Node:
         builder = getattr(graph, "builder", None)
-        schemas = [
-            getattr(builder, f"{kind}_schema", None) for kind in ("state", "input", "output")
-        ]
+        schemas = _schemas_of(builder)
         layout, definition = pregel.layout_of(raw), None
         model_node = prebuilt.model_node_of(graph)
         in_prebuilt = model_node is not None
@@ -126,7 +124,7 @@ class NodeSpecs:
         node = Node(layout, definition)
         for place, writer in enumerate(layout.writers):
             if branch := pregel.branch_in(writer):
-                called = branch.path.name or f"route_from_{'start' if name == START else name}"
+                called = router_name(branch.path, name)
                 spec = self._spec(called, pregel.functions_in(branch.path), schemas)
                 spec = replace(spec, role="router") if spec.role == "agent" else spec
                 node.routers[place] = StepDefinition(
@@ -148,6 +146,10 @@ class NodeSpecs:
 
     def spec_of_call(self, name: str, function: Any) -> Spec:
         return self._spec(name, [function], None)
+
+    def spec_in(self, builder: Any, name: str, functions: list[Any]) -> Spec:
+        """The spec of a node or a router of the graph that `builder` made."""
+        return self._spec(name, functions, _schemas_of(builder))
 
     def _spec(self, name: str, functions: list[Any], schemas: list[Any] | None) -> Spec:
         """A step's spec, from its decorator, its annotations and `agents=`.
@@ -175,6 +177,15 @@ class NodeSpecs:
             spec = laid_over(spec, given, pin=True)
         self.has_accepts |= spec.accepts is not None
         return spec if spec.name == name else replace(spec, aliases=(*spec.aliases, name))
+
+
+def _schemas_of(builder: Any) -> list[Any]:
+    return [getattr(builder, f"{kind}_schema", None) for kind in ("state", "input", "output")]
+
+
+def router_name(path: Any, node: str) -> str:
+    """The name of the step of a routing function that follows `node`."""
+    return path.name or f"route_from_{'start' if node == START else node}"
 
 
 def _signature(function: Any, ignore: tuple[str, ...], takes_state: bool) -> Signature:

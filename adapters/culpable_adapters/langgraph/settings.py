@@ -1,16 +1,27 @@
 """The settings that `watch` attaches to a graph."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from culpable import Monitor
 from culpable._adapt.specs import Spec
 from culpable_adapters.langgraph.nodes import NodeSpecs
 
 
+class Survey(NamedTuple):
+    """What `watch` found in a graph."""
+
+    specs: Mapping[str, Spec]
+    """The spec of every step that the graph is known to make."""
+    agents: tuple[str, ...]
+    obstacle: str | None = None
+    """Why its run loop cannot be followed, if that is so."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class WatchSettings:
-    """The arguments of one `watch`, and what it found in the graph."""
+    """The arguments of one `watch`."""
 
     kind: type
     """The class of the bare graph."""
@@ -18,9 +29,12 @@ class WatchSettings:
     monitor: Monitor
     output: tuple[str, ...] | None
     node_specs: NodeSpecs
-    specs: Mapping[str, Spec]
-    """The spec of every step that the graph is known to make."""
-    agents: tuple[str, ...]
+    survey: Callable[[], Survey]
+    """Looks into the graph the first time that it is called, which is never if all is off."""
+
+    @property
+    def specs(self) -> Mapping[str, Spec]:
+        return self.survey().specs
 
 
 def settings_of(graph: object) -> WatchSettings | None:

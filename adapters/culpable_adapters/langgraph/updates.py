@@ -38,6 +38,18 @@ def names_of(destinations: Iterable[Any]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(_name_of, destinations)))
 
 
+def destinations_of(answer: Any, ends: dict[Any, str] | None) -> tuple[str, ...]:
+    """The nodes that a router's answer leads to, by its edge's path map."""
+    chosen = listed(answer)
+    if ends:
+        chosen = [ends.get(each, each) if _is_label(each) else each for each in chosen]
+    return names_of(chosen)
+
+
+def _is_label(value: Any) -> bool:
+    return type(value).__hash__ is not None and not hasattr(value, "arg")
+
+
 def _name_of(destination: Any) -> str:
     name = destination.node if isinstance(destination, Send) else destination
     return str.__str__(name) if isinstance(name, str) else str(name)

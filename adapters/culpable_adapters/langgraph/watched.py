@@ -1,20 +1,26 @@
 """`watch`, and the class of the graph that it returns."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from langgraph.pregel import Pregel
 
 from culpable import Monitor
-from culpable._adapt.specs import WILDCARD, Spec, spec_of
+from culpable._adapt import current, is_enabled, is_strict
+from culpable._adapt.specs import Spec, spec_of
 from culpable._adapt.values import unknown_name
-from culpable_adapters.langgraph.call import AsyncStream, GraphCall, Stream, with_verdict
-from culpable_adapters.langgraph.discovery import Discovery
-from culpable_adapters.langgraph.internals import compat, pregel
+from culpable_adapters._steering import Unsteerable
+from culpable_adapters.langgraph.call import GraphCall
+from culpable_adapters.langgraph.fallback.call import CallbackCall, UnrecordedCall
+from culpable_adapters.langgraph.fallback.replay import RefusedTarget
+from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
+from culpable_adapters.langgraph.results import with_verdict
 from culpable_adapters.langgraph.settings import WatchSettings, settings_of
+from culpable_adapters.langgraph.streams import AsyncStream, Stream
+from culpable_adapters.langgraph.survey import survey_of
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
 
@@ -40,22 +46,17 @@ def watch(
     if earlier := settings_of(graph):
         graph, given = bare(graph), {**earlier.node_specs.given, **given}
         monitor, output = monitor or earlier.monitor, output or earlier.output
-    if difference := compat.difference(graph):
-        raise RuntimeError(compat.unsupported(difference))
-    node_specs = NodeSpecs(given)
-    discovery = Discovery(graph, node_specs)
-    for name in given:
-        if name != WILDCARD and name not in discovery.specs:
-            raise ValueError(unknown_name("agent", name, discovery.specs, "in this graph"))
+    monitor, node_specs = monitor or Monitor(), NodeSpecs(given)
     settings = WatchSettings(
         kind=type(graph),
         name=graph.get_name() if hasattr(graph, "builder") else _name_of_workflow(graph),
-        monitor=monitor or Monitor(),
+        monitor=monitor,
         output=_output_keys(graph, output),
         node_specs=node_specs,
-        specs={**{name: given[name] for name in given.keys() & {WILDCARD}}, **discovery.specs},
-        agents=tuple(dict.fromkeys(discovery.agents)),
+        survey=functools.cache(functools.partial(survey_of, graph, node_specs)),
     )
+    if is_enabled(monitor):
+        _refuse_what_cannot_be_checked(settings)
     return _watched(graph, settings)  # type: ignore[no-any-return]
 
 
@@ -79,6 +80,18 @@ def _refuse_misuse(graph: object, monitor: object, agents: object) -> None:
         raise TypeError(f"agents must map names to agent(...), not be a {type(agents).__name__}")
 
 
+def _refuse_what_cannot_be_checked(settings: WatchSettings) -> None:
+    survey = settings.survey()
+    if survey.obstacle:
+        # From a callback, a broken `returns` is seen only once the update has been written.
+        if is_strict(settings.monitor):
+            raise RuntimeError(survey.obstacle)
+        return
+    for name in settings.node_specs.given:
+        if name not in survey.specs:
+            raise ValueError(unknown_name("agent", name, survey.specs, "in this graph"))
+
+
 def _spec(name: str, value: object) -> Spec:
     spec = spec_of(value)
     if spec is None:
@@ -93,7 +106,7 @@ def _name_of_workflow(graph: Any) -> str:
 
 def _output_keys(graph: Any, output: str | Iterable[str] | None) -> tuple[str, ...] | None:
     keys = (output,) if isinstance(output, str) else tuple(output or ())
-    known = pregel.state_channels(graph)
+    known = pregel.state_channels(graph) if keys else {}
     for key in keys if known else ():
         if key not in known:
             raise ValueError(unknown_name("state key", str(key), known, "in this graph"))
@@ -109,15 +122,35 @@ def _watched_class(kind: type) -> type:
     return type(kind)(kind.__name__, (_Watched, kind), {"__module__": __name__})
 
 
+def _call_of(watched: Any, input: Any, config: Any, streams: bool = False) -> GraphCall:
+    settings: WatchSettings = watched._watch
+    here = current()
+    if here.recording.off if here else not is_enabled(settings.monitor):
+        return UnrecordedCall(bare(watched), settings, input, config, streams)
+    if obstacle := settings.survey().obstacle:
+        if here and here.recording.replay:
+            raise Unsteerable(obstacle)
+        return CallbackCall(bare(watched), settings, input, config)
+    return _tracked_call()(watched, settings, input, config)
+
+
+@functools.cache
+def _tracked_call() -> Callable[[Any, WatchSettings, Any, Any], GraphCall]:
+    """`TrackedCall`, which is imported only once the self-test has shown that it can be."""
+    from culpable_adapters.langgraph.tracked_call import TrackedCall
+
+    return TrackedCall
+
+
 class _Watched:
     """A mixin for a graph's class. Its other ways to run, such as `batch`, call these methods."""
 
     _watch: WatchSettings
 
     def invoke(self, input: Any, config: Any = None, **options: Any) -> Any:
-        call = GraphCall(self, self._watch, input)
+        call = _call_of(self, input, config)
         try:
-            output = call.graph.invoke(input, config, **options)
+            output = call.graph.invoke(input, call.config, **options)
         except BaseException as error:
             call.end(error)
             raise
@@ -125,9 +158,9 @@ class _Watched:
         return with_verdict(output, call.verdict)
 
     async def ainvoke(self, input: Any, config: Any = None, **options: Any) -> Any:
-        call = GraphCall(self, self._watch, input)
+        call = _call_of(self, input, config)
         try:
-            output = await call.graph.ainvoke(input, config, **options)
+            output = await call.graph.ainvoke(input, call.config, **options)
         except BaseException as error:
             await call.aend(error)
             raise
@@ -135,18 +168,18 @@ class _Watched:
         return with_verdict(output, call.verdict)
 
     def stream(self, input: Any, config: Any = None, **options: Any) -> Any:
-        call = GraphCall(self, self._watch, input, streams=True)
-        return Stream(call, call.graph.stream(input, config, **options))
+        call = _call_of(self, input, config, streams=True)
+        return Stream(call, call.graph.stream(input, call.config, **options))
 
     def astream(self, input: Any, config: Any = None, **options: Any) -> Any:
-        call = GraphCall(self, self._watch, input, streams=True)
-        return AsyncStream(call, call.graph.astream(input, config, **options))
+        call = _call_of(self, input, config, streams=True)
+        return AsyncStream(call, call.graph.astream(input, call.config, **options))
 
     def astream_events(self, input: Any, config: Any = None, **options: Any) -> Any:
         if options.get("version") == "v3":  # No stream of events, but an object around `astream`.
             return super().astream_events(input, config, **options)  # type: ignore[misc]
-        call = GraphCall(self, self._watch, input, streams=True)
-        return AsyncStream(call, call.graph.astream_events(input, config, **options))
+        call = _call_of(self, input, config, streams=True)
+        return AsyncStream(call, call.graph.astream_events(input, call.config, **options))
 
     def copy(self, update: dict[str, Any] | None = None) -> Any:
         original: Any = self
@@ -159,6 +192,9 @@ class _Watched:
         return self._watch.monitor
 
     def __culpable_target__(self) -> Any:
+        if obstacle := self._watch.survey().obstacle:
+            return RefusedTarget(obstacle)
+
         from culpable_adapters.langgraph.replay import GraphTarget
 
         return GraphTarget(self, self._watch.node_specs)

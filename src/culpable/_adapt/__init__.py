@@ -3,7 +3,7 @@
 from culpable._logs import log_fault
 from culpable._model.errors import is_failure
 from culpable._monitor.live import LiveRun, attach
-from culpable._monitor.monitor import begin
+from culpable._monitor.monitor import begin, is_enabled, is_strict
 from culpable._recording.lanes import Lane, lane_owner
 from culpable._recording.recording import Recording, guarded
 from culpable._recording.step import OpenStep, Position, current, position, standing_at, start_of
@@ -18,7 +18,9 @@ __all__ = [
     "begin",
     "current",
     "guarded",
+    "is_enabled",
     "is_failure",
+    "is_strict",
     "lane_owner",
     "log_fault",
     "position",

@@ -274,6 +274,14 @@ def leave_unmatched(monitor: Monitor, names: Iterable[str]) -> None:
     monitor._config.publisher.blind_spots.settle(names)
 
 
+def is_enabled(monitor: Monitor) -> bool:
+    return monitor._config.enabled
+
+
+def is_strict(monitor: Monitor) -> bool:
+    return monitor._config.strict
+
+
 def _judge(judge: Any) -> Judge | None:
     judge = _plugins.judge_named(judge) if isinstance(judge, str) and judge else judge or None
     if judge is not None and (

@@ -60,6 +60,8 @@ class Recording:
     _paused: Run | None = None
     """The first part of a resumed run."""
     _instances: dict[str | None, dict[int, tuple[int, object]]] | None = None
+    has_faults = False
+    """Whether a fault of ours has kept something off the record."""
 
     def __init__(
         self,
@@ -246,6 +248,7 @@ class Recording:
         """
         if isinstance(error, HandoffViolation) or self.replay:
             raise error
+        self.has_faults = True
         self.add_gap(f"{what} was not recorded: {error_text(error)}")
 
     def check_accepts(self, contract: Contract, step: Step, value: Live) -> list[Check]:

@@ -31,13 +31,15 @@ def approve(state):
     return {"notes": [interrupt("send it?")]}
 
 
-@pytest.fixture(params=["watch", "handler"])
+@pytest.fixture(params=["watch", "fallback", "handler"])
 def recorded(request):
     """Compiles a graph, and gives a function from its input to its verdict."""
 
     def compiled(builder, **options):
         graph = builder.compile(checkpointer=InMemorySaver(), **options)
-        if request.param == "watch":
+        if request.param == "fallback":
+            request.getfixturevalue("fallback")
+        if request.param != "handler":
             app = watch(graph, agents=CHECKED)
             return lambda given: app.invoke(given, THREAD).verdict
         handler = CallbackHandler(agents=CHECKED)
@@ -54,7 +56,7 @@ def recorded(request):
 def assert_ends_whole(first, last):
     assert (first.status, last.status, last.cause.agent) == ("paused", "attributed", "quote")
     assert last.run.id == first.run.id
-    assert not last.gaps
+    assert all("cannot watch" in gap.reason for gap in last.gaps)
 
 
 def test_each_interrupt_pauses_and_the_last_resume_ends_the_run(recorded):

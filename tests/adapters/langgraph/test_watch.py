@@ -324,16 +324,6 @@ def test_a_mistake_in_the_set_up_raises_at_once(call, kind, message):
         call()
 
 
-def test_a_release_whose_internals_differ_is_refused(monkeypatch):
-    graph = desk()
-    del graph.nodes["quote"].bound
-    with pytest.raises(RuntimeError, match=r"cannot watch graphs on LangGraph \d.*'bound'"):
-        watch(graph)
-    monkeypatch.delattr(_loop.PregelLoop, "after_tick")
-    with pytest.raises(RuntimeError, match="after_tick"):
-        watch(desk())
-
-
 def test_a_run_that_goes_unseen_all_the_same_says_so(app, monkeypatch):
     monkeypatch.setattr(_loop, "PregelScratchpad", type("Renamed", (), {}))
     verdict = app.invoke(TICKET).verdict

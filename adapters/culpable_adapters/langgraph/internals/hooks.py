@@ -14,12 +14,13 @@ from typing import Any, Protocol
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.pregel import Pregel
 
-from culpable_adapters.langgraph.internals.compat import PregelScratchpad
+from culpable_adapters.langgraph.internals.compat import private
 from culpable_adapters.langgraph.internals.pregel import Loop, RawTask, as_class
 
 _CONF = "configurable"
 _SCRATCHPAD = "__pregel_scratchpad"
 _RESUMING = "__pregel_resuming"
+_REACH = 4
 
 
 class LoopListener(Protocol):
@@ -31,6 +32,7 @@ class LoopListener(Protocol):
     def on_error_handler(self, failed: RawTask, handler: RawTask) -> None: ...
     def on_superstep_end(self) -> None: ...
     def on_exit(self, error: BaseException | None) -> None: ...
+    def on_fault(self, error: Exception) -> None: ...
 
 
 class _HookedLoop:
@@ -41,52 +43,77 @@ class _HookedLoop:
     config: Any
     tasks: dict[str, RawTask]
 
-    def _first(self, **options: Any) -> Any:
-        has_past = bool(self.checkpoint["channel_versions"])
-        updated = super()._first(**options)  # type: ignore[misc]
-        self.listener.on_start(has_past and bool(self.config[_CONF].get(_RESUMING)))
+    def _first(self, *args: Any, **options: Any) -> Any:
+        has_past = self._guarded(lambda: bool(self.checkpoint["channel_versions"]))
+        updated = super()._first(*args, **options)  # type: ignore[misc]
+        is_resuming = self._guarded(lambda: self.config[_CONF].get(_RESUMING))
+        self.listener.on_start(bool(has_past and is_resuming))
         return updated
 
     def tick(self, *args: Any, **options: Any) -> Any:
         if more := super().tick(*args, **options):  # type: ignore[misc]
-            self.listener.on_superstep(self.tasks.values())
+            try:
+                self.listener.on_superstep(self.tasks.values())
+            except Exception as error:
+                self.listener.on_fault(error)
         return more
 
-    def after_tick(self) -> Any:
+    def after_tick(self, *args: Any, **options: Any) -> Any:
         self.listener.on_superstep_end()
-        return super().after_tick()  # type: ignore[misc]
+        return super().after_tick(*args, **options)  # type: ignore[misc]
 
-    def accept_push(self, task: RawTask, *args: Any) -> Any:
-        if pushed := super().accept_push(task, *args):  # type: ignore[misc]
-            self.listener.on_task_call(task, pushed)
+    def accept_push(self, *args: Any, **options: Any) -> Any:
+        if pushed := super().accept_push(*args, **options):  # type: ignore[misc]
+            self._guarded(lambda: self.listener.on_task_call(args[0], pushed))
         return pushed
 
-    async def aaccept_push(self, task: RawTask, *args: Any) -> Any:
-        if pushed := await super().aaccept_push(task, *args):  # type: ignore[misc]
-            self.listener.on_task_call(task, pushed)
+    async def aaccept_push(self, *args: Any, **options: Any) -> Any:
+        if pushed := await super().aaccept_push(*args, **options):  # type: ignore[misc]
+            self._guarded(lambda: self.listener.on_task_call(args[0], pushed))
         return pushed
 
-    def schedule_error_handler(self, failed: RawTask, *args: Any) -> Any:
-        if handler := super().schedule_error_handler(failed, *args):  # type: ignore[misc]
-            self.listener.on_error_handler(failed, handler)
+    def schedule_error_handler(self, *args: Any, **options: Any) -> Any:
+        if handler := super().schedule_error_handler(*args, **options):  # type: ignore[misc]
+            self._guarded(lambda: self.listener.on_error_handler(args[0], handler))
         return handler
 
-    async def aschedule_error_handler(self, failed: RawTask, *args: Any) -> Any:
-        if handler := await super().aschedule_error_handler(failed, *args):  # type: ignore[misc]
-            self.listener.on_error_handler(failed, handler)
+    async def aschedule_error_handler(self, *args: Any, **options: Any) -> Any:
+        if handler := await super().aschedule_error_handler(*args, **options):  # type: ignore[misc]
+            self._guarded(lambda: self.listener.on_error_handler(args[0], handler))
         return handler
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> Any:
         try:
             return super().__exit__(kind, error, trace)  # type: ignore[misc]
         finally:
-            vars(self).pop("listener").on_exit(error)
+            self._stop_listening(error)
 
     async def __aexit__(self, kind: Any, error: BaseException | None, trace: Any) -> Any:
         try:
             return await super().__aexit__(kind, error, trace)  # type: ignore[misc]
         finally:
-            vars(self).pop("listener").on_exit(error)
+            self._stop_listening(error)
+
+    def _guarded(self, work: Callable[[], Any]) -> Any:
+        try:
+            return work()
+        except Exception as error:
+            self.listener.on_fault(error)
+            return None
+
+    def _stop_listening(self, error: BaseException | None) -> None:
+        listener, self.listener = self.listener, _NOBODY
+        listener.on_exit(error)
+
+
+class _Nobody:
+    """The listener of a loop that is over. A task that outlives the loop may still call it."""
+
+    def __getattr__(self, _name: str) -> Callable[..., None]:
+        return lambda *_: None
+
+
+_NOBODY: Any = _Nobody()
 
 
 @functools.cache
@@ -109,15 +136,21 @@ class _LoopHook:
     __slots__ = ("count", "host", "on_loop")
 
     def __init__(
-        self, count: Callable[[], int], on_loop: Callable[[Loop], None], host: Any
+        self, count: Callable[..., int], on_loop: Callable[[Loop], None], host: Any
     ) -> None:
         self.count, self.on_loop, self.host = count, on_loop, host
 
-    def __call__(self) -> int:
-        loop = sys._getframe(1).f_locals.get("self")
-        if hasattr(loop, "after_tick"):
-            self.on_loop(loop)
-        return self.count()
+    def __call__(self, *args: Any, **options: Any) -> int:
+        frame: Any = sys._getframe(1)
+        for _ in range(_REACH):
+            if frame is None:
+                break
+            if frame.f_code.co_name == "__init__":
+                if hasattr(loop := frame.f_locals.get("self"), "after_tick"):
+                    self.on_loop(loop)
+                break
+            frame = frame.f_back
+        return self.count(*args, **options)
 
 
 def hook_loops_in(task: RawTask, on_loop: Callable[[Loop], None], host: object) -> None:
@@ -128,8 +161,12 @@ def hook_loops_in(task: RawTask, on_loop: Callable[[Loop], None], host: object) 
 
 def host_in(config: Any) -> Any:
     """The `host` of the hooked task that a graph is being called from, if there is one."""
-    count = getattr(config[_CONF].get(_SCRATCHPAD), "subgraph_counter", None)
+    count = getattr(config.get(_CONF, {}).get(_SCRATCHPAD), "subgraph_counter", None)
     return count.host if isinstance(count, _LoopHook) else None
+
+
+def thread_in(config: Any) -> object:
+    return config.get(_CONF, {}).get("thread_id")
 
 
 def hook_loop_of(config: Any, on_loop: Callable[[Loop], None]) -> None:
@@ -147,8 +184,9 @@ def hook_loop_of(config: Any, on_loop: Callable[[Loop], None]) -> None:
         on_loop(loop)
 
     hook = _LoopHook(count.count if isinstance(count, _LoopHook) else count, restore_and_call, None)
-    stand_in = config[_CONF][_SCRATCHPAD] = object.__new__(PregelScratchpad)
+    stand_in: Any = object.__new__(private().scratchpad)
     object.__setattr__(stand_in, "subgraph_counter", hook)
+    config[_CONF][_SCRATCHPAD] = stand_in
 
 
 class NestedGraphHook(BaseCallbackHandler):
@@ -177,8 +215,8 @@ class NestedGraphHook(BaseCallbackHandler):
 def with_config_hook(graph: Any, kind: type, on_config: Callable[[Any], None]) -> Any:
     """A copy of `graph` as a `kind`, for one call, which gives `on_config` its final config."""
 
-    def defaults(config: Any, **options: Any) -> Any:
-        found = graph._defaults(config, **options)
+    def defaults(config: Any, *args: Any, **options: Any) -> Any:
+        found = graph._defaults(config, *args, **options)
         on_config(config)
         return found
 

@@ -3,13 +3,14 @@
 import functools
 import inspect
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from types import MethodType
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import RunnableLambda
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, Topic
 from langgraph.pregel import Pregel
 
-from culpable_adapters.langgraph.internals.compat import DEFAULT_BOUND, RunnableSeq
+from culpable_adapters.langgraph.internals.compat import private
 
 ROOT = "__root__"
 SENDS = "__pregel_tasks"
@@ -89,9 +90,8 @@ class Layout(NamedTuple):
 def layout_of(node: Any) -> Layout:
     writers = node.flat_writers
     steps = getattr(node.node, "steps", [node.node])
-    return Layout(
-        [] if node.bound is DEFAULT_BOUND else steps[: len(steps) - len(writers)], writers
-    )
+    is_empty = node.bound is private().default_bound
+    return Layout([] if is_empty else steps[: len(steps) - len(writers)], writers)
 
 
 def layout_of_call(task: RawTask) -> Layout:
@@ -102,7 +102,7 @@ def layout_of_call(task: RawTask) -> Layout:
 def run_instead(task: RawTask, parts: list[Any], writers: list[Any]) -> None:
     steps = parts + writers
     proc = steps[0]
-    if isinstance(task.proc, RunnableSeq):
+    if isinstance(task.proc, private().sequence):
         proc = object.__new__(type(task.proc))
         proc.__dict__.update(task.proc.__dict__)
         proc.steps = steps
@@ -126,14 +126,19 @@ def redirect(loop: Loop, task: RawTask, node: str | None) -> None:
         task.writes.append((BRANCH_TO + node, None))
 
 
-def disable_cache(task: RawTask) -> None:
-    """Keeps the graphs that a task calls from using the cache."""
-    task.config["configurable"]["__pregel_cache"] = None
+def disable_cache(config: Any) -> None:
+    """Keeps the graphs that are called with a config from using the cache."""
+    config["configurable"]["__pregel_cache"] = None
 
 
 def without_shared(configurable: Mapping[str, Any]) -> dict[str, Any]:
     """A config's `configurable`, without its ties to a checkpointer, a checkpoint or a store."""
     return {key: value for key, value in configurable.items() if key not in _SHARED}
+
+
+def ties_missing_from(configurable: Mapping[str, Any]) -> list[str]:
+    """The keys that `without_shared` takes out, and a task's `configurable` does not have."""
+    return [key for key in _SHARED if key not in configurable]
 
 
 def functions_in(runnable: Any) -> list[Any]:
@@ -163,20 +168,21 @@ def branch_in(writer: Any) -> Any:
     return owner if hasattr(owner, "ends") and hasattr(owner, "path") else None
 
 
-def with_path(branch: Any, path: Any) -> Any:
-    return branch._replace(path=path)
-
-
 def with_ends(branch: Any, ends: dict[Any, str]) -> Any:
     return branch._replace(ends=ends)
 
 
-def take_branch(writer: Any, branch: Any, input: Any, config: Any) -> Any:
-    return branch._route(input, config, **writer.kwargs)
+def with_path(writer: Any, branch: Any, path: Any) -> Any:
+    """A copy of a conditional edge's writer that follows `branch`, and asks `path` the way."""
+    branch = branch._replace(path=path)
+    func, afunc = (MethodType(each.__func__, branch) for each in (writer.func, writer.afunc))
+    return as_class(writer, type(writer), func=func, afunc=afunc)
 
 
-def atake_branch(writer: Any, branch: Any, input: Any, config: Any) -> Any:
-    return branch._aroute(input, config, **writer.kwargs)
+def is_graph(runnable: Any) -> bool:
+    """Whether a runnable is a graph, here or remote."""
+    names = {kind.__name__ for kind in type(runnable).__mro__}
+    return isinstance(runnable, Pregel) or not names.isdisjoint(("RemoteGraph", "PregelProtocol"))
 
 
 def error_of(task: RawTask) -> BaseException | None:
@@ -196,8 +202,8 @@ def pairs_in(command: Any) -> Sequence[tuple[str, Any]]:
 
 def state_channels(graph: Pregel[Any, Any, Any, Any]) -> Mapping[str, Any]:
     """The keys of a state graph. Any other graph, and a state that is one value, have none."""
-    builder = getattr(graph, "builder", None)
-    return {} if builder is None or ROOT in builder.channels else builder.channels
+    channels = getattr(getattr(graph, "builder", None), "channels", {})
+    return {} if ROOT in channels else channels
 
 
 def has_reducer(channel: object) -> bool:

@@ -46,7 +46,7 @@ def overrides_for(
     task: ReplayedTask, definition: StepDefinition, step: OpenStep, call: Call
 ) -> CallOverrides:
     """The overrides that fit a step: those of a node, a router or a plain function."""
-    pregel.disable_cache(task.raw)
+    pregel.disable_cache(task.raw.config)
     if task.is_call:
         return CallOverrides(step, call, definition.functions[0])
     kind = _NodeOverrides if definition is task.node.definition else _RouterOverrides

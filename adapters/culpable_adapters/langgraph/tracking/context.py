@@ -34,6 +34,8 @@ class GraphContext:
         """The callback handlers that each of its steps runs with."""
         self.is_hosted = is_hosted
         """It runs within a task of another graph."""
+        self.is_nested = pregel.is_nested(loop)
+        """LangGraph takes it for a subgraph."""
         self.graph = pregel.graph_of(loop)
         self.channels = pregel.state_channels(self.graph)
         self.has_keys = bool(self.channels)

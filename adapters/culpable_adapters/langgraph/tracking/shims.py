@@ -50,6 +50,7 @@ def install_shims(
     if parts or node.routers:
         pregel.run_instead(task.raw, parts, writers)
         hooks.hook_loops_in(task.raw, lambda loop: join(loop, task), task)
+        task.is_shimmed = True
 
 
 class _Shim(Runnable[Any, Any]):
@@ -232,31 +233,36 @@ class BranchShim(_Shim):
         self._failures = failures
 
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
-        path, branch = self._with_shim()
+        path, writer = self._with_shim()
         try:
-            return pregel.take_branch(self.runnable, branch, input, config)
+            return writer.invoke(input, config, **kwargs)
         except Exception as error:
             self._report_unfollowed(path, error)
             raise
 
     async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
-        path, branch = self._with_shim()
+        path, writer = self._with_shim()
         try:
-            return await pregel.atake_branch(self.runnable, branch, input, config)
+            return await writer.ainvoke(input, config, **kwargs)
         except Exception as error:
             self._report_unfollowed(path, error)
             raise
 
-    def _with_shim(self) -> tuple["_RouterShim", Any]:
-        branch = pregel.branch_in(self.runnable)
-        if branch.ends and self.task.recording.replay:  # A repair names a node, not a label.
-            nodes = {name: name for name in (*self.task.context.graph.nodes, END)}
-            branch = pregel.with_ends(branch, nodes | branch.ends)
-        path = _RouterShim(self.task, self.definition, branch)
-        return path, pregel.with_path(branch, path)
+    def _with_shim(self) -> tuple["_RouterShim | None", Any]:
+        """The shim around the routing function, and a writer that calls it."""
+        try:
+            branch = pregel.branch_in(self.runnable)
+            if branch.ends and self.task.recording.replay:  # A repair names a node, not a label.
+                nodes = {name: name for name in (*self.task.context.graph.nodes, END)}
+                branch = pregel.with_ends(branch, nodes | branch.ends)
+            path = _RouterShim(self.task, self.definition, branch)
+            return path, pregel.with_path(self.runnable, branch, path)
+        except Exception as error:
+            self.task.recording.add_fault(GRAPH_PART, error)
+            return None, self.runnable
 
-    def _report_unfollowed(self, path: "_RouterShim", error: Exception) -> None:
-        if path.decided:
+    def _report_unfollowed(self, path: "_RouterShim | None", error: Exception) -> None:
+        if path and path.decided:
             self._failures.report_unfollowed(path.decided, path.runnable.ends, error)
 
 
@@ -267,7 +273,8 @@ class _RouterShim(_Shim):
 
     def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         self._attach_calls(config)
-        attempt, run = self._begin(input, lambda state: self.runnable.path.invoke(state, config))
+        run: _Run = functools.partial(_calling, self.runnable.path.invoke, config, kwargs)
+        attempt, run = self._begin(input, run)
         if attempt is None:
             return run(input)
         token = position.set(attempt.enter())
@@ -282,7 +289,8 @@ class _RouterShim(_Shim):
 
     async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
         self._attach_calls(config)
-        attempt, run = self._begin(input, lambda state: self.runnable.path.ainvoke(state, config))
+        run: _Run = functools.partial(_calling, self.runnable.path.ainvoke, config, kwargs)
+        attempt, run = self._begin(input, run)
         if attempt is None:
             return await run(input)
         outer = position.get()

@@ -7,7 +7,6 @@ from typing import Any
 
 from langgraph.constants import END
 from langgraph.errors import GraphBubbleUp, ParentCommand
-from langgraph.pregel.protocol import PregelProtocol
 from langgraph.types import Command
 from pydantic import ValidationError
 
@@ -50,10 +49,7 @@ class SilentFailures:
                     self._report_unknown_node(record, name)
 
     def _find_dropped(self, task: Task, attempt: Attempt, keys: Iterable[Any]) -> None:
-        if (
-            isinstance(attempt.definition.runnable, PregelProtocol)
-            and not attempt.ends_in_parent_command
-        ):
+        if pregel.is_graph(attempt.definition.runnable) and not attempt.ends_in_parent_command:
             return  # A subgraph, here or remote, returns all its keys. Its own stay behind.
         record, builder = attempt.step.record, self._context.graph.builder
         expected = {*builder.channels, *builder.managed, pregel.INTERRUPT}
@@ -99,7 +95,7 @@ class SilentFailures:
     def conclude(self, error: BaseException | None, is_paused: bool) -> None:
         """Reports what shows only once the graph has ended."""
         context = self._context
-        if isinstance(error, ParentCommand) and not pregel.is_nested(context.loop):
+        if isinstance(error, ParentCommand) and not context.is_nested:
             self._find_parentless_command(error)
         elif error is not None:
             self.explain(error, self.settled, None)

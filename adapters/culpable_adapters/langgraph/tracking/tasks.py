@@ -11,7 +11,7 @@ from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.reads.tracking_dict import ReadTrackingDict
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
 from culpable_adapters.langgraph.tracking.ledger import Entry
-from culpable_adapters.langgraph.updates import choice_in, listed, names_of, update_and_goto
+from culpable_adapters.langgraph.updates import choice_in, destinations_of, update_and_goto
 
 
 class Attempt:
@@ -45,7 +45,10 @@ class Attempt:
         lent, self.lent = self.lent, self.state
         if self.is_lent:
             self.is_lent = False
-            self.read = self.definition.read_tracker.keys_read(lent)
+            try:
+                self.read = self.definition.read_tracker.keys_read(lent)
+            except Exception as error:
+                self.recording.add_fault(GRAPH_PART, error)
         if type(lent) is ReadTrackingDict:
             lent.write_back(self.state)
             return self.state if returned is lent else returned
@@ -63,10 +66,7 @@ class Attempt:
     @guarded(GRAPH_PART)
     def close_router(self, returned: Any, ends: dict[Any, str] | None) -> None:
         self.returned = returned
-        chosen = listed(returned)
-        if ends:
-            chosen = [ends.get(each, each) if _is_label(each) else each for each in chosen]
-        self.step.close(choice_in(returned), goto=names_of(chosen))
+        self.step.close(choice_in(returned), goto=destinations_of(returned, ends))
 
     @guarded(GRAPH_PART)
     def fail(self, error: BaseException, state_keys: Container[str] | None) -> None:
@@ -80,10 +80,6 @@ class Attempt:
             self.step.fail(error, state_keys)
 
 
-def _is_label(value: Any) -> bool:
-    return type(value).__hash__ is not None and not hasattr(value, "arg")
-
-
 class Task:
     """One of LangGraph's tasks: a node's attempts, each with the decisions of its routers."""
 
@@ -95,6 +91,7 @@ class Task:
     earlier: int | None = None
     """The step that did this task's work before the run was paused."""
     earlier_entries: Sequence[Entry] = ()
+    is_shimmed = False
 
     def __init__(self, context: GraphContext, raw: pregel.RawTask, node: Node) -> None:
         self.context = context

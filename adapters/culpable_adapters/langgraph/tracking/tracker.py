@@ -58,7 +58,9 @@ class GraphTracker:
         if resumed:
             self._earlier = EarlierSteps(self.context)
 
-    @guarded(GRAPH_PART)
+    def on_fault(self, error: Exception) -> None:
+        self.recording.add_fault(GRAPH_PART, error)
+
     def on_superstep(self, tasks: Iterable[pregel.RawTask]) -> None:
         context, earlier, self._earlier = self.context, self._earlier, None
         for raw in tasks:
@@ -97,7 +99,6 @@ class GraphTracker:
                 found += self._triggers.pop(channel, ())
         task.after = tuple(sorted(set(found))) if len(found) > 1 else found or self.context.last
 
-    @guarded(GRAPH_PART)
     def on_task_call(self, caller: pregel.RawTask, raw: pregel.RawTask) -> None:
         calling = self._tasks.get(caller.id)
         here = calling.position_inside() if calling else self.context.here
@@ -108,7 +109,6 @@ class GraphTracker:
         elif raw.cache_key and pregel.error_of(raw) is None:
             _record_cached(task, pregel.result_of(raw))
 
-    @guarded(GRAPH_PART)
     def on_error_handler(self, failed: pregel.RawTask, raw: pregel.RawTask) -> None:
         tried = self._tasks[failed.id]
         last = tried.attempts[-1].step.index if tried.attempts else None
@@ -154,9 +154,18 @@ class GraphTracker:
                         written = dataflow.trace(task, is_done)
                         entries += written if is_done else ()
                     failures.check_task(task)
+                elif type(task) is Task and task.is_shimmed and error is None and task.raw.writes:
+                    self._note_unseen(task)
                 if error is not None:
                     failures.explain(error, [task], task)
             self.context.ledger.commit(entries)
+
+    def _note_unseen(self, task: Task) -> None:
+        """Adds a gap if a node wrote to the state without passing through its shim."""
+        if task.node.definition and any(
+            each[0] in self.context.channels for each in task.raw.writes
+        ):
+            self.on_fault(RuntimeError(f"{task.raw.name} ran unseen"))
 
     def _record_cache_hit(self, task: Task) -> None:
         """Records a node whose writes came from the cache. They are still that node's work."""
@@ -199,6 +208,7 @@ class GraphTracker:
             task.raw = None
         self._failures.settled = ()
 
+    @guarded(GRAPH_PART)
     def is_waiting(self) -> bool:
         """Whether the graph is interrupted, and nothing more will run before it is resumed."""
         if self._is_over or not self.context.has_paused_task:
@@ -254,7 +264,7 @@ class RunTracker(GraphTracker):
         self.has_started = True
         if resumed:
             resume(self._live, self._input, self._settings.specs)
-        self.recording.set(output_keys=self._settings.output, agents=self._settings.agents)
+        self.recording.set(output_keys=self._settings.output, agents=self._settings.survey().agents)
         super().on_start(resumed)
 
     def _resumed(self, edits: dict[str, Any], has_no_steps: bool) -> None:

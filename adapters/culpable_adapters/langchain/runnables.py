@@ -1,0 +1,190 @@
+"""Records LangChain's runnables as steps."""
+
+import functools
+import re
+from typing import Any, Self
+from uuid import UUID
+
+from langchain_core.runnables.retry import RunnableRetry
+
+from culpable._adapt import Position, current
+from culpable._adapt.specs import Spec
+from culpable._adapt.values import descends_from, is_plumbing_name
+from culpable_adapters._specs import absorbable
+from culpable_adapters.langchain.caller import UNKNOWN, Caller
+from culpable_adapters.langchain.calls import Calls, guarded, under_way
+from culpable_adapters.langchain.invocation import (
+    Invocation,
+    running,
+)
+from culpable_adapters.langchain.parsers import note_unparsed
+
+_PLUMBING = re.compile(
+    r"Runnable(Sequence|Parallel|Each|Assign|Passthrough|Pick|Branch|WithFallbacks"
+    r"|WithMessageHistory|Retry)\b"
+)
+_STAGE = re.compile(r"(?:seq|graph):step:\d+|map:key")
+_STOCK = ("langchain", "langchain_core", "langchain_classic", "langchain_openai")
+_UNSEEN = "unseen"  # `abatch` calls back from tasks. Its children's tags may show a sequence.
+_STREAMED = {"input": ""}  # What a callback is given for an input that is yet to come.
+
+
+class RunnableHandler(Calls):
+    """Records runnables as steps. A subclass says how a run begins and ends."""
+
+    ignore_chain = False
+
+    def __deepcopy__(self, _memo: object) -> Self:
+        return self
+
+    def _begin_run(self, name: str, input: Any, event: dict[str, Any]) -> Position | None:
+        """The position of a call that is in no run yet. `None` leaves it unrecorded."""
+        raise NotImplementedError
+
+    def _adjust(self, invocation: Invocation, caller: Caller, event: dict[str, Any]) -> None:
+        """Lets a subclass that knows more of a runnable change its step before that opens."""
+
+    def _begin(
+        self, name: str, spec: Spec | None, input: Any, event: dict[str, Any]
+    ) -> Invocation | None:
+        run_id, tags = event["run_id"], event.get("tags") or ()
+        if self._is_taken(event):
+            return None
+        parent = self._parent_of(event)
+        if parent and parent.is_watched:
+            return None
+        if parent and parent.recording.off:
+            return self._keep(Invocation(self, run_id, parent.here, None))
+        stage = next((found[0] for tag in tags if (found := _STAGE.match(tag))), None)
+        if parent and parent.arranges and (stage or parent.arranges != _UNSEEN):
+            stage = {"Each": "each", "WithFallbacks": None}.get(parent.arranges, stage)
+            here = parent.here if parent.spec is None else parent.inside()
+            return self._keep(Invocation(self, run_id, here, spec, parent, stage))
+        outer = _within(parent) if parent else current() or self._begin_run(name, input, event)
+        if outer is None:
+            return None
+        return self._keep(Invocation(self, run_id, outer, None if outer.recording.off else spec))
+
+    def _parent_of(self, event: dict[str, Any]) -> Invocation | None:
+        said: Any = event.get("parent_run_id")
+        # `with_fallbacks` calls each attempt as its own sibling, but in its own context.
+        around = self._own(running())
+        if around and around.arranges == "WithFallbacks" and around.parent_run_id == said:
+            return around
+        return self._own(said)
+
+    def _ended(self, invocation: Invocation, output: Any, error: BaseException | None) -> None:
+        super()._ended(invocation, output, error)
+        if invocation.is_parser and output is None and isinstance(error, ValueError | None):
+            note_unparsed(invocation.recording, invocation.input, error)
+
+    def _is_named(self, runnable: Any, name: str, event: dict[str, Any]) -> bool:
+        """Whether the user means a piece of plumbing as a step. The outermost names the run."""
+        if name in self._specs.given and not isinstance(runnable, RunnableRetry):
+            return True  # A retry goes by the name of what it retries.
+        if runnable is None or descends_from(runnable, "Pregel"):
+            return False
+        is_inner = event.get("parent_run_id") in under_way or current() is not None
+        return is_inner and (name != runnable.get_name() or name == vars(runnable).get("name"))
+
+    @guarded
+    def on_chain_start(self, serialized: Any, inputs: Any, **event: Any) -> None:
+        if (parent := self._own(event.get("parent_run_id"))) and parent.is_watched:
+            inner = self._keep(Invocation(self, event["run_id"], parent.here, None, parent))
+            inner.is_watched = True
+            return
+        caller, tags = Caller(), event.get("tags") or ()
+        if caller.recorder not in (None, self):
+            return
+        name = str(event.get("name") or (serialized or {}).get("name") or "runnable")
+        kind: Any = type(caller.runnable)
+        arranges = _arrangement(kind, name if caller.runnable is None else "")
+        is_stock = _is_stock_part(caller)
+        folded = (
+            "langsmith:hidden" in tags
+            or (is_stock and name not in self._specs.given)
+            or (arranges and not self._is_named(caller.runnable, name, event))
+        )
+        is_streamed = type(inputs) is dict and inputs == _STREAMED and not caller.waits
+        input = caller.streamed_input() if is_streamed else inputs
+        callee = None if folded else absorbable(caller.function())
+        spec = None if folded else self._specs.find(name, "chain", callee)
+        if not (invocation := self._begin(name, spec, input, event)):
+            return
+        invocation.arranges, invocation.callee = arranges, callee
+        invocation.fields["wildcard"] = None if is_stock else self._specs.wildcard
+        invocation.parent_run_id = event.get("parent_run_id")
+        if not arranges and (is_stock or caller.runnable is None):
+            invocation.arranges = "Stock" if is_stock else _UNSEEN
+        invocation.is_watched = caller.is_watched
+        invocation.is_parser = "Parser" in name
+        if folded and is_stock and not invocation.recording.off:
+            invocation.spec_on_failure = self._specs.find(name, "chain")
+        if "langgraph_node" in (event.get("metadata") or ()):
+            is_nested = invocation.here.parent is not None
+            invocation.fields["plumbing"] = is_plumbing_name(name, is_nested)
+        if any(tag.startswith("condition:") for tag in tags):
+            invocation.fields["kind"] = "router"
+        self._adjust(invocation, caller, event)
+        self._start(invocation, _awaited_input(invocation) if input is UNKNOWN else input, caller)
+
+    @guarded
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
+        if not (invocation := self._own(run_id)):
+            return
+        if "inputs" in event and Caller().was_abandoned():
+            self._on_error(GeneratorExit(), run_id=run_id)
+            return
+        if invocation.input is UNKNOWN:
+            self._receive_late(invocation, event.get("inputs"))
+        self._close(invocation, outputs, outputs)
+
+    def _receive_late(self, invocation: Invocation, input: Any) -> None:
+        """Gives a streamed call its input, which is known only at its end."""
+        self._admit(invocation, input)
+
+    on_chain_error = Calls._on_error
+
+
+@functools.lru_cache(maxsize=256)
+def _arrangement(kind: type, name: str) -> str | None:
+    """Which of LangChain's ways to combine runnables this is, going by its class or its name."""
+    names = [name, *(each.__name__.removesuffix("Base") for each in kind.__mro__)]
+    if "Pregel" in names:
+        return "Graph"
+    return next((found[1] for found in map(_PLUMBING.match, names) if found), None)
+
+
+def _is_stock_part(caller: Caller) -> bool:
+    """LangChain's prompts and parsers only reshape a value, and would take its writer's blame."""
+    runnable, function = caller.runnable, caller.function()
+    if function is not None:
+        code = getattr(function, "func", function)
+    elif descends_from(runnable, "BasePromptTemplate", "BaseLLMOutputParser"):
+        code = type(runnable)
+    else:
+        return False
+    return str(getattr(code, "__module__", "")).partition(".")[0] in _STOCK
+
+
+def _within(parent: Invocation) -> Position:
+    """Where the code of `parent` stands, which may be inside a decorated function by now."""
+    inside, here = parent.inside(), current()
+    if here is None or here.recording is not inside.recording:
+        return inside
+    step = here.parent
+    while step is not None and step is not inside.parent:
+        step = step.parent
+    return here if step is inside.parent else inside
+
+
+def _awaited_input(invocation: Invocation) -> Any:
+    """What streams into it, if that is complete. If not, it is passed on once it is."""
+    container = invocation.container
+    if container is None:
+        return UNKNOWN
+    if container.arranges == "Sequence" and invocation.before:
+        invocation.before[0].streams_to = invocation
+        return invocation.before[0].output
+    container.shares_input_with.append(invocation)
+    return container.input

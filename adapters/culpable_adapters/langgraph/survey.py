@@ -1,0 +1,47 @@
+"""Decides whether a graph's run loop can be followed, and finds the graph's steps if it can."""
+
+import functools
+import threading
+from typing import Any
+
+from culpable._adapt import log_fault
+from culpable._adapt.specs import WILDCARD
+from culpable._adapt.values import error_text
+from culpable_adapters.langgraph.discovery import Discovery
+from culpable_adapters.langgraph.internals import compat
+from culpable_adapters.langgraph.nodes import NodeSpecs
+from culpable_adapters.langgraph.settings import Survey
+
+_testing = threading.Lock()
+
+
+def survey_of(graph: Any, node_specs: NodeSpecs) -> Survey:
+    """The steps of a graph or, if it has to be recorded from callbacks, the reason why."""
+    given = node_specs.given
+    with _testing:
+        obstacle = _obstacle_in_release()
+    if obstacle:
+        return Survey(given, (), obstacle)
+    try:
+        discovery = Discovery(graph, node_specs)
+    except (AttributeError, LookupError) as error:  # Any other is a mistake in a spec.
+        return Survey(given, (), _logged(error_text(error)))
+    wildcard = {name: given[name] for name in given.keys() & {WILDCARD}}
+    return Survey(wildcard | discovery.specs, tuple(dict.fromkeys(discovery.agents)))
+
+
+@functools.cache
+def _obstacle_in_release() -> str | None:
+    try:
+        from culpable_adapters.langgraph.self_test import first_difference
+
+        difference = first_difference()
+    except Exception as error:
+        difference = error_text(error)
+    return _logged(difference) if difference else None
+
+
+def _logged(difference: str) -> str:
+    obstacle = compat.unsupported(difference)
+    log_fault(None, obstacle)
+    return obstacle

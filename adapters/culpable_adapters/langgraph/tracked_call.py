@@ -1,0 +1,71 @@
+"""A call of a watched graph that is recorded from LangGraph's run loop."""
+
+import functools
+from typing import Any
+
+from langgraph.errors import GraphBubbleUp
+
+from culpable._adapt import LiveRun, current
+from culpable_adapters.langchain.pauses import Ending, leaves_paused, may_resume
+from culpable_adapters.langgraph.call import GraphCall
+from culpable_adapters.langgraph.internals import compat, hooks
+from culpable_adapters.langgraph.settings import WatchSettings
+from culpable_adapters.langgraph.tracking.tasks import Task
+from culpable_adapters.langgraph.tracking.tracker import RunTracker, join
+
+
+class TrackedCall(GraphCall):
+    """A call whose tasks, reads and writes are all seen."""
+
+    def __init__(self, watched: Any, settings: WatchSettings, input: Any, config: Any) -> None:
+        super().__init__(settings, input, config)
+        if (here := current()) and here.recording.replay:
+            from culpable_adapters.langgraph.replay import isolated
+
+            watched = isolated(watched, here.recording)
+        self.graph = hooks.with_config_hook(watched, settings.kind, self._begin)
+        self._live: LiveRun | None = None
+        self._tracker: RunTracker | None = None
+
+    def _begin(self, config: Any) -> None:
+        here, node_specs = current(), self._settings.node_specs
+        host: Task | None = hooks.host_in(config)
+        if host is not None:
+            node_specs = node_specs.within(host.context.node_specs)
+        if outer := here or host:
+            recording, on_loop = outer.recording, functools.partial(join, node_specs, host=host)
+        else:
+            live = self._live = self._begin_run(hooks.thread_in(config), config.get("tags"))
+            recording, on_loop = live.recording, functools.partial(self._on_loop, live)
+        try:
+            hooks.hook_loop_of(config, on_loop)
+        except Exception as error:
+            recording.add_fault("the graph", error)
+
+    def _on_loop(self, live: LiveRun, loop: Any) -> None:
+        try:
+            self._tracker = RunTracker(loop, self._settings, live, self._input)
+        except Exception as error:
+            live.recording.add_fault("the graph", error)
+
+    def is_waiting(self) -> bool:
+        return self._tracker is not None and self._tracker.is_waiting()
+
+    def _ending(self, error: BaseException | None) -> Ending | None:
+        live, tracker = self._live, self._tracker
+        self._live = self._tracker = self.graph = None
+        if live is None:
+            return None
+        if tracker is None:
+            if error is None:
+                live.recording.add_gap(compat.unsupported("the graph ran unseen"))
+            return Ending(live, None, error, False)
+        was_refused = error is not None and not tracker.has_started and may_resume(self._input)
+        if was_refused and (run := live.resume(self._settings.specs, required=False)):
+            return Ending(live, run.output, error, True)
+        tracker.on_exit(error or GeneratorExit())  # If the reader is still here, so is the loop.
+        if live.recording.has_faults:  # An edge may be missing, so nobody is cleared as unheard.
+            live.recording.set(output_keys=None)
+        is_passed_out = isinstance(error, GraphBubbleUp) and tracker.context.is_nested
+        is_paused = tracker.is_paused and leaves_paused(error)
+        return Ending(live, tracker.output, None if is_passed_out else error, is_paused)
