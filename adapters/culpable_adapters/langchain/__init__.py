@@ -7,7 +7,10 @@ except ImportError as error:
         "culpable_adapters.langchain needs the 'langchain' extra: install culpable[langchain]"
     ) from error
 
+from culpable_adapters.langchain import unreported as _unreported
 from culpable_adapters.langchain.handler import CallbackHandler
 from culpable_adapters.langchain.judge import LangChainJudge
 
 __all__ = ["CallbackHandler", "LangChainJudge"]
+
+_unreported.listen()

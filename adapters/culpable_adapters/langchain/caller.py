@@ -112,6 +112,13 @@ class Caller:
         return str(getattr(self._locals.get("loop"), "status", "")).startswith("interrupt")
 
 
+def is_configuring_a_tool(frame: FrameType | None) -> bool:
+    """Whether the callback manager that `frame` is putting together is a tool call's."""
+    while frame and frame.f_globals.get("__name__") == "langchain_core.callbacks.manager":
+        frame = frame.f_back
+    return frame is not None and frame.f_globals.get("__name__") == "langchain_core.tools.base"
+
+
 def is_from_tool_schema(error: BaseException) -> bool:
     """Whether a tool failed to validate its arguments, and not something within its function."""
     inner = error.__traceback__ and error.__traceback__.tb_next

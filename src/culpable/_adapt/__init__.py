@@ -5,6 +5,7 @@ from culpable._model.errors import is_failure
 from culpable._monitor.live import LiveRun, attach
 from culpable._monitor.monitor import begin, is_enabled, is_strict
 from culpable._recording.lanes import Lane, lane_owner
+from culpable._recording.outside import note_outside_call
 from culpable._recording.recording import Recording, guarded
 from culpable._recording.step import OpenStep, Position, current, position, standing_at, start_of
 
@@ -23,6 +24,7 @@ __all__ = [
     "is_strict",
     "lane_owner",
     "log_fault",
+    "note_outside_call",
     "position",
     "standing_at",
     "start_of",

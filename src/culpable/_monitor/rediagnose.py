@@ -47,13 +47,15 @@ def rediagnose(
     if replay is not None or repairs:
         from culpable._replay import replaying
 
+        # A tool that is not on record has no spec but the one that the graph was given.
+        declared = specs_of(replay) if hasattr(type(replay), "__culpable_specs__") else {}
         given.replay = replaying(
             run,
             replay,
             repairs,
             budget=budget,
             specs=specs,
-            agents=named,
+            agents={**declared, **named},
             outcome=config.outcome,
             judge=given.judge,
             strict=config.strict,

@@ -10,6 +10,7 @@ from typing import Any
 from culpable import _settings
 from culpable._model import Json
 from culpable._recording.callee import Callee
+from culpable._recording.outside import note_outside_call
 from culpable._recording.recording import Call, Recording
 from culpable._recording.shared_state import Method
 from culpable._recording.signature import Signature
@@ -31,6 +32,7 @@ def _begin(
         if open_runs and position.get() is None:
             warn_if_stray(callee)
         spec, signature = callee.resolved(function, kwargs)
+        note_outside_call(spec)
         if not (spec.accepts or spec.returns) or _settings.flag("DISABLED"):
             return None, call
         # Outside a run there are only contracts to check, on a recording that nobody reads.

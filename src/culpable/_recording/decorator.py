@@ -119,7 +119,8 @@ def _decorated(spec: Spec, function: Any) -> Any:
         call = calls.call_generator
     elif callee.is_async_generator:
         call = calls.call_async_generator
-    eager = call is calls.call_function
+    # An action outside any run is noted, so that a replay does not repeat it unawares.
+    eager = call is calls.call_function and not (spec.effects or spec.role == "tool")
 
     def wrapper(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
         if eager and position.get() is None and callee.has_no_contract and not open_runs:

@@ -8,8 +8,10 @@ from culpable._bytecode import is_seen_to_write
 from culpable._graph.order import ancestors
 from culpable._model import Json, Step, evolve
 from culpable._model.run import names_of_step
+from culpable._recording.outside import OutsideCall
 from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep
+from culpable._replay.escapes import refusal
 from culpable._replay.overrides import CallOverrides, instead, overrides_of
 from culpable._replay.rebuild import Unusable, error_from
 from culpable._replay.recorded_run import Match, Matcher, RecordedRun
@@ -61,8 +63,16 @@ class ReplayLog:
 class Steering:
     """The intercept of one replay."""
 
-    def __init__(self, original: RecordedRun, agents: Mapping[str, Spec], setup: Setup) -> None:
+    def __init__(
+        self,
+        original: RecordedRun,
+        agents: Mapping[str, Spec],
+        setup: Setup,
+        escape: OutsideCall | None = None,
+    ) -> None:
+        """`escape` is the last action that ran outside the original run while that went on."""
         self.log = ReplayLog()
+        self._escape = escape
         self._original, self._agents, self._setup = original, agents, setup
         self._matcher = Matcher(original)
         self._stands_for: dict[OpenStep | None, Step | None] = {}
@@ -119,6 +129,8 @@ class Steering:
             raise Unusable("a step would have to run")
         if step.instance is not None:
             log.find_changed(step.instance)
+        if self._escape and recorded and (recorded.started_at or 0) <= self._escape.at:
+            raise Unusable(refusal(self._escape))
         log.ran.append(recorded)
         return overrides.call
 

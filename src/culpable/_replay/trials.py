@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import time
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,10 +14,11 @@ from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Run
 from culpable._model.errors import is_failure
 from culpable._recording.recording import Recording, ReplayHook
+from culpable._replay.escapes import admission, effect_since, escape_during, refusal
 from culpable._replay.rebuild import Unusable
 from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.steering import ReplayLog, Setup, Steering
-from culpable._replay.target import ReplayTarget
+from culpable._replay.target import FunctionTarget, ReplayTarget
 from culpable._snapshot.redaction import Rule
 from culpable._spec import Outcome, Spec
 from culpable._values.messages import fingerprint
@@ -50,6 +52,15 @@ class Trials:
     afresh: set[int] = field(default_factory=set)
     """Steps that every replay runs again, since their record does not stand in for them."""
     _made: int = 0
+    _began: float = field(default_factory=time.time)
+    _refusal: str | None = None
+    """Why no more replays may be made."""
+
+    def __post_init__(self) -> None:
+        self._escape = escape_during(self.original.run, self.agents)
+        # A graph's code is all in steps, so there it is enough not to run the steps concerned.
+        if self._escape and isinstance(self.target, FunctionTarget):
+            self._refusal = refusal(self._escape)
 
     @property
     def spent(self) -> bool:
@@ -58,12 +69,17 @@ class Trials:
     def make(self, setup: Setup) -> Plan[Trial]:
         if self.spent:
             return Trial(ReplayLog(), reason=f"the budget of {self.budget} replays is spent")
+        if self._refusal:
+            return Trial(ReplayLog(self._refusal), reason=f"the replay stopped: {self._refusal}")
         self._made += 1
         setup = Setup(setup.repairs, {*setup.afresh, *self.afresh}, setup.frozen)
-        steering = Steering(self.original, self.agents, setup)
+        steering = Steering(self.original, self.agents, setup, self._escape)
         given = self.target, steering, self.original.run, self.strict, self.rules
         (run,) = yield Batch([functools.partial(play, *given)])
         log = steering.log
+        escape = escape_during(run, self.agents) if isinstance(run, Run) else None
+        if escape := escape or effect_since(self._began, self.agents):
+            self._refusal = log.stopped = admission(escape)
         if log.stopped or not isinstance(run, Run):
             why = log.stopped or (str(run) if isinstance(run, GivenUp) else repr(run))
             log.stopped = why

@@ -9,7 +9,8 @@ import copy
 import functools
 import inspect
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import wrapt
@@ -20,7 +21,7 @@ from langgraph.constants import END
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from culpable._adapt import current
+from culpable._adapt import Position, current, standing_at
 from culpable._adapt.specs import callee_of
 from culpable_adapters._steering import Answered
 from culpable_adapters.langchain.replies import tool_message
@@ -31,16 +32,19 @@ _DEEPEST = 6
 _WIDEST = 500
 
 
-def copy_for_replay(runnable: Any, graph: Any) -> Any:
-    """A node's runnable or, if it refers to tools or graphs, a copy that is fit for a replay."""
-    return _Copier(graph).copied(runnable, _DEEPEST)
+def copy_for_replay(runnable: Any, graph: Any, inside: Callable[[], Position]) -> Any:
+    """A node's runnable or, if it refers to tools or graphs, a copy that is fit for a replay.
+
+    `inside` gives the position within the node, for a call from a thread that has none.
+    """
+    return _Copier(graph, inside).copied(runnable, _DEEPEST)
 
 
 class _Copier:
     """Copies an object as far as needed to replace the tools and graphs that it refers to."""
 
-    def __init__(self, graph: Any) -> None:
-        self._graph = graph
+    def __init__(self, graph: Any, inside: Callable[[], Position]) -> None:
+        self._graph, self._inside = graph, inside
         self._done: dict[int, tuple[Any, Any]] = {}
 
     def copied(self, thing: Any, depth: int) -> Any:
@@ -62,8 +66,7 @@ class _Copier:
     def _copy(self, thing: Any, depth: int) -> Any:
         kind = type(thing)
         if issubclass(kind, Pregel):  # Called on a thread of its own, it inherits nothing.
-            here = current()
-            return isolated(thing, here.recording if here else None)
+            return self._joining(isolated(thing, self._inside().recording))
         if issubclass(kind, BaseTool):
             return self._tool(thing, depth)
         if callee_of(thing) and not inspect.ismethod(thing):
@@ -88,6 +91,25 @@ class _Copier:
         if issubclass(kind, Runnable) or not is_library(kind.__module__):
             return self._object(thing, depth)
         return thing
+
+    def _in_replay(self) -> AbstractContextManager[None]:
+        """A copy belongs to one replay, so whichever thread calls it is doing that one's work."""
+        return nullcontext() if current() else standing_at(self._inside())
+
+    def _joining(self, graph: Any) -> Any:
+        """`graph`, with `invoke` and `ainvoke` made to join the replay."""
+        twin = copy.copy(graph)
+
+        def invoke(*args: Any, **options: Any) -> Any:
+            with self._in_replay():
+                return graph.invoke(*args, **options)
+
+        async def ainvoke(*args: Any, **options: Any) -> Any:
+            with self._in_replay():
+                return await graph.ainvoke(*args, **options)
+
+        vars(twin).update(invoke=invoke, ainvoke=ainvoke)
+        return twin
 
     def _object(self, thing: Any, depth: int) -> Any:
         if not (changes := self._changes(vars(thing), depth)):
@@ -124,14 +146,16 @@ class _Copier:
         def run(*args: Any, **options: Any) -> Any:
             call_id = options.get("tool_call_id")
             try:
-                return _with_call_id(kind.run(twin, *args, **options), call_id)
+                with self._in_replay():
+                    return _with_call_id(kind.run(twin, *args, **options), call_id)
             except (Answered, ToolException) as stop:
                 return self._reply(stop, tool, call_id)
 
         async def arun(*args: Any, **options: Any) -> Any:
             call_id = options.get("tool_call_id")
             try:
-                return _with_call_id(await kind.arun(twin, *args, **options), call_id)
+                with self._in_replay():
+                    return _with_call_id(await kind.arun(twin, *args, **options), call_id)
             except (Answered, ToolException) as stop:
                 return self._reply(stop, tool, call_id)
 

@@ -38,7 +38,7 @@ def install_shims(
         if task.recording.replay:
             from culpable_adapters.langgraph.replay import copy_for_replay
 
-            whole = [copy_for_replay(definition.runnable, task.context.graph)]
+            whole = [copy_for_replay(definition.runnable, task.context.graph, task.position_inside)]
         for each in whole:
             parts.append(NodeShim(task, definition, each))
         parts[0].is_first = parts[-1].is_last = True

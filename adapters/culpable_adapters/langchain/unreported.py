@@ -1,0 +1,54 @@
+"""Hears of the tool calls that carry no handler of ours, so that a replay does not repeat them.
+
+A tool that is called by `run`, or with callbacks of its own, inherits no handler from its caller.
+LangChain adds one to any call through a configure hook, which is how its own tracers get there.
+"""
+
+import sys
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.tracers.context import register_configure_hook
+
+from culpable._adapt import current, note_outside_call
+from culpable._adapt.specs import callee_of
+from culpable_adapters._specs import Specs
+from culpable_adapters.langchain.caller import Caller, is_configuring_a_tool
+from culpable_adapters.langchain.calls import Calls
+
+
+class _ReplayedTools(Calls):
+    """Makes a step of each tool call in a replay that no other handler has taken."""
+
+    ignore_llm = ignore_chat_model = ignore_retriever = True
+
+
+class _OutsideTools(BaseCallbackHandler):
+    """Notes the name and the time of a tool call that is in no run."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self._specs = Specs({})
+
+    def on_tool_start(self, serialized: Any, input_str: str, **event: Any) -> None:
+        name = str((serialized or {}).get("name") or "tool")
+        note_outside_call(self._specs.find(name, "tool", callee_of(Caller().function())))
+
+
+class _Hook:
+    """Stands for the context variable of a configure hook. Its value follows from the position."""
+
+    def __init__(self) -> None:
+        self._replayed, self._outside = _ReplayedTools(), _OutsideTools()
+
+    def get(self) -> BaseCallbackHandler | None:
+        if here := current():
+            return self._replayed if here.recording.replay else None
+        return self._outside if is_configuring_a_tool(sys._getframe(1)) else None
+
+
+def listen() -> None:
+    """Registers the hook with LangChain, for the rest of the process."""
+    hook: Any = _Hook()
+    register_configure_hook(hook, inheritable=False)

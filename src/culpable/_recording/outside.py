@@ -1,0 +1,37 @@
+"""The recent calls that were in no run, as in a thread that was not given the context.
+
+Such a call may be a run's work, which a replay would repeat. Only its time hints at that, so it is
+never held back or recorded as a step: it may as well be the application's other work.
+"""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from culpable._spec import Spec
+
+_NAMES = 1024
+_TIMES = 256
+
+_calls: dict[str, tuple[Spec, deque[float]]] = {}
+
+
+class OutsideCall(NamedTuple):
+    spec: Spec
+    at: float
+
+
+def note_outside_call(spec: Spec) -> None:
+    known = _calls.get(spec.name)
+    if known is None or known[0] is not spec:
+        if len(_calls) >= _NAMES:
+            _calls.clear()
+        known = _calls[spec.name] = spec, known[1] if known else deque(maxlen=_TIMES)
+    known[1].append(time.time())
+
+
+def outside_calls(since: float) -> Iterator[OutsideCall]:
+    """The calls in this process after a time, as far as they are still known."""
+    for spec, times in _calls.copy().values():
+        yield from (OutsideCall(spec, at) for at in times.copy() if at > since)
