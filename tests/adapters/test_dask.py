@@ -13,6 +13,7 @@ from tests.scores.traffic import Request, recorded
 
 from culpable import agent
 from culpable._cli import main
+from culpable._model import evolve
 
 distributed = pytest.importorskip("distributed")
 
@@ -95,6 +96,19 @@ def test_a_cluster_gives_the_result_of_one_process(both, runs, words, monkeypatc
     assert here == there
     assert "refund_issue" in here[1]
     assert len(here[2]) == 3
+
+
+def test_a_cluster_learns_the_baseline_of_one_process(both, runs, tmp_path):
+    for seed in range(3):
+        recorded(20, seed=seed, record=tmp_path)
+    here, there = both("suggest", tmp_path)
+    assert here == there
+    assert 'Literal["billing", "technical"]' in there[1]
+    bare = tmp_path.parent / "bare.jsonl"
+    bare.write_text(json.dumps(evolve(recorded(1, drifted=1)[0].run, checks=()).to_dict()))
+    here, there = both("diagnose", bare, "--baseline", tmp_path)
+    assert here == there
+    assert "in 60 good runs it was only" in there[1]
 
 
 def test_paths_may_be_urls(both, runs):

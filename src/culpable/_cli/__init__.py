@@ -18,6 +18,7 @@ _COMMANDS = {
     "diagnose": "give a verdict on each run",
     "why": "follow a value back to the step that introduced it",
     "score": "score nodes, edges and paths, and find drift",
+    "suggest": "print contracts and checks learnt from good runs",
     "check": "hold recorded handoffs against today's contracts",
     "report": "write one HTML page about many runs",
     "freeze": "turn runs into regression cases",

@@ -3,10 +3,13 @@
 import argparse
 import json
 import os
+import sys
 from collections import Counter
 from collections.abc import Iterator
 
+from culpable._baseline import Baseline
 from culpable._cli import inputs, scheduler
+from culpable._cli.score import add_baseline, baseline_of
 from culpable._model import Run, Signal, Verdict
 from culpable._model.run import names_of_step
 from culpable._model.verdict import run_in, summarize
@@ -27,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "(default: $CULPABLE_JUDGE, else code alone)",
     )
     inputs.add_agents(parser)
+    add_baseline(parser, "learn what is normal from")
     parser.add_argument(
         "--record", metavar="FOLDER", help="keep the verdicts in a run store, for other commands"
     )
@@ -37,13 +41,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     args.judge = args.judge or os.environ.get("CULPABLE_JUDGE")  # A worker may not have it set.
     store = Store(args.record) if args.record else None
+    args.learnt = baseline_of(args, reader)
     diagnosed = scheduler.results(args, reader, _diagnosed)
     specs = inputs.agents(args)
     names_files = len(args.paths) > 1 or os.path.isdir(args.paths[0])
     statuses: Counter[str] = Counter()
     seen: set[str] = set()
+    told: set[str] = set()
     for file, verdict in diagnosed:
         recorded = verdict.run
+        for reason in {gap.reason for gap in verdict.gaps if gap.name == "baseline"} - told:
+            print(f"culpable: warning: --baseline: {reason}", file=sys.stderr)
+            told.add(reason)
         if store:
             store.write(verdict, revised=True)
         seen.update(recorded.agents, *map(names_of_step, recorded.steps))
@@ -61,7 +70,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
 
 def _diagnosed(args: argparse.Namespace, found: scheduler.Found) -> Iterator[tuple[str, Verdict]]:
     specs = inputs.agents(args)
-    monitor = Monitor(judge=args.judge or "")
+    monitor = Monitor(judge=args.judge or "", baseline=args.learnt and Baseline(args.learnt))
     leave_unmatched(monitor, specs or {})  # The command reports them, for all the runs together.
     signals = [Signal(kind="failed")] if args.failed else []
     for file, each in found:

@@ -1,15 +1,12 @@
 """`culpable score`: what to fix next, and a gate on scores and drift."""
 
 import argparse
-import itertools
 import json
-import os
 import sys
 from collections.abc import Iterator, Sequence
 
 from culpable._cli import gates, inputs, scheduler
-from culpable._formats.records import records_in
-from culpable._formats.sources import Source, Unreadable, is_pipe
+from culpable._formats.sources import is_pipe
 from culpable._model.errors import InputError
 from culpable._model.run import names_in_label
 from culpable._model.scores import Drift
@@ -17,7 +14,8 @@ from culpable._present.terminal.console import Terminal
 from culpable._present.terminal.scorecard import scorecard_view
 from culpable._scores import Scorecard, verdicts_of
 from culpable._scores.batch import tally_of
-from culpable._scores.scorecard import FORMAT_KEY, scores_of
+from culpable._scores.saved import saved_in
+from culpable._scores.scorecard import scores_of
 from culpable._text import counted, one_line
 
 _GATES = {
@@ -46,12 +44,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_baseline(parser: argparse.ArgumentParser) -> None:
+def add_baseline(parser: argparse.ArgumentParser, purpose: str = "find drift from") -> None:
     parser.add_argument(
         "--baseline",
         action="append",
         metavar="PATH",
-        help="runs, or the output of `score --json`, to find drift from; may be repeated",
+        help=f"runs, or the output of `score --json`, to {purpose}; may be repeated",
     )
 
 
@@ -61,7 +59,7 @@ def _names_in(card: Scorecard) -> set[str]:
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     baseline = baseline_of(args, reader)
-    card = _scorecard(args, reader)
+    card = scorecard_in(args, reader)
     inputs.warn_of_unused(inputs.agents(args) or {}, _names_in(card))
     drift = card.drift(baseline) if baseline else ()
     least = {name: rate for name in _GATES if (rate := getattr(args, f"min_{name}")) is not None}
@@ -121,7 +119,7 @@ def baseline_of(args: argparse.Namespace, reader: inputs.RunReader) -> Scorecard
     reader.keep_pipes(args.baseline)  # For `--baseline <(git show main:scores.json)`.
     only_here = {"scheduler": None} if any(map(is_pipe, args.baseline)) else {}
     try:
-        card = _scorecard(args, reader, paths=args.baseline, **only_here)
+        card = scorecard_in(args, reader, paths=args.baseline, **only_here)
     except InputError as error:
         raise InputError(f"--baseline: {error}") from None
     if not card.runs:
@@ -129,10 +127,12 @@ def baseline_of(args: argparse.Namespace, reader: inputs.RunReader) -> Scorecard
     return card
 
 
-def _scorecard(args: argparse.Namespace, reader: inputs.RunReader, **changes: object) -> Scorecard:
+def scorecard_in(
+    args: argparse.Namespace, reader: inputs.RunReader, **changes: object
+) -> Scorecard:
     """The sum of the saved scorecards and the runs in `args.paths`."""
     options = argparse.Namespace(**vars(args) | changes)
-    saved = {path: _saved_in(reader.source_of(path)) for path in options.paths}
+    saved = {path: saved_in(reader.source_of(path)) for path in options.paths}
     card = sum(filter(None, saved.values()), Scorecard())
     options.paths = [path for path in options.paths if not saved[path]]
     return sum(scheduler.results(options, reader, scored), card) if options.paths else card
@@ -140,28 +140,3 @@ def _scorecard(args: argparse.Namespace, reader: inputs.RunReader, **changes: ob
 
 def scored(args: argparse.Namespace, found: scheduler.Found) -> Iterator[Scorecard]:
     yield Scorecard(tally_of(verdicts_of((each for _, each in found), inputs.agents(args))))
-
-
-def _saved_in(source: Source) -> Scorecard | None:
-    """The scorecard in a file, or `None` if it is for the reader of runs to deal with."""
-    if not source.can_be_read_twice or os.path.isdir(source.path):
-        return None
-    try:
-        head = source.head()
-        # A tool may have sorted the keys.
-        if f'"{FORMAT_KEY}"' not in head and '"causes"' not in head[:64]:
-            return None
-        records = list(itertools.islice(records_in(source.chunks()), 2))
-    except (Unreadable, ImportError, ValueError):
-        return None
-    first = records[0]
-    try:
-        if first.fault:
-            raise InputError(f"the scorecard cannot be read: {first.fault}")
-        if not isinstance(first.value, dict) or FORMAT_KEY not in first.value:
-            return None
-        if len(records) > 1:
-            raise InputError(f"{records[1].place}: a scorecard must be alone in its file")
-        return Scorecard.from_dict(first.value)
-    except InputError as error:
-        raise InputError(one_line(f"{source.name}: {error}")) from None

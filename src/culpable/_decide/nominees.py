@@ -45,6 +45,7 @@ def nominate(run: Run, checks: Sequence[Check]) -> list[Nominee]:
     failed = [each for each in checks if each.status == "fail" and _accuses(each)]
     # A detector has found this error to be no more than a sign.
     graded = {each.step for each in failed if traits_of(each) is TOOL_ERROR_SIGN}
+    graded |= {each.step for each in checks if (each.method, each.name) == ("hint", "tool_error")}
     failed += [
         Check(
             name="error",

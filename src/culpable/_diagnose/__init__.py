@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from culpable._async import Plan
 from culpable._decide import decide
 from culpable._decide.symptom import symptom_of
-from culpable._diagnose.detect import detected, hints_for, warnings_in, with_advice
+from culpable._diagnose.detect import Normal, detected, hints_for, warnings_in, with_advice
 from culpable._diagnose.gather import Specs, code_evidence, judged_evidence, merged
 from culpable._diagnose.search import handoffs_to_the_result, with_suspects
 from culpable._diagnose.weights import Weights
@@ -45,6 +45,7 @@ class DiagnosisInput:
     """The run with nothing cut or redacted, where that differs and is to be had."""
     replay: Callable[[Verdict], Plan[list[Check]]] | None = None
     """Tests the accusations in the verdict so far."""
+    baseline: Normal | None = None
 
 
 def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
@@ -60,6 +61,8 @@ def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
         checks = merged(checks, _redacted(judged, given))
     bad = symptom_of(run, checks, given.signals) is not None
     checks += detected(run, given.signals, bad)
+    if given.baseline:
+        checks = _redacted(given.baseline.applied(run, checks, bad), given)
     signals = _with_new(given.signals, result_signals(run, checks))
     verdict = decide(run, checks, signals)
     if given.replay:
@@ -75,7 +78,11 @@ def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
     fields["run"] = evolve(run, checks=verdict.checks, signals=verdict.signals)
     if not bad:
         fields.pop("warnings", None)
-        fields["_find_warnings"] = functools.partial(warnings_in, verdict.run)
+        fields["_find_warnings"] = functools.partial(
+            warnings_in, verdict.run, given.baseline, given.redaction
+        )
+    if given.baseline and (gap := given.baseline.gap_for(run)):
+        fields["gaps"] += (gap,)
     if isinstance(judge, JudgeSession):
         fields["cost"] = judge.cost
     if given.redaction and (failure := given.redaction.failure):

@@ -1,11 +1,26 @@
 """What the detectors add to a diagnosis. They are imported late: their patterns compile slowly."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 from culpable._decide import decide
 from culpable._decide.expected import is_expected
-from culpable._model import Cause, Check, Hint, Run, Signal, Verdict, evolve
+from culpable._model import Cause, Check, Gap, Hint, Run, Signal, Verdict, evolve
 from culpable._model.methods import traits_of
+from culpable._snapshot.redaction import Redaction
+
+
+class Normal(Protocol):
+    """What an application's good runs look like."""
+
+    def applied(self, run: Run, checks: list[Check], bad: bool) -> list[Check]:
+        """`checks` with the usual signs made hints, and in a bad run with the departures."""
+
+    def warnings(self, run: Run) -> list[Check]:
+        """The departures of a run that is not known to be bad, as signs."""
+
+    def gap_for(self, run: Run) -> Gap | None:
+        """Why the good runs say nothing about this one, if that is so."""
 
 
 def detected(run: Run, signals: Sequence[Signal], bad: bool) -> list[Check]:
@@ -16,11 +31,16 @@ def detected(run: Run, signals: Sequence[Signal], bad: bool) -> list[Check]:
     return faults_in(scan) + signs_in(scan) if bad else faults_in(scan)
 
 
-def warnings_in(run: Run) -> tuple[Cause, ...]:
+def warnings_in(
+    run: Run, baseline: Normal | None, redaction: Redaction | None
+) -> tuple[Cause, ...]:
     """The signs in a diagnosed run that is not known to be bad."""
     from culpable._evidence.detectors import Scan, signs_in
 
     checks = [*run.checks, *signs_in(Scan(run, run.signals))]
+    if baseline:
+        found = baseline.warnings(run)  # They quote other runs, which may not have been redacted.
+        checks = baseline.applied(run, checks, False) + (redaction(found) if redaction else found)
     if not any(traits_of(check).is_sign for check in checks):
         return ()
     return with_advice(decide(run, checks, run.signals)).warnings

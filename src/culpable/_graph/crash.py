@@ -17,6 +17,7 @@ from culpable._model import Json, Problem
 from culpable._text import quoted
 from culpable._values.paths import Location, holds, path_of, places_in, same, value_at
 
+MAY_BE_OVER_A_VALUE = (LookupError, AttributeError, TypeError, ValueError, ArithmeticError)
 _VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "STORE_FAST_LOAD_FAST")
 _KEYS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_ATTR", "LOAD_METHOD")
 _OTHER_OBJECTS = ("LOAD_GLOBAL", "LOAD_NAME", "BUILD_")
@@ -44,9 +45,7 @@ class Trip(NamedTuple):
 
 def operands_of(error: BaseException, snapshot: Callable[[object], Json]) -> list[Operand]:
     """Those of the innermost failing expression in the application's own code."""
-    if not isinstance(
-        error, LookupError | AttributeError | TypeError | ValueError | ArithmeticError
-    ):
+    if not isinstance(error, MAY_BE_OVER_A_VALUE):
         return []
     trace = _innermost(error.__traceback__)
     if trace is None:

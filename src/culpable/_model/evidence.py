@@ -17,6 +17,7 @@ Method: TypeAlias = Literal[
     "loop",
     "fault",  # a detector saw that a step's work failed
     "sign",  # a detector saw something that is often harmless
+    "hint",  # a sign that the baseline's good runs often show
     "trajectory",
     "control",  # the unrepaired replay: it passes if the run still fails
     "repair",  # fails if repairing the step mended the run, passes if it did not

@@ -43,6 +43,7 @@ TOOL_ERROR = replace(_ERROR, rediagnosis="drop")
 _TRIPPED = Traits(subject="handoff", rank=7, built_in=True, tripped=True, may_end_run=True)
 _SIGN = Traits(subject="step", rank=10, is_sign=True, rediagnosis="drop")
 TOOL_ERROR_SIGN = replace(_SIGN, is_error=True)
+_HINT = replace(_SIGN, rank=None)
 
 _BY_METHOD = {
     "lost": Traits(subject="step", rank=0, built_in=True, always_heard=True),
@@ -67,6 +68,7 @@ _BY_METHOD = {
     "repair": Traits(subject="steps", rank=9, of_replay=True, rediagnosis="drop"),
     "control": Traits(subject="run", of_replay=True, rediagnosis="drop"),
     "sign": _SIGN,
+    "hint": _HINT,
     "outcome": OUTCOME,
     "recording": Traits(subject="run"),
 }
@@ -82,6 +84,8 @@ _BY_NAME = {
     # Only an adapter can see these, so a second diagnosis would not find them again.
     ("sign", "tool_result"): replace(TOOL_ERROR_SIGN, rediagnosis="keep"),
     ("sign", "invalid_state"): replace(_SIGN, rediagnosis="keep"),
+    ("hint", "tool_result"): replace(_HINT, rediagnosis="keep"),
+    ("hint", "invalid_state"): replace(_HINT, rediagnosis="keep"),
 }
 
 

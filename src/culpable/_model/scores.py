@@ -118,6 +118,26 @@ class PathScore(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Association(Record):
+    """Something that unexplained runs share and good runs lack. It need not be their cause."""
+
+    agent: str | None
+    """`None` is the run's input."""
+    field: str | None
+    """Empty for the value as a whole, and `None` if it is about no value."""
+    message: str
+    """What they share, without the counts."""
+    failed: tuple[int, int]
+    """In how many of the unexplained runs, out of how many."""
+    good: tuple[int, int]
+    runs: Ids
+
+    def __str__(self) -> str:
+        failed, good = (f"{count:,} of {total:,}" for count, total in (self.failed, self.good))
+        return f"{self.message} in {failed} failed runs and {good} good ones"
+
+
+@dataclass(frozen=True, kw_only=True)
 class CauseCount(Record):
     """The failed runs that one fix would address. Those with no cause are `unexplained`."""
 
@@ -138,6 +158,8 @@ class CauseCount(Record):
     suspects: tuple[Share, ...]
     """Of unexplained runs: how often each agent was the first suspect."""
     runs: Ids
+    associations: tuple[Association, ...] = ()
+    """Of unexplained runs: what some of them share by more than chance, the most frequent first."""
 
     @property
     def place(self) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from culpable._diagnose import NO_JUDGE, DiagnosisInput
+from culpable._diagnose.detect import Normal
 from culpable._diagnose.expected import with_expected
 from culpable._diagnose.gather import Specs
 from culpable._diagnose.weights import Weights
@@ -32,6 +33,7 @@ class MonitorConfig:
     outcome: Outcome | None
     overlay: Overlay | None
     expected: tuple[Expected, ...]
+    baseline: Normal | None
     store: Store | None
     publisher: Publisher
     paused: PausedRuns
@@ -62,6 +64,7 @@ class MonitorConfig:
             True,
             redaction,
             self.deadline or DEADLINE,
+            baseline=self.baseline,
         )
 
     def on_its_thread(self, run: Run) -> Run:

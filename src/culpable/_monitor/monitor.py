@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from culpable import _plugins, _settings
 from culpable._async import run_async, run_sync
+from culpable._diagnose.detect import Normal
 from culpable._diagnose.weights import Weights
 from culpable._frameworks import is_runnable
 from culpable._judging.limits import JudgeLimits
@@ -46,6 +47,8 @@ class Monitor:
             no tool, model call or plumbing.
         expected: Categories and exception types that are normal in any step. They are recorded,
             and neither accuse nor warn.
+        baseline: What normal looks like: anything that `score` takes, a `Scorecard`, or a saved
+            one. A departure from its good runs is a sign, and a sign that they often show a hint.
         strict: Whether a broken contract raises `HandoffViolation`.
         record: A folder for the run store.
         record_limit: The most bytes it may hold. Past that, the oldest files are deleted.
@@ -72,6 +75,7 @@ class Monitor:
         outcome: Outcome | None = None,
         agents: object = None,
         expected: Iterable[Expected] = (),
+        baseline: object = None,
         strict: bool | None = None,
         record: str | os.PathLike[str] | None = None,
         record_limit: int | None = None,
@@ -120,6 +124,7 @@ class Monitor:
             outcome=outcome,
             overlay=None if agents is None else Overlay(specs_of(agents)),
             expected=expected_in(expected, "Monitor"),
+            baseline=None if baseline is None or not enabled else _baseline(baseline),
             store=store,
             publisher=Publisher(store, on_verdict),
             paused=PausedRuns(store),
@@ -280,6 +285,12 @@ def is_enabled(monitor: Monitor) -> bool:
 
 def is_strict(monitor: Monitor) -> bool:
     return monitor._config.strict
+
+
+def _baseline(source: object) -> Normal:
+    from culpable._baseline import baseline_from
+
+    return baseline_from(source)
 
 
 def _judge(judge: Any) -> Judge | None:

@@ -9,13 +9,15 @@ from culpable._diagnose import DiagnosisInput, diagnose
 from culpable._diagnose.gather import reopened
 from culpable._diagnose.weights import Weights
 from culpable._formats import read_verdicts
+from culpable._formats.sources import Source
 from culpable._model import Run, Verdict
 from culpable._model.verdict import run_in
 from culpable._scores.batch import tally_of
+from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import Scorecard
 from culpable._spec import Spec, specs_of
 
-__all__ = ["Scorecard", "score", "verdicts_of"]
+__all__ = ["Scorecard", "score", "scorecard_of", "verdicts_of"]
 
 
 def score(*sources: object, agents: object = None) -> Scorecard:
@@ -28,6 +30,22 @@ def score(*sources: object, agents: object = None) -> Scorecard:
     """
     specs = None if agents is None else specs_of(agents)
     return Scorecard(tally_of(verdicts_of(_found_in(sources), specs)))
+
+
+def scorecard_of(source: object) -> Scorecard:
+    """The scorecard of what `score` takes, of scorecards, and of saved ones as data or files."""
+    sources = list(source) if isinstance(source, list | tuple) else [source]
+    cards = list(map(_ready_made, sources))
+    runs = (each for each, card in zip(sources, cards, strict=True) if card is None)
+    return sum(filter(None, cards), score(runs))
+
+
+def _ready_made(source: object) -> Scorecard | None:
+    if isinstance(source, Mapping) and not hasattr(source, "verdict"):
+        return Scorecard.from_dict(source)
+    if isinstance(source, str | os.PathLike):
+        return saved_in(Source(os.fspath(source)))
+    return source if isinstance(source, Scorecard) else None
 
 
 def verdicts_of(

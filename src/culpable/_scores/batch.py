@@ -14,18 +14,21 @@ from typing import Any
 
 from culpable._graph.prebuilt_agents import Workers
 from culpable._graph.step_results import step_results
-from culpable._model import Json, Problem, Verdict
+from culpable._model import Json, Problem, Run, Verdict
 from culpable._model.methods import ACCEPTS, traits_of
 from culpable._model.run import is_traced, label_of
 from culpable._scores import run_summary
 from culpable._scores.counts import Key, LatestText
+from culpable._scores.habits import stratum_of
+from culpable._scores.observe import habits_of
 from culpable._scores.run_summary import INPUT
 from culpable._scores.shapes import Profiler
-from culpable._scores.tally import Tally
+from culpable._scores.tally import Cohort, Tally
 from culpable._text import shortened
 
 _RUNS = 2000
 _SECONDS = 0.1
+_SAMPLED = 200
 _MOST_TOKENS = 10**10
 _INDEX = re.compile(r"\[\d+\]")
 _PASSED = {"passed": True, "attributed": False, "unexplained": False}
@@ -33,13 +36,13 @@ _OF_STEP = attrgetter("output", "latency_ms", "tokens_in", "tokens_out")
 
 
 def tally_of(verdicts: Iterable[Verdict]) -> Tally:
-    total, batch = Tally(), _Batch()
+    total, batch = Tally(), _Batch(0)
     for verdict in verdicts:
         batch.add(verdict)
         # Large runs take long to read, so a limit on time keeps a batch small in memory.
         if len(batch.ids) == _RUNS or time.monotonic() > batch.deadline:
             total.merge(batch.finished())
-            batch = _Batch()
+            batch = _Batch(total.sample.lowest)
     total.merge(batch.finished())
     return total
 
@@ -56,6 +59,8 @@ class _Group:
         run = first.run
         self.first = first
         self.passed = _PASSED.get(first.status)
+        self.is_good = first.status in ("passed", "unchecked") and run.ending == "returned"
+        self.cohort = "good" if self.is_good else first.status * (first.status == "unexplained")
         self.workers = workers = Workers(run)
         self.steps = [step for step in run.steps if step.index not in workers.plumbing]
         """Those that have a row of their own."""
@@ -76,12 +81,16 @@ class _Group:
 
 
 class _Batch:
-    def __init__(self) -> None:
+    def __init__(self, lowest_stratum: int) -> None:
         self.ids: list[str] = []
         self.deadline = time.monotonic() + _SECONDS
         self._tally = Tally()
         self._groups: dict[Hashable, _Group] = {}
-        self._values: dict[Key, tuple[list[Json], list[int]]] = defaultdict(lambda: ([], []))
+        self._cohorts = {"good": self._tally.good, "unexplained": self._tally.unexplained}
+        self._values: dict[tuple[str, Key], tuple[list[Json], list[int]]]
+        self._values = defaultdict(lambda: ([], []))
+        self._lowest_stratum = lowest_stratum
+        self._sampled: dict[int, list[Run]] = defaultdict(list)
 
     def add(self, verdict: Verdict) -> None:
         run = verdict.run
@@ -99,6 +108,9 @@ class _Batch:
                 self._tally.edges[key].fields[path,].add([run.id])
         if group.passed is False:
             self._add_failure(verdict, group)
+        if group.is_good and (stratum := stratum_of(run.id)) >= self._lowest_stratum:
+            self._sampled[stratum].append(run)
+            self.deadline -= _SECONDS / _SAMPLED  # It stays in memory whole.
 
     def _group_of(self, verdict: Verdict) -> _Group:
         key = run_summary.structure_of(verdict)
@@ -117,11 +129,18 @@ class _Batch:
             self._add_steps(group, ids, times, latencies, given, made)
             self._add_names(group, ids)
             self._add_handoffs(group, ids)
+            if cohort := self._cohorts.get(group.cohort):
+                _add_members(cohort, group, ids)
             places = list(map(ranks.__getitem__, arrivals))
             self._add_values(group, places, inputs, outputs, rest[end:])
         profiler = Profiler(sorted(self.ids))
-        for key, (values, places) in self._values.items():
-            self._tally.shapes.rows[key] = profiler.shape(values, places)
+        for (name, key), (values, places) in self._values.items():
+            shape = profiler.shape(values, places)
+            self._tally.shapes[key].merge(shape)
+            if cohort := self._cohorts.get(name):
+                cohort.shapes.rows[key] = shape
+        for stratum, runs in self._sampled.items():
+            self._tally.sample.strata[str(stratum)] = habits_of(runs)
         return self._tally
 
     def _add_steps(
@@ -178,8 +197,9 @@ class _Batch:
     ) -> None:
         def collect(key: Key, values: Sequence[Json], wanted: list[bool] | None = None) -> None:
             if wanted is None or any(wanted):
-                self._values[key][0].extend(compress(values, wanted) if wanted else values)
-                self._values[key][1].extend(compress(places, wanted) if wanted else places)
+                column, at = self._values[group.cohort, key]
+                column.extend(compress(values, wanted) if wanted else values)
+                at.extend(compress(places, wanted) if wanted else places)
 
         steps = group.first.run.steps
         collect((INPUT, INPUT), inputs)
@@ -212,6 +232,14 @@ class _Batch:
         reason = cause.reason if cause else verdict.symptom
         failure.runs.add(ids)
         failure.reason.merge(LatestText(verdict.run.id, shortened(reason or "", 400)))
+
+
+def _add_members(cohort: Cohort, group: _Group, ids: Sequence[str]) -> None:
+    cohort.runs.add(ids)
+    for name in {step.agent for step in group.steps}:
+        cohort.agents[name,].add(ids)
+    for key in group.versions:
+        cohort.versions[key].add(ids)
 
 
 def _within(

@@ -1,5 +1,6 @@
 """Turns a tally's counts into a scorecard's figures."""
 
+from culpable._model import evolve
 from culpable._model.scores import (
     CauseCount,
     EdgeScore,
@@ -11,6 +12,7 @@ from culpable._model.scores import (
     Usage,
 )
 from culpable._scores import statistics
+from culpable._scores.associations import associations_in
 from culpable._scores.counts import ETC, Extremes, Key, Occurrences, Results, Table, UsageCounts
 from culpable._scores.run_summary import REPEATED
 from culpable._scores.tally import EdgeCounts, FailureCounts, NodeCounts, PathCounts, Tally
@@ -88,6 +90,7 @@ def cause_of(key: Key, failure: FailureCounts, failed: int) -> CauseCount:
         missed_by=_shares(failure.missed_by),
         suspects=_shares(failure.suspects),
         runs=failure.runs.ids[::-1],
+        associations=(),
     )
 
 
@@ -99,10 +102,13 @@ def paths(tally: Tally) -> tuple[PathScore, ...]:
 def causes(tally: Tally) -> tuple[CauseCount, ...]:
     rows = sorted(tally.causes.rows.items(), key=lambda row: (-row[1].runs.count, row[0]))
     failed = sum(failure.runs.count for _, failure in rows)
-    return tuple(cause_of(*row, failed) for row in rows)
+    places = places_in_pipeline(tally)
+    shared = associations_in(tally, lambda agent: places.get(agent, (-1.0, agent)))
+    found = (cause_of(*row, failed) for row in rows)
+    return tuple(evolve(c, associations=shared) if c.kind == "unexplained" else c for c in found)
 
 
-def _places(tally: Tally) -> dict[str, tuple[float, str]]:
+def places_in_pipeline(tally: Tally) -> dict[str, tuple[float, str]]:
     """Each agent's sort key in the pipeline: its mean place on the routes."""
     sums: dict[str, list[int]] = {}
     for key, route in tally.routes.rows.items():
@@ -116,7 +122,7 @@ def _places(tally: Tally) -> dict[str, tuple[float, str]]:
 
 
 def nodes(tally: Tally) -> tuple[NodeScore, ...]:
-    places = _places(tally)
+    places = places_in_pipeline(tally)
     return tuple(
         NodeScore(
             agent=key[0],
@@ -131,7 +137,7 @@ def nodes(tally: Tally) -> tuple[NodeScore, ...]:
 
 
 def edges(tally: Tally) -> tuple[EdgeScore, ...]:
-    places = _places(tally)
+    places = places_in_pipeline(tally)
     rows = sorted(tally.edges.rows.items(), key=lambda row: [places[name] for name in row[0]])
     return tuple(_edge_of(key, link, tally.nodes.rows.get(key[1:])) for key, link in rows)
 

@@ -44,6 +44,7 @@ def structure_of(verdict: Verdict) -> Hashable:
     run = verdict.run
     return (
         verdict.status,
+        run.ending,
         verdict.cause and (verdict.cause.kind, verdict.cause.step),
         *map(_OF_STEP, run.steps),
         *map(is_traced, run.steps),

@@ -5,12 +5,14 @@ counting each would make chance look like drift.
 """
 
 import functools
+import math
 import re
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress, repeat
-from operator import ge, itemgetter
+from operator import eq, ge, itemgetter
 from typing import Self, TypeAlias
 
 from culpable._model import Json
@@ -31,6 +33,7 @@ TYPES = {
 _MOST_KEYS = 128
 _DEPTH = 6
 _ITEMS = 16
+_OCTAVES = 64
 _LONGEST_WORD = 48
 _MARK = "<culpable:"
 _ID_KEY = re.compile(
@@ -67,6 +70,8 @@ class ValueShape(Sum):
     fields: "dict[str, ValueShape] | None" = field(default_factory=dict)
     """`None` if there are too many."""
     items: "ValueShape | None" = None
+    sizes: dict[str, Occurrences] = field(default_factory=dict)
+    """Lengths and magnitudes, by `size_of`. A scorecard of the first release has none."""
 
     def merge(self, other: Self) -> None:
         self._merge_fields(other)
@@ -75,6 +80,7 @@ class ValueShape(Sum):
         self.other.merge(other.other)
         self.other_sample.merge(other.other_sample)
         _merge_counts(self.types, other.types)
+        _merge_counts(self.sizes, other.sizes)
         if self.words is not None and other.words is not None:
             _merge_counts(self.words, other.words)
         if other.words is None or len(self.words or ()) > MOST_WORDS:
@@ -101,6 +107,14 @@ class ValueShape(Sum):
     def objects(self) -> Occurrences:
         return self.types.get("object") or Occurrences()
 
+    def octaves(self) -> dict[str, dict[int, Occurrences]]:
+        """`sizes`, by what is measured and then by octave."""
+        found: dict[str, dict[int, Occurrences]] = defaultdict(dict)
+        for size, seen in self.sizes.items():
+            measure, _, octave = size.partition(" ")
+            found[measure][max(-_OCTAVES, min(int(octave), _OCTAVES))] = seen
+        return found
+
 
 def _merge_counts(mine: dict[str, Occurrences], theirs: dict[str, Occurrences]) -> None:
     for key, seen in theirs.items():
@@ -117,6 +131,24 @@ def word_of(value: str | int) -> str:
 
 def value_of(word: str) -> Json:
     return word[1:] if word[:1] == "'" else int(word) if word.isdecimal() else word == "True"
+
+
+def size_of(value: Json) -> tuple[str, int]:
+    """What is measured of a value, and its octave `n`: it is under 2 to the `n`, and half or more.
+
+    The octave of a length is 0 if it is empty. Of an object, only that is told.
+    """
+    kind = type(value)
+    if kind is int or kind is float:
+        octave = value.bit_length() if kind is int else math.frexp(value)[1]
+        sign = "positive" if value > 0 else "negative" if value < 0 else "zero"
+        return sign, max(-_OCTAVES, min(octave, _OCTAVES))
+    return TYPES[kind], int(bool(value)) if kind is dict else len(value).bit_length()
+
+
+def some_items(items: list[Json]) -> list[Json]:
+    """The items of a list that its shape is taken from."""
+    return items if len(items) <= 2 * _ITEMS else items[:_ITEMS] + items[-_ITEMS:]
 
 
 class Profiler:
@@ -140,12 +172,17 @@ class Profiler:
                 continue
             seen = shape.present if at is places else self._seen(at)
             shape.types[TYPES[kind]] = Occurrences(seen.count, seen.ids)
+            if kind in (dict, list, str) or (kind in (int, float) and not names_an_id(key)):
+                _merge_counts(shape.sizes, self._sizes(some, at, seen))
             if kind is dict and depth < _DEPTH:
                 shape.fields = self._fields(some, at, depth + 1)
             elif kind is list and depth < _DEPTH:
                 shape.items = self._items(some, at, key, depth + 1)
-            elif kind in (str, int, bool) and not _ID_KEY.search(key):
+            elif kind in (str, int, bool) and not names_an_id(key):
                 self._vocabulary(shape, some, at, key)
+        if int in kinds and float in kinds and not names_an_id(key):  # A run may have both.
+            some, at = _only([type(value) in (int, float) for value in values], values, places)
+            shape.sizes |= self._sizes(some, at, self._seen(at))
         return shape
 
     def _seen(self, places: Iterable[int]) -> Occurrences:
@@ -155,11 +192,29 @@ class Profiler:
             ids = tuple(sorted({self._ids[place] for place in runs})[-EXAMPLES:])
         return Occurrences(len(runs), ids)
 
+    def _sizes(
+        self, values: Sequence[Json], places: Places, seen: Occurrences
+    ) -> dict[str, Occurrences]:
+        """The sizes of values of one type, which are in the runs `seen`."""
+        is_number = type(values[0]) in (int, float)
+        measures = values if is_number else list(map(len, values))
+        ends = (values[measures.index(end(measures))] for end in (min, max))
+        least, most = map(size_of, ends)
+        if least == most:
+            return {"{} {}".format(*least): Occurrences(seen.count, seen.ids)}
+        by_measure = dict(zip(measures, values, strict=True))
+        names = {each: "{} {}".format(*size_of(value)) for each, value in by_measure.items()}
+        sizes = list(map(names.__getitem__, measures))
+        return {
+            size: self._seen(compress(places, map(eq, sizes, repeat(size))))
+            for size in set(names.values())
+        }
+
     def _fields(
         self, objects: Sequence[Json], places: Places, depth: int
     ) -> dict[str, ValueShape] | None:
         keys = set().union(*objects)
-        names = {key for key in keys if _is_name(key)}
+        names = {key for key in keys if is_name(key)}
         if len(names) > _MOST_KEYS:
             return None
         fields = {}
@@ -188,7 +243,7 @@ class Profiler:
         self, lists: Sequence[Json], places: Places, key: str, depth: int
     ) -> ValueShape | None:
         if max(map(len, lists)) > 2 * _ITEMS:
-            lists = [each[:_ITEMS] + each[_ITEMS:][-_ITEMS:] for each in lists]
+            lists = list(map(some_items, lists))
         at = list(chain.from_iterable(map(repeat, places, map(len, lists))))
         return self.shape(list(chain.from_iterable(lists)), at, key, depth) if at else None
 
@@ -225,6 +280,19 @@ def _only(wanted: list[bool], values: Sequence[Json], places: Places) -> tuple[l
 
 
 @functools.lru_cache(maxsize=4096)
+def names_an_id(key: str) -> bool:
+    """Whether a key, or the last in a path, is that of an id, a person or a time."""
+    return _ID_KEY.search(key) is not None
+
+
+def is_label(key: str, value: Json) -> bool:
+    """Whether a text or a flag could be a word of a vocabulary, under this key."""
+    if type(value) is not str or len(value) > _LONGEST_WORD:
+        return type(value) is bool
+    return not names_an_id(key) and (_is_term if _TEXT_KEY.search(key) else _is_word)(value)
+
+
+@functools.lru_cache(maxsize=4096)
 def _is_word(text: str) -> bool:
     return not (_ID.search(text) or _PROSE.search(text) or text.startswith(_MARK))
 
@@ -235,6 +303,6 @@ def _is_term(text: str) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_name(key: str) -> bool:
+def is_name(key: str) -> bool:
     """Whether a key names a field, and is not itself data, as an id or a sentence is."""
     return len(key) <= 2 * _LONGEST_WORD and key != ANY_KEY and not key.isdigit() and _is_word(key)

@@ -13,6 +13,7 @@ from culpable._scores.counts import (
     UsageCounts,
     tables,
 )
+from culpable._scores.habits import Sample
 from culpable._scores.run_summary import REPEATED
 from culpable._scores.shapes import ValueShape
 
@@ -65,6 +66,17 @@ class FailureCounts(Sum):
 
 
 @dataclass(slots=True)
+class Cohort(Sum):
+    """The counts for the good runs, or for those that failed of no known cause."""
+
+    runs: Occurrences = field(default_factory=Occurrences)
+    shapes: Table[ValueShape] = field(default_factory=tables(ValueShape, _ROWS))
+    agents: Table[Occurrences] = field(default_factory=tables(Occurrences, _ROWS))
+    versions: Table[Occurrences] = field(default_factory=tables(Occurrences, _ROWS))
+    """By agent and version."""
+
+
+@dataclass(slots=True)
 class Tally(Sum):
     """All the counts behind a scorecard."""
 
@@ -78,6 +90,11 @@ class Tally(Sum):
     """By (agent, INPUT) for what it returned, and (INPUT, agent) for what no step gave it."""
     aliases: Table[Occurrences] = field(default_factory=tables(Occurrences, _ROWS))
     """By old name and new."""
+    good: Cohort = field(default_factory=Cohort)
+    """The runs that returned and are not known to be bad."""
+    unexplained: Cohort = field(default_factory=Cohort)
+    sample: Sample = field(default_factory=Sample)
+    """Of the good runs."""
 
     @property
     def runs(self) -> int:
@@ -99,6 +116,10 @@ class Tally(Sum):
         copy.merge(self)
         for rows in (copy.nodes, copy.edges, copy.routes, copy.shapes):
             rows.rekey(new)
+        for cohort in (copy.good, copy.unexplained):
+            cohort.shapes.rekey(new)
+            cohort.agents.rekey(new)
+            cohort.versions.rekey(lambda key: (*new(key[:1]), *key[1:]))
         copy.causes.rekey(lambda key: (*key[:1], *new(key[1:3]), *key[3:]))
         for failure in copy.causes.rows.values():
             failure.missed_by.rekey(new)

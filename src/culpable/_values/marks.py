@@ -20,6 +20,11 @@ def mark(kind: Mark, detail: str = "") -> str:
 REDACTED = mark("redacted")
 
 
+def is_marked(text: str) -> bool:
+    """Whether a text is a placeholder, or has one in it."""
+    return _PREFIX in text
+
+
 def marks_in(value: Json) -> set[str]:
     """The kinds of placeholder anywhere in `value`. None means that the snapshot is whole."""
     found: set[str] = set()

@@ -357,6 +357,14 @@ _CONTROL = (
         "Add a result for each tool call before the history goes on.",
     ),
 )
+_BASELINE = (
+    Detector(
+        "departure",
+        "sign",
+        None,
+        "If the change is meant, learn the baseline again. If not, hold the step to a contract.",
+    ),
+)
 _HINTS = (
     _hint("invention", hints.inventions, 0.60, "suspect"),
     _hint("unsupported_claim", hints.unsupported_claims, 0.35),
@@ -368,4 +376,7 @@ _HINTS = (
     Detector("quoted", "hint", complaints.quoted_values, weight=0.50),
 )
 
-DETECTORS = {each.name: each for each in (*_REPLIES, *_TOOLS, *_FACTS, *_STATE, *_CONTROL, *_HINTS)}
+DETECTORS = {
+    each.name: each
+    for each in (*_REPLIES, *_TOOLS, *_FACTS, *_STATE, *_CONTROL, *_BASELINE, *_HINTS)
+}

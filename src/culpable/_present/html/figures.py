@@ -82,6 +82,7 @@ class _Overall(Record):
 def _cause(cause: CauseCount) -> Figure:
     groups = [RunGroup("Latest", cause.runs)]
     groups += _shares("Missed by", cause.missed_by) + _shares("Suspect:", cause.suspects)
+    groups += (RunGroup(f"Associated: {each.message}", each.runs) for each in cause.associations)
     title = _arrow(cause.agent or cause.kind, cause.consumer)
     return Figure("cause", title, cause, groups)
 

@@ -12,6 +12,10 @@ from culpable._text import counted, shortened
 
 T = TypeVar("T")
 
+_WHAT_TO_ADD = (
+    "add contracts, checks or an outcome, or pass --agents. "
+    "`culpable suggest` writes contracts and checks from these runs."
+)
 _ROWS = 20
 _CAUSES = 10
 _NAME = 72
@@ -35,7 +39,7 @@ def _headline(scores: Scores) -> str:
     told = ", ".join(f"{count:,} {name}" for name, count in counts.items())
     line = f"{counted(scores.runs, 'run')}: {told}."
     if score.rate is None:
-        return f"{line} Nothing to score: add contracts, checks or an outcome, or pass --agents."
+        return f"{line} Nothing to score: {_WHAT_TO_ADD}"
     if score.at_most is not None:
         return f"{line} No run passed a check, so the score is at most {percent(score.at_most)}."
     return f"{line} Score {percent(score.rate)} (95% interval {_interval(score)})."
@@ -64,6 +68,12 @@ def _about(cause: CauseCount) -> Iterator[str]:
     if cause.suspects:
         yield f"first suspect: {_listed(cause.suspects)}"
     yield _see(cause.runs)
+    if cause.associations:
+        yield "associated with these failures, which does not prove a cause:"
+    for each in cause.associations:
+        yield f"  {each}"
+        if each.runs:
+            yield f"    {_see(each.runs)}"
 
 
 def _see(runs: Sequence[str], label: str = "see") -> str:

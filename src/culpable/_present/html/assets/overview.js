@@ -75,7 +75,10 @@ function causesSection() {
       span("what", h("b", {}, cause.title), cause.kind !== "unexplained" && span("tag", cause.kind),
         span("reason", cause.reason || cause.category),
         cause.missed_by.length && span("reason muted", `Missed by ${shares(cause.missed_by)}`),
-        cause.suspects.length && span("reason muted", `First suspect: ${shares(cause.suspects)}`)),
+        cause.suspects.length && span("reason muted", `First suspect: ${shares(cause.suspects)}`),
+        ...cause.associations.map(({ message, failed, good }) => span("reason muted",
+          `Associated, not proven: ${message} in ${failed.map(number).join(" of ")} failed runs ` +
+          `and ${good.map(number).join(" of ")} good ones`))),
       span("amount", h("b", {}, number(cause.count)), span("muted", ` · ${percent(cause.share)}`),
         bar([cause.kind === "unexplained" ? "fair" : "bad", cause.share], ["none", 1 - cause.share]))));
   return section("cause", "Causes", "failed runs, by where the failure started", rows, asList,

@@ -1,0 +1,117 @@
+"""What a number of runs supports: a rule, its exceptions, and which rules are worth a warning.
+
+Every rule is broken now and then by a healthy run, and an application has hundreds. A good run
+that is the only one to break a rule would have been warned of had it come later, so the share of
+such runs estimates the rate of false warnings. Where that is high, the weakest rules are dropped.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from culpable._scores.counts import Occurrences
+from culpable._scores.habits import RunCount, checksum_of
+
+FEWEST_RUNS = 20
+_RUNS_TO_WARN = 30
+_RUNS_AN_OPTION = 10
+_SECRETLY_BAD = 0.02
+_FALSE_WARNINGS = 0.005
+
+
+def tolerance(runs: int) -> int:
+    """How many of so many runs may be bad without anyone having said so."""
+    expected = _SECRETLY_BAD * runs
+    return int(expected + math.sqrt(expected))
+
+
+def counted_runs(seen: Occurrences) -> RunCount:
+    return RunCount(seen.count, sum(map(checksum_of, seen.ids)))
+
+
+@dataclass(slots=True, eq=False)
+class Rule:
+    """The evidence for something that nearly all good runs do."""
+
+    family: str
+    runs: int
+    """Those that could have broken it."""
+    exceptions: Sequence[RunCount] = ()
+    options: int = 1
+    """How many things it allows. The more, the likelier that the runs missed one."""
+    accuses: bool = True
+    warns: bool = True
+    warns_of_the_rare: bool = True
+    """Whether it warns of what a few good runs did too. It accuses of that in any case."""
+
+    @property
+    def broken(self) -> int:
+        return sum(each.count for each in self.exceptions)
+
+    @property
+    def strength(self) -> float:
+        return self.runs / self.options
+
+    def speaks(self, bad: bool, is_unseen: bool) -> bool:
+        return self.accuses if bad else self.warns and (is_unseen or self.warns_of_the_rare)
+
+    @property
+    def evidence(self) -> str:
+        """`in 412 good runs`, or `in 409 of 412 good runs`."""
+        held = f"{self.runs - self.broken:,} of " if self.broken else ""
+        return f"in {held}{self.runs:,} good runs"
+
+
+class Rules:
+    """All the rules of one baseline."""
+
+    def __init__(self) -> None:
+        self._families: dict[str, list[Rule]] = defaultdict(list)
+
+    def supported(
+        self, family: str, runs: int, exceptions: Iterable[RunCount] = (), options: int = 1
+    ) -> Rule | None:
+        """A new rule, unless it has too few runs or too many exceptions."""
+        rule = Rule(family, runs, [each for each in exceptions if each.count > 0], options)
+        if runs < FEWEST_RUNS or rule.broken > tolerance(runs):
+            return None
+        self._families[family].append(rule)
+        return rule
+
+    def calibrate(self, runs: int) -> None:
+        """Silences the rules that would warn of, or accuse, too many of these good runs."""
+        is_steady = len(_lone(r for each in self._families.values() for r in each)) <= tolerance(
+            runs
+        )
+        for rules in self._families.values():
+            rare = {(each.count, each.checksum) for rule in rules for each in rule.exceptions}
+            are_few = sum(count for count, _ in rare) <= round(_SECRETLY_BAD * runs)
+            for rule in rules:
+                rule.warns_of_the_rare = is_steady and are_few
+                if rule.runs < min(runs, _RUNS_TO_WARN) or (
+                    rule.family == "word" and rule.strength < _RUNS_AN_OPTION
+                ):
+                    rule.warns = False
+            if not is_steady:
+                for rule in _past(rules, _FALSE_WARNINGS * runs):
+                    rule.warns = False
+                for rule in _past(rules, _SECRETLY_BAD * runs):
+                    rule.accuses = False
+
+
+def _lone(rules: Iterable[Rule]) -> set[int]:
+    """The checksums of the runs that are alone in breaking one of these rules."""
+    return {each.checksum for rule in rules for each in rule.exceptions if each.count == 1}
+
+
+def _past(rules: Sequence[Rule], allowed: float) -> list[Rule]:
+    """The rules left over once the strongest have been broken by more runs than are allowed."""
+    lone: set[int] = set()
+    ranked = sorted(rules, key=lambda rule: -rule.strength)
+    for strength, equals in groupby(ranked, key=lambda rule: rule.strength):
+        lone |= _lone(equals)
+        if len(lone) > allowed:
+            return [rule for rule in ranked if rule.strength <= strength]
+    return []

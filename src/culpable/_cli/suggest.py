@@ -1,0 +1,31 @@
+"""`culpable suggest`: what good runs have in common, as a module of contracts and checks."""
+
+import argparse
+import sys
+
+from culpable._baseline import Baseline
+from culpable._baseline.rules import FEWEST_RUNS
+from culpable._baseline.suggest import module_of
+from culpable._cli import inputs, scheduler
+from culpable._cli.score import scorecard_in
+from culpable._model.errors import InputError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    inputs.add_paths(parser)
+    scheduler.add_scheduler(parser)
+    parser.set_defaults(agents=None)
+
+
+def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
+    baseline = Baseline(scorecard_in(args, reader))
+    if baseline.shortage:
+        raise InputError(baseline.shortage)
+    if (module := module_of(baseline.portrait)) is None:
+        raise InputError(
+            f"nothing to suggest: no agent or tool has a steady input or output in {FEWEST_RUNS} "
+            "good runs or more"
+        )
+    sys.stdout.flush()
+    sys.stdout.buffer.write(module.encode())  # Python reads source as UTF-8, whatever the locale.
+    return 0
