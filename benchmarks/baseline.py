@@ -82,7 +82,7 @@ def departs(verdict: Verdict) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--sizes", type=int, nargs="+", default=[0, 30, 150, 1000])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[30, 150, 1000])
     parser.add_argument("--keep", type=Path, help="a file for the recorded runs, to use them again")
     parser.add_argument("--misses", action="store_true", help="list the misses at 150 runs")
     options = parser.parse_args()

@@ -3,12 +3,17 @@ from typing import TypedDict
 
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command
 from tests.baseline.claims import claim, departures, desk, disliked, good, runs
 from tests.scores.test_scorecard import VALUES, bare
 
 from culpable import Monitor, agent, verdict_of
+from culpable._baseline import baseline_from
+from culpable._baseline.departures import departures_in
+from culpable._baseline.screen import screen_of
+from culpable._baseline.values import oddities_in
 from culpable_adapters.langgraph import watch
 
 
@@ -226,9 +231,6 @@ def test_branches_that_run_side_by_side_may_start_in_either_order():
 @settings(max_examples=40)
 @given(VALUES, VALUES, VALUES)
 def test_a_run_never_departs_from_copies_of_itself_and_no_value_breaks_the_comparison(a, b, c):
-    from culpable._baseline import baseline_from
-    from culpable._baseline.departures import departures_in
-
     def run(number, given, made):
         return bare(number, {"agent": "x", "input": given, "output": made}).run
 
@@ -236,3 +238,16 @@ def test_a_run_never_departs_from_copies_of_itself_and_no_value_breaks_the_compa
     assert departures_in(run(99, a, b), portrait, True, False) == []
     for each in departures_in(run(99, b, c), portrait, True, False):
         assert "good runs" in each.reason
+
+
+SIZES = st.sampled_from([0, 0.0, 1, -3, 15, 16, 31.5, 511, 512, 1e30, "", "a" * 70, False, [1] * 9])
+SIZED = VALUES | SIZES | st.fixed_dictionaries({"x": SIZES}) | st.lists(SIZES, max_size=2)
+
+
+@settings(max_examples=40)
+@given(st.lists(SIZED, min_size=1, max_size=3), st.lists(SIZED, min_size=8, max_size=8))
+def test_the_quick_screen_passes_nothing_odd(taught, tried):
+    steps = [{"agent": "x", "output": each} for each in taught] * 20
+    norm = baseline_from([bare(*each) for each in enumerate(steps)]).portrait.outputs["x"]
+    for value in filter(screen_of(norm), taught + tried):
+        assert list(oddities_in(value, norm)) == []

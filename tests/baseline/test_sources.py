@@ -9,6 +9,7 @@ from tests.scores.traffic import handing_over, recorded
 
 from culpable import Monitor, agent, read, score
 from culpable._cli import main
+from culpable._formats.chat import run_of
 
 DRIFTED = {"triage": lambda output: output | {"kind": "flood"}}
 
@@ -99,8 +100,6 @@ def test_an_error_that_good_runs_often_recover_from_accuses_nobody():
             {"role": "user", "content": "No."},
             {"role": "assistant", "content": "Goodbye."},
         ]
-
-    from culpable._formats.chat import run_of
 
     chats = [run_of(call(number, number % 2 == 0)) for number in range(40)]
     assert [each.category for each in Monitor().diagnose(chats[0]).warnings] == ["Error"]

@@ -14,7 +14,7 @@ __all__ = ["Baseline", "baseline_from"]
 
 
 class Baseline:
-    """The `Normal` of a scorecard's good runs. It never changes, so threads may share it."""
+    """The `Normal` of a scorecard's good runs. Threads may share it."""
 
     def __init__(self, card: Scorecard) -> None:
         try:

@@ -44,6 +44,10 @@ class Conduct:
     lookups: dict[tuple[str, str], list[Lookup]] = field(default_factory=lambda: defaultdict(list))
     """By the question and the field of the output."""
 
+    @property
+    def has_relations(self) -> bool:
+        return bool(self.sources or self.mentions or self.lookups)
+
     def learn(self, key: Key, habit: Habit, rules: Rules) -> None:
         """Adds what one habit supports. `key` is without the agent."""
         runs = habit.runs.count

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from culpable._baseline.order import missteps_in
 from culpable._baseline.portrait import Portrait
-from culpable._baseline.values import MALFORMED, Oddity, is_in, oddities_in
+from culpable._baseline.values import MALFORMED, Oddity, is_in
 from culpable._baseline.work import Lapse, is_derived, lapses_in
 from culpable._graph.order import BEGINNING, end_of, start_of
 from culpable._graph.origin import origin_of
@@ -78,26 +78,23 @@ def check_of(departure: Departure) -> Check:
 
 def _all_in(run: Run, portrait: Portrait, bad: bool) -> Iterator[Departure]:
     sequence = StepSequence(run)
-    if portrait.run_input and run.input is not None:
-        oddities = _speaking(oddities_in(run.input, portrait.run_input), bad)
+    if run.input is not None:
+        oddities = portrait.oddities(run.input, portrait.run_input, bad)
         for oddity in islice(oddities, _MOST_FOLLOWED):
             for step in _readers(sequence, oddity):
                 reason = _of_the_input(oddity, oddity.reason("the input"))
                 yield Departure(_INPUT, start_of(step.index), reason, step, oddity)
     for step in sequence.steps:
-        if has_own_input(step, run):
-            yield from _in_input(run, step, portrait, bad)
+        norm = portrait.input_of(step)
+        if (oddities := portrait.oddities(step.input, norm, bad)) and has_own_input(step, run):
+            yield from _in_input(run, step, oddities)
         if has_returned(step):
             yield from _in_output(step, portrait, bad)
-    for lapse, step, chooser in missteps_in(sequence, portrait.conduct_of):
+    for lapse, step, chooser in missteps_in(sequence, portrait):
         if lapse.rule.speaks(bad, lapse.is_unseen):
             consumer = None if step is chooser else step
             moment = (end_of if lapse.rule.family in _AT_THE_END else start_of)(step.index)
             yield Departure(chooser.index, moment, lapse.reason, consumer, lapse=lapse)
-
-
-def _speaking(oddities: Iterator[Oddity], bad: bool) -> Iterator[Oddity]:
-    return (each for each in oddities if each.rule.speaks(bad, each.is_unseen))
 
 
 def _readers(sequence: StepSequence, oddity: Oddity) -> list[Step]:
@@ -115,9 +112,9 @@ def _of_the_input(oddity: Oddity, reason: str) -> str | None:
     return None if is_free else reason
 
 
-def _in_input(run: Run, step: Step, portrait: Portrait, bad: bool) -> Iterator[Departure]:
-    norm, start = portrait.input_of(step), start_of(step.index)
-    for oddity in _speaking(oddities_in(step.input, norm), bad) if norm else ():
+def _in_input(run: Run, step: Step, oddities: Iterable[Oddity]) -> Iterator[Departure]:
+    start = start_of(step.index)
+    for oddity in oddities:
         origin = origin_of(run.steps, run.input, step, oddity.location, oddity.is_missing)
         reason = oddity.reason(f"the input of {step.agent}")
         if not origin.observed:  # Code that is no step made it, so this is where it first appears.
@@ -134,8 +131,11 @@ def _in_input(run: Run, step: Step, portrait: Portrait, bad: bool) -> Iterator[D
 
 def _in_output(step: Step, portrait: Portrait, bad: bool) -> Iterator[Departure]:
     norm, conduct, at = portrait.output_of(step), portrait.conduct_of(step), step.index
+    oddities = portrait.oddities(step.output, norm, bad)
+    if not (oddities or (conduct and conduct.has_relations)):
+        return
     relations = relations_of(step, conduct.reads if conduct else ())
-    for oddity in _speaking(oddities_in(step.output, norm), bad) if norm else ():
+    for oddity in oddities:
         path = path_of(oddity.location)
         ways = conduct.sources.get(path, {}) if conduct and oddity.rule.family != "type" else {}
         is_faithful = is_derived(relations, path, ways) or is_in(step.input, oddity)
@@ -143,7 +143,7 @@ def _in_output(step: Step, portrait: Portrait, bad: bool) -> Iterator[Departure]
         yield Departure(at, end_of(at), reason, None, oddity)
         if reason and oddity.rule.family != "key":
             return
-    for lapse in lapses_in(step, relations, conduct) if conduct else ():
+    for lapse in lapses_in(step, relations, conduct, bad) if conduct else ():
         if lapse.rule.speaks(bad, lapse.is_unseen):
             yield Departure(at, end_of(at), lapse.reason, lapse=lapse)
             return

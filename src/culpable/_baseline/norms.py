@@ -127,16 +127,16 @@ def _add_sizes(norm: Norm, rules: Rules) -> None:
 def _range(measure: str, runs: int, counts: dict[int, Occurrences], rules: Rules) -> Range | None:
     ranked = sorted(counts)
     low, high = (_past_the_tail(each, counts, tolerance(runs)) for each in (ranked, ranked[::-1]))
-    far = (seen for at, seen in counts.items() if is_outside(at, range(low, high + 1)))
+    far = (seen for at, seen in counts.items() if at not in within(range(low, high + 1)))
     family = "length" if measure in ("text", "list") else "scale"
     rule = rules.supported(family, runs, map(counted_runs, far))
     return Range(rule, range(low, high + 1), range(ranked[0], ranked[-1] + 1)) if rule else None
 
 
-def is_outside(octave: int, octaves: range) -> bool:
-    """Whether a size is far from these. Sizes that vary widely, as differences do, come near 0."""
+def within(octaves: range) -> range:
+    """The octaves not far from these. Sizes that vary widely, as differences do, come near 0."""
     below = max(MARGIN, len(octaves) - 2)
-    return not octaves.start - below < octave < octaves.stop - 1 + MARGIN
+    return range(octaves.start - below + 1, octaves.stop - 1 + MARGIN)
 
 
 def _past_the_tail(octaves: list[int], counts: dict[int, Occurrences], tail: int) -> int:

@@ -1,9 +1,11 @@
 """The ways in which steps were not called as they normally are, and who called them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from culpable._baseline.conduct import Conduct
+from culpable._baseline.portrait import Portrait
 from culpable._baseline.work import Lapse, mismatch, underived
 from culpable._graph.order import ancestors
 from culpable._graph.traverse import reached_from
@@ -11,6 +13,12 @@ from culpable._model import Run, Step
 from culpable._scores import observe
 from culpable._scores.relations import arguments_of, fields_of
 from culpable._scores.sequence import StepSequence, has_returned, is_own
+
+_PLACE = attrgetter(
+    "agent", "aliases", "kind", "plumbing", "parent", "after", "goto", "ending", "error"
+)
+_ORDERS_KEPT = 256
+_LONGEST_KEPT = 100
 
 
 class Misstep(NamedTuple):
@@ -23,17 +31,32 @@ class Misstep(NamedTuple):
     """The step that answers for it."""
 
 
-def missteps_in(
-    sequence: StepSequence, conduct_of: Callable[[Step], Conduct | None]
-) -> Iterator[Misstep]:
+def missteps_in(sequence: StepSequence, portrait: Portrait) -> Iterator[Misstep]:
     run = sequence.run
-    names = {name for step in sequence.steps for name in (step.agent, *step.aliases)}
     for call, earlier in sequence.calls():
-        if (conduct := conduct_of(call)) and conduct.arguments:
+        if (conduct := portrait.conduct_of(call)) and conduct.arguments:
             for lapse in underived(arguments_of(call, earlier), conduct.arguments, "the argument"):
                 yield Misstep(lapse, call, _chooser(run, call))
+    structure = (run.ending, *map(_PLACE, run.steps))
+    if structure not in portrait.usual_orders:
+        yield from (found := list(_out_of_order(sequence, portrait)))
+        has_room = len(portrait.usual_orders) < _ORDERS_KEPT and len(run.steps) <= _LONGEST_KEPT
+        if has_room and not found and not any(step.error for step in run.steps):
+            portrait.usual_orders.add(structure)
+    for step in sequence.steps:
+        conduct = portrait.conduct_of(step)
+        if conduct and (lookups := conduct.lookups.get((observe.NEXT, ""))):
+            following = sequence.next_to.get(step.index)
+            if following and has_returned(step) and not (step.goto or following.aliases):
+                subject = f"the step after {step.agent} is"
+                for lapse in mismatch(lookups, fields_of(step.output), subject, following.agent):
+                    yield Misstep(lapse, following, _chooser(run, following))
+
+
+def _out_of_order(sequence: StepSequence, portrait: Portrait) -> Iterator[Misstep]:
+    names = {name for step in sequence.steps for name in (step.agent, *step.aliases)}
     for steps in sequence.by_agent.values():
-        if (conduct := conduct_of(steps[0])) is None:
+        if (conduct := portrait.conduct_of(steps[0])) is None:
             continue
         returned = list(filter(has_returned, steps))
         yield from _too_early(sequence, steps[0], conduct, names)
@@ -42,13 +65,8 @@ def missteps_in(
         if len(returned) > 1 and (rule := conduct.order[observe.ONCE].get(observe.ONCE)):
             again = returned[1]
             reason = f"{again.agent} ran {len(returned)} times; {rule.evidence} it ran once"
-            yield Misstep(Lapse(rule, reason, not rule.broken), again, _chooser(run, again))
-        for step in returned if (lookups := conduct.lookups.get((observe.NEXT, ""))) else ():
-            following = sequence.next_to.get(step.index)
-            if lookups and following and not (step.goto or following.aliases):
-                subject = f"the step after {step.agent} is"
-                for lapse in mismatch(lookups, fields_of(step.output), subject, following.agent):
-                    yield Misstep(lapse, following, _chooser(run, following))
+            lapse = Lapse(rule, reason, not rule.broken)
+            yield Misstep(lapse, again, _chooser(sequence.run, again))
 
 
 def _too_early(

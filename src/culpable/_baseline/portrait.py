@@ -1,12 +1,14 @@
 """All the rules that a scorecard's good runs support, by agent."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import TypeVar
 
 from culpable._baseline.conduct import Conduct
 from culpable._baseline.norms import Norm, norm_of
 from culpable._baseline.rules import Rules
-from culpable._model import Step
+from culpable._baseline.screen import screen_of
+from culpable._baseline.values import Oddity, oddities_in
+from culpable._model import Json, Step
 from culpable._scores.figures import places_in_pipeline
 from culpable._scores.observe import SIGNS
 from culpable._scores.run_summary import INPUT
@@ -43,6 +45,13 @@ class Portrait:
         for key, habit in sorted(sample.habits.rows.items()):
             self.conducts.setdefault(key[0], Conduct()).learn(key[1:], habit, rules)
         rules.calibrate(self.runs)
+        self._screens = {
+            id(norm): screen_of(norm)
+            for norm in (self.run_input, *self.inputs.values(), *self.outputs.values())
+            if norm
+        }
+        self.usual_orders: set[Hashable] = set()
+        """Some structures of runs in which the order of the steps was found to be normal."""
         places = places_in_pipeline(tally)
         own = (
             self.agents if is_old else {key[0] for key in sample.habits.rows if key[1:] != (SIGNS,)}
@@ -52,6 +61,12 @@ class Portrait:
             key=places.__getitem__,
         )
         """The agents and tools in the order of the pipeline, without a framework's plumbing."""
+
+    def oddities(self, value: Json, norm: Norm | None, bad: bool) -> Iterable[Oddity]:
+        """Those that count, in a bad run or in another, against one of this portrait's norms."""
+        if norm is None or self._screens[id(norm)](value):
+            return ()
+        return (each for each in oddities_in(value, norm) if each.rule.speaks(bad, each.is_unseen))
 
     def input_of(self, step: Step) -> Norm | None:
         return _under_its_name(self.inputs, step)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from culpable._baseline.norms import MARGIN, Norm, Options, Range, is_outside
+from culpable._baseline.norms import MARGIN, Norm, Options, Range, within
 from culpable._baseline.rules import Rule
 from culpable._model import Json
 from culpable._scores.shapes import ANY_KEY, TYPES, is_label, is_name, size_of, value_of, word_of
@@ -96,11 +96,11 @@ def _of_number(value: float, norm: Norm, at: Location) -> Iterator[Oddity]:
     if (signs := norm.signs) and sign not in signs.usual and not _is_next_to_zero(value, norm):
         usually = f"it was {either(signs.usual)}"
         yield Oddity(signs.rule, at, value, f"is {quoted(value)}", usually, sign not in signs.seen)
-    elif (found := norm.ranges.get(sign)) and is_outside(octave, found.usual):
+    elif (found := norm.ranges.get(sign)) and octave not in within(found.usual):
         low, high = _ends(found)
         ends = (low, high) if sign == "positive" else (-high, -low)
         usually = "it was between {} and {}".format(*map(_figure, ends))
-        is_unseen = is_outside(octave, found.seen)
+        is_unseen = octave not in within(found.seen)
         yield Oddity(found.rule, at, value, f"is {quoted(value)}", usually, is_unseen)
 
 
@@ -124,12 +124,12 @@ def _of_length(value: Json, norm: Norm, at: Location) -> Iterator[Oddity]:
         if rule := norm.filled.get(measure):
             usually = "it was not empty" if rule.broken else "it was never empty"
             yield Oddity(rule, at, value, f"is {quoted(value)}", usually, not rule.broken)
-    elif (found := norm.ranges.get(measure)) and is_outside(octave, found.usual):
+    elif (found := norm.ranges.get(measure)) and octave not in within(found.usual):
         low, high = _ends(found)
         unit = "character" if measure == "text" else "item"
         now = f"has {counted(len(value), unit)}: {quoted(value, 60)}"
         usually = f"it had {low:,.0f} to {high - 1:,.0f}"
-        yield Oddity(found.rule, at, value, now, usually, is_outside(octave, found.seen))
+        yield Oddity(found.rule, at, value, now, usually, octave not in within(found.seen))
 
 
 def _ends(found: Range) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from culpable._baseline.conduct import Conduct, Lookup, Ways
 from culpable._baseline.rules import Rule
 from culpable._model import Json, Step
 from culpable._scores import observe
-from culpable._scores.relations import ANYWHERE, UNCHANGED, Relations
+from culpable._scores.relations import ANYWHERE, UNCHANGED, Relations, field_at, says
 from culpable._text import quoted
 from culpable._values.marks import marks_in
 
@@ -22,15 +22,19 @@ class Lapse(NamedTuple):
     """The value that should have been another."""
 
 
-def lapses_in(step: Step, relations: Relations, conduct: Conduct) -> Iterator[Lapse]:
+def lapses_in(step: Step, relations: Relations, conduct: Conduct, bad: bool) -> Iterator[Lapse]:
     yield from underived(relations, conduct.sources, "the output")
     for path, ways in conduct.mentions.items():
+        if _is_plainly_quoted(relations, path, ways):
+            continue
         texts = [at for at in ways if at in relations.texts]
         if texts and relations.is_quotable(path) and not relations.mentions(path):
             rule, name = ways[texts[0]], texts[0] or "the output"
             lacks = f"{name} lacks {path or 'the input'}, {quoted(relations.given[path])}"
             yield Lapse(rule, f"{lacks}; {rule.evidence} it had it", not rule.broken)
     for (question, path), lookups in conduct.lookups.items():
+        if question == observe.NEXT or (question == observe.CONSTANT and not bad):
+            continue
         if question == observe.ROUTE and step.goto:
             route = ", ".join(sorted(set(step.goto)))
             yield from mismatch(lookups, relations.given, "the route is", route)
@@ -39,6 +43,35 @@ def lapses_in(step: Step, relations: Relations, conduct: Conduct) -> Iterator[La
                 continue
             labels = relations.given if question == observe.CHOICE else {}
             yield from mismatch(lookups, labels, f"{path or 'the output'} is", relations.made[path])
+
+
+def _is_plainly_kept(relations: Relations, path: str, ways: Ways) -> bool:
+    """Whether a field equals one of its usual sources, which is quick to tell."""
+    value = field_at(relations.output, path)
+    if ANYWHERE in ways:
+        return type(value) is str and value.isalpha() and value in _strings_near(relations.input)
+    for way in ways:
+        if field_at(relations.input, way.removeprefix(UNCHANGED)) == value:
+            return value is not None
+    return False
+
+
+def _strings_near(value: Json) -> str:
+    """The texts that a value is, holds or lists, without going deeper."""
+    parts = value.values() if type(value) is dict else [value]
+    items = (each for part in parts for each in (part if type(part) is list else [part]))
+    return "\n".join([each for each in items if type(each) is str])
+
+
+def _is_plainly_quoted(relations: Relations, path: str, ways: Ways) -> bool:
+    """Whether a field is spelt out in a text that usually has it, which is quick to tell."""
+    value, text = field_at(relations.input, path), field_at(relations.output, next(iter(ways)))
+    return (
+        type(text) is str
+        and type(value) in (str, int, float)
+        and value != ""
+        and (value == text or says(text, value))
+    )
 
 
 def is_derived(relations: Relations, path: str, ways: Ways) -> bool:
@@ -54,6 +87,8 @@ def is_derived(relations: Relations, path: str, ways: Ways) -> bool:
 def underived(relations: Relations, sources: dict[str, Ways], whole: str) -> Iterator[Lapse]:
     """A lapse for each field that comes from none of its usual sources."""
     for path, ways in sources.items():
+        if _is_plainly_kept(relations, path, ways):
+            continue
         if path in relations.made and not is_derived(relations, path, ways):
             yield from _against_each(relations, path, ways, whole)
 

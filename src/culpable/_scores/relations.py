@@ -55,6 +55,17 @@ def _is_field(key: str) -> bool:
     return is_name(key) and _PLAIN_KEY.fullmatch(key) is not None
 
 
+def field_at(value: Json, path: str) -> Json:
+    """What stands at a path of `fields_of`, or `None`. It is quicker than finding them all."""
+    if path and type(value) is dict and "." not in path:
+        return value.get(path)
+    for key in path.split(".") if path else ():
+        if type(value) is not dict:
+            return None
+        value = value.get(key)
+    return value
+
+
 def _is_plain(value: Json) -> bool:
     if type(value) is str:
         return bool(value) and not is_marked(value)
@@ -65,7 +76,7 @@ def is_number(value: Json) -> bool:
     return type(value) in (int, float)
 
 
-def _says(text: str, value: Json) -> bool:
+def says(text: str, value: Json) -> bool:
     """Whether a text holds a number in any usual spelling, or a short phrase in any case."""
     if is_number(value):
         figures = (float(each.replace(",", "")) for each in _NUMBER.findall(text))
@@ -90,7 +101,11 @@ class Relations:
 
     def __init__(self, input: Json, output: Json) -> None:
         self.input = input
-        self.made = fields_of(output)
+        self.output = output
+
+    @functools.cached_property
+    def made(self) -> dict[str, Json]:
+        return fields_of(self.output)
 
     @functools.cached_property
     def given(self) -> dict[str, Json]:
@@ -106,7 +121,7 @@ class Relations:
         found = {at for at in self.given if self.holds(at, value)}
         found |= {UNCHANGED + at for at in found if self.given[at] == value}
         is_short = is_number(value) or len(value) <= _LONGEST_PHRASE
-        if found or (is_short and _says(self._all_given, value)):
+        if found or (is_short and says(self._all_given, value)):
             found.add(ANYWHERE)
         if is_number(value):
             found.update(name for name, result in self.formulas.items() if _is_near(result, value))
@@ -118,7 +133,7 @@ class Relations:
             return bool(self.given.get(path.removeprefix(UNCHANGED)) == value)
         given = self.given.get(path)
         if type(given) is str:
-            return given == value or _says(given, value)
+            return given == value or says(given, value)
         return is_number(given) and value in (given, str(given))
 
     @functools.cached_property
@@ -144,7 +159,7 @@ class Relations:
 
     def mentions(self, path: str) -> set[str]:
         """The texts of the output that hold this field of the input."""
-        return {at for at, text in self.texts.items() if _says(text, self.given[path])}
+        return {at for at, text in self.texts.items() if says(text, self.given[path])}
 
 
 def relations_of(step: Step, usually_read: Collection[str] = ()) -> Relations:
