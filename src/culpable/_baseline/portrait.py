@@ -12,7 +12,7 @@ from culpable._model import Json, Step
 from culpable._scores.figures import places_in_pipeline
 from culpable._scores.observe import SIGNS
 from culpable._scores.run_summary import INPUT
-from culpable._scores.tally import Tally
+from culpable._scores.tally import GOOD, Tally
 
 T = TypeVar("T")
 
@@ -22,9 +22,7 @@ class Portrait:
 
     def __init__(self, tally: Tally) -> None:
         tally = tally.renamed(tally.aliases.rows)
-        good = sum(
-            s.count for k, s in tally.statuses.rows.items() if k[0] in ("passed", "unchecked")
-        )
+        good = sum(s.count for k, s in tally.statuses.rows.items() if k[0] in GOOD)
         # The first release did not count the good runs apart. Its shapes are of all the runs.
         is_old = good > 0 and not (
             tally.good.runs.count or any(s.sizes for s in tally.shapes.rows.values())

@@ -14,21 +14,19 @@ from typing import Any
 
 from culpable._graph.prebuilt_agents import Workers
 from culpable._graph.step_results import step_results
-from culpable._model import Json, Problem, Run, Verdict
+from culpable._model import Json, Problem, Verdict
 from culpable._model.methods import ACCEPTS, traits_of
 from culpable._model.run import is_traced, label_of
 from culpable._scores import run_summary
 from culpable._scores.counts import Key, LatestText
-from culpable._scores.habits import stratum_of
-from culpable._scores.observe import habits_of
 from culpable._scores.run_summary import INPUT
+from culpable._scores.sampler import Sampler
 from culpable._scores.shapes import Profiler
-from culpable._scores.tally import Cohort, Tally
+from culpable._scores.tally import GOOD, Cohort, Tally
 from culpable._text import shortened
 
 _RUNS = 2000
 _SECONDS = 0.1
-_SAMPLED = 200
 _MOST_TOKENS = 10**10
 _INDEX = re.compile(r"\[\d+\]")
 _PASSED = {"passed": True, "attributed": False, "unexplained": False}
@@ -36,15 +34,22 @@ _OF_STEP = attrgetter("output", "latency_ms", "tokens_in", "tokens_out")
 
 
 def tally_of(verdicts: Iterable[Verdict]) -> Tally:
-    total, batch = Tally(), _Batch(0)
+    total, batch, sampler = Tally(), _Batch(), Sampler()
     for verdict in verdicts:
         batch.add(verdict)
+        if _is_good(verdict):
+            sampler.add(verdict.run)
         # Large runs take long to read, so a limit on time keeps a batch small in memory.
         if len(batch.ids) == _RUNS or time.monotonic() > batch.deadline:
             total.merge(batch.finished())
-            batch = _Batch(total.sample.lowest)
+            batch = _Batch()
     total.merge(batch.finished())
+    total.sample = sampler.finished()
     return total
+
+
+def _is_good(verdict: Verdict) -> bool:
+    return verdict.status in GOOD and verdict.run.ending == "returned"
 
 
 def field_of(problem: Problem) -> str:
@@ -59,8 +64,7 @@ class _Group:
         run = first.run
         self.first = first
         self.passed = _PASSED.get(first.status)
-        self.is_good = first.status in ("passed", "unchecked") and run.ending == "returned"
-        self.cohort = "good" if self.is_good else first.status * (first.status == "unexplained")
+        self.cohort = "good" if _is_good(first) else first.status
         self.workers = workers = Workers(run)
         self.steps = [step for step in run.steps if step.index not in workers.plumbing]
         """Those that have a row of their own."""
@@ -81,7 +85,7 @@ class _Group:
 
 
 class _Batch:
-    def __init__(self, lowest_stratum: int) -> None:
+    def __init__(self) -> None:
         self.ids: list[str] = []
         self.deadline = time.monotonic() + _SECONDS
         self._tally = Tally()
@@ -89,8 +93,6 @@ class _Batch:
         self._cohorts = {"good": self._tally.good, "unexplained": self._tally.unexplained}
         self._values: dict[tuple[str, Key], tuple[list[Json], list[int]]]
         self._values = defaultdict(lambda: ([], []))
-        self._lowest_stratum = lowest_stratum
-        self._sampled: dict[int, list[Run]] = defaultdict(list)
 
     def add(self, verdict: Verdict) -> None:
         run = verdict.run
@@ -108,9 +110,6 @@ class _Batch:
                 self._tally.edges[key].fields[path,].add([run.id])
         if group.passed is False:
             self._add_failure(verdict, group)
-        if group.is_good and (stratum := stratum_of(run.id)) >= self._lowest_stratum:
-            self._sampled[stratum].append(run)
-            self.deadline -= _SECONDS / _SAMPLED  # It stays in memory whole.
 
     def _group_of(self, verdict: Verdict) -> _Group:
         key = run_summary.structure_of(verdict)
@@ -139,8 +138,6 @@ class _Batch:
             self._tally.shapes[key].merge(shape)
             if cohort := self._cohorts.get(name):
                 cohort.shapes.rows[key] = shape
-        for stratum, runs in self._sampled.items():
-            self._tally.sample.strata[str(stratum)] = habits_of(runs)
         return self._tally
 
     def _add_steps(

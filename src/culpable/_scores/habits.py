@@ -79,11 +79,14 @@ class Sample(Sum):
         for stratum, habits in other.strata.items():
             if int(stratum) >= self.lowest:
                 self.strata.setdefault(stratum, Habits()).merge(habits)
-        while True:
-            self.strata = {at: each for at, each in self.strata.items() if int(at) >= self.lowest}
-            if sum(each.runs for each in self.strata.values()) <= SAMPLE:
-                return
-            self.lowest = min(map(int, self.strata)) + 1
+        self.strata = {at: each for at, each in self.strata.items() if int(at) >= self.lowest}
+        self.thin()
+
+    def thin(self) -> None:
+        """Drops the lowest strata until the rest are few enough."""
+        while sum(each.runs for each in self.strata.values()) > SAMPLE:
+            del self.strata[dropped := min(self.strata, key=int)]
+            self.lowest = int(dropped) + 1
 
     def whole(self) -> Habits:
         habits = Habits()

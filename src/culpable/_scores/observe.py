@@ -42,8 +42,9 @@ _CALLS = 200
 
 
 def habits_of(runs: Sequence[Run]) -> Habits:
+    """Those of some runs, which are not yet counted in `runs`."""
     runs = sorted(runs, key=lambda run: run.id)
-    found = Habits(runs=len(runs))
+    found = Habits()
     inputs: dict[str, tuple[list[Json], list[int]]] = defaultdict(lambda: ([], []))
     for place, run in enumerate(runs):
         sequence, checksum = StepSequence(run), checksum_of(run.id)

@@ -17,6 +17,9 @@ from culpable._scores.habits import Sample
 from culpable._scores.run_summary import REPEATED
 from culpable._scores.shapes import ValueShape
 
+GOOD = ("passed", "unchecked")
+"""The statuses of runs that are not known to be bad."""
+
 _ROWS = 2000
 _DETAILS = 64
 
