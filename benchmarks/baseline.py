@@ -8,6 +8,7 @@ are the fresh healthy runs. Runs are recorded once and diagnosed under each base
 """
 
 import argparse
+import gc
 import logging
 import pickle
 import random
@@ -95,6 +96,7 @@ def main() -> int:
             options.keep.write_bytes(pickle.dumps(tuple(recorded)))
     if any(len(runs) < max(options.sizes) for runs in recorded.traffic.values()):
         parser.error(f"{options.keep} has too few runs for these sizes")
+    gc.freeze()  # The collector would otherwise walk all the recorded runs again and again.
     print("| baseline | application | faults | right cause | wrong blame ", end="")
     print("| healthy runs with a departure | healthy runs accused after a thumbs-down |")
     print("|---|---|---|---|---|---|---|")

@@ -1,3 +1,4 @@
+import functools
 import random
 from typing import TypedDict
 
@@ -123,6 +124,52 @@ def letters(dice, count=7):
 )
 def test_values_that_vary_in_healthy_runs_do_not_warn(draw):
     assert rate_of_warnings(draw) <= 0.02
+
+
+@pytest.mark.parametrize(
+    ("taught", "fresh"),
+    [
+        (["Mar 3"], "Mar 4"),
+        (["Monday", "Tuesday"], "Friday"),
+        ([f"doc{n}" for n in range(6)], "doc8"),
+    ],
+)
+def test_short_dates_and_ids_are_no_vocabulary(taught, fresh):
+    def run(number, value):
+        return bare(number, {"agent": "x", "output": {"due": value}}).run
+
+    monitor = Monitor(baseline=[run(*each) for each in enumerate(taught * 30)])
+    assert departures(monitor.diagnose(run(999, fresh))) == []
+
+
+def test_a_new_request_is_no_departure_and_hides_none():
+    word = ["billing"]
+    step = agent(name="triage")(lambda text: {"team": word[0]})
+    monitor = Monitor(baseline=[Monitor().run(step, t) for t in ("refund me", "bad bill") * 20])
+    assert monitor.run(step, "money back").verdict.warnings == ()
+    word[0] = "refunds"
+    assert [each.agent for each in monitor.run(step, "money back").verdict.warnings] == ["triage"]
+
+
+def test_a_step_that_copies_the_wrong_field_is_its_author(monitor):
+    (result,) = runs(1, 500, monitor, triage=put(kind=claim(500)["text"]))
+    assert [each.agent for each in departures(result.verdict)] == ["triage"]
+
+
+@pytest.mark.parametrize(("second", "steps"), [("ok", [0]), ("fine", [0, 1])])
+def test_a_second_try_that_departs_alike_is_not_excused_by_the_first(second, steps):
+    def attempts(monitor, *words):
+        said = iter(words)
+        draft = agent(name="draft")(lambda last: {"state": next(said)})
+
+        def pipeline():
+            return functools.reduce(lambda last, _: draft(last), words, None)
+
+        return monitor.run(pipeline)
+
+    monitor = Monitor(baseline=[attempts(Monitor(), *["ok"] * n) for n in (1, 2) * 20])
+    verdict = disliked(monitor, attempts(monitor, "fine", second).run)
+    assert [each.step for each in verdict.checks if each.category == "departure"] == steps
 
 
 def test_many_fields_that_are_each_seldom_odd_do_not_add_up_to_warnings():

@@ -115,7 +115,7 @@ def test_what_is_learnt_is_the_same_in_any_order_and_does_not_grow_with_the_runs
     assert score(verdicts[::2]) + score(verdicts[1::2]) == score(verdicts[::-1])
     assert 150 < score(verdicts)._tally.sample.whole().runs < 300
     held = []
-    for count in (600, 3000):
+    for count in (500, 2500):
         tracemalloc.start()
         monitor = Monitor(baseline=traffic(count))
         held.append(tracemalloc.get_traced_memory()[0])

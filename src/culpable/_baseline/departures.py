@@ -81,7 +81,7 @@ def _all_in(run: Run, portrait: Portrait, bad: bool) -> Iterator[Departure]:
     if run.input is not None:
         oddities = portrait.oddities(run.input, portrait.run_input, bad)
         for oddity in islice(oddities, _MOST_FOLLOWED):
-            for step in _readers(sequence, oddity):
+            for step in () if _is_a_request(oddity) else _readers(sequence, oddity):
                 reason = _of_the_input(oddity, oddity.reason("the input"))
                 yield Departure(_INPUT, start_of(step.index), reason, step, oddity)
     for step in sequence.steps:
@@ -104,6 +104,11 @@ def _readers(sequence: StepSequence, oddity: Oddity) -> list[Step]:
     return [step for step in sequence.steps[:_MOST_FOLLOWED] if is_in(read_by(step), oddity)]
 
 
+def _is_a_request(oddity: Oddity) -> bool:
+    """Whether the run's input is only new text, as the good runs may have had few and short."""
+    return oddity.rule.family == "word" and not oddity.location
+
+
 def _of_the_input(oddity: Oddity, reason: str) -> str | None:
     """People write at any length, and a number that stands alone may be an id."""
     is_free = oddity.rule.family == "length" or (
@@ -116,6 +121,8 @@ def _in_input(run: Run, step: Step, oddities: Iterable[Oddity]) -> Iterator[Depa
     start = start_of(step.index)
     for oddity in oddities:
         origin = origin_of(run.steps, run.input, step, oddity.location, oddity.is_missing)
+        if origin.step is None and _is_a_request(oddity):
+            continue
         reason = oddity.reason(f"the input of {step.agent}")
         if not origin.observed:  # Code that is no step made it, so this is where it first appears.
             received = f"in its input, {reason}" if oddity.location else reason
@@ -138,7 +145,8 @@ def _in_output(step: Step, portrait: Portrait, bad: bool) -> Iterator[Departure]
     for oddity in oddities:
         path = path_of(oddity.location)
         ways = conduct.sources.get(path, {}) if conduct and oddity.rule.family != "type" else {}
-        is_faithful = is_derived(relations, path, ways) or is_in(step.input, oddity)
+        is_copied = is_in(step.input, oddity, anywhere=oddity.rule.family in _SIZES)
+        is_faithful = is_copied or is_derived(relations, path, ways)
         reason = None if is_faithful else oddity.reason("the output")
         yield Departure(at, end_of(at), reason, None, oddity)
         if reason and oddity.rule.family != "key":
@@ -163,9 +171,13 @@ def _first_of(found: list[Departure], run: Run) -> list[Departure]:
     unusual = after(found)
     spoilt = after(each for each in found if each.reason or each.family not in _SIZES)
     first: dict[int, Departure] = {}
-    for each in found:
-        if each.reason and each.moment not in (spoilt if each.family in _EXACT else unusual):
+    charged: set[tuple[str, str]] = set()
+    for each in filter(lambda each: each.reason, found):
+        charge = "" if each.step == _INPUT else run.steps[each.step].agent, each.family
+        # A second try that departs as the first did must not pass for having mended it.
+        if charge in charged or each.moment not in (spoilt if each.family in _EXACT else unusual):
             first.setdefault(each.step, each)
+            charged.add(charge)
     return list(first.values())
 
 

@@ -1,5 +1,6 @@
 """What the values at one place normally are: the rules that a shape supports."""
 
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +14,12 @@ MARGIN = 3
 """A size departs if it is this many octaves outside the usual ones: over four times too much."""
 _GAP = 4
 _RUNS_A_WORD = 5
+_FEW_LEVELS = 5
+_DATE = re.compile(
+    r"(?i)\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?|jan(?:uary)?"
+    r"|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?(?:ember)?|oct(?:ober)?"
+    r"|nov(?:ember)?|dec(?:ember)?|\d+ ?[ap]m|\d+/\d+)\b"
+)
 _OF_A_MESSAGE = VOLATILE | {"tool_calls", "invalid_tool_calls"}
 
 
@@ -88,7 +95,8 @@ def _options(
 
 def _vocabulary(shape: ValueShape, rules: Rules) -> Options | None:
     words = {w: seen for w, seen in (shape.words or {}).items() if type(value_of(w)) is not int}
-    if not words:
+    are_numbered = len(words) > _FEW_LEVELS and all(word[-1].isdigit() for word in words)
+    if are_numbered or all(map(_DATE.search, words)):
         return None
     found = (shape.types.get(name) for name in ("text", "boolean"))
     runs = min(shape.present.count, sum(seen.count for seen in found if seen))

@@ -154,15 +154,15 @@ def _of_fields(value: dict[str, Json], norm: Norm, at: Location) -> Iterator[Odd
             yield Oddity(keys.rule, (*at, key), item, "is new", usually, key not in keys.seen)
 
 
-def is_in(given: Json, oddity: Oddity) -> bool:
-    """Whether the odd part was already in what a step received."""
+def is_in(given: Json, oddity: Oddity, anywhere: bool = True) -> bool:
+    """Whether the odd part is in a value: under its own key, or `anywhere` if it is distinctive."""
     if oddity.is_missing:
         return False
     value, keys = oddity.value, [at for at in oddity.location if isinstance(at, str)]
     is_telling = isinstance(value, str | list | dict) and len(value) > 3 * isinstance(value, str)
     key = keys[-1] if keys else None
     return any(
-        (is_telling or (place.key == key and (keys or not place.location)))
+        ((anywhere and is_telling) or (place.key == key and (keys or not place.location)))
         and same(place.value, value)
         for place in places_in(given)
     )
