@@ -156,7 +156,7 @@ def test_a_step_that_copies_the_wrong_field_is_its_author(monitor):
     assert [each.agent for each in departures(result.verdict)] == ["triage"]
 
 
-@pytest.mark.parametrize(("second", "steps"), [("ok", [0]), ("fine", [0, 1])])
+@pytest.mark.parametrize(("second", "steps"), [("ok", [0]), ("good", [0, 1])])
 def test_a_second_try_that_departs_alike_is_not_excused_by_the_first(second, steps):
     def attempts(monitor, *words):
         said = iter(words)

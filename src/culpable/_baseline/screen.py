@@ -50,7 +50,7 @@ def _flag(norm: Norm) -> Screen:
     return lambda value: type(value) is bool and value in usual
 
 
-def _number(kind: type) -> Callable[[Norm], Screen]:
+def _number(kind: type[float]) -> Callable[[Norm], Screen]:
     def screen(norm: Norm) -> Screen:
         signs = norm.signs.usual if norm.signs else ("positive", "zero", "negative")
         (low, high), (near, far) = (
