@@ -80,7 +80,8 @@ def without_secrets(text: str, test: Hides) -> tuple[str, list[str]]:
     """The text with a placeholder for each secret, and the secrets."""
     found = [*_under_quoted_keys(text, test), *_assigned(text, test), *_headers(text, test)]
     found += _passwords_in_urls(text)
-    pieces, secrets, done = [], [], 0
+    pieces: list[str] = []
+    secrets, done = [], 0
     for each in sorted(found):
         if each.start >= done and not text.startswith(REDACTED, each.start):
             pieces += text[done : each.start], each.replacement
@@ -119,7 +120,7 @@ def _value_at(text: str, start: int, escape: str) -> Found | None:
     depth, at, secrets = 0, start, []
     while token := _QUOTE_OR_BRACKET.search(text, at, start + _LONGEST_CONTAINER):
         at = token.end()
-        if string := token[2] and _string_at(text, token.start(), escape):
+        if token[2] and (string := _string_at(text, token.start(), escape)):
             at = string.end + len(escape) + 1
             if not text[at : at + 8].lstrip().startswith(":"):
                 secrets += string.secrets

@@ -85,7 +85,7 @@ class Walk:
         """Counts the values whose change no guard would show."""
 
     def value(self, value: Any, path: _Path) -> Json:
-        kind = type(value)
+        kind: type = type(value)
         try:
             if kind is dict or kind is list:
                 if refusal := self._refusal(value, path):
