@@ -43,6 +43,7 @@ _BARE = re.compile(r"\{[^{};\s]*;[^{}]{0,200}\}|[^\s&;\"'\\,)<>]+")
 _NUMBER = re.compile(r"-?\d+(?![\w.])")
 _QUOTE_OR_BRACKET = re.compile(r"""(?<!\\)(\\*+)(["'])|[\[\]{}]""")
 _TO_FILL_IN = re.compile(r"\{.*\}|<.*>|\$\{?[A-Z_]+\}?|%\(?\w*\)?s|\W*|None|null|[Tt]rue|[Ff]alse")
+_UNSET = re.compile(r"YOUR(?:_[A-Z]+)+")  # Why a call was refused, so worth seeing.
 _CREDENTIAL = re.compile(r"(?:Basic |Bearer |Token )?(?=\S{0,60}\d)[\w~+/=.-]{8,}")
 _OF_A_SCHEMA = re.compile(r"\W{1,12}(?:string|object|array)\b")
 _IN_A_QUERY = frozenset({"key", "sig", "signature", "x-amz-credential", "x-goog-signature"})
@@ -83,7 +84,8 @@ def without_secrets(text: str, test: Hides) -> tuple[str, list[str]]:
     pieces: list[str] = []
     secrets, done = [], 0
     for each in sorted(found):
-        if each.start >= done and not text.startswith(REDACTED, each.start):
+        is_no_secret = text.startswith(REDACTED, each.start) or _UNSET.fullmatch(text, *each[:2])
+        if each.start >= done and not is_no_secret:
             pieces += text[done : each.start], each.replacement
             secrets += each.secrets
             done = each.end
