@@ -2,15 +2,16 @@
 
     python benchmarks/who_and_when.py DATA                          # code alone
     python benchmarks/who_and_when.py DATA --judge openai:gpt-4o    # the published setting
+    python benchmarks/who_and_when.py DATA --questions FOLDER       # any model, through files
 
 DATA is a folder of the benchmark's JSON logs, or a folder of such folders. The answer for a log is
 the verdict's cause, else its top suspect. Neither the labels nor the task's answer reach culpable.
+With a judge, one plain prompt to the same model is measured beside it.
 """
 
 import argparse
-import asyncio
 import hashlib
-import inspect
+import itertools
 import json
 import logging
 import math
@@ -19,17 +20,16 @@ import statistics
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+
+from answering import ONE_PROMPT_SCHEMA, FolderJudge, Metered, one_prompt
 
 import culpable
 from culpable import Judge, Monitor, Run, Signal
-from culpable._judging.question import Generated
-from culpable._judging.reply import data_in
+from culpable._async import run_sync
+from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._plugins import judge_named
-
-# Dropping a graph is for this experiment only, so it is no option of the library.
 
 OUTAGES = ("the judge failed", "the judge timed out", "the judge could not start", "paused")
 
@@ -40,6 +40,10 @@ class Log:
     run: Run
     agent: str
     step: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.path.parent.name}/{self.path.name}"
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class Result:
     tokens_in: int
     tokens_out: int
     seconds: float
+    characters: int = 0
 
 
 def load(path: Path) -> Log:
@@ -85,23 +90,48 @@ def length(log: Log) -> int:
     return sum(len(str(step.output)) for step in log.run.steps)
 
 
-def diagnose(monitor: Monitor, log: Log, key: str) -> Result:
+def analysed(log: Log, key: str, judge: Metered | None, deadline: float) -> Result:
     started = time.perf_counter()
+    monitor = Monitor(judge=judge, deadline=deadline)
     verdict = monitor.diagnose(log.run, signals=[Signal(kind="failed")])
     answer = verdict.cause or next(iter(verdict.suspects), None)
-    reason = verdict.cause.reason if verdict.cause else ""
+    step = answer.step if answer else None
+    if verdict.cause and verdict.cause.kind == "input":
+        step = next(iter(verdict.cause.related), None)
     return Result(
         key=key,
-        log=f"{log.path.parent.name}/{log.path.name}",
-        agent=answer.agent if answer else None,
-        step=answer.step if answer else None,
+        log=log.name,
+        agent=None if step is None else log.run.steps[step].agent,
+        step=step,
         status=verdict.status,
-        reason=reason,
+        reason=verdict.cause.reason if verdict.cause else "",
         gaps=[str(gap) for gap in verdict.gaps],
         questions=verdict.cost.questions,
         tokens_in=verdict.cost.tokens_in,
         tokens_out=verdict.cost.tokens_out,
         seconds=time.perf_counter() - started,
+        characters=judge.characters if judge else 0,
+    )
+
+
+def asked_once(log: Log, key: str, judge: Metered, deadline: float) -> Result:
+    session = JudgeSession(judge, deadline=deadline)
+    (answer,) = run_sync(session.generate(lambda _: [(one_prompt(log.run), ONE_PROMPT_SCHEMA)]))
+    gaps = [answer.reason] if isinstance(answer, NoAnswer) else []
+    step = None if gaps or not 0 <= answer["step"] < len(log.run.steps) else int(answer["step"])
+    return Result(
+        key=key,
+        log=log.name,
+        agent=None if step is None else log.run.steps[step].agent,
+        step=step,
+        status="unexplained" if step is None else "attributed",
+        reason="" if gaps else answer["reason"],
+        gaps=gaps,
+        questions=session.cost.questions,
+        tokens_in=session.cost.tokens_in,
+        tokens_out=session.cost.tokens_out,
+        seconds=session.cost.seconds,
+        characters=judge.characters,
     )
 
 
@@ -176,31 +206,42 @@ def first_reply(log: Log) -> int:
     return min(replies, default=min(1, len(log.run.steps) - 1))
 
 
-def report(name: str, logs: Sequence[Log], results: Sequence[Result], method: str) -> None:
-    pairs = list(zip(logs, results, strict=True))
-    ours = (
-        sum(result.agent == log.agent for log, result in pairs),
-        sum(result.step == log.step for log, result in pairs),
-    )
+def report(name: str, logs: Sequence[Log], methods: dict[str, list[Result]]) -> None:
+    rows: dict[str, tuple[float, float]] = {}
+    for method, results in methods.items():
+        pairs = list(zip(logs, results, strict=True))
+        rows[method] = (
+            sum(result.agent == log.agent for log, result in pairs),
+            sum(result.step == log.step for log, result in pairs),
+        )
     print(f"\n{name}: {len(logs)} logs, percent right (95% interval)")
     print(f"  {'':<48}{'agent':<20}step")
-    for label, (agents, steps) in {method: ours, **baselines(logs)}.items():
+    for label, (agents, steps) in (rows | baselines(logs)).items():
         print(f"  {label:<47}{rate(agents, len(logs)):<20}{rate(steps, len(logs))}")
-    causes = sum(result.status == "attributed" for result in results)
-    print(
-        f"  {causes} answers are causes and {len(results) - causes} are top suspects; "
-        f"{sum(bool(result.gaps) for result in results)} verdicts have gaps\n"
-        f"  a log: {statistics.fmean(result.questions for result in results):.1f} questions, "
-        f"{statistics.fmean(result.tokens_in for result in results):,.0f} tokens in, "
-        f"{statistics.fmean(result.tokens_out for result in results):,.0f} out, "
-        f"{statistics.fmean(result.seconds for result in results):.2f} s"
-    )
+    for method, results in methods.items():
+        causes = sum(result.status == "attributed" for result in results)
+        print(
+            f"{method}: {causes} answers are causes, and "
+            f"{sum(bool(result.gaps) for result in results)} have gaps\n"
+            f"  a log: {statistics.fmean(result.questions for result in results):.1f} questions, "
+            f"{statistics.fmean(result.characters for result in results):,.0f} characters, "
+            f"{statistics.fmean(result.tokens_in for result in results):,.0f} tokens in, "
+            f"{statistics.fmean(result.tokens_out for result in results):,.0f} out, "
+            f"{statistics.fmean(result.seconds for result in results):.2f} s"
+        )
+    if len(methods) == 2:
+        ours, plain = methods.values()
+        text = sum(each.characters for each in ours) / sum(each.characters for each in plain)
+        trios = list(zip(logs, ours, plain, strict=True))
+        won = sum(a.step == log.step != b.step for log, a, b in trios)
+        lost = sum(b.step == log.step != a.step for log, a, b in trios)
+        print(f"Beside one prompt: {text:.2f} times its text, {won} steps won and {lost} lost")
 
 
-def judge_for(spec: str | None, deadline: float) -> Judge | str | None:
+def judge_for(spec: str | None, deadline: float) -> Judge | None:
     """A server of one's own may need the whole deadline for one answer."""
     if spec is None or not spec.startswith("openai:") or not os.environ.get("OPENAI_BASE_URL"):
-        return spec
+        return judge_named(spec) if spec else None
     from openai import OpenAI
 
     from culpable_adapters.openai import OpenAIJudge
@@ -209,58 +250,42 @@ def judge_for(spec: str | None, deadline: float) -> Judge | str | None:
     return OpenAIJudge(spec.removeprefix("openai:"), client)
 
 
-class Without:
-    """A judge whose readings lack some of their lists, so that no graph is drawn from those."""
-
-    def __init__(self, judge: Any, lists: list[str]) -> None:
-        self._judge = judge_named(judge) if isinstance(judge, str) else judge
-        self._lists = lists
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._judge, name)
-
-    async def generate(self, prompt: str, schema: Any) -> Generated:
-        reply = await asyncio.to_thread(self._judge.generate, prompt, schema)
-        reply = await reply if inspect.isawaitable(reply) else reply
-        reply = reply if isinstance(reply, Generated) else Generated(value=reply)
-        data = data_in(reply.value, schema, prompt)
-        return replace(reply, value=data | {name: [] for name in self._lists if name in data})
-
-
 def measure(options: argparse.Namespace) -> int:
     started = time.perf_counter()
     data = subsets(options.data, options.shortest)
     for name in ("CULPABLE_JUDGE", "CULPABLE_RECORD"):  # Only the options say what is measured.
         os.environ.pop(name, None)
-    judge = judge_for(options.judge, options.deadline)
-    monitor = Monitor(
-        judge=Without(judge, options.drop) if options.drop else judge, deadline=options.deadline
-    )
+    ours = plain = judge_for(options.judge, options.deadline)
+    if folder := options.questions:
+        ours, plain = FolderJudge(folder / "analysis"), FolderJudge(folder / "one-prompt")
+    label = f"culpable, {options.judge or ('from files' if folder else 'no judge')}"
+    methods = {label + "".join(f", no {graph}" for graph in options.drop): (analysed, ours)}
+    if plain:
+        methods["one prompt"] = asked_once, plain
     store = options.results or (Path("who_and_when.jsonl") if options.judge else None)
-    done, setting = saved_results(store), setting_of(options)
-    total, results = sum(map(len, data.values())), []
+    done, setting, outages = saved_results(store), setting_of(options), 0
     for name, logs in data.items():
-        for log in logs:
-            key = f"{setting}:{log.run.id}"
-            result = done.get(key) or diagnose(monitor, log, key)
+        results: dict[str, list[Result]] = {method: [] for method in methods}
+        for log, (method, (answer, judge)) in itertools.product(logs, methods.items()):
+            key = f"{setting}:{method}:{log.run.id}"
+            metered = judge and Metered(judge, options.drop)
+            result = done.get(key) or answer(log, key, metered, options.deadline)
             if store and key not in done:
                 save(store, result)
-            results.append(result)
+            results[method].append(result)
+            outages += is_outage(result)
             print(
-                f"[{len(results)}/{total}] {name}/{log.path.name}: {result.agent!r} {result.step}, "
+                f"{log.name}, {method}: {result.agent!r} {result.step}, "
                 f"labelled {log.agent!r} {log.step}{' (saved)' if key in done else ''}",
-                *(result.gaps if options.judge else ()),
+                *(result.gaps if judge else ()),
                 sep="\n    gap: ",
                 file=sys.stderr,
             )
-    method = f"culpable, {options.judge or 'no judge'}"
-    method += "".join(f", no {graph}" for graph in options.drop)
-    rest = iter(results)
-    for name, logs in data.items():
-        report(name, logs, [next(rest) for _ in logs], method)
+        report(name, logs, results)
     print(f"\n{time.perf_counter() - started:.1f} s in all")
-    if outages := sum(map(is_outage, results)):
-        print(f"The judge was down for {outages} logs. Run again to redo them.", file=sys.stderr)
+    if outages:
+        why = f"Questions in {folder} await answers" if folder else "The judge was down"
+        print(f"{why}, so {outages} results are not final. Run again.", file=sys.stderr)
     return 1 if outages else 0
 
 
@@ -269,7 +294,14 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path, metavar="DATA")
-    parser.add_argument("--judge", metavar="SPEC", help="such as openai:gpt-4o or local")
+    answered = parser.add_mutually_exclusive_group()
+    answered.add_argument("--judge", metavar="SPEC", help="such as openai:gpt-4o or local")
+    answered.add_argument(
+        "--questions",
+        type=Path,
+        metavar="FOLDER",
+        help="write each question to NAME.txt in here, and read its answer from NAME.json",
+    )
     parser.add_argument(
         "--drop",
         action="append",
@@ -286,8 +318,8 @@ def main() -> int:
     parser.add_argument("--shortest", type=int, metavar="N", help="only N logs of each folder")
     parser.add_argument("--deadline", type=float, default=900.0, help="seconds a log (900)")
     options = parser.parse_args()
-    if options.drop and not options.judge:
-        parser.error("--drop needs --judge: the graphs are drawn from a judge's reading")
+    if options.drop and not (options.judge or options.questions):
+        parser.error("--drop needs a judge: the graphs are drawn from a judge's reading")
     if options.shortest is not None and options.shortest < 1:
         parser.error("--shortest must be 1 or more")
     logging.getLogger("culpable").setLevel(logging.ERROR)

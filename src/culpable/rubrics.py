@@ -4,7 +4,22 @@ Each asks only about what the step received, so none blames an agent for bad inp
 strings: add a sentence about your own domain and the judge does better.
 """
 
-__all__ = ["HANDOFF", "PLANNER", "RETRIEVER", "REVIEWER", "ROUTER", "SUMMARISER", "WRITER"]
+__all__ = [
+    "HANDOFF",
+    "INSTRUCTIONS",
+    "PLANNER",
+    "RETRIEVER",
+    "REVIEWER",
+    "ROUTER",
+    "SUMMARISER",
+    "WRITER",
+]
+
+INSTRUCTIONS = (
+    "The input is the prompt that a model was given, and the output is its reply. The reply does "
+    "what that prompt tells it to, and breaks none of the prompt's rules."
+)
+"""Holds a step to the prompt of its own model, so it fits any agent that calls one."""
 
 PLANNER = (
     "The plan covers everything that the request asks for, respects each stated constraint, and "

@@ -55,3 +55,19 @@ def test_code_alone_keeps_its_accuracy_on_the_algorithm_generated_logs():
     [[agent, step]] = our_rates(benchmark(SHARED / "algorithm-generated").stdout)
     assert agent >= 55
     assert step >= 30
+
+
+def test_any_model_can_answer_through_files_beside_one_prompt(tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    write_log(logs / "1.json", "1")
+    folder = tmp_path / "questions"
+    assert benchmark(logs, "--questions", folder).returncode == 1
+    reading = {"failure_step": 2, "mistakes": [], "retries": [], "decisive_step": 1}
+    answers = {"analysis": reading | {"fault_of": "step"}, "one-prompt": {"step": 0}}
+    for name, answer in answers.items():
+        (question,) = (folder / name).iterdir()
+        assert "mistake_step" not in question.read_text()
+        question.with_suffix(".json").write_text(json.dumps(answer | {"reason": "It guessed."}))
+    done = benchmark(logs, "--questions", folder)
+    assert (done.returncode, our_rates(done.stdout)) == (0, [[100.0, 100.0]])
+    assert "1 steps won and 0 lost" in done.stdout

@@ -60,7 +60,7 @@ def test_each_kind_of_mistake_is_counted_and_named(calibrate):
 
 def test_the_judge_sees_no_label(calibrate, server):
     calibrate(LINES)
-    assert len(server.requests) == 5
+    assert len(server.requests) == 5 + 1  # The reply that is nonsense is asked for again.
     assert not any(word in str(server.requests) for word in ("label", "secret", "expected"))
 
 

@@ -4,14 +4,15 @@ import json
 import re
 
 import pytest
-from benchmarks.who_and_when import Without
+from benchmarks.answering import Metered
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tests.graph.runs import conversation, run_of
 
-from culpable import Edge, Monitor, Signal, agent
+from culpable import Edge, Monitor, Signal, agent, read, score
 
 NOTHING = {"failure_step": None, "subtasks": [], "uses": [], "mistakes": [], "retries": []}
+NOTHING |= {"reason": "the first reading", "decisive_step": None, "fault_of": "step"}
 TRAMS = conversation(
     ("planner", "Find each line's opening year."),
     ("reader", "Line 12 opened in 1815."),
@@ -22,9 +23,9 @@ TRAMS = conversation(
 )
 
 
-def mistake(step, inherited_from=None, corrected_at=None):
+def mistake(step, inherited_from=None, corrected_at=None, quotes=()):
     links = {"inherited_from": inherited_from, "corrected_at": corrected_at}
-    return {"step": step, "what": f"mistake {step}", **links}
+    return {"step": step, "what": f"mistake {step}", "quotes": list(quotes), **links}
 
 
 def block(prompt, label):
@@ -33,7 +34,7 @@ def block(prompt, label):
 
 
 class Scripted:
-    """Reports the planted findings of the steps it is shown, and says any repair would work."""
+    """Reports the planted findings of the steps it is shown, and blames the first author."""
 
     def __init__(self, parts=None, max_chars=60_000, joined=None, **findings):
         self.parts, self.max_chars, self.joined = parts or {}, max_chars, joined or {}
@@ -45,16 +46,13 @@ class Scripted:
 
     def generate(self, prompt, schema):
         self.prompts.append(prompt)
-        if suspect := block(prompt, "suspect"):
-            self.tested.append(step := suspect["step"])
-            part = self.parts.get(step, "author")
-            if isinstance(part, Exception):
-                raise part
-            return {
-                "reason": f"because {step}",
-                "would_succeed": bool(part),
-                "part": part or "author",
-            }
+        if suspects := block(prompt, "suspects"):
+            self.tested = [each["step"] for each in suspects]
+            if isinstance(self.parts, Exception):
+                raise self.parts
+            parts = [{"step": at, "part": self.parts.get(at, "author")} for at in self.tested]
+            step = next((p["step"] for p in parts if p["part"] in ("author", "user")), None)
+            return {"suspects": parts, "reason": f"because {step}", "decisive_step": step}
         answer = NOTHING | self.joined if block(prompt, "notes") else self.findings
         return {key: answer[key] for key in schema["properties"]}
 
@@ -83,7 +81,7 @@ def test_a_correction_that_came_after_the_mistake_had_spread_does_not_clear_it()
     assert diagnose(TRAMS, judge).cause.related == (1, 3, 5)
 
 
-def test_a_loop_is_found_where_no_error_spreads():
+def test_a_loop_is_laid_on_its_first_repeat_and_not_on_the_first_attempt():
     run = conversation(
         ("lead", "Find the year."),
         ("reader", "I opened the museum's page."),
@@ -94,7 +92,7 @@ def test_a_loop_is_found_where_no_error_spreads():
     )
     retries = [{"what": "scrolling", "steps": [3, 4]}, {"what": "scrolling", "steps": [2, 3]}]
     cause = diagnose(run, Scripted(retries=retries)).cause
-    assert (cause.step, cause.category, cause.related) == (2, "loop", (2, 3, 4))
+    assert (cause.step, cause.category, cause.related) == (3, "loop", (2, 3, 4))
 
 
 @pytest.mark.parametrize(
@@ -102,23 +100,110 @@ def test_a_loop_is_found_where_no_error_spreads():
     [
         ({}, 1),
         ({1: "obeyed"}, 3),
-        ({1: "forwarded", 3: "tripped"}, 1),
-        ({1: None}, 3),
-        ({1: None, 3: None}, None),
+        ({1: "forwarded", 3: "tripped"}, None),
+        ({1: "none"}, 3),
+        ({1: "none", 3: "none"}, None),
     ],
 )
-def test_the_earliest_author_whose_repair_would_save_the_run_is_blamed(parts, blamed):
-    verdict = diagnose(TRAMS, Scripted(parts, mistakes=[mistake(1), mistake(3)]))
+def test_the_suspects_are_compared_in_one_question_with_the_whole_run(parts, blamed):
+    judge = Scripted(parts, mistakes=[mistake(1), mistake(3)], decisive_step=3)
+    verdict = diagnose(TRAMS, judge)
     assert (verdict.cause and verdict.cause.step) == blamed
     assert verdict.status == ("unexplained" if blamed is None else "attributed")
+    reading, comparison = judge.prompts
+    assert block(comparison, "steps") == block(reading, "steps")
+    assert ["first_choice" in each for each in block(comparison, "suspects")] == [False, True]
 
 
-def test_at_most_two_steps_of_each_graph_are_tested():
-    run = conversation(*[(f"a{n}", f"note {n}") for n in range(12)])
-    retries = [{"what": "again", "steps": [n, n + 1]} for n in (4, 6, 8)]
-    judge = Scripted(mistakes=[mistake(n) for n in (1, 2, 3)], retries=retries)
+def test_the_readings_choice_stands_where_no_graph_has_an_earlier_rival():
+    judge = Scripted(mistakes=[mistake(1), mistake(3), mistake(4, 1)], decisive_step=1)
+    cause = diagnose(TRAMS, judge).cause
+    assert (cause.step, cause.reason, len(judge.prompts)) == (1, "the first reading", 1)
+
+
+@pytest.mark.parametrize(
+    ("mistakes", "tested"),
+    [([mistake(3, corrected_at=4)], [3]), ([mistake(3, 1)], [1, 3]), ([mistake(0)], [0, 3])],
+    ids=["corrected", "inherited", "not listed"],
+)
+def test_the_readings_choice_is_compared_whatever_the_graphs_say_against_it(mistakes, tested):
+    judge = Scripted(mistakes=mistakes, decisive_step=3)
+    diagnose(TRAMS, judge)
+    assert judge.tested == tested
+
+
+def test_a_step_that_did_nothing_wrong_is_not_blamed_even_if_it_is_chosen():
+    class Muddled(Scripted):
+        def generate(self, prompt, schema):
+            answer = super().generate(prompt, schema)
+            return answer | {"decisive_step": 1} if "suspects" in answer else answer
+
+    assert diagnose(TRAMS, Muddled({1: "none"}, mistakes=[mistake(1)])).status == "unexplained"
+
+
+def test_the_shortlist_is_bounded_and_always_holds_the_readings_choice():
+    run = conversation(*[(f"a{n}", f"note {n}") for n in range(16)])
+    retries = [{"what": "again", "steps": [n, n + 1]} for n in (8, 10, 12)]
+    judge = Scripted(mistakes=[mistake(n) for n in range(1, 7)], retries=retries, decisive_step=6)
     diagnose(run, judge)
-    assert sorted(judge.tested) == [1, 2, 4, 6]
+    assert judge.tested == [1, 2, 3, 4, 6, 9, 11]
+
+
+def test_a_long_run_is_cut_around_the_evidence_for_the_comparison():
+    def long(step, middle):
+        words = [f"s{step}w{n}" for n in range(900)]
+        return " ".join([*words[:500], middle, *words[500:]])
+
+    texts = [long(step, "") for step in range(8)]
+    texts[0], texts[5] = long(0, "Refunds stop after 30 days."), long(5, "You have 90 days.")
+    quotes = ["you have 90 days", "Refunds stop after 30 days", "not in the run"]
+    judge = Scripted(mistakes=[mistake(2), mistake(5, quotes=quotes)], decisive_step=5)
+    diagnose(conversation(*[(f"a{n}", text) for n, text in enumerate(texts)]), judge)
+    reading, comparison = judge.prompts
+    shown = {each["step"]: json.dumps(each) for each in block(comparison, "steps")}
+    assert "s0w499 Refunds stop after 30 days. s0w500" in shown[0]
+    assert "You have 90 days." in shown[5]
+    assert list(shown) == list(range(8)) and len(comparison) < len(reading) * 0.6
+
+
+@pytest.fixture
+def chat(tmp_path):
+    said = ["Cancel my order.", "Which one?", "The blue one, A-1.", "A-1 is cancelled."]
+    roles = ["user", "assistant"] * 2
+    (path := tmp_path / "chat.json").write_text(
+        json.dumps([{"role": r, "content": text} for r, text in zip(roles, said, strict=True)])
+    )
+    return next(iter(read(path)))
+
+
+def test_in_a_chat_the_request_is_all_that_the_user_said(chat):
+    judge = Scripted()
+    diagnose(chat, judge)
+    assert block(judge.prompts[0], "run")["request"] == ["Cancel my order.", "The blue one, A-1."]
+    second = block(judge.prompts[0], "steps")[1]
+    assert second["input"] == [{"role": "user", "content": "The blue one, A-1."}]
+
+
+@pytest.mark.parametrize(
+    "judge",
+    [
+        Scripted(decisive_step=1, fault_of="user"),
+        Scripted({0: "none", 1: "user"}, mistakes=[mistake(0)], decisive_step=1),
+    ],
+    ids=["in the reading", "in the comparison"],
+)
+def test_the_users_own_message_can_be_the_cause(chat, judge):
+    verdict = diagnose(chat, judge)
+    cause = verdict.cause
+    assert (cause.kind, cause.agent, cause.basis, cause.related) == ("input", None, "judged", (1,))
+    assert "misleading_request" in str(verdict)
+    assert score([verdict]).runs == 1
+
+
+def test_a_complaint_costs_no_second_question_once_the_reading_has_explained_it(chat):
+    judge = Scripted(decisive_step=1)
+    verdict = Monitor(judge=judge).diagnose(chat, signals=[Signal(kind="rating", value=0)])
+    assert (verdict.cause.step, verdict.cost.questions) == (1, 1)
 
 
 def test_a_mistake_that_provably_went_nowhere_is_not_tested():
@@ -128,15 +213,16 @@ def test_a_mistake_that_provably_went_nowhere_is_not_tested():
     assert judge.tested == [1]
 
 
-def test_a_skipped_instruction_is_flagged_by_code_and_tested():
-    run = conversation(
-        ("lead", "Open timetable.csv.", "reader"), ("reader", "It is 12."), ("lead", "Line 12.")
-    )
+def test_hints_are_kept_from_the_judge_and_signs_are_its_leads():
+    run = conversation(("lead", "Open timetable.csv.", "reader"), ("reader", "I assume it is 12."))
     judge = Scripted()
-    assert diagnose(run, judge).cause.category == "ignored_instruction"
-    entry = block(judge.prompts[0], "steps")[1]
-    assert entry["uses"] == [0]
-    assert "timetable.csv" in entry["flags"][0]
+    assert diagnose(run, judge).suspects[0].reason
+    assert "flags" not in judge.prompts[0]
+    search = agent(name="search", role="tool")(lambda question: [])
+    write = agent(name="write")(lambda pages: "It opened in 1915.")
+    judge = Scripted()
+    diagnose(Monitor().run(lambda question: write(search(question)), "When?").run, judge)
+    assert block(judge.prompts[0], "steps")[0]["flags"] and judge.tested == [0]
 
 
 def test_a_step_that_does_not_exist_is_a_gap_and_never_a_cause():
@@ -146,10 +232,11 @@ def test_a_step_that_does_not_exist_is_a_gap_and_never_a_cause():
     assert "do not exist: 40, 41, 77, 99" in gaps(verdict)
 
 
-def test_nobody_later_is_blamed_when_an_earlier_suspect_could_not_be_tested():
-    verdict = diagnose(TRAMS, Scripted({1: OSError("down")}, mistakes=[mistake(1), mistake(3)]))
+def test_nobody_is_blamed_when_the_suspects_could_not_be_compared():
+    judge = Scripted(OSError("down"), mistakes=[mistake(1), mistake(3)], decisive_step=3)
+    verdict = diagnose(TRAMS, judge)
     assert verdict.status == "unexplained"
-    assert "step 1 was not tested" in gaps(verdict)
+    assert "were not compared" in gaps(verdict)
 
 
 @pytest.mark.parametrize("reply", ["I think step 3.", {"mistakes": "many"}, None])
@@ -175,7 +262,7 @@ def test_a_long_log_is_read_whole_in_windows_that_fit():
     judge = Scripted(max_chars=6000, mistakes=[mistake(2), mistake(9)], joined=joined)
     verdict = diagnose(run, judge)
     windows = sorted(
-        filter(None, (block(prompt, "steps") for prompt in judge.prompts)),
+        filter(None, (block(prompt, "steps") for prompt in judge.prompts[:-1])),
         key=lambda entries: (entries[0]["step"], entries[0].get("part", 0)),
     )
     read = "".join(entry.get("text") or f" {entry['output']} " for w in windows for entry in w)
@@ -251,6 +338,9 @@ def test_any_run_and_any_citations_give_a_verdict_about_real_steps(values, rando
 
     judge = Scripted(
         failure_step=cited(),
+        decisive_step=cited(),
+        fault_of=random.choice(["step", "user"]),
+        max_chars=random.choice([4000, 60_000]),
         subtasks=[{"result": "", "first": cited(), "last": cited(), "rests_on": cited()}],
         uses=[{"step": cited(), "source": cited()}],
         mistakes=[mistake(cited(), cited(), cited()) for _ in range(3)],
@@ -262,9 +352,9 @@ def test_any_run_and_any_citations_give_a_verdict_about_real_steps(values, rando
     assert len(verdict.suspects) == count
 
 
-@pytest.mark.parametrize(("dropped", "tested"), [("mistakes", [3]), ("retries", [1])])
+@pytest.mark.parametrize(("dropped", "tested"), [("mistakes", [4]), ("retries", [1])])
 def test_either_graph_can_be_left_out_as_the_benchmark_does(dropped, tested):
     run = conversation(*[(f"a{n}", f"note {n}") for n in range(6)])
     judge = Scripted(mistakes=[mistake(1)], retries=[{"what": "again", "steps": [3, 4]}])
-    diagnose(run, Without(judge, [dropped]))
+    diagnose(run, Metered(judge, [dropped]))
     assert judge.tested == tested

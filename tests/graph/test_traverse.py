@@ -8,9 +8,10 @@ from culpable.testing import ScriptedJudge
 
 
 def finds_a_mistake_in_the_first_step(prompt, schema):
-    mistake = {"step": 0, "what": "a wrong year", "inherited_from": None, "corrected_at": None}
+    mistake = {"step": 0, "what": "a wrong year", "quotes": []}
+    mistake |= {"inherited_from": None, "corrected_at": None}
     answers = {"failure_step": 4, "subtasks": [], "uses": [], "mistakes": [mistake], "retries": []}
-    answers |= {"reason": "It began here.", "would_succeed": True, "part": "author"}
+    answers |= {"reason": "It began here.", "decisive_step": 0, "fault_of": "step"}
     return {key: answers[key] for key in schema["properties"]}
 
 

@@ -68,16 +68,17 @@ def test_a_sign_that_cannot_have_reached_the_result_is_no_cause():
 
 
 @pytest.mark.parametrize(
-    ("would_succeed", "cause"),
-    [(None, ("search", "observed")), (True, ("search", "judged")), (False, None)],
+    ("part", "cause"),
+    [(None, ("search", "observed")), ("author", ("search", "judged")), ("none", None)],
 )
-def test_a_sign_is_a_judges_lead_and_stands_if_it_gives_no_answer(would_succeed, cause):
+def test_a_sign_is_a_judges_lead_and_stands_if_it_gives_no_answer(part, cause):
     def generate(prompt, schema):
-        if would_succeed is None:
+        if part is None:
             raise ConnectionError("down")
-        if "would_succeed" in schema["properties"]:
-            return {"reason": "So it is.", "would_succeed": would_succeed, "part": "author"}
-        return {key: None if key == "failure_step" else [] for key in schema["properties"]}
+        said = {"reason": "So it is.", "failure_step": None, "decisive_step": None}
+        if "suspects" in schema["properties"]:
+            said |= {"suspects": [{"step": 0, "part": part}], "decisive_step": 0}
+        return {key: (said | {"fault_of": "step"}).get(key, []) for key in schema["properties"]}
 
     run = Monitor().run(support(), "May I?").run
     verdict = Monitor(judge=ScriptedJudge(generate=generate)).diagnose(run, signals=DOWN)

@@ -82,3 +82,11 @@ def test_the_judge_is_not_asked_to_make_up_a_tools_result():
     draft = agent(name="draft")(lambda days: f"{days} days")
     diagnosed(lambda ticket: draft(lookup(ticket)), proposing({"lookup": 30}, prompts))
     assert not any("should have given" in each for each in prompts)
+
+
+def test_a_repairs_schema_lets_a_dropped_field_be_put_back():
+    shapes = []
+    judge = ScriptedJudge(generate=lambda prompt, schema: shapes.append(schema["properties"]))
+    diagnosed(desk()[0], judge)
+    (pages,) = {str(each["output"]["items"]) for each in shapes if "items" in each.get("output", ())}
+    assert "'additionalProperties': True" in pages

@@ -21,7 +21,6 @@ _LEAST_ATTENTION = 0.05
 _DEFAULT_ODDS = 2
 """The default model's false alarms are close calls, so its No must be this much likelier."""
 _REASON_TOKENS = 48
-_GENERATE_TOKENS = 1024
 _SECONDS_BETWEEN_LOADS = 300.0
 _SENTENCE = re.compile(r"\s*(\S.*?(?:[.!?][\"']?(?=\s+[A-Z])|(?=\n)))")
 
@@ -35,6 +34,7 @@ class LocalJudge:
     concurrency = 1
     deadline = 900.0
     max_chars = 8000
+    max_tokens = 1024
 
     def __init__(self, model: str = _DEFAULT) -> None:
         self.model = model
@@ -91,7 +91,7 @@ class LocalJudge:
         reading = model.read(model.tokens_of(chat, opening))
         text, written = model.write(
             reading,
-            _GENERATE_TOKENS,
+            self.max_tokens,
             lambda text: _is_closed(opening + text) or time.monotonic() > stop,
         )
         return Generated(value=opening + text, tokens_in=len(reading.tokens), tokens_out=written)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from culpable._adapt.judging import Overflow, lacks_system_role
 from culpable_adapters.local.loading import load
 from culpable_adapters.local.worker import exiting
 
@@ -48,15 +49,21 @@ class Model:
         if "/system_override" in str(self._tokenizer.chat_template):
             # Or the template adds today's date, and answers change from one day to the next.
             chat[0]["content"] += " /system_override"
-        text = self._tokenizer.apply_chat_template(
-            chat, tokenize=False, add_generation_prompt=True, enable_thinking=False
-        )
+        try:
+            text = self._templated(chat)
+        except Exception as error:
+            if not lacks_system_role(error):
+                raise
+            system, first, *rest = chat
+            text = self._templated(
+                [first | {"content": f"{system['content']}\n\n{first['content']}"}, *rest]
+            )
         return self._encode(text + opening)
 
     def read(self, tokens: list[int], known: Iterable[Reading] = ()) -> Reading:
         """Read `tokens`, going on from the first of the `known` readings that they start with."""
         if len(tokens) >= self._room:
-            raise ValueError(f"{len(tokens):,} tokens exceed the model's context of {self._room:,}")
+            raise Overflow(f"{len(tokens):,} tokens exceed the model's context of {self._room:,}")
         for start in known:
             done = len(start.tokens)
             if done < len(tokens) and tokens[:done] == start.tokens:
@@ -87,6 +94,12 @@ class Model:
                 break
             cache, logits = self._forward([token], cache)
         return text, len(written)
+
+    def _templated(self, chat: Chat) -> str:
+        text: str = self._tokenizer.apply_chat_template(
+            chat, tokenize=False, add_generation_prompt=True, enable_thinking=False
+        )
+        return text
 
     def _forward(self, tokens: list[int], cache: Any) -> tuple[Any, torch.Tensor]:
         with torch.no_grad():

@@ -1,25 +1,25 @@
 """A judge on the chat completions API."""
 
+import functools
 import inspect
 import os
 import re
 import threading
 from collections.abc import Awaitable, Generator
-from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 import openai
 
 from culpable import Answer, Question
 from culpable._adapt.judging import (
-    INSTRUCTIONS,
+    ChatJudge,
+    CutOff,
     Generated,
-    answer_for,
+    Messages,
+    Overflow,
     asking_for,
-    fit,
-    recorded_size,
-    request_for,
-    schema_for,
+    overflowed,
+    require_read_whole,
 )
 
 T = TypeVar("T")
@@ -32,7 +32,6 @@ _GENERATE_TOKENS = 8192
 _REASONING_TOKENS = 16_000
 _MOST_STALE_CONNECTIONS = 16
 _OTHER_LOOP = re.compile("Event loop is closed|different (event )?loop")
-_FEWEST_CHARS = 1000
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _MENTIONS = {
     "temperature": re.compile("temperature"),
@@ -40,23 +39,31 @@ _MENTIONS = {
     "max_completion_tokens": re.compile("max_completion_tokens"),
     "response_format": re.compile("response.?format|schema|structured.output|grammar"),
 }
-_OVERFLOW = re.compile("context.(size|length|window)|prompt is too long|too many tokens")
+_TOO_MANY = re.compile("too large|at most|less than or equal|valid range")
 
 
-class OpenAIJudge:
+class OpenAIJudge(ChatJudge):
     """A judge on OpenAI or any compatible server.
 
     `client` is an `OpenAI` or an `AsyncOpenAI`, whose own timeout and retries hold. Without one,
-    `OPENAI_API_KEY` and `OPENAI_BASE_URL` say where to ask.
+    `OPENAI_API_KEY` and `OPENAI_BASE_URL` say where to ask. `max_tokens` bounds a reply, with the
+    model's thinking. Without it, the bound starts low and rises once a reply is cut off.
     """
 
     def __init__(
-        self, model: str, client: openai.OpenAI | openai.AsyncOpenAI | None = None
+        self,
+        model: str,
+        client: openai.OpenAI | openai.AsyncOpenAI | None = None,
+        *,
+        max_tokens: int | None = None,
     ) -> None:
         if not isinstance(model, str) or not model:
             raise ValueError("OpenAIJudge takes a model's name first, then a client.")
+        if max_tokens is not None and not (isinstance(max_tokens, int) and max_tokens > 0):
+            raise ValueError("max_tokens must be a whole number above 0")
         self.model = model
-        self.max_chars = 60_000
+        self.max_tokens = max_tokens
+        self._thinks = False
         self._client = client
         self._base_url = os.environ.get("OPENAI_BASE_URL") or None
         self._api_key = os.environ.get("OPENAI_API_KEY") or None
@@ -71,7 +78,8 @@ class OpenAIJudge:
         self._completions()
 
     def grade(self, question: Question, /) -> Answer | Awaitable[Answer]:
-        return self._carry_out(self._grading(question))
+        ask = functools.partial(self._asking, schema=question.schema, tokens=_GRADE_TOKENS)
+        return self._carry_out(self._grading(question, ask))
 
     def generate(self, prompt: str, schema: Any, /) -> Generated | Awaitable[Generated]:
         messages = [{"role": "user", "content": asking_for(prompt, schema)}]
@@ -90,46 +98,35 @@ class OpenAIJudge:
                 )
         return self._client.chat.completions
 
-    def _grading(self, question: Question) -> _Exchange[Answer]:
-        asked, limit = question, 0
-        while True:
-            messages = [
-                {"role": "system", "content": INSTRUCTIONS},
-                {"role": "user", "content": request_for(asked)},
-            ]
-            try:
-                reply = yield from self._asking(messages, schema_for(asked), _GRADE_TOKENS)
-            except openai.APIStatusError as error:
-                limit = recorded_size(asked) // 2
-                if not _overflowed(error) or limit < _FEWEST_CHARS:
-                    raise
-                asked, _ = fit(question, limit)
-                continue
-            answer = answer_for(asked, reply)
-            if not limit:
-                return answer
-            self.max_chars = min(self.max_chars, limit)
-            return replace(answer, reason=f"{answer.reason} (cut to fit the model's context)")
-
     def _asking(
-        self, messages: list[dict[str, str]], schema: Any, tokens: int, *, strict: bool = True
+        self, messages: Messages, schema: Any, tokens: int, *, strict: bool = True
     ) -> _Exchange[Generated]:
         left_out: set[str] = set()
         while True:
-            options = _options(schema, tokens, strict, self._refused | left_out)
+            refused = self._refused | left_out
+            # The models that refuse the older name count their hidden reasoning against the limit.
+            thinks = self._thinks or "max_tokens" in refused
+            limit = self.max_tokens or (_REASONING_TOKENS if thinks else tokens)
+            options = _options(schema, limit, strict, refused)
             try:
                 completion = yield {"model": self.model, "messages": messages, **options}
+                return _reply_in(completion, sum(len(each["content"]) for each in messages))
+            except CutOff:
+                if not (thinks or self.max_tokens):
+                    self._thinks = True
+                elif _filled_the_context(completion, limit):
+                    raise Overflow("the reply was cut off at the end of the context") from None
+                else:
+                    raise
             except openai.APIStatusError as error:
                 if not (name := _refused_in(error, options)):
                     raise
-                if _overflowed(error):
+                if overflowed(error) or _TOO_MANY.search(error.message):
                     left_out.update(_LIMITS)
                 elif name == "response_format" and not strict:
                     left_out.add(name)  # It may be this schema alone that the server dislikes.
                 else:
                     self._refused.add(name)
-            else:
-                return _reply_in(completion)
 
     def _carry_out(self, exchange: _Exchange[T]) -> T | Awaitable[T]:
         create = self._completions().create
@@ -185,8 +182,7 @@ async def _sent_from_any_loop(create: Any, request: dict[str, Any]) -> Any:
 def _options(schema: Any, tokens: int, strict: bool, refused: set[str]) -> dict[str, Any]:
     options: dict[str, Any] = {"temperature": 0, "max_tokens": tokens}
     if "max_tokens" in refused:
-        # The models that want this name count their hidden reasoning against it.
-        options["max_completion_tokens"] = _REASONING_TOKENS
+        options["max_completion_tokens"] = tokens
     if isinstance(schema, dict) and schema.get("type") == "object":
         options["response_format"] = {
             "type": "json_schema",
@@ -200,17 +196,18 @@ def _refused_in(error: openai.APIStatusError, options: dict[str, Any]) -> str | 
     if error.status_code not in (400, 422):
         return None
     text = f"{error.param} {error.message}".lower()
-    suspects = [name for name in options if name in _LIMITS or not _overflowed(error)]
+    suspects = [name for name in options if name in _LIMITS or not overflowed(error)]
     places = {name: at.start() for name in suspects if (at := _MENTIONS[name].search(text))}
     return min(places, key=places.__getitem__, default=None)
 
 
-def _overflowed(error: openai.APIStatusError) -> bool:
-    text = f"{error.code} {error.type} {error.message}".lower()
-    return error.status_code == 413 or (error.status_code == 400 and bool(_OVERFLOW.search(text)))
+def _filled_the_context(completion: Any, limit: int) -> bool:
+    """Whether a reply was cut off short of its limit, with the prompt taking most of the room."""
+    usage = getattr(completion, "usage", None)
+    return 0 < _count(usage, "completion_tokens") < min(limit, _count(usage, "prompt_tokens"))
 
 
-def _reply_in(completion: Any) -> Generated:
+def _reply_in(completion: Any, characters: int) -> Generated:
     # The client validates nothing: a proxy's web page or a body with no choices arrives here.
     choices = getattr(completion, "choices", None)
     message = getattr(choices[0], "message", None) if choices else None
@@ -218,14 +215,15 @@ def _reply_in(completion: Any) -> Generated:
         raise ValueError(f"the server sent no chat completion: {str(completion)[:200]!r}")
     if refusal := getattr(message, "refusal", None):
         raise ValueError(f"the model refused: {refusal}")
+    usage = getattr(completion, "usage", None)
+    require_read_whole(characters, _count(usage, "prompt_tokens"))
     if choices[0].finish_reason == "length":
-        raise ValueError("the reply was cut off at the token limit")
+        raise CutOff("the reply was cut off at the token limit")
     if choices[0].finish_reason == "content_filter":
         raise ValueError("the server's content filter withheld the reply")
     content = message.content or ""
     if isinstance(content, list):
         content = "".join(part.get("text", "") for part in content if part.get("type") == "text")
-    usage = getattr(completion, "usage", None)
     return Generated(
         value=content,
         tokens_in=_count(usage, "prompt_tokens"),

@@ -1,18 +1,25 @@
 """What an adapter needs to be a judge."""
 
-from culpable._judging.prompt import INSTRUCTIONS, asking_for
-from culpable._judging.question import Generated, evidence, request_for, schema_for
-from culpable._judging.reply import answer_for
-from culpable._judging.truncate import fit, recorded_size
+from culpable._judging.grading import ChatJudge, Messages
+from culpable._judging.overflow import (
+    CutOff,
+    Overflow,
+    lacks_system_role,
+    overflowed,
+    require_read_whole,
+)
+from culpable._judging.prompt import asking_for
+from culpable._judging.question import Generated, evidence
 
 __all__ = [
-    "INSTRUCTIONS",
+    "ChatJudge",
+    "CutOff",
     "Generated",
-    "answer_for",
+    "Messages",
+    "Overflow",
     "asking_for",
     "evidence",
-    "fit",
-    "recorded_size",
-    "request_for",
-    "schema_for",
+    "lacks_system_role",
+    "overflowed",
+    "require_read_whole",
 ]

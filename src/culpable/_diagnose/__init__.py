@@ -101,19 +101,17 @@ def _look_further(verdict: Verdict, questions: Questions, given: DiagnosisInput)
             return verdict
         gap = Gap(name="handoffs and trajectory", reason=judge.reason)
         return evolve(verdict, gaps=(*verdict.gaps, gap))
-    asked = handoffs_to_the_result(verdict, questions)
-    complained = any(each.kind in FROM_USERS for each in verdict.signals)
-    if complained and outcome_status(verdict.checks) is None:
-        # What is wrong with the answer is a signal only: the developer set no such standard.
-        *found, opinion = yield from ask([*asked, questions.on_answer()], judge)
-        signals = result_signals(verdict.run, _redacted([opinion], given))
-        verdict = evolve(verdict, signals=_with_new(verdict.signals, signals))
-    else:
-        found = yield from ask(asked, judge)
+    found = yield from ask(handoffs_to_the_result(verdict, questions, judge.can_generate), judge)
     verdict = _with(verdict, found, given)
     if _is_open(verdict) and verdict.run.steps:
         found = yield from analyse(verdict.run, judge, verdict.signals, hints_for(verdict))
         verdict = _with(verdict, found, given)
+    complained = any(each.kind in FROM_USERS for each in verdict.signals)
+    if complained and outcome_status(verdict.checks) is None and _is_open(verdict):
+        # What is wrong with the answer only ranks the suspects: the developer set no such standard.
+        opinion = yield from ask([questions.on_answer()], judge)
+        signals = result_signals(verdict.run, _redacted(opinion, given))
+        verdict = evolve(verdict, signals=_with_new(verdict.signals, signals))
     return verdict
 
 

@@ -84,7 +84,7 @@ def judged_evidence(
     needs = {}
     for step, spec in zip(run.steps, specs, strict=True):
         if spec and spec.rubric and step.ending == "returned" and step.error is None:
-            asked.append(questions.on_step(step, spec, spec.rubric))
+            asked += questions.on_rubric(step, spec, spec.rubric)
         if spec and spec.needs and step.ending != "paused":
             needs[step.index] = spec.needs
     for producer, consumer in questions.handoffs() if needs else ():

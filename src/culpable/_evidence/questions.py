@@ -9,6 +9,7 @@ from typing import NamedTuple
 from culpable import rubrics
 from culpable._async import Plan
 from culpable._evidence.code_checks import lent_step
+from culpable._evidence.prompts import model_calls_by_step
 from culpable._evidence.signals import ANSWER_FAULTS
 from culpable._graph.order import ancestors
 from culpable._judging.question import Answer, Question
@@ -23,6 +24,9 @@ _SOUND_ANSWER = (
     "The result finishes what was asked (else: unfinished), says nothing that the evidence "
     "contradicts or does not hold (else: hallucination), and does not answer where the evidence "
     "that it needs was never found (else: missing_evidence)."
+)
+_NO_PROMPT = NoAnswer(
+    "the run records no model call, so there are no instructions to hold it to", skipped=True
 )
 
 
@@ -44,6 +48,10 @@ class Questions:
                 if not _outlives(step, outer):
                     within[outer.index].append(step)
         return within
+
+    @cached_property
+    def _model_calls(self) -> dict[int, list[Step]]:
+        return model_calls_by_step(self._run)
 
     def within(self, step: Step) -> Sequence[Step]:
         """The steps, at any depth, that a step called and saw the end of."""
@@ -73,6 +81,19 @@ class Questions:
             changed=step.changed,
         )
         return Asked(question, fields)
+
+    def on_rubric(self, step: Step, spec: Spec, rubric: str) -> list[Asked]:
+        """`on_step`, or for `rubrics.INSTRUCTIONS` a question on each prompt of its model."""
+        question, fields = asked = self.on_step(step, spec, rubric)
+        if rubrics.INSTRUCTIONS not in rubric or isinstance(question, NoAnswer):
+            return [asked]
+        if not self._model_calls:
+            return [Asked(_NO_PROMPT, fields)]
+        alone = evolve(question, calls=(), goto=None, state=None, changed=None)
+        return [
+            Asked(evolve(alone, input=call.input, output=call.output), fields)
+            for call in self._model_calls.get(step.index, ())
+        ]
 
     def on_handoff(self, producer: Step, consumer: Step, needs: str | None) -> Asked:
         received = received_by(consumer)

@@ -3,12 +3,14 @@
 import hashlib
 import inspect
 import json
+import sys
 import threading
 import time
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from culpable._judging.overflow import overflowed
 from culpable._judging.question import Answer, Generated, Question
 from culpable._model.record import brief
 
@@ -101,6 +103,8 @@ class JudgeLimits:
         self.cache = AnswerCache()
         self.budget = TokenBudget(token_budget)
         self.breaker = CircuitBreaker()
+        self.max_chars = sys.maxsize
+        """What the judge's overflows have shown it to hold at most."""
 
     def guard(self, call: Callable[[], Any], skip: Callable[[str, bool], Any]) -> Callable[[], Any]:
         """`call`, which gives `skip(reason, True)` if by its turn the judge must not be asked."""
@@ -110,8 +114,8 @@ class JudgeLimits:
                 return skip(reason, True)
             try:
                 reply = call()
-            except Exception:
-                self.breaker.note_failure()
+            except Exception as error:
+                self._note_error(error)
                 raise
             return self._awaited(reply) if inspect.isawaitable(reply) else self._noted(reply)
 
@@ -124,9 +128,13 @@ class JudgeLimits:
     async def _awaited(self, reply: Awaitable[Any]) -> Any:
         try:
             return self._noted(await reply)
-        except Exception:
-            self.breaker.note_failure()
+        except Exception as error:
+            self._note_error(error)
             raise
+
+    def _note_error(self, error: Exception) -> None:
+        if not overflowed(error):  # That is the question's fault, and it is asked again.
+            self.breaker.note_failure()
 
     def _noted(self, reply: Any) -> Any:
         self.breaker.note_success()

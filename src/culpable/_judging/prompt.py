@@ -44,14 +44,23 @@ def delimited(label: str, value: Json) -> str:
 
 def asking_for(prompt: str, schema: Json) -> str:
     """A prompt for `generate`, with its schema spelled out for servers that enforce none."""
+    compact = inert_json(schema, separators=(",", ":"))
     return (
         f"{encodable(prompt)}\n\n"
-        f"Reply with JSON that fits this JSON Schema, and nothing else:\n{inert_json(schema)}"
+        f"Reply with JSON that fits this JSON Schema, and nothing else:\n{compact}"
     )
 
 
-def inert_json(value: Json) -> str:
-    text = json.dumps(value, ensure_ascii=False, default=str)
+def second_try(problem: str) -> str:
+    """The end of a prompt that is asked again. The problem may quote the model, so it is data."""
+    return (
+        f"Your first reply could not be used:\n{delimited('problem', problem)}\n"
+        "Reply again, briefly, with only the JSON that was asked for."
+    )
+
+
+def inert_json(value: Json, separators: tuple[str, str] | None = None) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=str, separators=separators)
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 

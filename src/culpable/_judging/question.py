@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from culpable._judging.prompt import INSTRUCTIONS, delimited, encodable, inert_json
+from culpable._judging.prompt import INSTRUCTIONS, delimited, encodable, inert_json, second_try
 from culpable._model.record import Json, Record
 
 _TASKS = {
@@ -64,6 +64,16 @@ class Question(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
+class _AskedAgain(Question):
+    problem: str
+
+
+def asked_again(question: Question, problem: str) -> Question:
+    """The question, with what was wrong with the first reply to it."""
+    return _AskedAgain(**vars(question), problem=problem)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Answer(Record):
     """A judge's answer. `passed=None` says that it cannot tell, which leaves a gap."""
 
@@ -92,7 +102,7 @@ class Judge(Protocol):
       or text that holds it. Proposed repairs and trajectory analysis need it.
     - `prepare()`, called before a run's first question and outside its deadline.
     - `max_chars`, `concurrency` and `deadline`: how much recorded text fits in a question, and its
-      own defaults for the monitor's options of those names.
+      own defaults for the monitor's options of those names. Its `concurrency` holds across runs.
     """
 
     def grade(self, question: Question, /) -> Answer | bool | str | Awaitable[Answer | bool | str]:
@@ -108,6 +118,7 @@ def request_for(question: Question) -> str:
             *(f"{title}:\n{delimited(label, data)}" for label, title, data in evidence(question)),
             f"The rubric:\n{encodable(question.rubric)}",
             _how_to_answer(question),
+            *([second_try(question.problem)] if isinstance(question, _AskedAgain) else []),
         ]
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from culpable._judging.question import Answer, Generated, Question
-from culpable._model.record import Json, evolve
+from culpable._model.record import Json
 from culpable._text import one_line, quoted, shortened
 
 _THINKING = "think|thinking|thought|reasoning"
@@ -17,27 +17,34 @@ _OPENING = re.compile(r"[{\[]")
 _LINE_END = re.compile(r"[ \t\r]*(\n|```|\Z)")
 _SPELLING = re.compile(r"""\\+[nrt]|[\s\\"']""")
 _MOST_TRIES = 200
+_BOUNDS = ("maxLength", "maxItems")
 _VERDICTS = {"pass": True, "fail": False, "unsure": None}
 _ANSWER = {"type": "object", "required": ["verdict"], "properties": {"verdict": {"type": "string"}}}
 
 
-def answer_for(question: Question, reply: Generated) -> Answer:
-    """The answer in a model's reply to the question's prompt. Nonsense gives `passed=None`."""
+def answer_in(question: Question, reply: Generated) -> Answer:
+    """The answer in a model's reply to the question's prompt. Else `ValueError`."""
     recorded = [question.input, question.output, question.received, question.calls]
-    answer = Answer(passed=None, tokens_in=reply.tokens_in, tokens_out=reply.tokens_out)
-    try:
-        data = data_in(reply.value, _ANSWER, json.dumps(recorded, ensure_ascii=False, default=str))
-        verdict = data["verdict"].strip().lower()
-        if verdict not in _VERDICTS:
-            raise ValueError(f"the verdict is {quoted(verdict)}, not pass, fail or unsure")
-    except ValueError as error:
-        return evolve(answer, reason=f"its reply was of no use: {error}")
+    data = data_in(reply.value, _ANSWER, json.dumps(recorded, ensure_ascii=False, default=str))
+    verdict = data["verdict"].strip().lower()
+    if verdict not in _VERDICTS:
+        raise ValueError(f"the verdict is {quoted(verdict)}, not pass, fail or unsure")
     listed = verdict == "fail" and data.get("category") in question.categories
-    return evolve(
-        answer,
+    return Answer(
         passed=_VERDICTS[verdict],
         reason=str(data.get("reason") or "").strip(),
         category=data["category"] if listed else None,
+        tokens_in=reply.tokens_in,
+        tokens_out=reply.tokens_out,
+    )
+
+
+def unusable(reply: Generated, problem: ValueError) -> Answer:
+    return Answer(
+        passed=None,
+        reason=f"its reply was of no use: {problem}",
+        tokens_in=reply.tokens_in,
+        tokens_out=reply.tokens_out,
     )
 
 
@@ -132,7 +139,8 @@ def _problem_with(data: Json, schema: Json) -> str | None:
     try:
         # An empty registry, so that a `$ref` is never fetched from the network.
         errors = kind(schema, registry=referencing.Registry()).iter_errors(data)
-        error = jsonschema.exceptions.best_match(errors)
+        # Bounds on length only keep a small model from running on. A longer answer is still one.
+        error = jsonschema.exceptions.best_match(e for e in errors if e.validator not in _BOUNDS)
     except Exception as failure:
         raise ValueError(one_line(f"the schema cannot be used: {failure}"[:200])) from None
     return error and one_line(shortened(f"at {error.json_path}, {error.message}", 200))

@@ -5,17 +5,24 @@ import importlib
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias, TypeVar
 
 from culpable._async import Batch, GivenUp, Overdue, Plan
 from culpable._judging.limits import JudgeLimits
-from culpable._judging.question import Answer, Generated, Judge, Question
-from culpable._judging.reply import answer_for, data_in
-from culpable._judging.truncate import fit
+from culpable._judging.overflow import FEWEST_CHARS, CutOff, SeeminglyCut, overflowed
+from culpable._judging.prompt import second_try
+from culpable._judging.question import Answer, Generated, Judge, Question, asked_again
+from culpable._judging.reply import answer_in, data_in, unusable
+from culpable._judging.slots import slots_of
+from culpable._judging.truncate import fit, recorded_size
 from culpable._model import Cost, Json, evolve
 from culpable._model.record import copy_of
 from culpable._text import error_text, shortened
+
+T = TypeVar("T")
+Request: TypeAlias = tuple[str, Json]
+"""A prompt, and the JSON Schema of its answer."""
 
 _CONCURRENCY = 8
 DEADLINE = 60.0
@@ -29,6 +36,9 @@ class NoAnswer:
     reason: str
     skipped: bool = False
     """It was never asked."""
+    problem: str | None = field(default=None, compare=False)
+    """What was wrong with its reply, if asking again may help."""
+    overflow: BaseException | None = field(default=None, compare=False)
 
 
 class JudgeSession:
@@ -44,42 +54,97 @@ class JudgeSession:
     ) -> None:
         self._judge = judge
         self._concurrency = concurrency or _option(judge, "concurrency", _CONCURRENCY)
+        most = _option(judge, "concurrency", None)
+        self._slots = most and slots_of(judge, max(int(most), concurrency or 1))
         self._seconds = deadline or _option(judge, "deadline", DEADLINE)
         self._limits = limits or JudgeLimits()
         self._deadline: float | None = None
         self._unprepared: NoAnswer | None = None
-        self.max_chars: int = _option(judge, "max_chars", _MAX_CHARS)
+        self.max_chars: int = min(_option(judge, "max_chars", _MAX_CHARS), self._limits.max_chars)
         self.can_generate = callable(getattr(judge, "generate", None))
         self.cost = Cost()
 
     def grade(self, questions: Sequence[Question]) -> Plan[list[Answer | NoAnswer]]:
         """One answer for each question. Where one had to be cut, its reason says so."""
-        fitted = [fit(question, self.max_chars) for question in questions]
-        keys = [self._limits.cache.key_of(question) for question, _ in fitted]
+        answers: dict[int, Answer | NoAnswer] = {}
+        due = dict(enumerate(questions))
+        while due:
+            fitted = {at: fit(question, self.max_chars) for at, question in due.items()}
+            graded = yield from self._graded([question for question, _ in fitted.values()])
+            for (at, (_, cut)), answer in zip(fitted.items(), graded, strict=True):
+                answers[at] = _noting_cut(answer, self.max_chars) if cut else answer
+            too_long = {at: error for at in due if (error := _overflow_in(answers[at]))}
+            sizes = [(recorded_size(fitted[at][0]), error) for at, error in too_long.items()]
+            due = {at: due[at] for at in too_long} if self._shrunk(sizes) else {}
+        return [answers[at] for at in range(len(questions))]
+
+    def generate(self, word: Callable[[int], Sequence[Request]]) -> Plan[list[Json | NoAnswer]]:
+        """Data that fits the schema, for each prompt and JSON Schema that `word` gives.
+
+        `word` is told how many characters fit, and is called again with fewer if they did not.
+        """
+        known: dict[str, Json | NoAnswer] = {}
+        while True:
+            requests = word(self.max_chars)
+            fresh = {prompt: schema for prompt, schema in requests if prompt not in known}
+            known |= zip(fresh, (yield from self._generated(list(fresh.items()))), strict=True)
+            sizes = [(len(each), error) for each in fresh if (error := _overflow_in(known[each]))]
+            if not self._shrunk(sizes):
+                return [known[prompt] for prompt, _ in requests]
+
+    def _graded(self, questions: Sequence[Question]) -> Plan[list[Answer | NoAnswer]]:
+        keys = [self._limits.cache.key_of(question) for question in questions]
         known: dict[bytes, Answer | NoAnswer] = dict(self._limits.cache.recall(keys))
-        fresh = {key: each for key, (each, _) in zip(keys, fitted, strict=True) if key not in known}
+        fresh = {key: each for key, each in zip(keys, questions, strict=True) if key not in known}
         self.cost = evolve(self.cost, cached=self.cost.cached + len(keys) - len(fresh))
-        calls = [functools.partial(self._judge.grade, _lent(each)) for each in fresh.values()]
-        for (key, question), reply in zip(
-            fresh.items(), (yield from self._ask(calls)), strict=True
-        ):
-            known[key] = answer = _answer_in(reply, question)
+
+        def call(question: Question, problem: str | None) -> Callable[[], Any]:
+            asked = _lent(question) if problem is None else asked_again(_lent(question), problem)
+            return functools.partial(self._judge.grade, asked)
+
+        answers = yield from self._ask_twice(list(fresh.values()), call, _answer_in)
+        for key, answer in zip(fresh, answers, strict=True):
+            known[key] = answer
             if isinstance(answer, Answer):
                 self._limits.cache.remember(key, answer)
-        return [
-            _noting_cut(known[key], self.max_chars) if cut else known[key]
-            for key, (_, cut) in zip(keys, fitted, strict=True)
-        ]
+        return [known[key] for key in keys]
 
-    def generate(self, requests: Sequence[tuple[str, Json]]) -> Plan[list[Json | NoAnswer]]:
-        """For each prompt and JSON Schema, data that fits the schema. Prompts are never cut."""
+    def _generated(self, requests: Sequence[Request]) -> Plan[list[Json | NoAnswer]]:
         if not self.can_generate:
             return [NoAnswer("the judge has no generate()", skipped=True)] * len(requests)
-        generate = self._judge.generate  # type: ignore[attr-defined]
-        replies = yield from self._ask([functools.partial(generate, *each) for each in requests])
-        return [
-            _generated_in(reply, *request) for reply, request in zip(replies, requests, strict=True)
-        ]
+
+        def call(request: Request, problem: str | None) -> Callable[[], Any]:
+            prompt = request[0] if problem is None else f"{request[0]}\n\n{second_try(problem)}"
+            return functools.partial(self._judge.generate, prompt, request[1])  # type: ignore[attr-defined]
+
+        return (yield from self._ask_twice(requests, call, _generated_in))
+
+    def _ask_twice(
+        self,
+        asked: Sequence[T],
+        call: Callable[[T, str | None], Callable[[], Any]],
+        read: Callable[[Any, T], Any],
+    ) -> Plan[list[Any]]:
+        """Asks each, and once more where the reply had a problem that the model can mend."""
+        answers = list(map(read, (yield from self._ask([call(e, None) for e in asked])), asked))
+        again = [at for at, a in enumerate(answers) if isinstance(a, NoAnswer) and a.problem]
+        replies = yield from self._ask([call(asked[at], answers[at].problem) for at in again])
+        for at, reply in zip(again, replies, strict=True):
+            if not (isinstance(reply, NoAnswer) and reply.skipped):
+                answers[at] = read(reply, asked[at])
+        return answers
+
+    def _shrunk(self, overflows: list[tuple[int, BaseException]]) -> bool:
+        """Lowers `max_chars` below each size that overflowed, unless too little would be left."""
+        if not overflows:
+            return False
+        size, error = min(overflows, key=lambda each: each[0])
+        if (smaller := min(size, self.max_chars) * 3 // 5) < FEWEST_CHARS:
+            return False
+        self.max_chars = smaller
+        if not isinstance(error, SeeminglyCut):
+            self._limits.max_chars = smaller
+        return True
 
     def renew(self) -> None:
         """Start the deadline afresh, after time that was not the judge's."""
@@ -94,6 +159,8 @@ class JudgeSession:
             return [self._unprepared] * len(calls)
         started = time.monotonic()
         guarded = [self._limits.guard(call, NoAnswer) for call in calls]
+        if self._slots and self._deadline:
+            guarded = [self._slots.in_turn(call, self._deadline) for call in guarded]
         replies = yield Batch(guarded, self._concurrency, self._deadline)
         asked = [reply for reply in replies if not isinstance(reply, NoAnswer | GivenUp)]
         counted = [reply for reply in asked if isinstance(reply, Answer | Generated)]
@@ -126,7 +193,11 @@ class JudgeSession:
         if isinstance(reply, Overdue):
             return NoAnswer(f"the judge timed out: no answer within {self._seconds:g} s")
         if isinstance(reply, BaseException):
-            return NoAnswer(f"the judge failed: {shortened(error_text(reply), 500)}")
+            return NoAnswer(
+                f"the judge failed: {shortened(error_text(reply), 500)}",
+                problem=str(reply) if isinstance(reply, CutOff) else None,
+                overflow=reply if overflowed(reply) else None,
+            )
         return reply
 
 
@@ -145,13 +216,21 @@ def _lent(question: Question) -> Question:
     )
 
 
+def _overflow_in(answer: object) -> BaseException | None:
+    return answer.overflow if isinstance(answer, NoAnswer) else None
+
+
 def _answer_in(reply: Any, question: Question) -> Answer | NoAnswer:
     if isinstance(reply, NoAnswer):
-        return reply
+        return replace(reply, problem=None)  # A judge that was cut off has already asked again.
     if isinstance(reply, bool):
         return Answer(passed=reply)
     if isinstance(reply, str | dict):
-        reply = answer_for(question, Generated(value=reply))
+        try:
+            reply = answer_in(question, Generated(value=reply))
+        except ValueError as error:
+            reason = unusable(Generated(value=reply), error).reason
+            return NoAnswer(f"the judge could not tell: {reason}", problem=str(error))
     if not isinstance(reply, Answer):
         return NoAnswer(f"the judge returned {type(reply).__name__}, not an Answer or a bool")
     if not isinstance(reply.passed, bool):
@@ -161,13 +240,14 @@ def _answer_in(reply: Any, question: Question) -> Answer | NoAnswer:
     return evolve(reply, reason=shortened(str(reply.reason or ""), 2000), category=category)
 
 
-def _generated_in(reply: Any, prompt: str, schema: Json) -> Json | NoAnswer:
+def _generated_in(reply: Any, request: Request) -> Json | NoAnswer:
+    prompt, schema = request
     if isinstance(reply, NoAnswer):
         return reply
     try:
         return data_in(reply.value if isinstance(reply, Generated) else reply, schema, prompt)
     except ValueError as error:
-        return NoAnswer(f"the judge's reply was of no use: {error}")
+        return NoAnswer(f"the judge's reply was of no use: {error}", problem=str(error))
 
 
 def _noting_cut(answer: Answer | NoAnswer, limit: int) -> Answer | NoAnswer:

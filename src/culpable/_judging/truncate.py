@@ -24,8 +24,8 @@ def fit(question: Question, max_chars: int) -> tuple[Question, bool]:
     whole = {
         name: without_metadata(value) for name in _FIELDS if (value := getattr(question, name))
     }
-    shares = _shares([size_of(value) for value in whole.values()], int(max_chars))
-    fields = {name: cut(whole[name], share) for name, share in zip(whole, shares, strict=True)}
+    parts = shares([size_of(value) for value in whole.values()], int(max_chars))
+    fields = {name: cut(whole[name], share) for name, share in zip(whole, parts, strict=True)}
     lost = fields != whole
     if calls := fields.get("calls"):
         fields["calls"] = tuple(calls) if isinstance(calls, list) else (calls,)
@@ -74,8 +74,8 @@ def _cut_text(text: str, limit: int) -> str:
 def _cut_list(items: Sequence[Json], limit: int) -> list[Json]:
     sizes = [size_of(item) + 2 for item in items]
     floor = max(_MARK_SIZE + 2, min(_SMALLEST_USEFUL, (limit - _MARK_SIZE) // 2))
-    shares, gap = _places(sizes, [floor] * len(items), limit)
-    kept = [cut(items[place], share - 2) for place, share in shares.items()]
+    given, gap = _places(sizes, [floor] * len(items), limit)
+    kept = [cut(items[place], share - 2) for place, share in given.items()]
     if gap:
         kept.insert(gap.start, mark("cut", f"{len(gap):,} items"))
     return kept
@@ -85,8 +85,8 @@ def _cut_mapping(mapping: dict[str, Json], limit: int) -> dict[str, Json]:
     pairs = [(cut(key, _SMALLEST_USEFUL), item) for key, item in mapping.items()]
     heads = [size_of(key) + 4 for key, _ in pairs]
     sizes = [head + size_of(item) for head, (_, item) in zip(heads, pairs, strict=True)]
-    shares, gap = _places(sizes, [head + _MARK_SIZE for head in heads], limit)
-    kept = [(pairs[at][0], cut(pairs[at][1], share - heads[at])) for at, share in shares.items()]
+    given, gap = _places(sizes, [head + _MARK_SIZE for head in heads], limit)
+    kept = [(pairs[at][0], cut(pairs[at][1], share - heads[at])) for at, share in given.items()]
     if gap:
         kept.insert(gap.start, (mark("cut", f"{len(gap):,} keys"), None))
     return dict(kept)
@@ -107,15 +107,15 @@ def _places(sizes: list[int], floors: list[int], limit: int) -> tuple[dict[int, 
             spare -= least[place]
             head, tail = (head + 1, tail) if place == head else (head, tail - 1)
     kept = [*range(head), *range(tail, len(sizes))]
-    extras = _shares([sizes[place] - least[place] for place in kept], spare)
-    shares = {place: least[place] + extra for place, extra in zip(kept, extras, strict=True)}
-    return shares, range(head, tail)
+    extras = shares([sizes[place] - least[place] for place in kept], spare)
+    given = {place: least[place] + extra for place, extra in zip(kept, extras, strict=True)}
+    return given, range(head, tail)
 
 
-def _shares(sizes: list[int], total: int) -> list[int]:
+def shares(sizes: list[int], total: int) -> list[int]:
     """Equal shares of `total`, with what the small ones do not need passed to the others."""
-    shares = [0] * len(sizes)
+    parts = [0] * len(sizes)
     for done, place in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
-        shares[place] = min(sizes[place], total // (len(sizes) - done))
-        total -= shares[place]
-    return shares
+        parts[place] = min(sizes[place], total // (len(sizes) - done))
+        total -= parts[place]
+    return parts

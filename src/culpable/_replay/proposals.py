@@ -61,7 +61,7 @@ def propose(
     steps = _worth_repairing(verdict)
     judge.renew()
     replies = yield from judge.generate(
-        [_request(step, specs[step.index], verdict, judge.max_chars) for step in steps]
+        lambda room: [_request(step, specs[step.index], verdict, room) for step in steps]
     )
     repairs, gaps = [], []
     for step, reply in zip(steps, replies, strict=True):
@@ -149,9 +149,10 @@ def _shape(step: Step, spec: Spec | None, verdict: Verdict) -> Json:
 
 def _shape_of(value: Json) -> Json:
     if isinstance(value, dict):
-        # A field that was dropped has to be put back, so others are allowed.
+        # A field that was dropped has to be put back, so others are allowed. llama.cpp allows
+        # none unless it is told to.
         fields = {key: _shape_of(item) for key, item in value.items()}
-        return {"type": "object", "properties": fields}
+        return {"type": "object", "properties": fields, "additionalProperties": True}
     if isinstance(value, list):
         shapes = [_shape_of(item) for item in value[:20]]
         alike = shapes and all(each == shapes[0] for each in shapes)
@@ -209,7 +210,7 @@ def assess(
         {"reason": {"type": "string"}, "mends": {"type": "string", "enum": ["yes", "no", "unsure"]}}
     )
     judge.renew()
-    (reply,) = yield from judge.generate([(_prompt(_ASSESS, parts, judge.max_chars), schema)])
+    (reply,) = yield from judge.generate(lambda room: [(_prompt(_ASSESS, parts, room), schema)])
     if isinstance(reply, NoAnswer):
         return Conclusion("unclear", reply.reason)
     reason = shortened(reply["reason"], 1000)

@@ -60,7 +60,7 @@ def test_generate_tells_the_model_the_schema(server):
     server.replies(completion('{"city": "Rome"}'))
     reply = LangChainJudge(server.model).generate("Pick one.", {"required": ["city"]})
     assert (reply.value, reply.tokens_out) == ('{"city": "Rome"}', 7)
-    assert '"required": ["city"]' in server.requests[0]["messages"][0]["content"]
+    assert '"required":["city"]' in server.requests[0]["messages"][0]["content"]
 
 
 def test_a_name_in_place_of_a_model_is_refused():

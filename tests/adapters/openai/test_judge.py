@@ -75,7 +75,7 @@ def test_a_bad_reply_is_a_gap_that_says_why(server, judged, reply, said):
     found = judged()
     assert found.status == "unchecked"
     assert said in str(found.gaps[0])
-    assert len(server.requests) == 1
+    assert len(server.requests) == (2 if said in ("no use", "empty", "cut off", "'maybe'") else 1)
 
 
 def test_the_clients_own_retries_hold(server, judged):
@@ -128,7 +128,9 @@ def test_no_room_for_the_reply_drops_the_token_limit_for_that_request_only(serve
 
 
 def test_one_refused_schema_does_not_cost_the_others_their_structured_output(server):
-    server.replies(refusal(400, "Invalid schema", param="response_format"), completion("{}"))
+    server.replies(
+        refusal(400, "Invalid schema", param="response_format"), completion("{}"), verdict("pass")
+    )
     judge = judge_on(server)
     assert judge.generate("Pick a city.", CITY).value == "{}"
     judge.grade(QUESTION)

@@ -44,19 +44,15 @@ class Detector:
     """What a finding adds to a step's suspicion."""
     method: Method = "fault"
     """That of a fault's check."""
-    to_judge: Literal["hidden", "flag", "suspect"] = "flag"
-    """What trajectory analysis makes of a hint. A sign is always one of its leads."""
 
 
-def _hint(
-    name: str, find: Find, weight: float, to_judge: Literal["hidden", "flag", "suspect"] = "flag"
-) -> Detector:
+def _hint(name: str, find: Find, weight: float) -> Detector:
     """A detector of words, for a bad run's earliest such step only: later ones tend to follow."""
 
     def first(scan: Scan) -> Iterable[Finding]:
         return itertools.islice(find(scan), 1) if scan.bad else ()
 
-    return Detector(name, "hint", first, weight=weight, to_judge=to_judge)
+    return Detector(name, "hint", first, weight=weight)
 
 
 _REPLIES = (
@@ -366,12 +362,12 @@ _BASELINE = (
     ),
 )
 _HINTS = (
-    _hint("invention", hints.inventions, 0.60, "suspect"),
+    _hint("invention", hints.inventions, 0.60),
     _hint("unsupported_claim", hints.unsupported_claims, 0.35),
-    _hint("commitment", commitment.commitment, 0.25, "hidden"),
+    _hint("commitment", commitment.commitment, 0.25),
     _hint("unrecovered_error", hints.unrecovered_errors, 0.15),
     _hint("empty_result", hints.empty_results, 0.40),
-    _hint("ignored_instruction", instructions.ignored_instructions, 0.15, "suspect"),
+    _hint("ignored_instruction", instructions.ignored_instructions, 0.15),
     _hint("asked_again", instructions.asked_again, 0.10),
     Detector("quoted", "hint", complaints.quoted_values, weight=0.50),
 )

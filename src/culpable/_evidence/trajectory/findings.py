@@ -1,6 +1,7 @@
 """What the judge reported about a run, with every step that it cites checked against the run."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from culpable._model import Json
 from culpable._text import shortened
@@ -11,6 +12,8 @@ _WORDS = 300
 @dataclass
 class Mistake:
     what: str
+    quotes: tuple[str, ...] = ()
+    """Words of the run that show it."""
     inherited_from: int | None = None
     corrected_at: int | None = None
 
@@ -23,11 +26,22 @@ class Subtask:
     rests_on: int | None
 
 
+class Choice(NamedTuple):
+    """The step that an answer thought decisive."""
+
+    step: int
+    why: str
+    misled_by_user: bool
+
+
 @dataclass
 class Findings:
     steps: int
     """How many steps the run has."""
     failure_step: int | None = None
+    choices: list[Choice] = field(default_factory=list)
+    decisive: Choice | None = None
+    """The choice of an answer that spoke of the whole run."""
     subtasks: list[Subtask] = field(default_factory=list)
     uses: set[tuple[int, int]] = field(default_factory=set)
     """Pairs of a source and the later step that relied on it."""
@@ -36,7 +50,7 @@ class Findings:
     invented: set[int] = field(default_factory=set)
     """The steps it cited that do not exist."""
 
-    def add(self, answer: Json) -> None:
+    def add(self, answer: Json, of_whole_run: bool) -> None:
         """Take in an answer. A link that runs against time is dropped, and its finding kept."""
         if (failure := self._step(answer.get("failure_step"))) is not None:
             self.failure_step = failure
@@ -55,9 +69,14 @@ class Findings:
             steps = sorted({step for step in map(self._step, each["steps"]) if step is not None})
             if len(steps) > 1:
                 self.retries[tuple(steps)] = _text(each["what"])
+        if (step := self._step(answer["decisive_step"])) is not None:
+            choice = Choice(step, answer["reason"].strip(), answer["fault_of"] == "user")
+            self.choices.append(choice)
+            self.decisive = choice if of_whole_run else None
 
     def notes(self) -> Json:
         return {
+            "decisive in its part": [{"step": each.step, "why": each.why} for each in self.choices],
             "subtasks": [vars(each) for each in self.subtasks],
             "mistakes": [{"step": step, **vars(each)} for step, each in self.mistakes.items()],
             "retries": [{"steps": list(steps), "what": w} for steps, w in self.retries.items()],
@@ -66,7 +85,8 @@ class Findings:
     def _add_mistake(self, reported: Json) -> None:
         if (step := self._step(reported["step"])) is None:
             return
-        mistake = self.mistakes.setdefault(step, Mistake(_text(reported["what"])))
+        quotes = tuple(map(_text, reported["quotes"]))
+        mistake = self.mistakes.setdefault(step, Mistake(_text(reported["what"]), quotes))
         if (source := self._before(reported["inherited_from"], step)) is not None:
             mistake.inherited_from = source
         if (later := self._step(reported["corrected_at"])) is not None and later > step:

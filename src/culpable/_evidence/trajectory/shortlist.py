@@ -2,17 +2,16 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from culpable._evidence.detectors import DETECTORS
-from culpable._evidence.dialogue import is_person
 from culpable._evidence.trajectory.findings import Findings
 from culpable._graph.episode import episode_of, producers_of
 from culpable._graph.traverse import leading_to, path_from
 from culpable._model import Hint, Run
 from culpable._model.run import is_traced
 
-_PER_GRAPH = 2
+_MOST_MISTAKES = 4
+_MOST_OTHERS = 2
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,8 @@ class Candidate:
     what: str
     related: tuple[int, ...]
     """The path that the mistake took to the failure, or the steps of the loop."""
+    in_doubt: bool = False
+    """The judge chose it, but the graphs say that it was corrected or went nowhere."""
 
 
 class Dependencies:
@@ -62,10 +63,8 @@ class Dependencies:
         return not is_traced(self.run.steps[step])
 
 
-def _lasting_mistakes(
-    findings: Findings, hints: Sequence[Hint], flow: Dependencies
-) -> Iterator[Candidate]:
-    """Where each line of inheritance starts, earliest first; then what only code flagged."""
+def _lasting_mistakes(findings: Findings, flow: Dependencies) -> Iterator[Candidate]:
+    """Where each line of inheritance starts, earliest first."""
     mistakes = findings.mistakes
     lines: dict[int, list[int]] = {}
     for step in sorted(mistakes):
@@ -82,23 +81,13 @@ def _lasting_mistakes(
         onward = flow.path_from(line[-1]) or line[-1:]
         what = mistakes[root if root in mistakes else line[1]].what
         yield Candidate(root, "propagated_mistake", what, (*line[:-1], *onward))
-    # An heir is tested too, in case the step that the judge traced it to was sound.
-    for _, (_, *heirs) in sorted(lines.items()):
-        for heir in heirs[:1]:
-            path = flow.path_from(heir) or (heir,)
-            yield Candidate(heir, "propagated_mistake", mistakes[heir].what, path)
-    for hint in hints:
-        detector = DETECTORS[hint.kind]
-        is_suspect = detector.grade == "hint" and detector.to_judge == "suspect"
-        if is_suspect and hint.step not in mistakes and flow.mattered(hint.step):
-            path = flow.path_from(hint.step) or (hint.step,)
-            yield Candidate(hint.step, hint.kind, hint.reason, path)
 
 
-def _futile_retries(
-    findings: Findings, hints: Sequence[Hint], flow: Dependencies
-) -> Iterator[Candidate]:
-    """The first step of each group of retries. Groups that share a step are one."""
+def _futile_retries(findings: Findings, flow: Dependencies) -> Iterator[Candidate]:
+    """The first repeat in each group of retries: the attempt before it could not have known.
+
+    Groups that share a step are one.
+    """
     groups: list[tuple[set[int], str]] = []
     for steps, what in sorted(findings.retries.items()):
         joined = [group for group in groups if not group[0].isdisjoint(steps)]
@@ -107,25 +96,41 @@ def _futile_retries(
         groups.append((merged, joined[0][1] if joined else what))
     for members, what in sorted(groups, key=lambda group: min(group[0])):
         if any(map(flow.mattered, members)):
-            yield Candidate(min(members), "loop", what, tuple(sorted(members)))
+            in_order = tuple(sorted(members))
+            yield Candidate(in_order[1], "loop", what, in_order)
 
 
-def _leads(findings: Findings, hints: Sequence[Hint], flow: Dependencies) -> Iterator[Candidate]:
+def _leads(signs: Sequence[Hint], flow: Dependencies) -> Iterator[Candidate]:
     """The steps in which a detector saw a sign, earliest first."""
-    for hint in sorted(hints, key=lambda hint: hint.step):
-        if DETECTORS[hint.kind].grade != "hint" and flow.mattered(hint.step):
-            path = flow.path_from(hint.step) or (hint.step,)
-            yield Candidate(hint.step, hint.kind, hint.reason, path)
+    for sign in sorted(signs, key=lambda sign: sign.step):
+        if flow.mattered(sign.step):
+            path = flow.path_from(sign.step) or (sign.step,)
+            yield Candidate(sign.step, sign.kind, sign.reason, path)
 
 
-def shortlist(run: Run, findings: Findings, hints: Sequence[Hint]) -> list[Candidate]:
-    """Up to two steps from each graph and two leads, earliest first."""
+def _was_corrected(step: int, findings: Findings, lasting: dict[int, Candidate]) -> bool:
+    mistake = findings.mistakes.get(step)
+    return step not in lasting and mistake is not None and mistake.corrected_at is not None
+
+
+def shortlist(run: Run, findings: Findings, signs: Sequence[Hint]) -> list[Candidate]:
+    """The step that the reading thought decisive, and its rivals from each graph and the leads."""
     flow = Dependencies(run, findings)
     chosen: dict[int, Candidate] = {}
-    for graph in (_lasting_mistakes, _futile_retries, _leads):
-        blamable = (
-            each for each in graph(findings, hints, flow) if not is_person(run.steps[each.step])
-        )
-        for candidate in itertools.islice(blamable, _PER_GRAPH):
+    for rivals, most in (
+        (_lasting_mistakes(findings, flow), _MOST_MISTAKES),
+        (_futile_retries(findings, flow), _MOST_OTHERS),
+        (_leads(signs, flow), _MOST_OTHERS),
+    ):
+        for candidate in itertools.islice(rivals, most):
             chosen.setdefault(candidate.step, candidate)
+    choices = [findings.decisive] if findings.decisive else findings.choices[:_MOST_OTHERS]
+    for step, why, _ in choices:
+        loop = next((steps for steps in findings.retries if step in steps), None)
+        if loop and step not in findings.mistakes:
+            found = Candidate(step, "loop", why, loop)
+        else:
+            found = Candidate(step, "propagated_mistake", why, flow.path_from(step) or (step,))
+        in_doubt = not flow.mattered(step) or _was_corrected(step, findings, chosen)
+        chosen[step] = replace(chosen.get(step, found), what=why, in_doubt=in_doubt)
     return [chosen[step] for step in sorted(chosen)]

@@ -4,13 +4,14 @@ Each thing is said once: a history shows only what it gained, and text that the 
 becomes a pointer to its step.
 """
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from culpable._model import Json, Run
+from culpable._model import Json, Run, Step
 from culpable._model.run import read_by
-from culpable._values.messages import is_history, is_message, without_metadata
+from culpable._values.messages import is_history, is_message, role_of, without_metadata
 
 _WORTH_A_POINTER = 60
 _SOURCES_SHOWN = 12
@@ -50,28 +51,43 @@ def windows_of(run: Run, flags: Mapping[int, Sequence[str]], room: int) -> list[
 
 def _entries(run: Run, flags: Mapping[int, Sequence[str]]) -> Iterator[dict[str, Json]]:
     sources: dict[int, list[int]] = {}
-    for edge in run.edges:
+    for edge in () if run.transcript else run.edges:
         if edge.observed:
             sources.setdefault(edge.target, []).append(edge.source)
     histories: dict[tuple[str, str], list[Json]] = {}
     for step in run.steps:
+        given: Json
+        if run.transcript and step.kind != "tool":
+            given = told_to(step) or None  # All else that it saw is an earlier step.
+        elif step.index and step.input == run.steps[step.index - 1].output and step.input:
+            given = f"<output of step {step.index - 1}>"
+        else:
+            given = _gained(read_by(step), histories, (step.agent, "input"))
         entry = {
             "step": step.index,
             "agent": step.label,
             "kind": None if step.kind == "agent" else step.kind,
             "inside": step.parent,
             "uses": sources.get(step.index, [])[-_SOURCES_SHOWN:] or None,
-            "input": _gained(read_by(step), histories, (step.agent, "input")),
+            "input": given,
             "output": _gained(step.output, histories, (step.agent, "output")),
             "state": _gained(step.state, histories, (step.label, "state")),
             "changed": step.changed,
             "goto": list(step.goto) or None,
-            "error": step.error,
+            "error": None if step.error == step.output else step.error,
             "flags": flags.get(step.index),
         }
-        if step.index and step.input == run.steps[step.index - 1].output and step.input:
-            entry["input"] = f"<output of step {step.index - 1}>"
         yield {key: value for key, value in entry.items() if value is not None}
+
+
+def told_to(step: Step) -> list[Json]:
+    """In a chat, what the user and the system said since the last reply."""
+    history = step.input if is_history(step.input) else []
+    since = itertools.takewhile(
+        lambda each: is_message(each) and role_of(each) in ("user", "system", "tool"),
+        reversed(history),
+    )
+    return [each for each in since if role_of(each) != "tool"][::-1]
 
 
 def _gained(value: Json, histories: dict[tuple[str, str], list[Json]], at: tuple[str, str]) -> Json:

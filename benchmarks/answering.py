@@ -1,0 +1,87 @@
+"""Judges and questions for benchmarks that any model can answer."""
+
+import asyncio
+import hashlib
+import inspect
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from culpable import Question, Run
+from culpable._judging.prompt import asking_for
+from culpable._judging.question import Generated
+from culpable._judging.reply import data_in
+
+_ONE_PROMPT = """\
+A multi-agent system was given this task, and failed at it:
+
+{task}
+
+This is its log:
+
+{steps}
+
+Which step was decisive? That is the earliest mistake whose correction would have let the system \
+succeed. Give your reason, and then the step's number."""
+
+ONE_PROMPT_SCHEMA = {
+    "type": "object",
+    "properties": {"reason": {"type": "string"}, "step": {"type": "integer"}},
+    "required": ["reason", "step"],
+    "additionalProperties": False,
+}
+
+
+def one_prompt(run: Run) -> str:
+    """The plain question that the analysis has to beat: the whole log, with nothing cut."""
+    steps = (f"Step {step.index}, {step.agent}:\n{step.output}" for step in run.steps)
+    return _ONE_PROMPT.format(task=run.input, steps="\n\n".join(steps))
+
+
+class FolderJudge:
+    """Writes each question to `NAME.txt`, and reads its answer from `NAME.json` once that is there.
+
+    A name is a hash of the question, so it tells nothing of the log, and an answer is never stale.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def grade(self, question: Question) -> str:
+        return self._answer_to(question.prompt)
+
+    def generate(self, prompt: str, schema: Any) -> str:
+        return self._answer_to(asking_for(prompt, schema))
+
+    def _answer_to(self, text: str) -> str:
+        question = self._folder / f"{hashlib.sha256(text.encode()).hexdigest()[:12]}.txt"
+        if (answer := question.with_suffix(".json")).exists():
+            return answer.read_text(encoding="utf-8-sig")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        question.write_text(text, encoding="utf-8")
+        raise LookupError(f"{question} has no answer yet")
+
+
+class Metered:
+    """Counts the characters that a judge is asked to generate from, schemas included.
+
+    The lists named in `dropped` are emptied in its answers, so that no graph is drawn from them.
+    """
+
+    def __init__(self, judge: Any, dropped: list[str]) -> None:
+        self._judge = judge
+        self._dropped = dropped
+        self.characters = 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._judge, name)
+
+    async def generate(self, prompt: str, schema: Any) -> Generated:
+        self.characters += len(asking_for(prompt, schema))
+        reply = await asyncio.to_thread(self._judge.generate, prompt, schema)
+        reply = await reply if inspect.isawaitable(reply) else reply
+        reply = reply if isinstance(reply, Generated) else Generated(value=reply)
+        if not self._dropped:
+            return reply
+        data = data_in(reply.value, schema, prompt)
+        return replace(reply, value=data | {name: [] for name in self._dropped if name in data})
