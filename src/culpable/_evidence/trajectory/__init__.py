@@ -23,8 +23,8 @@ from culpable._model import Check, Hint, Run, Signal, evolve
 from culpable._text import shortened
 
 _MOST_WINDOWS = 100
-_COMPARED_WHOLE = 8_000
-"""A longer run is halved for the comparison, which keeps the cost near that of one reading."""
+_COMPARED_WHOLE = 6_000
+"""Of a longer run the comparison sees a third, which keeps the cost near that of one reading."""
 
 
 def analyse(
@@ -153,7 +153,7 @@ class _Analysis:
         (whole,) = windows_of(self.run, self._flags, sys.maxsize)
         mistakes = sorted(findings.mistakes.items(), key=lambda each: each[0] != decisive)
         quotes = [quote for _, mistake in mistakes for quote in mistake.quotes]
-        room = max(whole.size // 2, _COMPARED_WHOLE)
+        room = max(whole.size // 3, _COMPARED_WHOLE)
         room = min(room, prompts.room - size_of(listed))
         return prompts.compare(listed, excerpt(whole.entries, suspects.keys(), quotes, room))
 
