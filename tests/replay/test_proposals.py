@@ -88,5 +88,7 @@ def test_a_repairs_schema_lets_a_dropped_field_be_put_back():
     shapes = []
     judge = ScriptedJudge(generate=lambda prompt, schema: shapes.append(schema["properties"]))
     diagnosed(desk()[0], judge)
-    (pages,) = {str(each["output"]["items"]) for each in shapes if "items" in each.get("output", ())}
+    (pages,) = {
+        str(each["output"]["items"]) for each in shapes if "items" in each.get("output", ())
+    }
     assert "'additionalProperties': True" in pages

@@ -25,10 +25,11 @@ class Normal(Protocol):
 
 def detected(run: Run, signals: Sequence[Signal], bad: bool) -> list[Check]:
     """The faults in a run, and if it is bad the signs too. Otherwise those wait until asked for."""
-    from culpable._evidence.detectors import Scan, faults_in, signs_in
+    from culpable._evidence import detectors
 
-    scan = Scan(run, signals, bad=bad)
-    return faults_in(scan) + signs_in(scan) if bad else faults_in(scan)
+    scan = detectors.Scan(run, signals, bad=bad)
+    faults = detectors.faults_in(scan)
+    return faults + detectors.signs_in(scan) if bad else faults
 
 
 def warnings_in(

@@ -1,6 +1,7 @@
 """Puts what is expected on a run's record, where any later diagnosis will find it."""
 
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from culpable._model import Run, evolve
 from culpable._model.errors import subclasses
@@ -10,7 +11,7 @@ from culpable._text import kind_of_error
 
 def with_expected(run: Run, specs: Sequence[Spec | None], of_monitor: Sequence[Expected]) -> Run:
     """A record names only an exception's own type, so the subclasses that occur are spelled out."""
-    if not of_monitor and not any(spec and spec.expected for spec in specs):
+    if not of_monitor and not any(map(attrgetter("expected"), filter(None, specs))):
         return run
     raised = {kind_of_error(each) for each in (run.error, *(s.error for s in run.steps)) if each}
     steps = tuple(

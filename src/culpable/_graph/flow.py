@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
-from itertools import islice
-from typing import NamedTuple
+from itertools import compress, islice
+from typing import Final, NamedTuple
 
 from culpable._graph.merge import joined
 from culpable._graph.shared import shared_edges
@@ -19,6 +19,7 @@ _MISSES = 8  # A list is left once this many of its items in a row came from no 
 # also left after this many items that have each had this many readers.
 _OLD_ITEMS = 8
 _READERS = 8
+_CONTAINERS: Final = (dict, list)
 
 
 class _Part(NamedTuple):
@@ -81,8 +82,10 @@ class _Scope:
         """How many steps have been given each item of a list, by its id."""
         self._parts: dict[Hashable, list[_Part]] = defaultdict(list)
         self._given_parts: dict[Hashable, list[Json]] = defaultdict(list)
+        self._lengths: set[int] = set()
+        """Of the lists and mappings among the parts. Most values can be passed over by that."""
         for value, _ in _parts_of(given, self._items):
-            self._given_parts[_shape(value)].append(value)
+            self._given_parts[self._shape_of_part(value)].append(value)
         self.finished: list[Step] = []
         """Steps whose output is to be had, and is not yet in `_parts`."""
 
@@ -118,14 +121,20 @@ class _Scope:
                     self._hits += 1
                     sources[part.step].update(dict.fromkeys(part.fields or filter(None, [name])))
             return True
-        if not depth or not isinstance(value, dict | list):
+        if not depth or not value or type(value) not in _CONTAINERS:
             return not _telling(value)
         if isinstance(value, dict):
-            fields = islice(value.items(), _ITEMS)
-            found_in = [
-                self._follow(v, name or key, after, sources, depth - 1) for key, v in fields
-            ]
-            return all(found_in)
+            self._index()
+            explained, parts, given = True, self._parts, self._given_parts
+            for key, item in islice(compress(value.items(), value.values()), _ITEMS):
+                if item is True:
+                    continue
+                # Most strings and numbers came from nowhere, and are spared the search.
+                if type(item) in _CONTAINERS or item in parts or item in given:
+                    explained &= self._follow(item, name or key, after, sources, depth - 1)
+                else:
+                    explained = False
+            return explained
         explained, misses, old = True, 0, 0
         for item in islice(reversed(value), _ITEMS):
             known = self._hits
@@ -145,10 +154,12 @@ class _Scope:
             (previous,) = after
             if self._steps[previous].output == value:
                 return [_Part(value, previous, _keys(value))]
+        self._index()
+        if type(value) in _CONTAINERS and len(value) not in self._lengths:
+            return []
         shape = _shape(value)
         if value in self._given_parts.get(shape, ()):
             return [_Part(value, None, ())]
-        self._index()
         alike = self._parts.get(shape, [])[-_LOOKALIKES - len(after) :]
         equal = [part for part in alike if part.value == value]
         return [part for part in equal if part.step in after] or equal[-1:]
@@ -163,8 +174,13 @@ class _Scope:
                     continue  # Only copied, so it is still its writer's.
                 else:
                     part = _Part(value, step.index, (key,))
-                self._parts[_shape(value)].append(part)
+                self._parts[self._shape_of_part(value)].append(part)
         self.finished.clear()
+
+    def _shape_of_part(self, value: Json) -> Hashable:
+        if isinstance(value, _CONTAINERS):
+            self._lengths.add(len(value))
+        return _shape(value)
 
 
 def _tries_again(step: Step, before: Step) -> bool:
@@ -181,7 +197,7 @@ def _parts_of(value: Json, most: int) -> Iterator[tuple[Json, str | None]]:
     elif isinstance(value, dict):
         for key, field in islice(value.items(), _ITEMS):
             yield field, key
-            if isinstance(field, dict | list):
+            if isinstance(field, _CONTAINERS):
                 items = field.values() if isinstance(field, dict) else field
                 yield from ((item, key) for item in islice(items, most))
 
@@ -196,7 +212,7 @@ def _telling(value: Json) -> bool:
 
 
 def _shape(value: Json, depth: int = 2) -> Hashable:
-    if not isinstance(value, dict | list):
+    if not isinstance(value, _CONTAINERS):
         return value  # type: ignore[no-any-return]
     if not depth:
         return len(value)

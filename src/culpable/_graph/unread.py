@@ -18,6 +18,8 @@ _MOST_KEYS = 200
 
 def with_unread(edges: Sequence[Edge], steps: Sequence[Step], names_in: NamesIn) -> list[Edge]:
     """`edges`, with those marked that come from a step whose keys every receiver passed over."""
+    if not any(edge.observed for edge in edges):
+        return list(edges)
     passed_over: dict[str, set[int]] = defaultdict(set)
     last_read: dict[str, int] = {}
     for step in steps:

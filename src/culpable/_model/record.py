@@ -21,6 +21,8 @@ class Record:
 
     _always_written: ClassVar[tuple[str, ...]] = ()
     """The fields that `brief` gives even at their defaults."""
+    _has_lazy_fields: ClassVar[bool] = False
+    """Some are worked out on first use, as `__getstate__` does."""
 
     def to_dict(self) -> dict[str, Any]:
         """This record as JSON data, which the caller is free to change."""
@@ -61,7 +63,8 @@ def copy_of(value: Any) -> Json:
 def brief(record: Record) -> dict[str, Any]:
     """The fields that differ from their defaults, uncopied: a `default=` for `json.dumps`."""
     defaults = _defaults(type(record))
-    fields = {name: v for name, v in record.__getstate__().items() if v != defaults[name]}
+    found = record.__getstate__() if record._has_lazy_fields else vars(record)
+    fields = {name: v for name, v in found.items() if name in defaults and v != defaults[name]}
     for name in record._always_written:
         fields[name] = getattr(record, name)
     return fields

@@ -161,7 +161,7 @@ class Run(Record):
     """The step that the run died in."""
     output_keys: tuple[str, ...] | None = None
     """The state keys that matter to the user. `None` is all of the output."""
-    output_from: tuple[int, ...] = ()
+    output_from: tuple[int, ...] = FoundOnFirstUse()  # type: ignore[assignment]
     """The steps that wrote the result."""
     agents: tuple[str, ...] = ()
     """Every agent that the application declares, used in this run or not."""
@@ -176,8 +176,10 @@ class Run(Record):
 
     _always_written = ("transcript",)  # Its absence marks a run of the first release.
 
+    _has_lazy_fields = True
+
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"edges": self.edges}
+        return super().__getstate__() | {"edges": self.edges, "output_from": self.output_from}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:

@@ -141,6 +141,8 @@ class Verdict(Record):
     earlier: tuple[Provenance, ...] = ()
     """The values in doubt that came in with the thread's history, and who introduced each."""
 
+    _has_lazy_fields = True
+
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"warnings": self.warnings}
 

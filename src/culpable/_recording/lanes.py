@@ -1,8 +1,10 @@
 """The order of steps across threads and tasks, which is never taken from the clock."""
 
 import asyncio
-import threading
 from collections.abc import Container, Sequence
+from threading import get_ident
+
+_running_loop = asyncio._get_running_loop
 
 
 class Lane:
@@ -34,7 +36,7 @@ class LaneEntry:
 
     def __init__(self, lane: Lane | None, previous: int | None) -> None:
         """`lane` is the caller's, and `previous` the step that last ended in its context."""
-        owner, joined = lane_owner(), None
+        owner, joined = lane_owner() if _running_loop() else get_ident(), None
         self._forked_from: Lane | None = None
         self._tasks: Container[object] | None = None
         self.perhaps_after: int | None = None
@@ -66,18 +68,19 @@ class LaneEntry:
         if self._forked_from is not None:
             self._forked_from.last_forked = lane.last
             self._forked_from.outlived = self._tasks
-        for index in last if len(last) > 1 else ():
-            branch = Lane(0)
-            branch.last = index
-            lane.forks.append(branch)
+        if len(last) > 1:
+            for index in last:
+                branch = Lane(0)
+                branch.last = index
+                lane.forks.append(branch)
 
 
 def _task() -> object:
-    loop = asyncio._get_running_loop()
+    loop = _running_loop()
     return loop and asyncio.current_task(loop)
 
 
 def lane_owner() -> int:
-    loop = asyncio._get_running_loop()
+    loop = _running_loop()
     task = loop and asyncio.current_task(loop)
-    return id(task) if task else threading.get_ident()
+    return id(task) if task else get_ident()

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
 from culpable._contracts import Contract
@@ -35,6 +36,8 @@ from culpable._values.paths import Location
 MAX_STEPS = 100_000
 _MOST_CRASHES = 50
 _FIRST_RESUMED = 8
+_latency_of = attrgetter("latency_ms")
+_error_of = attrgetter("error")
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -184,8 +187,8 @@ class Recording:
             self._links.code[index] = function
         if entry is not None and entry.perhaps_after is not None:
             self._links.perhaps_after[index] = entry.perhaps_after
-        if spec.checks and self._snapshots.lossy:
-            self._whole_steps[index]["input"] = self.unredacted(input)
+        if spec.checks:
+            self.keep_whole(index, "input", input)
         return index
 
     def note_method(self, step: Step, method: Method) -> int:
@@ -208,14 +211,10 @@ class Recording:
             )
         return changed
 
-    def take_output(self, step: Step, spec: Spec, output: object) -> Json:
-        """For `OpenStep`: the snapshot of what a step returned."""
-        shown = self.snapshot(output)
-        if spec.checks and self._snapshots.lossy:
-            self._whole_steps[step.index]["output"] = self.unredacted(output)
-        if step.parent is None:
-            self.last_output = output
-        return shown
+    def keep_whole(self, index: int, field: str, value: object) -> None:
+        """For a step's checks: its input or output, if the snapshot may have lost something."""
+        if self._snapshots.lossy:
+            self._whole_steps[index][field] = self.unredacted(value)
 
     def mark_ended(self, index: int) -> None:
         """From now on a step's output may reach others. Only the first call for it counts."""
@@ -349,10 +348,12 @@ class Recording:
         if self._crashes:
             self._trace_crashes()
         self._find_secrets(fields)
-        steps = tuple(
-            step if step.latency_ms is not None else evolve(step, ending="cancelled")
-            for step in self.steps
-        )
+        steps = tuple(self._steps)
+        if None in map(_latency_of, steps):
+            steps = tuple(
+                evolve(step, ending="cancelled") if step.latency_ms is None else step
+                for step in steps
+            )
         fields |= {
             "input": self._input,
             "steps": steps,
@@ -364,7 +365,7 @@ class Recording:
             "_follow_text": with_text_edges,
         }
         if "output_from" not in fields and ending == "returned":
-            fields["output_from"] = _writers_of(fields["output"], steps)
+            fields["_find_output_from"] = functools.partial(_writers_of, fields["output"], steps)
         self._raised, self.last_output, self._instances = {}, None, None
         self._snapshots.forget()
         self._unredacted = None
@@ -373,7 +374,7 @@ class Recording:
 
     def _find_secrets(self, fields: dict[str, Any]) -> None:
         """Those that no snapshot has met: in exceptions, and from before a pause."""
-        for each in (fields, *(vars(step) for step in self._steps if step.error)):
+        for each in (fields, *map(vars, filter(_error_of, self._steps))):
             if each.get("error"):
                 each["error"] = self.snapshot(each["error"])
         if (paused := self._paused) and "_secrets" not in vars(paused):

@@ -137,8 +137,8 @@ class OpenStep:
             fields["kind"] = kind
         if parent is not None:
             fields["parent"] = parent.index
-        if entry is not None and entry.after:
-            fields.setdefault("after", entry.after)
+        if entry is not None and entry.after and "after" not in fields:
+            fields["after"] = entry.after
         self.argument: str | None = None
         """The parameter that `input` came in, unless it is a mapping of several."""
         self.yielded: list[object] | None = None
@@ -150,11 +150,9 @@ class OpenStep:
         else:
             self._given, function = input, callee.plain
             fields["input"], self._contents = recording.snapshot_watched(input, callee.writes)
-        self.record = build(Step, fields)
+        self.record = record = build(Step, fields)
         """The step so far."""
-        self.index: int | None = recording.add_step(
-            self.record, spec, input, traced, entry, function
-        )
+        self.index: int | None = recording.add_step(record, spec, input, traced, entry, function)
         """`None` for a step that the run has no room for. Its contracts are still checked."""
         self._started = time.perf_counter()
 
@@ -213,16 +211,22 @@ class OpenStep:
 
     def position_after(self, here: Position) -> Position:
         """The position of the caller, who was at `here`, once this step has given its output."""
-        if self._entry is None or self.index is None:
+        entry, index = self._entry, self.index
+        if entry is None or index is None:
             return here
-        return here.after(self._entry, (self.index,))
+        entry.end((index,))
+        return _make(Position, (here.recording, here.parent, entry.lane, index, None))
 
     def close(self, output: object, **fields: Any) -> None:
         """It returned `output`. Raises in strict mode if that breaks `returns`."""
         recording = self.recording
         if not self.is_open or recording.over:
             return
-        self._fields["output"] = recording.take_output(self.record, self.spec, output)
+        self._fields["output"] = recording.snapshot(output)
+        if self.spec.checks:
+            recording.keep_whole(self.record.index, "output", output)
+        if self.parent is None:
+            recording.last_output = output
         self._end(fields)
         if contract := self.spec.returns:
             check = functools.partial(check_returns, contract, self.record, hide=recording.redacted)

@@ -1,15 +1,17 @@
 """Any value as strict JSON data: bounded, without secrets, and without touching the value."""
 
+from math import isfinite
 from typing import Any
 
 from culpable._model.record import Json
 from culpable._snapshot.in_text import may_hold_secrets
+from culpable._snapshot.secrets import is_secret
 from culpable._snapshot.unchanged import Contents, SnapshotCache
-from culpable._snapshot.walk import HUGE, LIMITS, Walk, harmless_keys, is_header, unredacted
+from culpable._snapshot.walk import LIMITS, Walk, harmless_keys, unredacted
 
 __all__ = ["LIMITS", "Snapshots", "snapshot", "unredacted"]
 
-_INFINITY = float("inf")
+_DEEPEST = 2
 _FEW = 16
 _LONGEST = LIMITS.characters
 
@@ -25,7 +27,7 @@ class Snapshots(SnapshotCache):
             if len(value) <= _LONGEST and value.isascii() and not may_hold_secrets(value):
                 return value
         elif kind is dict or kind is list:
-            if (copy := _plain_copy(value, _LONGEST)) is not None:
+            if (copy := _plain_copy(value)) is not None:
                 return copy
         elif value is None:
             return None
@@ -34,7 +36,7 @@ class Snapshots(SnapshotCache):
     def take_watched(self, value: Any, thorough: bool) -> tuple[Json, Contents | None]:
         """A snapshot, and what shows a later change. `None` if comparing the two will do."""
         kind = type(value)
-        if (kind is dict or kind is list) and (copy := _plain_copy(value, _LONGEST)) is not None:
+        if (kind is dict or kind is list) and (copy := _plain_copy(value)) is not None:
             return copy, None
         walk = Walk(self, LIMITS, redacting=True)
         shown, seen = walk.value(value, ()), walk.seen
@@ -49,37 +51,42 @@ def snapshot(value: object) -> Json:
     return Snapshots().take(value)
 
 
-def _plain_copy(value: Any, longest: int) -> Json:
-    """A copy of a small dict or list that needs no placeholder, as most do. Otherwise `None`.
+def _plain_copy(value: Any) -> Json:
+    """A copy of a small dict or list that needs no placeholder, as most do. Otherwise `None`."""
+    texts: list[str] = []
+    copy = _copy(value, texts, _DEEPEST)
+    if copy is None or not texts:
+        return copy
+    text = "\n".join(texts)  # One search of all is several times quicker than one of each.
+    return None if len(text) > _LONGEST or not text.isascii() or may_hold_secrets(text) else copy
 
-    `longest` shrinks at each level, which bounds both the depth and the text in all.
-    """
+
+def _copy(value: Any, texts: list[str], depth: int) -> Json:
+    """Adds the strings to `texts`, for the caller to look at."""
     if len(value) > _FEW:
         return None
     copy = value.copy()
-    is_dict = type(copy) is dict
-    if is_dict:
+    if type(copy) is dict:
         if not harmless_keys.issuperset(copy):
             return None
-    elif len(copy) == 2 and is_header(copy):
-        return None
-    for at, item in copy.items() if is_dict else enumerate(copy):
+        entries = copy.items()
+    else:
+        if len(copy) == 2 and type(copy[0]) is str and is_secret(copy[0]):  # Perhaps a header.
+            return None
+        if len(copy) > 3:  # A longer list of containers is worth sharing, which takes a walk.
+            depth = 0
+        entries = enumerate(copy)  # type: ignore[assignment]
+    for at, item in entries:
         kind = type(item)
         if kind is str:
-            if len(item) > longest or not item.isascii() or may_hold_secrets(item):
+            texts.append(item)
+        elif kind is int:
+            if item.bit_length() > 64:
                 return None
         elif kind is dict or kind is list:
-            # A longer list of these is worth sharing, which takes a walk.
-            if longest < _FEW**3 or (not is_dict and len(copy) > 3):
+            if not depth or (inner := _copy(item, texts, depth - 1)) is None:
                 return None
-            copy[at] = inner = _plain_copy(item, longest // _FEW)
-            if inner is None:
-                return None
-        elif kind is int:
-            if not -HUGE < item < HUGE:
-                return None
-        elif not (
-            item is None or kind is bool or (kind is float and -_INFINITY < item < _INFINITY)
-        ):
+            copy[at] = inner
+        elif not (isfinite(item) if kind is float else item is None or kind is bool):
             return None
     return copy

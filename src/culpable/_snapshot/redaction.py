@@ -88,7 +88,7 @@ class Redaction:
         if isinstance(value, list | tuple):
             return type(value)(self._items(value))
         if isinstance(value, Run):
-            value_edges(value)  # Found now, while equal values still look equal.
+            _ = value_edges(value), value.output_from  # Found while equal values still look equal.
         fields = vars(value)
         names = [name for name in _USERS_FIELDS + _NESTING_FIELDS if name in fields]
         return evolve(value, **{name: self._apply(fields[name]) for name in names})

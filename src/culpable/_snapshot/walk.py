@@ -37,7 +37,8 @@ LIMITS = Limits(depth=64, items=100_000, characters=1_000_000)
 CONTRACT_LIMITS = Limits(depth=150, items=500_000, characters=sys.maxsize)
 
 _SHORT = 256  # Strings up to here are neither counted nor cut.
-HUGE = 10**1000
+_HUGE = 10**1000
+_LEAST = -_HUGE
 _SHARED_FROM = 4  # Shorter lists are quicker to read again than to remember.
 _WARY_AFTER = 5000
 _COLUMNS_FROM = 12
@@ -102,7 +103,7 @@ class Walk:
             if value is None or kind is bool:
                 return value
             if kind is int:
-                return value if -HUGE < value < HUGE else mark("number", "too large")
+                return value if _LEAST < value < _HUGE else mark("number", "too large")
             if kind is float:
                 return value if math.isfinite(value) else mark("number", repr(value))
             if not path and self.items > self.wary_below and is_data_model(kind):
@@ -181,7 +182,7 @@ class Walk:
             elif (kind is dict or kind is list) and not item and len(path) < self.limits.depth:
                 self.seen.containers.append(item)
                 result[key] = kind()
-            elif item is not None and not (kind is int and -HUGE < item < HUGE):
+            elif item is not None and not (kind is int and _LEAST < item < _HUGE):
                 result[key] = self.value(item, path)
         return result
 
@@ -215,7 +216,7 @@ class Walk:
 
     def _list(self, value: list[Any], path: _Path) -> Json:
         items = value[: self.limits.items]
-        if len(items) == 2 and is_header(items):
+        if len(items) == 2 and _is_header(items):
             items[1] = self._secret(items[1])
         if len(value) > len(items):
             items.append(self._cut(f"{len(value) - len(items)} more items"))
@@ -370,7 +371,7 @@ class Walk:
         return self.owner.placeholder_for(value)
 
 
-def is_header(pair: list[Any]) -> bool:
+def _is_header(pair: list[Any]) -> bool:
     """Whether a list of two is the name of a secret and its value."""
     name = pair[0].decode("latin-1") if type(pair[0]) is bytes else pair[0]
     return type(name) is str and name not in harmless_keys and hides_second(name, pair[1], hides)

@@ -39,10 +39,11 @@ class Shortener:
         """Where each long text, and by its `id` each container worth a copy, first stood."""
         self._recent: dict[tuple[type, str | int], list[tuple[Any, _Path]]] = {}
         self._beginnings = 0
+        self._unread: tuple[list[Json], _Path] | tuple[()] | None = None
 
     def shorten(self, fields: dict[str, Json], path: _Path) -> None:
         """Replaces the entries of `fields` that hold a repeat."""
-        for key, value in fields.items():
+        for key, value in compress(fields.items(), fields.values()):
             kind = type(value)
             if kind is dict or kind is list or (kind is str and len(value) >= _LONG_TEXT):
                 fields[key] = self._value(value, (*path, key))
@@ -73,12 +74,26 @@ class Shortener:
     def _items(self, items: list[Json], start: int, path: _Path) -> list[Json]:
         # Rows of short cells hold nothing to share, and would take longer to walk than to write.
         sample = items[:: len(items) // 4] if len(items) > _SAMPLED_FROM else None
-        if sample is None or any(map(_is_bulky, sample)):
-            for at, item in enumerate(items):
-                kind = type(item)
-                if kind is dict or kind is list or (kind is str and len(item) >= _LONG_TEXT):
-                    items[at] = self._value(item, (*path, start + at))
+        if sample is not None and not any(map(_is_bulky, sample)):
+            return items
+        if sample is not None and self._unread is None and not start:
+            # A run's first history usually only grows, so it is not walked until another comes.
+            self._unread = items, path
+            return items
+        if self._unread and len(items) >= _LONG:
+            self._read_first_list(*self._unread)
+        for at, item in enumerate(items):
+            kind = type(item)
+            if kind is dict or kind is list or (kind is str and len(item) >= _LONG_TEXT):
+                items[at] = self._value(item, (*path, start + at))
         return items
+
+    def _read_first_list(self, items: list[Json], path: _Path) -> None:
+        """Notes where its parts stand, for later copies. It has been written whole."""
+        self._unread = ()
+        copies, self.copies = self.copies, []
+        self._items(items.copy(), 0, path)
+        self.copies = copies
 
     def _beginning(self, value: Any, path: _Path) -> int:
         """How much of `value` a recent one of its name begins with. That is noted as a copy."""

@@ -9,6 +9,7 @@ import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import TypeAlias
 
 from culpable._evidence.detectors.sameness import TRIES, has_grown, is_reworded, nothing_new
@@ -59,6 +60,8 @@ def _found(scan: Scan, same: _Sameness, at_limit: bool) -> list[Finding]:
 
 def _calls_by_label(scan: Scan) -> dict[str, list[Step]]:
     """Methods of one name are as many agents as they have owners."""
+    if not any(map(attrgetter("owner"), scan.run.steps)):
+        return scan.by_agent
     calls: dict[str, list[Step]] = {}
     for step in scan.run.steps:
         calls.setdefault(step.label, []).append(step)

@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Literal, NamedTuple, TypeAlias
 
 from culpable._evidence.dialogue import Utterance, is_person, utterances_of
 from culpable._model import Run, Signal, Step
-from culpable._model.run import is_traced, speaker_of
+from culpable._model.run import speaker_of
 from culpable._values.messages import Message
 from culpable._values.replies import ending_of, text_and_calls
 
-Need: TypeAlias = Literal["models", "tools", "checks", "signals", "graph", "repeats", "cancelled"]
+Need: TypeAlias = Literal[
+    "models", "tools", "checks", "signals", "graph", "repeats", "cancelled", "actions"
+]
+_effects_of = attrgetter("effects")
 
 
 class Finding(NamedTuple):
@@ -51,26 +55,29 @@ class Scan:
         self.models: list[Step] = []
         """The calls of models. In a transcript, each speaker's turn is one."""
         self.by_agent: dict[str, list[Step]] = {}
-        has: set[Need] = set()
+        by_agent, is_transcript = self.by_agent, run.transcript
+        is_graph = has_cancelled = False
         for step in run.steps:
-            self.by_agent.setdefault(step.agent, []).append(step)
-            if is_traced(step):
-                has.add("graph")
+            by_agent.setdefault(step.agent, []).append(step)
+            if step.writes is not None:
+                is_graph = True
             if step.ending == "cancelled":
-                has.add("cancelled")
+                has_cancelled = True
             if step.kind == "tool" or step.role == "tool":
                 self.tools.append(step)
-            elif step.kind == "model" or (run.transcript and not is_person(step)):
+            elif step.kind == "model" or (is_transcript and not is_person(step)):
                 self.models.append(step)
         present: dict[Need, object] = {
             "models": self.models,
             "tools": self.tools,
             "checks": run.checks,
             "signals": signals,
-            "graph": run.output_keys or run.thread,
+            "graph": is_graph or run.output_keys or run.thread,
+            "cancelled": has_cancelled,
+            "actions": self.tools or any(map(_effects_of, run.steps)),
             "repeats": len(self.by_agent) < len(run.steps),
         }
-        self.has = frozenset(has.union(filter(present.get, present)))
+        self.has = frozenset(filter(present.get, present))
         """What it has of all that a detector may need."""
 
     @cached_property

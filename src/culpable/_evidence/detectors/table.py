@@ -207,7 +207,7 @@ _TOOLS = (
         "fault",
         actions.repeated_actions,
         "Give the action an idempotency key, or move it after the pause or out of the retry.",
-        needs="repeats",
+        needs="actions",
     ),
 )
 _FACTS = (
