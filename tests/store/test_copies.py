@@ -18,10 +18,11 @@ ITEMS = st.recursive(
 @st.composite
 def related_values(draw):
     """Values that repeat, extend, trim and nest those before them, with and without identity."""
-    values = [draw(st.lists(ITEMS, min_size=4, max_size=14))]
+    values = [draw(st.lists(ITEMS, min_size=4, max_size=14)) * draw(st.sampled_from([1, 9]))]
     for _ in range(draw(st.integers(1, 6))):
         old = draw(st.sampled_from([each for each in values if isinstance(each, list)]))
-        new = old[: draw(st.integers(0, 15))] + draw(st.lists(ITEMS, max_size=3))
+        start, end = draw(st.sampled_from([0, 0, 2])), draw(st.integers(0, 15) | st.none())
+        new = old[start:end] + draw(st.lists(ITEMS, max_size=3))
         wide = {f"k{at}": item for at, item in enumerate(new * 3)}
         alike = json.loads(json.dumps(new).replace("1.0", "true"))
         values.append(draw(st.sampled_from([old, new, alike, wide, {"a": new, "b": old}, [new]])))
@@ -40,6 +41,10 @@ def test_every_value_reads_back_exactly(values):
 
 GROWING = {
     "list": (list, lambda had, text: [*had, {"role": "user", "content": text}]),
+    "sliding window": (
+        lambda: [{"content": f"{n} " * 200} for n in range(40)],
+        lambda had, text: [*had[1:], {"content": text}],
+    ),
     "short items": (list, lambda had, text: [*had, text[:9]]),
     "text": (str, lambda had, text: had + text),
     "object": (dict, lambda had, text: had | {text[:9]: text}),
