@@ -13,6 +13,7 @@ from culpable._adapt import OpenStep, current, position
 from culpable._adapt.specs import Spec
 from culpable._adapt.values import names_of_tools
 from culpable_adapters._model_call import step_above
+from culpable_adapters.openai.raw import RawBody
 from culpable_adapters.openai.replies import ChatReply, Reply, ResponsesReply, finish_reason_of
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -48,6 +49,7 @@ class ModelCall:
         self._is_listening = False
         self._is_reading = False
         self._reply = reply
+        self._raw: RawBody | None = None
 
     @classmethod
     def begin(cls, path: str, options: dict[str, Any]) -> Self | None:
@@ -95,17 +97,24 @@ class ModelCall:
             self.end()
         elif isinstance(result, APIResponse | AsyncAPIResponse) or _is_event_stream(result):
             result.parse = self._then_follow(result.parse)
+            self._listen_to_bytes(result.http_response)
         else:
             self._reply.take_whole(result.http_response.json())
             self.end()
 
     def _then_follow(self, parse: Callable[..., Any]) -> Callable[..., Any]:
         def plain(**options: Any) -> Any:
-            self.follow(parsed := parse(**options))
+            self._raw = None
+            with self:
+                parsed = parse(**options)
+            self.follow(parsed)
             return parsed
 
         async def awaited(**options: Any) -> Any:
-            self.follow(parsed := await parse(**options))
+            self._raw = None
+            with self:
+                parsed = await parse(**options)
+            self.follow(parsed)
             return parsed
 
         return awaited if inspect.iscoroutinefunction(parse) else plain
@@ -117,7 +126,23 @@ class ModelCall:
         self._is_listening = True
         listen: Any = _heard if isinstance(stream, Stream) else _aheard
         stream._iterator = listen(stream._iterator, self)
-        response = stream.response
+        self._listen_to_close(stream.response)
+
+    def _listen_to_bytes(self, response: Any) -> None:
+        """Every way to read a response without `parse` comes down to these two methods."""
+        self._raw = RawBody(self._reply, "event-stream" in response.headers.get("content-type", ""))
+        if response.is_closed:  # Its transport has read it already.
+            self.hear(response.content)
+            return self.end()
+        for name, listen in (("iter_bytes", _heard), ("aiter_bytes", _aheard)):
+            setattr(response, name, functools.partial(self._bytes, listen, getattr(response, name)))
+        return self._listen_to_close(response)
+
+    def _bytes(self, listen: Any, read: Any, *args: Any, **options: Any) -> Any:
+        chunks = read(*args, **options)
+        return listen(chunks, self) if self._raw else chunks
+
+    def _listen_to_close(self, response: Any) -> None:
         close, aclose = response.close, response.aclose
 
         def closing() -> None:
@@ -145,11 +170,14 @@ class ModelCall:
 
     @_guarded
     def hear(self, event: Any) -> None:
-        if self._reply.take_event(event):
+        if self._raw.take(event) if self._raw else self._reply.take_event(event):
             self.end()
 
     @_guarded
     def end(self) -> None:
+        raw, self._raw = self._raw, None
+        if raw:
+            raw.finish()
         self.step.close(self._reply.output())
         self.step.set(**self._reply.fields(self.step.record.output))
 

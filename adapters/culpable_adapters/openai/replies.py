@@ -69,6 +69,9 @@ class Reply(ABC):
     @abstractmethod
     def output(self) -> Any: ...
 
+    def note_error(self, error: Any) -> None:
+        self._error = f"{_get(error, 'code') or 'error'}: {_get(error, 'message') or 'it failed'}"
+
     def fields(self, output: Json) -> dict[str, Any]:
         """Those of the step, whose `output` is the snapshot of this reply."""
         counts = [_get(self._usage, name) for name in self._USAGE]
@@ -84,7 +87,8 @@ class Reply(ABC):
 class _Message:
     def __init__(self) -> None:
         self._texts: dict[str, list[str]] = defaultdict(list)
-        self._calls: dict[Any, dict[str, list[str]]] = {}
+        self._calls: list[dict[str, list[str]]] = []
+        self._by_index: dict[Any, dict[str, list[str]]] = {}
 
     def add(self, delta: Any) -> None:
         for name in ("content", "refusal"):
@@ -92,12 +96,26 @@ class _Message:
                 self._texts[name].append(text)
         for call in _get(delta, "tool_calls") or ():
             index, identity = _get(call, "index"), _get(call, "id")
-            if index is None:  # Some servers number no calls.
-                index = identity or next(reversed(self._calls), 0)
-            parts = self._calls.setdefault(index, defaultdict(list))
+            parts = self._by_index[index] = self._call_of(index, identity, _get(call, "function"))
             parts["id"] = parts["id"] or [identity] * bool(identity)
             for name in ("name", "arguments"):
                 parts[name].append(_get(_get(call, "function"), name) or "")
+
+    def _call_of(self, index: Any, identity: Any, function: Any) -> dict[str, list[str]]:
+        """The call that a piece belongs to. Some servers number all calls alike, or none."""
+        parts = self._by_index.get(index)
+        if index is None and parts is None and self._calls:
+            parts = self._calls[-1]
+        if parts is not None and _get(function, "name"):
+            is_other = identity and parts["id"] not in ([], [identity])
+            if is_other or (_get(function, "arguments") and is_json("".join(parts["arguments"]))):
+                parts = None
+        elif identity:
+            parts = next((each for each in self._calls[::-1] if each["id"] == [identity]), parts)
+        if parts is None:
+            parts = defaultdict(list)
+            self._calls.append(parts)
+        return parts
 
     def whole(self) -> dict[str, Any]:
         message: dict[str, Any] = {name: "".join(parts) for name, parts in self._texts.items()}
@@ -108,7 +126,7 @@ class _Message:
                     "type": "function",
                     "function": {name: "".join(parts[name]) for name in ("name", "arguments")},
                 }
-                for parts in self._calls.values()
+                for parts in self._calls
             ]
         return {"role": "assistant"} | message
 
@@ -167,7 +185,7 @@ class ResponsesReply(Reply):
         self._usage = _get(response, "usage")
         self._finish_reason = finish_reason_of(response)
         if _get(response, "status") == "failed":
-            self._note_error(_get(response, "error"))
+            self.note_error(_get(response, "error"))
 
     def take_event(self, event: Any) -> bool:
         self.has_begun = True
@@ -181,12 +199,9 @@ class ResponsesReply(Reply):
                 self.take_whole(_get(event, "response"))
                 return True
             case "error":
-                self._note_error(event)
+                self.note_error(event)
                 return True
         return False
-
-    def _note_error(self, error: Any) -> None:
-        self._error = f"{_get(error, 'code') or 'error'}: {_get(error, 'message') or 'it failed'}"
 
     def output(self) -> Any:
         content = [{"type": "output_text", "text": "".join(self._text)}]

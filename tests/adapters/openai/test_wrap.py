@@ -259,3 +259,75 @@ def test_a_real_servers_stream_is_recorded_as_its_reader_saw_it(api):
     (step,) = result.run.steps
     assert text_of(step) == result.output != ""
     assert (step.ending, step.tokens_in > 0, step.tokens_out > 0) == ("returned", True, True)
+
+
+RAW_READS = {
+    "lines": lambda response: list(response.iter_lines()),
+    "bytes": lambda response: list(response.iter_bytes(7)),
+    "text": lambda response: response.text(),
+}
+
+
+@pytest.mark.parametrize("take", RAW_READS.values(), ids=RAW_READS)
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_response_that_is_read_raw_is_recorded_and_unchanged(api, stream, take):
+    def ask(client):
+        endpoint = client.chat.completions if api == "chat" else client.responses
+        body = CHAT | USAGE if api == "chat" else RESPONSES
+        with endpoint.with_streaming_response.create(**body, stream=stream) as response:
+            return take(response)
+
+    result = Monitor().run(agent(lambda: ask(wrap(Wire(TEXT).client()))))
+    assert_recorded(result.run)
+    assert result.output == ask(Wire(TEXT).client())
+
+
+async def test_a_raw_stream_is_recorded_when_it_is_awaited():
+    @agent
+    async def ask():
+        create = wrap(Wire(TEXT).async_client()).chat.completions.with_streaming_response.create
+        async with create(**CHAT, **USAGE, stream=True) as response:
+            return [line async for line in response.iter_lines()]
+
+    assert_recorded((await Monitor().arun(ask)).run)
+
+
+@pytest.mark.parametrize(
+    ("lines", "ending", "error"), [(1, "cancelled", None), (99, "returned", "the server fell over")]
+)
+def test_a_raw_stream_that_is_left_or_breaks_keeps_its_text(lines, ending, error):
+    def ask():
+        client = wrap(Wire(TEXT, breaks_after=1).client())
+        with client.chat.completions.with_streaming_response.create(**CHAT, stream=True) as raw:
+            list(zip(range(lines), raw.iter_lines(), strict=False))
+
+    (call,) = Monitor().run(ask).run.steps
+    assert (call.ending, text_of(call)) == (ending, TEXT[:4])
+    assert call.error == (error and f"error: {error}")
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [(0, "a", "look", '{"n":'), (0, None, None, "1}"), (0, "b", "look", '{"n":2}')],
+        [(0, "", "look", '{"n":1}'), (0, "", "look", '{"n":2}')],
+        [(None, "a", "look", '{"n":'), (None, "b", "look", '{"n":2}'), (None, "a", None, "1}")],
+        [(0, "a", "look", '{"n":'), (1, "b", "look", '{"n":2}'), (0, "new", None, "1}")],
+    ],
+    ids=["one index", "no ids either", "no index", "an id for each piece"],
+)
+def test_parallel_calls_stay_apart_however_a_server_numbers_them(pieces, monkeypatch):
+    def chunks(*_):
+        for index, identity, name, arguments in pieces:
+            function = {"name": name, "arguments": arguments}
+            call = {"index": index, "id": identity, "function": function}
+            yield {"choices": [{"index": 0, "delta": {"tool_calls": [call]}}]}
+
+    monkeypatch.setitem(Wire.respond.__globals__, "chunks", chunks)
+    create = wrap(Wire(TEXT).client()).chat.completions.create
+    (call,) = Monitor().run(lambda: list(create(**CHAT, stream=True))).run.steps
+    assert [each["function"] for each in call.output["tool_calls"]] == [
+        {"name": "look", "arguments": '{"n":1}'},
+        {"name": "look", "arguments": '{"n":2}'},
+    ]
