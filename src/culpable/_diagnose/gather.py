@@ -1,12 +1,15 @@
 """The evidence that the developer asked for: contracts, checks, rubrics and the outcome."""
 
+import functools
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 from culpable._async import Plan
+from culpable._contracts import Contract
 from culpable._contracts.apply import check_accepts, check_returns
+from culpable._contracts.readings import on_best_reading
 from culpable._evidence.code_checks import CodeCheck, lent_run, lent_step, run_checks
 from culpable._evidence.placeholders import spared
 from culpable._evidence.questions import Asked, Questions
@@ -166,10 +169,18 @@ def contract_checks(run: Run, specs: Specs) -> Iterator[Check]:
     handed_off = {step.parent for step in run.steps if _is_a_handoff(step, run)}
     for step, spec in zip(run.steps, specs, strict=True):
         if spec and spec.accepts:
-            yield from check_accepts(spec.accepts, step, run.steps, run.input, traced=traced)
+            accepts = functools.partial(
+                check_accepts, spec.accepts, steps=run.steps, run_input=run.input, traced=traced
+            )
+            yield from on_best_reading(spec.accepts, step, "input", accepts)
         returned = step.ending == "returned" or _refused_on_return(step)
         if spec and spec.returns and returned and step.index not in handed_off:
-            yield check_returns(spec.returns, step)
+            returns = functools.partial(_returns, spec.returns)
+            yield from on_best_reading(spec.returns, step, "output", returns)
+
+
+def _returns(contract: Contract, step: Step) -> list[Check]:
+    return [check_returns(contract, step)]
 
 
 def _is_a_handoff(step: Step, run: Run) -> bool:

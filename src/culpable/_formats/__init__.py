@@ -5,24 +5,31 @@ import functools
 import heapq
 import os
 from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from culpable._formats.problems import OnProblem
 from culpable._formats.sources import Path
 from culpable._model import Run, Verdict
 from culpable._model.verdict import MOST_TURNS, run_in, with_earlier_turns
 
+if TYPE_CHECKING:
+    from culpable._formats.spans.finished import Finished
+
 __all__ = ["on_its_thread", "read", "read_verdicts"]
 
 
-def read(*paths: Path, on_problem: OnProblem | None = None) -> Iterator[Run]:
+def read(*paths: "Path | Finished", on_problem: OnProblem | None = None) -> Iterator[Run]:
     """The runs in files, folders, `-` (standard input) or fsspec URLs, in any format we read.
+
+    Finished OpenTelemetry spans, or a list of them, may stand in place of a path.
 
     A record that cannot be read is skipped with a warning, or handed to `on_problem` as a
     `ValueError` that names the file, the place and the cause. Such an error is raised if a path
     does not exist, or if nothing at all can be read.
     """
     found = read_verdicts(*paths, on_problem=on_problem)
-    return (on_its_thread(run_in(each), functools.partial(_again, paths)) for each in found)
+    again = functools.partial(_again, tuple(p for p in paths if isinstance(p, str | os.PathLike)))
+    return (on_its_thread(run_in(each), again) for each in found)
 
 
 def _again(paths: tuple[Path, ...]) -> Iterator[Run | Verdict]:
@@ -50,7 +57,7 @@ def _moment(found: Run | Verdict) -> tuple[float, str]:
 
 
 def read_verdicts(
-    *paths: Path, on_problem: OnProblem | None = None, history: bool = False
+    *paths: "Path | Finished", on_problem: OnProblem | None = None, history: bool = False
 ) -> Iterator[Run | Verdict]:
     """The runs of `read`, each stored one as its latest verdict, or with `history` as all."""
     from culpable._formats.reader import located

@@ -13,6 +13,7 @@ from culpable._formats import own
 from culpable._formats.problems import Problems
 from culpable._formats.reader import FileReader, Found, found_in
 from culpable._formats.sources import Source
+from culpable._formats.spans.pages import Page
 from culpable._formats.spans.traces import Traces, trace_ids
 
 Latest: TypeAlias = Mapping[str, tuple[float, int]]
@@ -40,7 +41,10 @@ class _TraceIds(Traces):
         super().__init__()
         self.found: set[str | None] = set()
 
-    def take(self, data: dict[str, Any], file: int, place: str) -> bool:
+    def note_page(self, page: Page) -> None:
+        self.found.add("")  # Whether the last page is there shows only with all of them.
+
+    def take(self, data: dict[str, Any], file: int, place: str, page: Page | None) -> bool:
         ids = trace_ids(data)
         self.found.update(ids or ())
         return ids is not None

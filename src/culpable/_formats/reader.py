@@ -10,6 +10,8 @@ from culpable._formats.problems import FileProblems, OnProblem, Problems, proble
 from culpable._formats.records import JsonRecord, records_in
 from culpable._formats.sources import Path, Source, Unreadable, files_in
 from culpable._formats.spans import traces
+from culpable._formats.spans.finished import Finished, SpanSource
+from culpable._formats.spans.pages import Page, page_of
 from culpable._model import Json, Run, Verdict
 from culpable._model.errors import InputError
 from culpable._store.lines import decode
@@ -25,7 +27,7 @@ _ENVELOPES = ("data", "runs", "traces", "spans", "observations", "results", "ite
 
 
 def located(
-    paths: Sequence[Path],
+    paths: Sequence[Path | Finished],
     on_problem: OnProblem | None,
     history: bool,
     source_of: Callable[[str], Source] = Source,
@@ -33,8 +35,12 @@ def located(
     """Each run or verdict with the name of its file. A missing path raises before any is read."""
     if not paths:
         raise InputError("no file or folder was given")
-    where = ", ".join(os.fspath(path) for path in paths)
-    return _read(list(map(source_of, files_in(paths))), where, Problems(on_problem), history)
+    named: list[Path] = [each for each in paths if isinstance(each, str | os.PathLike)]
+    sources = list(map(source_of, files_in(named)))
+    where = ", ".join(os.fspath(path) for path in named) or SpanSource.NAME
+    if others := [each for each in paths if not isinstance(each, str | os.PathLike)]:
+        sources.append(SpanSource(others))
+    return _read(sources, where, Problems(on_problem), history)
 
 
 def _read(
@@ -76,6 +82,8 @@ class FileReader:
         self._problems = FileProblems(source.path, source.name, overall)
         self._revisions = revisions
         self._spans = spans
+        self._page: Page | None = None
+        """The page whose own items are being read."""
 
     def read(self) -> Iterator[Found]:
         try:
@@ -140,9 +148,9 @@ class FileReader:
 
     def _as_spans(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
         if (members := traces.members(data)) is not None:
-            return self._from_items(members, record, f"{within} spans".lstrip())
+            return self._on_page(None, members, record, f"{within} spans".lstrip())
         place = ", ".join(filter(None, (self._source.name, record.place, within)))
-        if not self._spans.take(data, self._number, place):
+        if not self._spans.take(data, self._number, place, self._page):
             return None
         self._problems.release()
         return ()  # A trace becomes a run once every file has been read.
@@ -157,8 +165,16 @@ class FileReader:
     def _as_envelope(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
         for key in _ENVELOPES:
             if isinstance(data.get(key), list):
-                return self._found_in(data[key], record, f"{within}.{key}".lstrip("."))
+                self._spans.note_page(page := page_of(data))
+                return self._on_page(page, data[key], record, f"{within}.{key}".lstrip("."))
         return None
+
+    def _on_page(
+        self, page: Page | None, items: list[Any], record: JsonRecord, within: str
+    ) -> Iterator[Found]:
+        outer, self._page = self._page, page
+        yield from self._found_in(items, record, within)
+        self._page = outer
 
     def _from_messages(self, items: list[Any], record: JsonRecord) -> Iterable[Found]:
         messages = []
@@ -173,7 +189,7 @@ class FileReader:
 # The first that takes an object reads it, so the stricter tests come first.
 _FORMATS = (
     ("culpable's own", FileReader._as_own),
-    ("OTLP, Phoenix, LangSmith, Langfuse", FileReader._as_spans),
+    ("OTLP, Phoenix, MLflow, LangSmith, Langfuse", FileReader._as_spans),
     ("Who&When", FileReader._as_who_and_when),
     ("chat messages", FileReader._as_chat),
     ("", FileReader._as_envelope),

@@ -77,6 +77,8 @@ class Step(Record):
     """Of a method, the plain data that it found on `self`, in the attributes that it uses."""
     changed: Json = None
     """What it changed in place, under the name of each argument or `self`."""
+    alternatives: Json = None
+    """In a trace, what its `input` or `output` may equally have been, such as `"3"` for `3`."""
 
     @property
     def label(self) -> str:
@@ -169,6 +171,8 @@ class Run(Record):
     """The evidence gathered so far, which a later diagnosis starts from."""
     signals: tuple[Signal, ...] = ()
     trace_id: str | None = None
+    aliases: tuple[str, ...] = ()
+    """Other ids that find it, such as the one that its server gave the request."""
     transcript: bool = False
     """It was read from a conversation in which every speaker saw all that came before."""
     expected: tuple[str, ...] = ()
@@ -240,6 +244,11 @@ def names_in_label(label: str) -> tuple[str, ...]:
 
 def names_of_step(step: Step) -> tuple[str, ...]:
     return names_for(step.agent, step.aliases, step.owner)
+
+
+def goes_by(run: Run, part: str) -> bool:
+    """Whether `part` is in a run's id, or in one of its aliases."""
+    return any(part in each for each in (run.id, *run.aliases))
 
 
 def result_of(run: Run) -> Json:

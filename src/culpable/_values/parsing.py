@@ -64,6 +64,11 @@ def as_list(value: Json) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def is_raw_call(value: Json) -> bool:
+    """Whether `value` is a tracer's record of a function's `args` and `kwargs`."""
+    return isinstance(value, dict) and value.keys() == {"args", "kwargs"}
+
+
 def as_text(value: Json) -> str | None:
     """A name or an id, if `value` can be one."""
     if type(value) is int:

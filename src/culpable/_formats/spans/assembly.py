@@ -1,9 +1,11 @@
 """Makes a run of one trace's spans."""
 
 import heapq
+from collections.abc import Iterator
 
 from culpable._formats.redacted import redacted
 from culpable._formats.spans.handoffs import SpanOrder
+from culpable._formats.spans.payloads import alternatives_of
 from culpable._formats.spans.span import Span, in_start_order
 from culpable._formats.spans.tree import fold, joined
 from culpable._frameworks import is_plumbing_name
@@ -22,7 +24,8 @@ class NoSteps(ValueError):
     """A trace of something else, such as a health check."""
 
 
-def run_of(trace_id: str, spans: list[Span]) -> Run:
+def run_of(trace_id: str, spans: list[Span], lacks: str | None = None) -> Run:
+    """`lacks` says why these spans may not be all of the trace."""
     told = next((span for span in spans if span.kind == "trace"), None)
     spans = in_start_order([span for span in spans if span.kind != "trace"])
     if all(span.kind == "plumbing" for span in spans):
@@ -42,7 +45,7 @@ def run_of(trace_id: str, spans: list[Span]) -> Run:
     index = {span: place for place, (span, _) in enumerate(order)}
     flow = SpanOrder(top)
     steps = tuple(_step(span, parent, index, flow) for span, parent in order)
-    _complete(top, told)
+    _complete(top, told, is_whole=not lacks or bool(root and root.parent_id is None))
     threads = (span.thread or as_text(span.metadata.get("thread_id")) for span in outer + spans)
     tags = (tag for span in outer for tag in span.tags if not tag.startswith(_FRAMEWORK_TAGS))
     run = Run(
@@ -61,7 +64,10 @@ def run_of(trace_id: str, spans: list[Span]) -> Run:
         output_from=tuple(sorted(index[span] for span in _authors(top))),
         started_at=top.start,
         latency_ms=_milliseconds(top),
-        checks=(_incomplete(missing),) if missing else (),
+        checks=tuple(
+            Check(name="recording", status="skipped", method="recording", reason=reason)
+            for reason in filter(None, (lacks, *_gaps(missing, spans, steps)))
+        ),
     )
     return redacted(run)
 
@@ -93,6 +99,7 @@ def _step(span: Span, parent: Span, index: dict[Span, int], flow: SpanOrder) -> 
         plumbing=span.superstep is not None and is_plumbing_name(span.name, parent in index),
         input=span.input,
         output=span.output,
+        alternatives=alternatives_of(span),
         goto=span.goto,
         error=span.error,
         error_from=index[span.error_from] if span.error_from else None,
@@ -135,7 +142,7 @@ def _edges(
     return tuple(sorted(edges, key=lambda edge: (edge.target, edge.source)))
 
 
-def _complete(top: Span, told: Span | None) -> None:
+def _complete(top: Span, told: Span | None, is_whole: bool) -> None:
     """Where no span stood for the run, its first and last steps do."""
     steps = [span for span in top.children if span.kind != "router"] or top.children
     last = max(reversed(steps), key=lambda span: span.end or span.moment)
@@ -147,7 +154,7 @@ def _complete(top: Span, told: Span | None) -> None:
     top.name = top.name or steps[0].name
     if top.input is None:
         top.input = steps[0].input
-    if not is_stood_for:
+    if is_whole and not is_stood_for:
         top.output, top.error, top.ending = last.output, last.error, last.ending
         top.error_from = (last.error_from or last) if last.error else None
 
@@ -162,7 +169,17 @@ def _authors(top: Span) -> list[Span]:
     return [span for span in steps if span.output == top.output][-1:] or steps[-1:]
 
 
-def _incomplete(missing: int) -> Check:
-    spans = "1 span is" if missing == 1 else f"{missing} spans are"
-    reason = f"{spans} missing from the trace, so what ran inside was placed by its time"
-    return Check(name="recording", status="skipped", method="recording", reason=reason)
+def _gaps(missing: int, spans: list[Span], steps: tuple[Step, ...]) -> Iterator[str]:
+    if missing:
+        some = "1 span is" if missing == 1 else f"{missing} spans are"
+        yield f"{some} missing from the trace, so what ran inside was placed by its time"
+    if any(span.is_trimmed for span in spans):
+        yield "the tracer dropped some attributes: raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
+    models = [step for step in steps if step.kind == "model"]
+    for whose, among in (("the spans", steps), ("the spans of its model calls", models)):
+        if among and all(step.input is None and step.output is None for step in among):
+            yield (
+                f"{whose} carry no content, so what was said is unchecked: "
+                "turn on the tracer's capture of content"
+            )
+            return

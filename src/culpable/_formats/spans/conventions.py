@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from culpable._formats.spans.endings import fail, note_control_flow
-from culpable._formats.spans.payloads import arguments, count_tokens
+from culpable._formats.spans.payloads import count_tokens, scalar_in, take_input, take_named
 from culpable._formats.spans.span import Span, SpanKind
 from culpable._model import Json
 from culpable._values.messages import messages_of
@@ -14,11 +14,11 @@ Attributes: TypeAlias = dict[str, Any]
 Event: TypeAlias = tuple[str, Attributes]
 
 _KINDS: dict[SpanKind, str] = {
-    "model": "llm generation chat text_completion generate_content completion",
+    "model": "llm generation chat chat_model text_completion generate_content completion",
     "tool": "tool execute_tool handoff agent_handoff",
     "agent": "agent invoke_agent",
     "chain": "chain span task workflow invoke_workflow retriever retrieval reranker guardrail "
-    "evaluator",
+    "evaluator unknown memory",
     "plumbing": "embedding embeddings create_agent prompt parser event",
 }
 _KIND_OF = {word: kind for kind, words in _KINDS.items() for word in words.split()}
@@ -28,6 +28,7 @@ _KIND_KEYS = (
     "langfuse.observation.type",
     "traceloop.span.kind",
     "langsmith.span.kind",
+    "mlflow.spanType",
     "llm.request.type",
 )
 _AGENT_NAMES = ("gen_ai.agent.name", "agent.name", "graph.node.id", "agent_name")
@@ -36,6 +37,7 @@ _MODELS = (
     "gen_ai.response.model",
     "llm.model_name",
     "langfuse.observation.model.name",
+    "mlflow.llm.model",
     "gen_ai.request.model",
 )
 _INPUTS = (
@@ -43,6 +45,7 @@ _INPUTS = (
     "input.value",
     "langfuse.observation.input",
     "traceloop.entity.input",
+    "mlflow.spanInputs",
     "tool_arguments",
     "ai.toolCall.args",
     "gcp.vertex.agent.tool_call_args",
@@ -55,6 +58,7 @@ _OUTPUTS = (
     "output.value",
     "langfuse.observation.output",
     "traceloop.entity.output",
+    "mlflow.spanOutputs",
     "tool_response",
     "final_result",
     "ai.toolCall.result",
@@ -75,6 +79,8 @@ _FINISH_REASONS = (
     "ai.response.finishReason",
 )
 _THREADS = ("gen_ai.conversation.id", "session.id", "langfuse.session.id")
+_ALWAYS_JSON = ("traceloop.", "mlflow.")
+_PART_LABELS = frozenset({"type", "id", "name", "builtin"})
 
 
 def kind_named(word: Json) -> SpanKind | None:
@@ -86,6 +92,11 @@ def describe(span: Span, attributes: Attributes, events: list[Event]) -> None:
     for name, details in events:
         if name.startswith(("gen_ai.client.inference", "gen_ai.content.")):
             attributes = details | attributes
+    if "mlflow.spanType" in attributes:  # It writes every attribute as JSON.
+        attributes = {
+            key: value if key in (*_INPUTS, *_OUTPUTS) else unquoted(value)
+            for key, value in attributes.items()
+        }
     if span.kind in ("plumbing", "chain"):
         span.kind = _kind(span.name, attributes) or span.kind
     for key in _METADATA:
@@ -103,6 +114,7 @@ def describe(span: Span, attributes: Attributes, events: list[Event]) -> None:
         _after("gen_ai.usage", attributes),
         {f"{key}_tokens": n for key, n in _after("llm.token_count", attributes).items()},
         attributes.get("langfuse.observation.usage_details"),
+        attributes.get("mlflow.chat.tokenUsage"),
     )
     _payloads(span, attributes, events)
     if span.kind == "model":
@@ -122,6 +134,7 @@ def _describe_call(span: Span, attributes: Attributes, events: list[Event]) -> N
     span.tools = names_of_tools(
         as_list(attributes.get("gen_ai.tool.definitions"))
         or schemas
+        or as_list(attributes.get("mlflow.chat.tools"))
         or as_list(_nested("llm.request.functions", attributes))
         or as_dict(attributes.get("llm.invocation_parameters")).get("tools")
     )
@@ -156,6 +169,8 @@ def _name(span: Span, attributes: Attributes) -> None:
         span.is_named_agent = bool(named) or span.name.startswith("invoke_agent ")
     elif span.kind == "tool":
         named = as_text(first(attributes, *_TOOL_NAMES))
+    elif attributes.get("gen_ai.operation.name") == "invoke_workflow":
+        named = as_text(attributes.get("gen_ai.workflow.name"))
     named = named or as_text(attributes.get("traceloop.entity.name"))
     operation, _, rest = span.name.partition(" ")
     span.name = (
@@ -166,6 +181,11 @@ def _name(span: Span, attributes: Attributes) -> None:
 def _payloads(span: Span, attributes: Attributes, events: list[Event]) -> None:
     sent, received = _messages(attributes, events)
     given, result = _raw(attributes, _INPUTS), _raw(attributes, _OUTPUTS)
+    if span.output is None and span.kind != "model":
+        key = _key_of(attributes, _OUTPUTS)
+        span.is_typed = _is_json(key, attributes)
+        if (span.is_typed or key.startswith("langfuse.")) and result == attributes.get(key):
+            result = scalar_in(result)
     if "traceloop.entity.input" in attributes:
         given = as_dict(given).get("inputs", given)
         returned = as_dict(result)
@@ -186,9 +206,16 @@ def _payloads(span: Span, attributes: Attributes, events: list[Event]) -> None:
         if documents := as_list(_nested("retrieval.documents", attributes)):
             result = [_document(each) for each in documents]
     if span.input is None:
-        span.input = arguments(given)
+        take_input(span, given)
+        if "mlflow.spanInputs" in attributes and _is_one_argument(span, attributes):
+            take_named(span, as_dict(given))
     if span.output is None:
         span.output = result
+
+
+def _is_one_argument(span: Span, attributes: Attributes) -> bool:
+    is_function = "mlflow.spanFunctionName" in attributes and span.kind != "model"
+    return is_function and len(as_dict(span.input)) == 1
 
 
 def _asked_for(message: dict[str, Any]) -> Json:
@@ -196,14 +223,24 @@ def _asked_for(message: dict[str, Any]) -> Json:
     return calls[0]["arguments"] if calls else None
 
 
+def _key_of(attributes: Attributes, keys: tuple[str, ...]) -> str:
+    return next((key for key in keys if attributes.get(key) is not None), "")
+
+
+def _is_json(key: str, attributes: Attributes) -> bool:
+    """Whether a text too would be written as JSON there. Langfuse writes it bare."""
+    mime_type = attributes.get(key.replace(".value", ".mime_type"))
+    return key.startswith(_ALWAYS_JSON) or mime_type == "application/json"
+
+
 def _raw(attributes: Attributes, keys: tuple[str, ...]) -> Json:
-    key = next((key for key in keys if attributes.get(key) is not None), "")
+    key = _key_of(attributes, keys)
     value = attributes.get(key)
-    if value == "__REDACTED__":  # OpenInference, told to hide values.
+    # What OpenInference and Google ADK write when they are told to hide values.
+    is_blank = key.startswith("gcp.") and attributes.get("gcp.vertex.agent.tool_response") == "{}"
+    if value == "__REDACTED__" or is_blank:
         return None
-    is_json = key.startswith(("langfuse.", "traceloop.")) or (
-        attributes.get(key.replace(".value", ".mime_type")) == "application/json"
-    )
+    is_json = key.startswith("langfuse.") or _is_json(key, attributes)
     return unquoted(value) if is_json or value == "null" else parsed(value)
 
 
@@ -223,6 +260,8 @@ def _document(listed: Json) -> Json:
 def _messages(attributes: Attributes, events: list[Event]) -> tuple[list[Any], list[Any]]:
     """What was sent and what was received, each in whichever vendor's shape."""
     sent = as_list(attributes.get("gen_ai.input.messages"))
+    if _is_outline(sent):
+        return [], []
     if sent and (system := parsed(attributes.get("gen_ai.system_instructions"))):
         sent = [{"role": "system", "content": system}, *sent]
     sent = sent or _listed("llm.input_messages", "gen_ai.prompt", attributes)
@@ -245,6 +284,12 @@ def _messages(attributes: Attributes, events: list[Event]) -> tuple[list[Any], l
         [{"role": "user"} | each for each in sent or said if isinstance(each, dict)],
         [{"role": "assistant"} | each for each in received or chosen if isinstance(each, dict)],
     )
+
+
+def _is_outline(messages: list[Any]) -> bool:
+    """Told to record no content, Pydantic AI still lists the type of each part."""
+    parts = [as_dict(part) for each in messages for part in as_list(as_dict(each).get("parts"))]
+    return bool(parts) and all(part and part.keys() <= _PART_LABELS for part in parts)
 
 
 def _content_of(event: Attributes) -> Json:

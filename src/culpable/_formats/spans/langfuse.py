@@ -8,7 +8,7 @@ from culpable._formats.numbers import as_time
 from culpable._formats.spans.conventions import describe, kind_named, unquoted
 from culpable._formats.spans.endings import fail, note_control_flow
 from culpable._formats.spans.otel import attributes_of
-from culpable._formats.spans.payloads import arguments, count_tokens
+from culpable._formats.spans.payloads import count_tokens, scalar_in, take_input
 from culpable._formats.spans.span import Piece, Span
 from culpable._values.parsing import as_dict, as_list, as_text, first
 
@@ -77,13 +77,15 @@ def span_of(piece: Piece) -> Span:
         kind="trace" if data["type"] == "TRACE" else kind_named(data["type"]) or "chain",
         start=piece.start,
         end=as_time(data.get("endTime")),
-        input=arguments(unquoted(data.get("input"))),
         output=unquoted(data.get("output")),
         model=as_text(first(data, "model", "providedModelName")),
         thread=as_text(data.get("sessionId")),
         tags=tuple(filter(None, map(as_text, as_list(data.get("tags"))))),
         metadata=metadata,
     )
+    take_input(span, unquoted(data.get("input")))
+    if span.kind != "model" and span.output is not None:
+        span.output = scalar_in(span.output) if span.output == data["output"] else span.output
     totals = {"input": data.get("inputUsage"), "output": data.get("outputUsage")}
     count_tokens(span, totals, data.get("usage"), data.get("usageDetails"), data | _NO_PAYLOADS)
     message = as_text(data.get("statusMessage"))

@@ -13,7 +13,7 @@ from culpable._values.parsing import as_dict, as_list, as_text, first, parsed
 from culpable._values.replies import names_of_tools
 
 _STAMP = re.compile(r"(\d{8}T\d{6})(\d{3,6})Z")
-_MARKS = ("run_type", "dotted_order", "parent_run_id")
+_MARKS = ("run_type", "dotted_order", "parent_run_id", "parent_run_ids")
 
 
 def members(data: dict[str, Any]) -> list[Any] | None:
@@ -36,6 +36,8 @@ def pieces(
         raise ValueError("the run has no 'id'")
     # Each part of a dotted order is a start time, a Z and an id.
     line = [part.partition("Z")[2] for part in (as_text(data.get("dotted_order")) or "").split(".")]
+    if ancestors := list(filter(None, map(as_text, as_list(data.get("parent_run_ids"))))):
+        line = line if line[0] else [*(each for each in ancestors if each != run_id), run_id]
     parent = as_text(data.get("parent_run_id")) or parent or ["", *line][-2] or None
     trace = as_text(data.get("trace_id")) or trace or line[0] or None
     as_time(data.get("end_time"))
@@ -61,7 +63,8 @@ def span_of(piece: Piece) -> Span:
         is_boxed=True,
         model=as_text(metadata.get("ls_model_name"))
         or as_text(first(as_dict(extra.get("invocation_params")), "model", "model_name")),
-        thread=as_text(first(metadata, "thread_id", "session_id", "conversation_id")),
+        thread=as_text(first(metadata, "thread_id", "session_id", "conversation_id"))
+        or as_text(data.get("thread_id")),
         tags=tuple(filter(None, map(as_text, as_list(data.get("tags"))))),
         metadata=metadata,
         tools=names_of_tools(as_dict(extra.get("invocation_params")).get("tools")),
@@ -69,13 +72,15 @@ def span_of(piece: Piece) -> Span:
     count_tokens(span, data, metadata.get("usage_metadata"))
     is_function = metadata.get("ls_method") == "traceable" and span.kind == "chain"
     if is_function and isinstance(span.input, dict) and len(span.input) == 1:
+        span.other_input = span.input
         span.input = {"input": next(iter(span.input.values()))}
     _keep_dotted_order(span, as_text(data.get("dotted_order")) or "")
-    if (error := data.get("error")) or data.get("status") == "error":
+    status = str(data.get("status")).lower()
+    if (error := first(data, "error", "error_preview")) or status == "error":
         fail(span, str(error) if error else None)
-    elif data.get("status") == "interrupted":
+    elif status == "interrupted":
         span.ending = "paused"
-    elif span.end is None and not span.output:
+    elif status == "cancelled" or (span.end is None and not span.output and status != "success"):
         span.ending = "cancelled"
     if span.ending != "returned" and span.output in ({}, {"output": None}):
         span.output = None

@@ -1,4 +1,4 @@
-"""OpenTelemetry spans: OTLP JSON, the SDK's flat records, and Phoenix's exports."""
+"""OpenTelemetry spans: OTLP JSON, the SDK's flat records, and Phoenix's and MLflow's exports."""
 
 import base64
 import re
@@ -18,6 +18,7 @@ _SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
 _SPAN_IDS = ("context.span_id", "spanId", "span_id")
 _STARTS = ("startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime")
 _ENDS = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
+_DROPPED = ("droppedAttributesCount", "dropped_attributes_count")
 _HEX = re.compile(r"(?:0x)?([0-9a-fA-F]{16}|[0-9a-fA-F]{32})")
 _BASE64 = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.ASCII)
 _NAMESPACES = "agent gen_ai graph input llm openinference output retrieval session tag tool"
@@ -31,6 +32,10 @@ def members(data: dict[str, Any]) -> list[Any] | None:
         resources = _objects(data, _RESOURCES)
         scopes = [scope for resource in resources for scope in _objects(resource, _SCOPES)]
         return [span for scope in scopes for span in _items(scope, ("spans",))]
+    if "info" in data and "spans" in as_dict(data.get("data")):  # An MLflow trace.
+        session = as_dict(as_dict(data["info"]).get("trace_metadata")).get("mlflow.trace.session")
+        spans = _objects(as_dict(data["data"]), ("spans",))
+        return [{"attributes.session.id": session} | span for span in spans]
     if isinstance(data.get("context.trace_id"), dict):
         columns = {name: as_dict(column) for name, column in data.items()}
         return [
@@ -97,6 +102,7 @@ def span_of(piece: Piece) -> Span:
         name=as_text(data.get("name")) or "span",
         start=piece.start,
         end=as_time(first(data, *_ENDS)) or None,
+        is_trimmed=bool(as_count(first(data, *_DROPPED))),
     )
     attributes = attributes_of(data.get("attributes")) | attributes_of(
         {key[11:]: value for key, value in data.items() if key.startswith("attributes.")}

@@ -5,6 +5,7 @@ from typing import Any
 
 from culpable._formats.spans import langfuse, langsmith, otel
 from culpable._formats.spans.assembly import NoSteps, run_of
+from culpable._formats.spans.pages import Page, Pages
 from culpable._formats.spans.spool import Format, Spool
 from culpable._model import Run
 
@@ -26,18 +27,24 @@ def trace_ids(data: dict[str, Any]) -> list[str | None] | None:
 class Traces:
     def __init__(self) -> None:
         self._spool: Spool | None = None
+        self._pages = Pages()
+
+    def note_page(self, page: Page) -> None:
+        self._pages.note_page(page)
 
     def close(self) -> None:
         if self._spool:
             self._spool.close()
 
-    def take(self, data: dict[str, Any], file: int, place: str) -> bool:
+    def take(self, data: dict[str, Any], file: int, place: str, page: Page | None) -> bool:
         """`False` if `data` is no span."""
         for number, format in enumerate(_FORMATS):
             if format.claims(data):
                 self._spool = self._spool or Spool()
                 for piece in format.pieces(data):
                     self._spool.add(number, file, place, piece)
+                    if page:
+                        self._pages.note_trace(piece.trace, page)
                 return True
         return False
 
@@ -53,7 +60,7 @@ class Traces:
                 except ValueError as error:
                     report(place, error)
             try:
-                run = run_of(trace.id, spans)
+                run = run_of(trace.id, spans, self._pages.lack_in(trace.id, spans))
             except NoSteps:
                 others, first_other = others + 1, first_other or where
             except ValueError as error:
