@@ -44,6 +44,9 @@ Plan: TypeAlias = Generator[Batch, list[Any], T]
 ON_THE_CALLERS_LOOP = Batch(())
 """Yielded before a plan calls back into the application, which may expect its own thread."""
 
+in_plan = contextvars.ContextVar("culpable_in_plan", default=False)
+"""Whether the running code was called by a plan, as a judge, a check and `on_verdict` are."""
+
 
 class Work(Generic[T]):
     """A plan under way. It has already run as far as it can without waiting."""
@@ -55,6 +58,8 @@ class Work(Generic[T]):
         """With `off_loop` it is made in a thread, and `afinish` keeps its code off the loop."""
         self._plan = plan
         self._context = contextvars.copy_context() if off_loop else None
+        if self._context is not None:
+            self._context.run(in_plan.set, True)
         self._reason: str | None = None
         self._making: concurrent.futures.Future[list[Any]] | None = None
         self._send(None)
@@ -107,6 +112,7 @@ class Work(Generic[T]):
 
     def _send(self, results: Any) -> None:
         self._calls: Batch | None = None
+        token = in_plan.set(True)
         try:
             if self._context is not None:
                 self._calls = self._context.run(self._plan.send, results)
@@ -116,6 +122,8 @@ class Work(Generic[T]):
                 self._calls = calls
         except StopIteration as end:
             self.result = end.value
+        finally:
+            in_plan.reset(token)
 
 
 def run_sync(plan: Plan[T]) -> T:
@@ -187,7 +195,7 @@ async def _make(calls: Batch) -> list[Any]:
             results[place] = result
 
     workers = [
-        asyncio.create_task(work(), context=contextvars.Context())
+        asyncio.create_task(work(), context=_plans_context())
         for _ in range(min(calls.concurrency, len(results)))
     ]
     try:
@@ -197,6 +205,12 @@ async def _make(calls: Batch) -> list[Any]:
         for worker in workers:
             worker.cancel()
     return results
+
+
+def _plans_context() -> contextvars.Context:
+    context = contextvars.Context()
+    context.run(in_plan.set, True)
+    return context
 
 
 async def _call(function: Callable[[], Any]) -> Any:
@@ -222,7 +236,7 @@ def _in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
 
     def work() -> None:
         try:
-            result = contextvars.Context().run(function)
+            result = _plans_context().run(function)
         except BaseException as error:
             result = error
         try:

@@ -3,7 +3,7 @@
 from culpable._logs import log_fault
 from culpable._model.errors import is_failure
 from culpable._monitor.live import LiveRun, attach
-from culpable._monitor.monitor import begin, is_enabled, is_strict
+from culpable._monitor.monitor import begin, is_enabled, is_strict, look_up_paused
 from culpable._recording.lanes import Lane, lane_owner
 from culpable._recording.outside import note_outside_call
 from culpable._recording.recording import Recording, guarded
@@ -24,6 +24,7 @@ __all__ = [
     "is_strict",
     "lane_owner",
     "log_fault",
+    "look_up_paused",
     "note_outside_call",
     "position",
     "standing_at",

@@ -8,6 +8,7 @@ from pathlib import Path
 from culpable._cli import inputs
 from culpable._model import Verdict
 from culpable._model.errors import InputError
+from culpable._model.run import goes_by
 from culpable._model.verdict import run_in
 from culpable._monitor.monitor import Monitor
 from culpable._text import counted, one_line
@@ -69,7 +70,7 @@ def _chosen(args: argparse.Namespace, reader: inputs.RunReader) -> Iterator[Verd
     agents, monitor = inputs.agents(args), Monitor(judge="")
     found = reader.read(args.paths)
     if args.run_id:
-        named = [each for each in found if args.run_id in run_in(each).id]
+        named = [each for each in found if goes_by(run_in(each), args.run_id)]
         if len(named) != 1:
             raise InputError(f"--run {args.run_id!r} matches {len(named)} runs, and must match one")
         found = iter(named)

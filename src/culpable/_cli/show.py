@@ -13,7 +13,7 @@ from culpable._cli import inputs
 from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
-from culpable._model.run import names_of_step
+from culpable._model.run import goes_by, names_of_step
 from culpable._model.verdict import Status, run_in
 from culpable._present.mermaid import mermaid
 from culpable._present.terminal.console import Terminal
@@ -106,7 +106,7 @@ class _RunFilter:
             if args.until is not None and run.started_at >= args.until:
                 return False
         has_all = agents.issuperset(args.agent or ()) and set(run.tags).issuperset(args.tag or ())
-        return has_all and (args.id or "") in run.id and args.thread in (None, run.thread)
+        return has_all and goes_by(run, args.id or "") and args.thread in (None, run.thread)
 
     def why_none(self) -> str:
         args = self._args

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from concurrent.futures import Future
 from typing import Any
 
@@ -18,8 +19,9 @@ _EXITED = "the process exited before the judge answered"
 class Background:
     """A bounded queue of diagnoses, and threads that live only while it has work."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, workers: int = _WORKERS) -> None:
         self._size = size
+        self._most_workers = workers
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -40,7 +42,7 @@ class Background:
             self._queue.append((work, coming))
             self._unfinished.add(work)
             _busy.add(self)
-            hire = self._workers < _WORKERS
+            hire = self._workers < self._most_workers
             self._workers += hire
         if hire:
             _flush_at_exit()
@@ -79,6 +81,12 @@ class Background:
                     self._changed.notify_all()
 
 
+def flush_all(queues: Iterable[Background], timeout: float | None) -> bool:
+    """Waits for each in turn, for `timeout` in all, and says whether they are idle."""
+    deadline = None if timeout is None else time.monotonic() + timeout
+    return all(each.flush(deadline and max(0.0, deadline - time.monotonic())) for each in queues)
+
+
 _busy: set[Background] = set()
 _registered_in: set[int] = set()
 
@@ -86,18 +94,20 @@ _registered_in: set[int] = set()
 def _flush_at_exit() -> None:
     if os.getpid() not in _registered_in:
         _registered_in.add(os.getpid())
-        atexit.register(_flush_all)
+        atexit.register(_flush_busy)
         # Earlier than atexit, while executors still take work. It is also all that a
         # multiprocessing child runs before it ends.
         try:
-            threading._register_atexit(_flush_all)  # type: ignore[attr-defined]
+            threading._register_atexit(_flush_busy)  # type: ignore[attr-defined]
         except (AttributeError, RuntimeError):
             return
 
 
-def _flush_all() -> None:
+def _flush_busy() -> None:
     deadline = time.monotonic() + _EXIT_SECONDS
-    for background in _busy.copy():
+    seen: set[Background] = set()
+    while background := next(iter(_busy - seen), None):  # One may hand work on to another.
+        seen.add(background)
         if not background.flush(max(0.0, deadline - time.monotonic())):
             background.abandon()
             background.flush(_EXIT_SECONDS)

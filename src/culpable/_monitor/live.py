@@ -27,7 +27,7 @@ _FEW_STEPS = 20
 class LiveRun:
     """A run under way. Run the application at `start_of(recording)`, then `end` or `aend` it."""
 
-    __slots__ = ("_config", "_in_store", "_name", "_thread", "_trace", "recording")
+    __slots__ = ("_config", "_in_store", "_name", "_thread", "_trace", "has_looked_up", "recording")
 
     def __init__(
         self,
@@ -41,6 +41,8 @@ class LiveRun:
         self._name = name = snapshot(str(name))
         self._thread = None if thread is None else snapshot(str(thread))
         self._in_store = False
+        self.has_looked_up = False
+        """`look_up_paused` has been called for it, so `resume` need not read the store."""
         self._trace: HostTrace | None = None
         outer = position.get()
         replay = outer.recording.replay if outer else None
@@ -73,7 +75,7 @@ class LiveRun:
         """
         run = None
         if self._thread is not None and not self.recording.replay:
-            run = self._config.paused.take(self._name, self._thread, search=True)
+            run = self._config.paused.take(self._name, self._thread, not self.has_looked_up)
         if run:
             self.recording.resume(run, specs)
             self._in_store = True

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from culpable import _plugins, _settings
-from culpable._async import run_async, run_sync
+from culpable._async import off_loop, run_async, run_sync
 from culpable._diagnose.detect import Normal
 from culpable._diagnose.weights import Weights
 from culpable._frameworks import is_runnable
@@ -15,7 +15,7 @@ from culpable._judging.limits import JudgeLimits
 from culpable._judging.question import Judge
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
-from culpable._monitor.background import Background
+from culpable._monitor.background import Background, flush_all
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.live import LiveRun
 from culpable._monitor.paused import PausedRuns
@@ -24,6 +24,7 @@ from culpable._monitor.rediagnose import feedback, recorded, rediagnose, signals
 from culpable._monitor.result import Result, RunContext
 from culpable._recording.callee import describe
 from culpable._recording.step import position, start_of
+from culpable._snapshot import snapshot
 from culpable._snapshot.redaction import Rule, rules_in
 from culpable._spec import Expected, Outcome, Overlay, expected_in, specs_of
 from culpable._store.folder import Store
@@ -112,6 +113,8 @@ class Monitor:
         record = _settings.text("RECORD") if record is None else record
         store = Store(record, record_limit) if record else None
         self._conversations = None
+        self._queues: list[Background] = []
+        """Those of its span processors."""
         if store:
             from culpable._monitor.conversations import Conversations
 
@@ -258,8 +261,11 @@ class Monitor:
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background judging to end, and say whether it has."""
-        queues = self._config.background, self._conversations and self._conversations.background
-        return all(queue.flush(timeout) for queue in queues if queue)
+        queues = (
+            self._config.background,
+            self._conversations.background if self._conversations else None,
+        )
+        return flush_all(filter(None, (*self._queues, *queues)), timeout)
 
 
 def begin(
@@ -272,6 +278,17 @@ def begin(
 ) -> LiveRun:
     """Begin a run for an adapter."""
     return LiveRun(monitor._config, name, input, thread, tags)
+
+
+async def look_up_paused(monitor: Monitor, name: str, thread: object) -> bool:
+    """Reads the store for a run that is about to resume, off the event loop. `False` on a fault."""
+    if monitor._config.store is not None:
+        try:
+            keys = snapshot(str(name)), snapshot(str(thread))
+            await off_loop(functools.partial(monitor._config.paused.look_up, *keys))
+        except Exception:  # The resume will meet it again, and make it a gap.
+            return False
+    return True
 
 
 def leave_unmatched(monitor: Monitor, names: Iterable[str]) -> None:

@@ -24,11 +24,16 @@ class PausedRuns:
 
     def take(self, name: str, thread: str, search: bool) -> Run | None:
         """The run that is paused on a thread. With `search`, in another process too."""
+        if search:
+            self.look_up(name, thread)
         with self._lock:
-            run = self._paused.pop((name, thread), None)
-        saved = self._store.latest_on(thread, name) if search and self._store else None
-        if saved and (
-            run is None or (saved.run.id, len(saved.run.steps)) > (run.id, len(run.steps))
-        ):
-            return saved.run if saved.status == "paused" else None
-        return run
+            return self._paused.pop((name, thread), None)
+
+    def look_up(self, name: str, thread: str) -> None:
+        """Learns from the store what other processes have done on a thread."""
+        if saved := self._store.latest_on(thread, name) if self._store else None:
+            run = self._paused.get((name, thread))
+            if run is None or (saved.run.id, len(saved.run.steps)) > (run.id, len(run.steps)):
+                self.take(name, thread, search=False)
+                if saved.status == "paused":
+                    self.keep(saved.run)

@@ -101,7 +101,7 @@ class Recording:
         self._whole_steps: dict[int, dict[str, Json]] = defaultdict(dict)
         """Of steps with checks, the values that lost something in their snapshot."""
         self._origins: Traced = {}
-        self._fields = {"id": new_run_id(), "name": name, "started_at": time.time()}
+        self._fields: dict[str, Any] = {"id": new_run_id(), "name": name, "started_at": time.time()}
         self._started = time.perf_counter()
         self._rules = rules
         self._specs: list[Spec | None] = []
@@ -113,7 +113,7 @@ class Recording:
 
     @property
     def id(self) -> str:
-        return self._fields["id"]  # type: ignore[return-value]
+        return self._fields["id"]  # type: ignore[no-any-return]
 
     @property
     def is_lossy(self) -> bool:
@@ -151,6 +151,7 @@ class Recording:
         """Carry on from a paused run. Call it before any step opens."""
         kept = ("id", "started_at", "output_keys", "output_from", "agents")
         self.set(**{name: getattr(run, name) for name in kept})
+        self.set(aliases=tuple(dict.fromkeys((*run.aliases, *self._fields.get("aliases", ())))))
         self._started -= (run.latency_ms or 0) / 1000
         self._input = run.input
         self._paused = run

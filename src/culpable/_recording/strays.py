@@ -2,18 +2,23 @@
 
 import threading
 import weakref
+from collections.abc import Callable
 
 from culpable._logs import log_fault
 from culpable._recording.callee import Callee
 from culpable._recording.recording import Recording
 
 open_runs: dict[int, "weakref.ref[Recording]"] = {}
+run_listeners: list[Callable[[Recording], None]] = []
+"""Each is told of every run as it begins, and must not raise."""
 _thread = threading.local()
 
 
 def note_open(recording: Recording) -> None:
     _thread.begins_runs = True
     open_runs[id(recording)] = weakref.ref(recording)
+    for listener in run_listeners:
+        listener(recording)
 
 
 def note_ended(recording: Recording) -> None:

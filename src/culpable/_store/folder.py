@@ -20,7 +20,7 @@ from culpable._store.index import (
     index_of,
     keep_up,
 )
-from culpable._store.lines import decode, encode, key_text
+from culpable._store.lines import alias_text, decode, encode, key_text
 
 _FILE_BYTES = 64 * 2**20
 _OURS = re.compile(r"runs-\d{8}T\d{6}-\d+-[0-9a-f]+\.jsonl")
@@ -133,8 +133,11 @@ class Store:
         return [(path, size) for _, path, size in sorted(found, reverse=True)]
 
     def find(self, run_id: str) -> Verdict | None:
-        """The latest verdict on a run."""
-        return self._latest(key_text("id", run_id))
+        """The latest verdict on a run, by its id or else by an alias."""
+        known_as = self._latest_first(alias_text(run_id), None)
+        return self._latest(key_text("id", run_id)) or next(
+            (each for each in known_as if run_id in each.run.aliases), None
+        )
 
     def latest_on(
         self, thread: str, name: str, before: str | None = None, since: float = 0

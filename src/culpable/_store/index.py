@@ -20,6 +20,7 @@ APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
 
 _TEXT = rb'"(?:[^"\\\n]|\\.)*+"'
 _HEAD = rb'\{"culpable":\d+,"revision":\d+,"id":%s,"thread":(?:null|%s),' % (_TEXT, _TEXT)
+_HEAD += rb'(?:"aliases":\[%s(?:,%s)*+\],)?' % (_TEXT, _TEXT)
 _LINE = re.compile(_HEAD)
 _ROW = re.compile(rb"(\d+) (\d+) (%s|-)\n" % _HEAD)
 

@@ -29,6 +29,8 @@ def encode(verdict: Verdict, revision: int, longest_value: int | None = None) ->
     """
     run = verdict.run
     head = {"culpable": FORMAT, "revision": revision, "id": run.id, "thread": run.thread}
+    if run.aliases:
+        head["aliases"] = run.aliases
     conclusions = brief(verdict)
     for shared in ("run", "checks", "signals"):
         conclusions.pop(shared, None)
@@ -125,6 +127,10 @@ def _checked(fields: dict[str, Any], conclusions: dict[str, Any]) -> Verdict:
             raise ValueError(f"its verdict names step {index}, but it has {len(run.steps)} steps")
     vars(verdict).update(checks=run.checks, signals=run.signals)
     return verdict
+
+
+def alias_text(alias: str) -> bytes:
+    return _encode(alias).encode()
 
 
 def key_text(key: str, value: str) -> bytes:

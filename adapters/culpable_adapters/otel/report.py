@@ -1,35 +1,45 @@
 """Verdicts on the application's own OpenTelemetry trace: `Monitor(otel=True)`."""
 
-try:
-    from opentelemetry import trace
-except ImportError as error:
-    raise ImportError(
-        "culpable_adapters.otel needs the 'otel' extra: install culpable[otel]"
-    ) from error
-
+import importlib
+import inspect
+import time
 from collections.abc import Mapping
+from importlib.util import find_spec
+
+from opentelemetry import trace
 
 from culpable import Verdict
 from culpable._adapt.values import one_line, shortened
 
-__all__: list[str] = []
+SCOPE = "culpable"
+_EVENT = "gen_ai.evaluation.result"
 
 _Attributes = dict[str, str | int | float | tuple[str, ...]]
 _SCORES = {"passed": 1.0, "attributed": 0.0, "unexplained": 0.0}
 _LONGEST = 1000
+# It lost its underscore in 1.46, and the old name warns.
+_logs = importlib.import_module(
+    "opentelemetry.logs" if find_spec("opentelemetry.logs") else "opentelemetry._logs"
+)
+_HAS_EVENTS = "body" in inspect.signature(_logs.Logger.emit).parameters  # From API 1.38.
 
 
 class CurrentTrace:
     """The span that is current as a run begins. Where there is none, no trace is started."""
 
-    def __init__(self) -> None:
-        self._span = trace.get_current_span()
+    def __init__(self, span: trace.Span | None = None) -> None:
+        self._span = span or trace.get_current_span()
         context = self._span.get_span_context()
         self.trace_id = trace.format_trace_id(context.trace_id) if context.is_valid else None
 
     def report(self, verdict: Verdict, /) -> None:
         if self.trace_id is None:
             return
+        self._put_on_a_span(verdict)
+        if _HAS_EVENTS:
+            _log(verdict, self._span)
+
+    def _put_on_a_span(self, verdict: Verdict) -> None:
         # The span's attributes have room for one verdict. It may also end while we write.
         span = self._span
         if span.is_recording() and "culpable.run_id" not in (getattr(span, "attributes", ()) or ()):
@@ -37,14 +47,28 @@ class CurrentTrace:
             if span.is_recording():
                 return
         within = trace.set_span_in_context(span)
-        child = trace.get_tracer("culpable").start_span("culpable.verdict", within)
+        child = trace.get_tracer(SCOPE).start_span("culpable.verdict", within)
         _write(verdict, child)
         child.end()
 
 
 def _write(verdict: Verdict, span: trace.Span) -> None:
-    span.set_attributes(_attributes(verdict))
-    span.add_event("gen_ai.evaluation.result", _evaluation(verdict))
+    evaluation = _evaluation(verdict)
+    # Langfuse exports a span of ours only if it has a `gen_ai.*` attribute.
+    span.set_attributes({**_attributes(verdict), **evaluation})
+    span.add_event(_EVENT, evaluation)
+
+
+def _log(verdict: Verdict, span: trace.Span) -> None:
+    """The conventions define the event as a log record."""
+    record = _logs.LogRecord(
+        timestamp=time.time_ns(),
+        context=trace.set_span_in_context(span),
+        severity_number=_logs.SeverityNumber.INFO,
+        attributes=_evaluation(verdict),
+        event_name=_EVENT,
+    )
+    _logs.get_logger(SCOPE).emit(record)
 
 
 def _attributes(verdict: Verdict) -> _Attributes:
