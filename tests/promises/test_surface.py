@@ -15,7 +15,13 @@ from culpable._model import Cost, Gap, Problem, Suspect
 
 EXTRAS = {"local": "transformers", "openai_agents": "agents"}
 ABSENT = tuple(f"culpable_adapters.{name}." for name in EXTRAS if not find_spec(EXTRAS[name]))
-ADAPTERS = ("langchain", "langgraph", "openai", *(n for n in EXTRAS if find_spec(EXTRAS[n])))
+ADAPTERS = (
+    "langchain",
+    "langgraph",
+    "openai",
+    "otel",
+    *(n for n in EXTRAS if find_spec(EXTRAS[n])),
+)
 MODULES = ["culpable", "culpable.rubrics", "culpable.testing"]
 MODULES += [f"culpable_adapters.{name}" for name in ADAPTERS]
 

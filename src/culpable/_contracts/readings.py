@@ -2,48 +2,77 @@
 
 import re
 from collections.abc import Callable
+from typing import Any, TypeAlias
 
 from culpable._contracts.contract import Contract
 from culpable._model import Check, Json, Step, evolve
-from culpable._values.parsing import as_dict, is_raw_call
+from culpable._model.errors import summary_of
+from culpable._values.parsing import as_dict, is_raw_call, untyped_readings
+
+_Examine: TypeAlias = Callable[[Step], list[Check]]
 
 _UNNAMED = "the trace does not name the arguments that were passed by position"
+_KEYWORDS: dict[type | tuple[type, ...], set[str]] = {
+    (int, float): {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
+    str: {"minLength", "maxLength", "pattern"},
+    list: {"items", "minItems", "maxItems"},
+}
 
 
-def on_best_reading(
-    contract: Contract, step: Step, side: str, check: Callable[[Step], list[Check]]
-) -> list[Check]:
-    """The checks on a step's `input` or `output`. It fails only if no reading of it holds."""
-    value, alternatives = getattr(step, side), as_dict(step.alternatives)
-    if side == "input" and is_raw_call(value) and not {"args", "kwargs"} & _fields_of(contract):
-        return _on_keywords(step, as_dict(value["kwargs"]), check)
-    if side not in alternatives:
-        return check(step)
-    fields = _fields_of(contract)
-    readings = [value, alternatives[side]]
-    # A schema of fields passes whatever has none of them, which would prove nothing.
-    readings = [each for each in readings if fields & as_dict(each).keys()] or readings
-    readings.sort(key=lambda each: isinstance(each, dict) != bool(fields))
-    found = [check(evolve(step, **{side: each})) for each in readings]
+def on_input(contract: Contract, step: Step, examine: _Examine) -> list[Check]:
+    """The checks on a step's input, which fails only if no reading of it holds."""
+    given, name = step.input, step.argument
+    if is_raw_call(given) and not {"args", "kwargs"} & _fields_in(_schema_of(contract)):
+        return _on_keywords(step, as_dict(given["kwargs"]), examine)
+    if name is None:
+        return examine(step)
+    other = given[name] if isinstance(given, dict) and given.keys() == {name} else {name: given}
+    readings = _worth_trying([given, other], _schema_of(contract))
+    return _best([examine(evolve(step, input=each)) for each in readings])
+
+
+def on_output(contract: Contract, step: Step, examine: Callable[[Step], Check]) -> list[Check]:
+    """`on_input` for its output."""
+    if not step.untyped:
+        return [examine(step)]
+    readings = untyped_readings(step.output, step.kind == "tool")
+    readings = _worth_trying(readings, _schema_of(contract))
+    return _best([[examine(evolve(step, output=each))] for each in readings])
+
+
+def _best(found: list[list[Check]]) -> list[Check]:
     return next((checks for checks in found if checks[0].status != "fail"), found[0])
 
 
-def _on_keywords(step: Step, named: Json, check: Callable[[Step], list[Check]]) -> list[Check]:
-    checks = check(evolve(step, input=named))
-    proven = [
+def _worth_trying(readings: list[Json], schema: dict[str, Any]) -> list[Json]:
+    """Likeliest first. A schema passes whatever it does not speak of, which would prove nothing."""
+    fields = _fields_in(schema)
+    kinds = tuple(kind for kind, keywords in _KEYWORDS.items() if not keywords.isdisjoint(schema))
+    spoken_of = [
         each
-        for each in checks
-        if each.status == "fail"
-        and all(re.split(r"[.\[]", problem.path)[0] in named for problem in each.problems)
+        for each in readings
+        if isinstance(each, kinds) or (isinstance(each, dict) and not fields.isdisjoint(each))
     ]
-    fields = {"step": step.index, "consumer": step.agent, "consumer_step": step.index}
+    return spoken_of or sorted(readings, key=lambda each: isinstance(each, dict) != bool(fields))
+
+
+def _on_keywords(step: Step, named: dict[str, Json], examine: _Examine) -> list[Check]:
+    """What seems to be missing may have been passed by position."""
+    proven = []
+    for check in examine(evolve(step, input=named)):
+        if kept := tuple(p for p in check.problems if re.split(r"[.\[]", p.path)[0] in named):
+            proven.append(evolve(check, problems=kept, reason=summary_of(kept)))
     unknown = Check(name="accepts", status="skipped", method="contract", reason=_UNNAMED)
+    fields = {"step": step.index, "consumer": step.agent, "consumer_step": step.index}
     return proven or [evolve(unknown, **fields)]
 
 
-def _fields_of(contract: Contract) -> set[str]:
+def _schema_of(contract: Contract) -> dict[str, Any]:
     try:
-        schema = contract.schema()
-        return {*schema.get("properties", ()), *schema.get("required", ())}
+        return dict(contract.schema())
     except Exception:  # Not every type has a JSON Schema.
-        return set()
+        return {}
+
+
+def _fields_in(schema: dict[str, Any]) -> set[str]:
+    return {*schema.get("properties", ()), *schema.get("required", ())}

@@ -7,9 +7,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from culpable._async import Plan
-from culpable._contracts import Contract
 from culpable._contracts.apply import check_accepts, check_returns
-from culpable._contracts.readings import on_best_reading
+from culpable._contracts.readings import on_input, on_output
 from culpable._evidence.code_checks import CodeCheck, lent_run, lent_step, run_checks
 from culpable._evidence.placeholders import spared
 from culpable._evidence.questions import Asked, Questions
@@ -172,15 +171,10 @@ def contract_checks(run: Run, specs: Specs) -> Iterator[Check]:
             accepts = functools.partial(
                 check_accepts, spec.accepts, steps=run.steps, run_input=run.input, traced=traced
             )
-            yield from on_best_reading(spec.accepts, step, "input", accepts)
+            yield from on_input(spec.accepts, step, accepts)
         returned = step.ending == "returned" or _refused_on_return(step)
         if spec and spec.returns and returned and step.index not in handed_off:
-            returns = functools.partial(_returns, spec.returns)
-            yield from on_best_reading(spec.returns, step, "output", returns)
-
-
-def _returns(contract: Contract, step: Step) -> list[Check]:
-    return [check_returns(contract, step)]
+            yield from on_output(spec.returns, step, functools.partial(check_returns, spec.returns))
 
 
 def _is_a_handoff(step: Step, run: Run) -> bool:

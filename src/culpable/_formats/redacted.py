@@ -4,8 +4,6 @@ from culpable._model import Json, Run, evolve
 from culpable._snapshot import Snapshots
 from culpable._snapshot.redaction import Redaction
 
-_VALUES = ("input", "output", "error", "alternatives")
-
 
 def each_redacted(values: list[Json]) -> list[Json]:
     snapshots = Snapshots()
@@ -17,7 +15,8 @@ def redacted(run: Run) -> Run:
     snapshots = Snapshots()
     take = snapshots.take
     steps = tuple(
-        evolve(step, **{name: take(getattr(step, name)) for name in _VALUES}) for step in run.steps
+        evolve(step, input=take(step.input), output=take(step.output), error=take(step.error))
+        for step in run.steps
     )
     run = evolve(
         run,

@@ -77,8 +77,10 @@ class Step(Record):
     """Of a method, the plain data that it found on `self`, in the attributes that it uses."""
     changed: Json = None
     """What it changed in place, under the name of each argument or `self`."""
-    alternatives: Json = None
-    """In a trace, what its `input` or `output` may equally have been, such as `"3"` for `3`."""
+    argument: str | None = None
+    """In a trace, the name of its one argument. `input` is that argument, or a mapping of it."""
+    untyped: bool = False
+    """Its tracer has left the type of its output open: `3` may have been `"3"`."""
 
     @property
     def label(self) -> str:

@@ -1,5 +1,6 @@
 """One run, from its beginning to its verdict."""
 
+import asyncio
 import contextlib
 import functools
 from collections.abc import Iterable, Mapping
@@ -118,8 +119,10 @@ class LiveRun:
     def _may_be_slow(self, run: Run, error: BaseException | None) -> bool:
         """Whether concluding it is worth a thread. Code that is being closed cannot await one."""
         config = self._config
-        if self.recording.replay or not (error is None or is_failure(error)):
+        if self.recording.replay:
             return False
+        if not (error is None or is_failure(error)):
+            return config.store is not None and isinstance(error, asyncio.CancelledError)
         specs = vars(run)["_specs"]
         runs_users_code = config.outcome or config.rules or any(s and s.checks for s in specs)
         return bool(config.store or runs_users_code or error or len(specs) > _FEW_STEPS)

@@ -261,11 +261,8 @@ class Monitor:
 
     def flush(self, timeout: float | None = None) -> bool:
         """Wait for background judging to end, and say whether it has."""
-        queues = (
-            self._config.background,
-            self._conversations.background if self._conversations else None,
-        )
-        return flush_all(filter(None, (*self._queues, *queues)), timeout)
+        turns = self._conversations.background if self._conversations else None
+        return flush_all(filter(None, (*self._queues, self._config.background, turns)), timeout)
 
 
 def begin(

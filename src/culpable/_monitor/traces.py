@@ -70,6 +70,7 @@ class TraceVerdicts:
         for agents in (self._agents, config.overlay.agents if config.overlay else {}):
             config.publisher.blind_spots.warn_of_unmatched(agents, run)
         redaction = Redaction(config.rules) if config.rules else None
+        whole = run if redaction else None
         run, specs = reopened(redaction(run) if redaction else run, self._agents, config.overlay)
         if run.ending == "paused":
             config.publisher.stored(Verdict(status="paused", run=run, checks=run.checks), False)
@@ -77,7 +78,7 @@ class TraceVerdicts:
         if config.note_turn and run.thread is not None:
             config.note_turn(config, run, run.thread)
         given = config.diagnosis_input(run, specs, redaction)
-        given.sampled = config.is_sampled()
+        given.sampled, given.whole = config.is_sampled(), whole
         reported_to = host if config.find_trace else None
         work = Work(config.publisher.conclude(given, lambda: False, reported_to))
         if work.done:

@@ -1,7 +1,9 @@
 """Values as frameworks and exporters write them: JSON inside strings, and Python reprs."""
 
 import ast
+import contextlib
 import json
+import re
 import warnings
 from typing import Any
 
@@ -9,6 +11,7 @@ from culpable._model import Json
 
 MAX_DEPTH = 200
 _LONGEST_REPR = 200_000
+_SCALAR = re.compile(r"true|false|-?\d[\d.e+-]{0,30}")
 
 
 def parsed(value: Json, *, reprs: bool = False) -> Json:
@@ -67,6 +70,22 @@ def as_list(value: Json) -> list[Any]:
 def is_raw_call(value: Json) -> bool:
     """Whether `value` is a tracer's record of a function's `args` and `kwargs`."""
     return isinstance(value, dict) and value.keys() == {"args", "kwargs"}
+
+
+def scalar_in(value: Json) -> Json:
+    """The number or boolean that a text spells as JSON would. Any other value as it is."""
+    if isinstance(value, str) and _SCALAR.fullmatch(value):
+        with contextlib.suppress(ValueError):
+            return found if json.dumps(found := json.loads(value)) == value else value
+    return value
+
+
+def untyped_readings(value: Json, of_tool: bool) -> list[Json]:
+    """`value`, and what else a tracer that writes no types would record as that."""
+    if of_tool and isinstance(value, dict) and value.keys() == {"result"}:  # Google ADK's box.
+        return [value, value["result"]]
+    other = json.dumps(value) if isinstance(value, int | float) else scalar_in(value)
+    return [value] if other is value else [value, other]
 
 
 def as_text(value: Json) -> str | None:

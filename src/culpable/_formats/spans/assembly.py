@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from culpable._formats.redacted import redacted
 from culpable._formats.spans.handoffs import SpanOrder
-from culpable._formats.spans.payloads import alternatives_of
+from culpable._formats.spans.payloads import argument_of, is_untyped
 from culpable._formats.spans.span import Span, in_start_order
 from culpable._formats.spans.tree import fold, joined
 from culpable._frameworks import is_plumbing_name
@@ -99,7 +99,8 @@ def _step(span: Span, parent: Span, index: dict[Span, int], flow: SpanOrder) -> 
         plumbing=span.superstep is not None and is_plumbing_name(span.name, parent in index),
         input=span.input,
         output=span.output,
-        alternatives=alternatives_of(span),
+        argument=argument_of(span),
+        untyped=is_untyped(span),
         goto=span.goto,
         error=span.error,
         error_from=index[span.error_from] if span.error_from else None,

@@ -3,11 +3,11 @@
 from typing import Any, TypeAlias
 
 from culpable._formats.spans.endings import fail, note_control_flow
-from culpable._formats.spans.payloads import count_tokens, scalar_in, take_input, take_named
+from culpable._formats.spans.payloads import count_tokens, take_input, take_named
 from culpable._formats.spans.span import Span, SpanKind
 from culpable._model import Json
 from culpable._values.messages import messages_of
-from culpable._values.parsing import as_dict, as_list, as_text, first, parsed
+from culpable._values.parsing import as_dict, as_list, as_text, first, parsed, scalar_in
 from culpable._values.replies import finish_reason_in, names_of_tools
 
 Attributes: TypeAlias = dict[str, Any]

@@ -8,9 +8,9 @@ from culpable._formats.numbers import as_time
 from culpable._formats.spans.conventions import describe, kind_named, unquoted
 from culpable._formats.spans.endings import fail, note_control_flow
 from culpable._formats.spans.otel import attributes_of
-from culpable._formats.spans.payloads import count_tokens, scalar_in, take_input
+from culpable._formats.spans.payloads import count_tokens, take_input
 from culpable._formats.spans.span import Piece, Span
-from culpable._values.parsing import as_dict, as_list, as_text, first
+from culpable._values.parsing import as_dict, as_list, as_text, first, scalar_in
 
 _EVENT = re.compile(r"([a-z]+)-(create|update)")
 _TRACE_MARKS = ("htmlPath", "html_path", "bookmarked", "projectId", "project_id")

@@ -7,7 +7,7 @@ from typing import Any
 from culpable._formats.numbers import as_time
 from culpable._formats.spans.conventions import kind_named
 from culpable._formats.spans.endings import fail
-from culpable._formats.spans.payloads import count_tokens
+from culpable._formats.spans.payloads import count_tokens, take_named
 from culpable._formats.spans.span import Piece, Span
 from culpable._values.parsing import as_dict, as_list, as_text, first, parsed
 from culpable._values.replies import names_of_tools
@@ -72,8 +72,8 @@ def span_of(piece: Piece) -> Span:
     count_tokens(span, data, metadata.get("usage_metadata"))
     is_function = metadata.get("ls_method") == "traceable" and span.kind == "chain"
     if is_function and isinstance(span.input, dict) and len(span.input) == 1:
-        span.other_input = span.input
-        span.input = {"input": next(iter(span.input.values()))}
+        take_named(span, span.input)
+        span.input = {"input": span.input}
     _keep_dotted_order(span, as_text(data.get("dotted_order")) or "")
     status = str(data.get("status")).lower()
     if (error := first(data, "error", "error_preview")) or status == "error":

@@ -1,21 +1,26 @@
 """What a model or a tool received and gave, out of the envelopes that each SDK puts it in."""
 
-import contextlib
-import json
-import re
 from typing import Any
 
 from culpable._formats.numbers import as_count
 from culpable._formats.spans.endings import fail
 from culpable._formats.spans.span import Span
 from culpable._model import Json
+from culpable._snapshot import snapshot
 from culpable._values.messages import Message, is_message, is_result, messages_of, plain, said
-from culpable._values.parsing import as_dict, as_list, as_text, first, is_raw_call, parsed
+from culpable._values.parsing import (
+    as_dict,
+    as_list,
+    as_text,
+    first,
+    is_raw_call,
+    parsed,
+    untyped_readings,
+)
 from culpable._values.replies import ending_of, finish_reason_in, names_of_tools
 
 _TOKENS_IN = ("input_tokens", "prompt_tokens", "inputTokens", "promptTokens", "input")
 _TOKENS_OUT = ("output_tokens", "completion_tokens", "outputTokens", "completionTokens", "output")
-_SCALAR = re.compile(r"true|false|-?\d[\d.e+-]{0,30}")
 
 
 def count_tokens(span: Span, *usages: Json) -> None:
@@ -40,34 +45,26 @@ def take_input(span: Span, value: Json) -> None:
 
 def take_named(span: Span, arguments: dict[str, Any]) -> None:
     """A tool's one argument keeps its name, as in a model's call. An agent's is its input."""
-    (lone,) = arguments.values()
-    span.input, span.other_input = (arguments, lone) if span.kind == "tool" else (lone, arguments)
+    ((span.argument, lone),) = arguments.items()
+    is_secret = snapshot({span.argument: "a value"}) != {span.argument: "a value"}
+    # Only its name would tell the redaction of a secret.
+    span.input = arguments if span.kind == "tool" or is_secret else lone
 
 
-def scalar_in(value: Json) -> Json:
-    """The number or boolean that a text spells as JSON would. Any other value as it is."""
-    if isinstance(value, str) and _SCALAR.fullmatch(value):
-        with contextlib.suppress(ValueError):
-            return found if json.dumps(found := json.loads(value)) == value else value
-    return value
-
-
-def alternatives_of(span: Span) -> Json:
-    """What else a step's input and output may have been, for all that its span shows."""
+def argument_of(span: Span) -> str | None:
+    """The name of a step's one argument."""
     if span.kind == "model" or span.superstep is not None:
         return None
-    given, result = span.other_input, None
-    if span.kind == "tool" and given is None and len(as_dict(span.input)) == 1:
-        (lone,) = as_dict(span.input).values()
-        given = None if isinstance(lone, dict) else lone  # That would be a model's wrong nesting.
-    if span.kind == "tool" and as_dict(span.output).keys() == {"result"}:  # Google ADK's box.
-        result = as_dict(span.output)["result"]
-    elif not span.is_typed and isinstance(span.output, int | float):
-        result = json.dumps(span.output)
-    elif not span.is_typed and scalar_in(span.output) is not span.output:
-        result = scalar_in(span.output)
-    found = {"input": given, "output": result}
-    return {key: value for key, value in found.items() if value is not None} or None
+    if span.kind == "tool" and not span.argument and len(as_dict(span.input)) == 1:
+        ((name, lone),) = as_dict(span.input).items()
+        return None if isinstance(lone, dict) else name  # That may be a model's wrong nesting.
+    return span.argument
+
+
+def is_untyped(span: Span) -> bool:
+    """Whether a step's output can be read in another way."""
+    is_open = span.kind != "model" and span.superstep is None and not span.is_typed
+    return is_open and len(untyped_readings(span.output, span.kind == "tool")) > 1
 
 
 def unbox(span: Span) -> None:

@@ -43,8 +43,8 @@ class Span:
     output: Json = None
     is_boxed: bool = False
     """A value that is no mapping stands under the key `input` or `output`."""
-    other_input: Json = None
-    """Its one argument under its name, if `input` is that argument alone, or the reverse."""
+    argument: str | None = None
+    """The name of its one argument, where a decorator has told it."""
     is_typed: bool = False
     """Its output was written as JSON, so a number and its text can be told apart."""
     is_trimmed: bool = False
