@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+from langchain_core.runnables import ensure_config
+
 from culpable import Verdict
-from culpable._adapt import LiveRun, begin
-from culpable_adapters.langchain.pauses import Ending, data_in
+from culpable._adapt import LiveRun, begin, current, look_up_paused
+from culpable_adapters.langchain.pauses import Ending, data_in, may_resume
 from culpable_adapters.langgraph.settings import WatchSettings
 
 
@@ -17,6 +19,7 @@ class GraphCall(ABC):
 
     graph: Any
     verdict: Verdict | None = None
+    _has_looked_up = False
 
     def __init__(self, settings: WatchSettings, input: Any, config: Any) -> None:
         self.config = config
@@ -26,7 +29,23 @@ class GraphCall(ABC):
     def _begin_run(self, thread: object, tags: Any) -> LiveRun:
         settings = self._settings
         given = data_in(self._input)
-        return begin(settings.monitor, settings.name, given, thread=thread, tags=tags or ())
+        live = begin(settings.monitor, settings.name, given, thread=thread, tags=tags or ())
+        live.has_looked_up = self._has_looked_up
+        if self.config and (run_id := _callers_run_id(self.config)):
+            live.recording.set(aliases=(live.recording.snapshot(str(run_id)),))
+        return live
+
+    def _may_resume(self) -> bool:
+        metadata = self.config.get("metadata") if self.config else None
+        # LangGraph's server tries a run again with the same input, and goes on from its checkpoint.
+        return may_resume(self._input) or bool(metadata and metadata.get("run_attempt", 1) != 1)
+
+    async def aprepare(self) -> None:
+        """Reads the store ahead of a resume, which happens where nothing can be awaited."""
+        if self._may_resume() and current() is None:
+            monitor, name = self._settings.monitor, self._settings.name
+            if (thread := thread_of(self.graph, ensure_config(self.config))) is not None:
+                self._has_looked_up = await look_up_paused(monitor, name, thread)
 
     @abstractmethod
     def is_waiting(self) -> bool:
@@ -43,3 +62,13 @@ class GraphCall(ABC):
     async def aend(self, error: BaseException | None = None) -> None:
         if ending := self._ending(error):
             self.verdict = await ending.averdict()
+
+
+def thread_of(graph: Any, config: Any) -> object:
+    bound = (graph.config or {}).get("configurable") or {}
+    return config["configurable"].get("thread_id", bound.get("thread_id"))
+
+
+def _callers_run_id(config: Any) -> object:
+    """LangGraph's server leaves it only in the metadata when it tries a run again."""
+    return config.get("run_id") or (config.get("metadata") or {}).get("run_id")

@@ -14,7 +14,7 @@ from langgraph.pregel import Pregel
 
 from culpable._adapt.specs import Spec, callee_of, spec_of
 from culpable_adapters.langgraph.internals import pregel
-from culpable_adapters.langgraph.nodes import NodeSpecs
+from culpable_adapters.langgraph.nodes import NodeSpecs, own_name_of
 from culpable_adapters.langgraph.reads.bytecode import variable_of
 from culpable_adapters.langgraph.settings import settings_of
 
@@ -35,18 +35,21 @@ class Discovery:
         self.agents: list[str] = []
         """The names of the steps of nodes, routers and tasks."""
         self._node_specs = node_specs
-        waiting: deque[tuple[Any, int]] = deque([(graph, 0)])
+        waiting: deque[tuple[Any, int, bool]] = deque([(graph, 0, False)])
         seen: dict[int, Any] = {}
         while waiting and len(seen) < _MOST_OBJECTS:
-            thing, depth = waiting.popleft()
+            thing, depth, in_tool = waiting.popleft()
+            if in_tool and issubclass(type(thing), Pregel) and (name := own_name_of(thing)):
+                self.specs.setdefault(name, node_specs.spec_of_subagent(name))
             if issubclass(type(thing), _PLAIN) or id(thing) in seen or depth > _DEEPEST:
                 continue
             seen[id(thing)] = thing
             if issubclass(type(thing), Pregel):
-                waiting.extendleft((each, 0) for each in self._enter(thing))
+                waiting.extendleft((each, 0, False) for each in self._enter(thing))
                 continue
+            in_tool = in_tool or issubclass(type(thing), BaseTool)
             try:
-                waiting += ((each, depth + 1) for each in self._look_at(thing))
+                waiting += ((each, depth + 1, in_tool) for each in self._look_at(thing))
             except Exception:  # Somebody's object that does not like to be looked at.
                 continue
 

@@ -147,6 +147,9 @@ class NodeSpecs:
     def spec_of_call(self, name: str, function: Any) -> Spec:
         return self._spec(name, [function], None)
 
+    def spec_of_subagent(self, name: str) -> Spec:
+        return self._spec(name, [], None)
+
     def spec_in(self, builder: Any, name: str, functions: list[Any]) -> Spec:
         """The spec of a node or a router of the graph that `builder` made."""
         return self._spec(name, functions, _schemas_of(builder))
@@ -181,6 +184,12 @@ class NodeSpecs:
 
 def _schemas_of(builder: Any) -> list[Any]:
     return [getattr(builder, f"{kind}_schema", None) for kind in ("state", "input", "output")]
+
+
+def own_name_of(graph: Any) -> str | None:
+    """The name that a graph was configured or compiled with, unless that is the default."""
+    name = (graph.config or {}).get("run_name") or graph.name
+    return name if isinstance(name, str) and name != "LangGraph" else None
 
 
 def router_name(path: Any, node: str) -> str:

@@ -1,11 +1,13 @@
 """What a watched graph streams: its chunks, and then a verdict."""
 
+import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import aclosing, closing
 from typing import Any
 
 from culpable import Run, Verdict
 from culpable_adapters.langgraph.call import GraphCall
+from culpable_adapters.langgraph.delivery import Delivery
 
 
 class _Stream:
@@ -61,9 +63,9 @@ class _AsyncCursor(_Cursor):
 class Stream(_Stream, Generator[Any, Any, None]):
     """What `stream` returns: LangGraph's chunks, and a verdict at their end."""
 
-    def __init__(self, call: GraphCall, source: Any) -> None:
+    def __init__(self, call: GraphCall, source: Any, delivery: Delivery | None) -> None:
         super().__init__(call)
-        self._chunks = _chunks(call, source)
+        self._chunks = _chunks(call, source, delivery)
 
     def __iter__(self) -> Any:
         return _SyncCursor(self)
@@ -82,9 +84,9 @@ class Stream(_Stream, Generator[Any, Any, None]):
 class AsyncStream(_Stream, AsyncGenerator[Any, Any]):
     """What `astream` and `astream_events` return. See `Stream`."""
 
-    def __init__(self, call: GraphCall, source: Any) -> None:
+    def __init__(self, call: GraphCall, source: Any, delivery: Delivery | None) -> None:
         super().__init__(call)
-        self._chunks = _achunks(call, source)
+        self._chunks = _achunks(call, source, delivery)
 
     def __aiter__(self) -> Any:
         return _AsyncCursor(self)
@@ -103,27 +105,70 @@ class AsyncStream(_Stream, AsyncGenerator[Any, Any]):
         return self._chunks.aclose()
 
 
-def _chunks(call: GraphCall, source: Any) -> Generator[Any, Any, None]:
+def _chunks(call: GraphCall, source: Any, delivery: Delivery | None) -> Generator[Any, Any, None]:
     try:
         with closing(source):
             for chunk in source:
                 if call.is_waiting():  # The reader may resume without reading on.
                     call.end()
+                if delivery:
+                    delivery.note(chunk)
                 yield chunk
     except BaseException as error:
         call.end(error)
+        if delivery and isinstance(error, Exception):
+            yield from delivery.chunks(call.verdict)
         raise
     call.end()
+    if delivery:
+        yield from delivery.chunks(call.verdict)
 
 
-async def _achunks(call: GraphCall, source: Any) -> AsyncGenerator[Any, Any]:
+async def _achunks(
+    call: GraphCall, source: Any, delivery: Delivery | None
+) -> AsyncGenerator[Any, Any]:
     try:
         async with aclosing(source):
+            await call.aprepare()
             async for chunk in source:
                 if call.is_waiting():
                     await call.aend()
+                if delivery:
+                    delivery.note(chunk)
                 yield chunk
     except BaseException as error:
         await call.aend(error)
+        if delivery and isinstance(error, Exception):
+            for chunk in delivery.chunks(call.verdict):
+                yield chunk
         raise
     await call.aend()
+    for chunk in delivery.chunks(call.verdict) if delivery else ():
+        yield chunk
+
+
+class _RunStream:
+    """A mixin for the class of a version 3 event stream, which reads one of the streams above."""
+
+    _culpable_stream: _Stream
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self._culpable_stream.verdict
+
+    @property
+    def run(self) -> Run | None:
+        return self._culpable_stream.run
+
+
+@functools.cache
+def _run_stream_class(kind: type) -> type:
+    return type(kind.__name__, (_RunStream, kind), {})
+
+
+def with_verdict_of(streams: list[Any], run_stream: Any) -> Any:
+    """A version 3 event stream, with the `verdict` and `run` of the stream that it has opened."""
+    if streams and hasattr(run_stream, "__dict__"):
+        run_stream._culpable_stream = streams[0]
+        run_stream.__class__ = _run_stream_class(run_stream.__class__)
+    return run_stream

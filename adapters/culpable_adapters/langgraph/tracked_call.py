@@ -27,6 +27,9 @@ class TrackedCall(GraphCall):
         self._live: LiveRun | None = None
         self._tracker: RunTracker | None = None
 
+    def _may_resume(self) -> bool:
+        return super()._may_resume() or hooks.is_resuming(self.config)
+
     def _begin(self, config: Any) -> None:
         here, node_specs = current(), self._settings.node_specs
         host: Task | None = hooks.host_in(config)

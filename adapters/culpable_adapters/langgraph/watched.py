@@ -1,6 +1,7 @@
 """`watch`, and the class of the graph that it returns."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -13,13 +14,14 @@ from culpable._adapt.specs import Spec, spec_of
 from culpable._adapt.values import unknown_name
 from culpable_adapters._steering import Unsteerable
 from culpable_adapters.langgraph.call import GraphCall
+from culpable_adapters.langgraph.delivery import delivery_for
 from culpable_adapters.langgraph.fallback.call import CallbackCall, UnrecordedCall
 from culpable_adapters.langgraph.fallback.replay import RefusedTarget
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
 from culpable_adapters.langgraph.results import with_verdict
 from culpable_adapters.langgraph.settings import WatchSettings, settings_of
-from culpable_adapters.langgraph.streams import AsyncStream, Stream
+from culpable_adapters.langgraph.streams import AsyncStream, Stream, with_verdict_of
 from culpable_adapters.langgraph.survey import survey_of
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
@@ -142,6 +144,21 @@ def _tracked_call() -> Callable[[Any, WatchSettings, Any, Any], GraphCall]:
     return TrackedCall
 
 
+def _noting_streams(watched: Any, method: str) -> tuple[Any, list[Any]]:
+    """A copy of a watched graph, and a list that gains each stream that its `method` returns."""
+    streams: list[Any] = []
+
+    def stream(*args: Any, **options: Any) -> Any:
+        streams.append(getattr(watched, method)(*args, **options))
+        return streams[-1]
+
+    return pregel.as_class(watched, type(watched), **{method: stream}), streams
+
+
+async def _opened(opening: Any, streams: list[Any]) -> Any:
+    return with_verdict_of(streams, await opening)
+
+
 class _Watched:
     """A mixin for a graph's class. Its other ways to run, such as `batch`, call these methods."""
 
@@ -160,6 +177,7 @@ class _Watched:
     async def ainvoke(self, input: Any, config: Any = None, **options: Any) -> Any:
         call = _call_of(self, input, config)
         try:
+            await call.aprepare()
             output = await call.graph.ainvoke(input, call.config, **options)
         except BaseException as error:
             await call.aend(error)
@@ -169,17 +187,27 @@ class _Watched:
 
     def stream(self, input: Any, config: Any = None, **options: Any) -> Any:
         call = _call_of(self, input, config, streams=True)
-        return Stream(call, call.graph.stream(input, call.config, **options))
+        delivery = delivery_for(config, options, self)
+        return Stream(call, call.graph.stream(input, call.config, **options), delivery)
 
     def astream(self, input: Any, config: Any = None, **options: Any) -> Any:
         call = _call_of(self, input, config, streams=True)
-        return AsyncStream(call, call.graph.astream(input, call.config, **options))
+        delivery = delivery_for(config, options, self)
+        return AsyncStream(call, call.graph.astream(input, call.config, **options), delivery)
+
+    def stream_events(self, input: Any, config: Any = None, **options: Any) -> Any:
+        graph, streams = _noting_streams(self, "stream")
+        found = super(_Watched, graph).stream_events(input, config, **options)  # type: ignore[misc]
+        return with_verdict_of(streams, found)
 
     def astream_events(self, input: Any, config: Any = None, **options: Any) -> Any:
         if options.get("version") == "v3":  # No stream of events, but an object around `astream`.
-            return super().astream_events(input, config, **options)  # type: ignore[misc]
+            graph, streams = _noting_streams(self, "astream")
+            opening = super(_Watched, graph).astream_events(input, config, **options)  # type: ignore[misc]
+            return _opened(opening, streams) if inspect.isawaitable(opening) else opening
         call = _call_of(self, input, config, streams=True)
-        return AsyncStream(call, call.graph.astream_events(input, call.config, **options))
+        delivery = delivery_for(config, options, None)
+        return AsyncStream(call, call.graph.astream_events(input, call.config, **options), delivery)
 
     def copy(self, update: dict[str, Any] | None = None) -> Any:
         original: Any = self

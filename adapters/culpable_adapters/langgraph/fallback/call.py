@@ -9,7 +9,7 @@ from culpable._adapt import LiveRun, current, position, start_of
 from culpable_adapters.langchain.caller import RECORDER
 from culpable_adapters.langchain.pauses import Ending, may_resume
 from culpable_adapters.langchain.root import Root
-from culpable_adapters.langgraph.call import GraphCall
+from culpable_adapters.langgraph.call import GraphCall, thread_of
 from culpable_adapters.langgraph.fallback.handler import GraphHandler
 from culpable_adapters.langgraph.settings import WatchSettings
 
@@ -25,9 +25,12 @@ class UnrecordedCall(GraphCall):
         self._live: LiveRun | None = None
         if current() is None:
             given = ensure_config(config)
-            self._live = self._begin_run(_thread_of(graph, given), given.get("tags"))
+            self._live = self._begin_run(thread_of(graph, given), given.get("tags"))
             if not streams:  # It would stay set for the reader.
                 position.set(start_of(self._live.recording))  # Lapses when the run ends.
+
+    def _may_resume(self) -> bool:
+        return False
 
     def is_waiting(self) -> bool:
         return False
@@ -57,7 +60,7 @@ class CallbackCall(GraphCall):
             self.config = {**given, "callbacks": _with(handler, callbacks)}
 
     def _begin(self, tags: Any) -> Root:
-        thread = _thread_of(self.graph, ensure_config(self.config))
+        thread = thread_of(self.graph, ensure_config(self.config))
         self._root = root = Root(self._begin_run(thread, tags))
         if may_resume(self._input):
             root.resume(self._input, self._settings.specs)
@@ -70,11 +73,6 @@ class CallbackCall(GraphCall):
     def _ending(self, error: BaseException | None) -> Ending | None:
         root, self._root, self.graph = self._root, None, None
         return root.ending(error) if root else None
-
-
-def _thread_of(graph: Any, config: Any) -> object:
-    bound = (graph.config or {}).get("configurable") or {}
-    return config["configurable"].get("thread_id", bound.get("thread_id"))
 
 
 def _with(handler: GraphHandler, callbacks: Any) -> Any:

@@ -169,6 +169,11 @@ def thread_in(config: Any) -> object:
     return config.get(_CONF, {}).get("thread_id")
 
 
+def is_resuming(config: Any) -> bool:
+    """Whether a graph is called as a node of another, which is being resumed."""
+    return bool(config and (config.get(_CONF) or {}).get(_RESUMING))
+
+
 def hook_loop_of(config: Any, on_loop: Callable[[Loop], None]) -> None:
     """Has `on_loop` called with the run loop that LangGraph is about to build from `config`.
 

@@ -37,6 +37,10 @@ def graph_of(loop: Loop) -> Any:
     return loop._migrate_checkpoint.__self__
 
 
+def input_of(loop: Loop) -> Any:
+    return loop.input
+
+
 def triggering_channels(loop: Loop) -> Container[str]:
     return loop.trigger_to_nodes  # type: ignore[no-any-return]
 

@@ -5,6 +5,7 @@ import operator
 from typing import Annotated, Any
 
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import Tool
 from langgraph import types
 from langgraph.cache.memory import InMemoryCache
 from langgraph.checkpoint.memory import InMemorySaver
@@ -92,6 +93,14 @@ async def nested_graphs() -> None:
     expect(await Trial(_graph(sub=leaving, call=call).compile()).run({"a": 0}), lines)
 
 
+async def subagents() -> None:
+    named = _graph(own=lambda state: {"b": 1}).compile(name="named")
+    hand = Tool("hand", lambda text: named.invoke({"a": 0})["b"], "")
+    run = await Trial(_graph(call=lambda state: {"a": hand.invoke("")}).compile()).run({"a": 0})
+    expect(run, "call writes=a \n hand in=call \n named in=hand \n own in=named writes=b")
+    require(run.steps[2].input == {"a": 0}, "a subagent's input was missed")
+
+
 async def tasks() -> None:
     policy: Any = CachePolicy()
 
@@ -167,4 +176,12 @@ async def newer_features() -> None:
             require([step.after for step in steps] == [(), (0,)], "an error handler was missed")
 
 
-PROBES = (routing_and_resuming, nested_graphs, tasks, caching, refused_writes, newer_features)
+PROBES = (
+    routing_and_resuming,
+    nested_graphs,
+    subagents,
+    tasks,
+    caching,
+    refused_writes,
+    newer_features,
+)

@@ -9,11 +9,21 @@ from langgraph.constants import END
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Send
 
-from culpable._adapt import LiveRun, Position, current, guarded, is_failure, position, start_of
+from culpable._adapt import (
+    LiveRun,
+    OpenStep,
+    Position,
+    current,
+    guarded,
+    is_failure,
+    position,
+    start_of,
+)
 from culpable._adapt.values import is_refused_resume
-from culpable_adapters.langchain.pauses import resume
+from culpable_adapters._steering import Unsteerable, substitute
+from culpable_adapters.langchain.pauses import data_in, may_resume, resume
 from culpable_adapters.langgraph.internals import hooks, pregel
-from culpable_adapters.langgraph.nodes import NodeSpecs
+from culpable_adapters.langgraph.nodes import NodeSpecs, own_name_of
 from culpable_adapters.langgraph.settings import WatchSettings
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
 from culpable_adapters.langgraph.tracking.dataflow import DataFlow
@@ -233,6 +243,14 @@ class GraphTracker:
         self._release()
         self._conclude(error)
 
+    def _output(self, also: tuple[str, ...] = ()) -> Any:
+        """What the graph would return now, with the keys `also`."""
+        loop, keys = self.context.loop, self.context.graph.output_channels
+        if isinstance(keys, str):
+            return pregel.value_in(loop, keys)
+        values = ((key, pregel.value_in(loop, key, _ABSENT)) for key in (*keys, *also))
+        return {key: value for key, value in values if value is not _ABSENT}
+
     def _conclude(self, error: BaseException | None) -> None:
         """Links the graph to its caller, whose next steps come after it."""
         context = self.context
@@ -246,6 +264,37 @@ class GraphTracker:
                 self.recording.link(here.previous, reader, keys, observed=False)
         if not context.is_hosted and parent is not None and parent.index is not None:
             context.ledger.hand_to(parent.index)
+
+
+class SubagentTracker(GraphTracker):
+    """The tracker of a named graph that a tool runs. No node stands for it, so it is a step."""
+
+    def __init__(
+        self, loop: pregel.Loop, here: Position, node_specs: NodeSpecs, host: Task | None, name: str
+    ) -> None:
+        input = pregel.input_of(loop)
+        spec, given = node_specs.spec_of_subagent(name), data_in(input)
+        self._caller = here
+        self._step = step = OpenStep(
+            here.recording, spec, given, here.parent, here.enter(), wildcard=node_specs.wildcard
+        )
+        if substitute(step, given):
+            raise Unsteerable(f"a replay cannot answer for the subagent {name}, only for its tool")
+        if not may_resume(input):
+            step.check_input(given)
+        super().__init__(loop, step.position_inside(), node_specs, host)
+
+    def _conclude(self, error: BaseException | None) -> None:
+        super()._conclude(error)
+        if self.is_paused:
+            self._step.stop("paused")
+        elif error is None:
+            self._step.close(self._output())
+        else:
+            self._step.fail(error)
+        after = self._step.position_after(self._caller)
+        if current() is self._caller:
+            position.set(after)
 
 
 class RunTracker(GraphTracker):
@@ -273,15 +322,9 @@ class RunTracker(GraphTracker):
 
     def _conclude(self, error: BaseException | None) -> None:
         """Sets the run's output, and the steps that it came from."""
-        loop, wanted, ledger = self.context.loop, self._settings.output, self.context.ledger
+        wanted, ledger = self._settings.output, self.context.ledger
         keys = self.context.graph.output_channels
-        if isinstance(keys, str):
-            self.output = pregel.value_in(loop, keys)
-        else:
-            values = (
-                (key, pregel.value_in(loop, key, _ABSENT)) for key in (*keys, *(wanted or ()))
-            )
-            self.output = {key: value for key, value in values if value is not _ABSENT}
+        self.output = self._output(wanted or ())
         if not self.context.has_keys:
             return
         if wanted:
@@ -316,7 +359,12 @@ def join(node_specs: NodeSpecs, loop: pregel.Loop, host: Task | None = None) -> 
         here = host.position_inside()
     if here is not None and not here.recording.off:
         try:
-            GraphTracker(loop, here, node_specs, host)
+            caller = here.parent.record if here.parent else None
+            name = own_name_of(pregel.graph_of(loop)) if caller and caller.kind == "tool" else None
+            if caller and name and name != caller.agent:
+                SubagentTracker(loop, here, node_specs, host, name)
+            else:
+                GraphTracker(loop, here, node_specs, host)
         except Exception as error:
             here.recording.add_fault("a graph", error)
 
