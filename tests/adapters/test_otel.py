@@ -114,3 +114,19 @@ def test_a_secret_does_not_reach_the_trace(spans):
     assert "ann may not use" in spans()[0].attributes["culpable.cause.reason"]
     assert "\n" not in spans()[0].attributes["culpable.cause.reason"]
     assert "hunter2" not in spans()[0].to_json()
+
+
+@pytest.mark.filterwarnings("ignore:.*_logs module is deprecated")
+def test_the_evaluation_is_also_a_log_record_on_the_trace(spans, monkeypatch):
+    from opentelemetry.sdk._logs import LoggerProvider, export
+
+    from culpable_adapters.otel import report
+
+    exporter, provider = export.InMemoryLogRecordExporter(), LoggerProvider()
+    provider.add_log_record_processor(export.SimpleLogRecordProcessor(exporter))
+    monkeypatch.setattr(report._logs, "get_logger", provider.get_logger)  # A provider is set once.
+    with request():
+        Monitor(otel=True).run(count, "many")
+    (span,), (record,) = spans(), [each.log_record for each in exporter.get_finished_logs()]
+    assert (record.event_name, record.span_id) == ("gen_ai.evaluation.result", span.context.span_id)
+    assert dict(record.attributes) == dict(span.events[0].attributes)

@@ -1,0 +1,327 @@
+import asyncio
+import gc
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import weakref
+
+import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+import culpable
+from culpable import Monitor, agent
+from culpable.testing import ScriptedJudge
+from culpable_adapters.otel import VerdictProcessor, held
+
+RUDE = {"desk": agent(checks=[lambda step: "Go away" not in step.output])}
+
+
+def messages(role, text):
+    return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
+
+
+class App:
+    """An application that emits GenAI spans."""
+
+    def __init__(self, agents=None, limits=None, **options):
+        self.verdicts, self.exporter = [], InMemorySpanExporter()
+        self.monitor = Monitor(**{"on_verdict": self.verdicts.append} | options)
+        self.processor = VerdictProcessor(self.monitor, agents)
+        self.provider = TracerProvider(span_limits=limits, shutdown_on_exit=False)
+        self.provider.add_span_processor(self.processor)
+        self.provider.add_span_processor(SimpleSpanProcessor(self.exporter))
+        self.tracer = self.provider.get_tracer("shop")
+
+    def span(self, name, **attributes):
+        attributes = {f"gen_ai.{key.replace('__', '.')}": v for key, v in attributes.items()}
+        if name.startswith(("invoke_agent", "execute_tool", "chat")):
+            attributes["gen_ai.operation.name"] = name.split()[0]
+        return self.tracer.start_as_current_span(name, attributes=attributes)
+
+    def chat(self, reply="Hello."):
+        sent, received = messages("user", "Where is my order?"), messages("assistant", reply)
+        with self.span("chat small", input__messages=sent, output__messages=received):
+            return reply
+
+    def answer(self, reply="Hello.", status="shipped"):
+        with self.span("invoke_agent desk"):
+            call = {"tool__call__arguments": "{}"}
+            call["tool__call__result"] = json.dumps({"status": status})
+            with self.span("execute_tool find", **call):
+                pass
+            return self.chat(reply)
+
+    def statuses(self):
+        assert self.provider.force_flush()
+        return [verdict.status for verdict in self.verdicts]
+
+
+def test_each_trace_is_logged_and_stored_and_found_by_its_trace_id(tmp_path, events):
+    app = App(RUDE, record=tmp_path)
+    with app.span("POST /ask") as request:
+        app.answer("Go away.")
+        assert app.statuses() == []
+    app.answer()
+    with app.span("GET /health"):
+        pass
+    assert app.statuses() == ["attributed", "passed"]
+    assert [each.cause_agent for each in events("verdict")[:1]] == ["desk"]
+    found = app.monitor.find(f"{request.get_span_context().trace_id:032x}")
+    assert (found.run_id, found.cause) == (app.verdicts[0].run_id, app.verdicts[0].cause)
+
+
+def test_the_monitors_specs_outcome_and_redaction_apply(tmp_path):
+    options = {"redact": re.compile(r"ann@\S+"), "record": tmp_path}
+    app = App(outcome=lambda run: "Sorry" not in run.output, **options)
+    app.answer("Sorry, ann@example.com")
+    assert app.statuses() == ["unexplained"]
+    assert "ann@" not in next(tmp_path.glob("*.jsonl")).read_text()
+
+    app = App()
+    app.provider.add_span_processor(
+        VerdictProcessor(Monitor(agents=RUDE, on_verdict=app.verdicts.append))
+    )
+    app.answer("Go away.")
+    assert sorted(app.statuses()) == ["attributed", "unchecked"]
+
+
+def test_a_baseline_applies():
+    good = App()
+    for _ in range(60):
+        good.answer()
+    app = App(baseline=list(culpable.read(good.exporter.get_finished_spans())))
+    app.answer(status=None)
+    app.answer()
+    app.statuses()
+    assert [[each.agent for each in v.warnings] for v in app.verdicts] == [["find"], []]
+
+
+def test_the_request_waits_for_no_check_and_one_slow_judge_holds_up_no_other_trace():
+    go, threads = threading.Event(), []
+    judge = ScriptedJudge(lambda asked: "Go away" not in str(asked) or (go.wait(20) and "Rude."))
+    check = lambda step: not threads.append(threading.current_thread())  # noqa: E731
+    arrived = threading.Semaphore(0)
+    agents = {"desk": agent(rubric="Polite.", checks=[check])}
+    app = App(agents, judge=judge, on_verdict=lambda v: [app.verdicts.append(v), arrived.release()])
+    app.answer("Go away.")
+    app.answer()
+    assert arrived.acquire(timeout=20)
+    assert not app.processor.force_flush(10)
+    go.set()
+    assert app.monitor.flush(20)
+    assert [verdict.cause and verdict.cause.reason for verdict in app.verdicts] == [None, "Rude."]
+    assert threading.current_thread() not in threads
+
+
+@pytest.mark.parametrize("where", ["judge", "async judge", "check", "on_verdict"])
+@pytest.mark.parametrize("of", ["a trace", "a watched run"])
+def test_model_calls_that_serve_a_verdict_get_none(where, of):
+    class AsyncJudge:
+        async def grade(self, question):
+            app.chat()
+
+    def call(*_):
+        app.chat()
+
+    spec = agent(rubric="Polite.") if "judge" in where else agent(checks=[lambda _: not call()])
+    options = {
+        "judge": {"judge": ScriptedJudge(call)},
+        "async judge": {"judge": AsyncJudge()},
+        "on_verdict": {"on_verdict": lambda verdict: [call(), app.verdicts.append(verdict)]},
+    }.get(where, {})
+    app = App({"desk": spec}, **options)
+    app.answer() if of == "a trace" else app.monitor.run(spec(lambda: "Hello."))
+    assert len(app.statuses()) == len(app.statuses()) == 1
+    assert len(app.exporter.get_finished_spans()) > (3 if of == "a trace" else 0)
+
+
+@pytest.mark.parametrize("around", ["POST /ask", "invoke_agent desk"])
+@pytest.mark.parametrize("has_spans", [True, False])
+def test_a_watched_run_is_reported_once(around, has_spans):
+    app = App(otel=True)
+    with app.span(around):
+        result = app.monitor.run(agent(name="reply")(app.answer if has_spans else lambda: "Hi."))
+    app.statuses()
+    assert [verdict.run_id for verdict in app.verdicts] == [result.run_id]
+    app.answer()
+    assert len(app.statuses()) == 2
+
+
+@pytest.mark.parametrize("way", ["invoke", "astream"])
+def test_a_watched_graph_is_reported_once_when_callbacks_trace_it(way):
+    from langchain_core.callbacks import BaseCallbackHandler
+    from langgraph.graph import START, StateGraph
+
+    from culpable_adapters.langgraph import watch
+
+    app, spans = App(), {}
+
+    class Tracer(BaseCallbackHandler):
+        run_inline = True
+
+        def on_chain_start(self, _, inputs, *, run_id, parent_run_id=None, name=None, **event):
+            within = trace.set_span_in_context(spans.get(parent_run_id))
+            attributes = {"openinference.span.kind": "AGENT", "input.value": str(inputs)}
+            spans[run_id] = app.tracer.start_span(name, within, attributes=attributes)
+
+        def on_chain_end(self, _, *, run_id, **event):
+            spans[run_id].end()
+
+    async def read(stream):
+        while await asyncio.ensure_future(anext(stream, None)):  # As LangGraph's server does.
+            pass
+
+    builder = StateGraph(dict).add_node("reply", lambda state: {"reply": app.chat()})
+    graph = watch(builder.add_edge(START, "reply").compile(), app.monitor)
+    got = getattr(graph, way)({"ticket": "hi"}, {"callbacks": [Tracer()]})
+    if way == "astream":
+        asyncio.run(read(got))
+    assert len(app.statuses()) == 1
+    assert len(spans) == 2
+
+
+def test_an_agent_whose_tool_is_a_watched_run_has_its_own_verdict():
+    app = App(RUDE)
+    with app.span("invoke_agent desk"):
+        with app.span("execute_tool ask"):
+            Monitor().run(app.answer, "Go away.")
+        app.chat()
+    assert app.statuses() == ["passed"]
+    assert [step.agent for step in app.verdicts[0].run.steps] == ["desk", "ask", "chat small"]
+
+
+def test_the_verdict_goes_back_on_the_trace(monkeypatch):
+    app = App(RUDE, otel=True)
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", app.provider)
+    app.answer("Go away.")
+    assert app.statuses() == app.statuses() == ["attributed"]
+    *_, root, verdict = app.exporter.get_finished_spans()
+    assert (verdict.parent, verdict.attributes["culpable.cause.agent"]) == (root.context, "desk")
+
+
+def test_requests_that_share_a_remote_trace_are_separate_runs():
+    app, flags = App(RUDE), trace.TraceFlags(1)
+    caller = trace.NonRecordingSpan(trace.SpanContext(7, 8, is_remote=True, trace_flags=flags))
+    with trace.use_span(caller):
+        app.answer("Go away.")
+        app.answer()
+    assert app.statuses() == ["attributed", "passed"]
+    assert len({verdict.run_id for verdict in app.verdicts}) == 2
+
+
+def test_work_that_outlives_its_request_is_waited_for():
+    app = App(RUDE)
+    with app.span("POST /ask") as request:
+        streaming = app.tracer.start_span("stream")
+    with trace.use_span(streaming, end_on_exit=True):
+        app.answer("Go away.")
+        assert app.statuses() == []
+    with trace.use_span(request):
+        app.answer()
+    assert app.statuses() == ["attributed", "passed"]
+
+
+@pytest.mark.parametrize("by", ["time", "shutdown"])
+def test_a_span_that_never_ends_is_a_gap(by, monkeypatch):
+    app = App(RUDE)
+    with app.span("POST /ask"):
+        app.answer()
+        app.tracer.start_span("leaked")
+    if by == "time":
+        monkeypatch.setattr(held, "_GRACE_SECONDS", -1)
+        app.tracer.start_span("GET /health").end()
+    else:
+        app.processor.shutdown()
+    assert app.statuses() == ["unchecked"]
+    assert "never ended" in app.verdicts[0].gaps[0].reason
+
+
+@pytest.mark.parametrize("traces", [1, 200])
+def test_traces_that_never_end_are_let_go(traces, monkeypatch, events):
+    monkeypatch.setattr(held, "MOST_BYTES", 200_000)
+    app = App(RUDE)
+    roots = [app.tracer.start_span("session") for _ in range(traces)] if traces == 1 else []
+    for _ in range(200):
+        with trace.use_span(roots[0] if roots else app.tracer.start_span("session")):
+            app.chat("word " * 2000)
+    alive = [weakref.ref(span) for span in app.exporter.get_finished_spans()]
+    app.exporter.clear()
+    gc.collect()
+    assert sum(find() is not None for find in alive) < 20
+    app.answer("Go away.")
+    assert app.statuses() == ["attributed"]
+    assert ["outgrew" in each.reason for each in events("fault")] == [True]
+
+
+def test_spans_without_content_are_a_gap_and_look_like_no_loop():
+    app = App(RUDE)
+    with app.span("invoke_agent desk"):
+        for name in ("chat small", "execute_tool find") * 12 + ("chat small",):
+            with app.span(name):
+                pass
+    assert app.statuses() == ["unchecked"]
+    assert "carry no content" in app.verdicts[0].gaps[0].reason
+    assert app.verdicts[0].warnings == ()
+
+
+def test_attributes_that_the_tracer_dropped_are_a_gap():
+    app = App(limits=SpanLimits(max_span_attributes=2))
+    app.answer()
+    app.statuses()
+    assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in app.verdicts[0].gaps[0].reason
+
+
+def test_a_monitor_that_is_off_reports_nothing():
+    app = App(enabled=False)
+    app.answer()
+    assert app.statuses() == []
+
+
+def test_a_mistake_in_the_arguments_raises_at_once():
+    with pytest.raises(TypeError, match="takes a Monitor"):
+        VerdictProcessor(RUDE)
+    with pytest.raises(TypeError, match="neither agent"):
+        VerdictProcessor(agents={"desk": print})
+
+
+def test_a_script_gets_its_verdict_before_it_exits_also_in_a_forked_child():
+    script = """if True:
+        import os, time
+        from opentelemetry.sdk.trace import TracerProvider
+        from culpable import Monitor, agent
+        from culpable.testing import ScriptedJudge
+        from culpable_adapters.otel import VerdictProcessor
+
+        judge = ScriptedJudge(lambda question: time.sleep(0.2) or "Rude.")
+        monitor = Monitor(judge=judge, on_verdict=lambda verdict: print(verdict.cause.reason))
+        provider = TracerProvider()
+        provider.add_span_processor(VerdictProcessor(monitor, {"desk": agent(rubric="Polite.")}))
+        if hasattr(os, "fork") and os.fork():
+            os.wait()
+        attributes = {"openinference.span.kind": "AGENT", "output.value": "Go away."}
+        provider.get_tracer("shop").start_span("desk", attributes=attributes).end()
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["Rude."] * (1 + hasattr(os, "fork")), done.stderr
+
+
+def test_read_takes_finished_spans():
+    app = App()
+    with app.span("invoke_agent other", odd=b"\xff", ratio=float("nan")):
+        app.chat()
+    app.answer("Go away.")
+    spans = app.exporter.get_finished_spans()
+    for given in ([spans], spans, [iter(spans)]):
+        assert [run.output for run in culpable.read(*given)] == ["Hello.", "Go away."]
+    with pytest.raises(ValueError, match="'open' has not ended"):
+        culpable.read(app.tracer.start_span("open"))
+    with pytest.raises(TypeError, match="each as an argument of its own"):
+        culpable.read(["trace.json"])
+    with pytest.raises(ValueError, match="the spans: no runs"):
+        list(culpable.read([]))
