@@ -44,8 +44,8 @@ Plan: TypeAlias = Generator[Batch, list[Any], T]
 ON_THE_CALLERS_LOOP = Batch(())
 """Yielded before a plan calls back into the application, which may expect its own thread."""
 
-in_plan = contextvars.ContextVar("culpable_in_plan", default=False)
-"""Whether the running code was called by a plan, as a judge, a check and `on_verdict` are."""
+is_own_work = contextvars.ContextVar("culpable_own_work", default=False)
+"""Whether the running code serves culpable, as a judge, a check and `on_verdict` do."""
 
 
 class Work(Generic[T]):
@@ -59,7 +59,7 @@ class Work(Generic[T]):
         self._plan = plan
         self._context = contextvars.copy_context() if off_loop else None
         if self._context is not None:
-            self._context.run(in_plan.set, True)
+            self._context.run(is_own_work.set, True)
         self._reason: str | None = None
         self._making: concurrent.futures.Future[list[Any]] | None = None
         self._send(None)
@@ -112,7 +112,7 @@ class Work(Generic[T]):
 
     def _send(self, results: Any) -> None:
         self._calls: Batch | None = None
-        token = in_plan.set(True)
+        token = is_own_work.set(True)
         try:
             if self._context is not None:
                 self._calls = self._context.run(self._plan.send, results)
@@ -123,7 +123,7 @@ class Work(Generic[T]):
         except StopIteration as end:
             self.result = end.value
         finally:
-            in_plan.reset(token)
+            is_own_work.reset(token)
 
 
 def run_sync(plan: Plan[T]) -> T:
@@ -209,7 +209,7 @@ async def _make(calls: Batch) -> list[Any]:
 
 def _plans_context() -> contextvars.Context:
     context = contextvars.Context()
-    context.run(in_plan.set, True)
+    context.run(is_own_work.set, True)
     return context
 
 

@@ -325,3 +325,15 @@ def test_read_takes_finished_spans():
         culpable.read(["trace.json"])
     with pytest.raises(ValueError, match="the spans: no runs"):
         list(culpable.read([]))
+
+
+def test_the_self_test_of_langgraph_gets_no_verdict(monkeypatch):
+    from culpable_adapters.langgraph.self_test import runner
+
+    async def traced_probe():
+        app.answer()
+
+    app = App()
+    monkeypatch.setattr(runner, "PROBES", [traced_probe])
+    assert runner.first_difference() is None
+    assert (app.statuses(), len(app.exporter.get_finished_spans())) == ([], 3)

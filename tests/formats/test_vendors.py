@@ -4,7 +4,7 @@ import json
 
 import pytest
 from pydantic import BaseModel
-from tests.formats.samples import EXPORTS, names, only_run, read, span
+from tests.formats.samples import EXPORTS, agent_span, names, only_run, read, span
 
 from culpable import Monitor, agent
 
@@ -139,3 +139,20 @@ def test_an_mlflow_trace_has_its_steps_and_their_values(tmp_path):
     assert (classify.output, count.input, count.output) == ("billing", {"team": "billing"}, 3)
     assert (llm.kind, llm.tokens_in, llm.finish_reason) == ("model", 3, "stop")
     assert str(Monitor().diagnose(run).cause) == "fetch (step 3): LookupError: no order A-1"
+
+
+def test_what_two_tracers_saw_is_one_step_that_keeps_its_error(tmp_path):
+    """As AutoGen's own spans and OpenInference's are nested."""
+    outer = {"openinference.span.kind": "AGENT", "graph.node.id": "orders", "input.value": "A-1?"}
+    shown = {"openinference.span.kind": "TOOL", "tool.name": "find", "output.value": "no order"}
+    failed = {"code": 2, "message": "LookupError: no order"}
+    spans = [
+        agent_span(1, 0, "orders", 0, 9),
+        span(2, 1, "orders.on_messages_stream", 1, 8, outer),
+        span(3, 2, "orders.find", 2, 7, shown),
+        span(4, 3, "execute_tool find", 3, 6, {"gen_ai.tool.name": "find"}, status=failed),
+    ]
+    assert [(step.agent, step.error) for step in only_run(tmp_path, spans).steps] == [
+        ("orders", None),
+        ("find", "LookupError: no order"),
+    ]

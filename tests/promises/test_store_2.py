@@ -40,3 +40,10 @@ def test_edges_that_share_an_entry_open_one_by_one():
         (1, 3),
         (2, 3),
     ]
+
+
+def test_a_run_is_found_by_its_aliases(tmp_path):
+    shutil.copy(FOLDER / "store-2-aliases.jsonl", tmp_path / "runs-20260101T000000-1-a.jsonl")
+    (run,) = read(tmp_path)
+    assert run.aliases == ("first-request", "second-request")
+    assert [Monitor(record=tmp_path).find(each).run_id for each in run.aliases] == [run.id] * 2

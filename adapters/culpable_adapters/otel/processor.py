@@ -12,8 +12,8 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import NonRecordingSpan, get_current_span
 
 from culpable import Monitor
-from culpable._adapt import Recording, current, is_enabled, log_fault
-from culpable._adapt.traces import EndedTrace, TraceVerdicts, in_plan, run_listeners
+from culpable._adapt import Recording, current, is_enabled, is_own_work, log_fault
+from culpable._adapt.traces import EndedTrace, TraceVerdicts, run_listeners
 from culpable._adapt.values import error_text
 from culpable_adapters.otel.held import MOST_BYTES, HeldTrace, HeldTraces
 from culpable_adapters.otel.report import SCOPE, CurrentTrace
@@ -53,7 +53,9 @@ class VerdictProcessor(SpanProcessor):
             return
         try:
             context, is_watched = span.get_span_context(), _is_in_a_run()
-            is_ours = getattr(span.instrumentation_scope, "name", None) == SCOPE or in_plan.get()
+            is_ours = (
+                getattr(span.instrumentation_scope, "name", None) == SCOPE or is_own_work.get()
+            )
             with self._lock:
                 self._held.start(context, span.parent, is_watched or is_ours)
                 if is_watched and (trace := self._held.trace_of(context)):

@@ -1,5 +1,6 @@
 """What an adapter needs to record a run. Like all of `_adapt`, it can change in any release."""
 
+from culpable._async import is_own_work
 from culpable._logs import log_fault
 from culpable._model.errors import is_failure
 from culpable._monitor.live import LiveRun, attach
@@ -21,6 +22,7 @@ __all__ = [
     "guarded",
     "is_enabled",
     "is_failure",
+    "is_own_work",
     "is_strict",
     "lane_owner",
     "log_fault",

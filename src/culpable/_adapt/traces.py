@@ -1,7 +1,6 @@
 """What an adapter needs to give verdicts on the spans of its own process."""
 
-from culpable._async import in_plan
 from culpable._monitor.traces import EndedTrace, TraceVerdicts
 from culpable._recording.strays import run_listeners
 
-__all__ = ["EndedTrace", "TraceVerdicts", "in_plan", "run_listeners"]
+__all__ = ["EndedTrace", "TraceVerdicts", "run_listeners"]

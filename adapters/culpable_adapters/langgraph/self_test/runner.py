@@ -6,6 +6,7 @@ import threading
 
 from langsmith import tracing_context
 
+from culpable._adapt import is_own_work
 from culpable._adapt.values import error_text
 from culpable_adapters.langgraph.self_test.probes import PROBES
 from culpable_adapters.langgraph.self_test.trial import Difference
@@ -18,6 +19,7 @@ def first_difference() -> str | None:
     found: list[str | None] = []
 
     def test() -> None:
+        is_own_work.set(True)  # A span processor is to give these graphs no verdict.
         found.append(asyncio.run(_first_difference()))
 
     # The caller may be on an event loop, in a run, or in a node whose config a graph would inherit.

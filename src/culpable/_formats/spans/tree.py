@@ -178,11 +178,17 @@ def _repeats(inner: Span, outer: Span) -> bool:
         )
     if inner.kind == outer.kind == "model":
         return True
+    if inner.is_named_agent and outer.is_named_agent and not (inner.is_node or outer.is_node):
+        return inner.name == outer.name and outer.input is None and outer.output is None
     return inner.name == outer.name and inner.kind == outer.kind == "tool"
 
 
 def _merge(inner: Span, outer: Span) -> None:
     outer.children = in_start_order([s for s in outer.children if s is not inner] + inner.children)
+    # One tracer sees the exception, and the other only the text that a model is shown of it.
+    is_shown = inner.error and (outer.output is None or str(outer.output) in inner.error)
+    if is_shown and inner.kind == outer.kind != "model" and not outer.error:
+        outer.error, outer.ending, outer.output = inner.error, inner.ending, None
     for field in ("input", "output", "model", "tokens_in", "tokens_out", "finish_reason", "tools"):
         if getattr(outer, field) is None:
             setattr(outer, field, getattr(inner, field))
