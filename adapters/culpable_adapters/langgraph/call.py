@@ -70,5 +70,6 @@ def thread_of(graph: Any, config: Any) -> object:
 
 
 def _callers_run_id(config: Any) -> object:
-    """LangGraph's server leaves it only in the metadata when it tries a run again."""
-    return config.get("run_id") or (config.get("metadata") or {}).get("run_id")
+    """LangGraph's server leaves it out of the config's top level when it tries a run again."""
+    places = (config, config.get("metadata"), config.get("configurable"))
+    return next((each["run_id"] for each in places if each and each.get("run_id")), None)

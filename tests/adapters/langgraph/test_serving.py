@@ -132,3 +132,10 @@ async def test_an_awaited_version_3_stream_has_a_verdict(ticket, status):
     async with await app().astream_events({"ticket": ticket}, request(), version="v3") as stream:
         [event async for event in stream]
     assert verdict_of(stream).status == status
+
+
+@has_v3
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+def test_a_client_of_a_version_3_stream_can_ask_for_the_verdict():
+    stream = app().stream_events({"ticket": "hi"}, request(culpable_verdict=True), version="v3")
+    assert stream.output["culpable_verdict"]["cause"]["agent"] == "draft"
