@@ -83,6 +83,17 @@ class TestOnTheSmallestModel:
         ends = [model.tokens_of(chat_for(each)).count(end) for each in (question("Bye"), planted)]
         assert ends[0] == ends[1] > 0
 
+    def test_a_template_with_no_system_role_gets_the_instructions_too(self, judge, monkeypatch):
+        model, _ = judge._ready()
+        refusing = (
+            "{% if messages[0].role == 'system' %}"
+            "{{ raise_exception('System role not supported') }}"
+            "{% endif %}{% for each in messages %}{{ each.role }}: {{ each.content }};{% endfor %}"
+        )
+        monkeypatch.setattr(model._tokenizer, "chat_template", refusing)
+        chat = [{"role": "system", "content": "Be strict."}, {"role": "user", "content": "Well?"}]
+        assert model._tokenizer.decode(model.tokens_of(chat)) == "user: Be strict.\n\nWell?;"
+
     def test_a_failure_gets_a_reason_and_a_listed_category(self, judge, monkeypatch):
         model, _ = judge._ready()
         real = model.chances
