@@ -281,3 +281,33 @@ def test_names_stay_text_in_the_terminal():
     text = str(score(bare(0, {"agent": name}, status="attributed", cause=cause)))
     assert "\x1b" not in text
     assert text.count("\nNODES") == 1
+
+
+def failing_with(reasons):
+    causes = (Cause(kind="step", agent="a", step=0, reason=each) for each in reasons)
+    return [bare(n, {"agent": "a"}, status="attributed", cause=c) for n, c in enumerate(causes)]
+
+
+def test_a_cause_gives_its_commonest_reason_and_counts_the_others():
+    card = score(failing_with(["connection refused"] * 20 + ["quota exceeded"]))
+    assert card.causes[0].reason == "connection refused"
+    assert [line.strip() for line in str(card).splitlines()[4:7]] == [
+        "connection refused (20 runs)",
+        "quota exceeded (1 run)",
+        "see 000019 000018",
+    ]
+
+
+def test_many_reasons_that_differ_in_a_number_count_as_one():
+    card = score(failing_with([f"no order {n}" for n in range(100)] + ["quota exceeded"] * 30))
+    counted = [(each.name, each.count) for each in card.causes[0].reasons]
+    assert counted == [("no order #", 100), ("quota exceeded", 30)]
+
+
+def test_the_commonest_of_countless_reasons_is_found_in_any_order():
+    rare = [f"no word {'x' * n}" for n in range(150)]
+    verdicts = failing_with(["connection refused"] * 100 + rare)
+    card = score(verdicts)
+    assert card.causes[0].reason == "connection refused"
+    assert "connection refused (an example: the reasons were not counted)" in str(card)
+    assert score(verdicts[200:]) + Scorecard.from_dict(score(verdicts[:200]).to_dict()) == card

@@ -151,7 +151,9 @@ class CauseCount(Record):
     share: float
     """Of all failed runs."""
     reason: str
-    """As given for the latest of `runs`."""
+    """The commonest."""
+    reasons: tuple[Share, ...] = ()
+    """The commonest first. Of very many, numbers become `#`, and of still more none is counted."""
     bases: tuple[Share, ...]
     missed_by: tuple[Share, ...]
     """The agents that received the faulty work, and failed their own checks on it."""

@@ -226,9 +226,11 @@ class _Batch:
             for agent, version in group.versions:
                 if agent == culprit:
                     failure.versions[version,].add(ids)
-        reason = cause.reason if cause else verdict.symptom
+        reason = shortened((cause.reason if cause else verdict.symptom) or "", 400)
         failure.runs.add(ids)
-        failure.reason.merge(LatestText(verdict.run.id, shortened(reason or "", 400)))
+        failure.reason.merge(LatestText(verdict.run.id, reason))
+        failure.reasons[reason,].add(ids)
+        failure.drawn.add(verdict.run.id, reason)
 
 
 def _add_members(cohort: Cohort, group: _Group, ids: Sequence[str]) -> None:

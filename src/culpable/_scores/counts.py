@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import re
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ Key: TypeAlias = tuple[str, ...]
 EXAMPLES = 5
 ETC = "..."
 _EXTREMES = 3
+_DRAWN = 32
 _BUCKET = 1.019
 _SHORTEST_MS = 0.001
 _LONGEST_MS = 1e12
@@ -95,6 +97,25 @@ class LatestText(Sum):
 
     def merge(self, other: Self) -> None:
         self.id, self.text = max((self.id, self.text), (other.id, other.text))
+
+
+@dataclass(slots=True)
+class DrawnTexts(Sum):
+    """The texts of a few runs, drawn by a hash of their ids, so that a common text is among them."""
+
+    texts: tuple[tuple[int, str], ...] = ()
+
+    def add(self, run_id: str, text: str) -> None:
+        self._keep([(zlib.crc32(run_id.encode(errors="replace")), text)])
+
+    def merge(self, other: Self) -> None:
+        self._keep(other.texts)
+
+    def commonest(self) -> str:
+        return "".join(text for text, _ in Counter(t for _, t in self.texts).most_common(1))
+
+    def _keep(self, pairs: Iterable[tuple[int, str]]) -> None:
+        self.texts = tuple(sorted([*self.texts, *pairs])[:_DRAWN])
 
 
 @dataclass(slots=True)

@@ -77,6 +77,8 @@ def runs_on(route: PathCounts | None) -> Occurrences:
 
 def cause_of(key: Key, failure: FailureCounts, failed: int) -> CauseCount:
     kind, agent, consumer, category, path = padded(key, 5)
+    reasons = tuple(each for each in _shares(failure.reasons) if each.name != ETC)
+    is_exact = reasons and not failure.reasons.level
     return CauseCount(
         kind=kind,
         agent=agent or None,
@@ -85,7 +87,8 @@ def cause_of(key: Key, failure: FailureCounts, failed: int) -> CauseCount:
         field=path or None,
         count=failure.runs.count,
         share=failure.runs.count / max(failed, 1),
-        reason=failure.reason.text,
+        reason=reasons[0].name if is_exact else failure.drawn.commonest() or failure.reason.text,
+        reasons=reasons,
         bases=_shares(failure.bases),
         missed_by=_shares(failure.missed_by),
         suspects=_shares(failure.suspects),

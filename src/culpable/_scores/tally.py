@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from culpable._scores.counts import (
+    DrawnTexts,
     Key,
     LatestText,
     Occurrences,
@@ -61,6 +62,10 @@ class FailureCounts(Sum):
 
     runs: Occurrences = field(default_factory=Occurrences)
     reason: LatestText = field(default_factory=LatestText)
+    """All that a scorecard of the first release says of the reasons."""
+    reasons: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
+    drawn: DrawnTexts = field(default_factory=DrawnTexts)
+    """Finds the commonest reason where there are too many to count."""
     bases: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
     missed_by: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
     suspects: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))

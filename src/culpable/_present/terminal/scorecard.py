@@ -6,6 +6,7 @@ from typing import TypeVar
 from rich.console import Group
 
 from culpable._model.scores import CauseCount, Drift, Score, Scores, Share, Usage
+from culpable._present.reasons import reasons_of
 from culpable._present.terminal.console import Blocks, column, indented, literal, more_than, table
 from culpable._present.units import duration, percent
 from culpable._text import counted, shortened
@@ -47,7 +48,7 @@ def _headline(scores: Scores) -> str:
 
 def _causes(scores: Scores) -> Blocks:
     rows = [
-        (f"{cause.count:,}", f"{cause.share:.0%}", Group(*map(literal, _about(cause))))
+        (f"{cause.count:,}", percent(cause.share), Group(*map(literal, _about(cause))))
         for cause in scores.causes[:_CAUSES]
     ]
     if rows:
@@ -61,13 +62,12 @@ def _causes(scores: Scores) -> Blocks:
 def _about(cause: CauseCount) -> Iterator[str]:
     what = " in ".join(filter(None, (cause.category, cause.field)))
     yield f"{cause.place}: {what}" if what else cause.place
-    if cause.reason:
-        yield shortened(cause.reason, 160)
+    yield from reasons_of(cause, 160)
     if cause.missed_by:
         yield f"missed by {_listed(cause.missed_by)}"
     if cause.suspects:
         yield f"first suspect: {_listed(cause.suspects)}"
-    yield _see(cause.runs)
+    yield _see(cause.reasons[0].runs if cause.reasons else cause.runs)
     if cause.associations:
         yield "associated with these failures, which does not prove a cause:"
     for each in cause.associations:
