@@ -41,8 +41,10 @@ def rows_of(verdict: Verdict, most: int, keep: frozenset[int] = frozenset()) -> 
     if len(steps) > most:
         notable = [index for index, (standing, _) in standings.items() if standing != "passed"]
         near = {index + by for index in notable[: most // 6] for by in (-1, 0, 1)}
-        ends = [step.index for step, _ in order[: most // 4] + order[-(most // 4) :]]
-        shown &= {*near, *ends, *keep}
+        shown &= {*near, *keep}
+        others = [step.index for step, _ in order if step.index not in shown]
+        each_end = max(most - len(shown), 2) // 2
+        shown.update(others[:each_end], others[-each_end:])
         for step in reversed(steps):
             if step.index in shown and step.parent is not None:
                 shown.add(step.parent)
