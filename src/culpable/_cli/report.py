@@ -2,18 +2,22 @@
 
 import argparse
 import os
+import shlex
 import sys
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from culpable._cli import inputs, scheduler
-from culpable._cli.score import add_baseline, baseline_of, scored
-from culpable._formats.sources import files_in
+from culpable._cli.score import add_baseline, baseline_of
+from culpable._formats.sources import files_in, is_pipe
 from culpable._model import Verdict
 from culpable._model.errors import InputError
 from culpable._model.verdict import run_in
-from culpable._present.html.page import page_of
-from culpable._scores import verdicts_of
+from culpable._present.html.examples import Shortlist
+from culpable._present.html.page import Scored, page_of
+from culpable._scores import Scorecard, verdicts_of
+from culpable._scores.batch import tally_of
+from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import scores_of
 from culpable._text import counted, one_line
 
@@ -40,15 +44,24 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     baseline = baseline_of(args, reader)
     # Which runs the page will show is known only once all are scored, so they are read twice.
     reader.keep_pipes(files)
-    (card,) = scheduler.results(args, reader, scored)
+    shortlist = Shortlist()
 
-    def fetch(ids: Collection[str]) -> Iterator[Verdict]:
-        again = reader.read_again(args.paths)
-        return verdicts_of((each for each in again if run_in(each).id in ids), specs)
+    def noting(_: argparse.Namespace, found: scheduler.Found) -> Iterator[Scorecard]:
+        verdicts = verdicts_of((each for _, each in found), specs)
+        yield Scorecard(tally_of(map(shortlist.note, verdicts)))
 
+    def source(card: Scorecard, paths: list[str]) -> Scored:
+        def fetch(ids: Collection[str]) -> Iterator[Verdict]:
+            again = reader.read_again(paths) if paths else ()
+            return verdicts_of((each for each in again if run_in(each).id in ids), specs)
+
+        return Scored(scores_of(card), fetch, " ".join(map(_for_a_shell, paths)) or None)
+
+    (card,) = scheduler.results(args, reader, noting)
+    earlier = [path for path in args.baseline or () if not saved_in(reader.source_of(path))]
+    before = source(baseline, earlier) if baseline else None
     drift = card.drift(baseline) if baseline else ()
-    before = scores_of(baseline) if baseline else None
-    page = page_of(scores_of(card), before, drift, fetch).encode()
+    page = page_of(source(card, args.paths), shortlist, before, drift).encode()
     if args.output == "-":
         sys.stdout.buffer.write(page)
     else:
@@ -56,6 +69,14 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
         runs = f"{counted(card.runs, 'run')}, {card.overall.failed:,} failed"
         print(f"Wrote {one_line(args.output)} ({len(page) / 1e6:.1f} MB): {runs}")
     return 0
+
+
+def _for_a_shell(path: str) -> str:
+    """A path as a word of a command. A pipe is gone by then, and a URL may hold a password."""
+    has_secret = not os.path.exists(path) and any(sign in path for sign in "@?")
+    if is_pipe(path) or has_secret or not path.isprintable():
+        return "PATH"
+    return shlex.quote(f"./{path}" if path.startswith("-") else path)
 
 
 def _check_output(output: str, read: list[str]) -> None:

@@ -27,8 +27,10 @@ class Side(NamedTuple):
     def title(self, run: Run) -> str:
         if self.step is None:
             return "the run raised" if self._error(run) else f"the run's {self.part}"
-        verb = "received" if self.part == "input" else "raised" if self._error(run) else "sent"
-        return f"{run.steps[self.step].label} (step {self.step}) {verb}"
+        return f"{run.steps[self.step].label} (step {self.step}) {self.verb(run)}"
+
+    def verb(self, run: Run) -> str:
+        return "received" if self.part == "input" else "raised" if self._error(run) else "sent"
 
     def _owner(self, run: Run) -> Run | Step:
         return run if self.step is None else run.steps[self.step]

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 
 def duration(milliseconds: float | None) -> str:
-    """A duration as text. The script of the HTML page has the same rule."""
+    """A duration as text."""
     if milliseconds is None:
         return ""
     if milliseconds < 9.95:

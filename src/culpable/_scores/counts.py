@@ -101,7 +101,7 @@ class LatestText(Sum):
 
 @dataclass(slots=True)
 class DrawnTexts(Sum):
-    """The texts of a few runs, drawn by a hash of their ids, so that a common text is among them."""
+    """The texts of a sample of runs, which a hash of their ids draws alike in any order."""
 
     texts: tuple[tuple[int, str], ...] = ()
 

@@ -1,80 +1,179 @@
-"""The runs that a page carries: a few for each figure, within a fixed size."""
+"""The runs that a page carries: which are wanted most, and how they share a fixed size."""
 
 import heapq
-import json
+import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from enum import IntEnum, auto
+from typing import IO, NamedTuple
 
-from culpable._graph.episode import ANSWER, INPUT, episode_of
 from culpable._graph.prebuilt_agents import Workers
-from culpable._graph.traverse import path_from, reached_from
-from culpable._model import Cause, Json, Run, Verdict
-from culpable._present import highlight
-from culpable._present.html.figures import Figure, text
-from culpable._present.payload import lines_of
-from culpable._present.step_rows import facts_of, rows_of
-from culpable._present.units import duration, moment
+from culpable._model import Run, Verdict
+from culpable._present.html.figures import Figure, RunKey
+from culpable._present.html.run_data import LESS, WHOLE, Detail, details_of, line_of
+from culpable._present.html.values import Full, Values, script_safe, size_of
 
-_MOST_RUNS = 1000
-_MOST_STEPS = 120
-_LISTED = 8
-_ROOM = 5000
-_LEAST_ROOM = 500
-
-
-class Examples(NamedTuple):
-    """The runs in a page, and what else the page learns from them."""
-
-    runs: dict[str, str]
-    """JSON text by id."""
-    names: Counter[str]
-    control: set[tuple[str | None, str]]
-    """Who calls or routes to whom, from `None` at the start. A scorecard has only handoffs."""
+_MOST_RUNS = 5000
+_FAILED = ("attributed", "unexplained")
+_LEADING = 30
+"""So many of the runs that figures cite come first, failed or not."""
+_LEAST = 100_000
+"""The bytes that a run may take however many others wait."""
+_LEAST_FOR_A_FAILURE = 16_000
+"""Fewer, since a failure that was cut is worth more than one that is absent."""
+_LIST_SHARE = 0.2
+_MOST_SPOOLED = 200_000_000
+_MISSES = 20
+"""After so many runs in a row that do not fit, the page counts as full."""
 
 
-def ranked_ids(figures: Sequence[Figure]) -> dict[str, int]:
-    """Run ids and their rank. Every figure gets its first run before any gets a second."""
+class Shortlist:
+    """The ids of the latest runs, with room for every failed one first."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[bool, float, int, str]] = []
+        self._seen = 0
+
+    def note(self, verdict: Verdict) -> Verdict:
+        self._seen += 1
+        entry = verdict.status in _FAILED, verdict.run.started_at or 0, self._seen, verdict.run.id
+        (heapq.heappush if self._seen <= _MOST_RUNS else heapq.heappushpop)(self._heap, entry)
+        return verdict
+
+    def ids(self) -> list[str]:
+        return [entry[-1] for entry in sorted(self._heap, reverse=True)]
+
+
+class _Need(IntEnum):
+    """Why a run is wanted. Room goes to each kind in turn."""
+
+    LEADING = auto()
+    FAILED = auto()
+    CITED = auto()
+    WARNED = auto()
+    ANY = auto()
+
+
+class _Found(NamedTuple):
+    key: RunKey
+    rank: tuple[_Need, int]
+    started_at: float
+    line: str
+    offset: int | None
+    """Where its verdict waits in the spool."""
+
+
+class Examples:
+    """The runs of one page. They wait in `spool` until it is known which are wanted most."""
+
+    def __init__(self, figures: Sequence[Figure], shortlist: Shortlist, spool: IO[bytes]) -> None:
+        cited = _cited(figures)
+        self._cited = len(cited)
+        keys = dict.fromkeys([*cited, *(RunKey(each) for each in shortlist.ids())])
+        self._ranks = {key: rank for rank, key in enumerate(keys)}
+        self._citing: dict[RunKey, dict[int, Figure]] = defaultdict(dict)
+        for number, figure in enumerate(figures):
+            for key in (key for group in figure.groups for key in group.runs()):
+                self._citing[key][number] = figure
+        self._spool = spool
+        self._found: list[_Found] = []
+        self._details: dict[RunKey, str] = {}
+        self._room = 0
+        self.values = Values()
+        self.names: Counter[str] = Counter()
+        self.control: set[tuple[str | None, str]] = set()
+        """Who calls or routes to whom, from `None` at the start. A scorecard has only handoffs."""
+
+    def wanted(self, *, of_baseline: bool) -> set[str]:
+        return {key.id for key in self._ranks if key.is_baseline == of_baseline}
+
+    def collect(self, verdicts: Iterable[Verdict], *, of_baseline: bool) -> None:
+        for verdict in verdicts:
+            key = RunKey(verdict.run.id, of_baseline)
+            if (place := self._ranks.pop(key, None)) is None:
+                continue
+            if not of_baseline:
+                self.names[verdict.run.name] += 1
+                self.control.update(_control(verdict.run))
+            rank, offset = (self._need_for(key, place, verdict), place), self._spool.tell()
+            has_room = rank[0] <= _Need.CITED or offset < _MOST_SPOOLED
+            if has_room:
+                pickle.dump(verdict, self._spool)
+            line = script_safe(line_of(verdict) | ({"isBaseline": True} if of_baseline else {}))
+            started_at = verdict.run.started_at or 0
+            self._found.append(_Found(key, rank, started_at, line, offset if has_room else None))
+
+    def _need_for(self, key: RunKey, place: int, verdict: Verdict) -> _Need:
+        if place < min(self._cited, _LEADING):
+            return _Need.LEADING
+        if verdict.status in _FAILED and not key.is_baseline:
+            return _Need.FAILED
+        if place < self._cited:
+            return _Need.CITED
+        return _Need.WARNED if verdict.warnings else _Need.ANY
+
+    def to_json(self, room: int) -> str:
+        """Each run's line and details, latest first. With `values`, they fit in `room` bytes."""
+        listed = []
+        self._room = room
+        for each in sorted(self._found, key=lambda each: each.rank):
+            if room - self._room < room * _LIST_SHARE:
+                self._room -= size_of(f"[{each.line},null]")
+                listed.append(each)
+        spooled = [each for each in listed if each.offset is not None]
+        self._share_out([each for each in spooled if each.rank[0] <= _Need.FAILED])
+        for need in (_Need.CITED, _Need.WARNED, _Need.ANY):
+            self._share_out([each for each in spooled if each.rank[0] == need])
+        kept = {each.key for each in listed}
+        latest = sorted(self._found, key=lambda each: each.started_at)[::-1]
+        pairs = (f"[{e.line},{self._details.get(e.key, 'null')}]" for e in latest if e.key in kept)
+        return f"[{','.join(pairs)}]"
+
+    def _share_out(self, runs: list[_Found]) -> None:
+        """Takes whole each run that fits an equal share. Larger ones divide what that leaves."""
+        while runs:
+            share, tried = self._room // len(runs), len(runs)
+            runs = [each for each in runs if not self._take(each, [WHOLE], share)]
+            if len(runs) > 0.9 * tried:
+                break
+        misses = 0
+        for number, each in enumerate(runs):
+            least = _LEAST_FOR_A_FAILURE if each.rank[0] == _Need.FAILED else _LEAST
+            share = max(self._room // (len(runs) - number), least)
+            misses = 0 if self._take(each, [WHOLE, *LESS], share) else misses + 1
+            if misses == _MISSES:
+                break
+
+    def _take(self, found: _Found, details: Sequence[Detail], share: int) -> bool:
+        """Adds a run in the first of `details` that fits, if any does."""
+        self._spool.seek(found.offset or 0)
+        verdict, key, values = pickle.load(self._spool), found.key, self.values
+        share = min(share, self._room)
+        for detail in details:
+            values.room = share
+            try:
+                data = details_of(
+                    verdict, self._citing[key], values, detail, is_baseline=key.is_baseline
+                )
+                self._details[key] = values.spend(script_safe(data))
+            except Full:
+                values.take_back()
+            else:
+                values.keep()
+                self._room -= share - values.room
+                return True
+        return False
+
+
+def _cited(figures: Sequence[Figure]) -> list[RunKey]:
+    """The runs that figures cite. Every figure gets its first run before any gets a second."""
     cited = [
-        (number + 2 * place, order, run_id)
-        for order, figure in enumerate(figures)
+        (number * (figure.kind not in ("drift", "overall")) + 2 * place, order, key)
+        for order, figure in enumerate(sorted(figures, key=lambda each: each.kind != "overall"))
         for number, group in enumerate(group for group in figure.groups if group.ids)
-        for place, run_id in enumerate(group.ids)
+        for place, key in enumerate(group.runs())
     ]
-    ids = list(dict.fromkeys(run_id for *_, run_id in sorted(cited)))
-    return {run_id: rank for rank, run_id in enumerate(ids[:_MOST_RUNS])}
-
-
-def examples_of(verdicts: Iterable[Verdict], figures: Sequence[Figure], budget: int) -> Examples:
-    """The runs that figures cite, as many as fit in `budget` bytes."""
-    ranks = ranked_ids(figures)
-    share = budget // max(len(ranks), 1)
-    citing: dict[str, dict[int, Figure]] = defaultdict(dict)
-    for number, figure in enumerate(figures):
-        for group in figure.groups:
-            for run_id in group.ids:
-                citing[run_id][number] = figure
-    kept = Examples({}, Counter(), set())
-    least_wanted: list[tuple[int, int, str]] = []
-    for verdict in verdicts:
-        run = verdict.run
-        if (rank := ranks.pop(run.id, None)) is None:
-            continue
-        kept.names[run.name] += 1
-        kept.control.update(_control(run))
-        kept.runs[run.id] = script_safe(_Example(verdict, share).to_json(citing[run.id]))
-        heapq.heappush(least_wanted, (-rank, size := len(kept.runs[run.id].encode()), run.id))
-        budget -= size
-        while budget < 0 and least_wanted:
-            _, size, dropped = heapq.heappop(least_wanted)
-            del kept.runs[dropped]
-            budget += size
-    return kept
-
-
-def script_safe(data: Json) -> str:
-    """JSON that cannot end the `script` element that holds it."""
-    return json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    return list(dict.fromkeys(key for *_, key in sorted(cited)))[:_MOST_RUNS]
 
 
 def _control(run: Run) -> Iterator[tuple[str | None, str]]:
@@ -91,97 +190,3 @@ def _control(run: Run) -> Iterator[tuple[str | None, str]]:
         for each in earlier:
             if each.goto or step.index not in fed:
                 yield workers.name(each.index), step.label
-
-
-class _Example:
-    def __init__(self, verdict: Verdict, share: int) -> None:
-        self._verdict = verdict
-        self._share = share
-        self._payloads: dict[Json, int] = {}
-
-    def to_json(self, citing: dict[int, Figure]) -> Json:
-        verdict, run, cause = self._verdict, self._verdict.run, self._verdict.cause
-        ends = highlight.Side(None, "input"), highlight.Side(None, "output")
-        opening = highlight.of_cause(cause, verdict) if cause else ends
-        views = {number: found for number, f in citing.items() if (found := f.find(verdict))}
-        path = _path(cause, run) if cause else []
-        keep = [*path, *(side.step for sides in (opening, *views.values()) for side in sides)]
-        rows = rows_of(verdict, _MOST_STEPS, frozenset(i for i in keep if i is not None))
-        room = min(max(self._share // (2 * len(rows) + 1), _LEAST_ROOM), _ROOM)
-        checks: dict[int | None, list[Json]] = defaultdict(list)
-        for check in sorted(verdict.checks, key=lambda check: check.status == "pass"):
-            for index in {check.step, check.consumer_step} - {None}:
-                checks[index].append([check.status, text(check.name), text(check.reason, 300)])
-        return {
-            "name": text(run.name),
-            "status": verdict.status,
-            "facts": _facts(run),
-            "symptom": text(verdict.symptom or "", 400),
-            "findings": [
-                *([_finding("cause", cause)] if cause else []),
-                *(_finding("secondary", each) for each in verdict.secondary[:_LISTED]),
-                *(_finding("bystander", each) for each in verdict.bystanders[:_LISTED]),
-            ],
-            "gaps": [text(str(gap), 300) for gap in verdict.gaps[:_LISTED]],
-            "path": path,
-            "steps": [
-                {
-                    "index": row.step.index,
-                    "agent": text(row.step.label),
-                    "depth": row.depth,
-                    "facts": text(" · ".join(facts_of(row.step))),
-                    "standing": row.standing,
-                    "remark": text(row.remark, 200),
-                    "leftOut": row.left_out,
-                    "checks": checks[row.step.index][:_LISTED],
-                    "view": self._view(highlight.of_step(row.step.index, verdict), room),
-                }
-                for row in rows
-            ],
-            "ends": self._view(ends, room),
-            "opening": self._view(opening, _ROOM),
-            "views": {
-                number: self._view(sides, max(room, 2000)) for number, sides in views.items()
-            },
-            "payloads": list(self._payloads),
-        }
-
-    def _view(self, sides: highlight.Sides, room: int) -> Json:
-        run, view = self._verdict.run, []
-        for side in sides:
-            lines = tuple(
-                line if line.marked or line.note else line[:3]
-                for line in lines_of(side.value(run), side.marks, room)
-            )
-            number = self._payloads.setdefault(lines, len(self._payloads))
-            view.append([text(side.title(run), 160), number, side.step])
-        return view
-
-
-def _facts(run: Run) -> list[str]:
-    started = moment(run.started_at)
-    thread = run.thread and f"thread {run.thread}"
-    facts = [started and f"{started} UTC", duration(run.latency_ms), thread, *run.tags[:_LISTED]]
-    return [text(fact, 60) for fact in facts if fact]
-
-
-def _finding(standing: str, cause: Cause) -> Json:
-    return {
-        "standing": standing,
-        "place": text(cause.place.replace(" -> ", " → ")),
-        "reason": text(cause.reason or cause.category or "", 600),
-        "basis": cause.basis,
-        "note": text(cause.note, 300),
-    }
-
-
-def _path(cause: Cause, run: Run) -> list[int]:
-    """Steps from the run's input to the cause, and on from there to the result."""
-    links = [link[:2] for link in episode_of(run).links]
-    start = INPUT if cause.step is None else cause.step
-    steps = [*path_from(start, reached_from([INPUT], links))[:0:-1], start]
-    onward = path_from(ANSWER, reached_from([start], links))[::-1]
-    later = cause.related if cause.related[:1] == (start,) else onward
-    steps = [index for index in dict.fromkeys([*steps, *later]) if index >= 0]
-    at = steps.index(start) if start in steps else 0
-    return [i for n, i in enumerate(steps) if abs(n - at) < 5 or n in (0, len(steps) - 1)]

@@ -3,43 +3,67 @@
 import base64
 import hashlib
 import html
+import tempfile
 from collections.abc import Callable, Collection, Iterable, Sequence
 from importlib.resources import files
 from string import Template
+from typing import NamedTuple
 
 from culpable._model import Verdict
 from culpable._model.scores import Drift, Scores
-from culpable._present.html import examples
-from culpable._present.html.figures import figures_of, text
+from culpable._present.html.examples import Examples, Shortlist
+from culpable._present.html.figures import figures_of, headline_of, text
 from culpable._present.html.pipeline import pipeline_of
+from culpable._present.html.values import script_safe, size_of
 
-_RUN_BYTES = 6_000_000
-_PAGE_BYTES = 9_000_000
-_SCRIPTS = ("elements.js", "graph.js", "overview.js", "inspector.js", "main.js")
+_DATA_BYTES = 9_700_000
+_SCRIPTS = (
+    "elements.js",
+    "payload.js",
+    "graph.js",
+    "overview.js",
+    "runs.js",
+    "inspector.js",
+    "main.js",
+)
+
+
+class Scored(NamedTuple):
+    """Some runs' scores, and the way back to the runs."""
+
+    scores: Scores
+    fetch: Callable[[Collection[str]], Iterable[Verdict]]
+    """Gives the verdicts on the runs with some ids, if it finds them."""
+    paths: str | None
+    """Where they are, as words for a shell. `None` if only their scorecard was saved."""
 
 
 def page_of(
-    scores: Scores,
-    baseline: Scores | None,
-    drift: Sequence[Drift],
-    fetch: Callable[[Collection[str]], Iterable[Verdict]],
+    now: Scored, shortlist: Shortlist, baseline: Scored | None, drift: Sequence[Drift]
 ) -> str:
-    """The page's HTML. `fetch` gives the verdicts on the runs with some ids, if it finds them."""
-    figures, left_out = figures_of(scores, baseline, drift)
-    places: dict[str, int] = {}
-    data = {
-        "runs": scores.runs,
-        "statuses": scores.statuses,
-        "baseline": baseline and {"runs": baseline.runs, "rate": baseline.overall.rate},
-        "leftOut": left_out,
-        "figures": [f.to_json(lambda id: places.setdefault(id, len(places))) for f in figures],
-        "ids": [text(run_id, 80) for run_id in places],
-    }
-    budget = min(_RUN_BYTES, _PAGE_BYTES - len(examples.script_safe(data).encode()))
-    kept = examples.examples_of(fetch(examples.ranked_ids(figures).keys()), figures, budget)
-    names = [text(name, 40) for name, _ in kept.names.most_common(4)]
-    data["name"] = name = ", ".join(names[:3]) + ", ..." * (len(names) > 3) or "Runs"
-    data["pipeline"] = pipeline_of(figures, kept.control)
+    """The page's HTML."""
+    figures, left_out = figures_of(now.scores, baseline.scores if baseline else None, drift)
+    with tempfile.TemporaryFile() as spool:
+        kept = Examples(figures, shortlist, spool)
+        kept.collect(now.fetch(kept.wanted(of_baseline=False)), of_baseline=False)
+        if baseline:
+            kept.collect(baseline.fetch(kept.wanted(of_baseline=True)), of_baseline=True)
+        names = [text(name, 40) for name, _ in kept.names.most_common(4)]
+        name = ", ".join(names[:3]) + ", ..." * (len(names) > 3) or "Runs"
+        data = script_safe(
+            {
+                "name": name,
+                "runs": now.scores.runs,
+                "statuses": now.scores.statuses,
+                "paths": now.paths,
+                "baseline": baseline and {"runs": baseline.scores.runs, "paths": baseline.paths},
+                "leader": headline_of(now.scores),
+                "leftOut": left_out,
+                "figures": [figure.to_json() for figure in figures],
+                "pipeline": pipeline_of(figures, kept.control),
+            }
+        )
+        runs = kept.to_json(_DATA_BYTES - size_of(data))
     style = _asset("report.css")
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     return Template(_asset("report.html")).substitute(
@@ -48,8 +72,9 @@ def page_of(
         style_hash=_hash(style),
         script=script,
         script_hash=_hash(script),
-        data=examples.script_safe(data),
-        runs=f"[{','.join(kept.runs.get(run_id, 'null') for run_id in places)}]",
+        data=data,
+        runs=runs,
+        values=kept.values.to_json(),
     )
 
 

@@ -1,9 +1,18 @@
 // The page's data, and the small parts that every section is made of.
 // Recorded text enters the page only as text nodes and attribute values, never as markup.
 
-const report = JSON.parse(document.getElementById("report").textContent);
-const runs = JSON.parse(document.getElementById("runs").textContent);
+const dataIn = (id) => JSON.parse(document.getElementById(id).textContent);
+const report = dataIn("report");
+const values = dataIn("values");
+const runs = dataIn("runs").map(([line, details]) => ({ facts: [], ...line, details }));
 report.figures.forEach((figure, number) => { figure.number = number; });
+
+// An address cannot hold half of a surrogate pair.
+const keyOf = ({ id, isBaseline }) => `${isBaseline ? "baseline" : "run"} ${id.toWellFormed()}`;
+const runsByKey = new Map(runs.map((run) => [keyOf(run), run]));
+// A run that the page does not list is known by its id alone.
+const runOf = (id, isBaseline) => runsByKey.get(keyOf({ id, isBaseline })) ?? { id, isBaseline };
+const runsIn = (group) => group.ids.map((id) => runOf(id, group.isBaseline));
 
 const FAIR_FROM = 0.9;
 
@@ -31,19 +40,32 @@ const number = (value) => value.toLocaleString("en-US");
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const span = (style, ...children) => h("span", { class: style }, children);
 
-// Rounding must not hide the one failure in 10,000, or the one pass.
-function percent(rate) {
-  if (rate === null || rate === undefined) return "–";
-  if (rate === 0 || rate === 1) return `${rate * 100}%`;
-  if (rate < 0.0005) return "<0.1%";
-  return `${Math.min(rate * 100, 99.9).toFixed(1)}%`;
+const button = (label, onclick, attributes = {}) => h("button", { type: "button", onclick, ...attributes }, label);
+
+const TONES = {
+  attributed: "bad", cause: "bad", failed: "bad", fail: "bad", secondary: "fair", suspect: "fair",
+  warning: "fair", unexplained: "fair", passed: "good", pass: "good",
+};
+const pill = (word) => span(`pill ${TONES[word] ?? "none"}`, word);
+
+// Control characters and direction overrides are shown as escapes, so they cannot disguise a text.
+const visible = (text) => text.replace(/(?![\n\t])[\p{C}\p{Zl}\p{Zp}]/gu, (char) =>
+  char.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`).join(""));
+
+const shortId = ({ id }, length) => visible(id.length > length + 4 ? id.slice(-length) : id);
+
+function shellWord(text) {
+  if (/^[\w.:-]+$/.test(text)) return text;
+  if (!/\p{C}/u.test(text)) return `'${text.replaceAll("'", "'\\''")}'`;
+  const escaped = (char) => `\\U${char.codePointAt(0).toString(16).padStart(8, "0")}`;
+  return `$'${text.replace(/['\\]/g, "\\$&").replace(/\p{C}/gu, escaped)}'`;
 }
 
-function duration(ms) {
-  if (ms === null) return "–";
-  if (ms < 9.95) return ms < 0.05 ? "<0.1 ms" : `${ms.toFixed(1)} ms`;
-  if (ms < 999.5) return `${Math.round(ms)} ms`;
-  return ms < 120000 ? `${(ms / 1000).toFixed(1)} s` : `${(ms / 60000).toFixed(1)} min`;
+const command = (...words) => h("code", { class: "command" }, ["culpable show", ...words].join(" "));
+
+function commandFor(run, ...more) {
+  const paths = (run.isBaseline ? report.baseline?.paths : report.paths) ?? "PATH";
+  return command(paths, `--run${run.id.startsWith("-") ? "=" : " "}${shellWord(run.id)}`, ...more);
 }
 
 // In heavy traffic the leading cause may still pass 99% of the time, and must not look healthy.
@@ -57,7 +79,7 @@ const showsOnlyFailures = (score) => score.rate === 0 && score.unchecked > 0;
 
 function grade(score) {
   if (score.rate === null) return { style: "none", text: "unchecked" };
-  if (!showsOnlyFailures(score)) return { style: tone(score.rate), text: percent(score.rate) };
+  if (!showsOnlyFailures(score)) return { style: tone(score.rate), text: score.said };
   const atBest = score.unchecked / (score.failed + score.unchecked);
   return { style: atBest < FAIR_FROM ? "bad" : "fair", text: `${number(score.failed)} failed` };
 }
@@ -68,8 +90,10 @@ function gradeOf(figure) {
   return grade((figure.judged.rate ?? 2) < (figure.contract.rate ?? 2) ? figure.judged : figure.contract);
 }
 
+// Ids, and no positions: a link must mean the same in a report that was built again.
 function address(figure, run, step) {
-  return `#${[figure.number, run, step].filter((part) => part !== undefined).join("/")}`;
+  const parts = { figure: figure?.key, [run?.isBaseline ? "baseline" : "run"]: run?.id, step };
+  return `#${new URLSearchParams(Object.entries(parts).filter(([, part]) => part !== undefined))}`;
 }
 
 const linkTo = (figure) => ({ href: address(figure), "data-figure": figure.number });
@@ -84,7 +108,7 @@ const scoreBar = (score) =>
   bar(["good", score.passed], ["bad", score.failed], ["none", score.unchecked]);
 
 function interval(score) {
-  return score.interval && !showsOnlyFailures(score) ? `95% interval ${score.interval.map(percent).join(" to ")}` : "";
+  return score.interval && !showsOnlyFailures(score) ? `95% interval ${score.range}` : "";
 }
 
 function tally(score) {

@@ -1,49 +1,55 @@
-// One figure, and one of the runs behind it.
+// One figure, and one of the runs behind it; or a run by itself.
 
 const KINDS = { cause: "Cause", drift: "Drift", edge: "Handoff", node: "Agent", path: "Path", overall: "Totals" };
 const BASES = { replayed: "confirmed by replay", observed: "observed by code", judged: "a model's judgement" };
-const TONES = {
-  attributed: "bad", cause: "bad", failed: "bad", fail: "bad", secondary: "fair", suspect: "fair",
-  unexplained: "fair", passed: "good", pass: "good",
-};
+const STEPS_AT_ONCE = 500;
 
-const pill = (word) => span(`pill ${TONES[word] ?? "none"}`, word);
-
-// `step` is a step's index, "run" for the run's own input and output, or undefined.
-function inspection(figure, runNumber, step) {
-  const run = runs[runNumber];
+// `step` is a step's index, "run" for the run's own input and output, "chat", or undefined.
+function inspection({ figure, run, step, notice }) {
+  const [kind, title] = figure ? [KINDS[figure.type], figure.title] : run ? ["Run", shortId(run, 10)] : ["Link", "Not found"];
+  const listed = runList.found.indexOf(run);
   return [
     h("header", {},
-      h("div", {}, span("label", KINDS[figure.type]), h("h2", { tabindex: -1 }, figure.title)),
-      h("button", { type: "button", class: "close", onclick: closeInspector }, "Close")),
-    h("dl", { class: "facts" },
+      h("div", {}, span("label", kind), h("h2", { tabindex: -1 }, title)),
+      span("actions",
+        !figure && listed >= 0 && pager("run", runList.found, listed, (each) => address(undefined, each)),
+        button("Enlarge", () => enlarge(true), { class: "enlarge" }),
+        button("Close", closeInspector, { class: "close" }))),
+    notice && h("p", { class: "notice finding fair", role: "alert" }, notice),
+    figure && h("dl", { class: "facts" },
       factsOf(figure).filter(([, value]) => value).map(([label, value]) =>
         [h("dt", {}, label), h("dd", {}, value)]),
       figure.groups.map((group, at) => [h("dt", {}, group.label), h("dd", { class: "examples" },
-        group.runs.map((each) => h("a",
-          { href: address(figure, each), title: report.ids[each], "data-key": `run-${at}-${each}`,
-            class: runs[each] ? null : "absent", "aria-current": each === runNumber && "true" },
-          report.ids[each].slice(-6))))])),
-    run ? runView(figure, runNumber, step) : runNumber !== undefined && absentRun(runNumber),
+        runsIn(group).map((each, place) => h("a",
+          { href: address(figure, each), title: visible(each.id), "data-key": `run-${at}-${place}`,
+            class: each.details ? null : "absent", "aria-current": run && keyOf(each) === keyOf(run) && "true" },
+          shortId(each, 6))))])),
+    run && (run.details ? runView(figure, run, step) : absentRun(run)),
   ].filter(Boolean);
+}
+
+// Links to the neighbours of `items[at]`.
+function pager(noun, items, at, addressOf) {
+  const link = (by, word, arrow) => items[at + by] === undefined
+    ? h("span", { class: "button", "aria-hidden": "true" }, arrow)
+    : h("a", { href: addressOf(items[at + by]), class: "button", "aria-label": `${word} ${noun}`,
+      "data-key": `${word}-${noun}` }, arrow);
+  return span("pager", link(-1, "Previous", "←"), link(1, "Next", "→"));
 }
 
 function factsOf(figure) {
   const scored = (label, name) => {
     const score = figure[name];
-    if (score.rate === null) return [label, name !== "judged" && span("muted", "unchecked")];
-    const { style, text } = grade(score);
-    const headline = h("b", { class: `toned ${style}` }, text);
-    if (showsOnlyFailures(score)) return [label, [headline, ` · ${number(score.unchecked)} unchecked`]];
-    const was = figure.was[name] ?? null;
-    return [label, [headline,
-      was !== null && ` (was ${percent(was)})`, ` · ${tally(score)} `, span("muted whole", interval(score))]];
+    const was = figure.was[name]?.said && ` (was ${figure.was[name].said})`;
+    if (score.rate === null) return [label, name !== "judged" && span("muted", "unchecked", was)];
+    return [label, [h("b", { class: `toned ${grade(score).style}` }, score.said),
+      was, ` · ${tally(score)} `, span("muted whole", interval(score))]];
   };
   const outOf = ([count, total]) => `${number(count)} of ${counted(total, "run")}`;
   switch (figure.type) {
     case "cause":
       return [
-        ["Failed runs", `${number(figure.count)}, ${percent(figure.share)} of all that failed`],
+        ["Failed runs", [`${number(figure.count)}, ${figure.said} of all that failed `, listButton(figure)]],
         ["Basis", figure.bases.map((each) => `${BASES[each.name]} (${number(each.count)})`).join(", ")],
       ];
     case "drift":
@@ -51,10 +57,10 @@ function factsOf(figure) {
     case "edge":
       return [scored("Contract", "contract"), scored("Judged", "judged"), ["Broken fields", shares(figure.fields)]];
     default: {
-      const { p50_ms, p95_ms, tokens_in, tokens_out } = figure.usage;
+      const { p50, p95, tokens_in, tokens_out } = figure.usage;
       return [
         scored("Score", "score"),
-        ["Latency", p50_ms !== null && `median ${duration(p50_ms)}, p95 ${duration(p95_ms)}`],
+        ["Latency", p50 && `median ${p50}, p95 ${p95}`],
         ["Tokens", tokens_in + tokens_out && `${number(tokens_in)} in, ${number(tokens_out)} out`],
         ["Versions", shares(figure.versions ?? [])],
       ];
@@ -62,77 +68,139 @@ function factsOf(figure) {
   }
 }
 
-function absentRun(runNumber) {
-  return h("article", { class: "run" }, h("p", {}, "This run is not in the page. To draw it:"),
-    command(runNumber));
+function heading(run) {
+  return h("p", { class: "heading" }, pill(run.status), run.isBaseline && pill("baseline"), h("b", {}, run.name),
+    span("muted", run.facts.join(" · ")));
 }
 
-function command(runNumber) {
-  const id = report.ids[runNumber];
-  const word = /^[\w.:-]+$/.test(id) ? id : `'${id.replaceAll("'", "'\\''")}'`;
-  return h("code", { class: "command" }, `culpable show PATH --run ${word}`);
+function absentRun(run) {
+  const isSaved = run.isBaseline && report.baseline && !report.baseline.paths;
+  return h("article", { class: "run" }, h("div", { class: "matter" },
+    run.status && heading(run),
+    run.reason && h("p", { class: "finding bad" }, run.place && `${run.place}: `, run.reason),
+    h("p", { role: "alert" }, `The run ${visible(run.id)} is not in this page. `,
+      isSaved && "The baseline was a saved scorecard, which holds no runs. ", "To draw it:"),
+    commandFor(run)));
 }
 
-function runView(figure, runNumber, stepIndex) {
-  const run = runs[runNumber];
-  const step = run.steps.find((each) => each.index === stepIndex);
-  const view = step?.view ?? (stepIndex === "run" ? run.ends : run.views[figure.number] ?? run.opening);
-  const shown = view.map(([, , index]) => index ?? "run");
+function runView(figure, run, wanted) {
+  const { findings = [], asides = [], path = [], steps = [], views, symptom, chat, ends, opening } = run.details;
+  const step = steps.find((each) => each.index === wanted);
+  const ofFigure = views?.[figure?.number];
+  const isChat = chat && (wanted === "chat" || (wanted === undefined && !ofFigure));
+  const view = isChat ? [] : typeof wanted === "number" ? step?.view ?? [] : wanted === "run" ? ends : ofFigure ?? opening;
+  const shown = isChat ? ["chat"] : typeof wanted === "number" ? [wanted] : view.map(([index]) => index ?? "run");
   const link = (index, place, style) => ({
-    href: address(figure, runNumber, index), "data-key": `${place}-${index}`,
+    href: address(figure, run, index), "data-key": `${place}-${index}`,
     class: `${style}${shown.includes(index) ? " shown" : ""}`,
   });
+  const [cause, others] = [true, false].map((is) => findings.filter((each) => (each.standing === "cause") === is));
+  const stops = [...(chat ? ["chat"] : []), "run", ...steps.map((each) => each.index)];
+  const row = (index, label) => h("li", {}, h("a", link(index, "step", "step"), span("index"), label));
   return h("article", { class: "run" },
-    h("p", { class: "heading" }, pill(run.status), h("b", {}, run.name), span("muted", run.facts.join(" · "))),
-    run.findings.slice(0, 1).map(finding),
-    !run.path.length && run.symptom && h("p", { class: "finding fair" }, run.symptom),
-    run.path.length && trail(run, link),
-    h("div", { class: "payloads" }, view.map(([title, payload]) => payloadView(title, run.payloads[payload]))),
-    step?.checks.length && h("ul", { class: "checks" }, step.checks.map(([status, name, reason]) =>
-      h("li", {}, pill(status), h("span", {}, h("b", {}, name), reason && ` ${reason}`)))),
-    run.findings.slice(1).map(finding),
-    run.path.length && run.symptom && h("p", { class: "aside" }, h("b", {}, "Symptom "), run.symptom),
-    run.gaps.map((gap) => h("p", { class: "aside" }, h("b", {}, "Gap "), gap)),
-    h("h3", { class: "label" }, "Steps"),
-    h("ol", { class: "steps" }, run.steps.map((each) => stepRow(each, link)),
-      h("li", {}, h("a", link("run", "step", "step"), span("index"), "The run's input and output"))),
-    command(runNumber));
+    h("div", { class: "matter" },
+      heading(run),
+      cause.map((each) => finding(each, link)),
+      !cause.length && symptom && h("p", { class: "finding fair" }, symptom),
+      path.length && trail(path, steps, link),
+      h("p", { class: "stop" },
+        pager("step", stops, stops.indexOf(shown[0]), (index) => address(figure, run, index)),
+        span("muted", typeof shown[0] === "number" ? `Step ${shown[0]}, of ` : "", counted(run.details.stepCount ?? 0, "step")),
+        chat && !isChat && h("a", link("chat", "stop", "button"), "Conversation")),
+      isChat ? conversation(run, link) : payloads(run, view, wanted),
+      step?.checks && h("ul", { class: "checks" }, step.checks.map(([status, name, reason]) =>
+        h("li", {}, pill(status), h("span", {}, h("b", {}, name), reason && ` ${reason}`)))),
+      others.map((each) => finding(each, link)),
+      [...(cause.length && symptom ? [["Symptom", symptom]] : []), ...asides].map(([label, said]) =>
+        h("p", { class: "aside" }, h("b", {}, `${label} `), said)),
+      commandFor(run)),
+    h("nav", { "aria-label": "Steps" }, h("h3", { class: "label" }, "Steps"),
+      h("ol", { class: "steps" },
+        chat && row("chat", "The conversation"), row("run", "The run's input and output"), stepRows(run, link, shown))));
 }
 
-function finding({ standing, place, reason, basis, note }) {
-  return h("p", { class: `finding ${TONES[standing] ?? "none"}` },
-    span("label", standing), " ", h("b", {}, place), span("muted", ` · ${BASES[basis]}`),
-    span("reason", reason), note && span("reason muted", note));
-}
+const wasCut = (() => {
+  const found = new Uint8Array(values.length);
+  values.forEach((entry, at) => {
+    found[at] = typeof entry !== "string" && (entry[0] === "cut" || entry.some((part) => typeof part === "number" && found[part]));
+  });
+  return (at) => found[at];
+})();
 
-function trail(run, link) {
-  const steps = run.path.map((index) => run.steps.find((step) => step.index === index));
-  const cause = steps.findIndex((step) => step.standing === "cause");
-  return h("ol", { class: "trail", "aria-label": "The path through the cause" },
-    h("li", {}, h("a", link("run", "trail", cause < 0 ? "bad" : ""), "input")),
-    steps.map((step, at) => h("li", { class: at > cause ? "reached" : null },
-      h("a", link(step.index, "trail", TONES[step.standing] === "good" ? "" : TONES[step.standing] ?? ""),
-        step.agent))));
-}
-
-function stepRow(step, link) {
+function payloads(run, view, wanted) {
+  const whole = (index) => commandFor(run, index === null ? "--json" : `--step ${index}`);
+  if (!view.length) {
+    const count = run.details.stepCount ?? 0;
+    return h("p", { class: "payloads left-out", role: "alert" }, wanted < count
+      ? [`The payloads of step ${wanted} are not in this page. To print them: `, whole(wanted)]
+      : `This run has no step ${wanted}.`);
+  }
+  const titleOf = (index, verb) => (index === null
+    ? { received: "the run's input", sent: "the run's output", raised: "the run raised" }[verb]
+    : `${run.details.steps.find((step) => step.index === index).agent} (step ${index}) ${verb}`);
+  const cut = new Set(view.filter(([, , at]) => wasCut(at)).map(([index]) => index));
   return [
-    step.leftOut && h("li", { class: "muted folded" }, `… ${counted(step.leftOut, "step")}`),
-    h("li", {}, h("a", { ...link(step.index, "step", "step"), "--depth": Math.min(step.depth, 10) },
-      span("index", `${step.index}`),
-      span("what", h("b", {}, step.agent), span("muted", ` ${step.facts}`), step.remark && span("reason", step.remark)),
-      step.standing && pill(step.standing))),
+    h("div", { class: "payloads" }, view.map(([index, verb, at, ...marks]) => payloadPane(titleOf(index, verb), at, marks))),
+    cut.size && h("p", { class: "left-out" }, "Part of this is not in the page. To print it whole: ", [...cut].map(whole)),
   ];
 }
 
-// Prompts and replies are mostly prose, which reads badly with its newlines escaped.
-const withBreaks = (json) => json.replace(/\\./g, (escape) => (escape === "\\n" ? "\n" : escape));
+function conversation(run, link) {
+  const { chat, findings = [], steps, stepCount } = run.details;
+  const drawing = new Drawing(true);
+  const turns = chat.map(([index, at]) => {
+    if (index === null) return values[at][0] === "turn" ? drawing.turn(at) : drawing.lines(at);
+    const found = findings.filter((each) => each.step === index);
+    const { leftOut } = steps.find((each) => each.index === index);
+    const [, role, speaker, content] = values[at];
+    // A reply that calls tools is a message already, and needs only its speaker.
+    const own = values[content][0] === "message" && values[role] === "assistant" && values[content].length === 3;
+    const turn = drawing.turn(own ? values[content][2] : at, {
+      link: link(index, "turn", ""), marked: found.some((each) => each.standing === "cause"),
+      aside: found.map((each) => h("p", { class: "remark" }, pill(each.standing), ` ${each.reason}`)),
+    });
+    if (own) turn.querySelector("b").textContent = previewOf(speaker, 80);
+    turn.querySelector(".speaker").append(span("muted", ` · step ${index}`));
+    return [leftOut && h("p", { class: "folded muted" }, `… ${counted(leftOut, "step")}, not in this page`), turn];
+  });
+  const isCut = steps.length < stepCount || chat.some(([, at]) => wasCut(at));
+  return [h("div", { class: "payloads conversation" }, pane("the conversation", turns)),
+    isCut && h("p", { class: "left-out" }, "Part of this is not in the page. To print it whole: ", commandFor(run, "--json"))];
+}
 
-function payloadView(title, lines) {
-  return h("figure", {}, h("figcaption", {}, title),
-    h("div", { class: "json", tabindex: 0, role: "group", "aria-label": title },
-      lines.map(([depth, key, text, marked, note]) => [
-        h(marked ? "mark" : "div", { "--depth": Math.min(depth, 12) }, key && span("key", key), withBreaks(text)),
-        note && h("div", { class: "note", "--depth": Math.min(depth, 12) }, note),
-      ])));
+function finding({ standing, step, place, reason, basis, note, advice }, link) {
+  return h("p", { class: `finding ${TONES[standing] ?? "none"}` },
+    span("label", standing), " ", h("b", {}, place),
+    step !== null && [" ", h("a", link(step, standing, "where"), `step ${step}`)], span("muted", ` · ${BASES[basis]}`),
+    span("reason", reason), [note, advice].map((said) => said && span("reason muted", said)));
+}
+
+function trail(path, steps, link) {
+  const stops = path.map((each) => steps.find((step) => step.index === each) ?? each);
+  const cause = stops.findIndex((step) => step.standing === "cause");
+  const isGap = (at) => typeof path[at] === "object";
+  const isBreak = (at) => path[at]?.leftOut === 0;
+  return h("ol", { class: "trail", "aria-label": "The path through the cause" },
+    h("li", {}, h("a", link("run", "trail", cause < 0 ? "bad" : ""), "input")),
+    stops.map((step, at) => h("li", { class: isBreak(at) || isBreak(at - 1) ? "apart" : at > cause ? "reached" : null },
+      isGap(at)
+        ? span("gap muted", step.leftOut ? `… ${counted(step.leftOut, "step")}` : "no handoff")
+        : h("a", link(step.index, "trail", TONES[step.standing] === "good" ? "" : TONES[step.standing] ?? ""), step.agent))));
+}
+
+function stepRows(run, link, shown) {
+  const { steps = [], findings = [] } = run.details;
+  const warned = new Set(findings.filter((each) => each.standing === "warning").map((each) => each.step));
+  const rowOf = (step) => [
+    step.leftOut && h("li", { class: "muted folded" }, `… ${counted(step.leftOut, "step")}, not in this page. For the last: `,
+      commandFor(run, `--step ${step.index - 1}`)),
+    h("li", {}, h("a", { ...link(step.index, "step", "step"), "--depth": Math.min(step.depth ?? 0, 10) },
+      span("index", `${step.index}`),
+      span("what", h("b", {}, step.agent), span("muted", ` ${step.facts ?? ""}`),
+        step.view && span("reason preview muted", previewOf(step.view[1][2])), step.remark && span("reason", step.remark)),
+      warned.has(step.index) && pill("warning"), step.standing && pill(step.standing))),
+  ];
+  const from = (start, end) => [steps.slice(start, end).map(rowOf), end < steps.length &&
+    h("li", { class: "folded" }, opener(`… ${counted(steps.length - end, "more step")}`, () => from(end, end + STEPS_AT_ONCE)))];
+  return from(0, Math.max(STEPS_AT_ONCE, steps.findLastIndex((step) => shown.includes(step.index)) + 10));
 }

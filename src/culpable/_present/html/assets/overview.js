@@ -7,7 +7,7 @@ function masthead() {
   return h("header", { class: "masthead" },
     h("p", { class: "brand" }, h("b", {}, "culpable"), span("subject", report.name),
       span("muted", counted(report.runs, "run"), against),
-      h("button", { type: "button", onclick: switchTheme }, "Light / dark")),
+      span("actions", button("Find a run", findRun), button("Light / dark", switchTheme))),
     h("div", { class: "lede" }, h("h1", {}, headline()), tiles()));
 }
 
@@ -19,11 +19,22 @@ function switchTheme() {
 
 function headline() {
   const { passed, failed, unchecked } = figuresOf("overall")[0].score;
-  const top = figuresOf("cause").find((cause) => cause.kind !== "unexplained");
-  if (top) {
-    const part = top.count === failed ? "all" : `${number(top.count)} of`;
-    const which = failed > 1 ? `${part} ${number(failed)} failed runs` : "the one failed run";
-    return [h("a", linkTo(top), top.title), ` caused ${which}`];
+  const { leader } = report;
+  const unexplained = report.statuses.unexplained ?? 0;
+  if (leader) {
+    const linked = (test, label) => {
+      const cause = figuresOf("cause").find(test);
+      return cause ? h("a", linkTo(cause), label) : label;
+    };
+    const place = linked(({ title, kind }) => title === leader.title && kind !== "unexplained", leader.title);
+    if (unexplained >= leader.count) {
+      return [`${number(unexplained)} of ${number(failed)} failed runs ${unexplained > 1 ? "are" : "is"} `,
+        linked(({ kind }) => kind === "unexplained", "unexplained"),
+        span("rest", " ", place, ` caused ${number(leader.count)}`)];
+    }
+    const part = leader.count === failed ? "all" : `${number(leader.count)} of`;
+    return [place, ` caused ${failed > 1 ? `${part} ${number(failed)} failed runs` : "the one failed run"}`,
+      unexplained && span("rest", ` ${number(unexplained)} ${unexplained > 1 ? "are" : "is"} unexplained`)];
   }
   if (failed) return `${counted(failed, "run")} failed, and no cause was found`;
   if (!passed) return "No run is known to have failed, but none was fully checked";
@@ -34,18 +45,18 @@ function tiles() {
   const [overall] = figuresOf("overall");
   const { score, usage } = overall;
   const tile = (group, label, value, style, remark) => {
-    const [run] = overall.groups.find((each) => each.label === group)?.runs ?? [];
-    return h("a", { href: address(overall, run), class: style },
-      span("label", label), span("value", value), span("muted", remark));
+    const [run] = overall.groups.filter((each) => each.label === group).flatMap(runsIn);
+    return h(run ? "a" : "div", { href: run && address(overall, run), class: style },
+      span("label", label), span("value", value || "–"), span("muted", remark));
   };
-  const rate = percent(showsOnlyFailures(score) ? null : score.rate);
-  const was = report.baseline ? `was ${percent(report.baseline.rate)}` : counted(score.passed, "run");
+  const was = overall.was.score?.said;
+  const style = score.rate === null || showsOnlyFailures(score) ? "" : tone(score.rate);
   return h("nav", { class: "tiles", "aria-label": "Totals" },
-    tile("Passed", "Passed", rate, rate === "–" ? "" : tone(score.rate), was),
+    tile("Passed", "Passed", score.said, style, was ? `was ${was}` : counted(score.passed, "run")),
     tile("Failed", "Failed", number(score.failed), "",
       `${number(report.statuses.unexplained ?? 0)} unexplained`),
     tile("Unchecked", "Unchecked", number(score.unchecked), "", "counted apart"),
-    tile("Slowest", "Latency, p95", duration(usage.p95_ms), "", `median ${duration(usage.p50_ms)}`));
+    tile("Slowest", "Latency, p95", usage.p95, "", usage.p50 ? `median ${usage.p50}` : "not recorded"));
 }
 
 function section(type, title, remark, rows, wrap, whenEmpty) {
@@ -59,27 +70,29 @@ function section(type, title, remark, rows, wrap, whenEmpty) {
   return h("section", { class: "card", id: `${type}s` },
     h("header", {}, h("h2", {}, title), span("muted", remark)),
     rows.length ? wrap(rows) : h("p", { class: "foot" }, whenEmpty),
-    later.length && h("button", { type: "button", class: "foot", onclick: showAll },
-      `Show ${number(later.length)} more`),
+    later.length && button(`Show ${number(later.length)} more`, showAll, { class: "foot" }),
     report.leftOut[type] && h("p", { class: "foot" },
       `${number(report.leftOut[type])} more are left out. `,
-      h("code", {}, "culpable score --json"), " has them all."));
+      h("code", {}, `culpable score ${report.paths}${type === "drift" ? ` --baseline ${report.baseline.paths ?? "PATH"}` : ""} --json`), " has them all."));
 }
 
 const asList = (rows) => h("div", { class: "rows" }, rows);
+
+const reasonsOf = (cause) => (cause.reasons.length ? cause.reasons : [cause.category]);
 
 function causesSection() {
   const rows = figuresOf("cause").map((cause, rank) =>
     h("a", { ...linkTo(cause), class: "row" },
       span("rank", `${rank + 1}`),
       span("what", h("b", {}, cause.title), cause.kind !== "unexplained" && span("tag", cause.kind),
-        span("reason", cause.reason || cause.category),
+        cause.field && span("tag", cause.field),
+        reasonsOf(cause).map((reason) => span("reason", reason)),
         cause.missed_by.length && span("reason muted", `Missed by ${shares(cause.missed_by)}`),
         cause.suspects.length && span("reason muted", `First suspect: ${shares(cause.suspects)}`),
         ...cause.associations.map(({ message, failed, good }) => span("reason muted",
           `Associated, not proven: ${message} in ${failed.map(number).join(" of ")} failed runs ` +
           `and ${good.map(number).join(" of ")} good ones`))),
-      span("amount", h("b", {}, number(cause.count)), span("muted", ` · ${percent(cause.share)}`),
+      span("amount", h("b", {}, number(cause.count)), span("muted", ` · ${cause.said}`),
         bar([cause.kind === "unexplained" ? "fair" : "bad", cause.share], ["none", 1 - cause.share]))));
   return section("cause", "Causes", "failed runs, by where the failure started", rows, asList,
     "No run is known to have failed.");
@@ -87,13 +100,12 @@ function causesSection() {
 
 function driftSection() {
   if (!report.baseline) return null;
-  const share = ([count, total]) => percent(total ? count / total : null);
   const rows = figuresOf("drift").map((drift) =>
     h("a", { ...linkTo(drift), class: "row" },
       span(`rank dot ${drift.alarm ? "fair" : "good"}`),
       span("what", h("b", {}, drift.title), span("tag", drift.kind.replaceAll("_", " ")),
         span("reason", drift.message)),
-      span("amount", span("muted", `${share(drift.before)} → `), h("b", {}, share(drift.after)))));
+      span("amount", span("muted", `${drift.said[0]} → `), h("b", {}, drift.said[1]))));
   return section("drift", "Drift", "what differs from the baseline by more than chance", rows, asList,
     "Nothing has drifted.");
 }
@@ -101,11 +113,11 @@ function driftSection() {
 function scoreCell(figure, name) {
   const score = figure[name];
   if (score.rate === null) return span("muted", "unchecked");
-  const was = figure.was[name] ?? null;
-  const moved = was !== null && (was < score.interval[0] - 1e-9 || was > score.interval[1] + 1e-9);
+  const was = figure.was[name];
+  const moved = was?.said && (was.rate < score.interval[0] - 1e-9 || was.rate > score.interval[1] + 1e-9);
   const { style, text } = grade(score);
   return h("span", { class: `score ${style}`, title: `${tally(score)}\n${interval(score)}` },
-    h("b", {}, text), moved && !showsOnlyFailures(score) && span("muted", ` was ${percent(was)}`), scoreBar(score));
+    h("b", {}, text), moved && !showsOnlyFailures(score) && span("muted", ` was ${was.said}`), scoreBar(score));
 }
 
 function scoresSection(type, title, remark, columns) {
@@ -124,7 +136,7 @@ function scoresSection(type, title, remark, columns) {
 function scoresSections() {
   const tokens = ({ usage }) => usage.tokens_in + usage.tokens_out;
   const spending = [
-    ["p95", "count minor", ({ usage }) => duration(usage.p95_ms)],
+    ["p95", "count minor", ({ usage }) => usage.p95 || "–"],
     tokens(figuresOf("overall")[0]) && ["Tokens", "count minor", (each) => number(tokens(each))],
   ].filter(Boolean);
   const scored = (label, name) => [label, "scored", (figure) => scoreCell(figure, name)];
