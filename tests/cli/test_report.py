@@ -4,6 +4,7 @@ import random
 import re
 
 import pytest
+from tests.present.html.pages import written
 from tests.present.traffic import record
 
 from culpable import Edge, Run, Step
@@ -28,19 +29,20 @@ def report(tmp_path, capsys):
 
 def data_in(page):
     blocks = re.findall(r'<script type="application/json" id="\w+">(.*?)</script>', page, re.S)
-    return [json.loads(block) for block in blocks]
+    figures, runs, _ = map(json.loads, blocks)
+    return figures, {line["id"]: details for line, details in runs if "isBaseline" not in line}
 
 
 def of_type(figures, kind):
     return [figure for figure in figures["figures"] if figure["type"] == kind]
 
 
-def test_every_run_that_a_figure_cites_is_in_the_page(report, store):
+def test_every_run_is_in_a_page_that_has_room(report, store):
     figures, runs = data_in(report(store))
     assert figures["runs"] == 120
     assert all(figure["groups"] for figure in figures["figures"])
-    assert len(runs) == len(figures["ids"]) > 10
-    assert all(runs)
+    assert len(runs) == 120
+    assert all(runs.values())
 
 
 def test_the_graph_joins_steps_that_start_a_run_or_are_called_or_routed_to(report, tmp_path):
@@ -68,7 +70,7 @@ def test_the_page_refers_to_nothing_outside_itself(report, store):
 def test_standard_input_gives_the_same_page_as_the_file(report, store, monkeypatch):
     (file,) = store.iterdir()
     monkeypatch.setattr("sys.stdin", io.StringIO(file.read_text()))
-    assert report("-") == report(file)
+    assert report("-") == report(file).replace(json.dumps(str(file)), '"PATH"')
 
 
 def test_the_page_can_go_to_standard_output(report, store, capsys):
@@ -83,7 +85,7 @@ def test_a_saved_scorecard_serves_as_the_baseline(report, store, tmp_path, capsy
     (tmp_path / "scores.json").write_text(capsys.readouterr().out)
     figures, _ = data_in(report(store, "--baseline", tmp_path / "scores.json"))
     assert "'refund_issue'" in of_type(figures, "drift")[0]["message"]
-    assert of_type(figures, "edge")[0]["was"]["contract"] == 1
+    assert of_type(figures, "edge")[0]["was"]["contract"]["rate"] == 1
 
 
 def test_todays_contracts_apply_to_the_figures_and_to_the_runs(report, store, tmp_path):
@@ -91,7 +93,7 @@ def test_todays_contracts_apply_to_the_figures_and_to_the_runs(report, store, tm
     specs.write_text("from culpable import agent\nagents = {'triage': agent(returns=str)}")
     figures, runs = data_in(report(store, "--agents", f"{specs}:agents"))
     assert of_type(figures, "node")[0]["score"]["failed"] == 120
-    assert all(run["findings"][0]["place"].startswith("triage") for run in runs)
+    assert all(run["findings"][0]["place"].startswith("triage") for run in runs.values())
 
 
 def test_a_torn_line_is_reported_once(report, store, tmp_path, capsys):
@@ -118,7 +120,7 @@ def test_huge_and_varied_runs_stay_under_the_size_limit_and_the_causes_keep_thei
         for number in range(260):
             names = [f"agent {dice.randrange(400)}" for _ in range(8)]
             steps = [
-                Step(index=at, agent=name, input=f"{at}" + "<" * 1500, output=f"{at}" + "<" * 1400)
+                Step(index=at, agent=name, input=f"{number} {at}" + "<" * 1500)
                 for at, name in enumerate(names)
             ]
             error = "Oops: no" if number < 20 else None
@@ -129,9 +131,31 @@ def test_huge_and_varied_runs_stay_under_the_size_limit_and_the_causes_keep_thei
     page = report(tmp_path / "runs.jsonl")
     figures, runs = data_in(page)
     assert len(page.encode()) < 10_000_000
-    assert None in runs
+    assert None in runs.values()
     assert figures["leftOut"]["edge"] > 0
-    assert [bool(runs[c["groups"][0]["runs"][0]]) for c in of_type(figures, "cause")] == [True] * 20
+    assert all(runs[f"r{number}"] for number in range(20))
+
+
+def test_a_value_is_stored_once_however_many_steps_and_runs_hold_it(report, tmp_path):
+    policy = "Refunds within 30 days. " * 400
+
+    def chat(number):
+        turns = [{"role": ("user", "assistant")[n % 2], "content": f"{n}?"} for n in range(200)]
+        return {"messages": [{"role": "system", "content": policy}, *turns[: 200 - 2 * number]]}
+
+    page = report(written(tmp_path / "chats.jsonl", *map(chat, range(3))))
+    assert page.count(policy) == 1
+    values = page.partition('id="values">')[2].partition("</script>")[0]
+    assert len(values) < len(policy) + 200 * 150  # Each history by itself would take 40,000 more.
+
+
+def test_a_password_in_a_url_does_not_reach_the_page(report):
+    files = pytest.importorskip("fsspec").filesystem("memory")
+    files.pipe("/me:hunter2@host/runs.jsonl", json.dumps(Run(id="r").to_dict()).encode())
+    try:
+        assert "hunter2" not in report("memory://me:hunter2@host/runs.jsonl")
+    finally:
+        files.rm("/me:hunter2@host", recursive=True)
 
 
 @pytest.mark.parametrize("output", ["{file}", "{folder}", "{folder}/other.jsonl"])

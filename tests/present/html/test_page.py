@@ -2,61 +2,17 @@
 
 import json
 import re
-import shutil
 
 import pytest
-from tests.present.traffic import record
+from tests.present.html.pages import HOSTILE, report_on
 
 from culpable import Monitor, Run, agent
-from culpable._cli import main
 
 pytestmark = pytest.mark.browser
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
 
-HOSTILE = "</script><script>window.ran=1</script><img src=x onerror=window.ran=1><!-- ${x} $data"
 BROKEN = '"category": "refund_issue"'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
-    assert path, "These tests need chromium on PATH."
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=["--disable-quic"])
-
-
-@pytest.fixture
-def open_report(browser):
-    """Fails the test if a page logs an error, breaks its policy or asks for anything."""
-    complaints, pages = [], []
-
-    def opened(file, width=1400, **options):
-        pages.append(page := browser.new_page(viewport={"width": width, "height": 800}, **options))
-        page.on("pageerror", complaints.append)
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("request", lambda r: r.url.startswith(file.as_uri()) or complaints.append(r.url))
-        page.goto(file.as_uri())
-        return page
-
-    yield opened
-    for page in pages:
-        page.close()
-    assert complaints == []
-
-
-def report_on(runs, *words):
-    file = runs.parent / "report.html"
-    assert main(["report", str(runs), "-o", str(file), *map(str, words)]) == 0
-    return file
-
-
-@pytest.fixture(scope="module")
-def drifted(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("drifted")
-    healthy = record(folder / "healthy", 300)
-    return report_on(record(folder / "now", 300, drift=0.3, seed=1), "--baseline", healthy)
 
 
 def edge(page):
@@ -96,14 +52,14 @@ def test_a_click_on_an_edge_score_leads_to_the_broken_field(open_report, drifted
 @pytest.mark.parametrize("width", [1400, 390])
 def test_the_keyboard_alone_gets_there_and_back(open_report, drifted, width):
     page = open_report(drifted, width)
-    for _ in range(8):  # The theme, the headline, four totals, triage, and its handoff.
+    for _ in range(8):  # Two buttons, the headline, three totals, triage, and its handoff.
         page.keyboard.press("Tab")
     expect(edge(page)).to_be_focused()
     page.keyboard.press("Enter")
     expect(page.locator("#inspector h2")).to_be_focused()
     assert_the_broken_field_shows(page)
     second = page.locator(".examples a").nth(1)
-    for _ in range(2 + (width < 1000)):
+    for _ in range(3):
         page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(second).to_have_attribute("aria-current", "true")
@@ -184,7 +140,7 @@ def test_recorded_markup_stays_text(open_report, tmp_path):
     assert page.title().startswith("</script><script>")
     assert page.evaluate("[window.ran, document.scripts.length, document.images.length]") == [
         None,
-        3,
+        4,
         0,
     ]
 

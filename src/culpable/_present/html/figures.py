@@ -61,7 +61,7 @@ class Figure:
     find: Callable[[Verdict], highlight.Sides | None] = lambda verdict: None
     """The payloads that show this figure in a run, where those around the cause would not."""
 
-    def to_json(self) -> Json:
+    def to_json(self, number_of: Callable[[str], int]) -> Json:
         identity = [getattr(self.record, name) for name in _IDENTITY[self.kind]]
         was = vars(self.was).items() if self.was else ()
         return {
@@ -71,7 +71,7 @@ class Figure:
             "title": text(self.title, 400),
             "was": {name: _plain(each) for name, each in was if isinstance(each, Score)},
             "groups": [
-                {"label": text(label), "ids": ids, "isBaseline": is_baseline}
+                {"label": text(label), "runs": list(map(number_of, ids)), "isBaseline": is_baseline}
                 for label, ids, is_baseline in self.groups
                 if ids
             ],
@@ -134,8 +134,9 @@ class _Overall(Record):
 
 def _cause(cause: CauseCount) -> Figure:
     is_mixed = cause.reasons and cause.reasons[0].count < cause.count
-    groups = [RunGroup(each.name or "No reason", each.runs) for each in cause.reasons[:3]]
-    groups = [*(groups if is_mixed else ()), RunGroup("Latest", cause.runs)]
+    reasons = cause.reasons[:3] if is_mixed else ()
+    groups = [RunGroup(shortened(each.name, 50) or "No reason", each.runs) for each in reasons]
+    groups.append(RunGroup("Latest", cause.runs))
     groups += _shares("Missed by", cause.missed_by) + _shares("Suspect:", cause.suspects)
     groups += (RunGroup(f"Associated: {each.message}", each.runs) for each in cause.associations)
     return Figure("cause", place_of(cause.kind, cause.agent, cause.consumer), cause, groups)

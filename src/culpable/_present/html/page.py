@@ -50,6 +50,7 @@ def page_of(
             kept.collect(baseline.fetch(kept.wanted(of_baseline=True)), of_baseline=True)
         names = [text(name, 40) for name, _ in kept.names.most_common(4)]
         name = ", ".join(names[:3]) + ", ..." * (len(names) > 3) or "Runs"
+        ids: dict[str, int] = {}
         data = script_safe(
             {
                 "name": name,
@@ -59,7 +60,8 @@ def page_of(
                 "baseline": baseline and {"runs": baseline.scores.runs, "paths": baseline.paths},
                 "leader": headline_of(now.scores),
                 "leftOut": left_out,
-                "figures": [figure.to_json() for figure in figures],
+                "figures": [f.to_json(lambda id: ids.setdefault(id, len(ids))) for f in figures],
+                "ids": list(ids),
                 "pipeline": pipeline_of(figures, kept.control),
             }
         )

@@ -31,9 +31,7 @@ class Detail(NamedTuple):
 
 WHOLE = Detail(Cut(), Cut(), 5000)
 LESS = (
-    Detail(Cut(200_000, 4000), Cut(200_000, 4000), 2000),
-    Detail(Cut(40_000, 1000), Cut(40_000, 1000), 1000),
-    Detail(Cut(8000, 200), Cut(8000, 200), 1000),
+    *(Detail(Cut(n, n // 40), Cut(n, n // 40), 2000) for n in (300_000, 90_000, 30_000, 9000)),
     Detail(Cut(4000, 60), Cut(1500, 40, 8), 500),
     Detail(Cut(2000, 30, 8), Cut(300, 12, 5), 500),
     Detail(Cut(2000, 20, 6), None, 200),
@@ -168,7 +166,7 @@ def _chat(run: Run, rows: list[Row], values: Values, cut: Cut) -> Iterator[tuple
     for step in (row.step for row in rows):
         if is_history(step.input) and not is_tool(step):
             yield from ((None, values.add(each, cut)) for each in _since_last_reply(step.input))
-        elif step.index == 0 and run.input is not None:
+        elif step.index == 0 and run.input not in (None, step.output):
             yield user(run.input)
         said = highlight.Side(step.index, "output").value(run)
         role = "error" if step.error else "tool" if is_tool(step) else "assistant"

@@ -12,7 +12,7 @@ const keyOf = ({ id, isBaseline }) => `${isBaseline ? "baseline" : "run"} ${id.t
 const runsByKey = new Map(runs.map((run) => [keyOf(run), run]));
 // A run that the page does not list is known by its id alone.
 const runOf = (id, isBaseline) => runsByKey.get(keyOf({ id, isBaseline })) ?? { id, isBaseline };
-const runsIn = (group) => group.ids.map((id) => runOf(id, group.isBaseline));
+const runsIn = (group) => group.runs.map((at) => runOf(report.ids[at], group.isBaseline));
 
 const FAIR_FROM = 0.9;
 

@@ -49,7 +49,8 @@ function factsOf(figure) {
   switch (figure.type) {
     case "cause":
       return [
-        ["Failed runs", [`${number(figure.count)}, ${figure.said} of all that failed `, listButton(figure)]],
+        ["Failed runs", [`${number(figure.count)}, ${figure.said} of all that failed `,
+          listButton(figure.kind === "unexplained" ? "Status unexplained" : `Caused by ${figure.title}`)]],
         ["Basis", figure.bases.map((each) => `${BASES[each.name]} (${number(each.count)})`).join(", ")],
       ];
     case "drift":
@@ -94,24 +95,25 @@ function runView(figure, run, wanted) {
     href: address(figure, run, index), "data-key": `${place}-${index}`,
     class: `${style}${shown.includes(index) ? " shown" : ""}`,
   });
-  const [cause, others] = [true, false].map((is) => findings.filter((each) => (each.standing === "cause") === is));
+  const hasCause = findings[0]?.standing === "cause";
+  const leading = hasCause || findings[0]?.standing === "warning" ? 1 : 0;
   const stops = [...(chat ? ["chat"] : []), "run", ...steps.map((each) => each.index)];
   const row = (index, label) => h("li", {}, h("a", link(index, "step", "step"), span("index"), label));
   return h("article", { class: "run" },
     h("div", { class: "matter" },
       heading(run),
-      cause.map((each) => finding(each, link)),
-      !cause.length && symptom && h("p", { class: "finding fair" }, symptom),
+      !hasCause && symptom && h("p", { class: "finding fair" }, symptom),
+      findings.slice(0, leading).map((each) => finding(each, link)),
       path.length && trail(path, steps, link),
       h("p", { class: "stop" },
         pager("step", stops, stops.indexOf(shown[0]), (index) => address(figure, run, index)),
-        span("muted", typeof shown[0] === "number" ? `Step ${shown[0]}, of ` : "", counted(run.details.stepCount ?? 0, "step")),
+        span("muted", typeof shown[0] === "number" && `Step ${shown[0]} · `, `${counted(run.details.stepCount ?? 0, "step")} in all`),
         chat && !isChat && h("a", link("chat", "stop", "button"), "Conversation")),
       isChat ? conversation(run, link) : payloads(run, view, wanted),
       step?.checks && h("ul", { class: "checks" }, step.checks.map(([status, name, reason]) =>
         h("li", {}, pill(status), h("span", {}, h("b", {}, name), reason && ` ${reason}`)))),
-      others.map((each) => finding(each, link)),
-      [...(cause.length && symptom ? [["Symptom", symptom]] : []), ...asides].map(([label, said]) =>
+      findings.slice(leading).map((each) => finding(each, link)),
+      [...(hasCause && symptom ? [["Symptom", symptom]] : []), ...asides].map(([label, said]) =>
         h("p", { class: "aside" }, h("b", {}, `${label} `), said)),
       commandFor(run)),
     h("nav", { "aria-label": "Steps" }, h("h3", { class: "label" }, "Steps"),

@@ -101,6 +101,7 @@ function leaveInspectorFor(element) {
   origin = element;
   if (wide.matches && covers()) enlarge(false);
   closeInspector();
+  element.focus();
 }
 
 function redraw() {

@@ -8,7 +8,7 @@ function masthead() {
     h("p", { class: "brand" }, h("b", {}, "culpable"), span("subject", report.name),
       span("muted", counted(report.runs, "run"), against),
       span("actions", button("Find a run", findRun), button("Light / dark", switchTheme))),
-    h("div", { class: "lede" }, h("h1", {}, headline()), tiles()));
+    h("div", { class: "lede" }, h("div", {}, h("h1", {}, headline()), warningsLine()), tiles()));
 }
 
 function switchTheme() {
@@ -39,6 +39,12 @@ function headline() {
   if (failed) return `${counted(failed, "run")} failed, and no cause was found`;
   if (!passed) return "No run is known to have failed, but none was fully checked";
   return unchecked ? `No run is known to have failed; ${number(unchecked)} unchecked` : "Every run passed";
+}
+
+function warningsLine() {
+  const warned = current.filter((run) => run.warning).length;
+  const among = current.length < report.runs ? ` of the ${number(current.length)} listed` : "";
+  return warned && h("p", { class: "muted" }, `Warnings in ${counted(warned, "run")}${among} `, listButton("With warnings"));
 }
 
 function tiles() {
@@ -86,7 +92,7 @@ function causesSection() {
       span("rank", `${rank + 1}`),
       span("what", h("b", {}, cause.title), cause.kind !== "unexplained" && span("tag", cause.kind),
         cause.field && span("tag", cause.field),
-        reasonsOf(cause).map((reason) => span("reason", reason)),
+        reasonsOf(cause).map((reason) => span("reason common", reason)),
         cause.missed_by.length && span("reason muted", `Missed by ${shares(cause.missed_by)}`),
         cause.suspects.length && span("reason muted", `First suspect: ${shares(cause.suspects)}`),
         ...cause.associations.map(({ message, failed, good }) => span("reason muted",

@@ -140,14 +140,15 @@ class Drawing {
     const [, roleAt, speaker, content, ...calls] = entryOf(at);
     const role = previewOf(roleAt, 40);
     const style = ["user", "system", "tool", "error"].includes(role) ? role : "assistant";
-    const label = [values[speaker] !== role && previewOf(speaker, 80), role].filter(Boolean);
+    const name = previewOf(speaker, 80) || role;
     this.linesLeft = style === "tool" ? Math.min(LINES_AT_FIRST, 8) : LINES_AT_FIRST / 10;
     const said = !(isSilent(content) && calls.length) && this.lines(content, { bare: true });
     const called = calls.map((part, n) => n % 2 === 1 &&
       this.lines(part, { key: `calls ${previewOf(calls[n - 1], 80)} ` }));
     this.linesLeft = LINES_AT_FIRST / 10;
     return h("div", { class: `turn ${style}${marked ? " marked" : ""}`, "--depth": Math.min(depth, 4) },
-      h(link ? "a" : "p", { ...link, class: "speaker" }, h("b", {}, label[0]), label[1] && span("muted", ` ${label[1]}`)),
+      h(link ? "a" : "p", { ...link, class: "speaker" }, h("b", {}, name),
+        ![name, "assistant"].includes(role) && span("muted", ` ${role}`)),
       said, called, aside);
   }
 

@@ -15,7 +15,7 @@ const runFilters = [
 ].map(([label, test]) => ({ label, runs: runs.filter(test) })).filter((each, at) => !at || each.runs.length);
 
 const runList = {
-  search: h("input", { type: "search", placeholder: "An id, or words from anywhere in a run",
+  search: h("input", { type: "search", placeholder: "An id, or any words in a run",
     "aria-label": "Search the runs", oninput: () => listRuns(), onkeydown: openFirstRun }),
   filter: h("select", { "aria-label": "Which runs", onchange: () => listRuns() },
     runFilters.map((each) => h("option", {}, `${each.label} (${number(each.runs.length)})`))),
@@ -104,9 +104,8 @@ function findRun() {
   runList.search.focus({ preventScroll: true });
 }
 
-// The button that lists the runs of a cause's place, if the page has any.
-function listButton(cause) {
-  const label = cause.kind === "unexplained" ? "Status unexplained" : `Caused by ${cause.title}`;
+// The button that chooses a filter, if the page has any runs for it.
+function listButton(label) {
   const at = runFilters.findIndex((each) => each.label === label);
   return at > 0 && button("List them", () => {
     runList.filter.selectedIndex = at;
