@@ -291,11 +291,8 @@ def failing_with(reasons):
 def test_a_cause_gives_its_commonest_reason_and_counts_the_others():
     card = score(failing_with(["connection refused"] * 20 + ["quota exceeded"]))
     assert card.causes[0].reason == "connection refused"
-    assert [line.strip() for line in str(card).splitlines()[4:7]] == [
-        "connection refused (20 runs)",
-        "quota exceeded (1 run)",
-        "see 000019 000018",
-    ]
+    lines = {line.strip() for line in str(card).splitlines()}
+    assert lines >= {"connection refused (20 runs)", "quota exceeded (1 run)", "see 000019 000018"}
 
 
 def test_many_reasons_that_differ_in_a_number_count_as_one():

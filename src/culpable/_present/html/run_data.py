@@ -166,7 +166,7 @@ def _chat(run: Run, rows: list[Row], values: Values, cut: Cut) -> Iterator[tuple
     for step in (row.step for row in rows):
         if is_history(step.input) and not is_tool(step):
             yield from ((None, values.add(each, cut)) for each in _since_last_reply(step.input))
-        elif step.index == 0 and run.input not in (None, step.output):
+        elif step.index == 0 and run.input is not None:
             yield user(run.input)
         said = highlight.Side(step.index, "output").value(run)
         role = "error" if step.error else "tool" if is_tool(step) else "assistant"
