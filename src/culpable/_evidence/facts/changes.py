@@ -66,6 +66,8 @@ def change_to(claim: Mention, given: Sequence[Mention], kept: Container[object])
             change = Change(old, claim, len(words & _words_around(old)))
             if change.shared >= changes.setdefault(old.readings, change).shared:
                 changes[old.readings] = change
+            if len(changes) > _FEW and claim.kind != "id":
+                return None
     if len(changes) < 2:
         return next(iter(changes.values()), None)
     is_few = len(changes) <= _FEW

@@ -28,6 +28,8 @@ _LAST_MESSAGES = 4
 _MOST_SEARCHES = 8
 _MOST_MISCOPIED = 3
 """Code that gives more new values than this is making or finding them."""
+_MANY = 16
+_FIGURE = re.compile(r"\d+")
 _BEGAN = re.compile(r"\w[.,:/-]?\Z")
 _GOES_ON = re.compile(r"[.,:/-]?\w")
 _NAMING = frozenset({"id", "number", "reference", "ref", "sku", "code", "account"})
@@ -142,8 +144,9 @@ class _Walk:
         if not claims:
             return
         recent = _end_of(step.input)
-        new = [c for c in claims if not _is_quoted(c, recent) and not self._is_known(c)]
-        if not new:
+        first = itertools.islice(claims, _MOST_CLAIMS)
+        unknown = (c for c in first if not _is_quoted(c, recent) and not self._is_known(c))
+        if not (new := list(itertools.islice(unknown, _MOST_NEW))):
             return
         given, speaker = Given([received_by(step)], self._parsed), speaker_of(self._run, step)
         for claim, change in _unexplained(list(claims), new, given):
@@ -162,6 +165,9 @@ class _Walk:
         if not 0 < len(fresh) <= _MOST_FRESH:
             return
         words = "\n".join([*texts, *{key for key, _ in given.fields}])
+        figures = {word for each in fresh for word in _FIGURE.findall(each.text)}
+        if len(figures) > _MOST_CLAIMS or len(figures.difference(_FIGURE.findall(words))) > _MANY:
+            return  # Parsing so many would take far longer than the run's recording.
         new = [claim for each in fresh for claim in claims_in(each) if not is_counter(claim)]
         new = [claim for claim in new[:_MOST_CLAIMS] if not _is_quoted(claim, words)]
         if not any(may_have_changed(claim, words) for claim in new):
