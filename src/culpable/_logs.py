@@ -5,7 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from culpable._model import Check, Verdict
+from culpable._graph.fingerprints import fingerprint_in, key_of
+from culpable._model import Cause, Check, Run, Verdict
 from culpable._model.verdict import label_in, within
 from culpable._text import one_line, shortened
 
@@ -20,6 +21,7 @@ def log_verdict(verdict: Verdict) -> None:
 def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
     run, cause = verdict.run, verdict.cause
     fields: dict[str, Any] = {"run_id": run.id, "run_name": run.name, "status": verdict.status}
+    fields["fingerprint"] = fingerprint_in(verdict)
     if cause:
         fields |= {
             "cause_kind": cause.kind,
@@ -28,6 +30,8 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
             "cause_consumer": cause.consumer,
             "cause_step": cause.step,
             "cause_within": within(run, cause.step),
+            "cause_field": key_of(verdict).field or None,
+            "cause_version": _version_at(run, cause.step),
             "category": cause.category,
             "reason": cause.reason,
             "basis": cause.basis,
@@ -39,15 +43,32 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
             for s in verdict.suspects[:3]
         )
         fields |= {"reason": verdict.symptom, "suspects": suspects or None}
+    excused = (each for each in verdict.bystanders if each.excuse == "good_outcome")
     return fields | {
         "secondary": ", ".join(each.place for each in verdict.secondary) or None,
         "bystanders": ", ".join(each.place for each in verdict.bystanders) or None,
+        "excused": "; ".join(map(_failure, excused)) or None,
         "warnings": ", ".join(f"{each.place} {each.category}" for each in verdict.warnings) or None,
         "gaps": len(verdict.gaps) or None,
         "first_gap": str(verdict.gaps[0]) if verdict.gaps else None,
         "run_thread": run.thread,
+        "run_tags": ",".join(run.tags) or None,
         "trace_id": run.trace_id,
     }
+
+
+def _version_at(run: Run, index: int | None) -> str | None:
+    """A model call and plumbing have the version of their agent."""
+    while index is not None:
+        step = run.steps[index]
+        if step.version or not (step.kind == "model" or step.plumbing):
+            return step.version
+        index = step.parent
+    return None
+
+
+def _failure(cause: Cause) -> str:
+    return f"{cause.place} {cause.category}: {shortened(cause.reason, 160)}"
 
 
 def log_violation(run_id: str | None, producer: str | None, check: Check, strict: bool) -> None:
@@ -74,20 +95,39 @@ def _emit(level: int, event: str, find_fields: Callable[[], dict[str, Any]]) -> 
         structured = structlog is not None and structlog.is_configured()
         if not structured and not _logger.isEnabledFor(level):
             return
-        fields = {
-            key: one_line(shortened(value, 600)) if isinstance(value, str) else value
+        texts = {
+            key: shortened(value, 600) if isinstance(value, str) else value
             for key, value in find_fields().items()
         }
-        if structlog and structured:
-            logger = structlog.get_logger("culpable")
-            (logger.warning if level == logging.WARNING else logger.info)(event, **fields)
+        fields = {key: one_line(v) if isinstance(v, str) else v for key, v in texts.items()}
+        if structured:
+            _to_structlog(structlog, level, event, fields)
         else:
-            pairs = (f"{key}={_word(value)}" for key, value in fields.items() if value is not None)
-            _logger.log(level, f"{event} {' '.join(pairs)}", extra=fields)
+            pairs = (f"{key}={_word(value)}" for key, value in texts.items() if value is not None)
+            _to_logging(level, f"{event} {' '.join(pairs)}", fields)
     except Exception:  # The application's broken log handler is no reason to break its run.
         return
 
 
+def _to_structlog(structlog: Any, level: int, event: str, fields: dict[str, Any]) -> None:
+    logger = structlog.get_logger("culpable").bind()
+    bound = {**structlog.contextvars.get_contextvars(), **structlog.get_context(logger)}
+    ours = {key: value for key, value in fields.items() if value is not None or key not in bound}
+    (logger.warning if level == logging.WARNING else logger.info)(event, **ours)
+
+
+def _to_logging(level: int, message: str, fields: dict[str, Any]) -> None:
+    # Not `extra=`, which raises if the application's record factory has set one of its keys.
+    file, line, function, _ = _logger.findCaller()
+    record = _logger.makeRecord(_logger.name, level, file, line, message, (), None, function)
+    for key, value in fields.items():
+        if value is not None or not hasattr(record, key):
+            setattr(record, key, value)
+    _logger.handle(record)
+
+
 def _word(value: object) -> str:
     text = str(value)
-    return text if text.isidentifier() or text.isalnum() else '"' + text.replace('"', '\\"') + '"'
+    if text.isidentifier() or text.isalnum():
+        return one_line(text)
+    return '"' + one_line(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'

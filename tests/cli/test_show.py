@@ -347,3 +347,36 @@ def test_a_passing_accepts_passes_no_steps_own_work(show, tmp_path):
     shown = {row[2]: row[-1] == "passed" for row in rows}
     assert shown == {"first": True, "second": False, "third": False}
     assert shown == {node.agent: node.score.passed == 1 for node in culpable.score(tmp_path).nodes}
+
+
+@pytest.mark.parametrize(
+    ("texts", "ids"),
+    [
+        (["STRASSE 7"], ["a"]),
+        (["4417"], ["b"]),
+        (['say "hi"\n'], ["b"]),
+        (["timed out"], ["c"]),
+        (["too slow"], ["c"]),
+        (["parcel"], ["a", "b"]),
+        (["parcel", "4417"], ["b"]),
+        ([".*"], []),
+        (["latency_ms"], []),
+    ],
+)
+def test_text_finds_runs_by_what_they_hold(show, tmp_path, texts, ids):
+    deep = Step(index=0, agent="look_up", output=[{"order": 4417, "note": 'say "hi"\n'}])
+    late = Step(index=0, agent="ask", error="TimeoutError: timed out", ending="raised")
+    file = saved(
+        tmp_path,
+        Run(id="a", input="My parcel to Straße 7"),
+        Run(id="b", input={"parcel": None}, steps=(deep,)),
+        Run(id="c", steps=(late,), signals=(culpable.Signal(kind="comment", value="Too slow!"),)),
+    )
+    status, out, err = show(file, "--json", *(f"--text={text}" for text in texts))
+    assert (status, [json.loads(line)["id"] for line in out.splitlines()]) == (0, ids)
+    assert ("no run of the 3 read matches and holds" in err) == (not ids)
+
+
+def test_a_fingerprint_that_cannot_be_one_is_refused(show, store):
+    status, _, err = show(store, "--fingerprint", "triage")
+    assert status == 2 and "'triage' is no fingerprint" in err

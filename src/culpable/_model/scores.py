@@ -147,6 +147,8 @@ class CauseCount(Record):
     consumer: str | None
     category: str | None
     field: str | None
+    fingerprint: str = ""
+    """As in the log line, and for `show --fingerprint`."""
     count: int
     share: float
     """Of all failed runs."""

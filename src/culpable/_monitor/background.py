@@ -1,12 +1,14 @@
 """Judging off the request path."""
 
 import atexit
+import functools
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import Future
+from contextvars import Context
 from typing import Any
 
 from culpable._async import Work
@@ -27,7 +29,7 @@ class Background:
     def _start_afresh(self) -> None:
         self._pid = os.getpid()
         self._changed = threading.Condition()
-        self._queue: deque[tuple[Work[Any], Future[Any]]] = deque()
+        self._queue: deque[tuple[Work[Any], Context, Future[Any]]] = deque()
         self._unfinished: set[Work[Any]] = set()
         self._workers = 0
 
@@ -36,10 +38,11 @@ class Background:
             self._start_afresh()
         return len(self._unfinished) < self._size
 
-    def submit(self, work: Work[Any]) -> Future[Any]:
+    def submit(self, work: Work[Any], context: Context) -> Future[Any]:
+        """`work` is finished in `context`, where the log and `on_verdict` find their variables."""
         coming: Future[Any] = Future()
         with self._changed:
-            self._queue.append((work, coming))
+            self._queue.append((work, context, coming))
             self._unfinished.add(work)
             _busy.add(self)
             hire = self._workers < self._most_workers
@@ -68,11 +71,13 @@ class Background:
                 if not self._queue:
                     self._workers -= 1
                     return
-                work, coming = self._queue.popleft()
+                work, context, coming = self._queue.popleft()
             try:
-                coming.set_result(work.give_up(giving_up) if giving_up else work.finish())
+                finish = functools.partial(work.give_up, giving_up) if giving_up else work.finish
+                coming.set_result(context.run(finish))
             except BaseException as error:  # An exit raised by a judge has nowhere else to go.
-                coming.set_result(work.give_up(f"the judge raised {type(error).__name__}"))
+                reason = f"the judge raised {type(error).__name__}"
+                coming.set_result(context.run(work.give_up, reason))
             finally:
                 with self._changed:
                     self._unfinished.discard(work)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import Iterable, Mapping
+from contextvars import copy_context
 from typing import Any
 
 from culpable._async import Work, off_loop
@@ -187,7 +188,7 @@ class LiveRun:
             Verdict(status="pending", run=run, checks=run.checks), self._in_store
         )
         self._in_store = True
-        return evolve(pending, _coming=config.background.submit(work))
+        return evolve(pending, _coming=config.background.submit(work, copy_context()))
 
 
 def _tags(tags: Iterable[str] | Mapping[str, object]) -> tuple[str, ...]:

@@ -1,12 +1,14 @@
 """Delivering a verdict: to the store, the log, the application's trace and `on_verdict`."""
 
+import asyncio
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from culpable._async import ON_THE_CALLERS_LOOP, Batch, Plan, awaited
+from culpable._async import ON_THE_CALLERS_LOOP, Batch, Plan
 from culpable._diagnose import DiagnosisInput, diagnose
 from culpable._logs import log_fault, log_verdict
 from culpable._model import Gap, Verdict, evolve
@@ -48,7 +50,7 @@ class Publisher:
         for name, tell in (("otel", trace and trace.report), ("on_verdict", self.on_verdict)):
             try:
                 if tell and inspect.isawaitable(rest := tell(verdict)):
-                    (result,) = yield Batch([functools.partial(awaited, rest)])
+                    (result,) = yield Batch([functools.partial(_in_context, rest, copy_context())])
                     if isinstance(result, Exception):
                         raise result
             except Exception as error:
@@ -64,3 +66,13 @@ class Publisher:
                 gap = Gap(name="record", reason=f"the run was not stored: {error_text(error)}")
                 return evolve(verdict, gaps=(*verdict.gaps, gap))
         return verdict
+
+
+async def _in_context(rest: Awaitable[object], context: Context) -> object:
+    async def caught() -> object:
+        try:
+            return await rest
+        except (KeyboardInterrupt, SystemExit) as error:  # Out of a task, it would end the loop.
+            return error
+
+    return await asyncio.create_task(caught(), context=context)

@@ -4,7 +4,6 @@ Runs with one structure differ only in a few values. Those are gathered in rows 
 at a time, so that a run costs little more than reading it.
 """
 
-import re
 import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -12,9 +11,10 @@ from itertools import compress
 from operator import attrgetter, itemgetter, ne
 from typing import Any
 
+from culpable._graph.fingerprints import field_of, key_of
 from culpable._graph.prebuilt_agents import Workers
 from culpable._graph.step_results import step_results
-from culpable._model import Json, Problem, Verdict
+from culpable._model import Json, Verdict
 from culpable._model.methods import ACCEPTS, traits_of
 from culpable._model.run import is_traced, label_of
 from culpable._scores import run_summary
@@ -28,7 +28,6 @@ from culpable._text import shortened
 _RUNS = 2000
 _SECONDS = 0.1
 _MOST_TOKENS = 10**10
-_INDEX = re.compile(r"\[\d+\]")
 _PASSED = {"passed": True, "attributed": False, "unexplained": False}
 _OF_STEP = attrgetter("output", "latency_ms", "tokens_in", "tokens_out")
 
@@ -50,11 +49,6 @@ def tally_of(verdicts: Iterable[Verdict]) -> Tally:
 
 def _is_good(verdict: Verdict) -> bool:
     return verdict.status in GOOD and verdict.run.ending == "returned"
-
-
-def field_of(problem: Problem) -> str:
-    """The path of a problem's field, with `[]` for any item of a list."""
-    return shortened(_INDEX.sub("[]", problem.path), 200)
 
 
 class _Group:
@@ -211,20 +205,17 @@ class _Batch:
 
     def _add_failure(self, verdict: Verdict, group: _Group) -> None:
         cause, ids, workers = verdict.cause, [verdict.run.id], group.workers
+        key = key_of(verdict, workers)
+        failure = self._tally.causes[tuple(key)]
         if cause is None:
-            failure = self._tally.causes["unexplained", "", "", "", ""]
             for suspect in verdict.suspects[:1]:
                 failure.suspects[workers.named(suspect.agent, suspect.step) or "",].add(ids)
         else:
-            path = min(map(field_of, cause.problems), default="")
-            culprit, consumer = workers.ends(cause, verdict)
-            parts = (cause.kind, culprit, consumer, cause.category, path)
-            failure = self._tally.causes[tuple(shortened(part or "", 200) for part in parts)]
             failure.bases[cause.basis,].add(ids)
             for agent in run_summary.missed_by(verdict, workers):
                 failure.missed_by[agent,].add(ids)
             for agent, version in group.versions:
-                if agent == culprit:
+                if shortened(agent, 200) == key.agent:
                     failure.versions[version,].add(ids)
         reason = shortened((cause.reason if cause else verdict.symptom) or "", 400)
         failure.runs.add(ids)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from culpable._diagnose.gather import contract_checks, spec_for
+from culpable._graph.fingerprints import field_of
 from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Check, Run
 from culpable._model.run import names_of_step
-from culpable._scores.batch import field_of
 from culpable._scores.counts import Occurrences, Results, Sum, Table, tables
 from culpable._spec import Spec
 from culpable._text import quoted, shortened

@@ -1,5 +1,6 @@
 """Turns a tally's counts into a scorecard's figures."""
 
+from culpable._graph.fingerprints import fingerprint_of
 from culpable._model import evolve
 from culpable._model.scores import (
     CauseCount,
@@ -85,6 +86,7 @@ def cause_of(key: Key, failure: FailureCounts, failed: int) -> CauseCount:
         consumer=consumer or None,
         category=category or None,
         field=path or None,
+        fingerprint=fingerprint_of((kind, agent, consumer, category, path)),
         count=failure.runs.count,
         share=failure.runs.count / max(failed, 1),
         reason=reasons[0].name if is_exact else failure.drawn.commonest() or failure.reason.text,

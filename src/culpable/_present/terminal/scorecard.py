@@ -68,6 +68,7 @@ def _about(cause: CauseCount) -> Iterator[str]:
     if cause.suspects:
         yield f"first suspect: {_listed(cause.suspects)}"
     yield _see(cause.reasons[0].runs if cause.reasons else cause.runs)
+    yield f"fingerprint {cause.fingerprint}"
     if cause.associations:
         yield "associated with these failures, which does not prove a cause:"
     for each in cause.associations:

@@ -1,0 +1,171 @@
+"""The flags that choose among runs, for `show` and `verify`."""
+
+import argparse
+import re
+import time
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import get_args
+
+from culpable._graph.fingerprints import UNEXPLAINED, fingerprint_in
+from culpable._graph.prebuilt_agents import Workers
+from culpable._model import Json, Run, Verdict
+from culpable._model.run import goes_by, names_of_step
+from culpable._model.verdict import Status, run_in
+from culpable._scores import verdicts_of
+from culpable._text import either, quoted, shortened, unknown_name
+
+_AGO = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+def add_filters(parser: argparse.ArgumentParser, one_run: str) -> None:
+    """`one_run` says what `--run` does."""
+    add = parser.add_argument_group("which runs").add_argument
+    add("--run", dest="id", metavar="ID", help=f"{one_run}; a unique part of its id will do")
+    add("--status", action="extend", type=_statuses, help="with one of these, by commas")
+    add("--agent", action="append", metavar="NAME", help="in which this agent ran")
+    add("--cause", metavar="NAME", help="whose cause is this agent, or a handoff from it")
+    add(
+        "--fingerprint",
+        action="append",
+        type=_fingerprint,
+        help="with this cause, as the log and score name it; its start will do",
+    )
+    add("--text", action="append", type=_text, help="that hold this text, in any case")
+    add("--thread", metavar="ID", help="the turns of this thread")
+    add("--tag", action="append", help="with this tag")
+    add("--since", type=_time, metavar="TIME", help="such as 2h, 7d or 2026-03-01T09:00 (UTC)")
+    add("--until", type=_time, metavar="TIME", help="started before this time")
+
+
+def verdict_on(found: Run | Verdict) -> Verdict:
+    """The stored verdict, or else what code alone can tell: looking at runs asks no judge."""
+    return next(verdicts_of([found]))
+
+
+class RunFilter:
+    """Applies the filters, and remembers enough to say why nothing matched."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args = args
+        self._agents: set[str] = set()
+        self._tags: set[str] = set()
+        self._untimed = self.read = self.chosen = 0
+
+    def among(self, found: Iterable[Run | Verdict]) -> Iterator[Run | Verdict]:
+        args = self._args
+        for each in found:
+            self.read += 1
+            if not self._suits(run_in(each)):
+                continue
+            if args.status or args.cause is not None or args.fingerprint:
+                each = verdict_on(each)
+                if args.status and each.status not in args.status:
+                    continue
+                if args.cause is not None and args.cause not in _names_of_cause(each):
+                    continue
+                found_as = fingerprint_in(each) or ""
+                if args.fingerprint and not found_as.startswith(tuple(args.fingerprint)):
+                    continue
+            if args.text and not _holds(run_in(each), args.text):
+                continue
+            self.chosen += 1
+            yield each
+
+    def _suits(self, run: Run) -> bool:
+        args = self._args
+        agents = {name for step in run.steps for name in names_of_step(step)}
+        self._agents |= agents
+        self._tags.update(run.tags if args.tag else ())
+        if args.since is not None or args.until is not None:
+            if run.started_at is None:
+                self._untimed += 1
+                return False
+            if args.since is not None and run.started_at < args.since:
+                return False
+            if args.until is not None and run.started_at >= args.until:
+                return False
+        has_all = agents.issuperset(args.agent or ()) and set(run.tags).issuperset(args.tag or ())
+        return has_all and goes_by(run, args.id or "") and args.thread in (None, run.thread)
+
+    def why_none(self) -> str:
+        args = self._args
+        agents = [*(args.agent or ()), *([args.cause] if args.cause not in (None, "input") else [])]
+        for what, names, known in (("agent", agents, self._agents), ("tag", args.tag, self._tags)):
+            for name in names or ():
+                if name not in known:
+                    return shortened(unknown_name(what, name, known, "in these runs"), 400)
+        id_part = "" if args.id is None else f" and has {quoted(args.id)} in its id"
+        id_part += "" if args.thread is None else f" on the thread {quoted(args.thread)}"
+        id_part += "".join(f" and holds {quoted(each)}" for each in args.text or ())
+        if args.fingerprint:
+            id_part += f" and has the fingerprint {either(args.fingerprint)}"
+        untimed = f"; {self._untimed:,} have no start time" if self._untimed else ""
+        return f"no run of the {self.read:,} read matches{id_part}{untimed}"
+
+
+def _names_of_cause(verdict: Verdict) -> tuple[str, ...]:
+    if verdict.cause is None:
+        return ()
+    if verdict.cause.step is None:
+        return ("input",)
+    index, steps = verdict.cause.step, verdict.run.steps
+    step, worker = steps[index], steps[Workers(verdict.run).plumbing.get(index, index)]
+    return *names_of_step(step), *names_of_step(worker)
+
+
+def _holds(run: Run, texts: list[str]) -> bool:
+    """Whether each of `texts` stands in a value, an error, a failed check, a comment or a name."""
+    waiting: list[Json] = [run.id, run.name, run.thread, run.trace_id, *run.tags, *run.aliases]
+    waiting += (run.input, run.output, run.error, *(each.value for each in run.signals))
+    waiting += (check.reason for check in run.checks if check.status == "fail")
+    for step in run.steps:
+        waiting += (step.label, step.input, step.output, step.error, step.state, step.changed)
+    missing, seen = set(texts), set()
+    while waiting and missing:
+        value = waiting.pop()
+        if value is None or id(value) in seen:  # Steps share the history that they were given.
+            continue
+        if isinstance(value, dict | list):
+            seen.add(id(value))
+            waiting += [*value, *value.values()] if isinstance(value, dict) else value
+        else:
+            folded = str(value).casefold()
+            missing = {text for text in missing if text not in folded}
+    return not missing
+
+
+def _text(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("there is nothing to look for")
+    return text.casefold()
+
+
+def _fingerprint(text: str) -> str:
+    if not re.fullmatch(f"[0-9a-f]{{1,12}}|{UNEXPLAINED}", given := text.strip().lower()):
+        raise argparse.ArgumentTypeError(
+            f"{quoted(text)} is no fingerprint: the log and score give 12 hexadecimal digits, "
+            f"or {UNEXPLAINED}"
+        )
+    return given
+
+
+def _statuses(text: str) -> list[str]:
+    names = [name.strip().lower() for name in text.split(",")]
+    for name in names:
+        if name not in get_args(Status):
+            raise argparse.ArgumentTypeError(f"{quoted(name)} is not {either(get_args(Status))}")
+    return names
+
+
+def _time(text: str) -> float:
+    if ago := _AGO.fullmatch(text.strip()):
+        return time.time() - float(ago[1]) * _SECONDS[ago[2]]
+    try:
+        when = datetime.fromisoformat(text.strip().removesuffix(" UTC"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{quoted(text)} is no time: write 30m, 2h, 7d, 2026-03-01 or 2026-03-01T09:00+01:00"
+        ) from None
+    return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
