@@ -1,17 +1,18 @@
 """A call of a watched graph that is recorded from LangGraph's run loop."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp
 
-from culpable._adapt import LiveRun, current
+from culpable._adapt import LiveRun, Position, current
 from culpable_adapters.langchain.pauses import Ending, leaves_paused, may_resume
 from culpable_adapters.langgraph.call import GraphCall
 from culpable_adapters.langgraph.internals import compat, hooks
 from culpable_adapters.langgraph.settings import WatchSettings
 from culpable_adapters.langgraph.tracking.tasks import Task
-from culpable_adapters.langgraph.tracking.tracker import RunTracker, join
+from culpable_adapters.langgraph.tracking.tracker import ReplayTracker, RunTracker, join
 
 
 class TrackedCall(GraphCall):
@@ -35,7 +36,11 @@ class TrackedCall(GraphCall):
         host: Task | None = hooks.host_in(config)
         if host is not None:
             node_specs = node_specs.within(host.context.node_specs)
-        if outer := here or host:
+        on_loop: Callable[[Any], Any]
+        if here and here.recording.replay and not host and self._is_the_run(here):
+            recording = here.recording
+            on_loop = functools.partial(ReplayTracker, settings=self._settings, here=here)
+        elif outer := here or host:
             recording, on_loop = outer.recording, functools.partial(join, node_specs, host=host)
         else:
             live = self._live = self._begin_run(hooks.thread_in(config), config.get("tags"))
@@ -44,6 +49,11 @@ class TrackedCall(GraphCall):
             hooks.hook_loop_of(config, on_loop)
         except Exception as error:
             recording.add_fault("the graph", error)
+
+    def _is_the_run(self, here: Position) -> bool:
+        from culpable_adapters.langgraph.replay import is_the_run
+
+        return is_the_run(here, self._settings.name)
 
     def _on_loop(self, live: LiveRun, loop: Any) -> None:
         try:

@@ -51,6 +51,7 @@ class ReplayHook(NamedTuple):
     """Given the `OpenStep` that is about to run and its call, says what to call instead."""
     inner_runs: list[Run]
     """The runs begun within the replay, which get no verdict and go nowhere."""
+    recorded: Run
 
 
 class Recording:

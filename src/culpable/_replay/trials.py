@@ -20,7 +20,7 @@ from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.steering import ReplayLog, Setup, Steering
 from culpable._replay.target import FunctionTarget, ReplayTarget
 from culpable._snapshot.redaction import Rule
-from culpable._spec import Outcome, Spec
+from culpable._spec import Outcome, Overlay, Spec
 from culpable._values.messages import fingerprint
 
 
@@ -106,12 +106,19 @@ class Trials:
 
 
 def play(
-    target: ReplayTarget, steering: Steering, old: Run, strict: bool, rules: Sequence[Rule]
+    target: ReplayTarget,
+    steering: Steering,
+    old: Run,
+    strict: bool,
+    rules: Sequence[Rule],
+    overlay: Overlay | None = None,
 ) -> Run | Awaitable[Run]:
     """One replay of `old`. It counts only if `steering.log.stopped` stays `None`."""
     strict = strict or any(step.ending == "refused" for step in old.steps)
-    hook = ReplayHook(steering, [])
-    recording = Recording(old.name, old.input, strict=strict, rules=rules, replay=hook)
+    hook = ReplayHook(steering, [], old)
+    recording = Recording(
+        old.name, old.input, strict=strict, rules=rules, replay=hook, overlay=overlay
+    )
     recording.set(thread=old.thread, tags=old.tags, output_keys=old.output_keys)
 
     async def rest(coming: Awaitable[Any]) -> Run:

@@ -14,7 +14,7 @@ from langgraph.store.memory import InMemoryStore
 from langsmith import tracing_context
 
 from culpable import Run, Step
-from culpable._adapt import Recording, standing_at, start_of
+from culpable._adapt import Position, Recording, standing_at, start_of
 from culpable._adapt.replay import Unusable, hints_of, rebuilt
 from culpable._adapt.values import is_traced, unknown_name
 from culpable_adapters.langgraph.discovery import Discovery
@@ -22,6 +22,15 @@ from culpable_adapters.langgraph.internals import prebuilt, pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
 
 _scratch: weakref.WeakKeyDictionary[Recording, dict[int, Any]] = weakref.WeakKeyDictionary()
+_played: weakref.WeakSet[Recording] = weakref.WeakSet()
+
+
+def is_the_run(here: Position, name: str) -> bool:
+    """Whether a graph that is called `here` is, outside a replay, a run and not part of one."""
+    if here.parent is not None or not (replay := here.recording.replay):
+        return False
+    recorded = replay.recorded  # Only a graph's own run lists its agents.
+    return here.recording in _played or (recorded.name == name and bool(recorded.agents))
 
 
 def isolated(graph: Any, recording: Recording | None) -> Any:
@@ -58,6 +67,7 @@ class GraphTarget:
 
     def play(self, run: Run, recording: Recording) -> Any:
         graph = isolated(self._graph, recording)
+        _played.add(recording)
         graph.interrupt_after_nodes = ()
         graph.interrupt_before_nodes = _gates_not_passed(graph, run)
         if not graph.checkpointer and (graph.interrupt_before_nodes or _has_earlier_turns(run)):

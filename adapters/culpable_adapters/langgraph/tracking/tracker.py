@@ -297,28 +297,18 @@ class SubagentTracker(GraphTracker):
             position.set(after)
 
 
-class RunTracker(GraphTracker):
-    """The tracker of the outermost graph, whose call is the run."""
+class _OutermostTracker(GraphTracker):
+    """The tracker of a graph whose output is the run's result."""
 
-    def __init__(
-        self, loop: pregel.Loop, settings: WatchSettings, live: LiveRun, input: Any
-    ) -> None:
-        self._settings, self._live, self._input = settings, live, input
+    def __init__(self, loop: pregel.Loop, settings: WatchSettings, here: Position) -> None:
+        self._settings = settings
         self.output: Any = None
-        self.has_started = False
-        super().__init__(loop, start_of(live.recording), settings.node_specs, None)
+        super().__init__(loop, here, settings.node_specs, None)
 
     @guarded(GRAPH_PART)
     def on_start(self, resumed: bool) -> None:
-        self.has_started = True
-        if resumed:
-            resume(self._live, self._input, self._settings.specs)
         self.recording.set(output_keys=self._settings.output, agents=self._settings.survey().agents)
         super().on_start(resumed)
-
-    def _resumed(self, edits: dict[str, Any], has_no_steps: bool) -> None:
-        if not has_no_steps:
-            self.recording.add_edits(edits)
 
     def _conclude(self, error: BaseException | None) -> None:
         """Sets the run's output, and the steps that it came from."""
@@ -350,6 +340,36 @@ class RunTracker(GraphTracker):
                 seen.add(index)
                 waiting += steps[index].after
         return found | {index for index in writers if steps[index].parent in found}
+
+
+class RunTracker(_OutermostTracker):
+    """The tracker of the outermost graph, whose call is the run."""
+
+    def __init__(
+        self, loop: pregel.Loop, settings: WatchSettings, live: LiveRun, input: Any
+    ) -> None:
+        self._live, self._input = live, input
+        self.has_started = False
+        super().__init__(loop, settings, start_of(live.recording))
+
+    @guarded(GRAPH_PART)
+    def on_start(self, resumed: bool) -> None:
+        self.has_started = True
+        if resumed:
+            resume(self._live, self._input, self._settings.specs)
+        super().on_start(resumed)
+
+    def _resumed(self, edits: dict[str, Any], has_no_steps: bool) -> None:
+        if not has_no_steps:
+            self.recording.add_edits(edits)
+
+
+class ReplayTracker(_OutermostTracker):
+    """The tracker of the outermost graph in a replay, whose caller may go on after it."""
+
+    def _conclude(self, error: BaseException | None) -> None:
+        super()._conclude(error)
+        GraphTracker._conclude(self, error)
 
 
 def join(node_specs: NodeSpecs, loop: pregel.Loop, host: Task | None = None) -> None:
