@@ -1,6 +1,7 @@
 """LangChain's model, tool and retriever calls as steps of the run that is under way."""
 
 import functools
+import inspect
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -17,7 +18,7 @@ from culpable._adapt.specs import Spec
 from culpable._adapt.values import descends_from, ending_of, goto_of, without_metadata
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs, absorbable, input_for
-from culpable_adapters._steering import Answered, substitute
+from culpable_adapters._steering import Answered, Unsteerable, substitute
 from culpable_adapters.langchain.arguments import ToolCall
 from culpable_adapters.langchain.caller import UNKNOWN, Caller, is_from_tool_schema
 from culpable_adapters.langchain.invocation import Invocation
@@ -238,6 +239,9 @@ def _offer_to_replay(invocation: Invocation) -> None:
         step.instead = call
         return
     output = call[0](*call[1], **call[2])
+    if inspect.iscoroutine(output):
+        output.close()
+        raise Unsteerable(f"a function in place of {spec.name} cannot be async")
     invocation.close(output)
     raise Answered(spec.name, output, step.record.goto)
 

@@ -55,7 +55,7 @@ def rediagnose(
             repairs,
             budget=budget,
             specs=specs,
-            agents={**declared, **named},
+            agents={**(config.overlay.agents if config.overlay else {}), **declared, **named},
             outcome=config.outcome,
             judge=given.judge,
             strict=config.strict,

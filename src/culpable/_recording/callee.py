@@ -95,6 +95,14 @@ def decorated_names() -> set[str]:
     }
 
 
+def callee_around(function: object, name: str) -> Callee | None:
+    """The decorator of this name around a function, or around a method that has been bound."""
+    bare = (function, getattr(function, "__func__", function))
+    callees = filter(None, [find() for find in _decorated.copy()])
+    found = [each for each in callees if any(each.function is one for one in bare)]
+    return next((each for each in found if each.declared.name == name), next(iter(found), None))
+
+
 def _bound_to(function: Any) -> object:
     """The object behind a bound method or a callable instance."""
     while type(function) is functools.partial:

@@ -92,6 +92,8 @@ class ReplayExperiment:
     def _assessed(self, each: BoundRepair, verdict: Verdict) -> Plan[list[Check]]:
         if not (isinstance(self.judge, JudgeSession) and self.judge.can_generate):
             return []
+        if each.repair.kind == "function":  # The judge cannot be shown what it would do.
+            return []
         if replaces_result(each, verdict.run):
             return checks_for([each], Conclusion("trivial", TRIVIAL), verdict)
         rubric = self.outcome if isinstance(self.outcome, str) else None

@@ -9,11 +9,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from culpable._model import Run, Step
+from culpable._recording.callee import callee_around, callee_of, describe, name_of
 from culpable._recording.recording import Call
 from culpable._recording.shared_state import SELF
 from culpable._recording.signature import Signature, plain_function
-from culpable._recording.step import OpenStep
-from culpable._replay.rebuild import Unusable, hints_of, rebuilt, supplied
+from culpable._recording.step import OpenStep, standing_at
+from culpable._replay.rebuild import Unusable, arguments_for, hints_of, rebuilt, supplied
 from culpable._snapshot import snapshot
 from culpable._text import one_line, quoted
 
@@ -70,6 +71,46 @@ class CallOverrides:
             return later(output) if inspect.isawaitable(output) else amended(output)
 
         return run, args, kwargs
+
+    def calling(self, function: Callable[..., Any]) -> Call:
+        """The call, with `function` in the agent's place."""
+        (usual, args, kwargs), step = self.call, self.step
+        if hasattr(usual, "culpable_reported"):
+            given = step.record.input
+            # A tool that is not decorated has even its only argument on record by name.
+            if not step.absorbs and isinstance(given, dict) and len(given) == 1:
+                given = next(iter(given.values())) if describe(function)[1].lone else given
+            args, kwargs = arguments_for(function, given)
+            is_awaited = not step.absorbs or getattr(step.absorbs, "is_coroutine", False)
+        else:
+            is_awaited = is_async(self._function)
+            args = self._with_self_for(function, args)
+        if is_async(function) and not is_awaited:
+            raise Unusable(f"{name_of(function)} is async, and the agent that it replaces is not")
+
+        def now(*args: object, **kwargs: object) -> object:
+            with standing_at(step.position_inside()):
+                return function(*args, **kwargs)
+
+        async def later(*args: object, **kwargs: object) -> object:
+            output = function(*args, **kwargs)
+            return await output if inspect.isawaitable(output) else output
+
+        is_coroutine = inspect.iscoroutinefunction(plain_function(inspect.unwrap(self._function)))
+        return later if is_coroutine else now, args, kwargs
+
+    def decorator(self) -> object:
+        """What `OpenStep.absorbs` must be for a call of the agent itself to make no new step."""
+        return self.step.absorbs or callee_around(self._function, self.step.spec.name)
+
+    def _with_self_for(
+        self, function: Callable[..., Any], args: tuple[Any, ...]
+    ) -> tuple[Any, ...]:
+        """A method's arguments, led by its object if `function` takes `self`."""
+        bound = (self._function.__self__,) if inspect.ismethod(self._function) else ()
+        if self._signature.takes_self:
+            bound, args = args[:1], args[1:]
+        return (*bound, *args) if Signature(function, (), {}).takes_self else args
 
     def _changed_object(self, name: str) -> object:
         if name == SELF:
@@ -139,6 +180,16 @@ def overrides_of(step: OpenStep, call: Call) -> CallOverrides:
     return make(step, call)
 
 
+def is_async(function: Callable[..., Any]) -> bool:
+    plain = plain_function(inspect.unwrap(function))
+    return inspect.iscoroutinefunction(plain) or inspect.isasyncgenfunction(plain)
+
+
+def undecorated(function: Any) -> Callable[..., Any]:
+    """`function` without its `@agent`, which would make a second step of its call."""
+    return function.__wrapped__ if callee_of(function) else function  # type: ignore[no-any-return]
+
+
 def returning(call: Call, value: object) -> Call:
     """The call, made to return `value` and do nothing else."""
     return instead(call, lambda: value)
@@ -154,8 +205,8 @@ def instead(call: Call, work: Callable[[], object]) -> Call:
         return work()
 
     # Behind a plain decorator an async function is still awaited by its caller.
-    is_async = inspect.iscoroutinefunction(plain_function(inspect.unwrap(function)))
-    return later if is_async else now, args, kwargs
+    is_awaited = inspect.iscoroutinefunction(plain_function(inspect.unwrap(function)))
+    return later if is_awaited else now, args, kwargs
 
 
 def _update(target: Any, fields: Mapping[str, object]) -> None:

@@ -1,23 +1,25 @@
 """What to change in a replay."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from culpable._frameworks import is_runnable
 from culpable._model import Run, Step
 from culpable._model.run import names_of_step
+from culpable._recording.callee import name_of
 from culpable._spec import Spec
 from culpable._text import unknown_name
 
 
 @dataclass(frozen=True, kw_only=True)
 class Repair:
-    """One change to try in a replay. Make it with `output`, `evidence`, `route` or `remove`.
+    """One change to try in a replay. Make it with one of the class methods.
 
     Each takes an agent's name, which repairs every call of it, or the index of one step.
     """
 
-    kind: Literal["output", "evidence", "route", "remove"]
+    kind: Literal["output", "evidence", "route", "remove", "function"]
     agent: str | int
     value: Any = None
 
@@ -52,6 +54,16 @@ class Repair:
         """A node writes nothing, and a function returns its input."""
         return cls(kind="remove", agent=agent)
 
+    @classmethod
+    def function(cls, agent: str | int, function: Callable[..., object]) -> "Repair":
+        """`function` runs in its place, on its arguments, and is held to its contracts and checks.
+
+        In place of an agent with `effects=True`, it runs only if it has `effects=False` itself.
+        """
+        if not callable(function) or is_runnable(function):
+            raise TypeError(f"Repair.function takes a function, not a {type(function).__name__}")
+        return cls(kind="function", agent=agent, value=function)
+
 
 @dataclass(frozen=True, eq=False)
 class BoundRepair:
@@ -68,6 +80,8 @@ class BoundRepair:
             return f"giving {name} another {' and '.join(repair.value)}"
         if repair.kind == "route":
             return f"routing from {name} to {repair.value}"
+        if repair.kind == "function":
+            return f"running {name_of(repair.value)} in place of {name}"
         if repair.kind == "remove":
             return f"removing {name}"
         return f"replacing the output of {name}" + " with the judge's" * self.proposed
@@ -88,12 +102,17 @@ def _steps_of(repair: Repair, run: Run, agents: Mapping[str, Spec]) -> tuple[Ste
         if not 0 <= target < len(run.steps):
             raise ValueError(f"No step {target} to repair: the run has {len(run.steps)} steps")
         return (run.steps[target],)
+    steps = steps_named(target, run, agents)
+    if not (steps or target in agents or target in run.agents):
+        known = (*run.agents, *(step.label for step in run.steps))
+        raise ValueError(unknown_name("agent", target, known, "in this run"))
+    return steps
+
+
+def steps_named(target: str, run: Run, agents: Mapping[str, Spec]) -> tuple[Step, ...]:
     spec = agents.get(target)
     steps = tuple(step for step in run.steps if target in names_of_step(step))
     if spec and not any(step.owner for step in steps):
         names = {target, spec.name, *spec.aliases}
         steps = tuple(s for s in run.steps if names.intersection((s.agent, *s.aliases)))
-    if not (steps or spec or target in run.agents):
-        known = (*run.agents, *(step.label for step in run.steps))
-        raise ValueError(unknown_name("agent", target, known, "in this run"))
     return steps

@@ -12,11 +12,11 @@ from culpable._recording.outside import OutsideCall
 from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep
 from culpable._replay.escapes import refusal
-from culpable._replay.overrides import CallOverrides, instead, overrides_of
+from culpable._replay.overrides import CallOverrides, instead, overrides_of, undecorated
 from culpable._replay.rebuild import Unusable, error_from
 from culpable._replay.recorded_run import Match, Matcher, RecordedRun
 from culpable._replay.repair import BoundRepair
-from culpable._spec import Spec, named
+from culpable._spec import Spec, named, spec_of
 from culpable._text import error_text
 from culpable._values.marks import marks_in
 from culpable._values.messages import fingerprint
@@ -50,6 +50,10 @@ class ReplayLog:
     """For each step that really ran, the recorded one that it stood for."""
     stale: set[str] = field(default_factory=set)
     """Agents with effects that gave their recorded output for a new input."""
+    unanswered: str | None = None
+    """The agent with effects at which it stopped, for want of a recorded output."""
+    withheld: set[int] = field(default_factory=set)
+    """The replay's own steps that were kept from running."""
     repeated: set[int] = field(default_factory=set)
     lent: dict[int, tuple[object, set[int]]] = field(default_factory=dict)
     """By identity, each object handed to steps that did not run, and those steps."""
@@ -76,6 +80,7 @@ class Steering:
         self._original, self._agents, self._setup = original, agents, setup
         self._matcher = Matcher(original)
         self._stands_for: dict[OpenStep | None, Step | None] = {}
+        self._replaced: dict[OpenStep, BoundRepair] = {}
         self._lock = threading.Lock()
         repaired = [step for each in setup.repairs for step in each.steps]
         self._around_repairs = {
@@ -107,9 +112,13 @@ class Steering:
             log.distrusted.update(each for each in recorded.after if run.steps[each].goto)
             for argument in _containers_in(call):
                 log.find_changed(argument)
-        for each in self._repairs_for(step.record, match):
+        replacement = None
+        for each in self._repairs_for(step, match):
             log.applied.add(each)
             repair = each.repair
+            if repair.kind == "function":
+                replacement = each
+                continue
             if repair.kind == "output":
                 if recorded and recorded.changed and not self._danger(step):
                     return overrides.amending(recorded, repair.value)
@@ -121,10 +130,12 @@ class Steering:
                 match = self._rematched(step.record, match)
             elif routed := overrides.routing(recorded, repair.value, run):
                 return routed
-        if danger := self._danger(step):
-            return self._withheld(overrides, match, danger)
-        if skipped := self._skipped(overrides, match):
-            return skipped
+        if not replacement:
+            if danger := self._danger(step):
+                log.withheld.add(step.record.index)
+                return self._withheld(overrides, match, danger)
+            if skipped := self._skipped(overrides, match):
+                return skipped
         if self._setup.frozen and not (recorded and recorded.index in self._around_repairs):
             raise Unusable("a step would have to run")
         if step.instance is not None:
@@ -132,10 +143,39 @@ class Steering:
         if self._escape and recorded and (recorded.started_at or 0) <= self._escape.at:
             raise Unusable(refusal(self._escape))
         log.ran.append(recorded)
-        return overrides.call
+        return self._in_its_place(overrides, replacement) if replacement else overrides.call
 
-    def _repairs_for(self, step: Step, match: Match) -> list[BoundRepair]:
+    def _in_its_place(self, overrides: CallOverrides, each: BoundRepair) -> Call:
+        step, own = overrides.step, spec_of(each.repair.value)
+        danger, effects = self._danger(step), own.effects if own else None
+        if effects or (danger == "effects" and effects is None):
+            raise Unusable(
+                "which has effects, the repair's function may have them too; "
+                "if it acts on nothing, decorate it with agent(effects=False)"
+            )
+        self._replaced[step] = each
+        call, args, kwargs = overrides.calling(undecorated(each.repair.value))
+        # The function may build on the agent by calling it. That call is part of this step, unless
+        # it must be held back.
+        absorbs = None if danger else overrides.decorator()
+
+        def run(*args: object, **kwargs: object) -> object:
+            step.absorbs, step.instead = absorbs, None
+            return call(*args, **kwargs)
+
+        return run, args, kwargs
+
+    def _repairs_for(self, opened: OpenStep, match: Match) -> list[BoundRepair]:
+        step, around, outer = opened.record, set(), opened.parent
+        while outer is not None and self._replaced:
+            around.add(self._replaced.get(outer))
+            outer = outer.parent
+
         def applies(each: BoundRepair) -> bool:
+            if each in around:
+                return False
+            if not each.steps:  # Only today's code reaches this agent.
+                return each.repair.agent in names_of_step(step)
             if isinstance(each.repair.agent, int):
                 return match.step is each.steps[0] and not match.again
             if step.owner and each.steps[0].owner:
@@ -183,6 +223,7 @@ class Steering:
                 self.log.stale.add(recorded.agent)
             return self._repeated(overrides, recorded)
         if danger == "effects":
+            self.log.unanswered = overrides.step.record.label
             raise Unusable("which has effects, there is no recorded output to use")
         raise Unusable(
             "a tool, there is no recorded output for this input; "

@@ -10,6 +10,8 @@ from culpable._recording.recording import Recording
 from culpable._recording.step import standing_at, start_of
 from culpable._replay.rebuild import Unusable, arguments_for
 
+WITHOUT_ARGUMENTS = "; pass a replay= that takes no arguments"
+
 
 class ReplayTarget(Protocol):
     """An application that can be replayed. A framework's gives one from `__culpable_target__`."""
@@ -34,7 +36,7 @@ class FunctionTarget:
         try:
             args, kwargs = arguments_for(self._pipeline, run.input)
         except Unusable as error:
-            raise Unusable(f"{error}; pass a replay= that takes no arguments") from None
+            raise Unusable(f"{error}{WITHOUT_ARGUMENTS}") from None
         with standing_at(start_of(recording)):
             output = self._pipeline(*args, **kwargs)
         return _awaited(output, recording) if inspect.isawaitable(output) else output
@@ -43,8 +45,13 @@ class FunctionTarget:
         """Plain code may make anything of a name."""
 
 
+def owner_of(replay: object) -> object:
+    """The graph behind `app.invoke` or `app.ainvoke`."""
+    return replay.__self__ if inspect.ismethod(replay) else replay
+
+
 def target_of(replay: object) -> ReplayTarget:
-    owner = replay.__self__ if inspect.ismethod(replay) else replay
+    owner = owner_of(replay)
     if find := getattr(type(owner), "__culpable_target__", None):
         target: ReplayTarget = find(owner)
         if owner is not replay:  # `app.invoke` or `app.ainvoke`, which says how to run it.

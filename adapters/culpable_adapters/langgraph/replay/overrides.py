@@ -1,5 +1,6 @@
 """Overrides of a node's or a router's input and result in a replay."""
 
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.runnables import Runnable
 from langgraph.constants import END
+from langgraph.graph import StateGraph
 from langgraph.types import Command, Send
 from typing_extensions import is_typeddict
 
@@ -16,6 +18,7 @@ from culpable._adapt.replay import (
     Call,
     CallOverrides,
     Unusable,
+    is_async,
     overlaid,
     rebuilt,
     returning,
@@ -25,6 +28,7 @@ from culpable._adapt.values import Json
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.replay.target import state_hints
+from culpable_adapters.langgraph.replay.tools import copy_for_replay
 from culpable_adapters.langgraph.updates import commands_in, listed
 
 
@@ -40,6 +44,9 @@ class ReplayedTask(NamedTuple):
     """Its graph runs within a task of another graph."""
     set_goto: Callable[[str], None]
     """Records where the node's last attempt sent the run."""
+    run_instead: Callable[[Runnable[Any, Any], Any], Any]
+    """Runs another runnable on a state, as the step's own would have been run."""
+    is_awaited: bool
 
 
 def overrides_for(
@@ -48,21 +55,47 @@ def overrides_for(
     """The overrides that fit a step: those of a node, a router or a plain function."""
     pregel.disable_cache(task.raw.config)
     if task.is_call:
-        return CallOverrides(step, call, definition.functions[0])
+        return _TaskOverrides(step, call, task, definition)
     kind = _NodeOverrides if definition is task.node.definition else _RouterOverrides
     return kind(step, call, task, definition)
 
 
-class _StateOverrides(CallOverrides):
+class _TaskOverrides(CallOverrides):
+    """Overrides of a step that a graph runs, such as the call of a `@task`."""
+
+    def __init__(
+        self, step: OpenStep, call: Call, task: ReplayedTask, definition: StepDefinition
+    ) -> None:
+        super().__init__(step, call, definition.functions[0] if task.is_call else None)
+        self._task, self._definition = task, definition
+        self._graph = pregel.graph_of(task.loop)
+
+    def calling(self, function: Callable[..., Any]) -> Call:
+        return super().calling(self._fit_for_replay(function))
+
+    def decorator(self) -> object:
+        return self._definition.callee
+
+    def _fit_for_replay(self, thing: Any) -> Any:
+        return copy_for_replay(thing, self._graph, self.step.position_inside)
+
+
+class _StateOverrides(_TaskOverrides):
     """Overrides of a step whose input is the graph's state."""
 
     def __init__(
         self, step: OpenStep, call: Call, task: ReplayedTask, definition: StepDefinition
     ) -> None:
-        super().__init__(step, call)
-        self._task, self._definition = task, definition
-        self._graph = pregel.graph_of(task.loop)
+        super().__init__(step, call, task, definition)
         self._channels = pregel.state_channels(self._graph)
+
+    def calling(self, function: Callable[..., Any]) -> Call:
+        if is_async(function) and not self._task.is_awaited:
+            raise Unusable("the repair's function is async: pass the graph's ainvoke")
+        # As a node, it is handed the config, the store or the runtime if it asks for them.
+        builder = StateGraph(dict).add_node("repair", function)  # type: ignore[type-var]
+        runnable = self._fit_for_replay(builder.nodes["repair"].runnable)
+        return functools.partial(self._task.run_instead, runnable), self.call[1], {}
 
     def overlay(self, fields: Mapping[str, object]) -> None:
         schema = getattr(getattr(self._graph, "builder", None), "state_schema", Any)

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import Runnable
@@ -97,8 +97,23 @@ def _with_overrides(task: Task, attempt: Attempt, run: _Run, state: Any) -> tupl
         if task.attempt:
             task.attempt.step.set(goto=(to,))
 
+    def run_instead(runnable: Runnable[Any, Any], state: Any) -> Any:
+        attempt.is_lent, attempt.lent = False, state  # So it counts as reading every key.
+        return _calling(runnable.ainvoke if is_awaited else runnable.invoke, config, options, state)
+
     context, is_call = task.context, isinstance(task, CallTask)
-    replayed = ReplayedTask(context.loop, task.raw, task.node, is_call, context.is_hosted, set_goto)
+    method, config, options = cast("functools.partial[Any]", run).args
+    is_awaited = inspect.iscoroutinefunction(method)
+    replayed = ReplayedTask(
+        context.loop,
+        task.raw,
+        task.node,
+        is_call,
+        context.is_hosted,
+        set_goto,
+        run_instead,
+        is_awaited,
+    )
     vars(real)["culpable_overrides"] = functools.partial(
         overrides_for, replayed, attempt.definition
     )
