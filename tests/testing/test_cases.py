@@ -201,3 +201,67 @@ def test_an_error_needs_no_spec_to_stay_the_cause(pytester):
         Monitor(record="runs").run(agent(name="divide")(lambda: 1 / 0))
     assert main(["freeze", "runs", "--expect", "cause"]) == 0
     pytester.runpytest_inprocess("-p", "no:asyncio").assert_outcomes(passed=2)
+
+
+SHOP = """
+import os
+from culpable import agent
+
+@agent(checks=[lambda step: bool(step.output)])
+def search(word):
+    return [word] * (word in os.environ.get("STOCK", ""))
+
+def support(word):
+    return str(search(word))
+"""
+
+
+@pytest.fixture
+def shop(project, pytester, monkeypatch):
+    support = runpy.run_path(str(pytester.makepyfile(app=SHOP)))["support"]
+
+    class Shop:
+        def serve(self, words):
+            monkeypatch.setenv("STOCK", "")
+            return [Monitor(record="runs").run(support, word) for word in words]
+
+        def test(self, stock, *flags):
+            monkeypatch.setenv("STOCK", stock)
+            return pytester.runpytest_inprocess("-p", "no:asyncio", *flags)
+
+    return Shop()
+
+
+def test_a_case_stands_only_for_the_inputs_that_it_ran(project, shop):
+    shop.serve("aaabcdefg")
+    project.freeze()
+    project.freeze()
+    partial = shop.test("ac")
+    partial.assert_outcomes(passed=1, failed=1)
+    partial.stdout.fnmatch_lines(
+        ["input 'b' (run *", "input 'd' *", "0 of 1 cases hold, * 4 of 9 recorded runs"]
+    )
+    shop.test("abcde").stdout.fnmatch_lines(
+        ["1 of 1 cases hold, * 7 of 9 recorded runs", "2 runs had inputs that were not tried*"]
+    )
+    shop.test("abcde", "-k", "agent").stdout.fnmatch_lines(["0 of 1 cases hold, * 0 of 9 *"])
+
+
+def test_a_run_that_is_named_is_kept_in_a_case_that_is_full(project, shop):
+    last = shop.serve("abcdef")[-1]
+    project.freeze()
+    (path,) = project.freeze("--run", last.run_id)
+    assert json.loads(path.read_text())["weight"] == 6
+    shop.test("abcde").stdout.fnmatch_lines(["input 'f' *", "0 of 1 cases hold, * 5 of 6 *"])
+
+
+def test_a_case_of_the_first_release_claims_one_run_until_it_is_frozen_again(project, shop):
+    shop.serve("aab")
+    (path,) = project.freeze()
+    case, later = json.loads(path.read_text()), ("same_input", "other_inputs", "fingerprint")
+    path.unlink()
+    path = path.with_name("renamed.case.json")
+    path.write_text(json.dumps({key: case[key] for key in case if key not in later}))
+    shop.test("a").stdout.fnmatch_lines(["1 of 1 cases hold, * 1 of 3 recorded runs"])
+    assert project.freeze() == [path]
+    shop.test("a").stdout.fnmatch_lines(["0 of 1 cases hold, * 2 of 3 recorded runs"])

@@ -22,6 +22,7 @@ _COMMANDS = {
     "check": "hold recorded handoffs against today's contracts",
     "report": "write one HTML page about many runs",
     "freeze": "turn runs into regression cases",
+    "verify": "run recorded inputs on today's code",
     "calibrate": "measure a judge on labelled cases",
 }
 

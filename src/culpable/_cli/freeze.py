@@ -1,6 +1,7 @@
 """`culpable freeze`: writes runs as regression cases."""
 
 import argparse
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ from culpable._model.run import goes_by
 from culpable._model.verdict import run_in
 from culpable._monitor.monitor import Monitor
 from culpable._text import counted, one_line
-from culpable.testing._case import SUFFIX, Case, cannot_run, case_of, load, write
+from culpable.testing._case import SUFFIX, GrowingCase, cannot_run, case_of, load, write
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,26 +38,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
-    cases: dict[str, Case] = {}
-    seen_in: dict[str, list[str]] = defaultdict(list)
+    folder = Path(args.output)
+    known = _cases_in(folder)
+    cases: dict[Path, GrowingCase] = {}
     for verdict in _chosen(args, reader):
         case = case_of(verdict, args.expect)
-        cases.setdefault(case.name, case)
-        seen_in[case.name].append(verdict.run.id)
+        # The first release told more causes apart, so several files may have this one.
+        path, *alike = known.get(name := case.name) or [folder / f"{name}{SUFFIX}"]
+        if path not in cases:
+            # A case that is there already may have been edited, so it only gains runs.
+            elsewhere = (run_id for each in alike for run_id in load(each).seen_in)
+            cases[path] = GrowingCase(load(path) if path.exists() else case, elsewhere)
+        cases[path].add(case.run, must_be_kept=bool(args.run_id))
     if not cases:
         wanted = "has a cause" if args.expect == "cause" else "went wrong"
         print(f"Nothing to freeze: no run {wanted}. To freeze another, name it with --run.")
         return 0
-    folder = Path(args.output)
     folder.mkdir(parents=True, exist_ok=True)
-    for name in sorted(cases, key=lambda name: -len(seen_in[name])):
-        path = folder / f"{name}{SUFFIX}"
-        # A case that is there already may have been edited, so only its weight changes.
-        known = path.exists()
-        case = (load(path) if known else cases[name]).also_seen_in(seen_in[name])
+    grown = {path: each.grown() for path, each in cases.items()}
+    for path, case in sorted(grown.items(), key=lambda item: -item[1].weight):
+        done = "kept" if path.exists() else "wrote"
         write(case, path)
-        runs = counted(case.weight, "run")
-        print(one_line(f"{'kept' if known else 'wrote'} {path} ({runs})"))
+        held = f"{counted(len(case.inputs), 'input')} of {counted(case.weight, 'run')}"
+        print(one_line(f"{done} {path} ({held})"))
         print(one_line(f"  {case.cause or case.symptom or 'a good run'}"))
         blamed = case.cause.step if case.cause and case.expect == "pass" else None
         if blamed is not None and cannot_run(case.run.steps[blamed]):
@@ -64,6 +68,15 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
             way_out = "use --expect cause" if acts else "give it, or a fake of it, effects=False"
             print(f"  A case never runs this step, and so cannot pass: {way_out}.")
     return 0
+
+
+def _cases_in(folder: Path) -> dict[str, list[Path]]:
+    """The files in a folder, under the name that each would get today."""
+    found = defaultdict(list)
+    for path in sorted(folder.glob(f"*{SUFFIX}")):
+        with contextlib.suppress(InputError):  # It is reported if it stands in the way.
+            found[load(path).name].append(path)
+    return found
 
 
 def _chosen(args: argparse.Namespace, reader: inputs.RunReader) -> Iterator[Verdict]:

@@ -53,7 +53,7 @@ class MonitorConfig:
     ) -> DiagnosisInput:
         run = with_expected(run, specs, self.expected)
         run = run if run.thread is None else self.on_its_thread(run)
-        judge = NO_JUDGE if self.judge is None else self._session(self.judge)
+        judge = NO_JUDGE if self.judge is None else self.session(self.judge)
         return DiagnosisInput(
             run,
             specs,
@@ -75,7 +75,7 @@ class MonitorConfig:
             run, functools.partial(self.store.turns_before, run.thread, run.id)
         )
 
-    def _session(self, judge: Judge) -> JudgeSession:
+    def session(self, judge: Judge) -> JudgeSession:
         return JudgeSession(
             judge, concurrency=self.concurrency, deadline=self.deadline, limits=self.limits
         )

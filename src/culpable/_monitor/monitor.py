@@ -30,6 +30,7 @@ from culpable._spec import Expected, Outcome, Overlay, expected_in, specs_of
 from culpable._store.folder import Store
 
 if TYPE_CHECKING:
+    from culpable._model.verification import Verification
     from culpable._replay import Repair
 
 P = ParamSpec("P")
@@ -226,6 +227,51 @@ class Monitor:
         plan = rediagnose(self._config, run, agents, signals, replay, repairs, budget)
         return await run_async(recorded(self._config, plan) if record else plan)
 
+    def verify(
+        self,
+        runs: object,
+        pipeline: object,
+        *,
+        repairs: "Iterable[Repair]" = (),
+        limit: int | None = None,
+        repeats: int = 1,
+        concurrency: int = 1,
+        on_progress: Callable[[int, int | None], object] | None = None,
+    ) -> "Verification":
+        """Run recorded inputs on today's code, as safely as a replay. Nothing is logged or stored.
+
+        Args:
+            runs: Anything that `score` takes. It is read a run at a time.
+            pipeline: The watched graph, or the function that a run calls, sync or async.
+            repairs: Changes to make in every run, such as a `Repair.function`.
+            limit: Only the first so many runs.
+            repeats: How often to run each input. It must pass every time.
+            concurrency: How many runs to make at once.
+            on_progress: Called with the runs done and their total, first before any is made. The
+                total is `None` if `runs` can be read only once.
+        """
+        from culpable._monitor.verify import verify
+
+        options = repairs, limit, repeats, concurrency, on_progress
+        return run_sync(verify(self._config, runs, pipeline, *options))
+
+    async def averify(
+        self,
+        runs: object,
+        pipeline: object,
+        *,
+        repairs: "Iterable[Repair]" = (),
+        limit: int | None = None,
+        repeats: int = 1,
+        concurrency: int = 1,
+        on_progress: Callable[[int, int | None], object] | None = None,
+    ) -> "Verification":
+        """`verify`, without blocking the event loop, on which an async pipeline runs."""
+        from culpable._monitor.verify import verify
+
+        options = repairs, limit, repeats, concurrency, on_progress
+        return await run_async(verify(self._config, runs, pipeline, *options))
+
     def feedback(
         self,
         run_id: str,
@@ -286,6 +332,13 @@ async def look_up_paused(monitor: Monitor, name: str, thread: object) -> bool:
         except Exception:  # The resume will meet it again, and make it a gap.
             return False
     return True
+
+
+def monitor_of(pipeline: object) -> Monitor:
+    """A watched graph's monitor, or else a new one."""
+    graph = pipeline.__self__ if inspect.ismethod(pipeline) else pipeline
+    find = getattr(type(graph), "__culpable_monitor__", None)
+    return find(graph) if find else Monitor()
 
 
 def leave_unmatched(monitor: Monitor, names: Iterable[str]) -> None:

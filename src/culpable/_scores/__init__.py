@@ -17,7 +17,7 @@ from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import Scorecard
 from culpable._spec import Spec, specs_of
 
-__all__ = ["Scorecard", "score", "scorecard_of", "verdicts_of"]
+__all__ = ["Scorecard", "found_in", "score", "scorecard_of", "verdicts_of"]
 
 
 def score(*sources: object, agents: object = None) -> Scorecard:
@@ -29,7 +29,7 @@ def score(*sources: object, agents: object = None) -> Scorecard:
         agents: Specs, as for `Monitor.diagnose`. Every run is then diagnosed anew under them.
     """
     specs = None if agents is None else specs_of(agents)
-    return Scorecard(tally_of(verdicts_of(_found_in(sources), specs)))
+    return Scorecard(tally_of(verdicts_of(found_in(sources), specs)))
 
 
 def scorecard_of(source: object) -> Scorecard:
@@ -64,7 +64,8 @@ def verdicts_of(
             yield run_sync(diagnose(DiagnosisInput(run, given, weights, signals=run.signals)))
 
 
-def _found_in(sources: Iterable[object]) -> Iterator[Run | Verdict]:
+def found_in(sources: Iterable[object]) -> Iterator[Run | Verdict]:
+    """The runs in anything that `score` takes, each as its verdict if it has one."""
     paths: list[Any] = []  # Read together: a run may be revised, or go on, in another file.
     yield from _flattened(sources, paths)
     if paths:
@@ -83,5 +84,5 @@ def _flattened(sources: Iterable[object], paths: list[Any]) -> Iterator[Run | Ve
             yield from _flattened(source, paths)
         else:
             raise TypeError(
-                f"score takes paths, runs, verdicts and results, not {type(source).__name__}"
+                f"Expected paths, runs, verdicts and results, not {type(source).__name__}"
             )

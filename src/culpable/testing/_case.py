@@ -1,6 +1,5 @@
 """A regression case, and its file."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterable
@@ -8,16 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from culpable._graph.fingerprints import fingerprint_in, key_of
 from culpable._model import Cause, Check, Run, Step, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._model.methods import traits_of
 from culpable._model.record import Record, brief
-from culpable._model.verdict import labels_of
 from culpable._text import one_line
+from culpable._values.messages import fingerprint
+from culpable._values.paths import digest
 
 FORMAT = 1
 SUFFIX = ".case.json"
 
+KEPT_INPUTS = 5
 _KEPT_IDS = 1000
 
 
@@ -31,43 +33,92 @@ class Expectation(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Input(Record):
+    """A run that a case keeps for its input."""
+
+    same_input: int = 1
+    """How many of the case's runs had this input."""
+    run: Run
+
+
+@dataclass(frozen=True, kw_only=True)
 class Case(Record):
     expect: Literal["pass", "cause"]
-    """This input must now pass; or this saved run must still yield this cause."""
+    """These inputs must now pass; or these saved runs must still yield this cause."""
     weight: int = 1
     """How many runs failed in this way."""
+    same_input: int | None = None
+    """How many of them had the input of `run`. The first release did not count."""
     symptom: str | None = None
+    fingerprint: str | None = None
     cause: Cause | None = None
     agents: tuple[Expectation, ...] = ()
     run: Run
+    other_inputs: tuple[Input, ...] = ()
     seen_in: tuple[str, ...] = ()
 
     @property
-    def name(self) -> str:
-        """The same for every run of one application that has this root cause."""
-        cause = self.cause
-        if cause:
-            fields = sorted({re.sub(r"\[\d+]", "[]", each.path) for each in cause.problems})
-            agent, consumer = labels_of(cause)
-            words = [agent or "input", consumer, cause.category]
-            identity = [cause.kind, *words, fields]
-        else:
-            words, identity = (
-                [self.run.name, "unexplained" if self.symptom else ""],
-                [self.run.input],
-            )
-        text = json.dumps([self.run.name, self.expect, identity], sort_keys=True)
-        slug = "-".join(re.findall(r"[a-z0-9]+", " ".join(filter(None, words)).lower()))[:60]
-        return f"{slug or 'case'}-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    def inputs(self) -> tuple[Input, ...]:
+        return Input(same_input=self.same_input or 1, run=self.run), *self.other_inputs
 
-    def also_seen_in(self, run_ids: Iterable[str]) -> "Case":
-        """With each run counted once, however often it is frozen."""
-        new = set(run_ids).difference(self.seen_in)
-        if len(self.seen_in) >= _KEPT_IDS:  # Ids sort by time, and the older ones were dropped.
-            oldest = min(self.seen_in)
-            new = {each for each in new if each > oldest}
-        seen_in = tuple(sorted({*self.seen_in, *new})[-_KEPT_IDS:])
-        return evolve(self, weight=self.weight + len(new), seen_in=seen_in)
+    @property
+    def name(self) -> str:
+        """The same for every run of one application that has this cause."""
+        words: list[str | None]
+        if self.cause:
+            run = self.run
+            key = key_of(Verdict(status="attributed", run=run, cause=self.cause, checks=run.checks))
+            words = [key.agent or "input", key.consumer or None, key.category]
+            identity = [key.kind, *words, [key.field] if key.field else []]
+        else:  # Nothing says that two such runs have anything in common.
+            words = [self.run.name, "unexplained" if self.symptom else ""]
+            identity = [self.run.input]
+        slug = "-".join(re.findall(r"[a-z0-9]+", " ".join(filter(None, words)).lower()))[:60]
+        return f"{slug or 'case'}-{digest([self.run.name, self.expect, identity])[:8]}"
+
+
+class GrowingCase:
+    """A case that takes in runs with its cause. Each counts once, however often it is frozen."""
+
+    def __init__(self, case: Case, counted_elsewhere: Iterable[str] = ()) -> None:
+        self._case = case
+        self._inputs = {_input_of(each.run): each for each in case.inputs}
+        self._known = set(case.seen_in)
+        self._elsewhere = set(counted_elsewhere)
+        # Ids sort by time, and the older ones were dropped.
+        self._oldest = min(case.seen_in) if len(case.seen_in) >= _KEPT_IDS else ""
+        self._new: set[str] = set()
+        self._placed = {each.run.id for each in case.inputs}
+
+    def add(self, run: Run, *, must_be_kept: bool = False) -> None:
+        if run.id in self._elsewhere and not must_be_kept:
+            return
+        is_new = run.id not in self._known and run.id > self._oldest
+        self._new.update([run.id] * is_new)
+        # A case of the first release has counted its runs, but never looked at their inputs.
+        counts = (is_new or self._case.same_input is None) and run.id not in self._placed
+        self._placed.add(run.id)
+        if kept := self._inputs.get(given := _input_of(run)):
+            self._inputs[given] = evolve(kept, same_input=kept.same_input + counts)
+        elif must_be_kept or (counts and len(self._inputs) < KEPT_INPUTS):
+            self._inputs[given] = Input(run=run)
+
+    def grown(self) -> Case:
+        case, (first, *others) = self._case, self._inputs.values()
+        held = sum(each.same_input for each in self._inputs.values())
+        return evolve(
+            case,
+            weight=max(case.weight + len(self._new), held),
+            same_input=first.same_input,
+            other_inputs=tuple(others),
+            seen_in=tuple(sorted({*case.seen_in, *self._new})[-_KEPT_IDS:]),
+        )
+
+
+def _input_of(run: Run) -> str:
+    """Equal for runs that began alike. A turn of a thread also begins with those before it."""
+    has_more = run.steps and (run.thread is not None or run.input is None)
+    return fingerprint([run.input, run.steps[0].input if has_more else None])
 
 
 def case_of(verdict: Verdict, expect: Literal["pass", "cause"]) -> Case:
@@ -84,7 +135,9 @@ def case_of(verdict: Verdict, expect: Literal["pass", "cause"]) -> Case:
     return Case(
         expect=expect,
         weight=1,
+        same_input=1,
         symptom=verdict.symptom,
+        fingerprint=fingerprint_in(verdict),
         cause=verdict.cause,
         agents=agents,
         run=run,

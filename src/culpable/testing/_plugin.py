@@ -1,22 +1,25 @@
 """The pytest plugin, which collects `*.case.json` files."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from culpable._model.errors import InputError
-from culpable._monitor.monitor import Monitor
+from culpable._monitor.monitor import Monitor, monitor_of
 from culpable._spec import specs_of
-from culpable._text import one_line
+from culpable._text import counted, one_line, quoted
 from culpable.testing._case import SUFFIX, Case, Expectation, load
 
 if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter
 
 _PROPERTY = "culpable_case"
+_INPUTS = "culpable_inputs"
 
 
 @pytest.fixture
@@ -36,8 +39,7 @@ def culpable_agents(culpable_pipeline: object) -> object:
 @pytest.fixture
 def culpable_monitor(culpable_pipeline: object) -> Monitor:
     """Gives the judge and the outcome check. The default is the graph's, or `Monitor()`."""
-    find = getattr(type(culpable_pipeline), "__culpable_monitor__", None)
-    return find(culpable_pipeline) if find else Monitor()
+    return monitor_of(culpable_pipeline)
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -61,12 +63,30 @@ class CaseFile(pytest.File):
 
             agents = specs_of(culpable_agents)
             runner = CaseRunner(case, culpable_pipeline, agents, culpable_monitor)
-            if wrong := runner.alone(expected) if expected else runner.whole():
-                pytest.fail("\n".join(map(one_line, wrong.split("\n"))), pytrace=False)
+            if expected:
+                wrongs = [runner.alone(expected)]
+            else:
+                wrongs = [runner.whole(each.run) for each in case.inputs]
+                runs = [each.same_input for each in case.inputs]
+                passing = [0 if wrong else n for n, wrong in zip(runs, wrongs, strict=True)]
+                item.user_properties.append((_INPUTS, (sum(runs), passing[0], sum(passing[1:]))))
+            if any(wrongs):
+                lines = _told(wrongs, case).split("\n")
+                pytest.fail("\n".join(map(one_line, lines)), pytrace=False)
 
         item = CaseTest.from_parent(self, name=name, callobj=test)
         item.user_properties.append((_PROPERTY, (self.nodeid, case.weight)))
         return item
+
+
+def _told(wrongs: list[str | None], case: Case) -> str:
+    if len(wrongs) == 1:
+        return wrongs[0] or ""
+    return "\n\n".join(
+        f"input {quoted(each.run.input)} (run {each.run.id}):\n{wrong}"
+        for each, wrong in zip(case.inputs, wrongs, strict=True)
+        if wrong
+    )
 
 
 class CaseTest(pytest.Function):
@@ -74,22 +94,51 @@ class CaseTest(pytest.Function):
         return self.path, 0, f"{self.path.name.removesuffix(SUFFIX)}: {self.name}"
 
 
+@dataclass
+class _Shown:
+    """What the tests of one case have shown, in recorded runs."""
+
+    weight: int = 0
+    tried: int = 0
+    """Those whose input went through the whole pipeline."""
+    first: int = 0
+    others: int = 0
+    """Those whose input passed: the one that the agents are tested on, and the rest."""
+    is_broken: bool = False
+    has_broken_agent: bool = False
+
+    @property
+    def held(self) -> int:
+        return self.others + self.first * (not self.has_broken_agent)
+
+
 def pytest_terminal_summary(terminalreporter: "TerminalReporter") -> None:
-    weights: dict[str, int] = {}
-    broken: set[str] = set()
+    cases: dict[str, _Shown] = defaultdict(_Shown)
     for outcome in ("passed", "failed", "error"):
         for report in terminalreporter.stats.get(outcome, ()):
-            if found := dict(getattr(report, "user_properties", ())).get(_PROPERTY):
-                weights[found[0]] = found[1]
-                broken.update([found[0]] if outcome != "passed" else [])
-    if not weights:
+            properties = dict(getattr(report, "user_properties", ()))
+            if found := properties.get(_PROPERTY):
+                case = cases[found[0]]
+                case.weight = found[1]
+                case.is_broken |= outcome != "passed"
+                if _INPUTS in properties and outcome != "error":
+                    case.tried, case.first, case.others = properties[_INPUTS]
+                elif outcome != "passed":
+                    case.has_broken_agent = True
+    if not cases:
         return
-    total = sum(weights.values())
-    held = total - sum(weights[name] for name in broken)
+    holding = sum(bool(each.tried) and not each.is_broken for each in cases.values())
+    total = sum(max(each.weight, each.tried) for each in cases.values())
     terminalreporter.section("culpable")
     terminalreporter.line(
-        f"{len(weights) - len(broken)} of {len(weights)} cases hold, "
-        f"which stand for {held:,} of {total:,} recorded runs"
+        f"{holding} of {len(cases)} cases hold, and the inputs that pass are those of "
+        f"{sum(each.held for each in cases.values()):,} of {total:,} recorded runs"
     )
-    for name in sorted(broken, key=lambda name: (-weights[name], name)):
-        terminalreporter.line(f"{weights[name]:>8,}  {name}")
+    if untried := total - sum(each.tried for each in cases.values()):
+        terminalreporter.line(
+            f"{counted(untried, 'run')} had inputs that were not tried; "
+            "`culpable verify` tries them all"
+        )
+    for name, case in sorted(cases.items(), key=lambda item: (-item[1].weight, item[0])):
+        if case.is_broken:
+            terminalreporter.line(f"{case.weight:>8,}  {name}")

@@ -1,24 +1,25 @@
 """Holding today's code to a case. Each function returns what is wrong, or `None`."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from culpable._async import Batch, Plan, run_sync
+from culpable._async import run_sync
+from culpable._decide import decide
+from culpable._graph.fingerprints import FAILED
 from culpable._graph.order import ancestors
 from culpable._model import Cause, Check, Run, Step, Verdict, evolve
-from culpable._model.methods import outcome_status, traits_of
+from culpable._model.methods import traits_of
 from culpable._model.run import names_for, names_of_step
 from culpable._model.verdict import labels_of
 from culpable._monitor.monitor import Monitor
+from culpable._monitor.recheck import Rechecker, holder_of
 from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep
 from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.steering import Setup, Steering, Stopped
-from culpable._replay.target import target_of
-from culpable._replay.trials import play
 from culpable._spec import Spec, named
-from culpable._text import error_text, unknown_name
+from culpable._text import unknown_name
 from culpable._values.messages import fingerprint
 from culpable.testing._case import Case, Expectation, cannot_run, own_checks, raised
 
@@ -60,18 +61,19 @@ class CaseRunner:
     agents: Mapping[str, Spec]
     monitor: Monitor
 
-    def whole(self) -> str | None:
-        return self._still_yields() if self.case.expect == "cause" else self._now_passes()
+    def whole(self, run: Run) -> str | None:
+        """`run` is one of the case's inputs."""
+        return self._still_yields(run) if self.case.expect == "cause" else self._now_passes(run)
 
     def alone(self, expected: Expectation) -> str | None:
         step = self.case.run.steps[expected.step]
         if self.case.expect == "cause":
-            unmatched = self._unmatched(step) if self._had_standards(step.label) else None
-            return unmatched or _held_to(expected, step, self._saved_verdict)
+            unmatched = self._unmatched(step) if _had_standards(self.case.run, step.label) else None
+            return unmatched or _held_to(expected, step, self._saved_verdict(self.case.run))
         if self.pipeline is None:
             return _NO_PIPELINE
         steering = _Isolating(RecordedRun(self.case.run), self.agents, step)
-        run = run_sync(self._played(steering))
+        run = run_sync(self._rechecker.played(self.case.run, steering))
         index = steering.found.index if steering.found else None
         stopped = run if isinstance(run, str) else steering.log.stopped
         if isinstance(run, str) or index is None or run.steps[index].ending == "cancelled":
@@ -79,62 +81,47 @@ class CaseRunner:
         # Only this step's questions are worth a judge's time.
         specs = [spec if at == index else None for at, spec in enumerate(vars(run)["_specs"])]
         run = evolve(run, _specs=specs, ending="cancelled", error=None, error_from=None)
-        verdict = self._diagnosed(run, [run.steps[index]])
+        verdict = run_sync(self._rechecker.diagnosed(run, [run.steps[index]]))
         found = (c for c in own_checks(step, self.case.run.checks) if c.status == "fail")
         by_itself = raised(step) or any(traits_of(check).built_in for check in found)
         return _held_to(expected, run.steps[index], verdict, needs_no_check=by_itself)
 
-    def _now_passes(self) -> str | None:
+    def _now_passes(self, run: Run) -> str | None:
         if self.pipeline is None:
             return _NO_PIPELINE
-        old = self.case.run
-        steering = Steering(RecordedRun(old), self.agents, Setup(afresh=range(len(old.steps))))
-        run = run_sync(self._played(steering))
-        if isinstance(run, str) or steering.log.stopped:
-            return f"{_UNCHECKED}: {steering.log.stopped or run}"
-        verdict = self._diagnosed(run, run.steps)
-        blamed = verdict.cause.step if verdict.cause else None
-        if blamed is not None and cannot_run(run.steps[blamed]):
-            return f"{_UNCHECKED}: its cause is a step that was held back{_held_back(run)}"
-        if verdict.status in ("attributed", "unexplained"):
-            return f"this input still fails\n{verdict}{_held_back(run)}"
-        if verdict.gaps:
-            return f"{_UNCHECKED}\n{verdict}"
-        # Whatever showed the failure must still be looking, or passing means nothing.
-        failed = [check for check in old.checks if check.status == "fail"]
-        by_user = self.case.symptom and not self.case.cause and old.error is None
-        if (by_user or outcome_status(failed)) and outcome_status(verdict.checks) is None:
-            return f"{_UNCHECKED}: the culpable_monitor fixture must have an outcome check"
-        if verdict.status != "passed" and (any(map(_must_be_asked, failed)) or not self.case.cause):
-            return f"{_UNCHECKED}: nothing in the pipeline has a contract, a check or a rubric"
-        return None
+        case, before = self.case, decide(run, run.checks, run.signals)
+        if case.cause and before.status not in FAILED:  # An earlier release's rule blamed it.
+            cause = case.cause if run is case.run else None
+            before = evolve(before, status="attributed", cause=cause)
+        found = run_sync(self._rechecker.recheck(before))
+        if found.finding in ("fixed", "still_good"):
+            return None
+        if found.finding == "unchecked" or found.today is None:
+            return f"{_UNCHECKED}: {found.reason}"
+        how = found.today if found.today.status in FAILED else found.reason
+        return f"this input still fails\n{how}{_held_back(found.today.run)}"
 
-    def _still_yields(self) -> str | None:
+    def _still_yields(self, run: Run) -> str | None:
         cause = self.case.cause
         assert cause is not None
-        steps = {step.label: step for step in self.case.run.steps}
-        for name in filter(self._had_standards, filter(None, labels_of(cause))):
-            if unmatched := self._unmatched(steps[name]):
+        steps = {step.label: step for step in run.steps}
+        for name in filter(None, labels_of(cause)):
+            if _had_standards(run, name) and (unmatched := self._unmatched(steps[name])):
                 return unmatched
-        verdict = self._saved_verdict
-        if verdict.cause and self._identity(verdict.cause) == self._identity(cause):
+        verdict = self._saved_verdict(run)
+        causes = [cause]
+        if run is not self.case.run:  # Its cause may be another part of the same prebuilt agent.
+            causes += filter(None, [decide(run, run.checks, run.signals).cause])
+        if verdict.cause and self._identity(verdict.cause) in map(self._identity, causes):
             return None
         finding = _UNCHECKED if verdict.gaps else "the cause has changed"
         return f"{finding}\nexpected {cause}\n{verdict}"
 
-    def _diagnosed(self, run: Run, steps: Sequence[Step]) -> Verdict:
-        """`agents` only fills in for a step with no standards of its own, which saw more."""
-        live, given = vars(run)["_specs"], {}
-        for step in steps:
-            own = live[step.index] or Spec()
-            bare = not (own.accepts or own.returns or own.checks or own.rubric or own.needs)
-            if bare and (spec := named(self.agents, *names_for(step.agent, (), step.owner))):
-                given[step.label] = spec
-        return self.monitor.diagnose(run, given)
-
     @functools.cached_property
-    def _saved_verdict(self) -> Verdict:
-        run = self.case.run
+    def _rechecker(self) -> Rechecker:
+        return Rechecker(self.monitor._config, self.pipeline, self.agents)
+
+    def _saved_verdict(self, run: Run) -> Verdict:
         kept = tuple(check for check in run.checks if not _must_be_asked(check))
         return self.monitor.diagnose(evolve(run, checks=kept), self.agents)
 
@@ -143,30 +130,19 @@ class CaseRunner:
         today = (self.agents[n].name if n and n in self.agents else n for n in names)
         return cause.kind, cause.owner, cause.consumer_owner, *today
 
-    def _had_standards(self, name: str) -> bool:
-        """An agent that only raised, or only produced, may never have had a spec."""
-        run = self.case.run
-        owners = (
-            check.step if check.consumer_step is None else check.consumer_step
-            for check in run.checks
-            if traits_of(check).option
-        )
-        return any(index is not None and run.steps[index].label == name for index in owners)
-
     def _unmatched(self, step: Step) -> str | None:
         if named(self.agents, *names_for(step.agent, (), step.owner)):
             return None
         return f"{unknown_name('agent', step.label, self.agents, 'in culpable_agents')}. {_RENAMED}"
 
-    def _played(self, steering: Steering) -> Plan[Run | str]:
-        target, rules = target_of(self.pipeline), self.monitor._config.rules
-        (run,) = yield Batch(
-            [functools.partial(play, target, steering, self.case.run, False, rules)]
-        )
-        return run if isinstance(run, Run) else error_text(run)
-
 
 _RENAMED = "If it was renamed, give it aliases=[...] with its old name."
+
+
+def _had_standards(run: Run, name: str) -> bool:
+    """An agent that only raised, or only produced, may never have had a spec."""
+    holders = (holder_of(check) for check in run.checks if traits_of(check).option)
+    return any(index is not None and run.steps[index].label == name for index in holders)
 
 
 def _never_reached(name: str, called: set[str]) -> str:

@@ -1,0 +1,101 @@
+import json
+import runpy
+import subprocess
+import sys
+
+import pytest
+
+from culpable import Monitor
+from culpable._cli import main
+
+APP = """
+import os
+from culpable import Monitor, Repair, agent
+
+@agent(checks=[lambda step: bool(step.output)])
+def search(word):
+    print("searching")
+    return [word] * (word in os.environ["STOCK"])
+
+def support(word):
+    return str(search(word))
+
+picky = Monitor(outcome=lambda run: run.input != "a")
+fix = Repair.function("search", lambda word: [word])
+"""
+
+
+@pytest.fixture
+def verify(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("STOCK", "a")
+    (tmp_path / "verified_shop.py").write_text(APP)
+    support = runpy.run_path("verified_shop.py")["support"]
+    for word in ("a", "b", "c", "\x1b[2J\u202ezz"):
+        Monitor(record="runs").run(support, word)
+
+    def run(stock, *flags):
+        monkeypatch.setenv("STOCK", stock)
+        capsys.readouterr()
+        status = main(["verify", "runs", "--pipeline", "verified_shop:support", *flags])
+        return status, *capsys.readouterr()
+
+    yield run
+    sys.modules.pop("verified_shop", None)
+
+
+def test_a_partial_fix_exits_1_and_lists_what_is_left(verify):
+    status, out, _ = verify("ab")
+    assert status == 1 and out.startswith("4 runs: 2 still failing, 1 fixed, 1 still good.")
+    assert "'c'" in out and "'b'" not in out and "\x1b" not in out and "\u202e" not in out
+
+
+@pytest.mark.parametrize(
+    ("stock", "flags", "status", "counts"),
+    [
+        ("abc\x1b[2J\u202ezz", [], 0, [3, 0, 0, 1, 0]),
+        ("bc\x1b[2J\u202ezz", ["--concurrency", "3"], 1, [3, 0, 1, 0, 0]),
+        ("ab", ["--limit", "2"], 0, [1, 0, 0, 1, 0]),
+        ("b", ["--status", "attributed", "--limit", "1"], 0, [1, 0, 0, 0, 0]),
+        ("", ["--text", "ZZ"], 1, [0, 1, 0, 0, 0]),
+        ("", ["--repairs", "verified_shop:fix"], 0, [3, 0, 0, 1, 0]),
+        ("a", ["--monitor", "verified_shop:picky", "--limit", "1"], 1, [0, 1, 0, 0, 0]),
+        ("a", ["--tag", "absent"], 1, [0, 0, 0, 0, 0]),
+    ],
+)
+def test_json_is_one_object_with_the_counts(verify, stock, flags, status, counts):
+    exited, out, _ = verify(stock, "--json", *flags)
+    names = ("fixed", "still_failing", "newly_broken", "still_good", "unchecked")
+    assert (exited, [json.loads(out)[name] for name in names]) == (status, counts)
+
+
+def test_it_says_how_many_runs_it_will_make_before_the_first(verify):
+    _, _, err = verify("a", "--limit", "2", "--repeats", "3")
+    said, *rest = err.splitlines()
+    assert "6 runs of verified_shop:support to make: the first 2 of 4 recorded inputs" in said
+    assert rest == ["searching"] * 6
+    status, out, err = verify("a", "--limit", "2", "--repeats", "3", "--dry-run")
+    assert (status, f"culpable: {out}", err) == (0, f"{said}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--pipeline", "verified_shop:picky"], "not a Monitor"),
+        (["--pipeline", "verified_shop:suport"], "Did you mean 'support'"),
+        (["--monitor", "verified_shop:fix"], "--monitor takes a Monitor"),
+        (["--repairs", "verified_shop:search"], "--repairs takes a Repair"),
+        (["--repeats", "0"], "1 or more"),
+    ],
+)
+def test_bad_usage_exits_2_and_runs_nothing(verify, flags, message):
+    status, out, err = verify("a", *flags)
+    assert (status, out) == (2, "") and message in err and "searching" not in err
+
+
+def test_runs_may_come_through_a_pipe(verify, tmp_path):
+    lines = b"".join(path.read_bytes() for path in tmp_path.glob("runs/*.jsonl"))
+    words = ["-m", "culpable", "verify", "-", "--pipeline", "verified_shop.py:support", "--json"]
+    done = subprocess.run([sys.executable, *words], input=lines, capture_output=True, check=False)
+    assert (done.returncode, json.loads(done.stdout)["still_failing"]) == (1, 3)
