@@ -69,14 +69,20 @@ def cases(rounds: int, builds: Iterable[str] = BUILDS) -> Iterator[Case]:
                 yield Case(name, fault, dice.choice(sites), decoy, Order.draw(dice), seed)
 
 
-def play(case: Case, condition: Condition, healthy: bool, monitor: Monitor | None = None) -> Played:
+def built(case: Case, condition: Condition, healthy: bool, monitor: Monitor) -> Any:
     kit = Kit(case.seed, condition, case.decoy, None if healthy else case.fault, case.site)
+    application = BUILDS[case.pipeline](kit)
+    if not hasattr(application, "invoke"):
+        return application
+    graph = application.with_config(recursion_limit=_MOST_SUPERSTEPS)
+    return watch(graph, monitor, output="reply", agents=kit.specs)
+
+
+def play(case: Case, condition: Condition, healthy: bool, monitor: Monitor | None = None) -> Played:
     monitor = monitor or Monitor(outcome=case.order.is_quoted)
-    application, request = BUILDS[case.pipeline](kit), {"text": case.order.text}
+    application, request = built(case, condition, healthy, monitor), {"text": case.order.text}
     try:
         if hasattr(application, "invoke"):
-            graph = application.with_config(recursion_limit=_MOST_SUPERSTEPS)
-            application = watch(graph, monitor, output="reply", agents=kit.specs)
             result = application.invoke(request)
         else:
             result = monitor.run(application, request)

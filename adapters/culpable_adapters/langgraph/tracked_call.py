@@ -1,7 +1,6 @@
 """A call of a watched graph that is recorded from LangGraph's run loop."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp
@@ -36,10 +35,8 @@ class TrackedCall(GraphCall):
         host: Task | None = hooks.host_in(config)
         if host is not None:
             node_specs = node_specs.within(host.context.node_specs)
-        on_loop: Callable[[Any], Any]
         if here and here.recording.replay and not host and self._is_the_run(here):
-            recording = here.recording
-            on_loop = functools.partial(ReplayTracker, settings=self._settings, here=here)
+            recording, on_loop = here.recording, functools.partial(self._on_replayed_loop, here)
         elif outer := here or host:
             recording, on_loop = outer.recording, functools.partial(join, node_specs, host=host)
         else:
@@ -54,6 +51,9 @@ class TrackedCall(GraphCall):
         from culpable_adapters.langgraph.replay import is_the_run
 
         return is_the_run(here, self._settings.name)
+
+    def _on_replayed_loop(self, here: Position, loop: Any) -> None:
+        ReplayTracker(loop, self._settings, here)
 
     def _on_loop(self, live: LiveRun, loop: Any) -> None:
         try:
