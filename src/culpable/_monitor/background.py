@@ -38,11 +38,11 @@ class Background:
             self._start_afresh()
         return len(self._unfinished) < self._size
 
-    def submit(self, work: Work[Any], context: Context) -> Future[Any]:
+    def submit(self, work: Work[Any], context: Context | None = None) -> Future[Any]:
         """`work` is finished in `context`, where the log and `on_verdict` find their variables."""
         coming: Future[Any] = Future()
         with self._changed:
-            self._queue.append((work, context, coming))
+            self._queue.append((work, Context() if context is None else context, coming))
             self._unfinished.add(work)
             _busy.add(self)
             hire = self._workers < self._most_workers

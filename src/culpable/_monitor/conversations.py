@@ -3,7 +3,6 @@
 import functools
 import threading
 from collections import OrderedDict
-from contextvars import Context
 
 from culpable._async import Batch, Plan, Work
 from culpable._evidence.behaviour import CONVERSATION_SECONDS, UserTurn, cues_in, reactions, turn_of
@@ -44,7 +43,7 @@ class Conversations:
         # The turn before may have gone to another process. Only a cue is worth that search.
         if (kinds or cues_in(turn)) and self.background.has_room():
             plan = self._revise(config, key, turn, earlier.run_id if earlier else None, kinds)
-            self.background.submit(Work(plan), Context())  # It is not about this request.
+            self.background.submit(Work(plan))
 
     def _revise(
         self,
