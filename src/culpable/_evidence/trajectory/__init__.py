@@ -166,7 +166,7 @@ def _check(candidate: Candidate, status: Literal["pass", "fail"], reason: str) -
         source="model",
         method="trajectory",
         category=candidate.category,
-        reason=shortened(reason.strip() or candidate.what, 2000),
+        reason=shortened(reason.strip() or candidate.what or "the judge gave no reason", 2000),
         related=candidate.related,
     )
 

@@ -52,6 +52,7 @@ function factsOf(figure) {
         ["Failed runs", [`${number(figure.count)}, ${figure.said} of all that failed `,
           listButton(figure.kind === "unexplained" ? "Status unexplained" : `Caused by ${figure.title}`)]],
         ["Basis", figure.bases.map((each) => `${BASES[each.name]} (${number(each.count)})`).join(", ")],
+        ["Fingerprint", figure.fingerprint],
       ];
     case "drift":
       return [["Change", figure.message], ["Seen in", `${outOf(figure.after)}, was ${outOf(figure.before)}`]];
