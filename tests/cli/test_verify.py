@@ -99,3 +99,10 @@ def test_runs_may_come_through_a_pipe(verify, tmp_path):
     words = ["-m", "culpable", "verify", "-", "--pipeline", "verified_shop.py:support", "--json"]
     done = subprocess.run([sys.executable, *words], input=lines, capture_output=True, check=False)
     assert (done.returncode, json.loads(done.stdout)["still_failing"]) == (1, 3)
+
+
+def test_a_record_that_cannot_be_read_counts_as_unchecked(verify, tmp_path):
+    with next((tmp_path / "runs").iterdir()).open("a") as file:
+        file.write('{"culpable":2,"revision":0,"id":"torn\n')
+    found = json.loads(verify("abc", "--json")[1])
+    assert found["unchecked"] == 1 and "could not be read" in found["notes"][-1]

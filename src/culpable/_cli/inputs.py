@@ -48,6 +48,8 @@ class RunReader:
     def __init__(self, cleanup: contextlib.ExitStack) -> None:
         self.missed_a_file = False
         """Whether a file that was named on the command line gave nothing."""
+        self.skipped = 0
+        """The records that the latest reading could not read."""
         self.source_of = functools.cache(Source)
         self._cleanup = cleanup
 
@@ -74,19 +76,18 @@ class RunReader:
         self, paths: Sequence[str], read: Callable[[OnProblem], Iterator[T]]
     ) -> Iterator[T]:
         """What `read` yields, with a warning for its first problems and a count of all."""
-        skipped = 0
+        self.skipped = 0
 
         def tell(problem: InputError) -> None:
-            nonlocal skipped
-            skipped += 1
+            self.skipped += 1
             self.missed_a_file |= isinstance(problem, SkippedFile) and problem.path in paths
-            if skipped <= _PROBLEMS_SHOWN:
+            if self.skipped <= _PROBLEMS_SHOWN:
                 print(f"culpable: warning: skipped {problem}", file=sys.stderr)
 
         def counting(found: Iterator[T]) -> Iterator[T]:
             yield from found
-            if skipped:
-                records = counted(skipped, "record")
+            if self.skipped:
+                records = counted(self.skipped, "record")
                 print(f"culpable: skipped {records} that could not be read", file=sys.stderr)
 
         return counting(read(tell))  # Not a generator, so that a missing path raises at once.

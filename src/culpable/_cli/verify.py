@@ -10,7 +10,7 @@ from typing import Any
 
 from culpable._cli import inputs
 from culpable._cli.filters import RunFilter, add_filters
-from culpable._model import Run, Verdict
+from culpable._model import Run, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._monitor.monitor import Monitor, monitor_of
 from culpable._present.terminal.progress import Progress
@@ -64,6 +64,10 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
             concurrency=args.concurrency,
             on_progress=lambda done, _: progress.show(f"{done:,} of {total:,} runs verified"),
         )
+    if reader.skipped:
+        note = f"{counted(reader.skipped, 'record')} could not be read, and may have failed."
+        unchecked = found.unchecked + reader.skipped
+        found = evolve(found, unchecked=unchecked, notes=(*found.notes, note))
     print(json.dumps(found.to_dict()) if args.json else found)
     return 0 if found.passed else 1
 
