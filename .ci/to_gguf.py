@@ -59,7 +59,7 @@ def add_weights(writer: gguf.GGUFWriter, weights: dict[str, torch.Tensor], confi
         if count := heads.get(name.split(".")[-2]):
             # Rotary embeddings pair each head's two halves here, and neighbours in llama.cpp.
             weight = weight.reshape(count, 2, -1, weight.shape[1]).swapaxes(1, 2).flatten(0, 2)
-        data = weight.half() if weight.dim() > 1 else weight.float()
+        data = weight.float()  # conda-forge's build has no instructions for half precision.
         writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), data.numpy())
 
 
