@@ -335,3 +335,53 @@ def test_a_graphs_failure_reaches_its_result_as_it_does_outside_a_replay(called)
     found = Monitor().verify(runs, called(app))
     assert counts(found) == {"still_failing": 1, "still_good": 1}
     assert found.causes[0].cause.startswith("search")
+
+
+@pytest.mark.parametrize("effects", [None, True])
+def test_a_tool_that_only_spans_have_seen_is_never_run_again(tmp_path, effects):
+    from opentelemetry.sdk.trace import TracerProvider
+
+    from culpable_adapters.otel import VerdictProcessor
+
+    booked, provider = [], TracerProvider()
+    agents = {"reserve_slot": agent(effects=effects)}
+    monitor = Monitor(record=tmp_path, agents=agents, outcome=lambda run: False)
+    provider.add_span_processor(VerdictProcessor(monitor))
+
+    def desk():
+        booked.append("Monday")
+        call = {"gen_ai.tool.name": "reserve_slot", "gen_ai.tool.call.result": "done"}
+        provider.get_tracer("desk").start_span("execute_tool reserve_slot", attributes=call).end()
+
+    desk()
+    provider.force_flush()
+    found = monitor.verify(tmp_path, desk)
+    assert found.unchecked == 1 and "cannot be held back" in str(found)
+    (run,) = read(tmp_path)
+    replayed = monitor.diagnose(run, replay=desk, repairs=[Repair.output("reserve_slot", "no")])
+    assert "cannot be held back" in str(replayed.gaps)
+    assert booked == ["Monday"]
+
+
+def test_a_contract_written_after_a_complaint_proves_its_fix(tmp_path):
+    def labelling(label):
+        return agent(name="classify")(lambda text: label)
+
+    recorder = Monitor(record=tmp_path)
+    recorder.feedback(recorder.run(labelling("Billing."), "Refund me").run.id, rating=False)
+    assert recorder.verify(tmp_path, labelling("billing")).unchecked == 1
+    held = Monitor(agents={"classify": agent(returns={"enum": ["billing", "technical"]})})
+    assert held.verify(tmp_path, labelling("billing")).fixed == 1
+    assert held.verify(tmp_path, labelling("Billing.")).still_failing == 1
+    blind = Monitor(agents={"classify": agent(returns=str)})
+    assert blind.verify(tmp_path, labelling("billing")).unchecked == 1
+
+
+def test_a_fresh_id_of_a_tool_call_is_no_change(tmp_path):
+    def asking(call_id, city):
+        call = {"id": call_id, "name": "weather", "args": {"city": city}}
+        return agent(name="ask")(lambda text: [{"role": "assistant", "tool_calls": [call]}])
+
+    Monitor(record=tmp_path).run(asking("call_1", "Oslo"), "Is it cold?")
+    assert Monitor().verify(tmp_path, asking("call_2", "Oslo")).still_good == 1
+    assert Monitor().verify(tmp_path, asking("call_2", "Rome")).unchecked == 1

@@ -1,7 +1,7 @@
 """What an application's good runs look like, and how one run departs from that."""
 
 from culpable._baseline.departures import check_of, departures_in
-from culpable._baseline.portrait import Portrait
+from culpable._baseline.portrait import Portrait, names_in_a_baseline
 from culpable._baseline.rules import FEWEST_RUNS
 from culpable._baseline.trips import with_trips
 from culpable._logs import log_fault
@@ -42,7 +42,7 @@ class Baseline:
             return Gap(name="baseline", reason=self.shortage)
         known = self.portrait.agents
         for step in run.steps:
-            if step.kind != "model" and (step.agent in known or not known.isdisjoint(step.aliases)):
+            if step.kind != "model" and not known.isdisjoint(names_in_a_baseline(step)):
                 return None
         theirs = shortened(", ".join(sorted(known)), 200) or "none"
         reason = f"the run and the baseline have no agent in common; the baseline has {theirs}"

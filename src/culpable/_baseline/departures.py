@@ -12,11 +12,12 @@ from culpable._graph.order import BEGINNING, end_of, start_of
 from culpable._graph.origin import origin_of
 from culpable._graph.traverse import reached_from
 from culpable._model import Check, Run, Step
-from culpable._model.run import is_traced, read_by
+from culpable._model.run import is_traced, read_by, received_by
 from culpable._scores.observe import AFTER, ARGUMENT, INSIDE, MENTION, SOURCE, has_own_input
 from culpable._scores.relations import relations_of
 from culpable._scores.sequence import StepSequence, has_returned
 from culpable._text import one_line
+from culpable._values.changes import keys_in
 from culpable._values.paths import path_of
 
 DEPARTURE = "departure"
@@ -90,6 +91,7 @@ def _all_in(run: Run, portrait: Portrait, bad: bool) -> Iterator[Departure]:
             yield from _in_input(run, step, oddities)
         if has_returned(step):
             yield from _in_output(step, portrait, bad)
+            yield from _in_changes(step, portrait, bad) if step.changed else ()
     for lapse, step, chooser in missteps_in(sequence, portrait):
         if lapse.rule.speaks(bad, lapse.is_unseen):
             consumer = None if step is chooser else step
@@ -123,7 +125,7 @@ def _in_input(run: Run, step: Step, oddities: Iterable[Oddity]) -> Iterator[Depa
         origin = origin_of(run.steps, run.input, step, oddity.location, oddity.is_missing)
         if origin.step is None and _is_a_request(oddity):
             continue
-        reason = oddity.reason(f"the input of {step.agent}")
+        reason = oddity.reason(f"the input of {step.label}")
         if not origin.observed:  # Code that is no step made it, so this is where it first appears.
             received = f"in its input, {reason}" if oddity.location else reason
             yield Departure(step.index, start, received, None, oddity)
@@ -157,6 +159,19 @@ def _in_output(step: Step, portrait: Portrait, bad: bool) -> Iterator[Departure]
             return
 
 
+def _in_changes(step: Step, portrait: Portrait, bad: bool) -> Iterator[Departure]:
+    """What it wrote in place. A key that it set to the value that was there is not on record."""
+    given = received_by(step)
+    for oddity in portrait.oddities(step.changed, portrait.changes_of(step), bad):
+        if oddity.is_missing and oddity.location[-1] in dict(keys_in({"": given})):
+            continue
+        is_copied = is_in(given, oddity, anywhere=oddity.rule.family in _SIZES)
+        reason = None if is_copied else oddity.reason("what it wrote")
+        yield Departure(step.index, end_of(step.index), reason, None, oddity)
+        if reason and oddity.rule.family != "key":
+            return
+
+
 def _first_of(found: list[Departure], run: Run) -> list[Departure]:
     """For each step its first departure, unless something unusual had reached it by then."""
     if len(found) < 2:
@@ -173,7 +188,7 @@ def _first_of(found: list[Departure], run: Run) -> list[Departure]:
     first: dict[int, Departure] = {}
     charged: set[tuple[str, str]] = set()
     for each in filter(lambda each: each.reason, found):
-        charge = "" if each.step == _INPUT else run.steps[each.step].agent, each.family
+        charge = "" if each.step == _INPUT else run.steps[each.step].label, each.family
         # A second try that departs as the first did must not pass for having mended it.
         if charge in charged or each.moment not in (spoilt if each.family in _EXACT else unusual):
             first.setdefault(each.step, each)

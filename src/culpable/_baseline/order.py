@@ -5,7 +5,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from culpable._baseline.conduct import Conduct
-from culpable._baseline.portrait import Portrait
+from culpable._baseline.portrait import Portrait, names_in_a_baseline
 from culpable._baseline.work import Lapse, mismatch, underived
 from culpable._graph.order import ancestors
 from culpable._graph.traverse import reached_from
@@ -15,7 +15,7 @@ from culpable._scores.relations import arguments_of, fields_of
 from culpable._scores.sequence import StepSequence, has_returned, is_own
 
 _PLACE = attrgetter(
-    "agent", "aliases", "kind", "plumbing", "parent", "after", "goto", "ending", "error"
+    "agent", "owner", "aliases", "kind", "plumbing", "parent", "after", "goto", "ending", "error"
 )
 _ORDERS_KEPT = 256
 _LONGEST_KEPT = 100
@@ -48,13 +48,13 @@ def missteps_in(sequence: StepSequence, portrait: Portrait) -> Iterator[Misstep]
         if conduct and (lookups := conduct.lookups.get((observe.NEXT, ""))):
             following = sequence.next_to.get(step.index)
             if following and has_returned(step) and not (step.goto or following.aliases):
-                subject = f"the step after {step.agent} is"
-                for lapse in mismatch(lookups, fields_of(step.output), subject, following.agent):
+                subject = f"the step after {step.label} is"
+                for lapse in mismatch(lookups, fields_of(step.output), subject, following.label):
                     yield Misstep(lapse, following, _chooser(run, following))
 
 
 def _out_of_order(sequence: StepSequence, portrait: Portrait) -> Iterator[Misstep]:
-    names = {name for step in sequence.steps for name in (step.agent, *step.aliases)}
+    names = {name for step in sequence.steps for name in names_in_a_baseline(step)}
     for steps in sequence.by_agent.values():
         if (conduct := portrait.conduct_of(steps[0])) is None:
             continue
@@ -64,7 +64,7 @@ def _out_of_order(sequence: StepSequence, portrait: Portrait) -> Iterator[Misste
             yield from _left_out(sequence, returned[-1], conduct, names)
         if len(returned) > 1 and (rule := conduct.order[observe.ONCE].get(observe.ONCE)):
             again = returned[1]
-            reason = f"{again.agent} ran {len(returned)} times; {rule.evidence} it ran once"
+            reason = f"{again.label} ran {len(returned)} times; {rule.evidence} it ran once"
             lapse = Lapse(rule, reason, not rule.broken)
             yield Misstep(lapse, again, _chooser(sequence.run, again))
 
@@ -76,7 +76,7 @@ def _too_early(
     for name, rule in conduct.order[observe.BEFORE].items():
         other = sequence.by_agent.get(name)
         if name not in names or (other and _waited_for(run, other[0], step)):
-            reason = f"{step.agent} ran with no {name} before it; {rule.evidence} {name} came first"
+            reason = f"{step.label} ran with no {name} before it; {rule.evidence} {name} came first"
             yield Misstep(Lapse(rule, reason, not rule.broken), step, _chooser(run, step))
 
 
@@ -97,13 +97,13 @@ def _left_out(
 ) -> Iterator[Misstep]:
     for name, rule in conduct.order[observe.INSIDE].items():
         if name not in names:
-            reason = f"{step.agent} never called {name}; {rule.evidence} it did"
+            reason = f"{step.label} never called {name}; {rule.evidence} it did"
             yield Misstep(Lapse(rule, reason, not rule.broken), step, step)
     last = sequence.steps[-1]
     if last.goto and sequence.run.ending == "returned":
         for name, rule in conduct.order[observe.AFTER].items():
             if name not in names:
-                reason = f"the run ended without {name}; {rule.evidence} it followed {step.agent}"
+                reason = f"the run ended without {name}; {rule.evidence} it followed {step.label}"
                 yield Misstep(Lapse(rule, reason, not rule.broken), last, last)
 
 

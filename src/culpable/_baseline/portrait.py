@@ -9,6 +9,7 @@ from culpable._baseline.rules import Rules
 from culpable._baseline.screen import screen_of
 from culpable._baseline.values import Oddity, oddities_in
 from culpable._model import Json, Step
+from culpable._model.run import label_of
 from culpable._scores.figures import places_in_pipeline
 from culpable._scores.observe import SIGNS
 from culpable._scores.run_summary import INPUT
@@ -39,13 +40,17 @@ class Portrait:
                 self.run_input = norm_of(shape, rules)
             elif key[1:] == (INPUT,) and self.kinds.get(key[0]) != "model":
                 self.outputs[key[0]] = norm_of(shape, rules)
-        self.inputs = {key[0]: norm_of(shape, rules) for key, shape in sample.inputs.rows.items()}
+        self.inputs, self.changes = (
+            {key[0]: norm_of(shape, rules) for key, shape in table.rows.items()}
+            for table in (sample.inputs, sample.changes)
+        )
         for key, habit in sorted(sample.habits.rows.items()):
             self.conducts.setdefault(key[0], Conduct()).learn(key[1:], habit, rules)
         rules.calibrate(self.runs)
         self._screens = {
             id(norm): screen_of(norm)
-            for norm in (self.run_input, *self.inputs.values(), *self.outputs.values())
+            for norms in ({"": self.run_input}, self.inputs, self.outputs, self.changes)
+            for norm in norms.values()
             if norm
         }
         self.usual_orders: set[Hashable] = set()
@@ -72,9 +77,20 @@ class Portrait:
     def output_of(self, step: Step) -> Norm | None:
         return _under_its_name(self.outputs, step)
 
+    def changes_of(self, step: Step) -> Norm | None:
+        return _under_its_name(self.changes, step)
+
     def conduct_of(self, step: Step) -> Conduct | None:
         return _under_its_name(self.conducts, step)
 
 
+def names_in_a_baseline(step: Step) -> tuple[str, ...]:
+    """Its label, its old ones, and for a method the bare names that the first release counted."""
+    bare = step.agent, *step.aliases
+    return (*(label_of(name, step.owner) for name in bare), *bare) if step.owner else bare
+
+
 def _under_its_name(known: Mapping[str, T], step: Step) -> T | None:
-    return known.get(step.agent) or next(filter(None, map(known.get, step.aliases)), None)
+    if not (step.owner or step.aliases):
+        return known.get(step.agent)
+    return next(filter(None, map(known.get, names_in_a_baseline(step))), None)

@@ -21,7 +21,7 @@ from culpable._model.signals import comments_in, complaint_in
 from culpable._model.verification import Finding
 from culpable._monitor.config import MonitorConfig
 from culpable._recording.callee import name_of
-from culpable._replay.escapes import admission, effect_since, escape_during, refusal
+from culpable._replay.escapes import admission, beyond_reach, effect_since, escape_during, refusal
 from culpable._replay.proposals import rubric_from
 from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.repair import BoundRepair
@@ -32,7 +32,7 @@ from culpable._scores import verdicts_of
 from culpable._snapshot.redaction import Redaction
 from culpable._spec import Outcome, Spec, named
 from culpable._text import error_text, shortened
-from culpable._values.messages import fingerprint
+from culpable._values.messages import calls_in, fingerprint, leaves
 from culpable._values.phrases import all_phrases, shows_in
 
 NOTHING_CHECKS = "nothing in the pipeline has a contract, a check or a rubric"
@@ -73,6 +73,8 @@ class Rechecker:
         escape = escape_during(old, self._known)
         if escape and isinstance(self._target, FunctionTarget):
             return Recheck("unchecked", refusal(escape), before)
+        if isinstance(self._target, FunctionTarget) and (why := beyond_reach(old, self._known)):
+            return Recheck("unchecked", why, before)
         if old.ending in ("paused", "cancelled"):
             return Recheck("unchecked", f"the recorded run was {old.ending}", before)
         setup = Setup(repairs, afresh=range(len(old.steps)))
@@ -124,8 +126,7 @@ class Rechecker:
         old, specs, found = before.run, {}, []
         was_checked = any(traits_of(check).option and check.answered for check in old.checks)
         if not was_checked or before.status == "pending":
-            own = zip(today.run.steps, vars(today.run)["_specs"], strict=True)
-            specs = {n: spec for s, spec in own if spec for n in (s.label, *s.aliases)}
+            specs = _specs_in(today)
         is_new = outcome_status(old.checks) != "pass" or outcome_status(today.checks) == "fail"
         if self.config.outcome and is_new:
             found = yield from self._asked(self.config.outcome, old)
@@ -167,6 +168,11 @@ class Rechecker:
     def _after_complaint(self, before: Verdict, today: Verdict) -> Plan[tuple[Finding, str]]:
         """Only a standard that the disliked result fails can tell that another is better."""
         old, outcome = before.run, self.config.outcome
+        if _has_standards(today):  # Such as a contract that was written after the complaint.
+            bare = evolve(old, checks=(), signals=())
+            (then,) = yield Batch([functools.partial(next, verdicts_of([bare], _specs_in(today)))])
+            if isinstance(then, Verdict) and _fails_a_standard(then):
+                return "fixed", _why_bad(then)
         doubt = f"only its user found it bad and there is no judge, {_NO_OUTCOME}"
         if outcome:
             found = yield from self._asked(outcome, old)
@@ -200,7 +206,22 @@ class Rechecker:
 
 
 def has_same_result(old: Run, new: Run) -> bool:
-    return fingerprint(result_of(old)) == fingerprint(result_of(new))
+    """Whether they say the same. The ids of messages and tool calls are new in every run."""
+    one, other = result_of(old), result_of(new)
+    if any(calls_in(one)):
+        return list(leaves(one)) == list(leaves(other))
+    return fingerprint(one) == fingerprint(other)
+
+
+def _specs_in(today: Verdict) -> dict[str, Spec]:
+    own = zip(today.run.steps, vars(today.run)["_specs"], strict=True)
+    return {name: spec for step, spec in own if spec for name in (step.label, *step.aliases)}
+
+
+def _fails_a_standard(verdict: Verdict) -> bool:
+    accused = {each.step for each in (verdict.cause, *verdict.secondary) if each}
+    failed = (each for each in verdict.checks if each.status == "fail" and each.step in accused)
+    return any(traits_of(each).option for each in failed)
 
 
 def _why_bad(verdict: Verdict) -> str:

@@ -22,7 +22,7 @@ class Side(NamedTuple):
     marks: tuple[FieldMark, ...] = ()
 
     def value(self, run: Run) -> Json:
-        return self._error(run) or getattr(self._owner(run), self.part)
+        return self._error(run) or self._shared(run) or getattr(self._owner(run), self.part)
 
     def title(self, run: Run) -> str:
         if self.step is None:
@@ -30,10 +30,19 @@ class Side(NamedTuple):
         return f"{run.steps[self.step].label} (step {self.step}) {self.verb(run)}"
 
     def verb(self, run: Run) -> str:
+        if self._shared(run):
+            return "found on self" if self.part == "input" else "changed"
         return "received" if self.part == "input" else "raised" if self._error(run) else "sent"
 
     def _owner(self, run: Run) -> Run | Step:
         return run if self.step is None else run.steps[self.step]
+
+    def _shared(self, run: Run) -> Json:
+        """Shared state, where the step took or gave nothing else."""
+        step = self._owner(run)
+        if not isinstance(step, Step) or getattr(step, self.part) is not None or self._error(run):
+            return None
+        return step.state if self.part == "input" else step.changed
 
     def _error(self, run: Run) -> str | None:
         owner = self._owner(run)

@@ -69,7 +69,8 @@ def _standings(verdict: Verdict) -> dict[int, tuple[Standing, str]]:
     for each in verdict.bystanders:
         found.setdefault(each.step, ("bystander", each.note))
     for suspect in () if cause else verdict.suspects[:_SUSPECTS]:
-        found.setdefault(suspect.step, ("suspect", f"{suspect.share:.0%} of the suspicion"))
+        why = suspect.reason or "by its role and its place alone"
+        found.setdefault(suspect.step, ("suspect", f"{suspect.share:.0%} of the suspicion: {why}"))
     for check in verdict.checks:
         if check.status == "fail" and check.consumer_step is not None:
             found.setdefault(check.consumer_step, ("", f"received it: {check.reason}"))

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 from culpable._model import Run, Step
+from culpable._model.run import is_tool, names_of_step
+from culpable._recording.callee import decorated_names
 from culpable._recording.outside import OutsideCall, outside_calls
-from culpable._spec import Spec
+from culpable._spec import Spec, named
 
 
 def escape_during(run: Run, agents: Mapping[str, Spec]) -> OutsideCall | None:
@@ -24,6 +26,22 @@ def escape_during(run: Run, agents: Mapping[str, Spec]) -> OutsideCall | None:
 def effect_since(time: float, agents: Mapping[str, Spec]) -> OutsideCall | None:
     """A call with `effects=True` in no run. Work sent to a thread may outlast its sender."""
     return next((c for c in _actions(time, agents) if True in _effects_of(c.spec, agents)), None)
+
+
+def beyond_reach(run: Run, agents: Mapping[str, Spec]) -> str | None:
+    """Why a run that was read from a trace cannot be run again: a tool that only that has seen."""
+    if not run.transcript and run.trace_id not in (run.id, *run.aliases):
+        return None
+    decorated = decorated_names()
+    for step in run.steps:
+        spec = named(agents, *names_of_step(step))
+        effects = step.effects if spec is None or spec.effects is None else spec.effects
+        if (effects or (effects is None and is_tool(step))) and step.agent not in decorated:
+            return (
+                f"{step.agent} is known only from a trace, so it cannot be held back; put "
+                "@agent(role='tool') on its function, or give it effects=False to let it run"
+            )
+    return None
 
 
 def refusal(call: OutsideCall) -> str:

@@ -14,7 +14,7 @@ from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Run
 from culpable._model.errors import is_failure
 from culpable._recording.recording import Recording, ReplayHook
-from culpable._replay.escapes import admission, effect_since, escape_during, refusal
+from culpable._replay.escapes import admission, beyond_reach, effect_since, escape_during, refusal
 from culpable._replay.rebuild import Unusable
 from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.steering import ReplayLog, Setup, Steering
@@ -61,6 +61,9 @@ class Trials:
         # A graph's code is all in steps, so there it is enough not to run the steps concerned.
         if self._escape and isinstance(self.target, FunctionTarget):
             self._refusal = refusal(self._escape)
+        run = self.original.run
+        if isinstance(self.target, FunctionTarget) and run.trace_id in run.aliases:
+            self._refusal = self._refusal or beyond_reach(run, self.agents)
 
     @property
     def spent(self) -> bool:

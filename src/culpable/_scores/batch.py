@@ -226,7 +226,7 @@ class _Batch:
 
 def _add_members(cohort: Cohort, group: _Group, ids: Sequence[str]) -> None:
     cohort.runs.add(ids)
-    for name in {step.agent for step in group.steps}:
+    for name in {step.label for step in group.steps}:
         cohort.agents[name,].add(ids)
     for key in group.versions:
         cohort.versions[key].add(ids)

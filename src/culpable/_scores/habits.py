@@ -65,6 +65,8 @@ class Habits(Sum):
     """By agent, question, and the one or two fields that it is about."""
     inputs: Table[ValueShape] = field(default_factory=tables(ValueShape, 2000))
     """By agent. A graph's nodes have none: what they receive, other nodes wrote."""
+    changes: Table[ValueShape] = field(default_factory=tables(ValueShape, 2000))
+    """By agent: what it wrote in place, where it did."""
 
 
 @dataclass(slots=True)

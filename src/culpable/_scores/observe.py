@@ -45,7 +45,8 @@ def habits_of(runs: Sequence[Run]) -> Habits:
     """Those of some runs, which are not yet counted in `runs`."""
     runs = sorted(runs, key=lambda run: run.id)
     found = Habits()
-    inputs: dict[str, tuple[list[Json], list[int]]] = defaultdict(lambda: ([], []))
+    inputs: dict[str, list[tuple[Json, int]]] = defaultdict(list)
+    changes: dict[str, list[tuple[Json, int]]] = defaultdict(list)
     for place, run in enumerate(runs):
         sequence, checksum = StepSequence(run), checksum_of(run.id)
         answers = _signs(run)
@@ -60,11 +61,13 @@ def habits_of(runs: Sequence[Run]) -> Habits:
             found.habits[key].add(ways, checksum)
         for step in sequence.steps:
             if has_own_input(step, run):
-                inputs[step.agent][0].append(step.input)
-                inputs[step.agent][1].append(place)
+                inputs[step.label].append((step.input, place))
+            if step.changed:
+                changes[step.label].append((step.changed, place))
     profiler = Profiler([run.id for run in runs])
-    for agent, (values, places) in inputs.items():
-        found.inputs.rows[agent,] = profiler.shape(values, places)
+    for table, seen in ((found.inputs, inputs), (found.changes, changes)):
+        for agent, pairs in seen.items():
+            table.rows[agent,] = profiler.shape([v for v, _ in pairs], [at for _, at in pairs])
     return found
 
 
@@ -79,11 +82,11 @@ def pair(label: Json, result: Json) -> str:
 
 def _signs(run: Run) -> dict[Key, set[str]]:
     # The verdict's warnings would not do: they lack what an earlier baseline made a hint.
-    found: dict[Key, set[str]] = {(step.agent, SIGNS): set() for step in run.steps}
+    found: dict[Key, set[str]] = {(step.label, SIGNS): set() for step in run.steps}
     kept = (check for check in run.checks if traits_of(check).rediagnosis == "keep")
     for check in (*kept, *detected(run, run.signals, bad=True)):
         if check.status == "fail" and check.step is not None and traits_of(check).is_sign:
-            found[run.steps[check.step].agent, SIGNS].add(check.category or check.name)
+            found[run.steps[check.step].label, SIGNS].add(check.category or check.name)
     return found
 
 
@@ -103,12 +106,12 @@ def _answers(sequence: StepSequence) -> Iterator[tuple[Key, set[str]]]:
         relations = arguments_of(call, earlier)
         for path, value in relations.made.items():
             if value not in (0, 1):
-                yield (call.agent, ARGUMENT, path), relations.sources(path) - {ANYWHERE}
+                yield (call.label, ARGUMENT, path), relations.sources(path) - {ANYWHERE}
 
 
 def _of_step(step: Step, sequence: StepSequence) -> Iterator[tuple[Key, set[str]]]:
     relations = relations_of(step)
-    agent, labels = step.agent, labels_in(relations.given)
+    agent, labels = step.label, labels_in(relations.given)
     for path, value in relations.made.items():
         if value not in (0, 1):  # These are equal to much by chance, and so are the flags.
             yield (agent, SOURCE, path), relations.sources(path)
@@ -125,4 +128,4 @@ def _of_step(step: Step, sequence: StepSequence) -> Iterator[tuple[Key, set[str]
         yield (agent, ROUTE, "", at), {pair(label, ", ".join(sorted(set(step.goto))))}
     if not step.goto and (following := sequence.next_to.get(step.index)):
         for at, label in labels_in(relations.made).items():
-            yield (agent, NEXT, "", at), {pair(label, following.agent)}
+            yield (agent, NEXT, "", at), {pair(label, following.label)}

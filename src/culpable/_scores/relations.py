@@ -171,7 +171,7 @@ def relations_of(step: Step, usually_read: Collection[str] = ()) -> Relations:
 
 def arguments_of(call: Step, earlier: Sequence[Step]) -> Relations:
     """Those of a tool's arguments with the results of the tools before it."""
-    return Relations({step.agent: step.output for step in earlier}, call.input)
+    return Relations({step.label: step.output for step in earlier}, call.input)
 
 
 def labels_in(fields: dict[str, Json]) -> dict[str, Json]:

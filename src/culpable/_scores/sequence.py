@@ -28,7 +28,7 @@ class StepSequence:
         self.steps = [step for step in run.steps if is_own(step)]
         self.by_agent: dict[str, list[Step]] = {}
         for step in self.steps:
-            self.by_agent.setdefault(step.agent, []).append(step)
+            self.by_agent.setdefault(step.label, []).append(step)
         self.has_few_names = len(self.by_agent) <= _MOST_NAMES
 
     def before(self, agent: str) -> set[str]:
@@ -46,7 +46,7 @@ class StepSequence:
         """Each call of a tool, with the last few other tools that had returned before it."""
         earlier: list[Step] = []
         for step in filter(is_tool, self.steps):
-            if others := [each for each in earlier if each.agent != step.agent]:
+            if others := [each for each in earlier if each.label != step.label]:
                 yield step, others
             if has_returned(step):
                 earlier = [*earlier, step][-_RESULTS_IN_MIND:]
@@ -59,8 +59,8 @@ class StepSequence:
         for step in reversed(self.run.steps):
             within[step.parent] |= within[step.index]
             if is_own(step):
-                within[step.parent].add(step.agent)
-                found[step.agent] |= within[step.index]
+                within[step.parent].add(step.label)
+                found[step.label] |= within[step.index]
         return found
 
     @functools.cached_property

@@ -8,9 +8,11 @@ import pytest
 from agents.mcp import MCPServer
 from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ToolStrategy
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
+from pydantic import BaseModel
 from tests.evidence.detectors.kit import calls, chat_model, disliked, finding, line
 
 from culpable import Monitor, agent, read
@@ -232,6 +234,21 @@ async def test_a_timeout_that_was_swallowed_is_a_sign_and_a_lost_race_is_none():
 def test_an_action_that_was_claimed_and_never_taken_is_a_sign(replies, claimed):
     verdict = worked(*replies, refund="Paid.", look_up="Shipped.", history="Refunded in May.")
     assert finding(verdict) == (("sign", "model", "claimed_action") if claimed else None)
+
+
+@pytest.mark.parametrize("acted", [False, True])
+def test_a_claim_in_a_structured_answer_counts_too(acted):
+    class Answer(BaseModel):
+        message: str
+
+    def refund() -> str:
+        """Pay the money back."""
+        return "Paid."
+
+    replies = [calls("refund")] * acted + [calls("Answer", message="I have refunded your order.")]
+    graph = create_agent(chat_model(*replies), [refund], response_format=ToolStrategy(Answer))
+    verdict = watch(graph).invoke({"messages": [("user", "Please see to order A.")]}).verdict
+    assert finding(verdict) == (None if acted else ("sign", "model", "claimed_action"))
 
 
 @pytest.mark.parametrize(

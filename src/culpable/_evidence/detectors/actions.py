@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from culpable._evidence.detectors.scan import Finding, Scan
+from culpable._evidence.detectors.scan import Finding, Reply, Scan
 from culpable._evidence.detectors.wording import words_in_name
 from culpable._graph.order import ancestors
 from culpable._model import Step
@@ -87,8 +87,8 @@ def _succeeded(step: Step) -> bool:
 def claimed_actions(scan: Scan) -> Iterator[Finding]:
     """A model says that something was done, and by then nothing of the kind had been."""
     for reply in scan.replies:
-        text = (reply.text or "").replace("\u2019", "'")
-        for found in () if reply.calls else _CLAIM.finditer(text):
+        text = _answer_in(reply, scan).replace("\u2019", "'")
+        for found in _CLAIM.finditer(text):
             start = max(text.rfind(mark, 0, found.start()) for mark in ".!?\n") + 1
             sentence = text[start : found.end()] + re.split(r"[.!\n]", text[found.end() :])[0]
             deed = found[1].lower() if found[1] else "refunded"
@@ -97,6 +97,17 @@ def claimed_actions(scan: Scan) -> Iterator[Finding]:
                 reason = f"its model says {quoted(sentence.strip())}, but no such action was taken"
                 yield Finding(reply.speaker.index, reason)
                 return
+
+
+def _answer_in(reply: Reply, scan: Scan) -> str:
+    """A structured answer comes as the last reply's one call, for which no tool runs."""
+    if not reply.calls:
+        return reply.text or ""
+    call, *others = reply.calls
+    is_last = reply is scan.replies[-1] and scan.run.ending == "returned"
+    if others or not is_last or _acts(call["name"]) or call["name"] in scan.by_agent:
+        return ""
+    return text_of(call["arguments"])
 
 
 def _is_unfounded(scan: Scan, model: Step, deed: str, verbs: set[str]) -> bool:
