@@ -54,8 +54,9 @@ def loops(scan: Scan) -> list[Finding]:
 
 def _found(scan: Scan, same: _Sameness, at_limit: bool) -> list[Finding]:
     repeating = [(each, period) for each in _repeated(scan) if (period := _period(each, same))]
-    search = _Search(scan.run, _calls_by_label(scan), scan.bad, at_limit, same)
-    return list(search.among(repeating)) if repeating else []
+    if not repeating:
+        return []
+    return list(_Search(scan.run, _calls_by_label(scan), scan.bad, at_limit, same).among(repeating))
 
 
 def _calls_by_label(scan: Scan) -> dict[str, list[Step]]:
@@ -128,7 +129,9 @@ class _Search:
         settled: set[str] = set()
         for calls, period in repeating:
             last = calls[-1]
-            if last.label in settled or not (troubled or is_setback(last)):
+            if last.label in settled or not (
+                troubled or (last is not closing and is_setback(last))
+            ):
                 continue
             first, second = calls[-1 - 2 * period], calls[-1 - period]
             earlier, later = self._round(first, second), self._round(second, last)
