@@ -23,7 +23,7 @@ from culpable import Monitor, Run, Step, agent
 
 PARSE = """
 import json, pathlib, sys
-for path in pathlib.Path(sys.argv[1]).iterdir():
+for path in pathlib.Path(sys.argv[1]).glob("*.jsonl"):
     with path.open() as file:
         for line in file:
             json.loads(line)
