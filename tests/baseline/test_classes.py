@@ -84,3 +84,36 @@ def test_show_gives_what_a_step_found_and_changed(tmp_path, capsys):
     assert main(["show", str(tmp_path), "--run", run.id, "--step", "0"]) == 0
     shown = capsys.readouterr().out
     assert "found on self" in shown and '"dollars": 42' in shown
+
+
+class Shop:
+    name = "north"
+
+    @agent(role="tool")
+    def look_up(self, number):
+        return {"goods": 20 + number, "postage": 3 + number % 5}
+
+
+@pytest.mark.parametrize(
+    "look_up",
+    [
+        Shop().look_up,
+        agent(name="orders/look up", role="tool")(lambda number: {"goods": number, "postage": 4}),
+    ],
+    ids=["a method", "an odd name"],
+)
+def test_an_argument_is_held_to_an_earlier_result_whatever_its_tool_is_called(look_up):
+    refund = agent(name="refund", role="tool")(lambda order, amount: "Done.")
+
+    def billing(extra):
+        @agent(name="billing")
+        def run(number):
+            found = look_up(number)
+            return refund("mine", found["goods"] + found["postage"] + extra)
+
+        return run
+
+    monitor = learnt(billing(0))
+    assert disliked(monitor, billing(0)).cause is None
+    cause = disliked(monitor, billing(2)).cause
+    assert cause.agent == "billing" and "up.goods + " in cause.reason

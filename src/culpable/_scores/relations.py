@@ -30,8 +30,11 @@ _PLAIN_KEY = re.compile(r"\w[\w-]*")
 _NUMBER = re.compile(r"(?:(?<![\w.])-)?\d{1,15}(?:,\d{3}){0,4}(?:\.\d+)?")
 
 
-def fields_of(value: Json) -> dict[str, Json]:
-    """The first texts, numbers and flags in a value that lie in no list or message, by path."""
+def fields_of(value: Json, by_step: bool = False) -> dict[str, Json]:
+    """The first texts, numbers and flags in a value that lie in no list or message, by path.
+
+    If it is `by_step`, its keys are steps' labels, which count however they are spelt.
+    """
     if type(value) is not dict:
         return {"": value} if _is_plain(value) else {}
     found: dict[str, Json] = {}
@@ -40,7 +43,7 @@ def fields_of(value: Json) -> dict[str, Json]:
         above, holder, depth = waiting.popleft()
         for key in sorted(holder) if len(holder) <= 4 * _FIELDS and not is_message(holder) else ():
             item = holder[key]
-            if key in VOLATILE or not _is_field(key):
+            if (above or not by_step) and (key in VOLATILE or not _is_field(key)):
                 continue
             if type(item) is dict and depth < _DEPTH:
                 waiting.append((f"{above}{key}.", item, depth + 1))
@@ -99,9 +102,10 @@ def _is_near(one: float, other: float) -> bool:
 class Relations:
     """The fields of an input and an output, and how they bear on each other."""
 
-    def __init__(self, input: Json, output: Json) -> None:
+    def __init__(self, input: Json, output: Json, by_step: bool = False) -> None:
         self.input = input
         self.output = output
+        self._by_step = by_step
 
     @functools.cached_property
     def made(self) -> dict[str, Json]:
@@ -109,7 +113,7 @@ class Relations:
 
     @functools.cached_property
     def given(self) -> dict[str, Json]:
-        return fields_of(self.input)
+        return fields_of(self.input, self._by_step)
 
     @functools.cached_property
     def _all_given(self) -> str:
@@ -171,7 +175,7 @@ def relations_of(step: Step, usually_read: Collection[str] = ()) -> Relations:
 
 def arguments_of(call: Step, earlier: Sequence[Step]) -> Relations:
     """Those of a tool's arguments with the results of the tools before it."""
-    return Relations({step.label: step.output for step in earlier}, call.input)
+    return Relations({step.label: step.output for step in earlier}, call.input, by_step=True)
 
 
 def labels_in(fields: dict[str, Json]) -> dict[str, Json]:
