@@ -298,3 +298,40 @@ def test_the_quick_screen_passes_nothing_odd(taught, tried):
     norm = baseline_from([bare(*each) for each in enumerate(steps)]).portrait.outputs["x"]
     for value in filter(screen_of(norm), taught + tried):
         assert list(oddities_in(value, norm)) == []
+
+
+class Quote(TypedDict, total=False):
+    weight: int
+    postage: int
+
+
+def supervised(weigh, is_done):
+    def supervisor(state):
+        return Command(goto=END if is_done(state) else "worker")
+
+    builder = StateGraph(Quote)
+    builder.add_node("supervisor", supervisor)
+    builder.add_node("worker", weigh)
+    builder.add_edge(START, "supervisor")
+    builder.add_edge("worker", "supervisor")
+    return builder.compile().with_config(recursion_limit=14)
+
+
+@pytest.mark.parametrize(
+    ("weigh", "is_done", "culprit"),
+    [
+        (lambda state: {}, lambda state: "postage" in state, "worker"),
+        (lambda state: {"postage": 9}, lambda state: False, "supervisor"),
+    ],
+    ids=["the work is never usable", "the work is fine"],
+)
+def test_a_loop_over_malformed_work_is_laid_on_the_first_try(weigh, is_done, culprit):
+    healthy = supervised(
+        lambda state: {"postage": state["weight"] % 7 + 5}, lambda s: "postage" in s
+    )
+    baseline = [watch(healthy, Monitor()).invoke({"weight": n}).verdict for n in range(40)]
+    with pytest.raises(RecursionError) as raised:
+        watch(supervised(weigh, is_done), Monitor(baseline=baseline)).invoke({"weight": 4})
+    cause = verdict_of(raised.value).cause
+    assert cause.agent == culprit
+    assert culprit == "supervisor" or cause.step == 1

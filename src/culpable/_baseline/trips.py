@@ -36,9 +36,7 @@ def _explains(departure: Departure, cause: Cause, run: Run, checks: Sequence[Che
     is_malformed = oddity is not None and oddity.rule.family in MALFORMED
     if any(each.method == "loop" for each in charges):
         # A step whose work is never usable is called again and again.
-        return is_malformed and min(cause.related, default=0) <= departure.step <= max(
-            cause.related, default=-1
-        )
+        return is_malformed and _is_tried_in(cause.related, departure.step, run)
     if departure.step > victim.index:
         return False
     if oddity is None:
@@ -57,3 +55,12 @@ def _explains(departure: Departure, cause: Cause, run: Run, checks: Sequence[Che
         key = str(oddity.location[-1])
         return repr(key) in cause.reason or any(p.path == key for p in cause.problems)
     return is_in(victim.input, oddity)
+
+
+def _is_tried_in(loop: Sequence[int], index: int, run: Run) -> bool:
+    """Whether a step is in a loop, or is the first try, which may come before the repeating."""
+    if not loop or not 0 <= index <= max(loop):
+        return False
+    label = run.steps[index].label
+    again = next((step.index for step in run.steps[index + 1 :] if step.label == label), None)
+    return index >= min(loop) or again in loop
