@@ -12,17 +12,10 @@ from pathlib import Path
 from culpable import _cli
 from culpable._graph.provenance import Provenance
 from culpable._model import Cost, Gap, Problem, Suspect
-from culpable._model.verification import Verification, VerifiedCause, VerifiedRun
 
 EXTRAS = {"local": "transformers", "openai_agents": "agents"}
 ABSENT = tuple(f"culpable_adapters.{name}." for name in EXTRAS if not find_spec(EXTRAS[name]))
-ADAPTERS = (
-    "langchain",
-    "langgraph",
-    "openai",
-    "otel",
-    *(n for n in EXTRAS if find_spec(EXTRAS[n])),
-)
+ADAPTERS = ("langchain", "langgraph", "openai", *(n for n in EXTRAS if find_spec(EXTRAS[n])))
 MODULES = ["culpable", "culpable.rubrics", "culpable.testing"]
 MODULES += [f"culpable_adapters.{name}" for name in ADAPTERS]
 
@@ -59,8 +52,6 @@ def surface():
         for name in module.__all__:
             yield from described(f"{module.__name__}.{name}", getattr(module, name))
     for record in (Cost, Gap, Problem, Provenance, Suspect):  # Handed out, never imported.
-        yield from described(record.__name__, record)
-    for record in (Verification, VerifiedCause, VerifiedRun):
         yield from described(record.__name__, record)
     for command in _cli._COMMANDS:
         parser = argparse.ArgumentParser(add_help=False)
