@@ -117,3 +117,19 @@ def test_a_streamed_token_is_text_and_a_credential_is_not():
     chunks = [{"token": "Refunds "}, {"token": "processing"}, {"token": "30"}, {"token": SECRET}]
     recorded = Monitor().run(lambda: chunks).run.output
     assert recorded == [*chunks[:3], {"token": "<culpable:redacted>"}]
+
+
+@pytest.mark.parametrize("rules", [None, ["plan"]])
+def test_edges_follow_the_values_as_they_were_before_redaction(rules):
+    sign = agent(name="sign")(lambda config: {"plan": f"call with {config['api_key']} today"})
+    send = agent(name="send")(lambda signed: "Sent.")
+    aside = agent(name="aside")(lambda: "Nothing.")
+
+    def pipeline():
+        signed = sign({"api_key": SECRET})
+        aside()
+        return send(signed)
+
+    run = Monitor(redact=rules).run(pipeline).run
+    assert SECRET not in repr(vars(run))
+    assert (0, 2) in {(edge.source, edge.target) for edge in run.edges if edge.observed}

@@ -356,14 +356,16 @@ class Recording:
                 evolve(step, ending="cancelled") if step.latency_ms is None else step
                 for step in steps
             )
+        links, given = self._links, self._input
         fields |= {
-            "input": self._input,
+            "input": given,
             "steps": steps,
             "checks": tuple(self.checks),
             "ending": ending,
             "latency_ms": (time.perf_counter() - self._started) * 1000,
             "_specs": tuple(self._specs),
-            "_value_edges": functools.partial(self._links.edges, steps, self._input),
+            # No partial, whose repr would show the steps as they were before redaction.
+            "_value_edges": lambda: links.edges(steps, given),
             "_follow_text": with_text_edges,
         }
         if "output_from" not in fields and ending == "returned":

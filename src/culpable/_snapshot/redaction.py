@@ -88,7 +88,10 @@ class Redaction:
         if isinstance(value, list | tuple):
             return type(value)(self._items(value))
         if isinstance(value, Run):
-            _ = value_edges(value), value.output_from  # Found while equal values still look equal.
+            _ = value.output_from  # Found while equal values still look equal.
+            if self._keys or self._rewrites:
+                # Until they are found, edges keep the values that the user asked to be rid of.
+                value_edges(value)
         fields = vars(value)
         names = [name for name in _USERS_FIELDS + _NESTING_FIELDS if name in fields]
         return evolve(value, **{name: self._apply(fields[name]) for name in names})
