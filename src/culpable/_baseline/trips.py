@@ -61,6 +61,7 @@ def _is_tried_in(loop: Sequence[int], index: int, run: Run) -> bool:
     """Whether a step is in a loop, or is the first try, which may come before the repeating."""
     if not loop or not 0 <= index <= max(loop):
         return False
+    if index >= min(loop):
+        return True
     label = run.steps[index].label
-    again = next((step.index for step in run.steps[index + 1 :] if step.label == label), None)
-    return index >= min(loop) or again in loop
+    return next((s.index for s in run.steps[index + 1 :] if s.label == label), None) in loop

@@ -10,7 +10,6 @@ from typing import Any
 from culpable import _settings
 from culpable._model import Json
 from culpable._recording.callee import Callee
-from culpable._recording.lanes import LaneEntry
 from culpable._recording.outside import note_outside_call
 from culpable._recording.recording import Call, Recording
 from culpable._recording.shared_state import Method
@@ -42,7 +41,7 @@ def _begin(
         value = signature.input_of(args, kwargs)
         step = OpenStep(recording, spec, value, None)
     else:
-        recording, parent, lane, previous, _ = here
+        recording, parent = here.recording, here.parent
         if recording.off:
             return None, call
         if parent is not None and parent.absorbs is callee:
@@ -51,7 +50,7 @@ def _begin(
         spec, signature = callee.resolved(function, kwargs)
         value = signature.input_of(args, kwargs)
         if instance is None and not (callee.may_be_method or signature.takes_self):
-            step = OpenStep(recording, spec, value, parent, LaneEntry(lane, previous), callee)
+            step = OpenStep(recording, spec, value, parent, here.enter(), callee)
         else:
             instance = _self_of(callee, instance, signature, args)
             step = _method_step(callee, instance, spec, value, here)

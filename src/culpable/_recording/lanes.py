@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Container, Sequence
 from threading import get_ident
 
-running_loop = asyncio._get_running_loop
+_running_loop = asyncio._get_running_loop
 
 
 class Lane:
@@ -32,11 +32,11 @@ class Lane:
 class LaneEntry:
     """A piece of work's place in its caller's lane. It may be one step, or several elsewhere."""
 
-    __slots__ = ("_forked_from", "_tasks", "after", "is_forked", "lane", "perhaps_after")
+    __slots__ = ("_forked_from", "_tasks", "after", "lane", "perhaps_after")
 
     def __init__(self, lane: Lane | None, previous: int | None) -> None:
         """`lane` is the caller's, and `previous` the step that last ended in its context."""
-        owner, joined = lane_owner() if running_loop() else get_ident(), None
+        owner, joined = lane_owner() if _running_loop() else get_ident(), None
         self._forked_from: Lane | None = None
         self._tasks: Container[object] | None = None
         self.perhaps_after: int | None = None
@@ -45,9 +45,9 @@ class LaneEntry:
             # Frameworks run each piece in a copy of the context, which then misses the others.
             previous = previous if lane.last is None else lane.last
             joined = lane.forks and tuple(sorted(lane.join()))
-            self.lane, self.is_forked = lane, False
+            self.lane = lane
         else:
-            self.lane, self._forked_from, self.is_forked = Lane(owner), lane, True
+            self.lane, self._forked_from = Lane(owner), lane
             if lane is not None:
                 lane.forks.append(self.lane)
                 if lane.outlived is None or (task := _task()) is None:
@@ -76,11 +76,11 @@ class LaneEntry:
 
 
 def _task() -> object:
-    loop = running_loop()
+    loop = _running_loop()
     return loop and asyncio.current_task(loop)
 
 
 def lane_owner() -> int:
-    loop = running_loop()
+    loop = _running_loop()
     task = loop and asyncio.current_task(loop)
     return id(task) if task else get_ident()

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from threading import get_ident
 from typing import Any, NamedTuple
 
 from culpable._contracts.apply import Live, check_returns
@@ -15,7 +14,7 @@ from culpable._model import Check, Json, Step, build, evolve
 from culpable._model.errors import HandoffViolation, is_failure, labelled
 from culpable._model.run import Ending, Kind
 from culpable._recording.callee import Callee
-from culpable._recording.lanes import Lane, LaneEntry, lane_owner, running_loop
+from culpable._recording.lanes import Lane, LaneEntry, lane_owner
 from culpable._recording.recording import Call, Recording
 from culpable._recording.shared_state import SELF, Method, changed_in
 from culpable._spec import Overlay, Spec
@@ -57,7 +56,7 @@ def current() -> Position | None:
     if here is not None and here.find is not None:
         here = here.find()
     # What outlives a replay stays under its control, or a step with effects would really run.
-    return None if here is None or ((run := here.recording).over and not run.replay) else here
+    return None if here is None or (here.recording.over and not here.recording.replay) else here
 
 
 def start_of(recording: Recording) -> Position:
@@ -208,18 +207,14 @@ class OpenStep:
 
     def position_inside(self) -> Position:
         """The position of code that runs within this step."""
-        lane = Lane(lane_owner() if running_loop() else get_ident())
-        return _make(Position, (self.recording, self, lane, None, None))
+        return _make(Position, (self.recording, self, Lane(lane_owner()), None, None))
 
     def position_after(self, here: Position) -> Position:
         """The position of the caller, who was at `here`, once this step has given its output."""
         entry, index = self._entry, self.index
         if entry is None or index is None:
             return here
-        if entry.is_forked:
-            entry.end((index,))
-        else:
-            entry.lane.last = index
+        entry.end((index,))
         return _make(Position, (here.recording, here.parent, entry.lane, index, None))
 
     def close(self, output: object, **fields: Any) -> None:

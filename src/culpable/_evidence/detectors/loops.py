@@ -129,9 +129,7 @@ class _Search:
         settled: set[str] = set()
         for calls, period in repeating:
             last = calls[-1]
-            if last.label in settled or not (
-                troubled or (last is not closing and is_setback(last))
-            ):
+            if last.label in settled or not (troubled or is_setback(last)):
                 continue
             first, second = calls[-1 - 2 * period], calls[-1 - period]
             earlier, later = self._round(first, second), self._round(second, last)
