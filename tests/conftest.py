@@ -10,7 +10,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_shell(monkeypatch):
-    for name in ("STRICT", "JUDGE", "RECORD", "DISABLED"):
+    for name in ("STRICT", "JUDGE", "RECORD", "DISABLED", "REPLAYABLE"):
         if f"CULPABLE_{name}" in os.environ:
             monkeypatch.delenv(f"CULPABLE_{name}")
 

@@ -29,7 +29,9 @@ _dice = random.SystemRandom()  # The application may have seeded the shared gene
 class MonitorConfig:
     enabled: bool
     strict: bool
+    replayable: bool
     judge: Judge | None
+    review: bool | None
     outcome: Outcome | None
     overlay: Overlay | None
     expected: tuple[Expected, ...]

@@ -10,9 +10,9 @@ from culpable import _plugins, _settings
 from culpable._async import off_loop, run_async, run_sync
 from culpable._diagnose.detect import Normal
 from culpable._diagnose.weights import Weights
-from culpable._frameworks import is_runnable
 from culpable._judging.limits import JudgeLimits
 from culpable._judging.question import Judge
+from culpable._judging.resolve import ChatModel, judge_from
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._monitor.background import Background, flush_all
@@ -43,7 +43,10 @@ class Monitor:
     """Records runs, and gives each a verdict. One monitor serves any number of threads and tasks.
 
     Args:
-        judge: A `Judge`, or `"local"`, `"local:<model>"` or `"openai:<model>"`.
+        judge: The model that reviews runs and answers rubrics: `"openai:<model>"`, `"local"`,
+            `"local:<model>"`, a LangChain chat model, or any `Judge`.
+        review: Whether the judge reads each sampled run for mistakes. By default it does, unless
+            there is an `outcome` or it is the local judge.
         outcome: Was the result good? A function of the `Run`, or a rubric for the judge.
         agents: Specs by name for any run, laid over the decorators'. `"*"` is every agent that is
             no tool, model call or plumbing.
@@ -51,6 +54,7 @@ class Monitor:
             and neither accuse nor warn.
         baseline: What normal looks like: anything that `score` takes, a `Scorecard`, or a saved
             one. A departure from its good runs is a sign, and a sign that they often show a hint.
+        replayable: Declares that all that acts on the world is a tool or has `effects=True`.
         strict: Whether a broken contract raises `HandoffViolation`.
         record: A folder for the run store.
         record_limit: The most bytes it may hold. Past that, the oldest files are deleted.
@@ -73,11 +77,13 @@ class Monitor:
     def __init__(
         self,
         *,
-        judge: Judge | str | None = None,
+        judge: Judge | ChatModel | str | None = None,
+        review: bool | None = None,
         outcome: Outcome | None = None,
         agents: object = None,
         expected: Iterable[Expected] = (),
         baseline: object = None,
+        replayable: bool | None = None,
         strict: bool | None = None,
         record: str | os.PathLike[str] | None = None,
         record_limit: int | None = None,
@@ -112,6 +118,7 @@ class Monitor:
             )
         enabled = not _settings.flag("DISABLED") if enabled is None else enabled
         record = _settings.text("RECORD") if record is None else record
+        judge = _settings.text("JUDGE") if judge is None else judge
         store = Store(record, record_limit) if record else None
         self._conversations = None
         self._queues: list[Background] = []
@@ -124,7 +131,9 @@ class Monitor:
             note_turn=self._conversations.note if self._conversations else None,
             enabled=enabled,
             strict=_settings.flag("STRICT") if strict is None else strict,
-            judge=_judge(_settings.text("JUDGE") if judge is None else judge) if enabled else None,
+            replayable=_settings.flag("REPLAYABLE") if replayable is None else replayable,
+            judge=judge_from(judge) if enabled else None,
+            review=review,
             outcome=outcome,
             overlay=None if agents is None else Overlay(specs_of(agents)),
             expected=expected_in(expected, "Monitor"),
@@ -358,19 +367,6 @@ def _baseline(source: object) -> Normal:
     from culpable._baseline import baseline_from
 
     return baseline_from(source)
-
-
-def _judge(judge: Any) -> Judge | None:
-    judge = _plugins.judge_named(judge) if isinstance(judge, str) and judge else judge or None
-    if judge is not None and (
-        isinstance(judge, type) or not callable(getattr(judge, "grade", None))
-    ):
-        hint = " Wrap a chat model in culpable_adapters.langchain.LangChainJudge."
-        raise TypeError(
-            f"A judge is an object with grade(question), which this {type(judge).__name__} is not."
-            + hint * is_runnable(judge)
-        )
-    return judge
 
 
 def _require(holds: bool, name: str, wanted: str) -> None:

@@ -60,6 +60,7 @@ def rediagnose(
             judge=given.judge,
             strict=config.strict,
             rules=config.rules,
+            replayable=config.replayable,
         )
     verdict = yield from diagnose(given)
     blind_spots.warn_of_crashes(verdict)

@@ -24,6 +24,7 @@ def replaying(
     judge: JudgeSession | NoAnswer,
     strict: bool,
     rules: Sequence[Rule],
+    replayable: bool,
 ) -> Callable[[Verdict], Plan[list[Check]]] | None:
     """What tests a verdict on `run`, if a replay is asked for. Raises on a bad argument."""
     bound = bound_repairs([repairs] if isinstance(repairs, Repair) else repairs, run, agents)
