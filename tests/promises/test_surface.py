@@ -12,6 +12,7 @@ from pathlib import Path
 from culpable import _cli
 from culpable._graph.provenance import Provenance
 from culpable._model import Cost, Gap, Problem, Suspect
+from culpable._model.evidence import Quotation
 
 EXTRAS = {"local": "transformers", "openai_agents": "agents"}
 ABSENT = tuple(f"culpable_adapters.{name}." for name in EXTRAS if not find_spec(EXTRAS[name]))
@@ -51,7 +52,14 @@ def surface():
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             yield from described(f"{module.__name__}.{name}", getattr(module, name))
-    for record in (Cost, Gap, Problem, Provenance, Suspect):  # Handed out, never imported.
+    for record in (
+        Cost,
+        Gap,
+        Problem,
+        Provenance,
+        Quotation,
+        Suspect,
+    ):  # Handed out, never imported.
         yield from described(record.__name__, record)
     for command in _cli._COMMANDS:
         parser = argparse.ArgumentParser(add_help=False)

@@ -84,7 +84,9 @@ def _heard_first(nominees: list[Nominee], run: Run) -> list[Nominee]:
         n.check.step for n in nominees if n.check.step is None or is_blank(run.steps[n.check.step])
     }
     heard = {n.check.step: at for at, n in enumerate(nominees) if _has_path(n, paths)}
-    guessed = {n.check.step for n in nominees if n.check.reason.endswith(ASSUMED)}
+    guessed = {
+        n.check.step for n in nominees if n.check.assumed or n.check.reason.endswith(ASSUMED)
+    }
     if heard.keys() <= blank | guessed:
         # Work that was never done leaves no path. It yields only to work that is seen to have one.
         heard |= {n.check.step: at for at, n in enumerate(nominees) if n.check.step in blank}
@@ -170,6 +172,9 @@ def cause_of(nominee: Nominee, run: Run) -> Cause:
         basis=_BASES[nominee.source],
         problems=check.problems,
         related=check.related or (confirmed.related if confirmed else ()),
+        evidence=check.evidence,
+        rule=check.rule,
+        advice=check.advice,
         excuse=nominee.excuse,
         note=nominee.note or replayed,
         owner=None if check.step is None else run.steps[check.step].owner,

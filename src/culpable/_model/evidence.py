@@ -18,7 +18,8 @@ Method: TypeAlias = Literal[
     "fault",  # a detector saw that a step's work failed
     "sign",  # a detector saw something that is often harmless
     "hint",  # a sign that the baseline's good runs often show
-    "trajectory",
+    "review",  # the judge read the whole run
+    "trajectory",  # the same, in runs stored before the review quoted its evidence
     "control",  # the unrepaired replay: it passes if the run still fails
     "repair",  # fails if repairing the step mended the run, passes if it did not
     "recording",  # part of the run is missing from the record
@@ -41,6 +42,15 @@ class Problem(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Quotation(Record):
+    """Words that a judge cited, and that code then found in the run."""
+
+    step: int | None = None
+    """The step that wrote them or first received them. `None` is the run's input or feedback."""
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Check(Record):
     """One piece of evidence about a step, a handoff or the outcome."""
 
@@ -57,6 +67,16 @@ class Check(Record):
     problems: tuple[Problem, ...] = ()
     related: tuple[int, ...] = ()
     """The path a mistake took, the steps of a loop, or the steps repaired together."""
+    assumed: bool = False
+    """The step was not seen to write the value. It is named because of the order of the steps."""
+    implied: bool = False
+    """Of a contract, that it came from a type annotation and nobody asked for it."""
+    evidence: tuple[Quotation, ...] = ()
+    """Of a mistake that the review found, what the step did and what that contradicts."""
+    rule: str | None = None
+    """The sentence of the agent's prompt that the mistake broke."""
+    advice: str = ""
+    """What the judge says to change."""
 
     @property
     def answered(self) -> bool:

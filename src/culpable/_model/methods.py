@@ -44,6 +44,9 @@ _TRIPPED = Traits(subject="handoff", rank=7, built_in=True, tripped=True, may_en
 _SIGN = Traits(subject="step", rank=10, is_sign=True, rediagnosis="drop")
 TOOL_ERROR_SIGN = replace(_SIGN, is_error=True)
 _HINT = replace(_SIGN, rank=None)
+MISTAKE = Traits(
+    subject="steps", rank=8, built_in=True, recoverable=False, rediagnosis="keep if answered"
+)
 
 _BY_METHOD = {
     "lost": Traits(subject="step", rank=0, built_in=True, always_heard=True),
@@ -61,9 +64,8 @@ _BY_METHOD = {
     "check": Traits(subject="step", rank=5, option="checks"),
     "rubric": Traits(subject="step", rank=6, option="rubric", rediagnosis="keep without a judge"),
     "handoff": Traits(subject="handoff", rank=7, rediagnosis="keep if answered"),
-    "trajectory": Traits(
-        subject="steps", rank=8, built_in=True, recoverable=False, rediagnosis="keep if answered"
-    ),
+    "trajectory": MISTAKE,
+    "review": MISTAKE,
     # Replays speak of the code as it was when they ran.
     "repair": Traits(subject="steps", rank=9, of_replay=True, rediagnosis="drop"),
     "control": Traits(subject="run", of_replay=True, rediagnosis="drop"),

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeAlias
 
-from culpable._model.evidence import Check, Gap, Problem
+from culpable._model.evidence import Check, Gap, Problem, Quotation
 from culpable._model.methods import traits_of
 from culpable._model.provenance import Provenance
 from culpable._model.record import Record, copy_of, evolve
@@ -54,7 +54,11 @@ class Cause(Record):
     excuse: Excuse | None = None
     """Of a bystander, the ground on which it was set aside."""
     advice: str = ""
-    """Of a built-in finding, what to do about it."""
+    """Of a built-in finding or a reviewed mistake, what to do about it."""
+    evidence: tuple[Quotation, ...] = ()
+    """Of a mistake that the review found, what the step did and what that contradicts."""
+    rule: str | None = None
+    """The sentence of the agent's prompt that the mistake broke, if it broke one."""
     owner: str | None = None
     consumer_owner: str | None = None
     """The `Step.owner` of the agent, and of the consumer."""
@@ -202,6 +206,8 @@ def _sections(verdict: Verdict) -> Iterator[Section]:
         yield Section("basis", ["; ".join(basis)])
         if len(cause.related) > 1 and run.steps:
             yield Section("steps", [_trail(run, cause.related)])
+        yield Section("evidence", [_quoted(each) for each in cause.evidence])
+        yield Section("rule", [shortened(cause.rule, 400)] if cause.rule else [])
         yield Section("advice", [cause.advice] if cause.advice else [])
     elif pointed_at := [each for each in verdict.suspects if each.reason]:
         lines = [
@@ -229,6 +235,13 @@ def _sections(verdict: Verdict) -> Iterator[Section]:
     yield Section("replay", [shortened(each, 400) for each in _futile_repairs(verdict)])
     gaps = (evolve(g, agent=g.agent and label_in(run, g.step, g.agent)) for g in verdict.gaps)
     yield Section("gap", [shortened(str(gap), 400) for gap in gaps])
+
+
+def _quoted(quotation: Quotation) -> str:
+    text = f'"{shortened(quotation.text, 400)}"'
+    if quotation.step is None:
+        return text
+    return f"{text} (step {quotation.step})"
 
 
 def _futile_repairs(verdict: Verdict) -> list[str]:
