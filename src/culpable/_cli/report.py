@@ -19,6 +19,7 @@ from culpable._scores import Scorecard, verdicts_of
 from culpable._scores.batch import tally_of
 from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import scores_of
+from culpable._snapshot.private_files import FOLDER_MODE, write_private
 from culpable._text import counted, one_line
 
 _DATA = (".json", ".jsonl", ".ndjson", ".gz")
@@ -65,7 +66,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     if args.output == "-":
         sys.stdout.buffer.write(page)
     else:
-        Path(args.output).write_bytes(page)
+        write_private(args.output, page)
         runs = f"{counted(card.runs, 'run')}, {card.overall.failed:,} failed"
         print(f"Wrote {one_line(args.output)} ({len(page) / 1e6:.1f} MB): {runs}")
     return 0
@@ -88,4 +89,4 @@ def _check_output(output: str, read: list[str]) -> None:
     is_read = os.path.realpath(output) in map(os.path.realpath, read)
     if is_read or (os.path.isfile(output) and output.endswith(_DATA)):
         raise InputError(one_line(f"-o {output}: the page would overwrite a file of data"))
-    Path(output).parent.mkdir(parents=True, exist_ok=True)
+    Path(output).parent.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
