@@ -1,6 +1,7 @@
 """What an adapter needs to record a run. Like all of `_adapt`, it can change in any release."""
 
 from culpable._async import is_own_work
+from culpable._forks import new_lock, reset_in_child
 from culpable._logs import log_fault
 from culpable._model.errors import is_failure
 from culpable._monitor.live import LiveRun, attach
@@ -27,8 +28,10 @@ __all__ = [
     "lane_owner",
     "log_fault",
     "look_up_paused",
+    "new_lock",
     "note_outside_call",
     "position",
+    "reset_in_child",
     "standing_at",
     "start_of",
 ]

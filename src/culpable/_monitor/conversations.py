@@ -1,11 +1,11 @@
 """What the next turn of a thread says about the run before it."""
 
 import functools
-import threading
 from collections import OrderedDict
 
 from culpable._async import Batch, Plan, Work
 from culpable._evidence.behaviour import CONVERSATION_SECONDS, UserTurn, cues_in, reactions, turn_of
+from culpable._forks import new_lock
 from culpable._logs import log_fault
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.signals import complaint_in
@@ -25,7 +25,7 @@ class Conversations:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._last: OrderedDict[tuple[str, str], UserTurn] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self.background = Background(_WAITING)
 
     def note(self, config: MonitorConfig, run: Run, thread: str) -> None:

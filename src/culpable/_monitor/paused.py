@@ -1,8 +1,8 @@
 """The runs that wait for their thread to be resumed."""
 
-import threading
 from collections import OrderedDict
 
+from culpable._forks import new_lock
 from culpable._model import Run
 from culpable._store.folder import Store
 
@@ -13,7 +13,7 @@ class PausedRuns:
     def __init__(self, store: Store | None) -> None:
         self._store = store
         self._paused: OrderedDict[tuple[str, str], Run] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def keep(self, run: Run) -> None:
         if run.thread is not None:
