@@ -91,7 +91,7 @@ def test_a_folder_is_read_whole(server, tmp_path, capsys):
         ('{"rubric": "r", "outp', ":6: this is not JSON"),
         ('{"rubric": "r", "output": 1}', ":6: a case needs 'expected'"),
         (json.dumps(case("x", 1, "maybe")), ":6: 'expected' is 'maybe'"),
-        (json.dumps(case("x", 1, "pass", kind="turn")), "step, handoff, outcome"),
+        (json.dumps(case("x", 1, "pass", kind="turn")), "'step', 'handoff' or 'outcome'"),
         ("7", ":6: a case is a JSON object"),
         ('"caf\xe9"', ":6: this is not UTF-8"),
     ],

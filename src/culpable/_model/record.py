@@ -2,18 +2,18 @@
 
 import dataclasses
 import functools
-import types
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar, Union, get_args, get_origin
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
+
+from pydantic_core import CoreSchema, ValidationError, core_schema
+
+if TYPE_CHECKING:
+    from pydantic import GetCoreSchemaHandler, TypeAdapter
 
 Json: TypeAlias = Any
 """Strict JSON data: dict, list, str, int, finite float, bool or None."""
 
-T = TypeVar("T")
 R = TypeVar("R", bound="Record")
-_Reader: TypeAlias = Callable[[Any], Any]
-
-_JSON_TYPES = frozenset((dict, list, str, int, float, bool, types.NoneType))
 
 
 class Record:
@@ -22,7 +22,7 @@ class Record:
     _always_written: ClassVar[tuple[str, ...]] = ()
     """The fields that `brief` gives even at their defaults."""
     _has_lazy_fields: ClassVar[bool] = False
-    """Some are worked out on first use, as `__getstate__` does."""
+    """Whether some fields are worked out on first use, which `__getstate__` then forces."""
 
     def to_dict(self) -> dict[str, Any]:
         """This record as JSON data, which the caller is free to change."""
@@ -30,9 +30,41 @@ class Record:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """The record that `to_dict` gave `data` for. Raises `ValueError` if it is none."""
-        record: Self = _record_reader(cls)(data)
+        """The record that `to_dict` gave `data` for. Unknown keys are ignored.
+
+        Args:
+            data: The record as JSON data, from this release or an earlier one.
+
+        Raises:
+            ValueError: If `data` is no such record. The message names the first wrong field.
+
+        Example:
+            >>> Signal.from_dict({"kind": "rating", "value": 0})
+            Signal(kind='rating', value=0)
+        """
+        if not isinstance(data, Mapping):
+            raise ValueError(f"a {cls.__name__} must be an object, not {type(data).__name__}")
+        try:
+            record: Self = _adapter_for(cls).validate_python(dict(data))
+        except ValidationError as error:
+            raise ValueError(_first_problem(cls, error)) from None
         return record
+
+    @classmethod
+    def __get_pydantic_core_schema__(
+        cls, source: Any, handler: "GetCoreSchemaHandler"
+    ) -> CoreSchema:
+        """Has pydantic read a record inside another with the record's own `from_dict`, if any."""
+        schema = handler(source)
+        if not handler.field_name or "from_dict" not in vars(cls):
+            return schema
+
+        def read(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return cls.from_dict(value)
+            return value
+
+        return core_schema.no_info_before_validator_function(read, schema)
 
     def __getstate__(self) -> dict[str, Any]:
         # Private attributes hold users' functions, which need not pickle.
@@ -57,7 +89,9 @@ def copy_of(value: Any) -> Json:
         return {key: copy_of(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [copy_of(item) for item in value]
-    return value.to_dict() if isinstance(value, Record) else value
+    if isinstance(value, Record):
+        return value.to_dict()
+    return value
 
 
 def brief(record: Record) -> dict[str, Any]:
@@ -70,78 +104,21 @@ def brief(record: Record) -> dict[str, Any]:
     return fields
 
 
-def _per_class(find: Callable[[Any], T]) -> Callable[[Any], T]:
-    return functools.cache(find)
-
-
-@_per_class
+@functools.cache
 def _defaults(cls: Any) -> dict[str, Any]:
     return {field.name: field.default for field in dataclasses.fields(cls)}
 
 
-@_per_class
-def _record_reader(cls: Any) -> _Reader:
-    # Not pydantic's `TypeAdapter`: it either coerces ("3" to 3) or refuses dicts and lists.
-    declared = dataclasses.fields(cls)
-    required = frozenset(field.name for field in declared if field.default is dataclasses.MISSING)
-    readers = {field.name: _reader(field.type) for field in declared}
-    plain = {field.name: _plain_types(field.type) for field in declared}
+@functools.cache
+def _adapter_for(cls: Any) -> "TypeAdapter[Any]":
+    # Imported here because it is slow to import, and a process that only records reads nothing.
+    from pydantic import TypeAdapter
 
-    def read(data: Any) -> Any:
-        if type(data) is not dict and not isinstance(data, Mapping):
-            raise ValueError(f"a {cls.__name__} must be an object, not {type(data).__name__}")
-        if not required <= data.keys():
-            raise ValueError(f"a {cls.__name__} needs {min(required - data.keys())!r}")
-        fields = dict(data)
-        for name, value in data.items():
-            if name not in readers:
-                del fields[name]
-            elif type(value) not in plain[name]:  # Most fields need no call, which is slow.
-                try:
-                    fields[name] = readers[name](value)
-                except ValueError as error:
-                    raise ValueError(f"{cls.__name__}.{name}: {error}") from None
-        return build(cls, fields)
-
-    return read
+    return TypeAdapter(cls)
 
 
-def _plain_types(annotation: Any) -> frozenset[object]:
-    """The types whose values suit `annotation` as they are."""
-    if annotation is Any:
-        return _JSON_TYPES
-    if get_origin(annotation) in (Union, types.UnionType):
-        return frozenset(kind for each in get_args(annotation) for kind in _plain_types(each))
-    return frozenset((float, int) if annotation is float else (annotation,))
-
-
-def _reader(annotation: Any) -> _Reader:
-    """The function that converts or refuses a value of none of the `_plain_types`."""
-    origin, args = get_origin(annotation), get_args(annotation)
-    if annotation is Any:
-        return lambda value: value
-    if origin in (Union, types.UnionType):
-        return _reader(args[0])
-    if origin is tuple:
-        return functools.partial(_tuple_of, _plain_types(args[0]), _reader(args[0]))
-    if origin is Literal:
-        return functools.partial(_one_of, args)
-    if not issubclass(annotation, Record):
-        return functools.partial(_refuse, annotation)
-    return annotation.from_dict if "from_dict" in vars(annotation) else _record_reader(annotation)
-
-
-def _tuple_of(plain: frozenset[object], read: _Reader, value: Any) -> tuple[Any, ...]:
-    if type(value) not in (list, tuple):
-        _refuse(list, value)
-    return tuple([item if type(item) in plain else read(item) for item in value])
-
-
-def _one_of(allowed: tuple[str, ...], value: Any) -> Any:
-    if value in allowed:
-        return value
-    raise ValueError(f"expected one of {', '.join(allowed)}")
-
-
-def _refuse(expected: type, value: Any) -> None:
-    raise ValueError(f"expected {expected.__name__}, got {type(value).__name__}")
+def _first_problem(cls: type, error: ValidationError) -> str:
+    """The first wrong field and what it should be. Its value is left out: it may be a secret."""
+    problem = error.errors()[0]
+    path = ".".join(str(part) for part in (cls.__name__, *problem["loc"]))
+    return f"{path}: {problem['msg'].removeprefix('Value error, ')}"
