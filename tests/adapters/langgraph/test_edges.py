@@ -60,17 +60,11 @@ def through_a_table(state):
 
 
 def logged(function):
+    @functools.wraps(function)
     def wrapper(*args, **options):
         return function(*args, **options)
 
     return wrapper
-
-
-def apply(function, state):
-    return function(state)
-
-
-JOBS = {"reply": reply, "dump": to_json}
 
 
 class Writer:
@@ -91,15 +85,10 @@ class Writer:
     [
         reply,
         lambda s: {"reply": s.get("window") if "ticket" in s else s["stats"]},
-        lambda s: {"reply": window_in(s) + window_in(s, "ticket")},
         lambda s: {"reply": s["win" + "dow".lower()] if isinstance(s, dict) and s else ""},
-        lambda s: {"reply": window_in(s, key="window" if s["ticket"] else "stats")},
+        lambda s: {"reply": s["window" if s["ticket"] else "stats"]},
         Writer(),
-        Writer().delegate,
         logged(reply),
-        lambda s: JOBS["reply"](s),
-        lambda s: apply(reply, s),
-        lambda s: features.reply(s),
         functools.partial(Writer().write, tone="Well, "),
         RunnableLambda(reply),
         agent(reply),
@@ -129,14 +118,14 @@ def test_a_key_that_nobody_asks_for_is_unheard(last):
         lambda s: {**s, "reply": "x"},
         through_a_variable,
         through_a_table,
-        lambda s: {"reply": s["window"] + str(JOBS["dump"](s))},
-        lambda s: {"reply": s["window"] + str(JOBS[min(JOBS)](s))},
-        lambda s: {"reply": s["window"] + str(apply(to_json, s))},
+        lambda s: {"reply": window_in(s) + window_in(s, "ticket")},
+        Writer().delegate,
+        lambda s: features.reply(s),
         lambda s: {"reply": s["window"] + str(dict(s))},
         logged(lambda s: {"reply": s["window"] + str(to_json(s))}),
     ],
 )
-def test_a_state_that_is_used_whole_counts_as_read_whole(last):
+def test_a_state_that_is_used_whole_or_passed_on_counts_as_read_whole(last):
     assert count_is_heard_by(last)
 
 
@@ -292,36 +281,3 @@ def test_an_overwrite_that_came_through_json_replaces_the_earlier_writer(write):
     except TypeError:
         pytest.skip("this release of LangGraph takes no overwrite in this form")
     assert edges_of(watch(graph).invoke(TICKET).run) == {("reset", "reply", "notes")}
-
-
-class Desk:
-    def __init__(self):
-        self.handlers = {"plain": lambda state: "Hello."}
-        self.handler = self.handlers["plain"]
-
-
-@pytest.mark.parametrize("way", ["table", "attribute", "within the step"])
-def test_a_function_that_is_put_in_place_later_counts_as_a_reader(way):
-    desk, is_late = Desk(), []
-
-    def register():
-        desk.handlers["quote"] = desk.handler = lambda state: to_json(state).decode()
-
-    def by_table(state):
-        if is_late and way == "within the step":
-            register()
-        return {"reply": desk.handlers[state["ticket"]](state)}
-
-    def by_attribute(state):
-        return {"reply": desk.handler(state)}
-
-    last = by_attribute if way == "attribute" else by_table
-    graph = chain(count=lambda state: {"stats": 7}, reply=last).compile()
-    app = watch(graph, output="reply", agents={"count": FAILS})
-    assert app.invoke({"ticket": "plain"}).verdict.cause is None
-    is_late.append(True)
-    if way != "within the step":
-        register()
-    state = app.invoke({"ticket": "quote"})
-    assert "7" in state["reply"]
-    assert state.verdict.cause.agent == "count"

@@ -36,7 +36,7 @@ class Builder:
         self.workers, self.unread = [], []
         self._numbers = itertools.count(99, -1)  # So that the order of names is no help.
 
-    def worker(self, graph, work, goto=()):
+    def worker(self, graph, work, goto=(), keys=("text",)):
         name = f"worker_{next(self._numbers)}"
         fault = self.fault if len(self.workers) == self.target else None
         self.workers.append(name)
@@ -44,7 +44,9 @@ class Builder:
         def node(state):
             if fault == "error":
                 raise LookupError(name)
-            update = work(state, "wrong" if fault == "wrong_word" else name)
+            # A state that is passed on counts as read whole, so `work` gets only its own keys.
+            read = {key: state[key] for key in keys if key in state}
+            update = work(read, "wrong" if fault == "wrong_word" else name)
             update |= {"misspelt": 1} if fault == "dropped_key" else {}
             to = [*goto, "nowhere"] if fault == "goto_nowhere" else list(goto)
             return Command(update=update, goto=to) if to else update
@@ -59,7 +61,10 @@ class Builder:
         return self.worker(graph, lambda state, word: {"parts": [f"{state['text']} {word}"]})
 
     def gather(self, graph):
-        return self.worker(graph, lambda s, word: {"text": f"{s['parts']} {word}", "parts": []})
+        def join(state, word):
+            return {"text": f"{state['parts']} {word}", "parts": []}
+
+        return self.worker(graph, join, keys=["parts"])
 
     def stage(self, graph, stage, last):
         if isinstance(stage, list):
@@ -104,7 +109,7 @@ class Builder:
         def revise(state, word):
             return {"text": f"{state['text']} {word}", "rounds": state.get("rounds", 0) + 1}
 
-        name, after = self.worker(graph, revise), self.writer(graph)
+        name, after = self.worker(graph, revise, keys=["text", "rounds"]), self.writer(graph)
         graph.add_conditional_edges(name, lambda state: name if state["rounds"] % 3 else after)
         graph.add_edge(last, name)
         return after

@@ -1,9 +1,9 @@
 """Tracks which keys of the state a step reads.
 
 A `dict` subclass notes the keys that Python code asks for, but compiled code, such as pydantic's
-or orjson's, goes straight past it. So a step gets one only if its code shows that the state stays
-in Python's hands. Any other step gets the state itself, and counts as having read all of it. An
-object cannot be made to tell without changing its class, so there the code is all we go by.
+or orjson's, goes straight past it. So a step gets one only if its code passes the state to no other
+code. Any other step gets the state itself, and counts as having read all of it. A dataclass or a
+model cannot note its reads, so for those we go by the attributes that the code names.
 """
 
 import inspect
@@ -12,7 +12,7 @@ from operator import is_
 from typing import Any
 
 from culpable_adapters.langgraph.internals import prebuilt
-from culpable_adapters.langgraph.reads.bytecode import Use, uses_by, wrapped_by
+from culpable_adapters.langgraph.reads.bytecode import PASSED_ON, Use, is_decorated, uses_by
 
 _WHOLE = "__iter__ __reversed__ __repr__ __eq__ __or__ __ror__ copy items keys values popitem"
 
@@ -71,92 +71,80 @@ class ReadTracker:
     """Finds the keys that each step of one node or router reads."""
 
     def __init__(self, runnable: Any, functions: list[Any]) -> None:
-        self._runnable, self._functions = runnable, functions
-        self._reading = _Reading(runnable, functions)
-
-    def _current(self) -> "_Reading":
-        """The code's reading, with the functions that it calls as they are now."""
-        self._reading = reading = self._reading.renewed(self._runnable, self._functions)
-        return reading
+        self._runnable = runnable
+        uses = _uses_in(functions)
+        self._keeps_the_state = bool(functions) and PASSED_ON not in uses
+        self._uses_keys = Use("key") in uses
+        self._attributes = frozenset(use.attribute for use in uses if use.how == "attribute")
+        self._is_decorated = any(map(is_decorated, functions))
+        self._fields_by_class: dict[type, frozenset[str] | None] = {}
+        self._tool_node = self._read_tool_node()
 
     def lend(self, state: Any) -> Any:
-        """The state to give a step: a `ReadTrackingDict` where that is safe, or else `state`."""
-        reading = self._current() if self._reading.may_change else self._reading
-        if not reading.is_known or type(state) is not dict:
+        """Returns a `ReadTrackingDict` of the state where that is safe, or else `state`."""
+        if not self._keeps_the_state or type(state) is not dict:
             return state
         tracking = ReadTrackingDict(state)
-        tracking.asked, tracking.whole = set(), False
+        tracking.asked = set()
+        tracking.whole = False
         return tracking
 
     def keys_read(self, lent: Any) -> set[Any] | frozenset[str] | None:
-        """The keys that a step read from the state that it was lent. `None` is all of them."""
-        # The step itself may have registered the function that it gave the state to.
-        reading = self._current() if self._reading.may_change else self._reading
+        """Returns the keys that a step read from what `lend` gave it. `None` is all of them."""
         if type(lent) is not ReadTrackingDict:
-            return reading.fields_of(type(lent))
-        # A decorator may have given the function a copy that compiled code made.
-        is_bypassed = reading.is_wrapped and not lent.asked and (reading.by_key or reading.fields)
-        return None if lent.whole or is_bypassed or not reading.is_known else lent.asked
+            fields = self._fields_read(type(lent))
+            return self._keys_read_by_tools() if fields is None else fields
+        if lent.whole:
+            return None
+        if self._is_decorated and not lent.asked and (self._uses_keys or self._attributes):
+            return None  # The decorator gave the function a copy that compiled code made.
+        return lent.asked
 
+    def _fields_read(self, kind: type) -> frozenset[str] | None:
+        """Returns the fields read from a dataclass or a model, or `None` if we cannot tell."""
+        if kind not in self._fields_by_class:
+            is_known = (
+                self._keeps_the_state
+                and not self._uses_keys
+                and not issubclass(kind, Mapping)
+                and self._attributes <= _independent_fields(kind)
+            )
+            self._fields_by_class[kind] = self._attributes if is_known else None
+        return self._fields_by_class[kind]
 
-class _Reading:
-    """What a step's code does with the state, in any of the forms that it has had so far."""
+    def _keys_read_by_tools(self) -> frozenset[str] | None:
+        """Returns the keys that a `ToolNode` reads, with the tools that it has by now."""
+        known, keys = self._tool_node
+        if keys is not None:
+            tools = prebuilt.tools_of(self._runnable)
+            if len(tools) != len(known) or not all(map(is_, tools, known)):
+                self._tool_node = known, keys = self._read_tool_node()
+        return keys
 
-    def __init__(
-        self, runnable: Any, functions: list[Any], earlier: frozenset[Use] = frozenset()
-    ) -> None:
-        self._uses = earlier | _uses_in(functions)
-        self._tools = prebuilt.tools_of(runnable)
+    def _read_tool_node(self) -> tuple[tuple[Any, ...], frozenset[str] | None]:
+        tools = prebuilt.tools_of(self._runnable)
         try:
-            self._fixed = prebuilt.keys_read_by_tool_node(runnable)
-        except Exception:  # Somebody's tool does not like to be looked at.
-            self._fixed = None
-        ways = {use.how for use in self._uses}
-        self.is_known = bool(functions) and "unknown" not in ways
-        self.by_key = "key" in ways
-        self.fields = frozenset(use.attribute for use in self._uses if use.how == "attribute")
-        self.is_wrapped = any(map(wrapped_by, functions))
-        is_indirect = "followed" in ways or self.is_wrapped
-        self.may_change = (self.is_known and is_indirect) or self._fixed is not None
-        self._by_kind: dict[type, frozenset[str] | None] = {}
-
-    def renewed(self, runnable: Any, functions: list[Any]) -> "_Reading":
-        """This reading, unless the code now reaches a function or a tool that it did not."""
-        tools = prebuilt.tools_of(runnable)
-        has_same_tools = len(tools) == len(self._tools) and all(map(is_, tools, self._tools))
-        if has_same_tools and _uses_in(functions) <= self._uses:
-            return self
-        return _Reading(runnable, functions, self._uses)
-
-    def fields_of(self, kind: type) -> frozenset[str] | None:
-        """The keys that it reads from a state of this class. `None` is all of them."""
-        if kind not in self._by_kind:
-            is_plain = self.is_known and not self.by_key and not issubclass(kind, Mapping)
-            is_plain = is_plain and self.fields <= _independent_fields(kind)
-            self._by_kind[kind] = self.fields if is_plain else self._fixed
-        return self._by_kind[kind]
+            return tools, prebuilt.keys_read_by_tool_node(self._runnable)
+        except Exception:  # Inspecting a user's tool may run its code.
+            return tools, None
 
 
-def _uses_in(functions: list[Any]) -> frozenset[Use]:
-    uses = set()
+def _uses_in(functions: list[Any]) -> set[Use]:
     try:
-        for use in (use for each in functions for use in uses_by(each)):
-            uses.add(use)
-            if use.how == "unknown":
-                break
-    except Exception:  # Somebody's object does not like to be looked at.
-        uses.add(Use("unknown"))
-    return frozenset(uses)
+        return {use for function in functions for use in uses_by(function)}
+    except Exception:  # Inspecting a user's callable may run its code.
+        return {PASSED_ON}
 
 
 def _independent_fields(kind: Any) -> set[str]:
-    """The fields of a state class, unless one of them may be worked out from another."""
+    """Returns the fields of a state class, or none if one may be worked out from another."""
     if hasattr(kind, "__post_init__") or getattr(kind, "__pydantic_post_init__", None):
         return set()
-    if marked := getattr(kind, "__pydantic_decorators__", None):
-        codes = [inspect.unwrap(each.func).__code__ for each in marked.field_validators.values()]
-        if marked.model_validators or marked.root_validators or marked.validators:
+    decorators = getattr(kind, "__pydantic_decorators__", None)
+    if decorators:
+        if decorators.model_validators or decorators.root_validators or decorators.validators:
             return set()
-        if any("data" in code.co_names for code in codes):
-            return set()
+        for validator in decorators.field_validators.values():
+            if "data" in inspect.unwrap(validator.func).__code__.co_names:  # As in `info.data`.
+                return set()
     return set(getattr(kind, "model_fields", None) or getattr(kind, "__dataclass_fields__", ()))
