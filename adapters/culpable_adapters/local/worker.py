@@ -13,10 +13,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from culpable._adapt import new_lock
+
 T = TypeVar("T")
 
 _SECONDS_TO_FINISH = 60.0
-_starting = threading.Lock()
+_starting = new_lock()
 
 exiting = threading.Event()
 """Set while the process waits to exit. Long work should stop early."""

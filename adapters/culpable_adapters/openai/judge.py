@@ -11,6 +11,7 @@ from typing import Any, TypeAlias, TypeVar
 import openai
 
 from culpable import Answer, Question
+from culpable._adapt import new_lock
 from culpable._adapt.judging import (
     ChatJudge,
     CutOff,
@@ -68,7 +69,7 @@ class OpenAIJudge(ChatJudge):
         self._base_url = os.environ.get("OPENAI_BASE_URL") or None
         self._api_key = os.environ.get("OPENAI_API_KEY") or None
         self._refused: set[str] = set()
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def __repr__(self) -> str:
         return f"OpenAIJudge({self.model!r})"

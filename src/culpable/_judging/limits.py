@@ -4,12 +4,12 @@ import hashlib
 import inspect
 import json
 import sys
-import threading
 import time
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from culpable._forks import new_lock
 from culpable._judging.overflow import overflowed
 from culpable._judging.question import Answer, Generated, Question
 from culpable._model.record import brief
@@ -24,7 +24,7 @@ class AnswerCache:
     """The latest answers, by their question."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._answers: OrderedDict[bytes, Answer] = OrderedDict()
 
     @staticmethod
@@ -50,7 +50,7 @@ class TokenBudget:
 
     def __init__(self, limit: int | None) -> None:
         self._limit = limit
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._spending: deque[tuple[float, int]] = deque()
         self._spent = 0
 
@@ -73,7 +73,7 @@ class CircuitBreaker:
     """Leaves a judge alone for a while after it has failed several times in a row."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._failures = 0
         self._open_until = 0.0
 

@@ -86,6 +86,8 @@ _BY_NAME = {
     # Only an adapter can see these, so a second diagnosis would not find them again.
     ("sign", "tool_result"): replace(TOOL_ERROR_SIGN, rediagnosis="keep"),
     ("sign", "invalid_state"): replace(_SIGN, rediagnosis="keep"),
+    ("sign", "undeclared_argument"): replace(_SIGN, rediagnosis="keep"),
+    ("hint", "undeclared_argument"): replace(_HINT, rediagnosis="keep"),
     ("hint", "tool_result"): replace(_HINT, rediagnosis="keep"),
     ("hint", "invalid_state"): replace(_HINT, rediagnosis="keep"),
 }

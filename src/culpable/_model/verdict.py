@@ -13,6 +13,7 @@ from culpable._model.record import Record, copy_of, evolve
 from culpable._model.run import FoundOnFirstUse, Run, label_of
 from culpable._model.signals import Signal
 from culpable._model.summary import LINES_SHOWN, Section, Summary
+from culpable._model.upgrade import upgraded_verdict
 from culpable._text import one_line, shortened
 
 Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
@@ -22,11 +23,6 @@ Excuse: TypeAlias = Literal["expected", "recovered", "unheard", "good_outcome", 
 MOST_TURNS = 100
 """How far back along a thread a value is followed."""
 
-_EXCUSES_IN_NOTES = {
-    "recovered": "recovered",
-    "unheard": "unheard",
-    "the outcome was good": "good_outcome",
-}
 _BASIS = {
     "replayed": "confirmed by replay",
     "observed": "observed by code",
@@ -173,10 +169,7 @@ class Verdict(Record):
         """The verdict that `to_dict` gave `data` for. Of its run, that holds only the id."""
         if isinstance(data, Mapping) and "run" not in data and "run_id" in data:
             data = {**data, "run": {"id": data["run_id"]}}
-        verdict = super().from_dict(data)
-        if all(each.excuse for each in verdict.bystanders):
-            return verdict
-        return evolve(verdict, bystanders=tuple(map(_with_excuse, verdict.bystanders)))
+        return super().from_dict(upgraded_verdict(data))
 
     def _repr_html_(self) -> str:
         from culpable._model.notebook import html_of
@@ -259,12 +252,6 @@ def _step(run: Run, index: int | None) -> str:
 def _trail(run: Run, indexes: tuple[int, ...]) -> str:
     names = [f"{run.steps[index].label} ({index})" for index in indexes]
     return " > ".join(names if len(names) < 9 else [*names[:6], "...", names[-1]])
-
-
-def _with_excuse(bystander: Cause) -> Cause:
-    """`bystander` with its `excuse`, which the first release gave only in its note."""
-    ground = _EXCUSES_IN_NOTES.get(bystander.note.partition(":")[0], "replay")
-    return evolve(bystander, excuse=bystander.excuse or ground)
 
 
 def with_earlier_turns(run: Run, find: Callable[[], Sequence[Run | Verdict]]) -> Run:

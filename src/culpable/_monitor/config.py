@@ -29,7 +29,8 @@ _dice = random.SystemRandom()  # The application may have seeded the shared gene
 class MonitorConfig:
     enabled: bool
     strict: bool
-    replayable: bool
+    replayable: bool | None
+    """`None` leaves it to a watched graph's own monitor, and then to the environment."""
     judge: Judge | None
     review: bool | None
     outcome: Outcome | None
