@@ -21,7 +21,7 @@ from tests.formats.samples import (
 )
 
 import culpable
-from culpable._formats import records
+from culpable._formats import records, unpacking
 
 SAMPLES = {
     "otlp": [otlp(span) for span in weather()],
@@ -60,7 +60,7 @@ def test_the_way_a_file_was_saved_changes_nothing(tmp_path, sample, saved):
 @pytest.mark.parametrize("saved", ["a list", "an indented list", "CRLF", "UTF-16", "joined gzips"])
 def test_records_may_straddle_the_pieces_that_a_file_is_read_in(tmp_path, monkeypatch, saved, size):
     clean, _ = read(tmp_path, as_lines(SAMPLES["chats"]))
-    monkeypatch.setattr("culpable._formats.sources._CHUNK", size)
+    monkeypatch.setattr("culpable._formats.unpacking._CHUNK", size)
     assert read(tmp_path, SAVED[saved](SAMPLES["chats"])) == (clean, [])
 
 
@@ -129,18 +129,54 @@ def test_each_bad_line_is_counted_however_the_good_ones_are_written(tmp_path, wr
     assert (len(runs), len(problems)) == (3, 3)
 
 
-def test_a_stray_brace_in_a_list_is_passed_over(tmp_path):
-    one, two = (json.dumps({"messages": chat(text)}) for text in ("one", "two"))
-    runs, problems = read(tmp_path, f"[{one}}}, {two}]")
-    assert ([run.input for run in runs], len(problems)) == (["one", "two"], 1)
-
-
-@pytest.mark.parametrize("indent", [None, 2])
-def test_one_bad_item_of_a_list_loses_no_other(tmp_path, indent):
+@pytest.mark.parametrize("indent", [None, 0, 2])
+def test_a_broken_list_gives_the_items_before_the_break_and_says_so(tmp_path, indent):
     text = json.dumps([{"messages": chat(text)} for text in ("one", "two", "three")], indent=indent)
     runs, (problem,) = read(tmp_path, text.replace('"two"', "two"))
-    assert [run.input for run in runs] == ["one", "three"]
+    assert [run.input for run in runs] == ["one"]
     assert "item 2: not valid JSON" in problem
+    assert problem.endswith("is not read")
+
+
+def test_an_item_with_a_bad_byte_loses_no_other(tmp_path):
+    items = [{"messages": chat(text)} for text in ("one", "Z\xfcrich", "three")]
+    data = json.dumps(items, indent=2).encode().replace(b"\\u00fc", b"\xfc")
+    runs, (problem,) = read(tmp_path, data)
+    assert [run.input for run in runs] == ["one", "three"]
+    assert "item 2: byte 0xfc" in problem
+
+
+def test_half_of_a_surrogate_pair_is_read_as_its_escape(tmp_path):
+    reply = {"role": "assistant", "name": "bot\ud83d", "content": "Cut \ud83d, whole \U0001f600"}
+    for document in ([reply], {"messages": json.dumps([reply])}):
+        (run,), _ = read(tmp_path, document)
+        assert (run.steps[0].agent, run.output) == ("bot\\ud83d", "Cut \\ud83d, whole \U0001f600")
+
+
+@pytest.mark.parametrize(
+    ("opening", "repeated"),
+    [(b"", b" "), (b'{"messages": [', b"{},"), (b"[", b"[],"), (b"", b'{"role": "user"}\n')],
+)
+def test_a_small_gzip_that_unpacks_past_the_limit_is_refused_unparsed(
+    tmp_path, monkeypatch, opening, repeated
+):
+    monkeypatch.setattr(unpacking, "MAX_UNPACKED_BYTES", 8_000_000)
+    piece = gzip.compress(repeated * (4_000_000 // len(repeated)))
+    (tmp_path / "small.json.gz").write_bytes(gzip.compress(opening) + piece * 50)
+    with pytest.raises(ValueError, match=r"small\.json\.gz.*unpacks to more than 8,000,000 bytes"):
+        list(culpable.read(tmp_path))
+
+
+def test_a_gzip_that_packs_well_and_is_within_the_limit_is_read(tmp_path):
+    lines = as_lines([{"id": "r", "steps": [], "padding": " " * 100_000}] * 30)
+    runs, problems = read(tmp_path, gzip.compress(lines.encode()))
+    assert (len(runs), problems) == (30, [])
+
+
+def test_a_conversation_of_one_message_a_line_is_held_to_the_size_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "MAX_CHARACTERS", 10_000)
+    with pytest.raises(ValueError, match="the conversation on line 1 is longer than the limit"):
+        read(tmp_path, as_lines(chat() * 100))
 
 
 def test_a_gzip_that_is_cut_short_gives_what_it_holds(tmp_path):

@@ -68,21 +68,6 @@ class Caller:
     def tool_call_id(self) -> str | None:
         return self._locals.get("tool_call_id")  # type: ignore[no-any-return]
 
-    def tool_arguments(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Without the state, store and runtime, which early releases leave in."""
-        tool = self.runnable
-        if tool is not None and not hasattr(tool, "_injected_args_keys"):
-            declared = getattr(tool.args_schema, "model_fields", {})
-            hidden = set(declared).difference(
-                getattr(tool.tool_call_schema, "model_fields", declared)
-            )
-            return {
-                key: value
-                for key, value in given.items()
-                if key not in hidden and type(value).__name__ != "ToolRuntime"
-            }
-        return given
-
     def tool_result(self) -> tuple[Any, bool]:
         """What the tool's function returned, and whether that is the text of a handled error."""
         return self._locals.get("content", UNKNOWN), self._locals.get("status") == "error"

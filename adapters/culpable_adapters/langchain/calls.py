@@ -180,7 +180,7 @@ class Calls(BaseCallbackHandler):
         caller, given = Caller(), event.get("inputs")
         name = str((serialized or {}).get("name") or event.get("name") or "tool")
         callee = absorbable(caller.function())
-        arguments = input_str if given is None else caller.tool_arguments(given)
+        arguments = input_str if given is None else given
         input = input_for(callee, arguments)
         if invocation := self._begin(name, self._specs.find(name, "tool", callee), input, event):
             invocation.callee = callee

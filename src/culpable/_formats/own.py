@@ -66,7 +66,7 @@ def _revised(chunks: Iterator[str]) -> Iterator[str]:
     begun: list[str] = []
     size = 0
     for chunk in chunks:
-        *lines, rest = chunk.split("\n")
+        *lines, rest = chunk.replace("\r", "\n").split("\n")
         if lines:
             lines[0] = "".join([*begun, lines[0]])
             begun, size = [], 0

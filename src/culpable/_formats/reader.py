@@ -5,9 +5,9 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from culpable._formats import chat, own, who_and_when
+from culpable._formats import chat, own, records, who_and_when
 from culpable._formats.problems import FileProblems, OnProblem, Problems, problem_at
-from culpable._formats.records import JsonRecord, records_in
+from culpable._formats.records import JsonRecord, records_in, too_long
 from culpable._formats.sources import Path, Source, Unreadable, files_in
 from culpable._formats.spans import traces
 from culpable._formats.spans.finished import Finished, SpanSource
@@ -196,35 +196,66 @@ _FORMATS = (
 )
 
 
-def _with_conversations_whole(records: Iterator[JsonRecord]) -> Iterator[JsonRecord]:
+class _Conversation:
+    """Chat messages that came as records of their own: the items of a list, or one a line."""
+
+    def __init__(self, first: JsonRecord) -> None:
+        self._line = first.line
+        self._is_a_list = first.item > 0
+        self._messages: list[Json] = []
+        self._size = 0
+        self._is_damaged = False
+
+    def goes_on_past(self, record: JsonRecord, is_a_message: bool) -> bool:
+        if self._is_a_list:
+            return record.item > 1
+        return not record.item and (is_a_message or record.fault is not None)
+
+    def add(self, message: Json, size: int) -> None:
+        self._messages.append(message)
+        self._size += size
+        if self._size > records.MAX_CHARACTERS:
+            raise Unreadable(too_long(f"the conversation on line {self._line}"))
+
+    def note_fault(self) -> None:
+        # Part of a list would read as a conversation that broke off.
+        self._is_damaged = self._is_a_list
+
+    def whole(self) -> Iterator[JsonRecord]:
+        if not self._is_damaged:
+            yield JsonRecord(self._messages, self._line, 0)
+
+
+def _with_conversations_whole(found: Iterator[JsonRecord]) -> Iterator[JsonRecord]:
     """The records, with each sequence of chat messages joined into one record."""
-    messages: list[Json] = []
-    line, in_list, is_damaged = 0, False, False
-    for record in records:
-        if not messages and type(record.value) is dict and "culpable" in record.value:
+    conversation: _Conversation | None = None
+    for record in found:
+        if conversation is None and type(record.value) is dict and "culpable" in record.value:
             yield record  # A store's line: by far the most common record.
             continue
-        value = record.value if record.fault else parsed(record.value)
-        is_one = is_message(value)
-        goes_on = record.item > 1 if in_list else not record.item and (is_one or record.fault)
-        if messages and not goes_on:
-            if not is_damaged:
-                yield JsonRecord(messages, line, 0)
-            messages = []
-        if not is_one:
-            # Part of a list would read as a conversation that broke off.
-            is_damaged = in_list and (is_damaged or record.fault is not None)
-            yield record
+        value = None if record.fault else parsed(record.value)
+        is_a_message = is_message(value)
+        if conversation and not conversation.goes_on_past(record, is_a_message):
+            yield from conversation.whole()
+            conversation = None
+        if is_a_message:
+            conversation = conversation or _Conversation(record)
+            conversation.add(value, record.size)
             continue
-        if not messages:
-            line, in_list, is_damaged = record.line, record.item > 0, False
-        messages.append(value)
-    if messages and not is_damaged:
-        yield JsonRecord(messages, line, 0)
+        if conversation and record.fault:
+            conversation.note_fault()
+        yield record
+    if conversation:
+        yield from conversation.whole()
 
 
 def _described(value: Json) -> str:
+    """What kind of value this is, for a message."""
     if not isinstance(value, dict):
         return {str: "text", bool: "a boolean", type(None): "null"}.get(type(value), "a number")
-    keys = ", ".join(repr(key[:30]) for key in list(value)[:4])
-    return f"an object with {keys}{', ...' * (len(value) > 4)}" if value else "an empty object"
+    if not value:
+        return "an empty object"
+    keys = [repr(key[:30]) for key in list(value)[:4]]
+    if len(value) > 4:
+        keys.append("...")
+    return f"an object with {', '.join(keys)}"

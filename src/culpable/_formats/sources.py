@@ -1,37 +1,25 @@
-"""Finds the files, and turns each into text whatever its compression and encoding."""
+"""Finds the files that paths and URLs name, and gives each one's text."""
 
-import codecs
 import contextlib
 import io
 import itertools
-import json
 import os
 import re
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, TypeAlias
 
+from culpable._formats.unpacking import Unreadable, text_in
 from culpable._model.errors import InputError
 from culpable._text import one_line
+
+__all__ = ["Path", "Source", "Unreadable", "files_in", "is_pipe"]
 
 Path: TypeAlias = str | os.PathLike[str]
 
 _CHUNK = 1 << 18
 _TRACE_FILE = re.compile(r"\.(json|jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
-_OTHER_FILES = {
-    b"PK\x03\x04": "a zip archive: unpack it first",
-    b"PAR1": "a Parquet file: export it as JSON first",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd: unpack it first",
-    b"\xfd7zXZ": "compressed with xz: unpack it first",
-    b"BZh9": "compressed with bzip2: unpack it first",
-    b"SQLite format": "an SQLite database: export its traces as JSON first",
-}
-
-
-class Unreadable(InputError):
-    """A file cannot be read any further."""
 
 
 def files_in(paths: Iterable[Path]) -> list[str]:
@@ -110,45 +98,63 @@ class Source:
         self.path = path
         self.can_be_read_twice = not is_pipe(path)
         self._begun: Iterator[str] | None = None
+        """The text of a pipe whose head has been read."""
         self._kept: IO[str] | None = None
+        self._failure: Unreadable | None = None
+        """Why a pipe could not be read to its end. `chunks` raises it in its turn."""
 
     def head(self) -> str:
-        """The first piece of the text, which `chunks` will give again."""
+        """The start of the text, which `chunks` will give again."""
         chunks = self.chunks()
+        head = ""
         try:
-            first = next(chunks, "")
+            for chunk in chunks:
+                head += chunk
+                # A pipe may have no more to give yet.
+                if len(head) >= _CHUNK or not self.can_be_read_twice:
+                    break
         except Unreadable as error:
-            first, chunks = "", _Failed(error)
+            if not self.can_be_read_twice:
+                self._failure = error
         if not self.can_be_read_twice:
-            self._begun = itertools.chain([first], chunks)
-        return first
+            self._begun = itertools.chain([head], chunks)
+        return head
 
     def keep(self, cleanup: contextlib.ExitStack) -> None:
         """Copies a pipe to a temporary file, which lasts until `cleanup` closes."""
-        if not self.can_be_read_twice:
-            import tempfile
+        if self.can_be_read_twice:
+            return
+        import tempfile
 
-            kept = tempfile.TemporaryFile("w+", encoding="utf-8", errors="surrogatepass")  # noqa: SIM115
-            cleanup.enter_context(kept)
-            try:
-                kept.writelines(self.chunks())
-                self._begun = None
-            except Unreadable as error:
-                self._begun = _Failed(error)
-            self._kept, self.can_be_read_twice = kept, True
+        kept = tempfile.TemporaryFile("w+", encoding="utf-8", errors="surrogatepass", newline="")  # noqa: SIM115
+        cleanup.enter_context(kept)
+        try:
+            kept.writelines(self.chunks())
+        except Unreadable as error:
+            self._failure = error
+        self._kept = kept
+        self.can_be_read_twice = True
 
     def chunks(self) -> Iterator[str]:
-        """The text in pieces. Newlines are `\\n`, and a non-UTF-8 byte is a lone surrogate."""
-        if kept := self._kept:
-            kept.seek(0)
-            return itertools.chain(iter(lambda: kept.read(_CHUNK), ""), self._begun or ())
-        return self._begun or self._read()
+        """The text in pieces. Raises `Unreadable` after the last that could be read."""
+        if self._kept is not None:
+            self._kept.seek(0)
+            while chunk := self._kept.read(_CHUNK):
+                yield chunk
+        elif self._begun is not None:
+            yield from self._begun
+        else:
+            yield from self._read()
+        if self._failure is not None:
+            raise self._failure
 
     def _read(self) -> Iterator[str]:
         try:
             with self._open() as file:
-                read = getattr(file, "read1", file.read)
-                yield from _decoded(_unpacked(iter(lambda: read(_CHUNK), b"")))
+                if hasattr(file, "peek"):
+                    yield from text_in(file)
+                else:
+                    yield from text_in(io.BufferedReader(file))
         except OSError as error:
             raise Unreadable(one_line(error.strerror or str(error))) from error
 
@@ -163,56 +169,3 @@ class Source:
             file: contextlib.AbstractContextManager[Any] = _fsspec().open(self.path, "rb")
             return file
         return open(self.path, "rb")
-
-
-class _Failed(Iterator[str]):
-    def __init__(self, error: Unreadable) -> None:
-        self._error = error
-
-    def __next__(self) -> str:
-        raise self._error
-
-
-def _with_start(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    start = b""
-    while len(start) < 16 and (chunk := next(chunks, None)) is not None:
-        start += chunk
-    return start[:16], itertools.chain([start], chunks)
-
-
-def _unpacked(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    start, chunks = _with_start(chunks)
-    if not start.startswith(b"\x1f\x8b"):
-        yield from chunks
-        return
-    # Not the gzip module, which drops the last good bytes of a file that is cut short.
-    member = zlib.decompressobj(wbits=31)
-    try:
-        for data in chunks:
-            while data := data.lstrip(b"\0") if member.eof else data:
-                if member.eof:
-                    member = zlib.decompressobj(wbits=31)
-                yield member.decompress(data, _CHUNK)
-                data = member.unused_data if member.eof else member.unconsumed_tail
-        yield member.flush()
-    except zlib.error as error:
-        raise Unreadable(f"the gzip data is damaged ({error})") from None
-    if not member.eof:
-        raise Unreadable("the gzip data is cut short")
-
-
-def _decoded(chunks: Iterator[bytes]) -> Iterator[str]:
-    start, chunks = _with_start(chunks)
-    for magic, what in _OTHER_FILES.items():
-        if start.startswith(magic):
-            raise Unreadable(f"it is {what}")
-    # Four zero bytes are what a crash leaves, not UTF-32.
-    encoding = json.detect_encoding(start) if any(start[:4]) else "utf-8"
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(errors), True)
-    try:
-        yield from filter(None, map(decoder.decode, chunks))
-        if text := decoder.decode(b"", True):
-            yield text
-    except UnicodeDecodeError as error:
-        raise Unreadable(f"it is not valid {encoding} ({error.reason}): save it as UTF-8") from None

@@ -12,6 +12,7 @@ from culpable._model import Json
 MAX_DEPTH = 200
 _LONGEST_REPR = 200_000
 _SCALAR = re.compile(r"true|false|-?\d[\d.e+-]{0,30}")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def parsed(value: Json, *, reprs: bool = False) -> Json:
@@ -24,10 +25,28 @@ def parsed(value: Json, *, reprs: bool = False) -> Json:
     try:
         found = json.loads(text, strict=False)
     except (ValueError, RecursionError):
-        found = _from_repr(text) if reprs else None
+        if not reprs:
+            return value
+        found = _from_repr(text)
     if isinstance(found, str):
         found = parsed(found, reprs=reprs)
-    return found if isinstance(found, dict | list) and not is_too_deep(found) else value
+    if not isinstance(found, dict | list) or is_too_deep(found):
+        return value
+    return without_surrogates(found, text)
+
+
+def without_surrogates(value: Json, source: str) -> Json:
+    """`value`, just parsed from the text `source`, with each lone surrogate as its escape.
+
+    JSON can spell half of a surrogate pair, which no UTF-8 file, database or request can hold.
+    """
+    if "\\ud" not in source and "\\uD" not in source:
+        return value
+    text = json.dumps(value, ensure_ascii=False)
+    escaped, count = _SURROGATE.subn(lambda found: f"\\\\u{ord(found[0]):04x}", text)
+    if count == 0:
+        return value
+    return json.loads(escaped)
 
 
 def _from_repr(text: str) -> Json:
@@ -58,11 +77,13 @@ def _literal(node: ast.expr, text: str) -> Json:
 
 
 def as_dict(value: Json) -> dict[str, Any]:
+    """The object that `value` is or spells out, or else an empty one."""
     value = parsed(value)
     return value if isinstance(value, dict) else {}
 
 
 def as_list(value: Json) -> list[Any]:
+    """The list that `value` is or spells out, or else an empty one."""
     value = parsed(value)
     return value if isinstance(value, list) else []
 
@@ -76,7 +97,9 @@ def scalar_in(value: Json) -> Json:
     """The number or boolean that a text spells as JSON would. Any other value as it is."""
     if isinstance(value, str) and _SCALAR.fullmatch(value):
         with contextlib.suppress(ValueError):
-            return found if json.dumps(found := json.loads(value)) == value else value
+            found = json.loads(value)
+            if json.dumps(found) == value:
+                return found
     return value
 
 
@@ -84,8 +107,12 @@ def untyped_readings(value: Json, of_tool: bool) -> list[Json]:
     """`value`, and what else a tracer that writes no types would record as that."""
     if of_tool and isinstance(value, dict) and value.keys() == {"result"}:  # Google ADK's box.
         return [value, value["result"]]
-    other = json.dumps(value) if isinstance(value, int | float) else scalar_in(value)
-    return [value] if other is value else [value, other]
+    if isinstance(value, int | float):
+        return [value, json.dumps(value)]
+    scalar = scalar_in(value)
+    if scalar is value:
+        return [value]
+    return [value, scalar]
 
 
 def as_text(value: Json) -> str | None:
@@ -93,19 +120,21 @@ def as_text(value: Json) -> str | None:
     if type(value) is int:
         return str(value)
     if isinstance(value, str) and value:
-        return value.encode("utf-8", "backslashreplace").decode()
+        return value
     return None
 
 
 def first(data: dict[str, Any], *keys: str) -> Json:
     """The value under the first of `keys` that has one."""
     for key in keys:
-        if (value := data.get(key)) is not None and value != "":
+        value = data.get(key)
+        if value is not None and value != "":
             return value
     return None
 
 
 def is_too_deep(value: Json) -> bool:
+    """Whether `value` is nested more than `MAX_DEPTH` levels deep."""
     level = [value] if type(value) in (dict, list) else []
     for _ in range(MAX_DEPTH):
         if not level:

@@ -9,7 +9,7 @@ from culpable._values.parsing import first, parsed
 
 # Anchored at the start: a page or a log that a tool fetched may well mention errors further down.
 _OPENING = re.compile(
-    r"""\s*(?:
+    r"""\s*+(?:
         (?:Error|ERROR|error|Exception|Fatal|FATAL|fatal)\s*(?::|\(\d+\):|\d{3}\b:?|code:\s*\d)
       | Error\ (?:(?!handling|logging|reporting|tracking|monitoring)[a-z]+ing
                  |occurred|in\ tool|while|from\ server)\b[^\n]{0,160}:
@@ -29,7 +29,7 @@ _OPENING = re.compile(
     re.VERBOSE,
 )
 _NO_ERROR = re.compile(
-    r"\s*(?:error\s*:\s*)?(?:none|null|nil|false|ok|no(?: errors?)?|0)?\W*$", re.I
+    r"\s*+(?:error\s*+:\s*+)?(?:none|null|nil|false|ok|no(?: errors?)?|0)?\W*+$", re.I
 )
 _RAISED = re.compile(r"[\w.]*(?:Error|Exception)\b")
 _JSON_ERROR = re.compile(
