@@ -139,11 +139,11 @@ def test_a_broken_list_gives_the_items_before_the_break_and_says_so(tmp_path, in
 
 
 def test_an_item_with_a_bad_byte_loses_no_other(tmp_path):
-    items = [{"messages": chat(text)} for text in ("one", "Z\xfcrich", "three")]
-    data = json.dumps(items, indent=2).encode().replace(b"\\u00fc", b"\xfc")
+    items = [{"messages": chat(text)} for text in ("one", "Malm\xf6", "three")]
+    data = json.dumps(items, indent=2).encode().replace(b"\\u00f6", b"\xf6")
     runs, (problem,) = read(tmp_path, data)
     assert [run.input for run in runs] == ["one", "three"]
-    assert "item 2: byte 0xfc" in problem
+    assert "item 2: byte 0xf6" in problem
 
 
 def test_half_of_a_surrogate_pair_is_read_as_its_escape(tmp_path):

@@ -262,7 +262,7 @@ class TestReplay:
         from culpable import Repair
 
         pipeline = self.pipeline(pay)
-        monitor = Monitor(outcome=lambda run: run.output == "right, paid")
+        monitor = Monitor(replayable=True, outcome=lambda run: run.output == "right, paid")
         run = monitor.run(pipeline, "ticket").run
         return monitor.diagnose(run, replay=pipeline, repairs=[Repair.output("plan", "right")])
 

@@ -367,7 +367,7 @@ async def test_a_replay_runs_a_tool_only_if_it_has_no_effects(effects):
     async def pipeline(ticket):
         return await handle(plan(ticket))
 
-    monitor = Monitor(outcome=lambda run: run.output == "{'refunded': 20}")
+    monitor = Monitor(replayable=True, outcome=lambda run: run.output == "{'refunded': 20}")
     run = (await monitor.arun(pipeline, "Refund A1")).run
     repairs = [Repair.output("plan", "confirm")]
     verdict = await monitor.adiagnose(run, replay=pipeline, repairs=repairs)
