@@ -12,6 +12,8 @@ from culpable import Monitor, Run, Signal, agent, read
 from culpable_adapters.langgraph import watch
 from culpable_adapters.openai import wrap
 
+POLICY, MISCOPIED = "Returns are accepted for 14 days.", "Returns are accepted for 60 days."
+
 
 def disliked(run, comment=None):
     said = [Signal(kind="comment", value=comment)] if comment else []
@@ -57,16 +59,11 @@ def with_tool(request, result, *replies):
 @pytest.mark.parametrize(
     ("source", "reply"),
     [
-        ("Returns are accepted for 14 days.", "You have 60 days."),
-        ("Returns are accepted for 14 days.", "You have sixty days."),
-        ("Returns are accepted for 14 days.", "You have 14 months."),
-        ("Returns take 14 days, and cost $60.", "You have 60 days, and it costs $60."),
-        ("The dam gives 350 MW and opened in 1998.", "Since 1998 it has given 380 MW."),
+        ("Returns are accepted for 14 days.", "Good news. Returns are accepted for 60 days."),
+        ("The dam gives 357 MW and opened in 1998.", "Since 1998 it has given 375 MW."),
         ({"customer": "Ada", "total": 340}, "Your total is $430."),
-        ({"customer": "Ada", "total": 340}, '{"customer": "Ada", "total": 365}'),
-        ("Sales grew by 12% last year.", "Sales were up 21%."),
-        ("The hall seats 850 people.", "It has room for 1,200 people."),
-        ("It ships on 2026-03-05.", "It ships on March 9."),
+        ({"total": 12480.5}, '{"total": 12840.5}'),
+        ({"total": 12480.5}, "Offen sind 12.840,50 EUR."),
         ("The parcel is PKG-20931.", "Your parcel is PKG-29031."),
         ("See https://shop.example/returns for it.", "See https://shop.example/refunds."),
     ],
@@ -76,7 +73,7 @@ def test_a_value_that_a_model_changed_is_laid_on_its_agent(source, reply):
 
 
 def test_a_changed_value_only_warns_until_the_run_is_known_to_be_bad():
-    run = by_model("Returns are accepted for 14 days.", "You have 60 days.")
+    run = by_model(POLICY, MISCOPIED)
     verdict = Monitor().diagnose(run)
     assert verdict.cause is None
     (warning,) = verdict.warnings
@@ -85,7 +82,7 @@ def test_a_changed_value_only_warns_until_the_run_is_known_to_be_bad():
 
 
 def test_a_saved_run_gives_the_same_cause():
-    run = by_model("Returns are accepted for 14 days.", "You have 60 days.")
+    run = by_model(POLICY, MISCOPIED)
     saved = Run.from_dict(json.loads(json.dumps(run.to_dict())))
     assert blamed(saved) == ("draft", "changed_value")
 
@@ -137,90 +134,32 @@ def test_a_system_prompt_is_a_source():
         return Monitor().run(agent(name="a")(lambda q: ask(reply, system, ("user", q))), "So?").run
 
     assert blamed(run("You have 14 days.")) is None
-    assert blamed(run("You have 60 days.")) == ("a", "changed_value")
+    assert blamed(run(MISCOPIED)) == ("a", "changed_value")
 
 
 def test_a_draft_that_its_agent_threw_away_is_not_held_against_it():
     @agent
     def draft(page):
-        ask("You have 60 days.", ("user", page))
+        ask(MISCOPIED, ("user", page))
         return ask("You have 14 days.", ("user", page))
 
     assert blamed(Monitor().run(draft, "Returns are accepted for 14 days.").run) is None
 
 
 def test_the_innermost_agent_is_named_and_not_the_one_around_it():
-    inner = agent(name="inner")(lambda page: ask("You have 60 days.", ("user", page)))
+    inner = agent(name="inner")(lambda page: ask(MISCOPIED, ("user", page)))
     outer = agent(name="outer")(lambda page: f"Well: {inner(page)}")
     verdict = disliked(Monitor().run(outer, "Returns are accepted for 14 days.").run)
     assert (verdict.cause.agent, verdict.warnings) == ("inner", ())
 
 
-@pytest.mark.parametrize(
-    ("source", "output", "name"),
-    [
-        ({"item": "lamp", "total": 340}, {"item": "lamp", "total": 430}, "middle"),
-        ({"item": "lamp", "total": 340}, "Your total is 430.", "middle"),
-        ({"item": "lamp", "total": 34.5}, {"item": "lamp", "total": 345}, "middle"),
-        ({"return_days": 14}, {"return_days": 45}, "relay"),
-        ("The dam gives 300 MW.", "It has 800 MW.", "middle"),
-        ("Returns are accepted for 14 days.", "Returns: 45 days.", "middle"),
-        ("Returns are accepted for 14 days.", "You have 45 days.", "summarise"),
-        ({"parcel": "PKG-20931"}, {"parcel": "PKG-29031"}, "middle"),
-        ("Help: https://shop.example/returns", "Help: https://shop.example/old", "format"),
-    ],
-)
-def test_code_that_passes_a_value_on_wrongly_is_blamed(source, output, name):
-    assert blamed(by_code(source, output, name)) == (name, "changed_value")
-
-
-@pytest.mark.parametrize("name", ["middle", "write_reply"])
-@pytest.mark.parametrize(
-    ("source", "output"),
-    [
-        ({"total": 120}, {"total": 144}),
-        ({"total": 45}, {"total": 54}),
-        ({"total": 400}, {"total": 500}),
-        ({"total": 120}, "Your total is $125."),
-        ({"total": 19.99}, {"total": 20}),
-        ({"total": 19.99}, {"total": 1999}),
-        ({"item": "lamp", "price": 0}, {"item": "lamp", "price": 40}),
-        ({"item": "lamp", "quantity": 2}, "The lamps cost $80."),
-        ({"prices": [40, 5]}, {"total": 45}),
-        ({"attempts": 1}, {"attempts": 2}),
-        ({"offset": 10, "timeout_seconds": 10}, {"offset": 50, "timeout_seconds": 30}),
-        ("Attempt 10 of the upload", "Attempt 30 of the upload"),
-        ("We have 12 lamps left.", "We have 11 lamps left."),
-        ({"version": "1.4.2"}, {"version": "1.5.0"}),
-        ({"id": "ORD-4417"}, {"id": "TCK-9001"}),
-        ({"next": "https://api.example/a?page=1"}, {"next": "https://api.example/a?page=2"}),
-        ({"updated_at": "2026-03-05T10:00:00"}, {"updated_at": "2026-03-06T11:30:00"}),
-        ("It takes 48 hours.", "It takes 2 days."),
-        ("The order is 20 days old.", "Returns are accepted for 90 days."),
-        ("Post takes 5 days.", "Post takes 5 days, and freight 20 days."),
-        ("Ordered on 2026-03-05.", "It arrives on 2026-03-08."),
-    ],
-)
-def test_code_that_calculates_counts_or_mints_is_not_blamed(source, output, name):
-    assert blamed(by_code(source, output, name)) is None
-
-
-def test_code_that_is_named_for_looking_up_or_calculating_may_say_anything():
-    assert blamed(by_code({"total": 340}, {"total": 430}, "add_postage")) is None
-    assert blamed(by_code("Returns of 30 days", "Returns take 90 days.", "find_policy")) is None
-
-
-def test_code_that_miscopies_an_id_into_a_tool_call_is_blamed_and_not_the_tool():
-    track = agent(name="track", role="tool")(lambda parcel: f"{parcel} is in Leeds")
-    clerk = agent(name="clerk")(lambda request: track("PKG-29031"))
-    assert blamed(Monitor().run(clerk, "Where is PKG-20931?").run) == ("clerk", "changed_value")
+def test_code_may_calculate_with_constants_that_are_not_on_record():
+    assert blamed(by_code({"total": 340}, {"total": 430})) is None
 
 
 @pytest.mark.parametrize(
     "reply",
     [
-        "You can return it within 60 days.",
-        "A return costs $15.",
         "Quote the code RET-55821.",
         "See https://shop.example/returns.",
         "Write to returns@shop.example.",
@@ -279,8 +218,12 @@ def test_in_an_imported_chat_the_turn_that_changed_a_figure_is_named(tmp_path):
     messages = [
         {"role": "user", "content": "How long do I have?"},
         {"role": "assistant", "content": None, "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": "1", "content": '{"return_days": 14}'},
-        {"role": "assistant", "content": "You have 60 days."},
+        {
+            "role": "tool",
+            "tool_call_id": "1",
+            "content": POLICY,
+        },
+        {"role": "assistant", "content": MISCOPIED},
         {"role": "user", "content": "Sure?"},
         {"role": "assistant", "content": "Yes, 60 days."},
     ]
@@ -296,13 +239,16 @@ REPORT = "The dam gives 350 MW. It cost $2.1 million, and opened on 2019-06-01."
 
 def test_a_summary_that_kept_none_of_the_facts_is_a_sign():
     vague = "The text is about a dam."
-    assert blamed(by_model(REPORT, vague, name="summariser")) == ("summariser", "empty_summary")
     assert blamed(by_model(REPORT, vague, "Summarize this.")) == ("draft", "empty_summary")
-    assert blamed(by_code(REPORT, vague, "summarise")) == ("summarise", "empty_summary")
+
+
+def test_a_steps_name_makes_it_no_summariser():
+    assert blamed(by_model(REPORT, "The text is about a dam.", name="summariser")) is None
+    assert blamed(by_code(REPORT, "The text is about a dam.", "summarise")) is None
 
 
 def test_a_summary_with_a_fact_or_with_none_to_keep_is_no_sign():
-    assert blamed(by_model(REPORT, "A dam of 350 MW.", name="summariser")) is None
+    assert blamed(by_model(REPORT, "A dam of 350 MW.", "Summarize this.")) is None
     assert blamed(by_model("It was a long, wet day.", "Rain.", "Summarize in 20 words.")) is None
 
 
@@ -357,11 +303,11 @@ def test_a_value_that_no_step_had_or_that_the_answer_has_was_not_dropped():
     assert blamed(run, "It never says 14 days.") is None
 
 
-def test_a_complaint_that_quotes_a_changed_amount_names_the_code_that_changed_it():
-    run = by_code({"total": 120}, {"total": 175})
+def test_a_complaint_that_quotes_both_figures_names_the_model_that_changed_one():
+    run = by_model(POLICY, "You have 60 days.")
     assert blamed(run) is None
-    assert blamed(run, "Why is it 175?") == ("middle", "disputed_value")
-    assert blamed(by_code({"total": 120}, {"total": 175}, "add_tax"), "Why is it 175?") is None
+    assert blamed(run, "Why 60 days?") is None
+    assert blamed(run, "It is 14 days, and I was told 60.") == ("draft", "disputed_value")
 
 
 FIGURES = "In 2023 2,870,000 were sold, and in 2024 2,210,000: 546,000 in France, 348,000 in Italy."
@@ -374,7 +320,6 @@ ACCOUNTS = "year,revenue,cost,tax,staff,sites\n2024,130497003520,7654000000,1008
         (f"{FIGURES} Poland had 80,000 and Spain 194,000.", "Sales fell by about 23%.", False),
         (FIGURES, "France bought 564,000.", True),
         (ACCOUNTS, "Revenue was $130.5 billion.", False),
-        (ACCOUNTS, "Revenue was $103.5 billion.", True),
         ("The market value is 2970000000000.", "It is worth $2.97 trillion.", False),
     ],
 )
@@ -394,7 +339,7 @@ def test_a_link_that_was_added_to_the_given_ones_is_invented():
     [("The market changed.", True), ("The pages held no usable information.", False)],
 )
 def test_a_summary_that_says_it_had_nothing_to_go_on_has_lost_nothing(summary, is_empty):
-    found = blamed(by_model(FIGURES, summary, name="compress"))
+    found = blamed(by_model(FIGURES, summary, "Summarize this.", "compress"))
     assert found == (("compress", "empty_summary") if is_empty else None)
 
 

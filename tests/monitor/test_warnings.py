@@ -13,7 +13,7 @@ from langchain.agents import create_agent
 from langchain_core.runnables import RunnableLambda
 from tests.evidence.detectors.kit import asker, calls, chat_model, disliked, line
 
-from culpable import HandoffViolation, Monitor, Signal, Weights, agent, verdict_of
+from culpable import HandoffViolation, Monitor, Signal, agent, verdict_of
 from culpable._evidence.detectors import DETECTORS
 from culpable._formats import read_verdicts
 from culpable.testing import ScriptedJudge
@@ -105,10 +105,6 @@ def test_plumbing_is_no_suspect():
     verdict = disliked(watch(graph).invoke({"messages": [("user", "Well?")]}).verdict)
     assert {each.agent for each in verdict.suspects} == {"model", "small", "look"}
     assert sum(each.share for each in verdict.suspects) == pytest.approx(1)
-
-
-def test_the_name_of_a_hint_that_is_no_longer_given_is_still_taken():
-    assert Weights(hints={"first_attempt": 0.3}).hints["first_attempt"] == 0.3
 
 
 @pytest.mark.parametrize(

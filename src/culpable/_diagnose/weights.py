@@ -13,6 +13,7 @@ V = TypeVar("V")
 _PRIORS = {
     "synthesizer": 0.05,
     "router": 0.05,
+    "guardrail": 0.05,
     "specialist": 0.04,
     "generic": 0.04,
     "tool": 0.03,
@@ -24,8 +25,6 @@ _SIGNALS = {
     "low_satisfaction": {"synthesizer": 0.05},
     "escalation": {"synthesizer": 0.03, "router": 0.02},
 }
-_RETIRED = {"first_attempt": 0.0}
-"""Hints that are no longer given, whose names programs may still set."""
 _EDGES = {
     "produces": 1.0,
     "uses": 0.9,
@@ -60,7 +59,7 @@ class Weights:
         # Not at import, since the detectors take milliseconds to compile their patterns.
         from culpable._evidence.detectors import DETECTORS
 
-        hints = {name: each.weight for name, each in DETECTORS.items()} | _RETIRED
+        hints = {name: each.weight for name, each in DETECTORS.items()}
         signals = dict(_SIGNALS)
         for kind, by_role in _mapping("signals", self.signals).items():
             base = dict.fromkeys(_PRIORS, 0.0) | _SIGNALS.get(kind, {})

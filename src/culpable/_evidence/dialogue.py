@@ -26,8 +26,6 @@ class Utterance:
     """It is an agent's own words, not a person's, a tool's, a program's or a piece of data."""
     author: int
     """Who answers for it: the step itself, or the one whose program it ran."""
-    told_by: int | None
-    """The step that addressed an instruction to it."""
     error: str | None
     sets_task: bool
     """It hands the request on word for word, so it is a brief or a plan and no attempt at it."""
@@ -50,11 +48,6 @@ class Utterance:
 
 
 def utterances_of(run: Run) -> list[Utterance]:
-    told_by = {
-        edge.target: edge.source
-        for edge in run.edges
-        if edge.observed and run.steps[edge.target].agent in run.steps[edge.source].goto
-    }
     request = text_of(latest(run.input)).strip()[:_REQUEST_CHARS]
     turns: list[Utterance] = []
     for step in run.steps:
@@ -74,9 +67,7 @@ def utterances_of(run: Run) -> list[Utterance]:
         sets_task = (
             len(request) > _REQUEST_CHARS // 2 and request in text and not _CODE.search(text)
         )
-        turns.append(
-            Utterance(step, text, speaks, author, told_by.get(step.index), error, sets_task)
-        )
+        turns.append(Utterance(step, text, speaks, author, error, sets_task))
     return turns
 
 

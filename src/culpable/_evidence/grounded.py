@@ -10,6 +10,7 @@ from culpable._evidence.facts.sources import Sources, tokens_in
 from culpable._model import Json, Step
 from culpable._model.run import is_tool, read_by
 from culpable._text import shortened
+from culpable._values.blank import is_blank
 from culpable._values.changes import keys_in
 from culpable._values.marks import marks_in
 from culpable._values.messages import leaves
@@ -90,8 +91,10 @@ def _hidden_in(value: Json) -> str | None:
 
 
 def _is_absent(value: Json) -> bool:
-    is_placeholder = isinstance(value, str) and value.strip() and not cleaned(value).strip()
-    return value is None or bool(is_placeholder)
+    """Whether the record has nothing, or only a placeholder. An empty text is a value."""
+    if isinstance(value, str):
+        return not is_blank(value) and is_blank(cleaned(value))
+    return value is None
 
 
 def _unsupported(step: Step, inner: Sequence[Step]) -> Iterator[str]:

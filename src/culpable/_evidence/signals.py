@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from culpable._model import Check, Json, Run, Signal
 from culpable._model.methods import TOOL_ERROR, TOOL_ERROR_SIGN, traits_of
 from culpable._model.run import result_of
+from culpable._values.blank import is_blank
 
 ANSWER_FAULTS = ("hallucination", "missing_evidence", "unfinished")
 """The categories of a judged outcome that are signals too."""
 
 
 def result_signals(run: Run, checks: Sequence[Check]) -> list[Signal]:
+    """The signals that nobody had to send: the run is unfinished or empty, or a tool failed."""
     kinds: dict[str, Json] = {}
     if run.ending in ("raised", "cancelled"):
         kinds["unfinished"] = None
@@ -30,13 +32,8 @@ def result_signals(run: Run, checks: Sequence[Check]) -> list[Signal]:
 
 
 def _is_empty(run: Run) -> bool:
+    """Whether a run's result is blank. A function that returns `None` may just have no result."""
     result = result_of(run)
-    if run.output_keys and isinstance(result, dict):
-        return all(each is None or _is_blank(each) for each in result.values())
-    return _is_blank(result)
-
-
-def _is_blank(value: Json) -> bool:
-    if isinstance(value, str):
-        return not value or value.isspace()
-    return isinstance(value, list | dict) and not value
+    if isinstance(result, dict | list) and not run.output_keys:
+        return not result  # `{"errors": []}` is an answer.
+    return result is not None and is_blank(result)

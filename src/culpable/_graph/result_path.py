@@ -60,9 +60,7 @@ class ResultPaths:
                 ends.add(step.index)
         edges = [edge for step in steps for edge in self._into[step.index] if edge.observed]
         links = [(edge.source, edge.target) for edge in edges]
-        found = set(leading_to(ends, [*links, *self._unseen_links(steps, caller.input, given)]))
-        unread = {edge.source for edge in edges if edge.unread} - ends - _read(edges)
-        return found - {index for index in unread if not is_blank(run.steps[index])}
+        return set(leading_to(ends, [*links, *self._unseen_links(steps, caller.input, given)]))
 
     def _unseen_links(
         self, steps: list[Step], given: Json, phrases: set[tuple[str, ...]]
@@ -92,10 +90,6 @@ class ResultPaths:
 
 def _has_state(step: Step) -> bool:
     return bool(step.state) or isinstance(step.input, dict)
-
-
-def _read(edges: list[Edge]) -> set[int]:
-    return {edge.source for edge in edges if not edge.unread}
 
 
 def _steers(step: Step, following: list[Step]) -> bool:

@@ -62,11 +62,6 @@ def test_a_crash_that_was_never_mended_counts_against_the_programs_author():
     assert hinted(conversation(*mended), "unrecovered error") == []
 
 
-def test_a_program_that_gives_nothing_counts_against_its_author():
-    run = conversation(("coder", PROGRAM), ("shell", "exit code: 0\n[]"), ("writer", "None."))
-    assert hinted(run, "empty result") == [0]
-
-
 def test_a_claim_to_have_looked_needs_a_source():
     claim = ("analyst", "After searching the archive, the oldest is the coastal line.")
     assert hinted(conversation(("lead", "Go on."), claim), "unsupported claim") == [1]
@@ -75,34 +70,6 @@ def test_a_claim_to_have_looked_needs_a_source():
     assert hinted(sourced, "unsupported claim") == []
 
 
-@pytest.mark.parametrize(
-    ("order", "reply", "ignored"),
-    [
-        ("Open timetable.csv and count the lines.", "I searched the web: 5 lines.", True),
-        ("Open timetable.csv and count the lines.", "timetable.csv has 5 lines.", False),
-        ("Search a site such as 'Tram Atlas'.", "I searched the museum's site.", False),
-        (
-            "List the opening years of every coastal tramway.",
-            "Bananas contain potassium, which helps muscles.",
-            True,
-        ),
-    ],
-)
-def test_a_reply_is_held_against_its_instruction(order, reply, ignored):
-    run = conversation(("lead", order, "reader"), ("reader", reply), ("lead", "Thanks."))
-    assert hinted(run, "ignored instruction") == ([1] if ignored else [])
-
-
-def test_an_instruction_that_its_addressee_never_answered_is_a_hint():
-    run = conversation(
-        ("lead", "Open the timetable.", "reader"), ("writer", "It is old."), ("lead", "Thanks.")
-    )
-    assert hinted(run, "ignored instruction") == [1]
-
-
-def test_a_reply_after_which_the_instruction_is_repeated_is_suspected():
-    order = ("lead", "Find the opening years of every coastal tramway.", "reader")
-    run = conversation(
-        order, ("reader", "A page on the coastal tramway."), order, ("reader", "1901")
-    )
-    assert hinted(run, "asked again") == [1]
+def test_an_agent_that_repeats_its_own_answer_has_misled_nobody():
+    turns = [("analyst", "It is 24."), ("user", "Sure?"), ("analyst", "Final answer: 24")]
+    assert hinted(conversation(*turns), "commitment") == []

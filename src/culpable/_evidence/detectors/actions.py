@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from culpable._evidence.detectors.scan import Finding, Reply, Scan
-from culpable._evidence.detectors.wording import words_in_name
+from culpable._evidence.words import words_in_name
 from culpable._graph.order import ancestors
 from culpable._model import Step
 from culpable._model.run import is_tool
@@ -35,9 +35,12 @@ _DEEDS = {
     "updated": "update modify change set edit",
 }
 """What a reply says was done, and the verbs in the name of a tool that does it."""
-_VERBS = frozenset(
-    [*" ".join(_DEEDS.values()).split(), "insert", "issue", "place", "exchange", "return"]
-) - {"open", "file", "email", "mail"}
+_VERBS = frozenset([*" ".join(_DEEDS.values()).split(), "insert", "issue", "place"]) - {
+    "open",
+    "file",
+    "email",
+    "mail",
+}
 _READING = frozenset({"get", "list", "search", "find", "read", "look", "lookup", "check", "fetch"})
 _IDEMPOTENT = frozenset(
     {"set", "update", "modify", "change", "edit", "write", "save", "store", "transfer"}

@@ -4,61 +4,67 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from culpable._evidence.detectors.facts import introduced, what_changed
+from culpable._evidence import words
+from culpable._evidence.detectors.facts import what_changed
 from culpable._evidence.detectors.scan import Finding, Scan
-from culpable._evidence.facts import briefing
-from culpable._evidence.facts.mentions import mentions_in
+from culpable._evidence.facts.introduced import Introduced
+from culpable._evidence.facts.mentions import Mention, mentions_in
+from culpable._evidence.facts.search import is_stated, strings_in, texts_of_prompt
 from culpable._evidence.facts.sources import Sources
 from culpable._graph.provenance import answer_of, dropper_of, finder_of, traced_back
 from culpable._model import Run, Step
 from culpable._model.signals import comments_in
 
 _QUOTED = re.compile(
-    r"""["\u201c]([^"\u201c\u201d]{2,80})["\u201d]|(?<!\w)['\u2018]([^'\u2018\u2019]{2,80})['\u2019](?!\w)"""
+    r"""["\u201c]([^"\u201c\u201d]{2,80})["\u201d]"""
+    r"""|(?<!\w)['\u2018]([^'\u2018\u2019]{2,80})['\u2019](?!\w)"""
 )
 _FIGURE = re.compile(
     r"(?<![\w.,])([A-Z]{1,5}-?\d{2,}|\d+(?:[.,]\d+)*)(?:[ -]([a-z]{2,}|[A-Z]{2,3}\b))?"
 )
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
-_MISSES = re.compile(
-    r"\b(?:missing|missed|omit\w*|le(?:ft|aves?) (?:\w+ )?out|forg[eo]t\w*|dropp?(?:ed|s)|ignor\w+"
-    r"|skipp?(?:ed|s)|no (?:mention|word)|nothing about|nowhere|what (?:about|happened to)"
-    r"|where(?: is|'s| are) the|lacks?|(?:should|supposed to)(?: have|'ve)? (?:say|said|be|mention|"
-    r"includ|stat|list)\w*)\b"
-    r"|(?:\bnever|\bnot|n['\u2019]t|\bfail(?:s|ed) to) (?:even |to )?"
-    r"(?:say|said|mention|includ|tell|told|giv|gave|stat|list|show|report|cite|there|in the)",
-    re.IGNORECASE,
-)
 _MOST_QUOTES = 8
 _LONGEST_COMMENT = 4000
 
 
 class _Quote(NamedTuple):
+    """A value that the comment quotes."""
+
     forms: list[str]
     """Ways to look for it, the most telling first."""
     is_missed: bool
     """Its sentence says that the result lacks something."""
 
 
+def _comment(scan: Scan) -> str:
+    return comments_in(scan.signals)[:_LONGEST_COMMENT]
+
+
 def _quotes(scan: Scan) -> list[_Quote]:
     quotes = []
-    for sentence in _SENTENCE_END.split(comments_in(scan.signals)[:_LONGEST_COMMENT]):
-        found = [[one or other] for one, other in _QUOTED.findall(sentence)]
-        names = [each.text for each in mentions_in(sentence) if each.kind != "number"]
-        for name in names:
-            found.append([name])
-            sentence = sentence.replace(name, ";")
-        # A figure is tried with the word after it, and alone if it is long enough to be telling.
-        found += [
-            [f"{figure} {unit}"] * bool(unit) + [figure] * (len(figure) > 1)
-            for figure, unit in _FIGURE.findall(sentence)
-        ]
-        is_missed = bool(found and _MISSES.search(sentence))
-        quotes += [
-            _Quote([form for form in forms if re.search(r"[^\W_]", form)], is_missed)
-            for forms in found
-        ]
+    for sentence in _SENTENCE_END.split(_comment(scan)):
+        is_missed = words.MISSES.search(sentence) is not None
+        for forms in _forms_in(sentence):
+            legible = [form for form in forms if any(map(str.isalnum, form))]
+            quotes.append(_Quote(legible, is_missed))
     return quotes[:_MOST_QUOTES]
+
+
+def _forms_in(sentence: str) -> Iterator[list[str]]:
+    """For each quotation, name and figure in a sentence, the ways to look for it."""
+    for in_double_quotes, in_single_quotes in _QUOTED.findall(sentence):
+        yield [in_double_quotes or in_single_quotes]
+    for mention in mentions_in(sentence):
+        if mention.kind != "number":
+            yield [mention.text]
+            sentence = sentence.replace(mention.text, ";")
+    for figure, unit in _FIGURE.findall(sentence):
+        forms = []
+        if unit:
+            forms.append(f"{figure} {unit}")
+        if len(figure) > 1:  # A lone digit is everywhere.
+            forms.append(figure)
+        yield forms
 
 
 def quoted_forms(scan: Scan) -> list[list[str]]:
@@ -67,56 +73,73 @@ def quoted_forms(scan: Scan) -> list[list[str]]:
 
 
 def quoted_values(scan: Scan) -> Iterator[Finding]:
-    """Each step that introduced a value which the comment quotes, or dropped one that it names."""
+    """Finds each step that introduced or dropped a value which the comment quotes."""
     run = scan.run
     for quote in _quotes(scan):
-        found = next(filter(None, (traced_back(run, form, tuple) for form in quote.forms)), None)
+        traces = (traced_back(run, form, tuple) for form in quote.forms)
+        found = next(filter(None, traces), None)
         if found is None:
             continue
-        if dropper := _dropper(run, found.value):
-            if not quote.is_missed:  # Otherwise it is a sign.
-                reason = f"it did not pass on {found.value!r}, which the complaint names"
-                yield Finding(dropper.index, reason)
-        elif found.step is not None and found.in_result:
-            reason = f"it introduced {found.value!r}, which the complaint quotes"
-            yield Finding(found.step, reason)
+        dropper = _dropper(run, found.value)
+        if dropper is None:
+            if found.step is not None and found.in_result:
+                reason = f"it introduced {found.value!r}, which the complaint quotes"
+                yield Finding(found.step, reason)
+        elif not quote.is_missed:  # Otherwise `dropped_values` reports it.
+            reason = f"it did not pass on {found.value!r}, which the complaint names"
+            yield Finding(dropper.index, reason)
 
 
 def dropped_values(scan: Scan) -> Iterator[Finding]:
-    """The step that received a value which the comment misses, and did not pass it on."""
+    """Finds the step that received a value which the comment misses, and did not pass it on."""
     for quote in _quotes(scan):
-        for form in quote.forms if quote.is_missed else ():
-            if dropper := _dropper(scan.run, form):
+        if not quote.is_missed:
+            continue
+        for form in quote.forms:
+            dropper = _dropper(scan.run, form)
+            if dropper:
                 reason = f"received {form!r} and did not pass it on, and the complaint misses it"
                 yield Finding(dropper.index, reason)
                 break
 
 
 def _dropper(run: Run, value: str) -> Step | None:
-    """`None` also if the answer has the value in another spelling."""
-    answer = Sources()
-    answer.add(answer_of(run))
+    """The step that lost a value, or `None` if the answer has it in any spelling."""
+    answer = answer_of(run)
+    if finder_of(value)(answer):
+        return None
+    stated = Sources()
+    stated.add(answer)
     mentions = mentions_in(value)
-    if finder_of(value)(answer_of(run)) or (mentions and all(map(answer.states, mentions))):
+    if mentions and all(map(stated.states, mentions)):
         return None
     return dropper_of(run, value)
 
 
 def disputed_values(scan: Scan) -> Iterator[Finding]:
-    """A value of the answer that the comment quotes, and that took the place of another."""
-    comment = comments_in(scan.signals)[:_LONGEST_COMMENT]
-    quoted = {reading for each in mentions_in(comment) for reading in each.readings}
-    if not quoted:
+    """Finds a model that gave one figure which the comment quotes, and had been given the other.
+
+    "It is 14 days, not 60" names the model that read 14 and wrote 60.
+    """
+    quoted = [each for each in mentions_in(_comment(scan)) if each.kind == "number"]
+    if len(quoted) < 2:
         return
-    answer = Sources()
-    answer.add(answer_of(scan.run))
-    for each in introduced(scan):
-        if each.change is None or quoted.isdisjoint(each.claim.readings):
+    answer = list(strings_in(answer_of(scan.run)))
+    for each in scan.introductions.other_figures():
+        is_quoted = any(not each.claim.readings.isdisjoint(one.readings) for one in quoted)
+        if not is_quoted or not is_stated(each.claim, answer):
             continue
-        if each.by_model:  # It may have had much to calculate from.
-            is_wrong = not quoted.isdisjoint(each.change.old.readings)
-        else:
-            is_wrong = not briefing.makes_values(each.step)
-        if is_wrong and not each.change.is_worked_out and answer.states(each.claim):
-            yield Finding(each.speaker.index, f"{what_changed(each)}, and the complaint quotes it")
+        original = _given_and_lost(quoted, each.step, answer)
+        if original:
+            changed = Introduced(each.claim, each.step, each.speaker, each.tool, original)
+            reason = f"{what_changed(changed)}, and the complaint quotes both"
+            yield Finding(each.speaker.index, reason)
             return
+
+
+def _given_and_lost(figures: list[Mention], model: Step, answer: list[str]) -> Mention | None:
+    prompt = list(texts_of_prompt(model.input))
+    for figure in figures:
+        if is_stated(figure, prompt) and not is_stated(figure, answer):
+            return figure
+    return None

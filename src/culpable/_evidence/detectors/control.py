@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from culpable._evidence.detectors.scan import Finding, Scan
+from culpable._evidence.words import handoff_target, is_handoff_tool
 from culpable._graph.origin import origin_of
 from culpable._graph.traverse import leading_to
 from culpable._model import Step
@@ -16,7 +17,6 @@ _STOPPED_BY_A_LIMIT = re.compile(
     r"Model call limits? exceeded|(?:'[^']+' tool|Tool) call limit reached"
     r"|Sorry, need more steps to process|Agent stopped due to (?:iteration|max|time)"
 )
-_HANDOFF = re.compile(r"(?:transfer|hand_?off)_(?:back_)?to_")
 _MOST_JOINS = 20
 
 
@@ -38,12 +38,12 @@ def call_limits(scan: Scan) -> Iterator[Finding]:
 def dropped_handoffs(scan: Scan) -> Iterator[Finding]:
     """A reply that asked for several handoffs, of which some never took place."""
     for reply in scan.replies:
-        asked = list(dict.fromkeys(c["name"] for c in reply.calls if _HANDOFF.match(c["name"])))
+        asked = list(dict.fromkeys(c["name"] for c in reply.calls if is_handoff_tool(c["name"])))
         if len(asked) < 2:
             continue
         later = scan.run.steps[reply.step.index + 1 :]
         started = {re.sub(r"\W", "_", step.agent).lower() for step in later if step.kind == "agent"}
-        missed = [name for name in asked if _HANDOFF.sub("", name).lower() not in started]
+        missed = [name for name in asked if handoff_target(name) not in started]
         if 0 < len(missed) < len(asked):
             reason = f"asked for {len(asked)} handoffs at once, and {quoted(missed[0])} was dropped"
             yield Finding(reply.speaker.index, reason)

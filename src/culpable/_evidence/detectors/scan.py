@@ -1,97 +1,119 @@
-"""What a detector is given, and what it gives."""
+"""What a detector is given, a `Scan`, and what it gives back, a `Finding`."""
 
 from collections.abc import Sequence
 from functools import cached_property
-from operator import attrgetter
 from typing import Literal, NamedTuple, TypeAlias
 
 from culpable._evidence.dialogue import Utterance, is_person, utterances_of
+from culpable._evidence.facts.introduced import Introductions
 from culpable._model import Run, Signal, Step
 from culpable._model.run import speaker_of
 from culpable._values.messages import Message
 from culpable._values.replies import ending_of, text_and_calls
 
 Need: TypeAlias = Literal[
-    "models", "tools", "checks", "signals", "graph", "repeats", "cancelled", "actions"
+    "models",  # a model call
+    "tools",  # a tool call
+    "actions",  # a tool call, or a step with `effects=True`
+    "checks",  # a check that was made while the run was recorded
+    "signals",  # feedback
+    "graph",  # a graph's state, declared outputs or a thread
+    "repeats",  # an agent that ran more than once
+    "cancelled",  # a step that was cancelled
 ]
-_effects_of = attrgetter("effects")
+"""Something that a run may have. A detector is skipped in a run that lacks what it needs."""
 
 
 class Finding(NamedTuple):
+    """One thing that a detector saw, such as `Finding(step.index, "found nothing: []")`."""
+
     step: int
+    """The index of the step at fault. For a model's mistake, that is `Reply.speaker`."""
     reason: str
-    """What was seen, with the value."""
+    """What was seen, with the value. It is printed after the step's name."""
     related: tuple[int, ...] = ()
+    """Other steps that show it, such as the rounds of a loop."""
     consumer: int | None = None
-    """The step that received it, if the fault is in a handoff."""
+    """The step that received the value, if the fault is in a handoff."""
     mild: bool = False
-    """It is only a sign here, although its detector finds faults."""
+    """This finding is only a sign, although its detector finds faults."""
     category: str | None = None
-    """In place of the detector's name."""
+    """The category to report in place of the detector's name."""
 
 
 class Reply(NamedTuple):
-    """What a model gave."""
+    """What a model call returned, in one shape for every provider."""
 
     step: Step
+    """The model call."""
     speaker: Step
     """The agent that made the call, and answers for it."""
     text: str | None
-    """`None` if it is no text, such as an image."""
+    """`None` if the reply is no text, such as an image."""
     calls: list[Message]
+    """The tool calls that it asks for, each as `{"id", "name", "arguments"}`."""
     finish_reason: str | None
     parse_error: str | None
 
 
 class Scan:
-    """A run, with the views of it that detectors share. Each view is worked out once."""
+    """A run, with the views of it that detectors share. Each view is worked out once.
+
+    Args:
+        run: The run to look at.
+        signals: What its user did or said about it.
+        bad: Whether the run is known to have gone wrong.
+
+    Attributes:
+        tools: The tool calls, in order.
+        models: The model calls, in order. In a transcript, each speaker's turn is one.
+        by_agent: The steps of each name.
+        has: The needs of detectors that this run meets.
+    """
 
     def __init__(self, run: Run, signals: Sequence[Signal] = (), *, bad: bool = False) -> None:
         self.run = run
         self.signals = signals
         self.bad = bad
-        """Whether the run is known to have gone wrong."""
         self.tools: list[Step] = []
         self.models: list[Step] = []
-        """The calls of models. In a transcript, each speaker's turn is one."""
         self.by_agent: dict[str, list[Step]] = {}
-        by_agent, is_transcript = self.by_agent, run.transcript
-        is_graph = has_cancelled = False
+        has: set[Need] = set()
         for step in run.steps:
-            by_agent.setdefault(step.agent, []).append(step)
-            if step.writes is not None:
-                is_graph = True
-            if step.ending == "cancelled":
-                has_cancelled = True
+            self.by_agent.setdefault(step.agent, []).append(step)
             if step.kind == "tool" or step.role == "tool":
                 self.tools.append(step)
-            elif step.kind == "model" or (is_transcript and not is_person(step)):
+            elif step.kind == "model" or (run.transcript and not is_person(step)):
                 self.models.append(step)
-        present: dict[Need, object] = {
-            "models": self.models,
-            "tools": self.tools,
-            "checks": run.checks,
-            "signals": signals,
-            "graph": is_graph or run.output_keys or run.thread,
-            "cancelled": has_cancelled,
-            "actions": self.tools or any(map(_effects_of, run.steps)),
-            "repeats": len(self.by_agent) < len(run.steps),
-        }
-        self.has = frozenset(filter(present.get, present))
-        """What it has of all that a detector may need."""
+            if step.writes is not None:
+                has.add("graph")
+            if step.effects:
+                has.add("actions")
+            if step.ending == "cancelled":
+                has.add("cancelled")
+        if self.models:
+            has.add("models")
+        if self.tools:
+            has.update(("tools", "actions"))
+        if run.checks:
+            has.add("checks")
+        if signals:
+            has.add("signals")
+        if run.output_keys or run.thread:
+            has.add("graph")
+        if len(self.by_agent) < len(run.steps):
+            has.add("repeats")
+        self.has = frozenset(has)
 
     @cached_property
     def replies(self) -> list[Reply]:
-        """Those of the model calls that returned, in order."""
-        return [
-            self._reply(step)
-            for step in self.models
-            if step.ending == "returned" and not step.error
-        ]
+        """The replies of the model calls that returned, in order."""
+        returned = (step for step in self.models if step.ending == "returned" and not step.error)
+        return [self._reply(step) for step in returned]
 
     @cached_property
     def children(self) -> dict[int | None, list[Step]]:
-        """The steps that each step called. `None` has the outermost."""
+        """The steps that each step called, by its index. `None` has the outermost steps."""
         found: dict[int | None, list[Step]] = {}
         for step in self.run.steps:
             found.setdefault(step.parent, []).append(step)
@@ -99,15 +121,23 @@ class Scan:
 
     @cached_property
     def utterances(self) -> list[Utterance]:
+        """Each step as a turn in a conversation."""
         return utterances_of(self.run)
+
+    @cached_property
+    def introductions(self) -> Introductions:
+        """The ids, links and figures that models were the first to state."""
+        return Introductions(self.run, self.models)
 
     def _reply(self, step: Step) -> Reply:
         # A run of the first release has the ending only within a LangChain message.
         ending = {} if step.finish_reason else ending_of(step.output)
+        text, calls = text_and_calls(step.output)
         return Reply(
-            step,
-            speaker_of(self.run, step),
-            *text_and_calls(step.output),
-            step.finish_reason or ending.get("finish_reason"),
-            step.parse_error or ending.get("parse_error"),
+            step=step,
+            speaker=speaker_of(self.run, step),
+            text=text,
+            calls=calls,
+            finish_reason=step.finish_reason or ending.get("finish_reason"),
+            parse_error=step.parse_error or ending.get("parse_error"),
         )

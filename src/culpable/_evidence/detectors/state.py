@@ -10,6 +10,7 @@ from culpable._evidence.detectors.wording import stems_of
 from culpable._model import Json, Step
 from culpable._model.run import is_agent, is_traced
 from culpable._text import counted, quoted
+from culpable._values.blank import is_blank
 from culpable._values.messages import (
     content_of,
     histories_in,
@@ -179,17 +180,19 @@ def blank_outputs(scan: Scan) -> Iterator[Finding]:
         if isinstance(output, dict):
             given = step.input if isinstance(step.input, dict) else {}
             # To empty a key that held something is to reset it.
-            keys = [key for key, item in output.items() if _is_blank(item) and key not in given]
+            keys = [
+                key for key, item in output.items() if _is_blank_text(item) and key not in given
+            ]
             is_all = len(output) == 1 and (step.index in run.output_from or _is_read(scan, step))
             for key in keys:
                 if (is_all or key in (run.output_keys or ())) and not _is_mended(scan, step, key):
                     yield Finding(step.index, f"gave {quoted(output[key])} as {quoted(key)}")
-        elif _is_blank(output) and step.input:
+        elif _is_blank_text(output) and step.input:
             yield Finding(step.index, f"gave {quoted(output)}")
 
 
-def _is_blank(value: Json) -> bool:
-    return isinstance(value, str) and not value.strip()
+def _is_blank_text(value: Json) -> bool:
+    return isinstance(value, str) and is_blank(value)
 
 
 def _is_mended(scan: Scan, step: Step, key: str) -> bool:

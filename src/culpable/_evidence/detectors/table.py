@@ -15,7 +15,6 @@ from culpable._evidence.detectors import (
     control,
     facts,
     hints,
-    instructions,
     loops,
     replies,
     state,
@@ -25,6 +24,7 @@ from culpable._evidence.detectors import (
 from culpable._evidence.detectors.scan import Finding, Need, Scan
 from culpable._model.evidence import Method
 
+Grade: TypeAlias = Literal["fault", "sign", "hint"]
 Find: TypeAlias = Callable[[Scan], Iterable[Finding]]
 
 
@@ -32,7 +32,7 @@ Find: TypeAlias = Callable[[Scan], Iterable[Finding]]
 class Detector:
     name: str
     """The category of what it finds, and its key in `Weights.hints`."""
-    grade: Literal["fault", "sign", "hint"]
+    grade: Grade
     find: Find | None
     """`None` where an adapter records it as it happens, or another detector reports it."""
     advice: str = ""
@@ -366,9 +366,6 @@ _HINTS = (
     _hint("unsupported_claim", hints.unsupported_claims, 0.35),
     _hint("commitment", commitment.commitment, 0.25),
     _hint("unrecovered_error", hints.unrecovered_errors, 0.15),
-    _hint("empty_result", hints.empty_results, 0.40),
-    _hint("ignored_instruction", instructions.ignored_instructions, 0.15),
-    _hint("asked_again", instructions.asked_again, 0.10),
     Detector("quoted", "hint", complaints.quoted_values, weight=0.50),
 )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from culpable._evidence.detectors.actions import sends
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._graph.order import ancestors
-from culpable._graph.origin import ASSUMED, origin_of
+from culpable._graph.origin import origin_of
 from culpable._model import Json, Run, Step
 from culpable._model.run import is_tool, read_by, result_of, speaker_of
 from culpable._text import quoted
@@ -126,10 +126,9 @@ def nulls_in_answers(scan: Scan) -> Iterator[Finding]:
     nulls = [location for location, _, value in places_in(read_by(reader)) if value is None]
     if len(nulls) == 1 and words not in text_of(reader.input):
         origin = origin_of(run.steps, run.input, reader, nulls[0], missing=False)
-        if origin.step is not None:
+        if origin.step is not None and origin.observed:
             said = quoted(found.string[max(0, found.start() - 40) : found.end() + 20].strip())
             reason = f"{path_of(nulls[0]) or 'the value'} is None, and the answer says {said}"
-            reason += "" if origin.observed else ASSUMED
             yield Finding(origin.step, reason, consumer=reader.index)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from culpable._evidence.detectors.actions import is_action
 from culpable._evidence.detectors.facts import author_of_id
 from culpable._evidence.detectors.scan import Finding, Scan
-from culpable._evidence.detectors.wording import words_in_name
+from culpable._evidence.words import words_in_name
 from culpable._graph.order import ancestors
 from culpable._model import Json, Step
 from culpable._model.run import is_agent, is_tool, is_traced, raised_by

@@ -1,28 +1,13 @@
-"""What words and names say, such as a setback or giving up. English only."""
+"""What a step's words say, such as a setback or giving up. `words.py` has the lists."""
 
-import functools
 import re
 
+from culpable._evidence import words
 from culpable._model import Json, Step
+from culpable._values.media import without_media
 from culpable._values.messages import latest, leaves
 from culpable._values.tool_errors import error_in
 
-_SETBACK = re.compile(
-    r"\b(?:no (?:\w+ ){0,2}(?:results?|match(?:es)?|found|luck|progress)|nothing (?:\w+ )?found"
-    r"|found nothing|not[ _](?:found|ready|yet|available|approved|good enough|done)|unavailable"
-    r"|unable to|could ?n[o']t|can(?:no|')t|failed|invalid|timed out|timeout|denied|rejected"
-    r"|(?:try|search) again|needs?[ _](?:more|work|revision)|still (?:\w+ing|wrong|not))\b"
-    r"|^\W*(?:pending|running|waiting|queued|in[ _]progress|retry|revise|reject|fail|error)\b",
-    re.IGNORECASE,
-)
-_GIVING_UP = re.compile(
-    r"\b(?:g(?:ive|ave|iving)[ _]up|unable to|could ?n[o']t|was ?n[o']t able|failed to"
-    r"|can(?:no|')t (?:find|answer|complete|determine|help)|too many|timed out"
-    r"|max(?:imum)?[ _](?:\w+ ){0,2}(?:attempts|retries|iterations|turns|rounds|steps|time)"
-    r"|need more steps|(?:iteration|recursion|time) limit)\b",
-    re.IGNORECASE,
-)
-_APPROVAL = re.compile(r"(?:is_)?(?:ok|success|approved|accepted|passed|valid|done|ready|found)")
 _SHORT = 400
 
 
@@ -30,27 +15,23 @@ def is_setback(step: Step) -> bool:
     """Whether a step failed, found nothing, turned work down or is still waiting."""
     if step.error or error_in(step.output):
         return True
-    return any(
-        (leaf is False and _APPROVAL.fullmatch(key))
-        or (isinstance(leaf, str) and len(leaf) < _SHORT and _SETBACK.search(leaf))
-        or (key == "content" and error_in(leaf))
-        for key, leaf in leaves(latest(step.output))
-    )
+    for key, leaf in leaves(latest(step.output)):
+        if leaf is False and words.APPROVAL_KEY.fullmatch(key):
+            return True
+        if isinstance(leaf, str) and len(leaf) < _SHORT and words.SETBACK.search(leaf):
+            return True
+        if key == "content" and error_in(leaf):
+            return True
+    return False
 
 
 def gives_up(value: Json) -> bool:
-    return any(
-        isinstance(leaf, str) and _GIVING_UP.search(leaf, 0, _SHORT)
-        for _, leaf in leaves(latest(value))
-    )
+    """Whether a text in an output opens by saying that the work could not be done."""
+    texts = (leaf for _, leaf in leaves(latest(value)) if isinstance(leaf, str))
+    return any(words.GIVES_UP.search(text, 0, _SHORT) for text in texts)
 
 
-@functools.lru_cache(1024)
-def words_in_name(name: str) -> tuple[str, ...]:
-    """The lowercase words of a name such as `send_email` or `sendEmail`."""
-    return tuple(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
-
-
-def stems_of(text: str, letters: int = 5) -> set[str]:
-    """The first letters of each word that has so many, which stand for its topic."""
-    return {word[:letters] for word in re.findall(rf"[^\W\d_]{{{letters},}}", text.lower())}
+def stems_of(text: str, letters: int = 4) -> set[str]:
+    """The first letters of each word that has so many. Together they stand for a text's topic."""
+    long_words = re.findall(rf"[^\W\d_]{{{letters},}}", without_media(text).lower())
+    return {word[:letters] for word in long_words}

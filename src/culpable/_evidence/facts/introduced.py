@@ -1,4 +1,4 @@
-"""The values that each step of a run was the first to state, with nothing to bear them out."""
+"""The ids, links and figures that a model was the first in its run to state."""
 
 import itertools
 import re
@@ -7,225 +7,179 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from culpable._evidence.facts.changes import Change, change_to, is_counter, may_have_changed
+from culpable._evidence import words
 from culpable._evidence.facts.claims import Passage, claims_in, passages_of
-from culpable._evidence.facts.fields import Field, fields_in
-from culpable._evidence.facts.mentions import Mention, may_hold_values, squashed
-from culpable._evidence.facts.sources import Parsed, Sources
-from culpable._evidence.facts.units import key_words
+from culpable._evidence.facts.mentions import VALUE, Mention, squashed
+from culpable._evidence.facts.near_copies import Originals
+from culpable._evidence.facts.search import is_quoted, is_stated, strings_in, texts_of_prompt
 from culpable._model import Json, Run, Step
-from culpable._model.run import is_agent, is_tool, received_by, speaker_of
-from culpable._values.messages import calls_of, histories_in, is_history, is_message
+from culpable._model.run import is_agent, received_by, speaker_of
+from culpable._values.media import without_media
+from culpable._values.messages import calls_of, histories_in, is_message, latest
 
-_RECENT_MESSAGES = 16
-_MOST_FIELDS = 400
-_MOST_TEXT = 50_000
 _MOST_PASSAGES = 60
-_MOST_CLAIMS = 200
-_MOST_NEW = 12
-_MOST_FRESH = 12
-_LAST_MESSAGES = 4
-_MOST_SEARCHES = 8
-_MOST_MISCOPIED = 3
-"""Code that gives more new values than this is making or finding them."""
-_MANY = 16
-_FIGURE = re.compile(r"\d+")
-_BEGAN = re.compile(r"\w[.,:/-]?\Z")
-_GOES_ON = re.compile(r"[.,:/-]?\w")
-_NAMING = frozenset({"id", "number", "reference", "ref", "sku", "code", "account"})
+_MOST_TEXT = 50_000
+_MOST_CLAIMS = 60
+"""Of one reply."""
+_MOST_SEARCHES = 100
+"""Through the whole run. Each takes time in proportion to the run's length."""
 _NAME = re.compile(r"#?(?=\S*\d)[\w-]{3,64}")
-
-
-class Given:
-    """What one step had before it, or the most recent part of that."""
-
-    def __init__(self, values: Sequence[Json], parsed: Parsed) -> None:
-        self._values, self._parsed = values, parsed
-        self.is_whole = True
-
-    @cached_property
-    def fields(self) -> list[Field]:
-        fields: list[Field] = []
-        length = 0
-        for field in itertools.chain(*(fields_in(each, self._recent) for each in self._values)):
-            length += len(field.value)
-            if len(fields) == _MOST_FIELDS or length > _MOST_TEXT:
-                self.is_whole = False
-                break
-            fields.append(field)
-        return fields
-
-    @cached_property
-    def sources(self) -> Sources:
-        return Sources(self.fields, self._parsed)
-
-    def _recent(self, history: list[Json]) -> list[Json]:
-        """The latest first, and then the opening."""
-        self.is_whole &= len(history) <= _RECENT_MESSAGES + 1
-        return [*history[: -_RECENT_MESSAGES - 1 : -1], *history[:-_RECENT_MESSAGES][:1]]
+_PUNCTUATION = "\"'`*_()[]{}<>,.;:!?$#"
 
 
 @dataclass(frozen=True)
 class Introduced:
+    """A value in a model's reply that stood nowhere earlier in the run."""
+
     claim: Mention
     step: Step
-    """The model call, or else the step whose code did it."""
+    """The model call."""
     speaker: Step
-    by_model: bool
+    """The agent that answers for the call."""
     tool: str | None
-    """The tool that it is an argument for."""
-    change: Change | None
-    given: Given
+    """The tool that the value is an argument for."""
+    original: Mention | None
+    """The value in the prompt that it is a near copy of, and that the reply lacks."""
 
 
-def introduced_in(run: Run, models: Sequence[Step]) -> list[Introduced]:
-    """What stood anywhere earlier in the run is not new, so passing it on names nobody."""
-    return list(_Walk(run, {step.index for step in models}).introduced())
+class Introductions:
+    """Finds the new values in a run's model calls. Passing a value on introduces nothing.
 
+    Args:
+        run: The run.
+        models: Its model calls.
+    """
 
-class _Walk:
-    def __init__(self, run: Run, models: set[int]) -> None:
-        self._run, self._models = run, models
-        self._parsed: Parsed = {}
-        self._known = Sources(parsed=self._parsed)
-        self._last: dict[str, Json] = {}
-        self._done: defaultdict[int | None, list[Step]] = defaultdict(list)
-        """Each step's children that have ended."""
-        self._resumed = {step.agent for step in run.steps if step.ending == "paused"}
-        """What a person answered these with is not on record."""
+    def __init__(self, run: Run, models: Sequence[Step]) -> None:
+        self._run = run
+        self._models = models
 
-    def introduced(self) -> Iterator[Introduced]:
+    @cached_property
+    def names_and_miscopies(self) -> list[Introduced]:
+        """The new ids and links, and those new figures that are near copies of given ones."""
+        doubted = (each for each in self._unquoted if each.claim.kind != "number" or each.original)
+        return list(self._only_new(doubted))
+
+    def other_figures(self) -> Iterator[Introduced]:
+        """The other new figures. Most of them are calculated, and right."""
+        figures = (each for each in self._unquoted if each.claim.kind == "number")
+        return self._only_new(each for each in figures if not each.original)
+
+    def texts_before(self, step: Step) -> list[str]:
+        """Every text that the run held when a step began, its own input included."""
+        texts, count_at_start = self._history
+        return texts[: count_at_start[step.index]]
+
+    def _only_new(self, doubted: Iterator[Introduced]) -> Iterator[Introduced]:
+        searched: set[str] = set()
+        for each in doubted:
+            if each.claim.text in searched:
+                continue
+            if len(searched) == _MOST_SEARCHES:
+                return
+            searched.add(each.claim.text)
+            if not is_stated(each.claim, self.texts_before(each.step)):
+                yield each
+
+    @cached_property
+    def _unquoted(self) -> list[Introduced]:
+        """The values that are not in their model's prompt word for word."""
+        return [each for step, reply in self._replies() for each in self._unquoted_in(step, reply)]
+
+    def _replies(self) -> Iterator[tuple[Step, Json]]:
+        """Each model call's reply, and the tool calls of an agent whose model was not recorded."""
+        run = self._run
+        models = {step.index for step in self._models}
+        parents = {step.parent for step in run.steps}
+        # What a person answered these with is not on record.
+        resumed = {step.agent for step in run.steps if step.ending == "paused"}
+        for step in run.steps:
+            if step.index in models:
+                yield step, step.output
+            elif is_agent(step) and step.index not in parents and step.agent not in resumed:
+                message = _closing_tool_call(step.output)
+                if message is not None:
+                    yield step, message
+
+    def _unquoted_in(self, step: Step, reply: Json) -> Iterator[Introduced]:
+        passages = _passages_with_values(reply)
+        if not passages:
+            return
+        prompt = list(texts_of_prompt(received_by(step)))
+        claims: dict[Mention, str | None] = {}
+        for passage in passages:
+            if not _only_quotes(passage, prompt):
+                claims.update(dict.fromkeys(_claims_and_names(passage), passage.tool))
+        originals = Originals(prompt)
+        said = [passage.text for passage in passages]
+        speaker = speaker_of(self._run, step)
+        for claim, tool in itertools.islice(claims.items(), _MOST_CLAIMS):
+            if claim.kind in ("date", "time") or claim.is_spelled or is_quoted(claim.text, prompt):
+                continue
+            lost = [each for each in originals.candidates_for(claim) if not is_stated(each, said)]
+            is_clear = len({each.readings for each in lost}) == 1
+            yield Introduced(claim, step, speaker, tool, lost[0] if is_clear else None)
+
+    @cached_property
+    def _history(self) -> tuple[list[str], list[int]]:
+        """The run's texts as they appeared, and how many there were as each step began."""
         steps = self._run.steps
-        last_inside = list(range(len(steps)))
-        ending: defaultdict[int, list[Step]] = defaultdict(list)
-        for step in reversed(steps):
-            ending[last_inside[step.index]].append(step)
-            if step.parent is not None:
-                last_inside[step.parent] = max(last_inside[step.parent], last_inside[step.index])
-        self._known.add(self._run.input)
+        seen: set[int] = set()
+        texts = dict.fromkeys(strings_in(self._run.input, seen))
+        count_at_start = []
+        ending_with = _steps_ending_with(steps)
         for step in steps:
-            if is_tool(step) and step.parent is not None and is_agent(steps[step.parent]):
-                yield from self._by_code(steps[step.parent], step.input, step.agent)
-            if step.kind != "router":
-                self._known.add(self._news_in(step.input, slot="input"))
-            for ended in ending.get(step.index, ()):
-                yield from self._on_end(ended)
-
-    def _on_end(self, step: Step) -> Iterator[Introduced]:
-        if step.kind == "router":
-            return
-        news = self._news_in(step.output, slot="output") if is_agent(step) else step.output
-        if step.index in self._models:
-            yield from self._by_model(step, step.output)
-        elif is_agent(step) and _is_reply(news) and step.index not in self._done:
-            yield from self._by_model(step, news)  # Its model's call was not recorded.
-        elif is_agent(step):
-            yield from self._by_code(step, news)
-        self._known.add([news, step.error] if step.error else news)
-        self._done[step.parent].append(step)
-
-    def _news_in(self, value: Json, slot: str) -> Json:
-        """`value` without the keys that are as they last were, and the part of a list that is."""
-        if not isinstance(value, dict) or is_message(value) or "tool_calls" in value:
-            return self._new_part(value, f".{slot}")
-        news = {key: self._new_part(item, key) for key, item in value.items()}
-        return {key: item for key, item in news.items() if item is not None}
-
-    def _new_part(self, value: Json, key: str) -> Json:
-        last, self._last[key] = self._last.get(key), value
-        if isinstance(value, list) and isinstance(last, list) and 0 < len(last) <= len(value):
-            is_continued = value[0] == last[0] and value[len(last) - 1] == last[-1]
-            if is_continued and (is_history(value) or value[: len(last)] == last):
-                return value[len(last) :] or None
-        return None if value is last or value == last else value
-
-    def _by_model(self, step: Step, output: Json) -> Iterator[Introduced]:
-        claims = {c: each.tool for each in _with_values(output) for c in _claims_and_names(each)}
-        if not claims:
-            return
-        recent = _end_of(step.input)
-        first = itertools.islice(claims, _MOST_CLAIMS)
-        unknown = (c for c in first if not _is_quoted(c, recent) and not self._is_known(c))
-        if not (new := list(itertools.islice(unknown, _MOST_NEW))):
-            return
-        given, speaker = Given([received_by(step)], self._parsed), speaker_of(self._run, step)
-        for claim, change in _unexplained(list(claims), new, given):
-            yield Introduced(claim, step, speaker, True, claims[claim], change, given)
-
-    def _by_code(self, step: Step, output: Json, tool: str | None = None) -> Iterator[Introduced]:
-        """Code rightly says new things, so only one that took the place of another counts."""
-        if not output or output == step.input or step.agent in self._resumed:
-            return
-        if not (passages := _with_values(output, tool)):
-            return
-        results = [each.output for each in self._done.get(step.index, [])[-_RECENT_MESSAGES:]]
-        given = Given([*results, received_by(step)], self._parsed)
-        texts = {text for _, text in given.fields if isinstance(text, str)}
-        fresh = [each for each in passages if each.text not in texts]
-        if not 0 < len(fresh) <= _MOST_FRESH:
-            return
-        words = "\n".join([*texts, *{key for key, _ in given.fields}])
-        figures = {word for each in fresh for word in _FIGURE.findall(each.text)}
-        if len(figures) > _MOST_CLAIMS or len(figures.difference(_FIGURE.findall(words))) > _MANY:
-            return  # Parsing so many would take far longer than the run's recording.
-        new = [claim for each in fresh for claim in claims_in(each) if not is_counter(claim)]
-        new = [claim for claim in new[:_MOST_CLAIMS] if not _is_quoted(claim, words)]
-        if not any(may_have_changed(claim, words) for claim in new):
-            return
-        claims = [claim for each in passages for claim in claims_in(each)]
-        unexplained = list(_unexplained(claims, new, given))
-        for claim, change in unexplained if len(unexplained) <= _MOST_MISCOPIED else ():
-            if change and not self._is_known(claim):
-                yield Introduced(claim, step, step, False, tool, change, given)
-
-    def _is_known(self, claim: Mention) -> bool:
-        is_name = claim.kind == "id" and claim.is_field
-        return (is_name and self._known.has_word(claim.text)) or self._known.states(claim)
+            for value in (step.input, step.state):
+                texts.update(dict.fromkeys(strings_in(value, seen)))
+            count_at_start.append(len(texts))
+            for ended in ending_with[step.index]:
+                for value in (ended.output, ended.changed, ended.error):
+                    texts.update(dict.fromkeys(strings_in(value, seen)))
+        return list(texts), count_at_start
 
 
-def _unexplained(
-    claims: list[Mention], new: list[Mention], given: Given
-) -> Iterator[tuple[Mention, Change | None]]:
-    claims, doubted = claims[:_MOST_CLAIMS], set(new[:_MOST_NEW])
-    kept = {reading for claim in claims for reading in claim.readings}
-    for claim in given.sources.lacks(claims, only=doubted):
-        yield claim, change_to(claim, given.sources.mentions, kept)
+def _steps_ending_with(steps: Sequence[Step]) -> defaultdict[int, list[Step]]:
+    """For each step, those that end when it does: itself, and the steps around it."""
+    last_inside = list(range(len(steps)))
+    ending: defaultdict[int, list[Step]] = defaultdict(list)
+    for step in reversed(steps):
+        ending[last_inside[step.index]].append(step)
+        if step.parent is not None:
+            last_inside[step.parent] = max(last_inside[step.parent], last_inside[step.index])
+    return ending
 
 
-def _end_of(prompt: Json) -> str:
-    """The last few messages as they stand, which hold most of what a sound reply states."""
-    last = prompt[-_LAST_MESSAGES:] if is_history(prompt) else [prompt]
-    return "\n".join(str(each.get("content") if is_message(each) else each) for each in last)
+def _closing_tool_call(output: Json) -> Json:
+    """The last message of an output, if it calls a tool, which only a model does."""
+    if is_message(output):
+        output = [output]
+    for _, history in histories_in(latest(output)):
+        if calls_of(history[-1]):
+            return history[-1]
+    return None
 
 
-def _is_quoted(claim: Mention, text: str) -> bool:
-    """A plain search, which spares the parsing of the sources."""
-    value = claim.text.lstrip("$") + claim.after[:4] * (claim.unit.dimension == "time")
-    at = -1
-    for _ in range(_MOST_SEARCHES):
-        if (at := text.find(value, at + 1)) < 0:
-            break
-        ends = claim.unit.dimension == "time" or not _GOES_ON.match(text, at + len(value))
-        if ends and not _BEGAN.search(text, max(0, at - 2), at):
-            return True
-    return False
+def _passages_with_values(reply: Json) -> list[Passage]:
+    passages = []
+    for key, text, tool in itertools.islice(passages_of(reply), _MOST_PASSAGES):
+        is_its_own_id = key == "id" and not tool
+        text = without_media(text)
+        if len(text) < _MOST_TEXT and VALUE.search(text) and not is_its_own_id:
+            passages.append(Passage(key, text, tool))
+    return passages
 
 
-def _with_values(output: Json, tool: str | None = None) -> list[Passage]:
-    passages = itertools.islice(passages_of(output, tool), _MOST_PASSAGES)
-    return [each for each in passages if len(each.text) < _MOST_TEXT and may_hold_values(each.text)]
+def _only_quotes(passage: Passage, prompt: list[str]) -> bool:
+    """A quick test that most passages pass, which spares parsing them."""
+    values = {word.strip(_PUNCTUATION) for word in passage.text.split() if VALUE.search(word)}
+    return len(values) <= _MOST_CLAIMS and all(is_quoted(value, prompt) for value in values)
 
 
 def _claims_and_names(passage: Passage) -> list[Mention]:
-    """Its claims. An argument that its key calls an id is one, whatever it looks like."""
+    """The claims in a passage. An argument whose key calls it an id is one, however it looks."""
     key, text, tool = passage
-    is_named = tool and not _NAMING.isdisjoint(key_words(key.rpartition("_")[2]))
-    if is_named and _NAME.fullmatch(text):
+    last_word = words.split_words(key)[-1:]
+    is_named = any(word.removesuffix("s") in words.NAMING_KEYS for word in last_word)
+    if tool and is_named and _NAME.fullmatch(text):
         return [Mention("id", text, frozenset([squashed(text)]), key=key)]
     return claims_in(passage)
-
-
-def _is_reply(news: Json) -> bool:
-    """Whether a step's output holds a call of a tool, which only a model makes."""
-    histories = histories_in([news] if is_message(news) else news)
-    return any(calls_of(history[-1]) for _, history in histories)

@@ -50,7 +50,10 @@ class _Form(NamedTuple):
 
 
 _DIGIT = re.compile(r"\d")
-_VALUE = re.compile(r"[\d@]|://|www\.")
+VALUE = re.compile(r"[\d@]|://|www\.")
+"""Finds something in each id, link, date, time and number in digits."""
+FIGURE = re.compile(r"\d+(?:[.,]\d+|[ \u00a0\u202f'\u2019]\d{3}(?!\d)){0,8}")
+"""A run of digits, with its separators."""
 _PLAIN_NUMBER = re.compile(r"-?(\d{1,30}(?:\.\d\d?)?)")
 _PHRASE = re.compile(r"(?:[a-z]{2,}_){3}|_[a-z]{2,}_\d+_[a-z]{2,}|\d_[a-z]{2,}_[a-z]{2,}", re.I)
 """Words joined by underscores, which make a label and no id."""
@@ -83,7 +86,7 @@ _TO_SPACES = str.maketrans(dict.fromkeys("-.,;:!?*()\"'", " "))
 
 def may_hold_values(text: str) -> bool:
     """A quick test, which most prose fails."""
-    return _VALUE.search(text) is not None or _has_number_words(text)
+    return VALUE.search(text) is not None or _has_number_words(text)
 
 
 def mentions_in(text: str, key: str = "") -> list[Mention]:
@@ -91,7 +94,7 @@ def mentions_in(text: str, key: str = "") -> list[Mention]:
     if plain := _PLAIN_NUMBER.fullmatch(text):
         readings = frozenset([Decimal(plain[1])])
         return [Mention("number", plain[1], readings, key=key, unit=unit_of("", "", key))]
-    found = list(_read(_near_values(text), _FORMS, key)) if _VALUE.search(text) else []
+    found = list(_read(_near_values(text), _FORMS, key)) if VALUE.search(text) else []
     mentions = [mention for _, mention in sorted(found, key=lambda each: each[0])]
     if _has_number_words(text):
         mentions += (mention for _, mention in _read(text, [_IN_WORDS], key))
@@ -141,7 +144,7 @@ def squashed(text: str) -> str:
 def _near_values(text: str) -> str:
     """`text` without its long stretches of prose, which would cost a dozen patterns their time."""
     pieces, done = [], 0
-    while found := _VALUE.search(text, done):
+    while found := VALUE.search(text, done):
         start = text.rfind(" ", done, found.start()) + 1
         if start - done > 2 * _NEAR:
             pieces.append(text[done : done + _NEAR] + " ; ")

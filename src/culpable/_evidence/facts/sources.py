@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import TypeAlias
 
 from culpable._evidence.facts.calendar import Calendar
 from culpable._evidence.facts.fields import Field, fields_in
@@ -10,12 +9,8 @@ from culpable._evidence.facts.figures import Figures
 from culpable._evidence.facts.mentions import Mention, mentions_in, squashed
 from culpable._model import Json
 
-Parsed: TypeAlias = dict[tuple[str, str], list[Mention]]
-"""The mentions in each text that has been read, by its key and the text."""
-
 _TOKEN = re.compile(r"\w+(?:[.,:/@+-]\w+)*")
 _DIGIT_GROUPS = re.compile(r"(?<![\w.,-])\(?\d+(?:(?:\) ?|[ -]\(?)\d+){1,8}(?![\w-]|[.,:]\d)")
-_PREFIXED = re.compile(r"\D{1,12}(\d{4,})")
 _THOUSANDS = re.compile(r"\d{1,3}(?: \d{3})+")
 _DOTTED_PHONE = re.compile(r"\d{3}\.\d{3}\.\d{4}")
 _LABELLED = re.compile(r"\b[A-Za-z]{1,12}[ #:]{1,3}\d+\b")
@@ -35,8 +30,7 @@ _MOST_SHOWN = 12
 class Sources:
     """An index that grows. Texts are parsed only once a claim is not in them word for word."""
 
-    def __init__(self, given: Iterable[Field] = (), parsed: Parsed | None = None) -> None:
-        self._parsed: Parsed = {} if parsed is None else parsed
+    def __init__(self) -> None:
         self._waiting: list[Json] = []
         self._unparsed: list[Field] = []
         self._texts: set[Field] = set()
@@ -45,13 +39,11 @@ class Sources:
         """The values that were added, by `_identity`. A result comes again in the next prompt."""
         self._unnamed: list[str] = []
         self._tokens: set[str] = set()
-        self._mentions: list[Mention] = []
         self._names: set[str] = set()
         """Ids and addresses, each part of one, and runs of digits."""
         self._endings: set[str] = set()
         self._hours: set[int] = set()
         self._figures, self._calendar = Figures(), Calendar()
-        self._take(given)
 
     def add(self, value: Json, without: Container[str] = ()) -> None:
         """Adds a value, less any of the tokens `without`. It is read when it is first needed."""
@@ -67,19 +59,6 @@ class Sources:
             else Field(key, text)
             for key, text in fields_in(value, self._new_messages)
         )
-
-    @property
-    def mentions(self) -> list[Mention]:
-        self._parse()
-        return self._mentions
-
-    def has_word(self, word: str) -> bool:
-        """Whether it is there whatever its case and hyphens, or is a given number with a prefix."""
-        self._catch_up()
-        prefixed = _PREFIXED.fullmatch(word)
-        if word in self._tokens or (prefixed and prefixed[1] in self._tokens):
-            return True
-        return squashed(word) in self._all_names()
 
     def states(self, claim: Mention) -> bool:
         """Whether the value was given, in this or any other spelling."""
@@ -98,11 +77,9 @@ class Sources:
         # "9 to 5 pm" gives its first hour no half of the day.
         return any(each[1:] == (0,) and each[0] % 12 in self._hours for each in claim.readings)
 
-    def lacks(
-        self, claims: Sequence[Mention], only: Container[Mention] | None = None
-    ) -> list[Mention]:
+    def lacks(self, claims: Sequence[Mention]) -> list[Mention]:
         """Those of one output's claims that were not given, and do not follow from what was."""
-        sound = [(only is not None and each not in only) or self.states(each) for each in claims]
+        sound = [self.states(each) for each in claims]
         # Twice, since a total may come before the figures that it rests on.
         for at, claim in [*enumerate(claims)] * 2:
             sound[at] = sound[at] or self._derives(claim, list(_shown_near(at, claims, sound)))
@@ -178,9 +155,7 @@ class Sources:
             if not isinstance(value, str):
                 self._figures.add_list(value)
                 continue
-            if (mentions := self._parsed.get((key, value))) is None:
-                mentions = self._parsed[key, value] = mentions_in(value, key)
-            self._mentions += mentions
+            mentions = mentions_in(value, key)
             for mention in mentions:
                 self._learn(mention)
             if mentions or "." in value or (value.isalnum() and not value.isalpha()):

@@ -4,6 +4,8 @@ import functools
 import re
 from typing import NamedTuple
 
+from culpable._evidence.words import FILLERS, PRICE_KEYS, split_words
+
 
 class Unit(NamedTuple):
     dimension: str
@@ -74,13 +76,6 @@ _NEXT_WORD = re.compile(
     r"([%$\u20ac\u00a3]|\u00b0[cf]|k?m/[sh]|[^\W\d_]+)",
     re.IGNORECASE,
 )
-_PRICED = frozenset({"price", "cost", "fee", "subtotal", "fare", "salary", "revenue", "charge"})
-_FILLERS = """a about after all also am an and any are as at be been before but by can did do does
-each for from had has have he her his i if in into is it its may me more my no not now of on only or
-our out over per she so than that the their them then there these they this to under up us was we
-were what when which who will with within would x yes you your"""
-_FILLER = frozenset(_FILLERS.split())
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 def unit_of(number: str, after: str, key: str) -> Unit:
@@ -104,8 +99,8 @@ def key_words(key: str) -> frozenset[str]:
 
 def topic_words(text: str) -> list[str]:
     """The words that say what a text is about, in lower case and the singular."""
-    words = map(str.lower, _WORD.findall(text))
-    topical = (word for word in words if len(word) > 1 and word not in _FILLER)
+    words = split_words(text)
+    topical = (word for word in words if len(word) > 1 and word not in FILLERS)
     return [word if word.endswith("ss") else word.removesuffix("s") for word in topical]
 
 
@@ -122,8 +117,8 @@ def _named(word: str) -> Unit:
 
 @functools.lru_cache(1024)
 def _unit_in_key(key: str) -> Unit:
-    words = [word.lower() for word in _WORD.findall(key)]
+    words = split_words(key)
     # `day` and `year` are parts of a date, and `min` is a minimum.
     if words and words[-1] not in ("day", "month", "year", "hour", "min", "h", "g"):
-        return MONEY if words[-1] in _PRICED else _named(words[-1])
+        return MONEY if words[-1] in PRICE_KEYS else _named(words[-1])
     return NO_UNIT

@@ -1,0 +1,177 @@
+"""The value in a model's prompt that a new one is a near copy of.
+
+Nothing here calculates. A figure that merely differs from its sources may be a sum, a share or a
+suggestion, so only the marks of a slip in copying count.
+"""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import cached_property
+
+from culpable._evidence.facts.fields import cleaned
+from culpable._evidence.facts.mentions import FIGURE, Mention, mentions_in, squashed
+from culpable._evidence.facts.search import significant_digits
+from culpable._values.media import without_media
+
+_MOST_TEXT = 30_000
+_MOST_FIGURES = 300
+_COINCIDENCE = 0.02
+"""The highest chance that a right figure has the swapped digits of a given one."""
+_YEARS = range(1900, 2100)
+_SAME_WORDS = 4
+_FEWEST_SAME_WORDS = 3
+_CLAUSE_END = re.compile(r"[.!?;]\s|\n")
+_WORD = re.compile(r"[^\W\d_]+")
+_ID = re.compile(r"(?<![\w-])(?=[\w-]{0,63}\d)[\w-]{4,64}(?![\w-])")
+_LINK = re.compile(r"(?:https?://|www\.)\S+")
+
+
+class Originals:
+    """The most recent part of a prompt, in which to look for what a model copied from.
+
+    Args:
+        texts: The prompt's texts, the latest first.
+    """
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._texts = texts
+
+    @cached_property
+    def text(self) -> str:
+        parts = []
+        room = _MOST_TEXT
+        for text in self._texts:
+            parts.append(cleaned(without_media(text[:room])))
+            room -= len(text)
+            if room <= 0:
+                break
+        return "\n".join(parts)
+
+    def candidates_for(self, claim: Mention) -> list[Mention]:
+        """The given values that `claim` looks like a miscopy of."""
+        if claim.kind == "id":
+            return self._mistyped_ids(claim)
+        if claim.kind == "url":
+            return self._links_to_the_same_site(claim)
+        if claim.kind == "number" and not claim.is_spelled:
+            return self._swapped_figures(claim) or self._figures_in_the_same_words(claim)
+        return []
+
+    def _mistyped_ids(self, claim: Mention) -> list[Mention]:
+        written = squashed(claim.text)
+        return [
+            Mention("id", name, frozenset([squashed(name)]))
+            for name in dict.fromkeys(_ID.findall(self.text))
+            if is_mistyped(squashed(name), written)
+        ]
+
+    def _links_to_the_same_site(self, claim: Mention) -> list[Mention]:
+        site = _site_of(claim)
+        links = mentions_in(" ".join(dict.fromkeys(_LINK.findall(self.text))))
+        # A page of a site whose home page was given is new, and takes the place of nothing.
+        pages = [each for each in links if each.kind == "url" and each.readings != {site}]
+        return [page for page in pages if _site_of(page) == site]
+
+    @cached_property
+    def _figures(self) -> list[re.Match[str]]:
+        """Empty if there are so many that any figure would be near to one of them."""
+        figures = []
+        for found in FIGURE.finditer(self.text):
+            figures.append(found)
+            if len(figures) > _MOST_FIGURES:
+                return []
+        return figures
+
+    def _swapped_figures(self, claim: Mention) -> list[Mention]:
+        digits = significant_digits(claim.number)
+        written = {found[0] for found in self._figures}
+        if not digits or _is_year(claim) or _may_be_chance(claim.number, len(written)):
+            return []
+        same_digits = sorted(digits.replace("0", ""))
+        originals = []
+        for text in sorted(written):
+            if sorted(re.findall("[1-9]", text)) != same_digits:
+                continue
+            for given in mentions_in(text):
+                if given.kind == "number" and _are_swapped(given.number, claim.number):
+                    originals.append(given)
+        return originals
+
+    def _figures_in_the_same_words(self, claim: Mention) -> list[Mention]:
+        """The figures that stand where the claim does, in a sentence that the model copied."""
+        lead = _words_before(claim.before)
+        if len(lead) < _FEWEST_SAME_WORDS or lead[-1] not in self.text.lower():
+            return []
+        following = _word_after(claim.after)
+        originals = []
+        for found in self._figures:
+            before = self.text[max(0, found.start() - len(claim.before) - 8) : found.start()]
+            after = self.text[found.end() : found.end() + 24]
+            if _words_before(before) != lead or _word_after(after) != following:
+                continue
+            sign = before[-1:].strip(" ")
+            for given in mentions_in(sign + found[0] + after)[:1]:
+                if given.kind == "number" and given.unit == claim.unit:
+                    originals.append(given)
+        return originals
+
+
+def is_mistyped(one: str, other: str) -> bool:
+    """Whether two ids differ by a swap, or by one wrong, lost or added character.
+
+    The next id in a series is no slip.
+    """
+    if min(len(one), len(other)) < 4 or max(len(one), len(other)) > 64:
+        return False
+    if len(one) == len(other):
+        differences = sum(a != b for a, b in zip(one, other, strict=True))
+        is_next = ord(other[-1]) - ord(one[-1]) == 1
+        return (differences == 1 and not is_next) or _is_transposed(one, other)
+    short, long = sorted((one, other), key=len)
+    if len(long) - len(short) > 1:
+        return False
+    return any(long[:at] + long[at + 1 :] == short for at in range(len(long)))
+
+
+def _is_transposed(one: str, other: str) -> bool:
+    """Whether two neighbouring characters have changed places."""
+    if len(one) != len(other):
+        return False
+    for at, (char, other_char) in enumerate(zip(one, other, strict=True)):
+        if char != other_char:
+            return other == one[:at] + one[at : at + 2][::-1] + one[at + 2 :]
+    return False
+
+
+def _are_swapped(given: Decimal, written: Decimal) -> bool:
+    one = format(given.normalize(), "f")
+    other = format(written.normalize(), "f")
+    return one.find(".") == other.find(".") and _is_transposed(one, other)
+
+
+def _may_be_chance(number: Decimal, figures_given: int) -> bool:
+    digits = len(significant_digits(number))
+    if digits < 3:
+        return number < 100 or figures_given > 1
+    swaps = digits - 1
+    return bool(figures_given * swaps / 10**digits > _COINCIDENCE)
+
+
+def _is_year(number: Mention) -> bool:
+    return number.text.isdecimal() and int(number.text) in _YEARS and not number.unit.dimension
+
+
+def _words_before(text: str) -> list[str]:
+    clause = _CLAUSE_END.split(text)[-1]
+    return _WORD.findall(clause.lower())[-_SAME_WORDS:]
+
+
+def _word_after(text: str) -> list[str]:
+    clause = _CLAUSE_END.split(text)[0]
+    return _WORD.findall(clause.lower())[:1]
+
+
+def _site_of(link: Mention) -> str:
+    (address,) = link.readings
+    return str(address).partition("/")[0]
