@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.scores.traffic import AGENTS, Request, handing_over, recorded
 
 from culpable import Cause, Monitor, Run, Scorecard, Step, Verdict, agent, read, score
+from culpable._graph.fingerprints import fingerprint_in
 from culpable.testing import ScriptedJudge
 
 
@@ -308,3 +309,36 @@ def test_the_commonest_of_countless_reasons_is_found_in_any_order():
     assert card.causes[0].reason == "connection refused"
     assert "connection refused (an example: the reasons were not counted)" in str(card)
     assert score(verdicts[200:]) + Scorecard.from_dict(score(verdicts[:200]).to_dict()) == card
+
+
+NEVER = "Never refund an order that has shipped."
+
+
+def breaking(rules):
+    """Runs in which a judge found these rules broken, and categorised that at random."""
+    for number, rule in enumerate(rules):
+        cause = Cause(kind="step", agent="refunds", step=0, category=f"c{number % 3}", rule=rule)
+        yield bare(number, {"agent": "refunds"}, status="attributed", cause=cause)
+
+
+def test_runs_that_break_one_sentence_of_a_prompt_are_one_cause():
+    long = "Ask first. " * 40
+    card = score(breaking([NEVER] * 6 + [NEVER.replace(" ", "\n "), long + "A", long + "B"]))
+    card = Scorecard.from_dict(json.loads(json.dumps(card.to_dict())))
+    assert [(each.rule, each.count) for each in card.causes] == [
+        (NEVER, 7),
+        (long + "A", 1),
+        (long + "B", 1),
+    ]
+    assert len({each.fingerprint for each in card.causes}) == 3
+    assert card.causes[0].fingerprint == fingerprint_in(next(breaking([NEVER])))
+    assert f'refunds, rule "{NEVER}": 7 runs' in str(card)
+
+
+def test_each_rule_that_is_newly_broken_is_drift():
+    healthy = score(bare(number, {"agent": "refunds"}) for number in range(60))
+    found = score(breaking([NEVER, "Ask first."] * 30)).drift(healthy)
+    assert {each.message for each in found} == {
+        f'breaking the rule "{NEVER}" is a new cause',
+        'breaking the rule "Ask first." is a new cause',
+    }

@@ -1,7 +1,6 @@
 """Which failed runs have the same cause. The log, scores, cases and `verify` all group by this."""
 
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from culpable._graph.prebuilt_agents import Workers
@@ -23,32 +22,47 @@ class CauseKey(NamedTuple):
     consumer: str = ""
     category: str = ""
     field: str = ""
+    rule: str = ""
+    """The sentence of the agent's prompt that was broken. It stands in for category and field."""
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The key as it is hashed and saved, in which `rule` is left out if there is none."""
+        return tuple(self) if self.rule else self[:-1]
 
     def __str__(self) -> str:
         place = " -> ".join(filter(None, (self.agent or self.kind, self.consumer)))
+        if self.rule:
+            return one_line(f'{place}, rule "{shortened(self.rule, 200)}"')
         what = " in ".join(filter(None, (self.category, self.field)))
         return one_line(f"{place}: {what}" if what else place)
 
 
 def key_of(verdict: Verdict, workers: Workers | None = None) -> CauseKey:
-    if (cause := verdict.cause) is None:
+    """Returns the key of a verdict's cause, which is that of `unexplained` if it has none."""
+    cause = verdict.cause
+    if cause is None:
         return CauseKey()
     agent, consumer = (workers or Workers(verdict.run)).ends(cause, verdict)
+    rule = " ".join((cause.rule or "").split())
+    if rule:
+        # A judge words and categorises one mistake differently from run to run.
+        return CauseKey("step", shortened(agent or "", 200), rule=rule)
     path = min(map(field_of, cause.problems), default="")
     parts = (cause.kind, agent, consumer, cause.category, path)
     return CauseKey(*(shortened(part or "", 200) for part in parts))
 
 
-def fingerprint_of(key: Sequence[str]) -> str:
-    """A short name for a key. Alerts are written against it, so it must never change."""
-    return UNEXPLAINED if key[0] == UNEXPLAINED else digest(list(key))[:12]
+def fingerprint_of(key: CauseKey) -> str:
+    """Returns a short name for a key. Alerts are written against it, so it must never change."""
+    return UNEXPLAINED if key.kind == UNEXPLAINED else digest(list(key.parts))[:12]
 
 
 def fingerprint_in(verdict: Verdict) -> str | None:
-    """The fingerprint of a run's cause, or `None` if the run is not known to be bad."""
+    """Returns the fingerprint of a run's cause, or `None` if the run is not known to be bad."""
     return fingerprint_of(key_of(verdict)) if verdict.status in FAILED else None
 
 
 def field_of(problem: Problem) -> str:
-    """The path of a problem's field, with `[]` for any item of a list."""
+    """Returns the path of a problem's field, with `[]` for any item of a list."""
     return shortened(_INDEX.sub("[]", problem.path), 200)

@@ -147,6 +147,8 @@ class CauseCount(Record):
     consumer: str | None
     category: str | None
     field: str | None
+    rule: str | None = None
+    """The sentence of the agent's prompt that these runs broke. Such a row has no `category`."""
     fingerprint: str = ""
     """As in the log line, and for `show --fingerprint`."""
     count: int

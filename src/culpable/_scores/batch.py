@@ -206,7 +206,7 @@ class _Batch:
     def _add_failure(self, verdict: Verdict, group: _Group) -> None:
         cause, ids, workers = verdict.cause, [verdict.run.id], group.workers
         key = key_of(verdict, workers)
-        failure = self._tally.causes[tuple(key)]
+        failure = self._tally.causes[key.parts]
         if cause is None:
             for suspect in verdict.suspects[:1]:
                 failure.suspects[workers.named(suspect.agent, suspect.step) or "",].add(ids)

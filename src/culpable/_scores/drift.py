@@ -17,7 +17,7 @@ from culpable._scores.counts import Key, Occurrences
 from culpable._scores.run_summary import INPUT
 from culpable._scores.shapes import MOST_WORDS, ValueShape, value_of
 from culpable._scores.tally import FailureCounts, Tally
-from culpable._text import either, one_line, quoted
+from culpable._text import either, one_line, quoted, shortened
 
 _NOVELTY = 0.005
 _NOVELTY_IF_SETTLED = 0.03
@@ -310,8 +310,10 @@ def _of_causes(old: Tally, new: Tally) -> Iterator[_Trait]:
         before, after = (each.causes.rows.get(key) or FailureCounts() for each in (old, new))
         row = figures.cause_of(key, after, 1)
         what = " in ".join(filter(None, (row.category, row.field))) or "failure"
+        if row.rule:
+            what = f'breaking the rule "{shortened(row.rule, 200)}"'
         where = {"kind": "cause", "place": row.place, "agent": row.agent, "field": row.field}
-        where |= {"message": "", "value": row.category}
+        where |= {"message": "", "value": row.rule or row.category}
         since = _changes_of_version(old, new, row.agent)
         drift = _compared(before.runs, old.runs, after.runs, new.runs, **where)
         yield _cause(drift, what, since)

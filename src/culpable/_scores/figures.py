@@ -1,6 +1,6 @@
 """Turns a tally's counts into a scorecard's figures."""
 
-from culpable._graph.fingerprints import fingerprint_of
+from culpable._graph.fingerprints import CauseKey, fingerprint_of
 from culpable._model import evolve
 from culpable._model.scores import (
     CauseCount,
@@ -78,6 +78,7 @@ def runs_on(route: PathCounts | None) -> Occurrences:
 
 def cause_of(key: Key, failure: FailureCounts, failed: int) -> CauseCount:
     kind, agent, consumer, category, path = padded(key, 5)
+    rule = "".join(key[5:])
     reasons = tuple(each for each in _shares(failure.reasons) if each.name != ETC)
     is_exact = reasons and not failure.reasons.level
     return CauseCount(
@@ -86,7 +87,8 @@ def cause_of(key: Key, failure: FailureCounts, failed: int) -> CauseCount:
         consumer=consumer or None,
         category=category or None,
         field=path or None,
-        fingerprint=fingerprint_of((kind, agent, consumer, category, path)),
+        rule=rule or None,
+        fingerprint=fingerprint_of(CauseKey(kind, agent, consumer, category, path, rule)),
         count=failure.runs.count,
         share=failure.runs.count / max(failed, 1),
         reason=reasons[0].name if is_exact else failure.drawn.commonest() or failure.reason.text,

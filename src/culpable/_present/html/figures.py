@@ -17,6 +17,7 @@ from culpable._values.paths import digest
 
 _MOST = {"cause": 100, "drift": 100, "edge": 400, "node": 200, "path": 100}
 _SHARES = 6
+_SENTENCES = ("reason", "message", "rule")
 _FROM_BASELINE = 2
 _IDENTITY = {
     "cause": ("kind", "agent", "consumer", "category", "field"),
@@ -63,6 +64,8 @@ class Figure:
 
     def to_json(self, number_of: Callable[[str], int]) -> Json:
         identity = [getattr(self.record, name) for name in _IDENTITY[self.kind]]
+        if self.kind == "cause" and self.record.rule:
+            identity.append(self.record.rule)
         was = vars(self.was).items() if self.was else ()
         return {
             **_plain(self.record),
@@ -246,7 +249,7 @@ def _plain(value: Any) -> Json:
     """A record without its run ids, which the groups hold, and without what is too long."""
     if isinstance(value, Record):
         return {
-            name: text(each, 400) if name in ("reason", "message") else _plain(each)
+            name: text(each, 400) if name in _SENTENCES and each else _plain(each)
             for name, each in vars(value).items()
             if name != "value" and not (name.endswith("runs") and isinstance(each, tuple))
         } | _worded(value)

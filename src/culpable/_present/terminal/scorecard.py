@@ -61,7 +61,12 @@ def _causes(scores: Scores) -> Blocks:
 
 def _about(cause: CauseCount) -> Iterator[str]:
     what = " in ".join(filter(None, (cause.category, cause.field)))
-    yield f"{cause.place}: {what}" if what else cause.place
+    if cause.rule:
+        yield f'{cause.place}, rule "{shortened(cause.rule, 400)}": {counted(cause.count, "run")}'
+    elif what:
+        yield f"{cause.place}: {what}"
+    else:
+        yield cause.place
     yield from reasons_of(cause, 160)
     if cause.missed_by:
         yield f"missed by {_listed(cause.missed_by)}"

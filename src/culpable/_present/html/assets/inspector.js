@@ -51,6 +51,7 @@ function factsOf(figure) {
       return [
         ["Failed runs", [`${number(figure.count)}, ${figure.said} of all that failed `,
           listButton(figure.kind === "unexplained" ? "Status unexplained" : `Caused by ${figure.title}`)]],
+        ["Rule", figure.rule],
         ["Basis", figure.bases.map((each) => `${BASES[each.name]} (${number(each.count)})`).join(", ")],
         ["Fingerprint", figure.fingerprint],
       ];

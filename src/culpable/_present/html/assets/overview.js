@@ -92,6 +92,7 @@ function causesSection() {
       span("rank", `${rank + 1}`),
       span("what", h("b", {}, cause.title), cause.kind !== "unexplained" && span("tag", cause.kind),
         cause.field && span("tag", cause.field),
+        cause.rule && span("reason", `Rule: “${cause.rule}”`),
         reasonsOf(cause).map((reason) => span("reason common", reason)),
         cause.missed_by.length && span("reason muted", `Missed by ${shares(cause.missed_by)}`),
         cause.suspects.length && span("reason muted", `First suspect: ${shares(cause.suspects)}`),
