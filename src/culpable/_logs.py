@@ -1,14 +1,21 @@
 """The log events: through structlog if the application configured it, else the standard logger."""
 
+import atexit
 import logging
 import sys
+import threading
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
+from culpable._forks import reset_in_child
 from culpable._graph.fingerprints import fingerprint_in, key_of
 from culpable._model import Cause, Check, Run, Verdict
 from culpable._model.verdict import label_in, within
 from culpable._text import one_line, shortened
+
+_QUIET_SECONDS = 60
 
 _logger = logging.getLogger("culpable")
 
@@ -86,6 +93,68 @@ def log_violation(run_id: str | None, producer: str | None, check: Check, strict
 def log_fault(run_id: str | None, reason: str) -> None:
     """A fault that no verdict is left to hold."""
     _emit(logging.WARNING, "culpable.fault", lambda: {"run_id": run_id, "reason": reason})
+
+
+@dataclass(eq=False)
+class _Loss:
+    """One kind of loss, with the latest example of it."""
+
+    what: str
+    detail: str = ""
+    run_id: str | None = None
+    count: int = 0
+    quiet_until: float = 0.0
+
+    def report(self) -> None:
+        _unreported.discard(self)
+        self.quiet_until = time.monotonic() + _QUIET_SECONDS
+        log_fault(self.run_id, f"{self.what} ({self.count:,} so far): {self.detail}")
+
+
+_unreported: set[_Loss] = set()
+
+
+class Losses:
+    """Counts what is lost, and warns of each kind at once and then at most once a minute.
+
+    The last count is logged by `report_losses`, at a flush and at exit.
+    """
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, _Loss] = {}
+        # Reentrant, as the garbage collector may end a run or a span while it is held.
+        self._lock = threading.RLock()
+        reset_in_child(self, Losses._leave_to_parent)
+
+    def _leave_to_parent(self) -> None:
+        _unreported.difference_update(self._kinds.values())
+        self._kinds = {}
+        self._lock = threading.RLock()
+
+    def note(self, what: str, detail: str, run_id: str | None = None) -> None:
+        """Count one loss.
+
+        Args:
+            what: Its kind, such as "a run was not stored". Each kind has its own count.
+            detail: The cause of this one.
+            run_id: The run that it befell.
+        """
+        with self._lock:
+            loss = self._kinds.setdefault(what, _Loss(what))
+            loss.count += 1
+            loss.detail = detail
+            loss.run_id = run_id
+            if time.monotonic() < loss.quiet_until:
+                _unreported.add(loss)
+                return
+        loss.report()
+
+
+@atexit.register
+def report_losses() -> None:
+    """Log the count of each kind of loss that has grown since its last warning."""
+    for loss in _unreported.copy():
+        loss.report()
 
 
 def _emit(level: int, event: str, find_fields: Callable[[], dict[str, Any]]) -> None:

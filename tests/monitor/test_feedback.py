@@ -130,7 +130,7 @@ def test_a_new_diagnosis_is_stored_only_on_request(tmp_path):
 
 def test_a_repair_that_did_not_help_is_printed_with_what_held_it_back():
     pay = agent(name="pay", effects=True)(lambda text: f"paid for {text}")
-    monitor = Monitor(outcome=lambda run: "30" in run.output)
+    monitor = Monitor(outcome=lambda run: "30" in run.output, replayable=True)
 
     def pipeline():
         return pay(draft([1]))

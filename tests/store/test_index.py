@@ -1,3 +1,6 @@
+import contextlib
+import sqlite3
+
 import pytest
 
 from culpable import Monitor, agent
@@ -22,8 +25,8 @@ def found(path, run_id):
 def test_a_search_goes_by_the_index_and_not_through_the_file(store):
     path, ids = store
     assert (found(path, ids[0]), found(path, ids[-1])) == ("10", "59")
-    index = index_of(path)
-    index.write_bytes(index.read_bytes().replace(ids[1].encode(), b"0" * len(ids[1])))
+    with contextlib.closing(sqlite3.connect(index_of(path))) as index, index:
+        index.execute("DELETE FROM lines WHERE id = ?", [f'"{ids[1]}"'.encode()])
     with pytest.raises(ValueError, match="No run"):
         found(path, ids[1])
 

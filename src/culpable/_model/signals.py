@@ -7,13 +7,20 @@ from culpable._model.record import Json, Record
 
 _UNEASE = ("retry", "rephrase", "confusion")
 FROM_USERS = ("rating", "comment", "escalation", *_UNEASE)
+_FEEDBACK = ("rating", "comment", "escalation", "failed")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Signal(Record):
     """What a user said or did about a run, or what its result shows.
 
-    A `rating` runs from 0 to 1 and a `comment` is text. `failed` says the run is known to be bad.
+    Args:
+        kind: Such as `rating`, `comment`, `escalation`, or `failed` for a run that is known to be
+            bad.
+        value: Of a rating, a number from 0 to 1. Of a comment, its text.
+
+    Example:
+        monitor.diagnose(run, signals=[Signal(kind="rating", value=0)])
     """
 
     kind: str
@@ -27,6 +34,28 @@ class Signal(Record):
                 f"A rating runs from 0 to 1, not {self.value!r}. "
                 "For one to five stars, pass (stars - 1) / 4."
             )
+
+
+def is_feedback(signal: Signal) -> bool:
+    """Whether a person gave this signal on purpose, so that it cannot be worked out again."""
+    return signal.kind in _FEEDBACK
+
+
+def added_up(earlier: Sequence[Signal], later: Sequence[Signal]) -> tuple[Signal, ...]:
+    """Join two views of one run's signals: all of `earlier`, and then what only `later` has."""
+    only_later = list(later)
+    for signal in earlier:
+        if signal in only_later:
+            only_later.remove(signal)
+    return (*earlier, *only_later)
+
+
+def last_rating(signals: Sequence[Signal]) -> float | None:
+    """Return the rating that stands. A user may change their mind, so that is the last."""
+    for signal in reversed(signals):
+        if signal.kind == "rating":
+            return float(signal.value)
+    return None
 
 
 def complaint_in(signals: Sequence[Signal]) -> str | None:
@@ -50,9 +79,10 @@ def comments_in(signals: Sequence[Signal]) -> str:
 
 
 def _low_rating(signals: Sequence[Signal]) -> str | None:
-    # A user may change their mind, so the last rating stands.
-    rating = next((each.value for each in reversed(signals) if each.kind == "rating"), 1)
-    return f"the user rated it {rating:g} of 1" if rating < 0.5 else None
+    rating = last_rating(signals)
+    if rating is None or rating >= 0.5:
+        return None
+    return f"the user rated it {rating:g} of 1"
 
 
 def _unease(signals: Sequence[Signal]) -> str | None:

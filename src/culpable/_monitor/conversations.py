@@ -1,74 +1,82 @@
-"""What the next turn of a thread says about the run before it."""
+"""Finds signals about a run in the next turn of its thread, such as a request for a human."""
 
-import functools
 from collections import OrderedDict
 
 from culpable._async import Batch, Plan, Work
 from culpable._evidence.behaviour import CONVERSATION_SECONDS, UserTurn, cues_in, reactions, turn_of
 from culpable._forks import new_lock
-from culpable._logs import log_fault
-from culpable._model import Run, Signal, Verdict, evolve
-from culpable._model.signals import complaint_in
+from culpable._model import Run, Signal
 from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
-from culpable._monitor.rediagnose import revised
+from culpable._monitor.feedback import add_signals
 from culpable._store.folder import Store
 from culpable._text import error_text
 
 _THREADS = 10_000
 _WAITING = 1000
+_LOST = "a signal from a thread's next turn was not attached"
 
 
 class Conversations:
-    """Compares each turn of a thread with the one before, and revises that one's verdict."""
+    """Compares each turn of a thread with the one before, and adds signals to that one."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._last: OrderedDict[tuple[str, str], UserTurn] = OrderedDict()
+        """The last turn that this process saw, by the run's name and thread."""
         self._lock = new_lock()
         self.background = Background(_WAITING)
 
     def note(self, config: MonitorConfig, run: Run, thread: str) -> None:
-        turn, key = turn_of(run), (run.name, thread)
+        """Take note of a turn that has ended. The store is read and written in the background."""
+        turn = turn_of(run)
+        last_seen, kinds = self._compare_and_remember((run.name, thread), turn)
+        # The turn before may have gone to another process. Only a cue is worth that search.
+        if not kinds and not cues_in(turn):
+            return
+        if self.background.has_room():
+            plan = self._add_to_turn_before(config, run.name, thread, turn, last_seen, kinds)
+            self.background.submit(Work(plan))
+        else:
+            config.publisher.losses.note(_LOST, "too many are waiting", run.id)
+
+    def _compare_and_remember(
+        self, key: tuple[str, str], turn: UserTurn
+    ) -> tuple[str | None, list[str]]:
+        """Return the id of the last turn seen here, and the kinds of signal that it has earned."""
         with self._lock:
             earlier = self._last.pop(key, None)
-            kinds = reactions(earlier, turn) if earlier and earlier.run_id != run.id else []
-            repeats = [kind for kind in kinds if kind in ("retry", "rephrase")]
-            if earlier and repeats:  # Asked a third time, the second answer failed in both ways.
-                kinds += [kind for kind in earlier.repeats if kind not in kinds]
-                turn = turn._replace(repeats=tuple({*repeats, *earlier.repeats}))
             self._last[key] = turn
             if len(self._last) > _THREADS:
                 self._last.popitem(last=False)
-        # The turn before may have gone to another process. Only a cue is worth that search.
-        if (kinds or cues_in(turn)) and self.background.has_room():
-            plan = self._revise(config, key, turn, earlier.run_id if earlier else None, kinds)
-            self.background.submit(Work(plan))
+            if earlier is None or earlier.run_id == turn.run_id:
+                return None, []
+            kinds = reactions(earlier, turn)
+            repeats = [kind for kind in kinds if kind in ("retry", "rephrase")]
+            if repeats:  # If the user asks a third time, the second answer failed in both ways.
+                kinds += [kind for kind in earlier.repeats if kind not in kinds]
+                self._last[key] = turn._replace(repeats=tuple({*repeats, *earlier.repeats}))
+            return earlier.run_id, kinds
 
-    def _revise(
+    def _add_to_turn_before(
         self,
         config: MonitorConfig,
-        key: tuple[str, str],
+        name: str,
+        thread: str,
         turn: UserTurn,
         last_seen: str | None,
         kinds: list[str],
-    ) -> Plan[Verdict | None]:
-        name, thread = key
-        since = turn.started_at - CONVERSATION_SECONDS
-        search = functools.partial(self._store.latest_on, thread, name, turn.run_id, since)
-        (earlier,) = yield Batch([search])
-        if not isinstance(earlier, Verdict):
-            return None
+    ) -> Plan[None]:
+        yield Batch(())  # What follows is left to the background's thread.
         try:
+            since = turn.started_at - CONVERSATION_SECONDS
+            earlier = self._store.latest_on(thread, name, turn.run_id, since)
+            if earlier is None:
+                return
             if earlier.run.id != last_seen:
                 kinds = reactions(turn_of(earlier.run), turn)
-            signals = [Signal(kind=kind) for kind in kinds]
-            if complaint_in([*earlier.signals, *signals]) and signals:
-                return (yield from revised(config, earlier, signals))
-            if signals:
-                config.publisher.stored(
-                    evolve(earlier, signals=(*earlier.signals, *signals)), revised=True
-                )
+            if kinds:
+                signals = [Signal(kind=kind) for kind in kinds]
+                yield from add_signals(config, earlier, signals, only_if_bad=True)
         except Exception as error:
-            log_fault(earlier.run.id, f"a signal was not attached: {error_text(error)}")
-        return None
+            config.publisher.losses.note(_LOST, error_text(error), turn.run_id)

@@ -1,33 +1,50 @@
-"""One run, from its beginning to its verdict."""
+"""`LiveRun`: one run, from its beginning to its verdict."""
 
 import asyncio
-import contextlib
 import functools
 from collections.abc import Iterable, Mapping
 from contextvars import copy_context
-from typing import Any
+from typing import TypeAlias
 
 from culpable._async import Work, off_loop
 from culpable._logs import log_fault, log_verdict
 from culpable._model import Gap, Run, Verdict, evolve
 from culpable._model.errors import is_failure
+from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
+from culpable._monitor.exceptions import attach_to
 from culpable._monitor.publish import HostTrace
 from culpable._recording.recording import Recording
 from culpable._recording.step import position
 from culpable._recording.strays import note_ended, note_open
 from culpable._snapshot import snapshot
+from culpable._snapshot.redaction import Redaction
 from culpable._spec import Spec
 from culpable._text import error_text
 
-VERDICT = "__culpable_verdict__"
-_NOTE = "culpable: "
 _OFF = Gap(name="monitor", reason="it is switched off")
 _FEW_STEPS = 20
 
+_Conclusion: TypeAlias = Verdict | Work[Verdict]
+"""A verdict, or the work that gives it once a judge or an async check has answered."""
+
 
 class LiveRun:
-    """A run under way. Run the application at `start_of(recording)`, then `end` or `aend` it."""
+    """A run that is under way. `Monitor` and the adapters make one for each run.
+
+    Args:
+        config: The monitor's settings.
+        name: The run's name.
+        input: What the application was given.
+        thread: The conversation that this run is a turn of.
+        tags: Labels to find it by. A mapping gives `key=value` labels.
+
+    Example:
+        live = LiveRun(config, "support", ticket)
+        with standing_at(start_of(live.recording)):
+            output = support(ticket)
+        verdict = live.end(output)
+    """
 
     __slots__ = ("_config", "_in_store", "_name", "_thread", "_trace", "has_looked_up", "recording")
 
@@ -40,16 +57,17 @@ class LiveRun:
         tags: Iterable[str] | Mapping[str, object] = (),
     ) -> None:
         self._config = config
-        self._name = name = snapshot(str(name))
+        self._name = snapshot(str(name))
         self._thread = None if thread is None else snapshot(str(thread))
         self._in_store = False
+        """Whether the store has this run already, as paused or pending."""
         self.has_looked_up = False
-        """`look_up_paused` has been called for it, so `resume` need not read the store."""
+        """Whether `look_up_paused` has been called for it, so `resume` need not read the store."""
         self._trace: HostTrace | None = None
         outer = position.get()
         replay = outer.recording.replay if outer else None
         self.recording = recording = Recording(
-            name,
+            self._name,
             input if config.enabled else None,
             strict=config.strict,
             rules=config.rules,
@@ -72,8 +90,9 @@ class LiveRun:
     def resume(self, specs: Mapping[str, Spec], *, required: bool = True) -> Run | None:
         """Carry on the run of this name that is paused on this thread, and return it.
 
-        `specs` serve the earlier steps if they come from the store. If the earlier part is out of
-        reach, this returns `None` and, if it is `required`, the verdict will have a gap.
+        Args:
+            specs: The specs of the earlier steps, which a run from the store lacks.
+            required: Whether the verdict gets a gap if no paused run is found.
         """
         run = None
         if self._thread is not None and not self.recording.replay:
@@ -91,45 +110,62 @@ class LiveRun:
     def end(
         self, output: object = None, error: BaseException | None = None, paused: bool = False
     ) -> Verdict:
-        """The verdict, which is also attached to `error`. Raises only what ends a process.
+        """End the run, and return its verdict. This raises only what ends a process.
 
-        After a cancellation or an exit, given as `error`, no judge is waited for.
+        Args:
+            output: What the application returned.
+            error: What it raised. The verdict is attached to that. After a cancellation or an
+                exit, no judge is waited for.
+            paused: Whether it has only stopped until its thread is resumed.
         """
         token = position.set(None)  # What a check calls is no step of an enclosing run.
         try:
-            work = self._work(self._frozen(output, error, paused), error)
-            return attach(work if isinstance(work, Verdict) else work.finish(), error)
+            run = self._freeze(output, error, paused)
+            if isinstance(run, Verdict):
+                return attach(run, error)
+            conclusion = self._conclude(run, error)
+            if isinstance(conclusion, Work):
+                conclusion = conclusion.finish()
+            return attach(conclusion, error)
         finally:
             position.reset(token)
 
     async def aend(
         self, output: object = None, error: BaseException | None = None, paused: bool = False
     ) -> Verdict:
+        """End the run as `end` does, without blocking the event loop."""
         outer = position.get()
         position.set(None)
         try:
-            run = self._frozen(output, error, paused)
-            if isinstance(run, Run) and self._may_be_slow(run, error):
-                work = await off_loop(functools.partial(self._work, run, error, off_loop=True))
+            run = self._freeze(output, error, paused)
+            if isinstance(run, Verdict):
+                return attach(run, error)
+            if self._needs_a_thread(run, error):
+                conclude = functools.partial(self._conclude, run, error, in_a_thread=True)
+                conclusion = await off_loop(conclude)
             else:
-                work = self._work(run, error)
+                conclusion = self._conclude(run, error)
         finally:
             position.set(outer)
-        return attach(work if isinstance(work, Verdict) else await work.afinish(), error)
+        if isinstance(conclusion, Work):
+            conclusion = await conclusion.afinish()
+        return attach(conclusion, error)
 
-    def _may_be_slow(self, run: Run, error: BaseException | None) -> bool:
-        """Whether concluding it is worth a thread. Code that is being closed cannot await one."""
+    def _needs_a_thread(self, run: Run, error: BaseException | None) -> bool:
+        """Whether concluding the run may take long enough to hold up an event loop."""
         config = self._config
         if self.recording.replay:
             return False
-        if not (error is None or is_failure(error)):
+        if _was_stopped(error):
+            # A generator that is being closed cannot await a thread, but a cancelled task can.
             return config.store is not None and isinstance(error, asyncio.CancelledError)
+        if config.store or config.outcome or config.rules or error is not None:
+            return True
         specs = vars(run)["_specs"]
-        runs_users_code = config.outcome or config.rules or any(s and s.checks for s in specs)
-        return bool(config.store or runs_users_code or error or len(specs) > _FEW_STEPS)
+        return len(specs) > _FEW_STEPS or any(spec and spec.checks for spec in specs)
 
-    def _frozen(self, output: object, error: BaseException | None, paused: bool) -> Run | Verdict:
-        """The run, not yet redacted, or else the verdict on a run that has no record."""
+    def _freeze(self, output: object, error: BaseException | None, paused: bool) -> Run | Verdict:
+        """Return the run, not yet redacted. If there is no record of it, return its verdict."""
         note_ended(self.recording)
         if self.recording.off:
             return Verdict(status="unchecked", run=self.recording.finish(None, None), gaps=(_OFF,))
@@ -139,18 +175,20 @@ class LiveRun:
             return self._lost(fault)
 
     def _lost(self, fault: Exception) -> Verdict:
-        """Nothing of the record is kept, since it may still hold secrets."""
+        """Return the verdict on a run whose record is dropped, since it may still hold secrets."""
         reason = f"a fault in culpable lost this run's record: {type(fault).__name__}"
-        run, gap = Run(id=self.recording.id, name=self._name), Gap(name="recording", reason=reason)
-        log_verdict(verdict := Verdict(status="unchecked", run=run, gaps=(gap,)))
+        run = Run(id=self.recording.id, name=self._name)
+        verdict = Verdict(status="unchecked", run=run, gaps=(Gap(name="recording", reason=reason),))
+        log_verdict(verdict)
+        self._config.publisher.losses.note("a run was not recorded", reason, run.id)
         return verdict
 
-    def _work(
-        self, run: Run | Verdict, error: BaseException | None, off_loop: bool = False
-    ) -> Verdict | Work[Verdict]:
-        if isinstance(run, Verdict):
-            return run
-        config, recording, whole = self._config, self.recording, None
+    def _conclude(
+        self, run: Run, error: BaseException | None, in_a_thread: bool = False
+    ) -> _Conclusion:
+        """Redact the run, and take its diagnosis as far as that goes without waiting."""
+        config, recording = self._config, self.recording
+        whole = None
         try:
             redaction = recording.redaction()
             if redaction or recording.is_lossy:
@@ -165,46 +203,57 @@ class LiveRun:
         if config.note_turn and self._thread is not None and not self._in_store:
             config.note_turn(config, run, self._thread)
         if run.ending == "paused":
-            config.paused.keep(evolve(run, _secrets=redaction.known.secrets if redaction else ()))
-            return config.publisher.stored(
-                Verdict(status="paused", run=run, checks=run.checks), self._in_store
-            )
+            return self._pause(run, redaction)
         if self._thread is not None:
             config.paused.take(self._name, self._thread, search=False)  # A new turn supersedes it.
         if config.overlay:
             config.publisher.blind_spots.warn_of_unmatched(config.overlay.agents, run)
+
         given = config.diagnosis_input(run, vars(run)["_specs"], redaction)
-        given.sampled, given.whole = config.is_sampled(), whole
-        work = Work(config.publisher.conclude(given, lambda: self._in_store, self._trace), off_loop)
+        given.sampled = config.is_sampled()
+        given.whole = whole
+        plan = config.publisher.conclude(given, lambda: self._in_store, self._trace)
+        work = Work(plan, off_loop=in_a_thread)
         if work.done:
-            return work if off_loop else work.result
-        if config.background is None:
-            # Whoever cancelled the run, or pressed Ctrl-C, is not to be kept waiting.
-            leaving = error is not None and not is_failure(error)
-            return work.give_up("the run was cancelled") if leaving else work
-        if not config.background.has_room():
-            return work.give_up("the queue for background judging is full")
-        pending = config.publisher.stored(
-            Verdict(status="pending", run=run, checks=run.checks), self._in_store
-        )
+            # From a thread, the log event and `on_verdict` are still to come, on the caller's loop.
+            return work if in_a_thread else work.result
+        if config.background is not None:
+            return self._leave_to(config.background, work, run)
+        if _was_stopped(error):  # Whoever cancelled it, or pressed Ctrl-C, is not kept waiting.
+            return work.give_up("the run was cancelled")
+        return work
+
+    def _pause(self, run: Run, redaction: Redaction | None) -> Verdict:
+        secrets = redaction.known.secrets if redaction else ()
+        self._config.paused.keep(evolve(run, _secrets=secrets))
+        verdict = Verdict(status="paused", run=run, checks=run.checks)
+        return self._config.publisher.stored(verdict, self._in_store)
+
+    def _leave_to(self, background: Background, work: Work[Verdict], run: Run) -> Verdict:
+        """Store the run as pending, and have its diagnosis finished in the background."""
+        if not background.has_room():
+            return self._config.publisher.unjudged(work)
+        pending = Verdict(status="pending", run=run, checks=run.checks)
+        pending = self._config.publisher.stored(pending, self._in_store)
         self._in_store = True
-        return evolve(pending, _coming=config.background.submit(work, copy_context()))
+        return evolve(pending, _coming=background.submit(work, copy_context()))
+
+
+def attach(verdict: Verdict, error: BaseException | None) -> Verdict:
+    """Attach a verdict to its run's exception, if there is one, and return the verdict."""
+    if error is not None and verdict.gaps[:1] != (_OFF,):
+        attach_to(error, verdict)
+    return verdict
+
+
+def _was_stopped(error: BaseException | None) -> bool:
+    """Whether the run was cancelled, closed or interrupted."""
+    return error is not None and not is_failure(error)
 
 
 def _tags(tags: Iterable[str] | Mapping[str, object]) -> tuple[str, ...]:
     if isinstance(tags, Mapping):
         return tuple(f"{key}={value}" for key, value in snapshot(tags).items())
-    return tuple(snapshot(str(tag)) for tag in ([tags] if isinstance(tags, str) else tags or ()))
-
-
-def attach(verdict: Verdict, error: BaseException | None) -> Verdict:
-    if error is not None and verdict.gaps[:1] != (_OFF,):
-        with contextlib.suppress(Exception):
-            vars(error)[VERDICT] = verdict
-        with contextlib.suppress(Exception):
-            if is_failure(error):
-                # One exception object may end many runs. Only the last has a say.
-                notes: Any = vars(error).get("__notes__", [])
-                notes[:] = [note for note in notes if not str(note).startswith(_NOTE)]
-                error.add_note(f"{_NOTE}{verdict}")
-    return verdict
+    if isinstance(tags, str):
+        tags = [tags]
+    return tuple(snapshot(str(tag)) for tag in tags or ())

@@ -1,19 +1,22 @@
-"""Delivering a verdict: to the store, the log, the application's trace and `on_verdict`."""
+"""Delivers a verdict: to the store, the log, the application's trace and `on_verdict`."""
 
 import asyncio
 import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
-from culpable._async import ON_THE_CALLERS_LOOP, Batch, Plan
+from culpable._async import ON_THE_CALLERS_LOOP, Batch, Plan, Work
 from culpable._diagnose import DiagnosisInput, diagnose
-from culpable._logs import log_fault, log_verdict
-from culpable._model import Gap, Verdict, evolve
+from culpable._diagnose.gather import reopened
+from culpable._logs import Losses, log_fault, log_verdict
+from culpable._model import Gap, Signal, Verdict, evolve
+from culpable._model.signals import added_up
+from culpable._model.verdict import Status
 from culpable._monitor.blind_spots import BlindSpots
-from culpable._store.folder import Store
+from culpable._store.folder import Store, Superseded
 from culpable._text import error_text
 
 
@@ -28,44 +31,121 @@ class HostTrace(Protocol):
 
 @dataclass(frozen=True)
 class Publisher:
+    """The places that one monitor's verdicts go to. A fault in any of them never raises."""
+
     store: Store | None
     on_verdict: Callable[[Verdict], object] | None
     blind_spots: BlindSpots = field(default_factory=BlindSpots)
+    losses: Losses = field(default_factory=Losses)
 
     def conclude(
-        self, given: DiagnosisInput, revised: Callable[[], bool], trace: HostTrace | None = None
+        self, given: DiagnosisInput, is_in_store: Callable[[], bool], trace: HostTrace | None = None
     ) -> Plan[Verdict]:
-        """Diagnose a run, and deliver its verdict. `revised` says if the store has it already."""
-        run = given.run
+        """Diagnose a run that has just ended, and then store and deliver its verdict.
+
+        Args:
+            given: The run, and what to diagnose it with.
+            is_in_store: Says, once there is a verdict, whether the run was stored as paused or
+                pending. If so, it may have had feedback since.
+            trace: The application's trace, which gets the verdict too.
+        """
+        verdict = yield from diagnosis_of(given)
+        if is_in_store():
+            verdict = yield from self.store_as_latest(verdict, given, weighed=())
+        else:
+            verdict = self.stored(verdict)
+        yield from self.deliver(verdict, trace)
+        return verdict
+
+    def store_as_latest(
+        self, verdict: Verdict, given: DiagnosisInput, weighed: tuple[Signal, ...]
+    ) -> Plan[Verdict]:
+        """Store a run's new verdict. If signals came meanwhile, diagnose it again with those first.
+
+        Args:
+            verdict: What the diagnosis gave.
+            given: What the diagnosis was given.
+            weighed: The signals that the store had for the run when the diagnosis began.
+        """
+        while True:
+            try:
+                return self.revised(verdict, unless=functools.partial(_has_other_signals, weighed))
+            except Superseded as news:
+                weighed = news.latest.signals
+            stored = given.redaction(weighed) if given.redaction else weighed
+            run, _ = reopened(verdict.run, {})
+            signals = added_up(stored, verdict.signals)
+            verdict = yield from diagnosis_of(replace(given, run=run, signals=signals))
+
+    def stored(self, verdict: Verdict, revised: bool = False) -> Verdict:
+        """Call `Store.write`. The verdict that this returns has a gap if that failed."""
+        if self.store is None:
+            return verdict
         try:
-            verdict = yield from diagnose(given)
+            return self.store.write(verdict, revised)
         except Exception as error:
-            gap = Gap(name="diagnosis", reason=f"a fault in culpable: {error_text(error)}")
-            status: Any = "unchecked" if run.error is None else "unexplained"
-            verdict = Verdict(status=status, run=run, checks=run.checks, gaps=(gap,))
-        verdict = self.stored(verdict, revised())
+            return self._not_stored(verdict, self.store, error)
+
+    def revised(self, verdict: Verdict, unless: Callable[[Verdict], bool]) -> Verdict:
+        """Call `Store.revise`. A failure is a gap, and only `Superseded` is raised."""
+        if self.store is None:
+            return verdict
+        try:
+            return self.store.revise(verdict, unless)
+        except Superseded:
+            raise
+        except Exception as error:
+            return self._not_stored(verdict, self.store, error)
+
+    def _not_stored(self, verdict: Verdict, store: Store, error: Exception) -> Verdict:
+        why = error_text(error)
+        self.losses.note(f"a run was not stored in {store.folder}", why, verdict.run.id)
+        gap = Gap(name="record", reason=f"the run was not stored: {why}")
+        return evolve(verdict, gaps=(*verdict.gaps, gap))
+
+    def unjudged(self, work: Work[Verdict]) -> Verdict:
+        """Finish a diagnosis without its judge, because the queue has no room for it."""
+        reason = "the queue for background judging is full"
+        verdict = work.give_up(reason)
+        self.losses.note("a run was not judged", reason, verdict.run.id)
+        return verdict
+
+    def deliver(self, verdict: Verdict, trace: HostTrace | None = None) -> Plan[None]:
+        """Log a verdict, put it on the application's trace, and pass it to `on_verdict`."""
         yield ON_THE_CALLERS_LOOP
         log_verdict(verdict)
         self.blind_spots.warn_of_crashes(verdict)
-        for name, tell in (("otel", trace and trace.report), ("on_verdict", self.on_verdict)):
-            try:
-                if tell and inspect.isawaitable(rest := tell(verdict)):
-                    (result,) = yield Batch([functools.partial(_in_context, rest, copy_context())])
-                    if isinstance(result, Exception):
-                        raise result
-            except Exception as error:
-                log_fault(run.id, f"{name} raised {error_text(error)}")
-        return verdict
+        if trace is not None:
+            yield from _tell("otel", trace.report, verdict)
+        if self.on_verdict is not None:
+            yield from _tell("on_verdict", self.on_verdict, verdict)
 
-    def stored(self, verdict: Verdict, revised: bool) -> Verdict:
-        """The verdict, with a gap if the store could not take it whole."""
-        if self.store:
-            try:
-                return self.store.write(verdict, revised)
-            except Exception as error:
-                gap = Gap(name="record", reason=f"the run was not stored: {error_text(error)}")
-                return evolve(verdict, gaps=(*verdict.gaps, gap))
-        return verdict
+
+def diagnosis_of(given: DiagnosisInput) -> Plan[Verdict]:
+    """Diagnose a run. A fault of ours gives a verdict with a gap, and with all the signals."""
+    try:
+        return (yield from diagnose(given))
+    except Exception as error:
+        run, signals = given.run, tuple(given.signals)
+        gap = Gap(name="diagnosis", reason=f"a fault in culpable: {error_text(error)}")
+        status: Status = "unchecked" if run.error is None else "unexplained"
+        return Verdict(status=status, run=run, checks=run.checks, signals=signals, gaps=(gap,))
+
+
+def _has_other_signals(weighed: tuple[Signal, ...], latest: Verdict) -> bool:
+    return latest.signals != weighed
+
+
+def _tell(name: str, listener: Callable[[Verdict], object], verdict: Verdict) -> Plan[None]:
+    """Pass a verdict to a sync or an async function, and log what that raises."""
+    try:
+        rest = listener(verdict)
+        if inspect.isawaitable(rest):
+            (result,) = yield Batch([functools.partial(_in_context, rest, copy_context())])
+            if isinstance(result, Exception):
+                raise result
+    except Exception as error:
+        log_fault(verdict.run.id, f"{name} raised {error_text(error)}")
 
 
 async def _in_context(rest: Awaitable[object], context: Context) -> object:

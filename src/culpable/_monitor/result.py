@@ -1,11 +1,12 @@
-"""What a monitored run hands back."""
+"""What a monitored run hands back: `Result`, the `with` block that fills one, and `verdict_of`."""
 
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any, Generic, TypeVar
 
 from culpable._model import Run, Verdict
-from culpable._monitor.live import VERDICT, LiveRun
+from culpable._monitor.exceptions import attached_to
+from culpable._monitor.live import LiveRun
 from culpable._recording.recording import Recording
 from culpable._recording.step import position, start_of
 
@@ -18,7 +19,18 @@ _MOVED = (
 
 
 class Result(Generic[T]):
-    """A run's `output`, exactly as the application made it, with its `verdict` and its `run`."""
+    """The output of a monitored run, with its verdict.
+
+    Args:
+        output: What the application returned, unchanged.
+        verdict: The run's verdict, or `None` while the run is under way.
+
+    Example:
+        result = monitor.run(support, "Where is my order?")
+        if result.verdict.cause:
+            print(result.run_id, result.verdict.cause)
+        send(result.output)
+    """
 
     output: T
 
@@ -28,6 +40,7 @@ class Result(Generic[T]):
 
     @property
     def verdict(self) -> Verdict:
+        """The run's verdict. Inside the run's `with` block there is none yet."""
         if self._verdict is None:
             raise AttributeError(
                 "There is no verdict yet. Read it after the `with` block; `run_id` is there now."
@@ -41,6 +54,7 @@ class Result(Generic[T]):
 
     @property
     def run(self) -> Run:
+        """The record of the run and its steps."""
         return self.verdict.run
 
     def __repr__(self) -> str:
@@ -49,7 +63,7 @@ class Result(Generic[T]):
 
 
 class _OpenResult(Result[Any]):
-    """Until `output` is set, it is that of the last step."""
+    """The result of a `with` block. Its `output` reads as `None` until somebody sets it."""
 
     def __init__(self, recording: Recording) -> None:
         self._verdict = None
@@ -66,13 +80,23 @@ class _OpenResult(Result[Any]):
 
 
 class RunContext:
-    """`with monitor.start(...) as result`, sync or async."""
+    """The context manager that `Monitor.start` returns, for `with` and `async with`.
+
+    Args:
+        begin: Begins the run, when the block is entered.
+
+    Example:
+        with monitor.start("chat", question, thread="ann") as result:
+            result.output = draft(search(question))
+        print(result.verdict)
+    """
 
     def __init__(self, begin: Callable[[], LiveRun]) -> None:
         self._begin = begin
 
     def __enter__(self) -> Result[Any]:
-        self._live, self._outer = self._begin(), position.get()
+        self._live = self._begin()
+        self._outer = position.get()
         self._result = _OpenResult(self._live.recording)
         self._token = position.set(start_of(self._live.recording))
         return self._result
@@ -80,7 +104,8 @@ class RunContext:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._result._verdict = self._live.end(self._leave(), error)
+        self._leave()
+        self._result._verdict = self._live.end(self._output(), error)
 
     async def __aenter__(self) -> Result[Any]:
         return self.__enter__()
@@ -88,27 +113,43 @@ class RunContext:
     async def __aexit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._result._verdict = await self._live.aend(self._leave(), error)
+        self._leave()
+        self._result._verdict = await self._live.aend(self._output(), error)
 
-    def _leave(self) -> object:
-        # A block inside a generator may end in another context than it began in.
+    def _leave(self) -> None:
         try:
             position.reset(self._token)
-        except ValueError:
+        except ValueError:  # A block inside a generator may end in another context.
             here = position.get()
             if here is not None and here.recording is self._live.recording:
                 position.set(self._outer)
             else:
                 self._live.recording.add_gap(_MOVED)
-        return vars(self._result).setdefault("output", self._live.recording.last_output)
+
+    def _output(self) -> object:
+        """Return the output that the block set, or else that of its last step."""
+        if "output" not in vars(self._result):
+            self._result.output = self._live.recording.last_output
+        return self._result.output
 
 
 def verdict_of(thing: object) -> Verdict | None:
-    """The verdict on a result, a watched graph's state or stream, or an exception from a run.
+    """Return the verdict that something carries, or `None` if it carries none.
 
-    `None` if it has none, so that this is safe to call on any exception.
+    Args:
+        thing: A `Result`, a watched graph's state or stream, or any exception.
+
+    Example:
+        try:
+            monitor.run(support, ticket)
+        except Exception as error:
+            print(verdict_of(error).cause)
     """
     if isinstance(thing, Verdict):
         return thing
-    found = getattr(thing, VERDICT, None) or getattr(thing, "verdict", None)
+    if isinstance(thing, BaseException):
+        attached = attached_to(thing)
+        if attached is not None:
+            return attached
+    found = getattr(thing, "verdict", None)
     return found if isinstance(found, Verdict) else None

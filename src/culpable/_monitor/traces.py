@@ -86,4 +86,4 @@ class TraceVerdicts:
         if self._judging.has_room():
             self._judging.submit(work)
         else:
-            work.give_up("the queue for background judging is full")
+            config.publisher.unjudged(work)

@@ -1,32 +1,44 @@
-"""Finds a run's lines in a file of the store, without reading the file through.
+"""Finds a run's lines in one file of the store, without reading the whole file.
 
-Beside a large file stands a hidden index, with the place and the first keys of each line. It only
-saves time: whoever finds it missing, behind or wrong brings it up to date.
+Beside each large file stands a hidden SQLite database that gives the place of each line by its
+run's id, thread and aliases. It only saves time. Whoever finds it missing, behind or damaged brings
+it up to date, and whoever cannot write it searches the file instead.
 """
 
 import contextlib
 import json
-import mmap
 import os
 import re
+import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, Literal, NamedTuple, TypeAlias
+
+from culpable._forks import no_fork
+from culpable._snapshot.private_files import FILE_MODE
 
 UNINDEXED_BYTES = 2**20
-"""So much of a file's end is searched as it is."""
-FILE_MODE = 0o660
-APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+"""The end of a file is searched directly until it has grown this long."""
 
-_TEXT = rb'"(?:[^"\\\n]|\\.)*+"'
-_HEAD = rb'\{"culpable":\d+,"revision":\d+,"id":%s,"thread":(?:null|%s),' % (_TEXT, _TEXT)
-_HEAD += rb'(?:"aliases":\[%s(?:,%s)*+\],)?' % (_TEXT, _TEXT)
-_LINE = re.compile(_HEAD)
-_ROW = re.compile(rb"(\d+) (\d+) (%s|-)\n" % _HEAD)
+Field: TypeAlias = Literal["id", "thread", "alias"]
+
+_BUSY_SECONDS = 0.05
+_TEXT = rb'"(?:[^"\\\n]++|\\.)*+"'
+_ALIAS = re.compile(_TEXT)
+_HEAD = re.compile(
+    rb'\{"culpable":\d+,"revision":(?P<revision>\d{1,19}),"id":(?P<id>%s),'
+    rb'"thread":(?:null|(?P<thread>%s)),(?:"aliases":\[(?P<aliases>%s(?:,%s)*+)\],)?'
+    % (_TEXT, _TEXT, _TEXT, _TEXT)
+)
+_TABLES = (
+    "CREATE TABLE IF NOT EXISTS lines (field, value, start, id, revision,"
+    " PRIMARY KEY (field, value, start)) WITHOUT ROWID",
+    "CREATE TABLE IF NOT EXISTS last_line (start, end, beginning)",
+)
 
 
 class Entry(NamedTuple):
-    """A line of the store. The greatest is the latest revision of the latest run."""
+    """The place of one line. The greatest entry is the latest revision of the latest run."""
 
     run_id: str
     revision: int
@@ -39,76 +51,163 @@ class Entry(NamedTuple):
             return file.readline()
 
 
+class _LastLine(NamedTuple):
+    """The last line that an index covers. If the file no longer has it, the file was edited."""
+
+    start: int
+    end: int
+    beginning: bytes
+
+
+_NO_LINE = _LastLine(0, 0, b"")
+
+_Row: TypeAlias = tuple[Field, bytes, int, bytes, bytes]
+"""A field, its value, and the line's start, run id and revision. Bytes are as in the line."""
+
+
 def index_of(path: Path) -> Path:
-    return path.with_name(f".{path.stem}.index")
+    """Return where the index of a file of the store is kept."""
+    return path.with_name(f".{path.stem}.sqlite")
 
 
-def entries_with(key: bytes, path: Path) -> list[Entry]:
-    """The lines of a file that have `key` among their first keys."""
-    found: list[tuple[int, bytes]] = []
-    with contextlib.suppress(OSError, ValueError), _mapped(path) as data:
-        covered = update(path, data)
-        if covered:
-            with _mapped(index_of(path)) as rows:
-                matches = (_ROW.match(rows, start) for start in _lines_with(key, rows, 0))
-                found += [(int(row[1]), row[3]) for row in matches if row]
-        for start in _lines_with(key, data, covered):
-            if (head := _LINE.match(data, start)) and key in head[0]:
-                found.append((start, head[0]))
+def entries_with(field: Field, value: str, path: Path) -> list[Entry]:
+    """Return the lines of a file whose run has this id, thread or alias."""
+    text = json.dumps(value).encode()
+    try:
+        with path.open("rb") as file:
+            rows, covered = _look_up(field, text, path, file)
+            rows += _search(field, text, file, covered)
+            if file.tell() - covered >= UNINDEXED_BYTES:
+                update(path)
+    except (FileNotFoundError, PermissionError):  # Pruned just now, or another user's.
+        return []
     entries = []
-    for start, text in found:
-        with contextlib.suppress(ValueError):
-            keys = json.loads(text[:-1] + b"}")
-            entries.append(Entry(keys["id"], keys["revision"], start, path))
+    for _, _, start, run_id, revision in rows:
+        with contextlib.suppress(ValueError, TypeError):
+            entries.append(Entry(json.loads(run_id), int(revision), start, path))
     return entries
 
 
-def keep_up(path: Path) -> None:
-    """For a file's writer. A failure only leaves the work to the next search."""
-    with contextlib.suppress(OSError, ValueError), _mapped(path) as data:
-        update(path, data)
-
-
-def update(path: Path, data: mmap.mmap) -> int:
-    """Indexes the end of a file if that has grown long. Returns how many bytes the index covers."""
-    covered = _covered(path, data) if len(data) >= UNINDEXED_BYTES else 0
-    if len(data) - covered < UNINDEXED_BYTES:
-        return covered
-    rows, start = [b"\n"], covered  # The last row may be torn.
-    while end := data.find(b"\n", start) + 1:
-        head = _LINE.match(data, start)
-        rows.append(b"%d %d %s\n" % (start, end, head[0] if head else b"-"))
-        start = end
-    try:
-        with open(os.open(index_of(path), APPEND, FILE_MODE), "ab") as file:
-            file.write(b"".join(rows))
-    except OSError:  # A store may be read-only.
-        return covered
-    return start
-
-
-def _covered(path: Path, data: mmap.mmap) -> int:
-    with contextlib.suppress(OSError, ValueError):
-        with _mapped(index_of(path)) as rows:
-            last_end = rows.rfind(b"\n")
-            if row := _ROW.match(rows, rows.rfind(b"\n", 0, last_end) + 1):
-                start, end, head = int(row[1]), int(row[2]), row[3]
-                is_there = head == b"-" or data[start : start + len(head)] == head
-                if is_there and data[end - 1 : end] == b"\n":
-                    return end
-        index_of(path).unlink()  # The file has been edited.
-    return 0
+def update(path: Path) -> None:
+    """Add a file's new lines to its index. A failure only leaves the work to the next search."""
+    with contextlib.suppress(OSError, sqlite3.Error), path.open("rb") as file:
+        # SQLite would make the file readable to everyone.
+        with no_fork:
+            os.close(os.open(index_of(path), os.O_WRONLY | os.O_CREAT, FILE_MODE))
+        with _connected(path) as index:
+            for table in _TABLES:
+                index.execute(table)
+            noted = _last_line(index)
+        is_sound = _has_line(file, noted)
+        rows, last = _rows_after(noted if is_sound else _NO_LINE, file)
+        with _connected(path) as index:
+            index.execute("BEGIN IMMEDIATE")
+            if _last_line(index) != noted:
+                return  # Somebody else was quicker.
+            if not is_sound:
+                index.execute("DELETE FROM lines")
+            index.executemany("INSERT OR IGNORE INTO lines VALUES (?, ?, ?, ?, ?)", rows)
+            index.execute("DELETE FROM last_line")
+            index.execute("INSERT INTO last_line VALUES (?, ?, ?)", last)
+            index.execute("COMMIT")
 
 
 @contextlib.contextmanager
-def _mapped(path: Path) -> Iterator[mmap.mmap]:
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        yield data
+def _connected(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open a file's index, which is deleted if it proves to be damaged.
+
+    A connection must not cross a fork, so none outlives one use.
+    """
+    address = f"{index_of(path).as_uri()}?mode=rw"
+    with no_fork:
+        index = sqlite3.connect(address, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
+        try:
+            with contextlib.closing(index):
+                index.execute("PRAGMA synchronous = OFF")
+                yield index
+        except sqlite3.DatabaseError as error:
+            # An operational error is a busy, read-only or full disk, or an index that is empty.
+            if not isinstance(error, sqlite3.OperationalError):
+                with contextlib.suppress(OSError):
+                    index_of(path).unlink()
+            raise
 
 
-def _lines_with(key: bytes, data: mmap.mmap, start: int) -> Iterator[int]:
-    """Where each line that holds `key` starts."""
-    while (found := data.find(key, start)) >= 0:
-        yield max(data.rfind(b"\n", start, found) + 1, start)
-        if not (start := data.find(b"\n", found) + 1):
-            return
+def _look_up(field: Field, text: bytes, path: Path, file: BinaryIO) -> tuple[list[_Row], int]:
+    """Return the rows that the index has, and how many of the file's bytes it covers."""
+    if os.fstat(file.fileno()).st_size < UNINDEXED_BYTES:
+        return [], 0
+    try:
+        with _connected(path) as index:
+            last = _last_line(index)
+            query = "SELECT * FROM lines WHERE field = ? AND value = ?"
+            rows = index.execute(query, (field, text)).fetchall()
+    except sqlite3.Error:
+        return [], 0
+    if not _has_line(file, last):
+        return [], 0
+    return rows, last.end
+
+
+def _last_line(index: sqlite3.Connection) -> _LastLine:
+    row = index.execute("SELECT start, end, beginning FROM last_line").fetchone()
+    if row is None:
+        return _NO_LINE
+    if [type(value) for value in row] != [int, int, bytes] or not 0 <= row[0] <= row[1]:
+        raise sqlite3.DatabaseError("the index is damaged")
+    return _LastLine(*row)
+
+
+def _has_line(file: BinaryIO, line: _LastLine) -> bool:
+    if line.end == 0:
+        return True
+    file.seek(line.start)
+    if file.read(len(line.beginning)) != line.beginning:
+        return False
+    file.seek(line.end - 1)
+    return file.read(1) == b"\n"
+
+
+def _rows_after(last: _LastLine, file: BinaryIO) -> tuple[list[_Row], _LastLine]:
+    """Return the rows of the whole lines that follow `last`, and the last of those lines."""
+    rows: list[_Row] = []
+    start, end, beginning = last
+    file.seek(end)
+    for line in file:
+        if not line.endswith(b"\n"):
+            break  # It is still being written.
+        start, end, beginning = end, end + len(line), line[:100]
+        rows += _rows_of(_HEAD.match(line), start)
+    return rows, _LastLine(start, end, beginning)
+
+
+def _search(field: Field, text: bytes, file: BinaryIO, start: int) -> list[_Row]:
+    """Return the rows that an index would have for the lines from `start` on."""
+    rows = []
+    file.seek(start)
+    while block := file.read(UNINDEXED_BYTES):
+        block += file.readline()
+        found = block.find(text)
+        while found >= 0:
+            line_start = block.rfind(b"\n", 0, found) + 1
+            for row in _rows_of(_HEAD.match(block, line_start), start + line_start):
+                if row[:2] == (field, text):
+                    rows.append(row)
+            line_end = block.find(b"\n", found)
+            if line_end < 0:
+                break
+            found = block.find(text, line_end)
+        start += len(block)
+    return rows
+
+
+def _rows_of(head: re.Match[bytes] | None, start: int) -> list[_Row]:
+    if head is None:
+        return []
+    revision, run_id, thread, aliases = head.groups()
+    rows: list[_Row] = [("id", run_id, start, run_id, revision)]
+    if thread:
+        rows.append(("thread", thread, start, run_id, revision))
+    if aliases:
+        rows += [("alias", alias, start, run_id, revision) for alias in _ALIAS.findall(aliases)]
+    return rows

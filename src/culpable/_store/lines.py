@@ -127,12 +127,3 @@ def _checked(fields: dict[str, Any], conclusions: dict[str, Any]) -> Verdict:
             raise ValueError(f"its verdict names step {index}, but it has {len(run.steps)} steps")
     vars(verdict).update(checks=run.checks, signals=run.signals)
     return verdict
-
-
-def alias_text(alias: str) -> bytes:
-    return _encode(alias).encode()
-
-
-def key_text(key: str, value: str) -> bytes:
-    """The bytes that `id` or `thread` has at the start of a line."""
-    return f',"{key}":{_encode(value)},'.encode()

@@ -1,0 +1,130 @@
+"""Adds signals to a stored run, and gives it the verdict that they call for."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+
+from culpable._async import Plan
+from culpable._diagnose import DiagnosisInput
+from culpable._diagnose.gather import reopened
+from culpable._model import Run, Signal, Verdict, evolve
+from culpable._model.errors import InputError
+from culpable._model.methods import outcome_status, traits_of
+from culpable._model.signals import complaint_in
+from culpable._monitor.config import MonitorConfig
+from culpable._monitor.publish import diagnosis_of
+from culpable._snapshot import snapshot
+from culpable._snapshot.redaction import Redaction
+from culpable._store.folder import Superseded, with_signals
+
+
+def signals_from(rating: float | None, stars: int | None, comment: str | None) -> list[Signal]:
+    """Return the arguments of `Monitor.feedback` as signals. Raises `ValueError` for bad ones."""
+    if stars is not None:
+        if rating is not None or not 1 <= stars <= 5:
+            raise ValueError("Give either a rating from 0 to 1, or stars from 1 to 5")
+        rating = (stars - 1) / 4
+    signals = []
+    if rating is not None:
+        signals.append(Signal(kind="rating", value=rating + 0.0))  # A thumb becomes 0.0 or 1.0.
+    if comment:
+        signals.append(Signal(kind="comment", value=snapshot(comment)))
+    if not signals:
+        raise ValueError("Feedback needs a rating, stars or a comment")
+    return signals
+
+
+def feedback(config: MonitorConfig, run_id: str, signals: Sequence[Signal]) -> Plan[Verdict]:
+    """Add a user's signals to the stored run with this id or alias."""
+    if config.store is None:
+        raise InputError(
+            "Feedback finds its run in the store, so it needs Monitor(record=...). "
+            "For a run in hand, use monitor.diagnose(run, signals=...)."
+        )
+    earlier = config.store.find(run_id)
+    if earlier is None:
+        raise InputError(f"No run {run_id!r} in {config.store.folder}")
+    return (yield from add_signals(config, earlier, signals))
+
+
+def add_signals(
+    config: MonitorConfig, earlier: Verdict, signals: Sequence[Signal], only_if_bad: bool = False
+) -> Plan[Verdict]:
+    """Add signals to a stored run, and store and deliver its new verdict.
+
+    Others may be revising the same run. Whoever finds that the stored verdict has changed starts
+    again from that one, so each verdict has weighed all the signals before it.
+
+    Args:
+        config: The monitor's settings.
+        earlier: The run's latest stored verdict.
+        signals: The new signals, not yet redacted.
+        only_if_bad: If the signals do not make the run bad, store them and leave its verdict.
+    """
+    redaction = _redaction(config, earlier.run, signals)
+    unsaved = tuple(signals)
+    if redaction:
+        unsaved = redaction(unsaved)
+    while True:
+        all_signals = (*earlier.signals, *unsaved)
+        try:
+            if earlier.status == "paused" or (only_if_bad and not complaint_in(all_signals)):
+                unless = functools.partial(_has_changed, earlier)
+                return config.publisher.revised(with_signals(earlier, all_signals), unless)
+            if unsaved and config.judge is not None and config.store is not None:
+                # A judge takes seconds, in which this process may die or the user rate again.
+                with contextlib.suppress(OSError):  # The write below reports a failure.
+                    unless = functools.partial(_has_changed, earlier)
+                    earlier = config.store.revise(_awaiting_judge(earlier, all_signals), unless)
+                    unsaved = ()
+            verdict = yield from diagnosis_of(_input(config, earlier, all_signals, redaction))
+            unless = functools.partial(_has_more_than, verdict, earlier)
+            verdict = config.publisher.revised(verdict, unless)
+        except Superseded as news:
+            earlier = news.latest
+        else:
+            yield from config.publisher.deliver(verdict)
+            return verdict
+
+
+def _redaction(config: MonitorConfig, run: Run, signals: Sequence[Signal]) -> Redaction | None:
+    if not config.rules:
+        return None
+    return Redaction(config.rules)
+
+
+def _awaiting_judge(earlier: Verdict, signals: tuple[Signal, ...]) -> Verdict:
+    """Return what stands in the store until the judge has answered."""
+    verdict = with_signals(earlier, signals)
+    if complaint_in(signals) and earlier.status in ("passed", "unchecked"):
+        return evolve(verdict, status="pending")
+    return verdict
+
+
+def _has_changed(earlier: Verdict, latest: Verdict) -> bool:
+    return latest.status != earlier.status or _has_more_than(earlier, earlier, latest)
+
+
+def _has_more_than(verdict: Verdict, earlier: Verdict, latest: Verdict) -> bool:
+    """Whether `latest` has signals, steps or checks that `verdict`, made from `earlier`, lacks."""
+    return (
+        latest.signals != earlier.signals
+        or len(latest.run.steps) != len(earlier.run.steps)
+        or latest.checks not in (earlier.checks, verdict.checks)
+    )
+
+
+def _input(
+    config: MonitorConfig, earlier: Verdict, signals: Sequence[Signal], redaction: Redaction | None
+) -> DiagnosisInput:
+    """Return what a stored run is diagnosed with, by a monitor that may not have made it."""
+    overlay = config.overlay
+    for check in earlier.checks:
+        traits = traits_of(check)
+        if traits.subject != "run" and traits.option:
+            overlay = None  # Its checks saw the run whole, and the record is redacted.
+    run, specs = reopened(earlier.run, {}, overlay)
+    given = config.diagnosis_input(run, specs, redaction, signals)
+    if outcome_status(earlier.checks) in ("pass", "fail"):
+        given.outcome = None
+    return given

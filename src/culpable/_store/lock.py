@@ -1,0 +1,71 @@
+"""The lock that lets one thread of one process at a time revise a store's verdicts."""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from culpable._forks import new_lock
+from culpable._logs import Losses
+from culpable._snapshot.private_files import FILE_MODE, FOLDER_MODE
+
+_PATIENCE_SECONDS = 30.0
+
+# The operating system's lock belongs to a whole process, so its threads take turns first.
+_in_this_process = new_lock()
+_unlocked = Losses()
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _try_to_lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+else:
+    import fcntl
+
+    def _try_to_lock(descriptor: int) -> None:
+        # Not `flock`, which a child that is forked meanwhile would inherit and hold.
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold a store's lock. It is freed if the process dies.
+
+    If it cannot be had, this warns and goes on: not to write would lose more.
+    """
+    folder.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+    with _in_this_process, contextlib.ExitStack() as cleanup:
+        try:
+            descriptor = _open_lock_file(folder / ".lock")
+            cleanup.callback(os.close, descriptor)
+            _wait_for_lock(descriptor)
+        except OSError as error:
+            what = f"{folder} was not locked, so feedback from two processes at once may be lost"
+            _unlocked.note(what, str(error))
+        yield
+
+
+def _open_lock_file(path: Path) -> int:
+    try:
+        return os.open(path, os.O_RDWR)
+    except FileNotFoundError:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, FILE_MODE)
+    # It holds nothing, and every user who writes to the folder must be able to lock it.
+    with contextlib.suppress(OSError):
+        path.chmod(FILE_MODE)
+    return descriptor
+
+
+def _wait_for_lock(descriptor: int) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            _try_to_lock(descriptor)
+            return
+        except (BlockingIOError, PermissionError):
+            if time.monotonic() > deadline:
+                raise TimeoutError("another process holds its lock, and may be stopped") from None
+        time.sleep(0.001)
