@@ -79,7 +79,7 @@ def built(case: Case, condition: Condition, healthy: bool, monitor: Monitor) -> 
 
 
 def play(case: Case, condition: Condition, healthy: bool, monitor: Monitor | None = None) -> Played:
-    monitor = monitor or Monitor(outcome=case.order.is_quoted)
+    monitor = monitor or Monitor(outcome=case.order.is_quoted, replayable=True)
     application, request = built(case, condition, healthy, monitor), {"text": case.order.text}
     try:
         if hasattr(application, "invoke"):

@@ -75,7 +75,7 @@ def record(pipeline, folder, runs):
 def measure(pipeline, folder, runs):
     start = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()) as out:
-        culpable(["verify", folder, "--pipeline", f"__main__:{pipeline}", "--json"])
+        culpable(["verify", folder, "--pipeline", f"__main__:{pipeline}", "--json", "--replayable"])
     seconds, found = time.process_time() - start, json.loads(out.getvalue())
     for name in ("fixed", "still_failing", "newly_broken", "still_good"):
         assert found[name] == int(runs) // 4, found

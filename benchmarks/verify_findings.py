@@ -26,7 +26,10 @@ FINDINGS = (*EXPECTED.values(), "unchecked")
 
 def trials(case):
     """What `verify` should find and what it found, for each pair of versions."""
-    for monitor in (Monitor(outcome=case.order.is_quoted), Monitor()):
+    for monitor in (
+        Monitor(outcome=case.order.is_quoted, replayable=True),
+        Monitor(replayable=True),
+    ):
         live = [play(case, "all checks", healthy, monitor).verdict for healthy in (False, True)]
         is_bad = [each.status in ("attributed", "unexplained") for each in live]
         for then, now in itertools.product((False, True), repeat=2):

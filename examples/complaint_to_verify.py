@@ -63,7 +63,9 @@ def quotes_the_terms(run: Run) -> bool:
     return True
 
 
-tester = Monitor(outcome=quotes_the_terms)
+# All that acts on the world here has effects=True, so both may run the pipeline again.
+unaided = Monitor(replayable=True)
+tester = Monitor(outcome=quotes_the_terms, replayable=True)
 partial = Repair.function("look_up", lambda t: {"days": 14 if t["product"] == "laptop" else 30})
 careless = Repair.function("look_up", lambda t: {"days": (TERMS | {"sofa": 100})[t["product"]]})
 whole = Repair.function("look_up", lambda t: {"days": TERMS[t["product"]]})
@@ -90,7 +92,12 @@ def main(pipeline: str) -> None:
     verdict = monitor.feedback(served["laptop"].id, rating=False, comment=complaint)
     print(f"1. Of five customers, one complains.\n\n{verdict}")
 
-    verify("2. With no outcome check, no fix can be proven.", pipeline, repairs="whole")
+    verify(
+        "2. With no outcome check, no fix can be proven.",
+        pipeline,
+        monitor="unaided",
+        repairs="whole",
+    )
     verify("3. A fix for laptops alone.", pipeline, monitor="tester", repairs="partial")
     verify("4. A fix with a slip in it.", pipeline, monitor="tester", repairs="careless")
     verify("5. The whole fix.", pipeline, monitor="tester", repairs="whole")

@@ -39,7 +39,7 @@ def culpable_pipeline():
 
 @pytest.fixture
 def culpable_monitor():
-    return Monitor(outcome=refunds_are_answered)
+    return Monitor(outcome=refunds_are_answered, replayable=True)
 """
 
 

@@ -81,7 +81,7 @@ def main(folder: str) -> None:
         Repair.route("choose", "billing"),
         Repair.output("respond", {"reply": "The second charge will be refunded."}),
     ]
-    tester = Monitor(outcome=deals_with_the_second_charge)
+    tester = Monitor(outcome=deals_with_the_second_charge, replayable=True)
     verdict = tester.diagnose(verdict.run, replay=app, repairs=repairs)
     print(f"3. The complaint becomes an outcome check, and replays test the suspects.\n\n{verdict}")
 

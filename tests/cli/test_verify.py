@@ -25,6 +25,11 @@ fix = Repair.function("search", lambda word: [word])
 """
 
 
+@pytest.fixture(autouse=True)
+def _replayable(monkeypatch):
+    monkeypatch.setenv("CULPABLE_REPLAYABLE", "1")
+
+
 @pytest.fixture
 def verify(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

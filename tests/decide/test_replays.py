@@ -12,6 +12,11 @@ MENDS = Repair.output("retrieve", {"days": 30})
 FUTILE = Repair.output("count", 2)
 
 
+@pytest.fixture(autouse=True)
+def _replayable(monkeypatch):
+    monkeypatch.setenv("CULPABLE_REPLAYABLE", "1")
+
+
 def support(**options):
     def step(name, function):
         return agent(name=name, **options.get(name, {}))(function)

@@ -18,6 +18,11 @@ from culpable_adapters.langgraph import watch
 FINDINGS = ("fixed", "still_failing", "newly_broken", "still_good", "unchecked")
 
 
+@pytest.fixture(autouse=True)
+def _replayable(monkeypatch):
+    monkeypatch.setenv("CULPABLE_REPLAYABLE", "1")
+
+
 def counts(found):
     return {name: count for name in FINDINGS if (count := getattr(found, name))}
 

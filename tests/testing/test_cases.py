@@ -78,6 +78,11 @@ def culpable_pipeline():
 """
 
 
+@pytest.fixture(autouse=True)
+def _replayable(monkeypatch):
+    monkeypatch.setenv("CULPABLE_REPLAYABLE", "1")
+
+
 @pytest.fixture
 def project(pytester):
     class Project:

@@ -1,10 +1,9 @@
 """Decides whether a graph's run loop can be followed, and finds the graph's steps if it can."""
 
 import functools
-import threading
 from typing import Any
 
-from culpable._adapt import log_fault
+from culpable._adapt import log_fault, new_lock
 from culpable._adapt.specs import WILDCARD
 from culpable._adapt.values import error_text
 from culpable_adapters.langgraph.discovery import Discovery
@@ -12,7 +11,7 @@ from culpable_adapters.langgraph.internals import compat
 from culpable_adapters.langgraph.nodes import NodeSpecs
 from culpable_adapters.langgraph.settings import Survey
 
-_testing = threading.Lock()
+_testing = new_lock()
 
 
 def survey_of(graph: Any, node_specs: NodeSpecs) -> Survey:

@@ -225,4 +225,4 @@ class _Watched:
 
         from culpable_adapters.langgraph.replay import GraphTarget
 
-        return GraphTarget(self, self._watch.node_specs)
+        return GraphTarget(self, self._watch)

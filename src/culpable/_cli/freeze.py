@@ -54,7 +54,6 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
         wanted = "has a cause" if args.expect == "cause" else "went wrong"
         print(f"Nothing to freeze: no run {wanted}. To freeze another, name it with --run.")
         return 0
-    folder.mkdir(parents=True, exist_ok=True)
     grown = {path: each.grown() for path, each in cases.items()}
     for path, case in sorted(grown.items(), key=lambda item: -item[1].weight):
         done = "kept" if path.exists() else "wrote"

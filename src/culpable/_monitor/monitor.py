@@ -103,6 +103,7 @@ class Monitor:
             "outcome",
             "a function of the run, or a rubric",
         )
+        _require(isinstance(replayable, bool | None), "replayable", "True or False")
         _require(on_verdict is None or callable(on_verdict), "on_verdict", "a function")
         _require(weights is None or isinstance(weights, Weights), "weights", "a Weights")
         _require(isinstance(sample, int | float) and 0 <= sample <= 1, "sample", "from 0 to 1")
@@ -131,7 +132,7 @@ class Monitor:
             note_turn=self._conversations.note if self._conversations else None,
             enabled=enabled,
             strict=_settings.flag("STRICT") if strict is None else strict,
-            replayable=_settings.flag("REPLAYABLE") if replayable is None else replayable,
+            replayable=replayable,
             judge=judge_from(judge) if enabled else None,
             review=review,
             outcome=outcome,
@@ -357,6 +358,11 @@ def leave_unmatched(monitor: Monitor, names: Iterable[str]) -> None:
 
 def is_enabled(monitor: Monitor) -> bool:
     return monitor._config.enabled
+
+
+def declared_replayable(monitor: Monitor) -> bool | None:
+    """Returns the `replayable` that a monitor was given."""
+    return monitor._config.replayable
 
 
 def is_strict(monitor: Monitor) -> bool:

@@ -21,6 +21,7 @@ from culpable._model.signals import comments_in, complaint_in
 from culpable._model.verification import Finding
 from culpable._monitor.config import MonitorConfig
 from culpable._recording.callee import name_of
+from culpable._replay.declaration import NOT_DECLARED, is_replayable, steps_that_would_run
 from culpable._replay.escapes import admission, beyond_reach, effect_since, escape_during, refusal
 from culpable._replay.proposals import rubric_from
 from culpable._replay.recorded_run import RecordedRun
@@ -67,9 +68,16 @@ class Rechecker:
         self.config = replace(self.config, store=None)  # Earlier turns are not looked up.
         overlay = self.config.overlay
         self._known = {**(overlay.agents if overlay else {}), **self.agents}
+        self.may_run = is_replayable(self.config.replayable, self._target)
+
+    def would_run(self, old: Run) -> list[str]:
+        """Returns the names of the steps that a rerun of `old` would really run."""
+        return steps_that_would_run(old, self._target, self._known)
 
     def recheck(self, before: Verdict, repairs: Sequence[BoundRepair] = ()) -> Plan[Recheck]:
         old = before.run
+        if not self.may_run:
+            return Recheck("unchecked", NOT_DECLARED, before)
         escape = escape_during(old, self._known)
         if escape and isinstance(self._target, FunctionTarget):
             return Recheck("unchecked", refusal(escape), before)
@@ -94,6 +102,8 @@ class Rechecker:
 
     def played(self, old: Run, steering: Steering) -> Plan[Run | str]:
         """Today's run, or why there is none."""
+        if not self.may_run:
+            return NOT_DECLARED
         if self._refusal:
             return self._refusal
         given = self._target, steering, old, self.strict, self.config.rules, self.config.overlay

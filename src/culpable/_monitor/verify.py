@@ -23,6 +23,7 @@ from culpable._model.verification import (
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.recheck import NOTHING_CHECKS, Recheck, Rechecker, has_same_result
 from culpable._recording.callee import decorated_names, describe
+from culpable._replay.declaration import refusal_to_run
 from culpable._replay.repair import BoundRepair, Repair, steps_named
 from culpable._replay.target import owner_of
 from culpable._scores import found_in, verdicts_of
@@ -113,6 +114,7 @@ class _Job:
     _unchanged: int = 0
     _stale: Counter[str] = field(default_factory=Counter)
     _unanswered: set[str] = field(default_factory=set)
+    _would_run: dict[str, None] = field(default_factory=dict)
     _applied: set[int] = field(default_factory=set)
 
     async def work(self) -> None:
@@ -147,6 +149,8 @@ class _Job:
 
     def _add(self, found: Recheck) -> None:
         self._counts[found.finding] += 1
+        if not self.rechecker.may_run:
+            self._would_run.update(dict.fromkeys(self.rechecker.would_run(found.before.run)))
         if found.log:
             self._stale.update(found.log.stale)
             self._unanswered.update(filter(None, [found.log.unanswered]))
@@ -190,6 +194,8 @@ class _Job:
         if checked and checked == self._unchanged and counts["unchecked"]:
             notes.append("No run was checked: those that are still good are only unchanged.")
             checked = 0
+        if not self.rechecker.may_run:
+            notes = [refusal_to_run(self._would_run)]
         passed = checked > 0 and not (counts["still_failing"] or counts["newly_broken"])
         return Verification(passed=passed, **counts, causes=tuple(causes), notes=tuple(notes))
 

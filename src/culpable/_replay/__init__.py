@@ -24,7 +24,7 @@ def replaying(
     judge: JudgeSession | NoAnswer,
     strict: bool,
     rules: Sequence[Rule],
-    replayable: bool,
+    replayable: bool | None,
 ) -> Callable[[Verdict], Plan[list[Check]]] | None:
     """What tests a verdict on `run`, if a replay is asked for. Raises on a bad argument."""
     bound = bound_repairs([repairs] if isinstance(repairs, Repair) else repairs, run, agents)
@@ -33,6 +33,7 @@ def replaying(
     if type(budget) is not int or budget < 1:
         raise ValueError("budget must be a number of replays, 1 or more")
 
+    from culpable._replay.declaration import is_replayable, refusal_to_run, steps_that_would_run
     from culpable._replay.experiment import ReplayExperiment
     from culpable._replay.target import target_of
 
@@ -40,8 +41,13 @@ def replaying(
     for each in bound:
         if target and each.steps and each.repair.kind == "route":
             target.check_route(each.steps[0], each.repair.value)
+    refusal = None
+    if target and not is_replayable(replayable, target):
+        refusal = refusal_to_run(steps_that_would_run(run, target, agents))
+        target = None
     return ReplayExperiment(
         target=target,
+        refusal=refusal,
         repairs=bound,
         budget=budget,
         specs=specs,

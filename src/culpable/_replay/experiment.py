@@ -27,6 +27,8 @@ _NO_REPAIRS = "there is nothing to try: pass repairs=, or use a judge that has g
 @dataclass(frozen=True, kw_only=True)
 class ReplayExperiment:
     target: ReplayTarget | None
+    refusal: str | None
+    """Why there is no target, although the caller gave one."""
     repairs: Sequence[BoundRepair]
     budget: int
     specs: Sequence[Spec | None]
@@ -49,8 +51,8 @@ class ReplayExperiment:
     def _test(self, verdict: Verdict) -> Plan[list[Check]]:
         outcome = self._outcome(verdict)
         if outcome is None:
-            return [_control("skipped", _NO_OUTCOME)]
-        trials, flaw = None, Conclusion("impossible", _NO_TARGET)
+            return [_control("skipped", why) for why in (self.refusal, _NO_OUTCOME) if why]
+        trials, flaw = None, Conclusion("impossible", self.refusal or _NO_TARGET)
         if self.target:
             original, rest = (
                 RecordedRun(verdict.run),

@@ -1,10 +1,9 @@
 """What each step of a replay does: run, repeat its record, take a repair, or stop the replay."""
 
-import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from culpable._bytecode import is_seen_to_write
+from culpable._forks import new_lock
 from culpable._graph.order import ancestors
 from culpable._model import Json, Step, evolve
 from culpable._model.run import names_of_step
@@ -81,7 +80,7 @@ class Steering:
         self._matcher = Matcher(original)
         self._stands_for: dict[OpenStep | None, Step | None] = {}
         self._replaced: dict[OpenStep, BoundRepair] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         repaired = [step for each in setup.repairs for step in each.steps]
         self._around_repairs = {
             outer.index for step in repaired for outer in ancestors(original.run, step.index)
@@ -253,9 +252,7 @@ class Steering:
         self.log.repeated.add(recorded.index)
         # An object on `self` that is no plain data may hold what a method was run for.
         instance = overrides.step.instance
-        may_write = instance is not None and (
-            recorded.output is None or is_seen_to_write(overrides.call[0])
-        )
+        may_write = instance is not None
         for argument in (*_containers_in(overrides.call), *[instance] * may_write):
             self.log.lent.setdefault(id(argument), (argument, set()))[1].add(recorded.index)
         return skipped

@@ -1,7 +1,7 @@
 """The application that a replay runs: a pipeline function, or a framework's graph."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
 from culpable._frameworks import is_runnable
@@ -17,6 +17,10 @@ class ReplayTarget(Protocol):
     """An application that can be replayed. A framework's gives one from `__culpable_target__`."""
 
     is_async: bool
+    replayable: bool | None
+    """What the application's own monitor declares, if it has one."""
+    agents: Sequence[str]
+    """The names of its agents, as far as they are known without running it."""
 
     def play(self, run: Run, recording: Recording) -> Any:
         """Run the application on `run.input`. Gives its output, or an awaitable of that."""
@@ -27,6 +31,9 @@ class ReplayTarget(Protocol):
 
 class FunctionTarget:
     """The target of a pipeline of plain functions."""
+
+    replayable: bool | None = None
+    agents: Sequence[str] = ()
 
     def __init__(self, pipeline: Callable[..., Any]) -> None:
         self._pipeline = pipeline

@@ -12,6 +12,7 @@ from culpable._model import Cause, Check, Run, Step, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._model.methods import traits_of
 from culpable._model.record import Record, brief
+from culpable._snapshot.private_files import write_private
 from culpable._text import one_line
 from culpable._values.messages import fingerprint
 from culpable._values.paths import digest
@@ -181,9 +182,7 @@ def _expected(step: Step, verdict: Verdict, expect: str) -> Literal["pass", "fai
 def write(case: Case, path: Path) -> None:
     fields = {"culpable_case": FORMAT} | brief(case)
     text = json.dumps(fields, default=brief, indent=2, ensure_ascii=False)
-    draft = path.with_name(f".{path.name}.tmp")
-    draft.write_text(f"{text}\n", encoding="utf-8", errors="backslashreplace")
-    draft.replace(path)
+    write_private(path, f"{text}\n".encode(errors="backslashreplace"))
 
 
 def load(path: Path) -> Case:

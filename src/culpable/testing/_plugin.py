@@ -22,6 +22,15 @@ _PROPERTY = "culpable_case"
 _INPUTS = "culpable_inputs"
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("culpable").addoption(
+        "--replayable",
+        action="store_true",
+        help="let cases run the application: all that acts on the world is a tool "
+        "or has effects=True",
+    )
+
+
 @pytest.fixture
 def culpable_pipeline() -> object:
     """Override this to return your watched graph, or the function that a run calls."""
@@ -62,7 +71,8 @@ class CaseFile(pytest.File):
             from culpable.testing._runner import CaseRunner
 
             agents = specs_of(culpable_agents)
-            runner = CaseRunner(case, culpable_pipeline, agents, culpable_monitor)
+            replayable = self.config.getoption("replayable")
+            runner = CaseRunner(case, culpable_pipeline, agents, culpable_monitor, replayable)
             if expected:
                 wrongs = [runner.alone(expected)]
             else:

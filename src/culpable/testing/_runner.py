@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from culpable._async import run_sync
 from culpable._decide import decide
@@ -16,6 +16,7 @@ from culpable._monitor.monitor import Monitor
 from culpable._monitor.recheck import Rechecker, holder_of
 from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep
+from culpable._replay.declaration import refusal_to_run
 from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.steering import Setup, Steering, Stopped
 from culpable._spec import Spec, named
@@ -60,6 +61,8 @@ class CaseRunner:
     pipeline: object
     agents: Mapping[str, Spec]
     monitor: Monitor
+    replayable: bool
+    """Whether pytest was given `--replayable`."""
 
     def whole(self, run: Run) -> str | None:
         """`run` is one of the case's inputs."""
@@ -70,8 +73,8 @@ class CaseRunner:
         if self.case.expect == "cause":
             unmatched = self._unmatched(step) if _had_standards(self.case.run, step.label) else None
             return unmatched or _held_to(expected, step, self._saved_verdict(self.case.run))
-        if self.pipeline is None:
-            return _NO_PIPELINE
+        if obstacle := self._obstacle(self.case.run):
+            return obstacle
         steering = _Isolating(RecordedRun(self.case.run), self.agents, step)
         run = run_sync(self._rechecker.played(self.case.run, steering))
         index = steering.found.index if steering.found else None
@@ -86,9 +89,17 @@ class CaseRunner:
         by_itself = raised(step) or any(traits_of(check).built_in for check in found)
         return _held_to(expected, run.steps[index], verdict, needs_no_check=by_itself)
 
-    def _now_passes(self, run: Run) -> str | None:
+    def _obstacle(self, run: Run) -> str | None:
+        """Returns why the pipeline cannot be run, or `None` if it can."""
         if self.pipeline is None:
             return _NO_PIPELINE
+        if not self._rechecker.may_run:
+            return f"{_UNCHECKED}: {refusal_to_run(self._rechecker.would_run(run))}"
+        return None
+
+    def _now_passes(self, run: Run) -> str | None:
+        if obstacle := self._obstacle(run):
+            return obstacle
         case, before = self.case, decide(run, run.checks, run.signals)
         if case.cause and before.status not in FAILED:  # An earlier release's rule blamed it.
             cause = case.cause if run is case.run else None
@@ -119,7 +130,10 @@ class CaseRunner:
 
     @functools.cached_property
     def _rechecker(self) -> Rechecker:
-        return Rechecker(self.monitor._config, self.pipeline, self.agents)
+        config = self.monitor._config
+        if self.replayable:
+            config = replace(config, replayable=True)
+        return Rechecker(config, self.pipeline, self.agents)
 
     def _saved_verdict(self, run: Run) -> Verdict:
         kept = tuple(check for check in run.checks if not _must_be_asked(check))

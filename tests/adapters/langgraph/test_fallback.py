@@ -148,7 +148,7 @@ class TestOnTheFallback:
     def test_a_replay_is_refused_and_runs_nothing(self, through_a_function):
         ran = []
         graph = chain(quote=quoting(BAD), reply=lambda s: ran.append(1) or reply(s)).compile()
-        monitor = Monitor(outcome=lambda run: GOOD in run.output["reply"])
+        monitor = Monitor(replayable=True, outcome=lambda run: GOOD in run.output["reply"])
         app = watch(graph, monitor)
         run = app.invoke(TICKET).run
         target = (lambda state: app.invoke(state)) if through_a_function else app

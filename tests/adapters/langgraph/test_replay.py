@@ -25,6 +25,11 @@ MEND = Repair.output("retrieve", {"days": 30})
 THREAD = {"configurable": {"thread_id": "7"}}
 
 
+@pytest.fixture(autouse=True)
+def _replayable(monkeypatch):
+    monkeypatch.setenv("CULPABLE_REPLAYABLE", "1")
+
+
 class MonitorConfig(TypedDict, total=False):
     ticket: str
     days: int

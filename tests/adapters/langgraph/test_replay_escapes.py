@@ -17,6 +17,11 @@ TRACED = {"callbacks": [BaseCallbackHandler()]}
 MEND = Repair.output("quote", {"window": GOOD})
 
 
+@pytest.fixture(autouse=True)
+def _replayable(monkeypatch):
+    monkeypatch.setenv("CULPABLE_REPLAYABLE", "1")
+
+
 def pooled(function, *args):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(function, *args).result()

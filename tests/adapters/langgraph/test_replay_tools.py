@@ -28,6 +28,11 @@ WAYS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _replayable(monkeypatch):
+    monkeypatch.setenv("CULPABLE_REPLAYABLE", "1")
+
+
 class Chat(MessagesState):
     days: int
     reply: str

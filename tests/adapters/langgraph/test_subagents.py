@@ -77,7 +77,7 @@ def test_a_replay_says_that_it_cannot_repair_a_subagent():
     app = watch(
         builder.add_edge(START, "lead").compile(), agents=CHECKED | {"task": agent(effects=False)}
     )
-    monitor = Monitor(outcome=lambda run: "900" not in str(run.output))
+    monitor = Monitor(replayable=True, outcome=lambda run: "900" not in str(run.output))
     repair = Repair.output("researcher", {"messages": []})
     verdict = monitor.diagnose(app.invoke({}).run, replay=app, repairs=[repair])
     assert verdict.cause.agent == "researcher"

@@ -11,6 +11,8 @@ class RefusedTarget:
     """A replay's target that runs nothing, and gives the reason as a gap."""
 
     is_async = False
+    replayable = True  # It runs nothing, and its own reason is the one to give.
+    agents = ()
 
     def __init__(self, reason: str) -> None:
         self._reason = reason

@@ -15,11 +15,12 @@ from langsmith import tracing_context
 
 from culpable import Run, Step
 from culpable._adapt import Position, Recording, standing_at, start_of
-from culpable._adapt.replay import Unusable, hints_of, rebuilt
+from culpable._adapt.replay import Unusable, declared_replayable, hints_of, rebuilt
 from culpable._adapt.values import is_traced, unknown_name
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.internals import prebuilt, pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
+from culpable_adapters.langgraph.settings import WatchSettings
 
 _scratch: weakref.WeakKeyDictionary[Recording, dict[int, Any]] = weakref.WeakKeyDictionary()
 _played: weakref.WeakSet[Recording] = weakref.WeakSet()
@@ -52,9 +53,11 @@ def isolated(graph: Any, recording: Recording | None) -> Any:
 class GraphTarget:
     """A watched graph as the target of a replay."""
 
-    def __init__(self, graph: Any, node_specs: NodeSpecs) -> None:
+    def __init__(self, graph: Any, settings: WatchSettings) -> None:
         self._graph = graph
-        graphs = Discovery(graph, node_specs).graphs
+        self.replayable = declared_replayable(settings.monitor)
+        self.agents = settings.survey().agents
+        graphs = Discovery(graph, settings.node_specs).graphs
         self._nodes = {name for each, _ in graphs for name in each.nodes if name != START}
         self._labels = {label for each, _ in graphs for label in _labels_in(each)}
         self.is_async = any(_needs_event_loop(*each) for each in graphs)

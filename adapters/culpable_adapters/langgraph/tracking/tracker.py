@@ -1,7 +1,6 @@
 """Records one call of one graph, superstep by superstep."""
 
 import functools
-import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +15,7 @@ from culpable._adapt import (
     current,
     guarded,
     is_failure,
+    new_lock,
     position,
     start_of,
 )
@@ -35,7 +35,7 @@ from culpable_adapters.langgraph.tracking.tasks import CallTask, Task
 
 _ABSENT: Any = object()
 _BACKLOG = 32
-_nesting = threading.Lock()
+_nesting = new_lock()
 
 
 class GraphTracker:

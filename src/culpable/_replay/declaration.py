@@ -1,0 +1,65 @@
+"""Whether the developer has declared the application safe to run again, and the refusal if not.
+
+A step can act on the world in more ways than we can see, so we never guess that it does not.
+"""
+
+from collections.abc import Iterable, Mapping
+
+from culpable import _settings
+from culpable._model import Run
+from culpable._model.run import is_tool, names_of_step
+from culpable._replay.target import ReplayTarget
+from culpable._spec import Spec, named
+from culpable._text import one_line, shortened
+
+NOT_DECLARED = "nothing was run, since the application is not declared replayable"
+
+_NAMES_SHOWN = 100
+_LONGEST_NAME = 80
+
+
+def is_replayable(asked: bool | None, target: ReplayTarget) -> bool:
+    """Returns whether the target's code may be run again.
+
+    The first of these that says yes or no decides: the caller (`asked`, from its flag or its
+    monitor), the monitor that a graph is watched with, and `CULPABLE_REPLAYABLE`.
+    """
+    for declared in (asked, target.replayable):
+        if declared is not None:
+            return declared
+    return _settings.flag("REPLAYABLE")
+
+
+def steps_that_would_run(run: Run, target: ReplayTarget, agents: Mapping[str, Spec]) -> list[str]:
+    """Returns the names of the application's steps that a rerun of `run` would not hold back."""
+    held_back: set[int] = set()
+    names = []
+    for step in run.steps:
+        spec = named(agents, *names_of_step(step)) or Spec()
+        effects = (step.effects, spec.effects)
+        is_held_tool = (is_tool(step) or spec.role == "tool") and False not in effects
+        if step.parent in held_back or True in effects or is_held_tool:
+            held_back.add(step.index)
+        elif step.kind != "model" and not step.plumbing:
+            names.append(step.label)
+    # Today's graph may take a way that the recorded run did not.
+    recorded = {step.agent for step in run.steps}
+    for name in target.agents:
+        spec = agents.get(name) or Spec()
+        if name not in recorded and not spec.effects and spec.role != "tool":
+            names.append(name)
+    return names
+
+
+def refusal_to_run(names: Iterable[str]) -> str:
+    """Returns the message that says what would run, and how to make that safe."""
+    distinct = list(dict.fromkeys(names))
+    shown = [shortened(name, _LONGEST_NAME) for name in distinct[:_NAMES_SHOWN]]
+    if len(distinct) > _NAMES_SHOWN:
+        shown.append(f"{len(distinct) - _NAMES_SHOWN:,} more steps")
+    shown.append("all code that is in no step")
+    return one_line(
+        f"{NOT_DECLARED}. Mark each step that acts on the world with agent(effects=True), then "
+        "declare it with Monitor(replayable=True), --replayable or CULPABLE_REPLAYABLE=1. "
+        f"These would run again: {', '.join(shown)}"
+    )
