@@ -17,10 +17,11 @@ from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._monitor.background import Background, flush_all
 from culpable._monitor.config import MonitorConfig
+from culpable._monitor.feedback import feedback, signals_from
 from culpable._monitor.live import LiveRun
 from culpable._monitor.paused import PausedRuns
 from culpable._monitor.publish import Publisher
-from culpable._monitor.rediagnose import feedback, recorded, rediagnose, signals_from
+from culpable._monitor.rediagnose import rediagnose
 from culpable._monitor.result import Result, RunContext
 from culpable._recording.callee import describe
 from culpable._recording.step import position, start_of
@@ -57,7 +58,8 @@ class Monitor:
         replayable: Declares that all that acts on the world is a tool or has `effects=True`.
         strict: Whether a broken contract raises `HandoffViolation`.
         record: A folder for the run store.
-        record_limit: The most bytes it may hold. Past that, the oldest files are deleted.
+        record_limit: The most bytes it may hold. Past that, the oldest runs are deleted, those
+            with feedback last.
         on_verdict: Called with each final verdict.
         redact: More to hide than the usual secrets: keys, compiled patterns, and functions that
             rewrite text.
@@ -219,8 +221,8 @@ class Monitor:
             budget: The most replays to make.
             record: Also keep the verdict in the store, as the run's latest.
         """
-        plan = rediagnose(self._config, run, agents, signals, replay, repairs, budget)
-        return run_sync(recorded(self._config, plan) if record else plan)
+        plan = rediagnose(self._config, run, agents, signals, replay, repairs, budget, record)
+        return run_sync(plan)
 
     async def adiagnose(
         self,
@@ -234,8 +236,8 @@ class Monitor:
         record: bool = False,
     ) -> Verdict:
         """`diagnose`, without blocking the event loop."""
-        plan = rediagnose(self._config, run, agents, signals, replay, repairs, budget)
-        return await run_async(recorded(self._config, plan) if record else plan)
+        plan = rediagnose(self._config, run, agents, signals, replay, repairs, budget, record)
+        return await run_async(plan)
 
     def verify(
         self,

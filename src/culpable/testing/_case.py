@@ -71,6 +71,9 @@ class Case(Record):
             key = key_of(Verdict(status="attributed", run=run, cause=self.cause, checks=run.checks))
             words = [key.agent or "input", key.consumer or None, key.category]
             identity = [key.kind, *words, [key.field] if key.field else []]
+            if key.rule:
+                words.append(key.rule)
+                identity.append(key.rule)
         else:  # Nothing says that two such runs have anything in common.
             words = [self.run.name, "unexplained" if self.symptom else ""]
             identity = [self.run.input]
