@@ -1,13 +1,14 @@
-"""Secrets that stand in a text under their names: in JSON, a `repr`, a URL or a header."""
+"""Secrets in a text, most of them under their names: in JSON, a `repr`, a URL or a header."""
 
 import contextlib
 import json
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
-from culpable._snapshot.secrets import Hides, hides_second, is_secret
+from culpable._snapshot.secrets import Hides, hides, hides_second, is_secret
+from culpable._snapshot.shapes import Found, looks_random
+from culpable._snapshot.unnamed import unnamed
 from culpable._values.marks import REDACTED
 
 # Each search starts from one character, which is many times faster than from a set of them. It
@@ -36,35 +37,54 @@ _NAMED = re.compile(
     re.IGNORECASE,
 )
 _ASSIGNED = re.compile(r"(?<![\w.-])(?P<key>[\w.-]{2,64}+) ?=(?!=) ?")
-_HEADER = re.compile(r"(?<![\w.-])(?P<key>[\w-]{2,64}+): ")
+_LABEL = re.compile(
+    r"(?<![\w.-])(?P<key>[\w-]{2,64}+)(?:(?:\*\*)?:(?:\*\*)?|(?P<is> is\b):?)(?P<gap>[ \t]{0,16})"
+)
+_WORD_BEFORE = re.compile(r"(?<!\w)\w{1,16} $")
+_PASSWORD = re.compile(r"(?:password|passphrase|passwd|pwd)$", re.IGNORECASE)
+_SCHEME = re.compile(r"(?:Basic |Bearer |Token )?")
 _BEARER = re.compile(r"\bBearer (?=[\w.~+/-]{0,40}\d)([\w.~+/=-]{12,})")
-_PASSWORD_IN_URL = re.compile(r"://[^\s/:@\"']{0,256}+:([^\s/?#\"'<>]{1,256})@")
-_BARE = re.compile(r"\{[^{};\s]*;[^{}]{0,200}\}|[^\s&;\"'\\,)<>]+")
+_PASSWORD_IN_URL = re.compile(
+    r"""://[^\s/:@"'\[]{0,256}+:"""
+    # With `/`, `?` or `#` in it, it must not begin as a port does.
+    r"""([^\s/?#"'<>]{1,256}|(?!\d*[/?#]|[{$<])[^\s"'<>@]{1,256}+)@"""
+)
+_IN_BRACES = re.compile(r"\{([^{};\s]{0,200};[^{}]{0,200})\}")
+_QUERY_VALUE = re.compile(r"[^\s&;\"'\\,)<>]+")
+# A password may hold any symbol, so a value goes on until something clearly ends it.
+_VALUE_ENDS = (
+    r"""[&,][\w.-]{1,64}=|;[\w .-]{1,64}=""",  # the next setting
+    r"""\\*["'](?:[\s,:;)\]}>]|\.\s|\.?$|\\+["'n])""",  # the end of the string around it
+    r"\\+[nr]|</|<br|<culpable:",  # the end of a line, or markup
+    r"[\u3000-\u303f\uff00-\uff0f]",  # punctuation in scripts that have no spaces
+)
+_VALUE = re.compile(rf"(?:(?!{'|'.join(_VALUE_ENDS)})\S)+")
+_CLOSING = ".,;:)]}`"
+_CALL_OR_INDEX = re.compile(r"""[A-Za-z_$][\w.]*[(\[](?:.*[)\],]|["'].*|)[.;:}]*""")
+_SYMBOL = re.compile(r"[!@#$%^&*?~+=|;<>\\]")
+_JUDGED_BY = 256
 _NUMBER = re.compile(r"-?\d+(?![\w.])")
 _QUOTE_OR_BRACKET = re.compile(r"""(?<!\\)(\\*+)(["'])|[\[\]{}]""")
 _TO_FILL_IN = re.compile(r"\{.*\}|<.*>|\$\{?[A-Z_]+\}?|%\(?\w*\)?s|\W*|None|null|[Tt]rue|[Ff]alse")
 _UNSET = re.compile(r"YOUR(?:_[A-Z]+)+")  # Why a call was refused, so worth seeing.
-_CREDENTIAL = re.compile(r"(?:Basic |Bearer |Token )?(?=\S{0,60}\d)[\w~+/=.-]{8,}")
 _OF_A_SCHEMA = re.compile(r"\W{1,12}(?:string|object|array)\b")
 _IN_A_QUERY = frozenset({"key", "sig", "signature", "x-amz-credential", "x-goog-signature"})
 _LONGEST_CONTAINER = 20_000
 
 
-class Found(NamedTuple):
-    start: int
-    end: int
-    secrets: list[str]
-    replacement: str = REDACTED
-
-
 def may_hold_secrets(text: str) -> bool:
-    """A quick search for a built-in name, which nearly all texts fail."""
+    """A quick search for the usual secrets, which nearly all texts fail."""
+    # Every text of every step comes through here, so the cheapest test of each kind is first.
     if ":" in text and (_has_a_name(text, ":") or ("@" in text and "://" in text)):
         return True
     if "=" in text and _has_a_name(text, "="):
         return True
     has_quotes = "'" in text or '"' in text
-    return (has_quotes and _has_a_name(text, ",")) or ("B" in text and "Bearer " in text)
+    if has_quotes and _has_a_name(text, ","):
+        return True
+    if len(text) < unnamed.shortest:
+        return False
+    return unnamed.search(text if text.isascii() else text.encode(errors="replace"))
 
 
 def _has_a_name(text: str, mark: str) -> bool:
@@ -77,19 +97,39 @@ def _has_a_name(text: str, mark: str) -> bool:
     return False
 
 
-def without_secrets(text: str, test: Hides) -> tuple[str, list[str]]:
-    """The text with a placeholder for each secret, and the secrets."""
-    found = [*_under_quoted_keys(text, test), *_assigned(text, test), *_headers(text, test)]
-    found += _passwords_in_urls(text)
+def without_secrets(text: str) -> tuple[str, list[str]]:
+    """The text with a placeholder for each of the usual secrets, and those secrets."""
+    return _replaced(text, [*_named(text, hides), *unnamed.found_in(text)])
+
+
+def without_values(text: str, test: Hides) -> tuple[str, list[str]]:
+    """The text with a placeholder for each value whose name passes `test`, and those values."""
+    return _replaced(text, _named(text, test))
+
+
+def _named(text: str, test: Hides) -> Iterator[Found]:
+    yield from _under_quoted_keys(text, test)
+    if "=" in text:
+        yield from _assigned(text, test)
+    yield from _labelled(text, test)
+    yield from _passwords_in_urls(text)
+    for found in _BEARER.finditer(text):
+        yield Found(*found.span(1), [found[1]])
+
+
+def _replaced(text: str, found: Iterable[Found]) -> tuple[str, list[str]]:
     pieces: list[str] = []
     secrets, done = [], 0
-    for each in sorted(found):
-        is_no_secret = text.startswith(REDACTED, each.start) or _UNSET.fullmatch(text, *each[:2])
-        if each.start >= done and not is_no_secret:
+    for each in sorted(found, key=lambda each: (each.start, -each.end)):
+        if text.startswith(REDACTED, each.start) or _UNSET.fullmatch(text, each.start, each.end):
+            continue
+        if each.start >= done:
             pieces += text[done : each.start], each.replacement
-            secrets += each.secrets
-            done = each.end
-    return ("".join([*pieces, text[done:]]) if pieces else text), secrets
+        done = max(done, each.end)  # Secrets that overlap share one placeholder.
+        secrets += each.secrets
+    if not pieces:
+        return text, secrets
+    return "".join([*pieces, text[done:]]), secrets
 
 
 def _passwords_in_urls(text: str) -> Iterator[Found]:
@@ -153,30 +193,117 @@ def _string_at(text: str, start: int, escape: str) -> Found | None:
 
 
 def _assigned(text: str, test: Hides) -> Iterator[Found]:
+    """The values in `name=value`."""
+    done = 0
+    for key in _ASSIGNED.finditer(text):
+        if key.start() >= done and (found := _assigned_value(text, key, test)):
+            done = found.end
+            yield found
+
+
+def _assigned_value(text: str, key: re.Match[str], test: Hides) -> Found | None:
     """In a query or a connection string any value counts. Elsewhere it may be a line of code."""
-    for key in _ASSIGNED.finditer(text) if "=" in text else ():
-        before = text[max(0, key.start() - 2) : key.start()]
-        is_option = before.endswith(("?", "&", ";")) and " " not in key[0]
-        in_query = before.endswith(("?", "&")) and key["key"].lower() in _IN_A_QUERY
-        if not (in_query or test(key["key"], None)):
+    name, start = key["key"], key.end()
+    before = text[max(0, key.start() - 1) : key.start()]
+    is_in_query = before in ("?", "&")
+    is_signature = is_in_query and name.lower() in _IN_A_QUERY
+    if not (is_signature or test(name, None)):
+        return None
+    if text.startswith(('"', "'"), start):
+        return _quoted_value(text, start, name, test)
+    if braces := _IN_BRACES.match(text, start):
+        return Found(*braces.span(), [braces[1]])
+    pattern = _QUERY_VALUE if is_in_query and not _PASSWORD.search(name) else _VALUE
+    written = _beginning(pattern, text, start)
+    value = written.rstrip(_CLOSING)
+    if _TO_FILL_IN.fullmatch(value) or _TO_FILL_IN.fullmatch(written.rstrip(",;)")):
+        return None
+    is_tight = " " not in key[0]
+    is_option = is_in_query or before == ";" or text.startswith(";", start + len(value))
+    is_variable = name.isupper() and value.isalpha() and not value.isupper()
+    is_setting = is_tight and not is_signature and (is_option or is_variable)
+    is_shouted = is_tight and value.endswith("!")  # No line of code ends so.
+    if not (is_setting or is_shouted or _looks_like_a_credential(name, written)):
+        return None
+    if not (is_signature or test(name, value)):
+        return None
+    return _bare_value(pattern, text, start)
+
+
+def _labelled(text: str, test: Hides) -> Iterator[Found]:
+    """The values in `Name: value`, and in `the password is value`."""
+    done = 0
+    for label in _LABEL.finditer(text):
+        name = _secret_name(text, label, test)
+        if name is None or label.start() < done:
             continue
-        if string := _string_at(text, key.end(), ""):
-            value = string.secrets[0]
-            if "\n" not in value and not _TO_FILL_IN.fullmatch(value) and test(key["key"], value):
-                yield string
-        elif bare := _BARE.match(text, key.end()):
-            value = bare[0].strip("{}") if ";" in bare[0] else bare[0]
-            is_setting = (is_option and not in_query) or text.startswith(";", bare.end())
-            is_setting = is_setting and " " not in key[0] and not _TO_FILL_IN.fullmatch(value)
-            is_hidden = in_query or test(key["key"], value)
-            if is_hidden and (is_setting or _CREDENTIAL.fullmatch(value.replace("%", ""))):
-                yield Found(*bare.span(), [value, unquote(value)])
+        scheme = _SCHEME.match(text, label.end())
+        start = scheme.end() if scheme else label.end()
+        found = None
+        if text.startswith(('"', "'"), start):
+            if label["gap"] and not label["is"]:
+                found = _quoted_value(text, start, name, test)
+            start += 1
+        elif text.startswith("`", start):
+            start += 1
+        if found is None:
+            written = _beginning(_VALUE, text, start)
+            if _looks_like_a_credential(name, written) and test(name, written.rstrip(_CLOSING)):
+                found = _bare_value(_VALUE, text, start)
+        if found:
+            done = found.end
+            yield found
 
 
-def _headers(text: str, test: Hides) -> Iterator[Found]:
-    for found in _BEARER.finditer(text):
-        yield Found(*found.span(1), [found[1]])
-    for header in _HEADER.finditer(text):
-        value = test(header["key"], None) and _CREDENTIAL.match(text, header.end())
-        if value and test(header["key"], secret := value[0].rstrip(".")):
-            yield Found(value.start(), value.start() + len(secret), [secret])
+def _secret_name(text: str, label: re.Match[str], test: Hides) -> str | None:
+    """The name in a label, of one word or of two as in `API key:`, if it is that of a secret."""
+    name = label["key"]
+    if label["is"] or not label["gap"]:  # Too loose for any name that ids and prose also use.
+        return name if _PASSWORD.search(name) and test(name, None) else None
+    if test(name, None):
+        return name
+    before = _WORD_BEFORE.search(text, max(0, label.start() - 18), label.start())
+    if before and test(before[0] + name, None):
+        return before[0] + name
+    return None
+
+
+def _quoted_value(text: str, start: int, name: str, test: Hides) -> Found | None:
+    string = _string_at(text, start, "")
+    if string is None:
+        return None
+    value = string.secrets[0]
+    # The quote may close a string instead, as in `input("Password: ")`.
+    is_code = "\n" in value or value.startswith((")", ", ", " +", ": "))
+    if is_code or _TO_FILL_IN.fullmatch(value) or not test(name, value):
+        return None
+    return string
+
+
+def _beginning(pattern: re.Pattern[str], text: str, start: int) -> str:
+    """Enough of a value to judge it by. Reading all of each would take quadratic time."""
+    match = pattern.match(text, start, start + _JUDGED_BY)
+    return match[0] if match else ""
+
+
+def _bare_value(pattern: re.Pattern[str], text: str, start: int) -> Found | None:
+    match = pattern.match(text, start)
+    if match is None:
+        return None
+    value = match[0].rstrip(_CLOSING)
+    # A last `!` or `?` may be the sentence's, so copies are looked for without it too.
+    return Found(start, start + len(value), [value, value.rstrip("!?*"), unquote(value)])
+
+
+def _looks_like_a_credential(name: str, written: str) -> bool:
+    """Whether an unquoted value is a secret, and not a word, a link, code or a blank to fill in."""
+    value = written.rstrip(_CLOSING)
+    shortest = 6 if _PASSWORD.search(name) else 8
+    if len(value) < shortest or "://" in value or _CALL_OR_INDEX.fullmatch(written):
+        return False
+    if _TO_FILL_IN.fullmatch(value) or _TO_FILL_IN.fullmatch(written.rstrip(".,;)")):
+        return False
+    if not value.isascii() and not value[0].isascii() and value[:3].isalpha():
+        return False  # A sentence in a script that has no spaces.
+    has_digit = any(map(str.isdigit, value))
+    return has_digit or bool(_SYMBOL.search(value.strip("*").rstrip("!?"))) or looks_random(value)

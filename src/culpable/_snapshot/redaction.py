@@ -1,16 +1,17 @@
 """Taking secrets, and whatever else the user names, out of a run's text."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, count, repeat
 from operator import is_
 from typing import Any, TypeAlias, TypeVar
 
 from culpable._model.record import Record, evolve
-from culpable._model.run import Run, value_edges
-from culpable._snapshot.in_text import may_hold_secrets, without_secrets
+from culpable._model.run import Run, Step, value_edges
+from culpable._snapshot.in_text import may_hold_secrets, without_secrets, without_values
 from culpable._snapshot.known import KnownSecrets
-from culpable._snapshot.secrets import VALUE_KEYS, hides, name_in, plain_key
+from culpable._snapshot.secrets import VALUE_KEYS, name_in, plain_key
+from culpable._snapshot.unnamed import unnamed
 from culpable._values.marks import REDACTED
 from culpable._values.paths import scalars_in
 
@@ -19,18 +20,15 @@ Rule: TypeAlias = str | re.Pattern[str] | Callable[[str], str]
 
 T = TypeVar("T")
 
-_USERS_FIELDS: tuple[str, ...] = (
-    "input",
-    "output",
-    "error",
-    "reason",
-    "expected",
-    "got",
-    "value",
-    "symptom",
+_USERS_FIELDS = (
+    # Of a run and its steps
+    *("input", "output", "error", "context", "state", "changed", "owner", "parse_error"),
+    # Of checks, problems, signals and verdicts
+    *("reason", "expected", "got", "value", "symptom", "path", "note"),
+    # The records inside those
+    *("steps", "checks", "problems", "signals", "gaps"),
 )
-_USERS_FIELDS += ("state", "changed", "owner", "path", "parse_error", "note")
-_NESTING_FIELDS = ("steps", "checks", "problems", "signals", "gaps")
+"""The fields of records that may hold users' text."""
 
 
 def rules_in(redact: Rule | Iterable[Rule] | None) -> tuple[Rule, ...]:
@@ -41,11 +39,36 @@ def rules_in(redact: Rule | Iterable[Rule] | None) -> tuple[Rule, ...]:
     return tuple(rule for rule in rules if rule is not None)
 
 
+def keys_in_rules(rules: Iterable[Rule]) -> frozenset[str]:
+    """The keys among a monitor's `redact=`, each as `plain_key` gives it."""
+    return frozenset(plain_key(rule) for rule in rules if isinstance(rule, str))
+
+
+def every_text(value: object) -> Iterator[str]:
+    """Every text that a redaction of `value` would read, and every whole number as text."""
+    waiting, seen = [value], set()
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, str):
+            yield item
+        elif type(item) is int:
+            yield str(item)
+        elif id(item) not in seen:
+            seen.add(id(item))
+            if isinstance(item, dict):
+                waiting += [*item, *item.values()]
+            elif isinstance(item, list | tuple):
+                waiting += item
+            elif isinstance(item, Record):
+                waiting += [getattr(item, name, None) for name in _USERS_FIELDS]
+
+
 class Redaction:
     """Applies the user's rules, and hides known secrets wherever they were copied to."""
 
     def __init__(self, rules: Iterable[Rule], secrets: Iterable[str] = ()) -> None:
-        self._keys = {plain_key(rule) for rule in rules if isinstance(rule, str)}
+        unnamed.refresh()
+        self._keys = keys_in_rules(rules)
         self._rewrites = [rule for rule in rules if not isinstance(rule, str)]
         self.known = KnownSecrets(secrets)
         self._done: dict[int, Any] = {}
@@ -70,6 +93,8 @@ class Redaction:
 
     def _apply(self, value: Any) -> Any:
         if not isinstance(value, str | dict | list | tuple | Record):
+            if type(value) is int and value.bit_length() < 128 and str(value) in self.known.secrets:
+                return REDACTED
             return value
         if id(value) not in self._done:  # What snapshots share stays shared.
             self._done[id(value)] = self._rewritten(value)
@@ -93,8 +118,11 @@ class Redaction:
                 # Until they are found, edges keep the values that the user asked to be rid of.
                 value_edges(value)
         fields = vars(value)
-        names = [name for name in _USERS_FIELDS + _NESTING_FIELDS if name in fields]
-        return evolve(value, **{name: self._apply(fields[name]) for name in names})
+        names = [name for name in _USERS_FIELDS if name in fields]
+        changes = {name: self._apply(fields[name]) for name in names}
+        if isinstance(value, Step) and value.argument and not _is_under_its_name(value):
+            changes["input"] = self._under(value.argument, value.input)
+        return evolve(value, **changes)
 
     def _items(self, items: Sequence[Any]) -> list[Any]:
         if len(items) == 2 and isinstance(items[0], str) and self._is_users_key(items[0], None):
@@ -116,10 +144,10 @@ class Redaction:
 
     def _text(self, text: str) -> str:
         if may_hold_secrets(text):
-            text, found = without_secrets(text, hides)
+            text, found = without_secrets(text)
             self.known.add(found)
         if self._keys and any(map(text.__contains__, ":=\"'")):
-            text, found = without_secrets(text, self._is_users_key)
+            text, found = without_values(text, self._is_users_key)
             self.known.add(found)
         text = self.known.hidden_in(text)
         for rule in self._rewrites:
@@ -133,3 +161,8 @@ class Redaction:
             # The mark keeps a rewritten value out of replays and contracts.
             text = new if new == text or REDACTED in new else f"{new} {REDACTED}"
         return text
+
+
+def _is_under_its_name(step: Step) -> bool:
+    """Whether a step's input is a mapping of its one argument, and not that argument itself."""
+    return isinstance(step.input, dict) and list(step.input) == [step.argument]

@@ -154,7 +154,7 @@ class Walk:
             if len(text) > room:
                 text = text[:room] + self._cut(f"{len(text) - room} more characters")
         if self.redacting and may_hold_secrets(text):
-            text, secrets = without_secrets(text, hides)
+            text, secrets = without_secrets(text)
             if secrets:
                 self.owner.lossy = True
                 self.owner.secrets.update(secrets)
@@ -386,7 +386,7 @@ def _is_harmless(key: Any) -> bool:
     if key in harmless_keys:
         return True
     plain = type(key) is str and len(key) <= 64 and key.isprintable()
-    if not plain or is_secret(key) or key in VALUE_KEYS:
+    if not plain or is_secret(key) or key in VALUE_KEYS or may_hold_secrets(key):
         return False
     if len(harmless_keys) > 8192:
         harmless_keys.clear()
