@@ -24,13 +24,14 @@ class Specs:
 
     def find(self, name: str, what: str, callee: Callee | None = None) -> Spec:
         """That in `agents=`, else that of the decorated function, else a plain one."""
-        callee = None if name in self.given else callee
         known = self._decorated.setdefault(callee, {}) if callee else self._plain
         if (spec := known.get((name, what))) is None:
             spec = Spec(name=name)
             if name in self.given:
                 spec = laid_over(spec, self.given[name], pin=True)
-            if callee:
+                if callee:  # Its input is still what the decorator would record.
+                    spec = replace(spec, argument=callee.resolved(callee.function)[1].lone)
+            elif callee:
                 spec = callee.resolved(callee.function)[0]
                 if spec.name == getattr(callee.function, "__name__", None):
                     spec = replace(spec, name=name)

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from culpable._bytecode import is_own_module
 from culpable._contracts import Contract
 from culpable._model import Run, Step
-from culpable._model.run import label_of, names_for
+from culpable._model.run import label_of, names_for, trimmed_name
 from culpable._snapshot.attributes import class_around, owner_of
 
 StepCheck: TypeAlias = Callable[[Step], object]
@@ -25,6 +25,8 @@ _MOST_CACHED = 4096  # Some applications name each call afresh.
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Spec:
+    """An agent's options. `agent` documents each of them."""
+
     name: str = ""
     version: str | None = None
     aliases: tuple[str, ...] = ()
@@ -42,6 +44,13 @@ class Spec:
     expected: tuple[Expected, ...] = ()
     pinned: frozenset[str] = frozenset()
     """The options that came from an adapter's `agents=`, which a monitor's leave alone."""
+    argument: str | None = None
+    """The name of its function's one parameter, if it has just one."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", trimmed_name(self.name))
+        if self.aliases:
+            object.__setattr__(self, "aliases", tuple(map(trimmed_name, self.aliases)))
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
@@ -54,8 +63,21 @@ class Spec:
     @functools.cached_property
     def stated(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
-        options = ((each.name, getattr(self, each.name)) for each in dataclasses.fields(Spec))
-        return {name: v for name, v in options if v != getattr(Spec, name) and name != "pinned"}
+        options = {name: getattr(self, name) for name in OPTIONS}
+        return {name: value for name, value in options.items() if value != OPTIONS[name]}
+
+
+OPTIONS = {
+    field.name: field.default
+    for field in dataclasses.fields(Spec)
+    if field.name not in ("pinned", "argument")
+}
+"""The keywords of `agent`, with their defaults."""
+
+
+def recorded_specs(run: Run) -> tuple[Spec | None, ...]:
+    """The spec of each step of a run that this process recorded. A saved run has none."""
+    return run._specs
 
 
 def laid_over(base: Spec, given: Spec, *, pin: bool = False) -> Spec:
@@ -190,4 +212,6 @@ def _named(name: str, value: object) -> tuple[str, Spec]:
         raise TypeError(f"{name or value!r} in agents is neither agent(...) nor decorated with it")
     if not (name or spec.name):
         raise TypeError("An agent(...) in a list needs name=, or use a mapping of names to specs")
-    return name or spec.name, spec if spec.name else replace(spec, name=name)
+    if not spec.name:
+        spec = replace(spec, name=name)
+    return trimmed_name(name) or spec.name, spec

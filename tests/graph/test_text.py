@@ -139,19 +139,3 @@ def test_a_step_stays_ahead_of_its_caller():
     inner = says("inner", "unused words", **FAILS)
     outer = agent(name="outer", **FAILS)(lambda q: inner(q) and draft(q))
     assert blamed(outer) == ["inner", "outer"]
-
-
-@pytest.mark.parametrize("key", ["words", "page"])
-def test_a_key_of_a_shared_dict_leads_to_the_result_only_if_some_code_names_it(key):
-    count = agent(name="count", **FAILS)(lambda state: state.update({key: "minus one"}))
-    fetch = agent(name="fetch", **FAILS)(lambda state: state.update(days=len(state["text"])))
-    write = agent(name="write")(
-        lambda state: state.update(reply=f"{state['days']}{state.get('page')}")
-    )
-
-    def pipeline(question):
-        state = {"text": question}
-        count(state), fetch(state), write(state)
-        return state["reply"]
-
-    assert blamed(pipeline) == (["fetch", "count"] if key == "words" else ["count", "fetch"])

@@ -180,7 +180,7 @@ def test_a_repair_may_name_one_owner():
     def pipeline(task):
         return Worker("code", "coder").run(plan := Planner().run(task)) + str(len(plan))
 
-    monitor = Monitor(outcome=lambda run: run.output == "code4")
+    monitor = Monitor(outcome=lambda run: run.output == "code4", replayable=True)
     run = monitor.run(pipeline, "task").run
     verdict = monitor.diagnose(run, replay=pipeline, repairs=[Repair.output("Planner.run", "plan")])
     assert (verdict.cause.place, verdict.cause.basis) == ("Planner.run", "replayed")

@@ -193,7 +193,9 @@ def test_grounded_reads_what_a_step_wrote_in_place_but_not_its_counters():
 
 
 def replayed(pipeline, repair):
-    monitor = Monitor(outcome=lambda run: run.output == "returns: You have 30 days.")
+    monitor = Monitor(
+        outcome=lambda run: run.output == "returns: You have 30 days.", replayable=True
+    )
     return monitor.diagnose(monitor.run(pipeline, "q").run, replay=pipeline, repairs=[repair])
 
 

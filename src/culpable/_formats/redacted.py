@@ -1,29 +1,45 @@
 """Makes an imported run as safe to show, store and judge as one that we recorded."""
 
-from culpable._model import Json, Run, evolve
-from culpable._snapshot import Snapshots
+from culpable._model import Json, Run, Step, evolve
+from culpable._snapshot import Snapshots, identifier, memory, snapshot
 from culpable._snapshot.redaction import Redaction
+from culpable._snapshot.unnamed import unnamed
+
+_STEP_FIELDS = ("input", "output", "error", "state", "changed", "parse_error")
+_RUN_FIELDS = ("input", "output", "error", "context")
 
 
 def each_redacted(values: list[Json]) -> list[Json]:
+    """The values without their secrets. What one of them shows is hidden in the others too."""
+    unnamed.refresh()
     snapshots = Snapshots()
     taken = [snapshots.take(value) for value in values]
-    return Redaction((), snapshots.secrets)(taken) if snapshots.secrets else taken
+    if snapshots.secrets:
+        return Redaction((), snapshots.secrets)(taken)
+    return taken
 
 
 def redacted(run: Run) -> Run:
+    """The run without its secrets, or those of the turns of its thread that were read before it."""
+    unnamed.refresh()
     snapshots = Snapshots()
-    take = snapshots.take
-    steps = tuple(
-        evolve(step, input=take(step.input), output=take(step.output), error=take(step.error))
-        for step in run.steps
-    )
+
+    def taken(record: Run | Step, names: tuple[str, ...]) -> dict[str, Json]:
+        values = {name: getattr(record, name) for name in names}
+        return {name: snapshots.take(value) for name, value in values.items() if value is not None}
+
     run = evolve(
         run,
-        input=take(run.input),
-        output=take(run.output),
-        error=take(run.error),
-        steps=steps,
-        signals=tuple(evolve(signal, value=take(signal.value)) for signal in run.signals),
+        **taken(run, _RUN_FIELDS),
+        thread=run.thread and identifier(run.thread),
+        tags=tuple(map(snapshot, run.tags)),
+        steps=tuple(evolve(step, **taken(step, _STEP_FIELDS)) for step in run.steps),
+        signals=tuple(evolve(each, value=snapshots.take(each.value)) for each in run.signals),
+        checks=Redaction(())(run.checks) if run.checks else (),
     )
-    return Redaction((), snapshots.secrets)(run) if snapshots.secrets else run
+    if snapshots.secrets:
+        memory.remember(run.id, run.thread, snapshots.secrets)
+    secrets = snapshots.secrets | memory.recall((), run.thread)
+    if secrets:
+        return Redaction((), secrets)(run)
+    return run

@@ -7,12 +7,11 @@ is evaluated, so none of the application's code runs.
 
 import dis
 import re
-import sys
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from types import CodeType, TracebackType
 from typing import NamedTuple
 
-from culpable._frameworks import is_library_module
+from culpable._bytecode import is_own_module, names_in
 from culpable._model import Json, Problem
 from culpable._text import quoted
 from culpable._values.paths import Location, holds, path_of, places_in, same, value_at
@@ -55,7 +54,7 @@ def operands_of(error: BaseException, snapshot: Callable[[object], Json]) -> lis
     at = max(n for n, each in enumerate(instructions) if each.offset <= trace.tb_lasti)
     if instructions[at].opname in ("RAISE_VARARGS", "RERAISE"):
         return []  # It meant to raise.
-    known = frozenset(_names_in(code))
+    known = frozenset(names_in(code))
     chains: list[tuple[str, list[str | int]]] = []
     keys: list[str | int] = []
     for each in (expression := _expression(instructions, at)):
@@ -75,21 +74,10 @@ def operands_of(error: BaseException, snapshot: Callable[[object], Json]) -> lis
     ]
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
-        else:
-            items = constant if isinstance(constant, tuple | frozenset) else [constant]
-            yield from (each for each in items if isinstance(each, str))
-
-
 def _innermost(trace: TracebackType | None) -> TracebackType | None:
     found = None
     while trace is not None:
-        module = str(trace.tb_frame.f_globals.get("__name__"))
-        if not (is_library_module(module) or module.partition(".")[0] in sys.stdlib_module_names):
+        if is_own_module(trace.tb_frame.f_globals.get("__name__")):
             found = trace
         trace = trace.tb_next
     return found

@@ -13,14 +13,24 @@ from culpable._values.changes import REMOVED, keys_in
 from culpable._values.paths import Location, opened, places_in, same, value_at
 
 ASSUMED = " (the producer is assumed from the order of steps)"
+_UNSEEN = " (it was changed in code that no step recorded)"
 
 _STEPS_SEARCHED = 500
 
 
 class Origin(NamedTuple):
+    """Who wrote a value."""
+
     step: int | None
-    """`None` is the run's input."""
+    """`None` is the run's input or, if it is not `observed`, code that we did not see."""
     observed: bool = True
+
+    @property
+    def note(self) -> str:
+        """What to add to a check's reason, for its reader. The rule reads `Check.assumed`."""
+        if self.observed:
+            return ""
+        return _UNSEEN if self.step is None else ASSUMED
 
 
 Traced: TypeAlias = dict[tuple[int, Location, bool], Origin]

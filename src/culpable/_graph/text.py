@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from culpable._graph.flow import ends_by_time
 from culpable._graph.merge import as_siblings, joined
-from culpable._model import Edge, Json, Run, Step
-from culpable._model.run import is_traced, received_by
+from culpable._model import Edge, Json, Run, Step, evolve
+from culpable._model.run import EdgesLater, is_traced, received_by
 from culpable._values.phrases import Phrase, all_phrases, among, phrases_of, texts_in
 
 _MOST_SOURCES = 32
@@ -26,6 +26,11 @@ class _Text(NamedTuple):
 class _Found(NamedTuple):
     phrases: set[Phrase]
     sources: list[_Text]
+
+
+def with_text_to_follow(run: Run) -> Run:
+    """`run`, whose edges will gain those that only text shows when they are first read."""
+    return evolve(run, edges=EdgesLater(run.edges, with_text_edges))
 
 
 def with_text_edges(run: Run, edges: Sequence[Edge]) -> tuple[Edge, ...]:

@@ -2,16 +2,16 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Literal, Self, TypeAlias
 
-from culpable._frameworks import is_plumbing_name
 from culpable._model.evidence import Check
-from culpable._model.record import Json, Record, evolve
+from culpable._model.lazy import Later, LazyField
+from culpable._model.record import Json, Record
 from culpable._model.signals import Signal
+from culpable._model.upgrade import upgraded_run
 
-R = TypeVar("R", bound="Run")
 Kind: TypeAlias = Literal["agent", "router", "tool", "model"]
 Ending: TypeAlias = Literal[
     "returned",
@@ -24,7 +24,31 @@ Ending: TypeAlias = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class Step(Record):
-    """One call of an agent, a router, a tool or a model."""
+    """One call of an agent, a router, a tool or a model.
+
+    A check is given the step that it checks, and `run.steps` has them all. Its values are JSON
+    copies, made when they were passed, with placeholders for secrets.
+
+    Args:
+        index: Its place in `run.steps`. Other records refer to a step by this number.
+        agent: The name of the agent, router, tool or model that was called.
+        kind: Which of those four it is.
+        parent: The index of the step within which it was called, if any.
+        input: Its one argument, or a mapping of its arguments by name.
+        output: What it returned. A generator's output is the list of its items.
+        role: What `agent(role=...)` declared, as are `version`, `effects` and `aliases`.
+        model: The model's name, for a model call. `tokens_in` and `tokens_out` give its usage.
+        latency_ms: How long it took.
+        ending: Whether it returned, raised, was refused by strict mode, was cancelled or paused.
+
+    The other fields are described where they are declared.
+
+    Example:
+        >>> def cites_a_page(step: Step) -> bool:
+        ...     return step.input["url"] in step.output
+        >>> cites_a_page(Step(index=0, agent="draft", input={"url": "/faq"}, output="See /faq."))
+        True
+    """
 
     index: int
     agent: str
@@ -85,7 +109,9 @@ class Step(Record):
     @property
     def label(self) -> str:
         """The name under which it is printed and scored: `draft`, or `Planner.run`."""
-        return label_of(self.agent, self.owner) if self.owner else self.agent
+        if self.owner:
+            return label_of(self.agent, self.owner)
+        return self.agent
 
     @property
     def calls(self) -> tuple["Step", ...]:
@@ -103,7 +129,7 @@ class Edge(Record):
     observed: bool = True
     """`False` if it is only assumed from the order of the steps."""
     unread: bool = False
-    """It came in a mapping, and the code of those who got that names only other keys of it."""
+    """Set only in runs that release 0.2 stored, and no longer read."""
 
 
 class FoundOnFirstUse:
@@ -120,33 +146,92 @@ class FoundOnFirstUse:
         return fields.get(self._name, ())  # type: ignore[no-any-return]
 
 
-class _Edges:
-    """A run's edges, found on first use: `_value_edges`, and what `_follow_text` adds to them."""
+class EdgesLater(Later):
+    """A run's edges, to be found in two stages: by whole values, and then by following text.
 
-    def __get__(self, record: Any, owner: type) -> tuple[Any, ...]:
-        fields = vars(record) if record else {}
-        if (follow := fields.get("_follow_text")) and "edges" not in fields:
-            fields["edges"] = follow(record, value_edges(record))
-        return fields.get("edges", ())  # type: ignore[no-any-return]
+    The store keeps the first stage, and leaves the dearer second to whoever reads the run.
+    """
+
+    __slots__ = ("_by_value", "_follow_text")
+
+    def __init__(
+        self,
+        by_value: tuple[Edge, ...] | Callable[[], tuple[Edge, ...]],
+        follow_text: Callable[["Run", tuple[Edge, ...]], tuple[Edge, ...]],
+    ) -> None:
+        self._by_value = by_value
+        self._follow_text = follow_text
+
+    def by_value(self) -> tuple[Edge, ...]:
+        edges = self._by_value
+        if callable(edges):
+            edges = self._by_value = edges()
+        return edges
+
+    def find(self, run: "Run") -> tuple[Edge, ...]:
+        return self._follow_text(run, self.by_value())
 
 
 def value_edges(run: "Run") -> tuple[Edge, ...]:
     """A run's edges, without following its text if that has not been done yet."""
-    fields = vars(run)
-    if "edges" in fields or "_follow_text" not in fields:
-        return run.edges
-    if callable(found := fields["_value_edges"]):
-        found = fields["_value_edges"] = found()
-    return found  # type: ignore[no-any-return]
+    edges = _Edges.held_by(run)
+    if isinstance(edges, EdgesLater):
+        return edges.by_value()
+    return run.edges
 
 
 def has_text_to_follow(run: "Run") -> bool:
-    return "_follow_text" in vars(run) and "edges" not in vars(run)
+    """Whether `run.edges` may hold more than `value_edges` gives."""
+    return isinstance(_Edges.held_by(run), EdgesLater)
+
+
+class _Edges(LazyField):
+    @staticmethod
+    def held_by(run: Any) -> object:
+        fields = vars(run)
+        if "_follow_text" in fields:
+            later = EdgesLater(fields.pop("_value_edges"), fields.pop("_follow_text"))
+            fields.setdefault("edges", later)
+        return fields.get("edges")
+
+    def __get__(self, record: object, owner: type) -> tuple[Any, ...]:
+        if record is not None:
+            self.held_by(record)
+        return super().__get__(record, owner)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Run(Record):
-    """One request's way through the application. Steps stand in the order they started."""
+    """One request's way through the application.
+
+    `result.run` is the run that a monitor has just recorded, and `culpable.read` gives those in a
+    store or a file. A run never changes. `to_dict` and `from_dict` turn it into JSON and back.
+
+    Args:
+        id: Its unique id. Those of recorded runs sort by time.
+        name: The name of the function, the graph or the `monitor.start` block.
+        thread: The conversation that it is a turn of, if any.
+        tags: The application's own labels for it.
+        input: The request.
+        output: The result.
+        error: The exception that ended it, as `Type: message`.
+        steps: Every call in it, in the order that they started.
+        edges: The handoffs between those steps.
+        started_at: Seconds since the Unix epoch.
+        latency_ms: How long it took.
+        ending: Whether it returned, raised, was cancelled or paused.
+        signals: What users did or said about it.
+        trace_id: The id of the OpenTelemetry trace that it belongs to.
+
+    The other fields are described where they are declared.
+
+    Example:
+        >>> from culpable import Monitor, agent
+        >>> shout = agent(name="shout")(str.upper)
+        >>> run = Monitor().run(shout, "hello").run
+        >>> [(step.agent, step.output) for step in run.steps]
+        [('shout', 'HELLO')]
+    """
 
     id: str
     name: str = "run"
@@ -156,7 +241,6 @@ class Run(Record):
     output: Json = None
     error: str | None = None
     steps: tuple[Step, ...] = ()
-    # Following values through a live run costs as much as recording it, and few runs need it.
     edges: tuple[Edge, ...] = _Edges()  # type: ignore[assignment]
     started_at: float | None = None
     latency_ms: float | None = None
@@ -165,7 +249,7 @@ class Run(Record):
     """The step that the run died in."""
     output_keys: tuple[str, ...] | None = None
     """The state keys that matter to the user. `None` is all of the output."""
-    output_from: tuple[int, ...] = FoundOnFirstUse()  # type: ignore[assignment]
+    output_from: tuple[int, ...] = LazyField()  # type: ignore[assignment]
     """The steps that wrote the result."""
     agents: tuple[str, ...] = ()
     """Every agent that the application declares, used in this run or not."""
@@ -179,6 +263,17 @@ class Run(Record):
     """It was read from a conversation in which every speaker saw all that came before."""
     expected: tuple[str, ...] = ()
     """The categories and exception types that are normal in any step."""
+    context: Json = None
+    """What a framework's call was given beside its input, such as a graph's `context`."""
+    secret_digests: tuple[str, ...] = ()
+    """Keyed hashes of what it and its thread hid, by which other processes hide the same."""
+
+    _specs = ()  # type: tuple[Any, ...]
+    """Each step's spec, in a run that this process recorded. Read it with `recorded_specs`.
+
+    `monitor.diagnose(result.run)` is given only the run, and must find the decorators' checks.
+    They are users' functions, so this is no field: it is never stored, pickled or compared.
+    """
 
     _always_written = ("transcript",)  # Its absence marks a run of the first release.
 
@@ -189,62 +284,71 @@ class Run(Record):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        run = super().from_dict(data)
-        cited = [run.error_from, *run.output_from]
-        for place, step in enumerate(run.steps):
-            if step.index != place:
-                raise ValueError(f"the step in place {place} has index {step.index}")
-            if step.parent is not None and step.parent >= place:
-                raise ValueError(f"step {place} starts before its parent")
-            cited += (step.parent, step.error_from, *step.after)
-        for edge in run.edges:
-            cited += (edge.source, edge.target)
-        for check in run.checks:
-            cited += (check.step, check.consumer_step, *check.related)
-        for index in set(cited):
-            if index is not None and not 0 <= index < len(run.steps):
-                raise ValueError(f"it refers to step {index}, but has {len(run.steps)} steps")
-        return run if "transcript" in data else _with_fields_from_names(run)
+        """The run that `to_dict` gave `data` for, in this release or an earlier one.
+
+        Raises:
+            ValueError: If `data` is no run, or refers to a step that it does not have.
+        """
+        run = super().from_dict(upgraded_run(data))
+        _check_indexes(run)
+        return run
 
 
-def _with_fields_from_names(run: R) -> R:
-    """A run of the first release, which told plumbing and transcripts by their names."""
-    steps = tuple(
-        evolve(step, plumbing=True)
-        if step.kind in ("agent", "router")
-        and is_plumbing_name(step.agent, step.parent is not None)
-        else step
-        for step in run.steps
-    )
-    is_transcript = run.name in ("chat", "who-and-when") and run.started_at is None
-    return evolve(run, steps=steps, transcript=is_transcript)
+def _check_indexes(run: Run) -> None:
+    cited = [run.error_from, *run.output_from]
+    for place, step in enumerate(run.steps):
+        if step.index != place:
+            raise ValueError(f"the step in place {place} has index {step.index}")
+        if step.parent is not None and step.parent >= place:
+            raise ValueError(f"step {place} starts before its parent")
+        cited += (step.parent, step.error_from, *step.after)
+    for edge in run.edges:
+        cited += (edge.source, edge.target)
+    for check in run.checks:
+        cited += (check.step, check.consumer_step, *check.related)
+    for index in set(cited):
+        if index is not None and not 0 <= index < len(run.steps):
+            raise ValueError(f"it refers to step {index}, but has {len(run.steps)} steps")
+
+
+def trimmed_name(name: str) -> str:
+    """A name without the spaces and line breaks that a YAML string leaves around and inside it."""
+    return " ".join(name.split())
 
 
 def label_of(agent: str, owner: str | None) -> str:
+    """The name under which an agent is printed: `draft`, or `Planner.run` for a method."""
     if not owner:
         return agent
-    # A callable object is named for its class.
-    return owner if owner.partition("(")[0] == agent else f"{owner}.{agent}"
+    class_name = owner.partition("(")[0]
+    if class_name == agent:  # A callable object is named for its class.
+        return owner
+    return f"{owner}.{agent}"
 
 
 def names_for(agent: str, aliases: Sequence[str], owner: str | None) -> tuple[str, ...]:
     """Every name by which a user may mean an agent, the most exact first."""
     if not owner:
         return agent, *aliases
-    kind, _, name = owner.removesuffix(")").partition("(")
-    owners = (owner, name, kind) if name else (kind,)
-    qualified = (f"{each}.{method}" for each in owners for method in (agent, *aliases))
+    class_name, _, instance_name = owner.removesuffix(")").partition("(")
+    owners = [class_name]
+    if instance_name:
+        owners = [owner, instance_name, class_name]
+    qualified = [f"{each}.{method}" for each in owners for method in (agent, *aliases)]
     return *qualified, agent, *aliases, *owners
 
 
 def names_in_label(label: str) -> tuple[str, ...]:
-    owner, _, agent = (
-        (label, "", label.partition("(")[0]) if label[-1:] == ")" else label.rpartition(".")
-    )
+    """Every name by which a user may mean the agent that has this label."""
+    if label.endswith(")"):  # A callable object, such as `Worker(planner)`.
+        owner, agent = label, label.partition("(")[0]
+    else:
+        owner, _, agent = label.rpartition(".")
     return label, *names_for(agent, (), owner)
 
 
 def names_of_step(step: Step) -> tuple[str, ...]:
+    """Every name by which a user may mean a step's agent, the most exact first."""
     return names_for(step.agent, step.aliases, step.owner)
 
 
@@ -268,13 +372,17 @@ def read_by(step: Step) -> Json:
 
 
 def received_by(step: Step) -> Json:
-    """What `read_by` gives, and beside it what the step found on `self`."""
-    return {"input": read_by(step), "self": step.state} if step.state else read_by(step)
+    """The input that a step looked at, and beside it what the step found on `self`."""
+    if step.state:
+        return {"input": read_by(step), "self": step.state}
+    return read_by(step)
 
 
 def written_by(step: Step) -> Json:
-    """Its output, and beside it what the step changed in place."""
-    return {"output": step.output, "changed": step.changed} if step.changed else step.output
+    """A step's output, and beside it what the step changed in place."""
+    if step.changed:
+        return {"output": step.output, "changed": step.changed}
+    return step.output
 
 
 def is_traced(step: Step) -> bool:
@@ -283,6 +391,7 @@ def is_traced(step: Step) -> bool:
 
 
 def is_tool(step: Step) -> bool:
+    """Whether a framework or the developer says that a step is a tool."""
     return step.kind == "tool" or step.role == "tool"
 
 
@@ -293,12 +402,16 @@ def is_agent(step: Step) -> bool:
 
 def speaker_of(run: Run, step: Step) -> Step:
     """The step that answers for this one's output. A model call speaks for its agent."""
-    return run.steps[step.parent] if step.kind == "model" and step.parent is not None else step
+    if step.kind == "model" and step.parent is not None:
+        return run.steps[step.parent]
+    return step
 
 
 def raised_by(step: Step) -> str | None:
     """The step's own exception: not one that it passed on, or that strict mode raised in it."""
-    return step.error if step.error_from is None and step.ending != "refused" else None
+    if step.error_from is not None or step.ending == "refused":
+        return None
+    return step.error
 
 
 _latest = 0

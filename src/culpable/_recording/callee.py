@@ -8,7 +8,7 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
-from culpable._bytecode import is_own_module, is_seen_to_write
+from culpable._bytecode import is_own_module
 from culpable._frameworks import injected_keywords
 from culpable._model.run import names_for
 from culpable._recording.signature import Signature, plain_function
@@ -57,14 +57,6 @@ class Callee:
             self.has_no_contract = not (spec.accepts or spec.returns)
             return self._resolved.setdefault(key, (spec, signature))
 
-    @functools.cached_property
-    def writes(self) -> bool:
-        """Whether its code is seen to change anything in place. Read once it has been called."""
-        try:
-            return is_seen_to_write(self.plain)
-        except Exception:  # It refers to something that cannot be looked at.
-            return True
-
     def owner(self, instance: object) -> str | None:
         """The owner of a call. A `name=` stands alone, unless it is shared by more than a class."""
         owner = self.written_in if instance is None else owner_of(instance)
@@ -80,6 +72,7 @@ class Callee:
         spec, streams = self.declared, self.is_generator or self.is_async_generator
         return replace(
             spec,
+            argument=signature.lone,
             accepts=spec.accepts or signature.accepts(not_contracts),
             returns=spec.returns or signature.returns(not_contracts, streams),
         )

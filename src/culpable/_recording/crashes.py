@@ -1,13 +1,15 @@
-"""The check that lays a crash on whoever wrote the value that it tripped over."""
+"""Who raised each exception in a run, and who wrote the value that it tripped over."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
-from culpable._graph.crash import Operand, multiplied_text, trip_in
-from culpable._graph.origin import ASSUMED, origin_of
+from culpable._graph.crash import Operand, multiplied_text, operands_of, trip_in
+from culpable._graph.origin import Origin, origin_of
 from culpable._model import Check, Json, Problem, Step
+from culpable._text import error_text
 from culpable._values.paths import value_at
 
+_MOST_CRASHES = 50
 _OUTPUTS_SEARCHED = 20
 
 
@@ -19,38 +21,125 @@ class Crash(NamedTuple):
     state_keys: Container[str] | None
 
 
-def crash_check(crash: Crash, steps: Sequence[Step], run_input: Json) -> Check | None:
+class _Raised(NamedTuple):
+    error: BaseException
+    """It is kept, so that no later exception can have its id."""
+    raiser: int
+    steps_started: int
+
+
+class Crashes:
+    """The exceptions of one run that is under way."""
+
+    __slots__ = ("_crashes", "_raised", "_snapshot", "_steps", "faults")
+
+    def __init__(self, steps: Sequence[Step], snapshot: Callable[[object], Json]) -> None:
+        self._steps = steps
+        self._snapshot = snapshot
+        self._raised: dict[int, _Raised] = {}
+        self._crashes: list[Crash] = []
+        self.faults: list[str] = []
+        """The gap for each crash that a fault of ours kept from being traced."""
+
+    def note_raised(self, error: BaseException, index: int | None) -> None:
+        """Note that the step at `index` ended with `error`, its own or one that it passed on."""
+        if index is None:
+            return
+        raiser = self._steps[index].error_from
+        if raiser is None:
+            raiser = index
+        self._raised[id(error)] = _Raised(error, raiser, len(self._steps))
+
+    def raiser_of(self, error: BaseException, since: int = -1) -> int | None:
+        """The step that first raised `error`, or what it wraps, after step `since` began."""
+        waiting, seen = [error], set()
+        while waiting:
+            each = waiting.pop(0)
+            if id(each) in seen:
+                continue
+            seen.add(id(each))
+            # One exception object can be raised again and again, so the time matters.
+            raised = self._raised.get(id(each))
+            if raised and raised.steps_started > since:
+                return raised.raiser
+            if isinstance(each, BaseExceptionGroup):
+                waiting += each.exceptions
+            if each.__cause__:
+                waiting.append(each.__cause__)
+        return None
+
+    def note_crash(
+        self, error: BaseException, step: Step | None, state_keys: Container[str] | None = None
+    ) -> None:
+        """Keep the failing expression's values, to see at the end whether a step wrote them."""
+        if len(self._crashes) >= _MOST_CRASHES:
+            return
+        try:
+            operands = operands_of(error, self._snapshot)
+        except Exception as fault:  # The application's own exception is on its way out.
+            self._note_fault(fault)
+            return
+        if operands:
+            self._crashes.append(Crash(error, step, operands, state_keys))
+
+    def finish(self, run_input: Json) -> list[Check]:
+        """A check for each crash whose value a step wrote. It lets go of the exceptions."""
+        checks = []
+        self._raised.clear()
+        while self._crashes:
+            try:
+                check = _crash_check(self._crashes.pop(0), self._steps, run_input)
+            except Exception as fault:
+                self._note_fault(fault)
+                continue
+            if check:
+                checks.append(check)
+        return checks
+
+    def _note_fault(self, fault: Exception) -> None:
+        self.faults.append(f"a crash was not traced to its value: {error_text(fault)}")
+
+
+def _crash_check(crash: Crash, steps: Sequence[Step], run_input: Json) -> Check | None:
     """A value from the run's input makes no check: whoever takes raw input must be ready for it."""
     error, step, operands, state_keys = crash
-    if step and (trip := trip_in(step.input, error, operands, state_keys)):
-        origin = origin_of(steps, run_input, step, trip.location, trip.problem.missing)
-        if origin.step is None:
-            return None
-        if not trip.problem.missing:
-            writer = steps[origin.step]
-            if earlier := multiplied_text(writer.input, value_at(step.input, trip.location)):
-                source = origin_of(steps, run_input, writer, earlier.location, missing=False)
-                if source.step is not None and source.observed:
-                    return _check(
-                        source.step, writer, earlier.problem, "; it was multiplied as text"
-                    )
-        return _check(origin.step, step, trip.problem, "" if origin.observed else ASSUMED)
-    inner = steps[0 if step is None else step.index + 1 :]
-    called = [each for each in inner if each.parent == (step and step.index)]
-    for each in reversed(called[-_OUTPUTS_SEARCHED:]):
-        gave = each.ending == "returned" and each.latency_ms is not None and each.kind != "model"
-        if gave and (trip := trip_in(each.output, error, operands, None)):
-            return _check(each.index, step, trip.problem, "")
+    trip = trip_in(step.input, error, operands, state_keys) if step else None
+    if step is None or trip is None:
+        return _check_on_a_callee(crash, steps)
+    origin = origin_of(steps, run_input, step, trip.location, trip.problem.missing)
+    if origin.step is None:
+        return None
+    if not trip.problem.missing:
+        writer = steps[origin.step]
+        earlier = multiplied_text(writer.input, value_at(step.input, trip.location))
+        if earlier:
+            source = origin_of(steps, run_input, writer, earlier.location, missing=False)
+            if source.step is not None and source.observed:
+                return _check(source, writer, earlier.problem, "; it was multiplied as text")
+    return _check(origin, step, trip.problem, origin.note)
+
+
+def _check_on_a_callee(crash: Crash, steps: Sequence[Step]) -> Check | None:
+    """The check on a step that the crashing code called, if it tripped over that step's output."""
+    caller = None if crash.step is None else crash.step.index
+    called = [step for step in steps[caller or 0 :] if step.parent == caller]
+    for step in reversed(called[-_OUTPUTS_SEARCHED:]):
+        has_returned = step.ending == "returned" and step.latency_ms is not None
+        if not has_returned or step.kind == "model":
+            continue
+        if trip := trip_in(step.output, crash.error, crash.operands, None):
+            return _check(Origin(step.index), crash.step, trip.problem, "")
     return None
 
 
-def _check(writer: int, reader: Step | None, problem: Problem, note: str) -> Check:
+def _check(writer: Origin, reader: Step | None, problem: Problem, note: str) -> Check:
     return Check(
         name="unusable_value",
         category="unusable_value",
         method="error",
         status="fail",
-        step=writer,
+        step=writer.step,
+        assumed=not writer.observed,
         consumer=reader.agent if reader else None,
         consumer_step=reader.index if reader else None,
         problems=(problem,),

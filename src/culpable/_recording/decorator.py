@@ -4,7 +4,6 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import fields
 from typing import Any, Literal, TypeVar, get_args, overload
 
 import wrapt
@@ -17,7 +16,7 @@ from culpable._recording.callee import Callee, name_of
 from culpable._recording.signature import plain_function
 from culpable._recording.step import position
 from culpable._recording.strays import open_runs
-from culpable._spec import Expected, Spec, StepCheck, expected_in
+from culpable._spec import OPTIONS, Expected, Spec, StepCheck, expected_in
 from culpable._text import unknown_name
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -53,9 +52,14 @@ def agent(
     expected: Iterable[Expected] = (),
 ) -> AgentSpec: ...
 def agent(function: Any = None, /, **options: Any) -> Any:
-    """Record each call of a function as a step. Works bare or with keywords.
+    """Record each call of a function as a step of the run that it is called in.
+
+    Use it bare or with keywords, on a function, a method, a generator or a callable object, sync
+    or async. Arguments, results and exceptions pass through unchanged. Outside a run, only the
+    contracts are checked.
 
     Args:
+        function: What to decorate, when it is used bare.
         name: Its stable identity. The default is the function's name.
         version: Shown on its steps, so that scores can tell versions apart.
         aliases: Old names, which keep matching saved runs and cases.
@@ -74,42 +78,70 @@ def agent(function: Any = None, /, **options: Any) -> Any:
             off the record.
         expected: Categories and exception types that are normal in it, and in the steps inside
             it. They are recorded, and neither accuse nor warn.
+
+    Returns:
+        The decorated function. Given only keywords, a decorator, which also serves as a value in
+        `agents=` for code that you cannot decorate.
+
+    Raises:
+        TypeError: If a keyword is unknown, or its value has the wrong type.
+
+    Example:
+        >>> from culpable import Monitor, agent
+        >>> @agent(checks=[lambda step: step.output in ("billing", "technical")])
+        ... def triage(ticket: str) -> str:
+        ...     return "refunds"
+        >>> Monitor().run(triage, "I was charged twice.").verdict.cause.agent
+        'triage'
     """
     spec = AgentSpec(**{key: _option(key, value) for key, value in options.items()})
-    return spec if function is None else spec(function)
+    if function is None:
+        return spec
+    return spec(function)
 
 
 def _option(key: str, value: Any) -> Any:
-    defaults = {field.name: field.default for field in fields(Spec) if field.name != "pinned"}
-    if key not in defaults:
-        raise TypeError(unknown_name("keyword", key, defaults, "for agent()"))
+    """One keyword's value as a `Spec` holds it. Raises if it is unknown or of the wrong type."""
+    if key not in OPTIONS:
+        raise TypeError(unknown_name("keyword", key, OPTIONS, "for agent()"))
     if value is None:
-        return defaults[key]
+        return OPTIONS[key]
     if key in ("accepts", "returns"):
         return Contract(value)
     if key == "expected":
         return expected_in(value, "agent")
+    if key == "version":
+        return str(value)
+    if key == "checks":
+        return _items(key, value, callable, "functions of a step")
+    if key in ("aliases", "categories", "ignore"):
+        return _items(key, value, lambda item: isinstance(item, str), "text")
     if key == "role" and value not in get_args(Role):
         raise ValueError(unknown_name("role", str(value), get_args(Role), "exists"))
-    if defaults[key] == ():
-        items = (value,) if isinstance(value, str) or callable(value) else tuple(value)
-        for item in items:
-            _require(key, item, callable(item) if key == "checks" else isinstance(item, str))
-        return items
-    if key in ("strict", "effects"):
-        _require(key, value, isinstance(value, bool))
-    elif key in ("name", "rubric", "needs"):
-        _require(key, value, isinstance(value, str) and bool(value.strip()))
-    return str(value) if key == "version" else value
+    if key in ("strict", "effects") and not isinstance(value, bool):
+        raise _wrong_type(key, value, "a bool")
+    if key in ("name", "rubric", "needs") and not (isinstance(value, str) and value.strip()):
+        raise _wrong_type(key, value, "text")
+    return value
 
 
-def _require(key: str, value: object, fits: bool) -> None:
-    if not fits:
-        wanted = {"checks": "functions of a step", "strict": "a bool", "effects": "a bool"}
-        raise TypeError(f"agent({key}=...) takes {wanted.get(key, 'text')}, not {value!r}")
+def _items(key: str, value: Any, fits: Callable[[Any], bool], wanted: str) -> tuple[Any, ...]:
+    """The items of a keyword that takes several. A lone item may stand without a list."""
+    if isinstance(value, str) or callable(value):
+        value = [value]
+    items = tuple(value)
+    for item in items:
+        if not fits(item):
+            raise _wrong_type(key, item, wanted)
+    return items
+
+
+def _wrong_type(key: str, value: object, wanted: str) -> TypeError:
+    return TypeError(f"agent({key}=...) takes {wanted}, not {value!r}")
 
 
 def _decorated(spec: Spec, function: Any) -> Any:
+    """`function`, wrapped so that each call goes through the recorder for its kind."""
     _refuse_misuse(spec, function)
     callee = Callee(spec, function, _local_names(function))
     call: Callable[..., Any] = calls.call_function
@@ -120,10 +152,11 @@ def _decorated(spec: Spec, function: Any) -> Any:
     elif callee.is_async_generator:
         call = calls.call_async_generator
     # An action outside any run is noted, so that a replay does not repeat it unawares.
-    eager = call is calls.call_function and not (spec.effects or spec.role == "tool")
+    may_bypass = call is calls.call_function and not (spec.effects or spec.role == "tool")
 
     def wrapper(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-        if eager and position.get() is None and callee.has_no_contract and not open_runs:
+        # Outside any run, a function with no contract has nothing for us to do.
+        if may_bypass and position.get() is None and callee.has_no_contract and not open_runs:
             return wrapped(*args, **kwargs)
         return call(callee, instance, wrapped, args, kwargs)
 
@@ -141,9 +174,15 @@ def _refuse_misuse(spec: Spec, function: Any) -> None:
     if isinstance(function, type) or not (callable(function) or isinstance(function, classmethod)):
         raise TypeError(f"@agent goes on a function, a method or a callable object: {function!r}")
     if spec.ignore:
-        parameters = inspect.signature(getattr(function, "__func__", function)).parameters
-        open_ended = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        for name in () if open_ended else set(spec.ignore).difference(parameters, ["self"]):
+        _refuse_unknown_parameters(spec.ignore, function)
+
+
+def _refuse_unknown_parameters(names: Iterable[str], function: Any) -> None:
+    parameters = inspect.signature(getattr(function, "__func__", function)).parameters
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return
+    for name in names:
+        if name != "self" and name not in parameters:
             raise TypeError(unknown_name("parameter", name, parameters, f"in {name_of(function)}"))
 
 
@@ -168,8 +207,12 @@ def _local_names(function: Any) -> dict[str, Any]:
 
 
 class _Bound(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
+    """A decorated method that has been bound. It pickles and copies as a plain one does."""
+
     def __reduce_ex__(self, _protocol: Any) -> Any:
-        owner = self._self_instance if self._self_instance is not None else self._self_owner
+        owner = self._self_instance
+        if owner is None:
+            owner = self._self_owner
         return getattr, (owner, self.__name__)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
@@ -180,6 +223,8 @@ class _Bound(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
 
 
 class _Decorated(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    """A decorated function. It keeps the name, the signature and the docstring of the original."""
+
     __bound_function_wrapper__ = _Bound
 
     # No annotation may stand in this class's body: it would hide the function's own.

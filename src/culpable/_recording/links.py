@@ -5,7 +5,6 @@ from typing import TypeAlias
 
 from culpable._bytecode import names_reached
 from culpable._graph.flow import infer_edges
-from culpable._graph.unread import with_unread
 from culpable._model import Edge, Json, Step, build
 
 _Link: TypeAlias = tuple[int, int, tuple[str, ...], bool]
@@ -61,7 +60,6 @@ class Links:
             found = infer_edges(
                 steps, run_input, ended=ends, perhaps_after=self.perhaps_after, skip=self.traced
             )
-            found = with_unread(found, steps, self.names_in) if self.code else found
             known = {link[:2] for link in linked}
             edges += [edge for edge in found if (edge.source, edge.target) not in known]
         return tuple(sorted(edges, key=lambda edge: (edge.target, edge.source)))

@@ -1,41 +1,41 @@
 """A run while it is under way."""
 
-import contextlib
 import functools
-import itertools
-import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
 from culpable._contracts import Contract
 from culpable._contracts.apply import Live, check_accepts
-from culpable._graph.crash import operands_of
+from culpable._forks import new_lock
 from culpable._graph.origin import Traced, origin_of
 from culpable._graph.text import with_text_edges
 from culpable._logs import log_violation
 from culpable._model import Check, Json, Run, Step, build, evolve, new_run_id
 from culpable._model.errors import HandoffViolation, is_failure
-from culpable._model.run import Ending
-from culpable._recording.crashes import Crash, crash_check
+from culpable._model.lazy import Later
+from culpable._model.run import EdgesLater
+from culpable._recording.crashes import Crashes
 from culpable._recording.lanes import LaneEntry
 from culpable._recording.links import Links
+from culpable._recording.secrets import RunSecrets
 from culpable._recording.shared_state import Method, without_others
 from culpable._snapshot import Snapshots, unredacted
 from culpable._snapshot.known import secrets_behind
 from culpable._snapshot.redaction import Redaction, Rule
 from culpable._snapshot.unchanged import SnapshotCache
-from culpable._spec import Overlay, Spec
+from culpable._spec import Overlay, Spec, recorded_specs
+from culpable._store.folder import Store
 from culpable._text import error_text
 from culpable._values.changes import keys_in
 from culpable._values.marks import mark
 from culpable._values.paths import Location
 
 MAX_STEPS = 100_000
-_MOST_CRASHES = 50
-_FIRST_RESUMED = 8
+_KEPT_ON_RESUME = ("id", "started_at", "output_keys", "output_from", "agents", "secret_digests")
+_LAST_STEPS_SEARCHED = 50
 _latency_of = attrgetter("latency_ms")
 _error_of = attrgetter("error")
 
@@ -55,15 +55,28 @@ class ReplayHook(NamedTuple):
 
 
 class Recording:
-    """Collects steps, edges and checks from any number of threads, and then makes the `Run`."""
+    """Collects steps, edges and checks from any number of threads, and then makes the `Run`.
+
+    Each `OpenStep` adds itself. `secrets` keeps track of what is to be hidden, and `crashes` of
+    who raised what.
+
+    Args:
+        name: The run's name.
+        input: The request, which is copied at once.
+        strict: Whether a broken contract raises.
+        rules: The monitor's `redact=`.
+        store: The monitor's store, which knows what the thread's earlier turns hid.
+        has_check: Whether code will check the run as a whole, and so needs its real values.
+        off: Whether the monitor is switched off.
+        replay: The replay that this run is part of.
+        overlay: The monitor's `agents=`.
+    """
 
     last_output: object = None
     """What the last step with no parent returned, itself and not its snapshot."""
     _unredacted: SnapshotCache | None = None
-    _by_keys: Redaction | None = None
-    _paused: Run | None = None
-    """The first part of a resumed run."""
     _instances: dict[str | None, dict[int, tuple[int, object]]] | None = None
+    _paused: Run | None = None
     has_faults = False
     """Whether a fault of ours has kept something off the record."""
 
@@ -74,19 +87,19 @@ class Recording:
         *,
         strict: bool = False,
         rules: Sequence[Rule] = (),
+        store: Store | None = None,
         has_check: bool = False,
         off: bool = False,
         replay: ReplayHook | None = None,
         overlay: Overlay | None = None,
     ) -> None:
-        """`has_check` says that code will check the run as a whole."""
         self.strict: Final = strict
         self.off: Final = off
         """Nothing is to be recorded or checked."""
         self.replay: Final = replay
         self.overlay: Final = overlay
-        """The monitor's `agents=`."""
         self.over = False
+        """The run has ended, and takes no more steps."""
         self._steps: list[Step] = []
         self._checks: list[Check] = []
         self.steps: Final[Sequence[Step]] = self._steps
@@ -95,22 +108,24 @@ class Recording:
         self.snapshot: Final = self._snapshots.take
         """Copies a value to JSON, without its secrets."""
         self.snapshot_watched: Final = self._snapshots.take_watched
+        self.secrets: Final = RunSecrets(self._snapshots.secrets, rules, store)
+        self.crashes: Final = Crashes(self._steps, self.snapshot)
         self._has_check = has_check
         self._input = self.snapshot(input)
         self._edits: Json = None
-        self._whole = {"input": self.unredacted(input)} if has_check and self.is_lossy else {}
+        self._whole: dict[str, Json] = {}
+        """The run's input and output, if it has a check and their snapshots lost something."""
+        if has_check and self._snapshots.lossy:
+            self._whole["input"] = self.unredacted(input)
         self._whole_steps: dict[int, dict[str, Json]] = defaultdict(dict)
         """Of steps with checks, the values that lost something in their snapshot."""
         self._origins: Traced = {}
         self._fields: dict[str, Any] = {"id": new_run_id(), "name": name, "started_at": time.time()}
         self._started = time.perf_counter()
-        self._rules = rules
         self._specs: list[Spec | None] = []
         self._links = Links()
-        self._raised: dict[int, tuple[BaseException, int, int]] = {}
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._unrecorded = 0
-        self._crashes: list[Crash] = []
 
     @property
     def id(self) -> str:
@@ -128,7 +143,8 @@ class Recording:
 
     def unredacted(self, value: object) -> Json:
         """A snapshot for contracts and code checks. A history is read once here too."""
-        self._unredacted = self._unredacted or SnapshotCache()
+        if self._unredacted is None:
+            self._unredacted = SnapshotCache()
         return unredacted(value, self._unredacted)
 
     def set(self, **fields: Any) -> None:
@@ -150,16 +166,16 @@ class Recording:
 
     def resume(self, run: Run, specs: Mapping[str, Spec]) -> None:
         """Carry on from a paused run. Call it before any step opens."""
-        kept = ("id", "started_at", "output_keys", "output_from", "agents")
-        self.set(**{name: getattr(run, name) for name in kept})
-        self.set(aliases=tuple(dict.fromkeys((*run.aliases, *self._fields.get("aliases", ())))))
+        self.set(**{name: getattr(run, name) for name in _KEPT_ON_RESUME})
+        aliases = (*run.aliases, *self._fields.get("aliases", ()))
+        self.set(aliases=tuple(dict.fromkeys(aliases)))
         self._started -= (run.latency_ms or 0) / 1000
         self._input = run.input
+        self.secrets.resume(run)
         self._paused = run
-        self._snapshots.secrets.update(vars(run).get("_secrets", ()))
-        self._steps += map(evolve, run.steps)
+        self._steps += [evolve(step) for step in run.steps]  # Copies, since `set_step` writes.
         self._checks += run.checks
-        self._specs += vars(run).get("_specs") or [specs.get(step.agent) for step in run.steps]
+        self._specs += recorded_specs(run) or [specs.get(step.agent) for step in run.steps]
         self._links.ended.update((step.index, step.index + 1) for step in run.steps)
         self._links.told += ((e.source, e.target, e.fields, e.observed) for e in run.edges)
         self._links.traced.update(range(len(run.steps)))
@@ -207,11 +223,12 @@ class Recording:
     def own_part(self, changed: dict[str, Json], step: Step) -> dict[str, Json]:
         """For `OpenStep`: what changed while a step ran, less what those beside it did."""
         links = self._links
-        if beside := links.running_beside(step, self._steps):
-            return without_others(
-                changed, links.names_in(step.index) or (), [links.names_in(i) or () for i in beside]
-            )
-        return changed
+        beside = links.running_beside(step, self._steps)
+        if not beside:
+            return changed
+        own_names = links.names_in(step.index) or ()
+        other_names = [links.names_in(index) or () for index in beside]
+        return without_others(changed, own_names, other_names)
 
     def keep_whole(self, index: int, field: str, value: object) -> None:
         """For a step's checks: its input or output, if the snapshot may have lost something."""
@@ -254,80 +271,50 @@ class Recording:
 
     def check_accepts(self, contract: Contract, step: Step, value: Live) -> list[Check]:
         """A contract's checks on a step's input, with the writer of each field that breaks it."""
-        given, hide = self._given(), self.redacted
+        given, hide = self._given(), self.fit_to_log
         return check_accepts(contract, step, self._steps, given, value, self._origins, hide)
 
     def writer_of(self, reader: Step, location: Location, missing: bool) -> int | None:
         """The step that answers for a part of another's input. `None` is the run's input."""
         return origin_of(self._steps, self._given(), reader, location, missing).step
 
-    def note_crash(
-        self, error: BaseException, step: Step | None, state_keys: Container[str] | None = None
-    ) -> None:
-        """Keep the failing expression's values, to see at the end whether a step wrote them."""
-        if len(self._crashes) < _MOST_CRASHES:
-            with self._tracing_a_crash():
-                if operands := operands_of(error, self.snapshot):
-                    self._crashes.append(Crash(error, step, operands, state_keys))
-
-    def _trace_crashes(self) -> None:
-        while self._crashes:
-            with self._tracing_a_crash():
-                if found := crash_check(self._crashes.pop(0), self._steps, self._given()):
-                    self._checks.append(found)
-
-    @contextlib.contextmanager
-    def _tracing_a_crash(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as fault:  # The application's own exception is on its way out.
-            self.add_gap(f"a crash was not traced to its value: {error_text(fault)}")
-
     def _given(self) -> Json:
-        return [self._input, self._edits] if self._edits else self._input
+        """All that came from outside the run: its input, and a person's edits during a pause."""
+        if self._edits:
+            return [self._input, self._edits]
+        return self._input
 
     def announce(self, producer: str | None, check: Check, strict: bool) -> None:
+        """Log a broken contract at once. A replay logs nothing."""
         if not self.replay:
             log_violation(self.id or None, producer, check, strict)
 
-    def redaction(self) -> Redaction | None:
-        """What hides this run's secrets, if there is anything to hide."""
-        secrets = self._snapshots.secrets
-        return Redaction(self._rules, secrets.copy()) if secrets or self._rules else None
-
     def redacted(self, value: T) -> T:
-        """For what is reported while the run goes on. It hides what the run has shown so far."""
-        if keys := [rule for rule in self._rules if isinstance(rule, str)]:
-            self._by_keys = self._by_keys or Redaction(keys)
-            held = [(step.input, step.output, step.error) for step in self._steps]
-            self._by_keys.learn_from([self._input, *itertools.chain(*held)])
-            self._snapshots.secrets.update(self._by_keys.known.secrets)
-        redaction = self.redaction()
-        return redaction(value) if redaction else value
+        """`value` without the secrets that this process has seen in the run and its thread."""
+        return self.secrets.hidden_so_far(value, self._so_far(), may_read_store=False)
+
+    def fit_to_log(self, value: T) -> T:
+        """`value` as a violation may show it, also without what other processes have hidden."""
+        return self.secrets.hidden_so_far(value, self._so_far(), may_read_store=True)
+
+    def _so_far(self) -> Run:
+        return build(Run, self._fields | {"input": self._input, "steps": self._steps})
+
+    def redaction(self) -> Redaction | None:
+        secrets, rules = self._snapshots.secrets, self.secrets.rules
+        if paused := self._paused:
+            resumed = [step.input for step in self._steps[len(paused.steps) :][:8]]
+            secrets.update(vars(paused).get("_secrets") or secrets_behind(paused, resumed))
+        return Redaction(rules, secrets.copy()) if secrets or rules else None
 
     def note_raised(self, error: BaseException, index: int | None) -> None:
-        if index is not None:
-            source = self.steps[index].error_from
-            self._raised[id(error)] = error, index if source is None else source, len(self.steps)
+        self.crashes.note_raised(error, index)
 
-    def raiser_of(self, error: BaseException, since: int = -1) -> int | None:
-        """The step that first raised `error`, or what it wraps, after step `since` began."""
-        waiting, seen = [error], set()
-        while waiting:
-            each = waiting.pop(0)
-            if id(each) in seen:
-                continue
-            seen.add(id(each))
-            # One exception object can be raised again and again, so the time matters.
-            _, raiser, started = self._raised.get(id(each), (None, None, since))
-            if started > since:
-                return raiser
-            waiting += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
-            waiting += [each.__cause__] if each.__cause__ else []
-        return None
+    def raiser_of(self, error: BaseException) -> int | None:
+        return self.crashes.raiser_of(error)
 
     def finish(self, output: object, error: BaseException | None, paused: bool = False) -> Run:
-        """The run as it stands, to be passed through `redaction()`. It is final."""
+        """End the recording, and return the run. Pass that through `secrets.hide` before use."""
         fields: dict[str, Any] = dict(self._fields)
         if error is None:
             fields["output"] = self.snapshot(output)
@@ -339,51 +326,58 @@ class Recording:
             self.add_gap(
                 f"{self._unrecorded:,} steps past the first {MAX_STEPS:,} were not recorded"
             )
-        ending: Ending = "paused" if paused else "returned"
-        if error is not None and is_failure(error):
-            ending = "raised"
-            fields |= {"error": error_text(error), "error_from": self.raiser_of(error)}
-            if fields["error_from"] is None:
-                self.note_crash(error, None)
-        elif error is not None:
-            ending = "cancelled"
-        if self._crashes:
-            self._trace_crashes()
-        self._find_secrets(fields)
-        steps = tuple(self._steps)
-        if None in map(_latency_of, steps):
-            steps = tuple(
-                evolve(step, ending="cancelled") if step.latency_ms is None else step
-                for step in steps
-            )
-        links, given = self._links, self._input
+        if error is None:
+            fields["ending"] = "paused" if paused else "returned"
+        else:
+            fields |= self._ending_by(error)
+        self._checks += self.crashes.finish(self._given())
+        for reason in self.crashes.faults:
+            self.add_gap(reason)
+        steps, links, given = self._final_steps(), self._links, self._input
         fields |= {
             "input": given,
             "steps": steps,
             "checks": tuple(self.checks),
-            "ending": ending,
             "latency_ms": (time.perf_counter() - self._started) * 1000,
+            "edges": EdgesLater(lambda: links.edges(steps, given), with_text_edges),
             "_specs": tuple(self._specs),
-            # No partial, whose repr would show the steps as they were before redaction.
-            "_value_edges": lambda: links.edges(steps, given),
-            "_follow_text": with_text_edges,
         }
-        if "output_from" not in fields and ending == "returned":
-            fields["_find_output_from"] = functools.partial(_writers_of, fields["output"], steps)
-        self._raised, self.last_output, self._instances = {}, None, None
-        self._snapshots.forget()
-        self._unredacted = None
-        self._links = Links()
+        if "output_from" not in fields and fields["ending"] == "returned":
+            result = fields["output"]
+            fields["output_from"] = Later(lambda _: _writers_of(result, steps))
+        self._let_go()
         return build(Run, fields)
 
-    def _find_secrets(self, fields: dict[str, Any]) -> None:
-        """Those that no snapshot has met: in exceptions, and from before a pause."""
-        for each in (fields, *map(vars, filter(_error_of, self._steps))):
-            if each.get("error"):
-                each["error"] = self.snapshot(each["error"])
-        if (paused := self._paused) and "_secrets" not in vars(paused):
-            resumed = [step.input for step in self._steps[len(paused.steps) :][:_FIRST_RESUMED]]
-            self._snapshots.secrets.update(secrets_behind(paused, [resumed, fields.get("output")]))
+    def _ending_by(self, error: BaseException) -> dict[str, Any]:
+        """The fields of a run that an exception ended."""
+        if not is_failure(error):
+            return {"ending": "cancelled"}
+        raiser = self.crashes.raiser_of(error)
+        if raiser is None:
+            self.crashes.note_crash(error, None)
+        return {"ending": "raised", "error": self.snapshot(error_text(error)), "error_from": raiser}
+
+    def _final_steps(self) -> tuple[Step, ...]:
+        """The steps as the run keeps them. One that is still going counts as cancelled."""
+        steps = self._steps
+        for step in filter(_error_of, steps):  # An adapter may have set it, with its secrets.
+            step.__dict__["error"] = self.snapshot(step.error)
+        if None not in map(_latency_of, steps):
+            return tuple(steps)
+        final = []
+        for step in steps:
+            if step.latency_ms is None:
+                step = evolve(step, ending="cancelled")
+            final.append(step)
+        return tuple(final)
+
+    def _let_go(self) -> None:
+        """Drop every reference to the application's objects, as a context may outlive the run."""
+        self.last_output = None
+        self._instances = None
+        self._unredacted = None
+        self._snapshots.forget()
+        self._links = Links()
 
     def as_it_was(self, run: Run) -> Run:
         """What `finish` gave, with nothing cut or redacted. Only code checks may see it."""
@@ -416,10 +410,14 @@ def _writers_of(output: Json, steps: Sequence[Step]) -> tuple[int, ...]:
     for step in reversed(outer):
         if step.output == output:
             return (step.index,)
-    for step in reversed(outer) if output else ():
-        if step.changed and any(item == output for _, item in keys_in(step.changed)):
-            return (step.index,)
+    if output:
+        for step in reversed(outer):
+            if step.changed and any(item == output for _, item in keys_in(step.changed)):
+                return (step.index,)
     followed = {index for step in outer for index in step.after}
-    parts = output.values() if isinstance(output, dict) else ()
-    quoted = [step.index for step in outer[-50:] if step.output and step.output in parts]
-    return tuple(sorted({*quoted, *(step.index for step in outer if step.index not in followed)}))
+    writers = {step.index for step in outer if step.index not in followed}
+    if isinstance(output, dict):
+        for step in outer[-_LAST_STEPS_SEARCHED:]:
+            if step.output and step.output in output.values():
+                writers.add(step.index)
+    return tuple(sorted(writers))

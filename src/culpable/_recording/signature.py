@@ -3,19 +3,20 @@
 import dataclasses
 import inspect
 import typing
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from culpable._contracts import Contract
 from culpable._frameworks import is_framework_class, is_injected, is_runnable
-from culpable._snapshot.secrets import is_secret
+from culpable._snapshot.redaction import Rule, keys_in_rules
+from culpable._snapshot.secrets import is_secret, plain_key
 
 _Parameter = inspect.Parameter
 _BY_POSITION = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
 
 
-class _Secret:
+class SecretArgument:
     """A lone argument whose parameter's name says that it is secret."""
 
     def __init__(self, value: object) -> None:
@@ -26,6 +27,8 @@ class _Secret:
 
 
 class Signature:
+    """Turns a call's arguments into a step's input, and annotations into contracts."""
+
     def __init__(
         self, function: Callable[..., Any], ignore: Iterable[str], names: Mapping[str, Any]
     ) -> None:
@@ -60,8 +63,15 @@ class Signature:
             return False
         return is_injected(written, self.annotation(parameter.name))
 
-    def input_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-        """The one data argument, or a mapping by name. A call that does not fit raises nothing."""
+    def input_of(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], rules: Sequence[Rule] = ()
+    ) -> object:
+        """The one data argument, or a mapping by name. A call that does not fit raises nothing.
+
+        `rules` are a monitor's `redact=`, whose keys may name that one argument.
+        """
+        if rules and self.lone and plain_key(self.lone) in keys_in_rules(rules):
+            return SecretArgument(self.input_of(args, kwargs))
         if self._first and args:
             return args[0]
         if not self.data:
@@ -70,7 +80,8 @@ class Signature:
         if self._rest:
             given[self._rest] = args[len(self._positional) :]
         if self.lone:
-            return _Secret(given.get(self.lone)) if self._secret else given.get(self.lone)
+            value = given.get(self.lone)
+            return SecretArgument(value) if self._secret else value
         named = {name: given[name] for name in self._order if name in given}
         return named | {key: value for key, value in kwargs.items() if key not in self._not_data}
 

@@ -17,6 +17,8 @@ from culpable._recording.callee import Callee
 from culpable._recording.lanes import Lane, LaneEntry, lane_owner
 from culpable._recording.recording import Call, Recording
 from culpable._recording.shared_state import SELF, Method, changed_in
+from culpable._recording.signature import SecretArgument
+from culpable._snapshot.secrets import plain_key
 from culpable._spec import Overlay, Spec
 from culpable._text import error_text
 
@@ -145,11 +147,14 @@ class OpenStep:
         """A generator's items themselves, where `returns` must tell models from data."""
         self._method: Method | None = None
         self._given = None
-        if callee is None or type(input) in _IMMUTABLE:
+        keys = recording.secrets.keys
+        if keys and spec.argument and plain_key(spec.argument) in keys:
+            fields["input"], function = recording.snapshot(SecretArgument(input)), None
+        elif callee is None or type(input) in _IMMUTABLE:
             fields["input"], function = recording.snapshot(input), None
         else:
             self._given, function = input, callee.plain
-            fields["input"], self._contents = recording.snapshot_watched(input, callee.writes)
+            fields["input"], self._contents = recording.snapshot_watched(input)
         self.record = record = build(Step, fields)
         """The step so far."""
         self.index: int | None = recording.add_step(record, spec, input, traced, entry, function)
@@ -229,7 +234,9 @@ class OpenStep:
             recording.last_output = output
         self._end(fields)
         if contract := self.spec.returns:
-            check = functools.partial(check_returns, contract, self.record, hide=recording.redacted)
+            check = functools.partial(
+                check_returns, contract, self.record, hide=recording.fit_to_log
+            )
             self._hold(output, self.record.output, lambda value: [check(value)])
 
     def fail(self, error: BaseException, state_keys: Container[str] | None = None) -> None:
@@ -248,14 +255,14 @@ class OpenStep:
         if is_refused_resume(error):
             self.stop("paused")
             return
-        source = self.recording.raiser_of(error, since=self.record.index)
+        source = self.recording.crashes.raiser_of(error, since=self.record.index)
         shown = self.recording.snapshot(error_text(error))
         self._end({"ending": "raised", "error": shown, "error_from": source})
-        self.recording.note_raised(error, self.index)
+        self.recording.crashes.note_raised(error, self.index)
         if self._entry is not None:
             self._entry.note_failure()
         if source is None and self.index is not None:
-            self.recording.note_crash(error, self.record, state_keys)
+            self.recording.crashes.note_crash(error, self.record, state_keys)
 
     def _leave_by(self, signal: BaseException) -> None:
         """It raised to send the run to another graph's node, or to pause it."""
@@ -321,7 +328,7 @@ class OpenStep:
             return
         strict = recording.strict if self.spec.strict is None else self.spec.strict
         violations = []
-        for check in map(recording.redacted, checks):
+        for check in map(recording.fit_to_log, checks):
             producer = self._producer_in(check)
             name = producer.agent if producer else None
             violation = HandoffViolation(name, check.consumer, check.problems)
@@ -334,7 +341,7 @@ class OpenStep:
                 recording.add_check(evolve(check, consumer_step=None))
         if strict:
             self._end({"ending": "refused", "error": error_text(violations[0])})
-            recording.note_raised(violations[0], self.index)
+            recording.crashes.note_raised(violations[0], self.index)
             raise violations[0]
 
     def _producer_in(self, check: Check) -> Step | None:

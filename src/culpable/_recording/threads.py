@@ -10,9 +10,23 @@ T = TypeVar("T")
 
 
 def in_run(function: Callable[P, T]) -> Callable[P, T]:
-    """`function`, made to record its steps in the current run from whichever thread calls it.
+    """Return `function`, made to record its steps in the current run from any thread.
 
-    Use it as `pool.map(in_run(work), items)` or `Thread(target=in_run(work))`.
+    A new thread does not inherit the run, so without this its steps are not recorded. Async tasks
+    and `asyncio.to_thread` do inherit it, and need nothing.
+
+    Args:
+        function: What the other thread will call. Wrap it inside the run.
+
+    Example:
+        >>> from concurrent.futures import ThreadPoolExecutor
+        >>> from culpable import Monitor, agent, in_run
+        >>> search = agent(name="search")(str.upper)
+        >>> def research(topics):
+        ...     with ThreadPoolExecutor() as pool:
+        ...         return list(pool.map(in_run(search), topics))
+        >>> len(Monitor().run(research, ["fares", "hotels"]).run.steps)
+        2
     """
     context = contextvars.copy_context()
 

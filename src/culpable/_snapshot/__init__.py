@@ -1,15 +1,18 @@
 """Any value as strict JSON data: bounded, without secrets, and without touching the value."""
 
+import hashlib
 from math import isfinite
 from typing import Any
 
 from culpable._model.record import Json
 from culpable._snapshot.in_text import may_hold_secrets
+from culpable._snapshot.redaction import Redaction
 from culpable._snapshot.secrets import is_secret
 from culpable._snapshot.unchanged import Contents, SnapshotCache
 from culpable._snapshot.walk import LIMITS, Walk, harmless_keys, unredacted
+from culpable._values.marks import REDACTED
 
-__all__ = ["LIMITS", "Snapshots", "snapshot", "unredacted"]
+__all__ = ["LIMITS", "Snapshots", "identifier", "snapshot", "unredacted"]
 
 _DEEPEST = 2
 _FEW = 16
@@ -33,22 +36,35 @@ class Snapshots(SnapshotCache):
             return None
         return Walk(self, LIMITS, redacting=True).value(value, ())
 
-    def take_watched(self, value: Any, thorough: bool) -> tuple[Json, Contents | None]:
+    def take_watched(self, value: Any) -> tuple[Json, Contents | None]:
         """A snapshot, and what shows a later change. `None` if comparing the two will do."""
         kind = type(value)
         if (kind is dict or kind is list) and (copy := _plain_copy(value)) is not None:
             return copy, None
         walk = Walk(self, LIMITS, redacting=True)
         shown, seen = walk.value(value, ()), walk.seen
-        if thorough and walk.is_plain and not self.lossy:
+        if walk.is_plain and not self.lossy:
             parts = seen, *(guard.seen for guard in seen.guards)
             if not any(each.models or each.objects for each in parts):
                 return shown, None
-        return shown, Contents(seen, walk.collections, thorough)
+        return shown, Contents(seen, walk.collections)
 
 
 def snapshot(value: object) -> Json:
-    return Snapshots().take(value)
+    """One value as JSON data, without the secrets that it shows or their copies within it."""
+    snapshots = Snapshots()
+    taken = snapshots.take(value)
+    if snapshots.secrets:
+        return Redaction((), snapshots.secrets)(taken)
+    return taken
+
+
+def identifier(text: str) -> str:
+    """A thread's id without its secrets. Ids that differ still do, even if each is a token."""
+    shown: str = snapshot(text)
+    if shown == text or REDACTED not in shown:
+        return shown
+    return f"{shown} {hashlib.sha256(text.encode(errors='surrogatepass')).hexdigest()[:16]}"
 
 
 def _plain_copy(value: Any) -> Json:

@@ -11,7 +11,6 @@ from culpable._model.record import Json
 from culpable._values.marks import mark
 
 _fields_of = attrgetter("__dict__")
-_FEW = 32
 
 
 class MutationGuard:
@@ -102,16 +101,11 @@ class Contents:
 
     __slots__ = ("_guards", "_holders", "_referents", "_sized", "_sizes")
 
-    def __init__(self, seen: Mutables, collections: tuple[object, ...], thorough: bool) -> None:
-        """Unless `thorough`, it holds of a large value only the outer parts and the last model."""
+    def __init__(self, seen: Mutables, collections: tuple[object, ...]) -> None:
         containers, models = seen.containers, seen.models
-        self._guards = seen.guards if thorough else None
+        self._guards = seen.guards
         # An item may move from one to the next, which leaves the referents as they were.
         self._sized = containers if len(containers) > 1 else None
-        if not thorough and (seen.guards or len(containers) + len(models) > _FEW):
-            self._sized = outermost = containers[:4]
-            containers = [each for each in outermost if len(each) <= _FEW]
-            models = (seen.guards[-1].seen.models if seen.guards else models)[-1:]
         self._holders = holders = containers + seen.objects
         for model in models:
             holders.append(model.__dict__)

@@ -1,0 +1,183 @@
+"""Hiding a run's secrets, and those that its thread hid before, wherever they were copied to."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from culpable._model import Json, Run, Signal, Step, evolve
+from culpable._snapshot import memory
+from culpable._snapshot.digests import Digester, create_key, read_key
+from culpable._snapshot.known import KnownSecrets, secrets_behind
+from culpable._snapshot.redaction import Redaction, Rule, every_text, keys_in_rules
+from culpable._snapshot.unnamed import unnamed
+from culpable._store.folder import Store
+
+T = TypeVar("T")
+
+_MOST_DIGESTS = 1000
+_FIRST_RESUMED = 8
+
+_searched: memory.Recent[tuple[frozenset[str], frozenset[int]]] = memory.Recent(100)
+"""For a thread: the digests that were last looked for in vain, and the hashes of the texts."""
+
+
+class RunSecrets:
+    """The secrets of one run that is under way."""
+
+    __slots__ = (
+        "_by_keys",
+        "_environment",
+        "_found",
+        "_paused",
+        "_store",
+        "_thread",
+        "keys",
+        "rules",
+    )
+
+    def __init__(self, found: set[str], rules: Sequence[Rule], store: Store | None) -> None:
+        """`found` is the set to which the run's snapshots add each secret that they leave out."""
+        self.rules = rules
+        self.keys = keys_in_rules(rules) if rules else None
+        """The keys among the monitor's `redact=`."""
+        self._found = found
+        self._store = store
+        self._environment = unnamed.refresh()
+        self._by_keys: Redaction | None = None
+        self._paused: Run | None = None
+        self._thread: _ThreadSecrets | None = None
+
+    def resume(self, paused: Run) -> None:
+        """Note the first part of this run, whose placeholders can show what its secrets were."""
+        if not memory.is_remembered(paused.id):
+            self._paused = paused
+
+    def hidden_so_far(self, value: T, so_far: Run, may_read_store: bool) -> T:
+        """`value` without the secrets known by now, for what is reported while the run goes on.
+
+        With `may_read_store`, also those that the thread hid in other processes. That reads the
+        store at most once in a run.
+        """
+        if self.keys:
+            if self._by_keys is None:
+                self._by_keys = Redaction(self.keys)
+            self._by_keys.learn_from([so_far.input, *_payloads_of(so_far.steps)])
+            self._found.update(self._by_keys.known.secrets)
+        if may_read_store and self._thread is None:
+            self._thread = _ThreadSecrets(so_far, self._store)
+        thread = self._thread or _ThreadSecrets(so_far, None)
+        secrets = self._own() | thread.recalled(value)
+        if secrets or self.rules:
+            return Redaction(self.rules, secrets)(value)
+        return value
+
+    def hide(self, run: Run) -> tuple[Run, Redaction | None]:
+        """The finished run without its secrets. See `hide_secrets`."""
+        if self._paused:
+            resumed = run.steps[len(self._paused.steps) :][:_FIRST_RESUMED]
+            state = [[step.input for step in resumed], run.output]
+            self._found.update(secrets_behind(self._paused, state))
+        found = self._own()
+        if not (found or self.rules or run.thread is not None):
+            return run, None
+        return hide_secrets(run, self.rules, self._store, found)
+
+    def _own(self) -> set[str]:
+        environment = unnamed.refresh()
+        if environment is self._environment:
+            return self._found.copy()
+        # A step has set a variable, so the snapshots that were taken since have missed it.
+        return self._found | environment
+
+
+def hide_secrets(
+    run: Run, rules: Sequence[Rule], store: Store | None, found: Iterable[str] = ()
+) -> tuple[Run, Redaction | None]:
+    """Hide a finished run's secrets, and remember them for its thread's next turns and comments.
+
+    Args:
+        run: A run whose values are snapshots.
+        rules: The monitor's `redact=`.
+        store: Where other processes have kept the thread's earlier turns, and will find this one.
+        found: The secrets that the snapshots left out, whose copies are still to be hidden.
+
+    Returns:
+        The run as it may be shown, and the redaction for whatever else is said about it. That is
+        `None` if there is nothing to hide.
+    """
+    thread = _ThreadSecrets(run, store)
+    own = {*found, *memory.recall((run.id, *run.aliases), None)}
+    earlier = thread.recalled(run) - own
+    if not (own or earlier or rules):
+        if run.ending == "paused":
+            memory.remember(run.id, run.thread, ())
+        return thread.with_digests(run, ()), None
+    redaction = Redaction(rules, own | earlier)
+    run = redaction(run)
+    shown = (redaction.known.secrets - earlier) | redaction.known.met
+    if shown or run.ending == "paused":
+        memory.remember(run.id, run.thread, shown)
+    return thread.with_digests(run, shown), redaction
+
+
+def redaction_for(
+    run: Run, signals: Sequence[Signal], rules: Sequence[Rule], store: Store | None
+) -> Redaction:
+    """The redaction for new signals on a finished run: a comment may quote what that run hid."""
+    return Redaction(rules, _ThreadSecrets(run, store).recalled(tuple(signals)))
+
+
+class _ThreadSecrets:
+    """What a run and its thread have hidden: remembered by this process, or as stored digests."""
+
+    def __init__(self, run: Run, store: Store | None) -> None:
+        self._run = run
+        self._store = store
+        self._scope = run.id if run.thread is None else run.thread
+        self._key: bytes | None = None
+        self._digests = run.secret_digests
+        if store is None or (run.thread is None and not run.secret_digests):
+            return
+        # A store that cannot be read must not cost the run its record.
+        with contextlib.suppress(Exception):
+            self._key = read_key(store.folder)
+            if self._key and run.thread is not None:
+                latest = store.latest_on(run.thread, None)
+                self._digests += latest.run.secret_digests if latest else ()
+
+    def recalled(self, value: object) -> set[str]:
+        """The secrets that this process remembers, and those in `value` that a digest matches."""
+        secrets = memory.recall((self._run.id, *self._run.aliases), self._run.thread)
+        if self._key is None or not self._digests:
+            return secrets
+        digester = Digester(self._key, self._scope)
+        unknown = frozenset(self._digests).difference(digester.digests_of(secrets))
+        if not unknown:
+            return secrets
+        # A history comes again in each turn, and is searched only once for the same digests.
+        texts = {hash(text): text for text in every_text(value)}
+        sought, searched = _searched.get(self._scope) or (frozenset(), frozenset())
+        is_same_search = unknown <= sought
+        new_texts = [text for at, text in texts.items() if not (is_same_search and at in searched)]
+        recognised = set(digester.secrets_in(new_texts, unknown))
+        in_vain = unknown.difference(digester.digests_of(recognised))
+        _searched.put(self._scope, (in_vain, frozenset(texts)))
+        return secrets | recognised
+
+    def with_digests(self, run: Run, shown: Iterable[str]) -> Run:
+        """`run` with the digests of its thread so far, and last those of its own secrets."""
+        own: list[str] = []
+        if self._store and (secrets := KnownSecrets(shown).secrets):
+            key = self._key or read_key(self._store.folder) or create_key(self._store.folder)
+            if key:
+                own = Digester(key, self._scope).digests_of(secrets)
+        if not (own or self._digests):
+            return run
+        latest_first = dict.fromkeys(reversed([*self._digests, *own]))
+        kept = list(latest_first)[: max(_MOST_DIGESTS, len(own))]
+        return evolve(run, secret_digests=tuple(reversed(kept)))
+
+
+def _payloads_of(steps: Sequence[Step]) -> Iterator[Json]:
+    for step in steps:
+        yield from (step.input, step.output, step.error)
