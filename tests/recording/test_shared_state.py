@@ -243,3 +243,67 @@ def test_a_replay_runs_a_method_again_that_wrote_into_an_object_on_self():
 
     cause = replayed(pipeline, Repair.output("retrieve", "30 days")).cause
     assert (cause.agent, cause.basis) == ("retrieve", "replayed")
+
+
+class Line(BaseModel):
+    sku: str
+    price: int
+
+
+class Order(BaseModel):
+    lines: list[Line]
+
+
+def new_order(size):
+    return {"lines": [{"sku": f"S-{number}", "price": 5} for number in range(size)]}
+
+
+EDITS = {
+    "to None": lambda order: order["lines"][-1].update(price=None),
+    "to text": lambda order: order["lines"][0].update(price="five"),
+    "removed": lambda order: order["lines"][-1].pop("price"),
+    "appended": lambda order: order["lines"].append({"sku": "gift", "price": "free"}),
+}
+
+
+def checked_out(size, edit, bystanders_output):
+    def checkout():
+        order = agent(name="load")(new_order)(size)
+        edit(order)
+        agent(name="count")(lambda order: bystanders_output)(order)
+        agent(name="total", accepts=Order)(lambda order: "summed")(order)
+
+    return Monitor().run(checkout).verdict
+
+
+@pytest.mark.parametrize("size", [2, 300])
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_deep_in_an_argument_is_laid_on_the_step_that_had_it_made(edit, size):
+    def enrich(order):
+        EDITS[edit](order)
+        return "priced"
+
+    assert checked_out(size, agent(enrich), 7).cause.agent == "enrich"
+
+
+@pytest.mark.parametrize("bystanders_output", [7, None])
+@pytest.mark.parametrize("through_a_closure", [False, True])
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_that_no_step_was_seen_to_make_names_nobody(
+    edit, through_a_closure, bystanders_output
+):
+    def by_a_step(order):
+        agent(name="enrich")(lambda: EDITS[edit](order) and "done")()
+
+    verdict = checked_out(40, by_a_step if through_a_closure else EDITS[edit], bystanders_output)
+    (broken,) = [check for check in verdict.checks if check.status == "fail"]
+    assert (broken.step, broken.consumer) == (None, "total")
+    assert verdict.cause.agent is None
+
+
+def test_a_steps_answer_that_code_put_into_a_shared_dict_is_still_that_steps():
+    def pipeline(ticket):
+        ticket["category"] = agent(name="triage")(lambda ticket: "Refunds")(ticket).lower()
+        agent(name="route", accepts=Routable)(lambda ticket: "routed")(ticket)
+
+    assert Monitor().run(pipeline, {"category": "billing"}).verdict.cause.agent == "triage"

@@ -9,13 +9,14 @@ from culpable._graph.traverse import leading_to
 from culpable._model import Json, Step
 from culpable._model.run import is_traced
 from culpable._text import is_misspelling
-from culpable._values.changes import REMOVED, keys_in
+from culpable._values.changes import REMOVED
 from culpable._values.paths import Location, opened, places_in, same, value_at
 
 ASSUMED = " (the producer is assumed from the order of steps)"
 _UNSEEN = " (it was changed in code that no step recorded)"
 
 _STEPS_SEARCHED = 500
+_EDITS_SEARCHED = 50
 
 
 class Origin(NamedTuple):
@@ -69,7 +70,7 @@ def origin_of(
         guess = min(previous, key=lambda step: (len(step.writes or ()), step.agent))
         return Origin(guess.index, observed=False)
     builder = trace(location[:-1], extended=True)
-    if builder.step is not None:
+    if builder.step is not None or not builder.observed:
         return builder
     # An object that steps only added to may have been meant to gain the field on the way.
     last = trace(location[:-1], extended=False)
@@ -165,8 +166,11 @@ def _holder(
     parent = None if consumer.parent is None else steps[consumer.parent]
     given = parent.input if parent else run_input
     earlier: list[Step] | None = None
+    field = chain[-1]
     # A bare `None` or 0 that a step returned counts, but only after one under the right key.
-    for wanted, keyed in [*((each, True) for each in chain), (chain[-1], False)]:
+    for wanted, keyed in [*((each, True) for each in chain), (field, False)]:
+        if not keyed and _is_unseen_edit(consumer, chain, given, previous, earlier or ()):
+            return _enclosing_step(parent, previous) or Origin(None, observed=False)
         for step in previous:
             if _find(step.output, wanted, keyed) is not None:
                 return step
@@ -183,10 +187,84 @@ def _holder(
         for step in earlier:
             if not is_traced(step) and _find(step.output, wanted, keyed) is not None:
                 return step
-    if parent and all(not is_traced(step) for step in previous):
-        return Origin(parent.index)  # The code between its children is its own.
+    if enclosing := _enclosing_step(parent, previous):
+        return enclosing
     guess = min(previous, key=lambda step: step.agent, default=parent)
     return Origin(guess.index, observed=False) if guess else Origin(None)
+
+
+def _enclosing_step(parent: Step | None, previous: Sequence[Step]) -> Origin | None:
+    """The parent as an origin, if the code between its children is its own and no graph's."""
+    if parent is None or any(map(is_traced, previous)):
+        return None
+    return Origin(parent.index)
+
+
+def _is_unseen_edit(
+    consumer: Step,
+    chain: list[_Wanted],
+    given: Json,
+    previous: Sequence[Step],
+    earlier: Sequence[Step],
+) -> bool:
+    """Whether a field that no step wrote is in a value that the run has held in another state.
+
+    Then it was changed between the steps, or by a step through a global or a closure, and the step
+    that happened to run last is no likelier to have done it than any other.
+    """
+    value = chain[-1].value
+    if not previous or any(_is_made_from(value, step.output) for step in previous):
+        return False
+    state_key = chain[0].rest[:1]
+    if any(key in (step.writes or ()) for step in previous for key in state_key):
+        return False  # A reducer has made it of what that node wrote.
+    sources = [given]
+    for step in earlier[:_EDITS_SEARCHED]:
+        sources.append(step.output)
+        if step.agent != consumer.agent:  # Its earlier calls had like values, not the same one.
+            sources.append(step.input)
+    for source in sources:
+        for _, _, before in islice(places_in(source), _EDITS_SEARCHED):
+            if any(_is_edited(before, each.value, each.rest) for each in chain):
+                return True
+    return False
+
+
+def _is_edited(before: Json, now: Json, location: Location) -> bool:
+    """Whether `now` is `before` with the part at `location` overwritten, removed or appended."""
+    if not location:
+        # An object is traced as a whole when it lacks a field.
+        return isinstance(before, dict) and isinstance(now, dict) and _has_lost_keys(before, now)
+    at, rest = location[0], location[1:]
+    if isinstance(before, list) and isinstance(now, list) and isinstance(at, int) and before:
+        if at >= len(before):
+            return now[: len(before)] == before and isinstance(now[at], dict)
+        is_same_holder = len(before) <= len(now)
+    elif isinstance(before, dict) and isinstance(now, dict) and at in before:
+        is_same_holder = before.keys() <= now.keys()
+    else:
+        return False
+    if not is_same_holder:
+        return False
+    old, new = value_at(before, (at,)), value_at(now, (at,))
+    if rest or (isinstance(old, dict) and isinstance(new, dict)):
+        return _is_edited(old, new, rest)
+    # To fill in a blank is how code passes on what the last step returned.
+    return old not in (None, "", [], {}) and not same(old, new)
+
+
+def _has_lost_keys(before: dict[str, Json], now: dict[str, Json]) -> bool:
+    return bool(now) and now.keys() < before.keys() and all(before[k] == now[k] for k in now)
+
+
+def _is_made_from(value: Json, output: Json) -> bool:
+    """Whether a text or a number is a step's output, or a part of it, in another case or type."""
+    if type(value) not in (str, int, float):
+        return False
+    text = str(value).strip().lower()
+    if type(output) in (str, int, float) and str(output).strip().lower() == text:
+        return True
+    return len(text) > 2 and text in str(output).lower()
 
 
 def _changer(
@@ -196,11 +274,11 @@ def _changer(
     for step in reversed(steps[max(0, consumer.index - _STEPS_SEARCHED) : consumer.index]):
         if not step.changed or not _ended_before(step, consumer, steps):
             continue
-        if exact and (str(wanted.key), wanted.value) in keys_in(step.changed):
-            return step
-        if not exact and any(
-            _find(each, wanted, True) is not None for each in step.changed.values()
-        ):
+        if exact:
+            places = places_in(step.changed)
+            if any(key == wanted.key and value == wanted.value for _, key, value in places):
+                return step
+        elif any(_find(each, wanted, keyed=True) is not None for each in step.changed.values()):
             return step
     return None
 
