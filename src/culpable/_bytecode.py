@@ -14,7 +14,6 @@ from culpable._frameworks import is_library_module
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
 _PASSED_OVER = ("COPY", "EXTENDED_ARG", "NOP")
-_STORES = ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "DELETE_SUBSCR", "DELETE_ATTR")
 _MOST_FUNCTIONS = 64
 
 CHANGING = frozenset(
@@ -106,34 +105,6 @@ def names_reached(member: object, owner: type | None = None) -> frozenset[str]:
     for function, referred in _reached(member, owner):
         found.update(names_in(function.__code__), (each for each in referred if type(each) is str))
     return frozenset(found)
-
-
-def is_seen_to_write(member: object) -> bool:
-    """Whether a function, or one that it refers to, changes some mapping, list or object."""
-    return any(_writes(function.__code__) for function, _ in _reached(member, None))
-
-
-@functools.lru_cache(maxsize=4096)
-def _writes(code: CodeType) -> bool:
-    return any(_writes_beyond_its_own(each) for each in codes_in(code))
-
-
-def _writes_beyond_its_own(code: CodeType) -> bool:
-    """Filling a list or a mapping that it has just made changes nothing of the caller's."""
-    steps = [each for each in dis.get_instructions(code) if each.opname not in _PASSED_OVER]
-    bound = [
-        (this, to.argval) for this, to in itertools.pairwise(steps) if to.opname == "STORE_FAST"
-    ]
-    own = {name for this, name in bound if this.opname.startswith("BUILD_")}
-    own -= {name for this, name in bound if not this.opname.startswith("BUILD_")}
-    own -= set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
-    for at, each in enumerate(steps):
-        is_call = each.opname.startswith("LOAD_") and each.opname != "LOAD_CONST"
-        if each.opname in _STORES or (is_call and str(each.argval) in CHANGING):
-            target = steps[at - 1 - each.opname.endswith("SUBSCR")]
-            if target.opname != "LOAD_FAST" or target.argval not in own:
-                return True
-    return False
 
 
 def _reached(member: object, owner: type | None) -> Iterator[tuple[FunctionType, list[object]]]:
