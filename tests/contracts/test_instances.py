@@ -1,8 +1,9 @@
-"""Strict mode on instances of pydantic models: it takes each valid one, and no spoilt one."""
+"""Strict mode on instances of pydantic models: no valid one fails, and no spoilt one passes."""
 
 import datetime
 import decimal
 import enum
+import pickle
 import random
 import uuid
 from pathlib import Path
@@ -26,7 +27,9 @@ from pydantic import (
     model_validator,
 )
 
-from culpable import HandoffViolation, Monitor, Run, agent
+from culpable import HandoffViolation, Monitor, Run, Step, agent
+from culpable._contracts import Contract
+from culpable._contracts.apply import check_accepts, check_returns
 
 
 class Colour(enum.Enum):
@@ -66,8 +69,16 @@ class Kind(NamedTuple):
     annotation: Any
     given: Any
     spoilt: tuple = ()
-    """Values that the model cannot have made. None, where a validator may return anything."""
+    """Values that do not fit the field."""
     default: Any = ...
+    has_validator: bool = False
+    """A validator comes after the type, so a value that does not fit is only a gap."""
+    fits: bool = True
+    """Whether what the model makes of `given` fits the field."""
+
+
+def validated(annotation, given, *spoilt, fits=True):
+    return Kind(annotation, given, spoilt, has_validator=True, fits=fits)
 
 
 KINDS = [
@@ -91,28 +102,26 @@ KINDS = [
     Kind(dict[int, Part], {1: {"size": 1}}, ({1: {"size": "x"}},)),
     Kind(Json[list[int]], "[1, 2]", (["a"], 5)),
     Kind(Json, '{"a": 1}'),
-    Kind(Base64Str, "aGVsbG8gd29ybGQ=", (5,)),
+    validated(Base64Str, "aGVsbG8gd29ybGQ=", 5),
     Kind(pydantic.Base64Bytes, b"aGk="),
     Kind(Annotated[float, BeforeValidator(lambda v: v * 100), Field(le=100)], 0.5, (101.0, "x")),
     Kind(Annotated[list[str], BeforeValidator(lambda v: v.split(","))], "a,b", ("a,b", [1])),
-    Kind(Annotated[int, Field(le=1), AfterValidator(lambda v: v * 100)], 1, ("x", None)),
-    Kind(Annotated[int, Field(ge=10), AfterValidator(lambda v: v / 100)], 50, ([],)),
-    Kind(Annotated[str, Field(min_length=2), AfterValidator(str.strip)], " a", (5,)),
-    Kind(Annotated[str, AfterValidator(lambda v: v.split())], "a b"),
-    Kind(Annotated[str, AfterValidator(lambda v: v or None)], ""),
-    Kind(Annotated[int, AfterValidator(lambda v: "*" * v)], 3),
-    Kind(Annotated[int, AfterValidator(positive)], 3, (0, "3")),
-    Kind(Annotated[int, AfterValidator(positive), AfterValidator(lambda v: -v)], 3, ("3",)),
-    Kind(Annotated[int, WrapValidator(lambda v, handler: str(handler(v)))], 3),
-    Kind(Annotated[int, PlainValidator(lambda v: [v])], 3),
     Kind(Annotated[str, StringConstraints(pattern="^[A-Z]+$", to_lower=True)], "AB", (5,)),
-    Kind(Annotated[list[str], AfterValidator(lambda v: [x.lower() for x in v])], ["A"], (5,)),
-    Kind(Annotated[list[int], AfterValidator(lambda v: list(set(v)))], [1, 1], ("1",)),
-    Kind(Annotated[list[str], AfterValidator(lambda v: sorted(v)[0].upper())], ["a"]),
-    Kind(
+    validated(Annotated[int, Field(le=1), AfterValidator(lambda v: v * 100)], 1, "x", fits=False),
+    validated(Annotated[str, Field(min_length=2), AfterValidator(str.strip)], " ab", 5, "a"),
+    validated(Annotated[str, AfterValidator(lambda v: v.split())], "a b", fits=False),
+    validated(Annotated[str, AfterValidator(lambda v: v or None)], "", fits=False),
+    validated(Annotated[int, AfterValidator(positive)], 3, "3"),
+    validated(Annotated[int, AfterValidator(positive), AfterValidator(lambda v: -v)], 3, "3"),
+    validated(Annotated[int, WrapValidator(lambda v, handler: str(handler(v)))], 3, fits=False),
+    validated(Annotated[int, WrapValidator(lambda v, handler: handler(v) + 1)], 3, "3"),
+    validated(Annotated[int, PlainValidator(lambda v: [v])], 3, fits=False),
+    validated(Annotated[int, PlainValidator(len)], "abc", "3"),
+    validated(Annotated[list[str], AfterValidator(lambda v: [x.lower() for x in v])], ["A"], 5),
+    validated(
         Annotated[datetime.datetime, AfterValidator(lambda v: v.replace(tzinfo=datetime.UTC))],
         "2026-01-02T03:04:05",
-        ("soon",),
+        "soon",
     ),
     Kind(str, UNSET, (None, 5), default=None),
     Kind(int, UNSET, ("other",), default="unknown"),
@@ -166,25 +175,37 @@ def refusal(contract, value):
     return ""
 
 
+def is_a_gap(verdict):
+    reasons = [gap.reason for gap in verdict.gaps]
+    return verdict.status == "unchecked" and "output of a validator" in "".join(reasons)
+
+
 def saved(contract, value):
     run = Monitor().run(agent(name="make")(lambda: value)).run
     return Monitor().diagnose(Run.from_dict(run.to_dict()), {"make": agent(returns=contract)})
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_strict_mode_takes_every_valid_instance_and_catches_each_that_is_spoilt(seed):
+def test_strict_mode_takes_every_valid_instance_and_passes_none_that_is_spoilt(seed):
     dice, caught = random.Random(seed), 0
     for _ in range(25):
         model, kinds, instance = model_of(dice)
         contract, value = placed(model, instance, dice)
-        assert strictly(contract, value).verdict.status == "passed", (kinds, contract)
+        verdict = strictly(contract, value).verdict
+        if all(kind.fits for kind in kinds.values()):
+            assert verdict.status == "passed", (kinds, contract)
+        else:
+            assert is_a_gap(verdict), (kinds, contract)
         assert saved(contract, value).cause is None, (kinds, contract)
         for name, kind in kinds.items():
             sound = getattr(instance, name)
             was_set = name in instance.model_fields_set
             for spoilt in kind.spoilt:
                 setattr(instance, name, spoilt)
-                assert name in refusal(contract, value), (kind, spoilt, contract)
+                if kind.has_validator:
+                    assert is_a_gap(strictly(contract, value).verdict), (kind, spoilt, contract)
+                else:
+                    assert name in refusal(contract, value), (kind, spoilt, contract)
                 caught += 1
             setattr(instance, name, sound)
             if not was_set:
@@ -192,7 +213,7 @@ def test_strict_mode_takes_every_valid_instance_and_catches_each_that_is_spoilt(
     assert caught > 25
 
 
-def test_no_validator_that_could_tell_is_run_again():
+def test_no_validator_is_run_again():
     calls = []
 
     class Counted(BaseModel):
@@ -227,8 +248,7 @@ def test_no_validator_that_could_tell_is_run_again():
         Monitor(strict=True).run(lambda: both(one, "") + list(stream())).verdict.status == "passed"
     )
     one.n = -1
-    with pytest.raises(HandoffViolation, match="n is -1"):
-        strictly(Counted, one)
+    assert is_a_gap(strictly(Counted, one).verdict)
     assert calls == []
 
 
@@ -243,30 +263,24 @@ class Period(BaseModel):
         return self
 
 
-def test_a_rule_across_fields_still_catches_a_change():
-    period = Period(start=1, end=2)
-    assert strictly(Period, period).verdict.status == "passed"
-    period.end = 0
-    with pytest.raises(HandoffViolation, match="ends before it starts"):
-        strictly(Period, period)
-    assert saved(Period, period).cause.agent == "make"
+def test_a_rule_across_fields_is_checked_on_plain_data():
+    assert strictly(Period, Period(start=1, end=2)).verdict.status == "passed"
+    assert "ends before it starts" in refusal(Period, {"start": 1, "end": 0})
 
 
-def test_a_field_that_the_model_rewrites_as_it_is_built_is_taken_as_it_is():
+def test_a_field_that_the_model_may_have_rewritten_as_it_was_built_is_a_gap():
     class Share(BaseModel):
         share: float = Field(le=1)
-        name: str
 
         @model_validator(mode="after")
         def in_percent(self):
             self.share *= 100
             return self
 
-    share = Share(share=0.5, name="a")
-    assert strictly(Share, share).verdict.status == "passed"
-    share.name = None
-    with pytest.raises(HandoffViolation, match="name is None"):
-        strictly(Share, share)
+    share = Share(share=0.5)
+    assert is_a_gap(strictly(Share, share).verdict)
+    del share.share
+    assert "share is missing" in refusal(Share, share)
 
 
 class Score(BaseModel):
@@ -284,7 +298,8 @@ def test_an_old_style_validator_and_a_bare_generic_are_not_validated_again():
         in_percent = pydantic.validator("share")(lambda value: value * 100)
 
     for contract in (Box, Box[int]):
-        assert strictly(contract, Box(item=1, share=0.5)).verdict.status == "passed"
+        assert strictly(contract, Box(item=1, share=0.005)).verdict.status == "passed"
+        assert is_a_gap(strictly(contract, Box(item=1, share=0.5)).verdict)
     assert "item is 'one'" in refusal(Box[int], Box(item="one", share=0.5))
 
 
@@ -295,10 +310,10 @@ def test_plain_data_still_goes_through_the_validators():
 
 
 def test_data_around_an_instance_is_still_held_to_the_contract():
-    holder = create_model("Holder", part=(Part, ...), count=(int, ...))
+    holder = create_model("Holder", part=(Period, ...), count=(int, ...))
     for value, said in [({"count": "1"}, "count is '1'"), ({}, "count is missing")]:
         with pytest.raises(HandoffViolation, match=said):
-            strictly(holder, {"part": Part(size=1)} | value)
+            strictly(holder, {"part": Period(start=1, end=2)} | value)
 
 
 def test_an_instance_of_another_class_is_held_as_data():
@@ -338,3 +353,11 @@ def test_on_a_saved_run_what_a_validator_may_have_made_is_a_gap_and_the_rest_is_
 )
 def test_json_schema_counts_in_decimals_and_checks_a_format_or_says_so(schema, value, status):
     assert Monitor().run(agent(returns=schema)(lambda: value)).verdict.status == status
+
+
+def test_a_check_says_whether_its_contract_was_implied_by_an_annotation():
+    step = Step(index=0, agent="make", input={"size": "x"}, output={"size": 1})
+    for implied in (False, True):
+        contract = pickle.loads(pickle.dumps(Contract(Part, implied=implied)))
+        checks = [check_returns(contract, step), *check_accepts(contract, step, [step], None)]
+        assert [(c.status, c.implied) for c in checks] == [("pass", implied), ("fail", implied)]

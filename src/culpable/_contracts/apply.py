@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from culpable._contracts.breach import SAVED, Breach
+from culpable._contracts.breach import CONVERTED, SAVED, Breach
 from culpable._contracts.contract import Contract
 from culpable._graph.origin import ASSUMED, Origin, Traced, origin_of
 from culpable._model import Check, Json, Step, build
@@ -18,7 +18,7 @@ _UNSEEN = {
     "iterator": "is an iterator, which is never consumed",
     "bytes": "is binary",
     "object": "has no JSON form",
-    "converted": "fits only as the output of a validator, which a saved run cannot show it to be",
+    CONVERTED: "does not fit the contract, but may be the output of a validator",
 }
 
 
@@ -47,43 +47,55 @@ def check_accepts(
     traced: Traced | None = None,
     hide: Hide = _as_it_is,
 ) -> list[Check]:
-    """One passed or unanswered check, or one failed check for each producer at fault.
+    """Holds a step's input to `accepts`.
 
-    Only a live run has the input `whole`.
+    Args:
+        contract: The contract.
+        step: The step that is about to run, or that ran.
+        steps: The run's steps so far, among which the producer is looked for.
+        run_input: The run's own input, where a bad field may come from too.
+        whole: The input as it was passed, which only a live run has.
+        traced: The producers that an adapter saw for itself.
+        hide: Redacts the value before a reason quotes it.
+
+    Returns:
+        One passed or unanswered check, or one failed check for each producer at fault.
     """
-    fields = {"name": "accepts", "consumer": step.agent, "consumer_step": step.index}
-    breaches = _examined(contract, step.input, whole, fields | {"step": step.index})
+    fields = _fields("accepts", contract, step)
+    fields |= {"consumer": step.agent, "consumer_step": step.index}
+    breaches = _examined(contract, step.input, whole, fields)
     if isinstance(breaches, Check):
         return [breaches]
     by_origin: dict[Origin, list[Breach]] = defaultdict(list)
     for breach in breaches:
         origin = origin_of(steps, run_input, step, breach.location, breach.missing, traced)
         by_origin[origin].append(breach)
-    origins = sorted(by_origin, key=lambda origin: -1 if origin.step is None else origin.step)
-    return [
-        _failed(
-            by_origin[origin],
-            hide(step.input),
-            fields | {"step": origin.step},
-            "" if origin.observed else ASSUMED,
-        )
-        for origin in origins
-    ]
+    checks = []
+    for origin in sorted(by_origin, key=lambda origin: -1 if origin.step is None else origin.step):
+        blamed = fields | {"step": origin.step, "assumed": not origin.observed}
+        checks.append(_failed(by_origin[origin], hide(step.input), blamed))
+    return checks
 
 
 def check_returns(
     contract: Contract, step: Step, whole: Live | None = None, hide: Hide = _as_it_is
 ) -> Check:
-    fields = {"name": "returns", "step": step.index}
+    """Holds a step's output to `returns`. The arguments are those of `check_accepts`."""
+    fields = _fields("returns", contract, step)
     breaches = _examined(contract, step.output, whole, fields)
     if isinstance(breaches, Check):
         return breaches
-    return _failed(breaches, hide(step.output), fields, "")
+    return _failed(breaches, hide(step.output), fields)
+
+
+def _fields(name: str, contract: Contract, step: Step) -> dict[str, Json]:
+    return {"name": name, "step": step.index, "implied": contract.implied}
 
 
 def _examined(
     contract: Contract, shown: Json, whole: Live | None, fields: dict[str, Json]
 ) -> Check | list[Breach]:
+    """Returns the breaches, or if there are none the check that says so."""
     try:
         breaches, unseen = contract.examine(*(whole or (shown, SAVED)))
     except Exception as error:
@@ -96,10 +108,13 @@ def _examined(
     return _check(fields, "pass", "")
 
 
-def _failed(breaches: list[Breach], shown: Json, fields: dict[str, Json], note: str) -> Check:
+def _failed(breaches: list[Breach], shown: Json, fields: dict[str, Json]) -> Check:
     problems = tuple(breach.problem(shown) for breach in breaches)
+    reason = summary_of(problems)
+    if fields.get("assumed"):
+        reason += ASSUMED
     fields = fields | {"problems": problems, "category": "contract_violation"}
-    return _check(fields, "fail", summary_of(problems) + note)
+    return _check(fields, "fail", reason)
 
 
 def _check(fields: dict[str, Json], status: str, reason: str) -> Check:

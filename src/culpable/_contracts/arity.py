@@ -6,7 +6,7 @@ from culpable._model import Check, Json, Problem, build
 
 
 def misplaced(checks: Sequence[Check], name: str, given: Json, declared: object) -> Check | None:
-    """A gap that says how to mend the contract, if no call at all could keep it.
+    """Returns a gap that says how to mend the contract, if no call at all could keep it.
 
     `checks` are those of `accepts` on `given`, a mapping that holds each of the parameters.
     """

@@ -9,9 +9,13 @@ from culpable._values.paths import Location, path_of, value_at
 
 SAVED = object()
 """Stands for the live value where there is only its snapshot."""
+CONVERTED = "converted"
+"""As `Breach.unseen`: the value does not fit, but a validator may have made it so."""
 
 
 class Breach(NamedTuple):
+    """A place in a value, and what the contract expected there."""
+
     location: Location
     expected: str
     missing: bool = False
@@ -23,7 +27,7 @@ class Breach(NamedTuple):
     """If set, this is no breach, but the reason why a part of the value was not checked."""
 
     def problem(self, shown: Json) -> Problem:
-        """This breach, quoting `shown`: the snapshot that is fit for a log."""
+        """Returns this breach as a `Problem` that quotes `shown`, a redacted snapshot."""
         got = None if self.missing else value_at(shown, self.location)
         hidden = got == REDACTED and self.quotes_validator
         return Problem(
@@ -43,4 +47,5 @@ def _abridged(value: Json, depth: int) -> Json:
         return "..."
     if isinstance(value, dict):
         return {key: _abridged(value[key], depth - 1) for key in list(value)[:8]}
-    return [_abridged(item, depth - 1) for item in value[:8]] + ["..."] * (len(value) > 8)
+    items = [_abridged(item, depth - 1) for item in value[:8]]
+    return [*items, "..."] if len(value) > 8 else items

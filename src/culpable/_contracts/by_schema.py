@@ -1,5 +1,7 @@
 """Contracts written as JSON Schema."""
 
+import datetime
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from fractions import Fraction
@@ -9,15 +11,48 @@ import jsonschema
 import referencing
 
 from culpable._contracts.breach import Breach
-from culpable._contracts.formats import FORMATS
 from culpable._model import Json
 from culpable._text import either, quoted
 
 # An error would change what `anyOf` and `not` decide, so these are noted on the side.
 _unchecked: ContextVar[set[str]] = ContextVar("culpable_unchecked_formats")
 
+_TIME = r"([01]\d|2[0-3]):[0-5]\d:([0-5]\d|60)(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
+_URI_PART = r"(?:[\w\-.~:/?\[\]@!$&'()*+,;=]|%[0-9a-f]{2})*"
+_URI_REFERENCE = rf"{_URI_PART}(?:#{_URI_PART})?"
+_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
+_DURATION = (
+    r"P(?:\d+W|(?=.)(?:\d+Y)?(?:\d+M)?(?:\d+D)?(?:T(?=.)(?:\d+H)?(?:\d+M)?(?:\d+(?:\.\d+)?S)?)?)"
+)
+
+
+def _matches(pattern: str) -> Callable[[str], bool]:
+    return lambda text: re.fullmatch(pattern, text, re.ASCII | re.IGNORECASE) is not None
+
+
+def _is_date_time(text: str) -> bool:
+    if not _matches(rf"\d{{4}}-\d\d-\d\dT{_TIME}")(text):
+        return False
+    try:
+        datetime.date.fromisoformat(text[:10])
+    except ValueError:
+        return False
+    return True
+
+
+_FORMATS: dict[str, Callable[[str], bool]] = {
+    "date-time": _is_date_time,
+    "time": _matches(_TIME),
+    "duration": _matches(_DURATION),
+    "uri": _matches(rf"[a-z][a-z0-9+.-]*:{_URI_REFERENCE}"),
+    "uri-reference": _matches(_URI_REFERENCE),
+    "hostname": _matches(rf"(?=.{{1,253}}$){_LABEL}(?:\.{_LABEL})*"),
+}
+"""The formats that the `jsonschema` package checks only with optional packages."""
+
 
 def validator_of(schema: Mapping[str, Any]) -> Callable[[Json, object], Iterator[Breach]]:
+    """Returns a function that yields a value's breaches. Raises `TypeError` for no schema."""
     schema = dict(schema)
     dialect = jsonschema.validators.validator_for(schema)
     try:
@@ -48,7 +83,7 @@ def validator_of(schema: Mapping[str, Any]) -> Callable[[Json, object], Iterator
 
 
 def _multiple_of(validator: Any, divisor: float, value: Json, _schema: Json) -> Iterator[Exception]:
-    """The numbers of JSON are decimal, so 19.99 is a multiple of 0.01."""
+    """Checks `multipleOf` in decimals, so that 19.99 is a multiple of 0.01."""
     if validator.is_type(value, "number") and Fraction(repr(value)) % Fraction(str(divisor)):
         yield jsonschema.ValidationError(f"no multiple of {divisor}")
 
@@ -57,9 +92,14 @@ def _format(validator: Any, name: str, value: Json, _schema: Json) -> Iterator[E
     if not isinstance(value, str):
         return
     stock = jsonschema.Draft202012Validator.FORMAT_CHECKER
-    if name not in FORMATS and name not in stock.checkers:
+    if name in _FORMATS:
+        conforms = _FORMATS[name](value)
+    elif name in stock.checkers:
+        conforms = stock.conforms(value, name)
+    else:
         _unchecked.get().add(name)
-    elif not (FORMATS[name](value) if name in FORMATS else stock.conforms(value, name)):
+        return
+    if not conforms:
         yield jsonschema.ValidationError(f"no {name}")
 
 
@@ -81,6 +121,9 @@ def _breaches(error: Any) -> Iterator[Breach]:
     elif keyword == "const":
         yield Breach(location, quoted(wanted))
     elif keyword == "type":
-        yield Breach(location, f"a valid {wanted if isinstance(wanted, str) else either(wanted)}")
+        names = [wanted] if isinstance(wanted, str) else wanted
+        yield Breach(location, f"a valid {either(names)}")
+    elif keyword:
+        yield Breach(location, f"{keyword} {quoted(wanted)}")
     else:
-        yield Breach(location, f"{keyword} {quoted(wanted)}" if keyword else "nothing")
+        yield Breach(location, "nothing")  # The schema is `false`.

@@ -8,10 +8,11 @@ from typing import Any
 
 import pydantic
 import typing_extensions
-from pydantic_core import SchemaValidator
+from pydantic_core import ErrorDetails, SchemaValidator
 
-from culpable._contracts.breach import SAVED, Breach
-from culpable._contracts.built import BuiltSchema, nodes_in, runs_users_code
+from culpable._contracts.breach import CONVERTED, SAVED, Breach
+from culpable._contracts.built import BuiltSchema
+from culpable._contracts.core_schemas import nodes_in, runs_users_code
 from culpable._contracts.instances import (
     instances_in,
     instances_within,
@@ -31,6 +32,9 @@ from culpable._snapshot import unredacted
 from culpable._text import error_text
 from culpable._values.marks import marks_in
 from culpable._values.paths import Location, value_at
+
+_WRONG_CLASS = ("model_type", "dataclass_type", "model_attributes_type", "dict_type")
+_QUALIFIERS = (typing.Required, typing.NotRequired)
 
 
 class TypeValidator:
@@ -52,17 +56,27 @@ class TypeValidator:
         return self._adapter.json_schema(by_alias=False)
 
     def __call__(self, value: Json, live: object) -> Iterable[Breach]:
-        """`live` is what `value` is a snapshot of, or `SAVED`."""
+        """Returns the breaches in `value`. `live` is what it is a snapshot of, or `SAVED`."""
         if live is SAVED:
             return self._of_saved(value) if self._models else self._as_input(value)
         if type(live) is self._generic:  # `Box(...)`, where the contract is `Box[int]`.
-            breaches = JsonValidator(self._built.validator)(value)
-            return [each for each in breaches if not is_default(live, value, each)]
+            return [each for each in self.as_built(value) if not is_default(live, value, each)]
         if not self._runs_users_code and not any(self._as_input(value)):
             return ()
-        if instances := dict(instances_in(live, value, self._models)):
+        instances = dict(instances_in(live, value, self._models))
+        if instances:
             return self._with_instances(value, instances)
         return self._as_input(value)
+
+    def as_built(self, value: Json) -> list[Breach]:
+        """Returns the breaches in an instance's data. What a validator may explain is `unseen`."""
+        breaches = list(JsonValidator(self._declared_fields.validator)(value))
+        if not breaches or not self._declared_fields.converts_output:
+            return breaches
+        certain = list(JsonValidator(self._certain_fields.validator)(value))
+        places = [each.location for each in certain]
+        doubtful = (each for each in breaches if not _is_in_any(each.location, places))
+        return [*certain, *(each._replace(unseen=CONVERTED) for each in doubtful)]
 
     @functools.cached_property
     def _nodes(self) -> list[dict[str, Any]]:
@@ -79,40 +93,59 @@ class TypeValidator:
         return any(map(runs_users_code, self._nodes))
 
     @functools.cached_property
-    def _built(self) -> BuiltSchema:
-        return BuiltSchema(self._adapter.core_schema, saved=False)
+    def _declared_fields(self) -> BuiltSchema:
+        return BuiltSchema(self._adapter.core_schema)
 
     @functools.cached_property
-    def _built_and_saved(self) -> BuiltSchema:
-        return BuiltSchema(self._adapter.core_schema, saved=True)
+    def _certain_fields(self) -> BuiltSchema:
+        return BuiltSchema(self._adapter.core_schema, lenient=True)
 
     @functools.cached_property
-    def _around_instances(self) -> SchemaValidator:
+    def _certain_when_saved(self) -> BuiltSchema:
+        return BuiltSchema(self._adapter.core_schema, saved=True, lenient=True)
+
+    @functools.cached_property
+    def _passing_instances(self) -> SchemaValidator:
         return passing_instances(self._adapter.core_schema)
 
     def _with_instances(self, value: Json, instances: dict[Location, Any]) -> list[Breach]:
-        around: list[Breach] = []
-        if () not in instances or not any(self._declared is c for c in type(instances[()]).__mro__):
+        """Returns the breaches in a value that is, or holds, instances of the contract's models."""
+        breaches: list[Breach] = []
+        is_the_model = () in instances and any(
+            self._declared is base for base in type(instances[()]).__mro__
+        )
+        if not is_the_model:
             given = with_instances(value, instances)
             try:
-                read = self._around_instances.validate_python(given, strict=False, by_name=True)
+                read = self._passing_instances.validate_python(given, strict=False, by_name=True)
             except pydantic.ValidationError as error:
                 errors = [each for each in errors_in(error) if not _is_a_mark(each["input"])]
-                classes = (each["loc"] for each in errors if each["type"] in _WRONG_CLASS)
-                refused = instances.keys() & {in_data(loc, value, False) for loc in classes}
-                if refused:  # One of another class is held as data.
-                    rest = {at: each for at, each in instances.items() if at not in refused}
-                    return self._with_instances(value, rest) if rest else [*self._as_input(value)]
-                around = [breach_of(each, value) for each in errors]
+                accepted = _without_wrong_classes(instances, errors, value)
+                if not accepted:
+                    return list(self._as_input(value))
+                if len(accepted) < len(instances):
+                    return self._with_instances(value, accepted)
+                breaches = [breach_of(each, value) for each in errors]
             else:
-                # Lax mode took the JSON forms of dates and enums, and also "5" for 5.
-                coerced = () if self._built.converts else coercions(value, unredacted(read), ())
-                around = [each for each in coerced if not _is_in_any(each.location, instances)]
-        inner = (_of_instance(each, value_at(value, at), at) for at, each in instances.items())
-        return [*around, *(breach for found in inner for breach in found)]
+                coerced = self._coercions(value, unredacted(read))
+                breaches = [each for each in coerced if not _is_in_any(each.location, instances)]
+        for location, instance in instances.items():
+            breaches += _of_instance(instance, value_at(value, location), location)
+        return breaches
+
+    def _coercions(self, value: Json, read: Json) -> list[Breach]:
+        """Returns where lax mode, which we need for the JSON forms of dates, took "5" for 5."""
+        if self._declared_fields.converts_input:
+            return []
+        coerced = list(coercions(value, read, ()))
+        if coerced and self._declared_fields.converts_output:
+            certain = JsonValidator(self._certain_fields.validator)(value)
+            places = {each.location for each in certain}
+            return [each for each in coerced if each.location in places]
+        return coerced
 
     def _of_saved(self, value: Json) -> Iterator[Breach]:
-        """A snapshot may be of data or of an instance, so a breach must be one either way."""
+        """Yields what is a breach both of plain data and of an instance, as it may be either."""
         crash = None
         try:
             as_input = list(self._as_input(value))
@@ -120,48 +153,56 @@ class TypeValidator:
             as_input, crash = [], error
         if not as_input and crash is None:
             return
-        built = self._built_and_saved
+        built = self._certain_when_saved
+        converts = built.converts_input or built.converts_output
         as_built = list(JsonValidator(built.validator)(value))
-        # An instance has all of its fields, so what lacks one was data.
+        # An instance has all of its fields, so what lacks one was plain data.
         data = {each.location[:-1] for each in as_built if each.missing}
-        if crash and (data or not built.converts):
+        if crash and (data or not converts):
             raise crash
         places = {each.location for each in as_built}
-        sure = [b for b in as_input if b.location in places or _holder_of(b.location) in data]
-        if sure or (crash and as_built):
-            yield from sure or as_built
-        elif built.converts:
-            yield Breach((), "", unseen="converted")
-
-
-def _holder_of(location: Location) -> Location:
-    """Where the object stands whose field lies at, or around, `location`."""
-    keys = [at for at, key in enumerate(location) if isinstance(key, str)]
-    return location[: keys[-1] if keys else 0]
-
-
-_WRONG_CLASS = ("model_type", "dataclass_type", "model_attributes_type", "dict_type")
+        certain = [b for b in as_input if b.location in places or _holder_of(b.location) in data]
+        if certain:
+            yield from certain
+        elif crash and as_built:
+            yield from as_built
+        elif converts:
+            yield Breach((), "", unseen=CONVERTED)
 
 
 _validator_of: Callable[[type], TypeValidator] = functools.lru_cache(maxsize=512)(TypeValidator)
 
 
-def _as_built(instance: object, value: Json) -> list[Breach]:
-    return list(JsonValidator(_validator_of(type(instance))._built.validator)(value))
+def _without_wrong_classes(
+    instances: dict[Location, Any], errors: list[ErrorDetails], value: Json
+) -> dict[Location, Any]:
+    """Returns the instances that stand where their class may. The others count as plain data."""
+    wrong = (each["loc"] for each in errors if each["type"] in _WRONG_CLASS)
+    refused = {in_data(loc, value, missing=False) for loc in wrong}
+    return {location: each for location, each in instances.items() if location not in refused}
 
 
-def _of_instance(instance: Any, value: Json, at: Location) -> Iterator[Breach]:
-    """Its own class says what it may hold, which a subclass may have widened."""
-    breaches = [
-        each for each in _as_built(instance, value) if not is_default(instance, value, each)
-    ]
-    models = _validator_of(type(instance))._models
-    for place, inner in instances_within(instance, value, models) if breaches else ():
-        part = value_at(value, place)
+def _holder_of(location: Location) -> Location:
+    """Returns the location of the object whose field lies at, or around, `location`."""
+    keys = [at for at, key in enumerate(location) if isinstance(key, str)]
+    return location[: keys[-1]] if keys else ()
+
+
+def _of_instance(instance: Any, value: Json, at: Location) -> list[Breach]:
+    """Returns an instance's breaches of its own class, which may have widened the contract's."""
+    validator = _validator_of(type(instance))
+    breaches = [b for b in validator.as_built(value) if not is_default(instance, value, b)]
+    if not breaches:
+        return []
+    # An instance within this one answers to its own class and defaults in the same way.
+    for place, inner in instances_within(instance, value, validator._models):
         others = [each for each in breaches if not _is_in_any(each.location, [place])]
-        if len(others) < len(breaches) and (type(inner) not in models or _as_built(inner, part)):
+        if len(others) == len(breaches):
+            continue
+        part = value_at(value, place)
+        if type(inner) not in validator._models or _validator_of(type(inner)).as_built(part):
             breaches = [*others, *_of_instance(inner, part, place)]
-    return (each._replace(location=(*at, *each.location)) for each in breaches)
+    return [each._replace(location=(*at, *each.location)) for each in breaches]
 
 
 def _is_in_any(location: Location, places: Iterable[Location]) -> bool:
@@ -173,19 +214,16 @@ def _is_a_mark(given: object) -> bool:
 
 
 def _portable(declared: Any, seen: dict[Any, Any]) -> Any:
-    """Pydantic refuses `typing.TypedDict` before Python 3.12, and LangGraph's users write it."""
+    """Returns a type with each `typing.TypedDict` in it replaced by that of `typing_extensions`.
+
+    Pydantic refuses the former before Python 3.12, and LangGraph's users write it.
+    """
     if sys.version_info >= (3, 12):
         return declared
     if typing.is_typeddict(declared):
         if declared not in seen:
             seen[declared] = dict[str, Any]  # Stands in where the type refers to itself.
-            fields = {
-                name: _portable(hint, seen)
-                if name in declared.__required_keys__ or typing.get_origin(hint) in _QUALIFIERS
-                else typing.NotRequired[_portable(hint, seen)]
-                for name, hint in typing.get_type_hints(declared, include_extras=True).items()
-            }
-            seen[declared] = typed_dict(declared.__name__, fields)
+            seen[declared] = typed_dict(declared.__name__, _portable_fields(declared, seen))
         return seen[declared]
     origin, args = typing.get_origin(declared), typing.get_args(declared)
     if origin is None or origin is typing.Literal:
@@ -197,9 +235,16 @@ def _portable(declared: Any, seen: dict[Any, Any]) -> Any:
     return generic[new if len(new) > 1 else new[0]]
 
 
-_QUALIFIERS = (typing.Required, typing.NotRequired)
+def _portable_fields(declared: Any, seen: dict[Any, Any]) -> dict[str, Any]:
+    fields = {}
+    for name, hint in typing.get_type_hints(declared, include_extras=True).items():
+        fields[name] = _portable(hint, seen)
+        if name not in declared.__required_keys__ and typing.get_origin(hint) not in _QUALIFIERS:
+            fields[name] = typing.NotRequired[fields[name]]
+    return fields
 
 
 def typed_dict(name: str, fields: dict[str, Any]) -> Any:
+    """Returns a `TypedDict` with these fields, which pydantic takes on every Python."""
     make: Any = typing_extensions.TypedDict
     return make(name, fields)

@@ -15,22 +15,36 @@ _UNSEEN = _LOST | {"cycle", "iterator", "bytes"}
 
 
 class Examined(NamedTuple):
+    """What a contract found in a value."""
+
     breaches: list[Breach]
     unseen: set[str]
     """The kinds of placeholder, or other reasons, that left a part of the value unchecked."""
 
 
 class Contract:
-    """Anything that pydantic can validate, or a JSON Schema."""
+    """What a step's input or output must be.
 
-    def __init__(self, declared: Any) -> None:
+    Args:
+        declared: Any type that pydantic can validate, or a JSON Schema.
+        implied: It comes from a function's annotation, and not from `accepts=` or `returns=`.
+
+    Raises:
+        TypeError: If `declared` is neither.
+    """
+
+    def __init__(self, declared: Any, implied: bool = False) -> None:
         self.declared = declared
+        self.implied = implied
         self._validate: Callable[[Json, object], Iterable[Breach]]
         self.schema: Callable[[], Mapping[str, Any]]
+        """Returns the contract as a JSON Schema."""
+        # Each of these libraries is slow to import, and an application may use neither.
         if isinstance(declared, Mapping):
             from culpable._contracts.by_schema import validator_of
 
-            self._validate, self.schema = validator_of(declared), lambda: declared
+            self._validate = validator_of(declared)
+            self.schema = lambda: declared
         else:
             from culpable._contracts.by_type import TypeValidator
 
@@ -38,35 +52,45 @@ class Contract:
             self.schema = validator.schema
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Contract, (self.declared,)
+        return Contract, (self.declared, self.implied)
 
     def __repr__(self) -> str:
         return f"Contract({self.declared!r})"
 
     def examine(self, value: Json, live: object) -> Examined:
-        """`live` is what `value` was taken of, or `SAVED`. A user's validator may raise."""
+        """Holds a snapshot to this contract. An exception in a user's validator propagates.
+
+        Args:
+            value: The snapshot.
+            live: The object that it was taken of, or `SAVED` if that is gone.
+        """
         found: dict[Location, Breach] = {}
         unseen: set[str] = set()
         for breach in self._validate(value, live):
-            if breach.unseen:
-                unseen.add(breach.unseen)
-            elif hidden := _hiding(value, breach):
-                unseen |= hidden
-            elif earlier := found.get(breach.location):  # Another member of a union.
-                if breach.expected not in earlier.expected:
-                    expected = shortened(f"{earlier.expected} or {breach.expected}", 400)
-                    quotes = earlier.quotes_validator or breach.quotes_validator
-                    found[breach.location] = earlier._replace(
-                        expected=expected, quotes_validator=quotes
-                    )
+            reasons = {breach.unseen} if breach.unseen else _placeholders_behind(breach, value)
+            if reasons:
+                unseen |= reasons
+            elif breach.location in found:
+                found[breach.location] = _either(found[breach.location], breach)
             elif len(found) < _MOST_BREACHES:
                 found[breach.location] = breach
-        # A placeholder is a string, and may pass as one. Something that is no string shows
-        # whether the contract looks there at all.
-        lost = marks_in(value) & _LOST if live is SAVED and not found and not unseen else None
-        if lost and any(self._validate(_without_placeholders(value), SAVED)):
-            unseen = lost
+        if live is SAVED and not found and not unseen:
+            # A placeholder is a string, and may pass as one. Something that is no string shows
+            # whether the contract looks there at all.
+            lost = marks_in(value) & _LOST
+            if lost and any(self._validate(_without_placeholders(value), SAVED)):
+                unseen = lost
         return Examined(list(found.values()), unseen)
+
+
+def _either(earlier: Breach, later: Breach) -> Breach:
+    """Returns one breach for two at the same place, which come from two members of a union."""
+    if later.expected in earlier.expected:
+        return earlier
+    return earlier._replace(
+        expected=shortened(f"{earlier.expected} or {later.expected}", 400),
+        quotes_validator=earlier.quotes_validator or later.quotes_validator,
+    )
 
 
 def _without_placeholders(value: Json) -> Json:
@@ -77,12 +101,15 @@ def _without_placeholders(value: Json) -> Json:
     return [[]] if marks_in(value) & _LOST else value
 
 
-def _hiding(value: Json, breach: Breach) -> set[str]:
+def _placeholders_behind(breach: Breach, value: Json) -> set[str]:
+    """Returns the kinds of placeholder that may be all that is wrong at a breach."""
     if breach.missing:
         holder = value_at(value, breach.location[:-1])
-        return marks_in(list(holder) if isinstance(holder, dict) else None) & {"cut"}
+        return marks_in(list(holder)) & {"cut"} if isinstance(holder, dict) else set()
     got = value_at(value, breach.location)
-    marks = marks_in([got, breach.location[-1] if breach.location else None])
+    marks = marks_in([got, *breach.location[-1:]])
     if isinstance(got, dict | list):
         return marks & _LOST
-    return marks & (_UNSEEN | {"object"} if breach.wants_instance else _UNSEEN)
+    if breach.wants_instance:
+        return marks & (_UNSEEN | {"object"})
+    return marks & _UNSEEN

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import SchemaValidator
 
 from culpable._contracts.breach import Breach
-from culpable._contracts.built import with_inner
+from culpable._contracts.core_schemas import with_inner
 from culpable._model import Json
 from culpable._snapshot import unredacted
 from culpable._snapshot.columns import is_data_model
@@ -18,7 +18,7 @@ from culpable._values.paths import Location, same
 def instances_in(
     live: object, shown: Json, classes: tuple[type, ...], at: Location = ()
 ) -> Iterator[tuple[Location, Any]]:
-    """The outermost instances of `classes`, each with its place in the snapshot `shown`."""
+    """Yields the outermost instances of `classes`, each with its place in the snapshot `shown`."""
     if issubclass(type(live), classes):
         yield at, live
     else:
@@ -28,7 +28,7 @@ def instances_in(
 def instances_within(
     live: Any, shown: Json, classes: tuple[type, ...], at: Location = ()
 ) -> Iterator[tuple[Location, Any]]:
-    """`instances_in` the parts of a value."""
+    """Yields the `instances_in` each part of a value, but not the value itself."""
     if getattr(type(live), "__pydantic_root_model__", False):
         yield from instances_in(live.root, shown, classes, at)
     elif isinstance(shown, dict | list):
@@ -51,7 +51,7 @@ def _parts(live: Any, shown: Json) -> Iterator[tuple[str | int, object]]:
 
 
 def with_instances(shown: Json, instances: Mapping[Location, object]) -> Any:
-    """A snapshot, with a copy of each instance in its place."""
+    """Returns a snapshot with a copy of each instance in its place."""
     holder, copied = [shown], set()
     for location, instance in instances.items():
         inner: Any = holder
@@ -66,7 +66,7 @@ def with_instances(shown: Json, instances: Mapping[Location, object]) -> Any:
 
 
 def passing_instances(schema: Any) -> SchemaValidator:
-    """A validator that lets an instance by. Pydantic's would run its model's validators again."""
+    """Returns a validator that lets instances by, where pydantic's would validate them again."""
     schema = _passing(schema)
     try:
         return SchemaValidator(schema, _use_prebuilt=False)
@@ -75,24 +75,27 @@ def passing_instances(schema: Any) -> SchemaValidator:
 
 
 def _passing(schema: Any) -> Any:
+    if isinstance(schema, list | tuple):
+        return type(schema)(map(_passing, schema))
     if not isinstance(schema, dict):
-        return type(schema)(map(_passing, schema)) if isinstance(schema, list | tuple) else schema
+        return schema
     made = with_inner(schema, _passing)
     model = schema
     while str(model.get("type")).startswith("function-") and "schema" in model:
         model = model["schema"]
-    if "ref" not in schema or not hasattr(kind := model.get("cls"), "__pydantic_validator__"):
+    kind: Any = model.get("cls")
+    if "ref" not in schema or not hasattr(kind, "__pydantic_validator__"):
         return made
 
     def let_by(value: Any, validate: Any) -> Any:
-        return value if issubclass(type(value), kind) else validate(value)  # type: ignore[arg-type]
+        return value if issubclass(type(value), kind) else validate(value)
 
     call = {"type": "no-info", "function": let_by}
     return {"type": "function-wrap", "function": call, "ref": made.pop("ref"), "schema": made}
 
 
 def is_default(instance: Any, shown: Json, breach: Breach) -> bool:
-    """Whether a breach lies in a field that was never set, and holds its default."""
+    """Returns whether a breach lies in a field that was never set, and holds its default."""
     fields = getattr(type(instance), "__pydantic_fields__", {})
     name = breach.location[0] if breach.location else None
     if name not in fields or name in getattr(instance, "__pydantic_fields_set__", fields):

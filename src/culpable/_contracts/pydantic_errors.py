@@ -14,7 +14,7 @@ from culpable._text import shortened
 from culpable._values.paths import Location, holds, value_at
 
 _COERCIONS = ("int_type", "float_type", "bool_type")
-_SCALARS = {int: ("integer", int), float: ("number", float, int), bool: ("boolean", bool)}
+_SCALAR_NAMES = {int: "integer", float: "number", bool: "boolean"}
 _NUMBERS = {b"nan": b"NaN", b"inf": b"Infinity", b"-inf": b"-Infinity"}
 _NUMBER = re.compile(rb'(?<!\\)"<culpable:number (nan|-?inf)>"(?!:)')
 _OBJECT = re.compile(rb'(?<!\\)"<culpable:object [^"]*>"(?!:)')
@@ -23,8 +23,9 @@ _MISSING = ("missing", "missing_argument", "missing_keyword_only_argument")
 
 
 class JsonValidator:
+    """Yields the breaches of JSON data, by a `TypeAdapter` or a `SchemaValidator`."""
+
     def __init__(self, validator: Any) -> None:
-        """`validator` is a `TypeAdapter` or a `SchemaValidator`."""
         self._adapter = validator
 
     def __call__(self, value: Json) -> Iterator[Breach]:
@@ -34,7 +35,8 @@ class JsonValidator:
             text = _NUMBER.sub(lambda found: _NUMBERS[found[1]], text)
         errors = self._errors(text, strict=True)
         if not errors and has_marks:  # An object's placeholder is text, which the object was not.
-            errors = self._errors(text := _OBJECT.sub(b"[]", text), strict=True)
+            text = _OBJECT.sub(b"[]", text)
+            errors = self._errors(text, strict=True)
         if not errors:
             return
         # Behind a "before" validator, strict mode forgets that it is reading JSON, and refuses
@@ -67,10 +69,12 @@ class JsonValidator:
 
 
 def errors_in(error: pydantic.ValidationError) -> list[ErrorDetails]:
+    """Returns pydantic's errors, without those that only the JSON form of a value causes."""
     return [each for each in error.errors(include_url=False) if not _names_a_member(each)]
 
 
 def breach_of(error: ErrorDetails, value: Json) -> Breach:
+    """Returns one of pydantic's errors on `value` as a breach."""
     missing = error["type"] in _MISSING
     location = in_data(error["loc"], value, missing)
     if error["type"] in ("union_tag_invalid", "union_tag_not_found"):
@@ -82,31 +86,35 @@ def breach_of(error: ErrorDetails, value: Json) -> Breach:
 
 
 def _names_a_member(error: ErrorDetails) -> bool:
-    """Pydantic does not take an enum's JSON form for `Literal[Colour.RED]`."""
+    """Returns whether pydantic refused an enum's JSON form for `Literal[Colour.RED]`."""
     expected = error.get("ctx", {}).get("expected", "")
     return error["type"] == "literal_error" and f": {error['input']!r}>" in expected
 
 
 def coercions(given: Json, read: Json, location: Location) -> Iterator[Breach]:
-    """Where lax mode made a number or a flag of something else."""
+    """Yields a breach wherever lax mode made a number or a flag of something else."""
     if isinstance(given, dict) and isinstance(read, dict):
         for key in filter(read.__contains__, given):
             yield from coercions(given[key], read[key], (*location, key))
     elif isinstance(given, list) and isinstance(read, list):
         for at, (one, other) in enumerate(zip(given, read, strict=False)):
             yield from coercions(one, other, (*location, at))
-    elif type(read) in _SCALARS and type(given) not in _SCALARS[type(read)][1:]:
-        yield Breach(location, f"a valid {_SCALARS[type(read)][0]}")
+    elif type(read) in _SCALAR_NAMES and type(given) is not type(read):
+        is_whole_number = type(given) is int and type(read) is float
+        if not is_whole_number:
+            yield Breach(location, f"a valid {_SCALAR_NAMES[type(read)]}")
 
 
 def in_data(loc: Location, value: Json, missing: bool) -> Location:
-    """`loc` without the names of union members, which pydantic mixes in with the keys."""
+    """Returns `loc` without the names of union members, which pydantic mixes in with the keys."""
+    if missing:
+        return (*in_data(loc[:-1], value, missing=False), *loc[-1:])
     kept: list[str | int] = []
-    for at in loc[:-1] if missing else loc:
+    for at in loc:
         if holds(value, (at,)):
             kept.append(at)
             value = value[at]
-    return (*kept, *loc[-1:]) if missing else tuple(kept)
+    return tuple(kept)
 
 
 def _breach_at(location: Location, error: ErrorDetails) -> Breach:
@@ -122,4 +130,6 @@ def _breach_at(location: Location, error: ErrorDetails) -> Breach:
     if kind in ("value_error", "assertion_error") or not should:
         expected = f"a value that passes its validator ({message.partition(', ')[2] or message})"
         return Breach(location, expected, quotes_validator=True)
-    return Breach(location, rest.removeprefix("be ") if rest.startswith("be ") else f"it to {rest}")
+    if rest.startswith("be "):
+        return Breach(location, rest.removeprefix("be "))
+    return Breach(location, f"it to {rest}")

@@ -20,19 +20,21 @@ _KEYWORDS: dict[type | tuple[type, ...], set[str]] = {
 
 
 def on_input(contract: Contract, step: Step, examine: _Examine) -> list[Check]:
-    """The checks on a step's input, which fails only if no reading of it holds."""
+    """Returns the checks on a step's input, which fails only if no reading of it holds."""
     given, name = step.input, step.argument
     if is_raw_call(given) and not {"args", "kwargs"} & _fields_in(_schema_of(contract)):
         return _on_keywords(step, as_dict(given["kwargs"]), examine)
     if name is None:
         return examine(step)
-    other = given[name] if isinstance(given, dict) and given.keys() == {name} else {name: given}
+    # A tracer may or may not have put a lone argument under its name.
+    is_under_its_name = isinstance(given, dict) and given.keys() == {name}
+    other = given[name] if is_under_its_name else {name: given}
     readings = _worth_trying([given, other], _schema_of(contract))
     return _best([examine(evolve(step, input=each)) for each in readings])
 
 
 def on_output(contract: Contract, step: Step, examine: Callable[[Step], Check]) -> list[Check]:
-    """`on_input` for its output."""
+    """Returns the check on a step's output, which fails only if no reading of it holds."""
     if not step.untyped:
         return [examine(step)]
     readings = untyped_readings(step.output, step.kind == "tool")
@@ -45,7 +47,7 @@ def _best(found: list[list[Check]]) -> list[Check]:
 
 
 def _worth_trying(readings: list[Json], schema: dict[str, Any]) -> list[Json]:
-    """Likeliest first. A schema passes whatever it does not speak of, which would prove nothing."""
+    """Returns the readings that the schema speaks of, as it would pass any other unseen."""
     fields = _fields_in(schema)
     kinds = tuple(kind for kind, keywords in _KEYWORDS.items() if not keywords.isdisjoint(schema))
     spoken_of = [
@@ -57,10 +59,11 @@ def _worth_trying(readings: list[Json], schema: dict[str, Any]) -> list[Json]:
 
 
 def _on_keywords(step: Step, named: dict[str, Json], examine: _Examine) -> list[Check]:
-    """What seems to be missing may have been passed by position."""
+    """Returns the breaches in keyword arguments. A missing one may have come by position."""
     proven = []
     for check in examine(evolve(step, input=named)):
-        if kept := tuple(p for p in check.problems if re.split(r"[.\[]", p.path)[0] in named):
+        kept = tuple(p for p in check.problems if re.split(r"[.\[]", p.path)[0] in named)
+        if kept:
             proven.append(evolve(check, problems=kept, reason=summary_of(kept)))
     unknown = Check(name="accepts", status="skipped", method="contract", reason=_UNNAMED)
     fields = {"step": step.index, "consumer": step.agent, "consumer_step": step.index}
