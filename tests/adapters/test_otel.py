@@ -124,7 +124,7 @@ def test_the_evaluation_is_also_a_log_record_on_the_trace(spans, monkeypatch):
 
     exporter, provider = export.InMemoryLogRecordExporter(), LoggerProvider()
     provider.add_log_record_processor(export.SimpleLogRecordProcessor(exporter))
-    monkeypatch.setattr(report._logs, "get_logger", provider.get_logger)  # A provider is set once.
+    monkeypatch.setattr(report.logs, "get_logger", provider.get_logger)  # A provider is set once.
     with request():
         Monitor(otel=True).run(count, "many")
     (span,), (record,) = spans(), [each.log_record for each in exporter.get_finished_logs()]

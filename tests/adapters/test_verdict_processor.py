@@ -1,7 +1,9 @@
 import asyncio
+import contextlib
 import gc
 import json
 import os
+import random
 import re
 import subprocess
 import sys
@@ -201,7 +203,9 @@ def test_the_verdict_goes_back_on_the_trace(monkeypatch):
     monkeypatch.setattr(trace, "_TRACER_PROVIDER", app.provider)
     app.answer("Go away.")
     assert app.statuses() == app.statuses() == ["attributed"]
-    *_, root, verdict = app.exporter.get_finished_spans()
+    # The verdict's thread may export its span before this one has exported the root.
+    spans = {span.name: span for span in app.exporter.get_finished_spans()}
+    root, verdict = spans["invoke_agent desk"], spans["culpable.verdict"]
     assert (verdict.parent, verdict.attributes["culpable.cause.agent"]) == (root.context, "desk")
 
 
@@ -242,21 +246,79 @@ def test_a_span_that_never_ends_is_a_gap(by, monkeypatch):
     assert "never ended" in app.verdicts[0].gaps[0].reason
 
 
-@pytest.mark.parametrize("traces", [1, 200])
-def test_traces_that_never_end_are_let_go(traces, monkeypatch, events):
-    monkeypatch.setattr(held, "MOST_BYTES", 200_000)
+def under_way(app, traces, say):
+    """Has so many traces open at once, each with ten calls, and then ends them."""
+    named = {"gen_ai.operation.name": "invoke_agent"}
+    roots = [app.tracer.start_span("invoke_agent desk", attributes=named) for _ in range(traces)]
+    for turn in range(10):
+        for number, root in enumerate(roots):
+            with trace.use_span(root):
+                app.chat(say(number, turn))
+    for root in roots:
+        root.end()
+
+
+def test_traces_that_outgrow_the_room_are_compressed_and_keep_their_verdicts(monkeypatch, events):
+    monkeypatch.setattr(held, "MOST_BYTES", 400_000)
     app = App(RUDE)
-    roots = [app.tracer.start_span("session") for _ in range(traces)] if traces == 1 else []
-    for _ in range(200):
-        with trace.use_span(roots[0] if roots else app.tracer.start_span("session")):
-            app.chat("word " * 2000)
+    page = " ".join(f"paragraph{number:022}" for number in range(200))
+    under_way(app, 20, lambda number, turn: f"{turn} {page} " + ["Hello.", "Go away."][number % 2])
+    assert app.statuses() == ["passed", "attributed"] * 10
+    assert events("fault") == []
+
+
+@pytest.mark.parametrize("hidden", [None, "ssn"])
+def test_content_is_shed_before_a_run_is_and_accuses_nobody(hidden, monkeypatch, events):
+    monkeypatch.setattr(held, "MOST_BYTES", 200_000)
+    agents = {"desk": agent(returns=str, checks=[lambda step: step.output.isalnum()])}
+    app = App(agents, outcome=lambda run: run.output.isalnum(), redact=hidden)
+    under_way(app, 20, lambda number, turn: random.Random(turn).randbytes(2000).hex())
+    statuses = app.statuses()
+    shed = [verdict for verdict in app.verdicts if verdict.status == "unchecked"]
+    assert (len(statuses), set(statuses)) == (20, {"passed", "unchecked"})
+    assert all("no memory left" in each.gaps[0].reason and not each.warnings for each in shed)
+    assert {len(verdict.run.steps) for verdict in app.verdicts} == {11}
+    assert (
+        f"lost its content, for lack of memory ({len(shed)} so far)" in events("fault")[-1].reason
+    )
+
+
+@pytest.mark.parametrize("is_handled", [False, True])
+def test_a_trace_without_its_content_still_shows_where_it_failed(is_handled, monkeypatch):
+    monkeypatch.setattr(held, "MOST_BYTES", 1)
+    app = App()
+    with (
+        contextlib.suppress(KeyError),
+        app.span("invoke_agent desk"),
+        app.span("execute_tool find", tool__call__result="found") as span,
+    ):
+        if not is_handled:
+            raise KeyError("order")
+        span.record_exception(KeyError("order"))
+    assert app.statuses() == ["unchecked" if is_handled else "attributed"]
+    assert app.verdicts[0].run.steps[1].error == (None if is_handled else "KeyError: 'order'")
+
+
+@pytest.mark.parametrize("has_begun", [True, False])
+def test_traces_that_never_end_are_let_go_and_counted(has_begun, monkeypatch, events):
+    monkeypatch.setattr(held, "MOST_SPANS", 20)
+    app, roots = App(RUDE), []
+    for _ in range(100):
+        roots.append(app.tracer.start_span("session"))
+        if has_begun:
+            with trace.use_span(roots[-1]):
+                app.chat()
     alive = [weakref.ref(span) for span in app.exporter.get_finished_spans()]
     app.exporter.clear()
     gc.collect()
-    assert sum(find() is not None for find in alive) < 20
-    app.answer("Go away.")
-    assert app.statuses() == ["attributed"]
-    assert ["outgrew" in each.reason for each in events("fault")] == [True]
+    assert sum(find() is not None for find in alive) <= 20
+    for root in reversed(roots):
+        with trace.use_span(root, end_on_exit=True):
+            app.chat()
+        app.provider.force_flush()
+    lost = 100 - len(app.statuses())
+    assert 80 <= lost < 100
+    assert f"outgrew the room for open traces ({lost} so far)" in events("fault")[-1].reason
 
 
 def test_spans_without_content_are_a_gap_and_look_like_no_loop():

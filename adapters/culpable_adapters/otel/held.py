@@ -1,20 +1,25 @@
-"""The spans of the traces that are under way, within a bound."""
+"""The spans of the traces that are under way, within a bound on memory.
+
+When room runs short, content is compressed first, and then shed. A trace is dropped only when
+there are too many spans even without their content.
+"""
 
 import time
 from collections import OrderedDict
 from collections.abc import Iterator
 
-from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import SpanContext
 
+from culpable_adapters.otel.span import HeldSpan
+
 MOST_BYTES = 50_000_000
-_STARTED_BYTES = 1500
-_ENDED_BYTES = 2000
+"""Of content."""
+MOST_SPANS = 50_000
 _GRACE_SECONDS = 600
 _GIVEN_UP = 10_000
-_CONVENTIONS = ("gen_ai.", "openinference.", "llm.", "langfuse.", "traceloop.", "mlflow.", "ai.")
 
 _Key = tuple[int, int]
+"""A trace id and a span id."""
 
 
 class HeldTrace:
@@ -22,18 +27,26 @@ class HeldTrace:
 
     def __init__(self, root: SpanContext) -> None:
         self.root = root
-        self.ended: list[ReadableSpan] = []
+        self.ended: list[HeldSpan] = []
         self.keys: list[_Key] = []
         self.open: set[int] = set()
         self.ignored: set[int] = set()
-        self.size = 0
+        self.content_bytes = 0
         self.touched = 0.0
         self.has_ai_span = False
         self.has_watched_run = False
+        self.is_shed = False
+
+    def shed(self) -> None:
+        """Let go of all content. With only some of it, a step could seem to invent what it read."""
+        for span in self.ended:
+            span.shed()
+        self.content_bytes = 0
+        self.is_shed = True
 
 
 class HeldTraces:
-    """Its caller holds a lock. A span whose start it was not told of is never held."""
+    """The open traces. The caller holds a lock, and tells of each span's start before its end."""
 
     def __init__(self) -> None:
         self._by_span: dict[_Key, HeldTrace] = {}
@@ -41,61 +54,87 @@ class HeldTraces:
         """The one that has been quiet for longest comes first."""
         self._lingering: OrderedDict[HeldTrace, None] = OrderedDict()
         """Those whose root has ended before another span."""
-        self._given_up: OrderedDict[int, None] = OrderedDict()
-        self._size = 0
+        self._given_up: OrderedDict[int, bool] = OrderedDict()
+        """The traces that were let go while open, and whether each is accounted for."""
+        self.content_bytes = 0
 
     def trace_of(self, span: SpanContext | None) -> HeldTrace | None:
-        return self._by_span.get((span.trace_id, span.span_id)) if span else None
+        if span is None:
+            return None
+        return self._by_span.get((span.trace_id, span.span_id))
 
     def start(self, span: SpanContext, parent: SpanContext | None, is_ignored: bool) -> None:
+        """Follow a span. One that `is_ignored` only keeps its trace open, as do its children."""
         trace = self.trace_of(parent)
-        if trace is None and parent and not parent.is_remote and span.trace_id in self._given_up:
-            return  # The rest of it would pass for a whole trace.
-        trace = trace or HeldTrace(span)
+        if trace is None:
+            if parent and not parent.is_remote and span.trace_id in self._given_up:
+                return  # The rest of it would pass for a whole trace.
+            trace = HeldTrace(span)
         if is_ignored or (parent and parent.span_id in trace.ignored):
             trace.ignored.add(span.span_id)
         trace.open.add(span.span_id)
-        trace.keys.append(key := (span.trace_id, span.span_id))
+        key = span.trace_id, span.span_id
+        trace.keys.append(key)
         self._by_span[key] = trace
-        self._grow(trace, _STARTED_BYTES)
+        self._touch(trace)
 
-    def end(self, span: ReadableSpan) -> HeldTrace | None:
-        """The span's trace, if that has now ended."""
-        context = span.get_span_context()
-        if context is None or (trace := self.trace_of(context)) is None:
+    def end(self, context: SpanContext, span: HeldSpan, is_ai_span: bool) -> HeldTrace | None:
+        """Hold a span that has ended. If it was the last, release and return its trace."""
+        trace = self.trace_of(context)
+        if trace is None:
             return None
         trace.open.discard(context.span_id)
         if trace.root.span_id not in trace.open:
             self._lingering[trace] = None
-        if context.span_id in trace.ignored:
-            self._grow(trace, 0)
-        else:
+        self._touch(trace)
+        if context.span_id not in trace.ignored:
+            if trace.is_shed:
+                span.shed()
             trace.ended.append(span)
-            trace.has_ai_span = trace.has_ai_span or _follows_a_convention(span)
-            self._grow(trace, _size_of(span))
-        return None if trace.open else self._release(trace)
+            trace.has_ai_span = trace.has_ai_span or is_ai_span
+            trace.content_bytes += span.content_bytes
+            self.content_bytes += span.content_bytes
+        if not trace.open:
+            return self._release(trace)
+        if self.content_bytes > MOST_BYTES:
+            self._shed_content()
+        return None
+
+    def account_for(self, trace_id: int) -> bool:
+        """Return `True`, once, for a trace that was let go before it showed itself to be a run."""
+        if self._given_up.get(trace_id, True):
+            return False
+        self._given_up[trace_id] = True
+        return True
 
     def overdue(self, everything: bool = False) -> Iterator[HeldTrace]:
-        """Releases the traces that there is no room or no time left for."""
+        """Release the traces that there is no room or no time left for."""
         while self._traces:
-            quietest, latest = next(iter(self._traces)), next(reversed(self._traces))
+            latest = next(reversed(self._traces))
             waiting = next(iter(self._lingering), None)
-            if latest.size > MOST_BYTES // 2:  # It is not to push all the others out.
+            if len(latest.keys) > MOST_SPANS // 2:  # It is not to push all the others out.
                 trace = latest
-            elif everything or self._size > MOST_BYTES:
-                trace = quietest
-            elif waiting and time.monotonic() - waiting.touched > _GRACE_SECONDS:
+            elif everything or len(self._by_span) > MOST_SPANS:
+                trace = next(iter(self._traces))
+            elif waiting and _is_stale(waiting):
                 trace = waiting
             else:
                 return
-            self._given_up[trace.root.trace_id] = None
+            self._given_up[trace.root.trace_id] = trace.has_ai_span or trace.has_watched_run
             if len(self._given_up) > _GIVEN_UP:
                 self._given_up.popitem(last=False)
             yield self._release(trace)
 
-    def _grow(self, trace: HeldTrace, size: int) -> None:
-        trace.size += size
-        self._size += size
+    def _shed_content(self) -> None:
+        """Make a tenth of the room free, from abandoned traces first and then from the largest."""
+        traces = sorted(self._traces, key=lambda trace: (_is_stale(trace), trace.content_bytes))
+        while traces and self.content_bytes > 0.9 * MOST_BYTES:
+            trace = traces.pop()
+            if trace.content_bytes:
+                self.content_bytes -= trace.content_bytes
+                trace.shed()
+
+    def _touch(self, trace: HeldTrace) -> None:
         trace.touched = time.monotonic()
         self._traces[trace] = None
         self._traces.move_to_end(trace)
@@ -107,25 +146,9 @@ class HeldTraces:
         self._lingering.pop(trace, None)
         for key in trace.keys:
             self._by_span.pop(key, None)
-        self._size -= trace.size
+        self.content_bytes -= trace.content_bytes
         return trace
 
 
-def _follows_a_convention(span: ReadableSpan) -> bool:
-    return any(
-        key.startswith(_CONVENTIONS) and not key.startswith("gen_ai.evaluation.")
-        for key in span.attributes or ()
-    )
-
-
-def _size_of(span: ReadableSpan) -> int:
-    groups = (span.attributes, *(event.attributes for event in span.events))
-    return _ENDED_BYTES + sum(_length(value) for each in groups if each for value in each.values())
-
-
-def _length(value: object) -> int:
-    if isinstance(value, str | bytes):
-        return 100 + len(value)
-    if isinstance(value, dict):
-        value = tuple(value.values())
-    return 100 + sum(map(_length, value)) if isinstance(value, tuple | list) else 30
+def _is_stale(trace: HeldTrace) -> bool:
+    return time.monotonic() - trace.touched > _GRACE_SECONDS

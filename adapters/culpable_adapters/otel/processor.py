@@ -1,25 +1,25 @@
 """`VerdictProcessor`: a verdict on each trace of any framework that emits spans."""
 
 import functools
-import os
 import threading
-import time
 import weakref
 from contextvars import ContextVar
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
-from opentelemetry.trace import NonRecordingSpan, get_current_span
+from opentelemetry.trace import NonRecordingSpan, format_trace_id, get_current_span
 
 from culpable import Monitor
-from culpable._adapt import Recording, current, is_enabled, is_own_work, log_fault
+from culpable._adapt import Recording, current, is_enabled, is_own_work, reset_in_child
 from culpable._adapt.traces import EndedTrace, TraceVerdicts, run_listeners
 from culpable._adapt.values import error_text
-from culpable_adapters.otel.held import MOST_BYTES, HeldTrace, HeldTraces
+from culpable_adapters.otel import held
+from culpable_adapters.otel.held import HeldTrace, HeldTraces
 from culpable_adapters.otel.report import SCOPE, CurrentTrace
+from culpable_adapters.otel.span import HeldSpan, is_ai_span
 
-_QUIET_SECONDS = 60
 _UNENDED = "some of its spans never ended, so their work is not on record"
+_NO_ROOM = "it outgrew the room for open traces"
 
 _processors: list["weakref.ref[VerdictProcessor]"] = []
 _latest_run: ContextVar["weakref.ref[Recording] | None"] = ContextVar("culpable_run", default=None)
@@ -31,6 +31,11 @@ class VerdictProcessor(SpanProcessor):
     Args:
         monitor: What judges, logs and stores the runs. The default is `Monitor()`.
         agents: Specs by the names of agents and tools, as for `Monitor.diagnose`.
+
+    Example:
+        provider = TracerProvider()
+        provider.add_span_processor(VerdictProcessor(Monitor(record="runs")))
+        opentelemetry.trace.set_tracer_provider(provider)
     """
 
     def __init__(self, monitor: Monitor | None = None, agents: object = None) -> None:
@@ -40,38 +45,39 @@ class VerdictProcessor(SpanProcessor):
         self._verdicts = TraceVerdicts(monitor, agents)
         self._is_on = is_enabled(monitor)
         self._start_afresh()
+        reset_in_child(self, VerdictProcessor._start_afresh)
         _processors.append(weakref.ref(self, _processors.remove))
 
     def _start_afresh(self) -> None:
         self._lock = threading.RLock()  # The garbage collector may end a span while it is held.
         self._held = HeldTraces()
+        # Of the traces that have ended, and wait to be read.
         self._queued_bytes = 0
-        self._quiet_until: dict[str, float] = {}
+        self._queued_spans = 0
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if not self._is_on:
             return
         try:
-            context, is_watched = span.get_span_context(), _is_in_a_run()
-            is_ours = (
-                getattr(span.instrumentation_scope, "name", None) == SCOPE or is_own_work.get()
-            )
+            context = span.get_span_context()
+            is_watched = _is_in_a_run()
+            scope = getattr(span.instrumentation_scope, "name", None)
+            is_ours = scope == SCOPE or is_own_work.get()
             with self._lock:
-                self._held.start(context, span.parent, is_watched or is_ours)
-                if is_watched and (trace := self._held.trace_of(context)):
+                self._held.start(context, span.parent, is_ignored=is_watched or is_ours)
+                trace = self._held.trace_of(context)
+                if is_watched and trace is not None:
                     trace.has_watched_run = True
                 overdue = list(self._held.overdue())
             self._conclude(overdue)
         except Exception as error:
-            self._warn("a span was not followed", error_text(error))
+            self._verdicts.losses.note("a span was not followed", error_text(error))
 
     def on_end(self, span: ReadableSpan) -> None:
         try:
-            with self._lock:
-                traces = [*filter(None, [self._held.end(span)]), *self._held.overdue()]
-            self._conclude(traces)
+            self._end(span)
         except Exception as error:
-            self._warn("a span was not followed", error_text(error))
+            self._verdicts.losses.note("a span was not followed", error_text(error))
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         """Wait for the verdicts on the traces that have ended, and say whether all have come."""
@@ -85,61 +91,84 @@ class VerdictProcessor(SpanProcessor):
         self._conclude(traces)
         self.force_flush()
 
-    def _conclude(self, traces: list[HeldTrace]) -> None:
-        for trace in filter(lambda each: each.has_ai_span, traces):
-            host = CurrentTrace(NonRecordingSpan(trace.root))
-            if trace.root.span_id in trace.open:
-                why = "it outgrew the room for open traces" if self._is_on else "it never ended"
-                self._warn(f"a trace has no verdict, as {why}", host.trace_id)
-                continue
-            lacks = _UNENDED if trace.open - trace.ignored else None
-            ended = EndedTrace(trace.ended, host, lacks, trace.has_watched_run)
-            on_read = functools.partial(self._add_queued, -trace.size)
-            has_room = self._add_queued(trace.size) <= 2 * MOST_BYTES
-            if not (has_room and self._verdicts.submit(ended, on_read)):
-                on_read()
-                self._warn("a trace has no verdict, as too many are waiting", host.trace_id)
+    def _end(self, span: ReadableSpan) -> None:
+        context = span.get_span_context()
+        if context is None:
+            return
+        if self._held.trace_of(context) is None:
+            if is_ai_span(span) and self._held.account_for(context.trace_id):
+                self._note_dropped(context.trace_id, _NO_ROOM)
+            return
+        ended = HeldSpan(span)
+        if max(self._held.content_bytes, self._queued_bytes) > held.MOST_BYTES // 4:
+            ended.compress()
+        with self._lock:
+            trace = self._held.end(context, ended, is_ai_span(span))
+            traces = list(self._held.overdue())
+        if trace is not None:
+            traces.insert(0, trace)
+        self._conclude(traces)
 
-    def _add_queued(self, size: int) -> int:
+    def _conclude(self, traces: list[HeldTrace]) -> None:
+        for trace in traces:
+            if not trace.has_ai_span:
+                continue
+            if trace.root.span_id not in trace.open:
+                self._submit(trace)
+            elif self._is_on:
+                self._note_dropped(trace.root.trace_id, _NO_ROOM)
+            else:
+                self._note_dropped(trace.root.trace_id, "it never ended")
+
+    def _submit(self, trace: HeldTrace) -> None:
+        """Queue an ended trace to be read, if need be without its content."""
+        if self._queued_spans + len(trace.ended) > held.MOST_SPANS:
+            self._note_dropped(trace.root.trace_id, "too many are waiting")
+            return
+        if self._queued_bytes + trace.content_bytes > held.MOST_BYTES:
+            trace.shed()
+        ended = EndedTrace(
+            spans=map(HeldSpan.read, trace.ended),
+            host=CurrentTrace(NonRecordingSpan(trace.root)),
+            lacks=_UNENDED if trace.open - trace.ignored else None,
+            has_watched_run=trace.has_watched_run,
+            is_shed=trace.is_shed,
+        )
+        size, spans = trace.content_bytes, len(trace.ended)
+        self._add_queued(size, spans)
+        self._verdicts.submit(ended, on_read=functools.partial(self._add_queued, -size, -spans))
+
+    def _add_queued(self, size: int, spans: int) -> None:
         with self._lock:
             self._queued_bytes += size
-            return self._queued_bytes
+            self._queued_spans += spans
+
+    def _note_dropped(self, trace_id: int, why: str) -> None:
+        self._verdicts.losses.note(f"a trace has no verdict, as {why}", format_trace_id(trace_id))
 
     def _note_watched_run(self) -> None:
         with self._lock:
-            if trace := self._held.trace_of(get_current_span().get_span_context()):
+            trace = self._held.trace_of(get_current_span().get_span_context())
+            if trace is not None:
                 trace.has_watched_run = True
-
-    def _warn(self, what: str, detail: str | None) -> None:
-        if (now := time.monotonic()) >= self._quiet_until.get(what, now):
-            self._quiet_until[what] = now + _QUIET_SECONDS
-            log_fault(None, f"{what} (said once a minute at most): {detail}")
 
 
 def _is_in_a_run() -> bool:
-    """A framework's callbacks start spans within a run, but outside any of its steps."""
-    if here := current():
+    """Whether a monitor is recording here. Callbacks run within a run, but outside its steps."""
+    here = current()
+    if here is not None:
         return not here.recording.off
-    find = _latest_run.get()
-    recording = find() if find else None
+    find_recording = _latest_run.get()
+    recording = find_recording() if find_recording else None
     return recording is not None and not recording.over
-
-
-def _all_processors() -> list[VerdictProcessor]:
-    return [processor for find in _processors.copy() if (processor := find())]
 
 
 def _on_run(recording: Recording) -> None:
     _latest_run.set(weakref.ref(recording))
-    for processor in _all_processors():
-        processor._note_watched_run()
-
-
-def _after_fork() -> None:
-    for processor in _all_processors():
-        processor._start_afresh()
+    for find_processor in _processors.copy():
+        processor = find_processor()
+        if processor is not None:
+            processor._note_watched_run()
 
 
 run_listeners.append(_on_run)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

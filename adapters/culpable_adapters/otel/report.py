@@ -1,12 +1,9 @@
 """Verdicts on the application's own OpenTelemetry trace: `Monitor(otel=True)`."""
 
-import importlib
-import inspect
 import time
 from collections.abc import Mapping
-from importlib.util import find_spec
 
-from opentelemetry import trace
+from opentelemetry import logs, trace
 
 from culpable import Verdict
 from culpable._adapt.values import one_line, shortened
@@ -17,11 +14,6 @@ _EVENT = "gen_ai.evaluation.result"
 _Attributes = dict[str, str | int | float | tuple[str, ...]]
 _SCORES = {"passed": 1.0, "attributed": 0.0, "unexplained": 0.0}
 _LONGEST = 1000
-# It lost its underscore in 1.46, and the old name warns.
-_logs = importlib.import_module(
-    "opentelemetry.logs" if find_spec("opentelemetry.logs") else "opentelemetry._logs"
-)
-_HAS_EVENTS = "body" in inspect.signature(_logs.Logger.emit).parameters  # From API 1.38.
 
 
 class CurrentTrace:
@@ -36,8 +28,7 @@ class CurrentTrace:
         if self.trace_id is None:
             return
         self._put_on_a_span(verdict)
-        if _HAS_EVENTS:
-            _log(verdict, self._span)
+        _log(verdict, self._span)
 
     def _put_on_a_span(self, verdict: Verdict) -> None:
         # The span's attributes have room for one verdict. It may also end while we write.
@@ -61,14 +52,14 @@ def _write(verdict: Verdict, span: trace.Span) -> None:
 
 def _log(verdict: Verdict, span: trace.Span) -> None:
     """The conventions define the event as a log record."""
-    record = _logs.LogRecord(
+    record = logs.LogRecord(
         timestamp=time.time_ns(),
         context=trace.set_span_in_context(span),
-        severity_number=_logs.SeverityNumber.INFO,
+        severity_number=logs.SeverityNumber.INFO,
         attributes=_evaluation(verdict),
         event_name=_EVENT,
     )
-    _logs.get_logger(SCOPE).emit(record)
+    logs.get_logger(SCOPE).emit(record)
 
 
 def _attributes(verdict: Verdict) -> _Attributes:
@@ -100,10 +91,11 @@ def _evaluation(verdict: Verdict) -> _Attributes:
 
 
 def _prefixed(prefix: str, values: Mapping[str, object]) -> _Attributes:
-    return {
-        f"{prefix}.{name}": one_line(shortened(value, _LONGEST))
-        if isinstance(value, str)
-        else value
-        for name, value in values.items()
-        if isinstance(value, str | int | float | tuple) and value != ()
-    }
+    """Return the values that are set, as attributes under a prefix."""
+    attributes: _Attributes = {}
+    for name, value in values.items():
+        if isinstance(value, str):
+            attributes[f"{prefix}.{name}"] = one_line(shortened(value, _LONGEST))
+        elif isinstance(value, int | float | tuple) and value != ():
+            attributes[f"{prefix}.{name}"] = value
+    return attributes

@@ -1,54 +1,67 @@
-"""Verdicts on traces that have ended in this process, reached off the request path."""
+"""Gives verdicts on the traces that have ended in this process, off the request path."""
 
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from culpable._async import Batch, Plan, Work
 from culpable._diagnose.gather import reopened
 from culpable._formats.spans.assembly import NoSteps
 from culpable._formats.spans.finished import FinishedSpan, run_of_finished
-from culpable._logs import log_fault
-from culpable._model import Run, Verdict, evolve, new_run_id
+from culpable._judging.session import NoAnswer
+from culpable._model import Check, Run, Verdict, evolve, new_run_id
 from culpable._monitor.background import Background, flush_all
 from culpable._monitor.monitor import Monitor
 from culpable._monitor.publish import HostTrace
-from culpable._snapshot.redaction import Redaction
+from culpable._recording.secrets import hide_secrets
 from culpable._spec import specs_of
 from culpable._text import error_text
+from culpable._values.marks import mark
 
-_WAITING = 10_000
+SHED = mark("cut", "for lack of memory")
+"""Stands for content that a span processor had no room for."""
+
 _JUDGING = 1000
+_WAS_SHED = "there was no memory left for its content, so what was said is unchecked"
 
 
 class EndedTrace(NamedTuple):
-    spans: Sequence[FinishedSpan]
+    """The spans of one trace, and what their processor knows about them."""
+
+    spans: Iterable[FinishedSpan]
     host: HostTrace
     lacks: str | None
     """Why these spans may not be all of it."""
     has_watched_run: bool
     """A run that has a verdict of its own was part of it, and its spans have been left out."""
+    is_shed: bool
+    """Its spans have lost their content."""
 
 
 class TraceVerdicts:
     """Gives each trace a verdict, as the monitor would a run.
 
     One thread reads them, in the order that they ended. Those that wait on a judge go on in others.
+
+    Args:
+        monitor: What judges, logs and stores the runs.
+        agents: Specs by the names of agents and tools.
     """
 
     def __init__(self, monitor: Monitor, agents: object) -> None:
         self._config = config = monitor._config
         self._agents = {} if agents is None else specs_of(agents)
-        self._reading = Background(_WAITING, workers=1)
+        self._reading = Background(sys.maxsize, workers=1)
         self._judging = config.background or Background(_JUDGING)
+        self.losses = config.publisher.losses
         monitor._queues[:0] = self._reading, self._judging
 
-    def submit(self, trace: EndedTrace, on_read: Callable[[], object]) -> bool:
-        """`False` if there is no room for it."""
-        if has_room := self._reading.has_room():
-            self._reading.submit(Work(self._plan(trace))).add_done_callback(lambda _: on_read())
-        return has_room
+    def submit(self, trace: EndedTrace, on_read: Callable[[], object]) -> None:
+        """Queue a trace. The caller bounds the queue, and `on_read` tells it of free room."""
+        self._reading.submit(Work(self._plan(trace))).add_done_callback(lambda _: on_read())
 
     def flush(self, timeout: float | None) -> bool:
+        """Wait for the verdicts that are due, and return whether all have come."""
         return flush_all((self._reading, self._judging), timeout)
 
     def _plan(self, trace: EndedTrace) -> Plan[None]:
@@ -56,34 +69,56 @@ class TraceVerdicts:
         try:
             run = run_of_finished(trace.spans, trace.lacks)
             # What only surrounds a watched run, such as a tracer's decorator, is that run again.
-            if not trace.has_watched_run or any(s.kind in ("model", "tool") for s in run.steps):
-                self._conclude(run, trace.host)
+            has_calls = any(step.kind in ("model", "tool") for step in run.steps)
+            if has_calls or not trace.has_watched_run:
+                self._conclude(run, trace)
         except NoSteps:
             return
         except Exception as error:
-            log_fault(None, f"trace {trace.host.trace_id} has no verdict: {error_text(error)}")
+            why = f"{trace.host.trace_id}: {error_text(error)}"
+            self.losses.note("a trace has no verdict, as it could not be read", why)
 
-    def _conclude(self, run: Run, host: HostTrace) -> None:
-        config = self._config
+    def _conclude(self, run: Run, trace: EndedTrace) -> None:
+        config, publisher = self._config, self._config.publisher
         # Several requests, and several services, may share one trace.
         run = evolve(run, id=new_run_id(), aliases=(run.id,))
-        for agents in (self._agents, config.overlay.agents if config.overlay else {}):
-            config.publisher.blind_spots.warn_of_unmatched(agents, run)
-        redaction = Redaction(config.rules) if config.rules else None
-        whole = run if redaction else None
-        run, specs = reopened(redaction(run) if redaction else run, self._agents, config.overlay)
+        if trace.is_shed:
+            run = _without_content(run)
+            self.losses.note("a trace lost its content, for lack of memory", run.aliases[0], run.id)
+        publisher.blind_spots.warn_of_unmatched(self._agents, run)
+        if config.overlay:
+            publisher.blind_spots.warn_of_unmatched(config.overlay.agents, run)
+        as_recorded = run
+        run, redaction = hide_secrets(run, config.rules, config.store)
+        run, specs = reopened(run, self._agents, config.overlay)
         if run.ending == "paused":
-            config.publisher.stored(Verdict(status="paused", run=run, checks=run.checks), False)
+            publisher.stored(Verdict(status="paused", run=run, checks=run.checks))
             return
-        if config.note_turn and run.thread is not None:
+        if config.note_turn and run.thread is not None and not trace.is_shed:
             config.note_turn(config, run, run.thread)
+
         given = config.diagnosis_input(run, specs, redaction)
-        given.sampled, given.whole = config.is_sampled(), whole
-        reported_to = host if config.find_trace else None
-        work = Work(config.publisher.conclude(given, lambda: False, reported_to))
+        given.sampled = config.is_sampled()
+        if trace.is_shed:
+            given.judge = NoAnswer(_WAS_SHED, skipped=True)
+        elif redaction:
+            given.whole = as_recorded
+        reported_to = trace.host if config.find_trace else None
+        work = Work(publisher.conclude(given, lambda: False, reported_to))
         if work.done:
             return
         if self._judging.has_room():
             self._judging.submit(work)
         else:
-            config.publisher.unjudged(work)
+            publisher.unjudged(work)
+
+
+def _without_content(run: Run) -> Run:
+    """Mark each value as cut, so that no check takes what was shed for `None`."""
+    steps = []
+    for step in run.steps:
+        output = SHED if step.ending == "returned" else None
+        steps.append(evolve(step, input=SHED, output=output, reads=None, writes=None))
+    gap = Check(name="recording", status="skipped", method="recording", reason=_WAS_SHED)
+    output = SHED if run.ending == "returned" else None
+    return evolve(run, input=SHED, output=output, steps=tuple(steps), checks=(gap, *run.checks))
