@@ -107,3 +107,24 @@ def test_a_child_can_use_a_cached_property_that_a_thread_was_working_out(tmp_pat
         in_a_child(lambda: Lazy().value)
     """
     run(program, tmp_path)
+
+
+def test_a_child_does_not_wait_for_a_verdict_that_its_parent_is_reaching(tmp_path):
+    program = """
+        import pytest
+        from culpable.testing import ScriptedJudge
+
+        go = threading.Event()
+        monitor = Monitor(judge=ScriptedJudge(lambda question: go.wait() and None), background=True)
+        pending = monitor.run(agent(rubric="Answers.")(lambda: "Yes.")).verdict
+
+        def wait():
+            assert monitor.flush()
+            with pytest.raises(RuntimeError, match="forked from"):
+                pending.final()
+
+        in_a_child(wait)
+        go.set()
+        assert pending.final().status != "pending"
+    """
+    run(program, tmp_path)

@@ -1,9 +1,11 @@
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -152,3 +154,62 @@ def test_a_store_that_we_create_is_closed_to_other_users(tmp_path):
         os.umask(mask)
     paths = [tmp_path / "runs", *(tmp_path / "runs").iterdir()]
     assert {path.stat().st_mode & 0o007 for path in paths} == {0}
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def test_runs_with_feedback_outlive_the_others_at_any_monitors_limit(tmp_path):
+    monitor = Monitor(record=tmp_path, record_limit=80_000)
+    rated = []
+    for number in range(600):
+        run_id = monitor.run(work, f"{number} " + "x" * 300).run_id
+        if number % 20 == 0:
+            Monitor(record=tmp_path).feedback(run_id, comment="Wrong.")
+            rated.append(run_id)
+    assert [run.id for run in read(tmp_path) if run.signals] == rated
+    assert size_of(tmp_path) <= 80_000
+
+
+def test_feedback_that_fills_the_limit_goes_loudly_and_leaves_room_for_new_runs(tmp_path, events):
+    monitor = Monitor(record=tmp_path, record_limit=80_000)
+    ids = []
+    for _ in range(300):
+        ids.append(monitor.run(work, "x" * 300).run_id)
+        monitor.feedback(ids[max(0, len(ids) - 4)], rating=True)
+        assert size_of(tmp_path) <= 80_000
+    assert monitor.find(ids[0]) is None
+    assert "have filled record_limit" in events("fault")[0].reason
+
+
+def test_runs_that_are_not_stored_are_warned_of_at_once_and_counted(tmp_path, events):
+    (tmp_path / "file").touch()
+    monitor = Monitor(record=tmp_path / "file" / "runs")
+    for _ in range(20):
+        monitor.run(work, "x")
+    (first,) = events("fault")
+    assert (first.levelname, "not stored" in first.reason) == ("WARNING", True)
+    monitor.flush()
+    assert "(20 so far)" in events("fault")[-1].reason
+
+
+def test_the_store_stops_short_of_a_full_disk_and_goes_on_when_there_is_room(
+    tmp_path, monkeypatch, events
+):
+    disk = 2_000_000
+
+    def disk_usage(path):
+        return SimpleNamespace(total=disk, free=disk - size_of(tmp_path))
+
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    monitor = Monitor(record=tmp_path)
+    results = [monitor.run(work, "x" * 20_000) for _ in range(120)]
+    assert 0.9 * disk < size_of(tmp_path) < 0.96 * disk
+    assert "nearly full" in results[-1].verdict.gaps[0].reason
+    monitor.flush()
+    assert "nearly full" in events("fault")[0].reason
+    monitor.feedback(results[0].run_id, rating=False)
+    assert monitor.find(results[0].run_id).signals
+    disk *= 2
+    assert monitor.find(monitor.run(work, "x").run_id)

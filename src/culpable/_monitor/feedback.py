@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from culpable._async import Plan
 from culpable._diagnose import DiagnosisInput
 from culpable._diagnose.gather import reopened
-from culpable._model import Run, Signal, Verdict, evolve
+from culpable._model import Signal, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._model.methods import outcome_status, traits_of
 from culpable._model.signals import complaint_in
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.publish import diagnosis_of
+from culpable._recording.secrets import redaction_for
 from culpable._snapshot import snapshot
 from culpable._snapshot.redaction import Redaction
 from culpable._store.folder import Superseded, with_signals
@@ -61,10 +62,8 @@ def add_signals(
         signals: The new signals, not yet redacted.
         only_if_bad: If the signals do not make the run bad, store them and leave its verdict.
     """
-    redaction = _redaction(config, earlier.run, signals)
-    unsaved = tuple(signals)
-    if redaction:
-        unsaved = redaction(unsaved)
+    redaction = redaction_for(earlier.run, signals, config.rules, config.store)
+    unsaved = redaction(tuple(signals))
     while True:
         all_signals = (*earlier.signals, *unsaved)
         try:
@@ -85,12 +84,6 @@ def add_signals(
         else:
             yield from config.publisher.deliver(verdict)
             return verdict
-
-
-def _redaction(config: MonitorConfig, run: Run, signals: Sequence[Signal]) -> Redaction | None:
-    if not config.rules:
-        return None
-    return Redaction(config.rules)
 
 
 def _awaiting_judge(earlier: Verdict, signals: tuple[Signal, ...]) -> Verdict:
@@ -115,7 +108,7 @@ def _has_more_than(verdict: Verdict, earlier: Verdict, latest: Verdict) -> bool:
 
 
 def _input(
-    config: MonitorConfig, earlier: Verdict, signals: Sequence[Signal], redaction: Redaction | None
+    config: MonitorConfig, earlier: Verdict, signals: Sequence[Signal], redaction: Redaction
 ) -> DiagnosisInput:
     """Return what a stored run is diagnosed with, by a monitor that may not have made it."""
     overlay = config.overlay

@@ -17,9 +17,8 @@ from culpable._monitor.publish import HostTrace
 from culpable._recording.recording import Recording
 from culpable._recording.step import position
 from culpable._recording.strays import note_ended, note_open
-from culpable._snapshot import snapshot
-from culpable._snapshot.redaction import Redaction
-from culpable._spec import Spec
+from culpable._snapshot import identifier, snapshot
+from culpable._spec import Spec, recorded_specs
 from culpable._text import error_text
 
 _OFF = Gap(name="monitor", reason="it is switched off")
@@ -58,7 +57,7 @@ class LiveRun:
     ) -> None:
         self._config = config
         self._name = snapshot(str(name))
-        self._thread = None if thread is None else snapshot(str(thread))
+        self._thread = None if thread is None else identifier(str(thread))
         self._in_store = False
         """Whether the store has this run already, as paused or pending."""
         self.has_looked_up = False
@@ -75,6 +74,7 @@ class LiveRun:
             off=not (config.enabled or replay),
             replay=replay,
             overlay=config.overlay,
+            store=None if replay else config.store,
         )
         if not recording.off:
             note_open(recording)
@@ -161,7 +161,7 @@ class LiveRun:
             return config.store is not None and isinstance(error, asyncio.CancelledError)
         if config.store or config.outcome or config.rules or error is not None:
             return True
-        specs = vars(run)["_specs"]
+        specs = recorded_specs(run)
         return len(specs) > _FEW_STEPS or any(spec and spec.checks for spec in specs)
 
     def _freeze(self, output: object, error: BaseException | None, paused: bool) -> Run | Verdict:
@@ -184,17 +184,15 @@ class LiveRun:
         return verdict
 
     def _conclude(
-        self, run: Run, error: BaseException | None, in_a_thread: bool = False
+        self, as_recorded: Run, error: BaseException | None, in_a_thread: bool = False
     ) -> _Conclusion:
         """Redact the run, and take its diagnosis as far as that goes without waiting."""
         config, recording = self._config, self.recording
         whole = None
         try:
-            redaction = recording.redaction()
+            run, redaction = recording.secrets.hide(as_recorded)
             if redaction or recording.is_lossy:
-                whole = recording.as_it_was(run)
-            if redaction:
-                run = redaction(run)
+                whole = recording.as_it_was(as_recorded)
         except Exception as fault:
             return self._lost(fault)
         if recording.replay:
@@ -203,13 +201,13 @@ class LiveRun:
         if config.note_turn and self._thread is not None and not self._in_store:
             config.note_turn(config, run, self._thread)
         if run.ending == "paused":
-            return self._pause(run, redaction)
+            return self._pause(run)
         if self._thread is not None:
             config.paused.take(self._name, self._thread, search=False)  # A new turn supersedes it.
         if config.overlay:
             config.publisher.blind_spots.warn_of_unmatched(config.overlay.agents, run)
 
-        given = config.diagnosis_input(run, vars(run)["_specs"], redaction)
+        given = config.diagnosis_input(run, recorded_specs(run), redaction)
         given.sampled = config.is_sampled()
         given.whole = whole
         plan = config.publisher.conclude(given, lambda: self._in_store, self._trace)
@@ -223,9 +221,8 @@ class LiveRun:
             return work.give_up("the run was cancelled")
         return work
 
-    def _pause(self, run: Run, redaction: Redaction | None) -> Verdict:
-        secrets = redaction.known.secrets if redaction else ()
-        self._config.paused.keep(evolve(run, _secrets=secrets))
+    def _pause(self, run: Run) -> Verdict:
+        self._config.paused.keep(run)
         verdict = Verdict(status="paused", run=run, checks=run.checks)
         return self._config.publisher.stored(verdict, self._in_store)
 

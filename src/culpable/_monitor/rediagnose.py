@@ -10,10 +10,8 @@ from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._model.signals import added_up, last_rating
 from culpable._monitor.config import MonitorConfig
-from culpable._monitor.feedback import feedback as feedback
-from culpable._monitor.feedback import signals_from as signals_from
-from culpable._snapshot.redaction import Redaction
-from culpable._spec import Spec, specs_of
+from culpable._recording.secrets import redaction_for
+from culpable._spec import Spec, recorded_specs, specs_of
 
 
 def rediagnose(
@@ -45,7 +43,7 @@ def rediagnose(
     named: dict[str, Spec] = {}
     if agents is not None:
         named = dict(specs_of(agents))
-    elif "_specs" not in vars(run):
+    elif not recorded_specs(run):
         named = declared
     overlaid = config.overlay.agents if config.overlay else {}
     blind_spots = config.publisher.blind_spots
@@ -53,10 +51,10 @@ def rediagnose(
     blind_spots.warn_of_unmatched(overlaid, run)
 
     run, specs = reopened(run, named, config.overlay)
-    stored = weighed
-    redaction = Redaction(config.rules) if config.rules else None
-    if redaction:
-        run, signals, stored = redaction((run, signals, stored))
+    redaction = redaction_for(run, signals, config.rules, config.store)
+    signals, stored = redaction((signals, weighed))
+    if config.rules:
+        run = redaction(run)
     signals = _with_news(added_up(stored, run.signals), signals)
     if run.ending == "paused":
         run = evolve(run, signals=signals)
@@ -114,11 +112,3 @@ def _with_news(known: Sequence[Signal], given: Sequence[Signal]) -> tuple[Signal
         if signal not in known or is_change_of_mind:
             signals.append(signal)
     return tuple(signals)
-
-
-def recorded(config: MonitorConfig, diagnosis: Plan[Verdict]) -> Plan[Verdict]:
-    if config.store is None:
-        raise InputError(
-            "record=True keeps the verdict in the store, so it needs Monitor(record=...)"
-        )
-    return config.publisher.stored((yield from diagnosis), revised=True)
