@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 from culpable._contracts.breach import CONVERTED, SAVED, Breach
 from culpable._contracts.contract import Contract
-from culpable._graph.origin import ASSUMED, Origin, Traced, origin_of
+from culpable._graph.origin import Origin, Traced, origin_of
 from culpable._model import Check, Json, Step, build
 from culpable._model.errors import summary_of
 from culpable._text import either, error_text
@@ -73,7 +73,7 @@ def check_accepts(
     checks = []
     for origin in sorted(by_origin, key=lambda origin: -1 if origin.step is None else origin.step):
         blamed = fields | {"step": origin.step, "assumed": not origin.observed}
-        checks.append(_failed(by_origin[origin], hide(step.input), blamed))
+        checks.append(_failed(by_origin[origin], hide(step.input), blamed, origin.note))
     return checks
 
 
@@ -108,13 +108,10 @@ def _examined(
     return _check(fields, "pass", "")
 
 
-def _failed(breaches: list[Breach], shown: Json, fields: dict[str, Json]) -> Check:
+def _failed(breaches: list[Breach], shown: Json, fields: dict[str, Json], note: str = "") -> Check:
     problems = tuple(breach.problem(shown) for breach in breaches)
-    reason = summary_of(problems)
-    if fields.get("assumed"):
-        reason += ASSUMED
     fields = fields | {"problems": problems, "category": "contract_violation"}
-    return _check(fields, "fail", reason)
+    return _check(fields, "fail", summary_of(problems) + note)
 
 
 def _check(fields: dict[str, Json], status: str, reason: str) -> Check:

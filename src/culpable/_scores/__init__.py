@@ -9,6 +9,7 @@ from culpable._diagnose import DiagnosisInput, diagnose
 from culpable._diagnose.gather import reopened
 from culpable._diagnose.weights import Weights
 from culpable._formats import read_verdicts
+from culpable._formats.problems import OnProblem
 from culpable._formats.sources import Source
 from culpable._model import Run, Verdict
 from culpable._model.verdict import run_in
@@ -64,12 +65,14 @@ def verdicts_of(
             yield run_sync(diagnose(DiagnosisInput(run, given, weights, signals=run.signals)))
 
 
-def found_in(sources: Iterable[object]) -> Iterator[Run | Verdict]:
+def found_in(
+    sources: Iterable[object], on_problem: OnProblem | None = None
+) -> Iterator[Run | Verdict]:
     """The runs in anything that `score` takes, each as its verdict if it has one."""
     paths: list[Any] = []  # Read together: a run may be revised, or go on, in another file.
     yield from _flattened(sources, paths)
     if paths:
-        yield from read_verdicts(*paths)
+        yield from read_verdicts(*paths, on_problem=on_problem)
 
 
 def _flattened(sources: Iterable[object], paths: list[Any]) -> Iterator[Run | Verdict]:

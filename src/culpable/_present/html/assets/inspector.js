@@ -1,7 +1,10 @@
 // One figure, and one of the runs behind it; or a run by itself.
 
 const KINDS = { cause: "Cause", drift: "Drift", edge: "Handoff", node: "Agent", path: "Path", overall: "Totals" };
-const BASES = { replayed: "confirmed by replay", observed: "observed by code", judged: "a model's judgement" };
+const BASES = {
+  replayed: "confirmed by replay", observed: "observed by code", judged: "a model's judgement",
+  suspected: "suspected from a sign, and not proven",
+};
 const STEPS_AT_ONCE = 500;
 
 // `step` is a step's index, "run" for the run's own input and output, "chat", or undefined.
