@@ -1,4 +1,4 @@
-"""Who wrote the call whose arguments a LangChain tool's schema turned away."""
+"""Who wrote the call whose arguments do not fit a LangChain tool's schema."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 from culpable import Step
 from culpable._adapt import OpenStep
 from culpable._adapt.values import Json, calls_in
-from culpable_adapters._arguments import breaches_in, refuse_arguments
+from culpable_adapters._arguments import (
+    breaches_in,
+    refuse_arguments,
+    undeclared_in,
+    warn_of_undeclared,
+)
 
 
 class ToolCall(NamedTuple):
@@ -45,6 +50,18 @@ class ToolCall(NamedTuple):
             where = (breaches[0].location, breaches[0].missing) if breaches else ((), False)
             writer = recording.writer_of(record, *where)
         refuse_arguments(step, writer, breaches, shown)
+
+    def note_undeclared(self, step: OpenStep) -> None:
+        """Warn of arguments that the tool's schema lacks. LangChain drops them in silence."""
+        schema = getattr(self.tool, "args_schema", None)
+        # A call with no id was made by the application's own code.
+        if self.id is None or step.index is None:
+            return
+        undeclared = undeclared_in(schema, self.arguments)
+        if undeclared:
+            recording = step.recording
+            writer = self._writer(recording.steps[: step.index], None)
+            warn_of_undeclared(step, writer, undeclared)
 
     def _writer(self, earlier: Sequence[Step], shown: Json) -> int | None:
         """The last step to make or change this call. A model speaks for its agent."""

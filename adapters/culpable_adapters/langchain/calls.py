@@ -15,7 +15,13 @@ from langchain_core.tools import ToolException
 from culpable import HandoffViolation
 from culpable._adapt import current
 from culpable._adapt.specs import Spec
-from culpable._adapt.values import descends_from, ending_of, goto_of, without_metadata
+from culpable._adapt.values import (
+    content_of_result,
+    descends_from,
+    ending_of,
+    goto_of,
+    without_metadata,
+)
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, Unsteerable, substitute
@@ -201,7 +207,8 @@ class Calls(BaseCallbackHandler):
             returned = output.content if isinstance(output, ToolMessage) else output
         if handled or (isinstance(output, ToolMessage) and output.status == "error"):
             try:
-                invocation.fail(ToolException(getattr(output, "content", output)))
+                said = content_of_result(getattr(output, "content", output))
+                invocation.fail(ToolException(said))
                 if caller.tool_never_ran():
                     invocation.refuse_arguments(None)
                 invocation.pass_on(output)
@@ -212,6 +219,10 @@ class Calls(BaseCallbackHandler):
             updates = [x.update if descends_from(x, "Command") else x for x in returned]
             self._close(invocation, updates, output, goto=goto)
         else:
+            if invocation.callee is None:  # A decorated function is held to what it returned.
+                returned = content_of_result(returned, _structured_content_in(output))
+            if invocation.tool_call and invocation.step:
+                invocation.tool_call.note_undeclared(invocation.step)
             self._close(invocation, returned, output)
 
     @guarded
@@ -225,6 +236,14 @@ class Calls(BaseCallbackHandler):
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **event: Any) -> None:
         if invocation := self._own(run_id):
             self._close(invocation, documents, documents)
+
+
+def _structured_content_in(message: Any) -> Any:
+    """LangChain keeps the structured content of an MCP result in the message's artifact."""
+    artifact = getattr(message, "artifact", None)
+    if isinstance(artifact, dict):
+        return artifact.get("structured_content")
+    return None
 
 
 def _offer_to_replay(invocation: Invocation) -> None:

@@ -164,9 +164,9 @@ class Invocation:
 
     def fail(self, error: BaseException, input: Any = None) -> None:
         # In a stream an exception travels from the producer through each of its readers.
-        upstream = self.input is UNKNOWN and self.recording.raiser_of(error) is not None
+        upstream = self.input is UNKNOWN and self.recording.crashes.raiser_of(error) is not None
         if not self.step and is_failure(error) and not upstream:
-            if self.recording.raiser_of(error) is None:
+            if self.recording.crashes.raiser_of(error) is None:
                 self.spec = self.spec or self.spec_on_failure
             if self.spec:
                 self._open(input if self.input is UNKNOWN else self.input)
@@ -176,7 +176,7 @@ class Invocation:
         if (
             not is_control_flow(error)
             and upstream
-            and not self._holds(self.recording.raiser_of(error))
+            and not self._holds(self.recording.crashes.raiser_of(error))
         ):
             self.step.stop("cancelled")
         else:

@@ -130,7 +130,9 @@ class _Watch:
         hooks, config = options.get("hooks"), options.get("run_config")
         if here.recording.off or not isinstance(hooks, RunHooksBase | None):
             return  # The SDK has its own words for hooks of the wrong kind.
-        self._steps = steps = Steps(here, specs, setting(config, "model"))
+        self._steps = steps = Steps(
+            here, specs, setting(config, "model"), None if resumes else input
+        )
         self.options = options | {"hooks": Hooks(steps, None if hooks is Runner.hooks else hooks)}
         if not resumes:  # With a formatter, the SDK treats a rejected approval differently.
             self.options["run_config"] = hearing_tool_errors(config)
@@ -171,7 +173,7 @@ class _Watch:
         paused, recording = bool(waiting) and error is None, self._here.recording
         try:
             if self._steps:
-                self._steps.settle(output, error, paused)
+                self._steps.settle(output, error, paused, result)
             if self._steps and self._live:
                 recording.set(output_from=self._steps.last())
                 self._specs.warn_of_misspellings(recording)

@@ -4,26 +4,32 @@ import asyncio
 import json
 import re
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from agents import (
-    Agent,
-    Handoff,
-    InputGuardrailTripwireTriggered,
-    ModelResponse,
-    OutputGuardrailTripwireTriggered,
-    UserError,
-)
+from agents import Agent, FunctionTool, Handoff, ModelResponse, UserError
 
 from culpable import Check, HandoffViolation, Step
 from culpable._adapt import OpenStep, Position, is_failure, position
-from culpable._adapt.values import ending_of
-from culpable_adapters._arguments import breaches_in, refuse_arguments
+from culpable._adapt.values import content_of_result, ending_of, guardrails
+from culpable_adapters._arguments import (
+    breaches_in,
+    refuse_arguments,
+    undeclared_in,
+    warn_of_undeclared,
+)
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, substitute
+from culpable_adapters.openai_agents.guardrails import (
+    Decision,
+    decisions_in,
+    guarded_by,
+    guardrail_that_raised,
+    tripwire_in,
+)
 from culpable_adapters.openai_agents.mcp import hear_mcp_errors
+from culpable_adapters.openai_agents.native_tools import NativeCall
 from culpable_adapters.openai_agents.stand_ins import StandIn
 
 _ERROR_AS_RESULT = re.compile(
@@ -39,6 +45,8 @@ class ToolError(Exception):
 
 @dataclass
 class _ToolCall:
+    """A tool's step, from the tool's start hook to its end."""
+
     owner: "Steps"
     step: OpenStep
     inside: Position
@@ -46,12 +54,16 @@ class _ToolCall:
     outer: "_ToolCall | None"
     error: BaseException | None = None
     nested: "Steps | None" = None
-    """Of the agent that this tool is."""
+    """The steps of the agent that runs as this tool, if one does."""
+    native: NativeCall | None = None
 
     def where(self) -> Position:
+        """The position of code that runs in the tool's context."""
         if not self.step.is_open:
             return self.owner.where()
-        return self.nested.where() if self.nested else self.inside
+        if self.nested:
+            return self.nested.where()
+        return self.inside
 
     def end(self, output: object, error: BaseException | None, paused: bool = False) -> None:
         if self.nested:
@@ -82,14 +94,16 @@ def note_tool_error(error: BaseException) -> None:
 def steps_for_nested(hook: str) -> "Steps | None":
     """Whom a hook of an agent that runs as a tool reports to."""
     call = _running_tool()
-    if call is None or hook == "on_tool_end":
-        return call.owner if call else None
-    call.nested = call.nested or call.owner.within(call.inside)
+    if call is None:
+        return None
+    if hook == "on_tool_end":
+        return call.owner
+    call.nested = call.nested or call.owner.within(call.inside, call.step.record.input)
     return call.nested
 
 
 def violation_in(error: BaseException | None) -> HandoffViolation | None:
-    """The SDK turns whatever a tool's hook raises into a `UserError`."""
+    """The violation behind `error`. The SDK wraps what a tool's hook raises in a `UserError`."""
     while isinstance(error, UserError):
         error = error.__cause__
     return error if isinstance(error, HandoffViolation) else None
@@ -98,18 +112,25 @@ def violation_in(error: BaseException | None) -> HandoffViolation | None:
 class Steps:
     """Each agent's stretch of the run is a step, which holds its model calls, tools and handoff."""
 
-    def __init__(self, here: Position, specs: Specs, model: object) -> None:
-        """`model` is that of the run's configuration, which overrides each agent's."""
+    def __init__(self, here: Position, specs: Specs, model: object, given: object) -> None:
+        """
+        Args:
+            here: Where the run's first agent stands.
+            specs: What the developer said about its agents and tools.
+            model: The model of the run's configuration, which overrides each agent's.
+            given: The input of the first agent.
+        """
         self.recording = here.recording
         self.has_answer = False
         self._here = here
         self._specs = specs
         self._override = model
+        self._given = given
         self._entry = here.enter()
         self._starting: Agent[Any] | None = None
         self._agent: OpenStep | None = None
         self._handoff: tuple[OpenStep, Agent[Any]] | None = None
-        """Who made the last one, and to whom."""
+        """The step that made the last handoff, and the agent that it handed to."""
         self._inside: Position | None = None
         self._model: OpenStep | None = None
         self._reply: list[dict[str, Any]] = []
@@ -118,19 +139,27 @@ class Steps:
 
     def where(self) -> Position:
         """The position of a guardrail, a hook or a handoff's callback."""
-        return self._inside if self._inside and self._agent and self._agent.is_open else self._here
+        if self._inside and self._agent and self._agent.is_open:
+            return self._inside
+        return self._here
 
-    def within(self, here: Position) -> "Steps":
-        return Steps(here, self._specs, self._override)
+    def within(self, here: Position, given: object) -> "Steps":
+        """The steps of an agent that runs as a tool of this run."""
+        return Steps(here, self._specs, self._override, given)
 
     def last(self) -> tuple[int, ...]:
+        """The index of the last agent's step, if there is one."""
         return _index_of(self._agent)
 
     def beyond(self) -> Position:
+        """The position of the code that runs after the last agent."""
         return self._here.after(self._entry, self.last())
 
     def _step_of(self, agent: Agent[Any], input: object) -> OpenStep:
-        """It opens at the first model call, which shows what a filter has left of the input."""
+        """The agent's step, opened if need be.
+
+        It opens at the first model call, which shows what a filter has left of the input.
+        """
         if self._agent and self._agent.is_open:
             return self._agent
         producer = self.last()
@@ -193,7 +222,13 @@ class Steps:
     def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
         parent = self._step_of(agent, None)  # A resumed run begins with a tool.
         callee = absorbable(getattr(tool, "__wrapped__", None))
-        input = input_for(callee, _parsed(getattr(context, "tool_arguments", None)))
+        arguments = _arguments_in(context)
+        native = None
+        if not isinstance(tool, FunctionTool):
+            native = NativeCall.under_way()
+        if native and arguments is None:
+            arguments = native.arguments()
+        input = input_for(callee, arguments)
         spec = self._specs.find(tool.name, "tool", callee)
         step = OpenStep(
             self.recording, spec, input, parent, kind="tool", after=_index_of(self._model)
@@ -204,6 +239,7 @@ class Steps:
         running = _ToolCall(
             self, step, step.position_inside(), asyncio.current_task(), _running_tool()
         )
+        running.native = native
         self._tools[_key(context, tool)] = running
         step.check_input(input)
         step.instead = call = substitute(step, input)
@@ -213,16 +249,29 @@ class Steps:
         position.set(running.inside._replace(find=running.where))
 
     def on_tool_end(self, context: Any, agent: Agent[Any], tool: Any, result: object) -> None:
-        if call := self._tools.pop(_key(context, tool), None):
-            if call.error is None and isinstance(result, str) and _ERROR_AS_RESULT.match(result):
-                call.error = ToolError(result)
-            call.end(result, call.error)
-            if _REFUSED_ARGUMENTS.search(str(call.error or "")) and self._agent:
-                shown = self.recording.snapshot(_parsed(getattr(context, "tool_arguments", None)))
-                breaches = breaches_in(getattr(tool, "params_json_schema", None), shown)
-                refuse_arguments(call.step, self._agent.index, breaches, shown)
-            if violation := violation_in(call.error):
-                raise violation  # Strict mode stops the run, though the SDK would go on.
+        call = self._tools.pop(_key(context, tool), None)
+        if call is None:
+            return
+        call.error = call.error or _error_behind(result, call.native)
+        if call.step.absorbs is None:  # A decorated function is held to what it returned.
+            result = content_of_result(result)
+        call.end(result, call.error)
+        if self._agent:
+            self._check_arguments(call, self._agent, tool, _arguments_in(context))
+        violation = violation_in(call.error)
+        if violation:
+            raise violation  # Strict mode stops the run, though the SDK would go on.
+
+    def _check_arguments(self, call: _ToolCall, caller: OpenStep, tool: Any, sent: Any) -> None:
+        """Charge the calling agent with arguments that the tool refused or does not declare."""
+        schema = getattr(tool, "params_json_schema", None)
+        if call.error is None:
+            undeclared = undeclared_in(schema, sent)
+            if undeclared:
+                warn_of_undeclared(call.step, caller.index, undeclared)
+        elif _REFUSED_ARGUMENTS.search(str(call.error)):
+            shown = self.recording.snapshot(sent)
+            refuse_arguments(call.step, caller.index, breaches_in(schema, shown), shown)
 
     def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
         parent, known = self._step_of(from_agent, None), _handoffs(from_agent)
@@ -249,11 +298,20 @@ class Steps:
         self.has_answer = True
         self._step_of(agent, None).close(output)
 
-    def settle(self, output: object, error: BaseException | None, paused: bool) -> None:
-        """End the steps that no hook has ended."""
-        if error is not None and self._tripped(error):
+    def settle(
+        self, output: object, error: BaseException | None, paused: bool, result: object = None
+    ) -> None:
+        """End the steps that no hook has ended, and add those of the guardrails."""
+        if not paused:  # The result of the resumed run has these decisions too.
+            for decision in decisions_in(result, error):
+                self._add_decision(decision)
+        if error is not None and self._was_ended_by_a_guardrail(error):
             error = asyncio.CancelledError()
-        failed = error is not None and is_failure(error) and self.recording.raiser_of(error) is None
+        failed = (
+            error is not None
+            and is_failure(error)
+            and self.recording.crashes.raiser_of(error) is None
+        )
         if failed and self._starting:  # Its instructions raised, say.
             self._step_of(self._starting, None)
         for call in self._tools.values():
@@ -272,24 +330,78 @@ class Steps:
             else:  # An error handler wrote the output.
                 step.stop("returned", self.recording.snapshot(output))
 
-    def _tripped(self, error: BaseException) -> bool:
-        """A guardrail's tripwire is a failed check: of whoever gave the input, or the output."""
-        if not isinstance(
-            error, InputGuardrailTripwireTriggered | OutputGuardrailTripwireTriggered
-        ):
-            return False
-        guardrail = error.guardrail_result.guardrail
-        name = guardrail.get_name()
-        on_input = isinstance(error, InputGuardrailTripwireTriggered)
-        feeders = (*_index_of(self._here.parent), *self._entry.after)
+    def _add_decision(self, decision: Decision) -> None:
+        """A guardrail is a step if it tripped, or if `agents=` has something to hold it to."""
+        guardrail = decision.guardrail
+        if decision.tripped or guardrail.get_name() in self._specs.given:
+            guards, info = str(guarded_by(guardrail)), decision.output.output_info
+            step = self._step_of_guardrail(guardrail, decision.agent_output)
+            step.close(guardrails.decision(guards, decision.tripped, info))
+
+    def _step_of_guardrail(self, guardrail: Any, agent_output: object) -> OpenStep:
+        spec = self._specs.find(guardrail.get_name(), "guardrail")
+        judged: object = self._reply  # A tool's guardrail is told of one of these calls.
+        if guarded_by(guardrail) == "output":
+            judged = agent_output
+        elif guarded_by(guardrail) == "input":
+            judged = self._given
+        return OpenStep(
+            self.recording,
+            replace(spec, role=guardrails.ROLE),
+            judged,
+            self._here.parent,
+            after=self._before(guardrail),
+        )
+
+    def _before(self, guardrail: Any) -> tuple[int, ...]:
+        """The steps whose work a guardrail judged. There are none for the run's own input."""
+        if guarded_by(guardrail) != "input":
+            return self.last()
         if self._handoff and guardrail in self._handoff[1].input_guardrails:
-            feeders = _index_of(self._handoff[0])
-        step = max(feeders if on_input else self.last(), default=None)
+            return _index_of(self._handoff[0])
+        return self._entry.after
+
+    def _was_ended_by_a_guardrail(self, error: BaseException) -> bool:
+        """Whether a guardrail raised `error` or tripped. If so, this records who answers for it."""
+        tripwire = tripwire_in(error)
+        if tripwire is None:
+            return self._fail_guardrail(error)
+        guardrail = tripwire.guardrail
+        if guarded_by(guardrail) not in ("input", "output"):
+            return False  # The error shows in the step of the tool, or of its agent.
+        # A tripwire is a failed check of whoever gave the input or the output.
+        name = guardrail.get_name()
+        giver = max(self._before(guardrail) or _index_of(self._here.parent), default=None)
         reason = f"the guardrail {name} tripped"
         self.recording.add_check(
-            Check(name=name, status="fail", step=step, category=name, reason=reason)
+            Check(name=name, status="fail", step=giver, category=name, reason=reason)
         )
         return True
+
+    def _fail_guardrail(self, error: BaseException) -> bool:
+        """Whether a guardrail's own function raised `error`. If so, its step fails with it."""
+        if not is_failure(error) or self.recording.crashes.raiser_of(error) is not None:
+            return False
+        guardrail = guardrail_that_raised(error)
+        if guardrail is None:
+            return False
+        answer = self._agent.record.output if self._agent else None
+        self._step_of_guardrail(guardrail, answer).fail(error)
+        return True
+
+
+def _error_behind(result: object, native: NativeCall | None) -> ToolError | None:
+    """The failure of a tool whose exception the SDK has turned into text for the model."""
+    failure = native.failure(result) if native else None
+    if failure:
+        return ToolError(failure)
+    if isinstance(result, str) and _ERROR_AS_RESULT.match(result):
+        return ToolError(result)
+    return None
+
+
+def _arguments_in(context: Any) -> Any:
+    return _parsed(getattr(context, "tool_arguments", None))
 
 
 def _index_of(step: OpenStep | None) -> tuple[int, ...]:
@@ -302,25 +414,28 @@ def _key(context: Any, tool: Any) -> object:
 
 def _handoffs(agent: Agent[Any]) -> dict[str, str]:
     """For each tool that hands off, the agent it hands to."""
-    return dict(
-        (each.tool_name, each.agent_name)
-        if isinstance(each, Handoff)
-        else (Handoff.default_tool_name(each), each.name)
-        for each in agent.handoffs
-    )
+    targets = {}
+    for each in agent.handoffs:
+        if isinstance(each, Handoff):
+            targets[each.tool_name] = each.agent_name
+        else:
+            targets[Handoff.default_tool_name(each)] = each.name
+    return targets
 
 
 def _offered(agent: Agent[Any]) -> tuple[str, ...] | None:
-    """Its tools and handoffs. `None` if it has MCP servers, whose tools no hook is shown."""
-    return None if agent.mcp_servers else (*(tool.name for tool in agent.tools), *_handoffs(agent))
+    """An agent's tools and handoffs. `None` if it has MCP servers, whose tools no hook is shown."""
+    if agent.mcp_servers:
+        return None
+    return (*(tool.name for tool in agent.tools), *_handoffs(agent))
 
 
 def _ending(model: Step, agent: Agent[Any], tokens_out: int) -> dict[str, str]:
-    """The SDK drops the finish reason, but a reply as long as it may be was cut off."""
-    limit = agent.model_settings.max_tokens
-    return ending_of(
-        model.output, model.finish_reason or ("length" if limit and tokens_out >= limit else None)
-    )
+    """How a model's reply ended, which the SDK does not pass on."""
+    reason, limit = model.finish_reason, agent.model_settings.max_tokens
+    if reason is None and limit and tokens_out >= limit:
+        reason = "length"
+    return ending_of(model.output, reason)
 
 
 def _parsed(arguments: Any) -> Any:

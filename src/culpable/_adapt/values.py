@@ -13,7 +13,9 @@ from culpable._model.errors import InputError
 from culpable._model.run import is_traced
 from culpable._snapshot import snapshot
 from culpable._text import either, error_text, one_line, quoted, shortened, unknown_name
+from culpable._values import guardrails
 from culpable._values.marks import marks_in
+from culpable._values.mcp import content_of_result
 from culpable._values.messages import calls_in, calls_of, is_message, is_result, without_metadata
 from culpable._values.paths import same
 from culpable._values.replies import ending_of, is_json, names_of_tools, text_and_calls
@@ -26,12 +28,14 @@ __all__ = [
     "Problem",
     "calls_in",
     "calls_of",
+    "content_of_result",
     "descends_from",
     "either",
     "ending_of",
     "error_in",
     "error_text",
     "goto_of",
+    "guardrails",
     "is_control_flow",
     "is_json",
     "is_message",

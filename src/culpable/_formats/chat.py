@@ -2,18 +2,37 @@
 
 from typing import Any
 
+from culpable._formats import pydantic_ai
 from culpable._formats.redacted import each_redacted
-from culpable._model import Edge, Json, Run, Signal, Step
+from culpable._formats.refusals import refused_arguments
+from culpable._model import Check, Edge, Json, Run, Signal, Step, evolve
+from culpable._model.run import trimmed_name
 from culpable._text import shortened
+from culpable._values.hosted import hosted_calls_in, is_hosted
 from culpable._values.marks import mark
-from culpable._values.messages import Message, is_message, messages_of, places_of, said
+from culpable._values.messages import Message, is_message, messages_of, places_of, said, text_in
 from culpable._values.parsing import as_dict, as_list
 from culpable._values.paths import digest
 from culpable._values.replies import ending_of, finish_reason_in, names_of_tools
 from culpable._values.tool_errors import error_in
 
-_KEYS = ("messages", "traj", "trajectory", "conversation", "chat_history", "history")
+_KEYS = (
+    "messages",
+    "traj",
+    "trajectory",
+    "conversation",
+    "chat_history",
+    "history",
+    "all_messages",
+)
 _OPENING, _RECENT = 4, 200
+
+
+def is_part_of_a_chat(value: Json) -> bool:
+    """Whether `value` is a message or an item that a saved conversation may hold."""
+    if is_message(value) or pydantic_ai.is_message(value):
+        return True
+    return isinstance(value, dict) and is_hosted(value)
 
 
 def messages_in(data: dict[str, Any]) -> list[Any] | None:
@@ -21,7 +40,7 @@ def messages_in(data: dict[str, Any]) -> list[Any] | None:
     request = as_dict(data.get("request")) or as_dict(data.get("body")) or data
     for key in _KEYS:
         messages = as_list(request.get(key))
-        if any(map(is_message, messages)):
+        if any(map(is_part_of_a_chat, messages)):
             choices = as_list((as_dict(data.get("response")) or data).get("choices"))
             replies = [as_dict(choice).get("message") for choice in choices[:1]]
             details = {"finish_reason": finish_reason_in(choices), "tools": request.get("tools")}
@@ -30,8 +49,11 @@ def messages_in(data: dict[str, Any]) -> list[Any] | None:
 
 
 def run_of(items: list[Any]) -> Run:
+    """The run in a conversation. Raises `ValueError` if nobody replied."""
+    items = pydantic_ai.as_chat(items)
     # Redacted once here, so that the replies' inputs share their messages.
-    messages, endings = each_redacted(messages_of(items)), _endings(items)
+    messages = each_redacted(messages_of(items))
+    endings = _endings(items)
     chat = _Chat(messages)
     for place, message in enumerate(messages):
         if message["role"] == "tool":
@@ -40,16 +62,23 @@ def run_of(items: list[Any]) -> Run:
             chat.add_reply(place, endings.get(place, {}))
     if not chat.steps:
         raise ValueError("the conversation has no reply from an assistant")
+
     answers = [index for index, place in chat.places.items() if messages[place]["content"]][-1:]
+    output = None
+    if answers:
+        output = messages[chat.places[answers[0]]]["content"]
+        if hosted_calls_in(output):
+            output = text_in(output) or output
     unanswered = messages[max(chat.places.values(), default=len(messages)) :]
     return Run(
         id=digest(messages)[:24],
         name="chat",
         transcript=True,
         input=next((each["content"] for each in messages if each["role"] == "user"), None),
-        output=messages[chat.places[answers[0]]]["content"] if answers else None,
+        output=output,
         steps=tuple(chat.steps),
         edges=tuple(chat.edges),
+        checks=tuple(chat.checks),
         output_from=tuple(answers),
         signals=tuple(
             Signal(kind="comment", value=each["content"])
@@ -71,9 +100,12 @@ def _endings(items: list[Any]) -> dict[int, dict[str, Any]]:
 
 
 class _Chat:
+    """The steps of a conversation, as its messages are added in order."""
+
     def __init__(self, messages: list[Message]) -> None:
         self.steps: list[Step] = []
         self.edges: list[Edge] = []
+        self.checks: list[Check] = []
         self.places: dict[int, int] = {}
         """For each reply's step, the place of its message."""
         self._messages = messages
@@ -86,7 +118,7 @@ class _Chat:
         self.steps.append(
             Step(
                 index=index,
-                agent=message.get("name") or message["role"],
+                agent=trimmed_name(message.get("name", "")) or message["role"],
                 input=self._history(place),
                 output=said(message),
                 after=tuple(self._results) or self._reply,
@@ -103,28 +135,37 @@ class _Chat:
     def add_result(self, message: Message) -> None:
         index, content = len(self.steps), message["content"]
         caller, call = self._call_answered_by(message)
-        failed = error_in(message) is not None
-        self.steps.append(
-            Step(
-                index=index,
-                agent=call.get("name") or message.get("name") or "tool",
-                kind="tool",
-                role="tool",
-                input=call.get("arguments"),
-                output=content,
-                error=shortened(str(content).strip(), 10_000) if failed else None,
-                ending="raised" if failed else "returned",
-                after=self._reply if caller is None else (caller,),
-            )
+        step = Step(
+            index=index,
+            agent=trimmed_name(call.get("name") or message.get("name", "")) or "tool",
+            kind="tool",
+            role="tool",
+            input=call.get("arguments"),
+            output=content,
+            after=self._reply,
         )
         if caller is not None:
+            step = evolve(step, after=(caller,))
             self.edges.append(Edge(source=caller, target=index))
+        if message.get("never_ran") == "denied":
+            step = evolve(step, ending="cancelled")
+        elif error_in(message) is not None:
+            step = evolve(step, ending="raised", error=shortened(str(content).strip(), 10_000))
+        if message.get("never_ran") == "arguments":
+            step = evolve(step, ending="refused")
+            self.checks.append(refused_arguments(step, caller))
+        self.steps.append(step)
         self._results.append(index)
 
     def _call_answered_by(self, result: Message) -> tuple[int | None, Message]:
+        """The call that a result answers, and the step that made it."""
         call_id, name = result.get("tool_call_id"), result.get("name")
         for place, (_, call) in enumerate(self._open_calls):
-            if call["id"] == call_id if call["id"] and call_id else name in (None, call["name"]):
+            if call["id"] and call_id:
+                is_answered = call["id"] == call_id
+            else:
+                is_answered = name in (None, call["name"])
+            if is_answered:
                 return self._open_calls.pop(place)
         return None, {}
 

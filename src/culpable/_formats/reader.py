@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from culpable._formats import chat, own, records, who_and_when
+from culpable._formats import chat, inspect_logs, own, records, who_and_when
 from culpable._formats.problems import FileProblems, OnProblem, Problems, problem_at
 from culpable._formats.records import JsonRecord, records_in, too_long
 from culpable._formats.sources import Path, Source, Unreadable, files_in
@@ -16,7 +16,6 @@ from culpable._model import Json, Run, Verdict
 from culpable._model.errors import InputError
 from culpable._store.lines import decode
 from culpable._text import either
-from culpable._values.messages import is_message
 from culpable._values.parsing import parsed
 
 Found: TypeAlias = Run | Verdict
@@ -112,7 +111,7 @@ class FileReader:
         try:
             if isinstance(value, dict):
                 found = self._from_object(value, record, within)
-            elif isinstance(value, list) and any(map(is_message, value)):
+            elif isinstance(value, list) and any(map(chat.is_part_of_a_chat, value)):
                 found = self._from_messages(value, record)
             elif isinstance(value, list):
                 found = self._from_items(value, record, within)
@@ -131,7 +130,8 @@ class FileReader:
         self, data: dict[str, Any], record: JsonRecord, within: str
     ) -> Iterable[Found]:
         for _, read in _FORMATS:
-            if (found := read(self, data, record, within)) is not None:
+            found = read(self, data, record, within)
+            if found is not None:
                 return found
         if data.keys() >= {"run_id", "status", "suspects"}:
             raise ValueError("a verdict without its run: give the trace that it came from")
@@ -140,14 +140,17 @@ class FileReader:
 
     def _as_own(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
         if "culpable" not in data:
-            return [own.run_of(data)] if "steps" in data and "id" in data else None
+            if "steps" in data and "id" in data:
+                return [own.run_of(data)]
+            return None
         if self._revisions.is_replaced(data):
             self._problems.release()
             return ()
         return [decode(data)]
 
     def _as_spans(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
-        if (members := traces.members(data)) is not None:
+        members = traces.members(data)
+        if members is not None:
             return self._on_page(None, members, record, f"{within} spans".lstrip())
         place = ", ".join(filter(None, (self._source.name, record.place, within)))
         if not self._spans.take(data, self._number, place, self._page):
@@ -156,16 +159,29 @@ class FileReader:
         return ()  # A trace becomes a run once every file has been read.
 
     def _as_who_and_when(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
-        return [who_and_when.run_of(data)] if who_and_when.is_log(data) else None
+        if not who_and_when.is_log(data):
+            return None
+        return [who_and_when.run_of(data)]
+
+    def _as_inspect(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
+        if inspect_logs.is_log(data):
+            samples = inspect_logs.samples_in(data)
+            return self._from_items(samples, record, f"{within}.samples".lstrip("."))
+        if inspect_logs.is_sample(data):
+            return [inspect_logs.run_of(data)]
+        return None
 
     def _as_chat(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
         messages = chat.messages_in(data)
-        return self._from_messages(messages, record) if messages else None
+        if not messages:
+            return None
+        return self._from_messages(messages, record)
 
     def _as_envelope(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
         for key in _ENVELOPES:
             if isinstance(data.get(key), list):
-                self._spans.note_page(page := page_of(data))
+                page = page_of(data)
+                self._spans.note_page(page)
                 return self._on_page(page, data[key], record, f"{within}.{key}".lstrip("."))
         return None
 
@@ -179,7 +195,7 @@ class FileReader:
     def _from_messages(self, items: list[Any], record: JsonRecord) -> Iterable[Found]:
         messages = []
         for place, item in enumerate(map(parsed, items), 1):
-            if is_message(item):
+            if chat.is_part_of_a_chat(item):
                 messages.append(item)
             else:
                 self._problems.add(f"{record.place}, message {place}", "it has no 'role'")
@@ -191,6 +207,7 @@ _FORMATS = (
     ("culpable's own", FileReader._as_own),
     ("OTLP, Phoenix, MLflow, LangSmith, Langfuse", FileReader._as_spans),
     ("Who&When", FileReader._as_who_and_when),
+    ("Inspect", FileReader._as_inspect),
     ("chat messages", FileReader._as_chat),
     ("", FileReader._as_envelope),
 )
@@ -234,7 +251,7 @@ def _with_conversations_whole(found: Iterator[JsonRecord]) -> Iterator[JsonRecor
             yield record  # A store's line: by far the most common record.
             continue
         value = None if record.fault else parsed(record.value)
-        is_a_message = is_message(value)
+        is_a_message = chat.is_part_of_a_chat(value)
         if conversation and not conversation.goes_on_past(record, is_a_message):
             yield from conversation.whole()
             conversation = None

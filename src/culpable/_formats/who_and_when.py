@@ -5,6 +5,7 @@ from typing import Any
 
 from culpable._formats.redacted import redacted
 from culpable._model import Edge, Run, Step
+from culpable._model.run import trimmed_name
 from culpable._values.parsing import as_dict, as_list, as_text
 from culpable._values.paths import digest
 
@@ -26,7 +27,7 @@ def run_of(data: dict[str, Any]) -> Run:
         if not speaker:
             raise ValueError(f"history[{index}] is no message: it has neither a name nor a role")
         name, _, aside = speaker.partition("(")
-        agent = name.strip() or speaker
+        agent = trimmed_name(name) or speaker
         addressee = _ADDRESSEE.fullmatch(aside)
         told_by = instructions.pop(agent, None)
         if told_by is not None:
@@ -34,14 +35,14 @@ def run_of(data: dict[str, Any]) -> Run:
         if index and told_by != index - 1:
             edges.append(Edge(source=index - 1, target=index, observed=False))
         if addressee:
-            instructions[addressee[1]] = index
+            instructions[trimmed_name(addressee[1])] = index
         steps.append(
             Step(
                 index=index,
                 agent=agent,
                 input=steps[-1 if told_by is None else told_by].output if steps else question,
                 output=message.get("content"),
-                goto=(addressee[1],) if addressee else (),
+                goto=(trimmed_name(addressee[1]),) if addressee else (),
                 after=(index - 1,) if index else (),
             )
         )

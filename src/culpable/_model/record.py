@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
 from pydantic_core import CoreSchema, ValidationError, core_schema
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 Json: TypeAlias = Any
 """Strict JSON data: dict, list, str, int, finite float, bool or None."""
 
+T = TypeVar("T")
 R = TypeVar("R", bound="Record")
 
 
@@ -104,12 +105,17 @@ def brief(record: Record) -> dict[str, Any]:
     return fields
 
 
-@functools.cache
+def _per_class(find: Callable[[Any], T]) -> Callable[[Any], T]:
+    """`functools.cache`, with a signature under which mypy takes a class for hashable."""
+    return functools.cache(find)
+
+
+@_per_class
 def _defaults(cls: Any) -> dict[str, Any]:
     return {field.name: field.default for field in dataclasses.fields(cls)}
 
 
-@functools.cache
+@_per_class
 def _adapter_for(cls: Any) -> "TypeAdapter[Any]":
     # Imported here because it is slow to import, and a process that only records reads nothing.
     from pydantic import TypeAdapter

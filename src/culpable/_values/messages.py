@@ -1,13 +1,17 @@
 """Chat messages and tool calls, in the shape of any vendor or framework.
 
 `messages_of` brings them to one shape: `{"role", "content"}`, with `name`, `tool_calls` (each
-`{"id", "name", "arguments"}`), `tool_call_id` and `is_error` where a message has them.
+`{"id", "name", "arguments"}`), `tool_call_id` and `is_error` where a message has them. A result
+for which the tool never ran has `never_ran`: `"arguments"` if its schema refused them, and
+`"denied"` if the call was not allowed.
 """
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from culpable._model import Json
+from culpable._values.hosted import is_hosted
+from culpable._values.media import is_encoded
 from culpable._values.parsing import as_dict, as_list, as_text, first, parsed
 from culpable._values.paths import digest
 
@@ -32,7 +36,10 @@ _RESULTS = (
     "tool_result",
     "tool-result",
 )
-_THOUGHTS = ("reasoning", "thinking", "redacted_thinking")
+_THOUGHTS = ("reasoning", "reasoning_content", "thinking", "redacted_thinking")
+_TEXTS = ("text", "input_text", "output_text", "refusal")
+_TEXT_DETAILS = frozenset({"thought", "thoughtSignature", "thought_signature"})
+"""What Gemini puts beside the text of a part."""
 _ITEMS = _CALLS + _RESULTS + _THOUGHTS
 
 _METADATA = frozenset({"response_metadata", "usage_metadata"})
@@ -70,9 +77,13 @@ def is_call(value: Json) -> bool:
     """Whether `value` is a model's call of a tool."""
     if not isinstance(value, dict):
         return False
-    inner = value["function"] if isinstance(value.get("function"), dict) else value
-    is_named = "name" in inner and not _ARGUMENTS.isdisjoint(inner)
-    return value.get("type") in _CALLS or (is_named and "id" in value)
+    if value.get("type") in _CALLS:
+        return True
+    if "id" not in value:
+        return False
+    if isinstance(value.get("function"), dict):
+        value = value["function"]
+    return "name" in value and not _ARGUMENTS.isdisjoint(value)
 
 
 def is_result(value: Json) -> bool:
@@ -84,7 +95,10 @@ def is_result(value: Json) -> bool:
 
 def is_thought(item: dict[str, Any]) -> bool:
     """Whether an item of a reply is the model's reasoning, which is no part of its answer."""
-    return item.get("type") in _THOUGHTS
+    # Gemini flags a text part, and Bedrock's own blocks have no type.
+    return (
+        item.get("type") in _THOUGHTS or item.get("thought") is True or "reasoningContent" in item
+    )
 
 
 def is_completion(value: Json) -> bool:
@@ -94,14 +108,24 @@ def is_completion(value: Json) -> bool:
 
 def has_fresh_id(value: Json) -> bool:
     """Whether the `id` of `value` is made anew on each run, and so says nothing."""
-    return is_message(value) or is_call(value) or is_completion(value)
+    return is_message(value) or is_call(value) or is_completion(value) or _is_langchain_block(value)
+
+
+def _is_langchain_block(value: Json) -> bool:
+    """Whether `value` is a content block for which LangChain has made up an id."""
+    if not isinstance(value, dict) or "type" not in value:
+        return False
+    made_up = value.get("id")
+    return isinstance(made_up, str) and made_up.startswith("lc_")
 
 
 def role_of(message: dict[str, Any]) -> str:
     """`system`, `user`, `assistant`, `tool`, or whatever else a message calls its speaker."""
     kind = message.get("type")
+    if kind in _RESULTS:
+        return "tool"
     if kind in _ITEMS:
-        return "tool" if kind in _RESULTS else "assistant"
+        return "assistant"
     role = (as_text(message.get("role")) or str(kind)).strip().lower()
     return _ROLES.get(role, role)
 
@@ -110,7 +134,19 @@ def content_of(message: dict[str, Any]) -> Json:
     """What a message says: one text, unless some of its parts are no text."""
     if message.get("type") in _RESULTS:
         return _result(message)["content"]
-    return _parts(first(message, "content", "parts", "refusal"))[0]
+    return _parts(first(message, "content", "parts", "refusal")).content
+
+
+def text_in(content: Json) -> str | None:
+    """The text of a message's content, whatever stands beside it. `None` if it has no text."""
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list):
+        return None
+    said = _parts(content).content
+    if isinstance(said, list):
+        return "\n".join(part for part in said if isinstance(part, str)) or None
+    return text_in(said)
 
 
 def calls_of(message: Json) -> list[Message]:
@@ -122,7 +158,7 @@ def calls_of(message: Json) -> list[Message]:
     asked = as_dict(message.get("additional_kwargs")) | {k: v for k, v in message.items() if v}
     listed = as_list(first(asked, "tool_calls", "toolCalls")) or [asked.get("function_call")]
     calls = [call_of(call) for call in listed if call and isinstance(call, dict)]
-    return calls or _parts(first(message, "content", "parts"))[1]
+    return calls or _parts(first(message, "content", "parts")).calls
 
 
 def calls_in(value: Json) -> Iterator[Message]:
@@ -146,11 +182,13 @@ def latest(value: Json) -> Json:
     """`value` with each history in it cut down to its last message."""
     if isinstance(value, dict):
         return {key: latest(item) for key, item in value.items()}
-    return value[-1:] if is_history(value) else value
+    if is_history(value):
+        return value[-1:]
+    return value
 
 
 def leaves(value: Json, key: str = "") -> Iterator[tuple[str, Json]]:
-    """`scalars_in`, without the ids, labels, times and counts that come with what was said."""
+    """Each scalar in `value` with its key, without ids, labels, times and token counts."""
     if isinstance(value, dict):
         labels = _LABELS if has_fresh_id(value) else ()
         for name, item in value.items():
@@ -164,10 +202,11 @@ def leaves(value: Json, key: str = "") -> Iterator[tuple[str, Json]]:
 
 
 def text_of(value: Json) -> str:
-    """All that `value` says, as one text."""
+    """All that `value` says, as one text. Encoded pictures and files among it are left out."""
     if isinstance(value, str):
         return value
-    return "\n".join(str(leaf) for _, leaf in leaves(value) if leaf != "")
+    texts = (str(leaf) for _, leaf in leaves(value))
+    return "\n".join(text for text in texts if text and not is_encoded(text))
 
 
 def without_metadata(value: Json) -> Json:
@@ -176,12 +215,16 @@ def without_metadata(value: Json) -> Json:
         return [without_metadata(item) for item in value]
     if not isinstance(value, dict):
         return value
+    if _is_langchain_block(value):
+        return {key: item for key, item in value.items() if key != "id"}
     if not _is_langchain_message(value):
         return {key: without_metadata(item) for key, item in value.items()}
     kept = {"type": value["type"]}
     kept |= {k: item for k, item in value.items() if item and k != "id" and k not in _METADATA}
     if not kept.get("tool_calls"):
         kept["content"] = value["content"]  # An empty reply is worth seeing.
+    if isinstance(kept.get("content"), list):
+        kept["content"] = without_metadata(kept["content"])
     return kept
 
 
@@ -195,7 +238,10 @@ def unwrapped(value: dict[str, Any]) -> dict[str, Any]:
     if "lc" in value and isinstance(value.get("kwargs"), dict):
         name = str((as_list(value.get("id")) or [""])[-1])
         kind = name.removesuffix("Chunk").removesuffix("Message").lower()
-        return {**value["kwargs"], "type": kind} if kind in _LANGCHAIN_TYPES else value["kwargs"]
+        fields: dict[str, Any] = value["kwargs"]
+        if kind in _LANGCHAIN_TYPES:
+            return {**fields, "type": kind}
+        return fields
     if value.get("type") in _LANGCHAIN_TYPES and isinstance(value.get("data"), dict):
         return {"type": value["type"], **value["data"]}
     return value
@@ -218,19 +264,41 @@ def places_of(items: list[Any]) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _append(item: dict[str, Any], found: list[Message]) -> None:
+    """Adds an item to a history. The Responses API gives one reply as several items."""
     for message in _split(unwrapped(item)):
-        # The Responses API gives each call of one turn as an item of its own.
-        if item.get("type") in _CALLS and found and found[-1]["role"] == "assistant":
+        if not found or found[-1]["role"] != "assistant" or message["role"] != "assistant":
+            found.append(message)
+        elif item.get("type") in _CALLS and "tool_calls" in message:
             found[-1].setdefault("tool_calls", []).extend(message["tool_calls"])
+        elif is_hosted(item) or _ends_in_a_hosted_call(found[-1]):
+            content = _as_parts(found[-1]["content"]) + _as_parts(message["content"])
+            found[-1] = found[-1] | message | {"content": content}
         else:
             found.append(message)
+
+
+def _ends_in_a_hosted_call(message: Message) -> bool:
+    content = message["content"]
+    if not isinstance(content, list) or not content:
+        return False
+    return isinstance(content[-1], dict) and is_hosted(content[-1])
+
+
+def _as_parts(content: Json) -> list[Json]:
+    if isinstance(content, list):
+        return content
+    if content is None:
+        return []
+    return [content]
 
 
 def plain(value: Json) -> Json:
     """`value` with LangChain's messages and documents as a live run records them."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in unwrapped(value).items()}
-    return [plain(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return value
 
 
 def said(message: Message) -> Json:
@@ -245,6 +313,8 @@ def _split(item: dict[str, Any]) -> list[Message]:
     kind = item.get("type")
     if kind in _THOUGHTS:
         return []
+    if is_hosted(item):
+        return [{"role": "assistant", "content": [item]}]
     if kind in _CALLS:
         return [{"role": "assistant", "content": None, "tool_calls": [call_of(item)]}]
     if kind in _RESULTS:
@@ -263,13 +333,28 @@ def _split(item: dict[str, Any]) -> list[Message]:
     return [*results, message]
 
 
-def _parts(content: Json) -> tuple[Json, list[Message], list[Message]]:
+class _Parts(NamedTuple):
+    """The parts of a message, sorted."""
+
+    content: Json
+    """One text, or a list if some parts are no text. Reasoning is left out."""
+    calls: list[Message]
+    results: list[Message]
+
+
+def _parts(content: Json) -> _Parts:
     if not isinstance(content, list):
-        return content, [], []
+        return _Parts(content, [], [])
     rest: list[Json] = []
     calls, results = [], []
     for part in content:
         if not isinstance(part, dict):
+            rest.append(part)
+        elif is_thought(part):
+            continue
+        elif part.get("type") in _TEXTS:
+            rest.append(first(part, "text", "content", "refusal") or "")
+        elif is_hosted(part):
             rest.append(part)
         elif part.get("type") in _CALLS:
             calls.append(call_of(part))
@@ -279,13 +364,13 @@ def _parts(content: Json) -> tuple[Json, list[Message], list[Message]]:
             calls.append(call_of(call))
         elif result := as_dict(first(part, "toolResult", "functionResponse", "function_response")):
             results.append(_result(result))
-        elif part.get("type") in ("text", "input_text", "output_text", "refusal"):
-            rest.append(first(part, "text", "content", "refusal") or "")
-        elif part.get("type") not in _THOUGHTS:
-            rest.append(part["text"] if part.keys() == {"text"} else part)
+        elif "type" not in part and part.keys() - _TEXT_DETAILS == {"text"}:
+            rest.append(part["text"])
+        else:
+            rest.append(part)
     if all(isinstance(part, str) for part in rest):
-        return "\n".join(rest) or None, calls, results
-    return rest, calls, results
+        return _Parts("\n".join(rest) or None, calls, results)
+    return _Parts(rest, calls, results)
 
 
 def call_of(call: dict[str, Any]) -> Message:
@@ -293,22 +378,38 @@ def call_of(call: dict[str, Any]) -> Message:
     inner = as_dict(first(call, "function", "custom")) or call
     return {
         "id": as_text(first(call, "call_id", "toolUseId", "toolCallId", "id")),
-        "name": as_text(first(inner, "name", "toolName")) or "tool",
+        "name": _tool_name(inner) or "tool",
         "arguments": parsed(first(inner, "arguments", "args", "input"), reprs=True),
     }
 
 
+def _tool_name(holder: dict[str, Any]) -> str | None:
+    """The tool that a call or a result names. In Inspect, `function` is that name."""
+    return as_text(first(holder, "name", "toolName", "function"))
+
+
 def _result(result: dict[str, Any]) -> Message:
+    """A tool's result, or the part of a message that holds one, as a message of the one shape."""
     content = first(result, "content", "output", "response", "result")
-    if isinstance(content, list) and content:
-        text = _parts(content)[0]
-        content = text if isinstance(text, str) and isinstance(content[0], dict) else content
+    if isinstance(content, list) and content and isinstance(content[0], dict):
+        text = _parts(content).content
+        if isinstance(text, str):
+            content = text
     message: Message = {"role": "tool", "content": parsed(content)}
     ids = ("tool_call_id", "call_id", "tool_use_id", "toolUseId", "toolCallId", "id")
     if call_id := as_text(first(result, *ids)):
         message["tool_call_id"] = call_id
-    if name := as_text(first(result, "name", "toolName")):
+    if name := _tool_name(result):
         message["name"] = name
     if result.get("is_error") is True or result.get("status") == "error":
         message["is_error"] = True
+    if result.get("never_ran") in ("arguments", "denied"):
+        message["never_ran"] = result["never_ran"]
+    error = result.get("error")
+    if isinstance(error, dict) and error.get("message"):  # Inspect keeps it beside the content.
+        message |= {"content": error["message"], "is_error": True}
+        if error.get("type") == "parsing":
+            message["never_ran"] = "arguments"
+        elif error.get("type") == "approval":
+            message["never_ran"] = "denied"
     return message

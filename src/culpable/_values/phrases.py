@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from culpable._model import Json
 from culpable._values.marks import marks_in
+from culpable._values.media import is_encoded, without_media
 from culpable._values.messages import is_history, leaves
 
 Phrase: TypeAlias = tuple[str, ...]
@@ -28,7 +29,7 @@ def words_of(scalar: Json) -> list[str]:
     text = str(scalar)
     if len(text) > _MOST_TEXT:
         text = f"{text[: _MOST_TEXT // 2]} {text[-_MOST_TEXT // 2 :]}"
-    words = _WORD.findall(_ESCAPE.sub(" ", text).lower())
+    words = _WORD.findall(_ESCAPE.sub(" ", without_media(text)).lower())
     return [word if word.isalnum() else _plain_number(word) for word in words]
 
 
@@ -39,19 +40,21 @@ def _plain_number(word: str) -> str:
 
 def texts_in(value: Json) -> Iterator[tuple[str, Json]]:
     """The strings and numbers in a value, with their keys. Of a history, only both its ends."""
-    found = islice(leaves(_shortened(value, 3)), _MOST_LEAVES)
-    return (
-        (key, leaf)
-        for key, leaf in found
-        if not isinstance(leaf, bool) and not (str(leaf)[:1] == "<" and marks_in(leaf))
-    )
+    for key, leaf in islice(leaves(_shortened(value, 3)), _MOST_LEAVES):
+        if isinstance(leaf, bool):
+            continue
+        if isinstance(leaf, str) and (is_encoded(leaf) or (leaf[:1] == "<" and marks_in(leaf))):
+            continue
+        yield key, leaf
 
 
 def _shortened(value: Json, depth: int) -> Json:
     if isinstance(value, dict) and depth:
         return {key: _shortened(item, depth - 1) for key, item in value.items()}
     is_long = isinstance(value, list) and len(value) > 2 + _RECENT_MESSAGES and is_history(value)
-    return value[:2] + value[-_RECENT_MESSAGES:] if is_long else value
+    if is_long:
+        return value[:2] + value[-_RECENT_MESSAGES:]
+    return value
 
 
 def phrases_of(scalar: Json, key: str = "") -> set[Phrase]:
@@ -60,15 +63,17 @@ def phrases_of(scalar: Json, key: str = "") -> set[Phrase]:
     found: set[Phrase] = set(_runs_of(words, LONGEST))
     for at, word in enumerate(words):
         if not word.isalpha() and any(map(str.isdigit, word)):
-            found.update([(word,)] if len(word) > 2 else ())
-            found.update(
-                [(word, words[at + 1])] if len(word) > 1 and words[at + 1 : at + 2] else ()
-            )
+            if len(word) > 2:
+                found.add((word,))
+            if len(word) > 1 and at + 1 < len(words):
+                found.add((word, words[at + 1]))
     if len(words) == 1 and len(words[0]) == 1 and words[0].isdigit():
         found.update((name, *words) for name in words_of(key)[-1:])
     elif 0 < len(words) < LONGEST and not _COMMON.issuperset(words):
         letters = "".join(words)
-        found.update([tuple(words)] if len(letters) > (3 if letters.isalpha() else 1) else ())
+        shortest = 4 if letters.isalpha() else 2
+        if len(letters) >= shortest:
+            found.add(tuple(words))
     return found
 
 
@@ -90,7 +95,8 @@ def all_phrases(value: Json) -> set[Phrase]:
         words = words_of(leaf)
         for length in range(1, LONGEST + 1):
             found.update(_runs_of(words, length))
-        found.update(() if isinstance(leaf, str) else phrases_of(leaf, key))
+        if not isinstance(leaf, str):
+            found.update(phrases_of(leaf, key))
     return found
 
 
@@ -98,6 +104,7 @@ def shows_in(value: Json, held: set[Phrase], besides: set[Phrase], whole: bool =
     """Whether `held` has a phrase of `value` that `besides` lacks; or all those of one text."""
     for key, leaf in texts_in(value):
         own = phrases_of(leaf, key) - besides
-        if own and (own <= held if whole else not own.isdisjoint(held)):
+        shared = own & held
+        if shared and (shared == own or not whole):
             return True
     return False

@@ -50,22 +50,19 @@ _ENVELOPE = frozenset(
 
 def returned_error(step: Step) -> str | None:
     """The error that a step which did not raise gave as its whole result, in one line."""
-    return None if step.error else error_in(step.output)
+    if step.error:
+        return None
+    return error_in(step.output)
 
 
 def error_in(value: Json, depth: int = 0) -> str | None:
     """The error that a tool's result, or the message that carries it, consists of."""
     if isinstance(value, str):
-        if len(value) < _LONGEST_ENVELOPE and _JSON_ERROR.match(value):
-            data = parsed(value, reprs=True)
-            return None if data is value else error_in(data, depth + 1)
-        if _FAILED_AT_THE_END.search(value, max(len(value) - 60, 0)):
-            return gist_of_error(value)
-        return (
-            gist_of_error(value) if _OPENING.match(value) and not _NO_ERROR.match(value) else None
-        )
+        return _error_in_text(value, depth)
     if isinstance(value, list):
-        return error_in(value[0], depth + 1) if len(value) == 1 and _is_content(value[0]) else None
+        if len(value) == 1 and _is_content(value[0]):
+            return error_in(value[0], depth + 1)
+        return None
     if not isinstance(value, dict) or depth > 3:
         return None
     if value.get("isError") is True or value.get("is_error") is True:
@@ -77,8 +74,21 @@ def error_in(value: Json, depth: int = 0) -> str | None:
     return _failed_command(value) or _error_envelope(value)
 
 
+def _error_in_text(text: str, depth: int) -> str | None:
+    if len(text) < _LONGEST_ENVELOPE and _JSON_ERROR.match(text):
+        data = parsed(text, reprs=True)
+        if data is text:
+            return None
+        return error_in(data, depth + 1)
+    if _FAILED_AT_THE_END.search(text, max(len(text) - 60, 0)):
+        return gist_of_error(text)
+    if _OPENING.match(text) and not _NO_ERROR.match(text):
+        return gist_of_error(text)
+    return None
+
+
 def _failed_command(report: dict[str, Json]) -> str | None:
-    """`grep` and `diff` exit with 1 to answer a question, and then complain of nothing."""
+    """The error in the report of a command that exited with a failing status."""
     status = first(report, *_STATUS_KEYS)
     if (
         type(status) is not int
@@ -87,13 +97,14 @@ def _failed_command(report: dict[str, Json]) -> str | None:
     ):
         return None
     said = report.get("stderr") or report.get("error") or ""
+    # `grep` and `diff` exit with 1 to answer a question, and then complain of nothing.
     if status == 1 and not said and not error_in_report(str(first(report, "stdout", "output"))):
         return None
     return f"exit status {status}: {gist_of_error(str(said or first(report, 'stdout', 'output')))}"
 
 
 def _error_envelope(value: dict[str, Json]) -> str | None:
-    """A record that merely has an error in it, such as a job's status, is no envelope."""
+    """The error in a mapping that holds nothing else, unlike the record of a job that failed."""
     if any(item for key, item in value.items() if key not in _ENVELOPE):
         return None
     code = value.get("status_code", value.get("status"))
@@ -102,14 +113,18 @@ def _error_envelope(value: dict[str, Json]) -> str | None:
         or value.get("status") == "error"
         or (type(code) is int and 400 <= code < 600)
     )
-    words = (
-        first(value, "message", "msg", "reason", "detail", "body", "text") if has_failed else None
-    )
-    error = value.get("error") or words or (has_failed and len(value) > 1 and quoted(value))
+    error = value.get("error")
+    if has_failed:
+        error = error or first(value, "message", "msg", "reason", "detail", "body", "text")
+        if not error and len(value) > 1:
+            error = quoted(value)
     if not error or not isinstance(error, str | dict):
         return None
-    text = str(error.get("message", error)) if isinstance(error, dict) else error
-    return None if _NO_ERROR.match(text) else gist_of_error(text)
+    if isinstance(error, dict):
+        error = str(error.get("message", error))
+    if _NO_ERROR.match(error):
+        return None
+    return gist_of_error(error)
 
 
 def exit_status(text: str) -> int | None:

@@ -7,21 +7,16 @@ from collections.abc import Callable, Iterator
 
 from culpable._evidence.detectors.scan import Finding, Reply, Scan
 from culpable._evidence.detectors.wording import gives_up
+from culpable._evidence.words import BARE_REFUSAL, REFUSAL
+from culpable._model import Step
 from culpable._model.verdict import within
 from culpable._text import either, quoted, shortened
+from culpable._values.blank import is_blank
+from culpable._values.hosted import hosted_calls_in
 from culpable._values.messages import is_result, latest, text_of
 from culpable._values.replies import Shortfall, is_json, refusal_in, shortfall_of
 
 _LATER_REPLIES = 50
-_REFUSING = (
-    r"\W*(?:(?:I'?m |I am )?(?:sorry|I apologi[sz]e|unfortunately)\W+(?:but )?|As an AI\b[^.]*?, )?"
-    r"I(?: can(?:no|')t| won't| will not|(?:'m| am) (?:unable|not able) to)"
-    r" (?:help|assist|comply|fulfill?|provide|give|offer|continue|do)\b"
-)
-_BARE_REFUSAL = re.compile(
-    _REFUSING + r"(?: you)?(?: with)? (?:that|this|your|it)\b[^.!\n]{0,30}[.!]?\s*\Z", re.I
-)
-_ANY_REFUSAL = re.compile(_REFUSING, re.IGNORECASE)
 _LONGEST_REFUSAL = 400
 _CALL_MARKUP = re.compile(
     r"<tool_call>|<function_calls>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|\bto=functions\.\w"
@@ -38,7 +33,7 @@ _LONGEST_REFRAIN = 12
 _WORDS_REPEATED = 30
 
 
-def _passed_on(
+def passed_on(
     scan: Scan, is_faulty: Callable[[Reply], object], *, of_call: bool = False
 ) -> Iterator[Reply]:
     """The faulty replies, but for those that their agent asked for again and got whole.
@@ -47,25 +42,32 @@ def _passed_on(
     """
     replies = scan.replies
     for place, reply in enumerate(replies):
-        if is_faulty(reply):
-            later = itertools.islice(replies, place + 1, place + 1 + _LATER_REPLIES)
-            sound = (each for each in later if (each.calls or not of_call) and not is_faulty(each))
-            if not any(_is_second_try(scan, reply, each) for each in sound):
-                yield reply
+        if not is_faulty(reply):
+            continue
+        later = itertools.islice(replies, place + 1, place + 1 + _LATER_REPLIES)
+        sound = (each for each in later if (each.calls or not of_call) and not is_faulty(each))
+        if not any(_is_second_try(scan, reply, each) for each in sound):
+            yield reply
 
 
 def _is_second_try(scan: Scan, reply: Reply, later: Reply) -> bool:
-    one, other = reply.speaker, later.speaker
-    if (one.agent, within(scan.run, one.index)) != (other.agent, within(scan.run, other.index)):
+    """Whether the same agent asked its model the same thing again."""
+    if _identity(scan, reply.speaker) != _identity(scan, later.speaker):
         return False
     return text_of(latest(reply.step.input)) in text_of(later.step.input)
 
 
+def _identity(scan: Scan, speaker: Step) -> tuple[str, int, str | None]:
+    """What tells agents apart. Members of a panel may share a method, or even a class."""
+    return speaker.label, speaker.instance, within(scan.run, speaker.index)
+
+
 def _with_shortfall(scan: Scan, kind: Shortfall) -> Iterator[Reply]:
-    return _passed_on(scan, lambda reply: shortfall_of(reply.finish_reason) == kind)
+    return passed_on(scan, lambda reply: shortfall_of(reply.finish_reason) == kind)
 
 
 def cut_off(scan: Scan) -> Iterator[Finding]:
+    """A reply that ran into the token limit."""
     for reply in _with_shortfall(scan, "cut_off"):
         text = (reply.text or "").strip()
         # A classifier is often allowed just the tokens of its label.
@@ -77,7 +79,15 @@ def cut_off(scan: Scan) -> Iterator[Finding]:
         yield Finding(reply.speaker.index, reason)
 
 
+def unfinished(scan: Scan) -> Iterator[Finding]:
+    """A reply that ended in none of the normal ways, and in none that has a detector of its own."""
+    for reply in _with_shortfall(scan, "unfinished"):
+        reason = f"its model's reply did not finish: it ended with {quoted(reply.finish_reason)}"
+        yield Finding(reply.speaker.index, reason)
+
+
 def filtered(scan: Scan) -> Iterator[Finding]:
+    """A reply, or a prompt, that the provider's filter stopped."""
     for reply in _with_shortfall(scan, "filtered"):
         reason = f"the provider withheld its model's reply ({reply.finish_reason})"
         yield Finding(reply.speaker.index, reason)
@@ -87,15 +97,16 @@ def refusals(scan: Scan) -> Iterator[Finding]:
     """A refusal that the provider marked is a fault. One that is only in the words is a sign."""
     for reply in _with_shortfall(scan, "refusal"):
         words = refusal_in(reply.step.output) or reply.text
-        yield Finding(reply.speaker.index, "its model refused" + f": {quoted(words)}" * bool(words))
-    for reply in _passed_on(scan, _refuses_in_words):
+        reason = f"its model refused: {quoted(words)}" if words else "its model refused"
+        yield Finding(reply.speaker.index, reason)
+    for reply in passed_on(scan, _refuses_in_words):
         # To tell a user what cannot be done is often right. Another agent wanted the work.
-        if _refuses_in_words(reply, _BARE_REFUSAL) or _went_to_another_agent(scan, reply):
+        if _refuses_in_words(reply, BARE_REFUSAL) or _went_to_another_agent(scan, reply):
             reason = f"its model said only {quoted(reply.text)}"
             yield Finding(reply.speaker.index, reason, mild=True)
 
 
-def _refuses_in_words(reply: Reply, pattern: re.Pattern[str] = _ANY_REFUSAL) -> object:
+def _refuses_in_words(reply: Reply, pattern: re.Pattern[str] = REFUSAL) -> object:
     text = reply.text or ""
     if reply.calls or len(text) > _LONGEST_REFUSAL or shortfall_of(reply.finish_reason):
         return None
@@ -113,25 +124,26 @@ def _went_to_another_agent(scan: Scan, reply: Reply) -> bool:
 
 
 def blank(scan: Scan) -> Iterator[Finding]:
-    for reply in _passed_on(scan, _is_blank):
+    """A reply with neither text nor a tool call."""
+    for reply in passed_on(scan, _is_blank):
         # With its tools' work done, a model may well have nothing to add.
         given = latest(reply.step.input)
-        if scan.bad or not (isinstance(given, list) and given and is_result(given[-1])):
+        follows_a_result = isinstance(given, list) and bool(given) and is_result(given[-1])
+        if scan.bad or not follows_a_result:
             yield Finding(reply.speaker.index, "its model gave neither text nor a tool call")
 
 
 def _is_blank(reply: Reply) -> bool:
     is_explained = reply.parse_error or shortfall_of(reply.finish_reason)
     is_recorded = reply.step.output is not None or reply.finish_reason is not None
-    return (
-        is_recorded
-        and reply.text is not None
-        and not (reply.text.strip() or reply.calls or is_explained)
-    )
+    if is_explained or reply.calls or not is_recorded:
+        return False
+    return reply.text is not None and is_blank(reply.text)
 
 
 def repetition(scan: Scan) -> Iterator[Finding]:
-    for reply in _passed_on(scan, _refrain):
+    """A reply that is stuck on one sentence or phrase."""
+    for reply in passed_on(scan, _refrain):
         refrain, count = _refrain(reply) or ("", 0)
         if text_of(reply.step.input).count(refrain) < count // 2:  # Else it only copied them.
             reason = f"its model's reply repeats {quoted(refrain, 80)} {count} times"
@@ -160,13 +172,15 @@ def _refrain(reply: Reply) -> tuple[str, int] | None:
 
 
 def unparsed_calls(scan: Scan) -> Iterator[Finding]:
-    for reply in _passed_on(scan, _has_unparsed_call, of_call=True):
+    """A tool call that could not be read, and was not made again."""
+    for reply in passed_on(scan, _has_unparsed_call, of_call=True):
         why = reply.parse_error or f"it ended with {reply.finish_reason}"
         yield Finding(reply.speaker.index, f"its model's tool call could not be read: {why}")
 
 
 def _has_unparsed_call(reply: Reply) -> bool:
-    if shortfall := shortfall_of(reply.finish_reason):
+    shortfall = shortfall_of(reply.finish_reason)
+    if shortfall:
         return shortfall == "unparsed_call"
     output = reply.step.output
     is_invalid = isinstance(output, dict) and output.get("invalid_tool_calls")
@@ -175,11 +189,13 @@ def _has_unparsed_call(reply: Reply) -> bool:
 
 
 def unparsed_output(scan: Scan) -> Iterator[Finding]:
+    """A reply that did not give the structure that was asked for."""
+
     def is_faulty(reply: Reply) -> bool:
         is_explained = shortfall_of(reply.finish_reason) or _has_unparsed_call(reply)
         return reply.parse_error is not None and not is_explained
 
-    for reply in _passed_on(scan, is_faulty):
+    for reply in passed_on(scan, is_faulty):
         if reply.speaker is reply.step and scan.run.error_from is not None:
             continue  # No agent stands behind the call, and the parser's own step says it all.
         reason = f"its model's reply did not give the structure asked for: {reply.parse_error}"
@@ -187,10 +203,10 @@ def unparsed_output(scan: Scan) -> Iterator[Finding]:
 
 
 def calls_as_text(scan: Scan) -> Iterator[Finding]:
-    """A fault if the model was offered that very tool, and else a sign."""
+    """A tool call written as text: a fault if the model was offered that tool, else a sign."""
     ran = {step.agent: step.index for step in scan.tools}
-    for reply in _passed_on(scan, _written_call, of_call=True):
-        name, text = _written_call(reply) or "", reply.text or ""
+    for reply in passed_on(scan, written_call, of_call=True):
+        name, text = written_call(reply) or "", reply.text or ""
         # An application may parse such text itself.
         if any(tool in text and index > reply.step.index for tool, index in ran.items()):
             continue
@@ -198,34 +214,59 @@ def calls_as_text(scan: Scan) -> Iterator[Finding]:
         yield Finding(reply.speaker.index, reason, mild=name not in (reply.step.tools or ()))
 
 
-def _written_call(reply: Reply) -> str | None:
+def written_call(reply: Reply) -> str | None:
+    """The tool, or else the markup, of a call that a reply spells out and does not make."""
     text, offered = (reply.text or "").strip(), reply.step.tools
     if reply.calls or offered == () or len(text) > _LONGEST_CALL:
         return None
-    as_json = _CALL_AS_JSON.search(text)
-    if markup := _CALL_MARKUP.search(text):
+    markup = _CALL_MARKUP.search(text)
+    if markup:
         return next((name for name in offered or () if name in text), markup[0])
-    if as_json and (as_json[1] in offered if offered else as_json.start() < 10):
+    as_json = _CALL_AS_JSON.search(text)
+    if offered is None:
+        opens_with_it = as_json and as_json.start() < 10
+        return as_json[1] if as_json and opens_with_it else None
+    if as_json and as_json[1] in offered:
         return as_json[1]
-    as_code = offered and _CALL_AS_CODE.match(text)
-    return as_code[1] if as_code and as_code[1] in (offered or ()) else None
+    as_code = _CALL_AS_CODE.match(text)
+    if as_code and as_code[1] in offered:
+        return as_code[1]
+    return None
 
 
 def unknown_tools(scan: Scan) -> Iterator[Finding]:
     """A call of a tool that was not on offer, after which the model called none that was."""
-
-    def unknown(reply: Reply) -> list[str]:
-        offered = reply.step.tools
-        called = (call["name"] for call in reply.calls) if offered else ()
-        return [name for name in called if name not in (offered or ()) and name not in ran]
-
     ran = {step.agent for step in scan.tools if step.ending == "returned" and not step.error}
-    last_sound = max((r.step.index for r in scan.replies if r.calls and not unknown(r)), default=-1)
+    sound = [r.step.index for r in scan.replies if r.calls and not _unknown_calls(r, ran)]
+    last_sound = max(sound, default=-1)
     for reply in scan.replies:
-        if reply.step.index > last_sound and (names := unknown(reply)):
+        if reply.step.index <= last_sound:
+            continue
+        names = _unknown_calls(reply, ran)
+        if names:
             offered = shortened(either(map(quoted, reply.step.tools or ())), 300)
             reason = f"its model called {quoted(names[0])}, but was offered only {offered}"
-            went_on = any(
-                each.index > reply.step.index and each.agent in ran for each in scan.tools
-            )
+            later = (each for each in scan.tools if each.index > reply.step.index)
+            went_on = any(each.agent in ran for each in later)
             yield Finding(reply.speaker.index, reason, mild=went_on)
+
+
+def _unknown_calls(reply: Reply, ran: set[str]) -> list[str]:
+    offered = reply.step.tools
+    if not offered:
+        return []
+    called = [call["name"] for call in reply.calls]
+    return [name for name in called if name not in offered and name not in ran]
+
+
+def hosted_tool_errors(scan: Scan) -> Iterator[Finding]:
+    """A tool that the provider runs failed, and no later call of it worked."""
+    failures: dict[str, Finding] = {}
+    for reply in scan.replies:
+        for call in hosted_calls_in(reply.step.output):
+            if call.error is None:
+                failures.pop(call.name, None)
+            else:
+                reason = f"the provider's tool {quoted(call.name)} failed: {call.error}"
+                failures.setdefault(call.name, Finding(reply.speaker.index, reason))
+    yield from failures.values()

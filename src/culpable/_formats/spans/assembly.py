@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterator
 
 from culpable._formats.redacted import redacted
+from culpable._formats.refusals import refused_arguments
 from culpable._formats.spans.handoffs import SpanOrder
 from culpable._formats.spans.payloads import argument_of, is_untyped
 from culpable._formats.spans.span import Span, in_start_order
@@ -11,7 +12,7 @@ from culpable._formats.spans.tree import fold, joined
 from culpable._frameworks import is_plumbing_name
 from culpable._graph.flow import infer_edges
 from culpable._model import Check, Edge, Run, Step, evolve
-from culpable._model.run import Kind
+from culpable._model.run import Kind, speaker_of, trimmed_name
 from culpable._values.marks import mark
 from culpable._values.parsing import as_text
 
@@ -25,7 +26,9 @@ class NoSteps(ValueError):
 
 
 def run_of(trace_id: str, spans: list[Span], lacks: str | None = None) -> Run:
-    """`lacks` says why these spans may not be all of the trace."""
+    """The run in one trace's spans. `lacks` says why they may not be all of the trace."""
+    for span in spans:
+        _trim_names(span)
     told = next((span for span in spans if span.kind == "trace"), None)
     spans = in_start_order([span for span in spans if span.kind != "trace"])
     if all(span.kind == "plumbing" for span in spans):
@@ -69,7 +72,29 @@ def run_of(trace_id: str, spans: list[Span], lacks: str | None = None) -> Run:
             for reason in filter(None, (lacks, *_gaps(missing, spans, steps)))
         ),
     )
-    return redacted(run)
+    refusing = [index[span] for span, _ in order if span.refused_its_arguments]
+    return _with_refusals(redacted(run), refusing)
+
+
+def _trim_names(span: Span) -> None:
+    """A name that came from a folded YAML string ends in a line break."""
+    if span.metadata.get("langgraph_node") == span.name:
+        span.metadata["langgraph_node"] = trimmed_name(span.name)
+    span.name = trimmed_name(span.name) or "span"
+
+
+def _with_refusals(run: Run, refusing: list[int]) -> Run:
+    """`run`, in which the agents that called these tools answer for the refused arguments."""
+    steps, checks = list(run.steps), list(run.checks)
+    for index in refusing:
+        tool = evolve(steps[index], ending="refused")
+        steps[index] = tool
+        models = [steps[each] for each in tool.after if steps[each].kind == "model"]
+        writer = tool.parent
+        if models:
+            writer = speaker_of(run, models[-1]).index
+        checks.append(refused_arguments(tool, writer))
+    return evolve(run, steps=tuple(steps), checks=tuple(checks))
 
 
 def _in_order(top: Span) -> list[tuple[Span, Span]]:
@@ -101,7 +126,7 @@ def _step(span: Span, parent: Span, index: dict[Span, int], flow: SpanOrder) -> 
         output=span.output,
         argument=argument_of(span),
         untyped=is_untyped(span),
-        goto=span.goto,
+        goto=tuple(map(trimmed_name, span.goto)),
         error=span.error,
         error_from=index[span.error_from] if span.error_from else None,
         ending=span.ending,

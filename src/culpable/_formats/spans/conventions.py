@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from culpable._formats.spans.endings import fail, note_control_flow
-from culpable._formats.spans.payloads import count_tokens, take_input, take_named
+from culpable._formats.spans.payloads import answer_in, count_tokens, take_input, take_named
 from culpable._formats.spans.span import Span, SpanKind
 from culpable._model import Json
 from culpable._values.messages import messages_of
@@ -120,6 +120,7 @@ def describe(span: Span, attributes: Attributes, events: list[Event]) -> None:
     if span.kind == "model":
         _describe_call(span, attributes, events)
     _ending(span, attributes)
+    span.refused_its_arguments = attributes.get("pydantic_ai.tool.failure_stage") == "validation"
 
 
 def _describe_call(span: Span, attributes: Attributes, events: list[Event]) -> None:
@@ -210,7 +211,7 @@ def _payloads(span: Span, attributes: Attributes, events: list[Event]) -> None:
         if "mlflow.spanInputs" in attributes and _is_one_argument(span, attributes):
             take_named(span, as_dict(given))
     if span.output is None:
-        span.output = result
+        span.output = answer_in(result)
 
 
 def _is_one_argument(span: Span, attributes: Attributes) -> bool:

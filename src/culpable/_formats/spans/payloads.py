@@ -7,6 +7,8 @@ from culpable._formats.spans.endings import fail
 from culpable._formats.spans.span import Span
 from culpable._model import Json
 from culpable._snapshot import snapshot
+from culpable._values.hosted import is_hosted
+from culpable._values.mcp import content_of_result
 from culpable._values.messages import Message, is_message, is_result, messages_of, plain, said
 from culpable._values.parsing import (
     as_dict,
@@ -17,7 +19,7 @@ from culpable._values.parsing import (
     parsed,
     untyped_readings,
 )
-from culpable._values.replies import ending_of, finish_reason_in, names_of_tools
+from culpable._values.replies import ending_of, names_of_tools
 
 _TOKENS_IN = ("input_tokens", "prompt_tokens", "inputTokens", "promptTokens", "input")
 _TOKENS_OUT = ("output_tokens", "completion_tokens", "outputTokens", "completionTokens", "output")
@@ -26,8 +28,29 @@ _TOKENS_OUT = ("output_tokens", "completion_tokens", "outputTokens", "completion
 def count_tokens(span: Span, *usages: Json) -> None:
     """Takes each count from the first of `usages` that has it."""
     for usage in map(as_dict, usages):
-        span.tokens_in = span.tokens_in or as_count(first(usage, *_TOKENS_IN)) or None
+        span.tokens_in = span.tokens_in or _tokens_read(usage) or None
         span.tokens_out = span.tokens_out or as_count(first(usage, *_TOKENS_OUT)) or None
+
+
+def _tokens_read(usage: dict[str, Any]) -> int | None:
+    """The tokens of the prompt. Some tracers leave out those that came from the cache."""
+    counted = as_count(first(usage, *_TOKENS_IN))
+    cached = sum({as_count(count) or 0 for key, count in usage.items() if "cache" in key.lower()})
+    if counted is not None and cached > counted:
+        return counted + cached
+    return counted
+
+
+def answer_in(output: Json) -> Json:
+    """An agent's answer, out of CrewAI's envelope for a task, a crew or an agent."""
+    if not isinstance(output, dict) or not output.keys() >= {"raw", "pydantic"}:
+        return output
+    if output.keys().isdisjoint(("json_dict", "agent_role")):
+        return output
+    if output["pydantic"] is None and output.get("json_dict") is None:
+        return output["raw"]
+    # A model that CrewAI declares as a bare `BaseModel` may have been written as `{}`.
+    return as_dict(output["pydantic"]) or output.get("json_dict") or parsed(output["raw"])
 
 
 def take_input(span: Span, value: Json) -> None:
@@ -78,6 +101,7 @@ def inside(value: Json, key: str) -> Json:
 
 
 def open_tool_call(span: Span) -> None:
+    """Makes a tool's span hold its arguments and its result, out of the messages around them."""
     span.input = parsed(span.input, reprs=True)
     if isinstance(span.input, dict) and span.input.get("type") == "tool_call":
         span.input = span.input.get("args")
@@ -86,10 +110,11 @@ def open_tool_call(span: Span) -> None:
         span.output = result["content"]
         if result.get("is_error") and span.ending == "returned":
             fail(span, str(span.output))
-    span.output = parsed(span.output)
+    span.output = content_of_result(parsed(span.output))
 
 
 def open_model_call(span: Span) -> None:
+    """Makes a model's span hold its prompt and its reply, out of the request and the response."""
     request, response = as_dict(span.input), as_dict(span.output)
     listed = [each.get("content") for each in as_list(span.input) if _is_definition(as_dict(each))]
     span.tools = span.tools or names_of_tools(request.get("tools") or listed or None)
@@ -98,7 +123,7 @@ def open_model_call(span: Span) -> None:
     replies = _replies(span.output)
     ending = ending_of(
         replies[0] if len(replies) == 1 else replies,
-        span.finish_reason or finish_reason_in(span.output),
+        ending_of(span.output, span.finish_reason).get("finish_reason"),
     )
     span.finish_reason = ending.get("finish_reason")
     span.parse_error = span.parse_error or ending.get("parse_error")
@@ -121,7 +146,7 @@ def _prompt(value: Json) -> list[Message]:
     items = as_list(first(request, "messages", "input", "contents") if request else value)
     if len(items) == 1 and isinstance(items[0], list):  # LangChain's batch of one.
         items = items[0]
-    if not all(map(is_message, items)):
+    if not all(is_message(item) or (type(item) is dict and is_hosted(item)) for item in items):
         return []
     system = first(request, "system", "instructions")
     return messages_of(
@@ -146,7 +171,7 @@ def _replies(value: Json) -> list[dict[str, Any]]:
         reply = plain(as_dict(first(choice, "message", "content")))
         return [{"role": "assistant"} | (reply or {"content": choice.get("text")})]
     items = as_list(first(response, "output", "messages") if response else value)
-    return [item for item in items if is_message(item)]
+    return [item for item in items if is_message(item) or (type(item) is dict and is_hosted(item))]
 
 
 def tool_calls_of(span: Span) -> list[dict[str, Any]]:

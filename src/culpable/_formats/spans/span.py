@@ -51,6 +51,8 @@ class Span:
     """Its tracer had no room for all of its attributes."""
     error: str | None = None
     ending: Ending = "returned"
+    refused_its_arguments: bool = False
+    """It is a tool whose schema turned the call away, so that it never ran."""
     goto: tuple[str, ...] = ()
     model: str | None = None
     tokens_in: int | None = None

@@ -12,7 +12,8 @@ from culpable._formats.spans.payloads import (
     unbox,
 )
 from culpable._formats.spans.span import Span, in_start_order
-from culpable._values.messages import is_result, plain
+from culpable._values.hosted import hosted_calls_in
+from culpable._values.messages import is_result, plain, text_in
 from culpable._values.parsing import MAX_DEPTH
 
 _PLUMBING = re.compile(
@@ -244,5 +245,7 @@ def _speak_for_models(agent: Span) -> None:
         agent.input = asked[-1].get("content") if asked else models[0].input
     if models and agent.output is None and agent.ending == "returned":
         agent.output = models[-1].output
+        if hosted_calls_in(agent.output):
+            agent.output = text_in(agent.output) or agent.output
     handoffs = (_HANDOFF.fullmatch(span.name) for span in agent.children if span.kind == "tool")
     agent.goto = agent.goto or tuple(found[1] for found in handoffs if found)
