@@ -90,7 +90,9 @@ def text_and_calls(reply: Json) -> tuple[str | None, list[Message]]:
         content = item
         if isinstance(item, dict) and is_thought(item):
             continue
-        if isinstance(item, dict) and (is_message(item) or "tool_calls" in item):
+        if isinstance(item, dict) and is_hosted(item):
+            content = [item]
+        elif isinstance(item, dict) and (is_message(item) or "tool_calls" in item):
             calls += calls_of(item)
             content = item.get("audio") or content_of(item)
         elif isinstance(item, dict):
