@@ -45,6 +45,16 @@ def test_revisions_count_in_a_pipe_and_in_a_reformatted_store(tmp_path, monkeypa
     assert [run.name for run in runs] == ["b0", "a1"]
 
 
+def test_a_run_that_is_revised_while_its_store_is_read_comes_once(tmp_path):
+    (tmp_path / "1.jsonl").write_text(as_lines([line("a", 0, "passed")]))
+    (tmp_path / "2.jsonl").write_text(as_lines([line("b", 0, "passed")]))
+    runs = culpable.read(tmp_path)
+    assert next(runs).id == "a"
+    with (tmp_path / "2.jsonl").open("a") as file:
+        file.write(as_lines([line("a", 1, "unexplained")]))
+    assert [run.id for run in runs] == ["b"]
+
+
 @pytest.mark.parametrize("lost", [2, 30])
 def test_a_torn_revision_leaves_the_one_before_it(tmp_path, lost):
     runs, (problem,) = read(tmp_path, as_lines(REVISED)[:-lost])

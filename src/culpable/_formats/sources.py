@@ -100,6 +100,7 @@ class Source:
         self._begun: Iterator[str] | None = None
         """The text of a pipe whose head has been read."""
         self._kept: IO[str] | None = None
+        self._length: int | None = None
         self._failure: Unreadable | None = None
         """Why a pipe could not be read to its end. `chunks` raises it in its turn."""
 
@@ -144,9 +145,23 @@ class Source:
         elif self._begun is not None:
             yield from self._begun
         else:
-            yield from self._read()
+            yield from self._read_as_before()
         if self._failure is not None:
             raise self._failure
+
+    def _read_as_before(self) -> Iterator[str]:
+        """The text, as far as it went when it was first read to its end.
+
+        A store may grow between two readings, and a run revised meanwhile would be read twice.
+        """
+        length = 0
+        for chunk in self._read():
+            if self._length is not None and length + len(chunk) >= self._length:
+                yield chunk[: self._length - length]
+                return
+            length += len(chunk)
+            yield chunk
+        self._length = length
 
     def _read(self) -> Iterator[str]:
         try:
