@@ -26,7 +26,8 @@ def undeclared_in(schema: Any, arguments: Any) -> list[str]:
         declared = schema.get("properties")
         # A schema that is composed of others may declare more than its own properties.
         is_open = schema.get("additionalProperties") or not _COMPOSITIONS.isdisjoint(schema)
-        if is_open or not isinstance(declared, dict):
+        # One with no properties at all stands for any object.
+        if is_open or not declared:
             return []
         return [name for name in arguments if name not in declared]
     fields = getattr(schema, "__pydantic_fields__", None)
