@@ -22,13 +22,19 @@ from culpable._adapt.values import (
     goto_of,
     without_metadata,
 )
-from culpable_adapters._model_call import recorded_above
+from culpable_adapters._model_call import recorded_above, refuse_hosted_mcp
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, Unsteerable, substitute
 from culpable_adapters.langchain.arguments import ToolCall
 from culpable_adapters.langchain.caller import UNKNOWN, Caller, is_from_tool_schema
 from culpable_adapters.langchain.invocation import Invocation
-from culpable_adapters.langchain.replies import finish_reason_of, reply_in, tokens_in, tools_in
+from culpable_adapters.langchain.replies import (
+    finish_reason_of,
+    reply_in,
+    request_in,
+    tokens_in,
+    tools_in,
+)
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -156,6 +162,9 @@ class Calls(BaseCallbackHandler):
         self._start_model(serialized, prompts[0], event)
 
     def _start_model(self, serialized: Any, input: Any, event: dict[str, Any]) -> None:
+        here = current()
+        if here is not None and here.recording.replay:
+            refuse_hosted_mcp(request_in(event))
         model = (event.get("metadata") or {}).get("ls_model_name")
         own_name = (serialized or {}).get("name") or "model"
         is_default = (

@@ -40,18 +40,23 @@ def finish_reason_of(response: LLMResult) -> str | None:
     return ending_of([*details, response.llm_output]).get("finish_reason")
 
 
+def request_in(event: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters of a model call, from its starting callback."""
+    return {**(event.get("options") or {}), **(event.get("invocation_params") or {})}
+
+
 def tools_in(event: Mapping[str, Any]) -> tuple[str, ...] | None:
     """The tools bound to a model. `None` if its parameters list none, since some never do."""
-    options = {**(event.get("options") or {}), **(event.get("invocation_params") or {})}
+    options = request_in(event)
     tools = options.get("tools") or options.get("functions")
     if not isinstance(tools, list | tuple):
         return None
-    named = [
-        each
-        if isinstance(each, dict)
-        else {"name": getattr(each, "name", None) or getattr(each, "__name__", None)}
-        for each in tools
-    ]
+    named = []
+    for tool in tools:
+        if isinstance(tool, dict):
+            named.append(tool)
+        else:
+            named.append({"name": getattr(tool, "name", None) or getattr(tool, "__name__", None)})
     return names_of_tools(named)
 
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from culpable._adapt import OpenStep, current, position
 from culpable._adapt.specs import Spec
 from culpable._adapt.values import names_of_tools
-from culpable_adapters._model_call import step_above
+from culpable_adapters._model_call import refuse_hosted_mcp, step_above
 from culpable_adapters.openai.raw import RawBody
 from culpable_adapters.openai.replies import ChatReply, Reply, ResponsesReply, finish_reason_of
 
@@ -60,6 +60,8 @@ class ModelCall:
             return None
         try:
             body, reply = options["body"], _REPLIES[path]()
+            if here.recording.replay:
+                refuse_hosted_mcp(body)
             model = body.get("model") if isinstance(body.get("model"), str) else None
             spec, input = _spec(model or "model"), reply.input_in(body)
             step = OpenStep(

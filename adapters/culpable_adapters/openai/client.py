@@ -14,6 +14,19 @@ def wrap(client: Client) -> Client:
     """A twin of `client` that records Chat Completions and Responses calls made within a run.
 
     It shares the client's settings and connections. `client` itself stays as it is.
+
+    Args:
+        client: An `OpenAI` or `AsyncOpenAI` client, or one of their Azure forms.
+
+    Example:
+        ```python
+        client = wrap(OpenAI())
+
+
+        @agent
+        def draft(ticket):
+            return client.responses.create(model="gpt-4.1-mini", input=ticket).output_text
+        ```
     """
     if isinstance(client, _Recorded | _AsyncRecorded):
         return client
@@ -42,8 +55,10 @@ class _Recorded:
 
     def post(self, path: str, **options: Any) -> Any:
         send = super().post  # type: ignore[misc]
-        if (call := ModelCall.begin(path, options)) is None:
-            tell_step_above(result := send(path, **options))
+        call = ModelCall.begin(path, options)
+        if call is None:
+            result = send(path, **options)
+            tell_step_above(result)
             return result
         try:
             result = send(path, **options)
@@ -57,8 +72,10 @@ class _Recorded:
 class _AsyncRecorded:
     async def post(self, path: str, **options: Any) -> Any:
         send = super().post  # type: ignore[misc]
-        if (call := ModelCall.begin(path, options)) is None:
-            tell_step_above(result := await send(path, **options))
+        call = ModelCall.begin(path, options)
+        if call is None:
+            result = await send(path, **options)
+            tell_step_above(result)
             return result
         try:
             result = await send(path, **options)

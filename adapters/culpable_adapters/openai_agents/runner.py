@@ -40,7 +40,14 @@ class Runner:
 
     Args:
         monitor: Gives the verdicts. The default has no judge.
-        agents: Specs by the name of an agent, a tool or a handoff's tool.
+        agents: Specs by the name of an agent, a tool, a guardrail or a handoff's tool.
+
+    Example:
+        ```python
+        runner = Runner(Monitor(), agents={"refund": agent(effects=True)})
+        result = await runner.run(billing, "My order never came.")
+        print(result.verdict)
+        ```
     """
 
     hooks: ClassVar[sdk.RunHooks[Any]] = Hooks()
