@@ -1,5 +1,6 @@
 """Lets a replay answer for a step that a framework, and not a decorator, is about to run."""
 
+from contextvars import ContextVar
 from typing import Any
 
 from culpable._adapt import OpenStep
@@ -20,7 +21,7 @@ class Answered(Unsteerable):
     def __init__(self, name: str, output: Any, goto: tuple[str, ...] = ()) -> None:
         super().__init__(
             f"{name} must not run in a replay, and its framework cannot be handed a recorded "
-            "output here; put @agent on its function, or give it effects=False"
+            "output here; put @agent on its function or, if it only reads, give it effects=False"
         )
         self.output = output
         self.goto = goto
@@ -33,13 +34,23 @@ def _as_usual(*_: Any, **__: Any) -> None:
 vars(_as_usual)["culpable_reported"] = True  # A replay lets such a step run where it may.
 
 
+def _as_refused(*_: Any, **__: Any) -> None:
+    raise AssertionError("Only its framework can refuse this call.")
+
+
+vars(_as_refused).update(culpable_reported=True, culpable_cannot_act=True)
+
+is_disarmed = ContextVar("culpable_disarmed", default=False)
+"""Whether the tool that is being called is a copy that can do nothing but refuse its arguments."""
+
+
 def substitute(step: OpenStep, input: object) -> Call | None:
     """What a replay wants called in place of `step`. `None` lets the step run."""
     if not step.recording.replay:
         return None
-    usual: Call = (_as_usual, (input,), {})
+    usual: Call = (_as_refused if is_disarmed.get() else _as_usual, (input,), {})
     call = step.steer(usual)
-    if call[0] is not _as_usual:
+    if call[0] is not usual[0]:
         return call
     if call != usual:
         raise Unsteerable(f"a replay cannot change the arguments of {step.spec.name}")

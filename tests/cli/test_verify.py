@@ -21,6 +21,7 @@ def support(word):
     return str(search(word))
 
 picky = Monitor(outcome=lambda run: run.input != "a")
+never_a = {"search": agent(checks=[lambda step: step.input != "a"])}
 fix = Repair.function("search", lambda word: [word])
 """
 
@@ -66,6 +67,9 @@ def test_a_partial_fix_exits_1_and_lists_what_is_left(verify):
         ("", ["--text", "ZZ"], 1, [0, 1, 0, 0, 0]),
         ("", ["--repairs", "verified_shop:fix"], 0, [3, 0, 0, 1, 0]),
         ("a", ["--monitor", "verified_shop:picky", "--limit", "1"], 1, [0, 1, 0, 0, 0]),
+        ("a", ["--agents", "verified_shop:never_a", "--limit", "1"], 1, [0, 0, 1, 0, 0]),
+        ("a", ["--timeout", "60", "--limit", "1"], 0, [0, 0, 0, 1, 0]),
+        ("a", ["--timeout", "1e-9", "--limit", "1"], 1, [0, 0, 0, 0, 1]),
         ("a", ["--tag", "absent"], 1, [0, 0, 0, 0, 0]),
     ],
 )
@@ -92,6 +96,8 @@ def test_it_says_how_many_runs_it_will_make_before_the_first(verify):
         (["--monitor", "verified_shop:fix"], "--monitor takes a Monitor"),
         (["--repairs", "verified_shop:search"], "--repairs takes a Repair"),
         (["--repeats", "0"], "1 or more"),
+        (["--allow-unchecked", "all"], "0 or more"),
+        (["--timeout", "nan"], "seconds above 0"),
     ],
 )
 def test_bad_usage_exits_2_and_runs_nothing(verify, flags, message):
@@ -107,7 +113,9 @@ def test_runs_may_come_through_a_pipe(verify, tmp_path):
 
 
 def test_a_record_that_cannot_be_read_counts_as_unchecked(verify, tmp_path):
-    with next((tmp_path / "runs").iterdir()).open("a") as file:
+    with next(tmp_path.glob("runs/*.jsonl")).open("a") as file:
         file.write('{"culpable":2,"revision":0,"id":"torn\n')
     found = json.loads(verify("abc", "--json")[1])
     assert found["unchecked"] == 1 and "could not be read" in found["notes"][-1]
+    mended = "abc\x1b[2J\u202ezz"
+    assert (verify(mended)[0], verify(mended, "--allow-unchecked", "1")[0]) == (1, 0)

@@ -15,7 +15,7 @@ from culpable import Monitor, Repair, Run, agent, read
 from culpable.testing import ScriptedJudge
 from culpable_adapters.langgraph import watch
 
-FINDINGS = ("fixed", "still_failing", "newly_broken", "still_good", "unchecked")
+FINDINGS = ("fixed", "still_failing", "newly_broken", "still_good", "unchecked", "changed")
 
 
 @pytest.fixture(autouse=True)
@@ -187,7 +187,9 @@ def test_a_result_that_only_repeats_an_action_proves_nothing():
     run = monitor.run(paying(30), "A1")
     assert counts(monitor.verify(run, paying(30))) == {"still_good": 1}
     found = monitor.verify(run, paying(3000))
-    assert counts(found) == {"unchecked": 1} and "refund has effects, so in 1 run" in str(found)
+    assert counts(found) == {"changed": 1} and "refund is now called with 3000 (was 30)" in str(
+        found
+    )
 
 
 def test_a_tool_that_was_held_back_is_neither_fixed_nor_still_failing():

@@ -270,3 +270,38 @@ def test_a_case_of_the_first_release_claims_one_run_until_it_is_frozen_again(pro
     shop.test("a").stdout.fnmatch_lines(["1 of 1 cases hold, * 1 of 3 recorded runs"])
     assert project.freeze() == [path]
     shop.test("a").stdout.fnmatch_lines(["0 of 1 cases hold, * 2 of 3 recorded runs"])
+
+
+def test_a_case_runs_nothing_until_the_application_is_declared_replayable(
+    project, shop, monkeypatch
+):
+    shop.serve("a")
+    project.freeze()
+    monkeypatch.delenv("CULPABLE_REPLAYABLE")
+    refused = shop.test("a")
+    refused.assert_outcomes(failed=2)
+    refused.stdout.fnmatch_lines(["*nothing was run*effects=True*would run again: search*"])
+    shop.test("a", "--replayable").assert_outcomes(passed=2)
+
+
+PAYING = """
+import os
+from culpable import agent
+
+pay = agent(name="pay", role="tool")(lambda amount: "paid")
+
+@agent(checks=[lambda step: bool(step.output)])
+def support(order):
+    return pay(int(os.environ["AMOUNT"]))
+"""
+
+
+def test_a_frozen_good_run_fails_if_it_now_pays_another_amount(project, pytester, monkeypatch):
+    monkeypatch.setenv("AMOUNT", "40")
+    support = runpy.run_path(str(pytester.makepyfile(app=PAYING)))["support"]
+    project.freeze("--run", Monitor(record="runs").run(support, "A1").run.id)
+    pytester.runpytest_inprocess("-p", "no:asyncio").assert_outcomes(passed=2)
+    monkeypatch.setenv("AMOUNT", "999")
+    overpaid = pytester.runpytest_inprocess("-p", "no:asyncio")
+    overpaid.assert_outcomes(passed=1, failed=1)
+    overpaid.stdout.fnmatch_lines(["*pay is now called with 999 (was 40)"])

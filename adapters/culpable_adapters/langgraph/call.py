@@ -6,8 +6,9 @@ from typing import Any
 from langchain_core.runnables import ensure_config
 
 from culpable import Verdict
-from culpable._adapt import LiveRun, begin, current, look_up_paused
+from culpable._adapt import LiveRun, Recording, begin, current, look_up_paused
 from culpable_adapters.langchain.pauses import Ending, data_in, may_resume
+from culpable_adapters.langgraph.call_context import call_context
 from culpable_adapters.langgraph.settings import WatchSettings
 
 
@@ -19,6 +20,8 @@ class GraphCall(ABC):
 
     graph: Any
     verdict: Verdict | None = None
+    context: object = None
+    """The `context=` that the graph is called with."""
     _has_looked_up = False
 
     def __init__(self, settings: WatchSettings, input: Any, config: Any) -> None:
@@ -31,9 +34,17 @@ class GraphCall(ABC):
         given = data_in(self._input)
         live = begin(settings.monitor, settings.name, given, thread=thread, tags=tags or ())
         live.has_looked_up = self._has_looked_up
+        if not live.recording.off:
+            self._record_context(live.recording)
         if self.config and (run_id := _callers_run_id(self.config)):
             live.recording.set(aliases=(live.recording.snapshot(str(run_id)),))
         return live
+
+    def _record_context(self, recording: Recording) -> None:
+        try:
+            recording.set(context=call_context(recording, self.graph, self.config, self.context))
+        except Exception as error:
+            recording.add_fault("the graph's context", error)
 
     def _may_resume(self) -> bool:
         metadata = self.config.get("metadata") if self.config else None

@@ -37,6 +37,7 @@ class TrackedCall(GraphCall):
             node_specs = node_specs.within(host.context.node_specs)
         if here and here.recording.replay and not host and self._is_the_run(here):
             recording, on_loop = here.recording, functools.partial(self._on_replayed_loop, here)
+            self._compare_with_the_record(here, config)
         elif outer := here or host:
             recording, on_loop = outer.recording, functools.partial(join, node_specs, host=host)
         else:
@@ -51,6 +52,11 @@ class TrackedCall(GraphCall):
         from culpable_adapters.langgraph.replay import is_the_run
 
         return is_the_run(here, self._settings.name)
+
+    def _compare_with_the_record(self, here: Position, config: Any) -> None:
+        from culpable_adapters.langgraph.replay import note_what_the_caller_left_out
+
+        note_what_the_caller_left_out(here.recording, config, self.context)
 
     def _on_replayed_loop(self, here: Position, loop: Any) -> None:
         ReplayTracker(loop, self._settings, here)

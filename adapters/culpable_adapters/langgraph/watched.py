@@ -124,16 +124,25 @@ def _watched_class(kind: type) -> type:
     return type(kind)(kind.__name__, (_Watched, kind), {"__module__": __name__})
 
 
-def _call_of(watched: Any, input: Any, config: Any, streams: bool = False) -> GraphCall:
+def _call_of(
+    watched: Any, input: Any, config: Any, options: Mapping[str, Any], streams: bool = False
+) -> GraphCall:
+    """Returns the call that records one run of a watched graph, in the way that fits it."""
     settings: WatchSettings = watched._watch
     here = current()
-    if here.recording.off if here else not is_enabled(settings.monitor):
+    is_off = here.recording.off if here else not is_enabled(settings.monitor)
+    if is_off:
         return UnrecordedCall(bare(watched), settings, input, config, streams)
-    if obstacle := settings.survey().obstacle:
-        if here and here.recording.replay:
-            raise Unsteerable(obstacle)
-        return CallbackCall(bare(watched), settings, input, config)
-    return _tracked_call()(watched, settings, input, config)
+    obstacle = settings.survey().obstacle
+    if obstacle and here and here.recording.replay:
+        raise Unsteerable(obstacle)
+    call: GraphCall
+    if obstacle:
+        call = CallbackCall(bare(watched), settings, input, config)
+    else:
+        call = _tracked_call()(watched, settings, input, config)
+    call.context = options.get("context")
+    return call
 
 
 @functools.cache
@@ -165,7 +174,7 @@ class _Watched:
     _watch: WatchSettings
 
     def invoke(self, input: Any, config: Any = None, **options: Any) -> Any:
-        call = _call_of(self, input, config)
+        call = _call_of(self, input, config, options)
         try:
             output = call.graph.invoke(input, call.config, **options)
         except BaseException as error:
@@ -175,7 +184,7 @@ class _Watched:
         return with_verdict(output, call.verdict)
 
     async def ainvoke(self, input: Any, config: Any = None, **options: Any) -> Any:
-        call = _call_of(self, input, config)
+        call = _call_of(self, input, config, options)
         try:
             await call.aprepare()
             output = await call.graph.ainvoke(input, call.config, **options)
@@ -186,12 +195,12 @@ class _Watched:
         return with_verdict(output, call.verdict)
 
     def stream(self, input: Any, config: Any = None, **options: Any) -> Any:
-        call = _call_of(self, input, config, streams=True)
+        call = _call_of(self, input, config, options, streams=True)
         delivery = delivery_for(config, options, self)
         return Stream(call, call.graph.stream(input, call.config, **options), delivery)
 
     def astream(self, input: Any, config: Any = None, **options: Any) -> Any:
-        call = _call_of(self, input, config, streams=True)
+        call = _call_of(self, input, config, options, streams=True)
         delivery = delivery_for(config, options, self)
         return AsyncStream(call, call.graph.astream(input, call.config, **options), delivery)
 
@@ -205,7 +214,7 @@ class _Watched:
             graph, streams = _noting_streams(self, "astream")
             opening = super(_Watched, graph).astream_events(input, config, **options)  # type: ignore[misc]
             return _opened(opening, streams) if inspect.isawaitable(opening) else opening
-        call = _call_of(self, input, config, streams=True)
+        call = _call_of(self, input, config, options, streams=True)
         delivery = delivery_for(config, options, None)
         return AsyncStream(call, call.graph.astream_events(input, call.config, **options), delivery)
 

@@ -1,14 +1,92 @@
-"""Copies of agents for a replay, whose tools can return what they did before."""
+"""What a replay runs in place of the real thing: copies of agents and tools, and a session."""
 
 import copy
+import functools
 import inspect
+import weakref
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff
+from agents import Agent, FunctionTool, Handoff, HostedMCPTool, function_tool
 from agents.tool import maybe_invoke_function_tool_failure_error_function
 
-from culpable._adapt import current
+from culpable._adapt import Recording, current
+from culpable._adapt.replay import note_missing
 from culpable._adapt.specs import callee_of
+from culpable._adapt.values import Json, marks_in
+from culpable_adapters._steering import Unsteerable
+
+_BESIDE_THE_INPUT = ("context", "conversation_id", "previous_response_id")
+
+_sessions: weakref.WeakKeyDictionary[Recording, dict[object, "ScratchSession"]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def call_context(options: dict[str, Any]) -> Json:
+    """Returns the value of `Run.context`: which options a rerun must be given again, if any."""
+    given = [name for name in _BESIDE_THE_INPUT if options.get(name) is not None]
+    return {"given": given} if given else None
+
+
+def for_replay(
+    agent: Agent[Any], input: Any, options: dict[str, Any], recording: Recording
+) -> tuple[Agent[Any], dict[str, Any]]:
+    """Returns the agent and the options with which a replay calls the SDK's runner."""
+    assert recording.replay
+    recorded = recording.replay.recorded
+    if options.get("conversation_id"):
+        raise Unsteerable("a replay would add to the conversation that the server keeps")
+    was_given = recorded.context.get("given", ()) if isinstance(recorded.context, dict) else ()
+    for name in was_given:
+        if options.get(name) is None:
+            note_missing(recording, f"the run was given {name}=, and the pipeline does not pass it")
+    session = options.get("session")
+    is_a_turn = recorded.thread is not None and recorded.name == agent.name
+    if session is not None or is_a_turn:
+        scratch = _sessions.setdefault(recording, {})
+        key = getattr(session, "session_id", recorded.thread)
+        if key not in scratch:
+            scratch[key] = ScratchSession(str(key), _history(agent, input, recording))
+        options = options | {"session": scratch[key]}
+    return with_stand_ins(agent, {}), options
+
+
+def _history(agent: Agent[Any], input: Any, recording: Recording) -> list[Any]:
+    """Returns the items that the agent had been given from its session, before the new input."""
+    assert recording.replay
+    steps = recording.replay.recorded.steps
+    seen = next((step.input for step in steps if step.agent == agent.name), None)
+    if not isinstance(seen, list):
+        note_missing(recording, "what its session held is not on record")
+        return []
+    new_items = len(input) if isinstance(input, list) else 1
+    history = seen[: max(len(seen) - new_items, 0)]
+    if marks_in(history):
+        raise Unsteerable("part of what its session held was cut from the record, or redacted")
+    return copy.deepcopy(history)
+
+
+class ScratchSession:
+    """A session in memory, so that a replay neither reads nor changes the real one."""
+
+    session_settings = None
+
+    def __init__(self, session_id: str, items: list[Any]) -> None:
+        self.session_id = session_id
+        self._items = items
+
+    async def get_items(self, limit: int | None = None) -> list[Any]:
+        start = 0 if limit is None else max(len(self._items) - limit, 0)
+        return self._items[start:]
+
+    async def add_items(self, items: list[Any]) -> None:
+        self._items += items
+
+    async def pop_item(self) -> Any:
+        return self._items.pop() if self._items else None
+
+    async def clear_session(self) -> None:
+        self._items.clear()
 
 
 class StandIn:
@@ -23,6 +101,7 @@ class StandIn:
             return await self._tool.on_invoke_tool(context, arguments)
         function, args, kwargs = here.parent.instead
         try:
+            await self._validate(context, arguments)
             output = function(*args, **kwargs)
             return await output if inspect.isawaitable(output) else output
         except Exception as error:
@@ -32,6 +111,20 @@ class StandIn:
             if message is None:
                 raise
             return message
+
+    async def _validate(self, context: Any, arguments: str) -> None:
+        """Raises what the SDK would, if the tool's parameters do not take these arguments."""
+        original = getattr(self._tool, "__wrapped__", None)
+        if original is None:
+            return
+
+        @functools.wraps(original)
+        async def nothing(*_args: Any, **_kwargs: Any) -> None:
+            return None
+
+        options: dict[str, Any] = {"strict_mode": False, "failure_error_function": None}
+        disarmed = function_tool(nothing, name_override=self._tool.name, **options)
+        await disarmed.on_invoke_tool(context, arguments)
 
 
 def with_stand_ins(agent: Agent[Any], copies: dict[int, tuple[Any, Any]]) -> Agent[Any]:
@@ -49,6 +142,10 @@ def with_stand_ins(agent: Agent[Any], copies: dict[int, tuple[Any, Any]]) -> Age
 
 
 def _tool(tool: Any) -> Any:
+    if isinstance(tool, HostedMCPTool):
+        raise Unsteerable(
+            "the provider runs the tools of a HostedMCPTool, where a replay cannot hold them back"
+        )
     if not isinstance(tool, FunctionTool) or callee_of(getattr(tool, "__wrapped__", None)):
         return tool
     twin = copy.copy(tool)

@@ -4,6 +4,7 @@ from culpable._monitor.monitor import declared_replayable
 from culpable._recording.recording import Call
 from culpable._replay.overrides import CallOverrides, is_async, overlaid, returning
 from culpable._replay.rebuild import Unusable, hints_of, rebuilt, supplied
+from culpable._replay.steering import note_missing
 
 __all__ = [
     "Call",
@@ -12,6 +13,7 @@ __all__ = [
     "declared_replayable",
     "hints_of",
     "is_async",
+    "note_missing",
     "overlaid",
     "rebuilt",
     "returning",

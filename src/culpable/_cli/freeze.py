@@ -43,7 +43,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     cases: dict[Path, GrowingCase] = {}
     for verdict in _chosen(args, reader):
         case = case_of(verdict, args.expect)
-        # The first release told more causes apart, so several files may have this one.
+        # Files can be renamed and copied, so several may hold this cause.
         path, *alike = known.get(name := case.name) or [folder / f"{name}{SUFFIX}"]
         if path not in cases:
             # A case that is there already may have been edited, so it only gains runs.
@@ -63,8 +63,9 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
         print(one_line(f"  {case.cause or case.symptom or 'a good run'}"))
         blamed = case.cause.step if case.cause and case.expect == "pass" else None
         if blamed is not None and cannot_run(case.run.steps[blamed]):
-            acts = case.run.steps[blamed].effects
-            way_out = "use --expect cause" if acts else "give it, or a fake of it, effects=False"
+            way_out = "use --expect cause"
+            if not case.run.steps[blamed].effects:
+                way_out += " or, if it only reads, give it effects=False"
             print(f"  A case never runs this step, and so cannot pass: {way_out}.")
     return 0
 

@@ -5,16 +5,23 @@ import contextlib
 import json
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from culpable._async import run_sync
 from culpable._cli import inputs
 from culpable._cli.filters import RunFilter, add_filters
-from culpable._model import Run, Verdict, evolve
+from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
+from culpable._model.verdict import run_in
+from culpable._monitor.config import MonitorConfig
 from culpable._monitor.monitor import Monitor, monitor_of
+from culpable._monitor.recheck import TIMEOUT
+from culpable._monitor.verify import Options, as_sentence, concluded, rechecker_for, verify
 from culpable._present.terminal.progress import Progress
 from culpable._replay import Repair
+from culpable._replay.declaration import refusal_to_run
 from culpable._replay.target import target_of
 from culpable._text import counted, one_line
 
@@ -33,6 +40,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE:NAME",
         help="whose outcome check, judge and specs to use (default: the graph's, else Monitor())",
     )
+    inputs.add_agents(parser)
+    add(
+        "--replayable",
+        action="store_true",
+        help="declare that all that acts on the world is a tool or has effects=True; "
+        "nothing runs without this, Monitor(replayable=True) or CULPABLE_REPLAYABLE=1",
+    )
+    add(
+        "--allow-unchecked",
+        type=_whole,
+        default=0,
+        metavar="N",
+        help="how many unchecked runs still pass (default: 0)",
+    )
+    add(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help=f"the time limit for each run (default: {TIMEOUT:g})",
+    )
     add("--repairs", metavar="MODULE:NAME", help="a Repair, or a list of them, to try on every run")
     add("--limit", type=_count, metavar="N", help="only the first N of the chosen runs")
     add("--repeats", type=_count, default=1, metavar="N", help="run each N times; all must pass")
@@ -44,30 +71,42 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     pipeline, monitor, repairs = _loaded(args)
+    config = monitor._config
+    if args.replayable:
+        config = replace(config, replayable=True)
+    options = Options(
+        agents=inputs.agents(args),
+        repairs=repairs,
+        allow_unchecked=args.allow_unchecked,
+        timeout=args.timeout,
+        repeats=args.repeats,
+        concurrency=args.concurrency,
+    )
+    rechecker = rechecker_for(config, pipeline, options)
     reader.keep_pipes(args.paths)
     run_filter = RunFilter(args)
     matching = sum(1 for _ in run_filter.among(reader.read(args.paths)))
     total = min(matching, args.limit or matching)
-    plan = _plan(total, matching, args, monitor) if total else run_filter.why_none()
+    chosen = _Chosen(args, reader, total)
+    plan = _plan(total, matching, args, config) if total else run_filter.why_none()
     if args.dry_run:
         print(json.dumps({"runs": total, "replays": total * args.repeats}) if args.json else plan)
+        if not rechecker.may_run:
+            names = (name for each in chosen for name in rechecker.would_run(run_in(each)))
+            print(f"culpable: {as_sentence(refusal_to_run(names))}", file=sys.stderr)
         return 0
-    print(f"culpable: {plan}", file=sys.stderr, flush=True)
-    chosen = _Chosen(args, reader, total)
+    if rechecker.may_run or not total:
+        print(f"culpable: {plan}", file=sys.stderr, flush=True)
+    # Only the names in repairs and specs need a reading of their own, which an iterator forgoes.
+    runs = chosen if repairs or options.agents else iter(chosen)
     # What the application prints must not end up in our JSON.
     with Progress() as progress, contextlib.redirect_stdout(sys.stderr):
-        found = monitor.verify(
-            chosen if repairs else iter(chosen),  # Only their names need another reading.
-            pipeline,
-            repairs=repairs,
-            repeats=args.repeats,
-            concurrency=args.concurrency,
-            on_progress=lambda done, _: progress.show(f"{done:,} of {total:,} runs verified"),
-        )
-    if reader.skipped:
-        note = f"{counted(reader.skipped, 'record')} could not be read, and may have failed."
-        unchecked = found.unchecked + reader.skipped
-        found = evolve(found, unchecked=unchecked, notes=(*found.notes, note))
+
+        def show(done: int, _total: int | None) -> None:
+            progress.show(f"{done:,} of {total:,} runs verified")
+
+        found = run_sync(verify(config, runs, pipeline, replace(options, on_progress=show)))
+    found = concluded(found, reader.skipped, args.allow_unchecked)
     print(json.dumps(found.to_dict()) if args.json else found)
     return 0 if found.passed else 1
 
@@ -104,14 +143,24 @@ def _wrong(flag: str, wanted: str, found: Any) -> InputError:
     return InputError(one_line(f"{flag} takes {wanted}, not a {type(found).__name__}"))
 
 
-def _plan(total: int, matching: int, args: argparse.Namespace, monitor: Monitor) -> str:
-    of = f"the first {total:,} of " * (total < matching) + counted(matching, "recorded input")
-    each = f", {args.repeats} times each" * (args.repeats > 1)
-    judged = ", and the monitor's judge is asked" * (monitor._config.judge is not None)
-    return one_line(
-        f"{counted(total * args.repeats, 'run')} of {args.pipeline} to make: {of}{each}. "
-        f"Its models are really called{judged}."
-    )
+def _plan(total: int, matching: int, args: argparse.Namespace, config: MonitorConfig) -> str:
+    """Returns the sentence that says what is about to run, and what that costs."""
+    chosen = counted(matching, "recorded input")
+    if total < matching:
+        chosen = f"the first {total:,} of {chosen}"
+    if args.repeats > 1:
+        chosen += f", {args.repeats} times each"
+    cost = "Its models are really called"
+    if config.judge is not None:
+        cost += ", and the monitor's judge is asked"
+    runs = counted(total * args.repeats, "run")
+    return one_line(f"{runs} of {args.pipeline} to make: {chosen}. {cost}.")
+
+
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
+    return int(text)
 
 
 def _count(text: str) -> int:

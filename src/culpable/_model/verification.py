@@ -7,12 +7,15 @@ from typing import Literal, TypeAlias, get_args
 from culpable._model.record import Record
 from culpable._text import counted, one_line, shortened
 
-Finding: TypeAlias = Literal["newly_broken", "still_failing", "unchecked", "fixed", "still_good"]
+Finding: TypeAlias = Literal[
+    "newly_broken", "still_failing", "changed", "unchecked", "fixed", "still_good"
+]
 
 FINDINGS: tuple[Finding, ...] = get_args(Finding)
 _HEADINGS = {
     "newly_broken": "newly broken",
     "still_failing": "still failing",
+    "changed": "with other actions",
     "unchecked": "could not be checked",
     "fixed": "fixed",
     "still_good": "still good",
@@ -23,6 +26,8 @@ _RUNS_SHOWN = 5
 
 @dataclass(frozen=True, kw_only=True)
 class VerifiedRun(Record):
+    """One recorded run, and the reason for its finding."""
+
     run_id: str
     input: str
     """The start of its input, as text."""
@@ -37,7 +42,7 @@ class VerifiedCause(Record):
     finding: Finding
     cause: str
     fingerprint: str | None
-    """`None` for good runs that could not be checked."""
+    """`None` for changed runs, and for good runs that could not be checked."""
     count: int
     runs: tuple[VerifiedRun, ...]
     """The first of them."""
@@ -48,12 +53,15 @@ class Verification(Record):
     """How many recorded runs today's code fixes, still fails, breaks and keeps good."""
 
     passed: bool
-    """Something was checked, and nothing is still failing or newly broken."""
+    """Some run was checked, none is newly broken, still failing or changed, and no more are
+    unchecked than was allowed."""
     fixed: int
     still_failing: int
     newly_broken: int
     still_good: int
     unchecked: int
+    changed: int = 0
+    """Runs that now ask for other actions than they did, where no check says if that is right."""
     causes: tuple[VerifiedCause, ...]
     """The worst finding first, and within each the commonest cause."""
     notes: tuple[str, ...]
@@ -72,13 +80,15 @@ class Verification(Record):
         yield f"{counted(sum(counts.values()), 'run')}: {told or 'nothing to verify'}."
         for finding in FINDINGS:
             groups = [each for each in self.causes if each.finding == finding]
-            yield from ("", _HEADINGS[finding].upper()) if groups else ()
+            if groups:
+                yield from ("", _HEADINGS[finding].upper())
             for group in groups[:_GROUPS_SHOWN]:
                 yield from _described(group)
             if rest := groups[_GROUPS_SHOWN:]:
                 runs = counted(sum(each.count for each in rest), "run")
                 yield f"  and {counted(len(rest), 'more cause')} in {runs}"
-        yield from ("", *self.notes) if self.notes else ()
+        if self.notes:
+            yield from ("", *self.notes)
 
 
 def _described(group: VerifiedCause) -> Iterator[str]:
@@ -89,7 +99,8 @@ def _described(group: VerifiedCause) -> Iterator[str]:
     indent, said = " " * len(f"  {group.count:,}  "), None
     for run in sorted(group.runs[:_RUNS_SHOWN], key=lambda run: run.reason):
         if run.reason != said:
-            yield indent + shortened(said := run.reason, 400)
+            said = run.reason
+            yield indent + said
         yield f"{indent}  {run.run_id}  {shortened(run.input, 70)}"
     if group.count > _RUNS_SHOWN:
         yield f"{indent}and {group.count - _RUNS_SHOWN:,} more"

@@ -161,7 +161,7 @@ class Monitor:
         name, signature, is_async = describe(function)
         if is_async:
             raise TypeError(f"{name} is async. Use `await monitor.arun({name}, ...)`.")
-        live = LiveRun(self._config, name, signature.input_of(args, kwargs))
+        live = LiveRun(self._config, name, signature.input_of(args, kwargs, self._config.rules))
         token = position.set(start_of(live.recording))
         try:
             try:
@@ -178,7 +178,7 @@ class Monitor:
     ) -> Result[T]:
         """`run` for an async function."""
         name, signature, _ = describe(function)
-        given = signature.input_of(args, kwargs)
+        given = signature.input_of(args, kwargs, self._config.rules)
         async with RunContext(functools.partial(LiveRun, self._config, name, given)) as result:
             output: Any = function(*args, **kwargs)
             result.output = await output if inspect.isawaitable(output) else output
@@ -244,7 +244,10 @@ class Monitor:
         runs: object,
         pipeline: object,
         *,
+        agents: object = None,
         repairs: "Iterable[Repair]" = (),
+        allow_unchecked: int = 0,
+        timeout: float | None = None,
         limit: int | None = None,
         repeats: int = 1,
         concurrency: int = 1,
@@ -262,27 +265,48 @@ class Monitor:
             on_progress: Called with the runs done and their total, first before any is made. The
                 total is `None` if `runs` can be read only once.
         """
-        from culpable._monitor.verify import verify
+        from culpable._monitor.verify import Options, verify
 
-        options = repairs, limit, repeats, concurrency, on_progress
-        return run_sync(verify(self._config, runs, pipeline, *options))
+        options = Options(
+            agents=agents,
+            repairs=repairs,
+            allow_unchecked=allow_unchecked,
+            timeout=timeout,
+            limit=limit,
+            repeats=repeats,
+            concurrency=concurrency,
+            on_progress=on_progress,
+        )
+        return run_sync(verify(self._config, runs, pipeline, options))
 
     async def averify(
         self,
         runs: object,
         pipeline: object,
         *,
+        agents: object = None,
         repairs: "Iterable[Repair]" = (),
+        allow_unchecked: int = 0,
+        timeout: float | None = None,
         limit: int | None = None,
         repeats: int = 1,
         concurrency: int = 1,
         on_progress: Callable[[int, int | None], object] | None = None,
     ) -> "Verification":
         """`verify`, without blocking the event loop, on which an async pipeline runs."""
-        from culpable._monitor.verify import verify
+        from culpable._monitor.verify import Options, verify
 
-        options = repairs, limit, repeats, concurrency, on_progress
-        return await run_async(verify(self._config, runs, pipeline, *options))
+        options = Options(
+            agents=agents,
+            repairs=repairs,
+            allow_unchecked=allow_unchecked,
+            timeout=timeout,
+            limit=limit,
+            repeats=repeats,
+            concurrency=concurrency,
+            on_progress=on_progress,
+        )
+        return await run_async(verify(self._config, runs, pipeline, options))
 
     def feedback(
         self,

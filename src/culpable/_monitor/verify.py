@@ -1,13 +1,14 @@
-"""Many recorded inputs on today's code, counted by cause as they go."""
+"""Runs many recorded inputs on today's code, and counts them by finding and cause."""
 
+import math
 import os
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from culpable._async import Batch, Plan, off_loop, run_async
+from culpable._forks import new_lock
 from culpable._graph.fingerprints import FAILED, fingerprint_in, key_of
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
@@ -21,57 +22,86 @@ from culpable._model.verification import (
     VerifiedRun,
 )
 from culpable._monitor.config import MonitorConfig
-from culpable._monitor.recheck import NOTHING_CHECKS, Recheck, Rechecker, has_same_result
-from culpable._recording.callee import decorated_names, describe
+from culpable._monitor.recheck import TIMEOUT, Recheck, Rechecker
+from culpable._recording.callee import decorated_names
 from culpable._replay.declaration import refusal_to_run
 from culpable._replay.repair import BoundRepair, Repair, steps_named
 from culpable._replay.target import owner_of
 from culpable._scores import found_in, verdicts_of
-from culpable._spec import Spec, specs_of
+from culpable._spec import WILDCARD, Overlay, Spec, laid_over, specs_of
 from culpable._text import counted, quoted, shortened, unknown_name
-
-OnProgress = Callable[[int, int | None], object]
 
 _RUNS_KEPT = 20
 _MOST_CAUSES = 1000
-_OTHER = "other causes"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The options of `Monitor.verify`, which describes them."""
+
+    agents: object = None
+    repairs: Iterable[Repair] | Repair = ()
+    allow_unchecked: int = 0
+    timeout: float | None = None
+    limit: int | None = None
+    repeats: int = 1
+    concurrency: int = 1
+    on_progress: Callable[[int, int | None], object] | None = None
+
+    def __post_init__(self) -> None:
+        _require_whole("allow_unchecked", self.allow_unchecked, least=0)
+        _require_whole("repeats", self.repeats, least=1)
+        _require_whole("concurrency", self.concurrency, least=1)
+        if self.limit is not None:
+            _require_whole("limit", self.limit, least=1)
+        seconds = self.timeout
+        if seconds is not None and not (type(seconds) in (int, float) and 0 < seconds < math.inf):
+            raise InputError(f"timeout must be a number of seconds above 0, not {seconds!r}")
+
+
+def _require_whole(name: str, number: object, least: int) -> None:
+    if type(number) is not int or number < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {number!r}")
+
+
+def rechecker_for(config: MonitorConfig, pipeline: object, options: Options) -> Rechecker:
+    """Returns what runs `pipeline` again, with the caller's specs laid over the monitor's."""
+    graph = owner_of(pipeline)
+    own = specs_of(graph) if hasattr(type(graph), "__culpable_specs__") else {}
+    given = {} if options.agents is None else specs_of(options.agents)
+    if given:
+        specs = dict(config.overlay.agents) if config.overlay else {}
+        for name, spec in given.items():
+            specs[name] = laid_over(specs[name], spec) if name in specs else spec
+        config = replace(config, overlay=Overlay(specs))
+    return Rechecker(config, pipeline, own, config.strict, options.timeout or TIMEOUT, given)
 
 
 def verify(
-    config: MonitorConfig,
-    runs: object,
-    pipeline: object,
-    repairs: Iterable[Repair] | Repair,
-    limit: int | None,
-    repeats: int,
-    concurrency: int,
-    on_progress: OnProgress | None,
+    config: MonitorConfig, runs: object, pipeline: object, options: Options
 ) -> Plan[Verification]:
-    for name, number in (("limit", limit), ("repeats", repeats), ("concurrency", concurrency)):
-        if not ((name == "limit" and number is None) or (type(number) is int and number > 0)):
-            raise InputError(f"{name} must be a whole number, 1 or more, not {number!r}")
-    graph = owner_of(pipeline)
-    agents = specs_of(graph) if hasattr(type(graph), "__culpable_specs__") else {}
-    rechecker = Rechecker(config, pipeline, agents, config.strict)
-    given = [repairs] if isinstance(repairs, Repair) else list(repairs)
-    known = {*agents, *decorated_names()}
-    total = None
-    if _can_be_read_twice(runs) and (on_progress or given):
-        total = 0
-        for each in map(run_in, islice(found_in([runs]), limit)):
+    """Makes each of `runs` again on `pipeline`, and returns the counts."""
+    rechecker = rechecker_for(config, pipeline, options)
+    repairs = [options.repairs] if isinstance(options.repairs, Repair) else list(options.repairs)
+    known, total = None, None
+    if _can_be_read_twice(runs) and (options.on_progress or repairs or rechecker.overriding):
+        known, total = {*rechecker.agents, *decorated_names()}, 0
+        for run in map(run_in, islice(found_in([runs], lambda _: None), options.limit)):
             total += 1
-            known.update(each.agents, *map(names_of_step, each.steps))
-    for repair in given:
-        _require_by_name(repair, None if total is None else known)
-    needs_input = not agents and describe(pipeline)[1].lone is not None
-    job = _Job(rechecker, given, repeats, needs_input, on_progress, total)
-    # A store that is in use grows meanwhile.
-    job.waiting = verdicts_of(islice(found_in([runs]), limit if total is None else total))
+            known.update(run.agents, *map(names_of_step, run.steps))
+    for repair in repairs:
+        _require_by_name(repair, known)
+    tally = _Tally(rechecker, repairs)
+    if known is not None and total:
+        tally.notes += _unmatched(rechecker.overriding, known)
+    # A store that is in use grows meanwhile, so no more runs are read than were counted.
+    found = islice(found_in([runs], tally.add_unreadable), total or options.limit)
+    job = _Job(rechecker, repairs, options, tally, total, verdicts_of(found))
     job.tell()
-    for result in (yield Batch([job.work] * concurrency, concurrency)):
+    for result in (yield Batch([job.work] * options.concurrency, options.concurrency)):
         if isinstance(result, BaseException):
             raise result
-    return job.verification()
+    return tally.verification(options.allow_unchecked)
 
 
 def _can_be_read_twice(runs: object) -> bool:
@@ -91,124 +121,182 @@ def _require_by_name(repair: object, known: set[str] | None) -> None:
         raise InputError(shortened(unknown_name("agent", repair.agent, known, "to repair"), 600))
 
 
+def _unmatched(agents: Mapping[str, Spec], known: set[str]) -> list[str]:
+    """Returns a note for each spec that matches no step.
+
+    Raises for one with `effects=True`: the step that it was meant for would really run.
+    """
+    matched = {spec for name, spec in agents.items() if name in known or name == WILDCARD}
+    notes = []
+    for name, spec in agents.items():
+        if spec in matched:
+            continue
+        if spec.effects:
+            raise InputError(shortened(unknown_name("agent", name, known, "to hold back"), 600))
+        notes.append(shortened(unknown_name("agent", name, known, "in these runs"), 600))
+    return notes
+
+
 @dataclass
 class _Group:
+    """The runs with one finding and one cause."""
+
     count: int = 0
     runs: list[VerifiedRun] = field(default_factory=list)
 
 
-@dataclass
-class _Job:
-    """The runs that wait, and the counts so far. Any number of workers share it on one loop."""
+class _Tally:
+    """The findings so far."""
 
-    rechecker: Rechecker
-    repairs: Sequence[Repair]
-    repeats: int
-    needs_input: bool
-    on_progress: OnProgress | None
-    total: int | None
-    waiting: Iterator[Verdict] = field(default_factory=lambda: iter(()))
-    _reading: threading.Lock = field(default_factory=threading.Lock)
-    _counts: Counter[str] = field(default_factory=Counter)
-    _groups: dict[tuple[Finding, str, str | None], _Group] = field(default_factory=dict)
-    _unchanged: int = 0
-    _stale: Counter[str] = field(default_factory=Counter)
-    _unanswered: set[str] = field(default_factory=set)
-    _would_run: dict[str, None] = field(default_factory=dict)
-    _applied: set[int] = field(default_factory=set)
+    def __init__(self, rechecker: Rechecker, repairs: Sequence[Repair]) -> None:
+        self.counts: Counter[Finding] = Counter()
+        self.notes: list[str] = []
+        self._rechecker = rechecker
+        self._untried = {id(each): each for each in repairs}
+        self._groups: dict[tuple[Finding, str, str | None], _Group] = {}
+        self._unreadable = 0
+        self._unanswered: set[str] = set()
+        self._would_run: dict[str, None] = {}
+        self._changed_by_a_fix: dict[str, tuple[int, str]] = {}
+        """By tool, in how many fixed runs its calls differ, and the first such difference."""
+
+    def add_unreadable(self, _problem: InputError) -> None:
+        self._unreadable += 1
+
+    def add(self, found: Recheck) -> None:
+        run = found.before.run
+        self.counts[found.finding] += 1
+        if not self._rechecker.may_run:
+            self._would_run.update(dict.fromkeys(self._rechecker.would_run(run)))
+        if found.log:
+            if found.log.unanswered:
+                self._unanswered.add(found.log.unanswered)
+            for applied in found.log.applied:
+                self._untried.pop(id(applied.repair), None)
+        if found.finding == "still_good":
+            return
+        if found.finding == "fixed":
+            for name, text in {each.recorded.label: each.text for each in found.changes}.items():
+                count, first = self._changed_by_a_fix.get(name, (0, text))
+                self._changed_by_a_fix[name] = count + 1, first
+        key = found.finding, *_cause_of(found)
+        if key not in self._groups and len(self._groups) >= _MOST_CAUSES:
+            key = found.finding, "other causes", None
+        group = self._groups.setdefault(key, _Group())
+        group.count += 1
+        if len(group.runs) < _RUNS_KEPT:
+            shown, reason = quoted(run.input, 200), shortened(found.reason, 600)
+            group.runs.append(VerifiedRun(run_id=run.id, input=shown, reason=reason))
+
+    def verification(self, allow_unchecked: int) -> Verification:
+        causes = []
+        for (finding, cause, fingerprint), group in self._groups.items():
+            causes.append(
+                VerifiedCause(
+                    finding=finding,
+                    cause=cause,
+                    fingerprint=fingerprint,
+                    count=group.count,
+                    runs=tuple(group.runs),
+                )
+            )
+        causes.sort(key=lambda each: (FINDINGS.index(each.finding), -each.count, each.cause))
+        counts: dict[str, int] = {finding: self.counts[finding] for finding in FINDINGS}
+        found = Verification(passed=False, **counts, causes=tuple(causes), notes=self._notes())
+        return concluded(found, self._unreadable, allow_unchecked)
+
+    def _notes(self) -> tuple[str, ...]:
+        if not self._rechecker.may_run:
+            return (as_sentence(refusal_to_run(self._would_run)),)
+        notes = list(self.notes)
+        for count, text in self._changed_by_a_fix.values():
+            notes.append(f"In {counted(count, 'fixed run')} an action differs. For one, {text}.")
+        for name in sorted(self._unanswered):
+            answer = f"Repair.output({name!r}, ...)"
+            notes.append(f"To get past {name}, which never runs, answer for it: {answer}.")
+        for repair in self._untried.values():
+            notes.append(f"No run reached {repair.agent!r}, so its repair was not tried.")
+        return tuple(notes)
+
+
+def concluded(found: Verification, unreadable: int, allow_unchecked: int) -> Verification:
+    """Returns `found` with `passed` set, and with the unreadable records counted as unchecked."""
+    notes = found.notes
+    if unreadable:
+        notes += (f"{counted(unreadable, 'record')} could not be read, and may have failed.",)
+    unchecked = found.unchecked + unreadable
+    has_failures = found.newly_broken or found.still_failing or found.changed
+    passed = not has_failures and found.fixed + found.still_good > 0
+    return replace(
+        found, passed=passed and unchecked <= allow_unchecked, unchecked=unchecked, notes=notes
+    )
+
+
+def as_sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
+
+
+def _cause_of(found: Recheck) -> tuple[str, str | None]:
+    """Returns the heading that a run is listed under, and its fingerprint if it has one."""
+    if found.finding == "changed":
+        return found.changes[0].recorded.label, None
+    verdict = found.before
+    if found.finding != "unchecked" and found.today and found.today.status in FAILED:
+        verdict = found.today
+    fingerprint = fingerprint_in(verdict)
+    if fingerprint is None:
+        return "not known to be bad", None
+    return str(key_of(verdict)), fingerprint
+
+
+class _Job:
+    """The runs that wait. Any number of workers share it on one loop."""
+
+    def __init__(
+        self,
+        rechecker: Rechecker,
+        repairs: Sequence[Repair],
+        options: Options,
+        tally: _Tally,
+        total: int | None,
+        waiting: Iterator[Verdict],
+    ) -> None:
+        self._rechecker = rechecker
+        self._repairs = repairs
+        self._options = options
+        self._tally = tally
+        self._total = total
+        self._waiting = waiting
+        self._reading = new_lock()
 
     async def work(self) -> None:
         try:
             while (before := await off_loop(self._next)) is not None:
-                self._add(await run_async(self._repeated(before)))
+                self._tally.add(await run_async(self._repeated(before)))
                 self.tell()
         finally:
-            self.waiting = iter(())  # An error in one worker stops them all.
+            self._waiting = iter(())  # An error in one worker stops them all.
 
     def tell(self) -> None:
-        if self.on_progress:
-            self.on_progress(self._counts.total(), self.total)
+        if self._options.on_progress:
+            self._options.on_progress(self._tally.counts.total(), self._total)
 
     def _next(self) -> Verdict | None:
         with self._reading:
-            return next(self.waiting, None)
+            return next(self._waiting, None)
 
     def _repeated(self, before: Verdict) -> Plan[Recheck]:
-        """The worst of a run's repeats."""
-        if self.needs_input and before.run.input is None:
-            return Recheck("unchecked", "its input is not on record; give it to start()", before)
-        repairs = _bound(self.repairs, before.run, self.rechecker.agents)
+        """Makes a run as often as was asked, and returns the worst finding."""
+        repairs = _bound(self._repairs, before.run, self._rechecker.agents)
         made = []
-        for _ in range(self.repeats):
-            made.append(_or_unchanged((yield from self.rechecker.recheck(before, repairs))))
+        for _ in range(self._options.repeats):
+            made.append((yield from self._rechecker.recheck(before, repairs)))
         worst = min(made, key=lambda each: FINDINGS.index(each.finding))
         alike = sum(each.finding == worst.finding for each in made)
         if alike == len(made) or worst.finding in ("fixed", "still_good"):
             return worst
         return worst._replace(reason=f"in {alike} of {len(made)} repeats: {worst.reason}")
 
-    def _add(self, found: Recheck) -> None:
-        self._counts[found.finding] += 1
-        if not self.rechecker.may_run:
-            self._would_run.update(dict.fromkeys(self.rechecker.would_run(found.before.run)))
-        if found.log:
-            self._stale.update(found.log.stale)
-            self._unanswered.update(filter(None, [found.log.unanswered]))
-            self._applied.update(id(each.repair) for each in found.log.applied)
-        if found.finding == "still_good":
-            self._unchanged += found.reason == NOTHING_CHECKS
-            return
-        fails = found.finding != "unchecked" and found.today and found.today.status in FAILED
-        verdict = found.today if fails and found.today else found.before
-        mark = fingerprint_in(verdict)
-        key = found.finding, str(key_of(verdict)) if mark else "not known to be bad", mark
-        if key not in self._groups and len(self._groups) >= _MOST_CAUSES:
-            key = found.finding, _OTHER, None
-        group, run = self._groups.setdefault(key, _Group()), found.before.run
-        group.count += 1
-        if len(group.runs) < _RUNS_KEPT:
-            shown, reason = quoted(run.input, 200), shortened(found.reason, 600)
-            group.runs.append(VerifiedRun(run_id=run.id, input=shown, reason=reason))
-
-    def verification(self) -> Verification:
-        causes = [
-            VerifiedCause(
-                finding=finding, cause=cause, fingerprint=mark, count=g.count, runs=tuple(g.runs)
-            )
-            for (finding, cause, mark), g in self._groups.items()
-        ]
-        causes.sort(key=lambda each: (FINDINGS.index(each.finding), -each.count, each.cause))
-        notes = [
-            f"{name} has effects, so in {counted(count, 'run')} it gave its recorded output "
-            "for a new input."
-            for name, count in sorted(self._stale.items())
-        ]
-        notes += (
-            f"To get past {name}, which never runs, answer for it: Repair.output({name!r}, ...)."
-            for name in sorted(self._unanswered)
-        )
-        unused = (each.agent for each in self.repairs if id(each) not in self._applied)
-        notes += (f"No run reached {name!r}, so its repair was not tried." for name in unused)
-        counts = {finding: self._counts[finding] for finding in FINDINGS}
-        checked = sum(counts.values()) - counts["unchecked"]
-        if checked and checked == self._unchanged and counts["unchecked"]:
-            notes.append("No run was checked: those that are still good are only unchanged.")
-            checked = 0
-        if not self.rechecker.may_run:
-            notes = [refusal_to_run(self._would_run)]
-        passed = checked > 0 and not (counts["still_failing"] or counts["newly_broken"])
-        return Verification(passed=passed, **counts, causes=tuple(causes), notes=tuple(notes))
-
 
 def _bound(repairs: Sequence[Repair], run: Run, agents: Mapping[str, Spec]) -> list[BoundRepair]:
     return [BoundRepair(each, steps_named(str(each.agent), run, agents)) for each in repairs]
-
-
-def _or_unchanged(found: Recheck) -> Recheck:
-    """With nothing to check it, a run that does just what it did is as good as it was."""
-    if found.reason != NOTHING_CHECKS or found.before.status in FAILED:
-        return found
-    assert found.today and found.log
-    if has_same_result(found.before.run, found.today.run) and not found.log.stale:
-        return found._replace(finding="still_good")
-    return found._replace(reason=f"it has changed, and {NOTHING_CHECKS}")

@@ -7,6 +7,7 @@ from culpable._async import Plan
 from culpable._decide.replay_evidence import last_writers
 from culpable._model import Json, Run
 from culpable._model.run import result_of
+from culpable._replay.differences import has_same_result
 from culpable._replay.repair import BoundRepair
 from culpable._replay.steering import Setup
 from culpable._replay.trials import Trial, Trials
@@ -38,6 +39,8 @@ def control(trials: Trials) -> Plan[Conclusion | None]:
         trial = yield from trials.make(Setup())
     if trial.good is None:
         return Conclusion("impossible" if trial.log.stopped else "unclear", trial.reason)
+    if trial.log.missing and not (trial.run and has_same_result(old, trial.run)):
+        return Conclusion("impossible", f"the run did not reproduce: {trial.log.missing}")
     if trial.good:
         return Conclusion("chance", "the failure did not reproduce: the unrepaired replay passed")
     if _broke(trial, old):

@@ -39,7 +39,7 @@ def beyond_reach(run: Run, agents: Mapping[str, Spec]) -> str | None:
         if (effects or (effects is None and is_tool(step))) and step.agent not in decorated:
             return (
                 f"{step.agent} is known only from a trace, so it cannot be held back; put "
-                "@agent(role='tool') on its function, or give it effects=False to let it run"
+                "@agent(role='tool') on its function, or, if it only reads, give it effects=False"
             )
     return None
 

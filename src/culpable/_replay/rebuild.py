@@ -12,7 +12,7 @@ from typing import Any
 import pydantic
 import typing_extensions
 
-from culpable._frameworks import langchain_message_from
+from culpable._frameworks import is_framework_class, langchain_message_from
 from culpable._model import Json
 from culpable._model.errors import subclasses
 from culpable._recording.callee import describe
@@ -20,6 +20,7 @@ from culpable._recording.signature import Signature
 from culpable._snapshot import snapshot
 from culpable._text import either, one_line
 from culpable._values.marks import marks_in
+from culpable._values.messages import is_message
 from culpable._values.paths import same
 
 _LOST = {"cut": "was cut from the record", "redacted": "was redacted"}
@@ -81,7 +82,9 @@ def _built(value: Json, declared: Any) -> Any:
         return {key: _built(item, args[-1]) for key, item in value.items()}
     if isinstance(value, list) and args and origin in (list, Sequence):
         return [_built(item, args[0]) for item in value]
-    if declared not in (Any, object, dict, list, str):
+    # `{"role": "user", ...}` would fit any message class, and take on that class's speaker.
+    is_plain_message = is_message(value) and "role" in value and is_framework_class(declared)
+    if declared not in (Any, object, dict, list, str) and not is_plain_message:
         for build in (_validated, _constructed):
             with contextlib.suppress(Exception):  # Validators are the user's code.
                 made = build(value, declared)

@@ -1,11 +1,12 @@
 """Which recorded step a step of a replay corresponds to."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Literal, NamedTuple
 
 from culpable._model import Run, Step
-from culpable._model.run import is_tool, label_of
+from culpable._model.run import is_tool, label_of, names_of_step
+from culpable._spec import Spec, named
 from culpable._values.changes import keys_in
 from culpable._values.messages import fingerprint
 
@@ -33,13 +34,29 @@ class RecordedRun:
         return next((self._by_name[name] for name in names if name in self._by_name), [])
 
     def calls_like(self, step: Step) -> list[Step]:
-        """The recorded calls of a replay's agent. A run of the first release has no owners."""
+        """Returns the recorded calls of a step's agent, also from before it became a method."""
         names = (step.agent, *step.aliases)
         if step.owner and (found := self.named(label_of(name, step.owner) for name in names)):
             return found
         found = self.named(names)
         is_renamed = len({each.owner for each in found}) == 1
         return found if is_renamed else [each for each in found if not each.owner]
+
+    def danger_of(
+        self, step: Step, agents: Mapping[str, Spec]
+    ) -> Literal["effects", "tool"] | None:
+        """Returns why a step must not run again, or `None` if it may.
+
+        The record, today's code and `agents` can each mark it as having effects.
+        """
+        given = named(agents, *names_of_step(step)) or Spec()
+        steps = (step, *self.calls_like(step)[:1])
+        effects = [given.effects, *(each.effects for each in steps)]
+        if True in effects:
+            return "effects"
+        if False not in effects and (given.role == "tool" or any(map(is_tool, steps))):
+            return "tool"
+        return None
 
     def shares_state(self, step: Step) -> bool:
         """Whether a step or one within it changed state, or one within it read state."""

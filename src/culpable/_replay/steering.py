@@ -1,5 +1,6 @@
 """What each step of a replay does: run, repeat its record, take a repair, or stop the replay."""
 
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -8,15 +9,15 @@ from culpable._graph.order import ancestors
 from culpable._model import Json, Step, evolve
 from culpable._model.run import names_of_step
 from culpable._recording.outside import OutsideCall
-from culpable._recording.recording import Call
+from culpable._recording.recording import Call, Recording
 from culpable._recording.step import OpenStep
 from culpable._replay.escapes import refusal
 from culpable._replay.overrides import CallOverrides, instead, overrides_of, undecorated
 from culpable._replay.rebuild import Unusable, error_from
 from culpable._replay.recorded_run import Match, Matcher, RecordedRun
 from culpable._replay.repair import BoundRepair
-from culpable._spec import Spec, named, spec_of
-from culpable._text import error_text
+from culpable._spec import Spec, spec_of
+from culpable._text import error_text, quoted
 from culpable._values.marks import marks_in
 from culpable._values.messages import fingerprint
 
@@ -37,6 +38,8 @@ class Setup:
     """Recorded steps to run again although their input is unchanged."""
     frozen: bool = False
     """No other step reacts to the repairs: each only passes on what it had passed on."""
+    answers_new_input: bool = False
+    """A tool that gets other arguments gives a recorded output, so that checks can see them."""
 
 
 @dataclass
@@ -50,7 +53,9 @@ class ReplayLog:
     stale: set[str] = field(default_factory=set)
     """Agents with effects that gave their recorded output for a new input."""
     unanswered: str | None = None
-    """The agent with effects at which it stopped, for want of a recorded output."""
+    """The tool or action at which it stopped, for want of a recorded output."""
+    missing: str | None = None
+    """What the run used that the record lacks. If the run then differs, that proves nothing."""
     withheld: set[int] = field(default_factory=set)
     """The replay's own steps that were kept from running."""
     repeated: set[int] = field(default_factory=set)
@@ -129,7 +134,7 @@ class Steering:
                 match = self._rematched(step.record, match)
             elif routed := overrides.routing(recorded, repair.value, run):
                 return routed
-        if not replacement:
+        if not replacement and not hasattr(call[0], "culpable_cannot_act"):
             if danger := self._danger(step):
                 log.withheld.add(step.record.index)
                 return self._withheld(overrides, match, danger)
@@ -150,7 +155,7 @@ class Steering:
         if effects or (danger == "effects" and effects is None):
             raise Unusable(
                 "which has effects, the repair's function may have them too; "
-                "if it acts on nothing, decorate it with agent(effects=False)"
+                "use Repair.output or, if it acts on nothing, decorate it with agent(effects=False)"
             )
         self._replaced[step] = each
         call, args, kwargs = overrides.calling(undecorated(each.repair.value))
@@ -188,46 +193,52 @@ class Steering:
         return match._replace(same=same)
 
     def _danger(self, step: OpenStep) -> str | None:
-        """`effects` or `tool`, if it must not run. The record and today's code each have a veto."""
-        record = step.record
-        given = named(self._agents, *names_of_step(record))
-        before = self._original.calls_like(record)[:1]
-        said = [record.effects, given and given.effects, *(each.effects for each in before)]
-        if True in said:
-            return "effects"
-        is_tool = any("tool" in (each.kind, each.role) for each in (record, *before))
-        return (
-            "tool" if (is_tool or (given and given.role == "tool")) and False not in said else None
-        )
+        return self._original.danger_of(step.record, self._agents)
 
     def _withheld(self, overrides: CallOverrides, match: Match, danger: str) -> Call:
-        recorded = match.step
+        """Returns the call that stands in for a step which must not run."""
+        step, recorded = overrides.step.record, match.step
         # Two objects with no JSON form look alike. Once a repair is in play they need not be.
-        opaque = marks_in(overrides.step.record.input) - {"redacted"} and self.log.applied
-        same = match.same and not opaque
-        if recorded and same and recorded.ending == "raised":
+        is_opaque = marks_in(step.input) - {"redacted"} and self.log.applied
+        is_same = match.same and not is_opaque
+        if recorded and is_same and recorded.ending == "raised":
             error = error_from(recorded.error or "")
 
             def raise_again() -> None:
                 raise error
 
             return instead(overrides.call, raise_again)
-        if recorded and _has_output(recorded) and (same or danger == "effects"):
+        if recorded and is_same and recorded.ending == "refused" and not _has_output(recorded):
+            return instead(overrides.call, functools.partial(self._stop_unless_refused, step))
+        if not match.same and self._setup.answers_new_input and not _has_output(recorded):
+            recorded = next(filter(_has_output, self._original.calls_like(step)), None)
+        may_stand_in = danger == "effects" or (self._setup.answers_new_input and not match.same)
+        if recorded and _has_output(recorded) and (is_same or may_stand_in):
             if reader := self._original.needs_changes_of(recorded):
                 raise Unusable(
                     f"which a replay does not run, the state that {reader.label} needs is not "
-                    "written; if it acts on nothing else, give it effects=False"
+                    "written; move that write into a step of its own or, if it acts on nothing "
+                    "else, give it effects=False"
                 )
-            if not same:
+            if not is_same:
                 self.log.stale.add(recorded.agent)
             return self._repeated(overrides, recorded)
+        self.log.unanswered = step.label
+        given = quoted(step.input)
         if danger == "effects":
-            self.log.unanswered = overrides.step.record.label
-            raise Unusable("which has effects, there is no recorded output to use")
+            raise Unusable(f"which has effects, there is no recorded output to use for {given}")
         raise Unusable(
-            "a tool, there is no recorded output for this input; "
-            "if it only reads, give it effects=False so that a replay may run it"
+            f"a tool, there is no recorded output for this input, {given}; answer for it with "
+            "Repair.output or, if it only reads, give it effects=False so that it may run"
         )
+
+    def _stop_unless_refused(self, step: Step) -> None:
+        """Stands for a tool whose schema refused this call. It is reached if today's does not."""
+        self.log.unanswered = step.label
+        self.log.stopped = self.log.stopped or (
+            f"at {step.label}, there is no recorded output, since its schema had refused this call"
+        )
+        raise Stopped(self.log.stopped)
 
     def _skipped(self, overrides: CallOverrides, match: Match) -> Call | None:
         recorded, setup = match.step, self._setup
@@ -274,6 +285,13 @@ class Steering:
             step.close(child.output, **{name: getattr(child, name) for name in _CARRIED_OVER})
 
 
+def note_missing(recording: Recording, reason: str) -> None:
+    """Notes that the replay of `recording` used something that is not on record."""
+    steering = recording.replay.steer if recording.replay else None
+    if isinstance(steering, Steering) and steering.log.missing is None:
+        steering.log.missing = reason
+
+
 def _containers_in(call: Call) -> Iterator[object]:
     """The arguments, and the values of a state, that a step could change in place."""
     for argument in (*call[1], *call[2].values()):
@@ -282,7 +300,9 @@ def _containers_in(call: Call) -> Iterator[object]:
                 yield each
 
 
-def _has_output(step: Step) -> bool:
+def _has_output(step: Step | None) -> bool:
+    if step is None:
+        return False
     return step.ending == "returned" or (step.ending == "refused" and step.output is not None)
 
 

@@ -1,22 +1,24 @@
 """The application that a replay runs: a pipeline function, or a framework's graph."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from culpable._frameworks import is_runnable
 from culpable._model import Run, Step
 from culpable._recording.recording import Recording
+from culpable._recording.signature import plain_function
 from culpable._recording.step import standing_at, start_of
+from culpable._replay.differences import joined
 from culpable._replay.rebuild import Unusable, arguments_for
-
-WITHOUT_ARGUMENTS = "; pass a replay= that takes no arguments"
 
 
 class ReplayTarget(Protocol):
     """An application that can be replayed. A framework's gives one from `__culpable_target__`."""
 
     is_async: bool
+    is_stream: bool
+    """Its result is the list of the chunks that it yielded."""
     replayable: bool | None
     """What the application's own monitor declares, if it has one."""
     agents: Sequence[str]
@@ -38,14 +40,20 @@ class FunctionTarget:
     def __init__(self, pipeline: Callable[..., Any]) -> None:
         self._pipeline = pipeline
         self.is_async = inspect.iscoroutinefunction(pipeline)
+        plain = plain_function(pipeline)
+        self.is_stream = inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain)
 
     def play(self, run: Run, recording: Recording) -> Any:
         try:
             args, kwargs = arguments_for(self._pipeline, run.input)
         except Unusable as error:
-            raise Unusable(f"{error}{WITHOUT_ARGUMENTS}") from None
+            raise Unusable(f"{error}; pass a function that supplies it") from None
         with standing_at(start_of(recording)):
             output = self._pipeline(*args, **kwargs)
+            if self.is_stream and isinstance(output, Iterator):
+                return _as_recorded(list(output), run)
+        if self.is_stream and isinstance(output, AsyncIterator):
+            return _awaited(_drained(output, run), recording)
         return _awaited(output, recording) if inspect.isawaitable(output) else output
 
     def check_route(self, step: Step, to: str) -> None:
@@ -71,6 +79,15 @@ def target_of(replay: object) -> ReplayTarget:
             f"not a {type(replay).__name__}.{hint}"
         )
     return FunctionTarget(replay)
+
+
+def _as_recorded(chunks: list[Any], run: Run) -> Any:
+    """Returns a stream's chunks, as one text if the application had joined them for its run."""
+    return joined(chunks) if isinstance(run.output, str) else chunks
+
+
+async def _drained(stream: AsyncIterator[Any], run: Run) -> Any:
+    return _as_recorded([chunk async for chunk in stream], run)
 
 
 async def _awaited(output: Awaitable[Any], recording: Recording) -> Any:

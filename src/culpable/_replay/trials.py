@@ -10,18 +10,23 @@ from typing import Any, NamedTuple
 from culpable._async import Batch, GivenUp, Plan
 from culpable._evidence.code_checks import CodeCheck, lent_run, run_checks
 from culpable._evidence.questions import Questions, ask
+from culpable._frameworks import descends_from
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Run
 from culpable._model.errors import is_failure
+from culpable._model.run import is_tool
 from culpable._recording.recording import Recording, ReplayHook
 from culpable._replay.escapes import admission, beyond_reach, effect_since, escape_during, refusal
 from culpable._replay.rebuild import Unusable
 from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.steering import ReplayLog, Setup, Steering
 from culpable._replay.target import FunctionTarget, ReplayTarget
+from culpable._snapshot import snapshot
 from culpable._snapshot.redaction import Rule
 from culpable._spec import Outcome, Overlay, Spec
+from culpable._text import error_text
 from culpable._values.messages import fingerprint
+from culpable._values.paths import places_in
 
 
 class Trial(NamedTuple):
@@ -143,10 +148,18 @@ def play(
 def _finished(
     old: Run, recording: Recording, log: ReplayLog, output: object, error: BaseException | None
 ) -> Run:
+    # A run that the Agents SDK's runner began has the final output on record, and not the result.
+    if descends_from(output, "RunResultBase") and old.name in {step.agent for step in old.steps}:
+        output = getattr(output, "final_output", None)
     run = recording.finish(output, error)
     if error is not None and not is_failure(error):
         raise error
     log.stopped = log.stopped or _gap_in(error)
+    if error is not None and (field := _field_of_a_lost_object(error, old)):
+        log.stopped = log.stopped or (
+            f"an object with the field {field!r} is on record only as JSON; annotate the "
+            "parameter or the function that gives it, so that it can be built again"
+        )
     if not log.applied and fingerprint(run.output) != fingerprint(old.output):
         log.find_changed(output)
     # The function that was passed may be the one that starts the run.
@@ -156,8 +169,19 @@ def _finished(
         if inner[0].ending == "paused":
             log.stopped = log.stopped or "it paused"
         return inner[0]
-    redaction = recording.redaction()
-    return redaction(run) if redaction else run
+    return recording.secrets.hide(run)[0]
+
+
+def _field_of_a_lost_object(error: BaseException, old: Run) -> str | None:
+    """Returns the field, if `error` came of reading a recorded mapping as an object."""
+    if not (isinstance(error, AttributeError) and type(error.obj) is dict):
+        return None
+    if error.name not in error.obj or error_text(error) == old.error:
+        return None
+    answers = [step.output for step in old.steps if step.effects or is_tool(step)]
+    wanted = snapshot(error.obj)
+    is_recorded = any(each.value == wanted for each in places_in([old.input, old.context, answers]))
+    return error.name if is_recorded else None
 
 
 def _gap_in(error: BaseException | None) -> str | None:

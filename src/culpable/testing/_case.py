@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 from culpable._graph.fingerprints import fingerprint_in, key_of
 from culpable._model import Cause, Check, Run, Step, Verdict, evolve
@@ -44,12 +44,16 @@ class Input(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Case(Record):
+    """The recorded runs with one cause, and what today's code must do with them."""
+
     expect: Literal["pass", "cause"]
     """These inputs must now pass; or these saved runs must still yield this cause."""
     weight: int = 1
     """How many runs failed in this way."""
-    same_input: int | None = None
-    """How many of them had the input of `run`. The first release did not count."""
+    same_input: int = 1
+    """How many of them had the input of `run`."""
+    has_counted_inputs: bool = True
+    """Whether the runs in `seen_in` were counted by their inputs, and not only in `weight`."""
     symptom: str | None = None
     fingerprint: str | None = None
     cause: Cause | None = None
@@ -58,13 +62,21 @@ class Case(Record):
     other_inputs: tuple[Input, ...] = ()
     seen_in: tuple[str, ...] = ()
 
+    _always_written = ("same_input",)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        if isinstance(data, Mapping) and "same_input" not in data:  # Release 0.1 wrote it.
+            data = {**data, "has_counted_inputs": False}
+        return super().from_dict(data)
+
     @property
     def inputs(self) -> tuple[Input, ...]:
-        return Input(same_input=self.same_input or 1, run=self.run), *self.other_inputs
+        return Input(same_input=self.same_input, run=self.run), *self.other_inputs
 
     @property
     def name(self) -> str:
-        """The same for every run of one application that has this cause."""
+        """The file's name, which is the same for all of an application's runs with this cause."""
         words: list[str | None]
         if self.cause:
             run = self.run
@@ -98,9 +110,9 @@ class GrowingCase:
         if run.id in self._elsewhere and not must_be_kept:
             return
         is_new = run.id not in self._known and run.id > self._oldest
-        self._new.update([run.id] * is_new)
-        # A case of the first release has counted its runs, but never looked at their inputs.
-        counts = (is_new or self._case.same_input is None) and run.id not in self._placed
+        if is_new:
+            self._new.add(run.id)
+        counts = (is_new or not self._case.has_counted_inputs) and run.id not in self._placed
         self._placed.add(run.id)
         if kept := self._inputs.get(given := _input_of(run)):
             self._inputs[given] = evolve(kept, same_input=kept.same_input + counts)
@@ -114,15 +126,18 @@ class GrowingCase:
             case,
             weight=max(case.weight + len(self._new), held),
             same_input=first.same_input,
+            has_counted_inputs=True,
             other_inputs=tuple(others),
             seen_in=tuple(sorted({*case.seen_in, *self._new})[-_KEPT_IDS:]),
         )
 
 
 def _input_of(run: Run) -> str:
-    """Equal for runs that began alike. A turn of a thread also begins with those before it."""
-    has_more = run.steps and (run.thread is not None or run.input is None)
-    return fingerprint([run.input, run.steps[0].input if has_more else None])
+    """Returns a hash that is equal for runs that began alike, in input, history and context."""
+    first_seen = None
+    if run.steps and (run.thread is not None or run.input is None):
+        first_seen = run.steps[0].input
+    return fingerprint([run.input, first_seen, run.context or None])
 
 
 def case_of(verdict: Verdict, expect: Literal["pass", "cause"]) -> Case:
@@ -150,17 +165,19 @@ def case_of(verdict: Verdict, expect: Literal["pass", "cause"]) -> Case:
 
 
 def own_checks(step: Step, checks: Iterable[Check]) -> list[Check]:
-    """What is known of a step's own work. A handoff is a matter for the whole pipeline."""
+    """Returns the checks on a step's own work. Those on handoffs concern the whole pipeline."""
     return [
         check for check in checks if check.step == step.index and traits_of(check).subject == "step"
     ]
 
 
 def cannot_run(step: Step) -> bool:
+    """Returns whether a case holds this step back."""
     return step.effects or (step.kind == "tool" and step.effects is not False)
 
 
 def raised(step: Step) -> bool:
+    """Returns whether the step raised an exception of its own."""
     return step.ending == "raised" and step.error_from is None
 
 
@@ -175,11 +192,9 @@ def _expected(step: Step, verdict: Verdict, expect: str) -> Literal["pass", "fai
     is_cause = verdict.cause is not None and verdict.cause.step == step.index
     misfed = any(c.consumer_step == step.index and c.status == "fail" for c in verdict.checks)
     excused = any(each.step == step.index for each in verdict.bystanders)
-    return (
-        "unchecked"
-        if misfed or excused or cannot_run(step) or (raised(step) and not is_cause)
-        else "pass"
-    )
+    if misfed or excused or cannot_run(step) or (raised(step) and not is_cause):
+        return "unchecked"
+    return "pass"
 
 
 def write(case: Case, path: Path) -> None:

@@ -19,7 +19,7 @@ from culpable._recording.step import OpenStep
 from culpable._replay.declaration import refusal_to_run
 from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.steering import Setup, Steering, Stopped
-from culpable._spec import Spec, named
+from culpable._spec import Spec, named, recorded_specs
 from culpable._text import unknown_name
 from culpable._values.messages import fingerprint
 from culpable.testing._case import Case, Expectation, cannot_run, own_checks, raised
@@ -39,7 +39,8 @@ class _Isolating(Steering):
         run = original.run
         inside = [s.index for s in run.steps if target in ancestors(run, s.index)]
         around = [step.index for step in ancestors(run, target.index)]
-        super().__init__(original, agents, Setup(afresh={target.index, *inside, *around}))
+        afresh = {target.index, *inside, *around}
+        super().__init__(original, agents, Setup(afresh=afresh, answers_new_input=True))
         self._target, self._input = target, fingerprint(target.input)
         self.found: OpenStep | None = None
         self.names: set[str] = set()
@@ -82,7 +83,7 @@ class CaseRunner:
         if isinstance(run, str) or index is None or run.steps[index].ending == "cancelled":
             return f"{_UNCHECKED}: {stopped or _never_reached(expected.agent, steering.names)}"
         # Only this step's questions are worth a judge's time.
-        specs = [spec if at == index else None for at, spec in enumerate(vars(run)["_specs"])]
+        specs = [spec if at == index else None for at, spec in enumerate(recorded_specs(run))]
         run = evolve(run, _specs=specs, ending="cancelled", error=None, error_from=None)
         verdict = run_sync(self._rechecker.diagnosed(run, [run.steps[index]]))
         found = (c for c in own_checks(step, self.case.run.checks) if c.status == "fail")
@@ -101,16 +102,21 @@ class CaseRunner:
         if obstacle := self._obstacle(run):
             return obstacle
         case, before = self.case, decide(run, run.checks, run.signals)
-        if case.cause and before.status not in FAILED:  # An earlier release's rule blamed it.
+        if (
+            case.cause and before.status not in FAILED
+        ):  # Today's rule finds no fault, but the case did.
             cause = case.cause if run is case.run else None
             before = evolve(before, status="attributed", cause=cause)
         found = run_sync(self._rechecker.recheck(before))
-        if found.finding in ("fixed", "still_good"):
+        if found.finding in ("fixed", "still_good") and not found.is_only_unchanged:
             return None
-        if found.finding == "unchecked" or found.today is None:
+        if found.finding == "changed":
+            return f"this input now leads to other actions: {found.reason}"
+        if found.finding in ("unchecked", "still_good") or found.today is None:
             return f"{_UNCHECKED}: {found.reason}"
         how = found.today if found.today.status in FAILED else found.reason
-        return f"this input still fails\n{how}{_held_back(found.today.run)}"
+        changes = "".join(f"\n{each.text}" for each in found.changes)
+        return f"this input still fails\n{how}{changes}{_held_back(found.today.run)}"
 
     def _still_yields(self, run: Run) -> str | None:
         cause = self.case.cause
@@ -171,7 +177,8 @@ def _held_back(run: Run) -> str:
         return ""
     return (
         f"\nThese did not run, and gave their recorded output: {', '.join(names)}. "
-        "If the fix is in a tool, give it effects=False so that it runs."
+        "If the fix is in one of them, test that by itself, or freeze a run of the fixed code. "
+        "A tool that only reads runs if it has effects=False."
     )
 
 

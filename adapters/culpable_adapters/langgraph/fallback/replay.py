@@ -10,7 +10,7 @@ from culpable_adapters._steering import Unsteerable
 class RefusedTarget:
     """A replay's target that runs nothing, and gives the reason as a gap."""
 
-    is_async = False
+    is_async = is_stream = False
     replayable = True  # It runs nothing, and its own reason is the one to give.
     agents = ()
 

@@ -10,16 +10,16 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.constants import END, START
-from langgraph.store.memory import InMemoryStore
 from langsmith import tracing_context
 
 from culpable import Run, Step
 from culpable._adapt import Position, Recording, standing_at, start_of
-from culpable._adapt.replay import Unusable, declared_replayable, hints_of, rebuilt
-from culpable._adapt.values import is_traced, unknown_name
+from culpable._adapt.replay import Unusable, declared_replayable, hints_of, note_missing, rebuilt
+from culpable._adapt.values import Json, is_message, is_traced, unknown_name
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.internals import prebuilt, pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
+from culpable_adapters.langgraph.replay.context import RecordedContext, ScratchStore
 from culpable_adapters.langgraph.settings import WatchSettings
 
 _scratch: weakref.WeakKeyDictionary[Recording, dict[int, Any]] = weakref.WeakKeyDictionary()
@@ -41,7 +41,7 @@ def isolated(graph: Any, recording: Recording | None) -> Any:
     if isinstance(saver, BaseCheckpointSaver) and saver not in scratch.values():
         saver = scratch.setdefault(id(saver), InMemorySaver(serde=saver.serde))
     if store is not None and store not in scratch.values():
-        store = scratch.setdefault(id(store), InMemoryStore())
+        store = scratch.setdefault(id(store), ScratchStore(recording))
     config = {key: value for key, value in (graph.config or {}).items() if key != "callbacks"}
     if given := config.get("configurable"):
         config["configurable"] = pregel.without_shared(given)
@@ -53,6 +53,8 @@ def isolated(graph: Any, recording: Recording | None) -> Any:
 class GraphTarget:
     """A watched graph as the target of a replay."""
 
+    is_stream = False
+
     def __init__(self, graph: Any, settings: WatchSettings) -> None:
         self._graph = graph
         self.replayable = declared_replayable(settings.monitor)
@@ -60,6 +62,7 @@ class GraphTarget:
         graphs = Discovery(graph, settings.node_specs).graphs
         self._nodes = {name for each, _ in graphs for name in each.nodes if name != START}
         self._labels = {label for each, _ in graphs for label in _labels_in(each)}
+        self._takes_config = any(_takes_config(*each) for each in graphs)
         self.is_async = any(_needs_event_loop(*each) for each in graphs)
 
     def check_route(self, step: Step, to: str) -> None:
@@ -75,27 +78,33 @@ class GraphTarget:
         graph.interrupt_before_nodes = _gates_not_passed(graph, run)
         if not graph.checkpointer and (graph.interrupt_before_nodes or _has_earlier_turns(run)):
             graph.checkpointer = _scratch[recording][0] = InMemorySaver()
-        bound = graph.config.get("configurable", {})
-        config: Any = {"configurable": bound | {"thread_id": run.thread or run.id}}
+        if run.context is None and self._takes_config:
+            note_missing(recording, "a node takes the graph's config, which is not on record")
+        given = RecordedContext(graph, run, recording)
+        config: Any = {"configurable": given.configurable | {"thread_id": run.thread or run.id}}
         if limit := re.match(r"GraphRecursionError: Recursion limit of (\d+)", run.error or ""):
             config["recursion_limit"] = int(limit[1])
         input = _start(graph, run, config)
+        options = {"context": given.context, **_keys(graph, run)}
+
+        async def later() -> Any:
+            with _inside(recording, given):
+                return _result(await graph.ainvoke(input, config, **options), graph, config)
+
         if self.is_async:
-            return _aplay(graph, input, config, run, recording)
-        with _inside(recording):
-            return _result(graph.invoke(input, config, **_keys(graph, run)), graph, config)
-
-
-async def _aplay(graph: Any, input: Any, config: Any, run: Run, recording: Recording) -> Any:
-    with _inside(recording):
-        return _result(await graph.ainvoke(input, config, **_keys(graph, run)), graph, config)
+            return later()
+        with _inside(recording, given):
+            return _result(graph.invoke(input, config, **options), graph, config)
 
 
 @contextlib.contextmanager
-def _inside(recording: Recording) -> Iterator[None]:
+def _inside(recording: Recording, given: RecordedContext) -> Iterator[None]:
     # LangSmith's callback is switched on by the environment, not by the config.
     with standing_at(start_of(recording)), tracing_context(enabled=False):
-        yield
+        try:
+            yield
+        finally:
+            given.excuse_errors()
 
 
 def _keys(graph: Any, run: Run) -> dict[str, Any]:
@@ -149,6 +158,9 @@ def _start(graph: Any, run: Run, config: Any) -> Any:
         }
         for each in (state, given)
     )
+    for key, value in given.items():
+        if isinstance(first, dict) and _was_one_message(value, first.get(key)):
+            given[key] = tuple(value)
     if state:
         saver, checkpoint = graph.checkpointer, empty_checkpoint()
         versions = dict.fromkeys(state, saver.get_next_version(None, None))
@@ -156,6 +168,13 @@ def _start(graph: Any, run: Run, config: Any) -> Any:
         place = {"configurable": config["configurable"] | {"checkpoint_ns": ""}}
         saver.put(place, checkpoint, {"source": "update", "step": -1, "parents": {}}, versions)
     return given
+
+
+def _was_one_message(given: Any, seen: Json) -> bool:
+    """Returns whether a recorded list was the pair `(role, text)`. JSON has no tuples."""
+    if not (isinstance(given, list) and len(given) == 2 and isinstance(given[0], str)):
+        return False
+    return isinstance(seen, list) and len(seen) == 1 and is_message(seen[0])
 
 
 def state_hints(graph: Any) -> dict[str, Any]:
@@ -171,6 +190,20 @@ def _input_type(graph: Any) -> Any:
     function = getattr(bound, "func", None) or getattr(bound, "afunc", None)
     first = next(iter(inspect.signature(function).parameters), "") if function else ""
     return hints_of(function).get(first, Any)
+
+
+def _takes_config(graph: Any, node_specs: NodeSpecs) -> bool:
+    """Returns whether any of the application's nodes or routers is handed the graph's config."""
+    for name in graph.nodes:
+        node = node_specs.node(graph, name)
+        for definition in filter(None, (node.definition, *node.routers.values())):
+            if definition.is_plumbing:
+                continue
+            for function in definition.functions:
+                with contextlib.suppress(TypeError, ValueError):  # A builtin has no signature.
+                    if "config" in inspect.signature(function).parameters:
+                        return True
+    return False
 
 
 def _needs_event_loop(graph: Any, node_specs: NodeSpecs) -> bool:

@@ -9,8 +9,8 @@ import copy
 import functools
 import inspect
 import types
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import wrapt
@@ -23,7 +23,7 @@ from langgraph.types import Command
 
 from culpable._adapt import Position, current, standing_at
 from culpable._adapt.specs import callee_of
-from culpable_adapters._steering import Answered
+from culpable_adapters._steering import Answered, Unsteerable, is_disarmed
 from culpable_adapters.langchain.replies import tool_message
 from culpable_adapters.langgraph.discovery import is_library, names_in
 from culpable_adapters.langgraph.replay.target import isolated
@@ -146,16 +146,16 @@ class _Copier:
         def run(*args: Any, **options: Any) -> Any:
             call_id = options.get("tool_call_id")
             try:
-                with self._in_replay():
-                    return _with_call_id(kind.run(twin, *args, **options), call_id)
+                with self._in_replay(), _fit_for(twin, args, options) as called:
+                    return _with_call_id(kind.run(called, *args, **options), call_id)
             except (Answered, ToolException) as stop:
                 return self._reply(stop, tool, call_id)
 
         async def arun(*args: Any, **options: Any) -> Any:
             call_id = options.get("tool_call_id")
             try:
-                with self._in_replay():
-                    return _with_call_id(await kind.arun(twin, *args, **options), call_id)
+                with self._in_replay(), _fit_for(twin, args, options) as called:
+                    return _with_call_id(await kind.arun(called, *args, **options), call_id)
             except (Answered, ToolException) as stop:
                 return self._reply(stop, tool, call_id)
 
@@ -195,6 +195,39 @@ class _Copier:
             return output
         is_outside = any(name not in (*self._graph.nodes, END) for name in goto)
         return Command(update=output, goto=list(goto), graph=Command.PARENT if is_outside else None)
+
+
+@contextmanager
+def _fit_for(tool: BaseTool, args: tuple[Any, ...], options: dict[str, Any]) -> Iterator[BaseTool]:
+    """Gives `tool` or, if its schema refuses this call, a copy that has no function to run.
+
+    A replay lets that copy be called, so that LangChain itself answers as it would in a real run.
+    """
+    given = args[0] if args else options.get("tool_input")
+    if not _is_refused(tool, given, options.get("tool_call_id")):
+        yield tool
+        return
+
+    def stop(*_args: Any, **_options: Any) -> Any:
+        raise Unsteerable(f"the schema of {tool.name} refuses a call only at times")
+
+    disarmed = copy.copy(tool)
+    vars(disarmed).update(_run=stop, _arun=stop)
+    token = is_disarmed.set(True)
+    try:
+        yield disarmed
+    finally:
+        is_disarmed.reset(token)
+
+
+def _is_refused(tool: BaseTool, given: Any, call_id: str | None) -> bool:
+    try:
+        tool._to_args_and_kwargs(copy.copy(given), call_id)
+    except ValueError:  # Pydantic's errors are of this type, in both of its versions.
+        return True
+    except Exception:  # The call is then held back like any other.
+        return False
+    return False
 
 
 def _with_call_id(output: Any, call_id: str | None) -> Any:

@@ -90,7 +90,7 @@ class SilentFailures:
         attempt.step.set(goto=())
         self._explained.add(id(error))
         self._add(attempt.step.index, "goto_nowhere", reason)
-        self.recording.note_raised(error, attempt.step.index)
+        self.recording.crashes.note_raised(error, attempt.step.index)
 
     def conclude(self, error: BaseException | None, is_paused: bool) -> None:
         """Reports what shows only once the graph has ended."""
@@ -135,7 +135,7 @@ class SilentFailures:
             self._blame_invalid(error, schema, failed)
         elif failed and failed.attempt:  # It timed out, or returned what is no update.
             failed.attempt.step.set(ending="raised", error=error_text(error))
-            self.recording.note_raised(error, failed.attempt.step.index)
+            self.recording.crashes.note_raised(error, failed.attempt.step.index)
         self._explained.add(id(error))
 
     def _blame_writers(
@@ -218,7 +218,7 @@ class SilentFailures:
             self._add(index, category, reason)
         known = [self.recording.steps[index] for index in steps if index is not None]
         if known:
-            self.recording.note_raised(error, min(known, key=lambda step: step.agent).index)
+            self.recording.crashes.note_raised(error, min(known, key=lambda step: step.agent).index)
 
     def _add(self, step: int | None, category: str, reason: str) -> None:
         fields: dict[str, Any] = {"name": category, "category": category, "reason": reason}
