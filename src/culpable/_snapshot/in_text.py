@@ -54,18 +54,18 @@ _QUERY_VALUE = re.compile(r"[^\s&;\"'\\,)<>]+")
 # A password may hold any symbol, so a value goes on until something clearly ends it.
 _VALUE_ENDS = (
     r"""[&,][\w.-]{1,64}=|;[\w .-]{1,64}=""",  # the next setting
-    r"""\\*["'](?:[\s,:;)\]}>]|\.\s|\.?$|\\+["'n])""",  # the end of the string around it
-    r"\\+[nr]|</|<br|<culpable:",  # the end of a line, or markup
+    r"""\\{0,7}["'](?:[\s,:;)\]}>]|\.\s|\.?$|\\{1,8}["'n])""",  # the end of the string around it
+    r"\\{1,8}[nr]|</|<br|<culpable:",  # the end of a line, or markup
     r"[\u3000-\u303f\uff00-\uff0f]",  # punctuation in scripts that have no spaces
 )
-_VALUE = re.compile(rf"(?:(?!{'|'.join(_VALUE_ENDS)})\S)+")
+_VALUE = re.compile(rf"(?:(?!{'|'.join(_VALUE_ENDS)})\S)++")
 _CLOSING = ".,;:)]}`"
 _CALL_OR_INDEX = re.compile(r"""[A-Za-z_$][\w.]*[(\[](?:.*[)\],]|["'].*|)[.;:}]*""")
 _SYMBOL = re.compile(r"[!@#$%^&*?~+=|;<>\\]")
 _JUDGED_BY = 256
 _NUMBER = re.compile(r"-?\d+(?![\w.])")
 _QUOTE_OR_BRACKET = re.compile(r"""(?<!\\)(\\*+)(["'])|[\[\]{}]""")
-_TO_FILL_IN = re.compile(r"\{.*\}|<.*>|\$\{?[A-Z_]+\}?|%\(?\w*\)?s|\W*|None|null|[Tt]rue|[Ff]alse")
+_TO_FILL_IN = re.compile(r"\$?\{.*\}|<.*>|\$\{?[A-Z_]+|%\(?\w*\)?s|\W*|None|null|[Tt]rue|[Ff]alse")
 _UNSET = re.compile(r"YOUR(?:_[A-Z]+)+")  # Why a call was refused, so worth seeing.
 _OF_A_SCHEMA = re.compile(r"\W{1,12}(?:string|object|array)\b")
 _IN_A_QUERY = frozenset({"key", "sig", "signature", "x-amz-credential", "x-goog-signature"})
@@ -139,38 +139,59 @@ def _passwords_in_urls(text: str) -> Iterator[Found]:
 
 
 def _under_quoted_keys(text: str, test: Hides) -> Iterator[Found]:
+    """The values in JSON and in a `repr`: `"name": value`, a pair, or a name and value record."""
     for pattern in (_QUOTED_KEY, _NAMED):
         done = 0
+        no_strings_until = 0
         for key in pattern.finditer(text):
-            if key.start() < done or not test(key["key"], None):
+            name, start, escape = key["key"], key.end(), key["escape"]
+            if key.start() < done or not test(name, None):
                 continue
-            if found := _value_at(text, key.end(), key["escape"]):
-                done, value = found.end, found.secrets[-1] if found.secrets else None
-                is_pair = key.groupdict().get("opens")
-                if hides_second(key["key"], value, test) if is_pair else test(key["key"], value):
-                    yield found
+            if not text.startswith(("[", "{"), start):
+                found = _scalar_at(text, start, escape)
+            elif start >= no_strings_until:
+                found = _container_at(text, start, escape)
+            else:
+                continue
+            if found is None:
+                continue
+            if not found.secrets:
+                no_strings_until = found.end  # So that nested lists are not each read to the end.
+                continue
+            done, value = found.end, found.secrets[-1]
+            is_pair = key.groupdict().get("opens")
+            if hides_second(name, value, test) if is_pair else test(name, value):
+                yield found
 
 
-def _value_at(text: str, start: int, escape: str) -> Found | None:
-    """The string, number, list or object that starts here."""
-    placeholder = f'{escape}"{REDACTED}{escape}"'
+def _scalar_at(text: str, start: int, escape: str) -> Found | None:
+    """The number, or the string that is not empty, that starts here."""
     if number := _NUMBER.match(text, start):
-        return Found(start, number.end(), [number[0]], placeholder)
-    if not text.startswith(("[", "{"), start):
-        string = _string_at(text, start, escape)
-        return string if string and string.start < string.end else None
+        return Found(start, number.end(), [number[0]], f'{escape}"{REDACTED}{escape}"')
+    string = _string_at(text, start, escape)
+    if string and string.start < string.end:
+        return string
+    return None
+
+
+def _container_at(text: str, start: int, escape: str) -> Found | None:
+    """The list or object that starts here, with the strings in it. `None` if it is a schema."""
     depth, at, secrets = 0, start, []
     while token := _QUOTE_OR_BRACKET.search(text, at, start + _LONGEST_CONTAINER):
         at = token.end()
-        if token[2] and (string := _string_at(text, token.start(), escape)):
+        is_bracket = not token[2]
+        if is_bracket:
+            depth += 1 if token[0] in "[{" else -1
+            if depth == 0:
+                break
+        elif string := _string_at(text, token.start(), escape):
             at = string.end + len(escape) + 1
-            if not text[at : at + 8].lstrip().startswith(":"):
+            is_key = text[at : at + 8].lstrip().startswith(":")
+            if not is_key:
                 secrets += string.secrets
             elif string.secrets[0] == "type" and depth == 1 and _OF_A_SCHEMA.match(text, at):
-                return None  # A schema, which only describes such a value.
-        elif not token[2] and not (depth := depth + (1 if token[0] in "[{" else -1)):
-            break
-    return Found(start, at, secrets, placeholder) if secrets else None
+                return None  # It only describes such a value.
+    return Found(start, at, secrets, f'{escape}"{REDACTED}{escape}"')
 
 
 def _string_at(text: str, start: int, escape: str) -> Found | None:
