@@ -1,12 +1,13 @@
 """Who raised each exception in a run, and who wrote the value that it tripped over."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import NamedTuple
 
 from culpable._graph.crash import Operand, multiplied_text, operands_of, trip_in
 from culpable._graph.origin import Origin, origin_of
 from culpable._model import Check, Json, Problem, Step
-from culpable._text import error_text
+from culpable._recording.caught import was_caught_by_name
+from culpable._text import error_text, kind_of_error
 from culpable._values.paths import value_at
 
 _MOST_CRASHES = 50
@@ -82,10 +83,20 @@ class Crashes:
         if operands:
             self._crashes.append(Crash(error, step, operands, state_keys))
 
-    def finish(self, run_input: Json) -> list[Check]:
-        """A check for each crash whose value a step wrote. It lets go of the exceptions."""
+    def finish(self, run_input: Json, died_in: int | None) -> list[Check]:
+        """The checks that the exceptions give, which are then let go of.
+
+        Args:
+            run_input: All that came from outside the run.
+            died_in: The step whose exception ended the run, if one did.
+        """
         checks = []
-        self._raised.clear()
+        if self._raised:
+            try:
+                checks += self._caught_by_name(died_in)
+            except Exception as fault:
+                self._note_fault(fault)
+            self._raised.clear()
         while self._crashes:
             try:
                 check = _crash_check(self._crashes.pop(0), self._steps, run_input)
@@ -95,6 +106,22 @@ class Crashes:
             if check:
                 checks.append(check)
         return checks
+
+    def _caught_by_name(self, died_in: int | None) -> Iterator[Check]:
+        """A sign for each step whose exception the application expected, and dealt with."""
+        # An exception that wraps another takes the place of its cause.
+        last_errors = {each.raiser: each.error for each in self._raised.values()}
+        for raiser, error in last_errors.items():
+            if raiser != died_in and was_caught_by_name(error):
+                text = self._steps[raiser].error or ""
+                yield Check(
+                    name="caught_error",
+                    category=kind_of_error(text),
+                    status="fail",
+                    method="sign",
+                    step=raiser,
+                    reason=text,
+                )
 
     def _note_fault(self, fault: Exception) -> None:
         self.faults.append(f"a crash was not traced to its value: {error_text(fault)}")

@@ -23,7 +23,6 @@ from culpable._recording.links import Links
 from culpable._recording.secrets import RunSecrets
 from culpable._recording.shared_state import Method, without_others
 from culpable._snapshot import Snapshots, unredacted
-from culpable._snapshot.known import secrets_behind
 from culpable._snapshot.redaction import Redaction, Rule
 from culpable._snapshot.unchanged import SnapshotCache
 from culpable._spec import Overlay, Spec, recorded_specs
@@ -76,7 +75,6 @@ class Recording:
     """What the last step with no parent returned, itself and not its snapshot."""
     _unredacted: SnapshotCache | None = None
     _instances: dict[str | None, dict[int, tuple[int, object]]] | None = None
-    _paused: Run | None = None
     has_faults = False
     """Whether a fault of ours has kept something off the record."""
 
@@ -172,7 +170,6 @@ class Recording:
         self._started -= (run.latency_ms or 0) / 1000
         self._input = run.input
         self.secrets.resume(run)
-        self._paused = run
         self._steps += [evolve(step) for step in run.steps]  # Copies, since `set_step` writes.
         self._checks += run.checks
         self._specs += recorded_specs(run) or [specs.get(step.agent) for step in run.steps]
@@ -302,9 +299,6 @@ class Recording:
 
     def redaction(self) -> Redaction | None:
         secrets, rules = self._snapshots.secrets, self.secrets.rules
-        if paused := self._paused:
-            resumed = [step.input for step in self._steps[len(paused.steps) :][:8]]
-            secrets.update(vars(paused).get("_secrets") or secrets_behind(paused, resumed))
         return Redaction(rules, secrets.copy()) if secrets or rules else None
 
     def note_raised(self, error: BaseException, index: int | None) -> None:
@@ -330,7 +324,7 @@ class Recording:
             fields["ending"] = "paused" if paused else "returned"
         else:
             fields |= self._ending_by(error)
-        self._checks += self.crashes.finish(self._given())
+        self._checks += self.crashes.finish(self._given(), fields.get("error_from"))
         for reason in self.crashes.faults:
             self.add_gap(reason)
         steps, links, given = self._final_steps(), self._links, self._input
