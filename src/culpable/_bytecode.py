@@ -16,19 +16,13 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
 _PASSED_OVER = ("COPY", "EXTENDED_ARG", "NOP")
 _MOST_FUNCTIONS = 64
 
-CHANGING = frozenset(
-    """append extend insert pop remove clear update setdefault add discard sort reverse setattr
-    __setattr__ __dict__ vars""".split()  # noqa: SIM905
-)
-"""The methods and functions that change an object in place."""
 
-
-def codes_in(code: CodeType) -> Iterator[CodeType]:
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
     """A function's code, and that of the lambdas, comprehensions and functions within it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from codes_in(constant)
+            yield from _codes_in(constant)
 
 
 def function_in(member: Any) -> FunctionType | None:
@@ -55,15 +49,20 @@ def function_in(member: Any) -> FunctionType | None:
 def is_own_module(name: object) -> bool:
     """Whether a module is the application's: not ours, a framework's or Python's."""
     name = str(name)
-    return not (is_library_module(name) or name.partition(".")[0] in sys.stdlib_module_names)
+    package = name.partition(".")[0]
+    return not (is_library_module(name) or package in sys.stdlib_module_names)
 
 
-def loaded_by(instruction: dis.Instruction) -> tuple[str, ...]:
+def _loaded_by(instruction: dis.Instruction) -> tuple[str, ...]:
     """The local variables that an instruction pushes, in order."""
     if not instruction.opname.startswith(_LOADS):
         return ()
-    names = instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
-    return names[1:] if instruction.opname.startswith("STORE") else names
+    names = instruction.argval
+    if not isinstance(names, tuple):  # From Python 3.13, one instruction may take two.
+        return (names,)
+    if instruction.opname.startswith("STORE"):
+        return names[1:]
+    return names
 
 
 def attributes_of_self(function: FunctionType) -> set[str] | None:
@@ -72,12 +71,12 @@ def attributes_of_self(function: FunctionType) -> set[str] | None:
     if not code.co_argcount:
         return None
     name, found = code.co_varnames[0], set()
-    for each in codes_in(code):
+    for each in _codes_in(code):
         if "super" in each.co_names:
             return None
         steps = [i for i in dis.get_instructions(each) if i.opname not in _PASSED_OVER]
         for this, following in itertools.pairwise(steps):
-            if name in (loaded := loaded_by(this)):
+            if name in (loaded := _loaded_by(this)):
                 if following.opname not in _ATTRIBUTES or loaded.index(name) < len(loaded) - 1:
                     return None
                 found.add(following.argval)
@@ -88,7 +87,7 @@ def attributes_of_self(function: FunctionType) -> set[str] | None:
 def names_in(code: CodeType) -> frozenset[str]:
     """Every attribute, global, keyword and constant text in some code."""
     found: set[str] = set()
-    for each in codes_in(code):
+    for each in _codes_in(code):
         found.update(each.co_names)
         for constant in each.co_consts:
             items = constant if isinstance(constant, tuple | frozenset) else (constant,)
@@ -101,13 +100,10 @@ def names_reached(member: object, owner: type | None = None) -> frozenset[str]:
 
     `owner` is the class in which to look for the methods that it calls.
     """
+    class_namespaces = []
+    if owner is not None:
+        class_namespaces = [vars(base) for base in owner.__mro__]
     found: set[str] = set()
-    for function, referred in _reached(member, owner):
-        found.update(names_in(function.__code__), (each for each in referred if type(each) is str))
-    return frozenset(found)
-
-
-def _reached(member: object, owner: type | None) -> Iterator[tuple[FunctionType, list[object]]]:
     seen: set[FunctionType] = set()
     waiting = [member]
     while waiting and len(seen) < _MOST_FUNCTIONS:
@@ -116,11 +112,12 @@ def _reached(member: object, owner: type | None) -> Iterator[tuple[FunctionType,
             continue
         seen.add(function)
         names = names_in(function.__code__)
-        around = [function.__globals__, *map(vars, owner.__mro__ if owner else ())]
-        referred = [space[name] for space in around for name in sorted(names) if name in space]
-        referred += [*_closed_over(function), *(function.__defaults__ or ())]
+        referred = [*_closed_over(function), *(function.__defaults__ or ())]
+        for namespace in (function.__globals__, *class_namespaces):
+            referred += [namespace[name] for name in sorted(names) if name in namespace]
+        found.update(names, (each for each in referred if type(each) is str))
         waiting += filter(callable, referred)
-        yield function, referred
+    return frozenset(found)
 
 
 def _closed_over(function: FunctionType) -> Iterator[object]:

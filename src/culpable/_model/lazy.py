@@ -35,3 +35,8 @@ class LazyField:
 
     def __set__(self, record: object, value: tuple[Any, ...] | Later) -> None:
         record.__dict__[self._name] = value
+
+
+def unread_value(record: object, name: str) -> object:
+    """What a lazy field holds, without working it out: its `Later`, or else its value."""
+    return record.__dict__.get(name, ())

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self, TypeAlias
 
 from culpable._model.evidence import Check
-from culpable._model.lazy import Later, LazyField
+from culpable._model.lazy import Later, LazyField, unread_value
 from culpable._model.record import Json, Record
 from culpable._model.signals import Signal
 from culpable._model.upgrade import upgraded_run
@@ -174,7 +174,7 @@ class EdgesLater(Later):
 
 def value_edges(run: "Run") -> tuple[Edge, ...]:
     """A run's edges, without following its text if that has not been done yet."""
-    edges = _Edges.held_by(run)
+    edges = unread_value(run, "edges")
     if isinstance(edges, EdgesLater):
         return edges.by_value()
     return run.edges
@@ -182,22 +182,7 @@ def value_edges(run: "Run") -> tuple[Edge, ...]:
 
 def has_text_to_follow(run: "Run") -> bool:
     """Whether `run.edges` may hold more than `value_edges` gives."""
-    return isinstance(_Edges.held_by(run), EdgesLater)
-
-
-class _Edges(LazyField):
-    @staticmethod
-    def held_by(run: Any) -> object:
-        fields = vars(run)
-        if "_follow_text" in fields:
-            later = EdgesLater(fields.pop("_value_edges"), fields.pop("_follow_text"))
-            fields.setdefault("edges", later)
-        return fields.get("edges")
-
-    def __get__(self, record: object, owner: type) -> tuple[Any, ...]:
-        if record is not None:
-            self.held_by(record)
-        return super().__get__(record, owner)
+    return isinstance(unread_value(run, "edges"), EdgesLater)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -241,7 +226,7 @@ class Run(Record):
     output: Json = None
     error: str | None = None
     steps: tuple[Step, ...] = ()
-    edges: tuple[Edge, ...] = _Edges()  # type: ignore[assignment]
+    edges: tuple[Edge, ...] = LazyField()  # type: ignore[assignment]
     started_at: float | None = None
     latency_ms: float | None = None
     ending: Ending = "returned"

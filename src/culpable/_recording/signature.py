@@ -157,6 +157,6 @@ def _has_model(declared: Any, not_contracts: tuple[Any, ...]) -> bool:
 
 def _contract(declared: Any) -> Contract | None:
     try:
-        return Contract(declared)
+        return Contract(declared, implied=True)
     except TypeError:  # A model beside something that pydantic cannot validate.
         return None
