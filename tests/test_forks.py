@@ -128,3 +128,26 @@ def test_a_child_does_not_wait_for_a_verdict_that_its_parent_is_reaching(tmp_pat
         assert pending.final().status != "pending"
     """
     run(program, tmp_path)
+
+
+def test_a_child_finds_runs_though_the_applications_own_thread_was_inside_sqlite(tmp_path):
+    program = """
+        import sqlite3
+
+        monitor = Monitor(record="runs")
+        ids = [monitor.run(len, "x" * 90_000).run_id for _ in range(30)]
+        COUNT = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT hex(randomblob(9)) FROM n) "
+
+        def query():
+            sqlite3.connect(":memory:").execute(COUNT + "SELECT count(*) FROM n")
+
+        def find():
+            assert monitor.find(ids[3]).run_id == ids[3]
+
+        find()
+        threading.Thread(target=query, daemon=True).start()
+        for _ in range(12):
+            in_a_child(find)
+        os._exit(0)
+    """
+    run(program, tmp_path)

@@ -149,10 +149,13 @@ def test_a_run_too_large_for_the_limit_loses_its_largest_values_and_evicts_nobod
 def test_a_store_that_we_create_is_closed_to_other_users(tmp_path):
     mask = os.umask(0o022)
     try:
-        Monitor(record=tmp_path / "runs").run(work, "x" * 999_999 + "y")
+        monitor = Monitor(record=tmp_path / "runs")
+        for text in "xy":
+            monitor.feedback(monitor.run(work, text * 999_999).run_id, rating=True)
     finally:
         os.umask(mask)
     paths = [tmp_path / "runs", *(tmp_path / "runs").iterdir()]
+    assert {path.suffix for path in paths} == {"", ".jsonl", ".sqlite"}
     assert {path.stat().st_mode & 0o007 for path in paths} == {0}
 
 

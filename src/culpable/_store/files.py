@@ -62,7 +62,14 @@ class _OpenFile:
             name += "-feedback"
         self.path = str(folder / f"{name}.jsonl")
         self.size = 0
-        self.indexed = 0
+        self.unindexed_bytes = 0
+        self.unindexed_lines = 0
+
+    def is_due_for_indexing(self) -> bool:
+        """Each update of an index has a fixed cost, so a few large lines wait for more."""
+        if self.unindexed_bytes < index.UNINDEXED_BYTES:
+            return False
+        return self.unindexed_lines >= 256 or self.unindexed_bytes >= 8 * index.UNINDEXED_BYTES
 
     def append(self, line: bytes) -> None:
         # Opened for each line: a descriptor would go on writing to a file that was deleted.
@@ -80,6 +87,8 @@ class _OpenFile:
                 written = os.write(descriptor, rest)
                 rest = rest[written:]
             self.size = end + len(line)
+            self.unindexed_bytes += len(line)
+            self.unindexed_lines += 1
         finally:
             os.close(descriptor)
 
@@ -117,9 +126,9 @@ class Writer:
             file.append(line)
             if is_new and self._limit:
                 self._prune(self._limit)
-            if file.size - file.indexed < index.UNINDEXED_BYTES:
+            if not file.is_due_for_indexing():
                 return
-            file.indexed = file.size
+            file.unindexed_bytes = file.unindexed_lines = 0
         index.update(Path(file.path))
 
     def _require_free_space(self, size: int, has_feedback: bool) -> None:

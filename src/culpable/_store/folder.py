@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from culpable._model import Gap, Signal, Verdict, evolve
+from culpable._model import Gap, Run, Signal, Verdict, evolve
 from culpable._model.signals import added_up, is_feedback
 from culpable._model.verdict import MOST_TURNS
 from culpable._store.files import Writer, files_in
@@ -18,6 +18,7 @@ from culpable._store.lock import locked
 
 _LONGEST_LINE = 100_000_000  # Readers refuse 128,000,000 characters.
 _SHORT_LINE = 2**16
+_CLOCK_SKEW_SECONDS = 3600
 
 
 class Superseded(Exception):
@@ -67,8 +68,8 @@ class Store:
         """
         if not revised:
             return self._append(verdict, revision=0)
-        with locked(self.folder):
-            latest = self._latest(verdict.run.id)
+        with locked(self.folder, verdict.run.id):
+            latest = self._latest_of(verdict.run)
             if latest is not None:
                 stored = latest.verdict
                 if verdict.run.ending == "paused" and stored.run.ending != "paused":
@@ -89,15 +90,15 @@ class Store:
             Superseded: If `unless` returned `True`.
             OSError: If the store cannot be written.
         """
-        with locked(self.folder):
-            latest = self._latest(verdict.run.id)
+        with locked(self.folder, verdict.run.id):
+            latest = self._latest_of(verdict.run)
             if latest is not None and unless(latest.verdict):
                 raise Superseded(latest.verdict)
             return self._append(verdict, _number_after(latest))
 
     def latest(self, run_id: str) -> Verdict | None:
         """Return the latest verdict on the run with this id."""
-        latest = self._latest(run_id)
+        latest = next(self._latest_first("id", run_id), None)
         return latest.verdict if latest else None
 
     def find(self, run_id: str) -> Verdict | None:
@@ -151,8 +152,13 @@ class Store:
                 return verdict, line
         raise OSError(excess)
 
-    def _latest(self, run_id: str) -> _Revision | None:
-        return next(self._latest_first("id", run_id), None)
+    def _latest_of(self, run: Run) -> _Revision | None:
+        """Return a run's latest revision. Files from long before the run are searched last."""
+        since = min(run.started_at or 0, time.time()) - _CLOCK_SKEW_SECONDS
+        latest = next(self._latest_first("id", run.id, since=since), None)
+        if latest is None and since > 0:
+            return next(self._latest_first("id", run.id), None)
+        return latest
 
     def _latest_first(
         self, field: Field, value: str, before: str | None = None, since: float = 0

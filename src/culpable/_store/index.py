@@ -10,11 +10,12 @@ import json
 import os
 import re
 import sqlite3
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple, TypeAlias
 
-from culpable._forks import no_fork
+from culpable._forks import no_fork, reset_in_child
 from culpable._snapshot.private_files import FILE_MODE
 
 UNINDEXED_BYTES = 2**20
@@ -23,6 +24,7 @@ UNINDEXED_BYTES = 2**20
 Field: TypeAlias = Literal["id", "thread", "alias"]
 
 _BUSY_SECONDS = 0.05
+_PROBE_SECONDS = 0.25
 _TEXT = rb'"(?:[^"\\\n]++|\\.)*+"'
 _ALIAS = re.compile(_TEXT)
 _HEAD = re.compile(
@@ -65,6 +67,44 @@ _Row: TypeAlias = tuple[Field, bytes, int, bytes, bytes]
 """A field, its value, and the line's start, run id and revision. Bytes are as in the line."""
 
 
+class _Probe:
+    """Finds out whether SQLite works in a forked child.
+
+    If one of the application's threads was inside SQLite at the fork, its locks stay held, and any
+    use of it hangs. A child therefore first tries it in a thread that it can afford to lose.
+    """
+
+    def __init__(self) -> None:
+        self._is_due = False
+        self._has_passed = True
+        reset_in_child(self, _Probe._doubt)
+
+    def _doubt(self) -> None:
+        self._is_due = True
+        self._has_passed = False
+
+    def passes(self) -> bool:
+        if self._is_due:
+            self._is_due = False
+            thread = threading.Thread(target=self._use_each_lock, daemon=True)
+            with contextlib.suppress(RuntimeError):  # No thread could be started.
+                thread.start()
+                thread.join(_PROBE_SECONDS)
+        return self._has_passed
+
+    def _use_each_lock(self) -> None:
+        for name in (":memory:", os.devnull):
+            with (
+                contextlib.suppress(sqlite3.Error),
+                contextlib.closing(sqlite3.connect(name)) as db,
+            ):
+                db.execute("SELECT random()")
+        self._has_passed = True
+
+
+_probe = _Probe()
+
+
 def index_of(path: Path) -> Path:
     """Return where the index of a file of the store is kept."""
     return path.with_name(f".{path.stem}.sqlite")
@@ -90,7 +130,7 @@ def entries_with(field: Field, value: str, path: Path) -> list[Entry]:
 
 def update(path: Path) -> None:
     """Add a file's new lines to its index. A failure only leaves the work to the next search."""
-    with contextlib.suppress(OSError, sqlite3.Error), path.open("rb") as file:
+    with contextlib.suppress(OSError, sqlite3.Error), path.open("rb", buffering=2**18) as file:
         # SQLite would make the file readable to everyone.
         with no_fork:
             os.close(os.open(index_of(path), os.O_WRONLY | os.O_CREAT, FILE_MODE))
@@ -120,6 +160,8 @@ def _connected(path: Path) -> Iterator[sqlite3.Connection]:
     """
     address = f"{index_of(path).as_uri()}?mode=rw"
     with no_fork:
+        if not _probe.passes():
+            raise sqlite3.OperationalError("SQLite did not survive a fork")
         index = sqlite3.connect(address, timeout=_BUSY_SECONDS, isolation_level=None, uri=True)
         try:
             with contextlib.closing(index):
@@ -184,10 +226,11 @@ def _rows_after(last: _LastLine, file: BinaryIO) -> tuple[list[_Row], _LastLine]
 def _search(field: Field, text: bytes, file: BinaryIO, start: int) -> list[_Row]:
     """Return the rows that an index would have for the lines from `start` on."""
     rows = []
+    sought = text if field == "alias" else b',"%s":%s,' % (field.encode(), text)
     file.seek(start)
     while block := file.read(UNINDEXED_BYTES):
         block += file.readline()
-        found = block.find(text)
+        found = block.find(sought)
         while found >= 0:
             line_start = block.rfind(b"\n", 0, found) + 1
             for row in _rows_of(_HEAD.match(block, line_start), start + line_start):
@@ -196,7 +239,7 @@ def _search(field: Field, text: bytes, file: BinaryIO, start: int) -> list[_Row]
             line_end = block.find(b"\n", found)
             if line_end < 0:
                 break
-            found = block.find(text, line_end)
+            found = block.find(sought, line_end)
         start += len(block)
     return rows
 

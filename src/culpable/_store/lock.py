@@ -1,9 +1,10 @@
-"""The lock that lets one thread of one process at a time revise a store's verdicts."""
+"""The lock that lets one thread of one process at a time revise a stored run."""
 
 import contextlib
 import os
 import sys
 import time
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,19 +21,20 @@ _unlocked = Losses()
 if sys.platform == "win32":
     import msvcrt
 
-    def _try_to_lock(descriptor: int) -> None:
+    def _try_to_lock(descriptor: int, byte: int) -> None:
+        os.lseek(descriptor, byte, os.SEEK_SET)
         msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
 else:
     import fcntl
 
-    def _try_to_lock(descriptor: int) -> None:
+    def _try_to_lock(descriptor: int, byte: int) -> None:
         # Not `flock`, which a child that is forked meanwhile would inherit and hold.
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
 
 
 @contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Hold a store's lock. It is freed if the process dies.
+def locked(folder: Path, run_id: str) -> Iterator[None]:
+    """Hold the lock on a stored run, which is one byte of an empty file. It dies with the process.
 
     If it cannot be had, this warns and goes on: not to write would lose more.
     """
@@ -41,7 +43,7 @@ def locked(folder: Path) -> Iterator[None]:
         try:
             descriptor = _open_lock_file(folder / ".lock")
             cleanup.callback(os.close, descriptor)
-            _wait_for_lock(descriptor)
+            _wait_for_lock(descriptor, zlib.crc32(ascii(run_id).encode()) % 2**30)
         except OSError as error:
             what = f"{folder} was not locked, so feedback from two processes at once may be lost"
             _unlocked.note(what, str(error))
@@ -59,11 +61,11 @@ def _open_lock_file(path: Path) -> int:
     return descriptor
 
 
-def _wait_for_lock(descriptor: int) -> None:
+def _wait_for_lock(descriptor: int, byte: int) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:
-            _try_to_lock(descriptor)
+            _try_to_lock(descriptor, byte)
             return
         except (BlockingIOError, PermissionError):
             if time.monotonic() > deadline:
