@@ -37,6 +37,17 @@ def new_lock() -> threading.Lock:
     return lock
 
 
+def new_reentrant_lock() -> "threading.RLock":
+    """Return a reentrant lock that is free in a forked child.
+
+    The garbage collector may close an abandoned stream, and so end its run, between any two lines.
+    A lock that ending a run takes must therefore be one that its holder can take again.
+    """
+    lock = threading.RLock()
+    _locks.add(weakref.ref(lock, _locks.discard))
+    return lock
+
+
 def reset_in_child(owner: T, reset: Callable[[T], object]) -> None:
     """Have each forked child call `reset(owner)`, for as long as `owner` lives."""
     _resets[owner] = reset

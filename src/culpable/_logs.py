@@ -3,15 +3,14 @@
 import atexit
 import logging
 import sys
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from culpable._forks import reset_in_child
+from culpable._forks import new_reentrant_lock, reset_in_child
 from culpable._graph.fingerprints import fingerprint_in, key_of
-from culpable._model import Cause, Check, Run, Verdict
+from culpable._model import Cause, Check, Run, Suspect, Verdict
 from culpable._model.verdict import label_in, within
 from culpable._text import one_line, shortened
 
@@ -21,6 +20,7 @@ _logger = logging.getLogger("culpable")
 
 
 def log_verdict(verdict: Verdict) -> None:
+    """Log the `culpable.verdict` event: a warning for a bad run, and information for any other."""
     level = logging.WARNING if verdict.status in ("attributed", "unexplained") else logging.INFO
     _emit(level, "culpable.verdict", lambda: _verdict_fields(verdict))
 
@@ -33,7 +33,10 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
         fields |= {
             "cause_kind": cause.kind,
             "cause_agent": cause.agent,
-            **({"cause_owner": cause.owner} if cause.owner else {}),
+        }
+        if cause.owner:
+            fields["cause_owner"] = cause.owner
+        fields |= {
             "cause_consumer": cause.consumer,
             "cause_step": cause.step,
             "cause_within": within(run, cause.step),
@@ -44,11 +47,7 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
             "basis": cause.basis,
         }
     else:
-        suspects = ", ".join(
-            "/".join(filter(None, (within(run, s.step), label_in(run, s.step, s.agent))))
-            + f" {s.share:.0%}"
-            for s in verdict.suspects[:3]
-        )
+        suspects = ", ".join(_suspect(run, each) for each in verdict.suspects[:3])
         fields |= {"reason": verdict.symptom, "suspects": suspects or None}
     excused = (each for each in verdict.bystanders if each.excuse == "good_outcome")
     return fields | {
@@ -64,8 +63,16 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
     }
 
 
+def _suspect(run: Run, suspect: Suspect) -> str:
+    label = label_in(run, suspect.step, suspect.agent)
+    around = within(run, suspect.step)
+    if around:
+        label = f"{around}/{label}"
+    return f"{label} {suspect.share:.0%}"
+
+
 def _version_at(run: Run, index: int | None) -> str | None:
-    """A model call and plumbing have the version of their agent."""
+    """Return a step's version. A model call and plumbing have that of their agent."""
     while index is not None:
         step = run.steps[index]
         if step.version or not (step.kind == "model" or step.plumbing):
@@ -79,6 +86,7 @@ def _failure(cause: Cause) -> str:
 
 
 def log_violation(run_id: str | None, producer: str | None, check: Check, strict: bool) -> None:
+    """Log the `culpable.handoff_violation` event, as soon as a contract is broken."""
     fields = {
         "run_id": run_id,
         "producer": producer,
@@ -91,7 +99,7 @@ def log_violation(run_id: str | None, producer: str | None, check: Check, strict
 
 
 def log_fault(run_id: str | None, reason: str) -> None:
-    """A fault that no verdict is left to hold."""
+    """Log the `culpable.fault` event, for a loss or a mistake that a verdict alone would hide."""
     _emit(logging.WARNING, "culpable.fault", lambda: {"run_id": run_id, "reason": reason})
 
 
@@ -122,14 +130,12 @@ class Losses:
 
     def __init__(self) -> None:
         self._kinds: dict[str, _Loss] = {}
-        # Reentrant, as the garbage collector may end a run or a span while it is held.
-        self._lock = threading.RLock()
+        self._lock = new_reentrant_lock()
         reset_in_child(self, Losses._leave_to_parent)
 
     def _leave_to_parent(self) -> None:
         _unreported.difference_update(self._kinds.values())
         self._kinds = {}
-        self._lock = threading.RLock()
 
     def note(self, what: str, detail: str, run_id: str | None = None) -> None:
         """Count one loss.

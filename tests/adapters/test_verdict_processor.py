@@ -93,6 +93,19 @@ def test_the_monitors_specs_outcome_and_redaction_apply(tmp_path):
     assert sorted(app.statuses()) == ["attributed", "unchecked"]
 
 
+def test_a_trace_takes_feedback_while_its_judge_is_still_reading(tmp_path):
+    asked, go = threading.Event(), threading.Event()
+    judge = ScriptedJudge(lambda question: asked.set() or (go.wait(20) and None))
+    app = App({"desk": agent(rubric="Polite.")}, judge=judge, record=tmp_path)
+    with app.span("POST /ask") as request:
+        app.answer()
+    assert asked.wait(20)
+    trace_id = trace.format_trace_id(request.get_span_context().trace_id)
+    Monitor(record=tmp_path).feedback(trace_id, rating=False)
+    go.set()
+    assert app.statuses() == [app.monitor.find(trace_id).status] == ["unexplained"]
+
+
 def test_a_baseline_applies():
     good = App()
     for _ in range(60):

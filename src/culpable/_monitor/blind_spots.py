@@ -1,4 +1,4 @@
-"""Warning, once each, of a spec that matches nothing and of a check that crashes."""
+"""Warns, once each, of a spec that matches nothing and of a check that crashes."""
 
 import difflib
 from collections.abc import Hashable, Iterable, Mapping
@@ -20,30 +20,38 @@ class BlindSpots:
         self._settled: set[Hashable] = {WILDCARD}
 
     def settle(self, names: Iterable[str]) -> None:
+        """Never warn that these names match no agent."""
         self._settled.update(names)
 
     def warn_of_unmatched(self, agents: Mapping[str, Spec], run: Run) -> None:
-        """A decorated function that this run did not call is a branch not taken, and no mistake."""
+        """Warn of each spec whose name is that of no step in a run."""
         if self._settled.issuperset(agents) or not run.steps:
             return
         seen = {name for step in run.steps for name in names_of_step(step)}.union(run.agents)
         used = {id(spec) for name, spec in agents.items() if name in seen}
-        unclaimed, decorated = seen.difference(agents), decorated_names()
+        unclaimed = seen.difference(agents)
+        decorated = decorated_names()
         for name, spec in agents.items():
-            if self._is_new(name) and id(spec) not in used:
-                used.add(id(spec))
-                if name not in decorated or difflib.get_close_matches(name, unclaimed, 1, 0.85):
-                    labels = {step.label for step in run.steps}.union(run.agents)
-                    said = unknown_name("agent", name, labels, "has run, so its spec is unused")
-                    log_fault(run.id, shortened(f"agents=: {said}", 500))
+            if not self._is_new(name) or id(spec) in used:
+                continue
+            used.add(id(spec))  # One spec may go by several names.
+            if name in decorated and not difflib.get_close_matches(name, unclaimed, cutoff=0.85):
+                continue  # A function that this run did not call is a branch not taken.
+            labels = {step.label for step in run.steps}.union(run.agents)
+            said = unknown_name("agent", name, labels, "has run, so its spec is unused")
+            log_fault(run.id, shortened(f"agents=: {said}", 500))
 
     def warn_of_crashes(self, verdict: Verdict) -> None:
-        for check in verdict.checks if verdict.gaps else ():
-            if check.status == "error" and check.source == "code":
-                steps = verdict.run.steps
-                whose = verdict.run.name if check.step is None else steps[check.step].label
-                if self._is_new((whose, check.name)):
-                    log_fault(verdict.run.id, f"{whose} is not being checked: {check.reason}")
+        """Warn of each of the application's checks that raised."""
+        if not verdict.gaps:
+            return
+        run = verdict.run
+        for check in verdict.checks:
+            if check.status != "error" or check.source != "code":
+                continue
+            whose = run.name if check.step is None else run.steps[check.step].label
+            if self._is_new((whose, check.name)):
+                log_fault(run.id, f"{whose} is not being checked: {check.reason}")
 
     def _is_new(self, key: Hashable) -> bool:
         is_new = key not in self._settled and len(self._settled) < _MOST_REMEMBERED

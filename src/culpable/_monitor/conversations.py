@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from culpable._async import Batch, Plan, Work
 from culpable._evidence.behaviour import CONVERSATION_SECONDS, UserTurn, cues_in, reactions, turn_of
-from culpable._forks import new_lock
+from culpable._forks import new_reentrant_lock
 from culpable._model import Run, Signal
 from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
@@ -24,7 +24,7 @@ class Conversations:
         self._store = store
         self._last: OrderedDict[tuple[str, str], UserTurn] = OrderedDict()
         """The last turn that this process saw, by the run's name and thread."""
-        self._lock = new_lock()
+        self._lock = new_reentrant_lock()
         self.background = Background(_WAITING)
 
     def note(self, config: MonitorConfig, run: Run, thread: str) -> None:

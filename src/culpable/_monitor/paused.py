@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from culpable._forks import new_lock
+from culpable._forks import new_reentrant_lock
 from culpable._model import Run
 from culpable._store.folder import Store
 
@@ -10,30 +10,42 @@ _PAUSED_RUNS = 1000
 
 
 class PausedRuns:
+    """The latest paused runs of one monitor, by name and thread. The store has any older ones."""
+
     def __init__(self, store: Store | None) -> None:
         self._store = store
         self._paused: OrderedDict[tuple[str, str], Run] = OrderedDict()
-        self._lock = new_lock()
+        self._lock = new_reentrant_lock()
 
     def keep(self, run: Run) -> None:
-        if run.thread is not None:
-            with self._lock:
-                self._paused[run.name, run.thread] = run
-                if len(self._paused) > _PAUSED_RUNS:
-                    self._paused.popitem(last=False)
+        if run.thread is None:
+            return
+        with self._lock:
+            self._paused[run.name, run.thread] = run
+            if len(self._paused) > _PAUSED_RUNS:
+                self._paused.popitem(last=False)
 
     def take(self, name: str, thread: str, search: bool) -> Run | None:
-        """The run that is paused on a thread. With `search`, in another process too."""
+        """Remove and return the run that is paused on a thread. With `search`, read the store."""
         if search:
             self.look_up(name, thread)
         with self._lock:
             return self._paused.pop((name, thread), None)
 
     def look_up(self, name: str, thread: str) -> None:
-        """Learns from the store what other processes have done on a thread."""
-        if saved := self._store.latest_on(thread, name) if self._store else None:
-            run = self._paused.get((name, thread))
-            if run is None or (saved.run.id, len(saved.run.steps)) > (run.id, len(run.steps)):
-                self.take(name, thread, search=False)
-                if saved.status == "paused":
-                    self.keep(saved.run)
+        """Learn from the store whether another process has paused or gone on with a thread."""
+        if self._store is None:
+            return
+        stored = self._store.latest_on(thread, name)
+        if stored is None:
+            return
+        kept = self._paused.get((name, thread))
+        if kept is None or _progress(stored.run) > _progress(kept):
+            self.take(name, thread, search=False)
+            if stored.status == "paused":
+                self.keep(stored.run)
+
+
+def _progress(run: Run) -> tuple[str, int]:
+    """Return what orders the records of a thread: a later run, or more of the same, is greater."""
+    return run.id, len(run.steps)

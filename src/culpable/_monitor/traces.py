@@ -104,13 +104,17 @@ class TraceVerdicts:
         elif redaction:
             given.whole = as_recorded
         reported_to = trace.host if config.find_trace else None
-        work = Work(publisher.conclude(given, lambda: False, reported_to))
+        is_pending = False
+        work = Work(publisher.conclude(given, lambda: is_pending, reported_to))
         if work.done:
             return
-        if self._judging.has_room():
-            self._judging.submit(work)
-        else:
+        if not self._judging.has_room():
             publisher.unjudged(work)
+            return
+        # Feedback may come before the judge has answered, and must find its run.
+        publisher.stored(Verdict(status="pending", run=run, checks=run.checks))
+        is_pending = True
+        self._judging.submit(work)
 
 
 def _without_content(run: Run) -> Run:

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from culpable._forks import new_lock
+from culpable._forks import new_reentrant_lock
 from culpable._logs import log_fault
 from culpable._snapshot.private_files import FILE_MODE, FOLDER_MODE
 from culpable._store import index
@@ -106,7 +106,7 @@ class Writer:
         self._file_bytes = _FILE_BYTES
         if limit:
             self._file_bytes = min(_FILE_BYTES, limit // 8)
-        self._lock = new_lock()
+        self._lock = new_reentrant_lock()
         self._open: dict[bool, _OpenFile] = {}
         """By whether it holds feedback."""
         self._allowance = 0

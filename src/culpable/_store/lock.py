@@ -8,14 +8,14 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from culpable._forks import new_lock
+from culpable._forks import new_reentrant_lock
 from culpable._logs import Losses
 from culpable._snapshot.private_files import FILE_MODE, FOLDER_MODE
 
 _PATIENCE_SECONDS = 30.0
 
 # The operating system's lock belongs to a whole process, so its threads take turns first.
-_in_this_process = new_lock()
+_in_this_process = new_reentrant_lock()
 _unlocked = Losses()
 
 if sys.platform == "win32":
