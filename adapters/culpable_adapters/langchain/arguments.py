@@ -33,16 +33,17 @@ class ToolCall(NamedTuple):
             *(self.tool.args if offered is None else offered),
             *(shown if isinstance(shown, dict) else ()),
         }
-        if faulty := _fields_named_by(error):
+        faulty = _fields_named_by(error)
+        if faulty:
             fields &= faulty
             if not fields:
                 return
         found = breaches_in(self.tool.args_schema, shown)
-        breaches = [
-            each
-            for each in found
-            if (each.location[0] in fields if each.location else isinstance(shown, dict))
-        ]
+        breaches = []
+        for breach in found:
+            is_in_a_field = breach.location and breach.location[0] in fields
+            if is_in_a_field or (not breach.location and isinstance(shown, dict)):
+                breaches.append(breach)
         if error is None and found and not breaches and isinstance(shown, dict):
             return
         writer = self._writer(recording.steps[: step.index], shown)
@@ -68,7 +69,9 @@ class ToolCall(NamedTuple):
         for step in reversed(earlier):
             made = [call for call in calls_in(step.output) if self._is(call, shown)]
             if made and step.kind == "model":
-                return step.index if step.parent is None else step.parent
+                if step.parent is None:
+                    return step.index
+                return step.parent
             if made and step.kind != "router" and made[-1] not in calls_in(step.input):
                 return step.index
         return None
@@ -80,6 +83,6 @@ class ToolCall(NamedTuple):
 
 
 def _fields_named_by(error: Any) -> set[Any]:
-    """Empty if it objects to the arguments as a whole."""
+    """The fields that a validation error names. None if it objects to the arguments as a whole."""
     places = [each["loc"] for each in error.errors()] if error else []
     return {place[0] for place in places} if all(places) else set()

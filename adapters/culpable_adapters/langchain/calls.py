@@ -55,7 +55,8 @@ def guarded(callback: F) -> F:
             raise
         except Exception as error:
             known = under_way.get(run_id) or under_way.get(kwargs.get("parent_run_id") or run_id)
-            if here := known.here if known else current():
+            here = known.here if known else current()
+            if here:
                 here.recording.add_fault("a LangChain call", error)
             if callback.__name__.endswith("_end") and (unended := self._own(run_id)):
                 unended.fail(GeneratorExit())
@@ -142,7 +143,8 @@ class Calls(BaseCallbackHandler):
 
     @guarded
     def _on_error(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
-        if invocation := self._own(run_id):
+        invocation = self._own(run_id)
+        if invocation:
             try:
                 invocation.fail(error, event.get("inputs"))
                 _note_failed_model(invocation)
@@ -171,7 +173,8 @@ class Calls(BaseCallbackHandler):
             own_name in (serialized or {}).get("id", ()) and own_name not in self._specs.given
         )
         name = str(event.get("name") or (is_default and model) or own_name)
-        if invocation := self._begin(name, self._specs.find(name, "model"), input, event):
+        invocation = self._begin(name, self._specs.find(name, "model"), input, event)
+        if invocation:
             invocation.fields.update(kind="model", model=model and str(model))
             invocation.fields["tools"] = tools_in(event)
             recorded_above.set(invocation.requesting_step)
@@ -179,15 +182,18 @@ class Calls(BaseCallbackHandler):
             _follow_failed_model(invocation)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **event: Any) -> None:
-        if invocation := under_way.get(run_id):
+        invocation = under_way.get(run_id)
+        if invocation:
             invocation.has_streamed = True  # From here on, a request is its reader's.
 
     @guarded
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **event: Any) -> None:
-        if invocation := self._own(run_id):
+        invocation = self._own(run_id)
+        if invocation:
             reply = reply_in(response)
             self._close(invocation, reply, reply, **tokens_in(response))
-            if step := invocation.step:
+            step = invocation.step
+            if step:
                 step.set(**ending_of(step.record.output, finish_reason_of(response)))
 
     @guarded
@@ -197,7 +203,8 @@ class Calls(BaseCallbackHandler):
         callee = absorbable(caller.function())
         arguments = input_str if given is None else given
         input = input_for(callee, arguments)
-        if invocation := self._begin(name, self._specs.find(name, "tool", callee), input, event):
+        invocation = self._begin(name, self._specs.find(name, "tool", callee), input, event)
+        if invocation:
             invocation.callee = callee
             invocation.fields["kind"] = "tool"
             call_id = event.get("tool_call_id") or caller.tool_call_id()
@@ -208,7 +215,8 @@ class Calls(BaseCallbackHandler):
 
     @guarded
     def on_tool_end(self, output: Any, *, run_id: UUID, **event: Any) -> None:
-        if not (invocation := self._own(run_id)):
+        invocation = self._own(run_id)
+        if not invocation:
             return
         caller = Caller()
         returned, handled = caller.tool_result()
@@ -237,13 +245,15 @@ class Calls(BaseCallbackHandler):
     @guarded
     def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:
         name = str(event.get("name") or "retriever")
-        if invocation := self._begin(name, self._specs.find(name, "retriever"), query, event):
+        invocation = self._begin(name, self._specs.find(name, "retriever"), query, event)
+        if invocation:
             invocation.fields["kind"] = "tool"
             self._start(invocation, query, Caller())
 
     @guarded
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **event: Any) -> None:
-        if invocation := self._own(run_id):
+        invocation = self._own(run_id)
+        if invocation:
             self._close(invocation, documents, documents)
 
 
@@ -261,7 +271,8 @@ def _offer_to_replay(invocation: Invocation) -> None:
         return
     step = invocation.inside().parent
     assert step is not None
-    if (call := substitute(step, invocation.input)) is None:
+    call = substitute(step, invocation.input)
+    if call is None:
         return
     if invocation.callee:
         step.instead = call

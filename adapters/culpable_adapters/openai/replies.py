@@ -13,12 +13,12 @@ _JSON_FORMATS = ("json_object", "json_schema")
 
 
 def _get(value: Any, name: str) -> Any:
-    """Compatible servers leave out what they like, and a raw response is plain JSON."""
+    """A field of a model or of plain JSON. `None` if a compatible server has left it out."""
     return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
 
 
 def finish_reason_of(response: Any) -> str | None:
-    """That of a completion's or a chunk's first choice, or else how a `Response` ended."""
+    """The finish reason of a completion's or a chunk's first choice, or how a `Response` ended."""
     choices = _get(response, "choices")
     reason = _get(choices[0], "finish_reason") if choices else None
     reason = reason or _get(_get(response, "incomplete_details"), "reason")
@@ -31,7 +31,7 @@ def _has_choices(output: Json) -> bool:
 
 
 def _filled(value: Any) -> Any:
-    """Without the many fields that a reply leaves empty."""
+    """A reply as JSON-like data, without the many fields that it leaves empty."""
     if isinstance(value, list):
         return [_filled(item) for item in value]
     if isinstance(value, dict | BaseModel):
@@ -45,6 +45,8 @@ def _filled(value: Any) -> Any:
 
 
 class Reply(ABC):
+    """A model's reply, as far as it has come."""
+
     _USAGE: tuple[str, str]
 
     def __init__(self) -> None:
@@ -64,7 +66,7 @@ class Reply(ABC):
 
     @abstractmethod
     def take_event(self, event: Any) -> bool:
-        """Says whether that was the last."""
+        """Takes one event of a stream, and returns whether it was the last."""
 
     @abstractmethod
     def output(self) -> Any: ...
@@ -73,7 +75,7 @@ class Reply(ABC):
         self._error = f"{_get(error, 'code') or 'error'}: {_get(error, 'message') or 'it failed'}"
 
     def fields(self, output: Json) -> dict[str, Any]:
-        """Those of the step, whose `output` is the snapshot of this reply."""
+        """The fields of the call's step. `output` is the snapshot of this reply."""
         counts = [_get(self._usage, name) for name in self._USAGE]
         tokens = zip(("tokens_in", "tokens_out"), counts, strict=True)
         fields: dict[str, Any] = {name: n for name, n in tokens if isinstance(n, int)}
@@ -81,7 +83,9 @@ class Reply(ABC):
         text, calls = text_and_calls(output)
         if self._wants_json and text and not (calls or is_json(text) or _has_choices(output)):
             fields.setdefault("parse_error", f"it is no JSON: {quoted(text)}")
-        return fields | ({"error": self._error} if self._error else {})
+        if self._error:
+            fields["error"] = self._error
+        return fields
 
 
 class _Message:
@@ -161,7 +165,9 @@ class ChatReply(Reply):
 
     def output(self) -> Any:
         messages = self._whole or [each.whole() for each in self._streamed.values()]
-        return messages if len(messages) > 1 else next(iter(messages), None)
+        if len(messages) > 1:
+            return messages
+        return next(iter(messages), None)
 
 
 class ResponsesReply(Reply):
@@ -177,8 +183,12 @@ class ResponsesReply(Reply):
     def input_in(self, body: Mapping[str, Any]) -> Any:
         self._wants_json = _get(_get(body.get("text"), "format"), "type") in _JSON_FORMATS
         given, instructions = body.get("input"), body.get("instructions")
-        items = [{"role": "user", "content": given}] if isinstance(given, str) else given or []
-        return [{"role": "system", "content": instructions}, *items] if instructions else items
+        items = given or []
+        if isinstance(given, str):
+            items = [{"role": "user", "content": given}]
+        if instructions:
+            return [{"role": "system", "content": instructions}, *items]
+        return items
 
     def take_whole(self, response: Any) -> None:
         self._items, self._text = _filled(_get(response, "output")) or self._items, []
@@ -204,6 +214,7 @@ class ResponsesReply(Reply):
         return False
 
     def output(self) -> Any:
+        if not self._text:
+            return self._items
         content = [{"type": "output_text", "text": "".join(self._text)}]
-        unfinished = {"type": "message", "role": "assistant", "content": content}
-        return [*self._items, unfinished] if self._text else self._items
+        return [*self._items, {"type": "message", "role": "assistant", "content": content}]

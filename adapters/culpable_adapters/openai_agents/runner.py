@@ -125,10 +125,13 @@ class _Watch:
             options.get("conversation_id") or setting(options.get("run_config"), "group_id")
         )
         resumes = isinstance(input, sdk.RunState)
-        if (here := current()) is None:
-            thread = self._thread or (_thread_of(input.get_interruptions()) if resumes else None)
-            name = getattr(agent, "name", "run")
-            self._live = begin(monitor, name, None if resumes else input, thread=thread)
+        given = None if resumes else input
+        here = current()
+        if here is None:
+            thread = self._thread
+            if resumes and not thread:
+                thread = _thread_of(input.get_interruptions())
+            self._live = begin(monitor, getattr(agent, "name", "run"), given, thread=thread)
             here = start_of(self._live.recording)
             if resumes and not here.recording.off and (paused := self._live.resume(specs.given)):
                 outer = [step.index for step in paused.steps if step.parent is None]
@@ -137,9 +140,7 @@ class _Watch:
         hooks, config = options.get("hooks"), options.get("run_config")
         if here.recording.off or not isinstance(hooks, RunHooksBase | None):
             return  # The SDK has its own words for hooks of the wrong kind.
-        self._steps = steps = Steps(
-            here, specs, setting(config, "model"), None if resumes else input
-        )
+        self._steps = steps = Steps(here, specs, setting(config, "model"), given)
         self.options = options | {"hooks": Hooks(steps, None if hooks is Runner.hooks else hooks)}
         if not resumes:  # With a formatter, the SDK treats a rejected approval differently.
             self.options["run_config"] = hearing_tool_errors(config)
@@ -158,13 +159,13 @@ class _Watch:
                 self.rejoin()
 
     def rejoin(self) -> None:
-        """What the caller does next is after the last agent."""
+        """Places what the caller does next after the last agent."""
         here = current()
         if self._steps and not self._live and here and here[:2] == self._here[:2]:
             position.set(self._steps.beyond())
 
     def has_answer(self) -> bool:
-        """A result's `final_output` is `None` both before there is one and if that is `None`."""
+        """Whether the last agent has answered, which a `final_output` of `None` leaves open."""
         return self._steps is not None and self._steps.has_answer
 
     def end(self, result: Any, error: BaseException | None) -> None:
@@ -212,7 +213,7 @@ async def _conclude(watch: _Watch, result: Any) -> None:
 
 
 def _error_in(result: Any, has_answer: bool) -> BaseException | None:
-    """What its reader will be told, whether or not there is one."""
+    """The error that a streamed run's reader will get, whether or not it has a reader."""
     error = getattr(result, "_stored_exception", None) or result.run_loop_exception
     if error or result.final_output is not None or result.interruptions:
         return error and _unwrapped(error)

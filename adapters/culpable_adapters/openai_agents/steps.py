@@ -87,7 +87,8 @@ def _running_tool() -> _ToolCall | None:
 
 
 def note_tool_error(error: BaseException) -> None:
-    if call := _running_tool():
+    call = _running_tool()
+    if call:
         call.error = error
 
 
@@ -192,8 +193,7 @@ class Steps:
     ) -> None:
         parent = self._step_of(agent, input_items)
         model = self._override or agent.model
-        name = model if isinstance(model, str) else getattr(model, "model", None)
-        name = name if isinstance(name, str) else None
+        name = _name_of(model)
         system = [{"role": "system", "content": system_prompt}] if system_prompt else []
         self._model = step = OpenStep(
             self.recording,
@@ -211,13 +211,12 @@ class Steps:
     def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
         self._reply = [_item(each) for each in response.output]
         usage = response.usage
-        tokens: dict[str, Any] = {
-            "tokens_in": usage.input_tokens,
-            "tokens_out": usage.output_tokens,
-        }
-        if self._model:  # Where a provider counts nothing, the SDK says 0.
-            self._model.close(self._reply, **(tokens if any(tokens.values()) else {}))
-            self._model.set(**_ending(self._model.record, agent, usage.output_tokens))
+        if self._model is None:
+            return
+        if usage.input_tokens or usage.output_tokens:  # The SDK says 0 where nothing was counted.
+            self._model.set(tokens_in=usage.input_tokens, tokens_out=usage.output_tokens)
+        self._model.close(self._reply)
+        self._model.set(**_ending(self._model.record, agent, usage.output_tokens))
 
     def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
         parent = self._step_of(agent, None)  # A resumed run begins with a tool.
@@ -315,18 +314,21 @@ class Steps:
         if failed and self._starting:  # Its instructions raised, say.
             self._step_of(self._starting, None)
         for call in self._tools.values():
-            task = call.task
-            raised = task.exception() if task and task.done() and not task.cancelled() else None
+            raised = _raised_in(call.task)
             if raised:
                 call.end(None, raised.__cause__ or raised)
+            elif paused:
+                call.end(None, None, paused=True)
             else:
-                call.end(None, None if paused else asyncio.CancelledError(), paused)
+                call.end(None, asyncio.CancelledError())
         self._tools.clear()
         for step in filter(None, (self._model, self._agent)):
             if error is not None:
                 step.fail(error)
-            elif paused or output is None:
-                step.stop("paused" if paused else "cancelled")
+            elif paused:
+                step.stop("paused")
+            elif output is None:
+                step.stop("cancelled")
             else:  # An error handler wrote the output.
                 step.stop("returned", self.recording.snapshot(output))
 
@@ -397,6 +399,20 @@ def _error_behind(result: object, native: NativeCall | None) -> ToolError | None
         return ToolError(failure)
     if isinstance(result, str) and _ERROR_AS_RESULT.match(result):
         return ToolError(result)
+    return None
+
+
+def _raised_in(task: "asyncio.Task[Any] | None") -> BaseException | None:
+    if task is None or not task.done() or task.cancelled():
+        return None
+    return task.exception()
+
+
+def _name_of(model: object) -> str | None:
+    """The name of a model that is given as a name, or as one of the SDK's `Model`s."""
+    name = getattr(model, "model", model)
+    if isinstance(name, str):
+        return name
     return None
 
 

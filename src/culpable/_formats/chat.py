@@ -8,9 +8,17 @@ from culpable._formats.refusals import refused_arguments
 from culpable._model import Check, Edge, Json, Run, Signal, Step, evolve
 from culpable._model.run import trimmed_name
 from culpable._text import shortened
-from culpable._values.hosted import hosted_calls_in, is_hosted
+from culpable._values.hosted import hosted_calls_in
 from culpable._values.marks import mark
-from culpable._values.messages import Message, is_message, messages_of, places_of, said, text_in
+from culpable._values.messages import (
+    Message,
+    is_item,
+    is_message,
+    messages_of,
+    places_of,
+    said,
+    text_in,
+)
 from culpable._values.parsing import as_dict, as_list
 from culpable._values.paths import digest
 from culpable._values.replies import ending_of, finish_reason_in, names_of_tools
@@ -30,9 +38,7 @@ _OPENING, _RECENT = 4, 200
 
 def is_part_of_a_chat(value: Json) -> bool:
     """Whether `value` is a message or an item that a saved conversation may hold."""
-    if is_message(value) or pydantic_ai.is_message(value):
-        return True
-    return isinstance(value, dict) and is_hosted(value)
+    return is_item(value) or pydantic_ai.is_message(value)
 
 
 def messages_in(data: dict[str, Any]) -> list[Any] | None:

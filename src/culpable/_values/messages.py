@@ -64,6 +64,11 @@ def is_message(value: Json) -> bool:
     return _is_langchain_message(value) or value.get("type") in _ITEMS
 
 
+def is_item(value: Json) -> bool:
+    """Whether `value` may stand in a conversation: a message, or a provider's own tool call."""
+    return is_message(value) or (isinstance(value, dict) and is_hosted(value))
+
+
 def _is_langchain_message(value: dict[str, Any]) -> bool:
     return "content" in value and value.get("type") in _LANGCHAIN_TYPES
 
@@ -165,8 +170,11 @@ def calls_in(value: Json) -> Iterator[Message]:
     """The tool calls anywhere in `value`."""
     if is_call(value):
         yield call_of(value)
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from calls_in(item)
+    elif isinstance(value, list):
+        for item in value:
             yield from calls_in(item)
 
 
@@ -326,7 +334,8 @@ def _split(item: dict[str, Any]) -> list[Message]:
     if role == "tool":
         return [*results, _result(item | {"content": content})]
     message: Message = {"role": role, "content": content}
-    if name := as_text(item.get("name")):
+    name = as_text(item.get("name"))
+    if name:
         message["name"] = name
     if calls:
         message["tool_calls"] = calls
@@ -397,9 +406,11 @@ def _result(result: dict[str, Any]) -> Message:
             content = text
     message: Message = {"role": "tool", "content": parsed(content)}
     ids = ("tool_call_id", "call_id", "tool_use_id", "toolUseId", "toolCallId", "id")
-    if call_id := as_text(first(result, *ids)):
+    call_id = as_text(first(result, *ids))
+    if call_id:
         message["tool_call_id"] = call_id
-    if name := _tool_name(result):
+    name = _tool_name(result)
+    if name:
         message["name"] = name
     if result.get("is_error") is True or result.get("status") == "error":
         message["is_error"] = True

@@ -135,14 +135,14 @@ def first(data: dict[str, Any], *keys: str) -> Json:
 
 def is_too_deep(value: Json) -> bool:
     """Whether `value` is nested more than `MAX_DEPTH` levels deep."""
-    level = [value] if type(value) in (dict, list) else []
+    if type(value) not in (dict, list):
+        return False
+    level = [value]
     for _ in range(MAX_DEPTH):
+        inner: list[Json] = []
+        for each in level:
+            inner += each.values() if type(each) is dict else each
+        level = [item for item in inner if type(item) is dict or type(item) is list]
         if not level:
-            break
-        level = [
-            item
-            for each in level
-            for item in (each.values() if type(each) is dict else each)
-            if type(item) is dict or type(item) is list
-        ]
-    return bool(level)
+            return False
+    return True

@@ -60,7 +60,7 @@ def run_of(trace_id: str, spans: list[Span], lacks: str | None = None) -> Run:
         input=top.input,
         output=top.output,
         error=top.error,
-        error_from=index[top.error_from] if top.error_from else None,
+        error_from=_raiser_of(top, index),
         ending=top.ending,
         steps=tuple(map(_with_absence_marked, steps)),
         edges=_edges(steps, top, index, flow),
@@ -113,13 +113,11 @@ def _in_order(top: Span) -> list[tuple[Span, Span]]:
 
 def _step(span: Span, parent: Span, index: dict[Span, int], flow: SpanOrder) -> Step:
     kind = _KINDS.get(span.kind, "agent")
-    # With no `output_keys`, nothing is cleared as unread, so writes need not all show as edges.
-    wrote = span.is_node and isinstance(span.output, dict)
-    return Step(
+    earlier = [index[each] for each in flow.after[span] if index[each] < index[span]]
+    step = Step(
         index=index[span],
         agent=span.name,
         kind=kind,
-        role=kind if kind in ("tool", "router") else "agent",
         parent=index.get(parent),
         plumbing=span.superstep is not None and is_plumbing_name(span.name, parent in index),
         input=span.input,
@@ -128,31 +126,49 @@ def _step(span: Span, parent: Span, index: dict[Span, int], flow: SpanOrder) -> 
         untyped=is_untyped(span),
         goto=tuple(map(trimmed_name, span.goto)),
         error=span.error,
-        error_from=index[span.error_from] if span.error_from else None,
+        error_from=_raiser_of(span, index),
         ending=span.ending,
         model=span.model,
         tokens_in=span.tokens_in,
         tokens_out=span.tokens_out,
-        finish_reason=span.finish_reason if kind == "model" else None,
         parse_error=span.parse_error,
-        tools=span.tools if kind == "model" else None,
         started_at=span.start,
         latency_ms=_milliseconds(span),
-        after=tuple(sorted(index[each] for each in flow.after[span] if index[each] < index[span])),
-        writes=tuple(span.output) if wrote else None,
-        appends=flow.appends.get(span, ()) if wrote else (),
+        after=tuple(sorted(earlier)),
     )
+    if kind in ("tool", "router"):
+        step = evolve(step, role=kind)
+    elif kind == "model":
+        step = evolve(step, finish_reason=span.finish_reason, tools=span.tools)
+    if span.is_node and isinstance(span.output, dict):
+        # With no `output_keys`, nothing is cleared as unread, so writes need not all show as edges.
+        step = evolve(step, writes=tuple(span.output), appends=flow.appends.get(span, ()))
+    return step
+
+
+def _raiser_of(span: Span, index: dict[Span, int]) -> int | None:
+    """The step whose exception a span only passed on."""
+    if span.error_from is None:
+        return None
+    return index[span.error_from]
 
 
 def _with_absence_marked(step: Step) -> Step:
-    """Many tracers record no values by default, and no contract may take that for `None`."""
+    """A step with a placeholder for values that its tracer did not record.
+
+    Many tracers record none by default, and no contract may take that for `None`.
+    """
     if step.input is not None or step.output is not None:
         return step
-    return evolve(step, input=_ABSENT, output=_ABSENT if step.ending == "returned" else None)
+    if step.ending != "returned":
+        return evolve(step, input=_ABSENT)
+    return evolve(step, input=_ABSENT, output=_ABSENT)
 
 
 def _milliseconds(span: Span) -> float | None:
-    return None if span.seconds is None else round(span.seconds * 1000, 3)
+    if span.seconds is None:
+        return None
+    return round(span.seconds * 1000, 3)
 
 
 def _edges(
@@ -169,20 +185,25 @@ def _edges(
 
 
 def _complete(top: Span, told: Span | None, is_whole: bool) -> None:
-    """Where no span stood for the run, its first and last steps do."""
+    """Fills in what no span said of the run, from the exporter and the first and last steps."""
     steps = [span for span in top.children if span.kind != "router"] or top.children
     last = max(reversed(steps), key=lambda span: span.end or span.moment)
     if told:
-        top.name = told.name if told.name != "trace" else top.name
-        top.input = told.input if top.input is None else top.input
-        top.output = told.output if top.output is None else top.output
+        if told.name != "trace":
+            top.name = told.name
+        if top.input is None:
+            top.input = told.input
+        if top.output is None:
+            top.output = told.output
     is_stood_for = top.output is not None or top.ending != "returned"
     top.name = top.name or steps[0].name
     if top.input is None:
         top.input = steps[0].input
     if is_whole and not is_stood_for:
         top.output, top.error, top.ending = last.output, last.error, last.ending
-        top.error_from = (last.error_from or last) if last.error else None
+        top.error_from = None
+        if last.error:
+            top.error_from = last.error_from or last
 
 
 def _authors(top: Span) -> list[Span]:
@@ -190,7 +211,8 @@ def _authors(top: Span) -> list[Span]:
     steps = [span for span in top.children if span.kind != "router" and span.output is not None]
     if top.output is None or not steps:
         return []
-    if writers := [span for span in steps if span.is_node and span.output]:
+    writers = [span for span in steps if span.is_node and span.output]
+    if writers:
         return [span for span in writers if span.superstep == writers[-1].superstep]
     return [span for span in steps if span.output == top.output][-1:] or steps[-1:]
 

@@ -35,8 +35,10 @@ def commands_in(value: Json) -> list[dict[str, Any]]:
 
 
 def places_in(value: Json) -> list[str]:
+    if not isinstance(value, list):
+        value = [value]
     places = []
-    for each in value if isinstance(value, list) else [value]:
+    for each in value:
         if isinstance(each, dict):
             each = each.get("node")
         if place := as_text(each):

@@ -127,9 +127,9 @@ def _describe_call(span: Span, attributes: Attributes, events: list[Event]) -> N
     """How a model's call ended, and the tools that it was offered."""
     told = parsed(first(attributes, *_FINISH_REASONS))
     choices = [details for name, details in events if name == "gen_ai.choice"]
-    span.finish_reason = as_text(
-        told[0] if isinstance(told, list) and told else told
-    ) or finish_reason_in([*choices, _raw(attributes, _OUTPUTS)])
+    if isinstance(told, list) and told:
+        told = told[0]
+    span.finish_reason = as_text(told) or finish_reason_in([*choices, _raw(attributes, _OUTPUTS)])
     listed = as_list(_nested("llm.tools", attributes))
     schemas = [as_dict(as_dict(each).get("tool")).get("json_schema") for each in listed]
     span.tools = names_of_tools(
@@ -143,8 +143,9 @@ def _describe_call(span: Span, attributes: Attributes, events: list[Event]) -> N
 
 def _kind(name: str, attributes: Attributes) -> SpanKind | None:
     kinds = [kind_named(attributes.get(key)) for key in _KIND_KEYS]
-    if told := next((kind for kind in kinds if kind not in (None, "chain")), None):
-        return told
+    for kind in kinds:
+        if kind not in (None, "chain"):
+            return kind
     if first(attributes, *_TOOL_NAMES):
         return "tool"
     if "chain" not in kinds and (
@@ -158,12 +159,15 @@ def _kind(name: str, attributes: Attributes) -> SpanKind | None:
         return "agent"
     if "chain" in kinds or first(attributes, *_INPUTS, *_OUTPUTS) is not None:
         return "chain"
-    return kind_named(name.partition(" ")[0]) if "gen_ai.system" in attributes else None
+    if "gen_ai.system" in attributes:
+        return kind_named(name.partition(" ")[0])
+    return None
 
 
 def _name(span: Span, attributes: Attributes) -> None:
     named = None
-    if receiver := as_text(attributes.get("gen_ai.handoff.to_agent")):
+    receiver = as_text(attributes.get("gen_ai.handoff.to_agent"))
+    if receiver:
         named = f"handoff to {receiver}"
     elif span.kind == "agent":
         named = as_text(first(attributes, *_AGENT_NAMES))
@@ -174,12 +178,13 @@ def _name(span: Span, attributes: Attributes) -> None:
         named = as_text(attributes.get("gen_ai.workflow.name"))
     named = named or as_text(attributes.get("traceloop.entity.name"))
     operation, _, rest = span.name.partition(" ")
-    span.name = (
-        named or (rest if operation in ("invoke_agent", "execute_tool") else "") or span.name
-    )
+    if operation in ("invoke_agent", "execute_tool"):
+        named = named or rest
+    span.name = named or span.name
 
 
 def _payloads(span: Span, attributes: Attributes, events: list[Event]) -> None:
+    """Fills in a span's input and output."""
     sent, received = _messages(attributes, events)
     given, result = _raw(attributes, _INPUTS), _raw(attributes, _OUTPUTS)
     if span.output is None and span.kind != "model":
@@ -189,8 +194,9 @@ def _payloads(span: Span, attributes: Attributes, events: list[Event]) -> None:
             result = scalar_in(result)
     if "traceloop.entity.input" in attributes:
         given = as_dict(given).get("inputs", given)
-        returned = as_dict(result)
-        result = first(returned, "outputs", "output") if "kwargs" in returned else result
+        if "kwargs" in as_dict(result):
+            result = first(as_dict(result), "outputs", "output")
+
     if span.kind == "model":
         # The listed messages are the same for every vendor; the raw request is not.
         given, result = sent or given, received or result
@@ -202,10 +208,14 @@ def _payloads(span: Span, attributes: Attributes, events: list[Event]) -> None:
     elif span.kind != "plumbing":
         asked = [each["content"] for each in messages_of(sent) if each["role"] == "user"]
         answers = [each["content"] for each in messages_of(received)]
-        given = given if given is not None or not asked else asked[-1]
-        result = result if result is not None or not answers else answers[-1]
-        if documents := as_list(_nested("retrieval.documents", attributes)):
+        if given is None and asked:
+            given = asked[-1]
+        if result is None and answers:
+            result = answers[-1]
+        documents = as_list(_nested("retrieval.documents", attributes))
+        if documents:
             result = [_document(each) for each in documents]
+
     if span.input is None:
         take_input(span, given)
         if "mlflow.spanInputs" in attributes and _is_one_argument(span, attributes):
@@ -242,14 +252,17 @@ def _raw(attributes: Attributes, keys: tuple[str, ...]) -> Json:
     if value == "__REDACTED__" or is_blank:
         return None
     is_json = key.startswith("langfuse.") or _is_json(key, attributes)
-    return unquoted(value) if is_json or value == "null" else parsed(value)
+    if is_json or value == "null":
+        return unquoted(value)
+    return parsed(value)
 
 
 def unquoted(value: Json) -> Json:
     """A value that was written as JSON, scalars too."""
     if isinstance(value, str) and (value[:1] == '"' or value in ("null", "true", "false")):
         inner = parsed(f"[{value}]")
-        value = inner[0] if isinstance(inner, list) and len(inner) == 1 else value
+        if isinstance(inner, list) and len(inner) == 1:
+            value = inner[0]
     return parsed(value)
 
 
@@ -276,8 +289,10 @@ def _messages(attributes: Attributes, events: list[Event]) -> tuple[list[Any], l
     for name, details in events + logged:
         if name == "gen_ai.choice":
             message = parsed(details.get("message"))
-            is_whole = isinstance(message, dict) and message.keys() & {"role", "tool_calls"}
-            chosen.append(message if is_whole else {"content": _parts(details.get("message"))})
+            if isinstance(message, dict) and message.keys() & {"role", "tool_calls"}:
+                chosen.append(message)
+            else:
+                chosen.append({"content": _parts(details.get("message"))})
         elif name.startswith("gen_ai.") and name.endswith(".message"):
             body = as_dict(details.get("gen_ai.event.content")) or details
             said.append({"role": name.split(".")[1]} | body | {"content": _content_of(body)})
@@ -288,7 +303,7 @@ def _messages(attributes: Attributes, events: list[Event]) -> tuple[list[Any], l
 
 
 def _is_outline(messages: list[Any]) -> bool:
-    """Told to record no content, Pydantic AI still lists the type of each part."""
+    """Whether messages have only their parts' types, as Pydantic AI's do with content off."""
     parts = [as_dict(part) for each in messages for part in as_list(as_dict(each).get("parts"))]
     return bool(parts) and all(part and part.keys() <= _PART_LABELS for part in parts)
 
@@ -312,13 +327,16 @@ def _listed(openinference: str, gen_ai: str, attributes: Attributes) -> list[Any
         message = dict(as_dict(as_dict(listed).get("message")))
         parts = [as_dict(part).get("message_content") for part in as_list(message.get("contents"))]
         calls = [as_dict(call).get("tool_call") for call in as_list(message.get("tool_calls"))]
-        if name := message.get("function_call_name"):
+        name = message.get("function_call_name")
+        if name:
             calls.append({"name": name, "arguments": message.get("function_call_arguments_json")})
         messages.append(message | {"content": message.get("content") or parts, "tool_calls": calls})
     # Without a single text or call, the list is only what a tracer made of a value it did not know.
     if any(message["content"] or message["tool_calls"] for message in messages):
         return messages
-    return [] if gen_ai in attributes else as_list(_nested(gen_ai, attributes))
+    if gen_ai in attributes:
+        return []
+    return as_list(_nested(gen_ai, attributes))
 
 
 def _after(prefix: str, attributes: Attributes) -> Attributes:
@@ -344,9 +362,10 @@ def _unflattened(value: Json, depth: int) -> Json:
         head, dot, rest = key.partition(".")
         if dot:
             groups.setdefault(head, {})[rest] = item
+        elif key in ("arguments", "metadata", "content"):
+            whole[key] = item  # The user's own keys may have dots in them.
         else:
-            is_users = key in ("arguments", "metadata", "content")
-            whole[key] = item if is_users else _unflattened(item, depth - 1)
+            whole[key] = _unflattened(item, depth - 1)
     whole |= {head: _unflattened(group, depth - 1) for head, group in groups.items()}
     if whole and all(key.isdecimal() for key in whole):
         return [whole[key] for key in sorted(whole, key=lambda key: (len(key), key))]

@@ -162,7 +162,9 @@ def _texts(value: Json) -> Iterator[str]:
 
 def _appended(node: Span, states: list[dict[str, Json]]) -> Iterator[str]:
     """The keys that a reducer merged, as the next state does not hold just what was written."""
-    for key, value in node.output.items() if isinstance(node.output, dict) else ():
+    if not isinstance(node.output, dict):
+        return
+    for key, value in node.output.items():
         state = next((state for state in states if key in state), None)
         if state is not None and state[key] != value:
             yield key

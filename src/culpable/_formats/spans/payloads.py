@@ -7,9 +7,16 @@ from culpable._formats.spans.endings import fail
 from culpable._formats.spans.span import Span
 from culpable._model import Json
 from culpable._snapshot import snapshot
-from culpable._values.hosted import is_hosted
 from culpable._values.mcp import content_of_result
-from culpable._values.messages import Message, is_message, is_result, messages_of, plain, said
+from culpable._values.messages import (
+    Message,
+    is_item,
+    is_message,
+    is_result,
+    messages_of,
+    plain,
+    said,
+)
 from culpable._values.parsing import (
     as_dict,
     as_list,
@@ -54,20 +61,21 @@ def answer_in(output: Json) -> Json:
 
 
 def take_input(span: Span, value: Json) -> None:
-    """A decorator's record of a call becomes its one argument, or a mapping."""
+    """Sets a span's input. A decorator's record of a call becomes one argument, or a mapping."""
     span.input = value
-    if is_raw_call(value):
-        args, kwargs = as_list(value["args"]), as_dict(value["kwargs"])
-        if len(args) + len(kwargs) > 1:
-            span.input = value if args else kwargs
-        elif kwargs:
-            take_named(span, kwargs)
-        else:
-            span.input = next(iter(args), None)
+    if not is_raw_call(value):
+        return
+    args, kwargs = as_list(value["args"]), as_dict(value["kwargs"])
+    if not args and len(kwargs) > 1:
+        span.input = kwargs
+    elif not args and kwargs:
+        take_named(span, kwargs)
+    elif len(args) <= 1 and not kwargs:
+        span.input = next(iter(args), None)
 
 
 def take_named(span: Span, arguments: dict[str, Any]) -> None:
-    """A tool's one argument keeps its name, as in a model's call. An agent's is its input."""
+    """Sets a span's one argument: a tool's under its name, and an agent's as its whole input."""
     ((span.argument, lone),) = arguments.items()
     is_secret = snapshot({span.argument: "a value"}) != {span.argument: "a value"}
     # Only its name would tell the redaction of a secret.
@@ -118,8 +126,7 @@ def open_model_call(span: Span) -> None:
     request, response = as_dict(span.input), as_dict(span.output)
     listed = [each.get("content") for each in as_list(span.input) if _is_definition(as_dict(each))]
     span.tools = span.tools or names_of_tools(request.get("tools") or listed or None)
-    if prompt := _prompt(span.input):
-        span.input = prompt
+    span.input = _prompt(span.input) or span.input
     replies = _replies(span.output)
     ending = ending_of(
         replies[0] if len(replies) == 1 else replies,
@@ -135,10 +142,13 @@ def open_model_call(span: Span) -> None:
         first(details, "token_usage", "tokenUsage", "usage"),
     )
     span.model = span.model or as_text(response.get("model") or request.get("model"))
-    if turns := [each for each in messages_of(replies) if each["role"] == "assistant"]:
+    turns = [each for each in messages_of(replies) if each["role"] == "assistant"]
+    if turns:
+        reply = {"content": next((turn["content"] for turn in turns if turn["content"]), None)}
         calls = [call for turn in turns for call in turn.get("tool_calls", ())]
-        text = next((turn["content"] for turn in turns if turn["content"]), None)
-        span.output = said({"content": text} | ({"tool_calls": calls} if calls else {}))
+        if calls:
+            reply["tool_calls"] = calls
+        span.output = said(reply)
 
 
 def _prompt(value: Json) -> list[Message]:
@@ -146,14 +156,14 @@ def _prompt(value: Json) -> list[Message]:
     items = as_list(first(request, "messages", "input", "contents") if request else value)
     if len(items) == 1 and isinstance(items[0], list):  # LangChain's batch of one.
         items = items[0]
-    if not all(is_message(item) or (type(item) is dict and is_hosted(item)) for item in items):
+    if not all(map(is_item, items)):
         return []
     system = first(request, "system", "instructions")
-    return messages_of(
-        [{"role": "system", "content": system}] * bool(system and items)
-        # Langfuse lists the tools on offer as if they were messages.
-        + [item for item in items if not _is_definition(item)]
-    )
+    # Langfuse lists the tools on offer as if they were messages.
+    sent = [item for item in items if not _is_definition(item)]
+    if system and items:
+        sent.insert(0, {"role": "system", "content": system})
+    return messages_of(sent)
 
 
 def _is_definition(item: dict[str, Any]) -> bool:
@@ -166,12 +176,13 @@ def _replies(value: Json) -> list[dict[str, Any]]:
     response = as_dict(value)
     if is_message(response):
         return [response]
-    if choices := as_list(first(response, "generations", "choices", "candidates")):
+    choices = as_list(first(response, "generations", "choices", "candidates"))
+    if choices:
         choice = as_dict((as_list(choices[0]) or choices)[0])
         reply = plain(as_dict(first(choice, "message", "content")))
         return [{"role": "assistant"} | (reply or {"content": choice.get("text")})]
     items = as_list(first(response, "output", "messages") if response else value)
-    return [item for item in items if is_message(item) or (type(item) is dict and is_hosted(item))]
+    return [item for item in items if is_item(item)]
 
 
 def tool_calls_of(span: Span) -> list[dict[str, Any]]:

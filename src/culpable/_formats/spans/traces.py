@@ -51,7 +51,9 @@ class Traces:
     def runs(self, report: Callable[[str, object], None]) -> Iterator[tuple[int, Run]]:
         """Each run with the number of the file that it begins in."""
         others, first_other = 0, ""
-        for trace in self._spool.traces() if self._spool else ():
+        if self._spool is None:
+            return
+        for trace in self._spool.traces():
             where = f"{trace.pieces[0][0]}, trace {trace.id[:64]}"
             spans = []
             for place, piece in trace.pieces:

@@ -41,13 +41,15 @@ def joined(spans: list[Span], top: Span) -> int:
     if sum(1 for _ in top.descendants()) < len(spans):
         raise ValueError("its spans are each other's parents")
     missing = 0
-    for parent_id in sorted(filter(None, orphans))[:_ADOPTIONS] if len(orphans) > 1 else ():
-        missing += _adopted(orphans[parent_id], spans, top)
+    if len(orphans) > 1:
+        for parent_id in sorted(filter(None, orphans))[:_ADOPTIONS]:
+            missing += _adopted(orphans[parent_id], spans, top)
     level = [top]
     for _ in range(MAX_DEPTH + 1):
         for span in level:
             span.children = in_start_order(span.children)
-        if not (level := [child for span in level for child in span.children]):
+        level = [child for span in level for child in span.children]
+        if not level:
             return missing
     raise ValueError(f"its spans are nested more than {MAX_DEPTH} deep, which is the limit")
 
@@ -126,15 +128,20 @@ def _recognise(parent: Span) -> None:
 
 
 def _note_parser_failures(spans: list[Span]) -> None:
-    """An output parser that raised, or gave nothing, could not read the model's reply before it."""
+    """Sets the `parse_error` of each model call whose output parser raised or gave nothing."""
     for model, parser in itertools.pairwise(spans):
         if model.kind == "model" and "Parser" in parser.name and parser.input is not None:
             gave_none = parser.output in (None, {"output": None}) and parser.ending == "returned"
-            model.parse_error = parser.error or ("the parser gave None" if gave_none else None)
+            model.parse_error = parser.error
+            if gave_none and not parser.error:
+                model.parse_error = "the parser gave None"
 
 
 def _fold_below(parent: Span, is_covered: bool = False) -> None:
-    """`is_covered`: an error below here shows in a step above, or was that step's own business."""
+    """Replaces each wrapper below `parent` with the spans inside it.
+
+    `is_covered` says that an error below here shows in a step above, or was that step's to handle.
+    """
     kept = []
     for span in parent.children:
         is_step = span.kind not in ("plumbing", "graph")
@@ -144,7 +151,10 @@ def _fold_below(parent: Span, is_covered: bool = False) -> None:
             unbox(span)
         if span.kind == "plumbing" and span.error and not is_covered and _raised_it(span):
             span.kind = "chain"
-        kept += span.children if _is_wrapper(span, parent) else [span]
+        if _is_wrapper(span, parent):
+            kept += span.children
+        else:
+            kept.append(span)
     parent.children = in_start_order(kept)
     inner = [span for span in kept if span.kind != "router"]
     if len(inner) == 1 and _repeats(inner[0], parent):
@@ -199,7 +209,9 @@ def _nest_delegates(parent: Span) -> None:
     """Moves an agent below the tool call that ran it, if the tracer made it the caller's peer."""
     agents = [span for span in parent.children if span.is_named_agent]
     tools = [(a, s) for a in agents for s in a.children if s.kind == "tool" and not s.children]
-    for agent in agents if len(agents) * len(tools) < 1_000_000 else ():
+    if len(agents) * len(tools) >= 1_000_000:
+        agents = []  # Comparing them all would take too long.
+    for agent in agents:
         hosts = [
             tool
             for caller, tool in tools
@@ -238,7 +250,7 @@ def _finish(span: Span) -> None:
 
 
 def _speak_for_models(agent: Span) -> None:
-    """An agent's span often has no values: they are those of its first and last model call."""
+    """Gives an agent's span without values those of its first and last model call."""
     models = [span for span in agent.children if span.kind == "model"]
     if models and agent.input is None:
         asked = [each for each in messages_to(models[0]) if each.get("role") == "user"]
