@@ -108,6 +108,25 @@ def test_a_background_verdict_weighs_the_feedback_that_came_before_it(tmp_path, 
         assert from_users(verdict) == [DOWN]
 
 
+def test_a_streamed_answer_takes_feedback_while_its_request_waits_for_the_judge(tmp_path):
+    judge, ids = HeldJudge(), []
+
+    def request():
+        with Monitor(record=tmp_path, judge=judge).start("chat") as result:
+            ids.append(result.run_id)
+            answer("Now?")
+        return result.verdict
+
+    with ThreadPoolExecutor(1) as pool:
+        verdict = pool.submit(request)
+        assert judge.asked.wait(60)
+        try:
+            Monitor(record=tmp_path).feedback(ids[0], rating=False)
+        finally:
+            judge.go.set()
+    assert (verdict.result().status, verdict.result().signals) == ("unexplained", (DOWN,))
+
+
 def test_a_rating_is_stored_before_its_judge_answers_so_that_the_later_one_stands(tmp_path):
     judge, plain = HeldJudge(), Monitor(record=tmp_path)
     run_id = plain.run(answer, "Now?").run_id

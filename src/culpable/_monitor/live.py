@@ -45,7 +45,16 @@ class LiveRun:
         verdict = live.end(output)
     """
 
-    __slots__ = ("_config", "_in_store", "_name", "_thread", "_trace", "has_looked_up", "recording")
+    __slots__ = (
+        "_config",
+        "_in_store",
+        "_name",
+        "_thread",
+        "_trace",
+        "has_looked_up",
+        "is_id_known",
+        "recording",
+    )
 
     def __init__(
         self,
@@ -62,6 +71,8 @@ class LiveRun:
         """Whether the store has this run already, as paused or pending."""
         self.has_looked_up = False
         """Whether `look_up_paused` has been called for it, so `resume` need not read the store."""
+        self.is_id_known = False
+        """Whether the application has read the run's id, and so may soon give feedback on it."""
         self._trace: HostTrace | None = None
         outer = position.get()
         replay = outer.recording.replay if outer else None
@@ -219,6 +230,8 @@ class LiveRun:
             return self._leave_to(config.background, work, run)
         if _was_stopped(error):  # Whoever cancelled it, or pressed Ctrl-C, is not kept waiting.
             return work.give_up("the run was cancelled")
+        if self.is_id_known or run.aliases:
+            self._store_as_pending(run)  # A user may rate a streamed answer while it is judged.
         return work
 
     def _pause(self, run: Run) -> Verdict:
@@ -230,10 +243,14 @@ class LiveRun:
         """Store the run as pending, and have its diagnosis finished in the background."""
         if not background.has_room():
             return self._config.publisher.unjudged(work)
+        pending = self._store_as_pending(run)
+        return evolve(pending, _coming=background.submit(work, copy_context()))
+
+    def _store_as_pending(self, run: Run) -> Verdict:
         pending = Verdict(status="pending", run=run, checks=run.checks)
         pending = self._config.publisher.stored(pending, self._in_store)
         self._in_store = True
-        return evolve(pending, _coming=background.submit(work, copy_context()))
+        return pending
 
 
 def attach(verdict: Verdict, error: BaseException | None) -> Verdict:

@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 from culpable._model import Run, Verdict
 from culpable._monitor.exceptions import attached_to
 from culpable._monitor.live import LiveRun
-from culpable._recording.recording import Recording
 from culpable._recording.step import position, start_of
 
 T = TypeVar("T")
@@ -65,13 +64,20 @@ class Result(Generic[T]):
 class _OpenResult(Result[Any]):
     """The result of a `with` block. Its `output` reads as `None` until somebody sets it."""
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, live: LiveRun) -> None:
         self._verdict = None
-        self._run_id = recording.id
+        self._live: LiveRun | None = live
 
     @property
     def run_id(self) -> str:
-        return self._run_id
+        if self._live is None:
+            return self.verdict.run_id
+        self._live.is_id_known = True
+        return self._live.recording.id
+
+    def _close(self, verdict: Verdict) -> None:
+        self._verdict = verdict
+        self._live = None  # It holds the application's values, and does not pickle.
 
     def __getattr__(self, name: str) -> Any:
         if name == "output":
@@ -97,7 +103,7 @@ class RunContext:
     def __enter__(self) -> Result[Any]:
         self._live = self._begin()
         self._outer = position.get()
-        self._result = _OpenResult(self._live.recording)
+        self._result = _OpenResult(self._live)
         self._token = position.set(start_of(self._live.recording))
         return self._result
 
@@ -105,7 +111,7 @@ class RunContext:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._leave()
-        self._result._verdict = self._live.end(self._output(), error)
+        self._result._close(self._live.end(self._output(), error))
 
     async def __aenter__(self) -> Result[Any]:
         return self.__enter__()
@@ -114,7 +120,7 @@ class RunContext:
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._leave()
-        self._result._verdict = await self._live.aend(self._output(), error)
+        self._result._close(await self._live.aend(self._output(), error))
 
     def _leave(self) -> None:
         try:
