@@ -161,6 +161,9 @@ class Writer:
         open_paths = {file.path for file in self._open.values()}
         try:
             files = [file for file in files_in(self._folder) if str(file.path) not in open_paths]
+            for hidden in self._folder.glob(".secrets-*"):
+                with contextlib.suppress(FileNotFoundError):  # They are rotated.
+                    room -= hidden.stat().st_size
         except OSError as error:
             log_fault(None, f"record_limit is not being kept: {error}")
             return

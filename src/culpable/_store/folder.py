@@ -52,7 +52,7 @@ class Store:
 
     def __init__(self, folder: str | os.PathLike[str], limit: int | None = None) -> None:
         self.folder = Path(folder).expanduser().absolute()
-        self._limit = limit
+        self.limit = limit
         self._longest_line = _LONGEST_LINE
         if limit:
             self._longest_line = min(_LONGEST_LINE, max(limit // 8, min(limit // 2, _SHORT_LINE)))
@@ -137,7 +137,7 @@ class Store:
         if len(line) > self._longest_line:
             verdict, line = self._cut_to_fit(verdict, revision, len(line))
         if self._writer.pid != os.getpid():  # Servers written in C fork without Python's hooks.
-            self._writer = Writer(self.folder, self._limit)
+            self._writer = Writer(self.folder, self.limit)
         self._writer.append(line, has_feedback=any(map(is_feedback, verdict.signals)))
         return verdict
 
