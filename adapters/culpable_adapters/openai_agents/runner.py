@@ -14,7 +14,7 @@ from culpable._adapt import LiveRun, attach, begin, current, position, start_of
 from culpable._adapt.specs import specs_of
 from culpable_adapters._specs import Specs
 from culpable_adapters.openai_agents.hooks import Hooks, hearing_tool_errors, setting
-from culpable_adapters.openai_agents.stand_ins import with_stand_ins
+from culpable_adapters.openai_agents.stand_ins import call_context, for_replay
 from culpable_adapters.openai_agents.steps import Steps, violation_in
 
 if TYPE_CHECKING:
@@ -133,6 +133,7 @@ class _Watch:
                 thread = _thread_of(input.get_interruptions())
             self._live = begin(monitor, getattr(agent, "name", "run"), given, thread=thread)
             here = start_of(self._live.recording)
+            here.recording.set(context=call_context(options))
             if resumes and not here.recording.off and (paused := self._live.resume(specs.given)):
                 outer = [step.index for step in paused.steps if step.parent is None]
                 here = here._replace(previous=max(outer, default=None))
@@ -145,7 +146,7 @@ class _Watch:
         if not resumes:  # With a formatter, the SDK treats a rejected approval differently.
             self.options["run_config"] = hearing_tool_errors(config)
         if here.recording.replay:
-            self.agent = with_stand_ins(agent, {})
+            self.agent, self.options = for_replay(agent, input, self.options, here.recording)
 
     @contextlib.contextmanager
     def inside(self, waits: bool = True) -> Iterator[None]:
