@@ -7,6 +7,7 @@ from langchain_core.runnables import ensure_config
 
 from culpable import Verdict
 from culpable._adapt import LiveRun, Recording, begin, current, look_up_paused
+from culpable._adapt.values import Json
 from culpable_adapters.langchain.pauses import Ending, data_in, may_resume
 from culpable_adapters.langgraph.call_context import call_context
 from culpable_adapters.langgraph.settings import WatchSettings
@@ -22,6 +23,7 @@ class GraphCall(ABC):
     verdict: Verdict | None = None
     context: object = None
     """The `context=` that the graph is called with."""
+    _recorded_context: Json = None
     _has_looked_up = False
 
     def __init__(self, settings: WatchSettings, input: Any, config: Any) -> None:
@@ -42,7 +44,8 @@ class GraphCall(ABC):
 
     def _record_context(self, recording: Recording) -> None:
         try:
-            recording.set(context=call_context(recording, self.graph, self.config, self.context))
+            self._recorded_context = call_context(recording, self.graph, self.config, self.context)
+            recording.set(context=self._recorded_context)
         except Exception as error:
             recording.add_fault("the graph's context", error)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from langgraph.errors import GraphBubbleUp
 
-from culpable._adapt import LiveRun, Position, current
+from culpable._adapt import LiveRun, Position, Recording, current
 from culpable_adapters.langchain.pauses import Ending, leaves_paused, may_resume
 from culpable_adapters.langgraph.call import GraphCall
 from culpable_adapters.langgraph.internals import compat, hooks
@@ -19,9 +19,13 @@ class TrackedCall(GraphCall):
 
     def __init__(self, watched: Any, settings: WatchSettings, input: Any, config: Any) -> None:
         super().__init__(settings, input, config)
+        self._replayed: tuple[Recording, int] | None = None
+        """In a replay of a graph with a checkpointer: the recording, and its steps so far."""
         if (here := current()) and here.recording.replay:
-            from culpable_adapters.langgraph.replay import isolated
+            from culpable_adapters.langgraph.replay import is_played, isolated
 
+            if watched.checkpointer and not is_played(here.recording):
+                self._replayed = here.recording, len(here.recording.steps)
             watched = isolated(watched, here.recording)
         self.graph = hooks.with_config_hook(watched, settings.kind, self._begin)
         self._live: LiveRun | None = None
@@ -63,7 +67,9 @@ class TrackedCall(GraphCall):
 
     def _on_loop(self, live: LiveRun, loop: Any) -> None:
         try:
-            self._tracker = RunTracker(loop, self._settings, live, self._input)
+            self._tracker = RunTracker(
+                loop, self._settings, live, self._input, self._recorded_context
+            )
         except Exception as error:
             live.recording.add_fault("the graph", error)
 
@@ -73,6 +79,10 @@ class TrackedCall(GraphCall):
     def _ending(self, error: BaseException | None) -> Ending | None:
         live, tracker = self._live, self._tracker
         self._live = self._tracker = self.graph = None
+        if self._replayed:
+            from culpable_adapters.langgraph.replay import note_lost_turns
+
+            note_lost_turns(*self._replayed)
         if live is None:
             return None
         if tracker is None:

@@ -4,7 +4,7 @@ from culpable._monitor.monitor import declared_replayable
 from culpable._recording.recording import Call
 from culpable._replay.overrides import CallOverrides, is_async, overlaid, returning
 from culpable._replay.rebuild import Unusable, hints_of, rebuilt, supplied
-from culpable._replay.steering import note_missing
+from culpable._replay.steering import note_missing, runs_every_step
 
 __all__ = [
     "Call",
@@ -17,5 +17,6 @@ __all__ = [
     "overlaid",
     "rebuilt",
     "returning",
+    "runs_every_step",
     "supplied",
 ]

@@ -83,7 +83,7 @@ def changed_calls(original: RecordedRun, new: Run, agents: Mapping[str, Spec]) -
     old = original.run
     today: dict[str, list[Step]] = defaultdict(list)
     for step in new.steps:
-        if recorded := original.calls_like(step):
+        if step.ending != "paused" and (recorded := original.calls_like(step)):
             today[recorded[0].label].append(step)
     then: dict[str, list[Step]] = defaultdict(list)
     for step in old.steps:

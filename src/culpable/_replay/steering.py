@@ -80,6 +80,7 @@ class Steering:
     ) -> None:
         """`escape` is the last action that ran outside the original run while that went on."""
         self.log = ReplayLog()
+        self.runs_every_step = len(setup.afresh) == len(original.run.steps)
         self._escape = escape
         self._original, self._agents, self._setup = original, agents, setup
         self._matcher = Matcher(original)
@@ -290,6 +291,12 @@ def note_missing(recording: Recording, reason: str) -> None:
     steering = recording.replay.steer if recording.replay else None
     if isinstance(steering, Steering) and steering.log.missing is None:
         steering.log.missing = reason
+
+
+def runs_every_step(recording: Recording) -> bool:
+    """Returns whether a replay repeats no record but those of the steps that it holds back."""
+    steering = recording.replay.steer if recording.replay else None
+    return isinstance(steering, Steering) and steering.runs_every_step
 
 
 def _containers_in(call: Call) -> Iterator[object]:

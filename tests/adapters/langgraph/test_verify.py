@@ -7,10 +7,13 @@ from typing import Annotated, Any, TypedDict
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage, AnyMessage
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command
 from pydantic import BaseModel
 from tests.adapters.langchain.scripted import says
 from tests.monitor.test_verify import counts, reason
@@ -219,3 +222,74 @@ def test_a_node_that_reads_the_store_is_neither_broken_nor_blamed():
     assert counts(found) == {"unchecked": 1} and "store" in reason(found)
     verdict = greets("Bob").diagnose(run, replay=app, repairs=[Repair.remove("answer")])
     assert verdict.cause is None
+
+
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+def approving(paid, amount, asks=True):
+    @tool
+    def refund(amount: float) -> str:
+        """Pays a refund."""
+        paid.append(amount)
+        return "paid"
+
+    model = says([("refund", {"amount": amount})], "Refunded.")
+    middleware = [HumanInTheLoopMiddleware({"refund": asks})]
+    return watch(create_agent(model, [refund], middleware=middleware, checkpointer=InMemorySaver()))
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+@pytest.mark.parametrize(
+    ("amount", "asks", "finding"),
+    [(40, True, "still_good"), (999, True, "changed"), (40, False, "unchecked")],
+)
+def test_a_persons_approval_is_given_again(amount, asks, finding, way):
+    paid = []
+    app = approving(paid, 40)
+    app.invoke(ASK, THREAD)
+    run = app.invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
+    found = Monitor().verify(run, getattr(approving(paid, amount, asks), way))
+    assert (counts(found), paid) == ({finding: 1}, [40])
+
+
+class Order(TypedDict, total=False):
+    text: str
+    name: str
+    reply: str
+
+
+def two_nodes(first, **options):
+    graph = StateGraph(Order).add_node("first", first).add_edge(START, "first")
+    graph.add_node("greet", lambda state: {"reply": f"Hi {state['name']}"})
+    return watch(graph.add_edge("first", "greet").compile(InMemorySaver(), **options))
+
+
+def test_a_run_whose_state_a_person_changed_is_unchecked():
+    app = two_nodes(lambda state: {"text": "read"}, interrupt_before=["greet"])
+    app.invoke({"text": "Hi"}, THREAD)
+    app.update_state(THREAD, {"name": "Ada"})
+    assert "a person changed" in reason(Monitor().verify(app.invoke(None, THREAD), app))
+
+
+def test_a_turn_begins_with_the_keys_that_its_first_node_did_not_see():
+    class Text(TypedDict):
+        text: str
+
+    def first(state: Text):
+        return {"text": state["text"].strip()}
+
+    app = two_nodes(first)
+    app.invoke({"text": "I am Ada.", "name": "Ada"}, THREAD)
+    assert counts(Monitor().verify(app.invoke({"text": "Who am I?"}, THREAD), app)) == GOOD
+
+
+def test_a_later_turn_of_a_graph_that_a_function_calls_is_not_broken():
+    app = two_nodes(lambda state: {"text": state["text"].strip()})
+
+    def serve(state):
+        return app.invoke(state, THREAD)["reply"]
+
+    turns = [Monitor().run(serve, each) for each in ({"text": "a", "name": "Ada"}, {"text": "b"})]
+    found = Monitor().verify(turns, serve)
+    assert counts(found) == {"still_good": 1, "unchecked": 1} and "earlier turns" in reason(found)

@@ -116,6 +116,24 @@ def note_what_the_caller_left_out(recording: Recording, config: Any, context: ob
             note_missing(recording, f"the run had {key!r} in its config, and the pipeline has not")
 
 
+def note_lost_turns(recording: Recording, first: int) -> None:
+    """Notes if a graph began with less in its state than it had in the recorded run.
+
+    `first` is the index of its first step. A graph that a function calls starts on an empty thread.
+    """
+    if not recording.replay or first >= len(recording.steps):
+        return
+    now = recording.steps[first]
+    then = next((each for each in recording.replay.recorded.steps if each.agent == now.agent), None)
+    if then is None or not (isinstance(then.input, dict) and isinstance(now.input, dict)):
+        return
+    for key, value in then.input.items():
+        given = now.input.get(key)
+        is_shorter = isinstance(value, list) and isinstance(given, list) and len(given) < len(value)
+        if is_shorter or (value is not None and key not in now.input):
+            note_missing(recording, f"its graph began without what earlier turns left in {key!r}")
+
+
 class ScratchStore(InMemoryStore):
     """An empty store for one replay. It notes each read of what the real one may have held."""
 

@@ -10,11 +10,19 @@ from typing import Any
 from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.constants import END, START
+from langgraph.types import Command
 from langsmith import tracing_context
 
 from culpable import Run, Step
 from culpable._adapt import Position, Recording, standing_at, start_of
-from culpable._adapt.replay import Unusable, declared_replayable, hints_of, note_missing, rebuilt
+from culpable._adapt.replay import (
+    Unusable,
+    declared_replayable,
+    hints_of,
+    note_missing,
+    rebuilt,
+    runs_every_step,
+)
 from culpable._adapt.values import Json, is_message, is_traced, unknown_name
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.internals import prebuilt, pregel
@@ -24,6 +32,11 @@ from culpable_adapters.langgraph.settings import WatchSettings
 
 _scratch: weakref.WeakKeyDictionary[Recording, dict[int, Any]] = weakref.WeakKeyDictionary()
 _played: weakref.WeakSet[Recording] = weakref.WeakSet()
+
+
+def is_played(recording: Recording) -> bool:
+    """Returns whether a replay's target is a graph, and not a function that may call one."""
+    return recording in _played
 
 
 def is_the_run(here: Position, name: str) -> bool:
@@ -62,7 +75,10 @@ class GraphTarget:
         graphs = Discovery(graph, settings.node_specs).graphs
         self._nodes = {name for each, _ in graphs for name in each.nodes if name != START}
         self._labels = {label for each, _ in graphs for label in _labels_in(each)}
-        self._takes_config = any(_takes_config(*each) for each in graphs)
+        self._takes_config = any(_takes("config", *each) for each in graphs)
+        self._has_other_memory = _takes("previous", graph, settings.node_specs) or any(
+            each.checkpointer is True for each, _ in graphs
+        )
         self.is_async = any(_needs_event_loop(*each) for each in graphs)
 
     def check_route(self, step: Step, to: str) -> None:
@@ -76,25 +92,37 @@ class GraphTarget:
         _played.add(recording)
         graph.interrupt_after_nodes = ()
         graph.interrupt_before_nodes = _gates_not_passed(graph, run)
-        if not graph.checkpointer and (graph.interrupt_before_nodes or _has_earlier_turns(run)):
+        answers = _answers_to_give(run, recording)
+        needs_saver = graph.interrupt_before_nodes or answers or _has_earlier_turns(run)
+        if needs_saver and not graph.checkpointer:
             graph.checkpointer = _scratch[recording][0] = InMemorySaver()
         if run.context is None and self._takes_config:
             note_missing(recording, "a node takes the graph's config, which is not on record")
+        if run.thread is not None and self._has_other_memory:
+            note_missing(recording, "what earlier turns left outside the state is not on record")
+        if isinstance(run.context, dict) and run.context.get("edited"):
+            note_missing(recording, "a person changed its state while it was paused")
         given = RecordedContext(graph, run, recording)
         config: Any = {"configurable": given.configurable | {"thread_id": run.thread or run.id}}
         if limit := re.match(r"GraphRecursionError: Recursion limit of (\d+)", run.error or ""):
             config["recursion_limit"] = int(limit[1])
-        input = _start(graph, run, config)
+        input = _start(graph, run, config, recording)
         options = {"context": given.context, **_keys(graph, run)}
 
         async def later() -> Any:
             with _inside(recording, given):
-                return _result(await graph.ainvoke(input, config, **options), graph, config)
+                state = await graph.ainvoke(input, config, **options)
+                for answer in answers:
+                    state = await graph.ainvoke(_resuming(state, answer), config, **options)
+                return _result(state, graph, config)
 
         if self.is_async:
             return later()
         with _inside(recording, given):
-            return _result(graph.invoke(input, config, **options), graph, config)
+            state = graph.invoke(input, config, **options)
+            for answer in answers:
+                state = graph.invoke(_resuming(state, answer), config, **options)
+            return _result(state, graph, config)
 
 
 @contextlib.contextmanager
@@ -112,6 +140,23 @@ def _keys(graph: Any, run: Run) -> dict[str, Any]:
     if isinstance(keys, str) or not run.output_keys:
         return {}
     return {"output_keys": list(dict.fromkeys((*keys, *run.output_keys)))}
+
+
+def _answers_to_give(run: Run, recording: Recording) -> list[Any]:
+    """Returns what a person answered to each `interrupt()`, if all of them will be met again."""
+    if not (isinstance(run.context, dict) and runs_every_step(recording)):
+        return []
+    for step in run.steps:
+        is_held_back = step.effects or (step.kind == "tool" and step.effects is None)
+        if step.ending == "paused" and is_held_back:
+            return []
+    return [rebuilt(each, Any, "a person's answer") for each in run.context.get("answers", ())]
+
+
+def _resuming(state: Any, answer: Any) -> Command[Any]:
+    if not (isinstance(state, dict) and pregel.INTERRUPT in state):
+        raise Unusable("the recorded run paused for a person's answer, and today's does not")
+    return Command(resume=answer)
 
 
 def _result(state: Any, graph: Any, config: Any) -> Any:
@@ -140,7 +185,7 @@ def _labels_in(graph: Any) -> Iterator[Any]:
             yield from branch.ends or ()
 
 
-def _start(graph: Any, run: Run, config: Any) -> Any:
+def _start(graph: Any, run: Run, config: Any, recording: Recording) -> Any:
     """The graph's input. On a thread, the state that the run began with goes in a checkpoint."""
     channels = pregel.state_channels(graph)
     if not channels or not isinstance(run.input, dict):
@@ -148,7 +193,7 @@ def _start(graph: Any, run: Run, config: Any) -> Any:
     hints = state_hints(graph)
     first = run.steps[0].input if run.steps else None
     is_on_a_thread = run.thread is not None and isinstance(graph.checkpointer, InMemorySaver)
-    known = first if is_on_a_thread and isinstance(first, dict) else {}
+    known = _state_at_first(graph, run, recording) if is_on_a_thread else {}
     state = {key: value for key, value in known.items() if key in channels}
     given = {key: value for key, value in run.input.items() if key not in state}
     state, given = (
@@ -168,6 +213,33 @@ def _start(graph: Any, run: Run, config: Any) -> Any:
         place = {"configurable": config["configurable"] | {"checkpoint_ns": ""}}
         saver.put(place, checkpoint, {"source": "update", "step": -1, "parents": {}}, versions)
     return given
+
+
+def _state_at_first(graph: Any, run: Run, recording: Recording) -> dict[str, Json]:
+    """Returns the state that a turn began with, as far as its steps show it."""
+    if not run.steps or not isinstance(run.steps[0].input, dict):
+        return {}
+    state = dict(run.steps[0].input)
+    builder = getattr(graph, "builder", None)
+    node = builder.nodes.get(run.steps[0].agent) if builder else None
+    if (
+        node is None
+        or hints_of(node.input_schema).keys() >= hints_of(graph.builder.state_schema).keys()
+    ):
+        return state
+    # The first node saw only some keys. A later one shows others, until a step writes them.
+    written: set[str] = set()
+    for step in run.steps:
+        if step.parent is None and isinstance(step.input, dict):
+            for key in step.input.keys() - state.keys() - written - run.input.keys():
+                state[key] = step.input[key]
+            for key in set(step.appends) - state.keys():
+                note_missing(recording, f"what earlier turns left in {key!r} is not on record")
+            written.update(step.writes or ())
+    for key in run.input.keys() - state.keys():
+        if pregel.has_reducer(pregel.state_channels(graph).get(key)):
+            note_missing(recording, f"what earlier turns left in {key!r} is not on record")
+    return state
 
 
 def _was_one_message(given: Any, seen: Json) -> bool:
@@ -192,8 +264,8 @@ def _input_type(graph: Any) -> Any:
     return hints_of(function).get(first, Any)
 
 
-def _takes_config(graph: Any, node_specs: NodeSpecs) -> bool:
-    """Returns whether any of the application's nodes or routers is handed the graph's config."""
+def _takes(parameter: str, graph: Any, node_specs: NodeSpecs) -> bool:
+    """Returns whether any of the application's nodes or routers has this parameter."""
     for name in graph.nodes:
         node = node_specs.node(graph, name)
         for definition in filter(None, (node.definition, *node.routers.values())):
@@ -201,7 +273,7 @@ def _takes_config(graph: Any, node_specs: NodeSpecs) -> bool:
                 continue
             for function in definition.functions:
                 with contextlib.suppress(TypeError, ValueError):  # A builtin has no signature.
-                    if "config" in inspect.signature(function).parameters:
+                    if parameter in inspect.signature(function).parameters:
                         return True
     return False
 

@@ -8,6 +8,7 @@ from langgraph.constants import END
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Send
 
+from culpable import Run
 from culpable._adapt import (
     LiveRun,
     OpenStep,
@@ -19,9 +20,10 @@ from culpable._adapt import (
     position,
     start_of,
 )
-from culpable._adapt.values import is_refused_resume
+from culpable._adapt.values import Json, is_refused_resume
 from culpable_adapters._steering import Unsteerable, substitute
 from culpable_adapters.langchain.pauses import data_in, may_resume, resume
+from culpable_adapters.langgraph.call_context import resumed_context
 from culpable_adapters.langgraph.internals import hooks, pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs, own_name_of
 from culpable_adapters.langgraph.settings import WatchSettings
@@ -346,9 +348,11 @@ class RunTracker(_OutermostTracker):
     """The tracker of the outermost graph, whose call is the run."""
 
     def __init__(
-        self, loop: pregel.Loop, settings: WatchSettings, live: LiveRun, input: Any
+        self, loop: pregel.Loop, settings: WatchSettings, live: LiveRun, input: Any, context: Json
     ) -> None:
-        self._live, self._input = live, input
+        """`context` is what this call has put in `Run.context`."""
+        self._live, self._input, self._call_context = live, input, context
+        self._paused: Run | None = None
         self.has_started = False
         super().__init__(loop, settings, start_of(live.recording))
 
@@ -356,12 +360,26 @@ class RunTracker(_OutermostTracker):
     def on_start(self, resumed: bool) -> None:
         self.has_started = True
         if resumed:
-            resume(self._live, self._input, self._settings.specs)
+            self._paused = resume(self._live, self._input, self._settings.specs)
         super().on_start(resumed)
 
     def _resumed(self, edits: dict[str, Any], has_no_steps: bool) -> None:
         if not has_no_steps:
             self.recording.add_edits(edits)
+        if self._paused:
+            self._record_resume(self._paused, edits)
+
+    def _record_resume(self, paused: Run, edits: dict[str, Any]) -> None:
+        """Records what a person said or changed in the pause, for a rerun."""
+        at_first = paused.steps[0].input if paused.steps else paused.input
+        # `edits` also has what came with the input, since no step wrote that either.
+        is_edited = isinstance(at_first, dict) and any(
+            at_first.get(key) != value for key, value in edits.items()
+        )
+        is_edited = is_edited or bool(getattr(self._input, "update", None))
+        answer = self.recording.snapshot(getattr(self._input, "resume", None))
+        context = resumed_context(paused.context, self._call_context, answer, is_edited)
+        self.recording.set(context=context)
 
 
 class ReplayTracker(_OutermostTracker):
