@@ -17,7 +17,7 @@ from pathlib import Path
 from culpable import Monitor, Run, Signal, read
 from culpable._evidence.detectors import DETECTORS, Scan, hints_in
 
-LIMITS = {"all faults": 0.02, "each sign": 0.05, "all signs": 0.15}
+LIMITS = {"all faults": 0.01, "each sign": 0.05, "all signs": 0.15}
 
 
 def findings(run: Run) -> dict[tuple[str, str], str]:

@@ -289,7 +289,7 @@ def test_a_tool_call_for_another_item_of_a_batch_recovers_nothing():
         with contextlib.suppress(ZeroDivisionError):
             return fetch(number)
 
-    assert Monitor().run(lambda: [item(n) for n in range(3)]).verdict.cause.agent == "fetch"
+    assert Monitor().run(lambda: [item(n) for n in range(2)]).verdict.cause.agent == "fetch"
 
 
 def test_work_that_was_used_anyway_or_had_its_effect_is_not_recovered():

@@ -8,7 +8,7 @@ from langgraph.graph import START, StateGraph
 from tests.adapters.langchain.scripted import says
 from tests.adapters.openai.wire import Wire
 
-from culpable import Monitor, Run, Signal, agent, read
+from culpable import Monitor, Run, Signal, Step, agent, grounded, read
 from culpable_adapters.langgraph import watch
 from culpable_adapters.openai import wrap
 
@@ -112,6 +112,41 @@ def test_a_saved_run_gives_the_same_cause():
 )
 def test_a_model_that_calculates_rounds_or_rewords_is_not_blamed(source, reply):
     assert blamed(by_model(source, reply)) is None
+
+
+@pytest.mark.parametrize(
+    ("source", "reply"),
+    [
+        ("You land on 3 June 2030.", "June 4 is for the old town, and June 5 for the coast."),
+        ("The castle opens at 10:00.", "Set out at 8:30 am, and have lunch at 1 pm."),
+        ("The boat trip takes 50 minutes.", "Allow 2 hours, with a 15 minute walk to the pier."),
+        ("The total is $120. Members get 10% off.", "As a member, the total is $108."),
+        ("Sales rose in 2021.", "They had last done so in 2012."),
+        ("Line E15 runs to the river.", "Take the E28, and see the Q3-2030 timetable or v2.14.4."),
+        ({"total": 48210.5}, "Le solde est de 48 210,50 \u20ac."),
+        ({"units": 127000}, "\u5728\u5eab\u306f12\u4e077000\u500b\u3067\u3059\u3002"),
+        ("See https://a.example/k", "\u8a73\u7d30\u306fhttps://a.example/k\u3067\u3059\u3002"),
+    ],
+)
+def test_ordinary_prose_has_no_changed_or_invented_value(source, reply):
+    assert disliked(by_model(source, reply)).status == "unexplained"
+    assert Monitor().diagnose(by_model(source, reply)).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "reply", ["Le solde est de 42 810,50 \u20ac.", "\u6b8b\u9ad8\u306f4\u4e072810.5\u3067\u3059"]
+)
+def test_swapped_digits_are_seen_in_any_notation(reply):
+    assert blamed(by_model({"total": 48210.5}, reply)) == ("draft", "changed_value")
+
+
+def test_an_encoded_picture_is_neither_a_source_nor_a_claim():
+    picture = "data:image/png;base64," + "Zm9v/RET-55821+" * 90
+    run = by_model(f"Lamps can be returned, as shown here.\n{picture[:22]}", f"See {picture} here.")
+    assert blamed(run) is None
+    assert grounded(Step(index=0, agent="a", input="Draw it.", output=f"Here: {picture}"))
+    with pytest.raises(AssertionError, match="RET-55821"):
+        grounded(Step(index=0, agent="a", input=picture, output="Quote RET-55821."))
 
 
 def test_a_figure_in_the_question_is_not_what_the_answer_got_wrong():

@@ -1,16 +1,17 @@
-"""A run read as a conversation: what each step said, whom it answered and whose code it ran."""
+"""A run read as a conversation: what each step said, and whose code it ran."""
 
 import re
 from dataclasses import dataclass
 
+from culpable._evidence import words
 from culpable._graph.episode import role_of
 from culpable._model import Json, Run, Step
 from culpable._values.marks import marks_in
+from culpable._values.media import without_media
 from culpable._values.messages import is_history, is_message, is_result, latest, text_of
 from culpable._values.tool_errors import error_in, error_in_report, exit_status
 
 _CODE = re.compile(r"```(?:python|py|bash|sh|shell|sql|js|javascript)\b", re.IGNORECASE)
-_NO_PROGRAM = re.compile(r"\bno code\b.{0,60}\b(?:execute|found|run)\b", re.IGNORECASE)
 _BLANK = re.compile(r"[:\n]\s*(?:\[\]|\{\}|None|null)\s*\Z|:\s*\Z")
 _PEOPLE = frozenset({"human", "user", "system"})
 _LOOK_BACK = 8
@@ -20,6 +21,8 @@ _MOST_READ = 20_000
 
 @dataclass(frozen=True)
 class Utterance:
+    """What one step said."""
+
     step: Step
     text: str
     speaks: bool
@@ -48,27 +51,34 @@ class Utterance:
 
 
 def utterances_of(run: Run) -> list[Utterance]:
-    request = text_of(latest(run.input)).strip()[:_REQUEST_CHARS]
+    """One utterance for each step of a run, in order."""
+    request = without_media(text_of(latest(run.input))).strip()[:_REQUEST_CHARS]
     turns: list[Utterance] = []
     for step in run.steps:
-        output = latest(step.output)
-        text = text_of(output)
-        if len(text) > _MOST_READ:
-            text = f"{text[: _MOST_READ // 2]}\n{text[-_MOST_READ // 2 :]}"
-        is_report = exit_status(text) is not None
-        error = step.error or error_in(step.output) or error_in_report(text)
-        author = step.index
-        if is_report:
-            recent = reversed(turns[-_LOOK_BACK:])
-            author = next((turn.index for turn in recent if turn.has_code), author)
-        is_agent = role_of(step) != "tool" and not is_person(step)
-        executes = is_report or _NO_PROGRAM.search(text, 0, 120)
-        speaks = is_agent and not executes and _is_prose(output)
-        sets_task = (
-            len(request) > _REQUEST_CHARS // 2 and request in text and not _CODE.search(text)
-        )
-        turns.append(Utterance(step, text, speaks, author, error, sets_task))
+        turns.append(_utterance(step, request, turns[-_LOOK_BACK:]))
     return turns
+
+
+def _utterance(step: Step, request: str, recent: list[Utterance]) -> Utterance:
+    output = latest(step.output)
+    text = without_media(text_of(output))
+    if len(text) > _MOST_READ:
+        text = f"{text[: _MOST_READ // 2]}\n{text[-_MOST_READ // 2 :]}"
+    is_report = exit_status(text) is not None
+    author = step.index
+    if is_report:
+        author = next((turn.index for turn in reversed(recent) if turn.has_code), author)
+    is_agent = role_of(step) != "tool" and not is_person(step)
+    runs_programs = is_report or words.NO_PROGRAM.search(text, 0, 120) is not None
+    repeats_request = len(request) > _REQUEST_CHARS // 2 and request in text
+    return Utterance(
+        step=step,
+        text=text,
+        speaks=is_agent and not runs_programs and _is_prose(output),
+        author=author,
+        error=step.error or error_in(step.output) or error_in_report(text),
+        sets_task=repeats_request and not _CODE.search(text),
+    )
 
 
 def is_person(step: Step) -> bool:

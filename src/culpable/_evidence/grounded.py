@@ -31,8 +31,20 @@ def grounded(step: Step) -> bool:
     """Passes if each number, date, id and URL in the output follows from what the step was given.
 
     That is its input, the data on `self`, its model's prompts, and the results of its tools and
-    of agents inside it.
-    For steps that report facts. One that looks things up, or mints ids, rightly says new things.
+    of agents inside it. Other spellings, other units, rounding and simple arithmetic all pass.
+    Use it on steps that report facts, and not on those that look things up or mint ids.
+
+    Args:
+        step: The step to check. The monitor passes it.
+
+    Raises:
+        AssertionError: The check fails. The message names the values.
+        LookupError: A value was cut, redacted or never recorded, so the result is a gap.
+
+    Example:
+        @agent(checks=[grounded])
+        def confirm(order: dict) -> str:
+            return f"We refunded ${order['total']:,.2f}."
     """
     inner = steps_within(step)
     _require_values(step, inner)
@@ -44,7 +56,8 @@ def grounded(step: Step) -> bool:
     named = ", ".join(shortened(name, 100) for name in missing[:_MOST_NAMED])
     if len(missing) > _MOST_NAMED:
         named += f" and {len(missing) - _MOST_NAMED} more"
-    if why := _hidden_in([each.input if each.kind == "model" else each.output for each in inner]):
+    why = _hidden_in([each.input if each.kind == "model" else each.output for each in inner])
+    if why:
         raise Unseen(f"{named} may be in the part of a prompt or a result that {why}")
     if "cut" in marks_in(step.state):
         raise Unseen(f"{named} may be in the part of the data on self that {_HIDING['cut']}")
@@ -52,32 +65,28 @@ def grounded(step: Step) -> bool:
 
 
 def _stated_by(step: Step) -> Json:
-    """Its output, and what it wrote in place, without the counters and logs that it keeps."""
+    """A step's output, and what it wrote in place, without the counters and logs that it keeps."""
     if not step.changed:
         return step.output
     if step.output is None:
-        had = {
-            key for key, item in keys_in({"": step.input, "self": step.state}) if _is_number(item)
-        }
-        written = [
-            {key: item for key, item in change.items() if key not in had}
-            if isinstance(change, dict)
-            else change
-            for change in step.changed.values()
-        ]
+        given = keys_in({"": step.input, "self": step.state})
+        counters = {key for key, item in given if isinstance(item, int | float)}
+        written = []
+        for change in step.changed.values():
+            if isinstance(change, dict):
+                change = {key: item for key, item in change.items() if key not in counters}
+            written.append(change)
         return written[0] if len(written) == 1 else written
     handed_on = {name: change for name, change in step.changed.items() if name != "self"}
     prose = [text for _, text in leaves(handed_on) if isinstance(text, str) and " " in text]
     return [step.output, *prose] if prose else step.output
 
 
-def _is_number(value: Json) -> bool:
-    return isinstance(value, int | float)
-
-
 def _require_values(step: Step, inner: Sequence[Step]) -> None:
+    """Raises `Unseen` unless the step's input and output are on record."""
     for name, value in (("output", step.output), ("input", read_by(step))):
-        if why := _hidden_in(value):
+        why = _hidden_in(value)
+        if why:
             raise Unseen(f"part of the {name} {why}")
     if _is_absent(_stated_by(step)) and not step.goto:
         raise Unseen("there is no output on record")
@@ -98,6 +107,7 @@ def _is_absent(value: Json) -> bool:
 
 
 def _unsupported(step: Step, inner: Sequence[Step]) -> Iterator[str]:
+    """The claims in a step's output that its sources lack, as they are written."""
     sources = Sources()
     sources.add(step.input)
     if step.state:
@@ -113,7 +123,7 @@ def _unsupported(step: Step, inner: Sequence[Step]) -> Iterator[str]:
             said = [claim for part in passages_of(each.output) for claim in claims_in(part)]
             invented.update(token for c in sources.lacks(said) for token in tokens_in(c.text))
         elif is_tool(each) or (each.kind == "agent" and each.parent in own):
-            echoed = invented & _tokens_of(each.input) if invented else ()
+            echoed = invented and invented & _tokens_of(each.input)
             sources.add([each.output, each.error], without=echoed)
             if each.changed:
                 sources.add(each.changed, without=echoed)
@@ -122,7 +132,8 @@ def _unsupported(step: Step, inner: Sequence[Step]) -> Iterator[str]:
         if isinstance(part, Result):
             sources.add(part.content, without=invented)
             continue
-        claims += (said := claims_in(part))
+        said = claims_in(part)
+        claims += said
         if part.tool:
             invented.update(token for c in sources.lacks(said) for token in tokens_in(c.text))
     return (claim.text for claim in sources.lacks(claims))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from culpable._model import Check, Json, Run, Signal
 from culpable._model.methods import TOOL_ERROR, TOOL_ERROR_SIGN, traits_of
-from culpable._model.run import result_of
+from culpable._model.run import is_tool, result_of
 from culpable._values.blank import is_blank
 
 ANSWER_FAULTS = ("hallucination", "missing_evidence", "unfinished")
@@ -25,7 +25,8 @@ def result_signals(run: Run, checks: Sequence[Check]) -> list[Signal]:
         if check.status != "fail":
             continue
         if traits_of(check) in (TOOL_ERROR, TOOL_ERROR_SIGN) and check.step is not None:
-            kinds.setdefault("tool_error", run.steps[check.step].agent)
+            if is_tool(run.steps[check.step]):
+                kinds.setdefault("tool_error", run.steps[check.step].agent)
         elif check.category in ANSWER_FAULTS and check.source == "model":
             kinds.setdefault(check.category, check.reason)
     return [Signal(kind=kind, value=value) for kind, value in kinds.items()]

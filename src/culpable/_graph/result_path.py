@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from culpable._graph.traverse import leading_to
 from culpable._model import Edge, Json, Run, Step
 from culpable._model.run import is_traced, result_of, written_by
+from culpable._values import blank
 from culpable._values.changes import keys_in
 from culpable._values.paths import same
 from culpable._values.phrases import all_phrases, shows_in, texts_in, words_of
@@ -15,6 +16,8 @@ _NEXT_STEPS = 16
 
 
 class ResultPaths:
+    """Tells whether a step's work flows to the result of its run."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._children: dict[int | None, list[Step]] = defaultdict(list)
@@ -42,15 +45,13 @@ class ResultPaths:
         caller = run if parent is None else run.steps[parent]
         gave = written_by(caller) if isinstance(caller, Step) else result_of(run)
         held, given = all_phrases(gave), all_phrases(caller.input)
-        ends = {
-            step.index
-            for step in steps
-            if (gave and step.output == gave)
-            or shows_in(written_by(step), held, given)
-            or (
-                caller.error_from is not None and caller.error_from in (step.index, step.error_from)
-            )
-        }
+        ends = set()
+        for step in steps:
+            is_returned = gave and step.output == gave
+            raised = caller.error_from
+            ended_it = raised is not None and raised in (step.index, step.error_from)
+            if is_returned or ended_it or shows_in(written_by(step), held, given):
+                ends.add(step.index)
         if parent is None:
             ends.update(run.output_from)
         if not ends:
@@ -74,16 +75,16 @@ class ResultPaths:
             is_fed = is_fed or not phrases.isdisjoint(_longest_phrases(step.input, given))
             is_worked_out = not _numbers_in(step.input) <= numbers
             later = steps[at + 1 : at + 1 + _NEXT_STEPS]
-            if shares_state and is_blank(step) and _has_state(step):
+            if shares_state and wrote_nothing(step) and _has_state(step):
                 # What it did not write is missing for all who come after it.
                 yield from ((step.index, each.index) for each in later)
             for source in step.after:
                 before = self._run.steps[source]
                 if step.input not in (before.input, given) and (
-                    is_worked_out or not is_fed or is_blank(before)
+                    is_worked_out or not is_fed or wrote_nothing(before)
                 ):
                     yield source, step.index
-            if step.ending == "returned" and is_blank(step):
+            if step.ending == "returned" and wrote_nothing(step):
                 yield from ((step.index, each.index) for each in later if _got_blank(each, step))
             numbers |= _numbers_in(written_by(step))
 
@@ -112,12 +113,16 @@ def _numbers_in(value: Json) -> set[Json]:
     return {leaf for _, leaf in texts_in(value) if not isinstance(leaf, str)}
 
 
-def is_blank(step: Step) -> bool:
+def wrote_nothing(step: Step) -> bool:
     """Whether a step wrote nothing that could be followed."""
-    return not any(leaf != "" for _, leaf in texts_in(written_by(step)))
+    return all(blank.is_blank(leaf) for _, leaf in texts_in(written_by(step)))
 
 
-def _got_blank(later: Step, blank: Step) -> bool:
+is_blank = wrote_nothing
+
+
+def _got_blank(later: Step, empty: Step) -> bool:
+    """Whether a later step was given what an empty-handed one gave."""
     parts = [later.input, *(item for _, item in keys_in({"": later.input}))]
-    is_given = blank.output is not None or later.input != blank.input
-    return is_given and any(same(part, blank.output) for part in parts)
+    is_given = empty.output is not None or later.input != empty.input
+    return is_given and any(same(part, empty.output) for part in parts)

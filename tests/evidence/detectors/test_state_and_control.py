@@ -249,6 +249,31 @@ def test_a_doubled_list_is_a_sign_only_if_something_reads_it(key):
     assert finding(verdict) == (("sign", "gather", "doubled_list") if key == "items" else None)
 
 
+@pytest.mark.parametrize("output", ["answer", "items"])
+def test_a_list_that_the_last_node_doubled_is_a_sign_only_if_it_is_the_output(output):
+    graph = line(State, write=lambda state: {"answer": "Both.", "items": [*state["items"]]})
+    verdict = watch(graph, output=output).invoke({"items": ["a", "b"]}).verdict
+    assert finding(verdict) == (("sign", "write", "doubled_list") if output == "items" else None)
+
+
+@pytest.mark.parametrize("output", ["messages", None])
+@pytest.mark.parametrize("routes", [["answer"], [], END])
+def test_a_chat_that_ends_on_the_users_own_message_is_a_sign(routes, output):
+    def choose(state):
+        return routes
+
+    graph = StateGraph(MessagesState).add_node("answer", answers).add_node("read", lambda s: {})
+    graph.add_edge(START, "read").add_conditional_edges("read", choose, ["answer", END])
+    verdict = watch(graph.compile(), output=output).invoke({"messages": [REQUEST]}).verdict
+    unanswered = ("sign", "choose", "unwritten_output")
+    assert finding(verdict) == (None if routes == ["answer"] else unanswered)
+
+
+def test_a_graph_that_labels_a_chat_owes_it_no_reply():
+    graph = line(State, label=lambda state: {"route": "kitchen"})
+    assert finding(watch(graph).invoke({"messages": [REQUEST]}).verdict) is None
+
+
 def test_a_graph_that_asks_the_user_back_need_not_write_its_output():
     graph = line(State, clarify=lambda state: {"messages": [AIMessage("Which kettle?")]})
     assert finding(watch(graph, output="answer").invoke({"messages": [REQUEST]}).verdict) is None

@@ -22,7 +22,7 @@ from culpable_adapters.openai_agents import Runner
 sdk.set_tracing_disabled(True)
 
 
-def worked(*replies, **results):
+def worked(*replies, request="Please see to order A.", **results):
     """The verdict on an agent whose tools give these results, or a list's items in turn."""
 
     def tool(name, result):
@@ -33,7 +33,7 @@ def worked(*replies, **results):
         )
 
     graph = create_agent(chat_model(*replies), [tool(*each) for each in results.items()])
-    return watch(graph).invoke({"messages": [("user", "Please see to order A.")]}).verdict
+    return watch(graph).invoke({"messages": [("user", request)]}).verdict
 
 
 def given(result, name="search", **options):
@@ -152,6 +152,64 @@ def test_a_proper_refusal_that_was_passed_on_warns_and_is_never_the_cause():
     assert worked(calls("refund", order="A"), "All set!", refund=no).cause.agent == "refund"
 
 
+@pytest.mark.parametrize(
+    ("request_", "error", "reply", "found"),
+    [
+        ("Where is B-503?", "Error: no order B-503", "I cannot find B-503.", "tool_refusal"),
+        ("Where is b 503?", "Error: not found", "Sorry, there is none.", "tool_refusal"),
+        ("Wo ist B-503?", "Error: B-503 unbekannt", "Stimmt die Nummer?", "tool_error"),
+        ("Where is B-503?", "Error: no order B-503", "B-503 is on its way.", None),
+        ("Where is B-503?", "Error: timeout on B-503", "Sorry, I cannot see it.", None),
+        ("Where is my lamp?", "Error: no order B-503", "I cannot find it.", None),
+    ],
+)
+def test_a_no_to_the_users_own_value_only_warns_if_it_is_passed_on(request_, error, reply, found):
+    verdict = worked(calls("look_up", order="B-503"), reply, request=request_, look_up=error)
+    assert (verdict.cause is None) == bool(found)
+    assert [each.category for each in verdict.warnings] == [found] * bool(found)
+
+
+def test_an_invented_id_under_which_nothing_is_found_is_one_warning():
+    verdict = worked(calls("look_up", order_id="B-7710"), "There is none.", look_up="[]")
+    assert [each.category for each in verdict.warnings] == ["invented_argument"]
+
+
+def test_code_that_words_a_tools_no_for_the_user_has_passed_it_on():
+    look_up = agent(name="look_up", role="tool")(lambda order: {}[order])
+
+    @agent
+    def desk(order):
+        try:
+            return look_up(order)
+        except KeyError:
+            return f"Sorry, we have no order {order}."
+
+    verdict = Monitor().run(desk, "B-7710").verdict
+    assert (verdict.cause, [each.category for each in verdict.warnings]) == (None, ["tool_refusal"])
+
+
+@pytest.mark.parametrize(
+    ("result", "category"),
+    [([], "nothing_found"), ("<title>403 Forbidden</title>", "error_page"), (DOWN, "tool_error")],
+)
+def test_a_result_that_is_only_passed_on_is_one_finding(result, category):
+    index = agent(name="query_index", role="tool")(lambda question: result)
+    search = agent(name="search", role="tool")(lambda question: index(question))
+    rerank = agent(name="fetch_best")(lambda pages: pages)
+    verdict = (
+        Monitor().run(lambda question: f"So: {len(rerank(search(question)))}", "May I?").verdict
+    )
+    found = [each for each in (verdict.cause, *verdict.secondary, *verdict.warnings) if each]
+    assert [(each.agent, each.category) for each in found] == [("query_index", category)]
+
+
+def test_a_blank_that_is_only_passed_on_is_one_warning():
+    draft = agent(name="draft")(lambda question: " ")
+    polish = agent(name="polish")(lambda text: text)
+    verdict = Monitor().run(lambda question: polish(draft(question)), "May I?").verdict
+    assert [each.agent for each in verdict.warnings] == ["draft"]
+
+
 def test_a_look_for_a_file_that_is_then_created_is_quiet():
     def run(path):
         script = calls("read_file", path="a.md"), calls("write_file", path=path), "Saved."
@@ -233,6 +291,14 @@ async def test_a_timeout_that_was_swallowed_is_a_sign_and_a_lost_race_is_none():
 )
 def test_an_action_that_was_claimed_and_never_taken_is_a_sign(replies, claimed):
     verdict = worked(*replies, refund="Paid.", look_up="Shipped.", history="Refunded in May.")
+    assert finding(verdict) == (("sign", "model", "claimed_action") if claimed else None)
+
+
+@pytest.mark.parametrize(
+    ("reply", "claimed"), [("I have refunded your order.", True), ("I have escalated it.", False)]
+)
+def test_a_handoff_excuses_no_claim_but_that_of_a_handoff(reply, claimed):
+    verdict = worked(calls("transfer_to_refund"), reply, transfer_to_refund="Over.", refund="Paid.")
     assert finding(verdict) == (("sign", "model", "claimed_action") if claimed else None)
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from culpable._evidence.detectors.scan import Finding, Need, Scan
 from culpable._evidence.detectors.table import DETECTORS, Detector, Find, Grade
+from culpable._graph.order import ancestors
 from culpable._logs import log_fault
 from culpable._model import Check, Hint
 from culpable._text import error_text
@@ -40,12 +41,24 @@ def hints_in(scan: Scan) -> list[Hint]:
 def _findings(scan: Scan, grade: Grade) -> Iterator[tuple[Detector, Finding]]:
     for detector, find in _applicable(grade, scan.has):
         try:
-            findings = list(find(scan))
+            findings = _one_for_each_event(list(find(scan)), detector, scan)
         except Exception as error:  # Recorded data takes any shape, and the others may still tell.
             log_fault(scan.run.id, f"the detector {detector.name} raised {error_text(error)}")
             continue
         for finding in findings:
             yield detector, finding
+
+
+def _one_for_each_event(findings: list[Finding], detector: Detector, scan: Scan) -> list[Finding]:
+    """A sign's findings, less those on a step that only passed the event on, or is named for it."""
+    if not findings or detector.grade != "sign":
+        return findings
+    covered = {outer.index for each in findings for outer in ancestors(scan.run, each.step)}
+    if detector.yields_to:
+        find_other = DETECTORS[detector.yields_to].find
+        assert find_other is not None
+        covered.update(each.step for each in find_other(scan))
+    return [each for each in findings if each.step not in covered]
 
 
 @functools.cache
@@ -54,7 +67,8 @@ def _applicable(grade: Grade, has: frozenset[Need]) -> list[tuple[Detector, Find
     applicable = []
     for detector in DETECTORS.values():
         is_met = detector.needs is None or detector.needs in has
-        if detector.grade == grade and detector.find and is_met:
+        looked_for_as = "fault" if detector.softens_a_fault else detector.grade
+        if looked_for_as == grade and detector.find and is_met:
             applicable.append((detector, detector.find))
     return applicable
 

@@ -1,169 +1,242 @@
-"""Detectors of an action that was claimed and not taken, or taken twice. The verbs are English."""
+"""Detectors of an action that was claimed and not taken, taken twice, or taken too early."""
 
+import bisect
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
+from culpable._evidence import words
 from culpable._evidence.detectors.scan import Finding, Reply, Scan
-from culpable._evidence.words import words_in_name
+from culpable._evidence.words import is_handoff_tool, words_in_name
 from culpable._graph.order import ancestors
 from culpable._model import Step
 from culpable._model.run import is_tool
 from culpable._text import quoted
-from culpable._values.messages import calls_in, fingerprint, text_of
+from culpable._values.guardrails import tripped_guardrail
+from culpable._values.hosted import hosted_calls_in
+from culpable._values.media import without_media
+from culpable._values.messages import calls_in, fingerprint, is_message, role_of, text_of
 from culpable._values.tool_errors import returned_error
 
-_DEEDS = {
-    "booked": "book reserve",
-    "reserved": "book reserve",
-    "cancelled": "cancel",
-    "canceled": "cancel",
-    "charged": "charge pay",
-    "created": "create add open write make",
-    "deleted": "delete remove",
-    "emailed": "email mail send",
-    "escalated": "escalate transfer",
-    "paid": "pay charge",
-    "posted": "post publish send",
-    "published": "publish post",
-    "refunded": "refund",
-    "removed": "remove delete",
-    "rescheduled": "reschedule schedule",
-    "saved": "save write store",
-    "scheduled": "schedule book",
-    "sent": "send email mail notify",
-    "submitted": "submit file",
-    "updated": "update modify change set edit",
-}
-"""What a reply says was done, and the verbs in the name of a tool that does it."""
-_VERBS = frozenset([*" ".join(_DEEDS.values()).split(), "insert", "issue", "place"]) - {
-    "open",
-    "file",
-    "email",
-    "mail",
-}
-_READING = frozenset({"get", "list", "search", "find", "read", "look", "lookup", "check", "fetch"})
-_IDEMPOTENT = frozenset(
-    {"set", "update", "modify", "change", "edit", "write", "save", "store", "transfer"}
-)
-_SENDING = frozenset({"send", "post", "publish", "notify", "email", "mail", "sms"})
-_NOT_SENDING = (_IDEMPOTENT - {"write"}) | {"template", "draft"}
-_UNDOING = frozenset({"cancel", "delete", "remove", "refund"})
-_PAST = "|".join(_DEEDS)
-_ADVERBS = r"(?:(?:just|now|already|successfully|also|gone ahead and) )*"
-_CLAIM = re.compile(
-    rf"\b(?:(?:I|we)(?:'ve| have)?|(?:has|have) {_ADVERBS}been) {_ADVERBS}(?:({_PAST})\b"
-    r"|(?:issued|processed) (?:an? |the |your )?(?:\S+ )?(refund))"
-    rf"|\b(refund)\b[^.\n]{{0,40}} has been {_ADVERBS}(?:issued|processed)",
-    re.IGNORECASE,
-)
-_NOT_A_CLAIM = re.compile(
-    r"\b(?:if|once|when|after|until|whether|no|not|nothing|before)\b|\?", re.I
-)
+_SENTENCE = re.compile(r"(?:[^.!?\n]|\.(?=\d))+\??")
 
 
 def is_action(step: Step) -> bool:
-    """Whether a step acts on the world: by its spec, or if it is a tool, by its name."""
-    if step.effects is not None or not is_tool(step):
-        return bool(step.effects)
-    return _acts(step.agent)
+    """Whether a step acts on the world: by its `effects=`, or if it is a tool, by its name."""
+    if step.effects is not None:
+        return step.effects
+    return is_tool(step) and not step.goto and names_an_action(step.agent)
 
 
-def _acts(name: str) -> bool:
-    words = words_in_name(name)
-    return _READING.isdisjoint(words) and not _VERBS.isdisjoint(words)
+def names_an_action(tool: str) -> bool:
+    """Whether a tool's name says that it acts on the world. A handoff does not."""
+    named = words_in_name(tool)
+    if is_handoff_tool(tool) or not words.READS.isdisjoint(named):
+        return False
+    return not words.ACTS.isdisjoint(named)
 
 
-def sends(name: str) -> bool:
+def sends(tool: str) -> bool:
     """Whether a tool's name says that its words go to a person."""
-    words = words_in_name(name)
-    return _acts(name) and not _SENDING.isdisjoint(words) and _NOT_SENDING.isdisjoint(words)
+    named = words_in_name(tool)
+    if not names_an_action(tool) or words.SENDS.isdisjoint(named):
+        return False
+    return words.DOES_NOT_SEND.isdisjoint(named)
 
 
-def _adds_up(name: str) -> bool:
-    return _IDEMPOTENT.isdisjoint(words_in_name(name))
+def does(tool: str, deed: str) -> bool:
+    """Whether a tool's name says that it does a deed, as `cancel_order` does `cancelled`."""
+    if is_handoff_tool(tool):
+        return deed == "escalated"  # A handoff to the refunds desk refunds nothing.
+    return names_an_action(tool) and not words.DEEDS[deed].isdisjoint(words_in_name(tool))
 
 
-def _succeeded(step: Step) -> bool:
+def succeeded(step: Step) -> bool:
+    """Whether a step returned, and what it returned is no error."""
     return step.ending == "returned" and not step.error and not returned_error(step)
 
 
+def statements_in(text: str) -> Iterator[str]:
+    """The sentences of a reply that are no question, condition or denial."""
+    for sentence in _SENTENCE.findall(without_media(text).replace("\u2019", "'")):
+        if not words.NOT_A_CLAIM.search(sentence):
+            yield sentence.strip()
+
+
 def claimed_actions(scan: Scan) -> Iterator[Finding]:
-    """A model says that something was done, and by then nothing of the kind had been."""
+    """Finds a model that says that something was done, in a run that did nothing of the kind."""
+    deeds = _Deeds(scan)
     for reply in scan.replies:
         text = _answer_in(reply, scan).replace("\u2019", "'")
-        for found in _CLAIM.finditer(text):
-            start = max(text.rfind(mark, 0, found.start()) for mark in ".!?\n") + 1
-            sentence = text[start : found.end()] + re.split(r"[.!\n]", text[found.end() :])[0]
-            deed = found[1].lower() if found[1] else "refunded"
-            verbs = set(_DEEDS[deed].split())
-            if not _NOT_A_CLAIM.search(sentence) and _is_unfounded(scan, reply.step, deed, verbs):
-                reason = f"its model says {quoted(sentence.strip())}, but no such action was taken"
+        if not words.CLAIMS_A_DEED.search(without_media(text)):
+            continue
+        for sentence in statements_in(text):
+            claim = words.CLAIMS_A_DEED.search(sentence)
+            if claim and deeds.is_unfounded((claim["deed"] or "refunded").lower(), reply.step):
+                reason = f"its model says {quoted(sentence)}, but no such action was taken"
                 yield Finding(reply.speaker.index, reason)
                 return
 
 
 def _answer_in(reply: Reply, scan: Scan) -> str:
-    """A structured answer comes as the last reply's one call, for which no tool runs."""
+    """What a reply tells its reader.
+
+    A structured answer comes as the last reply's one call, for which no tool runs.
+    """
     if not reply.calls:
         return reply.text or ""
-    call, *others = reply.calls
     is_last = reply is scan.replies[-1] and scan.run.ending == "returned"
-    if others or not is_last or _acts(call["name"]) or call["name"] in scan.by_agent:
+    if len(reply.calls) > 1 or not is_last:
         return ""
-    return text_of(call["arguments"])
+    name = reply.calls[0]["name"]
+    if names_an_action(name) or is_handoff_tool(name) or name in scan.by_agent:
+        return ""
+    return text_of(reply.calls[0]["arguments"])
 
 
-def _is_unfounded(scan: Scan, model: Step, deed: str, verbs: set[str]) -> bool:
-    def does_it(name: str) -> bool:
-        return _acts(name) and not verbs.isdisjoint(words_in_name(name))
+class _Deeds:
+    """What a run did and could have done, against which to hold its models' claims."""
 
-    offered = [name for step in scan.models for name in step.tools or ()]
-    known = [*offered, *scan.run.agents, *scan.by_agent]
-    # Of a step that only words a text, "I have created a summary" is true enough.
-    is_worldly = verbs.isdisjoint(("create", "update", "remove", "save"))
-    if not any(map(does_it, known)) and (offered or scan.run.transcript or not is_worldly):
-        return False
-    for step in scan.run.steps:
-        if _succeeded(step) and step.kind != "model" and (does_it(step.agent) or is_action(step)):
+    def __init__(self, scan: Scan) -> None:
+        self._scan = scan
+
+    @cached_property
+    def _offered(self) -> set[str]:
+        return {name for step in self._scan.models for name in step.tools or ()}
+
+    @cached_property
+    def _asked_here(self) -> set[str | None]:
+        """The ids of this run's calls that we know the fate of. An unrecorded tool may have run."""
+        scan = self._scan
+        asked = (call for reply in scan.replies for call in reply.calls)
+        return {call["id"] for call in asked if call["name"] in scan.by_agent}
+
+    @cached_property
+    def _has_acted(self) -> bool:
+        for model in self._scan.models:
+            calls = hosted_calls_in(model.output)
+            if any(names_an_action(call.name) and not call.error for call in calls):
+                return True
+        return any(is_action(step) and succeeded(step) for step in self._scan.run.steps)
+
+    def is_unfounded(self, deed: str, model: Step) -> bool:
+        if self._has_acted or not self._is_worldly(deed) or self._was_done_by_name(deed, model):
             return False
-    ran = {step.agent for step in scan.tools}
-    in_earlier_turns = (call["name"] for call in calls_in(model.input) if call["name"] not in ran)
-    if any(map(_acts, in_earlier_turns)):
+        for call in calls_in(model.input):
+            may_have_run = call["id"] not in self._asked_here
+            if may_have_run and (names_an_action(call["name"]) or does(call["name"], deed)):
+                return False
+        # It may only be reporting what it was told, such as an order's status.
+        told = model.input
+        if isinstance(told, list):
+            told = [each for each in told if not (is_message(each) and role_of(each) == "system")]
+        return deed not in text_of(told).lower()
+
+    def _is_worldly(self, deed: str) -> bool:
+        """Of a step that only words a text, "I have created a summary" is true enough."""
+        run = self._scan.run
+        known = (*self._offered, *run.agents, *self._scan.by_agent)
+        if any(does(name, deed) for name in known):
+            return True
+        if self._offered or run.transcript:
+            return False
+        return words.EDITS_TEXT.isdisjoint(words.DEEDS[deed])
+
+    def _was_done_by_name(self, deed: str, model: Step) -> bool:
+        """Whether a step that is named for the deed succeeded, such as a node called `refund`."""
+        has_a_tool_for_it = any(does(name, deed) for name in self._offered)
+        for name, steps in self._scan.by_agent.items():
+            if not does(name, deed):
+                continue
+            for step in steps:
+                # The refund agent that had a refund tool does not refund by having run.
+                only_talks = has_a_tool_for_it and not is_tool(step) and self._talks(step)
+                may_act = step.kind != "model" and step is not model and not only_talks
+                if may_act and succeeded(step):
+                    return True
         return False
-    # It may only be reporting what it was told, such as an order's status.
-    told = model.input[1:] if isinstance(model.input, list) else model.input
-    return deed not in text_of(told).lower()
+
+    def _talks(self, step: Step) -> bool:
+        return step.index in self._callers_of_models
+
+    @cached_property
+    def _callers_of_models(self) -> set[int]:
+        run = self._scan.run
+        return {each.index for model in self._scan.models for each in ancestors(run, model.index)}
 
 
 def repeated_actions(scan: Scan) -> Iterator[Finding]:
-    """The same action twice over. It is a fault if a pause or a retry ran its caller again."""
+    """Finds the same action twice over. It is a fault if a pause or a retry ran it again."""
     done: dict[tuple[str, str], Step] = {}
-    undone_at = -1
-    for step in scan.run.steps:
-        if not (step.effects or step.kind == "tool") or step.goto or not is_action(step):
+    last_undoing = -1
+    askers = _Askers(scan)
+    for step in filter(_adds_up, scan.run.steps):
+        first = done.setdefault((step.agent, fingerprint(step.input)), step)
+        if first is step:
+            if not words.UNDOES.isdisjoint(words_in_name(step.agent)):
+                last_undoing = step.index
             continue
-        if not _succeeded(step) or not (sends(step.agent) or _adds_up(step.agent)):
-            continue
-        given = fingerprint(step.input)
-        first = done.setdefault((step.agent, given), step)
-        is_rerun = any(a.ending in ("paused", "raised") for a in ancestors(scan.run, first.index))
-        # What was undone in between may rightly be done again.
-        if first is step and not _UNDOING.isdisjoint(words_in_name(step.agent)):
-            undone_at = step.index
-        if first is not step and (is_rerun or undone_at <= first.index):
-            why = ", since the step around it was run again" if is_rerun else ""
-            reason = f"acted a second time on {quoted(step.input)}{why}"
-            found = Finding(step.index, reason, (first.index, step.index), mild=not is_rerun)
-            if not is_rerun and (asker := _asker_between(scan, first, step)):
-                reason = f"its model called {step.agent} a second time with {quoted(step.input)}"
-                found = found._replace(step=asker.index, reason=reason)
-            yield found
+        related = (first.index, step.index)
+        given = quoted(step.input)
+        if any(each.ending in ("paused", "raised") for each in ancestors(scan.run, first.index)):
+            reason = f"acted a second time on {given}, since the step around it was run again"
+            yield Finding(step.index, reason, related, mild=_may_only_compute(step))
+        elif last_undoing <= first.index:  # What was undone in between may rightly be done again.
+            asker = askers.between(first, step)
+            if asker:
+                reason = f"its model called {step.agent} a second time with {given}"
+                yield Finding(asker.index, reason, related, mild=True)
+            else:
+                yield Finding(step.index, f"acted a second time on {given}", related, mild=True)
 
 
-def _asker_between(scan: Scan, first: Step, second: Step) -> Step | None:
-    """The agent whose model asked for a tool again, after the first call."""
-    for reply in reversed(scan.replies):
-        is_between = first.index < reply.step.index < second.index
-        if is_between and any(call["name"] == second.agent for call in reply.calls):
-            return reply.speaker
-    return None
+def _adds_up(step: Step) -> bool:
+    """Whether a step took an action that it would be worse to take twice."""
+    if not (step.effects or step.kind == "tool") or step.goto or not is_action(step):
+        return False
+    only_sets = not sends(step.agent) and not words.SETS.isdisjoint(words_in_name(step.agent))
+    return not only_sets and succeeded(step)
+
+
+def _may_only_compute(step: Step) -> bool:
+    """Whether only a name such as `add` or `make_chart` says that a step acts."""
+    verbs = words.ACTS & words_in_name(step.agent)
+    return step.effects is None and verbs <= words.CREATES and not sends(step.agent)
+
+
+class _Askers:
+    """Which agent's model asked for a tool, and when."""
+
+    def __init__(self, scan: Scan) -> None:
+        self._scan = scan
+
+    @cached_property
+    def _replies_by_tool(self) -> dict[str, list[Reply]]:
+        replies = defaultdict(list)
+        for reply in self._scan.replies:
+            for call in reply.calls:
+                replies[call["name"]].append(reply)
+        return replies
+
+    def between(self, first: Step, second: Step) -> Step | None:
+        """The last agent to ask for the tool after its first call and before its second."""
+        replies = self._replies_by_tool.get(second.agent, [])
+        place = bisect.bisect(replies, second.index, key=lambda reply: reply.step.index)
+        if place and replies[place - 1].step.index > first.index:
+            return replies[place - 1].speaker
+        return None
+
+
+def unguarded_actions(scan: Scan) -> Iterator[Finding]:
+    """Finds an action that was taken on a request which an input guardrail then turned away."""
+    steps = scan.run.steps
+    for guardrail in steps:
+        if tripped_guardrail(guardrail) != "input":
+            continue
+        guarded_from = max(guardrail.after, default=-1) + 1
+        for step in steps[guarded_from : guardrail.index]:
+            if is_action(step) and succeeded(step):
+                tripped = f"the guardrail {quoted(guardrail.agent)} tripped"
+                reason = f"had already acted on {quoted(step.input)} when {tripped}"
+                yield Finding(step.index, reason, related=(step.index, guardrail.index))

@@ -9,7 +9,7 @@ from culpable._evidence.detectors.facts import what_changed
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.facts.introduced import Introduced
 from culpable._evidence.facts.mentions import Mention, mentions_in
-from culpable._evidence.facts.search import is_stated, strings_in, texts_of_prompt
+from culpable._evidence.facts.search import PromptTexts, is_stated, strings_in
 from culpable._evidence.facts.sources import Sources
 from culpable._graph.provenance import answer_of, dropper_of, finder_of, traced_back
 from culpable._model import Run, Step
@@ -138,7 +138,7 @@ def disputed_values(scan: Scan) -> Iterator[Finding]:
 
 
 def _given_and_lost(figures: list[Mention], model: Step, answer: list[str]) -> Mention | None:
-    prompt = list(texts_of_prompt(model.input))
+    prompt = PromptTexts(model.input)
     for figure in figures:
         if is_stated(figure, prompt) and not is_stated(figure, answer):
             return figure

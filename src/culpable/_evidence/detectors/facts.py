@@ -14,11 +14,12 @@ from culpable._evidence.facts.claims import claims_in, passages_of
 from culpable._evidence.facts.introduced import Introduced
 from culpable._evidence.facts.mentions import Mention, mentions_in, squashed
 from culpable._evidence.facts.near_copies import Originals
-from culpable._evidence.facts.search import is_quoted, is_stated, strings_in, texts_of_prompt
+from culpable._evidence.facts.search import PromptTexts, is_quoted, is_stated, strings_in
 from culpable._evidence.facts.units import key_words, noun_of
 from culpable._model import Json, Step
 from culpable._model.run import is_agent, is_tool
 from culpable._text import quoted, shortened
+from culpable._values.hosted import hosted_calls_in
 from culpable._values.marks import marks_in
 from culpable._values.media import without_media
 from culpable._values.messages import (
@@ -75,6 +76,11 @@ def unsourced_values(scan: Scan) -> Iterator[Finding]:
     measured = (each for each in figures if each.claim.unit.dimension or each.claim.number >= 100)
     unsourced = (each for each in measured if _had_sources(scan, each))
     return _findings(scan, unsourced, _what_is_new)
+
+
+def invented_ids(scan: Scan) -> set[str]:
+    """The ids that models passed to tools, and that nothing earlier in the run had."""
+    return {each.claim.text for each in _introduced(scan) if _is_id_argument(each)}
 
 
 def author_of_id(scan: Scan, tool: Step) -> Finding | None:
@@ -160,6 +166,8 @@ def _is_all_on_record(call: Step, scan: Scan) -> bool:
     prompt = call.input
     if prompt is None or any(map(words.HOSTED_TOOL.search, call.tools or ())):
         return False
+    if any(hosted_calls_in(each.output) for each in scan.models if each.index <= call.index):
+        return False
     if is_history(prompt):
         messages = [each for each in prompt if is_message(each)]
         asked = [content_of(each) for each in messages if role_of(each) == "user"]
@@ -230,7 +238,7 @@ def _had_sources(scan: Scan, each: Introduced) -> bool:
     prompt = each.step.input
     if _asks_for_summary(prompt) or _has_a_tools_result(prompt):
         return True
-    text = Originals(texts_of_prompt(prompt)).text
+    text = Originals(PromptTexts(prompt)).text
     if each.claim.kind == "url" and "://" in text:
         return True
     return _has_a_look_up(scan, each.step, text) or words.NAMES_SOURCES.search(text) is not None
@@ -332,7 +340,7 @@ def _facts_lost(call: Step) -> list[Mention]:
     said = without_media(" ".join(each.text for each in passages))
     if gives_up(said) or words.HAD_NOTHING.search(said):
         return []
-    source = Originals(texts_of_prompt(call.input)).text
+    source = Originals(PromptTexts(call.input)).text
     names_kept = sum(name in said for name in set(_PROPER_NAME.findall(source)))
     if names_kept > 1:
         return []

@@ -1,4 +1,4 @@
-"""Loops that make no progress and never resolve.
+"""The detector of loops that make no progress and never resolve.
 
 Repetition alone is no fault: batches, polls and counters all repeat. A loop here is three rounds or
 more in which no step produced anything new, with no way out found afterwards, and with some sign
@@ -6,13 +6,13 @@ that the repeating was not meant.
 """
 
 import functools
-import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import TypeAlias
 
-from culpable._evidence.detectors.sameness import TRIES, has_grown, is_reworded, nothing_new
+from culpable._evidence import words
+from culpable._evidence.detectors.sameness import has_grown, is_reworded, nothing_new
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.detectors.wording import gives_up, is_setback
 from culpable._graph.episode import role_of
@@ -27,40 +27,45 @@ from culpable._values.tool_errors import returned_error
 _ROUNDS = 3
 _PERIODS = (1, 2, 3)
 """How many different calls of one agent a round may hold."""
-_LIMIT = re.compile(
-    r"recursion limit|GraphRecursion|max\w*[ _]?(?:turns|iterations|rounds|steps|retries|attempts)"
-    r"|(?:call|usage) ?limit",
-    re.IGNORECASE,
-)
-_EXITS = frozenset({"finish", "finished", "end", "__end__", "stop", "terminate"})
+_RECENT_STEPS = 20
 
 _Sameness: TypeAlias = Callable[[Step, Step], bool]
 
 
 def loops(scan: Scan) -> list[Finding]:
-    """Rounds that only differ in wording count once a limit has had to stop the run."""
+    """Finds the agent that stopped making progress in each loop.
+
+    Rounds that differ only in wording are a fault once a limit has had to stop the run, and a sign
+    in any other bad run.
+    """
     run = scan.run
     if len(run.steps) - len(scan.by_agent) < _ROUNDS - 1:
         return []
-    at_limit = bool(run.error and _LIMIT.search(run.error, 0, 300))
+    at_limit = bool(run.error and words.LIMIT_ERROR.search(run.error, 0, 300))
     # Where the last rounds are the very same, earlier ones that differed may have been progress.
     if at_limit and not all(_period(each, _same) == 1 for each in _repeated(scan)):
         return _found(scan, _same_or_reworded, at_limit) or _found(scan, _same, at_limit)
-    if found := _found(scan, _same, at_limit):
+    found = _found(scan, _same, at_limit)
+    if found or at_limit or not scan.bad:
         return found
-    reworded = _found(scan, _same_or_reworded, at_limit) if scan.bad and not at_limit else []
-    return [each._replace(mild=True) for each in reworded]
+    return [each._replace(mild=True) for each in _found(scan, _same_or_reworded, at_limit)]
 
 
 def _found(scan: Scan, same: _Sameness, at_limit: bool) -> list[Finding]:
-    repeating = [(each, period) for each in _repeated(scan) if (period := _period(each, same))]
+    """The loops in a run, where `same` says whether two calls gave the same."""
+    repeating = []
+    for calls in _repeated(scan):
+        period = _period(calls, same)
+        if period:
+            repeating.append((calls, period))
     if not repeating:
         return []
-    return list(_Search(scan.run, _calls_by_label(scan), scan.bad, at_limit, same).among(repeating))
+    search = _Search(scan.run, _calls_by_label(scan), scan.bad, at_limit, same)
+    return list(search.among(repeating))
 
 
 def _calls_by_label(scan: Scan) -> dict[str, list[Step]]:
-    """Methods of one name are as many agents as they have owners."""
+    """Each agent's calls. Methods of one name are as many agents as they have owners."""
     if not any(map(attrgetter("owner"), scan.run.steps)):
         return scan.by_agent
     calls: dict[str, list[Step]] = {}
@@ -70,6 +75,7 @@ def _calls_by_label(scan: Scan) -> dict[str, list[Step]]:
 
 
 def _repeated(scan: Scan) -> list[list[Step]]:
+    """The calls of each agent that ran often enough to be in a loop."""
     return [
         each
         for each in _calls_by_label(scan).values()
@@ -85,6 +91,7 @@ def _same_or_reworded(before: Step, after: Step) -> bool:
 
 
 def _same(before: Step, after: Step) -> bool:
+    """Whether the later call of an agent gave nothing that the earlier one had not."""
     return (
         before.label == after.label
         and nothing_new(written_by(before), written_by(after))
@@ -97,6 +104,7 @@ def _same_input(before: Step, after: Step) -> bool:
 
 
 def _alike(earlier: list[Step], later: list[Step], same: _Sameness) -> bool:
+    """Whether two rounds have the same steps, in any order."""
     by_name = functools.partial(sorted, key=lambda step: step.label)
     return len(earlier) == len(later) and all(map(same, by_name(earlier), by_name(later)))
 
@@ -106,21 +114,26 @@ def _period(calls: list[Step], same: _Sameness) -> int:
     for period in _PERIODS:
         if len(calls) < _ROUNDS * period:
             break
-        if all(same(calls[-n - period], calls[-n]) for n in range(1, (_ROUNDS - 1) * period + 1)):
+        from_the_end = range(1, (_ROUNDS - 1) * period + 1)
+        if all(same(calls[-place - period], calls[-place]) for place in from_the_end):
             return period
     return 0
 
 
 @dataclass
 class _Search:
+    """Tells which of a run's repetitions are loops, and whom to name for each."""
+
     run: Run
     calls: dict[str, list[Step]]
+    """Each agent's calls, by its label."""
     bad: bool
     at_limit: bool
     """The run was stopped for taking too many steps."""
     same: _Sameness
 
     def among(self, repeating: list[tuple[list[Step], int]]) -> Iterator[Finding]:
+        """The loops among the agents whose results repeat, each given as its calls and period."""
         run = self.run
         closing = next(step for step in reversed(run.steps) if not _steers(step))
         last_words = run.output if isinstance(run.output, str) else closing.output
@@ -177,6 +190,7 @@ class _Search:
         return [step for step in between if step.index in leading]
 
     def _in_turn(self, first: Step, second: Step, third: Step) -> bool:
+        """Whether three calls are rounds, each of which carries on from the last."""
         if is_traced(second) and second.after and second.after == third.after:
             return False  # Items of one fan-out.
         return self._continues(first, second)
@@ -190,21 +204,22 @@ class _Search:
         )
 
     def _fed_back(self, before: Step, after: Step) -> bool:
+        """Whether a call was given something that was made since the earlier one began."""
         return self._latest_source.get(after.index, -1) >= before.index
 
     @functools.cached_property
     def _latest_source(self) -> dict[int, int]:
+        """For each step, the last earlier step that handed it a value."""
+        steps = self.run.steps
         latest_source: dict[int, int] = {}
         for edge in self.run.edges:
-            handed = edge.observed or self.run.steps[edge.target].input in (
-                None,
-                self.run.steps[edge.source].output,
-            )
+            handed = edge.observed or steps[edge.target].input in (None, steps[edge.source].output)
             if handed and edge.source < edge.target:
                 latest_source[edge.target] = max(edge.source, latest_source.get(edge.target, -1))
         return latest_source
 
     def _unmeant(self, steps: list[Step], went_wrong: bool) -> bool:
+        """Whether anything in a round shows that the application did not mean to repeat it."""
         workers = [step for step in steps if not _steers(step) and step.error_from is None]
         if all(step.error for step in workers):
             return False  # The errors are nominated in their own right.
@@ -217,24 +232,26 @@ class _Search:
         last = steps[-1]
         if any(step.output in ([], {}, "") for step in workers if not is_traced(step)):
             return True
-        if last.output is False or any(TRIES.search(key) for key, _ in leaves(latest(last.input))):
+        if last.output is False or any(
+            words.TRIES_KEY.search(key) for key, _ in leaves(latest(last.input))
+        ):
             return True
-        says_something = any(
-            isinstance(leaf, str) and leaf != step.label
-            for step in workers
-            for _, leaf in leaves(latest(step.output))
-        )
+        return any(map(_says_something, workers)) and self._is_conversation(steps)
+
+    def _is_conversation(self, steps: list[Step]) -> bool:
+        """Whether a round has several agents, each of which is given what the others said."""
         outer = [step for step in steps if step.kind != "router" and self._outermost(step) is step]
-        converses = len({step.label for step in outer}) > 1 and all(
-            self._fed_back(before, after) or has_grown(before.input, after.input)
-            for before, after in (
-                self.calls[step.label][-2:] for step in outer if not _steers(step)
-            )
-        )
-        return says_something and converses
+        if len({step.label for step in outer}) < 2:
+            return False
+        for step in outer:
+            if not _steers(step):
+                before, after = self.calls[step.label][-2:]
+                if not self._fed_back(before, after) and not has_grown(before.input, after.input):
+                    return False
+        return True
 
     def _ignores_feedback(self, calls: list[Step], earlier: list[Step], later: list[Step]) -> bool:
-        """The agent that opens each round hands in the same work, turned down in other words."""
+        """Whether the agent that opens each round hands in work that has been turned down."""
         others = {step.label for step in later[:-1] if not _steers(step)}
         return (
             bool(others)
@@ -268,16 +285,18 @@ class _Search:
     def _is_batch(self, calls: list[Step]) -> bool:
         """Whether there was a list to work through, with an item for each call."""
         first, last = calls[0], calls[-1]
-        before = self.run.steps[max(0, first.index - 20) : first.index]
+        before = self.run.steps[max(0, first.index - _RECENT_STEPS) : first.index]
         values = [self.run.input, first.input, *(step.output for step in before)]
         if first.parent is not None:
             values.append(self.run.steps[first.parent].input)
-        return any(
-            (len(items) == len(calls) and is_traced(last) and not _counts_tries(last))
-            or (items.count(items[-1]) >= _ROUNDS and _holds(last.input, items[-1]))
-            for value in values
-            for items in _lists(value)
-        )
+        may_be_a_cursor = is_traced(last) and not _counts_tries(last)
+        for value in values:
+            for items in _lists(value):
+                if may_be_a_cursor and len(items) == len(calls):
+                    return True
+                if items.count(items[-1]) >= _ROUNDS and _holds(last.input, items[-1]):
+                    return True
+        return False
 
     def _outermost(self, step: Step) -> Step:
         """The step, or the furthest of its ancestors that also ran again and again."""
@@ -287,31 +306,31 @@ class _Search:
 
     def _finding(self, last_round: list[Step]) -> Finding:
         repeats = {step.label: self._repeats(step.label) for step in last_round}
-        stuck = [each for each in repeats.values() if len(each) > 1 and not _steers(each[-1])]
-        stuck = [each for each in stuck if not _is_idle(each[0])] or stuck
-        # Progress ends when the last agent that was still changing its work stops doing so.
-        changed = [each for each in stuck if len(each) < len(self.calls[each[0].label])]
-        failing = [each for each in stuck if each[0].error or returned_error(each[0])]
-        if failing:
-            chosen = max(failing, key=lambda each: each[0].index)
-        elif changed:
-            chosen = max(changed, key=lambda each: self.calls[each[0].label][-len(each) - 1].index)
-        else:
-            chosen = min(stuck, key=lambda each: each[0].index)
+        chosen = self._first_to_stall(repeats)
         if not any(is_setback(step) for step in last_round if not _decides(step)):
             chosen = _sent_back(repeats) or chosen
-        start = speaker_of(self.run, chosen[0])
-        path = [step.index for step in self.run.steps[start.index :] if step.label in repeats]
         first = chosen[0]
+        start = speaker_of(self.run, first)
+        reason = f"made no progress in {len(chosen)} calls"
+        others = [name for name in repeats if name not in (start.label, first.label)]
+        if others:
+            reason += f", in a loop with {', '.join(others[:5])}"
         result = first.error or text_of(latest(first.output)) or first.goto or first.output
-        others = [name for name in repeats if name not in (start.label, first.label)][:5]
-        return Finding(
-            step=start.index,
-            reason=f"made no progress in {len(chosen)} calls"
-            + (f", in a loop with {', '.join(others)}" if others else "")
-            + f": it kept giving {quoted(result)}",
-            related=tuple(path),
-        )
+        path = [step.index for step in self.run.steps[start.index :] if step.label in repeats]
+        return Finding(start.index, f"{reason}: it kept giving {quoted(result)}", tuple(path))
+
+    def _first_to_stall(self, repeats: dict[str, list[Step]]) -> list[Step]:
+        """The repeated calls of the agent with which progress ended."""
+        stuck = [each for each in repeats.values() if len(each) > 1 and not _steers(each[-1])]
+        stuck = [each for each in stuck if not _is_idle(each[0])] or stuck
+        failing = [each for each in stuck if each[0].error or returned_error(each[0])]
+        if failing:
+            return max(failing, key=lambda each: each[0].index)
+        # Progress ends when the last agent that was still changing its work stops doing so.
+        changed = [each for each in stuck if len(each) < len(self.calls[each[0].label])]
+        if changed:
+            return max(changed, key=lambda each: self.calls[each[0].label][-len(each) - 1].index)
+        return min(stuck, key=lambda each: each[0].index)
 
     def _repeats(self, agent: str) -> list[Step]:
         """An agent's calls, from the first of those whose results keep coming round."""
@@ -328,7 +347,13 @@ class _Search:
 
 
 def _steers(step: Step) -> bool:
+    """Whether a step only chooses a route, and does no work."""
     return step.kind == "router" or (role_of(step) == "router" and not step.writes)
+
+
+def _says_something(step: Step) -> bool:
+    texts = (leaf for _, leaf in leaves(latest(step.output)) if isinstance(leaf, str))
+    return any(text != step.label for text in texts)
 
 
 def _is_idle(step: Step) -> bool:
@@ -342,7 +367,7 @@ def _decides(step: Step) -> bool:
 
 
 def _sent_back(repeats: dict[str, list[Step]]) -> list[Step]:
-    """Where the work was done, the needless steps start with the decision to do it again."""
+    """A supervisor's calls after the work was first done. The needless steps start there."""
     deciders = [calls for calls in repeats.values() if _decides(calls[0])]
     workers = [calls for calls in repeats.values() if not (_decides(calls[0]) or _steers(calls[0]))]
     if not deciders or not workers:
@@ -352,21 +377,24 @@ def _sent_back(repeats: dict[str, list[Step]]) -> list[Step]:
 
 
 def _is_unknown(step: Step) -> bool:
-    """Equal placeholders may stand for different values."""
+    """Whether a step's values hold placeholders, which look equal and may not be."""
     # A graph's state often holds a client or a secret beside the data that matters.
-    values = [step.output] if is_traced(step) or _steers(step) else [step.output, step.input]
+    values = [step.output]
+    if not is_traced(step) and not _steers(step):
+        values.append(step.input)
     return any(value == REDACTED or marks_in(latest(value)) - {"redacted"} for value in values)
 
 
 def _exits(output: Json) -> bool:
-    return any(isinstance(leaf, str) and leaf.lower() in _EXITS for _, leaf in leaves(output))
+    return any(isinstance(leaf, str) and leaf.lower() in words.EXITS for _, leaf in leaves(output))
 
 
 def _counts_tries(step: Step) -> bool:
-    return isinstance(step.output, dict) and any(TRIES.search(key) for key in step.output)
+    return isinstance(step.output, dict) and any(words.TRIES_KEY.search(key) for key in step.output)
 
 
 def _lists(value: Json, depth: int = 0) -> Iterator[list[Json]]:
+    """The lists near the top of a value that are long enough to have made a loop."""
     if isinstance(value, list) and len(value) >= _ROUNDS:
         yield value
     elif isinstance(value, dict) and depth < 3:

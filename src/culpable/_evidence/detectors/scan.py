@@ -9,7 +9,7 @@ from culpable._evidence.facts.introduced import Introductions
 from culpable._model import Run, Signal, Step
 from culpable._model.run import speaker_of
 from culpable._values.messages import Message
-from culpable._values.replies import ending_of, text_and_calls
+from culpable._values.replies import text_and_calls
 
 Need: TypeAlias = Literal[
     "models",  # a model call
@@ -20,8 +20,12 @@ Need: TypeAlias = Literal[
     "graph",  # a graph's state, declared outputs or a thread
     "repeats",  # an agent that ran more than once
     "cancelled",  # a step that was cancelled
+    "pauses",  # a step that paused for a person
+    "errors",  # a step that raised
 ]
 """Something that a run may have. A detector is skipped in a run that lacks what it needs."""
+_NEEDS_MET: dict[str, Need] = {"cancelled": "cancelled", "paused": "pauses", "raised": "errors"}
+"""By how a step ended."""
 
 
 class Finding(NamedTuple):
@@ -85,12 +89,12 @@ class Scan:
                 self.tools.append(step)
             elif step.kind == "model" or (run.transcript and not is_person(step)):
                 self.models.append(step)
-            if step.writes is not None:
+            if step.writes is not None or step.reads is not None:
                 has.add("graph")
             if step.effects:
                 has.add("actions")
-            if step.ending == "cancelled":
-                has.add("cancelled")
+            if step.ending in _NEEDS_MET:
+                has.add(_NEEDS_MET[step.ending])
         if self.models:
             has.add("models")
         if self.tools:
@@ -130,14 +134,12 @@ class Scan:
         return Introductions(self.run, self.models)
 
     def _reply(self, step: Step) -> Reply:
-        # A run of the first release has the ending only within a LangChain message.
-        ending = {} if step.finish_reason else ending_of(step.output)
         text, calls = text_and_calls(step.output)
         return Reply(
             step=step,
             speaker=speaker_of(self.run, step),
             text=text,
             calls=calls,
-            finish_reason=step.finish_reason or ending.get("finish_reason"),
-            parse_error=step.parse_error or ending.get("parse_error"),
+            finish_reason=step.finish_reason,
+            parse_error=step.parse_error,
         )

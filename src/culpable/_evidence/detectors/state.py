@@ -1,16 +1,19 @@
 """Detectors of a graph's state that lost, doubled or never got what it should hold."""
 
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from culpable._evidence import words
+from culpable._evidence.detectors.sameness import was_handed
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.detectors.wording import stems_of
-from culpable._model import Json, Step
-from culpable._model.run import is_agent, is_traced
+from culpable._model import Json, Run, Step
+from culpable._model.run import is_agent, is_traced, result_of
 from culpable._text import counted, quoted
 from culpable._values.blank import is_blank
+from culpable._values.media import without_media
 from culpable._values.messages import (
     content_of,
     histories_in,
@@ -20,20 +23,26 @@ from culpable._values.messages import (
     without_metadata,
 )
 
-_RESULT_KEY = re.compile(r"answer|result|response|reply|output|final|report", re.IGNORECASE)
+_NUMBER = re.compile(r"\d+")
 _TASK_KEPT = 0.3
+"""The share of a request's words that a summary must keep."""
+_RECENT = 4
+_MOST_BLANKS = 50
 
 
 class _Node(NamedTuple):
     """A node that returned an update."""
 
     step: Step
-    state: Json
-    """The state that followed it, if that is known."""
+    state: dict[str, Json]
+    """The state that followed it. Empty if that is not known."""
     successors: dict[int, list[Step]]
+    """For each step of its graph, the steps that control went to."""
 
     def next_reader(self, key: str) -> Step | None:
-        seen, waiting = {self.step.index}, deque([self.step])
+        """The nearest later node that reads a key."""
+        seen = {self.step.index}
+        waiting = deque([self.step])
         while waiting:
             for step in self.successors.get(waiting.popleft().index, ()):
                 if step.kind == "agent" and (step.reads is None or key in step.reads):
@@ -45,43 +54,47 @@ class _Node(NamedTuple):
 
 
 def _nodes(scan: Scan) -> Iterator[_Node]:
-    """A step may run several graphs at once, so its children are followed by `after`."""
+    """The nodes of each graph in a run. A step may run several graphs at once."""
     run = scan.run
     for parent, steps in scan.children.items():
         nodes = [step for step in steps if step.kind == "agent" and isinstance(step.input, dict)]
         if not any(map(is_traced, nodes)):
             continue
-        successors: dict[int, list[Step]] = {}
+        successors = defaultdict(list)
         for step in steps:
             for before in step.after:
-                successors.setdefault(before, []).append(step)
+                successors[before].append(step)
+        final_state = None
         starts = [step for step in nodes if not step.after]
-        is_one_graph = all(step.input == nodes[0].input for step in starts[1:])
-        outer = run if parent is None else run.steps[parent]
-        final = outer.output if is_one_graph else None
+        if all(step.input == nodes[0].input for step in starts[1:]):  # It is one graph.
+            final_state = run.output if parent is None else run.steps[parent].output
         for step in nodes:
             if step.ending == "returned" and isinstance(step.output, dict):
                 later = _next_node(step, successors)
-                yield _Node(step, later.input if later else final, successors)
+                state = later.input if later else final_state
+                yield _Node(step, state if isinstance(state, dict) else {}, successors)
 
 
 def _next_node(step: Step, successors: dict[int, list[Step]]) -> Step | None:
+    """The first node after a step, past any routers."""
     for later in successors.get(step.index, ()):
-        if found := later if later.kind == "agent" else _next_node(later, successors):
-            return found
+        if later.kind == "agent":
+            return later
+        beyond = _next_node(later, successors)
+        if beyond:
+            return beyond
     return None
 
 
 def lost_histories(scan: Scan) -> Iterator[Finding]:
-    """A node after which a history, that a later step went on with, no longer holds the request."""
+    """Finds a node that left a history without the request, for a later step to go on with."""
     for node in _nodes(scan):
-        step, state = node.step, node.state
+        step = node.step
         for key, before in histories_in(step.input):
-            after = state.get(key) if isinstance(state, dict) else None
+            after = node.state.get(key)
             if key not in step.output or not isinstance(after, list) or after[:1] == before[:1]:
                 continue
-            requests = [m for m in before if is_message(m) and role_of(m) == "user"]
-            task = text_of(content_of(requests[-1])) if requests else ""
+            task = _last_request(before)
             reader = node.next_reader(key)
             if task and reader and not _tells_of(task, reader.input):
                 left = counted(len(after), "message")
@@ -89,62 +102,78 @@ def lost_histories(scan: Scan) -> Iterator[Finding]:
                 yield Finding(step.index, reason)
 
 
+def _last_request(history: list[Json]) -> str:
+    for message in reversed(history):
+        if is_message(message) and role_of(message) == "user":
+            return without_media(text_of(content_of(message)))
+    return ""
+
+
 def _tells_of(task: str, state: Json) -> bool:
-    text = text_of(state)
-    topics = stems_of(task, 4) | set(re.findall(r"\d+", task))
-    kept = topics & (stems_of(text, 4) | set(re.findall(r"\d+", text)))
-    return task in text or len(kept) >= _TASK_KEPT * len(topics)
+    text = without_media(text_of(state))
+    if task in text:
+        return True
+    topics = _topics_of(task)
+    return len(topics & _topics_of(text)) >= _TASK_KEPT * len(topics)
+
+
+def _topics_of(text: str) -> set[str]:
+    return stems_of(text) | set(_NUMBER.findall(text))
 
 
 def doubled_lists(scan: Scan) -> Iterator[Finding]:
-    """A node handed back the list that it was given, and a reducer added that to itself."""
+    """Finds a node that handed back the list it was given, which a reducer then added to itself."""
     for node in _nodes(scan):
-        step, state = node.step, node.state
+        step = node.step
         for key in step.appends or step.output:
-            had, gave = step.input.get(key), step.output.get(key)
-            now = state.get(key) if isinstance(state, dict) else None
-            if not (isinstance(had, list) and isinstance(gave, list) and isinstance(now, list)):
-                continue
-            if not had or len(gave) < len(had) or len(now) < len(had) + len(gave):
-                continue
-            # A lone item, or the same item again and again, may well have been added afresh.
-            is_telling = len(gave) > len(had) or had[0] != had[-1] or is_message(had[0])
-            is_doubled = is_telling and without_metadata(gave[: len(had)]) == without_metadata(had)
-            if is_doubled and _is_used(scan, node, key):
+            had = step.input.get(key)
+            is_doubled = _is_doubled(had, step.output.get(key), node.state.get(key))
+            if is_doubled and _is_used(scan.run, node, key):
                 items = counted(len(had), "item")
                 reason = f"handed back the {items} in {quoted(key)}, which its reducer added again"
                 yield Finding(step.index, reason)
 
 
-def _is_used(scan: Scan, node: _Node, key: str) -> bool:
-    """Whether a later node reads the key, or it may be what the graph is run for."""
-    if node.next_reader(key) or key == "messages" or key in (scan.run.output_keys or ()):
+def _is_doubled(had: Json, gave: Json, now: Json) -> bool:
+    if not (isinstance(had, list) and isinstance(gave, list) and isinstance(now, list)):
+        return False
+    if not had or len(gave) < len(had) or len(now) < len(had) + len(gave):
+        return False
+    # A lone item, or the same item again and again, may well have been added afresh.
+    is_telling = len(gave) > len(had) or had[0] != had[-1] or is_message(had[0])
+    return is_telling and without_metadata(gave[: len(had)]) == without_metadata(had)
+
+
+def _is_used(run: Run, node: _Node, key: str) -> bool:
+    """Whether a later node or turn reads a key, or it may be what the graph is run for."""
+    if node.next_reader(key):
         return True
-    return _next_node(node.step, node.successors) is None
+    if run.output_keys is not None:
+        return key in run.output_keys or (key == "messages" and run.thread is not None)
+    return key == "messages" or _next_node(node.step, node.successors) is None
 
 
 def stale_results(scan: Scan) -> Iterator[Finding]:
-    """A result that the thread's last turn left in the state, and that this run kept."""
+    """Finds a run that ended on a result which the thread's last turn had left in the state."""
     run = scan.run
     outer = scan.children.get(None, [])
     if run.thread is None or run.ending != "returned" or not outer:
         return
-    found, given = outer[0].input, run.input
-    if not (isinstance(found, dict) and isinstance(given, dict) and isinstance(run.output, dict)):
+    found, given, final = outer[0].input, run.input, run.output
+    if not (isinstance(found, dict) and isinstance(given, dict) and isinstance(final, dict)):
         return
-    unwritten = [key for key in found if key not in given and not _writers(outer, key)]
-    keys = run.output_keys or list(filter(_RESULT_KEY.search, run.output))
-    if any(key in run.output and key not in unwritten and key not in given for key in keys):
-        return
+    left_over = [key for key in found if key not in given and not _writers(outer, key)]
+    keys = run.output_keys or list(filter(words.RESULT_KEY.search, final))
+    if any(key in final and key not in left_over and key not in given for key in keys):
+        return  # Some result is this turn's.
     for key in keys:
-        if key in unwritten and found[key] and found[key] == run.output.get(key):
-            readers = [step for step in outer if step.goto and key in (step.reads or ())]
-            if readers or run.output_keys:
-                reason = (
-                    f"ended the run on the {quoted(key)} of an earlier turn: {quoted(found[key])}"
-                )
-                yield Finding((readers or outer)[-1].index, reason)
-                return
+        if key not in left_over or not found[key] or found[key] != final.get(key):
+            continue
+        readers = [step for step in outer if step.goto and key in (step.reads or ())]
+        if readers or run.output_keys:
+            reason = f"ended the run on the {quoted(key)} of an earlier turn: {quoted(found[key])}"
+            yield Finding((readers or outer)[-1].index, reason)
+            return
 
 
 def _writers(steps: list[Step], key: str) -> list[Step]:
@@ -153,54 +182,95 @@ def _writers(steps: list[Step], key: str) -> list[Step]:
 
 
 def unwritten_outputs(scan: Scan) -> Iterator[Finding]:
-    """A graph that ended with none of its output written, laid on whoever ended it."""
+    """Finds who ended a graph with none of its output written, or with its user unanswered."""
     run = scan.run
     outer = scan.children.get(None, [])
-    if run.ending != "returned" or not run.output_keys or not isinstance(run.output, dict):
+    if run.ending != "returned" or not isinstance(run.output, dict) or not outer:
         return
-    if not outer or any(run.output.get(key) or _writers(outer, key) for key in run.output_keys):
+    if _ends_on_the_users_message(run, outer):
+        yield Finding(_who_ended(outer).index, "the run ended, and no step had answered the user")
+        return
+    keys = run.output_keys
+    if not keys or any(run.output.get(key) or _writers(outer, key) for key in keys):
         return
     last = next((step for step in reversed(outer) if step.kind == "agent"), outer[-1])
     if any(role_of(history[-1]) == "assistant" for _, history in histories_in(last.output)):
         return  # It spoke to the user instead, as when it asks what was meant.
+    reason = f"the run ended, and no step had written {quoted(keys[0])}"
+    yield Finding(_who_ended(outer).index, reason)
+
+
+def _ends_on_the_users_message(run: Run, outer: list[Step]) -> bool:
+    """Whether a chat's result closes with the message that came in, and has no other answer."""
+    result = result_of(run)
+    chats = dict(histories_in(result))
+    if not chats or any(role_of(history[-1]) != "user" for history in chats.values()):
+        return False
+    began_with = dict(histories_in(outer[0].input))
+    for key, history in chats.items():
+        # An agent's own words may come back under the role `user`.
+        if key not in began_with or text_of(began_with[key][-1]) != text_of(history[-1]):
+            return False
+    written = {key for key in result if key not in chats and _writers(outer, key)}
+    if run.output_keys is None and _leads_nowhere(outer[-1]):
+        written = set(filter(words.RESULT_KEY.search, written))
+    return all(is_blank(result[key]) for key in written)
+
+
+def _leads_nowhere(step: Step) -> bool:
+    """Whether a step is a router that chose no route at all, not even the end."""
+    return step.kind == "router" and not step.goto
+
+
+def _who_ended(outer: list[Step]) -> Step:
+    """The step that routed the run to its end, or else the last one that wrote nothing."""
+    last = outer[-1]
+    if last.goto or last.kind == "router":
+        return last
     silent = [step for step in outer if is_agent(step) and not step.output and not step.goto]
-    step = outer[-1] if outer[-1].goto or not silent else silent[-1]
-    yield Finding(
-        step.index, f"the run ended, and no step had written {quoted(run.output_keys[0])}"
-    )
+    return silent[-1] if silent else last
 
 
 def blank_outputs(scan: Scan) -> Iterator[Finding]:
-    """An agent that gave empty text, where the next step or the user was waiting for it."""
-    run = scan.run
-    for step in () if run.transcript else run.steps:
-        if step.ending != "returned" or not is_agent(step) or step.index in scan.children:
-            continue
-        output = step.output
-        if isinstance(output, dict):
-            given = step.input if isinstance(step.input, dict) else {}
-            # To empty a key that held something is to reset it.
-            keys = [
-                key for key, item in output.items() if _is_blank_text(item) and key not in given
-            ]
-            is_all = len(output) == 1 and (step.index in run.output_from or _is_read(scan, step))
-            for key in keys:
-                if (is_all or key in (run.output_keys or ())) and not _is_mended(scan, step, key):
-                    yield Finding(step.index, f"gave {quoted(output[key])} as {quoted(key)}")
-        elif _is_blank_text(output) and step.input:
-            yield Finding(step.index, f"gave {quoted(output)}")
+    """Finds an agent that gave empty text, where the next step or the user was waiting for it."""
+    if scan.run.transcript:
+        return
+    agents = [step for step in scan.run.steps if step.ending == "returned" and is_agent(step)]
+    blanks = [step for step in agents if _has_blank_text(step.output)][:_MOST_BLANKS]
+    for place, step in enumerate(blanks):
+        if step.index in scan.children or was_handed(step, blanks[max(0, place - _RECENT) : place]):
+            continue  # The blank began inside it, or before it.
+        if isinstance(step.output, dict):
+            for key, item in step.output.items():
+                if _is_blank_text(item) and _is_awaited(scan, step, key):
+                    yield Finding(step.index, f"gave {quoted(item)} as {quoted(key)}")
+        elif step.input:
+            yield Finding(step.index, f"gave {quoted(step.output)}")
+
+
+def _has_blank_text(output: Json) -> bool:
+    if isinstance(output, dict):
+        return any(map(_is_blank_text, output.values()))
+    return _is_blank_text(output)
 
 
 def _is_blank_text(value: Json) -> bool:
     return isinstance(value, str) and is_blank(value)
 
 
-def _is_mended(scan: Scan, step: Step, key: str) -> bool:
+def _is_awaited(scan: Scan, step: Step, key: str) -> bool:
+    """Whether someone was waiting for a key of a step's output, and no later step filled it."""
+    run = scan.run
+    if isinstance(step.input, dict) and key in step.input:
+        return False  # To empty a key that held something is to reset it.
     later = [each for each in scan.children[step.parent] if each.index > step.index]
-    return any(each.output[key] for each in _writers(later, key))
-
-
-def _is_read(scan: Scan, step: Step) -> bool:
-    steps = scan.run.steps
-    readers = (steps[e.target] for e in scan.run.edges if e.source == step.index and e.observed)
+    if any(each.output[key] for each in _writers(later, key)):
+        return False
+    if key in (run.output_keys or ()):
+        return True
+    if len(step.output) > 1:
+        return False
+    if step.index in run.output_from:
+        return True
+    readers = (run.steps[e.target] for e in run.edges if e.source == step.index and e.observed)
     return any(each.kind == "agent" for each in readers)

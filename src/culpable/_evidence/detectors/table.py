@@ -1,6 +1,22 @@
-"""The one list of detectors: evidence that code finds in any run, with no check or rubric.
+"""The one list of detectors.
 
-To add one, write a function of a `Scan` that yields `Finding`s, and give it a row here.
+To add one:
+
+1. Write a function in this package that takes a `Scan` and yields a `Finding` for each step at
+   fault. Compare fields of the record, and leave the meaning of words to the judge:
+
+       def empty_arguments(scan: Scan) -> Iterator[Finding]:
+           for reply in scan.replies:
+               for call in reply.calls:
+                   if "" in call["arguments"].values():
+                       yield Finding(reply.speaker.index, f"left {call['name']}'s input empty")
+
+2. Give it a row below. Start with the grade `sign`:
+
+       Detector("empty_argument", "sign", calls.empty_arguments, "Require it.", needs="models")
+
+3. Test it in `tests/evidence/detectors/`, on its fault and on healthy runs that look like it.
+4. Run `benchmarks/real_runs.py`, and give it a row with those rates in `docs/detectors.md`.
 """
 
 import itertools
@@ -10,9 +26,12 @@ from typing import Literal, TypeAlias
 
 from culpable._evidence.detectors import (
     actions,
+    calls,
     commitment,
     complaints,
     control,
+    damage,
+    errors,
     facts,
     hints,
     loops,
@@ -30,27 +49,36 @@ Find: TypeAlias = Callable[[Scan], Iterable[Finding]]
 
 @dataclass(frozen=True)
 class Detector:
+    """One row of the table."""
+
     name: str
-    """The category of what it finds, and its key in `Weights.hints`."""
+    """The category of what it finds. Users name it in `expected=` and in `Weights.hints`."""
     grade: Grade
+    """A fault accuses its step, a sign warns of it, and a hint only adds to its suspicion."""
     find: Find | None
     """`None` where an adapter records it as it happens, or another detector reports it."""
     advice: str = ""
-    """One sentence on what to do about it."""
+    """One sentence on what to do about it. A hint has none."""
     _: KW_ONLY
     needs: Need | None = None
     """It is skipped in a run that lacks this."""
     weight: float = 0.40
     """What a finding adds to a step's suspicion."""
     method: Method = "fault"
-    """That of a fault's check."""
+    """The method of a fault's check, which `_model/methods.py` tells the rule how to weigh."""
+    softens_a_fault: bool = False
+    """It is a sign that takes a fault's place, so it is looked for at once, with the faults."""
+    yields_to: str | None = None
+    """A detector that sees the same event. Where that one names a step, this one does not."""
 
 
 def _hint(name: str, find: Find, weight: float) -> Detector:
-    """A detector of words, for a bad run's earliest such step only: later ones tend to follow."""
+    """The row of a hint that goes to a bad run's earliest such step. Later ones tend to follow."""
 
     def first(scan: Scan) -> Iterable[Finding]:
-        return itertools.islice(find(scan), 1) if scan.bad else ()
+        if not scan.bad:
+            return ()
+        return itertools.islice(find(scan), 1)
 
     return Detector(name, "hint", first, weight=weight)
 
@@ -68,6 +96,13 @@ _REPLIES = (
         "fault",
         replies.filtered,
         "Check the finish reason, and handle a withheld reply instead of passing it on.",
+        needs="models",
+    ),
+    Detector(
+        "unfinished",
+        "fault",
+        replies.unfinished,
+        "Check the finish reason, and continue the reply or ask again instead of passing it on.",
         needs="models",
     ),
     Detector(
@@ -139,11 +174,48 @@ _REPLIES = (
         "Raise where the value is not to be had, or word the answer for that case.",
     ),
 )
+_DAMAGE = (
+    Detector(
+        "picture_as_text",
+        "sign",
+        damage.pictures_as_text,
+        "Send the picture as an image block; as base64 in a text, the model cannot see it.",
+        needs="models",
+    ),
+    Detector(
+        "prompt_cut",
+        "sign",
+        damage.cut_prompts,
+        "Raise the server's context length (num_ctx in Ollama), or shorten the prompt.",
+        needs="models",
+    ),
+    Detector(
+        "masked_argument",
+        "sign",
+        damage.masked_arguments,
+        "Put the real value back before the tool runs, or leave unmasked what the tool needs.",
+        needs="tools",
+    ),
+    Detector(
+        "reasoning_in_answer",
+        "sign",
+        damage.reasoning_in_answers,
+        "Turn on the server's reasoning parser, or strip the tags from the reply.",
+        needs="models",
+    ),
+    Detector(
+        "handoff_as_text",
+        "sign",
+        damage.handoffs_as_text,
+        "Tell the model to call the handoff tool, or set tool_choice to require a call.",
+        needs="models",
+    ),
+)
 _TOOLS = (
     Detector(
         "tool_error",
         "fault",
-        tools.tool_errors,
+        errors.tool_errors,
         "Fix the tool or its arguments; if this is normal, list it in expected=.",
         needs="tools",
         weight=0.30,
@@ -157,6 +229,22 @@ _TOOLS = (
         weight=0.30,
     ),
     Detector(
+        "caught_error",
+        "sign",
+        None,
+        "If this is normal, list the exception's class in expected=.",
+        weight=0.30,
+    ),
+    Detector(
+        "lost_item",
+        "sign",
+        errors.lost_items,
+        "Try the item again, or have the result say that it is missing.",
+        needs="errors",
+        weight=0.30,
+        softens_a_fault=True,
+    ),
+    Detector(
         "arguments",
         "fault",
         None,
@@ -165,10 +253,17 @@ _TOOLS = (
     Detector(
         "wrong_argument",
         "fault",
-        tools.wrong_arguments,
+        errors.wrong_arguments,
         "Pass the id on in code, or have the model look it up before it uses it.",
         needs="tools",
         method="error",
+    ),
+    Detector(
+        "hosted_tool_error",
+        "sign",
+        replies.hosted_tool_errors,
+        "Check the status of the provider's tool calls in the reply before using its text.",
+        needs="models",
     ),
     Detector(
         "swallowed_error",
@@ -210,12 +305,50 @@ _TOOLS = (
         needs="actions",
     ),
 )
+_CALLS = (
+    Detector(
+        "unapproved_call",
+        "fault",
+        calls.unapproved_calls,
+        "Run the call as the person left it, and ask the model outside the step that pauses.",
+        needs="pauses",
+    ),
+    Detector(
+        "rejected_call",
+        "fault",
+        calls.rejected_calls,
+        "Route a rejected call past the tools, and take it out of the calls that are waiting.",
+        needs="models",
+    ),
+    Detector(
+        "skipped_call",
+        "sign",
+        calls.skipped_calls,
+        "Run every call in a reply, or turn off parallel tool calls.",
+        needs="models",
+    ),
+    Detector(
+        "undeclared_argument",
+        "sign",
+        None,
+        "Use a strict schema, or have the tool refuse arguments that it does not know.",
+    ),
+    Detector(
+        "unguarded_action",
+        "sign",
+        actions.unguarded_actions,
+        "Run the guardrail before the agent, with run_in_parallel=False.",
+        needs="actions",
+    ),
+)
 _FACTS = (
     Detector(
         "changed_value",
         "sign",
         facts.changed_values,
         "Copy the value from its source in code, or give the step checks=[grounded].",
+        needs="models",
+        yields_to="wrong_argument",
     ),
     Detector(
         "invented_value",
@@ -229,12 +362,14 @@ _FACTS = (
         "sign",
         facts.invented_arguments,
         "Have the model ask for the id or look it up, and have the tool refuse unknown ones.",
+        yields_to="wrong_argument",
     ),
     Detector(
         "empty_summary",
         "sign",
         facts.empty_summaries,
         "Tell the summary which figures, ids and links to keep, or pass them on beside it.",
+        needs="models",
     ),
     Detector(
         "dropped_value",
@@ -369,7 +504,6 @@ _HINTS = (
     Detector("quoted", "hint", complaints.quoted_values, weight=0.50),
 )
 
-DETECTORS = {
-    each.name: each
-    for each in (*_REPLIES, *_TOOLS, *_FACTS, *_STATE, *_CONTROL, *_BASELINE, *_HINTS)
-}
+_ROWS = _REPLIES + _DAMAGE + _TOOLS + _CALLS + _FACTS + _STATE + _CONTROL + _BASELINE + _HINTS
+DETECTORS = {each.name: each for each in _ROWS}
+"""Every detector, by its name."""

@@ -16,6 +16,8 @@ _LONGEST_SHIFT = 4000 * DAYS.size
 
 
 class Calendar:
+    """The dates and times that a step was given."""
+
     def __init__(self) -> None:
         self._years: defaultdict[tuple[int, int | None], set[int | None]] = defaultdict(set)
         """For each month and day, the years that it came with."""
@@ -29,10 +31,9 @@ class Calendar:
             self._times |= mention.readings
         elif mention.kind == "date":
             days = list(mention.readings)
-        elif mention.kind == "number" and len(whole := mention.text.partition(".")[0]) in (10, 13):
-            seconds = int(whole[:10]) if whole.isdecimal() else 0
-            if seconds in _EPOCHS:
-                moment = datetime.fromtimestamp(seconds, UTC)
+        elif mention.kind == "number":
+            moment = _as_timestamp(mention.text)
+            if moment:
                 self._times.add((moment.hour, moment.minute))
                 days = [(moment.year, moment.month, moment.day)]
         for year, month, day in days:
@@ -74,10 +75,23 @@ class Calendar:
         )
 
     def _spans(self, claim: Mention) -> bool:
+        """Whether a length of time is the number of given days, or lies between two moments."""
         if claim.unit == DAYS and claim.number == len(self._days) > 1:
             return True
-        days = itertools.combinations(self._days if len(self._days) <= _FEW else (), 2)
-        times = itertools.combinations(self._times if len(self._times) <= _FEW else (), 2)
-        spans = [abs(a - b).total_seconds() + extra for a, b in days for extra in (0, DAYS.size)]
-        spans += [abs(3600 * (a[0] - b[0]) + 60 * (a[1] - b[1])) for a, b in times]
+        spans = []
+        if len(self._days) <= _FEW:
+            for one, other in itertools.combinations(self._days, 2):
+                nights = abs(one - other).total_seconds()
+                spans += [nights, nights + DAYS.size]
+        if len(self._times) <= _FEW:
+            seconds = [3600 * hour + 60 * minute for hour, minute in self._times]
+            spans += [abs(start - end) for start, end in itertools.combinations(seconds, 2)]
         return float(claim.number) * claim.unit.size in spans
+
+
+def _as_timestamp(text: str) -> datetime | None:
+    """The moment that a number stands for, if it may be Unix time in seconds or milliseconds."""
+    whole = text.partition(".")[0]
+    if len(whole) in (10, 13) and whole.isdecimal() and int(whole[:10]) in _EPOCHS:
+        return datetime.fromtimestamp(int(whole[:10]), UTC)
+    return None

@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from culpable._evidence import words
 from culpable._evidence.facts.fields import as_digits, cleaned
 from culpable._evidence.facts.mentions import Mention, may_hold_values, mentions_in
 from culpable._evidence.facts.units import key_words
 from culpable._model import Json
+from culpable._values.hosted import is_hosted
+from culpable._values.media import without_media
 from culpable._values.messages import (
     ENVELOPE,
     calls_of,
@@ -31,12 +34,6 @@ _NO_CLAIM = re.compile(
 _CODE = re.compile(r"^```(?!json|text|markdown|md|csv)\w+\n.*?(?:^```|\Z)", re.MULTILINE | re.S)
 _ITEM = re.compile(r"^([ \t]*)(?:[#*]*[ ]?(\d\d?)[.)]|[-*\u2022] |\|)", re.MULTILINE)
 _ENUMERATION = re.compile(r"[^:.\n]{0,30}: ([^.\n]{1,300})")
-_PART_OF = re.compile(r"\b(?:first|last|final|other|these|those|following|day or) $", re.I)
-_SETTINGS = """limit max maximum min top page offset size count num timeout retry retrie attempt
-temperature depth index seed threshold width height precision line"""
-_SETTING = frozenset(_SETTINGS.split())
-_FREE_TEXT = frozenset({"query", "querie", "sql", "code", "command", "expression", "pattern"})
-_AMOUNT = frozenset({"amount", "total", "price", "cost", "fee", "refund", "balance"})
 _MASKS = ("***", "\u2022", "\u2026", "...")
 _SMALL = 12
 
@@ -57,10 +54,10 @@ class Result(NamedTuple):
 
 
 def parts_of(output: Json, key: str = "", tool: str | None = None) -> Iterator[Passage | Result]:
-    """In order, without the ids and token counts that come with messages."""
+    """The passages and tool results in an output, without its messages' ids and token counts."""
     output = parsed(output)
     if isinstance(output, str):
-        yield Passage(key, output, tool)
+        yield Passage(key, without_media(output), tool)
     elif isinstance(output, list | tuple):
         for item in output:
             yield from parts_of(item, key, tool)
@@ -83,39 +80,46 @@ def _parts_of_object(value: dict[str, Json], tool: str | None) -> Iterator[Passa
     elif is_completion(value):
         yield from parts_of([c.get("message") for c in value["choices"] if isinstance(c, dict)])
     else:
+        is_wrapped = not ENVELOPE.isdisjoint(value) or is_hosted(value)  # Such as `RemoveMessage`.
         for key, item in value.items():
-            if key not in ENVELOPE:
+            if key not in ENVELOPE and not (key == "id" and is_wrapped):
                 yield from parts_of(item, key, tool)
 
 
 def passages_of(output: Json, tool: str | None = None) -> Iterator[Passage]:
+    """The texts and numbers that an output says itself."""
     return (part for part in parts_of(output, "", tool) if isinstance(part, Passage))
 
 
 def claims_in(passage: Passage) -> list[Mention]:
+    """The values that a passage asserts."""
     key, text, tool = passage
     if not may_hold_values(text):
         return []
     text = _NO_CLAIM.sub(" ; ", _CODE.sub(" ; ", cleaned(text)))
     mentions = mentions_in(text, key)
-    lengths = _lengths_of_lists(passage.text) if mentions and "\n" in text else set()
-    return [
-        each
-        for each in mentions
-        if not (tool and _is_callers_choice(each))
-        and not is_bound_of_day(each)
-        and not ("@" in each.text and each.before.endswith(_MASKS))
-        and (each.kind != "number" or _is_figure(each, lengths))
-    ]
+    lengths: set[int] = set()
+    if mentions and "\n" in text:
+        lengths = _lengths_of_lists(passage.text)
+    claims = []
+    for each in mentions:
+        is_masked = "@" in each.text and each.before.endswith(_MASKS)
+        if is_masked or _is_bound_of_day(each) or (tool and _is_callers_choice(each)):
+            continue
+        if each.kind != "number" or _is_figure(each, lengths):
+            claims.append(each)
+    return claims
 
 
 def is_amount(mention: Mention) -> bool:
     """Whether it is a field that holds a sum of money."""
-    is_money = mention.unit.dimension == "money" or not _AMOUNT.isdisjoint(key_words(mention.key))
+    is_money = mention.unit.dimension == "money" or not words.AMOUNT_KEYS.isdisjoint(
+        key_words(mention.key)
+    )
     return mention.is_field and is_money
 
 
-def is_bound_of_day(mention: Mention) -> bool:
+def _is_bound_of_day(mention: Mention) -> bool:
     """Whether it is the 00:00 or 23:59 with which a timestamp stands for a whole day."""
     is_bound = mention.kind == "time" and mention.text.startswith(("00:00", "23:59"))
     return is_bound and re.search(r"\d[T ]$", mention.before) is not None
@@ -123,12 +127,13 @@ def is_bound_of_day(mention: Mention) -> bool:
 
 def _is_callers_choice(mention: Mention) -> bool:
     """Whether an argument only says how a tool is to work, or what to search for."""
-    words = key_words(mention.key)
-    if mention.key == "q" or not _FREE_TEXT.isdisjoint(words):
+    key = key_words(mention.key)
+    if mention.key == "q" or not words.FREE_TEXT_KEYS.isdisjoint(key):
         return mention.kind != "id" or not mention.is_field
     if mention.kind != "number" or not mention.is_field:
         return False
-    return not _SETTING.isdisjoint(words) or (mention.number <= _SMALL and not is_amount(mention))
+    is_small = mention.number <= _SMALL and not is_amount(mention)
+    return is_small or not words.SETTING_KEYS.isdisjoint(key)
 
 
 def _is_figure(number: Mention, lengths: set[int]) -> bool:
@@ -139,12 +144,15 @@ def _is_figure(number: Mention, lengths: set[int]) -> bool:
             return False
         if value == 1 and unit.name in ("second", "minute", "day", "%"):
             return False
-        return value > _SMALL or bool(unit.dimension and not _PART_OF.search(number.before))
+        return value > _SMALL or bool(
+            unit.dimension and not words.BEFORE_A_PART.search(number.before)
+        )
     if unit.dimension or not re.match(r" [^\W\d]", number.after):
         return True
     listed = _ENUMERATION.match(number.after)
-    items = len(re.split(r",? (?:and|or) |[,;] ", listed[1])) if listed else None
-    return value not in lengths and value != items
+    if listed and value == len(re.split(r",? (?:and|or) |[,;] ", listed[1])):
+        return False
+    return value not in lengths
 
 
 def _lengths_of_lists(text: str) -> set[int]:

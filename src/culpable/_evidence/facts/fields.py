@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from culpable._model import Json
+from culpable._values.media import without_media
 from culpable._values.messages import (
     calls_of,
     content_of,
@@ -25,6 +26,8 @@ _RULE = re.compile(r"[\s|:-]*")
 
 
 class Field(NamedTuple):
+    """A text, a number or a collection, with its name."""
+
     key: str
     """The nearest key above it, or its column's heading."""
     value: str | list[Json]
@@ -36,14 +39,7 @@ def fields_in(
 ) -> Iterator[Field]:
     """All that `value` says, in order. `messages` picks those of a history that are wanted."""
     if isinstance(value, str):
-        if value.isalnum():
-            yield Field(key, value)
-        elif (data := parsed(value)) is not value:
-            yield from fields_in(data, messages, key)
-        elif value:
-            yield Field(key, cleaned(value))
-            for rows in _tables_in(value):
-                yield from fields_in(rows, messages, key)
+        yield from _fields_of_text(value, messages, key)
     elif isinstance(value, dict):
         yield from _fields_of_object(value, messages, key)
     elif is_history(value):
@@ -55,6 +51,19 @@ def fields_in(
             yield from fields_in(item, messages, key)
     elif isinstance(value, int | float) and not isinstance(value, bool):
         yield Field(key, as_digits(value))
+
+
+def _fields_of_text(
+    text: str, messages: Callable[[list[Json]], list[Json]], key: str
+) -> Iterator[Field]:
+    data = parsed(text)
+    if data is not text:
+        yield from fields_in(data, messages, key)
+    elif text:
+        text = without_media(text)
+        yield Field(key, cleaned(text))
+        for rows in _tables_in(text):
+            yield from fields_in(rows, messages, key)
 
 
 def _fields_of_object(
@@ -80,14 +89,19 @@ def cleaned(text: str) -> str:
     """`text` without placeholders, and without the escapes of any JSON that is quoted in it."""
     if "<culpable:" in text:
         text = _MARK.sub(" ", text)
-    return _ESCAPE.sub(" ", text).replace("\\/", "/") if "\\" in text else text
+    if "\\" in text:
+        text = _ESCAPE.sub(" ", text).replace("\\/", "/")
+    return text
 
 
 def as_digits(number: float) -> str:
+    """A number as text, with no exponent."""
     if isinstance(number, int):
         return str(number)
     text = format(Decimal(repr(number)), "f")
-    return text + "0" if text[-4:-3] == "." else text  # Or 1.234 might be 1234.
+    if text[-4:-3] == ".":  # Or 1.234 might be read as 1234.
+        return text + "0"
+    return text
 
 
 def _tables_in(text: str) -> Iterator[list[dict[str, str]]]:
@@ -100,8 +114,10 @@ def _tables_in(text: str) -> Iterator[list[dict[str, str]]]:
             rows = _rows_of(list(block), delimiter)
             if not rows:
                 continue
-            is_headed = len(rows) > 1 and not any(cell[:1].isdigit() for cell in rows[0])
-            headings = rows.pop(0) if is_headed else ["_" * at for at in range(len(rows[0]))]
+            if len(rows) > 1 and not any(cell[:1].isdigit() for cell in rows[0]):
+                headings = rows.pop(0)
+            else:
+                headings = ["_" * at for at in range(len(rows[0]))]
             yield [dict(zip(headings, row, strict=False)) for row in rows]
 
 
@@ -115,4 +131,6 @@ def _rows_of(lines: list[str], delimiter: str) -> list[list[str]]:
         cells = [[cell.strip(" *") for cell in row] for row in rows]
     except csv.Error:
         return []
-    return cells if cells and len(cells[0]) > 1 else []
+    if not cells or len(cells[0]) < 2:
+        return []
+    return cells

@@ -6,23 +6,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
+from culpable._evidence import words
 from culpable._evidence.facts.arithmetic import Operand, follows, most_operands, totals_of
 from culpable._evidence.facts.claims import is_amount
 from culpable._evidence.facts.mentions import Mention
 from culpable._evidence.facts.units import NO_UNIT, Unit, key_words, may_be_alike
 from culpable._model import Json
 
-_HEDGE = re.compile(
-    r"(?:\b(?:(?P<range>between|from|up to)|about|around|approx(?:imately|\.)?|roughly|almost|some"
-    r"|near(?:ly|ing)?|close to|over|under|above|below|(?:more|less|fewer) than|at (?:least|most))"
-    r" |[~\u2248<>])[ *$\u20ac\u00a3-]*"
-    r"(?:\d[\d.,]*\S{0,3}(?: ?[-\u2013] ?| to | and )[$\u20ac\u00a3-]?)?$",
-    re.IGNORECASE,
-)
-_SUM = re.compile(r"total|\bsum|together|combined|overall|in all|(?:comes?|adds? up) to", re.I)
-_AVERAGE = re.compile("averag|mean|avg", re.IGNORECASE)
 _COUNTS = re.compile(r"\**(?: [^\W\d]|[.)]?\s*$)")
-_LABELS = frozenset({"id", "zip", "phone", "code", "number", "timestamp", "year"})
 _EXACT = 1e-9
 _KEPT_OPERANDS = 32
 _NEIGHBOURS = 16
@@ -57,7 +48,7 @@ class _Line:
 
 
 class Figures:
-    """Each question costs the same however many numbers there are."""
+    """The numbers that a step was given. Each question costs the same however many there are."""
 
     def __init__(self) -> None:
         self._units: defaultdict[Decimal, set[Unit]] = defaultdict(set)
@@ -72,17 +63,19 @@ class Figures:
         return value in self._units
 
     def add(self, mention: Mention) -> None:
-        unit, words = mention.unit, key_words(mention.key)
-        in_cents = "cent" in words or mention.after.startswith(" cents")
-        readings = mention.readings | {mention.number.scaleb(-2)} if in_cents else mention.readings
-        for value in readings:
+        """Takes in a given number, and keeps it to calculate with unless it is a label."""
+        unit, key = mention.unit, key_words(mention.key)
+        number = mention.number
+        if "cent" in key or mention.after.startswith(" cents"):
+            number = number.scaleb(-2)
+        for value in mention.readings | {number}:
             if unit not in self._units[value]:
                 self._units[value].add(unit)
                 self._all.add(float(value), unit)
                 if unit.dimension:
                     self._by_dimension[unit.dimension].add(_in_base(float(value), unit), unit)
-        is_label = mention.is_field and not _LABELS.isdisjoint(words)
-        amount = float(mention.number) / (100 if in_cents else 1)
+        is_label = mention.is_field and not words.LABEL_KEYS.isdisjoint(key)
+        amount = float(number)
         operands, operand = self._operands[unit], Operand(amount, unit)
         # Twice, since two equal amounts add up too.
         is_wanted = len(operands) < _KEPT_OPERANDS and operands.count(operand) < 2
@@ -90,10 +83,11 @@ class Figures:
             operands.append(operand)
 
     def add_exact(self, value: int) -> None:
-        """A number that is part of something else, such as a date's year."""
+        """Takes in a number that is part of something else, such as a date's year."""
         self._units[Decimal(value)].add(NO_UNIT)
 
     def add_list(self, items: list[Json]) -> None:
+        """Takes in a list's length, and the sums and means of its columns."""
         counts, sums, means = totals_of(items)
         self._counts |= counts
         for total in sums:
@@ -113,8 +107,8 @@ class Figures:
             slack = _slack(claim, value)
             # Among many numbers, something rounds to each single digit.
             is_telling = unit.dimension or len(value.as_tuple().digits) > 1 or len(self._all) < _FEW
-            near = self._all.near(float(value), slack) if is_telling else ()
-            if any(may_be_alike(unit, each.unit) for each in near):
+            near = self._all.near(float(value), slack)
+            if is_telling and any(may_be_alike(unit, each.unit) for each in near):
                 return True
         if unit.dimension in ("", "money", "percent"):
             return False
@@ -131,11 +125,11 @@ class Figures:
         if is_count and not is_amount(claim) and value in self._counts:
             return True
         slack = min(_slack(claim, value), float(value) / 20) + _EXACT
-        words = f"{claim.key} {claim.before}{claim.after}"
-        most_sums = most * most if _SUM.search(words) else most
+        around = f"{claim.key} {claim.before}{claim.after}"
+        most_sums = most * most if words.SUM.search(around) else most
         if len(self._sums) <= most_sums and any(self._sums.near(float(value), slack)):
             return True
-        if _AVERAGE.search(words) and any(self._means.near(float(value), slack)):
+        if words.AVERAGE.search(around) and any(self._means.near(float(value), slack)):
             return True
         stated = [Operand(float(each.number), each.unit) for each in shown[:most]]
         everything = [each for operands in self._operands.values() for each in operands]
@@ -145,7 +139,7 @@ class Figures:
         return any(follows(claim, pool, slack) for pool in pools if 0 < len(pool) <= most)
 
     def durations(self) -> list[float]:
-        """In seconds."""
+        """The given lengths of time, in seconds."""
         timed = (each for unit, each in self._operands.items() if unit.dimension == "time")
         return [_in_base(*each) for operands in timed for each in operands]
 
@@ -157,10 +151,14 @@ def _in_base(value: float, unit: Unit) -> float:
 def _slack(claim: Mention, value: Decimal) -> float:
     """How far a number may lie from the one that it rounds."""
     last_place = 10.0 ** int(value.as_tuple().exponent)
-    if not (hedge := _HEDGE.search(claim.before)):
-        # A sum of money in a field is there to be booked, so it keeps its cents.
-        return (min(last_place, 0.01) if is_amount(claim) else last_place) / 2 + _EXACT
+    hedge = words.HEDGE.search(claim.before)
+    if not hedge:
+        if is_amount(claim):  # A sum in a field is there to be booked, so it keeps its cents.
+            last_place = min(last_place, 0.01)
+        return last_place / 2 + _EXACT
     up_or_down = min(last_place, float(value) / 2) * 0.99
+    if hedge["range"]:
+        return up_or_down
     _, digits, exponent = value.normalize().as_tuple()
     round_to = 10.0 ** int(exponent) * (5 if digits[-1] == 5 else 1)
-    return up_or_down if hedge["range"] else max(up_or_down, min(round_to / 2, float(value) / 10))
+    return max(up_or_down, min(round_to / 2, float(value) / 10))

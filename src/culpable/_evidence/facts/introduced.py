@@ -11,10 +11,9 @@ from culpable._evidence import words
 from culpable._evidence.facts.claims import Passage, claims_in, passages_of
 from culpable._evidence.facts.mentions import VALUE, Mention, squashed
 from culpable._evidence.facts.near_copies import Originals
-from culpable._evidence.facts.search import is_quoted, is_stated, strings_in, texts_of_prompt
+from culpable._evidence.facts.search import PromptTexts, is_quoted, is_stated, strings_in
 from culpable._model import Json, Run, Step
 from culpable._model.run import is_agent, received_by, speaker_of
-from culpable._values.media import without_media
 from culpable._values.messages import calls_of, histories_in, is_message, latest
 
 _MOST_PASSAGES = 60
@@ -53,6 +52,7 @@ class Introductions:
     def __init__(self, run: Run, models: Sequence[Step]) -> None:
         self._run = run
         self._models = models
+        self._messages_read: dict[int, str] = {}
 
     @cached_property
     def names_and_miscopies(self) -> list[Introduced]:
@@ -101,11 +101,16 @@ class Introductions:
                 if message is not None:
                     yield step, message
 
+    def _prompt_of(self, step: Step) -> PromptTexts:
+        if step.kind == "model" or self._run.transcript:
+            return PromptTexts(step.input, self._messages_read)
+        return PromptTexts(received_by(step))
+
     def _unquoted_in(self, step: Step, reply: Json) -> Iterator[Introduced]:
         passages = _passages_with_values(reply)
         if not passages:
             return
-        prompt = list(texts_of_prompt(received_by(step)))
+        prompt = self._prompt_of(step)
         claims: dict[Mention, str | None] = {}
         for passage in passages:
             if not _only_quotes(passage, prompt):
@@ -163,13 +168,12 @@ def _passages_with_values(reply: Json) -> list[Passage]:
     passages = []
     for key, text, tool in itertools.islice(passages_of(reply), _MOST_PASSAGES):
         is_its_own_id = key == "id" and not tool
-        text = without_media(text)
         if len(text) < _MOST_TEXT and VALUE.search(text) and not is_its_own_id:
             passages.append(Passage(key, text, tool))
     return passages
 
 
-def _only_quotes(passage: Passage, prompt: list[str]) -> bool:
+def _only_quotes(passage: Passage, prompt: PromptTexts) -> bool:
     """A quick test that most passages pass, which spares parsing them."""
     values = {word.strip(_PUNCTUATION) for word in passage.text.split() if VALUE.search(word)}
     return len(values) <= _MOST_CLAIMS and all(is_quoted(value, prompt) for value in values)

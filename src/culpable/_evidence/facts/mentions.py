@@ -1,7 +1,8 @@
 """The URLs, dates, times, ids and numbers in a text, whichever way they are spelled."""
 
+import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple, TypeAlias
 from urllib.parse import unquote
@@ -14,6 +15,8 @@ Day: TypeAlias = tuple[int | None, int, int | None]
 
 
 class Mention(NamedTuple):
+    """One value in a text, with the words around it."""
+
     kind: Kind
     text: str
     readings: frozenset[Any]
@@ -37,16 +40,21 @@ class Mention(NamedTuple):
     @property
     def number(self) -> Decimal:
         """The likeliest reading of a number."""
-        is_english = re.search(r"\.\d{3}$", self.text)
-        return (min if is_english else max)(self.readings)  # type: ignore[no-any-return]
+        readings: frozenset[Decimal] = self.readings
+        if re.search(r"\.\d{3}$", self.text):  # In English, 1.200 is no thousand.
+            return min(readings)
+        return max(readings)
 
 
 class _Form(NamedTuple):
+    """One way to write a kind of value."""
+
     kind: Kind
     clue: re.Pattern[str]
     """A quick search that finds something wherever `pattern` would."""
     pattern: re.Pattern[str]
     read: Callable[[re.Match[str]], Any]
+    """Gives the readings of a match, or none if it is no such value after all."""
 
 
 _DIGIT = re.compile(r"\d")
@@ -54,12 +62,16 @@ VALUE = re.compile(r"[\d@]|://|www\.")
 """Finds something in each id, link, date, time and number in digits."""
 FIGURE = re.compile(r"\d+(?:[.,]\d+|[ \u00a0\u202f'\u2019]\d{3}(?!\d)){0,8}")
 """A run of digits, with its separators."""
+_SPACED = re.compile(r"\d \d")
 _PLAIN_NUMBER = re.compile(r"-?(\d{1,30}(?:\.\d\d?)?)")
 _PHRASE = re.compile(r"(?:[a-z]{2,}_){3}|_[a-z]{2,}_\d+_[a-z]{2,}|\d_[a-z]{2,}_[a-z]{2,}", re.I)
 """Words joined by underscores, which make a label and no id."""
 _NEAR = 48
-_LOOKALIKES = str.maketrans("\u0130\u0131\u017f\u212a", "IisK")
-"""Patterns that ignore case match these as ASCII letters, but `lower` does not make them so."""
+_LOOKALIKES = str.maketrans(
+    "\u0130\u0131\u017f\u212a\u2009\uff05\uffe5" + "".join(map(chr, range(0xFF10, 0xFF1A))),
+    "IisK\u202f%\u00a50123456789",
+)
+"""Letters that only patterns which ignore case take for ASCII, a thin space, and wide forms."""
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = (
     r"\b(?P<month>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|(?-i:May|MAY)|june?|july?"
@@ -70,6 +82,13 @@ _LAST_DAY = r"(?:\s?[-\u2013]\s?(?P<last>[0-3]?\d)(?:st|nd|rd|th)?)?"
 _YEAR = r"(?P<year>[12]\d{3})(?!\d)"
 _SCALES = {"k": 3, "thousand": 3, "m": 6, "million": 6, "b": 9, "bn": 9, "billion": 9}
 _SCALES |= {"tn": 12, "trillion": 12}
+_SCALES |= {"md": 9}
+_MYRIADS = {"\u5343": 3, "\u4e07": 4, "\u842c": 4, "\u5104": 8, "\u4ebf": 8, "\u5146": 12}
+_MYRIADS |= {"\u767e": 2, "\ucc9c": 3, "\ub9cc": 4, "\uc5b5": 8}
+"""The signs for powers of ten in Chinese, Japanese and Korean."""
+_MYRIAD = f"[{''.join(_MYRIADS)}]"
+_UNSPACED = re.compile("[\u3000-\u9fff\uac00-\ud7af\uff01-\uff0f\uff1a-\uffef]")
+"""The scripts that set no space between a word and a figure."""
 _CURRENCY = r"USD|EUR|GBP|CHF|JPY|INR|CAD|AUD"
 _GROUPED = r"[1-9]\d{0,2}(?:%s\d{2,3})*%s\d{3}"
 _WORDS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen \
@@ -85,37 +104,79 @@ _TO_SPACES = str.maketrans(dict.fromkeys("-.,;:!?*()\"'", " "))
 
 
 def may_hold_values(text: str) -> bool:
-    """A quick test, which most prose fails."""
+    """Whether a text may mention a value. It is a quick test, which most prose fails."""
     return VALUE.search(text) is not None or _has_number_words(text)
 
 
 def mentions_in(text: str, key: str = "") -> list[Mention]:
-    """In order. Each piece of the text counts once: the digits of a date are not numbers too."""
-    if plain := _PLAIN_NUMBER.fullmatch(text):
+    """The values in a text, in order. The digits of a date or an id are not numbers too.
+
+    Args:
+        text: Prose, or the value of a field.
+        key: The field's name, which may give a number its unit.
+    """
+    plain = _PLAIN_NUMBER.fullmatch(text)
+    if plain:
         readings = frozenset([Decimal(plain[1])])
         return [Mention("number", plain[1], readings, key=key, unit=unit_of("", "", key))]
-    found = list(_read(_near_values(text), _FORMS, key)) if VALUE.search(text) else []
-    mentions = [mention for _, mention in sorted(found, key=lambda each: each[0])]
+    mentions = []
+    if VALUE.search(text):
+        reader = _Reader(_near_values(text), key)
+        if not text.isascii():
+            reader.read(_UNSPACED_FORMS)
+            reader.unread = _UNSPACED.sub(" ", reader.unread)
+        reader.read(_FORMS)
+        mentions += reader.in_order()
     if _has_number_words(text):
-        mentions += (mention for _, mention in _read(text, [_IN_WORDS], key))
+        reader = _Reader(text, key)
+        reader.read([_IN_WORDS])
+        mentions += reader.in_order()
     return mentions
 
 
-def _read(text: str, forms: list[_Form], key: str) -> Iterator[tuple[int, Mention]]:
-    unread = text
-    for kind, clue, pattern, read in forms:
-        rest: list[str] = []
-        position = 0
-        for found in pattern.finditer(unread) if clue.search(unread) else ():
-            if readings := read(found):
-                start, end = found.span()
-                shown = _trimmed(found[0]) if kind == "url" else found[0].strip().rstrip(".")
-                before, after = text[max(0, start - _NEAR) : start], text[end : end + _NEAR]
-                unit = unit_of(shown, after, key) if kind == "number" else NO_UNIT
-                yield start, Mention(kind, shown, frozenset(readings), before, after, key, unit)
-                rest += unread[position:start], ";" * (end - start)
-                position = end
-        unread = "".join([*rest, unread[position:]])
+class _Reader:
+    """Reads a text one form after another, and blanks out what each form has taken."""
+
+    def __init__(self, text: str, key: str) -> None:
+        self._text = text
+        self._key = key
+        self._found: dict[int, Mention] = {}
+        self.unread = text
+
+    def read(self, forms: list[_Form]) -> None:
+        for form in forms:
+            if form.clue.search(self.unread):
+                self.unread = form.pattern.sub(functools.partial(self._take, form), self.unread)
+
+    def in_order(self) -> list[Mention]:
+        return [self._found[start] for start in sorted(self._found)]
+
+    def _take(self, form: _Form, found: re.Match[str]) -> str:
+        readings = form.read(found)
+        if not readings:
+            return found[0]
+        start, end = found.span()
+        shown = _trimmed(found[0]) if form.kind == "url" else found[0].strip().rstrip(".")
+        before = self._text[max(0, start - _NEAR) : start]
+        after = self._text[end : end + _NEAR]
+        unit = unit_of(shown, after, self._key) if form.kind == "number" else NO_UNIT
+        self._found[start] = Mention(
+            form.kind, shown, frozenset(readings), before, after, self._key, unit
+        )
+        return ";" * (end - start)
+
+
+def pieces_of(number: Mention) -> list[Mention]:
+    """The numbers that one such as `12 480` would be, if its spaces are no separators."""
+    if number.kind != "number" or not _SPACED.search(number.text):
+        return []
+    pieces = []
+    texts = number.text.split(" ")
+    for place, text in enumerate(texts):
+        before = number.before + " ".join([*texts[:place], ""])
+        after = " ".join(["", *texts[place + 1 :]]) + number.after
+        pieces += [each._replace(before=before, after=after) for each in mentions_in(text)]
+    return pieces
 
 
 def _has_number_words(text: str) -> bool:
@@ -138,6 +199,7 @@ def _spelled(found: re.Match[str]) -> set[Decimal]:
 
 
 def squashed(text: str) -> str:
+    """The letters and digits of a text in lower case, by which ids are compared."""
     return re.sub(r"[\W_]+", "", text).casefold()
 
 
@@ -156,7 +218,7 @@ def _near_values(text: str) -> str:
 
 
 def _trimmed(url: str) -> str:
-    """Without the punctuation of the sentence around it."""
+    """A link without the punctuation of the sentence around it."""
     bare = url.rstrip(".,;:!?*_')")
     return bare + ")" * min(bare.count("(") - bare.count(")"), url.count(")", len(bare)))
 
@@ -172,31 +234,35 @@ def _named_day(found: re.Match[str]) -> set[Day]:
     name = parts["month"]
     month = int(name) if name.isdigit() else _MONTHS.index(name[:3].lower()) + 1
     year = int(parts["year"]) if parts["year"] else None
-    days: list[int | None] = [int(day) for day in (parts.get("day"), parts.get("last")) if day]
-    return {(year, month, day) for day in days or [None] if 1 <= month <= 12 and (day or 1) <= 31}
+    if not 1 <= month <= 12:
+        return set()
+    days = [int(day) for day in (parts.get("day"), parts.get("last")) if day]
+    if not days:
+        return {(year, month, None)}
+    return {(year, month, day) for day in days if day <= 31}
 
 
 def _numeric_day(found: re.Match[str]) -> set[Day]:
     first, second, year = int(found[1]), int(found[3]), int(found[4])
     if year < 100 and found[2] != "/":
         return set()  # More likely a version or a part number.
-    year += 2000 if year < 100 else 0
+    if year < 100:
+        year += 2000
     orders = [(first, second), (second, first)]
     return {(year, month, day) for month, day in orders if 1 <= month <= 12 and 1 <= day <= 31}
 
 
 def _time(found: re.Match[str]) -> set[tuple[int, int]]:
-    hour, minute, half = (
-        int(found["hour"]),
-        int(found["minute"] or 0),
-        found.groupdict().get("half"),
-    )
+    hour = int(found["hour"])
+    minute = int(found["minute"] or 0)
+    half = found.groupdict().get("half")
     if hour > 24:
         return set()
     if half:
-        return {(hour % 12 + (12 if half.lower() == "p" else 0), minute)}
-    either_half = 1 <= hour < 12 and len(found["hour"]) == 1
-    return {(hour % 24, minute), (hour + 12 * either_half, minute)}
+        return {(hour % 12 + 12 * (half.lower() == "p"), minute)}
+    if 1 <= hour < 12 and len(found["hour"]) == 1:  # 4:30 may be in the afternoon.
+        return {(hour, minute), (hour + 12, minute)}
+    return {(hour % 24, minute)}
 
 
 def _id(found: re.Match[str]) -> set[str]:
@@ -208,15 +274,16 @@ def _id(found: re.Match[str]) -> set[str]:
         r"|\d+(?:-[A-Za-z]+)+|\d+-to-\d+.*|\d+e-?\d\d?",
         text,
     )
-    is_id = any(map(str.isalpha, text)) and sum(map(str.isdigit, text)) >= 2 and not quantity
-    is_id = is_id and not _PHRASE.search(text)
+    has_both = any(map(str.isalpha, text)) and sum(map(str.isdigit, text)) >= 2
+    if quantity or not has_both or _PHRASE.search(text):
+        return set()
     # A word may be built on it: a plural, or an adjective such as "AB12-based".
     stem = re.sub(r"(?<=[A-Z\d])(?:s|(?:-[a-z]{4,})+)$", "", text)
-    return {squashed(text), squashed(stem)} if is_id else set()
+    return {squashed(text), squashed(stem)}
 
 
 def _number(found: re.Match[str]) -> set[Decimal]:
-    digits = re.sub("[\u00a0\u202f'\u2019]", "", found["digits"])
+    digits = re.sub("[ \u00a0\u202f'\u2019]", "", found["digits"])
     if len(digits) > 60:
         return set()
     values = {
@@ -236,7 +303,22 @@ def _number(found: re.Match[str]) -> set[Decimal]:
         return scaled | values if len(unit) == 1 else scaled  # 5m may be metres.
     if unit.startswith("e"):
         return {value.scaleb(int(unit[1:])) for value in values}
-    return values | {value.scaleb(-2) for value in values} if unit else values
+    if unit:  # A percentage.
+        return values | {value.scaleb(-2) for value in values}
+    return values
+
+
+def _in_myriads(found: re.Match[str]) -> set[Decimal]:
+    """The value of a number that mixes digits with the signs for 1,000, 10,000 and more."""
+    total = group = Decimal(0)
+    for digits, signs in re.findall(rf"([\d,.]+)({_MYRIAD}*)", found[0]):
+        part = Decimal(digits.replace(",", ""))
+        powers = [_MYRIADS[sign] for sign in signs]
+        group += part.scaleb(sum(power for power in powers if power < 4))
+        if max(powers, default=0) >= 4:
+            total += group.scaleb(sum(power for power in powers if power >= 4))
+            group = Decimal(0)
+    return {total + group}
 
 
 def _form(kind: Kind, clue: str, pattern: str, read: Callable[[re.Match[str]], Any]) -> _Form:
@@ -245,6 +327,29 @@ def _form(kind: Kind, clue: str, pattern: str, read: Callable[[re.Match[str]], A
 
 _A_MONTH = "|".join(f"{name}|{name.title()}|{name.upper()}" for name in _MONTHS)
 _IN_WORDS = _Form("number", re.compile(""), _SPELLED, _spelled)
+_UNSPACED_FORMS = [
+    _form(
+        "date",
+        r"\d ?[\u6708\uc6d4]",
+        rf"(?<!\d)(?:{_YEAR} ?[\u5e74\ub144] ?)?(?P<month>\d\d?) ?[\u6708\uc6d4]"
+        r"(?: ?(?P<day>\d\d?) ?[\u65e5\u53f7\uc77c])?",
+        _named_day,
+    ),
+    _form(
+        "time",
+        r"\d[\u6642\u65f6\u70b9\uc2dc]",
+        r"(?<!\d)(?P<hour>\d\d?)(?:[\u6642\u65f6\uc2dc](?![\u9593\u95f4\uac04])|\u70b9(?=\d))"
+        r"(?: ?(?P<minute>[0-5]?\d)[\u5206\ubd84])?",
+        _time,
+    ),
+    _form(
+        "number",
+        rf"\d ?{_MYRIAD}",
+        rf"(?<![\d,.])(?:\d{{1,9}}(?:,\d{{3}})?(?:\.\d{{1,9}})? ?{_MYRIAD}{{1,2}}){{1,8}}"
+        r"(?: ?\d{1,4}(?:,\d{3})?(?:\.\d{1,9})?(?!\d))?",
+        _in_myriads,
+    ),
+]
 _FORMS = [
     _form("url", r"://|[wW]\.", r"\b(?:https?://|www\.)[^\s<>\"\]\[`|\\]+", _url),
     _form(
@@ -284,6 +389,12 @@ _FORMS = [
         _time,
     ),
     _form(
+        "time",
+        r"\d ?h ?\d",
+        r"(?<![\w:.-])(?P<hour>[0-2]?\d) ?(?-i:h) ?(?P<minute>[0-5]\d)(?![\w-]| ?min)",
+        _time,
+    ),
+    _form(
         "id",
         r"\.\d+\.",
         r"(?<![\w.])v?(\d+(?:\.\d+){2,})\b(?<!\.\d{3})(?!,\d)",
@@ -299,9 +410,10 @@ _FORMS = [
         "number",
         r"\d",
         rf"(?:[$\u20ac\u00a3\u00a5]|(?:{_CURRENCY})|(?<![a-z\d])(?<![a-z]\d\.)|(?<=\dx)|(?<=\bv))"
-        r"(?P<digits>(?:\d+|(?<![\w.])(?=\.\d))(?:[.,]\d+|[\u00a0\u202f'\u2019]\d{3}\b){0,8})"
+        r"(?P<digits>(?:(?<![\d.,-])(?<!\d )[1-9]\d{0,2}(?: \d{3}){1,5}(?![ -]?\d)"  # 12 480
+        r"|\d+|(?<![\w.])(?=\.\d))(?:[.,]\d+|[\u00a0\u202f'\u2019]\d{3}\b){0,8})"
         r"(?P<unit>\s?%|\s?per ?cent\b|e[+-]?\d\d?\b"
-        r"|(?:k|m|bn?|tn|\s(?:thousand|(?:m|b|tr)illion))\b)?",
+        r"|\s?(?:k|md?)(?=[$\u20ac])|(?:k|m|bn?|tn|\s(?:thousand|(?:m|b|tr)illion))\b)?",
         _number,
     ),
 ]

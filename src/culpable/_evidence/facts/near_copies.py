@@ -21,7 +21,8 @@ _COINCIDENCE = 0.02
 _YEARS = range(1900, 2100)
 _SAME_WORDS = 4
 _FEWEST_SAME_WORDS = 3
-_CLAUSE_END = re.compile(r"[.!?;]\s|\n")
+_CLAUSE_END = re.compile(r"[.!?;:]\s|\n")
+_NONZERO = re.compile("[1-9]")
 _WORD = re.compile(r"[^\W\d_]+")
 _ID = re.compile(r"(?<![\w-])(?=[\w-]{0,63}\d)[\w-]{4,64}(?![\w-])")
 _LINK = re.compile(r"(?:https?://|www\.)\S+")
@@ -91,7 +92,7 @@ class Originals:
         same_digits = sorted(digits.replace("0", ""))
         originals = []
         for text in sorted(written):
-            if sorted(re.findall("[1-9]", text)) != same_digits:
+            if same_digits[0] not in text or sorted(_NONZERO.findall(text)) != same_digits:
                 continue
             for given in mentions_in(text):
                 if given.kind == "number" and _are_swapped(given.number, claim.number):
@@ -107,6 +108,8 @@ class Originals:
         originals = []
         for found in self._figures:
             before = self.text[max(0, found.start() - len(claim.before) - 8) : found.start()]
+            if lead[-1] not in before.lower():
+                continue
             after = self.text[found.end() : found.end() + 24]
             if _words_before(before) != lead or _word_after(after) != following:
                 continue

@@ -47,16 +47,33 @@ def strings_in(value: Json, seen: set[int] | None = None) -> Iterator[str]:
             yield as_digits(item)
 
 
-def texts_of_prompt(prompt: Json) -> Iterator[str]:
-    """What a model was told, the latest first. Its own earlier replies are left out."""
-    if not is_history(prompt):
-        yield from strings_in(prompt)
-        return
-    for message in reversed(prompt):
-        if not is_message(message):
-            yield from strings_in(message)
-        elif role_of(message) != "assistant":
-            yield from strings_in(content_of(message))
+class PromptTexts:
+    """What a model was told, one text for each message and the latest first.
+
+    Its own earlier replies are left out. A message is read only when a search gets that far back.
+
+    Args:
+        prompt: The input of a model call.
+        read: The text of each message that has been read, by its `id`. One run's prompts share it.
+    """
+
+    def __init__(self, prompt: Json, read: dict[int, str] | None = None) -> None:
+        self._messages = prompt if is_history(prompt) else [prompt]
+        self._read = {} if read is None else read
+
+    def __iter__(self) -> Iterator[str]:
+        for message in reversed(self._messages):
+            if id(message) not in self._read:
+                self._read[id(message)] = _text_told(message)
+            yield self._read[id(message)]
+
+
+def _text_told(message: Json) -> str:
+    if is_message(message):
+        if role_of(message) == "assistant":
+            return ""
+        message = content_of(message)
+    return "\n".join(strings_in(message))
 
 
 def is_quoted(value: str, texts: Iterable[str]) -> bool:
@@ -74,7 +91,7 @@ def is_quoted(value: str, texts: Iterable[str]) -> bool:
     return False
 
 
-def is_stated(claim: Mention, texts: list[str]) -> bool:
+def is_stated(claim: Mention, texts: list[str] | PromptTexts) -> bool:
     """Whether an id, a link or a figure is in one of the texts, in any spelling.
 
     A figure counts wherever its digits are, whatever the scale: 2.65 GW restates 2,650 MW.

@@ -1,26 +1,24 @@
-"""What a step was given, and which of its claims that does not bear out."""
+"""An index of all that a step was given, which tells `grounded` the claims that it lacks."""
 
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 
+from culpable._evidence import words
 from culpable._evidence.facts.calendar import Calendar
 from culpable._evidence.facts.fields import Field, fields_in
 from culpable._evidence.facts.figures import Figures
-from culpable._evidence.facts.mentions import Mention, mentions_in, squashed
+from culpable._evidence.facts.mentions import Mention, mentions_in, pieces_of, squashed
 from culpable._model import Json
 
 _TOKEN = re.compile(r"\w+(?:[.,:/@+-]\w+)*")
 _DIGIT_GROUPS = re.compile(r"(?<![\w.,-])\(?\d+(?:(?:\) ?|[ -]\(?)\d+){1,8}(?![\w-]|[.,:]\d)")
-_THOUSANDS = re.compile(r"\d{1,3}(?: \d{3})+")
 _DOTTED_PHONE = re.compile(r"\d{3}\.\d{3}\.\d{4}")
 _LABELLED = re.compile(r"\b[A-Za-z]{1,12}[ #:]{1,3}\d+\b")
 _UNTIL = re.compile(" ?(?:-|to|until|o'clock)")
-_LAST_DIGITS = re.compile(
-    r"(?:\bend(?:s|ing)(?: in| with)?|\blast (?:\w+ )?digits(?: are)?"
-    r"|[*\u2022]{3}|xx|\.\.\.|\u2026)"
-    r"[ :*#-]*$",
-    re.IGNORECASE,
+_DAY_OF_A_MONTH = re.compile(
+    r"(?:st|nd|rd|th)\b|(?:er|\.|\u00ba)? (?:de )?[^\W\d]{3,12}\.? (?:de )?(?:19|20)\d\d\b"
 )
+"""What follows the day in `5th`, and in `5 mars 2027` whatever the language."""
 _NATIONAL = range(7, 12)
 """The digits of a phone number without its country's prefix."""
 _KNOWN_IN_A_ROW = 3
@@ -28,7 +26,13 @@ _MOST_SHOWN = 12
 
 
 class Sources:
-    """An index that grows. Texts are parsed only once a claim is not in them word for word."""
+    """The values that a step was given. Texts are parsed once a claim is not in them as it is.
+
+    Example:
+        sources = Sources()
+        sources.add({"total": 1200})
+        sources.lacks(mentions_in("$1,200.00 in 10 days"))  # The 10.
+    """
 
     def __init__(self) -> None:
         self._waiting: list[Json] = []
@@ -51,14 +55,7 @@ class Sources:
             self._waiting.append(value)
             return
         self._catch_up()
-        self._take(
-            Field(
-                key, _TOKEN.sub(lambda token: ";" if _bare(token[0]) in without else token[0], text)
-            )
-            if isinstance(text, str)
-            else Field(key, text)
-            for key, text in fields_in(value, self._new_messages)
-        )
+        self._take(_without(field, without) for field in fields_in(value, self._new_messages))
 
     def states(self, claim: Mention) -> bool:
         """Whether the value was given, in this or any other spelling."""
@@ -71,14 +68,17 @@ class Sources:
             return bool(is_phone) or not names.isdisjoint(claim.readings)
         self._parse()
         if claim.kind == "number":
-            return self._figures.states(claim) or self._has_digits(claim)
+            if self._figures.states(claim) or self._has_digits(claim):
+                return True
+            pieces = pieces_of(claim)
+            return bool(pieces) and all(map(self.states, pieces))
         if self._calendar.states(claim, self._figures):
             return True
         # "9 to 5 pm" gives its first hour no half of the day.
         return any(each[1:] == (0,) and each[0] % 12 in self._hours for each in claim.readings)
 
     def lacks(self, claims: Sequence[Mention]) -> list[Mention]:
-        """Those of one output's claims that were not given, and do not follow from what was."""
+        """The claims of one output that were not given, and do not follow from what was."""
         sound = [self.states(each) for each in claims]
         # Twice, since a total may come before the figures that it rests on.
         for at, claim in [*enumerate(claims)] * 2:
@@ -96,16 +96,18 @@ class Sources:
         """Whether a number is a day of the month, or part of a phone or card number."""
         if not claim.text.isdecimal():
             return False
-        if re.match(r"(?:st|nd|rd|th)\b", claim.after):
+        if _DAY_OF_A_MONTH.match(claim.after):
             return self._calendar.has_day_of_month(int(claim.text))
         digits, start = claim.text, len(claim.before)
-        if _LAST_DIGITS.search(claim.before) and self._all_names() and digits in self._endings:
+        if (
+            words.BEFORE_LAST_DIGITS.search(claim.before)
+            and self._all_names()
+            and digits in self._endings
+        ):
             return True
         for group in _DIGIT_GROUPS.finditer(claim.before + claim.text + claim.after):
             if group.start() <= start < group.end():
                 digits = squashed(group[0])
-                if _THOUSANDS.fullmatch(group[0]) and int(digits) in self._figures:
-                    return True
         is_long = len(digits) >= _NATIONAL[0]
         return is_long and not self._all_names().isdisjoint((digits, digits.lstrip("0")))
 
@@ -123,7 +125,7 @@ class Sources:
         self._waiting.clear()
 
     def _new_messages(self, history: list[Json]) -> list[Json]:
-        """A history comes again at every turn, with what is new at its start or its end."""
+        """The messages not yet read. A history comes again, with the new ones at either end."""
         new = {}
         for places in (range(len(history)), reversed(range(len(history)))):
             known = 0
@@ -132,7 +134,8 @@ class Sources:
                 is_result = isinstance(message, dict) and message.get("tool_call_id")
                 if is_result and _identity(message.get("content")) in self._wholes:
                     continue
-                known = known + 1 if (text := repr(message)) in self._messages else 0
+                text = repr(message)
+                known = known + 1 if text in self._messages else 0
                 if known == _KNOWN_IN_A_ROW or at in new:
                     break
                 if not known:
@@ -157,7 +160,8 @@ class Sources:
                 continue
             mentions = mentions_in(value, key)
             for mention in mentions:
-                self._learn(mention)
+                for each in (mention, *pieces_of(mention)):
+                    self._learn(each)
             if mentions or "." in value or (value.isalnum() and not value.isalpha()):
                 self._unnamed.append(value)
         self._unparsed.clear()
@@ -169,16 +173,18 @@ class Sources:
             self._names.update(mention.readings)
             # Order 4417 is ORD-4417, but the digits of a hash are no numbers.
             for part in re.split(r"[\W_]+", mention.text):
-                if found := re.fullmatch(r"[A-Za-z]*(\d{1,30})", part):
+                found = re.fullmatch(r"[A-Za-z]*(\d{1,30})", part)
+                if found:
                     self._figures.add_exact(int(found[1]))
             if mention.kind == "url":
                 self._names.update(_folders_of(*mention.readings))
-        if mention.kind == "number" and _UNTIL.match(mention.after):
-            self._hours.add(int(mention.number) % 12 if mention.number < 25 else -1)
+        if mention.kind == "number" and mention.number < 25 and _UNTIL.match(mention.after):
+            self._hours.add(int(mention.number) % 12)
         for year in self._calendar.add(mention):
             self._figures.add_exact(year)
 
     def _learn_names(self, text: str) -> None:
+        """Takes in each way that the ids, addresses and phone numbers of a text may be cited."""
         for token in _TOKEN.findall(text):
             if token.isalpha():
                 continue
@@ -194,12 +200,24 @@ class Sources:
                 self._names.add(digits.lstrip("0"))
 
 
+def _without(field: Field, unwanted: Container[str]) -> Field:
+    """A field with some tokens blanked out."""
+
+    def kept(token: re.Match[str]) -> str:
+        return ";" if _bare(token[0]) in unwanted else token[0]
+
+    if isinstance(field.value, str):
+        return Field(field.key, _TOKEN.sub(kept, field.value))
+    return field
+
+
 def tokens_in(text: str) -> list[str]:
+    """The words, figures and ids of a text, as `Sources.add` takes them for `without`."""
     return [_bare(token) for token in _TOKEN.findall(text)]
 
 
 def _bare(token: str) -> str:
-    """48.50 is 48.5."""
+    """A token without zeros at the end of its decimals, since 48.50 is 48.5."""
     return token.rstrip("0").rstrip(".") if "." in token else token
 
 

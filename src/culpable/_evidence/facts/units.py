@@ -8,6 +8,8 @@ from culpable._evidence.words import FILLERS, PRICE_KEYS, split_words
 
 
 class Unit(NamedTuple):
+    """What a number measures, such as `Unit("length", "km", 1000)`."""
+
     dimension: str
     name: str
     size: float = 1
@@ -79,9 +81,12 @@ _NEXT_WORD = re.compile(
 
 
 def unit_of(number: str, after: str, key: str) -> Unit:
-    if sign := _SIGN.search(number):
+    """The unit of a number, by its own sign, else the word after it, else its field's name."""
+    sign = _SIGN.search(number)
+    if sign:
         return _UNITS[sign[0].lower()]
-    if found := _NEXT_WORD.match(after):
+    found = _NEXT_WORD.match(after)
+    if found:
         return _named(found[1].lower())
     return _unit_in_key(key)
 
@@ -94,6 +99,7 @@ def noun_of(after: str) -> str:
 
 @functools.lru_cache(1024)
 def key_words(key: str) -> frozenset[str]:
+    """The `topic_words` of a key."""
     return frozenset(topic_words(key))
 
 
