@@ -108,6 +108,8 @@ class LiveRun:
         run = None
         if self._thread is not None and not self.recording.replay:
             run = self._config.paused.take(self._name, self._thread, not self.has_looked_up)
+        if run and run.agents and specs and specs.keys().isdisjoint(run.agents):
+            run = None  # Another graph of the same name paused on this thread.
         if run:
             self.recording.resume(run, specs)
             self._in_store = True
