@@ -4,7 +4,10 @@ from typing import TypedDict
 
 import pytest
 from hypothesis import given, settings
-from hypothesis import strategies as st
+from langchain.agents import create_agent
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command
 from tests.baseline.claims import claim, departures, desk, disliked, good, runs
@@ -13,8 +16,6 @@ from tests.scores.test_scorecard import VALUES, bare
 from culpable import Monitor, agent, verdict_of
 from culpable._baseline import baseline_from
 from culpable._baseline.departures import departures_in
-from culpable._baseline.screen import screen_of
-from culpable._baseline.values import oddities_in
 from culpable_adapters.langgraph import watch
 
 
@@ -57,7 +58,6 @@ def test_a_drifted_word_warns_at_once_and_is_the_cause_after_a_thumbs_down(tmp_p
         ({"search": lambda out: [*out, {"title": 7}]}, "search", "[1].title is 7"),
         ({"pay": put(ok=False)}, "pay", "it was only True"),
         ({"write": lambda out: out * 30}, "write", "characters"),
-        ({"write": lambda out: "We have paid it, as agreed with you."}, "write", "lacks paid"),
         ({"arguments": put(policy="P-77")}, "settle -> pay", "look_up.policy came in as"),
         ({"arguments": put(amount=99_000)}, "settle -> pay", "amount is 99000"),
         ({"skip": "look_up"}, "settle -> assess", "with no look_up before it"),
@@ -200,10 +200,9 @@ def test_runs_known_to_be_bad_teach_nothing_and_good_ones_do():
         assert bool(departures(result.verdict)) is warns
 
 
-def test_a_step_that_trips_over_a_departure_is_not_its_author(monitor):
-    with pytest.raises(TypeError) as raised:
-        monitor.run(desk(look_up=put(excess="40")), claim(500))
-    assert verdict_of(raised.value).cause.agent == "look_up"
+def test_a_reply_that_is_worded_in_another_way_is_no_departure(monitor):
+    (result,) = runs(1, 500, monitor, write=lambda out: "We have paid it all, as agreed with you.")
+    assert result.verdict.warnings == ()
 
 
 def test_a_departure_is_not_blamed_for_an_outage_after_it(monitor):
@@ -281,57 +280,97 @@ def test_a_run_never_departs_from_copies_of_itself_and_no_value_breaks_the_compa
     def run(number, given, made):
         return bare(number, {"agent": "x", "input": given, "output": made}).run
 
-    portrait = baseline_from([run(number, a, b) for number in range(20)]).portrait
-    assert departures_in(run(99, a, b), portrait, True, False) == []
-    for each in departures_in(run(99, b, c), portrait, True, False):
+    rules = baseline_from([run(number, a, b) for number in range(20)]).rules
+    assert departures_in(run(99, a, b), rules, True, False) == []
+    for each in departures_in(run(99, b, c), rules, True, False):
         assert "good runs" in each.reason
 
 
-SIZES = st.sampled_from([0, 0.0, 1, -3, 15, 16, 31.5, 511, 512, 1e30, "", "a" * 70, False, [1] * 9])
-SIZED = VALUES | SIZES | st.fixed_dictionaries({"x": SIZES}) | st.lists(SIZES, max_size=2)
+CROPS = ["rye", "oats", "corn", "rice", "peas", "flax", "hops", "sweet potato"]
 
 
-@settings(max_examples=40)
-@given(st.lists(SIZED, min_size=1, max_size=3), st.lists(SIZED, min_size=8, max_size=8))
-def test_the_quick_screen_passes_nothing_odd(taught, tried):
-    steps = [{"agent": "x", "output": each} for each in taught] * 20
-    norm = baseline_from([bare(*each) for each in enumerate(steps)]).portrait.outputs["x"]
-    for value in filter(screen_of(norm), taught + tried):
-        assert list(oddities_in(value, norm)) == []
+def shares_of(request):
+    return {"shares": {name: 0.5 for name in [*CROPS, "millet"] if name in str(request)}}
 
 
-class Quote(TypedDict, total=False):
-    weight: int
-    postage: int
-
-
-def supervised(weigh, is_done):
-    def supervisor(state):
-        return Command(goto=END if is_done(state) else "worker")
-
-    builder = StateGraph(Quote)
-    builder.add_node("supervisor", supervisor)
-    builder.add_node("worker", weigh)
-    builder.add_edge(START, "supervisor")
-    builder.add_edge("worker", "supervisor")
-    return builder.compile().with_config(recursion_limit=14)
+def some_crops(dice):
+    return dice.sample(CROPS, dice.randint(2, 4))
 
 
 @pytest.mark.parametrize(
-    ("weigh", "is_done", "culprit"),
+    ("draw", "fresh"),
     [
-        (lambda state: {}, lambda state: "postage" in state, "worker"),
-        (lambda state: {"postage": 9}, lambda state: False, "supervisor"),
+        (some_crops, ["rye", "millet"]),
+        (lambda dice: ["rye", "oats"], ["corn", "millet"]),
+        (lambda dice: ["rye", dice.choice(["oats", "corn"])], ["sweet potato"]),
+        (lambda dice: f"Weigh rye and {dice.choice(CROPS[1:3])}.", "Weigh millet and oats."),
+        (lambda dice: dict.fromkeys(some_crops(dice), 3), {"rye": 3, "millet": 3}),
     ],
-    ids=["the work is never usable", "the work is fine"],
 )
-def test_a_loop_over_malformed_work_is_laid_on_the_first_try(weigh, is_done, culprit):
-    healthy = supervised(
-        lambda state: {"postage": state["weight"] % 7 + 5}, lambda s: "postage" in s
-    )
-    baseline = [watch(healthy, Monitor()).invoke({"weight": n}).verdict for n in range(40)]
-    with pytest.raises(RecursionError) as raised:
-        watch(supervised(weigh, is_done), Monitor(baseline=baseline)).invoke({"weight": 4})
-    cause = verdict_of(raised.value).cause
-    assert cause.agent == culprit
-    assert culprit == "supervisor" or cause.step == 1
+def test_keys_that_come_from_the_input_are_no_fields(draw, fresh):
+    weigh = agent(name="weigh")(shares_of)
+    price = agent(name="price")(lambda given: {"prices": dict.fromkeys(given["shares"], 20)})
+    dice = random.Random(1)
+
+    def pipeline(request):
+        return price(weigh(request))
+
+    monitor = Monitor(baseline=[Monitor().run(pipeline, draw(dice)) for _ in range(60)])
+    result = monitor.run(pipeline, fresh)
+    found = [each for each in disliked(monitor, result.run).checks if each.category == "departure"]
+    reasons = [each.reason for each in (*result.verdict.warnings, *found)]
+    assert [each for each in reasons if "is new" in each or "is missing" in each] == []
+
+
+@pytest.mark.parametrize(
+    ("made", "says"), [(["oats"], "rye is missing"), (["rye", "oats", "debug"], "debug is new")]
+)
+def test_a_key_that_does_not_follow_the_input_still_departs(made, says):
+    healthy = agent(name="weigh")(lambda names: dict.fromkeys(names, 0.5))
+    monitor = Monitor(baseline=[Monitor().run(healthy, ["rye", "oats"]) for _ in range(40)])
+    faulty = agent(name="weigh")(lambda names: dict.fromkeys(made, 0.5))
+    (warning,) = monitor.run(faulty, ["rye", "oats"]).verdict.warnings
+    assert warning.reason.startswith(says)
+
+
+def test_a_field_is_missed_though_the_request_happens_to_name_the_others():
+    def run(number, made):
+        return bare(number, {"agent": "x", "input": "What is the amount?", "output": made}).run
+
+    monitor = Monitor(baseline=[run(n, {"amount": 50 + n, "currency": "EUR"}) for n in range(40)])
+    (warning,) = monitor.diagnose(run(99, {"amount": 60})).warnings
+    assert warning.reason.startswith("currency is missing")
+
+
+@tool
+def look_up(order: str) -> str:
+    """Look an order up."""
+    return "It has not shipped."
+
+
+@tool
+def refund(order: str) -> str:
+    """Refund an order."""
+    return "It is refunded."
+
+
+class Scripted(GenericFakeChatModel):
+    def bind_tools(self, tools, **options):
+        return self
+
+
+def refunding(monitor, *tools):
+    calls = [{"name": name, "args": {"order": "A"}, "id": str(at)} for at, name in enumerate(tools)]
+    replies = [*(AIMessage("", tool_calls=[call]) for call in calls), AIMessage("All is done.")]
+    app = create_agent(Scripted(messages=iter(replies)), [look_up, refund])
+    return watch(app, monitor).invoke({"messages": [("user", "Refund order A.")]})
+
+
+def test_a_tool_that_is_called_out_of_order_is_laid_on_the_model_that_asked_for_it():
+    monitor = Monitor(baseline=[refunding(Monitor(), "look_up", "refund") for _ in range(30)])
+    assert refunding(monitor, "look_up", "refund").verdict.warnings == ()
+    result = refunding(monitor, "refund", "look_up")
+    (warning,) = departures(result.verdict)
+    assert warning.reason.startswith("refund ran with no look_up before it")
+    first_reply = next(step for step in result.run.steps if step.kind == "model")
+    assert (warning.step, warning.consumer) == (first_reply.parent, "refund")

@@ -100,7 +100,7 @@ def test_strict_mode_stops_the_drifted_word_and_a_check_finds_the_changed_id(sug
 def test_recorded_text_stays_data_and_nothing_private_enters(suggested):
     file = suggested(awkward)
     source = file.read_text(encoding="utf-8")
-    assert CODE in agents_in(file)
+    assert " ".join(CODE.split()) in agents_in(file)
     assert "\u202e" not in source
     calls = {n.func.id for n in ast.walk(ast.parse(source)) if isinstance(n, ast.Call)}
     assert calls <= {"agent", "Field", "bool", "len", "abs"}

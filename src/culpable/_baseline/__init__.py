@@ -1,9 +1,17 @@
-"""What an application's good runs look like, and how one run departs from that."""
+"""Learns rules from an application's good runs, and finds where one run departs from them.
+
+| module | job |
+|---|---|
+| `rules` | how much evidence a rule needs, to warn and to accuse |
+| `norms`, `learnt` | learning the rules for a value, and for each agent |
+| `values`, `relations`, `order` | finding the deviations from each kind of rule |
+| `departures` | laying each deviation on the step where it first appears |
+| `suggest` | writing the rules out as contracts and checks |
+"""
 
 from culpable._baseline.departures import check_of, departures_in
-from culpable._baseline.portrait import Portrait, names_in_a_baseline
+from culpable._baseline.learnt import BaselineRules, names_in_a_baseline
 from culpable._baseline.rules import FEWEST_RUNS
-from culpable._baseline.trips import with_trips
 from culpable._logs import log_fault
 from culpable._model import Check, Gap, Run, evolve
 from culpable._model.errors import InputError
@@ -14,63 +22,71 @@ __all__ = ["Baseline", "baseline_from"]
 
 
 class Baseline:
-    """The `Normal` of a scorecard's good runs. Threads may share it."""
+    """Compares runs with a scorecard's good runs, for the diagnosis. Threads may share it."""
 
     def __init__(self, card: Scorecard) -> None:
         try:
-            self.portrait = Portrait(card._tally)
+            self.rules = BaselineRules(card._tally)
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise InputError(f"the scorecard's counts are damaged: {error_text(error)}") from None
-        self.shortage = None
+        self.shortage = _shortage(self.rules.runs, card.runs)
         """Why nothing was learnt, if that is so."""
-        if (good := self.portrait.runs) < FEWEST_RUNS:
-            among = f" among {card.runs:,}" * (card.runs > good)
-            self.shortage = (
-                f"too few runs to learn from: there {'is' if good == 1 else 'are'} "
-                f"{counted(good, 'good run')}{among}, and it takes {FEWEST_RUNS}"
-            )
 
     def applied(self, run: Run, checks: list[Check], bad: bool) -> list[Check]:
+        """Returns the checks with usual signs as hints, and for a `bad` run its departures."""
         checks = [self._graded(check, run) for check in checks]
-        return checks + self._departures(run, checks) if bad else checks
+        if not bad:
+            return checks
+        has_sign = any(check.method == "sign" for check in checks)
+        return checks + self._departures(run, bad=True, has_sign=has_sign)
 
     def warnings(self, run: Run) -> list[Check]:
-        return self._departures(run, None)
+        """Returns the departures of a run that is not known to be bad."""
+        return self._departures(run, bad=False, has_sign=False)
 
     def gap_for(self, run: Run) -> Gap | None:
+        """Returns the reason why this run cannot be compared, if there is one."""
         if self.shortage:
             return Gap(name="baseline", reason=self.shortage)
-        known = self.portrait.agents
+        if not run.steps:
+            return None
+        known = self.rules.agents
         for step in run.steps:
             if step.kind != "model" and not known.isdisjoint(names_in_a_baseline(step)):
                 return None
         theirs = shortened(", ".join(sorted(known)), 200) or "none"
         reason = f"the run and the baseline have no agent in common; the baseline has {theirs}"
-        return Gap(name="baseline", reason=one_line(reason)) if run.steps else None
+        return Gap(name="baseline", reason=one_line(reason))
 
     def _graded(self, check: Check, run: Run) -> Check:
         if check.method != "sign" or check.step is None:
             return check
-        conduct = self.portrait.conduct_of(run.steps[check.step])
-        is_usual = conduct and (check.category or check.name) in conduct.usual_signs
-        return evolve(check, method="hint") if is_usual else check
+        rules = self.rules.of_agent(run.steps[check.step])
+        if rules and (check.category or check.name) in rules.usual_signs:
+            return evolve(check, method="hint")
+        return check
 
-    def _departures(self, run: Run, checks: list[Check] | None) -> list[Check]:
-        """`checks` are those of a bad run, and `None` for any other."""
+    def _departures(self, run: Run, bad: bool, has_sign: bool) -> list[Check]:
         if self.gap_for(run):
             return []
         try:
-            if checks is None:
-                return list(map(check_of, departures_in(run, self.portrait, False, False)))
-            has_sign = any(each.method == "sign" for each in checks)
-            return with_trips(departures_in(run, self.portrait, True, has_sign), run, checks)
+            return list(map(check_of, departures_in(run, self.rules, bad, has_sign)))
         except Exception as error:  # Recorded data takes any shape, and detectors may still tell.
             log_fault(run.id, f"comparing the run with the baseline raised {error_text(error)}")
             return []
 
 
+def _shortage(good: int, total: int) -> str | None:
+    if good >= FEWEST_RUNS:
+        return None
+    found = f"{'is' if good == 1 else 'are'} {counted(good, 'good run')}"
+    if total > good:
+        found += f" among {total:,}"
+    return f"too few runs to learn from: there {found}, and it takes {FEWEST_RUNS}"
+
+
 def baseline_from(source: object) -> Baseline:
-    """The baseline that `Monitor(baseline=source)` means."""
+    """Returns the baseline that `Monitor(baseline=source)` means."""
     if isinstance(source, Baseline):
         return source
     try:

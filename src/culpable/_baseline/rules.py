@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from culpable._scores.counts import Occurrences
-from culpable._scores.habits import RunCount, checksum_of
+from culpable._scores.habits.counts import RunCount, checksum_of
 
 FEWEST_RUNS = 20
 _RUNS_TO_WARN = 30
@@ -22,12 +22,13 @@ _FALSE_WARNINGS = 0.005
 
 
 def tolerance(runs: int) -> int:
-    """How many of so many runs may be bad without anyone having said so."""
+    """Returns how many of so many runs may be bad without anyone having said so."""
     expected = _SECRETLY_BAD * runs
     return int(expected + math.sqrt(expected))
 
 
 def counted_runs(seen: Occurrences) -> RunCount:
+    """Returns occurrences as a count whose checksum names the run, if there is just one."""
     return RunCount(seen.count, sum(map(checksum_of, seen.ids)))
 
 
@@ -36,8 +37,9 @@ class Rule:
     """The evidence for something that nearly all good runs do."""
 
     family: str
+    """The kind of rule: `type`, `field`, `word`, ..., or the question of a habit."""
     runs: int
-    """Those that could have broken it."""
+    """The runs that could have broken it."""
     exceptions: Sequence[RunCount] = ()
     options: int = 1
     """How many things it allows. The more, the likelier that the runs missed one."""
@@ -48,6 +50,7 @@ class Rule:
 
     @property
     def broken(self) -> int:
+        """How many good runs broke it."""
         return sum(each.count for each in self.exceptions)
 
     @property
@@ -55,17 +58,28 @@ class Rule:
         return self.runs / self.options
 
     def speaks(self, bad: bool, is_unseen: bool) -> bool:
-        return self.accuses if bad else self.warns and (is_unseen or self.warns_of_the_rare)
+        """Returns whether a deviation from it counts, in a `bad` run or in another.
+
+        `is_unseen` says that no good run deviated in the same way.
+        """
+        if bad:
+            return self.accuses
+        return self.warns and (is_unseen or self.warns_of_the_rare)
 
     @property
     def evidence(self) -> str:
         """`in 412 good runs`, or `in 409 of 412 good runs`."""
-        held = f"{self.runs - self.broken:,} of " if self.broken else ""
-        return f"in {held}{self.runs:,} good runs"
+        return in_good_runs(self.runs - self.broken, self.runs)
 
 
-class Rules:
-    """All the rules of one baseline."""
+def in_good_runs(held: int, total: int) -> str:
+    if held < total:
+        return f"in {held:,} of {total:,} good runs"
+    return f"in {total:,} good runs"
+
+
+class RuleBook:
+    """Makes the rules of one baseline, and keeps them so that they can be weighed together."""
 
     def __init__(self) -> None:
         self._families: dict[str, list[Rule]] = defaultdict(list)
@@ -73,7 +87,7 @@ class Rules:
     def supported(
         self, family: str, runs: int, exceptions: Iterable[RunCount] = (), options: int = 1
     ) -> Rule | None:
-        """A new rule, unless it has too few runs or too many exceptions."""
+        """Returns a new rule, unless it has too few runs or too many exceptions."""
         rule = Rule(family, runs, [each for each in exceptions if each.count > 0], options)
         if runs < FEWEST_RUNS or rule.broken > tolerance(runs):
             return None
@@ -82,32 +96,31 @@ class Rules:
 
     def calibrate(self, runs: int) -> None:
         """Silences the rules that would warn of, or accuse, too many of these good runs."""
-        is_steady = len(_lone(r for each in self._families.values() for r in each)) <= tolerance(
-            runs
-        )
+        every_rule = (rule for rules in self._families.values() for rule in rules)
+        is_steady = len(_lone(every_rule)) <= tolerance(runs)
         for rules in self._families.values():
-            rare = {(each.count, each.checksum) for rule in rules for each in rule.exceptions}
-            are_few = sum(count for count, _ in rare) <= round(_SECRETLY_BAD * runs)
+            exceptions = {(each.count, each.checksum) for rule in rules for each in rule.exceptions}
+            are_few = sum(count for count, _ in exceptions) <= round(_SECRETLY_BAD * runs)
             for rule in rules:
                 rule.warns_of_the_rare = is_steady and are_few
-                if rule.runs < min(runs, _RUNS_TO_WARN) or (
-                    rule.family == "word" and rule.strength < _RUNS_AN_OPTION
-                ):
+                has_few_runs = rule.runs < min(runs, _RUNS_TO_WARN)
+                may_lack_a_word = rule.family == "word" and rule.strength < _RUNS_AN_OPTION
+                if has_few_runs or may_lack_a_word:
                     rule.warns = False
             if not is_steady:
-                for rule in _past(rules, _FALSE_WARNINGS * runs):
+                for rule in _weakest(rules, _FALSE_WARNINGS * runs):
                     rule.warns = False
-                for rule in _past(rules, _SECRETLY_BAD * runs):
+                for rule in _weakest(rules, _SECRETLY_BAD * runs):
                     rule.accuses = False
 
 
 def _lone(rules: Iterable[Rule]) -> set[int]:
-    """The checksums of the runs that are alone in breaking one of these rules."""
+    """Returns the checksums of the runs that are alone in breaking one of these rules."""
     return {each.checksum for rule in rules for each in rule.exceptions if each.count == 1}
 
 
-def _past(rules: Sequence[Rule], allowed: float) -> list[Rule]:
-    """The rules left over once the strongest have been broken by more runs than are allowed."""
+def _weakest(rules: Sequence[Rule], allowed: float) -> list[Rule]:
+    """Returns the weakest rules, without which at most `allowed` good runs would stand out."""
     lone: set[int] = set()
     ranked = sorted(rules, key=lambda rule: -rule.strength)
     for strength, equals in groupby(ranked, key=lambda rule: rule.strength):

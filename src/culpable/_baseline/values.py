@@ -1,39 +1,42 @@
-"""The ways in which one value differs from its norm."""
+"""Finds the ways in which one value deviates from its norm."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from culpable._baseline.norms import MARGIN, Norm, Options, Range, within
+from culpable._baseline.norms import MARGIN, OTHER, Norm, Options, Range
 from culpable._baseline.rules import Rule
 from culpable._model import Json
-from culpable._scores.shapes import ANY_KEY, TYPES, is_label, is_name, size_of, value_of, word_of
+from culpable._scores.shapes import (
+    ANY_KEY,
+    TYPE_NOUNS,
+    TYPES,
+    is_label,
+    is_name,
+    size_of,
+    value_of,
+    word_of,
+)
 from culpable._text import counted, either, quoted, shortened
 from culpable._values.marks import is_marked
 from culpable._values.messages import VOLATILE
-from culpable._values.paths import Location, path_of, places_in, same
+from culpable._values.paths import Location, path_of, places_in, same, value_at
+from culpable._values.phrases import words_of
 
-MALFORMED = ("type", "field", "empty", "word")
-"""The families of rules that code may trip over a breach of."""
-
-_NAMED = 6
+_WORDS_NAMED = 6
 _ITEMS = 16
-_A_TYPE = {
-    "object": "an object",
-    "list": "a list",
-    "integer": "a whole number",
-    "number": "a number",
-    "boolean": "a boolean",
-}
+"""How many items are looked at, at each end of a list."""
 
 
-class Oddity(NamedTuple):
+class ValueDeviation(NamedTuple):
     """One part of a value that breaks a rule."""
 
     rule: Rule
     location: Location
     value: Json
     now: str
+    """What it is, as in `is 'flood'`."""
     usually: str
+    """What it was in the good runs, as in `it was only 'water' or 'theft'`."""
     is_unseen: bool
     """No good run did the like."""
 
@@ -41,67 +44,89 @@ class Oddity(NamedTuple):
     def is_missing(self) -> bool:
         return self.rule.family == "field"
 
+    @property
+    def is_new_key(self) -> bool:
+        return self.rule.family == "key"
+
     def reason(self, whole: str) -> str:
-        """`whole` is what the value as a whole is called."""
+        """Returns it as a sentence, in which `whole` is what the value as a whole is called."""
         name = shortened(path_of(self.location), 120) or whole
         return f"{name} {self.now}; {self.rule.evidence} {self.usually}"
 
 
-def oddities_in(value: Json, norm: Norm, at: Location = ()) -> Iterator[Oddity]:
+def deviations_in(value: Json, norm: Norm, at: Location = ()) -> Iterator[ValueDeviation]:
+    """Yields the deviations of a value that stands at `at`, and then those of its parts."""
     kind = type(value)
     if kind not in TYPES or (kind is str and is_marked(value)):
         return
-    if (types := norm.types) and not _is_of(value, types.usual):
-        now = f"is {quoted(value)}" + f", {_a(TYPES[kind])}" * (value is not None)
-        usually = f"it was {either(map(_a, types.usual))}"
-        yield Oddity(types.rule, at, value, now, usually, not _is_of(value, types.seen))
+    found = None
+    if norm.types and not _has_type(value, norm.types.usual):
+        found = _of_type(value, norm.types, at)
     elif kind is int or kind is float:
-        yield from _of_number(value, norm, at)
+        found = _of_number(value, norm, at)
     elif value is not None:
-        if norm.words and kind in (str, bool):
-            yield from _of_word(value, norm.words, at)
+        if norm.words and (kind is str or kind is bool):
+            word = _of_word(value, norm.words, at)
+            if word:
+                yield word
+        # An empty object that should have fields is told by the fields that it lacks.
         if kind is not bool and not (kind is dict and norm.required):
-            yield from _of_length(value, norm, at)
+            found = _of_length(value, norm, at)
+    if found:
+        yield found
     if kind is dict:
         yield from _of_fields(value, norm, at)
     elif kind is list and norm.items:
         size = len(value)
         for index in (*range(min(size, _ITEMS)), *range(max(size - _ITEMS, _ITEMS), size)):
-            yield from oddities_in(value[index], norm.items, (*at, index))
+            yield from deviations_in(value[index], norm.items, (*at, index))
 
 
-def _a(name: str) -> str:
-    return _A_TYPE.get(name, name)
-
-
-def _is_of(value: Json, types: tuple[str, ...] | frozenset[str]) -> bool:
-    """Whether a value has one of these types. A round number may be written either way."""
+def _has_type(value: Json, types: Collection[str]) -> bool:
+    """Returns whether a value has one of these types. A round number may be written either way."""
     kind = type(value)
+    if TYPES[kind] in types:
+        return True
     is_round = kind is int or (kind is float and value.is_integer())
-    return TYPES[kind] in types or (is_round and ("integer" in types or "number" in types))
+    return is_round and ("integer" in types or "number" in types)
 
 
-def _of_word(value: str | bool, words: Options, at: Location) -> Iterator[Oddity]:
+def _of_type(value: Json, types: Options, at: Location) -> ValueDeviation:
+    now = f"is {quoted(value)}"
+    if value is not None:
+        name = TYPES[type(value)]
+        now += f", {TYPE_NOUNS.get(name, name)}"
+    usually = f"it was {either(TYPE_NOUNS.get(name, name) for name in types.usual)}"
+    return ValueDeviation(types.rule, at, value, now, usually, not _has_type(value, types.seen))
+
+
+def _of_word(value: str | bool, words: Options, at: Location) -> ValueDeviation | None:
     word = word_of(value)
-    if word not in words.usual and any(type(value_of(w)) is type(value) for w in words.usual):
-        named = [quoted(value_of(each)) for each in words.usual[:_NAMED]]
-        more = [f"{len(words.usual) - _NAMED} more"] * (len(words.usual) > _NAMED)
-        is_seen = word in words.seen or ("" in words.seen and not is_label("", value))
-        usually = f"it was only {either(named + more)}"
-        yield Oddity(words.rule, at, value, f"is {quoted(value)}", usually, not is_seen)
+    if word in words.usual or not any(type(value_of(w)) is type(value) for w in words.usual):
+        return None
+    named = [quoted(value_of(each)) for each in words.usual[:_WORDS_NAMED]]
+    if len(words.usual) > _WORDS_NAMED:
+        named.append(f"{len(words.usual) - _WORDS_NAMED} more")
+    is_seen = word in words.seen or (OTHER in words.seen and not is_label("", value))
+    usually = f"it was only {either(named)}"
+    return ValueDeviation(words.rule, at, value, f"is {quoted(value)}", usually, not is_seen)
 
 
-def _of_number(value: float, norm: Norm, at: Location) -> Iterator[Oddity]:
+def _of_number(value: float, norm: Norm, at: Location) -> ValueDeviation | None:
     sign, octave = size_of(value)
-    if (signs := norm.signs) and sign not in signs.usual and not _is_next_to_zero(value, norm):
+    signs, scale = norm.signs, norm.ranges.get(sign)
+    if signs and sign not in signs.usual and not _is_next_to_zero(value, norm):
+        rule, is_unseen = signs.rule, sign not in signs.seen
         usually = f"it was {either(signs.usual)}"
-        yield Oddity(signs.rule, at, value, f"is {quoted(value)}", usually, sign not in signs.seen)
-    elif (found := norm.ranges.get(sign)) and octave not in within(found.usual):
-        low, high = _ends(found)
-        ends = (low, high) if sign == "positive" else (-high, -low)
-        usually = "it was between {} and {}".format(*map(_figure, ends))
-        is_unseen = octave not in within(found.seen)
-        yield Oddity(found.rule, at, value, f"is {quoted(value)}", usually, is_unseen)
+    elif scale and octave not in scale.allowed:
+        rule, is_unseen = scale.rule, octave not in scale.seen
+        low, high = _ends(scale)
+        if sign == "negative":
+            low, high = -high, -low
+        usually = f"it was between {_figure(low)} and {_figure(high)}"
+    else:
+        return None
+    return ValueDeviation(rule, at, value, f"is {quoted(value)}", usually, is_unseen)
 
 
 def _figure(end: float) -> str:
@@ -109,60 +134,114 @@ def _figure(end: float) -> str:
 
 
 def _is_next_to_zero(value: float, norm: Norm) -> bool:
-    """Whether this is a 0 among counts that come close to it, or among numbers of any size."""
+    """Returns whether this is a 0 among counts that come close to it, or numbers of any size."""
     if value:
         return False
-    if (found := norm.ranges.get("positive") or norm.ranges.get("negative")) is None:
+    scale = norm.ranges.get("positive") or norm.ranges.get("negative")
+    if scale is None:
         return True
-    is_small = found.usual.start < MARGIN
-    return is_small and (type(value) is int or len(found.usual) > MARGIN)
+    is_small = scale.usual.start < MARGIN
+    return is_small and (type(value) is int or len(scale.usual) > MARGIN)
 
 
-def _of_length(value: Json, norm: Norm, at: Location) -> Iterator[Oddity]:
+def _of_length(value: Json, norm: Norm, at: Location) -> ValueDeviation | None:
     measure, octave = size_of(value)
-    if not octave:
-        if rule := norm.filled.get(measure):
-            usually = "it was not empty" if rule.broken else "it was never empty"
-            yield Oddity(rule, at, value, f"is {quoted(value)}", usually, not rule.broken)
-    elif (found := norm.ranges.get(measure)) and octave not in within(found.usual):
-        low, high = _ends(found)
-        unit = "character" if measure == "text" else "item"
-        now = f"has {counted(len(value), unit)}: {quoted(value, 60)}"
-        usually = f"it had {low:,.0f} to {high - 1:,.0f}"
-        yield Oddity(found.rule, at, value, now, usually, octave not in within(found.seen))
+    if not value:
+        rule = norm.filled.get(measure)
+        if rule is None:
+            return None
+        usually = "it was not empty" if rule.broken else "it was never empty"
+        return ValueDeviation(rule, at, value, f"is {quoted(value)}", usually, not rule.broken)
+    lengths = norm.ranges.get(measure)
+    if lengths is None or octave in lengths.allowed:
+        return None
+    low, high = _ends(lengths)
+    unit = "character" if measure == "text" else "item"
+    now = f"has {counted(len(value), unit)}: {quoted(value, 60)}"
+    usually = f"it had {low:,.0f} to {high - 1:,.0f}"
+    return ValueDeviation(lengths.rule, at, value, now, usually, octave not in lengths.seen)
 
 
-def _ends(found: Range) -> tuple[float, float]:
-    return 2.0 ** (found.usual.start - 1), 2.0 ** (found.usual.stop - 1)
+def _ends(sizes: Range) -> tuple[float, float]:
+    return 2.0 ** (sizes.usual.start - 1), 2.0 ** (sizes.usual.stop - 1)
 
 
-def _of_fields(value: dict[str, Json], norm: Norm, at: Location) -> Iterator[Oddity]:
+def _of_fields(value: dict[str, Json], norm: Norm, at: Location) -> Iterator[ValueDeviation]:
     if not norm.required.keys() <= value.keys() and not any(map(is_marked, value)):
         for key in sorted(norm.required.keys() - value.keys()):
             rule = norm.required[key]
             usually = "it was there" if rule.broken else "it was always there"
-            yield Oddity(rule, (*at, key), None, "is missing", usually, not rule.broken)
-    others = _ITEMS
+            yield ValueDeviation(rule, (*at, key), None, "is missing", usually, not rule.broken)
+    keys, data_keys_left = norm.keys, _ITEMS
     for key, item in value.items():
-        if inner := norm.fields.get(key):
-            yield from oddities_in(item, inner, (*at, key))
-        elif (inner := norm.fields.get(ANY_KEY)) and others and not is_name(key):
-            others -= 1
-            yield from oddities_in(item, inner, (*at, key))
-        if (keys := norm.keys) and key not in keys.usual and key not in VOLATILE and is_name(key):
-            usually = "there was no such field"
-            yield Oddity(keys.rule, (*at, key), item, "is new", usually, key not in keys.seen)
+        if key in norm.fields:
+            yield from deviations_in(item, norm.fields[key], (*at, key))
+        elif ANY_KEY in norm.fields and data_keys_left and not is_name(key):
+            data_keys_left -= 1
+            yield from deviations_in(item, norm.fields[ANY_KEY], (*at, key))
+        if keys and key not in keys.usual and key not in VOLATILE and is_name(key):
+            usually, is_unseen = "there was no such field", key not in keys.seen
+            yield ValueDeviation(keys.rule, (*at, key), item, "is new", usually, is_unseen)
 
 
-def is_in(given: Json, oddity: Oddity, anywhere: bool = True) -> bool:
-    """Whether the odd part is in a value: under its own key, or `anywhere` if it is distinctive."""
-    if oddity.is_missing:
+def is_in(given: Json, deviation: ValueDeviation, anywhere: bool = True) -> bool:
+    """Returns whether the deviating part is in a value, under the same key.
+
+    With `anywhere`, a value that is distinctive enough counts under any key.
+    """
+    if deviation.is_missing:
         return False
-    value, keys = oddity.value, [at for at in oddity.location if isinstance(at, str)]
-    is_telling = isinstance(value, str | list | dict) and len(value) > 3 * isinstance(value, str)
-    key = keys[-1] if keys else None
-    return any(
-        ((anywhere and is_telling) or (place.key == key and (keys or not place.location)))
-        and same(place.value, value)
-        for place in places_in(given)
-    )
+    value = deviation.value
+    keys = [at for at in deviation.location if isinstance(at, str)]
+    if isinstance(value, str):
+        is_distinctive = len(value) > 3
+    else:
+        is_distinctive = isinstance(value, list | dict) and bool(value)
+    for place in places_in(given):
+        is_in_place = place.key == keys[-1] if keys else not place.location
+        if (is_in_place or (anywhere and is_distinctive)) and same(place.value, value):
+            return True
+    return False
+
+
+def follows_from_input(
+    deviation: ValueDeviation, whole: Json, norm: Norm, inputs: Sequence[Json]
+) -> bool:
+    """Returns whether a key is new or missing only because the run asked for other names.
+
+    That is so if the inputs name every key of its mapping, and do not name the missing one.
+
+    Args:
+        deviation: A new key or a missing field.
+        whole: The value that it was found in.
+        norm: The norm of `whole`.
+        inputs: What the run and its steps had received by then.
+    """
+    *holder, key = deviation.location
+    keys = value_at(whole, tuple(holder))
+    places = [place for each in inputs for place in places_in(each)]
+    texts = [words_of(place.value) for place in places if isinstance(place.value, str)]
+    # Prose may name any field by chance, so it counts only where keys have come and gone before.
+    is_steady = _has_steady_keys(norm, holder)
+    if deviation.is_new_key:
+        texts += [words_of(place.key) for place in places if place.key]
+    elif _is_named(str(key), texts, in_prose=True):
+        return False
+    in_prose = deviation.is_new_key or not is_steady
+    return bool(keys) and all(_is_named(each, texts, in_prose) for each in keys)
+
+
+def _has_steady_keys(norm: Norm, location: list[str | int]) -> bool:
+    """Returns whether the object at a location had the same keys in nearly all good runs."""
+    for at in location:
+        inner = norm.items if isinstance(at, int) else norm.fields.get(at)
+        norm = inner or norm.fields[ANY_KEY]
+    return norm.fields.keys() == norm.required.keys()
+
+
+def _is_named(key: str, texts: list[list[str]], in_prose: bool) -> bool:
+    """Returns whether a key's words are one of the texts or, `in_prose`, a part of one."""
+    words = words_of(key)
+    if not in_prose:
+        return words in texts
+    return any(f" {' '.join(words)} " in f" {' '.join(text)} " for text in texts)

@@ -21,7 +21,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     baseline = Baseline(scorecard_in(args, reader))
     if baseline.shortage:
         raise InputError(baseline.shortage)
-    if (module := module_of(baseline.portrait)) is None:
+    if (module := module_of(baseline.rules)) is None:
         raise InputError(
             f"nothing to suggest: no agent or tool has a steady input or output in {FEWEST_RUNS} "
             "good runs or more"

@@ -22,23 +22,40 @@ __all__ = ["Scorecard", "found_in", "score", "scorecard_of", "verdicts_of"]
 
 
 def score(*sources: object, agents: object = None) -> Scorecard:
-    """Score runs in one pass, in bounded memory. No judge is asked.
+    """Scores many runs in one pass, in bounded memory. No judge is asked.
 
     Args:
         sources: Files, folders and URLs, as for `culpable.read`; runs, verdicts and results; or
             iterables of these. A run without a verdict is diagnosed by code alone.
         agents: Specs, as for `Monitor.diagnose`. Every run is then diagnosed anew under them.
+
+    Returns:
+        The scorecard. A stored run counts once, with its latest verdict.
+
+    Raises:
+        TypeError: If a source is none of these.
+        ValueError: If a file is missing or cannot be read.
+
+    Example:
+        >>> card = score("runs/")
+        >>> print(card)
+        >>> assert not card.drift(score("last-week/"))
     """
     specs = None if agents is None else specs_of(agents)
     return Scorecard(tally_of(verdicts_of(found_in(sources), specs)))
 
 
 def scorecard_of(source: object) -> Scorecard:
-    """The scorecard of what `score` takes, of scorecards, and of saved ones as data or files."""
+    """Returns one scorecard for what `score` takes, scorecards, saved ones, or a list of these."""
     sources = list(source) if isinstance(source, list | tuple) else [source]
-    cards = list(map(_ready_made, sources))
-    runs = (each for each, card in zip(sources, cards, strict=True) if card is None)
-    return sum(filter(None, cards), score(runs))
+    cards, runs = [], []
+    for each in sources:
+        card = _ready_made(each)
+        if card is None:
+            runs.append(each)
+        else:
+            cards.append(card)
+    return sum(cards, score(runs))
 
 
 def _ready_made(source: object) -> Scorecard | None:
@@ -52,7 +69,7 @@ def _ready_made(source: object) -> Scorecard | None:
 def verdicts_of(
     found: Iterable[Run | Verdict], specs: Mapping[str, Spec] | None = None
 ) -> Iterator[Verdict]:
-    """Each run's stored verdict, or one by code alone if it has none or `specs` are given."""
+    """Yields each run's stored verdict, or one by code alone if it has none or under `specs`."""
     weights = Weights()
     for each in found:
         if isinstance(each, Verdict) and specs is None:
@@ -68,7 +85,7 @@ def verdicts_of(
 def found_in(
     sources: Iterable[object], on_problem: OnProblem | None = None
 ) -> Iterator[Run | Verdict]:
-    """The runs in anything that `score` takes, each as its verdict if it has one."""
+    """Yields the runs in anything that `score` takes, each as its verdict if it has one."""
     paths: list[Any] = []  # Read together: a run may be revised, or go on, in another file.
     yield from _flattened(sources, paths)
     if paths:
@@ -76,12 +93,14 @@ def found_in(
 
 
 def _flattened(sources: Iterable[object], paths: list[Any]) -> Iterator[Run | Verdict]:
+    """Yields the runs and verdicts in nested sources, and appends the paths to `paths`."""
     for source in sources:
+        verdict = getattr(source, "verdict", None)
         if isinstance(source, Verdict | Run):
             yield source
         elif isinstance(source, str | os.PathLike):
             paths.append(source)
-        elif isinstance(verdict := getattr(source, "verdict", None), Verdict):
+        elif isinstance(verdict, Verdict):
             yield verdict
         elif isinstance(source, Iterable) and not isinstance(source, Mapping | bytes):
             yield from _flattened(source, paths)

@@ -8,63 +8,51 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from culpable._model.scores import Association
-from culpable._scores import statistics
+from culpable._scores.comparison import Place, Trait
 from culpable._scores.counts import Occurrences
-from culpable._scores.run_summary import INPUT
-from culpable._scores.shapes import ValueShape, value_of
-from culpable._scores.tally import Cohort, Tally
+from culpable._scores.shapes import OCTAVES, TYPE_NOUNS, ValueShape, value_of
+from culpable._scores.tally import INPUT, Cohort, Tally
 from culpable._text import one_line, quoted, shortened
 from culpable._values.messages import VOLATILE
 
 _CHANCE = 0.01
-_FOLD = 4
-_FEWEST = 3
-_MOST = 8
-_EMPTY = {"list 0": "[]", "text 0": "''", "object 0": "{}", "zero 0": "0"}
-_TYPES = {
-    "object": "an object",
-    "list": "a list",
-    "integer": "a whole number",
-    "number": "a number",
-}
-_MEASURES = {"positive": "", "text": " characters", "list": " items"}
+_TIMES_AS_OFTEN = 4
+_FEWEST_RUNS = 3
+_MOST_LISTED = 8
+_EMPTY = {"list": "[]", "text": "''", "object": "{}", "zero": "0"}
+_UNITS = {"positive": "", "text": " characters", "list": " items"}
 _NEVER = Occurrences()
 
 
-class _Trait(NamedTuple):
+class _Candidate(NamedTuple):
+    """A trait of which the good runs are the usual ones, and the failed runs the examined."""
+
+    trait: Trait
     agent: str
     path: str | None
     message: str
-    failed: Occurrences
-    good: int
-    totals: tuple[int, int]
-    """The failed runs and the good runs that could have shown it."""
     is_size: bool = False
 
     @property
-    def chance(self) -> float:
-        failed, good = self.totals
-        counts = (min(self.failed.count, failed), failed), (min(self.good, good), good)
-        is_lacking = self.failed.count * good >= _FOLD * self.good * failed
-        return statistics.difference(*counts) if is_lacking else 1.0
+    def failed(self) -> Occurrences:
+        return self.trait.examined
 
 
 def associations_in(tally: Tally, place_of: Callable[[str], Any]) -> tuple[Association, ...]:
-    """The most frequent first. `place_of` sorts agents as in the pipeline."""
+    """Returns the associations, the most frequent first.
+
+    Args:
+        tally: The counts of good and of unexplained runs.
+        place_of: Gives a key that sorts agents as in the pipeline.
+    """
     failed, good = tally.unexplained, tally.good
-    traits = [*_of_agents(failed, good), *_of_values(failed, good)]
-    traits = [t for t in traits if all(t.totals) and t.failed.count + t.good >= _FEWEST]
-    tests = len({(t.failed.count, t.failed.ids, t.good) for t in traits})
-    found = [t for t in traits if t.failed.count >= _FEWEST and t.chance * tests <= _CHANCE]
-    sizes: dict[tuple[str, str | None], _Trait] = {}
-    for trait in sorted(found, key=lambda each: each.chance):
-        sizes.setdefault((trait.agent, trait.path), trait)
-    found = [t for t in found if not t.is_size or sizes[t.agent, t.path] is t]
+    found = _beyond_chance([*_of_agents(failed, good), *_of_values(failed, good)])
     # What follows from a trait shows in the same runs, or in some of them, and further on.
-    kept: list[_Trait] = []
-    for trait in sorted(found, key=lambda t: (place_of(t.agent), t.is_size, -t.failed.count)):
-        if not any(_echoes(trait, each) for each in kept):
-            kept.append(trait)
+    found.sort(key=lambda each: (place_of(each.agent), each.is_size, -each.failed.count))
+    kept: list[_Candidate] = []
+    for candidate in found:
+        if not any(_is_among(candidate.failed, earlier.failed) for earlier in kept):
+            kept.append(candidate)
     kept.sort(key=lambda each: -each.failed.count)
     return tuple(
         Association(
@@ -72,103 +60,139 @@ def associations_in(tally: Tally, place_of: Callable[[str], Any]) -> tuple[Assoc
             field=each.path,
             message=one_line(shortened(each.message, 300)),
             failed=(min(each.failed.count, failed.runs.count), failed.runs.count),
-            good=(min(each.good, good.runs.count), good.runs.count),
+            good=(min(each.trait.usual.count, good.runs.count), good.runs.count),
             runs=each.failed.ids[::-1],
         )
-        for each in kept[:_MOST]
+        for each in kept[:_MOST_LISTED]
     )
 
 
-def _echoes(trait: _Trait, earlier: _Trait) -> bool:
-    """Whether the runs with a trait are among those with an earlier one, as far as ids tell."""
-    known = [run for run in trait.failed.ids if run >= min(earlier.failed.ids, default="")]
-    is_within = bool(known) and set(known) <= set(earlier.failed.ids)
-    return is_within and trait.failed.count <= earlier.failed.count
+def _beyond_chance(candidates: list[_Candidate]) -> list[_Candidate]:
+    """Returns the candidates that pass the test, with only the best size for each place."""
+    tested = [
+        each
+        for each in candidates
+        if each.trait.is_comparable and each.failed.count + each.trait.usual.count >= _FEWEST_RUNS
+    ]
+    tests = len({(each.failed.count, each.failed.ids, each.trait.usual.count) for each in tested})
+    found = [c for c in tested if _is_marked(c.trait) and c.trait.chance * tests <= _CHANCE]
+    best: dict[tuple[str, str | None], _Candidate] = {}
+    for each in sorted(found, key=lambda each: each.trait.chance):
+        best.setdefault((each.agent, each.path), each)
+    return [each for each in found if not each.is_size or best[each.agent, each.path] is each]
 
 
-def _of_agents(failed: Cohort, good: Cohort) -> Iterator[_Trait]:
-    totals = failed.runs.count, good.runs.count
+def _is_marked(trait: Trait) -> bool:
+    """Returns whether a trait is several times as frequent in the failed runs."""
+    failed, good = trait.examined.count, trait.usual.count
+    if failed < _FEWEST_RUNS:
+        return False
+    return failed * trait.usual_total >= _TIMES_AS_OFTEN * good * trait.examined_total
+
+
+def _is_among(runs: Occurrences, others: Occurrences) -> bool:
+    """Returns whether some runs are all among others, as far as their latest ids tell."""
+    known = {run for run in runs.ids if run >= min(others.ids, default="")}
+    return bool(known) and known <= set(others.ids) and runs.count <= others.count
+
+
+def _of_agents(failed: Cohort, good: Cohort) -> Iterator[_Candidate]:
     for key in sorted(failed.agents.rows.keys() | good.agents.rows.keys()):
-        ran, usual = (each.agents.rows.get(key, _NEVER) for each in (failed, good))
-        yield _Trait(key[0], None, f"{key[0]} ran", ran, usual.count, totals)
-        oldest = min(ran.ids, default="") if ran.count > len(ran.ids) else ""
-        ids = tuple(run for run in failed.runs.ids if run >= oldest and run not in ran.ids)
-        absent = Occurrences(totals[0] - ran.count, ids)
-        yield _Trait(key[0], None, f"{key[0]} did not run", absent, totals[1] - usual.count, totals)
+        agent = key[0]
+        usual = good.agents.rows.get(key, _NEVER)
+        ran = failed.agents.rows.get(key, _NEVER)
+        trait = Trait(usual, good.runs.count, ran, failed.runs.count)
+        yield _Candidate(trait, agent, None, f"{agent} ran")
+        trait = trait._replace(usual=_rest(good.runs, usual), examined=_rest(failed.runs, ran))
+        yield _Candidate(trait, agent, None, f"{agent} did not run")
     for key, seen in sorted(failed.versions.rows.items()):
-        ran, usual = (each.agents.rows.get(key[:1], _NEVER) for each in (failed, good))
-        count = good.versions.rows.get(key, _NEVER).count
-        message = f"{key[0]} ran as {key[-1]}"
-        yield _Trait(key[0], None, message, seen, count, (ran.count, usual.count))
+        agent, version = key[0], key[-1]
+        trait = Trait(
+            usual=good.versions.rows.get(key, _NEVER),
+            usual_total=good.agents.rows.get((agent,), _NEVER).count,
+            examined=seen,
+            examined_total=failed.agents.rows.get((agent,), _NEVER).count,
+        )
+        yield _Candidate(trait, agent, None, f"{agent} ran as {version}")
 
 
-def _of_values(failed: Cohort, good: Cohort) -> Iterator[_Trait]:
+def _rest(runs: Occurrences, some: Occurrences) -> Occurrences:
+    """Returns the runs that are not among `some`, with the ids that are sure not to be."""
+    oldest = min(some.ids, default="") if some.count > len(some.ids) else ""
+    ids = tuple(run for run in runs.ids if run >= oldest and run not in some.ids)
+    return Occurrences(runs.count - some.count, ids)
+
+
+def _of_values(failed: Cohort, good: Cohort) -> Iterator[_Candidate]:
     for key in sorted(failed.shapes.rows.keys() & good.shapes.rows.keys()):
         producer, consumer = (*key, INPUT)[:2]
         subject = f"{producer} returned" if producer else f"{consumer or 'the run'} received"
-        place = _Place(producer or consumer, subject, "")
-        yield from place.traits(failed.shapes.rows[key], good.shapes.rows[key])
+        whole = Place(good.shapes.rows[key], failed.shapes.rows[key])
+        for path, what, trait, is_size in _traits_within(whole):
+            message = f"{subject} {what} for {path}" if path else f"{subject} {what}"
+            yield _Candidate(trait, producer or consumer, path, message, is_size)
 
 
-class _Place(NamedTuple):
-    agent: str
-    subject: str
+class _ValueTrait(NamedTuple):
     path: str
-
-    def traits(self, failed: ValueShape, good: ValueShape) -> Iterator[_Trait]:
-        totals = failed.present.count, good.present.count
-        for size, written in _EMPTY.items():
-            if seen := failed.sizes.get(size):
-                yield self._trait(written, seen, good.sizes.get(size, _NEVER).count, totals)
-        for name, seen in sorted(failed.types.items()):
-            usual = good.types.get(name, _NEVER).count
-            yield self._trait(_TYPES.get(name, name), seen, usual, totals)
-        if failed.words is not None and good.words is not None:
-            for word, seen in sorted(failed.words.items()):
-                usual = good.words.get(word, _NEVER).count
-                yield self._trait(quoted(value_of(word)), seen, usual, totals)
-        if "[]" not in self.path:  # One run's items fall in several sizes, which would not add up.
-            yield from self._of_sizes(failed, good, totals)
-        if failed.fields is not None and good.fields is not None:
-            yield from self._of_fields(failed, good)
-        if failed.items and good.items:
-            yield from self._replace(path=f"{self.path}[]").traits(failed.items, good.items)
-
-    def _trait(self, what: str, seen: Occurrences, good: int, totals: tuple[int, int]) -> _Trait:
-        message = f"{self.subject} {what}" + f" for {self.path}" * bool(self.path)
-        return _Trait(self.agent, self.path, message, seen, good, totals)
-
-    def _of_fields(self, failed: ValueShape, good: ValueShape) -> Iterator[_Trait]:
-        ours, theirs = failed.fields or {}, good.fields or {}
-        totals = failed.objects.count, good.objects.count
-        for key in sorted((ours.keys() | theirs.keys()) - VOLATILE):
-            inner = self._replace(path=f"{self.path}.{key}" if self.path else key)
-            one = ours.get(key) or ValueShape(absent=failed.objects)
-            other = theirs.get(key) or ValueShape(absent=good.objects)
-            yield inner._trait("nothing", one.absent, other.absent.count, totals)
-            yield inner._trait("a value", one.present, other.present.count, totals)
-            if key in ours and key in theirs:
-                yield from inner.traits(one, other)
-
-    def _of_sizes(
-        self, failed: ValueShape, good: ValueShape, totals: tuple[int, int]
-    ) -> Iterator[_Trait]:
-        ours, theirs = failed.octaves(), good.octaves()
-        if ours["negative"]:
-            below_zero = (_total(each["negative"], lambda _: True) for each in (ours, theirs))
-            yield self._trait("a negative number", next(below_zero), next(below_zero).count, totals)
-        for measure, unit in _MEASURES.items():
-            for octave in sorted(ours[measure]):
-                for what, test in (
-                    (f"{2 ** (octave - 1):,} or more{unit}", octave.__le__),
-                    (f"under {2**octave:,}{unit}", octave.__ge__),
-                ):
-                    seen, usual = (_total(each[measure], test) for each in (ours, theirs))
-                    yield self._trait(what, seen, usual.count, totals)._replace(is_size=True)
+    what: str
+    trait: Trait
+    is_size: bool = False
 
 
-def _total(octaves: dict[int, Occurrences], wanted: Callable[[int], bool]) -> Occurrences:
+def _traits_within(place: Place) -> Iterator[_ValueTrait]:
+    """Yields the traits of the value at a place, and of all its parts."""
+    path, has_sizes = place.path, _has_sizes(place.usual)
+    for measure, written in _EMPTY.items():
+        empty = place.examined.sizes.get((measure, 0))
+        if empty and has_sizes:
+            usual = place.usual.sizes.get((measure, 0))
+            yield _ValueTrait(path, written, place.trait(usual, empty))
+    for name, trait in place.types():
+        if trait.examined.count:
+            yield _ValueTrait(path, TYPE_NOUNS.get(name, name), trait)
+    for word, trait in place.words():
+        if trait.examined.count:
+            yield _ValueTrait(path, quoted(value_of(word)), trait)
+    # The items of one run's list fall in several sizes, which would not add up.
+    if has_sizes and not place.is_in_a_list:
+        yield from _sizes_at(place)
+    for field in place.fields():
+        if field.key not in VOLATILE:
+            yield _ValueTrait(field.place.path, "nothing", field.absent)
+            yield _ValueTrait(field.place.path, "a value", field.present)
+            if field.place.is_in_both:
+                yield from _traits_within(field.place)
+    items = place.items()
+    if items:
+        yield from _traits_within(items)
+
+
+def _has_sizes(shape: ValueShape) -> bool:
+    """Returns whether each of a shape's runs was measured. A saved scorecard may lack sizes."""
+    measured = sum(seen.count for seen in shape.sizes.values())
+    return measured >= shape.runs_with("text", "list", "object", "integer", "number")
+
+
+def _sizes_at(place: Place) -> Iterator[_ValueTrait]:
+    usual, failed = place.usual.octaves(), place.examined.octaves()
+
+    def within(measure: str, octaves: range) -> Trait:
+        return place.trait(_total(usual[measure], octaves), _total(failed[measure], octaves))
+
+    if failed["negative"]:
+        yield _ValueTrait(place.path, "a negative number", within("negative", OCTAVES))
+    for measure, unit in _UNITS.items():
+        for octave in sorted(failed[measure]):
+            large = within(measure, range(octave, OCTAVES.stop))
+            small = within(measure, range(OCTAVES.start, octave + 1))
+            yield _ValueTrait(place.path, f"{2 ** (octave - 1):,} or more{unit}", large, True)
+            yield _ValueTrait(place.path, f"under {2**octave:,}{unit}", small, True)
+
+
+def _total(counts: dict[int, Occurrences], octaves: range) -> Occurrences:
     total = Occurrences()
-    for octave in filter(wanted, octaves):
-        total.merge(octaves[octave])
+    for octave, seen in counts.items():
+        if octave in octaves:
+            total.merge(seen)
     return total

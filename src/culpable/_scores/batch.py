@@ -9,20 +9,19 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import compress
 from operator import attrgetter, itemgetter, ne
-from typing import Any
+from typing import Any, NamedTuple
 
 from culpable._graph.fingerprints import field_of, key_of
 from culpable._graph.prebuilt_agents import Workers
 from culpable._graph.step_results import step_results
-from culpable._model import Json, Verdict
+from culpable._model import Json, Run, Verdict
 from culpable._model.methods import ACCEPTS, traits_of
 from culpable._model.run import is_traced, label_of
 from culpable._scores import run_summary
 from culpable._scores.counts import Key, LatestText
-from culpable._scores.run_summary import INPUT
-from culpable._scores.sampler import Sampler
+from culpable._scores.habits.sampling import Sampler
 from culpable._scores.shapes import Profiler
-from culpable._scores.tally import GOOD, Cohort, Tally
+from culpable._scores.tally import GOOD, INPUT, Cohort, Tally
 from culpable._text import shortened
 
 _RUNS = 2000
@@ -33,6 +32,7 @@ _OF_STEP = attrgetter("output", "latency_ms", "tokens_in", "tokens_out")
 
 
 def tally_of(verdicts: Iterable[Verdict]) -> Tally:
+    """Returns the counts of some verdicts, in one pass and in bounded memory."""
     total, batch, sampler = Tally(), _Batch(), Sampler()
     for verdict in verdicts:
         batch.add(verdict)
@@ -51,6 +51,23 @@ def _is_good(verdict: Verdict) -> bool:
     return verdict.status in GOOD and verdict.run.ending == "returned"
 
 
+class _Columns(NamedTuple):
+    """The runs of a group, sorted by id. A column has one value for each run."""
+
+    ids: Sequence[str]
+    arrivals: Sequence[int]
+    """Each run's place in the batch, in the order of arrival."""
+    inputs: Sequence[Json]
+    times: Sequence[float | None]
+    outputs: Sequence[Sequence[Json]]
+    """A column for each step, as in the next three."""
+    latencies: Sequence[Sequence[float | None]]
+    tokens_in: Sequence[Sequence[int | None]]
+    tokens_out: Sequence[Sequence[int | None]]
+    unfed: Sequence[Sequence[Json]]
+    """A column of inputs for each step of `_Group.unfed`."""
+
+
 class _Group:
     """The runs of a batch that have one structure."""
 
@@ -61,7 +78,7 @@ class _Group:
         self.cohort = "good" if _is_good(first) else first.status
         self.workers = workers = Workers(run)
         self.steps = [step for step in run.steps if step.index not in workers.plumbing]
-        """Those that have a row of their own."""
+        """The steps that have a row of their own in a scorecard."""
         self.versions = run_summary.versions(run, workers)
         names: dict[int | None, str] = {step.index: step.label for step in run.steps}
         names[None] = INPUT
@@ -76,9 +93,36 @@ class _Group:
         ]
         """The steps whose input came from code that is no step, which no other shape covers."""
         self.rows: list[list[Any]] = []
+        """For each run, all that differs between them. `columns` says what is where."""
+
+    def add(self, run: Run, arrival: int) -> None:
+        row = [run.id, arrival, run.input, run.latency_ms]
+        for step in run.steps:
+            row += _OF_STEP(step)
+        for index in self.unfed:
+            row.append(run.steps[index].input)
+        self.rows.append(row)
+
+    def columns(self) -> _Columns:
+        self.rows.sort(key=itemgetter(0))
+        ids, arrivals, inputs, times, *rest = zip(*self.rows, strict=True)
+        end = 4 * len(self.first.run.steps)
+        return _Columns(
+            ids,
+            arrivals,
+            inputs,
+            times,
+            outputs=rest[0:end:4],
+            latencies=rest[1:end:4],
+            tokens_in=rest[2:end:4],
+            tokens_out=rest[3:end:4],
+            unfed=rest[end:],
+        )
 
 
 class _Batch:
+    """Some verdicts, which wait in groups until `finished` counts them."""
+
     def __init__(self) -> None:
         self.ids: list[str] = []
         self.deadline = time.monotonic() + _SECONDS
@@ -91,12 +135,7 @@ class _Batch:
     def add(self, verdict: Verdict) -> None:
         run = verdict.run
         group = self._group_of(verdict)
-        row, steps = [run.id, len(self.ids), run.input, run.latency_ms], run.steps
-        for step in steps:
-            row += _OF_STEP(step)
-        for index in group.unfed:
-            row.append(steps[index].input)
-        group.rows.append(row)
+        group.add(run, arrival=len(self.ids))
         self.ids.append(run.id)
         for key, places in group.broken:
             problems = (each for at in places for each in verdict.checks[at].problems)
@@ -107,7 +146,8 @@ class _Batch:
 
     def _group_of(self, verdict: Verdict) -> _Group:
         key = run_summary.structure_of(verdict)
-        if (group := self._groups.get(key)) is None:
+        group = self._groups.get(key)
+        if group is None:
             group = self._groups[key] = _Group(verdict)
         return group
 
@@ -115,44 +155,35 @@ class _Batch:
         order = sorted(range(len(self.ids)), key=self.ids.__getitem__)
         ranks = dict(zip(order, range(len(order)), strict=True))
         for group in self._groups.values():
-            group.rows.sort(key=itemgetter(0))
-            ids, arrivals, inputs, times, *rest = zip(*group.rows, strict=True)
-            end = 4 * len(group.first.run.steps)
-            outputs, latencies, given, made = (rest[at:end:4] for at in range(4))
-            self._add_steps(group, ids, times, latencies, given, made)
-            self._add_names(group, ids)
-            self._add_handoffs(group, ids)
-            if cohort := self._cohorts.get(group.cohort):
-                _add_members(cohort, group, ids)
-            places = list(map(ranks.__getitem__, arrivals))
-            self._add_values(group, places, inputs, outputs, rest[end:])
+            columns = group.columns()
+            self._add_steps(group, columns)
+            self._add_names(group, columns.ids)
+            self._add_handoffs(group, columns.ids)
+            if group.cohort in self._cohorts:
+                _add_members(self._cohorts[group.cohort], group, columns.ids)
+            self._add_values(group, columns, list(map(ranks.__getitem__, columns.arrivals)))
         profiler = Profiler(sorted(self.ids))
-        for (name, key), (values, places) in self._values.items():
+        for (cohort, key), (values, places) in self._values.items():
             shape = profiler.shape(values, places)
             self._tally.shapes[key].merge(shape)
-            if cohort := self._cohorts.get(name):
-                cohort.shapes.rows[key] = shape
+            if cohort in self._cohorts:
+                self._cohorts[cohort].shapes.rows[key] = shape
         return self._tally
 
-    def _add_steps(
-        self,
-        group: _Group,
-        ids: Sequence[str],
-        times: Sequence[float | None],
-        latencies: Sequence[Sequence[float | None]],
-        *tokens: Sequence[Sequence[int | None]],
-    ) -> None:
-        run = group.first.run
-        given, made = (_within([step.parent for step in run.steps], each) for each in tokens)
+    def _add_steps(self, group: _Group, columns: _Columns) -> None:
+        run, ids = group.first.run, columns.ids
+        parents = [step.parent for step in run.steps]
+        tokens_in = _tokens_within(parents, columns.tokens_in)
+        tokens_out = _tokens_within(parents, columns.tokens_out)
         route = self._tally.routes[run_summary.route_of(run, group.workers)]
         route.results.add(group.passed, ids)
-        route.spent.add(ids, times, given.get(None), made.get(None))
+        route.spent.add(ids, columns.times, tokens_in.get(None), tokens_out.get(None))
         results = step_results(group.first, group.workers)
         for step in group.steps:
             node, at = self._tally.nodes[step.label,], step.index
             node.kind.merge(LatestText(ids[-1], step.kind))
             node.results.add(results[at], ids)
-            node.spent.add(ids, latencies[at], given.get(at), made.get(at))
+            node.spent.add(ids, columns.latencies[at], tokens_in.get(at), tokens_out.get(at))
 
     def _add_names(self, group: _Group, ids: Sequence[str]) -> None:
         steps = group.steps
@@ -163,8 +194,9 @@ class _Batch:
         for name, version in group.versions:
             self._tally.nodes[name,].versions[version,].add(ids)
         renamed = {(label_of(old, s.owner), s.label) for s in steps for old in s.aliases}
-        for key in (each for each in renamed if each[0] not in names):
-            self._tally.aliases[key].add(ids)
+        for old, new in renamed:
+            if old not in names:
+                self._tally.aliases[old, new].add(ids)
 
     def _add_handoffs(self, group: _Group, ids: Sequence[str]) -> None:
         checks, steps = group.first.checks, group.first.run.steps
@@ -178,30 +210,29 @@ class _Batch:
             link.contract.add(handoff.contract, ids)
             link.judged.add(handoff.judged, ids)
 
-    def _add_values(
-        self,
-        group: _Group,
-        places: list[int],
-        inputs: Sequence[Json],
-        outputs: Sequence[Sequence[Json]],
-        unfed: Sequence[Sequence[Json]],
-    ) -> None:
-        def collect(key: Key, values: Sequence[Json], wanted: list[bool] | None = None) -> None:
-            if wanted is None or any(wanted):
-                column, at = self._values[group.cohort, key]
-                column.extend(compress(values, wanted) if wanted else values)
-                at.extend(compress(places, wanted) if wanted else places)
+    def _add_values(self, group: _Group, columns: _Columns, places: list[int]) -> None:
+        """Gathers the group's values with those of other groups, to be profiled together."""
 
-        steps = group.first.run.steps
-        collect((INPUT, INPUT), inputs)
+        def collect(key: Key, values: Sequence[Json], wanted: list[bool] | None = None) -> None:
+            kept_places = places
+            if wanted is not None:
+                values = list(compress(values, wanted))
+                kept_places = list(compress(places, wanted))
+            if values:
+                all_values, all_places = self._values[group.cohort, key]
+                all_values.extend(values)
+                all_places.extend(kept_places)
+
+        collect((INPUT, INPUT), columns.inputs)
         for step in group.steps:
-            column = outputs[step.index]
+            outputs = columns.outputs[step.index]
             if step.ending == "returned" and step.error is None:
-                collect((step.label, INPUT), column)
+                collect((step.label, INPUT), outputs)
             elif step.ending == "refused":
-                collect((step.label, INPUT), column, [each is not None for each in column])
-        for index, column in zip(group.unfed, unfed, strict=True):
-            collect((INPUT, steps[index].label), column, list(map(ne, column, inputs)))
+                collect((step.label, INPUT), outputs, [each is not None for each in outputs])
+        for index, inputs in zip(group.unfed, columns.unfed, strict=True):
+            differs_from_the_runs = list(map(ne, inputs, columns.inputs))
+            collect((INPUT, group.first.run.steps[index].label), inputs, differs_from_the_runs)
 
     def _add_failure(self, verdict: Verdict, group: _Group) -> None:
         cause, ids, workers = verdict.cause, [verdict.run.id], group.workers
@@ -232,10 +263,10 @@ def _add_members(cohort: Cohort, group: _Group, ids: Sequence[str]) -> None:
         cohort.versions[key].add(ids)
 
 
-def _within(
+def _tokens_within(
     parents: list[int | None], columns: Sequence[Sequence[int | None]]
 ) -> dict[int | None, list[int]]:
-    """The tokens of each step with all the steps inside it, and under `None` those of the run."""
+    """Returns the tokens of each step with the steps inside it, and under `None` the run's."""
     totals: dict[int | None, list[int]] = {}
 
     def add(index: int | None, counts: list[int]) -> None:

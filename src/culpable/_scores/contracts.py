@@ -53,6 +53,7 @@ class Audit(Sum):
 
 
 def audit_of(runs: Iterable[Run], specs: Mapping[str, Spec]) -> Audit:
+    """Returns the counts of holding each step of some runs to its spec's contracts."""
     total, batch = Audit(), Audit()
     for run in runs:
         _add(batch, run, specs)
@@ -77,8 +78,9 @@ def _add(audit: Audit, run: Run, specs: Mapping[str, Spec]) -> None:
         audit.contracts[agent, name].add(first.status == "pass" if first.answered else None, ids)
         if not first.answered:
             audit.gaps[agent, name, shortened(first.reason, 200)].add(ids)
-        for check in checks if first.status == "fail" else ():
-            _add_breaches(audit, run, check)
+        elif first.status == "fail":
+            for check in checks:
+                _add_breaches(audit, run, check)
     audit.runs += 1
     audit.broken_runs += any(checks[0].status == "fail" for checks in by_contract.values())
 

@@ -1,4 +1,4 @@
-"""Counts that add up alike in any order and stay small, and their JSON form."""
+"""Counts that add up alike in any order and stay small."""
 
 import dataclasses
 import functools
@@ -10,14 +10,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, repeat
 from operator import ge
-from typing import Any, Generic, Self, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
-from culpable._model import Json
-
-Key: TypeAlias = tuple[str, ...]
+Key: TypeAlias = tuple[Any, ...]
+"""What a row of a table is about: some names, or the stops of a route."""
 
 EXAMPLES = 5
+"""How many ids of runs are kept with a count."""
 ETC = "..."
+"""Stands for the parts of a key that a full table dropped."""
 _EXTREMES = 3
 _DRAWN = 32
 _BUCKET = 1.019
@@ -25,7 +26,15 @@ _SHORTEST_MS = 0.001
 _LONGEST_MS = 1e12
 _SERIAL = re.compile(r"(?=[a-f-]*\d)[0-9a-f-]{8,}|\d+")
 _PARTS_KEPT = (None, None, 12, 8, 6, 4, 3, 2, 1, 0)
-_hints = functools.cache(get_type_hints)
+"""How many parts of each key a table keeps, by its level."""
+
+
+class Stop(NamedTuple):
+    """One agent on a route."""
+
+    agent: str
+    repeated: bool
+    """It ran more than once."""
 
 
 class Sum:
@@ -59,7 +68,9 @@ class Occurrences(Sum):
         """Counts one occurrence in each run of `ids`, which are sorted."""
         latest = set(ids[-EXAMPLES:])
         self.count += len(ids)
-        self.ids = _latest(latest if len(latest) == EXAMPLES else set(ids), self.ids)
+        if len(latest) < EXAMPLES:  # One run may have been read several times.
+            latest = set(ids)
+        self.ids = _latest(latest, self.ids)
 
     def merge(self, other: Self) -> None:
         if other.count:
@@ -85,7 +96,12 @@ class Results(Sum):
         return self.passed.count + self.failed.count + self.unchecked.count
 
     def add(self, passed: bool | None, ids: Sequence[str]) -> None:
-        (self.unchecked if passed is None else self.passed if passed else self.failed).add(ids)
+        if passed is None:
+            self.unchecked.add(ids)
+        elif passed:
+            self.passed.add(ids)
+        else:
+            self.failed.add(ids)
 
 
 @dataclass(slots=True)
@@ -112,7 +128,9 @@ class DrawnTexts(Sum):
         self._keep(other.texts)
 
     def commonest(self) -> str:
-        return "".join(text for text, _ in Counter(t for _, t in self.texts).most_common(1))
+        """Returns the most frequent text of the sample, or `""` if it has none."""
+        counts = Counter(text for _, text in self.texts)
+        return max(counts, key=counts.__getitem__, default="")
 
     def _keep(self, pairs: Iterable[tuple[int, str]]) -> None:
         self.texts = tuple(sorted([*self.texts, *pairs])[:_DRAWN])
@@ -125,9 +143,12 @@ class Extremes(Sum):
     top: tuple[tuple[float, str], ...] = ()
 
     def add(self, values: Sequence[float], ids: Sequence[str]) -> None:
-        if values:
-            least = max(sorted(values)[-_EXTREMES:][0], math.ulp(0))
-            self._keep(compress(zip(values, ids, strict=True), map(ge, values, repeat(least))))
+        """Keeps the highest of these values, one for each run, if they are above 0."""
+        if not values:
+            return
+        highest = sorted(values)[-_EXTREMES:]
+        least = max(highest[0], math.ulp(0))
+        self._keep(compress(zip(values, ids, strict=True), map(ge, values, repeat(least))))
 
     def merge(self, other: Self) -> None:
         self._keep(other.top)
@@ -150,14 +171,16 @@ class UsageCounts(Sum):
         self,
         ids: Sequence[str],
         times: Sequence[Any],
-        given: list[int] | None,
-        made: list[int] | None,
+        tokens_in: list[int] | None,
+        tokens_out: list[int] | None,
     ) -> None:
-        if given or made:
-            given, made = given or [0] * len(ids), made or [0] * len(ids)
-            self.tokens_in += sum(given)
-            self.tokens_out += sum(made)
-            self.costliest.add(list(map(int.__add__, given, made)), ids)
+        """Counts some runs. Each argument is a column, with one value for each of `ids`."""
+        if tokens_in or tokens_out:
+            tokens_in = tokens_in or [0] * len(ids)
+            tokens_out = tokens_out or [0] * len(ids)
+            self.tokens_in += sum(tokens_in)
+            self.tokens_out += sum(tokens_out)
+            self.costliest.add(list(map(int.__add__, tokens_in, tokens_out)), ids)
         if None in times or min(times) < _SHORTEST_MS or max(times) > _LONGEST_MS:
             known = [ms is not None and 0 <= ms <= _LONGEST_MS for ms in times]
             ids = list(compress(ids, known))
@@ -173,9 +196,11 @@ class UsageCounts(Sum):
         self.costliest.merge(other.costliest)
 
     def quantile(self, share: float) -> float | None:
+        """Returns the latency in milliseconds that this share of the runs stayed within."""
         left = share * self.buckets.total()
         for bucket, count in sorted(self.buckets.items()):
-            if (left := left - count) <= 0:
+            left -= count
+            if left <= 0:
                 return float(f"{_BUCKET ** (bucket + 0.5):.4g}")
         return None
 
@@ -198,8 +223,9 @@ class Table(Sum, Generic[V]):
         self.rows: dict[Key, V] = {}
 
     def __getitem__(self, key: Key) -> V:
-        """The row to add to. The limit holds once this table is merged into another."""
-        if (row := self.rows.get(key)) is None:
+        """Returns the row to add to. The limit holds once this table is merged into another."""
+        row = self.rows.get(key)
+        if row is None:
             row = self.rows[key] = self.new_row()
         return row
 
@@ -207,88 +233,39 @@ class Table(Sum, Generic[V]):
         if other.level > self.level:
             self.coarsen(other.level)
         for key, row in other.rows.items():
-            self[_coarse(key, self.level) if self.level else key].merge(row)
+            self[self._coarse(key) if self.level else key].merge(row)
         while len(self.rows) > self.limit:
             self.coarsen(self.level + 1)
 
     def coarsen(self, level: int) -> None:
+        """Folds rows together, the more of them the higher the level."""
         self.level = min(level, len(_PARTS_KEPT) - 1)
-        self.rekey(lambda key: _coarse(key, self.level))
+        self.rekey(self._coarse)
 
     def rekey(self, change: Callable[[Key], Key]) -> None:
+        """Changes each key, and merges the rows that then have the same."""
         rows, self.rows = self.rows, {}
         for key, row in rows.items():
-            if (kept := self.rows.setdefault(change(key), row)) is not row:
+            kept = self.rows.setdefault(change(key), row)
+            if kept is not row:
                 kept.merge(row)
+
+    def _coarse(self, key: Key) -> Key:
+        parts = tuple(_SERIAL.sub("#", part) for part in key[: _PARTS_KEPT[self.level]])
+        return parts if len(parts) == len(key) else (*parts, ETC)
 
 
 def tables(new_row: Callable[[], V], limit: int) -> Callable[[], Table[V]]:
+    """Returns a `default_factory` for a field that is a table."""
     return functools.partial(Table, new_row, limit)
 
 
-def _coarse(key: Key, level: int) -> Key:
-    kept = _PARTS_KEPT[level]
-    parts = tuple(_SERIAL.sub("#", part) for part in key[:kept])
-    return parts if len(parts) == len(key) else (*parts, ETC)
+class RouteTable(Table[V]):
+    """A table whose keys are routes: tuples of `Stop`."""
 
+    __slots__ = ()
 
-def dumped(value: Any) -> Json:
-    """Counts as JSON data, equal for equal counts. Fields at their defaults are left out."""
-    if isinstance(value, Table):
-        rows = [[list(key), dumped(value.rows[key])] for key in sorted(value.rows)]
-        return {"level": value.level, "rows": rows}
-    if isinstance(value, Sum):
-        blank = _blank(type(value))  # type: ignore[arg-type]
-        fields = ((name, dumped(getattr(value, name))) for name in blank)
-        return {name: data for name, data in fields if data != blank[name]}
-    if isinstance(value, dict):
-        return {str(key): dumped(value[key]) for key in sorted(value)}
-    return [dumped(item) for item in value] if isinstance(value, tuple) else value
-
-
-@functools.cache
-def _blank(cls: Any) -> dict[str, Json]:
-    names = [each.name for each in dataclasses.fields(cls) if each.compare]
-    return {name: dumped(getattr(cls(), name)) for name in names}
-
-
-def loaded(annotation: Any, data: Json, blank: Any = None) -> Any:
-    """The counts that `dumped` gave `data` for. Raises `ValueError` if it gave none."""
-    origin, args = get_origin(annotation), get_args(annotation)
-    if type(None) in args:
-        return None if data is None else loaded(args[0], data)
-    if origin is Table:
-        return _table(args[0], _a(dict, data), blank)
-    if origin is Counter:
-        buckets = {int(key): loaded(int, count) for key, count in _a(dict, data).items()}
-        if any(abs(bucket) > 10_000 for bucket in buckets):
-            raise ValueError("a latency is out of range")
-        return Counter(buckets)
-    if origin is dict:
-        return {key: loaded(args[1], item) for key, item in _a(dict, data).items()}
-    if origin is tuple:
-        kinds = args[:1] * len(_a(list, data)) if ... in args else args
-        return tuple(loaded(*pair) for pair in zip(kinds, _a(list, data), strict=True))
-    if issubclass(annotation, Sum):
-        value = annotation()
-        for name in _a(dict, data).keys() & field_names(annotation):
-            setattr(value, name, loaded(_hints(annotation)[name], data[name], getattr(value, name)))
-        return value
-    if annotation is float and type(data) in (int, float) and abs(data) < math.inf:
-        return data
-    if annotation is int and not abs(_a(int, data)) < 2**63:
-        raise ValueError("a count is out of range")
-    return _a(annotation, data)
-
-
-def _table(row: Any, data: dict[str, Json], table: Table[Any]) -> Table[Any]:
-    table.coarsen(max(loaded(int, data.get("level")), 0))
-    for key, fields in (_a(list, each) for each in _a(list, data.get("rows"))):
-        table.rows[loaded(tuple[str, ...], key)] = loaded(row, fields)
-    return table
-
-
-def _a(kind: type, data: Json) -> Any:
-    if type(data) is not kind:
-        raise ValueError(f"expected {kind.__name__}, got {type(data).__name__}")
-    return data
+    def _coarse(self, key: Key) -> Key:
+        names = super()._coarse(tuple(stop.agent for stop in key))
+        kept = key[: _PARTS_KEPT[self.level]]
+        return tuple(map(Stop, names, [*(stop.repeated for stop in kept), False]))

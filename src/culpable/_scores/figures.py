@@ -1,6 +1,6 @@
 """Turns a tally's counts into a scorecard's figures."""
 
-from culpable._graph.fingerprints import CauseKey, fingerprint_of
+from culpable._graph.fingerprints import UNEXPLAINED, CauseKey, fingerprint_of
 from culpable._model import evolve
 from culpable._model.scores import (
     CauseCount,
@@ -15,7 +15,6 @@ from culpable._model.scores import (
 from culpable._scores import statistics
 from culpable._scores.associations import associations_in
 from culpable._scores.counts import ETC, Extremes, Key, Occurrences, Results, Table, UsageCounts
-from culpable._scores.run_summary import REPEATED
 from culpable._scores.tally import EdgeCounts, FailureCounts, NodeCounts, PathCounts, Tally
 
 
@@ -55,13 +54,14 @@ def _shares(table: Table[Occurrences]) -> tuple[Share, ...]:
 
 
 def padded(key: Key, size: int) -> Key:
+    """Returns the first `size` parts of a key, with `ETC` for those that a full table dropped."""
     return (*key, *[ETC] * size)[:size]
 
 
 def path_of(key: Key, route: PathCounts) -> PathScore:
     return PathScore(
-        agents=tuple(name.removesuffix(REPEATED) for name in key),
-        repeated=tuple(name.removesuffix(REPEATED) for name in key if name.endswith(REPEATED)),
+        agents=tuple(stop.agent for stop in key),
+        repeated=tuple(stop.agent for stop in key if stop.repeated),
         runs=route.results.total,
         score=score_of(route.results),
         usage=usage_of(route.spent),
@@ -69,6 +69,7 @@ def path_of(key: Key, route: PathCounts) -> PathScore:
 
 
 def runs_on(route: PathCounts | None) -> Occurrences:
+    """Returns the runs that took a route, however they fared."""
     runs = Occurrences()
     if route:
         for seen in (route.results.passed, route.results.failed, route.results.unchecked):
@@ -77,10 +78,14 @@ def runs_on(route: PathCounts | None) -> Occurrences:
 
 
 def cause_of(key: Key, failure: FailureCounts, failed: int) -> CauseCount:
+    """Returns the row for one cause. `failed` is the number of failed runs of any cause."""
     kind, agent, consumer, category, path = padded(key, 5)
     rule = "".join(key[5:])
     reasons = tuple(each for each in _shares(failure.reasons) if each.name != ETC)
-    is_exact = reasons and not failure.reasons.level
+    if reasons and not failure.reasons.level:
+        commonest = reasons[0].name
+    else:
+        commonest = failure.drawn.commonest() or failure.reason.text
     return CauseCount(
         kind=kind,
         agent=agent or None,
@@ -91,7 +96,7 @@ def cause_of(key: Key, failure: FailureCounts, failed: int) -> CauseCount:
         fingerprint=fingerprint_of(CauseKey(kind, agent, consumer, category, path, rule)),
         count=failure.runs.count,
         share=failure.runs.count / max(failed, 1),
-        reason=reasons[0].name if is_exact else failure.drawn.commonest() or failure.reason.text,
+        reason=commonest,
         reasons=reasons,
         bases=_shares(failure.bases),
         missed_by=_shares(failure.missed_by),
@@ -111,16 +116,21 @@ def causes(tally: Tally) -> tuple[CauseCount, ...]:
     failed = sum(failure.runs.count for _, failure in rows)
     places = places_in_pipeline(tally)
     shared = associations_in(tally, lambda agent: places.get(agent, (-1.0, agent)))
-    found = (cause_of(*row, failed) for row in rows)
-    return tuple(evolve(c, associations=shared) if c.kind == "unexplained" else c for c in found)
+    found = []
+    for key, failure in rows:
+        cause = cause_of(key, failure, failed)
+        if cause.kind == UNEXPLAINED:
+            cause = evolve(cause, associations=shared)
+        found.append(cause)
+    return tuple(found)
 
 
 def places_in_pipeline(tally: Tally) -> dict[str, tuple[float, str]]:
-    """Each agent's sort key in the pipeline: its mean place on the routes."""
+    """Returns each agent's sort key in the pipeline: its mean place on the routes."""
     sums: dict[str, list[int]] = {}
     for key, route in tally.routes.rows.items():
-        for place, name in enumerate(key):
-            total = sums.setdefault(name.removesuffix(REPEATED), [0, 0])
+        for place, stop in enumerate(key):
+            total = sums.setdefault(stop.agent, [0, 0])
             total[0] += place * route.results.total
             total[1] += route.results.total
     names = {name for rows in (tally.nodes, tally.edges) for key in rows.rows for name in key}

@@ -12,14 +12,9 @@ from culpable._graph.prebuilt_agents import Workers
 from culpable._graph.step_results import Passed, all_passed, passed_of
 from culpable._graph.traverse import reached_from
 from culpable._model import Check, Run, Step, Verdict
-from culpable._model.methods import ACCEPTS, NEEDS, RETURNS, Traits, traits_of
+from culpable._model.methods import ACCEPTS, NEEDS, RETURNS, traits_of
 from culpable._model.run import is_traced
-from culpable._scores.counts import Key
-
-INPUT = ""
-"""The run's input, where it stands for a producer."""
-REPEATED = "\0"
-"""Ends the name, in a route, of an agent that ran more than once."""
+from culpable._scores.counts import Key, Stop
 
 _OF_STEP = attrgetter(
     "agent",
@@ -40,7 +35,7 @@ _OF_EDGE = attrgetter("source", "target", "observed")
 
 
 def structure_of(verdict: Verdict) -> Hashable:
-    """A key that is equal where `step_results` and every function here give equal answers."""
+    """Returns a key that two verdicts share if `step_results` and this module treat them alike."""
     run = verdict.run
     return (
         verdict.status,
@@ -66,48 +61,71 @@ class HandoffResult(NamedTuple):
     """The places of the failed contract checks among the verdict's checks."""
 
 
+class _ContractChecks:
+    """A verdict's checks on handoffs, each with its place, by the step that they are on."""
+
+    def __init__(self, verdict: Verdict, workers: Workers) -> None:
+        self.returns: dict[int | None, list[tuple[int, Check]]] = defaultdict(list)
+        self.accepts: dict[int | None, list[tuple[int, Check]]] = defaultdict(list)
+        self.needs: dict[int | None, list[tuple[int, Check]]] = defaultdict(list)
+        for place, check in enumerate(verdict.checks):
+            traits = traits_of(check)
+            if traits is RETURNS:
+                self.returns[workers.owner(check.step)].append((place, check))
+            elif traits is ACCEPTS:
+                self.accepts[workers.owner(check.consumer_step)].append((place, check))
+            elif traits is NEEDS:
+                self.needs[workers.owner(check.consumer_step)].append((place, check))
+
+
 def handoffs(verdict: Verdict, workers: Workers) -> Iterator[HandoffResult]:
+    """Yields the result of each handoff between two workers of a run."""
+    owner = workers.owner
+    checks = _ContractChecks(verdict, workers)
+    for target, sources in _sources_by_target(verdict, workers).items():
+        caller = owner(verdict.run.steps[target].parent)
+        for source, direct in sources.items():
+            results: dict[int, Passed] = {}
+            for place, check in checks.accepts[target]:
+                # A contract that only another producer broke is one that this producer kept.
+                is_broken = check.status == "fail"
+                results[place] = owner(check.step) != source if is_broken else passed_of(check)
+            if source not in (target, caller):  # What a caller returns was not handed on here.
+                for place, check in checks.returns[source]:
+                    results[place] = passed_of(check)
+            judged = [check for _, check in checks.needs[target] if owner(check.step) == source]
+            yield HandoffResult(
+                source,
+                target,
+                contract=all_passed(results.values()),
+                judged=all_passed(map(passed_of, judged)),
+                direct=direct,
+                broken=tuple(place for place, passed in results.items() if passed is False),
+            )
+
+
+def _sources_by_target(verdict: Verdict, workers: Workers) -> dict[int, dict[int | None, bool]]:
+    """Returns the producers of each step's input, each with `HandoffResult.direct`."""
     run, owner = verdict.run, workers.owner
     sources: dict[int, dict[int | None, bool]] = defaultdict(dict)
     for edge in run.edges:
         target = workers.plumbing.get(edge.target, edge.target)
         if owner(edge.source) != target:
             sources[target][owner(edge.source)] = True
-    about: dict[tuple[Traits, int | None], list[tuple[int, Check]]] = defaultdict(list)
-    for place, check in enumerate(verdict.checks):
+    for check in verdict.checks:
         traits = traits_of(check)
-        if traits is RETURNS:
-            about[RETURNS, owner(check.step)].append((place, check))
-        elif check.consumer_step is not None and traits in (ACCEPTS, NEEDS):
-            target = workers.plumbing.get(check.consumer_step, check.consumer_step)
-            about[traits, target].append((place, check))
-            if traits is ACCEPTS and not sources[target]:
-                sources[target][owner(run.steps[target].parent)] = True
-            if traits is NEEDS or check.status == "fail":
-                sources[target].setdefault(owner(check.step), traits is NEEDS)
-    for target, found in sources.items():
-        for source, direct in found.items():
-            # A contract that only another producer broke is one that this producer kept.
-            accepts = [
-                (place, passed_of(check) if check.status != "fail" else owner(check.step) != source)
-                for place, check in about[ACCEPTS, target]
-            ]
-            handed_on = source not in (target, owner(run.steps[target].parent))
-            returns = [(at, passed_of(check)) for at, check in about[RETURNS, source] if handed_on]
-            yield HandoffResult(
-                source,
-                target,
-                all_passed(passed for _, passed in accepts + returns),
-                all_passed(
-                    passed_of(c) for _, c in about[NEEDS, target] if owner(c.step) == source
-                ),
-                direct,
-                tuple(place for place, passed in accepts + returns if passed is False),
-            )
+        if check.consumer_step is None or traits not in (ACCEPTS, NEEDS):
+            continue
+        target = workers.plumbing.get(check.consumer_step, check.consumer_step)
+        if traits is ACCEPTS and not sources[target]:
+            sources[target][owner(run.steps[target].parent)] = True
+        if traits is NEEDS or check.status == "fail":
+            sources[target].setdefault(owner(check.step), traits is NEEDS)
+    return sources
 
 
 def route_of(run: Run, workers: Workers) -> Key:
-    """The agents in order, each once, whichever parallel branch happened to start first."""
+    """Returns the agents in order, each once, whichever parallel branch happened to start first."""
     children: dict[int | None, list[Step]] = defaultdict(list)
     for step in run.steps:
         children[step.parent].append(step)
@@ -119,7 +137,7 @@ def route_of(run: Run, workers: Workers) -> Key:
         if is_stop and step.index not in workers.plumbing:
             names[step.label] += 1
         waiting += _in_order(children.get(step.index, ()))[::-1]
-    return tuple(name + REPEATED * (count > 1) for name, count in names.items())
+    return tuple(Stop(name, repeated=count > 1) for name, count in names.items())
 
 
 def _in_order(siblings: Sequence[Step]) -> list[Step]:
@@ -132,25 +150,23 @@ def _in_order(siblings: Sequence[Step]) -> list[Step]:
 
 
 def versions(run: Run, workers: Workers) -> set[Key]:
-    """Each agent with its version and its model, which may be that of a call inside it."""
+    """Returns each agent with its version and its model, which may be that of a call in it."""
     models: dict[int | None, set[str]] = defaultdict(set)
     for step in run.steps:
         if step.model:
             models[workers.owner(step.index)].add(step.model)
             if step.kind == "model" and step.parent is not None:
                 models[workers.owner(step.parent)].add(step.model)
-    return {
-        (
-            workers.name(step.index),
-            " on ".join(filter(None, (step.version, "+".join(sorted(used))))),
-        )
-        for step in run.steps
-        if (used := models[step.index]) or step.version
-    }
+    found: set[Key] = set()
+    for step in run.steps:
+        parts = [step.version, "+".join(sorted(models[step.index]))]
+        if any(parts):
+            found.add((workers.name(step.index), " on ".join(filter(None, parts))))
+    return found
 
 
 def missed_by(verdict: Verdict, workers: Workers) -> set[str]:
-    """The agents that had the faulty work before them, and then failed their own checks."""
+    """Returns the agents that had the faulty work before them, and then failed their own checks."""
     cause, run = verdict.cause, verdict.run
     if cause is None or not verdict.secondary:
         return set()
@@ -158,9 +174,11 @@ def missed_by(verdict: Verdict, workers: Workers) -> set[str]:
     feeds += [(step.index, step.parent) for step in run.steps if step.parent is not None]
     starts = range(len(run.steps)) if cause.step is None else [cause.step]
     reached = reached_from(starts, feeds).keys()
-    failed = ((c.step, traits_of(c)) for c in verdict.checks if c.status == "fail")
-    judged = {step for step, traits in failed if traits.option in ("checks", "rubric")}
-    names = {
-        workers.named(s.agent, s.step) for s in verdict.secondary if s.step in reached & judged
+    failed_own_checks = {
+        check.step
+        for check in verdict.checks
+        if check.status == "fail" and traits_of(check).option in ("checks", "rubric")
     }
+    missed = reached & failed_own_checks
+    names = {workers.named(s.agent, s.step) for s in verdict.secondary if s.step in missed}
     return {name for name in names if name and name != workers.named(cause.agent, cause.step)}

@@ -17,8 +17,8 @@ from culpable._model.scores import (
     Usage,
 )
 from culpable._scores import figures
-from culpable._scores.counts import dumped, loaded
 from culpable._scores.drift import drift_between
+from culpable._scores.encoding import decode, encode
 from culpable._scores.tally import PathCounts, Tally
 
 FORMAT = 1
@@ -28,7 +28,13 @@ FORMAT_KEY = "culpable_scorecard"
 class Scorecard:
     """How the agents, handoffs and routes of many runs fared, and why those that failed did.
 
-    It comes from `culpable.score` and never changes. `a + b` is the scorecard of both sets of runs.
+    It comes from `culpable.score` or `Scorecard.from_dict`, and never changes. `a + b` is the
+    scorecard of both sets of runs, and `print` shows it as the command line does.
+
+    Example:
+        >>> card = score("runs/")
+        >>> for cause in card.causes[:3]:
+        ...     print(cause.place, cause.count, cause.reason)
     """
 
     def __init__(self, tally: Tally | None = None) -> None:
@@ -47,6 +53,7 @@ class Scorecard:
 
     @property
     def runs(self) -> int:
+        """How many runs were scored."""
         return self._tally.runs
 
     @property
@@ -62,28 +69,43 @@ class Scorecard:
 
     @property
     def usage(self) -> Usage:
+        """The runs' latency and tokens."""
         return figures.usage_of(self._whole.spent)
 
     @cached_property
     def nodes(self) -> tuple[NodeScore, ...]:
-        """Each agent's score, in the order of the pipeline, as are `edges`."""
+        """Each agent's score, in the order of the pipeline."""
         return figures.nodes(self._named)
 
     @cached_property
     def edges(self) -> tuple[EdgeScore, ...]:
+        """The scores of the handoffs between each two agents, in the order of the pipeline."""
         return figures.edges(self._named)
 
     @cached_property
     def paths(self) -> tuple[PathScore, ...]:
-        """Each route's score, the most frequent first, as are `causes`."""
+        """Each route's score, the most frequent first."""
         return figures.paths(self._named)
 
     @cached_property
     def causes(self) -> tuple[CauseCount, ...]:
+        """The causes of the failed runs, the most frequent first."""
         return figures.causes(self._named)
 
     def drift(self, baseline: "Scorecard") -> tuple[Drift, ...]:
-        """How these runs differ from the baseline's by more than chance."""
+        """Returns the ways in which these runs differ from earlier ones by more than chance.
+
+        Args:
+            baseline: The scorecard of the runs to compare with, such as those of a healthy week.
+
+        Returns:
+            The findings: first those with `alarm` set, and among them changes in handoffs before
+            changes in routes and causes. It is empty if either scorecard has no runs.
+
+        Example:
+            >>> for change in score("today/").drift(score("last-week/")):
+            ...     print(change)
+        """
         if not isinstance(baseline, Scorecard):
             raise TypeError(
                 f"The baseline must be a Scorecard, not {type(baseline).__name__}: "
@@ -92,12 +114,26 @@ class Scorecard:
         return drift_between(baseline._tally, self._tally)
 
     def to_dict(self) -> dict[str, Any]:
-        """The figures as JSON data, and under `counts` all that `from_dict` needs."""
-        return {FORMAT_KEY: FORMAT, **scores_of(self).to_dict(), "counts": dumped(self._tally)}
+        """Returns the figures as JSON data, and under `counts` all that `from_dict` needs.
+
+        Example:
+            >>> Path("baseline.json").write_text(json.dumps(card.to_dict()))
+        """
+        return {FORMAT_KEY: FORMAT, **scores_of(self).to_dict(), "counts": encode(self._tally)}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Scorecard":
-        """The scorecard that `to_dict` gave `data` for. Raises `ValueError` if it is none."""
+        """Returns a scorecard that was saved, by this release or an earlier one.
+
+        Args:
+            data: What `to_dict` returned, or `culpable score --json` printed, once parsed.
+
+        Raises:
+            ValueError: If `data` is no scorecard, is damaged, or is from a newer release.
+
+        Example:
+            >>> card = Scorecard.from_dict(json.loads(Path("baseline.json").read_text()))
+        """
         version = data.get(FORMAT_KEY) if isinstance(data, Mapping) else None
         if type(version) is not int or version < 1:
             raise InputError(f"it is no scorecard: {FORMAT_KEY!r} is not a whole number from 1 up")
@@ -107,7 +143,7 @@ class Scorecard:
                 "that this release reads. Upgrade culpable."
             )
         try:
-            card = cls(loaded(Tally, data.get("counts")))
+            card = cls(decode(data.get("counts")))
             card.to_dict()
             card.drift(card)  # Better to fail here than on its first use.
         except (ValueError, LookupError, ArithmeticError, RecursionError) as error:
@@ -123,11 +159,11 @@ class Scorecard:
         return Scorecard(both)
 
     def __radd__(self, other: int) -> "Scorecard":
-        """This scorecard, when `sum` adds it to 0."""
+        """Returns this scorecard, when `sum` adds it to 0."""
         return self if other == 0 else NotImplemented
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Scorecard) and dumped(self._tally) == dumped(other._tally)
+        return isinstance(other, Scorecard) and encode(self._tally) == encode(other._tally)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Scorecard, (self._tally,)
@@ -143,5 +179,5 @@ class Scorecard:
 
 
 def scores_of(card: Scorecard) -> Scores:
-    """A scorecard's figures as plain data."""
+    """Returns a scorecard's figures as plain data."""
     return Scores(**{each.name: getattr(card, each.name) for each in fields(Scores)})

@@ -9,17 +9,18 @@ import math
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress, repeat
 from operator import eq, ge, itemgetter
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 from culpable._model import Json
 from culpable._scores.counts import EXAMPLES, LatestText, Occurrences, Sum
 
 MOST_WORDS = 256
 ANY_KEY = "*"
+"""The field under which all the keys that are data, such as ids, are counted together."""
 TYPES = {
     dict: "object",
     list: "list",
@@ -29,11 +30,20 @@ TYPES = {
     bool: "boolean",
     type(None): "null",
 }
+TYPE_NOUNS = {
+    "object": "an object",
+    "list": "a list",
+    "integer": "a whole number",
+    "number": "a number",
+    "boolean": "a boolean",
+}
+"""How a message names a value of each type, where that is not the type's own name."""
+OCTAVES = range(-64, 65)
+"""The octaves that are told apart. A size beyond them counts with the nearest."""
 
 _MOST_KEYS = 128
 _DEPTH = 6
 _ITEMS = 16
-_OCTAVES = 64
 _LONGEST_WORD = 48
 _MARK = "<culpable:"
 _ID_KEY = re.compile(
@@ -51,6 +61,8 @@ _PROSE = re.compile(r"[.!?:\u3002\uff01\uff1f]\s*$|[\n,;\uff0c]|(?:\S+\s+){3}\S|
 
 Places: TypeAlias = Sequence[int]
 """For each value, its run's place in a batch that is sorted by id."""
+Size: TypeAlias = tuple[str, int]
+"""What is measured of a value, and its octave. See `size_of`."""
 
 
 @dataclass(slots=True)
@@ -70,8 +82,8 @@ class ValueShape(Sum):
     fields: "dict[str, ValueShape] | None" = field(default_factory=dict)
     """`None` if there are too many."""
     items: "ValueShape | None" = None
-    sizes: dict[str, Occurrences] = field(default_factory=dict)
-    """Lengths and magnitudes, by `size_of`. A scorecard of the first release has none."""
+    sizes: dict[Size, Occurrences] = field(default_factory=dict)
+    """Lengths and magnitudes."""
 
     def merge(self, other: Self) -> None:
         self._merge_fields(other)
@@ -105,18 +117,23 @@ class ValueShape(Sum):
 
     @property
     def objects(self) -> Occurrences:
+        """The runs in which the value was an object."""
         return self.types.get("object") or Occurrences()
 
+    def runs_with(self, *types: str) -> int:
+        """Returns the number of runs in which the value had one of these types."""
+        total = sum(self.types[name].count for name in types if name in self.types)
+        return min(total, self.present.count)  # One run may have several.
+
     def octaves(self) -> dict[str, dict[int, Occurrences]]:
-        """`sizes`, by what is measured and then by octave."""
+        """Returns `sizes`, by what is measured and then by octave."""
         found: dict[str, dict[int, Occurrences]] = defaultdict(dict)
-        for size, seen in self.sizes.items():
-            measure, _, octave = size.partition(" ")
-            found[measure][max(-_OCTAVES, min(int(octave), _OCTAVES))] = seen
+        for (measure, octave), seen in self.sizes.items():
+            found[measure][_nearest_octave(octave)] = seen
         return found
 
 
-def _merge_counts(mine: dict[str, Occurrences], theirs: dict[str, Occurrences]) -> None:
+def _merge_counts(mine: dict[Any, Occurrences], theirs: dict[Any, Occurrences]) -> None:
     for key, seen in theirs.items():
         if key in mine:
             mine[key].merge(seen)
@@ -125,34 +142,51 @@ def _merge_counts(mine: dict[str, Occurrences], theirs: dict[str, Occurrences]) 
 
 
 def word_of(value: str | int) -> str:
-    """A value as a key of a vocabulary, in which `1`, `True` and `"1"` differ."""
+    """Returns a value as a key of a vocabulary, in which `1`, `True` and `"1"` differ."""
     return f"'{value}" if isinstance(value, str) else str(value)
 
 
 def value_of(word: str) -> Json:
-    return word[1:] if word[:1] == "'" else int(word) if word.isdecimal() else word == "True"
+    """Returns the value that `word_of` gave this word for."""
+    if word.startswith("'"):
+        return word[1:]
+    if word.isdecimal():
+        return int(word)
+    return word == "True"
 
 
-def size_of(value: Json) -> tuple[str, int]:
-    """What is measured of a value, and its octave `n`: it is under 2 to the `n`, and half or more.
+def size_of(value: Json) -> Size:
+    """Returns what is measured of a value, and its octave.
 
-    The octave of a length is 0 if it is empty. Of an object, only that is told.
+    The measure is a number's sign, or else the name of the type. A size in octave `n` is under 2 to
+    the `n`, and at least half of that. What is empty is in octave 0, and any other object in 1.
     """
     kind = type(value)
-    if kind is int or kind is float:
-        octave = value.bit_length() if kind is int else math.frexp(value)[1]
-        sign = "positive" if value > 0 else "negative" if value < 0 else "zero"
-        return sign, max(-_OCTAVES, min(octave, _OCTAVES))
-    return TYPES[kind], int(bool(value)) if kind is dict else len(value).bit_length()
+    if kind is dict:
+        return "object", int(bool(value))
+    if kind is not int and kind is not float:
+        return TYPES[kind], len(value).bit_length()
+    if value == 0:
+        return "zero", 0
+    octave = value.bit_length() if kind is int else math.frexp(value)[1]
+    return "positive" if value > 0 else "negative", _nearest_octave(octave)
+
+
+def _nearest_octave(octave: int) -> int:
+    return max(OCTAVES[0], min(octave, OCTAVES[-1]))
 
 
 def some_items(items: list[Json]) -> list[Json]:
-    """The items of a list that its shape is taken from."""
+    """Returns the items of a list that its shape is taken from."""
     return items if len(items) <= 2 * _ITEMS else items[:_ITEMS] + items[-_ITEMS:]
 
 
 class Profiler:
-    """Finds the shape of many values at once, a column at a time, which is several times faster."""
+    """Finds the shape of many values at once, a column at a time, which is several times faster.
+
+    Args:
+        ids: The sorted ids of the runs that the values are from.
+    """
 
     def __init__(self, ids: Sequence[str]) -> None:
         self._ids = ids
@@ -160,6 +194,7 @@ class Profiler:
     def shape(
         self, values: Sequence[Json], places: Places, key: str = "", depth: int = 0
     ) -> ValueShape:
+        """Returns the shape of the values that stand under `key`, `depth` levels down."""
         shape = ValueShape(present=self._seen(places))
         kinds = set(map(type, values))
         for kind in kinds & TYPES.keys():
@@ -194,20 +229,20 @@ class Profiler:
 
     def _sizes(
         self, values: Sequence[Json], places: Places, seen: Occurrences
-    ) -> dict[str, Occurrences]:
-        """The sizes of values of one type, which are in the runs `seen`."""
+    ) -> dict[Size, Occurrences]:
+        """Returns the sizes of values of one type, which are in the runs `seen`."""
         is_number = type(values[0]) in (int, float)
         measures = values if is_number else list(map(len, values))
-        ends = (values[measures.index(end(measures))] for end in (min, max))
-        least, most = map(size_of, ends)
+        least = size_of(values[measures.index(min(measures))])
+        most = size_of(values[measures.index(max(measures))])
         if least == most:
-            return {"{} {}".format(*least): Occurrences(seen.count, seen.ids)}
-        by_measure = dict(zip(measures, values, strict=True))
-        names = {each: "{} {}".format(*size_of(value)) for each, value in by_measure.items()}
-        sizes = list(map(names.__getitem__, measures))
+            return {least: Occurrences(seen.count, seen.ids)}
+        examples = dict(zip(measures, values, strict=True))
+        size_by_measure = {measure: size_of(value) for measure, value in examples.items()}
+        sizes = list(map(size_by_measure.__getitem__, measures))
         return {
             size: self._seen(compress(places, map(eq, sizes, repeat(size))))
-            for size in set(names.values())
+            for size in set(size_by_measure.values())
         }
 
     def _fields(
@@ -227,17 +262,24 @@ class Profiler:
                 fields[key] = self.shape([each[key] for each in some], at, key, depth)
                 lacking = (place for place, found in zip(places, has, strict=True) if not found)
                 fields[key].absent = self._seen(lacking)
-        serial = [
-            (value, place)
-            for each, place in (zip(objects, places, strict=True) if keys - names else ())
-            for key, value in each.items()
-            if key not in names and not key.startswith(_MARK)
-        ]
-        if serial:
-            values, at = zip(*serial, strict=True)
-            fields[ANY_KEY] = self.shape(values, at, "", depth)
-            fields[ANY_KEY].absent = self._seen(set(places).difference(at))
+        data_keys = {key for key in keys - names if not key.startswith(_MARK)}
+        if data_keys:
+            fields[ANY_KEY] = self._under(data_keys, objects, places, depth)
         return fields
+
+    def _under(
+        self, keys: set[str], objects: Sequence[Json], places: Places, depth: int
+    ) -> ValueShape:
+        """Returns one shape for the values under any of these keys."""
+        values, at = [], []
+        for each, place in zip(objects, places, strict=True):
+            for key, value in each.items():
+                if key in keys:
+                    values.append(value)
+                    at.append(place)
+        shape = self.shape(values, at, "", depth)
+        shape.absent = self._seen(set(places).difference(at))
+        return shape
 
     def _items(
         self, lists: Sequence[Json], places: Places, key: str, depth: int
@@ -255,7 +297,7 @@ class Profiler:
         if is_text:
             may_be_word = list(map(ge, repeat(_LONGEST_WORD), map(len, values)))
             words = set(compress(values, may_be_word))
-            words = set(filter(_is_term if _TEXT_KEY.search(key) else _is_word, words))
+            words = set(filter(_test_for_words(key), words))
         else:
             words = {value for value in set(values) if 0 <= value <= 9}
         found: dict[Json, list[int]] = {word: [] for word in words}
@@ -281,15 +323,19 @@ def _only(wanted: list[bool], values: Sequence[Json], places: Places) -> tuple[l
 
 @functools.lru_cache(maxsize=4096)
 def names_an_id(key: str) -> bool:
-    """Whether a key, or the last in a path, is that of an id, a person or a time."""
+    """Returns whether a key, or the last in a path, is that of an id, a person or a time."""
     return _ID_KEY.search(key) is not None
 
 
 def is_label(key: str, value: Json) -> bool:
-    """Whether a text or a flag could be a word of a vocabulary, under this key."""
+    """Returns whether a text or a flag could be a word of a vocabulary, under this key."""
     if type(value) is not str or len(value) > _LONGEST_WORD:
         return type(value) is bool
-    return not names_an_id(key) and (_is_term if _TEXT_KEY.search(key) else _is_word)(value)
+    return not names_an_id(key) and _test_for_words(key)(value)
+
+
+def _test_for_words(key: str) -> Callable[[str], bool]:
+    return _is_term if _TEXT_KEY.search(key) else _is_word
 
 
 @functools.lru_cache(maxsize=4096)
@@ -298,11 +344,11 @@ def _is_word(text: str) -> bool:
 
 
 def _is_term(text: str) -> bool:
-    """Whether text is a word under a key that suggests prose, where two words are prose."""
+    """Returns whether text is a word under a key that suggests prose, where two words are prose."""
     return " " not in text and _is_word(text)
 
 
 @functools.lru_cache(maxsize=4096)
 def is_name(key: str) -> bool:
-    """Whether a key names a field, and is not itself data, as an id or a sentence is."""
+    """Returns whether a key names a field, and is not itself data, as an id or a sentence is."""
     return len(key) <= 2 * _LONGEST_WORD and key != ANY_KEY and not key.isdigit() and _is_word(key)

@@ -7,7 +7,7 @@ _Z = 1.959964
 
 
 def interval(passed: int, total: int) -> tuple[float, float]:
-    """Wilson's 95% interval, which holds up at 0% and 100% and on few runs."""
+    """Returns Wilson's 95% interval, which holds up at 0% and 100% and on few runs."""
     middle = passed + _Z**2 / 2
     reach = _Z * math.sqrt(passed * (total - passed) / total + _Z**2 / 4)
     low, high = ((middle + sign * reach) / (total + _Z**2) for sign in (-1, 1))
@@ -19,14 +19,14 @@ def _log_choose(total: int, chosen: int) -> float:
 
 
 def all_within(count: int, size: int, total: int) -> float:
-    """The chance that `count` runs out of `total` all fall in a given sample of `size`."""
+    """Returns the chance that `count` runs out of `total` all fall in a given sample of `size`."""
     if count > size:
         return 0.0
     return math.exp(_log_choose(size, count) - _log_choose(total, count))
 
 
 def difference(before: tuple[int, int], after: tuple[int, int]) -> float:
-    """Fisher's exact test on two counts out of their totals: twice the smaller tail."""
+    """Returns twice the smaller tail of Fisher's exact test, on two counts with their totals."""
     if before[0] * after[1] > after[0] * before[1]:
         before, after = after, before
     (low, low_of), (high, high_of) = before, after
@@ -43,5 +43,5 @@ def difference(before: tuple[int, int], after: tuple[int, int]) -> float:
 
 
 def chance_of_any(chance: float, others: Sequence[float]) -> float:
-    """A bound on the chance that anything at all turns out at least this unlikely."""
+    """Returns a bound on the chance that anything at all turns out at least this unlikely."""
     return sum(each for each in others if each <= chance)

@@ -1,5 +1,6 @@
 """The counts behind a scorecard."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -9,15 +10,17 @@ from culpable._scores.counts import (
     LatestText,
     Occurrences,
     Results,
+    RouteTable,
     Sum,
     Table,
     UsageCounts,
     tables,
 )
-from culpable._scores.habits import Sample
-from culpable._scores.run_summary import REPEATED
+from culpable._scores.habits.counts import Sample
 from culpable._scores.shapes import ValueShape
 
+INPUT = ""
+"""Stands for the run's input where a key has the name of a producer."""
 GOOD = ("passed", "unchecked")
 """The statuses of runs that are not known to be bad."""
 
@@ -43,6 +46,7 @@ class EdgeCounts(Sum):
     """The counts for the handoffs from one agent to another."""
 
     direct: int = 0
+    """The handoffs that the run's edges show, as against those that only a breach does."""
     contract: Results = field(default_factory=Results)
     judged: Results = field(default_factory=Results)
     fields: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
@@ -62,7 +66,7 @@ class FailureCounts(Sum):
 
     runs: Occurrences = field(default_factory=Occurrences)
     reason: LatestText = field(default_factory=LatestText)
-    """All that a scorecard of the first release says of the reasons."""
+    """The latest run's."""
     reasons: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
     drawn: DrawnTexts = field(default_factory=DrawnTexts)
     """Finds the commonest reason where there are too many to count."""
@@ -70,7 +74,7 @@ class FailureCounts(Sum):
     missed_by: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
     suspects: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
     versions: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
-    """Of the agent at fault."""
+    """The versions of the agent at fault."""
 
 
 @dataclass(slots=True)
@@ -91,9 +95,11 @@ class Tally(Sum):
     statuses: Table[Occurrences] = field(default_factory=tables(Occurrences, _DETAILS))
     nodes: Table[NodeCounts] = field(default_factory=tables(NodeCounts, _ROWS))
     edges: Table[EdgeCounts] = field(default_factory=tables(EdgeCounts, 5000))
-    routes: Table[PathCounts] = field(default_factory=tables(PathCounts, _ROWS))
+    routes: Table[PathCounts] = field(
+        default_factory=functools.partial(RouteTable, PathCounts, _ROWS)
+    )
     causes: Table[FailureCounts] = field(default_factory=tables(FailureCounts, _ROWS))
-    """By kind, agent, consumer, category and field."""
+    """By `CauseKey.parts`."""
     shapes: Table[ValueShape] = field(default_factory=tables(ValueShape, _ROWS))
     """By (agent, INPUT) for what it returned, and (INPUT, agent) for what no step gave it."""
     aliases: Table[Occurrences] = field(default_factory=tables(Occurrences, _ROWS))
@@ -102,28 +108,29 @@ class Tally(Sum):
     """The runs that returned and are not known to be bad."""
     unexplained: Cohort = field(default_factory=Cohort)
     sample: Sample = field(default_factory=Sample)
-    """Of the good runs."""
+    """The habits of some of the good runs."""
 
     @property
     def runs(self) -> int:
         return sum(seen.count for seen in self.statuses.rows.values())
 
     def renamed(self, aliases: Iterable[Key]) -> "Tally":
-        """This tally, or a copy in which agents have their latest names."""
+        """Returns this tally, or a copy in which agents have their latest names."""
         names = _latest_names(aliases)
         if not any(key[0] in names for key in self.nodes.rows):
             return self
 
         def new(key: Key) -> Key:
-            bare = (name.removesuffix(REPEATED) for name in key)
-            return tuple(
-                names.get(old, old) + name[len(old) :] for old, name in zip(bare, key, strict=True)
-            )
+            return tuple(names.get(name, name) for name in key)
+
+        def new_route(key: Key) -> Key:
+            return tuple(stop._replace(agent=names.get(stop.agent, stop.agent)) for stop in key)
 
         copy = Tally()
         copy.merge(self)
-        for rows in (copy.nodes, copy.edges, copy.routes, copy.shapes):
+        for rows in (copy.nodes, copy.edges, copy.shapes):
             rows.rekey(new)
+        copy.routes.rekey(new_route)
         for cohort in (copy.good, copy.unexplained):
             cohort.shapes.rekey(new)
             cohort.agents.rekey(new)
@@ -136,6 +143,7 @@ class Tally(Sum):
 
 
 def _latest_names(aliases: Iterable[Key]) -> dict[str, str]:
+    """Returns the latest name for each old one, from pairs of an old name and a new."""
     renames = dict(sorted((key[0], key[1]) for key in aliases if len(key) == 2))
     names = {}
     for old in renames:

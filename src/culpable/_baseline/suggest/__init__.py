@@ -2,8 +2,7 @@
 
 import ast
 
-from culpable._baseline.norms import Norm
-from culpable._baseline.portrait import Portrait
+from culpable._baseline.learnt import BaselineRules
 from culpable._baseline.suggest.checks import checks_for
 from culpable._baseline.suggest.models import Models, held
 from culpable._baseline.suggest.source import Names, bracketed, camel_case, snake_case, string
@@ -11,7 +10,6 @@ from culpable._spec import WILDCARD
 
 __all__ = ["module_of"]
 
-_IMPORTS = {"typing": ("Any", "Literal"), "pydantic": ("BaseModel", "Field")}
 _HEAD = '''"""Contracts and checks that `culpable suggest` learnt from {runs:,} good runs.
 
 They say what has happened, not what should. Read them, and loosen or delete what is
@@ -19,48 +17,64 @@ only chance. Then pass `agents` to `Monitor(agents=...)` or to `--agents`.
 """'''
 
 
-def module_of(portrait: Portrait) -> str | None:
-    """The module's source, or `None` if no agent has a rule."""
+def module_of(rules: BaselineRules) -> str | None:
+    """Returns the module's source, or `None` if no agent has a rule."""
     names = Names("Any", "Literal", "BaseModel", "Field", "Step", "agent", "agents")
     models = Models(names)
     functions: list[list[str]] = []
     entries: list[str] = []
-    for name in portrait.own_agents:
-        if name == WILDCARD:
+    for agent in rules.own_agents:
+        if agent == WILDCARD:
             continue
-        options, output = [], portrait.outputs.get(name)
-        given = portrait.inputs.get(name)
-        for option, norm, noun in (("accepts", given, "Input"), ("returns", output, "Output")):
-            if norm and (written := models.contract(norm, camel_case(name, "agent") + noun)):
-                options.append(f"        {option}={written},{_evidence(norm)}")
-        checks = []
-        for check in checks_for(output, portrait.conducts.get(name)) if output else ():
-            checks.append(names.new(f"{snake_case(name, 'agent')[:20].strip('_')}_{check.name}"))
-            lines = (f'"""Held {held(check.rule)}."""', *check.body)
-            functions.append(
-                [f"def {checks[-1]}(step: Step) -> bool:", *(f"    {s}" for s in lines)]
-            )
-        options += bracketed("checks=[", checks, "],", " " * 8) if checks else []
-        entries += [f"    {string(name)}: agent(", *options, "    ),"] if options else []
+        options = _contracts(agent, rules, models)
+        checks = _checks(agent, rules, names)
+        if checks:
+            functions += checks.values()
+            options += bracketed("checks=[", list(checks), "],", " " * 8)
+        if options:
+            entries += [f"    {string(agent)}: agent(", *options, "    ),"]
     if not entries:
         return None
     blocks = [*models.definitions, *functions, ["agents = {", *entries, "}"]]
     body = "\n\n\n".join(map("\n".join, blocks))
-    gap = "\n" * (2 if body.startswith(("class ", "def ")) else 1)
-    return f"{_HEAD.format(runs=portrait.runs)}\n\n{_imports(body)}\n{gap}{body}\n"
+    blank_lines = "\n\n" if body.startswith(("class ", "def ")) else "\n"
+    return f"{_HEAD.format(runs=rules.runs)}\n\n{_imports(body)}\n{blank_lines}{body}\n"
 
 
-def _evidence(norm: Norm) -> str:
-    return f"  # {held(norm.types.rule)}" if norm.types else ""
+def _contracts(agent: str, rules: BaselineRules, models: Models) -> list[str]:
+    """Returns the lines with an agent's `accepts=` and `returns=`."""
+    lines = []
+    sides = ("accepts", rules.inputs, "Input"), ("returns", rules.outputs, "Output")
+    for option, norms, noun in sides:
+        norm = norms.get(agent)
+        if norm is None or norm.types is None:
+            continue
+        annotation = models.contract(norm, camel_case(agent, "agent") + noun)
+        if annotation:
+            lines.append(f"        {option}={annotation},  # {held(norm.types.rule)}")
+    return lines
+
+
+def _checks(agent: str, rules: BaselineRules, names: Names) -> dict[str, list[str]]:
+    """Returns the lines of each of an agent's checks, by the function's name."""
+    if agent not in rules.outputs:
+        return {}
+    functions = {}
+    prefix = snake_case(agent, "agent")[:20].strip("_")
+    for check in checks_for(rules.outputs[agent], rules.by_agent.get(agent)):
+        name = names.new(f"{prefix}_{check.name}")
+        body = (f'"""Held {held(check.rule)}."""', *check.body)
+        functions[name] = [f"def {name}(step: Step) -> bool:", *(f"    {line}" for line in body)]
+    return functions
 
 
 def _imports(body: str) -> str:
     used = {node.id for node in ast.walk(ast.parse(body)) if isinstance(node, ast.Name)}
-    typing, pydantic = (
-        [f"from {module} import {', '.join(wanted)}"]
-        if (wanted := [name for name in offered if name in used])
-        else []
-        for module, offered in _IMPORTS.items()
-    )
-    ours = f"from culpable import {'Step, ' * ('Step' in used)}agent"
-    return "\n\n".join(map("\n".join, filter(None, (typing, [ours, *pydantic]))))
+
+    def line(module: str, *offered: str) -> str:
+        wanted = [name for name in offered if name in used]
+        return f"from {module} import {', '.join(wanted)}\n" if wanted else ""
+
+    standard = line("typing", "Any", "Literal")
+    third_party = line("culpable", "Step", "agent") + line("pydantic", "BaseModel", "Field")
+    return f"{standard}\n{third_party}".strip()

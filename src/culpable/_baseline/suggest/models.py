@@ -15,7 +15,7 @@ from culpable._baseline.suggest.source import (
     snake_case,
     string,
 )
-from culpable._scores.shapes import ANY_KEY, value_of
+from culpable._scores.shapes import value_of
 from culpable._snapshot.secrets import is_secret
 
 _SCALARS = {"text": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
@@ -33,7 +33,7 @@ _LABEL = re.compile(r"[^\s]{1,32}(?: [^\s]{1,32})?")
 
 
 def is_binding(rule: Rule | None) -> bool:
-    """Whether a rule is sure enough to stop a run."""
+    """Returns whether a rule is sure enough to stop a run."""
     return rule is not None and rule.speaks(bad=False, is_unseen=not rule.broken)
 
 
@@ -50,7 +50,7 @@ class Models:
         self._known: dict[tuple[str, ...], str] = {}
 
     def contract(self, norm: Norm, name: str) -> str | None:
-        """The annotation of a whole input or output, unless nothing is known of it."""
+        """Returns the annotation of a whole input or output, unless nothing is known of it."""
         annotation = self._annotation(norm, name, "")
         return None if annotation in ("Any", "None") else annotation
 
@@ -60,31 +60,36 @@ class Models:
         if types is None or not types.rule.warns or is_partly_hidden:
             return "Any"
         kinds = set(types.usual if is_binding(types.rule) else types.seen)
-        members = [self._object(norm, name)] if "object" in kinds else []
+        members = []
+        if "object" in kinds:
+            members.append(self._object(norm, name))
         if "list" in kinds:
             item = self._annotation(norm.items, f"{name}Item", key) if norm.items else "Any"
             members.append(f"list[{item}]")
-        if "text" in kinds and norm.words and (words := _literals(norm.words, key)):
-            members.append(self._alias(name, words, norm.words.rule))
-            kinds.remove("text")
+        if "text" in kinds and norm.words:
+            words = _literals(norm.words, key)
+            if words:
+                members.append(self._alias(name, words, norm.words.rule))
+                kinds.remove("text")
         if "number" in kinds:
             kinds.discard("integer")
         members += [written for kind, written in _SCALARS.items() if kind in kinds]
         annotation = " | ".join(members)
         # A field that was always null may be one that no run had a use for yet.
-        return (
-            "Any" if annotation == "None" or len(annotation) > _LONGEST_ANNOTATION else annotation
-        )
+        if annotation == "None" or len(annotation) > _LONGEST_ANNOTATION:
+            return "Any"
+        return annotation
 
     def _alias(self, name: str, words: list[str], rule: Rule) -> str:
-        if (known := self._known.get(tuple(words))) is None:
+        known = self._known.get(tuple(words))
+        if known is None:
             known = self._known[tuple(words)] = self._names.new(name)
             literal = bracketed(f"{known} = Literal[", words, "]")
             self.definitions.append([f"# The only values {held(rule)}.", *literal])
         return known
 
     def _object(self, norm: Norm, name: str) -> str:
-        if ANY_KEY in norm.fields or is_message_shape(norm.shape):
+        if norm.is_by_name or is_message_shape(norm.shape):
             return "dict[str, Any]"
         body = []
         scope = Names(*_IN_ANNOTATIONS, *dir(BaseModel), *norm.fields)
@@ -95,7 +100,8 @@ class Models:
         if not body:
             return "dict[str, Any]"
         same = tuple(filter(None, (_NOTE.sub("", line) for line in body)))
-        if (known := self._known.get(same)) is None:
+        known = self._known.get(same)
+        if known is None:
             known = self._known[same] = self._names.new(name)
             self.definitions.append([f"class {known}(BaseModel):", *body])
         return known
@@ -112,27 +118,31 @@ class Models:
             return []
         else:
             note, options = f"in {runs:,} runs", ["default=None"]
-            annotation += " | None" * (not annotation.endswith("None"))
+            if not annotation.endswith("None"):
+                annotation += " | None"
         if norm.types and is_binding(norm.types.rule) and norm.types.rule.broken:
             note += f", of another type in {norm.types.rule.broken:,}"
         if _is_usable(key):
-            line = [f"    {key}: {annotation}" + " = None" * bool(options)]
+            default = " = None" if options else ""
+            line = [f"    {key}: {annotation}{default}"]
         else:
             name = scope.new(f"field_{snake_case(key, '')[:20].strip('_')}".rstrip("_"))
             options.append(f"alias={string(key)}")
             line = bracketed(f"{name}: {annotation} = Field(", options, ")", "    ")
         beside = f"{line[0]}  # {note}"
-        return [beside] if len(line) == 1 and len(beside) <= WIDTH else [f"    # {note}", *line]
+        if len(line) == 1 and len(beside) <= WIDTH:
+            return [beside]
+        return [f"    # {note}", *line]
 
 
 def _is_usable(key: str) -> bool:
-    """Whether a key can be a field's name, and hides nothing that pydantic or a type needs."""
+    """Returns whether a key can name a field, and hides nothing that pydantic or a type needs."""
     is_taken = keyword.iskeyword(key) or key in _IN_ANNOTATIONS or hasattr(BaseModel, key)
     return bool(re.fullmatch(r"(?!model_)[a-z][A-Za-z0-9_]{0,27}", key)) and not is_taken
 
 
 def _literals(words: Options, key: str) -> list[str]:
-    """A vocabulary's words as source, or none if it is unsure or may hold what is private."""
+    """Returns a vocabulary's words as source, or none if it is unsure or may be private."""
     values = [value_of(word) for word in words.usual]
     is_sure = (
         is_binding(words.rule) and words.rarest >= _SETTLED and 2 <= len(values) <= _MOST_WORDS

@@ -8,14 +8,18 @@ _LONGEST_NAME = 28
 
 
 def string(text: str) -> str:
-    """A string literal, in which all is escaped that could mislead a reader or a linter."""
+    """Returns a string literal, with all escaped that could mislead a reader or a linter."""
     quote = "'" if text.count('"') > text.count("'") else '"'
     return quote + "".join(_escaped(char, quote) for char in text) + quote
 
 
 def _escaped(char: str, quote: str) -> str:
     is_plain_letter = char.isalpha() and ("\xc0" <= char <= "\xff" or "\u3400" <= char <= "\ud7a3")
-    return char if is_plain_letter else f"\\{char}" if char == quote else ascii(char)[1:-1]
+    if is_plain_letter:
+        return char
+    if char == quote:
+        return f"\\{char}"
+    return ascii(char)[1:-1]
 
 
 def snake_case(text: str, default: str) -> str:
@@ -29,7 +33,7 @@ def camel_case(text: str, default: str) -> str:
 
 
 def bracketed(opening: str, items: list[str], closing: str, indent: str = "") -> list[str]:
-    """One line if that fits, or else a line for each item, as a formatter would leave it."""
+    """Returns one line if that fits, or else a line for each item, as a formatter would."""
     line = f"{indent}{opening}{', '.join(items)}{closing}"
     if len(line) <= WIDTH:
         return [line]

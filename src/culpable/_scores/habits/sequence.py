@@ -5,19 +5,29 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from culpable._model import Run, Step
-from culpable._model.run import is_tool
+from culpable._model.run import is_tool, is_traced
 
 _MOST_NAMES = 64
 _RESULTS_IN_MIND = 3
 
 
 def is_own(step: Step) -> bool:
-    """Whether it is the application's agent, router or tool: no model call and no plumbing."""
+    """Returns whether a step is the application's own, and no model call or plumbing."""
     return step.kind != "model" and not step.plumbing
 
 
 def has_returned(step: Step) -> bool:
     return step.ending == "returned" and step.error is None
+
+
+def has_own_input(step: Step, run: Run) -> bool:
+    """Returns whether a step's input was put together for it, unlike a state or a transcript."""
+    return step.kind == "tool" or not (is_traced(step) or step.kind == "router" or run.transcript)
+
+
+def route_from(step: Step) -> str:
+    """Returns the nodes that a step sent the run to, as one label."""
+    return ", ".join(sorted(set(step.goto)))
 
 
 class StepSequence:
@@ -32,21 +42,22 @@ class StepSequence:
         self.has_few_names = len(self.by_agent) <= _MOST_NAMES
 
     def before(self, agent: str) -> set[str]:
-        """The agents that started before this one first did."""
+        """Returns the agents that started before this one first did."""
         first = self.by_agent[agent][0].index
         return {name for name, steps in self.by_agent.items() if steps[0].index < first}
 
     def after(self, agent: str) -> set[str]:
-        """The agents that started after this one first did."""
+        """Returns the agents that started after this one first did."""
         first = self.by_agent[agent][0].index
         later = {name for name, steps in self.by_agent.items() if steps[-1].index > first}
         return later - {agent}
 
     def calls(self) -> Iterator[tuple[Step, list[Step]]]:
-        """Each call of a tool, with the last few other tools that had returned before it."""
+        """Yields each call of a tool, with the last few other tools that had returned before it."""
         earlier: list[Step] = []
         for step in filter(is_tool, self.steps):
-            if others := [each for each in earlier if each.label != step.label]:
+            others = [each for each in earlier if each.label != step.label]
+            if others:
                 yield step, others
             if has_returned(step):
                 earlier = [*earlier, step][-_RESULTS_IN_MIND:]

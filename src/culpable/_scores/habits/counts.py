@@ -1,16 +1,63 @@
-"""The counts of what good runs do: a sample of them, since looking this closely is slow."""
+"""The counts of what agents do in a sample of good runs.
+
+A habit is a question about one agent, such as "where did this field come from?", with the number
+of runs that gave each answer. An answer is called a way.
+"""
 
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self, TypeAlias
 
+from culpable._model import Json
 from culpable._scores.counts import Sum, Table, tables
+from culpable._scores.habits.relations import Source
 from culpable._scores.shapes import ValueShape
 
 SAMPLE = 600
 """The most runs in a sample. Past that, it is thinned to a quarter."""
 MOST_WAYS = 96
+
+# The questions whose ways are names.
+SIGNS = "signs"
+"""Which signs did the agent show?"""
+BEFORE, AFTER, INSIDE = "before", "after", "inside"
+"""Which agents ran before it, after it and inside it?"""
+ONCE = "once"
+"""Did it return just once? The only way is `ONCE` itself."""
+
+# The questions whose ways are a `Source`.
+SOURCE = "source"
+"""Where in the input did this field of the output come from?"""
+ARGUMENT = "argument"
+"""Where in the results of earlier tools did this argument come from?"""
+
+# The questions whose ways are a `Pair`.
+CHOICE = "choice"
+"""What was this field of the output, with which label in that field of the input?"""
+ROUTE = "route"
+"""Where did it route the run, with which label in this field of the input?"""
+NEXT = "next"
+"""Which step came next, with which label in this field of the output?"""
+CONSTANT = "constant"
+"""Which number was this field of the output? The label is `None`."""
+PAIRED = (CHOICE, ROUTE, NEXT, CONSTANT)
+
+
+class Pair(NamedTuple):
+    """A label, and the result that went with it. `pair` makes one."""
+
+    label: Json
+    result: Json
+    result_type: type
+    """Keeps `1`, `1.0` and `True` apart."""
+
+
+Way: TypeAlias = str | Source | Pair
+
+
+def pair(label: Json, result: Json) -> Pair:
+    return Pair(label, result, type(result))
 
 
 def checksum_of(run_id: str) -> int:
@@ -18,7 +65,7 @@ def checksum_of(run_id: str) -> int:
 
 
 def stratum_of(run_id: str) -> int:
-    """0 for three runs in four, 1 for three in four of the rest, and so on."""
+    """Returns 0 for three runs in four, 1 for three in four of the rest, and so on."""
     # Ids that count up differ in few bits, which the multiplication spreads.
     return (32 - (checksum_of(run_id) * 0x9E3779B1 & 0xFFFFFFFF).bit_length()) // 2
 
@@ -36,10 +83,11 @@ class Habit(Sum):
     """The runs in which one question about an agent came up, and those with each answer."""
 
     runs: RunCount = field(default_factory=RunCount)
-    ways: dict[str, RunCount] | None = field(default_factory=dict)
+    ways: dict[Way, RunCount] | None = field(default_factory=dict)
     """`None` if there are too many."""
 
-    def add(self, ways: Iterable[str], checksum: int) -> None:
+    def add(self, ways: Iterable[Way], checksum: int) -> None:
+        """Counts one run, which took these ways."""
         counts = [self.runs]
         if self.ways is not None:
             counts += (self.ways.setdefault(way, RunCount()) for way in ways)
@@ -87,10 +135,12 @@ class Sample(Sum):
     def thin(self) -> None:
         """Drops the lowest strata until the rest are few enough."""
         while sum(each.runs for each in self.strata.values()) > SAMPLE:
-            del self.strata[dropped := min(self.strata, key=int)]
+            dropped = min(self.strata, key=int)
+            del self.strata[dropped]
             self.lowest = int(dropped) + 1
 
     def whole(self) -> Habits:
+        """Returns the habits of all the strata together."""
         habits = Habits()
         for each in self.strata.values():
             habits.merge(each)
