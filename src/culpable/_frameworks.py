@@ -35,10 +35,16 @@ _PACKAGES = ("langchain_core.", "langgraph.", "agents.run_context", "agents.tool
 _LIBRARIES = (
     "culpable",
     "culpable_adapters",
+    "httpx",
     "langchain",
     "langgraph",
+    "langgraph_sdk",
+    "langgraph_supervisor",
+    "langgraph_swarm",
+    "langsmith",
     "openai",
     "pydantic",
+    "pydantic_core",
     "wrapt",
 )
 _INJECTED_TYPES = re.compile(

@@ -1,5 +1,6 @@
 """What an adapter needs to find the spec and the contracts of a step."""
 
+from culpable._bytecode import is_own_module, names_in
 from culpable._contracts import Contract
 from culpable._recording.callee import Callee, callee_of
 from culpable._recording.signature import Signature
@@ -13,7 +14,9 @@ __all__ = [
     "Signature",
     "Spec",
     "callee_of",
+    "is_own_module",
     "laid_over",
+    "names_in",
     "spec_of",
     "specs_of",
     "wildcard_in",
