@@ -132,3 +132,14 @@ def test_a_later_trace_of_a_session_and_a_comment_on_it_hide_it(tmp_path):
     assert second.input == f"I said {HIDDEN}"
     assert first.secret_digests
     assert secret not in stored(tmp_path)
+
+
+def test_a_thread_in_use_keeps_its_digests_while_others_fill_the_store(tmp_path):
+    monitor, thread, secret = Monitor(record=tmp_path, record_limit=1_000_000), fresh(), fresh()
+    first_turn_elsewhere(tmp_path, thread, secret)
+    for _ in range(30):
+        turn(monitor, thread, "Still here")
+        for _ in range(20):
+            turn(monitor, fresh(), {"api_keys": [fresh() for _ in range(10)]})
+    assert turn(monitor, thread, secret).output == HIDDEN
+    assert sum(path.stat().st_size for path in tmp_path.glob(".secrets-*")) < 100_000

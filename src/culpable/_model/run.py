@@ -251,7 +251,7 @@ class Run(Record):
     context: Json = None
     """What a framework's call was given beside its input, such as a graph's `context`."""
     secret_digests: tuple[str, ...] = ()
-    """Keyed hashes of what it and its thread hid, by which other processes hide the same."""
+    """Keyed hashes of its secrets, by which any process can hide them in a comment on it."""
 
     _specs = ()  # type: tuple[Any, ...]
     """Each step's spec, in a run that this process recorded. Read it with `recorded_specs`.

@@ -26,38 +26,30 @@ _Kwargs = dict[str, Any]
 def _begin(
     callee: Callee, instance: object, call: Call, here: Position | None
 ) -> tuple[OpenStep | None, Call]:
-    """Opens the call's step, if it is to have one, and says what to call."""
-    function, args, kwargs = call
+    """Open the call's step, if it is to have one, and check its input.
+
+    Returns the step and what to call, which only a replay makes differ from `call`.
+    """
     if here is None:
-        if open_runs and position.get() is None:
-            warn_if_stray(callee)
-        spec, signature = callee.resolved(function, kwargs)
-        note_outside_call(spec)
-        if not (spec.accepts or spec.returns) or _settings.flag("DISABLED"):
-            return None, call
-        # Outside a run there are only contracts to check, on a recording that nobody reads.
-        recording = Recording("", None, strict=_settings.flag("STRICT"))
-        recording.set(id="")
-        value = signature.input_of(args, kwargs)
-        step = OpenStep(recording, spec, value, None)
+        return _begin_outside_a_run(callee, call), call
+    recording, parent = here.recording, here.parent
+    if recording.off:
+        return None, call
+    if parent is not None and parent.absorbs is callee:  # An adapter has opened its step.
+        parent.absorbs = None
+        return None, parent.instead or call
+    function, args, kwargs = call
+    spec, signature = callee.resolved(function, kwargs)
+    value = signature.input_of(args, kwargs)
+    if instance is None and not (callee.may_be_method or signature.takes_self):
+        step = OpenStep(recording, spec, value, parent, here.enter(), callee)
     else:
-        recording, parent = here.recording, here.parent
-        if recording.off:
-            return None, call
-        if parent is not None and parent.absorbs is callee:
-            parent.absorbs = None
-            return None, parent.instead or call
-        spec, signature = callee.resolved(function, kwargs)
-        value = signature.input_of(args, kwargs)
-        if instance is None and not (callee.may_be_method or signature.takes_self):
-            step = OpenStep(recording, spec, value, parent, here.enter(), callee)
-        else:
-            instance = _self_of(callee, instance, signature, args)
-            step = _method_step(callee, instance, spec, value, here)
-        step.argument = signature.lone
-        if recording.replay:
-            call = step.steer(call)
-            value = signature.input_of(call[1], call[2])
+        instance = _self_of(callee, instance, signature, args)
+        step = _method_step(callee, instance, spec, value, here)
+    step.argument = signature.lone
+    if recording.replay:
+        call = step.steer(call)
+        value = signature.input_of(call[1], call[2])
     if step.spec.accepts:
         try:
             step.check_input(value, signature.has_several)
@@ -67,10 +59,30 @@ def _begin(
     return step, call
 
 
+def _begin_outside_a_run(callee: Callee, call: Call) -> OpenStep | None:
+    """Open a step only to check the call's contracts, on a recording that nobody reads."""
+    function, args, kwargs = call
+    if open_runs and position.get() is None:
+        warn_if_stray(callee)
+    spec, signature = callee.resolved(function, kwargs)
+    note_outside_call(spec)
+    if not (spec.accepts or spec.returns) or _settings.flag("DISABLED"):
+        return None
+    recording = Recording("", None, strict=_settings.flag("STRICT"))
+    recording.set(id="")
+    value = signature.input_of(args, kwargs)
+    step = OpenStep(recording, spec, value, None)
+    step.check_input(value, signature.has_several)
+    return step
+
+
 def _self_of(callee: Callee, instance: object, signature: Signature, args: _Args) -> object:
+    """The object that a method was called on. Under another decorator it is the first argument."""
     if callee.bound_to is not None:
         return callee.bound_to
-    return args[0] if instance is None and signature.takes_self and args else instance
+    if instance is None and signature.takes_self and args:
+        return args[0]
+    return instance
 
 
 def _method_step(
@@ -85,6 +97,7 @@ def _method_step(
 
 
 def _leave(step: OpenStep, here: Position | None) -> None:
+    """Put the caller after this step, so that the next step that it calls follows this one."""
     if here is not None:
         position.set(step.position_after(here))
 
@@ -92,6 +105,7 @@ def _leave(step: OpenStep, here: Position | None) -> None:
 def call_function(
     callee: Callee, instance: object, function: Any, args: _Args, kwargs: _Kwargs
 ) -> Any:
+    """Call a plain function as a step. `instance` is the object that it is bound to, if any."""
     here = current()
     step, (function, args, kwargs) = _begin(callee, instance, (function, args, kwargs), here)
     if step is None:
@@ -126,11 +140,14 @@ async def _await_rest(step: OpenStep, rest: Awaitable[Any]) -> Any:
 async def call_coroutine(
     callee: Callee, instance: object, function: Any, args: _Args, kwargs: _Kwargs
 ) -> Any:
+    """Await an async function as a step. A replay may put a plain function in its place."""
     here = current()
     step, (function, args, kwargs) = _begin(callee, instance, (function, args, kwargs), here)
     if step is None:
         result = function(*args, **kwargs)
-        return await result if inspect.isawaitable(result) else result
+        if inspect.isawaitable(result):
+            return await result
+        return result
     if here is not None:
         position.set(step.position_inside())
     try:
@@ -179,22 +196,30 @@ class _GeneratorStep:
             position.set(self._outer)
 
     def yielded(self, item: object) -> None:
+        """Add an item to the step's output, until that is as large as a value may be."""
         step = self._step
-        if step and not step.recording.over and self._room >= 0:
-            shown = step.recording.snapshot(item)
-            self._room -= len(shown if type(shown) is str else marshal.dumps(shown))
-            if self._room < 0 or len(self._items) == LIMITS.items:
-                shown, self._room = step.recording.cut("the rest of the stream"), -1
-            self._items.append(shown)
-            step.set(output=self._items)
-            if step.spec.returns:
-                step.yielded = step.yielded or []
-                step.yielded.append(item)
-            reader = self._outer and self._outer.parent
-            if reader and reader not in self._readers and reader.recording is step.recording:
-                self._readers.add(reader)
-                if step.index is not None and reader.index and reader.index > step.index:
-                    step.recording.link(step.index, reader.index)
+        if step is None or step.recording.over or self._room < 0:
+            return
+        shown = step.recording.snapshot(item)
+        self._room -= len(shown if type(shown) is str else marshal.dumps(shown))
+        if self._room < 0 or len(self._items) == LIMITS.items:
+            shown = step.recording.cut("the rest of the stream")
+            self._room = -1
+        self._items.append(shown)
+        step.set(output=self._items)
+        if step.spec.returns:
+            step.yielded = step.yielded or []
+            step.yielded.append(item)
+        if self._outer and self._outer.parent:
+            self._link_to_reader(step, self._outer.parent)
+
+    def _link_to_reader(self, step: OpenStep, reader: OpenStep) -> None:
+        """Add an edge to a later step that takes items, since its input shows only an iterator."""
+        if reader in self._readers or reader.recording is not step.recording:
+            return
+        self._readers.add(reader)
+        if step.index is not None and reader.index and reader.index > step.index:
+            step.recording.link(step.index, reader.index)
 
     def ended(self) -> None:
         if self._step:

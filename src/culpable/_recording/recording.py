@@ -23,7 +23,7 @@ from culpable._recording.links import Links
 from culpable._recording.secrets import RunSecrets
 from culpable._recording.shared_state import Method, without_others
 from culpable._snapshot import Snapshots, unredacted
-from culpable._snapshot.redaction import Redaction, Rule
+from culpable._snapshot.redaction import Rule
 from culpable._snapshot.unchanged import SnapshotCache
 from culpable._spec import Overlay, Spec, recorded_specs
 from culpable._store.folder import Store
@@ -296,13 +296,6 @@ class Recording:
 
     def _so_far(self) -> Run:
         return build(Run, self._fields | {"input": self._input, "steps": self._steps})
-
-    def redaction(self) -> Redaction | None:
-        secrets, rules = self._snapshots.secrets, self.secrets.rules
-        return Redaction(rules, secrets.copy()) if secrets or rules else None
-
-    def note_raised(self, error: BaseException, index: int | None) -> None:
-        self.crashes.note_raised(error, index)
 
     def raiser_of(self, error: BaseException) -> int | None:
         return self.crashes.raiser_of(error)

@@ -1,20 +1,21 @@
 """Hiding a run's secrets, and those that its thread hid before, wherever they were copied to."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import TypeVar
 
 from culpable._model import Json, Run, Signal, Step, evolve
 from culpable._snapshot import memory
 from culpable._snapshot.digests import Digester, create_key, read_key
-from culpable._snapshot.known import KnownSecrets, secrets_behind
+from culpable._snapshot.known import secrets_behind
 from culpable._snapshot.redaction import Redaction, Rule, every_text, keys_in_rules
+from culpable._snapshot.secrets import plain_key
+from culpable._snapshot.thread_digests import ThreadDigests
 from culpable._snapshot.unnamed import unnamed
 from culpable._store.folder import Store
 
 T = TypeVar("T")
 
-_MOST_DIGESTS = 1000
 _FIRST_RESUMED = 8
 
 _searched: memory.Recent[tuple[frozenset[str], frozenset[int]]] = memory.Recent(100)
@@ -38,7 +39,7 @@ class RunSecrets:
     def __init__(self, found: set[str], rules: Sequence[Rule], store: Store | None) -> None:
         """`found` is the set to which the run's snapshots add each secret that they leave out."""
         self.rules = rules
-        self.keys = keys_in_rules(rules) if rules else None
+        self.keys = keys_in_rules(rules) if rules else frozenset()
         """The keys among the monitor's `redact=`."""
         self._found = found
         self._store = store
@@ -46,6 +47,10 @@ class RunSecrets:
         self._by_keys: Redaction | None = None
         self._paused: Run | None = None
         self._thread: _ThreadSecrets | None = None
+
+    def hides_argument(self, name: str | None) -> bool:
+        """Whether `redact=` names this parameter."""
+        return name is not None and plain_key(name) in self.keys
 
     def resume(self, paused: Run) -> None:
         """Note the first part of this run, whose placeholders can show what its secrets were."""
@@ -111,13 +116,16 @@ def hide_secrets(
     if not (own or earlier or rules):
         if run.ending == "paused":
             memory.remember(run.id, run.thread, ())
-        return thread.with_digests(run, ()), None
+        thread.store(set())
+        return run, None
     redaction = Redaction(rules, own | earlier)
     run = redaction(run)
     shown = (redaction.known.secrets - earlier) | redaction.known.met
     if shown or run.ending == "paused":
         memory.remember(run.id, run.thread, shown)
-    return thread.with_digests(run, shown), redaction
+    if digests := thread.store(shown):
+        run = evolve(run, secret_digests=tuple(sorted({*run.secret_digests, *digests})))
+    return run, redaction
 
 
 def redaction_for(
@@ -134,24 +142,30 @@ class _ThreadSecrets:
         self._run = run
         self._store = store
         self._scope = run.id if run.thread is None else run.thread
-        self._key: bytes | None = None
-        self._digests = run.secret_digests
-        if store is None or (run.thread is None and not run.secret_digests):
+        self._digester: Digester | None = None
+        self._stored: ThreadDigests | None = None
+        if store is not None and (run.thread is not None or run.secret_digests):
+            # A server may forbid reading files on its event loop, and raise what it likes.
+            with contextlib.suppress(Exception):
+                self._open(store, read_key(store.folder))
+
+    def _open(self, store: Store, key: bytes | None) -> None:
+        if key is None:
             return
-        # A store that cannot be read must not cost the run its record.
-        with contextlib.suppress(Exception):
-            self._key = read_key(store.folder)
-            if self._key and run.thread is not None:
-                latest = store.latest_on(run.thread, None)
-                self._digests += latest.run.secret_digests if latest else ()
+        self._digester = Digester(key, self._scope)
+        if self._run.thread is not None:
+            self._stored = ThreadDigests(store.folder, store.limit, self._digester.tag)
 
     def recalled(self, value: object) -> set[str]:
         """The secrets that this process remembers, and those in `value` that a digest matches."""
         secrets = memory.recall((self._run.id, *self._run.aliases), self._run.thread)
-        if self._key is None or not self._digests:
+        digester = self._digester
+        if digester is None:
             return secrets
-        digester = Digester(self._key, self._scope)
-        unknown = frozenset(self._digests).difference(digester.digests_of(secrets))
+        digests = frozenset(self._run.secret_digests)
+        if self._stored:
+            digests |= self._stored.all
+        unknown = digests.difference(digester.digests_of(secrets))
         if not unknown:
             return secrets
         # A history comes again in each turn, and is searched only once for the same digests.
@@ -164,18 +178,17 @@ class _ThreadSecrets:
         _searched.put(self._scope, (in_vain, frozenset(texts)))
         return secrets | recognised
 
-    def with_digests(self, run: Run, shown: Iterable[str]) -> Run:
-        """`run` with the digests of its thread so far, and last those of its own secrets."""
-        own: list[str] = []
-        if self._store and (secrets := KnownSecrets(shown).secrets):
-            key = self._key or read_key(self._store.folder) or create_key(self._store.folder)
-            if key:
-                own = Digester(key, self._scope).digests_of(secrets)
-        if not (own or self._digests):
-            return run
-        latest_first = dict.fromkeys(reversed([*self._digests, *own]))
-        kept = list(latest_first)[: max(_MOST_DIGESTS, len(own))]
-        return evolve(run, secret_digests=tuple(reversed(kept)))
+    def store(self, secrets: Set[str]) -> list[str]:
+        """Keep the digests of this run's secrets for the thread's later turns, and return them."""
+        if secrets and self._store and self._digester is None:
+            folder = self._store.folder
+            self._open(self._store, read_key(folder) or create_key(folder))
+        if self._digester is None:
+            return []
+        digests = self._digester.digests_of(secrets)
+        if self._stored:
+            self._stored.add(digests)
+        return digests
 
 
 def _payloads_of(steps: Sequence[Step]) -> Iterator[Json]:

@@ -18,7 +18,6 @@ from culpable._recording.lanes import Lane, LaneEntry, lane_owner
 from culpable._recording.recording import Call, Recording
 from culpable._recording.shared_state import SELF, Method, changed_in
 from culpable._recording.signature import SecretArgument
-from culpable._snapshot.secrets import plain_key
 from culpable._spec import Overlay, Spec
 from culpable._text import error_text
 
@@ -58,7 +57,9 @@ def current() -> Position | None:
     if here is not None and here.find is not None:
         here = here.find()
     # What outlives a replay stays under its control, or a step with effects would really run.
-    return None if here is None or (here.recording.over and not here.recording.replay) else here
+    if here is None or (here.recording.over and not here.recording.replay):
+        return None
+    return here
 
 
 def start_of(recording: Recording) -> Position:
@@ -77,7 +78,22 @@ def standing_at(here: Position) -> Iterator[None]:
 
 
 class OpenStep:
-    """A step that has started. Call `check_input`, and then `close`, `fail` or `stop`."""
+    """A step that has started. Call `check_input`, and then `close`, `fail` or `stop`.
+
+    Args:
+        recording: The run that it belongs to.
+        spec: What the developer said about it.
+        input: What it received, which is copied at once.
+        parent: The step within which it runs.
+        entry: Its place among its siblings, from which it learns which steps it comes `after`.
+        callee: The decorated function that is about to run. With it, the step watches for what
+            that function changes in `input`.
+        kind: What it is, if its spec's role does not say.
+        traced: Whether the adapter gives the edges into it, with `Recording.link`. Otherwise
+            they are found by following the values.
+        wildcard: The `"*"` of the adapter's own `agents=`.
+        fields: Any other fields of the `Step`.
+    """
 
     __slots__ = (
         "_contents",
@@ -112,12 +128,6 @@ class OpenStep:
         wildcard: Overlay | None = None,
         **fields: Any,
     ) -> None:
-        """`fields` are those of `Step`. Its `after` comes from there, or else from `entry`.
-
-        The edges into a `traced` step are given by `Recording.link`. Others follow the values.
-        `wildcard` is that of the adapter's own `agents=`. Given the `callee` that is about to
-        run, the step watches for what that changes in `input`.
-        """
         if wildcard or recording.overlay:
             may_be_agent = kind in (None, "agent") and not fields.get("plumbing")
             for overlay in filter(None, (wildcard, recording.overlay)):
@@ -147,13 +157,15 @@ class OpenStep:
         """A generator's items themselves, where `returns` must tell models from data."""
         self._method: Method | None = None
         self._given = None
-        keys = recording.secrets.keys
-        if keys and spec.argument and plain_key(spec.argument) in keys:
-            fields["input"], function = recording.snapshot(SecretArgument(input)), None
+        """The input itself, while it is being watched for changes."""
+        function = None
+        if recording.secrets.keys and recording.secrets.hides_argument(spec.argument):
+            fields["input"] = recording.snapshot(SecretArgument(input))
         elif callee is None or type(input) in _IMMUTABLE:
-            fields["input"], function = recording.snapshot(input), None
+            fields["input"] = recording.snapshot(input)
         else:
-            self._given, function = input, callee.plain
+            self._given = input
+            function = callee.plain
             fields["input"], self._contents = recording.snapshot_watched(input)
         self.record = record = build(Step, fields)
         """The step so far."""
@@ -167,13 +179,18 @@ class OpenStep:
             self._fields.update(fields)
 
     def set_input(self, value: object) -> None:
+        """Replace the recorded input, as when a replay or a framework has changed the call."""
+        if self.recording.secrets.hides_argument(self.spec.argument):
+            value = SecretArgument(value)
         self.set(input=self.recording.snapshot(value))
         self._given = None
 
     @property
     def instance(self) -> object:
         """A method's `self`, while the step is open."""
-        return None if self._method is None else self._method.instance
+        if self._method is None:
+            return None
+        return self._method.instance
 
     def watch_self(self, method: Method) -> None:
         """Record the plain data on a method's `self`, and at the end what has changed in it."""
@@ -193,14 +210,16 @@ class OpenStep:
 
         `by_parameter` says that `value` maps a function's several parameters to their arguments.
         """
-        if (contract := self.spec.accepts) is None:
+        contract = self.spec.accepts
+        if contract is None:
             return
 
         def check(live: Live) -> list[Check]:
             checks = self.recording.check_accepts(contract, self.record, live)
             if by_parameter and checks[0].status == "fail":
                 gap = misplaced(checks, self.spec.name, self.record.input, contract.declared)
-                return [gap] if gap else checks
+                if gap:
+                    return [gap]
             return checks
 
         self._hold(value, self.record.input, check)
@@ -208,7 +227,9 @@ class OpenStep:
     def steer(self, call: Call) -> Call:
         """What to call for this step: `call` itself, unless a replay wants something else."""
         replay = self.recording.replay
-        return replay.steer(self, call) if replay else call
+        if replay is None:
+            return call
+        return replay.steer(self, call)
 
     def position_inside(self) -> Position:
         """The position of code that runs within this step."""
@@ -283,36 +304,50 @@ class OpenStep:
         self._fields["latency_ms"] = (time.perf_counter() - self._started) * 1000
         if fields:
             self._fields.update(fields)
-        if self.index is not None:
-            if (given := self._given) is not None:
-                try:
-                    contents = self._contents
-                    if contents.holds() if contents else given == self._fields["input"]:
-                        self._given = given = None
-                except Exception:  # It now holds something that cannot be compared.
-                    pass
-            if given is not None or self._method is not None:
-                self._note_changes()
-            self.recording.mark_ended(self.index)
+        if self.index is None:
+            return
+        if self._given is not None and self._is_input_unchanged():
+            self._given = None
+        if self._given is not None or self._method is not None:
+            self._note_changes()
+        self.recording.mark_ended(self.index)
+
+    def _is_input_unchanged(self) -> bool:
+        """A quick test that spares most steps a second snapshot of their input."""
+        try:
+            if self._contents is not None:
+                return self._contents.holds()
+            return bool(self._given == self._fields["input"])
+        except Exception:  # It now holds something that cannot be compared.
+            return False
 
     def _note_changes(self) -> None:
+        """Record what the step changed in place, in its input and on `self`."""
         recording, record = self.recording, self.record
-        given, method, self._given, self._method = self._given, self._method, None, None
+        given, method = self._given, self._method
+        self._given = self._method = None
         try:
             changed: dict[str, Json] = {}
             if given is not None:
                 changed |= changed_in(record.input, recording.snapshot(given), self.argument)
             if method is not None:
                 changed |= changed_in(record.state or {}, recording.snapshot(method.data()), SELF)
-            if changed and (changed := recording.own_part(changed, record)):
+            if changed:
+                changed = recording.own_part(changed, record)
+            if changed:
                 self._fields["changed"] = changed
         except Exception as error:
             recording.add_gap(f"what a step changed was not recorded: {error_text(error)}")
 
     def _hold(self, value: object, shown: Json, check: Callable[[Live], list[Check]]) -> None:
+        """Hold a value to a contract. `shown` is its snapshot, which may have lost something."""
         try:
-            data = self.recording.unredacted(value) if self.recording.is_lossy else shown
-            checks = check(Live(data, value if self.yielded is None else self.yielded))
+            data = shown
+            if self.recording.is_lossy:
+                data = self.recording.unredacted(value)
+            if self.yielded is not None:
+                value = self.yielded
+            checks = check(Live(data, value))
         except Exception as error:
             self.recording.add_gap(
                 f"a fault in culpable kept a contract unchecked: {error_text(error)}"
@@ -321,19 +356,23 @@ class OpenStep:
             self._enforce(checks)
 
     def _enforce(self, checks: list[Check]) -> None:
+        """Record a contract's checks. A breach is logged, and in strict mode raised."""
         recording = self.recording
         if checks[0].status != "fail":
             if self.index is not None:
                 recording.add_check(checks[0])
             return
-        strict = recording.strict if self.spec.strict is None else self.spec.strict
+        strict = self.spec.strict
+        if strict is None:
+            strict = recording.strict
         violations = []
         for check in map(recording.fit_to_log, checks):
             producer = self._producer_in(check)
             name = producer.agent if producer else None
             violation = HandoffViolation(name, check.consumer, check.problems)
-            labels = producer.label if producer else None, check.consumer and self.record.label
-            violations.append(labelled(violation, *labels))
+            producer_label = producer.label if producer else None
+            consumer_label = self.record.label if check.consumer else None
+            violations.append(labelled(violation, producer_label, consumer_label))
             recording.announce(name, check, strict)
             if self.index is not None:
                 recording.add_check(check)
@@ -345,6 +384,9 @@ class OpenStep:
             raise violations[0]
 
     def _producer_in(self, check: Check) -> Step | None:
+        """The step whose value broke a contract. `None` if it came from no step."""
         if check.consumer is None:
             return self.record
-        return None if check.step is None else self.recording.steps[check.step]
+        if check.step is None:
+            return None
+        return self.recording.steps[check.step]

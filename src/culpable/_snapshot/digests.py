@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from culpable._snapshot.known import forms_of
-from culpable._snapshot.private_files import FILE_MODE, FOLDER_MODE
+from culpable._snapshot.private_files import append_private
 
 KEY_FILE = "secrets.key"
 
@@ -37,11 +37,8 @@ def read_key(folder: Path) -> bytes | None:
 def create_key(folder: Path) -> bytes | None:
     """A store's new key, or `None` if the store cannot be written to."""
     try:
-        folder.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
         # Processes that do this at once each append a key, and all then read the first.
-        descriptor = os.open(folder / KEY_FILE, os.O_WRONLY | os.O_CREAT | os.O_APPEND, FILE_MODE)
-        with open(descriptor, "ab") as file:
-            file.write(os.urandom(_KEY_BYTES // 2).hex().encode())
+        append_private(folder / KEY_FILE, os.urandom(_KEY_BYTES // 2).hex().encode())
     except OSError:
         return None
     return read_key(folder)
@@ -53,6 +50,8 @@ class Digester:
     def __init__(self, key: bytes, scope: str) -> None:
         # With the scope in it, one secret has unrelated digests in different threads.
         self._hash = hashlib.blake2b(_encoded(f"{scope}\0"), key=key, digest_size=6)
+        self.tag = self._hash.hexdigest()
+        """A name for the scope that does not give it away."""
 
     def digests_of(self, secrets: Iterable[str]) -> list[str]:
         """A digest for each form in which each secret may be written."""
