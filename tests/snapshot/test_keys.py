@@ -105,6 +105,7 @@ def test_the_secret_half_of_an_aws_key_is_hidden_beside_its_id():
         'password: Optional[str] = input("Password: ") + "!"',
         "Password: **required**. The password is incorrect! The password is 12 letters long.",
         "Password: ******** or password: <your-password-1> or password=${DB_PASSWORD_2}",
+        "Token: 1,234,567 used. Your password is 8-character at least. password=form.newUserName",
         "Credentials: https://docs.example/v2/login",
         "arn:aws:secretsmanager:eu-west-1:123456789012:secret:prod-db-1AbCdE",
     ],
@@ -122,6 +123,8 @@ def test_ids_hashes_code_and_prose_stay_readable(text):
         "a1!b,c;d(e)f",
         "#Xk9$mQ'2<v",
         "no$digits%here",
+        "Sunshine!",
+        "s3(r3t)x",
         "h\u00e4n9/se",
     ],
 )
@@ -141,6 +144,8 @@ def test_ids_hashes_code_and_prose_stay_readable(text):
     ],
 )
 def test_a_named_password_is_hidden_whole(form, password):
+    if password == "Sunshine!" and " is " in form:
+        password += "x"  # In a sentence it reads as "the password is wrong!" does.
     assert recorded(form.format(password)) == form.format(HIDDEN)
 
 

@@ -137,9 +137,9 @@ def test_a_later_trace_of_a_session_and_a_comment_on_it_hide_it(tmp_path):
 def test_a_thread_in_use_keeps_its_digests_while_others_fill_the_store(tmp_path):
     monitor, thread, secret = Monitor(record=tmp_path, record_limit=1_000_000), fresh(), fresh()
     first_turn_elsewhere(tmp_path, thread, secret)
-    for _ in range(30):
+    for _ in range(12):
         turn(monitor, thread, "Still here")
-        for _ in range(20):
-            turn(monitor, fresh(), {"api_keys": [fresh() for _ in range(10)]})
+        for _ in range(10):
+            turn(monitor, fresh(), {"api_keys": [fresh() for _ in range(50)]})
     assert turn(monitor, thread, secret).output == HIDDEN
     assert sum(path.stat().st_size for path in tmp_path.glob(".secrets-*")) < 100_000

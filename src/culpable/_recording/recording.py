@@ -297,9 +297,6 @@ class Recording:
     def _so_far(self) -> Run:
         return build(Run, self._fields | {"input": self._input, "steps": self._steps})
 
-    def raiser_of(self, error: BaseException) -> int | None:
-        return self.crashes.raiser_of(error)
-
     def finish(self, output: object, error: BaseException | None, paused: bool = False) -> Run:
         """End the recording, and return the run. Pass that through `secrets.hide` before use."""
         fields: dict[str, Any] = dict(self._fields)

@@ -60,7 +60,12 @@ _VALUE_ENDS = (
 )
 _VALUE = re.compile(rf"(?:(?!{'|'.join(_VALUE_ENDS)})\S)++")
 _CLOSING = ".,;:)]}`"
-_CALL_OR_INDEX = re.compile(r"""[A-Za-z_$][\w.]*[(\[](?:.*[)\],]|["'].*|)[.;:}]*""")
+_CALL_OR_INDEX = re.compile(
+    r"""\(?(?:[A-Za-z$]+|[A-Za-z_$]\w*[._][\w.]*)[(\[](?:.*[)\],]|[bfr]{0,2}["'].*|)[.;:}]*"""
+)
+_DOTTED_NAME = re.compile(r"[A-Za-z_][\w.]*")
+_AMOUNT = re.compile(r"\d{1,3}(?:[,.]\d{3})+|\d+(?:-\d+)?-[a-z]+")
+_CAPITAL_INSIDE = re.compile(r"[a-z][A-Z]")
 _SYMBOL = re.compile(r"[!@#$%^&*?~+=|;<>\\]")
 _JUDGED_BY = 256
 _NUMBER = re.compile(r"-?\d+(?![\w.])")
@@ -237,14 +242,16 @@ def _assigned_value(text: str, key: re.Match[str], test: Hides) -> Found | None:
     pattern = _QUERY_VALUE if is_in_query and not _PASSWORD.search(name) else _VALUE
     written = _beginning(pattern, text, start)
     value = written.rstrip(_CLOSING)
-    if _TO_FILL_IN.fullmatch(value) or _TO_FILL_IN.fullmatch(written.rstrip(",;)")):
+    if _is_blank_to_fill(written):
         return None
     is_tight = " " not in key[0]
     is_option = is_in_query or before == ";" or text.startswith(";", start + len(value))
     is_variable = name.isupper() and value.isalpha() and not value.isupper()
     is_setting = is_tight and not is_signature and (is_option or is_variable)
-    is_shouted = is_tight and value.endswith("!")  # No line of code ends so.
-    if not (is_setting or is_shouted or _looks_like_a_credential(name, written)):
+    is_credential = _looks_like_a_credential(name, written)
+    if _DOTTED_NAME.fullmatch(value) and not looks_random(value):  # Perhaps `user.apiKey`.
+        is_credential = is_credential and any(map(str.isdigit, value))
+    if not (is_setting or is_credential):
         return None
     if not (is_signature or test(name, value)):
         return None
@@ -262,14 +269,16 @@ def _labelled(text: str, test: Hides) -> Iterator[Found]:
         start = scheme.end() if scheme else label.end()
         found = None
         if text.startswith(('"', "'"), start):
-            if label["gap"] and not label["is"]:
+            if label["gap"] and not label["is"] and _PASSWORD.search(name):
                 found = _quoted_value(text, start, name, test)
             start += 1
         elif text.startswith("`", start):
             start += 1
         if found is None:
             written = _beginning(_VALUE, text, start)
-            if _looks_like_a_credential(name, written) and test(name, written.rstrip(_CLOSING)):
+            # In a sentence, as in "the password is wrong!", the mark is no part of the word.
+            judged = written.rstrip("!") if label["is"] else written
+            if _looks_like_a_credential(name, judged) and test(name, written.rstrip(_CLOSING)):
                 found = _bare_value(_VALUE, text, start)
         if found:
             done = found.end
@@ -319,12 +328,19 @@ def _bare_value(pattern: re.Pattern[str], text: str, start: int) -> Found | None
 def _looks_like_a_credential(name: str, written: str) -> bool:
     """Whether an unquoted value is a secret, and not a word, a link, code or a blank to fill in."""
     value = written.rstrip(_CLOSING)
-    shortest = 6 if _PASSWORD.search(name) else 8
-    if len(value) < shortest or "://" in value or _CALL_OR_INDEX.fullmatch(written):
+    is_password = _PASSWORD.search(name) is not None
+    if len(value) < (6 if is_password else 8) or "://" in value or _AMOUNT.fullmatch(value):
         return False
-    if _TO_FILL_IN.fullmatch(value) or _TO_FILL_IN.fullmatch(written.rstrip(".,;)")):
+    if _CALL_OR_INDEX.fullmatch(written) or _is_blank_to_fill(written):
         return False
-    if not value.isascii() and not value[0].isascii() and value[:3].isalpha():
+    if not value[0].isascii() and value[:3].isalpha():
         return False  # A sentence in a script that has no spaces.
-    has_digit = any(map(str.isdigit, value))
-    return has_digit or bool(_SYMBOL.search(value.strip("*").rstrip("!?"))) or looks_random(value)
+    if any(map(str.isdigit, value)) or _SYMBOL.search(value.strip("*").rstrip("?")):
+        return True
+    return len(_CAPITAL_INSIDE.findall(value)) >= (2 if is_password else 3) or looks_random(value)
+
+
+def _is_blank_to_fill(written: str) -> bool:
+    """Whether a value only stands for a secret, as `${PASSWORD}`, `<key>` and `****` do."""
+    bare = written.rstrip(_CLOSING), written.rstrip(".,;)")
+    return any(map(_TO_FILL_IN.fullmatch, bare))
