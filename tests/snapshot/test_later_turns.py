@@ -127,7 +127,7 @@ def test_a_later_trace_of_a_session_and_a_comment_on_it_hide_it(tmp_path):
         attributes |= {"input.value": given, "output.value": "Done."}
         provider.get_tracer("shop").start_span("desk", attributes=attributes).end()
         provider.force_flush()
-    first, second = read(tmp_path)
+    first, second = sorted(read(tmp_path), key=lambda run: run.id)
     monitor.feedback(first.id, comment=f"Is {secret} wrong?")
     assert second.input == f"I said {HIDDEN}"
     assert first.secret_digests
