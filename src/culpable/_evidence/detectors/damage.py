@@ -20,8 +20,11 @@ from culpable._values.messages import (
     text_of,
 )
 
-# How PNG, JPEG, GIF, WebP and PDF files begin, in base64.
-_PICTURE = re.compile(r"(?:iVBORw0KGgo|/9j/|R0lGOD|UklGR|JVBERi0)[A-Za-z0-9+/]{500}")
+# A data URL, or the way in which PNG, JPEG, GIF, WebP and PDF files begin in base64.
+_PICTURE = re.compile(
+    r"(?:data:(?:image|audio|video)/[\w.+-]{1,20};base64,|iVBORw0KGg|/9j/|R0lGOD|UklGR|JVBERi0)"
+    r"([A-Za-z0-9+/]{500})"
+)
 
 _FEWEST_TOKENS = 500
 """No server's context is smaller. A count below this is a stub's, or leaves out a cache."""
@@ -48,11 +51,13 @@ def pictures_as_text(scan: Scan) -> Iterator[Finding]:
     for step in scan.models:
         for role, text in _new_texts(step):
             found = _PICTURE.search(text)
-            if found is None or found[0] in seen:
+            if found is None or found[1] in seen:
                 continue
-            seen.add(found[0])
-            sample = quoted(found[0], 24)
-            tool = _tool_that_gave(scan, found[0], step) if role == "tool" else None
+            seen.add(found[1])
+            sample = quoted(found[0], 32)
+            tool = None
+            if role == "tool":
+                tool = _tool_that_gave(scan, found[1], step)
             if tool is None:
                 reason = f"its model was sent a picture as base64 text: {sample}"
                 yield Finding(speaker_of(scan.run, step).index, reason)
