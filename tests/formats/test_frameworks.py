@@ -74,6 +74,11 @@ class TestInspect:
         run = only_run(tmp_path, inspect_log(sample))
         assert (run.ending, run.error) == ("raised", "OSError('no sandbox')")
 
+    def test_a_samples_error_does_not_give_away_a_secret_of_its_messages(self, tmp_path):
+        result = {"content": '{"api_key": "tulip-88-lantern"}'}
+        sample = inspect_sample(result, error={"message": "tulip-88-lantern was refused"})
+        assert "tulip" not in json.dumps(only_run(tmp_path, inspect_log(sample)).to_dict())
+
     def test_a_bad_sample_is_named_and_loses_no_other(self, tmp_path):
         good = inspect_sample({"content": "4"})
         runs, (problem,) = read(tmp_path, inspect_log(good | {"messages": []}, good))

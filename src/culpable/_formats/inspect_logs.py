@@ -6,6 +6,7 @@ from culpable._formats import chat
 from culpable._formats.redacted import each_redacted
 from culpable._model import Json, Run, evolve
 from culpable._text import shortened
+from culpable._values.messages import messages_of
 from culpable._values.parsing import as_dict, as_list, as_text
 
 _ATTACHMENT = "attachment://"
@@ -38,7 +39,8 @@ def run_of(sample: dict[str, Any]) -> Run:
 
     error = as_text(as_dict(sample.get("error")).get("message"))
     if error:
-        (error,) = each_redacted([shortened(error, 10_000)])
+        # With the messages, since the error may quote a secret that only they name as one.
+        error = each_redacted([*messages_of(messages), shortened(error, 10_000)])[-1]
     if error and not any(message.get("role") == "assistant" for message in messages):
         raise ValueError(f"the sample failed before its model replied: {error}")
 
