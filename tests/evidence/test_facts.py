@@ -121,6 +121,7 @@ def test_a_model_that_calculates_rounds_or_rewords_is_not_blamed(source, reply):
         ("The castle opens at 10:00.", "Set out at 8:30 am, and have lunch at 1 pm."),
         ("The boat trip takes 50 minutes.", "Allow 2 hours, with a 15 minute walk to the pier."),
         ("The total is $120. Members get 10% off.", "As a member, the total is $108."),
+        ("See https://a.example/k", "See https://a.example/k?utm_source=chat."),
         ("Sales rose in 2021.", "They had last done so in 2012."),
         ("Line E15 runs to the river.", "Take the E28, and see the Q3-2030 timetable or v2.14.4."),
         ({"total": 48210.5}, "Le solde est de 48 210,50 \u20ac."),

@@ -39,7 +39,10 @@ _EDGES = {
 class Weights:
     """How much each fact adds to a step's suspicion, and how it travels backwards.
 
-    A mapping is laid over the defaults, so `Weights(priors={"router": 0.2})` changes one number.
+    Each field is an argument. A mapping changes only the entries that it names.
+
+    Example:
+        monitor = Monitor(weights=Weights(priors={"router": 0.2}, hints={"commitment": 0}))
     """
 
     priors: Mapping[str, float] = field(default_factory=dict)
@@ -49,11 +52,13 @@ class Weights:
     hints: Mapping[str, float] = field(default_factory=dict)
     """What a hint adds to the step that it is about, by kind."""
     edges: Mapping[str, float] = field(default_factory=dict)
+    """How much of a step's score goes back along each kind of edge, such as `uses`."""
     multipliers: Mapping[str, float] = field(default_factory=dict)
     """By the role of the step that gains."""
     decay: Sequence[float] = (1.0, 1.0, 0.82, 0.68, 0.55)
     """By distance from the final answer. Past its end it falls on at the rate of its last two."""
     damping: float = 0.35
+    """The factor on all that travels along an edge."""
 
     def __post_init__(self) -> None:
         # Not at import, since the detectors take milliseconds to compile their patterns.

@@ -192,6 +192,35 @@ def test_a_call_that_is_skipped_beside_one_that_ran_is_a_sign(run_first, recorde
     assert all("Lima" in each.reason for each in verdict.warnings)
 
 
+@pytest.mark.parametrize("runs_it", [True, False])
+def test_a_call_that_is_passed_over_for_the_text_beside_it_is_a_sign(runs_it):
+    create = client(four() | {"content": "One moment."}).chat.completions.create
+    offered = [{"type": "function", "function": {"name": "book_seats"}}]
+    book = agent(name="book_seats", role="tool")(lambda count: "Held.")
+
+    @agent
+    def desk(request):
+        messages = [{"role": "user", "content": request}]
+        message = create(model="small", messages=messages, tools=offered).choices[0].message
+        if runs_it:
+            book(**json.loads(message.tool_calls[0].function.arguments))
+        return message.content
+
+    found = finding(Monitor().run(desk, "Get me 4 seats.").verdict)
+    assert found == (None if runs_it else ("sign", "desk", "skipped_call"))
+
+
+def test_one_call_approved_and_one_rejected_is_quiet():
+    both = {"tool_calls": four()["tool_calls"] + calls("book_seats", count=1)["tool_calls"]}
+    review = HumanInTheLoopMiddleware({"book_seats": True})
+    model = chat_model(both, "Four seats are booked.")
+    graph = create_agent(model, [book_seats], middleware=[review], checkpointer=InMemorySaver())
+    app = watch(graph)
+    app.invoke(REQUEST, THREAD)
+    state = app.invoke(Command(resume={"decisions": [APPROVE, REJECT]}), THREAD)
+    assert finding(state.verdict) is None
+
+
 def test_a_call_that_only_gives_an_answer_its_shape_is_not_skipped():
     assert finding(with_a_loop_of_its_own([calls("Plan", city="Oslo")], 0)) is None
 

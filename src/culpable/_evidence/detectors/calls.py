@@ -325,9 +325,7 @@ def skipped_calls(scan: Scan) -> Iterator[Finding]:
         return
     answered = _answered_ids(scan)
     for asked in missing[:_MOST_TRIED]:
-        if asked.call["id"] in answered or calls.has_pause(asked.index - 2, len(run.steps)):
-            continue
-        if _was_to_run(calls, asked, answered):
+        if asked.call["id"] not in answered and _was_to_run(calls, asked, answered):
             reason = f"its model called {asked}, and the call was never run"
             yield Finding(asked.reply.speaker.index, reason)
 
@@ -361,15 +359,30 @@ def _was_to_run(calls: _Calls, asked: _Asked, answered: set[str]) -> bool:
         return False
     if not isinstance(asked.call["arguments"], dict) or _failed_around(scan, reply.step):
         return False
+    others = [_Asked(call, reply) for call in reply.calls if call is not asked.call]
+    dealt_with = [e for e in others if e.call["id"] in answered or _has_started(calls, e)]
+    if calls.has_pause(asked.index, len(scan.run.steps)):
+        # A person may have turned all the calls down, or have struck this one out.
+        is_kept = any(call["id"] == asked.call["id"] for call in calls_in(scan.run.output))
+        return is_kept and bool(dealt_with)
     same_tool = [step for step in scan.tools if step.agent == asked.name]
     if same_tool:  # An application may well decline to make the very same call twice.
         return not any(_ran_with(step, asked.call["arguments"]) for step in same_tool)
-    others = [_Asked(call, reply) for call in reply.calls if call is not asked.call]
-    dealt_with = [e for e in others if e.call["id"] in answered or _has_started(calls, e)]
     if any(each.name == asked.name for each in dealt_with):
         return True
-    is_asked_again = reply is not scan.replies[-1]
-    return bool(dealt_with) and (is_asked_again or names_an_action(asked.name))
+    if reply is not scan.replies[-1]:
+        return bool(dealt_with)
+    if dealt_with:
+        return names_an_action(asked.name) or bool(words.READS & words.words_in_name(asked.name))
+    return _only_its_text_went_on(reply)
+
+
+def _only_its_text_went_on(reply: Reply) -> bool:
+    """Whether an agent gave the words of a reply as its answer, and did nothing else with it."""
+    speaker = reply.speaker
+    if speaker is reply.step or not reply.step.tools or speaker.changed:
+        return False
+    return bool(reply.text) and speaker.output == reply.text
 
 
 def _failed_around(scan: Scan, model: Step) -> bool:

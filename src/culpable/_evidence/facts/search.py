@@ -19,6 +19,7 @@ _MOST_PLACES = 8
 _BEGAN = re.compile(r"\d[.,]?\Z")
 _GOES_ON = re.compile(r"[.,]?\d")
 _PREFIXED_NUMBER = re.compile(r"\D{1,12}(\d{4,})")
+_TRACKING = re.compile(r"[?&]utm_.*")
 _BETWEEN_DIGITS = "[.,'\u2019 \u00a0\u202f\u4e07\u5104\u4ebf]?"
 
 
@@ -118,7 +119,7 @@ def _spellings_of(claim: Mention) -> Iterator[str]:
     yield rf"(?<!\d){re.escape(claim.text)}(?!\d)"
     for reading in claim.readings:
         if claim.kind == "url":
-            yield re.escape(reading)
+            yield re.escape(_TRACKING.sub("", reading).rstrip("/"))
         elif claim.kind == "number":
             digits = significant_digits(reading) or "0"
             yield rf"(?<![1-9]){_BETWEEN_DIGITS.join(digits)}(?![1-9])"
