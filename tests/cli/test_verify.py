@@ -119,3 +119,38 @@ def test_a_record_that_cannot_be_read_counts_as_unchecked(verify, tmp_path):
     assert found["unchecked"] == 1 and "could not be read" in found["notes"][-1]
     mended = "abc\x1b[2J\u202ezz"
     assert (verify(mended)[0], verify(mended, "--allow-unchecked", "1")[0]) == (1, 0)
+
+
+THREADED = """
+from concurrent.futures import ThreadPoolExecutor
+from langchain_core.tools import tool
+from culpable import Monitor, agent
+import culpable_adapters.langchain
+
+@agent(effects=True)
+def send(word):
+    print("sending")
+
+@tool
+def mail(word: str) -> None:
+    "Mails."
+    print("sending")
+
+def in_a_thread(work):
+    def support(word):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(work, word)
+    return support
+
+action = in_a_thread(send)
+a_tool = in_a_thread(mail.invoke)
+a_run = in_a_thread(lambda word: Monitor().run(send, word))
+"""
+
+
+@pytest.mark.parametrize("pipeline", ["action", "a_tool", "a_run"])
+def test_an_action_in_a_thread_without_the_context_is_stopped(verify, tmp_path, pipeline):
+    (tmp_path / "threaded_shop.py").write_text(THREADED)
+    status, out, err = verify("a", "--pipeline", f"threaded_shop:{pipeline}")
+    assert (status, "sending" in err) == (1, False)
+    assert "4 could not be checked" in out and "and was stopped" in out

@@ -34,7 +34,10 @@ def watch(
     output: str | Iterable[str] | None = None,
     agents: Mapping[str, Any] | None = None,
 ) -> G:
-    """A graph that does all that `graph` does, and ends each run with a verdict.
+    """Returns a copy of `graph` that behaves the same, and ends each run with a verdict.
+
+    The verdict is an attribute of the returned state or stream. Watching a watched graph again
+    keeps the settings that are not given.
 
     Args:
         graph: A compiled graph, or an `@entrypoint`. It is not changed.
@@ -42,16 +45,29 @@ def watch(
         output: The state key, or keys, that matter to the user. Without it the whole state does,
             and no step is cleared for going unread.
         agents: An `agent(...)` for any node, subgraph node, routing function, task or tool.
+
+    Raises:
+        TypeError: If `graph` is not compiled, or another argument has the wrong type.
+        ValueError: If `output` or `agents` names something that the graph lacks.
+
+    Example:
+        app = watch(builder.compile(), Monitor(record="runs"), output="reply")
+        state = app.invoke({"ticket": "I want a refund"})
+        print(state["reply"], state.verdict)
     """
     _refuse_misuse(graph, monitor, agents)
     given = {name: _spec(name, value) for name, value in (agents or {}).items()}
-    if earlier := settings_of(graph):
-        graph, given = bare(graph), {**earlier.node_specs.given, **given}
-        monitor, output = monitor or earlier.monitor, output or earlier.output
-    monitor, node_specs = monitor or Monitor(), NodeSpecs(given)
+    earlier = settings_of(graph)
+    if earlier:
+        graph = bare(graph)
+        given = {**earlier.node_specs.given, **given}
+        monitor = monitor or earlier.monitor
+        output = output or earlier.output
+    monitor = monitor or Monitor()
+    node_specs = NodeSpecs(given)
     settings = WatchSettings(
         kind=type(graph),
-        name=graph.get_name() if hasattr(graph, "builder") else _name_of_workflow(graph),
+        name=_name_of(graph),
         monitor=monitor,
         output=_output_keys(graph, output),
         node_specs=node_specs,
@@ -63,7 +79,7 @@ def watch(
 
 
 def bare(graph: G) -> G:
-    """The graph as it would be without `watch`."""
+    """Returns the graph as it would be without `watch`."""
     if settings := settings_of(graph):
         graph = pregel.as_class(graph, settings.kind)
         del vars(graph)["_watch"]
@@ -101,18 +117,25 @@ def _spec(name: str, value: object) -> Spec:
     return spec if spec.name else replace(spec, name=name)
 
 
-def _name_of_workflow(graph: Any) -> str:
-    is_unnamed = graph.name == "LangGraph" and len(graph.nodes) == 1
-    return str(next(iter(graph.nodes)) if is_unnamed else graph.name)
+def _name_of(graph: Any) -> str:
+    """Returns the name of a graph's runs. An unnamed `@entrypoint` goes by its function's."""
+    if hasattr(graph, "builder"):
+        return str(graph.get_name())
+    if graph.name == "LangGraph" and len(graph.nodes) == 1:
+        return str(next(iter(graph.nodes)))
+    return str(graph.name)
 
 
 def _output_keys(graph: Any, output: str | Iterable[str] | None) -> tuple[str, ...] | None:
+    """Returns `output` as a tuple of keys. Raises `ValueError` for one that the state lacks."""
     keys = (output,) if isinstance(output, str) else tuple(output or ())
-    known = pregel.state_channels(graph) if keys else {}
-    for key in keys if known else ():
-        if key not in known:
+    if not keys:
+        return None
+    known = pregel.state_channels(graph)  # An `@entrypoint` declares no keys.
+    for key in keys:
+        if known and key not in known:
             raise ValueError(unknown_name("state key", str(key), known, "in this graph"))
-    return keys or None
+    return keys
 
 
 def _watched(graph: Any, settings: WatchSettings) -> Any:
@@ -147,14 +170,14 @@ def _call_of(
 
 @functools.cache
 def _tracked_call() -> Callable[[Any, WatchSettings, Any, Any], GraphCall]:
-    """`TrackedCall`, which is imported only once the self-test has shown that it can be."""
+    """Returns `TrackedCall`, which may be imported only once the self-test has passed."""
     from culpable_adapters.langgraph.tracked_call import TrackedCall
 
     return TrackedCall
 
 
 def _noting_streams(watched: Any, method: str) -> tuple[Any, list[Any]]:
-    """A copy of a watched graph, and a list that gains each stream that its `method` returns."""
+    """Returns a copy of a watched graph, and a list that gains each stream of its `method`."""
     streams: list[Any] = []
 
     def stream(*args: Any, **options: Any) -> Any:

@@ -105,7 +105,8 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
         def show(done: int, _total: int | None) -> None:
             progress.show(f"{done:,} of {total:,} runs verified")
 
-        found = run_sync(verify(config, runs, pipeline, replace(options, on_progress=show)))
+        with rechecker.owning_the_process():
+            found = run_sync(verify(rechecker, runs, replace(options, on_progress=show)))
     found = concluded(found, reader.skipped, args.allow_unchecked)
     print(json.dumps(found.to_dict()) if args.json else found)
     return 0 if found.passed else 1

@@ -56,6 +56,7 @@ class Monitor:
         baseline: What normal looks like: anything that `score` takes, a `Scorecard`, or a saved
             one. A departure from its good runs is a sign, and a sign that they often show a hint.
         replayable: Declares that all that acts on the world is a tool or has `effects=True`.
+            Without it, no replay, `verify` or case runs the application's code.
         strict: Whether a broken contract raises `HandoffViolation`.
         record: A folder for the run store.
         record_limit: The most bytes it may hold. Past that, the oldest runs are deleted, those
@@ -72,8 +73,13 @@ class Monitor:
         otel: Put each verdict on the OpenTelemetry trace that was current when its run began.
         enabled: `False` records and checks nothing.
 
-    `CULPABLE_JUDGE`, `CULPABLE_STRICT`, `CULPABLE_RECORD` and `CULPABLE_DISABLED` fill in what is
-    left unset.
+    `CULPABLE_JUDGE`, `CULPABLE_STRICT`, `CULPABLE_RECORD`, `CULPABLE_REPLAYABLE` and
+    `CULPABLE_DISABLED` fill in what is left unset.
+
+    Example:
+        monitor = Monitor(record="runs", outcome=lambda run: "30 days" in run.output)
+        result = monitor.run(support, "How long do I have to return it?")
+        print(result.output, result.verdict)
     """
 
     def __init__(
@@ -119,13 +125,22 @@ class Monitor:
             _require(
                 number is None or (isinstance(number, int | float) and number > 0), name, "above 0"
             )
-        enabled = not _settings.flag("DISABLED") if enabled is None else enabled
-        record = _settings.text("RECORD") if record is None else record
-        judge = _settings.text("JUDGE") if judge is None else judge
+
+        if enabled is None:
+            enabled = not _settings.flag("DISABLED")
+        if strict is None:
+            strict = _settings.flag("STRICT")
+        if record is None:
+            record = _settings.text("RECORD")
+        if judge is None:
+            judge = _settings.text("JUDGE")
+        if not enabled:  # Both can be slow to load.
+            judge, baseline = None, None
+
         store = Store(record, record_limit) if record else None
         self._conversations = None
         self._queues: list[Background] = []
-        """Those of its span processors."""
+        """The queues of the span processors that use this monitor. `flush` waits for them."""
         if store:
             from culpable._monitor.conversations import Conversations
 
@@ -133,14 +148,14 @@ class Monitor:
         self._config = MonitorConfig(
             note_turn=self._conversations.note if self._conversations else None,
             enabled=enabled,
-            strict=_settings.flag("STRICT") if strict is None else strict,
+            strict=strict,
             replayable=replayable,
-            judge=judge_from(judge) if enabled else None,
+            judge=judge_from(judge),
             review=review,
             outcome=outcome,
             overlay=None if agents is None else Overlay(specs_of(agents)),
             expected=expected_in(expected, "Monitor"),
-            baseline=None if baseline is None or not enabled else _baseline(baseline),
+            baseline=_baseline(baseline),
             store=store,
             publisher=Publisher(store, on_verdict),
             paused=PausedRuns(store),
@@ -150,14 +165,24 @@ class Monitor:
             deadline=deadline,
             sample=sample,
             limits=JudgeLimits(token_budget),
-            background=Background(_QUEUE if background is True else background)
-            if background
-            else None,
+            background=_queue_for(background),
             find_trace=_plugins.load("tracer", "otel") if otel else None,
         )
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Result[T]:
-        """Call `function` as one run. What it raises propagates, with the verdict as a note."""
+        """Calls `function` as one run, and returns its output with the verdict.
+
+        What the function raises propagates, with the verdict as a note on the exception.
+
+        Args:
+            function: The application's entry point. Each decorated call within it is a step.
+            *args: Its positional arguments, which are recorded as the run's input.
+            **kwargs: Its keyword arguments, which are recorded too.
+
+        Example:
+            result = monitor.run(support, "Where is my order?")
+            print(result.output, result.verdict.status)
+        """
         name, signature, is_async = describe(function)
         if is_async:
             raise TypeError(f"{name} is async. Use `await monitor.arun({name}, ...)`.")
@@ -176,12 +201,20 @@ class Monitor:
     async def arun(
         self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> Result[T]:
-        """`run` for an async function."""
+        """Awaits `function` as one run, and returns its output with the verdict.
+
+        It takes the arguments of `run`, and never blocks the event loop.
+
+        Example:
+            result = await monitor.arun(support, "Where is my order?")
+        """
         name, signature, _ = describe(function)
         given = signature.input_of(args, kwargs, self._config.rules)
         async with RunContext(functools.partial(LiveRun, self._config, name, given)) as result:
             output: Any = function(*args, **kwargs)
-            result.output = await output if inspect.isawaitable(output) else output
+            if inspect.isawaitable(output):
+                output = await output
+            result.output = output
         return result
 
     def start(
@@ -192,9 +225,20 @@ class Monitor:
         thread: object = None,
         tags: Iterable[str] | Mapping[str, object] = (),
     ) -> RunContext:
-        """`with monitor.start(...) as result`, or `async with`: a run that is not one function.
+        """Returns a context manager whose block is one run. It works with `async with` too.
 
-        Set `result.output`, or the last step's output stands.
+        Set `result.output` in the block, or the last step's output stands.
+
+        Args:
+            name: What the run is called in logs and reports.
+            input: What the user asked for. `verify` needs it to make the run again.
+            thread: The id of the conversation that this run is a turn of.
+            tags: Labels by which to choose runs later. A mapping gives `key=value` labels.
+
+        Example:
+            with monitor.start("support", question, thread=chat_id) as result:
+                result.output = draft(retrieve(question))
+            print(result.verdict)
         """
         return RunContext(functools.partial(LiveRun, self._config, name, input, thread, tags))
 
@@ -209,7 +253,7 @@ class Monitor:
         budget: int = 60,
         record: bool = False,
     ) -> Verdict:
-        """A new verdict on a finished run. It is not logged.
+        """Returns a new verdict on a finished run. It is not logged.
 
         Args:
             run: A live run, or one from `culpable.read`.
@@ -217,9 +261,14 @@ class Monitor:
                 functions, or a watched graph.
             signals: What else is known about how it went.
             replay: The watched graph or pipeline function, to run again with a step repaired.
+                The application must be declared `replayable`.
             repairs: What to try. With none, the judge proposes some.
             budget: The most replays to make.
             record: Also keep the verdict in the store, as the run's latest.
+
+        Example:
+            repair = Repair.output("retrieve", ["Refunds within 30 days."])
+            verdict = monitor.diagnose(result.run, replay=support, repairs=[repair])
         """
         plan = rediagnose(self._config, run, agents, signals, replay, repairs, budget, record)
         return run_sync(plan)
@@ -235,7 +284,11 @@ class Monitor:
         budget: int = 60,
         record: bool = False,
     ) -> Verdict:
-        """`diagnose`, without blocking the event loop."""
+        """Returns a new verdict like `diagnose`, without blocking the event loop.
+
+        Example:
+            verdict = await monitor.adiagnose(result.run)
+        """
         plan = rediagnose(self._config, run, agents, signals, replay, repairs, budget, record)
         return await run_async(plan)
 
@@ -253,19 +306,29 @@ class Monitor:
         concurrency: int = 1,
         on_progress: Callable[[int, int | None], object] | None = None,
     ) -> "Verification":
-        """Run recorded inputs on today's code, as safely as a replay. Nothing is logged or stored.
+        """Runs recorded inputs on today's code, and returns what became of them.
+
+        The application must be declared `replayable`. Tools and steps with `effects=True` give
+        their recorded output. Nothing is logged or stored.
 
         Args:
             runs: Anything that `score` takes. It is read a run at a time.
             pipeline: The watched graph, or the function that a run calls, sync or async.
+            agents: More specs, in any form that `diagnose` takes. They are laid over the others.
             repairs: Changes to make in every run, such as a `Repair.function`.
+            allow_unchecked: How many runs may be unchecked in a result that passes.
+            timeout: The seconds that one run may take before it is unchecked. The default is 600.
             limit: Only the first so many runs.
             repeats: How often to run each input. It must pass every time.
             concurrency: How many runs to make at once.
             on_progress: Called with the runs done and their total, first before any is made. The
                 total is `None` if `runs` can be read only once.
+
+        Example:
+            found = Monitor(replayable=True).verify("runs", support)
+            assert found.passed, str(found)
         """
-        from culpable._monitor.verify import Options, verify
+        from culpable._monitor.verify import Options, rechecker_for, verify
 
         options = Options(
             agents=agents,
@@ -277,7 +340,8 @@ class Monitor:
             concurrency=concurrency,
             on_progress=on_progress,
         )
-        return run_sync(verify(self._config, runs, pipeline, options))
+        rechecker = rechecker_for(self._config, pipeline, options)
+        return run_sync(verify(rechecker, runs, options))
 
     async def averify(
         self,
@@ -293,8 +357,14 @@ class Monitor:
         concurrency: int = 1,
         on_progress: Callable[[int, int | None], object] | None = None,
     ) -> "Verification":
-        """`verify`, without blocking the event loop, on which an async pipeline runs."""
-        from culpable._monitor.verify import Options, verify
+        """Runs recorded inputs like `verify`, without blocking the event loop.
+
+        An async pipeline runs on the caller's loop.
+
+        Example:
+            found = await monitor.averify("runs", support, concurrency=8)
+        """
+        from culpable._monitor.verify import Options, rechecker_for, verify
 
         options = Options(
             agents=agents,
@@ -306,7 +376,8 @@ class Monitor:
             concurrency=concurrency,
             on_progress=on_progress,
         )
-        return await run_async(verify(self._config, runs, pipeline, options))
+        rechecker = await off_loop(lambda: rechecker_for(self._config, pipeline, options))
+        return await run_async(verify(rechecker, runs, options))
 
     def feedback(
         self,
@@ -316,10 +387,19 @@ class Monitor:
         stars: int | None = None,
         comment: str | None = None,
     ) -> Verdict:
-        """Attach a user's feedback to a stored run, from any process, and give it a new verdict.
+        """Adds a user's feedback to a stored run, and returns the run's new verdict.
 
-        The verdict is logged and stored, and the old one is kept. A `rating` runs from 0 to 1, and
-        `True` and `False` are thumbs. `stars` run from 1 to 5.
+        Any process with the same store may call it. The verdict is logged and stored, and the old
+        one is kept.
+
+        Args:
+            run_id: The run's id, or one of its aliases.
+            rating: From 0 to 1. `True` and `False` are thumbs up and down.
+            stars: From 1 to 5, in place of `rating`.
+            comment: What the user wrote.
+
+        Example:
+            verdict = monitor.feedback(run_id, rating=False, comment="You said 30 days.")
         """
         return run_sync(feedback(self._config, run_id, signals_from(rating, stars, comment)))
 
@@ -331,18 +411,42 @@ class Monitor:
         stars: int | None = None,
         comment: str | None = None,
     ) -> Verdict:
-        """`feedback`, without blocking the event loop."""
+        """Adds a user's feedback like `feedback`, without blocking the event loop.
+
+        Example:
+            verdict = await monitor.afeedback(run_id, stars=1)
+        """
         return await run_async(feedback(self._config, run_id, signals_from(rating, stars, comment)))
 
     def find(self, run_id: str) -> Verdict | None:
-        """The latest verdict on a stored run, which holds the run. `None` if there is none."""
-        if (store := self._config.store) is None:
+        """Returns the latest verdict on a stored run, or `None` if the store lacks that run.
+
+        Args:
+            run_id: The run's id, or one of its aliases.
+
+        Example:
+            verdict = monitor.find(run_id)
+            if verdict:
+                print(verdict.run.input, verdict.cause)
+        """
+        store = self._config.store
+        if store is None:
             raise InputError("find looks in the store, so it needs Monitor(record=...)")
         verdict = store.find(run_id)
-        return verdict and evolve(verdict, run=self._config.on_its_thread(verdict.run))
+        if verdict is None:
+            return None
+        return evolve(verdict, run=self._config.on_its_thread(verdict.run))
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Wait for background judging to end, and say whether it has."""
+        """Waits for background judging to end, and returns whether it has.
+
+        Args:
+            timeout: The most seconds to wait. `None` is no limit.
+
+        Example:
+            if not monitor.flush(timeout=30):
+                print("Some verdicts are still pending.")
+        """
         turns = self._conversations.background if self._conversations else None
         return flush_all(filter(None, (*self._queues, self._config.background, turns)), timeout)
 
@@ -355,12 +459,12 @@ def begin(
     thread: object = None,
     tags: Iterable[str] | Mapping[str, object] = (),
 ) -> LiveRun:
-    """Begin a run for an adapter."""
+    """Begins a run for an adapter, and returns it."""
     return LiveRun(monitor._config, name, input, thread, tags)
 
 
 async def look_up_paused(monitor: Monitor, name: str, thread: object) -> bool:
-    """Reads the store for a run that is about to resume, off the event loop. `False` on a fault."""
+    """Reads a run that is about to resume, off the event loop. Returns `False` on a fault."""
     if monitor._config.store is not None:
         try:
             keys = snapshot(str(name)), snapshot(str(thread))
@@ -371,7 +475,7 @@ async def look_up_paused(monitor: Monitor, name: str, thread: object) -> bool:
 
 
 def monitor_of(pipeline: object) -> Monitor:
-    """A watched graph's monitor, or else a new one."""
+    """Returns a watched graph's monitor, or a new one for any other pipeline."""
     graph = pipeline.__self__ if inspect.ismethod(pipeline) else pipeline
     find = getattr(type(graph), "__culpable_monitor__", None)
     return find(graph) if find else Monitor()
@@ -395,7 +499,16 @@ def is_strict(monitor: Monitor) -> bool:
     return monitor._config.strict
 
 
-def _baseline(source: object) -> Normal:
+def _queue_for(background: bool | int) -> Background | None:
+    if not background:
+        return None
+    return Background(_QUEUE if background is True else background)
+
+
+def _baseline(source: object) -> Normal | None:
+    if source is None:
+        return None
+
     from culpable._baseline import baseline_from
 
     return baseline_from(source)

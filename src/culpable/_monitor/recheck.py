@@ -7,6 +7,7 @@ import functools
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -26,7 +27,14 @@ from culpable._monitor.config import MonitorConfig
 from culpable._recording.callee import describe, name_of
 from culpable._replay.declaration import NOT_DECLARED, is_replayable, steps_that_would_run
 from culpable._replay.differences import ChangedCall, changed_calls, has_same_result
-from culpable._replay.escapes import admission, beyond_reach, effect_since, escape_during, refusal
+from culpable._replay.escapes import (
+    admission,
+    beyond_reach,
+    effect_since,
+    escape_during,
+    refusal,
+    stopping_escapes,
+)
 from culpable._replay.proposals import rubric_from
 from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.repair import BoundRepair
@@ -105,6 +113,13 @@ class Rechecker:
             earlier = self._known.get(name)
             self._known[name] = _overridden(earlier, spec) if earlier else spec
 
+    def owning_the_process(self) -> AbstractContextManager[None]:
+        """Within this block the process does no other work, so a stray action is stopped."""
+        return stopping_escapes(self._known, self._refuse)
+
+    def _refuse(self, reason: str) -> None:
+        self._refusal = self._refusal or reason
+
     def would_run(self, old: Run) -> list[str]:
         """Returns the names of the steps that a rerun of `old` would really run."""
         return steps_that_would_run(old, self.target, self._known)
@@ -160,7 +175,8 @@ class Rechecker:
         escape = escape_during(run, self._known) if isinstance(run, Run) else None
         escape = escape or effect_since(self._began, self._known)
         if escape:
-            self._refusal = admission(escape)
+            self._refuse(admission(escape))
+        if self._refusal:
             return self._refusal
         return run if isinstance(run, Run) else error_text(run)
 

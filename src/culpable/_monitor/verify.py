@@ -77,11 +77,8 @@ def rechecker_for(config: MonitorConfig, pipeline: object, options: Options) -> 
     return Rechecker(config, pipeline, own, config.strict, options.timeout or TIMEOUT, given)
 
 
-def verify(
-    config: MonitorConfig, runs: object, pipeline: object, options: Options
-) -> Plan[Verification]:
-    """Makes each of `runs` again on `pipeline`, and returns the counts."""
-    rechecker = rechecker_for(config, pipeline, options)
+def verify(rechecker: Rechecker, runs: object, options: Options) -> Plan[Verification]:
+    """Makes each of `runs` again, and returns the counts."""
     repairs = [options.repairs] if isinstance(options.repairs, Repair) else list(options.repairs)
     known, total = None, None
     if _can_be_read_twice(runs) and (options.on_progress or repairs or rechecker.overriding):

@@ -1,12 +1,12 @@
 """The recent calls that were in no run, as in a thread that was not given the context.
 
 Such a call may be a run's work, which a replay would repeat. Only its time hints at that, so it is
-never held back or recorded as a step: it may as well be the application's other work.
+never recorded as a step, and is stopped only in a process that does no other work.
 """
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from culpable._spec import Spec
@@ -15,6 +15,8 @@ _NAMES = 1024
 _TIMES = 256
 
 _calls: dict[str, tuple[Spec, deque[float]]] = {}
+guards: list[Callable[[Spec], None]] = []
+"""Each is told of a call before it is made, and raises to stop it."""
 
 
 class OutsideCall(NamedTuple):
@@ -23,6 +25,8 @@ class OutsideCall(NamedTuple):
 
 
 def note_outside_call(spec: Spec) -> None:
+    for guard in guards:
+        guard(spec)
     known = _calls.get(spec.name)
     if known is None or known[0] is not spec:
         if len(_calls) >= _NAMES:

@@ -10,15 +10,15 @@ from culpable._recording.recording import Recording
 
 open_runs: dict[int, "weakref.ref[Recording]"] = {}
 run_listeners: list[Callable[[Recording], None]] = []
-"""Each is told of every run as it begins, and must not raise."""
+"""Each is told of every run as it begins, and raises only to stop it."""
 _thread = threading.local()
 
 
 def note_open(recording: Recording) -> None:
     _thread.begins_runs = True
-    open_runs[id(recording)] = weakref.ref(recording)
     for listener in run_listeners:
         listener(recording)
+    open_runs[id(recording)] = weakref.ref(recording)
 
 
 def note_ended(recording: Recording) -> None:

@@ -1,16 +1,20 @@
 """Finds the actions that ran outside a run, where a replay cannot hold them back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
+from culpable._async import is_own_work
 from culpable._model import Run, Step
 from culpable._model.run import is_tool, names_of_step
 from culpable._recording.callee import decorated_names
-from culpable._recording.outside import OutsideCall, outside_calls
+from culpable._recording.outside import OutsideCall, guards, outside_calls
+from culpable._recording.recording import Recording
+from culpable._recording.strays import run_listeners
 from culpable._spec import Spec, named
 
 
 def escape_during(run: Run, agents: Mapping[str, Spec]) -> OutsideCall | None:
-    """The last action that was called in no run while this one went on, if it is known."""
+    """Returns the last action that was called in no run while this one went on, if any."""
     # A resumed run's own latency leaves out its pauses, so it does not span its later steps.
     timed: list[Run | Step] = [run, *(step for step in run.steps if step.parent is None)]
     spans = [
@@ -24,12 +28,12 @@ def escape_during(run: Run, agents: Mapping[str, Spec]) -> OutsideCall | None:
 
 
 def effect_since(time: float, agents: Mapping[str, Spec]) -> OutsideCall | None:
-    """A call with `effects=True` in no run. Work sent to a thread may outlast its sender."""
+    """Returns a call with `effects=True` in no run. Work in a thread may outlast its sender."""
     return next((c for c in _actions(time, agents) if True in _effects_of(c.spec, agents)), None)
 
 
 def beyond_reach(run: Run, agents: Mapping[str, Spec]) -> str | None:
-    """Why a run that was read from a trace cannot be run again: a tool that only that has seen."""
+    """Returns why a traced run cannot be made again: it has a tool that we cannot hold back."""
     if not run.transcript and run.trace_id not in (run.id, *run.aliases):
         return None
     decorated = decorated_names()
@@ -58,12 +62,51 @@ def admission(call: OutsideCall) -> str:
     )
 
 
+@contextmanager
+def stopping_escapes(agents: Mapping[str, Spec], tell: Callable[[str], None]) -> Iterator[None]:
+    """Stops each action and each run that begins outside a replay, and tells why.
+
+    This is for a process that does no other work, in which they can only be a replay's.
+    """
+
+    def stop(what: str) -> None:
+        if not is_own_work.get():  # A check or a judge may call what it likes.
+            reason = (
+                f"{what} in a thread outside the run, and was stopped; "
+                "send the work to its thread with in_run"
+            )
+            tell(reason)
+            raise Escaped(reason)
+
+    def on_call(spec: Spec) -> None:
+        if _is_action(spec, agents):
+            stop(f"{spec.name} was called")
+
+    def on_run(recording: Recording) -> None:
+        if not recording.replay:
+            stop("another run was begun")
+
+    guards.append(on_call)
+    run_listeners.append(on_run)
+    try:
+        yield
+    finally:
+        guards.remove(on_call)
+        run_listeners.remove(on_run)
+
+
+class Escaped(BaseException):
+    """Stops an action outside a replay. No `except Exception` catches it."""
+
+
 def _actions(since: float, agents: Mapping[str, Spec]) -> Iterator[OutsideCall]:
-    for call in outside_calls(since):
-        effects = _effects_of(call.spec, agents)
-        is_tool = "tool" in (call.spec.role, agents.get(call.spec.name, call.spec).role)
-        if True in effects or (is_tool and False not in effects):
-            yield call
+    return (call for call in outside_calls(since) if _is_action(call.spec, agents))
+
+
+def _is_action(spec: Spec, agents: Mapping[str, Spec]) -> bool:
+    effects = _effects_of(spec, agents)
+    has_tool_role = "tool" in (spec.role, agents.get(spec.name, spec).role)
+    return True in effects or (has_tool_role and False not in effects)
 
 
 def _effects_of(spec: Spec, agents: Mapping[str, Spec]) -> tuple[bool | None, bool | None]:

@@ -17,6 +17,10 @@ class Repair:
     """One change to try in a replay. Make it with one of the class methods.
 
     Each takes an agent's name, which repairs every call of it, or the index of one step.
+
+    Example:
+        repairs = [Repair.output("retrieve", ["Refunds within 30 days."]), Repair.remove("shorten")]
+        verdict = monitor.diagnose(result.run, replay=support, repairs=repairs)
     """
 
     kind: Literal["output", "evidence", "route", "remove", "function"]
@@ -32,33 +36,72 @@ class Repair:
 
     @classmethod
     def output(cls, agent: str | int, value: object) -> "Repair":
-        """It returns `value` instead."""
+        """Returns a repair by which the agent returns `value` instead.
+
+        Args:
+            agent: An agent's name, or a step's index.
+            value: The new output, as an object or in its JSON form.
+
+        Example:
+            Repair.output("retrieve", ["Refunds within 30 days."])
+        """
         return cls(kind="output", agent=agent, value=value)
 
     @classmethod
     def evidence(cls, agent: str | int, fields: Mapping[str, object]) -> "Repair":
-        """`fields` are laid over its input. If that mends the run, their producer is at fault."""
+        """Returns a repair of the agent's input. If it mends the run, the producer is at fault.
+
+        Args:
+            agent: An agent's name, or a step's index.
+            fields: The values to lay over its input, by name.
+
+        Example:
+            Repair.evidence("draft", {"days": 30})
+        """
         if not (isinstance(fields, Mapping) and fields and all(type(k) is str for k in fields)):
             raise TypeError("Repair.evidence takes a mapping of field names to their new values")
         return cls(kind="evidence", agent=agent, value=dict(fields))
 
     @classmethod
     def route(cls, agent: str | int, to: str) -> "Repair":
-        """The run goes to `to` next."""
+        """Returns a repair by which the run goes elsewhere after the agent.
+
+        Args:
+            agent: An agent's name, or a step's index.
+            to: The name of the node or the route to take.
+
+        Example:
+            Repair.route("triage", "billing")
+        """
         if not isinstance(to, str):
             raise TypeError(f"Repair.route takes the name to go to, not a {type(to).__name__}")
         return cls(kind="route", agent=agent, value=to)
 
     @classmethod
     def remove(cls, agent: str | int) -> "Repair":
-        """A node writes nothing, and a function returns its input."""
+        """Returns a repair by which a node writes nothing, and a function returns its input.
+
+        Args:
+            agent: An agent's name, or a step's index.
+
+        Example:
+            Repair.remove("shorten")
+        """
         return cls(kind="remove", agent=agent)
 
     @classmethod
     def function(cls, agent: str | int, function: Callable[..., object]) -> "Repair":
-        """`function` runs in its place, on its arguments, and is held to its contracts and checks.
+        """Returns a repair by which `function` runs in the agent's place, on its arguments.
 
-        In place of an agent with `effects=True`, it runs only if it has `effects=False` itself.
+        It is held to the agent's contracts and checks. In place of an agent with `effects=True`,
+        it runs only if it has `effects=False` itself.
+
+        Args:
+            agent: An agent's name, or a step's index.
+            function: The candidate fix. It may call the agent that it replaces.
+
+        Example:
+            Repair.function("search", lambda word: search(word.lower()))
         """
         if not callable(function) or is_runnable(function):
             raise TypeError(f"Repair.function takes a function, not a {type(function).__name__}")

@@ -66,10 +66,11 @@ class CaseRunner:
     """Whether pytest was given `--replayable`."""
 
     def whole(self, run: Run) -> str | None:
-        """`run` is one of the case's inputs."""
+        """Holds the whole pipeline to `run`, which is one of the case's inputs."""
         return self._still_yields(run) if self.case.expect == "cause" else self._now_passes(run)
 
     def alone(self, expected: Expectation) -> str | None:
+        """Holds one agent to what it must do with its recorded input."""
         step = self.case.run.steps[expected.step]
         if self.case.expect == "cause":
             unmatched = self._unmatched(step) if _had_standards(self.case.run, step.label) else None
@@ -77,7 +78,8 @@ class CaseRunner:
         if obstacle := self._obstacle(self.case.run):
             return obstacle
         steering = _Isolating(RecordedRun(self.case.run), self.agents, step)
-        run = run_sync(self._rechecker.played(self.case.run, steering))
+        with self._rechecker.owning_the_process():
+            run = run_sync(self._rechecker.played(self.case.run, steering))
         index = steering.found.index if steering.found else None
         stopped = run if isinstance(run, str) else steering.log.stopped
         if isinstance(run, str) or index is None or run.steps[index].ending == "cancelled":
@@ -107,7 +109,8 @@ class CaseRunner:
         ):  # Today's rule finds no fault, but the case did.
             cause = case.cause if run is case.run else None
             before = evolve(before, status="attributed", cause=cause)
-        found = run_sync(self._rechecker.recheck(before))
+        with self._rechecker.owning_the_process():
+            found = run_sync(self._rechecker.recheck(before))
         if found.finding in ("fixed", "still_good") and not found.is_only_unchanged:
             return None
         if found.finding == "changed":
