@@ -293,3 +293,20 @@ def test_a_later_turn_of_a_graph_that_a_function_calls_is_not_broken():
     turns = [Monitor().run(serve, each) for each in ({"text": "a", "name": "Ada"}, {"text": "b"})]
     found = Monitor().verify(turns, serve)
     assert counts(found) == {"still_good": 1, "unchecked": 1} and "earlier turns" in reason(found)
+
+
+def test_a_resume_does_not_take_over_another_graphs_paused_run():
+    monitor = Monitor()
+
+    def paused_at(name):
+        graph = StateGraph(Order).add_node(f"before_{name}", lambda state: {"text": name})
+        graph.add_node(name, lambda state: {"reply": name}).add_edge(f"before_{name}", name)
+        graph.add_edge(START, f"before_{name}")
+        app = watch(graph.compile(InMemorySaver(), interrupt_before=[name]), monitor)
+        app.invoke({"text": ""}, THREAD)
+        return app
+
+    billing, _ = paused_at("billing"), paused_at("shipping")
+    verdict = billing.invoke(None, THREAD).verdict
+    assert [step.agent for step in verdict.run.steps] == ["billing"]
+    assert "out of reach" in str(verdict)

@@ -22,10 +22,9 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from culpable._adapt import Position, current, standing_at
-from culpable._adapt.specs import callee_of
+from culpable._adapt.specs import callee_of, is_own_module, names_in
 from culpable_adapters._steering import Answered, Unsteerable, is_disarmed
 from culpable_adapters.langchain.replies import tool_message
-from culpable_adapters.langgraph.discovery import is_library, names_in
 from culpable_adapters.langgraph.replay.target import isolated
 
 _DEEPEST = 6
@@ -74,7 +73,7 @@ class _Copier:
             is_same = inner is thing.__wrapped__
             return thing if is_same else wrapt.FunctionWrapper(inner, thing._self_wrapper)
         if kind is types.FunctionType:
-            return thing if is_library(thing.__module__) else self._function(thing, depth)
+            return self._function(thing, depth) if is_own_module(thing.__module__) else thing
         if kind is types.MethodType:
             parts = self._changes({0: thing.__func__, 1: thing.__self__}, depth)
             function, owner = parts.get(0, thing.__func__), parts.get(1, thing.__self__)
@@ -88,7 +87,7 @@ class _Copier:
             if len(thing) > _WIDEST or not (changes := self._changes(items, depth)):
                 return thing
             return items | changes if kind is dict else kind((items | changes).values())
-        if issubclass(kind, Runnable) or not is_library(kind.__module__):
+        if issubclass(kind, Runnable) or is_own_module(kind.__module__):
             return self._object(thing, depth)
         return thing
 
