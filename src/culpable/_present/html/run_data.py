@@ -144,6 +144,8 @@ def _findings(verdict: Verdict) -> Iterator[Json]:
                 reason=text(cause.reason or cause.category or "", 600),
                 category=text(cause.category or ""),
                 basis=cause.basis,
+                rule=text(cause.rule or "", 400),
+                evidence=[[each.step, text(each.text, 400)] for each in cause.evidence[:_LISTED]],
                 note=text(cause.note, 300),
                 advice=text(cause.advice, 300),
             )

@@ -175,11 +175,14 @@ function conversation(run, link) {
     isCut && h("p", { class: "left-out" }, "Part of this is not in the page. To print it whole: ", commandFor(run, "--json"))];
 }
 
-function finding({ standing, step, place, reason, basis, note, advice }, link) {
+function finding({ standing, step, place, reason, basis, rule, evidence = [], note, advice }, link) {
+  const quotations = evidence.map(([index, words]) =>
+    span("reason", `“${words}”`, index !== null && span("muted", ` · step ${index}`)));
   return h("p", { class: `finding ${TONES[standing] ?? "none"}` },
     span("label", standing), " ", h("b", {}, place),
     step !== null && [" ", h("a", link(step, standing, "where"), `step ${step}`)], span("muted", ` · ${BASES[basis]}`),
-    span("reason", reason), [note, advice].map((said) => said && span("reason muted", said)));
+    span("reason", reason), quotations, rule && span("reason", `Rule: “${rule}”`),
+    [note, advice].map((said) => said && span("reason muted", said)));
 }
 
 function trail(path, steps, link) {
