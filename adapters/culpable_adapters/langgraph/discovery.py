@@ -1,27 +1,25 @@
 """Finds the steps that a graph can make, as far as that shows before it runs."""
 
+import builtins
 import functools
 import inspect
-import sys
 from collections import deque
 from collections.abc import Iterator
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
-from culpable._adapt.specs import Spec, callee_of, spec_of
+from culpable._adapt.specs import Spec, callee_of, is_own_module, names_in, spec_of
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs, own_name_of
-from culpable_adapters.langgraph.reads.bytecode import variable_of
 from culpable_adapters.langgraph.settings import settings_of
 
 _MOST_OBJECTS = 20_000
 _WIDEST = 500
 _DEEPEST = 7
-_LIBRARIES = ("langchain", "langgraph", "langsmith", "pydantic", "culpable", "openai", "httpx")
 _PLAIN = (str, bytes, int, float, type, type(None))
 
 
@@ -99,9 +97,9 @@ class Discovery:
         if issubclass(kind, Runnable):
             if name := vars(thing).get("name") or vars(thing).get("config", {}).get("run_name"):
                 self._note(name, None)
-        elif issubclass(kind, ModuleType) or is_library(kind.__module__):
+        elif issubclass(kind, ModuleType) or not is_own_module(kind.__module__):
             return []
-        methods = [] if is_library(kind.__module__) else vars(kind).values()
+        methods = vars(kind).values() if is_own_module(kind.__module__) else []
         return [*vars(thing).values(), *filter(inspect.isfunction, methods)]
 
     def _note(self, name: str, own: Spec | None) -> None:
@@ -110,22 +108,24 @@ class Discovery:
 
 def _referred_to(function: Any) -> Iterator[Any]:
     code = function.__code__
-    names = set() if is_library(function.__module__) else set(names_in(code))
+    names = names_in(code) if is_own_module(function.__module__) else ()
     yield from function.__defaults__ or ()
     yield from (function.__kwdefaults__ or {}).values()
     for name in (*code.co_freevars, *sorted(names)):
-        value = variable_of(function, name)
-        if type(value) is ModuleType and not is_library(value.__name__):
+        value = _variable_of(function, name)
+        if type(value) is ModuleType and is_own_module(value.__name__):
             yield from (vars(value).get(each) for each in sorted(names))
         yield value
 
 
-def names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in filter(inspect.iscode, code.co_consts):
-        yield from names_in(inner)
-
-
-def is_library(module: str | None) -> bool:
-    package = (module or "").partition(".")[0]
-    return package.startswith(_LIBRARIES) or package in sys.stdlib_module_names
+def _variable_of(function: Any, name: str) -> Any:
+    """Returns what a name in a function's code refers to, outside the function."""
+    code = function.__code__
+    if name in code.co_freevars:
+        try:
+            return function.__closure__[code.co_freevars.index(name)].cell_contents
+        except ValueError:  # Not assigned yet.
+            return None
+    if name in (*code.co_varnames, *code.co_cellvars):
+        return None
+    return function.__globals__.get(name, getattr(builtins, name, None))

@@ -4,7 +4,6 @@ Only the function's own code is read. Whatever is not recognised counts as passi
 that it may be read whole. A new Python can therefore cost precision, but never clears a step.
 """
 
-import builtins
 import dis
 import functools
 import inspect
@@ -170,16 +169,3 @@ def _is_subscripted(ops: Sequence[_Op], at: int) -> bool:
             # In `table[state]` it is the key, and in `table[key] = state` the value.
             return depth == 2
     return False
-
-
-def variable_of(function: Any, name: str) -> Any:
-    """What a name in a function's code refers to, outside the function."""
-    code = function.__code__
-    if name in code.co_freevars:
-        try:
-            return function.__closure__[code.co_freevars.index(name)].cell_contents
-        except ValueError:  # Not assigned yet.
-            return None
-    if name in (*code.co_varnames, *code.co_cellvars):
-        return None
-    return function.__globals__.get(name, getattr(builtins, name, None))
