@@ -154,3 +154,21 @@ def test_an_action_in_a_thread_without_the_context_is_stopped(verify, tmp_path, 
     status, out, err = verify("a", "--pipeline", f"threaded_shop:{pipeline}")
     assert (status, "sending" in err) == (1, False)
     assert "4 could not be checked" in out and "and was stopped" in out
+
+
+HANGING = """
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+def support(word):
+    ThreadPoolExecutor().submit(threading.Event().wait).result()
+"""
+
+
+def test_the_command_ends_though_a_run_never_does(verify, tmp_path):
+    (tmp_path / "hanging.py").write_text(HANGING)
+    words = ["verify", "runs", "--pipeline", "hanging:support", "--timeout", "0.2", "--json"]
+    done = subprocess.run(
+        [sys.executable, "-m", "culpable", *words], capture_output=True, check=False, timeout=200
+    )
+    assert (done.returncode, json.loads(done.stdout)["unchecked"]) == (1, 4)

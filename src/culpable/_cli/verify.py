@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -109,7 +110,14 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
             found = run_sync(verify(rechecker, runs, replace(options, on_progress=show)))
     found = concluded(found, reader.skipped, args.allow_unchecked)
     print(json.dumps(found.to_dict()) if args.json else found)
-    return 0 if found.passed else 1
+    status = 0 if found.passed else 1
+    is_the_command = sys.argv[1:2] == ["verify"]
+    if rechecker.has_timed_out and is_the_command:
+        # At exit Python waits for the threads of any pool, and one of those may never end.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    return status
 
 
 class _Chosen:

@@ -100,6 +100,7 @@ class Rechecker:
     timeout: float = TIMEOUT
     overriding: Mapping[str, Spec] = field(default_factory=dict)
     """The caller's specs, which are laid even over those that an adapter was given."""
+    has_timed_out: bool = False
     _began: float = field(default_factory=time.time)
     _refusal: str | None = None
     """Why no more runs may be made."""
@@ -169,6 +170,7 @@ class Rechecker:
         )
         (run,) = yield Batch([make], deadline=time.monotonic() + self.timeout)
         if isinstance(run, Overdue):
+            self.has_timed_out = True
             # A thread cannot be killed, but it ends at its next step.
             steering.log.stopped = f"it had not ended after the time limit of {self.timeout:g} s"
             return steering.log.stopped
