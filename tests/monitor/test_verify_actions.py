@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import pytest
 from tests.monitor.test_verify import counts, reason
 
-from culpable import Monitor, Repair, agent
+from culpable import Check, Monitor, Repair, agent
+from culpable._model import evolve
 
 MARKS = [{"effects": True}, {"role": "tool"}]
 PAID = []
@@ -211,3 +212,11 @@ def test_a_result_that_differs_in_a_field_named_like_metadata_has_changed():
         return agent(name="plan")(lambda text: {"role": "assistant", "tool_calls": [call]})
 
     assert verified(booking(30), booking(300)).unchecked == 1
+
+
+def test_a_mistake_that_a_judge_found_is_not_fixed_by_leaving_the_judge_out():
+    verdict = Monitor().run(desk(40), "A1").verdict
+    mistake = Check(name="review", method="review", source="model", status="fail", step=0)
+    run = evolve(verdict.run, checks=(*verdict.checks, mistake))
+    found = Monitor().verify(Monitor().diagnose(run), desk(40))
+    assert counts(found) == {"unchecked": 1} and "a judge found the failure" in reason(found)

@@ -14,7 +14,7 @@ from culpable._frameworks import descends_from
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Run
 from culpable._model.errors import is_failure
-from culpable._model.run import is_tool
+from culpable._model.run import is_tool, is_traced
 from culpable._recording.recording import Recording, ReplayHook
 from culpable._replay.escapes import admission, beyond_reach, effect_since, escape_during, refusal
 from culpable._replay.rebuild import Unusable
@@ -179,6 +179,9 @@ def _field_of_a_lost_object(error: BaseException, old: Run) -> str | None:
     if error.name not in error.obj or error_text(error) == old.error:
         return None
     answers = [step.output for step in old.steps if step.effects or is_tool(step)]
+    # A tool's artifact is in the output of the node that called it.
+    callers = {step.parent for step in old.steps if step.kind == "tool"}
+    answers += [step.output for step in old.steps if step.index in callers and is_traced(step)]
     wanted = snapshot(error.obj)
     is_recorded = any(each.value == wanted for each in places_in([old.input, old.context, answers]))
     return error.name if is_recorded else None

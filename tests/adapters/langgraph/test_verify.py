@@ -12,6 +12,7 @@ from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage, AnyMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 from pydantic import BaseModel
@@ -310,3 +311,28 @@ def test_a_resume_does_not_take_over_another_graphs_paused_run():
     verdict = billing.invoke(None, THREAD).verdict
     assert [step.agent for step in verdict.run.steps] == ["billing"]
     assert "out of reach" in str(verdict)
+
+
+@pytest.mark.parametrize(
+    ("artifact", "title", "finding"),
+    [
+        ({"title": "Rugs"}, operator.itemgetter("title"), "still_good"),
+        (Shopper(name="Rugs"), operator.attrgetter("name"), "unchecked"),
+    ],
+)
+def test_a_tools_artifact_comes_back_with_its_answer(artifact, title, finding):
+    @tool(response_format="content_and_artifact")
+    def search(word: str):
+        """Searches."""
+        return "One page.", artifact
+
+    call = {"name": "search", "args": {"word": "rug"}, "id": "c1"}
+    graph = StateGraph(MessagesState).add_sequence(
+        [
+            ("ask", lambda state: {"messages": [AIMessage("", tool_calls=[call])]}),
+            ("tools", ToolNode([search])),
+            ("cite", lambda state: saying(title(state["messages"][-1].artifact))),
+        ]
+    )
+    app = watch(graph.add_edge(START, "ask").compile())
+    assert counts(Monitor().verify(app.invoke(ASK), app)) == {finding: 1}

@@ -10,7 +10,7 @@ import functools
 import inspect
 import types
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import wrapt
@@ -21,8 +21,10 @@ from langgraph.constants import END
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from culpable._adapt import Position, current, standing_at
+from culpable._adapt import Position, Recording, current, standing_at
+from culpable._adapt.replay import Unusable, note_missing, rebuilt
 from culpable._adapt.specs import callee_of, is_own_module, names_in
+from culpable._adapt.values import Json, is_result
 from culpable_adapters._steering import Answered, Unsteerable, is_disarmed
 from culpable_adapters.langchain.replies import tool_message
 from culpable_adapters.langgraph.replay.target import isolated
@@ -185,8 +187,13 @@ class _Copier:
             output = str(stop) if call_id is None else error
         else:
             raise stop
-        call = {"id": call_id, "name": tool.name}
-        return output if call_id is None else tool_message(output, call)
+        if call_id is None:
+            return output
+        reply = tool_message(output, {"id": call_id, "name": tool.name})
+        has_artifact = tool.response_format == "content_and_artifact"
+        if has_artifact and isinstance(reply, ToolMessage) and reply.status != "error":
+            reply.artifact = _recorded_artifact(reply, self._inside().recording)
+        return reply
 
     def _as_command(self, output: Any, goto: tuple[str, ...]) -> Any:
         """A tool's `Command`, rebuilt from its recorded update and `goto`, or else `output`."""
@@ -227,6 +234,31 @@ def _is_refused(tool: BaseTool, given: Any, call_id: str | None) -> bool:
     except Exception:  # The call is then held back like any other.
         return False
     return False
+
+
+def _recorded_artifact(reply: ToolMessage, recording: Recording) -> Any:
+    """Returns the artifact that came with this reply. Only the node that ran the tool shows it."""
+    assert recording.replay
+    steps = recording.replay.recorded.steps
+    for step in steps:
+        if step.kind != "tool" or step.parent is None:
+            continue
+        for message in _tool_messages_in(steps[step.parent].output):
+            if (message.get("name"), message["content"]) == (reply.name, reply.content):
+                with suppress(Unusable):
+                    return rebuilt(message.get("artifact"))
+    note_missing(recording, f"the artifact of {reply.name} is not on record")
+    return None
+
+
+def _tool_messages_in(value: Json) -> Iterator[dict[str, Json]]:
+    if is_result(value) and "content" in value:
+        yield value
+    elif isinstance(value, dict):
+        yield from _tool_messages_in(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _tool_messages_in(item)
 
 
 def _with_call_id(output: Any, call_id: str | None) -> Any:
