@@ -27,8 +27,8 @@ class Specs:
         known = self._decorated.setdefault(callee, {}) if callee else self._plain
         if (spec := known.get((name, what))) is None:
             spec = Spec(name=name)
-            if name in self.given:
-                spec = laid_over(spec, self.given[name], pin=True)
+            if given := self.given.get(name) or self.given.get(spec.name):  # That is trimmed.
+                spec = laid_over(spec, given, pin=True)
                 if callee:  # Its input is still what the decorator would record.
                     spec = replace(spec, argument=callee.resolved(callee.function)[1].lone)
             elif callee:

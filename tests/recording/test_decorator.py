@@ -222,3 +222,17 @@ def test_steps_past_the_limit_run_but_leave_a_gap(monkeypatch):
     assert (result.output, len(result.run.steps)) == ([0, 1, 2, 3, 4], 3)
     assert result.verdict.status == "unchecked"
     assert "2 steps" in result.verdict.gaps[0].reason
+
+
+def test_names_lose_the_line_breaks_of_a_yaml_string():
+    class Member:
+        name = "Tour\nGuide\n"
+
+        @agent
+        def plan(self, city):
+            return agent(name=" Writer\n")(lambda city: "A walk.")(city)
+
+    monitor = Monitor(agents={"Writer\n": agent(checks=[lambda step: False])})
+    verdict = monitor.run(Member().plan, "Lyon").verdict
+    assert [step.label for step in verdict.run.steps] == ["Member(Tour Guide).plan", "Writer"]
+    assert verdict.cause.agent == "Writer"

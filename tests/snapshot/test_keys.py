@@ -10,9 +10,12 @@ import string
 import uuid
 
 import pytest
+from langchain_core.tools import tool
+from langgraph.graph import START, StateGraph
 
 from culpable import Monitor, agent, read
 from culpable.testing import ScriptedJudge
+from culpable_adapters.langgraph import watch
 
 HIDDEN = "<culpable:redacted>"
 ALNUM = string.ascii_letters + string.digits
@@ -243,3 +246,18 @@ def test_a_users_key_hides_a_lone_parameter_from_all_but_its_checks():
 def test_a_secret_number_is_hidden_in_its_copies():
     hidden = recorded({"account": 73019284, "from": 73019284}, redact=["account"])
     assert hidden == {"account": HIDDEN, "from": HIDDEN}
+
+
+@pytest.mark.parametrize("agents", [None, {"unlock": agent(version=2)}])
+def test_a_users_key_hides_the_lone_parameter_of_a_run_and_of_a_tool(agents):
+    @tool
+    @agent
+    def unlock(pin: str):
+        """Opens the door."""
+        return "open"
+
+    monitor = Monitor(redact=["pin"])
+    assert monitor.run(lambda pin: "open", "4711").run.input == HIDDEN
+    builder = StateGraph(dict).add_node("door", lambda _: {"door": unlock.invoke({"pin": "4711"})})
+    app = watch(builder.add_edge(START, "door").compile(), monitor, agents=agents)
+    assert app.invoke({}).verdict.run.steps[-1].input == HIDDEN

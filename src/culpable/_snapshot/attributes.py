@@ -14,6 +14,7 @@ from typing import Any
 
 from culpable._bytecode import attributes_of_self, function_in
 from culpable._frameworks import is_runnable
+from culpable._model.run import trimmed_name
 from culpable._snapshot.columns import is_data_model
 from culpable._snapshot.secrets import is_secret, plain_key
 from culpable._text import one_line, shortened
@@ -37,9 +38,10 @@ def owner_of(instance: object) -> str:
     name = _attribute(instance, _own(instance), "name")
     if issubclass(type(name), enum.Enum):
         name = name._value_
-    if not issubclass(type(name), str) or not (name := str.__str__(name)):
+    shown = trimmed_name(str.__str__(name)) if issubclass(type(name), str) else ""
+    if not shown:
         return kind.__name__
-    return f"{kind.__name__}({one_line(shortened(name, 80))})"
+    return f"{kind.__name__}({one_line(shortened(shown, 80))})"
 
 
 def class_around(function: object) -> str | None:
