@@ -90,7 +90,7 @@ class Crashes:
             run_input: All that came from outside the run.
             died_in: The step whose exception ended the run, if one did.
         """
-        checks = []
+        checks: list[Check] = []
         if self._raised:
             try:
                 checks += self._caught_by_name(died_in)
