@@ -1,16 +1,11 @@
 """Judges and questions for benchmarks that any model can answer."""
 
-import asyncio
 import hashlib
-import inspect
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from culpable import Question, Run
 from culpable._judging.prompt import asking_for
-from culpable._judging.question import Generated
-from culpable._judging.reply import data_in
 
 _ONE_PROMPT = """\
 A multi-agent system was given this task, and failed at it:
@@ -63,25 +58,19 @@ class FolderJudge:
 
 
 class Metered:
-    """Counts the characters that a judge is asked to generate from, schemas included.
+    """Keeps the text of each prompt that a judge is asked to generate from, schema included."""
 
-    The lists named in `dropped` are emptied in its answers, so that no graph is drawn from them.
-    """
-
-    def __init__(self, judge: Any, dropped: list[str]) -> None:
+    def __init__(self, judge: Any) -> None:
         self._judge = judge
-        self._dropped = dropped
-        self.characters = 0
+        self.prompts: list[str] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._judge, name)
 
-    async def generate(self, prompt: str, schema: Any) -> Generated:
-        self.characters += len(asking_for(prompt, schema))
-        reply = await asyncio.to_thread(self._judge.generate, prompt, schema)
-        reply = await reply if inspect.isawaitable(reply) else reply
-        reply = reply if isinstance(reply, Generated) else Generated(value=reply)
-        if not self._dropped:
-            return reply
-        data = data_in(reply.value, schema, prompt)
-        return replace(reply, value=data | {name: [] for name in self._dropped if name in data})
+    @property
+    def characters(self) -> int:
+        return sum(map(len, self.prompts))
+
+    def generate(self, prompt: str, schema: Any) -> Any:
+        self.prompts.append(asking_for(prompt, schema))
+        return self._judge.generate(prompt, schema)

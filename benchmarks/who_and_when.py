@@ -161,8 +161,8 @@ def save(path: Path, result: Result) -> None:
 
 
 def setting_of(options: argparse.Namespace) -> str:
-    """Changes with the judge, the graphs and the analysis's code, to keep stale results out."""
-    digest = hashlib.sha256(repr((options.judge, sorted(options.drop))).encode())
+    """Changes with the judge and the review's code, to keep stale results out."""
+    digest = hashlib.sha256(repr(options.judge).encode())
     for path in sorted((Path(culpable.__file__).parent / "_evidence").rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
@@ -257,9 +257,9 @@ def measure(options: argparse.Namespace) -> int:
         os.environ.pop(name, None)
     ours = plain = judge_for(options.judge, options.deadline)
     if folder := options.questions:
-        ours, plain = FolderJudge(folder / "analysis"), FolderJudge(folder / "one-prompt")
+        ours, plain = FolderJudge(folder / "review"), FolderJudge(folder / "one-prompt")
     label = f"culpable, {options.judge or ('from files' if folder else 'no judge')}"
-    methods = {label + "".join(f", no {graph}" for graph in options.drop): (analysed, ours)}
+    methods = {label: (analysed, ours)}
     if plain:
         methods["one prompt"] = asked_once, plain
     store = options.results or (Path("who_and_when.jsonl") if options.judge else None)
@@ -268,7 +268,7 @@ def measure(options: argparse.Namespace) -> int:
         results: dict[str, list[Result]] = {method: [] for method in methods}
         for log, (method, (answer, judge)) in itertools.product(logs, methods.items()):
             key = f"{setting}:{method}:{log.run.id}"
-            metered = judge and Metered(judge, options.drop)
+            metered = judge and Metered(judge)
             result = done.get(key) or answer(log, key, metered, options.deadline)
             if store and key not in done:
                 save(store, result)
@@ -303,13 +303,6 @@ def main() -> int:
         help="write each question to NAME.txt in here, and read its answer from NAME.json",
     )
     parser.add_argument(
-        "--drop",
-        action="append",
-        default=[],
-        choices=["mistakes", "retries"],
-        help="leave this graph out",
-    )
-    parser.add_argument(
         "--results",
         type=Path,
         metavar="FILE",
@@ -318,8 +311,6 @@ def main() -> int:
     parser.add_argument("--shortest", type=int, metavar="N", help="only N logs of each folder")
     parser.add_argument("--deadline", type=float, default=900.0, help="seconds a log (900)")
     options = parser.parse_args()
-    if options.drop and not (options.judge or options.questions):
-        parser.error("--drop needs a judge: the graphs are drawn from a judge's reading")
     if options.shortest is not None and options.shortest < 1:
         parser.error("--shortest must be 1 or more")
     logging.getLogger("culpable").setLevel(logging.ERROR)

@@ -16,8 +16,9 @@ __all__ = [
 ]
 
 INSTRUCTIONS = (
-    "The input is the prompt that a model was given, and the output is its reply. The reply does "
-    "what that prompt tells it to, and breaks none of the prompt's rules."
+    "The input is the prompt that a model was given, and the output is its reply, with any tool "
+    "calls that it made. All of that does what the prompt tells it to, and breaks none of its "
+    "rules."
 )
 """Holds a step to the prompt of its own model, so it fits any agent that calls one."""
 
@@ -52,4 +53,4 @@ HANDOFF = (
     "Everything in the input that the next agent needs for its job is passed on, with its meaning "
     "unchanged and in a form that the next agent can use."
 )
-"""What a handoff is held to where its consumer has no `needs`."""
+"""For a consumer with no particular needs: `@agent(needs=rubrics.HANDOFF)`."""

@@ -62,12 +62,18 @@ def test_any_model_can_answer_through_files_beside_one_prompt(tmp_path):
     write_log(logs / "1.json", "1")
     folder = tmp_path / "questions"
     assert benchmark(logs, "--questions", folder).returncode == 1
-    reading = {"failure_step": 2, "mistakes": [], "retries": [], "decisive_step": 1}
-    answers = {"analysis": reading | {"fault_of": "step"}, "one-prompt": {"step": 0}}
-    for name, answer in answers.items():
-        (question,) = (folder / name).iterdir()
-        assert "mistake_step" not in question.read_text()
-        question.with_suffix(".json").write_text(json.dumps(answer | {"reason": "It guessed."}))
+    mistake = {"entry": 2, "what": "It guessed.", "did": "assume it was", "against": "page is down"}
+    mistake |= {"rule": "", "category": "wrong_fact", "harm": True, "advice": ""}
+    mistake |= {"inherited_from": None, "repeats": []}
+    answers = {
+        "review": {"checks": "", "mistakes": [mistake]},
+        "one-prompt": {"step": 0, "reason": "It guessed."},
+    }
+    for _ in ("the reading", "the confirmation"):
+        for question in folder.glob("*/*.txt"):
+            assert "mistake_step" not in question.read_text()
+            question.with_suffix(".json").write_text(json.dumps(answers[question.parent.name]))
+        benchmark(logs, "--questions", folder)
     done = benchmark(logs, "--questions", folder)
     assert (done.returncode, our_rates(done.stdout)) == (0, [[100.0, 100.0]])
     assert "1 steps won and 0 lost" in done.stdout

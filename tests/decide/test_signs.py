@@ -43,7 +43,7 @@ def test_in_a_bad_run_the_earliest_sign_is_the_cause_and_the_rest_still_warn():
     assert (verdict.status, verdict.cause.step, verdict.cause.basis) == (
         "attributed",
         0,
-        "observed",
+        "suspected",
     )
     assert (verdict.secondary, steps_of(verdict.warnings)) == ((), [1, 2])
 

@@ -3,6 +3,8 @@
 import json
 
 from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langgraph.graph import START, MessagesState, StateGraph
 from tests.adapters.langchain.scripted import Scripted
 from tests.adapters.openai.wire import Wire
 
@@ -69,7 +71,21 @@ def test_a_conversation_within_one_step_is_one_question():
 
     judge = ScriptedJudge()
     Monitor(judge=judge).run(support, "Where is it?")
-    assert sorted(len(each.input) for each in judge.questions) == [1, 4]
+    chat, translation = sorted(judge.questions, key=lambda each: -len(each.input))
+    assert (len(chat.input), len(chat.output), len(translation.input)) == (2, 3, 1)
+
+
+def test_a_workers_own_calls_are_its_work_and_not_its_input():
+    refund = tool("refund", description="Pays.")(lambda item: "paid")
+    replies = [[("refund", {"item": "lamp"})], "Done."]
+    worker = create_agent(Scripted(replies=replies), [refund], system_prompt="Be exact.")
+    graph = StateGraph(MessagesState).add_node("worker", worker).add_edge(START, "worker")
+    judge = ScriptedJudge()
+    watch(graph.compile(), Monitor(judge=judge), agents=EVERY_AGENT).invoke(
+        {"messages": [("user", "Refund the rug.")]}
+    )
+    (question,) = judge.questions
+    assert "lamp" in repr(question.output) and "lamp" not in repr(question.input)
 
 
 def test_a_prebuilt_agent_is_held_to_its_system_prompt():

@@ -97,8 +97,7 @@ def test_the_same_question_much_later_is_no_retry(tmp_path, monkeypatch):
 def test_the_result_and_the_judge_give_signals_too():
     assert Monitor().run(draft, []).verdict.signals == (Signal(kind="empty"),)
     judge = ScriptedJudge({"outcome": Answer(passed=False, category="hallucination", reason="No.")})
-    run = Monitor().run(support, "q").run
-    verdict = Monitor(judge=judge).diagnose(run, signals=[Signal(kind="rating", value=0)])
+    verdict = Monitor(judge=judge, outcome="It is true.").run(support, "q").verdict
     assert (verdict.signals[-1].kind, verdict.status) == ("hallucination", "unexplained")
 
 

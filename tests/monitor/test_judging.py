@@ -78,7 +78,7 @@ def test_questions_go_out_together_but_under_the_limit():
 def test_an_oversized_step_is_cut_to_fit_and_the_check_says_so():
     judge = ScriptedJudge()
     (check,) = Monitor(judge=judge).run(draft, "word " * 100_000).verdict.checks
-    assert len(judge.questions[0].prompt) < 70_000 and "cut to fit" in check.reason
+    assert len(judge.questions[0].prompt) < 210_000 and "cut to fit" in check.reason
 
 
 async def test_a_sync_judge_does_not_block_the_loop(gate):

@@ -7,7 +7,6 @@ from pydantic import BaseModel
 
 from culpable import Monitor, Signal, Verdict, agent
 from culpable._cli import main
-from culpable.testing import ScriptedJudge
 
 
 class Runtime(BaseModel):
@@ -40,12 +39,10 @@ def test_a_check_with_a_built_in_name_is_a_check_like_any_other(name):
     assert (verdict.cause.category, verdict.signals) == (name, plain.signals)
 
 
-def test_a_live_run_named_chat_has_its_handoffs_judged():
-    monitor = Monitor(judge=ScriptedJudge(), outcome=lambda run: False)
-    with monitor.start("chat") as result:
+def test_a_live_run_named_chat_is_no_transcript():
+    with Monitor().start("chat") as result:
         agent(name="b")(lambda x: "two")(agent(name="a")(lambda: "one")())
-    stored = type(result.run).from_dict(result.run.to_dict() | {"started_at": None, "checks": []})
-    assert "handoff" in {check.method for check in monitor.diagnose(stored).checks}
+    assert not type(result.run).from_dict(result.run.to_dict() | {"started_at": None}).transcript
 
 
 def test_the_suspects_agree_with_the_rule_on_a_changed_rating():

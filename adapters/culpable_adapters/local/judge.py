@@ -35,6 +35,7 @@ class LocalJudge:
     deadline = 900.0
     max_chars = 8000
     max_tokens = 1024
+    reviews_unasked = False  # So small a model finds few mistakes, and takes minutes over each run.
 
     def __init__(self, model: str = _DEFAULT) -> None:
         self.model = model

@@ -19,6 +19,8 @@ from culpable._adapt.judging import (
     Messages,
     Overflow,
     asking_for,
+    blocks_of,
+    cache_key_of,
     overflowed,
     require_read_whole,
 )
@@ -33,6 +35,7 @@ _GENERATE_TOKENS = 8192
 _REASONING_TOKENS = 16_000
 _MOST_STALE_CONNECTIONS = 16
 _OTHER_LOOP = re.compile("Event loop is closed|different (event )?loop")
+_CACHE = "prompt caching"
 _LIMITS = ("max_tokens", "max_completion_tokens")
 _MENTIONS = {
     "temperature": re.compile("temperature"),
@@ -83,7 +86,8 @@ class OpenAIJudge(ChatJudge):
         return self._carry_out(self._grading(question, ask))
 
     def generate(self, prompt: str, schema: Any, /) -> Generated | Awaitable[Generated]:
-        messages = [{"role": "user", "content": asking_for(prompt, schema)}]
+        """Return the model's reply to `prompt`, which is asked to fit the JSON Schema."""
+        messages: Messages = [{"role": "user", "content": asking_for(prompt, schema)}]
         return self._carry_out(self._asking(messages, schema, _GENERATE_TOKENS, strict=False))
 
     def _completions(self) -> Any:
@@ -109,9 +113,13 @@ class OpenAIJudge(ChatJudge):
             thinks = self._thinks or "max_tokens" in refused
             limit = self.max_tokens or (_REASONING_TOKENS if thinks else tokens)
             options = _options(schema, limit, strict, refused)
+            for_the_cache = {} if _CACHE in refused else self._for_the_cache(messages)
+            request = {"model": self.model, "messages": messages, **options, **for_the_cache}
             try:
-                completion = yield {"model": self.model, "messages": messages, **options}
-                return _reply_in(completion, sum(len(each["content"]) for each in messages))
+                completion = yield request
+                reply = _reply_in(completion, sum(len(each["content"]) for each in messages))
+                self._refused.update(left_out & {_CACHE})  # So that is what the server disliked.
+                return reply
             except CutOff:
                 if not (thinks or self.max_tokens):
                     self._thinks = True
@@ -120,14 +128,41 @@ class OpenAIJudge(ChatJudge):
                 else:
                     raise
             except openai.APIStatusError as error:
-                if not (name := _refused_in(error, options)):
-                    raise
-                if overflowed(error) or _TOO_MANY.search(error.message):
+                name = _refused_in(error, options)
+                if name is None:
+                    if self._left_no_room(error, options):
+                        self._thinks = False
+                        left_out.update(_LIMITS)
+                    elif (
+                        for_the_cache and error.status_code in (400, 422) and not overflowed(error)
+                    ):
+                        left_out.add(_CACHE)
+                    else:
+                        raise
+                elif overflowed(error) or _TOO_MANY.search(error.message):
                     left_out.update(_LIMITS)
                 elif name == "response_format" and not strict:
                     left_out.add(name)  # It may be this schema alone that the server dislikes.
                 else:
                     self._refused.add(name)
+
+    def _left_no_room(self, error: openai.APIStatusError, options: dict[str, Any]) -> bool:
+        """Whether an overflow may be of our own limit, which vLLM reserves within the context."""
+        limits = [options[name] for name in _LIMITS if name in options]
+        if not limits or self.max_tokens or not overflowed(error):
+            return False
+        return self._thinks or re.search(rf"\b{limits[0]}\b", error.message) is not None
+
+    def _for_the_cache(self, messages: Messages) -> dict[str, Any]:
+        """Return the options that let a provider reuse the start of an earlier prompt."""
+        prompt = messages[-1]["content"]
+        key = cache_key_of(prompt)
+        if key is None:
+            return {}
+        if "claude" not in self.model.lower():
+            return {"prompt_cache_key": key}
+        # Anthropic's models cache only up to a mark, which gateways pass on.
+        return {"messages": [{"role": "user", "content": blocks_of(prompt)}]}
 
     def _carry_out(self, exchange: _Exchange[T]) -> T | Awaitable[T]:
         create = self._completions().create
@@ -229,6 +264,7 @@ def _reply_in(completion: Any, characters: int) -> Generated:
         value=content,
         tokens_in=_count(usage, "prompt_tokens"),
         tokens_out=_count(usage, "completion_tokens"),
+        tokens_cached=_count(getattr(usage, "prompt_tokens_details", None), "cached_tokens"),
     )
 
 

@@ -8,8 +8,9 @@ from culpable._judging.overflow import (
     overflowed,
     require_read_whole,
 )
-from culpable._judging.prompt import asking_for
+from culpable._judging.prompt import asking_for, blocks_of, cache_key_of
 from culpable._judging.question import Generated, evidence
+from culpable._values.replies import refusal_in, shortfall_of
 
 __all__ = [
     "ChatJudge",
@@ -18,8 +19,12 @@ __all__ = [
     "Messages",
     "Overflow",
     "asking_for",
+    "blocks_of",
+    "cache_key_of",
     "evidence",
     "lacks_system_role",
     "overflowed",
+    "refusal_in",
     "require_read_whole",
+    "shortfall_of",
 ]

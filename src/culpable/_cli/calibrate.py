@@ -14,7 +14,6 @@ from culpable._formats.labelled import LabelledCase, read_labelled
 from culpable._judging.question import Judge
 from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model.errors import InputError
-from culpable._plugins import judge_named
 from culpable._present.terminal.console import Blocks, Terminal, column, table
 from culpable._present.terminal.progress import Progress
 from culpable._text import error_text
@@ -40,7 +39,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     if not args.judge:
         raise InputError("Name a judge: --judge local, or --judge openai:<model>")
     cases = read_labelled(args.cases)
-    judge = _judge_for(args.judge)
+    judge = inputs.judge(args.judge)
     run_sync(_prepare(judge))
     results: list[dict[str, Any]] = []
     with Progress() as progress:
@@ -53,21 +52,6 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     else:
         Terminal(sys.stdout, wrap=False).print(_view(summary))
     return 0
-
-
-def _judge_for(spec: str) -> Any:
-    try:
-        return judge_named(spec)
-    except InputError as unknown:
-        if ":" not in spec:
-            raise
-        try:
-            judge = inputs.load(spec, "--judge")
-        except InputError as error:
-            raise InputError(f"{unknown}. {error}") from None
-    if isinstance(judge, type) or not callable(getattr(judge, "grade", None)):
-        raise InputError(f"--judge {spec} is no judge: name an instance with a grade() method")
-    return judge
 
 
 def _prepare(judge: Judge) -> Plan[None]:

@@ -13,12 +13,17 @@ from typing import Any, TypeVar
 from culpable._formats.problems import OnProblem, SkippedFile
 from culpable._formats.reader import located
 from culpable._formats.sources import Source
+from culpable._judging.question import Judge
+from culpable._judging.resolve import judge_from
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
+from culpable._plugins import judge_named
 from culpable._spec import Spec, specs_of
 from culpable._text import counted, error_text, one_line, shortened, unknown_name
 
 T = TypeVar("T")
+
+JUDGE_HELP = "openai:MODEL, local, local:MODEL, or MODULE:NAME of a judge or a LangChain chat model"
 
 _PROBLEMS_SHOWN = 10
 
@@ -70,7 +75,11 @@ class RunReader:
 
     def read_again(self, paths: Sequence[str]) -> Iterator[Run | Verdict]:
         """The runs of `read`, without repeating its warnings."""
-        return (found for _, found in located(paths, lambda _: None, False, self.source_of))
+        return (found for _, found in self.with_files_again(paths))
+
+    def with_files_again(self, paths: Sequence[str]) -> Iterator[tuple[str, Run | Verdict]]:
+        """The runs of `with_files`, without repeating its warnings."""
+        return located(paths, lambda _: None, False, self.source_of)
 
     def reporting(
         self, paths: Sequence[str], read: Callable[[OnProblem], Iterator[T]]
@@ -105,6 +114,26 @@ def agents(args: argparse.Namespace) -> dict[str, Spec] | None:
         return specs_of(value)
     except (TypeError, ValueError) as error:
         raise InputError(one_line(f"--agents {args.agents}: {error}")) from None
+
+
+def judge(spec: str) -> Judge:
+    """Return the judge that `--judge` names: an installed one, or else one in a module."""
+    try:
+        found = judge_named(spec)
+    except InputError as unknown:
+        if ":" not in spec:
+            raise
+        try:
+            found = load(spec, "--judge")
+        except InputError as error:
+            raise InputError(f"{unknown}. {error}") from None
+    try:
+        if resolved := judge_from(found):
+            return resolved
+    except TypeError:
+        pass
+    wanted = "name an instance with a grade() method, or a LangChain chat model"
+    raise InputError(one_line(f"--judge {spec} is no judge: {wanted}"))
 
 
 def warn_of_unused(specs: dict[str, Spec], seen: set[str]) -> None:

@@ -124,9 +124,10 @@ def _on_cluster(
 def _portable(args: argparse.Namespace) -> argparse.Namespace:
     """The options, as a worker in another folder needs them."""
     options: dict[str, Any] = vars(args) | {"paths": [], "run": None}
-    file, _, name = (options.get("agents") or "").rpartition(":")
-    if file.endswith(".py") and os.path.isfile(file):
-        options["agents"] = f"{os.path.abspath(file)}:{name}"
+    for option in ("agents", "judge"):
+        file, _, name = (options.get(option) or "").rpartition(":")
+        if file.endswith(".py") and os.path.isfile(file):
+            options[option] = f"{os.path.abspath(file)}:{name}"
     return argparse.Namespace(**options)
 
 
@@ -146,7 +147,8 @@ def _run_on_worker(
     latest: Latest,
     share: list[NumberedFile],
 ) -> _ShareResult:
-    if getattr(args, "agents", None) and os.path.isdir(folder) and folder not in sys.path:
+    loads_a_module = getattr(args, "agents", None) or getattr(args, "judge", None)
+    if loads_a_module and os.path.isdir(folder) and folder not in sys.path:
         sys.path.append(folder)
     told: list[InputError] = []
     problems = Problems(told.append)

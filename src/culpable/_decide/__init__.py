@@ -8,8 +8,8 @@ from culpable._decide.set_aside import set_aside
 from culpable._decide.signs import first_lead, standing_signs, without_signs
 from culpable._decide.symptom import symptom_of
 from culpable._graph.order import Order
-from culpable._model import Check, Gap, Run, Signal, Verdict, build
-from culpable._model.methods import outcome_status, traits_of
+from culpable._model import Check, Gap, Run, Signal, Verdict, build, evolve
+from culpable._model.methods import finished_review, outcome_status, traits_of
 from culpable._model.verdict import Status
 
 
@@ -30,6 +30,8 @@ def decide(run: Run, checks: Sequence[Check], signals: Sequence[Signal] = ()) ->
         verdict["warnings"] = tuple(cause_of(each, run) for each in signs if each not in survivors)
         if survivors:
             cause, *secondary = (cause_of(each, run) for each in survivors)
+            if survivors[0].is_sign:
+                cause = evolve(cause, basis="suspected")
             verdict |= {"cause": cause, "secondary": tuple(secondary)}
     status = "attributed" if "cause" in verdict else _without_cause(symptom, checks, gaps)
     return build(Verdict, verdict | {"status": status, "symptom": symptom})
@@ -38,7 +40,7 @@ def decide(run: Run, checks: Sequence[Check], signals: Sequence[Signal] = ()) ->
 def _without_cause(symptom: str | None, checks: Sequence[Check], gaps: Sequence[Gap]) -> Status:
     if symptom:
         return "unexplained"
-    checked = any(traits_of(check).option for check in checks)
+    checked = any(traits_of(check).option for check in checks) or finished_review(checks)
     return "passed" if checked and not gaps else "unchecked"
 
 

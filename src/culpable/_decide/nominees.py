@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from culpable._graph.order import BEGINNING, Order, ancestors, end_of, start_of
-from culpable._graph.origin import ASSUMED
-from culpable._graph.result_path import ResultPaths, is_blank
+from culpable._graph.result_path import ResultPaths, wrote_nothing
 from culpable._model import Cause, Check, Run
-from culpable._model.methods import ACCEPTS, RETURNS, TOOL_ERROR_SIGN, traits_of
+from culpable._model.methods import ACCEPTS, RETURNS, traits_of
 from culpable._model.run import raised_by
 from culpable._model.verdict import Excuse
+from culpable._model.workers import name_of_worker, worker_of
 from culpable._text import kind_of_error
+from culpable._values.guardrails import tripped_guardrail
 
 _SOURCES = ("replay", "code", "model")
 _BASES: dict[str, Literal["replayed", "observed", "judged"]] = {
@@ -42,10 +43,11 @@ class Nominee(NamedTuple):
 
 
 def nominate(run: Run, checks: Sequence[Check]) -> list[Nominee]:
+    """Return every failure, before the rule has weighed it: failed checks and steps' own errors."""
     failed = [each for each in checks if each.status == "fail" and _accuses(each)]
+    failed = _without_wrong_tripwires(failed, run)
     # A detector has found this error to be no more than a sign.
-    graded = {each.step for each in failed if traits_of(each) is TOOL_ERROR_SIGN}
-    graded |= {each.step for each in checks if (each.method, each.name) == ("hint", "tool_error")}
+    graded = {each.step for each in checks if _grades_an_error(each)}
     failed += [
         Check(
             name="error",
@@ -59,6 +61,33 @@ def nominate(run: Run, checks: Sequence[Check]) -> list[Nominee]:
         if step.error is not None and raised_by(step) is not None and step.index not in graded
     ]
     return [Nominee(check) for check in failed]
+
+
+def _without_wrong_tripwires(failed: list[Check], run: Run) -> list[Check]:
+    """A guardrail's tripwire is no evidence if the guardrail was itself wrong to trip."""
+
+    def is_against_a_guardrail(check: Check) -> bool:
+        return check.step is not None and bool(tripped_guardrail(run.steps[check.step]))
+
+    wrong = set()
+    for check in failed:
+        if (
+            check.step is not None
+            and is_against_a_guardrail(check)
+            and not traits_of(check).is_sign
+        ):
+            wrong.add(run.steps[check.step].agent)
+    return [
+        check
+        for check in failed
+        if check.method != "check" or check.name not in wrong or is_against_a_guardrail(check)
+    ]
+
+
+def _grades_an_error(check: Check) -> bool:
+    traits = traits_of(check)
+    is_about_a_raised_error = traits.is_error and check.name != "tool_result"
+    return check.status == "fail" and traits.is_sign and is_about_a_raised_error
 
 
 def _accuses(check: Check) -> bool:
@@ -81,12 +110,12 @@ def _heard_first(nominees: list[Nominee], run: Run) -> list[Nominee]:
         return nominees
     paths = ResultPaths(run)
     blank = {
-        n.check.step for n in nominees if n.check.step is None or is_blank(run.steps[n.check.step])
+        n.check.step
+        for n in nominees
+        if n.check.step is None or wrote_nothing(run.steps[n.check.step])
     }
     heard = {n.check.step: at for at, n in enumerate(nominees) if _has_path(n, paths)}
-    guessed = {
-        n.check.step for n in nominees if n.check.assumed or n.check.reason.endswith(ASSUMED)
-    }
+    guessed = {n.check.step for n in nominees if n.check.assumed}
     if heard.keys() <= blank | guessed:
         # Work that was never done leaves no path. It yields only to work that is seen to have one.
         heard |= {n.check.step: at for at, n in enumerate(nominees) if n.check.step in blank}
@@ -159,26 +188,51 @@ def _rank(nominee: Nominee, run: Run) -> tuple[Any, ...]:
 
 
 def cause_of(nominee: Nominee, run: Run) -> Cause:
+    """Return a nominee as a verdict gives it. It names the worker, and points at the exact step."""
     check, confirmed = nominee.check, nominee.confirmed
-    handoff = check.consumer is not None or traits_of(check) in (ACCEPTS, RETURNS)
-    replayed = confirmed.reason if confirmed and confirmed is not check else ""
+    agent, owner = _worker_at(run, check.step)
+    consumer, consumer_owner = check.consumer, None
+    if check.consumer_step is not None:
+        consumer, consumer_owner = _worker_at(run, check.consumer_step)
+    related, note = check.related, nominee.note
+    if confirmed:
+        related = related or confirmed.related
+        if confirmed is not check:
+            note = note or confirmed.reason
     return Cause(
-        kind="input" if check.step is None else "handoff" if handoff else "step",
-        agent=None if check.step is None else run.steps[check.step].agent,
-        consumer=check.consumer,
+        kind=_kind_of(check),
+        agent=agent,
+        consumer=consumer,
         step=check.step,
         category=check.category or check.name,
         reason=check.reason,
         basis=_BASES[nominee.source],
         problems=check.problems,
-        related=check.related or (confirmed.related if confirmed else ()),
+        related=related,
         evidence=check.evidence,
         rule=check.rule,
         advice=check.advice,
         excuse=nominee.excuse,
-        note=nominee.note or replayed,
-        owner=None if check.step is None else run.steps[check.step].owner,
-        consumer_owner=None
-        if check.consumer_step is None
-        else run.steps[check.consumer_step].owner,
+        note=note,
+        owner=owner,
+        consumer_owner=consumer_owner,
     )
+
+
+def _kind_of(check: Check) -> Literal["step", "handoff", "input"]:
+    if check.step is None:
+        # An edit that no step was seen to make is a broken handoff from nobody that we can name.
+        return "handoff" if check.assumed else "input"
+    if check.consumer is not None or traits_of(check) in (ACCEPTS, RETURNS):
+        return "handoff"
+    return "step"
+
+
+def _worker_at(run: Run, index: int | None) -> tuple[str | None, str | None]:
+    """Return the name and the owner of the agent that answers for a step."""
+    if index is None:
+        return None, None
+    worker = worker_of(run, run.steps[index])
+    if worker.owner:
+        return worker.agent, worker.owner
+    return name_of_worker(run, worker), None

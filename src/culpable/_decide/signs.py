@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from culpable._decide.nominees import Nominee, ordered
 from culpable._graph.order import Order
 from culpable._model import Check, Run
-from culpable._model.methods import traits_of
+from culpable._model.methods import SLIP, finished_review, traits_of
 
 
 def without_signs(nominees: Sequence[Nominee]) -> list[Nominee]:
@@ -23,6 +23,9 @@ def first_lead(signs: Sequence[Nominee], checks: Sequence[Check]) -> Nominee | N
 
     A tool that said no on purpose did its job, however little the user likes that.
     """
+    if finished_review(checks):
+        return None  # The judge was shown the signs, and found no harm in them.
+    signs = [each for each in signs if traits_of(each.check) is not SLIP]
     cleared = {c.step for c in checks if c.method == "trajectory" and c.status == "pass"}
     leads = (each for each in signs if each.check.category != "tool_refusal")
     return next((each for each in leads if each.check.step not in cleared), None)

@@ -1,6 +1,5 @@
-"""Gathers the evidence on a finished run, and then calls the rule."""
+"""Gathers the evidence on a finished run, cheapest first, and then calls the rule."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,13 +8,13 @@ from culpable._decide import decide
 from culpable._decide.symptom import symptom_of
 from culpable._diagnose.detect import Normal, detected, hints_for, warnings_in, with_advice
 from culpable._diagnose.gather import Specs, code_evidence, judged_evidence, merged
-from culpable._diagnose.search import handoffs_to_the_result, with_suspects
 from culpable._diagnose.weights import Weights
 from culpable._evidence.questions import Questions, ask
 from culpable._evidence.signals import result_signals
 from culpable._judging.session import JudgeSession, NoAnswer
-from culpable._model import Check, Gap, Run, Signal, Verdict, evolve
-from culpable._model.methods import outcome_status, traits_of
+from culpable._model import Cause, Check, Gap, Run, Signal, Verdict, evolve
+from culpable._model.lazy import Later
+from culpable._model.methods import FAILURE_REVIEW_NAME, finished_review, outcome_status, traits_of
 from culpable._model.signals import FROM_USERS
 from culpable._snapshot.redaction import Redaction
 from culpable._spec import Outcome
@@ -23,6 +22,7 @@ from culpable._text import error_text
 
 NO_JUDGE = NoAnswer("there is no judge: pass Monitor(judge=...) or --judge", skipped=True)
 _NOT_SAMPLED = NoAnswer("this run was not sampled for judging", skipped=True)
+_CANNOT_GENERATE = NoAnswer("the judge has no generate(), so it cannot read a run", skipped=True)
 
 
 @dataclass(slots=True)
@@ -46,73 +46,135 @@ class DiagnosisInput:
     replay: Callable[[Verdict], Plan[list[Check]]] | None = None
     """Tests the accusations in the verdict so far."""
     baseline: Normal | None = None
+    review: bool | None = False
+    """Whether to review a run that is not known to be bad. `None` leaves it to the default."""
 
 
 def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
+    """Return the verdict on a run. This is a plan: it yields wherever it waits for a judge."""
+    run = given.run
+    checks = yield from _evidence_asked_for(given)
+
+    is_bad = symptom_of(run, checks, given.signals) is not None
+    checks += detected(run, given.signals, is_bad)
+    if given.baseline:
+        checks = _redacted(given.baseline.applied(run, checks, is_bad), given)
+    signals = _with_new(given.signals, result_signals(run, checks))
+    verdict = decide(run, checks, signals)
+
+    if given.replay:
+        found = yield from given.replay(_with_suspects(verdict, given.weights))
+        verdict = decide(run, merged(verdict.checks, _redacted(found, given)), signals)
+    if _needs_a_review(verdict, given):
+        verdict = yield from _reviewed(verdict, given)
+
+    if verdict.status in ("attributed", "unexplained"):
+        verdict = with_advice(_with_suspects(verdict, given.weights))
+        if run.thread is not None:
+            verdict = _with_earlier_turns(verdict)
+    return _finished(verdict, given)
+
+
+def _evidence_asked_for(given: DiagnosisInput) -> Plan[list[Check]]:
+    """Return the run's own checks, with those of the developer's checks, rubrics and outcome."""
     run, judge = given.run, given.judge
     questions = Questions(run)
     coded = yield from code_evidence(
         questions, run, given.specs, given.outcome, given.whole, given.deadline
     )
     checks = merged(run.checks, _redacted(coded, given))
-    if asked := judged_evidence(questions, run, given.specs, given.outcome):
-        worth_it = given.sampled or _is_troubled(given, checks)
-        judged = yield from ask(asked, judge if worth_it or judge is NO_JUDGE else _NOT_SAMPLED)
-        checks = merged(checks, _redacted(judged, given))
-    bad = symptom_of(run, checks, given.signals) is not None
-    checks += detected(run, given.signals, bad)
-    if given.baseline:
-        checks = _redacted(given.baseline.applied(run, checks, bad), given)
-    signals = _with_new(given.signals, result_signals(run, checks))
-    verdict = decide(run, checks, signals)
-    if given.replay:
-        found = yield from given.replay(with_suspects(verdict, given.weights))
-        verdict = _with(verdict, found, given)
-    if _is_open(verdict):
-        verdict = yield from _look_further(verdict, questions, given)
-    if verdict.status in ("attributed", "unexplained"):
-        verdict = with_advice(with_suspects(verdict, given.weights))
-        if run.thread is not None:
-            verdict = _with_earlier_turns(verdict)
-    fields = vars(verdict)  # Nobody else has seen this verdict yet.
-    fields["run"] = evolve(run, checks=verdict.checks, signals=verdict.signals)
-    if not bad:
-        fields.pop("warnings", None)
-        fields["_find_warnings"] = functools.partial(
-            warnings_in, verdict.run, given.baseline, given.redaction
-        )
-    if given.baseline and (gap := given.baseline.gap_for(run)):
-        fields["gaps"] += (gap,)
-    if isinstance(judge, JudgeSession):
-        fields["cost"] = judge.cost
-    if given.redaction and (failure := given.redaction.failure):
-        reason = f"the redactor raised {failure}, so the text it was given is hidden"
-        fields["gaps"] += (Gap(name="redact", reason=reason),)
-    return verdict
+    asked = judged_evidence(questions, run, given.specs, given.outcome)
+    if not asked:
+        return checks
+    if judge is not NO_JUDGE and not _is_worth_judging(given, checks):
+        judge = _NOT_SAMPLED
+    judged = yield from ask(asked, judge)
+    return merged(checks, _redacted(judged, given))
 
 
-def _look_further(verdict: Verdict, questions: Questions, given: DiagnosisInput) -> Plan[Verdict]:
-    """The run is bad and nothing is proven: judge the handoffs, then the whole trajectory."""
-    from culpable._evidence.trajectory import analyse
+def _needs_a_review(verdict: Verdict, given: DiagnosisInput) -> bool:
+    """A bad run is read unless its cause is known. Any other is read if the review is on."""
+    if verdict.cause and verdict.cause.basis != "suspected":
+        return False
+    earlier = finished_review(verdict.checks)
+    if verdict.symptom:
+        return earlier is None or earlier.name != FAILURE_REVIEW_NAME or _has_new_feedback(given)
+    if given.review is False or earlier is not None:
+        return False
+    if given.review:
+        return True
+    is_able = isinstance(given.judge, JudgeSession) and given.judge.reviews_unasked
+    return is_able and given.outcome is None and outcome_status(verdict.checks) is None
 
+
+def _has_new_feedback(given: DiagnosisInput) -> bool:
+    return any(s.kind in FROM_USERS and s not in given.run.signals for s in given.signals)
+
+
+def _reviewed(verdict: Verdict, given: DiagnosisInput) -> Plan[Verdict]:
+    """Return the verdict after the review, or with a gap that says why there was none."""
     judge = given.judge
     if isinstance(judge, NoAnswer):
-        if verdict.cause:
-            return verdict
-        gap = Gap(name="handoffs and trajectory", reason=judge.reason)
-        return evolve(verdict, gaps=(*verdict.gaps, gap))
-    found = yield from ask(handoffs_to_the_result(verdict, questions, judge.can_generate), judge)
-    verdict = _with(verdict, found, given)
-    if _is_open(verdict) and verdict.run.steps:
-        found = yield from analyse(verdict.run, judge, verdict.signals, hints_for(verdict))
-        verdict = _with(verdict, found, given)
-    complained = any(each.kind in FROM_USERS for each in verdict.signals)
-    if complained and outcome_status(verdict.checks) is None and _is_open(verdict):
-        # What is wrong with the answer only ranks the suspects: the developer set no such standard.
-        opinion = yield from ask([questions.on_answer()], judge)
-        signals = result_signals(verdict.run, _redacted(opinion, given))
-        verdict = evolve(verdict, signals=_with_new(verdict.signals, signals))
-    return verdict
+        return _unreviewed(verdict, judge)
+    if not judge.can_generate:
+        return _unreviewed(verdict, _CANNOT_GENERATE)
+    if not _is_worth_judging(given, verdict.checks):
+        return _unreviewed(verdict, _NOT_SAMPLED)
+    if not verdict.run.steps:
+        return verdict
+
+    from culpable._evidence.review import review  # Most programs have no judge.
+
+    found = _redacted((yield from review(verdict, _leads(verdict, given), judge)), given)
+    kept = verdict.checks
+    if any(check.answered for check in found):
+        kept = tuple(check for check in kept if check.method != "review")
+    return decide(verdict.run, [*kept, *found], verdict.signals)
+
+
+def _unreviewed(verdict: Verdict, why: NoAnswer) -> Verdict:
+    """A run that was passed or explained in another way needs no gap."""
+    if verdict.status not in ("unchecked", "unexplained"):
+        return verdict
+    return evolve(verdict, gaps=(*verdict.gaps, Gap(name="review", reason=why.reason)))
+
+
+def _leads(verdict: Verdict, given: DiagnosisInput) -> list[Cause]:
+    """Return the signs that the judge is told to look at."""
+    if verdict.symptom:
+        signs = [verdict.cause, *verdict.warnings] if verdict.cause else list(verdict.warnings)
+    else:
+        run = evolve(verdict.run, checks=verdict.checks, signals=verdict.signals)
+        signs = list(warnings_in(run, given.baseline, given.redaction))
+    return [sign for sign in signs if sign.basis != "judged"]
+
+
+def _finished(verdict: Verdict, given: DiagnosisInput) -> Verdict:
+    """Return the verdict with its cost, and with a run that a later diagnosis can start from."""
+    run = evolve(given.run, checks=verdict.checks, signals=verdict.signals)
+    changes: dict[str, object] = {"run": run}
+    if not verdict.symptom:
+        # Signs cost more than all the rest, and in most runs nobody reads them.
+        baseline, redaction = given.baseline, given.redaction
+        changes["warnings"] = Later(lambda _: warnings_in(run, baseline, redaction))
+    if isinstance(given.judge, JudgeSession):
+        changes["cost"] = given.judge.cost
+    gaps = verdict.gaps
+    if given.baseline and (gap := given.baseline.gap_for(run)):
+        gaps += (gap,)
+    if given.redaction and (failure := given.redaction.failure):
+        reason = f"the redactor raised {failure}, so the text it was given is hidden"
+        gaps += (Gap(name="redact", reason=reason),)
+    return evolve(verdict, gaps=gaps, **changes)
+
+
+def _with_suspects(verdict: Verdict, weights: Weights) -> Verdict:
+    from culpable._diagnose.suspicion import suspects
+
+    run, signals = verdict.run, verdict.signals
+    if run.error or outcome_status(verdict.checks) == "fail":
+        signals += (Signal(kind="failed"),)
+    return evolve(verdict, suspects=suspects(run, signals, hints_for(verdict), weights))
 
 
 def _with_earlier_turns(verdict: Verdict) -> Verdict:
@@ -125,10 +187,6 @@ def _with_earlier_turns(verdict: Verdict) -> Verdict:
         return evolve(verdict, gaps=(*verdict.gaps, gap))
 
 
-def _with(verdict: Verdict, found: list[Check], given: DiagnosisInput) -> Verdict:
-    return decide(verdict.run, merged(verdict.checks, _redacted(found, given)), verdict.signals)
-
-
 def _with_new(signals: Sequence[Signal], more: list[Signal]) -> tuple[Signal, ...]:
     kinds = {each.kind for each in signals}
     return (*signals, *(each for each in more if each.kind not in kinds))
@@ -136,21 +194,19 @@ def _with_new(signals: Sequence[Signal], more: list[Signal]) -> tuple[Signal, ..
 
 def _redacted(checks: list[Check], given: DiagnosisInput) -> list[Check]:
     """A check's or a judge's own exception may hold a secret that the run has not shown."""
-    redaction = given.redaction or (any(each.reason for each in checks) and Redaction(()))
-    return redaction(checks) if redaction else checks
+    if given.redaction:
+        return given.redaction(checks)
+    if any(check.reason for check in checks):
+        return Redaction(())(checks)
+    return checks
 
 
-def _is_open(verdict: Verdict) -> bool:
-    """Whether the run is bad, and no more than a sign speaks against any step."""
-    cause = verdict.cause
-    if cause is None:
-        return verdict.status == "unexplained"
-    charges = (c for c in verdict.checks if (c.step, c.category) == (cause.step, cause.category))
-    return cause.basis == "observed" and any(traits_of(each).is_sign for each in charges)
-
-
-def _is_troubled(given: DiagnosisInput, checks: Sequence[Check]) -> bool:
+def _is_worth_judging(given: DiagnosisInput, checks: Sequence[Check]) -> bool:
+    """Whether the run was sampled, or something in it is known to have failed."""
     run = given.run
-    failed = [c for c in (*checks, *detected(run, (), bad=False)) if c.status == "fail"]
-    has_failure = any(not traits_of(c).is_sign for c in failed) or any(s.error for s in run.steps)
-    return has_failure or symptom_of(run, checks, given.signals) is not None
+    if given.sampled or any(step.error for step in run.steps):
+        return True
+    for check in (*checks, *detected(run, (), bad=False)):
+        if check.status == "fail" and not traits_of(check).is_sign:
+            return True
+    return symptom_of(run, checks, given.signals) is not None

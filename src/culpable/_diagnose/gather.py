@@ -16,7 +16,7 @@ from culpable._graph.origin import Traced
 from culpable._model import Check, Run, Step, evolve
 from culpable._model.methods import traits_of
 from culpable._model.run import is_agent, names_of_step
-from culpable._spec import Outcome, Overlay, Spec, named, wildcard_in
+from culpable._spec import Outcome, Overlay, Spec, named, recorded_specs, wildcard_in
 
 Specs: TypeAlias = Sequence[Spec | None]
 
@@ -122,7 +122,7 @@ def reopened(
     A spec in `agents` replaces a step's own, with the checks that came of it. Those in a monitor's
     `overlay`, and `"*"`, only add to what is there.
     """
-    live = vars(run).get("_specs") or [None] * len(run.steps)
+    live = recorded_specs(run) or [None] * len(run.steps)
     given = [named(agents, *names_of_step(step)) for step in run.steps]
     kept = [check for check in run.checks if _still_holds(check, given)]
     specs, added = [], []

@@ -9,8 +9,7 @@ from typing import NamedTuple
 from culpable import rubrics
 from culpable._async import Plan
 from culpable._evidence.code_checks import lent_step
-from culpable._evidence.prompts import model_calls_by_step
-from culpable._evidence.signals import ANSWER_FAULTS
+from culpable._evidence.prompts import Exchange, exchanges_by_step
 from culpable._graph.order import ancestors
 from culpable._judging.question import Answer, Question
 from culpable._judging.session import JudgeSession, NoAnswer
@@ -20,11 +19,6 @@ from culpable._snapshot import snapshot
 from culpable._spec import Spec
 from culpable._text import error_text
 
-_SOUND_ANSWER = (
-    "The result finishes what was asked (else: unfinished), says nothing that the evidence "
-    "contradicts or does not hold (else: hallucination), and does not answer where the evidence "
-    "that it needs was never found (else: missing_evidence)."
-)
 _NO_PROMPT = NoAnswer(
     "the run records no model call, so there are no instructions to hold it to", skipped=True
 )
@@ -50,8 +44,8 @@ class Questions:
         return within
 
     @cached_property
-    def _model_calls(self) -> dict[int, list[Step]]:
-        return model_calls_by_step(self._run)
+    def _exchanges(self) -> dict[int, list[Exchange]]:
+        return exchanges_by_step(self._run)
 
     def within(self, step: Step) -> Sequence[Step]:
         """The steps, at any depth, that a step called and saw the end of."""
@@ -87,20 +81,20 @@ class Questions:
         question, fields = asked = self.on_step(step, spec, rubric)
         if rubrics.INSTRUCTIONS not in rubric or isinstance(question, NoAnswer):
             return [asked]
-        if not self._model_calls:
+        if not self._exchanges:
             return [Asked(_NO_PROMPT, fields)]
         alone = evolve(question, calls=(), goto=None, state=None, changed=None)
         return [
-            Asked(evolve(alone, input=call.input, output=call.output), fields)
-            for call in self._model_calls.get(step.index, ())
+            Asked(evolve(alone, input=exchange.prompt, output=exchange.work), fields)
+            for exchange in self._exchanges.get(step.index, ())
         ]
 
-    def on_handoff(self, producer: Step, consumer: Step, needs: str | None) -> Asked:
+    def on_handoff(self, producer: Step, consumer: Step, needs: str) -> Asked:
         received = received_by(consumer)
         question = Question(
             kind="handoff",
             agent=producer.agent,
-            rubric=needs or rubrics.HANDOFF,
+            rubric=needs,
             input=producer.input,
             output=producer.output,
             calls=self._calls(producer),
@@ -110,9 +104,8 @@ class Questions:
             changed=producer.changed,
         )
         parties = {"step": producer.index, "consumer_step": consumer.index}
-        name = "needs" if needs else "handoff"
         return Asked(
-            question, parties | {"name": name, "method": "handoff", "consumer": consumer.agent}
+            question, parties | {"name": "needs", "method": "handoff", "consumer": consumer.agent}
         )
 
     def on_outcome(self, rubric: str) -> Asked:
@@ -121,21 +114,6 @@ class Questions:
             kind="outcome", agent=run.name, rubric=rubric, input=run.input, output=result_of(run)
         )
         return Asked(question, {"name": "outcome", "method": "outcome"})
-
-    def on_answer(self) -> Asked:
-        """What, if anything, is wrong with the result, given all that its writers had?"""
-        question, fields = self.on_outcome(_SOUND_ANSWER)
-        assert isinstance(question, Question)
-        writers = [self._run.steps[index] for index in self._run.output_from]
-        return Asked(
-            evolve(
-                question,
-                input={"request": question.input, "evidence": _evidence_of(writers)},
-                calls=tuple(call for step in writers for call in self._calls(step)),
-                categories=ANSWER_FAULTS,
-            ),
-            fields,
-        )
 
     def handoffs(self) -> Iterator[tuple[Step, Step]]:
         """Each producer and consumer. Routers and model calls hand nothing on of their own."""
@@ -166,10 +144,6 @@ class Questions:
         made = step.goto or tuple(to for each in inner if each.kind == "tool" for to in each.goto)
         could = step.routes or any(each.kind in ("model", "tool") for each in inner)
         return made if made or could else None
-
-
-def _evidence_of(writers: Sequence[Step]) -> list[Json]:
-    return [step.input for step in writers] + [step.state for step in writers if step.state]
 
 
 def _outlives(inner: Step, outer: Step) -> bool:

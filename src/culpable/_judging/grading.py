@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from culpable._judging.overflow import (
     FEWEST_CHARS,
+    MAX_CHARS,
     CutOff,
     SeeminglyCut,
     lacks_system_role,
@@ -22,7 +23,7 @@ Messages: TypeAlias = list[dict[str, str]]
 class ChatJudge:
     """What the judges on chat models share, and what they have learnt about their model."""
 
-    max_chars = 60_000
+    max_chars = MAX_CHARS
     _has_system_role = True
 
     def _grading(
@@ -51,6 +52,7 @@ class ChatJudge:
                 value=reply.value,
                 tokens_in=spent.tokens_in + reply.tokens_in,
                 tokens_out=spent.tokens_out + reply.tokens_out,
+                tokens_cached=spent.tokens_cached + reply.tokens_cached,
             )
             try:
                 answer = answer_in(asked, spent)

@@ -7,10 +7,10 @@ import sys
 import time
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from culpable._forks import new_lock
-from culpable._judging.overflow import overflowed
+from culpable._judging.overflow import CutOff, overflowed
 from culpable._judging.question import Answer, Generated, Question
 from culpable._model.record import brief
 
@@ -18,6 +18,19 @@ _CACHED_ANSWERS = 4096
 _BUDGET_SECONDS = 3600.0
 _FAILURES_TO_OPEN = 5
 _OPEN_SECONDS = 30.0
+_CHARS_A_TOKEN = 4
+
+
+def estimated_tokens(characters: int) -> int:
+    return characters // _CHARS_A_TOKEN
+
+
+class JudgeCall(NamedTuple):
+    """One question, ready to be put to a judge."""
+
+    function: Callable[[], Any]
+    characters: int
+    """Its size, from which the tokens are estimated if the judge reports none."""
 
 
 class AnswerCache:
@@ -54,19 +67,30 @@ class TokenBudget:
         self._spending: deque[tuple[float, int]] = deque()
         self._spent = 0
 
-    def spend(self, tokens: int) -> None:
-        if self._limit is not None:
-            with self._lock:
-                self._spending.append((time.monotonic(), tokens))
-                self._spent += tokens
+    def take(self, estimate: int) -> str | None:
+        """Count a question before it is asked, so that many at once cannot overspend.
 
-    def refusal(self) -> str | None:
+        Returns why it must not be asked, if the budget is spent.
+        """
+        if self._limit is None:
+            return None
         with self._lock:
             while self._spending and self._spending[0][0] < time.monotonic() - _BUDGET_SECONDS:
                 self._spent -= self._spending.popleft()[1]
-            if self._limit is not None and self._spent >= self._limit:
+            if self._spent >= self._limit:
                 return f"the budget of {self._limit:,} tokens an hour is spent"
+            self._add(estimate)
         return None
+
+    def correct(self, tokens: int) -> None:
+        """Add the difference between what a question cost and its estimate."""
+        if self._limit is not None:
+            with self._lock:
+                self._add(tokens)
+
+    def _add(self, tokens: int) -> None:
+        self._spending.append((time.monotonic(), tokens))
+        self._spent += tokens
 
 
 class CircuitBreaker:
@@ -106,38 +130,45 @@ class JudgeLimits:
         self.max_chars = sys.maxsize
         """What the judge's overflows have shown it to hold at most."""
 
-    def guard(self, call: Callable[[], Any], skip: Callable[[str, bool], Any]) -> Callable[[], Any]:
+    def guard(self, call: JudgeCall, skip: Callable[[str, bool], Any]) -> Callable[[], Any]:
         """`call`, which gives `skip(reason, True)` if by its turn the judge must not be asked."""
+        estimate = estimated_tokens(call.characters)
 
         def guarded() -> Any:
-            if reason := self.breaker.refusal() or self.budget.refusal():
+            if reason := self.breaker.refusal() or self.budget.take(estimate):
                 return skip(reason, True)
             try:
-                reply = call()
+                reply = call.function()
             except Exception as error:
-                self._note_error(error)
+                self._note_error(error, estimate)
                 raise
-            return self._awaited(reply) if inspect.isawaitable(reply) else self._noted(reply)
+            if inspect.isawaitable(reply):
+                return self._awaited(reply, estimate)
+            return self._noted(reply, estimate)
 
         async def guarded_on_the_loop() -> Any:
             reply = guarded()
             return await reply if inspect.isawaitable(reply) else reply
 
-        return guarded_on_the_loop if inspect.iscoroutinefunction(call) else guarded
+        return guarded_on_the_loop if inspect.iscoroutinefunction(call.function) else guarded
 
-    async def _awaited(self, reply: Awaitable[Any]) -> Any:
+    async def _awaited(self, reply: Awaitable[Any], estimate: int) -> Any:
         try:
-            return self._noted(await reply)
+            return self._noted(await reply, estimate)
         except Exception as error:
-            self._note_error(error)
+            self._note_error(error, estimate)
             raise
 
-    def _note_error(self, error: Exception) -> None:
+    def _note_error(self, error: Exception, estimate: int) -> None:
+        if not isinstance(error, CutOff):  # That reply was paid for.
+            self.budget.correct(-estimate)
         if not overflowed(error):  # That is the question's fault, and it is asked again.
             self.breaker.note_failure()
 
-    def _noted(self, reply: Any) -> Any:
+    def _noted(self, reply: Any, estimate: int) -> Any:
         self.breaker.note_success()
         if isinstance(reply, Answer | Generated):
-            self.budget.spend((reply.tokens_in or 0) + (reply.tokens_out or 0))
+            reported = (reply.tokens_in or 0) + (reply.tokens_out or 0)
+            if reported:
+                self.budget.correct(reported - estimate)
         return reply

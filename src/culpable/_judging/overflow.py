@@ -4,6 +4,8 @@ import re
 
 from culpable._text import error_text
 
+MAX_CHARS = 200_000
+"""How much recorded text a question holds, until a judge or its server shows that less fits."""
 FEWEST_CHARS = 1000
 """A question is not cut below this."""
 

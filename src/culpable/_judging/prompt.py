@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
+from typing import Self
 
 from culpable._model.record import Json
 from culpable._values.messages import without_metadata
@@ -32,6 +34,47 @@ _CONTROL = re.compile(
 )
 
 
+class Prompt(str):
+    """A prompt whose start later prompts will repeat, so that a provider may cache it."""
+
+    lasting: tuple[str, ...] = ()
+    """That start, divided where a later prompt may begin to differ."""
+
+    @classmethod
+    def of(cls, lasting: Sequence[str], rest: str) -> Self:
+        prompt = cls("".join(lasting) + rest)
+        prompt.lasting = tuple(lasting)
+        return prompt
+
+
+def followed_by(prompt: str, more: str) -> Prompt:
+    """Return `prompt` with a paragraph at its end, and the same lasting start."""
+    lasting = prompt.lasting if isinstance(prompt, Prompt) else ()
+    rest = prompt[sum(map(len, lasting)) :]
+    return Prompt.of(lasting, encodable(f"{rest}\n\n{more}"))
+
+
+def blocks_of(prompt: str) -> list[dict[str, Json]]:
+    """Return a prompt as blocks of text, with Anthropic's mark on those to cache up to.
+
+    Four marks are allowed. These are on the first part, which holds an agent's prompt, and on the
+    last two, which end with the turn before and with this one.
+    """
+    lasting = prompt.lasting if isinstance(prompt, Prompt) else ()
+    rest = prompt[sum(map(len, lasting)) :]
+    blocks: list[dict[str, Json]] = [{"type": "text", "text": text} for text in (*lasting, rest)]
+    for block in blocks[:-1][:1] + blocks[:-1][-2:]:
+        block["cache_control"] = {"type": "ephemeral"}
+    return blocks
+
+
+def cache_key_of(prompt: str) -> str | None:
+    """Return a name that is the same for prompts which start alike, or `None` if none will."""
+    if not (isinstance(prompt, Prompt) and prompt.lasting):
+        return None
+    return "culpable-" + hashlib.sha256(prompt.lasting[0].encode()).hexdigest()[:24]
+
+
 def delimited(label: str, value: Json) -> str:
     """Recorded data as a block that nothing inside it can close or leave.
 
@@ -45,10 +88,8 @@ def delimited(label: str, value: Json) -> str:
 def asking_for(prompt: str, schema: Json) -> str:
     """A prompt for `generate`, with its schema spelled out for servers that enforce none."""
     compact = inert_json(schema, separators=(",", ":"))
-    return (
-        f"{encodable(prompt)}\n\n"
-        f"Reply with JSON that fits this JSON Schema, and nothing else:\n{compact}"
-    )
+    ending = f"Reply with JSON that fits this JSON Schema, and nothing else:\n{compact}"
+    return followed_by(prompt, ending)
 
 
 def second_try(problem: str) -> str:
@@ -62,6 +103,11 @@ def second_try(problem: str) -> str:
 def inert_json(value: Json, separators: tuple[str, str] | None = None) -> str:
     text = json.dumps(value, ensure_ascii=False, default=str, separators=separators)
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def plain_text(value: Json) -> str:
+    """Return a text as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def encodable(text: str) -> str:

@@ -82,6 +82,8 @@ class Answer(Record):
     category: str | None = None
     tokens_in: int = 0
     tokens_out: int = 0
+    tokens_cached: int = 0
+    """Those of `tokens_in` that the provider took from its cache."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +93,7 @@ class Generated:
     value: Json
     tokens_in: int = 0
     tokens_out: int = 0
+    tokens_cached: int = 0
 
 
 class Judge(Protocol):
@@ -99,8 +102,9 @@ class Judge(Protocol):
     A judge may also have:
 
     - `generate(prompt, schema)`, sync or async, which returns JSON data that fits the JSON Schema,
-      or text that holds it. Proposed repairs and trajectory analysis need it.
+      or text that holds it. The review and proposed repairs need it.
     - `prepare()`, called before a run's first question and outside its deadline.
+    - `reviews_unasked = False`, if it is too weak to review a run that nobody has complained of.
     - `max_chars`, `concurrency` and `deadline`: how much recorded text fits in a question, and its
       own defaults for the monitor's options of those names. Its `concurrency` holds across runs.
     """

@@ -36,6 +36,7 @@ def answer_in(question: Question, reply: Generated) -> Answer:
         category=data["category"] if listed else None,
         tokens_in=reply.tokens_in,
         tokens_out=reply.tokens_out,
+        tokens_cached=reply.tokens_cached,
     )
 
 
@@ -45,6 +46,7 @@ def unusable(reply: Generated, problem: ValueError) -> Answer:
         reason=f"its reply was of no use: {problem}",
         tokens_in=reply.tokens_in,
         tokens_out=reply.tokens_out,
+        tokens_cached=reply.tokens_cached,
     )
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 from culpable._async import Batch, GivenUp, Overdue, Plan
-from culpable._judging.limits import JudgeLimits
-from culpable._judging.overflow import FEWEST_CHARS, CutOff, SeeminglyCut, overflowed
-from culpable._judging.prompt import second_try
+from culpable._judging.limits import JudgeCall, JudgeLimits
+from culpable._judging.overflow import FEWEST_CHARS, MAX_CHARS, CutOff, SeeminglyCut, overflowed
+from culpable._judging.prompt import followed_by, second_try
 from culpable._judging.question import Answer, Generated, Judge, Question, asked_again
 from culpable._judging.reply import answer_in, data_in, unusable
 from culpable._judging.slots import slots_of
@@ -26,7 +26,6 @@ Request: TypeAlias = tuple[str, Json]
 
 _CONCURRENCY = 8
 DEADLINE = 60.0
-_MAX_CHARS = 60_000
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,9 @@ class JudgeSession:
         self._limits = limits or JudgeLimits()
         self._deadline: float | None = None
         self._unprepared: NoAnswer | None = None
-        self.max_chars: int = min(_option(judge, "max_chars", _MAX_CHARS), self._limits.max_chars)
+        self.max_chars: int = min(_option(judge, "max_chars", MAX_CHARS), self._limits.max_chars)
         self.can_generate = callable(getattr(judge, "generate", None))
+        self.reviews_unasked = self.can_generate and getattr(judge, "reviews_unasked", True)
         self.cost = Cost()
 
     def grade(self, questions: Sequence[Question]) -> Plan[list[Answer | NoAnswer]]:
@@ -98,9 +98,9 @@ class JudgeSession:
         fresh = {key: each for key, each in zip(keys, questions, strict=True) if key not in known}
         self.cost = evolve(self.cost, cached=self.cost.cached + len(keys) - len(fresh))
 
-        def call(question: Question, problem: str | None) -> Callable[[], Any]:
+        def call(question: Question, problem: str | None) -> JudgeCall:
             asked = _lent(question) if problem is None else asked_again(_lent(question), problem)
-            return functools.partial(self._judge.grade, asked)
+            return JudgeCall(functools.partial(self._judge.grade, asked), recorded_size(asked))
 
         answers = yield from self._ask_twice(list(fresh.values()), call, _answer_in)
         for key, answer in zip(fresh, answers, strict=True):
@@ -113,16 +113,19 @@ class JudgeSession:
         if not self.can_generate:
             return [NoAnswer("the judge has no generate()", skipped=True)] * len(requests)
 
-        def call(request: Request, problem: str | None) -> Callable[[], Any]:
-            prompt = request[0] if problem is None else f"{request[0]}\n\n{second_try(problem)}"
-            return functools.partial(self._judge.generate, prompt, request[1])  # type: ignore[attr-defined]
+        def call(request: Request, problem: str | None) -> JudgeCall:
+            prompt, schema = request
+            if problem is not None:
+                prompt = followed_by(prompt, second_try(problem))
+            generate = self._judge.generate  # type: ignore[attr-defined]
+            return JudgeCall(functools.partial(generate, prompt, schema), len(prompt))
 
         return (yield from self._ask_twice(requests, call, _generated_in))
 
     def _ask_twice(
         self,
         asked: Sequence[T],
-        call: Callable[[T, str | None], Callable[[], Any]],
+        call: Callable[[T, str | None], JudgeCall],
         read: Callable[[Any, T], Any],
     ) -> Plan[list[Any]]:
         """Asks each, and once more where the reply had a problem that the model can mend."""
@@ -151,7 +154,7 @@ class JudgeSession:
         if self._deadline is not None:
             self._deadline = time.monotonic() + self._seconds
 
-    def _ask(self, calls: Sequence[Callable[[], Any]]) -> Plan[list[Any]]:
+    def _ask(self, calls: Sequence[JudgeCall]) -> Plan[list[Any]]:
         if not calls:
             return []
         yield from self._prepare()
@@ -171,6 +174,7 @@ class JudgeSession:
             questions=self.cost.questions + len(asked),
             tokens_in=self.cost.tokens_in + sum(reply.tokens_in or 0 for reply in counted),
             tokens_out=self.cost.tokens_out + sum(reply.tokens_out or 0 for reply in counted),
+            tokens_cached=self.cost.tokens_cached + sum(r.tokens_cached or 0 for r in counted),
             seconds=self.cost.seconds + time.monotonic() - started,
         )
         return [self._without_error(reply) for reply in replies]

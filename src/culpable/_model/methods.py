@@ -44,9 +44,15 @@ _TRIPPED = Traits(subject="handoff", rank=7, built_in=True, tripped=True, may_en
 _SIGN = Traits(subject="step", rank=10, is_sign=True, rediagnosis="drop")
 TOOL_ERROR_SIGN = replace(_SIGN, is_error=True)
 _HINT = replace(_SIGN, rank=None)
+_ERROR_HINT = replace(_HINT, is_error=True)
 MISTAKE = Traits(
     subject="steps", rank=8, built_in=True, recoverable=False, rediagnosis="keep if answered"
 )
+SLIP = Traits(subject="step", rank=11, is_sign=True, rediagnosis="keep if answered")
+REVIEW = Traits(subject="run", rediagnosis="keep if answered")
+REVIEW_NAME = "review"
+FAILURE_REVIEW_NAME = "review of a bad run"
+"""The judge was told that the run went wrong, and looked for the cause."""
 
 _BY_METHOD = {
     "lost": Traits(subject="step", rank=0, built_in=True, always_heard=True),
@@ -78,13 +84,23 @@ _BY_METHOD = {
 _BY_NAME = {
     ("contract", "returns"): RETURNS,
     ("handoff", "needs"): NEEDS,
+    ("review", REVIEW_NAME): REVIEW,
+    ("review", FAILURE_REVIEW_NAME): REVIEW,
+    ("review", "slip"): SLIP,
+    # A second diagnosis does not read the run again, so this gap has to stay.
+    ("review", "quotations"): Traits(subject="run"),
     ("error", "arguments"): replace(_ERROR, subject="handoff"),
     ("error", "tool_error"): TOOL_ERROR,
     ("error", "unusable_value"): _TRIPPED,
     ("error", "wrong_argument"): replace(_TRIPPED, rediagnosis="drop"),
     ("sign", "tool_error"): TOOL_ERROR_SIGN,
+    ("sign", "lost_item"): TOOL_ERROR_SIGN,
+    ("hint", "tool_error"): _ERROR_HINT,
+    ("hint", "lost_item"): _ERROR_HINT,
     # Only an adapter can see these, so a second diagnosis would not find them again.
     ("sign", "tool_result"): replace(TOOL_ERROR_SIGN, rediagnosis="keep"),
+    ("sign", "caught_error"): replace(TOOL_ERROR_SIGN, rediagnosis="keep"),
+    ("hint", "caught_error"): replace(_ERROR_HINT, rediagnosis="keep"),
     ("sign", "invalid_state"): replace(_SIGN, rediagnosis="keep"),
     ("sign", "undeclared_argument"): replace(_SIGN, rediagnosis="keep"),
     ("hint", "undeclared_argument"): replace(_HINT, rediagnosis="keep"),
@@ -100,3 +116,11 @@ def traits_of(check: Check) -> Traits:
 def outcome_status(checks: Iterable[Check]) -> str | None:
     """The status of the outcome check, if there is one."""
     return next((check.status for check in checks if check.method == "outcome"), None)
+
+
+def finished_review(checks: Iterable[Check]) -> Check | None:
+    """Return the check which says that a judge has read the whole run, if there is one."""
+    for check in checks:
+        if check.method == "review" and check.answered and traits_of(check) is REVIEW:
+            return check
+    return None

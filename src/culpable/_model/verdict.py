@@ -7,16 +7,20 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeAlias
 
 from culpable._model.evidence import Check, Gap, Problem, Quotation
+from culpable._model.lazy import LazyField
 from culpable._model.methods import traits_of
 from culpable._model.provenance import Provenance
 from culpable._model.record import Record, copy_of, evolve
-from culpable._model.run import FoundOnFirstUse, Run, label_of
+from culpable._model.run import Run, label_of
 from culpable._model.signals import Signal
 from culpable._model.summary import LINES_SHOWN, Section, Summary
 from culpable._model.upgrade import upgraded_verdict
+from culpable._model.workers import name_of_worker, worker_of
 from culpable._text import one_line, shortened
 
 Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
+
+Basis: TypeAlias = Literal["replayed", "observed", "judged", "suspected"]
 
 Excuse: TypeAlias = Literal["expected", "recovered", "unheard", "good_outcome", "replay"]
 
@@ -27,6 +31,7 @@ _BASIS = {
     "replayed": "confirmed by replay",
     "observed": "observed by code",
     "judged": "a model's judgement",
+    "suspected": "suspected from a sign, and not proven",
 }
 
 
@@ -41,7 +46,7 @@ class Cause(Record):
     step: int | None = None
     category: str | None = None
     reason: str = ""
-    basis: Literal["replayed", "observed", "judged"] = "observed"
+    basis: Basis = "observed"
     problems: tuple[Problem, ...] = ()
     related: tuple[int, ...] = ()
     """The path the mistake took, the steps of the loop, or the steps to repair together."""
@@ -63,7 +68,8 @@ class Cause(Record):
     def place(self) -> str:
         """The cause's place as text: `retrieve`, `triage -> route` or `input -> triage`."""
         start, end = labels_of(self)
-        start = "input" if self.kind == "input" else start
+        if start is None:
+            start = "input" if self.kind == "input" else "unrecorded code"
         return one_line(f"{start} -> {end}" if end else f"{start}")
 
     def __str__(self) -> str:
@@ -115,8 +121,11 @@ class Cost(Record):
 
     questions: int = 0
     cached: int = 0
+    """The questions that were not asked, since the monitor knew their answers."""
     tokens_in: int = 0
     tokens_out: int = 0
+    tokens_cached: int = 0
+    """Those of `tokens_in` that the provider took from its cache."""
     seconds: float = 0.0
 
 
@@ -136,7 +145,7 @@ class Verdict(Record):
     symptom: str | None = None
     """Why the run counts as bad, if it does."""
     cost: Cost = Cost()
-    warnings: tuple[Cause, ...] = FoundOnFirstUse()  # type: ignore[assignment]
+    warnings: tuple[Cause, ...] = LazyField()  # type: ignore[assignment]
     """The signs that accuse nobody, earliest first."""
     earlier: tuple[Provenance, ...] = ()
     """The values in doubt that came in with the thread's history, and who introduced each."""
@@ -194,11 +203,12 @@ def _sections(verdict: Verdict) -> Iterator[Section]:
     if verdict.symptom:
         yield Section("symptom", [shortened(verdict.symptom, 400)])
     if cause := verdict.cause:
-        yield Section("cause", [described(cause)], [cause.step], cause.problems)
+        label = "likely" if cause.basis == "suspected" else "cause"
+        yield Section(label, [described(cause)], [cause.step], cause.problems)
         basis = filter(None, (_BASIS[cause.basis], cause.category, cause.note))
         yield Section("basis", ["; ".join(basis)])
         if len(cause.related) > 1 and run.steps:
-            yield Section("steps", [_trail(run, cause.related)])
+            yield Section("steps", _trail(run, cause.related))
         yield Section("evidence", [_quoted(each) for each in cause.evidence])
         yield Section("rule", [shortened(cause.rule, 400)] if cause.rule else [])
         yield Section("advice", [cause.advice] if cause.advice else [])
@@ -213,9 +223,7 @@ def _sections(verdict: Verdict) -> Iterator[Section]:
     elif verdict.status == "passed":
         yield Section("checks", [f"{sum(c.status == 'pass' for c in verdict.checks)} passed"])
     elif verdict.status == "unchecked" and not verdict.gaps:
-        yield Section(
-            "checks", ["no fault seen; for a pass, add a contract, a check or an outcome"]
-        )
+        yield Section("checks", ["no fault seen; for a pass, add a judge, a check or an outcome"])
     yield Section("earlier", [shortened(str(each), 400) for each in verdict.earlier])
     yield Section("secondary", list(map(described, secondary)), [each.step for each in secondary])
     for warning in verdict.warnings[:LINES_SHOWN]:
@@ -231,10 +239,8 @@ def _sections(verdict: Verdict) -> Iterator[Section]:
 
 
 def _quoted(quotation: Quotation) -> str:
-    text = f'"{shortened(quotation.text, 400)}"'
-    if quotation.step is None:
-        return text
-    return f"{text} (step {quotation.step})"
+    where = "the run" if quotation.step is None else f"step {quotation.step}"
+    return f"{where}: {shortened(quotation.text, 400)}"
 
 
 def _futile_repairs(verdict: Verdict) -> list[str]:
@@ -245,13 +251,25 @@ def _futile_repairs(verdict: Verdict) -> list[str]:
 
 
 def _step(run: Run, index: int | None) -> str:
-    around = within(run, index)
+    """Return a step's number, with the agents around the worker that answers for it."""
+    around = None
+    if index is not None and run.steps:
+        around = within(run, worker_of(run, run.steps[index]).index)
     return f"step {index}, in {around}" if around else f"step {index}"
 
 
-def _trail(run: Run, indexes: tuple[int, ...]) -> str:
-    names = [f"{run.steps[index].label} ({index})" for index in indexes]
-    return " > ".join(names if len(names) < 9 else [*names[:6], "...", names[-1]])
+def _trail(run: Run, indexes: tuple[int, ...]) -> list[str]:
+    """Return the line that shows a mistake's path, unless it never left the step that made it."""
+    workers = {worker_of(run, run.steps[index]).index: index for index in reversed(indexes)}
+    if len(workers) < 2:
+        return []
+    names = [
+        f"{name_of_worker(run, run.steps[worker])} ({index})"
+        for worker, index in sorted(workers.items(), key=lambda each: indexes.index(each[1]))
+    ]
+    if len(names) > 8:
+        names = [*names[:6], "...", names[-1]]
+    return [" > ".join(names)]
 
 
 def with_earlier_turns(run: Run, find: Callable[[], Sequence[Run | Verdict]]) -> Run:

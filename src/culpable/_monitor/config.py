@@ -68,6 +68,7 @@ class MonitorConfig:
             redaction,
             self.deadline or DEADLINE,
             baseline=self.baseline,
+            review=self.review,
         )
 
     def on_its_thread(self, run: Run) -> Run:

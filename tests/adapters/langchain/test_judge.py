@@ -21,7 +21,7 @@ def server():
 
 
 def judged_by(model):
-    return Monitor(judge=LangChainJudge(model)).run(echo, "hello").verdict
+    return Monitor(review=False, judge=LangChainJudge(model)).run(echo, "hello").verdict
 
 
 def test_a_real_chat_model_gives_reason_category_and_tokens(server):

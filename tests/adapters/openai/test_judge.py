@@ -38,7 +38,11 @@ def judged(request, server):
     """Runs `echo` under a monitor whose judge has a sync or an async client."""
 
     def run(text="hello", **options):
-        return Monitor(judge=judge_on(server, request.param, **options)).run(echo, text).verdict
+        return (
+            Monitor(review=False, judge=judge_on(server, request.param, **options))
+            .run(echo, text)
+            .verdict
+        )
 
     return run
 
@@ -99,7 +103,7 @@ def test_refused_parameters_are_dropped_or_renamed_and_remembered(server):
     server.respond = fussy
     for kind in (openai.OpenAI, openai.AsyncOpenAI):
         server.requests.clear()
-        monitor = Monitor(judge=judge_on(server, kind))
+        monitor = Monitor(review=False, judge=judge_on(server, kind))
         assert [monitor.run(echo, text).verdict.status for text in "ab"] == ["passed", "passed"]
         assert len(server.requests) == 3 + 2
         assert set(server.requests[-1]) == {"model", "messages", "max_completion_tokens"}
@@ -150,7 +154,7 @@ async def test_the_event_loop_runs_on_while_the_server_thinks(server, kind):
         return echo("hello")
 
     server.respond = respond
-    result = await Monitor(judge=judge_on(server, kind)).arun(application)
+    result = await Monitor(review=False, judge=judge_on(server, kind)).arun(application)
     assert result.verdict.status == "passed"
 
 
@@ -158,7 +162,7 @@ def test_an_async_client_serves_one_event_loop_after_another(server):
     async def application(text):
         return echo(text)
 
-    monitor = Monitor(judge=judge_on(server, openai.AsyncOpenAI))
+    monitor = Monitor(review=False, judge=judge_on(server, openai.AsyncOpenAI))
     results = [asyncio.run(monitor.arun(application, text)) for text in "ab"]
     results += [monitor.run(echo, "c"), asyncio.run(monitor.arun(application, "d"))]
     assert [result.verdict.status for result in results] == ["passed"] * 4
@@ -166,7 +170,7 @@ def test_an_async_client_serves_one_event_loop_after_another(server):
 
 async def test_a_client_shared_with_the_application_still_works_for_it(server):
     client = openai.AsyncOpenAI(base_url=server.url, api_key="k", max_retries=0)
-    monitor = Monitor(judge=OpenAIJudge("m", client))
+    monitor = Monitor(review=False, judge=OpenAIJudge("m", client))
     assert (await asyncio.to_thread(monitor.run, echo, "hi")).verdict.status == "passed"
     assert (await client.chat.completions.create(model="m", messages=[])).choices
 
@@ -174,7 +178,10 @@ async def test_a_client_shared_with_the_application_still_works_for_it(server):
 def test_a_named_judge_finds_a_keyless_server_through_the_environment(server, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     monkeypatch.setenv("OPENAI_BASE_URL", server.url)
-    assert Monitor(judge="openai:llama3.2:3b").run(echo, "caf\udce9").verdict.status == "passed"
+    assert (
+        Monitor(review=False, judge="openai:llama3.2:3b").run(echo, "caf\udce9").verdict.status
+        == "passed"
+    )
     assert server.requests[0]["model"] == "llama3.2:3b"
 
 
@@ -184,7 +191,9 @@ def test_a_missing_key_is_a_gap_that_names_the_variable(monkeypatch):
     judge = OpenAIJudge("m")
     with pytest.raises(ValueError, match="OPENAI_API_KEY"):
         judge.prepare()
-    assert "OPENAI_API_KEY" in str(Monitor(judge=judge).run(echo, "hi").verdict.gaps[0])
+    assert "OPENAI_API_KEY" in str(
+        Monitor(review=False, judge=judge).run(echo, "hi").verdict.gaps[0]
+    )
 
 
 @pytest.mark.model
@@ -198,7 +207,7 @@ class TestOnARealServer:
         return OpenAIJudge("any", request.param(base_url=url, api_key="none"))
 
     def test_the_answer_follows_the_schema(self, judge):
-        found = Monitor(judge=judge, deadline=200).run(echo, "Good morning.").verdict
+        found = Monitor(review=False, judge=judge, deadline=200).run(echo, "Good morning.").verdict
         (check,) = found.checks
         assert check.answered or "could not tell" in check.reason
         assert "no use" not in check.reason
