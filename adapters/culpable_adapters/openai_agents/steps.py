@@ -11,7 +11,7 @@ from agents import Agent, FunctionTool, Handoff, ModelResponse, UserError
 
 from culpable import Check, HandoffViolation, Step
 from culpable._adapt import OpenStep, Position, is_failure, position
-from culpable._adapt.values import content_of_result, ending_of, guardrails
+from culpable._adapt.values import content_of_result, ending_of, guardrails, trimmed_name
 from culpable_adapters._arguments import (
     breaches_in,
     refuse_arguments,
@@ -277,7 +277,7 @@ class Steps:
         calls = (each for each in self._reply if each.get("type") == "function_call")
         call = next((each for each in calls if each.get("name") in known), {})
         name, arguments = call.get("name"), call.get("arguments") or {}
-        goto = (to_agent.name,)
+        goto = (trimmed_name(to_agent.name),)
         step = OpenStep(
             self.recording,
             self._specs.find(name or Handoff.default_tool_name(to_agent), "handoff"),
@@ -433,9 +433,9 @@ def _handoffs(agent: Agent[Any]) -> dict[str, str]:
     targets = {}
     for each in agent.handoffs:
         if isinstance(each, Handoff):
-            targets[each.tool_name] = each.agent_name
+            targets[each.tool_name] = trimmed_name(each.agent_name)
         else:
-            targets[Handoff.default_tool_name(each)] = each.name
+            targets[Handoff.default_tool_name(each)] = trimmed_name(each.name)
     return targets
 
 

@@ -10,22 +10,30 @@ from culpable._frameworks import (
 )
 from culpable._model import Json, Problem
 from culpable._model.errors import InputError
-from culpable._model.run import is_traced
+from culpable._model.run import is_traced, trimmed_name
 from culpable._snapshot import snapshot
 from culpable._text import either, error_text, one_line, quoted, shortened, unknown_name
 from culpable._values import guardrails
 from culpable._values.marks import marks_in
 from culpable._values.mcp import content_of_result
-from culpable._values.messages import calls_in, calls_of, is_message, is_result, without_metadata
+from culpable._values.messages import (
+    answered_id,
+    calls_in,
+    calls_of,
+    is_message,
+    is_result,
+    without_metadata,
+)
 from culpable._values.paths import same
 from culpable._values.replies import ending_of, is_json, names_of_tools, text_and_calls
-from culpable._values.tool_errors import error_in
+from culpable._values.tool_errors import error_in, is_error_result
 
 __all__ = [
     "MODEL_NODES",
     "InputError",
     "Json",
     "Problem",
+    "answered_id",
     "calls_in",
     "calls_of",
     "content_of_result",
@@ -37,6 +45,7 @@ __all__ = [
     "goto_of",
     "guardrails",
     "is_control_flow",
+    "is_error_result",
     "is_json",
     "is_message",
     "is_plumbing_name",
@@ -51,6 +60,7 @@ __all__ = [
     "shortened",
     "snapshot",
     "text_and_calls",
+    "trimmed_name",
     "unknown_name",
     "without_metadata",
 ]

@@ -98,6 +98,14 @@ def is_result(value: Json) -> bool:
     return bool(value.get("tool_call_id")) or (is_message(value) and role_of(value) == "tool")
 
 
+def answered_id(message: dict[str, Any]) -> str | None:
+    """The id of the call that a message answers, as text like the ids from `calls_of`."""
+    call_id = message.get("tool_call_id")
+    if call_id is None:
+        return None
+    return str(call_id)
+
+
 def is_thought(item: dict[str, Any]) -> bool:
     """Whether an item of a reply is the model's reasoning, which is no part of its answer."""
     # Gemini flags a text part, and Bedrock's own blocks have no type.
@@ -118,7 +126,7 @@ def has_fresh_id(value: Json) -> bool:
 
 def _is_langchain_block(value: Json) -> bool:
     """Whether `value` is a content block for which LangChain has made up an id."""
-    if not isinstance(value, dict) or "type" not in value:
+    if not isinstance(value, dict) or "type" not in value or _is_langchain_message(value):
         return False
     made_up = value.get("id")
     return isinstance(made_up, str) and made_up.startswith("lc_")

@@ -74,6 +74,11 @@ def error_in(value: Json, depth: int = 0) -> str | None:
     return _failed_command(value) or _error_envelope(value)
 
 
+def is_error_result(message: dict[str, Json]) -> bool:
+    """Whether a tool's message is marked as an error, or consists of one."""
+    return message.get("status") == "error" or bool(error_in(message.get("content")))
+
+
 def _error_in_text(text: str, depth: int) -> str | None:
     if len(text) < _LONGEST_ENVELOPE and _JSON_ERROR.match(text):
         data = parsed(text, reprs=True)

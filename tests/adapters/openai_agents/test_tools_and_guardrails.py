@@ -169,3 +169,17 @@ def test_a_tools_guardrail_that_rejects_a_call_is_a_step_and_no_fault():
     assert (verdict.cause, verdict.warnings) == (None, ())
     assert verdict.run.steps[-1].output == {"guards": "tool input", "tripped": True, "info": None}
     assert verdict.run.output_from == (0,)
+
+
+@pytest.mark.parametrize("side", ["input", "output"])
+def test_a_guardrail_that_trips_against_its_own_check_is_the_cause(side):
+    runner = Runner(agents={"polite": agent(checks=[lambda step: not step.output["tripped"]])})
+    assert verdict_after(run_sync, runner, guarded(side, trip)).cause.agent == "polite"
+
+
+def test_a_handoff_goes_to_the_trimmed_name():
+    guide = sdk.Agent("guide\n", model=model("Follow the river."))
+    to_guide = sdk.handoff(guide, tool_name_override="to_guide")
+    desk = sdk.Agent("desk", model=model([("to_guide", {})]), handoffs=[to_guide])
+    first, _, _, second, _ = run_sync(Runner(), desk, "Plan a walk.").run.steps
+    assert first.goto == first.routes == (second.agent,) == ("guide",)
