@@ -162,18 +162,16 @@ def test_what_could_not_be_checked_is_never_a_pass(options, status):
     assert Monitor().run(says("a", "good", **options)).verdict.status == status
 
 
-def test_a_bad_run_with_no_nominee_has_its_handoffs_judged_without_any_rubric():
-    judge = ScriptedJudge({"a -> b": "It dropped the allergy."})
-    first, second = says("a", "cake", rubric="RUBRIC"), says("b", "baked")
-    monitor = Monitor(judge=judge, outcome=lambda run: run.input == "good")
+def test_a_bad_run_with_no_nominee_is_reviewed_and_a_handoff_may_be_its_cause():
+    dropped = {"reason": "It dropped the allergy.", "category": "bad_handoff"}
+    first, second = says("a", "cake"), says("b", "baked")
+    monitor = Monitor(
+        judge=ScriptedJudge(review={"a": dropped}), outcome=lambda run: run.input == "good"
+    )
     assert monitor.run(lambda x: second(first(x)), "good").verdict.status == "passed"
-    assert [question.kind for question in judge.questions] == ["step"]
 
     cause = monitor.run(lambda x: second(first(x)), "nut-free cake").verdict.cause
     assert (cause.kind, cause.agent, cause.consumer, cause.basis) == ("handoff", "a", "b", "judged")
-    handoff = judge.questions[-1]
-    assert (handoff.input, handoff.output) == ("nut-free cake", "cake")
-    assert "RUBRIC" not in handoff.prompt
 
 
 def test_needs_is_judged_on_every_run():

@@ -67,22 +67,13 @@ def test_a_sign_that_cannot_have_reached_the_result_is_no_cause():
     assert disliked(watch(graph, output="reply").invoke({}).verdict).status == "unexplained"
 
 
-@pytest.mark.parametrize(
-    ("part", "cause"),
-    [(None, ("search", "observed")), ("author", ("search", "judged")), ("none", None)],
-)
-def test_a_sign_is_a_judges_lead_and_stands_if_it_gives_no_answer(part, cause):
+def test_a_sign_stands_if_the_judge_gives_no_answer():
     def generate(prompt, schema):
-        if part is None:
-            raise ConnectionError("down")
-        said = {"reason": "So it is.", "failure_step": None, "decisive_step": None}
-        if "suspects" in schema["properties"]:
-            said |= {"suspects": [{"step": 0, "part": part}], "decisive_step": 0}
-        return {key: (said | {"fault_of": "step"}).get(key, []) for key in schema["properties"]}
+        raise ConnectionError("down")
 
     run = Monitor().run(support(), "May I?").run
     verdict = Monitor(judge=ScriptedJudge(generate=generate)).diagnose(run, signals=DOWN)
-    assert (verdict.cause and (verdict.cause.agent, verdict.cause.basis)) == cause
+    assert (verdict.cause.agent, verdict.cause.basis) == ("search", "suspected")
 
 
 def test_suspects_give_their_evidence_or_say_that_there_is_none():

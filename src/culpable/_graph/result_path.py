@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from culpable._graph.traverse import leading_to
 from culpable._model import Edge, Json, Run, Step
 from culpable._model.run import is_traced, result_of, written_by
-from culpable._values import blank
+from culpable._values.blank import is_blank
 from culpable._values.changes import keys_in
 from culpable._values.paths import same
 from culpable._values.phrases import all_phrases, shows_in, texts_in, words_of
@@ -115,10 +115,7 @@ def _numbers_in(value: Json) -> set[Json]:
 
 def wrote_nothing(step: Step) -> bool:
     """Whether a step wrote nothing that could be followed."""
-    return all(blank.is_blank(leaf) for _, leaf in texts_in(written_by(step)))
-
-
-is_blank = wrote_nothing
+    return all(is_blank(leaf) for _, leaf in texts_in(written_by(step)))
 
 
 def _got_blank(later: Step, empty: Step) -> bool:

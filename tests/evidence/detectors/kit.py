@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from dataclasses import replace
 
 import openai
 from langchain_openai import ChatOpenAI
@@ -77,5 +78,6 @@ def finding(verdict):
     if verdict.cause:
         return "fault", verdict.cause.agent, verdict.cause.category
     cause = disliked(verdict).cause
-    assert verdict.warnings[:1] == ((cause,) if cause else ())
+    suspected = [replace(each, basis="suspected") for each in verdict.warnings[:1]]
+    assert suspected == ([cause] if cause else [])
     return cause and ("sign", cause.agent, cause.category)

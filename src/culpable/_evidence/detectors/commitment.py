@@ -8,7 +8,7 @@ from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.detectors.wording import gives_up
 from culpable._evidence.dialogue import Utterance
 from culpable._graph.episode import producers_of
-from culpable._model.run import speaker_of
+from culpable._model.workers import worker_of
 from culpable._text import quoted
 from culpable._values.marks import marks_in
 from culpable._values.messages import latest, text_of
@@ -35,7 +35,7 @@ def commitment(scan: Scan) -> Iterator[Finding]:
     if run.error or gives_up(run.output):
         return
     spoken = [turn for turn in scan.utterances if turn.speaks or turn.ran_program]
-    speakers = {speaker_of(run, turn.step).label for turn in spoken if not turn.step.plumbing}
+    speakers = {worker_of(run, turn.step).label for turn in spoken if not turn.step.plumbing}
     if len(speakers) < 2:
         return  # An agent that repeats itself has misled nobody.
     said = [
