@@ -190,7 +190,7 @@ def test_a_failed_call_raises_as_it_would_bare_and_is_the_cause(wire):
         Monitor().run(agent(ignore="client")(ask), wrap(wire.client()))
     assert (raised.type, str(raised.value)) == (bare.type, str(bare.value))
     verdict = verdict_of(raised.value)
-    assert (verdict.cause.agent, verdict.secondary) == ("small", ())
+    assert (verdict.cause.agent, verdict.secondary) == ("ask", ())
 
 
 def test_a_call_that_was_tried_again_is_a_bystander():
