@@ -77,9 +77,10 @@ TEXTS = {
 }
 
 
-def seconds(function, text):
+def seconds(function, make, size):
     times = []
     for _ in range(5):
+        text = make(size)  # A new one, or the small text's secrets would be cached.
         start = time.process_time()
         function(text)
         times.append(time.process_time() - start)
@@ -96,7 +97,7 @@ def growth():
     )
     print(f"\n| text | ms for {SIZE:,} characters | for ten times as many |\n|---|---|---|")
     for name, (function, make) in rows.items():
-        small, large = (seconds(function, make(size)) for size in (SIZE, 10 * SIZE))
+        small, large = (seconds(function, make, size) for size in (SIZE, 10 * SIZE))
         print(f"| {name} | {small * 1000:.1f} | {large / small:.1f}x |", flush=True)
 
 

@@ -12,7 +12,7 @@ from culpable._text import is_misspelling
 from culpable._values.changes import REMOVED
 from culpable._values.paths import Location, opened, places_in, same, value_at
 
-ASSUMED = " (the producer is assumed from the order of steps)"
+_ASSUMED = " (the producer is assumed from the order of steps)"
 _UNSEEN = " (it was changed in code that no step recorded)"
 
 _STEPS_SEARCHED = 500
@@ -31,7 +31,7 @@ class Origin(NamedTuple):
         """What to add to a check's reason, for its reader. The rule reads `Check.assumed`."""
         if self.observed:
             return ""
-        return _UNSEEN if self.step is None else ASSUMED
+        return _UNSEEN if self.step is None else _ASSUMED
 
 
 Traced: TypeAlias = dict[tuple[int, Location, bool], Origin]

@@ -132,20 +132,6 @@ class Edge(Record):
     """Set only in runs that release 0.2 stored, and no longer read."""
 
 
-class FoundOnFirstUse:
-    """A tuple field that a function under `_find_<name>` works out when it is first read."""
-
-    def __set_name__(self, _owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, record: Record | None, owner: type) -> tuple[Any, ...]:
-        fields = vars(record) if record else {}
-        if find := fields.get(f"_find_{self._name}"):
-            fields[self._name] = find()
-            fields.pop(f"_find_{self._name}", None)
-        return fields.get(self._name, ())  # type: ignore[no-any-return]
-
-
 class EdgesLater(Later):
     """A run's edges, to be found in two stages: by whole values, and then by following text.
 

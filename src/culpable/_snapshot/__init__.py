@@ -16,6 +16,7 @@ __all__ = ["LIMITS", "Snapshots", "identifier", "snapshot", "unredacted"]
 
 _DEEPEST = 2
 _FEW = 16
+_WORTH_REMEMBERING = 1000
 _LONGEST = LIMITS.characters
 
 
@@ -27,7 +28,11 @@ class Snapshots(SnapshotCache):
     def take(self, value: Any) -> Json:
         kind = type(value)
         if kind is str:
+            if value is self.clean_text:
+                return value
             if len(value) <= _LONGEST and value.isascii() and not may_hold_secrets(value):
+                if len(value) > _WORTH_REMEMBERING:
+                    self.clean_text = value
                 return value
         elif kind is dict or kind is list:
             if (copy := _plain_copy(value)) is not None:

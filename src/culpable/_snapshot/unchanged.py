@@ -65,6 +65,15 @@ class MutationGuard:
         except Exception:  # Text gave way to something that cannot be compared.
             return False
 
+    def is_equal(self) -> bool:
+        """A quicker `holds`, for which a `1` that became `True` is no change."""
+        return (
+            get_referents(*self._holders) == self._referents
+            and not any(self._empty)
+            and list(map(_fields_of, self.seen.models)) == self._fields
+            and self._filled == self._copies
+        )
+
 
 class Mutables:
     """The containers and objects, within the values that were read, that could change."""
@@ -120,7 +129,7 @@ class Contents:
             return False
         if self._sized and list(map(len, self._sized)) != self._sizes:
             return False
-        return not self._guards or all(map(MutationGuard.holds, self._guards))
+        return not self._guards or all(map(MutationGuard.is_equal, self._guards))
 
 
 class CachedList(NamedTuple):
@@ -141,13 +150,15 @@ NOTHING_CACHED = CachedList([], [], [], (0, 0))
 class SnapshotCache:
     """The lists, secrets and placeholders that one run's snapshots have in common."""
 
-    __slots__ = ("_opaque", "lossy", "secrets", "shared")
+    __slots__ = ("_opaque", "clean_text", "lossy", "secrets", "shared")
 
     def __init__(self) -> None:
         self.shared: dict[int, CachedList | None] = {}
         self.secrets: set[str] = set()
         """The text of each secret that was left out, since it may turn up elsewhere."""
         self._opaque: dict[type, dict[int, tuple[Callable[[], object], int]]] = {}
+        self.clean_text = ""
+        """The last long text that held no secret. It is often passed on, and searched only once."""
         self.lossy = False
         """Something has been cut or redacted."""
 
@@ -168,6 +179,7 @@ class SnapshotCache:
     def forget(self) -> None:
         """Let go of the application's objects."""
         self.shared.clear()
+        self.clean_text = ""
         self._opaque.clear()
 
 
