@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from dataclasses import dataclass
+from datetime import date
 
 import pytest
 from tests.monitor.test_verify import counts, reason
@@ -220,3 +221,16 @@ def test_a_mistake_that_a_judge_found_is_not_fixed_by_leaving_the_judge_out():
     run = evolve(verdict.run, checks=(*verdict.checks, mistake))
     found = Monitor().verify(Monitor().diagnose(run), desk(40))
     assert counts(found) == {"unchecked": 1} and "a judge found the failure" in reason(found)
+
+
+async def test_a_crash_is_a_break_only_if_the_argument_could_be_built_again():
+    async def bare(day):
+        return day.isoformat()
+
+    async def annotated(day: date):
+        return day.no_such_field
+
+    run = await Monitor().arun(bare, date(2027, 1, 2))
+    found = await Monitor().averify(run, bare)
+    assert counts(found) == {"unchecked": 1} and "was a date" in reason(found)
+    assert (await Monitor().averify(run, annotated)).newly_broken == 1

@@ -4,7 +4,7 @@ from culpable._monitor.monitor import declared_replayable
 from culpable._recording.recording import Call
 from culpable._replay.overrides import CallOverrides, is_async, overlaid, returning
 from culpable._replay.rebuild import Unusable, hints_of, rebuilt, supplied
-from culpable._replay.steering import note_missing, runs_every_step
+from culpable._replay.steering import note_missing, note_stand_in, runs_every_step
 
 __all__ = [
     "Call",
@@ -14,6 +14,7 @@ __all__ = [
     "hints_of",
     "is_async",
     "note_missing",
+    "note_stand_in",
     "overlaid",
     "rebuilt",
     "returning",

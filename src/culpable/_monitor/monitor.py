@@ -24,6 +24,7 @@ from culpable._monitor.publish import Publisher
 from culpable._monitor.rediagnose import rediagnose
 from culpable._monitor.result import Result, RunContext
 from culpable._recording.callee import describe
+from culpable._recording.recording import Recording
 from culpable._recording.step import position, start_of
 from culpable._snapshot import snapshot
 from culpable._snapshot.redaction import Rule, rules_in
@@ -38,6 +39,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _QUEUE = 1000
+_JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 
 
 class Monitor:
@@ -187,6 +189,7 @@ class Monitor:
         if is_async:
             raise TypeError(f"{name} is async. Use `await monitor.arun({name}, ...)`.")
         live = LiveRun(self._config, name, signature.input_of(args, kwargs, self._config.rules))
+        _note_argument_types(live.recording, args, kwargs)
         token = position.set(start_of(live.recording))
         try:
             try:
@@ -210,7 +213,13 @@ class Monitor:
         """
         name, signature, _ = describe(function)
         given = signature.input_of(args, kwargs, self._config.rules)
-        async with RunContext(functools.partial(LiveRun, self._config, name, given)) as result:
+
+        def begin_run() -> LiveRun:
+            live = LiveRun(self._config, name, given)
+            _note_argument_types(live.recording, args, kwargs)
+            return live
+
+        async with RunContext(begin_run) as result:
             output: Any = function(*args, **kwargs)
             if inspect.isawaitable(output):
                 output = await output
@@ -497,6 +506,18 @@ def declared_replayable(monitor: Monitor) -> bool | None:
 
 def is_strict(monitor: Monitor) -> bool:
     return monitor._config.strict
+
+
+def _note_argument_types(
+    recording: Recording, args: tuple[object, ...], kwargs: dict[str, object]
+) -> None:
+    """Records the classes that JSON loses, so that a rerun knows when it lacks one."""
+    names = []
+    for argument in (*args, *kwargs.values()):
+        if type(argument) not in _JSON_TYPES:
+            names.append(type(argument).__name__)
+    if names and not recording.off:
+        recording.set(context={"argument_types": names})
 
 
 def _queue_for(background: bool | int) -> Background | None:

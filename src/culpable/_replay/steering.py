@@ -56,6 +56,8 @@ class ReplayLog:
     """The tool or action at which it stopped, for want of a recorded output."""
     missing: str | None = None
     """What the run used that the record lacks. If the run then differs, that proves nothing."""
+    stand_in: str | None = None
+    """What the run was given in place of a value that the record lacks, used or not."""
     withheld: set[int] = field(default_factory=set)
     """The replay's own steps that were kept from running."""
     repeated: set[int] = field(default_factory=set)
@@ -288,15 +290,24 @@ class Steering:
 
 def note_missing(recording: Recording, reason: str) -> None:
     """Notes that the replay of `recording` used something that is not on record."""
-    steering = recording.replay.steer if recording.replay else None
-    if isinstance(steering, Steering) and steering.log.missing is None:
-        steering.log.missing = reason
+    log = _steering_of(recording).log
+    log.missing = log.missing or reason
+
+
+def note_stand_in(recording: Recording, reason: str) -> None:
+    """Notes that a replay was given a stand-in for a value, which a new error may be due to."""
+    log = _steering_of(recording).log
+    log.stand_in = log.stand_in or reason
 
 
 def runs_every_step(recording: Recording) -> bool:
     """Returns whether a replay repeats no record but those of the steps that it holds back."""
-    steering = recording.replay.steer if recording.replay else None
-    return isinstance(steering, Steering) and steering.runs_every_step
+    return _steering_of(recording).runs_every_step
+
+
+def _steering_of(recording: Recording) -> Steering:
+    assert recording.replay and isinstance(recording.replay.steer, Steering)
+    return recording.replay.steer
 
 
 def _containers_in(call: Call) -> Iterator[object]:

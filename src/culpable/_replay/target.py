@@ -11,6 +11,7 @@ from culpable._recording.signature import plain_function
 from culpable._recording.step import standing_at, start_of
 from culpable._replay.differences import joined
 from culpable._replay.rebuild import Unusable, arguments_for
+from culpable._replay.steering import note_stand_in
 
 
 class ReplayTarget(Protocol):
@@ -48,6 +49,12 @@ class FunctionTarget:
             args, kwargs = arguments_for(self._pipeline, run.input)
         except Unusable as error:
             raise Unusable(f"{error}; pass a function that supplies it") from None
+        if lost := _lost_types(run, (*args, *kwargs.values())):
+            note_stand_in(
+                recording,
+                f"an argument was a {lost[0]}, and is on record only as JSON; "
+                "annotate the parameter, so that it can be built again",
+            )
         with standing_at(start_of(recording)):
             output = self._pipeline(*args, **kwargs)
             if self.is_stream and isinstance(output, Iterator):
@@ -79,6 +86,13 @@ def target_of(replay: object) -> ReplayTarget:
             f"not a {type(replay).__name__}.{hint}"
         )
     return FunctionTarget(replay)
+
+
+def _lost_types(run: Run, arguments: tuple[object, ...]) -> list[str]:
+    """Returns the classes that the recorded call had among its arguments, and this one has not."""
+    recorded = run.context.get("argument_types", ()) if isinstance(run.context, dict) else ()
+    given = {type(each).__name__ for each in arguments}
+    return [name for name in recorded if name not in given]
 
 
 def _as_recorded(chunks: list[Any], run: Run) -> Any:

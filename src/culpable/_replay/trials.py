@@ -160,6 +160,9 @@ def _finished(
             f"an object with the field {field!r} is on record only as JSON; annotate the "
             "parameter or the function that gives it, so that it can be built again"
         )
+    known_errors = {None, old.error, *(step.error for step in old.steps)}
+    if not known_errors.issuperset([run.error, *(step.error for step in run.steps)]):
+        log.missing = log.missing or log.stand_in
     if not log.applied and fingerprint(run.output) != fingerprint(old.output):
         log.find_changed(output)
     # The function that was passed may be the one that starts the run.

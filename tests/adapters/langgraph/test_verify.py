@@ -336,3 +336,16 @@ def test_a_tools_artifact_comes_back_with_its_answer(artifact, title, finding):
     )
     app = watch(graph.add_edge(START, "ask").compile())
     assert counts(Monitor().verify(app.invoke(ASK), app)) == {finding: 1}
+
+
+def test_a_message_that_a_person_added_in_a_pause_makes_the_run_unchecked():
+    graph = StateGraph(MessagesState).add_sequence(
+        [
+            ("draft", lambda state: saying("A draft.")),
+            ("send", lambda state: saying(state["messages"][-1].content)),
+        ]
+    )
+    app = watch(graph.add_edge(START, "draft").compile(InMemorySaver(), interrupt_before=["send"]))
+    app.invoke(ASK, THREAD)
+    app.update_state(THREAD, saying("A better draft."))
+    assert "a person changed" in reason(Monitor().verify(app.invoke(None, THREAD), app))

@@ -135,6 +135,11 @@ def disable_cache(config: Any) -> None:
     config["configurable"]["__pregel_cache"] = None
 
 
+def was_updated(loop: Loop) -> bool:
+    """Whether a resumed loop's checkpoint came from `update_state`. `False` if that is unknown."""
+    return getattr(loop, "checkpoint_metadata", {}).get("source") == "update"
+
+
 def without_shared(configurable: Mapping[str, Any]) -> dict[str, Any]:
     """A config's `configurable`, without its ties to a checkpointer, a checkpoint or a store."""
     return {key: value for key, value in configurable.items() if key not in _SHARED}

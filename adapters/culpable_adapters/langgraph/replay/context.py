@@ -11,7 +11,7 @@ from langgraph.store.memory import InMemoryStore
 
 from culpable import Run
 from culpable._adapt import Recording
-from culpable._adapt.replay import Unusable, hints_of, note_missing, rebuilt
+from culpable._adapt.replay import Unusable, hints_of, note_missing, note_stand_in, rebuilt
 from culpable._adapt.values import Json
 from culpable_adapters._steering import Unsteerable
 from culpable_adapters.langgraph.call_context import users_configurable
@@ -49,7 +49,6 @@ class RecordedContext:
 
     def __init__(self, graph: Any, run: Run, recording: Recording) -> None:
         self._recording = recording
-        self._lost: list[str] = []
         recorded = run.context if isinstance(run.context, dict) else {}
         schema = getattr(graph, "context_schema", None)
         self.configurable = {
@@ -64,12 +63,6 @@ class RecordedContext:
             self.context = self._context(recorded["context"], schema)
         elif run.context is None and schema is not None:
             self.context = self._absent("the graph's context")
-
-    def excuse_errors(self) -> None:
-        """Notes that a step's error may be due to a stand-in, which not every use can detect."""
-        if self._lost and any(step.error for step in self._recording.steps):
-            reason = f"a step raised, and {self._lost[0]} is not on record; {_SUPPLY_IT}"
-            note_missing(self._recording, reason)
 
     def _context(self, recorded: Json, schema: Any) -> Any:
         if not isinstance(recorded, dict):
@@ -100,7 +93,8 @@ class RecordedContext:
             return self._absent(what)
 
     def _absent(self, what: str) -> Absent:
-        self._lost.append(what)
+        # Not every use of a stand-in can be seen, but some of the others raise.
+        note_stand_in(self._recording, f"it raised, and {what} is not on record; {_SUPPLY_IT}")
         return Absent(what, self._recording)
 
 

@@ -110,7 +110,7 @@ class GraphTarget:
         options = {"context": given.context, **_keys(graph, run)}
 
         async def later() -> Any:
-            with _inside(recording, given):
+            with _inside(recording):
                 state = await graph.ainvoke(input, config, **options)
                 for answer in answers:
                     state = await graph.ainvoke(_resuming(state, answer), config, **options)
@@ -118,7 +118,7 @@ class GraphTarget:
 
         if self.is_async:
             return later()
-        with _inside(recording, given):
+        with _inside(recording):
             state = graph.invoke(input, config, **options)
             for answer in answers:
                 state = graph.invoke(_resuming(state, answer), config, **options)
@@ -126,13 +126,10 @@ class GraphTarget:
 
 
 @contextlib.contextmanager
-def _inside(recording: Recording, given: RecordedContext) -> Iterator[None]:
+def _inside(recording: Recording) -> Iterator[None]:
     # LangSmith's callback is switched on by the environment, not by the config.
     with standing_at(start_of(recording)), tracing_context(enabled=False):
-        try:
-            yield
-        finally:
-            given.excuse_errors()
+        yield
 
 
 def _keys(graph: Any, run: Run) -> dict[str, Any]:

@@ -376,7 +376,8 @@ class RunTracker(_OutermostTracker):
         is_edited = isinstance(at_first, dict) and any(
             at_first.get(key) != value for key, value in edits.items()
         )
-        is_edited = is_edited or bool(getattr(self._input, "update", None))
+        if getattr(self._input, "update", None) or pregel.was_updated(self.context.loop):
+            is_edited = True
         answer = self.recording.snapshot(getattr(self._input, "resume", None))
         context = resumed_context(paused.context, self._call_context, answer, is_edited)
         self.recording.set(context=context)
