@@ -11,6 +11,7 @@ from culpable._cli import main
 APP = """
 import os
 from culpable import Monitor, Repair, agent
+from culpable.testing import ScriptedJudge
 
 @agent(checks=[lambda step: bool(step.output)])
 def search(word):
@@ -21,6 +22,7 @@ def support(word):
     return str(search(word))
 
 picky = Monitor(outcome=lambda run: run.input != "a")
+harsh = ScriptedJudge(review={"search": "It is curt."})
 never_a = {"search": agent(checks=[lambda step: step.input != "a"])}
 fix = Repair.function("search", lambda word: [word])
 """
@@ -70,6 +72,7 @@ def test_a_partial_fix_exits_1_and_lists_what_is_left(verify):
         ("a", ["--agents", "verified_shop:never_a", "--limit", "1"], 1, [0, 0, 1, 0, 0]),
         ("a", ["--timeout", "60", "--limit", "1"], 0, [0, 0, 0, 1, 0]),
         ("a", ["--timeout", "1e-9", "--limit", "1"], 1, [0, 0, 0, 0, 1]),
+        ("a", ["--judge", "verified_shop:harsh", "--limit", "1"], 1, [0, 0, 1, 0, 0]),
         ("a", ["--tag", "absent"], 1, [0, 0, 0, 0, 0]),
     ],
 )

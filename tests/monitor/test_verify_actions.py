@@ -8,8 +8,8 @@ from datetime import date
 import pytest
 from tests.monitor.test_verify import counts, reason
 
-from culpable import Check, Monitor, Repair, agent
-from culpable._model import evolve
+from culpable import Monitor, Repair, agent
+from culpable.testing import ScriptedJudge
 
 MARKS = [{"effects": True}, {"role": "tool"}]
 PAID = []
@@ -215,12 +215,14 @@ def test_a_result_that_differs_in_a_field_named_like_metadata_has_changed():
     assert verified(booking(30), booking(300)).unchecked == 1
 
 
-def test_a_mistake_that_a_judge_found_is_not_fixed_by_leaving_the_judge_out():
-    verdict = Monitor().run(desk(40), "A1").verdict
-    mistake = Check(name="review", method="review", source="model", status="fail", step=0)
-    run = evolve(verdict.run, checks=(*verdict.checks, mistake))
-    found = Monitor().verify(Monitor().diagnose(run), desk(40))
-    assert counts(found) == {"unchecked": 1} and "a judge found the failure" in reason(found)
+@pytest.mark.parametrize(
+    ("review", "finding"),
+    [(None, "unchecked"), ({}, "fixed"), ({"reply": "It is curt."}, "still_failing")],
+)
+def test_a_mistake_that_a_judge_found_is_fixed_only_if_one_reads_the_run(review, finding):
+    run = Monitor(judge=ScriptedJudge(review={"reply": "It is curt."})).run(desk(40), "A1")
+    judge = None if review is None else ScriptedJudge(review=review)
+    assert counts(Monitor(judge=judge).verify(run, desk(40))) == {finding: 1}
 
 
 async def test_a_crash_is_a_break_only_if_the_argument_could_be_built_again():

@@ -41,6 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE:NAME",
         help="whose outcome check, judge and specs to use (default: the graph's, else Monitor())",
     )
+    add("--judge", metavar="SPEC", help=f"{inputs.JUDGE_HELP} (default: the monitor's)")
     inputs.add_agents(parser)
     add(
         "--replayable",
@@ -75,6 +76,8 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     config = monitor._config
     if args.replayable:
         config = replace(config, replayable=True)
+    if args.judge:
+        config = replace(config, judge=inputs.judge(args.judge))
     options = Options(
         agents=inputs.agents(args),
         repairs=repairs,

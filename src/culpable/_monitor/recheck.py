@@ -19,7 +19,7 @@ from culpable._evidence.questions import Questions, ask
 from culpable._graph.fingerprints import FAILED
 from culpable._graph.order import ancestors
 from culpable._model import Check, Run, Step, Verdict, evolve
-from culpable._model.methods import OUTCOME, outcome_status, traits_of
+from culpable._model.methods import OUTCOME, finished_review, outcome_status, traits_of
 from culpable._model.run import names_for, names_of_step
 from culpable._model.signals import comments_in, complaint_in
 from culpable._model.verification import Finding
@@ -401,8 +401,9 @@ def _why_bad(verdict: Verdict) -> str:
 
 def _was_read(verdict: Verdict) -> bool:
     """Returns whether a judge has read the run as a whole."""
-    answered = (check for check in verdict.checks if check.source == "model" and check.answered)
-    return any(traits_of(check).built_in or traits_of(check) is OUTCOME for check in answered)
+    if finished_review(verdict.checks):
+        return True
+    return any(traits_of(each) is OUTCOME and each.source == "model" for each in verdict.checks)
 
 
 def _has_standards(verdict: Verdict) -> bool:

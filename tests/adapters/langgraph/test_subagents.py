@@ -41,7 +41,7 @@ def test_a_subagent_is_a_step_that_specs_can_name(reply, cause, given_to):
 def test_a_subagent_only_passes_on_the_error_of_its_model():
     with pytest.raises(TimeoutError) as raised:
         watch(team(TimeoutError("no answer"))).invoke(ASK)
-    assert "in tools/task/researcher" in raised.value.__notes__[-1]
+    assert "researcher (step 7, in tools/task)" in raised.value.__notes__[-1]
 
 
 @pytest.mark.parametrize("side", ["accepts", "returns"])
