@@ -188,7 +188,7 @@ class _Comparison:
                 return
         if not (own and (own.sources or own.lookups)):
             return
-        for broken in deviations_of_step(step, relations_of(step, own.reads), own):
+        for broken in deviations_of_step(step, relations_of(step, own.reads), own, self._bad):
             if broken.rule.speaks(self._bad, broken.is_unseen):
                 yield Departure(step.index, end, broken.rule.family, broken.reason)
                 return

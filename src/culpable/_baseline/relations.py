@@ -7,7 +7,7 @@ from culpable._baseline.learnt import AgentRules, Lookup
 from culpable._baseline.rules import Rule, in_good_runs
 from culpable._model import Json, Step
 from culpable._scores.habits.counts import CHOICE, CONSTANT, ROUTE, pair
-from culpable._scores.habits.relations import ANYWHERE, UNCHANGED, Relations, Source
+from culpable._scores.habits.relations import ANYWHERE, UNCHANGED, Relations, Source, field_at
 from culpable._scores.habits.sequence import route_from
 from culpable._text import quoted
 from culpable._values.marks import marks_in
@@ -25,26 +25,31 @@ class RelationDeviation(NamedTuple):
 
 
 def deviations_of_step(
-    step: Step, relations: Relations, rules: AgentRules
+    step: Step, relations: Relations, rules: AgentRules, bad: bool
 ) -> Iterator[RelationDeviation]:
-    """Yields the deviations of a step's output and of its route."""
+    """Yields the deviations of a step's output and route. Constants count only if `bad`."""
     yield from without_source(relations, rules.sources, "the output")
     for (question, path), lookups in rules.lookups.items():
         if question == ROUTE and step.goto:
             yield from against_labels(lookups, relations.given, "the route is", route_from(step))
-        elif question in (CHOICE, CONSTANT) and path in relations.made:
-            if has_source(relations, path, rules.sources.get(path, {})):
+        elif question == CHOICE or (question == CONSTANT and bad):
+            result = field_at(relations.output, path)
+            if result is None or has_source(relations, path, rules.sources.get(path, {})):
                 continue
             labels = relations.given if question == CHOICE else {}
             subject = f"{path or 'the output'} is"
-            yield from against_labels(lookups, labels, subject, relations.made[path])
+            yield from against_labels(lookups, labels, subject, result)
 
 
 def has_source(relations: Relations, path: str, sources: Iterable[Source]) -> bool:
     """Returns whether a field of the output comes from one of these sources."""
-    if path not in relations.made:
+    value = field_at(relations.output, path)
+    if value is None:
         return False
-    return any(relations.comes_from(relations.made[path], source) for source in sources)
+    for source in sources:  # noqa: SIM110  This runs for each field of each step.
+        if relations.comes_from(value, source):
+            return True
+    return False
 
 
 def without_source(
@@ -55,7 +60,7 @@ def without_source(
     `whole` is what the output as a whole is called.
     """
     for path, sources in usual.items():
-        if path not in relations.made or has_source(relations, path, sources):
+        if has_source(relations, path, sources) or path not in relations.made:
             continue
         value = relations.made[path]
         for source, rule in sources.items():

@@ -1,6 +1,6 @@
 """Finds the ways in which one value deviates from its norm."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from culpable._baseline.norms import MARGIN, OTHER, Norm, Options, Range
@@ -54,32 +54,39 @@ class ValueDeviation(NamedTuple):
         return f"{name} {self.now}; {self.rule.evidence} {self.usually}"
 
 
-def deviations_in(value: Json, norm: Norm, at: Location = ()) -> Iterator[ValueDeviation]:
-    """Yields the deviations of a value that stands at `at`, and then those of its parts."""
+def deviations_in(value: Json, norm: Norm) -> list[ValueDeviation]:
+    """Returns the deviations of a value, and then those of its parts."""
+    found: list[ValueDeviation] = []
+    _compare(value, norm, (), found)
+    return found
+
+
+def _compare(value: Json, norm: Norm, at: Location, found: list[ValueDeviation]) -> None:
+    """Adds the deviations of the value at a location to `found`, as the functions below do."""
     kind = type(value)
-    if kind not in TYPES or (kind is str and is_marked(value)):
+    name = TYPES.get(kind)
+    if name is None or (kind is str and is_marked(value)):
         return
-    found = None
-    if norm.types and not _has_type(value, norm.types.usual):
-        found = _of_type(value, norm.types, at)
+    types = norm.types
+    if types and name not in types.usual and not _has_type(value, types.usual):
+        found.append(_of_type(value, types, at))
     elif kind is int or kind is float:
-        found = _of_number(value, norm, at)
+        _compare_number(value, norm, at, found)
     elif value is not None:
-        if norm.words and (kind is str or kind is bool):
-            word = _of_word(value, norm.words, at)
-            if word:
-                yield word
-        # An empty object that should have fields is told by the fields that it lacks.
-        if kind is not bool and not (kind is dict and norm.required):
-            found = _of_length(value, norm, at)
-    if found:
-        yield found
+        if norm.words and (kind is str or kind is bool) and word_of(value) not in norm.words.usual:
+            _compare_new_word(value, norm.words, at, found)
+        if kind is bool:
+            return
+        if not value:
+            _compare_empty(value, norm, at, found)
+        elif name in norm.ranges and len(value).bit_length() not in norm.ranges[name].allowed:
+            found.append(_of_length(value, norm.ranges[name], at))
     if kind is dict:
-        yield from _of_fields(value, norm, at)
+        _compare_fields(value, norm, at, found)
     elif kind is list and norm.items:
         size = len(value)
         for index in (*range(min(size, _ITEMS)), *range(max(size - _ITEMS, _ITEMS), size)):
-            yield from deviations_in(value[index], norm.items, (*at, index))
+            _compare(value[index], norm.items, (*at, index), found)
 
 
 def _has_type(value: Json, types: Collection[str]) -> bool:
@@ -100,19 +107,20 @@ def _of_type(value: Json, types: Options, at: Location) -> ValueDeviation:
     return ValueDeviation(types.rule, at, value, now, usually, not _has_type(value, types.seen))
 
 
-def _of_word(value: str | bool, words: Options, at: Location) -> ValueDeviation | None:
-    word = word_of(value)
-    if word in words.usual or not any(type(value_of(w)) is type(value) for w in words.usual):
-        return None
+def _compare_new_word(
+    value: str | bool, words: Options, at: Location, found: list[ValueDeviation]
+) -> None:
+    if not any(type(value_of(word)) is type(value) for word in words.usual):
+        return  # The vocabulary is one of flags and this is text, or the reverse.
     named = [quoted(value_of(each)) for each in words.usual[:_WORDS_NAMED]]
     if len(words.usual) > _WORDS_NAMED:
         named.append(f"{len(words.usual) - _WORDS_NAMED} more")
-    is_seen = word in words.seen or (OTHER in words.seen and not is_label("", value))
+    is_seen = word_of(value) in words.seen or (OTHER in words.seen and not is_label("", value))
     usually = f"it was only {either(named)}"
-    return ValueDeviation(words.rule, at, value, f"is {quoted(value)}", usually, not is_seen)
+    found.append(ValueDeviation(words.rule, at, value, f"is {quoted(value)}", usually, not is_seen))
 
 
-def _of_number(value: float, norm: Norm, at: Location) -> ValueDeviation | None:
+def _compare_number(value: float, norm: Norm, at: Location, found: list[ValueDeviation]) -> None:
     sign, octave = size_of(value)
     signs, scale = norm.signs, norm.ranges.get(sign)
     if signs and sign not in signs.usual and not _is_next_to_zero(value, norm):
@@ -125,8 +133,8 @@ def _of_number(value: float, norm: Norm, at: Location) -> ValueDeviation | None:
             low, high = -high, -low
         usually = f"it was between {_figure(low)} and {_figure(high)}"
     else:
-        return None
-    return ValueDeviation(rule, at, value, f"is {quoted(value)}", usually, is_unseen)
+        return
+    found.append(ValueDeviation(rule, at, value, f"is {quoted(value)}", usually, is_unseen))
 
 
 def _figure(end: float) -> str:
@@ -144,17 +152,17 @@ def _is_next_to_zero(value: float, norm: Norm) -> bool:
     return is_small and (type(value) is int or len(scale.usual) > MARGIN)
 
 
-def _of_length(value: Json, norm: Norm, at: Location) -> ValueDeviation | None:
+def _compare_empty(value: Json, norm: Norm, at: Location, found: list[ValueDeviation]) -> None:
+    rule = norm.filled.get(TYPES[type(value)])
+    # An empty object that should have fields is told by the fields that it lacks.
+    if rule is None or (type(value) is dict and norm.required):
+        return
+    usually = "it was not empty" if rule.broken else "it was never empty"
+    found.append(ValueDeviation(rule, at, value, f"is {quoted(value)}", usually, not rule.broken))
+
+
+def _of_length(value: Json, lengths: Range, at: Location) -> ValueDeviation:
     measure, octave = size_of(value)
-    if not value:
-        rule = norm.filled.get(measure)
-        if rule is None:
-            return None
-        usually = "it was not empty" if rule.broken else "it was never empty"
-        return ValueDeviation(rule, at, value, f"is {quoted(value)}", usually, not rule.broken)
-    lengths = norm.ranges.get(measure)
-    if lengths is None or octave in lengths.allowed:
-        return None
     low, high = _ends(lengths)
     unit = "character" if measure == "text" else "item"
     now = f"has {counted(len(value), unit)}: {quoted(value, 60)}"
@@ -166,22 +174,25 @@ def _ends(sizes: Range) -> tuple[float, float]:
     return 2.0 ** (sizes.usual.start - 1), 2.0 ** (sizes.usual.stop - 1)
 
 
-def _of_fields(value: dict[str, Json], norm: Norm, at: Location) -> Iterator[ValueDeviation]:
+def _compare_fields(
+    value: dict[str, Json], norm: Norm, at: Location, found: list[ValueDeviation]
+) -> None:
     if not norm.required.keys() <= value.keys() and not any(map(is_marked, value)):
         for key in sorted(norm.required.keys() - value.keys()):
             rule = norm.required[key]
             usually = "it was there" if rule.broken else "it was always there"
-            yield ValueDeviation(rule, (*at, key), None, "is missing", usually, not rule.broken)
-    keys, data_keys_left = norm.keys, _ITEMS
+            missing = ValueDeviation(rule, (*at, key), None, "is missing", usually, not rule.broken)
+            found.append(missing)
+    fields, keys, data_keys_left = norm.fields, norm.keys, _ITEMS
     for key, item in value.items():
-        if key in norm.fields:
-            yield from deviations_in(item, norm.fields[key], (*at, key))
-        elif ANY_KEY in norm.fields and data_keys_left and not is_name(key):
+        if key in fields:
+            _compare(item, fields[key], (*at, key), found)
+        elif ANY_KEY in fields and data_keys_left and not is_name(key):
             data_keys_left -= 1
-            yield from deviations_in(item, norm.fields[ANY_KEY], (*at, key))
+            _compare(item, fields[ANY_KEY], (*at, key), found)
         if keys and key not in keys.usual and key not in VOLATILE and is_name(key):
             usually, is_unseen = "there was no such field", key not in keys.seen
-            yield ValueDeviation(keys.rule, (*at, key), item, "is new", usually, is_unseen)
+            found.append(ValueDeviation(keys.rule, (*at, key), item, "is new", usually, is_unseen))
 
 
 def is_in(given: Json, deviation: ValueDeviation, anywhere: bool = True) -> bool:

@@ -173,7 +173,9 @@ def size_of(value: Json) -> Size:
 
 
 def _nearest_octave(octave: int) -> int:
-    return max(OCTAVES[0], min(octave, OCTAVES[-1]))
+    if octave in OCTAVES:
+        return octave
+    return OCTAVES[0] if octave < 0 else OCTAVES[-1]
 
 
 def some_items(items: list[Json]) -> list[Json]:

@@ -62,8 +62,23 @@ class Relations:
 
     def __init__(self, input: Json, output: Json, by_step: bool = False) -> None:
         self.input = input
-        self.given = fields_of(input, by_step)
-        self.made = fields_of(output)
+        self.output = output
+        self._by_step = by_step
+
+    @functools.cached_property
+    def given(self) -> dict[str, Json]:
+        """The first fields of the input, by path."""
+        return fields_of(self.input, self._by_step)
+
+    @functools.cached_property
+    def made(self) -> dict[str, Json]:
+        """The first fields of the output, by path."""
+        return fields_of(self.output)
+
+    def given_at(self, path: str) -> Json:
+        """Returns one field of the input, or `None`. It is quicker than finding them all."""
+        # A step's label may have a dot in it, so there a path cannot be taken apart.
+        return self.given.get(path) if self._by_step else field_at(self.input, path)
 
     def sources(self, path: str) -> set[Source]:
         """Returns every source that this field of the output may have come from."""
@@ -78,12 +93,11 @@ class Relations:
     def comes_from(self, value: Json, source: Source) -> bool:
         """Returns whether the input has `value` at this source."""
         if source.how == UNCHANGED:
-            return bool(self.given.get(source.paths[0]) == value)
+            return bool(self.given_at(source.paths[0]) == value)
         if source.how == WITHIN:
             return self._holds(source.paths[0], value)
         if source == ANYWHERE:
-            in_a_field = any(self._holds(at, value) for at in self.given)
-            return in_a_field or _says(self._all_text, value)
+            return _says(self._all_text, value) or any(self._holds(at, value) for at in self.given)
         result = self.formulas.get(source)
         return result is not None and _is_number(value) and _is_near(result, value)
 
@@ -108,7 +122,7 @@ class Relations:
 
     def _holds(self, path: str, value: Json) -> bool:
         """Returns whether this field of the input is `value`, or is a text that has it."""
-        given = self.given.get(path)
+        given = self.given_at(path)
         if type(given) is str:
             return given == value or _says(given, value)
         return _is_number(given) and value in (given, str(given))
@@ -149,6 +163,16 @@ def fields_of(value: Json, by_step: bool = False) -> dict[str, Json]:
             elif _is_plain(item) and len(found) < _FIELDS:
                 found[prefix + key] = item
     return found
+
+
+def field_at(value: Json, path: str) -> Json:
+    """Returns the text, number or flag at a path of `fields_of`, or `None` if there is none."""
+    if path:
+        for key in path.split("."):
+            if type(value) is not dict:
+                return None
+            value = value.get(key)
+    return value if _is_plain(value) else None
 
 
 def labels_in(fields: dict[str, Json]) -> dict[str, Json]:
