@@ -12,7 +12,7 @@ from agents.tool import maybe_invoke_function_tool_failure_error_function
 from culpable._adapt import Recording, current
 from culpable._adapt.replay import note_missing
 from culpable._adapt.specs import callee_of
-from culpable._adapt.values import Json, marks_in
+from culpable._adapt.values import Json, marks_in, trimmed_name
 from culpable_adapters._steering import Unsteerable
 
 _BESIDE_THE_INPUT = ("context", "conversation_id", "previous_response_id")
@@ -41,7 +41,7 @@ def for_replay(
         if options.get(name) is None:
             note_missing(recording, f"the run was given {name}=, and the pipeline does not pass it")
     session = options.get("session")
-    is_a_turn = recorded.thread is not None and recorded.name == agent.name
+    is_a_turn = recorded.thread is not None and recorded.name == trimmed_name(agent.name)
     if session is not None or is_a_turn:
         scratch = _sessions.setdefault(recording, {})
         key = getattr(session, "session_id", recorded.thread)
@@ -55,7 +55,7 @@ def _history(agent: Agent[Any], input: Any, recording: Recording) -> list[Any]:
     """Returns the items that the agent had been given from its session, before the new input."""
     assert recording.replay
     steps = recording.replay.recorded.steps
-    seen = next((step.input for step in steps if step.agent == agent.name), None)
+    seen = next((step.input for step in steps if step.agent == trimmed_name(agent.name)), None)
     if not isinstance(seen, list):
         note_missing(recording, "what its session held is not on record")
         return []

@@ -17,10 +17,11 @@ from culpable._adapt import Recording
 from culpable._adapt.values import (
     Json,
     Problem,
+    answered_id,
     calls_in,
     calls_of,
-    error_in,
     error_text,
+    is_error_result,
     is_message,
     is_result,
     is_traced,
@@ -77,10 +78,10 @@ class _History:
         made, waiting, answered = _match_up(added)
         if not (made or answered):
             return
-        results = [(at, each) for each in self._messages if (at := _answered_id(each)) is not None]
+        results = [(at, each) for each in self._messages if (at := answered_id(each)) is not None]
         if waiting or not made <= {call_id for call_id, _ in results}:
             self._check_open_calls(error)
-        if any(_is_error(each) for at, each in results if at in made or at in answered):
+        if any(is_error_result(each) for at, each in results if at in made or at in answered):
             self._check_results(results)
 
     def _add(self, call: _Call, check: Check) -> None:
@@ -167,7 +168,7 @@ class _History:
         answered = set()
         for call_id, result in reversed(results):
             call = _Call(call_id, result.get("name") or tools.get(call_id))
-            if not _is_error(result):
+            if not is_error_result(result):
                 answered.add(call.tool)
                 continue
             text = str(result.get("content"))
@@ -224,7 +225,7 @@ def _match_up(messages: list[_Message]) -> _Matches:
             for call in calls:
                 found.made.add(call.id)
                 found.waiting[call.id] = call, place
-        elif (call_id := _answered_id(message)) is not None:
+        elif (call_id := answered_id(message)) is not None:
             found.answered.add(call_id)
             found.waiting.pop(call_id, None)
     return found
@@ -281,12 +282,14 @@ def _has_call(state: Json, key: str, call: _Call) -> bool:
 
 
 def _has_result(state: Json, key: str, call: _Call) -> bool:
-    return call.id in map(_answered_id, map(_fields_of, _messages_in(state, key)))
+    return call.id in map(answered_id, map(_fields_of, _messages_in(state, key)))
 
 
 def _messages_in(state: Json, key: str) -> list[Json]:
     value = state.get(key) if isinstance(state, dict) else None
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def _fields_of(message: Any) -> _Message:
@@ -305,13 +308,3 @@ def _calls(message: _Message) -> list[_Call]:
     if not message.get("tool_calls"):
         return []
     return [_Call(each["id"], each["name"]) for each in calls_of(message) if each["id"]]
-
-
-def _answered_id(message: _Message) -> str | None:
-    """The id of the call that a message answers, as text, like the ids from `calls_of`."""
-    call_id = message.get("tool_call_id")
-    return None if call_id is None else str(call_id)
-
-
-def _is_error(result: _Message) -> bool:
-    return result.get("status") == "error" or bool(error_in(result.get("content")))
