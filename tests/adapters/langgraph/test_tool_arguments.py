@@ -122,10 +122,11 @@ def test_the_callback_handler_names_the_same_handoff():
     assert blame(handler.verdict.cause) == ("handoff", "model", "refund", ["order"])
 
 
-def test_a_tool_that_does_not_exist_is_a_handoff_to_the_node_that_runs_tools():
+def test_a_tool_that_does_not_exist_is_laid_on_the_worker_whose_model_asked_for_it():
     worker = create_agent(says([("refnud", {})], "Sorry."), [refund_tool()])
     verdict = (
         watch(chain(schema=MessagesState, billing=worker).compile()).invoke(question()).verdict
     )
-    assert blame(verdict.cause) == ("handoff", "model", "tools", ["name"])
-    assert "in billing" in str(verdict)
+    kind, producer, _, fields = blame(verdict.cause)
+    assert (kind, producer, fields) == ("handoff", "billing", ["name"])
+    assert verdict.run.steps[verdict.cause.step].agent == "model"
