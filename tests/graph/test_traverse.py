@@ -1,18 +1,10 @@
 """The path that a verdict gives from a mistake to the failure."""
 
 import pytest
-from tests.graph.runs import run_of
+from tests.graph.runs import call, run_of
 
 from culpable import Monitor, Signal
 from culpable.testing import ScriptedJudge
-
-
-def finds_a_mistake_in_the_first_step(prompt, schema):
-    mistake = {"step": 0, "what": "a wrong year", "quotes": []}
-    mistake |= {"inherited_from": None, "corrected_at": None}
-    answers = {"failure_step": 4, "subtasks": [], "uses": [], "mistakes": [mistake], "retries": []}
-    answers |= {"reason": "It began here.", "decisive_step": 0, "fault_of": "step"}
-    return {key: answers[key] for key in schema["properties"]}
 
 
 @pytest.mark.parametrize(
@@ -26,6 +18,8 @@ def finds_a_mistake_in_the_first_step(prompt, schema):
     ids=["shortest", "earlier of two", "past a cycle", "no known way"],
 )
 def test_a_mistake_is_followed_along_the_shortest_way_to_the_failure(edges, path):
-    monitor = Monitor(judge=ScriptedJudge(generate=finds_a_mistake_in_the_first_step))
-    verdict = monitor.diagnose(run_of("abcde", edges), signals=[Signal(kind="failed")])
+    steps = [call(name, f"The year, please, {name}.", f"{name} says 1999.") for name in "abcde"]
+    run = run_of(steps, edges, input="When did it open?", output="e says 1999.")
+    monitor = Monitor(judge=ScriptedJudge(review={"a": "a wrong year"}))
+    verdict = monitor.diagnose(run, signals=[Signal(kind="failed")])
     assert verdict.cause.related == path

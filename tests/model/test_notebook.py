@@ -37,4 +37,4 @@ def test_a_long_run_stays_short_and_keeps_its_cause():
 
 
 def test_a_run_with_no_steps_says_what_to_add():
-    assert "add a contract" in Parsed(Monitor().run(lambda: 1).verdict).text
+    assert "add a judge, a check" in Parsed(Monitor().run(lambda: 1).verdict).text

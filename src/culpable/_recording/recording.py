@@ -118,8 +118,10 @@ class Recording:
         self._whole_steps: dict[int, dict[str, Json]] = defaultdict(dict)
         """Of steps with checks, the values that lost something in their snapshot."""
         self._origins: Traced = {}
-        self._fields: dict[str, Any] = {"id": new_run_id(), "name": name, "started_at": time.time()}
-        self._started = time.perf_counter()
+        now, self._started = time.time(), time.perf_counter()
+        self.clock_offset: Final = now - self._started
+        """Turns `perf_counter` into the time of day, so that all steps are timed by one clock."""
+        self._fields: dict[str, Any] = {"id": new_run_id(), "name": name, "started_at": now}
         self._specs: list[Spec | None] = []
         self._links = Links()
         self._lock = new_lock()
@@ -190,7 +192,7 @@ class Recording:
         fields = step.__dict__
         with self._lock:
             fields["index"] = index = len(self._steps)
-            fields["started_at"] = time.time()
+            fields["started_at"] = self.clock_offset + time.perf_counter()
             if index >= MAX_STEPS or self.over:
                 self._unrecorded += 1
                 return None

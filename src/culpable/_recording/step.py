@@ -171,7 +171,8 @@ class OpenStep:
         """The step so far."""
         self.index: int | None = recording.add_step(record, spec, input, traced, entry, function)
         """`None` for a step that the run has no room for. Its contracts are still checked."""
-        self._started = time.perf_counter()
+        # Not a second reading: a thread that is held up between two would seem to end early.
+        self._started: float = fields["started_at"] - recording.clock_offset
 
     def set(self, **fields: Any) -> None:
         """Set fields of the `Step`, such as `goto` or `tokens_in`, to values that are JSON."""
