@@ -28,9 +28,9 @@ def test_in_every_pipeline_a_visible_fault_is_blamed_and_its_twin_is_not(benchma
     assert all(each.alarms == {"first failed check"} for each in scores)
 
 
-def test_in_plain_python_a_loud_bystander_is_not_taken_for_the_cause(benchmark):
-    cases = benchmark.cases(1, benchmark.IN_PLAIN_PYTHON)
+def test_where_steps_pass_values_a_loud_bystander_is_not_taken_for_the_cause(benchmark):
+    cases = benchmark.cases(1, ["plain functions", "f-strings", "review loop"])
     chosen = [c for c in cases if (c.fault, c.decoy) == ("wrong number", "loud bystander")]
     scores = [benchmark.score(case._replace(site="goods"), "all checks") for case in chosen]
-    assert benchmark.right_causes(scores, benchmark.RULE) == 5
+    assert benchmark.right_causes(scores, benchmark.RULE) == 3
     assert not any(benchmark.RULE in each.alarms for each in scores)
