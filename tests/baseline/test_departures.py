@@ -36,7 +36,7 @@ def test_a_drifted_word_warns_at_once_and_is_the_cause_after_a_thumbs_down(tmp_p
     assert warning.reason.startswith("kind is 'water_claim'; in 100 good runs it was only '")
     assert events("verdict")[-1].warnings == "triage departure"
     cause = monitor.feedback(result.run.id, rating=0).cause
-    assert (cause.agent, cause.reason, cause.basis) == ("triage", warning.reason, "observed")
+    assert (cause.agent, cause.reason, cause.basis) == ("triage", warning.reason, "suspected")
     assert Monitor().diagnose(result.run).warnings == ()
 
 

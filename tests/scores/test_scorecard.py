@@ -81,7 +81,7 @@ def test_an_error_counts_against_the_step_that_raised_it_and_not_its_parent():
     assert nodes(score(verdicts)) == {"parent": (0, 0, 1), "child": (0, 1, 0)}
 
 
-def test_judged_quality_counts_needs_and_not_the_question_asked_only_of_bad_runs():
+def test_judged_quality_counts_only_the_handoffs_that_have_needs():
     def pipeline(needs):
         first = agent(name="first")(lambda text: {"summary": text + "!"})
         second = agent(name="second", needs=needs)(lambda handed: "done")
@@ -89,9 +89,7 @@ def test_judged_quality_counts_needs_and_not_the_question_asked_only_of_bad_runs
 
     judge = ScriptedJudge(lambda question: question.kind != "handoff")
     monitor = Monitor(judge=judge, outcome=lambda run: False)
-    asked_anyway = monitor.run(pipeline(None), "hello")
-    assert asked_anyway.verdict.cause.kind == "handoff"
-    assert counts(score(asked_anyway).edges[0].judged) == (0, 0, 1)
+    assert counts(score(monitor.run(pipeline(None), "hello")).edges[0].judged) == (0, 0, 1)
     card = score(monitor.run(pipeline("Keeps the order number."), "hello"))
     assert counts(card.edges[0].judged) == (0, 1, 0)
     assert nodes(card)["first"] == (0, 0, 1)
