@@ -81,6 +81,16 @@ def test_a_changed_value_only_warns_until_the_run_is_known_to_be_bad():
     assert warning.advice
 
 
+def test_a_messages_id_and_token_counts_are_no_source_of_a_figure():
+    earlier = {"role": "assistant", "content": "Hello.", "id": "run-5f1c60a0-77b2-4b21-9e0d"}
+    earlier["usage_metadata"] = {"input_tokens": 60}
+    prompt = [earlier, {"role": "user", "content": POLICY}]
+    run = Run(
+        id="r", steps=(Step(index=0, agent="m", kind="model", input=prompt, output=MISCOPIED),)
+    )
+    assert blamed(run) == ("m", "changed_value")
+
+
 def test_a_saved_run_gives_the_same_cause():
     run = by_model(POLICY, MISCOPIED)
     saved = Run.from_dict(json.loads(json.dumps(run.to_dict())))

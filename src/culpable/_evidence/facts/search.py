@@ -19,12 +19,14 @@ _MOST_PLACES = 8
 _BEGAN = re.compile(r"\d[.,]?\Z")
 _GOES_ON = re.compile(r"[.,]?\d")
 _PREFIXED_NUMBER = re.compile(r"\D{1,12}(\d{4,})")
+_RANDOM_ID = re.compile(r"(?=[\d-]*[A-Za-z])[\w-]{20,100}")
+_BOOKKEEPING = frozenset({"response_metadata", "usage_metadata"})
 _TRACKING = re.compile(r"[?&]utm_.*")
 _BETWEEN_DIGITS = "[.,'\u2019 \u00a0\u202f\u4e07\u5104\u4ebf]?"
 
 
 def strings_in(value: Json, seen: set[int] | None = None) -> Iterator[str]:
-    """Each text, key and number in a value, as text. Encoded media is left out.
+    """Each text, key and number in a value, as text. Media and token counts are left out.
 
     Args:
         value: Recorded data.
@@ -43,7 +45,7 @@ def strings_in(value: Json, seen: set[int] | None = None) -> Iterator[str]:
                 seen.add(id(item))
                 waiting.extend(item)
                 if isinstance(item, dict):
-                    waiting.extend(item.values())
+                    waiting.extend(each for key, each in item.items() if key not in _BOOKKEEPING)
         elif isinstance(item, int | float) and not isinstance(item, bool):
             yield as_digits(item)
 
@@ -97,6 +99,8 @@ def is_stated(claim: Mention, texts: list[str] | PromptTexts) -> bool:
 
     A figure counts wherever its digits are, whatever the scale: 2.65 GW restates 2,650 MW.
     """
+    if claim.kind == "number":  # A random id has most short figures somewhere in it.
+        texts = [text for text in texts if not _RANDOM_ID.fullmatch(text)]
     if is_quoted(claim.text, texts):
         return True
     spellings = re.compile("|".join(_spellings_of(claim)), re.IGNORECASE)
