@@ -47,3 +47,13 @@ def test_a_run_is_found_by_its_aliases(tmp_path):
     (run,) = read(tmp_path)
     assert run.aliases == ("first-request", "second-request")
     assert [Monitor(record=tmp_path).find(each).run_id for each in run.aliases] == [run.id] * 2
+
+
+def test_a_reviewed_run_opens_with_its_quotations_and_keeps_its_cause(tmp_path):
+    shutil.copy(FOLDER / "store-2-review.jsonl", tmp_path / "runs-20260101T000000-1-a.jsonl")
+    (run,) = read(tmp_path)
+    monitor = Monitor(record=tmp_path)
+    for cause in (monitor.find(run.id).cause, monitor.diagnose(run).cause):
+        assert (cause.agent, cause.step, cause.category) == ("desk", 3, "wrong_action")
+        assert cause.rule == "Refund only the item that the customer names."
+        assert [each.step for each in cause.evidence] == [3, 2]
