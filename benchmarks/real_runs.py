@@ -4,7 +4,8 @@
 
 Each line of the file has `messages` in the Chat Completions shape, and `success`, which only this
 script reads. A run is diagnosed as it would be in production: with no check, and no word on how it
-went. Hints are only given in a bad run, so they are counted after a thumbs-down.
+went. Hints are only given in a bad run, so they are counted after a thumbs-down. A second table
+gives how many runs get a cause when they are said to have failed, or get a thumbs-down.
 """
 
 import argparse
@@ -18,6 +19,11 @@ from culpable import Monitor, Run, Signal, read
 from culpable._evidence.detectors import DETECTORS, Scan, hints_in
 
 LIMITS = {"all faults": 0.01, "each sign": 0.05, "all signs": 0.15}
+COMPLAINTS = {
+    "said to have failed": Signal(kind="failed"),
+    "after a thumbs-down": Signal(kind="rating", value=0),
+}
+MOST_EXPLAINED = 0.02
 
 
 def findings(run: Run) -> dict[tuple[str, str], str]:
@@ -44,9 +50,12 @@ def main() -> int:
     lines = options.runs.read_text(encoding="utf-8").splitlines()
     labels = [bool(json.loads(line)["success"]) for line in lines if line.strip()]
     fired = {True: Counter(), False: Counter()}
+    explained = {True: Counter(), False: Counter()}
     for number, (good, run) in enumerate(zip(labels, read(options.runs), strict=True), 1):
         found = findings(run)
         fired[good].update(found.keys())
+        for complaint, signal in COMPLAINTS.items():
+            explained[good][complaint] += bool(Monitor().diagnose(run, signals=[signal]).cause)
         for (name, grade), reason in found.items():
             if name == options.show:
                 print(f"line {number}, {'good' if good else 'failed'}, {grade}: {reason}")
@@ -61,6 +70,12 @@ def main() -> int:
         print(f"| {row[0]} | {row[1]} | {good:.1%} | {failed:.1%} |")
         if good > LIMITS.get(row[0], LIMITS["each sign"] if row[1] == "sign" else 1):
             missed.append(row[0])
+    print("\n| runs with a cause | of good runs | of failed runs |\n|---|---|---|")
+    for complaint in COMPLAINTS:
+        good, failed = (explained[each][complaint] / max(total[each], 1) for each in (True, False))
+        print(f"| {complaint} | {good:.1%} | {failed:.1%} |")
+        if good > MOST_EXPLAINED:
+            missed.append(complaint)
     print(
         f"\nMISSED the limit: {', '.join(missed)}" if missed else "\nAll are within their limits."
     )

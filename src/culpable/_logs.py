@@ -46,6 +46,8 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
             "reason": cause.reason,
             "basis": cause.basis,
         }
+        if cause.basis == "suspected":
+            fields["likely_cause"] = True
     else:
         suspects = ", ".join(_suspect(run, each) for each in verdict.suspects[:3])
         fields |= {"reason": verdict.symptom, "suspects": suspects or None}

@@ -138,7 +138,8 @@ def test_a_request_asked_again_with_the_error_added_is_recovered(parse):
         except ValueError as error:
             return parse(model(f"{prompt}\nThat was invalid: {error}"))
 
-    assert Monitor().run(pipeline, "Give the total as JSON").verdict.status == "passed"
+    verdict = Monitor().run(pipeline, "Give the total as JSON").verdict
+    assert (verdict.cause, {each.excuse for each in verdict.bystanders}) == (None, {"recovered"})
 
 
 def flaky():

@@ -61,7 +61,7 @@ def test_a_sign_that_could_not_reach_the_result_is_not_listed_at_all():
 
 
 def test_a_step_whose_sign_is_the_cause_is_no_bystander_as_well():
-    run = run_of(["a", "b"], checks=(failed(0), failed(1), sign(0)), expected=("check",))
+    run = run_of(["a", "b"], [(0, 1)], checks=(failed(0), failed(1), sign(0)), expected=("check",))
     verdict = Monitor().diagnose(run, signals=BAD)
     assert (verdict.cause.step, steps_of(verdict.bystanders)) == (0, [1])
 
@@ -76,14 +76,14 @@ def test_a_sign_is_passed_over_once_the_judge_has_cleared_its_step(method, passe
     assert (verdict.cause and verdict.cause.step) == cause
 
 
-@pytest.mark.parametrize(("signals", "cause", "warnings"), [([], None, [1]), (BAD, 1, [])])
-def test_a_tools_exception_that_something_came_of_is_only_a_sign(signals, cause, warnings):
+@pytest.mark.parametrize("signals", [[], BAD])
+def test_a_tools_exception_that_the_model_worked_around_only_warns(signals):
     calls = [{"name": name, "args": {}, "id": name} for name in ("fetch", "ask")]
     asks = call("model", 1, {"role": "assistant", "content": "", "tool_calls": calls}, kind="model")
     broken = call("fetch", 2, kind="tool", error="OSError: boom")
     run = run_of(chain(asks, broken, asks, call("ask", 3, "Thirty days.", kind="tool")))
     verdict = Monitor().diagnose(run, signals=signals)
-    assert (verdict.cause and verdict.cause.step, steps_of(verdict.warnings)) == (cause, warnings)
+    assert (verdict.cause, steps_of(verdict.warnings)) == (None, [1])
     assert verdict.bystanders == ()
 
 

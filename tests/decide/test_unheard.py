@@ -35,7 +35,7 @@ def test_a_side_branch_is_blamed_only_if_it_has_effects(effects):
     else:
         (bystander,) = verdict.bystanders
         assert (verdict.status, bystander.agent, bystander.excuse) == (
-            "passed",
+            "unchecked",
             "notify",
             "unheard",
         )

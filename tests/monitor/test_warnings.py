@@ -94,7 +94,7 @@ def look(page: str) -> str:
 def test_plumbing_is_no_suspect():
     graph = create_agent(chat_model(calls("look", page="home"), "Fine."), [look])
     verdict = disliked(watch(graph).invoke({"messages": [("user", "Well?")]}).verdict)
-    assert {each.agent for each in verdict.suspects} == {"model", "small", "look"}
+    assert {each.agent for each in verdict.suspects} == {"model", "look"}
     assert sum(each.share for each in verdict.suspects) == pytest.approx(1)
 
 

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from typing import get_args
 
 from culpable._graph.fingerprints import UNEXPLAINED, fingerprint_in
-from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Json, Run, Verdict
 from culpable._model.run import goes_by, names_of_step
 from culpable._model.verdict import Status, run_in
+from culpable._model.workers import label_at, worker_of
 from culpable._scores import verdicts_of
 from culpable._text import either, quoted, shortened, unknown_name
 
@@ -110,9 +110,9 @@ def _names_of_cause(verdict: Verdict) -> tuple[str, ...]:
         return ()
     if verdict.cause.step is None:
         return ("input",)
-    index, steps = verdict.cause.step, verdict.run.steps
-    step, worker = steps[index], steps[Workers(verdict.run).plumbing.get(index, index)]
-    return *names_of_step(step), *names_of_step(worker)
+    run = verdict.run
+    step = run.steps[verdict.cause.step]
+    return label_at(run, step.index), *names_of_step(worker_of(run, step)), *names_of_step(step)
 
 
 def _holds(run: Run, texts: list[str]) -> bool:

@@ -1,57 +1,91 @@
-"""The rule: one pure function from a run and its checks to a verdict."""
+"""The rule: one pure function from a run and its checks to a verdict.
+
+| module | job |
+|---|---|
+| `symptom` | whether the run is bad |
+| `nominees` | every failure, before it is weighed, and how a verdict gives one |
+| `set_aside` | the failures that did not matter, with `expected`, `recovery` and `kept_work` |
+| `replay_evidence` | what replays confirm and clear |
+| `causal_order` | which of the rest came first |
+| `signs` | when a sign is the likely cause |
+| `passing` | whether a run with no failure has passed |
+"""
 
 from collections.abc import Sequence
 
-from culpable._decide.nominees import cause_of, in_causal_order, nominate
+from culpable._decide.causal_order import in_causal_order
+from culpable._decide.nominees import Nominee, cause_of, nominate, others_than
+from culpable._decide.passing import is_result_checked
 from culpable._decide.replay_evidence import tested
 from culpable._decide.set_aside import set_aside
-from culpable._decide.signs import first_lead, standing_signs, without_signs
+from culpable._decide.signs import likely_cause, standing_signs, without_signs
 from culpable._decide.symptom import symptom_of
 from culpable._graph.order import Order
-from culpable._model import Check, Gap, Run, Signal, Verdict, build, evolve
-from culpable._model.methods import finished_review, outcome_status, traits_of
+from culpable._model import Cause, Check, Gap, Run, Signal, Verdict, build, evolve
+from culpable._model.methods import outcome_status
 from culpable._model.verdict import Status
+from culpable._model.workers import worker_at
 
 
 def decide(run: Run, checks: Sequence[Check], signals: Sequence[Signal] = ()) -> Verdict:
+    """Return the verdict that the evidence supports. The same evidence gives the same verdict.
+
+    Args:
+        run: The finished run.
+        checks: All the evidence on it, from contracts, checks, detectors, judges and replays.
+        signals: What its user did or said about it.
+
+    Example:
+        >>> from culpable import Step
+        >>> run = Run(id="1", steps=(Step(index=0, agent="draft"),))
+        >>> decide(run, [Check(name="is_polite", status="fail", step=0)]).cause.agent
+        'draft'
+    """
+    verdict = _without_cause(run, checks, signals)
+    nominees = nominate(run, checks)
+    if not nominees:
+        return verdict
+
+    order = Order(run)
+    is_bad = verdict.symptom is not None
+    ended_well = not is_bad and outcome_status(checks) == "pass"
+    nominees = set_aside(nominees, run, checks, order, ended_well)
+    nominees = tested(nominees, run, checks)
+    survivors, bystanders = in_causal_order(without_signs(nominees), run, order)
+    warnings = standing_signs(nominees, run, order)
+
+    if survivors:
+        cause, *secondary = _causes(survivors, run)
+        verdict = evolve(verdict, status="attributed", cause=cause, secondary=tuple(secondary))
+    elif is_bad:
+        sign = likely_cause(nominees, run, checks, order)
+        if sign is not None:
+            cause = evolve(cause_of(sign, run), basis="suspected")
+            verdict = evolve(verdict, status="attributed", cause=cause)
+            bystanders = others_than(sign, bystanders)
+            warnings = others_than(sign, warnings)
+    return evolve(verdict, bystanders=_causes(bystanders, run), warnings=_causes(warnings, run))
+
+
+def _without_cause(run: Run, checks: Sequence[Check], signals: Sequence[Signal]) -> Verdict:
+    """Return the verdict that stands if nobody is to blame."""
     symptom = symptom_of(run, checks, signals)
-    gaps = _gaps_in(run, checks)
-    verdict = {"run": run, "checks": tuple(checks), "signals": tuple(signals), "gaps": gaps}
-    if nominees := nominate(run, checks):
-        order = Order(run)
-        ended_well = not symptom and outcome_status(checks) == "pass"
-        nominees = tested(set_aside(nominees, run, checks, order, ended_well), run, checks)
-        survivors, bystanders = in_causal_order(without_signs(nominees), run, order)
-        signs = standing_signs(nominees, run, order)
-        if symptom and not survivors and (lead := first_lead(signs, checks)):
-            survivors = [lead]
-            bystanders = [each for each in bystanders if each.check.step != lead.check.step]
-        verdict["bystanders"] = tuple(cause_of(each, run) for each in bystanders)
-        verdict["warnings"] = tuple(cause_of(each, run) for each in signs if each not in survivors)
-        if survivors:
-            cause, *secondary = (cause_of(each, run) for each in survivors)
-            if survivors[0].is_sign:
-                cause = evolve(cause, basis="suspected")
-            verdict |= {"cause": cause, "secondary": tuple(secondary)}
-    status = "attributed" if "cause" in verdict else _without_cause(symptom, checks, gaps)
-    return build(Verdict, verdict | {"status": status, "symptom": symptom})
-
-
-def _without_cause(symptom: str | None, checks: Sequence[Check], gaps: Sequence[Gap]) -> Status:
+    gaps = tuple(_gap_of(check, run) for check in checks if not check.answered)
+    status: Status
     if symptom:
-        return "unexplained"
-    checked = any(traits_of(check).option for check in checks) or finished_review(checks)
-    return "passed" if checked and not gaps else "unchecked"
+        status = "unexplained"
+    elif not gaps and is_result_checked(run, checks):
+        status = "passed"
+    else:
+        status = "unchecked"
+    evidence = {"run": run, "checks": tuple(checks), "signals": tuple(signals), "gaps": gaps}
+    return build(Verdict, evidence | {"status": status, "symptom": symptom})
 
 
-def _gaps_in(run: Run, checks: Sequence[Check]) -> tuple[Gap, ...]:
-    return tuple(
-        Gap(
-            name=check.name,
-            reason=check.reason,
-            step=check.step,
-            agent=None if check.step is None else run.steps[check.step].agent,
-        )
-        for check in checks
-        if not check.answered
-    )
+def _gap_of(check: Check, run: Run) -> Gap:
+    agent, _ = worker_at(run, check.step)
+    return Gap(name=check.name, reason=check.reason, step=check.step, agent=agent)
+
+
+def _causes(nominees: Sequence[Nominee], run: Run) -> tuple[Cause, ...]:
+    return tuple(cause_of(each, run) for each in nominees)

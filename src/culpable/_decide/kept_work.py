@@ -14,6 +14,8 @@ _LAST_STEPS = 16
 
 
 class KeptWork:
+    """Tells whether a first try still counts, although a later one replaced it."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
         self._result = functools.cache(self._result_around)
@@ -27,7 +29,10 @@ class KeptWork:
         return readers
 
     def still_stands(self, step: Step, later: Step, check: Check) -> bool:
-        """A wrong effect cannot be taken back, and an application may keep the worse try."""
+        """Return whether the work that `check` failed had its effect, in spite of `later`.
+
+        A wrong effect cannot be taken back, and an application may keep the worse try.
+        """
         if traits_of(check).is_error:
             return False  # An error that stays in a history is no work that was kept.
         if step.effects:
@@ -40,6 +45,7 @@ class KeptWork:
         return self._is_in_result(step, later) or self._was_inherited(step, later, check)
 
     def _is_in_result(self, step: Step, later: Step) -> bool:
+        """Return whether the result holds something that only the first try wrote."""
         old, new = _work_of(step), _work_of(later)
         if old == new:
             return False
@@ -50,25 +56,35 @@ class KeptWork:
         if not shows_in(old, result, besides, whole=True):
             return False
         # A step that never saw it may have come to the same word or figure by itself.
-        links = ((a, b) for a, readers in self._readers.items() for b in readers)
-        saw_it = reached_from([step.index], (link for link in links if later.index not in link))
-        others = [s for s in self._run.steps if s.parent == step.parent and s.index not in saw_it]
-        besides |= all_phrases(
-            [_work_of(each) for each in others[-_LAST_STEPS:] if each.label != step.label]
-        )
+        besides |= all_phrases(self._independent_work(step, later))
         return shows_in(old, result, besides, whole=True)
 
+    def _independent_work(self, step: Step, later: Step) -> list[Json]:
+        """Return what a step's last siblings wrote, unless its work had reached them."""
+        links = []
+        for source, readers in self._readers.items():
+            links += [(source, reader) for reader in readers if later.index not in (source, reader)]
+        saw_it = reached_from([step.index], links)
+        siblings = [each for each in self._run.steps if each.parent == step.parent]
+        others = [each for each in siblings if each.index not in saw_it]
+        return [_work_of(each) for each in others[-_LAST_STEPS:] if each.label != step.label]
+
     def _was_inherited(self, step: Step, later: Step, check: Check) -> bool:
-        """Whether the later try was handed a figure that the check objected to, and kept it."""
+        """Return whether the later try kept a figure that the check had objected to."""
         figures = {(word,) for word in words_of(check.reason) if any(map(str.isdigit, word))}
         figures &= self._result(step.parent)
-        for value in (_work_of(step), received_by(later), _work_of(later)) if figures else ():
+        if not figures:
+            return False
+        for value in (_work_of(step), received_by(later), _work_of(later)):
             figures &= all_phrases(value)
-        return bool(figures) and not figures <= all_phrases(received_by(step))
+        return bool(figures - all_phrases(received_by(step)))
 
     def _result_around(self, parent: int | None) -> set[Phrase]:
-        gave = None if parent is None else self._run.steps[parent].output
-        return all_phrases([latest(result_of(self._run)), latest(gave)])
+        """Return the phrases of the run's result, and of what the calling step gave."""
+        results = [latest(result_of(self._run))]
+        if parent is not None:
+            results.append(latest(self._run.steps[parent].output))
+        return all_phrases(results)
 
 
 def _work_of(step: Step) -> Json:

@@ -15,7 +15,7 @@ from culpable._values.reviews import is_feedback_key, is_reviewer, objects, reje
 
 _NEAREST = 48
 _PROSE = 4  # A text with this many words may be a template around the request.
-_MOSTLY = 0.8
+_ALIKE = 0.4  # The share of its words that a complaint has in common with the next one.
 _LAMBDA = re.compile(r"<\w+>")
 
 
@@ -42,22 +42,31 @@ class Revisions:
         self._later = functools.cache(self._steps_after)
 
     def replacing(self, step: Step) -> Step | None:
-        """The first sound second try at a step's work."""
+        """Return the first sound second try at a step's work."""
         # A bad call of a tool is mended by a good one, and not by whatever the model says next.
         if is_traced(step) or any(calls_in(latest(step.output))):
             return None
-        tried: Step | None = step
-        while tried := tried and self._second_try(tried):
-            if tried.index not in self._unsound:
-                return tried
-        return self._second_reading(step) if step.error else None
+        for later in self._later_tries(step):
+            if later.index not in self._unsound:
+                return later
+        if step.error:
+            return self._second_reading(step)
+        return None
+
+    def _later_tries(self, step: Step) -> Iterator[Step]:
+        """Yield the second try at a step's work, then the third, and so on."""
+        later = self._second_try(step)
+        while later is not None:
+            yield later
+            later = self._second_try(later)
 
     def _second_reading(self, reader: Step) -> Step | None:
-        """The call in which a step that raised on one try's output got through a later one's."""
-        before = (self._run.steps[i] for i in {*reader.after, *self._sources[reader.index]})
-        tried: Step | None
-        for tried in [each for each in before if self._reads(reader, each)]:
-            while tried := tried and self._second_try(tried):
+        """Return the call in which a step that raised on one try's output got through another's."""
+        for index in {*reader.after, *self._sources[reader.index]}:
+            first = self._run.steps[index]
+            if not self._reads(reader, first):
+                continue
+            for tried in self._later_tries(first):
                 for later in self._later(tried.index):
                     is_sound = later.index not in self._unsound
                     if later.label == reader.label and is_sound and self._reads(later, tried):
@@ -65,24 +74,28 @@ class Revisions:
         return None
 
     def _complaints_to(self, index: int) -> list[tuple[str, list[str]]]:
-        """The key and the words of each text that a step received, and that may be a complaint."""
-        texts = texts_in(received_by(self._run.steps[index]))
-        return [
-            (k, words_of(text)) for k, text in texts if is_feedback_key(k) or objects(str(text))
-        ]
+        """Return the key and the words of each text that a step got, if it may be a complaint."""
+        complaints = []
+        for key, text in texts_in(received_by(self._run.steps[index])):
+            if is_feedback_key(key) or objects(str(text)):
+                complaints.append((key, words_of(text)))
+        return complaints
 
     def _steps_after(self, index: int) -> list[Step]:
-        """The nearest siblings that came after a step, in order."""
-        steps, found, waiting = self._run.steps, {index}, deque([index])
+        """Return the nearest siblings that came after a step, in order."""
+        found = {index}
+        waiting = deque([index])
         while waiting and len(found) < _NEAREST:
-            new = [
-                i for i in self._next[waiting.popleft()][:_NEAREST] if i > index and i not in found
-            ]
+            successors = self._next[waiting.popleft()][:_NEAREST]
+            new = [each for each in successors if each > index and each not in found]
             found.update(new)
             waiting += new
-        return [steps[i] for i in sorted(found)[1:] if steps[i].parent == steps[index].parent]
+        steps = self._run.steps
+        later = [steps[each] for each in sorted(found - {index})]
+        return [step for step in later if step.parent == steps[index].parent]
 
     def _second_try(self, first: Step) -> Step | None:
+        """Return the next call that was asked again for a step's work, or that rewrote it."""
         reviews: list[Step] = []
         for later in self._later(first.index):
             if later.label == first.label and self._asks_again(first, later, reviews):
@@ -96,57 +109,74 @@ class Revisions:
     def _reads(self, reader: Step, writer: Step) -> bool:
         if writer.index in self._sources[reader.index]:
             return True
+        if writer.index not in reader.after:
+            return False
         # An empty draft makes no edge.
-        given = reader.input.values() if isinstance(reader.input, dict) else ()
-        return writer.index in reader.after and writer.output in (reader.input, *given)
+        if isinstance(reader.input, dict) and writer.output in reader.input.values():
+            return True
+        return bool(writer.output == reader.input)
 
     def _asks_again(self, first: Step, later: Step, reviews: list[Step]) -> bool:
-        """Whether `later` has the request that `first` had, after a complaint about its answer."""
+        """Return whether `later` has the request of `first`, after a complaint about its answer."""
         is_rejected = any(map(_is_rejection, reviews))
         if same(first.input, later.input) and first.instance == later.instance:
             return is_rejected or first.state == later.state
+        if is_rejected or self._was_told_of_a_fault(first, later, reviews):
+            return self._keeps_request(first, later, reviews)
+        return False
+
+    def _was_told_of_a_fault(self, first: Step, later: Step, reviews: list[Step]) -> bool:
+        """Return whether `later` received a new complaint, a reviewer's word, or an error."""
         had = self._words(first.index)
-        added = (
-            (key, [w for w in words if w not in had])
-            for key, words in self._complaints(later.index)
-        )
-        is_told = any(
-            new and (is_feedback_key(key) or objects(" ".join(new))) for key, new in added
-        )
-        is_told = is_told or any(
-            is_reviewer(each.label) and each.index in self._sources[later.index] for each in reviews
-        )
+        for key, words in self._complaints(later.index):
+            new = [word for word in words if word not in had]
+            if new and (is_feedback_key(key) or objects(" ".join(new))):
+                return True
+        for review in reviews:
+            if is_reviewer(review.label) and review.index in self._sources[later.index]:
+                return True
         errors = [each.error for each in (first, *reviews) if each.error]
-        is_told = is_told or any(self._quotes(later, error) for error in errors)
-        return (is_rejected or is_told) and self._keeps_request(first, later, reviews)
+        return any(self._quotes(later, error) for error in errors)
 
     def _quotes(self, step: Step, error: str) -> bool:
         words = words_of(error.partition(": ")[2])
         return bool(words) and self._words(step.index).issuperset(words)
 
     def _keeps_request(self, first: Step, later: Step, reviews: list[Step]) -> bool:
-        run, now = self._run, self._words(later.index)
-        loop = {first.label, *(each.label for each in reviews)}
-        sources = [run.steps[index] for index in self._sources[first.index]]
-        earlier_round = _words_in([[written_by(s), s.error] for s in sources if s.label in loop])
-        caller = run if first.parent is None else run.steps[first.parent]
-        asked = _words_in([caller.input, *(written_by(s) for s in sources if s.label not in loop)])
+        """Return whether `later` received all that `first` was asked, apart from old feedback."""
+        now = self._words(later.index)
+        asked, earlier_round = self._words_behind(first, reviews)
         rewritten = {key for each in (first, *reviews) for key, _ in keys_in(each.changed)}
-        for key, leaf in texts_in(received_by(first)):
+        for key, text in texts_in(received_by(first)):
             if key in rewritten or is_feedback_key(key) or varies_by_try(key):
                 continue
-            words = set(words_of(leaf))
+            words = set(words_of(text))
             request = words - (earlier_round - asked)
-            if len(words) >= _PROSE and request & asked:
+            is_prose = len(words) >= _PROSE
+            if is_prose and request & asked:
                 request &= asked
-            elif len(words) >= _PROSE and objects(str(leaf)):
-                request = request if len(request & now) < _MOSTLY * len(request) / 2 else set()
+            elif is_prose and objects(str(text)) and len(request & now) >= _ALIKE * len(request):
+                continue  # It is a complaint from an earlier round, which a like one has replaced.
             if not request <= now:
                 return False
         return True
 
+    def _words_behind(self, first: Step, reviews: list[Step]) -> tuple[set[str], set[str]]:
+        """Return the words that reached a try from outside its loop, and from an earlier round."""
+        run = self._run
+        loop = {first.label, *(each.label for each in reviews)}
+        caller = run if first.parent is None else run.steps[first.parent]
+        from_outside, from_the_loop = [caller.input], []
+        for index in self._sources[first.index]:
+            source = run.steps[index]
+            if source.label in loop:
+                from_the_loop.append([written_by(source), source.error])
+            else:
+                from_outside.append(written_by(source))
+        return _words_in(from_outside), _words_in(from_the_loop)
+
     def _rewrites(self, first: Step, later: Step, reviews: list[Step]) -> bool:
-        """Whether `later` was handed a rejected draft with its review, and made a better one."""
+        """Return whether `later` got a rejected draft with its review, and made a better one."""
         sources = self._sources[later.index]
         objections = [each for each in reviews if each.index in sources and _is_rejection(each)]
         if not objections or later.kind != first.kind or is_tool(later):
@@ -157,10 +187,10 @@ class Revisions:
         if failed and failed <= self._checks[later.index, "pass"]:
             return True
         reviewers = {each.label for each in objections}
-        return later.label not in reviewers and any(
-            each.label in reviewers and self._reads(each, later)
-            for each in self._later(later.index)
-        )
+        if later.label in reviewers:
+            return False
+        next_reviews = [each for each in self._later(later.index) if each.label in reviewers]
+        return any(self._reads(review, later) for review in next_reviews)
 
 
 def _is_rejection(review: Step) -> bool:

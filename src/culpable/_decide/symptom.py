@@ -9,10 +9,12 @@ from culpable._model.signals import complaint_in
 
 
 def symptom_of(run: Run, checks: Sequence[Check], signals: Sequence[Signal]) -> str | None:
-    """Why the run is bad, or `None` if nothing says that it is."""
+    """Return why the run is bad, or `None` if nothing says that it is."""
     if run.error is not None and not ended_as_expected(run):
         return f"the run raised {run.error}"
     for check in checks:
         if check.status == "fail" and traits_of(check) is OUTCOME:
             return f"the outcome check failed: {check.reason}"
-    return complaint_in(signals) if signals else None
+    if not signals:
+        return None
+    return complaint_in(signals)

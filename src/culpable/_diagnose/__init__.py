@@ -1,12 +1,20 @@
 """Gathers the evidence on a finished run, cheapest first, and then calls the rule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from culpable._async import Plan
 from culpable._decide import decide
 from culpable._decide.symptom import symptom_of
-from culpable._diagnose.detect import Normal, detected, hints_for, warnings_in, with_advice
+from culpable._diagnose.detect import (
+    Normal,
+    detected,
+    hints_for,
+    pointed_at_by_comment,
+    usual_signs,
+    warnings_in,
+    with_advice,
+)
 from culpable._diagnose.gather import Specs, code_evidence, judged_evidence, merged
 from culpable._diagnose.weights import Weights
 from culpable._evidence.questions import Questions, ask
@@ -16,6 +24,7 @@ from culpable._model import Cause, Check, Gap, Run, Signal, Verdict, evolve
 from culpable._model.lazy import Later
 from culpable._model.methods import FAILURE_REVIEW_NAME, finished_review, outcome_status, traits_of
 from culpable._model.signals import FROM_USERS
+from culpable._model.verdict import under_their_workers
 from culpable._snapshot.redaction import Redaction
 from culpable._spec import Outcome
 from culpable._text import error_text
@@ -48,6 +57,8 @@ class DiagnosisInput:
     baseline: Normal | None = None
     review: bool | None = False
     """Whether to review a run that is not known to be bad. `None` leaves it to the default."""
+    recent: Callable[[], Iterable[Verdict]] | None = None
+    """Reads the store's latest verdicts, which tell what is usual where no baseline does."""
 
 
 def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
@@ -65,6 +76,8 @@ def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
     if given.replay:
         found = yield from given.replay(_with_suspects(verdict, given.weights))
         verdict = decide(run, merged(verdict.checks, _redacted(found, given)), signals)
+    if verdict.cause and verdict.cause.basis == "suspected":
+        verdict = _with_signs_questioned(verdict, given)
     if _needs_a_review(verdict, given):
         verdict = yield from _reviewed(verdict, given)
 
@@ -90,6 +103,22 @@ def _evidence_asked_for(given: DiagnosisInput) -> Plan[list[Check]]:
         judge = _NOT_SAMPLED
     judged = yield from ask(asked, judge)
     return merged(checks, _redacted(judged, given))
+
+
+def _with_signs_questioned(verdict: Verdict, given: DiagnosisInput) -> Verdict:
+    """Return the verdict after looking for evidence against a cause that is only a sign."""
+    run = verdict.run
+    try:
+        against = pointed_at_by_comment(run, verdict.signals)
+        is_in_baseline = given.baseline is not None and given.baseline.gap_for(run) is None
+        if given.recent is not None and not is_in_baseline:
+            against += usual_signs(verdict, given.recent())
+    except Exception as error:
+        reason = f"what speaks against the likely cause was not looked for: {error_text(error)}"
+        return evolve(verdict, gaps=(*verdict.gaps, Gap(name="signs", reason=reason)))
+    if not against:
+        return verdict
+    return decide(run, [*verdict.checks, *_redacted(against, given)], verdict.signals)
 
 
 def _needs_a_review(verdict: Verdict, given: DiagnosisInput) -> bool:
@@ -174,7 +203,8 @@ def _with_suspects(verdict: Verdict, weights: Weights) -> Verdict:
     run, signals = verdict.run, verdict.signals
     if run.error or outcome_status(verdict.checks) == "fail":
         signals += (Signal(kind="failed"),)
-    return evolve(verdict, suspects=suspects(run, signals, hints_for(verdict), weights))
+    ranked = suspects(run, signals, hints_for(verdict), weights)
+    return evolve(verdict, suspects=under_their_workers(ranked, run))
 
 
 def _with_earlier_turns(verdict: Verdict) -> Verdict:

@@ -32,31 +32,45 @@ def code_evidence(
     whole: Run | None,
     seconds: float | None,
 ) -> Plan[list[Check]]:
-    """Code sees a live run `whole`, so that a placeholder neither fails nor passes anyone."""
+    """Return the results of the developer's checks, and of an outcome that is a function.
+
+    Args:
+        questions: Knows which steps lie within each step of `run`.
+        run: The run as it is recorded.
+        specs: Each step's spec.
+        outcome: The monitor's outcome check, if any.
+        whole: A live run with nothing cut or redacted. Code sees this one if there is one, so that
+            a placeholder neither fails nor passes anyone.
+        seconds: How long async checks may take.
+    """
+    stopped = _cut_short(run, specs)
     due = list(_code_checks(questions, run, specs, outcome))
     if not due:
-        return _cut_short(run, specs)
+        return stopped
     if whole is None:
         checks = yield from run_checks(due, seconds)
         if any(each.status in ("fail", "error") for each in checks):
             checks = yield from spared(due, checks, seconds)
-        return checks + _cut_short(run, specs)
+        return checks + stopped
+
     live = list(_code_checks(Questions(whole), whole, specs, outcome))
     checks = yield from run_checks(live, seconds)
     # What a check says may quote a secret, so the reason comes from a second look, without them.
-    failed = [at for at, check in enumerate(checks) if check.status in ("fail", "error")]
-    second = yield from run_checks([due[at] for at in failed], seconds)
-    for at, again in zip(failed, second, strict=True):
-        same = again.status == checks[at].status
-        checks[at] = again if same else evolve(checks[at], reason=_HIDDEN)
-    return checks + _cut_short(run, specs)
+    failed = [place for place, check in enumerate(checks) if check.status in ("fail", "error")]
+    second_looks = yield from run_checks([due[place] for place in failed], seconds)
+    for place, again in zip(failed, second_looks, strict=True):
+        if again.status == checks[place].status:
+            checks[place] = again
+        else:
+            checks[place] = evolve(checks[place], reason=_HIDDEN)
+    return checks + stopped
 
 
 def _code_checks(
     questions: Questions, run: Run, specs: Specs, outcome: Outcome | None
 ) -> Iterator[CodeCheck]:
     for step, spec in zip(run.steps, specs, strict=True):
-        if spec and spec.checks and step.ending == "returned" and step.error is None:
+        if spec and spec.checks and _has_output(step):
             within = questions.within(step)
             for each in spec.checks:
                 yield CodeCheck(each, lent_step(step, within), {"step": step.index})
@@ -64,12 +78,17 @@ def _code_checks(
         yield CodeCheck(outcome, lent_run(run), {"name": "outcome", "method": "outcome"})
 
 
+def _has_output(step: Step) -> bool:
+    return step.ending == "returned" and step.error is None
+
+
 def _cut_short(run: Run, specs: Specs) -> list[Check]:
-    skipped = [
-        Check(name="checks", status="skipped", step=step.index, reason=_CUT_SHORT)
-        for step, spec in zip(run.steps, specs, strict=True)
-        if step.ending == "cancelled" and step.output and spec and (spec.checks or spec.rubric)
-    ]
+    """Return a skipped check for a cancelled run, and for each step's unchecked partial output."""
+    skipped = []
+    for step, spec in zip(run.steps, specs, strict=True):
+        if step.ending == "cancelled" and step.output and spec and (spec.checks or spec.rubric):
+            check = Check(name="checks", status="skipped", step=step.index, reason=_CUT_SHORT)
+            skipped.append(check)
     if run.ending == "cancelled":
         skipped.append(Check(name="run", status="skipped", method="recording", reason=_CUT_SHORT))
     return skipped
@@ -78,25 +97,25 @@ def _cut_short(run: Run, specs: Specs) -> list[Check]:
 def judged_evidence(
     questions: Questions, run: Run, specs: Specs, outcome: Outcome | None
 ) -> list[Asked]:
-    asked = (
-        [questions.on_outcome(outcome)]
-        if isinstance(outcome, str) and run.ending == "returned"
-        else []
-    )
+    """Return the questions for the judge: on an outcome in words, on rubrics and on `needs`."""
+    asked = []
+    if isinstance(outcome, str) and run.ending == "returned":
+        asked.append(questions.on_outcome(outcome))
     needs = {}
     for step, spec in zip(run.steps, specs, strict=True):
-        if spec and spec.rubric and step.ending == "returned" and step.error is None:
+        if spec and spec.rubric and _has_output(step):
             asked += questions.on_rubric(step, spec, spec.rubric)
         if spec and spec.needs and step.ending != "paused":
             needs[step.index] = spec.needs
-    for producer, consumer in questions.handoffs() if needs else ():
-        if consumer.index in needs:
-            asked.append(questions.on_handoff(producer, consumer, needs[consumer.index]))
+    if needs:
+        for producer, consumer in questions.handoffs():
+            if consumer.index in needs:
+                asked.append(questions.on_handoff(producer, consumer, needs[consumer.index]))
     return asked
 
 
 def merged(old: Sequence[Check], new: list[Check]) -> list[Check]:
-    """A question's new answer replaces its old one. No answer replaces none that was given."""
+    """Return both lists as one. A new check replaces an old one, unless only that has an answer."""
     if not old or not new:
         return [*old, *new]
     by_question = dict(_keyed(old))
@@ -117,7 +136,7 @@ def _keyed(checks: Sequence[Check]) -> Iterator[tuple[Hashable, Check]]:
 def reopened(
     run: Run, agents: Mapping[str, Spec], overlay: Overlay | None = None
 ) -> tuple[Run, Specs]:
-    """A finished run made ready for another diagnosis, and its specs.
+    """Return a finished run made ready for another diagnosis, and its steps' specs.
 
     A spec in `agents` replaces a step's own, with the checks that came of it. Those in a monitor's
     `overlay`, and `"*"`, only add to what is there.
@@ -125,23 +144,32 @@ def reopened(
     live = recorded_specs(run) or [None] * len(run.steps)
     given = [named(agents, *names_of_step(step)) for step in run.steps]
     kept = [check for check in run.checks if _still_holds(check, given)]
-    specs, added = [], []
+    wildcard = wildcard_in(agents)
+    specs: list[Spec | None] = []
+    unapplied: list[Spec | None] = []  # What each step has not yet been held to.
     for step, new, old in zip(run.steps, given, live, strict=True):
-        spec = _with_overlays(step, new or old, wildcard_in(agents), None if new else overlay)
+        if new:
+            spec = _with_overlays(step, new, wildcard)
+            unapplied.append(spec)
+        else:
+            spec = _with_overlays(step, old, wildcard, overlay)
+            unapplied.append(_gained(spec, old))
         specs.append(spec)
-        added.append(spec if new else _gained(spec, old))
-    steps = tuple(
-        evolve(step, **{key: v for key, v in spec.identity.items() if key != "version"})
-        if spec
-        else step
-        for step, spec in zip(run.steps, added, strict=True)
-    )
-    checks = merged(kept, list(contract_checks(run, added)))
+    steps = tuple(map(_as_declared, run.steps, unapplied))
+    checks = merged(kept, list(contract_checks(run, unapplied)))
     return evolve(run, steps=steps, checks=tuple(checks)), specs
 
 
+def _as_declared(step: Step, spec: Spec | None) -> Step:
+    """Return a step with what a spec says of it, such as its role. The version stays as it ran."""
+    if spec is None:
+        return step
+    declared = {key: value for key, value in spec.identity.items() if key != "version"}
+    return evolve(step, **declared)
+
+
 def spec_for(step: Step, agents: Mapping[str, Spec]) -> Spec | None:
-    """The spec that `agents` has for a step: by its name, by an alias, or through `"*"`."""
+    """Return the spec that `agents` has for a step: by its name, an alias, or through `"*"`."""
     return _with_overlays(step, named(agents, *names_of_step(step)), wildcard_in(agents))
 
 
@@ -149,12 +177,13 @@ def _with_overlays(step: Step, spec: Spec | None, *overlays: Overlay | None) -> 
     for overlay in filter(None, overlays):
         base = spec or Spec(name=step.agent, aliases=step.aliases, expected=step.expected)
         made = overlay.over(base, is_agent(step), step.owner)
-        spec = spec if made is base else made
+        if made is not base:
+            spec = made
     return spec
 
 
 def _gained(spec: Spec | None, old: Spec | None) -> Spec | None:
-    """`spec` without the contracts that the live run was held to, on values that were whole."""
+    """Return `spec` without the contracts that the live run was held to, on whole values."""
     if spec is None or old is None:
         return spec
     same = [name for name in ("accepts", "returns") if getattr(spec, name) is getattr(old, name)]
@@ -162,7 +191,7 @@ def _gained(spec: Spec | None, old: Spec | None) -> Spec | None:
 
 
 def contract_checks(run: Run, specs: Specs) -> Iterator[Check]:
-    """Contracts held against a saved run."""
+    """Yield the results of holding a saved run's steps to their contracts."""
     traced: Traced = {}
     # `returns` speaks of the final output, which an agent that hands off has left to another.
     handed_off = {step.parent for step in run.steps if _is_a_handoff(step, run)}
@@ -178,7 +207,7 @@ def contract_checks(run: Run, specs: Specs) -> Iterator[Check]:
 
 
 def _is_a_handoff(step: Step, run: Run) -> bool:
-    """A call by which an agent passes the run on. A graph's router gives a choice instead."""
+    """Return whether an agent passed the run on by this call. A graph's router only chooses."""
     if step.kind != "router" or step.parent is None or not step.goto:
         return False
     return step.goto == run.steps[step.parent].goto and step.output == step.input
@@ -189,13 +218,16 @@ def _refused_on_return(step: Step) -> bool:
 
 
 def _still_holds(check: Check, given: Specs) -> bool:
+    """Return whether a second diagnosis keeps a check, where `given` has the new specs."""
     traits = traits_of(check)
     if traits.rediagnosis == "drop":
         return False
     if traits.rediagnosis == "keep if answered":
         return check.answered
     owner = check.step if check.consumer_step is None else check.consumer_step
-    spec = None if owner is None else given[owner]
+    if owner is None:
+        return True
+    spec = given[owner]
     if spec is None or traits.option is None:
         return True
     return traits.rediagnosis == "keep without a judge" and bool(getattr(spec, traits.option))

@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Problem, Verdict
+from culpable._model.verdict import labels_of
 from culpable._text import one_line, shortened
 from culpable._values.paths import digest
 
@@ -31,19 +31,21 @@ class CauseKey(NamedTuple):
         return tuple(self) if self.rule else self[:-1]
 
     def __str__(self) -> str:
-        place = " -> ".join(filter(None, (self.agent or self.kind, self.consumer)))
+        place = self.agent or self.kind
+        if self.consumer and self.consumer != place:
+            place += f" -> {self.consumer}"
         if self.rule:
             return one_line(f'{place}, rule "{shortened(self.rule, 200)}"')
         what = " in ".join(filter(None, (self.category, self.field)))
         return one_line(f"{place}: {what}" if what else place)
 
 
-def key_of(verdict: Verdict, workers: Workers | None = None) -> CauseKey:
+def key_of(verdict: Verdict) -> CauseKey:
     """Returns the key of a verdict's cause, which is that of `unexplained` if it has none."""
     cause = verdict.cause
     if cause is None:
         return CauseKey()
-    agent, consumer = (workers or Workers(verdict.run)).ends(cause, verdict)
+    agent, consumer = labels_of(cause)
     rule = " ".join((cause.rule or "").split())
     if rule:
         # A judge words and categorises one mistake differently from run to run.

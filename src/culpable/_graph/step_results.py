@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import TypeAlias
 
-from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Check, Verdict
 from culpable._model.methods import traits_of
 from culpable._model.run import raised_by
+from culpable._model.workers import Workers
 
 Passed: TypeAlias = bool | None
 """`None` is unchecked."""

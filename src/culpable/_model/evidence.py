@@ -71,6 +71,10 @@ class Check(Record):
     """The step was not seen to write the value. It is named because of the order of the steps."""
     implied: bool = False
     """Of a contract, that it came from a type annotation and nobody asked for it."""
+    key: str | None = None
+    """Of a sign, the key of the step's output that it speaks of, if it speaks of only one."""
+    recovered: bool = False
+    """Of a sign, that the run got past what it flags. It warns, and is never the cause."""
     evidence: tuple[Quotation, ...] = ()
     """Of a mistake that the review found, what the step did and what that contradicts."""
     rule: str | None = None

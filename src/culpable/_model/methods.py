@@ -14,11 +14,11 @@ class Traits:
     rank: int | None = None
     """Of several charges against one step, the lowest leads. With `None` it accuses nobody."""
     option: str | None = None
-    """The argument of `agent` or `Monitor` that asks for it. Only such checks make a run pass."""
+    """The argument of `agent` or `Monitor` that asks for it. Only such checks cover a result."""
     built_in: bool = False
     """It needs no option, and finds fault with the step that it names."""
     is_sign: bool = False
-    """It warns, and accuses only in a bad run in which nothing else does."""
+    """It warns. In a bad run that nothing else explains, it may earn the cause."""
     of_replay: bool = False
     is_error: bool = False
     """The work was not done, so a fallback recovers it, and it had no effect."""
@@ -45,6 +45,10 @@ _SIGN = Traits(subject="step", rank=10, is_sign=True, rediagnosis="drop")
 TOOL_ERROR_SIGN = replace(_SIGN, is_error=True)
 _HINT = replace(_SIGN, rank=None)
 _ERROR_HINT = replace(_HINT, is_error=True)
+QUOTED = replace(_HINT)
+"""The step introduced or dropped a value that the user's comment quotes."""
+USUAL = replace(_HINT)
+"""The step's agent often shows the sign of this category in the store's recent runs."""
 MISTAKE = Traits(
     subject="steps", rank=8, built_in=True, recoverable=False, rediagnosis="keep if answered"
 )
@@ -95,6 +99,8 @@ _BY_NAME = {
     ("error", "wrong_argument"): replace(_TRIPPED, rediagnosis="drop"),
     ("sign", "tool_error"): TOOL_ERROR_SIGN,
     ("sign", "lost_item"): TOOL_ERROR_SIGN,
+    ("hint", "quoted"): QUOTED,
+    ("hint", "usual"): USUAL,
     ("hint", "tool_error"): _ERROR_HINT,
     ("hint", "lost_item"): _ERROR_HINT,
     # Only an adapter can see these, so a second diagnosis would not find them again.

@@ -4,6 +4,7 @@ import html
 from collections.abc import Iterator
 
 from culpable._model.summary import Section, Summary
+from culpable._model.workers import label_at
 from culpable._text import one_line, quoted, shortened
 
 _MOST_STEPS = 30
@@ -11,9 +12,10 @@ _MOST_STEPS = 30
 _RED, _AMBER, _GREEN, _GREY = "225,60,60", "215,145,20", "35,160,100", "128,128,128"
 _TINTS = {
     **dict.fromkeys(("attributed", "cause"), _RED),
-    **dict.fromkeys(("unexplained", "secondary"), _AMBER),
+    **dict.fromkeys(("unexplained", "likely", "secondary"), _AMBER),
     "passed": _GREEN,
 }
+_TAGS = {"likely": "likely cause"}
 _CELL = (
     "text-align:left;vertical-align:baseline;padding:3px 14px 3px 0;border:0;overflow-wrap:anywhere"
 )
@@ -58,9 +60,12 @@ def _steps(summary: Summary) -> Iterator[str]:
     left_out = False
     for number, step in enumerate(steps):
         label = said.get(step.index, "")
-        if number < _MOST_STEPS or label == "cause":
-            name = f"{step.index} {_text(shortened(step.label, 60))}"
-            yield _chip(name + (label and f" <b>{label}</b>"), _TINTS.get(label, _GREY))
+        if number < _MOST_STEPS or label in ("cause", "likely"):
+            name = label_at(summary.run, step.index) if label else step.label
+            content = f"{step.index} {_text(shortened(name, 60))}"
+            if label:
+                content += f" <b>{_TAGS.get(label, label)}</b>"
+            yield _chip(content, _TINTS.get(label, _GREY))
             left_out = False
         elif not left_out:
             yield "..."

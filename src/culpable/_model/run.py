@@ -246,6 +246,12 @@ class Run(Record):
     They are users' functions, so this is no field: it is never stored, pickled or compared.
     """
 
+    _find_earlier_turns = None  # type: Callable[[], Sequence[Any]] | None
+    """Reads the runs before it on its thread, if it knows where they are. See `earlier_turns`.
+
+    `why(run, value)` is given only the run. Like `_specs`, this is no field.
+    """
+
     _always_written = ("transcript",)  # Its absence marks a run of the first release.
 
     _has_lazy_fields = True

@@ -170,7 +170,9 @@ class CauseCount(Record):
     @property
     def place(self) -> str:
         start = self.agent or self.kind
-        return one_line(f"{start} -> {self.consumer}" if self.consumer else start)
+        if not self.consumer or self.consumer == start:
+            return one_line(start)
+        return one_line(f"{start} -> {self.consumer}")
 
 
 @dataclass(frozen=True, kw_only=True)

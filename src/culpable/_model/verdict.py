@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future  # noqa: F401
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeAlias
 
@@ -15,7 +15,7 @@ from culpable._model.run import Run, label_of
 from culpable._model.signals import Signal
 from culpable._model.summary import LINES_SHOWN, Section, Summary
 from culpable._model.upgrade import upgraded_verdict
-from culpable._model.workers import name_of_worker, worker_of
+from culpable._model.workers import label_at, parties_at, worker_at, worker_of
 from culpable._text import one_line, shortened
 
 Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
@@ -27,21 +27,51 @@ Excuse: TypeAlias = Literal["expected", "recovered", "unheard", "good_outcome", 
 MOST_TURNS = 100
 """How far back along a thread a value is followed."""
 
+_LONGEST_LINE = 400
+_LONGEST_TRAIL = 8
 _BASIS = {
     "replayed": "confirmed by replay",
     "observed": "observed by code",
     "judged": "a model's judgement",
-    "suspected": "suspected from a sign, and not proven",
+    "suspected": "a likely cause: suspected from a sign, and not proven",
 }
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cause(Record):
-    """A step, a handoff or the run's input, and what was wrong with it."""
+    """A step, a handoff or the run's input, and what was wrong with it.
+
+    A verdict's `cause` is one, and so is each of its `secondary`, `bystanders` and `warnings`.
+
+    Args:
+        kind: Whether a step's own work, a value that it handed on, or the run's input was wrong.
+        agent: The agent that answers for it, which of a handoff is the producer. A model call and
+            a framework's inner node go by the name of the agent that they work for.
+        consumer: Of a handoff, the agent that received the value.
+        step: The index in `run.steps` of the exact step, which may lie inside `agent`.
+        category: The kind of failure: a detector's or a check's name, or an exception's type.
+        reason: What was wrong, in a sentence.
+        basis: How we know: it was `replayed`, `observed` by code or `judged` by a model. One that
+            is `suspected` rests on a sign, and is only the likely cause.
+        problems: The fields that broke a contract.
+        related: The path the mistake took, the steps of the loop, or the steps to repair together.
+        note: Why a bystander was set aside, or what a replay showed.
+        excuse: Of a bystander, the ground on which it was set aside.
+        advice: Of a built-in finding or a reviewed mistake, what to do about it.
+        evidence: Of a mistake that the review found, quotations of what the step did and of what
+            that contradicts. Each has a `step` and a `text`.
+        rule: The sentence of the agent's prompt that the mistake broke, if it broke one.
+        owner: If `agent` is a method, its class, as in `Step.owner`.
+        consumer_owner: The same for `consumer`.
+
+    Example:
+        >>> cause = Cause(kind="handoff", agent="triage", consumer="route", step=0, reason="no id")
+        >>> print(cause)
+        triage -> route (step 0): no id
+    """
 
     kind: Literal["step", "handoff", "input"]
     agent: str | None = None
-    """Of a handoff, the producer."""
     consumer: str | None = None
     step: int | None = None
     category: str | None = None
@@ -49,20 +79,13 @@ class Cause(Record):
     basis: Basis = "observed"
     problems: tuple[Problem, ...] = ()
     related: tuple[int, ...] = ()
-    """The path the mistake took, the steps of the loop, or the steps to repair together."""
     note: str = ""
-    """Why a bystander was set aside, or what a replay showed."""
     excuse: Excuse | None = None
-    """Of a bystander, the ground on which it was set aside."""
     advice: str = ""
-    """Of a built-in finding or a reviewed mistake, what to do about it."""
     evidence: tuple[Quotation, ...] = ()
-    """Of a mistake that the review found, what the step did and what that contradicts."""
     rule: str | None = None
-    """The sentence of the agent's prompt that the mistake broke, if it broke one."""
     owner: str | None = None
     consumer_owner: str | None = None
-    """The `Step.owner` of the agent, and of the consumer."""
 
     @property
     def place(self) -> str:
@@ -70,14 +93,16 @@ class Cause(Record):
         start, end = labels_of(self)
         if start is None:
             start = "input" if self.kind == "input" else "unrecorded code"
-        return one_line(f"{start} -> {end}" if end else f"{start}")
+        if not end or end == start:
+            return one_line(start)
+        return one_line(f"{start} -> {end}")
 
     def __str__(self) -> str:
         return _described(self, f"step {self.step}")
 
 
 def labels_of(cause: Cause) -> tuple[str | None, str | None]:
-    """The labels of a cause's agent and consumer."""
+    """Return the labels of a cause's agent and consumer."""
     return (
         cause.agent and label_of(cause.agent, cause.owner),
         cause.consumer and label_of(cause.consumer, cause.consumer_owner),
@@ -85,20 +110,30 @@ def labels_of(cause: Cause) -> tuple[str | None, str | None]:
 
 
 def label_in(run: Run, index: int | None, agent: str) -> str:
-    """A step's label. A verdict that was read without its run has only the agent's name."""
-    return run.steps[index].label if run.steps and index is not None else agent
+    """Return the label of a step's worker, or `agent` if the verdict was read without its run."""
+    if index is None or not run.steps:
+        return agent
+    return label_at(run, index)
 
 
 def _described(cause: Cause, step: str) -> str:
-    where = cause.place if cause.step is None else f"{cause.place} ({step})"
-    return one_line(f"{where}: {shortened(cause.reason or cause.category or 'failed', 400)}")
+    where = cause.place
+    if cause.step is not None:
+        where += f" ({step})"
+    what = cause.reason or cause.category or "failed"
+    return one_line(f"{where}: {_short(what)}")
 
 
 def within(run: Run, index: int | None) -> str | None:
-    """The agents around a step, outermost first. Many workers have a node named `model`."""
-    names: list[str] = []
-    while index is not None and run.steps and (index := run.steps[index].parent) is not None:
-        names.append(run.steps[index].label)
+    """Return the agents around a step's worker, outermost first: `supervisor/refunds`."""
+    if index is None or not run.steps:
+        return None
+    names = []
+    step = worker_of(run, run.steps[index])
+    while step.parent is not None:
+        step = run.steps[step.parent]
+        if not step.plumbing:
+            names.append(step.label)
     return shortened("/".join(dict.fromkeys(reversed(names))), 80) or None
 
 
@@ -131,7 +166,34 @@ class Cost(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Verdict(Record):
-    """Which step or handoff started a run's failure, why, and how we know."""
+    """Which step or handoff started a run's failure, why, and how we know.
+
+    Print it for a summary. `to_dict` and `from_dict` turn it into JSON and back.
+
+    Args:
+        status: `attributed` if there is a cause, and `unexplained` if the run is bad without one.
+            A run with no known failure has `passed` if its result was checked, and is otherwise
+            `unchecked`. The verdict on a `paused` or `pending` run is still to come.
+        run: The run that it is about.
+        cause: The first failure that mattered.
+        secondary: Later failures that mattered too.
+        bystanders: Failures that did not matter, each with its `excuse`.
+        suspects: In a bad run, the steps worth looking at, most suspect first.
+        checks: All the evidence.
+        gaps: What could not be checked or done.
+        signals: What users did or said about the run.
+        symptom: Why the run counts as bad, if it does.
+        cost: What judging it took.
+        warnings: The signs that accuse nobody, earliest first.
+        earlier: The values in doubt that came in with the thread's history, and who gave each.
+
+    Example:
+        >>> from culpable import Monitor, agent
+        >>> count = agent(name="count", checks=[lambda step: step.output > 0])(len)
+        >>> verdict = Monitor().run(count, "").verdict
+        >>> verdict.status, verdict.cause.agent
+        ('attributed', 'count')
+    """
 
     status: Status
     run: Run = field(repr=False)
@@ -143,12 +205,15 @@ class Verdict(Record):
     gaps: tuple[Gap, ...] = ()
     signals: tuple[Signal, ...] = ()
     symptom: str | None = None
-    """Why the run counts as bad, if it does."""
     cost: Cost = Cost()
     warnings: tuple[Cause, ...] = LazyField()  # type: ignore[assignment]
-    """The signs that accuse nobody, earliest first."""
     earlier: tuple[Provenance, ...] = ()
-    """The values in doubt that came in with the thread's history, and who introduced each."""
+
+    _coming = None  # type: Future[Verdict] | None
+    """Of a `pending` verdict, the final one, which this process is working out.
+
+    `final` is given only the verdict. This is no field: it is never stored, pickled or compared.
+    """
 
     _has_lazy_fields = True
 
@@ -157,25 +222,33 @@ class Verdict(Record):
 
     @property
     def run_id(self) -> str:
+        """The id of the run, which `Monitor.feedback` takes."""
         return self.run.id
 
     def final(self, timeout: float | None = None) -> "Verdict":
-        """This verdict or, if it is `pending`, the one that follows. May raise `TimeoutError`."""
-        coming: Future[Verdict] | None = vars(self).get("_coming")
-        return coming.result(timeout) if coming else self
+        """Return this verdict or, if it is `pending`, wait for the one that follows.
+
+        Args:
+            timeout: The most seconds to wait, after which it raises `TimeoutError`.
+        """
+        if self._coming is None:
+            return self
+        return self._coming.result(timeout)
 
     async def afinal(self) -> "Verdict":
-        """The verdict that `final` gives, without blocking the event loop."""
-        coming: Future[Verdict] | None = vars(self).get("_coming")
-        return await asyncio.shield(asyncio.wrap_future(coming)) if coming else self
+        """Return what `final` does, without blocking the event loop."""
+        if self._coming is None:
+            return self
+        return await asyncio.shield(asyncio.wrap_future(self._coming))
 
     def to_dict(self) -> dict[str, Any]:
+        """Return this verdict as JSON data. Of the run, that holds only the id."""
         names = [each.name for each in fields(self) if each.name != "run"]
         return {"run_id": self.run.id} | {name: copy_of(getattr(self, name)) for name in names}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """The verdict that `to_dict` gave `data` for. Of its run, that holds only the id."""
+        """Return the verdict that `to_dict` gave `data` for, in this release or an earlier one."""
         if isinstance(data, Mapping) and "run" not in data and "run_id" in data:
             data = {**data, "run": {"id": data["run_id"]}}
         return super().from_dict(upgraded_verdict(data))
@@ -189,99 +262,186 @@ class Verdict(Record):
         return str(summarize(self))
 
 
+def with_workers_named(verdict: Verdict) -> Verdict:
+    """Return a stored verdict with a worker's name wherever an earlier release had a step's own."""
+    run = verdict.run
+    if not any(step.kind == "model" or step.plumbing for step in run.steps):
+        return verdict
+
+    def renamed(cause: Cause) -> Cause:
+        consumer_step = _consumer_step(cause, verdict)
+        parties = parties_at(run, cause.step, consumer_step, cause.consumer)
+        if consumer_step is None:
+            parties = parties._replace(consumer_owner=cause.consumer_owner)
+        return evolve(cause, **parties._asdict())
+
+    return evolve(
+        verdict,
+        cause=verdict.cause and renamed(verdict.cause),
+        secondary=tuple(map(renamed, verdict.secondary)),
+        bystanders=tuple(map(renamed, verdict.bystanders)),
+        warnings=tuple(map(renamed, verdict.warnings)),
+        suspects=under_their_workers(verdict.suspects, run),
+    )
+
+
+def _consumer_step(cause: Cause, verdict: Verdict) -> int | None:
+    """Return the step that a cause names as its consumer by that step's own name."""
+    if cause.consumer is None:
+        return None
+    for check in verdict.checks:
+        is_same = (check.status, check.step, check.consumer) == ("fail", cause.step, cause.consumer)
+        if is_same and check.consumer_step is not None:
+            return check.consumer_step
+    return None
+
+
+def under_their_workers(suspects: Sequence[Suspect], run: Run) -> tuple[Suspect, ...]:
+    """Return the suspects, each with the name of the agent that answers for its step."""
+    named = []
+    for suspect in suspects:
+        agent, _ = worker_at(run, suspect.step)
+        if agent != suspect.agent:
+            suspect = evolve(suspect, agent=agent)
+        named.append(suspect)
+    return tuple(named)
+
+
 def summarize(verdict: Verdict) -> Summary:
-    """The parts that `str`, a notebook, `show` and `diagnose` all print of a verdict."""
+    """Return the parts that `str`, a notebook, `show` and `diagnose` all print of a verdict."""
     return Summary(verdict.status, verdict.run, list(_sections(verdict)))
 
 
 def _sections(verdict: Verdict) -> Iterator[Section]:
-    run, secondary, bystanders = verdict.run, verdict.secondary, verdict.bystanders
-
-    def described(cause: Cause) -> str:
-        return _described(cause, _step(run, cause.step))
-
+    run = verdict.run
     if verdict.symptom:
-        yield Section("symptom", [shortened(verdict.symptom, 400)])
-    if cause := verdict.cause:
-        label = "likely" if cause.basis == "suspected" else "cause"
-        yield Section(label, [described(cause)], [cause.step], cause.problems)
-        basis = filter(None, (_BASIS[cause.basis], cause.category, cause.note))
-        yield Section("basis", ["; ".join(basis)])
-        if len(cause.related) > 1 and run.steps:
-            yield Section("steps", _trail(run, cause.related))
-        yield Section("evidence", [_quoted(each) for each in cause.evidence])
-        yield Section("rule", [shortened(cause.rule, 400)] if cause.rule else [])
-        yield Section("advice", [cause.advice] if cause.advice else [])
-    elif pointed_at := [each for each in verdict.suspects if each.reason]:
-        lines = [
-            f"{label_in(run, s.step, s.agent)} ({_step(run, s.step)}) {s.share:.0%}: {s.reason}"
-            for s in pointed_at
-        ]
-        yield Section("suspect", lines)
+        yield Section("symptom", [_short(verdict.symptom)])
+    if verdict.cause:
+        yield from _sections_of_cause(verdict.cause, run)
+    else:
+        yield from _sections_in_place_of_a_cause(verdict)
+    yield Section("earlier", [_short(str(each)) for each in verdict.earlier])
+
+    secondary = [_line_of(each, run) for each in verdict.secondary]
+    yield Section("secondary", secondary, [each.step for each in verdict.secondary])
+    yield from _sections_of_warnings(verdict.warnings, run)
+    excused = [f"{_line_of(each, run)} [{each.note}]" for each in verdict.bystanders]
+    yield Section("bystander", excused, [each.step for each in verdict.bystanders])
+    yield Section("replay", [_short(each) for each in _futile_repairs(verdict)])
+    yield Section("gap", [_line_of_gap(gap, run) for gap in verdict.gaps])
+
+
+def _sections_of_cause(cause: Cause, run: Run) -> Iterator[Section]:
+    label = "likely" if cause.basis == "suspected" else "cause"
+    yield Section(label, [_line_of(cause, run)], [cause.step], cause.problems)
+    basis = filter(None, (_BASIS[cause.basis], cause.category, cause.note))
+    yield Section("basis", ["; ".join(basis)])
+    if len(cause.related) > 1 and run.steps:
+        yield Section("steps", _trail(run, cause.related))
+    yield Section("evidence", [_quoted(each) for each in cause.evidence])
+    if cause.rule:
+        yield Section("rule", [_short(cause.rule)])
+    if cause.advice:
+        yield Section("advice", [cause.advice])
+
+
+def _sections_in_place_of_a_cause(verdict: Verdict) -> Iterator[Section]:
+    pointed_at = [each for each in verdict.suspects if each.reason]
+    passed = sum(check.status == "pass" for check in verdict.checks)
+    if pointed_at:
+        yield Section("suspect", [_line_of_suspect(each, verdict.run) for each in pointed_at])
     elif verdict.suspects and not verdict.earlier:
         yield Section("suspects", ["nothing in the run points anywhere"])
     elif verdict.status == "passed":
-        yield Section("checks", [f"{sum(c.status == 'pass' for c in verdict.checks)} passed"])
+        yield Section("checks", [f"{passed} passed"])
+    elif verdict.status == "unchecked" and not verdict.gaps and passed:
+        advice = "for a pass, add a judge, an outcome, or a check on the step that writes it"
+        yield Section("checks", [f"{passed} passed, but none covers the result; {advice}"])
     elif verdict.status == "unchecked" and not verdict.gaps:
         yield Section("checks", ["no fault seen; for a pass, add a judge, a check or an outcome"])
-    yield Section("earlier", [shortened(str(each), 400) for each in verdict.earlier])
-    yield Section("secondary", list(map(described, secondary)), [each.step for each in secondary])
-    for warning in verdict.warnings[:LINES_SHOWN]:
-        yield Section("warning", [f"{described(warning)} [{warning.category}]"], [warning.step])
-        yield Section("advice", [warning.advice] if warning.advice else [])
-    if (more := len(verdict.warnings) - LINES_SHOWN) > 0:
-        yield Section("", [f"and {more} more"])
-    excused = [f"{described(each)} [{each.note}]" for each in bystanders]
-    yield Section("bystander", excused, [each.step for each in bystanders])
-    yield Section("replay", [shortened(each, 400) for each in _futile_repairs(verdict)])
-    gaps = (evolve(g, agent=g.agent and label_in(run, g.step, g.agent)) for g in verdict.gaps)
-    yield Section("gap", [shortened(str(gap), 400) for gap in gaps])
+
+
+def _sections_of_warnings(warnings: Sequence[Cause], run: Run) -> Iterator[Section]:
+    for warning in warnings[:LINES_SHOWN]:
+        yield Section("warning", [f"{_line_of(warning, run)} [{warning.category}]"], [warning.step])
+        if warning.advice:
+            yield Section("advice", [warning.advice])
+    if len(warnings) > LINES_SHOWN:
+        yield Section("", [f"and {len(warnings) - LINES_SHOWN} more"])
+
+
+def _line_of(cause: Cause, run: Run) -> str:
+    return _described(cause, _step(run, cause.step))
+
+
+def _line_of_suspect(suspect: Suspect, run: Run) -> str:
+    label = label_in(run, suspect.step, suspect.agent)
+    return f"{label} ({_step(run, suspect.step)}) {suspect.share:.0%}: {suspect.reason}"
+
+
+def _line_of_gap(gap: Gap, run: Run) -> str:
+    if gap.agent:
+        gap = evolve(gap, agent=label_in(run, gap.step, gap.agent))
+    return _short(str(gap))
 
 
 def _quoted(quotation: Quotation) -> str:
     where = "the run" if quotation.step is None else f"step {quotation.step}"
-    return f"{where}: {shortened(quotation.text, 400)}"
+    return f"{where}: {_short(quotation.text)}"
+
+
+def _short(text: str) -> str:
+    return shortened(text, _LONGEST_LINE)
 
 
 def _futile_repairs(verdict: Verdict) -> list[str]:
+    """Return what each repair that did not help showed, unless a bystander's note says it."""
     said = {each.note for each in verdict.bystanders}
-    passed = ((check, traits_of(check)) for check in verdict.checks if check.status == "pass")
-    tried = (c.reason for c, traits in passed if traits.of_replay and traits.subject != "run")
-    return [reason for reason in dict.fromkeys(tried) if reason not in said]
+    reasons = []
+    for check in verdict.checks:
+        traits = traits_of(check)
+        is_repair = traits.of_replay and traits.subject != "run"
+        if is_repair and check.status == "pass" and check.reason not in said:
+            said.add(check.reason)
+            reasons.append(check.reason)
+    return reasons
 
 
 def _step(run: Run, index: int | None) -> str:
     """Return a step's number, with the agents around the worker that answers for it."""
-    around = None
-    if index is not None and run.steps:
-        around = within(run, worker_of(run, run.steps[index]).index)
-    return f"step {index}, in {around}" if around else f"step {index}"
+    around = within(run, index)
+    if around:
+        return f"step {index}, in {around}"
+    return f"step {index}"
 
 
 def _trail(run: Run, indexes: tuple[int, ...]) -> list[str]:
     """Return the line that shows a mistake's path, unless it never left the step that made it."""
-    workers = {worker_of(run, run.steps[index]).index: index for index in reversed(indexes)}
-    if len(workers) < 2:
+    first_steps: dict[int, int] = {}
+    for index in indexes:
+        first_steps.setdefault(worker_of(run, run.steps[index]).index, index)
+    if len(first_steps) < 2:
         return []
-    names = [
-        f"{name_of_worker(run, run.steps[worker])} ({index})"
-        for worker, index in sorted(workers.items(), key=lambda each: indexes.index(each[1]))
-    ]
-    if len(names) > 8:
-        names = [*names[:6], "...", names[-1]]
+    names = [f"{label_at(run, index)} ({index})" for index in first_steps.values()]
+    if len(names) > _LONGEST_TRAIL:
+        names = [*names[: _LONGEST_TRAIL - 2], "...", names[-1]]
     return [" > ".join(names)]
 
 
 def with_earlier_turns(run: Run, find: Callable[[], Sequence[Run | Verdict]]) -> Run:
-    """`run`, knowing where to `find` the runs before it on its thread, latest first."""
-    return evolve(run, _earlier_turns=find)
+    """Return the run, knowing where to `find` the runs before it on its thread, latest first."""
+    return evolve(run, _find_earlier_turns=find)
 
 
 def earlier_turns(run: Run) -> Sequence[Run | Verdict]:
-    """What `with_earlier_turns` told a run of. It may read files."""
-    find: Callable[[], Sequence[Run | Verdict]] = vars(run).get("_earlier_turns", tuple)
-    return find()
+    """Return the runs before this one on its thread, if it knows of any. It may read files."""
+    if run._find_earlier_turns is None:
+        return ()
+    return run._find_earlier_turns()
 
 
 def run_in(found: Run | Verdict) -> Run:
-    return found.run if isinstance(found, Verdict) else found
+    """Return a verdict's run, or a run as it is."""
+    if isinstance(found, Verdict):
+        return found.run
+    return found

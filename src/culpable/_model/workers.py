@@ -1,9 +1,24 @@
-"""Which agent answers for a step, under the name that a person would give it."""
+"""Which agent answers for a step, under the name that a person would give it.
+
+Every prebuilt agent has the same inner nodes, and many agents call the same model. Under such a
+name, an alert or a score would mix them all, so those steps go by the name of their *worker*.
+"""
+
+from typing import NamedTuple
 
 from culpable._frameworks import MODEL_NODES
 from culpable._model.run import Run, Step, is_traced
 
 _UNNAMED_GRAPH = "LangGraph"
+
+
+class Parties(NamedTuple):
+    """The workers at the two ends of a failure, as a `Cause` names them."""
+
+    agent: str | None
+    owner: str | None
+    consumer: str | None
+    consumer_owner: str | None
 
 
 def worker_of(run: Run, step: Step) -> Step:
@@ -20,9 +35,78 @@ def name_of_worker(run: Run, worker: Step) -> str:
     return worker.label
 
 
+def worker_at(run: Run, index: int | None) -> tuple[str | None, str | None]:
+    """Return the name and the owner of the agent that answers for a step."""
+    if index is None:
+        return None, None
+    worker = worker_of(run, run.steps[index])
+    if worker.owner:
+        return worker.agent, worker.owner
+    return name_of_worker(run, worker), None
+
+
+def label_at(run: Run, index: int) -> str:
+    """Return the label of the agent that answers for a step: `draft`, or `Planner.run`."""
+    return name_of_worker(run, worker_of(run, run.steps[index]))
+
+
+def parties_at(
+    run: Run, step: int | None, consumer_step: int | None, consumer: str | None
+) -> Parties:
+    """Return the workers at both ends of a handoff. One inside a worker has no consumer.
+
+    Args:
+        run: The run.
+        step: The producer's index, or `None` for the run's input.
+        consumer_step: The consumer's index, if it is a step.
+        consumer: The consumer's name, which stands if it is no step.
+    """
+    agent, owner = worker_at(run, step)
+    if consumer_step is None:
+        return Parties(agent, owner, consumer, None)
+    consumer, consumer_owner = worker_at(run, consumer_step)
+    is_one_agent = (consumer, consumer_owner) == (agent, owner)
+    is_inner_part = consumer != run.steps[consumer_step].agent
+    if is_one_agent and is_inner_part:
+        return Parties(agent, owner, None, None)
+    return Parties(agent, owner, consumer, consumer_owner)
+
+
+class Workers:
+    """Folds the plumbing of a run into its workers, for the scores and the drawn runs."""
+
+    def __init__(self, run: Run) -> None:
+        self._steps = run.steps
+        self.plumbing: dict[int, int] = {}
+        """The worker's index, for each step of its plumbing and each model call within that."""
+        for step in run.steps:
+            if step.parent is None or step.kind == "tool":
+                continue
+            is_folded = step.parent in self.plumbing if step.kind == "model" else step.plumbing
+            if is_folded:
+                self.plumbing[step.index] = worker_of(run, step).index
+
+    def owner(self, index: int | None) -> int | None:
+        """Return the step that this one counts with, which is mostly itself."""
+        if index is None:
+            return None
+        return self.plumbing.get(index, index)
+
+    def name(self, index: int) -> str:
+        """Return the label of the step that this one counts with."""
+        return self._steps[self.plumbing.get(index, index)].label
+
+
 def _is_the_whole_graph(run: Run, worker: Step) -> bool:
-    is_model_node = worker.agent in MODEL_NODES and worker.parent is None and is_traced(worker)
-    if not is_model_node or run.name == _UNNAMED_GRAPH:
+    """Return whether a step is the model node, or plumbing, of a graph with no other node."""
+    if worker.parent is not None or run.name == _UNNAMED_GRAPH:
         return False
-    outermost = (step for step in run.steps if step.parent is None)
-    return all(step.plumbing or step.agent == worker.agent for step in outermost)
+    if not worker.plumbing and not _is_model_node(run, worker):
+        return False
+    nodes = [step for step in run.steps if step.parent is None and not step.plumbing]
+    return bool(nodes) and all(_is_model_node(run, step) for step in nodes)
+
+
+def _is_model_node(run: Run, step: Step) -> bool:
+    is_a_node = is_traced(step) or step.agent in run.agents  # One that raised is not traced.
+    return is_a_node and step.agent in MODEL_NODES

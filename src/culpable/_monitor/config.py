@@ -55,7 +55,7 @@ class MonitorConfig:
         self, run: Run, specs: Specs, redaction: Redaction | None, signals: Sequence[Signal] = ()
     ) -> DiagnosisInput:
         run = with_expected(run, specs, self.expected)
-        run = run if run.thread is None else self.on_its_thread(run)
+        run = self.on_its_thread(run)
         judge = NO_JUDGE if self.judge is None else self.session(self.judge)
         return DiagnosisInput(
             run,
@@ -69,10 +69,11 @@ class MonitorConfig:
             self.deadline or DEADLINE,
             baseline=self.baseline,
             review=self.review,
+            recent=self.store.recent if self.store else None,
         )
 
     def on_its_thread(self, run: Run) -> Run:
-        """`run`, knowing where its earlier turns are stored."""
+        """Return the run, knowing where its earlier turns are stored."""
         if self.store is None or run.thread is None:
             return run
         return with_earlier_turns(

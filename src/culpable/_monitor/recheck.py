@@ -49,7 +49,7 @@ from culpable._text import error_text, shortened
 TIMEOUT = 600.0
 """The seconds that one run may take, unless the caller says otherwise."""
 
-_NOTHING_CHECKS = "nothing in the pipeline has a contract, a check or a rubric"
+_NOTHING_CHECKS = "nothing checks its result, such as an outcome or a check on the last step"
 _NO_OUTCOME = "so the monitor must have an outcome check"
 _A_GOOD_ANSWER = "The result answers the request fully and correctly, and would satisfy its user."
 _CHANGES_SHOWN = 3

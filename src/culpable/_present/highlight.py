@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Cause, Check, Json, Problem, Run, Step, Verdict
 from culpable._model.methods import RETURNS, traits_of
 from culpable._model.run import names_of_step
+from culpable._model.workers import Workers
 from culpable._present.payload import FieldMark
 from culpable._values.paths import Location, holds, location_of, places_in, same, value_at
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import Literal, NamedTuple
 
-from culpable._graph.prebuilt_agents import Workers
 from culpable._graph.step_results import step_results
 from culpable._model import Step, Verdict
+from culpable._model.workers import Workers
 from culpable._present.units import duration
 
 Standing = Literal["cause", "secondary", "bystander", "suspect", "failed", "gap", "passed", ""]
@@ -24,8 +24,17 @@ class Row(NamedTuple):
     """How many steps were left out just before this one."""
 
 
-def rows_of(verdict: Verdict, most: int, keep: frozenset[int] = frozenset()) -> list[Row]:
-    """A run's rows. Past `most` steps, only both ends, `keep`, the accused and their parents."""
+def rows_of(
+    verdict: Verdict, most: int, keep: frozenset[int] = frozenset(), fold: bool = False
+) -> list[Row]:
+    """Return a run's rows.
+
+    Args:
+        verdict: The verdict on the run.
+        most: Past this many steps, only both ends, the accused and their parents are shown.
+        keep: Steps that are shown in any case.
+        fold: Leave out plumbing of which the verdict says nothing, and move up the steps in it.
+    """
     steps = verdict.run.steps
     standings = _standings(verdict)
     children: dict[int | None, list[Step]] = defaultdict(list)
@@ -34,11 +43,13 @@ def rows_of(verdict: Verdict, most: int, keep: frozenset[int] = frozenset()) -> 
     order = []
     waiting = [(step, 0) for step in reversed(children[None])]
     while waiting:
-        order.append(waiting.pop())
-        step, depth = order[-1]
-        waiting += [(child, depth + 1) for child in reversed(children[step.index])]
+        step, depth = waiting.pop()
+        if not (fold and _is_mere_plumbing(step, standings)):
+            order.append((step, depth))
+            depth += 1
+        waiting += [(child, depth) for child in reversed(children[step.index])]
     shown = set(range(len(steps)))
-    if len(steps) > most:
+    if len(order) > most:
         notable = [index for index, (standing, _) in standings.items() if standing != "passed"]
         near = {index + by for index in notable[: most // 6] for by in (-1, 0, 1)}
         shown &= {*near, *keep}
@@ -57,6 +68,12 @@ def rows_of(verdict: Verdict, most: int, keep: frozenset[int] = frozenset()) -> 
         rows.append(Row(step, depth, standing, remark, left_out))
         left_out = 0
     return rows
+
+
+def _is_mere_plumbing(step: Step, standings: dict[int, tuple[Standing, str]]) -> bool:
+    standing, remark = standings.get(step.index, ("", ""))
+    only_passed_an_error_on = standing == "failed" and step.error_from is not None
+    return step.plumbing and (not remark or only_passed_an_error_on)
 
 
 def _standings(verdict: Verdict) -> dict[int, tuple[Standing, str]]:

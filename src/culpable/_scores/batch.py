@@ -12,11 +12,12 @@ from operator import attrgetter, itemgetter, ne
 from typing import Any, NamedTuple
 
 from culpable._graph.fingerprints import field_of, key_of
-from culpable._graph.prebuilt_agents import Workers
 from culpable._graph.step_results import step_results
 from culpable._model import Json, Run, Verdict
 from culpable._model.methods import ACCEPTS, traits_of
 from culpable._model.run import is_traced, label_of
+from culpable._model.verdict import label_in
+from culpable._model.workers import Workers
 from culpable._scores import run_summary
 from culpable._scores.counts import Key, LatestText
 from culpable._scores.habits.sampling import Sampler
@@ -235,15 +236,15 @@ class _Batch:
             collect((INPUT, group.first.run.steps[index].label), inputs, differs_from_the_runs)
 
     def _add_failure(self, verdict: Verdict, group: _Group) -> None:
-        cause, ids, workers = verdict.cause, [verdict.run.id], group.workers
-        key = key_of(verdict, workers)
+        cause, ids = verdict.cause, [verdict.run.id]
+        key = key_of(verdict)
         failure = self._tally.causes[key.parts]
         if cause is None:
             for suspect in verdict.suspects[:1]:
-                failure.suspects[workers.named(suspect.agent, suspect.step) or "",].add(ids)
+                failure.suspects[label_in(verdict.run, suspect.step, suspect.agent),].add(ids)
         else:
             failure.bases[cause.basis,].add(ids)
-            for agent in run_summary.missed_by(verdict, workers):
+            for agent in run_summary.missed_by(verdict):
                 failure.missed_by[agent,].add(ids)
             for agent, version in group.versions:
                 if shortened(agent, 200) == key.agent:

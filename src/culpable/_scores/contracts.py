@@ -6,9 +6,9 @@ from typing import Self
 
 from culpable._diagnose.gather import contract_checks, spec_for
 from culpable._graph.fingerprints import field_of
-from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Check, Run
 from culpable._model.run import names_of_step
+from culpable._model.workers import Workers
 from culpable._scores.counts import Occurrences, Results, Sum, Table, tables
 from culpable._spec import Spec
 from culpable._text import quoted, shortened
@@ -88,7 +88,9 @@ def _add(audit: Audit, run: Run, specs: Mapping[str, Spec]) -> None:
 def _add_breaches(audit: Audit, run: Run, check: Check) -> None:
     workers = Workers(run)
     producer = "" if check.step is None else workers.name(check.step)
-    consumer = workers.named(check.consumer, check.consumer_step)
+    consumer = check.consumer
+    if check.consumer_step is not None:
+        consumer = workers.name(check.consumer_step)
     problems = {(field_of(each), shortened(each.expected, 200)): each for each in check.problems}
     for key, problem in problems.items():
         breach = audit.breaches[producer, consumer or "", *key]

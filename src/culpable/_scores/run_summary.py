@@ -8,12 +8,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from culpable._graph.prebuilt_agents import Workers
 from culpable._graph.step_results import Passed, all_passed, passed_of
 from culpable._graph.traverse import reached_from
 from culpable._model import Check, Run, Step, Verdict
 from culpable._model.methods import ACCEPTS, NEEDS, RETURNS, traits_of
 from culpable._model.run import is_traced
+from culpable._model.verdict import labels_of
+from culpable._model.workers import Workers
 from culpable._scores.counts import Key, Stop
 
 _OF_STEP = attrgetter(
@@ -165,7 +166,7 @@ def versions(run: Run, workers: Workers) -> set[Key]:
     return found
 
 
-def missed_by(verdict: Verdict, workers: Workers) -> set[str]:
+def missed_by(verdict: Verdict) -> set[str]:
     """Returns the agents that had the faulty work before them, and then failed their own checks."""
     cause, run = verdict.cause, verdict.run
     if cause is None or not verdict.secondary:
@@ -180,5 +181,5 @@ def missed_by(verdict: Verdict, workers: Workers) -> set[str]:
         if check.status == "fail" and traits_of(check).option in ("checks", "rubric")
     }
     missed = reached & failed_own_checks
-    names = {workers.named(s.agent, s.step) for s in verdict.secondary if s.step in missed}
-    return {name for name in names if name and name != workers.named(cause.agent, cause.step)}
+    names = {labels_of(s)[0] for s in verdict.secondary if s.step in missed}
+    return {name for name in names if name and name != labels_of(cause)[0]}

@@ -1,5 +1,6 @@
 """`Store`: writes verdicts to a folder, revises them, and finds one run in it."""
 
+import contextlib
 import json
 import os
 import time
@@ -12,13 +13,16 @@ from culpable._model import Gap, Run, Signal, Verdict, evolve
 from culpable._model.signals import added_up, is_feedback
 from culpable._model.verdict import MOST_TURNS
 from culpable._store.files import Writer, files_in
-from culpable._store.index import Entry, Field, entries_with
+from culpable._store.index import Entry, Field, entries_with, last_entries
 from culpable._store.lines import decode, encode
 from culpable._store.lock import locked
 
 _LONGEST_LINE = 100_000_000  # Readers refuse 128,000,000 characters.
 _SHORT_LINE = 2**16
 _CLOCK_SKEW_SECONDS = 3600
+_RECENT_RUNS = 100
+_RECENT_FILES = 32
+_RECENT_BYTES = 16 * 2**20
 
 
 class Superseded(Exception):
@@ -131,6 +135,23 @@ class Store:
         """Return the latest verdict on each of a thread's runs before this one, latest first."""
         turns = self._latest_first("thread", thread, before=run_id)
         return [verdict for _, verdict in islice(turns, MOST_TURNS)]
+
+    def recent(self) -> list[Verdict]:
+        """Return the latest verdict on each of the last runs that were stored.
+
+        It reads the ends of the newest files only, so its time does not grow with the store.
+        """
+        files = files_in(self.folder)[:_RECENT_FILES]
+        entries = []
+        for file in files:
+            with contextlib.suppress(OSError):  # Pruned just now, or another user's.
+                entries += last_entries(file.path, _RECENT_BYTES // len(files))
+        latest = {entry.run_id: entry for entry in sorted(entries)}
+        verdicts = []
+        for entry in list(latest.values())[-_RECENT_RUNS:]:
+            with contextlib.suppress(OSError, ValueError):  # Pruned just now, or torn.
+                verdicts.append(decode(json.loads(entry.line())))
+        return verdicts
 
     def _append(self, verdict: Verdict, revision: int) -> Verdict:
         line = encode(verdict, revision)

@@ -121,6 +121,18 @@ def entries_with(field: Field, value: str, path: Path) -> list[Entry]:
                 update(path)
     except (FileNotFoundError, PermissionError):  # Pruned just now, or another user's.
         return []
+    return _entries_of(rows, path)
+
+
+def last_entries(path: Path, size: int) -> list[Entry]:
+    """Return the lines that begin in the last `size` bytes of a file. Raises `OSError`."""
+    with path.open("rb") as file:
+        start = max(0, os.fstat(file.fileno()).st_size - size)
+        rows, _ = _rows_after(_LastLine(start, start, b""), file)
+    return _entries_of([row for row in rows if row[0] == "id"], path)
+
+
+def _entries_of(rows: list[_Row], path: Path) -> list[Entry]:
     entries = []
     for _, _, start, run_id, revision in rows:
         with contextlib.suppress(ValueError, TypeError):

@@ -12,6 +12,7 @@ from culpable._graph.text import with_text_to_follow
 from culpable._model import Edge, Run, Verdict, evolve
 from culpable._model.record import brief
 from culpable._model.run import has_text_to_follow, value_edges
+from culpable._model.verdict import with_workers_named
 from culpable._store.copies import Copy, Restorer, Shortener
 from culpable._values.marks import mark
 
@@ -143,7 +144,7 @@ def decode(data: Mapping[str, Any]) -> Verdict:
     for index in _steps_named_by(verdict):
         if index is not None and not 0 <= index < len(run.steps):
             raise ValueError(f"its verdict names step {index}, but it has {len(run.steps)} steps")
-    return evolve(verdict, checks=run.checks, signals=run.signals)
+    return with_workers_named(evolve(verdict, checks=run.checks, signals=run.signals))
 
 
 def _steps_named_by(verdict: Verdict) -> Iterator[int | None]:

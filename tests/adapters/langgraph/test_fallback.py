@@ -87,9 +87,10 @@ def test_a_monitor_that_is_off_needs_nothing_private(untested, monkeypatch, even
 
 
 def test_one_graph_that_cannot_be_looked_into_falls_back_alone(monkeypatch):
-    whole = watch(desk(GOOD), agents=CHECKED)
+    checked = CHECKED | {"reply": agent(returns={"required": ["reply"]})}
+    whole = watch(desk(GOOD), agents=checked)
     monkeypatch.setattr(pregel, "layout_of", broken)
-    assert watch(desk(GOOD), agents=CHECKED).invoke(TICKET).verdict.status == "unchecked"
+    assert watch(desk(GOOD), agents=checked).invoke(TICKET).verdict.status == "unchecked"
     assert whole.invoke(TICKET).verdict.status == "passed"
 
 

@@ -11,7 +11,7 @@ from tests.adapters.langgraph.test_features import THREAD, is_current, plain, sa
 from culpable import Monitor, agent
 from culpable_adapters.langgraph import watch
 
-CHECKED = {"quote": agent(checks=[is_current])}
+CHECKED = {"quote": agent(checks=[is_current]), "reply": agent(returns={"required": ["reply"]})}
 YES = Command(resume="yes")
 
 
@@ -164,7 +164,7 @@ def test_a_task_that_ended_before_the_pause_is_one_step():
         window = quote(ticket).result()
         return {"reply": window, "approved": interrupt(window)}
 
-    app = watch(workflow, agents=CHECKED)
+    app = watch(workflow, agents={"quote": CHECKED["quote"]})
     assert app.invoke("refund?", THREAD).verdict.status == "paused"
     state = app.invoke(YES, THREAD)
     assert state.verdict.cause.agent == "quote"

@@ -31,7 +31,7 @@ def team(*replies, tools=(), **options):
 def test_a_subagent_is_a_step_that_specs_can_name(reply, cause, given_to):
     options = {"agents": CHECKED} if given_to == "watch" else {"monitor": Monitor(agents=CHECKED)}
     verdict = watch(team(reply), **options).invoke(ASK).verdict
-    assert verdict.status == ("attributed" if cause else "passed")
+    assert verdict.status == ("attributed" if cause else "unchecked")
     assert (verdict.cause and verdict.cause.agent) == cause
     (step,) = (each for each in verdict.run.steps if each.agent == "researcher")
     assert verdict.run.steps[step.parent].agent == "task"
@@ -41,7 +41,7 @@ def test_a_subagent_is_a_step_that_specs_can_name(reply, cause, given_to):
 def test_a_subagent_only_passes_on_the_error_of_its_model():
     with pytest.raises(TimeoutError) as raised:
         watch(team(TimeoutError("no answer"))).invoke(ASK)
-    assert "researcher (step 7, in tools/task)" in raised.value.__notes__[-1]
+    assert "researcher (step 7, in task)" in raised.value.__notes__[-1]
 
 
 @pytest.mark.parametrize("side", ["accepts", "returns"])
@@ -62,7 +62,7 @@ def test_a_subagent_pauses_and_goes_on():
     assert app.invoke(ASK, thread).verdict.status == "paused"
     verdict = app.invoke(Command(resume="400 MW"), thread).verdict
     endings = [step.ending for step in verdict.run.steps if step.agent == "researcher"]
-    assert (verdict.status, endings) == ("passed", ["paused", "returned"])
+    assert (verdict.cause, endings) == (None, ["paused", "returned"])
 
 
 def test_a_replay_says_that_it_cannot_repair_a_subagent():

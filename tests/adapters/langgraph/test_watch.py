@@ -23,7 +23,7 @@ from culpable import Monitor, Run, agent, verdict_of
 from culpable_adapters.langgraph import watch
 from culpable_adapters.langgraph.tracking.dataflow import DataFlow
 
-CHECKED = {"quote": agent(checks=[is_current])}
+CHECKED = {"quote": agent(checks=[is_current]), "reply": agent(returns={"required": ["reply"]})}
 
 
 def desk(**options):
@@ -243,7 +243,9 @@ async def test_async_tasks_follow_the_results_that_they_were_given():
     async def workflow(count):
         return {"reply": await a_summary(await asyncio.gather(*map(quote, range(count))))}
 
-    state = await watch(workflow, agents=CHECKED | {"a_summary": CHECKED["quote"]}).ainvoke(2)
+    state = await watch(
+        workflow, agents={"quote": CHECKED["quote"]} | {"a_summary": CHECKED["quote"]}
+    ).ainvoke(2)
     assert state.run.steps[state.verdict.cause.step].input == 1
     assert [each.agent for each in state.verdict.secondary] == ["a_summary"]
 

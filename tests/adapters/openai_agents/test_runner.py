@@ -116,7 +116,7 @@ def test_a_run_gives_what_it_gives_bare_with_agents_tools_and_handoffs_as_steps(
     tool = run.steps[5]
     assert (tool.input, tool.output) == ({"order": "A1", "amount": 20}, {"refunded": 20})
     assert (run.steps[1].tokens_in, run.steps[1].tokens_out) == (11, 7)
-    assert (verdict_of(result).status, result.verdict.gaps) == ("passed", ())
+    assert (verdict_of(result).status, result.verdict.gaps) == ("unchecked", ())
 
 
 @every_way

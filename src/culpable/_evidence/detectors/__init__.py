@@ -90,4 +90,6 @@ def _check(detector: Detector, found: Finding, scan: Scan) -> Check:
         consumer_step=found.consumer,
         reason=found.reason,
         related=found.related,
+        key=found.key,
+        recovered=found.recovered,
     )

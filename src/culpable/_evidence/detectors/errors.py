@@ -100,14 +100,15 @@ class _Errors:
         called = self._passing_on(step.index)[-1]
         is_shown = self._was_shown_to_a_model(called, step)
         if is_shown and step.index < self._moved_on:
-            return sign
+            return sign._replace(recovered=True)
         answer = self._answer_after(called)
         is_about_the_user = self._is_about_the_users_value(called, error)
         is_a_no = is_about_the_user or (is_shown and _is_refusal(error))
         if is_a_no and words.ADMITS.search(answer):
             return sign._replace(category="tool_refusal")
         if is_about_the_user and ("?" in answer or "\uff1f" in answer):
-            return sign  # It asks the user back, in words that we cannot read.
+            # It asks the user back, in words that we cannot read.
+            return sign._replace(recovered=True)
         if self._fan_outs.is_lost_item(step):
             return sign
         return fault

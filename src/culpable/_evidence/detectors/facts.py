@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from culpable._evidence import words
+from culpable._evidence.detectors.actions import is_action
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.detectors.wording import gives_up
 from culpable._evidence.facts.claims import claims_in, passages_of
@@ -17,7 +18,7 @@ from culpable._evidence.facts.near_copies import Originals
 from culpable._evidence.facts.search import PromptTexts, is_quoted, is_stated, strings_in
 from culpable._evidence.facts.units import key_words, noun_of
 from culpable._model import Json, Step
-from culpable._model.run import is_agent, is_tool
+from culpable._model.run import is_agent, is_tool, result_of
 from culpable._text import quoted, shortened
 from culpable._values.hosted import hosted_calls_in
 from culpable._values.marks import marks_in
@@ -32,6 +33,7 @@ from culpable._values.messages import (
     role_of,
     text_of,
 )
+from culpable._values.tool_errors import returned_error
 
 _MOST_FINDINGS = 4
 _MOST_TRIED = 24
@@ -65,7 +67,25 @@ def invented_arguments(scan: Scan) -> Iterator[Finding]:
         return f"{called}, which is in no earlier message, prompt or result"
 
     invented = (e for e in _introduced(scan) if _is_id_argument(e) and not _is_changed(e))
-    return _findings(scan, invented, reason)
+    return _findings(scan, invented, reason, _was_left_behind)
+
+
+def _was_left_behind(scan: Scan, each: Introduced) -> bool:
+    """Whether a call with a made-up id did not act, and the run went on by a call that worked."""
+    if is_stated(each.claim, list(strings_in(latest(result_of(scan.run))))):
+        return False
+    later_calls = [step for step in scan.tools if step.index > each.step.index]
+    has_gone_on = False
+    for call in later_calls:
+        if call.error or returned_error(call):
+            continue
+        if not is_stated(each.claim, list(strings_in(call.input))):
+            has_gone_on = True
+        elif is_action(call):
+            return False
+        else:
+            has_gone_on = False
+    return has_gone_on
 
 
 def unsourced_values(scan: Scan) -> Iterator[Finding]:
@@ -140,7 +160,10 @@ def _introduced(scan: Scan) -> list[Introduced]:
 
 
 def _findings(
-    scan: Scan, wanted: Iterable[Introduced], reason: Callable[[Introduced], str]
+    scan: Scan,
+    wanted: Iterable[Introduced],
+    reason: Callable[[Introduced], str],
+    is_recovered: Callable[[Scan, Introduced], bool] | None = None,
 ) -> Iterator[Finding]:
     """The first few findings, and one for each agent."""
     named: set[int] = set()
@@ -149,7 +172,8 @@ def _findings(
             continue
         if each.original or _is_all_on_record(each.step, scan):
             named.add(each.speaker.index)
-            yield Finding(each.speaker.index, reason(each))
+            recovered = is_recovered is not None and is_recovered(scan, each)
+            yield Finding(each.speaker.index, reason(each), recovered=recovered)
         if len(named) == _MOST_FINDINGS:
             return
 

@@ -43,6 +43,10 @@ class Finding(NamedTuple):
     """This finding is only a sign, although its detector finds faults."""
     category: str | None = None
     """The category to report in place of the detector's name."""
+    key: str | None = None
+    """The key of the step's output that is at fault, if it is only one."""
+    recovered: bool = False
+    """The run got past it, so this sign is never the cause."""
 
 
 class Reply(NamedTuple):

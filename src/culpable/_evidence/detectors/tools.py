@@ -43,7 +43,7 @@ def swallowed_errors(scan: Scan) -> Iterator[Finding]:
             error = error_in(text)
             if error and text not in text_of(step.input):
                 under = f" as {quoted(key)}" if key else ""
-                yield Finding(step.index, f"gave an error{under}: {error}")
+                yield Finding(step.index, f"gave an error{under}: {error}", key=key or None)
                 break
 
 

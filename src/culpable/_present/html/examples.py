@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum, auto
 from typing import IO, NamedTuple
 
-from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Run, Verdict
+from culpable._model.workers import Workers
 from culpable._present.html.figures import Figure, RunKey
 from culpable._present.html.run_data import LESS, WHOLE, Detail, details_of, line_of
 from culpable._present.html.values import Full, Values, script_safe, size_of

@@ -204,7 +204,9 @@ def _paths(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:
 
 
 def _arrow(start: str, end: str | None) -> str:
-    return f"{start} → {end}" if end else start
+    if not end or end == start:
+        return start
+    return f"{start} → {end}"
 
 
 def _results(score: Score) -> list[RunGroup]:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from culpable._graph.episode import ANSWER, INPUT, episode_of
-from culpable._graph.prebuilt_agents import Workers
 from culpable._graph.traverse import path_from, reached_from
 from culpable._model import Cause, Json, Run, Verdict
 from culpable._model.run import is_tool
+from culpable._model.verdict import labels_of
 from culpable._present import highlight
 from culpable._present.html.figures import Figure, place_of, text
 from culpable._present.html.values import Cut, Values
@@ -43,7 +43,7 @@ def line_of(verdict: Verdict) -> dict[str, Json]:
     """What the list of runs says of one."""
     run, cause = verdict.run, verdict.cause
     warning = next(iter(verdict.warnings), None)
-    ends = Workers(run).ends(cause, verdict) if cause else None
+    ends = labels_of(cause) if cause else None
     started = moment(run.started_at)
     thread = run.thread and f"thread {run.thread}"
     facts = [started and f"{started} UTC", duration(run.latency_ms), thread, *run.tags[:8]]

@@ -1,13 +1,11 @@
 """Many runs, listed for a terminal."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import NamedTuple
 
 from rich.cells import cell_len
 from rich.text import Text
 
-from culpable._graph.prebuilt_agents import Workers
 from culpable._model import Verdict
 from culpable._present.terminal.console import (
     COLUMN_GAP,
@@ -45,9 +43,9 @@ class ListedRun(NamedTuple):
 def entry_of(verdict: Verdict) -> ListedRun:
     run, cause = verdict.run, verdict.cause
     if cause:
-        agent, consumer = Workers(run).ends(cause, verdict)
-        place = replace(cause, agent=agent, consumer=consumer).place
-        finding = f"{place}: {cause.reason or cause.category}"
+        finding = f"{cause.place}: {cause.reason or cause.category}"
+        if cause.basis == "suspected":
+            finding = f"likely {finding}"
     else:
         finding = verdict.symptom or (str(verdict.gaps[0]) if verdict.gaps else "")
     name, finding = clipped(run.name, 24), shortened(finding, 200)

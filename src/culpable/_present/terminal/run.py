@@ -88,23 +88,26 @@ def _labelled(rows: Iterable[tuple[str, str]]) -> RenderableType:
 def _tree(verdict: Verdict, deepest: int) -> Tree:
     """The steps as a tree. Those below `deepest` are drawn at that depth, to leave them room."""
     title = literal(clipped(verdict.run.name, 100), "bold")
+    is_likely = verdict.cause is not None and verdict.cause.basis == "suspected"
+    cause_tag = "likely cause" if is_likely else "cause"
     if verdict.cause and verdict.cause.step is None:
-        title.append("  <== cause: input", "cause")
+        title.append(f"  <== {cause_tag}: input", "cause")
     parents = [Tree(title, guide_style="dim")]
-    for row in rows_of(verdict, _MOST_STEPS):
+    for row in rows_of(verdict, _MOST_STEPS, fold=True):
         del parents[min(row.depth, deepest) + 1 :]
         if row.left_out:
             parents[-1].add(literal(f"... {row.left_out:,} steps", "dim"))
-        parents.append(parents[-1].add(_node(row)))
+        parents.append(parents[-1].add(_node(row, cause_tag)))
     return parents[0]
 
 
-def _node(row: Row) -> RenderableType:
+def _node(row: Row, cause_tag: str) -> RenderableType:
     is_accused = row.standing in _ACCUSED
+    tag = cause_tag if row.standing == "cause" else row.standing
     parts = [
         (clipped(f"{row.step.index} {row.step.label}", 80), row.standing if is_accused else "bold"),
         (clipped(", ".join(facts_of(row.step)), 200), "dim"),
-        ("<== " * is_accused + row.standing, row.standing),
+        ("<== " * is_accused + tag, row.standing),
     ]
     line = literal("  ").join(literal(text, style) for text, style in parts if text)
     return Group(line, indented(literal(shortened(row.remark, 300)))) if row.remark else line

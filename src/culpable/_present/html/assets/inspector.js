@@ -179,7 +179,7 @@ function finding({ standing, step, place, reason, basis, rule, evidence = [], no
   const quotations = evidence.map(([index, words]) =>
     span("reason", `“${words}”`, index !== null && span("muted", ` · step ${index}`)));
   return h("p", { class: `finding ${TONES[standing] ?? "none"}` },
-    span("label", standing), " ", h("b", {}, place),
+    span("label", basis === "suspected" ? "likely cause" : standing), " ", h("b", {}, place),
     step !== null && [" ", h("a", link(step, standing, "where"), `step ${step}`)], span("muted", ` · ${BASES[basis]}`),
     span("reason", reason), quotations, rule && span("reason", `Rule: “${rule}”`),
     [note, advice].map((said) => said && span("reason muted", said)));
