@@ -1,9 +1,10 @@
-"""Which plain steps have a path to the result. One that has none is not cleared for that."""
+"""Which steps have a path to the result. One that has none is not cleared for that."""
 
 import functools
 from collections import defaultdict
 from collections.abc import Iterator
 
+from culpable._graph.reach import seen_to_reach
 from culpable._graph.traverse import leading_to
 from culpable._model import Edge, Json, Run, Step
 from culpable._model.run import is_traced, result_of, written_by
@@ -28,12 +29,18 @@ class ResultPaths:
             self._into[edge.target].append(edge)
         self._on_path = functools.cache(self._on_path_within)
 
+    @functools.cached_property
+    def _seen_to_reach(self) -> set[int]:
+        return seen_to_reach(self._run)
+
     def has_path(self, index: int) -> bool:
         """Whether a step's work is seen to flow to the result, or could have done so unseen."""
         step: Step | None = self._run.steps[index]
         while step is not None and not self._run.transcript:
-            if step.effects or is_traced(step):
+            if step.effects:
                 return True
+            if is_traced(step):
+                return step.index in self._seen_to_reach
             if step.index not in self._on_path(step.parent):
                 return False
             step = None if step.parent is None else self._run.steps[step.parent]
