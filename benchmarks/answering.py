@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from culpable import Question, Run
-from culpable._judging.prompt import asking_for
+from culpable._evidence.judging.prompt import asking_for
 
 _ONE_PROMPT = """\
 A multi-agent system was given this task, and failed at it:

@@ -14,8 +14,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from culpable._snapshot import Snapshots, snapshot
-from culpable._snapshot.digests import Digester
+from culpable._model.snapshot import Snapshots, snapshot
+from culpable._model.snapshot.digests import Digester
 
 SIZE = 50_000
 _dice = random.Random(0)

@@ -26,9 +26,9 @@ from typing import Any
 from answering import FolderJudge, Metered
 
 import culpable
-from culpable._async import run_sync
-from culpable._judging.session import JudgeSession, NoAnswer
-from culpable._plugins import judge_named
+from culpable._evidence.judging.session import JudgeSession, NoAnswer
+from culpable._runtime.plans import run_sync
+from culpable._runtime.plugins import judge_named
 
 PLAIN_PROMPT = """\
 Below is a conversation between an AI agent and its user, with the agent's instructions and tool \

@@ -27,9 +27,9 @@ from answering import ONE_PROMPT_SCHEMA, FolderJudge, Metered, one_prompt
 
 import culpable
 from culpable import Judge, Monitor, Run, Signal
-from culpable._async import run_sync
-from culpable._judging.session import JudgeSession, NoAnswer
-from culpable._plugins import judge_named
+from culpable._evidence.judging.session import JudgeSession, NoAnswer
+from culpable._runtime.plans import run_sync
+from culpable._runtime.plugins import judge_named
 
 OUTAGES = ("the judge failed", "the judge timed out", "the judge could not start", "paused")
 

@@ -4,8 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from culpable import rubrics
-from culpable._diagnose.weights import Weights
-from culpable._judging.question import Answer, Judge, Question
+from culpable._attribution.diagnosis.weights import Weights
+from culpable._evidence.judging.question import Answer, Judge, Question
 from culpable._model import Cause, Check, Edge, Run, Signal, Step, Verdict
 from culpable._model.errors import HandoffViolation
 from culpable._monitor.monitor import Monitor
@@ -18,17 +18,17 @@ _LATER = {
     "Repair": "_replay",
     "Scorecard": "_scores",
     "grounded": "_evidence.grounded",
-    "mermaid": "_present.mermaid",
-    "read": "_formats",
+    "mermaid": "_io.present.mermaid",
+    "read": "_io.formats",
     "score": "_scores",
-    "why": "_graph.provenance",
+    "why": "_model.graph.provenance",
 }
 
 if TYPE_CHECKING:
     from culpable._evidence.grounded import grounded
-    from culpable._formats import read
-    from culpable._graph.provenance import why
-    from culpable._present.mermaid import mermaid
+    from culpable._io.formats import read
+    from culpable._io.present.mermaid import mermaid
+    from culpable._model.graph.provenance import why
     from culpable._replay import Repair
     from culpable._scores import Scorecard, score
 else:

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from tests.judging.chat_server import chat_server, completion, verdict
+from tests.evidence.judging.chat_server import chat_server, completion, verdict
 
 from culpable._cli import main
 

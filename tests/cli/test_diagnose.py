@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from tests.formats.samples import EXPORTS, as_lines, chat, otlp, tool_span
+from tests.io.formats.samples import EXPORTS, as_lines, chat, otlp, tool_span
 
 from culpable._cli import main
 

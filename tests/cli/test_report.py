@@ -4,8 +4,8 @@ import random
 import re
 
 import pytest
-from tests.present.html.pages import written
-from tests.present.traffic import record
+from tests.io.present.html.pages import written
+from tests.io.present.traffic import record
 
 from culpable import Edge, Run, Step
 from culpable._cli import main

@@ -8,7 +8,7 @@ from tests.scores.traffic import handing_over, recorded
 
 from culpable import Scorecard, score
 from culpable._cli import main
-from culpable._present.terminal import progress
+from culpable._io.present.terminal import progress
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from typing import Literal
 
 import pytest
 from pydantic import BaseModel
-from tests.present.traffic import record
+from tests.io.present.traffic import record
 
 import culpable
 from culpable import Monitor, Run, Step, agent

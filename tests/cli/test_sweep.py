@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from tests.formats.samples import chat
+from tests.io.formats.samples import chat
 
 from culpable import Monitor, agent
 from culpable._cli import main

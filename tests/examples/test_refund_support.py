@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from tests.judging.chat_server import chat_server, verdict
+from tests.evidence.judging.chat_server import chat_server, verdict
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "refund_support.py"
 

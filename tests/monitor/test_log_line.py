@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from culpable import Monitor, agent, score
 from culpable._cli import main
-from culpable._logs import _word
+from culpable._runtime.logs import _word
 from culpable.testing import ScriptedJudge
 
 PAIR = re.compile(r'(\w+)=("(?:[^"\\]|\\.)*"|\S*)')

@@ -15,7 +15,7 @@ from tests.evidence.detectors.kit import asker, calls, chat_model, disliked, lin
 
 from culpable import HandoffViolation, Monitor, Signal, agent, verdict_of
 from culpable._evidence.detectors import DETECTORS
-from culpable._formats import read_verdicts
+from culpable._io.formats import read_verdicts
 from culpable.testing import ScriptedJudge
 from culpable_adapters.langchain import CallbackHandler
 from culpable_adapters.langgraph import watch

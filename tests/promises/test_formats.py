@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from culpable import Scorecard, read
-from culpable._formats import read_verdicts
+from culpable._io.formats import read_verdicts
 from culpable.testing._case import load
 
 FOLDER = Path(__file__).with_name("formats")

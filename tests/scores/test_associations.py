@@ -5,7 +5,7 @@ from tests.scores.test_scorecard import bare
 
 from culpable import Scorecard, score
 from culpable._cli import main
-from culpable._store.folder import Store
+from culpable._io.store.folder import Store
 
 
 def run(number, failed, pages=("A page.",), **more):

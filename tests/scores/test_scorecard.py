@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.scores.traffic import AGENTS, Request, handing_over, recorded
 
 from culpable import Cause, Monitor, Run, Scorecard, Step, Verdict, agent, read, score
-from culpable._graph.fingerprints import fingerprint_in
+from culpable._model.graph.fingerprints import fingerprint_in
 from culpable.testing import ScriptedJudge
 
 

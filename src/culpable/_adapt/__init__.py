@@ -1,8 +1,5 @@
 """What an adapter needs to record a run. Like all of `_adapt`, it can change in any release."""
 
-from culpable._async import is_own_work
-from culpable._forks import new_lock, reset_in_child
-from culpable._logs import log_fault
 from culpable._model.errors import is_failure
 from culpable._monitor.live import LiveRun, attach
 from culpable._monitor.monitor import begin, is_enabled, is_strict, look_up_paused
@@ -10,6 +7,9 @@ from culpable._recording.lanes import Lane, lane_owner
 from culpable._recording.outside import note_outside_call
 from culpable._recording.recording import Recording, guarded
 from culpable._recording.step import OpenStep, Position, current, position, standing_at, start_of
+from culpable._runtime.forks import new_lock, reset_in_child
+from culpable._runtime.logs import log_fault
+from culpable._runtime.plans import is_own_work
 
 __all__ = [
     "Lane",

@@ -1,16 +1,16 @@
 """What an adapter needs to be a judge."""
 
-from culpable._judging.grading import ChatJudge, Messages
-from culpable._judging.overflow import (
+from culpable._evidence.judging.grading import ChatJudge, Messages
+from culpable._evidence.judging.overflow import (
     CutOff,
     Overflow,
     lacks_system_role,
     overflowed,
     require_read_whole,
 )
-from culpable._judging.prompt import asking_for, blocks_of, cache_key_of
-from culpable._judging.question import Generated, evidence
-from culpable._values.replies import refusal_in, shortfall_of
+from culpable._evidence.judging.prompt import asking_for, blocks_of, cache_key_of
+from culpable._evidence.judging.question import Generated, evidence
+from culpable._model.values.replies import refusal_in, shortfall_of
 
 __all__ = [
     "ChatJudge",

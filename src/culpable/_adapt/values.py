@@ -1,6 +1,8 @@
 """What an adapter needs to read recorded values, and to word what it finds."""
 
-from culpable._frameworks import (
+from culpable._model import Json, Problem
+from culpable._model.errors import InputError
+from culpable._model.frameworks import (
     MODEL_NODES,
     descends_from,
     goto_of,
@@ -8,15 +10,13 @@ from culpable._frameworks import (
     is_plumbing_name,
     is_refused_resume,
 )
-from culpable._model import Json, Problem
-from culpable._model.errors import InputError
 from culpable._model.run import is_traced, trimmed_name
-from culpable._snapshot import snapshot
-from culpable._text import either, error_text, one_line, quoted, shortened, unknown_name
-from culpable._values import guardrails
-from culpable._values.marks import marks_in
-from culpable._values.mcp import content_of_result
-from culpable._values.messages import (
+from culpable._model.snapshot import snapshot
+from culpable._model.text import either, error_text, one_line, quoted, shortened, unknown_name
+from culpable._model.values import guardrails
+from culpable._model.values.marks import marks_in
+from culpable._model.values.mcp import content_of_result
+from culpable._model.values.messages import (
     answered_id,
     calls_in,
     calls_of,
@@ -24,9 +24,9 @@ from culpable._values.messages import (
     is_result,
     without_metadata,
 )
-from culpable._values.paths import same
-from culpable._values.replies import ending_of, is_json, names_of_tools, text_and_calls
-from culpable._values.tool_errors import error_in, is_error_result
+from culpable._model.values.paths import same
+from culpable._model.values.replies import ending_of, is_json, names_of_tools, text_and_calls
+from culpable._model.values.tool_errors import error_in, is_error_result
 
 __all__ = [
     "MODEL_NODES",

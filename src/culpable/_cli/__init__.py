@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from culpable._cli.inputs import RunReader
 from culpable._model.errors import InputError
-from culpable._text import one_line
+from culpable._model.text import one_line
 
 _COMMANDS = {
     "show": "list runs, or draw one as a tree",

@@ -8,15 +8,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-from culpable._async import Batch, Plan, run_sync
 from culpable._cli import inputs
-from culpable._formats.labelled import LabelledCase, read_labelled
-from culpable._judging.question import Judge
-from culpable._judging.session import JudgeSession, NoAnswer
+from culpable._evidence.judging.question import Judge
+from culpable._evidence.judging.session import JudgeSession, NoAnswer
+from culpable._io.formats.labelled import LabelledCase, read_labelled
+from culpable._io.present.terminal.console import Blocks, Terminal, column, table
+from culpable._io.present.terminal.progress import Progress
 from culpable._model.errors import InputError
-from culpable._present.terminal.console import Blocks, Terminal, column, table
-from culpable._present.terminal.progress import Progress
-from culpable._text import error_text
+from culpable._model.text import error_text
+from culpable._runtime.plans import Batch, Plan, run_sync
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from culpable._cli import inputs, scheduler
-from culpable._model.errors import InputError
-from culpable._model.verdict import run_in
-from culpable._present.terminal.console import (
+from culpable._contracts.spec import Spec
+from culpable._io.present.terminal.console import (
     Blocks,
     Terminal,
     column,
@@ -18,11 +17,12 @@ from culpable._present.terminal.console import (
     more_than,
     table,
 )
+from culpable._model.errors import InputError
+from culpable._model.text import counted, either, one_line, shortened, unknown_name
+from culpable._model.verdict import run_in
 from culpable._scores.contracts import Audit, audit_of
 from culpable._scores.counts import Key, Occurrences, Results
 from culpable._scores.figures import padded, score_of
-from culpable._spec import Spec
-from culpable._text import counted, either, one_line, shortened, unknown_name
 
 _SHOWN = 20
 

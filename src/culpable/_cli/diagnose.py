@@ -9,21 +9,21 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from culpable._baseline import Baseline
 from culpable._cli import inputs, scheduler
 from culpable._cli.filters import RunFilter, add_filters
 from culpable._cli.score import add_baseline, baseline_of
 from culpable._cli.sweep import Sweep
-from culpable._graph.fingerprints import fingerprint_of, key_of
+from culpable._contracts.spec import Spec
+from culpable._io.store.folder import Store
 from culpable._model import Run, Signal, Verdict
 from culpable._model.errors import InputError
+from culpable._model.graph.fingerprints import fingerprint_of, key_of
 from culpable._model.run import names_of_step
+from culpable._model.text import counted, shortened
+from culpable._model.values.paths import digest
 from culpable._model.verdict import run_in, summarize
 from culpable._monitor.monitor import Monitor, leave_unmatched
-from culpable._spec import Spec
-from culpable._store.folder import Store
-from culpable._text import counted, shortened
-from culpable._values.paths import digest
+from culpable._scores.baseline import Baseline
 
 _CAUSES_SHOWN = 20
 

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import get_args
 
-from culpable._graph.fingerprints import UNEXPLAINED, fingerprint_in
 from culpable._model import Json, Run, Verdict
+from culpable._model.graph.fingerprints import UNEXPLAINED, fingerprint_in
 from culpable._model.run import goes_by, names_of_step
+from culpable._model.text import either, quoted, shortened, unknown_name
 from culpable._model.verdict import Status, run_in
 from culpable._model.workers import label_at, worker_of
 from culpable._scores import verdicts_of
-from culpable._text import either, quoted, shortened, unknown_name
 
 _AGO = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}

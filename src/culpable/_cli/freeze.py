@@ -10,9 +10,9 @@ from culpable._cli import inputs
 from culpable._model import Verdict
 from culpable._model.errors import InputError
 from culpable._model.run import goes_by
+from culpable._model.text import counted, one_line
 from culpable._model.verdict import run_in
 from culpable._monitor.monitor import Monitor
-from culpable._text import counted, one_line
 from culpable.testing._case import SUFFIX, GrowingCase, cannot_run, case_of, load, write
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
+from culpable._io.present.units import percent
 from culpable._model.scores import Score
-from culpable._present.units import percent
+from culpable._model.text import one_line
 from culpable._scores.scorecard import Scorecard
-from culpable._text import one_line
 
 
 def missed(card: Scorecard, least: Mapping[str, float], most_unchecked: float | None) -> list[str]:

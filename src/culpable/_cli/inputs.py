@@ -10,16 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any, TypeVar
 
-from culpable._formats.problems import OnProblem, SkippedFile
-from culpable._formats.reader import located
-from culpable._formats.sources import Source
-from culpable._judging.question import Judge
-from culpable._judging.resolve import judge_from
+from culpable._contracts.spec import Spec, specs_of
+from culpable._evidence.judging.question import Judge
+from culpable._evidence.judging.resolve import judge_from
+from culpable._io.formats.problems import OnProblem, SkippedFile
+from culpable._io.formats.reader import located
+from culpable._io.formats.sources import Source
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
-from culpable._plugins import judge_named
-from culpable._spec import Spec, specs_of
-from culpable._text import counted, error_text, one_line, shortened, unknown_name
+from culpable._model.text import counted, error_text, one_line, shortened, unknown_name
+from culpable._runtime.plugins import judge_named
 
 T = TypeVar("T")
 

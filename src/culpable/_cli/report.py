@@ -9,18 +9,18 @@ from pathlib import Path
 
 from culpable._cli import inputs, scheduler
 from culpable._cli.score import add_baseline, baseline_of
-from culpable._formats.sources import files_in, is_pipe
+from culpable._io.formats.sources import files_in, is_pipe
+from culpable._io.present.html.examples import Shortlist
+from culpable._io.present.html.page import Scored, page_of
 from culpable._model import Verdict
 from culpable._model.errors import InputError
+from culpable._model.snapshot.private_files import FOLDER_MODE, write_private
+from culpable._model.text import counted, one_line
 from culpable._model.verdict import run_in
-from culpable._present.html.examples import Shortlist
-from culpable._present.html.page import Scored, page_of
 from culpable._scores import Scorecard, verdicts_of
 from culpable._scores.batch import tally_of
 from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import scores_of
-from culpable._snapshot.private_files import FOLDER_MODE, write_private
-from culpable._text import counted, one_line
 
 _DATA = (".json", ".jsonl", ".ndjson", ".gz")
 

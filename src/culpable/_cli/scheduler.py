@@ -8,9 +8,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from culpable import _plugins
 from culpable._cli import inputs
-from culpable._formats.partition import (
+from culpable._io.formats.partition import (
     FileDependencies,
     Latest,
     NumberedFile,
@@ -18,12 +17,13 @@ from culpable._formats.partition import (
     divided,
     read_share,
 )
-from culpable._formats.problems import OnProblem, Problems, SkippedFile
-from culpable._formats.sources import files_in, is_pipe
+from culpable._io.formats.problems import OnProblem, Problems, SkippedFile
+from culpable._io.formats.sources import files_in, is_pipe
+from culpable._io.present.terminal.progress import Progress
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
-from culpable._present.terminal.progress import Progress
-from culpable._text import one_line
+from culpable._model.text import one_line
+from culpable._runtime import plugins
 
 T = TypeVar("T")
 Found: TypeAlias = Iterable[tuple[str, Run | Verdict]]
@@ -103,7 +103,7 @@ def _on_cluster(
     inputs.agents(args)  # A mistake in it should not wait for the cluster.
     problems = Problems(tell)
     names = {entry.path: entry.name for entry in entries}
-    executor: Executor = _plugins.load("executor", "dask")(args.scheduler)
+    executor: Executor = plugins.load("executor", "dask")(args.scheduler)
     with contextlib.closing(executor):
         dependencies = executor.map(
             _dependencies_on_worker, list(names), ticker(len(entries), "files surveyed")

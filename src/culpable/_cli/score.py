@@ -6,17 +6,17 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from culpable._cli import gates, inputs, scheduler
-from culpable._formats.sources import is_pipe
+from culpable._io.formats.sources import is_pipe
+from culpable._io.present.terminal.console import Terminal
+from culpable._io.present.terminal.scorecard import scorecard_view
 from culpable._model.errors import InputError
 from culpable._model.run import names_in_label
 from culpable._model.scores import Drift
-from culpable._present.terminal.console import Terminal
-from culpable._present.terminal.scorecard import scorecard_view
+from culpable._model.text import counted, one_line
 from culpable._scores import Scorecard, verdicts_of
 from culpable._scores.batch import tally_of
 from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import scores_of
-from culpable._text import counted, one_line
 
 _GATES = {
     "score": "the runs as a whole score",

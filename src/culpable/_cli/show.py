@@ -7,14 +7,14 @@ from collections.abc import Iterable
 
 from culpable._cli import inputs
 from culpable._cli.filters import RunFilter, add_filters, verdict_on
+from culpable._io.present.mermaid import mermaid
+from culpable._io.present.terminal.console import Terminal
+from culpable._io.present.terminal.listing import entry_of, listing
+from culpable._io.present.terminal.run import history_view, run_view, step_view
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
+from culpable._model.text import one_line, shortened
 from culpable._model.verdict import run_in
-from culpable._present.mermaid import mermaid
-from culpable._present.terminal.console import Terminal
-from culpable._present.terminal.listing import entry_of, listing
-from culpable._present.terminal.run import history_view, run_view, step_view
-from culpable._text import one_line, shortened
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,12 +3,12 @@
 import argparse
 import sys
 
-from culpable._baseline import Baseline
-from culpable._baseline.rules import FEWEST_RUNS
-from culpable._baseline.suggest import module_of
 from culpable._cli import inputs, scheduler
 from culpable._cli.score import scorecard_in
 from culpable._model.errors import InputError
+from culpable._scores.baseline import Baseline
+from culpable._scores.baseline.rules import FEWEST_RUNS
+from culpable._scores.baseline.suggest import module_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias
 
-from culpable._judging.limits import estimated_tokens
-from culpable._judging.prompt import asking_for
-from culpable._judging.question import Judge, Question
+from culpable._evidence.judging.limits import estimated_tokens
+from culpable._evidence.judging.prompt import asking_for
+from culpable._evidence.judging.question import Judge, Question
+from culpable._io.present.terminal.progress import Progress
+from culpable._io.store.files import files_in
+from culpable._io.store.folder import Store, Superseded
 from culpable._model import Run, Verdict
 from culpable._model.methods import finished_review
+from culpable._model.text import counted, one_line
 from culpable._model.verdict import run_in
 from culpable._monitor.monitor import Monitor
-from culpable._present.terminal.progress import Progress
-from culpable._store.files import files_in
-from culpable._store.folder import Store, Superseded
-from culpable._text import counted, one_line
 
 Found: TypeAlias = Iterable[tuple[str, Run | Verdict]]
 Diagnose: TypeAlias = Callable[[Monitor, Run, bool], Verdict]

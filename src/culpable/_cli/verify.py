@@ -10,21 +10,21 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from culpable._async import run_sync
 from culpable._cli import inputs
 from culpable._cli.filters import RunFilter, add_filters
+from culpable._io.present.terminal.progress import Progress
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
+from culpable._model.text import counted, one_line
 from culpable._model.verdict import run_in
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.monitor import Monitor, monitor_of
 from culpable._monitor.recheck import TIMEOUT
 from culpable._monitor.verify import Options, as_sentence, concluded, rechecker_for, verify
-from culpable._present.terminal.progress import Progress
 from culpable._replay import Repair
 from culpable._replay.declaration import refusal_to_run
 from culpable._replay.target import target_of
-from culpable._text import counted, one_line
+from culpable._runtime.plans import run_sync
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

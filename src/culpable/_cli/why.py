@@ -5,12 +5,12 @@ import json
 from collections import defaultdict
 
 from culpable._cli import inputs
-from culpable._formats import on_its_thread
-from culpable._graph.provenance import why
+from culpable._io.formats import on_its_thread
 from culpable._model import Run
+from culpable._model.graph.provenance import why
 from culpable._model.provenance import Provenance
+from culpable._model.text import one_line
 from culpable._model.verdict import run_in
-from culpable._text import one_line
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeAlias
 
 from culpable._contracts.breach import CONVERTED, SAVED, Breach
 from culpable._contracts.contract import Contract
-from culpable._graph.origin import Origin, Traced, origin_of
 from culpable._model import Check, Json, Step, build
 from culpable._model.errors import summary_of
-from culpable._text import either, error_text
+from culpable._model.graph.origin import Origin, Traced, origin_of
+from culpable._model.text import either, error_text
 
 _UNSEEN = {
     "cut": "was cut from the record",

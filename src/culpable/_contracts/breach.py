@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from culpable._model import Json, Problem
-from culpable._text import shortened
-from culpable._values.marks import REDACTED
-from culpable._values.paths import Location, path_of, value_at
+from culpable._model.text import shortened
+from culpable._model.values.marks import REDACTED
+from culpable._model.values.paths import Location, path_of, value_at
 
 SAVED = object()
 """Stands for the live value where there is only its snapshot."""

@@ -20,7 +20,7 @@ from culpable._contracts.core_schemas import (
     with_inner,
 )
 from culpable._model.errors import subclasses
-from culpable._snapshot import unredacted
+from culpable._model.snapshot import unredacted
 
 _ANY: Schema = {"type": "any"}
 _RECASING = ("to_lower", "to_upper", "str_to_lower", "str_to_upper")

@@ -12,7 +12,7 @@ import referencing
 
 from culpable._contracts.breach import Breach
 from culpable._model import Json
-from culpable._text import either, quoted
+from culpable._model.text import either, quoted
 
 # An error would change what `anyOf` and `not` decide, so these are noted on the side.
 _unchecked: ContextVar[set[str]] = ContextVar("culpable_unchecked_formats")

@@ -28,10 +28,10 @@ from culpable._contracts.pydantic_errors import (
     in_data,
 )
 from culpable._model import Json
-from culpable._snapshot import unredacted
-from culpable._text import error_text
-from culpable._values.marks import marks_in
-from culpable._values.paths import Location, value_at
+from culpable._model.snapshot import unredacted
+from culpable._model.text import error_text
+from culpable._model.values.marks import marks_in
+from culpable._model.values.paths import Location, value_at
 
 _WRONG_CLASS = ("model_type", "dataclass_type", "model_attributes_type", "dict_type")
 _QUALIFIERS = (typing.Required, typing.NotRequired)

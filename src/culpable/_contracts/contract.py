@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 from culpable._contracts.breach import SAVED, Breach
 from culpable._model import Json
-from culpable._text import shortened
-from culpable._values.marks import marks_in
-from culpable._values.paths import Location, value_at
+from culpable._model.text import shortened
+from culpable._model.values.marks import marks_in
+from culpable._model.values.paths import Location, value_at
 
 _MOST_BREACHES = 20
 _LOST = {"cut", "redacted"}

@@ -10,9 +10,9 @@ from pydantic_core import SchemaValidator
 from culpable._contracts.breach import Breach
 from culpable._contracts.core_schemas import with_inner
 from culpable._model import Json
-from culpable._snapshot import unredacted
-from culpable._snapshot.columns import is_data_model
-from culpable._values.paths import Location, same
+from culpable._model.snapshot import unredacted
+from culpable._model.snapshot.columns import is_data_model
+from culpable._model.values.paths import Location, same
 
 
 def instances_in(

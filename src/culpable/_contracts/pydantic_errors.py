@@ -9,9 +9,9 @@ from pydantic_core import ErrorDetails, to_json
 
 from culpable._contracts.breach import Breach
 from culpable._model import Json
-from culpable._snapshot import unredacted
-from culpable._text import shortened
-from culpable._values.paths import Location, holds, value_at
+from culpable._model.snapshot import unredacted
+from culpable._model.text import shortened
+from culpable._model.values.paths import Location, holds, value_at
 
 _COERCIONS = ("int_type", "float_type", "bool_type")
 _SCALAR_NAMES = {int: "integer", float: "number", bool: "boolean"}

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from culpable._contracts.contract import Contract
 from culpable._model import Check, Json, Step, evolve
 from culpable._model.errors import summary_of
-from culpable._values.parsing import as_dict, is_raw_call, untyped_readings
+from culpable._model.values.parsing import as_dict, is_raw_call, untyped_readings
 
 _Examine: TypeAlias = Callable[[Step], list[Check]]
 

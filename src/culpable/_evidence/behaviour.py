@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from culpable._model import Json, Run
-from culpable._values.messages import is_message, role_of
+from culpable._model.values.messages import is_message, role_of
 
 _RETRY_SECONDS = 60
 _REPHRASE_SECONDS = 600

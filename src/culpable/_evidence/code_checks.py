@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from culpable._async import Batch, GivenUp, Overdue, Plan, awaited
 from culpable._model import Check, Json, Run, Step, build
 from culpable._model.record import copy_of
-from culpable._text import error_text, shortened
+from culpable._model.text import error_text, shortened
+from culpable._runtime.plans import Batch, GivenUp, Overdue, Plan, awaited
 
 _CONCURRENCY = 8
 _LENT = ("input", "output", "steps", "state", "changed")

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from culpable._async import GivenUp
 from culpable._evidence.code_checks import steps_within
 from culpable._evidence.facts.claims import Result, claims_in, parts_of, passages_of
 from culpable._evidence.facts.fields import cleaned, fields_in
 from culpable._evidence.facts.sources import Sources, tokens_in
 from culpable._model import Json, Step
 from culpable._model.run import is_tool, read_by
-from culpable._text import shortened
-from culpable._values.blank import is_blank
-from culpable._values.changes import keys_in
-from culpable._values.marks import marks_in
-from culpable._values.messages import leaves
+from culpable._model.text import shortened
+from culpable._model.values.blank import is_blank
+from culpable._model.values.changes import keys_in
+from culpable._model.values.marks import marks_in
+from culpable._model.values.messages import leaves
+from culpable._runtime.plans import GivenUp
 
 _MOST_NAMED = 8
 _HIDING = {

@@ -6,14 +6,14 @@ The check is called again, with a tripwire in the place of each text that holds 
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from culpable._async import Plan
 from culpable._evidence.code_checks import (
     CodeCheck,
     lent_fields,
     run_checks,
 )
 from culpable._model import Check, Json, Run, Step, evolve
-from culpable._values.marks import marks_in
+from culpable._model.values.marks import marks_in
+from culpable._runtime.plans import Plan
 
 _LOST = frozenset({"cut", "redacted"})
 _REASON = "it read a value that was cut or redacted"

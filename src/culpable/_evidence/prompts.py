@@ -3,10 +3,10 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from culpable._graph.order import ancestors
 from culpable._model import Json, Run, Step
+from culpable._model.graph.order import ancestors
 from culpable._model.run import is_agent, is_tool
-from culpable._values.messages import is_history, without_metadata
+from culpable._model.values.messages import is_history, without_metadata
 
 
 class Exchange(NamedTuple):

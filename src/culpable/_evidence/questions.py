@@ -7,17 +7,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 from culpable import rubrics
-from culpable._async import Plan
+from culpable._contracts.spec import Spec
 from culpable._evidence.code_checks import lent_step
+from culpable._evidence.judging.question import Answer, Question
+from culpable._evidence.judging.session import JudgeSession, NoAnswer
 from culpable._evidence.prompts import Exchange, exchanges_by_step
-from culpable._graph.order import ancestors
-from culpable._judging.question import Answer, Question
-from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Json, Run, Step, build, evolve
+from culpable._model.graph.order import ancestors
 from culpable._model.run import received_by, result_of
-from culpable._snapshot import snapshot
-from culpable._spec import Spec
-from culpable._text import error_text
+from culpable._model.snapshot import snapshot
+from culpable._model.text import error_text
+from culpable._runtime.plans import Plan
 
 _NO_PROMPT = NoAnswer(
     "the run records no model call, so there are no instructions to hold it to", skipped=True

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from culpable._model import Check, Json, Run, Signal
 from culpable._model.methods import TOOL_ERROR, TOOL_ERROR_SIGN, traits_of
 from culpable._model.run import is_tool, result_of
-from culpable._values.blank import is_blank
+from culpable._model.values.blank import is_blank
 
 ANSWER_FAULTS = ("hallucination", "missing_evidence", "unfinished")
 """The categories of a judged outcome that are signals too."""

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from culpable._model.evidence import Problem
-from culpable._text import one_line
+from culpable._model.text import one_line
 
 
 class HandoffViolation(ValueError):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from culpable._model.record import Json, Record
-from culpable._text import one_line, quoted
+from culpable._model.text import one_line, quoted
 
 Method: TypeAlias = Literal[
     "contract",  # `accepts` or `returns`

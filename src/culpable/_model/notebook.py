@@ -4,8 +4,8 @@ import html
 from collections.abc import Iterator
 
 from culpable._model.summary import Section, Summary
+from culpable._model.text import one_line, quoted, shortened
 from culpable._model.workers import label_at
-from culpable._text import one_line, quoted, shortened
 
 _MOST_STEPS = 30
 # Tints over the notebook's own colours, so that light and dark themes both work.

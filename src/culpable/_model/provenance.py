@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from culpable._model.record import Record
 from culpable._model.run import label_of
-from culpable._text import one_line
+from culpable._model.text import one_line
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from culpable._model.evidence import Problem
 from culpable._model.run import Run
-from culpable._text import one_line
+from culpable._model.text import one_line
 
 LABEL_WIDTH = 10
 LINES_SHOWN = 3

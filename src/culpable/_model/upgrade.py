@@ -8,8 +8,8 @@ The data is not yet validated: whatever has the wrong type is left for the valid
 from collections.abc import Mapping
 from typing import Any
 
-from culpable._frameworks import is_plumbing_name
-from culpable._text import quoted
+from culpable._model.frameworks import is_plumbing_name
+from culpable._model.text import quoted
 
 _EXCUSES_IN_NOTES = {
     "recovered": "recovered",

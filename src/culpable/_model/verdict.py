@@ -14,9 +14,9 @@ from culpable._model.record import Record, copy_of, evolve
 from culpable._model.run import Run, label_of
 from culpable._model.signals import Signal
 from culpable._model.summary import LINES_SHOWN, Section, Summary
+from culpable._model.text import one_line, shortened
 from culpable._model.upgrade import upgraded_verdict
 from culpable._model.workers import label_at, parties_at, worker_at, worker_of
-from culpable._text import one_line, shortened
 
 Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
 

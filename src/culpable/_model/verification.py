@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
 from culpable._model.record import Record
-from culpable._text import counted, one_line, shortened
+from culpable._model.text import counted, one_line, shortened
 
 Finding: TypeAlias = Literal[
     "newly_broken", "still_failing", "changed", "unchecked", "fixed", "still_good"

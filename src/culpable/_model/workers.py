@@ -6,7 +6,7 @@ name, an alert or a score would mix them all, so those steps go by the name of t
 
 from typing import NamedTuple
 
-from culpable._frameworks import MODEL_NODES
+from culpable._model.frameworks import MODEL_NODES
 from culpable._model.run import Run, Step, is_traced
 
 _UNNAMED_GRAPH = "LangGraph"

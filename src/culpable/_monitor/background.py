@@ -10,10 +10,10 @@ from concurrent.futures import Future
 from contextvars import Context
 from typing import Any
 
-from culpable._async import Work
-from culpable._forks import reset_in_child
-from culpable._logs import log_fault, report_losses
-from culpable._text import counted
+from culpable._model.text import counted
+from culpable._runtime.forks import reset_in_child
+from culpable._runtime.logs import log_fault, report_losses
+from culpable._runtime.plans import Work
 
 _WORKERS = 8
 _EXIT_SECONDS = 10.0

@@ -3,12 +3,12 @@
 import difflib
 from collections.abc import Hashable, Iterable, Mapping
 
-from culpable._logs import log_fault
+from culpable._contracts.spec import WILDCARD, Spec
 from culpable._model import Run, Verdict
 from culpable._model.run import names_of_step
+from culpable._model.text import shortened, unknown_name
 from culpable._recording.callee import decorated_names
-from culpable._spec import WILDCARD, Spec
-from culpable._text import shortened, unknown_name
+from culpable._runtime.logs import log_fault
 
 _MOST_REMEMBERED = 4096
 

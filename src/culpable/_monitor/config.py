@@ -5,22 +5,22 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from culpable._diagnose import NO_JUDGE, DiagnosisInput
-from culpable._diagnose.detect import Normal
-from culpable._diagnose.expected import with_expected
-from culpable._diagnose.gather import Specs
-from culpable._diagnose.weights import Weights
-from culpable._judging.limits import JudgeLimits
-from culpable._judging.question import Judge
-from culpable._judging.session import DEADLINE, JudgeSession
+from culpable._attribution.diagnosis import NO_JUDGE, DiagnosisInput
+from culpable._attribution.diagnosis.detect import Normal
+from culpable._attribution.diagnosis.expected import with_expected
+from culpable._attribution.diagnosis.gather import Specs
+from culpable._attribution.diagnosis.weights import Weights
+from culpable._contracts.spec import Expected, Outcome, Overlay
+from culpable._evidence.judging.limits import JudgeLimits
+from culpable._evidence.judging.question import Judge
+from culpable._evidence.judging.session import DEADLINE, JudgeSession
+from culpable._io.store.folder import Store
 from culpable._model import Run, Signal
+from culpable._model.snapshot.redaction import Redaction, Rule
 from culpable._model.verdict import with_earlier_turns
 from culpable._monitor.background import Background
 from culpable._monitor.paused import PausedRuns
 from culpable._monitor.publish import HostTrace, Publisher
-from culpable._snapshot.redaction import Redaction, Rule
-from culpable._spec import Expected, Outcome, Overlay
-from culpable._store.folder import Store
 
 _dice = random.SystemRandom()  # The application may have seeded the shared generator.
 

@@ -2,15 +2,15 @@
 
 from collections import OrderedDict
 
-from culpable._async import Batch, Plan, Work
 from culpable._evidence.behaviour import CONVERSATION_SECONDS, UserTurn, cues_in, reactions, turn_of
-from culpable._forks import new_reentrant_lock
+from culpable._io.store.folder import Store
 from culpable._model import Run, Signal
+from culpable._model.text import error_text
 from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.feedback import add_signals
-from culpable._store.folder import Store
-from culpable._text import error_text
+from culpable._runtime.forks import new_reentrant_lock
+from culpable._runtime.plans import Batch, Plan, Work
 
 _THREADS = 10_000
 _WAITING = 1000

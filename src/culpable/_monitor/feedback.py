@@ -4,19 +4,19 @@ import contextlib
 import functools
 from collections.abc import Sequence
 
-from culpable._async import Plan
-from culpable._diagnose import DiagnosisInput
-from culpable._diagnose.gather import reopened
+from culpable._attribution.diagnosis import DiagnosisInput
+from culpable._attribution.diagnosis.gather import reopened
+from culpable._io.store.folder import Superseded, with_signals
 from culpable._model import Signal, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._model.methods import outcome_status, traits_of
 from culpable._model.signals import complaint_in
+from culpable._model.snapshot import snapshot
+from culpable._model.snapshot.redaction import Redaction
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.publish import diagnosis_of
 from culpable._recording.secrets import redaction_for
-from culpable._snapshot import snapshot
-from culpable._snapshot.redaction import Redaction
-from culpable._store.folder import Superseded, with_signals
+from culpable._runtime.plans import Plan
 
 
 def signals_from(rating: float | None, stars: int | None, comment: str | None) -> list[Signal]:

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping
 from contextvars import copy_context
 from typing import TypeAlias
 
-from culpable._async import Work, off_loop
-from culpable._logs import log_fault, log_verdict
+from culpable._contracts.spec import Spec, recorded_specs
 from culpable._model import Gap, Run, Verdict, evolve
 from culpable._model.errors import is_failure
+from culpable._model.snapshot import identifier, snapshot
+from culpable._model.text import error_text
 from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.exceptions import attach_to
@@ -17,9 +18,8 @@ from culpable._monitor.publish import HostTrace
 from culpable._recording.recording import Recording
 from culpable._recording.step import position
 from culpable._recording.strays import note_ended, note_open
-from culpable._snapshot import identifier, snapshot
-from culpable._spec import Spec, recorded_specs
-from culpable._text import error_text
+from culpable._runtime.logs import log_fault, log_verdict
+from culpable._runtime.plans import Work, off_loop
 
 _OFF = Gap(name="monitor", reason="it is switched off")
 _FEW_STEPS = 20

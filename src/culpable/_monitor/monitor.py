@@ -6,15 +6,17 @@ import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from culpable import _plugins, _settings
-from culpable._async import off_loop, run_async, run_sync
-from culpable._diagnose.detect import Normal
-from culpable._diagnose.weights import Weights
-from culpable._judging.limits import JudgeLimits
-from culpable._judging.question import Judge
-from culpable._judging.resolve import ChatModel, judge_from
+from culpable._attribution.diagnosis.detect import Normal
+from culpable._attribution.diagnosis.weights import Weights
+from culpable._contracts.spec import Expected, Outcome, Overlay, expected_in, specs_of
+from culpable._evidence.judging.limits import JudgeLimits
+from culpable._evidence.judging.question import Judge
+from culpable._evidence.judging.resolve import ChatModel, judge_from
+from culpable._io.store.folder import Store
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
+from culpable._model.snapshot import snapshot
+from culpable._model.snapshot.redaction import Rule, rules_in
 from culpable._monitor.background import Background, flush_all
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.feedback import feedback, signals_from
@@ -26,10 +28,8 @@ from culpable._monitor.result import Result, RunContext
 from culpable._recording.callee import describe
 from culpable._recording.recording import Recording
 from culpable._recording.step import position, start_of
-from culpable._snapshot import snapshot
-from culpable._snapshot.redaction import Rule, rules_in
-from culpable._spec import Expected, Outcome, Overlay, expected_in, specs_of
-from culpable._store.folder import Store
+from culpable._runtime import plugins, settings
+from culpable._runtime.plans import off_loop, run_async, run_sync
 
 if TYPE_CHECKING:
     from culpable._model.verification import Verification
@@ -129,13 +129,13 @@ class Monitor:
             )
 
         if enabled is None:
-            enabled = not _settings.flag("DISABLED")
+            enabled = not settings.flag("DISABLED")
         if strict is None:
-            strict = _settings.flag("STRICT")
+            strict = settings.flag("STRICT")
         if record is None:
-            record = _settings.text("RECORD")
+            record = settings.text("RECORD")
         if judge is None:
-            judge = _settings.text("JUDGE")
+            judge = settings.text("JUDGE")
         if not enabled:  # Both can be slow to load.
             judge, baseline = None, None
 
@@ -168,7 +168,7 @@ class Monitor:
             sample=sample,
             limits=JudgeLimits(token_budget),
             background=_queue_for(background),
-            find_trace=_plugins.load("tracer", "otel") if otel else None,
+            find_trace=plugins.load("tracer", "otel") if otel else None,
         )
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Result[T]:
@@ -530,7 +530,7 @@ def _baseline(source: object) -> Normal | None:
     if source is None:
         return None
 
-    from culpable._baseline import baseline_from
+    from culpable._scores.baseline import baseline_from
 
     return baseline_from(source)
 

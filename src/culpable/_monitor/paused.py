@@ -2,9 +2,9 @@
 
 from collections import OrderedDict
 
-from culpable._forks import new_reentrant_lock
+from culpable._io.store.folder import Store
 from culpable._model import Run
-from culpable._store.folder import Store
+from culpable._runtime.forks import new_reentrant_lock
 
 _PAUSED_RUNS = 1000
 

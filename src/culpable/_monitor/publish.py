@@ -8,16 +8,16 @@ from contextvars import Context, copy_context
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from culpable._async import ON_THE_CALLERS_LOOP, Batch, Plan, Work
-from culpable._diagnose import DiagnosisInput, diagnose
-from culpable._diagnose.gather import reopened
-from culpable._logs import Losses, log_fault, log_verdict
+from culpable._attribution.diagnosis import DiagnosisInput, diagnose
+from culpable._attribution.diagnosis.gather import reopened
+from culpable._io.store.folder import Store, Superseded
 from culpable._model import Gap, Signal, Verdict, evolve
 from culpable._model.signals import added_up
+from culpable._model.text import error_text
 from culpable._model.verdict import Status
 from culpable._monitor.blind_spots import BlindSpots
-from culpable._store.folder import Store, Superseded
-from culpable._text import error_text
+from culpable._runtime.logs import Losses, log_fault, log_verdict
+from culpable._runtime.plans import ON_THE_CALLERS_LOOP, Batch, Plan, Work
 
 
 class HostTrace(Protocol):

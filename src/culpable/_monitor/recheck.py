@@ -11,17 +11,19 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from culpable._async import Batch, Overdue, Plan
-from culpable._decide import decide
-from culpable._diagnose import NO_JUDGE, diagnose
-from culpable._diagnose.gather import code_evidence, merged, reopened
+from culpable._attribution.diagnosis import NO_JUDGE, diagnose
+from culpable._attribution.diagnosis.gather import code_evidence, merged, reopened
+from culpable._attribution.rule import decide
+from culpable._contracts.spec import Outcome, Spec, laid_over, named, recorded_specs
 from culpable._evidence.questions import Questions, ask
-from culpable._graph.fingerprints import FAILED
-from culpable._graph.order import ancestors
 from culpable._model import Check, Run, Step, Verdict, evolve
+from culpable._model.graph.fingerprints import FAILED
+from culpable._model.graph.order import ancestors
 from culpable._model.methods import OUTCOME, finished_review, outcome_status, traits_of
 from culpable._model.run import names_for, names_of_step
 from culpable._model.signals import comments_in, complaint_in
+from culpable._model.snapshot.redaction import Redaction
+from culpable._model.text import error_text, shortened
 from culpable._model.verification import Finding
 from culpable._monitor.config import MonitorConfig
 from culpable._recording.callee import describe, name_of
@@ -41,10 +43,8 @@ from culpable._replay.repair import BoundRepair
 from culpable._replay.steering import ReplayLog, Setup, Steering
 from culpable._replay.target import FunctionTarget, ReplayTarget, target_of
 from culpable._replay.trials import play
+from culpable._runtime.plans import Batch, Overdue, Plan
 from culpable._scores import verdicts_of
-from culpable._snapshot.redaction import Redaction
-from culpable._spec import Outcome, Spec, laid_over, named, recorded_specs
-from culpable._text import error_text, shortened
 
 TIMEOUT = 600.0
 """The seconds that one run may take, unless the caller says otherwise."""

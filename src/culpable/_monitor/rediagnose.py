@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from culpable._async import Plan
-from culpable._diagnose import diagnose
-from culpable._diagnose.gather import reopened
+from culpable._attribution.diagnosis import diagnose
+from culpable._attribution.diagnosis.gather import reopened
+from culpable._contracts.spec import Spec, recorded_specs, specs_of
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._model.signals import added_up, last_rating
 from culpable._monitor.config import MonitorConfig
 from culpable._recording.secrets import redaction_for
-from culpable._spec import Spec, recorded_specs, specs_of
+from culpable._runtime.plans import Plan
 
 
 def rediagnose(

@@ -4,19 +4,19 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from culpable._async import Batch, Plan, Work
-from culpable._diagnose.gather import reopened
-from culpable._formats.spans.assembly import NoSteps
-from culpable._formats.spans.finished import FinishedSpan, run_of_finished
-from culpable._judging.session import NoAnswer
+from culpable._attribution.diagnosis.gather import reopened
+from culpable._contracts.spec import specs_of
+from culpable._evidence.judging.session import NoAnswer
+from culpable._io.formats.spans.assembly import NoSteps
+from culpable._io.formats.spans.finished import FinishedSpan, run_of_finished
 from culpable._model import Check, Run, Verdict, evolve, new_run_id
+from culpable._model.text import error_text
+from culpable._model.values.marks import mark
 from culpable._monitor.background import Background, flush_all
 from culpable._monitor.monitor import Monitor
 from culpable._monitor.publish import HostTrace
 from culpable._recording.secrets import hide_secrets
-from culpable._spec import specs_of
-from culpable._text import error_text
-from culpable._values.marks import mark
+from culpable._runtime.plans import Batch, Plan, Work
 
 SHED = mark("cut", "for lack of memory")
 """Stands for content that a span processor had no room for."""

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from culpable._async import Batch, Plan, off_loop, run_async
-from culpable._forks import new_lock
-from culpable._graph.fingerprints import FAILED, fingerprint_in, key_of
+from culpable._contracts.spec import WILDCARD, Overlay, Spec, laid_over, specs_of
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
+from culpable._model.graph.fingerprints import FAILED, fingerprint_in, key_of
 from culpable._model.run import names_of_step
+from culpable._model.text import counted, quoted, shortened, unknown_name
 from culpable._model.verdict import run_in
 from culpable._model.verification import (
     FINDINGS,
@@ -27,9 +27,9 @@ from culpable._recording.callee import decorated_names
 from culpable._replay.declaration import refusal_to_run
 from culpable._replay.repair import BoundRepair, Repair, steps_named
 from culpable._replay.target import owner_of
+from culpable._runtime.forks import new_lock
+from culpable._runtime.plans import Batch, Plan, off_loop, run_async
 from culpable._scores import found_in, verdicts_of
-from culpable._spec import WILDCARD, Overlay, Spec, laid_over, specs_of
-from culpable._text import counted, quoted, shortened, unknown_name
 
 _RUNS_KEPT = 20
 _MOST_CAUSES = 1000

@@ -8,12 +8,12 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
-from culpable._bytecode import is_own_module
-from culpable._frameworks import injected_keywords
+from culpable._contracts.spec import Spec
+from culpable._model.bytecode import is_own_module
+from culpable._model.frameworks import injected_keywords
 from culpable._model.run import names_for
+from culpable._model.snapshot.attributes import class_around, owner_of
 from culpable._recording.signature import Signature, plain_function
-from culpable._snapshot.attributes import class_around, owner_of
-from culpable._spec import Spec
 
 # Not a `WeakSet`, which cannot be read while another thread adds to it.
 _decorated: "set[weakref.ref[Callee]]" = set()

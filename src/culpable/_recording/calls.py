@@ -7,8 +7,9 @@ from operator import is_
 from types import CoroutineType
 from typing import Any
 
-from culpable import _settings
+from culpable._contracts.spec import Spec
 from culpable._model import Json
+from culpable._model.snapshot import LIMITS
 from culpable._recording.callee import Callee
 from culpable._recording.outside import note_outside_call
 from culpable._recording.recording import Call, Recording
@@ -16,8 +17,7 @@ from culpable._recording.shared_state import Method
 from culpable._recording.signature import Signature
 from culpable._recording.step import OpenStep, Position, current, position, standing_at
 from culpable._recording.strays import open_runs, warn_if_stray
-from culpable._snapshot import LIMITS
-from culpable._spec import Spec
+from culpable._runtime import settings
 
 _Args = tuple[Any, ...]
 _Kwargs = dict[str, Any]
@@ -66,9 +66,9 @@ def _begin_outside_a_run(callee: Callee, call: Call) -> OpenStep | None:
         warn_if_stray(callee)
     spec, signature = callee.resolved(function, kwargs)
     note_outside_call(spec)
-    if not (spec.accepts or spec.returns) or _settings.flag("DISABLED"):
+    if not (spec.accepts or spec.returns) or settings.flag("DISABLED"):
         return None
-    recording = Recording("", None, strict=_settings.flag("STRICT"))
+    recording = Recording("", None, strict=settings.flag("STRICT"))
     recording.set(id="")
     value = signature.input_of(args, kwargs)
     step = OpenStep(recording, spec, value, None)

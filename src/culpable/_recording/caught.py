@@ -2,7 +2,7 @@
 
 import sys
 
-from culpable._bytecode import is_own_module
+from culpable._model.bytecode import is_own_module
 
 
 def was_caught_by_name(error: BaseException) -> bool:

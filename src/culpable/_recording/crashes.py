@@ -3,12 +3,12 @@
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import NamedTuple
 
-from culpable._graph.crash import Operand, multiplied_text, operands_of, trip_in
-from culpable._graph.origin import Origin, origin_of
 from culpable._model import Check, Json, Problem, Step
+from culpable._model.graph.crash import Operand, multiplied_text, operands_of, trip_in
+from culpable._model.graph.origin import Origin, origin_of
+from culpable._model.text import error_text, kind_of_error
+from culpable._model.values.paths import value_at
 from culpable._recording.caught import was_caught_by_name
-from culpable._text import error_text, kind_of_error
-from culpable._values.paths import value_at
 
 _MOST_CRASHES = 50
 _OUTPUTS_SEARCHED = 20

@@ -9,15 +9,15 @@ from typing import Any, Literal, TypeVar, get_args, overload
 import wrapt
 
 from culpable._contracts import Contract
-from culpable._frameworks import is_runnable
+from culpable._contracts.spec import OPTIONS, Expected, Spec, StepCheck, expected_in
 from culpable._model import Step
+from culpable._model.frameworks import is_runnable
+from culpable._model.text import unknown_name
 from culpable._recording import calls
 from culpable._recording.callee import Callee, name_of
 from culpable._recording.signature import plain_function
 from culpable._recording.step import position
 from culpable._recording.strays import open_runs
-from culpable._spec import OPTIONS, Expected, Spec, StepCheck, expected_in
-from culpable._text import unknown_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 Role = Literal["agent", "router", "synthesizer", "specialist", "generic", "tool"]

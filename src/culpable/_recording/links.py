@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from culpable._bytecode import names_reached
-from culpable._graph.flow import infer_edges
 from culpable._model import Edge, Json, Step, build
+from culpable._model.bytecode import names_reached
+from culpable._model.graph.flow import infer_edges
 
 _Link: TypeAlias = tuple[int, int, tuple[str, ...], bool]
 _NEAR = 32

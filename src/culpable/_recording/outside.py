@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from culpable._spec import Spec
+from culpable._contracts.spec import Spec
 
 _NAMES = 1024
 _TIMES = 256

@@ -9,28 +9,28 @@ from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
 from culpable._contracts import Contract
 from culpable._contracts.apply import Live, check_accepts
-from culpable._forks import new_lock
-from culpable._graph.origin import Traced, origin_of
-from culpable._graph.text import with_text_edges
-from culpable._logs import log_violation
+from culpable._contracts.spec import Overlay, Spec, recorded_specs
+from culpable._io.store.folder import Store
 from culpable._model import Check, Json, Run, Step, build, evolve, new_run_id
 from culpable._model.errors import HandoffViolation, is_failure
+from culpable._model.graph.origin import Traced, origin_of
+from culpable._model.graph.text import with_text_edges
 from culpable._model.lazy import Later
 from culpable._model.run import EdgesLater
+from culpable._model.snapshot import Snapshots, unredacted
+from culpable._model.snapshot.redaction import Rule
+from culpable._model.snapshot.unchanged import SnapshotCache
+from culpable._model.text import error_text
+from culpable._model.values.changes import keys_in
+from culpable._model.values.marks import mark
+from culpable._model.values.paths import Location
 from culpable._recording.crashes import Crashes
 from culpable._recording.lanes import LaneEntry
 from culpable._recording.links import Links
 from culpable._recording.secrets import RunSecrets
 from culpable._recording.shared_state import Method, without_others
-from culpable._snapshot import Snapshots, unredacted
-from culpable._snapshot.redaction import Rule
-from culpable._snapshot.unchanged import SnapshotCache
-from culpable._spec import Overlay, Spec, recorded_specs
-from culpable._store.folder import Store
-from culpable._text import error_text
-from culpable._values.changes import keys_in
-from culpable._values.marks import mark
-from culpable._values.paths import Location
+from culpable._runtime.forks import new_lock
+from culpable._runtime.logs import log_violation
 
 MAX_STEPS = 100_000
 _KEPT_ON_RESUME = ("id", "started_at", "output_keys", "output_from", "agents", "secret_digests")

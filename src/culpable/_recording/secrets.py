@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import TypeVar
 
+from culpable._io.store.folder import Store
 from culpable._model import Json, Run, Signal, Step, evolve
-from culpable._snapshot import memory
-from culpable._snapshot.digests import Digester, create_key, read_key
-from culpable._snapshot.known import secrets_behind
-from culpable._snapshot.redaction import Redaction, Rule, every_text, keys_in_rules
-from culpable._snapshot.secrets import plain_key
-from culpable._snapshot.thread_digests import ThreadDigests
-from culpable._snapshot.unnamed import unnamed
-from culpable._store.folder import Store
+from culpable._model.snapshot import memory
+from culpable._model.snapshot.digests import Digester, create_key, read_key
+from culpable._model.snapshot.known import secrets_behind
+from culpable._model.snapshot.redaction import Redaction, Rule, every_text, keys_in_rules
+from culpable._model.snapshot.secrets import plain_key
+from culpable._model.snapshot.thread_digests import ThreadDigests
+from culpable._model.snapshot.unnamed import unnamed
 
 T = TypeVar("T")
 

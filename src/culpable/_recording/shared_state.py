@@ -4,9 +4,9 @@ from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 from culpable._model import Json
-from culpable._snapshot.attributes import data_of
-from culpable._values.changes import change_between
-from culpable._values.paths import same
+from culpable._model.snapshot.attributes import data_of
+from culpable._model.values.changes import change_between
+from culpable._model.values.paths import same
 
 SELF = "self"
 

@@ -7,9 +7,9 @@ from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from culpable._contracts import Contract
-from culpable._frameworks import is_framework_class, is_injected, is_runnable
-from culpable._snapshot.redaction import Rule, keys_in_rules
-from culpable._snapshot.secrets import is_secret, plain_key
+from culpable._model.frameworks import is_framework_class, is_injected, is_runnable
+from culpable._model.snapshot.redaction import Rule, keys_in_rules
+from culpable._model.snapshot.secrets import is_secret, plain_key
 
 _Parameter = inspect.Parameter
 _BY_POSITION = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)

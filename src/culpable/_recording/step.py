@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 
 from culpable._contracts.apply import Live, check_returns
 from culpable._contracts.arity import misplaced
-from culpable._frameworks import goto_of, is_control_flow, is_refused_resume
+from culpable._contracts.spec import Overlay, Spec
 from culpable._model import Check, Json, Step, build, evolve
 from culpable._model.errors import HandoffViolation, is_failure, labelled
+from culpable._model.frameworks import goto_of, is_control_flow, is_refused_resume
 from culpable._model.run import Ending, Kind
+from culpable._model.text import error_text
 from culpable._recording.callee import Callee
 from culpable._recording.lanes import Lane, LaneEntry, lane_owner
 from culpable._recording.recording import Call, Recording
 from culpable._recording.shared_state import SELF, Method, changed_in
 from culpable._recording.signature import SecretArgument
-from culpable._spec import Overlay, Spec
-from culpable._text import error_text
 
 _IMMUTABLE = frozenset((str, int, float, bool, bytes, type(None)))
 _make = tuple.__new__  # Twice as fast as a named tuple's own constructor.

@@ -4,9 +4,9 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from culpable._logs import log_fault
 from culpable._recording.callee import Callee
 from culpable._recording.recording import Recording
+from culpable._runtime.logs import log_fault
 
 open_runs: dict[int, "weakref.ref[Recording]"] = {}
 run_listeners: list[Callable[[Recording], None]] = []

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from culpable._async import Plan
-from culpable._judging.session import JudgeSession, NoAnswer
+from culpable._contracts.spec import Outcome, Spec
+from culpable._evidence.judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Run, Verdict
+from culpable._model.snapshot.redaction import Rule
 from culpable._replay.repair import Repair, bound_repairs
-from culpable._snapshot.redaction import Rule
-from culpable._spec import Outcome, Spec
+from culpable._runtime.plans import Plan
 
 __all__ = ["Repair", "replaying"]
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from culpable._graph.origin import origin_of
 from culpable._model import Check, Run, Step, Verdict
+from culpable._model.graph.origin import origin_of
+from culpable._model.snapshot import snapshot
+from culpable._model.values.messages import fingerprint
 from culpable._replay.comparison import Conclusion
 from culpable._replay.repair import BoundRepair
-from culpable._snapshot import snapshot
-from culpable._values.messages import fingerprint
 
 
 def checks_for(

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from culpable._async import Plan
-from culpable._decide.replay_evidence import last_writers
+from culpable._attribution.rule.replay_evidence import last_writers
 from culpable._model import Json, Run
 from culpable._model.run import result_of
+from culpable._model.values.messages import fingerprint
 from culpable._replay.differences import has_same_result
 from culpable._replay.repair import BoundRepair
 from culpable._replay.steering import Setup
 from culpable._replay.trials import Trial, Trials
-from culpable._values.messages import fingerprint
+from culpable._runtime.plans import Plan
 
 _REPEATS = 5
 _MARGIN = 3

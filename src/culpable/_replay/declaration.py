@@ -5,12 +5,12 @@ A step can act on the world in more ways than we can see, so we never guess that
 
 from collections.abc import Iterable, Mapping
 
-from culpable import _settings
+from culpable._contracts.spec import Spec, named
 from culpable._model import Run
 from culpable._model.run import is_tool, names_of_step
+from culpable._model.text import one_line, shortened
 from culpable._replay.target import ReplayTarget
-from culpable._spec import Spec, named
-from culpable._text import one_line, shortened
+from culpable._runtime import settings
 
 NOT_DECLARED = "nothing was run, since the application is not declared replayable"
 
@@ -27,7 +27,7 @@ def is_replayable(asked: bool | None, target: ReplayTarget) -> bool:
     for declared in (asked, target.replayable):
         if declared is not None:
             return declared
-    return _settings.flag("REPLAYABLE")
+    return settings.flag("REPLAYABLE")
 
 
 def steps_that_would_run(run: Run, target: ReplayTarget, agents: Mapping[str, Spec]) -> list[str]:

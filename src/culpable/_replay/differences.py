@@ -6,21 +6,21 @@ from dataclasses import dataclass
 from itertools import islice, takewhile, zip_longest
 from typing import Literal
 
-from culpable._graph.order import ancestors
+from culpable._contracts.spec import Spec
 from culpable._model import Json, Run, Step
+from culpable._model.graph.order import ancestors
 from culpable._model.run import is_tool, result_of
-from culpable._replay.recorded_run import RecordedRun
-from culpable._spec import Spec
-from culpable._text import quoted
-from culpable._values.marks import marks_in
-from culpable._values.messages import (
+from culpable._model.text import quoted
+from culpable._model.values.marks import marks_in
+from culpable._model.values.messages import (
     ENVELOPE,
     is_call,
     is_completion,
     is_message,
     messages_of,
 )
-from culpable._values.paths import Location, digest, path_of
+from culpable._model.values.paths import Location, digest, path_of
+from culpable._replay.recorded_run import RecordedRun
 
 _DIFFERENCES_SHOWN = 3
 _LONGEST_VALUE = 60

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from culpable._async import is_own_work
+from culpable._contracts.spec import Spec, named
 from culpable._model import Run, Step
 from culpable._model.run import is_tool, names_of_step
 from culpable._recording.callee import decorated_names
 from culpable._recording.outside import OutsideCall, guards, outside_calls
 from culpable._recording.recording import Recording
 from culpable._recording.strays import run_listeners
-from culpable._spec import Spec, named
+from culpable._runtime.plans import is_own_work
 
 
 def escape_during(run: Run, agents: Mapping[str, Spec]) -> OutsideCall | None:

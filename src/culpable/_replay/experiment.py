@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from culpable._async import Plan
-from culpable._judging.session import JudgeSession, NoAnswer
+from culpable._contracts.spec import Outcome, Spec
+from culpable._evidence.judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Verdict
 from culpable._model.methods import outcome_status
+from culpable._model.snapshot import snapshot
+from culpable._model.snapshot.redaction import Redaction, Rule
 from culpable._replay.blame import checks_for, first_step
 from culpable._replay.comparison import TRIVIAL, Conclusion, compare, control, replaces_result
 from culpable._replay.proposals import assess, complaint_of, propose, rubric_from
@@ -15,9 +17,7 @@ from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.repair import BoundRepair
 from culpable._replay.target import ReplayTarget
 from culpable._replay.trials import Trials
-from culpable._snapshot import snapshot
-from culpable._snapshot.redaction import Redaction, Rule
-from culpable._spec import Outcome, Spec
+from culpable._runtime.plans import Plan
 
 _NO_TARGET = "there is nothing to run: pass replay=, the watched graph or the pipeline function"
 _NO_OUTCOME = "a replay needs Monitor(outcome=...), or a judge and the user's comment as a signal"

@@ -9,14 +9,14 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from culpable._model import Run, Step
+from culpable._model.snapshot import snapshot
+from culpable._model.text import one_line, quoted
 from culpable._recording.callee import callee_around, callee_of, describe, name_of
 from culpable._recording.recording import Call
 from culpable._recording.shared_state import SELF
 from culpable._recording.signature import Signature, plain_function
 from culpable._recording.step import OpenStep, standing_at
 from culpable._replay.rebuild import Unusable, arguments_for, hints_of, rebuilt, supplied
-from culpable._snapshot import snapshot
-from culpable._text import one_line, quoted
 
 
 class CallOverrides:

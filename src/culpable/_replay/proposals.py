@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from culpable._async import Plan
 from culpable._contracts.breach import SAVED
+from culpable._contracts.spec import Spec
+from culpable._evidence.judging.prompt import RECORDED_TEXT, delimited
+from culpable._evidence.judging.session import JudgeSession, NoAnswer
+from culpable._evidence.judging.truncate import cut
 from culpable._evidence.questions import Questions
-from culpable._judging.prompt import RECORDED_TEXT, delimited
-from culpable._judging.session import JudgeSession, NoAnswer
-from culpable._judging.truncate import cut
 from culpable._model import Check, Json, Step, Verdict
 from culpable._model.errors import summary_of
 from culpable._model.methods import traits_of
 from culpable._model.signals import comments_in
+from culpable._model.text import error_text, shortened
+from culpable._model.values.marks import marks_in
+from culpable._model.values.messages import fingerprint, without_metadata
 from culpable._replay.comparison import Conclusion, replaces_result
 from culpable._replay.repair import BoundRepair, Repair
-from culpable._spec import Spec
-from culpable._text import error_text, shortened
-from culpable._values.marks import marks_in
-from culpable._values.messages import fingerprint, without_metadata
+from culpable._runtime.plans import Plan
 
 _SUSPECTS = 5
 

@@ -12,16 +12,16 @@ from typing import Any
 import pydantic
 import typing_extensions
 
-from culpable._frameworks import is_framework_class, langchain_message_from
 from culpable._model import Json
 from culpable._model.errors import subclasses
+from culpable._model.frameworks import is_framework_class, langchain_message_from
+from culpable._model.snapshot import snapshot
+from culpable._model.text import either, one_line
+from culpable._model.values.marks import marks_in
+from culpable._model.values.messages import is_message
+from culpable._model.values.paths import same
 from culpable._recording.callee import describe
 from culpable._recording.signature import Signature
-from culpable._snapshot import snapshot
-from culpable._text import either, one_line
-from culpable._values.marks import marks_in
-from culpable._values.messages import is_message
-from culpable._values.paths import same
 
 _LOST = {"cut": "was cut from the record", "redacted": "was redacted"}
 _WRAPPERS = (typing.Annotated, typing.Required, typing.NotRequired, typing_extensions.ReadOnly)

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
+from culpable._contracts.spec import Spec, named
 from culpable._model import Run, Step
 from culpable._model.run import is_tool, label_of, names_of_step
-from culpable._spec import Spec, named
-from culpable._values.changes import keys_in
-from culpable._values.messages import fingerprint
+from culpable._model.values.changes import keys_in
+from culpable._model.values.messages import fingerprint
 
 
 class RecordedRun:

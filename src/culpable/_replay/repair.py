@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from culpable._frameworks import is_runnable
+from culpable._contracts.spec import Spec
 from culpable._model import Run, Step
+from culpable._model.frameworks import is_runnable
 from culpable._model.run import names_of_step
+from culpable._model.text import unknown_name
 from culpable._recording.callee import name_of
-from culpable._spec import Spec
-from culpable._text import unknown_name
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,10 +4,13 @@ import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from culpable._forks import new_lock
-from culpable._graph.order import ancestors
+from culpable._contracts.spec import Spec, spec_of
 from culpable._model import Json, Step, evolve
+from culpable._model.graph.order import ancestors
 from culpable._model.run import names_of_step
+from culpable._model.text import error_text, quoted
+from culpable._model.values.marks import marks_in
+from culpable._model.values.messages import fingerprint
 from culpable._recording.outside import OutsideCall
 from culpable._recording.recording import Call, Recording
 from culpable._recording.step import OpenStep
@@ -16,10 +19,7 @@ from culpable._replay.overrides import CallOverrides, instead, overrides_of, und
 from culpable._replay.rebuild import Unusable, error_from
 from culpable._replay.recorded_run import Match, Matcher, RecordedRun
 from culpable._replay.repair import BoundRepair
-from culpable._spec import Spec, spec_of
-from culpable._text import error_text, quoted
-from culpable._values.marks import marks_in
-from culpable._values.messages import fingerprint
+from culpable._runtime.forks import new_lock
 
 _SPARE_STEPS = 200
 _CARRIED_OVER = ("goto", "error", "ending", "model", "role", "effects", "version", "owner")

@@ -4,8 +4,8 @@ import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from typing import Any, Protocol
 
-from culpable._frameworks import is_runnable
 from culpable._model import Run, Step
+from culpable._model.frameworks import is_runnable
 from culpable._recording.recording import Recording
 from culpable._recording.signature import plain_function
 from culpable._recording.step import standing_at, start_of

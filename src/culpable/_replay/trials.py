@@ -7,26 +7,26 @@ from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from culpable._async import Batch, GivenUp, Plan
+from culpable._contracts.spec import Outcome, Overlay, Spec
 from culpable._evidence.code_checks import CodeCheck, lent_run, run_checks
+from culpable._evidence.judging.session import JudgeSession, NoAnswer
 from culpable._evidence.questions import Questions, ask
-from culpable._frameworks import descends_from
-from culpable._judging.session import JudgeSession, NoAnswer
 from culpable._model import Run
 from culpable._model.errors import is_failure
+from culpable._model.frameworks import descends_from
 from culpable._model.run import is_tool, is_traced
+from culpable._model.snapshot import snapshot
+from culpable._model.snapshot.redaction import Rule
+from culpable._model.text import error_text
+from culpable._model.values.messages import fingerprint
+from culpable._model.values.paths import places_in
 from culpable._recording.recording import Recording, ReplayHook
 from culpable._replay.escapes import admission, beyond_reach, effect_since, escape_during, refusal
 from culpable._replay.rebuild import Unusable
 from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.steering import ReplayLog, Setup, Steering
 from culpable._replay.target import FunctionTarget, ReplayTarget
-from culpable._snapshot import snapshot
-from culpable._snapshot.redaction import Rule
-from culpable._spec import Outcome, Overlay, Spec
-from culpable._text import error_text
-from culpable._values.messages import fingerprint
-from culpable._values.paths import places_in
+from culpable._runtime.plans import Batch, GivenUp, Plan
 
 
 class Trial(NamedTuple):

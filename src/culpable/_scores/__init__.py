@@ -4,19 +4,19 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from culpable._async import run_sync
-from culpable._diagnose import DiagnosisInput, diagnose
-from culpable._diagnose.gather import reopened
-from culpable._diagnose.weights import Weights
-from culpable._formats import read_verdicts
-from culpable._formats.problems import OnProblem
-from culpable._formats.sources import Source
+from culpable._attribution.diagnosis import DiagnosisInput, diagnose
+from culpable._attribution.diagnosis.gather import reopened
+from culpable._attribution.diagnosis.weights import Weights
+from culpable._contracts.spec import Spec, specs_of
+from culpable._io.formats import read_verdicts
+from culpable._io.formats.problems import OnProblem
+from culpable._io.formats.sources import Source
 from culpable._model import Run, Verdict
 from culpable._model.verdict import run_in
+from culpable._runtime.plans import run_sync
 from culpable._scores.batch import tally_of
 from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import Scorecard
-from culpable._spec import Spec, specs_of
 
 __all__ = ["Scorecard", "found_in", "score", "scorecard_of", "verdicts_of"]
 

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from culpable._model.scores import Association
+from culpable._model.text import one_line, quoted, shortened
+from culpable._model.values.messages import VOLATILE
 from culpable._scores.comparison import Place, Trait
 from culpable._scores.counts import Occurrences
 from culpable._scores.shapes import OCTAVES, TYPE_NOUNS, ValueShape, value_of
 from culpable._scores.tally import INPUT, Cohort, Tally
-from culpable._text import one_line, quoted, shortened
-from culpable._values.messages import VOLATILE
 
 _CHANCE = 0.01
 _TIMES_AS_OFTEN = 4

@@ -11,11 +11,12 @@ from itertools import compress
 from operator import attrgetter, itemgetter, ne
 from typing import Any, NamedTuple
 
-from culpable._graph.fingerprints import field_of, key_of
-from culpable._graph.step_results import step_results
 from culpable._model import Json, Run, Verdict
+from culpable._model.graph.fingerprints import field_of, key_of
+from culpable._model.graph.step_results import step_results
 from culpable._model.methods import ACCEPTS, traits_of
 from culpable._model.run import is_traced, label_of
+from culpable._model.text import shortened
 from culpable._model.verdict import label_in
 from culpable._model.workers import Workers
 from culpable._scores import run_summary
@@ -23,7 +24,6 @@ from culpable._scores.counts import Key, LatestText
 from culpable._scores.habits.sampling import Sampler
 from culpable._scores.shapes import Profiler
 from culpable._scores.tally import GOOD, INPUT, Cohort, Tally
-from culpable._text import shortened
 
 _RUNS = 2000
 _SECONDS = 0.1

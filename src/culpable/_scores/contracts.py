@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from culpable._diagnose.gather import contract_checks, spec_for
-from culpable._graph.fingerprints import field_of
+from culpable._attribution.diagnosis.gather import contract_checks, spec_for
+from culpable._contracts.spec import Spec
 from culpable._model import Check, Run
+from culpable._model.graph.fingerprints import field_of
 from culpable._model.run import names_of_step
+from culpable._model.text import quoted, shortened
 from culpable._model.workers import Workers
 from culpable._scores.counts import Occurrences, Results, Sum, Table, tables
-from culpable._spec import Spec
-from culpable._text import quoted, shortened
 
 _ROWS = 2000
 _VALUES = 5

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from culpable._model import Json, evolve
 from culpable._model.scores import CauseCount, Change, Drift
+from culpable._model.text import either, one_line, quoted, shortened
 from culpable._scores import figures, statistics
 from culpable._scores.comparison import Field, Place, Trait
 from culpable._scores.counts import Key, Occurrences
 from culpable._scores.shapes import MOST_WORDS, value_of
 from culpable._scores.tally import INPUT, FailureCounts, NodeCounts, Tally
-from culpable._text import either, one_line, quoted, shortened
 
 _NOVELTY = 0.005
 """The highest chance at which something that only one sample has is drift."""

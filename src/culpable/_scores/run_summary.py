@@ -8,9 +8,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from culpable._graph.step_results import Passed, all_passed, passed_of
-from culpable._graph.traverse import reached_from
 from culpable._model import Check, Run, Step, Verdict
+from culpable._model.graph.step_results import Passed, all_passed, passed_of
+from culpable._model.graph.traverse import reached_from
 from culpable._model.methods import ACCEPTS, NEEDS, RETURNS, traits_of
 from culpable._model.run import is_traced
 from culpable._model.verdict import labels_of

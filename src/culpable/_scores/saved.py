@@ -3,11 +3,11 @@
 import itertools
 import os
 
-from culpable._formats.records import records_in
-from culpable._formats.sources import Source, Unreadable
+from culpable._io.formats.records import records_in
+from culpable._io.formats.sources import Source, Unreadable
 from culpable._model.errors import InputError
+from culpable._model.text import one_line
 from culpable._scores.scorecard import FORMAT_KEY, Scorecard
-from culpable._text import one_line
 
 
 def saved_in(source: Source) -> Scorecard | None:

@@ -172,8 +172,8 @@ class Scorecard:
         return f"<Scorecard of {self.runs:,} runs, {self.overall.failed:,} failed>"
 
     def __str__(self) -> str:
-        from culpable._present.terminal.console import Terminal
-        from culpable._present.terminal.scorecard import scorecard_view
+        from culpable._io.present.terminal.console import Terminal
+        from culpable._io.present.terminal.scorecard import scorecard_view
 
         return "\n".join(Terminal(wrap=False).lines(scorecard_view(scores_of(self))))
 

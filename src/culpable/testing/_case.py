@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from culpable._graph.fingerprints import fingerprint_in, key_of
 from culpable._model import Cause, Check, Run, Step, Verdict, evolve
 from culpable._model.errors import InputError
+from culpable._model.graph.fingerprints import fingerprint_in, key_of
 from culpable._model.methods import traits_of
 from culpable._model.record import Record, brief
-from culpable._snapshot.private_files import write_private
-from culpable._text import one_line
-from culpable._values.messages import fingerprint
-from culpable._values.paths import digest
+from culpable._model.snapshot.private_files import write_private
+from culpable._model.text import one_line
+from culpable._model.values.messages import fingerprint
+from culpable._model.values.paths import digest
 
 FORMAT = 1
 SUFFIX = ".case.json"

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from culpable._contracts.spec import specs_of
 from culpable._model.errors import InputError
+from culpable._model.text import counted, one_line, quoted
 from culpable._monitor.monitor import Monitor, monitor_of
-from culpable._spec import specs_of
-from culpable._text import counted, one_line, quoted
 from culpable.testing._case import SUFFIX, Case, Expectation, load
 
 if TYPE_CHECKING:

@@ -4,13 +4,15 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from culpable._async import run_sync
-from culpable._decide import decide
-from culpable._graph.fingerprints import FAILED
-from culpable._graph.order import ancestors
+from culpable._attribution.rule import decide
+from culpable._contracts.spec import Spec, named, recorded_specs
 from culpable._model import Cause, Check, Run, Step, Verdict, evolve
+from culpable._model.graph.fingerprints import FAILED
+from culpable._model.graph.order import ancestors
 from culpable._model.methods import traits_of
 from culpable._model.run import names_for, names_of_step
+from culpable._model.text import unknown_name
+from culpable._model.values.messages import fingerprint
 from culpable._model.verdict import labels_of
 from culpable._monitor.monitor import Monitor
 from culpable._monitor.recheck import Rechecker, holder_of
@@ -19,9 +21,7 @@ from culpable._recording.step import OpenStep
 from culpable._replay.declaration import refusal_to_run
 from culpable._replay.recorded_run import RecordedRun
 from culpable._replay.steering import Setup, Steering, Stopped
-from culpable._spec import Spec, named, recorded_specs
-from culpable._text import unknown_name
-from culpable._values.messages import fingerprint
+from culpable._runtime.plans import run_sync
 from culpable.testing._case import Case, Expectation, cannot_run, own_checks, raised
 
 _UNCHECKED = "could not be checked"

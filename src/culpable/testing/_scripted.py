@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from culpable._judging.prompt import plain_text
-from culpable._judging.question import Answer, Question
+from culpable._evidence.judging.prompt import plain_text
+from culpable._evidence.judging.question import Answer, Question
 
 if TYPE_CHECKING:
     from culpable._evidence.review.entries import Entry

@@ -2,7 +2,7 @@ import pytest
 from langchain_core.language_models import FakeListLLM, GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_openai import ChatOpenAI
-from tests.judging.chat_server import chat_server, completion, refusal, verdict
+from tests.evidence.judging.chat_server import chat_server, completion, refusal, verdict
 
 from culpable import Monitor, agent
 from culpable_adapters.langchain import LangChainJudge

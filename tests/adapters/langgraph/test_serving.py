@@ -13,7 +13,7 @@ from langgraph.types import Command, interrupt
 
 from culpable import Monitor, agent, verdict_of
 from culpable._cli import main
-from culpable._store.folder import Store
+from culpable._io.store.folder import Store
 from culpable_adapters.langgraph import watch
 
 AGENTS = {"draft": agent(checks=[lambda step: "30 days" in step.output["draft"]])}

@@ -4,7 +4,7 @@ import threading
 
 import openai
 import pytest
-from tests.judging.chat_server import HANG, chat_server, completion, refusal, verdict
+from tests.evidence.judging.chat_server import HANG, chat_server, completion, refusal, verdict
 
 from culpable import Monitor, Question, agent
 from culpable_adapters.openai import OpenAIJudge

@@ -1,5 +1,5 @@
 import pytest
-from tests.graph.runs import conversation, run_of
+from tests.model.graph.runs import conversation, run_of
 
 from culpable import Monitor, Signal, Weights
 

@@ -11,7 +11,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, Send
-from tests.graph.runs import conversation
+from tests.model.graph.runs import conversation
 
 from culpable import Monitor, Signal, agent, read, verdict_of
 from culpable_adapters.langgraph import watch

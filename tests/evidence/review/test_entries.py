@@ -13,7 +13,7 @@ from tests.adapters.langchain.scripted import says
 from tests.adapters.openai.wire import Wire
 from tests.adapters.openai_agents.test_runner import model, run_sync
 from tests.evidence.review.kit import Reader, mistake, reviewed, shown
-from tests.graph.runs import conversation, run_of
+from tests.model.graph.runs import conversation, run_of
 
 from culpable import Monitor, agent, read
 from culpable_adapters.langgraph import watch

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tests.evidence.review.kit import Reader, gaps, is_confirming, lines_in, mistake, reviewed
-from tests.graph.runs import conversation, run_of
+from tests.model.graph.runs import conversation, run_of
 
 from culpable import Edge, Monitor, Signal, Verdict, agent, read, score
-from culpable._graph.fingerprints import fingerprint_in
+from culpable._model.graph.fingerprints import fingerprint_in
 
 TRAMS = conversation(
     ("planner", "Find each line's opening year."),

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 
 from culpable._evidence.detectors.scan import Finding, Need, Scan
 from culpable._evidence.detectors.table import DETECTORS, Detector, Find, Grade
-from culpable._graph.order import ancestors
-from culpable._logs import log_fault
 from culpable._model import Check, Hint
-from culpable._text import error_text
+from culpable._model.graph.order import ancestors
+from culpable._model.text import error_text
+from culpable._runtime.logs import log_fault
 
 __all__ = ["DETECTORS", "Scan", "faults_in", "hints_in", "signs_in"]
 

@@ -9,15 +9,15 @@ from functools import cached_property
 from culpable._evidence import words
 from culpable._evidence.detectors.scan import Finding, Reply, Scan
 from culpable._evidence.words import is_handoff_tool, words_in_name
-from culpable._graph.order import ancestors
 from culpable._model import Step
+from culpable._model.graph.order import ancestors
 from culpable._model.run import is_tool
-from culpable._text import quoted
-from culpable._values.guardrails import tripped_guardrail
-from culpable._values.hosted import hosted_calls_in
-from culpable._values.media import without_media
-from culpable._values.messages import calls_in, fingerprint, is_message, role_of, text_of
-from culpable._values.tool_errors import returned_error
+from culpable._model.text import quoted
+from culpable._model.values.guardrails import tripped_guardrail
+from culpable._model.values.hosted import hosted_calls_in
+from culpable._model.values.media import without_media
+from culpable._model.values.messages import calls_in, fingerprint, is_message, role_of, text_of
+from culpable._model.values.tool_errors import returned_error
 
 _SENTENCE = re.compile(r"(?:[^.!?\n]|\.(?=\d))+\??")
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 from culpable._evidence import words
 from culpable._evidence.detectors.actions import does, names_an_action, statements_in, succeeded
 from culpable._evidence.detectors.scan import Finding, Reply, Scan
-from culpable._graph.order import ancestors
 from culpable._model import Json, Step
+from culpable._model.graph.order import ancestors
 from culpable._model.run import is_tool
-from culpable._text import quoted
-from culpable._values.messages import (
+from culpable._model.text import quoted
+from culpable._model.values.messages import (
     Message,
     calls_in,
     histories_in,

@@ -7,11 +7,11 @@ from culpable._evidence import words
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.detectors.wording import gives_up
 from culpable._evidence.dialogue import Utterance
-from culpable._graph.episode import producers_of
+from culpable._model.graph.episode import producers_of
+from culpable._model.text import quoted
+from culpable._model.values.marks import marks_in
+from culpable._model.values.messages import latest, text_of
 from culpable._model.workers import worker_of
-from culpable._text import quoted
-from culpable._values.marks import marks_in
-from culpable._values.messages import latest, text_of
 
 _ASSERTED_VALUE = re.compile(
     words.BEFORE_AN_ASSERTED_VALUE

@@ -11,8 +11,8 @@ from culpable._evidence.facts.introduced import Introduced
 from culpable._evidence.facts.mentions import Mention, mentions_in
 from culpable._evidence.facts.search import PromptTexts, is_stated, strings_in
 from culpable._evidence.facts.sources import Sources
-from culpable._graph.provenance import answer_of, dropper_of, finder_of, traced_back
 from culpable._model import Run, Step
+from culpable._model.graph.provenance import answer_of, dropper_of, finder_of, traced_back
 from culpable._model.signals import comments_in
 
 _QUOTED = re.compile(

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from culpable._evidence import words
 from culpable._evidence.detectors.scan import Finding, Scan
-from culpable._graph.origin import origin_of
-from culpable._graph.traverse import leading_to
 from culpable._model import Json, Run, Step
+from culpable._model.graph.origin import origin_of
+from culpable._model.graph.traverse import leading_to
 from culpable._model.run import is_traced, read_by
-from culpable._text import quoted
-from culpable._values.messages import histories_in, is_result
-from culpable._values.paths import path_of, places_in
+from culpable._model.text import quoted
+from culpable._model.values.messages import histories_in, is_result
+from culpable._model.values.paths import path_of, places_in
 
 _MOST_JOINS = 20
 

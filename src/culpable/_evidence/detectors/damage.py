@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from culpable._evidence.detectors.replies import written_call
 from culpable._evidence.detectors.scan import Finding, Reply, Scan
 from culpable._evidence.words import is_handoff_tool
-from culpable._graph.order import ancestors
 from culpable._model import Json, Step
+from culpable._model.graph.order import ancestors
 from culpable._model.run import is_tool, result_of, speaker_of
-from culpable._text import quoted
-from culpable._values.messages import (
+from culpable._model.text import quoted
+from culpable._model.values.messages import (
     content_of,
     is_message,
     latest,

@@ -16,13 +16,13 @@ from culpable._evidence.detectors.sameness import has_grown
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.facts.mentions import squashed
 from culpable._evidence.facts.search import is_quoted
-from culpable._graph.order import ancestors
-from culpable._graph.traverse import leading_to
 from culpable._model import Json, Run, Step
+from culpable._model.graph.order import ancestors
+from culpable._model.graph.traverse import leading_to
 from culpable._model.run import is_tool, raised_by, result_of
-from culpable._text import kind_of_error
-from culpable._values.media import without_media
-from culpable._values.messages import (
+from culpable._model.text import kind_of_error
+from culpable._model.values.media import without_media
+from culpable._model.values.messages import (
     calls_in,
     histories_in,
     is_history,
@@ -32,7 +32,7 @@ from culpable._values.messages import (
     role_of,
     text_of,
 )
-from culpable._values.tool_errors import error_in, returned_error
+from culpable._model.values.tool_errors import error_in, returned_error
 
 _MOST_TRIED = 50
 _SAME_OPENING = 20

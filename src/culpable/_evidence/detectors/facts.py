@@ -19,11 +19,11 @@ from culpable._evidence.facts.search import PromptTexts, is_quoted, is_stated, s
 from culpable._evidence.facts.units import key_words, noun_of
 from culpable._model import Json, Step
 from culpable._model.run import is_agent, is_tool, result_of
-from culpable._text import quoted, shortened
-from culpable._values.hosted import hosted_calls_in
-from culpable._values.marks import marks_in
-from culpable._values.media import without_media
-from culpable._values.messages import (
+from culpable._model.text import quoted, shortened
+from culpable._model.values.hosted import hosted_calls_in
+from culpable._model.values.marks import marks_in
+from culpable._model.values.media import without_media
+from culpable._model.values.messages import (
     content_of,
     is_history,
     is_message,
@@ -33,7 +33,7 @@ from culpable._values.messages import (
     role_of,
     text_of,
 )
-from culpable._values.tool_errors import returned_error
+from culpable._model.values.tool_errors import returned_error
 
 _MOST_FINDINGS = 4
 _MOST_TRIED = 24

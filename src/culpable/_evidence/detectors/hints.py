@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from culpable._evidence import words
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.dialogue import Utterance
-from culpable._graph.episode import role_of
-from culpable._text import quoted
+from culpable._model.graph.episode import role_of
+from culpable._model.text import quoted
 
 _DENIED_WITHIN = 30
 _QUOTED_AFTER = 60

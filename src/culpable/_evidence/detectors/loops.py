@@ -15,14 +15,14 @@ from culpable._evidence import words
 from culpable._evidence.detectors.sameness import has_grown, is_reworded, nothing_new
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.detectors.wording import gives_up, is_setback
-from culpable._graph.episode import role_of
-from culpable._graph.order import ancestors
 from culpable._model import Json, Run, Step
+from culpable._model.graph.episode import role_of
+from culpable._model.graph.order import ancestors
 from culpable._model.run import is_traced, read_by, speaker_of, written_by
-from culpable._text import quoted
-from culpable._values.marks import REDACTED, marks_in
-from culpable._values.messages import calls_in, latest, leaves, text_of
-from culpable._values.tool_errors import returned_error
+from culpable._model.text import quoted
+from culpable._model.values.marks import REDACTED, marks_in
+from culpable._model.values.messages import calls_in, latest, leaves, text_of
+from culpable._model.values.tool_errors import returned_error
 
 _ROUNDS = 3
 _PERIODS = (1, 2, 3)

@@ -9,12 +9,12 @@ from culpable._evidence.detectors.scan import Finding, Reply, Scan
 from culpable._evidence.detectors.wording import gives_up
 from culpable._evidence.words import BARE_REFUSAL, REFUSAL
 from culpable._model import Step
+from culpable._model.text import either, quoted, shortened
+from culpable._model.values.blank import is_blank
+from culpable._model.values.hosted import hosted_calls_in
+from culpable._model.values.messages import is_result, latest, text_of
+from culpable._model.values.replies import Shortfall, is_json, refusal_in, shortfall_of
 from culpable._model.verdict import within
-from culpable._text import either, quoted, shortened
-from culpable._values.blank import is_blank
-from culpable._values.hosted import hosted_calls_in
-from culpable._values.messages import is_result, latest, text_of
-from culpable._values.replies import Shortfall, is_json, refusal_in, shortfall_of
 
 _LATER_REPLIES = 50
 _LONGEST_REFUSAL = 400

@@ -7,8 +7,8 @@ from culpable._evidence import words
 from culpable._evidence.detectors.wording import stems_of
 from culpable._model import Json, Step
 from culpable._model.run import is_tool, read_by
-from culpable._values.media import without_media
-from culpable._values.messages import VOLATILE, has_fresh_id, latest, leaves
+from culpable._model.values.media import without_media
+from culpable._model.values.messages import VOLATILE, has_fresh_id, latest, leaves
 
 _FRESH = re.compile(
     r"\b(?:attempt|try|retry|round|iteration|poll)[ #:=]{0,3}\d+"

@@ -8,8 +8,8 @@ from culpable._evidence.dialogue import Utterance, is_person, utterances_of
 from culpable._evidence.facts.introduced import Introductions
 from culpable._model import Run, Signal, Step
 from culpable._model.run import speaker_of
-from culpable._values.messages import Message
-from culpable._values.replies import text_and_calls
+from culpable._model.values.messages import Message
+from culpable._model.values.replies import text_and_calls
 
 Need: TypeAlias = Literal[
     "models",  # a model call

@@ -11,10 +11,10 @@ from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.detectors.wording import stems_of
 from culpable._model import Json, Run, Step
 from culpable._model.run import is_agent, is_traced, result_of
-from culpable._text import counted, quoted
-from culpable._values.blank import is_blank
-from culpable._values.media import without_media
-from culpable._values.messages import (
+from culpable._model.text import counted, quoted
+from culpable._model.values.blank import is_blank
+from culpable._model.values.media import without_media
+from culpable._model.values.messages import (
     content_of,
     histories_in,
     is_message,

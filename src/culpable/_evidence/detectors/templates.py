@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from culpable._evidence import words
 from culpable._evidence.detectors.actions import sends
 from culpable._evidence.detectors.scan import Finding, Scan
-from culpable._graph.order import ancestors
-from culpable._graph.origin import origin_of
 from culpable._model import Json, Run, Step
+from culpable._model.graph.order import ancestors
+from culpable._model.graph.origin import origin_of
 from culpable._model.run import is_tool, read_by, result_of, speaker_of
-from culpable._text import quoted
-from culpable._values.media import without_media
-from culpable._values.messages import content_of, is_message, latest, role_of, text_of
-from culpable._values.paths import path_of, places_in
+from culpable._model.text import quoted
+from culpable._model.values.media import without_media
+from culpable._model.values.messages import content_of, is_message, latest, role_of, text_of
+from culpable._model.values.paths import path_of, places_in
 
 # One that is part of a path, a quotation or code is meant to be read as it stands.
 _VARIABLE = re.compile(

@@ -11,15 +11,22 @@ from culpable._evidence.detectors.facts import invented_ids
 from culpable._evidence.detectors.sameness import was_handed
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.words import words_in_name
-from culpable._graph.order import ancestors
 from culpable._model import Json, Step
+from culpable._model.graph.order import ancestors
 from culpable._model.run import is_agent, is_tool, is_traced
-from culpable._text import quoted
-from culpable._values.blank import is_blank
-from culpable._values.media import is_encoded, without_media
-from culpable._values.messages import content_of, histories_in, is_message, latest, leaves, text_of
-from culpable._values.paths import opened
-from culpable._values.tool_errors import error_in, returned_error
+from culpable._model.text import quoted
+from culpable._model.values.blank import is_blank
+from culpable._model.values.media import is_encoded, without_media
+from culpable._model.values.messages import (
+    content_of,
+    histories_in,
+    is_message,
+    latest,
+    leaves,
+    text_of,
+)
+from culpable._model.values.paths import opened
+from culpable._model.values.tool_errors import error_in, returned_error
 
 _SHORT = 300
 _PAGE_TITLE = re.compile(r"<(?:title|h1)[^>]*>\s*([^<]{1,120})", re.IGNORECASE)

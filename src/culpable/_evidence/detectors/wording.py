@@ -4,9 +4,9 @@ import re
 
 from culpable._evidence import words
 from culpable._model import Json, Step
-from culpable._values.media import without_media
-from culpable._values.messages import latest, leaves
-from culpable._values.tool_errors import error_in
+from culpable._model.values.media import without_media
+from culpable._model.values.messages import latest, leaves
+from culpable._model.values.tool_errors import error_in
 
 _SHORT = 400
 

@@ -9,9 +9,9 @@ from culpable._evidence.facts.fields import as_digits, cleaned
 from culpable._evidence.facts.mentions import Mention, may_hold_values, mentions_in
 from culpable._evidence.facts.units import key_words
 from culpable._model import Json
-from culpable._values.hosted import is_hosted
-from culpable._values.media import without_media
-from culpable._values.messages import (
+from culpable._model.values.hosted import is_hosted
+from culpable._model.values.media import without_media
+from culpable._model.values.messages import (
     ENVELOPE,
     calls_of,
     content_of,
@@ -20,7 +20,7 @@ from culpable._values.messages import (
     is_result,
     unwrapped,
 )
-from culpable._values.parsing import parsed
+from culpable._model.values.parsing import parsed
 
 _NO_CLAIM = re.compile(
     r"^[ \t>*#|-]*\(?\d\d?(?:\.\d\d?)*[.)]\**(?=\s)"  # 1. First, 2) Second

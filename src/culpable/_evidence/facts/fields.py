@@ -8,8 +8,8 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from culpable._model import Json
-from culpable._values.media import without_media
-from culpable._values.messages import (
+from culpable._model.values.media import without_media
+from culpable._model.values.messages import (
     calls_of,
     content_of,
     is_completion,
@@ -17,7 +17,7 @@ from culpable._values.messages import (
     is_message,
     unwrapped,
 )
-from culpable._values.parsing import parsed
+from culpable._model.values.parsing import parsed
 
 _MARK = re.compile(r"<culpable:[^<>]*>")
 _ESCAPE = re.compile(r"\\[nt]")

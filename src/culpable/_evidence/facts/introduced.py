@@ -14,7 +14,7 @@ from culpable._evidence.facts.near_copies import Originals
 from culpable._evidence.facts.search import PromptTexts, is_quoted, is_stated, strings_in
 from culpable._model import Json, Run, Step
 from culpable._model.run import is_agent, received_by, speaker_of
-from culpable._values.messages import calls_of, histories_in, is_message, latest
+from culpable._model.values.messages import calls_of, histories_in, is_message, latest
 
 _MOST_PASSAGES = 60
 _MOST_TEXT = 50_000

@@ -12,7 +12,7 @@ from functools import cached_property
 from culpable._evidence.facts.fields import cleaned
 from culpable._evidence.facts.mentions import FIGURE, Mention, mentions_in, squashed
 from culpable._evidence.facts.search import significant_digits
-from culpable._values.media import without_media
+from culpable._model.values.media import without_media
 
 _MOST_TEXT = 30_000
 _MOST_FIGURES = 300

@@ -12,8 +12,8 @@ from urllib.parse import unquote
 from culpable._evidence.facts.fields import as_digits, cleaned
 from culpable._evidence.facts.mentions import Mention, squashed
 from culpable._model import Json
-from culpable._values.media import is_encoded, without_media
-from culpable._values.messages import content_of, is_history, is_message, role_of
+from culpable._model.values.media import is_encoded, without_media
+from culpable._model.values.messages import content_of, is_history, is_message, role_of
 
 _MOST_PLACES = 8
 _BEGAN = re.compile(r"\d[.,]?\Z")

@@ -11,18 +11,18 @@ What comes of it is checks. The rule decides, as it does for all other evidence.
 from collections.abc import Sequence
 from typing import Literal
 
-from culpable._async import Plan
+from culpable._evidence.judging.session import JudgeSession, NoAnswer, Request
 from culpable._evidence.review import prompts
 from culpable._evidence.review.entries import Entry, entries_known_to, reading_of
 from culpable._evidence.review.graphs import Origin, origins_of
 from culpable._evidence.review.lines import Line, excerpt, windows_of
 from culpable._evidence.review.mistakes import Mistake, Unfounded, Verifier
 from culpable._evidence.review.quotations import Passage
-from culpable._judging.session import JudgeSession, NoAnswer, Request
 from culpable._model import Cause, Check, Json, Run, Step, Verdict, evolve
 from culpable._model.methods import FAILURE_REVIEW_NAME, REVIEW_NAME
+from culpable._model.text import shortened
 from culpable._model.workers import worker_of
-from culpable._text import shortened
+from culpable._runtime.plans import Plan
 
 _MOST_WINDOWS = 100
 _MOST_CONFIRMED = 3

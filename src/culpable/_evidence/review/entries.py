@@ -13,8 +13,8 @@ from typing import Literal, TypeAlias
 from culpable._evidence.review.utterances import Conversation, Utterance, result_utterance
 from culpable._model import Json, Run, Signal, Step
 from culpable._model.run import is_tool, raised_by, read_by, result_of
+from culpable._model.values.messages import histories_in, is_history, is_message, leaves, text_of
 from culpable._model.workers import name_of_worker, worker_of
-from culpable._values.messages import histories_in, is_history, is_message, leaves, text_of
 
 Verb: TypeAlias = Literal[
     "is told",

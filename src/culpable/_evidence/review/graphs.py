@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from culpable._evidence.review.mistakes import Mistake
-from culpable._graph.episode import episode_of, producers_of
-from culpable._graph.traverse import leading_to, path_from
 from culpable._model import Run
+from culpable._model.graph.episode import episode_of, producers_of
+from culpable._model.graph.traverse import leading_to, path_from
 
 
 class Origin(NamedTuple):

@@ -4,14 +4,14 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+from culpable._evidence.judging.prompt import inert_json
+from culpable._evidence.judging.truncate import cut
 from culpable._evidence.review.entries import USER, Entry
-from culpable._judging.prompt import inert_json
-from culpable._judging.truncate import cut
 from culpable._model import Json
-from culpable._text import shortened
-from culpable._values.marks import mark
-from culpable._values.media import is_encoded
-from culpable._values.messages import without_metadata
+from culpable._model.text import shortened
+from culpable._model.values.marks import mark
+from culpable._model.values.media import is_encoded
+from culpable._model.values.messages import without_metadata
 
 _WORTH_A_POINTER = 24
 _WORTH_A_POINTER_TO_LINES = 60

@@ -10,9 +10,9 @@ from culpable._evidence.review.quotations import Passage
 from culpable._model import Json, Run
 from culpable._model.evidence import Quotation
 from culpable._model.run import received_by
+from culpable._model.text import shortened
+from culpable._model.values.messages import is_message, role_of
 from culpable._model.workers import worker_of
-from culpable._text import shortened
-from culpable._values.messages import is_message, role_of
 
 _LONGEST_TEXT = 600
 

@@ -7,11 +7,11 @@ question that confirms a mistake.
 
 from collections.abc import Sequence
 
+from culpable._evidence.judging.prompt import Prompt, inert_json
+from culpable._evidence.judging.session import Request
+from culpable._evidence.judging.truncate import cut
 from culpable._evidence.review.entries import USER, Entry
 from culpable._evidence.review.lines import Line
-from culpable._judging.prompt import Prompt, inert_json
-from culpable._judging.session import Request
-from culpable._judging.truncate import cut
 from culpable._model import Json
 
 CATEGORIES = {

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from culpable._judging.prompt import plain_text
+from culpable._evidence.judging.prompt import plain_text
 from culpable._model import Json
 
 # An escaped character, an escaped line break, a decimal point, or a letter or digit.

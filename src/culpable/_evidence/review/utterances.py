@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Literal
 
 from culpable._model import Json
-from culpable._values.messages import Message, is_history, is_message, messages_of
-from culpable._values.parsing import parsed
+from culpable._model.values.messages import Message, is_history, is_message, messages_of
+from culpable._model.values.parsing import parsed
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from culpable._model import Json, Run, Step
 from culpable._model.run import read_by
-from culpable._values.messages import is_history, is_message, role_of, without_metadata
+from culpable._model.values.messages import is_history, is_message, role_of, without_metadata
 
 _WORTH_A_POINTER = 60
 _SOURCES_SHOWN = 12

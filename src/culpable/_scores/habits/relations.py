@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from culpable._model import Json, Step, evolve
 from culpable._model.run import read_by
+from culpable._model.values.marks import is_marked
+from culpable._model.values.messages import VOLATILE, is_message, text_of
 from culpable._scores.shapes import is_label, is_name, names_an_id
-from culpable._values.marks import is_marked
-from culpable._values.messages import VOLATILE, is_message, text_of
 
 _FIELDS = 32
 _WIDEST_OBJECT = 128

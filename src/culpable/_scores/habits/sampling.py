@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import TypeAlias
 
-from culpable._diagnose.detect import detected
+from culpable._attribution.diagnosis.detect import detected
 from culpable._model import Json, Run, Step
 from culpable._model.methods import traits_of
 from culpable._scores.counts import Key

@@ -1,0 +1,1 @@
+"""From evidence to a verdict: `diagnosis` gathers the checks, and `rule` decides."""

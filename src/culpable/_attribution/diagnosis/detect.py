@@ -1,0 +1,171 @@
+"""What the detectors add to a diagnosis. They are imported late: their patterns compile slowly."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from culpable._attribution.rule import decide
+from culpable._attribution.rule.expected import is_expected
+from culpable._model import Cause, Check, Gap, Hint, Run, Signal, Verdict, evolve
+from culpable._model.methods import QUOTED, USUAL, traits_of
+from culpable._model.signals import comments_in
+from culpable._model.snapshot.redaction import Redaction
+from culpable._model.workers import label_at
+
+# A sign is usual for an agent if that many of its recent good runs show it, and that share of them.
+_USUAL_RUNS = 5
+_USUAL_SHARE = 0.05
+
+
+class Normal(Protocol):
+    """What an application's good runs look like. `_baseline` has the one implementation."""
+
+    def applied(self, run: Run, checks: list[Check], bad: bool) -> list[Check]:
+        """Return `checks` with the usual signs made hints, and in a bad run with the departures."""
+
+    def warnings(self, run: Run) -> list[Check]:
+        """Return the departures of a run that is not known to be bad, as signs."""
+
+    def gap_for(self, run: Run) -> Gap | None:
+        """Return why the good runs say nothing about this one, if that is so."""
+
+
+def detected(run: Run, signals: Sequence[Signal], bad: bool) -> list[Check]:
+    """Return the faults in a run and, if it is bad, the signs. Otherwise those wait until read."""
+    from culpable._evidence import detectors
+
+    scan = detectors.Scan(run, signals, bad=bad)
+    checks = detectors.faults_in(scan)
+    if bad:
+        checks += detectors.signs_in(scan)
+    return checks
+
+
+def warnings_in(
+    run: Run, baseline: Normal | None, redaction: Redaction | None
+) -> tuple[Cause, ...]:
+    """Return the signs in a diagnosed run that is not known to be bad."""
+    from culpable._evidence.detectors import Scan, signs_in
+
+    checks = [*run.checks, *signs_in(Scan(run, run.signals))]
+    if baseline:
+        departures = baseline.warnings(run)
+        if redaction:  # They quote other runs, which may not have been redacted.
+            departures = redaction(departures)
+        checks = baseline.applied(run, checks, False) + departures
+    if not any(traits_of(check).is_sign for check in checks):
+        return ()
+    return with_advice(decide(run, checks, run.signals)).warnings
+
+
+def pointed_at_by_comment(run: Run, signals: Sequence[Signal]) -> list[Check]:
+    """Return a check on each step that introduced or dropped a value which the user quotes."""
+    from culpable._evidence.detectors import Scan
+    from culpable._evidence.detectors.complaints import dropped_values, quoted_values
+
+    if not comments_in(signals):
+        return []
+    scan = Scan(run, signals, bad=True)
+    return [
+        Check(name="quoted", status="fail", method="hint", step=found.step, reason=found.reason)
+        for found in (*quoted_values(scan), *dropped_values(scan))
+    ]
+
+
+def usual_signs(verdict: Verdict, recent: Iterable[Verdict]) -> list[Check]:
+    """Return a check for each sign in a run that its agent often shows in other, good runs."""
+    run = verdict.run
+    runs_with_agent: Counter[str] = Counter()
+    runs_with_sign: Counter[tuple[str, str | None]] = Counter()
+    for other in recent:
+        is_good = other.status in ("passed", "unchecked")
+        if not is_good or other.run.id == run.id or other.run.name != run.name:
+            continue
+        runs_with_agent.update({label_at(other.run, step.index) for step in other.run.steps})
+        runs_with_sign.update(_signs_shown(other))
+
+    usual = []
+    for sign in verdict.checks:
+        if sign.method != "sign" or sign.step is None:
+            continue
+        agent, category = label_at(run, sign.step), sign.category or sign.name
+        seen, runs = runs_with_sign[agent, category], runs_with_agent[agent]
+        if seen >= max(_USUAL_RUNS, _USUAL_SHARE * runs):
+            reason = f"{category} is usual for {agent}: it shows in {seen} of {runs} recent runs"
+            usual.append(
+                Check(
+                    name="usual",
+                    status="fail",
+                    method="hint",
+                    step=sign.step,
+                    category=category,
+                    reason=reason,
+                )
+            )
+    return usual
+
+
+def _signs_shown(verdict: Verdict) -> set[tuple[str, str | None]]:
+    """Return the agent and the category of each of a verdict's warnings."""
+    return {
+        (label_at(verdict.run, warning.step), warning.category)
+        for warning in verdict.warnings
+        if warning.step is not None
+    }
+
+
+def hints_for(verdict: Verdict) -> list[Hint]:
+    """Return all that points at a step: hints, and what detectors found that is not excused."""
+    from culpable._evidence.detectors import Scan, hints_in
+
+    run = verdict.run
+    hints = hints_in(Scan(run, verdict.signals, bad=verdict.symptom is not None))
+    hints = [hint for hint in hints if not is_expected(_as_check(hint), run)]
+    for check in verdict.checks:
+        detector = _detector_of(check)
+        if detector and check.step is not None and not is_expected(check, run):
+            hints.append(Hint(kind=detector, step=check.step, reason=check.reason))
+    recovered = {each.step for each in verdict.bystanders if each.excuse == "recovered"}
+    return [hint for hint in hints if hint.step not in recovered]
+
+
+def with_advice(verdict: Verdict) -> Verdict:
+    """Return the verdict with a sentence of advice on each built-in finding that counts."""
+    from culpable._evidence.detectors import DETECTORS
+
+    advice = {}
+    for check in verdict.checks:
+        detector = _detector_of(check)
+        if detector:
+            advice[check.step, check.category] = DETECTORS[detector].advice
+
+    def advised(cause: Cause) -> Cause:
+        if (cause.step, cause.category) not in advice:
+            return cause
+        return evolve(cause, advice=advice[cause.step, cause.category])
+
+    return evolve(
+        verdict,
+        cause=verdict.cause and advised(verdict.cause),
+        secondary=tuple(map(advised, verdict.secondary)),
+        warnings=tuple(map(advised, verdict.warnings)),
+    )
+
+
+def _detector_of(check: Check) -> str | None:
+    """Return the detector that a failed check came from. A user's has none, whatever its name."""
+    from culpable._evidence.detectors import DETECTORS
+
+    traits = traits_of(check)
+    if check.status != "fail" or check.source != "code" or traits.option:
+        return None
+    if traits in (QUOTED, USUAL):
+        return None  # They only speak of other findings.
+    for name in (check.category, check.name):
+        if name in DETECTORS:
+            return name
+    return None
+
+
+def _as_check(hint: Hint) -> Check:
+    return Check(name=hint.kind, status="fail", method="sign", step=hint.step)

@@ -1,0 +1,101 @@
+"""The one table that suspicion is computed from."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from culpable._model.errors import InputError
+from culpable._model.text import unknown_name
+
+V = TypeVar("V")
+
+_PRIORS = {
+    "synthesizer": 0.05,
+    "router": 0.05,
+    "guardrail": 0.05,
+    "specialist": 0.04,
+    "generic": 0.04,
+    "tool": 0.03,
+    "agent": 0.03,
+    "other": 0.02,
+}
+_SIGNALS = {
+    "failed_task": {"synthesizer": 0.08, "router": 0.03},
+    "low_satisfaction": {"synthesizer": 0.05},
+    "escalation": {"synthesizer": 0.03, "router": 0.02},
+}
+_EDGES = {
+    "produces": 1.0,
+    "uses": 0.9,
+    "provided_to": 0.45,
+    "parent_to_child": 0.25,
+    "run_input": 0.2,
+    "evaluated_by": 0.0,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weights:
+    """How much each fact adds to a step's suspicion, and how it travels backwards.
+
+    Each field is an argument. A mapping changes only the entries that it names.
+
+    Example:
+        monitor = Monitor(weights=Weights(priors={"router": 0.2}, hints={"commitment": 0}))
+    """
+
+    priors: Mapping[str, float] = field(default_factory=dict)
+    """By role. `other` is for model calls and the final answer."""
+    signals: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    """What a signal adds, by role: `failed_task`, `low_satisfaction` or any signal's kind."""
+    hints: Mapping[str, float] = field(default_factory=dict)
+    """What a hint adds to the step that it is about, by kind."""
+    edges: Mapping[str, float] = field(default_factory=dict)
+    """How much of a step's score goes back along each kind of edge, such as `uses`."""
+    multipliers: Mapping[str, float] = field(default_factory=dict)
+    """By the role of the step that gains."""
+    decay: Sequence[float] = (1.0, 1.0, 0.82, 0.68, 0.55)
+    """By distance from the final answer. Past its end it falls on at the rate of its last two."""
+    damping: float = 0.35
+    """The factor on all that travels along an edge."""
+
+    def __post_init__(self) -> None:
+        # Not at import, since the detectors take milliseconds to compile their patterns.
+        from culpable._evidence.detectors import DETECTORS
+
+        hints = {name: each.weight for name, each in DETECTORS.items()}
+        signals = dict(_SIGNALS)
+        for kind, by_role in _mapping("signals", self.signals).items():
+            base = dict.fromkeys(_PRIORS, 0.0) | _SIGNALS.get(kind, {})
+            signals[kind] = _over(f"signals[{kind!r}]", base, by_role)
+        if not isinstance(self.decay, Sequence) or not self.decay:
+            raise InputError(f"Weights.decay must be a list of numbers, not {self.decay!r}")
+        vars(self).update(
+            priors=_over("priors", _PRIORS, self.priors),
+            signals={kind: dict(by_role) for kind, by_role in signals.items()},
+            hints=_over("hints", hints, self.hints),
+            edges=_over("edges", _EDGES, self.edges),
+            multipliers=_over("multipliers", dict.fromkeys(_PRIORS, 1.0), self.multipliers),
+            decay=tuple(_number("decay", each) for each in self.decay),
+            damping=_number("damping", self.damping),
+        )
+
+
+def _mapping(name: str, given: Mapping[str, V]) -> Mapping[str, V]:
+    if not isinstance(given, Mapping):
+        raise InputError(f"Weights.{name} must be a mapping, not {type(given).__name__}")
+    return given
+
+
+def _over(name: str, defaults: dict[str, float], given: Mapping[str, float]) -> dict[str, float]:
+    for key in _mapping(name, given):
+        if key not in defaults:
+            raise InputError(unknown_name("entry", str(key), defaults, f"in Weights.{name}"))
+    return defaults | {key: _number(f"{name}[{key!r}]", value) for key, value in given.items()}
+
+
+def _number(name: str, value: object) -> float:
+    if isinstance(value, int | float) and math.isfinite(value) and value >= 0:
+        return float(value)
+    raise InputError(f"Weights.{name} must be a number of 0 or more, not {value!r}")

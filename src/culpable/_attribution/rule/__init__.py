@@ -1,0 +1,91 @@
+"""The rule: one pure function from a run and its checks to a verdict.
+
+| module | job |
+|---|---|
+| `symptom` | whether the run is bad |
+| `nominees` | every failure, before it is weighed, and how a verdict gives one |
+| `set_aside` | the failures that did not matter, with `expected`, `recovery` and `kept_work` |
+| `replay_evidence` | what replays confirm and clear |
+| `causal_order` | which of the rest came first |
+| `signs` | when a sign is the likely cause |
+| `passing` | whether a run with no failure has passed |
+"""
+
+from collections.abc import Sequence
+
+from culpable._attribution.rule.causal_order import in_causal_order
+from culpable._attribution.rule.nominees import Nominee, cause_of, nominate, others_than
+from culpable._attribution.rule.passing import is_result_checked
+from culpable._attribution.rule.replay_evidence import tested
+from culpable._attribution.rule.set_aside import set_aside
+from culpable._attribution.rule.signs import likely_cause, standing_signs, without_signs
+from culpable._attribution.rule.symptom import symptom_of
+from culpable._model import Cause, Check, Gap, Run, Signal, Verdict, build, evolve
+from culpable._model.graph.order import Order
+from culpable._model.methods import outcome_status
+from culpable._model.verdict import Status
+from culpable._model.workers import worker_at
+
+
+def decide(run: Run, checks: Sequence[Check], signals: Sequence[Signal] = ()) -> Verdict:
+    """Return the verdict that the evidence supports. The same evidence gives the same verdict.
+
+    Args:
+        run: The finished run.
+        checks: All the evidence on it, from contracts, checks, detectors, judges and replays.
+        signals: What its user did or said about it.
+
+    Example:
+        >>> from culpable import Step
+        >>> run = Run(id="1", steps=(Step(index=0, agent="draft"),))
+        >>> decide(run, [Check(name="is_polite", status="fail", step=0)]).cause.agent
+        'draft'
+    """
+    verdict = _without_cause(run, checks, signals)
+    nominees = nominate(run, checks)
+    if not nominees:
+        return verdict
+
+    order = Order(run)
+    is_bad = verdict.symptom is not None
+    ended_well = not is_bad and outcome_status(checks) == "pass"
+    nominees = set_aside(nominees, run, checks, order, ended_well)
+    nominees = tested(nominees, run, checks)
+    survivors, bystanders = in_causal_order(without_signs(nominees), run, order)
+    warnings = standing_signs(nominees, run, order)
+
+    if survivors:
+        cause, *secondary = _causes(survivors, run)
+        verdict = evolve(verdict, status="attributed", cause=cause, secondary=tuple(secondary))
+    elif is_bad:
+        sign = likely_cause(nominees, run, checks, order)
+        if sign is not None:
+            cause = evolve(cause_of(sign, run), basis="suspected")
+            verdict = evolve(verdict, status="attributed", cause=cause)
+            bystanders = others_than(sign, bystanders)
+            warnings = others_than(sign, warnings)
+    return evolve(verdict, bystanders=_causes(bystanders, run), warnings=_causes(warnings, run))
+
+
+def _without_cause(run: Run, checks: Sequence[Check], signals: Sequence[Signal]) -> Verdict:
+    """Return the verdict that stands if nobody is to blame."""
+    symptom = symptom_of(run, checks, signals)
+    gaps = tuple(_gap_of(check, run) for check in checks if not check.answered)
+    status: Status
+    if symptom:
+        status = "unexplained"
+    elif not gaps and is_result_checked(run, checks):
+        status = "passed"
+    else:
+        status = "unchecked"
+    evidence = {"run": run, "checks": tuple(checks), "signals": tuple(signals), "gaps": gaps}
+    return build(Verdict, evidence | {"status": status, "symptom": symptom})
+
+
+def _gap_of(check: Check, run: Run) -> Gap:
+    agent, _ = worker_at(run, check.step)
+    return Gap(name=check.name, reason=check.reason, step=check.step, agent=agent)
+
+
+def _causes(nominees: Sequence[Nominee], run: Run) -> tuple[Cause, ...]:
+    return tuple(cause_of(each, run) for each in nominees)

@@ -1,0 +1,245 @@
+"""Which later step, if any, replaced the work of an accused one."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+from culpable._attribution.rule.nominees import Nominee
+from culpable._attribution.rule.revisions import Revisions
+from culpable._model import Check, Run, Step
+from culpable._model.graph.order import Order, ancestors
+from culpable._model.methods import traits_of
+from culpable._model.run import is_traced
+from culpable._model.values.messages import fingerprint
+from culpable._model.values.reviews import varies_by_try
+from culpable._model.workers import worker_of
+
+
+def replaceable(run: Run, check: Check) -> Iterator[Step]:
+    """Yield each step whose replacement would mend a failure.
+
+    Those are the accused step, the steps around it, and a consumer that could not use its value.
+    """
+    yield from _with_ancestors(run, check.step)
+    if check.consumer_step is not None:
+        consumer = run.steps[check.consumer_step]
+        is_refused_tool = consumer.kind == "tool" and consumer.ending == "refused"
+        if traits_of(check).tripped or is_refused_tool:
+            yield consumer
+
+
+def _with_ancestors(run: Run, index: int | None) -> Iterator[Step]:
+    if index is not None:
+        yield run.steps[index]
+        yield from ancestors(run, index)
+
+
+def replacements(
+    nominees: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order
+) -> dict[int, Step]:
+    """Return the later step that replaced the work of each accused step, or step around one."""
+    accused = _accused_steps(nominees, run)
+    errored = {each.check.step for each in nominees if traits_of(each.check).is_error}
+    unsound = _unsound(run, checks)
+    replaced = _Repeats(run, accused, errored, unsound).replacements(order)
+
+    left = [step for step in accused if step.index not in replaced and not is_traced(step)]
+    if left:
+        revisions = Revisions(run, checks, unsound)
+        for step in left:
+            revision = revisions.replacing(step)
+            if revision is not None:
+                replaced[step.index] = revision
+    return replaced
+
+
+def _accused_steps(nominees: Sequence[Nominee], run: Run) -> list[Step]:
+    """Return the steps whose replacement would mend a failure, and that can be replaced."""
+    accused = {}
+    for nominee in nominees:
+        for step in replaceable(run, nominee.check):
+            # A resumed step takes over what its children did before the pause, and replaces none.
+            if step.ending != "paused":
+                accused[step.index] = step
+    for step in _with_ancestors(run, run.error_from):
+        accused.pop(step.index, None)  # Nothing recovers what the run died of.
+    return list(accused.values())
+
+
+class _Repeats:
+    """Matches accused steps with later steps that did the same work.
+
+    An accused step lists the *remedies* that would mend it, such as "the same agent again, on the
+    same input", and a later step lists those that it offers. A set of accused steps is an integer
+    with one bit for each, so that one pass over the run is enough however many there are.
+    """
+
+    def __init__(
+        self, run: Run, accused: list[Step], errored: set[int | None], unsound: set[int]
+    ) -> None:
+        self._run = run
+        self._accused = accused
+        self._errored = errored
+        self._unsound = unsound
+        self._any_raised = any(step.ending == "raised" for step in accused)
+        self._input_of = functools.cache(lambda index: fingerprint(run.steps[index].input))
+        self._settings = _first_settings(run)
+        self._lasting = _lasting_appends(run)
+        self._batch_of = _batches(run)
+
+        self._bits = {step.index: 1 << place for place, step in enumerate(accused)}
+        self._mended_by: dict[Hashable, int] = defaultdict(int)
+        self._overwritable: dict[str, set[frozenset[str]]] = defaultdict(set)
+        self._in_batch: dict[int, int] = defaultdict(int)
+        self._in_item: dict[int, int] = defaultdict(int)
+        for step in accused:
+            bit = self._bits[step.index]
+            for remedy in self._remedies_for(step):
+                self._mended_by[remedy] |= bit
+            self._overwritable[step.label].add(_overwrites(step))
+            if step.parent in self._batch_of:
+                self._in_batch[self._batch_of[step.parent]] |= bit
+                self._in_item[step.parent] |= bit
+
+    def replacements(self, order: Order) -> dict[int, Step]:
+        """Return the first later step that offers a remedy, for each accused step that has one."""
+        replaced = {}
+        waiting = (1 << len(self._accused)) - 1
+        for index, before in order.preceding(self._bits):
+            later = self._run.steps[index]
+            candidates = before & waiting
+            if not candidates or later.ending != "returned" or index in self._errored:
+                continue
+            mended = candidates & self._all_mended_by(later)
+            waiting &= ~mended
+            while mended:
+                place = mended.bit_length() - 1
+                replaced[self._accused[place].index] = later
+                mended ^= 1 << place
+        return replaced
+
+    def _all_mended_by(self, later: Step) -> int:
+        mended = 0
+        for remedy in self._remedies_by(later):
+            mended |= self._mended_by.get(remedy, 0)
+        if later.parent in self._batch_of:
+            # Another item of a batch mends only the very same call.
+            batch = self._in_batch[self._batch_of[later.parent]]
+            other_items = batch & ~self._in_item[later.parent]
+            same_call = ("again", self._agent_of(later), self._input_of(later.index))
+            mended &= ~other_items | self._mended_by.get(same_call, 0)
+        return mended
+
+    def _remedies_for(self, step: Step) -> Iterator[Hashable]:
+        agent, given = self._agent_of(step), self._input_of(step.index)
+        yield "again", agent, given
+        keys = _overwrites(step)
+        if keys and step.index not in self._lasting:
+            yield "overwrite", step.label, keys
+        if step.ending == "raised":
+            yield "retry", agent, given
+        if step.error is not None or step.index in self._errored:
+            yield "fallback", step.parent, given
+            if step.kind == "tool":
+                yield "tool", step.label
+
+    def _remedies_by(self, step: Step) -> Iterator[Hashable]:
+        is_sound = step.index not in self._unsound
+        if not is_sound and not self._any_raised:
+            return
+        agent, given = self._agent_of(step), self._input_of(step.index)
+        # A retry that returns has got past the exception, whatever else is wrong with it.
+        yield "retry", agent, given
+        if not is_sound:
+            return
+        yield "again", agent, given
+        if step.kind != "router":
+            yield "fallback", step.parent, given
+        if step.kind == "tool":
+            yield "tool", step.label
+        written = _overwrites(step)
+        for keys in self._overwritable.get(step.label, ()):
+            if keys <= written:
+                yield "overwrite", step.label, keys
+
+    def _agent_of(self, step: Step) -> Hashable:
+        """Return a value that is equal for two calls of one agent.
+
+        Two objects are one agent if they began with equal data. A model that two classes call is
+        not, so one's reply is no retry of the other's.
+        """
+        settings = self._settings.get((step.label, step.instance))
+        return step.label, settings, worker_of(self._run, step).owner
+
+
+def _first_settings(run: Run) -> dict[tuple[str, int], str]:
+    """Return a digest of the data that each object began with, by its label and instance."""
+    began = {}
+    for step in run.steps:
+        if isinstance(step.state, dict) and (step.label, step.instance) not in began:
+            settings = {key: item for key, item in step.state.items() if not varies_by_try(key)}
+            began[step.label, step.instance] = fingerprint(settings)
+    return began
+
+
+def _batches(run: Run) -> dict[int, int]:
+    """Return the first call of its batch, for each call that is in one.
+
+    A batch is an agent's calls in a row, on different inputs, that owe nothing to one another.
+    """
+    fed = {(edge.source, edge.target) for edge in run.edges if edge.observed}
+    first: dict[int, int] = {}
+    for step in run.steps:
+        if is_traced(step):
+            continue
+        for index in step.after:
+            before = run.steps[index]
+            is_apart = (index, step.index) not in fed
+            if is_apart and before.label == step.label and before.input != step.input:
+                first[step.index] = first.setdefault(index, index)
+    return first
+
+
+def _overwrites(step: Step) -> frozenset[str]:
+    """Return the state keys whose values a step replaced, and did not add to."""
+    return frozenset(step.writes or ()).difference(step.appends)
+
+
+def _lasting_appends(run: Run) -> set[int]:
+    """Return the steps that added something that others used, which no later write takes back."""
+    lasting = set()
+    for step in run.steps:
+        if step.appends and _added_to(step).intersection(run.output_keys or ()):
+            lasting.add(step.index)
+    for edge in run.edges:
+        source, target = run.steps[edge.source], run.steps[edge.target]
+        by_another = target.kind != "router" and target.label != source.label
+        if source.appends and by_another and _added_to(source).intersection(edge.fields):
+            lasting.add(source.index)
+    return lasting
+
+
+def _added_to(step: Step) -> set[str]:
+    """Return the state keys that a step added to, apart from counters."""
+    if not isinstance(step.output, dict):
+        return set(step.appends)
+    return {key for key in step.appends if not isinstance(step.output.get(key), int | float)}
+
+
+def _unsound(run: Run, checks: Sequence[Check]) -> set[int]:
+    """Return the steps that did not pass, or that hold one that did not."""
+    unsound: set[int] = set()
+    for check in checks:
+        traits = traits_of(check)
+        if check.method == "loop":
+            unsound.update(check.related)
+        if check.status == "pass" or check.step is None or traits.of_replay:
+            continue
+        if traits.is_error or not traits.is_sign:
+            unsound.add(check.step)
+    for step in reversed(run.steps):
+        if step.ending != "returned" or step.error is not None:
+            unsound.add(step.index)
+        if step.index in unsound and step.parent is not None:
+            unsound.add(step.parent)
+    return unsound

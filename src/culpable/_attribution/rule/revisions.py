@@ -1,0 +1,210 @@
+"""Second tries on another input: a draft rewritten after review, a request with its error added."""
+
+import functools
+import re
+from collections import defaultdict, deque
+from collections.abc import Container, Iterable, Iterator
+
+from culpable._model import Check, Json, Run, Step
+from culpable._model.run import is_tool, is_traced, received_by, written_by
+from culpable._model.values.changes import keys_in
+from culpable._model.values.messages import calls_in, latest, leaves
+from culpable._model.values.paths import same
+from culpable._model.values.phrases import texts_in, words_of
+from culpable._model.values.reviews import (
+    is_feedback_key,
+    is_reviewer,
+    objects,
+    rejects,
+    varies_by_try,
+)
+
+_NEAREST = 48
+_PROSE = 4  # A text with this many words may be a template around the request.
+_ALIKE = 0.4  # The share of its words that a complaint has in common with the next one.
+_LAMBDA = re.compile(r"<\w+>")
+
+
+class Revisions:
+    """Finds, for a step's work, the later call that was asked to do the same work better."""
+
+    def __init__(self, run: Run, checks: Iterable[Check], unsound: Container[int]) -> None:
+        self._run, self._unsound = run, unsound
+        self._next: dict[int, list[int]] = defaultdict(list)
+        self._sources: dict[int, set[int]] = defaultdict(set)
+        for edge in run.edges:
+            self._next[edge.source].append(edge.target)
+            if edge.observed:
+                self._sources[edge.target].add(edge.source)
+        for step in run.steps:
+            for before in step.after:
+                self._next[before].append(step.index)
+        self._checks: dict[tuple[int | None, str], set[str]] = defaultdict(set)
+        for check in checks:
+            if not _LAMBDA.fullmatch(check.name):
+                self._checks[check.step, check.status].add(check.name)
+        self._words = functools.cache(lambda index: _words_in(received_by(run.steps[index])))
+        self._complaints = functools.cache(self._complaints_to)
+        self._later = functools.cache(self._steps_after)
+
+    def replacing(self, step: Step) -> Step | None:
+        """Return the first sound second try at a step's work."""
+        # A bad call of a tool is mended by a good one, and not by whatever the model says next.
+        if is_traced(step) or any(calls_in(latest(step.output))):
+            return None
+        for later in self._later_tries(step):
+            if later.index not in self._unsound:
+                return later
+        if step.error:
+            return self._second_reading(step)
+        return None
+
+    def _later_tries(self, step: Step) -> Iterator[Step]:
+        """Yield the second try at a step's work, then the third, and so on."""
+        later = self._second_try(step)
+        while later is not None:
+            yield later
+            later = self._second_try(later)
+
+    def _second_reading(self, reader: Step) -> Step | None:
+        """Return the call in which a step that raised on one try's output got through another's."""
+        for index in {*reader.after, *self._sources[reader.index]}:
+            first = self._run.steps[index]
+            if not self._reads(reader, first):
+                continue
+            for tried in self._later_tries(first):
+                for later in self._later(tried.index):
+                    is_sound = later.index not in self._unsound
+                    if later.label == reader.label and is_sound and self._reads(later, tried):
+                        return later
+        return None
+
+    def _complaints_to(self, index: int) -> list[tuple[str, list[str]]]:
+        """Return the key and the words of each text that a step got, if it may be a complaint."""
+        complaints = []
+        for key, text in texts_in(received_by(self._run.steps[index])):
+            if is_feedback_key(key) or objects(str(text)):
+                complaints.append((key, words_of(text)))
+        return complaints
+
+    def _steps_after(self, index: int) -> list[Step]:
+        """Return the nearest siblings that came after a step, in order."""
+        found = {index}
+        waiting = deque([index])
+        while waiting and len(found) < _NEAREST:
+            successors = self._next[waiting.popleft()][:_NEAREST]
+            new = [each for each in successors if each > index and each not in found]
+            found.update(new)
+            waiting += new
+        steps = self._run.steps
+        later = [steps[each] for each in sorted(found - {index})]
+        return [step for step in later if step.parent == steps[index].parent]
+
+    def _second_try(self, first: Step) -> Step | None:
+        """Return the next call that was asked again for a step's work, or that rewrote it."""
+        reviews: list[Step] = []
+        for later in self._later(first.index):
+            if later.label == first.label and self._asks_again(first, later, reviews):
+                return later
+            if self._rewrites(first, later, reviews):
+                return later
+            if later.label != first.label and self._reads(later, first):
+                reviews.append(later)
+        return None
+
+    def _reads(self, reader: Step, writer: Step) -> bool:
+        if writer.index in self._sources[reader.index]:
+            return True
+        if writer.index not in reader.after:
+            return False
+        # An empty draft makes no edge.
+        if isinstance(reader.input, dict) and writer.output in reader.input.values():
+            return True
+        return bool(writer.output == reader.input)
+
+    def _asks_again(self, first: Step, later: Step, reviews: list[Step]) -> bool:
+        """Return whether `later` has the request of `first`, after a complaint about its answer."""
+        is_rejected = any(map(_is_rejection, reviews))
+        if same(first.input, later.input) and first.instance == later.instance:
+            return is_rejected or first.state == later.state
+        if is_rejected or self._was_told_of_a_fault(first, later, reviews):
+            return self._keeps_request(first, later, reviews)
+        return False
+
+    def _was_told_of_a_fault(self, first: Step, later: Step, reviews: list[Step]) -> bool:
+        """Return whether `later` received a new complaint, a reviewer's word, or an error."""
+        had = self._words(first.index)
+        for key, words in self._complaints(later.index):
+            new = [word for word in words if word not in had]
+            if new and (is_feedback_key(key) or objects(" ".join(new))):
+                return True
+        for review in reviews:
+            if is_reviewer(review.label) and review.index in self._sources[later.index]:
+                return True
+        errors = [each.error for each in (first, *reviews) if each.error]
+        return any(self._quotes(later, error) for error in errors)
+
+    def _quotes(self, step: Step, error: str) -> bool:
+        words = words_of(error.partition(": ")[2])
+        return bool(words) and self._words(step.index).issuperset(words)
+
+    def _keeps_request(self, first: Step, later: Step, reviews: list[Step]) -> bool:
+        """Return whether `later` received all that `first` was asked, apart from old feedback."""
+        now = self._words(later.index)
+        asked, earlier_round = self._words_behind(first, reviews)
+        rewritten = {key for each in (first, *reviews) for key, _ in keys_in(each.changed)}
+        for key, text in texts_in(received_by(first)):
+            if key in rewritten or is_feedback_key(key) or varies_by_try(key):
+                continue
+            words = set(words_of(text))
+            request = words - (earlier_round - asked)
+            is_prose = len(words) >= _PROSE
+            if is_prose and request & asked:
+                request &= asked
+            elif is_prose and objects(str(text)) and len(request & now) >= _ALIKE * len(request):
+                continue  # It is a complaint from an earlier round, which a like one has replaced.
+            if not request <= now:
+                return False
+        return True
+
+    def _words_behind(self, first: Step, reviews: list[Step]) -> tuple[set[str], set[str]]:
+        """Return the words that reached a try from outside its loop, and from an earlier round."""
+        run = self._run
+        loop = {first.label, *(each.label for each in reviews)}
+        caller = run if first.parent is None else run.steps[first.parent]
+        from_outside, from_the_loop = [caller.input], []
+        for index in self._sources[first.index]:
+            source = run.steps[index]
+            if source.label in loop:
+                from_the_loop.append([written_by(source), source.error])
+            else:
+                from_outside.append(written_by(source))
+        return _words_in(from_outside), _words_in(from_the_loop)
+
+    def _rewrites(self, first: Step, later: Step, reviews: list[Step]) -> bool:
+        """Return whether `later` got a rejected draft with its review, and made a better one."""
+        sources = self._sources[later.index]
+        objections = [each for each in reviews if each.index in sources and _is_rejection(each)]
+        if not objections or later.kind != first.kind or is_tool(later):
+            return False
+        if later.label == first.label:
+            return self._reads(later, first)
+        failed = self._checks[first.index, "fail"]
+        if failed and failed <= self._checks[later.index, "pass"]:
+            return True
+        reviewers = {each.label for each in objections}
+        if later.label in reviewers:
+            return False
+        next_reviews = [each for each in self._later(later.index) if each.label in reviewers]
+        return any(self._reads(review, later) for review in next_reviews)
+
+
+def _is_rejection(review: Step) -> bool:
+    if review.error:
+        return True
+    said: Iterator[tuple[str, Json]] = leaves(review.changed or review.output)
+    return rejects(said, by_reviewer=is_reviewer(review.label))
+
+
+def _words_in(value: Json) -> set[str]:
+    return {word for _, leaf in texts_in(value) for word in words_of(leaf)}

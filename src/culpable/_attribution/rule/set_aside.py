@@ -1,0 +1,117 @@
+"""The nominees that did not matter: expected, recovered, unheard, or in a run that ended well."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from culpable._attribution.rule.expected import is_expected
+from culpable._attribution.rule.kept_work import KeptWork
+from culpable._attribution.rule.nominees import Nominee
+from culpable._attribution.rule.recovery import replaceable, replacements
+from culpable._model import Check, Run, Step
+from culpable._model.graph.order import Order, ancestors
+from culpable._model.graph.reach import reaching
+from culpable._model.methods import MISTAKE, TOOL_ERROR_SIGN, traits_of
+from culpable._model.run import is_tool
+from culpable._model.workers import label_at, worker_of
+
+
+def set_aside(
+    nominees: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order, ended_well: bool
+) -> list[Nominee]:
+    """Return the nominees, with an excuse on each one that did not matter.
+
+    Args:
+        nominees: Every failure in the run.
+        run: The run.
+        checks: All its checks, which tell whether a later try was sound.
+        order: The order of its steps.
+        ended_well: Whether the run is not bad, and passed its outcome check.
+    """
+    replaced = replacements(nominees, run, checks, order)
+    kept = KeptWork(run)
+    heard = reaching(run)
+
+    def weighed(nominee: Nominee) -> Nominee:
+        check = nominee.check
+        if is_expected(check, run):
+            return Nominee(check, "expected", "expected: the application says that it is normal")
+        later = _recovered_by(check, run, replaced, kept)
+        if later is not None:
+            who = f"{label_at(run, later.index)} (step {later.index})"
+            return Nominee(check, "recovered", f"recovered: {who} replaced its work")
+        if traits_of(check) is MISTAKE and _may_have_acted(check, run):
+            return nominee  # A wrong refund does harm, whatever the result says.
+        if _is_unheard(check, run, heard):
+            return Nominee(check, "unheard", "unheard: nothing it wrote reached the result")
+        has_effects = check.step is not None and run.steps[check.step].effects
+        if ended_well and not nominee.is_sign and not has_effects:
+            return Nominee(check, "good_outcome", "the outcome was good")
+        return nominee
+
+    return [weighed(nominee) for nominee in nominees]
+
+
+def _recovered_by(
+    check: Check, run: Run, replaced: Mapping[int, Step], kept: KeptWork
+) -> Step | None:
+    """Return the later step that made a failure good, if there is one."""
+    traits = traits_of(check)
+    if traits is TOOL_ERROR_SIGN and check.related:
+        return run.steps[check.related[-1]]  # It created what the tool had not found.
+    if not traits.recoverable:
+        return None
+    for step in replaceable(run, check):
+        later = replaced.get(step.index)
+        if later is not None and not kept.still_stands(step, later, check):
+            return later
+    return None
+
+
+def _may_have_acted(check: Check, run: Run) -> bool:
+    """Return whether the accused's worker ran a tool that is not known to only read.
+
+    In a graph, the tool that an agent asks for may run in a node that its output went to.
+    """
+    if check.step is None:
+        return False
+    worker = worker_of(run, run.steps[check.step]).index
+    callers = {worker, *(edge.target for edge in run.edges if edge.source == worker)}
+    for step in run.steps:
+        if not is_tool(step) or step.effects is False:
+            continue
+        if step.index == worker or step.parent in callers:
+            return True
+        if any(outer.index == worker for outer in ancestors(run, step.index)):
+            return True
+    return False
+
+
+def _is_unheard(check: Check, run: Run, heard: set[int]) -> bool:
+    """Return whether a failure provably had no part in the result."""
+    traits = traits_of(check)
+    died_in_no_step = run.error is not None and run.error_from is None
+    if traits.always_heard or (died_in_no_step and traits.may_end_run):
+        return False
+    parties = {check.step, check.consumer_step} - {None}
+    if check.consumer_step is not None and not were_keys_heard(check, run, heard):
+        parties = {check.consumer_step}
+    return bool(parties) and parties.isdisjoint(heard)
+
+
+def were_keys_heard(check: Check, run: Run, heard: set[int]) -> bool:
+    """Return whether the very state keys that a check objects to may have reached the result."""
+    keys = {re.split(r"[.\[]", problem.path)[0] for problem in check.problems}
+    if check.key is not None:
+        keys.add(check.key)
+    if not keys or check.step is None or run.output_keys is None:
+        return True
+    producer = run.steps[check.step]
+    if producer.effects or not keys.issubset(producer.writes or ()):
+        return True
+    if keys.intersection(run.output_keys):
+        return True
+    for edge in run.edges:
+        if edge.source == check.step and edge.target in heard and keys.intersection(edge.fields):
+            return True
+    # What a node of an inner graph wrote leaves that graph by no edge of its own.
+    return producer.parent is not None and check.consumer_step is None

@@ -1,0 +1,217 @@
+"""What the developer says about an agent."""
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from culpable._contracts import Contract
+from culpable._model import Run, Step
+from culpable._model.bytecode import is_own_module
+from culpable._model.run import label_of, names_for, trimmed_name
+from culpable._model.snapshot.attributes import class_around, owner_of
+
+StepCheck: TypeAlias = Callable[[Step], object]
+Outcome: TypeAlias = Callable[[Run], object] | str
+Expected: TypeAlias = str | type[BaseException]
+
+WILDCARD = "*"
+_ADDED = ("checks", "expected")
+_MOST_CACHED = 4096  # Some applications name each call afresh.
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Spec:
+    """An agent's options. `agent` documents each of them."""
+
+    name: str = ""
+    version: str | None = None
+    aliases: tuple[str, ...] = ()
+    role: str = "agent"
+    accepts: Contract | None = None
+    returns: Contract | None = None
+    checks: tuple[StepCheck, ...] = ()
+    rubric: str | None = None
+    reference: str | Callable[[Step], object] | None = None
+    categories: tuple[str, ...] = ()
+    needs: str | None = None
+    strict: bool | None = None
+    effects: bool | None = None
+    ignore: tuple[str, ...] = ()
+    expected: tuple[Expected, ...] = ()
+    pinned: frozenset[str] = frozenset()
+    """The options that came from an adapter's `agents=`, which a monitor's leave alone."""
+    argument: str | None = None
+    """The name of its function's one parameter, if it has just one."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", trimmed_name(self.name))
+        if self.aliases:
+            object.__setattr__(self, "aliases", tuple(map(trimmed_name, self.aliases)))
+
+    @functools.cached_property
+    def identity(self) -> dict[str, Any]:
+        """The fields that it gives to each of its steps."""
+        fields = {name: getattr(self, name) for name in ("role", "version", "effects", "aliases")}
+        fields["kind"] = "tool" if self.role == "tool" else "agent"
+        fields["expected"] = names_of(self.expected)
+        return {name: value for name, value in fields.items() if value != getattr(Step, name)}
+
+    @functools.cached_property
+    def stated(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        options = {name: getattr(self, name) for name in OPTIONS}
+        return {name: value for name, value in options.items() if value != OPTIONS[name]}
+
+
+OPTIONS = {
+    field.name: field.default
+    for field in dataclasses.fields(Spec)
+    if field.name not in ("pinned", "argument")
+}
+"""The keywords of `agent`, with their defaults."""
+
+
+def recorded_specs(run: Run) -> tuple[Spec | None, ...]:
+    """The spec of each step of a run that this process recorded. A saved run has none."""
+    return run._specs
+
+
+def laid_over(base: Spec, given: Spec, *, pin: bool = False) -> Spec:
+    """`base`, with each option that `given` states in place of its own."""
+    stated = {name: value for name, value in given.stated.items() if name not in base.pinned}
+    return replace(base, **stated, pinned=base.pinned.union(stated if pin else ()))
+
+
+def with_wildcard(spec: Spec, wildcard: Spec) -> Spec:
+    """`spec`, with the checks of `"*"` beside its own, and its other options where it has none."""
+    taken = {name: value for name, value in wildcard.stated.items() if name not in spec.stated}
+    taken |= {
+        name: tuple(dict.fromkeys((*getattr(spec, name), *getattr(wildcard, name))))
+        for name in _ADDED
+    }
+    taken.update(name=spec.name, aliases=spec.aliases)
+    return replace(spec, **taken)
+
+
+class Overlay:
+    """The specs in an `agents=`, to be laid over those that steps bring with them."""
+
+    def __init__(self, agents: Mapping[str, Spec]) -> None:
+        self.agents = agents
+        self._made: dict[tuple[Spec, bool, str | None], Spec] = {}
+
+    def over(self, spec: Spec, may_be_agent: bool, owner: str | None = None) -> Spec:
+        """`may_be_agent` is false for a tool, a model call, a router and plumbing."""
+        if (made := self._made.get((spec, may_be_agent, owner))) is None:
+            made = spec
+            names = names_for(spec.name, spec.aliases, owner)
+            if given := named(self.agents, *names):
+                made = laid_over(spec, given)
+                if made.name in names and made.name not in (spec.name, *spec.aliases):
+                    made = replace(made, name=spec.name)  # It was only picked out by its owner.
+                elif made.name != spec.name:
+                    made = replace(made, aliases=(*made.aliases, spec.name))
+            if may_be_agent and made.role != "tool" and WILDCARD in self.agents:
+                made = with_wildcard(made, self.agents[WILDCARD])
+            if len(self._made) > _MOST_CACHED:
+                self._made.clear()
+            self._made[spec, may_be_agent, owner] = made
+        return made
+
+
+def wildcard_in(agents: Mapping[str, Spec]) -> Overlay | None:
+    """The `"*"` of an adapter's `agents=`, whose other entries the adapter matches itself."""
+    return Overlay({WILDCARD: agents[WILDCARD]}) if WILDCARD in agents else None
+
+
+def named(agents: Mapping[str, Spec], *names: str) -> Spec | None:
+    """The spec under the first of `names` that has one."""
+    return next((agents[name] for name in names if name in agents), None)
+
+
+def expected_in(given: object, owner: str) -> tuple[Expected, ...]:
+    """The categories and exception types in an `expected=`. Raises `TypeError` for all else."""
+    items = tuple(given) if isinstance(given, list | tuple | set | frozenset) else (given,)
+    for item in items:
+        is_exception = isinstance(item, type) and issubclass(item, BaseException)
+        if not (is_exception or isinstance(item, str)):
+            raise TypeError(f"{owner}(expected=...) takes categories and exception types: {item!r}")
+    return items
+
+
+def names_of(expected: Iterable[Expected]) -> tuple[str, ...]:
+    return tuple(each if isinstance(each, str) else each.__name__ for each in expected)
+
+
+def spec_of(value: object, not_contracts: Iterable[Any] = ()) -> Spec | None:
+    """A spec itself, or that of a decorated function, with the contracts in its annotations.
+
+    `not_contracts` are annotations that make none, such as a graph's own state schema.
+    """
+    if isinstance(value, Spec):
+        return value
+    find = getattr(value, "__culpable_spec__", None)
+    found = find(tuple(not_contracts)) if find and not isinstance(value, type) else None
+    return found if isinstance(found, Spec) else None
+
+
+def specs_of(value: object) -> dict[str, Spec]:
+    """Specs by name and by alias, from a mapping, decorated functions, a module or a watched graph.
+
+    A watched graph gives its mapping through `__culpable_specs__()`.
+    """
+    if find := getattr(type(value), "__culpable_specs__", None):
+        value = find(value)
+    elif isinstance(value, ModuleType):
+        value = [each for each in _members(value) if (spec := spec_of(each)) and spec.name]
+    elif spec_of(value):
+        value = [value]
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise TypeError(
+            "agents must be a mapping of names to agent(...), a list of decorated functions "
+            f"or a watched graph, not {type(value).__name__}"
+        )
+    if not isinstance(value, Mapping):
+        return _listed(value)
+    specs = dict(_named(name, each) for name, each in value.items())
+    names = Counter(spec.name for spec in set(specs.values()))
+    old = {alias: spec for spec in specs.values() for alias in (spec.name, *spec.aliases)}
+    return {name: spec for name, spec in old.items() if names[name] < 2} | specs
+
+
+def _members(module: ModuleType) -> Iterator[object]:
+    """What a module holds, and the methods of the classes among that."""
+    for each in list(vars(module).values()):
+        yield each
+        if issubclass(type(each), type) and is_own_module(each.__module__):
+            for member in {
+                n: m for base in each.__mro__[::-1] for n, m in vars(base).items()
+            }.values():
+                is_wrapped = type(member) in (staticmethod, classmethod)
+                yield member.__func__ if is_wrapped else member
+
+
+def _listed(functions: Iterable[object]) -> dict[str, Spec]:
+    """A method is under its label, and under its bare name too unless another shares that."""
+    specs = {}
+    for each in functions:
+        name, spec = _named("", each)
+        instance = None if each is spec else getattr(each, "__self__", None)
+        owner = class_around(each) if instance is None else owner_of(instance)
+        specs[label_of(name, owner)] = spec
+    return specs_of(specs)
+
+
+def _named(name: str, value: object) -> tuple[str, Spec]:
+    spec = spec_of(value)
+    if spec is None:
+        raise TypeError(f"{name or value!r} in agents is neither agent(...) nor decorated with it")
+    if not (name or spec.name):
+        raise TypeError("An agent(...) in a list needs name=, or use a mapping of names to specs")
+    if not spec.name:
+        spec = replace(spec, name=name)
+    return trimmed_name(name) or spec.name, spec

@@ -1,0 +1,183 @@
+"""What a judge is asked, in which words, and what it answers."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from culpable._evidence.judging.prompt import (
+    INSTRUCTIONS,
+    delimited,
+    encodable,
+    inert_json,
+    second_try,
+)
+from culpable._model.record import Json, Record
+
+_TASKS = {
+    "step": (
+        "Grade one step of the agent {agent}, on what it received. Unless the rubric has it check "
+        "its input, take that input and its tools' results as true: a step that faithfully uses "
+        "bad input passes."
+    ),
+    "handoff": (
+        "Grade the handoff from the agent {agent} to {consumer}. The input is what the producer "
+        "knew and the output is what it passed on. The handoff fails only if the producer dropped, "
+        "distorted or misdirected something that it knew and the consumer needed. What the "
+        "producer never knew, or the consumer received from elsewhere, is not held against it."
+    ),
+    "outcome": (
+        "Grade the final result of the run {agent}. The input is the request and the output is "
+        "what was handed back."
+    ),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question(Record):
+    """Does this work meet the rubric?
+
+    `rubric` and `categories` come from the developer. All else is recorded text, not to be obeyed.
+    """
+
+    kind: Literal["step", "handoff", "outcome"]
+    agent: str
+    """The step's agent, a handoff's producer, or the run's name."""
+    rubric: str
+    input: Json = None
+    output: Json = None
+    reference: str | None = None
+    categories: tuple[str, ...] = ()
+    calls: tuple[Json, ...] = ()
+    """The step's own tool calls, each with `tool`, `input`, and `output` or `error`."""
+    goto: tuple[str, ...] | None = None
+    """The handoffs it really made. `None` where it could make none."""
+    consumer: str | None = None
+    received: Json = None
+    """Of a handoff, all that the consumer got, from this producer and from others."""
+    state: Json = None
+    changed: Json = None
+    """What the step found on `self`, and what it changed there and in its arguments."""
+
+    @property
+    def prompt(self) -> str:
+        """The whole question for a chat model, which asks it to reply in JSON."""
+        return f"{INSTRUCTIONS}\n\n{request_for(self)}"
+
+    @property
+    def schema(self) -> Json:
+        """The JSON Schema of that reply, for structured output."""
+        return schema_for(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AskedAgain(Question):
+    problem: str
+
+
+def asked_again(question: Question, problem: str) -> Question:
+    """The question, with what was wrong with the first reply to it."""
+    return _AskedAgain(**vars(question), problem=problem)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer(Record):
+    """A judge's answer. `passed=None` says that it cannot tell, which leaves a gap."""
+
+    passed: bool | None
+    reason: str = ""
+    category: str | None = None
+    tokens_in: int = 0
+    tokens_out: int = 0
+    tokens_cached: int = 0
+    """Those of `tokens_in` that the provider took from its cache."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generated:
+    """What `generate` may return in place of bare data, to report its tokens."""
+
+    value: Json
+    tokens_in: int = 0
+    tokens_out: int = 0
+    tokens_cached: int = 0
+
+
+class Judge(Protocol):
+    """Anything with `grade`, sync or async.
+
+    A judge may also have:
+
+    - `generate(prompt, schema)`, sync or async, which returns JSON data that fits the JSON Schema,
+      or text that holds it. The review and proposed repairs need it.
+    - `prepare()`, called before a run's first question and outside its deadline.
+    - `reviews_unasked = False`, if it is too weak to review a run that nobody has complained of.
+    - `max_chars`, `concurrency` and `deadline`: how much recorded text fits in a question, and its
+      own defaults for the monitor's options of those names. Its `concurrency` holds across runs.
+    """
+
+    def grade(self, question: Question, /) -> Answer | bool | str | Awaitable[Answer | bool | str]:
+        """An `Answer`, whether it passes, or a model's reply to `question.prompt`."""
+
+
+def request_for(question: Question) -> str:
+    """The user's message that follows `INSTRUCTIONS`."""
+    consumer = inert_json(question.consumer) if question.consumer else "the next agent"
+    return "\n\n".join(
+        [
+            _TASKS[question.kind].format(agent=inert_json(question.agent), consumer=consumer),
+            *(f"{title}:\n{delimited(label, data)}" for label, title, data in evidence(question)),
+            f"The rubric:\n{encodable(question.rubric)}",
+            _how_to_answer(question),
+            *([second_try(question.problem)] if isinstance(question, _AskedAgain) else []),
+        ]
+    )
+
+
+def evidence(question: Question) -> list[tuple[str, str, Json]]:
+    """The label, title and data of each recorded part of a question, in reading order."""
+    parts = [("input", "The input", question.input)]
+    if question.state:
+        parts.append(("state", "The state it was also given", question.state))
+    if question.calls:
+        parts.append(("calls", "The tool calls it really made", question.calls))
+    if question.reference is not None:
+        parts.append(("reference", "The reference", question.reference))
+    parts.append(("output", "The output", question.output))
+    if question.changed:
+        parts.append(("changed", "What it also wrote, into shared state", question.changed))
+    if question.goto is not None:
+        title = "The agents it really handed off to, whatever its output says"
+        parts.append(("handoffs", title, question.goto))
+    if question.received is not None:
+        parts.append(("received", "All that the consumer received", question.received))
+    return parts
+
+
+def schema_for(question: Question) -> Json:
+    """The JSON Schema of an answer, in the subset that strict structured output accepts."""
+    fields: dict[str, Json] = {
+        "reason": {"type": "string"},
+        "verdict": {"type": "string", "enum": ["pass", "fail", "unsure"]},
+    }
+    if question.categories:
+        options = dict.fromkeys([*question.categories, "none"])
+        fields["category"] = {"type": "string", "enum": list(options)}
+    return {
+        "type": "object",
+        "properties": fields,
+        "required": list(fields),
+        "additionalProperties": False,
+    }
+
+
+def _how_to_answer(question: Question) -> str:
+    lines = [
+        "Reply with one JSON object and nothing else. Its keys, in this order:",
+        '"reason": one or two sentences that cite the detail that decides it.',
+        '"verdict": "pass" or "fail", or "unsure" if what you were shown cannot settle it.',
+    ]
+    if question.categories:
+        lines.append(
+            f'"category": of a failure, one of {inert_json(question.categories)}, else "none".'
+        )
+    return "\n".join(lines)

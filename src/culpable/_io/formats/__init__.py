@@ -1,0 +1,65 @@
+"""Reads runs from the store, and from the traces that other tools export."""
+
+import contextlib
+import functools
+import heapq
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from culpable._io.formats.problems import OnProblem
+from culpable._io.formats.sources import Path
+from culpable._model import Run, Verdict
+from culpable._model.verdict import MOST_TURNS, run_in, with_earlier_turns
+
+if TYPE_CHECKING:
+    from culpable._io.formats.spans.finished import Finished
+
+__all__ = ["on_its_thread", "read", "read_verdicts"]
+
+
+def read(*paths: "Path | Finished", on_problem: OnProblem | None = None) -> Iterator[Run]:
+    """The runs in files, folders, `-` (standard input) or fsspec URLs, in any format we read.
+
+    Finished OpenTelemetry spans, or a list of them, may stand in place of a path.
+
+    A record that cannot be read is skipped with a warning, or handed to `on_problem` as a
+    `ValueError` that names the file, the place and the cause. Such an error is raised if a path
+    does not exist, or if nothing at all can be read.
+    """
+    found = read_verdicts(*paths, on_problem=on_problem)
+    again = functools.partial(_again, tuple(p for p in paths if isinstance(p, str | os.PathLike)))
+    return (on_its_thread(run_in(each), again) for each in found)
+
+
+def _again(paths: tuple[Path, ...]) -> Iterator[Run | Verdict]:
+    """The runs in those of `paths` that can be read twice."""
+    if files := [each for each in paths if os.path.isfile(each) or os.path.isdir(each)]:
+        with contextlib.suppress(ValueError):  # They have gone since.
+            yield from read_verdicts(*files, on_problem=lambda _: None)
+
+
+def on_its_thread(run: Run, among: Callable[[], Iterable[Run | Verdict]]) -> Run:
+    """`run`, knowing to look for the earlier turns of its thread `among` some runs."""
+    if run.thread is None:
+        return run
+
+    def turns() -> list[Run | Verdict]:
+        found = (each for each in among() if run_in(each).thread == run.thread)
+        earlier = (each for each in found if _moment(each) < _moment(run))
+        return heapq.nlargest(MOST_TURNS, earlier, key=_moment)
+
+    return with_earlier_turns(run, turns)
+
+
+def _moment(found: Run | Verdict) -> tuple[float, str]:
+    return run_in(found).started_at or 0, run_in(found).id
+
+
+def read_verdicts(
+    *paths: "Path | Finished", on_problem: OnProblem | None = None, history: bool = False
+) -> Iterator[Run | Verdict]:
+    """The runs of `read`, each stored one as its latest verdict, or with `history` as all."""
+    from culpable._io.formats.reader import located
+
+    return (found for _, found in located(paths, on_problem, history))

@@ -1,0 +1,64 @@
+"""How a span ended. LangGraph's control flow travels as exceptions, and is no failure."""
+
+import re
+
+from culpable._io.formats.spans.commands import update_of
+from culpable._io.formats.spans.span import Span
+from culpable._model.text import shortened
+from culpable._model.values.parsing import as_dict, as_list, parsed
+
+_TRACEBACK = "Traceback (most recent call last)"
+_REPR = re.compile(r"([A-Za-z_]\w*)\((.*)\)", re.DOTALL)
+_TYPED = re.compile(r"(?:\w+\.)*(\w+)(:.*)?", re.DOTALL)
+_PAUSE = re.compile(r"(GraphInterrupt|NodeInterrupt)\b|[(\[]Interrupt\(")
+_CANCEL = re.compile(r"(CancelledError|GeneratorExit)\b")
+_TO_PARENT = re.compile(r"(?:ParentCommand\b[:( ]*|(?=Command\(graph=))(.*)", re.DOTALL)
+_GOTO = re.compile(r"goto=[\[(]?(?:Send\(node=)?'([^']+)'")
+
+
+def fail(span: Span, message: str | None, kind: str | None = None) -> None:
+    text = _error_text(message or "", kind)
+    if not note_control_flow(span, text):
+        span.error, span.ending = shortened(text, 10_000) or "Error", "raised"
+
+
+def note_control_flow(span: Span, text: str) -> bool:
+    if _PAUSE.match(text):
+        span.ending = "paused"
+    elif _CANCEL.match(text):
+        span.ending = "cancelled"
+    elif command := _TO_PARENT.match(text):
+        span.goto = tuple(_GOTO.findall(text)[-1:])
+        fields = as_list(parsed(f"[{command[1]}]", reprs=True))[:1]
+        if span.output is None and fields:
+            span.output = update_of(as_dict(fields[0]))
+    else:
+        return False
+    return True
+
+
+def _error_text(message: str, kind: str | None) -> str:
+    """`Type: message`, from a repr, a traceback or both."""
+    before, _, traceback = (part.strip() for part in message.partition(_TRACEBACK))
+    if kind:
+        kind = kind.rpartition(".")[2]
+        return f"{kind}: {before}" if before and not before.startswith(kind) else before or kind
+    if call := _REPR.fullmatch(before):
+        arguments = as_list(parsed(f"[{call[2]}]", reprs=True))
+        said = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], str) else call[2]
+        return f"{call[1]}: {said}" if said else call[1]
+    if before or not traceback:
+        return before.partition("\n    at ")[0].strip()
+    last = _TYPED.fullmatch(traceback.splitlines()[-1].strip())
+    return last[1] + (last[2] or "") if last else traceback.splitlines()[-1]
+
+
+def passes_on(outer: Span, inner: Span) -> bool:
+    """Whether the error of `outer` is only that of `inner`, as it is or wrapped."""
+    if outer.error is None or inner.error is None:
+        return False
+    said = inner.error.partition(": ")[2] or inner.error
+    if said in outer.error or outer.error in inner.error:
+        return True
+    # A status without a message says nothing of its own.
+    return "Error" in (outer.error, inner.error) and inner is outer.children[-1]

@@ -1,0 +1,98 @@
+"""Langfuse traces and observations: from the UI, the API, a bucket export or an SDK's batch."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from culpable._io.formats.numbers import as_time
+from culpable._io.formats.spans.conventions import describe, kind_named, unquoted
+from culpable._io.formats.spans.endings import fail, note_control_flow
+from culpable._io.formats.spans.otel import attributes_of
+from culpable._io.formats.spans.payloads import count_tokens, take_input
+from culpable._io.formats.spans.span import Piece, Span
+from culpable._model.values.parsing import as_dict, as_list, as_text, first, scalar_in
+
+_EVENT = re.compile(r"([a-z]+)-(create|update)")
+_TRACE_MARKS = ("htmlPath", "html_path", "bookmarked", "projectId", "project_id")
+_NO_PAYLOADS = {"input": None, "output": None}  # Elsewhere these keys count tokens.
+
+
+def members(data: dict[str, Any]) -> list[Any] | None:
+    """A trace and its observations, or the same from a batch of events."""
+    if isinstance(data.get("batch"), list):
+        return list(_from_events(data["batch"]))
+    if "observations" not in data or not (trace := as_dict(data.get("trace")) or data).get("id"):
+        return None
+    listed = as_list(data["observations"]) or as_list(trace.get("observations"))
+    # A list of traces names its observations by id only.
+    observations = [as_dict(each) for each in listed if not isinstance(each, str) or as_dict(each)]
+    own = {key: value for key, value in trace.items() if key not in ("observations", "scores")}
+    return [
+        own | {"type": "TRACE", "traceId": trace["id"]},
+        *({"type": "SPAN"} | each | {"traceId": trace["id"]} for each in observations),
+    ]
+
+
+def _from_events(events: list[Any]) -> Iterator[Any]:
+    for event in map(as_dict, events):
+        body, what = as_dict(event.get("body")), _EVENT.fullmatch(str(event.get("type")))
+        if what and what[1] == "trace":
+            yield body | {"type": "TRACE", "traceId": body.get("id")}
+        elif what and what[1] != "score":
+            yield {"type": what[1].upper(), "traceId": None} | body
+
+
+def claims(data: dict[str, Any]) -> bool:
+    if "type" in data:
+        is_typed = data["type"] in ("TRACE", "OBSERVATION") or kind_named(data["type"])
+        return bool(is_typed) and ("traceId" in data or "trace_id" in data) and "id" in data
+    is_score = "traceId" in data or "trace_id" in data
+    return "timestamp" in data and not data.keys().isdisjoint(_TRACE_MARKS) and not is_score
+
+
+def pieces(data: dict[str, Any]) -> Iterator[Piece]:
+    data = {_camel_case(key): value for key, value in data.items()}
+    if not (own_id := as_text(data.get("id"))):
+        raise ValueError("the observation has no 'id'")
+    if data.setdefault("type", "TRACE") == "TRACE":
+        yield Piece(own_id, f"trace {own_id}", None, None, data)
+        return
+    as_time(data.get("endTime"))
+    trace, parent = as_text(data.get("traceId")), as_text(data.get("parentObservationId"))
+    yield Piece(trace, own_id, parent, as_time(data.get("startTime")), data)
+
+
+def _camel_case(key: str) -> str:
+    start, *words = key.split("_")
+    return start + "".join(map(str.capitalize, words))
+
+
+def span_of(piece: Piece) -> Span:
+    data = piece.data
+    metadata = as_dict(data.get("metadata"))
+    span = Span(
+        id=piece.id,
+        parent_id=piece.parent,
+        name=as_text(data.get("name")) or str(data["type"]).lower(),
+        kind="trace" if data["type"] == "TRACE" else kind_named(data["type"]) or "chain",
+        start=piece.start,
+        end=as_time(data.get("endTime")),
+        output=unquoted(data.get("output")),
+        model=as_text(first(data, "model", "providedModelName")),
+        thread=as_text(data.get("sessionId")),
+        tags=tuple(filter(None, map(as_text, as_list(data.get("tags"))))),
+        metadata=metadata,
+    )
+    take_input(span, unquoted(data.get("input")))
+    if span.kind != "model" and span.output is not None:
+        span.output = scalar_in(span.output) if span.output == data["output"] else span.output
+    totals = {"input": data.get("inputUsage"), "output": data.get("outputUsage")}
+    count_tokens(span, totals, data.get("usage"), data.get("usageDetails"), data | _NO_PAYLOADS)
+    message = as_text(data.get("statusMessage"))
+    if data.get("level") == "ERROR":
+        fail(span, message)
+    elif message:
+        note_control_flow(span, message)
+    if span.kind != "trace":
+        describe(span, attributes_of(as_dict(metadata.get("attributes"))), [])
+    return span

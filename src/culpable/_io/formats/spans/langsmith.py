@@ -1,0 +1,96 @@
+"""LangSmith runs: as the SDK sends them, or as the server returns them, flat or nested."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from culpable._io.formats.numbers import as_time
+from culpable._io.formats.spans.conventions import kind_named
+from culpable._io.formats.spans.endings import fail
+from culpable._io.formats.spans.payloads import count_tokens, take_named
+from culpable._io.formats.spans.span import Piece, Span
+from culpable._model.values.parsing import as_dict, as_list, as_text, first, parsed
+from culpable._model.values.replies import names_of_tools
+
+_STAMP = re.compile(r"(\d{8}T\d{6})(\d{3,6})Z")
+_MARKS = ("run_type", "dotted_order", "parent_run_id", "parent_run_ids")
+
+
+def members(data: dict[str, Any]) -> list[Any] | None:
+    """The runs in a batch that the SDK sends."""
+    if data and data.keys() <= {"post", "patch"}:
+        patches = [as_dict(each) | {"operation": "patch"} for each in as_list(data.get("patch"))]
+        return as_list(data.get("post")) + patches
+    return None
+
+
+def claims(data: dict[str, Any]) -> bool:
+    return not data.keys().isdisjoint(_MARKS) or data.get("operation") in ("post", "patch")
+
+
+def pieces(
+    data: dict[str, Any], trace: str | None = None, parent: str | None = None
+) -> Iterator[Piece]:
+    run_id = as_text(first(data, "id", "run_id"))
+    if not run_id:
+        raise ValueError("the run has no 'id'")
+    # Each part of a dotted order is a start time, a Z and an id.
+    line = [part.partition("Z")[2] for part in (as_text(data.get("dotted_order")) or "").split(".")]
+    if ancestors := list(filter(None, map(as_text, as_list(data.get("parent_run_ids"))))):
+        line = line if line[0] else [*(each for each in ancestors if each != run_id), run_id]
+    parent = as_text(data.get("parent_run_id")) or parent or ["", *line][-2] or None
+    trace = as_text(data.get("trace_id")) or trace or line[0] or None
+    as_time(data.get("end_time"))
+    own = {key: value for key, value in data.items() if key not in ("child_runs", "serialized")}
+    yield Piece(trace, run_id, parent, as_time(data.get("start_time")), own)
+    for child in as_list(data.get("child_runs")):
+        yield from pieces(as_dict(child), trace, run_id)
+
+
+def span_of(piece: Piece) -> Span:
+    data = piece.data
+    extra = as_dict(data.get("extra"))
+    metadata = as_dict(extra.get("metadata")) or as_dict(first(data, "metadata", "custom_metadata"))
+    span = Span(
+        id=piece.id,
+        parent_id=piece.parent,
+        name=as_text(data.get("name")) or "run",
+        kind=kind_named(data.get("run_type")) or "chain",
+        start=piece.start,
+        end=as_time(data.get("end_time")),
+        input=parsed(data.get("inputs")),
+        output=parsed(data.get("outputs")),
+        is_boxed=True,
+        model=as_text(metadata.get("ls_model_name"))
+        or as_text(first(as_dict(extra.get("invocation_params")), "model", "model_name")),
+        thread=as_text(first(metadata, "thread_id", "session_id", "conversation_id"))
+        or as_text(data.get("thread_id")),
+        tags=tuple(filter(None, map(as_text, as_list(data.get("tags"))))),
+        metadata=metadata,
+        tools=names_of_tools(as_dict(extra.get("invocation_params")).get("tools")),
+    )
+    count_tokens(span, data, metadata.get("usage_metadata"))
+    is_function = metadata.get("ls_method") == "traceable" and span.kind == "chain"
+    if is_function and isinstance(span.input, dict) and len(span.input) == 1:
+        take_named(span, span.input)
+        span.input = {"input": span.input}
+    _keep_dotted_order(span, as_text(data.get("dotted_order")) or "")
+    status = str(data.get("status")).lower()
+    if (error := first(data, "error", "error_preview")) or status == "error":
+        fail(span, str(error) if error else None)
+    elif status == "interrupted":
+        span.ending = "paused"
+    elif status == "cancelled" or (span.end is None and not span.output and status != "success"):
+        span.ending = "cancelled"
+    if span.ending != "returned" and span.output in ({}, {"output": None}):
+        span.output = None
+    return span
+
+
+def _keep_dotted_order(span: Span, dotted_order: str) -> None:
+    """The dotted order holds the start too, and is what LangSmith itself orders runs by."""
+    if stamp := _STAMP.match(dotted_order.rpartition(".")[2]):
+        start = as_time(f"{stamp[1]}.{stamp[2]}")
+        if start and span.seconds is not None:
+            span.end = start + span.seconds
+        span.start = start

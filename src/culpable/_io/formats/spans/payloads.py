@@ -1,0 +1,194 @@
+"""What a model or a tool received and gave, out of the envelopes that each SDK puts it in."""
+
+from typing import Any
+
+from culpable._io.formats.numbers import as_count
+from culpable._io.formats.spans.endings import fail
+from culpable._io.formats.spans.span import Span
+from culpable._model import Json
+from culpable._model.snapshot import snapshot
+from culpable._model.values.mcp import content_of_result
+from culpable._model.values.messages import (
+    Message,
+    is_item,
+    is_message,
+    is_result,
+    messages_of,
+    plain,
+    said,
+)
+from culpable._model.values.parsing import (
+    as_dict,
+    as_list,
+    as_text,
+    first,
+    is_raw_call,
+    parsed,
+    untyped_readings,
+)
+from culpable._model.values.replies import ending_of, names_of_tools
+
+_TOKENS_IN = ("input_tokens", "prompt_tokens", "inputTokens", "promptTokens", "input")
+_TOKENS_OUT = ("output_tokens", "completion_tokens", "outputTokens", "completionTokens", "output")
+
+
+def count_tokens(span: Span, *usages: Json) -> None:
+    """Takes each count from the first of `usages` that has it."""
+    for usage in map(as_dict, usages):
+        span.tokens_in = span.tokens_in or _tokens_read(usage) or None
+        span.tokens_out = span.tokens_out or as_count(first(usage, *_TOKENS_OUT)) or None
+
+
+def _tokens_read(usage: dict[str, Any]) -> int | None:
+    """The tokens of the prompt. Some tracers leave out those that came from the cache."""
+    counted = as_count(first(usage, *_TOKENS_IN))
+    cached = sum({as_count(count) or 0 for key, count in usage.items() if "cache" in key.lower()})
+    if counted is not None and cached > counted:
+        return counted + cached
+    return counted
+
+
+def answer_in(output: Json) -> Json:
+    """An agent's answer, out of CrewAI's envelope for a task, a crew or an agent."""
+    if not isinstance(output, dict) or not output.keys() >= {"raw", "pydantic"}:
+        return output
+    if output.keys().isdisjoint(("json_dict", "agent_role")):
+        return output
+    if output["pydantic"] is None and output.get("json_dict") is None:
+        return output["raw"]
+    # A model that CrewAI declares as a bare `BaseModel` may have been written as `{}`.
+    return as_dict(output["pydantic"]) or output.get("json_dict") or parsed(output["raw"])
+
+
+def take_input(span: Span, value: Json) -> None:
+    """Sets a span's input. A decorator's record of a call becomes one argument, or a mapping."""
+    span.input = value
+    if not is_raw_call(value):
+        return
+    args, kwargs = as_list(value["args"]), as_dict(value["kwargs"])
+    if not args and len(kwargs) > 1:
+        span.input = kwargs
+    elif not args and kwargs:
+        take_named(span, kwargs)
+    elif len(args) <= 1 and not kwargs:
+        span.input = next(iter(args), None)
+
+
+def take_named(span: Span, arguments: dict[str, Any]) -> None:
+    """Sets a span's one argument: a tool's under its name, and an agent's as its whole input."""
+    ((span.argument, lone),) = arguments.items()
+    is_secret = snapshot({span.argument: "a value"}) != {span.argument: "a value"}
+    # Only its name would tell the redaction of a secret.
+    span.input = arguments if span.kind == "tool" or is_secret else lone
+
+
+def argument_of(span: Span) -> str | None:
+    """The name of a step's one argument."""
+    if span.kind == "model" or span.superstep is not None:
+        return None
+    if span.kind == "tool" and not span.argument and len(as_dict(span.input)) == 1:
+        ((name, lone),) = as_dict(span.input).items()
+        return None if isinstance(lone, dict) else name  # That may be a model's wrong nesting.
+    return span.argument
+
+
+def is_untyped(span: Span) -> bool:
+    """Whether a step's output can be read in another way."""
+    is_open = span.kind != "model" and span.superstep is None and not span.is_typed
+    return is_open and len(untyped_readings(span.output, span.kind == "tool")) > 1
+
+
+def unbox(span: Span) -> None:
+    if span.is_boxed:
+        span.input, span.output = inside(span.input, "input"), inside(span.output, "output")
+        span.is_boxed, span.is_typed = False, True
+
+
+def inside(value: Json, key: str) -> Json:
+    return value[key] if isinstance(value, dict) and value.keys() == {key} else value
+
+
+def open_tool_call(span: Span) -> None:
+    """Makes a tool's span hold its arguments and its result, out of the messages around them."""
+    span.input = parsed(span.input, reprs=True)
+    if isinstance(span.input, dict) and span.input.get("type") == "tool_call":
+        span.input = span.input.get("args")
+    if is_result(span.output):
+        (*_, result) = messages_of([{"role": "tool", "type": "tool"} | span.output])
+        span.output = result["content"]
+        if result.get("is_error") and span.ending == "returned":
+            fail(span, str(span.output))
+    span.output = content_of_result(parsed(span.output))
+
+
+def open_model_call(span: Span) -> None:
+    """Makes a model's span hold its prompt and its reply, out of the request and the response."""
+    request, response = as_dict(span.input), as_dict(span.output)
+    listed = [each.get("content") for each in as_list(span.input) if _is_definition(as_dict(each))]
+    span.tools = span.tools or names_of_tools(request.get("tools") or listed or None)
+    span.input = _prompt(span.input) or span.input
+    replies = _replies(span.output)
+    ending = ending_of(
+        replies[0] if len(replies) == 1 else replies,
+        ending_of(span.output, span.finish_reason).get("finish_reason"),
+    )
+    span.finish_reason = ending.get("finish_reason")
+    span.parse_error = span.parse_error or ending.get("parse_error")
+    details = as_dict(first(response, "llm_output", "llmOutput"))
+    count_tokens(
+        span,
+        first(response, "usage_metadata", "usage"),
+        *(reply.get("usage_metadata") for reply in replies),
+        first(details, "token_usage", "tokenUsage", "usage"),
+    )
+    span.model = span.model or as_text(response.get("model") or request.get("model"))
+    turns = [each for each in messages_of(replies) if each["role"] == "assistant"]
+    if turns:
+        reply = {"content": next((turn["content"] for turn in turns if turn["content"]), None)}
+        calls = [call for turn in turns for call in turn.get("tool_calls", ())]
+        if calls:
+            reply["tool_calls"] = calls
+        span.output = said(reply)
+
+
+def _prompt(value: Json) -> list[Message]:
+    request = as_dict(value)
+    items = as_list(first(request, "messages", "input", "contents") if request else value)
+    if len(items) == 1 and isinstance(items[0], list):  # LangChain's batch of one.
+        items = items[0]
+    if not all(map(is_item, items)):
+        return []
+    system = first(request, "system", "instructions")
+    # Langfuse lists the tools on offer as if they were messages.
+    sent = [item for item in items if not _is_definition(item)]
+    if system and items:
+        sent.insert(0, {"role": "system", "content": system})
+    return messages_of(sent)
+
+
+def _is_definition(item: dict[str, Any]) -> bool:
+    content = as_dict(item.get("content"))
+    offers = content.get("type") == "function" or "input_schema" in content
+    return item.get("role") == "tool" and "tool_call_id" not in item and offers
+
+
+def _replies(value: Json) -> list[dict[str, Any]]:
+    response = as_dict(value)
+    if is_message(response):
+        return [response]
+    choices = as_list(first(response, "generations", "choices", "candidates"))
+    if choices:
+        choice = as_dict((as_list(choices[0]) or choices)[0])
+        reply = plain(as_dict(first(choice, "message", "content")))
+        return [{"role": "assistant"} | (reply or {"content": choice.get("text")})]
+    items = as_list(first(response, "output", "messages") if response else value)
+    return [item for item in items if is_item(item)]
+
+
+def tool_calls_of(span: Span) -> list[dict[str, Any]]:
+    asked = span.output.get("tool_calls") if isinstance(span.output, dict) else None
+    return [call for call in as_list(asked) if isinstance(call, dict)]
+
+
+def messages_to(span: Span) -> list[dict[str, Any]]:
+    return [each for each in as_list(span.input) if isinstance(each, dict)]

@@ -1,0 +1,157 @@
+"""The payloads in a page, as a table in which each value stands once.
+
+An entry is a text, or a list of a tag and its parts. A number among those is an earlier entry:
+
+    ["=", "1.0"]                a number, flag or null, as JSON. JavaScript's own would be rounded.
+    ["[", item, ...]            a list; ["[+", list, item, ...] goes on from an earlier one
+    ["{", key, value, ...]      an object; "{+" likewise
+    ["message", as_recorded, turn, ...]
+    ["turn", role, speaker, content, tool, arguments, ...]
+    ["cut", count, unit, start] what was left out; of a text, `start` is what was not
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from culpable._model import Json
+from culpable._model.values.messages import Message, is_message, messages_of
+from culpable._model.values.paths import Location
+
+_Entry: TypeAlias = str | tuple[str | int, ...]
+
+_LATEST_ITEMS = 24
+"""How many items a list may have gained on one that it goes on from."""
+_WORTH_GOING_ON_FROM = 5
+
+
+class Cut(NamedTuple):
+    """The most that is kept of a text, of a list or an object, and of their nesting."""
+
+    characters: int = sys.maxsize
+    items: int = sys.maxsize
+    depth: int = 150
+
+
+class Full(Exception):
+    """There is no room for a value."""
+
+
+def script_safe(data: Json) -> str:
+    """JSON that cannot end the `script` element that holds it, and that UTF-8 can encode."""
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    return text.encode(errors="backslashreplace").decode()
+
+
+def size_of(text: str) -> int:
+    """The bytes that a JSON text takes in a list, with its comma."""
+    return len(text.encode()) + 1
+
+
+class Values:
+    """The table. What one run adds to it has a limit, and can be taken back."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[_Entry, int] = {}
+        self._texts: list[str] = []
+        self._kept = 0
+        self._seen: dict[tuple[int, Cut], tuple[Json, int]] = {}
+        """By identity, since steps share their histories. A value is held, to keep its `id`."""
+        self.room = 0
+        """The bytes that may still be added."""
+
+    def keep(self) -> None:
+        self._kept = len(self._texts)
+        self._seen.clear()
+
+    def take_back(self) -> None:
+        """Removes what was added since `keep`."""
+        while len(self._texts) > self._kept:
+            self._texts.pop()
+            self._numbers.popitem()
+        self._seen.clear()
+
+    def spend(self, text: str) -> str:
+        self.room -= size_of(text)
+        if self.room < 0:
+            raise Full
+        return text
+
+    def to_json(self) -> str:
+        return f"[{','.join(self._texts)}]"
+
+    def add(self, value: Json, cut: Cut, marked: Sequence[Location] = ()) -> int:
+        """A value's number. Whatever the `cut`, the way to each of `marked` is kept."""
+        if isinstance(value, str):
+            most = max(cut.characters, 400 * bool(marked))
+            if len(value) - 60 <= most:
+                return self._entry(value)
+            return self._entry(_cut(len(value) - most, "character", self._entry(value[:most])))
+        if not isinstance(value, dict | list):
+            return self._entry(("=", json.dumps(value)))
+        if marked:
+            return self._container(value, cut, marked)
+        if (id(value), cut) not in self._seen:
+            self._seen[id(value), cut] = value, self._container(value, cut, ())
+        return self._seen[id(value), cut][1]
+
+    def turn(self, message: Message, cut: Cut) -> int:
+        """The number of a message in the one shape, to be drawn as a turn of a chat."""
+        role = "error" if message.get("is_error") else message["role"]
+        calls = message.get("tool_calls", ())
+        parts = [role, message.get("name", ""), message["content"]]
+        parts += (part for call in calls for part in (call["name"], call["arguments"]))
+        return self._entry(("turn", *(self.add(part, cut) for part in parts)))
+
+    def _container(self, value: Json, cut: Cut, marked: Sequence[Location]) -> int:
+        is_object, inner = isinstance(value, dict), cut._replace(depth=cut.depth - 1)
+        wanted = {location[0] for location in marked if location}
+        each_end = cut.items // 2 if cut.depth > 0 else 0
+        parts: list[int] = []
+        left_out = 0
+
+        def note_what_was_left_out() -> None:
+            if left_out:
+                gap = self._entry(_cut(left_out, "field" if is_object else "item"))
+                parts.extend([gap] * (1 + is_object))
+
+        for number, (at, item) in enumerate(value.items() if is_object else enumerate(value)):
+            if each_end <= number < len(value) - each_end and at not in wanted:
+                left_out += 1
+                continue
+            note_what_was_left_out()
+            left_out = 0
+            own = [place[1:] for place in marked if place[:1] == (at,)] if wanted else ()
+            parts += [self._entry(str(at))] if is_object else []
+            parts.append(self.add(item, inner, own))
+        note_what_was_left_out()
+        recorded = self._sequence("{" if is_object else "[", parts)
+        turns = [self.turn(each, inner) for each in _turns_in(value)] if cut.depth > 0 else []
+        return self._entry(("message", recorded, *turns)) if turns else recorded
+
+    def _sequence(self, tag: str, parts: list[int]) -> int:
+        whole: tuple[str | int, ...] = (tag, *parts)
+        if whole not in self._numbers:
+            shortest = max(len(parts) - _LATEST_ITEMS, _WORTH_GOING_ON_FROM)
+            for length in reversed(range(shortest, len(parts))):
+                if (start := self._numbers.get(whole[: length + 1])) is not None:
+                    return self._entry(whole, (f"{tag}+", start, *parts[length:]))
+        return self._entry(whole)
+
+    def _entry(self, entry: _Entry, written: _Entry | None = None) -> int:
+        if entry not in self._numbers:
+            self._texts.append(self.spend(script_safe(written or entry)))
+            self._numbers[entry] = len(self._numbers)
+        return self._numbers[entry]
+
+
+def _cut(count: int, unit: str, *start: int) -> _Entry:
+    return "cut", str(count), unit, *start
+
+
+def _turns_in(value: Json) -> list[Message]:
+    if isinstance(value, dict) and value.keys() == {"content", "tool_calls"}:
+        value = {"role": "assistant", **value}  # A reply, as a step's output has it.
+    # `{"role": "admin"}` says nothing, and is more likely a record than a message.
+    return messages_of([value]) if is_message(value) and len(value) > 1 else []

@@ -1,0 +1,46 @@
+"""A run's episode graph as a Mermaid flowchart."""
+
+from culpable._model import Run
+from culpable._model.graph.episode import ANSWER, INPUT, episode_of, role_of
+from culpable._model.text import one_line, shortened
+
+_SHAPES = {"tool": ("[[", "]]"), "model": ("(", ")"), "router": ("{{", "}}")}
+_ARROWS = {"produces": "==>", "uses": "-->"}
+
+
+def mermaid(run: Run) -> str:
+    """The run's episode graph as a Mermaid flowchart. What went unused is drawn dashed."""
+    episode = episode_of(run)
+    lines = ["flowchart TD", 'input(["run input"])', 'answer(["final answer"])']
+    for step in run.steps:
+        left, right = _SHAPES.get(role_of(step), ("[", "]"))
+        style = ":::failed" if step.error else ""
+        lines.append(
+            f'{_node(step.index)}{left}"{_label(step.label)} ({step.index})"{right}{style}'
+        )
+    for source, target, relation in episode.links:
+        arrow = _ARROWS.get(relation, "-.->")
+        lines.append(f"{_node(source)} {arrow}|{relation.replace('_', ' ')}| {_node(target)}")
+    names = dict.fromkeys([*episode.unused_agents, *(place for _, place in episode.unused_routes)])
+    unused = {name: f"u{number}" for number, name in enumerate(names)}
+    lines += [f'{node}["{_label(name)}"]:::unused' for name, node in unused.items()]
+    for index, place in episode.unused_routes:
+        lines.append(f"{_node(index)} -.-x|not taken| {unused[place]}")
+    lines.append("classDef unused stroke-dasharray:4 4,opacity:0.6")
+    lines.append("classDef failed stroke:#c0392b,stroke-width:2px")
+    return "\n    ".join(lines) + "\n"
+
+
+def _node(index: int) -> str:
+    return {INPUT: "input", ANSWER: "answer"}.get(index, f"s{index}")
+
+
+def _label(text: str) -> str:
+    # Mermaid reads quotes, HTML, Markdown and directives inside labels; an entity code is inert.
+    return (
+        "".join(
+            char if char.isalnum() or char in " -_." else f"#{ord(char)};"
+            for char in one_line(shortened(text, 80))
+        )
+        or "#32;"
+    )

@@ -1,0 +1,187 @@
+"""The files of a store: appending to them, and keeping them within the limit and the disk."""
+
+import contextlib
+import errno
+import os
+import re
+import shutil
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from culpable._io.store import index
+from culpable._model.snapshot.private_files import FILE_MODE, FOLDER_MODE
+from culpable._runtime.forks import new_reentrant_lock
+from culpable._runtime.logs import log_fault
+
+_FILE_BYTES = 64 * 2**20
+_NAME = re.compile(r"runs-\d{8}T\d{6}-\d+-[0-9a-f]+(?P<feedback>-feedback)?\.jsonl")
+_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+
+_MOST_LEFT_FREE = 2**30
+_SHARE_LEFT_FREE = 0.05
+_MOST_UNMEASURED_BYTES = 2**20
+_MOST_UNMEASURED_SECONDS = 1.0
+
+
+class StoreFile(NamedTuple):
+    """A file of runs. Files sort by when they were last written."""
+
+    modified: float
+    path: Path
+    size: int
+    holds_feedback: bool
+
+
+def files_in(folder: Path) -> list[StoreFile]:
+    """Return the files of a store, latest first. The folder may hold other things too."""
+    try:
+        entries = list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    files = []
+    for entry in entries:
+        name = _NAME.fullmatch(entry.name)
+        if name is None:
+            continue
+        with contextlib.suppress(FileNotFoundError):  # Another process may be pruning.
+            status = entry.stat()
+            path = folder / entry.name
+            files.append(StoreFile(status.st_mtime, path, status.st_size, bool(name["feedback"])))
+    return sorted(files, reverse=True)
+
+
+class _OpenFile:
+    """A file that this process is adding to."""
+
+    def __init__(self, folder: Path, holds_feedback: bool) -> None:
+        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+        stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
+        name = f"runs-{stamp}-{nanoseconds:09}-{os.urandom(4).hex()}"
+        if holds_feedback:
+            name += "-feedback"
+        self.path = str(folder / f"{name}.jsonl")
+        self.size = 0
+        self.unindexed_bytes = 0
+        self.unindexed_lines = 0
+
+    def is_due_for_indexing(self) -> bool:
+        """Each update of an index has a fixed cost, so a few large lines wait for more."""
+        if self.unindexed_bytes < index.UNINDEXED_BYTES:
+            return False
+        return self.unindexed_lines >= 256 or self.unindexed_bytes >= 8 * index.UNINDEXED_BYTES
+
+    def append(self, line: bytes) -> None:
+        # Opened for each line: a descriptor would go on writing to a file that was deleted.
+        try:
+            descriptor = os.open(self.path, _APPEND, FILE_MODE)
+        except FileNotFoundError:
+            Path(self.path).parent.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+            descriptor = os.open(self.path, _APPEND, FILE_MODE)
+        try:
+            end = os.lseek(descriptor, 0, os.SEEK_END)
+            if end not in (0, self.size):
+                line = b"\n" + line  # A failed write, or somebody else, may have left half a line.
+            rest = memoryview(line)
+            while rest:
+                written = os.write(descriptor, rest)
+                rest = rest[written:]
+            self.size = end + len(line)
+            self.unindexed_bytes += len(line)
+            self.unindexed_lines += 1
+        finally:
+            os.close(descriptor)
+
+
+class Writer:
+    """One process's writing to a store. No two processes share a file, so lines cannot mix.
+
+    Runs with feedback go to files of their own, which the limit deletes last.
+    """
+
+    def __init__(self, folder: Path, limit: int | None) -> None:
+        self.pid = os.getpid()
+        self._folder = folder
+        self._limit = limit
+        self._file_bytes = _FILE_BYTES
+        if limit:
+            self._file_bytes = min(_FILE_BYTES, limit // 8)
+        self._lock = new_reentrant_lock()
+        self._open: dict[bool, _OpenFile] = {}
+        """By whether it holds feedback."""
+        self._allowance = 0
+        """How many bytes may be written before the disk's free space is measured again."""
+        self._measure_at = 0.0
+
+    def append(self, line: bytes, has_feedback: bool) -> None:
+        """Append a line, and return when the operating system has it. Raises `OSError`."""
+        with self._lock:
+            self._allowance -= len(line)
+            if self._allowance < 0 or time.monotonic() > self._measure_at:
+                self._require_free_space(len(line), has_feedback)
+            file = self._open.get(has_feedback)
+            if file is None or (file.size and file.size + len(line) > self._file_bytes):
+                file = self._open[has_feedback] = _OpenFile(self._folder, has_feedback)
+            is_new = file.size == 0
+            file.append(line)
+            if is_new and self._limit:
+                self._prune(self._limit)
+            if not file.is_due_for_indexing():
+                return
+            file.unindexed_bytes = file.unindexed_lines = 0
+        index.update(Path(file.path))
+
+    def _require_free_space(self, size: int, has_feedback: bool) -> None:
+        """Raise if `size` more bytes would leave the application too little of its disk."""
+        self._allowance = 0
+        try:
+            disk = shutil.disk_usage(self._folder)
+        except FileNotFoundError:
+            self._folder.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+            disk = shutil.disk_usage(self._folder)
+        if disk.total == 0:  # Some network file systems do not say.
+            spare = _MOST_LEFT_FREE
+        else:
+            reserve = min(_MOST_LEFT_FREE, int(disk.total * _SHARE_LEFT_FREE))
+            spare = disk.free - size - reserve
+            # Feedback is rare and cannot be had again, so it may use half of the reserve.
+            if spare < 0 and not (has_feedback and -spare < reserve // 2):
+                raise OSError(
+                    errno.ENOSPC,
+                    f"its disk is nearly full, with {disk.free / 2**20:,.0f} MB free. Recording "
+                    "goes on when there is room: free some, or set Monitor(record_limit=...)",
+                )
+        # Other processes draw on the same space.
+        self._allowance = min(spare // 64, _MOST_UNMEASURED_BYTES)
+        self._measure_at = time.monotonic() + _MOST_UNMEASURED_SECONDS
+
+    def _prune(self, limit: int) -> None:
+        """Delete files until the rest, and the open ones when they are full, fit the limit."""
+        room = limit - sum(max(self._file_bytes, file.size) for file in self._open.values())
+        open_paths = {file.path for file in self._open.values()}
+        try:
+            files = [file for file in files_in(self._folder) if str(file.path) not in open_paths]
+            for hidden in self._folder.glob(".secrets-*"):
+                with contextlib.suppress(FileNotFoundError):  # They are rotated.
+                    room -= hidden.stat().st_size
+        except OSError as error:
+            log_fault(None, f"record_limit is not being kept: {error}")
+            return
+        with_feedback = [file for file in files if file.holds_feedback]
+        others = [file for file in files if not file.holds_feedback]
+        # The very latest runs stay in any case, since their feedback is still to come.
+        for file in [*others[:1], *with_feedback, *others[1:]]:
+            room -= file.size
+            with contextlib.suppress(OSError):
+                room -= index.index_of(file.path).stat().st_size
+            if room < 0:
+                self._delete(file)
+
+    def _delete(self, file: StoreFile) -> None:
+        with contextlib.suppress(OSError):  # Another process may be pruning too.
+            file.path.unlink()
+            if file.holds_feedback:
+                reason = f"runs with feedback have filled record_limit, so {file.path} was deleted"
+                log_fault(None, reason)
+            for hidden in self._folder.glob(f".{file.path.stem}.*"):
+                hidden.unlink()

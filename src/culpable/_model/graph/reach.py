@@ -1,0 +1,60 @@
+"""Which steps reached the result."""
+
+from collections.abc import Iterator
+
+from culpable._model import Run
+from culpable._model.graph.traverse import leading_to
+from culpable._model.run import is_traced
+
+
+def reaching(run: Run) -> set[int]:
+    """Every step but those that provably had no part in the result."""
+    if run.output_keys is None or run.ending in ("paused", "cancelled"):
+        return set(range(len(run.steps)))
+    return set(leading_to(_mattering(run, set(run.output_keys)), _feeding(run)))
+
+
+def seen_to_reach(run: Run) -> set[int]:
+    """Return the steps that control or a known read leads from, on the way to the result.
+
+    A node that takes the whole state may have read any key. That keeps the key's writer among the
+    `reaching` steps, but shows nothing, so a writer in a side branch is not among these.
+    """
+    if run.output_keys is None or run.ending in ("paused", "cancelled"):
+        return set(range(len(run.steps)))
+    links = list(_nesting(run))
+    for edge in run.edges:
+        takes_the_whole_state = run.steps[edge.target].reads is None
+        if not (is_traced(run.steps[edge.source]) and takes_the_whole_state):
+            links.append((edge.source, edge.target))
+    for step in run.steps:
+        links += [(before, step.index) for before in step.after]
+    return set(leading_to(_mattering(run, set(run.output_keys)), links))
+
+
+def _mattering(run: Run, output_keys: set[str]) -> Iterator[int]:
+    """The steps that wrote or reviewed the result, ended or steered the run, or may have acted."""
+    writers = set(run.output_from)
+    yield from writers
+    if run.error_from is not None:
+        yield run.error_from
+    for edge in run.edges:
+        if edge.source in writers and output_keys.intersection(edge.fields):
+            yield edge.target
+    for step in run.steps:
+        is_unseen = step.parent is None and not is_traced(step)
+        if step.goto or step.kind == "router" or step.effects or is_unseen:
+            yield step.index
+
+
+def _feeding(run: Run) -> Iterator[tuple[int, int]]:
+    yield from ((edge.source, edge.target) for edge in run.edges)
+    yield from _nesting(run)
+
+
+def _nesting(run: Run) -> Iterator[tuple[int, int]]:
+    for step in run.steps:
+        if step.parent is not None:
+            yield step.parent, step.index
+            if not is_traced(step):
+                yield step.index, step.parent

@@ -1,0 +1,132 @@
+"""Which steps have a path to the result. One that has none is not cleared for that."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator
+
+from culpable._model import Edge, Json, Run, Step
+from culpable._model.graph.reach import seen_to_reach
+from culpable._model.graph.traverse import leading_to
+from culpable._model.run import is_traced, result_of, written_by
+from culpable._model.values.blank import is_blank
+from culpable._model.values.changes import keys_in
+from culpable._model.values.paths import same
+from culpable._model.values.phrases import all_phrases, shows_in, texts_in, words_of
+
+_NEXT_STEPS = 16
+
+
+class ResultPaths:
+    """Tells whether a step's work flows to the result of its run."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._children: dict[int | None, list[Step]] = defaultdict(list)
+        for step in run.steps:
+            self._children[step.parent].append(step)
+        self._into: dict[int, list[Edge]] = defaultdict(list)
+        for edge in run.edges:
+            self._into[edge.target].append(edge)
+        self._on_path = functools.cache(self._on_path_within)
+
+    @functools.cached_property
+    def _seen_to_reach(self) -> set[int]:
+        return seen_to_reach(self._run)
+
+    def has_path(self, index: int) -> bool:
+        """Whether a step's work is seen to flow to the result, or could have done so unseen."""
+        step: Step | None = self._run.steps[index]
+        while step is not None and not self._run.transcript:
+            if step.effects:
+                return True
+            if is_traced(step):
+                return step.index in self._seen_to_reach
+            if step.index not in self._on_path(step.parent):
+                return False
+            step = None if step.parent is None else self._run.steps[step.parent]
+        return True
+
+    def _on_path_within(self, parent: int | None) -> set[int]:
+        """The steps whose work flows to what their caller gave."""
+        run, steps = self._run, self._children[parent]
+        caller = run if parent is None else run.steps[parent]
+        gave = written_by(caller) if isinstance(caller, Step) else result_of(run)
+        held, given = all_phrases(gave), all_phrases(caller.input)
+        ends = set()
+        for step in steps:
+            is_returned = gave and step.output == gave
+            raised = caller.error_from
+            ended_it = raised is not None and raised in (step.index, step.error_from)
+            if is_returned or ended_it or shows_in(written_by(step), held, given):
+                ends.add(step.index)
+        if parent is None:
+            ends.update(run.output_from)
+        if not ends:
+            return {step.index for step in steps}
+        for at, step in enumerate(steps):
+            if step.effects or _steers(step, steps[at + 1 : at + 2]):
+                ends.add(step.index)
+        edges = [edge for step in steps for edge in self._into[step.index] if edge.observed]
+        links = [(edge.source, edge.target) for edge in edges]
+        return set(leading_to(ends, [*links, *self._unseen_links(steps, caller.input, given)]))
+
+    def _unseen_links(
+        self, steps: list[Step], given: Json, phrases: set[tuple[str, ...]]
+    ) -> Iterator[tuple[int, int]]:
+        """Where a step's work leaves no trace: it is empty, or code made something else of it."""
+        numbers = _numbers_in(given)
+        shares_state = any(step.changed for step in steps)
+        for at, step in enumerate(steps):
+            into = self._into[step.index]
+            is_fed = any(edge.observed for edge in into) or step.input == given
+            is_fed = is_fed or not phrases.isdisjoint(_longest_phrases(step.input, given))
+            is_worked_out = not _numbers_in(step.input) <= numbers
+            later = steps[at + 1 : at + 1 + _NEXT_STEPS]
+            if shares_state and wrote_nothing(step) and _has_state(step):
+                # What it did not write is missing for all who come after it.
+                yield from ((step.index, each.index) for each in later)
+            for source in step.after:
+                before = self._run.steps[source]
+                if step.input not in (before.input, given) and (
+                    is_worked_out or not is_fed or wrote_nothing(before)
+                ):
+                    yield source, step.index
+            if step.ending == "returned" and wrote_nothing(step):
+                yield from ((step.index, each.index) for each in later if _got_blank(each, step))
+            numbers |= _numbers_in(written_by(step))
+
+
+def _has_state(step: Step) -> bool:
+    return bool(step.state) or isinstance(step.input, dict)
+
+
+def _steers(step: Step, following: list[Step]) -> bool:
+    """Whether it is a router, gave a flag, or gave the name of the step that ran next."""
+    if step.goto or "router" in (step.kind, step.role) or isinstance(step.output, bool):
+        return True
+    choices = [leaf for _, leaf in texts_in(step.output) if isinstance(leaf, str)][:8]
+    names = [each.label.lower() for each in following]
+    return any(len(choice) > 2 and choice.lower() in name for choice in choices for name in names)
+
+
+def _longest_phrases(value: Json, given: Json) -> set[tuple[str, ...]]:
+    """Those of a value's phrases that would show it to quote `given`, were they there too."""
+    lengths = [len(words_of(leaf)) for _, leaf in texts_in(given)]
+    least = min([3, *filter(None, lengths)])
+    return {phrase for phrase in all_phrases(value) if len(phrase) >= least}
+
+
+def _numbers_in(value: Json) -> set[Json]:
+    return {leaf for _, leaf in texts_in(value) if not isinstance(leaf, str)}
+
+
+def wrote_nothing(step: Step) -> bool:
+    """Whether a step wrote nothing that could be followed."""
+    return all(is_blank(leaf) for _, leaf in texts_in(written_by(step)))
+
+
+def _got_blank(later: Step, empty: Step) -> bool:
+    """Whether a later step was given what an empty-handed one gave."""
+    parts = [later.input, *(item for _, item in keys_in({"": later.input}))]
+    is_given = empty.output is not None or later.input != empty.input
+    return is_given and any(same(part, empty.output) for part in parts)

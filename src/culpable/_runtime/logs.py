@@ -1,0 +1,210 @@
+"""The log events: through structlog if the application configured it, else the standard logger."""
+
+import atexit
+import logging
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from culpable._model import Cause, Check, Run, Suspect, Verdict
+from culpable._model.graph.fingerprints import fingerprint_in, key_of
+from culpable._model.text import one_line, shortened
+from culpable._model.verdict import label_in, within
+from culpable._runtime.forks import new_reentrant_lock, reset_in_child
+
+_QUIET_SECONDS = 60
+
+_logger = logging.getLogger("culpable")
+
+
+def log_verdict(verdict: Verdict) -> None:
+    """Log the `culpable.verdict` event: a warning for a bad run, and information for any other."""
+    level = logging.WARNING if verdict.status in ("attributed", "unexplained") else logging.INFO
+    _emit(level, "culpable.verdict", lambda: _verdict_fields(verdict))
+
+
+def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
+    run, cause = verdict.run, verdict.cause
+    fields: dict[str, Any] = {"run_id": run.id, "run_name": run.name, "status": verdict.status}
+    fields["fingerprint"] = fingerprint_in(verdict)
+    if cause:
+        fields |= {
+            "cause_kind": cause.kind,
+            "cause_agent": cause.agent,
+        }
+        if cause.owner:
+            fields["cause_owner"] = cause.owner
+        fields |= {
+            "cause_consumer": cause.consumer,
+            "cause_step": cause.step,
+            "cause_within": within(run, cause.step),
+            "cause_field": key_of(verdict).field or None,
+            "cause_version": _version_at(run, cause.step),
+            "category": cause.category,
+            "reason": cause.reason,
+            "basis": cause.basis,
+        }
+        if cause.basis == "suspected":
+            fields["likely_cause"] = True
+    else:
+        suspects = ", ".join(_suspect(run, each) for each in verdict.suspects[:3])
+        fields |= {"reason": verdict.symptom, "suspects": suspects or None}
+    excused = (each for each in verdict.bystanders if each.excuse == "good_outcome")
+    return fields | {
+        "secondary": ", ".join(each.place for each in verdict.secondary) or None,
+        "bystanders": ", ".join(each.place for each in verdict.bystanders) or None,
+        "excused": "; ".join(map(_failure, excused)) or None,
+        "warnings": ", ".join(f"{each.place} {each.category}" for each in verdict.warnings) or None,
+        "gaps": len(verdict.gaps) or None,
+        "first_gap": str(verdict.gaps[0]) if verdict.gaps else None,
+        "run_thread": run.thread,
+        "run_tags": ",".join(run.tags) or None,
+        "trace_id": run.trace_id,
+    }
+
+
+def _suspect(run: Run, suspect: Suspect) -> str:
+    label = label_in(run, suspect.step, suspect.agent)
+    around = within(run, suspect.step)
+    if around:
+        label = f"{around}/{label}"
+    return f"{label} {suspect.share:.0%}"
+
+
+def _version_at(run: Run, index: int | None) -> str | None:
+    """Return a step's version. A model call and plumbing have that of their agent."""
+    while index is not None:
+        step = run.steps[index]
+        if step.version or not (step.kind == "model" or step.plumbing):
+            return step.version
+        index = step.parent
+    return None
+
+
+def _failure(cause: Cause) -> str:
+    return f"{cause.place} {cause.category}: {shortened(cause.reason, 160)}"
+
+
+def log_violation(run_id: str | None, producer: str | None, check: Check, strict: bool) -> None:
+    """Log the `culpable.handoff_violation` event, as soon as a contract is broken."""
+    fields = {
+        "run_id": run_id,
+        "producer": producer,
+        "consumer": check.consumer,
+        "field": check.problems[0].path,
+        "reason": check.reason,
+        "strict": strict,
+    }
+    _emit(logging.WARNING, "culpable.handoff_violation", lambda: fields)
+
+
+def log_fault(run_id: str | None, reason: str) -> None:
+    """Log the `culpable.fault` event, for a loss or a mistake that a verdict alone would hide."""
+    _emit(logging.WARNING, "culpable.fault", lambda: {"run_id": run_id, "reason": reason})
+
+
+@dataclass(eq=False)
+class _Loss:
+    """One kind of loss, with the latest example of it."""
+
+    what: str
+    detail: str = ""
+    run_id: str | None = None
+    count: int = 0
+    quiet_until: float = 0.0
+
+    def report(self) -> None:
+        _unreported.discard(self)
+        self.quiet_until = time.monotonic() + _QUIET_SECONDS
+        log_fault(self.run_id, f"{self.what} ({self.count:,} so far): {self.detail}")
+
+
+_unreported: set[_Loss] = set()
+
+
+class Losses:
+    """Counts what is lost, and warns of each kind at once and then at most once a minute.
+
+    The last count is logged by `report_losses`, at a flush and at exit.
+    """
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, _Loss] = {}
+        self._lock = new_reentrant_lock()
+        reset_in_child(self, Losses._leave_to_parent)
+
+    def _leave_to_parent(self) -> None:
+        _unreported.difference_update(self._kinds.values())
+        self._kinds = {}
+
+    def note(self, what: str, detail: str, run_id: str | None = None) -> None:
+        """Count one loss.
+
+        Args:
+            what: Its kind, such as "a run was not stored". Each kind has its own count.
+            detail: The cause of this one.
+            run_id: The run that it befell.
+        """
+        with self._lock:
+            loss = self._kinds.setdefault(what, _Loss(what))
+            loss.count += 1
+            loss.detail = detail
+            loss.run_id = run_id
+            if time.monotonic() < loss.quiet_until:
+                _unreported.add(loss)
+                return
+        loss.report()
+
+
+@atexit.register
+def report_losses() -> None:
+    """Log the count of each kind of loss that has grown since its last warning."""
+    for loss in _unreported.copy():
+        loss.report()
+
+
+def _emit(level: int, event: str, find_fields: Callable[[], dict[str, Any]]) -> None:
+    # Unconfigured structlog prints to standard output. If nobody imported it, nobody configured it.
+    structlog = sys.modules.get("structlog")
+    try:
+        structured = structlog is not None and structlog.is_configured()
+        if not structured and not _logger.isEnabledFor(level):
+            return
+        texts = {
+            key: shortened(value, 600) if isinstance(value, str) else value
+            for key, value in find_fields().items()
+        }
+        fields = {key: one_line(v) if isinstance(v, str) else v for key, v in texts.items()}
+        if structured:
+            _to_structlog(structlog, level, event, fields)
+        else:
+            pairs = (f"{key}={_word(value)}" for key, value in texts.items() if value is not None)
+            _to_logging(level, f"{event} {' '.join(pairs)}", fields)
+    except Exception:  # The application's broken log handler is no reason to break its run.
+        return
+
+
+def _to_structlog(structlog: Any, level: int, event: str, fields: dict[str, Any]) -> None:
+    logger = structlog.get_logger("culpable").bind()
+    bound = {**structlog.contextvars.get_contextvars(), **structlog.get_context(logger)}
+    ours = {key: value for key, value in fields.items() if value is not None or key not in bound}
+    (logger.warning if level == logging.WARNING else logger.info)(event, **ours)
+
+
+def _to_logging(level: int, message: str, fields: dict[str, Any]) -> None:
+    # Not `extra=`, which raises if the application's record factory has set one of its keys.
+    file, line, function, _ = _logger.findCaller()
+    record = _logger.makeRecord(_logger.name, level, file, line, message, (), None, function)
+    for key, value in fields.items():
+        if value is not None or not hasattr(record, key):
+            setattr(record, key, value)
+    _logger.handle(record)
+
+
+def _word(value: object) -> str:
+    text = str(value)
+    if text.isidentifier() or text.isalnum():
+        return one_line(text)
+    return '"' + one_line(text.replace("\\", "\\\\").replace('"', '\\"')) + '"'

@@ -1,0 +1,291 @@
+"""Lays each deviation of a run on the step where it first appears, which makes it a departure."""
+
+from collections.abc import Container, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from culpable._model import Check, Json, Run, Step
+from culpable._model.graph.order import BEGINNING, end_of, start_of
+from culpable._model.graph.origin import origin_of
+from culpable._model.graph.traverse import reached_from
+from culpable._model.run import is_traced, read_by, received_by
+from culpable._model.text import one_line
+from culpable._model.values.changes import keys_in
+from culpable._model.values.paths import path_of
+from culpable._scores.baseline.learnt import BaselineRules
+from culpable._scores.baseline.norms import Norm
+from culpable._scores.baseline.order import deviations_of_calls
+from culpable._scores.baseline.relations import deviations_of_step, has_source
+from culpable._scores.baseline.values import (
+    ValueDeviation,
+    deviations_in,
+    follows_from_input,
+    is_in,
+)
+from culpable._scores.habits.counts import AFTER, ARGUMENT, INSIDE, SOURCE
+from culpable._scores.habits.relations import relations_of
+from culpable._scores.habits.sequence import StepSequence, has_own_input, has_returned
+
+DEPARTURE = "departure"
+_RUN_INPUT = -1
+_MOST_FOLLOWED = 32
+_SIZES = ("scale", "sign", "length")
+"""The families of rules whose deviations may be no more than a large request."""
+_EXACT = ("type", "field", "empty", "word", SOURCE, ARGUMENT)
+"""The families of rules whose deviations a large request does not explain."""
+
+
+class Departure(NamedTuple):
+    """One way in which a run differs from the good ones."""
+
+    step: int
+    """Who answers for it: a step's index, or `_RUN_INPUT`."""
+    moment: int
+    """When it showed: the `start_of` a step, or its `end_of`."""
+    family: str
+    """That of the rule."""
+    reason: str | None
+    """`None` if the step only passed on something unusual, which excuses those after it too."""
+    consumer: Step | None = None
+    is_unseen_edit: bool = False
+    """Code that is no step changed the value, so it is not the run's input that is at fault."""
+
+
+def departures_in(run: Run, rules: BaselineRules, bad: bool, has_sign: bool) -> list[Departure]:
+    """Returns the first departure of each step that nothing unusual had reached before.
+
+    Departures of the run's input, and new fields, seldom do harm. They count only if no step
+    departs in another way, and the run has no other sign.
+
+    Args:
+        run: The run.
+        rules: What was learnt from the good runs.
+        bad: The run is known to be bad, so that rules count which are too weak to warn.
+        has_sign: A detector found a sign in the run.
+    """
+    found = list(_Comparison(run, rules, bad).departures())
+    grave, slight = [], []
+    for departure in found:
+        if departure.family == "key":
+            slight.append(departure)
+        elif departure.step == _RUN_INPUT:
+            slight.append(departure)
+            grave.append(departure._replace(reason=None))  # It still excuses the steps after it.
+        else:
+            grave.append(departure)
+    first = _first_of_each_step(grave, run)
+    if first or has_sign:
+        return first
+    return _first_of_each_step(slight, run)
+
+
+def check_of(departure: Departure) -> Check:
+    """Returns a departure as a sign."""
+    consumer = departure.consumer
+    return Check(
+        name=DEPARTURE,
+        category=DEPARTURE,
+        status="fail",
+        method="sign",
+        step=None if departure.step == _RUN_INPUT else departure.step,
+        consumer=consumer.agent if consumer else None,
+        consumer_step=consumer.index if consumer else None,
+        assumed=departure.is_unseen_edit,
+        reason=one_line(departure.reason or ""),
+    )
+
+
+class _Comparison:
+    """Compares each part of one run with the rules."""
+
+    def __init__(self, run: Run, rules: BaselineRules, bad: bool) -> None:
+        self._run = run
+        self._rules = rules
+        self._bad = bad
+        self._sequence = StepSequence(run)
+
+    def departures(self) -> Iterator[Departure]:
+        yield from self._of_run_input()
+        for step in self._sequence.steps:
+            if has_own_input(step, self._run):
+                yield from self._of_input(step)
+            if has_returned(step):
+                yield from self._of_output(step)
+                if step.changed:
+                    yield from self._of_changes(step)
+        yield from self._of_calls()
+
+    def _deviations(
+        self, value: Json, norm: Norm | None, step: Step | None
+    ) -> Iterator[ValueDeviation]:
+        """Yields the deviations that count in a value of a step, or in the run's input."""
+        if norm is None:
+            return
+        for deviation in deviations_in(value, norm):
+            if not deviation.rule.speaks(self._bad, deviation.is_unseen):
+                continue
+            is_of_a_key = deviation.is_missing or deviation.is_new_key
+            if step and is_of_a_key:
+                inputs = self._inputs_before(step, value)
+                if follows_from_input(deviation, value, norm, inputs):
+                    continue
+            yield deviation
+
+    def _inputs_before(self, step: Step, value: Json) -> list[Json]:
+        """Returns what the run and its latest steps had received when `value` was made."""
+        last = step.index - 1 if value is step.input else step.index
+        steps = [each for each in self._sequence.steps if each.index <= last]
+        return [self._run.input, *(each.input for each in steps[-_MOST_FOLLOWED:])]
+
+    def _of_run_input(self) -> Iterator[Departure]:
+        if self._run.input is None:
+            return
+        deviations = self._deviations(self._run.input, self._rules.run_input, None)
+        for deviation in islice(deviations, _MOST_FOLLOWED):
+            if _is_a_new_request(deviation):
+                continue
+            reason = _unless_users_choose(deviation, deviation.reason("the input"))
+            for step in self._readers(deviation):
+                family = deviation.rule.family
+                yield Departure(_RUN_INPUT, start_of(step.index), family, reason, step)
+
+    def _readers(self, deviation: ValueDeviation) -> list[Step]:
+        """Returns the first steps that received a deviating part of the input, or missed it."""
+        steps = self._sequence.steps
+        if deviation.is_missing:
+            return steps[:1]
+        return [step for step in steps[:_MOST_FOLLOWED] if is_in(read_by(step), deviation)]
+
+    def _of_input(self, step: Step) -> Iterator[Departure]:
+        run, start = self._run, start_of(step.index)
+        for deviation in self._deviations(step.input, self._rules.of_input(step), step):
+            family = deviation.rule.family
+            origin = origin_of(run.steps, run.input, step, deviation.location, deviation.is_missing)
+            if origin.step is None and _is_a_new_request(deviation):
+                continue
+            reason = deviation.reason(f"the input of {step.label}")
+            if origin.step is None and not origin.observed:
+                reason += origin.note
+                yield Departure(_RUN_INPUT, start, family, reason, step, is_unseen_edit=True)
+            elif not origin.observed:  # Code that is no step made it, so it first appears here.
+                if deviation.location:
+                    reason = f"in its input, {reason}"
+                yield Departure(step.index, start, family, reason)
+            elif origin.step is None:
+                kept = _unless_users_choose(deviation, reason)
+                yield Departure(_RUN_INPUT, start, family, kept, step)
+            elif origin.step == step.parent or step.kind == "tool":
+                yield Departure(origin.step, start, family, reason, step)
+            if not deviation.is_new_key:
+                yield Departure(step.index, start, family, None)
+                return
+
+    def _of_output(self, step: Step) -> Iterator[Departure]:
+        end, own = end_of(step.index), self._rules.of_agent(step)
+        for deviation in self._deviations(step.output, self._rules.of_output(step), step):
+            family = deviation.rule.family
+            is_copied = is_in(step.input, deviation, anywhere=family in _SIZES)
+            if is_copied or self._is_worked_out(step, deviation):
+                yield Departure(step.index, end, family, None)
+                continue
+            yield Departure(step.index, end, family, deviation.reason("the output"))
+            if not deviation.is_new_key:
+                return
+        if not (own and (own.sources or own.lookups)):
+            return
+        for broken in deviations_of_step(step, relations_of(step, own.reads), own, self._bad):
+            if broken.rule.speaks(self._bad, broken.is_unseen):
+                yield Departure(step.index, end, broken.rule.family, broken.reason)
+                return
+
+    def _is_worked_out(self, step: Step, deviation: ValueDeviation) -> bool:
+        """Returns whether a deviating field comes from the step's input in the usual way."""
+        own = self._rules.of_agent(step)
+        if own is None or deviation.rule.family == "type":
+            return False
+        path = path_of(deviation.location)
+        return has_source(relations_of(step, own.reads), path, own.sources.get(path, {}))
+
+    def _of_changes(self, step: Step) -> Iterator[Departure]:
+        """Yields the departures in what a step wrote in place."""
+        given, end = received_by(step), end_of(step.index)
+        for deviation in self._deviations(step.changed, self._rules.of_changes(step), step):
+            family = deviation.rule.family
+            if deviation.is_missing and deviation.location[-1] in dict(keys_in({"": given})):
+                continue  # A key that it set to the value that was there is not on record.
+            if is_in(given, deviation, anywhere=family in _SIZES):
+                yield Departure(step.index, end, family, None)
+                continue
+            yield Departure(step.index, end, family, deviation.reason("what it wrote"))
+            if not deviation.is_new_key:
+                return
+
+    def _of_calls(self) -> Iterator[Departure]:
+        for deviation, step, chooser in deviations_of_calls(self._sequence, self._rules):
+            if not deviation.rule.speaks(self._bad, deviation.is_unseen):
+                continue
+            family = deviation.rule.family
+            moment = end_of(step.index) if family in (AFTER, INSIDE) else start_of(step.index)
+            consumer = None if step is chooser else step
+            yield Departure(chooser.index, moment, family, deviation.reason, consumer)
+
+
+def _is_a_new_request(deviation: ValueDeviation) -> bool:
+    """Returns whether the run's input is only new text, where the good runs had few and short."""
+    return deviation.rule.family == "word" and not deviation.location
+
+
+def _unless_users_choose(deviation: ValueDeviation, reason: str) -> str | None:
+    """Returns the reason against the run's input, or `None` if only its size is unusual.
+
+    People write at any length, and a number that stands alone may be an id.
+    """
+    family = deviation.rule.family
+    if family == "length" or (family in _SIZES and not deviation.location):
+        return None
+    return reason
+
+
+def _first_of_each_step(found: list[Departure], run: Run) -> list[Departure]:
+    """Returns each step's first departure, unless something unusual had reached it by then."""
+    accusing = [each for each in found if each.reason]
+    if len(found) < 2:
+        return accusing
+    links = list(_links(run))
+
+    def moments_after(sources: Iterable[Departure]) -> Container[int]:
+        moments = {each.moment for each in sources}
+        return reached_from([target for source, target in links if source in moments], links)
+
+    # An amount or a text that is merely large explains no malformed or altered value after it.
+    after_any = moments_after(found)
+    after_a_fault = moments_after(e for e in found if e.reason or e.family not in _SIZES)
+    first: dict[int, Departure] = {}
+    charged: set[tuple[str, str]] = set()
+    for departure in accusing:
+        agent = "" if departure.step == _RUN_INPUT else run.steps[departure.step].label
+        excused = after_a_fault if departure.family in _EXACT else after_any
+        # A second try that departs as the first did must not pass for having mended it.
+        if (agent, departure.family) in charged or departure.moment not in excused:
+            first.setdefault(departure.step, departure)
+            charged.add((agent, departure.family))
+    return list(first.values())
+
+
+def _links(run: Run) -> Iterator[tuple[int, int]]:
+    """Yields the pairs of moments between which data or a choice of route passed."""
+    for step in run.steps:
+        start, end = start_of(step.index), end_of(step.index)
+        yield start, end
+        if step.parent is None:
+            yield BEGINNING, start
+        else:
+            yield start_of(step.parent), start
+            yield end, end_of(step.parent)
+        for index in step.after:
+            # Within an agent, its model reads each result, though no edge shows that.
+            if run.steps[index].goto or (step.parent is not None and not is_traced(step)):
+                yield end_of(index), start
+    for edge in run.edges:
+        if edge.source < edge.target and run.steps[edge.target].parent != edge.source:
+            yield end_of(edge.source), start_of(edge.target)

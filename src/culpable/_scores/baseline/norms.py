@@ -1,0 +1,214 @@
+"""What the values at one place normally are: the rules that a shape supports."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from culpable._model.values.messages import VOLATILE
+from culpable._scores.baseline.rules import Rule, RuleBook, counted_runs, tolerance
+from culpable._scores.counts import Occurrences
+from culpable._scores.shapes import ANY_KEY, ValueShape, value_of, word_of
+
+MARGIN = 3
+"""A size departs if it is this many octaves outside the usual ones: over four times too much."""
+_GAP = 4
+"""The rare options of a closed set are those that the next one outnumbers this many times."""
+_RUNS_A_WORD = 5
+_FEW_LEVELS = 5
+_FEWEST_NAMES = 4
+_SIGNS = ("positive", "zero", "negative")
+OTHER = ""
+"""Stands, among the words of a vocabulary, for all the values that are no words."""
+_DATE = re.compile(
+    r"(?i)\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?|jan(?:uary)?"
+    r"|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?(?:ember)?|oct(?:ober)?"
+    r"|nov(?:ember)?|dec(?:ember)?|\d+ ?[ap]m|\d+/\d+)\b"
+)
+_OF_A_MESSAGE = VOLATILE | {"tool_calls", "invalid_tool_calls"}
+_SPEAKERS = {word_of(role) for role in ("user", "assistant", "system", "tool", "human", "ai")}
+
+
+class Options(NamedTuple):
+    """A closed set, such as a vocabulary."""
+
+    rule: Rule
+    usual: tuple[str, ...]
+    """The most frequent first."""
+    seen: frozenset[str]
+    rarest: int
+    """The runs with the least frequent of `usual`."""
+
+
+class Range(NamedTuple):
+    """The octaves of a length or a magnitude."""
+
+    rule: Rule
+    usual: range
+    allowed: range
+    """The octaves that are not far from the usual ones."""
+    seen: range
+    """The octaves that are not far from those of any good run."""
+
+
+@dataclass(slots=True)
+class Norm:
+    """The rules for the values at one place, and the norms of their parts."""
+
+    shape: ValueShape
+    types: Options | None = None
+    words: Options | None = None
+    keys: Options | None = None
+    signs: Options | None = None
+    """Of numbers: `positive`, `zero` and `negative`."""
+    required: dict[str, Rule] = field(default_factory=dict)
+    filled: dict[str, Rule] = field(default_factory=dict)
+    """By the type that is never empty."""
+    ranges: dict[str, Range] = field(default_factory=dict)
+    """By what `size_of` measures."""
+    fields: "dict[str, Norm]" = field(default_factory=dict)
+    items: "Norm | None" = None
+    is_by_name: bool = False
+    """The objects here are mappings whose keys are data, such as prices by product."""
+
+
+def norm_of(shape: ValueShape, book: RuleBook) -> Norm:
+    """Returns the rules that the values of a shape support."""
+    norm = Norm(shape)
+    norm.types = _options("type", shape.runs_with(*shape.types), shape.types, book)
+    norm.words = _vocabulary(shape, book)
+    _add_sizes(norm, book)
+    _add_fields(norm, book)
+    if shape.items:
+        norm.items = norm_of(shape.items, book)
+    return norm
+
+
+def _options(
+    family: str, runs: int, counts: dict[str, Occurrences], book: RuleBook
+) -> Options | None:
+    """Returns the closed set in `counts`, without the few that stand far apart as rare."""
+    ranked = sorted(counts, key=lambda each: (counts[each].count, each))
+    rare = total = 0
+    for place, each in enumerate(ranked[:-1], 1):
+        total += counts[each].count
+        if total > tolerance(runs):
+            break
+        if counts[ranked[place]].count >= _GAP * counts[each].count:
+            rare = place
+    usual = sorted(ranked[rare:], key=lambda each: -counts[each].count)
+    # After Good and Turing: what was seen just once tells how much has not been seen yet.
+    if not usual or counts[usual[-1]].count < 2:
+        return None
+    is_vocabulary = family == "word"
+    if is_vocabulary and runs < _RUNS_A_WORD * len(usual):
+        return None
+    exceptions = (counted_runs(counts[each]) for each in ranked[:rare])
+    rule = book.supported(family, runs, exceptions, options=len(usual) if is_vocabulary else 1)
+    if rule is None:
+        return None
+    return Options(rule, tuple(usual), frozenset(counts), counts[usual[-1]].count)
+
+
+def _vocabulary(shape: ValueShape, book: RuleBook) -> Options | None:
+    words = {w: seen for w, seen in (shape.words or {}).items() if type(value_of(w)) is not int}
+    are_numbered = len(words) > _FEW_LEVELS and all(word[-1].isdigit() for word in words)
+    if are_numbered or all(map(_DATE.search, words)):
+        return None
+    runs = shape.runs_with("text", "boolean")
+    if shape.other.count > tolerance(runs):
+        return None
+    if shape.other.count:
+        words[OTHER] = shape.other
+    options = _options("word", runs, words, book)
+    if options is None or OTHER in options.usual:
+        return None
+    return options
+
+
+def _add_sizes(norm: Norm, book: RuleBook) -> None:
+    shape = norm.shape
+    signs = {}
+    for measure, counts in shape.octaves().items():
+        total = Occurrences()
+        for seen in counts.values():
+            total.merge(seen)
+        if measure in _SIGNS:
+            runs = min(total.count, shape.runs_with("integer", "number"))
+            signs[measure] = Occurrences(runs, total.ids)
+        else:
+            runs = min(total.count, shape.runs_with(measure))
+            empty = counts.pop(0, Occurrences())
+            never_empty = book.supported("empty", runs, [counted_runs(empty)])
+            if never_empty:
+                norm.filled[measure] = never_empty
+            runs = min(runs, sum(seen.count for seen in counts.values()))
+        if counts and measure not in ("zero", "object"):
+            found = _range(measure, runs, counts, book)
+            if found:
+                norm.ranges[measure] = found
+    runs = min(shape.present.count, sum(seen.count for seen in signs.values()))
+    norm.signs = _options("sign", runs, signs, book)
+
+
+def _range(measure: str, runs: int, counts: dict[int, Occurrences], book: RuleBook) -> Range | None:
+    octaves = sorted(counts)
+    lowest = _past_the_tail(octaves, counts, tolerance(runs))
+    highest = _past_the_tail(octaves[::-1], counts, tolerance(runs))
+    usual = range(lowest, highest + 1)
+    allowed = _with_margins(usual)
+    exceptions = (counted_runs(seen) for octave, seen in counts.items() if octave not in allowed)
+    rule = book.supported("length" if measure in ("text", "list") else "scale", runs, exceptions)
+    if rule is None:
+        return None
+    return Range(rule, usual, allowed, seen=_with_margins(range(octaves[0], octaves[-1] + 1)))
+
+
+def _with_margins(octaves: range) -> range:
+    """Returns the octaves near these. Sizes that vary widely, as differences do, come near 0."""
+    below = max(MARGIN, len(octaves) - 2)
+    return range(octaves.start - below + 1, octaves.stop - 1 + MARGIN)
+
+
+def _past_the_tail(octaves: list[int], counts: dict[int, Occurrences], tail: int) -> int:
+    """Returns the first octave that remains once `tail` runs are left out at the start."""
+    for octave in octaves:
+        tail -= counts[octave].count
+        if tail < 0:
+            return octave
+    return octaves[-1]
+
+
+def _add_fields(norm: Norm, book: RuleBook) -> None:
+    fields, runs = norm.shape.fields or {}, norm.shape.objects.count
+    norm.is_by_name = ANY_KEY in fields or _is_by_name(fields, runs)
+    if is_message_shape(norm.shape):
+        fields = {key: each for key, each in fields.items() if key == "content"}
+    elif fields and not norm.is_by_name:
+        norm.keys = _options("key", runs, {k: each.present for k, each in fields.items()}, book)
+    for key, shape in fields.items():
+        if key in _OF_A_MESSAGE:
+            continue
+        norm.fields[key] = norm_of(shape, book)
+        if key != ANY_KEY:
+            required = book.supported("field", runs, [counted_runs(shape.absent)])
+            if required:
+                norm.required[key] = required
+
+
+def _is_by_name(fields: dict[str, ValueShape], runs: int) -> bool:
+    """Returns whether there are several keys, which all come and go and hold the same type."""
+    if len(fields) < _FEWEST_NAMES:
+        return False
+    if any(shape.absent.count <= tolerance(runs) for shape in fields.values()):
+        return False
+    types = {name for shape in fields.values() for name in shape.types} - {"null"}
+    return len(types) == 1 or types == {"integer", "number"}
+
+
+def is_message_shape(shape: ValueShape) -> bool:
+    """Returns whether these objects are chat messages, of which only the content counts."""
+    fields = shape.fields or {}
+    if "content" not in fields and "tool_calls" not in fields:
+        return False
+    labels = (fields[key].words or () for key in ("role", "type") if key in fields)
+    return any(not _SPEAKERS.isdisjoint(words) for words in labels)
