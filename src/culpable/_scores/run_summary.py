@@ -14,7 +14,7 @@ from culpable._model.graph.traverse import reached_from
 from culpable._model.methods import ACCEPTS, NEEDS, RETURNS, traits_of
 from culpable._model.run import is_traced
 from culpable._model.verdict import labels_of
-from culpable._model.workers import Workers
+from culpable._model.workers import Workers, label_at
 from culpable._scores.counts import Key, Stop
 
 _OF_STEP = attrgetter(
@@ -95,6 +95,8 @@ def handoffs(verdict: Verdict, workers: Workers) -> Iterator[HandoffResult]:
                 for place, check in checks.returns[source]:
                     results[place] = passed_of(check)
             judged = [check for _, check in checks.needs[target] if owner(check.step) == source]
+            if not results and not judged and _is_within_one_agent(verdict.run, source, target):
+                continue
             yield HandoffResult(
                 source,
                 target,
@@ -103,6 +105,14 @@ def handoffs(verdict: Verdict, workers: Workers) -> Iterator[HandoffResult]:
                 direct=direct,
                 broken=tuple(place for place, passed in results.items() if passed is False),
             )
+
+
+def _is_within_one_agent(run: Run, source: int | None, target: int) -> bool:
+    """Returns whether a prebuilt agent's node only read what it had written in an earlier round."""
+    label = run.steps[target].label
+    if source is None or run.steps[source].label != label:
+        return False
+    return label_at(run, target) != label
 
 
 def _sources_by_target(verdict: Verdict, workers: Workers) -> dict[int, dict[int | None, bool]]:

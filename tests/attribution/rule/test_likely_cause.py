@@ -146,3 +146,27 @@ def test_it_is_printed_as_a_likely_cause(tmp_path, capsys, caplog):
     assert "<b>likely cause</b>" in verdict._repr_html_()
     main(["show", str(tmp_path)])
     assert "<== likely cause" in capsys.readouterr().out
+
+
+def test_a_sign_inside_a_subgraph_reaches_the_result_through_it():
+    class State(TypedDict):
+        price: str
+        reply: str
+
+    pricing = StateGraph(State).add_node("price", lambda state: {"price": "Error: no price list"})
+    graph = StateGraph(State).add_node("pricing", pricing.add_edge(START, "price").compile())
+    graph.add_node("write", lambda state: {"reply": f"It has {len(str(state))} parts."})
+    graph.add_edge(START, "pricing").add_edge("pricing", "write")
+    run = watch(graph.compile(), output="reply").invoke({}).run
+    assert Monitor().diagnose(run, signals=DISLIKED).cause.agent == "price"
+
+
+def test_a_step_that_added_nothing_to_the_state_can_be_the_cause():
+    def quote(total):
+        add_up = agent(name="add_up")(lambda state: total)
+        write = agent(name="write")(lambda state: f"It costs {state.get('total', 'nothing')}.")
+        return lambda order: write(order | add_up(order))
+
+    good = [Monitor().run(quote({"total": 20}), {"item": "rug"}).run for _ in range(30)]
+    run = Monitor().run(quote({}), {"item": "rug"}).run
+    assert Monitor(baseline=good).diagnose(run, signals=DISLIKED).cause.agent == "add_up"

@@ -100,3 +100,11 @@ def test_a_reviewed_mistake_that_may_have_acted_is_not_unheard(effects, status):
     mistake = failed(1, "mistake", method="review", source="model")
     run = run_of(steps, checks=(mistake,), output_keys=("reply",), output_from=(0,))
     assert Monitor().diagnose(run).status == status
+
+
+def test_a_prebuilt_agent_has_no_handoff_to_itself_in_the_scores(tmp_path, capsys):
+    verdict_on(refunds([("look_up", {"order": 7})], "Done."), Monitor(record=tmp_path))
+    main(["score", str(tmp_path)])
+    printed = capsys.readouterr().out
+    assert "tools -> model" in printed
+    assert "model -> model " not in printed

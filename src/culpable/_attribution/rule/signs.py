@@ -10,6 +10,7 @@ from culpable._model.graph.order import Order
 from culpable._model.graph.reach import reaching
 from culpable._model.graph.result_path import ResultPaths
 from culpable._model.methods import QUOTED, SLIP, USUAL, finished_review, traits_of
+from culpable._model.run import is_tool
 from culpable._model.workers import worker_of
 
 
@@ -42,7 +43,8 @@ def likely_cause(
         check = sign.check
         if _is_harmless(check) or against.was_cleared(check):
             continue
-        if not has_path(sign, paths) or not were_keys_heard(check, run, heard):
+        is_on_a_path = has_path(sign, paths) or _gave_an_empty_update(check, run)
+        if not is_on_a_path or not were_keys_heard(check, run, heard):
             continue
         if against.comment_points_elsewhere(check) or against.is_usual(check):
             continue
@@ -52,6 +54,14 @@ def likely_cause(
 
 def _standing(nominees: Sequence[Nominee]) -> list[Nominee]:
     return [each for each in nominees if each.is_sign and not each.excuse]
+
+
+def _gave_an_empty_update(sign: Check, run: Run) -> bool:
+    """Return whether a step added nothing to a state, which leaves no path to follow."""
+    if sign.step is None:
+        return False
+    step = run.steps[sign.step]
+    return step.output == {} and isinstance(step.input, dict) and not is_tool(step)
 
 
 def _is_harmless(sign: Check) -> bool:

@@ -29,6 +29,11 @@ def seen_to_reach(run: Run) -> set[int]:
             links.append((edge.source, edge.target))
     for step in run.steps:
         links += [(before, step.index) for before in step.after]
+        if step.parent is not None and step.writes:
+            # A subgraph hands on what its nodes wrote.
+            handed_on = run.steps[step.parent].writes
+            if handed_on is None or not set(step.writes).isdisjoint(handed_on):
+                links.append((step.index, step.parent))
     return set(leading_to(_mattering(run, set(run.output_keys)), links))
 
 
