@@ -111,6 +111,7 @@ class CallbackHandler(RunnableHandler):
             None if input is UNKNOWN else input,
             thread=metadata.get("thread_id") or metadata.get("session_id"),
             tags=event.get("tags") or (),
+            metadata=metadata,
         )
         root = Root(live)
         if may_resume(input) and (input is not None or descends_from(Caller().runnable, "Pregel")):

@@ -31,10 +31,18 @@ class GraphCall(ABC):
         self._settings = settings
         self._input = input
 
-    def _begin_run(self, thread: object, tags: Any) -> LiveRun:
+    def _begin_run(self, thread: object, tags: Any, metadata: Any) -> LiveRun:
         settings = self._settings
         given = data_in(self._input)
-        live = begin(settings.monitor, settings.name, given, thread=thread, tags=tags or ())
+        live = begin(
+            settings.monitor,
+            settings.name,
+            given,
+            thread=thread,
+            tags=tags or (),
+            metadata=metadata,
+            pipeline=settings.reference,
+        )
         live.has_looked_up = self._has_looked_up
         if not live.recording.off:
             self._record_context(live.recording)

@@ -1,11 +1,11 @@
 """The settings that `watch` attaches to a graph."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from culpable import Monitor
-from culpable._adapt.specs import Spec
+from culpable._adapt.specs import Home, Spec
 from culpable_adapters.langgraph.nodes import NodeSpecs
 
 
@@ -31,6 +31,15 @@ class WatchSettings:
     node_specs: NodeSpecs
     survey: Callable[[], Survey]
     """Looks into the graph the first time that it is called, which is never if all is off."""
+    home: Home = field(default_factory=Home)
+
+    def reference(self) -> str | None:
+        """Returns `module:name` of the watched graph, if it has a name."""
+        return self.home.reference(self._is_its_graph)
+
+    def _is_its_graph(self, value: object) -> bool:
+        # By its type first, since reading an attribute of a proxy runs the application's code.
+        return issubclass(type(value), self.kind) and settings_of(value) is self
 
     @property
     def specs(self) -> Mapping[str, Spec]:

@@ -45,7 +45,8 @@ class TrackedCall(GraphCall):
         elif outer := here or host:
             recording, on_loop = outer.recording, functools.partial(join, node_specs, host=host)
         else:
-            live = self._live = self._begin_run(hooks.thread_in(config), config.get("tags"))
+            thread = hooks.thread_in(config)
+            live = self._live = self._begin_run(thread, config.get("tags"), config.get("metadata"))
             recording, on_loop = live.recording, functools.partial(self._on_loop, live)
         try:
             hooks.hook_loop_of(config, on_loop)

@@ -131,7 +131,9 @@ class _Watch:
             thread = self._thread
             if resumes and not thread:
                 thread = _thread_of(input.get_interruptions())
-            self._live = begin(monitor, getattr(agent, "name", "run"), given, thread=thread)
+            name = getattr(agent, "name", "run")
+            metadata = setting(options.get("run_config"), "trace_metadata")
+            self._live = begin(monitor, name, given, thread=thread, metadata=metadata)
             here = start_of(self._live.recording)
             here.recording.set(context=call_context(options))
             if resumes and not here.recording.off and (paused := self._live.resume(specs.given)):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from opentelemetry import logs, trace
 
-from culpable import Verdict
+from culpable import Run, Verdict
 from culpable._adapt.values import one_line, shortened
 
 SCOPE = "culpable"
@@ -23,6 +23,21 @@ class CurrentTrace:
         self._span = span or trace.get_current_span()
         context = self._span.get_span_context()
         self.trace_id = trace.format_trace_id(context.trace_id) if context.is_valid else None
+        self.span_id = None
+        """Set only if the trace is sampled, since no later verdict is to go where it is not."""
+        if context.is_valid and context.trace_flags.sampled:
+            self.span_id = trace.format_span_id(context.span_id)
+
+    @classmethod
+    def of_run(cls, run: Run, /) -> "CurrentTrace | None":
+        """Return the trace that a finished run was part of, in this process or another."""
+        try:
+            trace_id, span_id = int(run.trace_id or "", 16), int(run.span_id or "", 16)
+        except ValueError:
+            return None
+        sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+        context = trace.SpanContext(trace_id, span_id, is_remote=True, trace_flags=sampled)
+        return cls(trace.NonRecordingSpan(context))
 
     def report(self, verdict: Verdict, /) -> None:
         if self.trace_id is None:

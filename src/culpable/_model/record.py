@@ -112,7 +112,12 @@ def _per_class(find: Callable[[Any], T]) -> Callable[[Any], T]:
 
 @_per_class
 def _defaults(cls: Any) -> dict[str, Any]:
-    return {field.name: field.default for field in dataclasses.fields(cls)}
+    defaults = {}
+    for field in dataclasses.fields(cls):
+        defaults[field.name] = field.default
+        if field.default_factory is not dataclasses.MISSING:
+            defaults[field.name] = field.default_factory()
+    return defaults
 
 
 @_per_class

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
 from culpable._model.evidence import Check
@@ -37,6 +37,8 @@ class Step(Record):
         input: Its one argument, or a mapping of its arguments by name.
         output: What it returned. A generator's output is the list of its items.
         role: What `agent(role=...)` declared, as are `version`, `effects` and `aliases`.
+        source: `path.py:line` of the application's function, from the working folder if the file
+            lies inside that. A model call and a framework's own step have none.
         model: The model's name, for a model call. `tokens_in` and `tokens_out` give its usage.
         latency_ms: How long it took.
         ending: Whether it returned, raised, was refused by strict mode, was cancelled or paused.
@@ -63,6 +65,7 @@ class Step(Record):
     role: str = "agent"
     version: str | None = None
     effects: bool | None = None
+    source: str | None = None
     model: str | None = None
     tokens_in: int | None = None
     tokens_out: int | None = None
@@ -183,6 +186,7 @@ class Run(Record):
         name: The name of the function, the graph or the `monitor.start` block.
         thread: The conversation that it is a turn of, if any.
         tags: The application's own labels for it.
+        metadata: The application's own keys, such as a customer or a release, with their values.
         input: The request.
         output: The result.
         error: The exception that ended it, as `Type: message`.
@@ -208,6 +212,7 @@ class Run(Record):
     name: str = "run"
     thread: str | None = None
     tags: tuple[str, ...] = ()
+    metadata: dict[str, Json] = field(default_factory=dict, hash=False)
     input: Json = None
     output: Json = None
     error: str | None = None
@@ -228,6 +233,12 @@ class Run(Record):
     """The evidence gathered so far, which a later diagnosis starts from."""
     signals: tuple[Signal, ...] = ()
     trace_id: str | None = None
+    span_id: str | None = None
+    """The span of that trace under which a later verdict goes."""
+    pipeline: str | None = None
+    """In a stored run, `module:name` of the watched graph or the function, if it has a name."""
+    monitor: str | None = None
+    """The same for its monitor. `verify` takes both."""
     aliases: tuple[str, ...] = ()
     """Other ids that find it, such as the one that its server gave the request."""
     transcript: bool = False

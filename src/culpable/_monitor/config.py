@@ -20,7 +20,7 @@ from culpable._model.snapshot.redaction import Redaction, Rule
 from culpable._model.verdict import with_earlier_turns
 from culpable._monitor.background import Background
 from culpable._monitor.paused import PausedRuns
-from culpable._monitor.publish import HostTrace, Publisher
+from culpable._monitor.publish import HostTrace, Publisher, Tracer
 
 _dice = random.SystemRandom()  # The application may have seeded the shared generator.
 
@@ -47,7 +47,9 @@ class MonitorConfig:
     sample: float
     limits: JudgeLimits
     background: Background | None
-    find_trace: Callable[[], HostTrace] | None
+    find_trace: Tracer | None
+    reference: Callable[[], str | None]
+    """Gives `module:name` of the monitor, if it has a name."""
     note_turn: "Callable[[MonitorConfig, Run, str], None] | None"
     """Told of each run that has a thread."""
 
@@ -84,6 +86,12 @@ class MonitorConfig:
         return JudgeSession(
             judge, concurrency=self.concurrency, deadline=self.deadline, limits=self.limits
         )
+
+    def trace_of(self, run: Run) -> HostTrace | None:
+        """Return the trace that a finished run was part of, if verdicts are to go there."""
+        if self.find_trace is None:
+            return None
+        return self.find_trace.of_run(run)
 
     def is_sampled(self) -> bool:
         return self.sample >= 1 or _dice.random() < self.sample

@@ -82,7 +82,7 @@ def add_signals(
         except Superseded as news:
             earlier = news.latest
         else:
-            yield from config.publisher.deliver(verdict)
+            yield from config.publisher.deliver(verdict, config.trace_of(verdict.run))
             return verdict
 
 

@@ -2,13 +2,15 @@
 
 import asyncio
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import copy_context
 from typing import TypeAlias
 
 from culpable._contracts.spec import Spec, recorded_specs
-from culpable._model import Gap, Run, Verdict, evolve
+from culpable._model import Gap, Json, Run, Verdict, evolve
 from culpable._model.errors import is_failure
+from culpable._model.metadata import bounded
+from culpable._model.record import copy_of
 from culpable._model.snapshot import identifier, snapshot
 from culpable._model.text import error_text
 from culpable._monitor.background import Background
@@ -37,6 +39,8 @@ class LiveRun:
         input: What the application was given.
         thread: The conversation that this run is a turn of.
         tags: Labels to find it by. A mapping gives `key=value` labels.
+        metadata: The application's own keys.
+        pipeline: Gives `module:name` of what is being run. It is called only for a stored run.
 
     Example:
         live = LiveRun(config, "support", ticket)
@@ -48,6 +52,7 @@ class LiveRun:
     __slots__ = (
         "_config",
         "_in_store",
+        "_metadata",
         "_name",
         "_thread",
         "_trace",
@@ -63,6 +68,8 @@ class LiveRun:
         input: object,
         thread: object = None,
         tags: Iterable[str] | Mapping[str, object] = (),
+        metadata: Mapping[str, object] | None = None,
+        pipeline: Callable[[], str | None] | None = None,
     ) -> None:
         self._config = config
         self._name = snapshot(str(name))
@@ -91,10 +98,19 @@ class LiveRun:
             note_open(recording)
         if thread is not None or tags:
             recording.set(thread=self._thread, tags=_tags(tags))
+        self._metadata: dict[str, Json] = {}
+        if metadata and not recording.off:
+            try:
+                self._metadata = bounded(metadata, recording.snapshot)
+            except Exception as error:  # Another thread may be changing it.
+                recording.add_fault("the metadata", error)
+        recording.set(metadata=self._metadata)
+        if config.store is not None and not recording.off:
+            recording.set(pipeline=pipeline() if pipeline else None, monitor=config.reference())
         if not replay and config.find_trace and config.enabled:
             try:
                 self._trace = config.find_trace()
-                recording.set(trace_id=self._trace.trace_id)
+                recording.set(trace_id=self._trace.trace_id, span_id=self._trace.span_id)
             except Exception as error:
                 log_fault(recording.id, f"otel raised {error_text(error)}")
 
@@ -112,6 +128,7 @@ class LiveRun:
             run = None  # Another graph of the same name paused on this thread.
         if run:
             self.recording.resume(run, specs)
+            self.recording.set(metadata=bounded(run.metadata | self._metadata, copy_of))
             self._in_store = True
         elif required:
             self.recording.add_gap(

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
@@ -15,8 +16,10 @@ from culpable._evidence.judging.resolve import ChatModel, judge_from
 from culpable._io.store.folder import Store
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
+from culpable._model.metadata import applications_own
 from culpable._model.snapshot import snapshot
 from culpable._model.snapshot.redaction import Rule, rules_in
+from culpable._model.sources import Home, reference_to
 from culpable._monitor.background import Background, flush_all
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.feedback import feedback, signals_from
@@ -169,6 +172,9 @@ class Monitor:
             limits=JudgeLimits(token_budget),
             background=_queue_for(background),
             find_trace=plugins.load("tracer", "otel") if otel else None,
+            reference=functools.partial(
+                Home().reference, functools.partial(_is, weakref.ref(self))
+            ),
         )
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Result[T]:
@@ -188,7 +194,8 @@ class Monitor:
         name, signature, is_async = describe(function)
         if is_async:
             raise TypeError(f"{name} is async. Use `await monitor.arun({name}, ...)`.")
-        live = LiveRun(self._config, name, signature.input_of(args, kwargs, self._config.rules))
+        given = signature.input_of(args, kwargs, self._config.rules)
+        live = LiveRun(self._config, name, given, pipeline=lambda: reference_to(function))
         _note_argument_types(live.recording, args, kwargs)
         token = position.set(start_of(live.recording))
         try:
@@ -215,7 +222,7 @@ class Monitor:
         given = signature.input_of(args, kwargs, self._config.rules)
 
         def begin_run() -> LiveRun:
-            live = LiveRun(self._config, name, given)
+            live = LiveRun(self._config, name, given, pipeline=lambda: reference_to(function))
             _note_argument_types(live.recording, args, kwargs)
             return live
 
@@ -233,6 +240,7 @@ class Monitor:
         *,
         thread: object = None,
         tags: Iterable[str] | Mapping[str, object] = (),
+        metadata: Mapping[str, object] | None = None,
     ) -> RunContext:
         """Returns a context manager whose block is one run. It works with `async with` too.
 
@@ -243,13 +251,18 @@ class Monitor:
             input: What the user asked for. `verify` needs it to make the run again.
             thread: The id of the conversation that this run is a turn of.
             tags: Labels by which to choose runs later. A mapping gives `key=value` labels.
+            metadata: The application's own keys, such as a customer or a release, for `--where`
+                and `score --by`. The first 64 are kept, with values of up to 512 characters.
 
         Example:
             with monitor.start("support", question, thread=chat_id) as result:
                 result.output = draft(retrieve(question))
             print(result.verdict)
         """
-        return RunContext(functools.partial(LiveRun, self._config, name, input, thread, tags))
+        if not isinstance(metadata, Mapping | None):
+            raise TypeError(f"metadata must be a mapping, not a {type(metadata).__name__}")
+        begin_run = functools.partial(LiveRun, self._config, name, input, thread, tags, metadata)
+        return RunContext(begin_run)
 
     def diagnose(
         self,
@@ -273,7 +286,8 @@ class Monitor:
                 The application must be declared `replayable`.
             repairs: What to try. With none, the judge proposes some.
             budget: The most replays to make.
-            record: Also keep the verdict in the store, as the run's latest.
+            record: Also keep the verdict in the store, as the run's latest. With `otel=True` it
+                goes to the run's trace too.
 
         Example:
             repair = Repair.output("retrieve", ["Refunds within 30 days."])
@@ -467,9 +481,12 @@ def begin(
     *,
     thread: object = None,
     tags: Iterable[str] | Mapping[str, object] = (),
+    metadata: object = None,
+    pipeline: Callable[[], str | None] | None = None,
 ) -> LiveRun:
-    """Begins a run for an adapter, and returns it."""
-    return LiveRun(monitor._config, name, input, thread, tags)
+    """Begins a run for an adapter, and returns it. `metadata` is that of the framework's config."""
+    own = applications_own(metadata)
+    return LiveRun(monitor._config, name, input, thread, tags, own, pipeline)
 
 
 async def look_up_paused(monitor: Monitor, name: str, thread: object) -> bool:
@@ -518,6 +535,10 @@ def _note_argument_types(
             names.append(type(argument).__name__)
     if names and not recording.off:
         recording.set(context={"argument_types": names})
+
+
+def _is(find_monitor: "weakref.ref[Monitor]", value: object) -> bool:
+    return value is not None and value is find_monitor()
 
 
 def _queue_for(background: bool | int) -> Background | None:

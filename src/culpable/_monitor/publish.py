@@ -11,7 +11,7 @@ from typing import Protocol
 from culpable._attribution.diagnosis import DiagnosisInput, diagnose
 from culpable._attribution.diagnosis.gather import reopened
 from culpable._io.store.folder import Store, Superseded
-from culpable._model import Gap, Signal, Verdict, evolve
+from culpable._model import Gap, Run, Signal, Verdict, evolve
 from culpable._model.signals import added_up
 from culpable._model.text import error_text
 from culpable._model.verdict import Status
@@ -26,7 +26,18 @@ class HostTrace(Protocol):
     @property
     def trace_id(self) -> str | None: ...
 
+    @property
+    def span_id(self) -> str | None: ...
+
     def report(self, verdict: Verdict, /) -> None: ...
+
+
+class Tracer(Protocol):
+    """Finds the application's traces: when called, the current one."""
+
+    def __call__(self) -> HostTrace: ...
+
+    def of_run(self, run: Run, /) -> HostTrace | None: ...
 
 
 @dataclass(frozen=True)
@@ -115,10 +126,15 @@ class Publisher:
         yield ON_THE_CALLERS_LOOP
         log_verdict(verdict)
         self.blind_spots.warn_of_crashes(verdict)
-        if trace is not None:
-            yield from _tell("otel", trace.report, verdict)
+        yield from put_on_trace(verdict, trace)
         if self.on_verdict is not None:
             yield from _tell("on_verdict", self.on_verdict, verdict)
+
+
+def put_on_trace(verdict: Verdict, trace: HostTrace | None) -> Plan[None]:
+    """Put a verdict on the application's trace, if there is one."""
+    if trace is not None:
+        yield from _tell("otel", trace.report, verdict)
 
 
 def diagnosis_of(given: DiagnosisInput) -> Plan[Verdict]:

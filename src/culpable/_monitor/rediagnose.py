@@ -10,6 +10,7 @@ from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._model.signals import added_up, last_rating
 from culpable._monitor.config import MonitorConfig
+from culpable._monitor.publish import put_on_trace
 from culpable._recording.secrets import redaction_for
 from culpable._runtime.plans import Plan
 
@@ -82,6 +83,7 @@ def rediagnose(
     verdict = yield from diagnose(given)
     if record:
         verdict = yield from config.publisher.store_as_latest(verdict, given, weighed)
+        yield from put_on_trace(verdict, config.trace_of(verdict.run))
     blind_spots.warn_of_crashes(verdict)
     return verdict
 

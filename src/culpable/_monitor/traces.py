@@ -81,7 +81,7 @@ class TraceVerdicts:
     def _conclude(self, run: Run, trace: EndedTrace) -> None:
         config, publisher = self._config, self._config.publisher
         # Several requests, and several services, may share one trace.
-        run = evolve(run, id=new_run_id(), aliases=(run.id,))
+        run = evolve(run, id=new_run_id(), aliases=(run.id,), span_id=trace.host.span_id)
         if trace.is_shed:
             run = _without_content(run)
             self.losses.note("a trace lost its content, for lack of memory", run.aliases[0], run.id)

@@ -127,7 +127,9 @@ def play(
     recording = Recording(
         old.name, old.input, strict=strict, rules=rules, replay=hook, overlay=overlay
     )
-    recording.set(thread=old.thread, tags=old.tags, output_keys=old.output_keys)
+    recording.set(
+        thread=old.thread, tags=old.tags, metadata=old.metadata, output_keys=old.output_keys
+    )
 
     async def rest(coming: Awaitable[Any]) -> Run:
         try:

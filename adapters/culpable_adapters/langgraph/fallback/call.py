@@ -25,7 +25,7 @@ class UnrecordedCall(GraphCall):
         self._live: LiveRun | None = None
         if current() is None:
             given = ensure_config(config)
-            self._live = self._begin_run(thread_of(graph, given), given.get("tags"))
+            self._live = self._begin_run(thread_of(graph, given), given.get("tags"), None)
             if not streams:  # It would stay set for the reader.
                 position.set(start_of(self._live.recording))  # Lapses when the run ends.
 
@@ -60,8 +60,9 @@ class CallbackCall(GraphCall):
             self.config = {**given, "callbacks": _with(handler, callbacks)}
 
     def _begin(self, tags: Any) -> Root:
-        thread = thread_of(self.graph, ensure_config(self.config))
-        self._root = root = Root(self._begin_run(thread, tags))
+        config = ensure_config(self.config)
+        metadata = {**(self.graph.config or {}).get("metadata", {}), **config["metadata"]}
+        self._root = root = Root(self._begin_run(thread_of(self.graph, config), tags, metadata))
         if may_resume(self._input):
             root.resume(self._input, self._settings.specs)
             root.live.recording.set(output_keys=None)  # The earlier part may have been tracked.

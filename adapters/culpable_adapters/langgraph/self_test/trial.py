@@ -38,7 +38,7 @@ class _QuietRun:
 class _QuietCall(TrackedCall):
     earlier: Run | None = None
 
-    def _begin_run(self, thread: object, tags: Any) -> Any:
+    def _begin_run(self, thread: object, tags: Any, metadata: Any) -> Any:
         return _QuietRun(self._input, self.earlier)
 
     def run(self, error: BaseException | None = None) -> Run:

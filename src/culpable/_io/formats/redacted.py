@@ -1,6 +1,7 @@
 """Makes an imported run as safe to show, store and judge as one that we recorded."""
 
 from culpable._model import Json, Run, Step, evolve
+from culpable._model.metadata import bounded
 from culpable._model.snapshot import Snapshots, identifier, memory, snapshot
 from culpable._model.snapshot.redaction import Redaction
 from culpable._model.snapshot.unnamed import unnamed
@@ -33,6 +34,7 @@ def redacted(run: Run) -> Run:
         **taken(run, _RUN_FIELDS),
         thread=run.thread and identifier(run.thread),
         tags=tuple(map(snapshot, run.tags)),
+        metadata=bounded(run.metadata, snapshots.take),
         steps=tuple(evolve(step, **taken(step, _STEP_FIELDS)) for step in run.steps),
         signals=tuple(evolve(each, value=snapshots.take(each.value)) for each in run.signals),
         checks=Redaction(())(run.checks) if run.checks else (),

@@ -23,6 +23,7 @@ T = TypeVar("T")
 _USERS_FIELDS = (
     # Of a run and its steps
     *("input", "output", "error", "context", "state", "changed", "owner", "parse_error"),
+    "metadata",
     # Of checks, problems, signals and verdicts
     *("reason", "expected", "got", "value", "symptom", "path", "note"),
     # The records inside those

@@ -1,0 +1,119 @@
+"""Where things are in the application's code: a function's file and line, and an object's name."""
+
+import contextlib
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import PurePath
+from types import FrameType
+from typing import Any
+
+from culpable._model.bytecode import function_in, is_own_module
+from culpable._model.run import Run
+
+_folder = ""
+
+
+def source_of(function: object) -> str | None:
+    """Return `path.py:line` of a function of the application's, and `None` for anything else.
+
+    It sees through decorators, partials and bound methods. A callable object is at its `__call__`.
+    """
+    if function is None:
+        return None
+    plain = function_in(function)
+    if plain is None:
+        plain = function_in(inspect.getattr_static(type(function), "__call__", None))
+    if plain is None:
+        return None
+    code = plain.__code__
+    return _source(plain.__module__, code.co_filename, code.co_firstlineno)
+
+
+@functools.lru_cache(maxsize=4096)
+def _source(module: str, file: str, line: int) -> str | None:
+    if not is_own_module(module) or file.startswith("<"):
+        return None
+    return f"{_relative(file)}:{line}"
+
+
+def file_and_line(source: str) -> tuple[str, int | None]:
+    """Return the two parts of a `source`."""
+    file, _, line = source.rpartition(":")
+    if file and line.isdecimal():
+        return file, int(line)
+    return source, None
+
+
+def source_at(run: Run, index: int | None) -> str | None:
+    """Return the source of a step. A model call and plumbing have that of their agent."""
+    while index is not None:
+        step = run.steps[index]
+        if step.source or not (step.kind == "model" or step.plumbing):
+            return step.source
+        index = step.parent
+    return None
+
+
+def _relative(file: str) -> str:
+    """Return a path from the working folder, if the file lies inside that."""
+    _note_working_folder()
+    path = PurePath(file)
+    if path.is_relative_to(_folder):
+        path = path.relative_to(_folder)
+    return path.as_posix()
+
+
+def _note_working_folder() -> None:
+    global _folder
+    # It may have been deleted, and `langgraph dev` refuses this call on its event loop.
+    with contextlib.suppress(Exception):
+        _folder = os.getcwd()
+
+
+_note_working_folder()
+
+
+class Home:
+    """The module whose top level is making an object, and so may give it a name.
+
+    That name is what `verify --pipeline` and `--monitor` take.
+    """
+
+    def __init__(self) -> None:
+        frame: FrameType | None = sys._getframe(1)
+        while frame is not None and frame.f_code.co_name != "<module>":
+            frame = frame.f_back
+        self._names: Mapping[str, Any] = frame.f_globals if frame else {}
+        self._reference: str | None = None
+
+    def reference(self, is_wanted: Callable[[object], bool]) -> str | None:
+        """Return `module:name` of the global that is the object, if there is one."""
+        if self._reference is None:
+            for name, value in list(self._names.items()):
+                if is_wanted(value):
+                    self._reference = _reference(self._names, name)
+                    break
+        return self._reference
+
+
+def reference_to(function: object) -> str | None:
+    """Return `module:name` of a function that stands at the top level of its module."""
+    plain = function_in(function)
+    if plain is None or plain.__globals__.get(plain.__name__) is not function:
+        return None
+    return _reference(plain.__globals__, plain.__name__)
+
+
+def _reference(names: Mapping[str, Any], name: str) -> str | None:
+    spec, file = names.get("__spec__"), names.get("__file__")
+    if spec is not None and spec.parent:
+        return f"{spec.name}:{name}"
+    if isinstance(file, str) and file.endswith(".py"):
+        return f"{_script(file)}:{name}"  # Outside a package, its folder may not be on the path.
+    return None
+
+
+_script = functools.lru_cache(maxsize=256)(_relative)
