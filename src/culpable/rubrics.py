@@ -5,6 +5,7 @@ strings: add a sentence about your own domain and the judge does better.
 """
 
 __all__ = [
+    "ACTION",
     "HANDOFF",
     "INSTRUCTIONS",
     "PLANNER",
@@ -54,3 +55,11 @@ HANDOFF = (
     "unchanged and in a form that the next agent can use."
 )
 """For a consumer with no particular needs: `@agent(needs=rubrics.HANDOFF)`."""
+
+ACTION = (
+    "The action is one that the agent's prompt permits and the user wants, with the right "
+    "arguments. It fails only if carrying it out would do harm: a change that the prompt forbids, "
+    "or that differs from what the user asked for. A slip of form or procedure is no harm if the "
+    "change itself is right."
+)
+"""For a step that acts on the world, judged before it runs: `@agent(requires=[rubrics.ACTION])`."""
