@@ -9,6 +9,7 @@ from typing import Any
 from culpable._adapt import Recording, log_fault
 from culpable._adapt.specs import WILDCARD, Callee, Spec, callee_of, laid_over, wildcard_in
 
+_Key = tuple[str, str, str | None]
 _NAMES = 4096  # Some applications name each call afresh.
 
 
@@ -17,15 +18,17 @@ class Specs:
         self.given = given
         self.wildcard = wildcard_in(given)
         self._unmet = {spec.name for spec in given.values()} - {WILDCARD}
-        self._plain: dict[tuple[str, str], Spec] = {}
-        self._decorated: weakref.WeakKeyDictionary[Callee, dict[tuple[str, str], Spec]] = (
+        self._plain: dict[_Key, Spec] = {}
+        self._decorated: weakref.WeakKeyDictionary[Callee, dict[_Key, Spec]] = (
             weakref.WeakKeyDictionary()
         )
 
-    def find(self, name: str, what: str, callee: Callee | None = None) -> Spec:
+    def find(
+        self, name: str, what: str, callee: Callee | None = None, source: str | None = None
+    ) -> Spec:
         """That in `agents=`, else that of the decorated function, else a plain one."""
         known = self._decorated.setdefault(callee, {}) if callee else self._plain
-        if (spec := known.get((name, what))) is None:
+        if (spec := known.get((name, what, source))) is None:
             spec = Spec(name=name)
             if given := self.given.get(name) or self.given.get(spec.name):  # That is trimmed.
                 spec = laid_over(spec, given, pin=True)
@@ -41,7 +44,7 @@ class Specs:
                 spec = replace(spec, effects=False)
             if len(known) > _NAMES:
                 known.clear()
-            known[name, what] = spec
+            spec = known[name, what, source] = replace(spec, source=source or spec.source)
         return spec
 
     def warn_of_misspellings(self, recording: Recording) -> None:

@@ -12,12 +12,15 @@ from typing import Any, Final
 
 from langchain_core.runnables import Runnable
 
+from culpable._adapt.specs import source_of
+
 UNKNOWN: Final[Any] = object()
 RECORDER: Final = "_culpable_recorder"
 """The attribute of a runnable that names the only handler of ours which is to record it."""
 
 _BETWEEN = ("culpable_adapters.", "langchain_core.callbacks.")
 _REACH = 16
+_METHODS = ("_run", "_arun", "_get_relevant_documents")
 
 
 class Caller:
@@ -64,6 +67,14 @@ class Caller:
             inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
         )
         return (is_async and (own.get("coroutine") or own.get("afunc"))) or own.get("func")
+
+    def source(self) -> str | None:
+        """Where that function is, or else the method of the user's own tool or retriever class."""
+        function = self.function()
+        if function is not None:
+            return source_of(function)
+        sources = (source_of(getattr(type(self.runnable), name, None)) for name in _METHODS)
+        return next(filter(None, sources), None)
 
     def tool_call_id(self) -> str | None:
         return self._locals.get("tool_call_id")  # type: ignore[no-any-return]

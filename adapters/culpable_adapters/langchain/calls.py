@@ -203,7 +203,8 @@ class Calls(BaseCallbackHandler):
         callee = absorbable(caller.function())
         arguments = input_str if given is None else given
         input = input_for(callee, arguments)
-        invocation = self._begin(name, self._specs.find(name, "tool", callee), input, event)
+        spec = self._specs.find(name, "tool", callee, caller.source())
+        invocation = self._begin(name, spec, input, event)
         if invocation:
             invocation.callee = callee
             invocation.fields["kind"] = "tool"
@@ -245,10 +246,12 @@ class Calls(BaseCallbackHandler):
     @guarded
     def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:
         name = str(event.get("name") or "retriever")
-        invocation = self._begin(name, self._specs.find(name, "retriever"), query, event)
+        caller = Caller()
+        spec = self._specs.find(name, "retriever", source=caller.source())
+        invocation = self._begin(name, spec, query, event)
         if invocation:
             invocation.fields["kind"] = "tool"
-            self._start(invocation, query, Caller())
+            self._start(invocation, query, caller)
 
     @guarded
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **event: Any) -> None:

@@ -108,7 +108,7 @@ class RunnableHandler(Calls):
         is_streamed = type(inputs) is dict and inputs == _STREAMED and not caller.waits
         input = caller.streamed_input() if is_streamed else inputs
         callee = None if folded else absorbable(caller.function())
-        spec = None if folded else self._specs.find(name, "chain", callee)
+        spec = None if folded else self._specs.find(name, "chain", callee, caller.source())
         if not (invocation := self._begin(name, spec, input, event)):
             return
         invocation.arranges, invocation.callee = arranges, callee

@@ -10,7 +10,15 @@ from typing import Any
 from langgraph.constants import START
 from langgraph.pregel import Pregel
 
-from culpable._adapt.specs import Signature, Spec, callee_of, laid_over, spec_of, wildcard_in
+from culpable._adapt.specs import (
+    Signature,
+    Spec,
+    callee_of,
+    laid_over,
+    source_of,
+    spec_of,
+    wildcard_in,
+)
 from culpable_adapters.langchain.calls import Calls
 from culpable_adapters.langchain.parsers import Parsers
 from culpable_adapters.langgraph.internals import prebuilt, pregel
@@ -161,7 +169,7 @@ class NodeSpecs:
         """
         function = functions[0] if functions else None
         callee = callee_of(function)
-        spec = Spec(name=name)
+        spec = Spec(name=name, source=source_of(function))
         if callee and (own := spec_of(function, schemas or ())):
             is_renamed = own.name != getattr(function, "__name__", type(function).__name__)
             spec = own if is_renamed else replace(own, name=name)

@@ -11,6 +11,7 @@ from agents import Agent, FunctionTool, Handoff, ModelResponse, UserError
 
 from culpable import Check, HandoffViolation, Step
 from culpable._adapt import OpenStep, Position, is_failure, position
+from culpable._adapt.specs import source_of
 from culpable._adapt.values import content_of_result, ending_of, guardrails, trimmed_name
 from culpable_adapters._arguments import (
     breaches_in,
@@ -228,7 +229,8 @@ class Steps:
         if native and arguments is None:
             arguments = native.arguments()
         input = input_for(callee, arguments)
-        spec = self._specs.find(tool.name, "tool", callee)
+        source = source_of(getattr(tool, "__wrapped__", None))
+        spec = self._specs.find(tool.name, "tool", callee, source)
         step = OpenStep(
             self.recording, spec, input, parent, kind="tool", after=_index_of(self._model)
         )

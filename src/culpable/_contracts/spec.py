@@ -46,6 +46,8 @@ class Spec:
     """The options that came from an adapter's `agents=`, which a monitor's leave alone."""
     argument: str | None = None
     """The name of its function's one parameter, if it has just one."""
+    source: str | None = None
+    """`path.py:line` of its function."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", trimmed_name(self.name))
@@ -56,6 +58,7 @@ class Spec:
     def identity(self) -> dict[str, Any]:
         """The fields that it gives to each of its steps."""
         fields = {name: getattr(self, name) for name in ("role", "version", "effects", "aliases")}
+        fields["source"] = self.source
         fields["kind"] = "tool" if self.role == "tool" else "agent"
         fields["expected"] = names_of(self.expected)
         return {name: value for name, value in fields.items() if value != getattr(Step, name)}
@@ -70,7 +73,7 @@ class Spec:
 OPTIONS = {
     field.name: field.default
     for field in dataclasses.fields(Spec)
-    if field.name not in ("pinned", "argument")
+    if field.name not in ("pinned", "argument", "source")
 }
 """The keywords of `agent`, with their defaults."""
 

@@ -13,6 +13,7 @@ from culpable._model.bytecode import is_own_module
 from culpable._model.frameworks import injected_keywords
 from culpable._model.run import names_for
 from culpable._model.snapshot.attributes import class_around, owner_of
+from culpable._model.sources import source_of
 from culpable._recording.signature import Signature, plain_function
 
 # Not a `WeakSet`, which cannot be read while another thread adds to it.
@@ -21,7 +22,8 @@ _decorated: "set[weakref.ref[Callee]]" = set()
 
 class Callee:
     def __init__(self, spec: Spec, function: Any, names: Mapping[str, Any]) -> None:
-        self.declared = spec if spec.name else replace(spec, name=name_of(function))
+        name = spec.name or name_of(function)
+        self.declared = replace(spec, name=name, source=source_of(function))
         self.function = function
         plain = plain_function(function)
         self.is_generator = inspect.isgeneratorfunction(plain)

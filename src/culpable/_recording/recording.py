@@ -122,6 +122,7 @@ class Recording:
         self.clock_offset: Final = now - self._started
         """Turns `perf_counter` into the time of day, so that all steps are timed by one clock."""
         self._fields: dict[str, Any] = {"id": new_run_id(), "name": name, "started_at": now}
+        self._fields["metadata"] = {}
         self._specs: list[Spec | None] = []
         self._links = Links()
         self._lock = new_lock()
