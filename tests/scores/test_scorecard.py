@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from tests.scores.traffic import AGENTS, Request, handing_over, recorded
 
 from culpable import Cause, Monitor, Run, Scorecard, Step, Verdict, agent, read, score
-from culpable._model.graph.fingerprints import fingerprint_in
 from culpable.testing import ScriptedJudge
 
 
@@ -329,7 +328,7 @@ def test_runs_that_break_one_sentence_of_a_prompt_are_one_cause():
         (long + "B", 1),
     ]
     assert len({each.fingerprint for each in card.causes}) == 3
-    assert card.causes[0].fingerprint == fingerprint_in(next(breaking([NEVER])))
+    assert card.causes[0].fingerprint == next(breaking([NEVER])).fingerprint
     assert f'refunds, rule "{NEVER}": 7 runs' in str(card)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from opentelemetry import logs, trace
 
 from culpable import Run, Verdict
+from culpable._adapt.specs import file_and_line
 from culpable._adapt.values import one_line, shortened
 
 SCOPE = "culpable"
@@ -62,7 +63,10 @@ def _write(verdict: Verdict, span: trace.Span) -> None:
     evaluation = _evaluation(verdict)
     # Langfuse exports a span of ours only if it has a `gen_ai.*` attribute.
     span.set_attributes({**_attributes(verdict), **evaluation})
-    span.add_event(_EVENT, evaluation)
+    # The application's span may say where its own code is.
+    if not any(key.startswith("code.") for key in getattr(span, "attributes", None) or ()):
+        span.set_attributes(_place_in_code(verdict))
+    span.add_event(_EVENT, evaluation | _place_in_code(verdict))
 
 
 def _log(verdict: Verdict, span: trace.Span) -> None:
@@ -71,7 +75,7 @@ def _log(verdict: Verdict, span: trace.Span) -> None:
         timestamp=time.time_ns(),
         context=trace.set_span_in_context(span),
         severity_number=logs.SeverityNumber.INFO,
-        attributes=_evaluation(verdict),
+        attributes=_evaluation(verdict) | _place_in_code(verdict),
         event_name=_EVENT,
     )
     logs.get_logger(SCOPE).emit(record)
@@ -87,7 +91,7 @@ def _attributes(verdict: Verdict) -> _Attributes:
         "gaps": len(verdict.gaps),
     }
     if cause := verdict.cause:
-        names = ("kind", "agent", "consumer", "step", "category", "reason", "basis")
+        names = ("kind", "agent", "consumer", "step", "category", "reason", "basis", "source")
         attributes |= {f"cause.{name}": getattr(cause, name) for name in names}
     else:
         attributes["suspects"] = tuple(one_line(each.agent) for each in verdict.suspects[:3])
@@ -102,7 +106,15 @@ def _evaluation(verdict: Verdict) -> _Attributes:
         "score.value": _SCORES.get(verdict.status),  # What was not checked has no score.
         "explanation": explanation and str(explanation),
     }
-    return _prefixed("gen_ai.evaluation", evaluation) | {"culpable.run_id": verdict.run.id}
+    ours = {"run_id": verdict.run.id, "fingerprint": verdict.fingerprint}
+    return _prefixed("gen_ai.evaluation", evaluation) | _prefixed("culpable", ours)
+
+
+def _place_in_code(verdict: Verdict) -> _Attributes:
+    if verdict.cause is None or verdict.cause.source is None:
+        return {}
+    file, line = file_and_line(verdict.cause.source)
+    return _prefixed("code", {"file.path": file, "line.number": line})
 
 
 def _prefixed(prefix: str, values: Mapping[str, object]) -> _Attributes:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import get_args
 
 from culpable._model import Json, Run, Verdict
-from culpable._model.graph.fingerprints import UNEXPLAINED, fingerprint_in
+from culpable._model.fingerprints import UNEXPLAINED
 from culpable._model.run import goes_by, names_of_step
 from culpable._model.text import either, quoted, shortened, unknown_name
 from culpable._model.verdict import Status, run_in
@@ -65,7 +65,7 @@ class RunFilter:
                     continue
                 if args.cause is not None and args.cause not in _names_of_cause(each):
                     continue
-                found_as = fingerprint_in(each) or ""
+                found_as = each.fingerprint or ""
                 if args.fingerprint and not found_as.startswith(tuple(args.fingerprint)):
                     continue
             if args.text and not _holds(run_in(each), args.text):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeAlias
 
 from culpable._model.evidence import Check, Gap, Problem, Quotation
+from culpable._model.fingerprints import FAILED, CauseKey, field_of, fingerprint_of
 from culpable._model.lazy import LazyField
 from culpable._model.methods import traits_of
 from culpable._model.provenance import Provenance
@@ -61,6 +62,7 @@ class Cause(Record):
         evidence: Of a mistake that the review found, quotations of what the step did and of what
             that contradicts. Each has a `step` and a `text`.
         rule: The sentence of the agent's prompt that the mistake broke, if it broke one.
+        source: `path.py:line` of the function of the agent, node or tool at fault, if it has one.
         owner: If `agent` is a method, its class, as in `Step.owner`.
         consumer_owner: The same for `consumer`.
 
@@ -84,6 +86,7 @@ class Cause(Record):
     advice: str = ""
     evidence: tuple[Quotation, ...] = ()
     rule: str | None = None
+    source: str | None = None
     owner: str | None = None
     consumer_owner: str | None = None
 
@@ -225,6 +228,16 @@ class Verdict(Record):
         """The id of the run, which `Monitor.feedback` takes."""
         return self.run.id
 
+    @property
+    def fingerprint(self) -> str | None:
+        """A short name that runs with the same cause share, to group and alert by.
+
+        It is `unexplained` for a bad run with no cause, and `None` for a run not known to be bad.
+        """
+        if self.status not in FAILED:
+            return None
+        return fingerprint_of(key_of(self))
+
     def final(self, timeout: float | None = None) -> "Verdict":
         """Return this verdict or, if it is `pending`, wait for the one that follows.
 
@@ -244,7 +257,8 @@ class Verdict(Record):
     def to_dict(self) -> dict[str, Any]:
         """Return this verdict as JSON data. Of the run, that holds only the id."""
         names = [each.name for each in fields(self) if each.name != "run"]
-        return {"run_id": self.run.id} | {name: copy_of(getattr(self, name)) for name in names}
+        identity = {"run_id": self.run.id, "fingerprint": self.fingerprint}
+        return identity | {name: copy_of(getattr(self, name)) for name in names}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
@@ -260,6 +274,21 @@ class Verdict(Record):
 
     def __str__(self) -> str:
         return str(summarize(self))
+
+
+def key_of(verdict: Verdict) -> CauseKey:
+    """Return the key of a verdict's cause, which is that of `unexplained` if it has none."""
+    cause = verdict.cause
+    if cause is None:
+        return CauseKey()
+    agent, consumer = labels_of(cause)
+    rule = " ".join((cause.rule or "").split())
+    if rule:
+        # A judge words and categorises one mistake differently from run to run.
+        return CauseKey("step", shortened(agent or "", 200), rule=rule)
+    path = min(map(field_of, cause.problems), default="")
+    parts = (cause.kind, agent, consumer, cause.category, path)
+    return CauseKey(*(shortened(part or "", 200) for part in parts))
 
 
 def with_workers_named(verdict: Verdict) -> Verdict:
@@ -334,6 +363,8 @@ def _sections(verdict: Verdict) -> Iterator[Section]:
 def _sections_of_cause(cause: Cause, run: Run) -> Iterator[Section]:
     label = "likely" if cause.basis == "suspected" else "cause"
     yield Section(label, [_line_of(cause, run)], [cause.step], cause.problems)
+    if cause.source:
+        yield Section("source", [_short(cause.source)])
     basis = filter(None, (_BASIS[cause.basis], cause.category, cause.note))
     yield Section("basis", ["; ".join(basis)])
     if len(cause.related) > 1 and run.steps:

@@ -17,7 +17,7 @@ from culpable._attribution.rule import decide
 from culpable._contracts.spec import Outcome, Spec, laid_over, named, recorded_specs
 from culpable._evidence.questions import Questions, ask
 from culpable._model import Check, Run, Step, Verdict, evolve
-from culpable._model.graph.fingerprints import FAILED
+from culpable._model.fingerprints import FAILED
 from culpable._model.graph.order import ancestors
 from culpable._model.methods import OUTCOME, finished_review, outcome_status, traits_of
 from culpable._model.run import names_for, names_of_step

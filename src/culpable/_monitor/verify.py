@@ -10,10 +10,10 @@ from itertools import islice
 from culpable._contracts.spec import WILDCARD, Overlay, Spec, laid_over, specs_of
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
-from culpable._model.graph.fingerprints import FAILED, fingerprint_in, key_of
+from culpable._model.fingerprints import FAILED
 from culpable._model.run import names_of_step
 from culpable._model.text import counted, quoted, shortened, unknown_name
-from culpable._model.verdict import run_in
+from culpable._model.verdict import key_of, run_in
 from culpable._model.verification import (
     FINDINGS,
     Finding,
@@ -240,7 +240,7 @@ def _cause_of(found: Recheck) -> tuple[str, str | None]:
     verdict = found.before
     if found.finding != "unchecked" and found.today and found.today.status in FAILED:
         verdict = found.today
-    fingerprint = fingerprint_in(verdict)
+    fingerprint = verdict.fingerprint
     if fingerprint is None:
         return "not known to be bad", None
     return str(key_of(verdict)), fingerprint

@@ -1,7 +1,7 @@
 """Turns a tally's counts into a scorecard's figures."""
 
 from culpable._model import evolve
-from culpable._model.graph.fingerprints import UNEXPLAINED, CauseKey, fingerprint_of
+from culpable._model.fingerprints import UNEXPLAINED, CauseKey, fingerprint_of
 from culpable._model.scores import (
     CauseCount,
     EdgeScore,

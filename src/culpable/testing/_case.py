@@ -9,13 +9,13 @@ from typing import Any, Literal, Self
 
 from culpable._model import Cause, Check, Run, Step, Verdict, evolve
 from culpable._model.errors import InputError
-from culpable._model.graph.fingerprints import fingerprint_in, key_of
 from culpable._model.methods import traits_of
 from culpable._model.record import Record, brief
 from culpable._model.snapshot.private_files import write_private
 from culpable._model.text import one_line
 from culpable._model.values.messages import fingerprint
 from culpable._model.values.paths import digest
+from culpable._model.verdict import key_of
 
 FORMAT = 1
 SUFFIX = ".case.json"
@@ -156,7 +156,7 @@ def case_of(verdict: Verdict, expect: Literal["pass", "cause"]) -> Case:
         weight=1,
         same_input=1,
         symptom=verdict.symptom,
-        fingerprint=fingerprint_in(verdict),
+        fingerprint=verdict.fingerprint,
         cause=verdict.cause,
         agents=agents,
         run=run,

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 from culpable._model import Cause, Check, Run, Step
 from culpable._model.methods import ACCEPTS, RETURNS, traits_of
 from culpable._model.run import raised_by
+from culpable._model.sources import source_at
 from culpable._model.text import kind_of_error
 from culpable._model.values.guardrails import tripped_guardrail
 from culpable._model.verdict import Basis, Excuse
@@ -126,6 +127,7 @@ def cause_of(nominee: Nominee, run: Run) -> Cause:
         related=related,
         evidence=check.evidence,
         rule=check.rule,
+        source=source_at(run, check.step),
         advice=check.advice,
         excuse=nominee.excuse,
         note=note,
