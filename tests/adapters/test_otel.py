@@ -38,12 +38,13 @@ def test_the_verdict_is_on_the_applications_span_and_its_trace_id_on_the_run(spa
     assert span.status.is_unset
     (event,) = span.events
     assert event.name == "gen_ai.evaluation.result"
-    assert dict(event.attributes) == {
+    assert {k: v for k, v in event.attributes.items() if not k.startswith("code.")} == {
         "gen_ai.evaluation.name": "culpable",
         "gen_ai.evaluation.score.label": "attributed",
         "gen_ai.evaluation.score.value": 0.0,
         "gen_ai.evaluation.explanation": str(result.verdict.cause),
         "culpable.run_id": result.run.id,
+        "culpable.fingerprint": result.verdict.fingerprint,
     }
 
 
