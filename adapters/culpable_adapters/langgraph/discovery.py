@@ -60,16 +60,18 @@ class Discovery:
         for name in graph.nodes:
             node = node_specs.node(graph, name)
             for definition in filter(None, (node.definition, *node.routers.values())):
-                is_node = definition is node.definition
-                for known in {
-                    definition.spec.name,
-                    *([name] if is_node else definition.spec.aliases[-1:]),
-                }:
+                known_as = {definition.spec.name}
+                if definition is node.definition:
+                    known_as.add(name)
+                else:
+                    known_as.update(definition.spec.aliases[-1:])
+                for known in known_as:
                     self.specs.setdefault(known, definition.spec)
                 self.agents.append(definition.spec.name)
                 runnables += definition.functions or [definition.runnable]
-        for name, spec in node_specs.given.items() if settings else ():
-            self.specs.setdefault(name, spec)
+        if settings:
+            for name, spec in node_specs.given.items():
+                self.specs.setdefault(name, spec)
         return runnables
 
     def _look_at(self, thing: Any) -> list[Any]:

@@ -70,7 +70,8 @@ class _Declarations:
         self._sources: dict[str, set[str]] = defaultdict(set)
         edges = [*builder.edges, *((a, b) for starts, b in builder.waiting_edges for a in starts)]
         for name, node in self._nodes.items():
-            edges += [(name, to) for to in (node.definition.routes if node.definition else ())]
+            if node.definition:
+                edges += [(name, to) for to in node.definition.routes]
             for router in node.routers.values():
                 edges += [(name, to) for to in router.routes or builder.nodes]
         for source, target in edges:
@@ -101,7 +102,9 @@ class _Declarations:
         self, name: str, definition: StepDefinition, routers: list[StepDefinition]
     ) -> Iterator[Mismatch]:
         routed = {_key_returned_by(router) for router in routers}
-        for key in self._updates[name].properties() if name in self._updates else ():
+        if name not in self._updates:
+            return
+        for key in self._updates[name].properties():
             if key not in self._builder.channels and key not in routed:
                 reason = "is no key of the state, and would be dropped"
                 yield Mismatch(

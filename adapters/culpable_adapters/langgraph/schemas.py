@@ -77,7 +77,9 @@ def breaches(
     With `only_listed`, only a value that `made` names counts, such as a `Literal`: a state says
     what all its keys may hold at any time, so it is wider than any writer.
     """
-    for option in made.options() if depth else ():
+    if not depth:
+        return
+    for option in made.options():
         kind = option.part.get("type")
         if (values := option.values()) is not None:
             for value in values:
@@ -107,10 +109,11 @@ def _within(
     kind = made.part["type"]
     if wanted.values() is not None and not (kind == "boolean" and len(wanted.values() or ()) > 1):
         yield path, f"may be any {kind}, expected {wanted}"
-    for key in wanted.required() if own else ():
-        # A model's field with a default is not required of whoever builds it, but is always there.
-        if key not in made.required() and (key not in own or "default" not in own[key].part):
-            yield f"{path}.{key}", "may be missing, but is required"
+    if own:
+        for key in wanted.required():
+            # A model's field with a default is not required of whoever builds it, but is always there.
+            if key not in made.required() and (key not in own or "default" not in own[key].part):
+                yield f"{path}.{key}", "may be missing, but is required"
     for names, sign in ((_LOWER, 1), (_UPPER, -1)):
         limits = [made.part[name] * sign for name in names if name in made.part]
         for name in names:

@@ -143,8 +143,9 @@ async def _achunks(
                 yield chunk
         raise
     await call.aend()
-    for chunk in delivery.chunks(call.verdict) if delivery else ():
-        yield chunk
+    if delivery:
+        for chunk in delivery.chunks(call.verdict):
+            yield chunk
 
 
 class _RunStream:

@@ -165,7 +165,9 @@ def load(reference: str, flag: str, *, name_is_optional: bool = False) -> Any:
     except (Exception, SystemExit) as error:
         reason = f"cannot import {where!r}: {error_text(error)}"
         raise InputError(one_line(f"{flag} {reference}: {reason}")) from None
-    for part in name.split(".") if name else ():
+    if not name:
+        return value
+    for part in name.split("."):
         if not hasattr(value, part):
             known = [each for each in dir(value) if not each.startswith("_")]
             raise InputError(f"{flag}: {unknown_name('object', part, known, f'in {where}')}")

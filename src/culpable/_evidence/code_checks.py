@@ -23,20 +23,26 @@ class CodeCheck(NamedTuple):
     """Of the `Check` to be made."""
 
 
+class _Loan:
+    """The base of the copies that checks are given. A copy reads its data from `_original`."""
+
+    _original: Step | Run
+
+
 class _Lent:
     """A field that is copied when it is first read, since most checks read little."""
 
     def __set_name__(self, _owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, record: Step | Run, _owner: type) -> Json:
-        fields = vars(record)
-        value = getattr(fields["_original"], self._name)
+    def __get__(self, record: _Loan, _owner: type) -> Json:
+        value = getattr(record._original, self._name)
         value = tuple(map(lent_step, value)) if self._name == "steps" else _copied(value)
-        return fields.setdefault(self._name, value)
+        return vars(record).setdefault(self._name, value)
 
 
-class _LentStep(Step):
+class _LentStep(Step, _Loan):
+    _within: Sequence[Step]
     input = _Lent()
     output = _Lent()
     state = _Lent()
@@ -51,7 +57,7 @@ class _LentStep(Step):
         return build, (Step, self.__getstate__() | lent)
 
 
-class _LentRun(Run):
+class _LentRun(Run, _Loan):
     input = _Lent()
     output = _Lent()
     steps = _Lent()
@@ -67,8 +73,15 @@ def lent_step(step: Step, within: Sequence[Step] = ()) -> Step:
 
 def steps_within(lent: Step) -> Sequence[Step]:
     """For our own checks: the steps inside the one that a check was given. Not copies."""
-    within: Sequence[Step] = vars(lent).get("_within", ())
-    return within
+    if isinstance(lent, _LentStep):
+        return lent._within
+    return ()
+
+
+def original_of(lent: Step | Run) -> Step | Run:
+    """Return the record that a check was given a copy of."""
+    assert isinstance(lent, _Loan)
+    return lent._original
 
 
 def lent_run(run: Run) -> Run:

@@ -6,11 +6,7 @@ The check is called again, with a tripwire in the place of each text that holds 
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from culpable._evidence.code_checks import (
-    CodeCheck,
-    lent_fields,
-    run_checks,
-)
+from culpable._evidence.code_checks import CodeCheck, lent_fields, original_of, run_checks
 from culpable._model import Check, Json, Run, Step, evolve
 from culpable._model.values.marks import marks_in
 from culpable._runtime.plans import Plan
@@ -60,13 +56,13 @@ def _has_read_a_placeholder(lent: Step | Run) -> bool:
 
 
 def _wired(lent: Any, touched: list[bool]) -> Any:
-    original = vars(lent)["_original"]
-    fresh = {
-        name: tuple(_wired(step, touched) for step in value)
-        if name == "steps"
-        else _with_tripwires(getattr(original, name), touched)
-        for name, value in lent_fields(lent).items()
-    }
+    original = original_of(lent)
+    fresh = {}
+    for name, value in lent_fields(lent).items():
+        if name == "steps":
+            fresh[name] = tuple(_wired(step, touched) for step in value)
+        else:
+            fresh[name] = _with_tripwires(getattr(original, name), touched)
     return evolve(lent, **fresh)
 
 

@@ -38,7 +38,9 @@ class Questions:
     def _within(self) -> dict[int, list[Step]]:
         within = defaultdict(list)
         for step in self._run.steps:
-            for outer in ancestors(self._run, step.index) if step.parent is not None else ():
+            if step.parent is None:
+                continue
+            for outer in ancestors(self._run, step.index):
                 if not _outlives(step, outer):
                     within[outer.index].append(step)
         return within

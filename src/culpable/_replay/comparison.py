@@ -143,4 +143,7 @@ def _shows_in(each: BoundRepair, repaired: list[Trial]) -> bool:
 
 
 def _parts(value: Json) -> list[Json]:
-    return [each for each in (value, *(value.values() if type(value) is dict else ())) if each]
+    parts = [value]
+    if type(value) is dict:
+        parts += value.values()
+    return [each for each in parts if each]

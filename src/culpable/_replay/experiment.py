@@ -111,7 +111,10 @@ def _together(
     usable = [each for each, found in findings.items() if found.answer == "futile"]
     # A repair that failed for want of another may have stopped the replay or broken the run.
     doubtful = [e for e, found in findings.items() if found.answer in ("unclear", "impossible")]
-    for pool in (usable, usable + doubtful) if doubtful and not trials.spent else (usable,):
+    pools = [usable]
+    if doubtful and not trials.spent:
+        pools.append(usable + doubtful)
+    for pool in pools:
         needed = _one_for_each_step(pool)
         if len(needed) < 2:
             continue

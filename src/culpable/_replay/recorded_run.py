@@ -71,7 +71,9 @@ class RecordedRun:
     def needs_changes_of(self, step: Step) -> Step | None:
         """The later agent, if any, that was seen to use what a step changed in place."""
         written = {*(step.changed or ()), *(key for key, _ in keys_in(step.changed))}
-        for edge in self.run.edges if written else ():
+        if not written:
+            return None
+        for edge in self.run.edges:
             reader = self.run.steps[edge.target]
             is_run = not (is_tool(reader) or reader.effects)
             if edge.source == step.index and is_run and not written.isdisjoint(edge.fields):

@@ -313,7 +313,10 @@ def _steering_of(recording: Recording) -> Steering:
 def _containers_in(call: Call) -> Iterator[object]:
     """The arguments, and the values of a state, that a step could change in place."""
     for argument in (*call[1], *call[2].values()):
-        for each in (argument, *(argument.values() if isinstance(argument, dict) else ())):
+        values = [argument]
+        if isinstance(argument, dict):
+            values += argument.values()
+        for each in values:
             if not isinstance(each, str | int | float | tuple | None):
                 yield each
 

@@ -116,7 +116,9 @@ class GraphHandler(RunnableHandler, GraphCallbackHandler):
     def _close(self, invocation: Invocation, output: Any, result: Any, **fields: Any) -> None:
         node = self._nodes.get(invocation.run_id)
         super()._close(invocation, output, result, **fields)
-        for decision in node.decisions if node else ():
+        if not node:
+            return
+        for decision in node.decisions:
             if decision.invocation.output is not UNKNOWN:
                 self._record(decision, invocation)
 

@@ -86,9 +86,9 @@ def _parts_of_object(value: dict[str, Json], tool: str | None) -> Iterator[Passa
                 yield from parts_of(item, key, tool)
 
 
-def passages_of(output: Json, tool: str | None = None) -> Iterator[Passage]:
+def passages_of(output: Json) -> Iterator[Passage]:
     """The texts and numbers that an output says itself."""
-    return (part for part in parts_of(output, "", tool) if isinstance(part, Passage))
+    return (part for part in parts_of(output) if isinstance(part, Passage))
 
 
 def claims_in(passage: Passage) -> list[Mention]:

@@ -57,10 +57,13 @@ def operands_of(error: BaseException, snapshot: Callable[[object], Json]) -> lis
     known = frozenset(names_in(code))
     chains: list[tuple[str, list[str | int]]] = []
     keys: list[str | int] = []
-    for each in (expression := _expression(instructions, at)):
+    expression = _expression(instructions, at)
+    for each in expression:
         if each.opname.startswith(_VARIABLES):
-            for name in each.argval if isinstance(each.argval, tuple) else [each.argval]:
-                chains.append((name, keys := []))
+            names = each.argval if isinstance(each.argval, tuple) else [each.argval]
+            for name in names:
+                keys = []
+                chains.append((name, keys))
         elif each.opname in _KEYS and type(each.argval) in (str, int):
             if each.opname == "LOAD_CONST" or each.argval != "get":  # Its argument is the key.
                 keys.append(each.argval)

@@ -67,8 +67,9 @@ class Order:
                     mask |= bits.get(moment // 2, 0)
                 elif mask:
                     yield moment // 2, mask
-            for following in self._next.get(moment, ()) if mask else ():
-                masks[following] = masks.get(following, 0) | mask
+            if mask:
+                for following in self._next.get(moment, ()):
+                    masks[following] = masks.get(following, 0) | mask
 
     def _walk(self, ranks: Mapping[int, Any]) -> Iterator[int]:
         """Every moment in causal order. One with a rank waits until no other can go."""

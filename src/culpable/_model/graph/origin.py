@@ -58,11 +58,12 @@ def origin_of(
     previous = list(_previous(steps, consumer))
     is_state = bool(previous) and all(map(is_traced, previous))
     holder = value_at(consumer.input, location[:-1])
-    for key in holder if isinstance(holder, dict) and not is_state else ():
-        if is_misspelling(key, str(location[-1])):
-            origin = trace((*location[:-1], key), extended=False)
-            if origin.step is not None and origin.observed:
-                return origin
+    if isinstance(holder, dict) and not is_state:
+        for key in holder:
+            if is_misspelling(key, str(location[-1])):
+                origin = trace((*location[:-1], key), extended=False)
+                if origin.step is not None and origin.observed:
+                    return origin
     if len(location) == 1 and (silent := _silent(steps, consumer, is_state)):
         return Origin(silent.index, observed=False)
     if len(location) == 1 and is_state:

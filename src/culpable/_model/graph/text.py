@@ -108,7 +108,9 @@ class _Index:
 
     def sources_of(self, step: Step) -> Iterator[tuple[_Text, bool]]:
         """Each text that shows in what a step received, and whether that is the very same value."""
-        for _, value in texts_in(received_by(step)) if self._last else ():
+        if not self._last:
+            return
+        for _, value in texts_in(received_by(step)):
             if not isinstance(value, str):
                 continue
             found = self._searched.get(value) or self._search(value)

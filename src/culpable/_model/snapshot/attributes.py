@@ -55,8 +55,9 @@ def data_of(instance: object, method: object) -> dict[str, Any]:
     """The attributes that a method may use and that hold plain data. They are not copied."""
     kind, own = _class_of(instance), _own(instance)
     names, is_all = _names_used(kind, function_in(method))
+    candidates = names if is_all else (*own, *names)
     found = {}
-    for name in names if is_all else (*own, *names):
+    for name in candidates:
         value = _attribute(instance, own, name)
         kind_of_value: Any = type(value)
         if _is_data(kind_of_value) and _may_be_kept(name):

@@ -139,5 +139,6 @@ def _payload(
         free = width - len(indent) - 4
         for number, text in enumerate(terminal.wrapped(line.key + line.text, free)):
             yield literal(f"{gutter}{indent}{'  ' * bool(number)}{text}", style)
-        for number, text in enumerate(terminal.wrapped(line.note, free) if line.note else ()):
-            yield literal(f"  {indent}{'  ' if number else '^ '}{text}", "secondary")
+        if line.note:
+            for number, text in enumerate(terminal.wrapped(line.note, free)):
+                yield literal(f"  {indent}{'  ' if number else '^ '}{text}", "secondary")
