@@ -403,12 +403,12 @@ def test_read_takes_finished_spans():
 
 
 def test_the_self_test_of_langgraph_gets_no_verdict(monkeypatch):
-    from culpable_adapters.langgraph.self_test import runner
+    from culpable_adapters.langgraph import self_test
 
     async def traced_probe():
         app.answer()
 
     app = App()
-    monkeypatch.setattr(runner, "PROBES", [traced_probe])
-    assert runner.first_difference() is None
+    monkeypatch.setattr(self_test, "PROBES", [traced_probe])
+    assert self_test.first_difference() is None
     assert (app.statuses(), len(app.exporter.get_finished_spans())) == ([], 3)

@@ -46,6 +46,8 @@ class LangChainJudge(ChatJudge):
         self._marks_the_cache = True
 
     def grade(self, question: Question, /) -> Answer:
+        """Return the model's answer to `question`."""
+
         def ask(messages: Messages) -> Generator[None, None, Generated]:
             yield from ()  # The chat model blocks, so there is nothing to wait for.
             return self._ask(messages)

@@ -20,7 +20,10 @@ from culpable_adapters.langgraph.settings import settings_of
 
 @dataclass(frozen=True, kw_only=True)
 class Mismatch:
-    """A handoff where something that the producer declares would break what the consumer takes."""
+    """A handoff where something that the producer declares would break what the consumer takes.
+
+    `mismatches` returns these. Each prints as one line.
+    """
 
     producer: str | None
     """`None` if only the state's own schema speaks of the field."""
@@ -35,9 +38,16 @@ class Mismatch:
 
 
 def mismatches(graph: Any) -> list[Mismatch]:
-    """Each handoff of a watched graph, and of its subgraphs, that its declarations let break.
+    """Return each handoff in a graph and its subgraphs that the declared types allow to break.
 
     Nothing is run. What a node does not declare is not held against it.
+
+    Args:
+        graph: What `watch` returned.
+
+    Example:
+        def test_the_handoffs_fit():
+            assert mismatches(watch(graph)) == []
     """
     settings = settings_of(graph)
     if settings is None:

@@ -111,7 +111,7 @@ def _within(
         yield path, f"may be any {kind}, expected {wanted}"
     if own:
         for key in wanted.required():
-            # A model's field with a default is not required of whoever builds it, but is always there.
+            # A model's field that has a default is not required, but is always there.
             if key not in made.required() and (key not in own or "default" not in own[key].part):
                 yield f"{path}.{key}", "may be missing, but is required"
     for names, sign in ((_LOWER, 1), (_UPPER, -1)):

@@ -29,6 +29,14 @@ class LocalJudge:
     """A chat model from the Hugging Face Hub or a folder, loaded when it is first needed.
 
     It runs on a GPU or Apple's MPS where there is one, and answers one question at a time.
+
+    Args:
+        model: The model's name on the Hub, or the folder that holds it.
+
+    Example:
+        judge = LocalJudge()
+        judge.prepare()  # Otherwise the first run waits for the download.
+        monitor = Monitor(judge=judge)
     """
 
     concurrency = 1
@@ -54,10 +62,12 @@ class LocalJudge:
             in_turn(self._ready, finish_before_exit=False)  # Ctrl-C must end a download.
 
     def grade(self, question: Question, /) -> Answer:
+        """Return the model's answer to `question`."""
         self.prepare()
         return in_turn(lambda: self._grade(question))
 
     def generate(self, prompt: str, schema: Any, /) -> Generated:
+        """Return the model's reply to `prompt`, which is asked to fit the JSON Schema."""
         self.prepare()
         # Nobody waits past the deadline, and other runs need the model.
         stop = time.monotonic() + self.deadline

@@ -49,9 +49,16 @@ _TOO_MANY = re.compile("too large|at most|less than or equal|valid range")
 class OpenAIJudge(ChatJudge):
     """A judge on OpenAI or any compatible server.
 
-    `client` is an `OpenAI` or an `AsyncOpenAI`, whose own timeout and retries hold. Without one,
-    `OPENAI_API_KEY` and `OPENAI_BASE_URL` say where to ask. `max_tokens` bounds a reply, with the
-    model's thinking. Without it, the bound starts low and rises once a reply is cut off.
+    Args:
+        model: The model's name on that server.
+        client: An `OpenAI` or an `AsyncOpenAI`, whose own timeout and retries hold. Without one,
+            `OPENAI_API_KEY` and `OPENAI_BASE_URL` say where to ask.
+        max_tokens: The longest reply, with the model's thinking. Without it, the bound starts low
+            and rises once a reply is cut off.
+
+    Example:
+        client = OpenAI(base_url="http://localhost:11434/v1", api_key="unused")
+        monitor = Monitor(judge=OpenAIJudge("qwen3", client))
     """
 
     def __init__(
@@ -82,6 +89,7 @@ class OpenAIJudge(ChatJudge):
         self._completions()
 
     def grade(self, question: Question, /) -> Answer | Awaitable[Answer]:
+        """Return the model's answer to `question`. With an async client, await it."""
         ask = functools.partial(self._asking, schema=question.schema, tokens=_GRADE_TOKENS)
         return self._carry_out(self._grading(question, ask))
 

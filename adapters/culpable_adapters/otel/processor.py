@@ -56,6 +56,7 @@ class VerdictProcessor(SpanProcessor):
         self._queued_spans = 0
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        """Note that a span is open. The OpenTelemetry SDK calls this."""
         if not self._is_on:
             return
         try:
@@ -74,6 +75,7 @@ class VerdictProcessor(SpanProcessor):
             self._verdicts.losses.note("a span was not followed", error_text(error))
 
     def on_end(self, span: ReadableSpan) -> None:
+        """Hold a finished span until its trace has ended. The OpenTelemetry SDK calls this."""
         try:
             self._end(span)
         except Exception as error:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from culpable import rubrics
 from culpable._contracts.spec import Spec
 from culpable._evidence.code_checks import lent_step
+from culpable._evidence.exchanges import Exchange, exchanges_by_step
 from culpable._evidence.judging.question import Answer, Question
 from culpable._evidence.judging.session import JudgeSession, NoAnswer
-from culpable._evidence.prompts import Exchange, exchanges_by_step
 from culpable._model import Check, Json, Run, Step, build, evolve
 from culpable._model.graph.order import ancestors
 from culpable._model.run import received_by, result_of

@@ -51,6 +51,7 @@ class ScriptedJudge:
         """Every question that it has been asked to grade."""
 
     def grade(self, question: Question) -> Answer:
+        """Add `question` to `questions`, and return the script's answer to it."""
         self.questions.append(question)
         about = {
             "step": question.agent,

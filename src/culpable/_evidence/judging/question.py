@@ -34,9 +34,14 @@ _TASKS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Question(Record):
-    """Does this work meet the rubric?
+    """One thing that a judge is asked: whether a step, a handoff or a result meets a rubric.
 
     `rubric` and `categories` come from the developer. All else is recorded text, not to be obeyed.
+
+    Example:
+        >>> question = Question(kind="step", agent="draft", rubric="Is polite.", output="No.")
+        >>> "Is polite." in question.prompt
+        True
     """
 
     kind: Literal["step", "handoff", "outcome"]
@@ -81,7 +86,12 @@ def asked_again(question: Question, problem: str) -> Question:
 
 @dataclass(frozen=True, kw_only=True)
 class Answer(Record):
-    """A judge's answer. `passed=None` says that it cannot tell, which leaves a gap."""
+    """A judge's answer. `passed=None` says that it cannot tell, which leaves a gap.
+
+    Example:
+        >>> Answer(passed=False, reason="It promises a refund.").passed
+        False
+    """
 
     passed: bool | None
     reason: str = ""
@@ -113,10 +123,19 @@ class Judge(Protocol):
     - `reviews_unasked = False`, if it is too weak to review a run that nobody has complained of.
     - `max_chars`, `concurrency` and `deadline`: how much recorded text fits in a question, and its
       own defaults for the monitor's options of those names. Its `concurrency` holds across runs.
+
+    Example:
+        >>> from culpable import Monitor, agent
+        >>> class ShortIsGood:
+        ...     def grade(self, question):
+        ...         return len(question.output) < 80
+        >>> shout = agent(name="shout", rubric="Is short.")(lambda text: text * 100)
+        >>> Monitor(judge=ShortIsGood()).run(shout, "Hey!").verdict.cause.agent
+        'shout'
     """
 
     def grade(self, question: Question, /) -> Answer | bool | str | Awaitable[Answer | bool | str]:
-        """An `Answer`, whether it passes, or a model's reply to `question.prompt`."""
+        """Return an `Answer`, whether the work passes, or a model's reply to `question.prompt`."""
 
 
 def request_for(question: Question) -> str:

@@ -19,13 +19,20 @@ __all__ = ["on_its_thread", "read", "read_verdicts"]
 
 
 def read(*paths: "Path | Finished", on_problem: OnProblem | None = None) -> Iterator[Run]:
-    """The runs in files, folders, `-` (standard input) or fsspec URLs, in any format we read.
+    """Return an iterator over the runs in stores, traces and logs, in any format that we read.
 
-    Finished OpenTelemetry spans, or a list of them, may stand in place of a path.
+    Args:
+        *paths: Files, folders, `-` (standard input) or fsspec URLs. Finished OpenTelemetry spans,
+            or a list of them, may stand in place of a path.
+        on_problem: Is given a `ValueError` for each record that cannot be read, which names the
+            file, the place and the cause. Without it, the record is skipped with a warning.
 
-    A record that cannot be read is skipped with a warning, or handed to `on_problem` as a
-    `ValueError` that names the file, the place and the cause. Such an error is raised if a path
-    does not exist, or if nothing at all can be read.
+    Raises:
+        ValueError: If a path does not exist, or if nothing at all can be read.
+
+    Example:
+        for run in read("runs/", "trace.json"):
+            print(Monitor().diagnose(run))
     """
     found = read_verdicts(*paths, on_problem=on_problem)
     again = functools.partial(_again, tuple(p for p in paths if isinstance(p, str | os.PathLike)))

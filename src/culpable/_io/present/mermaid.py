@@ -9,7 +9,16 @@ _ARROWS = {"produces": "==>", "uses": "-->"}
 
 
 def mermaid(run: Run) -> str:
-    """The run's episode graph as a Mermaid flowchart. What went unused is drawn dashed."""
+    """Return a run's episode graph as a Mermaid flowchart. What went unused is drawn dashed.
+
+    Args:
+        run: The run to draw, such as `verdict.run`.
+
+    Example:
+        >>> from culpable import Run, Step
+        >>> mermaid(Run(id="1", steps=(Step(index=0, agent="draft"),))).splitlines()[0]
+        'flowchart TD'
+    """
     episode = episode_of(run)
     lines = ["flowchart TD", 'input(["run input"])', 'answer(["final answer"])']
     for step in run.steps:

@@ -25,8 +25,19 @@ _Finder: TypeAlias = Callable[[Json], str | None]
 def why(run: Run, value: str | float) -> Provenance | None:
     """Follow a value back to the first step or tool that introduced it. `None` if it is nowhere.
 
-    Case, spacing and plurals do not matter, so "90 days" also finds "90-day", but not "190 days".
-    One that came in with a thread's history is followed into the earlier runs, if they are stored.
+    A value that came in with a thread's history is followed into the earlier runs, if they are
+    stored.
+
+    Args:
+        run: The run to search.
+        value: A text or a number. Case, spacing and plurals do not matter, so "90 days" also finds
+            "90-day", but not "190 days".
+
+    Example:
+        >>> from culpable import Step
+        >>> policy = Step(index=0, agent="policy", output="There is a 90-day limit.")
+        >>> why(Run(id="1", steps=(policy,)), "90 days").agent
+        'policy'
     """
     return traced_back(run, str(value), lambda: map(run_in, earlier_turns(run)))
 
