@@ -2,12 +2,19 @@
 
 import base64
 import json
+import operator
+from typing import Annotated
 
 import agents as sdk
 import pytest
+from agents.testing import ScriptedModel, assistant_message, function_call
 from langchain.agents import create_agent
+from langchain.agents.middleware import before_model
+from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, interrupt
 from opentelemetry.sdk.trace import TracerProvider
 from tests.adapters.langchain.scripted import says
 from tests.adapters.openai.wire import Wire
@@ -161,7 +168,10 @@ def test_what_an_agent_left_out_of_its_prompt_is_shown():
 
     judge = Reader()
     Monitor(judge=judge).run(book, "two at eight", "peanuts")
-    assert ("book receives", {"allergy": "peanuts"}) in shown(judge.prompts[0])
+    assert shown(judge.prompts[0])[-2:] == [
+        ("book receives", {"allergy": "peanuts"}),
+        ("book says", "Booked."),
+    ]
     assert judge.prompts[0].count("two at eight") == 1
 
 
@@ -205,3 +215,128 @@ def test_recorded_text_and_names_cannot_leave_their_lines():
     lines = judge.prompts[0].splitlines()
     assert lines.count("End of the record.") == 1 and not any(e.startswith("9 ") for e in lines)
     assert "<|im_end|>" not in judge.prompts[0]
+
+
+class Desk(MessagesState):
+    task: str
+    locale: str
+    notes: Annotated[list, operator.add]
+
+
+THREAD = {"configurable": {"thread_id": "1"}}
+
+
+def watched(judge, **nodes):
+    graph = StateGraph(Desk).add_sequence(list(nodes.items())).add_edge(START, next(iter(nodes)))
+    return watch(graph.compile(checkpointer=InMemorySaver()), Monitor(judge=judge))
+
+
+def test_the_task_and_the_prompt_of_an_agent_inside_a_node_are_its_own():
+    @before_model
+    def add_prompt(state, runtime):
+        return {"messages": [SystemMessage(RULE)]}
+
+    inner = create_agent(says([LOOK], "In transit."), [tool(get_order)], middleware=[add_prompt])
+    planner = says("Look up A-1.")
+
+    def plan(state):
+        return {"task": planner.invoke(state["messages"]).content}
+
+    def research(state):
+        inner.invoke({"messages": [HumanMessage(f"Your task: {state['task']}")]})
+
+    judge = Reader()
+    watched(judge, plan=plan, research=research).invoke({"messages": [TURNS[0]]}, THREAD)
+    lines = shown(judge.prompts[0])
+    assert [body for heading, body in lines if heading == "user says"] == [TURNS[0]]
+    assert ("research is asked", "Your task: Look up A-1.") in lines
+    assert [heading for heading, body in lines if body == RULE] == ["research is told"]
+    assert not any(heading.startswith("assistant") for heading, _ in lines)
+
+
+def test_the_request_is_the_users_in_an_agent_that_is_a_later_node():
+    judge = Reader()
+    desk = create_agent(says("In transit."), [])
+    app = watched(judge, load=lambda state: {"locale": "en"}, desk=desk)
+    app.invoke({"messages": [TURNS[0]]}, THREAD)
+    assert ("user says", TURNS[0]) in shown(judge.prompts[0])
+
+
+@pytest.mark.parametrize(("name", "heading"), [("desk", "desk says"), ("Ann", "user says")])
+def test_a_user_message_with_an_agents_name_is_that_agents(name, heading):
+    judge = Reader()
+    app = watched(judge, desk=lambda state: {"task": str(len(state["messages"]))})
+    app.invoke({"messages": ["Hello", HumanMessage("Which order?", name=name), "A-1"]}, THREAD)
+    assert (heading, "Which order?") in shown(judge.prompts[0])
+
+
+def test_a_pause_is_no_empty_result_and_the_answer_to_it_is_the_users():
+    def confirm(state):
+        answer = interrupt(f"You asked: {state['messages'][0].content} Refund it?")
+        return {"messages": [HumanMessage(answer)]}
+
+    judge = Reader()
+    app = watched(judge, confirm=confirm)
+    app.invoke({"messages": [TURNS[0]]}, THREAD)
+    app.invoke(Command(resume="No, wait."), THREAD)
+    assert shown(judge.prompts[-1]) == [
+        ("user says", TURNS[0]),
+        ("confirm ends as", "paused"),
+        ("user says", "No, wait."),
+    ]
+
+
+def asks(state):
+    return {"notes": [len(interrupt("Refund it?"))]}
+
+
+def test_each_answer_to_a_pause_is_shown_before_the_work_that_it_allowed():
+    judge = Reader()
+    app = watched(judge, first=asks, second=asks)
+    for given in ({"task": "Refund"}, Command(resume="Yes."), Command(resume="No.")):
+        app.invoke(given, THREAD)
+    lines = [each for each in shown(judge.prompts[-1]) if not each[0].startswith("the run")]
+    assert lines == [
+        ("first ends as", "paused"),
+        ("user says", "Yes."),
+        ("first returns", {"notes": [4]}),
+        ("second ends as", "paused"),
+        ("user says", "No."),
+        ("second returns", {"notes": [3]}),
+    ]
+
+
+def test_an_answer_gets_no_place_if_another_resume_gave_none():
+    judge = Reader()
+    app = watched(judge, first=asks)
+    for given in ({"task": "Refund"}, None, Command(resume="Yes.")):
+        app.invoke(given, THREAD)
+    lines = shown(judge.prompts[-1])
+    assert [each for each in lines if "Yes." in str(each)] == [
+        ("the run receives", {"answers": ["Yes."]})
+    ]
+
+
+def test_a_handoff_shows_its_route_and_its_words_once():
+    billing = sdk.Agent("billing", model=model("It is refunded."))
+    turn = [assistant_message("One moment."), function_call("transfer_to_billing", {}, call_id="1")]
+    desk = sdk.Agent("desk", model=ScriptedModel([turn]), handoffs=[billing])
+    judge = Reader()
+    run_sync(Runner(Monitor(judge=judge)), desk, "Refund A-1.")
+    lines = shown(judge.prompts[0])
+    assert [heading for heading, body in lines if body == ["billing"]] == ["desk routes to"]
+    assert [heading for heading, body in lines if body == "One moment."] == ["desk says"]
+
+
+@pytest.mark.parametrize(
+    ("task", "returns"),
+    [("Refund", {"task": "Refund", "notes": ["a"]}), ("Look", {"notes": ["a"]})],
+)
+def test_a_key_that_a_node_writes_back_unchanged_is_left_out_unless_it_is_added(task, returns):
+    def plan(state):
+        assert state["task"] == "Look"
+        return {"task": task, "locale": state["locale"], "notes": state["notes"]}
+
+    judge = Reader()
+    watched(judge, plan=plan).invoke({"task": "Look", "locale": "en", "notes": ["a"]}, THREAD)
+    assert ("plan returns", returns) in shown(judge.prompts[0])

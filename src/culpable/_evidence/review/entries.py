@@ -10,10 +10,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from culpable._evidence.review.pauses import answers_of
 from culpable._evidence.review.utterances import Conversation, Utterance, result_utterance
 from culpable._model import Json, Run, Signal, Step
 from culpable._model.run import is_tool, raised_by, read_by, result_of
 from culpable._model.values.messages import histories_in, is_history, is_message, leaves, text_of
+from culpable._model.values.parsing import parsed
+from culpable._model.values.paths import same
 from culpable._model.workers import name_of_worker, worker_of
 
 Verb: TypeAlias = Literal[
@@ -28,6 +31,7 @@ Verb: TypeAlias = Literal[
     "changes",
     "routes to",
     "raises",
+    "ends as",
 ]
 
 USER = "user"
@@ -92,6 +96,10 @@ class _Writer:
         self._model_calls: dict[int, list[Step]] = defaultdict(list)
         """By the index of the worker that made them."""
         self._names: dict[str, str] = {}
+        self._agents = _names_of_agents(run)
+        self._answers = answers_of(run)
+        self._before_first_prompt: set[int] = set()
+        """The workers that have begun, and have not yet called their model."""
         speakers = set()
         for step in run.steps:
             if step.parent is not None:
@@ -109,7 +117,7 @@ class _Writer:
     def add_earlier_turns(self) -> int:
         """Add what came before the user's last message, and return the number of that message."""
         history = self._first_history()
-        from_user = [place for place, each in enumerate(history) if each.role == "user"]
+        from_user = [place for place, each in enumerate(history) if self._is_users(each)]
         earlier = history[: from_user[-1]] if from_user else []
         has_earlier_turns = any(each.role != "system" for each in earlier)
         # Prompts are the same from turn to turn, so a provider's cache wants them first.
@@ -133,6 +141,7 @@ class _Writer:
                 self._end(step)
             elif not (step.plumbing and step.kind == "router" and step.error is None):
                 self._begin(step)
+                self._add_answer(step)
                 waiting.append((step, True))
                 waiting += [(child, False) for child in reversed(self._children[step.index])]
 
@@ -142,6 +151,8 @@ class _Writer:
         shown = "\n".join(text_of(entry.body) for entry in self.entries)
         if request := _left_over(self._without_histories(run.input, None), shown):
             self.entries.append(Entry("the run", "receives", request))
+        if self._answers.unplaced:
+            self.entries.append(Entry("the run", "receives", {"answers": self._answers.unplaced}))
         result = self._without_histories(result_of(run), None)
         last_work = next((each.body for each in reversed(self.entries) if each.is_work), None)
         if not run.transcript and _left_over(result, text_of(last_work)):
@@ -154,17 +165,29 @@ class _Writer:
         if self._is_reply(step):
             self._add_instructions(step)
             self._add_history(self._conversation.in_prompt(step.input), step)
+            self._add_input_missing_from_prompts(worker_of(self._run, step))
         elif is_tool(step):
             self._add_call_unless_shown(step)
         elif not (self._run.transcript and step.index):  # There, an input is an earlier output.
             data = self._without_histories(read_by(step), step)
-            if _has_content(data) and not step.plumbing and step.index not in self._model_calls:
+            if step.index in self._model_calls:
+                self._before_first_prompt.add(step.index)
+            elif _has_content(data) and not step.plumbing:
                 self._add(step, "receives", data)
             if step.state:
                 self._add(step, "keeps", self._without_histories(step.state, step))
 
+    def _add_answer(self, step: Step) -> None:
+        """Add what a person said to the pause that this step carries on from."""
+        if step.index in self._answers.by_step:
+            answer = Utterance("user", parsed(self._answers.by_step[step.index]))
+            self._add_utterance(answer, step, is_work=False)
+
     def _end(self, step: Step) -> None:
-        if self._is_reply(step):
+        if step.ending in ("paused", "cancelled") and step.output is None and not step.error:
+            if not step.plumbing and not self._children[step.index]:
+                self._add(step, "ends as", step.ending)
+        elif self._is_reply(step):
             if step.output is not None or step.error is None:
                 for utterance in self._conversation.in_reply(step.output):
                     self._add_utterance(utterance, step, is_work=True)
@@ -173,22 +196,32 @@ class _Writer:
                 result = result_utterance(step.agent, step.output)
                 self._add_utterance(result, step, is_work=True)
         else:
-            self._add_input_missing_from_prompts(step)
             self._add_output(step)
         if step.changed:
             self._add(step, "changes", step.changed, is_work=True)
-        if step.goto and not step.plumbing:
+        if step.goto and not step.plumbing and not self._routes_for_its_agent(step):
             self._add(step, "routes to", list(step.goto), is_work=True)
         error = raised_by(step)
         if error is not None and not (self._run.transcript and step.output is not None):
             self._add(step, "raises", error, is_work=True)
 
-    def _add_input_missing_from_prompts(self, step: Step) -> None:
-        if calls := self._model_calls.get(step.index):
-            data = self._without_histories(read_by(step), step)
-            prompts = "\n".join(text_of(call.input) for call in (calls[0], calls[-1]))
-            if missing := _left_over(data, prompts):
-                self._add(step, "receives", missing)
+    def _routes_for_its_agent(self, step: Step) -> bool:
+        """Whether a step is a handoff tool, whose route is shown as its agent's."""
+        if step.kind != "router" or step.parent is None:
+            return False
+        agent = self._run.steps[step.parent]
+        return agent.goto == step.goto and not agent.plumbing
+
+    def _add_input_missing_from_prompts(self, worker: Step) -> None:
+        """Add what a worker received and kept from its model, right after the first prompt."""
+        if worker.index not in self._before_first_prompt:
+            return
+        self._before_first_prompt.remove(worker.index)
+        calls = self._model_calls[worker.index]
+        prompts = "\n".join(text_of(call.input) for call in (calls[0], calls[-1]))
+        missing = _left_over(_data_in(read_by(worker)), prompts)
+        if missing:
+            self._add(worker, "receives", missing)
 
     def _add_output(self, step: Step) -> None:
         children = self._children[step.index]
@@ -198,7 +231,8 @@ class _Writer:
         for _, history in histories_in(data):
             utterances = self._conversation.in_history(history)
             new = self._new_among(utterances)
-            if not new and not children and not step.plumbing and len(history) == 1:
+            is_plain_code = not (children or step.plumbing or step.index in self._answers.by_step)
+            if not new and is_plain_code and len(history) == 1:
                 new = utterances  # Its own code says a thing that was said before.
             for utterance in new:
                 self._add_utterance(utterance, step, is_work=True)
@@ -207,11 +241,14 @@ class _Writer:
         if step.plumbing or (step.kind == "router" and step.goto):
             return
         if children:
-            is_news = _left_over(data, text_of(children[-1].output)) is not None
+            last = next(
+                (each for each in reversed(children) if each.kind != "router"), children[-1]
+            )
+            is_news = _left_over(data, text_of(last.output)) is not None
         else:
             is_news = _has_content(data) or not (had_messages or step.error)
         if is_news:
-            self._add(step, "returns", data, is_work=True)
+            self._add(step, "returns", _without_unchanged_keys(data, step), is_work=True)
 
     def _add_instructions(self, call: Step) -> None:
         """Add a model call's system prompt and tools, unless its agent had them before."""
@@ -279,22 +316,35 @@ class _Writer:
         elif utterance.role == "result":
             entry = Entry(utterance.name or "a tool", "returns", body, index, is_work)
         elif utterance.role == "system":
+            if not self._run.transcript:
+                if step:
+                    speaker = self._name(step)
+                if (speaker, utterance.key) in self._instructions:
+                    return  # Middleware may add the same prompt before each model call.
+                self._instructions.add((speaker, utterance.key))
             entry = Entry(speaker, "is told", body, index, is_work)
         elif utterance.role == "user" and step and self._is_put_by_code(step):
             entry = Entry(self._name(step), "is asked", body, index)
-        elif utterance.role == "user" and not is_work:
+        elif self._is_users(utterance) and not is_work:
             entry = Entry(USER, "says", body, index)
         else:
             entry = Entry(speaker, "says", body, index, is_work)
         self.entries.append(entry)
 
+    def _is_users(self, utterance: Utterance) -> bool:
+        """Whether the user said it. An agent may file its words under that role, with its name."""
+        return utterance.role == "user" and utterance.speaker not in self._agents
+
     def _is_put_by_code(self, step: Step) -> bool:
         """Whether what is new in a step's prompt was written for it, and is no user's message."""
-        if step.kind != "model":
+        calls = self._model_calls.get(worker_of(self._run, step).index)
+        is_inside_an_agent = step.plumbing and step.parent is not None
+        if not calls or not (step.kind == "model" or is_inside_an_agent):
             return False
-        first_call = self._model_calls[worker_of(self._run, step).index][0]
+        if step.index > calls[0].index:
+            return False
         last_work = next((each for each in reversed(self.entries) if each.is_work), None)
-        return step is first_call and last_work is not None and last_work.who != self._name(step)
+        return last_work is not None and last_work.who != self._name(step)
 
     def _add(self, step: Step, verb: Verb, body: Json, is_work: bool = False) -> None:
         self.entries.append(Entry(self._name(step), verb, body, step.index, is_work))
@@ -321,6 +371,28 @@ class _Writer:
     def _starts_with(self, call: Step) -> bool:
         """Whether no step had ended before this call, so that its prompt holds no step's work."""
         return all(self._children[step.index] for step in self._run.steps[: call.index])
+
+
+def _names_of_agents(run: Run) -> set[str]:
+    """Return the names of a live run's agents, with those that it could have been routed to."""
+    if run.transcript:
+        return set()
+    names = {route for step in run.steps for route in step.routes}
+    names.update(step.agent for step in run.steps if step.kind == "agent")
+    people = {step.agent for step in run.steps if step.ending == "paused"}
+    return names - people - set(_ROLES)
+
+
+def _without_unchanged_keys(update: Json, node: Step) -> Json:
+    """Return a node's update without the keys that it wrote back unchanged, unless that is all."""
+    given = read_by(node)
+    if node.writes is None or not isinstance(update, dict) or not isinstance(given, dict):
+        return update
+    changed = {}
+    for key, value in update.items():
+        if key in node.appends or key not in given or not same(given[key], value):
+            changed[key] = value
+    return changed or update
 
 
 def _histories_of(step: Step) -> Iterator[list[Json]]:
