@@ -274,9 +274,18 @@ def test_a_graph_that_labels_a_chat_owes_it_no_reply():
     assert finding(watch(graph).invoke({"messages": [REQUEST]}).verdict) is None
 
 
-def test_a_graph_that_asks_the_user_back_need_not_write_its_output():
-    graph = line(State, clarify=lambda state: {"messages": [AIMessage("Which kettle?")]})
-    assert finding(watch(graph, output="answer").invoke({"messages": [REQUEST]}).verdict) is None
+@pytest.mark.parametrize(
+    ("message", "found"),
+    [
+        (AIMessage("Which kettle?"), None),
+        (HumanMessage("Which kettle?", name="clarify"), None),
+        (HumanMessage("Now compare them."), ("sign", "clarify", "unwritten_output")),
+        (("user", "Now compare them."), ("sign", "clarify", "unwritten_output")),
+    ],
+)
+def test_a_graph_that_asks_the_user_back_need_not_write_its_output(message, found):
+    graph = line(State, clarify=lambda state: {"messages": [message]})
+    assert finding(watch(graph, output="answer").invoke({"messages": [REQUEST]}).verdict) == found
 
 
 def test_what_a_person_changes_at_a_pause_is_not_the_nodes_slip():

@@ -194,10 +194,21 @@ def unwritten_outputs(scan: Scan) -> Iterator[Finding]:
     if not keys or any(run.output.get(key) or _writers(outer, key) for key in keys):
         return
     last = next((step for step in reversed(outer) if step.kind == "agent"), outer[-1])
-    if any(role_of(history[-1]) == "assistant" for _, history in histories_in(last.output)):
+    if _speaks_last(last):
         return  # It spoke to the user instead, as when it asks what was meant.
     reason = f"the run ended, and no step had written {quoted(keys[0])}"
     yield Finding(_who_ended(outer).index, reason)
+
+
+def _speaks_last(step: Step) -> bool:
+    """Whether a step's update ends a chat with a reply, or with a message under its own name."""
+    for _, history in histories_in(step.output):
+        message = history[-1]
+        if role_of(message) == "assistant":
+            return True
+        if role_of(message) == "user" and message.get("name") == step.agent:
+            return True
+    return False
 
 
 def _ends_on_the_users_message(run: Run, outer: list[Step]) -> bool:
