@@ -11,6 +11,7 @@ from langchain.agents import create_agent
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import MessagesState
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 from tests.evidence.detectors.kit import calls, chat_model, disliked, finding, line
@@ -201,6 +202,22 @@ def test_a_result_that_is_only_passed_on_is_one_finding(result, category):
     )
     found = [each for each in (verdict.cause, *verdict.secondary, *verdict.warnings) if each]
     assert [(each.agent, each.category) for each in found] == [("query_index", category)]
+
+
+def test_an_agent_that_rewords_a_search_in_vain_gets_one_warning():
+    def researcher(*queries):
+        search = StructuredTool.from_function(lambda query: "[]", name="search", description="Web.")
+        replies = [calls("search", query=query) for query in queries]
+        return create_agent(chat_model(*replies, "I found nothing."), [search])
+
+    graph = line(
+        MessagesState,
+        sales=researcher("Acme revenue", "Acme accounts", "Acme"),
+        staff=researcher("Acme headcount"),
+    )
+    verdict = watch(graph).invoke({"messages": [("user", "How big is Acme?")]}).verdict
+    searches = [step.index for step in verdict.run.steps if step.agent == "search"]
+    assert [each.step for each in verdict.warnings] == [searches[0], searches[3]]
 
 
 def test_a_blank_that_is_only_passed_on_is_one_warning():

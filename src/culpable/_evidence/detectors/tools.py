@@ -27,6 +27,7 @@ from culpable._model.values.messages import (
 )
 from culpable._model.values.paths import opened
 from culpable._model.values.tool_errors import error_in, returned_error
+from culpable._model.workers import worker_of
 
 _SHORT = 300
 _PAGE_TITLE = re.compile(r"<(?:title|h1)[^>]*>\s*([^<]{1,120})", re.IGNORECASE)
@@ -105,7 +106,23 @@ def _error_under_a_link(text: str) -> str | None:
 
 
 def nothing_found(scan: Scan) -> Iterator[Finding]:
-    """Finds an empty look-up, unless another call or a later look-up found something."""
+    """Finds an empty look-up. A model that rewords its search in vain gets one finding."""
+    asking = {worker_of(scan.run, reply.step).index for reply in scan.replies if reply.calls}
+    attempts: dict[tuple[str, int], list[Step]] = {}
+    for step in _fruitless_look_ups(scan):
+        callers = (each.index for each in ancestors(scan.run, step.index))
+        asker = next((index for index in callers if index in asking), step.index)
+        attempts.setdefault((step.agent, asker), []).append(step)
+    for first, *later in attempts.values():
+        asked = ""
+        if is_tool(first) and first.input:
+            asked = f" for {quoted(first.input, 80)}"
+        reason = f"found nothing{asked}: {quoted(_given_back(first), 80)}"
+        yield Finding(first.index, reason, related=tuple(each.index for each in later))
+
+
+def _fruitless_look_ups(scan: Scan) -> Iterator[Step]:
+    """Yields each empty look-up, unless another call or a later look-up found something."""
     steps = [s for s in scan.run.steps if s.ending == "returned" and s.kind in ("agent", "tool")]
     empty = [step for step in steps if not step.plumbing and _is_empty_handed(step)]
     if not empty:
@@ -124,10 +141,7 @@ def nothing_found(scan: Scan) -> Iterator[Finding]:
         tools = [step, *filter(is_tool, ancestors(scan.run, step.index))]
         if any(finds.make_up_for(each) or _precedes_its_action(scan, each) for each in tools):
             continue
-        asked = ""
-        if is_tool(step) and step.input:
-            asked = f" for {quoted(step.input, 80)}"
-        yield Finding(step.index, f"found nothing{asked}: {quoted(_given_back(step), 80)}")
+        yield step
 
 
 class _Finds:
