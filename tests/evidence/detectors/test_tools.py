@@ -37,6 +37,12 @@ def worked(*replies, request="Please see to order A.", **results):
     return watch(graph).invoke({"messages": [("user", request)]}).verdict
 
 
+def only_warned(verdict):
+    """The warnings of a run that has no cause, even after a thumbs-down."""
+    assert verdict.cause is None and disliked(verdict).cause is None
+    return [(each.agent, each.category) for each in verdict.warnings]
+
+
 def given(result, name="search", **options):
     source = agent(name=name, **{"role": "tool"} | options)(lambda question: result)
     draft = agent(name="draft")(lambda found: "Most shops allow it.")
@@ -122,7 +128,7 @@ def test_an_error_that_the_model_saw_is_a_fault_only_if_nothing_came_of_it():
         "tool_error",
     )
     around = worked(ask, calls("archive", q="A"), "It shipped.", look_up=DOWN, archive="Shipped.")
-    assert finding(around) == ("sign", "look_up", "tool_error")
+    assert only_warned(around) == [("look_up", "tool_error")]
     again = worked(ask, calls("look_up", order="A"), "It shipped.", look_up=(DOWN, "Shipped."))
     assert (finding(again), again.bystanders[0].excuse) == (None, "recovered")
 
@@ -132,17 +138,19 @@ def test_a_call_that_worked_beside_a_failed_one_is_nothing_that_came_of_it():
     assert worked(both, "Hm.", look_up=DOWN, weather="Fine.").cause.agent == "look_up"
 
 
-@pytest.mark.parametrize(
-    ("after", "grade"), [([], "fault"), ([{"role": "user", "content": "Then never mind."}], "sign")]
-)
-def test_an_error_is_a_sign_once_the_user_has_spoken_again(tmp_path, after, grade):
+@pytest.mark.parametrize("after", [[], [{"role": "user", "content": "Then never mind."}]])
+def test_an_error_is_a_sign_once_the_user_has_spoken_again(tmp_path, after):
     ask = calls("look_up")
     result = {"role": "tool", "tool_call_id": ask["tool_calls"][0]["id"], "content": DOWN}
     chat = [{"role": "user", "content": "Where is it?"}, {"role": "assistant"} | ask, result]
     (tmp_path / "chat.json").write_text(
         json.dumps([*chat, {"role": "assistant", "content": "Hm."}, *after])
     )
-    assert finding(Monitor().diagnose(next(read(tmp_path))))[:2] == (grade, "look_up")
+    verdict = Monitor().diagnose(next(read(tmp_path)))
+    if after:
+        assert only_warned(verdict) == [("look_up", "Error")]
+    else:
+        assert finding(verdict) == ("fault", "look_up", "Error")
 
 
 def test_a_proper_refusal_that_was_passed_on_warns_and_is_never_the_cause():
@@ -230,9 +238,10 @@ def test_a_blank_that_is_only_passed_on_is_one_warning():
 def test_a_look_for_a_file_that_is_then_created_is_quiet():
     def run(path):
         script = calls("read_file", path="a.md"), calls("write_file", path=path), "Saved."
-        return finding(worked(*script, read_file="Error: file not found", write_file="Written."))
+        return worked(*script, read_file="Error: file not found", write_file="Written.")
 
-    assert (run("a.md"), run("b.md")) == (None, ("sign", "read_file", "tool_error"))
+    assert finding(run("a.md")) is None
+    assert only_warned(run("b.md")) == [("read_file", "tool_error")]
 
 
 def sdk_verdict(call, **options):
