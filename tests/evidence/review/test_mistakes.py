@@ -10,7 +10,6 @@ from tests.evidence.review.kit import Reader, gaps, is_confirming, lines_in, mis
 from tests.model.graph.runs import conversation, run_of
 
 from culpable import Edge, Monitor, Signal, Verdict, agent, read, score
-from culpable._model.graph.fingerprints import fingerprint_in
 
 TRAMS = conversation(
     ("planner", "Find each line's opening year."),
@@ -114,7 +113,7 @@ def test_runs_that_break_one_sentence_share_a_fingerprint_however_it_is_worded(c
     other = judged("Have 1000.", rule="- never refund MORE", category="wrong_action")
     third = judged("Take 900.", rule="Offer a voucher first", category="broken_rule")
     assert one.cause.rule == other.cause.rule == "Never refund more than was paid."
-    assert fingerprint_in(one) == fingerprint_in(other) != fingerprint_in(third)
+    assert one.fingerprint == other.fingerprint != third.fingerprint
     commonest = score([one, other, third]).causes[0]
     assert (commonest.rule, commonest.count) == (one.cause.rule, 2)
 

@@ -104,7 +104,9 @@ class Verifier:
         raise Unfounded("what it says the step did is not in the record")
 
     def _quotation(self, words: str, numbers: Sequence[int]) -> Quotation | None:
-        for number in numbers if words.strip() else []:
+        if not words.strip():
+            return None
+        for number in numbers:
             passage = self._passage(number)
             if span := passage.find(words):
                 text = shortened(passage.words_at(span), _LONGEST_TEXT)
