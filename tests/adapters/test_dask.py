@@ -17,7 +17,7 @@ from culpable._model import evolve
 
 distributed = pytest.importorskip("distributed")
 
-EXPORTS = Path(__file__).parents[1] / "formats" / "exports"
+EXPORTS = Path(__file__).parents[1] / "io" / "formats" / "exports"
 AGENTS = "tests.scores.traffic:AGENTS"
 
 

@@ -232,7 +232,12 @@ def test_a_missing_field_is_laid_on_who_built_the_object_not_who_added_to_it():
 
 
 @pytest.mark.parametrize(
-    "broken", ["_contracts.apply.origin_of", "_recording.recording._writers_of", "_diagnose.decide"]
+    "broken",
+    [
+        "_contracts.apply.origin_of",
+        "_recording.recording._writers_of",
+        "_attribution.diagnosis.decide",
+    ],
 )
 def test_a_fault_of_our_own_is_a_gap_and_the_run_goes_on(monkeypatch, broken):
     monkeypatch.setattr(f"culpable.{broken}", lambda *_: 1 / 0)

@@ -51,6 +51,12 @@ class HeldJudge:
         return self.passes
 
 
+class HeldReviewer(HeldJudge):
+    def generate(self, prompt, schema):
+        self.grade(prompt)
+        return {"checks": "", "mistakes": []}
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_no_signal_is_lost_among_feedback_background_verdicts_and_processes(tmp_path, seed):
     dice = random.Random(seed)
@@ -128,7 +134,7 @@ def test_a_streamed_answer_takes_feedback_while_its_request_waits_for_the_judge(
 
 
 def test_a_rating_is_stored_before_its_judge_answers_so_that_the_later_one_stands(tmp_path):
-    judge, plain = HeldJudge(), Monitor(record=tmp_path)
+    judge, plain = HeldReviewer(), Monitor(record=tmp_path)
     run_id = plain.run(answer, "Now?").run_id
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(Monitor(record=tmp_path, judge=judge).feedback, run_id, rating=False)

@@ -42,7 +42,7 @@ def desk(*, skip="", twice="", misroute=False, **spoilers):
     search = step("search", lambda kind: [{"title": "What we cover, in full."}], role="tool")
     look_up = step("look_up", cover, role="tool")
     assess = step("assess", lambda given: {"amount": given["damage"] - given["excess"]})
-    pay = step("pay", lambda given: {"ok": True}, role="tool")
+    pay = step("pay", lambda given: {"ok": True}, role="tool", effects=True)
     teams = {name: step(name, dict) for name in ("plumbing", "general")}
     settlement = step("settle", settle)
     write = step("write", lambda done: f"We have paid {done['paid']} euros, as agreed with you.")

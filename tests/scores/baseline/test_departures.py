@@ -55,7 +55,6 @@ def test_a_drifted_word_warns_at_once_and_is_the_cause_after_a_thumbs_down(tmp_p
         ({"assess": lambda out: {"amount": str(out["amount"])}}, "assess", "it was a whole number"),
         ({"assess": lambda out: {"sum": out["amount"]}}, "assess", "amount is missing"),
         ({"search": lambda out: []}, "search", "it was never empty"),
-        ({"search": lambda out: [*out, {"title": 7}]}, "search", "[1].title is 7"),
         ({"pay": put(ok=False)}, "pay", "it was only True"),
         ({"write": lambda out: out * 30}, "write", "characters"),
         ({"arguments": put(policy="P-77")}, "settle -> pay", "look_up.policy came in as"),
@@ -73,6 +72,12 @@ def test_each_kind_of_departure_is_laid_where_it_first_appears(monitor, fault, p
     assert [says in each.reason for each in found] == [True], found
     assert [each.place for each in result.verdict.warnings][:1] == [place]
     assert disliked(monitor, result.run).cause.place == place
+
+
+def test_a_departure_in_what_nothing_used_only_warns(monitor):
+    (result,) = runs(1, 500, monitor, search=lambda out: [*out, {"title": 7}])
+    verdict = disliked(monitor, result.run)
+    assert verdict.cause is None and "[1].title is 7" in verdict.warnings[0].reason
 
 
 def test_fresh_healthy_runs_neither_warn_nor_are_accused(monitor):
