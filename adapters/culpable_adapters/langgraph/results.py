@@ -40,6 +40,9 @@ def with_verdict(output: Any, verdict: Verdict | None) -> Any:
     kind = type(output)
     if verdict is None or not (kind is dict or kind is list or kind.__name__ == "GraphOutput"):
         return output
-    output = State(output) if kind is dict else Items(output) if kind is list else output
+    if kind is dict:
+        output = State(output)
+    elif kind is list:
+        output = Items(output)
     vars(output).update(verdict=verdict, run=verdict.run)
     return output

@@ -98,7 +98,11 @@ class LocalJudge:
             {"role": "user", "content": asking_for(prompt, schema)},
         ]
         kind = schema.get("type") if isinstance(schema, dict) else None
-        opening = "{" if kind == "object" else "[" if kind == "array" else ""
+        opening = ""
+        if kind == "object":
+            opening = "{"
+        elif kind == "array":
+            opening = "["
         reading = model.read(model.tokens_of(chat, opening))
         text, written = model.write(
             reading,

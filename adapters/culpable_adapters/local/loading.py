@@ -54,8 +54,11 @@ def _from_files(name: str, *, local_files_only: bool) -> tuple[Any, Any]:
 
 
 def _placed(network: Any) -> Any:
-    gpu = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else None
-    if gpu is None:
+    if torch.cuda.is_available():
+        gpu = "cuda"
+    elif torch.mps.is_available():
+        gpu = "mps"
+    else:
         return network.float() if network.num_parameters() < _SMALL else network
     try:
         return network.to(gpu)

@@ -18,7 +18,7 @@ _USUAL_SHARE = 0.05
 
 
 class Normal(Protocol):
-    """What an application's good runs look like. `_baseline` has the one implementation."""
+    """What an application's good runs look like. `_scores/baseline/` implements it."""
 
     def applied(self, run: Run, checks: list[Check], bad: bool) -> list[Check]:
         """Return `checks` with the usual signs made hints, and in a bad run with the departures."""

@@ -10,17 +10,19 @@ from culpable._model.text import kind_of_error
 
 
 def with_expected(run: Run, specs: Sequence[Spec | None], of_monitor: Sequence[Expected]) -> Run:
-    """A record names only an exception's own type, so the subclasses that occur are spelled out."""
+    """Return the run with `expected` set on it and on its steps.
+
+    A record names only an exception's own type, so the subclasses that occur are spelled out.
+    """
     if not of_monitor and not any(map(attrgetter("expected"), filter(None, specs))):
         return run
     raised = {kind_of_error(each) for each in (run.error, *(s.error for s in run.steps)) if each}
-    steps = tuple(
-        evolve(step, expected=_spelled_out(step.expected, spec.expected, raised))
-        if spec and spec.expected
-        else step
-        for step, spec in zip(run.steps, specs, strict=True)
-    )
-    return evolve(run, steps=steps, expected=_spelled_out(run.expected, of_monitor, raised))
+    steps = []
+    for step, spec in zip(run.steps, specs, strict=True):
+        if spec and spec.expected:
+            step = evolve(step, expected=_spelled_out(step.expected, spec.expected, raised))
+        steps.append(step)
+    return evolve(run, steps=tuple(steps), expected=_spelled_out(run.expected, of_monitor, raised))
 
 
 def _spelled_out(

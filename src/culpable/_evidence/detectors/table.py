@@ -8,7 +8,8 @@ To add one:
        def empty_arguments(scan: Scan) -> Iterator[Finding]:
            for reply in scan.replies:
                for call in reply.calls:
-                   if "" in call["arguments"].values():
+                   arguments = call["arguments"]  # Text or `None`, if they did not parse.
+                   if isinstance(arguments, dict) and "" in arguments.values():
                        yield Finding(reply.speaker.index, f"left {call['name']}'s input empty")
 
 2. Give it a row below. Start with the grade `sign`:
@@ -16,6 +17,7 @@ To add one:
        Detector("empty_argument", "sign", calls.empty_arguments, "Require it.", needs="models")
 
 3. Test it in `tests/evidence/detectors/`, on its fault and on healthy runs that look like it.
+   `kit.py` there scripts a model, and its `finding(verdict)` returns what fired.
 4. Run `benchmarks/real_runs.py`, and give it a row with those rates in `docs/detectors.md`.
 """
 
@@ -56,7 +58,7 @@ class Detector:
     grade: Grade
     """A fault accuses its step, a sign warns of it, and a hint only adds to its suspicion."""
     find: Find | None
-    """`None` where an adapter records it as it happens, or another detector reports it."""
+    """The function that looks for it. `None` if an adapter or another detector reports it."""
     advice: str = ""
     """One sentence on what to do about it. A hint has none."""
     _: KW_ONLY
@@ -73,7 +75,7 @@ class Detector:
 
 
 def _hint(name: str, find: Find, weight: float) -> Detector:
-    """The row of a hint that goes to a bad run's earliest such step. Later ones tend to follow."""
+    """Return the row of a hint. Only its first finding counts, and only in a bad run."""
 
     def first(scan: Scan) -> Iterable[Finding]:
         if not scan.bad:

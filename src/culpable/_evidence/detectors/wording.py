@@ -31,7 +31,7 @@ def gives_up(value: Json) -> bool:
     return any(words.GIVES_UP.search(text, 0, _SHORT) for text in texts)
 
 
-def stems_of(text: str, letters: int = 4) -> set[str]:
-    """The first letters of each word that has so many. Together they stand for a text's topic."""
-    long_words = re.findall(rf"[^\W\d_]{{{letters},}}", without_media(text).lower())
-    return {word[:letters] for word in long_words}
+def stems_of(text: str) -> set[str]:
+    """Return the first four letters of each long word. Together they stand for a text's topic."""
+    long_words = re.findall(r"[^\W\d_]{4,}", without_media(text).lower())
+    return {word[:4] for word in long_words}

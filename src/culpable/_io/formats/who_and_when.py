@@ -36,11 +36,16 @@ def run_of(data: dict[str, Any]) -> Run:
             edges.append(Edge(source=index - 1, target=index, observed=False))
         if addressee:
             instructions[trimmed_name(addressee[1])] = index
+        given = question
+        if told_by is not None:
+            given = steps[told_by].output
+        elif steps:
+            given = steps[-1].output
         steps.append(
             Step(
                 index=index,
                 agent=agent,
-                input=steps[-1 if told_by is None else told_by].output if steps else question,
+                input=given,
                 output=message.get("content"),
                 goto=(trimmed_name(addressee[1]),) if addressee else (),
                 after=(index - 1,) if index else (),

@@ -13,8 +13,11 @@ Passed: TypeAlias = bool | None
 
 
 def all_passed(results: Iterable[Passed]) -> Passed:
+    """Return `False` if any failed, `True` if there are some and all passed, else `None`."""
     found = set(results)
-    return False if False in found else True if found == {True} else None
+    if False in found:
+        return False
+    return True if found == {True} else None
 
 
 def passed_of(check: Check) -> Passed:

@@ -146,7 +146,8 @@ def _names_used(kind: type, method: Any) -> tuple[Collection[str], bool]:
     names: set[str] = set()
     waiting: list[Any] = [method]
     while waiting:
-        used = attributes_of_self(each) if (each := waiting.pop()) else None
+        function = waiting.pop()
+        used = attributes_of_self(function) if function else None
         if used is None:
             return sorted(name for name in members if not name.startswith("_abc_")), False
         for member in map(members.get, used - names):

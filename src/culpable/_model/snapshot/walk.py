@@ -129,8 +129,13 @@ class Walk:
             over = self.items < 0 or (characters and self.characters < 0)
             return self._cut("too large") if over else result
         room, kind = (self.items, self.characters), type(value)
-        read = self._mapping if kind is dict else self._list if kind is list else self._other
-        result = read(value, path)
+        result: Json
+        if kind is dict:
+            result = self._mapping(value, path)
+        elif kind is list:
+            result = self._list(value, path)
+        else:
+            result = self._other(value, path)
         self.done[id(value)] = value, result, room[0] - self.items, room[1] - self.characters
         return result
 

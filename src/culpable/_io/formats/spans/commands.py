@@ -42,5 +42,6 @@ def places_in(value: Json) -> list[str]:
         if isinstance(each, dict):
             each = each.get("node")
         if place := as_text(each):
-            places.append(send[1] if (send := SEND.match(place)) else place)
+            send = SEND.match(place)
+            places.append(send[1] if send else place)
     return list(dict.fromkeys(places))

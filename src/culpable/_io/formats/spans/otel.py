@@ -169,5 +169,6 @@ def _value(typed: Json) -> Json:
         return _pairs(as_dict(value).get("values"))
     if kind.startswith("int") and isinstance(value, str):
         size = as_count(value.removeprefix("-"))
-        return value if size is None else -size if value.startswith("-") else size
+        if size is not None:
+            return -size if value.startswith("-") else size
     return value
