@@ -15,6 +15,8 @@ from culpable_adapters._arguments import (
 
 
 class ToolCall(NamedTuple):
+    """A LangChain tool, and the arguments that it was called with."""
+
     tool: Any
     arguments: Any
     id: str | None

@@ -28,8 +28,8 @@ def _spec(model: str) -> Spec:
     return Spec(name=model)
 
 
-def _guarded(method: F) -> F:
-    """Decorates a method, so that a fault in reading the reply is a gap and ends the step."""
+def _while_open(method: F) -> F:
+    """Decorates a method to run only while the step is open. A fault ends it, and is a gap."""
 
     @functools.wraps(method)
     def guard(self: "ModelCall", *args: Any) -> None:
@@ -44,6 +44,8 @@ def _guarded(method: F) -> F:
 
 
 class ModelCall:
+    """The step of one request to a model. It stays open until the reply has been read."""
+
     def __init__(self, step: OpenStep, reply: Reply) -> None:
         self.step = step
         self._is_listening = False
@@ -89,7 +91,7 @@ class ModelCall:
         if was_open and self._reply.has_begun:
             self.step.set(output=self.step.recording.snapshot(self._reply.output()))
 
-    @_guarded
+    @_while_open
     def follow(self, result: Any) -> None:
         """Take what the client returned. A stream is listened to as its reader reads it."""
         if isinstance(result, Stream | AsyncStream):
@@ -170,12 +172,12 @@ class ModelCall:
         if not self._is_reading:  # Else the stream is ending or failing, which is heard next.
             self.leave()
 
-    @_guarded
+    @_while_open
     def hear(self, event: Any) -> None:
         if self._raw.take(event) if self._raw else self._reply.take_event(event):
             self.end()
 
-    @_guarded
+    @_while_open
     def end(self) -> None:
         raw, self._raw = self._raw, None
         if raw:
@@ -183,7 +185,7 @@ class ModelCall:
         self.step.close(self._reply.output())
         self.step.set(**self._reply.fields(self.step.record.output))
 
-    @_guarded
+    @_while_open
     def leave(self) -> None:
         """Its reader closed the stream, or dropped it."""
         if self._reply.is_complete:

@@ -17,10 +17,12 @@ _LENT = ("input", "output", "steps", "state", "changed")
 
 
 class CodeCheck(NamedTuple):
+    """A user's function, and the step or run to call it with."""
+
     function: Callable[[Any], object]
     subject: Step | Run
     fields: dict[str, Json]
-    """Of the `Check` to be made."""
+    """The fields of the `Check` that its result becomes."""
 
 
 class _Loan:

@@ -25,12 +25,16 @@ _NO_PROMPT = NoAnswer(
 
 
 class Asked(NamedTuple):
+    """A question for the judge, or the reason why it cannot be asked."""
+
     question: Question | NoAnswer
     fields: dict[str, Json]
-    """Of the `Check` to be made."""
+    """The fields of the `Check` that its answer becomes."""
 
 
 class Questions:
+    """Builds the judge's questions about the steps, the handoffs and the outcome of one run."""
+
     def __init__(self, run: Run) -> None:
         self._run = run
 

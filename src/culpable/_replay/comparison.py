@@ -23,6 +23,8 @@ TRIVIAL = "it wrote the result, and replacing that would mend any run"
 
 
 class Conclusion(NamedTuple):
+    """What the replays showed about some repairs, and why."""
+
     answer: Effect
     reason: str
 

@@ -26,6 +26,8 @@ _NO_REPAIRS = "there is nothing to try: pass repairs=, or use a judge that has g
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayExperiment:
+    """The pipeline, the repairs and the budget with which a verdict's accusations are tested."""
+
     target: ReplayTarget | None
     refusal: str | None
     """Why there is no target, although the caller gave one."""

@@ -86,6 +86,8 @@ class RecordedRun:
 
 
 class Match(NamedTuple):
+    """The recorded step, if any, that a step of a replay corresponds to."""
+
     step: Step | None
     same: bool = False
     """It had the same input."""

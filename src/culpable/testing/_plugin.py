@@ -56,6 +56,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
 
 
 class CaseFile(pytest.File):
+    """A `*.case.json` file, which gives a test for each checked agent and one for the run."""
+
     def collect(self) -> Iterator[pytest.Item]:
         try:
             case = load(self.path)
@@ -100,6 +102,8 @@ def _told(wrongs: list[str | None], case: Case) -> str:
 
 
 class CaseTest(pytest.Function):
+    """One test of a case. pytest reports it under the case's name."""
+
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"{self.path.name.removesuffix(SUFFIX)}: {self.name}"
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 
 class Private(NamedTuple):
+    """The private objects of LangGraph that the tracker uses."""
+
     default_bound: Any
     """What a node that has no code of the user's runs."""
     scratchpad: type

@@ -38,12 +38,14 @@ class Operand(NamedTuple):
 
 
 class Trip(NamedTuple):
+    """The place in a step's input that a crash tripped over, and what was wrong there."""
+
     location: Location
     problem: Problem
 
 
 def operands_of(error: BaseException, snapshot: Callable[[object], Json]) -> list[Operand]:
-    """Those of the innermost failing expression in the application's own code."""
+    """Return the variables of the innermost failing expression in the application's own code."""
     if not isinstance(error, MAY_BE_OVER_A_VALUE):
         return []
     trace = _innermost(error.__traceback__)
@@ -137,13 +139,16 @@ def _items(value: Json, rest: Location, operand: Operand) -> Iterable[str | int]
         return range(len(value))
     if isinstance(value, dict) and rest[:1] == ("values",):
         return value
-    is_picked_from = isinstance(value, dict) and operand.in_comprehension and not rest
-    return [key for key in value if key in operand.known] if is_picked_from else ()
+    if isinstance(value, dict) and operand.in_comprehension and not rest:
+        return [key for key in value if key in operand.known]
+    return ()
 
 
 def multiplied_text(given: Json, product: Json) -> Trip | None:
     """The numeral in `given` that was repeated to make `product`, as `"25" * 2` is `"2525"`."""
-    places = list(places_in(given)) if isinstance(product, str) else []
+    if not isinstance(product, str):
+        return None
+    places = list(places_in(given))
     factors = {value for _, _, value in places if type(value) is int and value > 1}
     for location, _, text in places:
         if isinstance(text, str) and _NUMERAL.fullmatch(text):
@@ -158,7 +163,10 @@ def multiplied_text(given: Json, product: Json) -> Trip | None:
 def _places_of(operand: Operand, given: Json) -> Iterator[Location]:
     """Where a variable's value stands. A common one counts only under a key that the code names."""
     value = operand.value
-    is_telling = isinstance(value, dict | list | str) and len(value) > 3 * isinstance(value, str)
+    if isinstance(value, str):
+        is_telling = len(value) > 3
+    else:
+        is_telling = isinstance(value, dict | list) and len(value) > 0
     for location, key, found in places_in(given):
         is_named = key is None or key == operand.name or key in operand.known
         if (is_telling or is_named) and same(found, value):

@@ -53,9 +53,8 @@ def traced_back(run: Run, value: str, earlier: Callable[[], Iterable[Run]]) -> P
         if there := _within(turn, value, find):
             is_from_before = _came_in(turn, find)
             is_input = there.agent is None and not there.from_history
-            oldest = (
-                evolve(there, earlier_run=turn.id) if is_input or not is_from_before else oldest
-            )
+            if is_input or not is_from_before:
+                oldest = evolve(there, earlier_run=turn.id)
             if not is_from_before:
                 break
     if oldest is None:
@@ -65,12 +64,14 @@ def traced_back(run: Run, value: str, earlier: Callable[[], Iterable[Run]]) -> P
 
 
 def _within(run: Run, value: str, find: _Finder) -> Provenance | None:
-    origin, excerpt = None, find(run.input)
+    origin = None
     told = None if run.thread is None else _told_before(run, find)
-    if not (excerpt := excerpt or told):
+    excerpt = find(run.input) or told
+    if not excerpt:
         holders = [s for s in run.steps if s.kind != "router" and find(written_by(s))]
         origin = _introducer(run, holders, find)
-        excerpt = find(written_by(origin)) or find(origin.input) if origin else None
+        if origin:
+            excerpt = find(written_by(origin)) or find(origin.input)
     if not excerpt:
         return None
     return Provenance(
@@ -98,7 +99,8 @@ def _at_the_start(run: Run, find: _Finder) -> Iterator[Json]:
         if writing is not None and step.parent != writing:
             return
         yield from (step.input, step.state)
-        writing = step.index if find(written_by(step)) else writing
+        if find(written_by(step)):
+            writing = step.index
 
 
 def _came_in(run: Run, find: _Finder) -> bool:
@@ -206,14 +208,18 @@ def finder_of(value: str) -> _Finder:
     pattern = re.compile(before + body + after, re.IGNORECASE)
     seen: dict[str, str | None] = {}  # A history repeats its texts at every step.
 
+    def excerpt_of(text: str) -> str | None:
+        match = pattern.search(text)
+        if not match:
+            return None
+        start = max(0, match.start() - _CONTEXT)
+        excerpt = shortened(text[start:], match.end() - start + _CONTEXT)
+        return f"...{excerpt}" if start else excerpt
+
     def find(data: Json) -> str | None:
         for text in _texts(data):
             if text not in seen:
-                match = pattern.search(text)
-                start = max(0, match.start() - _CONTEXT) if match else 0
-                seen[text] = match and ("..." if start else "") + shortened(
-                    text[start:], match.end() - start + _CONTEXT
-                )
+                seen[text] = excerpt_of(text)
             if seen[text]:
                 return seen[text]
         return None

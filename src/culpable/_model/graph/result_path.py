@@ -110,7 +110,7 @@ def _steers(step: Step, following: list[Step]) -> bool:
 
 
 def _longest_phrases(value: Json, given: Json) -> set[tuple[str, ...]]:
-    """Those of a value's phrases that would show it to quote `given`, were they there too."""
+    """Return the phrases of `value` that are long enough to show that it quotes `given`."""
     lengths = [len(words_of(leaf)) for _, leaf in texts_in(given)]
     least = min([3, *filter(None, lengths)])
     return {phrase for phrase in all_phrases(value) if len(phrase) >= least}

@@ -133,6 +133,8 @@ class Contents:
 
 
 class CachedList(NamedTuple):
+    """A list that was copied before: its live items, their copies, and guards on them."""
+
     items: list[Any]
     snapshots: list[Json]
     guards: list[MutationGuard]

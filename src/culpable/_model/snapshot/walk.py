@@ -26,6 +26,8 @@ from culpable._model.values.marks import REDACTED, mark
 
 
 class Limits(NamedTuple):
+    """The sizes beyond which a snapshot is cut."""
+
     depth: int
     items: int
     """In one list or mapping. A whole value may have five times as many."""
@@ -53,6 +55,8 @@ harmless_keys: set[str] = set()
 
 
 class Walk:
+    """One pass over a live value, which copies it to JSON data within the limits."""
+
     __slots__ = (
         "by_columns",
         "characters",

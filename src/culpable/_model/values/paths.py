@@ -18,6 +18,8 @@ _INDEX = re.compile(r"\[(\d+)]")
 
 
 class Place(NamedTuple):
+    """A value inside JSON data, and where it is."""
+
     location: Location
     key: str | None
     """The nearest key above it. A list's items have the list's."""

@@ -82,7 +82,7 @@ def _runs_of(words: list[str], length: int) -> Iterable[Phrase]:
 
 
 def among(phrases: Container[Phrase], scalar: Json) -> set[Phrase]:
-    """Those of `phrases` that stand in a text."""
+    """Return the members of `phrases` that occur in a text."""
     words = words_of(scalar)
     lengths = range(1, min(LONGEST, len(words)) + 1)
     return {each for n in lengths for each in filter(phrases.__contains__, _runs_of(words, n))}

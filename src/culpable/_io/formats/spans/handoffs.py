@@ -18,6 +18,8 @@ _SHORTEST_QUOTE = 15
 
 
 class SpanEdge(NamedTuple):
+    """A handoff into a span, before the spans have been numbered as steps."""
+
     source: Span
     fields: tuple[str, ...]
     observed: bool

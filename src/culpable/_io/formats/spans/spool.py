@@ -9,6 +9,8 @@ from culpable._io.formats.spans.span import Piece, Span
 
 
 class Format(Protocol):
+    """The functions that the module for each exporter has, such as `otel.py`."""
+
     def members(self, data: dict[str, Any]) -> list[Any] | None: ...
     def claims(self, data: dict[str, Any]) -> bool: ...
     def pieces(self, data: dict[str, Any]) -> Iterator[Piece]: ...
@@ -16,6 +18,8 @@ class Format(Protocol):
 
 
 class Trace(NamedTuple):
+    """All the spans of one trace, as they were read."""
+
     id: str
     format: int
     file: int
@@ -43,6 +47,8 @@ _FROM_ROOTS = """
 
 
 class Spool:
+    """A temporary database that holds spans until every file has been read."""
+
     def __init__(self) -> None:
         # A database without a name is private, touches the disk only once it outgrows its cache,
         # and is gone when closed. A generator may be advanced from any thread.

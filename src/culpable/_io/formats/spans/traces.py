@@ -25,6 +25,8 @@ def trace_ids(data: dict[str, Any]) -> list[str | None] | None:
 
 
 class Traces:
+    """Collects span records from any number of files, and then turns each trace into a run."""
+
     def __init__(self) -> None:
         self._spool: Spool | None = None
         self._pages = Pages()
