@@ -33,15 +33,15 @@ class DataFlow:
                 self._link_sender(attempt, task.sender)
             else:
                 self._read(attempt, () if is_node else entries)
-            entries = self._write(task, attempt, is_done) if is_node else entries
+            if is_node:
+                entries = self._write(task, attempt, is_done)
             for inner in attempt.inner:
                 caller = inner.parent.index if inner.parent else None
                 if caller is not None and not attempt.definition.is_subgraph:
                     inner.ledger.hand_to(caller)
-                for source in (
-                    inner.last if caller is not None and attempt.ends_in_parent_command else ()
-                ):
-                    self._recording.link(source, attempt.step.index)
+                if caller is not None and attempt.ends_in_parent_command:
+                    for source in inner.last:
+                        self._recording.link(source, attempt.step.index)
         return entries
 
     def _link_sender(self, attempt: Attempt, sender: int) -> None:

@@ -72,7 +72,9 @@ class Ledger:
 
     def notice_changes(self, state: Mapping[str, Any]) -> None:
         """Counts a value's borrowers as its writers, if it has changed without a write."""
-        for key, (value, borrowers) in list(self._lent.items()) if self._lent else ():
+        if not self._lent:
+            return
+        for key, (value, borrowers) in list(self._lent.items()):
             now = state.get(key, value)
             if now is not value and now != value:
                 del self._lent[key]

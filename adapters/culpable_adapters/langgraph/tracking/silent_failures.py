@@ -101,9 +101,12 @@ class SilentFailures:
             self.explain(error, self.settled, None)
         if not is_paused and (error is None or isinstance(error, Exception)):
             check_tool_calls(context, error)
-        for task in self.settled if error is None and not is_paused else ():
-            for check in invalid_writes(context, task.attempt.step.record) if task.attempt else ():
-                self.recording.add_check(check)
+        if error is not None or is_paused:
+            return
+        for task in self.settled:
+            if task.attempt:
+                for check in invalid_writes(context, task.attempt.step.record):
+                    self.recording.add_check(check)
 
     def _find_parentless_command(self, error: ParentCommand) -> None:
         attempts = (task.attempt for task in self.settled if task.attempt)
