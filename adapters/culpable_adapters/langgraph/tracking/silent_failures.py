@@ -56,9 +56,8 @@ class SilentFailures:
         for inner in attempt.inner:
             expected.update(inner.graph.channels)
         for router in task.attempts:  # A router sees all of its node's update.
-            expected.update(
-                router.read or () if router.definition is not attempt.definition else ()
-            )
+            if router.definition is not attempt.definition:
+                expected.update(router.read or ())
         given = record.input if isinstance(record.input, dict) else {}
         made = record.output if isinstance(record.output, dict) else {}
         for key in keys:
