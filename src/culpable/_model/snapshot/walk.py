@@ -133,7 +133,6 @@ class Walk:
             over = self.items < 0 or (characters and self.characters < 0)
             return self._cut("too large") if over else result
         room, kind = (self.items, self.characters), type(value)
-        result: Json
         if kind is dict:
             result = self._mapping(value, path)
         elif kind is list:
