@@ -6,7 +6,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from culpable import Monitor, agent
+from culpable import Monitor, Signal, agent
 from culpable.testing import ScriptedJudge
 
 
@@ -131,3 +131,36 @@ def test_the_evaluation_is_also_a_log_record_on_the_trace(spans, monkeypatch):
     (span,), (record,) = spans(), [each.log_record for each in exporter.get_finished_logs()]
     assert (record.event_name, record.span_id) == ("gen_ai.evaluation.result", span.context.span_id)
     assert dict(record.attributes) == dict(span.events[0].attributes)
+
+
+def test_a_causes_place_in_the_code_is_on_the_trace(spans):
+    with request():
+        verdict = Monitor(otel=True).run(count, "many").verdict
+    attributes = spans()[0].attributes
+    assert (
+        f"{attributes['code.file.path']}:{attributes['code.line.number']}" == verdict.cause.source
+    )
+    assert attributes["culpable.fingerprint"] == verdict.fingerprint
+
+
+@pytest.mark.parametrize("how", ["feedback", "diagnose"])
+def test_a_later_verdict_goes_to_the_runs_own_trace(spans, tmp_path, how):
+    with request() as original:
+        run = Monitor(record=tmp_path, otel=True).run(count, 3).run
+    later = Monitor(record=tmp_path, otel=True)
+    with request():
+        if how == "feedback":
+            later.feedback(run.id, rating=False)
+        else:
+            later.diagnose(run, signals=[Signal(kind="rating", value=0)], record=True)
+    _, verdict, second_request = spans()
+    assert verdict.attributes["culpable.status"] == "unexplained"
+    assert verdict.context.trace_id == original.context.trace_id
+    assert verdict.parent.span_id == original.context.span_id
+    assert "culpable.status" not in second_request.attributes
+
+
+def test_feedback_on_a_run_with_no_trace_starts_none(spans, tmp_path):
+    monitor = Monitor(record=tmp_path, otel=True)
+    monitor.feedback(monitor.run(count, 3).run_id, rating=False)
+    assert not spans()

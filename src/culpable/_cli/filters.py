@@ -1,14 +1,15 @@
-"""The flags that choose among runs, for `show` and `verify`."""
+"""The flags that choose among runs, for `show`, `diagnose` and `verify`."""
 
 import argparse
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import get_args
 
 from culpable._model import Json, Run, Verdict
 from culpable._model.fingerprints import UNEXPLAINED
+from culpable._model.metadata import text_of
 from culpable._model.run import goes_by, names_of_step
 from culpable._model.text import either, quoted, shortened, unknown_name
 from culpable._model.verdict import Status, run_in
@@ -35,8 +36,31 @@ def add_filters(parser: argparse.ArgumentParser, one_run: str) -> None:
     add("--text", action="append", type=_text, help="that hold this text, in any case")
     add("--thread", metavar="ID", help="the turns of this thread")
     add("--tag", action="append", help="with this tag")
+    add_where(add)
     add("--since", type=_time, metavar="TIME", help="such as 2h, 7d or 2026-03-01T09:00 (UTC)")
     add("--until", type=_time, metavar="TIME", help="started before this time")
+
+
+def add_where(add: Callable[..., object]) -> None:
+    """Adds `--where`, given the `add_argument` of a parser or a group."""
+    add(
+        "--where",
+        action="append",
+        type=_pair,
+        metavar="KEY=VALUE",
+        help="whose metadata has this value; repeat it to require several",
+    )
+
+
+def has_values(run: Run, pairs: Sequence[tuple[str, str]] | None) -> bool:
+    """Whether a run's metadata has all that `--where` asks for."""
+    for key, wanted in pairs or ():
+        if key not in run.metadata:
+            return False
+        value = run.metadata[key]
+        if wanted not in (text_of(value), str(value)):  # Both `true` and `True` will do.
+            return False
+    return True
 
 
 def verdict_on(found: Run | Verdict) -> Verdict:
@@ -51,6 +75,7 @@ class RunFilter:
         self._args = args
         self._agents: set[str] = set()
         self._tags: set[str] = set()
+        self._keys: set[str] = set()
         self._untimed = self.read = self.chosen = 0
 
     def among(self, found: Iterable[Run | Verdict]) -> Iterator[Run | Verdict]:
@@ -78,6 +103,9 @@ class RunFilter:
         agents = {name for step in run.steps for name in names_of_step(step)}
         self._agents |= agents
         self._tags.update(run.tags if args.tag else ())
+        self._keys.update(run.metadata if args.where else ())
+        if not has_values(run, args.where):
+            return False
         if args.since is not None or args.until is not None:
             if run.started_at is None:
                 self._untimed += 1
@@ -92,13 +120,20 @@ class RunFilter:
     def why_none(self) -> str:
         args = self._args
         agents = [*(args.agent or ()), *([args.cause] if args.cause not in (None, "input") else [])]
-        for what, names, known in (("agent", agents, self._agents), ("tag", args.tag, self._tags)):
+        keys = [key for key, _ in args.where or ()]
+        for what, names, known in (
+            ("agent", agents, self._agents),
+            ("tag", args.tag, self._tags),
+            ("metadata key", keys, self._keys),
+        ):
             for name in names or ():
                 if name not in known:
                     return shortened(unknown_name(what, name, known, "in these runs"), 400)
         id_part = "" if args.id is None else f" and has {quoted(args.id)} in its id"
         id_part += "" if args.thread is None else f" on the thread {quoted(args.thread)}"
         id_part += "".join(f" and holds {quoted(each)}" for each in args.text or ())
+        for key, value in args.where or ():
+            id_part += f" and has {quoted(value)} under {quoted(key)}"
         if args.fingerprint:
             id_part += f" and has the fingerprint {either(args.fingerprint)}"
         untimed = f"; {self._untimed:,} have no start time" if self._untimed else ""
@@ -118,7 +153,13 @@ def _names_of_cause(verdict: Verdict) -> tuple[str, ...]:
 def _holds(run: Run, texts: list[str]) -> bool:
     """Whether each of `texts` stands in a value, an error, a failed check, a comment or a name."""
     waiting: list[Json] = [run.id, run.name, run.thread, run.trace_id, *run.tags, *run.aliases]
-    waiting += (run.input, run.output, run.error, *(each.value for each in run.signals))
+    waiting += (
+        run.metadata,
+        run.input,
+        run.output,
+        run.error,
+        *(each.value for each in run.signals),
+    )
     waiting += (check.reason for check in run.checks if check.status == "fail")
     for step in run.steps:
         waiting += (step.label, step.input, step.output, step.error, step.state, step.changed)
@@ -140,6 +181,13 @@ def _text(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("there is nothing to look for")
     return text.casefold()
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, has_sign, value = text.partition("=")
+    if not (key and has_sign):
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not KEY=VALUE, such as customer=C-501")
+    return key, value
 
 
 def _fingerprint(text: str) -> str:

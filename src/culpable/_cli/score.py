@@ -4,17 +4,23 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from culpable._cli import gates, inputs, scheduler
+from culpable._cli.filters import add_where, has_values
 from culpable._io.formats.sources import is_pipe
 from culpable._io.present.terminal.console import Terminal
-from culpable._io.present.terminal.scorecard import scorecard_view
+from culpable._io.present.terminal.scorecard import groups_view, scorecard_view
+from culpable._model import Verdict
 from culpable._model.errors import InputError
 from culpable._model.run import names_in_label
 from culpable._model.scores import Drift
-from culpable._model.text import counted, one_line
+from culpable._model.text import counted, one_line, shortened, unknown_name
+from culpable._model.verdict import run_in
 from culpable._scores import Scorecard, verdicts_of
 from culpable._scores.batch import tally_of
+from culpable._scores.groups import Groups
+from culpable._scores.prompt_changes import PromptHistory
 from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import scores_of
 
@@ -33,6 +39,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_baseline(parser)
     inputs.add_agents(parser)
     scheduler.add_scheduler(parser)
+    add_where(parser.add_argument)
+    parser.add_argument(
+        "--by", metavar="KEY", help="compare the values of this key of the metadata"
+    )
     parser.add_argument(
         "--json", action="store_true", help="print the scorecard as JSON, to keep as a baseline"
     )
@@ -59,7 +69,11 @@ def _names_in(card: Scorecard) -> set[str]:
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     baseline = baseline_of(args, reader)
-    card = scorecard_in(args, reader)
+    card, groups, prompts = _counted_in(args, reader)
+    changes = {}
+    for cause in card.causes:
+        if change := prompts.change_behind(cause.fingerprint):
+            changes[cause.fingerprint] = str(change)
     inputs.warn_of_unused(inputs.agents(args) or {}, _names_in(card))
     drift = card.drift(baseline) if baseline else ()
     least = {name: rate for name in _GATES if (rate := getattr(args, f"min_{name}")) is not None}
@@ -69,12 +83,22 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     if baseline and not _have_an_agent_in_common(baseline, card):
         missed.append("drift cannot be told: the baseline has none of these agents")
     if args.json:
-        extras = {"drift": [each.to_dict() for each in drift], "gates_missed": missed}
+        extras: dict[str, object] = {
+            "drift": [each.to_dict() for each in drift],
+            "gates_missed": missed,
+        }
+        if changes:
+            extras["prompt_changes"] = changes
+        if args.by:
+            extras["by"] = {"key": args.by, "groups": [each.to_dict() for each in groups.scores()]}
         print(json.dumps(card.to_dict() | extras))
         for line in missed[:_MISSES_SHOWN]:
             print(f"culpable: failed: {line}", file=sys.stderr)
     else:
-        Terminal(sys.stdout, wrap=False).print(scorecard_view(scores_of(card), drift))
+        terminal = Terminal(sys.stdout, wrap=False)
+        terminal.print(scorecard_view(scores_of(card), drift, changes))
+        if args.by:
+            terminal.print(["", *groups_view(args.by, groups.scores())])
         gated = bool(least or baseline or args.max_unchecked is not None)
         if gated:
             print("", *_closing(card, baseline, drift, missed), sep="\n")
@@ -131,11 +155,59 @@ def scorecard_in(
     args: argparse.Namespace, reader: inputs.RunReader, **changes: object
 ) -> Scorecard:
     """The sum of the saved scorecards and the runs in `args.paths`."""
-    options = argparse.Namespace(**vars(args) | changes)
-    saved = {path: saved_in(reader.source_of(path)) for path in options.paths}
-    card = sum(filter(None, saved.values()), Scorecard())
-    options.paths = [path for path in options.paths if not saved[path]]
+    card, options = _saved_and_rest(argparse.Namespace(**vars(args) | changes), reader)
     return sum(scheduler.results(options, reader, scored), card) if options.paths else card
+
+
+def _saved_and_rest(
+    args: argparse.Namespace, reader: inputs.RunReader
+) -> tuple[Scorecard, argparse.Namespace]:
+    """The sum of the saved scorecards in `args.paths`, and `args` with only the other paths."""
+    saved = {path: saved_in(reader.source_of(path)) for path in args.paths}
+    rest = [path for path in args.paths if not saved[path]]
+    card = sum(filter(None, saved.values()), Scorecard())
+    return card, argparse.Namespace(**vars(args) | {"paths": rest})
+
+
+class _Counted(NamedTuple):
+    """All that the command counts in its one reading of the runs."""
+
+    card: Scorecard
+    groups: Groups
+    prompts: PromptHistory
+
+
+def _counted_in(args: argparse.Namespace, reader: inputs.RunReader) -> _Counted:
+    card, options = _saved_and_rest(args, reader)
+    if (args.by or args.where) and options.paths != args.paths:
+        raise InputError("--by and --where need runs: a saved scorecard has no metadata")
+    groups, prompts = Groups(args.by or ""), PromptHistory()
+    if options.paths:
+        for part in scheduler.results(options, reader, _count):
+            card += part.card
+            groups.merge(part.groups)
+            prompts.merge(part.prompts)
+    if args.where and not card.runs:  # Or a misspelt value would pass every gate.
+        wanted = " and ".join(f"{key}={value}" for key, value in args.where)
+        raise InputError(f"--where: no run has {wanted} in its metadata")
+    if args.by and args.by not in groups.keys_seen:
+        unknown = unknown_name("metadata key", args.by, groups.keys_seen, "in these runs")
+        raise InputError(shortened(unknown, 400))
+    return _Counted(card, groups, prompts)
+
+
+def _count(args: argparse.Namespace, found: scheduler.Found) -> Iterator[_Counted]:
+    groups, prompts = Groups(args.by or ""), PromptHistory()
+    chosen = (each for _, each in found if has_values(run_in(each), args.where))
+
+    def verdicts() -> Iterator[Verdict]:
+        for verdict in verdicts_of(chosen, inputs.agents(args)):
+            prompts.add(verdict)
+            if args.by:
+                groups.add(verdict)
+            yield verdict
+
+    yield _Counted(Scorecard(tally_of(verdicts())), groups, prompts)
 
 
 def scored(args: argparse.Namespace, found: scheduler.Found) -> Iterator[Scorecard]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from culpable._cli import inputs
 from culpable._cli.filters import RunFilter, add_filters, verdict_on
+from culpable._cli.write_up import Occurrences, started_at, write_up
 from culpable._io.present.mermaid import mermaid
 from culpable._io.present.terminal.console import Terminal
 from culpable._io.present.terminal.listing import entry_of, listing
@@ -14,7 +15,7 @@ from culpable._io.present.terminal.run import history_view, run_view, step_view
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.text import one_line, shortened
-from culpable._model.verdict import run_in
+from culpable._model.verdict import key_of, run_in
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +26,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--step", type=int, metavar="N", help="one step's checks and whole payloads")
     add("--history", action="store_true", help="every verdict that one run has had")
     add("--mermaid", action="store_true", help="one run's graph, as a Mermaid flowchart")
+    add(
+        "--markdown",
+        action="store_true",
+        help="one run or one fingerprint, written up for whoever will fix it",
+    )
 
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
+    if args.markdown:
+        print(_markdown(args, reader), end="")
+        return 0
     terminal = Terminal(sys.stdout)
     run_filter = RunFilter(args)
     found = run_filter.among(reader.read(args.paths, history=args.history))
@@ -44,6 +53,47 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     if not run_filter.chosen:
         print(f"culpable: {run_filter.why_none()}", file=sys.stderr)
     return 0
+
+
+def _markdown(args: argparse.Namespace, reader: inputs.RunReader) -> str:
+    """The write-up. The runs are read twice: for the one to show, and to count its cause."""
+    reader.keep_pipes(args.paths)
+    run_filter = RunFilter(args)
+    chosen = run_filter.among(reader.read(args.paths))
+    if args.id is None:
+        subject = _latest_of_one_cause(map(verdict_on, chosen), run_filter)
+    else:
+        subject = verdict_on(_single_run(chosen, run_filter, args)[-1])
+
+    # These flags pick out failures, and the good runs beside them are to be counted too.
+    unset = dict.fromkeys(("id", "status", "cause", "fingerprint", "text"))
+    around = RunFilter(argparse.Namespace(**vars(args) | unset))
+    found = Occurrences(subject)
+    for each in around.among(reader.read_again(args.paths)):
+        found.add(verdict_on(each))
+    where = list(args.paths)
+    for key, value in args.where or ():
+        where += ["--where", f"{key}={value}"]
+    return write_up(found, where)
+
+
+def _latest_of_one_cause(verdicts: Iterable[Verdict], run_filter: RunFilter) -> Verdict:
+    """The latest failed run, if all that failed have one cause. Of a single run, that run."""
+    latest: dict[str | None, Verdict] = {}
+    for verdict in verdicts:
+        known = latest.get(verdict.fingerprint, verdict)
+        latest[verdict.fingerprint] = max(verdict, known, key=started_at)
+    if not latest:
+        raise InputError(run_filter.why_none())
+    if run_filter.chosen == 1:
+        return latest.popitem()[1]
+    causes = [fingerprint for fingerprint in latest if fingerprint]
+    if not causes:
+        raise InputError(f"none of the {run_filter.chosen:,} runs failed: name one with --run ID")
+    if len(causes) > 1:
+        some = "; ".join(f"{each} ({key_of(latest[each])})" for each in causes[:5])
+        raise InputError(f"these runs have {len(causes):,} causes: give a --fingerprint, as {some}")
+    return latest[causes[0]]
 
 
 def _single_run(

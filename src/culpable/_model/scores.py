@@ -203,6 +203,31 @@ class Drift(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
+class GroupCause(Record):
+    """How many runs of a group have one cause."""
+
+    fingerprint: str
+    name: str
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupScore(Record):
+    """The verdicts on the runs that have one value under a key of their metadata."""
+
+    value: str | None
+    """`None` stands for the runs that lack the key."""
+    runs: int
+    passed: int
+    failed: int
+    unchecked: int
+    rate: float | None
+    interval: tuple[float, float] | None
+    causes: tuple[GroupCause, ...]
+    """The commonest first."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Scores(Record):
     """All the figures of a scorecard, which is what its renderers take."""
 

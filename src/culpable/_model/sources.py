@@ -107,6 +107,19 @@ def reference_to(function: object) -> str | None:
     return _reference(plain.__globals__, plain.__name__)
 
 
+def reference_to_caller(frame: FrameType, given: object) -> str | None:
+    """Return `module:name` of a running top-level function, if `given` is all that it needs."""
+    code = frame.f_code
+    function = function_in(frame.f_globals.get(code.co_name))
+    if function is None or function.__code__ is not code:
+        return None
+    if code.co_argcount - len(function.__defaults__ or ()) > 1 or not code.co_argcount:
+        return None
+    if given is None or frame.f_locals.get(code.co_varnames[0]) is not given:
+        return None
+    return _reference(frame.f_globals, code.co_name)
+
+
 def _reference(names: Mapping[str, Any], name: str) -> str | None:
     spec, file = names.get("__spec__"), names.get("__file__")
     if spec is not None and spec.parent:

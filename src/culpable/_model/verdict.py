@@ -30,7 +30,7 @@ MOST_TURNS = 100
 
 _LONGEST_LINE = 400
 _LONGEST_TRAIL = 8
-_BASIS = {
+BASIS_IN_WORDS = {
     "replayed": "confirmed by replay",
     "observed": "observed by code",
     "judged": "a model's judgement",
@@ -365,7 +365,7 @@ def _sections_of_cause(cause: Cause, run: Run) -> Iterator[Section]:
     yield Section(label, [_line_of(cause, run)], [cause.step], cause.problems)
     if cause.source:
         yield Section("source", [_short(cause.source)])
-    basis = filter(None, (_BASIS[cause.basis], cause.category, cause.note))
+    basis = filter(None, (BASIS_IN_WORDS[cause.basis], cause.category, cause.note))
     yield Section("basis", ["; ".join(basis)])
     if len(cause.related) > 1 and run.steps:
         yield Section("steps", _trail(run, cause.related))

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import sys
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -19,7 +20,7 @@ from culpable._model.errors import InputError
 from culpable._model.metadata import applications_own
 from culpable._model.snapshot import snapshot
 from culpable._model.snapshot.redaction import Rule, rules_in
-from culpable._model.sources import Home, reference_to
+from culpable._model.sources import Home, reference_to, reference_to_caller
 from culpable._monitor.background import Background, flush_all
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.feedback import feedback, signals_from
@@ -261,8 +262,11 @@ class Monitor:
         """
         if not isinstance(metadata, Mapping | None):
             raise TypeError(f"metadata must be a mapping, not a {type(metadata).__name__}")
-        begin_run = functools.partial(LiveRun, self._config, name, input, thread, tags, metadata)
-        return RunContext(begin_run)
+        caller = None
+        if self._config.store is not None:
+            caller = reference_to_caller(sys._getframe(1), input)
+        arguments = (self._config, name, input, thread, tags, metadata, lambda: caller)
+        return RunContext(functools.partial(LiveRun, *arguments))
 
     def diagnose(
         self,

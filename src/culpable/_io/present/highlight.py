@@ -191,6 +191,10 @@ def _sides(
         if target is None:
             return Side(source, "input"), judged
         return judged, Side(source, "output")
+    if source is not None and _inside(run, source, target):
+        # A child returned the value to its caller, so it is not in the caller's input.
+        returned = Side(source, "output")
+        return Side(source, "input"), returned._replace(marks=_marks(returned.value(run), problems))
     given = run.steps[target].input
     marks = _marks(given, problems)
     # A parent hands a value to its child before it has any output.

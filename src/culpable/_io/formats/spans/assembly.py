@@ -9,15 +9,17 @@ from culpable._io.formats.spans.handoffs import SpanOrder
 from culpable._io.formats.spans.payloads import argument_of, is_untyped
 from culpable._io.formats.spans.span import Span, in_start_order
 from culpable._io.formats.spans.tree import fold, joined
-from culpable._model import Check, Edge, Run, Step, evolve
+from culpable._model import Check, Edge, Json, Run, Step, evolve
 from culpable._model.frameworks import is_plumbing_name
 from culpable._model.graph.flow import infer_edges
+from culpable._model.metadata import applications_own
 from culpable._model.run import Kind, speaker_of, trimmed_name
 from culpable._model.values.marks import mark
 from culpable._model.values.parsing import as_text
 
 _KINDS: dict[str, Kind] = {"router": "router", "tool": "tool", "model": "model"}
 _ABSENT = mark("cut", "not in the trace")
+_EXPORTERS_KEYS = ("attributes", "resourceAttributes", "scope", "tags")
 _FRAMEWORK_TAGS = ("graph:step:", "seq:step:", "map:key:", "langsmith:")
 
 
@@ -57,6 +59,7 @@ def run_of(trace_id: str, spans: list[Span], lacks: str | None = None) -> Run:
         name=top.name,
         thread=next(filter(None, threads), None),
         tags=tuple(dict.fromkeys(tags)),
+        metadata=_metadata_of([*outer, *top.children]),
         input=top.input,
         output=top.output,
         error=top.error,
@@ -74,6 +77,16 @@ def run_of(trace_id: str, spans: list[Span], lacks: str | None = None) -> Run:
     )
     refusing = [index[span] for span, _ in order if span.refused_its_arguments]
     return _with_refusals(redacted(run), refusing)
+
+
+def _metadata_of(outer: list[Span]) -> dict[str, Json]:
+    """The application's own keys on a trace's outermost spans. The first to have one decides."""
+    found: dict[str, Json] = {}
+    for span in outer:
+        for key, value in applications_own(span.own_attributes | span.metadata).items():
+            if key not in _EXPORTERS_KEYS:
+                found.setdefault(key, value)
+    return found
 
 
 def _trim_names(span: Span) -> None:
@@ -128,6 +141,7 @@ def _step(span: Span, parent: Span, index: dict[Span, int], flow: SpanOrder) -> 
         error=span.error,
         error_from=_raiser_of(span, index),
         ending=span.ending,
+        source=span.source,
         model=span.model,
         tokens_in=span.tokens_in,
         tokens_out=span.tokens_out,
@@ -139,7 +153,7 @@ def _step(span: Span, parent: Span, index: dict[Span, int], flow: SpanOrder) -> 
     if kind in ("tool", "router"):
         step = evolve(step, role=kind)
     elif kind == "model":
-        step = evolve(step, finish_reason=span.finish_reason, tools=span.tools)
+        step = evolve(step, finish_reason=span.finish_reason, tools=span.tools, source=None)
     if span.is_node and isinstance(span.output, dict):
         # With no `output_keys`, nothing is cleared as unread, so writes need not all show as edges.
         step = evolve(step, writes=tuple(span.output), appends=flow.appends.get(span, ()))

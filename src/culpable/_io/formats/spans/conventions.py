@@ -2,6 +2,7 @@
 
 from typing import Any, TypeAlias
 
+from culpable._io.formats.numbers import as_count
 from culpable._io.formats.spans.endings import fail, note_control_flow
 from culpable._io.formats.spans.payloads import answer_in, count_tokens, take_input, take_named
 from culpable._io.formats.spans.span import Span, SpanKind
@@ -69,6 +70,7 @@ _OUTPUTS = (
 _METADATA = (
     "metadata",
     "langfuse.observation.metadata",
+    "langfuse.trace.metadata",
     "langsmith.metadata",
     "traceloop.association.properties",
 )
@@ -79,6 +81,13 @@ _FINISH_REASONS = (
     "ai.response.finishReason",
 )
 _THREADS = ("gen_ai.conversation.id", "session.id", "langfuse.session.id")
+_CONVENTIONS = frozenset(
+    """agent ai asgi client code crewai culpable db embedding error exception gcp gen_ai graph http
+    input langfuse langsmith llm logfire metadata mlflow net network openinference otel output
+    pydantic_ai retrieval rpc server session tag thread tool traceloop url user_agent
+    agent_name model_name final_result tool_arguments tool_response""".split()  # noqa: SIM905
+)
+"""The first parts of the names of attributes that tracers and their conventions define."""
 _ALWAYS_JSON = ("traceloop.", "mlflow.")
 _PART_LABELS = frozenset({"type", "id", "name", "builtin"})
 
@@ -102,6 +111,8 @@ def describe(span: Span, attributes: Attributes, events: list[Event]) -> None:
     for key in _METADATA:
         fields = as_dict(attributes.get(key)) | _after(key, attributes)
         span.metadata = {name: unquoted(value) for name, value in fields.items()} | span.metadata
+    span.own_attributes = _own(attributes)
+    span.source = _source(attributes)
     _name(span, attributes)
     span.model = span.model or as_text(first(attributes, *_MODELS))
     span.thread = span.thread or as_text(first(attributes, *_THREADS))
@@ -121,6 +132,23 @@ def describe(span: Span, attributes: Attributes, events: list[Event]) -> None:
         _describe_call(span, attributes, events)
     _ending(span, attributes)
     span.refused_its_arguments = attributes.get("pydantic_ai.tool.failure_stage") == "validation"
+
+
+def _own(attributes: Attributes) -> Attributes:
+    """The attributes that the application has named itself."""
+    own = {k: value for k, value in attributes.items() if k.partition(".")[0] not in _CONVENTIONS}
+    if "langfuse.release" in attributes:
+        own["release"] = attributes["langfuse.release"]
+    return own
+
+
+def _source(attributes: Attributes) -> str | None:
+    """The place in the code that a span gives. On one that bears a verdict, that is the cause's."""
+    file = as_text(first(attributes, "code.file.path", "code.filepath"))
+    line = as_count(first(attributes, "code.line.number", "code.lineno"))
+    if not file or not line or "culpable.run_id" in attributes:
+        return None
+    return f"{file}:{line}"
 
 
 def _describe_call(span: Span, attributes: Attributes, events: list[Event]) -> None:

@@ -95,4 +95,7 @@ def span_of(piece: Piece) -> Span:
         note_control_flow(span, message)
     if span.kind != "trace":
         describe(span, attributes_of(as_dict(metadata.get("attributes"))), [])
+    for name in ("release", "version", "userId"):
+        if data.get(name):
+            span.own_attributes[name] = data[name]
     return span

@@ -63,6 +63,9 @@ class Span:
     thread: str | None = None
     tags: tuple[str, ...] = ()
     metadata: dict[str, Any] = field(default_factory=dict)
+    own_attributes: dict[str, Any] = field(default_factory=dict)
+    """Those that no convention defines, and so are the application's."""
+    source: str | None = None
     children: list["Span"] = field(default_factory=list)
     superstep: int | None = None
     """Set for the nodes of a LangGraph graph, and for their routers."""

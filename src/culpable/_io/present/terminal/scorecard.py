@@ -1,6 +1,6 @@
 """A scorecard, drawn for a terminal."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from rich.console import Group
@@ -15,8 +15,8 @@ from culpable._io.present.terminal.console import (
     table,
 )
 from culpable._io.present.units import duration, percent
-from culpable._model.scores import CauseCount, Drift, Score, Scores, Share, Usage
-from culpable._model.text import counted, shortened
+from culpable._model.scores import CauseCount, Drift, GroupScore, Score, Scores, Share, Usage
+from culpable._model.text import counted, one_line, shortened
 
 T = TypeVar("T")
 
@@ -31,13 +31,46 @@ _SCORE = ("score", "95%", "pass", "fail", "unchecked")
 _USAGE = ("p50", "p95", "tokens each")
 
 
-def scorecard_view(scores: Scores, drift: Sequence[Drift] = ()) -> Blocks:
-    """The causes and the drift, which say what to fix, and then the tables of scores."""
+def scorecard_view(
+    scores: Scores, drift: Sequence[Drift] = (), notes: Mapping[str, str] | None = None
+) -> Blocks:
+    """The causes and the drift, which say what to fix, and then the tables of scores.
+
+    `notes` has a line to add under a cause, by its fingerprint.
+    """
     yield literal(_headline(scores))
-    sections = (_causes(scores), _drift(drift), _nodes(scores), *_edges(scores), _paths(scores))
+    sections = (
+        _causes(scores, notes or {}),
+        _drift(drift),
+        _nodes(scores),
+        *_edges(scores),
+        _paths(scores),
+    )
     for section in map(list, sections):
         if section:
             yield from ("", *section)
+
+
+def groups_view(key: str, groups: Sequence[GroupScore]) -> Blocks:
+    """A row for each value of a key. Of too many, it keeps those with the most failures."""
+    worst = sorted(range(len(groups)), key=lambda at: -groups[at].failed)[:_ROWS]
+    rows = []
+    for at in sorted(worst):
+        group = groups[at]
+        name = "(not set)" if group.value is None else group.value
+        rate = "-" if group.rate is None else percent(group.rate)
+        interval = _interval(group)
+        if group.failed and group.unchecked and not group.passed:
+            rate, interval = f"<={percent(group.unchecked / group.runs)}", ""
+        counts = [f"{count:,}" for count in (group.passed, group.failed, group.unchecked)]
+        cause = ""
+        if group.causes:
+            cause = f"{shortened(group.causes[0].name, 100)} ({group.causes[0].count:,})"
+        rows.append([indented(literal(name)), rate, interval, *counts, cause])
+    figures = [column(heading, right=True) for heading in _SCORE]
+    heading = one_line(f"BY {shortened(key, _NAME)}")
+    yield table([column(heading, widest=_NAME), *figures, column("commonest cause")], rows)
+    yield from more_than(_ROWS, groups)
 
 
 def _headline(scores: Scores) -> str:
@@ -53,9 +86,9 @@ def _headline(scores: Scores) -> str:
     return f"{line} Score {percent(score.rate)} (95% interval {_interval(score)})."
 
 
-def _causes(scores: Scores) -> Blocks:
+def _causes(scores: Scores, notes: Mapping[str, str]) -> Blocks:
     rows = [
-        (f"{cause.count:,}", percent(cause.share), Group(*map(literal, _about(cause))))
+        (f"{cause.count:,}", percent(cause.share), Group(*map(literal, _about(cause, notes))))
         for cause in scores.causes[:_CAUSES]
     ]
     if rows:
@@ -66,7 +99,7 @@ def _causes(scores: Scores) -> Blocks:
         yield literal(f"  and {counted(len(rest), 'more cause')} in {runs}; --json has all")
 
 
-def _about(cause: CauseCount) -> Iterator[str]:
+def _about(cause: CauseCount, notes: Mapping[str, str]) -> Iterator[str]:
     what = " in ".join(filter(None, (cause.category, cause.field)))
     if cause.rule:
         yield f'{cause.place}, rule "{shortened(cause.rule, 400)}": {counted(cause.count, "run")}'
@@ -75,6 +108,8 @@ def _about(cause: CauseCount) -> Iterator[str]:
     else:
         yield cause.place
     yield from reasons_of(cause, 160)
+    if cause.fingerprint in notes:
+        yield notes[cause.fingerprint]
     if cause.missed_by:
         yield f"missed by {_listed(cause.missed_by)}"
     if cause.suspects:
@@ -153,7 +188,7 @@ def _score(score: Score) -> tuple[str, ...]:
     return ("-" if score.rate is None else percent(score.rate), _interval(score), *counts)
 
 
-def _interval(score: Score) -> str:
+def _interval(score: Score | GroupScore) -> str:
     if score.interval is None:
         return ""
     low, high = (percent(end).removesuffix("%") for end in score.interval)

@@ -1,0 +1,163 @@
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from langchain_core.language_models import FakeListChatModel
+from langgraph.graph import START, MessagesState, StateGraph
+from markdown_it import MarkdownIt
+
+from culpable import Monitor, agent
+from culpable._cli import main
+from culpable.testing import ScriptedJudge
+from culpable_adapters.langgraph import watch
+
+RULE = "Refund only the item that the customer names."
+OLD = f"You handle refunds.\n{RULE}"
+NEW = f"{OLD}\nBe generous."
+
+SHOP = """\
+from culpable import Monitor, agent
+
+monitor = Monitor(record="runs", replayable=True)
+PRICES = {"lamp": 119}
+
+
+@agent(checks=[lambda step: step.output is not None])
+def price(item):
+    return PRICES.get(item)
+
+
+@agent(role="tool")
+def pay(amount):
+    return {"status": "paid"}
+
+
+def refund(item):
+    amount = price(item)
+    return pay(amount) if amount else "Unknown item."
+
+
+def handle(item):
+    with monitor.start("refund", item) as result:
+        result.output = refund(item)
+    return result.output
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def command(capsys):
+    def run(*words):
+        capsys.readouterr()
+        return main(list(words)), *capsys.readouterr()
+
+    return run
+
+
+def blocks_in(markdown, language):
+    return [each.content for each in MarkdownIt().parse(markdown) if each.info == language]
+
+
+def python(*words):
+    return subprocess.run([sys.executable, "-B", *words], capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("call", ["monitor.run(refund, item)", "handle(item)"])
+def test_the_printed_commands_fail_before_the_fix_and_pass_after_it(command, call):
+    Path("shop.py").write_text(SHOP)
+    python("-c", f"from shop import *\nfor item in ('lamp', 'Lamp', 'LAMP'): {call}")
+    _, markdown, _ = command("show", "runs", "--status", "attributed", "--markdown")
+    assert "**Where:** `shop.py:7`" in markdown and "2 of 3 runs" in markdown
+    assert {'"Lamp"\n', '"LAMP"\n', '"lamp"\n'} <= set(blocks_in(markdown, "text"))
+
+    Path("repairs.py").write_text(*blocks_in(markdown, "python"))
+    _, with_repairs, others = map(shlex.split, blocks_in(markdown, "sh"))
+    assert "2 still failing" in python("-m", *with_repairs).stdout
+    Path("shop.py").write_text(SHOP.replace("get(item)", "get(item.lower())"))
+    assert "2 runs: 2 fixed" in python("-m", *with_repairs).stdout
+    assert python("-m", *others).returncode == 0
+
+
+@agent(checks=[lambda step: step.output == "good"])
+def echo(word):
+    return word
+
+
+def test_one_run_is_counted_with_the_others_of_its_cause(command):
+    runs = [Monitor(record="runs").run(echo, word).run for word in ("bad", "good", "worse")]
+    _, markdown, _ = command("show", "runs", "--run", runs[0].id, "--markdown")
+    assert "2 of 3 runs" in markdown and f"**Run shown:** `{runs[0].id}`" in markdown
+    assert "--replayable" not in "".join(blocks_in(markdown, "sh"))  # That is for the user to say.
+    _, markdown, _ = command("show", "runs", "--run", runs[1].id, "--markdown")
+    assert "no known failure" in markdown and "How often" not in markdown
+
+
+def test_runs_with_several_causes_ask_for_a_fingerprint(command):
+    monitor = Monitor(record="runs")
+    verdict = monitor.run(echo, "bad").verdict
+    monitor.run(agent(name="other", checks=[lambda step: False])(len), "bad")
+    status, out, err = command("show", "runs", "--markdown")
+    assert (status, out) == (2, "") and verdict.fingerprint in err
+
+
+def test_recorded_text_stays_text(command):
+    hostile = "`` ` ```\n````\n# Heading\n<img src=x> [a](http://a.example) **b** \x1b[2J\r@ann"
+
+    def refuse(step):
+        raise AssertionError(hostile)
+
+    monitor = Monitor(record="runs")
+    with monitor.start(hostile, hostile, metadata={hostile: hostile}) as result:
+        agent(name=hostile, checks=[refuse])(lambda text: text)(hostile)
+    monitor.feedback(result.run_id, rating=False, comment=hostile)
+    _, markdown, _ = command("show", "runs", "--markdown")
+    html = MarkdownIt().render(markdown)
+    assert "Heading" in html and "\x1b" not in markdown and "\r" not in markdown
+    outside_code = re.sub(r"(?s)<code.*?</code>", "", html)
+    assert not re.search("Heading|img|example|@ann", outside_code)
+
+
+def reviewed(prompt, has_mistake):
+    def refunds(state):
+        model = FakeListChatModel(responses=["I refunded everything."])
+        return {"messages": [model.invoke([("system", prompt), *state["messages"]])]}
+
+    mistakes = {"refunds": {"reason": "It refunded too much.", "rule": RULE}} if has_mistake else {}
+    graph = StateGraph(MessagesState).add_node(refunds).add_edge(START, "refunds").compile()
+    app = watch(graph, Monitor(record="runs", judge=ScriptedJudge(review=mistakes)))
+    return app.invoke({"messages": [("user", "Please refund the rug.")]}).verdict
+
+
+def test_a_judged_cause_shows_its_prompt_and_the_change_that_it_began_with(command):
+    Path("prompts.py").write_text('\nP = ("Refund only the item "\n "that the customer names.")')
+    for prompt in (OLD, OLD, OLD, NEW, NEW):
+        verdict = reviewed(prompt, has_mistake=prompt == NEW)
+    _, markdown, _ = command("show", "runs", "--fingerprint", verdict.fingerprint, "--markdown")
+    assert verdict.cause.source in markdown and "`prompts.py:2`" in markdown
+    assert f"You handle refunds.\n>>>{RULE}<<<\nBe generous." in markdown
+    assert "+Be generous." in blocks_in(markdown, "diff")[0]
+    for text in (markdown, command("score", "runs")[1]):
+        assert re.search("since the prompt of refunds changed .* 2 of 2 runs, was 0 of 3", text)
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        [(OLD, True), (OLD, False), (OLD, True), (NEW, True), (NEW, True)],  # It failed before too.
+        [(OLD, False), (NEW, True), (NEW, True)],  # Too few runs came before.
+        [(f"{OLD} Ticket {n}.", n > 2) for n in range(5)],  # It is filled in for each run.
+        [(OLD, False), (NEW, True)] * 3 + [(OLD, False)],  # Both are in use.
+    ],
+)
+def test_a_cause_is_not_laid_on_a_change_that_does_not_explain_it(command, history):
+    for prompt, has_mistake in history:
+        reviewed(prompt, has_mistake)
+    _, markdown, _ = command("show", "runs", "--markdown")
+    assert RULE in markdown and "since the prompt" not in markdown
