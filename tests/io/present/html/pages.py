@@ -2,8 +2,10 @@
 
 import json
 
-from culpable import Run, Step
+from culpable import Cause, Run, Step, Verdict, read
 from culpable._cli import main
+from culpable._io.store.folder import Store
+from culpable._model.evidence import Quotation
 
 HOSTILE = "</script><script>window.ran=1</script><img src=x onerror=window.ran=1><!-- ${x} $data"
 
@@ -19,6 +21,30 @@ def written(file, *records):
     data = (each.to_dict() if isinstance(each, Run) else each for each in records)
     file.write_text("".join(json.dumps(each) + "\n" for each in data))
     return file
+
+
+def chat_run(folder, messages):
+    (run,) = read(written(folder / "chat.jsonl", {"messages": messages}))
+    return run
+
+
+def reviewed(folder, run, step, quotations=(), rule=None, harm=True):
+    """A report on a run in which a mistake was found. A quotation is a step and its words."""
+    found = Cause(
+        kind="step",
+        agent=run.steps[step].agent,
+        step=step,
+        basis="judged",
+        reason="It refunded the order.",
+        rule=rule,
+        evidence=tuple(Quotation(step=at, text=words) for at, words in quotations),
+    )
+    if harm:
+        verdict = Verdict(status="attributed", run=run, cause=found)
+    else:
+        verdict = Verdict(status="passed", run=run, warnings=(found,))
+    Store(folder / "runs").write(verdict)
+    return report_on(folder / "runs")
 
 
 def one_step(run_id, given=None, error=None, **fields):

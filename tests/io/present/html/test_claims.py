@@ -39,7 +39,7 @@ def test_the_headline_adds_up_the_fields_of_a_handoff(open_report, tmp_path):
     expect(page.locator("#causes .what > b")).to_have_text(["plan → act", "plan → act", "look_up"])
     expect(page.locator("#causes .amount b")).to_have_text(["20", "20", "25"])
     page.get_by_role("button", name="List them").click()
-    expect(page.locator("option:checked")).to_have_text("Caused by plan → act (40)")
+    expect(page.locator("option:checked")).to_have_text("Caused by plan → act: a (20)")
 
 
 def test_the_headline_says_when_most_failures_are_unexplained(open_report, tmp_path):

@@ -52,8 +52,9 @@ def test_a_click_on_an_edge_score_leads_to_the_broken_field(open_report, drifted
 @pytest.mark.parametrize("width", [1400, 390])
 def test_the_keyboard_alone_gets_there_and_back(open_report, drifted, width):
     page = open_report(drifted, width)
-    for _ in range(8):  # Two buttons, the headline, three totals, triage, and its handoff.
+    for _ in range(7):  # Two buttons, the headline, three totals, and the graph.
         page.keyboard.press("Tab")
+    page.keyboard.press("ArrowRight")
     expect(edge(page)).to_be_focused()
     page.keyboard.press("Enter")
     expect(page.locator("#inspector h2")).to_be_focused()

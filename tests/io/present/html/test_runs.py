@@ -8,11 +8,8 @@ from pathlib import Path
 import pytest
 from tests.io.present.html.pages import HOSTILE, one_step, report_on, written
 
-from culpable import Check, Edge, Monitor, Run, Step, agent
-from culpable._attribution.rule import decide
+from culpable import Edge, Monitor, Run, Step, agent
 from culpable._cli import main
-from culpable._io.store.folder import Store
-from culpable._model.evidence import Quotation
 
 pytestmark = pytest.mark.browser
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -222,24 +219,3 @@ def test_every_real_run_opens_whole(open_report, tmp_path, folder):
         expect(page.locator("#inspector .command")).to_contain_text([line["id"]])
         expect(page.locator(".steps .preview")).to_have_count(details["stepCount"])
         expect(page.locator(".left-out")).to_have_count(0)
-
-
-def test_a_judged_cause_shows_its_rule_and_its_quotations_as_text(open_report, tmp_path):
-    rule, quoted = f"Never refund a shipped order. {HOSTILE}", f"It has shipped. {HOSTILE}"
-    found = Check(
-        name="review",
-        method="review",
-        status="fail",
-        step=0,
-        reason="It refunded the order.",
-        rule=rule,
-        evidence=(Quotation(step=0, text=quoted),),
-    )
-    run = one_step("run-1")
-    Store(tmp_path / "runs").write(decide(run, [found]))
-    page = open_report(report_on(tmp_path / "runs"))
-    row = page.locator("a.row", has_text=f"Rule: “{rule}”")
-    row.click()
-    expect(page.locator(".finding")).to_contain_text(f"“{quoted}” · step 0")
-    expect(page.locator(".finding")).to_contain_text(f"Rule: “{rule}”")
-    assert page.evaluate("window.ran") is None

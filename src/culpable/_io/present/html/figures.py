@@ -1,6 +1,7 @@
 """The figures that a reader of the page can select, each with the runs behind it."""
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ _MOST = {"cause": 100, "drift": 100, "edge": 400, "node": 200, "path": 100}
 _SHARES = 6
 _SENTENCES = ("reason", "message", "rule")
 _FROM_BASELINE = 2
+_TYPOGRAPHIC_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 _IDENTITY = {
     "cause": ("kind", "agent", "consumer", "category", "field"),
     "drift": ("kind", "place", "field", "value", "message"),
@@ -83,7 +85,8 @@ class Figure:
 
 def text(value: str, limit: int = 120) -> str:
     """Users' text as the page holds it: bounded, and with nothing invisible in it."""
-    return shortened(one_line(value[: limit + 1]), limit)
+    spaced = _TYPOGRAPHIC_SPACE.sub(" ", value[: limit + 1])
+    return shortened(one_line(spaced), limit)
 
 
 def place_of(kind: str, agent: str | None, consumer: str | None) -> str:
@@ -95,7 +98,9 @@ def headline_of(scores: Scores) -> Json:
     for cause, count in _by_place(scores.causes):
         if cause.kind != "unexplained":
             title = place_of(cause.kind, cause.agent, cause.consumer)
-            return {"title": text(title, 400), "count": count}
+            alike = [c for c in scores.causes if (c.kind, c.place) == (cause.kind, cause.place)]
+            bases = {basis.name for each in alike for basis in each.bases}
+            return {"title": text(title, 400), "count": count, "isLikely": bases == {"suspected"}}
     return None
 
 
@@ -136,7 +141,7 @@ class _Overall(Record):
 
 
 def _cause(cause: CauseCount) -> Figure:
-    is_mixed = cause.reasons and cause.reasons[0].count < cause.count
+    is_mixed = cause.reasons and 1 < cause.reasons[0].count < cause.count
     reasons = cause.reasons[:3] if is_mixed else ()
     groups = [RunGroup(shortened(each.name, 50) or "No reason", each.runs) for each in reasons]
     groups.append(RunGroup("Latest", cause.runs))
@@ -161,7 +166,9 @@ def _drift(drift: Drift, baseline: Scores | None) -> Figure:
 
 
 def _edges(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:
-    before = {(edge.producer, edge.consumer): edge for edge in (baseline.edges if baseline else ())}
+    before = {}
+    if baseline:
+        before = {(edge.producer, edge.consumer): edge for edge in baseline.edges}
     for edge in sorted(
         scores.edges, key=lambda e: (-e.contract.failed - e.judged.failed, -e.handoffs)
     ):
@@ -186,7 +193,9 @@ def _handoffs(edge: EdgeScore) -> list[RunGroup]:
 
 
 def _nodes(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:
-    before = {node.agent: node for node in (baseline.nodes if baseline else ())}
+    before = {}
+    if baseline:
+        before = {node.agent: node for node in baseline.nodes}
     for node in sorted(scores.nodes, key=lambda node: (-node.score.failed, -node.steps)):
         groups = _results(node.score) + _extremes(node.usage)
         groups += _shares("Version", node.versions) if len(node.versions) > 1 else []
@@ -197,7 +206,9 @@ def _nodes(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:
 
 
 def _paths(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:
-    before = {path.place: path for path in (baseline.paths if baseline else ())}
+    before = {}
+    if baseline:
+        before = {path.place: path for path in baseline.paths}
     for path in sorted(scores.paths, key=lambda path: (-path.score.failed, -path.runs)):
         groups = _results(path.score) + _extremes(path.usage)
         yield Figure("path", path.place.replace(" > ", " → "), path, groups, before.get(path.place))

@@ -19,11 +19,14 @@ from culpable._model.scores import Drift, Scores
 _DATA_BYTES = 9_700_000
 _SCRIPTS = (
     "elements.js",
+    "values.js",
+    "search.js",
     "payload.js",
     "graph.js",
     "overview.js",
     "runs.js",
     "inspector.js",
+    "place.js",
     "main.js",
 )
 

@@ -1,17 +1,21 @@
 """One run as the page holds it: its line in the list, and all that the inspector draws."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from culpable._io.present import highlight
 from culpable._io.present.html.figures import Figure, place_of, text
+from culpable._io.present.html.quoted import Payload, with_quotations
 from culpable._io.present.html.values import Cut, Values
+from culpable._io.present.prompts import prompt_of
 from culpable._io.present.step_rows import Row, facts_of, rows_of
 from culpable._io.present.units import duration, moment
 from culpable._model import Cause, Json, Run, Verdict
+from culpable._model.evidence import Quotation
 from culpable._model.graph.episode import ANSWER, INPUT, episode_of
 from culpable._model.graph.traverse import path_from, reached_from
+from culpable._model.metadata import pairs_in
 from culpable._model.run import is_tool
 from culpable._model.values.messages import is_history, is_message, latest, role_of, text_of
 from culpable._model.verdict import labels_of
@@ -44,6 +48,9 @@ def line_of(verdict: Verdict) -> dict[str, Json]:
     run, cause = verdict.run, verdict.cause
     warning = next(iter(verdict.warnings), None)
     ends = labels_of(cause) if cause else None
+    reason = (cause and (cause.reason or cause.category)) or verdict.symptom or ""
+    if cause and cause.basis == "suspected":
+        reason = f"(likely) {reason}"
     started = moment(run.started_at)
     thread = run.thread and f"thread {run.thread}"
     facts = [started and f"{started} UTC", duration(run.latency_ms), thread, *run.tags[:8]]
@@ -53,7 +60,8 @@ def line_of(verdict: Verdict) -> dict[str, Json]:
         status=verdict.status,
         facts=[text(fact, 80) for fact in facts if fact],
         place=cause and ends and text(place_of(cause.kind, *ends), 400),
-        reason=text((cause and (cause.reason or cause.category)) or verdict.symptom or "", 140),
+        reason=text(reason, 140),
+        fingerprint=verdict.fingerprint,
         warning=warning and text(f"{_place(warning)}: {warning.reason}", 140),
         asked=text(" ".join(text_of(latest(run.input))[:400].split()), 120),
     )
@@ -69,9 +77,15 @@ def details_of(
 ) -> Json:
     """A run with its payloads, which go into `values`. `citing` has figures by their numbers."""
     run, cause = verdict.run, verdict.cause
+    quotations = _quotations(verdict)
 
     def view(sides: highlight.Sides, cut: Cut, *, noted: bool = True) -> Json:
-        return [_side(side, run, values, cut, noted) for side in sides]
+        payloads = []
+        for side in sides:
+            marked = [mark.location for mark in side.marks]
+            payloads.append(Payload(side.step, values.add(side.value(run), cut, marked)))
+        numbers = with_quotations(payloads, quotations, run, values)
+        return [_side(side, run, at, noted) for side, at in zip(sides, numbers, strict=True)]
 
     ends = highlight.Side(None, "input"), highlight.Side(None, "output")
     opening = highlight.of_cause(cause, verdict) if cause else ends
@@ -85,6 +99,7 @@ def details_of(
             checks[index].append([check.status, text(check.name), text(check.reason, 600)])
     return _filled(
         symptom=text(verdict.symptom or "", 600),
+        metadata=[text(pair, 640) for pair in pairs_in(run.metadata)],
         findings=list(_findings(verdict)),
         asides=list(_asides(verdict)),
         path=path,
@@ -96,7 +111,8 @@ def details_of(
             )
             for row in rows
         ],
-        chat=run.transcript and detail.rest and list(_chat(run, rows, values, detail.rest)),
+        chat=run.transcript and detail.rest and _chat(run, rows, quotations, values, detail.rest),
+        prompt=cause and _prompt(cause, run, values, detail.opening),
         ends=view(ends, detail.rest or detail.opening),
         opening=view(opening, detail.opening),
         # A drift's note tells of today's runs.
@@ -108,16 +124,35 @@ def _filled(**fields: Json) -> dict[str, Json]:
     return {name: value for name, value in fields.items() if value}
 
 
-def _side(side: highlight.Side, run: Run, values: Values, cut: Cut, noted: bool) -> Json:
+def _side(side: highlight.Side, run: Run, number: int, noted: bool) -> Json:
     """Its step, what that step did with it, the number of its value, and then its marks."""
-    number = values.add(side.value(run), cut, [mark.location for mark in side.marks])
     marks = ([mark.location, text(mark.note, 600) * noted] for mark in side.marks[:_LISTED])
     return [side.step, side.verb(run), number, *marks]
+
+
+def _quotations(verdict: Verdict) -> list[Quotation]:
+    """Return what the review quoted for the findings that the page lists."""
+    found = (each for _, cause in _listed(verdict) for each in cause.evidence[:_LISTED])
+    return list(dict.fromkeys(found))
+
+
+def _prompt(cause: Cause, run: Run, values: Values, cut: Cut) -> int | None:
+    """Return the number of the prompt that holds the broken rule, which is marked in it."""
+    prompt = prompt_of(cause, run)
+    if prompt is None:
+        return None
+    if len(prompt.text) <= cut.characters:
+        return values.quoted(values.number_of(prompt.text), prompt.start, prompt.end)
+    first = max(prompt.start - cut.characters // 2, 0)
+    excerpt = f"… {prompt.text[first : prompt.end + cut.characters // 2]} …"
+    shift = len("… ") - first
+    return values.quoted(values.number_of(excerpt), prompt.start + shift, prompt.end + shift)
 
 
 def _step(row: Row, checks: list[Json]) -> dict[str, Json]:
     return {"index": row.step.index} | _filled(
         agent=text(row.step.label),
+        source=text(row.step.source or "", 300),
         depth=row.depth,
         facts=text(" · ".join(facts_of(row.step))),
         standing=row.standing,
@@ -131,7 +166,8 @@ def _place(cause: Cause) -> str:
     return cause.place.replace(" -> ", " → ")
 
 
-def _findings(verdict: Verdict) -> Iterator[Json]:
+def _listed(verdict: Verdict) -> Iterator[tuple[str, Cause]]:
+    """Yield the findings that the page lists, each after its standing."""
     for standing, causes in (
         ("cause", [verdict.cause] if verdict.cause else []),
         ("secondary", verdict.secondary),
@@ -139,16 +175,25 @@ def _findings(verdict: Verdict) -> Iterator[Json]:
         ("bystander", verdict.bystanders),
     ):
         for cause in causes[:_LISTED]:
-            yield {"standing": standing, "step": cause.step} | _filled(
-                place=text(_place(cause)),
-                reason=text(cause.reason or cause.category or "", 600),
-                category=text(cause.category or ""),
-                basis=cause.basis,
-                rule=text(cause.rule or "", 400),
-                evidence=[[each.step, text(each.text, 400)] for each in cause.evidence[:_LISTED]],
-                note=text(cause.note, 300),
-                advice=text(cause.advice, 300),
-            )
+            yield standing, cause
+
+
+def _findings(verdict: Verdict) -> Iterator[Json]:
+    for standing, cause in _listed(verdict):
+        yield {"standing": standing, "step": cause.step} | _filled(
+            place=text(_place(cause)),
+            reason=text(cause.reason or cause.category or "", 600),
+            category=text(cause.category or ""),
+            source=text(cause.source or "", 300),
+            basis=cause.basis,
+            rule=text(cause.rule or "", 600),
+            evidence=[
+                [each.step, text(" ".join(each.text.split()), 400)]
+                for each in cause.evidence[:_LISTED]
+            ],
+            note=text(cause.note, 300),
+            advice=text(cause.advice, 600),
+        )
 
 
 def _asides(verdict: Verdict) -> Iterator[Json]:
@@ -159,22 +204,34 @@ def _asides(verdict: Verdict) -> Iterator[Json]:
         yield ["Not listed", f"{more:,} more findings and gaps"]
 
 
-def _chat(run: Run, rows: list[Row], values: Values, cut: Cut) -> Iterator[tuple[int | None, int]]:
-    """A transcript's turns in order, each with its step if it is one."""
+def _chat(
+    run: Run, rows: list[Row], quotations: Sequence[Quotation], values: Values, cut: Cut
+) -> list[Json]:
+    """Return a transcript's turns in order, each after its step's index if it is a step."""
+    payloads: list[Payload] = []
+    own_turns = set()
 
-    def user(content: Json) -> tuple[None, int]:
-        return None, values.turn({"role": "user", "content": content}, cut)
+    def add_users(step: int | None, content: Json) -> None:
+        payloads.append(Payload(step, values.turn({"role": "user", "content": content}, cut)))
 
     for step in (row.step for row in rows):
         if is_history(step.input) and not is_tool(step):
-            yield from ((None, values.add(each, cut)) for each in _since_last_reply(step.input))
+            for heard in _since_last_reply(step.input):
+                payloads.append(Payload(step.index, values.add(heard, cut)))
         elif step.index == 0 and run.input is not None:
-            yield user(run.input)
+            add_users(0, run.input)
         said = highlight.Side(step.index, "output").value(run)
         role = "error" if step.error else "tool" if is_tool(step) else "assistant"
-        turn = {"role": role, "name": step.label}
-        yield step.index, values.turn(turn | {"content": said}, cut)
-    yield from (user(signal.value) for signal in run.signals if signal.kind == "comment")
+        turn = {"role": role, "name": step.label, "content": said}
+        own_turns.add(len(payloads))
+        payloads.append(Payload(step.index, values.turn(turn, cut)))
+    for signal in run.signals:
+        if signal.kind == "comment":
+            add_users(None, signal.value)
+    numbers = with_quotations(payloads, quotations, run, values)
+    return [
+        [each.step if at in own_turns else None, numbers[at]] for at, each in enumerate(payloads)
+    ]
 
 
 def _since_last_reply(history: list[Json]) -> list[Json]:

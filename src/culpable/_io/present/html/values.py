@@ -7,6 +7,8 @@ An entry is a text, or a list of a tag and its parts. A number among those is an
     ["{", key, value, ...]      an object; "{+" likewise
     ["message", as_recorded, turn, ...]
     ["turn", role, speaker, content, tool, arguments, ...]
+    ["json", text, value]       a text that spells out an object or a list
+    ["quoted", text, from, to]  a text or a number, of which the review quoted a part
     ["cut", count, unit, start] what was left out; of a text, `start` is what was not
 """
 
@@ -17,6 +19,7 @@ from typing import NamedTuple, TypeAlias
 
 from culpable._model import Json
 from culpable._model.values.messages import Message, is_message, messages_of
+from culpable._model.values.parsing import parsed
 from culpable._model.values.paths import Location
 
 _Entry: TypeAlias = str | tuple[str | int, ...]
@@ -53,6 +56,7 @@ class Values:
     """The table. What one run adds to it has a limit, and can be taken back."""
 
     def __init__(self) -> None:
+        self.entries: list[_Entry] = []
         self._numbers: dict[_Entry, int] = {}
         self._texts: list[str] = []
         self._kept = 0
@@ -69,6 +73,7 @@ class Values:
         """Removes what was added since `keep`."""
         while len(self._texts) > self._kept:
             self._texts.pop()
+            self.entries.pop()
             self._numbers.popitem()
         self._seen.clear()
 
@@ -84,12 +89,9 @@ class Values:
     def add(self, value: Json, cut: Cut, marked: Sequence[Location] = ()) -> int:
         """A value's number. Whatever the `cut`, the way to each of `marked` is kept."""
         if isinstance(value, str):
-            most = max(cut.characters, 400 * bool(marked))
-            if len(value) - 60 <= most:
-                return self._entry(value)
-            return self._entry(_cut(len(value) - most, "character", self._entry(value[:most])))
+            return self._text(value, cut, marked)
         if not isinstance(value, dict | list):
-            return self._entry(("=", json.dumps(value)))
+            return self.number_of(("=", json.dumps(value)))
         if marked:
             return self._container(value, cut, marked)
         if (id(value), cut) not in self._seen:
@@ -102,7 +104,25 @@ class Values:
         calls = message.get("tool_calls", ())
         parts = [role, message.get("name", ""), message["content"]]
         parts += (part for call in calls for part in (call["name"], call["arguments"]))
-        return self._entry(("turn", *(self.add(part, cut) for part in parts)))
+        return self.number_of(("turn", *(self.add(part, cut) for part in parts)))
+
+    def quoted(self, number: int, start: int, end: int) -> int:
+        """Return the number of a text or a number in which `start` to `end` is marked."""
+        entry = self.entries[number]
+        if isinstance(entry, str):
+            # JavaScript counts an emoji as two characters.
+            start += sum(ord(each) > 0xFFFF for each in entry[:start])
+            end += sum(ord(each) > 0xFFFF for each in entry[:end])
+        return self.number_of(("quoted", number, str(start), str(end)))
+
+    def _text(self, text: str, cut: Cut, marked: Sequence[Location]) -> int:
+        most = max(cut.characters, 400 * bool(marked))
+        if len(text) - 60 > most:
+            return self.number_of(_cut(len(text) - most, "character", self.number_of(text[:most])))
+        spelled = parsed(text)
+        if isinstance(spelled, str) or not spelled:
+            return self.number_of(text)
+        return self.number_of(("json", self.number_of(text), self.add(spelled, cut, marked)))
 
     def _container(self, value: Json, cut: Cut, marked: Sequence[Location]) -> int:
         is_object, inner = isinstance(value, dict), cut._replace(depth=cut.depth - 1)
@@ -113,7 +133,7 @@ class Values:
 
         def note_what_was_left_out() -> None:
             if left_out:
-                gap = self._entry(_cut(left_out, "field" if is_object else "item"))
+                gap = self.number_of(_cut(left_out, "field" if is_object else "item"))
                 parts.extend([gap] * (1 + is_object))
 
         for number, (at, item) in enumerate(value.items() if is_object else enumerate(value)):
@@ -123,12 +143,12 @@ class Values:
             note_what_was_left_out()
             left_out = 0
             own = [place[1:] for place in marked if place[:1] == (at,)] if wanted else ()
-            parts += [self._entry(str(at))] if is_object else []
+            parts += [self.number_of(str(at))] if is_object else []
             parts.append(self.add(item, inner, own))
         note_what_was_left_out()
         recorded = self._sequence("{" if is_object else "[", parts)
         turns = [self.turn(each, inner) for each in _turns_in(value)] if cut.depth > 0 else []
-        return self._entry(("message", recorded, *turns)) if turns else recorded
+        return self.number_of(("message", recorded, *turns)) if turns else recorded
 
     def _sequence(self, tag: str, parts: list[int]) -> int:
         whole: tuple[str | int, ...] = (tag, *parts)
@@ -136,13 +156,15 @@ class Values:
             shortest = max(len(parts) - _LATEST_ITEMS, _WORTH_GOING_ON_FROM)
             for length in reversed(range(shortest, len(parts))):
                 if (start := self._numbers.get(whole[: length + 1])) is not None:
-                    return self._entry(whole, (f"{tag}+", start, *parts[length:]))
-        return self._entry(whole)
+                    return self.number_of(whole, (f"{tag}+", start, *parts[length:]))
+        return self.number_of(whole)
 
-    def _entry(self, entry: _Entry, written: _Entry | None = None) -> int:
+    def number_of(self, entry: _Entry, written: _Entry | None = None) -> int:
+        """Return an entry's number, and add it if it is new: as `written`, if that is given."""
         if entry not in self._numbers:
             self._texts.append(self.spend(script_safe(written or entry)))
-            self._numbers[entry] = len(self._numbers)
+            self._numbers[entry] = len(self.entries)
+            self.entries.append(entry)
         return self._numbers[entry]
 
 

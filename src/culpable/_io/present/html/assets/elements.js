@@ -14,6 +14,16 @@ const runsByKey = new Map(runs.map((run) => [keyOf(run), run]));
 const runOf = (id, isBaseline) => runsByKey.get(keyOf({ id, isBaseline })) ?? { id, isBaseline };
 const runsIn = (group) => group.runs.map((at) => runOf(report.ids[at], group.isBaseline));
 
+// The run that an address means. It may give a short id as the page shows it, or a baseline's run.
+function runNamed(id, isBaseline) {
+  const whole = runsByKey.get(keyOf({ id, isBaseline })) ?? runsByKey.get(keyOf({ id, isBaseline: true }));
+  const ending = runs.filter((run) => id.length >= SHORTEST_ID && run.id.endsWith(id));
+  const alike = ending.filter((run) => Boolean(run.isBaseline) === isBaseline);
+  const meant = alike.length ? alike : ending;
+  return whole ?? (meant.length === 1 ? meant[0] : { id, isBaseline, alike: meant });
+}
+
+const SHORTEST_ID = 6;
 const FAIR_FROM = 0.9;
 
 function filled(element, attributes, children) {
@@ -43,10 +53,10 @@ const span = (style, ...children) => h("span", { class: style }, children);
 const button = (label, onclick, attributes = {}) => h("button", { type: "button", onclick, ...attributes }, label);
 
 const TONES = {
-  attributed: "bad", cause: "bad", failed: "bad", fail: "bad", secondary: "fair", suspect: "fair",
+  attributed: "bad", cause: "bad", failed: "fair", fail: "bad", secondary: "fair", suspect: "fair",
   warning: "fair", unexplained: "fair", passed: "good", pass: "good",
 };
-const pill = (word) => span(`pill ${TONES[word] ?? "none"}`, word);
+const pill = (word, style = TONES[word] ?? "none") => span(`pill ${style}`, word);
 
 // Control characters and direction overrides are shown as escapes, so they cannot disguise a text.
 const visible = (text) => text.replace(/(?![\n\t])[\p{C}\p{Zl}\p{Zp}]/gu, (char) =>
@@ -77,17 +87,25 @@ function tone(rate) {
 // Where only failures can be seen, as of a tool with no checks, "0%" would read as "always fails".
 const showsOnlyFailures = (score) => score.rate === 0 && score.unchecked > 0;
 
-function grade(score) {
+// Whether an agent or a handoff is where some run's failure started.
+const isACause = (figure) => figuresOf("cause").some(({ kind, agent, consumer }) => {
+  if (figure.type === "node") return agent === figure.agent;
+  return kind !== "unexplained" && agent === figure.producer && [null, figure.consumer].includes(consumer);
+});
+
+// Among agents and handoffs, red is kept for the causes: an error that was recovered from is amber.
+function grade(figure, score) {
   if (score.rate === null) return { style: "none", text: "unchecked" };
-  if (!showsOnlyFailures(score)) return { style: tone(score.rate), text: score.said };
-  const atBest = score.unchecked / (score.failed + score.unchecked);
-  return { style: atBest < FAIR_FROM ? "bad" : "fair", text: `${number(score.failed)} failed` };
+  const text = showsOnlyFailures(score) ? `${number(score.failed)} failed` : score.said;
+  if (!score.failed) return { style: "good", text };
+  if (figure.type === "node" || figure.type === "edge") return { style: isACause(figure) ? "bad" : "fair", text };
+  return { style: tone(score.rate), text };
 }
 
 // A handoff has two scores, and is as good as the worse of them.
 function gradeOf(figure) {
-  if (figure.type !== "edge") return grade(figure.score);
-  return grade((figure.judged.rate ?? 2) < (figure.contract.rate ?? 2) ? figure.judged : figure.contract);
+  if (figure.type !== "edge") return grade(figure, figure.score);
+  return grade(figure, (figure.judged.rate ?? 2) < (figure.contract.rate ?? 2) ? figure.judged : figure.contract);
 }
 
 // Ids, and no positions: a link must mean the same in a report that was built again.
@@ -104,8 +122,8 @@ function bar(...parts) {
     parts.map(([style, count]) => count > 0 && h("i", { class: style, "--share": count / total })));
 }
 
-const scoreBar = (score) =>
-  bar(["good", score.passed], ["bad", score.failed], ["none", score.unchecked]);
+const scoreBar = (score, style) =>
+  bar(["good", score.passed], [style, score.failed], ["none", score.unchecked]);
 
 function interval(score) {
   return score.interval && !showsOnlyFailures(score) ? `95% interval ${score.range}` : "";

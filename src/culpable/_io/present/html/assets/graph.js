@@ -3,15 +3,15 @@
 function pipelineSection() {
   const legend = [
     ["good", "none failed"],
-    ["fair", `${FAIR_FROM * 100}% or more pass`],
-    ["bad", `under ${FAIR_FROM * 100}%`],
+    ["fair", "failed, but was no cause"],
+    ["bad", "caused a failed run"],
     ["none", "unchecked"],
     ["control", "calls or routes to"],
   ];
   return h("section", { class: "card", id: "pipeline" },
     h("header", {}, h("h2", {}, "Pipeline"),
       h("ul", { class: "legend" }, legend.map(([style, text]) => h("li", { class: style }, text)))),
-    h("div", { class: "canvas" }),
+    h("div", { class: "canvas", onkeydown: moveInGraph, onfocusin: ({ target }) => makeTabStop(target) }),
     !report.pipeline.isWhole && h("p", { class: "foot" },
       "Only the agents and handoffs that fail or run most are drawn. The tables have more."));
 }
@@ -23,16 +23,33 @@ function drawPipeline(layout) {
     ...nodes.map((node, at) => [layout.centres[at], drawNode(node, layout.centres[at])]),
     ...links.map((link, at) => [layout.routes[at][1], drawLink(link, ...layout.routes[at])]),
   ];
-  // The Tab key follows the flow.
+  // The arrow keys follow the flow.
   const axis = layout === report.pipeline.across ? 0 : 1;
   drawn.sort(([one], [other]) => one[axis] - other[axis] || one[1 - axis] - other[1 - axis]);
   const picture = svg("svg",
     { viewBox: `0 0 ${width} ${height}`, "--width": `${width}px`, role: "group",
-      "aria-label": "Agents and the handoffs between them" },
+      "aria-label": "Agents and the handoffs between them. The arrow keys go through them." },
     svg("defs", {}, ["good", "fair", "bad", "none"].map(arrowhead)),
     links.map((link, at) => drawLine(link, layout.routes[at][0])),
     drawn.map(([, element]) => element));
   document.querySelector(".canvas").replaceChildren(picture);
+  makeTabStop(graphLinks()[0]);
+}
+
+const graphLinks = () => [...document.querySelectorAll(".canvas a:is(.node, .edge)")];
+
+// The graph is one stop of the Tab key, however large it is.
+function makeTabStop(link) {
+  const links = graphLinks();
+  if (links.includes(link)) links.forEach((each) => each.setAttribute("tabindex", each === link ? 0 : -1));
+}
+
+function moveInGraph(event) {
+  const by = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
+  if (!by || event.altKey || event.metaKey) return;
+  event.preventDefault();
+  const links = graphLinks();
+  links[links.indexOf(event.target) + by]?.focus();
 }
 
 function arrowhead(style) {

@@ -15,7 +15,7 @@ function inspection({ figure, run, step, notice }) {
     h("header", {},
       h("div", {}, span("label", kind), h("h2", { tabindex: -1 }, title)),
       span("actions",
-        !figure && listed >= 0 && pager("run", runList.found, listed, (each) => address(undefined, each)),
+        !figure && listed >= 0 && pager("run", runList.found, listed, addressInList),
         button("Enlarge", () => enlarge(true), { class: "enlarge" }),
         button("Close", closeInspector, { class: "close" }))),
     notice && h("p", { class: "notice finding fair", role: "alert" }, notice),
@@ -26,7 +26,7 @@ function inspection({ figure, run, step, notice }) {
         runsIn(group).map((each, place) => h("a",
           { href: address(figure, each), title: visible(each.id), "data-key": `run-${at}-${place}`,
             class: each.details ? null : "absent", "aria-current": run && keyOf(each) === keyOf(run) && "true" },
-          shortId(each, 6))))])),
+          shortId(each, SHORTEST_ID))))])),
     run && (run.details ? runView(figure, run, step) : absentRun(run)),
   ].filter(Boolean);
 }
@@ -45,15 +45,15 @@ function factsOf(figure) {
     const score = figure[name];
     const was = figure.was[name]?.said && ` (was ${figure.was[name].said})`;
     if (score.rate === null) return [label, name !== "judged" && span("muted", "unchecked", was)];
-    return [label, [h("b", { class: `toned ${grade(score).style}` }, score.said),
-      was, ` · ${tally(score)} `, span("muted whole", interval(score))]];
+    return [label, [h("b", { class: `toned ${grade(figure, score).style}` }, showsOnlyFailures(score) ? tally(score) : score.said),
+      was, !showsOnlyFailures(score) && ` · ${tally(score)} `, span("muted whole", interval(score))]];
   };
   const outOf = ([count, total]) => `${number(count)} of ${counted(total, "run")}`;
   switch (figure.type) {
     case "cause":
       return [
         ["Failed runs", [`${number(figure.count)}, ${figure.said} of all that failed `,
-          listButton(figure.kind === "unexplained" ? "Status unexplained" : `Caused by ${figure.title}`)]],
+          listButton(figure.fingerprint)]],
         ["Rule", figure.rule],
         ["Basis", figure.bases.map((each) => `${BASES[each.name]} (${number(each.count)})`).join(", ")],
         ["Fingerprint", figure.fingerprint],
@@ -76,10 +76,14 @@ function factsOf(figure) {
 
 function heading(run) {
   return h("p", { class: "heading" }, pill(run.status), run.isBaseline && pill("baseline"), h("b", {}, run.name),
-    span("muted", run.facts.join(" · ")));
+    span("muted", run.facts.join(" · ")), run.details?.metadata?.map((pair) => span("tag", pair)));
 }
 
 function absentRun(run) {
+  if (run.alike?.length) {
+    return h("article", { class: "run" }, h("p", { role: "alert" }, `The ids of ${counted(run.alike.length, "run")} end so:`),
+      h("div", { class: "rows" }, run.alike.slice(0, RUNS_AT_ONCE).map(runRow)));
+  }
   const isSaved = run.isBaseline && report.baseline && !report.baseline.paths;
   return h("article", { class: "run" }, h("div", { class: "matter" },
     run.status && heading(run),
@@ -90,7 +94,8 @@ function absentRun(run) {
 }
 
 function runView(figure, run, wanted) {
-  const { findings = [], asides = [], path = [], steps = [], views, symptom, chat, ends, opening } = run.details;
+  const { findings = [], asides = [], path = [], steps = [], views, symptom, chat, ends, opening, prompt } = run.details;
+  const search = figure ? NO_SEARCH : runList.search;
   const step = steps.find((each) => each.index === wanted);
   const ofFigure = views?.[figure?.number];
   const isChat = chat && (wanted === "chat" || (wanted === undefined && !ofFigure));
@@ -102,21 +107,28 @@ function runView(figure, run, wanted) {
   });
   const hasCause = findings[0]?.standing === "cause";
   const leading = hasCause || findings[0]?.standing === "warning" ? 1 : 0;
+  const isCause = hasCause && opening.some(([index]) => index === wanted);
   const stops = [...(chat ? ["chat"] : []), "run", ...steps.map((each) => each.index)];
   const row = (index, label) => h("li", {}, h("a", link(index, "step", "step"), span("index"), label));
-  return h("article", { class: "run" },
+  const isOneSpeaker = chat && new Set(steps.filter((each) => path.includes(each.index)).map((each) => each.agent)).size < 2;
+  // Of the baseline's runs, a drift marks the value to compare with, which is no fault.
+  const isToCompare = run.isBaseline && figure?.type === "drift" && view === ofFigure;
+  return h("article", { class: isToCompare ? "run to-compare" : "run" },
     h("div", { class: "matter" },
       heading(run),
       !hasCause && symptom && h("p", { class: "finding fair" }, symptom),
       findings.slice(0, leading).map((each) => finding(each, link)),
-      path.length && trail(path, steps, link),
+      prompt && typeof wanted !== "number" && promptPane(prompt),
+      path.length && !isOneSpeaker && trail(path, steps, link),
       h("p", { class: "stop" },
         pager("step", stops, stops.indexOf(shown[0]), (index) => address(figure, run, index)),
         span("muted", typeof shown[0] === "number" && `Step ${shown[0]} · `, `${counted(run.details.stepCount ?? 0, "step")} in all`),
-        chat && !isChat && h("a", link("chat", "stop", "button"), "Conversation")),
-      isChat ? conversation(run, link) : payloads(run, view, wanted),
+        chat && !isChat && h("a", link("chat", "stop", "button"), "Conversation"),
+        button("Open all", openAll, { class: "open-all" })),
+      step?.source && h("code", { class: "source" }, step.source),
+      isChat ? conversation(run, link, search) : payloads(run, view, wanted, search),
       step?.checks && h("ul", { class: "checks" }, step.checks.map(([status, name, reason]) =>
-        h("li", {}, pill(status), h("span", {}, h("b", {}, name), reason && ` ${reason}`)))),
+        h("li", {}, pill(status, status === "fail" && !isCause ? "fair" : undefined), h("span", {}, h("b", {}, name), reason && ` ${reason}`)))),
       findings.slice(leading).map((each) => finding(each, link)),
       [...(hasCause && symptom ? [["Symptom", symptom]] : []), ...asides].map(([label, said]) =>
         h("p", { class: "aside" }, h("b", {}, `${label} `), said)),
@@ -126,15 +138,12 @@ function runView(figure, run, wanted) {
         chat && row("chat", "The conversation"), row("run", "The run's input and output"), stepRows(run, link, shown))));
 }
 
-const wasCut = (() => {
-  const found = new Uint8Array(values.length);
-  values.forEach((entry, at) => {
-    found[at] = typeof entry !== "string" && (entry[0] === "cut" || entry.some((part) => typeof part === "number" && found[part]));
-  });
-  return (at) => found[at];
-})();
+function promptPane(at) {
+  const lines = new Drawing(true, NO_SEARCH).lines(at, { bare: true });
+  return h("div", { class: "prompt" }, pane("the prompt that it ran under", lines));
+}
 
-function payloads(run, view, wanted) {
+function payloads(run, view, wanted, search) {
   const whole = (index) => commandFor(run, index === null ? "--json" : `--step ${index}`);
   if (!view.length) {
     const count = run.details.stepCount ?? 0;
@@ -145,16 +154,16 @@ function payloads(run, view, wanted) {
   const titleOf = (index, verb) => (index === null
     ? { received: "the run's input", sent: "the run's output", raised: "the run raised" }[verb]
     : `${run.details.steps.find((step) => step.index === index).agent} (step ${index}) ${verb}`);
-  const cut = new Set(view.filter(([, , at]) => wasCut(at)).map(([index]) => index));
+  const cut = new Set(view.filter(([, , at]) => wasCut[at]).map(([index]) => index));
   return [
-    h("div", { class: "payloads" }, view.map(([index, verb, at, ...marks]) => payloadPane(titleOf(index, verb), at, marks))),
+    h("div", { class: "payloads" }, view.map(([index, verb, at, ...marks]) => payloadPane(titleOf(index, verb), at, marks, search))),
     cut.size && h("p", { class: "left-out" }, "Part of this is not in the page. To print it whole: ", [...cut].map(whole)),
   ];
 }
 
-function conversation(run, link) {
+function conversation(run, link, search) {
   const { chat, findings = [], steps, stepCount } = run.details;
-  const drawing = new Drawing(true);
+  const drawing = new Drawing(true, search);
   const turns = chat.map(([index, at]) => {
     if (index === null) return values[at][0] === "turn" ? drawing.turn(at) : drawing.lines(at);
     const found = findings.filter((each) => each.step === index);
@@ -166,21 +175,24 @@ function conversation(run, link) {
       link: link(index, "turn", ""), marked: found.some((each) => each.standing === "cause"),
       aside: found.map((each) => h("p", { class: "remark" }, pill(each.standing), ` ${each.reason}`)),
     });
+    turn.classList.toggle("warned", found.length > 0);
     if (own) turn.querySelector("b").textContent = previewOf(speaker, 80);
     turn.querySelector(".speaker").append(span("muted", ` · step ${index}`));
     return [leftOut && h("p", { class: "folded muted" }, `… ${counted(leftOut, "step")}, not in this page`), turn];
   });
-  const isCut = steps.length < stepCount || chat.some(([, at]) => wasCut(at));
+  const isCut = steps.length < stepCount || chat.some(([, at]) => wasCut[at]);
   return [h("div", { class: "payloads conversation" }, pane("the conversation", turns)),
     isCut && h("p", { class: "left-out" }, "Part of this is not in the page. To print it whole: ", commandFor(run, "--json"))];
 }
 
-function finding({ standing, step, place, reason, basis, rule, evidence = [], note, advice }, link) {
-  const quotations = evidence.map(([index, words]) =>
-    span("reason", `“${words}”`, index !== null && span("muted", ` · step ${index}`)));
+function finding({ standing, step, place, source, reason, basis, rule, evidence = [], note, advice }, link) {
+  const quotations = evidence.filter(([, words]) => words !== rule).map(([index, words]) =>
+    span("reason quotation", `“${words}”`, span("muted", " · ",
+      h("a", link(index ?? "run", "quotation", "where"), index === null ? "the run" : `step ${index}`))));
   return h("p", { class: `finding ${TONES[standing] ?? "none"}` },
     span("label", basis === "suspected" ? "likely cause" : standing), " ", h("b", {}, place),
     step !== null && [" ", h("a", link(step, standing, "where"), `step ${step}`)], span("muted", ` · ${BASES[basis]}`),
+    source && h("code", { class: "reason source" }, source),
     span("reason", reason), quotations, rule && span("reason", `Rule: “${rule}”`),
     [note, advice].map((said) => said && span("reason muted", said)));
 }

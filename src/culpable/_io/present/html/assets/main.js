@@ -15,59 +15,92 @@ const covers = () => !wide.matches || inspector.classList.contains("large");
 function selection() {
   const asked = new URLSearchParams(location.hash.slice(1));
   const id = asked.get("run") ?? asked.get("baseline");
-  const isChosen = !["", "#all"].includes(location.hash);
+  const isChosen = [...asked.keys()].some((name) => !["all", "q", "show", "prompts"].includes(name));
   const figure = isChosen
     ? report.figures.find((each) => each.key === asked.get("figure"))
     : figuresOf("cause")[0] ?? figuresOf("overall")[0];
   const cited = figure?.groups.flatMap(runsIn) ?? [];
-  const run = id === null ? cited.find((each) => each.details) ?? cited[0] : runOf(id, !asked.has("run"));
+  const run = id === null ? cited.find((each) => each.details) ?? cited[0] : runNamed(id, !asked.has("run"));
   const step = asked.get("step") ?? undefined;
   const notice = !figure && (asked.has("figure") || !run) &&
     "This link is to a figure that is not in this report, which may have been built again since.";
   return { isChosen, figure, run, step: /^\d+$/.test(step) ? +step : step, notice };
 }
 
-function render() {
-  const chosen = selection();
-  const { isChosen, figure, run, step } = chosen;
-  const isWithin = inspector.dataset.figure === `${figure?.number}`;
-  const key = document.activeElement?.dataset?.key;
-  const [scrolled, stepsScrolled] = [inspector, inspector.querySelector("nav")].map((each) => each?.scrollTop ?? 0);
-  inspector.replaceChildren(...inspection(chosen));
-  inspector.dataset.figure = figure?.number;
+function go(hash) {
+  const target = withSearch(hash);
+  history[target === location.hash ? "replaceState" : "pushState"](null, "", target);
+  render();
+}
+
+function coverTheOverview(isChosen) {
   inspector.classList.toggle("open", isChosen);
   if (!isChosen) inspector.classList.remove("large");
   overview.forEach((part) => { part.inert = isChosen && covers(); });
   document.documentElement.classList.toggle("covered", isChosen && covers());
+}
+
+function render() {
+  leavePlace();
+  const comeBack = enterPlace();
+  searchAsTheAddressSays();
+  const chosen = selection();
+  const { isChosen, figure, run } = chosen;
+  coverTheOverview(isChosen);
   markSelected(figure, run);
   markRoute(figure?.type === "path" ? run?.details : null);
+  if (comeBack) comeBack();
+  else inspect(chosen);
+  inspector.dataset.figure = figure?.number;
+  if (!isChosen) origin?.focus({ preventScroll: Boolean(comeBack) });
+}
+
+// Draws the inspector anew, and scrolls to what matters in it.
+function inspect(chosen) {
+  const { isChosen, figure, step } = chosen;
+  const isWithin = inspector.dataset.figure === `${figure?.number}`;
+  const key = document.activeElement?.dataset?.key;
+  const [scrolled, stepsScrolled] = [inspector, inspector.querySelector("nav")].map((each) => each?.scrollTop ?? 0);
+  inspector.replaceChildren(...inspection(chosen));
   inspector.querySelectorAll("figure").forEach(scrollToTheMatter);
-  if (!isChosen) {
-    origin?.focus();
-    return;
-  }
+  if (!isChosen) return;
   const again = isWithin && key && inspector.querySelector(`[data-key="${key}"]`);
   (again || inspector.querySelector("h2")).focus({ preventScroll: true });
   inspector.scrollTop = again ? scrolled : 0;
-  const steps = inspector.querySelector(".large nav");
-  if (steps && wide.matches) {
-    steps.scrollTop = stepsScrolled;
-    const [row, frame] = [steps.querySelector(".shown") ?? steps, steps].map((each) => each.getBoundingClientRect());
-    if (row.top < frame.top || row.bottom > frame.bottom) steps.scrollTop += row.top - frame.top - frame.height / 3;
-  }
+  revealTheStep(stepsScrolled);
   // With a figure chosen in the graph, the inspector may lie below the window's edge.
   const target = step === undefined && covers() ? null : inspector.querySelector(".payloads, [role=alert]");
   const { top, bottom } = target?.getBoundingClientRect() ?? {};
   if (top < inspector.firstChild.getBoundingClientRect().bottom || Math.min(top + 200, bottom) > innerHeight) {
     target.scrollIntoView({ block: covers() ? "start" : "nearest" });
   }
+  // What the reader came for may still lie in the part of a pane that is below that edge.
+  const sought = inspector.querySelector(".payloads .hit") ?? (step !== undefined && inspector.querySelector(".payloads .quoted"));
+  if (sought) sought.scrollIntoView({ block: "nearest" });
+}
+
+function revealTheStep(scrolled) {
+  const steps = inspector.querySelector(".large nav");
+  if (!steps || !wide.matches) return;
+  steps.scrollTop = scrolled;
+  const [row, frame] = [steps.querySelector(".shown") ?? steps, steps].map((each) => each.getBoundingClientRect());
+  if (row.top < frame.top || row.bottom > frame.bottom) steps.scrollTop += row.top - frame.top - frame.height / 3;
 }
 
 function enlarge(isLarge) {
   const { isChosen, figure, run } = selection();
-  inspector.classList.toggle("large", isLarge);
-  if (!isChosen) history.pushState(null, "", address(figure, run));
-  render();
+  if (!isChosen) history.pushState(placeId, "", withSearch(address(figure, run)));
+  const panes = inspector.querySelector(".payloads");
+  const below = panes && topOf(panes) - topOf(inspector);
+  // The page keeps its height, and so its place, while the inspector is out of it.
+  document.body.style.minHeight = isLarge ? `${document.body.offsetHeight}px` : "";
+  keepingThePlace(() => {
+    inspector.classList.toggle("large", isLarge);
+    coverTheOverview(true);
+  });
+  if (panes && inspector.scrollTop) inspector.scrollTop += topOf(panes) - topOf(inspector) - below;
+  revealTheStep(0);
+  inspector.querySelector("h2").focus({ preventScroll: true });
 }
 
 function markSelected(figure, run) {
@@ -92,7 +125,7 @@ function markRoute(run) {
 }
 
 function closeInspector() {
-  if (!wide.matches) location.hash = "all";
+  if (!wide.matches) go("#");
   else if (covers()) enlarge(false);
   else origin?.focus();
 }
@@ -130,15 +163,14 @@ document.getElementById("no-script").remove();
 document.body.append(h("main", {}, overview, inspector));
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a");
-  if (!link || inspector.contains(link)) return;
-  origin = link;
-  if (link.getAttribute("href") === location.hash) {
-    event.preventDefault();
-    render();
-  }
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  if (!inspector.contains(link)) origin = link;
+  go(link.getAttribute("href"));
 });
 document.addEventListener("keydown", onKey);
-addEventListener("hashchange", render);
+addEventListener("popstate", render);
 upright.addEventListener("change", redraw);
 wide.addEventListener("change", render);
 redraw();
+if (withSearch("#") !== "#" && !selection().isChosen) document.getElementById("run-list").scrollIntoView();

@@ -27,13 +27,14 @@ function headline() {
       return cause ? h("a", linkTo(cause), label) : label;
     };
     const place = linked(({ title, kind }) => title === leader.title && kind !== "unexplained", leader.title);
+    const caused = leader.isLikely ? "likely caused" : "caused";
     if (unexplained >= leader.count) {
       return [`${number(unexplained)} of ${number(failed)} failed runs ${unexplained > 1 ? "are" : "is"} `,
         linked(({ kind }) => kind === "unexplained", "unexplained"),
-        span("rest", " ", place, ` caused ${number(leader.count)}`)];
+        span("rest", " ", place, ` ${caused} ${number(leader.count)}`)];
     }
     const part = leader.count === failed ? "all" : `${number(leader.count)} of`;
-    return [place, ` caused ${failed > 1 ? `${part} ${number(failed)} failed runs` : "the one failed run"}`,
+    return [place, ` ${caused} ${failed > 1 ? `${part} ${number(failed)} failed runs` : "the one failed run"}`,
       unexplained && span("rest", ` ${number(unexplained)} ${unexplained > 1 ? "are" : "is"} unexplained`)];
   }
   if (failed) return `${counted(failed, "run")} failed, and no cause was found`;
@@ -44,7 +45,7 @@ function headline() {
 function warningsLine() {
   const warned = current.filter((run) => run.warning).length;
   const among = current.length < report.runs ? ` of the ${number(current.length)} listed` : "";
-  return warned && h("p", { class: "muted" }, `Warnings in ${counted(warned, "run")}${among} `, listButton("With warnings"));
+  return warned && h("p", { class: "muted" }, `Warnings in ${counted(warned, "run")}${among} `, listButton("warnings"));
 }
 
 function tiles() {
@@ -55,10 +56,13 @@ function tiles() {
     return h(run ? "a" : "div", { href: run && address(overall, run), class: style },
       span("label", label), span("value", value || "–"), span("muted", remark));
   };
-  const was = overall.was.score?.said;
-  const style = score.rate === null || showsOnlyFailures(score) ? "" : tone(score.rate);
+  const before = overall.was.score;
+  const was = before?.said && !showsOnlyFailures(before) && `was ${before.said}`;
+  const passed = score.rate === null || showsOnlyFailures(score)
+    ? tile("Passed", "Passed", "", "", "no run was checked whole")
+    : tile("Passed", "Passed", score.said, tone(score.rate), was || counted(score.passed, "run"));
   return h("nav", { class: "tiles", "aria-label": "Totals" },
-    tile("Passed", "Passed", score.said, style, was ? `was ${was}` : counted(score.passed, "run")),
+    passed,
     tile("Failed", "Failed", number(score.failed), "",
       `${number(report.statuses.unexplained ?? 0)} unexplained`),
     tile("Unchecked", "Unchecked", number(score.unchecked), "", "counted apart"),
@@ -84,7 +88,13 @@ function section(type, title, remark, rows, wrap, whenEmpty) {
 
 const asList = (rows) => h("div", { class: "rows" }, rows);
 
-const reasonsOf = (cause) => (cause.reasons.length ? cause.reasons : [cause.category]);
+const isJudged = (cause) => cause.bases.length > 0 && cause.bases.every((each) => each.name === "judged");
+
+// A judge words each reason anew, so one stands for the rest.
+function reasonsOf(cause) {
+  if (isJudged(cause) && cause.count > 1 && cause.reason) return [`For example: ${cause.reason}`];
+  return cause.reasons.length ? cause.reasons : [cause.category];
+}
 
 function causesSection() {
   const rows = figuresOf("cause").map((cause, rank) =>
@@ -92,7 +102,8 @@ function causesSection() {
       span("rank", `${rank + 1}`),
       span("what", h("b", {}, cause.title), cause.kind !== "unexplained" && span("tag", cause.kind),
         cause.field && span("tag", cause.field),
-        cause.rule && span("reason", `Rule: “${cause.rule}”`),
+        isJudged(cause) && cause.category && span("tag", cause.category.replaceAll("_", " ")),
+        cause.rule && span("reason rule", `Rule: “${cause.rule}”`),
         reasonsOf(cause).map((reason) => span("reason common", reason)),
         cause.missed_by.length && span("reason muted", `Missed by ${shares(cause.missed_by)}`),
         cause.suspects.length && span("reason muted", `First suspect: ${shares(cause.suspects)}`),
@@ -122,9 +133,9 @@ function scoreCell(figure, name) {
   if (score.rate === null) return span("muted", "unchecked");
   const was = figure.was[name];
   const moved = was?.said && (was.rate < score.interval[0] - 1e-9 || was.rate > score.interval[1] + 1e-9);
-  const { style, text } = grade(score);
+  const { style, text } = grade(figure, score);
   return h("span", { class: `score ${style}`, title: `${tally(score)}\n${interval(score)}` },
-    h("b", {}, text), moved && !showsOnlyFailures(score) && span("muted", ` was ${was.said}`), scoreBar(score));
+    h("b", {}, text), moved && !showsOnlyFailures(score) && span("muted", ` was ${was.said}`), scoreBar(score, style));
 }
 
 function scoresSection(type, title, remark, columns) {
@@ -148,11 +159,11 @@ function scoresSections() {
   ].filter(Boolean);
   const scored = (label, name) => [label, "scored", (figure) => scoreCell(figure, name)];
   const count = (label, name) => [label, "count", (figure) => number(figure[name])];
-  const isJudged = figuresOf("edge").some((edge) => edge.judged.rate !== null);
+  const hasJudged = figuresOf("edge").some((edge) => edge.judged.rate !== null);
   return [
     scoresSection("edge", "Handoffs", "what one agent passed to the next",
       [count("Count", "handoffs"), scored("Contract", "contract"),
-       ...(isJudged ? [scored("Judged", "judged")] : [])]),
+       ...(hasJudged ? [scored("Judged", "judged")] : [])]),
     scoresSection("node", "Agents", "each one's own work, on what it received",
       [count("Steps", "steps"), ...spending, scored("Passed", "score")]),
     scoresSection("path", "Paths", "end to end; * marks an agent that ran again",

@@ -6,52 +6,10 @@ const ITEMS_AT_EACH_END = 20;
 const ITEMS_AT_ONCE = 500;
 const INLINE = 44;
 
-// A value as its tag and its parts. A text has the tag "text".
-function entryOf(at) {
-  if (typeof values[at] === "string") return ["text", values[at]];
-  const later = [];
-  for (; values[at][0].endsWith("+"); at = values[at][1]) later.unshift(values[at].slice(2));
-  return values[at].concat(...later);
-}
-
-// The keys or indexes of an object or a list, each with its value. A cut one has no key.
-function membersOf([tag, ...parts]) {
-  const isCut = (at) => values[at][0] === "cut" && values[at][2] !== "character";
-  const members = [];
-  for (let at = 0, index = 0; at < parts.length; at += tag === "{" ? 2 : 1) {
-    if (isCut(parts[at])) members.push([null, parts[at]]);
-    else members.push(tag === "{" ? [values[parts[at]], parts[at + 1]] : [index, parts[at]]);
-    index += isCut(parts[at]) ? +values[parts[at]][1] : 1;
-  }
-  return members;
-}
-
-// The start of a value on one line. Of a list of messages, that is the latest.
-function previewOf(at, room = 140) {
-  const entry = entryOf(at);
-  const [tag, ...parts] = entry;
-  if (tag === "text") return visible(parts[0].slice(0, room).replace(/\s+/g, " "));
-  if (tag === "=") return parts[0];
-  if (tag === "cut") return parts[2] === undefined ? "…" : previewOf(parts[2], room);
-  if (tag === "message") return previewOf(parts.at(-1), room);
-  if (tag === "turn") {
-    const calls = parts.slice(3).map((part, n) => (n % 2 ? `(${previewOf(part, room)}) ` : previewOf(part)));
-    return `${isSilent(parts[2]) ? "" : `${previewOf(parts[2], room)} `}${calls.join("")}`.trim().slice(0, room);
-  }
-  if (tag === "[" && parts.length && values[parts.at(-1)][0] === "message") return previewOf(parts.at(-1), room);
-  let said = "";
-  for (const [key, item] of membersOf(entry)) {
-    if (said.length >= room) break;
-    said += `${said && ", "}${typeof key === "string" ? `${visible(key.slice(0, 40))}: ` : ""}`;
-    said += said.length < room ? previewOf(item, room - said.length) : "";
-  }
-  return said || (tag === "{" ? "{}" : "[]");
-}
-
-const isSilent = (at) => values[at] === "" || (values[at][0] === "=" && values[at][1] === "null");
-
 // Prompts and replies are mostly prose, which reads badly with its newlines escaped.
-const asJson = (text) => visible(JSON.stringify(text)).replace(/\\./g, (escape) => (escape === "\\n" ? "\n" : escape));
+const escaped = (text) =>
+  visible(JSON.stringify(text).slice(1, -1)).replace(/\\./g, (escape) => (escape === "\\n" ? "\n" : escape));
+const asJson = (text) => `"${escaped(text)}"`;
 
 function inlineOf(entry) {
   if (entry.length > 13) return null;
@@ -65,21 +23,37 @@ function inlineOf(entry) {
 }
 
 // A button that puts `more()` in the place of what holds it, and leaves the focus there.
-function opener(label, more, holder = (element) => element.parentElement) {
+function opener(label, more) {
   return button(label, ({ currentTarget }) => {
+    const hadFocus = document.activeElement === currentTarget;
     const parts = [more()].flat(Infinity).filter(Boolean);
-    holder(currentTarget).replaceWith(...parts);
+    currentTarget.parentElement.replaceWith(...parts);
     parts[0].tabIndex = -1;
-    parts[0].focus({ preventScroll: true });
+    if (hadFocus) parts[0].focus({ preventScroll: true });
   }, { class: "more" });
+}
+
+function openAll() {
+  keepingThePlace(() => {
+    const folded = () => inspector.querySelectorAll(".payloads .more");
+    while (folded().length) folded().forEach((each) => each.click());
+  });
+  inspector.querySelector(".payloads .json").focus({ preventScroll: true });
 }
 
 // Draws the values in one pane.
 class Drawing {
-  constructor(asChat) {
+  constructor(asChat, search) {
     this.asChat = asChat;
+    this.search = search;
     this.linesLeft = LINES_AT_FIRST;
     this.hasChat = false;
+    this.hasJson = false;
+  }
+
+  // What holds a quotation or a word of the search is never folded.
+  isWanted(at) {
+    return wasQuoted[at] || this.search.isIn(at);
   }
 
   // `marks` are pairs of a location, from this value down, and a note. `inside` a mark, all is marked.
@@ -95,12 +69,18 @@ class Drawing {
       if (!this.asChat || below.length) return this.lines(entry[1], { key, depth, marks, inside, open });
       return [key && line(), entry.slice(2).map((turn) => this.turn(turn, { depth, marked })), note];
     }
-    if (entry[0] !== "{" && entry[0] !== "[") return [line(this.scalar(entry, bare)), note];
+    if (entry[0] === "json") {
+      this.hasJson = true;
+      if (!this.asChat) return this.lines(entry[1], { key, depth, marks: marks.filter((each) => !below.includes(each)), inside });
+      return [line(span("cut", "JSON in a string:")), this.lines(entry[2], { depth, marks, inside, open })];
+    }
+    if (entry[0] !== "{" && entry[0] !== "[") return [line(this.scalar(at, bare)), note];
     const closing = entry[0] === "{" ? "}" : "]";
-    const inline = !below.length && inlineOf(entry);
+    const isWanted = below.length || this.isWanted(at);
+    const inline = !isWanted && inlineOf(entry);
     if (inline) return [line(inline), note];
     const members = membersOf(entry);
-    if (this.linesLeft <= 0 && !below.length && !open) {
+    if (this.linesLeft <= 0 && !isWanted && !open) {
       const label = `${entry[0]} ${counted(members.length, closing === "}" ? "field" : "item")} ${closing}`;
       return line(this.opener(label, () => this.lines(at, { key, depth, marks, inside, open: true })));
     }
@@ -126,7 +106,8 @@ class Drawing {
     members.forEach(([place, item], at) => {
       const marks = inner.marks.filter(([location]) => location[0] === place)
         .map(([location, note]) => [location.slice(1), note]);
-      if (at >= first && at < members.length - last && !marks.length && place !== null) {
+      const isWanted = marks.length || place === null || this.isWanted(item);
+      if (at >= first && at < members.length - last && !isWanted) {
         folded.push([place, item]);
         return;
       }
@@ -142,27 +123,38 @@ class Drawing {
     const style = ["user", "system", "tool", "error"].includes(role) ? role : "assistant";
     const name = previewOf(speaker, 80) || role;
     this.linesLeft = style === "tool" ? Math.min(LINES_AT_FIRST, 8) : LINES_AT_FIRST / 10;
+    const { search } = this;
+    if (!search.isIn(at)) this.search = NO_SEARCH; // The search may leave out a system prompt.
     const said = !(isSilent(content) && calls.length) && this.lines(content, { bare: true });
     const called = calls.map((part, n) => n % 2 === 1 &&
-      this.lines(part, { key: `calls ${previewOf(calls[n - 1], 80)} ` }));
+      this.lines(part, { key: this.withHits(`calls ${previewOf(calls[n - 1], 80)} `) }));
+    this.search = search;
     this.linesLeft = LINES_AT_FIRST / 10;
     return h("div", { class: `turn ${style}${marked ? " marked" : ""}`, "--depth": Math.min(depth, 4) },
-      h(link ? "a" : "p", { ...link, class: "speaker" }, h("b", {}, name),
+      h(link ? "a" : "p", { ...link, class: "speaker" }, h("b", {}, this.withHits(name)),
         ![name, "assistant"].includes(role) && span("muted", ` ${role}`)),
       said, called, aside);
   }
 
-  scalar([tag, ...parts], bare) {
-    if (tag === "=") return parts[0];
+  scalar(at, bare) {
+    const [tag, ...parts] = entryOf(at);
     if (tag === "cut") {
-      return [parts[2] !== undefined && this.scalar(entryOf(parts[2]), bare),
+      return [parts[2] !== undefined && this.scalar(parts[2], bare),
         span("cut", ` … ${counted(+parts[0], `more ${parts[1]}`)}, not in this page`)];
     }
     const [text] = parts;
-    const drawn = (part) => (bare && part ? span("prose", visible(part)) : span("", asJson(part)));
-    if (text.length <= TEXT_AT_FIRST + 200) return drawn(text);
+    const [hits, quoted] = [this.search.hitsIn(text), quotedIn(at)];
+    if (tag === "=") return withMarks(text, hits, quoted);
+    const drawn = (part) => (bare && part
+      ? span("prose", withMarks(part, hits, quoted))
+      : span("", '"', withMarks(part, hits, quoted, escaped), '"'));
+    if (text.length <= TEXT_AT_FIRST + 200 || this.isWanted(at)) return drawn(text);
     return span("", drawn(text.slice(0, TEXT_AT_FIRST)), " ",
       opener(`… ${number(text.length - TEXT_AT_FIRST)} more characters`, () => drawn(text)));
+  }
+
+  withHits(text) {
+    return withMarks(text, this.search.hitsIn(text), [], String);
   }
 
   opener(label, more) {
@@ -173,7 +165,7 @@ class Drawing {
   }
 
   keyOf(place) {
-    return typeof place === "string" ? `${asJson(place)}: ` : "";
+    return typeof place === "string" ? this.withHits(`${asJson(place)}: `) : "";
   }
 
   line(depth, marked, ...content) {
@@ -191,35 +183,26 @@ function pane(title, content, control) {
     h("div", { class: "json", tabindex: 0, role: "group", "aria-label": title }, content));
 }
 
-// A pane opens on what is marked in it, or else on a chat's latest turn.
+// A pane opens on the first of these that it has, or else on a chat's latest turn.
+const MATTERS = [".hit", "mark.line", ".marked .quoted", ".marked", ".warned .quoted", ".warned", ".quoted"];
+
 function scrollToTheMatter(figure) {
   const frame = figure.querySelector(".json");
-  const mark = frame.querySelector("mark, .marked");
+  const mark = MATTERS.map((each) => frame.querySelector(each)).find(Boolean);
   const latest = !figure.closest(".conversation") && [...frame.querySelectorAll(":scope > .turn")].at(-1);
   const target = mark ?? latest;
   frame.scrollTop = target ? target.offsetTop - frame.clientHeight / (mark ? 3 : 8) : 0;
 }
 
-function payloadPane(title, at, marks, asChat = true) {
-  const drawing = new Drawing(asChat);
+function payloadPane(title, at, marks, search, asChat = true) {
+  const drawing = new Drawing(asChat, search);
   const lines = drawing.lines(at, { marks });
-  const figure = pane(title, lines, drawing.hasChat && button(asChat ? "As recorded" : "As a chat", () => {
-    const other = payloadPane(title, at, marks, !asChat);
+  const otherWay = asChat ? "As recorded" : drawing.hasChat ? "As a chat" : "As JSON";
+  const figure = pane(title, lines, (drawing.hasChat || drawing.hasJson) && button(otherWay, () => {
+    const other = payloadPane(title, at, marks, search, !asChat);
     figure.replaceWith(other);
     scrollToTheMatter(other);
     other.querySelector("button").focus({ preventScroll: true });
   }));
   return figure;
-}
-
-// Whether each value holds `word`. An entry refers only to earlier ones, so one pass tells.
-const lowered = [];
-function holding(word) {
-  const holds = new Uint8Array(values.length);
-  values.forEach((entry, at) => {
-    if (typeof entry === "string") holds[at] = (lowered[at] ??= entry.toLowerCase()).includes(word);
-    else if (entry[0] === "=") holds[at] = entry[1].includes(word);
-    else holds[at] = entry.some((part) => typeof part === "number" && holds[part]);
-  });
-  return holds;
 }
