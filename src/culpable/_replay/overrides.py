@@ -79,7 +79,9 @@ class CallOverrides:
             given = step.record.input
             # A tool that is not decorated has even its only argument on record by name.
             if not step.absorbs and isinstance(given, dict) and len(given) == 1:
-                given = next(iter(given.values())) if describe(function)[1].lone else given
+                _, signature, _ = describe(function)
+                if signature.lone:
+                    (given,) = given.values()
             args, kwargs = arguments_for(function, given)
             is_awaited = not step.absorbs or getattr(step.absorbs, "is_coroutine", False)
         else:
@@ -96,8 +98,7 @@ class CallOverrides:
             output = function(*args, **kwargs)
             return await output if inspect.isawaitable(output) else output
 
-        is_coroutine = inspect.iscoroutinefunction(plain_function(inspect.unwrap(self._function)))
-        return later if is_coroutine else now, args, kwargs
+        return later if _is_coroutine(self._function) else now, args, kwargs
 
     def decorator(self) -> object:
         """What `OpenStep.absorbs` must be for a call of the agent itself to make no new step."""
@@ -204,9 +205,17 @@ def instead(call: Call, work: Callable[[], object]) -> Call:
     async def later(*_args: object, **_kwargs: object) -> object:
         return work()
 
-    # Behind a plain decorator an async function is still awaited by its caller.
-    is_awaited = inspect.iscoroutinefunction(plain_function(inspect.unwrap(function)))
-    return later if is_awaited else now, args, kwargs
+    return later if _is_coroutine(function) else now, args, kwargs
+
+
+def _is_coroutine(function: Callable[..., Any]) -> bool:
+    """Whether its caller awaits it, as that of an async function behind a plain decorator does."""
+    return inspect.iscoroutinefunction(plain_function(inspect.unwrap(function)))
+
+
+def _is_generator(function: Callable[..., Any]) -> bool:
+    plain = plain_function(function)
+    return inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain)
 
 
 def _update(target: Any, fields: Mapping[str, object]) -> None:
