@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from culpable._cli.sentences import places_of
 from culpable._io.present import highlight
 from culpable._io.present.markdown import block, bullets, code
-from culpable._io.present.payload import lines_of
+from culpable._io.present.payload import FieldMark, lines_of
 from culpable._io.present.prompt_text import marked_prompt
 from culpable._io.present.prompts import prompt_of
 from culpable._io.present.units import moment
@@ -256,7 +256,7 @@ def _ends_of(run: Run) -> list[str]:
     return [_value(run.input), "Its result:", _value(result_of(run))]
 
 
-def _value(value: object, marks: Sequence[highlight.FieldMark] = ()) -> str:
+def _value(value: object, marks: Sequence[FieldMark] = ()) -> str:
     """Return a recorded value as a code block, shortened, with a note beside each faulty field."""
     lines = []
     for line in lines_of(value, marks, _ROOM):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 
 from culpable._io.present.reasons import reasons_of
 from culpable._io.present.terminal.console import (
@@ -54,7 +54,7 @@ def scorecard_view(
 def groups_view(key: str, groups: Sequence[GroupScore]) -> Blocks:
     """A row for each value of a key. Of too many, it keeps those with the most failures."""
     worst = sorted(range(len(groups)), key=lambda at: -groups[at].failed)[:_ROWS]
-    rows = []
+    rows: list[list[RenderableType]] = []
     for at in sorted(worst):
         group = groups[at]
         name = "(not set)" if group.value is None else group.value
