@@ -117,7 +117,7 @@ function runView(figure, run, wanted) {
     h("div", { class: "matter" },
       heading(run),
       !hasCause && symptom && h("p", { class: "finding fair" }, symptom),
-      findings.slice(0, leading).map((each) => finding(each, link)),
+      findings.slice(0, leading).map((each) => finding(each, link, chat)),
       prompt && typeof wanted !== "number" && promptPane(prompt),
       path.length && !isOneSpeaker && trail(path, steps, link),
       h("p", { class: "stop" },
@@ -129,7 +129,7 @@ function runView(figure, run, wanted) {
       isChat ? conversation(run, link, search) : payloads(run, view, wanted, search),
       step?.checks && h("ul", { class: "checks" }, step.checks.map(([status, name, reason]) =>
         h("li", {}, pill(status, status === "fail" && !isCause ? "fair" : undefined), h("span", {}, h("b", {}, name), reason && ` ${reason}`)))),
-      findings.slice(leading).map((each) => finding(each, link)),
+      findings.slice(leading).map((each) => finding(each, link, chat)),
       [...(hasCause && symptom ? [["Symptom", symptom]] : []), ...asides].map(([label, said]) =>
         h("p", { class: "aside" }, h("b", {}, `${label} `), said)),
       commandFor(run)),
@@ -185,10 +185,10 @@ function conversation(run, link, search) {
     isCut && h("p", { class: "left-out" }, "Part of this is not in the page. To print it whole: ", commandFor(run, "--json"))];
 }
 
-function finding({ standing, step, place, source, reason, basis, rule, evidence = [], note, advice }, link) {
+function finding({ standing, step, place, source, reason, basis, rule, evidence = [], note, advice }, link, hasChat) {
   const quotations = evidence.filter(([, words]) => words !== rule).map(([index, words]) =>
     span("reason quotation", `“${words}”`, span("muted", " · ",
-      h("a", link(index ?? "run", "quotation", "where"), index === null ? "the run" : `step ${index}`))));
+      h("a", link(index ?? (hasChat ? "chat" : "run"), "quotation", "where"), index === null ? "the run" : `step ${index}`))));
   return h("p", { class: `finding ${TONES[standing] ?? "none"}` },
     span("label", basis === "suspected" ? "likely cause" : standing), " ", h("b", {}, place),
     step !== null && [" ", h("a", link(step, standing, "where"), `step ${step}`)], span("muted", ` · ${BASES[basis]}`),

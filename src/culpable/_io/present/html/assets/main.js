@@ -36,6 +36,7 @@ function go(hash) {
 function coverTheOverview(isChosen) {
   inspector.classList.toggle("open", isChosen);
   if (!isChosen) inspector.classList.remove("large");
+  if (!inspector.classList.contains("large")) document.body.style.minHeight = "";
   overview.forEach((part) => { part.inert = isChosen && covers(); });
   document.documentElement.classList.toggle("covered", isChosen && covers());
 }
@@ -93,7 +94,7 @@ function enlarge(isLarge) {
   const panes = inspector.querySelector(".payloads");
   const below = panes && topOf(panes) - topOf(inspector);
   // The page keeps its height, and so its place, while the inspector is out of it.
-  document.body.style.minHeight = isLarge ? `${document.body.offsetHeight}px` : "";
+  document.body.style.minHeight = `${document.body.offsetHeight}px`;
   keepingThePlace(() => {
     inspector.classList.toggle("large", isLarge);
     coverTheOverview(true);
