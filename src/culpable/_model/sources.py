@@ -101,10 +101,12 @@ class Home:
 
 def reference_to(function: object) -> str | None:
     """Return `module:name` of a function that stands at the top level of its module."""
-    plain = function_in(function)
-    if plain is None or plain.__globals__.get(plain.__name__) is not function:
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    name = getattr(function, "__name__", "")
+    names = getattr(module, "__dict__", {})
+    if names.get(name) is not function:
         return None
-    return _reference(plain.__globals__, plain.__name__)
+    return _reference(names, name)
 
 
 def reference_to_caller(frame: FrameType, given: object) -> str | None:
