@@ -87,10 +87,7 @@ def main() -> int:
     answered.add_argument("--questions", type=Path, metavar="FOLDER")
     parser.add_argument("--count", type=int, default=60, help="writes of each kind (60)")
     options = parser.parse_args()
-    if options.questions:
-        judge = FolderJudge(options.questions)
-    else:
-        judge = judge_named(options.judge)
+    judge = FolderJudge(options.questions) if options.questions else judge_named(options.judge)
 
     lines = options.runs.read_text(encoding="utf-8").splitlines()
     rows = sorted(map(json.loads, filter(None, lines)), key=lambda row: shuffled_by(row["id"]))

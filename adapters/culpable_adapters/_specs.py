@@ -34,6 +34,7 @@ class Specs:
                 spec = laid_over(spec, given, pin=True)
                 if callee:  # Its input is still what the decorator would record.
                     spec = replace(spec, argument=callee.resolved(callee.function)[1].lone)
+                    spec = laid_over(spec, Spec(requires=callee.declared.requires))
             elif callee:
                 spec = callee.resolved(callee.function)[0]
                 if spec.name == getattr(callee.function, "__name__", None):
@@ -60,10 +61,18 @@ class Specs:
                 log_fault(recording.id, advice)
 
 
-def absorbable(function: object) -> Callee | None:
-    """The decorated function that a step is. A generator's items are not what the step returns."""
+def absorbable(function: object, is_tool: bool = False) -> Callee | None:
+    """The decorated function that a step is, unless that has to be a step of its own within it.
+
+    A generator's items are not what the step returns. Only its decorator can try a function again,
+    or block one that is no tool.
+    """
     callee = callee_of(function)
-    return None if callee is None or callee.is_generator or callee.is_async_generator else callee
+    if callee is None or callee.is_generator or callee.is_async_generator:
+        return None
+    if callee.declared.retries or (callee.declared.requires and not is_tool):
+        return None
+    return callee
 
 
 def input_for(callee: Callee | None, arguments: Any) -> Any:

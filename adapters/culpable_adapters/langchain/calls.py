@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -14,6 +16,7 @@ from langchain_core.tools import ToolException
 
 from culpable import HandoffViolation
 from culpable._adapt import current
+from culpable._adapt.guards import RepeatedAction, RuleViolation
 from culpable._adapt.specs import Spec
 from culpable._adapt.values import (
     content_of_result,
@@ -26,6 +29,7 @@ from culpable_adapters._model_call import recorded_above, refuse_hosted_mcp
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, Unsteerable, substitute
 from culpable_adapters.langchain.arguments import ToolCall
+from culpable_adapters.langchain.blocks import as_tool_error
 from culpable_adapters.langchain.caller import UNKNOWN, Caller, is_from_tool_schema
 from culpable_adapters.langchain.invocation import Invocation
 from culpable_adapters.langchain.replies import (
@@ -58,11 +62,28 @@ def guarded(callback: F) -> F:
             here = known.here if known else current()
             if here:
                 here.recording.add_fault("a LangChain call", error)
-            if callback.__name__.endswith("_end") and (unended := self._own(run_id)):
+            if callback.__name__.endswith(("_end", "_ends")) and (unended := self._own(run_id)):
                 unended.fail(GeneratorExit())
                 self._ended(unended, None, None)
 
     return guard  # type: ignore[return-value]
+
+
+class SyncOrAsync:
+    """A callback that is a coroutine where LangChain can await one, and is plain elsewhere.
+
+    LangChain gives a coroutine from sync code a loop of its own and swallows what it raises, and
+    calls a plain function on the application's loop, which a check or a judge must not block.
+    """
+
+    def __init__(self, plain: Callable[..., None], awaited: Callable[..., Any]) -> None:
+        self.plain, self.awaited = plain, awaited
+
+    def __get__(self, handler: object, owner: type) -> Any:
+        if handler is None:
+            return self
+        can_await = sys._getframe(1).f_code.co_flags & inspect.CO_COROUTINE
+        return (self.awaited if can_await else self.plain).__get__(handler, owner)
 
 
 class Calls(BaseCallbackHandler):
@@ -196,11 +217,42 @@ class Calls(BaseCallbackHandler):
             if step:
                 step.set(**ending_of(step.record.output, finish_reason_of(response)))
 
+    def _tool_starts(self, *args: Any, run_id: UUID, **event: Any) -> None:
+        self._start_tool(*args, run_id=run_id, **event)
+        invocation = self._own(run_id)
+        if invocation and invocation.step and invocation.step.guard:
+            with self._telling_the_model(invocation):
+                invocation.step.admit()
+
+    async def _atool_starts(self, *args: Any, run_id: UUID, **event: Any) -> None:
+        self._start_tool(*args, run_id=run_id, **event)
+        invocation = self._own(run_id)
+        if invocation and invocation.step and invocation.step.guard:
+            with self._telling_the_model(invocation):
+                await invocation.step.aadmit()
+
+    on_tool_start: Any = SyncOrAsync(_tool_starts, _atool_starts)
+
+    @contextmanager
+    def _telling_the_model(self, invocation: Invocation) -> Iterator[None]:
+        """End a call that its guard stops. If a model asked for it, that gets the reason."""
+        try:
+            yield
+        except BaseException as error:
+            invocation.fail(error)
+            self._ended(invocation, None, error)
+            parent, call = invocation.here.parent, invocation.tool_call
+            if isinstance(error, RepeatedAction) and not (parent and parent.record.plumbing):
+                raise  # It ends the try that the call is in.
+            if isinstance(error, RuleViolation) and not error.is_final and call and call.id:
+                raise as_tool_error(error) from error
+            raise
+
     @guarded
-    def on_tool_start(self, serialized: Any, input_str: str, **event: Any) -> None:
+    def _start_tool(self, serialized: Any, input_str: str, **event: Any) -> None:
         caller, given = Caller(), event.get("inputs")
         name = str((serialized or {}).get("name") or event.get("name") or "tool")
-        callee = absorbable(caller.function())
+        callee = absorbable(caller.function(), is_tool=True)
         arguments = input_str if given is None else given
         input = input_for(callee, arguments)
         spec = self._specs.find(name, "tool", callee, caller.source())
@@ -214,8 +266,17 @@ class Calls(BaseCallbackHandler):
                 invocation.entry.perhaps_after = None  # A model asked for them all at once.
             self._start(invocation, input, caller)
 
+    async def _atool_ends(self, output: Any, *, run_id: UUID, **event: Any) -> None:
+        invocation = self._own(run_id)
+        step = invocation.step if invocation else None
+        if step:
+            step.is_awaited = True
+        self._tool_ends(output, run_id=run_id, **event)
+        if step and step.guard:
+            await step.acheck_output()
+
     @guarded
-    def on_tool_end(self, output: Any, *, run_id: UUID, **event: Any) -> None:
+    def _tool_ends(self, output: Any, *, run_id: UUID, **event: Any) -> None:
         invocation = self._own(run_id)
         if not invocation:
             return
@@ -242,6 +303,8 @@ class Calls(BaseCallbackHandler):
             if invocation.tool_call and invocation.step:
                 invocation.tool_call.note_undeclared(invocation.step)
             self._close(invocation, returned, output)
+
+    on_tool_end: Any = SyncOrAsync(_tool_ends, _atool_ends)
 
     @guarded
     def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:

@@ -1,7 +1,5 @@
 """`CallbackHandler`: any runnable as a run."""
 
-import inspect
-import sys
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -13,7 +11,7 @@ from culpable._adapt import Position, begin, lane_owner
 from culpable._adapt.specs import specs_of
 from culpable._adapt.values import descends_from
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
-from culpable_adapters.langchain.calls import Calls
+from culpable_adapters.langchain.calls import Calls, SyncOrAsync
 from culpable_adapters.langchain.invocation import Invocation
 from culpable_adapters.langchain.pauses import Ending, may_resume
 from culpable_adapters.langchain.root import Root
@@ -39,14 +37,12 @@ _slots: ContextVar["weakref.WeakKeyDictionary[CallbackHandler, _VerdictSlot] | N
 )
 
 
-class _Concluding:
-    """A callback that may end a run: a coroutine where LangChain can await one, else plain.
+class _Concluding(SyncOrAsync):
+    """A callback that may end a run, and then gives its verdict."""
 
-    LangChain gives a coroutine from sync code a loop of its own and swallows what it raises, and
-    calls a plain function on the application's loop, which judging must not block.
-    """
+    def __init__(self, given: Callable[..., None] | SyncOrAsync) -> None:
+        callback = given.plain if isinstance(given, SyncOrAsync) else given
 
-    def __init__(self, callback: Callable[..., None]) -> None:
         def plain(handler: "CallbackHandler", *args: Any, run_id: UUID, **event: Any) -> None:
             try:
                 callback(handler, *args, run_id=run_id, **event)
@@ -58,16 +54,15 @@ class _Concluding:
             handler: "CallbackHandler", *args: Any, run_id: UUID, **event: Any
         ) -> None:
             try:
-                callback(handler, *args, run_id=run_id, **event)
+                if isinstance(given, SyncOrAsync):
+                    await given.awaited(handler, *args, run_id=run_id, **event)
+                else:
+                    callback(handler, *args, run_id=run_id, **event)
             finally:
                 if ending := handler._endings.pop(run_id, None):
                     ending[0].fill(await ending[1].averdict())
 
-        self._plain, self._awaited = plain, awaited
-
-    def __get__(self, handler: object, owner: type) -> Any:
-        can_await = sys._getframe(1).f_code.co_flags & inspect.CO_COROUTINE
-        return (self._awaited if can_await else self._plain).__get__(handler, owner)
+        super().__init__(plain, awaited)
 
 
 class CallbackHandler(RunnableHandler):

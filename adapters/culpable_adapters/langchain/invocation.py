@@ -85,6 +85,8 @@ class Invocation:
         assert self.spec is not None
         if after := self._after():
             self.fields["after"] = after
+        if self.tool_call:
+            self.fields["enforces"] = ("requires",)
         self.step = step = OpenStep(
             self.recording, self.spec, input, self.here.parent, self.entry, **self.fields
         )

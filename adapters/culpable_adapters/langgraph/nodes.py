@@ -10,6 +10,7 @@ from typing import Any
 from langgraph.constants import START
 from langgraph.pregel import Pregel
 
+from culpable._adapt.guards import FEEDBACK
 from culpable._adapt.specs import (
     Signature,
     Spec,
@@ -71,7 +72,8 @@ class StepDefinition:
 
     @functools.cached_property
     def signature(self) -> Signature:
-        return Signature(self.functions[0], self.spec.ignore, {})
+        ignore = (*self.spec.ignore, FEEDBACK) if self.spec.retries else self.spec.ignore
+        return Signature(self.functions[0], ignore, {})
 
 
 class Node:

@@ -10,6 +10,7 @@ from langgraph.pregel import Pregel
 
 from culpable import Monitor
 from culpable._adapt import current, is_enabled, is_strict
+from culpable._adapt.guards import guarded_specs, refuse_guards
 from culpable._adapt.specs import Spec, spec_of
 from culpable._adapt.values import unknown_name
 from culpable_adapters._steering import Unsteerable
@@ -73,7 +74,7 @@ def watch(
         node_specs=node_specs,
         survey=functools.cache(functools.partial(survey_of, graph, node_specs)),
     )
-    if is_enabled(monitor):
+    if is_enabled(monitor) or any(spec.is_guarded for spec in given.values()):
         _refuse_what_cannot_be_checked(settings)
     return _watched(graph, settings)  # type: ignore[no-any-return]
 
@@ -101,6 +102,7 @@ def _refuse_misuse(graph: object, monitor: object, agents: object) -> None:
 def _refuse_what_cannot_be_checked(settings: WatchSettings) -> None:
     survey = settings.survey()
     if survey.obstacle:
+        refuse_guards(settings.node_specs.given, survey.obstacle)
         # From a callback, a broken `returns` is seen only once the update has been written.
         if is_strict(settings.monitor):
             raise RuntimeError(survey.obstacle)
@@ -153,7 +155,7 @@ def _call_of(
     """Returns the call that records one run of a watched graph, in the way that fits it."""
     settings: WatchSettings = watched._watch
     here = current()
-    is_off = here.recording.off if here else not is_enabled(settings.monitor)
+    is_off = here.recording.off if here else not (is_enabled(settings.monitor) or guarded_specs)
     if is_off:
         return UnrecordedCall(bare(watched), settings, input, config, streams)
     obstacle = settings.survey().obstacle

@@ -32,11 +32,22 @@ class Hooks(RunHooks[Any]):
             stop = error
             if isinstance(error, HandoffViolation):
                 note_tool_error(error)  # The SDK would hide it in the result of the tool around.
-        return self._then(stop, name, args, kwargs)
+        due = []
+        if steps and steps.due:
+            due, steps.due = steps.due, []
+        return self._then(stop, due, name, args, kwargs)
 
-    async def _then(self, stop: BaseException | None, name: str, args: Any, kwargs: Any) -> None:
+    async def _then(
+        self, stop: BaseException | None, due: list[Any], name: str, args: Any, kwargs: Any
+    ) -> None:
         if stop:
             raise stop
+        try:
+            for guard_work in due:
+                await guard_work()
+        except HandoffViolation as violation:
+            note_tool_error(violation)
+            raise
         if self._theirs is not None:
             await getattr(self._theirs, name)(*args, **kwargs)
 

@@ -11,11 +11,12 @@ from agents.lifecycle import RunHooksBase
 
 from culpable import Monitor, Run, Verdict
 from culpable._adapt import LiveRun, attach, begin, current, position, start_of
+from culpable._adapt.guards import guarded_specs
 from culpable._adapt.specs import specs_of
 from culpable_adapters._specs import Specs
 from culpable_adapters.openai_agents.hooks import Hooks, hearing_tool_errors, setting
 from culpable_adapters.openai_agents.stand_ins import call_context, for_replay
-from culpable_adapters.openai_agents.steps import Steps, violation_in
+from culpable_adapters.openai_agents.steps import Steps, violation_in, watching
 
 if TYPE_CHECKING:
 
@@ -63,7 +64,10 @@ class Runner:
         watch = _Watch(self._monitor, self._specs, starting_agent, input, options)
         try:
             with watch.inside():
+                watch.allow_retries()
                 result = await sdk.Runner.run(watch.agent, input, **watch.options)
+                while again := watch.input_for_another_try(result):
+                    result = await sdk.Runner.run(result.last_agent, again, **watch.options)
         except BaseException as error:
             await watch.aend(None, _unwrapped(error))
             _raise_violation_in(error)
@@ -75,7 +79,10 @@ class Runner:
         watch = _Watch(self._monitor, self._specs, starting_agent, input, options)
         try:
             with watch.inside():
+                watch.allow_retries()
                 result = sdk.Runner.run_sync(watch.agent, input, **watch.options)
+                while again := watch.input_for_another_try(result):
+                    result = sdk.Runner.run_sync(result.last_agent, again, **watch.options)
         except BaseException as error:
             watch.end(None, _unwrapped(error))
             _raise_violation_in(error)
@@ -87,6 +94,12 @@ class Runner:
         self, starting_agent: sdk.Agent[Any], input: _Input, *args: Any, **options: Any
     ) -> "_StreamedResult":
         """The verdict is on the result once `stream_events()` has ended, or the unread run has."""
+        for name, spec in self._specs.given.items():
+            if spec.retries:
+                raise ValueError(
+                    f"{name!r} has retries=, and run_streamed would stream an answer before it "
+                    "has passed. Use run."
+                )
         if args:
             call = inspect.signature(sdk.Runner.run_streamed)
             named = call.bind(starting_agent, input, *args, **options).arguments
@@ -149,14 +162,36 @@ class _Watch:
             self.options["run_config"] = hearing_tool_errors(config)
         if here.recording.replay:
             self.agent, self.options = for_replay(agent, input, self.options, here.recording)
+        if resumes and guarded_specs:  # It may begin with a tool.
+            steps.add_gates(self.agent)
+
+    def allow_retries(self) -> None:
+        if self._steps:
+            self._steps.may_retry = True
+
+    def input_for_another_try(self, result: Any) -> list[Any] | None:
+        """What the last agent is to carry on from, if its answer was turned down."""
+        message = self._steps.message_for_another_try() if self._steps else None
+        if message is None:
+            return None
+        feedback = [{"role": "user", "content": message}]
+        if self.options.get("previous_response_id"):
+            self.options["previous_response_id"] = result.last_response_id
+        for keeper in ("session", "conversation_id", "previous_response_id"):
+            if self.options.get(keeper) is not None:  # That has the conversation so far.
+                return feedback
+        return [*result.to_input_list(), *feedback]
 
     @contextlib.contextmanager
     def inside(self, waits: bool = True) -> Iterator[None]:
         outer, steps = position.get(), self._steps
         position.set(self._here._replace(find=steps.where if steps else None))
+        watched = watching.get()
+        watching.set(steps)
         try:
             yield
         finally:
+            watching.set(watched)
             position.set(outer)
             if waits:
                 self.rejoin()

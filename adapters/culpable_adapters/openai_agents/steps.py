@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,8 @@ from agents import Agent, FunctionTool, Handoff, ModelResponse, UserError
 
 from culpable import Check, HandoffViolation, Step
 from culpable._adapt import OpenStep, Position, is_failure, position
-from culpable._adapt.specs import source_of
+from culpable._adapt.guards import GUARDS, Tries, guarded_specs
+from culpable._adapt.specs import Callee, source_of
 from culpable._adapt.values import content_of_result, ending_of, guardrails, trimmed_name
 from culpable_adapters._arguments import (
     breaches_in,
@@ -22,6 +24,7 @@ from culpable_adapters._arguments import (
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, substitute
+from culpable_adapters.openai_agents.gates import Gate, gate_on
 from culpable_adapters.openai_agents.guardrails import (
     Decision,
     decisions_in,
@@ -74,7 +77,7 @@ class _ToolCall:
         elif paused:
             self.step.stop("paused")
         else:
-            self.step.close(output)
+            self.owner.close(self.step, output)
 
 
 _tool_call: ContextVar[_ToolCall | None] = ContextVar("culpable_tool_call", default=None)
@@ -102,6 +105,18 @@ def steps_for_nested(hook: str) -> "Steps | None":
         return call.owner
     call.nested = call.nested or call.owner.within(call.inside, call.step.record.input)
     return call.nested
+
+
+watching: ContextVar["Steps | None"] = ContextVar("culpable_sdk_steps", default=None)
+"""The steps of the innermost call of a `Runner`."""
+
+
+async def _admit_call(context: Any, agent: Agent[Any], tool: FunctionTool) -> None:
+    steps = watching.get()
+    if steps and steps.called_in is not _running_tool():
+        steps = steps_for_nested("on_tool_start")
+    if steps and not steps.recording.over:
+        await steps.admit_call(context, agent, tool)
 
 
 def violation_in(error: BaseException | None) -> HandoffViolation | None:
@@ -138,6 +153,15 @@ class Steps:
         self._reply: list[dict[str, Any]] = []
         self._tools: dict[object, _ToolCall] = {}
         self._since_model: list[int] = []
+        self.called_in = _running_tool()
+        self.may_retry = False
+        """Whether the runner can call the SDK again, with the reasons."""
+        self.due: list[Callable[[], Awaitable[None]]] = []
+        """The work of guards that the hook which is under way has yet to await."""
+        self._tries: dict[str, Tries] = {}
+        self._gates: dict[int, Gate] = {}
+        self._admitted: dict[object, OpenStep] = {}
+        """The steps of the calls that a gate has let through, until they start."""
 
     def where(self) -> Position:
         """The position of a guardrail, a hook or a handoff's callback."""
@@ -176,15 +200,55 @@ class Steps:
             wildcard=self._specs.wildcard,
             after=producer or self._entry.after,
             routes=tuple(_handoffs(agent).values()),
+            enforces=GUARDS if self.may_retry else ("requires",),
         )
+        if step.guard and step.spec.retries:
+            tries = self._tries.setdefault(step.record.label, Tries(step.spec.retries))
+            tries.carries_on = True
+            step.guard.as_try_of(tries)
         self._inside = step.position_inside()
         if producer and step.index is not None:
             self.recording.link(producer[0], step.index)
         if input is not None:
             step.check_input(input)
+            if step.guard:
+                self.due.append(step.aadmit)
         if step.spec.effects and substitute(step, input):
             raise Answered(agent.name, None)
         return step
+
+    def close(self, step: OpenStep, output: object) -> None:
+        """Close a step, and leave its checks to be awaited."""
+        step.is_awaited = True
+        step.close(output)
+        if step.guard:
+            self.due.append(step.acheck_output)
+
+    def message_for_another_try(self) -> str | None:
+        """What to tell the last agent, if its answer was turned down and it has tries left."""
+        step = self._agent
+        if step and step.guard and step.guard.wants_another_try():
+            return self._tries[step.record.label].message
+        return None
+
+    def add_gates(self, agent: Agent[Any]) -> None:
+        """Put a gate on each of an agent's tools that a guard may turn down."""
+        for tool in agent.tools:
+            if isinstance(tool, FunctionTool) and id(tool) not in self._gates:
+                spec = self._specs.find(tool.name, "tool", _callee_of(tool))
+                if self.recording.overlay:
+                    spec = self.recording.overlay.over(spec, False)
+                if spec.requires or (self._tries and spec.acts):
+                    self._gates[id(tool)] = gate_on(tool, _admit_call)
+
+    async def admit_call(self, context: Any, agent: Agent[Any], tool: FunctionTool) -> None:
+        """Open a call's step, and raise a `RuleViolation` unless it may run."""
+        key = _key(context, tool)
+        if key in self._admitted:  # It was looked at once before it was approved.
+            self._admitted.pop(key).stop("cancelled")
+        step = self._open_tool(context, agent, tool, None)
+        await step.aadmit()
+        self._admitted[key] = step
 
     def on_agent_start(self, context: Any, agent: Agent[Any]) -> None:
         self._starting = agent
@@ -193,6 +257,8 @@ class Steps:
         self, context: Any, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]
     ) -> None:
         parent = self._step_of(agent, input_items)
+        if guarded_specs:
+            self.add_gates(agent)
         model = self._override or agent.model
         name = _name_of(model)
         system = [{"role": "system", "content": system_prompt}] if system_prompt else []
@@ -219,24 +285,36 @@ class Steps:
         self._model.close(self._reply)
         self._model.set(**_ending(self._model.record, agent, usage.output_tokens))
 
-    def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
+    def _open_tool(
+        self, context: Any, agent: Agent[Any], tool: Any, native: NativeCall | None
+    ) -> OpenStep:
         parent = self._step_of(agent, None)  # A resumed run begins with a tool.
-        callee = absorbable(getattr(tool, "__wrapped__", None))
-        arguments = _arguments_in(context)
+        callee = _callee_of(tool)
+        source = source_of(getattr(tool, "__wrapped__", None))
+        step = OpenStep(
+            self.recording,
+            self._specs.find(tool.name, "tool", callee, source),
+            _input_of(context, tool, native),
+            parent,
+            kind="tool",
+            enforces=("requires",),
+            after=_index_of(self._model),
+        )
+        step.absorbs = callee
+        self._since_model += _index_of(step)
+        return step
+
+    def on_tool_start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
         native = None
         if not isinstance(tool, FunctionTool):
             native = NativeCall.under_way()
-        if native and arguments is None:
-            arguments = native.arguments()
-        input = input_for(callee, arguments)
-        source = source_of(getattr(tool, "__wrapped__", None))
-        spec = self._specs.find(tool.name, "tool", callee, source)
-        step = OpenStep(
-            self.recording, spec, input, parent, kind="tool", after=_index_of(self._model)
-        )
-        step.absorbs = callee
+        step = self._admitted.pop(_key(context, tool), None)
+        if step is None:
+            step = self._open_tool(context, agent, tool, native)
+            if step.guard:  # It has no gate, so a block ends the run.
+                self.due.append(step.aadmit)
+        callee, input = step.absorbs, _input_of(context, tool, native)
         hear_mcp_errors(tool, note_tool_error)
-        self._since_model += _index_of(step)
         running = _ToolCall(
             self, step, step.position_inside(), asyncio.current_task(), _running_tool()
         )
@@ -297,12 +375,16 @@ class Steps:
 
     def on_agent_end(self, context: Any, agent: Agent[Any], output: object) -> None:
         self.has_answer = True
-        self._step_of(agent, None).close(output)
+        self.close(self._step_of(agent, None), output)
 
     def settle(
         self, output: object, error: BaseException | None, paused: bool, result: object = None
     ) -> None:
         """End the steps that no hook has ended, and add those of the guardrails."""
+        while self._gates:
+            self._gates.popitem()[1].release()
+        for admitted in self._admitted.values():
+            admitted.stop("paused" if paused else "cancelled")
         if not paused:  # The result of the resumed run has these decisions too.
             for decision in decisions_in(result, error):
                 self._add_decision(decision)
@@ -337,6 +419,8 @@ class Steps:
     def _add_decision(self, decision: Decision) -> None:
         """A guardrail is a step if it tripped, or if `agents=` has something to hold it to."""
         guardrail = decision.guardrail
+        if isinstance(guardrail, Gate):
+            return
         if decision.tripped or guardrail.get_name() in self._specs.given:
             guards, info = str(guarded_by(guardrail)), decision.output.output_info
             step = self._step_of_guardrail(guardrail, decision.agent_output)
@@ -392,6 +476,17 @@ class Steps:
         answer = self._agent.record.output if self._agent else None
         self._step_of_guardrail(guardrail, answer).fail(error)
         return True
+
+
+def _callee_of(tool: Any) -> Callee | None:
+    return absorbable(getattr(tool, "__wrapped__", None), is_tool=True)
+
+
+def _input_of(context: Any, tool: Any, native: NativeCall | None) -> Any:
+    arguments = _arguments_in(context)
+    if native and arguments is None:
+        arguments = native.arguments()
+    return input_for(_callee_of(tool), arguments)
 
 
 def _error_behind(result: object, native: NativeCall | None) -> ToolError | None:

@@ -1,4 +1,4 @@
-"""`culpable check`: holds recorded handoffs to today's contracts."""
+"""`culpable check`: holds recorded handoffs to today's contracts and preconditions."""
 
 import argparse
 import json
@@ -38,7 +38,10 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     specs = inputs.agents(args) or {}
     if not any(map(_binds, specs.values())):
         raise InputError(
-            one_line(f"--agents {args.agents} has no contract: give an agent accepts= or returns=")
+            one_line(
+                f"--agents {args.agents} has no contract: "
+                "give an agent accepts=, returns= or requires="
+            )
         )
     audit = Audit()
     for part in scheduler.results(args, reader, _audited):
@@ -70,7 +73,7 @@ def _unused(specs: Mapping[str, Spec], audit: Audit) -> list[str]:
 
 
 def _binds(spec: Spec) -> bool:
-    return bool(spec.accepts or spec.returns)
+    return bool(spec.accepts or spec.returns or spec.requires)
 
 
 def _row(names: tuple[str, ...], key: Key, seen: Occurrences) -> dict[str, Any]:
@@ -92,6 +95,10 @@ def _summary(audit: Audit) -> dict[str, Any]:
             | {"got": list(breach.got.first)}
             for key, breach in breaches
         ],
+        "blocked": [
+            _row(("agent", "rule"), key, calls.handoffs) | {"calls": list(calls.got.first)}
+            for key, calls in sorted(audit.blocked.rows.items())
+        ],
         "gaps": [
             _row(("agent", "contract", "reason"), key, audit.gaps.rows[key])
             for key in sorted(audit.gaps.rows)
@@ -106,6 +113,7 @@ def _summary(audit: Audit) -> dict[str, Any]:
 
 def _view(summary: dict[str, Any]) -> Blocks:
     score = summary["score"]
+    yield from _blocked(summary["blocked"])
     for label, rows in (("BROKEN", summary["violations"]), ("UNCHECKED", summary["gaps"])):
         cells = []
         for row in rows[:_SHOWN]:
@@ -119,6 +127,17 @@ def _view(summary: dict[str, Any]) -> Blocks:
     counts = ", ".join(f"{score[name]:,} {name}" for name in ("passed", "failed", "unchecked"))
     verdict = f"{broken:,} of {runs} broke" if broken else f"None of {runs} broke"
     yield f"{verdict} today's contracts. Checks: {counts}."
+
+
+def _blocked(rows: list[dict[str, Any]]) -> Blocks:
+    cells = []
+    for row in rows[:_SHOWN]:
+        cells.append((f"{row['count']:,}", f"{row['agent']}, by {row['rule']}"))
+        cells += [("", one_line(call)) for call in row["calls"]]
+    if rows:
+        yield literal("WOULD BE BLOCKED", "dim")
+        yield indented(table([column(right=True), column()], cells))
+        yield from (*more_than(_SHOWN, rows), "")
 
 
 def _violation(row: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,12 +16,16 @@ from culpable._model.run import label_of, names_for, trimmed_name
 from culpable._model.snapshot.attributes import class_around, owner_of
 
 StepCheck: TypeAlias = Callable[[Step], object]
+Precondition: TypeAlias = Callable[[Step], object] | Callable[[Step, Any], object] | str
 Outcome: TypeAlias = Callable[[Run], object] | str
 Expected: TypeAlias = str | type[BaseException]
 
 WILDCARD = "*"
-_ADDED = ("checks", "expected")
+_ADDED = ("checks", "expected", "requires")
 _MOST_CACHED = 4096  # Some applications name each call afresh.
+
+guarded_specs: "weakref.WeakSet[Spec]" = weakref.WeakSet()
+"""What `agent` has made with `requires` or `retries`. These hold even if a monitor is off."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -34,6 +39,8 @@ class Spec:
     accepts: Contract | None = None
     returns: Contract | None = None
     checks: tuple[StepCheck, ...] = ()
+    requires: tuple[Precondition, ...] = ()
+    retries: int = 0
     rubric: str | None = None
     reference: str | Callable[[Step], object] | None = None
     categories: tuple[str, ...] = ()
@@ -64,6 +71,21 @@ class Spec:
         return {name: value for name, value in fields.items() if value != getattr(Step, name)}
 
     @functools.cached_property
+    def is_guarded(self) -> bool:
+        """Whether it has `requires` or `retries`, which whoever runs its step has to enforce."""
+        return bool(self.requires or self.retries)
+
+    @functools.cached_property
+    def may_stop(self) -> bool:
+        """Whether a step of it may need a guard. `checks` do in strict mode."""
+        return self.is_guarded or bool(self.checks)
+
+    @property
+    def acts(self) -> bool:
+        """Whether it has effects, or is a tool that is not known to only read."""
+        return bool(self.effects) or (self.role == "tool" and self.effects is None)
+
+    @functools.cached_property
     def stated(self) -> dict[str, Any]:
         """The options that differ from their defaults."""
         options = {name: getattr(self, name) for name in OPTIONS}
@@ -84,8 +106,10 @@ def recorded_specs(run: Run) -> tuple[Spec | None, ...]:
 
 
 def laid_over(base: Spec, given: Spec, *, pin: bool = False) -> Spec:
-    """`base`, with each option that `given` states in place of its own."""
+    """`base`, with each option that `given` states in place of its own, but all `requires`."""
     stated = {name: value for name, value in given.stated.items() if name not in base.pinned}
+    if given.requires:
+        stated["requires"] = tuple(dict.fromkeys((*base.requires, *given.requires)))
     return replace(base, **stated, pinned=base.pinned.union(stated if pin else ()))
 
 
@@ -96,6 +120,8 @@ def with_wildcard(spec: Spec, wildcard: Spec) -> Spec:
         name: tuple(dict.fromkeys((*getattr(spec, name), *getattr(wildcard, name))))
         for name in _ADDED
     }
+    if spec.acts:
+        taken.pop("retries", None)
     taken.update(name=spec.name, aliases=spec.aliases)
     return replace(spec, **taken)
 
@@ -134,6 +160,14 @@ def wildcard_in(agents: Mapping[str, Spec]) -> Overlay | None:
 def named(agents: Mapping[str, Spec], *names: str) -> Spec | None:
     """The spec under the first of `names` that has one."""
     return next((agents[name] for name in names if name in agents), None)
+
+
+def refuse_guards(agents: Mapping[str, Spec], why: str) -> None:
+    """Raise `ValueError` if any of `agents` has `requires` or `retries`. `why` says why not."""
+    for name, spec in agents.items():
+        if spec.is_guarded:
+            keyword = "requires" if spec.requires else "retries"
+            raise ValueError(f"{name!r} has {keyword}=, which cannot be enforced: {why}")
 
 
 def expected_in(given: object, owner: str) -> tuple[Expected, ...]:

@@ -8,7 +8,7 @@ from culpable._model.text import one_line
 
 
 class HandoffViolation(ValueError):
-    """A value broke a contract in strict mode.
+    """A step was stopped: by its `requires`, or in strict mode by a contract or a check.
 
     A `ValueError`, so that LangGraph's default retry policy does not retry it.
     """
@@ -28,6 +28,28 @@ class HandoffViolation(ValueError):
         start, end = self._labels[0] or "input", self._labels[1]
         place = f"{start} -> {end}" if end else f"the output of {start}"
         return f"{one_line(place)}: {summary_of(self.problems)}"
+
+
+class RuleViolation(HandoffViolation):
+    """A precondition or a check stopped a step. It has a `reason` in place of `problems`."""
+
+    is_final = False
+    """The model that asked for the step is not to be told, as it has been told often enough."""
+
+    def __init__(self, producer: str | None, consumer: str | None, reason: str) -> None:
+        super().__init__(producer, consumer, ())
+        self.args = producer, consumer, reason
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return one_line(self.reason)
+
+
+class RepeatedAction(RuleViolation):
+    """A later try of a step asked for an action that an earlier one has taken."""
+
+    earlier: tuple[object, ...] = ()
+    """The action's result, if it was asked for with the same arguments."""
 
 
 def labelled(error: HandoffViolation, *labels: str | None) -> HandoffViolation:

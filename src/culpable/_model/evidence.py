@@ -9,6 +9,8 @@ from culpable._model.text import one_line, quoted
 Method: TypeAlias = Literal[
     "contract",  # `accepts` or `returns`
     "check",  # one of an agent's `checks`
+    "requires",  # one of an agent's `requires`; if it fails, the step was blocked
+    "retry",  # a step was tried again for the check of this name; `related` is the next try
     "rubric",  # an agent's `rubric`
     "handoff",  # a consumer's `needs`, or the handoff question on a bad run
     "outcome",

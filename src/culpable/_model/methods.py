@@ -37,6 +37,9 @@ class Traits:
 ACCEPTS = Traits(subject="handoff", rank=1, option="accepts")
 RETURNS = Traits(subject="step", rank=1, option="returns")
 NEEDS = Traits(subject="handoff", rank=7, option="needs", rediagnosis="keep without a judge")
+REQUIRES = Traits(subject="step", rank=1, always_heard=True)
+"""It names whoever asked for the blocked step. A pass says nothing of any output."""
+RETRY = Traits(subject="steps")
 OUTCOME = Traits(subject="run", option="outcome")
 _ERROR = Traits(subject="step", rank=3, built_in=True, is_error=True, may_end_run=True)
 TOOL_ERROR = replace(_ERROR, rediagnosis="drop")
@@ -72,6 +75,8 @@ _BY_METHOD = {
         rediagnosis="drop",
     ),
     "check": Traits(subject="step", rank=5, option="checks"),
+    "requires": REQUIRES,
+    "retry": RETRY,
     "rubric": Traits(subject="step", rank=6, option="rubric", rediagnosis="keep without a judge"),
     "handoff": Traits(subject="handoff", rank=7, rediagnosis="keep if answered"),
     "trajectory": MISTAKE,

@@ -176,6 +176,19 @@ class CauseCount(Record):
 
 
 @dataclass(frozen=True, kw_only=True)
+class GuardCount(Record):
+    """How often one rule blocked an agent or a tool, or had it try again."""
+
+    kind: str
+    """`blocked` or `retried`."""
+    agent: str
+    rule: str
+    """The name of the precondition or the check, or `returns`."""
+    count: int
+    runs: Ids
+
+
+@dataclass(frozen=True, kw_only=True)
 class Drift(Record):
     """One way in which runs differ from a baseline by more than chance."""
 
@@ -239,3 +252,4 @@ class Scores(Record):
     edges: tuple[EdgeScore, ...]
     paths: tuple[PathScore, ...]
     causes: tuple[CauseCount, ...]
+    guards: tuple[GuardCount, ...] = ()

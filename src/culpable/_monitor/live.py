@@ -4,10 +4,13 @@ import asyncio
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import copy_context
+from dataclasses import fields, replace
 from typing import TypeAlias
 
-from culpable._contracts.spec import Spec, recorded_specs
-from culpable._model import Gap, Json, Run, Verdict, evolve
+from culpable._attribution.diagnosis import DiagnosisInput
+from culpable._contracts.spec import Spec, guarded_specs, recorded_specs
+from culpable._evidence.judging.session import JudgeSession
+from culpable._model import Cost, Gap, Json, Run, Verdict, evolve
 from culpable._model.errors import is_failure
 from culpable._model.metadata import bounded
 from culpable._model.record import copy_of
@@ -20,6 +23,7 @@ from culpable._monitor.publish import HostTrace
 from culpable._recording.recording import Recording
 from culpable._recording.step import position
 from culpable._recording.strays import note_ended, note_open
+from culpable._recording.tries import RunGuards
 from culpable._runtime.logs import log_fault, log_verdict
 from culpable._runtime.plans import Work, off_loop
 
@@ -83,19 +87,26 @@ class LiveRun:
         self._trace: HostTrace | None = None
         outer = position.get()
         replay = outer.recording.replay if outer else None
+        only_guards = not (config.enabled or replay) and bool(guarded_specs)
         self.recording = recording = Recording(
             self._name,
-            input if config.enabled else None,
+            input if config.enabled or only_guards else None,
             strict=config.strict,
             rules=config.rules,
             has_check=callable(config.outcome),
-            off=not (config.enabled or replay),
+            off=not (config.enabled or replay or only_guards),
             replay=replay,
             overlay=config.overlay,
             store=None if replay else config.store,
         )
-        if not recording.off:
+        if only_guards:
+            recording.only_guards = True
+        elif not recording.off:
             note_open(recording)
+        if config.judge is not None:
+            recording.new_judge_session = functools.partial(config.session, config.judge)
+        if config.deadline:
+            recording.deadline = config.deadline
         if thread is not None or tags:
             recording.set(thread=self._thread, tags=_tags(tags))
         self._metadata: dict[str, Json] = {}
@@ -197,6 +208,10 @@ class LiveRun:
     def _freeze(self, output: object, error: BaseException | None, paused: bool) -> Run | Verdict:
         """Return the run, not yet redacted. If there is no record of it, return its verdict."""
         note_ended(self.recording)
+        if self.recording.only_guards:
+            self.recording.finish(None, None)
+            run = Run(id=self.recording.id, name=self._name, thread=self._thread)
+            return Verdict(status="unchecked", run=run, gaps=(_OFF,))
         if self.recording.off:
             return Verdict(status="unchecked", run=self.recording.finish(None, None), gaps=(_OFF,))
         try:
@@ -238,6 +253,8 @@ class LiveRun:
             config.publisher.blind_spots.warn_of_unmatched(config.overlay.agents, run)
 
         given = config.diagnosis_input(run, recorded_specs(run), redaction)
+        if recording.guards:
+            _hand_over(recording.guards, given)
         given.sampled = config.is_sampled()
         given.whole = whole
         plan = config.publisher.conclude(given, lambda: self._in_store, self._trace)
@@ -270,6 +287,19 @@ class LiveRun:
         pending = self._config.publisher.stored(pending, self._in_store)
         self._in_store = True
         return pending
+
+
+def _hand_over(guards: RunGuards, given: DiagnosisInput) -> None:
+    """Spare a diagnosis the checks that guards have run, and tell it what their questions cost."""
+    specs = list(given.specs)
+    for index, spec in enumerate(specs):
+        if spec and index in guards.checked:
+            specs[index] = replace(spec, checks=())
+    given.specs = specs
+    if isinstance(given.judge, JudgeSession):
+        costs = [session.cost for session in guards.sessions]
+        totals = {each.name: sum(getattr(c, each.name) for c in costs) for each in fields(Cost)}
+        given.judge.cost = Cost(**totals)
 
 
 def attach(verdict: Verdict, error: BaseException | None) -> Verdict:

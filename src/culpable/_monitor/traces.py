@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from culpable._attribution.diagnosis.gather import reopened
-from culpable._contracts.spec import specs_of
+from culpable._contracts.spec import refuse_guards, specs_of
 from culpable._evidence.judging.session import NoAnswer
 from culpable._io.formats.spans.assembly import NoSteps
 from culpable._io.formats.spans.finished import FinishedSpan, run_of_finished
@@ -51,6 +51,10 @@ class TraceVerdicts:
     def __init__(self, monitor: Monitor, agents: object) -> None:
         self._config = config = monitor._config
         self._agents = {} if agents is None else specs_of(agents)
+        why = "a span processor sees a step only once it has run"
+        refuse_guards(self._agents, why)
+        if config.overlay:
+            refuse_guards(config.overlay.agents, why)
         self._reading = Background(sys.maxsize, workers=1)
         self._judging = config.background or Background(_JUDGING)
         self.losses = config.publisher.losses

@@ -15,6 +15,8 @@ from culpable._model.run import names_for
 from culpable._model.snapshot.attributes import class_around, owner_of
 from culpable._model.sources import source_of
 from culpable._recording.signature import Signature, plain_function
+from culpable._recording.tries import FEEDBACK
+from culpable._runtime import settings
 
 # Not a `WeakSet`, which cannot be read while another thread adds to it.
 _decorated: "set[weakref.ref[Callee]]" = set()
@@ -39,6 +41,7 @@ class Callee:
         """Known, from the first call on, to have nothing to check outside a run."""
         self.has_strayed = False
         self._names = names
+        self._not_data = (*spec.ignore, FEEDBACK) if spec.retries else spec.ignore
         self._resolved: dict[object, tuple[Spec, Signature]] = {}
         _decorated.add(weakref.ref(self, _decorated.discard))
 
@@ -54,9 +57,9 @@ class Callee:
         try:
             return self._resolved[key]
         except KeyError:
-            signature = Signature(function, self.declared.ignore + injected, self._names)
+            signature = Signature(function, self._not_data + injected, self._names)
             spec = self._spec(signature, ())
-            self.has_no_contract = not (spec.accepts or spec.returns)
+            self.has_no_contract = not is_held_outside_a_run(spec)
             return self._resolved.setdefault(key, (spec, signature))
 
     def owner(self, instance: object) -> str | None:
@@ -68,7 +71,7 @@ class Callee:
     def spec(self, not_contracts: tuple[Any, ...]) -> Spec:
         function = self.function
         function = function.__func__ if isinstance(function, classmethod) else function
-        return self._spec(Signature(function, self.declared.ignore, self._names), not_contracts)
+        return self._spec(Signature(function, self._not_data, self._names), not_contracts)
 
     def _spec(self, signature: Signature, not_contracts: tuple[Any, ...]) -> Spec:
         spec, streams = self.declared, self.is_generator or self.is_async_generator
@@ -78,6 +81,15 @@ class Callee:
             accepts=spec.accepts or signature.accepts(not_contracts),
             returns=spec.returns or signature.returns(not_contracts, streams),
         )
+
+
+def is_held_outside_a_run(spec: Spec) -> bool:
+    """Whether a call that is in no run has anything to be checked."""
+    if spec.accepts or spec.returns or spec.is_guarded:
+        return True
+    if not spec.checks:
+        return False
+    return settings.flag("STRICT") if spec.strict is None else spec.strict
 
 
 def decorated_names() -> set[str]:

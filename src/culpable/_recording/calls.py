@@ -1,5 +1,6 @@
 """A decorated call as a step: one wrapper for each kind of function."""
 
+import functools
 import inspect
 import marshal
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator
@@ -10,7 +11,8 @@ from typing import Any
 from culpable._contracts.spec import Spec
 from culpable._model import Json
 from culpable._model.snapshot import LIMITS
-from culpable._recording.callee import Callee
+from culpable._recording.callee import Callee, is_held_outside_a_run
+from culpable._recording.guarded_call import GUARDS, GuardedCall
 from culpable._recording.outside import note_outside_call
 from culpable._recording.recording import Call, Recording
 from culpable._recording.shared_state import Method
@@ -42,7 +44,7 @@ def _begin(
     spec, signature = callee.resolved(function, kwargs)
     value = signature.input_of(args, kwargs)
     if instance is None and not (callee.may_be_method or signature.takes_self):
-        step = OpenStep(recording, spec, value, parent, here.enter(), callee)
+        step = OpenStep(recording, spec, value, parent, here.enter(), callee, enforces=GUARDS)
     else:
         instance = _self_of(callee, instance, signature, args)
         step = _method_step(callee, instance, spec, value, here)
@@ -66,12 +68,16 @@ def _begin_outside_a_run(callee: Callee, call: Call) -> OpenStep | None:
         warn_if_stray(callee)
     spec, signature = callee.resolved(function, kwargs)
     note_outside_call(spec)
-    if not (spec.accepts or spec.returns) or settings.flag("DISABLED"):
+    if not is_held_outside_a_run(spec):
+        return None
+    is_off = settings.flag("DISABLED")
+    if is_off and not spec.is_guarded:
         return None
     recording = Recording("", None, strict=settings.flag("STRICT"))
     recording.set(id="")
+    recording.only_guards = is_off
     value = signature.input_of(args, kwargs)
-    step = OpenStep(recording, spec, value, None)
+    step = OpenStep(recording, spec, value, None, enforces=GUARDS)
     step.check_input(value, signature.has_several)
     return step
 
@@ -89,7 +95,9 @@ def _method_step(
     callee: Callee, instance: object, spec: Spec, value: object, here: Position
 ) -> OpenStep:
     recording, owner = here.recording, callee.owner(instance)
-    fields: dict[str, Any] = {"owner": owner} if owner else {}
+    fields: dict[str, Any] = {"enforces": GUARDS}
+    if owner:
+        fields["owner"] = owner
     step = OpenStep(recording, spec, value, here.parent, here.enter(), callee, **fields)
     if instance is not None:
         step.watch_self(Method(instance, callee.plain))
@@ -102,14 +110,21 @@ def _leave(step: OpenStep, here: Position | None) -> None:
         position.set(step.position_after(here))
 
 
+def _guarded(callee: Callee, instance: object, call: Call, here: Position | None) -> GuardedCall:
+    return GuardedCall(call, here, functools.partial(_begin, callee, instance))
+
+
 def call_function(
     callee: Callee, instance: object, function: Any, args: _Args, kwargs: _Kwargs
 ) -> Any:
     """Call a plain function as a step. `instance` is the object that it is bound to, if any."""
     here = current()
-    step, (function, args, kwargs) = _begin(callee, instance, (function, args, kwargs), here)
+    call = function, args, kwargs
+    step, (function, args, kwargs) = _begin(callee, instance, call, here)
     if step is None:
         return function(*args, **kwargs)
+    if step.guard:
+        return _guarded(callee, instance, call, here).run(step, (function, args, kwargs))
     if here is not None:
         position.set(step.position_inside())
     try:
@@ -142,12 +157,15 @@ async def call_coroutine(
 ) -> Any:
     """Await an async function as a step. A replay may put a plain function in its place."""
     here = current()
-    step, (function, args, kwargs) = _begin(callee, instance, (function, args, kwargs), here)
+    call = function, args, kwargs
+    step, (function, args, kwargs) = _begin(callee, instance, call, here)
     if step is None:
         result = function(*args, **kwargs)
         if inspect.isawaitable(result):
             return await result
         return result
+    if step.guard:
+        return await _guarded(callee, instance, call, here).arun(step, (function, args, kwargs))
     if here is not None:
         position.set(step.position_inside())
     try:
@@ -174,6 +192,10 @@ class _GeneratorStep:
         self._step, made = _begin(callee, instance, call, here)
         self.instead = None if all(map(is_, made, call)) else made
         """What a replay wants called in its place."""
+        self._call = made
+        self._guarded = None
+        if self._step and self._step.guard:
+            self._guarded = _guarded(callee, instance, call, here)
         self._items: list[Json] = []
         self._room = LIMITS.characters * 16
         self._readers: set[OpenStep] = set()
@@ -184,6 +206,22 @@ class _GeneratorStep:
             if self._step.index is not None:  # Its first item may reach a step before it ends.
                 here.recording.mark_ended(self._step.index)
             _leave(self._step, here)
+
+    def admit(self) -> list[Any] | None:
+        """Hold the step to its guard. With `retries`, return the items of the try that stands."""
+        if self._step and self._guarded:
+            return self._guarded.open_stream(self._step, self._call)
+        return None
+
+    async def aadmit(self) -> list[Any] | None:
+        if self._step and self._guarded:
+            return await self._guarded.aopen_stream(self._step, self._call)
+        return None
+
+    async def aended(self) -> None:
+        self.ended()
+        if self._step:
+            await self._step.acheck_output()
 
     def __enter__(self) -> None:
         if self._inner:
@@ -249,6 +287,9 @@ def _generate(
     source: Generator[Any, Any, Any], open_stream: Callable[[], _GeneratorStep]
 ) -> Generator[Any, Any, Any]:
     stream = open_stream()
+    held_back = stream.admit()
+    if held_back is not None:
+        return (yield from _as_generator(held_back))
     if stream.instead:
         function, args, kwargs = stream.instead
         source = _as_generator(function(*args, **kwargs))
@@ -294,6 +335,11 @@ async def _agenerate(
     source: AsyncGenerator[Any, Any], open_stream: Callable[[], _GeneratorStep]
 ) -> AsyncGenerator[Any, Any]:
     stream = open_stream()
+    held_back = await stream.aadmit()
+    if held_back is not None:
+        for item in held_back:
+            yield item
+        return
     if stream.instead:
         function, args, kwargs = stream.instead
         source = _as_async_generator(function(*args, **kwargs))
@@ -318,7 +364,7 @@ async def _agenerate(
             raise
         except BaseException as error:
             advance, sent = source.athrow, error
-    stream.ended()
+    await stream.aended()
 
 
 async def _as_async_generator(items: Any) -> AsyncGenerator[Any, Any]:

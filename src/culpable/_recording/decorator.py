@@ -9,7 +9,15 @@ from typing import Any, Literal, TypeVar, get_args, overload
 import wrapt
 
 from culpable._contracts import Contract
-from culpable._contracts.spec import OPTIONS, Expected, Spec, StepCheck, expected_in
+from culpable._contracts.spec import (
+    OPTIONS,
+    Expected,
+    Precondition,
+    Spec,
+    StepCheck,
+    expected_in,
+    guarded_specs,
+)
 from culpable._model import Step
 from culpable._model.frameworks import is_runnable
 from culpable._model.text import unknown_name
@@ -42,6 +50,8 @@ def agent(
     accepts: Any = None,
     returns: Any = None,
     checks: Iterable[StepCheck] = (),
+    requires: Iterable[Precondition] = (),
+    retries: int = 0,
     rubric: str | None = None,
     reference: str | Callable[[Step], object] | None = None,
     categories: Iterable[str] = (),
@@ -55,8 +65,8 @@ def agent(function: Any = None, /, **options: Any) -> Any:
     """Record each call of a function as a step of the run that it is called in.
 
     Use it bare or with keywords, on a function, a method, a generator or a callable object, sync
-    or async. Arguments, results and exceptions pass through unchanged. Outside a run, only the
-    contracts are checked.
+    or async. Arguments, results and exceptions pass through unchanged. Outside a run, only what
+    can stop a step is checked.
 
     Args:
         function: What to decorate, when it is used bare.
@@ -68,11 +78,15 @@ def agent(function: Any = None, /, **options: Any) -> Any:
             The default is the pydantic models in its annotations.
         returns: The same for its output.
         checks: Functions of a `Step`. `True` passes; `False` or an `AssertionError` fails.
+        requires: What must hold before it runs: functions of `(step)` or `(step, run)`, or rubrics
+            such as `rubrics.ACTION`. Unless all pass, it does not run.
+        retries: How many more times it may try, if its output breaks `returns` or fails a check.
+            A parameter named `feedback` gets the reasons.
         rubric: For the judge: what good work is.
         reference: For the judge: the ground truth, as text or a function of the step.
         categories: For the judge: the ways in which it can fail.
         needs: A rubric for the handoffs into it: what must a producer have passed on?
-        strict: Whether a broken contract raises, whatever the monitor says.
+        strict: Whether a broken contract or a failed check raises, whatever the monitor says.
         effects: `True` if it acts on the world; `False` to let a replay run a tool.
         ignore: Parameters that are not data, such as a client. `self` keeps a method's state
             off the record.
@@ -95,6 +109,13 @@ def agent(function: Any = None, /, **options: Any) -> Any:
         'triage'
     """
     spec = AgentSpec(**{key: _option(key, value) for key, value in options.items()})
+    if spec.retries and spec.acts:
+        raise ValueError(
+            "agent(retries=...) would repeat an action. Give it to the step that calls this one, "
+            "or say effects=False if this only reads."
+        )
+    if spec.is_guarded:
+        guarded_specs.add(spec)
     if function is None:
         return spec
     return spec(function)
@@ -114,6 +135,10 @@ def _option(key: str, value: Any) -> Any:
         return str(value)
     if key == "checks":
         return _items(key, value, callable, "functions of a step")
+    if key == "requires":
+        return _items(key, value, _is_precondition, "functions of a step, and rubrics")
+    if key == "retries" and (type(value) is not int or value < 0):
+        raise _wrong_type(key, value, "a whole number from 0 up")
     if key in ("aliases", "categories", "ignore"):
         return _items(key, value, lambda item: isinstance(item, str), "text")
     if key == "role" and value not in get_args(Role):
@@ -123,6 +148,10 @@ def _option(key: str, value: Any) -> Any:
     if key in ("name", "rubric", "needs") and not (isinstance(value, str) and value.strip()):
         raise _wrong_type(key, value, "text")
     return value
+
+
+def _is_precondition(item: object) -> bool:
+    return callable(item) or (isinstance(item, str) and bool(item.strip()))
 
 
 def _items(key: str, value: Any, fits: Callable[[Any], bool], wanted: str) -> tuple[Any, ...]:
@@ -144,6 +173,8 @@ def _decorated(spec: Spec, function: Any) -> Any:
     """`function`, wrapped so that each call goes through the recorder for its kind."""
     _refuse_misuse(spec, function)
     callee = Callee(spec, function, _local_names(function))
+    if spec.is_guarded:
+        guarded_specs.add(callee.declared)
     call: Callable[..., Any] = calls.call_function
     if callee.is_coroutine:
         call = calls.call_coroutine

@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 from culpable._contracts import Contract
 from culpable._contracts.apply import Live, check_accepts
 from culpable._contracts.spec import Overlay, Spec, recorded_specs
+from culpable._evidence.judging.session import DEADLINE, JudgeSession
 from culpable._io.store.folder import Store
 from culpable._model import Check, Json, Run, Step, build, evolve, new_run_id
 from culpable._model.errors import HandoffViolation, is_failure
@@ -29,8 +30,9 @@ from culpable._recording.lanes import LaneEntry
 from culpable._recording.links import Links
 from culpable._recording.secrets import RunSecrets
 from culpable._recording.shared_state import Method, without_others
+from culpable._recording.tries import RunGuards
 from culpable._runtime.forks import new_lock
-from culpable._runtime.logs import log_violation
+from culpable._runtime.logs import log_stop, log_violation
 
 MAX_STEPS = 100_000
 _KEPT_ON_RESUME = ("id", "started_at", "output_keys", "output_from", "agents", "secret_digests")
@@ -62,7 +64,7 @@ class Recording:
     Args:
         name: The run's name.
         input: The request, which is copied at once.
-        strict: Whether a broken contract raises.
+        strict: Whether a broken contract or a failed check raises.
         rules: The monitor's `redact=`.
         store: The monitor's store, which knows what the thread's earlier turns hid.
         has_check: Whether code will check the run as a whole, and so needs its real values.
@@ -75,6 +77,14 @@ class Recording:
     """What the last step with no parent returned, itself and not its snapshot."""
     _unredacted: SnapshotCache | None = None
     _instances: dict[str | None, dict[int, tuple[int, object]]] | None = None
+    guards: RunGuards | None = None
+    """Set once a step has had a guard."""
+    only_guards = False
+    """The monitor is off. Steps are followed only for the sake of `requires` and `retries`."""
+    deadline: float = DEADLINE
+    """How many seconds a guard waits for an async function."""
+    new_judge_session: Callable[[], JudgeSession] | None = None
+    """Makes the session for one of a guard's questions, if the monitor has a judge."""
     has_faults = False
     """Whether a fault of ours has kept something off the record."""
 
@@ -136,6 +146,26 @@ class Recording:
     def is_lossy(self) -> bool:
         """Whether any snapshot so far has had something cut or redacted."""
         return self._snapshots.lossy
+
+    def is_strict_for(self, spec: Spec) -> bool:
+        """Whether a step's broken contract or failed check raises."""
+        if self.only_guards:
+            return False
+        return self.strict if spec.strict is None else spec.strict
+
+    def needs_guard(self, spec: Spec) -> bool:
+        """Whether a step of this spec can be stopped by more than a contract."""
+        return spec.is_guarded or bool(spec.checks and self.is_strict_for(spec))
+
+    def begin_guarding(self) -> RunGuards:
+        with self._lock:
+            if self.guards is None:
+                self.guards = RunGuards()
+            return self.guards
+
+    def whole_step(self, step: Step) -> Step:
+        """Return a step for the developer's code, with nothing of its own cut or redacted."""
+        return evolve(step, **self._whole_steps.get(step.index, {}))
 
     def cut(self, what: str) -> str:
         """The placeholder for something that there is no room for."""
@@ -205,7 +235,7 @@ class Recording:
             self._links.code[index] = function
         if entry is not None and entry.perhaps_after is not None:
             self._links.perhaps_after[index] = entry.perhaps_after
-        if spec.checks:
+        if spec.may_stop:
             self.keep_whole(index, "input", input)
         return index
 
@@ -286,18 +316,24 @@ class Recording:
 
     def announce(self, producer: str | None, check: Check, strict: bool) -> None:
         """Log a broken contract at once. A replay logs nothing."""
-        if not self.replay:
+        if not (self.replay or self.only_guards):
             log_violation(self.id or None, producer, check, strict)
+
+    def announce_stop(self, producer: str | None, check: Check) -> None:
+        """Log at once that a precondition or a check has stopped a step."""
+        if not self.replay:
+            log_stop(self.id or None, producer, check)
 
     def redacted(self, value: T) -> T:
         """`value` without the secrets that this process has seen in the run and its thread."""
-        return self.secrets.hidden_so_far(value, self._so_far(), may_read_store=False)
+        return self.secrets.hidden_so_far(value, self.so_far(), may_read_store=False)
 
     def fit_to_log(self, value: T) -> T:
         """`value` as a violation may show it, also without what other processes have hidden."""
-        return self.secrets.hidden_so_far(value, self._so_far(), may_read_store=True)
+        return self.secrets.hidden_so_far(value, self.so_far(), may_read_store=True)
 
-    def _so_far(self) -> Run:
+    def so_far(self) -> Run:
+        """Return the run as it stands. Its steps go on changing."""
         return build(Run, self._fields | {"input": self._input, "steps": self._steps})
 
     def finish(self, output: object, error: BaseException | None, paused: bool = False) -> Run:
@@ -362,6 +398,8 @@ class Recording:
         """Drop every reference to the application's objects, as a context may outlive the run."""
         self.last_output = None
         self._instances = None
+        if self.guards:
+            self.guards.tries.clear()
         self._unredacted = None
         self._snapshots.forget()
         self._links = Links()

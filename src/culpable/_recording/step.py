@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -11,15 +11,17 @@ from culpable._contracts.apply import Live, check_returns
 from culpable._contracts.arity import misplaced
 from culpable._contracts.spec import Overlay, Spec
 from culpable._model import Check, Json, Step, build, evolve
-from culpable._model.errors import HandoffViolation, is_failure, labelled
+from culpable._model.errors import HandoffViolation, RuleViolation, is_failure, labelled
 from culpable._model.frameworks import goto_of, is_control_flow, is_refused_resume
 from culpable._model.run import Ending, Kind
 from culpable._model.text import error_text
 from culpable._recording.callee import Callee
+from culpable._recording.guard import Guard, unenforced
 from culpable._recording.lanes import Lane, LaneEntry, lane_owner
 from culpable._recording.recording import Call, Recording
 from culpable._recording.shared_state import SELF, Method, changed_in
 from culpable._recording.signature import SecretArgument
+from culpable._runtime.plans import Plan, run_async, run_sync
 
 _IMMUTABLE = frozenset((str, int, float, bool, bytes, type(None)))
 _make = tuple.__new__  # Twice as fast as a named tuple's own constructor.
@@ -77,8 +79,29 @@ def standing_at(here: Position) -> Iterator[None]:
         position.reset(token)
 
 
+def _enforce(plan: Plan[None]) -> None:
+    """Carry out a guard's plan. What the developer's functions call in it is no step."""
+    token = position.set(None)
+    try:
+        run_sync(plan)
+    finally:
+        position.reset(token)
+
+
+async def _aenforce(plan: Plan[None]) -> None:
+    outer = position.get()
+    position.set(None)
+    try:
+        await run_async(plan)
+    finally:
+        position.set(outer)
+
+
 class OpenStep:
     """A step that has started. Call `check_input`, and then `close`, `fail` or `stop`.
+
+    A caller that enforces `requires` also calls `admit` before the step runs. On an event loop it
+    awaits `aadmit` instead, sets `is_awaited`, and awaits `acheck_output` after `close`.
 
     Args:
         recording: The run that it belongs to.
@@ -92,6 +115,8 @@ class OpenStep:
         traced: Whether the adapter gives the edges into it, with `Recording.link`. Otherwise
             they are found by following the values.
         wildcard: The `"*"` of the adapter's own `agents=`.
+        enforces: The keywords among `requires` and `retries` that the caller enforces. A spec with
+            any other raises here, so that no guard is ever dropped in silence.
         fields: Any other fields of the `Step`.
     """
 
@@ -104,8 +129,10 @@ class OpenStep:
         "_started",
         "absorbs",
         "argument",
+        "guard",
         "index",
         "instead",
+        "is_awaited",
         "is_open",
         "parent",
         "record",
@@ -126,12 +153,15 @@ class OpenStep:
         kind: Kind | None = None,
         traced: bool = False,
         wildcard: Overlay | None = None,
+        enforces: Container[str] = (),
         **fields: Any,
     ) -> None:
         if wildcard or recording.overlay:
             may_be_agent = kind in (None, "agent") and not fields.get("plumbing")
             for overlay in filter(None, (wildcard, recording.overlay)):
                 spec = overlay.over(spec, may_be_agent, fields.get("owner"))
+        if spec.is_guarded:
+            _refuse_unenforced(spec, enforces)
         self.recording = recording
         self.spec = spec
         self.parent = parent
@@ -173,6 +203,49 @@ class OpenStep:
         """`None` for a step that the run has no room for. Its contracts are still checked."""
         # Not a second reading: a thread that is held up between two would seem to end early.
         self._started: float = fields["started_at"] - recording.clock_offset
+        self.guard: Guard | None = None
+        if spec.may_stop or recording.guards:
+            self._add_guard()
+
+    def _add_guard(self) -> None:
+        recording, record = self.recording, self.record
+        shared = recording.guards
+        # A loop that has caught the last block must not go on to its model.
+        if shared and record.kind == "model" and record.parent in shared.halted:
+            self.stop("cancelled")
+            raise shared.halted[record.parent]
+        if recording.needs_guard(self.spec) or (shared and shared.tries and self.spec.acts):
+            self.guard = Guard(self)
+            self.is_awaited = False
+
+    def admit(self) -> None:
+        """Raise a `RuleViolation`, and end the step, unless its guard lets it run."""
+        if self.guard:
+            try:
+                _enforce(self.guard.admit())
+            except BaseException as error:
+                self.fail(error)
+                raise
+
+    async def aadmit(self) -> None:
+        """Do as `admit` does, without blocking the event loop."""
+        if self.guard and (self.spec.requires or self.spec.acts):
+            try:
+                await _aenforce(self.guard.admit())
+            except BaseException as error:
+                self.fail(error)
+                raise
+
+    async def acheck_output(self) -> None:
+        """Run the checks that `close` has left, since the step `is_awaited`."""
+        if self.guard and self.guard.has_checks_due:
+            await _aenforce(self.guard.check_output())
+
+    def refuse(self, violation: HandoffViolation, ending: Ending = "refused") -> None:
+        """End the step with a violation that is about to be raised."""
+        error = error_text(violation) if ending == "refused" else None
+        self._end({"ending": ending, "error": error})
+        self.recording.crashes.note_raised(violation, self.index)
 
     def set(self, **fields: Any) -> None:
         """Set fields of the `Step`, such as `goto` or `tokens_in`, to values that are JSON."""
@@ -212,7 +285,7 @@ class OpenStep:
         `by_parameter` says that `value` maps a function's several parameters to their arguments.
         """
         contract = self.spec.accepts
-        if contract is None:
+        if contract is None or self.recording.only_guards:
             return
 
         def check(live: Live) -> list[Check]:
@@ -245,7 +318,7 @@ class OpenStep:
         return _make(Position, (here.recording, here.parent, entry.lane, index, None))
 
     def close(self, output: object, **fields: Any) -> None:
-        """It returned `output`. Raises in strict mode if that breaks `returns`."""
+        """It returned `output`. Raises in strict mode if that breaks `returns` or a check."""
         recording = self.recording
         if not self.is_open or recording.over:
             return
@@ -255,11 +328,22 @@ class OpenStep:
         if self.parent is None:
             recording.last_output = output
         self._end(fields)
-        if contract := self.spec.returns:
+        if self.guard:
+            self.guard.note_output(output)
+        contract = self.spec.returns
+        if contract and (self.spec.retries or not recording.only_guards):
             check = functools.partial(
                 check_returns, contract, self.record, hide=recording.fit_to_log
             )
             self._hold(output, self.record.output, lambda value: [check(value)])
+        if recording.guards:
+            self._guard_output(recording.guards.halted)
+
+    def _guard_output(self, halted: Mapping[int, RuleViolation]) -> None:
+        if self.record.plumbing and self.record.index in halted:
+            raise halted[self.record.index]  # A tool node has turned it into a message.
+        if self.guard and self.guard.has_checks_due and not self.is_awaited:
+            _enforce(self.guard.check_output())
 
     def fail(self, error: BaseException, state_keys: Container[str] | None = None) -> None:
         """It raised. Cancellation, closing, exits and a framework's control flow are no error.
@@ -354,18 +438,19 @@ class OpenStep:
                 f"a fault in culpable kept a contract unchecked: {error_text(error)}"
             )
         else:
-            self._enforce(checks)
+            self._settle(checks)
 
-    def _enforce(self, checks: list[Check]) -> None:
+    def _settle(self, checks: list[Check]) -> None:
         """Record a contract's checks. A breach is logged, and in strict mode raised."""
         recording = self.recording
         if checks[0].status != "fail":
             if self.index is not None:
                 recording.add_check(checks[0])
             return
-        strict = self.spec.strict
-        if strict is None:
-            strict = recording.strict
+        strict = recording.is_strict_for(self.spec)
+        guard = self.guard if checks[0].consumer is None else None  # Only `returns` is retried.
+        if guard and guard.may_retry:
+            strict = False
         violations = []
         for check in map(recording.fit_to_log, checks):
             producer = self._producer_in(check)
@@ -379,9 +464,11 @@ class OpenStep:
                 recording.add_check(check)
             elif check.consumer:
                 recording.add_check(evolve(check, consumer_step=None))
+            if guard:
+                guard.failures.append(check)
+                guard.breach = violations[0]
         if strict:
-            self._end({"ending": "refused", "error": error_text(violations[0])})
-            recording.crashes.note_raised(violations[0], self.index)
+            self.refuse(violations[0])
             raise violations[0]
 
     def _producer_in(self, check: Check) -> Step | None:
@@ -391,3 +478,10 @@ class OpenStep:
         if check.step is None:
             return None
         return self.recording.steps[check.step]
+
+
+def _refuse_unenforced(spec: Spec, enforces: Container[str]) -> None:
+    if spec.requires and "requires" not in enforces:
+        raise unenforced(spec.name, "requires")
+    if spec.retries and ("retries" not in enforces or spec.acts):
+        raise unenforced(spec.name, "retries")

@@ -122,7 +122,8 @@ def play(
     overlay: Overlay | None = None,
 ) -> Run | Awaitable[Run]:
     """One replay of `old`. It counts only if `steering.log.stopped` stays `None`."""
-    strict = strict or any(step.ending == "refused" for step in old.steps)
+    blocked = {check.consumer_step for check in old.checks if check.method == "requires"}
+    strict = strict or any(s.ending == "refused" and s.index not in blocked for s in old.steps)
     hook = ReplayHook(steering, [], old)
     recording = Recording(
         old.name, old.input, strict=strict, rules=rules, replay=hook, overlay=overlay

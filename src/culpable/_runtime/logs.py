@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from culpable._model import Cause, Check, Run, Suspect, Verdict
-from culpable._model.graph.fingerprints import fingerprint_in, key_of
+from culpable._model.guards import guard_actions
+from culpable._model.metadata import pairs_in
 from culpable._model.text import one_line, shortened
-from culpable._model.verdict import label_in, within
+from culpable._model.verdict import key_of, label_in, within
 from culpable._runtime.forks import new_reentrant_lock, reset_in_child
 
 _QUIET_SECONDS = 60
@@ -28,7 +29,7 @@ def log_verdict(verdict: Verdict) -> None:
 def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
     run, cause = verdict.run, verdict.cause
     fields: dict[str, Any] = {"run_id": run.id, "run_name": run.name, "status": verdict.status}
-    fields["fingerprint"] = fingerprint_in(verdict)
+    fields["fingerprint"] = verdict.fingerprint
     if cause:
         fields |= {
             "cause_kind": cause.kind,
@@ -42,6 +43,7 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
             "cause_within": within(run, cause.step),
             "cause_field": key_of(verdict).field or None,
             "cause_version": _version_at(run, cause.step),
+            "cause_source": cause.source,
             "category": cause.category,
             "reason": cause.reason,
             "basis": cause.basis,
@@ -51,6 +53,9 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
     else:
         suspects = ", ".join(_suspect(run, each) for each in verdict.suspects[:3])
         fields |= {"reason": verdict.symptom, "suspects": suspects or None}
+    for action, count in guard_actions(verdict).items():
+        counted = f"{action.agent} {action.rule}={count}"
+        fields[action.kind] = ", ".join(filter(None, (fields.get(action.kind), counted)))
     excused = (each for each in verdict.bystanders if each.excuse == "good_outcome")
     return fields | {
         "secondary": ", ".join(each.place for each in verdict.secondary) or None,
@@ -61,6 +66,7 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
         "first_gap": str(verdict.gaps[0]) if verdict.gaps else None,
         "run_thread": run.thread,
         "run_tags": ",".join(run.tags) or None,
+        "run_metadata": ",".join(pairs_in(run.metadata)) or None,
         "trace_id": run.trace_id,
     }
 
@@ -98,6 +104,18 @@ def log_violation(run_id: str | None, producer: str | None, check: Check, strict
         "strict": strict,
     }
     _emit(logging.WARNING, "culpable.handoff_violation", lambda: fields)
+
+
+def log_stop(run_id: str | None, producer: str | None, check: Check) -> None:
+    """Log the `culpable.stopped` event, as soon as a precondition or a check stops a step."""
+    fields = {
+        "run_id": run_id,
+        "producer": producer,
+        "consumer": check.consumer,
+        "rule": check.name,
+        "reason": check.reason,
+    }
+    _emit(logging.WARNING, "culpable.stopped", lambda: fields)
 
 
 def log_fault(run_id: str | None, reason: str) -> None:

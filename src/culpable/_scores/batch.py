@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from culpable._model import Json, Run, Verdict
 from culpable._model.fingerprints import field_of
 from culpable._model.graph.step_results import step_results
+from culpable._model.guards import guard_actions
 from culpable._model.methods import ACCEPTS, traits_of
 from culpable._model.run import is_traced, label_of
 from culpable._model.text import shortened
@@ -75,6 +76,7 @@ class _Group:
     def __init__(self, first: Verdict) -> None:
         run = first.run
         self.first = first
+        self.guard_actions = guard_actions(first)
         self.passed = _PASSED.get(first.status)
         self.cohort = "good" if _is_good(first) else first.status
         self.workers = workers = Workers(run)
@@ -142,6 +144,8 @@ class _Batch:
             problems = (each for at in places for each in verdict.checks[at].problems)
             for path in set(map(field_of, problems)):
                 self._tally.edges[key].fields[path,].add([run.id])
+        for action, count in group.guard_actions.items():
+            self._tally.guards[tuple(action)].add([run.id] * count)
         if group.passed is False:
             self._add_failure(verdict, group)
 

@@ -1,21 +1,27 @@
 """Holds recorded handoffs to today's contracts, and counts what broke."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 from culpable._attribution.diagnosis.gather import contract_checks, spec_for
 from culpable._contracts.spec import Spec
+from culpable._evidence.judging.session import DEADLINE
+from culpable._evidence.preconditions import code_preconditions, name_of_precondition, run_before
 from culpable._model import Check, Run
-from culpable._model.graph.fingerprints import field_of
+from culpable._model.fingerprints import field_of
 from culpable._model.run import names_of_step
 from culpable._model.text import quoted, shortened
+from culpable._model.values.marks import marks_in
 from culpable._model.workers import Workers
+from culpable._runtime.plans import run_sync
 from culpable._scores.counts import Occurrences, Results, Sum, Table, tables
 
 _ROWS = 2000
 _VALUES = 5
 _BATCH = 200
+_NEEDS_A_JUDGE = "it is a rubric, and this command asks no judge"
+_NOT_WHOLE = "part of the call was cut from the record, or redacted"
 
 
 @dataclass(slots=True)
@@ -46,6 +52,8 @@ class Audit(Sum):
     """By agent, and `accepts` or `returns`."""
     breaches: Table[BreachCounts] = field(default_factory=tables(BreachCounts, _ROWS))
     """By producer, consumer, field and what was expected."""
+    blocked: Table[BreachCounts] = field(default_factory=tables(BreachCounts, _ROWS))
+    """The calls that a precondition would have blocked, by agent and rule, each with its reason."""
     gaps: Table[Occurrences] = field(default_factory=tables(Occurrences, _ROWS))
     """By agent, contract and reason."""
     agents: Table[Occurrences] = field(default_factory=tables(Occurrences, _ROWS))
@@ -81,8 +89,37 @@ def _add(audit: Audit, run: Run, specs: Mapping[str, Spec]) -> None:
         elif first.status == "fail":
             for check in checks:
                 _add_breaches(audit, run, check)
+    is_blocked = _add_preconditions(audit, run, given)
     audit.runs += 1
-    audit.broken_runs += any(checks[0].status == "fail" for checks in by_contract.values())
+    is_broken = any(checks[0].status == "fail" for checks in by_contract.values())
+    audit.broken_runs += is_broken or is_blocked
+
+
+def _add_preconditions(audit: Audit, run: Run, specs: Sequence[Spec | None]) -> bool:
+    """Holds each step to its `requires`, and returns whether any would have been blocked."""
+    is_blocked = False
+    for step, spec in zip(run.steps, specs, strict=True):
+        if spec is None or not spec.requires:
+            continue
+        for rubric in spec.requires:
+            if isinstance(rubric, str):
+                name = name_of_precondition(rubric)
+                audit.contracts[step.label, name].add(None, [run.id])
+                audit.gaps[step.label, name, _NEEDS_A_JUDGE].add([run.id])
+        plan = code_preconditions(spec.requires, step, run_before(run, step), DEADLINE)
+        for check in run_sync(plan):
+            if check.status != "pass" and marks_in(step.input):
+                audit.contracts[step.label, check.name].add(None, [run.id])
+                audit.gaps[step.label, check.name, _NOT_WHOLE].add([run.id])
+                continue
+            audit.contracts[step.label, check.name].add(check.status == "pass", [run.id])
+            if check.status != "pass":  # One that crashes blocks too.
+                is_blocked = True
+                blocked = audit.blocked[step.label, check.name]
+                blocked.handoffs.add([run.id])
+                call = f"{run.id} step {step.index}: {shortened(check.reason, 200)}"
+                blocked.got.merge(Values((call,)))
+    return is_blocked
 
 
 def _add_breaches(audit: Audit, run: Run, check: Check) -> None:

@@ -5,6 +5,7 @@ from culpable._model.fingerprints import UNEXPLAINED, CauseKey, fingerprint_of
 from culpable._model.scores import (
     CauseCount,
     EdgeScore,
+    GuardCount,
     Ids,
     NodeScore,
     PathScore,
@@ -104,6 +105,15 @@ def cause_of(key: Key, failure: FailureCounts, failed: int) -> CauseCount:
         runs=failure.runs.ids[::-1],
         associations=(),
     )
+
+
+def guards(tally: Tally) -> tuple[GuardCount, ...]:
+    counts = []
+    for key, seen in sorted(tally.guards.rows.items(), key=lambda row: (-row[1].count, row[0])):
+        kind, agent, rule = padded(key, 3)
+        runs = seen.ids[::-1]
+        counts.append(GuardCount(kind=kind, agent=agent, rule=rule, count=seen.count, runs=runs))
+    return tuple(counts)
 
 
 def paths(tally: Tally) -> tuple[PathScore, ...]:

@@ -10,6 +10,7 @@ from culpable._model.scores import (
     CauseCount,
     Drift,
     EdgeScore,
+    GuardCount,
     NodeScore,
     PathScore,
     Score,
@@ -91,6 +92,11 @@ class Scorecard:
     def causes(self) -> tuple[CauseCount, ...]:
         """The causes of the failed runs, the most frequent first."""
         return figures.causes(self._named)
+
+    @cached_property
+    def guards(self) -> tuple[GuardCount, ...]:
+        """How often each rule blocked a step or had it try again, the most frequent first."""
+        return figures.guards(self._named)
 
     def drift(self, baseline: "Scorecard") -> tuple[Drift, ...]:
         """Returns the ways in which these runs differ from earlier ones by more than chance.

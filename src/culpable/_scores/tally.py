@@ -104,6 +104,8 @@ class Tally(Sum):
     """By (agent, INPUT) for what it returned, and (INPUT, agent) for what no step gave it."""
     aliases: Table[Occurrences] = field(default_factory=tables(Occurrences, _ROWS))
     """By old name and new."""
+    guards: Table[Occurrences] = field(default_factory=tables(Occurrences, _ROWS))
+    """By `GuardAction`: the kind, the agent and the rule."""
     good: Cohort = field(default_factory=Cohort)
     """The runs that returned and are not known to be bad."""
     unexplained: Cohort = field(default_factory=Cohort)
@@ -136,6 +138,7 @@ class Tally(Sum):
             cohort.agents.rekey(new)
             cohort.versions.rekey(lambda key: (*new(key[:1]), *key[1:]))
         copy.causes.rekey(lambda key: (*key[:1], *new(key[1:3]), *key[3:]))
+        copy.guards.rekey(lambda key: (*key[:1], *new(key[1:2]), *key[2:]))
         for failure in copy.causes.rows.values():
             failure.missed_by.rekey(new)
             failure.suspects.rekey(new)

@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, contextmanager
 from typing import Any, TypeAlias, cast
 
 from langchain_core.callbacks import BaseCallbackManager
@@ -11,11 +11,13 @@ from langchain_core.runnables import Runnable
 from langgraph.constants import END
 
 from culpable._adapt import position
+from culpable._adapt.guards import Guard, RepeatedAction
 from culpable_adapters.langchain.calls import Calls
 from culpable_adapters.langchain.parsers import Parsers
 from culpable_adapters.langgraph.internals import hooks, pregel
 from culpable_adapters.langgraph.nodes import StepDefinition
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART
+from culpable_adapters.langgraph.tracking.retries import NodeTries, hold_back_streams
 from culpable_adapters.langgraph.tracking.silent_failures import SilentFailures
 from culpable_adapters.langgraph.tracking.tasks import Attempt, CallTask, Task
 
@@ -34,13 +36,15 @@ def install_shims(
     node = task.node
     parts: list[Any] = []
     if definition := node.definition:
-        whole = node.parts
+        whole, shim = node.parts, NodeShim
+        if task.needs_guard(definition):
+            whole, shim = [definition.runnable], GuardedShim
         if task.recording.replay:
             from culpable_adapters.langgraph.replay import copy_for_replay
 
             whole = [copy_for_replay(definition.runnable, task.context.graph, task.position_inside)]
         for each in whole:
-            parts.append(NodeShim(task, definition, each))
+            parts.append(shim(task, definition, each))
         parts[0].is_first = parts[-1].is_last = True
     writers = node.writers
     if node.routers:
@@ -218,6 +222,102 @@ class NodeShim(_Shim):
         return output
 
 
+class GuardedShim(NodeShim):
+    """The shim around a whole node that may be blocked, stopped at a check, or tried again."""
+
+    astream = Runnable.astream
+    atransform = Runnable.atransform
+    _tries: NodeTries | None = None
+    _turned_down: tuple[Attempt, Any] | None = None
+    """The try before this one, and its output."""
+
+    def invoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        self._attach_calls(config)
+        self._tries = self._turned_down = None
+        while True:
+            attempt, run = self._next_try(self.runnable.invoke, input, config, kwargs)
+            try:
+                with self._inside(attempt):
+                    attempt.step.admit()
+                    output = run(attempt.lent)
+            except RepeatedAction as repeat:
+                return self._instead_of(repeat, attempt)
+            output = self._end(attempt, self._cleaned(output))
+            if not self._is_tried_again(attempt, output):
+                return output
+
+    async def ainvoke(self, input: Any, config: Any = None, **kwargs: Any) -> Any:
+        self._attach_calls(config)
+        self._tries = self._turned_down = None
+        while True:
+            attempt, run = self._next_try(self.runnable.ainvoke, input, config, kwargs)
+            attempt.step.is_awaited = True
+            try:
+                with self._inside(attempt):
+                    await attempt.step.aadmit()
+                    output = await _awaited(run(attempt.lent))
+            except RepeatedAction as repeat:
+                return self._instead_of(repeat, attempt)
+            output = self._end(attempt, self._cleaned(output))
+            await attempt.step.acheck_output()
+            if not self._is_tried_again(attempt, output):
+                return output
+
+    def _next_try(self, method: Any, input: Any, config: Any, kwargs: Any) -> tuple[Attempt, _Run]:
+        if self._tries:
+            input, kwargs = self._tries.state, kwargs | self._tries.options
+        attempt, run = self._begin(input, functools.partial(_calling, method, config, kwargs))
+        if attempt is None:
+            raise RuntimeError(f"a fault in culpable left {self.definition.spec.name} unguarded")
+        step = attempt.step
+        if step.guard and step.spec.retries:
+            if self._tries is None:
+                is_call = isinstance(self.task, CallTask)
+                self._tries = NodeTries(self.definition, step.spec.retries, input, is_call)
+                hold_back_streams(config)
+            step.guard.as_try_of(self._tries.tries)
+        return attempt, run
+
+    @contextmanager
+    def _inside(self, attempt: Attempt) -> Iterator[None]:
+        outer = position.get()
+        position.set(attempt.enter())
+        try:
+            yield
+        except BaseException as error:
+            if isinstance(error, RepeatedAction) and self._turned_down:
+                attempt.step.stop("cancelled")
+            self._fail(attempt, error)
+            if not isinstance(error, GeneratorExit):  # That comes in the collector's context.
+                position.set(outer)
+            raise
+        position.set(outer)
+
+    def _cleaned(self, output: Any) -> Any:
+        return self._tries.cleaned(output) if self._tries else output
+
+    def _is_tried_again(self, attempt: Attempt, output: Any) -> bool:
+        guard = attempt.step.guard
+        if not (guard and self._tries and guard.wants_another_try()):
+            return False
+        self._tries.prepare_next(output)
+        self._turned_down = attempt, output
+        return True
+
+    def _instead_of(self, repeat: RepeatedAction, attempt: Attempt) -> Any:
+        """Returns what stands in where this node, or a step in it, would repeat an action."""
+        if self._turned_down:
+            earlier, output = self._turned_down
+            self.task.attempt = earlier
+            if attempt in self.task.attempts:
+                self.task.attempts.remove(attempt)
+            cast("Guard", earlier.step.guard).raise_if_strict()
+            return output
+        if repeat.earlier and attempt.step.record.ending == "cancelled":
+            return repeat.earlier[0]
+        raise repeat
+
+
 def _calling(method: Callable[..., Any], config: Any, options: dict[str, Any], state: Any) -> Any:
     return method(state, config, **options)
 
@@ -308,6 +408,7 @@ class _RouterShim(_Shim):
         attempt, run = self._begin(input, run)
         if attempt is None:
             return await run(input)
+        attempt.step.is_awaited = True
         outer = position.get()
         position.set(attempt.enter())
         try:
@@ -318,7 +419,10 @@ class _RouterShim(_Shim):
                 position.set(outer)
             raise
         position.set(outer)
-        return self._end(attempt, answer)
+        answer = self._end(attempt, answer)
+        if attempt.step.guard:
+            await attempt.step.acheck_output()
+        return answer
 
     def _end(self, attempt: Attempt, answer: Any) -> Any:
         answer = attempt.take_back(answer)

@@ -6,6 +6,7 @@ from typing import Any
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from culpable._adapt import OpenStep, Position, Recording, current, guarded
+from culpable._adapt.guards import GUARDS
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.reads.tracking_dict import ReadTrackingDict
@@ -118,6 +119,7 @@ class Task:
             wildcard=context.node_specs.wildcard,
             after=self.after if last is None else (last,),
             routes=definition.routes,
+            enforces=GUARDS if is_node else (),
             plumbing=definition.is_nested_plumbing if context.parent else definition.is_plumbing,
         )
         attempt = Attempt(definition, step, state)
@@ -125,6 +127,17 @@ class Task:
         if is_node:
             self.attempt = attempt
         return attempt
+
+    def needs_guard(self, definition: StepDefinition) -> bool:
+        """Whether the node's steps will have a guard, with all that `agents=` says of it."""
+        spec, context = definition.spec, self.context
+        is_plumbing = definition.is_nested_plumbing if context.parent else definition.is_plumbing
+        for overlay in (context.node_specs.wildcard, self.recording.overlay):
+            if overlay:
+                spec = overlay.over(spec, not is_plumbing or isinstance(self, CallTask))
+        if self.recording.guards and spec.acts:
+            return True
+        return spec.may_stop and self.recording.needs_guard(spec)
 
     def check_and_lend(self, attempt: Attempt, state: Any) -> None:
         """Checks `accepts`, and chooses the state that the attempt is given."""
@@ -170,6 +183,7 @@ class CallTask(Task):
             self._here.parent,
             self._here.enter(),
             wildcard=self.context.node_specs.wildcard,
+            enforces=GUARDS,
         )
         if self.attempt and self.attempt.step.index is not None:
             step.set(after=(self.attempt.step.index,))

@@ -20,6 +20,7 @@ from culpable._adapt import (
     position,
     start_of,
 )
+from culpable._adapt.guards import RuleViolation
 from culpable._adapt.values import Json, is_refused_resume
 from culpable_adapters._steering import Unsteerable, substitute
 from culpable_adapters.langchain.pauses import data_in, may_resume, resume
@@ -71,6 +72,9 @@ class GraphTracker:
             self._earlier = EarlierSteps(self.context)
 
     def on_fault(self, error: Exception) -> None:
+        if any(spec.requires for spec in self.context.node_specs.given.values()):
+            reason = f"a fault in culpable would leave requires= unchecked: {type(error).__name__}"
+            raise RuleViolation(None, None, reason) from error
         self.recording.add_fault(GRAPH_PART, error)
 
     def on_superstep(self, tasks: Iterable[pregel.RawTask]) -> None:
@@ -164,7 +168,8 @@ class GraphTracker:
                     if self.context.has_keys:
                         is_done = error is None and bool(task.raw.writes)
                         written = dataflow.trace(task, is_done)
-                        entries += written if is_done else ()
+                        if is_done:
+                            entries += written
                     failures.check_task(task)
                 elif type(task) is Task and task.is_shimmed and error is None and task.raw.writes:
                     self._note_unseen(task)
@@ -199,10 +204,11 @@ class GraphTracker:
         own = final = task.earlier if task.attempt is None else task.attempt.step.index
         sources = task.after if own is None else (own,)
         deciders: dict[str, tuple[int, ...]] = {}
-        for attempt in task.attempts if task.node.routers else ():
-            final = attempt.step.index
-            if final is not None and attempt.definition is not task.node.definition:
-                deciders.update(dict.fromkeys(attempt.step.record.goto, (final,)))
+        if task.node.routers:
+            for attempt in task.attempts:
+                final = attempt.step.index
+                if final is not None and attempt.definition is not task.node.definition:
+                    deciders.update(dict.fromkeys(attempt.step.record.goto, (final,)))
         triggers, triggering = self._triggers, pregel.triggering_channels(self.context.loop)
         for channel, value in task.raw.writes:
             if channel in triggering:

@@ -4,13 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 
 from culpable._attribution.rule.expected import is_expected
+from culpable._attribution.rule.guards import Guarded
 from culpable._attribution.rule.kept_work import KeptWork
 from culpable._attribution.rule.nominees import Nominee
 from culpable._attribution.rule.recovery import replaceable, replacements
 from culpable._model import Check, Run, Step
 from culpable._model.graph.order import Order, ancestors
 from culpable._model.graph.reach import reaching
-from culpable._model.methods import MISTAKE, TOOL_ERROR_SIGN, traits_of
+from culpable._model.methods import MISTAKE, REQUIRES, TOOL_ERROR_SIGN, traits_of
 from culpable._model.run import is_tool
 from culpable._model.workers import label_at, worker_of
 
@@ -30,12 +31,19 @@ def set_aside(
     replaced = replacements(nominees, run, checks, order)
     kept = KeptWork(run)
     heard = reaching(run)
+    guarded = Guarded(run, checks)
 
     def weighed(nominee: Nominee) -> Nominee:
         check = nominee.check
         if is_expected(check, run):
             return Nominee(check, "expected", "expected: the application says that it is normal")
-        later = _recovered_by(check, run, replaced, kept)
+        if guarded.decides(check):
+            later = guarded.made_good_by(check)
+        else:
+            later = _recovered_by(check, run, replaced, kept)
+        if later is not None and traits_of(check) is REQUIRES:
+            note = f"recovered: it was blocked, and {later.label} then ran as step {later.index}"
+            return Nominee(check, "recovered", note)
         if later is not None:
             who = f"{label_at(run, later.index)} (step {later.index})"
             return Nominee(check, "recovered", f"recovered: {who} replaced its work")

@@ -42,6 +42,7 @@ def scorecard_view(
     sections = (
         _causes(scores, notes or {}),
         _drift(drift),
+        _guards(scores),
         _nodes(scores),
         *_edges(scores),
         _paths(scores),
@@ -143,6 +144,17 @@ def _drift(drift: Sequence[Drift]) -> Blocks:
         yield literal(f"  {shortened(each.place, 200)}: {each.message}{note}")
         yield literal(f"      {counts}, {see}")
     yield from more_than(_ROWS, drift)
+
+
+def _guards(scores: Scores) -> Blocks:
+    rows = []
+    for each in scores.guards[:_ROWS]:
+        what = literal(shortened(f"{each.agent} {each.kind} by {each.rule}", 400))
+        rows.append((f"{each.count:,}", what, literal(_see(each.runs))))
+    if rows:
+        yield literal("BLOCKED AND RETRIED", "dim")
+        yield indented(table([column(right=True), column(), column()], rows))
+        yield from more_than(_ROWS, scores.guards)
 
 
 def _nodes(scores: Scores) -> Blocks:

@@ -1,0 +1,244 @@
+"""Stops a step before it acts, or before its output goes on.
+
+Each part is a plan, so that async callers can wait for a check or a judge off their event loop.
+"""
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from culpable._contracts.spec import Spec
+from culpable._evidence.code_checks import CodeCheck, lent_step, run_checks
+from culpable._evidence.preconditions import (
+    code_preconditions,
+    judged_precondition,
+    model_call_behind,
+    run_before,
+)
+from culpable._model import Check, Step, evolve
+from culpable._model.errors import HandoffViolation, RepeatedAction, RuleViolation
+from culpable._model.run import Ending
+from culpable._model.text import quoted
+from culpable._recording.recording import Recording
+from culpable._recording.tries import Action, Tries
+from culpable._runtime.plans import Plan
+
+MOST_BLOCKS = 3
+"""How many times in a row a model is told why a tool was blocked. The next time ends its loop."""
+
+
+class GuardedStep(Protocol):
+    """What a guard needs of its `OpenStep`."""
+
+    recording: Recording
+    spec: Spec
+    record: Step
+    index: int | None
+
+    def refuse(self, violation: HandoffViolation, ending: Ending = ...) -> None: ...
+
+
+class Guard:
+    """Enforces one step's `requires`, its `retries`, and its `checks` where they can stop the run.
+
+    Whoever runs the step calls `admit` before it, and `check_output` once it has closed.
+    """
+
+    def __init__(self, step: GuardedStep) -> None:
+        self._step = step
+        self._recording = step.recording
+        self._shared = step.recording.begin_guarding()
+        self._around = list(self._tries_around())
+        self._tries: Tries | None = None
+        self._has_output = False
+        self.failures: list[Check] = []
+        """What its output has failed: `returns`, and then its checks."""
+        self.breach: HandoffViolation | None = None
+        """The violation of `returns` that strict mode has put off, as there are tries left."""
+
+    @property
+    def may_retry(self) -> bool:
+        return self._tries is not None and self._tries.left > 0
+
+    def as_try_of(self, tries: Tries) -> None:
+        """Make this step the next of `tries`, and record why the one before did not stand."""
+        self._tries = tries
+        record = self._step.record
+        self._shared.tries[record.index] = tries
+        if self._step.index is not None:
+            for check in tries.failures:
+                retry = Check(name=check.name, status="fail", method="retry", step=check.step)
+                self._recording.add_check(evolve(retry, related=(record.index,)))
+        tries.failures = []
+
+    def wants_another_try(self) -> bool:
+        """Whether the step is to run again. If so, its `Tries` are made ready for that."""
+        if self._tries is None or not (self.failures and self.may_retry):
+            return False
+        self._tries.start_again(self.failures)
+        return True
+
+    def admit(self) -> Plan[None]:
+        """Raise a `RuleViolation`, and end the step, unless it may run."""
+        self._refuse_a_repeat()
+        if not self._step.spec.requires:
+            return
+        try:
+            checks = yield from self._preconditions()
+        except Exception as error:
+            reason = f"a fault in culpable kept it unchecked: {type(error).__name__}"
+            checks = [Check(name="requires", status="error", method="requires", reason=reason)]
+        unmet = [check for check in checks if check.status != "pass"]
+        if unmet:
+            raise self._blocked(unmet)
+        self._record(checks)
+
+    def _preconditions(self) -> Plan[list[Check]]:
+        recording, record, requires = self._recording, self._step.record, self._step.spec.requires
+        before = run_before(recording.so_far(), record)
+        whole = recording.whole_step(record)
+        checks = yield from code_preconditions(requires, whole, before, recording.deadline)
+        # A replay has no judge. It holds actions back in any case.
+        rubrics = [each for each in requires if isinstance(each, str) and not recording.replay]
+        for rubric in rubrics:
+            if any(check.status != "pass" for check in checks):
+                break
+            judge = None
+            if recording.new_judge_session:
+                judge = recording.new_judge_session()
+                self._shared.sessions.append(judge)
+            shown = recording.fit_to_log(evolve(before, steps=(*before.steps, record)))
+            earlier = evolve(shown, steps=shown.steps[:-1])
+            checks.append((yield from judged_precondition(rubric, shown.steps[-1], earlier, judge)))
+        return checks
+
+    def _blocked(self, unmet: list[Check]) -> RuleViolation:
+        """Record a block against whoever asked for the step, and return what to raise."""
+        recording, record = self._recording, self._step.record
+        model = model_call_behind(record, recording.steps[: record.index])
+        if model is not None:
+            asker: int | None = model.index
+        else:
+            asker = recording.writer_of(record, (), False)
+            if asker is None:
+                asker = record.parent
+        checks = []
+        for check in map(recording.fit_to_log, unmet):
+            checks.append(evolve(check, step=asker) if check.status == "fail" else check)
+        self._record(checks)
+        producer = None if asker is None else recording.steps[asker].agent
+        reasons = "; ".join(check.reason for check in checks)
+        message = f"{record.label} was blocked, and did not run: {reasons}"
+        violation = RuleViolation(producer, record.agent, message)
+        self._step.refuse(violation)
+        recording.announce_stop(producer, checks[0])
+        if model is not None and self._blocks_in_a_row() > MOST_BLOCKS:
+            violation.is_final = True
+            if record.parent is not None:
+                self._shared.halted[record.parent] = violation
+        return violation
+
+    def _blocks_in_a_row(self) -> int:
+        """Return how many replies of a model have had this tool blocked since it last ran."""
+        steps, label = self._recording.steps, self._step.record.label
+        blocked = {c.consumer_step for c in self._recording.checks if c.method == "requires"}
+        count, is_new_reply = 0, True
+        for step in reversed(steps[: self._step.record.index + 1]):
+            if step.kind == "model":
+                is_new_reply = True
+            elif step.label == label and step.latency_ms is not None:
+                if step.ending != "refused":
+                    break
+                if is_new_reply and (step.index in blocked or step is self._step.record):
+                    count, is_new_reply = count + 1, False
+        return count
+
+    def _refuse_a_repeat(self) -> None:
+        record = self._step.record
+        if not self._step.spec.acts:
+            return
+        for tries in self._around:
+            same = tries.take_same(record)
+            if same is not None:
+                result = quoted(self._recording.fit_to_log(same.step.output), 2000)
+                message = f"{record.label} had already run, and was not repeated. It gave: {result}"
+                repeat = RepeatedAction(None, record.agent, message)
+                repeat.earlier = (same.output,)
+            elif tries.would_act_twice(record):
+                message = f"{record.label} has acted in an earlier try, and must not act again"
+                repeat = RepeatedAction(None, record.agent, message)
+            else:
+                continue
+            self._step.refuse(repeat, "cancelled")
+            raise repeat
+
+    def _tries_around(self) -> Iterator[Tries]:
+        parent = self._step.record.parent if self._shared.tries else None
+        while parent is not None:
+            if parent in self._shared.tries:
+                yield self._shared.tries[parent]
+            parent = self._recording.steps[parent].parent
+
+    def note_output(self, output: object) -> None:
+        """The step has returned `output`."""
+        self._has_output = True
+        if self._step.spec.acts:
+            for tries in self._around:
+                tries.actions.append(Action(self._step.record, output))
+
+    @property
+    def has_checks_due(self) -> bool:
+        """Whether `check_output` has anything to do."""
+        spec = self._step.spec
+        can_stop = spec.retries or self._recording.is_strict_for(spec)
+        return bool(self._has_output and spec.checks and can_stop)
+
+    def check_output(self) -> Plan[None]:
+        """Run the step's checks. In strict mode a failure raises, unless there are tries left."""
+        recording, record = self._recording, self._step.record
+        if self.failures and self.may_retry:
+            # The checks may count on `returns`, and crash on what has broken it.
+            self._shared.checked.add(record.index)
+            return
+        inside, within = {record.index}, []
+        for step in recording.steps[record.index + 1 :]:
+            if step.parent in inside:
+                inside.add(step.index)
+                within.append(step)
+        whole, fields = recording.whole_step(record), {"step": record.index}
+        due = [CodeCheck(each, lent_step(whole, within), fields) for each in self._step.spec.checks]
+        checks = []
+        for check in (yield from run_checks(due, recording.deadline)):
+            checks.append(check if check.status == "pass" else recording.fit_to_log(check))
+        self._shared.checked.add(record.index)
+        self._record(checks)
+        self.failures += [check for check in checks if check.status == "fail"]
+        if not self.may_retry:
+            self.raise_if_strict()
+
+    def raise_if_strict(self) -> None:
+        """In strict mode, raise for what this step's output has failed."""
+        recording, record = self._recording, self._step.record
+        if not (self.failures and recording.is_strict_for(self._step.spec)):
+            return
+        violation = self.breach
+        if violation is None:
+            reasons = "; ".join(check.reason for check in self.failures)
+            message = f"the output of {record.label} failed a check: {reasons}"
+            violation = RuleViolation(record.agent, None, message)
+            recording.announce_stop(record.agent, self.failures[0])
+        recording.crashes.note_raised(violation, self._step.index)
+        raise violation
+
+    def _record(self, checks: list[Check]) -> None:
+        if self._step.index is not None:
+            for check in checks:
+                self._recording.add_check(check)
+
+
+def unenforced(name: str, keyword: str) -> RuleViolation:
+    """Return the error for a step whose `requires` or `retries` nothing could enforce."""
+    places = "a decorated function, a watched graph's node or tool, or a Runner's agent or tool"
+    if keyword == "retries":
+        places = "a decorated function, a graph's node or a Runner's agent that has no effects"
+    message = f"{name} has {keyword}=, which cannot be enforced there. It goes on {places}."
+    return RuleViolation(None, name, message)
