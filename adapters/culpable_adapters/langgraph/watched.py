@@ -10,7 +10,7 @@ from langgraph.pregel import Pregel
 
 from culpable import Monitor
 from culpable._adapt import current, is_enabled, is_strict
-from culpable._adapt.guards import guarded_specs, refuse_guards
+from culpable._adapt.guards import may_meet_a_guard, refuse_guards
 from culpable._adapt.specs import Spec, spec_of
 from culpable._adapt.values import unknown_name
 from culpable_adapters._steering import Unsteerable
@@ -155,7 +155,11 @@ def _call_of(
     """Returns the call that records one run of a watched graph, in the way that fits it."""
     settings: WatchSettings = watched._watch
     here = current()
-    is_off = here.recording.off if here else not (is_enabled(settings.monitor) or guarded_specs)
+    if here:
+        is_off = here.recording.off
+    else:
+        monitor, given = settings.monitor, settings.node_specs.given
+        is_off = not (is_enabled(monitor) or may_meet_a_guard(monitor, given))
     if is_off:
         return UnrecordedCall(bare(watched), settings, input, config, streams)
     obstacle = settings.survey().obstacle

@@ -92,6 +92,12 @@ def is_held_outside_a_run(spec: Spec) -> bool:
     return settings.flag("STRICT") if spec.strict is None else spec.strict
 
 
+def has_guarded_functions() -> bool:
+    """Whether any function has been decorated with `requires` or `retries`."""
+    callees = [find() for find in _decorated.copy()]
+    return any(each.declared.is_guarded for each in filter(None, callees))
+
+
 def decorated_names() -> set[str]:
     """Every name of the functions that have been decorated, whether or not they have run."""
     callees = [find() for find in _decorated.copy()]

@@ -95,7 +95,7 @@ def test_a_subgraphs_node_is_the_producer_of_what_it_wrote():
 
 @pytest.mark.parametrize("is_async", [False, True])
 async def test_a_decorated_node_is_one_step_and_its_state_schema_no_contract(is_async):
-    @agent(checks=[lambda step: step.output["window"] != BAD], version=2)
+    @agent(checks=[lambda step: step.output["window"] != BAD], version=2, strict=False)
     def look_up(state: Form, config) -> Form:
         return {"window": BAD}
 

@@ -1,5 +1,6 @@
 """On a LangGraph whose insides differ, a watched graph still runs and still gets a verdict."""
 
+import gc
 import logging
 from typing import Literal, TypedDict
 
@@ -77,6 +78,7 @@ def test_a_failed_self_test_is_logged_once_and_each_run_has_a_gap(untested, monk
 
 
 def test_a_monitor_that_is_off_needs_nothing_private(untested, monkeypatch, events):
+    gc.collect()  # While a function with `requires` exists, graphs are followed even so.
     for name in ("graph_of", "layout_of"):
         monkeypatch.setattr(pregel, name, broken)
     monkeypatch.setattr(hooks, "with_config_hook", broken)

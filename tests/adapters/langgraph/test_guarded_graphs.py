@@ -139,6 +139,7 @@ def test_a_model_that_keeps_asking_is_stopped(invoke, options):
         invoke(watch(graph.add_edge("tools", "desk").compile(), agents=CAPPED), REQUEST)
     cause = verdict_of(raised.value).cause
     assert not paid and len(scripted.prompts) == 4
+    assert {each.category for each in verdict_of(raised.value).secondary} <= {"under_the_cap"}
     assert (cause.agent, cause.category) == ("desk", "under_the_cap")
 
 
@@ -205,7 +206,9 @@ def test_a_node_is_stopped_by_its_precondition_or_by_a_strict_check_before_it(in
     read = RunnableLambda(lambda state: 6600) | (lambda amount: {"amount": amount})
     with pytest.raises(HandoffViolation) as raised:
         invoke(watch(invoice_graph(read, paid), agents=agents), {})
-    assert not paid and verdict_of(raised.value).cause.agent == "read"
+    verdict = verdict_of(raised.value)
+    assert not paid and verdict.cause.agent == "read" and not verdict.secondary
+    assert verdict.cause.category in ("under_the_cap", "<lambda>")
 
 
 @pytest.mark.parametrize("is_decorated", [True, False])
