@@ -18,6 +18,7 @@ from culpable._model import Check, Step, evolve
 from culpable._model.errors import HandoffViolation, RepeatedAction, RuleViolation
 from culpable._model.run import Ending
 from culpable._model.text import quoted
+from culpable._model.workers import worker_at
 from culpable._recording.recording import Recording
 from culpable._recording.tries import Action, Tries
 from culpable._runtime.plans import Plan
@@ -125,7 +126,7 @@ class Guard:
         for check in map(recording.fit_to_log, unmet):
             checks.append(evolve(check, step=asker) if check.status == "fail" else check)
         self._record(checks)
-        producer = None if asker is None else recording.steps[asker].agent
+        producer, _ = worker_at(recording.so_far(), asker)
         reasons = "; ".join(check.reason for check in checks)
         message = f"{record.label} was blocked, and did not run: {reasons}"
         violation = RuleViolation(producer, record.agent, message)
