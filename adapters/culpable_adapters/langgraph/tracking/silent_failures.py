@@ -12,7 +12,6 @@ from pydantic import ValidationError
 
 from culpable import Check, Step
 from culpable._adapt import guarded, is_failure
-from culpable._adapt.guards import RuleViolation
 from culpable._adapt.values import either, error_text, is_refused_resume, quoted, shortened
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
@@ -125,7 +124,6 @@ class SilentFailures:
             or isinstance(error, GraphBubbleUp)
             or is_refused_resume(error)
             or not is_failure(error)
-            or isinstance(error, RuleViolation)  # Its guard has said who answers for it.
         ):
             return
         attempts = [

@@ -173,7 +173,8 @@ class GraphTracker:
                     failures.check_task(task)
                 elif type(task) is Task and task.is_shimmed and error is None and task.raw.writes:
                     self._note_unseen(task)
-                if error is not None:
+                # A guard has said itself who answers for its violation.
+                if error is not None and not isinstance(error, RuleViolation):
                     failures.explain(error, [task], task)
             self.context.ledger.commit(entries)
 
