@@ -1,9 +1,13 @@
 """The review's quotations and the broken rule, marked where they stand, in Chromium."""
 
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from tests.io.present.html.pages import HOSTILE, chat_run, one_step, reviewed
+from tests.io.present.html.pages import HOSTILE, chat_run, one_step, report_on, reviewed
 
 from culpable import Run, Step
 
@@ -72,6 +76,22 @@ def test_the_prompt_is_the_accused_agents_though_another_has_the_sentence(open_r
     run = Run(id="r", steps=tuple(steps), output="Refunded.")
     page = open_report(reviewed(tmp_path, run, 2, rule="Never refund."))
     expect(page.locator(".prompt .json")).to_have_text("You are refunds. Never refund.")
+
+
+def test_a_live_agent_that_the_review_accused_is_marked_throughout(open_report, tmp_path):
+    example = Path(__file__).parents[4] / "examples" / "reviewed_refund.py"
+    recording = os.environ | {"CULPABLE_RECORD": str(tmp_path / "runs")}
+    subprocess.run([sys.executable, example], env=recording, check=True, capture_output=True)
+    page = open_report(report_on(tmp_path / "runs"))
+    expect(page.locator(".prompt mark")).to_have_text(
+        "Refund only the item that the customer names."
+    )
+    expect(page.locator(".payloads .quoted")).to_have_text(["I-1"])
+    expect(page.locator(".finding .source")).to_contain_text("reviewed_refund.py:")
+    expect(page.locator(".node.bad .name", has_text="desk")).to_have_count(1)
+    expect(page.locator(".node.fair")).to_have_count(0)
+    page.locator(".quotation a").last.click()
+    expect(page.locator(".payloads .quoted")).to_have_text(["I-2", "rug"])
 
 
 def test_a_rule_and_its_quotations_stay_text(open_report, tmp_path):

@@ -62,9 +62,18 @@ def line_of(verdict: Verdict) -> dict[str, Json]:
         place=cause and ends and text(place_of(cause.kind, *ends), 400),
         reason=text(reason, 140),
         fingerprint=verdict.fingerprint,
+        accused=_accused(verdict),
         warning=warning and text(f"{_place(warning)}: {warning.reason}", 140),
         asked=text(" ".join(text_of(latest(run.input))[:400].split()), 120),
     )
+
+
+def _accused(verdict: Verdict) -> str | None:
+    """Return the name of the cause's very step, such as a model call inside the cause's agent."""
+    cause = verdict.cause
+    if cause is None or cause.step is None or not verdict.run.steps:
+        return None
+    return text(verdict.run.steps[cause.step].label)
 
 
 def details_of(

@@ -87,17 +87,22 @@ function tone(rate) {
 // Where only failures can be seen, as of a tool with no checks, "0%" would read as "always fails".
 const showsOnlyFailures = (score) => score.rate === 0 && score.unchecked > 0;
 
+const accused = new Set(runs.filter((run) => !run.isBaseline).map((run) => run.accused));
+
 // Whether an agent or a handoff is where some run's failure started.
 const isACause = (figure) => figuresOf("cause").some(({ kind, agent, consumer }) => {
-  if (figure.type === "node") return agent === figure.agent;
+  if (figure.type === "node") return agent === figure.agent || accused.has(figure.agent);
   return kind !== "unexplained" && agent === figure.producer && [null, figure.consumer].includes(consumer);
 });
 
 // Among agents and handoffs, red is kept for the causes: an error that was recovered from is amber.
 function grade(figure, score) {
+  // A mistake of an agent's model call counts in the model's score, and not in the agent's.
+  const answersForAStep = figure.type === "node" && figuresOf("cause").some(({ kind, agent }) => kind === "step" && agent === figure.agent);
+  if (answersForAStep && score.rate === null) return { style: "bad", text: "a cause" };
   if (score.rate === null) return { style: "none", text: "unchecked" };
   const text = showsOnlyFailures(score) ? `${number(score.failed)} failed` : score.said;
-  if (!score.failed) return { style: "good", text };
+  if (!score.failed && !answersForAStep) return { style: "good", text };
   if (figure.type === "node" || figure.type === "edge") return { style: isACause(figure) ? "bad" : "fair", text };
   return { style: tone(score.rate), text };
 }

@@ -2,7 +2,7 @@
 
 // Models write typographic signs where people type plain ones.
 const SAME_SIGNS = ["[\\p{Pd}−]", "['‘’ʼ′]", "[\"“”„″]"];
-const BEFORE_A_HIT = 40;
+const BEFORE_A_HIT = 20;
 
 function patternOf(word) {
   const parts = [...word.normalize().replace(/\s+/g, " ")].map((char) => {
