@@ -58,7 +58,7 @@ def test_secrets_in_metadata_reach_neither_the_store_nor_the_log(tmp_path, caplo
     given = {"api_key": "hunter2hunter2", "email": "ann@example.com", "who": "C-501", "plan": "pro"}
     run = run_with(monitor, given, "bad")
     written = caplog.text + "".join(each.read_text() for each in tmp_path.rglob("*.jsonl"))
-    assert run.metadata["plan"] == "pro"
+    assert run.metadata["plan"] == "pro" and "plan=pro" in caplog.text
     for secret in ("hunter2", "ann@example.com", "C-501"):
         assert secret not in written + str(run.metadata)
 

@@ -122,6 +122,7 @@ def test_a_cause_takes_its_source_into_print_the_log_and_the_store(tmp_path, eve
     source = verdict.cause.source
     assert source.endswith(place(plain))
     assert source in str(verdict)
+    assert events("verdict")[0].cause_source == source
     assert monitor.find(verdict.run_id).cause.source == source
     assert Verdict.from_dict(verdict.to_dict()).cause.source == source
 
