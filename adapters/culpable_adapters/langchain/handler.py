@@ -73,6 +73,11 @@ class CallbackHandler(RunnableHandler):
     Args:
         monitor: Gives the verdicts. The default has no judge.
         agents: Specs by the name of a runnable, function, tool, retriever or model.
+
+    Example:
+        handler = CallbackHandler(Monitor())
+        chain.invoke("Where is my order?", {"callbacks": [handler]})
+        print(handler.verdict.status)
     """
 
     def __init__(self, monitor: Monitor | None = None, *, agents: object = None) -> None:

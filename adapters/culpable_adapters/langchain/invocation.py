@@ -25,7 +25,7 @@ class Invocation:
         container: "Invocation | None" = None,
         stage: object = None,
     ) -> None:
-        """Those of one `stage` in a `container` are parallel, and follow the stage before."""
+        """Calls in one `stage` of a `container` are parallel, and follow the stage before."""
         self.owner = owner
         self.run_id = run_id
         self.parent_run_id: UUID | None = None

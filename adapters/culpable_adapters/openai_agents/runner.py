@@ -61,6 +61,7 @@ class Runner:
         self._specs = Specs({} if agents is None else specs_of(agents))
 
     async def run(self, starting_agent: sdk.Agent[Any], input: _Input, **options: Any) -> "_Result":
+        """Call the SDK's `Runner.run`, with its arguments. The result has a `verdict`."""
         watch = _Watch(self._monitor, self._specs, starting_agent, input, options)
         try:
             with watch.inside():
@@ -76,6 +77,7 @@ class Runner:
         return result  # type: ignore[return-value]
 
     def run_sync(self, starting_agent: sdk.Agent[Any], input: _Input, **options: Any) -> "_Result":
+        """Call the SDK's `Runner.run_sync`, with its arguments. The result has a `verdict`."""
         watch = _Watch(self._monitor, self._specs, starting_agent, input, options)
         try:
             with watch.inside():

@@ -11,6 +11,17 @@ class HandoffViolation(ValueError):
     """A step was stopped: by its `requires`, or in strict mode by a contract or a check.
 
     A `ValueError`, so that LangGraph's default retry policy does not retry it.
+
+    Args:
+        producer: The agent that wrote the value.
+        consumer: The agent that was to receive it.
+        problems: Each way in which it breaks the contract.
+
+    Example:
+        try:
+            Monitor(strict=True).run(support, ticket)
+        except HandoffViolation as error:
+            print(error.producer, error.problems[0].path)
     """
 
     def __init__(
@@ -52,9 +63,11 @@ class RepeatedAction(RuleViolation):
     """The action's result, if it was asked for with the same arguments."""
 
 
-def labelled(error: HandoffViolation, *labels: str | None) -> HandoffViolation:
+def labelled(
+    error: HandoffViolation, producer: str | None, consumer: str | None
+) -> HandoffViolation:
     """`error`, with these labels for its producer and consumer in its message."""
-    vars(error)["_labels"] = labels
+    error._labels = producer, consumer
     return error
 
 

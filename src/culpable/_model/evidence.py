@@ -54,7 +54,12 @@ class Quotation(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Check(Record):
-    """One piece of evidence about a step, a handoff or the outcome."""
+    """One piece of evidence about a step, a handoff or the outcome.
+
+    Example:
+        >>> Check(name="is_polite", status="fail", step=0, reason="it is curt").answered
+        True
+    """
 
     name: str
     status: Literal["pass", "fail", "error", "skipped"]

@@ -124,7 +124,12 @@ class Step(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Edge(Record):
-    """A handoff: `target` received something from `source`."""
+    """A handoff: `target` received something from `source`.
+
+    Example:
+        for edge in run.edges:
+            print(run.steps[edge.source].agent, "->", run.steps[edge.target].agent, edge.fields)
+    """
 
     source: int
     target: int

@@ -106,7 +106,7 @@ class PathScore(Record):
     agents: tuple[str, ...]
     """In the order of their first steps; parallel ones by name."""
     repeated: tuple[str, ...]
-    """Those that ran more than once."""
+    """The agents that ran more than once."""
     runs: int
     score: Score
     usage: Usage

@@ -243,6 +243,10 @@ class Verdict(Record):
 
         Args:
             timeout: The most seconds to wait, after which it raises `TimeoutError`.
+
+        Example:
+            pending = Monitor(judge=judge, background=True).run(support, ticket).verdict
+            print(pending.final(timeout=30).status)
         """
         if self._coming is None:
             return self

@@ -32,7 +32,9 @@ class Side(NamedTuple):
     def verb(self, run: Run) -> str:
         if self._shared(run):
             return "found on self" if self.part == "input" else "changed"
-        return "received" if self.part == "input" else "raised" if self._error(run) else "sent"
+        if self.part == "input":
+            return "received"
+        return "raised" if self._error(run) else "sent"
 
     def _owner(self, run: Run) -> Run | Step:
         return run if self.step is None else run.steps[self.step]
