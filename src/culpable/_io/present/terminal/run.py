@@ -10,6 +10,7 @@ from rich.tree import Tree
 
 from culpable._io.present import highlight
 from culpable._io.present.payload import lines_of
+from culpable._io.present.prompt_text import marked_prompt
 from culpable._io.present.step_rows import Row, facts_of, rows_of
 from culpable._io.present.terminal.console import (
     COLUMN_GAP,
@@ -24,6 +25,7 @@ from culpable._io.present.terminal.console import (
 )
 from culpable._io.present.units import duration, moment
 from culpable._model import Verdict
+from culpable._model.metadata import pairs_in
 from culpable._model.summary import LABEL_WIDTH
 from culpable._model.text import shortened
 from culpable._model.verdict import summarize
@@ -43,6 +45,9 @@ def run_view(verdict: Verdict, terminal: Terminal) -> Blocks:
     else:
         sides = highlight.Side(None, "input"), highlight.Side(None, "output")
     yield from _payloads(sides, verdict, terminal, whole=False)
+    if verdict.cause and (prompt := marked_prompt(verdict.cause, verdict.run)):
+        yield from ("", literal(f"the prompt of {verdict.cause.agent}", "bold"))
+        yield from (indented(literal(line)) for line in prompt.splitlines())
     if verdict.run.steps and terminal.wraps:
         yield from ("", literal("Add --step N for a step's checks and whole payloads.", "dim"))
 
@@ -51,7 +56,11 @@ def step_view(verdict: Verdict, index: int, terminal: Terminal) -> Blocks:
     """One step's checks, and its payloads uncut."""
     step = verdict.run.steps[index]
     yield literal("  ".join([f"{step.label} (step {index})", *facts_of(step)]), "bold")
-    rows = [("error", step.error)] if step.error else []
+    rows = []
+    if step.source:
+        rows.append(("source", step.source))
+    if step.error:
+        rows.append(("error", step.error))
     for check in verdict.checks:
         if index in (check.step, check.consumer_step):
             said = f"{check.name} ({check.source})" + (f": {check.reason}" if check.reason else "")
@@ -75,6 +84,7 @@ def _summary(verdict: Verdict) -> Blocks:
         started=started and f"{started} UTC" + (took and f", took {took}"),
         thread=shortened(run.thread or "", 400),
         tags=shortened(", ".join(run.tags), 400),
+        metadata=shortened(", ".join(pairs_in(run.metadata)), 400),
         trace=shortened(run.trace_id or "", 400),
     )
     return literal(summary.heading, verdict.status), _labelled(summary.rows())
