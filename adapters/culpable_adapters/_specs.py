@@ -15,6 +15,7 @@ _NAMES = 4096  # Some applications name each call afresh.
 
 class Specs:
     """Finds each step's spec, from `agents=` and from the decorator on its function."""
+
     def __init__(self, given: Mapping[str, Spec]) -> None:
         self.given = given
         self.wildcard = wildcard_in(given)

@@ -17,6 +17,7 @@ _HOOKS = [name for name in vars(RunHooksBase) if name.startswith("on_")]
 
 class Hooks(RunHooks[Any]):
     """The SDK's run hooks. Each event goes to the recorder, and then to the user's own hooks."""
+
     def __init__(self, steps: Steps | None = None, theirs: RunHooks[Any] | None = None) -> None:
         """Without `steps`, these serve any agent that runs as a tool."""
         self._steps, self._theirs = steps, theirs

@@ -10,6 +10,7 @@ from culpable._model.evidence import Check
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Traits:
     """How the checks of one method are weighed, scored and kept."""
+
     subject: Literal["step", "handoff", "steps", "run"]
     """What it speaks of: one step's own work, what another received, several steps, or the run."""
     rank: int | None = None

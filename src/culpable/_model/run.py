@@ -383,6 +383,11 @@ def is_traced(step: Step) -> bool:
     return step.writes is not None
 
 
+def has_returned(step: Step) -> bool:
+    """Whether a step returned without an error, and so has an output to check."""
+    return step.ending == "returned" and step.error is None
+
+
 def is_tool(step: Step) -> bool:
     """Whether a framework or the developer says that a step is a tool."""
     return step.kind == "tool" or step.role == "tool"

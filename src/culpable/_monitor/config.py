@@ -28,6 +28,7 @@ _dice = random.SystemRandom()  # The application may have seeded the shared gene
 @dataclass(kw_only=True)
 class MonitorConfig:
     """A monitor's checked settings, and the parts that all its runs share."""
+
     enabled: bool
     strict: bool
     replayable: bool | None

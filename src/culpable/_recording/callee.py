@@ -24,6 +24,7 @@ _decorated: "set[weakref.ref[Callee]]" = set()
 
 class Callee:
     """One decorated function: its spec, its signature and its kind. `@agent` makes it once."""
+
     def __init__(self, spec: Spec, function: Any, names: Mapping[str, Any]) -> None:
         name = spec.name or name_of(function)
         self.declared = replace(spec, name=name, source=source_of(function))

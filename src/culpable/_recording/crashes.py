@@ -16,6 +16,7 @@ _OUTPUTS_SEARCHED = 20
 
 class Crash(NamedTuple):
     """An exception, with the variables of the expression that raised it."""
+
     error: BaseException
     step: Step | None
     """The step that raised it, or `None` for the code between the steps."""

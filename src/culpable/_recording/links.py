@@ -13,6 +13,7 @@ _NEAR = 32
 
 class Links:
     """The facts from which a run's edges are worked out, when something first reads them."""
+
     __slots__ = ("_names", "classes", "code", "ended", "perhaps_after", "reads", "told", "traced")
 
     def __init__(self) -> None:

@@ -21,6 +21,7 @@ guards: list[Callable[[Spec], None]] = []
 
 class OutsideCall(NamedTuple):
     """A call of a decorated function that was in no run, and when it was made."""
+
     spec: Spec
     at: float
 

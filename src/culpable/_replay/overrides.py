@@ -50,8 +50,8 @@ class CallOverrides:
 
         If it returns nothing and changes one thing, a mapping is laid over that instead.
         """
-        (function, args, kwargs), plain = self.call, plain_function(self._function)
-        if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
+        function, args, kwargs = self.call
+        if _is_generator(self._function):
             return self.replacing(recorded, value)
         is_update = recorded.output is None and len(recorded.changed) == 1
         declared = Any if is_update else self._return_type()
@@ -163,7 +163,7 @@ class CallOverrides:
 
     def _return_type(self) -> Any:
         declared, plain = self._signature.annotation("return"), plain_function(self._function)
-        if inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain):
+        if _is_generator(self._function):
             items = typing.get_args(declared)
             declared = list[items[0]] if items else Any  # type: ignore[valid-type]
         contract = self.step.spec.returns

@@ -31,6 +31,7 @@ from culpable._runtime.plans import Batch, GivenUp, Plan
 
 class Trial(NamedTuple):
     """One replay, and whether it came out well."""
+
     log: ReplayLog
     run: Run | None = None
     good: bool | None = None

@@ -59,6 +59,7 @@ class _Isolating(Steering):
 @dataclass(frozen=True)
 class CaseRunner:
     """Runs today's code on the inputs of one regression case."""
+
     case: Case
     pipeline: object
     agents: Mapping[str, Spec]

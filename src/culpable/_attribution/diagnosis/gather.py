@@ -15,7 +15,7 @@ from culpable._evidence.questions import Asked, Questions
 from culpable._model import Check, Run, Step, evolve
 from culpable._model.graph.origin import Traced
 from culpable._model.methods import traits_of
-from culpable._model.run import is_agent, names_of_step
+from culpable._model.run import has_returned, is_agent, names_of_step
 from culpable._runtime.plans import Plan
 
 Specs: TypeAlias = Sequence[Spec | None]
@@ -70,16 +70,12 @@ def _code_checks(
     questions: Questions, run: Run, specs: Specs, outcome: Outcome | None
 ) -> Iterator[CodeCheck]:
     for step, spec in zip(run.steps, specs, strict=True):
-        if spec and spec.checks and _has_output(step):
+        if spec and spec.checks and has_returned(step):
             within = questions.within(step)
             for each in spec.checks:
                 yield CodeCheck(each, lent_step(step, within), {"step": step.index})
     if callable(outcome) and run.ending == "returned":
         yield CodeCheck(outcome, lent_run(run), {"name": "outcome", "method": "outcome"})
-
-
-def _has_output(step: Step) -> bool:
-    return step.ending == "returned" and step.error is None
 
 
 def _cut_short(run: Run, specs: Specs) -> list[Check]:
@@ -103,7 +99,7 @@ def judged_evidence(
         asked.append(questions.on_outcome(outcome))
     needs = {}
     for step, spec in zip(run.steps, specs, strict=True):
-        if spec and spec.rubric and _has_output(step):
+        if spec and spec.rubric and has_returned(step):
             asked += questions.on_rubric(step, spec, spec.rubric)
         if spec and spec.needs and step.ending != "paused":
             needs[step.index] = spec.needs

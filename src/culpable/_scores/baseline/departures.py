@@ -8,7 +8,7 @@ from culpable._model import Check, Json, Run, Step
 from culpable._model.graph.order import BEGINNING, end_of, start_of
 from culpable._model.graph.origin import origin_of
 from culpable._model.graph.traverse import reached_from
-from culpable._model.run import is_traced, read_by, received_by
+from culpable._model.run import has_returned, is_traced, read_by, received_by
 from culpable._model.text import one_line
 from culpable._model.values.changes import keys_in
 from culpable._model.values.paths import path_of
@@ -24,7 +24,7 @@ from culpable._scores.baseline.values import (
 )
 from culpable._scores.habits.counts import AFTER, ARGUMENT, INSIDE, SOURCE
 from culpable._scores.habits.relations import relations_of
-from culpable._scores.habits.sequence import StepSequence, has_own_input, has_returned
+from culpable._scores.habits.sequence import StepSequence, has_own_input
 
 DEPARTURE = "departure"
 _RUN_INPUT = -1

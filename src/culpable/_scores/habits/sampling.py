@@ -9,6 +9,7 @@ from typing import TypeAlias
 from culpable._attribution.diagnosis.detect import detected
 from culpable._model import Json, Run, Step
 from culpable._model.methods import traits_of
+from culpable._model.run import has_returned
 from culpable._scores.counts import Key
 from culpable._scores.habits.counts import (
     AFTER,
@@ -37,7 +38,7 @@ from culpable._scores.habits.relations import (
     labels_in,
     relations_of,
 )
-from culpable._scores.habits.sequence import StepSequence, has_own_input, has_returned, route_from
+from culpable._scores.habits.sequence import StepSequence, has_own_input, route_from
 from culpable._scores.shapes import Profiler
 
 _BYTES_WAITING = 3_000_000

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from culpable._model import Run, Step
-from culpable._model.run import is_tool, is_traced
+from culpable._model.run import has_returned, is_tool, is_traced
 
 _MOST_NAMES = 64
 _RESULTS_IN_MIND = 3
@@ -14,10 +14,6 @@ _RESULTS_IN_MIND = 3
 def is_own(step: Step) -> bool:
     """Returns whether a step is the application's own, and no model call or plumbing."""
     return step.kind != "model" and not step.plumbing
-
-
-def has_returned(step: Step) -> bool:
-    return step.ending == "returned" and step.error is None
 
 
 def has_own_input(step: Step, run: Run) -> bool:

@@ -32,6 +32,7 @@ class Piece(NamedTuple):
 @dataclass(kw_only=True, eq=False)
 class Span:
     """One span of a trace, in the same terms for every exporter."""
+
     id: str
     parent_id: str | None = None
     name: str = "span"
