@@ -1,18 +1,22 @@
+import asyncio
 import json
 import re
 from typing import TypedDict
 
+import agents as sdk
 import pytest
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
+from tests.adapters.openai_agents.test_runner import support
 
 import culpable
 from culpable import Monitor, agent
 from culpable._cli import main
 from culpable_adapters.langchain import CallbackHandler
 from culpable_adapters.langgraph import watch
+from culpable_adapters.openai_agents import Runner
 
 
 @agent(checks=[lambda step: step.output != "bad"])
@@ -143,3 +147,11 @@ def test_a_gate_does_not_pass_on_a_key_or_a_value_that_no_run_has(command, store
     assert command("score", store, "--where", "release=2", "--min-score", "1")[0] == 1
     assert command("score", store, "--where", "release=3", "--min-score", "1")[0] == 2
     assert command("score", store, "--by", "relase")[0] == 2
+
+
+def test_an_agents_sdk_run_takes_its_trace_metadata_and_its_tools_source():
+    config = sdk.RunConfig(trace_metadata={"customer": "C-501"})
+    run = asyncio.run(Runner().run(support(), "Refund A1", run_config=config)).verdict.run
+    assert run.metadata == {"customer": "C-501"}
+    (refund,) = [step for step in run.steps if step.kind == "tool"]
+    assert "test_runner.py:" in refund.source
