@@ -20,6 +20,8 @@ _MOST_PASSAGES = 60
 _MOST_TEXT = 50_000
 _MOST_CLAIMS = 60
 """Of one reply."""
+_MOST_UNQUOTED = 300
+"""Of the whole run. Each is compared with the values in its prompt."""
 _MOST_SEARCHES = 100
 """Through the whole run. Each takes time in proportion to the run's length."""
 _NAME = re.compile(r"#?(?=\S*\d)[\w-]{3,64}")
@@ -84,7 +86,8 @@ class Introductions:
     @cached_property
     def _unquoted(self) -> list[Introduced]:
         """The values that are not in their model's prompt word for word."""
-        return [each for step, reply in self._replies() for each in self._unquoted_in(step, reply)]
+        found = (each for step, reply in self._replies() for each in self._unquoted_in(step, reply))
+        return list(itertools.islice(found, _MOST_UNQUOTED))
 
     def _replies(self) -> Iterator[tuple[Step, Json]]:
         """Each model call's reply, and the tool calls of an agent whose model was not recorded."""

@@ -16,6 +16,7 @@ from culpable._model.values.media import without_media
 
 _MOST_TEXT = 30_000
 _MOST_FIGURES = 300
+_MOST_NEAR_IDS = 20
 _COINCIDENCE = 0.02
 """The highest chance that a right figure has the swapped digits of a given one."""
 _YEARS = range(1900, 2100)
@@ -59,13 +60,23 @@ class Originals:
             return self._swapped_figures(claim) or self._figures_in_the_same_words(claim)
         return []
 
+    @cached_property
+    def _ids(self) -> dict[str, str]:
+        """Each id, with its letters and digits alone."""
+        return {name: squashed(name) for name in _ID.findall(self.text)}
+
     def _mistyped_ids(self, claim: Mention) -> list[Mention]:
+        """Empty if it is near to many, as one of a series is."""
         written = squashed(claim.text)
-        return [
-            Mention("id", name, frozenset([squashed(name)]))
-            for name in dict.fromkeys(_ID.findall(self.text))
-            if is_mistyped(squashed(name), written)
-        ]
+        near = []
+        for name, given in self._ids.items():
+            # One slip in six characters or more leaves the start or the end as it was.
+            may_be_near = len(given) < 6 or given[:2] == written[:2] or given[-2:] == written[-2:]
+            if may_be_near and is_mistyped(given, written):
+                near.append(Mention("id", name, frozenset([given])))
+                if len(near) > _MOST_NEAR_IDS:
+                    return []
+        return near
 
     def _links_to_the_same_site(self, claim: Mention) -> list[Mention]:
         site = _site_of(claim)
