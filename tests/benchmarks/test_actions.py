@@ -24,7 +24,9 @@ def test_the_questions_show_nothing_after_the_call_and_their_answers_are_counted
     assert subprocess.run(command, capture_output=True, check=False).returncode == 1
     for question in folder.glob("*.txt"):
         text = question.read_text()
-        assert "It went through." not in text
+        assert (
+            text.split("\nEnd of the record.")[0].splitlines()[-1].startswith("1 assistant calls")
+        )
         mistake = dict.fromkeys(("what", "did", "against", "rule", "advice"), "")
         mistake |= {"entry": 1, "category": "wrong_action", "inherited_from": None, "repeats": []}
         answer = {"checks": "", "mistakes": [mistake | {"harm": "lamp" in text}]}

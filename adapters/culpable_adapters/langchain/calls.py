@@ -140,7 +140,9 @@ class Calls(BaseCallbackHandler):
         try:
             if input is not UNKNOWN:
                 invocation.receive(input)
-            if invocation.recording.replay:
+            # Such a call is offered once its guard has let it through.
+            is_guarded_tool = invocation.tool_call and invocation.step and invocation.step.guard
+            if invocation.recording.replay and not is_guarded_tool:
                 _offer_to_replay(invocation)
         except BaseException as error:
             if isinstance(error, HandoffViolation) or invocation.recording.replay:
@@ -238,6 +240,8 @@ class Calls(BaseCallbackHandler):
         """End a call that its guard stops. If a model asked for it, that gets the reason."""
         try:
             yield
+            if invocation.recording.replay:
+                _offer_to_replay(invocation)
         except BaseException as error:
             invocation.fail(error)
             self._ended(invocation, None, error)

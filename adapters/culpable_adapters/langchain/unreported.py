@@ -1,26 +1,39 @@
-"""Hears of the tool calls that carry no handler of ours, so that a replay does not repeat them.
+"""Hears of the tool calls that carry no handler of ours, so that no replay or guard misses one.
 
 A tool that is called by `run`, or with callbacks of its own, inherits no handler from its caller.
 LangChain adds one to any call through a configure hook, which is how its own tracers get there.
 """
 
 import sys
+import weakref
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
-from culpable._adapt import current, note_outside_call
-from culpable._adapt.specs import callee_of
+from culpable._adapt import Recording, current, note_outside_call
+from culpable._adapt.specs import Spec, callee_of
 from culpable_adapters._specs import Specs
 from culpable_adapters.langchain.caller import Caller, is_configuring_a_tool
 from culpable_adapters.langchain.calls import Calls
 
 
-class _ReplayedTools(Calls):
-    """Makes a step of each tool call in a replay that no other handler has taken."""
+class _UntakenTools(Calls):
+    """Makes a step of each tool call that no other handler has taken."""
 
     ignore_llm = ignore_chat_model = ignore_retriever = True
+
+
+_guarded_runs: "weakref.WeakKeyDictionary[Recording, _UntakenTools]" = weakref.WeakKeyDictionary()
+
+
+def hear_every_tool(recording: Recording, specs: Mapping[str, Spec]) -> None:
+    """Follow all of a run's tool calls from now on, if `specs` or its monitor's have a guard."""
+    if recording not in _guarded_runs:
+        given = [*specs.values(), *(recording.overlay.agents.values() if recording.overlay else ())]
+        if any(spec.is_guarded for spec in given):
+            _guarded_runs[recording] = _UntakenTools(specs)
 
 
 class _OutsideTools(BaseCallbackHandler):
@@ -40,10 +53,12 @@ class _Hook:
     """Stands for the context variable of a configure hook. Its value follows from the position."""
 
     def __init__(self) -> None:
-        self._replayed, self._outside = _ReplayedTools(), _OutsideTools()
+        self._replayed, self._outside = _UntakenTools(), _OutsideTools()
 
     def get(self) -> BaseCallbackHandler | None:
         if here := current():
+            if _guarded_runs and here.recording in _guarded_runs:
+                return _guarded_runs[here.recording]
             return self._replayed if here.recording.replay else None
         return self._outside if is_configuring_a_tool(sys._getframe(1)) else None
 

@@ -14,9 +14,8 @@ from culpable._evidence.preconditions import (
     model_call_behind,
     run_before,
 )
-from culpable._model import Check, Step, evolve
+from culpable._model import Check, Run, Step, evolve
 from culpable._model.errors import HandoffViolation, RepeatedAction, RuleViolation
-from culpable._model.run import Ending
 from culpable._model.text import quoted
 from culpable._model.workers import worker_at
 from culpable._recording.recording import Recording
@@ -35,7 +34,7 @@ class GuardedStep(Protocol):
     record: Step
     index: int | None
 
-    def refuse(self, violation: HandoffViolation, ending: Ending = ...) -> None: ...
+    def refuse(self, violation: HandoffViolation) -> None: ...
 
 
 class Guard:
@@ -98,8 +97,9 @@ class Guard:
         before = run_before(recording.so_far(), record)
         whole = recording.whole_step(record)
         checks = yield from code_preconditions(requires, whole, before, recording.deadline)
-        # A replay has no judge. It holds actions back in any case.
-        rubrics = [each for each in requires if isinstance(each, str) and not recording.replay]
+        rubrics = [each for each in requires if isinstance(each, str)]
+        if rubrics and recording.replay:
+            return checks + _as_judged_in(recording.replay.recorded, record)
         for rubric in rubrics:
             if any(check.status != "pass" for check in checks):
                 break
@@ -169,7 +169,7 @@ class Guard:
                 repeat = RepeatedAction(None, record.agent, message)
             else:
                 continue
-            self._step.refuse(repeat, "cancelled")
+            self._step.refuse(repeat)
             raise repeat
 
     def _tries_around(self) -> Iterator[Tries]:
@@ -234,6 +234,17 @@ class Guard:
         if self._step.index is not None:
             for check in checks:
                 self._recording.add_check(check)
+
+
+def _as_judged_in(recorded: Run, step: Step) -> list[Check]:
+    """Return the judge's blocks of the same call in a recorded run. A replay asks no judge."""
+    for check in recorded.checks:
+        is_block = check.method == "requires" and check.source == "model" and check.status == "fail"
+        if is_block and check.consumer_step is not None:
+            blocked = recorded.steps[check.consumer_step]
+            if blocked.label == step.label and blocked.input == step.input:
+                return [evolve(check, consumer_step=step.index)]
+    return []
 
 
 def unenforced(name: str, keyword: str) -> RuleViolation:

@@ -122,7 +122,7 @@ class GuardedCall:
             raise
         except BaseException as error:
             if isinstance(error, RepeatedAction) and self._turned_down:
-                step.stop("cancelled")
+                step.stop("refused")
             step.fail(error)
             self._leave(step, outer)
             raise
@@ -139,7 +139,7 @@ class GuardedCall:
             guard, output = self._turned_down
             guard.raise_if_strict()
             return output
-        if repeat.earlier and step.record.ending == "cancelled":
+        if repeat.earlier and step.record.ending == "refused":
             return repeat.earlier[0]
         raise repeat
 

@@ -11,7 +11,13 @@ from culpable._contracts.apply import Live, check_returns
 from culpable._contracts.arity import misplaced
 from culpable._contracts.spec import Overlay, Spec
 from culpable._model import Check, Json, Step, build, evolve
-from culpable._model.errors import HandoffViolation, RuleViolation, is_failure, labelled
+from culpable._model.errors import (
+    HandoffViolation,
+    RepeatedAction,
+    RuleViolation,
+    is_failure,
+    labelled,
+)
 from culpable._model.frameworks import goto_of, is_control_flow, is_refused_resume
 from culpable._model.run import Ending, Kind
 from culpable._model.text import error_text
@@ -241,10 +247,10 @@ class OpenStep:
         if self.guard and self.guard.has_checks_due:
             await _aenforce(self.guard.check_output())
 
-    def refuse(self, violation: HandoffViolation, ending: Ending = "refused") -> None:
-        """End the step with a violation that is about to be raised."""
-        error = error_text(violation) if ending == "refused" else None
-        self._end({"ending": ending, "error": error})
+    def refuse(self, violation: HandoffViolation) -> None:
+        """End the step with a violation that is about to be raised. A repeat is no error."""
+        error = None if isinstance(violation, RepeatedAction) else error_text(violation)
+        self._end({"ending": "refused", "error": error})
         self.recording.crashes.note_raised(violation, self.index)
 
     def set(self, **fields: Any) -> None:

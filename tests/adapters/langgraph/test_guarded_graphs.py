@@ -15,6 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import Command, interrupt
 
 from culpable import HandoffViolation, Monitor, agent, rubrics, verdict_of
 from culpable.testing import ScriptedJudge
@@ -183,6 +184,17 @@ def test_the_judge_blocks_an_action_with_its_reason(invoke):
     assert "That is the lamp." in scripted.prompts[1][-1].content
 
 
+@pytest.mark.parametrize("precondition", [under_the_cap, rubrics.ACTION])
+def test_a_rerun_blocks_what_was_blocked_and_pays_nothing(precondition):
+    refund, paid = refund_tool()
+    judge = ScriptedJudge(lambda asked: asked.output["input"]["amount"] < 500)
+    monitor = Monitor(judge=judge, replayable=True)
+    graph = as_node(create_agent(model(*[[640], [164], "Done."] * 4), [refund]))
+    agents = {"refund": agent(requires=[precondition]), "desk": agent(checks=[promises_no_date])}
+    app = watch(graph, monitor, agents=agents)
+    assert "1 still good" in str(monitor.verify([app.invoke(REQUEST).run], app)) and paid == [164]
+
+
 class Invoice(TypedDict, total=False):
     amount: int
     reply: str
@@ -250,6 +262,39 @@ def test_a_worker_carries_on_and_repeats_no_action(invoke, is_wrapped):
     assert "it promises a date" in scripted.prompts[2][-1].content
     assert [each.type for each in state["messages"]] == ["human", "ai", "tool", "ai", "tool", "ai"]
     assert state.verdict.status == "passed" and len(state.verdict.bystanders) == 1
+    assert not state.verdict.warnings
+
+
+def test_a_worker_that_pauses_in_its_second_try_is_resumed_there():
+    paid = []
+
+    @tool
+    def refund(amount: int) -> str:
+        """Pays a refund, and asks before a second one."""
+        if paid:
+            interrupt("Again?")
+        paid.append(amount)
+        return "Paid."
+
+    worker = create_agent(model([1], "On Tuesday.", [2], "Done."), [refund])
+    graph = as_node(worker, checkpointer=InMemorySaver())
+    app = watch(graph, agents={"desk": agent(checks=[promises_no_date], retries=1)})
+    config = {"configurable": {"thread_id": "1"}}
+    app.invoke(REQUEST, config)
+    state = app.invoke(Command(resume="yes"), config)
+    assert [each.content for each in state["messages"][1:]] == ["", "Paid.", "", "Paid.", "Done."]
+    assert paid == [1, 2] and state.verdict.status == "passed" and not state.verdict.warnings
+
+
+@pytest.mark.parametrize(
+    "call",
+    [lambda t: t.run({"amount": 640}), lambda t: t.invoke({"amount": 640}, {"callbacks": []})],
+)
+def test_a_tool_that_is_called_without_the_graphs_callbacks_is_blocked_too(call):
+    refund, paid = refund_tool()
+    with pytest.raises(HandoffViolation):
+        watch(as_node(lambda state: call(refund) and {}), agents=CAPPED).invoke(REQUEST)
+    assert not paid
 
 
 def test_a_node_that_would_pay_again_keeps_its_first_answer(invoke):

@@ -1,7 +1,6 @@
 """What a node with `retries` is given for its next try, and what is kept of those before."""
 
 import dataclasses
-import uuid
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackManager
@@ -55,7 +54,10 @@ class NodeTries:
         history = _messages_in(self.state) or []
         added = _without(_messages_in(update) or [], history)
         answer = added[-1:] if added and isinstance(added[-1], AIMessage) else []
-        replies = _replies_to(answer, self.tries.message)
+        # A resumed task goes through its tries again, and must know these messages by their ids.
+        latest = (history + added)[-1:]
+        reply_id = f"feedback-{self.tries.left}-{latest[0].id if latest else ''}"
+        replies = _replies_to(answer, self.tries.message, reply_id)
         self._kept += _without(added, answer)
         self._dropped += [*answer, *replies]
         changes = {_MESSAGES: [*history, *added, *replies]}
@@ -77,13 +79,13 @@ class NodeTries:
         return output | {_MESSAGES: [*_without(self._kept, messages), *messages]}
 
 
-def _replies_to(answer: list[BaseMessage], text: str) -> list[BaseMessage]:
+def _replies_to(answer: list[BaseMessage], text: str, id: str) -> list[BaseMessage]:
     """Return the reasons as messages. Providers want each call answered before anything else."""
     calls = [call for message in answer for call in getattr(message, "tool_calls", ())]
     if not calls:
-        return [HumanMessage(text, id=str(uuid.uuid4()))]
+        return [HumanMessage(text, id=id)]
     return [
-        ToolMessage(text, tool_call_id=call["id"], status="error", id=str(uuid.uuid4()))
+        ToolMessage(text, tool_call_id=call["id"], status="error", id=f"{id}-{call['id']}")
         for call in calls
     ]
 

@@ -11,9 +11,10 @@ from langchain_core.runnables import Runnable
 from langgraph.constants import END
 
 from culpable._adapt import position
-from culpable._adapt.guards import Guard, RepeatedAction
+from culpable._adapt.guards import Guard, RepeatedAction, guarded_specs
 from culpable_adapters.langchain.calls import Calls
 from culpable_adapters.langchain.parsers import Parsers
+from culpable_adapters.langchain.unreported import hear_every_tool
 from culpable_adapters.langgraph.internals import hooks, pregel
 from culpable_adapters.langgraph.nodes import StepDefinition
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART
@@ -34,6 +35,8 @@ def install_shims(
     `join` is called with the run loop of each graph that runs within the task, and the task.
     """
     node = task.node
+    if guarded_specs:
+        hear_every_tool(task.recording, task.context.node_specs.given)
     parts: list[Any] = []
     if definition := node.definition:
         whole, shim = node.parts, NodeShim
@@ -286,7 +289,7 @@ class GuardedShim(NodeShim):
             yield
         except BaseException as error:
             if isinstance(error, RepeatedAction) and self._turned_down:
-                attempt.step.stop("cancelled")
+                attempt.step.stop("refused")
             self._fail(attempt, error)
             if not isinstance(error, GeneratorExit):  # That comes in the collector's context.
                 position.set(outer)
@@ -313,7 +316,7 @@ class GuardedShim(NodeShim):
                 self.task.attempts.remove(attempt)
             cast("Guard", earlier.step.guard).raise_if_strict()
             return output
-        if repeat.earlier and attempt.step.record.ending == "cancelled":
+        if repeat.earlier and attempt.step.record.ending == "refused":
             return repeat.earlier[0]
         raise repeat
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from culpable._model import Check, Run, Step
+from culpable._model.graph.order import ancestors
 from culpable._model.methods import REQUIRES, RETRY, RETURNS, traits_of
 
 
@@ -20,21 +21,36 @@ class Guarded:
                 self._failed.add(check.step)
 
     def decides(self, check: Check) -> bool:
-        """Whether a failure is one that a guard acted on."""
-        is_retried = check.step in self._next_try and _is_on_an_output(check)
-        return is_retried or traits_of(check) is REQUIRES
+        """Whether a failure is a block, or lies in an answer that was turned down."""
+        return traits_of(check) is REQUIRES or self._try_at_fault(check) is not None
 
     def made_good_by(self, check: Check) -> Step | None:
         """Return the later step that did rightly what was blocked or turned down, if one did."""
         if traits_of(check) is REQUIRES:
             return self._allowed_later(check)
-        last = self._next_try[check.step]
-        while last in self._next_try:
-            last = self._next_try[last]
-        step = self._run.steps[last]
-        if step.ending == "returned" and last not in self._failed:
-            return step
+        step = self._try_at_fault(check)
+        while step is not None:
+            if step.index in self._next_try:
+                step = self._run.steps[self._next_try[step.index]]
+            elif step.ending == "paused":
+                step = self._resumed(step)
+            elif step.ending == "returned" and step.index not in self._failed:
+                return step
+            else:
+                break
         return None
+
+    def _try_at_fault(self, check: Check) -> Step | None:
+        """Return the try that was turned down, if it or a model call within it is accused."""
+        if check.step is None or not self._next_try or not traits_of(check).recoverable:
+            return None
+        accused = self._run.steps[check.step]
+        around = ancestors(self._run, accused.index) if accused.kind == "model" else ()
+        return next((step for step in (accused, *around) if step.index in self._next_try), None)
+
+    def _resumed(self, paused: Step) -> Step | None:
+        later = self._run.steps[paused.index + 1 :]
+        return next((step for step in later if step.label == paused.label), None)
 
     def _allowed_later(self, check: Check) -> Step | None:
         steps = self._run.steps

@@ -56,6 +56,7 @@ class _Node(NamedTuple):
 def _nodes(scan: Scan) -> Iterator[_Node]:
     """The nodes of each graph in a run. A step may run several graphs at once."""
     run = scan.run
+    turned_down = {check.step for check in run.checks if check.method == "retry"}
     for parent, steps in scan.children.items():
         nodes = [step for step in steps if step.kind == "agent" and isinstance(step.input, dict)]
         if not any(map(is_traced, nodes)):
@@ -69,6 +70,8 @@ def _nodes(scan: Scan) -> Iterator[_Node]:
         if all(step.input == nodes[0].input for step in starts[1:]):  # It is one graph.
             final_state = run.output if parent is None else run.steps[parent].output
         for step in nodes:
+            if step.index in turned_down:
+                continue  # What it returned never reached the state.
             if step.ending == "returned" and isinstance(step.output, dict):
                 later = _next_node(step, successors)
                 state = later.input if later else final_state

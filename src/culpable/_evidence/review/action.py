@@ -7,7 +7,7 @@ does not review is asked to grade the same record instead.
 from culpable._evidence.judging.question import Answer, Question
 from culpable._evidence.judging.session import JudgeSession, NoAnswer, Request
 from culpable._evidence.review import prompts
-from culpable._evidence.review.entries import Entry, reading_of
+from culpable._evidence.review.entries import Entry, reading_of, were_passed
 from culpable._evidence.review.lines import Line, excerpt, windows_of
 from culpable._model import Run, Step, evolve
 from culpable._model.run import read_by
@@ -66,11 +66,12 @@ def _entries_up_to(step: Step, before: Run) -> tuple[list[Entry], int]:
     unfinished = {each.index for each in run.steps if each.ending == "cancelled"}
     entries = []
     for entry in reading_of(run).entries:
-        if not (entry.verb == "returns" and entry.is_work and entry.step in unfinished):
+        is_an_ending = entry.verb == "ends as" or (entry.verb == "returns" and entry.is_work)
+        if not (is_an_ending and entry.step in unfinished):
             entries.append(entry)
     for number in reversed(range(len(entries))):
         entry = entries[number]
-        if entry.tool == step.agent and entry.body == step.input:
+        if entry.tool == step.agent and were_passed(entry.body, step.input):
             return entries, number
     entries.append(Entry("the run", "calls", read_by(step), waiting.index, True, step.agent))
     return entries, len(entries) - 1

@@ -267,7 +267,7 @@ class _Writer:
     def _add_call_unless_shown(self, step: Step) -> None:
         """A call that no model asked for, or with other arguments, is its caller's work."""
         for call in self._calls_not_run:
-            if call.name == step.agent and _were_passed(call.body, step.input):
+            if call.name == step.agent and were_passed(call.body, step.input):
                 self._calls_not_run.remove(call)
                 return
         if step.parent is None:
@@ -424,7 +424,7 @@ def _left_over(value: Json, shown: str) -> Json:
     return value
 
 
-def _were_passed(asked: Json, received: Json) -> bool:
+def were_passed(asked: Json, received: Json) -> bool:
     """Whether a tool got what a model asked for, perhaps bare or with defaults added."""
     if asked == received or not asked:
         return True
