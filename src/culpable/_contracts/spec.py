@@ -68,7 +68,8 @@ class Spec:
         fields["source"] = self.source
         fields["kind"] = "tool" if self.role == "tool" else "agent"
         fields["expected"] = names_of(self.expected)
-        return {name: value for name, value in fields.items() if value != getattr(Step, name)}
+        stated = {name: value for name, value in fields.items() if value != getattr(Step, name)}
+        return {"agent": self.name} | stated
 
     @functools.cached_property
     def is_guarded(self) -> bool:

@@ -11,7 +11,6 @@ from types import FrameType
 from typing import Any
 
 from culpable._model.bytecode import function_in, is_own_module
-from culpable._model.run import Run
 
 _folder = ""
 
@@ -45,16 +44,6 @@ def file_and_line(source: str) -> tuple[str, int | None]:
     if file and line.isdecimal():
         return file, int(line)
     return source, None
-
-
-def source_at(run: Run, index: int | None) -> str | None:
-    """Return the source of a step. A model call and plumbing have that of their agent."""
-    while index is not None:
-        step = run.steps[index]
-        if step.source or not (step.kind == "model" or step.plumbing):
-            return step.source
-        index = step.parent
-    return None
 
 
 def _relative(file: str) -> str:

@@ -4,7 +4,7 @@ Every prebuilt agent has the same inner nodes, and many agents call the same mod
 name, an alert or a score would mix them all, so those steps go by the name of their *worker*.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from culpable._model.frameworks import MODEL_NODES
 from culpable._model.run import Run, Step, is_traced
@@ -26,6 +26,17 @@ def worker_of(run: Run, step: Step) -> Step:
     while step.parent is not None and (step.kind == "model" or step.plumbing):
         step = run.steps[step.parent]
     return step
+
+
+def declared_at(run: Run, index: int | None, field: Literal["source", "version"]) -> str | None:
+    """Return a step's source or version. A model call and plumbing have that of their agent."""
+    while index is not None:
+        step = run.steps[index]
+        value: str | None = getattr(step, field)
+        if value or not (step.kind == "model" or step.plumbing):
+            return value
+        index = step.parent
+    return None
 
 
 def name_of_worker(run: Run, worker: Step) -> str:

@@ -178,9 +178,7 @@ class OpenStep:
         """What that function is to call in its own place, in a replay."""
         self._entry = entry
         self._fields = fields
-        fields["agent"] = spec.name
-        if spec.identity:
-            fields.update(spec.identity)
+        fields.update(spec.identity)
         if kind:
             fields["kind"] = kind
         if parent is not None:

@@ -13,6 +13,7 @@ from culpable._model.guards import guard_actions
 from culpable._model.metadata import pairs_in
 from culpable._model.text import one_line, shortened
 from culpable._model.verdict import key_of, label_in, within
+from culpable._model.workers import declared_at
 from culpable._runtime.forks import new_reentrant_lock, reset_in_child
 
 _QUIET_SECONDS = 60
@@ -42,7 +43,7 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
             "cause_step": cause.step,
             "cause_within": within(run, cause.step),
             "cause_field": key_of(verdict).field or None,
-            "cause_version": _version_at(run, cause.step),
+            "cause_version": declared_at(run, cause.step, "version"),
             "cause_source": cause.source,
             "category": cause.category,
             "reason": cause.reason,
@@ -77,16 +78,6 @@ def _suspect(run: Run, suspect: Suspect) -> str:
     if around:
         label = f"{around}/{label}"
     return f"{label} {suspect.share:.0%}"
-
-
-def _version_at(run: Run, index: int | None) -> str | None:
-    """Return a step's version. A model call and plumbing have that of their agent."""
-    while index is not None:
-        step = run.steps[index]
-        if step.version or not (step.kind == "model" or step.plumbing):
-            return step.version
-        index = step.parent
-    return None
 
 
 def _failure(cause: Cause) -> str:

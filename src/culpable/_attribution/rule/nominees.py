@@ -6,11 +6,10 @@ from typing import Literal, NamedTuple
 from culpable._model import Cause, Check, Run, Step
 from culpable._model.methods import ACCEPTS, RETURNS, traits_of
 from culpable._model.run import raised_by
-from culpable._model.sources import source_at
 from culpable._model.text import kind_of_error
 from culpable._model.values.guardrails import tripped_guardrail
 from culpable._model.verdict import Basis, Excuse
-from culpable._model.workers import parties_at
+from culpable._model.workers import declared_at, parties_at
 
 SOURCES = ("replay", "code", "model")
 """Where evidence comes from, the strongest first."""
@@ -127,7 +126,7 @@ def cause_of(nominee: Nominee, run: Run) -> Cause:
         related=related,
         evidence=check.evidence,
         rule=check.rule,
-        source=source_at(run, check.step),
+        source=declared_at(run, check.step, "source"),
         advice=check.advice,
         excuse=nominee.excuse,
         note=note,
