@@ -123,3 +123,30 @@ def test_rates_read_as_score_prints_them(open_report, tmp_path):
     expect(page.locator(".tiles .value").first).to_have_text("6.2%")
     expect(page.locator("#causes .amount .muted")).to_have_text(["· 93.3%", "· 6.7%"])
     assert all(rate in str(score(runs)) for rate in ("Score 6.2%", "93.3%", "6.7%"))
+
+
+def test_blocks_and_retries_are_counted_by_rule_and_open_their_step(open_report, tmp_path, drifted):
+    def under_the_cap(step):
+        return step.input <= 500
+
+    pay = agent(name="pay", role="tool", requires=[under_the_cap])(lambda amount: "paid")
+
+    @agent(returns=int, retries=1)
+    def count(text, feedback=None):
+        return 5 if feedback else "five"
+
+    def pipeline(text):
+        for amount in (100, 600, 700):
+            with contextlib.suppress(ValueError):
+                pay(amount)
+        return count(text)
+
+    Monitor(record=tmp_path / "runs").run(pipeline, "Go.")
+    page = open_report(report_on(tmp_path / "runs"))
+    expect(page.locator("#guards .row b")).to_have_text(
+        ["pay blocked by under_the_cap", "2", "count retried by returns", "1"]
+    )
+    for row, shown in zip(page.locator("#guards .row").all(), ("600", '"five"'), strict=True):
+        row.click()
+        expect(page.locator(".payloads")).to_contain_text(shown)
+    expect(open_report(drifted).locator("#guards")).to_have_count(0)

@@ -12,11 +12,20 @@ from culpable._io.present.reasons import reasons_of
 from culpable._io.present.units import duration, percent
 from culpable._model import Json, Verdict
 from culpable._model.record import Record
-from culpable._model.scores import CauseCount, Drift, EdgeScore, Score, Scores, Share, Usage
+from culpable._model.scores import (
+    CauseCount,
+    Drift,
+    EdgeScore,
+    GuardCount,
+    Score,
+    Scores,
+    Share,
+    Usage,
+)
 from culpable._model.text import one_line, shortened
 from culpable._model.values.paths import digest
 
-_MOST = {"cause": 100, "drift": 100, "edge": 400, "node": 200, "path": 100}
+_MOST = {"cause": 100, "drift": 100, "guard": 100, "edge": 400, "node": 200, "path": 100}
 _SHARES = 6
 _SENTENCES = ("reason", "message", "rule")
 _FROM_BASELINE = 2
@@ -24,6 +33,7 @@ _TYPOGRAPHIC_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u3000]")
 _IDENTITY = {
     "cause": ("kind", "agent", "consumer", "category", "field"),
     "drift": ("kind", "place", "field", "value", "message"),
+    "guard": ("kind", "agent", "rule"),
     "edge": ("producer", "consumer"),
     "node": ("agent",),
     "path": ("agents", "repeated"),
@@ -52,7 +62,7 @@ class RunGroup(NamedTuple):
 
 @dataclass(frozen=True)
 class Figure:
-    """One cause, drift, edge, node or path in the page."""
+    """One cause, drift, guard, edge, node or path in the page."""
 
     kind: str
     title: str
@@ -121,6 +131,7 @@ def figures_of(
     kinds = {
         "cause": [_cause(cause) for cause, _ in _by_place(scores.causes)],
         "drift": [_drift(each, baseline) for each in drift],
+        "guard": [_guard(each) for each in scores.guards],
         "edge": list(_edges(scores, baseline)),
         "node": list(_nodes(scores, baseline)),
         "path": list(_paths(scores, baseline)),
@@ -163,6 +174,19 @@ def _drift(drift: Drift, baseline: Scores | None) -> Figure:
         usual = (node.score for node in baseline.nodes if node.agent == drift.agent)
         groups += _earlier(next(usual, baseline.overall))
     return Figure("drift", title, drift, groups, find=find)
+
+
+def _guard(guard: GuardCount) -> Figure:
+    def find(verdict: Verdict) -> highlight.Sides | None:
+        for check in verdict.checks:
+            index = check.consumer_step if guard.kind == "blocked" else check.step
+            is_the_rule = check.name == guard.rule and check.status != "pass"
+            if is_the_rule and index is not None and verdict.run.steps[index].label == guard.agent:
+                return highlight.of_step(index, verdict)
+        return None
+
+    title = f"{guard.agent} {guard.kind} by {guard.rule}"
+    return Figure("guard", title, guard, [RunGroup("Latest", guard.runs)], find=find)
 
 
 def _edges(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:

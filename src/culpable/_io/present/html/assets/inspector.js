@@ -1,6 +1,6 @@
 // One figure, and one of the runs behind it; or a run by itself.
 
-const KINDS = { cause: "Cause", drift: "Drift", edge: "Handoff", node: "Agent", path: "Path", overall: "Totals" };
+const KINDS = { cause: "Cause", drift: "Drift", guard: "Rule", edge: "Handoff", node: "Agent", path: "Path", overall: "Totals" };
 const BASES = {
   replayed: "confirmed by replay", observed: "observed by code", judged: "a model's judgement",
   suspected: "suspected from a sign, and not proven",
@@ -60,6 +60,8 @@ function factsOf(figure) {
       ];
     case "drift":
       return [["Change", figure.message], ["Seen in", `${outOf(figure.after)}, was ${outOf(figure.before)}`]];
+    case "guard":
+      return [["How often", counted(figure.count, "time")]];
     case "edge":
       return [scored("Contract", "contract"), scored("Judged", "judged"), ["Broken fields", shares(figure.fields)]];
     default: {
@@ -192,7 +194,7 @@ function finding({ standing, step, place, source, reason, basis, rule, evidence 
   return h("p", { class: `finding ${TONES[standing] ?? "none"}` },
     span("label", basis === "suspected" ? "likely cause" : standing), " ", h("b", {}, place),
     step !== null && [" ", h("a", link(step, standing, "where"), `step ${step}`)], span("muted", ` · ${BASES[basis]}`),
-    source && h("code", { class: "reason source" }, source),
+    source && [" ", h("code", { class: "source" }, source)],
     span("reason", reason), quotations, rule && span("reason", `Rule: “${rule}”`),
     [note, advice].map((said) => said && span("reason muted", said)));
 }

@@ -6,7 +6,7 @@ const inspector = h("aside", { class: "card", id: "inspector", "aria-label": "De
 const overview = [
   masthead(),
   pipelineSection(),
-  h("div", { id: "figures" }, causesSection(), driftSection(), runsSection(), scoresSections()),
+  h("div", { id: "figures" }, causesSection(), driftSection(), guardsSection(), runsSection(), scoresSections()),
 ];
 let origin = null; // The link that the reader came to the inspector by.
 
@@ -76,7 +76,9 @@ function inspect(chosen) {
     target.scrollIntoView({ block: covers() ? "start" : "nearest" });
   }
   // What the reader came for may still lie in the part of a pane that is below that edge.
-  const sought = inspector.querySelector(".payloads .hit") ?? (step !== undefined && inspector.querySelector(".payloads .quoted"));
+  const broken = [...inspector.querySelectorAll(".payloads figure")].map((each) => each.querySelector("mark.line")).findLast(Boolean);
+  const quoted = step !== undefined && inspector.querySelector(".payloads .quoted");
+  const sought = inspector.querySelector(".payloads .hit") || quoted || (covers() && broken);
   if (sought) sought.scrollIntoView({ block: "nearest" });
 }
 

@@ -1,4 +1,4 @@
-// The figures: the headline, the ranked causes, drift, and the three tables of scores.
+// The figures: the headline, the ranked causes, drift, blocks and retries, and the three tables of scores.
 
 const ROWS_AT_FIRST = 8;
 
@@ -126,6 +126,13 @@ function driftSection() {
       span("amount", span("muted", `${drift.said[0]} → `), h("b", {}, drift.said[1]))));
   return section("drift", "Drift", "what differs from the baseline by more than chance", rows, asList,
     "Nothing has drifted.");
+}
+
+function guardsSection() {
+  const rows = figuresOf("guard").map((guard) =>
+    h("a", { ...linkTo(guard), class: "row" },
+      span("what", h("b", {}, guard.title)), span("amount", h("b", {}, number(guard.count)))));
+  return rows.length && section("guard", "Blocked and retried", "how often each rule stepped in", rows, asList);
 }
 
 function scoreCell(figure, name) {
