@@ -134,6 +134,19 @@ def test_a_block_that_was_caught_is_the_fault_of_whoever_wrote_the_value():
     assert (cause.agent, cause.consumer, cause.category) == ("read", "pay", "under_the_cap")
 
 
+@pytest.mark.parametrize("caller", [None, "desk"])
+def test_an_earlier_call_is_not_blamed_for_a_blocked_one(caller):
+    pay, _ = payer(under_the_cap, role="tool")
+
+    def pipeline(text):
+        pay(100)
+        with pytest.raises(HandoffViolation):
+            pay(600)
+
+    cause = Monitor().run(agent(name=caller)(pipeline) if caller else pipeline, "hi").verdict.cause
+    assert (cause.agent, cause.consumer) == (caller, "pay")
+
+
 def test_a_precondition_that_passes_does_not_pass_the_run():
     pay, _ = payer(under_the_cap)
     assert Monitor().run(pay, 5).verdict.status == "unchecked"

@@ -62,7 +62,7 @@ def guarded(callback: F) -> F:
             here = known.here if known else current()
             if here:
                 here.recording.add_fault("a LangChain call", error)
-            if callback.__name__.endswith(("_end", "_ends")) and (unended := self._own(run_id)):
+            if callback.__name__.endswith("_end") and (unended := self._own(run_id)):
                 unended.fail(GeneratorExit())
                 self._ended(unended, None, None)
 
@@ -84,6 +84,21 @@ class SyncOrAsync:
             return self
         can_await = sys._getframe(1).f_code.co_flags & inspect.CO_COROUTINE
         return (self.awaited if can_await else self.plain).__get__(handler, owner)
+
+
+def closing_a_step(callback: Callable[..., None]) -> Any:
+    """Decorates a callback, so that on an event loop the step's checks are awaited after it."""
+
+    async def awaited(self: "Calls", *args: Any, run_id: UUID, **event: Any) -> None:
+        invocation = self._own(run_id)
+        step = invocation.step if invocation else None
+        if step:
+            step.is_awaited = True
+        callback(self, *args, run_id=run_id, **event)
+        if step and step.guard:
+            await step.acheck_output()
+
+    return SyncOrAsync(callback, awaited)
 
 
 class Calls(BaseCallbackHandler):
@@ -270,17 +285,9 @@ class Calls(BaseCallbackHandler):
                 invocation.entry.perhaps_after = None  # A model asked for them all at once.
             self._start(invocation, input, caller)
 
-    async def _atool_ends(self, output: Any, *, run_id: UUID, **event: Any) -> None:
-        invocation = self._own(run_id)
-        step = invocation.step if invocation else None
-        if step:
-            step.is_awaited = True
-        self._tool_ends(output, run_id=run_id, **event)
-        if step and step.guard:
-            await step.acheck_output()
-
+    @closing_a_step
     @guarded
-    def _tool_ends(self, output: Any, *, run_id: UUID, **event: Any) -> None:
+    def on_tool_end(self, output: Any, *, run_id: UUID, **event: Any) -> None:
         invocation = self._own(run_id)
         if not invocation:
             return
@@ -308,8 +315,6 @@ class Calls(BaseCallbackHandler):
                 invocation.tool_call.note_undeclared(invocation.step)
             self._close(invocation, returned, output)
 
-    on_tool_end: Any = SyncOrAsync(_tool_ends, _atool_ends)
-
     @guarded
     def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:
         name = str(event.get("name") or "retriever")
@@ -320,6 +325,7 @@ class Calls(BaseCallbackHandler):
             invocation.fields["kind"] = "tool"
             self._start(invocation, query, caller)
 
+    @closing_a_step
     @guarded
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **event: Any) -> None:
         invocation = self._own(run_id)

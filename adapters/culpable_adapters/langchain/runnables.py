@@ -12,7 +12,7 @@ from culpable._adapt.specs import Spec
 from culpable._adapt.values import descends_from, is_plumbing_name
 from culpable_adapters._specs import absorbable
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
-from culpable_adapters.langchain.calls import Calls, guarded, under_way
+from culpable_adapters.langchain.calls import Calls, closing_a_step, guarded, under_way
 from culpable_adapters.langchain.invocation import (
     Invocation,
     running,
@@ -128,6 +128,7 @@ class RunnableHandler(Calls):
         self._adjust(invocation, caller, event)
         self._start(invocation, _awaited_input(invocation) if input is UNKNOWN else input, caller)
 
+    @closing_a_step
     @guarded
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
         if not (invocation := self._own(run_id)):

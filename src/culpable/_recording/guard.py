@@ -16,6 +16,8 @@ from culpable._evidence.preconditions import (
 )
 from culpable._model import Check, Run, Step, evolve
 from culpable._model.errors import HandoffViolation, RepeatedAction, RuleViolation
+from culpable._model.graph.origin import Origin
+from culpable._model.run import is_tool
 from culpable._model.text import quoted
 from culpable._model.workers import worker_at
 from culpable._recording.recording import Recording
@@ -116,15 +118,12 @@ class Guard:
         """Record a block against whoever asked for the step, and return what to raise."""
         recording, record = self._recording, self._step.record
         model = model_call_behind(record, recording.steps[: record.index])
-        if model is not None:
-            asker: int | None = model.index
-        else:
-            asker = recording.writer_of(record, (), False)
-            if asker is None:
-                asker = record.parent
+        asker, is_seen = self._writer_of_the_input() if model is None else (model.index, True)
         checks = []
         for check in map(recording.fit_to_log, unmet):
-            checks.append(evolve(check, step=asker) if check.status == "fail" else check)
+            if check.status == "fail":
+                check = evolve(check, step=asker, assumed=not is_seen)
+            checks.append(check)
         self._record(checks)
         producer, _ = worker_at(recording.so_far(), asker)
         reasons = "; ".join(check.reason for check in checks)
@@ -137,6 +136,19 @@ class Guard:
             if record.parent is not None:
                 self._shared.halted[record.parent] = violation
         return violation
+
+    def _writer_of_the_input(self) -> Origin:
+        """Return who gave the step its input. Where no step was seen to, its caller did."""
+        record = self._step.record
+        origin = self._recording.origin_of_input(record)
+        if origin.observed:
+            return origin
+        if origin.step is not None:
+            before = self._recording.steps[origin.step]
+            # An earlier action has merely run before this one, and handed it nothing.
+            if not (is_tool(before) or before.effects or before.label == record.label):
+                return origin
+        return Origin(record.parent, observed=record.parent is not None)
 
     def _blocks_in_a_row(self) -> int:
         """Return how many replies of a model have had this tool blocked since it last ran."""

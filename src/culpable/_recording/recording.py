@@ -14,7 +14,7 @@ from culpable._evidence.judging.session import DEADLINE, JudgeSession
 from culpable._io.store.folder import Store
 from culpable._model import Check, Json, Run, Step, build, evolve, new_run_id
 from culpable._model.errors import HandoffViolation, is_failure
-from culpable._model.graph.origin import Traced, origin_of
+from culpable._model.graph.origin import Origin, Traced, origin_of
 from culpable._model.graph.text import with_text_edges
 from culpable._model.lazy import Later
 from culpable._model.run import EdgesLater
@@ -307,6 +307,10 @@ class Recording:
     def writer_of(self, reader: Step, location: Location, missing: bool) -> int | None:
         """The step that answers for a part of another's input. `None` is the run's input."""
         return origin_of(self._steps, self._given(), reader, location, missing).step
+
+    def origin_of_input(self, reader: Step) -> Origin:
+        """Who wrote a step's input as a whole, and whether that was seen."""
+        return origin_of(self._steps, self._given(), reader, (), False)
 
     def _given(self) -> Json:
         """All that came from outside the run: its input, and a person's edits during a pause."""

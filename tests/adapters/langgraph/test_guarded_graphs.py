@@ -171,6 +171,17 @@ async def test_a_tools_precondition_reads_the_conversation_off_the_event_loop(re
     assert seen[0][0] is not threading.current_thread()
 
 
+async def test_a_strict_check_stops_a_chain_from_off_the_event_loop():
+    threads, paid = [], []
+    spec = agent(checks=[lambda step: bool(threads.append(threading.current_thread()))])
+    chain = RunnableLambda(lambda text: 6600, name="read") | paid.append
+    handler = CallbackHandler(Monitor(strict=True), agents={"read": spec})
+    with pytest.raises(HandoffViolation):
+        await chain.ainvoke("Invoice 7", {"callbacks": [handler]})
+    assert not paid and handler.verdict.cause.agent == "read"
+    assert len(threads) == 1 and threads[0] is not threading.current_thread()
+
+
 def test_the_judge_blocks_an_action_with_its_reason(invoke):
     refund, paid = refund_tool()
     scripted = model([119], [164], "Done.")
