@@ -32,6 +32,7 @@ async def send(state):
 def watched(monitor):
     builder = StateGraph(State).add_sequence([draft, send]).add_edge(START, "draft")
     agents = {"draft": agent(checks=[lambda step: "30 days" in step.output["draft"]])}
+    agents["send"] = agent(checks=[lambda step: bool(step.output["reply"])])
     return watch(builder.compile(), monitor, agents=agents)
 
 

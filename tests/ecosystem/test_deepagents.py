@@ -20,5 +20,6 @@ async def test_a_subagent_goes_by_its_own_name(form, reply, cause):
     graph = deepagents.create_deep_agent(lead, subagents=[researcher])
     app = watch(graph, agents={"researcher": agent(checks=[grounded])})
     verdict = (await app.ainvoke({"messages": "How large is the wind farm?"})).verdict
-    assert verdict.status == ("attributed" if cause else "passed")
+    assert verdict.status == ("attributed" if cause else "unchecked")  # Nothing checks the lead.
+    assert [check.status for check in verdict.checks] == ["fail" if cause else "pass"]
     assert (verdict.cause and verdict.cause.agent) == cause

@@ -22,7 +22,7 @@ from tests.adapters.openai_agents.test_runner import model, run_sync
 from tests.evidence.review.kit import Reader, mistake, reviewed, shown
 from tests.model.graph.runs import conversation, run_of
 
-from culpable import Monitor, agent, read
+from culpable import Monitor, agent, read, score
 from culpable_adapters.langgraph import watch
 from culpable_adapters.openai import wrap
 from culpable_adapters.openai_agents import Runner
@@ -340,3 +340,9 @@ def test_a_key_that_a_node_writes_back_unchanged_is_left_out_unless_it_is_added(
     judge = Reader()
     watched(judge, plan=plan).invoke({"task": "Look", "locale": "en", "notes": ["a"]}, THREAD)
     assert ("plan returns", returns) in shown(judge.prompts[0])
+
+
+def test_a_mistake_of_its_model_counts_against_the_agent_in_the_scores():
+    judge = Reader(mistake("Shall I refund it", "in transit"))
+    card = score(chat_in_plain_functions(Monitor(judge=judge))[:1])
+    assert [each.score.failed for each in card.nodes if each.agent == "desk"] == [1]

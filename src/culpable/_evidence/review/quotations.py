@@ -102,4 +102,4 @@ def _letters_of(text: str) -> tuple[str, list[Span]]:
 
 
 def _is_attached(character: str) -> bool:
-    return not (character.isalnum() or character.isspace() or character in ",:;")
+    return not (character.isalnum() or character.isspace() or character in ",:;\\")

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from culpable._model import Check, Verdict
 from culpable._model.methods import traits_of
 from culpable._model.run import raised_by
-from culpable._model.workers import Workers
+from culpable._model.workers import Workers, worker_of
 
 Passed: TypeAlias = bool | None
 """`None` is unchecked."""
@@ -38,6 +38,7 @@ def step_results(verdict: Verdict, workers: Workers) -> list[Passed]:
             results[check.step].append(False)
     if verdict.cause and verdict.cause.kind == "step" and verdict.cause.step is not None:
         results[verdict.cause.step].append(False)  # A replay alone may have shown it.
+        results[worker_of(verdict.run, steps[verdict.cause.step]).index].append(False)
     for step in steps:
         if raised_by(step) is not None:
             results[step.index].append(False)
