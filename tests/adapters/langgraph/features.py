@@ -27,7 +27,7 @@ TICKET = {"ticket": "refund?"}
 FEATURES = {}
 
 
-IS_OLDEST = version("langgraph") == "1.0.0"
+IS_OLDEST = version("langgraph") == "1.0.2"
 handing_agent = create_react_agent if IS_OLDEST else create_agent
 """The first release of `create_agent` could not give the state to a handoff tool."""
 

@@ -17,6 +17,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 from pydantic import BaseModel
 from tests.adapters.langchain.scripted import says
+from tests.adapters.langgraph.features import IS_OLDEST
 from tests.monitor.test_verify import counts, reason
 
 from culpable import Monitor, Repair, agent, read
@@ -152,6 +153,7 @@ def test_a_tool_gets_the_recorded_context(tmp_path, schema, context, effects):
     assert counts(Monitor().verify(tmp_path, desk(None))) == GOOD
 
 
+@pytest.mark.skipif(IS_OLDEST, reason="this LangGraph drops its own config where a call has one")
 def test_a_node_gets_the_recorded_config_and_todays_defaults():
     def answer(state, config):
         return saying("{greeting} {user} of {shop}".format(**config["configurable"]))
