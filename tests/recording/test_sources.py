@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import BaseTool, tool
 from langgraph.graph import END, START, StateGraph
 
-from culpable import Monitor, Verdict, agent
+from culpable import Monitor, Run, Step, Verdict, agent
 from culpable_adapters.langchain import CallbackHandler
 from culpable_adapters.langgraph import watch
 
@@ -136,3 +136,9 @@ def test_the_fingerprint_is_that_of_the_log_and_does_not_move_with_the_code(even
     assert one.fingerprint == events("verdict")[0].fingerprint == one.to_dict()["fingerprint"]
     assert Monitor().run(checked(plain), "good").verdict.fingerprint is None
     assert one.fingerprint == other.fingerprint
+
+
+def test_todays_spec_gives_a_stored_step_its_source_and_leaves_its_name():
+    stored = Run(id="1", steps=(Step(index=0, agent="old", input="word", output="word"),))
+    renamed = agent(name="new", aliases=["old"], checks=[lambda step: False])(plain)
+    assert places_in(Monitor().diagnose(stored, agents=[renamed]).run) == {"old": place(plain)}

@@ -157,10 +157,11 @@ def reopened(
 
 
 def _as_declared(step: Step, spec: Spec | None) -> Step:
-    """Return a step with what a spec says of it, such as its role. The version stays as it ran."""
+    """Return a step with what a spec says of it, such as its role. Its name and version stay."""
     if spec is None:
         return step
-    declared = {key: value for key, value in spec.identity.items() if key != "version"}
+    kept = ("agent", "version")
+    declared = {key: value for key, value in spec.identity.items() if key not in kept}
     return evolve(step, **declared)
 
 
