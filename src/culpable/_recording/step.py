@@ -208,7 +208,9 @@ class OpenStep:
         # Not a second reading: a thread that is held up between two would seem to end early.
         self._started: float = fields["started_at"] - recording.clock_offset
         self.guard: Guard | None = None
-        if spec.may_stop or recording.guards:
+        if recording.guards or (
+            spec.may_stop and (spec.is_guarded or spec.strict or recording.strict)
+        ):
             self._add_guard()
 
     def _add_guard(self) -> None:
