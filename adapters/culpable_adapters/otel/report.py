@@ -1,9 +1,11 @@
 """Verdicts on the application's own OpenTelemetry trace: `Monitor(otel=True)`."""
 
+import importlib
 import time
 from collections.abc import Mapping
+from importlib.util import find_spec
 
-from opentelemetry import logs, trace
+from opentelemetry import trace
 
 from culpable import Run, Verdict
 from culpable._adapt.specs import file_and_line
@@ -15,6 +17,10 @@ _EVENT = "gen_ai.evaluation.result"
 _Attributes = dict[str, str | int | float | tuple[str, ...]]
 _SCORES = {"passed": 1.0, "attributed": 0.0, "unexplained": 0.0}
 _LONGEST = 1000
+# It lost its underscore in 1.46, where the old name warns. Google ADK pins an older release.
+logs = importlib.import_module(
+    "opentelemetry.logs" if find_spec("opentelemetry.logs") else "opentelemetry._logs"
+)
 
 
 class CurrentTrace:
