@@ -26,6 +26,8 @@ _COMMANDS = {
     "calibrate": "measure a judge on labelled cases",
 }
 
+_GATES = ("verify", "check", "score")
+"""Scripts act on their exit status, which must not pass on unfinished work."""
 _CUT_SHORT = 141
 """What a shell reports of a command whose pipe was closed."""
 
@@ -49,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Keep Python's own last flush quiet too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _CUT_SHORT if _is_a_gate(words) else 0
+        return _CUT_SHORT if words[0] in _GATES else 0
     except (InputError, ImportError, OSError) as error:
         print(f"culpable: {one_line(str(error))}", file=sys.stderr)
         return 2
@@ -57,13 +59,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     # A gate must not pass on a file that gave nothing, though the others were processed.
     return 2 if reader.missed_a_file else status
-
-
-def _is_a_gate(words: Sequence[str]) -> bool:
-    """Whether a script may act on the exit status, which must then not pass on unfinished work."""
-    if words[0] == "score":
-        return any(word.startswith("--fail") for word in words)
-    return words[0] in ("verify", "check")
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
