@@ -52,3 +52,15 @@ def test_a_side_branch_whose_key_was_seen_to_be_read_comes_first():
 def test_a_side_branch_that_may_have_been_read_is_not_cleared():
     price = passing_the_state_to(lambda state: {"price": 9})
     assert verdict_with(price, {"analytics": FAILS}).cause.agent == "analytics"
+
+
+@pytest.mark.parametrize(
+    ("quote", "cause"),
+    [
+        (passing_the_state_to(lambda state: {"price": 9}), "quote"),
+        (lambda state: {"price": state["words"]}, "analytics"),
+    ],
+)
+def test_a_subgraph_reads_a_side_branch_only_if_one_of_its_nodes_is_seen_to(quote, cause):
+    price = StateGraph(State).add_node("quote", quote).add_edge(START, "quote").compile()
+    assert verdict_with(price, {"analytics": FAILS, "quote": FAILS}).cause.agent == cause

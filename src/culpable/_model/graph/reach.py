@@ -23,9 +23,12 @@ def seen_to_reach(run: Run) -> set[int]:
     if run.output_keys is None or run.ending in ("paused", "cancelled"):
         return set(range(len(run.steps)))
     links = list(_nesting(run))
+    # A subgraph reads whatever its nodes read, and those have edges of their own.
+    handed_down = {(edge.source, run.steps[edge.target].parent) for edge in run.edges}
     for edge in run.edges:
         takes_the_whole_state = run.steps[edge.target].reads is None
-        if not (is_traced(run.steps[edge.source]) and takes_the_whole_state):
+        shows_nothing = takes_the_whole_state or (edge.source, edge.target) in handed_down
+        if not (is_traced(run.steps[edge.source]) and shows_nothing):
             links.append((edge.source, edge.target))
     for step in run.steps:
         links += [(before, step.index) for before in step.after]
