@@ -94,7 +94,8 @@ def test_strict_mode_stops_the_drifted_word_and_a_check_finds_the_changed_id(sug
     with pytest.raises(HandoffViolation, match="kind is 'flood'"):
         monitor.run(desk(triage=lambda output: output | {"kind": "flood"}), claim(500))
     changed = desk(triage=lambda output: output | {"claim_id": "C-1234"})
-    assert monitor.run(changed, claim(500)).verdict.cause.category == "triage_keeps_claim_id"
+    with pytest.raises(HandoffViolation, match="triage_keeps_claim_id"):
+        monitor.run(changed, claim(500))
 
 
 def test_recorded_text_stays_data_and_nothing_private_enters(suggested):
