@@ -68,7 +68,11 @@ def shuffled_by(text: str) -> str:
 
 def chosen(path: Path, part: str, count: int) -> list[dict[str, Any]]:
     """So many failed runs and as many good ones, from one half of the tasks."""
-    rows = [json.loads(line) for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
+    rows = [
+        json.loads(line)
+        for line in path.read_text(encoding="utf-8-sig").split("\n")
+        if line.strip()
+    ]
     half = ("development", "test").index(part)
     rows = [row for row in rows if int(shuffled_by(row["task"]), 16) % 2 == half]
     rows.sort(key=lambda row: shuffled_by(row["id"]))
