@@ -15,7 +15,7 @@ from culpable._evidence.judging.session import JudgeSession, NoAnswer, Request
 from culpable._evidence.review import prompts
 from culpable._evidence.review.entries import Entry, entries_known_to, reading_of
 from culpable._evidence.review.graphs import Origin, origins_of
-from culpable._evidence.review.lines import Line, excerpt, windows_of
+from culpable._evidence.review.lines import Line, excerpt, window_with, windows_of
 from culpable._evidence.review.mistakes import Mistake, Unfounded, Verifier
 from culpable._evidence.review.quotations import Passage
 from culpable._model import Cause, Check, Json, Run, Step, Verdict, evolve
@@ -151,12 +151,10 @@ class _Review:
             asides.append(prompts.about_the_leads(flagged))
         return asides
 
-    def _room(self, max_chars: int, asides: Sequence[str]) -> int:
-        """Return how many characters of the record fit in a question."""
-        return max(max_chars - prompts.FRAME - sum(map(len, asides)), max_chars // 4)
-
     def _questions_on_windows(self, max_chars: int) -> list[Request]:
-        self._windows = windows_of(self._entries, self._room(max_chars, self._asides))
+        self._windows = windows_of(
+            self._entries, prompts.room_for_the_record(max_chars, self._asides)
+        )
         total = len(self._windows)
         requests = []
         for number, window in enumerate(self._windows[:_MOST_WINDOWS], 1):
@@ -178,7 +176,7 @@ class _Review:
             read_up_to = window[-1].number + 1
 
     def _to_join(self, notes: Sequence[Json], max_chars: int) -> Request:
-        room = self._room(max_chars, self._asides)
+        room = prompts.room_for_the_record(max_chars, self._asides)
         cited = {int(mistake["entry"]) for note in notes for mistake in note["mistakes"]}
         lines = excerpt(self._entries, cited.intersection(range(len(self._entries))), room // 2)
         asides = [*self._asides, prompts.to_join(notes, room // 2)]
@@ -215,11 +213,8 @@ class _Review:
         quotations = [each.text for each in mistake.evidence if everything.find(each.text)]
         claim = {"what": mistake.what, "quotations": quotations, "rule": mistake.rule}
         asides = [prompts.to_confirm(number, claim)]
-        room = self._room(max_chars, asides)
-        lines, *more = windows_of(entries, room)
-        if more:
-            lines = excerpt(entries, [number], room)
-        return prompts.request(entries, lines, asides)
+        room = prompts.room_for_the_record(max_chars, asides)
+        return prompts.request(entries, window_with(number, entries, room), asides)
 
     def _accusation(self, origin: Origin) -> Check:
         mistake = origin.mistake

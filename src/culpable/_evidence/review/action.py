@@ -8,7 +8,7 @@ from culpable._evidence.judging.question import Answer, Question
 from culpable._evidence.judging.session import JudgeSession, NoAnswer, Request
 from culpable._evidence.review import prompts
 from culpable._evidence.review.entries import Entry, reading_of, were_passed
-from culpable._evidence.review.lines import Line, excerpt, windows_of
+from culpable._evidence.review.lines import Line, window_with
 from culpable._model import Run, Step, evolve
 from culpable._model.run import read_by
 from culpable._runtime.plans import Plan
@@ -31,11 +31,7 @@ def judge_action(
     aside = _PROPOSED.format(number=number, rubric=rubric)
 
     def lines(max_chars: int) -> list[Line]:
-        room = max(max_chars - prompts.FRAME - len(aside), max_chars // 4)
-        whole, *more = windows_of(entries, room)
-        if more:
-            return excerpt(entries, [number], room)
-        return whole
+        return window_with(number, entries, prompts.room_for_the_record(max_chars, [aside]))
 
     def requests(max_chars: int) -> list[Request]:
         return [prompts.request(entries, lines(max_chars), [aside])]

@@ -53,6 +53,14 @@ def windows_of(entries: Sequence[Entry], room: int) -> list[list[Line]]:
     return [window for window in windows if window]
 
 
+def window_with(number: int, entries: Sequence[Entry], room: int) -> list[Line]:
+    """Return all the entries if one window holds them, and else an excerpt with this one in it."""
+    whole, *more = windows_of(entries, room)
+    if more:
+        return excerpt(entries, [number], room)
+    return whole
+
+
 def excerpt(
     entries: Sequence[Entry], wanted: Collection[int], room: int, fill: bool = True
 ) -> list[Line]:

@@ -81,7 +81,7 @@ Check that claim afresh, and list the mistake only if the record bears it out. Y
 followed, so call it harmful if it could well have made the outcome wrong. List no other."""
 
 _LONGEST_ASIDE = 1500
-FRAME = len(_INSTRUCTIONS) + len(_WENT_WRONG) + len(_TURN) + len(_PART) + 100
+_FRAME = len(_INSTRUCTIONS) + len(_WENT_WRONG) + len(_TURN) + len(_PART) + 100
 """About how many characters of a question are not the record."""
 
 
@@ -118,6 +118,11 @@ class ReviewPrompt(Prompt):
     """A question of the review. `ScriptedJudge` takes its quotations from the `entries` shown."""
 
     entries: dict[int, Entry]
+
+
+def room_for_the_record(max_chars: int, asides: Sequence[str]) -> int:
+    """Return how many characters of the record fit in a question that ends with `asides`."""
+    return max(max_chars - _FRAME - sum(map(len, asides)), max_chars // 4)
 
 
 def request(entries: Sequence[Entry], lines: Sequence[Line], asides: Sequence[str]) -> Request:
