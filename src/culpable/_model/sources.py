@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import PurePath
-from types import FrameType
+from types import FrameType, TracebackType
 from typing import Any
 
 from culpable._model.bytecode import function_in, is_own_module
@@ -29,6 +29,28 @@ def source_of(function: object) -> str | None:
         return None
     code = plain.__code__
     return _source(plain.__module__, code.co_filename, code.co_firstlineno)
+
+
+def source_of_error(error: BaseException) -> str | None:
+    """Return `path.py:line` of the last line of the application's that an exception came through.
+
+    That is the line that raised it, or the one that called the library that did.
+    """
+    trace = innermost_own(error.__traceback__)
+    if trace is None:
+        return None
+    frame = trace.tb_frame
+    return _source(str(frame.f_globals.get("__name__")), frame.f_code.co_filename, trace.tb_lineno)
+
+
+def innermost_own(trace: TracebackType | None) -> TracebackType | None:
+    """Return the innermost entry of a traceback that is in the application's own code."""
+    found = None
+    while trace is not None:
+        if is_own_module(trace.tb_frame.f_globals.get("__name__")):
+            found = trace
+        trace = trace.tb_next
+    return found
 
 
 @functools.lru_cache(maxsize=4096)
