@@ -8,70 +8,28 @@ is asked: the judge finds nothing.
 """
 
 import argparse
-import json
 import logging
 import os
 import statistics
 from pathlib import Path
-from typing import Any
 
 from answering import Metered
-from langchain.agents import create_agent
-from langchain_core.language_models import GenericFakeChatModel
-from langchain_core.messages import convert_to_messages
-from langchain_core.tools import StructuredTool
-from langgraph.checkpoint.memory import InMemorySaver
+from chats.graph import open_chat
+from chats.script import Chat, chat_of
 from review import chosen, written_out
 
 from culpable import Monitor
 from culpable.testing import ScriptedJudge
-from culpable_adapters.langgraph import watch
 
 TARGET = 2.0
 
 
-class Recorded(GenericFakeChatModel):
-    def bind_tools(self, tools: Any, **options: Any) -> Any:
-        return self.bind(tools=[{"name": each.name} for each in tools])
-
-
-def tools_of(messages: list[dict[str, Any]]) -> list[StructuredTool]:
-    """Tools that give the results which the conversation has for their arguments, in turn."""
-    results: dict[tuple[str, str], list[str]] = {}
-    calls = {}
-    for message in messages:
-        calls |= {call["id"]: call["function"] for call in message.get("tool_calls") or ()}
-        if message["role"] == "tool":
-            call = calls[message["tool_call_id"]]
-            arguments = json.dumps(json.loads(call["arguments"]), sort_keys=True)
-            results.setdefault((call["name"], arguments), []).append(message["content"])
-
-    def tool(name: str) -> StructuredTool:
-        def answer(**arguments: Any) -> str:
-            return results[name, json.dumps(arguments, sort_keys=True)].pop(0)
-
-        return StructuredTool(name=name, description=name, func=answer, args_schema={})
-
-    return [tool(name) for name in sorted({name for name, _ in results})]
-
-
-def questions_on(messages: list[dict[str, Any]]) -> list[str]:
+def questions_on(chat: Chat) -> list[str]:
     """Play a chat, and return what the judge was sent for each turn."""
-    policy, *chat = messages
-    chat = chat[next(n for n, each in enumerate(chat) if each["role"] == "user") :]
-    replies = [
-        {**each, "content": each["content"] or ""} for each in chat if each["role"] == "assistant"
-    ]
-    model = Recorded(messages=iter(convert_to_messages(replies)))
-    graph = create_agent(
-        model, tools_of(chat), system_prompt=policy["content"], checkpointer=InMemorySaver()
-    )
     judge = Metered(ScriptedJudge(review={}))
-    app = watch(graph, Monitor(judge=judge))
-    answered = max((n for n, each in enumerate(chat) if each["role"] == "assistant"), default=0)
-    for message in chat[:answered]:
-        if message["role"] == "user":
-            app.invoke({"messages": [message]}, {"configurable": {"thread_id": "chat"}})
+    say = open_chat(chat, "chat", monitor=Monitor(judge=judge))
+    for turn in chat.turns:
+        say(turn.said)
     return judge.prompts
 
 
@@ -93,7 +51,8 @@ def main() -> int:
     for row in chosen(options.runs, "test", options.count):
         if row["messages"][-1]["role"] == "tool":
             continue  # It was cut off before the reply that would end its last turn.
-        questions, size = questions_on(row["messages"]), len(written_out(row["messages"]))
+        questions = questions_on(chat_of(row["messages"]))
+        size = len(written_out(row["messages"]))
         ratios.append(new_text(questions) / size)
         in_all.append(sum(map(len, questions)) / size)
     print(

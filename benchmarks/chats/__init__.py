@@ -1,0 +1,1 @@
+"""Recorded conversations, played again one run a turn through each interface."""

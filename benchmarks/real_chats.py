@@ -1,0 +1,193 @@
+"""What culpable adds to real chats, in CPU time and on disk, beside other tracers.
+
+    python benchmarks/real_chats.py RUNS.jsonl [time] [media] [growth]
+    python benchmarks/real_chats.py RUNS.jsonl time --interface graph --count 6
+
+RUNS.jsonl has one conversation a line, with an `id` and `messages` in the Chat Completions shape.
+Each is played again, one run a turn, by a model and tools that say what was recorded. Times are
+CPU time of the whole process, so exporters' threads count. The exit status is 1 if a target is
+missed. It needs the `benchmarks` extra.
+"""
+
+import argparse
+import importlib
+import logging
+import statistics
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+from chats.contenders import Contender, Setting, log_to_nowhere
+from chats.script import Chat, joined, read_chats, with_image, with_table
+from chats.timing import Player, race
+from overhead_parts.sink import sink
+
+# Each module builds contenders: `bare`, `ours`, the tracers in `PEERS`, and `FLOORS` for scale.
+INTERFACES = {"graph": "chats.graph"}
+
+SHARE_OF_PEER = 0.5
+DISK_FOR_TEXT = 4.0
+AFTER_MEDIA = 2.0
+DISK_FOR_TEN_TIMES = 15.0
+
+
+@dataclass
+class Trial:
+    """The measurements of one interface, and the targets that it has missed."""
+
+    name: str
+    interface: ModuleType
+    setting: Setting
+    folder: Path
+    warm_up: Chat
+    missed: list[str] = field(default_factory=list)
+
+    def time(self, chats: list[Chat]) -> None:
+        """Time a mean turn of each contender, and hold ours to the cheapest tracer."""
+        store, production = self._new_store(), "culpable, store and log"
+        builders = {
+            "bare": self.interface.bare,
+            **self.interface.FLOORS,
+            **self.interface.PEERS,
+            "culpable, no store or log": partial(self.interface.ours, store=None),
+            production: partial(self.interface.ours, store=store),
+        }
+        with ExitStack() as stack:
+            players = [stack.enter_context(self._player(build)) for build in builders.values()]
+            times = dict(zip(builders, race([(each, chats) for each in players]), strict=True))
+        added = {name: seconds - times["bare"] for name, seconds in times.items()}
+        print(f"  {len(chats)} chats of {sum(len(chat.turns) for chat in chats)} turns in all")
+        for name, seconds in times.items():
+            print(
+                f"  {name:32}{seconds * 1e3:7.2f} ms a turn {seconds / times['bare']:6.2f}x"
+                f"{added[name] * 1e3:+8.2f} ms"
+            )
+        peer = min(self.interface.PEERS, key=added.get)
+        self._hold(f"added, against {peer}", added[production] / added[peer], SHARE_OF_PEER)
+        text = sum(chat.size for chat in [self.warm_up, *chats])
+        self._hold("disk, against the chats' text", _bytes_in(store) / text, DISK_FOR_TEXT)
+
+    def media(self, chats: list[Chat]) -> None:
+        """Time the turns that follow one with an image or a table, against the same without."""
+        variants = {
+            "neither": chats,
+            "an image": [with_image(chat) for chat in chats],
+            "a table": [with_table(chat) for chat in chats],
+        }
+        entries = []
+        with ExitStack() as stack:
+            for variant in variants.values():
+                ours = partial(self.interface.ours, store=self._new_store())
+                entries.append((stack.enter_context(self._player(self.interface.bare)), variant))
+                entries.append((stack.enter_context(self._player(ours)), variant))
+            times = race(entries, untimed_turns=1)
+        bare = dict(zip(variants, times[0::2], strict=True))
+        watched = dict(zip(variants, times[1::2], strict=True))
+        for label in variants:
+            print(
+                f"  a turn after {label:9}{bare[label] * 1e3:7.2f} ms bare"
+                f"{watched[label] * 1e3:8.2f} ms with culpable"
+            )
+        for label in ("an image", "a table"):
+            # The bare application slows too, as it saves or sends the whole history each time.
+            not_ours = bare[label] - bare["neither"]
+            ratio = (watched[label] - not_ours) / watched["neither"]
+            what = f"a turn after {label}, less the bare turn's rise, against one without"
+            self._hold(what, ratio, AFTER_MEDIA)
+
+    def growth(self, long: Chat) -> None:
+        """Compare the disk of one long thread with the mean of its tenths, each stored alone."""
+        length = len(long.turns) // 10
+        starts = range(0, len(long.turns), length)
+        tenths = [replace(long, turns=long.turns[start : start + length]) for start in starts]
+        whole, tenth = self._disk_of(long), statistics.fmean(map(self._disk_of, tenths))
+        print(f"  {length} turns take {tenth / 1e3:,.0f} KB, {length * 10} {whole / 1e3:,.0f} KB")
+        self._hold("disk for ten times the turns", whole / tenth, DISK_FOR_TEN_TIMES)
+
+    def profile(self, chats: list[Chat], path: Path) -> None:
+        """Write a profile of the chats with a store and a log. It has the calling thread alone."""
+        build = partial(self.interface.ours, self.setting, self._new_store())
+        with Player(build, self.warm_up, path) as player:
+            race([(player, chats)])
+
+    def _player(self, build: Callable[[Setting], Contender]) -> Player:
+        return Player(partial(build, self.setting), self.warm_up)
+
+    def _disk_of(self, chat: Chat) -> int:
+        store = self._new_store()
+        with Player(partial(self.interface.ours, self.setting, store), None) as player:
+            player.play(chat)
+        return _bytes_in(store)
+
+    def _new_store(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.folder))
+
+    def _hold(self, what: str, ratio: float, target: float) -> None:
+        outcome = "met"
+        if ratio > target:
+            outcome = "MISSED"
+            self.missed.append(f"{self.name}: {what}")
+        print(f"  {what}: {ratio:.2f}x (target {target:g}x, {outcome})", flush=True)
+
+
+def _bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("runs", type=Path, metavar="RUNS.jsonl")
+    parser.add_argument("parts", nargs="*", help="any of time, media, growth; the default is all")
+    parser.add_argument("--interface", action="append", choices=INTERFACES, help="default: all")
+    parser.add_argument("--mode", choices=("sync", "async"), help="default: both")
+    parser.add_argument("--count", type=int, default=40, help="how many chats (40)")
+    parser.add_argument("--turns", type=int, default=20, help="growth: the short thread's (20)")
+    parser.add_argument(
+        "--profile", type=Path, metavar="FILE", help="only profile the first interface"
+    )
+    options = parser.parse_intermixed_args()
+    if unknown := set(options.parts) - {"time", "media", "growth"}:
+        parser.error(f"no such part: {', '.join(sorted(unknown))}")
+    if options.count < 1 or options.turns < 1:
+        parser.error("--count and --turns must be at least 1")
+    return options
+
+
+def main() -> int:
+    options = _options()
+    parts = options.parts or ("time", "media", "growth")
+    warm_up, *every_chat = read_chats(options.runs)
+    chats = every_chat[: options.count]
+    log_to_nowhere()
+    logging.getLogger("langsmith").setLevel(logging.ERROR)
+    missed = []
+    with sink() as (url, received), tempfile.TemporaryDirectory() as folder:
+        for name in options.interface or INTERFACES:
+            interface = importlib.import_module(INTERFACES[name])
+            modes = [options.mode] if options.mode else ["sync", "async"]
+            for mode in modes:
+                setting = Setting(mode == "async", url, received)
+                trial = Trial(f"{name}, {mode}", interface, setting, Path(folder), warm_up)
+                print(f"\n{trial.name}", flush=True)
+                if options.profile:
+                    trial.profile(chats, options.profile)
+                    return 0
+                if "time" in parts:
+                    trial.time(chats)
+                if "media" in parts:
+                    longer = [chat for chat in every_chat if len(chat.turns) > 1]
+                    trial.media(longer[: max(1, options.count // 4)])
+                if "growth" in parts and mode == modes[0]:
+                    trial.growth(joined(every_chat, options.turns * 10))
+                missed += trial.missed
+    for each in missed:
+        print(f"Missed: {each}")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
