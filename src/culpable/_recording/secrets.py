@@ -154,7 +154,7 @@ class _ThreadSecrets:
             return
         self._digester = Digester(key, self._scope)
         if self._run.thread is not None:
-            self._stored = ThreadDigests(store.folder, store.limit, self._digester.tag)
+            self._stored = ThreadDigests(store.folder, self._digester.tag)
 
     def recalled(self, value: object) -> set[str]:
         """The secrets that this process remembers, and those in `value` that a digest matches."""

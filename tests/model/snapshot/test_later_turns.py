@@ -48,7 +48,11 @@ def first_turn_elsewhere(folder, thread, secret):
 
 
 def stored(folder):
-    return "".join(path.read_text(errors="replace") for path in folder.iterdir())
+    return "".join(path.read_text(errors="replace") for path in files_in(folder))
+
+
+def files_in(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
 
 
 def test_a_later_turn_hides_it_with_no_store_and_another_thread_does_not():
@@ -134,12 +138,29 @@ def test_a_later_trace_of_a_session_and_a_comment_on_it_hide_it(tmp_path):
     assert secret not in stored(tmp_path)
 
 
-def test_a_thread_in_use_keeps_its_digests_while_others_fill_the_store(tmp_path):
-    monitor, thread, secret = Monitor(record=tmp_path, record_limit=1_000_000), fresh(), fresh()
+def fill(monitor, threads):
+    for _ in range(threads):
+        turn(monitor, fresh(), {"api_keys": [fresh() for _ in range(50)]})
+
+
+def test_other_threads_do_not_crowd_out_the_digests_of_an_idle_one(tmp_path):
+    monitor, thread, secret = Monitor(record=tmp_path, record_limit=10_000_000), fresh(), fresh()
     first_turn_elsewhere(tmp_path, thread, secret)
-    for _ in range(12):
-        turn(monitor, thread, "Still here")
-        for _ in range(10):
-            turn(monitor, fresh(), {"api_keys": [fresh() for _ in range(50)]})
+    fill(monitor, threads=300)
     assert turn(monitor, thread, secret).output == HIDDEN
-    assert sum(path.stat().st_size for path in tmp_path.glob(".secrets-*")) < 100_000
+
+
+def test_a_thread_in_use_keeps_its_digests_after_its_first_turn_was_pruned(tmp_path):
+    monitor, thread, secret = Monitor(record=tmp_path, record_limit=200_000), fresh(), fresh()
+    first = first_turn_elsewhere(tmp_path, thread, secret)
+    for _ in range(40):
+        turn(monitor, thread, "Still here")
+        fill(monitor, threads=5)
+    assert first not in {run.id for run in read(tmp_path)}
+    assert turn(monitor, thread, secret).output == HIDDEN
+
+
+def test_the_digests_of_idle_threads_go_with_their_runs(tmp_path):
+    fill(Monitor(record=tmp_path, record_limit=200_000), threads=400)
+    assert len(files_in(tmp_path / ".secrets")) < 200
+    assert sum(path.stat().st_size for path in files_in(tmp_path)) <= 200_000

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from culpable._io.store import index
 from culpable._model.snapshot.private_files import FILE_MODE, FOLDER_MODE
+from culpable._model.snapshot.thread_digests import bytes_of_digests, forget_threads
 from culpable._runtime.forks import new_reentrant_lock
 from culpable._runtime.logs import log_fault
 
@@ -161,14 +162,13 @@ class Writer:
         open_paths = {file.path for file in self._open.values()}
         try:
             files = [file for file in files_in(self._folder) if str(file.path) not in open_paths]
-            for hidden in self._folder.glob(".secrets-*"):
-                with contextlib.suppress(FileNotFoundError):  # They are rotated.
-                    room -= hidden.stat().st_size
+            room -= bytes_of_digests(self._folder)
         except OSError as error:
             log_fault(None, f"record_limit is not being kept: {error}")
             return
         with_feedback = [file for file in files if file.holds_feedback]
         others = [file for file in files if not file.holds_feedback]
+        deleted_until = 0.0
         # The very latest runs stay in any case, since their feedback is still to come.
         for file in [*others[:1], *with_feedback, *others[1:]]:
             room -= file.size
@@ -176,6 +176,10 @@ class Writer:
                 room -= index.index_of(file.path).stat().st_size
             if room < 0:
                 self._delete(file)
+                if not file.holds_feedback:
+                    deleted_until = max(deleted_until, file.modified)
+        if deleted_until:
+            forget_threads(self._folder, idle_since=deleted_until)
 
     def _delete(self, file: StoreFile) -> None:
         with contextlib.suppress(OSError):  # Another process may be pruning too.

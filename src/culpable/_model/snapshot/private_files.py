@@ -39,10 +39,8 @@ def write_private(path: str | os.PathLike[str], content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def append_private(path: str | os.PathLike[str], content: bytes) -> int:
-    """Add to a private file in one write, so that processes can share it. Returns its new size."""
+def append_private(path: str | os.PathLike[str], content: bytes) -> None:
+    """Add to a private file in one write, so that processes can share it."""
     Path(path).parent.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, FILE_MODE), "ab") as file:
         file.write(content)
-        file.flush()
-        return file.tell()

@@ -1,60 +1,55 @@
-"""The digests of each thread's secrets, in a few small files beside a store's runs.
+"""The digests of each thread's secrets, kept beside a store's runs.
 
-Every turn of a thread looks its digests up, so that must cost the same however large the store is.
-A thread belongs to one of 64 files, and each line there is a thread's tag followed by digests.
-Processes only append. A file that is full becomes the `.old` one, in place of the one before.
+A thread that has hidden a secret has one small file, so a look-up costs the same however large the
+store is, and no thread can crowd out another. Processes only append. The file's time is that of the
+thread's last turn, and the file is deleted together with the runs of that age.
 """
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from culpable._model.snapshot.private_files import append_private
 
-_FILES = 64
-_MOST_BYTES = 128 * 1024
-_FEWEST_BYTES = 512
-_SHARE_OF_LIMIT = 20
+_FOLDER = ".secrets"
 
 
 class ThreadDigests:
     """One thread's digests, as they stood when this was made."""
 
-    def __init__(self, folder: Path, limit: int | None, tag: str) -> None:
-        """`limit` is the store's, in bytes. `tag` is the thread's keyed hash, in hexadecimal."""
-        self._tag = tag
-        self._path = os.path.join(folder, f".secrets-{int(tag, 16) % _FILES:02}")
-        self._full_at = _MOST_BYTES
-        if limit:
-            share = int(limit) // (_SHARE_OF_LIMIT * 2 * _FILES)
-            self._full_at = max(_FEWEST_BYTES, min(_MOST_BYTES, share))
-        # In this order, a file that is renamed meanwhile is read twice and not missed.
-        self._recent = self._read(self._path)
-        self.all = self._recent | self._read(f"{self._path}.old")
+    def __init__(self, store: Path, tag: str) -> None:
+        """`store` is the store's folder. `tag` is the thread's keyed hash, in hexadecimal."""
+        self._path = os.path.join(store, _FOLDER, tag)
+        self.all: set[str] = set()
+        with contextlib.suppress(OSError), open(self._path, "rb", buffering=0) as file:
+            self.all = set(file.read().decode(errors="replace").split())
 
     def add(self, digests: Iterable[str]) -> None:
-        """Keep these digests, and save the thread's older ones from being dropped."""
-        new = self.all.union(digests) - self._recent
-        if not new:
-            return
-        # The break comes first, so that a torn line cannot swallow this one.
-        line = f"\n{self._tag} {' '.join(sorted(new))}".encode()
+        """Keep these digests, and note that the thread is still in use."""
+        new = set(digests) - self.all
         with contextlib.suppress(OSError):  # The run's own write fails too, and says so.
-            size = append_private(self._path, line)
-            # Only the write that filled it renames it, unless that process died first.
-            size_before = size - len(line)
-            if size_before < self._full_at <= size or size_before > 2 * self._full_at:
-                os.replace(self._path, f"{self._path}.old")
+            if new:
+                # The break comes first, so that a torn line cannot swallow this one.
+                append_private(self._path, f"\n{' '.join(sorted(new))}".encode())
+            elif self.all:
+                os.utime(self._path)
 
-    def _read(self, path: str) -> set[str]:
-        try:
-            with open(path, "rb", buffering=0) as file:
-                content = file.read()
-        except OSError:
-            return set()
-        digests: set[str] = set()
-        for rest in content.split(f"\n{self._tag} ".encode())[1:]:
-            line = rest.partition(b"\n")[0]
-            digests.update(line.decode(errors="replace").split())
-        return digests
+
+def bytes_of_digests(store: Path) -> int:
+    """Return how much room the threads' digests take in a store."""
+    return sum(status.st_size for _, status in _files_in(store))
+
+
+def forget_threads(store: Path, idle_since: float) -> None:
+    """Delete the digests of the threads whose last turn came before this time."""
+    for path, status in _files_in(store):
+        if status.st_mtime < idle_since:
+            with contextlib.suppress(OSError):  # Another process may be pruning too.
+                path.unlink()
+
+
+def _files_in(store: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    for path in (store / _FOLDER).glob("*"):
+        with contextlib.suppress(FileNotFoundError):  # Pruned just now.
+            yield path, path.stat()
