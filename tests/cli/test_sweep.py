@@ -135,7 +135,7 @@ def test_no_review_asks_nothing_about_runs_that_are_not_known_to_be_bad(judging,
     [
         (["--judge", "judging:number"], "is no judge"),
         (["--sample", "50"], "is no share"),
-        (["--token-budget", "lots"], "no whole number"),
+        (["--token-budget", "lots"], "not a whole number"),
         (["--tag", "sofa"], "No tag named 'sofa'"),
     ],
 )

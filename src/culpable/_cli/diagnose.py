@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from culpable._cli import inputs, scheduler
+from culpable._cli import inputs, numbers, scheduler
 from culpable._cli.filters import RunFilter, add_filters
 from culpable._cli.score import add_baseline, baseline_of
 from culpable._cli.sweep import Sweep
@@ -51,9 +51,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="whether it also reads runs that are not known to be bad (default: unless local)",
     )
-    add("--sample", type=_share, metavar="SHARE", help="only this share of the runs, such as 0.1")
-    add("--token-budget", type=_count, metavar="N", help="send it no more than about N tokens")
-    add("--concurrency", type=_count, metavar="N", help="how many runs it reads at once (8)")
+    add(
+        "--sample",
+        type=numbers.share,
+        metavar="SHARE",
+        help="only this share of the runs, such as 0.1",
+    )
+    add(
+        "--token-budget",
+        type=numbers.count,
+        metavar="N",
+        help="send it no more than about N tokens",
+    )
+    add("--concurrency", type=numbers.count, metavar="N", help="how many runs it reads at once (8)")
 
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
@@ -62,7 +72,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
         raise InputError("--review needs a judge: add --judge openai:MODEL")
     if args.token_budget and args.scheduler:
         raise InputError("--token-budget cannot be kept across a cluster: use --sample there")
-    args.learnt = baseline_of(args, reader)
+    args.learnt = baseline_of(args, reader, with_habits=True)
     specs = inputs.agents(args)
     if args.judge and not args.scheduler:
         diagnosed = _swept(args, reader, specs)
@@ -155,22 +165,6 @@ def _chosen(args: argparse.Namespace, found: scheduler.Found) -> scheduler.Found
 def _is_in_sample(run: Run, share: float | None) -> bool:
     """The sample goes by the run's id, so that a second sweep takes the same runs."""
     return share is None or int(digest(run.id)[:8], 16) < share * 16**8
-
-
-def _share(text: str) -> float:
-    try:
-        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-    except ValueError:
-        share = 0
-    if not 0 < share <= 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is no share: write 0.1 or 10%")
-    return share
-
-
-def _count(text: str) -> int:
-    if not text.replace("_", "").isdecimal() or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is no whole number above 0")
-    return int(text)
 
 
 def _described(verdict: Verdict, file: str | None) -> str:

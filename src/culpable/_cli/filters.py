@@ -14,7 +14,7 @@ from culpable._model.run import goes_by, names_of_step
 from culpable._model.text import either, quoted, shortened, unknown_name
 from culpable._model.verdict import Status, run_in
 from culpable._model.workers import label_at, worker_of
-from culpable._scores import verdicts_of
+from culpable._scores import verdict_on
 
 _AGO = re.compile(r"(\d+(?:\.\d+)?) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -63,11 +63,6 @@ def has_values(run: Run, pairs: Sequence[tuple[str, str]] | None) -> bool:
     return True
 
 
-def verdict_on(found: Run | Verdict) -> Verdict:
-    """The stored verdict, or else what code alone can tell: looking at runs asks no judge."""
-    return next(verdicts_of([found]))
-
-
 class RunFilter:
     """Applies the filters, and remembers enough to say why nothing matched."""
 
@@ -100,10 +95,14 @@ class RunFilter:
 
     def _suits(self, run: Run) -> bool:
         args = self._args
-        agents = {name for step in run.steps for name in names_of_step(step)}
-        self._agents |= agents
-        self._tags.update(run.tags if args.tag else ())
-        self._keys.update(run.metadata if args.where else ())
+        agents: set[str] = set()
+        if args.agent or args.cause is not None:
+            agents.update(*map(names_of_step, run.steps))
+            self._agents |= agents
+        if args.tag:
+            self._tags.update(run.tags)
+        if args.where:
+            self._keys.update(run.metadata)
         if not has_values(run, args.where):
             return False
         if args.since is not None or args.until is not None:

@@ -42,14 +42,14 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     files = files_in(args.paths)
     _check_output(args.output, [*files, *(args.baseline or ())])
     specs = inputs.agents(args)
-    baseline = baseline_of(args, reader)
+    baseline = baseline_of(args, reader, with_habits=False)
     # Which runs the page will show is known only once all are scored, so they are read twice.
     reader.keep_pipes(files)
     shortlist = Shortlist()
 
     def noting(_: argparse.Namespace, found: scheduler.Found) -> Iterator[Scorecard]:
         verdicts = verdicts_of((each for _, each in found), specs)
-        yield Scorecard(tally_of(map(shortlist.note, verdicts)))
+        yield Scorecard(tally_of(map(shortlist.note, verdicts), with_habits=False))
 
     def source(card: Scorecard, paths: list[str]) -> Scored:
         def fetch(ids: Collection[str]) -> Iterator[Verdict]:

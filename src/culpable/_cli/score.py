@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from culpable._cli import gates, inputs, scheduler
+from culpable._cli import gates, inputs, numbers, scheduler
 from culpable._cli.filters import add_where, has_values
 from culpable._io.formats.sources import is_pipe
 from culpable._io.present.terminal.console import Terminal
@@ -48,9 +48,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     group = parser.add_argument_group("gates", "Exit 1 on a miss. A RATE is 0.95 or 95%.")
     for name, what in _GATES.items():
-        group.add_argument(f"--min-{name}", type=_rate, metavar="RATE", help=f"fail if {what} less")
+        group.add_argument(
+            f"--min-{name}", type=numbers.rate, metavar="RATE", help=f"fail if {what} less"
+        )
     group.add_argument(
-        "--max-unchecked", type=_rate, metavar="RATE", help="fail if more of the runs are unchecked"
+        "--max-unchecked",
+        type=numbers.rate,
+        metavar="RATE",
+        help="fail if more of the runs are unchecked",
     )
 
 
@@ -68,7 +73,7 @@ def _names_in(card: Scorecard) -> set[str]:
 
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
-    baseline = baseline_of(args, reader)
+    baseline = baseline_of(args, reader, with_habits=False)
     card, groups, prompts = _counted_in(args, reader)
     changes = {}
     for cause in card.causes:
@@ -124,18 +129,10 @@ def _closing(
         yield "All gates passed."
 
 
-def _rate(text: str) -> float:
-    try:
-        rate = float(f"{text[:-1].strip()}e-2" if text.endswith("%") else text)
-    except ValueError:
-        rate = -1
-    if not 0 <= rate <= 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is no rate from 0 to 1: write 0.95 or 95%")
-    return rate
-
-
-def baseline_of(args: argparse.Namespace, reader: inputs.RunReader) -> Scorecard | None:
-    """The scorecard of what `--baseline` names, if it was given."""
+def baseline_of(
+    args: argparse.Namespace, reader: inputs.RunReader, *, with_habits: bool
+) -> Scorecard | None:
+    """Returns the scorecard of what `--baseline` names, if given. Drift needs no habits."""
     if not args.baseline:
         return None
     if "-" in args.baseline and "-" in args.paths:
@@ -143,7 +140,7 @@ def baseline_of(args: argparse.Namespace, reader: inputs.RunReader) -> Scorecard
     reader.keep_pipes(args.baseline)  # For `--baseline <(git show main:scores.json)`.
     only_here = {"scheduler": None} if any(map(is_pipe, args.baseline)) else {}
     try:
-        card = scorecard_in(args, reader, paths=args.baseline, **only_here)
+        card = scorecard_in(args, reader, paths=args.baseline, with_habits=with_habits, **only_here)
     except InputError as error:
         raise InputError(f"--baseline: {error}") from None
     if not card.runs:
@@ -154,9 +151,14 @@ def baseline_of(args: argparse.Namespace, reader: inputs.RunReader) -> Scorecard
 def scorecard_in(
     args: argparse.Namespace, reader: inputs.RunReader, **changes: object
 ) -> Scorecard:
-    """The sum of the saved scorecards and the runs in `args.paths`."""
+    """Returns the sum of the saved scorecards and the runs in `args.paths`.
+
+    `changes` are laid over `args`, and one of the two must have `with_habits`.
+    """
     card, options = _saved_and_rest(argparse.Namespace(**vars(args) | changes), reader)
-    return sum(scheduler.results(options, reader, scored), card) if options.paths else card
+    if not options.paths:
+        return card
+    return sum(scheduler.results(options, reader, scored), card)
 
 
 def _saved_and_rest(
@@ -207,8 +209,10 @@ def _count(args: argparse.Namespace, found: scheduler.Found) -> Iterator[_Counte
                 groups.add(verdict)
             yield verdict
 
-    yield _Counted(Scorecard(tally_of(verdicts())), groups, prompts)
+    # Only a scorecard that is saved can become a monitor's baseline.
+    yield _Counted(Scorecard(tally_of(verdicts(), with_habits=args.json)), groups, prompts)
 
 
 def scored(args: argparse.Namespace, found: scheduler.Found) -> Iterator[Scorecard]:
-    yield Scorecard(tally_of(verdicts_of((each for _, each in found), inputs.agents(args))))
+    verdicts = verdicts_of((each for _, each in found), inputs.agents(args))
+    yield Scorecard(tally_of(verdicts, with_habits=args.with_habits))

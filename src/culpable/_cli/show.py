@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 
 from culpable._cli import inputs
-from culpable._cli.filters import RunFilter, add_filters, verdict_on
+from culpable._cli.filters import RunFilter, add_filters
 from culpable._cli.write_up import Occurrences, started_at, write_up
 from culpable._io.present.mermaid import mermaid
 from culpable._io.present.terminal.console import Terminal
@@ -16,6 +16,7 @@ from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.text import one_line, shortened
 from culpable._model.verdict import key_of, run_in
+from culpable._scores import verdict_on
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,13 +47,23 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
         for each in found:
             print(json.dumps(run_in(each).to_dict()))
     else:
-        entries = [entry_of(latest := verdict_on(each)) for each in found]
-        if entries:
-            is_alone = run_filter.read == 1
-            terminal.print(run_view(latest, terminal) if is_alone else listing(entries, terminal))
+        _print_all(map(verdict_on, found), run_filter, terminal)
     if not run_filter.chosen:
         print(f"culpable: {run_filter.why_none()}", file=sys.stderr)
     return 0
+
+
+def _print_all(verdicts: Iterable[Verdict], run_filter: RunFilter, terminal: Terminal) -> None:
+    """Lists the runs, or draws the only one that there is."""
+    entries = []
+    for verdict in verdicts:
+        entries.append(entry_of(verdict))
+    if not entries:
+        return
+    if run_filter.read == 1:
+        terminal.print(run_view(verdict, terminal))
+    else:
+        sys.stdout.writelines(f"{line}\n" for line in listing(entries, terminal))
 
 
 def _markdown(args: argparse.Namespace, reader: inputs.RunReader) -> str:

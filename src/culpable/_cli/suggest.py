@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
-    baseline = Baseline(scorecard_in(args, reader))
+    baseline = Baseline(scorecard_in(args, reader, with_habits=True))
     if baseline.shortage:
         raise InputError(baseline.shortage)
     if (module := module_of(baseline.rules)) is None:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from culpable._cli import inputs
+from culpable._cli import inputs, numbers
 from culpable._cli.filters import RunFilter, add_filters
 from culpable._io.present.terminal.progress import Progress
 from culpable._model import Run, Verdict
@@ -51,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--allow-unchecked",
-        type=_whole,
+        type=numbers.whole,
         default=0,
         metavar="N",
         help="how many unchecked runs still pass (default: 0)",
@@ -63,9 +63,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"the time limit for each run (default: {TIMEOUT:g})",
     )
     add("--repairs", metavar="MODULE:NAME", help="a Repair, or a list of them, to try on every run")
-    add("--limit", type=_count, metavar="N", help="only the first N of the chosen runs")
-    add("--repeats", type=_count, default=1, metavar="N", help="run each N times; all must pass")
-    add("--concurrency", type=_count, default=1, metavar="N", help="run N at a time")
+    add("--limit", type=numbers.count, metavar="N", help="only the first N of the chosen runs")
+    add(
+        "--repeats",
+        type=numbers.count,
+        default=1,
+        metavar="N",
+        help="run each N times; all must pass",
+    )
+    add("--concurrency", type=numbers.count, default=1, metavar="N", help="run N at a time")
     add("--dry-run", action="store_true", help="say how many runs it would make, and make none")
     add("--json", action="store_true", help="print one object")
     add_filters(parser, "just this run")
@@ -167,15 +173,3 @@ def _plan(total: int, matching: int, args: argparse.Namespace, config: MonitorCo
         cost += ", and the monitor's judge is asked"
     runs = counted(total * args.repeats, "run")
     return one_line(f"{runs} of {args.pipeline} to make: {chosen}. {cost}.")
-
-
-def _whole(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
-    return int(text)
-
-
-def _count(text: str) -> int:
-    if not (text.isdecimal() and int(text)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
-    return int(text)

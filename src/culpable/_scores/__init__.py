@@ -1,5 +1,6 @@
 """Counts many verdicts into a scorecard, and finds drift between two scorecards."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -18,7 +19,7 @@ from culpable._scores.batch import tally_of
 from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import Scorecard
 
-__all__ = ["Scorecard", "found_in", "score", "scorecard_of", "verdicts_of"]
+__all__ = ["Scorecard", "found_in", "score", "scorecard_of", "verdict_on", "verdicts_of"]
 
 
 def score(*sources: object, agents: object = None) -> Scorecard:
@@ -66,20 +67,26 @@ def _ready_made(source: object) -> Scorecard | None:
     return source if isinstance(source, Scorecard) else None
 
 
+def verdict_on(found: Run | Verdict, specs: Mapping[str, Spec] | None = None) -> Verdict:
+    """Returns a run's stored verdict, or one by code alone if it has none or under `specs`."""
+    if isinstance(found, Verdict) and specs is None:
+        return found
+    run, given = reopened(run_in(found), specs or {})
+    if run.ending == "paused":
+        return Verdict(status="paused", run=run, checks=run.checks)
+    return run_sync(diagnose(DiagnosisInput(run, given, _default_weights(), signals=run.signals)))
+
+
+@functools.cache
+def _default_weights() -> Weights:
+    return Weights()  # It imports the detectors, which stored verdicts do not need.
+
+
 def verdicts_of(
     found: Iterable[Run | Verdict], specs: Mapping[str, Spec] | None = None
 ) -> Iterator[Verdict]:
-    """Yields each run's stored verdict, or one by code alone if it has none or under `specs`."""
-    weights = Weights()
-    for each in found:
-        if isinstance(each, Verdict) and specs is None:
-            yield each
-            continue
-        run, given = reopened(run_in(each), specs or {})
-        if run.ending == "paused":
-            yield Verdict(status="paused", run=run, checks=run.checks)
-        else:
-            yield run_sync(diagnose(DiagnosisInput(run, given, weights, signals=run.signals)))
+    """Yields the `verdict_on` each run."""
+    return (verdict_on(each, specs) for each in found)
 
 
 def found_in(

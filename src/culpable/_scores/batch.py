@@ -33,12 +33,18 @@ _PASSED = {"passed": True, "attributed": False, "unexplained": False}
 _OF_STEP = attrgetter("output", "latency_ms", "tokens_in", "tokens_out")
 
 
-def tally_of(verdicts: Iterable[Verdict]) -> Tally:
-    """Returns the counts of some verdicts, in one pass and in bounded memory."""
+def tally_of(verdicts: Iterable[Verdict], *, with_habits: bool = True) -> Tally:
+    """Returns the counts of some verdicts, in one pass and in bounded memory.
+
+    Args:
+        verdicts: The verdicts.
+        with_habits: Whether to count the habits of a sample of the good runs. Only a `Baseline`
+            reads them, and in a few hundred long chats they take most of the time.
+    """
     total, batch, sampler = Tally(), _Batch(), Sampler()
     for verdict in verdicts:
         batch.add(verdict)
-        if _is_good(verdict):
+        if with_habits and _is_good(verdict):
             sampler.add(verdict.run)
         # Large runs take long to read, so a limit on time keeps a batch small in memory.
         if len(batch.ids) == _RUNS or time.monotonic() > batch.deadline:

@@ -60,6 +60,13 @@ class Terminal:
         for block in blocks:
             yield from map(self._joined, self._console.render_lines(block, pad=False))
 
+    def styled(self, text: str, style: str) -> str:
+        """`text` in a style of the theme's or of rich's, if there is colour and such a style."""
+        if not self._has_colour:
+            return text
+        found = self._console.get_style(style, default="none")
+        return found.render(text, color_system=ColorSystem.STANDARD)
+
     def wrapped(self, text: str, width: int) -> list[str]:
         """`text`, escaped, in lines of at most `width` columns."""
         if cell_len(text := one_line(text)) <= width:

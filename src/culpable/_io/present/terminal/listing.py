@@ -1,20 +1,15 @@
-"""Many runs, listed for a terminal."""
+"""Many runs, listed for a terminal.
+
+No cell wraps, so the lines are padded here. A table of rich's takes twenty times as long.
+"""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from rich.cells import cell_len
-from rich.text import Text
 
-from culpable._io.present.terminal.console import (
-    COLUMN_GAP,
-    Blocks,
-    Terminal,
-    clipped,
-    column,
-    literal,
-    table,
-)
+from culpable._io.present.terminal.console import COLUMN_GAP, Terminal, clipped
 from culpable._io.present.units import duration, moment
 from culpable._model import Verdict
 from culpable._model.text import counted, one_line, shortened
@@ -22,10 +17,8 @@ from culpable._model.text import counted, one_line, shortened
 _ID_TAIL = 10
 _ROOM_FOR_FINDING = 30
 _HEADINGS = ("run", "started (UTC)", "status", "name", "steps", "took", "finding")
-_STATUS, _NUMBERS, _FINDING = 2, (4, 5), 6
-_GIVEN_UP_IN_TURN = (5, 4, 3, 1)
-_ROWS_AT_ONCE = 500
-"""rich holds a whole table in memory before it gives the first line."""
+_STARTED, _STATUS, _NAME, _STEPS, _TOOK, _FINDING = range(1, 7)
+_GIVEN_UP_IN_TURN = (_TOOK, _STEPS, _NAME, _STARTED)
 
 
 class ListedRun(NamedTuple):
@@ -41,58 +34,45 @@ class ListedRun(NamedTuple):
 
 
 def entry_of(verdict: Verdict) -> ListedRun:
-    run, cause = verdict.run, verdict.cause
-    if cause:
-        finding = f"{cause.place}: {cause.reason or cause.category}"
-        if cause.basis == "suspected":
-            finding = f"likely {finding}"
-    else:
-        finding = verdict.symptom or (str(verdict.gaps[0]) if verdict.gaps else "")
-    name, finding = clipped(run.name, 24), shortened(finding, 200)
+    """Returns what a listing keeps of a verdict."""
+    run = verdict.run
+    name, finding = clipped(run.name, 24), shortened(_finding(verdict), 200)
     return ListedRun(
         run.id, run.started_at, verdict.status, name, len(run.steps), run.latency_ms, finding
     )
 
 
-def listing(entries: list[ListedRun], terminal: Terminal) -> Blocks:
-    """A table of runs, with the latest nearest the prompt. A pipe gets every column, uncut."""
+def _finding(verdict: Verdict) -> str:
+    cause = verdict.cause
+    if cause:
+        finding = f"{cause.place}: {cause.reason or cause.category}"
+        if cause.basis == "suspected":
+            return f"likely {finding}"
+        return finding
+    if verdict.gaps and not verdict.symptom:
+        return str(verdict.gaps[0])
+    return verdict.symptom or ""
+
+
+def listing(entries: list[ListedRun], terminal: Terminal) -> Iterator[str]:
+    """Yields a table's lines, with the latest run last. A pipe gets every column, uncut."""
     entries = sorted(entries, key=lambda entry: entry.started_at or 0)
     # Our ids begin with the time, so their ends tell them apart.
-    tails_do = len({entry.id[-_ID_TAIL:] for entry in entries}) == len({e.id for e in entries})
-    rows = [_cells(entry, -_ID_TAIL if tails_do and terminal.wraps else 0) for entry in entries]
+    ids = {entry.id for entry in entries}
+    id_start = 0
+    if terminal.wraps and len({each[-_ID_TAIL:] for each in ids}) == len(ids):
+        id_start = -_ID_TAIL
+    rows = [_cells(entry, id_start) for entry in entries]
     widths = _widths([_HEADINGS, *rows], terminal)
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        columns = [
-            column("" if start else _HEADINGS[at], right=at in _NUMBERS, width=width)
-            for at, width in widths.items()
-        ]
-        yield table(columns, (_fitted(row, widths) for row in rows[start : start + _ROWS_AT_ONCE]))
+    yield terminal.styled(_line(_HEADINGS, widths, terminal), "dim")
+    for row in rows:
+        yield _line(row, widths, terminal)
+
     statuses = Counter(entry.status for entry in entries).most_common()
     tally = ", ".join(f"{count:,} {status}" for status, count in statuses)
-    yield from ("", literal(f"{counted(len(entries), 'run')}: {tally}. Add --run ID to draw one."))
-
-
-def _widths(rows: list[tuple[str, ...]], terminal: Terminal) -> dict[int, int]:
-    """The width of each column that there is room for."""
-    widths = {at: max(cell_len(row[at]) for row in rows) for at in range(len(_HEADINGS))}
-    if not terminal.wraps:
-        return widths
-
-    def room() -> int:
-        return terminal.width - sum(widths.values()) - COLUMN_GAP * len(widths)
-
-    longest = widths.pop(_FINDING)
-    for at in _GIVEN_UP_IN_TURN:
-        if room() < _ROOM_FOR_FINDING:
-            del widths[at]
-    return widths | {_FINDING: min(longest, room())} if room() >= len("finding") else widths
-
-
-def _fitted(row: tuple[str, ...], widths: dict[int, int]) -> list[Text]:
-    return [
-        literal(clipped(row[at], width), row[at] if at == _STATUS else "")
-        for at, width in widths.items()
-    ]
+    closing = f"{counted(len(entries), 'run')}: {tally}. Add --run ID to draw one."
+    yield ""
+    yield from terminal.lines([closing])
 
 
 def _cells(entry: ListedRun, id_start: int) -> tuple[str, ...]:
@@ -105,3 +85,39 @@ def _cells(entry: ListedRun, id_start: int) -> tuple[str, ...]:
         duration(entry.latency_ms) or "-",
         one_line(entry.finding),
     )
+
+
+def _widths(rows: list[tuple[str, ...]], terminal: Terminal) -> dict[int, int]:
+    """Returns the width of each column that there is room for."""
+    widths = {at: max(cell_len(row[at]) for row in rows) for at in range(len(_HEADINGS))}
+    if not terminal.wraps:
+        return widths
+
+    def room() -> int:
+        return terminal.width - sum(widths.values()) - COLUMN_GAP * len(widths)
+
+    longest = widths.pop(_FINDING)
+    for at in _GIVEN_UP_IN_TURN:
+        if room() < _ROOM_FOR_FINDING:
+            del widths[at]
+    if room() >= len(_HEADINGS[_FINDING]):
+        widths[_FINDING] = min(longest, room())
+    else:  # A long id gives way, so that the line still fits.
+        widths[0] += min(room() + COLUMN_GAP, 0)
+    return widths
+
+
+def _line(row: tuple[str, ...], widths: dict[int, int], terminal: Terminal) -> str:
+    cells = []
+    for at, width in widths.items():
+        text = row[at]
+        if terminal.wraps:
+            text = clipped(text, width)
+        padding = " " * (width - cell_len(text))
+        if at == _STATUS:
+            text = terminal.styled(text, text)
+        if at in (_STEPS, _TOOK):
+            cells.append(padding + text)
+        else:
+            cells.append(text + padding)
+    return (" " * COLUMN_GAP).join(cells).rstrip()
