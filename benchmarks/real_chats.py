@@ -10,24 +10,30 @@ missed. It needs the `benchmarks` extra.
 """
 
 import argparse
-import importlib
 import logging
+import pkgutil
 import statistics
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 
-from chats.contenders import Contender, Setting, log_to_nowhere
+from chats.contenders import Build, Interface, Setting, log_to_nowhere
 from chats.script import Chat, joined, read_chats, with_image, with_table
 from chats.timing import Player, race
 from overhead_parts.sink import sink
 
-# Each module builds contenders: `bare`, `ours`, the tracers in `PEERS`, and `FLOORS` for scale.
-INTERFACES = {"graph": "chats.graph"}
+# They are imported when chosen, so that each needs only its own peers installed.
+INTERFACES = {
+    "graph": "chats.graph:GRAPH",
+    "sdk-session": "chats.sdk:WITH_SESSION",
+    "sdk-history": "chats.sdk:WITH_HISTORY",
+    "client": "chats.client:CLIENT",
+    "client-spans": "chats.spans:OF_CLIENT",
+    "sdk-spans": "chats.spans:OF_SDK",
+    "graph-spans": "chats.spans:OF_GRAPH",
+}
 
 SHARE_OF_PEER = 0.5
 DISK_FOR_TEXT = 4.0
@@ -40,7 +46,7 @@ class Trial:
     """The measurements of one interface, and the targets that it has missed."""
 
     name: str
-    interface: ModuleType
+    interface: Interface
     setting: Setting
     folder: Path
     warm_up: Chat
@@ -51,8 +57,8 @@ class Trial:
         store, production = self._new_store(), "culpable, store and log"
         builders = {
             "bare": self.interface.bare,
-            **self.interface.FLOORS,
-            **self.interface.PEERS,
+            **self.interface.others,
+            **self.interface.peers,
             "culpable, no store or log": partial(self.interface.ours, store=None),
             production: partial(self.interface.ours, store=store),
         }
@@ -66,8 +72,9 @@ class Trial:
                 f"  {name:32}{seconds * 1e3:7.2f} ms a turn {seconds / times['bare']:6.2f}x"
                 f"{added[name] * 1e3:+8.2f} ms"
             )
-        peer = min(self.interface.PEERS, key=added.get)
-        self._hold(f"added, against {peer}", added[production] / added[peer], SHARE_OF_PEER)
+        peer = min(self.interface.peers, key=added.get)
+        by_us = times[production] - times[self.interface.on_top_of or "bare"]
+        self._hold(f"added by culpable, against {peer}", by_us / added[peer], SHARE_OF_PEER)
         text = sum(chat.size for chat in [self.warm_up, *chats])
         self._hold("disk, against the chats' text", _bytes_in(store) / text, DISK_FOR_TEXT)
 
@@ -82,21 +89,21 @@ class Trial:
         with ExitStack() as stack:
             for variant in variants.values():
                 ours = partial(self.interface.ours, store=self._new_store())
-                entries.append((stack.enter_context(self._player(self.interface.bare)), variant))
-                entries.append((stack.enter_context(self._player(ours)), variant))
+                for build in (self.interface.without_us, ours):
+                    entries.append((stack.enter_context(self._player(build)), variant))
             times = race(entries, untimed_turns=1)
         bare = dict(zip(variants, times[0::2], strict=True))
         watched = dict(zip(variants, times[1::2], strict=True))
         for label in variants:
             print(
-                f"  a turn after {label:9}{bare[label] * 1e3:7.2f} ms bare"
-                f"{watched[label] * 1e3:8.2f} ms with culpable"
+                f"  a turn after {label:9}{bare[label] * 1e3:7.2f} ms without culpable,"
+                f"{watched[label] * 1e3:8.2f} ms with it"
             )
         for label in ("an image", "a table"):
-            # The bare application slows too, as it saves or sends the whole history each time.
+            # The application slows too, as it saves or sends the whole history each time.
             not_ours = bare[label] - bare["neither"]
             ratio = (watched[label] - not_ours) / watched["neither"]
-            what = f"a turn after {label}, less the bare turn's rise, against one without"
+            what = f"a turn after {label}, less the application's own rise, against one without"
             self._hold(what, ratio, AFTER_MEDIA)
 
     def growth(self, long: Chat) -> None:
@@ -114,7 +121,7 @@ class Trial:
         with Player(build, self.warm_up, path) as player:
             race([(player, chats)])
 
-    def _player(self, build: Callable[[Setting], Contender]) -> Player:
+    def _player(self, build: Build) -> Player:
         return Player(partial(build, self.setting), self.warm_up)
 
     def _disk_of(self, chat: Chat) -> int:
@@ -167,7 +174,7 @@ def main() -> int:
     missed = []
     with sink() as (url, received), tempfile.TemporaryDirectory() as folder:
         for name in options.interface or INTERFACES:
-            interface = importlib.import_module(INTERFACES[name])
+            interface = pkgutil.resolve_name(INTERFACES[name])
             modes = [options.mode] if options.mode else ["sync", "async"]
             for mode in modes:
                 setting = Setting(mode == "async", url, received)

@@ -3,12 +3,13 @@
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from langfuse import Langfuse
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from overhead_parts.tracers import smith_client
 
@@ -37,11 +38,39 @@ class Contender:
         flush: Waits for work in the background, which is timed. It returns how much was recorded
             since the last flush, or None for a contender that records nothing.
         log_level: The level of the `culpable` log while this contender runs.
+        provider: Where its spans go, if it makes any.
     """
 
     open: Callable[[Chat, str], Say]
     flush: Callable[[], int | None] = lambda: None
     log_level: int = logging.CRITICAL
+    provider: TracerProvider | None = None
+
+
+Build = Callable[[Setting], Contender]
+
+
+@dataclass(frozen=True)
+class Interface:
+    """How to build the contenders for one kind of application.
+
+    Attributes:
+        bare: The application with nothing added.
+        ours: With culpable, given also a folder for the store or None.
+        peers: With other tracers. The target is set by the cheapest.
+        others: Contenders that are shown for scale, and set no target.
+        on_top_of: The peer whose spans culpable reads, and whose cost is therefore not ours.
+    """
+
+    bare: Build
+    ours: Callable[[Setting, Path | None], Contender]
+    peers: dict[str, Build]
+    others: dict[str, Build] = field(default_factory=dict)
+    on_top_of: str | None = None
+
+    @property
+    def without_us(self) -> Build:
+        return self.peers[self.on_top_of] if self.on_top_of else self.bare
 
 
 class Ours:
@@ -80,7 +109,21 @@ class Fuse:
 
     def flush(self) -> int:
         self.client.flush()
-        return drained(self._exporter)
+        return _drained(self._exporter)
+
+
+class OpenInference:
+    """OpenInference's tracer provider, which exports each span to memory as it ends."""
+
+    def __init__(self) -> None:
+        from openinference.instrumentation import TracerProvider
+
+        self.provider = TracerProvider()
+        self._exporter = InMemorySpanExporter()
+        self.provider.add_span_processor(SimpleSpanProcessor(self._exporter))
+
+    def flush(self) -> int:
+        return _drained(self._exporter)
 
 
 class Smith:
@@ -98,7 +141,7 @@ class Smith:
         return count // 1000
 
 
-def drained(exporter: InMemorySpanExporter) -> int:
+def _drained(exporter: InMemorySpanExporter) -> int:
     """Empty an exporter, and return how many spans it had."""
     count = len(exporter.get_finished_spans())
     exporter.clear()

@@ -14,7 +14,7 @@ from langchain_core.tracers import LangChainTracer
 from langfuse.langchain import CallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 
-from chats.contenders import Contender, Fuse, Ours, Say, Setting, Smith
+from chats.contenders import Contender, Fuse, Interface, Ours, Say, Setting, Smith
 from chats.script import Chat, Message, ToolResults
 from culpable import Monitor
 from culpable_adapters.langgraph import watch
@@ -32,17 +32,14 @@ class Recorded(GenericFakeChatModel):
 def agent_for(chat: Chat) -> Any:
     """An agent whose model and tools say what the chat's did."""
     results = ToolResults(chat)
-
-    def tool(name: str) -> StructuredTool:
-        def answer(**arguments: Any) -> str:
-            return results.take(name, arguments)
-
-        return StructuredTool(name=name, description=name, func=answer, args_schema={})
-
+    tools = [
+        StructuredTool(name=name, description=name, func=results.function(name), args_schema={})
+        for name in results.names
+    ]
     replies = [{**each, "content": each["content"] or ""} for each in chat.replies]
     return create_agent(
         Recorded(messages=iter(convert_to_messages(replies))),
-        [tool(name) for name in results.names],
+        tools,
         system_prompt=chat.policy,
         checkpointer=InMemorySaver(),
     )
@@ -73,28 +70,33 @@ def open_chat(
     return say_async if asynchronous else say
 
 
-def bare(setting: Setting, **options: Any) -> Contender:
+def _bare(setting: Setting, **options: Any) -> Contender:
     return Contender(partial(open_chat, asynchronous=setting.asynchronous, **options))
 
 
-def ours(setting: Setting, store: Path | None) -> Contender:
+def _ours(setting: Setting, store: Path | None) -> Contender:
     our = Ours(store)
-    return our.watching(bare(setting, monitor=our.monitor))
+    return our.watching(_bare(setting, monitor=our.monitor))
 
 
 def _idle_handler(setting: Setting) -> Contender:
-    return bare(setting, handler=BaseCallbackHandler())
+    return _bare(setting, handler=BaseCallbackHandler())
 
 
 def _langfuse(setting: Setting) -> Contender:
     fuse = Fuse(setting)
-    return replace(bare(setting, handler=CallbackHandler()), flush=fuse.flush)
+    traced = _bare(setting, handler=CallbackHandler())
+    return replace(traced, flush=fuse.flush, provider=fuse.provider)
 
 
 def _langsmith(setting: Setting) -> Contender:
     smith = Smith(setting)
-    return replace(bare(setting, handler=LangChainTracer(client=smith.client)), flush=smith.flush)
+    return replace(_bare(setting, handler=LangChainTracer(client=smith.client)), flush=smith.flush)
 
 
-PEERS = {"Langfuse's handler": _langfuse, "LangChain's tracer": _langsmith}
-FLOORS = {"a handler that does nothing": _idle_handler}
+GRAPH = Interface(
+    _bare,
+    _ours,
+    peers={"Langfuse's handler": _langfuse},
+    others={"a handler that does nothing": _idle_handler, "LangChain's tracer": _langsmith},
+)

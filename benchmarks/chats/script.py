@@ -5,7 +5,7 @@ import itertools
 import json
 import random
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -65,8 +65,14 @@ class ToolResults:
                 self._results[key].append(message["content"])
         self.names = sorted({name for name, _ in self._results})
 
-    def take(self, name: str, arguments: dict[str, Any]) -> str:
-        return self._results[self._key(name, arguments)].popleft()
+    def function(self, name: str) -> Callable[..., str]:
+        """The tool of this name."""
+
+        def tool(**arguments: Any) -> str:
+            return self._results[self._key(name, arguments)].popleft()
+
+        tool.__name__ = tool.__qualname__ = name
+        return tool
 
     @staticmethod
     def _key(name: str, arguments: dict[str, Any]) -> tuple[str, str]:
