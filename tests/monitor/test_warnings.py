@@ -200,8 +200,9 @@ def test_what_watch_says_of_an_agent_stands_over_the_monitor():
     assert (step.version, step.role) == ("2", "synthesizer")
 
 
-def test_each_detector_has_its_row_in_the_docs_and_each_that_counts_has_advice():
+def test_each_detector_is_listed_under_its_grade_in_the_docs_and_each_that_counts_has_advice():
     page = (Path(__file__).parents[2] / "docs" / "detectors.md").read_text(encoding="utf-8")
     for name, detector in DETECTORS.items():
-        assert f"| `{name}` | {detector.grade}" in page
+        section = page.partition(f"### {detector.grade.title()}s\n")[2].partition("\n#")[0]
+        assert f"`{name}`" in section
         assert bool(detector.advice) == (detector.grade != "hint"), name
