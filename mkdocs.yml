@@ -42,16 +42,21 @@ plugins:
         python:
           paths: [src, adapters]
           options:
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warnings: false # It would not find the keywords of `agent`, which are in an overload.
             docstring_section_style: list
-            extensions: [unpack_typeddict, .ci/docs_examples.py]
+            extensions: [.ci/docs_examples.py]
             filters: ["!^_"]
             heading_level: 3
-            inherited_members: [to_dict, from_dict]
             members_order: source
             merge_init_into_class: true
+            overloads_only: true
             separate_signature: true
             show_bases: false
             show_if_no_docstring: true
+            show_labels: false
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
