@@ -1,9 +1,10 @@
 """What recording and checking a run costs, beside other tracers in the same process.
 
-    python benchmarks/overhead.py [steps] [graph] [growth] [memory] [import]
+    python benchmarks/overhead.py [step] [steps] [graph] [growth] [memory] [import]
 
 Times are CPU time of the whole process, so exporters' threads count. Contenders take turns, and
-each figure is the median of the rounds. It needs the `benchmarks` extra.
+each figure is the median of the rounds. Langfuse exports to memory, and LangSmith to a server on
+loopback. It needs the `benchmarks` extra.
 """
 
 import argparse
@@ -26,7 +27,8 @@ from culpable import Monitor, agent
 
 ROUNDS = 7
 ROUND_SECONDS = 0.15
-EXPORTING = ("langsmith", "langfuse", "LangChain's tracer")
+EXPORTING = ("langsmith", "LangChain's tracer")
+TIMES_CHEAPER = 15
 
 
 def race(contenders, given, received=None):
@@ -51,6 +53,23 @@ def table(title, head, rows):
     print(f"\n{title}\n")
     for row in (head, ["---"] * len(head), *rows):
         print("| " + " | ".join(row) + " |", flush=True)
+
+
+def step():
+    """The target: a step with 1 KB, in runs of ten, beside Langfuse's."""
+    with sink() as (url, _):
+        contenders = {
+            "bare": tracers.bare(),
+            "culpable": tracers.culpable(),
+            "langfuse": tracers.fuse(url),
+        }
+        times = race(contenders, payloads.small(10))
+    ours = (times["culpable"] - times["bare"]) / 10 * 1e6
+    theirs = (times["langfuse"] - times["bare"]) / 10 * 1e6
+    print(
+        f"\nA step with 1 KB costs {ours:.1f} microseconds, and {theirs:.0f} in Langfuse: "
+        f"{theirs / ours:.1f} times cheaper. The target is {TIMES_CHEAPER}."
+    )
 
 
 def steps():
@@ -178,7 +197,14 @@ def importing():
     print(f"\n`import culpable` takes {seconds * 1000:.0f} ms beyond its dependencies.")
 
 
-PARTS = {"steps": steps, "graph": graph, "growth": growth, "memory": memory, "import": importing}
+PARTS = {
+    "step": step,
+    "steps": steps,
+    "graph": graph,
+    "growth": growth,
+    "memory": memory,
+    "import": importing,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -69,8 +69,14 @@ def smith(url):
 
 
 def fuse(url):
+    """Langfuse at its cheapest: it exports to memory, and so encodes and sends nothing."""
+    exporter = InMemorySpanExporter()
     client = langfuse.Langfuse(
-        public_key="unused", secret_key="unused", base_url=url, tracer_provider=TracerProvider()
+        public_key="unused",
+        secret_key="unused",
+        base_url=url,
+        tracer_provider=TracerProvider(),
+        span_exporter=exporter,
     )
     make = _pipeline(langfuse.observe(work))
     root = langfuse.observe(lambda: root.pipeline())
@@ -79,7 +85,12 @@ def fuse(url):
         root.pipeline = make(payloads)
         root()
 
-    return Tracer(run, client.flush)
+    def flush():
+        client.flush()
+        assert exporter.get_finished_spans(), "langfuse exported nothing"
+        exporter.clear()
+
+    return Tracer(run, flush)
 
 
 def otel():
