@@ -62,6 +62,8 @@ class Step(Record):
     """Where it routed the run."""
     error: str | None = None
     """The exception, as `Type: message`."""
+    error_source: str | None = None
+    """`path.py:line` of the application's line that raised it, unless the step passed it on."""
     role: str = "agent"
     version: str | None = None
     effects: bool | None = None
@@ -228,6 +230,8 @@ class Run(Record):
     ending: Ending = "returned"
     error_from: int | None = None
     """The step that the run died in."""
+    error_source: str | None = None
+    """`path.py:line` of the application's line that raised `error`, if that was in no step."""
     output_keys: tuple[str, ...] | None = None
     """The state keys that matter to the user. `None` is all of the output."""
     output_from: tuple[int, ...] = LazyField()  # type: ignore[assignment]

@@ -21,6 +21,7 @@ from culpable._model.run import EdgesLater
 from culpable._model.snapshot import Snapshots, unredacted
 from culpable._model.snapshot.redaction import Rule
 from culpable._model.snapshot.unchanged import SnapshotCache
+from culpable._model.sources import source_of_error
 from culpable._model.text import error_text
 from culpable._model.values.changes import keys_in
 from culpable._model.values.marks import mark
@@ -380,9 +381,12 @@ class Recording:
         if not is_failure(error):
             return {"ending": "cancelled"}
         raiser = self.crashes.raiser_of(error)
+        source = None
         if raiser is None:
             self.crashes.note_crash(error, None)
-        return {"ending": "raised", "error": self.snapshot(error_text(error)), "error_from": raiser}
+            source = source_of_error(error)
+        shown = self.snapshot(error_text(error))
+        return {"ending": "raised", "error": shown, "error_from": raiser, "error_source": source}
 
     def _final_steps(self) -> tuple[Step, ...]:
         """The steps as the run keeps them. One that is still going counts as cancelled."""

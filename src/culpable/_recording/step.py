@@ -20,6 +20,7 @@ from culpable._model.errors import (
 )
 from culpable._model.frameworks import goto_of, is_control_flow, is_refused_resume
 from culpable._model.run import Ending, Kind
+from culpable._model.sources import source_of_error
 from culpable._model.text import error_text
 from culpable._recording.callee import Callee
 from culpable._recording.guard import Guard, unenforced
@@ -369,7 +370,10 @@ class OpenStep:
             return
         source = self.recording.crashes.raiser_of(error, since=self.record.index)
         shown = self.recording.snapshot(error_text(error))
-        self._end({"ending": "raised", "error": shown, "error_from": source})
+        fields = {"ending": "raised", "error": shown, "error_from": source}
+        if source is None:
+            fields["error_source"] = source_of_error(error)
+        self._end(fields)
         self.recording.crashes.note_raised(error, self.index)
         if self._entry is not None:
             self._entry.note_failure()
