@@ -235,7 +235,7 @@ def test_a_missing_field_is_laid_on_who_built_the_object_not_who_added_to_it():
     "broken",
     [
         "_contracts.apply.origin_of",
-        "_recording.recording._writers_of",
+        "_recording.recording.writers_of",
         "_attribution.diagnosis.decide",
     ],
 )

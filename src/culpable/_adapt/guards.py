@@ -6,8 +6,7 @@ from culpable._contracts.spec import Spec, guarded_specs, refuse_guards
 from culpable._model.errors import RepeatedAction, RuleViolation
 from culpable._monitor.monitor import Monitor
 from culpable._recording.callee import has_guarded_functions
-from culpable._recording.guard import Guard
-from culpable._recording.guarded_call import GUARDS
+from culpable._recording.guard import GUARDS, Guard
 from culpable._recording.tries import FEEDBACK, Tries, takes_feedback
 
 __all__ = [

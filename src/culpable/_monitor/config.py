@@ -13,7 +13,7 @@ from culpable._attribution.diagnosis.weights import Weights
 from culpable._contracts.spec import Expected, Outcome, Overlay
 from culpable._evidence.judging.limits import JudgeLimits
 from culpable._evidence.judging.question import Judge
-from culpable._evidence.judging.session import DEADLINE, JudgeSession
+from culpable._evidence.judging.session import JudgeSession
 from culpable._io.store.folder import Store
 from culpable._model import Run, Signal
 from culpable._model.snapshot.redaction import Redaction, Rule
@@ -21,11 +21,13 @@ from culpable._model.verdict import with_earlier_turns
 from culpable._monitor.background import Background
 from culpable._monitor.paused import PausedRuns
 from culpable._monitor.publish import HostTrace, Publisher, Tracer
+from culpable._recording.recording import RecordingOptions
+from culpable._runtime.plans import DEADLINE
 
 _dice = random.SystemRandom()  # The application may have seeded the shared generator.
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class MonitorConfig:
     """A monitor's checked settings, and the parts that all its runs share."""
 
@@ -54,6 +56,23 @@ class MonitorConfig:
     """Gives `module:name` of the monitor, if it has a name."""
     note_turn: "Callable[[MonitorConfig, Run, str], None] | None"
     """Told of each run that has a thread."""
+
+    @functools.cached_property
+    def recording_options(self) -> RecordingOptions:
+        """How this monitor's runs are recorded."""
+        new_judge_session = None
+        if self.judge is not None:
+            new_judge_session = functools.partial(self.session, self.judge)
+        return RecordingOptions(
+            strict=self.strict,
+            redact=self.rules,
+            overlay=self.overlay,
+            store=self.store,
+            has_check=callable(self.outcome),
+            off=not self.enabled,
+            deadline=self.deadline or DEADLINE,
+            new_judge_session=new_judge_session,
+        )
 
     def diagnosis_input(
         self, run: Run, specs: Specs, redaction: Redaction | None, signals: Sequence[Signal] = ()

@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from typing import TypeAlias
 
 from culpable._attribution.diagnosis import DiagnosisInput
-from culpable._contracts.spec import Spec, guarded_specs, recorded_specs
+from culpable._contracts.spec import Spec, guarded_specs
 from culpable._evidence.judging.session import JudgeSession
 from culpable._model import Cost, Gap, Json, Run, Verdict, evolve
 from culpable._model.errors import is_failure
@@ -20,9 +20,9 @@ from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.exceptions import attach_to
 from culpable._monitor.publish import HostTrace
+from culpable._recording.outside import note_ended, note_open
 from culpable._recording.recording import Recording
 from culpable._recording.step import position
-from culpable._recording.strays import note_ended, note_open
 from culpable._recording.tries import RunGuards
 from culpable._runtime.logs import log_fault, log_verdict
 from culpable._runtime.plans import Work, off_loop
@@ -87,35 +87,25 @@ class LiveRun:
         self._trace: HostTrace | None = None
         outer = position.get()
         replay = outer.recording.replay if outer else None
-        only_guards = not (config.enabled or replay) and bool(guarded_specs)
-        self.recording = recording = Recording(
-            self._name,
-            input if config.enabled or only_guards else None,
-            strict=config.strict,
-            rules=config.rules,
-            has_check=callable(config.outcome),
-            off=not (config.enabled or replay or only_guards),
-            replay=replay,
-            overlay=config.overlay,
-            store=None if replay else config.store,
-        )
-        if only_guards:
-            recording.only_guards = True
-        elif not recording.off:
+        options = config.recording_options
+        if replay:
+            options = replace(options, store=None, off=False)
+        elif options.off and guarded_specs:
+            options = replace(options, off=False, only_guards=True)
+        if not (config.enabled or options.only_guards):
+            input = None
+        self.recording = recording = Recording(self._name, input, options, replay)
+        if not (options.off or options.only_guards):
             note_open(recording)
-        if config.judge is not None:
-            recording.new_judge_session = functools.partial(config.session, config.judge)
-        if config.deadline:
-            recording.deadline = config.deadline
         if thread is not None or tags:
             recording.set(thread=self._thread, tags=_tags(tags))
         self._metadata: dict[str, Json] = {}
         if metadata and not recording.off:
             try:
                 self._metadata = bounded(metadata, recording.snapshot)
+                recording.set(metadata=self._metadata)
             except Exception as error:  # Another thread may be changing it.
                 recording.add_fault("the metadata", error)
-        recording.set(metadata=self._metadata)
         if config.store is not None and not recording.off:
             recording.set(pipeline=pipeline() if pipeline else None, monitor=config.reference())
         if not replay and config.find_trace and config.enabled:
@@ -181,7 +171,7 @@ class LiveRun:
             run = self._freeze(output, error, paused)
             if isinstance(run, Verdict):
                 return attach(run, error)
-            if self._needs_a_thread(run, error):
+            if self._needs_a_thread(error):
                 conclude = functools.partial(self._conclude, run, error, in_a_thread=True)
                 conclusion = await off_loop(conclude)
             else:
@@ -192,7 +182,7 @@ class LiveRun:
             conclusion = await conclusion.afinish()
         return attach(conclusion, error)
 
-    def _needs_a_thread(self, run: Run, error: BaseException | None) -> bool:
+    def _needs_a_thread(self, error: BaseException | None) -> bool:
         """Whether concluding the run may take long enough to hold up an event loop."""
         config = self._config
         if self.recording.replay:
@@ -202,13 +192,13 @@ class LiveRun:
             return config.store is not None and isinstance(error, asyncio.CancelledError)
         if config.store or config.outcome or config.rules or error is not None:
             return True
-        specs = recorded_specs(run)
+        specs = self.recording.specs
         return len(specs) > _FEW_STEPS or any(spec and spec.checks for spec in specs)
 
     def _freeze(self, output: object, error: BaseException | None, paused: bool) -> Run | Verdict:
         """Return the run, not yet redacted. If there is no record of it, return its verdict."""
         note_ended(self.recording)
-        if self.recording.only_guards:
+        if self.recording.options.only_guards:
             self.recording.finish(None, None)
             run = Run(id=self.recording.id, name=self._name, thread=self._thread)
             return Verdict(status="unchecked", run=run, gaps=(_OFF,))
@@ -236,8 +226,8 @@ class LiveRun:
         whole = None
         try:
             run, redaction = recording.secrets.hide(as_recorded)
-            if redaction or recording.is_lossy:
-                whole = recording.as_it_was(as_recorded)
+            if redaction or recording.snapshots.lossy:
+                whole = recording.whole.take_run(as_recorded)
         except Exception as fault:
             return self._lost(fault)
         if recording.replay:
@@ -252,7 +242,7 @@ class LiveRun:
         if config.overlay:
             config.publisher.blind_spots.warn_of_unmatched(config.overlay.agents, run)
 
-        given = config.diagnosis_input(run, recorded_specs(run), redaction)
+        given = config.diagnosis_input(run, recording.specs, redaction)
         if recording.guards:
             _hand_over(recording.guards, given)
         given.sampled = config.is_sampled()

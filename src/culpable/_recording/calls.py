@@ -11,14 +11,15 @@ from typing import Any
 from culpable._contracts.spec import Spec
 from culpable._model import Json
 from culpable._model.snapshot import LIMITS
+from culpable._model.values.marks import mark
 from culpable._recording.callee import Callee, is_held_outside_a_run
-from culpable._recording.guarded_call import GUARDS, GuardedCall
-from culpable._recording.outside import note_outside_call
-from culpable._recording.recording import Call, Recording
+from culpable._recording.guard import GUARDS
+from culpable._recording.guarded_call import GuardedCall
+from culpable._recording.outside import note_outside_call, open_runs, warn_if_stray
+from culpable._recording.recording import Call, Recording, RecordingOptions
 from culpable._recording.shared_state import Method
 from culpable._recording.signature import Signature
 from culpable._recording.step import OpenStep, Position, current, position, standing_at
-from culpable._recording.strays import open_runs, warn_if_stray
 from culpable._runtime import settings
 
 _Args = tuple[Any, ...]
@@ -44,11 +45,10 @@ def _begin(
     spec, signature = callee.resolved(function, kwargs)
     value = signature.input_of(args, kwargs)
     if instance is None and not (callee.may_be_method or signature.takes_self):
-        step = OpenStep(recording, spec, value, parent, here.enter(), callee, enforces=GUARDS)
+        step = OpenStep(recording, spec, value, parent, here.enter(), callee)
     else:
         instance = _self_of(callee, instance, signature, args)
         step = _method_step(callee, instance, spec, value, here)
-    step.argument = signature.lone
     if recording.replay:
         call = step.steer(call)
         value = signature.input_of(call[1], call[2])
@@ -73,9 +73,9 @@ def _begin_outside_a_run(callee: Callee, call: Call) -> OpenStep | None:
     is_off = settings.flag("DISABLED")
     if is_off and not spec.is_guarded:
         return None
-    recording = Recording("", None, strict=settings.flag("STRICT"))
+    options = RecordingOptions(strict=settings.flag("STRICT"), only_guards=is_off)
+    recording = Recording("", None, options)
     recording.set(id="")
-    recording.only_guards = is_off
     value = signature.input_of(args, kwargs)
     step = OpenStep(recording, spec, value, None, enforces=GUARDS)
     step.check_input(value, signature.has_several)
@@ -95,7 +95,7 @@ def _method_step(
     callee: Callee, instance: object, spec: Spec, value: object, here: Position
 ) -> OpenStep:
     recording, owner = here.recording, callee.owner(instance)
-    fields: dict[str, Any] = {"enforces": GUARDS}
+    fields: dict[str, Any] = {}
     if owner:
         fields["owner"] = owner
     step = OpenStep(recording, spec, value, here.parent, here.enter(), callee, **fields)
@@ -203,8 +203,7 @@ class _GeneratorStep:
         self._outer: Position | None = None
         if self._step and here:
             self._inner = self._step.position_inside()
-            if self._step.index is not None:  # Its first item may reach a step before it ends.
-                here.recording.mark_ended(self._step.index)
+            self._step.release_output()
             _leave(self._step, here)
 
     def admit(self) -> list[Any] | None:
@@ -241,7 +240,8 @@ class _GeneratorStep:
         shown = step.recording.snapshot(item)
         self._room -= len(shown if type(shown) is str else marshal.dumps(shown))
         if self._room < 0 or len(self._items) == LIMITS.items:
-            shown = step.recording.cut("the rest of the stream")
+            shown = mark("cut", "the rest of the stream")
+            step.recording.snapshots.lossy = True
             self._room = -1
         self._items.append(shown)
         step.set(output=self._items)

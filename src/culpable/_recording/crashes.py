@@ -1,11 +1,13 @@
 """Who raised each exception in a run, and who wrote the value that it tripped over."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from culpable._model import Check, Json, Problem, Step
+from culpable._model.errors import is_failure
 from culpable._model.graph.crash import Operand, multiplied_text, operands_of, trip_in
 from culpable._model.graph.origin import Origin, origin_of
+from culpable._model.sources import source_of_error
 from culpable._model.text import error_text, kind_of_error
 from culpable._model.values.paths import value_at
 from culpable._recording.caught import was_caught_by_name
@@ -84,6 +86,18 @@ class Crashes:
             return
         if operands:
             self._crashes.append(Crash(error, step, operands, state_keys))
+
+    def ending_by(self, error: BaseException) -> dict[str, Any]:
+        """Return the fields of a run that this exception ended."""
+        if not is_failure(error):
+            return {"ending": "cancelled"}
+        raiser = self.raiser_of(error)
+        source = None
+        if raiser is None:
+            self.note_crash(error, None)
+            source = source_of_error(error)
+        shown = self._snapshot(error_text(error))
+        return {"ending": "raised", "error": shown, "error_from": raiser, "error_source": source}
 
     def finish(self, run_input: Json, died_in: int | None) -> list[Check]:
         """The checks that the exceptions give, which are then let go of.

@@ -23,9 +23,9 @@ from culpable._model.frameworks import is_runnable
 from culpable._model.text import unknown_name
 from culpable._recording import calls
 from culpable._recording.callee import Callee, name_of
+from culpable._recording.outside import open_runs
 from culpable._recording.signature import plain_function
 from culpable._recording.step import position
-from culpable._recording.strays import open_runs
 
 F = TypeVar("F", bound=Callable[..., Any])
 Role = Literal["agent", "router", "synthesizer", "specialist", "generic", "tool"]

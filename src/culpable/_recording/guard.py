@@ -3,7 +3,7 @@
 Each part is a plan, so that async callers can wait for a check or a judge off their event loop.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Protocol
 
 from culpable._contracts.spec import Spec
@@ -16,14 +16,16 @@ from culpable._evidence.preconditions import (
 )
 from culpable._model import Check, Run, Step, evolve
 from culpable._model.errors import HandoffViolation, RepeatedAction, RuleViolation
-from culpable._model.graph.origin import Origin
+from culpable._model.graph.origin import Origin, origin_of
 from culpable._model.run import is_tool
 from culpable._model.text import quoted
 from culpable._model.workers import worker_at
 from culpable._recording.recording import Recording
 from culpable._recording.tries import Action, Tries
+from culpable._runtime.logs import log_stop
 from culpable._runtime.plans import Plan
 
+GUARDS = ("requires", "retries")
 MOST_BLOCKS = 3
 """How many times in a row a model is told why a tool was blocked. The next time ends its loop."""
 
@@ -97,8 +99,8 @@ class Guard:
     def _preconditions(self) -> Plan[list[Check]]:
         recording, record, requires = self._recording, self._step.record, self._step.spec.requires
         before = run_before(recording.so_far(), record)
-        whole = recording.whole_step(record)
-        checks = yield from code_preconditions(requires, whole, before, recording.deadline)
+        whole, options = recording.whole.step(record), recording.options
+        checks = yield from code_preconditions(requires, whole, before, options.deadline)
         rubrics = [each for each in requires if isinstance(each, str)]
         if rubrics and recording.replay:
             return checks + _as_judged_in(recording.replay.recorded, record)
@@ -106,8 +108,8 @@ class Guard:
             if any(check.status != "pass" for check in checks):
                 break
             judge = None
-            if recording.new_judge_session:
-                judge = recording.new_judge_session()
+            if options.new_judge_session:
+                judge = options.new_judge_session()
                 self._shared.sessions.append(judge)
             shown = recording.fit_to_log(evolve(before, steps=(*before.steps, record)))
             earlier = evolve(shown, steps=shown.steps[:-1])
@@ -130,7 +132,7 @@ class Guard:
         message = f"{record.label} was blocked, and did not run: {reasons}"
         violation = RuleViolation(producer, record.agent, message)
         self._step.refuse(violation)
-        recording.announce_stop(producer, checks[0])
+        self._log_stop(producer, checks[0])
         if model is not None and self._blocks_in_a_row() > MOST_BLOCKS:
             violation.is_final = True
             if record.parent is not None:
@@ -139,12 +141,12 @@ class Guard:
 
     def _writer_of_the_input(self) -> Origin:
         """Return who gave the step its input. Where no step was seen to, its caller did."""
-        record = self._step.record
-        origin = self._recording.origin_of_input(record)
+        recording, record = self._recording, self._step.record
+        origin = origin_of(recording.steps, recording.given, record, (), missing=False)
         if origin.observed:
             return origin
         if origin.step is not None:
-            before = self._recording.steps[origin.step]
+            before = recording.steps[origin.step]
             # An earlier action has merely run before this one, and handed it nothing.
             if not (is_tool(before) or before.effects or before.label == record.label):
                 return origin
@@ -217,10 +219,10 @@ class Guard:
             if step.parent in inside:
                 inside.add(step.index)
                 within.append(step)
-        whole, fields = recording.whole_step(record), {"step": record.index}
+        whole, fields = recording.whole.step(record), {"step": record.index}
         due = [CodeCheck(each, lent_step(whole, within), fields) for each in self._step.spec.checks]
         checks = []
-        for check in (yield from run_checks(due, recording.deadline)):
+        for check in (yield from run_checks(due, recording.options.deadline)):
             checks.append(check if check.status == "pass" else recording.fit_to_log(check))
         self._shared.checked.add(record.index)
         self._record(checks)
@@ -238,9 +240,14 @@ class Guard:
             reasons = "; ".join(check.reason for check in self.failures)
             message = f"the output of {record.label} failed a check: {reasons}"
             violation = RuleViolation(record.agent, None, message)
-            recording.announce_stop(record.agent, self.failures[0])
+            self._log_stop(record.agent, self.failures[0])
         recording.crashes.note_raised(violation, self._step.index)
         raise violation
+
+    def _log_stop(self, producer: str | None, check: Check) -> None:
+        """Log at once that a precondition or a check has stopped the step. A replay is silent."""
+        if not self._recording.replay:
+            log_stop(self._recording.id or None, producer, check)
 
     def _record(self, checks: list[Check]) -> None:
         if self._step.index is not None:
@@ -259,7 +266,15 @@ def _as_judged_in(recorded: Run, step: Step) -> list[Check]:
     return []
 
 
-def unenforced(name: str, keyword: str) -> RuleViolation:
+def refuse_unenforced(spec: Spec, enforces: Container[str]) -> None:
+    """Raise if a spec has a guard that whoever runs its step does not enforce."""
+    if spec.requires and "requires" not in enforces:
+        raise _unenforced(spec.name, "requires")
+    if spec.retries and ("retries" not in enforces or spec.acts):
+        raise _unenforced(spec.name, "retries")
+
+
+def _unenforced(name: str, keyword: str) -> RuleViolation:
     """Return the error for a step whose `requires` or `retries` nothing could enforce."""
     places = "a decorated function, a watched graph's node or tool, or a Runner's agent or tool"
     if keyword == "retries":

@@ -12,8 +12,6 @@ from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep, Position, position, start_of
 from culpable._recording.tries import FEEDBACK, Tries, takes_feedback
 
-GUARDS = ("requires", "retries")
-
 
 class GuardedCall:
     """One call of a decorated function, with all its tries.

@@ -1,29 +1,21 @@
 """A step while it runs, and where the running code stands among a run's steps."""
 
-import functools
 import time
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from culpable._contracts.apply import Live, check_returns
-from culpable._contracts.arity import misplaced
 from culpable._contracts.spec import Overlay, Spec
-from culpable._model import Check, Json, Step, build, evolve
-from culpable._model.errors import (
-    HandoffViolation,
-    RepeatedAction,
-    RuleViolation,
-    is_failure,
-    labelled,
-)
+from culpable._model import Json, Step, build
+from culpable._model.errors import HandoffViolation, RepeatedAction, RuleViolation, is_failure
 from culpable._model.frameworks import goto_of, is_control_flow, is_refused_resume
 from culpable._model.run import Ending, Kind
 from culpable._model.sources import source_of_error
 from culpable._model.text import error_text
 from culpable._recording.callee import Callee
-from culpable._recording.guard import Guard, unenforced
+from culpable._recording.contracts import hold_input, hold_output
+from culpable._recording.guard import GUARDS, Guard, refuse_unenforced
 from culpable._recording.lanes import Lane, LaneEntry, lane_owner
 from culpable._recording.recording import Call, Recording
 from culpable._recording.shared_state import SELF, Method, changed_in
@@ -53,7 +45,9 @@ class Position(NamedTuple):
         """This position, once the work at `entry` has ended with the steps `last`."""
         if not last:
             return self
-        entry.end(last)
+        entry.end(last[-1])
+        if len(last) > 1:
+            entry.lane.branch_into(last)
         return _make(Position, (self.recording, self.parent, entry.lane, last[-1], None))
 
 
@@ -117,7 +111,7 @@ class OpenStep:
         parent: The step within which it runs.
         entry: Its place among its siblings, from which it learns which steps it comes `after`.
         callee: The decorated function that is about to run. With it, the step watches for what
-            that function changes in `input`.
+            that function changes in `input`. The decorator enforces every guard.
         kind: What it is, if its spec's role does not say.
         traced: Whether the adapter gives the edges into it, with `Recording.link`. Otherwise
             they are found by following the values.
@@ -135,7 +129,6 @@ class OpenStep:
         "_method",
         "_started",
         "absorbs",
-        "argument",
         "guard",
         "index",
         "instead",
@@ -167,51 +160,56 @@ class OpenStep:
             may_be_agent = kind in (None, "agent") and not fields.get("plumbing")
             for overlay in filter(None, (wildcard, recording.overlay)):
                 spec = overlay.over(spec, may_be_agent, fields.get("owner"))
-        if spec.is_guarded:
-            _refuse_unenforced(spec, enforces)
+        may_stop = spec.may_stop
+        if may_stop:
+            refuse_unenforced(spec, enforces if callee is None else GUARDS)
         self.recording = recording
         self.spec = spec
         self.parent = parent
         self.is_open = True
+        self.guard: Guard | None = None
         self.absorbs: object = None
         """A decorated function whose next call within this step is this step, not a child."""
         self.instead: Call | None = None
         """What that function is to call in its own place, in a replay."""
+        self.yielded: list[object] | None = None
+        """A generator's items themselves, where `returns` must tell models from data."""
         self._entry = entry
         self._fields = fields
-        fields.update(spec.identity)
+        self._method: Method | None = None
+        self._given = None
+        """The input itself, while it is being watched for changes."""
+
+        fields |= spec.identity
         if kind:
             fields["kind"] = kind
         if parent is not None:
             fields["parent"] = parent.index
         if entry is not None and entry.after and "after" not in fields:
             fields["after"] = entry.after
-        self.argument: str | None = None
-        """The parameter that `input` came in, unless it is a mapping of several."""
-        self.yielded: list[object] | None = None
-        """A generator's items themselves, where `returns` must tell models from data."""
-        self._method: Method | None = None
-        self._given = None
-        """The input itself, while it is being watched for changes."""
-        function = None
         if recording.secrets.keys and recording.secrets.hides_argument(spec.argument):
             fields["input"] = recording.snapshot(SecretArgument(input))
         elif callee is None or type(input) in _IMMUTABLE:
             fields["input"] = recording.snapshot(input)
         else:
             self._given = input
-            function = callee.plain
-            fields["input"], self._contents = recording.snapshot_watched(input)
-        self.record = record = build(Step, fields)
+            fields["input"], self._contents = recording.snapshots.take_watched(input)
+        self.record = build(Step, fields)
         """The step so far."""
-        self.index: int | None = recording.add_step(record, spec, input, traced, entry, function)
+        index, self._started = recording.add_step(self.record, spec)
+        self.index: int | None = index
         """`None` for a step that the run has no room for. Its contracts are still checked."""
-        # Not a second reading: a thread that is held up between two would seem to end early.
-        self._started: float = fields["started_at"] - recording.clock_offset
-        self.guard: Guard | None = None
-        if recording.guards or (
-            spec.may_stop and (spec.is_guarded or spec.strict or recording.strict)
-        ):
+
+        if index is not None:
+            if traced:
+                recording.links.traced.add(index)
+            elif callee is not None and self._given is not None:
+                recording.shared_state.functions[index] = callee.plain
+            if entry is not None and entry.perhaps_after is not None:
+                recording.links.perhaps_after[index] = entry.perhaps_after
+            if may_stop and recording.snapshots.lossy:
+                recording.whole.keep(index, "input", input)
+        if may_stop or recording.guards:
             self._add_guard()
 
     def _add_guard(self) -> None:
@@ -276,11 +274,13 @@ class OpenStep:
     def watch_self(self, method: Method) -> None:
         """Record the plain data on a method's `self`, and at the end what has changed in it."""
         recording = self.recording
-        if number := recording.note_method(self.record, method):
+        number = recording.shared_state.note_method(self.record, method)
+        if number:
             self.set(instance=number)
         if SELF not in self.spec.ignore and self.index is not None:
             try:
-                if state := recording.snapshot(method.data()):
+                state = recording.snapshot(method.data())
+                if state:
                     self.set(state=state)
                 self._method = method
             except Exception as error:  # Another thread may be adding attributes.
@@ -292,18 +292,8 @@ class OpenStep:
         `by_parameter` says that `value` maps a function's several parameters to their arguments.
         """
         contract = self.spec.accepts
-        if contract is None or self.recording.only_guards:
-            return
-
-        def check(live: Live) -> list[Check]:
-            checks = self.recording.check_accepts(contract, self.record, live)
-            if by_parameter and checks[0].status == "fail":
-                gap = misplaced(checks, self.spec.name, self.record.input, contract.declared)
-                if gap:
-                    return [gap]
-            return checks
-
-        self._hold(value, self.record.input, check)
+        if contract is not None and not self.recording.options.only_guards:
+            hold_input(self, contract, value, by_parameter)
 
     def steer(self, call: Call) -> Call:
         """What to call for this step: `call` itself, unless a replay wants something else."""
@@ -321,28 +311,24 @@ class OpenStep:
         entry, index = self._entry, self.index
         if entry is None or index is None:
             return here
-        entry.end((index,))
+        entry.end(index)
         return _make(Position, (here.recording, here.parent, entry.lane, index, None))
 
     def close(self, output: object, **fields: Any) -> None:
         """It returned `output`. Raises in strict mode if that breaks `returns` or a check."""
-        recording = self.recording
+        recording, spec = self.recording, self.spec
         if not self.is_open or recording.over:
             return
         self._fields["output"] = recording.snapshot(output)
-        if self.spec.checks:
-            recording.keep_whole(self.record.index, "output", output)
+        if spec.checks and recording.snapshots.lossy:
+            recording.whole.keep(self.record.index, "output", output)
         if self.parent is None:
             recording.last_output = output
         self._end(fields)
         if self.guard:
             self.guard.note_output(output)
-        contract = self.spec.returns
-        if contract and (self.spec.retries or not recording.only_guards):
-            check = functools.partial(
-                check_returns, contract, self.record, hide=recording.fit_to_log
-            )
-            self._hold(output, self.record.output, lambda value: [check(value)])
+        if spec.returns and (spec.retries or not recording.options.only_guards):
+            hold_output(self, spec.returns, output, self.yielded)
         if recording.guards:
             self._guard_output(recording.guards.halted)
 
@@ -383,7 +369,8 @@ class OpenStep:
     def _leave_by(self, signal: BaseException) -> None:
         """It raised to send the run to another graph's node, or to pause it."""
         command = signal.args[0] if signal.args else None
-        if command is not None and (goto := goto_of(command)):
+        goto = None if command is None else goto_of(command)
+        if command is not None and goto:
             self.set(goto=goto)
             self.stop("returned", self.recording.snapshot(command.update))
         else:
@@ -401,20 +388,26 @@ class OpenStep:
             self._fields.update(fields)
         if self.index is None:
             return
-        if self._given is not None and self._is_input_unchanged():
-            self._given = None
+        if self._given is not None:
+            # A quick test spares most steps a second snapshot of their input.
+            try:
+                if self._contents is None:
+                    is_unchanged = bool(self._given == self._fields["input"])
+                else:
+                    is_unchanged = self._contents.holds()
+            except Exception:  # It now holds something that cannot be compared.
+                is_unchanged = False
+            if is_unchanged:
+                self._given = None
         if self._given is not None or self._method is not None:
             self._note_changes()
-        self.recording.mark_ended(self.index)
+        recording = self.recording
+        recording.links.ended.setdefault(self.index, len(recording.steps))
 
-    def _is_input_unchanged(self) -> bool:
-        """A quick test that spares most steps a second snapshot of their input."""
-        try:
-            if self._contents is not None:
-                return self._contents.holds()
-            return bool(self._given == self._fields["input"])
-        except Exception:  # It now holds something that cannot be compared.
-            return False
+    def release_output(self) -> None:
+        """Note that what it gives may reach other steps before it ends, as a stream's items do."""
+        if self.index is not None:
+            self.recording.links.ended[self.index] = len(self.recording.steps)
 
     def _note_changes(self) -> None:
         """Record what the step changed in place, in its input and on `self`."""
@@ -424,74 +417,13 @@ class OpenStep:
         try:
             changed: dict[str, Json] = {}
             if given is not None:
-                changed |= changed_in(record.input, recording.snapshot(given), self.argument)
+                changed |= changed_in(record.input, recording.snapshot(given), self.spec.argument)
             if method is not None:
                 changed |= changed_in(record.state or {}, recording.snapshot(method.data()), SELF)
             if changed:
-                changed = recording.own_part(changed, record)
+                steps, ended = recording.steps, recording.links.ended
+                changed = recording.shared_state.own_part(changed, record, steps, ended)
             if changed:
                 self._fields["changed"] = changed
         except Exception as error:
             recording.add_gap(f"what a step changed was not recorded: {error_text(error)}")
-
-    def _hold(self, value: object, shown: Json, check: Callable[[Live], list[Check]]) -> None:
-        """Hold a value to a contract. `shown` is its snapshot, which may have lost something."""
-        try:
-            data = shown
-            if self.recording.is_lossy:
-                data = self.recording.unredacted(value)
-            if self.yielded is not None:
-                value = self.yielded
-            checks = check(Live(data, value))
-        except Exception as error:
-            self.recording.add_gap(
-                f"a fault in culpable kept a contract unchecked: {error_text(error)}"
-            )
-        else:
-            self._settle(checks)
-
-    def _settle(self, checks: list[Check]) -> None:
-        """Record a contract's checks. A breach is logged, and in strict mode raised."""
-        recording = self.recording
-        if checks[0].status != "fail":
-            if self.index is not None:
-                recording.add_check(checks[0])
-            return
-        strict = recording.is_strict_for(self.spec)
-        guard = self.guard if checks[0].consumer is None else None  # Only `returns` is retried.
-        if guard and guard.may_retry:
-            strict = False
-        violations = []
-        for check in map(recording.fit_to_log, checks):
-            producer = self._producer_in(check)
-            name = producer.agent if producer else None
-            violation = HandoffViolation(name, check.consumer, check.problems)
-            producer_label = producer.label if producer else None
-            consumer_label = self.record.label if check.consumer else None
-            violations.append(labelled(violation, producer_label, consumer_label))
-            recording.announce(name, check, strict)
-            if self.index is not None:
-                recording.add_check(check)
-            elif check.consumer:
-                recording.add_check(evolve(check, consumer_step=None))
-            if guard:
-                guard.failures.append(check)
-                guard.breach = violations[0]
-        if strict:
-            self.refuse(violations[0])
-            raise violations[0]
-
-    def _producer_in(self, check: Check) -> Step | None:
-        """The step whose value broke a contract. `None` if it came from no step."""
-        if check.consumer is None:
-            return self.record
-        if check.step is None:
-            return None
-        return self.recording.steps[check.step]
-
-
-def _refuse_unenforced(spec: Spec, enforces: Container[str]) -> None:
-    if spec.requires and "requires" not in enforces:
-        raise unenforced(spec.name, "requires")
-    if spec.retries and ("retries" not in enforces or spec.acts):
-        raise unenforced(spec.name, "retries")

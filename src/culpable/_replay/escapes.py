@@ -7,9 +7,8 @@ from culpable._contracts.spec import Spec, named
 from culpable._model import Run, Step
 from culpable._model.run import is_tool, names_of_step
 from culpable._recording.callee import decorated_names
-from culpable._recording.outside import OutsideCall, guards, outside_calls
+from culpable._recording.outside import OutsideCall, call_listeners, outside_calls, run_listeners
 from culpable._recording.recording import Recording
-from culpable._recording.strays import run_listeners
 from culpable._runtime.plans import is_own_work
 
 
@@ -86,12 +85,12 @@ def stopping_escapes(agents: Mapping[str, Spec], tell: Callable[[str], None]) ->
         if not recording.replay:
             stop("another run was begun")
 
-    guards.append(on_call)
+    call_listeners.append(on_call)
     run_listeners.append(on_run)
     try:
         yield
     finally:
-        guards.remove(on_call)
+        call_listeners.remove(on_call)
         run_listeners.remove(on_run)
 
 

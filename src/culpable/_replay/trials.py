@@ -20,7 +20,7 @@ from culpable._model.snapshot.redaction import Rule
 from culpable._model.text import error_text
 from culpable._model.values.messages import fingerprint
 from culpable._model.values.paths import places_in
-from culpable._recording.recording import Recording, ReplayHook
+from culpable._recording.recording import Recording, RecordingOptions, ReplayHook
 from culpable._replay.escapes import admission, beyond_reach, effect_since, escape_during, refusal
 from culpable._replay.rebuild import Unusable
 from culpable._replay.recorded_run import RecordedRun
@@ -127,9 +127,8 @@ def play(
     blocked = {check.consumer_step for check in old.checks if check.method == "requires"}
     strict = strict or any(s.ending == "refused" and s.index not in blocked for s in old.steps)
     hook = ReplayHook(steering, [], old)
-    recording = Recording(
-        old.name, old.input, strict=strict, rules=rules, replay=hook, overlay=overlay
-    )
+    options = RecordingOptions(strict=strict, redact=rules, overlay=overlay)
+    recording = Recording(old.name, old.input, options, hook)
     recording.set(
         thread=old.thread, tags=old.tags, metadata=old.metadata, output_keys=old.output_keys
     )

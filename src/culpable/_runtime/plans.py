@@ -18,6 +18,8 @@ from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 T = TypeVar("T")
 
+DEADLINE = 60.0
+"""The seconds that a judge or an async check may take, unless the monitor says otherwise."""
 _CANCELLED = "cancelled while judging"
 
 
