@@ -60,3 +60,4 @@ plugins:
             show_root_heading: true
             show_signature_annotations: true
             show_source: false
+            signature_crossrefs: true
