@@ -151,3 +151,28 @@ def test_a_child_finds_runs_though_the_applications_own_thread_was_inside_sqlite
         os._exit(0)
     """
     run(program, tmp_path)
+
+
+def test_a_child_does_not_hand_its_async_run_to_a_thread_that_was_idle_in_the_parent(tmp_path):
+    program = """
+        import asyncio
+
+        checked_in = set()
+
+        def outcome(run):
+            checked_in.add(threading.current_thread())
+            return True
+
+        def turn():
+            result = asyncio.run(Monitor(outcome=outcome).arun(str.upper, "hello"))
+            assert result.verdict.status == "passed"
+
+        turns = 0
+        while turns == len(checked_in):  # Until a thread has been used again.
+            turn()
+            turns += 1
+            assert turns < 1000
+        time.sleep(0.05)
+        in_a_child(turn)
+    """
+    run(program, tmp_path)

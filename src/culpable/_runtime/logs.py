@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from culpable._model import Cause, Check, Run, Suspect, Verdict
+from culpable._model.fingerprints import FAILED
 from culpable._model.guards import guard_actions
 from culpable._model.metadata import pairs_in
 from culpable._model.text import one_line, shortened
@@ -17,43 +18,30 @@ from culpable._model.workers import declared_at
 from culpable._runtime.forks import new_reentrant_lock, reset_in_child
 
 _QUIET_SECONDS = 60
+_LONGEST_VALUE = 600
 
 _logger = logging.getLogger("culpable")
 
 
 def log_verdict(verdict: Verdict) -> None:
     """Log the `culpable.verdict` event: a warning for a bad run, and information for any other."""
-    level = logging.WARNING if verdict.status in ("attributed", "unexplained") else logging.INFO
+    level = logging.WARNING if verdict.status in FAILED else logging.INFO
     _emit(level, "culpable.verdict", lambda: _verdict_fields(verdict))
 
 
 def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
-    run, cause = verdict.run, verdict.cause
-    fields: dict[str, Any] = {"run_id": run.id, "run_name": run.name, "status": verdict.status}
-    fields["fingerprint"] = verdict.fingerprint
-    if cause:
-        fields |= {
-            "cause_kind": cause.kind,
-            "cause_agent": cause.agent,
-        }
-        if cause.owner:
-            fields["cause_owner"] = cause.owner
-        fields |= {
-            "cause_consumer": cause.consumer,
-            "cause_step": cause.step,
-            "cause_within": within(run, cause.step),
-            "cause_field": key_of(verdict).field or None,
-            "cause_version": declared_at(run, cause.step, "version"),
-            "cause_source": cause.source,
-            "category": cause.category,
-            "reason": cause.reason,
-            "basis": cause.basis,
-        }
-        if cause.basis == "suspected":
-            fields["likely_cause"] = True
+    run = verdict.run
+    fields: dict[str, Any] = {
+        "run_id": run.id,
+        "run_name": run.name,
+        "status": verdict.status,
+        "fingerprint": verdict.fingerprint,
+    }
+    if verdict.cause:
+        fields |= _cause_fields(verdict, verdict.cause)
     else:
-        suspects = ", ".join(_suspect(run, each) for each in verdict.suspects[:3])
-        fields |= {"reason": verdict.symptom, "suspects": suspects or None}
+        fields["reason"] = verdict.symptom
+        fields["suspects"] = ", ".join(_suspect(run, each) for each in verdict.suspects[:3]) or None
     for action, count in guard_actions(verdict).items():
         counted = f"{action.agent} {action.rule}={count}"
         fields[action.kind] = ", ".join(filter(None, (fields.get(action.kind), counted)))
@@ -70,6 +58,26 @@ def _verdict_fields(verdict: Verdict) -> dict[str, Any]:
         "run_metadata": ",".join(pairs_in(run.metadata)) or None,
         "trace_id": run.trace_id,
     }
+
+
+def _cause_fields(verdict: Verdict, cause: Cause) -> dict[str, Any]:
+    fields: dict[str, Any] = {"cause_kind": cause.kind, "cause_agent": cause.agent}
+    if cause.owner:
+        fields["cause_owner"] = cause.owner
+    fields |= {
+        "cause_consumer": cause.consumer,
+        "cause_step": cause.step,
+        "cause_within": within(verdict.run, cause.step),
+        "cause_field": key_of(verdict).field or None,
+        "cause_version": declared_at(verdict.run, cause.step, "version"),
+        "cause_source": cause.source,
+        "category": cause.category,
+        "reason": cause.reason,
+        "basis": cause.basis,
+    }
+    if cause.basis == "suspected":
+        fields["likely_cause"] = True
+    return fields
 
 
 def _suspect(run: Run, suspect: Suspect) -> str:
@@ -181,16 +189,19 @@ def _emit(level: int, event: str, find_fields: Callable[[], dict[str, Any]]) -> 
         structured = structlog is not None and structlog.is_configured()
         if not structured and not _logger.isEnabledFor(level):
             return
-        texts = {
-            key: shortened(value, 600) if isinstance(value, str) else value
-            for key, value in find_fields().items()
-        }
-        fields = {key: one_line(v) if isinstance(v, str) else v for key, v in texts.items()}
+        fields = find_fields()
+        words = [event]
+        for key, value in fields.items():
+            if value is None:
+                continue
+            if isinstance(value, str):
+                value = shortened(value, _LONGEST_VALUE)
+                fields[key] = one_line(value)
+            words.append(f"{key}={_word(value)}")
         if structured:
             _to_structlog(structlog, level, event, fields)
         else:
-            pairs = (f"{key}={_word(value)}" for key, value in texts.items() if value is not None)
-            _to_logging(level, f"{event} {' '.join(pairs)}", fields)
+            _to_logging(level, " ".join(words), fields)
     except Exception:  # The application's broken log handler is no reason to break its run.
         return
 
@@ -199,13 +210,18 @@ def _to_structlog(structlog: Any, level: int, event: str, fields: dict[str, Any]
     logger = structlog.get_logger("culpable").bind()
     bound = {**structlog.contextvars.get_contextvars(), **structlog.get_context(logger)}
     ours = {key: value for key, value in fields.items() if value is not None or key not in bound}
-    (logger.warning if level == logging.WARNING else logger.info)(event, **ours)
+    if level == logging.WARNING:
+        logger.warning(event, **ours)
+    else:
+        logger.info(event, **ours)
 
 
 def _to_logging(level: int, message: str, fields: dict[str, Any]) -> None:
     # Not `extra=`, which raises if the application's record factory has set one of its keys.
-    file, line, function, _ = _logger.findCaller()
-    record = _logger.makeRecord(_logger.name, level, file, line, message, (), None, function)
+    here = _to_logging.__code__
+    record = _logger.makeRecord(
+        _logger.name, level, here.co_filename, here.co_firstlineno, message, (), None, here.co_name
+    )
     for key, value in fields.items():
         if value is not None or not hasattr(record, key):
             setattr(record, key, value)

@@ -16,6 +16,8 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
+from culpable._runtime.threads import threads
+
 T = TypeVar("T")
 
 DEADLINE = 60.0
@@ -118,9 +120,10 @@ class Work(Generic[T]):
         try:
             if self._context is not None:
                 self._calls = self._context.run(self._plan.send, results)
-            elif (calls := self._plan.send(results)) is ON_THE_CALLERS_LOOP:
-                self._calls = self._plan.send([])
             else:
+                calls = self._plan.send(results)
+                if calls is ON_THE_CALLERS_LOOP:  # This is the caller's own thread already.
+                    calls = self._plan.send([])
                 self._calls = calls
         except StopIteration as end:
             self.result = end.value
@@ -158,8 +161,9 @@ async def off_loop(function: Callable[[], T]) -> T:
         await _in_thread(once)
     except asyncio.CancelledError:
         once()
-        if isinstance(work := outcome[0][0], Work):
-            work.give_up(_CANCELLED)
+        made, _ = outcome[0]
+        if isinstance(made, Work):
+            made.give_up(_CANCELLED)
         raise
     except RuntimeError:  # No thread could be started.
         once()
@@ -217,8 +221,13 @@ def _plans_context() -> contextvars.Context:
 
 async def _call(function: Callable[[], Any]) -> Any:
     try:
-        result = function() if inspect.iscoroutinefunction(function) else await _in_thread(function)
-        return await result if inspect.isawaitable(result) else result
+        if inspect.iscoroutinefunction(function):
+            result = function()
+        else:
+            result = await _in_thread(function)
+        if inspect.isawaitable(result):
+            return await result
+        return result
     except asyncio.CancelledError:
         return RuntimeError("the call was cancelled")
     except GeneratorExit:
@@ -228,7 +237,7 @@ async def _call(function: Callable[[], Any]) -> Any:
 
 
 def _in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
-    # Not an executor: its threads are joined at exit, so a hung judge would hang the process.
+    """Return the future of what `function` returns or raises in another thread."""
     loop = asyncio.get_running_loop()
     future = loop.create_future()
 
@@ -246,7 +255,7 @@ def _in_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
         except RuntimeError:  # The loop has closed: nobody waits any more.
             return
 
-    threading.Thread(target=work, name="culpable-call", daemon=True).start()
+    threads.start(work)
     return future
 
 
