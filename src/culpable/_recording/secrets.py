@@ -120,7 +120,7 @@ def hide_secrets(
         return run, None
     redaction = Redaction(rules, own | earlier)
     run = redaction(run)
-    shown = (redaction.known.secrets - earlier) | redaction.known.met
+    shown = (redaction.known.secrets - earlier) | redaction.met
     if shown or run.ending == "paused":
         memory.remember(run.id, run.thread, shown)
     if digests := thread.store(shown):

@@ -5,9 +5,11 @@ from math import isfinite
 from typing import Any
 
 from culpable._model.record import Json
+from culpable._model.snapshot.earlier import is_message
 from culpable._model.snapshot.in_text import may_hold_secrets
 from culpable._model.snapshot.redaction import Redaction
 from culpable._model.snapshot.secrets import is_secret
+from culpable._model.snapshot.texts import is_plain
 from culpable._model.snapshot.unchanged import Contents, SnapshotCache
 from culpable._model.snapshot.walk import LIMITS, Walk, harmless_keys, unredacted
 from culpable._model.values.marks import REDACTED
@@ -16,8 +18,7 @@ __all__ = ["LIMITS", "Snapshots", "identifier", "snapshot", "unredacted"]
 
 _DEEPEST = 2
 _FEW = 16
-_WORTH_REMEMBERING = 1000
-_LONGEST = LIMITS.characters
+_LONGEST = 2000  # More text than this is worth remembering, which takes a walk.
 
 
 class Snapshots(SnapshotCache):
@@ -28,17 +29,15 @@ class Snapshots(SnapshotCache):
     def take(self, value: Any) -> Json:
         kind = type(value)
         if kind is str:
-            if value is self.clean_text:
-                return value
-            if len(value) <= _LONGEST and value.isascii() and not may_hold_secrets(value):
-                if len(value) > _WORTH_REMEMBERING:
-                    self.clean_text = value
+            if is_plain(value):
                 return value
         elif kind is dict or kind is list:
             if (copy := _plain_copy(value)) is not None:
                 return copy
         elif value is None:
             return None
+        elif is_message(value):
+            return Walk(self, LIMITS, redacting=True).message(value, ())
         return Walk(self, LIMITS, redacting=True).value(value, ())
 
     def take_watched(self, value: Any) -> tuple[Json, Contents | None]:
@@ -79,7 +78,9 @@ def _plain_copy(value: Any) -> Json:
     if copy is None or not texts:
         return copy
     text = "\n".join(texts)  # One search of all is several times quicker than one of each.
-    return None if len(text) > _LONGEST or not text.isascii() or may_hold_secrets(text) else copy
+    if len(text) > _LONGEST or not text.isascii() or may_hold_secrets(text):
+        return None
+    return copy
 
 
 def _copy(value: Any, texts: list[str], depth: int) -> Json:

@@ -25,8 +25,8 @@ class KnownSecrets:
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.secrets: set[str] = set()
-        self.met: set[str] = set()
-        """The secrets that `hidden_in` has found a copy of."""
+        self.hash = 0
+        """Equal for equal sets of secrets."""
         self._secret_by_form: dict[str, str] = {}
         self._forms_by_start: defaultdict[str, set[str]] = defaultdict(set)
         self._lengths_by_start: defaultdict[str, set[int]] = defaultdict(set)
@@ -40,16 +40,20 @@ class KnownSecrets:
             if secret in self.secrets or len(secret) < _SHORTEST or secret in _WORDS:
                 continue
             self.secrets.add(secret)
+            self.hash ^= hash(secret)
             for form in forms_of(secret):
                 self._secret_by_form[form] = secret
                 self._forms_by_start[form[:_SHORTEST]].add(form)
                 self._lengths_by_start[form[:_SHORTEST]].add(len(form))
 
-    def hidden_in(self, text: str) -> str:
-        """`text` with a placeholder for each secret, and for the start of one that was cut."""
+    def hidden_in(self, text: str, met: set[str]) -> str:
+        """Return `text` with a placeholder for each secret, and for the start of one that was cut.
+
+        Each secret that it holds in full is added to `met`.
+        """
         pieces, done = [], 0
         for start in self._starts_in(text):
-            end = self._end_of_secret(text, start)
+            end = self._end_of_secret(text, start, met)
             if end is None:
                 continue
             if start >= done:
@@ -70,13 +74,13 @@ class KnownSecrets:
                 places += places_of(start, text)
         return sorted(places)
 
-    def _end_of_secret(self, text: str, at: int) -> int | None:
+    def _end_of_secret(self, text: str, at: int, met: set[str]) -> int | None:
         start = text[at : at + _SHORTEST]
         lengths = sorted(self._lengths_by_start[start], reverse=True)
         for length in lengths:
             form = text[at : at + length]
             if form in self._secret_by_form:
-                self.met.add(self._secret_by_form[form])
+                met.add(self._secret_by_form[form])
                 return at + len(form)
         reach = at + min(lengths[0], _LONGEST_STUMP) + len("<culpable:cut ")
         cut = _CUT.search(text, at + _SHORTEST, reach)

@@ -8,9 +8,11 @@ from typing import Any, TypeAlias, TypeVar
 
 from culpable._model.record import Record, evolve
 from culpable._model.run import Run, Step, value_edges
-from culpable._model.snapshot.in_text import may_hold_secrets, without_secrets, without_values
+from culpable._model.snapshot.earlier import EarlierMessage, is_message, key_of
+from culpable._model.snapshot.in_text import without_values
 from culpable._model.snapshot.known import KnownSecrets
 from culpable._model.snapshot.secrets import VALUE_KEYS, name_in, plain_key
+from culpable._model.snapshot.texts import SHORT, cut_and_redacted
 from culpable._model.snapshot.unnamed import unnamed
 from culpable._model.values.marks import REDACTED
 from culpable._model.values.paths import scalars_in
@@ -71,7 +73,13 @@ class Redaction:
         unnamed.refresh()
         self._keys = keys_in_rules(rules)
         self._rewrites = [rule for rule in rules if not isinstance(rule, str)]
+        self._is_repeatable = all(isinstance(rule, re.Pattern) for rule in self._rewrites)
+        """It has no function among its rules, which might answer otherwise the next time."""
+        self._rules_hash = hash((self._keys, *self._rewrites)) if self._is_repeatable else 0
+        self._remembered = unnamed.searched
         self.known = KnownSecrets(secrets)
+        self.met: set[str] = set()
+        """The known secrets of which it has found a copy."""
         self._done: dict[int, Any] = {}
         self._kept: list[Any] = []
         """What has been rewritten, so that no other value can take its id."""
@@ -106,13 +114,12 @@ class Redaction:
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, dict):
-            name = self._keys and name_in(value)
-            return {
-                self._apply(key): self._under(name if name and key in VALUE_KEYS else key, item)
-                for key, item in value.items()
-            }
+            if self._is_repeatable and is_message(value):
+                return self._message(value)
+            return self._mapping(value)
         if isinstance(value, list | tuple):
-            return type(value)(self._items(value))
+            items = self._items(value)
+            return value if all(map(is_, items, value)) else type(value)(items)
         if isinstance(value, Run):
             _ = value.output_from  # Found while equal values still look equal.
             if self._keys or self._rewrites:
@@ -124,6 +131,30 @@ class Redaction:
         if isinstance(value, Step) and value.argument and not _is_under_its_name(value):
             changes["input"] = self._under(value.argument, value.input)
         return evolve(value, **changes)
+
+    def _mapping(self, mapping: dict[str, Any]) -> dict[str, Any]:
+        """Return a mapping with nothing left to hide: itself, if there was nothing."""
+        name = name_in(mapping) if self._keys else None
+        result = {}
+        for key, item in mapping.items():
+            under = name if name and key in VALUE_KEYS else key
+            result[self._apply(key)] = self._under(under, item)
+        if list(result) == list(mapping) and all(map(is_, result.values(), mapping.values())):
+            return mapping
+        return result
+
+    def _message(self, message: dict[str, Any]) -> dict[str, Any]:
+        """Do as `_mapping` does, unless an earlier turn found nothing to hide in this message."""
+        earlier: EarlierMessage | None = self._remembered.get(key_of(message))
+        if earlier is None or earlier.snapshot is not message or message != earlier.spare:
+            return self._mapping(message)
+        settings = self._rules_hash, self.known.hash
+        if earlier.spared_by == settings:
+            return message
+        result = self._mapping(message)
+        if result is message:
+            earlier.spared_by = settings
+        return result
 
     def _items(self, items: Sequence[Any]) -> list[Any]:
         if len(items) == 2 and isinstance(items[0], str) and self._is_users_key(items[0], None):
@@ -144,13 +175,40 @@ class Redaction:
         return REDACTED
 
     def _text(self, text: str) -> str:
-        if may_hold_secrets(text):
-            text, found = without_secrets(text)
+        """Return a text with nothing left to hide. A long one is read once for the same rules."""
+        if len(text) <= SHORT:
+            return self._by_rules(self._without_secrets(text, [], self.met))
+        key = text, self._rules_hash, self._keys, self.known.hash
+        outcome: tuple[str, list[str], set[str]] | None = self._remembered.get(key)
+        if outcome is None:
+            found: list[str] = []
+            met: set[str] = set()
+            shown = self._without_secrets(text, found, met)
+            if self._is_repeatable:
+                shown = self._by_rules(shown)
+            outcome = shown, found, met
+            size = len(text) if shown is text else len(text) + len(shown)
+            self._remembered.put(key, outcome, size)
+        shown, found, met = outcome
+        self.known.add(found)
+        self.met |= met
+        if not self._is_repeatable:
+            shown = self._by_rules(shown)
+        return text if shown == text else shown
+
+    def _without_secrets(self, text: str, found: list[str], met: set[str]) -> str:
+        """Hide the secrets that a text shows, which join `found`, and the known ones, `met`."""
+        shown, secrets = cut_and_redacted(text, len(text))
+        found += secrets
+        if self._keys and any(map(shown.__contains__, ":=\"'")):
+            shown, secrets = without_values(shown, self._is_users_key)
+            found += secrets
+        if found:
             self.known.add(found)
-        if self._keys and any(map(text.__contains__, ":=\"'")):
-            text, found = without_values(text, self._is_users_key)
-            self.known.add(found)
-        text = self.known.hidden_in(text)
+        return self.known.hidden_in(shown, met)
+
+    def _by_rules(self, text: str) -> str:
+        """Apply the user's patterns and functions."""
         for rule in self._rewrites:
             try:
                 new = rule.sub(REDACTED, text) if isinstance(rule, re.Pattern) else rule(text)
@@ -160,7 +218,8 @@ class Redaction:
                 self.failure = type(error).__name__
                 return REDACTED
             # The mark keeps a rewritten value out of replays and contracts.
-            text = new if new == text or REDACTED in new else f"{new} {REDACTED}"
+            if new != text:
+                text = new if REDACTED in new else f"{new} {REDACTED}"
         return text
 
 

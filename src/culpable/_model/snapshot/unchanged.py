@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Callable
 from gc import get_referents
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
@@ -18,18 +18,19 @@ class MutationGuard:
 
     The interpreter tells all that they refer to in one call. Equal text is as good as the same
     text, but anything else must be the very same object: `==` would hide a `1` that became `True`.
-    Shallow copies show what that leaves out: keys, and where each container ends.
+    That leaves out the keys, and where each container ends, so those are kept beside it.
     """
 
     __slots__ = (
-        "_copies",
         "_empty",
         "_fields",
         "_filled",
         "_holders",
+        "_keys",
         "_pinned",
         "_places",
         "_referents",
+        "_sizes",
         "seen",
     )
 
@@ -37,7 +38,8 @@ class MutationGuard:
         self.seen = seen
         self._empty = list(filterfalse(None, seen.containers))
         self._filled = list(filter(None, seen.containers))
-        self._copies = [each.copy() for each in self._filled]
+        self._keys = list(chain.from_iterable(self._filled))
+        self._sizes = list(map(len, self._filled))
         self._fields = list(map(_fields_of, seen.models))
         self._holders = (*self._fields, *self._filled, *seen.objects)
         self._referents = get_referents(*self._holders)
@@ -56,11 +58,10 @@ class MutationGuard:
         try:
             return (
                 len(now) == len(self._referents)
-                and not any(self._empty)
                 and all(map(is_, map(now.__getitem__, self._places), self._pinned))
                 and all(map(is_, map(_fields_of, self.seen.models), self._fields))
                 and now == self._referents
-                and self._filled == self._copies
+                and self._has_same_shape()
             )
         except Exception:  # Text gave way to something that cannot be compared.
             return False
@@ -69,9 +70,17 @@ class MutationGuard:
         """A quicker `holds`, for which a `1` that became `True` is no change."""
         return (
             get_referents(*self._holders) == self._referents
-            and not any(self._empty)
             and list(map(_fields_of, self.seen.models)) == self._fields
-            and self._filled == self._copies
+            and self._has_same_shape()
+        )
+
+    def _has_same_shape(self) -> bool:
+        if any(self._empty):
+            return False
+        filled = self._filled
+        return not filled or (
+            list(map(len, filled)) == self._sizes
+            and list(chain.from_iterable(filled)) == self._keys
         )
 
 
@@ -152,15 +161,13 @@ NOTHING_CACHED = CachedList([], [], [], (0, 0))
 class SnapshotCache:
     """The lists, secrets and placeholders that one run's snapshots have in common."""
 
-    __slots__ = ("_opaque", "clean_text", "lossy", "secrets", "shared")
+    __slots__ = ("_opaque", "lossy", "secrets", "shared")
 
     def __init__(self) -> None:
         self.shared: dict[int, CachedList | None] = {}
         self.secrets: set[str] = set()
         """The text of each secret that was left out, since it may turn up elsewhere."""
         self._opaque: dict[type, dict[int, tuple[Callable[[], object], int]]] = {}
-        self.clean_text = ""
-        """The last long text that held no secret. It is often passed on, and searched only once."""
         self.lossy = False
         """Something has been cut or redacted."""
 
@@ -181,7 +188,6 @@ class SnapshotCache:
     def forget(self) -> None:
         """Let go of the application's objects."""
         self.shared.clear()
-        self.clean_text = ""
         self._opaque.clear()
 
 

@@ -1,15 +1,18 @@
 """Secrets that stand in a text with no name, known by their shape or from the environment."""
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from pydantic_core import SchemaValidator, core_schema
 
 from culpable._model.snapshot import environment, shapes
+from culpable._model.snapshot.cache import SizedCache
 from culpable._model.snapshot.known import forms_of, places_of
 from culpable._model.snapshot.shapes import Found
 
 _SHORTEST_SHAPE = 16
 _CLUE_LENGTH = 32
+_BYTES_REMEMBERED = 16_000_000
 _IN_PROSE = r"ass(?:word|phrase)(?: is|\*\*:)|Bearer "
 """The names that have no `:` or `=` right after them, which the search for names would miss."""
 
@@ -23,6 +26,11 @@ class UnnamedSecrets:
         """A shorter text holds none."""
         self.search: Callable[[str | bytes], bool] = self._first_search
         """Whether a text may hold one. It takes ASCII text, or bytes in UTF-8."""
+        self.searched: SizedCache[Any] = SizedCache(_BYTES_REMEMBERED)
+        """What came of the texts and messages that were searched since the secrets last changed.
+
+        Read this attribute before a search, and put the result into the cache that it gave.
+        """
         self._variables: Mapping[object, object] | None = None
 
     def refresh(self) -> frozenset[str]:
@@ -35,6 +43,7 @@ class UnnamedSecrets:
                 self.search = _search_for(secrets)
                 self.shortest = min([_SHORTEST_SHAPE, *map(len, secrets)])
                 self.from_environment = secrets
+                self.searched = SizedCache(_BYTES_REMEMBERED)
             self._variables = variables
         return self.from_environment
 

@@ -18,9 +18,12 @@ from pydantic_core import to_jsonable_python
 from culpable._model.record import Json
 from culpable._model.snapshot.attributes import entries_of, loaded, own_dict, secret_in
 from culpable._model.snapshot.columns import Columns, Irregular, is_data_model
-from culpable._model.snapshot.in_text import may_hold_secrets, without_secrets
+from culpable._model.snapshot.earlier import find_earlier, is_message, remember
+from culpable._model.snapshot.in_text import may_hold_secrets
 from culpable._model.snapshot.secrets import VALUE_KEYS, hides, hides_second, is_secret, name_in
+from culpable._model.snapshot.texts import SHORT, cut, cut_and_redacted, is_plain
 from culpable._model.snapshot.unchanged import NOTHING_CACHED, CachedList, Mutables, SnapshotCache
+from culpable._model.snapshot.unnamed import unnamed
 from culpable._model.text import error_text
 from culpable._model.values.marks import REDACTED, mark
 
@@ -38,7 +41,6 @@ class Limits(NamedTuple):
 LIMITS = Limits(depth=64, items=100_000, characters=1_000_000)
 CONTRACT_LIMITS = Limits(depth=150, items=500_000, characters=sys.maxsize)
 
-_SHORT = 256  # Strings up to here are neither counted nor cut.
 _HUGE = 10**1000
 _LEAST = -_HUGE
 _SHARED_FROM = 4  # Shorter lists are quicker to read again than to remember.
@@ -156,22 +158,57 @@ class Walk:
         return mark("cut", detail)
 
     def _text(self, text: str) -> str:
-        if len(text) > _SHORT:
-            room = min(self.limits.characters, max(self.characters, _SHORT))
-            self.characters -= min(len(text), room)
-            if len(text) > room:
-                text = text[:room] + self._cut(f"{len(text) - room} more characters")
-        if self.redacting and may_hold_secrets(text):
-            text, secrets = without_secrets(text)
+        room = len(text)
+        if room > SHORT:
+            room = min(room, self.limits.characters, max(self.characters, SHORT))
+            self.characters -= room
+        if room < len(text):
+            self.owner.lossy = True
+            if room < self.limits.characters:  # It depends on what came before it.
+                self.unshareable += 1
+        if self.redacting:
+            shown, secrets = cut_and_redacted(text, room)
             if secrets:
                 self.owner.lossy = True
                 self.owner.secrets.update(secrets)
-        if not text.isascii():
+        else:
+            shown = cut(text, room)
+        if not shown.isascii():
             try:
-                text.encode()
+                shown.encode()
             except UnicodeEncodeError:
-                return text.encode("utf-8", "backslashreplace").decode()
-        return text
+                return shown.encode("utf-8", "backslashreplace").decode()
+        return shown
+
+    def message(self, message: Any, path: _Path) -> Json:
+        """Return the snapshot of what may be a message: an earlier one, if that is equal."""
+        try:
+            if type(message) is dict:
+                return self._earlier_or_new(message, message, path)
+            if is_data_model(type(message)) and not message.__pydantic_extra__:
+                return self._earlier_or_new(message, message.__dict__, path)
+        except Exception:  # It raises when read, or another thread is resizing it.
+            self.unshareable += 1
+        return self.value(message, path)
+
+    def _earlier_or_new(self, message: Any, fields: dict[str, Any], path: _Path) -> Json:
+        seen, cache = self.seen, unnamed.searched
+        items, characters = self.items, self.characters
+        earlier = find_earlier(cache, fields, seen.containers)
+        if earlier is None or earlier.items > items or earlier.characters > characters:
+            snapshot = self.value(message, path)
+            remember(cache, fields, snapshot, items - self.items, characters - self.characters)
+            return snapshot
+        self.items -= earlier.items
+        self.characters -= earlier.characters
+        if fields is message:
+            seen.containers.append(message)
+        else:
+            self.is_plain = False
+            seen.models.append(message)
+            if message.__pydantic_extra__ is not None:
+                seen.containers.append(message.__pydantic_extra__)
+        return earlier.snapshot
 
     def _mapping(self, value: dict[Any, Any], path: _Path) -> Json:
         if len(value) > self.limits.items:
@@ -185,7 +222,7 @@ class Walk:
             # The usual leaves are already in the copy, and are spared a call.
             kind = type(item)
             if kind is str:
-                if len(item) > _SHORT or not item.isascii() or may_hold_secrets(item):
+                if len(item) > SHORT or not item.isascii() or may_hold_secrets(item):
                     result[key] = self._text(item)
             elif (kind is dict or kind is list) and not item and len(path) < self.limits.depth:
                 self.seen.containers.append(item)
@@ -233,6 +270,9 @@ class Walk:
         return self._items(items, path)
 
     def _items(self, items: list[Any], path: _Path) -> list[Json]:
+        if self.redacting and items and len(path) < _COLUMNS_DEPTH and is_message(items[-1]):
+            self.items -= len(items)
+            return [self.message(item, path) for item in items]
         if len(items) >= _COLUMNS_FROM and len(path) < _COLUMNS_DEPTH and self.by_columns:
             self.by_columns = False  # Not within this list, and after a failure never again.
             with contextlib.suppress(Irregular):
@@ -258,6 +298,9 @@ class Walk:
     def _sharing(self, items: list[Any], path: _Path) -> list[Json]:
         shared, key = self.owner.shared, id(items[0])
         known, came_before = shared.get(key), key in shared
+        if known is None and len(items) > _SHARED_FROM and shared.get(id(items[1])):
+            # A model is given the history with a system prompt before it.
+            return self._items(items[:1], path) + self._sharing(items[1:], path)
         if known is None or not known.begins(items):
             known = NOTHING_CACHED
         room, unshareable = (self.items, self.characters), self.unshareable
@@ -383,10 +426,6 @@ def _is_header(pair: list[Any]) -> bool:
     """Whether a list of two is the name of a secret and its value."""
     name = pair[0].decode("latin-1") if type(pair[0]) is bytes else pair[0]
     return type(name) is str and name not in harmless_keys and hides_second(name, pair[1], hides)
-
-
-def is_plain(text: str) -> bool:
-    return len(text) <= _SHORT and text.isascii() and not may_hold_secrets(text)
 
 
 def _is_harmless(key: Any) -> bool:
