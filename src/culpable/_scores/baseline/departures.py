@@ -117,19 +117,21 @@ class _Comparison:
 
     def _deviations(
         self, value: Json, norm: Norm | None, step: Step | None
-    ) -> Iterator[ValueDeviation]:
-        """Yields the deviations that count in a value of a step, or in the run's input."""
-        if norm is None:
-            return
-        for deviation in deviations_in(value, norm):
-            if not deviation.rule.speaks(self._bad, deviation.is_unseen):
-                continue
-            is_of_a_key = deviation.is_missing or deviation.is_new_key
-            if step and is_of_a_key:
-                inputs = self._inputs_before(step, value)
-                if follows_from_input(deviation, value, norm, inputs):
-                    continue
-            yield deviation
+    ) -> Iterable[ValueDeviation]:
+        """Returns the deviations that count in a value of a step, or in the run's input."""
+        found = norm and deviations_in(value, norm)
+        if not (norm and found):
+            return ()
+        return (each for each in found if self._counts(each, value, norm, step))
+
+    def _counts(
+        self, deviation: ValueDeviation, whole: Json, norm: Norm, step: Step | None
+    ) -> bool:
+        if not deviation.rule.speaks(self._bad, deviation.is_unseen):
+            return False
+        if step and (deviation.is_missing or deviation.is_new_key):
+            return not follows_from_input(deviation, whole, norm, self._inputs_before(step, whole))
+        return True
 
     def _inputs_before(self, step: Step, value: Json) -> list[Json]:
         """Returns what the run and its latest steps had received when `value` was made."""

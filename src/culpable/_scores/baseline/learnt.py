@@ -215,6 +215,8 @@ def names_in_a_baseline(step: Step) -> tuple[str, ...]:
 
 
 def _under_its_name(known: Mapping[str, T], step: Step) -> T | None:
+    if not step.owner and not step.aliases:
+        return known.get(step.agent)
     for name in names_in_a_baseline(step):
         if name in known:
             return known[name]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from culpable._model.values.messages import VOLATILE
 from culpable._scores.baseline.rules import Rule, RuleBook, counted_runs, tolerance
 from culpable._scores.counts import Occurrences
-from culpable._scores.shapes import ANY_KEY, ValueShape, value_of, word_of
+from culpable._scores.shapes import ANY_KEY, TYPES, ValueShape, value_of, word_of
 
 MARGIN = 3
 """A size departs if it is this many octaves outside the usual ones: over four times too much."""
@@ -56,6 +56,8 @@ class Norm:
 
     shape: ValueShape
     types: Options | None = None
+    kinds: frozenset[type] = frozenset(TYPES)
+    """The classes of the usual `types`, or of all JSON if there is no such rule."""
     words: Options | None = None
     keys: Options | None = None
     signs: Options | None = None
@@ -75,6 +77,8 @@ def norm_of(shape: ValueShape, book: RuleBook) -> Norm:
     """Returns the rules that the values of a shape support."""
     norm = Norm(shape)
     norm.types = _options("type", shape.runs_with(*shape.types), shape.types, book)
+    if norm.types:
+        norm.kinds = frozenset(kind for kind, name in TYPES.items() if name in norm.types.usual)
     norm.words = _vocabulary(shape, book)
     _add_sizes(norm, book)
     _add_fields(norm, book)

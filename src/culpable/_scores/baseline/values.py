@@ -1,6 +1,6 @@
 """Finds the ways in which one value deviates from its norm."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from culpable._model import Json
@@ -48,45 +48,48 @@ class ValueDeviation(NamedTuple):
     def is_new_key(self) -> bool:
         return self.rule.family == "key"
 
+    def under(self, key: str | int) -> "ValueDeviation":
+        """Returns it as a deviation of the object or list that has its value under `key`."""
+        return self._replace(location=(key, *self.location))
+
     def reason(self, whole: str) -> str:
         """Returns it as a sentence, in which `whole` is what the value as a whole is called."""
         name = shortened(path_of(self.location), 120) or whole
         return f"{name} {self.now}; {self.rule.evidence} {self.usually}"
 
 
-def deviations_in(value: Json, norm: Norm) -> list[ValueDeviation]:
-    """Returns the deviations of a value, and then those of its parts."""
-    found: list[ValueDeviation] = []
-    _compare(value, norm, (), found)
-    return found
+def deviations_in(value: Json, norm: Norm) -> Sequence[ValueDeviation]:
+    """Returns the deviations of a value, and then those of its parts.
 
-
-def _compare(value: Json, norm: Norm, at: Location, found: list[ValueDeviation]) -> None:
-    """Adds the deviations of the value at a location to `found`, as the functions below do."""
+    This runs for each part of each value, and nearly all are usual. So nothing is built for
+    those, not even their location: a deviation gains that on its way out.
+    """
     kind = type(value)
-    name = TYPES.get(kind)
-    if name is None or (kind is str and is_marked(value)):
-        return
-    types = norm.types
-    if types and name not in types.usual and not _has_type(value, types.usual):
-        found.append(_of_type(value, types, at))
-    elif kind is int or kind is float:
-        _compare_number(value, norm, at, found)
-    elif value is not None:
-        if norm.words and (kind is str or kind is bool) and word_of(value) not in norm.words.usual:
-            _compare_new_word(value, norm.words, at, found)
-        if kind is bool:
-            return
-        if not value:
-            _compare_empty(value, norm, at, found)
-        elif name in norm.ranges and len(value).bit_length() not in norm.ranges[name].allowed:
-            found.append(_of_length(value, norm.ranges[name], at))
-    if kind is dict:
-        _compare_fields(value, norm, at, found)
-    elif kind is list and norm.items:
-        size = len(value)
-        for index in (*range(min(size, _ITEMS)), *range(max(size - _ITEMS, _ITEMS), size)):
-            _compare(value[index], norm.items, (*at, index), found)
+    if kind not in norm.kinds:
+        return _of_unusual_type(value, norm)
+    return _BY_TYPE[kind](value, norm)
+
+
+def _of_unusual_type(value: Json, norm: Norm) -> Sequence[ValueDeviation]:
+    kind, types = type(value), norm.types
+    if types is None or kind not in TYPES or (kind is str and is_marked(value)):
+        return ()
+    if _has_type(value, types.usual):
+        return _in_number(value, norm)
+    now = f"is {quoted(value)}"
+    if value is not None:
+        now += f", {TYPE_NOUNS.get(TYPES[kind], TYPES[kind])}"
+    usually = f"it was {either(TYPE_NOUNS.get(name, name) for name in types.usual)}"
+    is_unseen = not _has_type(value, types.seen)
+    return [ValueDeviation(types.rule, (), value, now, usually, is_unseen), *_in_parts(value, norm)]
+
+
+def _in_parts(value: Json, norm: Norm) -> Sequence[ValueDeviation]:
+    if type(value) is dict:
+        return _in_fields(value, norm)
+    if type(value) is list:
+        return _in_items(value, norm)
+    return ()
 
 
 def _has_type(value: Json, types: Collection[str]) -> bool:
@@ -98,31 +101,38 @@ def _has_type(value: Json, types: Collection[str]) -> bool:
     return is_round and ("integer" in types or "number" in types)
 
 
-def _of_type(value: Json, types: Options, at: Location) -> ValueDeviation:
-    now = f"is {quoted(value)}"
-    if value is not None:
-        name = TYPES[type(value)]
-        now += f", {TYPE_NOUNS.get(name, name)}"
-    usually = f"it was {either(TYPE_NOUNS.get(name, name) for name in types.usual)}"
-    return ValueDeviation(types.rule, at, value, now, usually, not _has_type(value, types.seen))
+def _in_text(text: str, norm: Norm) -> Sequence[ValueDeviation]:
+    found = _in_size(text, "text", norm)
+    if norm.words and word_of(text) not in norm.words.usual:
+        found = (*_of_new_word(text, norm.words), *found)
+    if found and is_marked(text):
+        return ()
+    return found
 
 
-def _compare_new_word(
-    value: str | bool, words: Options, at: Location, found: list[ValueDeviation]
-) -> None:
+def _in_flag(flag: bool, norm: Norm) -> Sequence[ValueDeviation]:
+    if norm.words and word_of(flag) not in norm.words.usual:
+        return _of_new_word(flag, norm.words)
+    return ()
+
+
+def _of_new_word(value: str | bool, words: Options) -> Sequence[ValueDeviation]:
     if not any(type(value_of(word)) is type(value) for word in words.usual):
-        return  # The vocabulary is one of flags and this is text, or the reverse.
+        return ()  # The vocabulary is one of flags and this is text, or the reverse.
     named = [quoted(value_of(each)) for each in words.usual[:_WORDS_NAMED]]
     if len(words.usual) > _WORDS_NAMED:
         named.append(f"{len(words.usual) - _WORDS_NAMED} more")
     is_seen = word_of(value) in words.seen or (OTHER in words.seen and not is_label("", value))
     usually = f"it was only {either(named)}"
-    found.append(ValueDeviation(words.rule, at, value, f"is {quoted(value)}", usually, not is_seen))
+    return [ValueDeviation(words.rule, (), value, f"is {quoted(value)}", usually, not is_seen)]
 
 
-def _compare_number(value: float, norm: Norm, at: Location, found: list[ValueDeviation]) -> None:
+def _in_number(value: float, norm: Norm) -> Sequence[ValueDeviation]:
+    signs = norm.signs
+    if signs is None and not norm.ranges:
+        return ()
     sign, octave = size_of(value)
-    signs, scale = norm.signs, norm.ranges.get(sign)
+    scale = norm.ranges.get(sign)
     if signs and sign not in signs.usual and not _is_next_to_zero(value, norm):
         rule, is_unseen = signs.rule, sign not in signs.seen
         usually = f"it was {either(signs.usual)}"
@@ -133,8 +143,8 @@ def _compare_number(value: float, norm: Norm, at: Location, found: list[ValueDev
             low, high = -high, -low
         usually = f"it was between {_figure(low)} and {_figure(high)}"
     else:
-        return
-    found.append(ValueDeviation(rule, at, value, f"is {quoted(value)}", usually, is_unseen))
+        return ()
+    return [ValueDeviation(rule, (), value, f"is {quoted(value)}", usually, is_unseen)]
 
 
 def _figure(end: float) -> str:
@@ -152,47 +162,88 @@ def _is_next_to_zero(value: float, norm: Norm) -> bool:
     return is_small and (type(value) is int or len(scale.usual) > MARGIN)
 
 
-def _compare_empty(value: Json, norm: Norm, at: Location, found: list[ValueDeviation]) -> None:
-    rule = norm.filled.get(TYPES[type(value)])
-    # An empty object that should have fields is told by the fields that it lacks.
-    if rule is None or (type(value) is dict and norm.required):
-        return
-    usually = "it was not empty" if rule.broken else "it was never empty"
-    found.append(ValueDeviation(rule, at, value, f"is {quoted(value)}", usually, not rule.broken))
-
-
-def _of_length(value: Json, lengths: Range, at: Location) -> ValueDeviation:
-    measure, octave = size_of(value)
+def _in_size(value: Json, type_name: str, norm: Norm) -> Sequence[ValueDeviation]:
+    """Returns the deviation of a text or a list that is empty, too short or too long."""
+    if not value:
+        return _of_empty(value, type_name, norm)
+    lengths = norm.ranges.get(type_name)
+    octave = len(value).bit_length()
+    if lengths is None or octave in lengths.allowed:
+        return ()
     low, high = _ends(lengths)
-    unit = "character" if measure == "text" else "item"
+    unit = "character" if type_name == "text" else "item"
     now = f"has {counted(len(value), unit)}: {quoted(value, 60)}"
     usually = f"it had {low:,.0f} to {high - 1:,.0f}"
-    return ValueDeviation(lengths.rule, at, value, now, usually, octave not in lengths.seen)
+    return [ValueDeviation(lengths.rule, (), value, now, usually, octave not in lengths.seen)]
+
+
+def _of_empty(value: Json, type_name: str, norm: Norm) -> Sequence[ValueDeviation]:
+    rule = norm.filled.get(type_name)
+    if rule is None:
+        return ()
+    usually = "it was not empty" if rule.broken else "it was never empty"
+    return [ValueDeviation(rule, (), value, f"is {quoted(value)}", usually, not rule.broken)]
 
 
 def _ends(sizes: Range) -> tuple[float, float]:
     return 2.0 ** (sizes.usual.start - 1), 2.0 ** (sizes.usual.stop - 1)
 
 
-def _compare_fields(
-    value: dict[str, Json], norm: Norm, at: Location, found: list[ValueDeviation]
-) -> None:
+def _in_list(items: list[Json], norm: Norm) -> Sequence[ValueDeviation]:
+    return [*_in_size(items, "list", norm), *_in_items(items, norm)]
+
+
+def _in_items(items: list[Json], norm: Norm) -> Sequence[ValueDeviation]:
+    if norm.items is None:
+        return ()
+    indexes: Iterable[int] = range(len(items))
+    if len(items) > 2 * _ITEMS:
+        indexes = (*range(_ITEMS), *range(len(items) - _ITEMS, len(items)))
+    found = []
+    for index in indexes:
+        for deviation in deviations_in(items[index], norm.items):
+            found.append(deviation.under(index))
+    return found
+
+
+def _in_object(value: dict[str, Json], norm: Norm) -> Sequence[ValueDeviation]:
+    # An empty object that should have fields is told by the fields that it lacks.
+    if not value and not norm.required:
+        return _of_empty(value, "object", norm)
+    return _in_fields(value, norm)
+
+
+def _in_fields(value: dict[str, Json], norm: Norm) -> Sequence[ValueDeviation]:
+    found = []
     if not norm.required.keys() <= value.keys() and not any(map(is_marked, value)):
         for key in sorted(norm.required.keys() - value.keys()):
             rule = norm.required[key]
             usually = "it was there" if rule.broken else "it was always there"
-            missing = ValueDeviation(rule, (*at, key), None, "is missing", usually, not rule.broken)
-            found.append(missing)
+            found.append(ValueDeviation(rule, (key,), None, "is missing", usually, not rule.broken))
     fields, keys, data_keys_left = norm.fields, norm.keys, _ITEMS
     for key, item in value.items():
-        if key in fields:
-            _compare(item, fields[key], (*at, key), found)
-        elif ANY_KEY in fields and data_keys_left and not is_name(key):
+        field = fields.get(key)
+        if field is None and ANY_KEY in fields and data_keys_left and not is_name(key):
             data_keys_left -= 1
-            _compare(item, fields[ANY_KEY], (*at, key), found)
+            field = fields[ANY_KEY]
+        if field is not None:
+            for deviation in deviations_in(item, field):
+                found.append(deviation.under(key))
         if keys and key not in keys.usual and key not in VOLATILE and is_name(key):
             usually, is_unseen = "there was no such field", key not in keys.seen
-            found.append(ValueDeviation(keys.rule, (*at, key), item, "is new", usually, is_unseen))
+            found.append(ValueDeviation(keys.rule, (key,), item, "is new", usually, is_unseen))
+    return found
+
+
+_BY_TYPE: dict[type, Callable[[Json, Norm], Sequence[ValueDeviation]]] = {
+    dict: _in_object,
+    list: _in_list,
+    str: _in_text,
+    int: _in_number,
+    float: _in_number,
+    bool: _in_flag,
+    type(None): lambda value, norm: (),
+}
 
 
 def is_in(given: Json, deviation: ValueDeviation, anywhere: bool = True) -> bool:
