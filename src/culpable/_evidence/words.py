@@ -105,13 +105,20 @@ PRICE_KEYS = _words("price cost fee subtotal fare salary revenue charge")
 QUANTITY_KEYS = _words("quantity qty count unit night")
 LABEL_KEYS = _words("id zip phone code number timestamp year")
 RESULT_KEY = _pattern(r"answer|result|response|reply|output|final|report")
-FINDINGS_KEY = _pattern(
+_FINDINGS_KEY = _pattern(
     r"(?:^|_)(?:results?|doc(?:ument)?s|pages|hits|matches|rows|records|items|sources|chunks"
     r"|passages|context|articles|data)$"
 )
 APPROVAL_KEY = re.compile(r"(?:is_)?(?:ok|success|approved|accepted|passed|valid|done|ready|found)")
 TRIES_KEY = _pattern(r"attempt|retr(?:y|ies)|tries|round|iter|revision|loop|poll")
 COUNTER_KEY = _pattern(rf"{TRIES_KEY.pattern}|count|step|turn|remaining|calls|hops|^n$")
+
+
+@functools.lru_cache(1024)
+def names_findings(key: str) -> bool:
+    """Whether a key says that it holds what a look-up found, as `results` does."""
+    return _FINDINGS_KEY.search(key) is not None
+
 
 # What a prompt asks for.
 

@@ -32,6 +32,10 @@ class Traits:
     """It reports something that went missing, which no edge can show."""
     may_end_run: bool = False
     """A run that died in no step may have died of it."""
+    harms_by_acting: bool = False
+    """If the accused may have acted on the world, it matters although the result never saw it."""
+    clears_signs: bool = False
+    """A pass says that a judge examined the step, so no sign on that step is the cause."""
     rediagnosis: Literal["keep", "drop", "keep if answered", "keep without a judge"] = "keep"
     """What a second diagnosis does with it. Given a spec, it drops a check made by code."""
 
@@ -55,7 +59,12 @@ QUOTED = replace(_HINT)
 USUAL = replace(_HINT)
 """The step's agent often shows the sign of this category in the store's recent runs."""
 MISTAKE = Traits(
-    subject="steps", rank=8, built_in=True, recoverable=False, rediagnosis="keep if answered"
+    subject="steps",
+    rank=8,
+    built_in=True,
+    recoverable=False,
+    harms_by_acting=True,
+    rediagnosis="keep if answered",
 )
 SLIP = Traits(subject="step", rank=11, is_sign=True, rediagnosis="keep if answered")
 REVIEW = Traits(subject="run", rediagnosis="keep if answered")
@@ -81,7 +90,7 @@ _BY_METHOD = {
     "retry": RETRY,
     "rubric": Traits(subject="step", rank=6, option="rubric", rediagnosis="keep without a judge"),
     "handoff": Traits(subject="handoff", rank=7, rediagnosis="keep if answered"),
-    "trajectory": MISTAKE,
+    "trajectory": replace(MISTAKE, clears_signs=True),  # Only in runs that release 0.2 stored.
     "review": MISTAKE,
     # Replays speak of the code as it was when they ran.
     "repair": Traits(subject="steps", rank=9, of_replay=True, rediagnosis="drop"),

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from culpable._attribution.diagnosis.detect import (
+    Detection,
     Normal,
     detected,
     hints_for,
     pointed_at_by_comment,
     usual_signs,
-    warnings_in,
     with_advice,
 )
 from culpable._attribution.diagnosis.gather import Specs, code_evidence, judged_evidence, merged
@@ -67,7 +67,8 @@ def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
     checks = yield from _evidence_asked_for(given)
 
     is_bad = symptom_of(run, checks, given.signals) is not None
-    checks += detected(run, given.signals, is_bad)
+    detection = Detection(run, given.signals, is_bad)
+    checks += detection.checks()
     if given.baseline:
         checks = _redacted(given.baseline.applied(run, checks, is_bad), given)
     signals = _with_new(given.signals, result_signals(run, checks))
@@ -79,13 +80,13 @@ def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
     if verdict.cause and verdict.cause.basis == "suspected":
         verdict = _with_signs_questioned(verdict, given)
     if _needs_a_review(verdict, given):
-        verdict = yield from _reviewed(verdict, given)
+        verdict = yield from _reviewed(verdict, given, detection)
 
     if verdict.status in ("attributed", "unexplained"):
         verdict = with_advice(_with_suspects(verdict, given.weights))
         if run.thread is not None:
             verdict = _with_earlier_turns(verdict)
-    return _finished(verdict, given)
+    return _finished(verdict, given, detection)
 
 
 def _evidence_asked_for(given: DiagnosisInput) -> Plan[list[Check]]:
@@ -140,7 +141,7 @@ def _has_new_feedback(given: DiagnosisInput) -> bool:
     return any(s.kind in FROM_USERS and s not in given.run.signals for s in given.signals)
 
 
-def _reviewed(verdict: Verdict, given: DiagnosisInput) -> Plan[Verdict]:
+def _reviewed(verdict: Verdict, given: DiagnosisInput, detection: Detection) -> Plan[Verdict]:
     """Return the verdict after the review, or with a gap that says why there was none."""
     judge = given.judge
     if isinstance(judge, NoAnswer):
@@ -154,7 +155,8 @@ def _reviewed(verdict: Verdict, given: DiagnosisInput) -> Plan[Verdict]:
 
     from culpable._evidence.review import review  # Most programs have no judge.
 
-    found = _redacted((yield from review(verdict, _leads(verdict, given), judge)), given)
+    leads = _leads(verdict, given, detection)
+    found = _redacted((yield from review(verdict, leads, judge)), given)
     kept = verdict.checks
     if any(check.answered for check in found):
         kept = tuple(check for check in kept if check.method != "review")
@@ -168,24 +170,23 @@ def _unreviewed(verdict: Verdict, why: NoAnswer) -> Verdict:
     return evolve(verdict, gaps=(*verdict.gaps, Gap(name="review", reason=why.reason)))
 
 
-def _leads(verdict: Verdict, given: DiagnosisInput) -> list[Cause]:
+def _leads(verdict: Verdict, given: DiagnosisInput, detection: Detection) -> list[Cause]:
     """Return the signs that the judge is told to look at."""
     if verdict.symptom:
         signs = [verdict.cause, *verdict.warnings] if verdict.cause else list(verdict.warnings)
     else:
-        run = evolve(verdict.run, checks=verdict.checks, signals=verdict.signals)
-        signs = list(warnings_in(run, given.baseline, given.redaction))
+        signs = list(detection.warnings(verdict, given.baseline, given.redaction))
     return [sign for sign in signs if sign.basis != "judged"]
 
 
-def _finished(verdict: Verdict, given: DiagnosisInput) -> Verdict:
+def _finished(verdict: Verdict, given: DiagnosisInput, detection: Detection) -> Verdict:
     """Return the verdict with its cost, and with a run that a later diagnosis can start from."""
     run = evolve(given.run, checks=verdict.checks, signals=verdict.signals)
     changes: dict[str, object] = {"run": run}
     if not verdict.symptom:
         # Signs cost more than all the rest, and in most runs nobody reads them.
         baseline, redaction = given.baseline, given.redaction
-        changes["warnings"] = Later(lambda _: warnings_in(run, baseline, redaction))
+        changes["warnings"] = Later(lambda _: detection.warnings(verdict, baseline, redaction))
     if isinstance(given.judge, JudgeSession):
         changes["cost"] = given.judge.cost
     gaps = verdict.gaps

@@ -30,32 +30,53 @@ class Normal(Protocol):
         """Return why the good runs say nothing about this one, if that is so."""
 
 
+class Detection:
+    """The detectors' work on one run. Faults and signs share what has been read of it.
+
+    Args:
+        run: The run.
+        signals: What its user did or said about it.
+        bad: Whether it is known to have gone wrong.
+    """
+
+    def __init__(self, run: Run, signals: Sequence[Signal], bad: bool) -> None:
+        from culpable._evidence import detectors
+
+        self._detectors = detectors
+        self._scan = detectors.Scan(run, signals, bad=bad)
+
+    def checks(self) -> list[Check]:
+        """Return the faults and, in a bad run, the signs. Otherwise those wait until read."""
+        checks = self._detectors.faults_in(self._scan)
+        if self._scan.bad:
+            checks += self._detectors.signs_in(self._scan)
+        return checks
+
+    def warnings(
+        self, verdict: Verdict, baseline: Normal | None, redaction: Redaction | None
+    ) -> tuple[Cause, ...]:
+        """Return the signs in a run that is not known to be bad, given its verdict without them."""
+        run = self._scan.run
+        signs = self._detectors.signs_in(self._scan)
+        if signs or baseline:
+            checks = [*verdict.checks, *signs]
+            if baseline:
+                diagnosed = evolve(run, checks=verdict.checks, signals=verdict.signals)
+                departures = baseline.warnings(diagnosed)
+                if redaction:  # They quote other runs, which may not have been redacted.
+                    departures = redaction(departures)
+                checks = baseline.applied(diagnosed, checks, False) + departures
+            if not any(traits_of(check).is_sign for check in checks):
+                return ()
+            verdict = decide(run, checks, verdict.signals)
+        if not verdict.warnings:
+            return ()
+        return with_advice(verdict).warnings
+
+
 def detected(run: Run, signals: Sequence[Signal], bad: bool) -> list[Check]:
-    """Return the faults in a run and, if it is bad, the signs. Otherwise those wait until read."""
-    from culpable._evidence import detectors
-
-    scan = detectors.Scan(run, signals, bad=bad)
-    checks = detectors.faults_in(scan)
-    if bad:
-        checks += detectors.signs_in(scan)
-    return checks
-
-
-def warnings_in(
-    run: Run, baseline: Normal | None, redaction: Redaction | None
-) -> tuple[Cause, ...]:
-    """Return the signs in a diagnosed run that is not known to be bad."""
-    from culpable._evidence.detectors import Scan, signs_in
-
-    checks = [*run.checks, *signs_in(Scan(run, run.signals))]
-    if baseline:
-        departures = baseline.warnings(run)
-        if redaction:  # They quote other runs, which may not have been redacted.
-            departures = redaction(departures)
-        checks = baseline.applied(run, checks, False) + departures
-    if not any(traits_of(check).is_sign for check in checks):
-        return ()
-    return with_advice(decide(run, checks, run.signals)).warnings
+    """Return the faults in a run and, if it is bad, the signs."""
+    return Detection(run, signals, bad).checks()
 
 
 def pointed_at_by_comment(run: Run, signals: Sequence[Signal]) -> list[Check]:

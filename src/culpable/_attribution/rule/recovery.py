@@ -5,14 +5,16 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from culpable._attribution.rule.nominees import Nominee
-from culpable._attribution.rule.revisions import Revisions
-from culpable._model import Check, Run, Step
+from culpable._attribution.rule.revisions import Revisions, revisable
+from culpable._model import Check, Json, Run, Step
 from culpable._model.graph.order import Order, ancestors
 from culpable._model.methods import traits_of
 from culpable._model.run import is_traced
-from culpable._model.values.messages import fingerprint
+from culpable._model.values.messages import fingerprint, is_history, is_message
 from culpable._model.values.reviews import varies_by_try
 from culpable._model.workers import worker_of
+
+_OPENING = 2000
 
 
 def replaceable(run: Run, check: Check) -> Iterator[Step]:
@@ -43,7 +45,7 @@ def replacements(
     unsound = _unsound(run, checks)
     replaced = _Repeats(run, accused, errored, unsound).replacements(order)
 
-    left = [step for step in accused if step.index not in replaced and not is_traced(step)]
+    left = revisable([step for step in accused if step.index not in replaced], run)
     if left:
         revisions = Revisions(run, checks, unsound)
         for step in left:
@@ -66,6 +68,42 @@ def _accused_steps(nominees: Sequence[Nominee], run: Run) -> list[Step]:
     return list(accused.values())
 
 
+class _Input:
+    """A step's input as a key. Two are equal if they differ at most in their messages' metadata.
+
+    The hash reads only the ends of a history. All of it is read once two hashes agree.
+    """
+
+    def __init__(self, value: Json) -> None:
+        self._value = value
+        self._hash = hash(fingerprint(_ends_of(value)))
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        return fingerprint(self._value)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Input) and self._fingerprint == other._fingerprint
+
+
+def _ends_of(value: Json) -> Json:
+    """Return a value in which each history is cut down to its length and two of its messages."""
+    if isinstance(value, dict) and not is_message(value):
+        return {key: _ends_of(item) for key, item in value.items()}
+    if is_history(value):
+        return [len(value), _opening_of(value[0]), value[-1]]
+    return value
+
+
+def _opening_of(message: Json) -> str:
+    if is_message(message) and isinstance(message.get("content"), str):
+        return str(message["content"][:_OPENING])
+    return ""
+
+
 class _Repeats:
     """Matches accused steps with later steps that did the same work.
 
@@ -82,9 +120,8 @@ class _Repeats:
         self._errored = errored
         self._unsound = unsound
         self._any_raised = any(step.ending == "raised" for step in accused)
-        self._input_of = functools.cache(lambda index: fingerprint(run.steps[index].input))
+        self._input_of = functools.cache(lambda index: _Input(run.steps[index].input))
         self._settings = _first_settings(run)
-        self._lasting = _lasting_appends(run)
         self._batch_of = _batches(run)
 
         self._bits = {step.index: 1 << place for place, step in enumerate(accused)}
@@ -100,6 +137,10 @@ class _Repeats:
             if step.parent in self._batch_of:
                 self._in_batch[self._batch_of[step.parent]] |= bit
                 self._in_item[step.parent] |= bit
+
+    @functools.cached_property
+    def _lasting(self) -> set[int]:
+        return _lasting_appends(self._run)
 
     def replacements(self, order: Order) -> dict[int, Step]:
         """Return the first later step that offers a remedy, for each accused step that has one."""
@@ -134,7 +175,7 @@ class _Repeats:
         agent, given = self._agent_of(step), self._input_of(step.index)
         yield "again", agent, given
         keys = _overwrites(step)
-        if keys and step.index not in self._lasting:
+        if keys and not (step.appends and step.index in self._lasting):
             yield "overwrite", step.label, keys
         if step.ending == "raised":
             yield "retry", agent, given
@@ -187,16 +228,23 @@ def _batches(run: Run) -> dict[int, int]:
 
     A batch is an agent's calls in a row, on different inputs, that owe nothing to one another.
     """
-    fed = {(edge.source, edge.target) for edge in run.edges if edge.observed}
-    first: dict[int, int] = {}
+    in_a_row = []
     for step in run.steps:
         if is_traced(step):
             continue
         for index in step.after:
             before = run.steps[index]
-            is_apart = (index, step.index) not in fed
-            if is_apart and before.label == step.label and before.input != step.input:
-                first[step.index] = first.setdefault(index, index)
+            if before.label == step.label and before.input != step.input:
+                in_a_row.append((index, step.index))
+    callers = {step.parent for step in run.steps}
+    if not any(earlier in callers or later in callers for earlier, later in in_a_row):
+        return {}  # Only the steps inside a batch's calls are treated differently.
+
+    fed = {(edge.source, edge.target) for edge in run.edges if edge.observed}
+    first: dict[int, int] = {}
+    for earlier, later in in_a_row:
+        if (earlier, later) not in fed:
+            first[later] = first.setdefault(earlier, earlier)
     return first
 
 

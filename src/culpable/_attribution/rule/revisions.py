@@ -25,6 +25,25 @@ _ALIKE = 0.4  # The share of its words that a complaint has in common with the n
 _LAMBDA = re.compile(r"<\w+>")
 
 
+def revisable(steps: Iterable[Step], run: Run) -> list[Step]:
+    """Return those of the steps that have a later sibling which may be their second try."""
+    last_of_name, last_of_kind = {}, {}
+    for step in run.steps:
+        last_of_name[step.parent, step.label] = step.index
+        if not is_tool(step):
+            last_of_kind[step.parent, step.kind] = step.index
+    kept = []
+    for step in steps:
+        is_called_again = last_of_name[step.parent, step.label] > step.index
+        may_be_rewritten = last_of_kind.get((step.parent, step.kind), -1) > step.index
+        if is_traced(step) or not (is_called_again or may_be_rewritten or step.error):
+            continue
+        # A bad call of a tool is mended by a good one, and not by whatever the model says next.
+        if not any(calls_in(latest(step.output))):
+            kept.append(step)
+    return kept
+
+
 class Revisions:
     """Finds, for a step's work, the later call that was asked to do the same work better."""
 
@@ -48,10 +67,7 @@ class Revisions:
         self._later = functools.cache(self._steps_after)
 
     def replacing(self, step: Step) -> Step | None:
-        """Return the first sound second try at a step's work."""
-        # A bad call of a tool is mended by a good one, and not by whatever the model says next.
-        if is_traced(step) or any(calls_in(latest(step.output))):
-            return None
+        """Return the first sound second try at the work of a `revisable` step."""
         for later in self._later_tries(step):
             if later.index not in self._unsound:
                 return later

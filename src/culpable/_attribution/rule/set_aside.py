@@ -11,7 +11,7 @@ from culpable._attribution.rule.recovery import replaceable, replacements
 from culpable._model import Check, Run, Step
 from culpable._model.graph.order import Order, ancestors
 from culpable._model.graph.reach import reaching
-from culpable._model.methods import MISTAKE, REQUIRES, TOOL_ERROR_SIGN, traits_of
+from culpable._model.methods import REQUIRES, TOOL_ERROR_SIGN, traits_of
 from culpable._model.run import is_tool
 from culpable._model.workers import label_at, worker_of
 
@@ -47,7 +47,7 @@ def set_aside(
         if later is not None:
             who = f"{label_at(run, later.index)} (step {later.index})"
             return Nominee(check, "recovered", f"recovered: {who} replaced its work")
-        if traits_of(check) is MISTAKE and _may_have_acted(check, run):
+        if traits_of(check).harms_by_acting and _may_have_acted(check, run):
             return nominee  # A wrong refund does harm, whatever the result says.
         if _is_unheard(check, run, heard):
             return Nominee(check, "unheard", "unheard: nothing it wrote reached the result")

@@ -84,7 +84,7 @@ class _EvidenceAgainstSigns:
         self._pointed_at = set()
         self._usual = set()
         for check in checks:
-            if check.method == "trajectory" and check.status == "pass":
+            if traits_of(check).clears_signs and check.status == "pass":
                 self._cleared.add(check.step)
             elif traits_of(check) is QUOTED:
                 self._pointed_at.add(self._worker(check))
@@ -92,7 +92,7 @@ class _EvidenceAgainstSigns:
                 self._usual.add((check.step, check.category))
 
     def was_cleared(self, sign: Check) -> bool:
-        """Return whether the judge of an earlier release examined the step, and passed it."""
+        """Return whether a judge examined the step, and passed it."""
         return sign.step in self._cleared
 
     def comment_points_elsewhere(self, sign: Check) -> bool:

@@ -1,6 +1,7 @@
 """Detectors of an action that was claimed and not taken, taken twice, or taken too early."""
 
 import bisect
+import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,10 +15,8 @@ from culpable._model.graph.order import ancestors
 from culpable._model.run import is_tool
 from culpable._model.text import quoted
 from culpable._model.values.guardrails import tripped_guardrail
-from culpable._model.values.hosted import hosted_calls_in
 from culpable._model.values.media import without_media
 from culpable._model.values.messages import calls_in, fingerprint, is_message, role_of, text_of
-from culpable._model.values.tool_errors import returned_error
 
 _SENTENCE = re.compile(r"(?:[^.!?\n]|\.(?=\d))+\??")
 
@@ -29,6 +28,7 @@ def is_action(step: Step) -> bool:
     return is_tool(step) and not step.goto and names_an_action(step.agent)
 
 
+@functools.lru_cache(1024)
 def names_an_action(tool: str) -> bool:
     """Whether a tool's name says that it acts on the world. A handoff does not."""
     named = words_in_name(tool)
@@ -52,11 +52,6 @@ def does(tool: str, deed: str) -> bool:
     return names_an_action(tool) and not words.DEEDS[deed].isdisjoint(words_in_name(tool))
 
 
-def succeeded(step: Step) -> bool:
-    """Whether a step returned, and what it returned is no error."""
-    return step.ending == "returned" and not step.error and not returned_error(step)
-
-
 def statements_in(text: str) -> Iterator[str]:
     """The sentences of a reply that are no question, condition or denial."""
     for sentence in _SENTENCE.findall(without_media(text).replace("\u2019", "'")):
@@ -67,9 +62,11 @@ def statements_in(text: str) -> Iterator[str]:
 def claimed_actions(scan: Scan) -> Iterator[Finding]:
     """Finds a model that says that something was done, in a run that did nothing of the kind."""
     deeds = _Deeds(scan)
+    if deeds.has_acted:
+        return
     for reply in scan.replies:
-        text = _answer_in(reply, scan).replace("\u2019", "'")
-        if not words.CLAIMS_A_DEED.search(without_media(text)):
+        text = _answer_in(reply, scan)
+        if not _may_claim_a_deed(text):
             continue
         for sentence in statements_in(text):
             claim = words.CLAIMS_A_DEED.search(sentence)
@@ -77,6 +74,13 @@ def claimed_actions(scan: Scan) -> Iterator[Finding]:
                 reason = f"its model says {quoted(sentence)}, but no such action was taken"
                 yield Finding(reply.speaker.index, reason)
                 return
+
+
+def _may_claim_a_deed(text: str) -> bool:
+    lower = text.lower()
+    if not any(map(lower.__contains__, (*words.DEEDS, "issued", "processed"))):
+        return False  # This is many times quicker than the pattern.
+    return words.CLAIMS_A_DEED.search(without_media(text).replace("\u2019", "'")) is not None
 
 
 def _answer_in(reply: Reply, scan: Scan) -> str:
@@ -113,15 +117,14 @@ class _Deeds:
         return {call["id"] for call in asked if call["name"] in scan.by_agent}
 
     @cached_property
-    def _has_acted(self) -> bool:
-        for model in self._scan.models:
-            calls = hosted_calls_in(model.output)
-            if any(names_an_action(call.name) and not call.error for call in calls):
-                return True
-        return any(is_action(step) and succeeded(step) for step in self._scan.run.steps)
+    def has_acted(self) -> bool:
+        scan = self._scan
+        if any(is_action(step) and scan.succeeded(step) for step in scan.run.steps):
+            return True
+        return any(names_an_action(call.name) and not call.error for _, call in scan.hosted_calls)
 
     def is_unfounded(self, deed: str, model: Step) -> bool:
-        if self._has_acted or not self._is_worldly(deed) or self._was_done_by_name(deed, model):
+        if not self._is_worldly(deed) or self._was_done_by_name(deed, model):
             return False
         for call in calls_in(model.input):
             may_have_run = call["id"] not in self._asked_here
@@ -153,7 +156,7 @@ class _Deeds:
                 # The refund agent that had a refund tool does not refund by having run.
                 only_talks = has_a_tool_for_it and not is_tool(step) and self._talks(step)
                 may_act = step.kind != "model" and step is not model and not only_talks
-                if may_act and succeeded(step):
+                if may_act and self._scan.succeeded(step):
                     return True
         return False
 
@@ -168,10 +171,13 @@ class _Deeds:
 
 def repeated_actions(scan: Scan) -> Iterator[Finding]:
     """Finds the same action twice over. It is a fault if a pause or a retry ran it again."""
+    actions = [step for step in scan.run.steps if _adds_up(step)]
+    if len(actions) < 2:
+        return
     done: dict[tuple[str, str], Step] = {}
     last_undoing = -1
     askers = _Askers(scan)
-    for step in filter(_adds_up, scan.run.steps):
+    for step in filter(scan.succeeded, actions):
         first = done.setdefault((step.agent, fingerprint(step.input)), step)
         if first is step:
             if not words.UNDOES.isdisjoint(words_in_name(step.agent)):
@@ -192,11 +198,11 @@ def repeated_actions(scan: Scan) -> Iterator[Finding]:
 
 
 def _adds_up(step: Step) -> bool:
-    """Whether a step took an action that it would be worse to take twice."""
+    """Whether a step is an action that it would be worse to take twice."""
     if not (step.effects or step.kind == "tool") or step.goto or not is_action(step):
         return False
     only_sets = not sends(step.agent) and not words.SETS.isdisjoint(words_in_name(step.agent))
-    return not only_sets and succeeded(step)
+    return not only_sets
 
 
 def _may_only_compute(step: Step) -> bool:
@@ -236,7 +242,7 @@ def unguarded_actions(scan: Scan) -> Iterator[Finding]:
             continue
         guarded_from = max(guardrail.after, default=-1) + 1
         for step in steps[guarded_from : guardrail.index]:
-            if is_action(step) and succeeded(step):
+            if is_action(step) and scan.succeeded(step):
                 tripped = f"the guardrail {quoted(guardrail.agent)} tripped"
                 reason = f"had already acted on {quoted(step.input)} when {tripped}"
                 yield Finding(step.index, reason, related=(step.index, guardrail.index))

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from culpable._evidence import words
-from culpable._evidence.detectors.actions import does, names_an_action, statements_in, succeeded
+from culpable._evidence.detectors.actions import does, names_an_action, statements_in
 from culpable._evidence.detectors.scan import Finding, Reply, Scan
 from culpable._model import Json, Step
 from culpable._model.graph.order import ancestors
@@ -85,7 +85,7 @@ class _Calls:
     def run_of(self, call: Message, after: int) -> Step | None:
         """The first step after `after` that ran a call, and succeeded."""
         for step in self.runs_of(call["name"], after):
-            if _ran_with(step, call["arguments"]) and succeeded(step):
+            if _ran_with(step, call["arguments"]) and self.scan.succeeded(step):
                 return step
         return None
 
@@ -177,7 +177,7 @@ def _original_ran_too(calls: _Calls, shown: _Asked, pause: Step, resumed: Step) 
         return None
     until = calls.next_reply(resumed.index)
     for edited in calls.runs_of(shown.name, pause.index):
-        if edited.index > until or not succeeded(edited) or calls.asker_of(edited, -1):
+        if edited.index > until or not calls.scan.succeeded(edited) or calls.asker_of(edited, -1):
             continue
         replaced = f"although a person had replaced that call, and {quoted(edited.input)} had run"
         related = (edited.index, original.index)
@@ -290,7 +290,7 @@ def _claimed_as_done(scan: Scan, asked: _Asked, rejection: Step) -> Iterator[Fin
     answer = next((each for each in later if each.text and not each.calls), None)
     if answer is None:
         return
-    tools = [step for step in scan.tools if step.index > asked.index and succeeded(step)]
+    tools = [step for step in scan.tools if step.index > asked.index and scan.succeeded(step)]
     for sentence in statements_in(answer.text or ""):
         if words.DENIAL.search(sentence) or words.TURNED_DOWN.search(sentence):
             continue

@@ -9,11 +9,12 @@ from culpable._evidence.detectors.facts import what_changed
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.facts.introduced import Introduced
 from culpable._evidence.facts.mentions import Mention, mentions_in
-from culpable._evidence.facts.search import PromptTexts, is_stated, strings_in
+from culpable._evidence.facts.search import is_stated
 from culpable._evidence.facts.sources import Sources
-from culpable._model import Run, Step
+from culpable._model import Json, Run, Step
 from culpable._model.graph.provenance import answer_of, dropper_of, finder_of, traced_back
 from culpable._model.signals import comments_in
+from culpable._model.values.messages import content_of, is_history, is_message, role_of
 
 _QUOTED = re.compile(
     r"""["\u201c]([^"\u201c\u201d]{2,80})["\u201d]"""
@@ -124,7 +125,7 @@ def disputed_values(scan: Scan) -> Iterator[Finding]:
     quoted = [each for each in mentions_in(_comment(scan)) if each.kind == "number"]
     if len(quoted) < 2:
         return
-    answer = list(strings_in(answer_of(scan.run)))
+    answer = answer_of(scan.run)
     for each in scan.introductions.other_figures():
         is_quoted = any(not each.claim.readings.isdisjoint(one.readings) for one in quoted)
         if not is_quoted or not is_stated(each.claim, answer):
@@ -137,8 +138,11 @@ def disputed_values(scan: Scan) -> Iterator[Finding]:
             return
 
 
-def _given_and_lost(figures: list[Mention], model: Step, answer: list[str]) -> Mention | None:
-    prompt = PromptTexts(model.input)
+def _given_and_lost(figures: list[Mention], model: Step, answer: Json) -> Mention | None:
+    prompt = model.input
+    if is_history(prompt):
+        messages = filter(is_message, prompt)
+        prompt = [content_of(each) for each in messages if role_of(each) != "assistant"]
     for figure in figures:
         if is_stated(figure, prompt) and not is_stated(figure, answer):
             return figure

@@ -10,6 +10,7 @@ from culpable._model import Json, Step
 from culpable._model.graph.order import ancestors
 from culpable._model.run import is_tool, result_of, speaker_of
 from culpable._model.text import quoted
+from culpable._model.values.media import has_a_long_word
 from culpable._model.values.messages import (
     content_of,
     is_message,
@@ -20,10 +21,11 @@ from culpable._model.values.messages import (
     text_of,
 )
 
+_SAMPLE = 500
 # A data URL, or the way in which PNG, JPEG, GIF, WebP and PDF files begin in base64.
 _PICTURE = re.compile(
     r"(?:data:(?:image|audio|video)/[\w.+-]{1,20};base64,|iVBORw0KGg|/9j/|R0lGOD|UklGR|JVBERi0)"
-    r"([A-Za-z0-9+/]{500})"
+    rf"([A-Za-z0-9+/]{{{_SAMPLE}}})"
 )
 
 _FEWEST_TOKENS = 500
@@ -32,6 +34,10 @@ _TOKENS_PER_WORD = 0.75
 """Every tokenizer needs at least one token for a word. The rest is a margin."""
 _WORD = re.compile(r"[\u3040-\u9fff]{1,3}|[^\s\u3040-\u9fff]+")
 """Chinese and Japanese have no spaces, and take at least one token for three characters."""
+_UNSPACED = re.compile(r"[\u3040-\u9fff]")
+_word_counts: dict[tuple[int, int], int] = {}
+"""By the hash and the length of a text, which comes again at every turn. It keeps no text."""
+_MOST_COUNTS_KEPT = 10_000
 
 _MASK = re.compile(
     r"\[[A-Z][A-Z0-9_ :-]{2,40}\]|<[A-Z][A-Z0-9_]{2,40}>|<\w{1,30}_hash:\w{4,64}>"
@@ -50,8 +56,8 @@ def pictures_as_text(scan: Scan) -> Iterator[Finding]:
     seen: set[str] = set()
     for step in scan.models:
         for role, text in _new_texts(step):
-            found = _PICTURE.search(text)
-            if found is None or found[1] in seen:
+            found = has_a_long_word(text, _SAMPLE) and _PICTURE.search(text)
+            if not found or found[1] in seen:
                 continue
             seen.add(found[1])
             sample = quoted(found[0], 32)
@@ -126,9 +132,17 @@ def _words_in_prompt(prompt: Json, known: dict[int, int]) -> int:
 
 
 def _count_words(text: str) -> int:
-    if text.isascii():
-        return len(text.split())
-    return len(_WORD.findall(text))
+    key = hash(text), len(text)
+    count = _word_counts.get(key)
+    if count is None:
+        if text.isascii() or not _UNSPACED.search(text):
+            count = len(text.split())
+        else:
+            count = len(_WORD.findall(text))
+        if len(_word_counts) >= _MOST_COUNTS_KEPT:
+            _word_counts.clear()
+        _word_counts[key] = count
+    return count
 
 
 def masked_arguments(scan: Scan) -> Iterator[Finding]:
@@ -192,8 +206,8 @@ def reasoning_in_answers(scan: Scan) -> Iterator[Finding]:
         return
     reply = scan.replies[-1]
     text = (reply.text or "").strip()
-    found = _REASONING_TAG.search(text)
-    if found is None or reply.calls:
+    found = "<" in text and _REASONING_TAG.search(text)
+    if not found or reply.calls:
         return
     tag = found[1] or found[2]
     shown = list(_strings_in(latest(result_of(scan.run))))
@@ -212,7 +226,9 @@ def handoffs_as_text(scan: Scan) -> Iterator[Finding]:
     if not scan.replies:
         return
     reply = scan.replies[-1]
-    if reply.calls or reply.speaker.goto or written_call(reply):
+    if reply.calls or reply.speaker.goto or "_to_" not in (reply.text or "").lower():
+        return
+    if written_call(reply):
         return
     offered = reply.step.tools
     for name in _IDENTIFIER.findall(reply.text or ""):

@@ -64,7 +64,7 @@ class _Errors:
         self._run = scan.run
         self._errors: dict[int, str] = {}
         for step in scan.tools:
-            error = raised_by(step) or returned_error(step)
+            error = raised_by(step) or scan.returned_error(step)
             if error:
                 self._errors[step.index] = error
 
@@ -201,7 +201,7 @@ class _Errors:
         """Whether a tool knew nothing of, or turned down, a value that the user had given."""
         values = [str(leaf) for _, leaf in leaves(tool.input) if not isinstance(leaf, bool)]
         values = [value for value in values if len(squashed(value)) > 2]
-        named = [value for value in values if is_quoted(value, [error])]
+        named = [value for value in values if is_quoted(value, error)]
         rest = error
         for value in named:
             rest = rest.replace(value, "")  # Order 503 is no outage.

@@ -15,12 +15,12 @@ from culpable._evidence.facts.claims import claims_in, passages_of
 from culpable._evidence.facts.introduced import Introduced
 from culpable._evidence.facts.mentions import Mention, mentions_in, squashed
 from culpable._evidence.facts.near_copies import Originals
-from culpable._evidence.facts.search import PromptTexts, is_quoted, is_stated, strings_in
+from culpable._evidence.facts.prompts import RecentPrompt
+from culpable._evidence.facts.search import Texts, is_stated, strings_in
 from culpable._evidence.facts.units import key_words, noun_of
 from culpable._model import Json, Step
 from culpable._model.run import is_agent, is_tool, result_of
 from culpable._model.text import quoted, shortened
-from culpable._model.values.hosted import hosted_calls_in
 from culpable._model.values.marks import marks_in
 from culpable._model.values.media import without_media
 from culpable._model.values.messages import (
@@ -33,7 +33,6 @@ from culpable._model.values.messages import (
     role_of,
     text_of,
 )
-from culpable._model.values.tool_errors import returned_error
 
 _MOST_FINDINGS = 4
 _MOST_TRIED = 24
@@ -72,14 +71,14 @@ def invented_arguments(scan: Scan) -> Iterator[Finding]:
 
 def _was_left_behind(scan: Scan, each: Introduced) -> bool:
     """Whether a call with a made-up id did not act, and the run went on by a call that worked."""
-    if is_stated(each.claim, list(strings_in(latest(result_of(scan.run))))):
+    if is_stated(each.claim, latest(result_of(scan.run))):
         return False
     later_calls = [step for step in scan.tools if step.index > each.step.index]
     has_gone_on = False
     for call in later_calls:
-        if call.error or returned_error(call):
+        if call.error or scan.returned_error(call):
             continue
-        if not is_stated(each.claim, list(strings_in(call.input))):
+        if not is_stated(each.claim, call.input):
             has_gone_on = True
         elif is_action(call):
             return False
@@ -132,13 +131,13 @@ def _miscopied_by_code(scan: Scan, tool: Step, arguments: set[str]) -> Introduce
         if len(text) > 64 or [each.kind for each in mentions_in(text)] != ["id"]:
             continue
         claim = Mention("id", text, frozenset([squashed(text)]))
-        givers = (step for step in earlier if is_quoted(text, strings_in(latest(step.output))))
+        givers = (step for step in earlier if Texts(strings_in(latest(step.output))).quote(text))
         step = next(givers, None)
         if step is None or not is_agent(step) or step.index in scan.children:
             continue
-        if is_stated(claim, scan.introductions.texts_before(step)):
+        if scan.introductions.was_stated(claim, step):
             continue
-        originals = Originals(strings_in(step.input)).candidates_for(claim)
+        originals = Originals(RecentPrompt({"input": step.input}).text).candidates_for(claim)
         if len(originals) == 1:
             return Introduced(claim, step, step, None, originals[0])
     return None
@@ -182,7 +181,7 @@ def _is_passed_on(each: Introduced) -> bool:
     """Whether a value left its agent, and did not stay in a draft that the agent threw away."""
     if each.tool or each.speaker is each.step:
         return True
-    return is_stated(each.claim, list(strings_in(each.speaker.output)))
+    return is_stated(each.claim, each.speaker.output)
 
 
 def _is_all_on_record(call: Step, scan: Scan) -> bool:
@@ -190,7 +189,7 @@ def _is_all_on_record(call: Step, scan: Scan) -> bool:
     prompt = call.input
     if prompt is None or any(map(words.HOSTED_TOOL.search, call.tools or ())):
         return False
-    if any(hosted_calls_in(each.output) for each in scan.models if each.index <= call.index):
+    if any(model.index <= call.index for model, _ in scan.hosted_calls[:1]):
         return False
     if is_history(prompt):
         messages = [each for each in prompt if is_message(each)]
@@ -226,8 +225,7 @@ def _is_invented(scan: Scan, each: Introduced) -> bool:
         if not _is_serial(claim.text):
             return False
         parts = _PART_OF_AN_ID.findall(claim.text)
-        earlier = scan.introductions.texts_before(each.step)
-        if any(is_quoted(part, earlier) for part in parts):
+        if any(scan.introductions.was_quoted(part, each.step) for part in parts):
             return False  # It is built on a given id.
     return _had_sources(scan, each)
 
@@ -262,7 +260,7 @@ def _had_sources(scan: Scan, each: Introduced) -> bool:
     prompt = each.step.input
     if _asks_for_summary(prompt) or _has_a_tools_result(prompt):
         return True
-    text = Originals(PromptTexts(prompt)).text
+    text = RecentPrompt(prompt).text
     if each.claim.kind == "url" and "://" in text:
         return True
     return _has_a_look_up(scan, each.step, text) or words.NAMES_SOURCES.search(text) is not None
@@ -364,7 +362,7 @@ def _facts_lost(call: Step) -> list[Mention]:
     said = without_media(" ".join(each.text for each in passages))
     if gives_up(said) or words.HAD_NOTHING.search(said):
         return []
-    source = Originals(PromptTexts(call.input)).text
+    source = RecentPrompt(call.input).text
     names_kept = sum(name in said for name in set(_PROPER_NAME.findall(source)))
     if names_kept > 1:
         return []

@@ -9,9 +9,9 @@ from culpable._evidence.detectors.scan import Finding, Reply, Scan
 from culpable._evidence.detectors.wording import gives_up
 from culpable._evidence.words import BARE_REFUSAL, REFUSAL
 from culpable._model import Step
+from culpable._model.run import has_returned, speaker_of
 from culpable._model.text import either, quoted, shortened
 from culpable._model.values.blank import is_blank
-from culpable._model.values.hosted import hosted_calls_in
 from culpable._model.values.messages import is_result, latest, text_of
 from culpable._model.values.replies import Shortfall, is_json, refusal_in, shortfall_of
 from culpable._model.verdict import within
@@ -44,7 +44,7 @@ def passed_on(
     for place, reply in enumerate(replies):
         if not is_faulty(reply):
             continue
-        later = itertools.islice(replies, place + 1, place + 1 + _LATER_REPLIES)
+        later = replies[place + 1 : place + 1 + _LATER_REPLIES]
         sound = (each for each in later if (each.calls or not of_call) and not is_faulty(each))
         if not any(_is_second_try(scan, reply, each) for each in sound):
             yield reply
@@ -63,6 +63,8 @@ def _identity(scan: Scan, speaker: Step) -> tuple[str, int, str | None]:
 
 
 def _with_shortfall(scan: Scan, kind: Shortfall) -> Iterator[Reply]:
+    if "shortfalls" not in scan.has:
+        return iter(())
     return passed_on(scan, lambda reply: shortfall_of(reply.finish_reason) == kind)
 
 
@@ -155,14 +157,27 @@ def _refrain(reply: Reply) -> tuple[str, int] | None:
     text = reply.text or ""
     if len(text) < 2 * _WORDS_REPEATED or is_json(text):
         return None
-    sentence, count = Counter(_SENTENCE_END.split(text.strip())).most_common(1)[0]
+    return _repeated_sentence(text) or _repeated_ending(text)
+
+
+def _repeated_sentence(text: str) -> tuple[str, int] | None:
+    sentences = _SENTENCE_END.split(text.strip())
+    if len(sentences) - len(set(sentences)) < _REPEATS - 1:
+        return None
+    sentence, count = Counter(sentences).most_common(1)[0]
     is_prose = len(re.findall(r"[^\W\d_]{2,}", sentence)) >= 3 and "|" not in sentence
     if count >= _REPEATS and is_prose and 2 * count * len(sentence) > len(text):
         return sentence, count
+    return None
+
+
+def _repeated_ending(text: str) -> tuple[str, int] | None:
     words = text.split()[:-1]  # The last may be a stump.
+    if not words or words[-_REPEATS * _LONGEST_REFRAIN :].count(words[-1]) < _REPEATS:
+        return None
     for length in range(1, _LONGEST_REFRAIN + 1):
         unit, count = words[-length:], 1
-        while words[-(count + 1) * length : -count * length] == unit and unit:
+        while words[-(count + 1) * length : -count * length] == unit:
             count += 1
         phrase = " ".join(unit)
         is_long = count >= _REPEATS and count * length >= _WORDS_REPEATED
@@ -262,11 +277,12 @@ def _unknown_calls(reply: Reply, ran: set[str]) -> list[str]:
 def hosted_tool_errors(scan: Scan) -> Iterator[Finding]:
     """A tool that the provider runs failed, and no later call of it worked."""
     failures: dict[str, Finding] = {}
-    for reply in scan.replies:
-        for call in hosted_calls_in(reply.step.output):
-            if call.error is None:
-                failures.pop(call.name, None)
-            else:
-                reason = f"the provider's tool {quoted(call.name)} failed: {call.error}"
-                failures.setdefault(call.name, Finding(reply.speaker.index, reason))
+    for model, call in scan.hosted_calls:
+        if not has_returned(model):
+            continue
+        if call.error is None:
+            failures.pop(call.name, None)
+        else:
+            reason = f"the provider's tool {quoted(call.name)} failed: {call.error}"
+            failures.setdefault(call.name, Finding(speaker_of(scan.run, model).index, reason))
     yield from failures.values()

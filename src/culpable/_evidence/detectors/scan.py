@@ -6,10 +6,13 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from culpable._evidence.dialogue import Utterance, is_person, utterances_of
 from culpable._evidence.facts.introduced import Introductions
-from culpable._model import Run, Signal, Step
-from culpable._model.run import speaker_of
+from culpable._model import Json, Run, Signal, Step
+from culpable._model.run import has_returned, speaker_of
+from culpable._model.values.hosted import HostedCall, hosted_calls_in
 from culpable._model.values.messages import Message
-from culpable._model.values.replies import text_and_calls
+from culpable._model.values.paths import opened
+from culpable._model.values.replies import shortfall_of, text_and_calls
+from culpable._model.values.tool_errors import returned_error
 
 Need: TypeAlias = Literal[
     "models",  # a model call
@@ -22,6 +25,7 @@ Need: TypeAlias = Literal[
     "cancelled",  # a step that was cancelled
     "pauses",  # a step that paused for a person
     "errors",  # a step that raised
+    "shortfalls",  # a model's reply that did not end normally, or could not be parsed
 ]
 """Something that a run may have. A detector is skipped in a run that lacks what it needs."""
 _NEEDS_MET: dict[str, Need] = {"cancelled": "cancelled", "paused": "pauses", "raised": "errors"}
@@ -93,6 +97,8 @@ class Scan:
                 self.tools.append(step)
             elif step.kind == "model" or (run.transcript and not is_person(step)):
                 self.models.append(step)
+                if step.parse_error is not None or shortfall_of(step.finish_reason):
+                    has.add("shortfalls")
             if step.writes is not None or step.reads is not None:
                 has.add("graph")
             if step.effects:
@@ -112,12 +118,35 @@ class Scan:
         if len(self.by_agent) < len(run.steps):
             has.add("repeats")
         self.has = frozenset(has)
+        self._returned_errors: dict[int, str | None] = {}
+        self._opened_outputs: dict[int, Json] = {}
+
+    def opened_output(self, step: Step) -> Json:
+        """A step's output or, if that is a string of JSON, the data in it."""
+        if step.index not in self._opened_outputs:
+            self._opened_outputs[step.index] = opened(step.output)
+        return self._opened_outputs[step.index]
+
+    def returned_error(self, step: Step) -> str | None:
+        """The error that a step which did not raise gave as its whole result, in one line."""
+        if step.index not in self._returned_errors:
+            self._returned_errors[step.index] = returned_error(step)
+        return self._returned_errors[step.index]
+
+    def succeeded(self, step: Step) -> bool:
+        """Whether a step returned, and what it returned is no error."""
+        return has_returned(step) and not self.returned_error(step)
 
     @cached_property
     def replies(self) -> list[Reply]:
         """The replies of the model calls that returned, in order."""
         returned = (step for step in self.models if step.ending == "returned" and not step.error)
         return [self._reply(step) for step in returned]
+
+    @cached_property
+    def hosted_calls(self) -> list[tuple[Step, HostedCall]]:
+        """The calls of a provider's own tools, in order, each with the model call that made it."""
+        return [(step, call) for step in self.models for call in hosted_calls_in(step.output)]
 
     @cached_property
     def children(self) -> dict[int | None, list[Step]]:

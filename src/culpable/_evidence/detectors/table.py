@@ -18,7 +18,8 @@ To add one:
 
 3. Test it in `tests/evidence/detectors/`, on its fault and on healthy runs that look like it.
    `kit.py` there scripts a model, and its `finding(verdict)` returns what fired.
-4. Run `benchmarks/real_runs.py`, and give it a row with those rates in `docs/detectors.md`.
+4. Add it to the list for its grade in `docs/detectors.md`. Run `benchmarks/real_runs.py`, and if it
+   fires there, give its rates in `docs/measurements.md`.
 """
 
 import itertools
@@ -91,21 +92,21 @@ _REPLIES = (
         "fault",
         replies.cut_off,
         "Raise the model's token limit, or check its finish reason and ask again.",
-        needs="models",
+        needs="shortfalls",
     ),
     Detector(
         "filtered",
         "fault",
         replies.filtered,
         "Check the finish reason, and handle a withheld reply instead of passing it on.",
-        needs="models",
+        needs="shortfalls",
     ),
     Detector(
         "unfinished",
         "fault",
         replies.unfinished,
         "Check the finish reason, and continue the reply or ask again instead of passing it on.",
-        needs="models",
+        needs="shortfalls",
     ),
     Detector(
         "refusal",
@@ -126,14 +127,14 @@ _REPLIES = (
         "fault",
         replies.unparsed_calls,
         "Send the parse error back to the model, or use strict tool schemas.",
-        needs="models",
+        needs="shortfalls",
     ),
     Detector(
         "unparsed_output",
         "fault",
         replies.unparsed_output,
         "Ask again with the error, or fail the step instead of going on with a default.",
-        needs="models",
+        needs="shortfalls",
     ),
     Detector(
         "call_as_text",
@@ -441,7 +442,8 @@ _STATE = (
         "unusable_value",
         "fault",
         None,
-        "Make the producer give the value, and state it with accepts= on the consumer.",
+        "If the value may be like this, have the consumer handle it. If not, mend the producer, "
+        "and state what is needed with accepts= on the consumer.",
     ),
 )
 _CONTROL = (

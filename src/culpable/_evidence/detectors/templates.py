@@ -19,6 +19,7 @@ from culpable._model.values.paths import path_of, places_in
 _VARIABLE = re.compile(
     r"(?<![/=\w`\\{$])(?:\$?\{([A-Za-z_]\w+)\}|\{\{ ?([A-Za-z_]\w+) ?\}\})(?![/`}])"
 )
+_OPENS_A_VARIABLE = re.compile(r"\{(?:[A-Za-z_]|\{ ?[A-Za-z_])")
 # After a colon it may well be meant, as in "Allergies: None".
 _NULL = re.compile(r"(?:(?<=[a-z,] )|(?<=[$#\u20ac\u00a3]))None\b(?! of\b)")
 _FENCED = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
@@ -60,7 +61,7 @@ def _instructions(prompt: Json) -> Iterator[str]:
     for part in parts:
         if is_message(part) and role_of(part) in ("system", "user"):
             part = content_of(part)
-        if isinstance(part, str) and "{" in part:
+        if isinstance(part, str) and _OPENS_A_VARIABLE.search(part):
             yield part
 
 
@@ -114,7 +115,7 @@ def _answer_in(run: Run) -> str:
 
 def _blank_in(text: str, run: Run) -> str | None:
     """The first unfilled blank in a text, unless the text is code, or the user wanted a form."""
-    if "{" not in text and "[" not in text:
+    if not _OPENS_A_VARIABLE.search(text) and not words.BLANK_TO_FILL.search(text):
         return None
     prose = _prose_of(text)
     found = _VARIABLE.search(prose) or words.BLANK_TO_FILL.search(prose)

@@ -26,7 +26,7 @@ from culpable._model.values.messages import (
     text_of,
 )
 from culpable._model.values.paths import opened
-from culpable._model.values.tool_errors import error_in, returned_error
+from culpable._model.values.tool_errors import error_in
 from culpable._model.workers import worker_of
 
 _SHORT = 300
@@ -47,7 +47,7 @@ def swallowed_errors(scan: Scan) -> Iterator[Finding]:
     for step in scan.run.steps:
         if not is_agent(step) or step.error or step.index in scan.children:
             continue
-        for key, text in _texts_given(step):
+        for key, text in _texts_given(scan, step):
             error = error_in(text)
             if error and text not in text_of(step.input):
                 under = f" as {quoted(key)}" if key else ""
@@ -59,18 +59,18 @@ def error_pages(scan: Scan) -> Iterator[Finding]:
     """Finds a tool or a look-up that gave a block page or an HTTP error page as content."""
     for step in scan.run.steps:
         looks_up = is_tool(step) or (is_agent(step) and _is_look_up(step))
-        if not looks_up or returned_error(step):
+        if not looks_up or scan.returned_error(step):
             continue
-        heading = _only_error_page(step)
+        heading = _only_error_page(scan, step)
         if heading and heading not in text_of(latest(step.input)):
             yield Finding(step.index, f"gave an error page as content: {quoted(heading)}")
 
 
-def _only_error_page(step: Step) -> str | None:
+def _only_error_page(scan: Scan, step: Step) -> str | None:
     """The heading of a step's error page, unless a real page came beside it."""
     first = None
-    for _, text in _texts_given(step):
-        if " " not in text:
+    for _, text in leaves(latest(scan.opened_output(step))):
+        if not isinstance(text, str) or " " not in text or is_encoded(text):
             continue
         heading = _error_heading(text)
         if heading is None and len(text) > _SHORT:
@@ -107,9 +107,12 @@ def _error_under_a_link(text: str) -> str | None:
 
 def nothing_found(scan: Scan) -> Iterator[Finding]:
     """Finds an empty look-up. A model that rewords its search in vain gets one finding."""
+    fruitless = list(_fruitless_look_ups(scan))
+    if not fruitless:
+        return
     asking = {worker_of(scan.run, reply.step).index for reply in scan.replies if reply.calls}
     attempts: dict[tuple[str, int], list[Step]] = {}
-    for step in _fruitless_look_ups(scan):
+    for step in fruitless:
         callers = (each.index for each in ancestors(scan.run, step.index))
         asker = next((index for index in callers if index in asking), step.index)
         attempts.setdefault((step.agent, asker), []).append(step)
@@ -124,12 +127,12 @@ def nothing_found(scan: Scan) -> Iterator[Finding]:
 def _fruitless_look_ups(scan: Scan) -> Iterator[Step]:
     """Yields each empty look-up, unless another call or a later look-up found something."""
     steps = [s for s in scan.run.steps if s.ending == "returned" and s.kind in ("agent", "tool")]
-    empty = [step for step in steps if not step.plumbing and _is_empty_handed(step)]
+    empty = [step for step in steps if not step.plumbing and _is_empty_handed(scan, step)]
     if not empty:
         return
     around_empty = {outer.index for step in empty for outer in ancestors(scan.run, step.index)}
     fruitless = around_empty | {step.index for step in empty}
-    finds = _Finds([step for step in steps if step.index not in fruitless])
+    finds = _Finds([s for s in steps if s.index not in fruitless and not scan.returned_error(s)])
     invented = invented_ids(scan)
     for place, step in enumerate(empty):
         earlier = empty[max(0, place - _RECENT) : place]
@@ -152,7 +155,7 @@ class _Finds:
         self._last_to_write: dict[str, int] = {}
         self._last_to_seek: dict[str, Step] = {}
         for step in steps:
-            if not _is_look_up(step) or returned_error(step):
+            if not _is_look_up(step):
                 continue
             self._names.add(step.agent)
             self._last_to_write.update(dict.fromkeys(step.writes or (), step.index))
@@ -196,7 +199,7 @@ def _is_look_up(step: Step) -> bool:
         return True
     if is_tool(step):
         return not is_action(step) and not words.is_handoff_tool(step.agent)
-    return isinstance(step.output, dict) and any(map(words.FINDINGS_KEY.search, step.output))
+    return isinstance(step.output, dict) and any(map(words.names_findings, step.output))
 
 
 def _given_back(step: Step) -> Json:
@@ -205,11 +208,12 @@ def _given_back(step: Step) -> Json:
     return step.output
 
 
-def _is_empty_handed(step: Step) -> bool:
+def _is_empty_handed(scan: Scan, step: Step) -> bool:
     output = _given_back(step)
     if output is None and step.changed:  # It put what it found in shared state.
         return _is_look_up(step) and not any(leaves(step.changed))
-    if not _holds_nothing(opened(output)) or words.TROUBLE.search(step.agent):
+    data = scan.opened_output(step) if output is step.output else opened(output)
+    if not _holds_nothing(data) or words.TROUBLE.search(step.agent):
         return False
     if not words.ASKS_WHETHER.isdisjoint(words_in_name(step.agent)):
         return False  # "No" is as good an answer as "yes".
@@ -232,7 +236,7 @@ def _holds_nothing(value: Json) -> bool:
         return value in (None, [], {})
     findings = []
     for key, item in value.items():
-        if words.FINDINGS_KEY.search(key):
+        if words.names_findings(key):
             findings.append(item)
         elif isinstance(item, list) and item:
             return False
@@ -268,8 +272,8 @@ def _ended_it(other: Step, cancelled: Step) -> bool:
     return -_RACE_MS < ended_earlier_by < max(_RACE_MS, _RACE_SHARE * lasted)
 
 
-def _texts_given(step: Step) -> list[tuple[str, str]]:
+def _texts_given(scan: Scan, step: Step) -> list[tuple[str, str]]:
     """Each text in a step's output, with its key."""
-    output = latest(opened(step.output))
+    output = latest(scan.opened_output(step))
     texts = [(key, leaf) for key, leaf in leaves(output) if isinstance(leaf, str)]
     return [(key, text) for key, text in texts if not is_encoded(text)]

@@ -22,8 +22,10 @@ from culpable._model.values.messages import (
 )
 from culpable._model.values.parsing import parsed
 
+LIST_NUMBER = re.compile(r"^[ \t>*#|-]*\(?\d\d?(?:\.\d\d?)*[.)]\**(?=\s)")
+"""What opens an item of a numbered list: `1.` or `2)`."""
 _NO_CLAIM = re.compile(
-    r"^[ \t>*#|-]*\(?\d\d?(?:\.\d\d?)*[.)]\**(?=\s)"  # 1. First, 2) Second
+    rf"{LIST_NUMBER.pattern}"
     r"|(?<=[:;.,] )(?:\d\)|\d\.(?= [A-Z]))|\(\d\)|\[\^?\d\d?(?:[,-] ?\d\d?){0,9}\]"  # (1), [2]
     r"|\b(?i:step|option|item|part|phase|point|question|tip) #?\d\d?\b(?![.,]\d)"
     r"|\b(?:24/7|2FA|[23]D|(?:16|32|64)-bit|401\(k\)|x86(?:[-_]64)?)(?!\w)"
@@ -55,15 +57,16 @@ class Result(NamedTuple):
 
 def parts_of(output: Json, key: str = "", tool: str | None = None) -> Iterator[Passage | Result]:
     """The passages and tool results in an output, without its messages' ids and token counts."""
-    output = parsed(output)
+    if isinstance(output, str):
+        output = parsed(output)
     if isinstance(output, str):
         yield Passage(key, without_media(output), tool)
-    elif isinstance(output, list | tuple):
+    elif isinstance(output, (list, tuple)):
         for item in output:
             yield from parts_of(item, key, tool)
     elif isinstance(output, dict):
         yield from _parts_of_object(output, tool)
-    elif isinstance(output, int | float) and not isinstance(output, bool):
+    elif isinstance(output, (int, float)) and not isinstance(output, bool):
         yield Passage(key, as_digits(output), tool)
 
 
@@ -91,15 +94,24 @@ def passages_of(output: Json) -> Iterator[Passage]:
     return (part for part in parts_of(output) if isinstance(part, Passage))
 
 
-def claims_in(passage: Passage) -> list[Mention]:
-    """The values that a passage asserts."""
+def claims_in(passage: Passage, part: str | None = None) -> list[Mention]:
+    """The values that a passage asserts.
+
+    Args:
+        passage: A text or a number in an output.
+        part: Those of its lines that are to be read, and then for values in digits alone.
+    """
     key, text, tool = passage
+    if part is not None:
+        text = part
     if not may_hold_values(text):
         return []
-    text = _NO_CLAIM.sub(" ; ", _CODE.sub(" ; ", cleaned(text)))
-    mentions = mentions_in(text, key)
+    text = cleaned(text)
+    if "```" in text:
+        text = _CODE.sub(" ; ", text)
+    mentions = mentions_in(_NO_CLAIM.sub(" ; ", text), key, in_words=part is None)
     lengths: set[int] = set()
-    if mentions and "\n" in text:
+    if "\n" in text and any(each.kind == "number" for each in mentions):
         lengths = _lengths_of_lists(passage.text)
     claims = []
     for each in mentions:

@@ -3,15 +3,17 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from culpable._evidence import words
-from culpable._evidence.facts.claims import Passage, claims_in, passages_of
+from culpable._evidence.facts.claims import LIST_NUMBER, Passage, claims_in, passages_of
 from culpable._evidence.facts.mentions import VALUE, Mention, squashed
 from culpable._evidence.facts.near_copies import Originals
-from culpable._evidence.facts.search import PromptTexts, is_quoted, is_stated, strings_in
+from culpable._evidence.facts.prompts import MessagesRead, RecentPrompt
+from culpable._evidence.facts.search import Texts, Wanted, strings_in
 from culpable._model import Json, Run, Step
 from culpable._model.run import is_agent, received_by, speaker_of
 from culpable._model.values.messages import calls_of, histories_in, is_message, latest
@@ -20,11 +22,12 @@ _MOST_PASSAGES = 60
 _MOST_TEXT = 50_000
 _MOST_CLAIMS = 60
 """Of one reply."""
-_MOST_UNQUOTED = 300
+_MOST_UNQUOTED = 1000
 """Of the whole run. Each is compared with the values in its prompt."""
 _MOST_SEARCHES = 100
 """Through the whole run. Each takes time in proportion to the run's length."""
 _NAME = re.compile(r"#?(?=\S*\d)[\w-]{3,64}")
+_CONTEXT = 48
 _PUNCTUATION = "\"'`*_()[]{}<>,.;:!?$#"
 
 
@@ -43,8 +46,28 @@ class Introduced:
     """The value in the prompt that it is a near copy of, and that the reply lacks."""
 
 
+class _Unquoted(NamedTuple):
+    """A value in a model's reply that the latest part of its prompt does not have word for word."""
+
+    claim: Mention
+    tool: str | None
+    step: Step
+    sources: Originals
+    reply: Texts
+
+    def original(self) -> Mention | None:
+        """The one value in the prompt that it is a near copy of, and that the reply lacks."""
+        candidates = self.sources.candidates_for(self.claim)
+        lost = [each for each in candidates if not self.reply.state(Wanted(each))]
+        if len({each.readings for each in lost}) == 1:
+            return lost[0]
+        return None
+
+
 class Introductions:
     """Finds the new values in a run's model calls. Passing a value on introduces nothing.
+
+    It starts from the replies. The rest of the run is searched only for what they seem to add.
 
     Args:
         run: The run.
@@ -54,25 +77,41 @@ class Introductions:
     def __init__(self, run: Run, models: Sequence[Step]) -> None:
         self._run = run
         self._models = models
-        self._messages_read: dict[int, str] = {}
+        self._messages_read: MessagesRead = {}
 
     @cached_property
     def names_and_miscopies(self) -> list[Introduced]:
         """The new ids and links, and those new figures that are near copies of given ones."""
-        doubted = (each for each in self._unquoted if each.claim.kind != "number" or each.original)
+        doubted = []
+        for each in self._unquoted:
+            if each.claim.kind == "number":
+                if each.original():
+                    doubted.append(each)
+            elif not self.was_quoted(each.claim.text, each.step):
+                doubted.append(each)
         return list(self._only_new(doubted))
 
     def other_figures(self) -> Iterator[Introduced]:
         """The other new figures. Most of them are calculated, and right."""
         figures = (each for each in self._unquoted if each.claim.kind == "number")
-        return self._only_new(each for each in figures if not each.original)
+        return self._only_new(each for each in figures if not each.original())
 
-    def texts_before(self, step: Step) -> list[str]:
-        """Every text that the run held when a step began, its own input included."""
-        texts, count_at_start = self._history
-        return texts[: count_at_start[step.index]]
+    def was_quoted(self, value: str, step: Step) -> bool:
+        """Whether the run held a value as it is when a step began, its own input included."""
+        return any(texts.quote(value) for texts in self._texts_before(step))
 
-    def _only_new(self, doubted: Iterator[Introduced]) -> Iterator[Introduced]:
+    def was_stated(self, claim: Mention, step: Step) -> bool:
+        """The same, for a value in any spelling."""
+        wanted = Wanted(claim)
+        return any(texts.state(wanted) for texts in self._texts_before(step))
+
+    def prompt_of(self, step: Step) -> RecentPrompt:
+        """The latest part of what a step was told."""
+        if step.kind == "model" or self._run.transcript:
+            return RecentPrompt(step.input, self._messages_read)
+        return RecentPrompt(received_by(step))
+
+    def _only_new(self, doubted: Iterable[_Unquoted]) -> Iterator[Introduced]:
         searched: set[str] = set()
         for each in doubted:
             if each.claim.text in searched:
@@ -80,12 +119,12 @@ class Introductions:
             if len(searched) == _MOST_SEARCHES:
                 return
             searched.add(each.claim.text)
-            if not is_stated(each.claim, self.texts_before(each.step)):
-                yield each
+            if not self.was_stated(each.claim, each.step):
+                speaker = speaker_of(self._run, each.step)
+                yield Introduced(each.claim, each.step, speaker, each.tool, each.original())
 
     @cached_property
-    def _unquoted(self) -> list[Introduced]:
-        """The values that are not in their model's prompt word for word."""
+    def _unquoted(self) -> list[_Unquoted]:
         found = (each for step, reply in self._replies() for each in self._unquoted_in(step, reply))
         return list(itertools.islice(found, _MOST_UNQUOTED))
 
@@ -104,46 +143,49 @@ class Introductions:
                 if message is not None:
                     yield step, message
 
-    def _prompt_of(self, step: Step) -> PromptTexts:
-        if step.kind == "model" or self._run.transcript:
-            return PromptTexts(step.input, self._messages_read)
-        return PromptTexts(received_by(step))
-
-    def _unquoted_in(self, step: Step, reply: Json) -> Iterator[Introduced]:
+    def _unquoted_in(self, step: Step, reply: Json) -> Iterator[_Unquoted]:
         passages = _passages_with_values(reply)
         if not passages:
             return
-        prompt = self._prompt_of(step)
+        prompt = self.prompt_of(step)
         claims: dict[Mention, str | None] = {}
         for passage in passages:
-            if not _only_quotes(passage, prompt):
-                claims.update(dict.fromkeys(_claims_and_names(passage), passage.tool))
-        originals = Originals(prompt)
-        said = [passage.text for passage in passages]
-        speaker = speaker_of(self._run, step)
+            lines = _lines_that_add_values(passage.text, prompt)
+            if lines:
+                claims.update(dict.fromkeys(_claims_and_names(passage, lines), passage.tool))
+        sources = Originals(prompt.text)
+        said = Texts(passage.text for passage in passages)
         for claim, tool in itertools.islice(claims.items(), _MOST_CLAIMS):
-            if claim.kind in ("date", "time") or claim.is_spelled or is_quoted(claim.text, prompt):
-                continue
-            lost = [each for each in originals.candidates_for(claim) if not is_stated(each, said)]
-            is_clear = len({each.readings for each in lost}) == 1
-            yield Introduced(claim, step, speaker, tool, lost[0] if is_clear else None)
+            if claim.kind not in ("date", "time") and not prompt.quotes(claim.text):
+                yield _Unquoted(claim, tool, step, sources, said)
 
     @cached_property
-    def _history(self) -> tuple[list[str], list[int]]:
-        """The run's texts as they appeared, and how many there were as each step began."""
-        steps = self._run.steps
-        seen: set[int] = set()
-        texts = dict.fromkeys(strings_in(self._run.input, seen))
-        count_at_start = []
-        ending_with = _steps_ending_with(steps)
-        for step in steps:
-            for value in (step.input, step.state):
-                texts.update(dict.fromkeys(strings_in(value, seen)))
-            count_at_start.append(len(texts))
-            for ended in ending_with[step.index]:
-                for value in (ended.output, ended.changed, ended.error):
-                    texts.update(dict.fromkeys(strings_in(value, seen)))
-        return list(texts), count_at_start
+    def _texts_by_step(self) -> list[Texts]:
+        return list(_new_texts(self._run))
+
+    def _texts_before(self, step: Step) -> Iterator[Texts]:
+        """Every text that the run held when a step began, the latest first."""
+        return reversed(self._texts_by_step[: step.index + 1])
+
+
+def _new_texts(run: Run) -> Iterator[Texts]:
+    """Yield, for each step, the texts that the run had gained since the step before it began."""
+    containers_read: set[int] = set()
+    known: set[str] = set()
+    ending_with = _steps_ending_with(run.steps)
+    values = [run.input]
+    for step in run.steps:
+        values += (step.input, step.state)
+        new = []
+        for value in values:
+            for text in strings_in(value, containers_read):
+                if text not in known:
+                    known.add(text)
+                    new.append(text)
+        yield Texts(new)
+        values = []
+        for ended in ending_with[step.index]:
+            values += (ended.output, ended.changed, ended.error)
 
 
 def _steps_ending_with(steps: Sequence[Step]) -> defaultdict[int, list[Step]]:
@@ -176,17 +218,51 @@ def _passages_with_values(reply: Json) -> list[Passage]:
     return passages
 
 
-def _only_quotes(passage: Passage, prompt: PromptTexts) -> bool:
-    """A quick test that most passages pass, which spares parsing them."""
-    values = {word.strip(_PUNCTUATION) for word in passage.text.split() if VALUE.search(word)}
-    return len(values) <= _MOST_CLAIMS and all(is_quoted(value, prompt) for value in values)
+def _lines_that_add_values(text: str, prompt: RecentPrompt) -> str:
+    """The lines of a text with a value that is not in the prompt. Only those need to be parsed.
+
+    Most replies have none. Each comes with the words before it, and fences of code are kept.
+    """
+    kept: list[str] = []
+    skipped: list[str] = []
+    adds_values = False
+    room = _MOST_CLAIMS
+    for line in text.split("\n"):
+        if room <= 0:
+            break
+        values = _words_with_values(line)[:_MOST_CLAIMS]
+        room -= len(values)
+        is_new = not all(map(prompt.quotes, values))
+        if not is_new and not line.startswith("```"):
+            skipped.append(line)
+            continue
+        adds_values = adds_values or is_new
+        if skipped:
+            kept.append(VALUE.sub("_", "\n".join(skipped)[-_CONTEXT:]))
+            skipped = []
+        kept.append(line)
+    if not adds_values:
+        return ""
+    if skipped:
+        kept.append("")
+    return "\n".join(kept)
 
 
-def _claims_and_names(passage: Passage) -> list[Mention]:
-    """The claims in a passage. An argument whose key calls it an id is one, however it looks."""
+def _words_with_values(line: str) -> list[str]:
+    if not VALUE.search(line):
+        return []
+    numbering = LIST_NUMBER.match(line)
+    if numbering:
+        line = line[numbering.end() :]
+    unusual = itertools.filterfalse(str.isalpha, line.split())
+    return [word.strip(_PUNCTUATION) for word in filter(VALUE.search, unusual)]
+
+
+def _claims_and_names(passage: Passage, lines: str) -> list[Mention]:
+    """The claims in some lines of a passage. An argument whose key calls it an id is one."""
     key, text, tool = passage
-    last_word = words.split_words(key)[-1:]
-    is_named = any(word.removesuffix("s") in words.NAMING_KEYS for word in last_word)
-    if tool and is_named and _NAME.fullmatch(text):
-        return [Mention("id", text, frozenset([squashed(text)]), key=key)]
-    return claims_in(passage)
+    if tool and _NAME.fullmatch(text):
+        last_word = words.split_words(key)[-1:]
+        if any(word.removesuffix("s") in words.NAMING_KEYS for word in last_word):
+            return [Mention("id", text, frozenset([squashed(text)]), key=key)]
+    return claims_in(passage, lines)

@@ -41,8 +41,8 @@ class Mention(NamedTuple):
     def number(self) -> Decimal:
         """The likeliest reading of a number."""
         readings: frozenset[Decimal] = self.readings
-        if re.search(r"\.\d{3}$", self.text):  # In English, 1.200 is no thousand.
-            return min(readings)
+        if len(readings) > 1 and re.search(r"\.\d{3}$", self.text):
+            return min(readings)  # In English, 1.200 is no thousand.
         return max(readings)
 
 
@@ -90,7 +90,14 @@ _MYRIAD = f"[{''.join(_MYRIADS)}]"
 _UNSPACED = re.compile("[\u3000-\u9fff\uac00-\ud7af\uff01-\uff0f\uff1a-\uffef]")
 """The scripts that set no space between a word and a figure."""
 _CURRENCY = r"USD|EUR|GBP|CHF|JPY|INR|CAD|AUD"
-_GROUPED = r"[1-9]\d{0,2}(?:%s\d{2,3})*%s\d{3}"
+_THOUSANDS_SPACE = re.compile("[ \u00a0\u202f'\u2019]")
+_NOTATIONS = {
+    (group, point): re.compile(
+        rf"(?:[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)(?:[{point}]\d+)?"
+    )
+    for group, point in (",.", ".,")
+}
+"""How a number is written, by its separator of thousands and its decimal point."""
 _WORDS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen \
 fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety"
 _VALUES = dict(zip(_WORDS.split(), [*range(20), *range(20, 100, 10)], strict=True))
@@ -108,12 +115,13 @@ def may_hold_values(text: str) -> bool:
     return VALUE.search(text) is not None or _has_number_words(text)
 
 
-def mentions_in(text: str, key: str = "") -> list[Mention]:
+def mentions_in(text: str, key: str = "", *, in_words: bool = True) -> list[Mention]:
     """The values in a text, in order. The digits of a date or an id are not numbers too.
 
     Args:
         text: Prose, or the value of a field.
         key: The field's name, which may give a number its unit.
+        in_words: Whether to read numbers that are spelled out, such as "twenty".
     """
     plain = _PLAIN_NUMBER.fullmatch(text)
     if plain:
@@ -122,12 +130,12 @@ def mentions_in(text: str, key: str = "") -> list[Mention]:
     mentions = []
     if VALUE.search(text):
         reader = _Reader(_near_values(text), key)
-        if not text.isascii():
+        if not text.isascii() and _UNSPACED.search(text):
             reader.read(_UNSPACED_FORMS)
             reader.unread = _UNSPACED.sub(" ", reader.unread)
         reader.read(_FORMS)
         mentions += reader.in_order()
-    if _has_number_words(text):
+    if in_words and _has_number_words(text):
         reader = _Reader(text, key)
         reader.read([_IN_WORDS])
         mentions += reader.in_order()
@@ -144,8 +152,11 @@ class _Reader:
         self.unread = text
 
     def read(self, forms: list[_Form]) -> None:
+        absent = None  # Neighbouring forms share a clue.
         for form in forms:
-            if form.clue.search(self.unread):
+            if form.clue is absent or not form.clue.search(self.unread):
+                absent = form.clue
+            else:
                 self.unread = form.pattern.sub(functools.partial(self._take, form), self.unread)
 
     def in_order(self) -> list[Mention]:
@@ -214,7 +225,10 @@ def _near_values(text: str) -> str:
         end = text.find(" ", found.end()) % (len(text) + 1)
         pieces.append(text[done:end])
         done = end
-    return "".join([*pieces, text[done : done + _NEAR]]).translate(_LOOKALIKES)
+    near = "".join([*pieces, text[done : done + _NEAR]])
+    if near.isascii():
+        return near
+    return near.translate(_LOOKALIKES)
 
 
 def _trimmed(url: str) -> str:
@@ -283,17 +297,14 @@ def _id(found: re.Match[str]) -> set[str]:
 
 
 def _number(found: re.Match[str]) -> set[Decimal]:
-    digits = re.sub("[ \u00a0\u202f'\u2019]", "", found["digits"])
+    digits = _THOUSANDS_SPACE.sub("", found["digits"])
     if len(digits) > 60:
         return set()
-    values = {
-        Decimal(digits.replace(group, "").replace(point, "."))
-        for group, point in (",.", ".,")
-        if re.fullmatch(
-            rf"(?:{_GROUPED % ((re.escape(group),) * 2)}|\d*)(?:{re.escape(point)}\d+)?", digits
-        )
-    }
-    if re.fullmatch(r"\d+,\d{3}", digits) and len(values) > 1:
+    values = set()
+    for (group, point), notation in _NOTATIONS.items():
+        if notation.fullmatch(digits):
+            values.add(Decimal(digits.replace(group, "").replace(point, ".")))
+    if len(values) > 1 and "," in digits:
         values = {max(values)}  # In English text, 1,200 is never 1.2.
     if not values or (digits.count(",") > 1 and found.string[found.start() - 1] == "["):
         values |= set(map(Decimal, re.findall(r"\d+(?:\.\d+)?", digits)))  # A row of numbers.

@@ -5,16 +5,12 @@ suggestion, so only the marks of a slip in copying count.
 """
 
 import re
-from collections.abc import Iterable
 from decimal import Decimal
 from functools import cached_property
 
-from culpable._evidence.facts.fields import cleaned
 from culpable._evidence.facts.mentions import FIGURE, Mention, mentions_in, squashed
 from culpable._evidence.facts.search import significant_digits
-from culpable._model.values.media import without_media
 
-_MOST_TEXT = 30_000
 _MOST_FIGURES = 300
 _MOST_NEAR_IDS = 20
 _COINCIDENCE = 0.02
@@ -22,6 +18,8 @@ _COINCIDENCE = 0.02
 _YEARS = range(1900, 2100)
 _SAME_WORDS = 4
 _FEWEST_SAME_WORDS = 3
+_LONGEST_LEAD = 56
+"""The characters before a figure in which the words that lead up to it are looked for."""
 _CLAUSE_END = re.compile(r"[.!?;:]\s|\n")
 _NONZERO = re.compile("[1-9]")
 _WORD = re.compile(r"[^\W\d_]+")
@@ -33,22 +31,11 @@ class Originals:
     """The most recent part of a prompt, in which to look for what a model copied from.
 
     Args:
-        texts: The prompt's texts, the latest first.
+        text: What the model was told.
     """
 
-    def __init__(self, texts: Iterable[str]) -> None:
-        self._texts = texts
-
-    @cached_property
-    def text(self) -> str:
-        parts = []
-        room = _MOST_TEXT
-        for text in self._texts:
-            parts.append(cleaned(without_media(text[:room])))
-            room -= len(text)
-            if room <= 0:
-                break
-        return "\n".join(parts)
+    def __init__(self, text: str) -> None:
+        self.text = text
 
     def candidates_for(self, claim: Mention) -> list[Mention]:
         """The given values that `claim` looks like a miscopy of."""
@@ -96,11 +83,12 @@ class Originals:
         return figures
 
     def _swapped_figures(self, claim: Mention) -> list[Mention]:
-        digits = significant_digits(claim.number)
-        written = {found[0] for found in self._figures}
-        if not digits or _is_year(claim) or _may_be_chance(claim.number, len(written)):
+        if _is_year(claim) or not self._may_have_swapped(claim.number):
             return []
-        same_digits = sorted(digits.replace("0", ""))
+        written = {found[0] for found in self._figures}
+        if _may_be_chance(claim.number, len(written)):
+            return []
+        same_digits = sorted(significant_digits(claim.number).replace("0", ""))
         originals = []
         for text in sorted(written):
             if same_digits[0] not in text or sorted(_NONZERO.findall(text)) != same_digits:
@@ -110,10 +98,43 @@ class Originals:
                     originals.append(given)
         return originals
 
+    def _may_have_swapped(self, number: Decimal) -> bool:
+        """Whether the text has the last digits of the number with some two of its digits swapped.
+
+        Few figures pass this, and for the others those of the prompt need not be listed.
+        """
+        if _may_be_chance(number, figures_given=1):
+            return False
+        plain = format(number.normalize(), "f")
+        for at in range(len(plain) - 1):
+            pair = plain[at : at + 2]
+            if "." in pair or pair[0] == pair[1]:
+                continue
+            whole, point, fraction = (plain[:at] + pair[::-1] + plain[at + 2 :]).partition(".")
+            ending = whole[-3:] + point + fraction  # No separator of thousands stands in this.
+            if ending in self.text or (point and ending.replace(".", ",") in self.text):
+                return True
+        return False
+
+    @cached_property
+    def _lower_text(self) -> str:
+        return self.text.lower()
+
+    def _has_words_together(self, words: list[str]) -> bool:
+        """Whether the words stand close to one another anywhere in the text."""
+        text, longest = self._lower_text, max(words, key=len)
+        at = text.find(longest)
+        while at >= 0:
+            around = text[max(0, at - _LONGEST_LEAD) : at + _LONGEST_LEAD]
+            if all(map(around.__contains__, words)):
+                return True
+            at = text.find(longest, at + len(longest))
+        return False
+
     def _figures_in_the_same_words(self, claim: Mention) -> list[Mention]:
         """The figures that stand where the claim does, in a sentence that the model copied."""
         lead = _words_before(claim.before)
-        if len(lead) < _FEWEST_SAME_WORDS or lead[-1] not in self.text.lower():
+        if len(lead) < _FEWEST_SAME_WORDS or not self._has_words_together(lead):
             return []
         following = _word_after(claim.after)
         originals = []

@@ -5,24 +5,24 @@ the turn. `grounded` parses, with `sources.py`.
 """
 
 import re
+import string
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from functools import cached_property
 from urllib.parse import unquote
 
 from culpable._evidence.facts.fields import as_digits, cleaned
 from culpable._evidence.facts.mentions import Mention, squashed
 from culpable._model import Json
 from culpable._model.values.media import is_encoded, without_media
-from culpable._model.values.messages import content_of, is_history, is_message, role_of
+from culpable._model.values.messages import METADATA
 
-_MOST_PLACES = 8
-_BEGAN = re.compile(r"\d[.,]?\Z")
-_GOES_ON = re.compile(r"[.,]?\d")
-_PREFIXED_NUMBER = re.compile(r"\D{1,12}(\d{4,})")
+_MOST_PLACES = 64
 _RANDOM_ID = re.compile(r"(?=[\d-]*[A-Za-z])[\w-]{20,100}")
-_BOOKKEEPING = frozenset({"response_metadata", "usage_metadata"})
+_PREFIXED_NUMBER = re.compile(r"\D{1,12}(\d{4,})")
 _TRACKING = re.compile(r"[?&]utm_.*")
 _BETWEEN_DIGITS = "[.,'\u2019 \u00a0\u202f\u4e07\u5104\u4ebf]?"
+_PUNCTUATION_AND_SPACE = (string.punctuation + string.whitespace).encode()
 
 
 def strings_in(value: Json, seen: set[int] | None = None) -> Iterator[str]:
@@ -40,82 +40,131 @@ def strings_in(value: Json, seen: set[int] | None = None) -> Iterator[str]:
         if isinstance(item, str):
             if item and not is_encoded(item):
                 yield item
-        elif isinstance(item, dict | list | tuple):
-            if id(item) not in seen:
-                seen.add(id(item))
-                waiting.extend(item)
-                if isinstance(item, dict):
-                    waiting.extend(each for key, each in item.items() if key not in _BOOKKEEPING)
-        elif isinstance(item, int | float) and not isinstance(item, bool):
+        elif isinstance(item, (dict, list, tuple)):
+            if id(item) in seen:
+                continue
+            seen.add(id(item))
+            waiting += item
+            if isinstance(item, dict):
+                waiting += [each for key, each in item.items() if key not in METADATA]
+        elif isinstance(item, (int, float)) and not isinstance(item, bool):
             yield as_digits(item)
 
 
-class PromptTexts:
-    """What a model was told, one text for each message and the latest first.
-
-    Its own earlier replies are left out. A message is read only when a search gets that far back.
-
-    Args:
-        prompt: The input of a model call.
-        read: The text of each message that has been read, by its `id`. One run's prompts share it.
-    """
-
-    def __init__(self, prompt: Json, read: dict[int, str] | None = None) -> None:
-        self._messages = prompt if is_history(prompt) else [prompt]
-        self._read = {} if read is None else read
-
-    def __iter__(self) -> Iterator[str]:
-        for message in reversed(self._messages):
-            if id(message) not in self._read:
-                self._read[id(message)] = _text_told(message)
-            yield self._read[id(message)]
-
-
-def _text_told(message: Json) -> str:
-    if is_message(message):
-        if role_of(message) == "assistant":
-            return ""
-        message = content_of(message)
-    return "\n".join(strings_in(message))
-
-
-def is_quoted(value: str, texts: Iterable[str]) -> bool:
-    """Whether a value stands in one of the texts as it is, and not as part of a longer number."""
-    for text in texts:
-        at = text.find(value)
-        for _ in range(_MOST_PLACES):
-            if at < 0:
-                break
-            has_begun = value[0].isdigit() and _BEGAN.search(text, max(0, at - 2), at)
-            goes_on = value[-1].isdigit() and _GOES_ON.match(text, at + len(value))
-            if not has_begun and not goes_on:
-                return True
-            at = text.find(value, at + 1)
+def is_quoted(value: str, text: str) -> bool:
+    """Whether a value stands in a text as it is, and not as part of a longer number."""
+    at = text.find(value)
+    for _ in range(_MOST_PLACES):
+        if at < 0:
+            return False
+        end = at + len(value)
+        has_begun = value[0].isdigit() and _leads_to_a_digit(text[max(0, at - 2) : at][::-1])
+        goes_on = value[-1].isdigit() and _leads_to_a_digit(text[end : end + 2])
+        if not has_begun and not goes_on:
+            return True
+        at = text.find(value, at + 1)
     return False
 
 
-def is_stated(claim: Mention, texts: list[str] | PromptTexts) -> bool:
-    """Whether an id, a link or a figure is in one of the texts, in any spelling.
+def _leads_to_a_digit(neighbours: str) -> bool:
+    """Whether the two characters beside a number, the nearer first, carry that number on."""
+    if neighbours[:1] in ".,":
+        return neighbours[1:].isdecimal()
+    return neighbours[0].isdecimal()
+
+
+class Texts:
+    """Some texts, in which to look for many values.
+
+    Example:
+        texts = Texts(strings_in({"order": "ord 4417"}))
+        texts.state(Wanted(mentions_in("ORD-4417")[0]))  # True
+    """
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._texts = list(texts)
+
+    @cached_property
+    def _joined(self) -> str:
+        return "\n".join(self._texts)
+
+    @cached_property
+    def _letters(self) -> bytes:
+        return _letters_in(self._joined)
+
+    def quote(self, value: str) -> bool:
+        """Whether one of them has a value as it is."""
+        if value not in self._joined:
+            return False
+        return any(is_quoted(value, text) for text in self._texts if value in text)
+
+    def state(self, wanted: "Wanted") -> bool:
+        """Whether one of them has a value in any spelling."""
+        if not wanted.may_be_in(self._letters):
+            return False
+        return any(map(wanted.is_in, self._texts))
+
+
+class Wanted:
+    """An id, a link or a figure to look for, in any spelling.
 
     A figure counts wherever its digits are, whatever the scale: 2.65 GW restates 2,650 MW.
     """
-    if claim.kind == "number":  # A random id has most short figures somewhere in it.
-        texts = [text for text in texts if not _RANDOM_ID.fullmatch(text)]
-    if is_quoted(claim.text, texts):
-        return True
-    spellings = re.compile("|".join(_spellings_of(claim)), re.IGNORECASE)
-    for text in texts:
+
+    def __init__(self, claim: Mention) -> None:
+        self._claim = claim
+        self._clues = {_letters_in(clue) for clue in _clues_to(claim)}
+
+    def may_be_in(self, letters: bytes) -> bool:
+        """Whether the letters and digits of a text have those that some spelling needs."""
+        return any(map(letters.__contains__, self._clues))
+
+    def is_in(self, text: str) -> bool:
+        claim = self._claim
+        if claim.kind == "number" and _RANDOM_ID.fullmatch(text):
+            return False  # It has most short figures somewhere in it.
+        if claim.text in text and is_quoted(claim.text, text):
+            return True
+        if not self.may_be_in(_letters_in(text)):
+            return False
         readable = cleaned(without_media(text))
         if claim.kind == "url":
             readable = unquote(readable)
-        if spellings.search(readable):
-            return True
-    return False
+        return self._spellings.search(readable) is not None
+
+    @cached_property
+    def _spellings(self) -> re.Pattern[str]:
+        return re.compile("|".join(_spellings_of(self._claim)), re.IGNORECASE)
+
+
+def is_stated(claim: Mention, value: Json) -> bool:
+    """Whether an id, a link or a figure is anywhere in a recorded value, in any spelling."""
+    return Texts(strings_in(value)).state(Wanted(claim))
 
 
 def significant_digits(number: Decimal) -> str:
     """The digits of a number without the zeros at either end: `125` for 12.50 and for 1,250."""
     return "".join(map(str, number.as_tuple().digits)).strip("0")
+
+
+def _letters_in(text: str) -> bytes:
+    """A text's ASCII letters and digits, in lower case. All spellings of a value share these."""
+    return cleaned(text).encode("ascii", "ignore").translate(None, _PUNCTUATION_AND_SPACE).lower()
+
+
+def _clues_to(claim: Mention) -> Iterator[str]:
+    """Texts of which each of `_spellings_of` holds one, but for case and punctuation."""
+    yield claim.text
+    for reading in claim.readings:
+        if claim.kind == "url":
+            yield reading.partition("/")[0].partition("?")[0]  # The rest may be percent-encoded.
+        elif claim.kind == "number":
+            yield significant_digits(reading)
+        elif claim.kind == "id":
+            yield reading
+    prefixed = _PREFIXED_NUMBER.fullmatch(claim.text)
+    if prefixed:
+        yield prefixed[1]
 
 
 def _spellings_of(claim: Mention) -> Iterator[str]:

@@ -8,11 +8,12 @@ is evaluated, so none of the application's code runs.
 import dis
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from types import CodeType, TracebackType
+from types import CodeType
 from typing import NamedTuple
 
 from culpable._model import Json, Problem
-from culpable._model.bytecode import is_own_module, names_in
+from culpable._model.bytecode import names_in
+from culpable._model.sources import innermost_own
 from culpable._model.text import quoted
 from culpable._model.values.paths import Location, holds, path_of, places_in, same, value_at
 
@@ -48,7 +49,7 @@ def operands_of(error: BaseException, snapshot: Callable[[object], Json]) -> lis
     """Return the variables of the innermost failing expression in the application's own code."""
     if not isinstance(error, MAY_BE_OVER_A_VALUE):
         return []
-    trace = _innermost(error.__traceback__)
+    trace = innermost_own(error.__traceback__)
     if trace is None:
         return []
     code, variables = trace.tb_frame.f_code, trace.tb_frame.f_locals
@@ -77,15 +78,6 @@ def operands_of(error: BaseException, snapshot: Callable[[object], Json]) -> lis
         for name, taken in chains
         if name in variables
     ]
-
-
-def _innermost(trace: TracebackType | None) -> TracebackType | None:
-    found = None
-    while trace is not None:
-        if is_own_module(trace.tb_frame.f_globals.get("__name__")):
-            found = trace
-        trace = trace.tb_next
-    return found
 
 
 def _expression(instructions: Sequence[dis.Instruction], at: int) -> list[dis.Instruction]:

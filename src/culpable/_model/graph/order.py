@@ -1,6 +1,7 @@
 """Causal order: what could have influenced what, whichever happened to finish first."""
 
 import heapq
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -29,6 +30,18 @@ def ancestors(run: Run, index: int) -> Iterator[Step]:
         parent = run.steps[parent].parent
 
 
+def _ran_one_by_one(run: Run) -> bool:
+    """Whether each step ran within the one before it, or after that one and all around it."""
+    for before, step in itertools.pairwise(run.steps):
+        if step.parent == before.index:
+            continue
+        while before.parent is not None and before.parent != step.parent:
+            before = run.steps[before.parent]
+        if before.parent != step.parent or before.index not in step.after:
+            return False
+    return True
+
+
 class Order:
     """A graph of moments: each step's start and end. A child's lie between its parent's."""
 
@@ -43,8 +56,10 @@ class Order:
                 self._next[end].add(end_of(step.parent))
             for source in step.after:
                 self._link(run, source, step.index)
-        for edge in run.edges:
-            self._link(run, edge.source, edge.target)
+        # Edges are dear to find, and can add nothing to the order of steps that ran one by one.
+        if not _ran_one_by_one(run):
+            for edge in run.edges:
+                self._link(run, edge.source, edge.target)
 
     def _link(self, run: Run, source: int, target: int) -> None:
         # Between a step and its own descendant the nesting has said all there is.

@@ -8,7 +8,13 @@ from culpable._model import Edge, Json, Run, Step, evolve
 from culpable._model.graph.flow import ends_by_time
 from culpable._model.graph.merge import as_siblings, joined
 from culpable._model.run import EdgesLater, is_traced, received_by
-from culpable._model.values.phrases import Phrase, all_phrases, among, phrases_of, texts_in
+from culpable._model.values.phrases import (
+    Phrase,
+    all_phrases,
+    among,
+    phrases_of,
+    texts_in,
+)
 
 _MOST_SOURCES = 32
 _WORTH_KEEPING = 200  # A longer text is searched once, however many steps receive it.
@@ -58,13 +64,19 @@ def with_text_edges(run: Run, edges: Sequence[Edge]) -> tuple[Edge, ...]:
 
 def _has_made_text(run: Run) -> bool:
     """Whether code put any text together. If steps only pass values on, there is none to follow."""
-    whole = {leaf for _, leaf in texts_in(run.input)}
+    whole: set[Json] = set()
+    unread = [run.input]  # These are read only once a step gets more than an earlier value.
+    last_output = run.input
     for step in run.steps:
         if step.parent is not None or step.state:
             return True
-        if any(type(leaf) is str and leaf not in whole for _, leaf in texts_in(step.input)):
-            return True
-        whole.update(leaf for _, leaf in texts_in([step.output, step.changed]))
+        if step.input not in (last_output, run.input):
+            whole.update(leaf for value in unread for _, leaf in texts_in(value))
+            unread.clear()
+            if any(type(leaf) is str and leaf not in whole for _, leaf in texts_in(step.input)):
+                return True
+        unread.append([step.output, step.changed])
+        last_output = step.output
     return False
 
 

@@ -3,6 +3,7 @@
 import re
 
 _SHORTEST = 512
+_SEPARATORS = " ,|\t;.\u3002"
 _BASE64 = "[A-Za-z0-9+/_=-]"
 _OPENING = re.compile(rf"(?:data:[\w/+.;=-]{{0,100}},)?{_BASE64}{{{_SHORTEST}}}")
 _ENCODED = re.compile(
@@ -24,4 +25,23 @@ def without_media(text: str) -> str:
         return text
     if is_encoded(text):
         return " "
+    if not has_a_long_word(text, _SHORTEST):
+        return text
     return _ENCODED.sub(" ", text)
+
+
+def has_a_long_word(text: str, length: int) -> bool:
+    """Whether some stretch of a text of that length has no separator in it.
+
+    This leaps through prose and tables, where a pattern would try each character.
+    """
+    start = 0
+    while start + length <= len(text):
+        for separator in _SEPARATORS:
+            last = text.rfind(separator, start, start + length)
+            if last >= 0:
+                break
+        else:
+            return True
+        start = last + 1
+    return False

@@ -25,6 +25,7 @@ _ROLES = {
     "developer": "system",
     "function": "tool",
 }
+_USUAL_ROLES = ("user", "assistant", "tool", "ai", "human", "system")
 _LANGCHAIN_TYPES = ("human", "ai", "system", "tool", "function", "chat", "AIMessageChunk")
 _BODY = frozenset({"content", "parts", "refusal", "tool_calls", "toolCalls", "function_call"})
 _ARGUMENTS = frozenset({"args", "arguments", "input"})
@@ -41,23 +42,30 @@ _TEXTS = ("text", "input_text", "output_text", "refusal")
 _TEXT_DETAILS = frozenset({"thought", "thoughtSignature", "thought_signature"})
 """What Gemini puts beside the text of a part."""
 _ITEMS = _CALLS + _RESULTS + _THOUGHTS
+_CALL_KEYS = ("toolUse", "functionCall", "function_call")
+_RESULT_KEYS = ("toolResult", "functionResponse", "function_response")
+_PART_KEYS = frozenset({"type", "text", "thought", "reasoningContent", *_CALL_KEYS, *_RESULT_KEYS})
+"""Every part of a message that is more than data has one of these."""
+_CONTAINERS = (dict, list)
 
-_METADATA = frozenset({"response_metadata", "usage_metadata"})
+METADATA = frozenset({"response_metadata", "usage_metadata"})
 _LABELS = frozenset({"id", "type", "role"})
-ENVELOPE = _METADATA | {"usage", "additional_kwargs", "tool_call_id", "call_id"}
+ENVELOPE = METADATA | {"usage", "additional_kwargs", "tool_call_id", "call_id"}
 """Keys that a framework puts around what was said."""
 VOLATILE = ENVELOPE | frozenset(
     """run_id request_id trace_id message_id created created_at updated_at timestamp
     system_fingerprint elapsed latency latency_ms duration duration_ms""".split()  # noqa: SIM905
 )
 """Keys whose values differ on every call, whatever the call achieved."""
+_VOLATILE_IN_A_MESSAGE = VOLATILE | _LABELS
 
 
 def is_message(value: Json) -> bool:
     """Whether `value` is a chat message, or an item of one such as a tool call or its result."""
     if not isinstance(value, dict):
         return False
-    value = unwrapped(value)
+    if "lc" in value or "data" in value:
+        value = unwrapped(value)
     role = value.get("role")
     if isinstance(role, str):  # So is an employee's, whose record has no body.
         return not _BODY.isdisjoint(value) or role == "assistant" or len(value) == 1
@@ -135,11 +143,11 @@ def _is_langchain_block(value: Json) -> bool:
 def role_of(message: dict[str, Any]) -> str:
     """`system`, `user`, `assistant`, `tool`, or whatever else a message calls its speaker."""
     kind = message.get("type")
-    if kind in _RESULTS:
-        return "tool"
     if kind in _ITEMS:
-        return "assistant"
-    role = (as_text(message.get("role")) or str(kind)).strip().lower()
+        return "tool" if kind in _RESULTS else "assistant"
+    role = message.get("role") or kind
+    if role not in _USUAL_ROLES:
+        role = (as_text(message.get("role")) or str(kind)).strip().lower()
     return _ROLES.get(role, role)
 
 
@@ -147,7 +155,10 @@ def content_of(message: dict[str, Any]) -> Json:
     """What a message says: one text, unless some of its parts are no text."""
     if message.get("type") in _RESULTS:
         return _result(message)["content"]
-    return _parts(first(message, "content", "parts", "refusal")).content
+    content = message.get("content") or first(message, "content", "parts", "refusal")
+    if isinstance(content, list):
+        return _parts(content).content
+    return content
 
 
 def text_in(content: Json) -> str | None:
@@ -168,8 +179,12 @@ def calls_of(message: Json) -> list[Message]:
         return []
     if message.get("type") in _CALLS:
         return [call_of(message)]
-    asked = as_dict(message.get("additional_kwargs")) | {k: v for k, v in message.items() if v}
-    listed = as_list(first(asked, "tool_calls", "toolCalls")) or [asked.get("function_call")]
+    extra = as_dict(message.get("additional_kwargs"))
+
+    def asked(key: str) -> Json:
+        return message.get(key) or extra.get(key)
+
+    listed = as_list(asked("tool_calls") or asked("toolCalls")) or [asked("function_call")]
     calls = [call_of(call) for call in listed if call and isinstance(call, dict)]
     return calls or _parts(first(message, "content", "parts")).calls
 
@@ -178,12 +193,11 @@ def calls_in(value: Json) -> Iterator[Message]:
     """The tool calls anywhere in `value`."""
     if is_call(value):
         yield call_of(value)
-    elif isinstance(value, dict):
-        for item in value.values():
-            yield from calls_in(item)
-    elif isinstance(value, list):
-        for item in value:
-            yield from calls_in(item)
+    elif isinstance(value, _CONTAINERS):
+        items = value.values() if isinstance(value, dict) else value
+        for item in items:
+            if item and isinstance(item, _CONTAINERS):
+                yield from calls_in(item)
 
 
 def histories_in(value: Json) -> Iterator[tuple[str, list[Json]]]:
@@ -197,7 +211,11 @@ def histories_in(value: Json) -> Iterator[tuple[str, list[Json]]]:
 def latest(value: Json) -> Json:
     """`value` with each history in it cut down to its last message."""
     if isinstance(value, dict):
-        return {key: latest(item) for key, item in value.items()}
+        cut = dict(value)
+        for key, item in value.items():
+            if isinstance(item, _CONTAINERS):
+                cut[key] = latest(item)
+        return cut
     if is_history(value):
         return value[-1:]
     return value
@@ -206,10 +224,16 @@ def latest(value: Json) -> Json:
 def leaves(value: Json, key: str = "") -> Iterator[tuple[str, Json]]:
     """Each scalar in `value` with its key, without ids, labels, times and token counts."""
     if isinstance(value, dict):
-        labels = _LABELS if has_fresh_id(value) else ()
+        left_out = VOLATILE
+        if not _LABELS.isdisjoint(value) and has_fresh_id(value):
+            left_out = _VOLATILE_IN_A_MESSAGE
         for name, item in value.items():
-            if name not in VOLATILE and name not in labels:
+            if item is None or name in left_out:
+                continue
+            if isinstance(item, _CONTAINERS):
                 yield from leaves(item, name)
+            else:
+                yield name, item
     elif isinstance(value, list):
         for item in value:
             yield from leaves(item, key)
@@ -236,7 +260,7 @@ def without_metadata(value: Json) -> Json:
     if not _is_langchain_message(value):
         return {key: without_metadata(item) for key, item in value.items()}
     kept = {"type": value["type"]}
-    kept |= {k: item for k, item in value.items() if item and k != "id" and k not in _METADATA}
+    kept |= {k: item for k, item in value.items() if item and k != "id" and k not in METADATA}
     if not kept.get("tool_calls"):
         kept["content"] = value["content"]  # An empty reply is worth seeing.
     if isinstance(kept.get("content"), list):
@@ -365,8 +389,8 @@ def _parts(content: Json) -> _Parts:
     rest: list[Json] = []
     calls, results = [], []
     for part in content:
-        if not isinstance(part, dict):
-            rest.append(part)
+        if not isinstance(part, dict) or _PART_KEYS.isdisjoint(part):
+            rest.append(part)  # Such as a row of a tool's result.
         elif is_thought(part):
             continue
         elif part.get("type") in _TEXTS:
@@ -377,9 +401,9 @@ def _parts(content: Json) -> _Parts:
             calls.append(call_of(part))
         elif part.get("type") in _RESULTS:
             results.append(_result(part))
-        elif call := as_dict(first(part, "toolUse", "functionCall", "function_call")):
+        elif call := as_dict(first(part, *_CALL_KEYS)):
             calls.append(call_of(call))
-        elif result := as_dict(first(part, "toolResult", "functionResponse", "function_response")):
+        elif result := as_dict(first(part, *_RESULT_KEYS)):
             results.append(_result(result))
         elif "type" not in part and part.keys() - _TEXT_DETAILS == {"text"}:
             rest.append(part["text"])

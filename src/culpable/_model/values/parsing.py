@@ -30,7 +30,10 @@ def parsed(value: Json, *, reprs: bool = False) -> Json:
         found = _from_repr(text)
     if isinstance(found, str):
         found = parsed(found, reprs=reprs)
-    if not isinstance(found, dict | list) or is_too_deep(found):
+    if not isinstance(found, dict | list):
+        return value
+    may_be_too_deep = text.count("{") + text.count("[") + text.count("(") >= MAX_DEPTH
+    if may_be_too_deep and is_too_deep(found):
         return value
     return without_surrogates(found, text)
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from culpable._model import Json
 from culpable._model.values.marks import marks_in
 from culpable._model.values.media import is_encoded, without_media
-from culpable._model.values.messages import is_history, leaves
+from culpable._model.values.messages import is_history, is_message, leaves, role_of
 
 Phrase: TypeAlias = tuple[str, ...]
 
@@ -22,6 +22,8 @@ _COMMON = frozenset(
 _MOST_LEAVES = 2000
 _MOST_TEXT = 200_000
 _RECENT_MESSAGES = 12
+_BULKY_TEXT = 20_000
+_BULKY_LIST = 200
 
 
 def words_of(scalar: Json) -> list[str]:
@@ -39,7 +41,10 @@ def _plain_number(word: str) -> str:
 
 
 def texts_in(value: Json) -> Iterator[tuple[str, Json]]:
-    """The strings and numbers in a value, with their keys. Of a history, only both its ends."""
+    """The strings and numbers in a value, with their keys.
+
+    Of a history they come only from both its ends, and from no bulky message of an earlier turn.
+    """
     for key, leaf in islice(leaves(_shortened(value, 3)), _MOST_LEAVES):
         if isinstance(leaf, bool):
             continue
@@ -51,10 +56,37 @@ def texts_in(value: Json) -> Iterator[tuple[str, Json]]:
 def _shortened(value: Json, depth: int) -> Json:
     if isinstance(value, dict) and depth:
         return {key: _shortened(item, depth - 1) for key, item in value.items()}
-    is_long = isinstance(value, list) and len(value) > 2 + _RECENT_MESSAGES and is_history(value)
-    if is_long:
-        return value[:2] + value[-_RECENT_MESSAGES:]
-    return value
+    if not is_history(value):
+        return value
+    if len(value) > 2 + _RECENT_MESSAGES:
+        value = value[:2] + value[-_RECENT_MESSAGES:]
+    bulky = {place for place, message in enumerate(value) if _is_bulky(message, depth=3)}
+    if not bulky:
+        return value
+    roles = [role_of(each) if is_message(each) else None for each in value]
+    earlier = {place for place in range(_start_of_last_turn(roles)) if roles[place] != "system"}
+    left_out = bulky & earlier
+    return [message for place, message in enumerate(value) if place not in left_out]
+
+
+def _is_bulky(value: Json, depth: int) -> bool:
+    if isinstance(value, str):
+        return len(value) > _BULKY_TEXT
+    if not value or not isinstance(value, (dict, list)):
+        return False
+    if len(value) > _BULKY_LIST:
+        return True
+    if isinstance(value, dict):
+        value = value.values()
+    return depth > 0 and any(_is_bulky(item, depth - 1) for item in filter(None, value))
+
+
+def _start_of_last_turn(roles: list[str | None]) -> int:
+    """The place of the last message in which a user answers a reply, or 0 if none does."""
+    for place in reversed(range(1, len(roles))):
+        if roles[place - 1 : place + 1] == ["assistant", "user"]:
+            return place
+    return 0
 
 
 def phrases_of(scalar: Json, key: str = "") -> set[Phrase]:
@@ -78,14 +110,16 @@ def phrases_of(scalar: Json, key: str = "") -> set[Phrase]:
 
 
 def _runs_of(words: list[str], length: int) -> Iterable[Phrase]:
-    return zip(*(words[at:] for at in range(length)), strict=False)
+    return zip(*[words[at:] for at in range(length)], strict=False)
 
 
 def among(phrases: Container[Phrase], scalar: Json) -> set[Phrase]:
     """Return the members of `phrases` that occur in a text."""
     words = words_of(scalar)
-    lengths = range(1, min(LONGEST, len(words)) + 1)
-    return {each for n in lengths for each in filter(phrases.__contains__, _runs_of(words, n))}
+    found: set[Phrase] = set()
+    for length in range(1, min(LONGEST, len(words)) + 1):
+        found.update(filter(phrases.__contains__, _runs_of(words, length)))
+    return found
 
 
 def all_phrases(value: Json) -> set[Phrase]:

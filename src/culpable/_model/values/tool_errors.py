@@ -32,9 +32,7 @@ _NO_ERROR = re.compile(
     r"\s*+(?:error\s*+:\s*+)?(?:none|null|nil|false|ok|no(?: errors?)?|0)?\W*+$", re.I
 )
 _RAISED = re.compile(r"[\w.]*(?:Error|Exception)\b")
-_JSON_ERROR = re.compile(
-    r"""\{.*?["'](?:error|status|success|ok|is_?[eE]rror|\w*[cC]ode)["']""", re.S
-)
+_JSON_ERROR = re.compile(r"""["'](?:error|status|success|ok|is_?[eE]rror|\w*[cC]ode)["']""")
 _EXIT = re.compile(r"\bexit(?:ed with)?(?: \w+)? ?(?:code|status):? (-?\d{1,9})", re.IGNORECASE)
 _TRACEBACK = "Traceback (most recent call last)"
 _FAILED_AT_THE_END = re.compile(
@@ -80,7 +78,7 @@ def is_error_result(message: dict[str, Json]) -> bool:
 
 
 def _error_in_text(text: str, depth: int) -> str | None:
-    if len(text) < _LONGEST_ENVELOPE and _JSON_ERROR.match(text):
+    if len(text) < _LONGEST_ENVELOPE and text[:1] == "{" and _JSON_ERROR.search(text):
         data = parsed(text, reprs=True)
         if data is text:
             return None
