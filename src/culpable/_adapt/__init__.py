@@ -1,8 +1,8 @@
 """What an adapter needs to record a run. Like all of `_adapt`, it can change in any release."""
 
+from culpable._adapt.monitors import begin, is_enabled, is_strict, look_up_paused
 from culpable._model.errors import is_failure
 from culpable._monitor.live import LiveRun, attach
-from culpable._monitor.monitor import begin, is_enabled, is_strict, look_up_paused
 from culpable._recording.lanes import Lane, lane_owner
 from culpable._recording.outside import note_outside_call
 from culpable._recording.recording import Recording, guarded

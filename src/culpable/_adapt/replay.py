@@ -1,6 +1,6 @@
 """What an adapter needs to take part in a replay."""
 
-from culpable._monitor.monitor import declared_replayable
+from culpable._adapt.monitors import declared_replayable
 from culpable._recording.recording import Call
 from culpable._replay.overrides import CallOverrides, is_async, overlaid, returning
 from culpable._replay.rebuild import Unusable, hints_of, rebuilt, supplied

@@ -1,156 +1,57 @@
-"""The verdict on a run, its parts, and the sections in which it is printed."""
+"""The verdict on a run, and the turns that came before it."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future  # noqa: F401
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeAlias
 
-from culpable._model.evidence import Check, Gap, Problem, Quotation
+from culpable._model.cause import (
+    Basis,
+    Cause,
+    Excuse,
+    Suspect,
+    label_in,
+    labels_of,
+    under_their_workers,
+    within,
+)
+from culpable._model.evidence import Check, Gap
 from culpable._model.fingerprints import FAILED, CauseKey, field_of, fingerprint_of
 from culpable._model.lazy import LazyField
-from culpable._model.methods import traits_of
 from culpable._model.provenance import Provenance
 from culpable._model.record import Record, copy_of, evolve
-from culpable._model.run import Run, label_of
+from culpable._model.run import Run
+from culpable._model.sections import BASIS_IN_WORDS, summarize
 from culpable._model.signals import Signal
-from culpable._model.summary import LINES_SHOWN, Section, Summary
-from culpable._model.text import one_line, shortened
+from culpable._model.text import shortened
 from culpable._model.upgrade import upgraded_verdict
-from culpable._model.workers import label_at, parties_at, worker_at, worker_of
+from culpable._model.workers import parties_at
+
+__all__ = [
+    "BASIS_IN_WORDS",
+    "MOST_TURNS",
+    "Basis",
+    "Cost",
+    "Excuse",
+    "Status",
+    "Verdict",
+    "earlier_turns",
+    "key_of",
+    "label_in",
+    "labels_of",
+    "run_in",
+    "summarize",
+    "under_their_workers",
+    "with_earlier_turns",
+    "with_workers_named",
+    "within",
+]
 
 Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
 
-Basis: TypeAlias = Literal["replayed", "observed", "judged", "suspected"]
-
-Excuse: TypeAlias = Literal["expected", "recovered", "unheard", "good_outcome", "replay"]
-
 MOST_TURNS = 100
 """How far back along a thread a value is followed."""
-
-_LONGEST_LINE = 400
-_LONGEST_TRAIL = 8
-BASIS_IN_WORDS = {
-    "replayed": "confirmed by replay",
-    "observed": "observed by code",
-    "judged": "a model's judgement",
-    "suspected": "a likely cause: suspected from a sign, and not proven",
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Cause(Record):
-    """A step, a handoff or the run's input, and what was wrong with it.
-
-    A verdict's `cause` is one, and so is each of its `secondary`, `bystanders` and `warnings`.
-
-    Args:
-        kind: Whether a step's own work, a value that it handed on, or the run's input was wrong.
-        agent: The agent that answers for it, which of a handoff is the producer. A model call and
-            a framework's inner node go by the name of the agent that they work for.
-        consumer: Of a handoff, the agent that received the value.
-        step: The index in `run.steps` of the exact step, which may lie inside `agent`.
-        category: The kind of failure: a detector's or a check's name, or an exception's type.
-        reason: What was wrong, in a sentence.
-        basis: How we know: it was `replayed`, `observed` by code or `judged` by a model. One that
-            is `suspected` rests on a sign, and is only the likely cause.
-        problems: The fields that broke a contract.
-        related: The path the mistake took, the steps of the loop, or the steps to repair together.
-        note: Why a bystander was set aside, or what a replay showed.
-        excuse: Of a bystander, the ground on which it was set aside.
-        advice: Of a built-in finding or a reviewed mistake, what to do about it.
-        evidence: Of a mistake that the review found, quotations of what the step did and of what
-            that contradicts. Each has a `step` and a `text`.
-        rule: The sentence of the agent's prompt that the mistake broke, if it broke one.
-        source: `path.py:line` of the function of the agent, node or tool at fault, if it has one.
-        owner: If `agent` is a method, its class, as in `Step.owner`.
-        consumer_owner: The same for `consumer`.
-
-    Example:
-        >>> cause = Cause(kind="handoff", agent="triage", consumer="route", step=0, reason="no id")
-        >>> print(cause)
-        triage -> route (step 0): no id
-    """
-
-    kind: Literal["step", "handoff", "input"]
-    agent: str | None = None
-    consumer: str | None = None
-    step: int | None = None
-    category: str | None = None
-    reason: str = ""
-    basis: Basis = "observed"
-    problems: tuple[Problem, ...] = ()
-    related: tuple[int, ...] = ()
-    note: str = ""
-    excuse: Excuse | None = None
-    advice: str = ""
-    evidence: tuple[Quotation, ...] = ()
-    rule: str | None = None
-    source: str | None = None
-    owner: str | None = None
-    consumer_owner: str | None = None
-
-    @property
-    def place(self) -> str:
-        """The cause's place as text: `retrieve`, `triage -> route` or `input -> triage`."""
-        start, end = labels_of(self)
-        if start is None:
-            start = "input" if self.kind == "input" else "unrecorded code"
-        if not end or end == start:
-            return one_line(start)
-        return one_line(f"{start} -> {end}")
-
-    def __str__(self) -> str:
-        return _described(self, f"step {self.step}")
-
-
-def labels_of(cause: Cause) -> tuple[str | None, str | None]:
-    """Return the labels of a cause's agent and consumer."""
-    return (
-        cause.agent and label_of(cause.agent, cause.owner),
-        cause.consumer and label_of(cause.consumer, cause.consumer_owner),
-    )
-
-
-def label_in(run: Run, index: int | None, agent: str) -> str:
-    """Return the label of a step's worker, or `agent` if the verdict was read without its run."""
-    if index is None or not run.steps:
-        return agent
-    return label_at(run, index)
-
-
-def _described(cause: Cause, step: str) -> str:
-    where = cause.place
-    if cause.step is not None:
-        where += f" ({step})"
-    what = cause.reason or cause.category or "failed"
-    return one_line(f"{where}: {_short(what)}")
-
-
-def within(run: Run, index: int | None) -> str | None:
-    """Return the agents around a step's worker, outermost first: `supervisor/refunds`."""
-    if index is None or not run.steps:
-        return None
-    names = []
-    step = worker_of(run, run.steps[index])
-    while step.parent is not None:
-        step = run.steps[step.parent]
-        if not step.plumbing:
-            names.append(step.label)
-    return shortened("/".join(dict.fromkeys(reversed(names))), 80) or None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Suspect(Record):
-    """A step worth looking at. Its share of suspicion is no probability and names no cause."""
-
-    agent: str
-    step: int
-    share: float
-    trail: tuple[str, ...] = ()
-    """What the share is made of."""
-    reason: str = ""
-    """The strongest evidence against it. Empty if only its role and its place speak."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -327,140 +228,6 @@ def _consumer_step(cause: Cause, verdict: Verdict) -> int | None:
         if is_same and check.consumer_step is not None:
             return check.consumer_step
     return None
-
-
-def under_their_workers(suspects: Sequence[Suspect], run: Run) -> tuple[Suspect, ...]:
-    """Return the suspects, each with the name of the agent that answers for its step."""
-    named = []
-    for suspect in suspects:
-        agent, _ = worker_at(run, suspect.step)
-        if agent != suspect.agent:
-            suspect = evolve(suspect, agent=agent)
-        named.append(suspect)
-    return tuple(named)
-
-
-def summarize(verdict: Verdict) -> Summary:
-    """Return the parts that `str`, a notebook, `show` and `diagnose` all print of a verdict."""
-    return Summary(verdict.status, verdict.run, list(_sections(verdict)))
-
-
-def _sections(verdict: Verdict) -> Iterator[Section]:
-    run = verdict.run
-    if verdict.symptom:
-        yield Section("symptom", [_short(verdict.symptom)])
-    if verdict.cause:
-        yield from _sections_of_cause(verdict.cause, run)
-    else:
-        yield from _sections_in_place_of_a_cause(verdict)
-    yield Section("earlier", [_short(str(each)) for each in verdict.earlier])
-
-    secondary = [_line_of(each, run) for each in verdict.secondary]
-    yield Section("secondary", secondary, [each.step for each in verdict.secondary])
-    yield from _sections_of_warnings(verdict.warnings, run)
-    excused = [f"{_line_of(each, run)} [{each.note}]" for each in verdict.bystanders]
-    yield Section("bystander", excused, [each.step for each in verdict.bystanders])
-    yield Section("replay", [_short(each) for each in _futile_repairs(verdict)])
-    yield Section("gap", [_line_of_gap(gap, run) for gap in verdict.gaps])
-
-
-def _sections_of_cause(cause: Cause, run: Run) -> Iterator[Section]:
-    label = "likely" if cause.basis == "suspected" else "cause"
-    yield Section(label, [_line_of(cause, run)], [cause.step], cause.problems)
-    if cause.source:
-        yield Section("source", [_short(cause.source)])
-    basis = filter(None, (BASIS_IN_WORDS[cause.basis], cause.category, cause.note))
-    yield Section("basis", ["; ".join(basis)])
-    if len(cause.related) > 1 and run.steps:
-        yield Section("steps", _trail(run, cause.related))
-    yield Section("evidence", [_quoted(each) for each in cause.evidence])
-    if cause.rule:
-        yield Section("rule", [_short(cause.rule)])
-    if cause.advice:
-        yield Section("advice", [cause.advice])
-
-
-def _sections_in_place_of_a_cause(verdict: Verdict) -> Iterator[Section]:
-    pointed_at = [each for each in verdict.suspects if each.reason]
-    passed = sum(check.status == "pass" for check in verdict.checks)
-    if pointed_at:
-        yield Section("suspect", [_line_of_suspect(each, verdict.run) for each in pointed_at])
-    elif verdict.suspects and not verdict.earlier:
-        yield Section("suspects", ["nothing in the run points anywhere"])
-    elif verdict.status == "passed":
-        yield Section("checks", [f"{passed} passed"])
-    elif verdict.status == "unchecked" and not verdict.gaps and passed:
-        advice = "for a pass, add a judge, an outcome, or a check on the step that writes it"
-        yield Section("checks", [f"{passed} passed, but none covers the result; {advice}"])
-    elif verdict.status == "unchecked" and not verdict.gaps:
-        yield Section("checks", ["no fault seen; for a pass, add a judge, a check or an outcome"])
-
-
-def _sections_of_warnings(warnings: Sequence[Cause], run: Run) -> Iterator[Section]:
-    for warning in warnings[:LINES_SHOWN]:
-        yield Section("warning", [f"{_line_of(warning, run)} [{warning.category}]"], [warning.step])
-        if warning.advice:
-            yield Section("advice", [warning.advice])
-    if len(warnings) > LINES_SHOWN:
-        yield Section("", [f"and {len(warnings) - LINES_SHOWN} more"])
-
-
-def _line_of(cause: Cause, run: Run) -> str:
-    return _described(cause, _step(run, cause.step))
-
-
-def _line_of_suspect(suspect: Suspect, run: Run) -> str:
-    label = label_in(run, suspect.step, suspect.agent)
-    return f"{label} ({_step(run, suspect.step)}) {suspect.share:.0%}: {suspect.reason}"
-
-
-def _line_of_gap(gap: Gap, run: Run) -> str:
-    if gap.agent:
-        gap = evolve(gap, agent=label_in(run, gap.step, gap.agent))
-    return _short(str(gap))
-
-
-def _quoted(quotation: Quotation) -> str:
-    where = "the run" if quotation.step is None else f"step {quotation.step}"
-    return f"{where}: {_short(quotation.text)}"
-
-
-def _short(text: str) -> str:
-    return shortened(text, _LONGEST_LINE)
-
-
-def _futile_repairs(verdict: Verdict) -> list[str]:
-    """Return what each repair that did not help showed, unless a bystander's note says it."""
-    said = {each.note for each in verdict.bystanders}
-    reasons = []
-    for check in verdict.checks:
-        traits = traits_of(check)
-        is_repair = traits.of_replay and traits.subject != "run"
-        if is_repair and check.status == "pass" and check.reason not in said:
-            said.add(check.reason)
-            reasons.append(check.reason)
-    return reasons
-
-
-def _step(run: Run, index: int | None) -> str:
-    """Return a step's number, with the agents around the worker that answers for it."""
-    around = within(run, index)
-    if around:
-        return f"step {index}, in {around}"
-    return f"step {index}"
-
-
-def _trail(run: Run, indexes: tuple[int, ...]) -> list[str]:
-    """Return the line that shows a mistake's path, unless it never left the step that made it."""
-    first_steps: dict[int, int] = {}
-    for index in indexes:
-        first_steps.setdefault(worker_of(run, run.steps[index]).index, index)
-    if len(first_steps) < 2:
-        return []
-    names = [f"{label_at(run, index)} ({index})" for index in first_steps.values()]
-    if len(names) > _LONGEST_TRAIL:
-        names = [*names[: _LONGEST_TRAIL - 2], "...", names[-1]]
-    return [" > ".join(names)]
 
 
 def with_earlier_turns(run: Run, find: Callable[[], Sequence[Run | Verdict]]) -> Run:

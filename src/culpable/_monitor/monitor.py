@@ -17,8 +17,6 @@ from culpable._evidence.judging.resolve import ChatModel, judge_from
 from culpable._io.store.folder import Store
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
-from culpable._model.metadata import applications_own
-from culpable._model.snapshot import snapshot
 from culpable._model.snapshot.redaction import Rule, rules_in
 from culpable._model.sources import Home, reference_to, reference_to_caller
 from culpable._monitor.background import Background, flush_all
@@ -478,32 +476,6 @@ class Monitor:
         return flush_all(filter(None, (*self._queues, self._config.background, turns)), timeout)
 
 
-def begin(
-    monitor: Monitor,
-    name: str,
-    input: object,
-    *,
-    thread: object = None,
-    tags: Iterable[str] | Mapping[str, object] = (),
-    metadata: object = None,
-    pipeline: Callable[[], str | None] | None = None,
-) -> LiveRun:
-    """Begins a run for an adapter, and returns it. `metadata` is that of the framework's config."""
-    own = applications_own(metadata)
-    return LiveRun(monitor._config, name, input, thread, tags, own, pipeline)
-
-
-async def look_up_paused(monitor: Monitor, name: str, thread: object) -> bool:
-    """Reads a run that is about to resume, off the event loop. Returns `False` on a fault."""
-    if monitor._config.store is not None:
-        try:
-            keys = snapshot(str(name)), snapshot(str(thread))
-            await off_loop(functools.partial(monitor._config.paused.look_up, *keys))
-        except Exception:  # The resume will meet it again, and make it a gap.
-            return False
-    return True
-
-
 def monitor_of(pipeline: object) -> Monitor:
     """Returns a watched graph's monitor, or a new one for any other pipeline."""
     graph = pipeline.__self__ if inspect.ismethod(pipeline) else pipeline
@@ -514,19 +486,6 @@ def monitor_of(pipeline: object) -> Monitor:
 def leave_unmatched(monitor: Monitor, names: Iterable[str]) -> None:
     """Keeps a monitor from warning that these names match no agent."""
     monitor._config.publisher.blind_spots.settle(names)
-
-
-def is_enabled(monitor: Monitor) -> bool:
-    return monitor._config.enabled
-
-
-def declared_replayable(monitor: Monitor) -> bool | None:
-    """Returns the `replayable` that a monitor was given."""
-    return monitor._config.replayable
-
-
-def is_strict(monitor: Monitor) -> bool:
-    return monitor._config.strict
 
 
 def _note_argument_types(

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from culpable._model import Cause, Check, Run, Suspect, Verdict
+from culpable._model.cause import label_in, within
 from culpable._model.fingerprints import FAILED
 from culpable._model.guards import guard_actions
 from culpable._model.metadata import pairs_in
 from culpable._model.text import one_line, shortened
-from culpable._model.verdict import key_of, label_in, within
+from culpable._model.verdict import key_of
 from culpable._model.workers import declared_at
 from culpable._runtime.forks import new_reentrant_lock, reset_in_child
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from culpable._attribution.rule import decide
 from culpable._contracts.spec import Spec, named, recorded_specs
 from culpable._model import Cause, Check, Run, Step, Verdict, evolve
+from culpable._model.cause import labels_of
 from culpable._model.fingerprints import FAILED
 from culpable._model.graph.order import ancestors
 from culpable._model.methods import traits_of
 from culpable._model.run import names_for, names_of_step
 from culpable._model.text import unknown_name
 from culpable._model.values.messages import fingerprint
-from culpable._model.verdict import labels_of
 from culpable._monitor.monitor import Monitor
 from culpable._monitor.recheck import Rechecker, holder_of
 from culpable._recording.recording import Call

@@ -1,0 +1,145 @@
+"""Whom a verdict points at: a `Cause`, which accuses, and a `Suspect`, which does not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from culpable._model.evidence import Problem, Quotation
+from culpable._model.record import Record, evolve
+from culpable._model.run import Run, label_of
+from culpable._model.text import one_line, shortened
+from culpable._model.workers import label_at, worker_at, worker_of
+
+Basis: TypeAlias = Literal["replayed", "observed", "judged", "suspected"]
+
+Excuse: TypeAlias = Literal["expected", "recovered", "unheard", "good_outcome", "replay"]
+
+LONGEST_LINE = 400
+"""The most characters of a reason or a quotation that are printed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause(Record):
+    """A step, a handoff or the run's input, and what was wrong with it.
+
+    A verdict's `cause` is one, and so is each of its `secondary`, `bystanders` and `warnings`.
+
+    Args:
+        kind: Whether a step's own work, a value that it handed on, or the run's input was wrong.
+        agent: The agent that answers for it, which of a handoff is the producer. A model call and
+            a framework's inner node go by the name of the agent that they work for.
+        consumer: Of a handoff, the agent that received the value.
+        step: The index in `run.steps` of the exact step, which may lie inside `agent`.
+        category: The kind of failure: a detector's or a check's name, or an exception's type.
+        reason: What was wrong, in a sentence.
+        basis: How we know: it was `replayed`, `observed` by code or `judged` by a model. One that
+            is `suspected` rests on a sign, and is only the likely cause.
+        problems: The fields that broke a contract.
+        related: The path the mistake took, the steps of the loop, or the steps to repair together.
+        note: Why a bystander was set aside, or what a replay showed.
+        excuse: Of a bystander, the ground on which it was set aside.
+        advice: Of a built-in finding or a reviewed mistake, what to do about it.
+        evidence: Of a mistake that the review found, quotations of what the step did and of what
+            that contradicts. Each has a `step` and a `text`.
+        rule: The sentence of the agent's prompt that the mistake broke, if it broke one.
+        source: `path.py:line` of the function of the agent, node or tool at fault, if it has one.
+        owner: If `agent` is a method, its class, as in `Step.owner`.
+        consumer_owner: The same for `consumer`.
+
+    Example:
+        >>> cause = Cause(kind="handoff", agent="triage", consumer="route", step=0, reason="no id")
+        >>> print(cause)
+        triage -> route (step 0): no id
+    """
+
+    kind: Literal["step", "handoff", "input"]
+    agent: str | None = None
+    consumer: str | None = None
+    step: int | None = None
+    category: str | None = None
+    reason: str = ""
+    basis: Basis = "observed"
+    problems: tuple[Problem, ...] = ()
+    related: tuple[int, ...] = ()
+    note: str = ""
+    excuse: Excuse | None = None
+    advice: str = ""
+    evidence: tuple[Quotation, ...] = ()
+    rule: str | None = None
+    source: str | None = None
+    owner: str | None = None
+    consumer_owner: str | None = None
+
+    @property
+    def place(self) -> str:
+        """The cause's place as text: `retrieve`, `triage -> route` or `input -> triage`."""
+        start, end = labels_of(self)
+        if start is None:
+            start = "input" if self.kind == "input" else "unrecorded code"
+        if not end or end == start:
+            return one_line(start)
+        return one_line(f"{start} -> {end}")
+
+    def __str__(self) -> str:
+        return described(self, f"step {self.step}")
+
+
+def labels_of(cause: Cause) -> tuple[str | None, str | None]:
+    """Return the labels of a cause's agent and consumer."""
+    return (
+        cause.agent and label_of(cause.agent, cause.owner),
+        cause.consumer and label_of(cause.consumer, cause.consumer_owner),
+    )
+
+
+def described(cause: Cause, step: str) -> str:
+    """Return a cause in one line, with `step` as the words for its step."""
+    where = cause.place
+    if cause.step is not None:
+        where += f" ({step})"
+    what = cause.reason or cause.category or "failed"
+    return one_line(f"{where}: {shortened(what, LONGEST_LINE)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect(Record):
+    """A step worth looking at. Its share of suspicion is no probability and names no cause."""
+
+    agent: str
+    step: int
+    share: float
+    trail: tuple[str, ...] = ()
+    """What the share is made of."""
+    reason: str = ""
+    """The strongest evidence against it. Empty if only its role and its place speak."""
+
+
+def under_their_workers(suspects: Sequence[Suspect], run: Run) -> tuple[Suspect, ...]:
+    """Return the suspects, each with the name of the agent that answers for its step."""
+    named = []
+    for suspect in suspects:
+        agent, _ = worker_at(run, suspect.step)
+        if agent != suspect.agent:
+            suspect = evolve(suspect, agent=agent)
+        named.append(suspect)
+    return tuple(named)
+
+
+def label_in(run: Run, index: int | None, agent: str) -> str:
+    """Return the label of a step's worker, or `agent` if the verdict was read without its run."""
+    if index is None or not run.steps:
+        return agent
+    return label_at(run, index)
+
+
+def within(run: Run, index: int | None) -> str | None:
+    """Return the agents around a step's worker, outermost first: `supervisor/refunds`."""
+    if index is None or not run.steps:
+        return None
+    names = []
+    step = worker_of(run, run.steps[index])
+    while step.parent is not None:
+        step = run.steps[step.parent]
+        if not step.plumbing:
+            names.append(step.label)
+    return shortened("/".join(dict.fromkeys(reversed(names))), 80) or None
