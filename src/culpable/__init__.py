@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from culpable import rubrics
 from culpable._attribution.diagnosis.weights import Weights
-from culpable._evidence.judging.question import Answer, Judge, Question
 from culpable._model import Cause, Check, Edge, Run, Signal, Step, Verdict
 from culpable._model.errors import HandoffViolation
 from culpable._monitor.monitor import Monitor
@@ -15,6 +14,9 @@ from culpable._recording.threads import in_run
 
 # What a production process may never use is imported when it is first asked for.
 _LATER = {
+    "Answer": "_evidence.judging.question",
+    "Judge": "_evidence.judging.question",
+    "Question": "_evidence.judging.question",
     "Repair": "_replay",
     "Scorecard": "_scores",
     "grounded": "_evidence.grounded",
@@ -26,6 +28,7 @@ _LATER = {
 
 if TYPE_CHECKING:
     from culpable._evidence.grounded import grounded
+    from culpable._evidence.judging.question import Answer, Judge, Question
     from culpable._io.formats import read
     from culpable._io.present.mermaid import mermaid
     from culpable._model.graph.provenance import why

@@ -43,8 +43,6 @@ class BlindSpots:
 
     def warn_of_crashes(self, verdict: Verdict) -> None:
         """Warn of each of the application's checks that raised."""
-        if not verdict.gaps:
-            return
         run = verdict.run
         for check in verdict.checks:
             if check.status != "error" or check.source != "code":

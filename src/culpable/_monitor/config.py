@@ -4,6 +4,7 @@ import functools
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from culpable._attribution.diagnosis import NO_JUDGE, DiagnosisInput
 from culpable._attribution.diagnosis.detect import Normal
@@ -11,10 +12,6 @@ from culpable._attribution.diagnosis.expected import with_expected
 from culpable._attribution.diagnosis.gather import Specs
 from culpable._attribution.diagnosis.weights import Weights
 from culpable._contracts.spec import Expected, Outcome, Overlay
-from culpable._evidence.judging.limits import JudgeLimits
-from culpable._evidence.judging.question import Judge
-from culpable._evidence.judging.session import JudgeSession
-from culpable._io.store.folder import Store
 from culpable._model import Run, Signal
 from culpable._model.snapshot.redaction import Redaction, Rule
 from culpable._model.verdict import with_earlier_turns
@@ -24,10 +21,16 @@ from culpable._monitor.publish import HostTrace, Publisher, Tracer
 from culpable._recording.recording import RecordingOptions
 from culpable._runtime.plans import DEADLINE
 
+if TYPE_CHECKING:
+    from culpable._evidence.judging.limits import JudgeLimits
+    from culpable._evidence.judging.question import Judge
+    from culpable._evidence.judging.session import JudgeSession
+    from culpable._io.store.folder import Store
+
 _dice = random.SystemRandom()  # The application may have seeded the shared generator.
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class MonitorConfig:
     """A monitor's checked settings, and the parts that all its runs share."""
 
@@ -35,13 +38,13 @@ class MonitorConfig:
     strict: bool
     replayable: bool | None
     """`None` leaves it to a watched graph's own monitor, and then to the environment."""
-    judge: Judge | None
+    judge: "Judge | None"
     review: bool | None
     outcome: Outcome | None
     overlay: Overlay | None
     expected: tuple[Expected, ...]
     baseline: Normal | None
-    store: Store | None
+    store: "Store | None"
     publisher: Publisher
     paused: PausedRuns
     rules: tuple[Rule, ...]
@@ -49,13 +52,21 @@ class MonitorConfig:
     concurrency: int | None
     deadline: float | None
     sample: float
-    limits: JudgeLimits
+    token_budget: int | None
     background: Background | None
     find_trace: Tracer | None
     reference: Callable[[], str | None]
     """Gives `module:name` of the monitor, if it has a name."""
     note_turn: "Callable[[MonitorConfig, Run, str], None] | None"
     """Told of each run that has a thread."""
+    limits: "JudgeLimits | None" = None
+    """The cache, the budget and the breaker of the judge. They are made once there is one."""
+
+    def __post_init__(self) -> None:
+        if self.judge is not None and self.limits is None:
+            from culpable._evidence.judging.limits import JudgeLimits
+
+            self.limits = JudgeLimits(self.token_budget)
 
     @functools.cached_property
     def recording_options(self) -> RecordingOptions:
@@ -103,7 +114,10 @@ class MonitorConfig:
             run, functools.partial(self.store.turns_before, run.thread, run.id)
         )
 
-    def session(self, judge: Judge) -> JudgeSession:
+    def session(self, judge: "Judge") -> "JudgeSession":
+        """Return a new session with the judge, for one run's questions."""
+        from culpable._evidence.judging.session import JudgeSession
+
         return JudgeSession(
             judge, concurrency=self.concurrency, deadline=self.deadline, limits=self.limits
         )

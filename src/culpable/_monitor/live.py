@@ -9,7 +9,6 @@ from typing import TypeAlias
 
 from culpable._attribution.diagnosis import DiagnosisInput
 from culpable._contracts.spec import Spec, guarded_specs
-from culpable._evidence.judging.session import JudgeSession
 from culpable._model import Cost, Gap, Json, Run, Verdict, evolve
 from culpable._model.errors import is_failure
 from culpable._model.metadata import bounded
@@ -286,6 +285,9 @@ def _hand_over(guards: RunGuards, given: DiagnosisInput) -> None:
         if spec and index in guards.checked:
             specs[index] = replace(spec, checks=())
     given.specs = specs
+
+    from culpable._evidence.judging.session import JudgeSession
+
     if isinstance(given.judge, JudgeSession):
         costs = [session.cost for session in guards.sessions]
         totals = {each.name: sum(getattr(c, each.name) for c in costs) for each in fields(Cost)}

@@ -11,21 +11,15 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from culpable._attribution.diagnosis.detect import Normal
 from culpable._attribution.diagnosis.weights import Weights
 from culpable._contracts.spec import Expected, Outcome, Overlay, expected_in, specs_of
-from culpable._evidence.judging.limits import JudgeLimits
-from culpable._evidence.judging.question import Judge
-from culpable._evidence.judging.resolve import ChatModel, judge_from
-from culpable._io.store.folder import Store
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError
 from culpable._model.snapshot.redaction import Rule, rules_in
 from culpable._model.sources import Home, reference_to, reference_to_caller
 from culpable._monitor.background import Background, flush_all
 from culpable._monitor.config import MonitorConfig
-from culpable._monitor.feedback import feedback, signals_from
 from culpable._monitor.live import LiveRun
 from culpable._monitor.paused import PausedRuns
 from culpable._monitor.publish import Publisher
-from culpable._monitor.rediagnose import rediagnose
 from culpable._monitor.result import Result, RunContext
 from culpable._recording.callee import describe
 from culpable._recording.recording import Recording
@@ -34,6 +28,8 @@ from culpable._runtime import plugins, settings
 from culpable._runtime.plans import off_loop, run_async, run_sync
 
 if TYPE_CHECKING:
+    from culpable._evidence.judging.question import Judge
+    from culpable._evidence.judging.resolve import ChatModel
     from culpable._model.verification import Verification
     from culpable._replay import Repair
 
@@ -89,7 +85,7 @@ class Monitor:
     def __init__(
         self,
         *,
-        judge: Judge | ChatModel | str | None = None,
+        judge: "Judge | ChatModel | str | None" = None,
         review: bool | None = None,
         outcome: Outcome | None = None,
         agents: object = None,
@@ -141,20 +137,23 @@ class Monitor:
         if not enabled:  # Both can be slow to load.
             judge, baseline = None, None
 
-        store = Store(record, record_limit) if record else None
+        # Many programs have no store, no judge and no baseline, so those are imported late.
+        store = None
         self._conversations = None
         self._queues: list[Background] = []
         """The queues of the span processors that use this monitor. `flush` waits for them."""
-        if store:
+        if record:
+            from culpable._io.store.folder import Store
             from culpable._monitor.conversations import Conversations
 
+            store = Store(record, record_limit)
             self._conversations = Conversations(store)
         self._config = MonitorConfig(
             note_turn=self._conversations.note if self._conversations else None,
             enabled=enabled,
             strict=strict,
             replayable=replayable,
-            judge=judge_from(judge),
+            judge=_judge(judge),
             review=review,
             outcome=outcome,
             overlay=None if agents is None else Overlay(specs_of(agents)),
@@ -168,7 +167,7 @@ class Monitor:
             concurrency=concurrency,
             deadline=deadline,
             sample=sample,
-            limits=JudgeLimits(token_budget),
+            token_budget=token_budget,
             background=_queue_for(background),
             find_trace=plugins.load("tracer", "otel") if otel else None,
             reference=functools.partial(
@@ -295,6 +294,8 @@ class Monitor:
             repair = Repair.output("retrieve", ["Refunds within 30 days."])
             verdict = monitor.diagnose(result.run, replay=support, repairs=[repair])
         """
+        from culpable._monitor.rediagnose import rediagnose
+
         plan = rediagnose(self._config, run, agents, signals, replay, repairs, budget, record)
         return run_sync(plan)
 
@@ -314,6 +315,8 @@ class Monitor:
         Example:
             verdict = await monitor.adiagnose(result.run)
         """
+        from culpable._monitor.rediagnose import rediagnose
+
         plan = rediagnose(self._config, run, agents, signals, replay, repairs, budget, record)
         return await run_async(plan)
 
@@ -426,6 +429,8 @@ class Monitor:
         Example:
             verdict = monitor.feedback(run_id, rating=False, comment="You said 30 days.")
         """
+        from culpable._monitor.feedback import feedback, signals_from
+
         return run_sync(feedback(self._config, run_id, signals_from(rating, stars, comment)))
 
     async def afeedback(
@@ -441,6 +446,8 @@ class Monitor:
         Example:
             verdict = await monitor.afeedback(run_id, stars=1)
         """
+        from culpable._monitor.feedback import feedback, signals_from
+
         return await run_async(feedback(self._config, run_id, signals_from(rating, stars, comment)))
 
     def find(self, run_id: str) -> Verdict | None:
@@ -508,6 +515,15 @@ def _queue_for(background: bool | int) -> Background | None:
     if not background:
         return None
     return Background(_QUEUE if background is True else background)
+
+
+def _judge(given: object) -> "Judge | None":
+    if not given:
+        return None
+
+    from culpable._evidence.judging.resolve import judge_from
+
+    return judge_from(given)
 
 
 def _baseline(source: object) -> Normal | None:

@@ -1,10 +1,13 @@
 """The runs that wait for their thread to be resumed."""
 
 from collections import OrderedDict
+from typing import TYPE_CHECKING
 
-from culpable._io.store.folder import Store
 from culpable._model import Run
 from culpable._runtime.forks import new_reentrant_lock
+
+if TYPE_CHECKING:
+    from culpable._io.store.folder import Store
 
 _PAUSED_RUNS = 1000
 
@@ -12,7 +15,7 @@ _PAUSED_RUNS = 1000
 class PausedRuns:
     """The latest paused runs of one monitor, by name and thread. The store has any older ones."""
 
-    def __init__(self, store: Store | None) -> None:
+    def __init__(self, store: "Store | None") -> None:
         self._store = store
         self._paused: OrderedDict[tuple[str, str], Run] = OrderedDict()
         self._lock = new_reentrant_lock()

@@ -5,12 +5,11 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from dataclasses import replace
+from typing import TYPE_CHECKING, Protocol
 
 from culpable._attribution.diagnosis import DiagnosisInput, diagnose
 from culpable._attribution.diagnosis.gather import reopened
-from culpable._io.store.folder import Store, Superseded
 from culpable._model import Gap, Run, Signal, Verdict, evolve
 from culpable._model.signals import added_up
 from culpable._model.text import error_text
@@ -18,6 +17,9 @@ from culpable._model.verdict import Status
 from culpable._monitor.blind_spots import BlindSpots
 from culpable._runtime.logs import Losses, log_fault, log_verdict
 from culpable._runtime.plans import ON_THE_CALLERS_LOOP, Batch, Plan, Work
+
+if TYPE_CHECKING:
+    from culpable._io.store.folder import Store
 
 
 class HostTrace(Protocol):
@@ -40,14 +42,16 @@ class Tracer(Protocol):
     def of_run(self, run: Run, /) -> HostTrace | None: ...
 
 
-@dataclass(frozen=True)
 class Publisher:
     """The places that one monitor's verdicts go to. A fault in any of them never raises."""
 
-    store: Store | None
-    on_verdict: Callable[[Verdict], object] | None
-    blind_spots: BlindSpots = field(default_factory=BlindSpots)
-    losses: Losses = field(default_factory=Losses)
+    def __init__(
+        self, store: "Store | None", on_verdict: Callable[[Verdict], object] | None
+    ) -> None:
+        self.store = store
+        self.on_verdict = on_verdict
+        self.blind_spots = BlindSpots()
+        self.losses = Losses()
 
     def conclude(
         self, given: DiagnosisInput, is_in_store: Callable[[], bool], trace: HostTrace | None = None
@@ -78,6 +82,8 @@ class Publisher:
             given: What the diagnosis was given.
             weighed: The signals that the store had for the run when the diagnosis began.
         """
+        from culpable._io.store.folder import Superseded
+
         while True:
             try:
                 return self.revised(verdict, unless=functools.partial(_has_other_signals, weighed))
@@ -101,6 +107,9 @@ class Publisher:
         """Call `Store.revise`. A failure is a gap, and only `Superseded` is raised."""
         if self.store is None:
             return verdict
+
+        from culpable._io.store.folder import Superseded
+
         try:
             return self.store.revise(verdict, unless)
         except Superseded:
@@ -108,7 +117,7 @@ class Publisher:
         except Exception as error:
             return self._not_stored(verdict, self.store, error)
 
-    def _not_stored(self, verdict: Verdict, store: Store, error: Exception) -> Verdict:
+    def _not_stored(self, verdict: Verdict, store: "Store", error: Exception) -> Verdict:
         why = error_text(error)
         self.losses.note(f"a run was not stored in {store.folder}", why, verdict.run.id)
         gap = Gap(name="record", reason=f"the run was not stored: {why}")
@@ -125,8 +134,10 @@ class Publisher:
         """Log a verdict, put it on the application's trace, and pass it to `on_verdict`."""
         yield ON_THE_CALLERS_LOOP
         log_verdict(verdict)
-        self.blind_spots.warn_of_crashes(verdict)
-        yield from put_on_trace(verdict, trace)
+        if verdict.gaps:
+            self.blind_spots.warn_of_crashes(verdict)
+        if trace is not None:
+            yield from put_on_trace(verdict, trace)
         if self.on_verdict is not None:
             yield from _tell("on_verdict", self.on_verdict, verdict)
 

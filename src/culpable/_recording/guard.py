@@ -8,12 +8,6 @@ from typing import Protocol
 
 from culpable._contracts.spec import Spec
 from culpable._evidence.code_checks import CodeCheck, lent_step, run_checks
-from culpable._evidence.preconditions import (
-    code_preconditions,
-    judged_precondition,
-    model_call_behind,
-    run_before,
-)
 from culpable._model import Check, Run, Step, evolve
 from culpable._model.errors import HandoffViolation, RepeatedAction, RuleViolation
 from culpable._model.graph.origin import Origin, origin_of
@@ -97,6 +91,12 @@ class Guard:
         self._record(checks)
 
     def _preconditions(self) -> Plan[list[Check]]:
+        from culpable._evidence.preconditions import (
+            code_preconditions,
+            judged_precondition,
+            run_before,
+        )
+
         recording, record, requires = self._recording, self._step.record, self._step.spec.requires
         before = run_before(recording.so_far(), record)
         whole, options = recording.whole.step(record), recording.options
@@ -118,6 +118,8 @@ class Guard:
 
     def _blocked(self, unmet: list[Check]) -> RuleViolation:
         """Record a block against whoever asked for the step, and return what to raise."""
+        from culpable._evidence.preconditions import model_call_behind
+
         recording, record = self._recording, self._step.record
         model = model_call_behind(record, recording.steps[: record.index])
         asker, is_seen = self._writer_of_the_input() if model is None else (model.index, True)

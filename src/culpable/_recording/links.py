@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 
-from culpable._model import Edge, Json, Step, build
-from culpable._model.graph.flow import infer_edges
+from culpable._model import Edge, Json, Run, Step, build
 from culpable._model.values.changes import keys_in
 
 _LAST_STEPS_SEARCHED = 50
@@ -34,6 +33,8 @@ class Links:
         for source, target, fields, observed in self.told:
             edges.append(_edge(source, target, fields, observed))
         if len(self.traced) < len(steps):
+            from culpable._model.graph.flow import infer_edges
+
             ends = [self.ended.get(step.index, len(steps)) for step in steps]
             found = infer_edges(
                 steps, run_input, ended=ends, perhaps_after=self.perhaps_after, skip=self.traced
@@ -56,6 +57,13 @@ class Links:
             for source, keys in keys_from.items():
                 edges.append(_edge(source, reader, keys, True))
         return edges
+
+
+def follow_text(run: Run, edges: tuple[Edge, ...]) -> tuple[Edge, ...]:
+    """Return `edges`, and those that following a run's text finds."""
+    from culpable._model.graph.text import with_text_edges
+
+    return with_text_edges(run, edges)
 
 
 def _edge(source: int, target: int, fields: tuple[str, ...], observed: bool) -> Edge:

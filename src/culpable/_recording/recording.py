@@ -11,7 +11,6 @@ from culpable._contracts.spec import Overlay, Spec, recorded_specs
 from culpable._model import Check, Json, Run, Step, build, evolve, new_run_id
 from culpable._model.errors import HandoffViolation
 from culpable._model.graph.origin import Traced, origin_of
-from culpable._model.graph.text import with_text_edges
 from culpable._model.lazy import Later
 from culpable._model.run import EdgesLater
 from culpable._model.snapshot import Snapshots
@@ -19,7 +18,7 @@ from culpable._model.snapshot.redaction import Rule
 from culpable._model.text import error_text
 from culpable._model.values.paths import Location
 from culpable._recording.crashes import Crashes
-from culpable._recording.links import Links, writers_of
+from culpable._recording.links import Links, follow_text, writers_of
 from culpable._recording.secrets import RunSecrets
 from culpable._recording.shared_state import SharedState
 from culpable._recording.tries import RunGuards
@@ -309,7 +308,7 @@ class Recording:
         fields["latency_ms"] = (time.perf_counter() - self._started) * 1000
         fields["_specs"] = tuple(self.specs)
         by_value = functools.partial(self.links.edges, steps, self._input)
-        fields["edges"] = EdgesLater(by_value, with_text_edges)
+        fields["edges"] = EdgesLater(by_value, follow_text)
         if "output_from" not in fields and fields["ending"] == "returned":
             result = fields["output"]
             fields["output_from"] = Later(lambda _: writers_of(result, steps))

@@ -3,11 +3,13 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from culpable._evidence.judging.session import JudgeSession
 from culpable._model import Check, Step
 from culpable._model.errors import RuleViolation
+
+if TYPE_CHECKING:
+    from culpable._evidence.judging.session import JudgeSession
 
 FEEDBACK = "feedback"
 
@@ -83,4 +85,4 @@ class RunGuards:
     """The steps in which a model has asked too often for what was blocked."""
     checked: set[int] = field(default_factory=set)
     """The steps whose `checks` have run already."""
-    sessions: list[JudgeSession] = field(default_factory=list)
+    sessions: list["JudgeSession"] = field(default_factory=list)
