@@ -72,7 +72,7 @@ def test_a_partial_fix_exits_1_and_lists_what_is_left(verify):
         ("a", ["--agents", "verified_shop:never_a", "--limit", "1"], 1, [0, 0, 1, 0, 0]),
         ("a", ["--timeout", "60", "--limit", "1"], 0, [0, 0, 0, 1, 0]),
         ("a", ["--timeout", "1e-9", "--limit", "1"], 1, [0, 0, 0, 0, 1]),
-        ("a", ["--judge", "verified_shop:harsh", "--limit", "1"], 1, [0, 0, 1, 0, 0]),
+        ("a", ["--judge", "verified_shop:harsh", "--limit", "1"], 1, [0, 1, 0, 0, 0]),
         ("a", ["--tag", "absent"], 1, [0, 0, 0, 0, 0]),
     ],
 )

@@ -154,6 +154,26 @@ def test_a_failure_that_nothing_saw_at_the_time_is_not_newly_broken(by):
     assert counts(found) == {"fixed": 1, "still_failing": 1, "newly_broken": 1, "still_good": 1}
 
 
+@pytest.mark.parametrize(
+    ("then", "finding"), [("Return it in 90 days.", "still_failing"), ("30 days.", "newly_broken")]
+)
+@pytest.mark.parametrize("rubric", [None, "It gives the policy's number of days."])
+def test_a_run_that_no_judge_had_read_is_newly_broken_only_if_it_was_right(then, finding, rubric):
+    def review(prompt, schema):
+        mistakes = {"reply": "It says 90 days."} if "90 days" in prompt else {}
+        return ScriptedJudge(review=mistakes).generate(prompt, schema)
+
+    def reply(text):
+        return agent(name="reply", rubric=rubric)(lambda question: text)
+
+    judge = ScriptedJudge(
+        lambda asked: "90" not in asked.output, generate=None if rubric else review
+    )
+    unread = Monitor().run(reply(then), "The policy says 30 days. How long do I have?")
+    found = Monitor(judge=judge).verify(unread, reply("You have 90 days."))
+    assert counts(found) == {finding: 1}
+
+
 def test_a_monitors_specs_check_and_hold_back_todays_steps():
     sent = []
     send, search = agent(name="send")(sent.append), shop("a", [])

@@ -150,6 +150,8 @@ class Rechecker:
         today = yield from self.diagnosed(run, run.steps)
         if before.status not in FAILED:
             before = yield from self._by_todays_standards(before, today)
+        if before.status not in FAILED and _needed_a_new_judgement(before, today):
+            before = yield from self._by_todays_judge(before, today)
         doubts = (each.text for each in calls if each.is_action and each.kind == "unknown")
         rerun = _Rerun(before, today, log, changes, next(doubts, None), is_unchanged)
         if today.status in FAILED:
@@ -195,6 +197,9 @@ class Rechecker:
                 given[step.label] = _overridden(own, spec)
             elif step.label in given and (spec := named(self.overriding, *names)):
                 given[step.label] = _overridden(given[step.label], spec)
+        return (yield from self._diagnosed_under(given, run))
+
+    def _diagnosed_under(self, given: Mapping[str, Spec], run: Run) -> Plan[Verdict]:
         run, specs = reopened(run, given)
         redaction = Redaction(self.config.rules) if self.config.rules else None
         return (yield from diagnose(self.config.diagnosis_input(run, specs, redaction)))
@@ -238,6 +243,13 @@ class Rechecker:
         run = evolve(old, checks=tuple(merged(old.checks, found)))
         (verdict,) = yield Batch([functools.partial(next, verdicts_of([run], specs))])
         if isinstance(verdict, Verdict) and verdict.status in FAILED:
+            return verdict
+        return before
+
+    def _by_todays_judge(self, before: Verdict, today: Verdict) -> Plan[Verdict]:
+        """Returns a failing verdict on the recorded run if the judge finds a mistake there too."""
+        verdict = yield from self._diagnosed_under(_specs_in(today), before.run)
+        if verdict.cause and verdict.cause.basis == "judged":
             return verdict
         return before
 
@@ -404,6 +416,15 @@ def _was_read(verdict: Verdict) -> bool:
     if finished_review(verdict.checks):
         return True
     return any(traits_of(each) is OUTCOME and each.source == "model" for each in verdict.checks)
+
+
+def _needed_a_new_judgement(before: Verdict, today: Verdict) -> bool:
+    """Returns whether a judge fails today's run in a way that nobody tried on the recorded one."""
+    if today.cause is None or today.cause.basis != "judged":
+        return False
+    tried = {each.method for each in before.checks if each.source == "model" and each.answered}
+    failed = (each for each in today.checks if each.source == "model" and each.status == "fail")
+    return any(each.method not in tried for each in failed)
 
 
 def _has_standards(verdict: Verdict) -> bool:
