@@ -85,6 +85,70 @@ def test_the_printed_commands_fail_before_the_fix_and_pass_after_it(command, cal
     assert python("-m", *others).returncode == 0
 
 
+COUPONS = """\
+from culpable import Monitor, agent
+
+monitor = Monitor(record="runs", replayable=True)
+
+
+@agent
+def look_up(order):
+    return {"coupon": {"A": "ten", "B": None, "C": "twenty"}[order]}
+
+
+@agent(checks=[lambda step: len(step.output) < 4])
+def reply(found):
+    coupon = found["coupon"]
+    return coupon.upper()
+
+
+def support(order):
+    return reply(look_up(order))
+
+
+def unwrapped(order):
+    found = look_up(order)
+    return found["coupon"].upper()
+
+
+def serve(pipeline, orders):
+    for order in orders:
+        try:
+            monitor.run(pipeline, order)
+        except Exception:
+            pass
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "line", "error"),
+    [
+        ("serve(support, 'AB')", 14, "AttributeError"),
+        ("serve(unwrapped, 'AB')", 23, "AttributeError"),
+        ("serve(support, 'AZ')", 8, "KeyError"),
+    ],
+    ids=["in the consumer", "between the steps", "in the cause"],
+)
+def test_a_crash_is_written_up_with_the_line_that_raised(command, call, line, error):
+    Path("shop.py").write_text(COUPONS)
+    python("-c", f"from shop import *\n{call}")
+    _, markdown, _ = command("show", "runs", "--markdown")
+    assert "**Where:** `shop.py:6`" in markdown
+    assert re.findall(r"Raised at\*\* `(.*?)`: `(\w+)", markdown) == [(f"shop.py:{line}", error)]
+    assert "other causes" not in markdown
+
+
+def test_a_write_up_names_the_open_cause_that_verify_will_call_newly_broken(command):
+    Path("shop.py").write_text(COUPONS)
+    python("-c", "from shop import *\nserve(support, 'A')")
+    Path("shop.py").write_text(COUPONS.replace('"ten"', '"eleven"'))
+    python("-c", "from shop import *\nserve(support, 'BC')")
+    _, markdown, _ = command("show", "runs", "--cause", "look_up", "--markdown")
+    (fingerprint,) = re.findall(r"fingerprint `(\w+)`, in 1 run", markdown)
+    others = python("-m", *shlex.split(blocks_in(markdown, "sh")[-1])).stdout
+    assert "1 newly broken" in others and fingerprint in others
+
+
 @agent(checks=[lambda step: step.output == "good"])
 def echo(word):
     return word

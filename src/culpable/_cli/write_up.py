@@ -22,7 +22,8 @@ from culpable._model.workers import label_at
 from culpable._scores.prompt_changes import PromptChange, PromptHistory
 
 _EXAMPLES = 3
-_MOST_PAIRS = 10_000
+_CAUSES = 10
+_MOST_COUNTED = 10_000
 _MOST_LINES = 30
 _ROOM = 3000
 
@@ -39,6 +40,8 @@ class Occurrences:
         """The latest other runs with this cause, each with an input of its own."""
         self.good: Verdict | None = None
         self.prompts = PromptHistory()
+        self.other_causes: Counter[tuple[str, str]] = Counter()
+        """The runs of each other fingerprint, which is given with its name."""
         self._tool_results: dict[str, Json] = {}
         self._tools_reached: set[str] = set()
         self._pairs: Counter[str] = Counter()
@@ -53,13 +56,17 @@ class Occurrences:
         self.runs += 1
         self.prompts.add(verdict)
         pairs = pairs_in(run.metadata)
-        if len(self._pairs) >= _MOST_PAIRS:
+        if len(self._pairs) >= _MOST_COUNTED:
             pairs = [pair for pair in pairs if pair in self._pairs]
         self._pairs.update(pairs)
         if has_cause:
             self._tools_reached |= _labels_in(run)
             self._failed_pairs.update(pairs)
             self._add_failure(verdict)
+        elif verdict.fingerprint:
+            other = verdict.fingerprint, str(key_of(verdict))
+            if other in self.other_causes or len(self.other_causes) < _MOST_COUNTED:
+                self.other_causes[other] += 1
         elif verdict.status in ("passed", "unchecked") and run.ending == "returned":
             self.good = max(filter(None, (self.good, verdict)), key=self._worth_as_good)
             for step in run.steps:
@@ -143,6 +150,7 @@ def _opening(found: Occurrences) -> Iterator[str]:
         sources = (step.source for step in run.steps if step.agent == cause.consumer)
         if source := next(filter(None, sources), None):
             facts.append(f"**Handed to:** {code(cause.consumer)} at {code(source)}")
+    facts += _lines_that_raised(verdict)
     if cause and cause.rule and (places := places_of(cause.rule)):
         facts.append(f"**The prompt's sentence:** {', '.join(map(code, places))}")
     if verdict.fingerprint:
@@ -160,6 +168,21 @@ def _opening(found: Occurrences) -> Iterator[str]:
                 facts.append(f"**Suspect, not accused:** {code(each.agent)}, {code(each.reason)}")
     facts += [f"**Not checked:** {code(str(gap))}" for gap in verdict.gaps[:_EXAMPLES]]
     yield bullets(facts)
+
+
+def _lines_that_raised(verdict: Verdict) -> list[str]:
+    """Return where each exception was raised that ended the run, or that the cause is about."""
+    run = verdict.run
+    indexes = [run.error_from, *(each.step for each in verdict.secondary)]
+    if verdict.cause:
+        indexes[:0] = [side.step for side in highlight.of_cause(verdict.cause, verdict)]
+    steps = [run.steps[index] for index in indexes if index is not None]
+    raised = dict.fromkeys((each.error_source, each.error) for each in (*steps, run))
+    lines = []
+    for source, error in raised:
+        if source and error:
+            lines.append(f"**Raised at** {code(source)}: {code(error)}")
+    return lines[:_EXAMPLES]
 
 
 def _frequency(found: Occurrences) -> Iterator[str]:
@@ -289,6 +312,13 @@ def _verify(found: Occurrences, where: Sequence[str]) -> Iterator[str]:
         yield block(shlex.join([*words, *chosen, "--repairs", "repairs.py:REPAIRS"]), "sh")
     yield "This shows that no other run has been broken:"
     yield block(shlex.join([*words, "--status", "passed,unchecked"]), "sh")
+    if found.other_causes:
+        yield (
+            "These runs have other causes too. While one is open, a run that was good may meet it "
+            "and show as newly broken, and a run that you fixed may still fail of it. `verify` "
+            "lists each run under today's cause, and these were there before your change:"
+        )
+        yield bullets(_other_causes(found))
     notes = [
         "Models are really called, and tools give their recorded results.",
         "If the application is not declared replayable, nothing runs. Make sure that all that acts "
@@ -301,4 +331,11 @@ def _verify(found: Occurrences, where: Sequence[str]) -> Iterator[str]:
             "If an outcome check or a judge found the failure, and the graph does not bring it, "
             "add `--monitor MODULE:NAME` or `--judge SPEC`."
         )
-    yield bullets(notes)
+    yield from ("About `verify`:", bullets(notes))
+
+
+def _other_causes(found: Occurrences) -> Iterator[str]:
+    for (fingerprint, name), count in found.other_causes.most_common(_CAUSES):
+        yield f"{code(name)}, fingerprint {code(fingerprint)}, in {counted(count, 'run')}"
+    if len(found.other_causes) > _CAUSES:
+        yield f"and {counted(len(found.other_causes) - _CAUSES, 'rarer cause')}"

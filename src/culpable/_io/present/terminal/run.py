@@ -61,6 +61,8 @@ def step_view(verdict: Verdict, index: int, terminal: Terminal) -> Blocks:
         rows.append(("source", step.source))
     if step.error:
         rows.append(("error", step.error))
+    if step.error_source:
+        rows.append(("raised at", step.error_source))
     for check in verdict.checks:
         if index in (check.step, check.consumer_step):
             said = f"{check.name} ({check.source})" + (f": {check.reason}" if check.reason else "")
