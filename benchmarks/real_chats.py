@@ -14,6 +14,8 @@ import logging
 import pkgutil
 import statistics
 import tempfile
+from collections import defaultdict
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,7 +23,7 @@ from pathlib import Path
 
 from chats.contenders import Build, Interface, Setting, log_to_nowhere
 from chats.script import Chat, joined, read_chats, with_image, with_table
-from chats.timing import Player, race
+from chats.timing import Player
 from overhead_parts.sink import sink
 
 # They are imported when chosen, so that each needs only its own peers installed.
@@ -50,21 +52,21 @@ class Trial:
     setting: Setting
     folder: Path
     warm_up: Chat
+    rounds: int
     missed: list[str] = field(default_factory=list)
 
     def time(self, chats: list[Chat]) -> None:
         """Time a mean turn of each contender, and hold ours to the cheapest tracer."""
-        store, production = self._new_store(), "culpable, store and log"
-        builders = {
-            "bare": self.interface.bare,
-            **self.interface.others,
-            **self.interface.peers,
-            "culpable, no store or log": partial(self.interface.ours, store=None),
-            production: partial(self.interface.ours, store=store),
-        }
-        with ExitStack() as stack:
-            players = [stack.enter_context(self._player(build)) for build in builders.values()]
-            times = dict(zip(builders, race([(each, chats) for each in players]), strict=True))
+        stores, production = [], "culpable, store and log"
+
+        def lineup() -> list[tuple[Build, list[Chat]]]:
+            stores.append(self._new_store())
+            ours = [partial(self.interface.ours, store=each) for each in (None, stores[-1])]
+            return [(build, chats) for build in [*others.values(), *ours]]
+
+        others = {"bare": self.interface.bare, **self.interface.others, **self.interface.peers}
+        names = [*others, "culpable, no store or log", production]
+        times = dict(zip(names, self._race(lineup), strict=True))
         added = {name: seconds - times["bare"] for name, seconds in times.items()}
         print(f"  {len(chats)} chats of {sum(len(chat.turns) for chat in chats)} turns in all")
         for name, seconds in times.items():
@@ -74,9 +76,12 @@ class Trial:
             )
         peer = min(self.interface.peers, key=added.get)
         by_us = times[production] - times[self.interface.on_top_of or "bare"]
-        self._hold(f"added by culpable, against {peer}", by_us / added[peer], SHARE_OF_PEER)
+        if min(by_us, added[peer]) > 0:
+            self._hold(f"added by culpable, against {peer}", by_us / added[peer], SHARE_OF_PEER)
+        else:
+            self.missed.append(f"{self.name}: too noisy to tell; raise --count or --rounds")
         text = sum(chat.size for chat in [self.warm_up, *chats])
-        self._hold("disk, against the chats' text", _bytes_in(store) / text, DISK_FOR_TEXT)
+        self._hold("disk, against the chats' text", _bytes_in(stores[0]) / text, DISK_FOR_TEXT)
 
     def media(self, chats: list[Chat]) -> None:
         """Time the turns that follow one with an image or a table, against the same without."""
@@ -85,13 +90,15 @@ class Trial:
             "an image": [with_image(chat) for chat in chats],
             "a table": [with_table(chat) for chat in chats],
         }
-        entries = []
-        with ExitStack() as stack:
+
+        def lineup() -> list[tuple[Build, list[Chat]]]:
+            entries = []
             for variant in variants.values():
                 ours = partial(self.interface.ours, store=self._new_store())
-                for build in (self.interface.without_us, ours):
-                    entries.append((stack.enter_context(self._player(build)), variant))
-            times = race(entries, untimed_turns=1)
+                entries += [(self.interface.without_us, variant), (ours, variant)]
+            return entries
+
+        times = self._race(lineup, untimed_turns=1)
         bare = dict(zip(variants, times[0::2], strict=True))
         watched = dict(zip(variants, times[1::2], strict=True))
         for label in variants:
@@ -119,10 +126,30 @@ class Trial:
         """Write a profile of the chats with a store and a log. It has the calling thread alone."""
         build = partial(self.interface.ours, self.setting, self._new_store())
         with Player(build, self.warm_up, path) as player:
-            race([(player, chats)])
+            for chat in chats:
+                player.play(chat)
 
-    def _player(self, build: Build) -> Player:
-        return Player(partial(build, self.setting), self.warm_up)
+    def _race(
+        self, lineup: Callable[[], list[tuple[Build, list[Chat]]]], untimed_turns: int = 0
+    ) -> list[float]:
+        """Each entry's CPU seconds for a mean turn, from each chat's best round.
+
+        The entries take turns, a chat at a time. Each round has new processes and new stores.
+        """
+        best: dict[int, dict[int, float]] = defaultdict(dict)
+        for _ in range(self.rounds):
+            builders, chats = zip(*lineup(), strict=True)
+            with ExitStack() as stack:
+                players = [
+                    stack.enter_context(Player(partial(build, self.setting), self.warm_up))
+                    for build in builders
+                ]
+                for number in range(len(chats[0])):
+                    for place, player in enumerate(players):
+                        seconds = player.play(chats[place][number], untimed_turns)
+                        best[place][number] = min(seconds, best[place].get(number, seconds))
+        turns = sum(len(chat.turns) - untimed_turns for chat in chats[0])
+        return [sum(times.values()) / turns for times in best.values()]
 
     def _disk_of(self, chat: Chat) -> int:
         store = self._new_store()
@@ -152,6 +179,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--interface", action="append", choices=INTERFACES, help="default: all")
     parser.add_argument("--mode", choices=("sync", "async"), help="default: both")
     parser.add_argument("--count", type=int, default=40, help="how many chats (40)")
+    parser.add_argument("--rounds", type=int, default=1, help="take each chat's best of these (1)")
     parser.add_argument("--turns", type=int, default=20, help="growth: the short thread's (20)")
     parser.add_argument(
         "--profile", type=Path, metavar="FILE", help="only profile the first interface"
@@ -159,8 +187,8 @@ def _options() -> argparse.Namespace:
     options = parser.parse_intermixed_args()
     if unknown := set(options.parts) - {"time", "media", "growth"}:
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
-    if options.count < 1 or options.turns < 1:
-        parser.error("--count and --turns must be at least 1")
+    if min(options.count, options.rounds, options.turns) < 1:
+        parser.error("--count, --rounds and --turns must be at least 1")
     return options
 
 
@@ -178,7 +206,9 @@ def main() -> int:
             modes = [options.mode] if options.mode else ["sync", "async"]
             for mode in modes:
                 setting = Setting(mode == "async", url, received)
-                trial = Trial(f"{name}, {mode}", interface, setting, Path(folder), warm_up)
+                trial = Trial(
+                    f"{name}, {mode}", interface, setting, Path(folder), warm_up, options.rounds
+                )
                 print(f"\n{trial.name}", flush=True)
                 if options.profile:
                     trial.profile(chats, options.profile)

@@ -97,6 +97,7 @@ class Fuse:
     """A Langfuse client that exports to memory, so that it pays for no encoding or network."""
 
     def __init__(self, setting: Setting) -> None:
+        os.environ["LANGFUSE_MEDIA_UPLOAD_ENABLED"] = "false"
         self.provider = TracerProvider()
         self._exporter = InMemorySpanExporter()
         self.client = Langfuse(

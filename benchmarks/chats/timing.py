@@ -53,16 +53,6 @@ class Player:
         self._process.join()
 
 
-def race(entries: list[tuple[Player, list[Chat]]], untimed_turns: int = 0) -> list[float]:
-    """Each player's CPU seconds for a mean turn of its chats. They take turns, a chat at a time."""
-    totals = [0.0] * len(entries)
-    for number in range(len(entries[0][1])):
-        for place, (player, chats) in enumerate(entries):
-            totals[place] += player.play(chats[number], untimed_turns)
-    turns = sum(len(chat.turns) - untimed_turns for chat in entries[0][1])
-    return [total / turns for total in totals]
-
-
 def _serve(
     pipe: Connection, build: Callable[[], Contender], warm_up: Chat | None, path: Path | None
 ) -> None:
