@@ -10,7 +10,8 @@ from agents import RunConfig, RunHooks
 from agents.lifecycle import RunHooksBase
 
 from culpable import HandoffViolation
-from culpable_adapters.openai_agents.steps import Steps, note_tool_error, steps_for_nested
+from culpable_adapters.openai_agents.steps import Steps, steps_for_nested
+from culpable_adapters.openai_agents.tool_steps import note_tool_error
 
 _HOOKS = [name for name in vars(RunHooksBase) if name.startswith("on_")]
 
@@ -25,18 +26,22 @@ class Hooks(RunHooks[Any]):
             setattr(self, name, functools.partial(self._hook, name))
 
     def _hook(self, name: str, /, *args: Any, **kwargs: Any) -> Awaitable[None]:
-        """No coroutine: the SDK awaits each in a task of its own, whose context no tool sees."""
-        stop, steps = None, self._steps or steps_for_nested(name)
+        """Record an event now, and return the rest of the hook's work to be awaited.
+
+        The SDK awaits each hook in a task of its own, whose context variables no tool would see.
+        """
+        steps = self._steps or steps_for_nested(name)
+        stop = None
         try:
-            if steps and hasattr(steps, name):
-                _tell(steps, name, args, kwargs)
+            if steps:
+                steps.tell(name, args, kwargs)
         except BaseException as error:
             stop = error
             if isinstance(error, HandoffViolation):
                 note_tool_error(error)  # The SDK would hide it in the result of the tool around.
         due = []
-        if steps and steps.due:
-            due, steps.due = steps.due, []
+        if steps and steps.agents.due:
+            due, steps.agents.due = steps.agents.due, []
         return self._then(stop, due, name, args, kwargs)
 
     async def _then(
@@ -54,16 +59,11 @@ class Hooks(RunHooks[Any]):
             await getattr(self._theirs, name)(*args, **kwargs)
 
 
-def _tell(steps: Steps, hook: str, args: Any, kwargs: Any) -> None:
-    try:
-        getattr(steps, hook)(*args, **kwargs)
-    except Exception as error:
-        steps.recording.add_fault(hook, error)
-
-
 def setting(config: Any, name: str) -> Any:
-    """A run's configuration is a `RunConfig`, a mapping or `None`."""
-    return config.get(name) if isinstance(config, dict) else getattr(config, name, None)
+    """A field of a run's configuration, which is a `RunConfig`, a mapping or `None`."""
+    if isinstance(config, dict):
+        return config.get(name)
+    return getattr(config, name, None)
 
 
 def hearing_tool_errors(config: Any) -> Any:
@@ -71,10 +71,15 @@ def hearing_tool_errors(config: Any) -> Any:
     theirs = setting(config, "tool_error_formatter")
 
     async def formatter(failure: Any) -> Any:
-        if error := getattr(failure, "error", None):
+        error = getattr(failure, "error", None)
+        if error:
             note_tool_error(error)
-        message = theirs(failure) if theirs else None
-        return await message if inspect.isawaitable(message) else message
+        if not theirs:
+            return None
+        message = theirs(failure)
+        if inspect.isawaitable(message):
+            return await message
+        return message
 
     if isinstance(config, RunConfig):
         return dataclasses.replace(config, tool_error_formatter=formatter)

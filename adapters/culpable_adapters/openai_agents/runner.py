@@ -10,13 +10,14 @@ import agents as sdk
 from agents.lifecycle import RunHooksBase
 
 from culpable import Monitor, Run, Verdict
-from culpable._adapt import LiveRun, attach, begin, current, position, start_of
+from culpable._adapt import LiveRun, Position, attach, begin, current, position, start_of
 from culpable._adapt.guards import guarded_specs
 from culpable._adapt.specs import specs_of
 from culpable_adapters._specs import Specs
 from culpable_adapters.openai_agents.hooks import Hooks, hearing_tool_errors, setting
 from culpable_adapters.openai_agents.stand_ins import call_context, for_replay
-from culpable_adapters.openai_agents.steps import Steps, violation_in, watching
+from culpable_adapters.openai_agents.steps import Steps, watching
+from culpable_adapters.openai_agents.tool_steps import violation_in
 
 if TYPE_CHECKING:
 
@@ -95,7 +96,10 @@ class Runner:
     def run_streamed(
         self, starting_agent: sdk.Agent[Any], input: _Input, *args: Any, **options: Any
     ) -> "_StreamedResult":
-        """The verdict is on the result once `stream_events()` has ended, or the unread run has."""
+        """Call the SDK's `Runner.run_streamed`, with its arguments.
+
+        The result has its `verdict` once `stream_events()` has ended, or the unread run has.
+        """
         for name, spec in self._specs.given.items():
             if spec.retries:
                 raise ValueError(
@@ -136,44 +140,50 @@ class _Watch:
         self._specs = specs
         self._live: LiveRun | None = None
         self._steps: Steps | None = None
-        self._thread = getattr(options.get("session"), "session_id", None) or (
-            options.get("conversation_id") or setting(options.get("run_config"), "group_id")
-        )
+        self._thread = _thread_in(options)
         resumes = isinstance(input, sdk.RunState)
         given = None if resumes else input
-        here = current()
-        if here is None:
-            thread = self._thread
-            if resumes and not thread:
-                thread = _thread_of(input.get_interruptions())
-            name = getattr(agent, "name", "run")
-            metadata = setting(options.get("run_config"), "trace_metadata")
-            self._live = begin(monitor, name, given, thread=thread, metadata=metadata)
-            here = start_of(self._live.recording)
-            here.recording.set(context=call_context(options))
-            if resumes and not here.recording.off and (paused := self._live.resume(specs.given)):
-                outer = [step.index for step in paused.steps if step.parent is None]
-                here = here._replace(previous=max(outer, default=None))
-        self._here = here
+        self._here = here = current() or self._begin(monitor, input, given)
         hooks, config = options.get("hooks"), options.get("run_config")
         if here.recording.off or not isinstance(hooks, RunHooksBase | None):
             return  # The SDK has its own words for hooks of the wrong kind.
         self._steps = steps = Steps(here, specs, setting(config, "model"), given)
-        self.options = options | {"hooks": Hooks(steps, None if hooks is Runner.hooks else hooks)}
+        if hooks is Runner.hooks:
+            hooks = None
+        self.options = options | {"hooks": Hooks(steps, hooks)}
         if not resumes:  # With a formatter, the SDK treats a rejected approval differently.
             self.options["run_config"] = hearing_tool_errors(config)
         if here.recording.replay:
             self.agent, self.options = for_replay(agent, input, self.options, here.recording)
         if resumes and guarded_specs:  # It may begin with a tool.
-            steps.add_gates(self.agent)
+            steps.tools.add_gates(self.agent)
+
+    def _begin(self, monitor: Monitor, input: Any, given: Any) -> Position:
+        """Begin a run, or carry on with a paused one, and return where its next step stands."""
+        resumes = isinstance(input, sdk.RunState)
+        thread = self._thread
+        if resumes and not thread:
+            thread = _thread_of(input.get_interruptions())
+        name = getattr(self.agent, "name", "run")
+        metadata = setting(self.options.get("run_config"), "trace_metadata")
+        self._live = begin(monitor, name, given, thread=thread, metadata=metadata)
+        here = start_of(self._live.recording)
+        here.recording.set(context=call_context(self.options))
+        if not resumes or here.recording.off:
+            return here
+        paused = self._live.resume(self._specs.given)
+        if paused is None:
+            return here
+        outer = [step.index for step in paused.steps if step.parent is None]
+        return here._replace(previous=max(outer, default=None))
 
     def allow_retries(self) -> None:
         if self._steps:
-            self._steps.may_retry = True
+            self._steps.agents.may_retry = True
 
     def input_for_another_try(self, result: Any) -> list[Any] | None:
         """What the last agent is to carry on from, if its answer was turned down."""
-        message = self._steps.message_for_another_try() if self._steps else None
+        message = self._steps and self._steps.agents.message_for_another_try()
         if message is None:
             return None
         feedback = [{"role": "user", "content": message}]
@@ -187,7 +197,7 @@ class _Watch:
     @contextlib.contextmanager
     def inside(self, waits: bool = True) -> Iterator[None]:
         outer, steps = position.get(), self._steps
-        position.set(self._here._replace(find=steps.where if steps else None))
+        position.set(self._here._replace(find=steps.agents.where if steps else None))
         watched = watching.get()
         watching.set(steps)
         try:
@@ -202,7 +212,7 @@ class _Watch:
         """Places what the caller does next after the last agent."""
         here = current()
         if self._steps and not self._live and here and here[:2] == self._here[:2]:
-            position.set(self._steps.beyond())
+            position.set(self._steps.agents.beyond())
 
     def has_answer(self) -> bool:
         """Whether the last agent has answered, which a `final_output` of `None` leaves open."""
@@ -217,13 +227,16 @@ class _Watch:
         self._give(result, await self._live.aend(*ending) if self._live else None)
 
     def _settle(self, result: Any, error: BaseException | None) -> _Ending:
-        output, waiting = (result.final_output, result.interruptions) if result else (None, ())
-        paused, recording = bool(waiting) and error is None, self._here.recording
+        output, waiting = None, ()
+        if result:
+            output, waiting = result.final_output, result.interruptions
+        paused = bool(waiting) and error is None
+        recording = self._here.recording
         try:
             if self._steps:
                 self._steps.settle(output, error, paused, result)
             if self._steps and self._live:
-                recording.set(output_from=self._steps.last())
+                recording.set(output_from=self._steps.agents.last())
                 self._specs.warn_of_misspellings(recording)
                 if paused and not self._thread:
                     recording.set(thread=_thread_of(waiting))
@@ -235,6 +248,15 @@ class _Watch:
         self.verdict = verdict
         if result is not None:
             result.verdict, result.run = verdict, verdict and verdict.run
+
+
+def _thread_in(options: dict[str, Any]) -> Any:
+    """The id of the conversation that a call of the runner is a turn of, if it has one."""
+    return (
+        getattr(options.get("session"), "session_id", None)
+        or options.get("conversation_id")
+        or setting(options.get("run_config"), "group_id")
+    )
 
 
 def _thread_of(interruptions: Any) -> str | None:
@@ -262,7 +284,9 @@ def _error_in(result: Any, has_answer: bool) -> BaseException | None:
     for checked in result.input_guardrail_results:
         if checked.output.tripwire_triggered:
             return sdk.InputGuardrailTripwireTriggered(checked)
-    return None if has_answer and not result.run_loop_task.cancelled() else asyncio.CancelledError()
+    if has_answer and not result.run_loop_task.cancelled():
+        return None
+    return asyncio.CancelledError()
 
 
 async def _then_verdict(
@@ -291,5 +315,6 @@ def _unwrapped(error: BaseException) -> BaseException:
 
 
 def _raise_violation_in(error: BaseException) -> None:
-    if (violation := _unwrapped(error)) is not error:
+    violation = _unwrapped(error)
+    if violation is not error:
         raise violation from None

@@ -128,16 +128,16 @@ class StandIn:
 
 
 def with_stand_ins(agent: Agent[Any], copies: dict[int, tuple[Any, Any]]) -> Agent[Any]:
-    """`copies` holds each original beside its copy, since handoffs may go round in a circle."""
-    if known := copies.get(id(agent)):
-        return known[1]  # type: ignore[no-any-return]
+    """Returns a copy of an agent, and of those it hands to, with stand-ins for their tools.
+
+    `copies` holds each original beside its copy, since handoffs may go round in a circle.
+    """
+    if id(agent) in copies:
+        return copies[id(agent)][1]  # type: ignore[no-any-return]
     twin = copy.copy(agent)
     copies[id(agent)] = agent, twin
     twin.tools = [_tool(each) for each in agent.tools]
-    twin.handoffs = [
-        _handoff(each, copies) if isinstance(each, Handoff) else with_stand_ins(each, copies)
-        for each in agent.handoffs
-    ]
+    twin.handoffs = [_handoff(each, copies) for each in agent.handoffs]
     return twin
 
 
@@ -153,7 +153,10 @@ def _tool(tool: Any) -> Any:
     return twin
 
 
-def _handoff(handoff: Handoff[Any, Any], copies: dict[int, tuple[Any, Any]]) -> Handoff[Any, Any]:
+def _handoff(handoff: Any, copies: dict[int, tuple[Any, Any]]) -> Any:
+    if not isinstance(handoff, Handoff):
+        return with_stand_ins(handoff, copies)
+
     async def invoke(context: Any, arguments: str) -> Agent[Any]:
         return with_stand_ins(await handoff.on_invoke_handoff(context, arguments), copies)
 

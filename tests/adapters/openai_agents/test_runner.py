@@ -345,7 +345,7 @@ def test_switched_off_it_records_and_enforces_nothing():
 
 
 def test_a_fault_of_ours_is_a_gap(monkeypatch):
-    monkeypatch.setattr("culpable_adapters.openai_agents.steps._item", lambda _: 1 / 0)
+    monkeypatch.setattr("culpable_adapters.openai_agents.agent_steps._item", lambda _: 1 / 0)
     result = WAYS["run"](Runner(), support(), "Refund A1")
     assert result.final_output == "Refunded."
     assert "ZeroDivisionError" in result.verdict.gaps[0].reason
