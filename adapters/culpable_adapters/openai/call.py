@@ -4,19 +4,17 @@ import contextlib
 import functools
 import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterator
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from openai import APIResponse, AsyncAPIResponse, AsyncStream, Stream
 from pydantic import BaseModel
 
-from culpable._adapt import OpenStep, current, position
+from culpable._adapt import OpenStep, current, guarded, position
 from culpable._adapt.specs import Spec
 from culpable._adapt.values import names_of_tools
 from culpable_adapters._model_call import refuse_hosted_mcp, step_above
 from culpable_adapters.openai.raw import RawBody
 from culpable_adapters.openai.replies import ChatReply, Reply, ResponsesReply, finish_reason_of
-
-F = TypeVar("F", bound=Callable[..., None])
 
 _REPLIES: dict[str, type[Reply]] = {"/chat/completions": ChatReply, "/responses": ResponsesReply}
 _END = object()
@@ -28,26 +26,12 @@ def _spec(model: str) -> Spec:
     return Spec(name=model)
 
 
-def _while_open(method: F) -> F:
-    """Decorates a method to run only while the step is open. A fault ends it, and is a gap."""
-
-    @functools.wraps(method)
-    def guard(self: "ModelCall", *args: Any) -> None:
-        if self.step.is_open:
-            try:
-                method(self, *args)
-            except Exception as error:
-                self.step.stop("returned")
-                self.step.recording.add_fault(_WHAT, error)
-
-    return guard  # type: ignore[return-value]
-
-
 class ModelCall:
     """The step of one request to a model. It stays open until the reply has been read."""
 
     def __init__(self, step: OpenStep, reply: Reply) -> None:
         self.step = step
+        self.recording = step.recording
         self._is_listening = False
         self._is_reading = False
         self._reply = reply
@@ -55,21 +39,22 @@ class ModelCall:
 
     @classmethod
     def begin(cls, path: str, options: dict[str, Any]) -> Self | None:
-        """The call, unless it is not one to record."""
+        """Open the step for a request, or return `None` if it is not one to record."""
         path = path.partition("?")[0]
-        here = current() if path in _REPLIES else None
-        if here is None or here.recording.off or step_above():
+        here = current()
+        if path not in _REPLIES or here is None or here.recording.off or step_above():
             return None
         try:
             body, reply = options["body"], _REPLIES[path]()
             if here.recording.replay:
                 refuse_hosted_mcp(body)
-            model = body.get("model") if isinstance(body.get("model"), str) else None
-            spec, input = _spec(model or "model"), reply.input_in(body)
+            model = body.get("model")
+            if not isinstance(model, str):
+                model = None
             step = OpenStep(
                 here.recording,
-                spec,
-                input,
+                _spec(model or "model"),
+                reply.input_in(body),
                 here.parent,
                 here.enter(),
                 kind="model",
@@ -83,17 +68,46 @@ class ModelCall:
         return cls(step, reply)
 
     def fail(self, error: BaseException) -> None:
+        """End the step with an error, and keep as much of the reply as has come."""
         was_open = self.step.is_open
         self.step.fail(error)
+        if not was_open:
+            return
         # `parse` raises for a reply that was cut off, and keeps that reply on the exception.
-        if was_open and (reason := finish_reason_of(getattr(error, "completion", None))):
+        reason = finish_reason_of(getattr(error, "completion", None))
+        if reason:
             self.step.set(finish_reason=reason)
-        if was_open and self._reply.has_begun:
-            self.step.set(output=self.step.recording.snapshot(self._reply.output()))
+        if self._reply.has_begun:
+            self.step.set(output=self.recording.snapshot(self._reply.output()))
 
-    @_while_open
     def follow(self, result: Any) -> None:
         """Take what the client returned. A stream is listened to as its reader reads it."""
+        self._while_open(self._follow, result)
+
+    def hear(self, event: Any) -> None:
+        """Take a stream's next event, or its next bytes."""
+        self._while_open(self._hear, event)
+
+    def end(self) -> None:
+        """Close the step with the whole reply."""
+        self._while_open(self._end)
+
+    def leave(self) -> None:
+        """End the step, as the reader has closed the stream or dropped it."""
+        self._while_open(self._leave)
+
+    @guarded(_WHAT)
+    def _while_open(self, work: Callable[..., None], *args: Any) -> None:
+        """Do `work` unless the step has ended. A fault of ours ends it, so that it is one gap."""
+        if not self.step.is_open:
+            return
+        try:
+            work(*args)
+        except Exception:
+            self.step.stop("returned")
+            raise
+
+    def _follow(self, result: Any) -> None:
         if isinstance(result, Stream | AsyncStream):
             self._listen(result)
         elif not hasattr(result, "http_response"):
@@ -107,6 +121,8 @@ class ModelCall:
             self.end()
 
     def _then_follow(self, parse: Callable[..., Any]) -> Callable[..., Any]:
+        """Wrap a raw response's `parse`, so that what it returns is followed."""
+
         def plain(**options: Any) -> Any:
             self._raw = None
             with self:
@@ -124,27 +140,32 @@ class ModelCall:
         return awaited if inspect.iscoroutinefunction(parse) else plain
 
     def _listen(self, stream: Any) -> None:
-        """These objects were made for this one call, and keep their types for their reader."""
+        """Hear a stream's events. It is changed in place, so that it keeps its type."""
         if self._is_listening:
             return
         self._is_listening = True
-        listen: Any = _heard if isinstance(stream, Stream) else _aheard
+        listen: Any = _aheard
+        if isinstance(stream, Stream):
+            listen = _heard
         stream._iterator = listen(stream._iterator, self)
         self._listen_to_close(stream.response)
 
     def _listen_to_bytes(self, response: Any) -> None:
-        """Every way to read a response without `parse` comes down to these two methods."""
+        """Hear a response that is read without `parse`. Every way to do so calls `iter_bytes`."""
         self._raw = RawBody(self._reply, "event-stream" in response.headers.get("content-type", ""))
         if response.is_closed:  # Its transport has read it already.
             self.hear(response.content)
-            return self.end()
+            self.end()
+            return
         for name, listen in (("iter_bytes", _heard), ("aiter_bytes", _aheard)):
             setattr(response, name, functools.partial(self._bytes, listen, getattr(response, name)))
-        return self._listen_to_close(response)
+        self._listen_to_close(response)
 
     def _bytes(self, listen: Any, read: Any, *args: Any, **options: Any) -> Any:
         chunks = read(*args, **options)
-        return listen(chunks, self) if self._raw else chunks
+        if self._raw is None:  # `parse` is reading them, and its events are heard.
+            return chunks
+        return listen(chunks, self)
 
     def _listen_to_close(self, response: Any) -> None:
         close, aclose = response.close, response.aclose
@@ -160,7 +181,7 @@ class ModelCall:
         response.close, response.aclose = closing, aclosing
 
     def __enter__(self) -> None:
-        """The stream's next event is being read."""
+        """Begin a read of the reply. An error in the block fails the step."""
         self._is_reading = True
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
@@ -172,31 +193,31 @@ class ModelCall:
         if not self._is_reading:  # Else the stream is ending or failing, which is heard next.
             self.leave()
 
-    @_while_open
-    def hear(self, event: Any) -> None:
-        if self._raw.take(event) if self._raw else self._reply.take_event(event):
+    def _hear(self, event: Any) -> None:
+        take: Callable[[Any], bool] = self._reply.take_event
+        if self._raw:
+            take = self._raw.take
+        if take(event):
             self.end()
 
-    @_while_open
-    def end(self) -> None:
+    def _end(self) -> None:
         raw, self._raw = self._raw, None
         if raw:
             raw.finish()
         self.step.close(self._reply.output())
         self.step.set(**self._reply.fields(self.step.record.output))
 
-    @_while_open
-    def leave(self) -> None:
-        """Its reader closed the stream, or dropped it."""
+    def _leave(self) -> None:
         if self._reply.is_complete:
             self.end()
         else:
-            self.step.stop("cancelled", self.step.recording.snapshot(self._reply.output()))
+            self.step.stop("cancelled", self.recording.snapshot(self._reply.output()))
 
 
 def tell_step_above(result: Any) -> None:
     """Give a framework's model step the finish reason, which the framework may not pass on."""
-    if (step := step_above()) and isinstance(result, BaseModel):
+    step = step_above()
+    if step and isinstance(result, BaseModel):
         step.set(finish_reason=finish_reason_of(result))
 
 

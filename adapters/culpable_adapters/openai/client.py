@@ -51,7 +51,7 @@ def _recorded(kind: type) -> type[Any]:
 
 
 class _Recorded:
-    """`create`, `parse`, `stream` and their raw forms all come down to `post`."""
+    """Records a client's `post`, which `create`, `parse`, `stream` and their raw forms all call."""
 
     def post(self, path: str, **options: Any) -> Any:
         send = super().post  # type: ignore[misc]

@@ -17,7 +17,7 @@ class RawBody:
         self._data: list[bytes] = []
 
     def take(self, chunk: bytes) -> bool:
-        """Says whether the reply's last event has come."""
+        """Take the next bytes, and return whether the reply's last event has come."""
         self._unread.append(chunk)
         if not self._has_events or b"\n" not in chunk:
             return False

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,19 +15,26 @@ _JSON_FORMATS = ("json_object", "json_schema")
 
 def _get(value: Any, name: str) -> Any:
     """A field of a model or of plain JSON. `None` if a compatible server has left it out."""
-    return value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+    if isinstance(value, Mapping):
+        return value.get(name)
+    return getattr(value, name, None)
 
 
 def finish_reason_of(response: Any) -> str | None:
     """The finish reason of a completion's or a chunk's first choice, or how a `Response` ended."""
-    choices = _get(response, "choices")
-    reason = _get(choices[0], "finish_reason") if choices else None
-    reason = reason or _get(_get(response, "incomplete_details"), "reason")
-    reason = reason or _get(response, "status")
-    return reason if isinstance(reason, str) else None
+    choices = _get(response, "choices") or [None]
+    reason = (
+        _get(choices[0], "finish_reason")
+        or _get(_get(response, "incomplete_details"), "reason")
+        or _get(response, "status")
+    )
+    if isinstance(reason, str):
+        return reason
+    return None
 
 
 def _has_choices(output: Json) -> bool:
+    """Whether a step's output is several alternative messages."""
     return isinstance(output, list) and sum(_get(item, "role") is not None for item in output) > 1
 
 
@@ -34,14 +42,19 @@ def _filled(value: Any) -> Any:
     """A reply as JSON-like data, without the many fields that it leaves empty."""
     if isinstance(value, list):
         return [_filled(item) for item in value]
-    if isinstance(value, dict | BaseModel):
-        pairs = value.items() if isinstance(value, dict) else iter(value)
-        return {
-            key: item if key.startswith("parsed") else _filled(item)
-            for key, item in pairs
-            if item is not None and item != []
-        }
-    return value
+    if isinstance(value, BaseModel):
+        value = dict(iter(value))  # A field may be called `keys`, which `dict` would try to call.
+    if not isinstance(value, dict):
+        return value
+    filled = {}
+    for key, item in value.items():
+        if item is None or item == []:
+            continue
+        if key.startswith("parsed"):  # The user's own model, whose empty fields mean something.
+            filled[key] = item
+        else:
+            filled[key] = _filled(item)
+    return filled
 
 
 class Reply(ABC):
@@ -59,79 +72,96 @@ class Reply(ABC):
         self._wants_json = False
 
     @abstractmethod
-    def input_in(self, body: Mapping[str, Any]) -> Any: ...
+    def input_in(self, body: Mapping[str, Any]) -> Any:
+        """Returns the step's input from a request, and notes whether that asks for JSON."""
 
     @abstractmethod
-    def take_whole(self, response: Any) -> None: ...
+    def take_whole(self, response: Any) -> None:
+        """Takes a response that was not streamed."""
 
     @abstractmethod
     def take_event(self, event: Any) -> bool:
         """Takes one event of a stream, and returns whether it was the last."""
 
     @abstractmethod
-    def output(self) -> Any: ...
+    def output(self) -> Any:
+        """Returns the step's output, from what has come so far."""
 
     def note_error(self, error: Any) -> None:
         self._error = f"{_get(error, 'code') or 'error'}: {_get(error, 'message') or 'it failed'}"
 
     def fields(self, output: Json) -> dict[str, Any]:
         """The fields of the call's step. `output` is the snapshot of this reply."""
-        counts = [_get(self._usage, name) for name in self._USAGE]
-        tokens = zip(("tokens_in", "tokens_out"), counts, strict=True)
-        fields: dict[str, Any] = {name: n for name, n in tokens if isinstance(n, int)}
-        fields |= ending_of(output, self._finish_reason)
-        text, calls = text_and_calls(output)
-        if self._wants_json and text and not (calls or is_json(text) or _has_choices(output)):
-            fields.setdefault("parse_error", f"it is no JSON: {quoted(text)}")
+        fields: dict[str, Any] = dict(ending_of(output, self._finish_reason))
+        for ours, theirs in zip(("tokens_in", "tokens_out"), self._USAGE, strict=True):
+            count = _get(self._usage, theirs)
+            if isinstance(count, int):
+                fields[ours] = count
+        if self._wants_json:
+            text, calls = text_and_calls(output)
+            if text and not (calls or is_json(text) or _has_choices(output)):
+                fields.setdefault("parse_error", f"it is no JSON: {quoted(text)}")
         if self._error:
             fields["error"] = self._error
         return fields
 
 
+@dataclass
+class _ToolCall:
+    """A tool call, put together from a stream's pieces."""
+
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+    def whole(self) -> dict[str, Any]:
+        function = {"name": self.name, "arguments": "".join(self.arguments)}
+        return {"id": self.id, "type": "function", "function": function}
+
+
 class _Message:
+    """An assistant's message, put together from a stream's deltas."""
+
     def __init__(self) -> None:
         self._texts: dict[str, list[str]] = defaultdict(list)
-        self._calls: list[dict[str, list[str]]] = []
-        self._by_index: dict[Any, dict[str, list[str]]] = {}
+        self._calls: list[_ToolCall] = []
+        self._by_index: dict[Any, _ToolCall] = {}
 
     def add(self, delta: Any) -> None:
         for name in ("content", "refusal"):
-            if isinstance(text := _get(delta, name), str) and text:
+            text = _get(delta, name)
+            if text and isinstance(text, str):
                 self._texts[name].append(text)
-        for call in _get(delta, "tool_calls") or ():
-            index, identity = _get(call, "index"), _get(call, "id")
-            parts = self._by_index[index] = self._call_of(index, identity, _get(call, "function"))
-            parts["id"] = parts["id"] or [identity] * bool(identity)
-            for name in ("name", "arguments"):
-                parts[name].append(_get(_get(call, "function"), name) or "")
+        for piece in _get(delta, "tool_calls") or ():
+            index, call_id = _get(piece, "index"), _get(piece, "id") or ""
+            function = _get(piece, "function")
+            call = self._continued_by(index, call_id, function)
+            if call is None:
+                call = _ToolCall()
+                self._calls.append(call)
+            self._by_index[index] = call
+            call.id = call.id or call_id
+            call.name += _get(function, "name") or ""
+            call.arguments.append(_get(function, "arguments") or "")
 
-    def _call_of(self, index: Any, identity: Any, function: Any) -> dict[str, list[str]]:
-        """The call that a piece belongs to. Some servers number all calls alike, or none."""
-        parts = self._by_index.get(index)
-        if index is None and parts is None and self._calls:
-            parts = self._calls[-1]
-        if parts is not None and _get(function, "name"):
-            is_other = identity and parts["id"] not in ([], [identity])
-            if is_other or (_get(function, "arguments") and is_json("".join(parts["arguments"]))):
-                parts = None
-        elif identity:
-            parts = next((each for each in self._calls[::-1] if each["id"] == [identity]), parts)
-        if parts is None:
-            parts = defaultdict(list)
-            self._calls.append(parts)
-        return parts
+    def _continued_by(self, index: Any, call_id: str, function: Any) -> _ToolCall | None:
+        """The call that a piece continues. Some servers number all calls alike, or none."""
+        call = self._by_index.get(index)
+        if index is None and call is None and self._calls:
+            call = self._calls[-1]
+        if call is not None and _get(function, "name"):
+            if call_id and call.id and call_id != call.id:
+                return None
+            if _get(function, "arguments") and is_json("".join(call.arguments)):
+                return None
+        elif call_id:
+            return next((each for each in reversed(self._calls) if each.id == call_id), call)
+        return call
 
     def whole(self) -> dict[str, Any]:
         message: dict[str, Any] = {name: "".join(parts) for name, parts in self._texts.items()}
         if self._calls:
-            message["tool_calls"] = [
-                {
-                    "id": "".join(parts["id"]),
-                    "type": "function",
-                    "function": {name: "".join(parts[name]) for name in ("name", "arguments")},
-                }
-                for parts in self._calls
-            ]
+            message["tool_calls"] = [call.whole() for call in self._calls]
         return {"role": "assistant"} | message
 
 
