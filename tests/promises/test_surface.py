@@ -16,7 +16,8 @@ from culpable._model.graph.provenance import Provenance
 
 EXTRAS = {"local": "transformers", "openai_agents": "agents"}
 ABSENT = tuple(f"culpable_adapters.{name}." for name in EXTRAS if not find_spec(EXTRAS[name]))
-ADAPTERS = ("langchain", "langgraph", "openai", *(n for n in EXTRAS if find_spec(EXTRAS[n])))
+ADAPTERS = ["langchain", "langgraph", "openai", "otel"]
+ADAPTERS += [name for name in EXTRAS if find_spec(EXTRAS[name])]
 MODULES = ["culpable", "culpable.rubrics", "culpable.testing"]
 MODULES += [f"culpable_adapters.{name}" for name in ADAPTERS]
 
