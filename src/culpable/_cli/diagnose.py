@@ -19,9 +19,10 @@ from culpable._model import Run, Signal, Verdict
 from culpable._model.errors import InputError
 from culpable._model.fingerprints import fingerprint_of
 from culpable._model.run import names_of_step
+from culpable._model.sections import summarize
 from culpable._model.text import counted, shortened
 from culpable._model.values.paths import digest
-from culpable._model.verdict import key_of, run_in, summarize
+from culpable._model.verdict import key_of, run_in
 from culpable._monitor.monitor import Monitor, leave_unmatched
 from culpable._scores.baseline import Baseline
 

@@ -16,8 +16,9 @@ from culpable._io.present.units import moment
 from culpable._model import Cause, Json, Run, Verdict
 from culpable._model.metadata import pairs_in
 from culpable._model.run import is_tool, result_of
+from culpable._model.sections import BASIS_IN_WORDS
 from culpable._model.text import counted, shortened
-from culpable._model.verdict import BASIS_IN_WORDS, key_of
+from culpable._model.verdict import key_of
 from culpable._model.workers import label_at
 from culpable._scores.prompt_changes import PromptChange, PromptHistory
 

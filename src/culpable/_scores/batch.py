@@ -12,13 +12,14 @@ from operator import attrgetter, itemgetter, ne
 from typing import Any, NamedTuple
 
 from culpable._model import Json, Run, Verdict
+from culpable._model.cause import label_in
 from culpable._model.fingerprints import field_of
 from culpable._model.graph.step_results import step_results
 from culpable._model.guards import guard_actions
 from culpable._model.methods import ACCEPTS, traits_of
 from culpable._model.run import is_traced, label_of
 from culpable._model.text import shortened
-from culpable._model.verdict import key_of, label_in
+from culpable._model.verdict import key_of
 from culpable._model.workers import Workers
 from culpable._scores import run_summary
 from culpable._scores.counts import Key, LatestText

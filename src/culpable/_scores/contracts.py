@@ -6,7 +6,6 @@ from typing import Self
 
 from culpable._attribution.diagnosis.gather import contract_checks, spec_for
 from culpable._contracts.spec import Spec
-from culpable._evidence.judging.session import DEADLINE
 from culpable._evidence.preconditions import code_preconditions, name_of_precondition, run_before
 from culpable._model import Check, Run
 from culpable._model.fingerprints import field_of
@@ -14,7 +13,7 @@ from culpable._model.run import names_of_step
 from culpable._model.text import quoted, shortened
 from culpable._model.values.marks import marks_in
 from culpable._model.workers import Workers
-from culpable._runtime.plans import run_sync
+from culpable._runtime.plans import DEADLINE, run_sync
 from culpable._scores.counts import Occurrences, Results, Sum, Table, tables
 
 _ROWS = 2000

@@ -9,11 +9,11 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from culpable._model import Check, Run, Step, Verdict
+from culpable._model.cause import labels_of
 from culpable._model.graph.step_results import Passed, all_passed, passed_of
 from culpable._model.graph.traverse import reached_from
 from culpable._model.methods import ACCEPTS, NEEDS, RETURNS, traits_of
 from culpable._model.run import is_traced
-from culpable._model.verdict import labels_of
 from culpable._model.workers import Workers, label_at
 from culpable._scores.counts import Key, Stop
 

@@ -12,13 +12,13 @@ from culpable._io.present.prompts import prompt_of
 from culpable._io.present.step_rows import Row, facts_of, rows_of
 from culpable._io.present.units import duration, moment
 from culpable._model import Cause, Json, Run, Verdict
+from culpable._model.cause import labels_of
 from culpable._model.evidence import Quotation
 from culpable._model.graph.episode import ANSWER, INPUT, episode_of
 from culpable._model.graph.traverse import path_from, reached_from
 from culpable._model.metadata import pairs_in
 from culpable._model.run import is_tool
 from culpable._model.values.messages import is_history, is_message, latest, role_of, text_of
-from culpable._model.verdict import labels_of
 
 _LISTED = 50
 _NEAR_THE_CAUSE = 4

@@ -26,9 +26,9 @@ from culpable._io.present.terminal.console import (
 from culpable._io.present.units import duration, moment
 from culpable._model import Verdict
 from culpable._model.metadata import pairs_in
+from culpable._model.sections import summarize
 from culpable._model.summary import LABEL_WIDTH
 from culpable._model.text import shortened
-from culpable._model.verdict import summarize
 
 _MOST_STEPS = 200
 _ROOM = 2400
