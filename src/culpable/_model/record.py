@@ -72,10 +72,14 @@ class Record:
         return {name: value for name, value in vars(self).items() if name[0] != "_"}
 
 
+_new = object.__new__
+_set_fields = vars(Record)["__dict__"].__set__  # A frozen dataclass refuses a plain assignment.
+
+
 def build(cls: type[R], fields: dict[str, Any]) -> R:
     """The record `cls(**fields)`, built several times faster. Keeps `fields` and checks nothing."""
-    record = object.__new__(cls)
-    object.__setattr__(record, "__dict__", fields)
+    record = _new(cls)
+    _set_fields(record, fields)
     return record
 
 

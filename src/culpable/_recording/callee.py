@@ -39,8 +39,8 @@ class Callee:
         """The class in whose body it stands."""
         self.bound_to = _bound_to(function)
         self.may_be_method = bool(self.written_in) or self.bound_to is not None
-        self.has_no_contract = False
-        """Known, from the first call on, to have nothing to check outside a run."""
+        self.is_idle_outside_a_run = False
+        """Known, from the first call on, to have nothing to check or to note outside a run."""
         self.has_strayed = False
         self._names = names
         self._not_data = (*spec.ignore, FEEDBACK) if spec.retries else spec.ignore
@@ -61,7 +61,9 @@ class Callee:
         except KeyError:
             signature = Signature(function, self._not_data + injected, self._names)
             spec = self._spec(signature, ())
-            self.has_no_contract = not is_held_outside_a_run(spec)
+            # An action outside any run is noted, so that a replay does not repeat it unawares.
+            may_act = spec.effects or spec.role == "tool"
+            self.is_idle_outside_a_run = not (may_act or is_held_outside_a_run(spec))
             return self._resolved.setdefault(key, (spec, signature))
 
     def owner(self, instance: object) -> str | None:

@@ -26,6 +26,17 @@ _Args = tuple[Any, ...]
 _Kwargs = dict[str, Any]
 
 
+def recorder_for(callee: Callee) -> Callable[[Callee, Any, object, _Args, _Kwargs], Any]:
+    """Return the function of this module that makes a step of a call to this kind of function."""
+    if callee.is_coroutine:
+        return call_coroutine
+    if callee.is_generator:
+        return call_generator
+    if callee.is_async_generator:
+        return call_async_generator
+    return call_function
+
+
 def _begin(
     callee: Callee, instance: object, call: Call, here: Position | None
 ) -> tuple[OpenStep | None, Call]:
@@ -115,10 +126,12 @@ def _guarded(callee: Callee, instance: object, call: Call, here: Position | None
 
 
 def call_function(
-    callee: Callee, instance: object, function: Any, args: _Args, kwargs: _Kwargs
+    callee: Callee, function: Any, instance: object, args: _Args, kwargs: _Kwargs
 ) -> Any:
     """Call a plain function as a step. `instance` is the object that it is bound to, if any."""
     here = current()
+    if here is None and callee.is_idle_outside_a_run and not (open_runs or position.get()):
+        return function(*args, **kwargs)
     call = function, args, kwargs
     step, (function, args, kwargs) = _begin(callee, instance, call, here)
     if step is None:
@@ -153,7 +166,7 @@ async def _await_rest(step: OpenStep, rest: Awaitable[Any]) -> Any:
 
 
 async def call_coroutine(
-    callee: Callee, instance: object, function: Any, args: _Args, kwargs: _Kwargs
+    callee: Callee, function: Any, instance: object, args: _Args, kwargs: _Kwargs
 ) -> Any:
     """Await an async function as a step. A replay may put a plain function in its place."""
     here = current()
@@ -278,7 +291,7 @@ def _opener(callee: Callee, instance: object, call: Call) -> Callable[[], _Gener
 
 
 def call_generator(
-    callee: Callee, instance: object, function: Any, args: _Args, kwargs: _Kwargs
+    callee: Callee, function: Any, instance: object, args: _Args, kwargs: _Kwargs
 ) -> Any:
     return _generate(function(*args, **kwargs), _opener(callee, instance, (function, args, kwargs)))
 
@@ -324,7 +337,7 @@ def _as_generator(items: Any) -> Generator[Any, Any, Any]:
 
 
 def call_async_generator(
-    callee: Callee, instance: object, function: Any, args: _Args, kwargs: _Kwargs
+    callee: Callee, function: Any, instance: object, args: _Args, kwargs: _Kwargs
 ) -> Any:
     return _agenerate(
         function(*args, **kwargs), _opener(callee, instance, (function, args, kwargs))

@@ -1,9 +1,11 @@
 """The `@agent` decorator, and the checking of its options."""
 
+import functools
 import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable
+from types import FunctionType
 from typing import Any, Literal, TypeVar, get_args, overload
 
 import wrapt
@@ -23,9 +25,7 @@ from culpable._model.frameworks import is_runnable
 from culpable._model.text import unknown_name
 from culpable._recording import calls
 from culpable._recording.callee import Callee, name_of
-from culpable._recording.outside import open_runs
 from culpable._recording.signature import plain_function
-from culpable._recording.step import position
 
 F = TypeVar("F", bound=Callable[..., Any])
 Role = Literal["agent", "router", "synthesizer", "specialist", "generic", "tool"]
@@ -175,23 +175,9 @@ def _decorated(spec: Spec, function: Any) -> Any:
     callee = Callee(spec, function, _local_names(function))
     if spec.is_guarded:
         guarded_specs.add(callee.declared)
-    call: Callable[..., Any] = calls.call_function
-    if callee.is_coroutine:
-        call = calls.call_coroutine
-    elif callee.is_generator:
-        call = calls.call_generator
-    elif callee.is_async_generator:
-        call = calls.call_async_generator
-    # An action outside any run is noted, so that a replay does not repeat it unawares.
-    may_bypass = call is calls.call_function and not (spec.effects or spec.role == "tool")
-
-    def wrapper(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-        # Outside any run, a function with no contract has nothing for us to do.
-        if may_bypass and position.get() is None and callee.has_no_contract and not open_runs:
-            return wrapped(*args, **kwargs)
-        return call(callee, instance, wrapped, args, kwargs)
-
-    return _Decorated(callee, wrapper)
+    if type(function) is FunctionType:
+        return _DecoratedFunction(callee)
+    return _Decorated(callee)
 
 
 def _refuse_misuse(spec: Spec, function: Any) -> None:
@@ -259,9 +245,11 @@ class _Decorated(wrapt.FunctionWrapper):  # type: ignore[type-arg]
     __bound_function_wrapper__ = _Bound
 
     # No annotation may stand in this class's body: it would hide the function's own.
-    def __init__(self, callee: Callee, wrapper: Callable[..., Any]) -> None:
-        super().__init__(callee.function, wrapper)
+    def __init__(self, callee: Callee) -> None:
+        record = calls.recorder_for(callee)
+        super().__init__(callee.function, functools.partial(record, callee))
         self._self_callee = callee
+        self._self_record = record
 
     def __culpable_callee__(self) -> Callee:
         return self._self_callee
@@ -283,3 +271,10 @@ class _Decorated(wrapt.FunctionWrapper):  # type: ignore[type-arg]
         if found is self:
             return path  # By name, as a function would: its own name no longer finds it bare.
         return _decorated, (self._self_callee.declared, self.__wrapped__)
+
+
+class _DecoratedFunction(_Decorated):
+    """A decorated `def` or `lambda`. wrapt would look for its `__self__`, in vain, at each call."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._self_record(self._self_callee, self.__wrapped__, None, args, kwargs)
