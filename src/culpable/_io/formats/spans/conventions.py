@@ -127,9 +127,10 @@ def describe(span: Span, attributes: Attributes, events: list[Event]) -> None:
         attributes.get("langfuse.observation.usage_details"),
         attributes.get("mlflow.chat.tokenUsage"),
     )
-    _payloads(span, attributes, events)
+    result = _raw(attributes, _OUTPUTS)
+    _payloads(span, attributes, events, result)
     if span.kind == "model":
-        _describe_call(span, attributes, events)
+        _describe_call(span, attributes, events, result)
     _ending(span, attributes)
     span.refused_its_arguments = attributes.get("pydantic_ai.tool.failure_stage") == "validation"
 
@@ -151,13 +152,13 @@ def _source(attributes: Attributes) -> str | None:
     return f"{file}:{line}"
 
 
-def _describe_call(span: Span, attributes: Attributes, events: list[Event]) -> None:
+def _describe_call(span: Span, attributes: Attributes, events: list[Event], result: Json) -> None:
     """How a model's call ended, and the tools that it was offered."""
     told = parsed(first(attributes, *_FINISH_REASONS))
     choices = [details for name, details in events if name == "gen_ai.choice"]
     if isinstance(told, list) and told:
         told = told[0]
-    span.finish_reason = as_text(told) or finish_reason_in([*choices, _raw(attributes, _OUTPUTS)])
+    span.finish_reason = as_text(told) or finish_reason_in([*choices, result])
     listed = as_list(_nested("llm.tools", attributes))
     schemas = [as_dict(as_dict(each).get("tool")).get("json_schema") for each in listed]
     span.tools = names_of_tools(
@@ -211,10 +212,12 @@ def _name(span: Span, attributes: Attributes) -> None:
     span.name = named or span.name
 
 
-def _payloads(span: Span, attributes: Attributes, events: list[Event]) -> None:
-    """Fills in a span's input and output."""
+def _payloads(span: Span, attributes: Attributes, events: list[Event], result: Json) -> None:
+    """Fills in a span's input and output. `result` is the output as its tracer wrote it."""
     sent, received = _messages(attributes, events)
-    given, result = _raw(attributes, _INPUTS), _raw(attributes, _OUTPUTS)
+    # A model's listed messages are the same for every vendor, and its raw request is not.
+    is_listed = span.kind == "model" and bool(sent)
+    given = None if is_listed else _raw(attributes, _INPUTS)
     if span.output is None and span.kind != "model":
         key = _key_of(attributes, _OUTPUTS)
         span.is_typed = _is_json(key, attributes)
@@ -226,7 +229,6 @@ def _payloads(span: Span, attributes: Attributes, events: list[Event]) -> None:
             result = first(as_dict(result), "outputs", "output")
 
     if span.kind == "model":
-        # The listed messages are the same for every vendor; the raw request is not.
         given, result = sent or given, received or result
     elif span.kind == "tool":
         if given is None and sent:
@@ -390,7 +392,7 @@ def _unflattened(value: Json, depth: int) -> Json:
         head, dot, rest = key.partition(".")
         if dot:
             groups.setdefault(head, {})[rest] = item
-        elif key in ("arguments", "metadata", "content"):
+        elif type(item) is str or key in ("arguments", "metadata", "content"):
             whole[key] = item  # The user's own keys may have dots in them.
         else:
             whole[key] = _unflattened(item, depth - 1)

@@ -1,16 +1,18 @@
 """The OpenTelemetry SDK's finished spans, read as the records that a file would hold."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Protocol, TypeAlias
 
-from culpable._io.formats.records import records_in
+from culpable._io.formats.records import TOO_DEEP
 from culpable._io.formats.sources import Source
 from culpable._io.formats.spans import otel
 from culpable._io.formats.spans.assembly import run_of
 from culpable._io.formats.spans.span import Piece
-from culpable._model import Run
+from culpable._model import Json, Run
 from culpable._model.values.marks import mark
+from culpable._model.values.parsing import is_too_deep
 
 
 class FinishedSpan(Protocol):
@@ -43,35 +45,56 @@ class SpanSource(Source):
                 raise ValueError(f"the span {span.name!r} has not ended")
 
     def chunks(self) -> Iterator[str]:
-        return map(_line_of, self._spans)
+        return (json.dumps(_record_of(span)) + "\n" for span in self._spans)
 
 
 def run_of_finished(spans: Iterable[FinishedSpan], lacks: str | None) -> Run:
     """The run in one trace's spans. Raises `NoSteps`, or another `ValueError`."""
     pieces: list[Piece] = []
-    for record in records_in(map(_line_of, spans)):
-        if record.fault:
-            raise ValueError(f"a span cannot be read: {record.fault}")
-        pieces += otel.pieces(record.value)
+    for record in map(_record_of, spans):
+        if is_too_deep(record):
+            raise ValueError(f"a span cannot be read: {TOO_DEEP}")
+        pieces += otel.pieces(record)
     return run_of(str(pieces[0].trace), list(map(otel.span_of, pieces)), lacks)
 
 
-def _line_of(span: Any) -> str:
+def _record_of(span: Any) -> dict[str, Json]:
     # Not the span's own `to_json`, which rounds times, omits what was dropped and fails on bytes.
     record = {
         "trace_id": f"{span.context.trace_id:032x}",
         "span_id": f"{span.context.span_id:016x}",
-        "parent_id": f"{span.parent.span_id:016x}" if span.parent else None,
-        "name": span.name,
+        "name": _as_json(span.name),
         "start_time": span.start_time,
         "end_time": span.end_time,
-        "status": {"code": span.status.status_code.name, "message": span.status.description},
-        "attributes": span.attributes or {},
+        "status": {
+            "code": span.status.status_code.name,
+            "message": _as_json(span.status.description),
+        },
+        "attributes": _as_json(span.attributes or {}),
         "dropped_attributes_count": span.dropped_attributes,
-        "events": [{"name": each.name, "attributes": each.attributes} for each in span.events],
+        "events": [
+            _as_json({"name": each.name, "attributes": each.attributes}) for each in span.events
+        ],
     }
-    return json.dumps(record, default=_plain) + "\n"
+    if span.parent:
+        record["parent_id"] = f"{span.parent.span_id:016x}"
+    return record
 
 
-def _plain(value: object) -> object:
-    return dict(value) if isinstance(value, Mapping) else mark("bytes")
+def _as_json(value: Any) -> Json:
+    """An attribute as a file would hold it. It is not written out, as texts may be long."""
+    if type(value) is str and value.isascii():
+        return value
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()  # It may have a lone surrogate.
+    if isinstance(value, Mapping):
+        return {_as_json(key): _as_json(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_as_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return mark("number", json.dumps(value).lower())
+    if value is None or type(value) in (bool, int, float):
+        return value
+    if isinstance(value, int | float):
+        return json.loads(json.dumps(value))  # Such as a member of an enum.
+    return mark("bytes")

@@ -21,7 +21,9 @@ _ENDS = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
 _DROPPED = ("droppedAttributesCount", "dropped_attributes_count")
 _HEX = re.compile(r"(?:0x)?([0-9a-fA-F]{16}|[0-9a-fA-F]{32})")
 _BASE64 = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.ASCII)
-_NAMESPACES = "agent gen_ai graph input llm openinference output retrieval session tag tool"
+_NAMESPACES = frozenset(
+    "agent gen_ai graph input llm openinference output retrieval session tag tool".split()  # noqa: SIM905
+)
 _VALUES = ("value", "arguments", "result", "parameters", "invocation_parameters")
 _MISSING = mark("number", "nan")  # An empty cell of a data frame.
 
@@ -91,7 +93,9 @@ def _id(value: Json) -> str | None:
         text = digits[1].lower()
     elif _BASE64.fullmatch(text):
         text = base64.b64decode(text.replace("-", "+").replace("_", "/")).hex()
-    return None if len(text) >= 16 and not text.strip("0") else text or None
+    if len(text) >= 16 and not text.strip("0"):  # Some exporters write a missing parent so.
+        return None
+    return text or None
 
 
 def span_of(piece: Piece) -> Span:
@@ -145,12 +149,16 @@ def attributes_of(value: Json) -> Attributes:
     waiting = list((value or {}).items())
     while waiting:
         key, item = waiting.pop()
-        ours = key.partition(".")[0] in _NAMESPACES.split()
-        if isinstance(item, dict) and ours and key.rpartition(".")[2] not in _VALUES:
+        if isinstance(item, dict) and _is_group(key):
             waiting += ((f"{key}.{name}", inner) for name, inner in item.items())
         elif item is not None and item != _MISSING:
             found[key] = item
     return found
+
+
+def _is_group(key: str) -> bool:
+    """Whether a mapping under `key` holds further attributes, and is not one attribute's value."""
+    return key.partition(".")[0] in _NAMESPACES and key.rpartition(".")[2] not in _VALUES
 
 
 def _pairs(pairs: Json) -> Attributes:

@@ -14,8 +14,8 @@ from culpable._model.values.messages import (
     is_message,
     is_result,
     messages_of,
-    plain,
     said,
+    unwrapped,
 )
 from culpable._model.values.parsing import (
     as_dict,
@@ -58,6 +58,19 @@ def answer_in(output: Json) -> Json:
         return output["raw"]
     # A model that CrewAI declares as a bare `BaseModel` may have been written as `{}`.
     return as_dict(output["pydantic"]) or output.get("json_dict") or parsed(output["raw"])
+
+
+def plain(value: Json) -> Json:
+    """`value` with LangChain's messages and documents as a live run records them."""
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = dict(unwrapped(value))
+    for key, item in fields.items():
+        if item and isinstance(item, (dict, list)):
+            fields[key] = plain(item)
+    return fields
 
 
 def take_input(span: Span, value: Json) -> None:
@@ -159,7 +172,6 @@ def _prompt(value: Json) -> list[Message]:
     if not all(map(is_item, items)):
         return []
     system = first(request, "system", "instructions")
-    # Langfuse lists the tools on offer as if they were messages.
     sent = [item for item in items if not _is_definition(item)]
     if system and items:
         sent.insert(0, {"role": "system", "content": system})
@@ -167,9 +179,11 @@ def _prompt(value: Json) -> list[Message]:
 
 
 def _is_definition(item: dict[str, Any]) -> bool:
+    """Whether a message is really a tool on offer, which Langfuse lists among the messages."""
+    if item.get("role") != "tool" or "tool_call_id" in item:
+        return False
     content = as_dict(item.get("content"))
-    offers = content.get("type") == "function" or "input_schema" in content
-    return item.get("role") == "tool" and "tool_call_id" not in item and offers
+    return content.get("type") == "function" or "input_schema" in content
 
 
 def _replies(value: Json) -> list[dict[str, Any]]:

@@ -9,11 +9,12 @@ from culpable._io.formats.spans.payloads import (
     messages_to,
     open_model_call,
     open_tool_call,
+    plain,
     unbox,
 )
 from culpable._io.formats.spans.span import Span, in_start_order
 from culpable._model.values.hosted import hosted_calls_in
-from culpable._model.values.messages import is_result, plain, text_in
+from culpable._model.values.messages import is_result, text_in
 from culpable._model.values.parsing import MAX_DEPTH
 
 _PLUMBING = re.compile(
