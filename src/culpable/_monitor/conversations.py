@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from culpable._evidence.behaviour import CONVERSATION_SECONDS, UserTurn, cues_in, reactions, turn_of
+from culpable._evidence.behaviour import CONVERSATION_SECONDS, UserTurn, reactions, turn_of
 from culpable._io.store.folder import Store
 from culpable._model import Run, Signal
 from culpable._model.text import error_text
@@ -32,7 +32,7 @@ class Conversations:
         turn = turn_of(run)
         last_seen, kinds = self._compare_and_remember((run.name, thread), turn)
         # The turn before may have gone to another process. Only a cue is worth that search.
-        if not kinds and not cues_in(turn):
+        if not kinds and not turn.cues:
             return
         if self.background.has_room():
             plan = self._add_to_turn_before(config, run.name, thread, turn, last_seen, kinds)
