@@ -111,8 +111,10 @@ def test_a_url_is_read_through_fsspec():
         (b"null", "line 2: expected a trace, but found null"),
         (b'{"a":' * 5000, "line 2: "),  # Too deep or unclosed, whichever this Python meets first.
         (b'{"a":' * 300 + b"1" + b"}" * 300, "line 2: it is nested more than 200 levels deep"),
+        (b'{"a":' * 200 + b"{}" + b"}" * 200, "line 2: it is nested more than 200 levels deep"),
+        (b'{"a":' * 200 + b"1" + b"}" * 200, "line 2: an object with 'a' is in no format"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_one_bad_line_is_named_and_loses_no_other(tmp_path, bad, message):
     one, two, three = (json.dumps(chat(text)).encode() for text in ("one", "two", "three"))

@@ -10,6 +10,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pydantic_core import from_json
+
 from culpable._io.formats.unpacking import Unreadable
 from culpable._model import Json
 from culpable._model.values.marks import mark
@@ -60,7 +62,7 @@ def records_in(chunks: Iterator[str]) -> Iterator[JsonRecord]:
         if text.opens_a_list():
             yield from _items(text, indent)
             continue
-        record = text.take(item=0)
+        record = text.take_line() or text.take(item=0)
         yield record
         if not record.size:
             text.skip_to_next_record(indent)
@@ -148,6 +150,26 @@ class _Text:
         """Gives up the rest of the text."""
         self._chunks = iter(())
         self.at = len(self._text)
+
+    def take_line(self) -> JsonRecord | None:
+        """The rest of this line as a record, and moves past it. `None` if it is no sound one.
+
+        pydantic's parser is quicker than the standard one, and itself refuses bad bytes, lone
+        surrogates and deep nesting, which `take` has to search for. It cannot tell where a value
+        ends, nor explain a fault.
+        """
+        end = self._text.find("\n", self.at)
+        if end < 0:
+            return None
+        # Within a list, since it would accept one level more than `MAX_DEPTH`.
+        source = f"[{self._text[self.at : end]}]"
+        try:
+            (value,) = from_json(source, allow_inf_nan=False, cache_strings="keys")
+        except (ValueError, TypeError):
+            return None
+        record = JsonRecord(value, self.line(), 0, size=end - self.at)
+        self.at = self._counted = end
+        return record
 
     def take(self, item: int) -> JsonRecord:
         """The record that starts here. If its end is known it has a `size`, and is moved past."""
