@@ -2,9 +2,8 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence, Set
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from culpable._io.store.folder import Store
 from culpable._model import Json, Run, Signal, Step, evolve
 from culpable._model.snapshot import memory
 from culpable._model.snapshot.digests import Digester, create_key, read_key
@@ -13,6 +12,9 @@ from culpable._model.snapshot.redaction import Redaction, Rule, every_text, keys
 from culpable._model.snapshot.secrets import plain_key
 from culpable._model.snapshot.thread_digests import ThreadDigests
 from culpable._model.snapshot.unnamed import unnamed
+
+if TYPE_CHECKING:  # It imports sqlite3, which a monitor without a store has no use for.
+    from culpable._io.store.folder import Store
 
 T = TypeVar("T")
 
@@ -36,7 +38,7 @@ class RunSecrets:
         "rules",
     )
 
-    def __init__(self, found: set[str], rules: Sequence[Rule], store: Store | None) -> None:
+    def __init__(self, found: set[str], rules: Sequence[Rule], store: "Store | None") -> None:
         """`found` is the set to which the run's snapshots add each secret that they leave out."""
         self.rules = rules
         self.keys = keys_in_rules(rules) if rules else frozenset()
@@ -96,7 +98,7 @@ class RunSecrets:
 
 
 def hide_secrets(
-    run: Run, rules: Sequence[Rule], store: Store | None, found: Iterable[str] = ()
+    run: Run, rules: Sequence[Rule], store: "Store | None", found: Iterable[str] = ()
 ) -> tuple[Run, Redaction | None]:
     """Hide a finished run's secrets, and remember them for its thread's next turns and comments.
 
@@ -129,7 +131,7 @@ def hide_secrets(
 
 
 def redaction_for(
-    run: Run, signals: Sequence[Signal], rules: Sequence[Rule], store: Store | None
+    run: Run, signals: Sequence[Signal], rules: Sequence[Rule], store: "Store | None"
 ) -> Redaction:
     """The redaction for new signals on a finished run: a comment may quote what that run hid."""
     return Redaction(rules, _ThreadSecrets(run, store).recalled(tuple(signals)))
@@ -138,7 +140,7 @@ def redaction_for(
 class _ThreadSecrets:
     """What a run and its thread have hidden: remembered by this process, or as stored digests."""
 
-    def __init__(self, run: Run, store: Store | None) -> None:
+    def __init__(self, run: Run, store: "Store | None") -> None:
         self._run = run
         self._store = store
         self._scope = run.id if run.thread is None else run.thread
@@ -149,7 +151,7 @@ class _ThreadSecrets:
             with contextlib.suppress(Exception):
                 self._open(store, read_key(store.folder))
 
-    def _open(self, store: Store, key: bytes | None) -> None:
+    def _open(self, store: "Store", key: bytes | None) -> None:
         if key is None:
             return
         self._digester = Digester(key, self._scope)

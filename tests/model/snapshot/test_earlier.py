@@ -135,7 +135,8 @@ def test_no_change_is_hidden_within_a_turn_or_between_turns(make, turns):
     def turn(changes):
         for change in [CHANGES[0], *changes]:
             change(history)
-            for given_now in (history, [{"role": "system", "content": "Be brief."}, *history]):
+            prompt = {"role": "system", "content": "Be brief."}
+            for given_now in (history, [prompt, *history], [*history, prompt]):
                 expected.append(json.dumps([fields(message) for message in given_now]))
                 look(given_now)
 

@@ -48,7 +48,7 @@ class Snapshots(SnapshotCache):
         walk = Walk(self, LIMITS, redacting=True)
         shown, seen = walk.value(value, ()), walk.seen
         if walk.is_plain and not self.lossy:
-            parts = seen, *(guard.seen for guard in seen.guards)
+            parts: list[Any] = [seen, *seen.guards]
             if not any(each.models or each.objects for each in parts):
                 return shown, None
         return shown, Contents(seen, walk.collections)

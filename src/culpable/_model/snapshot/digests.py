@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from culpable._model.patterns import lazy_pattern
 from culpable._model.snapshot.known import forms_of
 from culpable._model.snapshot.private_files import append_private
 
@@ -20,7 +21,7 @@ KEY_FILE = "secrets.key"
 _KEY_BYTES = 64
 _LONGEST = 4096
 _SEARCHED_FULLY = 256
-_DIGEST = re.compile(r"([1-9][0-9]{0,3})(\+?):[0-9a-f]+")
+_DIGEST = lazy_pattern(r"([1-9][0-9]{0,3})(\+?):[0-9a-f]+")
 _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
 
 

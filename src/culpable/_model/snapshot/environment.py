@@ -1,20 +1,20 @@
 """The secrets in this process's environment variables, such as `OPENAI_API_KEY`."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote
 
+from culpable._model.patterns import lazy_pattern
 from culpable._model.snapshot.secrets import is_secret
 from culpable._model.snapshot.shapes import looks_random
 
 _SHORTEST = 8
 _LONGER_THAN_WORDS = 16
-_WORDS = re.compile(r"(?:(?:[A-Z]?[a-z]++|[A-Z]++)(?:[-_ ]|$))+")
-_PERHAPS_SECRET = re.compile(r"(?:^|_)(?:KEY|TOKEN|PASS|PWD|PAT|SECRET|AUTH)(?:_\d+)?$")
-_PUBLIC = re.compile(r"PUBLIC|PUBLISHABLE|^(?:OLD)?PWD$|^GPG_KEY$")
-_PATH = re.compile(r"(?:~|\.{0,2}|[A-Z]:)[/\\][\w./\\ -]*|[\w./-]+\.(?:json|pem|key|txt|ya?ml)")
-_PASSWORD_IN_URL = re.compile(r"[\w+:-]+://[^\s/:@]*:(?![{<]|\$[{A-Z])([^\s/]+)@")
+_WORDS = lazy_pattern(r"(?:(?:[A-Z]?[a-z]++|[A-Z]++)(?:[-_ ]|$))+")
+_PERHAPS_SECRET = lazy_pattern(r"(?:^|_)(?:KEY|TOKEN|PASS|PWD|PAT|SECRET|AUTH)(?:_\d+)?$")
+_PUBLIC = lazy_pattern(r"PUBLIC|PUBLISHABLE|^(?:OLD)?PWD$|^GPG_KEY$")
+_PATH = lazy_pattern(r"(?:~|\.{0,2}|[A-Z]:)[/\\][\w./\\ -]*|[\w./-]+\.(?:json|pem|key|txt|ya?ml)")
+_PASSWORD_IN_URL = lazy_pattern(r"[\w+:-]+://[^\s/:@]*:(?![{<]|\$[{A-Z])([^\s/]+)@")
 
 
 def variables() -> Mapping[object, object]:

@@ -1,56 +1,60 @@
 """Secrets in a text, most of them under their names: in JSON, a `repr`, a URL or a header."""
 
 import contextlib
+import functools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import unquote
 
-from culpable._model.snapshot.secrets import Hides, hides, hides_second, is_secret
+from culpable._model.patterns import lazy_pattern
+from culpable._model.snapshot.secrets import LAST_WORDS, Hides, hides, hides_second, is_secret
 from culpable._model.snapshot.shapes import Found, looks_random
-from culpable._model.snapshot.unnamed import unnamed
+from culpable._model.snapshot.unnamed import quick_search, unnamed
 from culpable._model.values.marks import REDACTED
 
 # Each search starts from one character, which is many times faster than from a set of them. It
 # then looks back at how the names of secrets end.
-_END = (
-    "(?i:key|eys|ken|ord|rds|swd|ase|ret|ets|ial|als|ing|str|ion|kie|ies|jwt|dsn|pwd|sig|ure|eam)"
-)
+_END = f"(?i:{'|'.join(sorted({word[-3:] for word in LAST_WORDS}))})"
+
+
+def _after_a_name(mark: str, gaps: Iterable[str], otherwise: str = "") -> re.Pattern[str]:
+    ways = "|".join(f"(?<={_END}{gap}{mark})" for gap in gaps)
+    return lazy_pattern(f"{mark}(?:{ways}{otherwise})")
+
+
 _AFTER_A_NAME = {
-    mark: re.compile(rf"{mark}(?:{'|'.join(f'(?<={_END}{gap}{mark})' for gap in gaps)}{more})")
-    for mark, gaps, more in (
-        (":", ("", "[\"']", r'\\"', "[\"'] "), r'|(?<=\\\\":)|(?<=\\" :)'),
-        ("=", ("", " "), ""),
-        (",", ("[\"']", r'\\"'), r'|(?<=\\\\",)'),
-    )
+    ":": _after_a_name(":", ("", "[\"']", r'\\"', "[\"'] "), r'|(?<=\\\\":)|(?<=\\" :)'),
+    "=": _after_a_name("=", ("", " ")),
+    ",": _after_a_name(",", ("[\"']", r'\\"'), r'|(?<=\\\\",)'),
 }
-_LAST_NAME = re.compile(r"""[\\"' ]*+([\w.-]+(?: [\w-]+)?)""")
+_LAST_NAME = lazy_pattern(r"""[\\"' ]*+([\w.-]+(?: [\w-]+)?)""")
 _KEY = r"[\w. -]{1,64}+"
 # JSON within JSON has a backslash before each quote, and three at the next depth.
-_QUOTED_KEY = re.compile(
+_QUOTED_KEY = lazy_pattern(
     rf"""(?<!\\)(?P<opens>[\[(]\s*b?)?(?P<escape>\\*+)(?P<quote>["'])(?P<key>{_KEY})"""
     r"""(?P=escape)(?P=quote)\s*+(?(opens),|:)(?:\s|\\+n)*+b?"""
 )
-_NAMED = re.compile(
+_NAMED = lazy_pattern(
     rf"""(?:name|key)\\*+["']\s*:\s*(?P<escape>\\*+)["'](?P<key>{_KEY})\\*+["']\s*,\s*"""
     r"""\\*+["']value\\*+["']\s*:\s*""",
     re.IGNORECASE,
 )
-_ASSIGNED = re.compile(r"(?<![\w.-])(?P<key>[\w.-]{2,64}+) ?=(?!=) ?")
-_LABEL = re.compile(
+_ASSIGNED = lazy_pattern(r"(?<![\w.-])(?P<key>[\w.-]{2,64}+) ?=(?!=) ?")
+_LABEL = lazy_pattern(
     r"(?<![\w.-])(?P<key>[\w-]{2,64}+)(?:(?:\*\*)?:(?:\*\*)?|(?P<is> is\b):?)(?P<gap>[ \t]{0,16})"
 )
-_WORD_BEFORE = re.compile(r"(?<!\w)\w{1,16} $")
-_PASSWORD = re.compile(r"(?:password|passphrase|passwd|pwd)$", re.IGNORECASE)
-_SCHEME = re.compile(r"(?:Basic |Bearer |Token )?")
-_BEARER = re.compile(r"\bBearer (?=[\w.~+/-]{0,40}\d)([\w.~+/=-]{12,})")
-_PASSWORD_IN_URL = re.compile(
+_WORD_BEFORE = lazy_pattern(r"(?<!\w)\w{1,16} $")
+_PASSWORD = lazy_pattern(r"(?:password|passphrase|passwd|pwd)$", re.IGNORECASE)
+_SCHEME = lazy_pattern(r"(?:Basic |Bearer |Token )?")
+_BEARER = lazy_pattern(r"\bBearer (?=[\w.~+/-]{0,40}\d)([\w.~+/=-]{12,})")
+_PASSWORD_IN_URL = lazy_pattern(
     r"""://[^\s/:@"'\[]{0,256}+:"""
     # With `/`, `?` or `#` in it, it must not begin as a port does.
     r"""([^\s/?#"'<>]{1,256}|(?!\d*[/?#]|[{$<])[^\s"'<>@]{1,256}+)@"""
 )
-_IN_BRACES = re.compile(r"\{([^{};\s]{0,200};[^{}]{0,200})\}")
-_QUERY_VALUE = re.compile(r"[^\s&;\"'\\,)<>]+")
+_IN_BRACES = lazy_pattern(r"\{([^{};\s]{0,200};[^{}]{0,200})\}")
+_QUERY_VALUE = lazy_pattern(r"[^\s&;\"'\\,)<>]+")
 # A password may hold any symbol, so a value goes on until something clearly ends it.
 _VALUE_ENDS = (
     r"""[&,][\w.-]{1,64}=|;[\w .-]{1,64}=""",  # the next setting
@@ -58,21 +62,23 @@ _VALUE_ENDS = (
     r"\\{1,8}[nr]|</|<br|<culpable:",  # the end of a line, or markup
     r"[\u3000-\u303f\uff00-\uff0f]",  # punctuation in scripts that have no spaces
 )
-_VALUE = re.compile(rf"(?:(?!{'|'.join(_VALUE_ENDS)})\S)++")
+_VALUE = lazy_pattern(rf"(?:(?!{'|'.join(_VALUE_ENDS)})\S)++")
 _CLOSING = ".,;:)]}`"
-_CALL_OR_INDEX = re.compile(
+_CALL_OR_INDEX = lazy_pattern(
     r"""\(?(?:[A-Za-z$]+|[A-Za-z_$]\w*[._][\w.]*)[(\[](?:.*[)\],]|[bfr]{0,2}["'].*|)[.;:}]*"""
 )
-_DOTTED_NAME = re.compile(r"[A-Za-z_][\w.]*")
-_AMOUNT = re.compile(r"\d{1,3}(?:[,.]\d{3})+|\d+(?:-\d+)?-[a-z]+")
-_CAPITAL_INSIDE = re.compile(r"[a-z][A-Z]")
-_SYMBOL = re.compile(r"[!@#$%^&*?~+=|;<>\\]")
+_DOTTED_NAME = lazy_pattern(r"[A-Za-z_][\w.]*")
+_AMOUNT = lazy_pattern(r"\d{1,3}(?:[,.]\d{3})+|\d+(?:-\d+)?-[a-z]+")
+_CAPITAL_INSIDE = lazy_pattern(r"[a-z][A-Z]")
+_SYMBOL = lazy_pattern(r"[!@#$%^&*?~+=|;<>\\]")
 _JUDGED_BY = 256
-_NUMBER = re.compile(r"-?\d+(?![\w.])")
-_QUOTE_OR_BRACKET = re.compile(r"""(?<!\\)(\\*+)(["'])|[\[\]{}]""")
-_TO_FILL_IN = re.compile(r"\$?\{.*\}|<.*>|\$\{?[A-Z_]+|%\(?\w*\)?s|\W*|None|null|[Tt]rue|[Ff]alse")
-_UNSET = re.compile(r"YOUR(?:_[A-Z]+)+")  # Why a call was refused, so worth seeing.
-_OF_A_SCHEMA = re.compile(r"\W{1,12}(?:string|object|array)\b")
+_NUMBER = lazy_pattern(r"-?\d+(?![\w.])")
+_QUOTE_OR_BRACKET = lazy_pattern(r"""(?<!\\)(\\*+)(["'])|[\[\]{}]""")
+_TO_FILL_IN = lazy_pattern(
+    r"\$?\{.*\}|<.*>|\$\{?[A-Z_]+|%\(?\w*\)?s|\W*|None|null|[Tt]rue|[Ff]alse"
+)
+_UNSET = lazy_pattern(r"YOUR(?:_[A-Z]+)+")  # Why a call was refused, so worth seeing.
+_OF_A_SCHEMA = lazy_pattern(r"\W{1,12}(?:string|object|array)\b")
 _IN_A_QUERY = frozenset({"key", "sig", "signature", "x-amz-credential", "x-goog-signature"})
 _LONGEST_CONTAINER = 20_000
 
@@ -80,16 +86,23 @@ _LONGEST_CONTAINER = 20_000
 def may_hold_secrets(text: str) -> bool:
     """A quick search for the usual secrets, which nearly all texts fail."""
     # Every text of every step comes through here, so the cheapest test of each kind is first.
-    if ":" in text and (_has_a_name(text, ":") or ("@" in text and "://" in text)):
-        return True
-    if "=" in text and _has_a_name(text, "="):
-        return True
-    has_quotes = "'" in text or '"' in text
-    if has_quotes and _has_a_name(text, ","):
-        return True
-    if len(text) < unnamed.shortest:
-        return False
-    return unnamed.search(text if text.isascii() else text.encode(errors="replace"))
+    searchable = text if text.isascii() else text.encode(errors="replace")
+    has_quotes = '"' in text or "'" in text
+    if has_quotes or ":" in text or "=" in text:
+        if "@" in text and "://" in text:
+            return True
+        if _search_for_last_words()(searchable):
+            marks = ":=," if has_quotes else ":="
+            if any(_has_a_name(text, mark) for mark in marks):
+                return True
+    return len(text) >= unnamed.shortest and unnamed.search(searchable)
+
+
+@functools.cache
+def _search_for_last_words() -> Callable[[str | bytes], bool]:
+    """Return a search that spares most JSON `_has_a_name`, which is forty times slower."""
+    words = "|".join("[_. -]?".join(word) for word in LAST_WORDS)
+    return quick_search(rf"""(?i:{words})[_.-]*[\\"' ]*[:=,]""")
 
 
 def _has_a_name(text: str, mark: str) -> bool:

@@ -3,12 +3,12 @@
 import functools
 import html
 import json
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
 from culpable._model import Json, Run
+from culpable._model.patterns import lazy_pattern
 from culpable._model.values.marks import REDACTED
 from culpable._model.values.paths import scalars_in
 
@@ -16,8 +16,8 @@ _SHORTEST = 6  # Anything shorter would match innocent text.
 _WORDS = f"password secret string {REDACTED}"  # As would these, which people do use.
 _FEW = 100
 _LONGEST_STUMP = 4096
-_SCHEME = re.compile(r"^(?:Bearer|Basic|Token) ")
-_CUT = re.compile(r"\.\.\.|<culpable:cut ")
+_SCHEME = lazy_pattern(r"^(?:Bearer|Basic|Token) ")
+_CUT = lazy_pattern(r"\.\.\.|<culpable:cut ")
 
 
 class KnownSecrets:

@@ -1,9 +1,10 @@
 """Which keys hold secrets."""
 
 import functools
-import re
 from collections.abc import Callable
 from typing import TypeAlias
+
+from culpable._model.patterns import lazy_pattern
 
 Hides: TypeAlias = Callable[[str, object], bool]
 """Whether a value is to be hidden under a key."""
@@ -22,10 +23,16 @@ _ENDING = (
     "|(?:access|refresh|auth|api|session|bearer|bot|csrf|xsrf|oauth|security|private|secret|sas"
     f"|personal|deploy|job|admin|service|user|identity|id|{_VENDORS})token"
 )
-_SECRET = re.compile(f"(?:{_WHOLE}|.*(?:{_ENDING}))")
-_NO_SECRET = re.compile("(?:[ph]e?ad|load|valid|grid|bid)token")
-_SEPARATORS = re.compile(r"[\W_]+")
-_WORD = re.compile(r"\W{0,8}(?:[^\W\d_][a-z\x80-\uffff]{0,14}|\w{0,5})\W{0,8}")
+LAST_WORDS = (
+    *("key", "keys", "token", "word", "words", "passwd", "pwd", "phrase", "secret", "secrets"),
+    *("credential", "credentials", "string", "str", "authorization", "assertion", "cookie"),
+    *("cookies", "jwt", "dsn", "sig", "signature", "team"),
+)
+"""Each of the names above, and of those that a URL is signed under, ends in one of these."""
+_SECRET = lazy_pattern(f"(?:{_WHOLE}|.*(?:{_ENDING}))")
+_NO_SECRET = lazy_pattern("(?:[ph]e?ad|load|valid|grid|bid)token")
+_SEPARATORS = lazy_pattern(r"[\W_]+")
+_WORD = lazy_pattern(r"\W{0,8}(?:[^\W\d_][a-z\x80-\uffff]{0,14}|\w{0,5})\W{0,8}")
 _NAME_KEYS = ("name", "key", "header", "Name", "Key")
 VALUE_KEYS = frozenset({"value", "values", "Value"})
 """The keys under which a record of a header or a setting has the value, beside its name."""

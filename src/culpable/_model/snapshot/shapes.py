@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from culpable._model.patterns import lazy_pattern
 from culpable._model.values.marks import REDACTED
 
 
@@ -50,19 +51,19 @@ CLUES = (*_VENDORS, rf"eyJ{_URL_SAFE}{{10,}}\.", _PEM_HEADER)
 
 # An escape, such as the `\n` of JSON or the `%20` of a URL, ends a word too.
 _WORD_START = rf"(?:(?<!{_ALNUM})|(?<=\\[nrt])|(?<=%[0-9A-F]{{2}})|(?<=\\u[0-9a-f]{{4}}))"
-_KEY = re.compile(rf"{_WORD_START}(?:{'|'.join(_VENDORS)})")
-_JWT = re.compile(rf"{_WORD_START}eyJ{_URL_SAFE}{{10,}}+(?:\.{{1,2}}{_URL_SAFE}++){{0,4}}")
-_PEM = re.compile(
+_KEY = lazy_pattern(rf"{_WORD_START}(?:{'|'.join(_VENDORS)})")
+_JWT = lazy_pattern(rf"{_WORD_START}eyJ{_URL_SAFE}{{10,}}+(?:\.{{1,2}}{_URL_SAFE}++){{0,4}}")
+_PEM = lazy_pattern(
     rf"{_PEM_HEADER}(?P<body>(?:[^-]|-(?!----))*+)(?P<footer>-----END [A-Z0-9 ]{{1,48}}-----)?"
 )
-_PEM_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/=]{16,}")
-_PEM_LINES = re.compile(r"(?:(?:\s|\\+[nr])*+(?:[A-Za-z0-9+/=]{16,}|[\w-]+: [\w,-]+))*")
-_AWS_SECRET = re.compile(r"(?<![\w+/])[A-Za-z0-9+/]{40}(?![\w+/=])")
+_PEM_LINE = lazy_pattern(r"(?<!\\)[A-Za-z0-9+/=]{16,}")
+_PEM_LINES = lazy_pattern(r"(?:(?:\s|\\+[nr])*+(?:[A-Za-z0-9+/=]{16,}|[\w-]+: [\w,-]+))*")
+_AWS_SECRET = lazy_pattern(r"(?<![\w+/])[A-Za-z0-9+/]{40}(?![\w+/=])")
 _AWS_ID_LENGTH = 20
 _AWS_SECRET_WITHIN = 200
-_LONG_WORD = re.compile(rf"{_ALNUM}{{20}}")
-_CHANGE_OF_KIND = re.compile(r"[a-z](?=[A-Z])|[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z])")
-_BLANK_TO_FILL = re.compile(r"[xX.*0]{12}")
+_LONG_WORD = lazy_pattern(rf"{_ALNUM}{{20}}")
+_CHANGE_OF_KIND = lazy_pattern(r"[a-z](?=[A-Z])|[A-Za-z](?=[0-9])|[0-9](?=[A-Za-z])")
+_BLANK_TO_FILL = lazy_pattern(r"[xX.*0]{12}")
 
 
 def by_shape(text: str) -> Iterator[Found]:

@@ -1,8 +1,8 @@
 """A text as a snapshot shows it. A long one is searched for secrets only once in a process."""
 
-import re
 from collections.abc import Sequence
 
+from culpable._model.patterns import lazy_pattern
 from culpable._model.snapshot.in_text import may_hold_secrets, without_secrets
 from culpable._model.snapshot.unnamed import unnamed
 from culpable._model.values.marks import mark
@@ -11,7 +11,7 @@ SHORT = 256
 """A text up to this length is never cut, and is searched more quickly than it is looked up."""
 
 _SHORTEST_MEDIA = 4096
-_DATA_URL = re.compile(r"data:[\w/+.-]{0,100};base64,")
+_DATA_URL = lazy_pattern(r"data:[\w/+.-]{0,100};base64,")
 _BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 
 

@@ -3,64 +3,47 @@
 import weakref
 from collections.abc import Callable
 from gc import get_referents
-from itertools import chain, filterfalse
-from operator import attrgetter, is_
+from itertools import chain, compress, filterfalse
+from operator import add, attrgetter, is_
 from typing import Any, NamedTuple
 
 from culpable._model.record import Json
 from culpable._model.values.marks import mark
 
+_ALWAYS_MERGED = 200  # Up to this many holders, merging is quicker than asking one more guard.
 _fields_of = attrgetter("__dict__")
 
 
-class MutationGuard:
-    """Remembers what some dicts, lists, pydantic models and other objects held.
+class MutationGuard(NamedTuple):
+    """What some dicts, lists, pydantic models and other objects held.
 
     The interpreter tells all that they refer to in one call. Equal text is as good as the same
     text, but anything else must be the very same object: `==` would hide a `1` that became `True`.
     That leaves out the keys, and where each container ends, so those are kept beside it.
     """
 
-    __slots__ = (
-        "_empty",
-        "_fields",
-        "_filled",
-        "_holders",
-        "_keys",
-        "_pinned",
-        "_places",
-        "_referents",
-        "_sizes",
-        "seen",
-    )
-
-    def __init__(self, seen: "Mutables") -> None:
-        self.seen = seen
-        self._empty = list(filterfalse(None, seen.containers))
-        self._filled = list(filter(None, seen.containers))
-        self._keys = list(chain.from_iterable(self._filled))
-        self._sizes = list(map(len, self._filled))
-        self._fields = list(map(_fields_of, seen.models))
-        self._holders = (*self._fields, *self._filled, *seen.objects)
-        self._referents = get_referents(*self._holders)
-        self._places = [
-            place
-            for place, each in enumerate(self._referents)
-            if (kind := type(each)) is not str
-            and each is not None
-            and ((kind is not dict and kind is not list) or each)
-        ]
-        """Of the referents that must stay the very same objects."""
-        self._pinned = [self._referents[place] for place in self._places]
+    holders: list[Any]
+    referents: list[Any]
+    is_pinned: list[bool]
+    """For each referent, whether it must stay the very same object."""
+    pinned: list[Any]
+    models: list[Any]
+    fields: list[dict[str, Any]]
+    objects: list[Any]
+    empty: list[Any]
+    filled: list[Any]
+    sizes: list[int]
+    keys: list[Any]
 
     def holds(self) -> bool:
-        now = get_referents(*self._holders)
+        """Whether nothing has changed."""
+        now = get_referents(*self.holders)
         try:
             return (
-                len(now) == len(self._referents)
-                and all(map(is_, map(now.__getitem__, self._places), self._pinned))
-                and all(map(is_, map(_fields_of, self.seen.models), self._fields))
-                and now == self._referents
+                len(now) == len(self.referents)
+                and all(map(is_, compress(now, self.is_pinned), self.pinned))
+                and all(map(is_, map(_fields_of, self.models), self.fields))
+                and now == self.referents
                 and self._has_same_shape()
             )
         except Exception:  # Text gave way to something that cannot be compared.
@@ -69,18 +52,16 @@ class MutationGuard:
     def is_equal(self) -> bool:
         """A quicker `holds`, for which a `1` that became `True` is no change."""
         return (
-            get_referents(*self._holders) == self._referents
-            and list(map(_fields_of, self.seen.models)) == self._fields
+            get_referents(*self.holders) == self.referents
+            and list(map(_fields_of, self.models)) == self.fields
             and self._has_same_shape()
         )
 
     def _has_same_shape(self) -> bool:
-        if any(self._empty):
-            return False
-        filled = self._filled
-        return not filled or (
-            list(map(len, filled)) == self._sizes
-            and list(chain.from_iterable(filled)) == self._keys
+        return (
+            not any(self.empty)
+            and list(map(len, self.filled)) == self.sizes
+            and list(chain.from_iterable(self.filled)) == self.keys
         )
 
 
@@ -103,15 +84,36 @@ class Mutables:
         self.guards += other.guards
 
     def guarded_after(self, earlier: list[MutationGuard]) -> list[MutationGuard]:
-        """`earlier`, which hold, and guards of this. Small ones merge, so that they stay few."""
-        kept, inner = list(earlier), self.guards
-        self.guards = []
-        while kept and len(kept[-1].seen) <= 2 * len(self):
-            self.add(kept.pop().seen)
-        return [*inner, *kept, MutationGuard(self)]
+        """Return `earlier`, which hold, and guards of this. They merge, so that they stay few."""
+        kept, guard = list(earlier), self._guard()
+        while kept and len(kept[-1].holders) <= max(2 * len(guard.holders), _ALWAYS_MERGED):
+            guard = MutationGuard._make(map(add, kept.pop(), guard))
+        return [*self.guards, *kept, guard]
 
-    def __len__(self) -> int:
-        return len(self.containers) + len(self.models) + len(self.objects)
+    def _guard(self) -> MutationGuard:
+        filled = list(filter(None, self.containers))
+        fields = list(map(_fields_of, self.models))
+        holders = fields + filled + self.objects
+        referents = get_referents(*holders)
+        is_pinned = [
+            (kind := type(each)) is not str
+            and each is not None
+            and ((kind is not dict and kind is not list) or len(each) > 0)
+            for each in referents
+        ]
+        return MutationGuard(
+            holders=holders,
+            referents=referents,
+            is_pinned=is_pinned,
+            pinned=list(compress(referents, is_pinned)),
+            models=self.models,
+            fields=fields,
+            objects=self.objects,
+            empty=list(filterfalse(None, self.containers)),
+            filled=filled,
+            sizes=list(map(len, filled)),
+            keys=list(chain.from_iterable(filled)),
+        )
 
 
 class Contents:
@@ -148,11 +150,15 @@ class CachedList(NamedTuple):
     snapshots: list[Json]
     guards: list[MutationGuard]
     size: tuple[int, int]
+    shorter: "CachedList | None" = None
+    """The list that this one extended. Parallel tasks each extend that in their own way."""
 
-    def begins(self, items: list[Any]) -> bool:
-        """Whether `items` starts with these very items, none of which has changed."""
-        same = len(self.items) <= len(items) and all(map(is_, self.items, items))
-        return same and all(map(MutationGuard.holds, self.guards))
+    def start_of(self, items: list[Any]) -> "CachedList":
+        """Return this list or the shorter one, if `items` starts with its very items, unchanged."""
+        for known in (self, self.shorter):
+            if known and len(known.items) <= len(items) and all(map(is_, known.items, items)):
+                return known if all(map(MutationGuard.holds, known.guards)) else NOTHING_CACHED
+        return NOTHING_CACHED
 
 
 NOTHING_CACHED = CachedList([], [], [], (0, 0))

@@ -65,18 +65,22 @@ class UnnamedSecrets:
 
 
 def _search_for(secrets: frozenset[str]) -> Callable[[str | bytes], bool]:
-    """One search for all clues at once, which every text of every step goes through.
-
-    It uses the Rust engine inside pydantic, which looks for many words in one vectorised pass.
-    Python's `re` is about a hundred times slower at that.
-    """
+    """Return one search for all clues at once, which every text of every step goes through."""
     clues = [*shapes.CLUES, _IN_PROSE]
     for secret in secrets:
         for form in forms_of(secret):
             start = form[:_CLUE_LENGTH].encode(errors="replace").decode()
             clues.append("".join(f"\\x{{{ord(character):x}}}" for character in start))
-    schema = core_schema.str_schema(pattern="|".join(clues))
-    return SchemaValidator(schema).isinstance_python
+    return quick_search("|".join(clues))
+
+
+def quick_search(pattern: str) -> Callable[[str | bytes], bool]:
+    """Return a function that says whether ASCII text, or bytes in UTF-8, holds a pattern.
+
+    It uses the Rust engine inside pydantic, which looks for many words in one pass. Python's `re`
+    is about a hundred times slower at that.
+    """
+    return SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python
 
 
 unnamed = UnnamedSecrets()

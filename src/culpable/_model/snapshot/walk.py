@@ -182,10 +182,11 @@ class Walk:
 
     def message(self, message: Any, path: _Path) -> Json:
         """Return the snapshot of what may be a message: an earlier one, if that is equal."""
+        kind: type = type(message)
         try:
-            if type(message) is dict:
+            if kind is dict:
                 return self._earlier_or_new(message, message, path)
-            if is_data_model(type(message)) and not message.__pydantic_extra__:
+            if is_data_model(kind) and not message.__pydantic_extra__:
                 return self._earlier_or_new(message, message.__dict__, path)
         except Exception:  # It raises when read, or another thread is resizing it.
             self.unshareable += 1
@@ -301,8 +302,7 @@ class Walk:
         if known is None and len(items) > _SHARED_FROM and shared.get(id(items[1])):
             # A model is given the history with a system prompt before it.
             return self._items(items[:1], path) + self._sharing(items[1:], path)
-        if known is None or not known.begins(items):
-            known = NOTHING_CACHED
+        known = known.start_of(items) if known else NOTHING_CACHED
         room, unshareable = (self.items, self.characters), self.unshareable
         self.items -= known.size[0]
         self.characters -= known.size[1]
@@ -320,7 +320,8 @@ class Walk:
         if self.unshareable == unshareable and (came_before or seen.models or seen.objects):
             guards = seen.guarded_after(known.guards)
             size = room[0] - self.items, room[1] - self.characters
-            shared[key] = CachedList(items, result, guards, size)
+            shorter = CachedList(known.items, known.snapshots, known.guards, known.size)
+            shared[key] = CachedList(items, result, guards, size, shorter)
             outer.guards += guards
         else:
             shared[key] = None
