@@ -26,7 +26,7 @@ class CodeCheck(NamedTuple):
 
 
 class _Loan:
-    """The base of the copies that checks are given. A copy reads its data from `_original`."""
+    """The base of the stand-ins that checks are given, which copy from `_original` on demand."""
 
     _original: Step | Run
 
@@ -39,8 +39,8 @@ class _Lent:
 
     def __get__(self, record: _Loan, _owner: type) -> Json:
         value = getattr(record._original, self._name)
-        value = tuple(map(lent_step, value)) if self._name == "steps" else _copied(value)
-        return vars(record).setdefault(self._name, value)
+        copy_from = _lent_steps if self._name == "steps" else _copied
+        return vars(record).setdefault(self._name, copy_from(value))
 
 
 class _LentStep(Step, _Loan):
@@ -70,7 +70,12 @@ class _LentRun(Run, _Loan):
 
 
 def lent_step(step: Step, within: Sequence[Step] = ()) -> Step:
+    """Return a step that a check is free to change. `within` are the steps inside it."""
     return build(_LentStep, _unlent(step) | {"_within": within})
+
+
+def _lent_steps(steps: Sequence[Step]) -> tuple[Step, ...]:
+    return tuple(map(lent_step, steps))
 
 
 def steps_within(lent: Step) -> Sequence[Step]:
@@ -87,6 +92,7 @@ def original_of(lent: Step | Run) -> Step | Run:
 
 
 def lent_run(run: Run) -> Run:
+    """Return a run that an outcome is free to change."""
     return build(_LentRun, _unlent(run))
 
 
@@ -112,24 +118,30 @@ def _copied(value: Json) -> Json:
 
 
 def name_of_check(function: object) -> str:
-    function = function.func if isinstance(function, functools.partial) else function
+    """Return the name under which a user's check is reported."""
+    if isinstance(function, functools.partial):
+        function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
 
 
 def run_checks(checks: Sequence[CodeCheck], seconds: float | None = None) -> Plan[list[Check]]:
     """Sync checks run here and now. Async ones are awaited together, for so many `seconds`."""
-    results = [_called(check.function, check.subject) for check in checks]
-    waiting = [
-        at for at, each in enumerate(results) if each is not True and inspect.isawaitable(each)
-    ]
+    results = []
+    waiting = []
+    for place, check in enumerate(checks):
+        result = _called(check.function, check.subject)
+        results.append(result)
+        if result is not True and inspect.isawaitable(result):
+            waiting.append(place)
     if waiting:
-        calls = [functools.partial(awaited, results[at]) for at in waiting]
-        batch = Batch(calls, _CONCURRENCY, None if seconds is None else time.monotonic() + seconds)
-        for at, result in zip(waiting, (yield batch), strict=True):
-            if isinstance(result, GivenUp | Overdue) and inspect.iscoroutine(results[at]):
-                _discard(results[at])
-            results[at] = result
-    return [_check_from(result, check) for check, result in zip(checks, results, strict=True)]
+        calls = [functools.partial(awaited, results[place]) for place in waiting]
+        deadline = None if seconds is None else time.monotonic() + seconds
+        answers = yield Batch(calls, _CONCURRENCY, deadline)
+        for place, answer in zip(waiting, answers, strict=True):
+            if isinstance(answer, GivenUp | Overdue) and inspect.iscoroutine(results[place]):
+                _discard(results[place])
+            results[place] = answer
+    return list(map(_check_from, results, checks))
 
 
 def _called(function: Callable[[Any], object], subject: object) -> Any:
@@ -147,24 +159,28 @@ def _discard(coroutine: Any) -> None:
 
 
 def _check_from(result: object, check: CodeCheck) -> Check:
+    """Return the evidence in what a check returned or raised."""
     name = name_of_check(check.function)
-    fields = {"name": name} | check.fields
-    if type(result).__module__ == "numpy" and type(result).__name__ in ("bool", "bool_"):
-        result = bool(result)
-    if result is True:
-        fields["status"] = "pass"
-    elif result is False or isinstance(result, AssertionError):
-        message = "" if result is False else error_text(result).partition(": ")[2]
-        reason = message or (f"{name} returned False" if result is False else f"{name} failed")
-        fields |= {"status": "fail", "category": name, "reason": shortened(reason, 2000)}
-    elif isinstance(result, GivenUp | Overdue):
-        fields |= {"status": "skipped", "reason": str(result)}
-    elif isinstance(result, BaseException):
-        fields |= {
-            "status": "error",
-            "reason": f"{name} raised {shortened(error_text(result), 500)}",
-        }
-    else:
-        got = "None (is a `return True` missing?)" if result is None else type(result).__name__
-        fields |= {"status": "error", "reason": f"{name} returned {got}, not True or False"}
+    fields = {"name": name, "status": "pass"} | check.fields
+    if result is not True:
+        fields |= _fields_for(result, name)
     return build(Check, fields)
+
+
+def _fields_for(result: object, name: str) -> dict[str, str]:
+    """Return a check's status and its reason, for any result but `True`."""
+    if type(result).__module__ == "numpy" and type(result).__name__ in ("bool", "bool_"):
+        if result:
+            return {"status": "pass"}
+        result = False
+    if result is False:
+        return {"status": "fail", "category": name, "reason": f"{name} returned False"}
+    if isinstance(result, AssertionError):
+        reason = error_text(result).partition(": ")[2] or f"{name} failed"
+        return {"status": "fail", "category": name, "reason": shortened(reason, 2000)}
+    if isinstance(result, GivenUp | Overdue):
+        return {"status": "skipped", "reason": str(result)}
+    if isinstance(result, BaseException):
+        return {"status": "error", "reason": f"{name} raised {shortened(error_text(result), 500)}"}
+    got = "None (is a `return True` missing?)" if result is None else type(result).__name__
+    return {"status": "error", "reason": f"{name} returned {got}, not True or False"}

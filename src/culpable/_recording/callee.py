@@ -5,7 +5,7 @@ import inspect
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from culpable._contracts.spec import Spec
@@ -55,7 +55,9 @@ class Callee:
         Annotations are read at the first call, when what they refer to exists.
         """
         injected = injected_keywords(kwargs) if kwargs else ()
-        key = (type(function), injected) if injected else type(function)
+        key: object = type(function)
+        if injected:
+            key = key, injected
         try:
             return self._resolved[key]
         except KeyError:
@@ -67,14 +69,18 @@ class Callee:
             return self._resolved.setdefault(key, (spec, signature))
 
     def owner(self, instance: object) -> str | None:
-        """The owner of a call. A `name=` stands alone, unless it is shared by more than a class."""
+        """Return a call's `Step.owner`. A method with its own `name=` needs no class before it."""
         owner = self.written_in if instance is None else owner_of(instance)
         is_alone = self.is_named and owner in (self.written_in, name_of(self.function))
-        return None if is_alone or owner == self.declared.name else owner
+        if is_alone or owner == self.declared.name:
+            return None
+        return owner
 
     def spec(self, not_contracts: tuple[Any, ...]) -> Spec:
+        """Return its spec. The annotations among `not_contracts` make no contract."""
         function = self.function
-        function = function.__func__ if isinstance(function, classmethod) else function
+        if isinstance(function, classmethod):
+            function = function.__func__
         return self._spec(Signature(function, self._not_data, self._names), not_contracts)
 
     def _spec(self, signature: Signature, not_contracts: tuple[Any, ...]) -> Spec:
@@ -96,74 +102,94 @@ def is_held_outside_a_run(spec: Spec) -> bool:
     return settings.flag("STRICT") if spec.strict is None else spec.strict
 
 
+def _callees() -> list[Callee]:
+    """Return every decorated function that still exists."""
+    return list(filter(None, [find() for find in _decorated.copy()]))
+
+
 def has_guarded_functions() -> bool:
     """Whether any function has been decorated with `requires` or `retries`."""
-    callees = [find() for find in _decorated.copy()]
-    return any(each.declared.is_guarded for each in filter(None, callees))
+    return any(each.declared.is_guarded for each in _callees())
 
 
 def decorated_names() -> set[str]:
-    """Every name of the functions that have been decorated, whether or not they have run."""
-    callees = [find() for find in _decorated.copy()]
-    return {
-        name
-        for each in filter(None, callees)
-        for name in names_for(each.declared.name, each.declared.aliases, each.written_in)
-    }
+    """Return every name of the functions that have been decorated, whether or not they have run."""
+    names: set[str] = set()
+    for each in _callees():
+        names.update(names_for(each.declared.name, each.declared.aliases, each.written_in))
+    return names
 
 
 def callee_around(function: object, name: str) -> Callee | None:
-    """The decorator of this name around a function, or around a method that has been bound."""
-    bare = (function, getattr(function, "__func__", function))
-    callees = filter(None, [find() for find in _decorated.copy()])
-    found = [each for each in callees if any(each.function is one for one in bare)]
-    return next((each for each in found if each.declared.name == name), next(iter(found), None))
+    """Return the decorator around a function or a bound method, the one of this name if it can."""
+    unbound = getattr(function, "__func__", function)
+    found = [each for each in _callees() if each.function is function or each.function is unbound]
+    for each in found:
+        if each.declared.name == name:
+            return each
+    return found[0] if found else None
+
+
+def callee_of(function: object) -> Callee | None:
+    """Return what is known about a decorated function, or `None` for any other object."""
+    find = getattr(function, "__culpable_callee__", None)
+    if not find or isinstance(function, type):
+        return None
+    found = find()
+    return found if isinstance(found, Callee) else None
 
 
 def _bound_to(function: Any) -> object:
-    """The object behind a bound method or a callable instance."""
+    """Return the object behind a bound method or a callable instance."""
     while type(function) is functools.partial:
         function = function.func
     if inspect.ismethod(function):
         return function.__self__
-    return function if is_own_module(type(function).__module__) else None
+    if is_own_module(type(function).__module__):
+        return function
+    return None
 
 
 def name_of(function: Any) -> str:
+    """Return the name of a function, of the function inside a partial, or of an object's class."""
     while not hasattr(function, "__name__") and hasattr(function, "func"):
         function = function.func
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-_Description = tuple[str, Signature, bool]
-_described: weakref.WeakKeyDictionary[Any, _Description] = weakref.WeakKeyDictionary()
+_described: weakref.WeakKeyDictionary[CodeType, tuple[Signature, bool]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
-def describe(function: Any) -> _Description:
-    """The name and signature of the function that a run calls, and whether it is async."""
-    if callee := callee_of(function):
+def describe(function: Any) -> tuple[str, Signature, bool]:
+    """Return the name and the signature of the function that a run calls, and whether it is async.
+
+    Raises:
+        TypeError: If it cannot be called.
+    """
+    # Reading a signature costs more than the rest of a short run. A closure's code outlives it.
+    if type(function) is FunctionType and _is_all_in_its_code(function):
+        known = _described.get(function.__code__)
+        if known is None:
+            known = _described[function.__code__] = _signature_and_kind(function)
+        return function.__name__, *known
+    callee = callee_of(function)
+    if callee:
         _, signature = callee.resolved(getattr(function, "__wrapped__", function))
         return callee.declared.name, signature, callee.is_coroutine
     if not callable(function):
-        hint = " Pass the function and its arguments, not its result." * inspect.isawaitable(
-            function
-        )
-        raise TypeError(f"A run needs a function to call, not a {type(function).__name__}.{hint}")
-    # Reading a signature costs more than the rest of a short run. Its code outlives a closure.
-    plain = type(function) is FunctionType and not (
-        function.__defaults__ or function.__kwdefaults__ or vars(function)
-    )
-    if plain and (known := _described.get(function.__code__)):
-        return function.__name__, known[1], known[2]
-    is_async = inspect.iscoroutinefunction(plain_function(function))
-    description = name_of(function), Signature(function, (), {}), is_async
-    if plain:
-        _described[function.__code__] = description
-    return description
+        message = f"A run needs a function to call, not a {type(function).__name__}."
+        if inspect.isawaitable(function):
+            message += " Pass the function and its arguments, not its result."
+        raise TypeError(message)
+    return name_of(function), *_signature_and_kind(function)
 
 
-def callee_of(function: object) -> Callee | None:
-    """What to set `OpenStep.absorbs` to, so that this decorated function is not a second step."""
-    find = getattr(function, "__culpable_callee__", None)
-    found = find() if find and not isinstance(function, type) else None
-    return found if isinstance(found, Callee) else None
+def _is_all_in_its_code(function: FunctionType) -> bool:
+    """Whether a function has no defaults and no attributes, which could change its signature."""
+    return not (function.__defaults__ or function.__kwdefaults__ or function.__dict__)
+
+
+def _signature_and_kind(function: Any) -> tuple[Signature, bool]:
+    return Signature(function, (), {}), inspect.iscoroutinefunction(plain_function(function))

@@ -13,6 +13,7 @@ from culpable._model.snapshot.secrets import is_secret, plain_key
 
 _Parameter = inspect.Parameter
 _BY_POSITION = (_Parameter.POSITIONAL_ONLY, _Parameter.POSITIONAL_OR_KEYWORD)
+_OPTIONAL: Any = typing.Optional
 _ANYTHING = inspect.signature(lambda *args, **kwargs: None)
 
 
@@ -44,18 +45,24 @@ class Signature:
         self._not_data = {*ignore, *(p.name for p in everything if self._is_injected(p))}
         self.takes_self = self._positional[:1] in (["self"], ["cls"])
         """It is a method that was not bound, as under another decorator."""
-        self._not_data.update(self._positional[: self.takes_self])
+        if self.takes_self:
+            self._not_data.add(self._positional[0])
+
         self.data = [p for p in everything if p.name not in self._not_data]
+        """The parameters whose arguments are recorded."""
         self._defaults = {p.name: p.default for p in self.data if p.default is not p.empty}
         self._rest = next((p.name for p in self.data if p.kind is p.VAR_POSITIONAL), None)
+        """The name of `*args`."""
         self._order = [p.name for p in self.data if p.kind is not p.VAR_KEYWORD]
-        lone = len(self.data) == 1 and self.data[0].kind is not _Parameter.VAR_KEYWORD
-        self.lone = self.data[0].name if lone else None
-        """The name of the one data parameter, if there is just one."""
-        self.has_several = len(self._order) == len(self.data) > 1
+        takes_any_keyword = len(self._order) < len(self.data)
+        self.has_several = len(self.data) > 1 and not takes_any_keyword
         """Its input is a mapping, whose keys are always the same."""
-        self._secret = self.lone is not None and is_secret(self.lone)
-        self._first = self._positional[:1] == [self.lone] and not self._secret
+        self.lone: str | None = None
+        """The name of the one data parameter, if there is just one."""
+        if len(self.data) == 1 and not takes_any_keyword:
+            self.lone = self.data[0].name
+        self._is_secret = self.lone is not None and is_secret(self.lone)
+        self._input_comes_first = self._positional[:1] == [self.lone] and not self._is_secret
 
     def _is_injected(self, parameter: _Parameter) -> bool:
         written = parameter.annotation
@@ -66,13 +73,13 @@ class Signature:
     def input_of(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], rules: Sequence[Rule] = ()
     ) -> object:
-        """The one data argument, or a mapping by name. A call that does not fit raises nothing.
+        """Return the one data argument, or a mapping by name. A wrong call raises nothing.
 
         `rules` are a monitor's `redact=`, whose keys may name that one argument.
         """
         if rules and self.lone and plain_key(self.lone) in keys_in_rules(rules):
             return SecretArgument(self.input_of(args, kwargs))
-        if self._first and args:
+        if self._input_comes_first and args:
             return args[0]
         if not self.data:
             return None
@@ -81,18 +88,18 @@ class Signature:
             given[self._rest] = args[len(self._positional) :]
         if self.lone:
             value = given.get(self.lone)
-            return SecretArgument(value) if self._secret else value
+            if self._is_secret:
+                return SecretArgument(value)
+            return value
         named = {name: given[name] for name in self._order if name in given}
         return named | {key: value for key, value in kwargs.items() if key not in self._not_data}
 
     def annotation(self, parameter: str) -> Any:
         """The type of a parameter, or of `return`. `Any` if it has none that can be resolved."""
-        signature = self._signature
-        written = (
-            signature.return_annotation
-            if parameter == "return"
-            else signature.parameters[parameter].annotation
-        )
+        if parameter == "return":
+            written = self._signature.return_annotation
+        else:
+            written = self._signature.parameters[parameter].annotation
         if written is _Parameter.empty:
             return Any
         holder = type("Holder", (), {"__annotations__": {"it": written}})
@@ -102,30 +109,38 @@ class Signature:
             return Any
 
     def accepts(self, not_contracts: tuple[Any, ...]) -> Contract | None:
-        from culpable._contracts.by_type import typed_dict
-
+        """Return the contract that the pydantic models in the parameters' annotations make."""
         fields = {}
         for parameter in self.data:
             declared = self.annotation(parameter.name)
-            if parameter.kind is not parameter.VAR_KEYWORD and _has_model(declared, not_contracts):
-                declared = list[declared] if parameter.name == self._rest else declared  # type: ignore[valid-type]
-                optional: Any = typing.Optional
-                fields[parameter.name] = (
-                    optional[declared] if parameter.default is None else declared
-                )
+            if parameter.kind is parameter.VAR_KEYWORD or not _has_model(declared, not_contracts):
+                continue
+            if parameter.name == self._rest:
+                declared = list[declared]  # type: ignore[valid-type]
+            if parameter.default is None:
+                declared = _OPTIONAL[declared]
+            fields[parameter.name] = declared
         if not fields:
             return None
-        return _contract(fields[self.lone] if self.lone else typed_dict("Arguments", fields))
+        if self.lone:
+            return _contract(fields[self.lone])
+
+        from culpable._contracts.by_type import typed_dict
+
+        return _contract(typed_dict("Arguments", fields))
 
     def returns(self, not_contracts: tuple[Any, ...], generator: bool) -> Contract | None:
+        """Return the contract that a pydantic model in the return annotation makes."""
         declared = self.annotation("return")
-        origin, args = typing.get_origin(declared), typing.get_args(declared)
         if generator:
-            yields = (
-                args and isinstance(origin, type) and issubclass(origin, Iterable | AsyncIterable)
-            )
-            declared = list[args[0]] if yields else Any  # type: ignore[valid-type]
-        return _contract(declared) if _has_model(declared, not_contracts) else None
+            origin, args = typing.get_origin(declared), typing.get_args(declared)
+            is_stream = isinstance(origin, type) and issubclass(origin, Iterable | AsyncIterable)
+            if not (is_stream and args):
+                return None
+            declared = list[args[0]]  # type: ignore[valid-type]
+        if not _has_model(declared, not_contracts):
+            return None
+        return _contract(declared)
 
 
 def plain_function(function: Any) -> Any:
@@ -142,6 +157,7 @@ def plain_function(function: Any) -> Any:
 
 
 def _has_model(declared: Any, not_contracts: tuple[Any, ...]) -> bool:
+    """Whether an annotation is a pydantic model of the application's, or has one inside it."""
     origin = typing.get_origin(declared)
     if any(declared is each for each in not_contracts):
         return False
@@ -151,7 +167,9 @@ def _has_model(declared: Any, not_contracts: tuple[Any, ...]) -> bool:
         return is_model and not is_framework_class(declared) and not is_runnable(declared)
     if origin in (type, Callable, typing.Literal) or dataclasses.is_dataclass(origin):
         return False
-    args = typing.get_args(declared)[: 1 if origin is typing.Annotated else None]
+    args = typing.get_args(declared)
+    if origin is typing.Annotated:
+        args = args[:1]
     return any(_has_model(arg, not_contracts) for arg in args)
 
 
