@@ -114,6 +114,7 @@ class OpenAIJudge(ChatJudge):
     def _asking(
         self, messages: Messages, schema: Any, tokens: int, *, strict: bool = True
     ) -> _Exchange[Generated]:
+        """Ask until the server takes the request, leaving out each option that it refuses."""
         left_out: set[str] = set()
         while True:
             refused = self._refused | left_out
@@ -209,7 +210,7 @@ async def _exchanged_on_a_loop(exchange: _Exchange[T], create: Any) -> T:
 
 
 async def _sent_from_any_loop(create: Any, request: dict[str, Any]) -> Any:
-    """A pooled connection works only on the event loop that opened it."""
+    """Send a request, and again if its pooled connection belonged to another event loop."""
     if threading.current_thread() is not threading.main_thread():
         # Probably not the application's loop, so leave no connection for it to trip over.
         request = {**request, "extra_headers": {"Connection": "close"}}
@@ -241,7 +242,11 @@ def _refused_in(error: openai.APIStatusError, options: dict[str, Any]) -> str | 
         return None
     text = f"{error.param} {error.message}".lower()
     suspects = [name for name in options if name in _LIMITS or not overflowed(error)]
-    places = {name: at.start() for name in suspects if (at := _MENTIONS[name].search(text))}
+    places = {}
+    for name in suspects:
+        mention = _MENTIONS[name].search(text)
+        if mention:
+            places[name] = mention.start()
     return min(places, key=places.__getitem__, default=None)
 
 
@@ -253,11 +258,12 @@ def _filled_the_context(completion: Any, limit: int) -> bool:
 
 def _reply_in(completion: Any, characters: int) -> Generated:
     # The client validates nothing: a proxy's web page or a body with no choices arrives here.
-    choices = getattr(completion, "choices", None)
-    message = getattr(choices[0], "message", None) if choices else None
-    if not choices or message is None:
+    choices: Any = getattr(completion, "choices", None) or [None]
+    message = getattr(choices[0], "message", None)
+    if message is None:
         raise ValueError(f"the server sent no chat completion: {str(completion)[:200]!r}")
-    if refusal := getattr(message, "refusal", None):
+    refusal = getattr(message, "refusal", None)
+    if refusal:
         raise ValueError(f"the model refused: {refusal}")
     usage = getattr(completion, "usage", None)
     require_read_whole(characters, _count(usage, "prompt_tokens"))

@@ -38,12 +38,14 @@ class Gate(ToolInputGuardrail[Any]):
         return ToolGuardrailFunctionOutput.allow()
 
     def release(self) -> None:
-        """One run is done with it. The last leaves the tool as it was."""
+        """Note that one run is done with the gate. After the last, the tool is as it was."""
         with _lock:
             self.users -= 1
             if not self.users:
                 others = [g for g in self.tool.tool_input_guardrails or () if g is not self]
-                self.tool.tool_input_guardrails = None if self._had_none and not others else others
+                self.tool.tool_input_guardrails = others
+                if self._had_none and not others:
+                    self.tool.tool_input_guardrails = None
 
 
 def gate_on(tool: FunctionTool, admit: Admit) -> Gate:

@@ -220,11 +220,15 @@ class _Watch:
 
     def end(self, result: Any, error: BaseException | None) -> None:
         ending = self._settle(result, error)
-        self._give(result, self._live.end(*ending) if self._live else None)
+        if self._live:
+            self.verdict = self._live.end(*ending)
+        self._give_verdict(result)
 
     async def aend(self, result: Any, error: BaseException | None) -> None:
         ending = self._settle(result, error)
-        self._give(result, await self._live.aend(*ending) if self._live else None)
+        if self._live:
+            self.verdict = await self._live.aend(*ending)
+        self._give_verdict(result)
 
     def _settle(self, result: Any, error: BaseException | None) -> _Ending:
         output, waiting = None, ()
@@ -244,10 +248,10 @@ class _Watch:
             recording.add_fault("the run's end", fault)
         return output, error, paused
 
-    def _give(self, result: Any, verdict: Verdict | None) -> None:
-        self.verdict = verdict
+    def _give_verdict(self, result: Any) -> None:
         if result is not None:
-            result.verdict, result.run = verdict, verdict and verdict.run
+            result.verdict = self.verdict
+            result.run = self.verdict and self.verdict.run
 
 
 def _thread_in(options: dict[str, Any]) -> Any:

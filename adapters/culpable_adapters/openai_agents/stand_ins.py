@@ -36,7 +36,9 @@ def for_replay(
     recorded = recording.replay.recorded
     if options.get("conversation_id"):
         raise Unsteerable("a replay would add to the conversation that the server keeps")
-    was_given = recorded.context.get("given", ()) if isinstance(recorded.context, dict) else ()
+    was_given: Any = ()
+    if isinstance(recorded.context, dict):
+        was_given = recorded.context.get("given", ())
     for name in was_given:
         if options.get(name) is None:
             note_missing(recording, f"the run was given {name}=, and the pipeline does not pass it")

@@ -96,9 +96,9 @@ def _attributes(verdict: Verdict) -> _Attributes:
         "bystanders": tuple(each.place for each in verdict.bystanders),
         "gaps": len(verdict.gaps),
     }
-    if cause := verdict.cause:
+    if verdict.cause:
         names = ("kind", "agent", "consumer", "step", "category", "reason", "basis", "source")
-        attributes |= {f"cause.{name}": getattr(cause, name) for name in names}
+        attributes |= {f"cause.{name}": getattr(verdict.cause, name) for name in names}
     else:
         attributes["suspects"] = tuple(one_line(each.agent) for each in verdict.suspects[:3])
     return _prefixed("culpable", attributes)

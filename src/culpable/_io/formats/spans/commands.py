@@ -21,27 +21,36 @@ def update_of(command: dict[str, Any]) -> Json:
 
 
 def commands_in(value: Json) -> list[dict[str, Any]]:
+    """The commands that a node returned. It is empty unless `value` is one, or a list of them."""
     if isinstance(value, str) and value.startswith("Command("):
         value = parsed(f"[{value}]", reprs=True)
     elif not isinstance(value, list):
         value = [value]
-    is_command = (
-        isinstance(each, dict) and {"goto", "update"} & each.keys() and each.keys() <= _COMMAND_KEYS
-        for each in value
-    )
-    # An update that only has a key called `goto` is no command.
-    is_update = len(value) == 1 and isinstance(value[0], dict) and len(value[0]) == 1
-    return value if isinstance(value, list) and all(is_command) and not is_update else []
+    if not isinstance(value, list) or not all(map(_is_command, value)):
+        return []
+    if len(value) == 1 and len(value[0]) == 1:  # An update that only has a key called `goto`.
+        return []
+    return value
+
+
+def _is_command(value: Json) -> bool:
+    if not isinstance(value, dict):
+        return False
+    return ("goto" in value or "update" in value) and value.keys() <= _COMMAND_KEYS
 
 
 def places_in(value: Json) -> list[str]:
+    """The nodes that a router's result or a command's `goto` names."""
     if not isinstance(value, list):
         value = [value]
     places = []
     for each in value:
         if isinstance(each, dict):
             each = each.get("node")
-        if place := as_text(each):
-            send = SEND.match(place)
-            places.append(send[1] if send else place)
+        place = as_text(each)
+        send = SEND.match(place or "")
+        if send:
+            places.append(send[1])
+        elif place:
+            places.append(place)
     return list(dict.fromkeys(places))

@@ -93,7 +93,10 @@ _PART_LABELS = frozenset({"type", "id", "name", "builtin"})
 
 
 def kind_named(word: Json) -> SpanKind | None:
-    return _KIND_OF.get(word.lower()) if isinstance(word, str) else None
+    """The kind of span that a tracer means by a word, such as `generation`."""
+    if not isinstance(word, str):
+        return None
+    return _KIND_OF.get(word.lower())
 
 
 def describe(span: Span, attributes: Attributes, events: list[Event]) -> None:
@@ -260,8 +263,11 @@ def _is_one_argument(span: Span, attributes: Attributes) -> bool:
 
 
 def _asked_for(message: dict[str, Any]) -> Json:
-    calls = [call for each in messages_of([message]) for call in each.get("tool_calls", ())]
-    return calls[0]["arguments"] if calls else None
+    """The arguments of a message's first tool call."""
+    for each in messages_of([message]):
+        for call in each.get("tool_calls", ()):
+            return call["arguments"]
+    return None
 
 
 def _key_of(attributes: Attributes, keys: tuple[str, ...]) -> str:
@@ -275,6 +281,7 @@ def _is_json(key: str, attributes: Attributes) -> bool:
 
 
 def _raw(attributes: Attributes, keys: tuple[str, ...]) -> Json:
+    """The value under the first of `keys` that has one, parsed as its tracer wrote it."""
     key = _key_of(attributes, keys)
     value = attributes.get(key)
     # What OpenInference and Google ADK write when they are told to hide values.
@@ -298,7 +305,9 @@ def unquoted(value: Json) -> Json:
 
 def _document(listed: Json) -> Json:
     fields = as_dict(as_dict(listed).get("document"))
-    return {key: parsed(value) if key == "metadata" else value for key, value in fields.items()}
+    if "metadata" in fields:
+        return fields | {"metadata": parsed(fields["metadata"])}
+    return fields
 
 
 def _messages(attributes: Attributes, events: list[Event]) -> tuple[list[Any], list[Any]]:
@@ -306,7 +315,8 @@ def _messages(attributes: Attributes, events: list[Event]) -> tuple[list[Any], l
     sent = as_list(attributes.get("gen_ai.input.messages"))
     if _is_outline(sent):
         return [], []
-    if sent and (system := parsed(attributes.get("gen_ai.system_instructions"))):
+    system = parsed(attributes.get("gen_ai.system_instructions"))
+    if sent and system:
         sent = [{"role": "system", "content": system}, *sent]
     sent = sent or _listed("llm.input_messages", "gen_ai.prompt", attributes)
     received = as_list(attributes.get("gen_ai.output.messages"))
@@ -370,6 +380,7 @@ def _listed(openinference: str, gen_ai: str, attributes: Attributes) -> list[Any
 
 
 def _after(prefix: str, attributes: Attributes) -> Attributes:
+    """The attributes whose keys begin with `prefix`, by the rest of their keys."""
     prefix += "."
     return {
         key[len(prefix) :]: value for key, value in attributes.items() if key.startswith(prefix)
@@ -406,11 +417,12 @@ def _ending(span: Span, attributes: Attributes) -> None:
     if span.ending != "returned":
         return
     message = as_text(attributes.get("langfuse.observation.status_message"))
+    kind = as_text(attributes.get("error.type"))
     if attributes.get("langfuse.observation.level") == "ERROR":
         fail(span, message)
     elif attributes.get("gen_ai.tool.status") == "error":
         fail(span, as_text(span.output))
-    elif kind := as_text(attributes.get("error.type")):
+    elif kind:
         fail(span, as_text(attributes.get("error.message")), kind)
     elif message:
         note_control_flow(span, message)

@@ -17,17 +17,20 @@ _GOTO = re.compile(r"goto=[\[(]?(?:Send\(node=)?'([^']+)'")
 
 
 def fail(span: Span, message: str | None, kind: str | None = None) -> None:
+    """Ends a span with an error, unless the exception was only LangGraph's control flow."""
     text = _error_text(message or "", kind)
     if not note_control_flow(span, text):
         span.error, span.ending = shortened(text, 10_000) or "Error", "raised"
 
 
 def note_control_flow(span: Span, text: str) -> bool:
+    """If an error's text is a pause, a cancellation or a command, notes so and returns `True`."""
+    command = _TO_PARENT.match(text)
     if _PAUSE.match(text):
         span.ending = "paused"
     elif _CANCEL.match(text):
         span.ending = "cancelled"
-    elif command := _TO_PARENT.match(text):
+    elif command:
         span.goto = tuple(_GOTO.findall(text)[-1:])
         fields = as_list(parsed(f"[{command[1]}]", reprs=True))[:1]
         if span.output is None and fields:
@@ -42,15 +45,29 @@ def _error_text(message: str, kind: str | None) -> str:
     before, _, traceback = (part.strip() for part in message.partition(_TRACEBACK))
     if kind:
         kind = kind.rpartition(".")[2]
-        return f"{kind}: {before}" if before and not before.startswith(kind) else before or kind
-    if call := _REPR.fullmatch(before):
-        arguments = as_list(parsed(f"[{call[2]}]", reprs=True))
-        said = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], str) else call[2]
-        return f"{call[1]}: {said}" if said else call[1]
+        if before.startswith(kind):
+            return before
+        return _typed(kind, before)
+    call = _REPR.fullmatch(before)
+    if call:
+        name, said = call.groups()
+        arguments = as_list(parsed(f"[{said}]", reprs=True))
+        if len(arguments) == 1 and isinstance(arguments[0], str):
+            said = arguments[0]
+        return _typed(name, said)
     if before or not traceback:
         return before.partition("\n    at ")[0].strip()
-    last = _TYPED.fullmatch(traceback.splitlines()[-1].strip())
-    return last[1] + (last[2] or "") if last else traceback.splitlines()[-1]
+    last_line = traceback.splitlines()[-1]
+    typed = _TYPED.fullmatch(last_line.strip())
+    if typed:
+        return typed[1] + (typed[2] or "")
+    return last_line
+
+
+def _typed(kind: str, message: str) -> str:
+    if message:
+        return f"{kind}: {message}"
+    return kind
 
 
 def passes_on(outer: Span, inner: Span) -> bool:

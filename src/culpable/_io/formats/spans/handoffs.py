@@ -26,7 +26,13 @@ class SpanEdge(NamedTuple):
 
 
 class SpanOrder:
-    """Steps that `into` leaves out are for `infer_edges`, which follows values."""
+    """The order of the steps below `top`, and the handoffs that their spans show.
+
+    Attributes:
+        after: For each step, those that it followed.
+        into: The handoffs into a step. One that is left out is for `infer_edges` to work out.
+        appends: For each node, the keys that a reducer merged.
+    """
 
     def __init__(self, top: Span) -> None:
         self.after: dict[Span, list[Span]] = {}
@@ -42,6 +48,7 @@ class SpanOrder:
             self._follow_clock(parent.children)
 
     def _follow_graph(self, rounds: list[list[Span]], final: Json) -> None:
+        """Links each round of a graph to the one before. `final` is the graph's last state."""
         writers: dict[str, Span] = {}
         for before, spans in zip([[], *rounds], rounds, strict=False):
             routed = {span.node for span in before}
@@ -51,8 +58,10 @@ class SpanOrder:
             for span in spans:
                 task = f"{span.name} {span.metadata.get('langgraph_path')}"
                 failed = attempts.get(task)
-                if span.node:
-                    self._link(span, [span.node] if span.node.is_node else [])
+                if span.node and span.node.is_node:
+                    self._link(span, [span.node])
+                elif span.node:
+                    self._link(span, [])
                 else:
                     self._link(span, _leading_to(span, ends))
                     self._link_quoted(span, writers)
@@ -69,15 +78,16 @@ class SpanOrder:
         self.after[span], self.into[span] = sources, []
         is_sent = "__pregel_push" in str(span.metadata.get("langgraph_triggers"))
         for source in dict.fromkeys(sources):
+            writer = source.node or source
             if source.node and is_sent:  # Its input is what the router made for it.
                 self.into[span].append(SpanEdge(source, tuple(as_dict(span.input)), True))
-            elif (writer := source.node or source).is_node:
+            elif writer.is_node:
                 keys = _received(changes_of(writer), span.input)
                 self.into[span].append(SpanEdge(writer, keys, bool(keys)))
         self.into[span] = list(dict.fromkeys(self.into[span]))
 
     def _link_quoted(self, node: Span, writers: dict[str, Span]) -> None:
-        """A node is given the whole state. That it read an older key shows only if it quotes it."""
+        """Links a node to the writers of older keys that it quotes. It is given them all."""
         linked = {handoff.source for handoff in self.into[node]}
         older = {key: writers[key] for key in as_dict(node.input) if key in writers}
         older = {key: writer for key, writer in older.items() if writer not in linked}
@@ -93,6 +103,7 @@ class SpanOrder:
         self.into[node] += [SpanEdge(writer, tuple(keys), True) for writer, keys in quoted.items()]
 
     def _follow_clock(self, spans: list[Span]) -> None:
+        """Puts each span after those that had ended when it began."""
         running: list[tuple[float, int, Span]] = []
         latest: dict[Span, None] = {}
         model: Span | None = None
@@ -117,6 +128,7 @@ class SpanOrder:
             heapq.heappush(running, (span.end or span.moment, place, span))
 
     def _link_model(self, model: Span) -> None:
+        """Links a model call to the calls before it. One is observed if the prompt quotes it."""
         heard = [message.get("content") for message in messages_to(model)]
         if heard and all(source.kind in ("tool", "model") for source in self.after[model]):
             self.into[model] = [
@@ -133,7 +145,7 @@ def _says(message: Json, value: Json) -> bool:
 
 
 def _leading_to(node: Span, ends: list[Span]) -> list[Span]:
-    """A trace says which round came before, and seldom which of its nodes led here."""
+    """The steps of the round before that led to a node. A trace seldom says which they are."""
     triggers = [str(each) for each in as_list(node.metadata.get("langgraph_triggers"))]
     joined = {
         name for each in triggers for name in each.removeprefix("join:").split(":")[0].split("+")
@@ -144,16 +156,17 @@ def _leading_to(node: Span, ends: list[Span]) -> list[Span]:
 
 def changes_of(node: Span) -> dict[str, Json]:
     """What a node wrote, less what it only handed back, as a subgraph does with the whole state."""
-    update = node.output if isinstance(node.output, dict) else {}
-    given = as_dict(node.input)
+    if not isinstance(node.output, dict):
+        return {}
+    update, given = node.output, as_dict(node.input)
     changes = {key: item for key, item in update.items() if key not in given or given[key] != item}
     return changes or update
 
 
 def _received(update: dict[str, Json], given: Json) -> tuple[str, ...]:
     """The keys of a node's update that show in what the next step was given."""
-    if isinstance(given, dict) and (keys := tuple(key for key in update if key in given)):
-        return keys
+    if isinstance(given, dict) and not given.keys().isdisjoint(update):
+        return tuple(key for key in update if key in given)
     texts = set(_texts(given))
     return tuple(key for key, value in update.items() if not texts.isdisjoint(_texts(value)))
 

@@ -21,7 +21,10 @@ def members(data: dict[str, Any]) -> list[Any] | None:
     """A trace and its observations, or the same from a batch of events."""
     if isinstance(data.get("batch"), list):
         return list(_from_events(data["batch"]))
-    if "observations" not in data or not (trace := as_dict(data.get("trace")) or data).get("id"):
+    if "observations" not in data:
+        return None
+    trace = as_dict(data.get("trace")) or data
+    if not trace.get("id"):
         return None
     listed = as_list(data["observations"]) or as_list(trace.get("observations"))
     # A list of traces names its observations by id only.
@@ -52,7 +55,8 @@ def claims(data: dict[str, Any]) -> bool:
 
 def pieces(data: dict[str, Any]) -> Iterator[Piece]:
     data = {_camel_case(key): value for key, value in data.items()}
-    if not (own_id := as_text(data.get("id"))):
+    own_id = as_text(data.get("id"))
+    if not own_id:
         raise ValueError("the observation has no 'id'")
     if data.setdefault("type", "TRACE") == "TRACE":
         yield Piece(own_id, f"trace {own_id}", None, None, data)
@@ -74,7 +78,7 @@ def span_of(piece: Piece) -> Span:
         id=piece.id,
         parent_id=piece.parent,
         name=as_text(data.get("name")) or str(data["type"]).lower(),
-        kind="trace" if data["type"] == "TRACE" else kind_named(data["type"]) or "chain",
+        kind=kind_named(data["type"]) or "chain",
         start=piece.start,
         end=as_time(data.get("endTime")),
         output=unquoted(data.get("output")),
@@ -83,9 +87,11 @@ def span_of(piece: Piece) -> Span:
         tags=tuple(filter(None, map(as_text, as_list(data.get("tags"))))),
         metadata=metadata,
     )
+    if data["type"] == "TRACE":
+        span.kind = "trace"
     take_input(span, unquoted(data.get("input")))
-    if span.kind != "model" and span.output is not None:
-        span.output = scalar_in(span.output) if span.output == data["output"] else span.output
+    if span.kind != "model" and span.output == data.get("output"):
+        span.output = scalar_in(span.output)
     totals = {"input": data.get("inputUsage"), "output": data.get("outputUsage")}
     count_tokens(span, totals, data.get("usage"), data.get("usageDetails"), data | _NO_PAYLOADS)
     message = as_text(data.get("statusMessage"))

@@ -31,22 +31,27 @@ def _task(span: Span) -> list[Json]:
 
 
 def _open_node(node: Span) -> None:
+    """Makes a node's span hold its state and its update, out of any box or command."""
     # A state may well have a key called `input` or `output`, so little is taken for a box.
     if node.is_boxed:
         if "__pregel_push" in str(node.metadata.get("langgraph_triggers")):
             node.input = inside(node.input, "input")
         result = inside(node.output, "output")
-        node.output = result if result is None or commands_in(result) else node.output
+        if result is None or commands_in(result):
+            node.output = result
         node.is_boxed = False
-    if commands := commands_in(node.output):
+    commands = commands_in(node.output)
+    if commands:
         node.goto = tuple(place for each in commands for place in places_in(each.get("goto")))
         updates = [each for each in map(update_of, commands) if each is not None]
         merged = {key: value for each in updates for key, value in as_dict(each).items()}
-        node.output = merged or (updates[0] if updates else None)
+        node.output = merged or None
+        if updates and not merged:  # The state is no mapping.
+            node.output = updates[0]
 
 
 def is_bookkeeping(node: Span) -> bool:
-    """The entry node, or the task by which older releases apply a subgraph's command."""
+    """Whether a node is the entry, or the task by which older releases apply a command."""
     return node.name == "__start__" or bool(commands_in(node.input))
 
 
@@ -71,8 +76,11 @@ def take_routers(node: Span) -> list[Span]:
 def _is_router(span: Span, node: Span) -> bool:
     if span.kind not in ("chain", "agent") or span.is_named_agent or span.is_node:
         return False
-    result = inside(span.output, "output") if span.is_boxed else span.output
-    items = result if isinstance(result, list) else [result]
+    items = span.output
+    if span.is_boxed:
+        items = inside(items, "output")
+    if not isinstance(items, list):
+        items = [items]
     places = [tag for tag in span.tags if tag.startswith("seq:step:")]
     if places:  # The node's own function is first in its sequence, and its routers are last.
         is_choice = all(not isinstance(each, dict) or "node" in each for each in items)
@@ -124,13 +132,15 @@ def _route(router: Span, following: list[Span], is_alone: bool, graph: Span) -> 
     if chosen and set(chosen) <= {*names, END}:
         return chosen
     # It returned a label, which a path map that the trace does not show turned into a node.
-    if not names:
-        return (END,) if graph.ending == "returned" else ()
-    return names if is_alone else ()
+    if not names and graph.ending == "returned":
+        return (END,)
+    if is_alone:
+        return names
+    return ()
 
 
 def _under_its_key(value: Json, before: Json, states: list[Json]) -> Json:
-    """OpenInference records a mapping that has one text in it as that text alone."""
+    """`value` under the key that it has in a state. OpenInference drops a mapping's only key."""
     states = [state for state in states if isinstance(state, dict)]
     if value is None or not states:
         return value

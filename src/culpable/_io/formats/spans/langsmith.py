@@ -34,17 +34,26 @@ def pieces(
     run_id = as_text(first(data, "id", "run_id"))
     if not run_id:
         raise ValueError("the run has no 'id'")
-    # Each part of a dotted order is a start time, a Z and an id.
-    line = [part.partition("Z")[2] for part in (as_text(data.get("dotted_order")) or "").split(".")]
-    if ancestors := list(filter(None, map(as_text, as_list(data.get("parent_run_ids"))))):
-        line = line if line[0] else [*(each for each in ancestors if each != run_id), run_id]
-    parent = as_text(data.get("parent_run_id")) or parent or ["", *line][-2] or None
+    line = _line_to(run_id, data)
+    parent = as_text(data.get("parent_run_id")) or parent
+    if not parent and len(line) > 1:
+        parent = line[-2] or None
     trace = as_text(data.get("trace_id")) or trace or line[0] or None
-    as_time(data.get("end_time"))
+    as_time(data.get("end_time"))  # A bad time is reported now, with the place of its record.
     own = {key: value for key, value in data.items() if key not in ("child_runs", "serialized")}
     yield Piece(trace, run_id, parent, as_time(data.get("start_time")), own)
     for child in as_list(data.get("child_runs")):
         yield from pieces(as_dict(child), trace, run_id)
+
+
+def _line_to(run_id: str, data: dict[str, Any]) -> list[str]:
+    """The ids from a trace's root down to this run. One that is not known is empty."""
+    # Each part of a dotted order is a start time, a Z and an id.
+    line = [part.partition("Z")[2] for part in (as_text(data.get("dotted_order")) or "").split(".")]
+    ancestors = list(filter(None, map(as_text, as_list(data.get("parent_run_ids")))))
+    if line[0] or not ancestors:
+        return line
+    return [*(each for each in ancestors if each != run_id), run_id]
 
 
 def span_of(piece: Piece) -> Span:
@@ -76,8 +85,9 @@ def span_of(piece: Piece) -> Span:
         span.input = {"input": span.input}
     _keep_dotted_order(span, as_text(data.get("dotted_order")) or "")
     status = str(data.get("status")).lower()
-    if (error := first(data, "error", "error_preview")) or status == "error":
-        fail(span, str(error) if error else None)
+    error = first(data, "error", "error_preview")
+    if error or status == "error":
+        fail(span, str(error or ""))
     elif status == "interrupted":
         span.ending = "paused"
     elif status == "cancelled" or (span.end is None and not span.output and status != "success"):
@@ -88,8 +98,9 @@ def span_of(piece: Piece) -> Span:
 
 
 def _keep_dotted_order(span: Span, dotted_order: str) -> None:
-    """The dotted order holds the start too, and is what LangSmith itself orders runs by."""
-    if stamp := _STAMP.match(dotted_order.rpartition(".")[2]):
+    """Moves a span to the start in its dotted order, by which LangSmith itself orders runs."""
+    stamp = _STAMP.match(dotted_order.rpartition(".")[2])
+    if stamp:
         start = as_time(f"{stamp[1]}.{stamp[2]}")
         if start and span.seconds is not None:
             span.end = start + span.seconds

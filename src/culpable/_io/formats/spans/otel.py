@@ -44,19 +44,22 @@ def members(data: dict[str, Any]) -> list[Any] | None:
             {"context.span_id": row} | {name: column.get(row) for name, column in columns.items()}
             for row in columns["context.trace_id"]
         ]
-    if "context.trace_id" in (names := as_list(data.get("columns"))):
+    names = as_list(data.get("columns"))
+    if "context.trace_id" in names:
         rows = _items(data, ("data",))
         return [dict(zip(map(str, names), as_list(row), strict=False)) for row in rows]
     rows = list(data.values())
-    is_indexed = rows and isinstance(rows[0], dict) and "context.trace_id" in rows[0]
-    return rows if is_indexed else None
+    if rows and isinstance(rows[0], dict) and "context.trace_id" in rows[0]:
+        return rows
+    return None
 
 
 def _items(data: dict[str, Any], keys: tuple[str, ...]) -> list[Any]:
     key = next((key for key in keys if data.get(key) is not None), None)
     if key is None:
         return []
-    if not isinstance(items := parsed(data[key]), list):
+    items = parsed(data[key])
+    if not isinstance(items, list):
         raise ValueError(f"{key!r} must be a list")
     return items
 
@@ -78,18 +81,21 @@ def pieces(data: dict[str, Any]) -> Iterator[Piece]:
     ids = as_dict(data.get("context")) | data
     span_id = _id(first(ids, *_SPAN_IDS))
     trace_id = _id(first(ids, "context.trace_id", "traceId", "trace_id"))
-    if not span_id or not trace_id:
-        raise ValueError(f"the span has no {'trace' if span_id else 'span'} id")
+    if not span_id:
+        raise ValueError("the span has no span id")
+    if not trace_id:
+        raise ValueError("the span has no trace id")
     parent = first(data, "parentSpanId", "parent_span_id", "parent_id", "parentId")
     parent = parent or first(as_dict(first(data, "parentSpanContext", "parent")), *_SPAN_IDS)
-    as_time(first(data, *_ENDS))
+    as_time(first(data, *_ENDS))  # A bad time is reported now, with the place of its record.
     yield Piece(trace_id, span_id, _id(parent), as_time(first(data, *_STARTS)), data)
 
 
 def _id(value: Json) -> str | None:
-    """In lowercase hex, since services that share a trace may spell its id differently."""
+    """An id in lowercase hex, since services that share a trace may spell it differently."""
     text = as_text(value) or ""
-    if digits := _HEX.fullmatch(text):
+    digits = _HEX.fullmatch(text)
+    if digits:
         text = digits[1].lower()
     elif _BASE64.fullmatch(text):
         text = base64.b64decode(text.replace("-", "+").replace("_", "/")).hex()
@@ -139,7 +145,7 @@ def _note_status(span: Span, data: dict[str, Any], events: list[Event]) -> None:
 
 
 def attributes_of(value: Json) -> Attributes:
-    """By dotted key, from OTLP's list of pairs or from a mapping that may be nested."""
+    """The attributes by dotted key, from OTLP's list of pairs or from a nested mapping."""
     value = parsed(value)
     if isinstance(value, list):
         return _pairs(value)

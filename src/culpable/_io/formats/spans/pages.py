@@ -18,7 +18,9 @@ def page_of(envelope: dict[str, Any]) -> Page:
     number = as_count(fields.get("page"))
     total = as_count(fields.get("totalPages", fields.get("total_pages")))
     is_early = number is not None and total is not None and number < total
-    return "more" if is_early or any(fields.get(key) for key in _CURSORS) else "last"
+    if is_early or any(fields.get(key) for key in _CURSORS):
+        return "more"
+    return "last"
 
 
 class Pages:
@@ -37,9 +39,12 @@ class Pages:
 
     def lack_in(self, trace: str, spans: list[Span]) -> str | None:
         """Why a trace may not be whole, once all has been read."""
-        if (page := self._seen.get(trace) or self._seen.get(None)) is None:
+        page = self._seen.get(trace) or self._seen.get(None)
+        if page is None:
             return None
         # An agent's parent may be a span that the service never keeps, such as an HTTP request.
         known = {None, *(span.id for span in spans)}
         is_torn = any(s.kind in ("tool", "model") and s.parent_id not in known for s in spans)
-        return _PART if is_torn or (page == "more" and not self._has_last) else None
+        if is_torn or (page == "more" and not self._has_last):
+            return _PART
+        return None

@@ -91,8 +91,9 @@ def take_named(span: Span, arguments: dict[str, Any]) -> None:
     """Sets a span's one argument: a tool's under its name, and an agent's as its whole input."""
     ((span.argument, lone),) = arguments.items()
     is_secret = snapshot({span.argument: "a value"}) != {span.argument: "a value"}
-    # Only its name would tell the redaction of a secret.
-    span.input = arguments if span.kind == "tool" or is_secret else lone
+    span.input = lone
+    if span.kind == "tool" or is_secret:  # Only its name would tell the redaction of a secret.
+        span.input = arguments
 
 
 def argument_of(span: Span) -> str | None:
@@ -101,7 +102,8 @@ def argument_of(span: Span) -> str | None:
         return None
     if span.kind == "tool" and not span.argument and len(as_dict(span.input)) == 1:
         ((name, lone),) = as_dict(span.input).items()
-        return None if isinstance(lone, dict) else name  # That may be a model's wrong nesting.
+        if not isinstance(lone, dict):  # That may be a model's wrong nesting.
+            return name
     return span.argument
 
 
@@ -112,13 +114,17 @@ def is_untyped(span: Span) -> bool:
 
 
 def unbox(span: Span) -> None:
+    """Takes a span's values out of the mappings that LangSmith puts them in."""
     if span.is_boxed:
         span.input, span.output = inside(span.input, "input"), inside(span.output, "output")
         span.is_boxed, span.is_typed = False, True
 
 
 def inside(value: Json, key: str) -> Json:
-    return value[key] if isinstance(value, dict) and value.keys() == {key} else value
+    """What stands under `key`, if `value` is a mapping of that key alone. Otherwise `value`."""
+    if isinstance(value, dict) and value.keys() == {key}:
+        return value[key]
+    return value
 
 
 def open_tool_call(span: Span) -> None:
@@ -141,10 +147,8 @@ def open_model_call(span: Span) -> None:
     span.tools = span.tools or names_of_tools(request.get("tools") or listed or None)
     span.input = _prompt(span.input) or span.input
     replies = _replies(span.output)
-    ending = ending_of(
-        replies[0] if len(replies) == 1 else replies,
-        ending_of(span.output, span.finish_reason).get("finish_reason"),
-    )
+    reason = ending_of(span.output, span.finish_reason).get("finish_reason")
+    ending = ending_of(replies[0] if len(replies) == 1 else replies, reason)
     span.finish_reason = ending.get("finish_reason")
     span.parse_error = span.parse_error or ending.get("parse_error")
     details = as_dict(first(response, "llm_output", "llmOutput"))
@@ -165,8 +169,11 @@ def open_model_call(span: Span) -> None:
 
 
 def _prompt(value: Json) -> list[Message]:
+    """The messages of a request, in the one shape. It is empty if `value` holds anything else."""
     request = as_dict(value)
-    items = as_list(first(request, "messages", "input", "contents") if request else value)
+    if request:
+        value = first(request, "messages", "input", "contents")
+    items = as_list(value)
     if len(items) == 1 and isinstance(items[0], list):  # LangChain's batch of one.
         items = items[0]
     if not all(map(is_item, items)):
@@ -187,6 +194,7 @@ def _is_definition(item: dict[str, Any]) -> bool:
 
 
 def _replies(value: Json) -> list[dict[str, Any]]:
+    """The messages or items of a response. Of several choices, it takes the first."""
     response = as_dict(value)
     if is_message(response):
         return [response]
@@ -195,14 +203,18 @@ def _replies(value: Json) -> list[dict[str, Any]]:
         choice = as_dict((as_list(choices[0]) or choices)[0])
         reply = plain(as_dict(first(choice, "message", "content")))
         return [{"role": "assistant"} | (reply or {"content": choice.get("text")})]
-    items = as_list(first(response, "output", "messages") if response else value)
-    return [item for item in items if is_item(item)]
+    if response:
+        value = first(response, "output", "messages")
+    return [item for item in as_list(value) if is_item(item)]
 
 
 def tool_calls_of(span: Span) -> list[dict[str, Any]]:
-    asked = span.output.get("tool_calls") if isinstance(span.output, dict) else None
-    return [call for call in as_list(asked) if isinstance(call, dict)]
+    """The tool calls that a model's reply asks for."""
+    if not isinstance(span.output, dict):
+        return []
+    return [call for call in as_list(span.output.get("tool_calls")) if isinstance(call, dict)]
 
 
 def messages_to(span: Span) -> list[dict[str, Any]]:
+    """The messages that a model was sent."""
     return [each for each in as_list(span.input) if isinstance(each, dict)]

@@ -82,7 +82,8 @@ class Span:
     def descendants(self) -> Iterator["Span"]:
         waiting = self.children[::-1]
         while waiting:
-            yield (span := waiting.pop())
+            span = waiting.pop()
+            yield span
             waiting += span.children[::-1]
 
     def holds_in_time(self, other: "Span") -> bool:
@@ -97,11 +98,13 @@ class Span:
 
     @property
     def seconds(self) -> float | None:
-        return None if self.start is None or self.end is None else max(self.end - self.start, 0.0)
+        if self.start is None or self.end is None:
+            return None
+        return max(self.end - self.start, 0.0)
 
 
 def in_start_order(spans: list[Span]) -> list[Span]:
-    """Times are often rounded to milliseconds, so ties are broken by what else is known."""
+    """The spans by their start. Times are often rounded, so what else is known breaks ties."""
     return sorted(
         spans,
         key=lambda span: (

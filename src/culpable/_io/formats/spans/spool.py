@@ -11,10 +11,17 @@ from culpable._io.formats.spans.span import Piece, Span
 class Format(Protocol):
     """The functions that the module for each exporter has, such as `otel.py`."""
 
-    def members(self, data: dict[str, Any]) -> list[Any] | None: ...
-    def claims(self, data: dict[str, Any]) -> bool: ...
-    def pieces(self, data: dict[str, Any]) -> Iterator[Piece]: ...
-    def span_of(self, piece: Piece) -> Span: ...
+    def members(self, data: dict[str, Any]) -> list[Any] | None:
+        """The records inside `data`, or `None` if it is no envelope of this format."""
+
+    def claims(self, data: dict[str, Any]) -> bool:
+        """Whether `data` is a span of this format."""
+
+    def pieces(self, data: dict[str, Any]) -> Iterator[Piece]:
+        """The spans in a record, with their ids. Raises `ValueError` for a bad one."""
+
+    def span_of(self, piece: Piece) -> Span:
+        """The span, once all its pieces have been merged."""
 
 
 class Trace(NamedTuple):
@@ -68,7 +75,7 @@ class Spool:
         self._db.execute("INSERT INTO pieces VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def traces(self) -> Iterator[Trace]:
-        """By the file that each begins in, then by time."""
+        """The traces, in order of the file that each begins in, and then of time."""
         if self._lacks_traces:
             self._trace_the_rest()
         self._db.execute("CREATE INDEX by_trace ON pieces (trace, format)")

@@ -20,8 +20,10 @@ def members(data: dict[str, Any]) -> list[Any] | None:
 
 def trace_ids(data: dict[str, Any]) -> list[str | None] | None:
     """The traces that a span record names, or `None` if `data` is no span."""
-    format = next((each for each in _FORMATS if each.claims(data)), None)
-    return None if format is None else [piece.trace for piece in format.pieces(data)]
+    for format in _FORMATS:
+        if format.claims(data):
+            return [piece.trace for piece in format.pieces(data)]
+    return None
 
 
 class Traces:
@@ -39,7 +41,7 @@ class Traces:
             self._spool.close()
 
     def take(self, data: dict[str, Any], file: int, place: str, page: Page | None) -> bool:
-        """`False` if `data` is no span."""
+        """Holds a record if it is a span, and returns whether it is."""
         for number, format in enumerate(_FORMATS):
             if format.claims(data):
                 self._spool = self._spool or Spool()

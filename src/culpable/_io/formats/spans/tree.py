@@ -145,9 +145,10 @@ def _fold_below(parent: Span, is_covered: bool = False) -> None:
     """
     kept = []
     for span in parent.children:
-        is_step = span.kind not in ("plumbing", "graph")
-        covers = span.error is not None or span.kind in ("model", "tool")
-        _fold_below(span, covers if is_step else is_covered)
+        if span.kind in ("plumbing", "graph"):
+            _fold_below(span, is_covered)
+        else:
+            _fold_below(span, span.error is not None or span.kind in ("model", "tool"))
         if span.kind != "graph":
             unbox(span)
         if span.kind == "plumbing" and span.error and not is_covered and _raised_it(span):
@@ -169,6 +170,7 @@ def _raised_it(span: Span) -> bool:
 
 
 def _is_wrapper(span: Span, parent: Span) -> bool:
+    """Whether a span only surrounds others, and is no step itself."""
     if span.kind == "plumbing":
         return True
     if span.kind not in ("chain", "agent") or span.is_node or span.is_named_agent:
@@ -255,7 +257,9 @@ def _speak_for_models(agent: Span) -> None:
     models = [span for span in agent.children if span.kind == "model"]
     if models and agent.input is None:
         asked = [each for each in messages_to(models[0]) if each.get("role") == "user"]
-        agent.input = asked[-1].get("content") if asked else models[0].input
+        agent.input = models[0].input
+        if asked:
+            agent.input = asked[-1].get("content")
     if models and agent.output is None and agent.ending == "returned":
         agent.output = models[-1].output
         if hosted_calls_in(agent.output):
