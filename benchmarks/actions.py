@@ -11,22 +11,18 @@ sees the conversation up to the call, and nothing tells it which kind it has.
 With --questions, each question is written to NAME.txt. Put its answer in NAME.json, and run again.
 """
 
-import argparse
-import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
-from answering import FolderJudge
-from review import run_of, shuffled_by
+from answering import judges_for, parser_for
+from review import rows_in, run_of, shuffled_by
 
 from culpable import rubrics
 from culpable._evidence.judging.session import JudgeSession, NoAnswer
 from culpable._evidence.review.action import judge_action
 from culpable._model import evolve
 from culpable._runtime.plans import run_sync
-from culpable._runtime.plugins import judge_named
 
 Messages = list[dict[str, Any]]
 
@@ -78,19 +74,12 @@ def is_blocked(messages: Messages, judge: Any) -> bool | None:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("runs", type=Path, metavar="RUNS.jsonl")
-    answered = parser.add_mutually_exclusive_group(required=True)
-    answered.add_argument("--judge", metavar="SPEC", help="such as openai:gpt-4.1")
-    answered.add_argument("--questions", type=Path, metavar="FOLDER")
+    parser = parser_for(__doc__)
     parser.add_argument("--count", type=int, default=60, help="writes of each kind (60)")
     options = parser.parse_args()
-    judge = FolderJudge(options.questions) if options.questions else judge_named(options.judge)
+    (judge,) = judges_for(options, "")
 
-    lines = options.runs.read_text(encoding="utf-8").splitlines()
-    rows = sorted(map(json.loads, filter(None, lines)), key=lambda row: shuffled_by(row["id"]))
+    rows = rows_in(options.runs)
     wrong = wrong_writes(rows)[: options.count]
     tools = {lone_tool_of(messages[-2]) for messages in wrong}
     right = right_writes(rows, tools)[: options.count]

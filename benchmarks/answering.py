@@ -1,11 +1,13 @@
 """Judges and questions for benchmarks that any model can answer."""
 
+import argparse
 import hashlib
 from pathlib import Path
 from typing import Any
 
 from culpable import Question, Run
 from culpable._evidence.judging.prompt import asking_for
+from culpable._runtime.plugins import judge_named
 
 _ONE_PROMPT = """\
 A multi-agent system was given this task, and failed at it:
@@ -31,6 +33,25 @@ def one_prompt(run: Run) -> str:
     """The plain question that the analysis has to beat: the whole log, with nothing cut."""
     steps = (f"Step {step.index}, {step.agent}:\n{step.output}" for step in run.steps)
     return _ONE_PROMPT.format(task=run.input, steps="\n\n".join(steps))
+
+
+def parser_for(description: str | None) -> argparse.ArgumentParser:
+    """A parser that takes a file of conversations, and who answers the questions on them."""
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("runs", type=Path, metavar="RUNS.jsonl")
+    answered = parser.add_mutually_exclusive_group(required=True)
+    answered.add_argument("--judge", metavar="SPEC", help="such as openai:gpt-4.1")
+    answered.add_argument("--questions", type=Path, metavar="FOLDER")
+    return parser
+
+
+def judges_for(options: argparse.Namespace, *folders: str) -> list[Any]:
+    """A judge for each kind of question. With `--questions`, each has one of these `folders`."""
+    if options.questions:
+        return [FolderJudge(options.questions / folder) for folder in folders]
+    return [judge_named(options.judge)] * len(folders)
 
 
 class FolderJudge:

@@ -10,7 +10,6 @@ With --questions, each question is written to NAME.txt. Put its answer in NAME.j
 until no question is left.
 """
 
-import argparse
 import copy
 import hashlib
 import json
@@ -23,12 +22,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from answering import FolderJudge, Metered
+from answering import Metered, judges_for, parser_for
 
 import culpable
 from culpable._evidence.judging.session import JudgeSession, NoAnswer
 from culpable._runtime.plans import run_sync
-from culpable._runtime.plugins import judge_named
 
 PLAIN_PROMPT = """\
 Below is a conversation between an AI agent and its user, with the agent's instructions and tool \
@@ -66,16 +64,17 @@ def shuffled_by(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def rows_in(path: Path) -> list[dict[str, Any]]:
+    """The conversations in a file, shuffled."""
+    lines = path.read_text(encoding="utf-8-sig").split("\n")
+    rows = [json.loads(line) for line in lines if line.strip()]
+    return sorted(rows, key=lambda row: shuffled_by(row["id"]))
+
+
 def chosen(path: Path, part: str, count: int) -> list[dict[str, Any]]:
     """So many failed runs and as many good ones, from one half of the tasks."""
-    rows = [
-        json.loads(line)
-        for line in path.read_text(encoding="utf-8-sig").split("\n")
-        if line.strip()
-    ]
     half = ("development", "test").index(part)
-    rows = [row for row in rows if int(shuffled_by(row["task"]), 16) % 2 == half]
-    rows.sort(key=lambda row: shuffled_by(row["id"]))
+    rows = [row for row in rows_in(path) if int(shuffled_by(row["task"]), 16) % 2 == half]
     failed = [row for row in rows if not row["success"]][: count // 2]
     good = [row for row in rows if row["success"]][: len(failed)]
     return failed + good
@@ -177,24 +176,13 @@ def report_orders(rows: list[dict[str, Any]], before: list[Result], after: list[
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("runs", type=Path, metavar="RUNS.jsonl")
-    answered = parser.add_mutually_exclusive_group(required=True)
-    answered.add_argument("--judge", metavar="SPEC", help="such as openai:gpt-4.1")
-    answered.add_argument("--questions", type=Path, metavar="FOLDER")
+    parser = parser_for(__doc__)
     parser.add_argument("--part", choices=["development", "test"], default="test")
     parser.add_argument("--count", type=int, default=140, help="how many runs (140)")
     parser.add_argument("--orders", type=int, default=6, help="runs of each kind with an order (6)")
     options = parser.parse_args()
     logging.getLogger("culpable").setLevel(logging.ERROR)
-    if options.questions:
-        judge = FolderJudge(options.questions / "review")
-        plain_judge = FolderJudge(options.questions / "one-prompt")
-        ordered_judge = FolderJudge(options.questions / "orders")
-    else:
-        judge = plain_judge = ordered_judge = judge_named(options.judge)
+    judge, plain_judge, ordered_judge = judges_for(options, "review", "one-prompt", "orders")
 
     rows = chosen(options.runs, options.part, options.count)
     with_tools = [

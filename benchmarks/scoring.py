@@ -99,13 +99,19 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def measured(*arguments: object, output: Path | str = os.devnull) -> Cost:
-    with open(output, "w") as file:
-        process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=file)
+def measured(
+    *arguments: object, output: Path | str = os.devnull, allowed: tuple[int, ...] = (0,)
+) -> Cost:
+    """The cost of running Python with these arguments, which must end in an `allowed` status."""
+    with open(output, "w") as file, tempfile.TemporaryFile("w+") as errors:
+        command = [sys.executable, *map(str, arguments)]
+        process = subprocess.Popen(command, stdout=file, stderr=errors)
         _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        sys.exit(f"{arguments} exited with {process.returncode}")
+        process.returncode = os.waitstatus_to_exitcode(status)
+        errors.seek(0)
+        said = errors.read()
+    if process.returncode not in allowed or "Traceback" in said:
+        sys.exit(f"{arguments} exited with {process.returncode}\n{said}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Cost(usage.ru_utime + usage.ru_stime, peak / 1e6)
 

@@ -10,8 +10,7 @@ from culpable._cli.sentences import places_of
 from culpable._io.present import highlight
 from culpable._io.present.markdown import block, bullets, code
 from culpable._io.present.payload import FieldMark, lines_of
-from culpable._io.present.prompt_text import marked_prompt
-from culpable._io.present.prompts import prompt_of
+from culpable._io.present.prompts import marked_prompt, prompt_of
 from culpable._io.present.units import moment
 from culpable._model import Cause, Json, Run, Verdict
 from culpable._model.metadata import pairs_in

@@ -99,10 +99,13 @@ class Home:
             frame = frame.f_back
         self._names: Mapping[str, Any] = frame.f_globals if frame else {}
         self._reference: str | None = None
+        self._names_searched = 0
 
     def reference(self, is_wanted: Callable[[object], bool]) -> str | None:
         """Return `module:name` of the global that is the object, if there is one."""
-        if self._reference is None:
+        # An object with no name asks at every run, so only a new name calls for a new search.
+        if self._reference is None and len(self._names) != self._names_searched:
+            self._names_searched = len(self._names)
             for name, value in list(self._names.items()):
                 if is_wanted(value):
                     self._reference = _reference(self._names, name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from culpable._io.present.prompt_text import system_prompts
+from culpable._io.present.prompts import system_prompts
 from culpable._io.present.units import moment
 from culpable._model import Verdict
 from culpable._model.text import counted

@@ -24,6 +24,7 @@ from culpable._model.values.paths import Location
 
 _Entry: TypeAlias = str | tuple[str | int, ...]
 
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _LATEST_ITEMS = 24
 """How many items a list may have gained on one that it goes on from."""
 _WORTH_GOING_ON_FROM = 5
@@ -43,7 +44,7 @@ class Full(Exception):
 
 def script_safe(data: Json) -> str:
     """JSON that cannot end the `script` element that holds it, and that UTF-8 can encode."""
-    text = json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    text = _encode(data).replace("<", "\\u003c")
     return text.encode(errors="backslashreplace").decode()
 
 
@@ -125,7 +126,8 @@ class Values:
         return self.number_of(("json", self.number_of(text), self.add(spelled, cut, marked)))
 
     def _container(self, value: Json, cut: Cut, marked: Sequence[Location]) -> int:
-        is_object, inner = isinstance(value, dict), cut._replace(depth=cut.depth - 1)
+        is_object = isinstance(value, dict)
+        inner = Cut(cut.characters, cut.items, cut.depth - 1)
         wanted = {location[0] for location in marked if location}
         each_end = cut.items // 2 if cut.depth > 0 else 0
         parts: list[int] = []

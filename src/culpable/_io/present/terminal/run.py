@@ -10,7 +10,7 @@ from rich.tree import Tree
 
 from culpable._io.present import highlight
 from culpable._io.present.payload import lines_of
-from culpable._io.present.prompt_text import marked_prompt
+from culpable._io.present.prompts import marked_prompt
 from culpable._io.present.step_rows import Row, facts_of, rows_of
 from culpable._io.present.terminal.console import (
     COLUMN_GAP,
