@@ -11,7 +11,6 @@ from culpable._model.cause import (
     Cause,
     Excuse,
     Suspect,
-    label_in,
     labels_of,
     under_their_workers,
     within,
@@ -22,14 +21,13 @@ from culpable._model.lazy import LazyField
 from culpable._model.provenance import Provenance
 from culpable._model.record import Record, copy_of, evolve
 from culpable._model.run import Run
-from culpable._model.sections import BASIS_IN_WORDS, summarize
+from culpable._model.sections import summarize
 from culpable._model.signals import Signal
 from culpable._model.text import shortened
 from culpable._model.upgrade import upgraded_verdict
 from culpable._model.workers import parties_at
 
 __all__ = [
-    "BASIS_IN_WORDS",
     "MOST_TURNS",
     "Basis",
     "Cost",
@@ -38,10 +36,7 @@ __all__ = [
     "Verdict",
     "earlier_turns",
     "key_of",
-    "label_in",
-    "labels_of",
     "run_in",
-    "summarize",
     "under_their_workers",
     "with_earlier_turns",
     "with_workers_named",

@@ -18,7 +18,7 @@ from culpable._model.text import error_text
 from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.exceptions import attach_to
-from culpable._monitor.publish import HostTrace
+from culpable._monitor.publish import HostTrace, Tracer
 from culpable._recording.outside import note_ended, note_open
 from culpable._recording.recording import Recording
 from culpable._recording.step import position
@@ -96,8 +96,10 @@ class LiveRun:
         self.recording = recording = Recording(self._name, input, options, replay)
         if not (options.off or options.only_guards):
             note_open(recording)
-        if thread is not None or tags:
-            recording.set(thread=self._thread, tags=_tags(tags))
+        if thread is not None:
+            recording.set(thread=self._thread)
+        if tags:
+            recording.set(tags=_tags(tags))
         self._metadata: dict[str, Json] = {}
         if metadata and not recording.off:
             try:
@@ -107,12 +109,16 @@ class LiveRun:
                 recording.add_fault("the metadata", error)
         if config.store is not None and not recording.off:
             recording.set(pipeline=pipeline() if pipeline else None, monitor=config.reference())
-        if not replay and config.find_trace and config.enabled:
-            try:
-                self._trace = config.find_trace()
-                recording.set(trace_id=self._trace.trace_id, span_id=self._trace.span_id)
-            except Exception as error:
-                log_fault(recording.id, f"otel raised {error_text(error)}")
+        if config.find_trace and config.enabled and not replay:
+            self._join_trace(config.find_trace)
+
+    def _join_trace(self, find_trace: Tracer) -> None:
+        """Note the application's current trace, which is to get the verdict."""
+        try:
+            self._trace = find_trace()
+            self.recording.set(trace_id=self._trace.trace_id, span_id=self._trace.span_id)
+        except Exception as error:
+            log_fault(self.recording.id, f"otel raised {error_text(error)}")
 
     def resume(self, specs: Mapping[str, Spec], *, required: bool = True) -> Run | None:
         """Carry on the run of this name that is paused on this thread, and return it.
@@ -311,4 +317,4 @@ def _tags(tags: Iterable[str] | Mapping[str, object]) -> tuple[str, ...]:
         return tuple(f"{key}={value}" for key, value in snapshot(tags).items())
     if isinstance(tags, str):
         tags = [tags]
-    return tuple(snapshot(str(tag)) for tag in tags or ())
+    return tuple(snapshot(str(tag)) for tag in tags)

@@ -4,7 +4,7 @@ import functools
 import inspect
 import marshal
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator
-from operator import is_
+from operator import is_not
 from types import CoroutineType
 from typing import Any
 
@@ -203,8 +203,10 @@ class _GeneratorStep:
     def __init__(self, callee: Callee, instance: object, call: Call) -> None:
         here = current()
         self._step, made = _begin(callee, instance, call, here)
-        self.instead = None if all(map(is_, made, call)) else made
+        self.instead: Call | None = None
         """What a replay wants called in its place."""
+        if any(map(is_not, made, call)):
+            self.instead = made
         self._call = made
         self._guarded = None
         if self._step and self._step.guard:
@@ -251,7 +253,10 @@ class _GeneratorStep:
         if step is None or step.recording.over or self._room < 0:
             return
         shown = step.recording.snapshot(item)
-        self._room -= len(shown if type(shown) is str else marshal.dumps(shown))
+        if type(shown) is str:
+            self._room -= len(shown)
+        else:
+            self._room -= len(marshal.dumps(shown))
         if self._room < 0 or len(self._items) == LIMITS.items:
             shown = mark("cut", "the rest of the stream")
             step.recording.snapshots.lossy = True

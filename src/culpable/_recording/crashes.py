@@ -170,7 +170,8 @@ def _check_on_a_callee(crash: Crash, steps: Sequence[Step]) -> Check | None:
         has_returned = step.ending == "returned" and step.latency_ms is not None
         if not has_returned or step.kind == "model":
             continue
-        if trip := trip_in(step.output, crash.error, crash.operands, None):
+        trip = trip_in(step.output, crash.error, crash.operands, None)
+        if trip:
             return _check(Origin(step.index), crash.step, trip.problem, "")
     return None
 

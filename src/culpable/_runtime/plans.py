@@ -76,9 +76,11 @@ class Work(Generic[T]):
     def finish(self) -> T:
         """Run to the end, blocking this thread."""
         while self._calls is not None and self._reason is None:
+            results = None
             try:
                 self._making = asyncio.run_coroutine_threadsafe(_make(self._calls), _own_loop())
-                results = self._making.result() if self._reason is None else None
+                if self._reason is None:
+                    results = self._making.result()
             except concurrent.futures.CancelledError:
                 results = None
             finally:
@@ -132,11 +134,14 @@ class Work(Generic[T]):
 
 
 def run_sync(plan: Plan[T]) -> T:
+    """Carry out a plan, blocking this thread, and return its result."""
     return Work(plan).finish()
 
 
 async def run_async(plan: Plan[T]) -> T:
-    return await (await off_loop(functools.partial(Work, plan, off_loop=True))).afinish()
+    """Carry out a plan without blocking the event loop, and return its result."""
+    work = await off_loop(functools.partial(Work, plan, off_loop=True))
+    return await work.afinish()
 
 
 async def off_loop(function: Callable[[], T]) -> T:
@@ -268,7 +273,9 @@ def _own_loop() -> asyncio.AbstractEventLoop:
     A judge on that loop may start a run of its own and wait for it, so each loop has a next.
     """
     running = asyncio._get_running_loop()
-    key = os.getpid(), running if running in list(_loops.values()) else None
+    if running not in list(_loops.values()):
+        running = None
+    key = os.getpid(), running
     if key not in _loops:
         loop = asyncio.new_event_loop()
         if _loops.setdefault(key, loop) is loop:
