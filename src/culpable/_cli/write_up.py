@@ -12,7 +12,7 @@ from culpable._io.present.markdown import block, bullets, code
 from culpable._io.present.payload import FieldMark, lines_of
 from culpable._io.present.prompts import marked_prompt, prompt_of
 from culpable._io.present.units import moment
-from culpable._model import Cause, Json, Run, Verdict
+from culpable._model import Cause, Json, Run, Step, Verdict
 from culpable._model.metadata import pairs_in
 from culpable._model.run import is_tool, result_of
 from culpable._model.sections import BASIS_IN_WORDS
@@ -176,8 +176,8 @@ def _lines_that_raised(verdict: Verdict) -> list[str]:
     indexes = [run.error_from, *(each.step for each in verdict.secondary)]
     if verdict.cause:
         indexes[:0] = [side.step for side in highlight.of_cause(verdict.cause, verdict)]
-    steps = [run.steps[index] for index in indexes if index is not None]
-    raised = dict.fromkeys((each.error_source, each.error) for each in (*steps, run))
+    raisers: list[Step | Run] = [run.steps[index] for index in indexes if index is not None]
+    raised = dict.fromkeys((each.error_source, each.error) for each in (*raisers, run))
     lines = []
     for source, error in raised:
         if source and error:
