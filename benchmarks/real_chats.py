@@ -37,6 +37,8 @@ INTERFACES = {
     "graph-spans": "chats.spans:OF_GRAPH",
 }
 
+WARM_UP = 3
+
 SHARE_OF_PEER = 0.5
 DISK_FOR_TEXT = 4.0
 AFTER_MEDIA = 2.0
@@ -51,7 +53,7 @@ class Trial:
     interface: Interface
     setting: Setting
     folder: Path
-    warm_up: Chat
+    warm_up: list[Chat]
     rounds: int
     missed: list[str] = field(default_factory=list)
 
@@ -80,7 +82,7 @@ class Trial:
             self._hold(f"added by culpable, against {peer}", by_us / added[peer], SHARE_OF_PEER)
         else:
             self.missed.append(f"{self.name}: too noisy to tell; raise --count or --rounds")
-        text = sum(chat.size for chat in [self.warm_up, *chats])
+        text = sum(chat.size for chat in self.warm_up + chats)
         self._hold("disk, against the chats' text", _bytes_in(stores[0]) / text, DISK_FOR_TEXT)
 
     def media(self, chats: list[Chat]) -> None:
@@ -153,7 +155,7 @@ class Trial:
 
     def _disk_of(self, chat: Chat) -> int:
         store = self._new_store()
-        with Player(partial(self.interface.ours, self.setting, store), None) as player:
+        with Player(partial(self.interface.ours, self.setting, store), []) as player:
             player.play(chat)
         return _bytes_in(store)
 
@@ -195,7 +197,11 @@ def _options() -> argparse.Namespace:
 def main() -> int:
     options = _options()
     parts = options.parts or ("time", "media", "growth")
-    warm_up, *every_chat = read_chats(options.runs)
+    read = read_chats(options.runs)
+    warm_up, every_chat = read[:WARM_UP], read[WARM_UP:]
+    needed = options.turns * 10 if "growth" in parts else 1
+    if sum(len(chat.turns) for chat in every_chat) < needed:
+        raise SystemExit(f"{options.runs} needs {needed} turns after its first {WARM_UP} chats")
     chats = every_chat[: options.count]
     log_to_nowhere()
     logging.getLogger("langsmith").setLevel(logging.ERROR)

@@ -5,7 +5,7 @@ import itertools
 import json
 import random
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -100,12 +100,9 @@ def read_chats(path: Path) -> list[Chat]:
     return [chat for chat in chats if chat.turns]
 
 
-def joined(chats: Iterable[Chat], turns: int) -> Chat:
+def joined(chats: list[Chat], turns: int) -> Chat:
     """One long chat of so many turns, taken from one chat after another."""
-    chats = list(chats)
     every_turn = [turn for chat in chats for turn in chat.turns]
-    if len(every_turn) < turns:
-        raise ValueError(f"{turns} turns are needed, and the chats have {len(every_turn)}")
     return Chat(chats[0].policy, every_turn[:turns])
 
 

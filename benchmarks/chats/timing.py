@@ -26,12 +26,12 @@ class Player:
 
     Args:
         build: Makes the contender, in the new process.
-        warm_up: A chat to play first, untimed.
+        warm_up: Chats to play first, untimed, so that imports and the like are done.
         profile: A file for a profile of the timed turns.
     """
 
     def __init__(
-        self, build: Callable[[], Contender], warm_up: Chat | None, profile: Path | None = None
+        self, build: Callable[[], Contender], warm_up: list[Chat], profile: Path | None = None
     ) -> None:
         context = multiprocessing.get_context("fork")
         self._pipe, other_end = context.Pipe()
@@ -54,7 +54,7 @@ class Player:
 
 
 def _serve(
-    pipe: Connection, build: Callable[[], Contender], warm_up: Chat | None, path: Path | None
+    pipe: Connection, build: Callable[[], Contender], warm_up: list[Chat], path: Path | None
 ) -> None:
     contender, loop, profile = build(), asyncio.Runner(), cProfile.Profile()
     logging.getLogger("culpable").setLevel(contender.log_level)
@@ -70,8 +70,8 @@ def _serve(
         if recorded is not None and recorded < len(turns):
             raise RuntimeError(f"{len(turns)} turns left only {recorded} records")
 
-    if warm_up:
-        play(contender.open(warm_up, "warm-up"), warm_up.turns)
+    for chat in warm_up:
+        play(contender.open(chat, uuid.uuid4().hex), chat.turns)
     gc.collect()
     gc.freeze()  # A full collection of the libraries' objects would fall on one turn by chance.
     pipe.send(None)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import weakref
+from http import HTTPStatus
 
 import pytest
 from opentelemetry import trace
@@ -62,6 +63,25 @@ class App:
     def statuses(self):
         assert self.provider.force_flush()
         return [verdict.status for verdict in self.verdicts]
+
+
+@pytest.mark.parametrize(
+    ("given", "read"),
+    [
+        ("half \ud83d a pair", "half \\ud83d a pair"),
+        ("grüß 😀", "grüß 😀"),
+        (("a", "b"), ["a", "b"]),
+        (HTTPStatus.OK, 200),
+    ],
+    ids=["surrogate", "unicode", "tuple", "enum"],
+)
+def test_an_attribute_is_read_as_json_that_can_be_stored(tmp_path, given, read):
+    app = App(record=tmp_path)
+    with app.span("execute_tool find", tool__call__result=given):
+        pass
+    app.statuses()
+    (stored,) = culpable.read(tmp_path)
+    assert stored.steps[0].output == app.verdicts[0].run.steps[0].output == read
 
 
 def test_each_trace_is_logged_and_stored_and_found_by_its_trace_id(tmp_path, events):

@@ -47,3 +47,12 @@ def test_a_replay_ends_before_a_request_that_could_act(asker, kind):
     verdict = monitor.diagnose(run, replay=pipeline, repairs=[Repair.output("plan", "Refund 9.")])
     is_stopped = any("hosted MCP" in gap.reason for gap in verdict.gaps)
     assert (is_stopped, len(sent) == 1) == (kind == "mcp", kind == "mcp")
+
+
+def test_a_computer_call_that_presses_keys_is_recorded():
+    action = {"type": "keypress", "keys": ["CTRL", "A"]}
+    call = {"type": "computer_call", "id": "c", "call_id": "1", "action": action}
+    reply = httpx.Response(200, json=RESPONSE | {"output": [call]})
+    http = httpx.Client(transport=httpx.MockTransport(lambda request: reply))
+    result = Monitor().run(with_the_client(http, {"type": "computer"}), "Select it all.")
+    assert result.run.steps[0].output[0]["action"] == action
