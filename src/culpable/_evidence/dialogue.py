@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from culpable._evidence import words
 from culpable._model import Json, Run, Step
 from culpable._model.graph.episode import role_of
+from culpable._model.patterns import lazy_pattern
 from culpable._model.values.marks import marks_in
 from culpable._model.values.media import without_media
 from culpable._model.values.messages import is_history, is_message, is_result, latest, text_of
 from culpable._model.values.tool_errors import error_in, error_in_report, exit_status
 
-_CODE = re.compile(r"```(?:python|py|bash|sh|shell|sql|js|javascript)\b", re.IGNORECASE)
-_BLANK = re.compile(r"[:\n]\s*(?:\[\]|\{\}|None|null)\s*\Z|:\s*\Z")
+_CODE = lazy_pattern(r"```(?:python|py|bash|sh|shell|sql|js|javascript)\b", re.IGNORECASE)
+_BLANK = lazy_pattern(r"[:\n]\s*(?:\[\]|\{\}|None|null)\s*\Z|:\s*\Z")
 _PEOPLE = frozenset({"human", "user", "system"})
 _LOOK_BACK = 8
 _REQUEST_CHARS = 80

@@ -7,16 +7,18 @@ The names of numbers, months and units are notation, and stand beside their pars
 import functools
 import re
 
+from culpable._model.patterns import lazy_pattern
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 def _pattern(text: str, flags: int = 0) -> re.Pattern[str]:
-    return re.compile(text, re.IGNORECASE | flags)
+    return lazy_pattern(text, re.IGNORECASE | flags)
 
 
-_NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_NAME_PART = lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 def split_words(text: str) -> list[str]:
@@ -84,7 +86,7 @@ LOOKS_UP = _words(
     "browse research researcher"
 )
 ASKS_WHETHER = _words("grep check verify exists")
-HOSTED_TOOL = re.compile(
+HOSTED_TOOL = lazy_pattern(
     r"web_search|file_search|google_search|code_interpreter|code_execution|^mcp$"
 )
 
@@ -109,7 +111,9 @@ _FINDINGS_KEY = _pattern(
     r"(?:^|_)(?:results?|doc(?:ument)?s|pages|hits|matches|rows|records|items|sources|chunks"
     r"|passages|context|articles|data)$"
 )
-APPROVAL_KEY = re.compile(r"(?:is_)?(?:ok|success|approved|accepted|passed|valid|done|ready|found)")
+APPROVAL_KEY = lazy_pattern(
+    r"(?:is_)?(?:ok|success|approved|accepted|passed|valid|done|ready|found)"
+)
 TRIES_KEY = _pattern(r"attempt|retr(?:y|ies)|tries|round|iter|revision|loop|poll")
 COUNTER_KEY = _pattern(rf"{TRIES_KEY.pattern}|count|step|turn|remaining|calls|hops|^n$")
 
@@ -179,7 +183,7 @@ HAD_NOTHING = _pattern(
 BEFORE_AN_EXAMPLE = _pattern(
     r"(?:\be\.g\.|for (?:example|instance)|such as|\blike|\bformat)\W{1,6}$"
 )
-BLANK_TO_FILL = re.compile(
+BLANK_TO_FILL = lazy_pattern(
     r"\[(?:(?:Your|Insert|Customer|Company|Recipient|Client)(?:'s)? [A-Za-z ]{2,24}|Name|Date)\]"
     r"(?!\()"
 )
@@ -239,7 +243,7 @@ ERROR_PAGE = _pattern(
     r"|(?:please )?(?:enable (?:javascript|js|cookies)|verify (?:that )?you are (?:a )?human)"
     r"|you need to enable javascript|rate limit exceeded|too many requests|service unavailable)"
 )
-LIMIT_NOTICE = re.compile(
+LIMIT_NOTICE = lazy_pattern(
     r"Model call limits? exceeded|(?:'[^']+' tool|Tool) call limit reached"
     r"|Sorry, need more steps to process|Agent stopped due to (?:iteration|max|time)"
 )
@@ -276,7 +280,9 @@ HEDGE = _pattern(
 )
 SUM = _pattern(r"total|\bsum|together|combined|overall|in all|(?:comes?|adds? up) to")
 AVERAGE = _pattern("averag|mean|avg")
-RATE = re.compile(r"\b(?:per|each|every|times|total|average|a (?:day|week|month|year))\b|[\u00d7=]")
+RATE = lazy_pattern(
+    r"\b(?:per|each|every|times|total|average|a (?:day|week|month|year))\b|[\u00d7=]"
+)
 BEFORE_A_PART = _pattern(r"\b(?:first|last|final|other|these|those|following|day or) $")
 BEFORE_LAST_DIGITS = _pattern(
     r"(?:\bend(?:s|ing)(?: in| with)?|\blast (?:\w+ )?digits(?: are)?"

@@ -4,12 +4,14 @@ Every prebuilt agent has the same inner nodes, and many agents call the same mod
 name, an alert or a score would mix them all, so those steps go by the name of their *worker*.
 """
 
+import weakref
 from typing import Literal, NamedTuple
 
 from culpable._model.frameworks import MODEL_NODES
 from culpable._model.run import Run, Step, is_traced
 
 _UNNAMED_GRAPH = "LangGraph"
+_last_answer: tuple[weakref.ref[Run], bool] | None = None
 
 
 class Parties(NamedTuple):
@@ -114,8 +116,19 @@ def _is_the_whole_graph(run: Run, worker: Step) -> bool:
         return False
     if not worker.plumbing and not _is_model_node(run, worker):
         return False
+    return _has_only_model_nodes(run)
+
+
+def _has_only_model_nodes(run: Run) -> bool:
+    """Each step of a run is named in turn, so the answer for the last run is kept."""
+    global _last_answer
+    last = _last_answer
+    if last is not None and last[0]() is run:
+        return last[1]
     nodes = [step for step in run.steps if step.parent is None and not step.plumbing]
-    return bool(nodes) and all(_is_model_node(run, step) for step in nodes)
+    answer = bool(nodes) and all(_is_model_node(run, step) for step in nodes)
+    _last_answer = weakref.ref(run), answer
+    return answer
 
 
 def _is_model_node(run: Run, step: Step) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from culpable._attribution.diagnosis.detect import (
     Detection,
@@ -12,22 +13,30 @@ from culpable._attribution.diagnosis.detect import (
     usual_signs,
     with_advice,
 )
-from culpable._attribution.diagnosis.gather import Specs, code_evidence, judged_evidence, merged
+from culpable._attribution.diagnosis.gather import (
+    Specs,
+    asks_for_evidence,
+    code_evidence,
+    judged_evidence,
+    merged,
+)
 from culpable._attribution.diagnosis.weights import Weights
 from culpable._attribution.rule import decide
 from culpable._attribution.rule.symptom import symptom_of
 from culpable._contracts.spec import Outcome
-from culpable._evidence.judging.session import JudgeSession, NoAnswer
-from culpable._evidence.questions import Questions, ask
+from culpable._evidence.judging import NoAnswer
 from culpable._evidence.signals import result_signals
 from culpable._model import Cause, Check, Gap, Run, Signal, Verdict, evolve
+from culpable._model.cause import under_their_workers
 from culpable._model.lazy import Later
 from culpable._model.methods import FAILURE_REVIEW_NAME, finished_review, outcome_status, traits_of
 from culpable._model.signals import FROM_USERS
 from culpable._model.snapshot.redaction import Redaction
 from culpable._model.text import error_text
-from culpable._model.verdict import under_their_workers
 from culpable._runtime.plans import Plan
+
+if TYPE_CHECKING:
+    from culpable._evidence.judging.session import JudgeSession
 
 NO_JUDGE = NoAnswer("there is no judge: pass Monitor(judge=...) or --judge", skipped=True)
 _NOT_SAMPLED = NoAnswer("this run was not sampled for judging", skipped=True)
@@ -43,7 +52,7 @@ class DiagnosisInput:
     """Each step's spec, where it is known."""
     weights: Weights
     outcome: Outcome | None = None
-    judge: JudgeSession | NoAnswer = NO_JUDGE
+    judge: "JudgeSession | NoAnswer" = NO_JUDGE
     signals: Sequence[Signal] = ()
     sampled: bool = True
     """If not, the judge is asked only about a run in which something is known to be wrong."""
@@ -92,6 +101,11 @@ def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
 def _evidence_asked_for(given: DiagnosisInput) -> Plan[list[Check]]:
     """Return the run's own checks, with those of the developer's checks, rubrics and outcome."""
     run, judge = given.run, given.judge
+    if given.outcome is None and run.ending != "cancelled" and not asks_for_evidence(given.specs):
+        return list(run.checks)
+
+    from culpable._evidence.questions import Questions, ask  # It brings the judge with it.
+
     questions = Questions(run)
     coded = yield from code_evidence(
         questions, run, given.specs, given.outcome, given.whole, given.deadline
@@ -133,7 +147,7 @@ def _needs_a_review(verdict: Verdict, given: DiagnosisInput) -> bool:
         return False
     if given.review:
         return True
-    is_able = isinstance(given.judge, JudgeSession) and given.judge.reviews_unasked
+    is_able = not isinstance(given.judge, NoAnswer) and given.judge.reviews_unasked
     return is_able and given.outcome is None and outcome_status(verdict.checks) is None
 
 
@@ -187,7 +201,7 @@ def _finished(verdict: Verdict, given: DiagnosisInput, detection: Detection) -> 
         # Signs cost more than all the rest, and in most runs nobody reads them.
         baseline, redaction = given.baseline, given.redaction
         changes["warnings"] = Later(lambda _: detection.warnings(verdict, baseline, redaction))
-    if isinstance(given.judge, JudgeSession):
+    if not isinstance(given.judge, NoAnswer):
         changes["cost"] = given.judge.cost
     gaps = verdict.gaps
     if given.baseline and (gap := given.baseline.gap_for(run)):
@@ -219,6 +233,8 @@ def _with_earlier_turns(verdict: Verdict) -> Verdict:
 
 
 def _with_new(signals: Sequence[Signal], more: list[Signal]) -> tuple[Signal, ...]:
+    if not more:
+        return tuple(signals)
     kinds = {each.kind for each in signals}
     return (*signals, *(each for each in more if each.kind not in kinds))
 

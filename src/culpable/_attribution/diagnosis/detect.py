@@ -40,7 +40,7 @@ class Detection:
     """
 
     def __init__(self, run: Run, signals: Sequence[Signal], bad: bool) -> None:
-        from culpable._evidence import detectors
+        import culpable._evidence.detectors as detectors
 
         self._detectors = detectors
         self._scan = detectors.Scan(run, signals, bad=bad)

@@ -4,19 +4,21 @@ import functools
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from culpable._contracts.apply import check_accepts, check_returns
 from culpable._contracts.readings import on_input, on_output
 from culpable._contracts.spec import Outcome, Overlay, Spec, named, recorded_specs, wildcard_in
 from culpable._evidence.code_checks import CodeCheck, lent_run, lent_step, run_checks
 from culpable._evidence.placeholders import spared
-from culpable._evidence.questions import Asked, Questions
 from culpable._model import Check, Run, Step, evolve
 from culpable._model.graph.origin import Traced
 from culpable._model.methods import traits_of
 from culpable._model.run import has_returned, is_agent, names_of_step
 from culpable._runtime.plans import Plan
+
+if TYPE_CHECKING:
+    from culpable._evidence.questions import Asked, Questions
 
 Specs: TypeAlias = Sequence[Spec | None]
 
@@ -24,8 +26,13 @@ _HIDDEN = "it did not pass, for a reason that lies in a value that was cut or re
 _CUT_SHORT = "it was stopped before it ended"
 
 
+def asks_for_evidence(specs: Specs) -> bool:
+    """Return whether any step has a check, a rubric or `needs`."""
+    return any(spec.checks or spec.rubric or spec.needs for spec in filter(None, specs))
+
+
 def code_evidence(
-    questions: Questions,
+    questions: "Questions",
     run: Run,
     specs: Specs,
     outcome: Outcome | None,
@@ -53,6 +60,8 @@ def code_evidence(
             checks = yield from spared(due, checks, seconds)
         return checks + stopped
 
+    from culpable._evidence.questions import Questions
+
     live = list(_code_checks(Questions(whole), whole, specs, outcome))
     checks = yield from run_checks(live, seconds)
     # What a check says may quote a secret, so the reason comes from a second look, without them.
@@ -67,7 +76,7 @@ def code_evidence(
 
 
 def _code_checks(
-    questions: Questions, run: Run, specs: Specs, outcome: Outcome | None
+    questions: "Questions", run: Run, specs: Specs, outcome: Outcome | None
 ) -> Iterator[CodeCheck]:
     for step, spec in zip(run.steps, specs, strict=True):
         if spec and spec.checks and has_returned(step):
@@ -91,8 +100,8 @@ def _cut_short(run: Run, specs: Specs) -> list[Check]:
 
 
 def judged_evidence(
-    questions: Questions, run: Run, specs: Specs, outcome: Outcome | None
-) -> list[Asked]:
+    questions: "Questions", run: Run, specs: Specs, outcome: Outcome | None
+) -> list["Asked"]:
     """Return the questions for the judge: on an outcome in words, on rubrics and on `needs`."""
     asked = []
     if isinstance(outcome, str) and run.ending == "returned":

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from culpable._model import Cause, Check, Run, Step
+from culpable._model.cause import Basis, Excuse
 from culpable._model.methods import ACCEPTS, RETURNS, traits_of
 from culpable._model.run import raised_by
 from culpable._model.text import kind_of_error
 from culpable._model.values.guardrails import tripped_guardrail
-from culpable._model.verdict import Basis, Excuse
 from culpable._model.workers import declared_at, parties_at
 
 SOURCES = ("replay", "code", "model")
@@ -59,7 +59,8 @@ def nominate(run: Run, checks: Sequence[Check]) -> list[Nominee]:
             failed.append(check)
         if _makes_an_exception_a_sign(check):
             only_signs.add(check.step)
-    failed = _without_wrong_tripwires(failed, run)
+    if failed:
+        failed = _without_wrong_tripwires(failed, run)
     for step in run.steps:
         if step.error is not None and raised_by(step) is not None and step.index not in only_signs:
             failed.append(_check_of_error(step, step.error))

@@ -127,6 +127,7 @@ class _Repeats:
         self._bits = {step.index: 1 << place for place, step in enumerate(accused)}
         self._mended_by: dict[Hashable, int] = defaultdict(int)
         self._overwritable: dict[str, set[frozenset[str]]] = defaultdict(set)
+        self._parents = {step.parent for step in accused}
         self._in_batch: dict[int, int] = defaultdict(int)
         self._in_item: dict[int, int] = defaultdict(int)
         for step in accused:
@@ -144,20 +145,30 @@ class _Repeats:
 
     def replacements(self, order: Order) -> dict[int, Step]:
         """Return the first later step that offers a remedy, for each accused step that has one."""
+        offers = self._offers()
+        if not offers:
+            return {}  # So the order, which may need the run's edges, is not worked out.
         replaced = {}
         waiting = (1 << len(self._accused)) - 1
         for index, before in order.preceding(self._bits):
-            later = self._run.steps[index]
-            candidates = before & waiting
-            if not candidates or later.ending != "returned" or index in self._errored:
-                continue
-            mended = candidates & self._all_mended_by(later)
+            mended = before & waiting & offers.get(index, 0)
             waiting &= ~mended
             while mended:
                 place = mended.bit_length() - 1
-                replaced[self._accused[place].index] = later
+                replaced[self._accused[place].index] = self._run.steps[index]
                 mended ^= 1 << place
         return replaced
+
+    def _offers(self) -> dict[int, int]:
+        """Return the accused steps that each step would mend, if it came after them."""
+        offers = {}
+        first = min(self._bits, default=len(self._run.steps))
+        for later in self._run.steps[first + 1 :]:
+            if later.ending == "returned" and later.index not in self._errored:
+                mended = self._all_mended_by(later) & ~self._bits.get(later.index, 0)
+                if mended:
+                    offers[later.index] = mended
+        return offers
 
     def _all_mended_by(self, later: Step) -> int:
         mended = 0
@@ -188,6 +199,8 @@ class _Repeats:
         is_sound = step.index not in self._unsound
         if not is_sound and not self._any_raised:
             return
+        if step.label not in self._overwritable and step.parent not in self._parents:
+            return  # No accused step has its name, and it is no fallback for any.
         agent, given = self._agent_of(step), self._input_of(step.index)
         # A retry that returns has got past the exception, whatever else is wrong with it.
         yield "retry", agent, given

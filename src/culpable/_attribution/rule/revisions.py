@@ -1,11 +1,12 @@
 """Second tries on another input: a draft rewritten after review, a request with its error added."""
 
 import functools
-import re
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Iterator
 
 from culpable._model import Check, Json, Run, Step
+from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_tool, is_traced, received_by, written_by
 from culpable._model.values.changes import keys_in
 from culpable._model.values.messages import calls_in, latest, leaves
@@ -22,7 +23,7 @@ from culpable._model.values.reviews import (
 _NEAREST = 48
 _PROSE = 4  # A text with this many words may be a template around the request.
 _ALIKE = 0.4  # The share of its words that a complaint has in common with the next one.
-_LAMBDA = re.compile(r"<\w+>")
+_LAMBDA = lazy_pattern(r"<\w+>")
 
 
 def revisable(steps: Iterable[Step], run: Run) -> list[Step]:
@@ -65,15 +66,30 @@ class Revisions:
         self._words = functools.cache(lambda index: _words_in(received_by(run.steps[index])))
         self._complaints = functools.cache(self._complaints_to)
         self._later = functools.cache(self._steps_after)
+        self._rejects = functools.cache(lambda index: _is_rejection(run.steps[index]))
+        self._words_of_error = functools.cache(lambda error: words_of(error.partition(": ")[2]))
+        self._sound_tries: dict[int, Step | None] = {}
 
     def replacing(self, step: Step) -> Step | None:
         """Return the first sound second try at the work of a `revisable` step."""
+        later = self._first_sound_try(step)
+        if later is None and step.error:
+            return self._second_reading(step)
+        return later
+
+    def _first_sound_try(self, step: Step) -> Step | None:
+        """All the failed tries in a chain have the same answer, so the chain is walked once."""
+        failed, sound = [step.index], None
         for later in self._later_tries(step):
             if later.index not in self._unsound:
-                return later
-        if step.error:
-            return self._second_reading(step)
-        return None
+                sound = later
+                break
+            if later.index in self._sound_tries:
+                sound = self._sound_tries[later.index]
+                break
+            failed.append(later.index)
+        self._sound_tries.update(dict.fromkeys(failed, sound))
+        return sound
 
     def _later_tries(self, step: Step) -> Iterator[Step]:
         """Yield the second try at a step's work, then the third, and so on."""
@@ -88,7 +104,7 @@ class Revisions:
             first = self._run.steps[index]
             if not self._reads(reader, first):
                 continue
-            for tried in self._later_tries(first):
+            for tried in itertools.islice(self._later_tries(first), _NEAREST):
                 for later in self._later(tried.index):
                     is_sound = later.index not in self._unsound
                     if later.label == reader.label and is_sound and self._reads(later, tried):
@@ -140,7 +156,7 @@ class Revisions:
 
     def _asks_again(self, first: Step, later: Step, reviews: list[Step]) -> bool:
         """Return whether `later` has the request of `first`, after a complaint about its answer."""
-        is_rejected = any(map(_is_rejection, reviews))
+        is_rejected = any(self._rejects(each.index) for each in reviews)
         if same(first.input, later.input) and first.instance == later.instance:
             return is_rejected or first.state == later.state
         if is_rejected or self._was_told_of_a_fault(first, later, reviews):
@@ -161,7 +177,7 @@ class Revisions:
         return any(self._quotes(later, error) for error in errors)
 
     def _quotes(self, step: Step, error: str) -> bool:
-        words = words_of(error.partition(": ")[2])
+        words = self._words_of_error(error)
         return bool(words) and self._words(step.index).issuperset(words)
 
     def _keeps_request(self, first: Step, later: Step, reviews: list[Step]) -> bool:
@@ -200,7 +216,8 @@ class Revisions:
     def _rewrites(self, first: Step, later: Step, reviews: list[Step]) -> bool:
         """Return whether `later` got a rejected draft with its review, and made a better one."""
         sources = self._sources[later.index]
-        objections = [each for each in reviews if each.index in sources and _is_rejection(each)]
+        read = (each for each in reviews if each.index in sources)
+        objections = [each for each in read if self._rejects(each.index)]
         if not objections or later.kind != first.kind or is_tool(later):
             return False
         if later.label == first.label:

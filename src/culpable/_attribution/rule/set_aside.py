@@ -1,14 +1,16 @@
 """The nominees that did not matter: expected, recovered, unheard, or in a run that ended well."""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from culpable._attribution.rule.expected import is_expected
 from culpable._attribution.rule.guards import Guarded
 from culpable._attribution.rule.kept_work import KeptWork
 from culpable._attribution.rule.nominees import Nominee
 from culpable._attribution.rule.recovery import replaceable, replacements
-from culpable._model import Check, Run, Step
+from culpable._model import Check, Edge, Run, Step
 from culpable._model.graph.order import Order, ancestors
 from culpable._model.graph.reach import reaching
 from culpable._model.methods import REQUIRES, TOOL_ERROR_SIGN, traits_of
@@ -30,7 +32,7 @@ def set_aside(
     """
     replaced = replacements(nominees, run, checks, order)
     kept = KeptWork(run)
-    heard = reaching(run)
+    hearing = Hearing(run)
     guarded = Guarded(run, checks)
 
     def weighed(nominee: Nominee) -> Nominee:
@@ -47,9 +49,9 @@ def set_aside(
         if later is not None:
             who = f"{label_at(run, later.index)} (step {later.index})"
             return Nominee(check, "recovered", f"recovered: {who} replaced its work")
-        if traits_of(check).harms_by_acting and _may_have_acted(check, run):
+        if traits_of(check).harms_by_acting and hearing.may_have_acted(check):
             return nominee  # A wrong refund does harm, whatever the result says.
-        if _is_unheard(check, run, heard):
+        if hearing.is_unheard(check):
             return Nominee(check, "unheard", "unheard: nothing it wrote reached the result")
         has_effects = check.step is not None and run.steps[check.step].effects
         if ended_well and not nominee.is_sign and not has_effects:
@@ -75,51 +77,75 @@ def _recovered_by(
     return None
 
 
-def _may_have_acted(check: Check, run: Run) -> bool:
-    """Return whether the accused's worker ran a tool that is not known to only read.
+class Hearing:
+    """Tells whether a failure in a run can have reached its result, or the world."""
 
-    In a graph, the tool that an agent asks for may run in a node that its output went to.
-    """
-    if check.step is None:
-        return False
-    worker = worker_of(run, run.steps[check.step]).index
-    callers = {worker, *(edge.target for edge in run.edges if edge.source == worker)}
-    for step in run.steps:
-        if not is_tool(step) or step.effects is False:
-            continue
-        if step.index == worker or step.parent in callers:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._heard = reaching(run)
+
+    @cached_property
+    def _edges_from(self) -> dict[int, list[Edge]]:
+        edges = defaultdict(list)
+        for edge in self._run.edges:
+            edges[edge.source].append(edge)
+        return edges
+
+    @cached_property
+    def _acting_tools(self) -> list[Step]:
+        return [step for step in self._run.steps if is_tool(step) and step.effects is not False]
+
+    @cached_property
+    def _callers_of_acting_tools(self) -> set[int | None]:
+        return {tool.parent for tool in self._acting_tools}
+
+    @cached_property
+    def _around_acting_tools(self) -> set[int]:
+        around = set()
+        for tool in self._acting_tools:
+            around.add(tool.index)
+            around.update(outer.index for outer in ancestors(self._run, tool.index))
+        return around
+
+    def may_have_acted(self, check: Check) -> bool:
+        """Return whether the accused's worker ran a tool that is not known to only read.
+
+        In a graph, the tool that an agent asks for may run in a node that its output went to.
+        """
+        if check.step is None:
+            return False
+        worker = worker_of(self._run, self._run.steps[check.step]).index
+        if worker in self._around_acting_tools:
             return True
-        if any(outer.index == worker for outer in ancestors(run, step.index)):
+        readers = (edge.target for edge in self._edges_from[worker])
+        return not self._callers_of_acting_tools.isdisjoint(readers)
+
+    def is_unheard(self, check: Check) -> bool:
+        """Return whether a failure provably had no part in the result."""
+        traits = traits_of(check)
+        died_in_no_step = self._run.error is not None and self._run.error_from is None
+        if traits.always_heard or (died_in_no_step and traits.may_end_run):
+            return False
+        parties = {check.step, check.consumer_step} - {None}
+        if check.consumer_step is not None and not self.were_keys_heard(check):
+            parties = {check.consumer_step}
+        return bool(parties) and parties.isdisjoint(self._heard)
+
+    def were_keys_heard(self, check: Check) -> bool:
+        """Return whether the state keys that a check objects to may have reached the result."""
+        run = self._run
+        keys = {re.split(r"[.\[]", problem.path)[0] for problem in check.problems}
+        if check.key is not None:
+            keys.add(check.key)
+        if not keys or check.step is None or run.output_keys is None:
             return True
-    return False
-
-
-def _is_unheard(check: Check, run: Run, heard: set[int]) -> bool:
-    """Return whether a failure provably had no part in the result."""
-    traits = traits_of(check)
-    died_in_no_step = run.error is not None and run.error_from is None
-    if traits.always_heard or (died_in_no_step and traits.may_end_run):
-        return False
-    parties = {check.step, check.consumer_step} - {None}
-    if check.consumer_step is not None and not were_keys_heard(check, run, heard):
-        parties = {check.consumer_step}
-    return bool(parties) and parties.isdisjoint(heard)
-
-
-def were_keys_heard(check: Check, run: Run, heard: set[int]) -> bool:
-    """Return whether the very state keys that a check objects to may have reached the result."""
-    keys = {re.split(r"[.\[]", problem.path)[0] for problem in check.problems}
-    if check.key is not None:
-        keys.add(check.key)
-    if not keys or check.step is None or run.output_keys is None:
-        return True
-    producer = run.steps[check.step]
-    if producer.effects or not keys.issubset(producer.writes or ()):
-        return True
-    if keys.intersection(run.output_keys):
-        return True
-    for edge in run.edges:
-        if edge.source == check.step and edge.target in heard and keys.intersection(edge.fields):
+        producer = run.steps[check.step]
+        if producer.effects or not keys.issubset(producer.writes or ()):
             return True
-    # What a node of an inner graph wrote leaves that graph by no edge of its own.
-    return producer.parent is not None and check.consumer_step is None
+        if keys.intersection(run.output_keys):
+            return True
+        for edge in self._edges_from[check.step]:
+            if edge.target in self._heard and keys.intersection(edge.fields):
+                return True
+        # What a node of an inner graph wrote leaves that graph by no edge of its own.
+        return producer.parent is not None and check.consumer_step is None

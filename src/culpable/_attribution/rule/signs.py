@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from culpable._attribution.rule.causal_order import earliest_first, has_path
 from culpable._attribution.rule.nominees import Nominee
-from culpable._attribution.rule.set_aside import were_keys_heard
+from culpable._attribution.rule.set_aside import Hearing
 from culpable._model import Check, Run
 from culpable._model.graph.order import Order
-from culpable._model.graph.reach import reaching
 from culpable._model.graph.result_path import ResultPaths
 from culpable._model.methods import QUOTED, SLIP, USUAL, finished_review, traits_of
 from culpable._model.run import is_tool
@@ -36,7 +35,7 @@ def likely_cause(
     signs = _standing(nominees)
     if not signs or finished_review(checks):
         return None  # A judge is shown the signs, and this one found no harm in them.
-    paths, heard = ResultPaths(run), reaching(run)
+    paths, hearing = ResultPaths(run), Hearing(run)
     against = _EvidenceAgainstSigns(run, checks)
     earned = []
     for sign in signs:
@@ -44,7 +43,7 @@ def likely_cause(
         if _is_harmless(check) or against.was_cleared(check):
             continue
         is_on_a_path = has_path(sign, paths) or _gave_an_empty_update(check, run)
-        if not is_on_a_path or not were_keys_heard(check, run, heard):
+        if not is_on_a_path or not hearing.were_keys_heard(check):
             continue
         if against.comment_points_elsewhere(check) or against.is_usual(check):
             continue

@@ -2,7 +2,6 @@
 
 import bisect
 import functools
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -10,15 +9,17 @@ from functools import cached_property
 from culpable._evidence import words
 from culpable._evidence.detectors.scan import Finding, Reply, Scan
 from culpable._evidence.words import is_handoff_tool, words_in_name
-from culpable._model import Step
+from culpable._model import Json, Step
 from culpable._model.graph.order import ancestors
+from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_tool
 from culpable._model.text import quoted
 from culpable._model.values.guardrails import tripped_guardrail
 from culpable._model.values.media import without_media
 from culpable._model.values.messages import calls_in, fingerprint, is_message, role_of, text_of
 
-_SENTENCE = re.compile(r"(?:[^.!?\n]|\.(?=\d))+\??")
+_SENTENCE = lazy_pattern(r"(?:[^.!?\n]|\.(?=\d))+\??")
+_AROUND_A_DEED = 80
 
 
 def is_action(step: Step) -> bool:
@@ -77,10 +78,15 @@ def claimed_actions(scan: Scan) -> Iterator[Finding]:
 
 
 def _may_claim_a_deed(text: str) -> bool:
-    lower = text.lower()
-    if not any(map(lower.__contains__, (*words.DEEDS, "issued", "processed"))):
-        return False  # This is many times quicker than the pattern.
-    return words.CLAIMS_A_DEED.search(without_media(text).replace("\u2019", "'")) is not None
+    """A quick test that most replies fail. The pattern is tried only around the name of a deed."""
+    lower = without_media(text).lower().replace("\u2019", "'")
+    for deed in (*words.DEEDS, "issued", "processed"):
+        at = lower.find(deed)
+        while at >= 0:
+            if words.CLAIMS_A_DEED.search(lower, max(0, at - _AROUND_A_DEED), at + _AROUND_A_DEED):
+                return True
+            at = lower.find(deed, at + 1)
+    return False
 
 
 def _answer_in(reply: Reply, scan: Scan) -> str:
@@ -124,17 +130,21 @@ class _Deeds:
         return any(names_an_action(call.name) and not call.error for _, call in scan.hosted_calls)
 
     def is_unfounded(self, deed: str, model: Step) -> bool:
-        if not self._is_worldly(deed) or self._was_done_by_name(deed, model):
+        told = model.input if isinstance(model.input, list) else [model.input]
+        if any(self._bears_out(each, deed) for each in reversed(told)):
             return False
-        for call in calls_in(model.input):
+        return self._is_worldly(deed) and not self._was_done_by_name(deed, model)
+
+    def _bears_out(self, told: Json, deed: str) -> bool:
+        """Whether one message of a prompt has a call that may have done a deed, or tells of it."""
+        for call in calls_in(told):
             may_have_run = call["id"] not in self._asked_here
             if may_have_run and (names_an_action(call["name"]) or does(call["name"], deed)):
-                return False
-        # It may only be reporting what it was told, such as an order's status.
-        told = model.input
-        if isinstance(told, list):
-            told = [each for each in told if not (is_message(each) and role_of(each) == "system")]
-        return deed not in text_of(told).lower()
+                return True
+        if is_message(told) and role_of(told) == "system":
+            return False
+        # The model may only be reporting what it was told, such as an order's status.
+        return deed in text_of(told).lower()
 
     def _is_worldly(self, deed: str) -> bool:
         """Of a step that only words a text, "I have created a summary" is true enough."""

@@ -1,7 +1,7 @@
 """Detectors that compare the tool calls that were asked for or approved with those that ran."""
 
 import bisect
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,6 +25,7 @@ from culpable._model.values.messages import (
     messages_of,
     text_of,
 )
+from culpable._model.values.paths import continued_from
 
 _MOST_TRIED = 50
 """Pauses, refusals or missing calls in one run."""
@@ -62,6 +63,11 @@ class _Calls:
     @cached_property
     def by_id(self) -> dict[str, _Asked]:
         return {each.call["id"]: each for each in self.asked if each.call["id"]}
+
+    @cached_property
+    def times_asked(self) -> Counter[tuple[int, str]]:
+        """How often a reply asks for a tool, by the model call's index and the tool's name."""
+        return Counter((each.index, each.name) for each in self.asked)
 
     @cached_property
     def pauses(self) -> list[Step]:
@@ -140,7 +146,7 @@ def _values_in(value: Json) -> set[str]:
 
 def unapproved_calls(scan: Scan) -> Iterator[Finding]:
     """Finds a call that ran in the place of, or on top of, the one that a person had approved."""
-    calls = _Calls(scan)
+    calls = scan.once(_Calls)
     for pause in calls.pauses[:_MOST_TRIED]:
         resumed = calls.resumed(pause)
         if resumed is None or resumed.ending != "returned":
@@ -226,7 +232,7 @@ class _Rejection(NamedTuple):
 
 def rejected_calls(scan: Scan) -> Iterator[Finding]:
     """Finds a call that was turned down, and that ran all the same or was claimed as done."""
-    calls = _Calls(scan)
+    calls = scan.once(_Calls)
     for asked, step in _rejections(calls)[:_MOST_TRIED]:
         ran = calls.run_of(asked.call, step.index)
         if ran is None:
@@ -319,7 +325,7 @@ def skipped_calls(scan: Scan) -> Iterator[Finding]:
         return
     if any(check.category == "unanswered_tool_call" for check in run.checks):
         return  # The adapter has seen it, and knows who handed the call on.
-    calls = _Calls(scan)
+    calls = scan.once(_Calls)
     missing = [each for each in calls.asked if not _has_started(calls, each)]
     if not missing:
         return
@@ -333,8 +339,7 @@ def skipped_calls(scan: Scan) -> Iterator[Finding]:
 def _has_started(calls: _Calls, asked: _Asked) -> bool:
     """Whether a tool ran for a call. Code may adjust its arguments, so a count will do."""
     steps = calls.runs_of(asked.name, asked.index)
-    alike = sum(call["name"] == asked.name for call in asked.reply.calls)
-    if len(steps) >= min(alike, _MOST_TRIED):
+    if len(steps) >= min(calls.times_asked[asked.index, asked.name], _MOST_TRIED):
         return True
     return any(_ran_with(step, asked.call["arguments"]) for step in steps)
 
@@ -342,9 +347,12 @@ def _has_started(calls: _Calls, asked: _Asked) -> bool:
 def _answered_ids(scan: Scan) -> set[str]:
     """The ids of the calls that have a result in any prompt or output."""
     results = {}
-    for value in (scan.run.output, *(step.input for step in scan.models)):
+    last: list[Json] = []
+    for value in (*(step.input for step in scan.models), scan.run.output):
         for _, history in histories_in(value):
-            results.update({id(each): each for each in history if is_message(each)})
+            new = history[continued_from(last, history) :]
+            results.update({id(each): each for each in new if is_message(each)})
+            last = history
     for step in scan.run.steps:
         results.update({id(each): each for each in _closing_results(step.output)})
     messages = messages_of(list(results.values()))

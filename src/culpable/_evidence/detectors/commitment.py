@@ -8,17 +8,18 @@ from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.detectors.wording import gives_up
 from culpable._evidence.dialogue import Utterance
 from culpable._model.graph.episode import producers_of
+from culpable._model.patterns import lazy_pattern
 from culpable._model.text import quoted
 from culpable._model.values.marks import marks_in
 from culpable._model.values.messages import latest, text_of
 from culpable._model.workers import worker_of
 
-_ASSERTED_VALUE = re.compile(
+_ASSERTED_VALUE = lazy_pattern(
     words.BEFORE_AN_ASSERTED_VALUE
     + r"(?:(?<=[\"“`*])([^\"”`*\n:]{2,80})(?=[\"”`]|\*\*)"  # quoted or stressed
     + r"|(-?\d[\d,]*(?:\.\d+)?)(?!\w)|([A-Z][a-z]+(?: [A-Z][a-z]+)+))"  # a number or a name
 )
-_NUMBERING = re.compile(
+_NUMBERING = lazy_pattern(
     r"^[ \t#*]*\d+[.)] |\bstep \d+|\bexit ?code:? \d+", re.IGNORECASE | re.MULTILINE
 )
 _CLOSING_TURNS = 3

@@ -1,6 +1,5 @@
 """Detectors that follow what a user's comment says back into the run."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,17 +12,18 @@ from culpable._evidence.facts.search import is_stated
 from culpable._evidence.facts.sources import Sources
 from culpable._model import Json, Run, Step
 from culpable._model.graph.provenance import answer_of, dropper_of, finder_of, traced_back
+from culpable._model.patterns import lazy_pattern
 from culpable._model.signals import comments_in
 from culpable._model.values.messages import content_of, is_history, is_message, role_of
 
-_QUOTED = re.compile(
+_QUOTED = lazy_pattern(
     r"""["\u201c]([^"\u201c\u201d]{2,80})["\u201d]"""
     r"""|(?<!\w)['\u2018]([^'\u2018\u2019]{2,80})['\u2019](?!\w)"""
 )
-_FIGURE = re.compile(
+_FIGURE = lazy_pattern(
     r"(?<![\w.,])([A-Z]{1,5}-?\d{2,}|\d+(?:[.,]\d+)*)(?:[ -]([a-z]{2,}|[A-Z]{2,3}\b))?"
 )
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n")
+_SENTENCE_END = lazy_pattern(r"(?<=[.!?])\s+|\n")
 _MOST_QUOTES = 8
 _LONGEST_COMMENT = 4000
 

@@ -1,17 +1,22 @@
 """Detectors of content that was damaged on its way to a model, or from one."""
 
+import bisect
 import re
 from collections.abc import Iterator
+
+from pydantic_core import to_json
 
 from culpable._evidence.detectors.replies import written_call
 from culpable._evidence.detectors.scan import Finding, Reply, Scan
 from culpable._evidence.words import is_handoff_tool
 from culpable._model import Json, Step
 from culpable._model.graph.order import ancestors
+from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_tool, result_of, speaker_of
 from culpable._model.text import quoted
 from culpable._model.values.media import has_a_long_word
 from culpable._model.values.messages import (
+    content_as_sent,
     content_of,
     is_message,
     latest,
@@ -20,10 +25,11 @@ from culpable._model.values.messages import (
     text_in,
     text_of,
 )
+from culpable._model.values.paths import Search, continued_from, search_for
 
 _SAMPLE = 500
 # A data URL, or the way in which PNG, JPEG, GIF, WebP and PDF files begin in base64.
-_PICTURE = re.compile(
+_PICTURE = lazy_pattern(
     r"(?:data:(?:image|audio|video)/[\w.+-]{1,20};base64,|iVBORw0KGg|/9j/|R0lGOD|UklGR|JVBERi0)"
     rf"([A-Za-z0-9+/]{{{_SAMPLE}}})"
 )
@@ -32,23 +38,24 @@ _FEWEST_TOKENS = 500
 """No server's context is smaller. A count below this is a stub's, or leaves out a cache."""
 _TOKENS_PER_WORD = 0.75
 """Every tokenizer needs at least one token for a word. The rest is a margin."""
-_WORD = re.compile(r"[\u3040-\u9fff]{1,3}|[^\s\u3040-\u9fff]+")
+_WORD = lazy_pattern(r"[\u3040-\u9fff]{1,3}|[^\s\u3040-\u9fff]+")
 """Chinese and Japanese have no spaces, and take at least one token for three characters."""
-_UNSPACED = re.compile(r"[\u3040-\u9fff]")
+_UNSPACED = lazy_pattern(r"[\u3040-\u9fff]")
 _word_counts: dict[tuple[int, int], int] = {}
 """By the hash and the length of a text, which comes again at every turn. It keeps no text."""
 _MOST_COUNTS_KEPT = 10_000
 
-_MASK = re.compile(
+_MASK = lazy_pattern(
     r"\[[A-Z][A-Z0-9_ :-]{2,40}\]|<[A-Z][A-Z0-9_]{2,40}>|<\w{1,30}_hash:\w{4,64}>"
     r"|[\w@. +-]{0,40}\*{3}[\w@. *+-]{0,60}"
 )
 _CONTEXT = 12
+_MOST_TRIED = 50
 
-_REASONING_TAG = re.compile(
+_REASONING_TAG = lazy_pattern(
     r"\A\s*<(think|thinking|thought|reasoning)>|(?:\A|[^`'\"])</(think)>[ \t]*(?:\n|\Z)"
 )
-_IDENTIFIER = re.compile(r"[A-Za-z]\w*")
+_IDENTIFIER = lazy_pattern(r"[A-Za-z]\w*")
 
 
 def pictures_as_text(scan: Scan) -> Iterator[Finding]:
@@ -91,8 +98,10 @@ def _new_texts(step: Step) -> Iterator[tuple[str, str]]:
 
 
 def _tool_that_gave(scan: Scan, sample: str, reader: Step) -> Step | None:
-    for tool in reversed(scan.tools):
-        if tool.index < reader.index and _holds(tool.output, sample):
+    end = bisect.bisect(scan.tools, reader.index, key=lambda tool: tool.index)
+    search = search_for(sample)
+    for tool in reversed(scan.tools[max(0, end - _MOST_TRIED) : end]):
+        if search(tool.output):
             return tool
     return None
 
@@ -104,12 +113,12 @@ def cut_prompts(scan: Scan) -> Iterator[Finding]:
     for step in counted:
         most_read[step.model] = max(most_read.get(step.model, 0), step.tokens_in or 0)
 
-    words_by_message: dict[int, int] = {}
+    prompts = _PromptLengths()
     for step in counted:
         tokens = step.tokens_in or 0
         if tokens < _FEWEST_TOKENS:
             continue
-        words = _words_in_prompt(step.input, words_by_message)
+        words = prompts.words_in(step.input)
         # If the model read this much in another call, the low count is that of a cache.
         if most_read[step.model] < _TOKENS_PER_WORD * words:
             reason = f"its model's server read {tokens:,} tokens of a prompt of {words:,} words"
@@ -117,32 +126,49 @@ def cut_prompts(scan: Scan) -> Iterator[Finding]:
             return  # The later prompts of the run were cut for the same reason.
 
 
-def _words_in_prompt(prompt: Json, known: dict[int, int]) -> int:
-    """`known` has the count of each message by its identity, as prompts share their history."""
-    if not isinstance(prompt, list):
-        prompt = [prompt]
-    total = 0
-    for message in prompt:
-        if id(message) not in known:
-            content = content_of(message) if is_message(message) else message
-            text = text_of(content) if isinstance(content, dict) else text_in(content)
-            known[id(message)] = _count_words(text or "")
-        total += known[id(message)]
-    return total
+class _PromptLengths:
+    """Counts the words in a run's prompts. If one continues the last, only its end is read."""
+
+    def __init__(self) -> None:
+        self._last: list[Json] = []
+        self._words = 0
+        self._by_message: dict[int, int] = {}
+
+    def words_in(self, prompt: Json) -> int:
+        if not isinstance(prompt, list):
+            prompt = [prompt]
+        start = continued_from(self._last, prompt)
+        if start == 0:
+            self._words = 0
+        for message in prompt[start:]:
+            if id(message) not in self._by_message:
+                content = content_as_sent(message) if is_message(message) else message
+                self._by_message[id(message)] = _words_in(content)
+            self._words += self._by_message[id(message)]
+        self._last = prompt
+        return self._words
 
 
-def _count_words(text: str) -> int:
-    key = hash(text), len(text)
+def _words_in(content: Json) -> int:
+    """The number of words in a message's content. They are counted once in a conversation."""
+    if isinstance(content, dict):
+        written: str | bytes = to_json(content)
+    else:
+        written = content = text_in(content) or ""
+    key = hash(written), len(written)
     count = _word_counts.get(key)
     if count is None:
-        if text.isascii() or not _UNSPACED.search(text):
-            count = len(text.split())
-        else:
-            count = len(_WORD.findall(text))
+        count = _count_words(text_of(content))
         if len(_word_counts) >= _MOST_COUNTS_KEPT:
             _word_counts.clear()
         _word_counts[key] = count
     return count
+
+
+def _count_words(text: str) -> int:
+    if text.isascii() or not _UNSPACED.search(text):
+        return len(text.split())
+    return len(_WORD.findall(text))
 
 
 def masked_arguments(scan: Scan) -> Iterator[Finding]:
@@ -150,8 +176,10 @@ def masked_arguments(scan: Scan) -> Iterator[Finding]:
     seen: set[str] = set()
     for tool in scan.tools:
         for key, mask in leaves(tool.input):
-            if not isinstance(mask, str) or mask in seen or not _MASK.fullmatch(mask):
+            if not isinstance(mask, str) or mask in seen or not _is_a_mask(mask):
                 continue
+            if len(seen) == _MOST_TRIED:
+                return
             seen.add(mask)
             masker = _masker(scan, mask, tool)
             if masker is not None:
@@ -162,26 +190,31 @@ def masked_arguments(scan: Scan) -> Iterator[Finding]:
                 yield Finding(masker.index, reason, related=(masker.index, tool.index))
 
 
+def _is_a_mask(text: str) -> bool:
+    return ("***" in text or text[:1] in "[<") and _MASK.fullmatch(text) is not None
+
+
 def _masker(scan: Scan, mask: str, tool: Step) -> Step | None:
     """The step before `tool` whose own code replaced something in a text with `mask`."""
     run = scan.run
     around = {step.index for step in ancestors(run, tool.index)}
+    search = search_for(mask)
     for step in reversed(run.steps[: tool.index]):
         if step.kind == "model":
             speaker = speaker_of(run, step)
-            if _replaced(speaker.input, step.input, mask):
+            if _replaced(speaker.input, step.input, mask, search):
                 return speaker
         elif step.index in around or is_tool(step):
             continue  # A tool may give a masked value, such as a card's last digits, to be used.
-        elif _replaced(step.input, step.output, mask):
+        elif _replaced(step.input, step.output, mask, search):
             return step
     return None
 
 
-def _replaced(before: Json, after: Json, mask: str) -> bool:
+def _replaced(before: Json, after: Json, mask: str, search: Search) -> bool:
     """Whether a text of `after` has the mask where a text of `before` has something else."""
-    masked = next((text for text in _strings_in(after) if mask in text), None)
-    if masked is None or _holds(before, mask):
+    masked = search(after)
+    if masked is None or search(before):
         return False
     left, _, right = masked.partition(mask)
     # Another mask may stand close by.
@@ -253,14 +286,10 @@ def _was_told_of(reply: Reply, words: str, roles: tuple[str, ...] = ("user", "sy
     """Whether the prompt of a reply holds these words, in a message of one of the `roles`."""
     prompt = reply.step.input
     if not isinstance(prompt, list):
-        return _holds(prompt, words)
+        return bool(search_for(words)(prompt))
     told = [each for each in prompt if is_message(each) and role_of(each) in roles]
-    return _holds(told, words)
+    return bool(search_for(words)(told))
 
 
 def _strings_in(value: Json) -> Iterator[str]:
     return (leaf for _, leaf in leaves(value) if isinstance(leaf, str))
-
-
-def _holds(value: Json, words: str) -> bool:
-    return any(words in text for text in _strings_in(value))

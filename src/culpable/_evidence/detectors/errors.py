@@ -16,7 +16,7 @@ from culpable._evidence.detectors.sameness import has_grown
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.facts.mentions import squashed
 from culpable._evidence.facts.search import is_quoted
-from culpable._model import Json, Run, Step
+from culpable._model import Json, Step
 from culpable._model.graph.order import ancestors
 from culpable._model.graph.traverse import leading_to
 from culpable._model.run import is_tool, raised_by, result_of
@@ -32,7 +32,7 @@ from culpable._model.values.messages import (
     role_of,
     text_of,
 )
-from culpable._model.values.tool_errors import error_in, returned_error
+from culpable._model.values.tool_errors import error_in
 
 _MOST_TRIED = 50
 _SAME_OPENING = 20
@@ -40,7 +40,7 @@ _SAME_OPENING = 20
 
 def tool_errors(scan: Scan) -> Iterator[Finding]:
     """Finds a tool's error. It is only a sign if it was worked around, or passed on to the user."""
-    for finding in _Errors(scan).graded():
+    for finding in scan.once(_graded_errors):
         # The rule nominates an exception by itself, so one that stays a fault is not reported.
         if finding.mild or not scan.run.steps[finding.step].error:
             yield finding
@@ -48,12 +48,16 @@ def tool_errors(scan: Scan) -> Iterator[Finding]:
 
 def wrong_arguments(scan: Scan) -> Iterator[Finding]:
     """Finds the step that changed or made up an id under which a tool then found nothing."""
-    faults = [each for each in _Errors(scan).graded() if not each.mild]
+    faults = [each for each in scan.once(_graded_errors) if not each.mild]
     for error in faults[:_MOST_TRIED]:
         if words.NOT_FOUND.search(error.reason):
             author = author_of_id(scan, scan.run.steps[error.step])
             if author:
                 yield author._replace(consumer=error.step)
+
+
+def _graded_errors(scan: Scan) -> list[Finding]:
+    return list(_Errors(scan).graded())
 
 
 class _Errors:
@@ -115,7 +119,7 @@ class _Errors:
 
     @cached_property
     def _fan_outs(self) -> "_FanOuts":
-        return _FanOuts(self._run)
+        return _FanOuts(self._scan)
 
     @cached_property
     def _sound_tools(self) -> list[Step]:
@@ -194,7 +198,8 @@ class _Errors:
             histories += [step.input for step in self._scan.models if is_history(step.input)]
         elif run.steps:  # The state that a graph begins with has the thread's earlier turns.
             histories += [history for _, history in histories_in(run.steps[0].input)]
-        said += {id(m): m for history in histories for m in history if _is_users(m)}.values()
+        messages = {id(message): message for history in histories for message in history}
+        said += filter(_is_users, messages.values())
         return squashed(without_media(text_of(said)).replace("\n", " x "))
 
     def _is_about_the_users_value(self, tool: Step, error: str) -> bool:
@@ -246,7 +251,7 @@ def lost_items(scan: Scan) -> Iterator[Finding]:
     run = scan.run
     if run.ending != "returned":
         return
-    fan_outs = _FanOuts(run)
+    fan_outs = _FanOuts(scan)
     for step in run.steps:
         error = raised_by(step)
         if error and not is_tool(step) and fan_outs.is_lost_item(step):
@@ -256,8 +261,9 @@ def lost_items(scan: Scan) -> Iterator[Finding]:
 class _FanOuts:
     """The calls of one step, from one place, on different inputs."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, scan: Scan) -> None:
+        self._scan = scan
+        self._run = scan.run
         self._tried = 0
 
     def _place_of(self, step: Step) -> tuple[str, ...]:
@@ -269,6 +275,11 @@ class _FanOuts:
         for step in self._run.steps:
             calls[self._place_of(step)].append(step)
         return calls
+
+    @cached_property
+    def _failed(self) -> set[int]:
+        scan = self._scan
+        return {step.index for step in scan.run.steps if step.error or scan.returned_error(step)}
 
     def is_lost_item(self, step: Step) -> bool:
         """Whether a failed step did not act, and most of the other items got through."""
@@ -282,10 +293,12 @@ class _FanOuts:
         calls = self._calls[self._place_of(step)]
         if len(calls) < 3:
             return False
+        if sum(each.index not in self._failed for each in calls) < 2:
+            return False
         earlier_rounds = self._upstream_of(around)
         items = [each for each in calls if each.index not in earlier_rounds]
         items = [each for each in items if _are_items(each, step)]
-        lost = 1 + sum(bool(each.error or returned_error(each)) for each in items)
+        lost = 1 + sum(each.index in self._failed for each in items)
         return len(items) + 1 > 2 * lost
 
     def _upstream_of(self, around: tuple[Step, ...]) -> set[int]:

@@ -4,7 +4,6 @@ They do no arithmetic, so they say nothing of a figure that only differs from it
 """
 
 import itertools
-import re
 from collections.abc import Callable, Iterable, Iterator
 
 from culpable._evidence import words
@@ -19,6 +18,7 @@ from culpable._evidence.facts.prompts import RecentPrompt
 from culpable._evidence.facts.search import Texts, is_stated, strings_in
 from culpable._evidence.facts.units import key_words, noun_of
 from culpable._model import Json, Step
+from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_agent, is_tool, result_of
 from culpable._model.text import quoted, shortened
 from culpable._model.values.marks import marks_in
@@ -39,22 +39,22 @@ _MOST_TRIED = 24
 _RECENT = 8
 _ENDS_OF_A_PROMPT = 120
 _HIDING_MARKS = frozenset({"redacted", "cut", "bytes", "iterator"})
-_YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
-_SERIAL = re.compile(r"[-_]\d{4}")
-_PART_OF_AN_ID = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{6,}")
-_PROPER_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]{2,}")
-_UNIT = re.compile(r"[ -]?[^\W\d_]+|\u00b0\w")
+_YEAR = lazy_pattern(r"(?<!\d)(?:19|20)\d\d(?!\d)")
+_SERIAL = lazy_pattern(r"[-_]\d{4}")
+_PART_OF_AN_ID = lazy_pattern(r"(?=[A-Za-z]*\d)[A-Za-z\d]{6,}")
+_PROPER_NAME = lazy_pattern(r"(?<=[a-z,] )[A-Z][a-z]{2,}")
+_UNIT = lazy_pattern(r"[ -]?[^\W\d_]+|\u00b0\w")
 
 
 def changed_values(scan: Scan) -> Iterator[Finding]:
     """Finds a model that gave a near copy of a value in its prompt, in the place of that value."""
-    changed = filter(_is_changed, _introduced(scan))
+    changed = filter(_is_changed, scan.once(_introduced))
     return _findings(scan, changed, what_changed)
 
 
 def invented_values(scan: Scan) -> Iterator[Finding]:
     """Finds a model that worked from sources, and gave an id or a link that is in none of them."""
-    invented = (each for each in _introduced(scan) if _is_invented(scan, each))
+    invented = (each for each in scan.once(_introduced) if _is_invented(scan, each))
     return _findings(scan, invented, _what_is_new)
 
 
@@ -65,7 +65,7 @@ def invented_arguments(scan: Scan) -> Iterator[Finding]:
         called = f"its model called {each.tool} with {shown(each.claim)}"
         return f"{called}, which is in no earlier message, prompt or result"
 
-    invented = (e for e in _introduced(scan) if _is_id_argument(e) and not _is_changed(e))
+    invented = (e for e in scan.once(_introduced) if _is_id_argument(e) and not _is_changed(e))
     return _findings(scan, invented, reason, _was_left_behind)
 
 
@@ -99,7 +99,7 @@ def unsourced_values(scan: Scan) -> Iterator[Finding]:
 
 def invented_ids(scan: Scan) -> set[str]:
     """The ids that models passed to tools, and that nothing earlier in the run had."""
-    return {each.claim.text for each in _introduced(scan) if _is_id_argument(each)}
+    return {each.claim.text for each in scan.once(_introduced) if _is_id_argument(each)}
 
 
 def author_of_id(scan: Scan, tool: Step) -> Finding | None:
@@ -112,7 +112,7 @@ def author_of_id(scan: Scan, tool: Step) -> Finding | None:
 
     ids = [
         each
-        for each in _introduced(scan)
+        for each in scan.once(_introduced)
         if each.claim.kind == "id" and each.claim.text in arguments and each.step.index < tool.index
     ]
     by_model = next(_findings(scan, ids, reason), None)

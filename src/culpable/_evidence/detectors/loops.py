@@ -43,7 +43,7 @@ def loops(scan: Scan) -> list[Finding]:
         return []
     at_limit = bool(run.error and words.LIMIT_ERROR.search(run.error, 0, 300))
     # Where the last rounds are the very same, earlier ones that differed may have been progress.
-    if at_limit and not all(_period(each, _same) == 1 for each in _repeated(scan)):
+    if at_limit and not all(_period(each, _same) == 1 for each in _repeated(_calls_by_label(scan))):
         return _found(scan, _same_or_reworded, at_limit) or _found(scan, _same, at_limit)
     found = _found(scan, _same, at_limit)
     if found or at_limit or not scan.bad:
@@ -54,13 +54,14 @@ def loops(scan: Scan) -> list[Finding]:
 def _found(scan: Scan, same: _Sameness, at_limit: bool) -> list[Finding]:
     """The loops in a run, where `same` says whether two calls gave the same."""
     repeating = []
-    for calls in _repeated(scan):
+    calls_by_label = _calls_by_label(scan)
+    for calls in _repeated(calls_by_label):
         period = _period(calls, same)
         if period:
             repeating.append((calls, period))
     if not repeating:
         return []
-    search = _Search(scan.run, _calls_by_label(scan), scan.bad, at_limit, same)
+    search = _Search(scan.run, calls_by_label, scan.bad, at_limit, same)
     return list(search.among(repeating))
 
 
@@ -74,12 +75,10 @@ def _calls_by_label(scan: Scan) -> dict[str, list[Step]]:
     return calls
 
 
-def _repeated(scan: Scan) -> list[list[Step]]:
+def _repeated(calls_by_label: dict[str, list[Step]]) -> list[list[Step]]:
     """The calls of each agent that ran often enough to be in a loop."""
     return [
-        each
-        for each in _calls_by_label(scan).values()
-        if len(each) >= _ROUNDS and not _steers(each[-1])
+        each for each in calls_by_label.values() if len(each) >= _ROUNDS and not _steers(each[-1])
     ]
 
 
@@ -92,11 +91,10 @@ def _same_or_reworded(before: Step, after: Step) -> bool:
 
 def _same(before: Step, after: Step) -> bool:
     """Whether the later call of an agent gave nothing that the earlier one had not."""
-    return (
-        before.label == after.label
-        and nothing_new(written_by(before), written_by(after))
-        and nothing_new(before.error, after.error)
-    )
+    if before.label != after.label:
+        return False
+    is_same_error = before.error == after.error or nothing_new(before.error, after.error)
+    return is_same_error and nothing_new(written_by(before), written_by(after))
 
 
 def _same_input(before: Step, after: Step) -> bool:
@@ -142,7 +140,8 @@ class _Search:
         settled: set[str] = set()
         for calls, period in repeating:
             last = calls[-1]
-            if last.label in settled or not (troubled or is_setback(last)):
+            has_a_setback = troubled or (last is not closing and is_setback(last))
+            if last.label in settled or not has_a_setback:
                 continue
             first, second = calls[-1 - 2 * period], calls[-1 - period]
             earlier, later = self._round(first, second), self._round(second, last)

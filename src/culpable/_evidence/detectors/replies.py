@@ -1,5 +1,6 @@
 """Detectors of a model's reply that fell short, and was passed on all the same."""
 
+import bisect
 import itertools
 import re
 from collections import Counter
@@ -9,25 +10,28 @@ from culpable._evidence.detectors.scan import Finding, Reply, Scan
 from culpable._evidence.detectors.wording import gives_up
 from culpable._evidence.words import BARE_REFUSAL, REFUSAL
 from culpable._model import Step
+from culpable._model.cause import within
+from culpable._model.patterns import lazy_pattern
 from culpable._model.run import has_returned, speaker_of
 from culpable._model.text import either, quoted, shortened
 from culpable._model.values.blank import is_blank
-from culpable._model.values.messages import is_result, latest, text_of
+from culpable._model.values.messages import is_history, is_result, latest, text_of
 from culpable._model.values.replies import Shortfall, is_json, refusal_in, shortfall_of
-from culpable._model.verdict import within
 
 _LATER_REPLIES = 50
+_MOST_TRIED = 50
 _LONGEST_REFUSAL = 400
-_CALL_MARKUP = re.compile(
+_CALL_MARKUP = lazy_pattern(
     r"<tool_call>|<function_calls>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>|\bto=functions\.\w"
 )
-_CALL_AS_JSON = re.compile(
+_CALL_AS_JSON = lazy_pattern(
     r"""\{\s*(?:"type":\s*"function",\s*)?"(?:name|tool|tool_name)":\s*"([\w.-]+)",\s*"""
     r""""(?:arguments|parameters|args|input)":"""
 )
-_CALL_AS_CODE = re.compile(r"\A\W*(?:tool_code\s+)?(?:print\()?(?:\w+\.)?(\w+)\(.*\)\W*\Z", re.S)
+_CALL_AS_CODE = lazy_pattern(r"\A\W*(?:tool_code\s+)?(?:print\()?(?:\w+\.)?(\w+)\(.*\)\W*\Z", re.S)
 _LONGEST_CALL = 4000
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
+_SENTENCE_END = lazy_pattern(r"\s(?:(?<=[.!?]\s)\s*|(?<=\n)\n*)")
+"""The space after a sentence, or line breaks. It opens with a space, which is quick to look for."""
 _REPEATS = 6
 _LONGEST_REFRAIN = 12
 _WORDS_REPEATED = 30
@@ -41,20 +45,24 @@ def passed_on(
     With `of_call` the reply was to call a tool, so only a later call makes up for it.
     """
     replies = scan.replies
-    for place, reply in enumerate(replies):
-        if not is_faulty(reply):
-            continue
-        later = replies[place + 1 : place + 1 + _LATER_REPLIES]
-        sound = (each for each in later if (each.calls or not of_call) and not is_faulty(each))
-        if not any(_is_second_try(scan, reply, each) for each in sound):
-            yield reply
+    faulty = [place for place, reply in enumerate(replies) if is_faulty(reply)]
+    unsound = set(faulty)
+    for place in faulty:
+        later = range(place + 1, min(place + 1 + _LATER_REPLIES, len(replies)))
+        sound = (replies[each] for each in later if each not in unsound)
+        tries = (each for each in sound if each.calls or not of_call)
+        if not any(_is_second_try(scan, replies[place], each) for each in tries):
+            yield replies[place]
 
 
 def _is_second_try(scan: Scan, reply: Reply, later: Reply) -> bool:
     """Whether the same agent asked its model the same thing again."""
     if _identity(scan, reply.speaker) != _identity(scan, later.speaker):
         return False
-    return text_of(latest(reply.step.input)) in text_of(later.step.input)
+    first, second = reply.step.input, later.step.input
+    if is_history(first) and is_history(second) and first[-1] in reversed(second):
+        return True
+    return text_of(latest(first)) in text_of(second)
 
 
 def _identity(scan: Scan, speaker: Step) -> tuple[str, int, str | None]:
@@ -120,7 +128,8 @@ def _went_to_another_agent(scan: Scan, reply: Reply) -> bool:
     text, last = (reply.text or "").strip(), scan.replies[-1]
     if scan.run.transcript or _refuses_in_words(last) or gives_up(last.text):
         return False
-    later = (each for each in scan.replies if each.step.index > reply.step.index)
+    start = bisect.bisect(scan.replies, reply.step.index, key=lambda each: each.step.index)
+    later = scan.replies[start : start + _LATER_REPLIES]
     others = (each for each in later if each.speaker.agent != reply.speaker.agent)
     return any(text in text_of(each.step.input) for each in itertools.islice(others, 5))
 
@@ -145,7 +154,7 @@ def _is_blank(reply: Reply) -> bool:
 
 def repetition(scan: Scan) -> Iterator[Finding]:
     """A reply that is stuck on one sentence or phrase."""
-    for reply in passed_on(scan, _refrain):
+    for reply in itertools.islice(passed_on(scan, _refrain), _MOST_TRIED):
         refrain, count = _refrain(reply) or ("", 0)
         if text_of(reply.step.input).count(refrain) < count // 2:  # Else it only copied them.
             reason = f"its model's reply repeats {quoted(refrain, 80)} {count} times"
@@ -161,6 +170,8 @@ def _refrain(reply: Reply) -> tuple[str, int] | None:
 
 
 def _repeated_sentence(text: str) -> tuple[str, int] | None:
+    if sum(map(text.count, ".!?\n")) < _REPEATS - 1:
+        return None
     sentences = _SENTENCE_END.split(text.strip())
     if len(sentences) - len(set(sentences)) < _REPEATS - 1:
         return None
@@ -172,9 +183,11 @@ def _repeated_sentence(text: str) -> tuple[str, int] | None:
 
 
 def _repeated_ending(text: str) -> tuple[str, int] | None:
-    words = text.split()[:-1]  # The last may be a stump.
-    if not words or words[-_REPEATS * _LONGEST_REFRAIN :].count(words[-1]) < _REPEATS:
+    # The last word may be a stump.
+    closing = text.rsplit(maxsplit=_REPEATS * _LONGEST_REFRAIN + 1)[:-1]
+    if not closing or closing.count(closing[-1]) < _REPEATS:
         return None
+    words = text.split()[:-1]
     for length in range(1, _LONGEST_REFRAIN + 1):
         unit, count = words[-length:], 1
         while words[-(count + 1) * length : -count * length] == unit:
@@ -234,7 +247,8 @@ def written_call(reply: Reply) -> str | None:
     text, offered = (reply.text or "").strip(), reply.step.tools
     if reply.calls or offered == () or len(text) > _LONGEST_CALL:
         return None
-    markup = _CALL_MARKUP.search(text)
+    may_have_markup = "<" in text or "[TOOL" in text or "=functions" in text
+    markup = may_have_markup and _CALL_MARKUP.search(text)
     if markup:
         return next((name for name in offered or () if name in text), markup[0])
     as_json = _CALL_AS_JSON.search(text)
@@ -243,7 +257,7 @@ def written_call(reply: Reply) -> str | None:
         return as_json[1] if as_json and opens_with_it else None
     if as_json and as_json[1] in offered:
         return as_json[1]
-    as_code = _CALL_AS_CODE.match(text)
+    as_code = "(" in text and _CALL_AS_CODE.match(text)
     if as_code and as_code[1] in offered:
         return as_code[1]
     return None
@@ -254,6 +268,7 @@ def unknown_tools(scan: Scan) -> Iterator[Finding]:
     ran = {step.agent for step in scan.tools if step.ending == "returned" and not step.error}
     sound = [r.step.index for r in scan.replies if r.calls and not _unknown_calls(r, ran)]
     last_sound = max(sound, default=-1)
+    last_ran = max((step.index for step in scan.tools if step.agent in ran), default=-1)
     for reply in scan.replies:
         if reply.step.index <= last_sound:
             continue
@@ -261,9 +276,7 @@ def unknown_tools(scan: Scan) -> Iterator[Finding]:
         if names:
             offered = shortened(either(map(quoted, reply.step.tools or ())), 300)
             reason = f"its model called {quoted(names[0])}, but was offered only {offered}"
-            later = (each for each in scan.tools if each.index > reply.step.index)
-            went_on = any(each.agent in ran for each in later)
-            yield Finding(reply.speaker.index, reason, mild=went_on)
+            yield Finding(reply.speaker.index, reason, mild=last_ran > reply.step.index)
 
 
 def _unknown_calls(reply: Reply, ran: set[str]) -> list[str]:

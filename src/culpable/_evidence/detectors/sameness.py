@@ -6,18 +6,19 @@ from collections.abc import Iterable
 from culpable._evidence import words
 from culpable._evidence.detectors.wording import stems_of
 from culpable._model import Json, Step
+from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_tool, read_by
 from culpable._model.values.media import without_media
 from culpable._model.values.messages import VOLATILE, has_fresh_id, latest, leaves
 
-_FRESH = re.compile(
+_FRESH = lazy_pattern(
     r"\b(?:attempt|try|retry|round|iteration|poll)[ #:=]{0,3}\d+"
     r"|\b(?:call|toolu|req|msg|chatcmpl)[_-]\w{6,}"
     r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*|\b0x[0-9a-f]{8,}",
     re.IGNORECASE,
 )
 """The parts of a text that differ on each try."""
-_FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
+_FIGURE = lazy_pattern(r"\d+(?:[.,]\d+)*")
 _SHORT = 2000
 _FEW_WORDS = 8
 _MOST_WORDS = 0.5
@@ -87,7 +88,10 @@ def _prose(output: Json) -> str:
 def has_grown(before: Json, after: Json) -> bool:
     """Whether `after` is a state or a history that carries on from `before`."""
     if isinstance(before, dict) and isinstance(after, dict):
-        return any(has_grown(before.get(key, []), item) for key, item in after.items())
+        for key, item in after.items():
+            if isinstance(item, (dict, list)) and has_grown(before.get(key, []), item):
+                return True
+        return False
     return isinstance(before, list) and isinstance(after, list) and len(after) > len(before)
 
 

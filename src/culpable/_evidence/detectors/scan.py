@@ -1,8 +1,8 @@
 """What a detector is given, a `Scan`, and what it gives back, a `Finding`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 from culpable._evidence.dialogue import Utterance, is_person, utterances_of
 from culpable._evidence.facts.introduced import Introductions
@@ -14,6 +14,7 @@ from culpable._model.values.paths import opened
 from culpable._model.values.replies import shortfall_of, text_and_calls
 from culpable._model.values.tool_errors import returned_error
 
+T = TypeVar("T")
 Need: TypeAlias = Literal[
     "models",  # a model call
     "tools",  # a tool call
@@ -120,6 +121,13 @@ class Scan:
         self.has = frozenset(has)
         self._returned_errors: dict[int, str | None] = {}
         self._opened_outputs: dict[int, Json] = {}
+        self._views: dict[object, Any] = {}
+
+    def once(self, view: Callable[["Scan"], T]) -> T:
+        """What a function makes of this scan. Detectors that share it have it worked out once."""
+        if view not in self._views:
+            self._views[view] = view(self)
+        return cast(T, self._views[view])
 
     def opened_output(self, step: Step) -> Json:
         """A step's output or, if that is a string of JSON, the data in it."""

@@ -1,6 +1,5 @@
 """Detectors of a graph's state that lost, doubled or never got what it should hold."""
 
-import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,6 +9,7 @@ from culpable._evidence.detectors.sameness import was_handed
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.detectors.wording import stems_of
 from culpable._model import Json, Run, Step
+from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_agent, is_traced, result_of
 from culpable._model.text import counted, quoted
 from culpable._model.values.blank import is_blank
@@ -23,7 +23,7 @@ from culpable._model.values.messages import (
     without_metadata,
 )
 
-_NUMBER = re.compile(r"\d+")
+_NUMBER = lazy_pattern(r"\d+")
 _TASK_KEPT = 0.3
 """The share of a request's words that a summary must keep."""
 _RECENT = 4
@@ -53,9 +53,10 @@ class _Node(NamedTuple):
         return None
 
 
-def _nodes(scan: Scan) -> Iterator[_Node]:
+def _nodes(scan: Scan) -> list[_Node]:
     """The nodes of each graph in a run. A step may run several graphs at once."""
     run = scan.run
+    found = []
     turned_down = {check.step for check in run.checks if check.method == "retry"}
     for parent, steps in scan.children.items():
         nodes = [step for step in steps if step.kind == "agent" and isinstance(step.input, dict)]
@@ -75,7 +76,8 @@ def _nodes(scan: Scan) -> Iterator[_Node]:
             if step.ending == "returned" and isinstance(step.output, dict):
                 later = _next_node(step, successors)
                 state = later.input if later else final_state
-                yield _Node(step, state if isinstance(state, dict) else {}, successors)
+                found.append(_Node(step, state if isinstance(state, dict) else {}, successors))
+    return found
 
 
 def _next_node(step: Step, successors: dict[int, list[Step]]) -> Step | None:
@@ -91,7 +93,7 @@ def _next_node(step: Step, successors: dict[int, list[Step]]) -> Step | None:
 
 def lost_histories(scan: Scan) -> Iterator[Finding]:
     """Finds a node that left a history without the request, for a later step to go on with."""
-    for node in _nodes(scan):
+    for node in scan.once(_nodes):
         step = node.step
         for key, before in histories_in(step.input):
             after = node.state.get(key)
@@ -126,7 +128,7 @@ def _topics_of(text: str) -> set[str]:
 
 def doubled_lists(scan: Scan) -> Iterator[Finding]:
     """Finds a node that handed back the list it was given, which a reducer then added to itself."""
-    for node in _nodes(scan):
+    for node in scan.once(_nodes):
         step = node.step
         for key in step.appends or step.output:
             had = step.input.get(key)

@@ -9,6 +9,7 @@ from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._model import Json, Run, Step
 from culpable._model.graph.order import ancestors
 from culpable._model.graph.origin import origin_of
+from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_tool, read_by, result_of, speaker_of
 from culpable._model.text import quoted
 from culpable._model.values.media import without_media
@@ -16,14 +17,14 @@ from culpable._model.values.messages import content_of, is_message, latest, role
 from culpable._model.values.paths import path_of, places_in
 
 # One that is part of a path, a quotation or code is meant to be read as it stands.
-_VARIABLE = re.compile(
+_VARIABLE = lazy_pattern(
     r"(?<![/=\w`\\{$])(?:\$?\{([A-Za-z_]\w+)\}|\{\{ ?([A-Za-z_]\w+) ?\}\})(?![/`}])"
 )
-_OPENS_A_VARIABLE = re.compile(r"\{(?:[A-Za-z_]|\{ ?[A-Za-z_])")
+_OPENS_A_VARIABLE = lazy_pattern(r"\{(?:[A-Za-z_]|\{ ?[A-Za-z_])")
 # After a colon it may well be meant, as in "Allergies: None".
-_NULL = re.compile(r"(?:(?<=[a-z,] )|(?<=[$#\u20ac\u00a3]))None\b(?! of\b)")
-_FENCED = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
-_CODE = re.compile(r"""\bf["']|\b(?:def|function|return|const) \w[^\n]{0,200}[(:;=]""")
+_NULL = lazy_pattern(r"(?:(?<=[a-z,] )|(?<=[$#\u20ac\u00a3]))None\b(?! of\b)")
+_FENCED = lazy_pattern(r"```.*?(?:```|\Z)|`[^`\n]*`", re.DOTALL)
+_CODE = lazy_pattern(r"""\bf["']|\b(?:def|function|return|const) \w[^\n]{0,200}[(:;=]""")
 
 
 def unfilled_prompts(scan: Scan) -> Iterator[Finding]:
@@ -95,7 +96,7 @@ def unfilled_answers(scan: Scan) -> Iterator[Finding]:
             if blank:
                 reason = f"its model called {call['name']} with {quoted(blank)} left unfilled"
                 yield Finding(reply.speaker.index, reason)
-    answer = _answer_in(run)
+    answer = scan.once(_answer_in)
     blank = _blank_in(answer, run)
     if not blank or any(blank == variable for _, variable in _unfilled_in_prompts(scan)):
         return
@@ -104,7 +105,8 @@ def unfilled_answers(scan: Scan) -> Iterator[Finding]:
         yield Finding(writer.index, f"the answer has {quoted(blank)} where a value should be")
 
 
-def _answer_in(run: Run) -> str:
+def _answer_in(scan: Scan) -> str:
+    run = scan.run
     result = latest(result_of(run))
     if isinstance(result, dict) and run.output_keys is None:  # A state may hold its templates.
         if not run.output_from:
@@ -147,7 +149,7 @@ def _writer_of(blank: str, answer: str, run: Run) -> Step | None:
 def nulls_in_answers(scan: Scan) -> Iterator[Finding]:
     """Finds the step that gave a `None` which code then worded into the answer."""
     run = scan.run
-    answer = _answer_in(run)
+    answer = scan.once(_answer_in)
     if run.transcript or "None" not in answer:
         return
     answer = _prose_of(answer)

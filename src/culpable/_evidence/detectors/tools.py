@@ -13,6 +13,7 @@ from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._evidence.words import words_in_name
 from culpable._model import Json, Step
 from culpable._model.graph.order import ancestors
+from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_agent, is_tool, is_traced
 from culpable._model.text import quoted
 from culpable._model.values.blank import is_blank
@@ -30,9 +31,9 @@ from culpable._model.values.tool_errors import error_in
 from culpable._model.workers import worker_of
 
 _SHORT = 300
-_PAGE_TITLE = re.compile(r"<(?:title|h1)[^>]*>\s*([^<]{1,120})", re.IGNORECASE)
-_LABEL = re.compile(r"[\w *#]{1,30}:\W*|<\w+>|\W+")
-_SEARCH_WORD = re.compile(r"\w{3,}")
+_PAGE_TITLE = lazy_pattern(r"<(?:title|h1)[^>]*>\s*([^<]{1,120})", re.IGNORECASE)
+_LABEL = lazy_pattern(r"[\w *#]{1,30}:\W*|<\w+>|\W+")
+_SEARCH_WORD = lazy_pattern(r"\w{3,}")
 _LONGEST_ERROR_PAGE = 1500
 _RECENT = 4
 _RACE_SHARE = 0.2

@@ -27,8 +27,9 @@ def is_setback(step: Step) -> bool:
 
 def gives_up(value: Json) -> bool:
     """Whether a text in an output opens by saying that the work could not be done."""
-    texts = (leaf for _, leaf in leaves(latest(value)) if isinstance(leaf, str))
-    return any(words.GIVES_UP.search(text, 0, _SHORT) for text in texts)
+    if isinstance(value, str):
+        return words.GIVES_UP.search(value, 0, _SHORT) is not None
+    return any(gives_up(leaf) for _, leaf in leaves(latest(value)) if isinstance(leaf, str))
 
 
 def stems_of(text: str) -> set[str]:

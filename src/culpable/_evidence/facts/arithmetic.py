@@ -4,7 +4,6 @@ Enough numbers explain any other. So the fewer digits a figure has, the fewer nu
 """
 
 import itertools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
@@ -14,9 +13,10 @@ from culpable._evidence import words
 from culpable._evidence.facts.mentions import Mention
 from culpable._evidence.facts.units import NO_UNIT, PERCENT, Unit, key_words, may_be_alike
 from culpable._model import Json
+from culpable._model.patterns import lazy_pattern
 
 _OPERANDS_BY_DIGITS = (0, 3, 5, 9, 16, 24)
-_NUMERAL = re.compile(r"[$\u20ac\u00a3]?(-?\d{1,15}(?:,\d{3}){0,4}(?:\.\d{1,9})?)")
+_NUMERAL = lazy_pattern(r"[$\u20ac\u00a3]?(-?\d{1,15}(?:,\d{3}){0,4}(?:\.\d{1,9})?)")
 _MOST_KINDS = 8
 
 

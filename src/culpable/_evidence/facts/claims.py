@@ -9,6 +9,7 @@ from culpable._evidence.facts.fields import as_digits, cleaned
 from culpable._evidence.facts.mentions import Mention, may_hold_values, mentions_in
 from culpable._evidence.facts.units import key_words
 from culpable._model import Json
+from culpable._model.patterns import lazy_pattern
 from culpable._model.values.hosted import is_hosted
 from culpable._model.values.media import without_media
 from culpable._model.values.messages import (
@@ -22,9 +23,9 @@ from culpable._model.values.messages import (
 )
 from culpable._model.values.parsing import parsed
 
-LIST_NUMBER = re.compile(r"^[ \t>*#|-]*\(?\d\d?(?:\.\d\d?)*[.)]\**(?=\s)")
+LIST_NUMBER = lazy_pattern(r"^[ \t>*#|-]*\(?\d\d?(?:\.\d\d?)*[.)]\**(?=\s)")
 """What opens an item of a numbered list: `1.` or `2)`."""
-_NO_CLAIM = re.compile(
+_NO_CLAIM = lazy_pattern(
     rf"{LIST_NUMBER.pattern}"
     r"|(?<=[:;.,] )(?:\d\)|\d\.(?= [A-Z]))|\(\d\)|\[\^?\d\d?(?:[,-] ?\d\d?){0,9}\]"  # (1), [2]
     r"|\b(?i:step|option|item|part|phase|point|question|tip) #?\d\d?\b(?![.,]\d)"
@@ -33,9 +34,9 @@ _NO_CLAIM = re.compile(
     r"\d{1,4}(?:\.\d)?\b(?![.-]\d)|\b(?:ISO|RFC|IEEE|PEP)[- ]?\d+(?:[.-]\d+[a-z]*)?",
     re.MULTILINE,
 )
-_CODE = re.compile(r"^```(?!json|text|markdown|md|csv)\w+\n.*?(?:^```|\Z)", re.MULTILINE | re.S)
-_ITEM = re.compile(r"^([ \t]*)(?:[#*]*[ ]?(\d\d?)[.)]|[-*\u2022] |\|)", re.MULTILINE)
-_ENUMERATION = re.compile(r"[^:.\n]{0,30}: ([^.\n]{1,300})")
+_CODE = lazy_pattern(r"^```(?!json|text|markdown|md|csv)\w+\n.*?(?:^```|\Z)", re.MULTILINE | re.S)
+_ITEM = lazy_pattern(r"^([ \t]*)(?:[#*]*[ ]?(\d\d?)[.)]|[-*\u2022] |\|)", re.MULTILINE)
+_ENUMERATION = lazy_pattern(r"[^:.\n]{0,30}: ([^.\n]{1,300})")
 _MASKS = ("***", "\u2022", "\u2026", "...")
 _SMALL = 12
 

@@ -2,12 +2,12 @@
 
 import csv
 import itertools
-import re
 from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
 from culpable._model import Json
+from culpable._model.patterns import lazy_pattern
 from culpable._model.values.media import without_media
 from culpable._model.values.messages import (
     calls_of,
@@ -19,10 +19,10 @@ from culpable._model.values.messages import (
 )
 from culpable._model.values.parsing import parsed
 
-_MARK = re.compile(r"<culpable:[^<>]*>")
-_ESCAPE = re.compile(r"\\[nt]")
-_CSV_ROW = re.compile(r'[^\W\d]"?,[^\s,]|,"?[^\W\d]')
-_RULE = re.compile(r"[\s|:-]*")
+_MARK = lazy_pattern(r"<culpable:[^<>]*>")
+_ESCAPE = lazy_pattern(r"\\[nt]")
+_CSV_ROW = lazy_pattern(r'[^\W\d]"?,[^\s,]|,"?[^\W\d]')
+_RULE = lazy_pattern(r"[\s|:-]*")
 
 
 class Field(NamedTuple):

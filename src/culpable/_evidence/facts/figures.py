@@ -1,7 +1,6 @@
 """The numbers that a step was given, and the ways in which it may faithfully restate them."""
 
 import bisect
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
@@ -12,8 +11,9 @@ from culpable._evidence.facts.claims import is_amount
 from culpable._evidence.facts.mentions import Mention
 from culpable._evidence.facts.units import NO_UNIT, Unit, key_words, may_be_alike
 from culpable._model import Json
+from culpable._model.patterns import lazy_pattern
 
-_COUNTS = re.compile(r"\**(?: [^\W\d]|[.)]?\s*$)")
+_COUNTS = lazy_pattern(r"\**(?: [^\W\d]|[.)]?\s*$)")
 _EXACT = 1e-9
 _KEPT_OPERANDS = 32
 _NEIGHBOURS = 16

@@ -1,7 +1,6 @@
 """The ids, links and figures that a model was the first in its run to state."""
 
 import itertools
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,8 +14,10 @@ from culpable._evidence.facts.near_copies import Originals
 from culpable._evidence.facts.prompts import MessagesRead, RecentPrompt
 from culpable._evidence.facts.search import Texts, Wanted, strings_in
 from culpable._model import Json, Run, Step
+from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_agent, received_by, speaker_of
-from culpable._model.values.messages import calls_of, histories_in, is_message, latest
+from culpable._model.values.messages import calls_of, histories_in, is_history, is_message, latest
+from culpable._model.values.paths import continued_from
 
 _MOST_PASSAGES = 60
 _MOST_TEXT = 50_000
@@ -26,7 +27,7 @@ _MOST_UNQUOTED = 1000
 """Of the whole run. Each is compared with the values in its prompt."""
 _MOST_SEARCHES = 100
 """Through the whole run. Each takes time in proportion to the run's length."""
-_NAME = re.compile(r"#?(?=\S*\d)[\w-]{3,64}")
+_NAME = lazy_pattern(r"#?(?=\S*\d)[\w-]{3,64}")
 _CONTEXT = 48
 _PUNCTUATION = "\"'`*_()[]{}<>,.;:!?$#"
 
@@ -153,6 +154,8 @@ class Introductions:
             lines = _lines_that_add_values(passage.text, prompt)
             if lines:
                 claims.update(dict.fromkeys(_claims_and_names(passage, lines), passage.tool))
+        if not claims:
+            return
         sources = Originals(prompt.text)
         said = Texts(passage.text for passage in passages)
         for claim, tool in itertools.islice(claims.items(), _MOST_CLAIMS):
@@ -173,9 +176,16 @@ def _new_texts(run: Run) -> Iterator[Texts]:
     containers_read: set[int] = set()
     known: set[str] = set()
     ending_with = _steps_ending_with(run.steps)
+    last_prompt: list[Json] = []
     values = [run.input]
     for step in run.steps:
-        values += (step.input, step.state)
+        given = step.input
+        if is_history(given):
+            values += given[continued_from(last_prompt, given) :]
+            last_prompt = given
+        else:
+            values.append(given)
+        values.append(step.state)
         new = []
         for value in values:
             for text in strings_in(value, containers_read):

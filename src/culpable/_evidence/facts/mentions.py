@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
 from culpable._evidence.facts.units import NO_UNIT, Unit, unit_of
+from culpable._model.patterns import lazy_pattern
 
 Kind: TypeAlias = Literal["url", "date", "time", "id", "number"]
 Day: TypeAlias = tuple[int | None, int, int | None]
@@ -57,14 +58,14 @@ class _Form(NamedTuple):
     """Gives the readings of a match, or none if it is no such value after all."""
 
 
-_DIGIT = re.compile(r"\d")
-VALUE = re.compile(r"[\d@]|://|www\.")
+_DIGIT = lazy_pattern(r"\d")
+VALUE = lazy_pattern(r"[\d@]|://|www\.")
 """Finds something in each id, link, date, time and number in digits."""
-FIGURE = re.compile(r"\d+(?:[.,]\d+|[ \u00a0\u202f'\u2019]\d{3}(?!\d)){0,8}")
+FIGURE = lazy_pattern(r"\d+(?:[.,]\d+|[ \u00a0\u202f'\u2019]\d{3}(?!\d)){0,8}")
 """A run of digits, with its separators."""
-_SPACED = re.compile(r"\d \d")
-_PLAIN_NUMBER = re.compile(r"-?(\d{1,30}(?:\.\d\d?)?)")
-_PHRASE = re.compile(r"(?:[a-z]{2,}_){3}|_[a-z]{2,}_\d+_[a-z]{2,}|\d_[a-z]{2,}_[a-z]{2,}", re.I)
+_SPACED = lazy_pattern(r"\d \d")
+_PLAIN_NUMBER = lazy_pattern(r"-?(\d{1,30}(?:\.\d\d?)?)")
+_PHRASE = lazy_pattern(r"(?:[a-z]{2,}_){3}|_[a-z]{2,}_\d+_[a-z]{2,}|\d_[a-z]{2,}_[a-z]{2,}", re.I)
 """Words joined by underscores, which make a label and no id."""
 _NEAR = 48
 _LOOKALIKES = str.maketrans(
@@ -87,12 +88,12 @@ _MYRIADS = {"\u5343": 3, "\u4e07": 4, "\u842c": 4, "\u5104": 8, "\u4ebf": 8, "\u
 _MYRIADS |= {"\u767e": 2, "\ucc9c": 3, "\ub9cc": 4, "\uc5b5": 8}
 """The signs for powers of ten in Chinese, Japanese and Korean."""
 _MYRIAD = f"[{''.join(_MYRIADS)}]"
-_UNSPACED = re.compile("[\u3000-\u9fff\uac00-\ud7af\uff01-\uff0f\uff1a-\uffef]")
+_UNSPACED = lazy_pattern("[\u3000-\u9fff\uac00-\ud7af\uff01-\uff0f\uff1a-\uffef]")
 """The scripts that set no space between a word and a figure."""
 _CURRENCY = r"USD|EUR|GBP|CHF|JPY|INR|CAD|AUD"
-_THOUSANDS_SPACE = re.compile("[ \u00a0\u202f'\u2019]")
+_THOUSANDS_SPACE = lazy_pattern("[ \u00a0\u202f'\u2019]")
 _NOTATIONS = {
-    (group, point): re.compile(
+    (group, point): lazy_pattern(
         rf"(?:[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)(?:[{point}]\d+)?"
     )
     for group, point in (",.", ".,")
@@ -103,7 +104,7 @@ fifteen sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seve
 _VALUES = dict(zip(_WORDS.split(), [*range(20), *range(20, 100, 10)], strict=True))
 _FACTORS = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 _WORD = f"(?:{'|'.join([*_VALUES, *_FACTORS])})\\b"
-_SPELLED = re.compile(
+_SPELLED = lazy_pattern(
     rf"\b{_WORD}(?:(?:[ -]|(?<=dred|sand|lion) and ){_WORD}){{0,8}}", re.IGNORECASE | re.ASCII
 )
 NUMBER_WORDS = frozenset([*_VALUES, *_FACTORS])
@@ -333,7 +334,7 @@ def _in_myriads(found: re.Match[str]) -> set[Decimal]:
 
 
 def _form(kind: Kind, clue: str, pattern: str, read: Callable[[re.Match[str]], Any]) -> _Form:
-    return _Form(kind, re.compile(clue), re.compile(pattern, re.IGNORECASE), read)
+    return _Form(kind, re.compile(clue), lazy_pattern(pattern, re.IGNORECASE), read)
 
 
 _A_MONTH = "|".join(f"{name}|{name.title()}|{name.upper()}" for name in _MONTHS)

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from culpable._evidence.facts.mentions import FIGURE, Mention, mentions_in, squashed
 from culpable._evidence.facts.search import significant_digits
+from culpable._model.patterns import lazy_pattern
 
 _MOST_FIGURES = 300
 _MOST_NEAR_IDS = 20
@@ -20,11 +21,11 @@ _SAME_WORDS = 4
 _FEWEST_SAME_WORDS = 3
 _LONGEST_LEAD = 56
 """The characters before a figure in which the words that lead up to it are looked for."""
-_CLAUSE_END = re.compile(r"[.!?;:]\s|\n")
-_NONZERO = re.compile("[1-9]")
-_WORD = re.compile(r"[^\W\d_]+")
-_ID = re.compile(r"(?<![\w-])(?=[\w-]{0,63}\d)[\w-]{4,64}(?![\w-])")
-_LINK = re.compile(r"(?:https?://|www\.)\S+")
+_CLAUSE_END = lazy_pattern(r"[.!?;:]\s|\n")
+_NONZERO = lazy_pattern("[1-9]")
+_WORD = lazy_pattern(r"[^\W\d_]+")
+_ID = lazy_pattern(r"(?<![\w-])(?=[\w-]{0,63}\d)[\w-]{4,64}(?![\w-])")
+_LINK = lazy_pattern(r"(?:https?://|www\.)\S+")
 
 
 class Originals:

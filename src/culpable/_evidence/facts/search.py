@@ -14,13 +14,14 @@ from urllib.parse import unquote
 from culpable._evidence.facts.fields import as_digits, cleaned
 from culpable._evidence.facts.mentions import Mention, squashed
 from culpable._model import Json
+from culpable._model.patterns import lazy_pattern
 from culpable._model.values.media import is_encoded, without_media
 from culpable._model.values.messages import METADATA
 
 _MOST_PLACES = 64
-_RANDOM_ID = re.compile(r"(?=[\d-]*[A-Za-z])[\w-]{20,100}")
-_PREFIXED_NUMBER = re.compile(r"\D{1,12}(\d{4,})")
-_TRACKING = re.compile(r"[?&]utm_.*")
+_RANDOM_ID = lazy_pattern(r"(?=[\d-]*[A-Za-z])[\w-]{20,100}")
+_PREFIXED_NUMBER = lazy_pattern(r"\D{1,12}(\d{4,})")
+_TRACKING = lazy_pattern(r"[?&]utm_.*")
 _BETWEEN_DIGITS = "[.,'\u2019 \u00a0\u202f\u4e07\u5104\u4ebf]?"
 _PUNCTUATION_AND_SPACE = (string.punctuation + string.whitespace).encode()
 

@@ -9,13 +9,14 @@ from culpable._evidence.facts.fields import Field, fields_in
 from culpable._evidence.facts.figures import Figures
 from culpable._evidence.facts.mentions import Mention, mentions_in, pieces_of, squashed
 from culpable._model import Json
+from culpable._model.patterns import lazy_pattern
 
-_TOKEN = re.compile(r"\w+(?:[.,:/@+-]\w+)*")
-_DIGIT_GROUPS = re.compile(r"(?<![\w.,-])\(?\d+(?:(?:\) ?|[ -]\(?)\d+){1,8}(?![\w-]|[.,:]\d)")
-_DOTTED_PHONE = re.compile(r"\d{3}\.\d{3}\.\d{4}")
-_LABELLED = re.compile(r"\b[A-Za-z]{1,12}[ #:]{1,3}\d+\b")
-_UNTIL = re.compile(" ?(?:-|to|until|o'clock)")
-_DAY_OF_A_MONTH = re.compile(
+_TOKEN = lazy_pattern(r"\w+(?:[.,:/@+-]\w+)*")
+_DIGIT_GROUPS = lazy_pattern(r"(?<![\w.,-])\(?\d+(?:(?:\) ?|[ -]\(?)\d+){1,8}(?![\w-]|[.,:]\d)")
+_DOTTED_PHONE = lazy_pattern(r"\d{3}\.\d{3}\.\d{4}")
+_LABELLED = lazy_pattern(r"\b[A-Za-z]{1,12}[ #:]{1,3}\d+\b")
+_UNTIL = lazy_pattern(" ?(?:-|to|until|o'clock)")
+_DAY_OF_A_MONTH = lazy_pattern(
     r"(?:st|nd|rd|th)\b|(?:er|\.|\u00ba)? (?:de )?[^\W\d]{3,12}\.? (?:de )?(?:19|20)\d\d\b"
 )
 """What follows the day in `5th`, and in `5 mars 2027` whatever the language."""

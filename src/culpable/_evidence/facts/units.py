@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from culpable._evidence.words import FILLERS, PRICE_KEYS, split_words
+from culpable._model.patterns import lazy_pattern
 
 
 class Unit(NamedTuple):
@@ -71,8 +72,8 @@ _UNITS = {
 _UNITS |= dict.fromkeys(("\u00b0f", "fahrenheit"), Unit("temperature", "\u00b0f", 5 / 9, -160 / 9))
 DAYS = _UNITS["day"]
 
-_SIGN = re.compile(r"[$\u20ac\u00a3\u00a5%]|usd|eur|gbp|jpy|percent", re.IGNORECASE)
-_NEXT_WORD = re.compile(
+_SIGN = lazy_pattern(r"[$\u20ac\u00a3\u00a5%]|usd|eur|gbp|jpy|percent", re.IGNORECASE)
+_NEXT_WORD = lazy_pattern(
     r"(?: ?(?:[-\u2013]|to|or) ?\d[\d.,]*)?\**[ -]?"  # The rest of a range.
     r"(?:(?:business|working|calendar|full|more|extra|additional|degrees?)[ -])?"
     r"([%$\u20ac\u00a3]|\u00b0[cf]|k?m/[sh]|[^\W\d_]+)",

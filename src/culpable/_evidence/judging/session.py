@@ -5,9 +5,10 @@ import importlib
 import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
+from culpable._evidence.judging import NoAnswer
 from culpable._evidence.judging.limits import JudgeCall, JudgeLimits
 from culpable._evidence.judging.overflow import (
     FEWEST_CHARS,
@@ -24,26 +25,15 @@ from culpable._evidence.judging.truncate import fit, recorded_size
 from culpable._model import Cost, Json, evolve
 from culpable._model.record import copy_of
 from culpable._model.text import error_text, shortened
-from culpable._runtime.plans import Batch, GivenUp, Overdue, Plan
+from culpable._runtime.plans import DEADLINE, Batch, GivenUp, Overdue, Plan
+
+__all__ = ["DEADLINE", "JudgeSession", "NoAnswer", "Request"]
 
 T = TypeVar("T")
 Request: TypeAlias = tuple[str, Json]
 """A prompt, and the JSON Schema of its answer."""
 
 _CONCURRENCY = 8
-DEADLINE = 60.0
-
-
-@dataclass(frozen=True)
-class NoAnswer:
-    """Why a judge gave no answer."""
-
-    reason: str
-    skipped: bool = False
-    """It was never asked."""
-    problem: str | None = field(default=None, compare=False)
-    """What was wrong with its reply, if asking again may help."""
-    overflow: BaseException | None = field(default=None, compare=False)
 
 
 class JudgeSession:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from culpable._model import Json, Problem
 from culpable._model.bytecode import names_in
+from culpable._model.patterns import lazy_pattern
 from culpable._model.sources import innermost_own
 from culpable._model.text import quoted
 from culpable._model.values.paths import Location, holds, path_of, places_in, same, value_at
@@ -22,8 +23,8 @@ _VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "STORE_FAST_LOAD_FAST")
 _KEYS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_ATTR", "LOAD_METHOD")
 _OTHER_OBJECTS = ("LOAD_GLOBAL", "LOAD_NAME", "BUILD_")
 _TYPE_NAMES = {type(None): "NoneType", str: "str", list: "list", dict: "dict", int: "int"}
-_NUMERAL = re.compile(r"\s*[-+$\u20ac\u00a3]?\d[\d,.]*\s*")
-_WANTS_NUMBER = re.compile(r"\b(?:int|float)\b|unary|abs\(|__round__|real number")
+_NUMERAL = lazy_pattern(r"\s*[-+$\u20ac\u00a3]?\d[\d,.]*\s*")
+_WANTS_NUMBER = lazy_pattern(r"\b(?:int|float)\b|unary|abs\(|__round__|real number")
 
 
 class Operand(NamedTuple):

@@ -4,6 +4,7 @@ import heapq
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 from culpable._model import Run, Step
@@ -46,25 +47,30 @@ class Order:
     """A graph of moments: each step's start and end. A child's lie between its parent's."""
 
     def __init__(self, run: Run) -> None:
-        self._next: dict[int, set[int]] = defaultdict(set)
+        self._run = run
         self._moments = 2 * len(run.steps)
+
+    @cached_property
+    def _next(self) -> dict[int, set[int]]:
+        """For each moment, those that directly follow it."""
+        run = self._run
+        following: dict[int, set[int]] = defaultdict(set)
+        handoffs = []
         for step in run.steps:
             start, end = start_of(step.index), end_of(step.index)
-            self._next[start].add(end)
-            self._next[BEGINNING if step.parent is None else start_of(step.parent)].add(start)
+            following[start].add(end)
+            following[BEGINNING if step.parent is None else start_of(step.parent)].add(start)
             if step.parent is not None:
-                self._next[end].add(end_of(step.parent))
-            for source in step.after:
-                self._link(run, source, step.index)
+                following[end].add(end_of(step.parent))
+            handoffs += [(source, step.index) for source in step.after]
         # Edges are dear to find, and can add nothing to the order of steps that ran one by one.
         if not _ran_one_by_one(run):
-            for edge in run.edges:
-                self._link(run, edge.source, edge.target)
-
-    def _link(self, run: Run, source: int, target: int) -> None:
-        # Between a step and its own descendant the nesting has said all there is.
-        if source < target and all(step.index != source for step in ancestors(run, target)):
-            self._next[end_of(source)].add(start_of(target))
+            handoffs += [(edge.source, edge.target) for edge in run.edges]
+        for source, target in handoffs:
+            # Between a step and its own descendant the nesting has said all there is.
+            if source < target and all(step.index != source for step in ancestors(run, target)):
+                following[end_of(source)].add(start_of(target))
+        return following
 
     def sorted(self, at: Mapping[int, Sequence[T]], key: Callable[[T], Any]) -> list[T]:
         """The items that stand at each moment, earliest first, and by `key` where parallel."""

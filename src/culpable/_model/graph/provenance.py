@@ -1,5 +1,6 @@
 """Where a value came from, and where it was lost."""
 
+import functools
 import re
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import TypeAlias
@@ -12,7 +13,7 @@ from culpable._model.provenance import Provenance
 from culpable._model.run import is_agent, received_by, result_of, written_by
 from culpable._model.text import shortened
 from culpable._model.values.messages import histories_in, is_message, latest, role_of, text_of
-from culpable._model.values.paths import scalars_in
+from culpable._model.values.paths import Search
 from culpable._model.verdict import earlier_turns, run_in
 
 __all__ = ["Provenance", "answer_of", "dropper_of", "finder_of", "traced_back", "why"]
@@ -111,6 +112,8 @@ def _told_before(run: Run, find: _Finder) -> str | None:
     """The text around the value, if it stands in a history before the user's latest message."""
     for given in _at_the_start(run, find):
         for _, history in histories_in(given):
+            if not find(history):
+                continue
             users = [at for at, m in enumerate(history) if is_message(m) and role_of(m) == "user"]
             past = [m for m in history[: max(users, default=0)] if is_message(m)]
             if excerpt := find([m for m in past if role_of(m) != "system"]):
@@ -206,25 +209,34 @@ def finder_of(value: str) -> _Finder:
     before = r"(?<!\d)(?<!\d[.,])" if words[0][0].isdigit() else r"(?<![a-z])"
     after = r"(?![.,]?\d)" if words[-1][0].isdigit() else r"(?![a-z])"
     pattern = re.compile(before + body + after, re.IGNORECASE)
-    seen: dict[str, str | None] = {}  # A history repeats its texts at every step.
+    clues = [_clue_to(word) for word in words]
 
+    @functools.cache
     def excerpt_of(text: str) -> str | None:
-        match = pattern.search(text)
+        bare = text.replace(",", "").lower()
+        match = all(map(bare.__contains__, clues)) and pattern.search(text)
         if not match:
             return None
         start = max(0, match.start() - _CONTEXT)
         excerpt = shortened(text[start:], match.end() - start + _CONTEXT)
         return f"...{excerpt}" if start else excerpt
 
-    def find(data: Json) -> str | None:
-        for text in _texts(data):
-            if text not in seen:
-                seen[text] = excerpt_of(text)
-            if seen[text]:
-                return seen[text]
-        return None
+    def test(key: str, scalar: Json) -> str | None:
+        if isinstance(scalar, str) or not key:
+            return excerpt_of(str(scalar))
+        # A number's unit is often in its key, as in `refund_days: 90`.
+        return excerpt_of(f"{scalar} {key.rpartition('_')[2]} ({key})")
 
-    return find
+    return Search(test)
+
+
+def _clue_to(word: str) -> str:
+    """What a text in lower case and without commas has, wherever `_word_pattern` matches."""
+    if word[0].isdigit():
+        return word.replace(",", "").partition(".")[0]
+    if not word.isascii():
+        return ""
+    return word.removesuffix("s").lower()
 
 
 def _word_pattern(word: str) -> str:
@@ -233,12 +245,3 @@ def _word_pattern(word: str) -> str:
     whole, _, fraction = word.replace(",", "").partition(".")
     fraction = fraction.rstrip("0")
     return ",?".join(whole) + (rf"\.{fraction}0*" if fraction else r"(?:\.0+)?")
-
-
-def _texts(data: Json) -> Iterator[str]:
-    for key, scalar in scalars_in(data):
-        if isinstance(scalar, str):
-            yield scalar
-        elif not isinstance(scalar, bool):
-            # A number's unit is often in its key, as in `refund_days: 90`.
-            yield f"{scalar} {key.rpartition('_')[2]} ({key})" if key else str(scalar)

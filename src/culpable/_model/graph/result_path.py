@@ -75,11 +75,14 @@ class ResultPaths:
     ) -> Iterator[tuple[int, int]]:
         """Where a step's work leaves no trace: it is empty, or code made something else of it."""
         numbers = _numbers_in(given)
+        # A phrase shows that a step quotes what was given only if it is this long.
+        lengths = [len(words_of(leaf)) for _, leaf in texts_in(given)]
+        least = min([3, *filter(None, lengths)])
         shares_state = any(step.changed for step in steps)
         for at, step in enumerate(steps):
             into = self._into[step.index]
             is_fed = any(edge.observed for edge in into) or step.input == given
-            is_fed = is_fed or not phrases.isdisjoint(_longest_phrases(step.input, given))
+            is_fed = is_fed or any(len(each) >= least for each in phrases & all_phrases(step.input))
             is_worked_out = not _numbers_in(step.input) <= numbers
             later = steps[at + 1 : at + 1 + _NEXT_STEPS]
             if shares_state and wrote_nothing(step) and _has_state(step):
@@ -107,13 +110,6 @@ def _steers(step: Step, following: list[Step]) -> bool:
     choices = [leaf for _, leaf in texts_in(step.output) if isinstance(leaf, str)][:8]
     names = [each.label.lower() for each in following]
     return any(len(choice) > 2 and choice.lower() in name for choice in choices for name in names)
-
-
-def _longest_phrases(value: Json, given: Json) -> set[tuple[str, ...]]:
-    """Return the phrases of `value` that are long enough to show that it quotes `given`."""
-    lengths = [len(words_of(leaf)) for _, leaf in texts_in(given)]
-    least = min([3, *filter(None, lengths)])
-    return {phrase for phrase in all_phrases(value) if len(phrase) >= least}
 
 
 def _numbers_in(value: Json) -> set[Json]:

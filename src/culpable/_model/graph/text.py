@@ -1,5 +1,6 @@
 """Edges found by following text: what one step wrote turns up within another's input or prompt."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -11,12 +12,14 @@ from culpable._model.run import EdgesLater, is_traced, received_by
 from culpable._model.values.phrases import (
     Phrase,
     all_phrases,
+    all_runs_of_words,
     among,
     phrases_of,
     texts_in,
 )
 
 _MOST_SOURCES = 32
+_SHORT_TEXTS_KEPT = 256
 _WORTH_KEEPING = 200  # A longer text is searched once, however many steps receive it.
 
 
@@ -101,6 +104,8 @@ class _Index:
         self._searched: dict[str, _Found] = {}
         self._received: dict[int, list[set[Phrase]]] = defaultdict(list)
         self._long: set[str] = set()
+        self._phrases_in = functools.lru_cache(_SHORT_TEXTS_KEPT)(all_runs_of_words)
+        """A history brings its short texts to every step, and each is searched again."""
 
     def add(self, step: Step) -> None:
         received = self._received.pop(step.index, [])
@@ -130,11 +135,17 @@ class _Index:
                 self._searched[value] = found
             if found.phrases:
                 self._received[step.index].append(found.phrases)
-            yield from ((text, text.value == value) for text in found.sources)
+            for text in found.sources:
+                yield text, text.value == value
 
     def _search(self, value: str) -> _Found:
         """A text that is there whole is its last writer's. A part of one is its author's."""
-        phrases = among(self._last, value)
+        if len(value) > _WORTH_KEEPING:
+            phrases = among(self._last, value)
+        else:
+            phrases = self._last.keys() & self._phrases_in(value)
+        if not phrases:
+            return _Found(phrases, [])
         counts = Counter(map(self._last.__getitem__, phrases))
         whole = {text for text, count in counts.items() if count == text.phrases}
         authors = {self._author[each] for each in phrases if self._last[each] not in whole}

@@ -1,8 +1,8 @@
 """The placeholders that stand in a snapshot for what it does not hold."""
 
-import re
 from typing import Literal, TypeAlias
 
+from culpable._model.patterns import lazy_pattern
 from culpable._model.record import Json
 
 Mark: TypeAlias = Literal[
@@ -10,7 +10,7 @@ Mark: TypeAlias = Literal[
 ]
 
 _PREFIX = "<culpable:"
-_MARK = re.compile(_PREFIX + r"([a-z]+)[ >]")
+_MARK = lazy_pattern(_PREFIX + r"([a-z]+)[ >]")
 
 
 def mark(kind: Mark, detail: str = "") -> str:

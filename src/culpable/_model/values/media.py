@@ -1,12 +1,12 @@
 """Pictures, sound and files that are encoded as text, and so must not be read as text."""
 
-import re
+from culpable._model.patterns import lazy_pattern
 
 _SHORTEST = 512
 _SEPARATORS = " ,|\t;.\u3002"
 _BASE64 = "[A-Za-z0-9+/_=-]"
-_OPENING = re.compile(rf"(?:data:[\w/+.;=-]{{0,100}},)?{_BASE64}{{{_SHORTEST}}}")
-_ENCODED = re.compile(
+_OPENING = lazy_pattern(rf"(?:data:[\w/+.;=-]{{0,100}},)?{_BASE64}{{{_SHORTEST}}}")
+_ENCODED = lazy_pattern(
     rf"(?<!{_BASE64})(?:{_BASE64}{{{_SHORTEST},}}+"
     r"|(?:[A-Za-z0-9+/]{76}\r?\n){8,}+[A-Za-z0-9+/=]*+)"  # MIME wraps its lines.
 )

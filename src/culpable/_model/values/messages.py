@@ -44,6 +44,7 @@ _TEXT_DETAILS = frozenset({"thought", "thoughtSignature", "thought_signature"})
 _ITEMS = _CALLS + _RESULTS + _THOUGHTS
 _CALL_KEYS = ("toolUse", "functionCall", "function_call")
 _RESULT_KEYS = ("toolResult", "functionResponse", "function_response")
+_RESULT_FIELDS = ("content", "output", "response", "result")
 _PART_KEYS = frozenset({"type", "text", "thought", "reasoningContent", *_CALL_KEYS, *_RESULT_KEYS})
 """Every part of a message that is more than data has one of these."""
 _CONTAINERS = (dict, list)
@@ -159,6 +160,15 @@ def content_of(message: dict[str, Any]) -> Json:
     if isinstance(content, list):
         return _parts(content).content
     return content
+
+
+def content_as_sent(message: dict[str, Any]) -> Json:
+    """`content_of`, but a tool's result that went to the model as JSON text is not parsed."""
+    if message.get("type") in _RESULTS:
+        result = first(message, *_RESULT_FIELDS)
+        if isinstance(result, str):
+            return result
+    return content_of(message)
 
 
 def text_in(content: Json) -> str | None:
@@ -431,7 +441,7 @@ def _tool_name(holder: dict[str, Any]) -> str | None:
 
 def _result(result: dict[str, Any]) -> Message:
     """A tool's result, or the part of a message that holds one, as a message of the one shape."""
-    content = first(result, "content", "output", "response", "result")
+    content = first(result, *_RESULT_FIELDS)
     if isinstance(content, list) and content and isinstance(content[0], dict):
         text = _parts(content).content
         if isinstance(text, str):

@@ -3,16 +3,18 @@
 import ast
 import contextlib
 import json
-import re
 import warnings
 from typing import Any
 
+from pydantic_core import from_json
+
 from culpable._model import Json
+from culpable._model.patterns import lazy_pattern
 
 MAX_DEPTH = 200
 _LONGEST_REPR = 200_000
-_SCALAR = re.compile(r"true|false|-?\d[\d.e+-]{0,30}")
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_SCALAR = lazy_pattern(r"true|false|-?\d[\d.e+-]{0,30}")
+_SURROGATE = lazy_pattern("[\ud800-\udfff]")
 
 
 def parsed(value: Json, *, reprs: bool = False) -> Json:
@@ -22,6 +24,11 @@ def parsed(value: Json, *, reprs: bool = False) -> Json:
     text = value.strip()
     if text[:1] + text[-1:] not in ("{}", "[]", '""'):
         return value
+    if text[0] != '"':
+        try:
+            return from_json(text)
+        except (ValueError, TypeError):
+            pass  # It refuses all that needs care: raw line breaks, lone surrogates, deep nesting.
     try:
         found = json.loads(text, strict=False)
     except (ValueError, RecursionError):
@@ -30,10 +37,7 @@ def parsed(value: Json, *, reprs: bool = False) -> Json:
         found = _from_repr(text)
     if isinstance(found, str):
         found = parsed(found, reprs=reprs)
-    if not isinstance(found, dict | list):
-        return value
-    may_be_too_deep = text.count("{") + text.count("[") + text.count("(") >= MAX_DEPTH
-    if may_be_too_deep and is_too_deep(found):
+    if not isinstance(found, dict | list) or is_too_deep(found):
         return value
     return without_surrogates(found, text)
 

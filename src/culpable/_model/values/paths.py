@@ -2,19 +2,20 @@
 
 import hashlib
 import json
-import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from culpable._model import Json
+from culpable._model.patterns import lazy_pattern
 from culpable._model.values.parsing import parsed
 
 Location: TypeAlias = tuple[str | int, ...]
 """The keys and indexes that lead from a value to a part of it."""
 
 _MOST_SEARCHED = 20_000
-_INDEX = re.compile(r"\[(\d+)]")
+_SHORTEST_HISTORY = 8
+_INDEX = lazy_pattern(r"\[(\d+)]")
 
 
 class Place(NamedTuple):
@@ -109,6 +110,84 @@ def places_in(whole: Json, *, into_text: bool = False) -> Iterator[Place]:
             waiting += (Place((*location, at), at, item) for at, item in value.items())
         elif isinstance(value, list):
             waiting += (Place((*location, at), key, item) for at, item in enumerate(value))
+
+
+def continued_from(earlier: list[Json], later: list[Json]) -> int:
+    """The place at which `later` carries on from all of `earlier`, or 0 if it does not.
+
+    Snapshots share the items that did not change, so this reads none of those.
+    """
+    if later[: len(earlier)] == earlier:
+        return len(earlier)
+    return 0
+
+
+class Search:
+    """Looks for one thing in many values of a run, and reads only once what they share.
+
+    Args:
+        test: Is given each string and number with the nearest key above it, and returns what it
+            found there, or `None`.
+
+    Example:
+        >>> search = Search(lambda key, scalar: key if scalar == 90 else None)
+        >>> search({"policy": {"days": 90}})
+        'days'
+    """
+
+    def __init__(self, test: Callable[[str, Json], str | None]) -> None:
+        self._test = test
+        self._mappings: dict[int, tuple[Json, str | None]] = {}
+        """By its `id`, each mapping that was read, with what was found in it."""
+        self._last_lists: dict[str, tuple[list[Json], str | None]] = {}
+        """The same for the last long list under each key, which the next one may continue."""
+
+    def __call__(self, value: Json, key: str = "") -> str | None:
+        """Return the first thing that the test finds in a value."""
+        if isinstance(value, dict):
+            if id(value) not in self._mappings:
+                self._mappings[id(value)] = value, self._in_mapping(value)
+            return self._mappings[id(value)][1]
+        if isinstance(value, list):
+            return self._in_list(value, key)
+        if value is None or isinstance(value, bool):
+            return None
+        return self._test(key, value)
+
+    def _in_mapping(self, mapping: dict[str, Json]) -> str | None:
+        for key, item in mapping.items():
+            found = self(item, key)
+            if found:
+                return found
+        return None
+
+    def _in_list(self, items: list[Json], key: str) -> str | None:
+        earlier, found = self._last_lists.get(key, ([], None))
+        start = continued_from(earlier, items)
+        if start == 0 or not found:
+            found = self._among(items[start:], key)
+        if len(items) >= _SHORTEST_HISTORY:
+            self._last_lists[key] = items, found
+        return found
+
+    def _among(self, items: list[Json], key: str) -> str | None:
+        for item in items:
+            known = self._mappings.get(id(item))
+            found = self(item, key) if known is None else known[1]
+            if found:
+                return found
+        return None
+
+
+def search_for(words: str) -> Search:
+    """A search that gives the first string which has these words in it."""
+
+    def test(_key: str, scalar: Json) -> str | None:
+        if isinstance(scalar, str) and words in scalar:
+            return scalar
+        return None
+
+    return Search(test)
 
 
 def scalars_in(value: Json, key: str = "") -> Iterator[tuple[str, Json]]:

@@ -1,20 +1,20 @@
 """The parts of a value that are distinctive enough to be known again inside other text."""
 
-import re
 from collections.abc import Container, Iterable, Iterator
 from itertools import islice
 from typing import TypeAlias
 
 from culpable._model import Json
+from culpable._model.patterns import lazy_pattern
 from culpable._model.values.marks import marks_in
 from culpable._model.values.media import is_encoded, without_media
-from culpable._model.values.messages import is_history, is_message, leaves, role_of
+from culpable._model.values.messages import content_as_sent, is_history, is_message, leaves, role_of
 
 Phrase: TypeAlias = tuple[str, ...]
 
 LONGEST = 5
-_WORD = re.compile(r"(?<![\w-])-?\d+(?:,\d{3})*(?:\.\d+)?(?!\w)|\w+")
-_ESCAPE = re.compile(r"\\[nrt]")  # A list in an f-string shows its items as `repr` does.
+_WORD = lazy_pattern(r"(?<![\w-])-?\d+(?:,\d{3})*(?:\.\d+)?(?!\w)|\w+")
+_ESCAPE = lazy_pattern(r"\\[nrt]")  # A list in an f-string shows its items as `repr` does.
 _COMMON = frozenset(
     """true false none null done okay good fine sure success failed error unknown other result
     answer text this that with from user assistant""".split()  # noqa: SIM905
@@ -60,7 +60,10 @@ def _shortened(value: Json, depth: int) -> Json:
         return value
     if len(value) > 2 + _RECENT_MESSAGES:
         value = value[:2] + value[-_RECENT_MESSAGES:]
-    bulky = {place for place, message in enumerate(value) if _is_bulky(message, depth=3)}
+    bulky = set()
+    for place, message in enumerate(value):
+        if is_message(message) and _is_bulky(content_as_sent(message), depth=2):
+            bulky.add(place)
     if not bulky:
         return value
     roles = [role_of(each) if is_message(each) else None for each in value]
@@ -70,15 +73,16 @@ def _shortened(value: Json, depth: int) -> Json:
 
 
 def _is_bulky(value: Json, depth: int) -> bool:
+    """Whether a message's content is a long text or list, or holds one."""
     if isinstance(value, str):
         return len(value) > _BULKY_TEXT
-    if not value or not isinstance(value, (dict, list)):
+    if depth == 0 or not isinstance(value, (dict, list)):
         return False
     if len(value) > _BULKY_LIST:
         return True
     if isinstance(value, dict):
         value = value.values()
-    return depth > 0 and any(_is_bulky(item, depth - 1) for item in filter(None, value))
+    return any(_is_bulky(item, depth - 1) for item in value)
 
 
 def _start_of_last_turn(roles: list[str | None]) -> int:
@@ -122,13 +126,20 @@ def among(phrases: Container[Phrase], scalar: Json) -> set[Phrase]:
     return found
 
 
+def all_runs_of_words(scalar: Json) -> set[Phrase]:
+    """Every run of up to five words in a text."""
+    words = words_of(scalar)
+    found: set[Phrase] = set()
+    for length in range(1, min(LONGEST, len(words)) + 1):
+        found.update(_runs_of(words, length))
+    return found
+
+
 def all_phrases(value: Json) -> set[Phrase]:
     """Every run of up to five words in a value: a container for any phrase that it holds."""
     found: set[Phrase] = set()
     for key, leaf in texts_in(value):
-        words = words_of(leaf)
-        for length in range(1, LONGEST + 1):
-            found.update(_runs_of(words, length))
+        found |= all_runs_of_words(leaf)
         if not isinstance(leaf, str):
             found.update(phrases_of(leaf, key))
     return found

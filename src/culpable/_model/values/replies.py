@@ -2,10 +2,10 @@
 
 import functools
 import json
-import re
 from typing import Literal, TypeAlias
 
 from culpable._model import Json
+from culpable._model.patterns import lazy_pattern
 from culpable._model.text import quoted
 from culpable._model.values.hosted import is_hosted
 from culpable._model.values.marks import is_marked
@@ -28,7 +28,7 @@ _WHOLE = """stop stop_sequence stop_word stop_criteria_met end_turn end_of_turn 
     tool_calls tool_call tool_use function_calls function_call requires_action"""
 _UNTOLD = "unknown finish_reason_unspecified unspecified null none not_finished in_progress queued"
 # Some servers repeat the reason in a stream's last chunks, and LangChain joins those: `stopstop`.
-_NORMAL = re.compile(rf"(?:{'|'.join((_WHOLE + ' ' + _UNTOLD).split())})+|\d+")
+_NORMAL = lazy_pattern(rf"(?:{'|'.join((_WHOLE + ' ' + _UNTOLD).split())})+|\d+")
 _LONGEST_REASON = 60
 
 # These only choose the category and the advice. Any other ending is `unfinished`.
@@ -44,7 +44,7 @@ _SHORTFALLS: dict[Shortfall, str] = {
 _SHORTFALL_OF = {word: kind for kind, words in _SHORTFALLS.items() for word in words.split()}
 _REASON_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 _DETAILS = ("response_metadata", "generation_info", "generationInfo", "message", "kwargs")
-_FENCE = re.compile(r"\A```\w*|```\Z")
+_FENCE = lazy_pattern(r"\A```\w*|```\Z")
 
 
 @functools.lru_cache(maxsize=256)

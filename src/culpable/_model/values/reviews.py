@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterable
 
 from culpable._model import Json
+from culpable._model.patterns import lazy_pattern
 
 
 def _any_of(words: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![a-z])(?:{'|'.join(words.split())})(?![a-z])")
+    return lazy_pattern(rf"(?<![a-z])(?:{'|'.join(words.split())})(?![a-z])")
 
 
-_REVIEWER = re.compile(
+_REVIEWER = lazy_pattern(
     r"review|critic|critiq|check|valid|verif|judge|grade|eval|lint|audit|inspect|test|feedback"
     r"|reflect|approv|(?<![a-z])qa(?![a-z])"
 )

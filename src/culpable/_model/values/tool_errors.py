@@ -3,12 +3,13 @@
 import re
 
 from culpable._model import Json, Step
+from culpable._model.patterns import lazy_pattern
 from culpable._model.text import quoted, shortened
 from culpable._model.values.messages import is_result
 from culpable._model.values.parsing import first, parsed
 
 # Anchored at the start: a page or a log that a tool fetched may well mention errors further down.
-_OPENING = re.compile(
+_OPENING = lazy_pattern(
     r"""\s*+(?:
         (?:Error|ERROR|error|Exception|Fatal|FATAL|fatal)\s*(?::|\(\d+\):|\d{3}\b:?|code:\s*\d)
       | Error\ (?:(?!handling|logging|reporting|tracking|monitoring)[a-z]+ing
@@ -28,14 +29,14 @@ _OPENING = re.compile(
     )""",
     re.VERBOSE,
 )
-_NO_ERROR = re.compile(
+_NO_ERROR = lazy_pattern(
     r"\s*+(?:error\s*+:\s*+)?(?:none|null|nil|false|ok|no(?: errors?)?|0)?\W*+$", re.I
 )
-_RAISED = re.compile(r"[\w.]*(?:Error|Exception)\b")
-_JSON_ERROR = re.compile(r"""["'](?:error|status|success|ok|is_?[eE]rror|\w*[cC]ode)["']""")
-_EXIT = re.compile(r"\bexit(?:ed with)?(?: \w+)? ?(?:code|status):? (-?\d{1,9})", re.IGNORECASE)
+_RAISED = lazy_pattern(r"[\w.]*(?:Error|Exception)\b")
+_JSON_ERROR = lazy_pattern(r"""["'](?:error|status|success|ok|is_?[eE]rror|\w*[cC]ode)["']""")
+_EXIT = lazy_pattern(r"\bexit(?:ed with)?(?: \w+)? ?(?:code|status):? (-?\d{1,9})", re.IGNORECASE)
 _TRACEBACK = "Traceback (most recent call last)"
-_FAILED_AT_THE_END = re.compile(
+_FAILED_AT_THE_END = lazy_pattern(
     r"(?:\[Command failed with exit code|\nExit code:) -?[1-9]\d*\]?\s*\Z"
 )
 _STATUS_KEYS = ("exit_code", "exitCode", "returncode", "return_code")
@@ -108,8 +109,9 @@ def _failed_command(report: dict[str, Json]) -> str | None:
 
 def _error_envelope(value: dict[str, Json]) -> str | None:
     """The error in a mapping that holds nothing else, unlike the record of a job that failed."""
-    if any(item for key, item in value.items() if key not in _ENVELOPE):
-        return None
+    for key, item in value.items():
+        if item and key not in _ENVELOPE:
+            return None
     code = value.get("status_code", value.get("status"))
     has_failed = (
         value.get("success") is False
