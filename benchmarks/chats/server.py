@@ -18,7 +18,7 @@ def client_for(chat: Chat, asynchronous: bool) -> Any:
 
     def respond(request: Any) -> Any:
         if request.url.path.endswith("/responses"):
-            return httpx.Response(200, json=_response(next(replies)))
+            return httpx.Response(200, json=_response(next(replies), chat.policy))
         return httpx.Response(200, json=_completion(next(replies)))
 
     transport = httpx.MockTransport(respond)
@@ -40,7 +40,7 @@ def _completion(reply: Message) -> dict[str, Any]:
     }
 
 
-def _response(reply: Message) -> dict[str, Any]:
+def _response(reply: Message, instructions: str) -> dict[str, Any]:
     calls = reply.get("tool_calls") or ()
     items = []
     if reply["content"] or not calls:
@@ -54,6 +54,7 @@ def _response(reply: Message) -> dict[str, Any]:
         "created_at": 0,
         "model": MODEL,
         "status": "completed",
+        "instructions": instructions,
         "output": [{**item, "id": uuid.uuid4().hex, "status": "completed"} for item in items],
         "parallel_tool_calls": True,
         "tool_choice": "auto",

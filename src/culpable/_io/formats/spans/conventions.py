@@ -88,6 +88,7 @@ _CONVENTIONS = frozenset(
     agent_name model_name final_result tool_arguments tool_response""".split()  # noqa: SIM905
 )
 """The first parts of the names of attributes that tracers and their conventions define."""
+_HISTORY = ("llm.input_messages.", "gen_ai.prompt.")
 _ALWAYS_JSON = ("traceloop.", "mlflow.")
 _PART_LABELS = frozenset({"type", "id", "name", "builtin"})
 
@@ -109,6 +110,9 @@ def describe(span: Span, attributes: Attributes, events: list[Event]) -> None:
             key: value if key in (*_INPUTS, *_OUTPUTS) else unquoted(value)
             for key, value in attributes.items()
         }
+    # A history is hundreds of attributes, which each search by prefix would have to pass.
+    everything = attributes
+    attributes = {key: value for key, value in everything.items() if not key.startswith(_HISTORY)}
     if span.kind in ("plumbing", "chain"):
         span.kind = _kind(span.name, attributes) or span.kind
     for key in _METADATA:
@@ -131,7 +135,7 @@ def describe(span: Span, attributes: Attributes, events: list[Event]) -> None:
         attributes.get("mlflow.chat.tokenUsage"),
     )
     result = _raw(attributes, _OUTPUTS)
-    _payloads(span, attributes, events, result)
+    _payloads(span, everything, events, result)
     if span.kind == "model":
         _describe_call(span, attributes, events, result)
     _ending(span, attributes)
