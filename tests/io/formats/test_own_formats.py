@@ -68,8 +68,8 @@ def test_a_store_whose_only_line_is_torn_has_no_runs_and_is_no_error(tmp_path):
 
 
 def test_a_newer_format_is_named(tmp_path):
-    with pytest.raises(ValueError, match="line 1: it is in format version 3"):
-        read(tmp_path, line("a", 0, "passed") | {"culpable": 3})
+    with pytest.raises(ValueError, match="line 1: it is in format version 4"):
+        read(tmp_path, line("a", 0, "passed") | {"culpable": 4})
 
 
 def test_a_run_that_someone_else_wrote_is_redacted(tmp_path):

@@ -14,7 +14,7 @@ work = agent(name="work")(lambda text: "Done.")
 def store(tmp_path):
     """A file of 3 MB with its index, and the ids of its runs."""
     monitor = Monitor(record=tmp_path)
-    ids = [monitor.run(work, f"{number} " * 20_000).run.id for number in range(10, 60)]
+    ids = [monitor.run(work, f"{number}_" * 20_000).run.id for number in range(10, 60)]
     assert monitor.find(ids[0])
     (path,) = tmp_path.glob("*.jsonl")
     return path, ids
@@ -70,13 +70,13 @@ def test_an_index_that_cannot_be_used_only_costs_time(store, obstacle):
         assert [found(path, each) for each in ids[::49]] == ["10", "59"]
 
 
-def test_a_file_that_was_truncated_and_has_grown_again_is_searched_as_it_now_is(tmp_path):
+def test_a_file_that_was_truncated_is_searched_as_it_now_is(tmp_path):
     monitor = Monitor(record=tmp_path)
-    before = [monitor.run(work, "x" * 50_000).run_id for _ in range(30)]
+    before = [monitor.run(work, f"{n}_" * 20_000).run_id for n in range(30)]
     assert monitor.find(before[0])
     (path,) = tmp_path.glob("*.jsonl")
     path.write_bytes(b"")  # As log rotation does.
-    after = [monitor.run(work, "x" * 50_000).run_id for _ in range(30)]
+    after = [monitor.run(work, f"{n}_" * 20_000).run_id for n in range(30)]
     assert [each for each in before + after if monitor.find(each)] == after
 
 

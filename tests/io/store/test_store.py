@@ -99,7 +99,7 @@ def test_a_newer_format_says_so(tmp_path, capsys, monkeypatch):
     monkeypatch.setenv("CULPABLE_RECORD", str(tmp_path))
     Monitor().run(work, "x")
     (path,) = tmp_path.iterdir()
-    path.write_text(path.read_text().replace('"culpable":2', '"culpable":3'))
+    path.write_text(path.read_text().replace('"culpable":3', '"culpable":4'))
     assert main(["diagnose", str(path)]) == 2
     assert "newer" in capsys.readouterr().err
 
@@ -207,7 +207,7 @@ def test_the_store_stops_short_of_a_full_disk_and_goes_on_when_there_is_room(
 
     monkeypatch.setattr(shutil, "disk_usage", disk_usage)
     monitor = Monitor(record=tmp_path)
-    results = [monitor.run(work, "x" * 20_000) for _ in range(120)]
+    results = [monitor.run(work, f"{number:04}" * 5_000) for number in range(120)]
     assert 0.9 * disk < size_of(tmp_path) < 0.96 * disk
     assert "nearly full" in results[-1].verdict.gaps[0].reason
     monitor.flush()

@@ -7,7 +7,8 @@ from typing import Any
 
 from culpable._io.formats.records import MAX_CHARACTERS, records_in
 from culpable._io.formats.redacted import redacted
-from culpable._io.formats.sources import Source, Unreadable
+from culpable._io.formats.sources import Source, Unreadable, is_pipe
+from culpable._io.store.pieces import EarlierPieces
 from culpable._model import Json, Run
 
 _STORE_KEY = re.compile(r'"culpable"\s*:\s*\d')
@@ -22,6 +23,21 @@ def is_torn_store_line(start: str) -> bool:
 def run_of(data: dict[str, Any]) -> Run:
     # Anyone can write such a line, so its values are not known to be redacted.
     return redacted(Run.from_dict(data))
+
+
+def pieces_of(source: Source) -> EarlierPieces:
+    """Return a holder for the pieces that the lines of a store's file share."""
+    if is_pipe(source.path):
+        return EarlierPieces(again=None)
+    return EarlierPieces(again=_objects_in(Source(source.path)))
+
+
+def _objects_in(source: Source) -> Iterator[dict[str, Any]]:
+    # Whatever is wrong with the file is reported by the reading that this one serves.
+    with contextlib.suppress(Unreadable):
+        for record in records_in(source.chunks()):
+            if isinstance(record.value, dict):
+                yield record.value
 
 
 class Revisions:

@@ -80,6 +80,7 @@ class FileReader:
         self._overall = overall
         self._problems = FileProblems(source.path, source.name, overall)
         self._revisions = revisions
+        self._pieces = own.pieces_of(source)
         self._spans = spans
         self._page: Page | None = None
         """The page whose own items are being read."""
@@ -143,10 +144,11 @@ class FileReader:
             if "steps" in data and "id" in data:
                 return [own.run_of(data)]
             return None
+        self._pieces.note(data)
         if self._revisions.is_replaced(data):
             self._problems.release()
             return ()
-        return [decode(data)]
+        return [decode(data, self._pieces)]
 
     def _as_spans(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
         members = traces.members(data)

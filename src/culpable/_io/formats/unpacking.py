@@ -58,6 +58,8 @@ def text_in(file: io.BufferedReader) -> Iterator[str]:
             start = unpacked.peek(16)
             pieces = _within_the_limit(_pieces_of(unpacked), packed)
         _refuse_other_files(start)
+        if start.startswith(b"\0\0\0\0"):  # A crash has left zeros, which say nothing of the rest.
+            start = b""
         yield from codecs.iterdecode(pieces, json.detect_encoding(start), "surrogateescape")
     except EOFError:
         raise Unreadable("the gzip data is cut short") from None

@@ -1,7 +1,8 @@
-"""The files of a store: appending to them, and keeping them within the limit and the disk."""
+"""The files of a store: which one to add to, and keeping them within the limit and the disk."""
 
 import contextlib
 import errno
+import functools
 import os
 import re
 import shutil
@@ -10,14 +11,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from culpable._io.store import index
-from culpable._model.snapshot.private_files import FILE_MODE, FOLDER_MODE
+from culpable._io.store.open_file import MakeLine, OpenFile
+from culpable._io.store.sharing import Written
+from culpable._model.snapshot.private_files import FOLDER_MODE
 from culpable._model.snapshot.thread_digests import bytes_of_digests, forget_threads
 from culpable._runtime.forks import new_reentrant_lock
 from culpable._runtime.logs import log_fault
 
 _FILE_BYTES = 64 * 2**20
 _NAME = re.compile(r"runs-\d{8}T\d{6}-\d+-[0-9a-f]+(?P<feedback>-feedback)?\.jsonl")
-_APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
+_FILES_TO_GO_ON_IN = 32
 
 _MOST_LEFT_FREE = 2**30
 _SHARE_LEFT_FREE = 0.05
@@ -52,50 +55,8 @@ def files_in(folder: Path) -> list[StoreFile]:
     return sorted(files, reverse=True)
 
 
-class _OpenFile:
-    """A file that this process is adding to."""
-
-    def __init__(self, folder: Path, holds_feedback: bool) -> None:
-        seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-        stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
-        name = f"runs-{stamp}-{nanoseconds:09}-{os.urandom(4).hex()}"
-        if holds_feedback:
-            name += "-feedback"
-        self.path = str(folder / f"{name}.jsonl")
-        self.size = 0
-        self.unindexed_bytes = 0
-        self.unindexed_lines = 0
-
-    def is_due_for_indexing(self) -> bool:
-        """Each update of an index has a fixed cost, so a few large lines wait for more."""
-        if self.unindexed_bytes < index.UNINDEXED_BYTES:
-            return False
-        return self.unindexed_lines >= 256 or self.unindexed_bytes >= 8 * index.UNINDEXED_BYTES
-
-    def append(self, line: bytes) -> None:
-        # Opened for each line: a descriptor would go on writing to a file that was deleted.
-        try:
-            descriptor = os.open(self.path, _APPEND, FILE_MODE)
-        except FileNotFoundError:
-            Path(self.path).parent.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
-            descriptor = os.open(self.path, _APPEND, FILE_MODE)
-        try:
-            end = os.lseek(descriptor, 0, os.SEEK_END)
-            if end not in (0, self.size):
-                line = b"\n" + line  # A failed write, or somebody else, may have left half a line.
-            rest = memoryview(line)
-            while rest:
-                written = os.write(descriptor, rest)
-                rest = rest[written:]
-            self.size = end + len(line)
-            self.unindexed_bytes += len(line)
-            self.unindexed_lines += 1
-        finally:
-            os.close(descriptor)
-
-
 class Writer:
-    """One process's writing to a store. No two processes share a file, so lines cannot mix.
+    """One process's writing to a store. Get it from `writer_for`.
 
     Runs with feedback go to files of their own, which the limit deletes last.
     """
@@ -108,29 +69,56 @@ class Writer:
         if limit:
             self._file_bytes = min(_FILE_BYTES, limit // 8)
         self._lock = new_reentrant_lock()
-        self._open: dict[bool, _OpenFile] = {}
+        self._open: dict[bool, OpenFile] = {}
         """By whether it holds feedback."""
         self._allowance = 0
         """How many bytes may be written before the disk's free space is measured again."""
         self._measure_at = 0.0
 
-    def append(self, line: bytes, has_feedback: bool) -> None:
-        """Append a line, and return when the operating system has it. Raises `OSError`."""
-        with self._lock:
+    def append(self, make_line: MakeLine, has_feedback: bool, thread: str | None) -> None:
+        """Append a line, and return when the operating system has it. Raises `OSError`.
+
+        Args:
+            make_line: Returns the line for a place in a file. It may be called for a second file.
+            has_feedback: Whether the line's run has feedback.
+            thread: The run's thread. A new process goes on in the file of that thread's last turn.
+        """
+
+        def line_with_room(written: Written, start: int) -> bytes:
+            line = make_line(written, start)
             self._allowance -= len(line)
             if self._allowance < 0 or time.monotonic() > self._measure_at:
                 self._require_free_space(len(line), has_feedback)
-            file = self._open.get(has_feedback)
-            if file is None or (file.size and file.size + len(line) > self._file_bytes):
-                file = self._open[has_feedback] = _OpenFile(self._folder, has_feedback)
-            is_new = file.size == 0
-            file.append(line)
+            return line
+
+        with self._lock:
+            # Taken out, as the garbage collector may end another run in the middle of this.
+            file = self._open.pop(has_feedback, None)
+            is_new = file is None or file.size == 0
+            try:
+                if file is None and thread is not None and not has_feedback:
+                    file = self._file_of_last_turn(thread)
+                while file is None or not file.append(line_with_room, self._file_bytes):
+                    file = OpenFile.new(self._folder, has_feedback)
+                    is_new = True
+            finally:
+                if file is not None:
+                    self._open[has_feedback] = file
             if is_new and self._limit:
                 self._prune(self._limit)
             if not file.is_due_for_indexing():
                 return
             file.unindexed_bytes = file.unindexed_lines = 0
         index.update(Path(file.path))
+
+    def _file_of_last_turn(self, thread: str) -> OpenFile | None:
+        """Return the file that holds a thread's history, if it is among the latest."""
+        files = [file for file in files_in(self._folder) if not file.holds_feedback]
+        for file in files[:_FILES_TO_GO_ON_IN]:
+            entries = index.entries_with("thread", thread, file.path)
+            if entries:
+                return OpenFile.after(max(entries))
+        return None
 
     def _require_free_space(self, size: int, has_feedback: bool) -> None:
         """Raise if `size` more bytes would leave the application too little of its disk."""
@@ -189,3 +177,13 @@ class Writer:
                 log_fault(None, reason)
             for hidden in self._folder.glob(f".{file.path.stem}.*"):
                 hidden.unlink()
+
+
+def writer_for(folder: Path, limit: int | None) -> Writer:
+    """Return this process's writer, so that a monitor for each request still shares a file."""
+    return _writer_in(os.getpid(), folder, limit)
+
+
+@functools.lru_cache(maxsize=4)
+def _writer_in(pid: int, folder: Path, limit: int | None) -> Writer:
+    return Writer(folder, limit)

@@ -1,7 +1,6 @@
 """`Store`: writes verdicts to a folder, revises them, and finds one run in it."""
 
 import contextlib
-import json
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -9,13 +8,16 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from culpable._io.store.files import Writer, files_in
+from culpable._io.store.files import files_in, writer_for
 from culpable._io.store.index import Entry, Field, entries_with, last_entries
-from culpable._io.store.lines import decode, encode
+from culpable._io.store.lines import TooLarge, decode, encode
 from culpable._io.store.lock import locked
+from culpable._io.store.pieces import Incomplete, PiecesByPlace
+from culpable._io.store.sharing import Written
 from culpable._model import Gap, Run, Signal, Verdict, evolve
 from culpable._model.signals import added_up, is_feedback
 from culpable._model.verdict import MOST_TURNS
+from culpable._runtime.logs import log_fault
 
 _LONGEST_LINE = 100_000_000  # Readers refuse 128,000,000 characters.
 _SHORT_LINE = 2**16
@@ -60,7 +62,7 @@ class Store:
         self._longest_line = _LONGEST_LINE
         if limit:
             self._longest_line = min(_LONGEST_LINE, max(limit // 8, min(limit // 2, _SHORT_LINE)))
-        self._writer = Writer(self.folder, limit)
+        self._writer = writer_for(self.folder, limit)
 
     def write(self, verdict: Verdict, revised: bool = False) -> Verdict:
         """Store a verdict, and return it as it was stored. Raises `OSError`.
@@ -147,31 +149,40 @@ class Store:
             with contextlib.suppress(OSError):  # Pruned just now, or another user's.
                 entries += last_entries(file.path, _RECENT_BYTES // len(files))
         latest = {entry.run_id: entry for entry in sorted(entries)}
-        verdicts = []
-        for entry in list(latest.values())[-_RECENT_RUNS:]:
-            with contextlib.suppress(OSError, ValueError):  # Pruned just now, or torn.
-                verdicts.append(decode(json.loads(entry.line())))
-        return verdicts
+        with contextlib.closing(_LineReader()) as reader:
+            verdicts = map(reader.verdict_at, list(latest.values())[-_RECENT_RUNS:])
+            return [verdict for verdict in verdicts if verdict is not None]
 
     def _append(self, verdict: Verdict, revision: int) -> Verdict:
-        line = encode(verdict, revision)
-        if len(line) > self._longest_line:
-            verdict, line = self._cut_to_fit(verdict, revision, len(line))
-        if self._writer.pid != os.getpid():  # Servers written in C fork without Python's hooks.
-            self._writer = Writer(self.folder, self.limit)
-        self._writer.append(line, has_feedback=any(map(is_feedback, verdict.signals)))
+        try:
+            self._append_line(verdict, revision)
+        except TooLarge as excess:
+            return self._append_cut(verdict, revision, excess)
         return verdict
 
-    def _cut_to_fit(self, verdict: Verdict, revision: int, size: int) -> tuple[Verdict, bytes]:
-        excess = f"it takes {size:,} bytes, and one run may take {self._longest_line:,}"
+    def _append_cut(self, verdict: Verdict, revision: int, excess: TooLarge) -> Verdict:
+        """Store a run without its largest values, and return its verdict with a gap."""
         gap = Gap(name="record", reason=f"its largest values were not stored: {excess}")
         verdict = evolve(verdict, gaps=(*verdict.gaps, gap))
         share = self._longest_line // (4 * len(verdict.run.steps) + 4)
         for longest_value in (self._longest_line // 4, share, 0):
-            line = encode(verdict, revision, longest_value)
-            if len(line) <= self._longest_line:
-                return verdict, line
-        raise OSError(excess)
+            with contextlib.suppress(TooLarge):
+                self._append_line(verdict, revision, longest_value)
+                return verdict
+        raise OSError(str(excess))
+
+    def _append_line(self, verdict: Verdict, revision: int, longest: int | None = None) -> None:
+        def make_line(written: Written, start: int) -> bytes:
+            line = encode(verdict, revision, written, start, longest)
+            if len(line) > self._longest_line:
+                most = self._longest_line
+                raise TooLarge(f"it takes {len(line):,} bytes, and one run may take {most:,}")
+            return line
+
+        if self._writer.pid != os.getpid():  # Servers written in C fork without Python's hooks.
+            self._writer = writer_for(self.folder, self.limit)
+        has_feedback = any(map(is_feedback, verdict.signals))
+        self._writer.append(make_line, has_feedback, verdict.run.thread)
 
     def _latest_of(self, run: Run) -> _Revision | None:
         """Return a run's latest revision. Files from long before the run are searched last."""
@@ -189,16 +200,40 @@ class Store:
         for file in files_in(self.folder):
             if file.modified >= since:
                 entries.update(entries_with(field, value, file.path))
-        for entry in sorted(entries, reverse=True):
-            if before is not None and entry.run_id >= before:
-                continue
-            try:
-                verdict = decode(json.loads(entry.line()))
-            except (FileNotFoundError, ValueError):  # Pruned just now, or torn.
-                continue
-            if verdict.run.id == entry.run_id:
-                before = entry.run_id  # That skips its older revisions, which come next.
-                yield _Revision(entry.revision, verdict)
+        with contextlib.closing(_LineReader()) as reader:
+            for entry in sorted(entries, reverse=True):
+                if before is not None and entry.run_id >= before:
+                    continue
+                verdict = reader.verdict_at(entry)
+                if verdict is not None and verdict.run.id == entry.run_id:
+                    before = entry.run_id  # That skips its older revisions, which come next.
+                    yield _Revision(entry.revision, verdict)
+
+
+class _LineReader:
+    """Reads lines by their place. Those of one file read the pieces that they share only once."""
+
+    def __init__(self) -> None:
+        self._files: dict[Path, PiecesByPlace] = {}
+
+    def verdict_at(self, entry: Entry) -> Verdict | None:
+        """Return a line's verdict, or `None` if it cannot be read."""
+        try:
+            if entry.path not in self._files:
+                if len(self._files) >= _RECENT_FILES:
+                    self.close()
+                self._files[entry.path] = PiecesByPlace(entry.path)
+            pieces = self._files[entry.path]
+            return decode(pieces.line_at(entry.start), pieces)
+        except Incomplete as error:
+            log_fault(None, f"{entry.path}: {error}")
+        except (FileNotFoundError, ValueError):  # Pruned just now, or torn.
+            pass
+        return None
+
+    def close(self) -> None:
+        while self._files:
+            self._files.popitem()[1].close()
 
 
 def with_signals(verdict: Verdict, signals: tuple[Signal, ...]) -> Verdict:

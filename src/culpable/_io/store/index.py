@@ -47,11 +47,6 @@ class Entry(NamedTuple):
     start: int
     path: Path
 
-    def line(self) -> bytes:
-        with self.path.open("rb") as file:
-            file.seek(self.start)
-            return file.readline()
-
 
 class _LastLine(NamedTuple):
     """The last line that an index covers. If the file no longer has it, the file was edited."""

@@ -1,14 +1,13 @@
 """Encodes and decodes one line of the store: a run and its verdict."""
 
-import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
 
-from pydantic_core import PydanticSerializationError, to_json
-
-from culpable._io.store.copies import Copy, Restorer, Shortener
+from culpable._io.store.copies import Restorer
+from culpable._io.store.pieces import Assembler, EarlierPieces, Line
+from culpable._io.store.sharing import Packer, Written, ascii_json, json_on_one_line
 from culpable._model import Edge, Run, Verdict, evolve
 from culpable._model.graph.text import with_text_to_follow
 from culpable._model.record import brief
@@ -16,61 +15,86 @@ from culpable._model.run import has_text_to_follow, value_edges
 from culpable._model.values.marks import mark
 from culpable._model.verdict import with_workers_named
 
-FORMAT = 2
+FORMAT = 3
+_DATA = ("input", "output", "state", "changed", "context", "metadata")
+"""The fields of a run or a step that hold the application's data."""
 _TO_FOLLOW = "text_to_follow"
 
-_encode = json.JSONEncoder(default=brief, separators=(",", ":"), check_circular=False).encode
-_OTHER_LINE_ENDS = "\x85\u2028\u2029"
+
+class TooLarge(OSError):
+    """A run does not fit in one line."""
 
 
-def encode(verdict: Verdict, revision: int, longest_value: int | None = None) -> bytes:
-    """Return a verdict's line. The keys before `run` keep their order, for the index to read.
+def encode(
+    verdict: Verdict, revision: int, written: Written, start: int, longest_value: int | None = None
+) -> bytes:
+    """Return a verdict's line.
 
     Args:
         verdict: The verdict, with its run.
         revision: 0 for a run's first line, and higher for each later one.
+        written: The pieces that the file holds. It gains those of this line.
+        start: The place in the file where the line will begin.
         longest_value: A value of more bytes than this is written as a placeholder.
+
+    Raises:
+        TooLarge: If a reader would refuse to put the run's values together.
     """
-    run = verdict.run
-    head = {"culpable": FORMAT, "revision": revision, "id": run.id, "thread": run.thread}
-    if run.aliases:
-        head["aliases"] = run.aliases
-    run_fields, copies = _run_fields(verdict, longest_value)
+    run_fields = _run_fields(verdict)
+    records = (run_fields, *run_fields.get("steps", ()))
+    if longest_value is not None:
+        for record in records:
+            _cut(record, longest_value)
+
+    head = _head(verdict.run, revision)
+    place = b'%b,"file":"%b","at":%d' % (head, written.file.encode(), start)
+    opening = b',"pieces":{'
+    packer = Packer(written, start + len(place) + len(opening))
+    for record in records:
+        packer.pack(record, _DATA)
+    if not packer.is_readable():
+        raise TooLarge("its values are too long to be read back")
+
     verdict_fields = brief(verdict)
     for in_the_run in ("run", "checks", "signals"):
         verdict_fields.pop(in_the_run, None)
-
-    parts = [_encode(head).removesuffix("}").encode(), b',"run":', _bulk(run_fields)]
-    if copies:
-        parts += [b',"copies":', _bulk(copies)]
-    parts += [b',"verdict":', _encode(verdict_fields).encode(), b"}\n"]
+    parts = [place]
+    if packer.entries:
+        parts += [opening, b",".join(packer.entries), b"}"]
+    if packer.has_pieces_without_spare:
+        parts.append(b',"keep":true')
+    parts += [b',"run":', json_on_one_line(run_fields)]
+    parts += [b',"verdict":', ascii_json(verdict_fields).encode(), b"}\n"]
     return b"".join(parts)
 
 
-def _run_fields(verdict: Verdict, longest_value: int | None) -> tuple[dict[str, Any], list[Copy]]:
-    """Return the fields of a verdict's run without their repeats, and the copies for those."""
+def _head(run: Run, revision: int) -> bytes:
+    """Return the start of a line. Its keys keep their order, for the index to read."""
+    thread = "null"
+    if run.thread is not None:
+        thread = ascii_json(run.thread)
+    head = (
+        f'{{"culpable":{FORMAT},"revision":{revision},"id":{ascii_json(run.id)},"thread":{thread}'
+    )
+    if run.aliases:
+        head += f',"aliases":{ascii_json(run.aliases)}'
+    return head.encode()
+
+
+def _run_fields(verdict: Verdict) -> dict[str, Any]:
+    """Return the fields of a verdict's run, with its records as fields too."""
     run = verdict.run
     fields = brief(
         evolve(run, edges=value_edges(run), checks=verdict.checks, signals=verdict.signals)
     )
     if has_text_to_follow(run) and len(run.steps) > 1:
         fields[_TO_FOLLOW] = True  # Whoever reads the run pays for that, and only if they ask.
-    steps = list(map(brief, fields.pop("steps", ())))
-    if longest_value is not None:
-        for record in (fields, *steps):
-            _cut(record, longest_value)
-
-    shortener = Shortener()
-    shortener.shorten(fields, ())
-    for index, step in enumerate(steps):
-        shortener.shorten(step, ("steps", index))
-    if steps:
-        fields["steps"] = steps
     if "edges" in fields:
-        fields["edges"] = list(_grouped(fields["edges"]))
-    if "checks" in fields:
-        fields["checks"] = list(map(brief, fields["checks"]))
-    return fields, shortener.copies
+        fields["edges"] = tuple(_grouped(fields["edges"]))
+    for key in ("checks", "steps"):
+        if key in fields:
+            fields[key] = tuple(map(brief, fields.pop(key)))
+    return fields
 
 
 def _grouped(edges: Iterable[Edge]) -> Iterator[dict[str, Any]]:
@@ -99,7 +123,7 @@ def _cut(fields: dict[str, Any], longest: int) -> None:
     placeholder = mark("cut", "too large to store")
     for key, value in fields.items():
         is_data = type(value) in (dict, list) or (key in ("input", "output") and type(value) is str)
-        if not is_data or len(_bulk(value)) <= longest:
+        if not is_data or len(json_on_one_line(value)) <= longest:
             continue
         if isinstance(value, dict):
             fields[key] = {placeholder: None}
@@ -107,21 +131,16 @@ def _cut(fields: dict[str, Any], longest: int) -> None:
             fields[key] = placeholder
 
 
-def _bulk(data: object) -> bytes:
-    """Return data as JSON that no reader will take for more than one line."""
-    try:
-        text = to_json(data, inf_nan_mode="null")  # Several times faster than the standard one.
-    except PydanticSerializationError:  # A lone surrogate in a name or a reason.
-        return _encode(data).encode()
-    if text.isascii():
-        return text
-    for char in _OTHER_LINE_ENDS:
-        text = text.replace(char.encode(), _encode(char)[1:-1].encode())
-    return text
+def decode(data: Line, earlier: EarlierPieces) -> Verdict:
+    """Return the verdict in a parsed line, which this uses up.
 
+    Args:
+        data: The line.
+        earlier: The pieces in the earlier lines of its file.
 
-def decode(data: Mapping[str, Any]) -> Verdict:
-    """Return the verdict in a parsed line. Raises `ValueError` if `data` is no such line."""
+    Raises:
+        ValueError: If `data` is no such line, or its run cannot be made whole.
+    """
     version = data.get("culpable")
     if type(version) is not int or version < 1:
         raise ValueError("its format version is not a number from 1 up")
@@ -132,7 +151,9 @@ def decode(data: Mapping[str, Any]) -> Verdict:
         )
     if not isinstance(data.get("verdict"), dict) or not isinstance(data.get("run"), dict):
         raise ValueError("it needs a run and a verdict")
-    if "copies" in data:
+    if version > 2:
+        Assembler(data, earlier).restore()
+    elif "copies" in data:
         Restorer(data["run"]).restore(data["copies"])
     fields = data["run"]
     if version > 1 and isinstance(fields.get("edges"), list):

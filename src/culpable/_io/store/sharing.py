@@ -1,0 +1,410 @@
+"""Splits runs' values into pieces, which the lines of one file share. `pieces.py` reads them.
+
+A piece is known by its content, so it does not matter which thread or adapter it comes from. The
+first line that needs it holds it. The second holds a spare, so that the loss of one line costs no
+other run. Later lines give only its number, which is the place in the file where it first stands.
+"""
+
+import json
+import marshal
+import sys
+from collections.abc import Iterable, Iterator
+from hashlib import sha256
+from typing import Any, TypeAlias
+
+from pydantic_core import PydanticSerializationError, to_json
+
+from culpable._io.store.pieces import BYTES_TO_JOIN, LINK, MOST_IN_A_VALUE, MOST_JOINED
+from culpable._model import Json
+from culpable._model.record import brief
+from culpable._model.values.messages import is_message
+
+_SMALLEST_PIECE = 100
+"""The size from which a value is a piece. Sizes are about the length of the JSON."""
+_ITEM_SIZE = 12
+_PARTS = 8
+"""The most items in one part of a list, and the most parts in one join."""
+_WIDEST_OBJECT = 32
+_ROWS_IN_A_PART = (4096, 512, 64, _PARTS)
+_LINES_IN_A_PART = 512
+_WORDS_IN_A_PART = 2048
+"""The least length of a part of a text, if it ends with a line and if it ends with a word."""
+_LARGE_TEXT = 100_000
+_LARGE_TABLE = 1000
+"""A text or a table of this length has no spare."""
+_MOST_PIECES = 200_000
+_MOST_REMEMBERED_BYTES = 16 * 2**20
+_BYTES_TO_REMEMBER = 400
+_BYTES_IN_A_KEY = 512
+_MESSAGE_KEYS = frozenset(["role", "content", "call_id"])
+"""An object with one of these is worth remembering. A wrong guess only costs time."""
+_OTHER_LINE_ENDS = "\x85\u2028\u2029"
+
+_Packed: TypeAlias = tuple[Any, int, int]
+"""How to write a value, the size of that, and the size of the whole value.
+
+The first is the number of a piece, a small piece to be written in place, or `None` for the value.
+"""
+
+ascii_json = json.JSONEncoder(default=brief, separators=(",", ":"), check_circular=False).encode
+
+
+def json_on_one_line(data: object) -> bytes:
+    """Return data as JSON that no reader will take for more than one line."""
+    try:
+        text = to_json(data, inf_nan_mode="null")  # Several times faster than the standard one.
+    except PydanticSerializationError:  # A lone surrogate in a name or a reason.
+        return ascii_json(data).encode()
+    if text.isascii():
+        return text
+    for char in _OTHER_LINE_ENDS:
+        text = text.replace(char.encode(), ascii_json(char)[1:-1].encode())
+    return text
+
+
+class Written:
+    """The pieces that this process knows one file to hold.
+
+    Args:
+        file: The file's token, which tells its pieces from those of others.
+    """
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.without_spare: dict[bytes, int] = {}
+        """By its digest, the number of each piece that must be written again to be used again."""
+        self.complete: dict[bytes, int] = {}
+        """The same for the pieces that any line may refer to."""
+        self.first_in_a_part: set[int] = set()
+        """The pieces with which a later part of some list has begun."""
+        self._remembered: dict[object, tuple[str | bytes, _Packed]] = {}
+        """Texts and marshalled messages that are complete pieces, and need not be split again."""
+        self._remembered_bytes = 0
+
+    def learn(self, number: int, piece: Json, is_complete: bool) -> None:
+        """Note a piece that another process wrote."""
+        digest = sha256(json_on_one_line(piece)).digest()
+        if is_complete:
+            self.complete[digest] = number
+        else:
+            self.without_spare[digest] = number
+
+    def remember(self, content: str | bytes, packed: _Packed) -> None:
+        size = sys.getsizeof(content) + _BYTES_TO_REMEMBER
+        if size > _MOST_REMEMBERED_BYTES // 2:
+            return
+        self._remembered_bytes += size
+        if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
+            self._remembered.clear()
+            self._remembered_bytes = size
+        self._remembered[_key_of(content)] = content, packed
+
+    def recall(self, content: str | bytes) -> _Packed | None:
+        found = self._remembered.get(_key_of(content))
+        if found and found[0] == content:
+            return found[1]
+        return None
+
+    def is_full(self) -> bool:
+        return len(self.without_spare) + len(self.complete) > _MOST_PIECES
+
+    def forget(self) -> None:
+        """Have the next line write all its pieces anew."""
+        self.without_spare.clear()
+        self.complete.clear()
+        self.first_in_a_part.clear()
+        self._remembered.clear()
+        self._remembered_bytes = 0
+
+
+def _key_of(content: str | bytes) -> object:
+    """Return a short key. To hash all of an image takes ten times as long as to compare it."""
+    return len(content), hash(content[:_BYTES_IN_A_KEY])
+
+
+class Packer:
+    """Turns one line's long values into pieces, and changes none of those values.
+
+    It notes the pieces in `written` at once. If the line is not written, call `written.forget()`.
+
+    Args:
+        written: What the file holds.
+        start: The place in the file where the first of `entries` will stand.
+
+    Example:
+        packer = Packer(written, start)
+        packer.pack(step_fields, ["input", "output"])
+        pieces = b"{%b}" % b",".join(packer.entries)
+    """
+
+    def __init__(self, written: Written, start: int) -> None:
+        self.entries: list[bytes] = []
+        """`"number":piece` for each piece that the line must hold."""
+        self.has_pieces_without_spare = False
+        self._written = written
+        self._start = start
+        self._next_number = start
+        self._numbers: dict[bytes, int] = {}
+        """By digest, the pieces in `entries`."""
+        self._seen: dict[object, _Packed] = {}
+        """The line's texts, its containers by `id`, and its lists' parts by their items' `id`."""
+        self._joins: dict[tuple[int, ...], int] = {}
+        self._joined = 0
+        """At least as many bytes as a reader has to join."""
+        self._has_huge_value = False
+        self._needs_spare = True
+
+    def pack(self, fields: dict[str, Any], names: Iterable[str]) -> None:
+        """In a run's or a step's fields, replace each long value with these names by its piece."""
+        for name in names:
+            value = fields.get(name)
+            if not value:
+                continue
+            kind = type(value)
+            if kind is dict or kind is list or (kind is str and len(value) >= _SMALLEST_PIECE):
+                link, _, whole_size = self._value(value)
+                if link:
+                    del fields[name]
+                    fields[LINK + name] = link
+                if whole_size > MOST_IN_A_VALUE // 2:
+                    self._has_huge_value = True
+
+    def is_readable(self) -> bool:
+        """Whether the line stays within what a reader will put together."""
+        return self._joined <= MOST_JOINED and not self._has_huge_value
+
+    def _value(self, value: Any) -> _Packed:
+        """Pack a text, a list or an object."""
+        kind = type(value)
+        key = value if kind is str else id(value)
+        packed = self._seen.get(key)
+        if packed:
+            return packed
+        if kind is str:
+            packed = self._text(value)
+        elif len(value) > (_PARTS if kind is list else _WIDEST_OBJECT):
+            packed = self._in_parts(value)
+        elif kind is dict and not _MESSAGE_KEYS.isdisjoint(value):
+            packed = self._messages(value)
+        else:
+            packed = self._container(value)
+        self._seen[key] = packed
+        return packed
+
+    def _messages(self, value: Any) -> _Packed:
+        """Pack a message or a part of a history, which earlier turns are likely to have had."""
+        try:
+            # Quick, and unlike `==` it tells 1 from True. Later versions depend on object identity.
+            content = marshal.dumps(value, 2)
+        except ValueError:  # It holds something that is no plain data.
+            return self._container(value, must_be_a_piece=True)
+        packed = self._written.recall(content)
+        if packed:
+            self._joined += packed[2]
+            return packed
+        packed = self._container(value, must_be_a_piece=True)
+        if packed[0] < self._start:
+            self._written.remember(content, packed)
+        return packed
+
+    def _container(self, value: Any, must_be_a_piece: bool = False) -> _Packed:
+        """Pack a short list or object, or a part of a long one."""
+        is_a_list = type(value) is list
+        size = _ITEM_SIZE * len(value)
+        size_in_pieces = 0
+        keys = []
+        rest = value
+        for key, item in enumerate(value) if is_a_list else value.items():
+            if not item:
+                continue
+            kind = type(item)
+            if kind is str and len(item) < _SMALLEST_PIECE:
+                size += len(item)
+            elif kind is dict or kind is list or kind is str:
+                link, link_size, whole_size = self._value(item)
+                size += link_size
+                size_in_pieces += whole_size - link_size
+                if link and (is_a_list or type(key) is str):
+                    if not keys:
+                        rest = value.copy()
+                    keys.append(key)
+                    rest[key] = link
+
+        whole_size = size + size_in_pieces
+        if size >= _SMALLEST_PIECE or must_be_a_piece:
+            return self._number_for(json_on_one_line([rest, *keys])), 0, whole_size
+        if keys:
+            return [rest, *keys], size, whole_size
+        return None, size, whole_size
+
+    def _in_parts(self, value: Any) -> _Packed:
+        """Pack a long list or object, so that when it has grown only its last parts are new."""
+        keys, items = [], value
+        if type(value) is dict:
+            keys, items = list(value), list(value.values())
+        is_a_history = is_message(items[-1])
+        is_a_table = not is_a_history and _is_table(items)
+        needed_spare = self._needs_spare
+        if is_a_table and len(items) >= _LARGE_TABLE:
+            self._needs_spare = False
+
+        numbers, whole_size = [], 0
+        if is_a_table:
+            spans = _spans(0, len(items), _ROWS_IN_A_PART)
+        else:
+            second = self._start_of_second_part(items)
+            spans = [slice(0, second), *_spans(second, len(items), (_PARTS,))]
+        ids = tuple(map(id, items))
+        for span in spans:
+            identity = (ids[span], *keys[span])
+            packed = self._seen.get(identity)
+            if packed is None:
+                part = items[span]
+                if keys:
+                    part = dict(zip(keys[span], part, strict=True))
+                if is_a_table:
+                    data = json_on_one_line([part])
+                    packed = self._number_for(data), 0, len(data)
+                elif is_a_history and len(part) == _PARTS:
+                    packed = self._messages(part)
+                else:
+                    packed = self._container(part, must_be_a_piece=True)
+                self._seen[identity] = packed
+                if span.start and not is_a_table:
+                    self._note_first_in_a_part(items[span.start])
+            numbers.append(packed[0])
+            whole_size += packed[2]
+        number = self._join(numbers, BYTES_TO_JOIN[type(value)] * len(items))
+        self._needs_spare = needed_spare
+        return number, 0, whole_size
+
+    def _start_of_second_part(self, items: list[Json]) -> int:
+        """Return where a list's first part should end, for the others to be as they were before.
+
+        A history may have lost its first messages, or gained a prompt or a summary before them.
+        """
+        for place in range(_PARTS, 0, -1):
+            if self._number_of(items[place]) in self._written.first_in_a_part:
+                return place
+        return _PARTS
+
+    def _note_first_in_a_part(self, item: Json) -> None:
+        number = self._number_of(item)
+        if number:
+            self._written.first_in_a_part.add(number)
+
+    def _number_of(self, item: Json) -> int:
+        """Return the number of the piece that a list's item is, or 0."""
+        if type(item) not in (dict, list, str):
+            return 0
+        if type(item) is str and len(item) < _SMALLEST_PIECE:
+            return 0
+        link = self._value(item)[0]
+        return link if type(link) is int else 0
+
+    def _text(self, text: str) -> _Packed:
+        """Pack a text in parts, so that texts that begin alike share their beginning."""
+        if len(text) < _WORDS_IN_A_PART:
+            return self._number_for(json_on_one_line(text)), 0, len(text)
+        packed = self._written.recall(text)
+        if packed:
+            self._joined += len(text)
+            return packed
+
+        needed_spare = self._needs_spare
+        if len(text) >= _LARGE_TEXT:
+            self._needs_spare = False
+        numbers = []
+        for part in _parts_of_text(text):
+            packed = self._seen.get(part)
+            if packed is None:
+                packed = self._seen[part] = self._number_for(json_on_one_line(part)), 0, len(part)
+            numbers.append(packed[0])
+        packed = self._join(numbers, len(text)), 0, len(text)
+        self._needs_spare = needed_spare
+        if packed[0] < self._start or len(text) >= _LARGE_TEXT:
+            self._written.remember(text, packed)
+        return packed
+
+    def _join(self, numbers: list[int], size: int) -> int:
+        """Return the piece that is these pieces end to end: a tree of joins, if they are many."""
+        self._joined += size
+        while len(numbers) > _PARTS:
+            numbers = [self._one_join(numbers[span]) for span in _spans(0, len(numbers), (_PARTS,))]
+        return self._one_join(numbers)
+
+    def _one_join(self, numbers: list[int]) -> int:
+        if len(numbers) == 1:
+            return numbers[0]
+        key = tuple(numbers)
+        if key not in self._joins:
+            self._joins[key] = self._number_for(to_json({"join": numbers}))
+        return self._joins[key]
+
+    def _number_for(self, data: bytes) -> int:
+        """Return the number of the piece with this JSON, and add it to the line if need be."""
+        written = self._written
+        digest = sha256(data).digest()
+        number = written.complete.get(digest) or self._numbers.get(digest)
+        if number:
+            return number
+
+        number = written.without_spare.pop(digest, 0)
+        if number:
+            written.complete[digest] = number
+        elif self._needs_spare:
+            number = written.without_spare[digest] = self._next_number
+        else:
+            number = written.complete[digest] = self._next_number
+            self.has_pieces_without_spare = True
+        self._numbers[digest] = number
+        entry = b'"%d":%b' % (number, data)
+        self.entries.append(entry)
+        self._next_number += len(entry) + len(",")
+        return number
+
+
+def _is_table(items: list[Json]) -> bool:
+    """Whether a list seems to be rows of short cells, which take longer to walk than to write."""
+    sample = items[:: len(items) // 4]
+    return not any(map(is_message, sample)) and not _has_long_text(sample)
+
+
+def _has_long_text(values: Iterable[Json]) -> bool:
+    for value in values:
+        if isinstance(value, str):
+            if len(value) >= _SMALLEST_PIECE:
+                return True
+        elif isinstance(value, dict):
+            if _has_long_text(value.values()):
+                return True
+        elif isinstance(value, list) and _has_long_text(value):
+            return True
+    return False
+
+
+def _spans(start: int, end: int, lengths: tuple[int, ...]) -> list[slice]:
+    """Divide a range into as many parts of each length as fit, and the rest."""
+    spans = []
+    for length in lengths:
+        while start + length <= end:
+            spans.append(slice(start, start + length))
+            start += length
+    if start < end:
+        spans.append(slice(start, end))
+    return spans
+
+
+def _parts_of_text(text: str) -> Iterator[str]:
+    """Yield a text in parts that end with a line, or else with a word. Encoded media stays whole.
+
+    Where a part ends depends on the text near it, so a text that has lost its first lines soon
+    falls into the same parts again.
+    """
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _LINES_IN_A_PART, start + _WORDS_IN_A_PART) + 1
+        if not end:
+            end = text.find(" ", start + _WORDS_IN_A_PART) + 1 or len(text)
+        yield text[start:end]
+        start = end
