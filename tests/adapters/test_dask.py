@@ -57,9 +57,11 @@ def runs(tmp_path_factory):
     """Stores with a torn line and a run revised elsewhere, and a trace that spans two files."""
     folder = tmp_path_factory.mktemp("runs")
     for seed in range(6):
-        recorded(10, drifted=0.5, seed=seed, record=folder)
+        own = tmp_path_factory.mktemp("store")
+        recorded(10, drifted=0.5, seed=seed, record=own)
+        shutil.copytree(own, folder, dirs_exist_ok=True)
     first, *_, last = sorted(folder.iterdir())
-    line = json.loads(first.read_text().splitlines()[1])
+    line = json.loads(first.read_text().splitlines()[0])
     revised = json.dumps(line | {"revision": 7, "verdict": {"status": "unexplained"}}) + "\n"
     with last.open("a") as file:
         file.write(revised + '{"culpable":1,"revi')

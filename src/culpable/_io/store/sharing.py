@@ -212,7 +212,7 @@ class Packer:
         is_a_list = type(value) is list
         size = _ITEM_SIZE * len(value)
         size_in_pieces = 0
-        keys = []
+        keys: list[str | int] = []
         rest = value
         for key, item in enumerate(value) if is_a_list else value.items():
             if not item:
