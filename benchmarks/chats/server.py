@@ -17,9 +17,10 @@ def client_for(chat: Chat, asynchronous: bool) -> Any:
     replies = iter(chat.replies)
 
     def respond(request: Any) -> Any:
+        tokens = len(request.content) // 4  # Too few would be a sign that the prompt was cut.
         if request.url.path.endswith("/responses"):
-            return httpx.Response(200, json=_response(next(replies), chat.policy))
-        return httpx.Response(200, json=_completion(next(replies)))
+            return httpx.Response(200, json=_response(next(replies), chat.policy, tokens))
+        return httpx.Response(200, json=_completion(next(replies), tokens))
 
     transport = httpx.MockTransport(respond)
     settings = {"api_key": "unused", "base_url": "http://127.0.0.1/v1", "max_retries": 0}
@@ -28,7 +29,7 @@ def client_for(chat: Chat, asynchronous: bool) -> Any:
     return openai.OpenAI(http_client=httpx.Client(transport=transport), **settings)
 
 
-def _completion(reply: Message) -> dict[str, Any]:
+def _completion(reply: Message, tokens: int) -> dict[str, Any]:
     reason = "tool_calls" if reply.get("tool_calls") else "stop"
     return {
         "id": f"chatcmpl-{uuid.uuid4().hex}",
@@ -36,11 +37,11 @@ def _completion(reply: Message) -> dict[str, Any]:
         "created": 0,
         "model": MODEL,
         "choices": [{"index": 0, "message": reply, "finish_reason": reason}],
-        "usage": {"prompt_tokens": 3000, "completion_tokens": 100, "total_tokens": 3100},
+        "usage": {"prompt_tokens": tokens, "completion_tokens": 100, "total_tokens": tokens + 100},
     }
 
 
-def _response(reply: Message, instructions: str) -> dict[str, Any]:
+def _response(reply: Message, instructions: str, tokens: int) -> dict[str, Any]:
     calls = reply.get("tool_calls") or ()
     items = []
     if reply["content"] or not calls:
@@ -60,10 +61,10 @@ def _response(reply: Message, instructions: str) -> dict[str, Any]:
         "tool_choice": "auto",
         "tools": [],
         "usage": {
-            "input_tokens": 3000,
+            "input_tokens": tokens,
             "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
             "output_tokens": 100,
             "output_tokens_details": {"reasoning_tokens": 0},
-            "total_tokens": 3100,
+            "total_tokens": tokens + 100,
         },
     }
