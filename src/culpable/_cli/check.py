@@ -3,8 +3,8 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
 from culpable._cli import inputs, scheduler
 from culpable._contracts.spec import Spec
@@ -18,13 +18,14 @@ from culpable._io.present.terminal.console import (
     table,
 )
 from culpable._model.errors import InputError
-from culpable._model.text import counted, either, one_line, shortened, unknown_name
+from culpable._model.text import counted, either, one_line
 from culpable._model.verdict import run_in
 from culpable._scores.contracts import Audit, audit_of
 from culpable._scores.counts import Key, Occurrences, Results
 from culpable._scores.figures import padded, score_of
 
 _SHOWN = 20
+_Row: TypeAlias = dict[str, Any]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     specs = inputs.agents(args) or {}
-    if not any(map(_binds, specs.values())):
+    binding = {name: spec for name, spec in specs.items() if _binds(spec)}
+    if not binding:
         raise InputError(
             one_line(
                 f"--agents {args.agents} has no contract: "
@@ -46,11 +48,11 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     audit = Audit()
     for part in scheduler.results(args, reader, _audited):
         audit.merge(part)
-    unused = _unused(specs, audit)
+    seen = {key[0] for key in audit.agents.rows}
     if not audit.contracts.rows:
-        raise InputError(" ".join(["No contract applies to these runs.", *unused[:1]]))
-    for warning in unused:
-        print(f"culpable: warning: --agents: {warning}", file=sys.stderr)
+        hint = inputs.unused(binding, seen)[:1]
+        raise InputError(" ".join(["No contract applies to these runs.", *hint]))
+    inputs.warn_of_unused(binding, seen)
     summary = _summary(audit)
     if args.json:
         print(json.dumps(summary))
@@ -64,19 +66,11 @@ def _audited(args: argparse.Namespace, found: scheduler.Found) -> Iterator[Audit
     yield audit_of(runs, inputs.agents(args) or {})
 
 
-def _unused(specs: Mapping[str, Spec], audit: Audit) -> list[str]:
-    """A warning for each contract that matches no agent, and so would seem to have held."""
-    seen = {key[0] for key in audit.agents.rows}
-    used = {id(spec) for name, spec in specs.items() if name in seen}
-    unused = {spec.name for spec in specs.values() if id(spec) not in used and _binds(spec)}
-    return [shortened(unknown_name("agent", n, seen, "in these runs"), 400) for n in sorted(unused)]
-
-
 def _binds(spec: Spec) -> bool:
     return bool(spec.accepts or spec.returns or spec.requires)
 
 
-def _row(names: tuple[str, ...], key: Key, seen: Occurrences) -> dict[str, Any]:
+def _row(names: tuple[str, ...], key: Key, seen: Occurrences) -> _Row:
     named = {name: part or None for name, part in zip(names, padded(key, len(names)), strict=True)}
     return named | {"count": seen.count, "runs": list(seen.ids[::-1])}
 
@@ -112,40 +106,45 @@ def _summary(audit: Audit) -> dict[str, Any]:
 
 
 def _view(summary: dict[str, Any]) -> Blocks:
+    yield from _section("WOULD BE BLOCKED", summary["blocked"], _blocked)
+    yield from _section("BROKEN", summary["violations"], _violation)
+    yield from _section("UNCHECKED", summary["gaps"], _gap)
     score = summary["score"]
-    yield from _blocked(summary["blocked"])
-    for label, rows in (("BROKEN", summary["violations"]), ("UNCHECKED", summary["gaps"])):
-        cells = []
-        for row in rows[:_SHOWN]:
-            cells.append((f"{row['count']:,}", _violation(row) if "got" in row else _gap(row)))
-            cells.append(("", f"see {' '.join(row['runs'][:2])}"))
-        if rows:
-            yield literal(label, "dim")
-            yield indented(table([column(right=True), column()], cells))
-            yield from (*more_than(_SHOWN, rows), "")
-    runs, broken = counted(summary["runs"], "run"), summary["broken_runs"]
     counts = ", ".join(f"{score[name]:,} {name}" for name in ("passed", "failed", "unchecked"))
-    verdict = f"{broken:,} of {runs} broke" if broken else f"None of {runs} broke"
-    yield f"{verdict} today's contracts. Checks: {counts}."
+    broken = f"{summary['broken_runs']:,}" if summary["broken_runs"] else "None"
+    runs = counted(summary["runs"], "run")
+    yield f"{broken} of {runs} broke today's contracts. Checks: {counts}."
 
 
-def _blocked(rows: list[dict[str, Any]]) -> Blocks:
+def _section(heading: str, rows: list[_Row], lines_of: Callable[[_Row], list[str]]) -> Blocks:
+    """Yields a heading, and under it the lines on each row, with its count beside the first."""
+    if not rows:
+        return
     cells = []
     for row in rows[:_SHOWN]:
-        cells.append((f"{row['count']:,}", f"{row['agent']}, by {row['rule']}"))
-        cells += [("", one_line(call)) for call in row["calls"]]
-    if rows:
-        yield literal("WOULD BE BLOCKED", "dim")
-        yield indented(table([column(right=True), column()], cells))
-        yield from (*more_than(_SHOWN, rows), "")
+        first, *rest = lines_of(row)
+        cells.append((f"{row['count']:,}", first))
+        cells += [("", line) for line in rest]
+    yield literal(heading, "dim")
+    yield indented(table([column(right=True), column()], cells))
+    yield from more_than(_SHOWN, rows)
+    yield ""
 
 
-def _violation(row: dict[str, Any]) -> str:
+def _blocked(row: _Row) -> list[str]:
+    return [f"{row['agent']}, by {row['rule']}", *row["calls"]]
+
+
+def _violation(row: _Row) -> list[str]:
     start = row["producer"] or "input"
     place = f"{start} -> {row['consumer']}" if row["consumer"] else f"the output of {start}"
     field, got = row["field"] or "the value", either(row["got"])
-    return f"{place}: {field} is {got}, expected {row['expected']}"
+    return [f"{place}: {field} is {got}, expected {row['expected']}", _see(row)]
 
 
-def _gap(row: dict[str, Any]) -> str:
-    return f"{row['agent']}, {row['contract']}: {row['reason']}"
+def _gap(row: _Row) -> list[str]:
+    return [f"{row['agent']}, {row['contract']}: {row['reason']}", _see(row)]
+
+
+def _see(row: _Row) -> str:
+    return f"see {' '.join(row['runs'][:2])}"

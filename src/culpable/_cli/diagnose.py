@@ -11,9 +11,10 @@ from typing import Any
 
 from culpable._cli import inputs, numbers, scheduler
 from culpable._cli.filters import RunFilter, add_filters
-from culpable._cli.score import add_baseline, baseline_of
+from culpable._cli.scorecards import add_baseline, baseline_of
 from culpable._cli.sweep import Sweep
 from culpable._contracts.spec import Spec
+from culpable._io.present.units import first_few
 from culpable._io.store.folder import Store
 from culpable._model import Run, Signal, Verdict
 from culpable._model.errors import InputError
@@ -100,7 +101,8 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
             key = key_of(verdict)
             causes[fingerprint_of(key), str(key)] += 1
     inputs.warn_of_unused(specs or {}, seen)
-    if not args.json and (closing := list(_closing(statuses, causes, args))):
+    closing = list(_closing(statuses, causes, args))
+    if closing and not args.json:
         print("", *closing, sep="\n")
     return 0
 
@@ -175,14 +177,16 @@ def _described(verdict: Verdict, file: str | None) -> str:
 def _contents(run: Run) -> str:
     """A line that counts a run's steps, calls and tokens, so that a bad export shows at once."""
     agents = list(dict.fromkeys(step.label for step in run.steps if step.kind == "agent"))
-    named = ", ".join(shortened(name, 40) for name in agents[:5]) + ", ..." * (len(agents) > 5)
+    named = first_few([shortened(name, 40) for name in agents], 5)
     kinds = Counter(step.kind for step in run.steps)
     counts = {
         "model call": kinds["model"],
         "tool call": kinds["tool"],
         "token": sum((step.tokens_in or 0) + (step.tokens_out or 0) for step in run.steps),
     }
-    parts = [counted(len(run.steps), "step") + (f" ({named})" if named else "")]
+    parts = [counted(len(run.steps), "step")]
+    if named:
+        parts[0] += f" ({named})"
     return ", ".join(parts + [counted(n, what) for what, n in counts.items() if n])
 
 

@@ -81,17 +81,21 @@ class RunFilter:
                 continue
             if args.status or args.cause is not None or args.fingerprint:
                 each = verdict_on(each)
-                if args.status and each.status not in args.status:
-                    continue
-                if args.cause is not None and args.cause not in _names_of_cause(each):
-                    continue
-                found_as = each.fingerprint or ""
-                if args.fingerprint and not found_as.startswith(tuple(args.fingerprint)):
+                if not self._verdict_suits(each):
                     continue
             if args.text and not _holds(run_in(each), args.text):
                 continue
             self.chosen += 1
             yield each
+
+    def _verdict_suits(self, verdict: Verdict) -> bool:
+        args = self._args
+        if args.status and verdict.status not in args.status:
+            return False
+        if args.cause is not None and args.cause not in _names_of_cause(verdict):
+            return False
+        fingerprint = verdict.fingerprint or ""
+        return not args.fingerprint or fingerprint.startswith(tuple(args.fingerprint))
 
     def _suits(self, run: Run) -> bool:
         args = self._args
@@ -118,7 +122,9 @@ class RunFilter:
 
     def why_none(self) -> str:
         args = self._args
-        agents = [*(args.agent or ()), *([args.cause] if args.cause not in (None, "input") else [])]
+        agents = list(args.agent or ())
+        if args.cause not in (None, "input"):
+            agents.append(args.cause)
         keys = [key for key, _ in args.where or ()]
         for what, names, known in (
             ("agent", agents, self._agents),
@@ -128,15 +134,20 @@ class RunFilter:
             for name in names or ():
                 if name not in known:
                     return shortened(unknown_name(what, name, known, "in these runs"), 400)
-        id_part = "" if args.id is None else f" and has {quoted(args.id)} in its id"
-        id_part += "" if args.thread is None else f" on the thread {quoted(args.thread)}"
-        id_part += "".join(f" and holds {quoted(each)}" for each in args.text or ())
+        sentence = f"no run of the {self.read:,} read matches"
+        if args.id is not None:
+            sentence += f" and has {quoted(args.id)} in its id"
+        if args.thread is not None:
+            sentence += f" on the thread {quoted(args.thread)}"
+        for text in args.text or ():
+            sentence += f" and holds {quoted(text)}"
         for key, value in args.where or ():
-            id_part += f" and has {quoted(value)} under {quoted(key)}"
+            sentence += f" and has {quoted(value)} under {quoted(key)}"
         if args.fingerprint:
-            id_part += f" and has the fingerprint {either(args.fingerprint)}"
-        untimed = f"; {self._untimed:,} have no start time" if self._untimed else ""
-        return f"no run of the {self.read:,} read matches{id_part}{untimed}"
+            sentence += f" and has the fingerprint {either(args.fingerprint)}"
+        if self._untimed:
+            sentence += f"; {self._untimed:,} have no start time"
+        return sentence
 
 
 def _names_of_cause(verdict: Verdict) -> tuple[str, ...]:
@@ -190,7 +201,8 @@ def _pair(text: str) -> tuple[str, str]:
 
 
 def _fingerprint(text: str) -> str:
-    if not re.fullmatch(f"[0-9a-f]{{1,12}}|{UNEXPLAINED}", given := text.strip().lower()):
+    given = text.strip().lower()
+    if not re.fullmatch(f"[0-9a-f]{{1,12}}|{UNEXPLAINED}", given):
         raise argparse.ArgumentTypeError(
             f"{quoted(text)} is no fingerprint: the log and score give 12 hexadecimal digits, "
             f"or {UNEXPLAINED}"
@@ -207,7 +219,8 @@ def _statuses(text: str) -> list[str]:
 
 
 def _time(text: str) -> float:
-    if ago := _AGO.fullmatch(text.strip()):
+    ago = _AGO.fullmatch(text.strip())
+    if ago:
         return time.time() - float(ago[1]) * _SECONDS[ago[2]]
     try:
         when = datetime.fromisoformat(text.strip().removesuffix(" UTC"))
@@ -215,4 +228,4 @@ def _time(text: str) -> float:
         raise argparse.ArgumentTypeError(
             f"{quoted(text)} is no time: write 30m, 2h, 7d, 2026-03-01 or 2026-03-01T09:00+01:00"
         ) from None
-    return (when if when.tzinfo else when.replace(tzinfo=UTC)).timestamp()
+    return when.replace(tzinfo=when.tzinfo or UTC).timestamp()

@@ -6,7 +6,7 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -128,7 +128,8 @@ def judge(spec: str) -> Judge:
         except InputError as error:
             raise InputError(f"{unknown}. {error}") from None
     try:
-        if resolved := judge_from(found):
+        resolved = judge_from(found)
+        if resolved:
             return resolved
     except TypeError:
         pass
@@ -136,13 +137,22 @@ def judge(spec: str) -> Judge:
     raise InputError(one_line(f"--judge {spec} is no judge: {wanted}"))
 
 
-def warn_of_unused(specs: dict[str, Spec], seen: set[str]) -> None:
-    """Warns of specs that match no agent, which would look like agents that passed."""
+def changed(args: argparse.Namespace, **options: object) -> argparse.Namespace:
+    """Returns a copy of `args` in which some options have other values."""
+    return argparse.Namespace(**vars(args) | options)
+
+
+def unused(specs: Mapping[str, Spec], seen: set[str]) -> list[str]:
+    """Returns a sentence on each spec that matches no agent, and so would seem to have passed."""
     used = {id(spec) for name, spec in specs.items() if name in seen}
-    unused = {id(spec): name for name, spec in specs.items() if id(spec) not in used}
-    for name in unused.values():
-        warning = shortened(unknown_name("agent", name, seen, "in these runs"), 400)
-        print(f"culpable: warning: --agents: {warning}", file=sys.stderr)
+    names = {id(spec): name for name, spec in specs.items() if id(spec) not in used}
+    sentences = (unknown_name("agent", name, seen, "in these runs") for name in names.values())
+    return [shortened(each, 400) for each in sentences]
+
+
+def warn_of_unused(specs: Mapping[str, Spec], seen: set[str]) -> None:
+    for sentence in unused(specs, seen):
+        print(f"culpable: warning: --agents: {sentence}", file=sys.stderr)
 
 
 def load(reference: str, flag: str, *, name_is_optional: bool = False) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from culpable._cli import inputs, scheduler
-from culpable._cli.score import add_baseline, baseline_of
+from culpable._cli.scorecards import add_baseline, baseline_of
 from culpable._io.formats.sources import files_in, is_pipe
 from culpable._io.present.html.examples import Shortlist
 from culpable._io.present.html.page import Scored, page_of

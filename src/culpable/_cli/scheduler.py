@@ -28,7 +28,7 @@ from culpable._runtime import plugins
 T = TypeVar("T")
 Found: TypeAlias = Iterable[tuple[str, Run | Verdict]]
 Work: TypeAlias = Callable[[argparse.Namespace, Found], Iterable[T]]
-"""A module's function, so that a worker can import it. It may run twice on the same files."""
+"""A module's function, or a partial of one, so that a worker can import it. It may run twice."""
 
 
 class Executor(Protocol):
@@ -123,12 +123,12 @@ def _on_cluster(
 
 def _portable(args: argparse.Namespace) -> argparse.Namespace:
     """The options, as a worker in another folder needs them."""
-    options: dict[str, Any] = vars(args) | {"paths": [], "run": None}
+    options = inputs.changed(args, paths=[], run=None)
     for option in ("agents", "judge"):
-        file, _, name = (options.get(option) or "").rpartition(":")
+        file, _, name = (getattr(args, option, None) or "").rpartition(":")
         if file.endswith(".py") and os.path.isfile(file):
-            options[option] = f"{os.path.abspath(file)}:{name}"
-    return argparse.Namespace(**options)
+            setattr(options, option, f"{os.path.abspath(file)}:{name}")
+    return options
 
 
 def _dependencies_on_worker(path: str) -> FileDependencies:

@@ -3,35 +3,25 @@
 import argparse
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from culpable._cli import gates, inputs, numbers, scheduler
+from culpable._cli import inputs, scheduler
 from culpable._cli.filters import add_where, has_values
-from culpable._io.formats.sources import is_pipe
+from culpable._cli.gates import Gates, add_gates
+from culpable._cli.scorecards import add_baseline, baseline_of, saved_and_rest
 from culpable._io.present.terminal.console import Terminal
 from culpable._io.present.terminal.scorecard import groups_view, scorecard_view
 from culpable._model import Verdict
 from culpable._model.errors import InputError
 from culpable._model.run import names_in_label
-from culpable._model.scores import Drift
-from culpable._model.text import counted, one_line, shortened, unknown_name
+from culpable._model.text import shortened, unknown_name
 from culpable._model.verdict import run_in
 from culpable._scores import Scorecard, verdicts_of
 from culpable._scores.batch import tally_of
 from culpable._scores.groups import Groups
 from culpable._scores.prompt_changes import PromptHistory
-from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import scores_of
-
-_GATES = {
-    "score": "the runs as a whole score",
-    "node": "any node scores",
-    "edge": "any edge's contract or judged quality scores",
-    "path": "any path scores",
-}
-_FEW_RUNS = 100
-_MISSES_SHOWN = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,30 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--json", action="store_true", help="print the scorecard as JSON, to keep as a baseline"
     )
-    group = parser.add_argument_group("gates", "Exit 1 on a miss. A RATE is 0.95 or 95%.")
-    for name, what in _GATES.items():
-        group.add_argument(
-            f"--min-{name}", type=numbers.rate, metavar="RATE", help=f"fail if {what} less"
-        )
-    group.add_argument(
-        "--max-unchecked",
-        type=numbers.rate,
-        metavar="RATE",
-        help="fail if more of the runs are unchecked",
-    )
-
-
-def add_baseline(parser: argparse.ArgumentParser, purpose: str = "find drift from") -> None:
-    parser.add_argument(
-        "--baseline",
-        action="append",
-        metavar="PATH",
-        help=f"runs, or the output of `score --json`, to {purpose}; may be repeated",
-    )
-
-
-def _names_in(card: Scorecard) -> set[str]:
-    return {name for node in card.nodes for name in names_in_label(node.agent)}
+    add_gates(parser)
 
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
@@ -77,98 +44,30 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     card, groups, prompts = _counted_in(args, reader)
     changes = {}
     for cause in card.causes:
-        if change := prompts.change_behind(cause.fingerprint):
+        change = prompts.change_behind(cause.fingerprint)
+        if change:
             changes[cause.fingerprint] = str(change)
-    inputs.warn_of_unused(inputs.agents(args) or {}, _names_in(card))
-    drift = card.drift(baseline) if baseline else ()
-    least = {name: rate for name in _GATES if (rate := getattr(args, f"min_{name}")) is not None}
-    missed = gates.missed(card, least, args.max_unchecked)
-    if alarms := sum(each.alarm for each in drift):
-        missed.append(f"drift: {counted(alarms, 'change')} from the baseline")
-    if baseline and not _have_an_agent_in_common(baseline, card):
-        missed.append("drift cannot be told: the baseline has none of these agents")
+    names = {name for node in card.nodes for name in names_in_label(node.agent)}
+    inputs.warn_of_unused(inputs.agents(args) or {}, names)
+    gates = Gates(args, card, baseline)
     if args.json:
-        extras: dict[str, object] = {
-            "drift": [each.to_dict() for each in drift],
-            "gates_missed": missed,
-        }
+        data = card.to_dict()
+        data["drift"] = [each.to_dict() for each in gates.drift]
+        data["gates_missed"] = gates.missed
         if changes:
-            extras["prompt_changes"] = changes
+            data["prompt_changes"] = changes
         if args.by:
-            extras["by"] = {"key": args.by, "groups": [each.to_dict() for each in groups.scores()]}
-        print(json.dumps(card.to_dict() | extras))
-        for line in missed[:_MISSES_SHOWN]:
-            print(f"culpable: failed: {line}", file=sys.stderr)
+            data["by"] = {"key": args.by, "groups": [each.to_dict() for each in groups.scores()]}
+        print(json.dumps(data))
+        gates.warn()
     else:
         terminal = Terminal(sys.stdout, wrap=False)
-        terminal.print(scorecard_view(scores_of(card), drift, changes))
+        terminal.print(scorecard_view(scores_of(card), gates.drift, changes))
         if args.by:
             terminal.print(["", *groups_view(args.by, groups.scores())])
-        gated = bool(least or baseline or args.max_unchecked is not None)
-        if gated:
-            print("", *_closing(card, baseline, drift, missed), sep="\n")
-    return 1 if missed else 0
-
-
-def _have_an_agent_in_common(baseline: Scorecard, card: Scorecard) -> bool:
-    """Whether two scorecards share an agent, under its latest name."""
-    return len((baseline + card).nodes) < len(baseline.nodes) + len(card.nodes) or not card.nodes
-
-
-def _closing(
-    card: Scorecard, baseline: Scorecard | None, drift: Sequence[Drift], missed: list[str]
-) -> Iterator[str]:
-    if baseline and not any(each.alarm for each in drift):
-        few = min(baseline.runs, card.runs) < _FEW_RUNS
-        caveat = " With so few runs, only a large change would show." * few
-        yield f"No drift from the baseline of {counted(baseline.runs, 'run')}.{caveat}"
-    yield from (f"FAILED  {line}" for line in missed[:_MISSES_SHOWN])
-    if len(missed) > _MISSES_SHOWN:
-        yield f"        and {len(missed) - _MISSES_SHOWN:,} more"
-    if not missed:
-        yield "All gates passed."
-
-
-def baseline_of(
-    args: argparse.Namespace, reader: inputs.RunReader, *, with_habits: bool
-) -> Scorecard | None:
-    """Returns the scorecard of what `--baseline` names, if given. Drift needs no habits."""
-    if not args.baseline:
-        return None
-    if "-" in args.baseline and "-" in args.paths:
-        raise InputError("standard input cannot be both the runs and the baseline")
-    reader.keep_pipes(args.baseline)  # For `--baseline <(git show main:scores.json)`.
-    only_here = {"scheduler": None} if any(map(is_pipe, args.baseline)) else {}
-    try:
-        card = scorecard_in(args, reader, paths=args.baseline, with_habits=with_habits, **only_here)
-    except InputError as error:
-        raise InputError(f"--baseline: {error}") from None
-    if not card.runs:
-        raise InputError(one_line(f"--baseline: {', '.join(args.baseline)}: no runs in it"))
-    return card
-
-
-def scorecard_in(
-    args: argparse.Namespace, reader: inputs.RunReader, **changes: object
-) -> Scorecard:
-    """Returns the sum of the saved scorecards and the runs in `args.paths`.
-
-    `changes` are laid over `args`, and one of the two must have `with_habits`.
-    """
-    card, options = _saved_and_rest(argparse.Namespace(**vars(args) | changes), reader)
-    if not options.paths:
-        return card
-    return sum(scheduler.results(options, reader, scored), card)
-
-
-def _saved_and_rest(
-    args: argparse.Namespace, reader: inputs.RunReader
-) -> tuple[Scorecard, argparse.Namespace]:
-    """The sum of the saved scorecards in `args.paths`, and `args` with only the other paths."""
-    saved = {path: saved_in(reader.source_of(path)) for path in args.paths}
-    rest = [path for path in args.paths if not saved[path]]
-    card = sum(filter(None, saved.values()), Scorecard())
-    return card, argparse.Namespace(**vars(args) | {"paths": rest})
+        for line in gates.closing():
+            print(line)
+    return 1 if gates.missed else 0
 
 
 class _Counted(NamedTuple):
@@ -180,7 +79,7 @@ class _Counted(NamedTuple):
 
 
 def _counted_in(args: argparse.Namespace, reader: inputs.RunReader) -> _Counted:
-    card, options = _saved_and_rest(args, reader)
+    card, options = saved_and_rest(args, reader)
     if (args.by or args.where) and options.paths != args.paths:
         raise InputError("--by and --where need runs: a saved scorecard has no metadata")
     groups, prompts = Groups(args.by or ""), PromptHistory()
@@ -211,8 +110,3 @@ def _count(args: argparse.Namespace, found: scheduler.Found) -> Iterator[_Counte
 
     # Only a scorecard that is saved can become a monitor's baseline.
     yield _Counted(Scorecard(tally_of(verdicts(), with_habits=args.json)), groups, prompts)
-
-
-def scored(args: argparse.Namespace, found: scheduler.Found) -> Iterator[Scorecard]:
-    verdicts = verdicts_of((each for _, each in found), inputs.agents(args))
-    yield Scorecard(tally_of(verdicts, with_habits=args.with_habits))

@@ -12,6 +12,7 @@ from culpable._io.present.mermaid import mermaid
 from culpable._io.present.terminal.console import Terminal
 from culpable._io.present.terminal.listing import entry_of, listing
 from culpable._io.present.terminal.run import history_view, run_view, step_view
+from culpable._io.present.units import first_few
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.text import one_line, shortened
@@ -78,7 +79,7 @@ def _markdown(args: argparse.Namespace, reader: inputs.RunReader) -> str:
 
     # These flags pick out failures, and the good runs beside them are to be counted too.
     unset = dict.fromkeys(("id", "status", "cause", "fingerprint", "text"))
-    around = RunFilter(argparse.Namespace(**vars(args) | unset))
+    around = RunFilter(inputs.changed(args, **unset))
     found = Occurrences(subject)
     for each in around.among(reader.read_again(args.paths)):
         found.add(verdict_on(each))
@@ -114,14 +115,17 @@ def _single_run(
     ids: dict[str, None] = {}
     kept: dict[str, list[Run | Verdict]] = {}
     for each in found:
-        ids[run_id := run_in(each).id] = None
+        run_id = run_in(each).id
+        ids[run_id] = None
         if len(ids) == 1 or run_id == args.id:
             kept.setdefault(run_id, []).append(each)
     if not ids:
         raise InputError(run_filter.why_none())
-    if args.id in kept or len(ids) == 1:
-        return kept[args.id if args.id in kept else next(iter(ids))]
-    some = ", ".join(shortened(each, 60) for each in list(ids)[:3]) + ", ..." * (len(ids) > 3)
+    if args.id in kept:
+        return kept[args.id]
+    if len(ids) == 1:
+        return kept[run_id]
+    some = first_few([shortened(each, 60) for each in ids], 3)
     advice = "name one with --run ID" if args.id is None else "give more of the id"
     raise InputError(one_line(f"{len(ids):,} runs match ({some}): {advice}"))
 

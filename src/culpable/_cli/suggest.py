@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from culpable._cli import inputs, scheduler
-from culpable._cli.score import scorecard_in
+from culpable._cli.scorecards import scorecard_in
 from culpable._model.errors import InputError
 from culpable._scores.baseline import Baseline
 from culpable._scores.baseline.rules import FEWEST_RUNS
@@ -21,7 +21,8 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     baseline = Baseline(scorecard_in(args, reader, with_habits=True))
     if baseline.shortage:
         raise InputError(baseline.shortage)
-    if (module := module_of(baseline.rules)) is None:
+    module = module_of(baseline.rules)
+    if module is None:
         raise InputError(
             f"nothing to suggest: no agent or tool has a steady input or output in {FEWEST_RUNS} "
             "good runs or more"

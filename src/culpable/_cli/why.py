@@ -25,14 +25,16 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     threads: dict[str | None, list[Run]] = defaultdict(list)
     for each in map(run_in, reader.read(args.paths)):
         searched += 1
-        if found := why(on_its_thread(each, threads[each.thread].copy), args.value):
-            threads[each.thread] += [each] * (each.thread is not None)
-            holding += 1
-            print(
-                json.dumps({"run_id": each.id} | found.to_dict())
-                if args.json
-                else _described(found, each)
-            )
+        found = why(on_its_thread(each, threads[each.thread].copy), args.value)
+        if not found:
+            continue
+        holding += 1
+        if each.thread is not None:
+            threads[each.thread].append(each)
+        if args.json:
+            print(json.dumps({"run_id": each.id} | found.to_dict()))
+        else:
+            print(_described(found, each))
     if not holding and not args.json:
         print(one_line(f"{args.value!r} appears in none of the runs ({searched:,} searched)"))
     return 0
@@ -40,8 +42,10 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
 
 def _described(found: Provenance, run: Run) -> str:
     way = [f"{run.steps[index].label} ({index})" for index in found.carriers]
-    way = way if len(way) < 9 else [*way[:6], "...", way[-1]]
+    if len(way) > 8:
+        way = [*way[:6], "...", way[-1]]
     lines = [f"{run.name} (run {run.id})", f"  {found}"]
-    lines += [f"  passed on by {', '.join(way)}"] * bool(way)
+    if way:
+        lines.append(f"  passed on by {', '.join(way)}")
     lines.append("  it is in the result" if found.in_result else "  it is not in the result")
     return "\n".join(map(one_line, lines))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from culpable._model import Json
-from culpable._model.text import one_line, shortened
+from culpable._model.text import counted, one_line, shortened
 from culpable._model.values.messages import (
     Message,
     call_of,
@@ -147,11 +147,11 @@ def _inline(value: Json) -> str:
 
 def _folded(value: Json) -> str:
     if isinstance(value, list):
-        return f"[ ... {len(value):,} item{'s' * (len(value) != 1)} ]"
+        return f"[ ... {counted(len(value), 'item')} ]"
     # An object's first text says more than a count of its fields.
     key = next((key for key, item in value.items() if isinstance(item, str) and item), None)
     if key is None:
-        return f"{{ ... {len(value):,} field{'s' * (len(value) != 1)} }}"
+        return f"{{ ... {counted(len(value), 'field')} }}"
     more = f", ... {len(value) - 1:,} more" if len(value) > 1 else ""
     return f"{{{_key(key)}{_scalar(shortened(value[key], 70), 70)}{more}}}"
 

@@ -1,5 +1,6 @@
-"""Durations, times and rates as text."""
+"""Durations, times, rates and lists of names as text."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 
@@ -17,10 +18,10 @@ def duration(milliseconds: float | None) -> str:
 
 def moment(seconds: float | None) -> str:
     """A time in UTC, so that it reads the same wherever a report is opened."""
+    if seconds is None:
+        return ""
     try:
-        return (
-            "" if seconds is None else f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}"
-        )
+        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}"
     except (OverflowError, OSError, ValueError):
         return ""
 
@@ -30,3 +31,10 @@ def percent(rate: float) -> str:
     if rate in (0, 1):
         return f"{rate:.0%}"
     return f"{min(max(rate, 0.001), 0.999):.1%}"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """Some names by commas, and `...` for any after the first `most`."""
+    if len(names) > most:
+        names = [*names[:most], "..."]
+    return ", ".join(names)

@@ -13,6 +13,7 @@ from culpable._io.present.html.examples import Examples, Shortlist
 from culpable._io.present.html.figures import figures_of, headline_of, text
 from culpable._io.present.html.pipeline import pipeline_of
 from culpable._io.present.html.values import script_safe, size_of
+from culpable._io.present.units import first_few
 from culpable._model import Verdict
 from culpable._model.scores import Drift, Scores
 
@@ -52,7 +53,7 @@ def page_of(
         if baseline:
             kept.collect(baseline.fetch(kept.wanted(of_baseline=True)), of_baseline=True)
         names = [text(name, 40) for name, _ in kept.names.most_common(4)]
-        name = ", ".join(names[:3]) + ", ..." * (len(names) > 3) or "Runs"
+        name = first_few(names, 3) or "Runs"
         ids: dict[str, int] = {}
         data = script_safe(
             {

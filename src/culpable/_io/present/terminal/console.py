@@ -69,7 +69,8 @@ class Terminal:
 
     def wrapped(self, text: str, width: int) -> list[str]:
         """`text`, escaped, in lines of at most `width` columns."""
-        if cell_len(text := one_line(text)) <= width:
+        text = one_line(text)
+        if cell_len(text) <= width:
             return [text]
         lines = Text(text).wrap(self._console, width, overflow="fold")
         return [line.plain.rstrip() for line in lines]
@@ -116,7 +117,8 @@ def indented(block: RenderableType) -> Padding:
 
 def more_than(shown: int, items: Sized) -> Blocks:
     """A line that counts the items that were not shown, if there are any."""
-    return [literal(f"  and {len(items) - shown:,} more; --json has all")] * (len(items) > shown)
+    if len(items) > shown:
+        yield literal(f"  and {len(items) - shown:,} more; --json has all")
 
 
 def column(

@@ -74,7 +74,8 @@ def step_view(verdict: Verdict, index: int, terminal: Terminal) -> Blocks:
 def history_view(verdicts: list[Verdict]) -> Blocks:
     """Each verdict that one run has had."""
     for number, verdict in enumerate(verdicts, 1):
-        yield from [""] * (number > 1)
+        if number > 1:
+            yield ""
         yield literal(f"verdict {number} of {len(verdicts)}", "bold")
         yield from _summary(verdict)
 
