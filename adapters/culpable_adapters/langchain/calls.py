@@ -109,6 +109,7 @@ class Calls(BaseCallbackHandler):
     ignore_chain = True
     ignore_retry = True
     ignore_custom_event = True
+    records_chains = False
 
     def __init__(self, specs: Mapping[str, Spec] | None = None) -> None:
         self._specs = Specs(specs or {})
@@ -125,10 +126,11 @@ class Calls(BaseCallbackHandler):
 
     def _is_taken(self, event: dict[str, Any]) -> bool:
         parent = under_way.get(event.get("parent_run_id"))  # type: ignore[arg-type]
-        # A handler that follows chains knows better where a call within one stands.
-        other = parent.owner if parent and not parent.is_watched else self
-        yields = other is not self and not getattr(other, "ignore_chain", True)
-        return yields or event["run_id"] in under_way
+        is_anothers = parent and parent.owner is not self and not parent.is_watched
+        # A handler that records chains knows better where a call within one stands.
+        if parent and is_anothers and getattr(parent.owner, "records_chains", False):
+            return True
+        return event["run_id"] in under_way
 
     def _keep(self, invocation: Invocation) -> Invocation:
         under_way[invocation.run_id] = invocation

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessageChunk, ToolMessage, message_chunk
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.outputs import LLMResult
 
-from culpable._adapt.values import ending_of, names_of_tools, snapshot
+from culpable._adapt.values import finish_reason_in, names_of_tools, snapshot
 
 
 def reply_in(response: LLMResult) -> Any:
@@ -37,7 +37,8 @@ def tokens_in(response: LLMResult) -> dict[str, int]:
 def finish_reason_of(response: LLMResult) -> str | None:
     """The finish reason beside the reply, where a plain model keeps it."""
     details = [each.generation_info for each in _generations(response)[:1]]
-    return ending_of([*details, response.llm_output]).get("finish_reason")
+    details.append(response.llm_output)
+    return finish_reason_in([each for each in details if each])
 
 
 def request_in(event: Mapping[str, Any]) -> dict[str, Any]:

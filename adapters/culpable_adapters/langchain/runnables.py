@@ -33,6 +33,7 @@ class RunnableHandler(Calls):
     """Records runnables as steps. A subclass says how a run begins and ends."""
 
     ignore_chain = False
+    records_chains = True
 
     def __deepcopy__(self, _memo: object) -> Self:
         return self

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.constants import START
 from langgraph.pregel import Pregel
 
@@ -20,8 +21,6 @@ from culpable._adapt.specs import (
     spec_of,
     wildcard_in,
 )
-from culpable_adapters.langchain.calls import Calls
-from culpable_adapters.langchain.parsers import Parsers
 from culpable_adapters.langgraph.internals import prebuilt, pregel
 from culpable_adapters.langgraph.reads.tracking_dict import ReadTracker
 from culpable_adapters.langgraph.updates import names_of
@@ -46,7 +45,11 @@ class StepDefinition:
         self.functions = pregel.functions_in(runnable)
         self.callee = callee_of(self.functions[0]) if self.functions else None
         self.is_subgraph = isinstance(runnable, Pregel)
-        is_part = (in_prebuilt or prebuilt.is_stock(runnable)) and not self.is_subgraph
+        self.is_stock = prebuilt.is_stock(runnable)
+        """Its code is LangGraph's or LangChain's own."""
+        self.needs_state = True
+        """Whether its steps record the state that they were given."""
+        is_part = (in_prebuilt or self.is_stock) and not self.is_subgraph
         self.is_plumbing = is_part and not is_model_node
         self.is_nested_plumbing = is_part
         """`is_plumbing` within a step. Outside one, the model node is the agent."""
@@ -91,9 +94,8 @@ class NodeSpecs:
 
     def __init__(self, specs: Mapping[str, Spec]) -> None:
         self.given = specs
-        self.calls = Calls(specs)
-        """The callback handler that records the model and tool calls within a step."""
-        self.parsers = Parsers()
+        self.handler: BaseCallbackHandler | None = None
+        """The callback handler that its steps run with. The first graph that runs makes it."""
         self.wildcard = wildcard_in(specs)
         self.has_accepts = any(spec.accepts for spec in specs.values())
         self._nodes: dict[int, tuple[Node, object]] = {}
@@ -137,12 +139,15 @@ class NodeSpecs:
                 called = router_name(branch.path, name)
                 spec = self._spec(called, pregel.functions_in(branch.path), schemas)
                 spec = replace(spec, role="router") if spec.role == "agent" else spec
-                node.routers[place] = StepDefinition(
+                node.routers[place] = router = StepDefinition(
                     branch.path,
                     spec,
                     names_of((branch.ends or {}).values()),
                     in_prebuilt=in_prebuilt,
                 )
+                # A stock router only looks at what its node was given and wrote, both on record.
+                if definition and router.is_stock and called not in self.given:
+                    router.needs_state = router.callee is not None
         return node
 
     def node_of_call(self, task: pregel.RawTask) -> Node:

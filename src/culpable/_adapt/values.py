@@ -25,7 +25,13 @@ from culpable._model.values.messages import (
     without_metadata,
 )
 from culpable._model.values.paths import same
-from culpable._model.values.replies import ending_of, is_json, names_of_tools, text_and_calls
+from culpable._model.values.replies import (
+    ending_of,
+    finish_reason_in,
+    is_json,
+    names_of_tools,
+    text_and_calls,
+)
 from culpable._model.values.tool_errors import error_in, is_error_result
 
 __all__ = [
@@ -42,6 +48,7 @@ __all__ = [
     "ending_of",
     "error_in",
     "error_text",
+    "finish_reason_in",
     "goto_of",
     "guardrails",
     "is_control_flow",

@@ -11,7 +11,6 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.pregel import Pregel
 
 from culpable_adapters.langgraph.internals.compat import private
@@ -194,27 +193,19 @@ def hook_loop_of(config: Any, on_loop: Callable[[Loop], None]) -> None:
     config[_CONF][_SCRATCHPAD] = stand_in
 
 
-class NestedGraphHook(BaseCallbackHandler):
-    """A callback handler that hooks a graph which a step calls with its own `thread_id`.
+def hook_graph_that_calls_back(on_loop: Callable[[Loop], None]) -> None:
+    """Hooks the graph, if any, whose start a handler's `on_chain_start` is being told of.
 
-    Such a call does not inherit the step's task, so `hook_loops_in` misses it.
+    A graph that a step calls with its own `thread_id` does not inherit the step's task, so
+    `hook_loops_in` misses it. Call this directly from the callback.
     """
-
-    run_inline = True
-    ignore_llm = ignore_chat_model = ignore_agent = ignore_retriever = True
-    ignore_retry = ignore_custom_event = True
-
-    def __init__(self, on_loop: Callable[[Loop], None]) -> None:
-        self._on_loop = on_loop
-
-    def on_chain_start(self, *_args: Any, **_event: Any) -> None:
-        frame: Any = sys._getframe(1)
-        while frame and frame.f_globals.get("__name__") == "langchain_core.callbacks.manager":
-            frame = frame.f_back
-        if frame and frame.f_globals.get("__name__") == Pregel.__module__:
-            config = frame.f_locals.get("config") or {}
-            if _CONF in config and _SCRATCHPAD not in config[_CONF]:
-                hook_loop_of(config, self._on_loop)
+    frame: Any = sys._getframe(2)
+    while frame and frame.f_globals.get("__name__") == "langchain_core.callbacks.manager":
+        frame = frame.f_back
+    if frame and frame.f_globals.get("__name__") == Pregel.__module__:
+        config = frame.f_locals.get("config") or {}
+        if _CONF in config and _SCRATCHPAD not in config[_CONF]:
+            hook_loop_of(config, on_loop)
 
 
 def with_config_hook(graph: Any, kind: type, on_config: Callable[[Any], None]) -> Any:

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-from langchain_core.callbacks import BaseCallbackHandler
-
 from culpable import Step
 from culpable._adapt import Position
 from culpable_adapters.langgraph.internals import pregel
@@ -18,20 +16,13 @@ class GraphContext:
     """The facts of one call of one graph. Only its ledger, `last` and `has_paused_task` change."""
 
     def __init__(
-        self,
-        loop: pregel.Loop,
-        here: Position,
-        node_specs: NodeSpecs,
-        handlers: tuple[BaseCallbackHandler, ...],
-        is_hosted: bool,
+        self, loop: pregel.Loop, here: Position, node_specs: NodeSpecs, is_hosted: bool
     ) -> None:
         self.loop = loop
         self.here = here
         self.recording = here.recording
         self.parent = here.parent
         self.node_specs = node_specs
-        self.handlers = handlers
-        """The callback handlers that each of its steps runs with."""
         self.is_hosted = is_hosted
         """It runs within a task of another graph."""
         self.is_nested = pregel.is_nested(loop)

@@ -58,7 +58,9 @@ class DataFlow:
         step, ledger = attempt.step, self._ledger
         index, given = step.index, step.record.input
         assert index is not None
-        if type(given) is not dict:
+        if given is None and type(attempt.state) is dict:  # Its step has no copy of the state.
+            given = {key: self._channels.get(key) for key in attempt.state}
+        elif type(given) is not dict:
             given = self._channels
         elif pending:
             mine = {entry[0] for entry in pending}

@@ -12,12 +12,11 @@ from langgraph.constants import END
 
 from culpable._adapt import position
 from culpable._adapt.guards import Guard, RepeatedAction, guarded_specs
-from culpable_adapters.langchain.calls import Calls
-from culpable_adapters.langchain.parsers import Parsers
 from culpable_adapters.langchain.unreported import hear_every_tool
 from culpable_adapters.langgraph.internals import hooks, pregel
 from culpable_adapters.langgraph.nodes import StepDefinition
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART
+from culpable_adapters.langgraph.tracking.handler import StepHandler
 from culpable_adapters.langgraph.tracking.retries import NodeTries, hold_back_streams
 from culpable_adapters.langgraph.tracking.silent_failures import SilentFailures
 from culpable_adapters.langgraph.tracking.tasks import Attempt, CallTask, Task
@@ -80,18 +79,18 @@ class _Shim(Runnable[Any, Any]):
 
     def _attach_calls(self, config: Any) -> None:
         # The manager is this runnable's own, so only the calls made within it pay.
-        manager, ours = config.get("callbacks"), self.task.context.handlers
+        manager, handler = config.get("callbacks"), self.task.context.node_specs.handler
         if self.definition.is_subgraph or not isinstance(manager, BaseCallbackManager):
             return
-        if manager.handlers or manager.inheritable_handlers:
-            manager.handlers = [*ours, *_without_ours(manager.handlers)]
-            manager.inheritable_handlers = [*ours, *_without_ours(manager.inheritable_handlers)]
-        else:
-            manager.handlers, manager.inheritable_handlers = [*ours], [*ours]
+        manager.handlers = _led_by(handler, manager.handlers)
+        manager.inheritable_handlers = _led_by(handler, manager.inheritable_handlers)
 
 
-def _without_ours(handlers: list[Any]) -> list[Any]:
-    return [each for each in handlers if type(each) not in (Calls, Parsers, hooks.NestedGraphHook)]
+def _led_by(ours: Any, handlers: list[Any]) -> list[Any]:
+    """Returns the application's handlers after ours, which replaces that of an outer graph."""
+    if not handlers:
+        return [ours]
+    return [ours, *(each for each in handlers if type(each) is not StepHandler)]
 
 
 def _with_overrides(task: Task, attempt: Attempt, run: _Run, state: Any) -> tuple[_Run, Any]:

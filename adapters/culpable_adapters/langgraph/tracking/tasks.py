@@ -78,6 +78,8 @@ class Attempt:
         elif isinstance(error, GraphBubbleUp):
             self.step.stop("paused")
         else:
+            if not self.definition.needs_state:  # It does now, to show who gave it a bad one.
+                self.step.set_input(self.state)
             self.step.fail(error, state_keys)
 
 
@@ -104,20 +106,25 @@ class Task:
 
     def open(self, definition: StepDefinition, state: Any) -> Attempt:
         """Opens the step of a new attempt, or of a router's decision."""
-        context, attempts, is_node = self.context, self.attempts, definition is self.node.definition
-        last = attempts[-1].step.index if attempts else None
+        context, recording, attempts = self.context, self.recording, self.attempts
+        is_node = definition is self.node.definition
         if is_node and self.attempt and self.attempt.step.record.ending == "cancelled":
             # Only a timeout cancels an attempt and then starts another.
             self.attempt.step.set(ending="raised", error="NodeTimeoutError: it ran out of time")
+        after = self.after
+        if attempts and attempts[-1].step.index is not None:
+            after = (attempts[-1].step.index,)
+        # A replay matches steps by their input, and a monitor's `agents=` may check any step.
+        has_state = bool(definition.needs_state or recording.replay or recording.overlay)
         step = OpenStep(
-            self.recording,
+            recording,
             definition.spec,
-            state,
+            state if has_state else None,
             context.parent,
             kind=None if is_node else "router",
             traced=context.has_keys,
             wildcard=context.node_specs.wildcard,
-            after=self.after if last is None else (last,),
+            after=after,
             routes=definition.routes,
             enforces=GUARDS if is_node else (),
             plumbing=definition.is_nested_plumbing if context.parent else definition.is_plumbing,

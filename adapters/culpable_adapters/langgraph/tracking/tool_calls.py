@@ -4,6 +4,7 @@ A call can be handed on without its result, and most providers refuse such a his
 result can be an error that went to the model, where no tool's step shows it.
 """
 
+import functools
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -66,23 +67,45 @@ class _History:
 
     def __init__(self, context: GraphContext, key: str, messages: list[Any]) -> None:
         self._context, self._recording = context, context.recording
-        self._key, self._messages = key, list(map(_fields_of, messages))
+        self._key, self._live_messages = key, messages
         parent = context.parent.index if context.parent else None
         self._steps = [
             s for s in context.recording.steps if s.parent == parent and s.kind == "agent"
         ]
 
+    @functools.cached_property
+    def _messages(self) -> list[_Message]:
+        return list(map(_fields_of, self._live_messages))
+
+    @functools.cached_property
+    def _recorded_tools(self) -> set[str]:
+        """The names of the tools that have steps, which show their errors themselves."""
+        tools = [step for step in self._recording.steps if step.kind == "tool"]
+        return {name for step in tools for name in (step.agent, *step.aliases)}
+
     def check(self, error: BaseException | None) -> None:
-        # No step answers for an earlier turn, so a healthy run parses only the calls that it made.
+        # No step answers for an earlier turn, so a healthy run reads only the calls that it made.
         added = [each for step in self._steps for each in _added_by(step, self._key)]
         made, waiting, answered = _match_up(added)
-        if not (made or answered):
-            return
-        results = [(at, each) for each in self._messages if (at := answered_id(each)) is not None]
+        results = self._results_for(made | answered)
         if waiting or not made <= {call_id for call_id, _ in results}:
             self._check_open_calls(error)
-        if any(is_error_result(each) for at, each in results if at in made or at in answered):
-            self._check_results(results)
+        for _, result in results:
+            if result.get("name") not in self._recorded_tools and is_error_result(result):
+                self._check_results()
+                return
+
+    def _results_for(self, call_ids: set[str]) -> list[tuple[str, _Message]]:
+        """The results of these calls, with their ids, looked for from the history's end."""
+        results, missing = [], set(call_ids)
+        for message in map(_fields_of, reversed(self._live_messages)):
+            if not missing:
+                break
+            call_id = answered_id(message)
+            if call_id is not None and call_id in call_ids:
+                results.append((call_id, message))
+                missing.discard(call_id)
+        return results
 
     def _add(self, call: _Call, check: Check) -> None:
         """Adds a check to the run, unless it has one of that name on the same call."""
@@ -156,15 +179,16 @@ class _History:
         sent = (each["id"] for prompt in prompts for each in calls_in(prompt))
         return bool(prompts) and call.id not in sent and step.error is None
 
-    def _check_results(self, results: list[tuple[str, _Message]]) -> None:
+    def _check_results(self) -> None:
         """Finds the errors of tools that do not exist, or that a node runs by itself.
 
         One that a later call recovered from does not count.
         """
-        is_named = all(result.get("name") for _, result in results)
-        tools = {} if is_named else dict(call for each in self._messages for call in _calls(each))
-        steps = self._recording.steps
-        recorded = {name for s in steps if s.kind == "tool" for name in (s.agent, *s.aliases)}
+        results = [(at, each) for each in self._messages if (at := answered_id(each)) is not None]
+        tools: dict[str, str | None] = {}
+        if not all(result.get("name") for _, result in results):
+            tools = dict(call for each in self._messages for call in _calls(each))
+        recorded = self._recorded_tools
         answered = set()
         for call_id, result in reversed(results):
             call = _Call(call_id, result.get("name") or tools.get(call_id))

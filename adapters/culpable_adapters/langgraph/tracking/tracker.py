@@ -30,6 +30,7 @@ from culpable_adapters.langgraph.nodes import NodeSpecs, own_name_of
 from culpable_adapters.langgraph.settings import WatchSettings
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
 from culpable_adapters.langgraph.tracking.dataflow import DataFlow
+from culpable_adapters.langgraph.tracking.handler import StepHandler
 from culpable_adapters.langgraph.tracking.ledger import Entry
 from culpable_adapters.langgraph.tracking.resume import EarlierSteps
 from culpable_adapters.langgraph.tracking.shims import install_shims
@@ -49,8 +50,9 @@ class GraphTracker:
     ) -> None:
         """`host` is the task of another graph that this one runs in."""
         self._join = functools.partial(join, node_specs)
-        handlers = node_specs.calls, node_specs.parsers, hooks.NestedGraphHook(self._join)
-        self.context = context = GraphContext(loop, here, node_specs, handlers, host is not None)
+        if node_specs.handler is None:
+            node_specs.handler = StepHandler(node_specs.given, self._join)
+        self.context = context = GraphContext(loop, here, node_specs, host is not None)
         self.recording = here.recording
         self.is_paused = self._is_over = False
         self._dataflow = DataFlow(context)
