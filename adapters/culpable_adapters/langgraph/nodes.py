@@ -48,7 +48,7 @@ class StepDefinition:
         self.is_stock = prebuilt.is_stock(runnable)
         """Its code is LangGraph's or LangChain's own."""
         self.needs_state = True
-        """Whether its steps record the state that they were given."""
+        """Whether its steps record the state even if they only choose the next node."""
         is_part = (in_prebuilt or self.is_stock) and not self.is_subgraph
         self.is_plumbing = is_part and not is_model_node
         self.is_nested_plumbing = is_part

@@ -55,6 +55,11 @@ def _name_of(destination: Any) -> str:
     return str.__str__(name) if isinstance(name, str) else str(name)
 
 
+def has_send(answer: Any) -> bool:
+    """Whether a router's answer hands data to a node, and does not just name it."""
+    return type(answer) is not str and any(isinstance(each, Send) for each in listed(answer))
+
+
 def choice_in(returned: Any) -> Any:
     """A router's answer, with each `Send` as data."""
     if isinstance(returned, Send):

@@ -4,11 +4,12 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import after_model, before_model
 from langchain_core.tools import tool
-from langgraph.graph import END, MessagesState
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, create_react_agent, tools_condition
+from pydantic import BaseModel, Field
 from tests.adapters.langgraph.features import chain, question, using
 
-from culpable import agent
+from culpable import agent, verdict_of
 from culpable_adapters.langgraph import watch
 
 pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
@@ -119,3 +120,47 @@ def test_a_worker_that_is_named_agent_makes_no_plumbing_of_its_graph():
     worker = create_agent(using("look_up"), [look_up])
     steps = steps_of(chain(schema=MessagesState, agent=worker, tools=lambda state: {}).compile())
     assert not plumbing(step for step in steps if step.parent is None)
+
+
+def test_a_stock_router_keeps_no_copy_of_the_state_and_the_users_own_does():
+    def own(state):
+        return tools_condition(state)
+
+    def inputs(router, **options):
+        builder = StateGraph(MessagesState).add_node("talk", lambda state: {"messages": ["Hi"]})
+        builder.add_edge(START, "talk").add_conditional_edges("talk", router, [END])
+        run = watch(builder.compile(), **options).invoke(question()).run
+        assert [(edge.source, edge.target, edge.fields) for edge in run.edges] == [
+            (0, 1, ("messages",))
+        ]
+        return run.steps[1].input
+
+    assert inputs(tools_condition) is None
+    assert len(inputs(own)["messages"]) == 2
+    checked = {"tools_condition": agent(checks=[lambda step: True])}
+    assert len(inputs(tools_condition, agents=checked)["messages"]) == 2
+
+
+def test_a_stock_router_that_fails_shows_the_state_that_it_was_given():
+    builder = StateGraph(MessagesState).add_node("talk", lambda state: {})
+    builder.add_edge(START, "talk").add_conditional_edges("talk", tools_condition, [END])
+    with pytest.raises(ValueError, match="No messages") as raised:
+        watch(builder.compile()).invoke({"messages": []})
+    assert verdict_of(raised.value).run.steps[1].input == {"messages": []}
+
+
+@pytest.mark.parametrize(
+    ("build", "model"), [(create_agent, "model"), (create_react_agent, "agent")]
+)
+def test_an_argument_is_traced_through_a_stock_router_to_the_model(build, model):
+    class Order(BaseModel):
+        sku: str = Field(pattern="^A")
+
+    @tool
+    def order(sku: str) -> str:
+        """Order an item."""
+        return "ordered"
+
+    graph = build(using("order", sku="Z-9911"), [order])
+    verdict = watch(graph, agents={"order": agent(accepts=Order)}).invoke(question()).verdict
+    assert (verdict.cause.agent, verdict.cause.step) == (model, 0)

@@ -12,7 +12,7 @@ from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.reads.tracking_dict import ReadTrackingDict
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
 from culpable_adapters.langgraph.tracking.ledger import Entry
-from culpable_adapters.langgraph.updates import choice_in, destinations_of, update_and_goto
+from culpable_adapters.langgraph.updates import choice_in, destinations_of, has_send, update_and_goto
 
 
 class Attempt:
@@ -67,6 +67,8 @@ class Attempt:
     @guarded(GRAPH_PART)
     def close_router(self, returned: Any, ends: dict[Any, str] | None) -> None:
         self.returned = returned
+        if not self.definition.needs_state and has_send(returned):
+            self.step.set_input(self.state)  # It shows that the router only passed the data on.
         self.step.close(choice_in(returned), goto=destinations_of(returned, ends))
 
     @guarded(GRAPH_PART)
