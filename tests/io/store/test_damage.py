@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from culpable import Monitor, agent, read
-from culpable._io.store import pieces
+from culpable._io.store import earlier
 from culpable._io.store.folder import Store
 
 answer = agent(name="answer")(lambda history: "Go on.")
@@ -187,7 +187,7 @@ def test_threads_of_one_process_write_at_once(tmp_path):
 
 def test_a_look_up_in_a_sound_file_goes_straight_to_its_pieces(tmp_path, monkeypatch):
     histories = play(Monitor(record=tmp_path), range(70))
-    monkeypatch.setattr(pieces, "_lines_in", lambda file: iter(()))
+    monkeypatch.setattr(earlier, "_lines_in", lambda file: iter(()))
     assert found(tmp_path, histories) == histories
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from culpable._io.formats.records import MAX_CHARACTERS, records_in
 from culpable._io.formats.redacted import redacted
 from culpable._io.formats.sources import Source, Unreadable, is_pipe
-from culpable._io.store.pieces import EarlierPieces
+from culpable._io.store.earlier import EarlierPieces
 from culpable._model import Json, Run
 
 _STORE_KEY = re.compile(r'"culpable"\s*:\s*\d')

@@ -8,11 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from culpable._io.store.earlier import Incomplete, PiecesByPlace
 from culpable._io.store.files import files_in, writer_for
 from culpable._io.store.index import Entry, Field, entries_with, last_entries
 from culpable._io.store.lines import TooLarge, decode, encode
 from culpable._io.store.lock import locked
-from culpable._io.store.pieces import Incomplete, PiecesByPlace
 from culpable._io.store.sharing import Written
 from culpable._model import Gap, Run, Signal, Verdict, evolve
 from culpable._model.signals import added_up, is_feedback

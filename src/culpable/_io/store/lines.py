@@ -6,7 +6,8 @@ from operator import attrgetter
 from typing import Any
 
 from culpable._io.store.copies import Restorer
-from culpable._io.store.pieces import Assembler, EarlierPieces, Line
+from culpable._io.store.earlier import EarlierPieces, Line
+from culpable._io.store.pieces import Assembler
 from culpable._io.store.sharing import Packer, Written, ascii_json, json_on_one_line
 from culpable._model import Edge, Run, Verdict, evolve
 from culpable._model.graph.text import with_text_to_follow
@@ -16,8 +17,6 @@ from culpable._model.values.marks import mark
 from culpable._model.verdict import with_workers_named
 
 FORMAT = 3
-_DATA = ("input", "output", "state", "changed", "context", "metadata")
-"""The fields of a run or a step that hold the application's data."""
 _TO_FOLLOW = "text_to_follow"
 
 
@@ -51,7 +50,7 @@ def encode(
     opening = b',"pieces":{'
     packer = Packer(written, start + len(place) + len(opening))
     for record in records:
-        packer.pack(record, _DATA)
+        packer.pack(record)
     if not packer.is_readable():
         raise TooLarge("its values are too long to be read back")
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Self, TypeAlias
 
 from culpable._io.store import index
-from culpable._io.store.pieces import Assembler, PiecesByPlace
+from culpable._io.store.earlier import PiecesByPlace
+from culpable._io.store.pieces import Assembler
 from culpable._io.store.sharing import Written
 from culpable._model.snapshot.private_files import FILE_MODE, FOLDER_MODE
 

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from pydantic_core import PydanticSerializationError, to_json
 
-from culpable._io.store.pieces import BYTES_TO_JOIN, LINK, MOST_IN_A_VALUE, MOST_JOINED
+from culpable._io.store.pieces import BYTES_TO_JOIN, LINKS, MOST_IN_A_VALUE, MOST_JOINED
 from culpable._model import Json
 from culpable._model.record import brief
 from culpable._model.values.messages import is_message
@@ -77,6 +77,8 @@ class Written:
         """The same for the pieces that any line may refer to."""
         self.first_in_a_part: set[int] = set()
         """The pieces with which a later part of some list has begun."""
+        self.large_messages: set[int] = set()
+        """The ids of messages that are quicker to walk than to marshal. Stale ones do no harm."""
         self._remembered: dict[object, tuple[str | bytes, _Packed]] = {}
         """Texts and marshalled messages that are complete pieces, and need not be split again."""
         self._remembered_bytes = 0
@@ -106,13 +108,15 @@ class Written:
         return None
 
     def is_full(self) -> bool:
-        return len(self.without_spare) + len(self.complete) > _MOST_PIECES
+        count = len(self.without_spare) + len(self.complete) + len(self.large_messages)
+        return count > _MOST_PIECES
 
     def forget(self) -> None:
         """Have the next line write all its pieces anew."""
         self.without_spare.clear()
         self.complete.clear()
         self.first_in_a_part.clear()
+        self.large_messages.clear()
         self._remembered.clear()
         self._remembered_bytes = 0
 
@@ -133,7 +137,7 @@ class Packer:
 
     Example:
         packer = Packer(written, start)
-        packer.pack(step_fields, ["input", "output"])
+        packer.pack(step_fields)
         pieces = b"{%b}" % b",".join(packer.entries)
     """
 
@@ -154,18 +158,18 @@ class Packer:
         self._has_huge_value = False
         self._needs_spare = True
 
-    def pack(self, fields: dict[str, Any], names: Iterable[str]) -> None:
-        """In a run's or a step's fields, replace each long value with these names by its piece."""
-        for name in names:
-            value = fields.get(name)
-            if not value:
+    def pack(self, fields: dict[str, Any]) -> None:
+        """In a run's or a step's fields, replace each long value by a link to its piece."""
+        for name in LINKS:
+            if name not in fields:
                 continue
+            value = fields[name]
             kind = type(value)
             if kind is dict or kind is list or (kind is str and len(value) >= _SMALLEST_PIECE):
                 link, _, whole_size = self._value(value)
                 if link:
                     del fields[name]
-                    fields[LINK + name] = link
+                    fields[LINKS[name]] = link
                 if whole_size > MOST_IN_A_VALUE // 2:
                     self._has_huge_value = True
 
@@ -185,14 +189,17 @@ class Packer:
         elif len(value) > (_PARTS if kind is list else _WIDEST_OBJECT):
             packed = self._in_parts(value)
         elif kind is dict and not _MESSAGE_KEYS.isdisjoint(value):
-            packed = self._messages(value)
+            packed = self._messages(value, [value])
         else:
             packed = self._container(value)
         self._seen[key] = packed
         return packed
 
-    def _messages(self, value: Any) -> _Packed:
-        """Pack a message or a part of a history, which earlier turns are likely to have had."""
+    def _messages(self, value: Any, messages: list[Json]) -> _Packed:
+        """Pack a message or a list of them, which earlier turns are likely to have had."""
+        large = self._written.large_messages
+        if not large.isdisjoint(map(id, messages)):
+            return self._container(value, must_be_a_piece=True)
         try:
             # Quick, and unlike `==` it tells 1 from True. Later versions depend on object identity.
             content = marshal.dumps(value, 2)
@@ -203,8 +210,11 @@ class Packer:
             self._joined += packed[2]
             return packed
         packed = self._container(value, must_be_a_piece=True)
-        if packed[0] < self._start:
-            self._written.remember(content, packed)
+        if len(content) < _LARGE_TEXT:
+            if packed[0] < self._start:
+                self._written.remember(content, packed)
+        elif type(value) is dict:
+            large.add(id(value))
         return packed
 
     def _container(self, value: Any, must_be_a_piece: bool = False) -> _Packed:
@@ -266,7 +276,7 @@ class Packer:
                     data = json_on_one_line([part])
                     packed = self._number_for(data), 0, len(data)
                 elif is_a_history and len(part) == _PARTS:
-                    packed = self._messages(part)
+                    packed = self._messages(part, items[span])
                 else:
                     packed = self._container(part, must_be_a_piece=True)
                 self._seen[identity] = packed
