@@ -170,6 +170,18 @@ def test_nothing_is_printed_to_standard_output_and_no_framework_is_imported():
     assert done.stdout == "" and done.stderr.startswith("culpable.verdict")
 
 
+def test_a_run_with_no_store_and_no_judge_imports_neither():
+    code = (
+        "import sys, culpable; culpable.Monitor().run(culpable.agent(lambda text: text), 'hello');"
+        "print(*sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    imported = done.stdout.split()
+    assert "culpable._recording.step" in imported
+    assert "sqlite3" not in imported
+    assert [name for name in imported if "._io.store" in name or ".judging." in name] == []
+
+
 def test_an_on_verdict_that_raises_does_not_break_the_run(events):
     assert Monitor(on_verdict=lambda verdict: 1 / 0).run(reply, "please").output == "please"
     assert "ZeroDivisionError" in events("fault")[0].reason

@@ -7,13 +7,10 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self, TypeAlias
 
 from culpable._model.cause import (
-    Basis,
     Cause,
-    Excuse,
     Suspect,
     labels_of,
     under_their_workers,
-    within,
 )
 from culpable._model.evidence import Check, Gap
 from culpable._model.fingerprints import FAILED, CauseKey, field_of, fingerprint_of
@@ -26,22 +23,6 @@ from culpable._model.signals import Signal
 from culpable._model.text import shortened
 from culpable._model.upgrade import upgraded_verdict
 from culpable._model.workers import parties_at
-
-__all__ = [
-    "MOST_TURNS",
-    "Basis",
-    "Cost",
-    "Excuse",
-    "Status",
-    "Verdict",
-    "earlier_turns",
-    "key_of",
-    "run_in",
-    "under_their_workers",
-    "with_earlier_turns",
-    "with_workers_named",
-    "within",
-]
 
 Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
 

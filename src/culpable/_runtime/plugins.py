@@ -22,10 +22,10 @@ def judge_named(spec: str) -> Any:
     try:
         factory = load("judge", name)
     except InputError as error:
-        hint = (
-            "" if model else f". For a model on an OpenAI-compatible server, write 'openai:{name}'"
-        )
-        raise InputError(one_line(f"{error}{hint}")) from None
+        message = str(error)
+        if not model:
+            message += f". For a model on an OpenAI-compatible server, write 'openai:{name}'"
+        raise InputError(one_line(message)) from None
     try:
         return factory(model) if model else factory()
     except TypeError as error:
