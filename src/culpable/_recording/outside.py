@@ -22,7 +22,9 @@ _MOST_TIMES = 256
 open_runs: dict[int, "weakref.ref[Recording]"] = {}
 """The runs that are under way in this process, by the `id` of their recordings."""
 run_listeners: list[Callable[[Recording], None]] = []
-"""Each is told of every run as it begins, and raises only to stop it."""
+"""Each is told of every recorded run as it begins."""
+start_listeners: list[Callable[[], None]] = []
+"""Each is told before any run but a replay's starts, recorded or not, and raises to stop it."""
 call_listeners: list[Callable[[Spec], None]] = []
 """Each is told of a call outside any run before it is made, and raises only to stop it."""
 
@@ -35,6 +37,12 @@ class OutsideCall(NamedTuple):
 
     spec: Spec
     at: float
+
+
+def note_start() -> None:
+    """Note that a run is about to start, even with the monitor switched off."""
+    for listener in start_listeners:
+        listener()
 
 
 def note_open(recording: Recording) -> None:
