@@ -84,6 +84,25 @@ def test_an_attribute_is_read_as_json_that_can_be_stored(tmp_path, given, read):
     assert stored.steps[0].output == app.verdicts[0].run.steps[0].output == read
 
 
+def test_each_model_call_keeps_its_own_prompt_as_a_history_grows_or_is_rewritten():
+    def said(role, content):
+        return {"role": role, "content": content}
+
+    asked, looking = said("user", "Where is A1?"), said("assistant", "Looking.")
+    call = {"type": "function_call", "call_id": "1", "name": "find", "arguments": "{}"}
+    calling = looking | {"tool_calls": [{"id": "1", "name": "find", "arguments": {}}]}
+    rewritten = [said("user", "Where is B2?"), said("user", "Well?")]
+    app = App()
+    with app.span("invoke_agent desk") as desk:
+        sends = ([asked], [asked, looking], [asked, looking, call], [asked], rewritten)
+        for second, sent in enumerate(sends, start=int(desk.start_time / 1e9) + 1):
+            attributes = {"openinference.span.kind": "LLM", "input.value": json.dumps(sent)}
+            app.tracer.start_span("small", attributes=attributes, start_time=second * 10**9).end()
+    app.statuses()
+    prompts = [step.input for step in app.verdicts[0].run.steps if step.kind == "model"]
+    assert prompts == [[asked], [asked, looking], [asked, calling], [asked], rewritten]
+
+
 def test_each_trace_is_logged_and_stored_and_found_by_its_trace_id(tmp_path, events):
     app = App(RUDE, record=tmp_path)
     with app.span("POST /ask") as request:

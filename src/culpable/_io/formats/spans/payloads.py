@@ -140,12 +140,34 @@ def open_tool_call(span: Span) -> None:
     span.output = content_of_result(parsed(span.output))
 
 
-def open_model_call(span: Span) -> None:
+class Prompts:
+    """Brings the prompts of one trace to the one shape, and converts only what is new in each.
+
+    A prompt that continues the last one shares its messages, so they are also redacted once.
+    """
+
+    def __init__(self) -> None:
+        self._items: list[Any] = []
+        self._messages: list[Message] = []
+
+    def messages_of(self, items: list[Any]) -> list[Message]:
+        known = len(self._items)
+        # The items that follow an assistant's message may be more of it.
+        is_closed = bool(self._messages) and self._messages[-1]["role"] != "assistant"
+        if is_closed and items[:known] == self._items:
+            self._messages = self._messages + messages_of(items[known:])
+        else:
+            self._messages = messages_of(items)
+        self._items = items
+        return self._messages
+
+
+def open_model_call(span: Span, prompts: Prompts) -> None:
     """Makes a model's span hold its prompt and its reply, out of the request and the response."""
     request, response = as_dict(span.input), as_dict(span.output)
     listed = [each.get("content") for each in as_list(span.input) if _is_definition(as_dict(each))]
     span.tools = span.tools or names_of_tools(request.get("tools") or listed or None)
-    span.input = _prompt(span.input) or span.input
+    span.input = prompts.messages_of(_items_sent(span.input)) or span.input
     replies = _replies(span.output)
     reason = ending_of(span.output, span.finish_reason).get("finish_reason")
     ending = ending_of(replies[0] if len(replies) == 1 else replies, reason)
@@ -168,8 +190,8 @@ def open_model_call(span: Span) -> None:
         span.output = said(reply)
 
 
-def _prompt(value: Json) -> list[Message]:
-    """The messages of a request, in the one shape. It is empty if `value` holds anything else."""
+def _items_sent(value: Json) -> list[Any]:
+    """The messages of a request. It is empty if `value` holds anything else."""
     request = as_dict(value)
     if request:
         value = first(request, "messages", "input", "contents")
@@ -182,7 +204,7 @@ def _prompt(value: Json) -> list[Message]:
     sent = [item for item in items if not _is_definition(item)]
     if system and items:
         sent.insert(0, {"role": "system", "content": system})
-    return messages_of(sent)
+    return sent
 
 
 def _is_definition(item: dict[str, Any]) -> bool:

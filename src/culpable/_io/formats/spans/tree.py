@@ -6,6 +6,7 @@ import re
 from culpable._io.formats.spans import langgraph
 from culpable._io.formats.spans.endings import passes_on
 from culpable._io.formats.spans.payloads import (
+    Prompts,
     messages_to,
     open_model_call,
     open_tool_call,
@@ -87,7 +88,7 @@ def fold(top: Span) -> None:
         if len(top.children) == 1 and top.children[0].kind == "graph":
             _absorb(top, keep_values=True)
     _nest_delegates(top)
-    _finish(top)
+    _finish(top, Prompts())
 
 
 def _absorb(top: Span, keep_values: bool = False) -> None:
@@ -234,12 +235,12 @@ def _ran(tool: Span, agent: Span) -> bool:
     return tool.holds_in_time(agent) and (fills_it or agent.name in tool.name)
 
 
-def _finish(span: Span) -> None:
+def _finish(span: Span, prompts: Prompts) -> None:
     """Completes each step from the steps inside it."""
     for child in span.children:
-        _finish(child)
+        _finish(child, prompts)
     if span.kind == "model":
-        open_model_call(span)
+        open_model_call(span, prompts)
     elif span.kind == "tool":
         open_tool_call(span)
     if any(each.tokens_in or each.tokens_out for each in span.descendants()):
