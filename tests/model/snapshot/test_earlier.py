@@ -55,6 +55,17 @@ def test_a_history_that_comes_back_as_new_objects_has_the_same_snapshots(history
     assert second[4] == {"role": "user", "content": "Thanks"}
 
 
+@pytest.mark.parametrize("redact", [None, ["email", re.compile(r"\d{16}")]])
+def test_a_growing_history_keeps_its_snapshots_from_turn_to_turn(redact):
+    earlier = []
+    for length in range(1, 40, 3):
+        history = [HumanMessage(f"Turn {n} of many", id=f"turn-{n}") for n in range(length)]
+        now = recorded(history, redact=redact)
+        assert now == [vars(message) for message in history]
+        assert all(one is other for one, other in zip(earlier, now, strict=False))
+        earlier = now
+
+
 def test_a_message_is_copied_once_for_the_reply_the_state_and_the_prompt():
     history, reply = as_models(), AIMessage("Anything else?", id="5")
 
@@ -112,7 +123,7 @@ CHANGES = [
     lambda history: usage(history).update(more=[]),
     lambda history: usage(history).get("more", []).append(1),
     lambda history: swap_keys(usage(history)),
-    lambda history: scores(history).update(score=-0.0),
+    lambda history: scores(history).update(score=False),
     lambda history: scores(history).update(score=0),
     lambda history: fields(history[0]).update(content="Where is it now?"),
     lambda history: fields(history[2]).update(content=fields(history[2])["content"] + "!"),
@@ -127,10 +138,12 @@ CHANGES = [
 @settings(max_examples=200)
 @given(
     st.sampled_from([as_dicts, as_models]),
+    st.sampled_from([1, 7]),
     st.lists(st.tuples(st.lists(st.sampled_from(CHANGES), max_size=3), st.booleans()), max_size=4),
 )
-def test_no_change_is_hidden_within_a_turn_or_between_turns(make, turns):
-    history, expected, seen = make(), [], []
+def test_no_change_is_hidden_within_a_turn_or_between_turns(make, copies, turns):
+    history = [message for _ in range(copies) for message in make()]
+    expected, seen = [], []
 
     def turn(changes):
         for change in [CHANGES[0], *changes]:
@@ -173,9 +186,13 @@ def test_a_recorded_history_that_the_application_sends_again_is_copied():
 
 
 @pytest.mark.parametrize("padding", ["", " and so on" * 40])
-def test_a_secret_that_is_learnt_later_is_hidden_in_a_message_seen_before(padding, monkeypatch):
+@pytest.mark.parametrize("length", [1, 30])
+def test_a_secret_that_is_learnt_later_is_hidden_in_a_message_seen_before(
+    padding, length, monkeypatch
+):
     def history():
-        return [HumanMessage(f"It is Zq81xKw02Lm7, says Ada{padding}", id="8")]
+        text = f"It is Zq81xKw02Lm7, says Ada{padding}"
+        return [HumanMessage(text, id=str(number)) for number in range(length)]
 
     def said(value, **options):
         return recorded(value, **options)["history"][0]["content"].removesuffix(padding)

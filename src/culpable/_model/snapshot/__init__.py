@@ -4,6 +4,7 @@ import hashlib
 from math import isfinite
 from typing import Any
 
+from culpable._model.patterns import lazy_pattern
 from culpable._model.record import Json
 from culpable._model.snapshot.earlier import is_message
 from culpable._model.snapshot.in_text import may_hold_secrets
@@ -16,8 +17,9 @@ from culpable._model.values.marks import REDACTED
 
 __all__ = ["LIMITS", "Snapshots", "identifier", "snapshot", "unredacted"]
 
-_DEEPEST = 2
+_DEEPEST = 5
 _FEW = 16
+_SURROGATE = lazy_pattern(r"[\ud800-\udfff]")
 _LONGEST = 2000  # More text than this is worth remembering, which takes a walk.
 
 
@@ -37,7 +39,7 @@ class Snapshots(SnapshotCache):
         elif value is None:
             return None
         elif is_message(value):
-            return Walk(self, LIMITS, redacting=True).message(value, ())
+            return Walk(self, LIMITS, redacting=True).messages([value], ())[0]
         return Walk(self, LIMITS, redacting=True).value(value, ())
 
     def take_watched(self, value: Any) -> tuple[Json, Contents | None]:
@@ -78,7 +80,9 @@ def _plain_copy(value: Any) -> Json:
     if copy is None or not texts:
         return copy
     text = "\n".join(texts)  # One search of all is several times quicker than one of each.
-    if len(text) > _LONGEST or not text.isascii() or may_hold_secrets(text):
+    if len(text) > _LONGEST or may_hold_secrets(text):
+        return None
+    if not text.isascii() and _SURROGATE.search(text):
         return None
     return copy
 
@@ -91,6 +95,8 @@ def _copy(value: Any, texts: list[str], depth: int) -> Json:
     if type(copy) is dict:
         if not harmless_keys.issuperset(copy):
             return None
+        if len(copy) > 4 and depth > 2:  # Wide and deep, it could hold the same part many times.
+            depth = 2
         entries = copy.items()
     else:
         if len(copy) == 2 and type(copy[0]) is str and is_secret(copy[0]):  # Perhaps a header.

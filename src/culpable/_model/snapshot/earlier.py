@@ -1,145 +1,214 @@
-"""The snapshots of messages that this process has taken, for use when an equal message comes again.
+"""The snapshots of messages that this process has taken, for use when equal messages come again.
 
 Each turn of a thread brings its whole history, often as new objects from a checkpointer or the
-caller. Comparing a message with its earlier snapshot is far cheaper than searching it for secrets.
+caller. Messages are remembered one by one and in batches, and compared in passes that run in C.
 """
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from gc import get_referents
+from itertools import chain, compress, repeat
+from operator import attrgetter, is_
+from typing import Any, NamedTuple, TypeAlias
 
-from culpable._model.record import Json, copy_of
 from culpable._model.snapshot.cache import SizedCache
 from culpable._model.snapshot.columns import is_data_model
-from culpable._model.snapshot.texts import is_plain
+from culpable._model.snapshot.in_text import may_hold_secrets
+from culpable._model.snapshot.texts import SHORT
+
+BATCH = 12
 
 _KEY_DEPTH = 3
 _KEY_WIDTH = 12
-_BYTES_OF_AN_ITEM = 160  # In a snapshot and its spare, with any short text.
+_KEY_LENGTH = 400
+_BYTES_OF_AN_ITEM = 160  # In a snapshot, its spare and its outline, with any short text.
+_CONTAINERS = frozenset({dict, list})
+
+Fields: TypeAlias = dict[str, Any]
+extras_of = attrgetter("__pydantic_extra__")
+
+
+class _Outline(NamedTuple):
+    """The types and the order of keys in some snapshots.
+
+    `==` overlooks both: it takes `1` for `True`, and would run the application's own `__eq__`.
+    """
+
+    levels: list[tuple[list[type], list[bool]]]
+    """For each depth, the type of each value and whether that is a container."""
+    keys: list[Any]
+    addresses: frozenset[int]
+    """Those of the containers. One that the application holds is no copy."""
+
+    def containers_in(self, messages: list[Fields]) -> list[Any] | None:
+        """Return the dicts and lists within messages that have this outline, or else `None`."""
+        containers: list[Any] = []
+        level: list[Any] = messages
+        for kinds, is_container in self.levels:
+            values = get_referents(*level)
+            if list(map(type, values)) != kinds:
+                return None
+            level = list(compress(values, is_container))
+            containers += level
+        if any(level) or not self.addresses.isdisjoint(map(id, containers)):
+            return None
+        return containers if _keys_in(messages, containers) == self.keys else None
+
+
+def _outline_of(snapshots: list[Fields]) -> _Outline:
+    levels = []
+    containers: list[Any] = []
+    level: list[Any] = snapshots
+    while any(level):
+        values = get_referents(*level)
+        kinds = list(map(type, values))
+        is_container = list(map(_CONTAINERS.__contains__, kinds))
+        levels.append((kinds, is_container))
+        level = list(compress(values, is_container))
+        containers += level
+    return _Outline(levels, _keys_in(snapshots, containers), frozenset(map(id, containers)))
+
+
+def _keys_in(messages: list[Fields], containers: list[Any]) -> list[Any]:
+    """Return the keys of each dict in turn. A list gives its items, which does no harm."""
+    return list(chain(*messages, *filter(None, containers)))
 
 
 @dataclass(slots=True)
-class EarlierMessage:
-    """The snapshot of a message that needed no placeholder, and how much room that took."""
+class EarlierMessages:
+    """The snapshots of some messages that needed no placeholder, and how much room they took."""
 
-    snapshot: dict[str, Json]
-    spare: dict[str, Json]
-    """A copy that is never handed out. The application can reach the snapshot through a run."""
+    snapshots: list[Fields]
+    spares: list[Fields]
+    """Copies that are never handed out. The application can reach the snapshots through a run."""
+    outline: _Outline
     items: int
     characters: int
     spared_by: Hashable = None
-    """Stands for the rules and secrets of the last redaction that found nothing in it."""
+    """Stands for the rules and secrets of the last redaction that found nothing in them."""
 
     @property
     def size(self) -> int:
         """About how many bytes it holds."""
         return self.items * _BYTES_OF_AN_ITEM + self.characters
 
+    def is_intact(self) -> bool:
+        return self.snapshots == self.spares
+
 
 def find_earlier(
-    cache: SizedCache[Any], fields: dict[str, Any], containers: list[Any]
-) -> EarlierMessage | None:
-    """Return the earlier message that has just these fields, if the cache holds one.
+    cache: SizedCache[Any], key: Hashable, messages: list[Fields], containers: list[Any]
+) -> EarlierMessages | None:
+    """Return the snapshots of just these messages, if the cache holds them.
 
-    Each dict and list within the fields is added to `containers`.
+    Each dict and list within the messages is then added to `containers`.
     """
-    earlier: EarlierMessage | None = cache.get(key_of(fields))
-    if earlier is None:
-        earlier = _under_another_id(cache, fields)
-    if earlier is None or not _is_copy(earlier.snapshot, fields, containers):
+    earlier: EarlierMessages | None = cache.get(key)
+    if earlier is None or any(map(is_, messages, earlier.snapshots)):
         return None
-    return earlier if earlier.snapshot == earlier.spare else None
-
-
-def _under_another_id(cache: SizedCache[Any], fields: dict[str, Any]) -> EarlierMessage | None:
-    """LangGraph gives each message a new id in each turn if the caller sends it as a dict."""
-    new_id = fields.get("id")
-    if type(new_id) is not str or not is_plain(new_id):
+    within = earlier.outline.containers_in(messages)
+    if within is None or not earlier.is_intact():
         return None
-    alike: EarlierMessage | None = cache.get(_texts_in(fields))
-    if alike is None:
-        return None
-    change = {"id": new_id}
-    earlier = EarlierMessage(
-        alike.snapshot | change, alike.spare | change, alike.items, alike.characters
-    )
-    cache.put((new_id,), earlier, earlier.size)
+    if messages != earlier.spares:
+        earlier = _with_ids_of(messages, earlier)
+        if earlier is None:
+            return None
+        cache.put(key, earlier, earlier.size)
+    containers += within
     return earlier
 
 
+def _with_ids_of(messages: list[Fields], earlier: EarlierMessages) -> EarlierMessages | None:
+    """Return the earlier messages under new ids, if nothing else differs.
+
+    LangGraph gives new ids in each turn to the messages that its caller sends as dicts.
+    """
+    ids: list[Any] = list(map(dict.get, messages, repeat("id")))
+    if len(ids) != len(earlier.spares) or set(map(type, ids)) != {str}:
+        return None
+    text = "\n".join(ids)
+    if max(map(len, ids)) > SHORT or not text.isascii() or may_hold_secrets(text):
+        return None
+    spares, snapshots = _under(ids, earlier.spares), _under(ids, earlier.snapshots)
+    if messages != spares:
+        return None
+    return EarlierMessages(snapshots, spares, earlier.outline, earlier.items, earlier.characters)
+
+
+def _under(ids: list[str], messages: list[Fields]) -> list[Fields]:
+    return [dict(message, id=new_id) for message, new_id in zip(messages, ids, strict=True)]
+
+
 def remember(
-    cache: SizedCache[Any], fields: dict[str, Any], snapshot: Json, items: int, characters: int
+    cache: SizedCache[Any],
+    key: Hashable,
+    messages: list[Fields],
+    snapshots: list[Any],
+    room: tuple[int, int],
 ) -> None:
-    """Keep a message's snapshot, unless something in it was cut, redacted or converted."""
-    if type(snapshot) is dict and _is_copy(snapshot, fields, []):
-        earlier = EarlierMessage(snapshot, copy_of(snapshot), items, characters)
-        for key in {key_of(snapshot), _texts_in(snapshot)}:
-            cache.put(key, earlier, earlier.size)
+    """Keep the snapshots of some messages, unless something was cut, redacted or converted.
+
+    `room` is the number of items and of characters that they took.
+    """
+    if set(map(type, snapshots)) != {dict}:
+        return
+    outline = _outline_of(snapshots)
+    if outline.containers_in(messages) is not None and messages == snapshots:
+        earlier = EarlierMessages(snapshots, _spare(snapshots), outline, *room)
+        cache.put(key, earlier, earlier.size)
+
+
+def _spare(container: Any) -> Any:
+    copy = container.copy()
+    entries = copy.items() if type(copy) is dict else enumerate(copy)
+    for at, item in entries:
+        if type(item) in _CONTAINERS:
+            copy[at] = _spare(item) if item else item.copy()
+    return copy
 
 
 def is_message(value: Any) -> bool:
     """Whether a value is likely to be a chat message. A wrong guess costs only time."""
-    if type(value) is dict:
-        return "role" in value or "call_id" in value or "tool_call_id" in value
     kind: Any = type(value)
+    if kind is dict:
+        return "role" in value or "call_id" in value or "tool_call_id" in value
     try:
         return is_data_model(kind) and "content" in kind.__pydantic_fields__
     except Exception:  # Its metaclass is the application's.
         return False
 
 
-def key_of(fields: dict[str, Any]) -> Hashable:
-    """Return what to look a message up by: its id, or else its first few texts."""
-    message_id = fields.get("id")
-    if type(message_id) is str:
-        return (message_id,)
-    return _texts_in(fields)
+def fields_of(messages: list[Any]) -> list[Fields] | None:
+    """Return the fields of messages that are all dicts or all pydantic models, or else `None`."""
+    kinds = set(map(type, messages))
+    if kinds == {dict}:
+        return messages
+    if all(map(is_data_model, kinds)) and not any(map(extras_of, messages)):
+        return list(map(vars, messages))
+    return None
 
 
-def _texts_in(fields: dict[str, Any]) -> tuple[str, ...]:
-    """Return the first few texts of a message, without its id."""
-    texts: list[str] = []
-    _add_texts(fields, texts, _KEY_DEPTH)
-    message_id = fields.get("id")
-    if type(message_id) is str and message_id in texts:
-        texts.remove(message_id)
+def key_of(messages: list[Fields]) -> Hashable:
+    """Return what to look messages up by: some texts of the first and the last, but no id."""
+    texts: list[object] = [len(messages)]
+    _add_texts(messages[0], texts, _KEY_DEPTH)
+    if len(messages) > 1:
+        _add_texts(messages[-1], texts, _KEY_DEPTH)
     return tuple(texts)
 
 
-def _add_texts(container: Any, texts: list[str], depth: int) -> None:
-    if type(container) is dict:
-        if len(container) > 2 * _KEY_WIDTH:
-            return
-        items = container.values()
+def _add_texts(fields: Any, texts: list[object], depth: int) -> None:
+    if type(fields) is list:
+        items, own_id = fields[:2], None
+    elif len(fields) <= 2 * _KEY_WIDTH:
+        items = fields.values()
+        own_id = fields.get("id") if depth == _KEY_DEPTH else None
     else:
-        items = container[:2]
+        return
     for item in items:
         kind = type(item)
         if kind is str:
-            texts.append(item)
+            if item is not own_id:
+                texts.append(item[-_KEY_LENGTH:])
         elif (kind is dict or kind is list) and item and depth and len(texts) < _KEY_WIDTH:
             _add_texts(item, texts, depth - 1)
-
-
-def _is_copy(copy: Any, live: Any, containers: list[Any]) -> bool:
-    """Whether two dicts, or two lists, have the same items in the same order, and share no part.
-
-    `==` would take `1` for `True`, and would run the `__eq__` of the application's objects.
-    """
-    if len(copy) != len(live) or copy is live:
-        return False
-    if type(copy) is dict:
-        if list(copy) != list(live):
-            return False
-        copy, live = copy.values(), live.values()
-    for known, item in zip(copy, live):  # noqa: B905 (`strict` would double the cost of the call)
-        kind = type(item)
-        if kind is not type(known):
-            return False
-        if kind is dict or kind is list:
-            containers.append(item)
-            if known is item or ((known or item) and not _is_copy(known, item, containers)):
-                return False
-        elif known != item or (kind is float and str(known) != str(item)):  # As in `-0.0`.
-            return False
-    return True

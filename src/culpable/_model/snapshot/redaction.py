@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from culpable._model.record import Record, evolve
 from culpable._model.run import Run, Step, value_edges
-from culpable._model.snapshot.earlier import EarlierMessage, is_message, key_of
+from culpable._model.snapshot.earlier import BATCH, EarlierMessages, is_message, key_of
 from culpable._model.snapshot.in_text import without_values
 from culpable._model.snapshot.known import KnownSecrets
 from culpable._model.snapshot.secrets import VALUE_KEYS, name_in, plain_key
@@ -114,8 +114,6 @@ class Redaction:
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, dict):
-            if self._is_repeatable and is_message(value):
-                return self._message(value)
             return self._mapping(value)
         if isinstance(value, list | tuple):
             items = self._items(value)
@@ -143,16 +141,21 @@ class Redaction:
             return mapping
         return result
 
-    def _message(self, message: dict[str, Any]) -> dict[str, Any]:
-        """Do as `_mapping` does, unless an earlier turn found nothing to hide in this message."""
-        earlier: EarlierMessage | None = self._remembered.get(key_of(message))
-        if earlier is None or earlier.snapshot is not message or message != earlier.spare:
-            return self._mapping(message)
+    def _messages(self, messages: list[Any]) -> list[Any]:
+        """Redact a batch of messages, unless an earlier turn found nothing to hide in them."""
+        earlier: EarlierMessages | None = None
+        if set(map(type, messages)) == {dict}:
+            earlier = self._remembered.get(key_of(messages))
+        if earlier and not (all(map(is_, messages, earlier.snapshots)) and earlier.is_intact()):
+            earlier = None
         settings = self._rules_hash, self.known.hash
-        if earlier.spared_by == settings:
-            return message
-        result = self._mapping(message)
-        if result is message:
+        if earlier and earlier.spared_by == settings:
+            result = messages
+        elif len(messages) > 1:
+            result = [self._messages([message])[0] for message in messages]
+        else:
+            result = [self._apply(messages[0])]
+        if earlier and all(map(is_, result, messages)):
             earlier.spared_by = settings
         return result
 
@@ -161,9 +164,23 @@ class Redaction:
             return [self._apply(items[0]), self._under(*items)]
         # Most of a history has been seen before, and is spared a call for each message.
         result = list(map(self._done.get, map(id, items)))
+        if self._is_repeatable and items and result[-1] is None and is_message(items[-1]):
+            self._fill_in_messages(list(items), result)
         for at in compress(count(), map(is_, result, repeat(None))):
             result[at] = self._apply(items[at])
         return result
+
+    def _fill_in_messages(self, messages: list[Any], result: list[Any]) -> None:
+        """Put the messages that `result` lacks into it, in the batches that snapshots use."""
+        start = 0
+        while start < len(messages):
+            end = start + BATCH if start + BATCH <= len(messages) else start + 1
+            if result[start] is None:
+                batch = messages[start:end]
+                result[start:end] = redacted = self._messages(batch)
+                self._done.update(zip(map(id, batch), redacted, strict=True))
+                self._kept += batch
+            start = end
 
     def _is_users_key(self, key: str, _value: object) -> bool:
         return bool(self._keys) and plain_key(key) in self._keys

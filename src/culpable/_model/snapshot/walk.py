@@ -18,7 +18,15 @@ from pydantic_core import to_jsonable_python
 from culpable._model.record import Json
 from culpable._model.snapshot.attributes import entries_of, loaded, own_dict, secret_in
 from culpable._model.snapshot.columns import Columns, Irregular, is_data_model
-from culpable._model.snapshot.earlier import find_earlier, is_message, remember
+from culpable._model.snapshot.earlier import (
+    BATCH,
+    extras_of,
+    fields_of,
+    find_earlier,
+    is_message,
+    key_of,
+    remember,
+)
 from culpable._model.snapshot.in_text import may_hold_secrets
 from culpable._model.snapshot.secrets import VALUE_KEYS, hides, hides_second, is_secret, name_in
 from culpable._model.snapshot.texts import SHORT, cut, cut_and_redacted, is_plain
@@ -180,36 +188,47 @@ class Walk:
                 return shown.encode("utf-8", "backslashreplace").decode()
         return shown
 
-    def message(self, message: Any, path: _Path) -> Json:
-        """Return the snapshot of what may be a message: an earlier one, if that is equal."""
-        kind: type = type(message)
-        try:
-            if kind is dict:
-                return self._earlier_or_new(message, message, path)
-            if is_data_model(kind) and not message.__pydantic_extra__:
-                return self._earlier_or_new(message, message.__dict__, path)
-        except Exception:  # It raises when read, or another thread is resizing it.
-            self.unshareable += 1
-        return self.value(message, path)
-
-    def _earlier_or_new(self, message: Any, fields: dict[str, Any], path: _Path) -> Json:
-        seen, cache = self.seen, unnamed.searched
+    def messages(self, messages: list[Any], path: _Path) -> list[Json]:
+        """Return the snapshots of one message or a batch: earlier ones, if those are equal."""
+        cache, seen = unnamed.searched, self.seen
         items, characters = self.items, self.characters
-        earlier = find_earlier(cache, fields, seen.containers)
-        if earlier is None or earlier.items > items or earlier.characters > characters:
-            snapshot = self.value(message, path)
-            remember(cache, fields, snapshot, items - self.items, characters - self.characters)
-            return snapshot
-        self.items -= earlier.items
-        self.characters -= earlier.characters
-        if fields is message:
-            seen.containers.append(message)
+        try:
+            fields = fields_of(messages)
+            key = fields and key_of(fields)
+            earlier = fields and find_earlier(cache, key, fields, seen.containers)
+        except Exception:  # One raises when read, or another thread is resizing it.
+            fields = earlier = None
+        if earlier and earlier.items <= items and earlier.characters <= characters:
+            self.items -= earlier.items
+            self.characters -= earlier.characters
+            if fields is messages:
+                seen.containers += messages
+            else:
+                self.is_plain = False
+                seen.models += messages
+                seen.containers += [each for each in map(extras_of, messages) if each is not None]
+            return earlier.snapshots.copy()
+        if len(messages) == 1:
+            snapshots = [self.value(messages[0], path)]
+        elif fields and cache.get(key_of(fields[:1])) is None:  # All of it is new to this process.
+            self.items += len(messages)  # The history has counted them.
+            snapshots = self._values(messages, path)
         else:
-            self.is_plain = False
-            seen.models.append(message)
-            if message.__pydantic_extra__ is not None:
-                seen.containers.append(message.__pydantic_extra__)
-        return earlier.snapshot
+            snapshots = [self.messages([each], path)[0] for each in messages]
+        if fields and self.items >= 0:
+            room = items - self.items, characters - self.characters
+            remember(cache, key, fields, snapshots.copy(), room)
+        return snapshots
+
+    def _history(self, messages: list[Any], path: _Path) -> list[Json]:
+        self.items -= len(messages)
+        in_batches = len(messages) - len(messages) % BATCH
+        snapshots = []
+        for start in range(0, in_batches, BATCH):
+            snapshots += self.messages(messages[start : start + BATCH], path)
+        for message in messages[in_batches:]:
+            snapshots += self.messages([message], path)
+        return snapshots
 
     def _mapping(self, value: dict[Any, Any], path: _Path) -> Json:
         if len(value) > self.limits.items:
@@ -272,8 +291,10 @@ class Walk:
 
     def _items(self, items: list[Any], path: _Path) -> list[Json]:
         if self.redacting and items and len(path) < _COLUMNS_DEPTH and is_message(items[-1]):
-            self.items -= len(items)
-            return [self.message(item, path) for item in items]
+            return self._history(items, path)
+        return self._values(items, path)
+
+    def _values(self, items: list[Any], path: _Path) -> list[Json]:
         if len(items) >= _COLUMNS_FROM and len(path) < _COLUMNS_DEPTH and self.by_columns:
             self.by_columns = False  # Not within this list, and after a failure never again.
             with contextlib.suppress(Irregular):
@@ -302,6 +323,9 @@ class Walk:
         if known is None and len(items) > _SHARED_FROM and shared.get(id(items[1])):
             # A model is given the history with a system prompt before it.
             return self._items(items[:1], path) + self._sharing(items[1:], path)
+        if type(items[-1]) is dict and type(items[-2]) is not dict and len(items) > BATCH:
+            # LangGraph will put a model in the place of the dict that its caller has appended.
+            return self._sharing(items[:-1], path) + self._items(items[-1:], path)
         known = known.start_of(items) if known else NOTHING_CACHED
         room, unshareable = (self.items, self.characters), self.unshareable
         self.items -= known.size[0]
