@@ -34,8 +34,8 @@ class Caller:
         for _ in range(_REACH):
             if frame is None:
                 return
-            is_method = frame.f_code.co_varnames[:1] == ("self",)
-            if is_method and not frame.f_globals.get("__name__", "").startswith(_BETWEEN):
+            is_between = frame.f_globals.get("__name__", "").startswith(_BETWEEN)
+            if not is_between and frame.f_code.co_varnames[:1] == ("self",):
                 names = frame.f_locals
                 if isinstance(names.get("self"), Runnable):
                     self.runnable, self._frame, self._locals = names["self"], frame, names

@@ -48,8 +48,11 @@ under_way: dict[UUID, Invocation] = {}
 _SWEEP_EVERY = 4096
 
 
-def guarded(callback: F) -> F:
-    """Decorates a callback, so that a fault of ours becomes a gap in the run that it is for."""
+def guarded_callback(callback: F) -> F:
+    """Decorates a callback, so that a fault of ours becomes a gap in the run that it is for.
+
+    One handler serves many runs, so it has no `recording` for `culpable._adapt.guarded` to use.
+    """
 
     @functools.wraps(callback)
     def guard(self: "Calls", *args: Any, run_id: UUID, **kwargs: Any) -> None:
@@ -181,7 +184,7 @@ class Calls(BaseCallbackHandler):
         finally:
             self._ended(invocation, result, refusal)
 
-    @guarded
+    @guarded_callback
     def _on_error(self, error: BaseException, *, run_id: UUID, **event: Any) -> None:
         invocation = self._own(run_id)
         if invocation:
@@ -195,11 +198,11 @@ class Calls(BaseCallbackHandler):
 
     on_llm_error = on_tool_error = on_retriever_error = _on_error
 
-    @guarded
+    @guarded_callback
     def on_chat_model_start(self, serialized: Any, messages: Any, **event: Any) -> None:
         self._start_model(serialized, messages[0], event)
 
-    @guarded
+    @guarded_callback
     def on_llm_start(self, serialized: Any, prompts: Any, **event: Any) -> None:
         self._start_model(serialized, prompts[0], event)
 
@@ -226,7 +229,7 @@ class Calls(BaseCallbackHandler):
         if invocation:
             invocation.has_streamed = True  # From here on, a request is its reader's.
 
-    @guarded
+    @guarded_callback
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **event: Any) -> None:
         invocation = self._own(run_id)
         if invocation:
@@ -269,7 +272,7 @@ class Calls(BaseCallbackHandler):
                 raise as_tool_error(error) from error
             raise
 
-    @guarded
+    @guarded_callback
     def _start_tool(self, serialized: Any, input_str: str, **event: Any) -> None:
         caller, given = Caller(), event.get("inputs")
         name = str((serialized or {}).get("name") or event.get("name") or "tool")
@@ -288,7 +291,7 @@ class Calls(BaseCallbackHandler):
             self._start(invocation, input, caller)
 
     @closing_a_step
-    @guarded
+    @guarded_callback
     def on_tool_end(self, output: Any, *, run_id: UUID, **event: Any) -> None:
         invocation = self._own(run_id)
         if not invocation:
@@ -317,7 +320,7 @@ class Calls(BaseCallbackHandler):
                 invocation.tool_call.note_undeclared(invocation.step)
             self._close(invocation, returned, output)
 
-    @guarded
+    @guarded_callback
     def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:
         name = str(event.get("name") or "retriever")
         caller = Caller()
@@ -328,7 +331,7 @@ class Calls(BaseCallbackHandler):
             self._start(invocation, query, caller)
 
     @closing_a_step
-    @guarded
+    @guarded_callback
     def on_retriever_end(self, documents: Any, *, run_id: UUID, **event: Any) -> None:
         invocation = self._own(run_id)
         if invocation:

@@ -12,7 +12,7 @@ from culpable._adapt.specs import Spec
 from culpable._adapt.values import descends_from, is_plumbing_name
 from culpable_adapters._specs import absorbable
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
-from culpable_adapters.langchain.calls import Calls, closing_a_step, guarded, under_way
+from culpable_adapters.langchain.calls import Calls, closing_a_step, guarded_callback, under_way
 from culpable_adapters.langchain.invocation import (
     Invocation,
     running,
@@ -88,7 +88,7 @@ class RunnableHandler(Calls):
         is_inner = event.get("parent_run_id") in under_way or current() is not None
         return is_inner and (name != runnable.get_name() or name == vars(runnable).get("name"))
 
-    @guarded
+    @guarded_callback
     def on_chain_start(self, serialized: Any, inputs: Any, **event: Any) -> None:
         if (parent := self._own(event.get("parent_run_id"))) and parent.is_watched:
             inner = self._keep(Invocation(self, event["run_id"], parent.here, None, parent))
@@ -130,7 +130,7 @@ class RunnableHandler(Calls):
         self._start(invocation, _awaited_input(invocation) if input is UNKNOWN else input, caller)
 
     @closing_a_step
-    @guarded
+    @guarded_callback
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
         if not (invocation := self._own(run_id)):
             return

@@ -21,6 +21,7 @@ from culpable._adapt.specs import (
     spec_of,
     wildcard_in,
 )
+from culpable._adapt.values import UNNAMED_GRAPH
 from culpable_adapters.langgraph.internals import prebuilt, pregel
 from culpable_adapters.langgraph.reads.tracking_dict import ReadTracker
 from culpable_adapters.langgraph.updates import names_of
@@ -204,7 +205,7 @@ def _schemas_of(builder: Any) -> list[Any]:
 def own_name_of(graph: Any) -> str | None:
     """The name that a graph was configured or compiled with, unless that is the default."""
     name = (graph.config or {}).get("run_name") or graph.name
-    return name if isinstance(name, str) and name != "LangGraph" else None
+    return name if isinstance(name, str) and name != UNNAMED_GRAPH else None
 
 
 def router_name(path: Any, node: str) -> str:

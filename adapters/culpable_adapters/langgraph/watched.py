@@ -12,7 +12,7 @@ from culpable import Monitor
 from culpable._adapt import current, is_enabled, is_strict
 from culpable._adapt.guards import may_meet_a_guard, refuse_guards
 from culpable._adapt.specs import Spec, spec_of
-from culpable._adapt.values import unknown_name
+from culpable._adapt.values import UNNAMED_GRAPH, unknown_name
 from culpable_adapters._steering import Unsteerable
 from culpable_adapters.langgraph.call import GraphCall
 from culpable_adapters.langgraph.delivery import delivery_for
@@ -123,7 +123,7 @@ def _name_of(graph: Any) -> str:
     """Returns the name of a graph's runs. An unnamed `@entrypoint` goes by its function's."""
     if hasattr(graph, "builder"):
         return str(graph.get_name())
-    if graph.name == "LangGraph" and len(graph.nodes) == 1:
+    if graph.name == UNNAMED_GRAPH and len(graph.nodes) == 1:
         return str(next(iter(graph.nodes)))
     return str(graph.name)
 

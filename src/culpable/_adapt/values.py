@@ -4,6 +4,7 @@ from culpable._model import Json, Problem
 from culpable._model.errors import InputError
 from culpable._model.frameworks import (
     MODEL_NODES,
+    UNNAMED_GRAPH,
     descends_from,
     goto_of,
     is_control_flow,
@@ -36,6 +37,7 @@ from culpable._model.values.tool_errors import error_in, is_error_result
 
 __all__ = [
     "MODEL_NODES",
+    "UNNAMED_GRAPH",
     "InputError",
     "Json",
     "Problem",

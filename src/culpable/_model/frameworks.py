@@ -28,6 +28,8 @@ _PREBUILT_PARTS = frozenset(
 )
 MODEL_NODES = ("model", "agent")
 """The node in which each of those two prebuilt agents calls its model."""
+UNNAMED_GRAPH = "LangGraph"
+"""What LangGraph calls a graph that was given no name."""
 _MIDDLEWARE_HOOKS = (".before_agent", ".before_model", ".after_model", ".after_agent")
 
 # Users call their own packages `agents` too.

@@ -80,7 +80,10 @@ class _Shim(Runnable[Any, Any]):
     def _attach_calls(self, config: Any) -> None:
         # The manager is this runnable's own, so only the calls made within it pay.
         manager, handler = config.get("callbacks"), self.task.context.node_specs.handler
-        if self.definition.is_subgraph or not isinstance(manager, BaseCallbackManager):
+        calls_nothing = not self.definition.needs_state  # It is a stock router.
+        if self.definition.is_subgraph or calls_nothing:
+            return
+        if not isinstance(manager, BaseCallbackManager):
             return
         manager.handlers = _led_by(handler, manager.handlers)
         manager.inheritable_handlers = _led_by(handler, manager.inheritable_handlers)

@@ -12,7 +12,12 @@ from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.reads.tracking_dict import ReadTrackingDict
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
 from culpable_adapters.langgraph.tracking.ledger import Entry
-from culpable_adapters.langgraph.updates import choice_in, destinations_of, has_send, update_and_goto
+from culpable_adapters.langgraph.updates import (
+    choice_in,
+    destinations_of,
+    has_send,
+    update_and_goto,
+)
 
 
 class Attempt:
