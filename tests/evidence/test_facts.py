@@ -396,3 +396,31 @@ def test_a_speaker_in_a_group_chat_may_know_what_its_own_tools_showed_it(tmp_pat
     ]
     (tmp_path / "log.json").write_text(json.dumps({"question": "When?", "history": history}))
     assert blamed(next(iter(read(tmp_path / "log.json")))) is None
+
+
+def test_a_miscopy_is_found_among_lines_that_only_quote():
+    source = f"Order 4417 was paid on 2024-05-15.\n{POLICY}"
+    reply = f"Here is what I found.\n1. Order 4417 was paid on 2024-05-15.\n2. {MISCOPIED}\nBye."
+    assert blamed(by_model(source, reply)) == ("draft", "changed_value")
+
+
+@pytest.mark.parametrize(
+    ("lead", "cause"),
+    [("Order 4417 has one, for example:", None), ("Order 4417 has this one:", "invented_value")],
+)
+def test_the_line_before_a_new_id_says_whether_it_is_an_example(lead, cause):
+    run = by_model("Order 4417 needs a ticket.", f"{lead}\nTCK-90211 is its number.")
+    assert blamed(run) == (cause and ("draft", cause))
+
+
+@pytest.mark.parametrize(
+    ("given", "is_new"),
+    [("TCK-90211", False), ("tck 902 11", False), ("ticket 90211", False), ("TCK-55555", True)],
+)
+def test_an_id_from_before_a_long_table_is_not_new(given, is_new):
+    table = "\n".join(f"lamp {number},{number % 7}" for number in range(5000))
+    said = [("user", f"I wrote about {given}."), ("assistant", "I see."), ("user", table)]
+    said += [("assistant", "Thanks."), ("user", "Using only the notes, what is my ticket?")]
+    desk = agent(name="desk")(lambda question: ask("It is TCK-90211.", *said))
+    cause = blamed(Monitor().run(desk, "Well?").run)
+    assert cause == (("desk", "invented_value") if is_new else None)

@@ -19,6 +19,8 @@ def _pattern(text: str, flags: int = 0) -> re.Pattern[str]:
 
 
 _NAME_PART = lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+SENTENCE_END = lazy_pattern(r"\s(?:(?<=[.!?]\s)\s*|(?<=\n)\n*)")
+"""The space after a sentence, or line breaks. It opens with a space, which is quick to look for."""
 
 
 def split_words(text: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from culpable import Monitor, agent, read
+from culpable import Monitor, Run, Step, agent, read
 from culpable._model.graph import text
 
 PAGE = "Refunds are accepted within thirty days of delivery, if the lamp is unused."
@@ -139,3 +139,21 @@ def test_a_step_stays_ahead_of_its_caller():
     inner = says("inner", "unused words", **FAILS)
     outer = agent(name="outer", **FAILS)(lambda q: inner(q) and draft(q))
     assert blamed(outer) == ["inner", "outer"]
+
+
+def test_quick_tool_calls_that_overlap_have_not_heard_each_other():
+    def tool(index, started_at, **fields):
+        return Step(
+            index=index, agent="get", kind="tool", after=(0,), started_at=started_at, **fields
+        )
+
+    def edges_if_the_second_starts(at):
+        steps = (
+            Step(index=0, agent="model", kind="model", started_at=0, latency_ms=1),
+            tool(1, 1.0, latency_ms=0.5, output="The order is ORD-44170."),
+            tool(2, at, latency_ms=0.5, input="Look up ORD-44170 now."),
+        )
+        return [(e.source, e.target) for e in text.with_text_edges(Run(id="1", steps=steps), ())]
+
+    assert edges_if_the_second_starts(1.0002) == []
+    assert edges_if_the_second_starts(1.0007) == [(1, 2)]

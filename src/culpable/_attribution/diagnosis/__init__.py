@@ -8,8 +8,6 @@ from culpable._attribution.diagnosis.detect import (
     Detection,
     Normal,
     detected,
-    hints_for,
-    pointed_at_by_comment,
     usual_signs,
     with_advice,
 )
@@ -84,15 +82,15 @@ def diagnose(given: DiagnosisInput) -> Plan[Verdict]:
     verdict = decide(run, checks, signals)
 
     if given.replay:
-        found = yield from given.replay(_with_suspects(verdict, given.weights))
+        found = yield from given.replay(_with_suspects(verdict, given.weights, detection))
         verdict = decide(run, merged(verdict.checks, _redacted(found, given)), signals)
     if verdict.cause and verdict.cause.basis == "suspected":
-        verdict = _with_signs_questioned(verdict, given)
+        verdict = _with_signs_questioned(verdict, given, detection)
     if _needs_a_review(verdict, given):
         verdict = yield from _reviewed(verdict, given, detection)
 
     if verdict.status in ("attributed", "unexplained"):
-        verdict = with_advice(_with_suspects(verdict, given.weights))
+        verdict = with_advice(_with_suspects(verdict, given.weights, detection))
         if run.thread is not None:
             verdict = _with_earlier_turns(verdict)
     return _finished(verdict, given, detection)
@@ -120,11 +118,13 @@ def _evidence_asked_for(given: DiagnosisInput) -> Plan[list[Check]]:
     return merged(checks, _redacted(judged, given))
 
 
-def _with_signs_questioned(verdict: Verdict, given: DiagnosisInput) -> Verdict:
+def _with_signs_questioned(
+    verdict: Verdict, given: DiagnosisInput, detection: Detection
+) -> Verdict:
     """Return the verdict after looking for evidence against a cause that is only a sign."""
     run = verdict.run
     try:
-        against = pointed_at_by_comment(run, verdict.signals)
+        against = detection.pointed_at_by_comment()
         is_in_baseline = given.baseline is not None and given.baseline.gap_for(run) is None
         if given.recent is not None and not is_in_baseline:
             against += usual_signs(verdict, given.recent())
@@ -212,13 +212,13 @@ def _finished(verdict: Verdict, given: DiagnosisInput, detection: Detection) -> 
     return evolve(verdict, gaps=gaps, **changes)
 
 
-def _with_suspects(verdict: Verdict, weights: Weights) -> Verdict:
+def _with_suspects(verdict: Verdict, weights: Weights, detection: Detection) -> Verdict:
     from culpable._attribution.diagnosis.suspicion import suspects
 
     run, signals = verdict.run, verdict.signals
     if run.error or outcome_status(verdict.checks) == "fail":
         signals += (Signal(kind="failed"),)
-    ranked = suspects(run, signals, hints_for(verdict), weights)
+    ranked = suspects(run, signals, detection.hints(verdict), weights)
     return evolve(verdict, suspects=under_their_workers(ranked, run))
 
 

@@ -8,7 +8,6 @@ from culpable._attribution.rule import decide
 from culpable._attribution.rule.expected import is_expected
 from culpable._model import Cause, Check, Gap, Hint, Run, Signal, Verdict, evolve
 from culpable._model.methods import QUOTED, USUAL, traits_of
-from culpable._model.signals import comments_in
 from culpable._model.snapshot.redaction import Redaction
 from culpable._model.workers import label_at
 
@@ -73,24 +72,31 @@ class Detection:
             return ()
         return with_advice(verdict).warnings
 
+    def pointed_at_by_comment(self) -> list[Check]:
+        """Return a check on each step that introduced or dropped a value which the user quotes."""
+        from culpable._evidence.detectors.complaints import dropped_values, quoted_values
+
+        return [
+            Check(name="quoted", status="fail", method="hint", step=found.step, reason=found.reason)
+            for found in (*quoted_values(self._scan), *dropped_values(self._scan))
+        ]
+
+    def hints(self, verdict: Verdict) -> list[Hint]:
+        """Return all that points at a step: hints, and what detectors found that is not excused."""
+        run = verdict.run
+        hints = self._detectors.hints_in(self._scan.graded_as(bad=verdict.symptom is not None))
+        hints = [hint for hint in hints if not is_expected(_as_check(hint), run)]
+        for check in verdict.checks:
+            detector = _detector_of(check)
+            if detector and check.step is not None and not is_expected(check, run):
+                hints.append(Hint(kind=detector, step=check.step, reason=check.reason))
+        recovered = {each.step for each in verdict.bystanders if each.excuse == "recovered"}
+        return [hint for hint in hints if hint.step not in recovered]
+
 
 def detected(run: Run, signals: Sequence[Signal], bad: bool) -> list[Check]:
     """Return the faults in a run and, if it is bad, the signs."""
     return Detection(run, signals, bad).checks()
-
-
-def pointed_at_by_comment(run: Run, signals: Sequence[Signal]) -> list[Check]:
-    """Return a check on each step that introduced or dropped a value which the user quotes."""
-    from culpable._evidence.detectors import Scan
-    from culpable._evidence.detectors.complaints import dropped_values, quoted_values
-
-    if not comments_in(signals):
-        return []
-    scan = Scan(run, signals, bad=True)
-    return [
-        Check(name="quoted", status="fail", method="hint", step=found.step, reason=found.reason)
-        for found in (*quoted_values(scan), *dropped_values(scan))
-    ]
 
 
 def usual_signs(verdict: Verdict, recent: Iterable[Verdict]) -> list[Check]:
@@ -133,21 +139,6 @@ def _signs_shown(verdict: Verdict) -> set[tuple[str, str | None]]:
         for warning in verdict.warnings
         if warning.step is not None
     }
-
-
-def hints_for(verdict: Verdict) -> list[Hint]:
-    """Return all that points at a step: hints, and what detectors found that is not excused."""
-    from culpable._evidence.detectors import Scan, hints_in
-
-    run = verdict.run
-    hints = hints_in(Scan(run, verdict.signals, bad=verdict.symptom is not None))
-    hints = [hint for hint in hints if not is_expected(_as_check(hint), run)]
-    for check in verdict.checks:
-        detector = _detector_of(check)
-        if detector and check.step is not None and not is_expected(check, run):
-            hints.append(Hint(kind=detector, step=check.step, reason=check.reason))
-    recovered = {each.step for each in verdict.bystanders if each.excuse == "recovered"}
-    return [hint for hint in hints if hint.step not in recovered]
 
 
 def with_advice(verdict: Verdict) -> Verdict:

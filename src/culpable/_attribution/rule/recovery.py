@@ -14,8 +14,6 @@ from culpable._model.values.messages import fingerprint, is_history, is_message
 from culpable._model.values.reviews import varies_by_try
 from culpable._model.workers import worker_of
 
-_OPENING = 2000
-
 
 def replaceable(run: Run, check: Check) -> Iterator[Step]:
     """Yield each step whose replacement would mend a failure.
@@ -71,12 +69,12 @@ def _accused_steps(nominees: Sequence[Nominee], run: Run) -> list[Step]:
 class _Input:
     """A step's input as a key. Two are equal if they differ at most in their messages' metadata.
 
-    The hash reads only the ends of a history. All of it is read once two hashes agree.
+    The hash reads only the end of a history. All of it is read once two hashes agree.
     """
 
     def __init__(self, value: Json) -> None:
         self._value = value
-        self._hash = hash(fingerprint(_ends_of(value)))
+        self._hash = hash(fingerprint(_end_of(value)))
 
     @functools.cached_property
     def _fingerprint(self) -> str:
@@ -89,19 +87,13 @@ class _Input:
         return isinstance(other, _Input) and self._fingerprint == other._fingerprint
 
 
-def _ends_of(value: Json) -> Json:
-    """Return a value in which each history is cut down to its length and two of its messages."""
+def _end_of(value: Json) -> Json:
+    """Return a value in which each history is cut down to its length and last two messages."""
     if isinstance(value, dict) and not is_message(value):
-        return {key: _ends_of(item) for key, item in value.items()}
+        return {key: _end_of(item) for key, item in value.items()}
     if is_history(value):
-        return [len(value), _opening_of(value[0]), value[-1]]
+        return [len(value), *value[-2:]]
     return value
-
-
-def _opening_of(message: Json) -> str:
-    if is_message(message) and isinstance(message.get("content"), str):
-        return str(message["content"][:_OPENING])
-    return ""
 
 
 class _Repeats:

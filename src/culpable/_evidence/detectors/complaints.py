@@ -1,5 +1,6 @@
 """Detectors that follow what a user's comment says back into the run."""
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,7 +24,6 @@ _QUOTED = lazy_pattern(
 _FIGURE = lazy_pattern(
     r"(?<![\w.,])([A-Z]{1,5}-?\d{2,}|\d+(?:[.,]\d+)*)(?:[ -]([a-z]{2,}|[A-Z]{2,3}\b))?"
 )
-_SENTENCE_END = lazy_pattern(r"(?<=[.!?])\s+|\n")
 _MOST_QUOTES = 8
 _LONGEST_COMMENT = 4000
 
@@ -37,13 +37,22 @@ class _Quote(NamedTuple):
     """Its sentence says that the result lacks something."""
 
 
+class _Tracing:
+    """Where the values that a comment quotes came from and were lost. Each is traced once."""
+
+    def __init__(self, scan: Scan) -> None:
+        run = scan.run
+        self.origin = functools.cache(lambda value: traced_back(run, value, tuple))
+        self.dropper = functools.cache(lambda value: _dropper(run, value))
+
+
 def _comment(scan: Scan) -> str:
     return comments_in(scan.signals)[:_LONGEST_COMMENT]
 
 
 def _quotes(scan: Scan) -> list[_Quote]:
     quotes = []
-    for sentence in _SENTENCE_END.split(_comment(scan)):
+    for sentence in words.SENTENCE_END.split(_comment(scan)):
         is_missed = words.MISSES.search(sentence) is not None
         for forms in _forms_in(sentence):
             legible = [form for form in forms if any(map(str.isalnum, form))]
@@ -75,13 +84,12 @@ def quoted_forms(scan: Scan) -> list[list[str]]:
 
 def quoted_values(scan: Scan) -> Iterator[Finding]:
     """Finds each step that introduced or dropped a value which the comment quotes."""
-    run = scan.run
+    tracing = scan.once(_Tracing)
     for quote in _quotes(scan):
-        traces = (traced_back(run, form, tuple) for form in quote.forms)
-        found = next(filter(None, traces), None)
+        found = next(filter(None, map(tracing.origin, quote.forms)), None)
         if found is None:
             continue
-        dropper = _dropper(run, found.value)
+        dropper = tracing.dropper(found.value)
         if dropper is None:
             if found.step is not None and found.in_result:
                 reason = f"it introduced {found.value!r}, which the complaint quotes"
@@ -97,7 +105,7 @@ def dropped_values(scan: Scan) -> Iterator[Finding]:
         if not quote.is_missed:
             continue
         for form in quote.forms:
-            dropper = _dropper(scan.run, form)
+            dropper = scan.once(_Tracing).dropper(form)
             if dropper:
                 reason = f"received {form!r} and did not pass it on, and the complaint misses it"
                 yield Finding(dropper.index, reason)

@@ -40,7 +40,6 @@ _TOKENS_PER_WORD = 0.75
 """Every tokenizer needs at least one token for a word. The rest is a margin."""
 _WORD = lazy_pattern(r"[\u3040-\u9fff]{1,3}|[^\s\u3040-\u9fff]+")
 """Chinese and Japanese have no spaces, and take at least one token for three characters."""
-_UNSPACED = lazy_pattern(r"[\u3040-\u9fff]")
 _word_counts: dict[tuple[int, int], int] = {}
 """By the hash and the length of a text, which comes again at every turn. It keeps no text."""
 _MOST_COUNTS_KEPT = 10_000
@@ -166,7 +165,7 @@ def _words_in(content: Json) -> int:
 
 
 def _count_words(text: str) -> int:
-    if text.isascii() or not _UNSPACED.search(text):
+    if text.isascii():
         return len(text.split())
     return len(_WORD.findall(text))
 

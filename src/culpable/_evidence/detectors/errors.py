@@ -5,9 +5,11 @@ shows that something came of it.
 """
 
 import bisect
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from operator import attrgetter
 
 from culpable._evidence import words
 from culpable._evidence.detectors.actions import is_action
@@ -18,7 +20,6 @@ from culpable._evidence.facts.mentions import squashed
 from culpable._evidence.facts.search import is_quoted
 from culpable._model import Json, Step
 from culpable._model.graph.order import ancestors
-from culpable._model.graph.traverse import leading_to
 from culpable._model.run import is_tool, raised_by, result_of
 from culpable._model.text import kind_of_error
 from culpable._model.values.media import without_media
@@ -277,9 +278,11 @@ class _FanOuts:
         return calls
 
     @cached_property
-    def _failed(self) -> set[int]:
+    def _failed(self) -> dict[int, int]:
+        """For each step that raised or returned an error, a bit of its own."""
         scan = self._scan
-        return {step.index for step in scan.run.steps if step.error or scan.returned_error(step)}
+        failed = (step for step in scan.run.steps if step.error or scan.returned_error(step))
+        return {step.index: 1 << place for place, step in enumerate(failed)}
 
     def is_lost_item(self, step: Step) -> bool:
         """Whether a failed step did not act, and most of the other items got through."""
@@ -291,26 +294,35 @@ class _FanOuts:
         if self._run.ending != "returned":
             return False
         calls = self._calls[self._place_of(step)]
-        if len(calls) < 3:
+        sound = [each for each in calls if each.index not in self._failed]
+        if len(sound) < 2:
             return False
-        if sum(each.index not in self._failed for each in calls) < 2:
-            return False
-        earlier_rounds = self._upstream_of(around)
-        items = [each for each in calls if each.index not in earlier_rounds]
-        items = [each for each in items if _are_items(each, step)]
-        lost = 1 + sum(each.index in self._failed for each in items)
-        return len(items) + 1 > 2 * lost
+        failed = [each for each in calls if each.index in self._failed]
+        lost = 1 + sum(self._is_another_item(each, step) for each in failed)
+        got_through = (each for each in reversed(sound) if self._is_another_item(each, step))
+        return len(list(itertools.islice(got_through, lost + 1))) > lost
 
-    def _upstream_of(self, around: tuple[Step, ...]) -> set[int]:
-        """The steps whose work led to this one, and those inside them."""
-        steps = self._run.steps
-        inside = {each.index for each in around}
-        flows = [(edge.source, edge.target) for edge in self._run.edges if edge.observed]
-        found = set(leading_to(inside, flows)) - inside
-        for step in steps:
-            if step.parent in found:
-                found.add(step.index)
-        return found
+    def _is_another_item(self, call: Step, failed: Step) -> bool:
+        is_an_earlier_round = self._failures_after[call.index] & self._failed[failed.index]
+        return not is_an_earlier_round and _are_items(call, failed)
+
+    @cached_property
+    def _failures_after(self) -> list[int]:
+        """For each step, the bits of the failed steps that its work, or its caller's, led to."""
+        run = self._run
+        holds = [0] * len(run.steps)
+        for index, bit in self._failed.items():
+            for step in (run.steps[index], *ancestors(run, index)):
+                holds[step.index] |= bit
+        leads_to = [0] * len(run.steps)
+        for edge in sorted(run.edges, key=attrgetter("source"), reverse=True):
+            if edge.observed:
+                leads_to[edge.source] |= leads_to[edge.target] | holds[edge.target]
+        for step in run.steps:
+            leads_to[step.index] &= ~holds[step.index]
+            if step.parent is not None:
+                leads_to[step.index] |= leads_to[step.parent]
+        return leads_to
 
 
 def _are_items(one: Step, other: Step) -> bool:

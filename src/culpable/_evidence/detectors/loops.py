@@ -5,9 +5,10 @@ more in which no step produced anything new, with no way out found afterwards, a
 that the repeating was not meant.
 """
 
+import bisect
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TypeAlias
 
@@ -57,12 +58,19 @@ def _found(scan: Scan, same: _Sameness, at_limit: bool) -> list[Finding]:
     calls_by_label = _calls_by_label(scan)
     for calls in _repeated(calls_by_label):
         period = _period(calls, same)
+        if period == 1 and not at_limit and _are_two_items(*calls[-2:]):
+            continue
         if period:
             repeating.append((calls, period))
     if not repeating:
         return []
     search = _Search(scan.run, calls_by_label, scan.bad, at_limit, same)
     return list(search.among(repeating))
+
+
+def _are_two_items(before: Step, after: Step) -> bool:
+    """Whether two calls in a row had different inputs, as in a batch whose results are alike."""
+    return after.index == before.index + 1 and not _same_input(before, after)
 
 
 def _calls_by_label(scan: Scan) -> dict[str, list[Step]]:
@@ -129,6 +137,7 @@ class _Search:
     at_limit: bool
     """The run was stopped for taking too many steps."""
     same: _Sameness
+    _has_ended: dict[int, bool] = field(default_factory=dict)
 
     def among(self, repeating: list[tuple[list[Step], int]]) -> Iterator[Finding]:
         """The loops among the agents whose results repeat, each given as its calls and period."""
@@ -140,8 +149,7 @@ class _Search:
         settled: set[str] = set()
         for calls, period in repeating:
             last = calls[-1]
-            has_a_setback = troubled or (last is not closing and is_setback(last))
-            if last.label in settled or not has_a_setback:
+            if last.label in settled or not (troubled or is_setback(last)):
                 continue
             first, second = calls[-1 - 2 * period], calls[-1 - period]
             earlier, later = self._round(first, second), self._round(second, last)
@@ -265,10 +273,10 @@ class _Search:
     def _resolved(self, steps: list[Step]) -> bool:
         """Whether anything after the last round found a way out."""
         known = {step.label: step for step in steps}
-        for step in self.run.steps[steps[-1].index + 1 :]:
-            if _steers(step) or step.ending != "returned" or is_setback(step):
-                continue
-            if gives_up(step.output) or _exits(step.output):
+        working = self._working_steps
+        start = bisect.bisect(working, steps[-1].index, key=attrgetter("index"))
+        for step in working[start:]:
+            if self._ends_the_work(step):
                 return False
             if speaker_of(self.run, step).label in known:  # One model may serve many agents.
                 if not any(self.same(each, step) for each in steps):
@@ -278,8 +286,19 @@ class _Search:
                 return True
         return False
 
+    @functools.cached_property
+    def _working_steps(self) -> list[Step]:
+        """The steps that did work, and had no setback."""
+        returned = (step for step in self.run.steps if step.ending == "returned")
+        return [step for step in returned if not _steers(step) and not is_setback(step)]
+
     def _is_last(self, step: Step) -> bool:
         return self._outermost(self.run.steps[-1]).index in (step.index, step.parent)
+
+    def _ends_the_work(self, step: Step) -> bool:
+        if step.index not in self._has_ended:
+            self._has_ended[step.index] = gives_up(step.output) or _exits(step.output)
+        return self._has_ended[step.index]
 
     def _is_batch(self, calls: list[Step]) -> bool:
         """Whether there was a list to work through, with an item for each call."""
@@ -315,7 +334,8 @@ class _Search:
         if others:
             reason += f", in a loop with {', '.join(others[:5])}"
         result = first.error or text_of(latest(first.output)) or first.goto or first.output
-        path = [step.index for step in self.run.steps[start.index :] if step.label in repeats]
+        members = (step.index for label in repeats for step in self.calls[label])
+        path = sorted(index for index in members if index >= start.index)
         return Finding(start.index, f"{reason}: it kept giving {quoted(result)}", tuple(path))
 
     def _first_to_stall(self, repeats: dict[str, list[Step]]) -> list[Step]:

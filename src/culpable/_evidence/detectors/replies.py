@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from culpable._evidence.detectors.scan import Finding, Reply, Scan
 from culpable._evidence.detectors.wording import gives_up
-from culpable._evidence.words import BARE_REFUSAL, REFUSAL
+from culpable._evidence.words import BARE_REFUSAL, REFUSAL, SENTENCE_END
 from culpable._model import Step
 from culpable._model.cause import within
 from culpable._model.patterns import lazy_pattern
@@ -30,8 +30,6 @@ _CALL_AS_JSON = lazy_pattern(
 )
 _CALL_AS_CODE = lazy_pattern(r"\A\W*(?:tool_code\s+)?(?:print\()?(?:\w+\.)?(\w+)\(.*\)\W*\Z", re.S)
 _LONGEST_CALL = 4000
-_SENTENCE_END = lazy_pattern(r"\s(?:(?<=[.!?]\s)\s*|(?<=\n)\n*)")
-"""The space after a sentence, or line breaks. It opens with a space, which is quick to look for."""
 _REPEATS = 6
 _LONGEST_REFRAIN = 12
 _WORDS_REPEATED = 30
@@ -170,9 +168,7 @@ def _refrain(reply: Reply) -> tuple[str, int] | None:
 
 
 def _repeated_sentence(text: str) -> tuple[str, int] | None:
-    if sum(map(text.count, ".!?\n")) < _REPEATS - 1:
-        return None
-    sentences = _SENTENCE_END.split(text.strip())
+    sentences = SENTENCE_END.split(text.strip())
     if len(sentences) - len(set(sentences)) < _REPEATS - 1:
         return None
     sentence, count = Counter(sentences).most_common(1)[0]

@@ -1,5 +1,6 @@
 """What a detector is given, a `Scan`, and what it gives back, a `Finding`."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
@@ -122,6 +123,12 @@ class Scan:
         self._returned_errors: dict[int, str | None] = {}
         self._opened_outputs: dict[int, Json] = {}
         self._views: dict[object, Any] = {}
+
+    def graded_as(self, *, bad: bool) -> "Scan":
+        """This scan, with the views that it has worked out, for a run that is or is not bad."""
+        scan = copy.copy(self)
+        scan.bad = bad
+        return scan
 
     def once(self, view: Callable[["Scan"], T]) -> T:
         """What a function makes of this scan. Detectors that share it have it worked out once."""

@@ -30,7 +30,6 @@ from typing import Literal, TypeAlias
 from culpable._evidence.detectors import (
     actions,
     calls,
-    commitment,
     complaints,
     control,
     damage,
@@ -503,7 +502,7 @@ _BASELINE = (
 _HINTS = (
     _hint("invention", hints.inventions, 0.60),
     _hint("unsupported_claim", hints.unsupported_claims, 0.35),
-    _hint("commitment", commitment.commitment, 0.25),
+    _hint("commitment", hints.commitment, 0.25),
     _hint("unrecovered_error", hints.unrecovered_errors, 0.15),
     Detector("quoted", "hint", complaints.quoted_values, weight=0.50),
 )

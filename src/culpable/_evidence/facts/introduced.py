@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from culpable._evidence import words
 from culpable._evidence.facts.claims import LIST_NUMBER, Passage, claims_in, passages_of
-from culpable._evidence.facts.mentions import VALUE, Mention, squashed
+from culpable._evidence.facts.mentions import FIGURE, VALUE, Mention, squashed
 from culpable._evidence.facts.near_copies import Originals
 from culpable._evidence.facts.prompts import MessagesRead, RecentPrompt
 from culpable._evidence.facts.search import Texts, Wanted, strings_in
@@ -29,6 +29,8 @@ _MOST_SEARCHES = 100
 """Through the whole run. Each takes time in proportion to the run's length."""
 _NAME = lazy_pattern(r"#?(?=\S*\d)[\w-]{3,64}")
 _CONTEXT = 48
+_LONG_LINE = 1000
+_MOST_FIGURES_IN_A_LINE = 5 * _MOST_CLAIMS
 _PUNCTUATION = "\"'`*_()[]{}<>,.;:!?$#"
 
 
@@ -188,6 +190,8 @@ def _new_texts(run: Run) -> Iterator[Texts]:
         values.append(step.state)
         new = []
         for value in values:
+            if id(value) in containers_read:
+                continue
             for text in strings_in(value, containers_read):
                 if text not in known:
                     known.add(text)
@@ -240,6 +244,7 @@ def _lines_that_add_values(text: str, prompt: RecentPrompt) -> str:
     for line in text.split("\n"):
         if room <= 0:
             break
+        line = _before_too_many_values(line)
         values = _words_with_values(line)[:_MOST_CLAIMS]
         room -= len(values)
         is_new = not all(map(prompt.quotes, values))
@@ -256,6 +261,17 @@ def _lines_that_add_values(text: str, prompt: RecentPrompt) -> str:
     if skipped:
         kept.append("")
     return "\n".join(kept)
+
+
+def _before_too_many_values(line: str) -> str:
+    """A line, or if it is a long row of figures, a part that has more claims than are examined."""
+    if len(line) <= _LONG_LINE:
+        return line
+    figures = itertools.islice(FIGURE.finditer(line), _MOST_FIGURES_IN_A_LINE, None)
+    first_left_out = next(figures, None)
+    if first_left_out is None:
+        return line
+    return line[: first_left_out.start()]
 
 
 def _words_with_values(line: str) -> list[str]:

@@ -36,7 +36,7 @@ class Mention(NamedTuple):
 
     @property
     def is_spelled(self) -> bool:
-        return self.kind == "number" and not _DIGIT.search(self.text)
+        return self.kind == "number" and not any(map(str.isdecimal, self.text))
 
     @property
     def number(self) -> Decimal:
@@ -58,7 +58,6 @@ class _Form(NamedTuple):
     """Gives the readings of a match, or none if it is no such value after all."""
 
 
-_DIGIT = lazy_pattern(r"\d")
 VALUE = lazy_pattern(r"[\d@]|://|www\.")
 """Finds something in each id, link, date, time and number in digits."""
 FIGURE = lazy_pattern(r"\d+(?:[.,]\d+|[ \u00a0\u202f'\u2019]\d{3}(?!\d)){0,8}")
@@ -68,6 +67,7 @@ _PLAIN_NUMBER = lazy_pattern(r"-?(\d{1,30}(?:\.\d\d?)?)")
 _PHRASE = lazy_pattern(r"(?:[a-z]{2,}_){3}|_[a-z]{2,}_\d+_[a-z]{2,}|\d_[a-z]{2,}_[a-z]{2,}", re.I)
 """Words joined by underscores, which make a label and no id."""
 _NEAR = 48
+_NOT_ALPHANUMERIC = bytes(code for code in range(128) if not chr(code).isalnum())
 _LOOKALIKES = str.maketrans(
     "\u0130\u0131\u017f\u212a\u2009\uff05\uffe5" + "".join(map(chr, range(0xFF10, 0xFF1A))),
     "IisK\u202f%\u00a50123456789",
@@ -91,7 +91,7 @@ _MYRIAD = f"[{''.join(_MYRIADS)}]"
 _UNSPACED = lazy_pattern("[\u3000-\u9fff\uac00-\ud7af\uff01-\uff0f\uff1a-\uffef]")
 """The scripts that set no space between a word and a figure."""
 _CURRENCY = r"USD|EUR|GBP|CHF|JPY|INR|CAD|AUD"
-_THOUSANDS_SPACE = lazy_pattern("[ \u00a0\u202f'\u2019]")
+_WITHOUT_SPACES = str.maketrans("", "", " \u00a0\u202f'\u2019")
 _NOTATIONS = {
     (group, point): lazy_pattern(
         rf"(?:[1-9]\d{{0,2}}(?:[{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)(?:[{point}]\d+)?"
@@ -212,6 +212,8 @@ def _spelled(found: re.Match[str]) -> set[Decimal]:
 
 def squashed(text: str) -> str:
     """The letters and digits of a text in lower case, by which ids are compared."""
+    if text.isascii():
+        return text.encode().translate(None, _NOT_ALPHANUMERIC).decode().lower()
     return re.sub(r"[\W_]+", "", text).casefold()
 
 
@@ -298,7 +300,7 @@ def _id(found: re.Match[str]) -> set[str]:
 
 
 def _number(found: re.Match[str]) -> set[Decimal]:
-    digits = _THOUSANDS_SPACE.sub("", found["digits"])
+    digits = found["digits"].translate(_WITHOUT_SPACES)
     if len(digits) > 60:
         return set()
     values = set()

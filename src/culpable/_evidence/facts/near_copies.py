@@ -51,15 +51,24 @@ class Originals:
     @cached_property
     def _ids(self) -> dict[str, str]:
         """Each id, with its letters and digits alone."""
-        return {name: squashed(name) for name in _ID.findall(self.text)}
+        names = _ID.findall(self.text)
+        return dict(zip(names, _without_hyphens(" ".join(names)).split(" "), strict=False))
+
+    @cached_property
+    def _text_without_hyphens(self) -> str:
+        return _without_hyphens(self.text)
 
     def _mistyped_ids(self, claim: Mention) -> list[Mention]:
         """Empty if it is near to many, as one of a series is."""
         written = squashed(claim.text)
+        # One slip leaves the start or the end as it was.
+        half = (len(written) - 1) // 2
+        start, end = written[:half], written[len(written) - half :]
+        if start not in self._text_without_hyphens and end not in self._text_without_hyphens:
+            return []
         near = []
         for name, given in self._ids.items():
-            # One slip in six characters or more leaves the start or the end as it was.
-            may_be_near = len(given) < 6 or given[:2] == written[:2] or given[-2:] == written[-2:]
+            may_be_near = given.startswith(start) or given.endswith(end)
             if may_be_near and is_mistyped(given, written):
                 near.append(Mention("id", name, frozenset([given])))
                 if len(near) > _MOST_NEAR_IDS:
@@ -151,6 +160,11 @@ class Originals:
                 if given.kind == "number" and given.unit == claim.unit:
                     originals.append(given)
         return originals
+
+
+def _without_hyphens(text: str) -> str:
+    """A text in which each id is `squashed`."""
+    return text.replace("-", "").replace("_", "").casefold()
 
 
 def is_mistyped(one: str, other: str) -> bool:

@@ -63,10 +63,12 @@ def infer_edges(
     return sorted(edges, key=lambda edge: (edge.target, edge.source))
 
 
-def ends_by_time(steps: Sequence[Step]) -> list[int]:
-    """For each step, how many steps had started when it ended."""
+def ends_by_time(steps: Sequence[Step], slack: float = 0.001) -> list[int]:
+    """For each step, how many steps had started when it ended.
+
+    `slack` is in seconds, and is there since exports round their times to milliseconds.
+    """
     starts = [step.started_at or 0.0 for step in steps]
-    slack = 0.001  # Exports round their times to milliseconds.
     ends = (
         start + (step.latency_ms or 0) / 1000 for start, step in zip(starts, steps, strict=True)
     )

@@ -85,7 +85,13 @@ def _has_made_text(run: Run) -> bool:
 
 def _endings(steps: Sequence[Step]) -> dict[int, list[Step]]:
     """For each step, those that ended after the one before it started, and before it did."""
-    ends = ends_by_time(steps)
+    ends, exact_ends = ends_by_time(steps), ends_by_time(steps, slack=0)
+    for step in steps:
+        # The slack would put quick calls that ran at once in a row.
+        end = ends[step.index]
+        while end < exact_ends[step.index] and _are_parallel_calls(step, steps[end]):
+            end += 1
+        ends[step.index] = end
     for step in reversed(steps):
         if step.parent is not None:
             ends[step.parent] = max(ends[step.parent], ends[step.index])
@@ -93,6 +99,11 @@ def _endings(steps: Sequence[Step]) -> dict[int, list[Step]]:
     for step in steps:
         ending[ends[step.index]].append(step)
     return ending
+
+
+def _are_parallel_calls(one: Step, other: Step) -> bool:
+    """Whether two steps are tool calls that control came to from the same step."""
+    return one.kind == other.kind == "tool" and bool(one.after) and one.after == other.after
 
 
 class _Index:

@@ -342,15 +342,6 @@ def _as_parts(content: Json) -> list[Json]:
     return [content]
 
 
-def plain(value: Json) -> Json:
-    """`value` with LangChain's messages and documents as a live run records them."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in unwrapped(value).items()}
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    return value
-
-
 def said(message: Message) -> Json:
     """A reply as a step's output: its text, or the text with the tool calls it asks for."""
     if "tool_calls" not in message:
