@@ -36,6 +36,7 @@ MOST_IN_A_VALUE = 200_000_000
 _MOST_PARTS = 1_000_000
 _MOST_PARTS_JOINED = 10_000_000
 """These two keep joins of tiny parts from taking long. A writer's parts are far larger."""
+_TOO_LARGE = "its pieces make it larger than the limit"
 _LARGEST_ASSEMBLED = 2**16
 """A piece up to this weight is put together once, and then copied for each run."""
 
@@ -88,14 +89,21 @@ class Assembler:
         for number in self._values:
             yield number, marshal.loads(self._earlier.get(self._line, number))
 
-    def _value(self, number: int) -> _Value:
-        if number not in self._values:
-            piece = self._own.get(str(number))
+    def _linked(self, link: Any, outer: float) -> _Value:
+        """Return what a link stands for. `outer` is the number of the piece that it is in."""
+        if type(link) is list:
+            return self._container(outer, link, weight=0)
+        if type(link) is not int or link >= outer:
+            raise LookupError(link)
+        value = self._values.get(link)
+        if value is None:
+            piece = self._own.get(str(link))
             if piece is None:
-                self._values[number] = self._from_earlier_line(number)
+                value = self._from_earlier_line(link)
             else:
-                self._values[number] = self._from_piece(number, piece)
-        return self._values[number]
+                value = self._from_piece(link, piece)
+            self._values[link] = value
+        return value
 
     def _from_earlier_line(self, number: int) -> _Value:
         marshalled = self._earlier.get(self._line, number)
@@ -122,24 +130,12 @@ class Assembler:
             return self._container(number, piece, weight=len(marshal.dumps(piece)))
         return self._join(number, piece["join"])
 
-    def _linked(self, link: Any, outer: float) -> _Value:
-        """Return what a link stands for. `outer` is the number of the piece that it is in."""
-        if type(link) is list:
-            value = self._container(outer, link, weight=0)
-        elif type(link) is int and link < outer:
-            value = self._value(link)
-        else:
-            raise LookupError(link)
-        if value.weight > MOST_IN_A_VALUE or value.parts > _MOST_PARTS:
-            raise ValueError("its pieces make it larger than the limit")
-        if value.depth > MAX_DEPTH:
-            raise ValueError("its pieces are nested too deeply")
-        return value
-
     def _container(self, number: float, piece: list[Any], weight: int) -> _Value:
-        container, keys = piece[0], piece[1:]
+        container = piece[0]
+        if len(piece) == 1:
+            return _Value(type(container), weight, 1, container)
         links = []
-        for key in keys:
+        for key in piece[1:]:
             links.append((key, container[key]))
             container[key] = None  # A key that came twice would have its value taken for a link.
         depth = 0
@@ -147,7 +143,12 @@ class Assembler:
             inner = self._linked(link, number)
             container[key] = self._whole(inner)
             weight += inner.weight
-            depth = max(depth, inner.depth)
+            if inner.depth > depth:
+                depth = inner.depth
+        if weight > MOST_IN_A_VALUE:
+            raise ValueError(_TOO_LARGE)
+        if depth >= MAX_DEPTH:
+            raise ValueError("its pieces are nested too deeply")
         return _Value(type(container), weight, depth + 1, container)
 
     def _join(self, number: int, numbers: Iterable[int]) -> _Value:
@@ -157,7 +158,10 @@ class Assembler:
             raise TypeError(number)
         weight = sum(part.weight for part in parts)
         depth = max(part.depth for part in parts)
-        return _Value(parts[0].kind, weight, depth, parts, sum(part.parts for part in parts))
+        count = sum(part.parts for part in parts)
+        if weight > MOST_IN_A_VALUE or count > _MOST_PARTS:
+            raise ValueError(_TOO_LARGE)
+        return _Value(parts[0].kind, weight, depth, parts, count)
 
     def _whole(self, value: _Value) -> Json:
         """Return a piece's value. A join that is only a part of another is never carried out."""
@@ -169,7 +173,7 @@ class Assembler:
             self._joined += sum(map(len, leaves)) * BYTES_TO_JOIN[value.kind]
             self._parts_joined += len(leaves)
             if self._joined > MOST_JOINED or self._parts_joined > _MOST_PARTS_JOINED:
-                raise ValueError("its pieces make it larger than the limit")
+                raise ValueError(_TOO_LARGE)
             self._joins[id(value)] = _end_to_end(leaves)
         return self._joins[id(value)]
 

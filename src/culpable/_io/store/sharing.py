@@ -21,6 +21,8 @@ from culpable._model.values.messages import is_message
 
 _SMALLEST_PIECE = 100
 """The size from which a value is a piece. Sizes are about the length of the JSON."""
+_SMALLEST_TEXT_IN_AN_OBJECT = 256
+"""A shorter text is shared as part of its object."""
 _ITEM_SIZE = 12
 _PARTS = 8
 """The most items in one part of a list, and the most parts in one join."""
@@ -220,15 +222,19 @@ class Packer:
     def _container(self, value: Any, must_be_a_piece: bool = False) -> _Packed:
         """Pack a short list or object, or a part of a long one."""
         is_a_list = type(value) is list
+        if is_a_list:
+            entries, shortest_text = enumerate(value), _SMALLEST_PIECE
+        else:
+            entries, shortest_text = value.items(), _SMALLEST_TEXT_IN_AN_OBJECT
         size = _ITEM_SIZE * len(value)
         size_in_pieces = 0
         keys: list[str | int] = []
         rest = value
-        for key, item in enumerate(value) if is_a_list else value.items():
+        for key, item in entries:
             if not item:
                 continue
             kind = type(item)
-            if kind is str and len(item) < _SMALLEST_PIECE:
+            if kind is str and len(item) < shortest_text:
                 size += len(item)
             elif kind is dict or kind is list or kind is str:
                 link, link_size, whole_size = self._value(item)
