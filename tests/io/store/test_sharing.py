@@ -29,7 +29,7 @@ def words(seed, count=60):
     return " ".join(dice.randbytes(3).hex() for _ in range(count))
 
 
-TEXTS = st.sampled_from(["a", "x" * 200, "x" * 200 + "y", "é " * 1500, "\u2028" * 300])
+TEXTS = st.sampled_from(["a", "x" * 150, "x" * 300, "é " * 1500, "\u2028" * 300])
 # What the format itself writes, as a user's value.
 KEYS = st.sampled_from(["a", "content", "join", "@input", "pieces"])
 LOOKALIKES = st.sampled_from([{"join": [130, 140]}, [{"a": 130}, "a"], '"130":"text"'])
@@ -118,6 +118,7 @@ SHOWN = {
     "summarised": summarised,
     "pairs": lambda history: [("user", each["content"]) for each in history],
     "parts": lambda history: [{"parts": [{"text": each["content"]}]} for each in history],
+    "window of events": lambda history: [{"note": each["content"][:200]} for each in history[-25:]],
     "one text": lambda history: "\n".join(each["content"] for each in history),
     "window of one text": lambda history: "\n".join(each["content"] for each in history[-25:]),
 }

@@ -19,10 +19,11 @@ from culpable._model import Json
 from culpable._model.record import brief
 from culpable._model.values.messages import is_message
 
-_SMALLEST_PIECE = 100
-"""The size from which a value is a piece. Sizes are about the length of the JSON."""
-_SMALLEST_TEXT_IN_AN_OBJECT = 256
-"""A shorter text is shared as part of its object."""
+# The sizes from which a value is a piece. A size is about the length of the JSON.
+_SMALLEST_PIECE = 400
+_SMALLEST_ITEM = 100
+"""In a long list, which may well be a history. A message is a piece at any size."""
+_SMALLEST_TEXT = 256
 _ITEM_SIZE = 12
 _PARTS = 8
 """The most items in one part of a list, and the most parts in one join."""
@@ -167,7 +168,7 @@ class Packer:
                 continue
             value = fields[name]
             kind = type(value)
-            if kind is dict or kind is list or (kind is str and len(value) >= _SMALLEST_PIECE):
+            if kind is dict or kind is list or (kind is str and len(value) >= _SMALLEST_TEXT):
                 link, _, whole_size = self._value(value)
                 if link:
                     del fields[name]
@@ -179,12 +180,12 @@ class Packer:
         """Whether the line stays within what a reader will put together."""
         return self._joined <= MOST_JOINED and not self._has_huge_value
 
-    def _value(self, value: Any) -> _Packed:
-        """Pack a text, a list or an object."""
+    def _value(self, value: Any, smallest: int = _SMALLEST_PIECE) -> _Packed:
+        """Pack a text, a list or an object. From the size `smallest` on, it is a piece."""
         kind = type(value)
         key = value if kind is str else id(value)
         packed = self._seen.get(key)
-        if packed:
+        if packed and packed[1] < smallest:
             return packed
         if kind is str:
             packed = self._text(value)
@@ -193,7 +194,7 @@ class Packer:
         elif kind is dict and not _MESSAGE_KEYS.isdisjoint(value):
             packed = self._messages(value, [value])
         else:
-            packed = self._container(value)
+            packed = self._container(value, smallest)
         self._seen[key] = packed
         return packed
 
@@ -201,17 +202,17 @@ class Packer:
         """Pack a message or a list of them, which earlier turns are likely to have had."""
         large = self._written.large_messages
         if not large.isdisjoint(map(id, messages)):
-            return self._container(value, must_be_a_piece=True)
+            return self._container(value, smallest=0)
         try:
             # Quick, and unlike `==` it tells 1 from True. Later versions depend on object identity.
             content = marshal.dumps(value, 2)
         except ValueError:  # It holds something that is no plain data.
-            return self._container(value, must_be_a_piece=True)
+            return self._container(value, smallest=0)
         packed = self._written.recall(content)
         if packed:
             self._joined += packed[2]
             return packed
-        packed = self._container(value, must_be_a_piece=True)
+        packed = self._container(value, smallest=0)
         if len(content) < _LARGE_TEXT:
             if packed[0] < self._start:
                 self._written.remember(content, packed)
@@ -219,13 +220,13 @@ class Packer:
             large.add(id(value))
         return packed
 
-    def _container(self, value: Any, must_be_a_piece: bool = False) -> _Packed:
+    def _container(self, value: Any, smallest: int) -> _Packed:
         """Pack a short list or object, or a part of a long one."""
         is_a_list = type(value) is list
-        if is_a_list:
-            entries, shortest_text = enumerate(value), _SMALLEST_PIECE
-        else:
-            entries, shortest_text = value.items(), _SMALLEST_TEXT_IN_AN_OBJECT
+        entries = enumerate(value) if is_a_list else value.items()
+        smallest_text, smallest_inside = _SMALLEST_TEXT, _SMALLEST_PIECE
+        if is_a_list and smallest == 0:  # It is a part.
+            smallest_text = smallest_inside = _SMALLEST_ITEM
         size = _ITEM_SIZE * len(value)
         size_in_pieces = 0
         keys: list[str | int] = []
@@ -234,10 +235,10 @@ class Packer:
             if not item:
                 continue
             kind = type(item)
-            if kind is str and len(item) < shortest_text:
+            if kind is str and len(item) < smallest_text:
                 size += len(item)
             elif kind is dict or kind is list or kind is str:
-                link, link_size, whole_size = self._value(item)
+                link, link_size, whole_size = self._value(item, smallest_inside)
                 size += link_size
                 size_in_pieces += whole_size - link_size
                 if link and (is_a_list or type(key) is str):
@@ -247,7 +248,7 @@ class Packer:
                     rest[key] = link
 
         whole_size = size + size_in_pieces
-        if size >= _SMALLEST_PIECE or must_be_a_piece:
+        if size >= smallest:
             return self._number_for(json_on_one_line([rest, *keys])), 0, whole_size
         if keys:
             return [rest, *keys], size, whole_size
@@ -284,7 +285,7 @@ class Packer:
                 elif is_a_history and len(part) == _PARTS:
                     packed = self._messages(part, items[span])
                 else:
-                    packed = self._container(part, must_be_a_piece=True)
+                    packed = self._container(part, smallest=0)
                 self._seen[identity] = packed
                 if span.start and not is_a_table:
                     self._note_first_in_a_part(items[span.start])
@@ -313,9 +314,9 @@ class Packer:
         """Return the number of the piece that a list's item is, or 0."""
         if type(item) not in (dict, list, str):
             return 0
-        if type(item) is str and len(item) < _SMALLEST_PIECE:
+        if type(item) is str and len(item) < _SMALLEST_ITEM:
             return 0
-        link = self._value(item)[0]
+        link = self._value(item, _SMALLEST_ITEM)[0]
         return link if type(link) is int else 0
 
     def _text(self, text: str) -> _Packed:
@@ -389,7 +390,7 @@ def _is_table(items: list[Json]) -> bool:
 def _has_long_text(values: Iterable[Json]) -> bool:
     for value in values:
         if isinstance(value, str):
-            if len(value) >= _SMALLEST_PIECE:
+            if len(value) >= _SMALLEST_ITEM:
                 return True
         elif isinstance(value, dict):
             if _has_long_text(value.values()):
