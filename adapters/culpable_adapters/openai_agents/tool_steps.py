@@ -1,6 +1,7 @@
 """The steps of a run's tool calls."""
 
 import asyncio
+import functools
 import re
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -157,6 +158,9 @@ class ToolSteps:
         step = self._open(agent, tool, _input_of(context, tool, None))
         await step.aadmit()
         self._admitted[key] = step
+        task = asyncio.current_task()
+        if task and step.spec.requires:
+            task.add_done_callback(functools.partial(_pause_if_unfinished, step))
 
     def start(self, context: Any, agent: Agent[Any], tool: Any) -> None:
         native = None
@@ -269,3 +273,9 @@ def _raised_in(task: "asyncio.Task[Any] | None") -> BaseException | None:
     if task is None or not task.done() or task.cancelled():
         return None
     return task.exception()
+
+
+def _pause_if_unfinished(step: OpenStep, task: "asyncio.Task[Any]") -> None:
+    """No hook ends a call that stops for approval, and its siblings may be waiting for it."""
+    if not task.cancelled() and task.exception() is None:
+        step.stop("paused")

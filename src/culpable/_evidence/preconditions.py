@@ -30,7 +30,8 @@ _NO_JUDGE = "there is no judge to ask: a rubric needs a run under Monitor(judge=
 class RunSoFar(Run):
     """What a precondition gets as `run`: the request, and the steps that began before its own.
 
-    A step that is still going has the ending `cancelled`, and no output.
+    A step that is still going has the ending `cancelled`, and no output. Earlier calls of the
+    waiting step have ended, and the steps that they made while it waited come last.
     """
 
     waiting: Step
@@ -42,8 +43,9 @@ class RunSoFar(Run):
 
         A run with no conversation gives its request as the user's one message.
         """
-        model = model_call_behind(self.waiting, self.steps)
-        for step in filter(None, (model, self.waiting, *reversed(self.steps))):
+        earlier = self.steps[: self.waiting.index]
+        model = model_call_behind(self.waiting, earlier)
+        for step in filter(None, (model, self.waiting, *reversed(earlier))):
             history = _conversation_of(step)
             if history and (step.kind == "model" or not step.plumbing):
                 return messages_of(history)
@@ -71,15 +73,22 @@ def _conversation_of(step: Step) -> list[Json]:
 
 
 def run_before(run: Run, step: Step) -> Run:
-    """Return `run` as it stood when `step` was about to start."""
+    """Return `run` as it stood when `step` was about to start, and its earlier calls had ended."""
     around = set()
     parent = step.parent
     while parent is not None:
         around.add(parent)
         parent = run.steps[parent].parent
     steps = []
-    for each in run.steps[: step.index]:
-        if each.index in around or not _ended_before(each, step):
+    waited_for: set[int] = set()
+    for each in list(run.steps):
+        is_earlier = each.index < step.index
+        is_earlier_call = is_earlier and each.label == step.label and each.index not in around
+        if each.latency_ms is not None and (is_earlier_call or each.parent in waited_for):
+            waited_for.add(each.index)
+        elif not is_earlier:
+            continue
+        elif each.index in around or not _ended_before(each, step):
             each = evolve(each, output=None, error=None, error_from=None, ending="cancelled")
         steps.append(each)
     return Run(
@@ -134,18 +143,30 @@ def code_preconditions(
     return (yield from run_checks(due, seconds))
 
 
+def reads_the_run(precondition: Precondition) -> bool:
+    """Whether a precondition's answer may depend on what other steps have done."""
+    return isinstance(precondition, str) or _parameter_for_the_run(precondition) is not None
+
+
+def _parameter_for_the_run(function: Callable[..., object]) -> inspect.Parameter | None:
+    try:
+        others = list(inspect.signature(function).parameters.values())[1:2]
+    except (TypeError, ValueError):  # Some builtins have no signature.
+        return None
+    if not others or others[0].kind in (others[0].VAR_POSITIONAL, others[0].VAR_KEYWORD):
+        return None
+    (second,) = others
+    if second.name != "run" and second.default is not second.empty:
+        return None
+    return second
+
+
 def _given_the_run(
     function: Callable[..., object], waiting: Step, before: Run
 ) -> Callable[[Step], object]:
     """Return `function` as one of the step alone. It gets the run if it has a parameter for it."""
-    try:
-        others = list(inspect.signature(function).parameters.values())[1:2]
-    except (TypeError, ValueError):  # Some builtins have no signature.
-        return function
-    if not others or others[0].kind in (others[0].VAR_POSITIONAL, others[0].VAR_KEYWORD):
-        return function
-    (second,) = others
-    if second.name != "run" and second.default is not second.empty:
+    second = _parameter_for_the_run(function)
+    if second is None:
         return function
     copies = {"steps": tuple(map(lent_step, before.steps)), "input": copy_of(before.input)}
     run = build(RunSoFar, vars(before) | copies | {"waiting": lent_step(waiting)})
@@ -176,6 +197,11 @@ def judged_precondition(
         return check
     reason = answer.reason or "the judge held it to be wrong"
     return evolve(check, status="fail", category=name, reason=reason)
+
+
+def unanswered(step: Step, reason: str) -> Check:
+    """Return the check that blocks a step whose preconditions could not be tried."""
+    return Check(name="requires", status="error", reason=reason, **_fields_for(step))
 
 
 def name_of_precondition(precondition: Precondition) -> str:

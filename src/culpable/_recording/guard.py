@@ -45,6 +45,7 @@ class Guard:
         self._step = step
         self._recording = step.recording
         self._shared = step.recording.begin_guarding()
+        self._shared.queue.note_start(step.record)
         self._around = list(self._tries_around())
         self._tries: Tries | None = None
         self._has_output = False
@@ -75,6 +76,15 @@ class Guard:
         self._tries.start_again(self.failures)
         return True
 
+    @property
+    def would_wait_for_this_thread(self) -> bool:
+        """Whether `admit` has to wait for an earlier call that only this thread can finish."""
+        return self._shared.queue.needs_this_thread(self._step.record)
+
+    def note_end(self) -> None:
+        """The step has ended, in whatever way."""
+        self._shared.queue.note_end(self._step.record)
+
     def admit(self) -> Plan[None]:
         """Raise a `RuleViolation`, and end the step, unless it may run."""
         self._refuse_a_repeat()
@@ -94,12 +104,19 @@ class Guard:
         from culpable._evidence.preconditions import (
             code_preconditions,
             judged_precondition,
+            reads_the_run,
             run_before,
+            unanswered,
         )
 
         recording, record, requires = self._recording, self._step.record, self._step.spec.requires
-        before = run_before(recording.so_far(), record)
         whole, options = recording.whole.step(record), recording.options
+        if any(map(reads_the_run, requires)):
+            is_its_turn = yield from self._shared.queue.wait(record, options.deadline)
+            if not is_its_turn:
+                reason = "an earlier call of it has not ended, so the run so far is not known"
+                return [unanswered(record, reason)]
+        before = run_before(recording.so_far(), record)
         checks = yield from code_preconditions(requires, whole, before, options.deadline)
         rubrics = [each for each in requires if isinstance(each, str)]
         if rubrics and recording.replay:
@@ -111,7 +128,9 @@ class Guard:
             if options.new_judge_session:
                 judge = options.new_judge_session()
                 self._shared.sessions.append(judge)
-            shown = recording.fit_to_log(evolve(before, steps=(*before.steps, record)))
+            shown = recording.fit_to_log(
+                evolve(before, steps=(*before.steps[: record.index], record))
+            )
             earlier = evolve(shown, steps=shown.steps[:-1])
             checks.append((yield from judged_precondition(rubric, shown.steps[-1], earlier, judge)))
         return checks

@@ -40,6 +40,11 @@ class GuardedCall:
     def run(self, step: OpenStep, call: Call) -> Any:
         """Return the output of the try that stands. `step` is the first, and is to make `call`."""
         self._start(step)
+        is_async = inspect.iscoroutinefunction(inspect.unwrap(call[0]))
+        if is_async and _guard_of(step).would_wait_for_this_thread:
+            # Behind a plain decorator, it has returned a coroutine before. This one waits for that.
+            self._moves_the_caller = False
+            return self._atries(step, call, None)
         while True:
             function, args, kwargs = call
             try:

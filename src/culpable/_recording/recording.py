@@ -17,6 +17,7 @@ from culpable._model.snapshot import Snapshots
 from culpable._model.snapshot.redaction import Rule
 from culpable._model.text import error_text
 from culpable._model.values.paths import Location
+from culpable._recording.call_queue import CallQueue
 from culpable._recording.crashes import Crashes
 from culpable._recording.links import Links, follow_text, writers_of
 from culpable._recording.secrets import RunSecrets
@@ -166,7 +167,7 @@ class Recording:
         """Return what this run's guards share, which the first of them makes."""
         with self._lock:
             if self.guards is None:
-                self.guards = RunGuards()
+                self.guards = RunGuards(CallQueue(self.steps, self.specs))
             return self.guards
 
     def is_strict_for(self, spec: Spec) -> bool:

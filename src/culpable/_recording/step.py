@@ -383,9 +383,12 @@ class OpenStep:
 
     def _end(self, fields: dict[str, Any]) -> None:
         self.is_open = False
-        self._fields["latency_ms"] = (time.perf_counter() - self._started) * 1000
         if fields:
             self._fields.update(fields)
+        # Set last, since another thread takes a step with a time for one that has ended.
+        self._fields["latency_ms"] = (time.perf_counter() - self._started) * 1000
+        if self.guard:
+            self.guard.note_end()
         if self.index is None:
             return
         if self._given is not None:

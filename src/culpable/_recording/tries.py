@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from culpable._model import Check, Step
 from culpable._model.errors import RuleViolation
+from culpable._recording.call_queue import CallQueue
 
 if TYPE_CHECKING:
     from culpable._evidence.judging.session import JudgeSession
@@ -80,6 +81,7 @@ class Tries:
 class RunGuards:
     """What the guards of one run share. Steps are known by their indexes."""
 
+    queue: CallQueue
     tries: dict[int, Tries] = field(default_factory=dict)
     halted: dict[int, RuleViolation] = field(default_factory=dict)
     """The steps in which a model has asked too often for what was blocked."""

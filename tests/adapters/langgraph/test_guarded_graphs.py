@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import threading
 import uuid
 from collections.abc import Callable
@@ -342,3 +343,21 @@ def test_a_guard_on_a_router_is_refused_and_not_dropped():
     graph.add_conditional_edges("read", route)
     with pytest.raises(ValueError, match="requires=, which cannot be enforced"):
         watch(graph.compile(), agents={"route": agent(requires=[under_the_cap])}).invoke({})
+
+
+def test_two_calls_of_one_reply_do_not_outrun_a_precondition(invoke):
+    paid, crowd = [], threading.Barrier(2)
+
+    @tool
+    def refund(amount: int) -> str:
+        """Pays a refund."""
+        with contextlib.suppress(threading.BrokenBarrierError):
+            crowd.wait(0.05)  # It gives the other call the time to get in.
+        paid.append(amount)
+        return "Paid."
+
+    only_once = agent(requires=[lambda step, run: not run.results("refund")])
+    graph = create_agent(model([164, 164], "Done."), [refund])
+    state = invoke(watch(graph, agents={"refund": only_once}), REQUEST)
+    results = [each.status for each in state["messages"] if each.type == "tool"]
+    assert paid == [164] and sorted(results) == ["error", "success"]

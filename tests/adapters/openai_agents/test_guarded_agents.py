@@ -1,3 +1,5 @@
+import asyncio
+
 import agents as sdk
 import pytest
 from tests.adapters.openai_agents.test_runner import model, run_sync, streamed
@@ -93,3 +95,43 @@ def test_an_agent_carries_on_with_the_reason_and_repeats_no_action(has_session):
 async def test_a_streamed_run_refuses_retries():
     with pytest.raises(ValueError, match="retries="):
         Runner(agents=RETRIED).run_streamed(billing("On Tuesday.")[0], "Refund the rug.")
+
+
+def refunding_twice(**options):
+    paid = []
+
+    @sdk.function_tool(**options)
+    async def refund(amount: int) -> str:
+        await asyncio.sleep(0.01)
+        if amount < 0:
+            raise LookupError("no such order")
+        paid.append(amount)
+        return "Paid."
+
+    def worker(first=164):
+        calls = [("refund", {"amount": first}), ("refund", {"amount": 164})]
+        return sdk.Agent("billing", model=model(calls, "Done."), tools=[refund])
+
+    only_once = agent(requires=[lambda step, run: not run.results("refund")])
+    return Runner(Monitor(deadline=3600), agents={"refund": only_once}), worker, paid
+
+
+@pytest.mark.parametrize("first", [164, -1])
+async def test_two_calls_of_one_reply_do_not_outrun_a_precondition(first):
+    runner, worker, paid = refunding_twice()
+    assert (await runner.run(worker(first), "Refund the rug.")).final_output == "Done."
+    assert paid == [164]
+
+
+async def test_no_call_is_left_waiting_for_one_that_ends_the_run():
+    runner, worker, _ = refunding_twice(failure_error_function=None)
+    with pytest.raises(sdk.UserError, match="no such order"):
+        await runner.run(worker(-1), "Refund the rug.")
+
+
+async def test_no_call_is_left_waiting_for_one_that_needs_approval():
+    runner, worker, paid = refunding_twice(needs_approval=True)
+    early = sdk.ToolExecutionConfig(pre_approval_tool_input_guardrails=True)
+    config = sdk.RunConfig(tool_execution=early)
+    result = await runner.run(worker(), "Refund the rug.", run_config=config)
+    assert len(result.interruptions) == 2 and not paid
