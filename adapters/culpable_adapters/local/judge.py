@@ -26,12 +26,19 @@ _SENTENCE = re.compile(r"\s*(\S.*?(?:[.!?][\"']?(?=\s+[A-Z])|(?=\n)))")
 
 
 class LocalJudge:
-    """A chat model from the Hugging Face Hub or a folder, loaded when it is first needed.
+    """A judge that runs a chat model in your process, and loads it when it is first needed.
 
-    It runs on a GPU or Apple's MPS where there is one, and answers one question at a time.
+    It answers one question at a time, on a GPU or Apple's MPS where there is one. Only the CPU has
+    been tested. On a CPU without bf16 instructions it is about ten times slower, and Ollama or
+    llama.cpp through `OpenAIJudge` is the better choice.
+
+    It compares how likely the model finds Yes and No. The default model must find No over twice as
+    likely to fail a step, and a closer call is a gap. It is sensitive to a rubric's wording, and
+    weak at sums, summaries and the order of a list. It does best when the rubric names one thing to
+    compare and a `reference` gives the truth.
 
     Args:
-        model: The model's name on the Hub, or the folder that holds it.
+        model: The model's name on the Hugging Face Hub, or the folder that holds it.
 
     Example:
         judge = LocalJudge()

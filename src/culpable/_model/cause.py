@@ -24,11 +24,21 @@ class Cause(Record):
 
     A verdict's `cause` is one, and so is each of its `secondary`, `bystanders` and `warnings`.
 
+    A failure is `recovered` if the same agent later passed on the same input, or overwrote the same
+    state keys. After an error, a fallback on the same input or another call of the same tool counts
+    too, and so does a second try after a reviewer's rejection. Another item of a batch does not,
+    and nothing recovers a wrong effect or an output that was used anyway.
+
+    A step is not `unheard` if it steered the run, reviewed the result, had effects or ended the
+    run. A mistake that the review found is neither `unheard` nor excused by a `good_outcome` if its
+    agent ran a tool that is not marked `effects=False`.
+
     Args:
         kind: Whether a step's own work, a value that it handed on, or the run's input was wrong.
-        agent: The agent that answers for it, which of a handoff is the producer. A model call and
-            a framework's inner node go by the name of the agent that they work for.
-        consumer: Of a handoff, the agent that received the value.
+        agent: The agent that answers for it, which of a handoff is the producer. A model call and a
+            framework's inner node go by the name of the agent that they work for. A prebuilt agent
+            that is the whole graph goes by the graph's name.
+        consumer: Of a handoff between two agents, the one that received the value.
         step: The index in `run.steps` of the exact step, which may lie inside `agent`.
         category: The kind of failure: a detector's or a check's name, or an exception's type.
         reason: What was wrong, in a sentence.
@@ -42,7 +52,8 @@ class Cause(Record):
         evidence: Of a mistake that the review found, quotations of what the step did and of what
             that contradicts. Each has a `step` and a `text`.
         rule: The sentence of the agent's prompt that the mistake broke, if it broke one.
-        source: `path.py:line` of the function of the agent, node or tool at fault, if it has one.
+        source: `path.py:line` of the function of the agent, node or tool at fault, if it has one. A
+            model call has that of the function around it.
         owner: If `agent` is a method, its class, as in `Step.owner`.
         consumer_owner: The same for `consumer`.
 
@@ -108,10 +119,11 @@ class Suspect(Record):
     agent: str
     step: int
     share: float
+    """Its score, over the sum for all steps but a framework's plumbing."""
     trail: tuple[str, ...] = ()
     """What the share is made of."""
     reason: str = ""
-    """The strongest evidence against it. Empty if only its role and its place speak."""
+    """The strongest evidence against it. A printed verdict leaves out a suspect that has none."""
 
 
 def under_their_workers(suspects: Sequence[Suspect], run: Run) -> tuple[Suspect, ...]:

@@ -10,18 +10,19 @@ from culpable._model.text import one_line
 class HandoffViolation(ValueError):
     """A step was stopped: by its `requires`, or in strict mode by a contract or a check.
 
-    A `ValueError`, so that LangGraph's default retry policy does not retry it.
+    It is a `ValueError`, so that LangGraph's default retry policy does not retry it.
 
     Args:
         producer: The agent that wrote the value.
         consumer: The agent that was to receive it.
-        problems: Each way in which it breaks the contract.
+        problems: Each way in which it breaks the contract. It is empty if a guard or a check
+            stopped the step, and the message then has the reason.
 
     Example:
         try:
             Monitor(strict=True).run(support, ticket)
         except HandoffViolation as error:
-            print(error.producer, error.problems[0].path)
+            print(error.producer, error)
     """
 
     def __init__(

@@ -56,6 +56,18 @@ class Quotation(Record):
 class Check(Record):
     """One piece of evidence about a step, a handoff or the outcome.
 
+    Args:
+        name: The name of the check, contract, rubric or detector.
+        status: `pass` or `fail`; or `error` or `skipped`, which leave a gap.
+        source: Whether code, a model or a replay gave the answer.
+        method: How it was found: `contract`, `check`, `requires`, `retry`, `rubric`, `handoff`,
+            `outcome`, `error`, `lost`, `loop`, `fault`, `sign`, `hint`, `review`, `control`,
+            `repair` or `recording`. Runs of 0.2 and earlier have `trajectory` for `review`.
+        category: The kind of failure.
+        consumer: Of a handoff, the agent that received the value. `consumer_step` is its step.
+        reason: What was wrong, in a sentence.
+        problems: The fields that broke a contract.
+
     Example:
         >>> Check(name="is_polite", status="fail", step=0, reason="it is curt").answered
         True
@@ -91,6 +103,7 @@ class Check(Record):
 
     @property
     def answered(self) -> bool:
+        """Whether the check passed or failed, as opposed to leaving a gap."""
         return self.status in ("pass", "fail")
 
 

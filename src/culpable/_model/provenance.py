@@ -9,7 +9,7 @@ from culpable._model.text import one_line
 
 @dataclass(frozen=True, kw_only=True)
 class Provenance(Record):
-    """A value's way through a run."""
+    """Which step introduced a value and which passed it on, as `why` found it."""
 
     value: str
     agent: str | None
@@ -20,6 +20,7 @@ class Provenance(Record):
     carriers: tuple[int, ...]
     """The later steps that passed it on."""
     in_result: bool
+    """Whether it reached the run's result."""
     owner: str | None = None
     from_history: bool = False
     """It came in with the thread's history."""

@@ -18,7 +18,7 @@ R = TypeVar("R", bound="Record")
 
 
 class Record:
-    """Base of the frozen, keyword-only dataclasses."""
+    """The base class of all records, which are frozen, keyword-only dataclasses."""
 
     _always_written: ClassVar[tuple[str, ...]] = ()
     """The fields that `brief` gives even at their defaults."""
@@ -26,12 +26,12 @@ class Record:
     """Whether some fields are worked out on first use, which `__getstate__` then forces."""
 
     def to_dict(self) -> dict[str, Any]:
-        """This record as JSON data, which the caller is free to change."""
+        """Returns this record as JSON data, which the caller is free to change."""
         return {name: copy_of(getattr(self, name)) for name in _defaults(type(self))}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """The record that `to_dict` gave `data` for. Unknown keys are ignored.
+        """Returns the record that `to_dict` gave `data` for. Unknown keys are ignored.
 
         Args:
             data: The record as JSON data, from this release or an earlier one.

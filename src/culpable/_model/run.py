@@ -16,7 +16,7 @@ Kind: TypeAlias = Literal["agent", "router", "tool", "model"]
 Ending: TypeAlias = Literal[
     "returned",
     "raised",
-    "refused",  # strict mode stopped it on a broken contract
+    "refused",  # a guard or strict mode stopped it
     "cancelled",  # or closed, abandoned, or still going when the run ended
     "paused",
 ]
@@ -29,6 +29,14 @@ class Step(Record):
     A check is given the step that it checks, and `run.steps` has them all. Its values are JSON
     copies, made when they were passed, with placeholders for secrets.
 
+    A value that cannot be recorded as it is becomes a placeholder, `<culpable:KIND ...>`. The kinds
+    are `redacted`, `cycle`, `number` (NaN or an infinity), `bytes` (not UTF-8), `iterator`,
+    `object` (no model, dataclass, collection or known scalar) and `cut`. A cut value is past a
+    limit, such as 500,000 items or 16,000,000 characters in all, or would have to be fetched, such
+    as an ORM's relation. A check that fails because it read a placeholder is a gap. In a live run,
+    checks see the real secrets, and one that fails is called again without them, to get a reason
+    that is safe to log.
+
     Args:
         index: Its place in `run.steps`. Other records refer to a step by this number.
         agent: The name of the agent, router, tool or model that was called.
@@ -38,12 +46,12 @@ class Step(Record):
         output: What it returned. A generator's output is the list of its items.
         role: What `agent(role=...)` declared, as are `version`, `effects` and `aliases`.
         source: `path.py:line` of the application's function, from the working folder if the file
-            lies inside that. A model call and a framework's own step have none.
+            lies inside that. A model call and a framework's own step have none. A step from a trace
+            has one if its span has the `code.*` attributes.
         model: The model's name, for a model call. `tokens_in` and `tokens_out` give its usage.
         latency_ms: How long it took.
-        ending: Whether it returned, raised, was refused by strict mode, was cancelled or paused.
-
-    The other fields are described where they are declared.
+        ending: `returned`, `raised`, `refused` (by a guard or strict mode), `cancelled` or
+            `paused`.
 
     Example:
         >>> def cites_a_page(step: Step) -> bool:
@@ -107,9 +115,13 @@ class Step(Record):
     changed: Json = None
     """What it changed in place, under the name of each argument or `self`."""
     argument: str | None = None
-    """In a trace, the name of its one argument. `input` is that argument, or a mapping of it."""
+    """In a trace, the name of its one argument. `input` is that argument, or a mapping of it.
+
+    `accepts` may describe either form. Several positional arguments stay `{"args", "kwargs"}`, and
+    only the keywords among them are held to `accepts`.
+    """
     untyped: bool = False
-    """Its tracer has left the type of its output open: `3` may have been `"3"`."""
+    """Its tracer wrote `3` and `"3"` alike, so `returns` fails only if it fails for both."""
 
     @property
     def label(self) -> str:
@@ -127,6 +139,16 @@ class Step(Record):
 @dataclass(frozen=True, kw_only=True)
 class Edge(Record):
     """A handoff: `target` received something from `source`.
+
+    In a watched graph, it is a state key that one node wrote and another read. Between plain
+    functions, it is a value that one step returned or changed in place and another received, whole
+    or in part. Text counts too: a short output, or five words, an id or a figure from a longer one,
+    found in another step's input or prompt.
+
+    Args:
+        source: The index of the step that gave it.
+        target: The index of the step that received it.
+        fields: The keys that passed between them, where those are known.
 
     Example:
         for edge in run.edges:
@@ -188,6 +210,9 @@ class Run(Record):
     `result.run` is the run that a monitor has just recorded, and `culpable.read` gives those in a
     store or a file. A run never changes. `to_dict` and `from_dict` turn it into JSON and back.
 
+    A precondition gets a `RunSoFar`, which adds `results(name)` and `messages`. A finished run has
+    neither, so an outcome check reads `steps`.
+
     Args:
         id: Its unique id. Those of recorded runs sort by time.
         name: The name of the function, the graph or the `monitor.start` block.
@@ -204,8 +229,6 @@ class Run(Record):
         ending: Whether it returned, raised, was cancelled or paused.
         signals: What users did or said about it.
         trace_id: The id of the OpenTelemetry trace that it belongs to.
-
-    The other fields are described where they are declared.
 
     Example:
         >>> from culpable import Monitor, agent
@@ -281,7 +304,7 @@ class Run(Record):
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """The run that `to_dict` gave `data` for, in this release or an earlier one.
+        """Returns the run that `to_dict` gave `data` for, in this release or an earlier one.
 
         Raises:
             ValueError: If `data` is no run, or refers to a step that it does not have.

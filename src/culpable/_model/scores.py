@@ -22,7 +22,10 @@ Change: TypeAlias = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class Score(Record):
-    """How often something passed, of the times that it was checked."""
+    """How often something passed, of the times that it was checked.
+
+    `passed_runs`, `failed_runs` and `unchecked_runs` hold the ids of the five latest of each kind.
+    """
 
     passed: int
     failed: int
@@ -30,7 +33,7 @@ class Score(Record):
     rate: float | None
     """`None` if it was never checked."""
     interval: tuple[float, float] | None
-    """Wilson's, at 95%."""
+    """Wilson's 95% interval for the rate."""
     passed_runs: Ids
     failed_runs: Ids
     unchecked_runs: Ids
@@ -69,7 +72,16 @@ class Share(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class NodeScore(Record):
-    """The score of an agent's own work: its checks, rubric, `returns` and errors."""
+    """The score of an agent's own work: its checks, rubric, `returns` and errors.
+
+    A failure counts even if the run recovered from it. A renamed agent is counted under its new
+    name if it lists the old one in `aliases`.
+
+    A worker made with `create_agent` or `create_react_agent` is one node, though its tools keep
+    their own rows. Its inner nodes, hooks and routers are known by the names that LangGraph gives
+    them, such as `model`, `agent`, `tools` and `should_continue`. To give an inner step of your own
+    a row, name it something else.
+    """
 
     agent: str
     kind: str
@@ -82,7 +94,11 @@ class NodeScore(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class EdgeScore(Record):
-    """The scores of the handoffs from one agent to another."""
+    """The scores of the handoffs from one agent to another.
+
+    A broken field that others only copied counts against the agent that wrote it. A handoff inside
+    a worker is listed only if it broke `accepts` or was judged under `needs`.
+    """
 
     producer: str | None
     """`None` is the run's input."""
@@ -96,6 +112,7 @@ class EdgeScore(Record):
 
     @property
     def place(self) -> str:
+        """The handoff as text, such as `triage -> route`."""
         return one_line(f"{self.producer or 'input'} -> {self.consumer}")
 
 
@@ -113,13 +130,19 @@ class PathScore(Record):
 
     @property
     def place(self) -> str:
+        """The route as text. `draft*` means that `draft` ran more than once."""
         names = (name + "*" * (name in self.repeated) for name in self.agents)
         return one_line(" > ".join(names)) or "(no agents)"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Association(Record):
-    """Something that unexplained runs share and good runs lack. It need not be their cause."""
+    """Something that unexplained runs share and good runs lack. It need not be their cause.
+
+    Values, types, fields, sizes, versions and the agents that ran are compared. A trait is listed
+    if it is four times as frequent in the failed runs, and passes Fisher's test at 1% after a
+    correction for the number of traits.
+    """
 
     agent: str | None
     """`None` is the run's input."""
@@ -155,9 +178,13 @@ class CauseCount(Record):
     share: float
     """Of all failed runs."""
     reason: str
-    """The commonest."""
+    """The commonest reason."""
     reasons: tuple[Share, ...] = ()
-    """The commonest first. Of very many, numbers become `#`, and of still more none is counted."""
+    """Each reason with its count, the commonest first.
+
+    Past 64 different reasons, those that differ only in numbers are merged. If that still leaves
+    more, this is empty, and `reason` comes from a sample of 32 runs.
+    """
     bases: tuple[Share, ...]
     missed_by: tuple[Share, ...]
     """The agents that received the faulty work, and failed their own checks on it."""
@@ -169,6 +196,7 @@ class CauseCount(Record):
 
     @property
     def place(self) -> str:
+        """The agent or the handoff as text, such as `triage -> route`."""
         start = self.agent or self.kind
         if not self.consumer or self.consumer == start:
             return one_line(start)
@@ -190,7 +218,18 @@ class GuardCount(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class Drift(Record):
-    """One way in which runs differ from a baseline by more than chance."""
+    """One way in which runs differ from a baseline by more than chance.
+
+    The run's input, each agent's output and any input built outside a step are compared, six levels
+    deep and in the first and last 16 items of a list. `kind` is one of:
+
+    - `new_value`, `vanished_value`: A field of recurring labels gained or lost one.
+    - `value_shift`: A value became five times as common, or as rare.
+    - `new_field`, `vanished_field`: A field appeared, or went missing in some runs.
+    - `null`, `type`: A field turned null or changed type. `1` and `1.0` differ.
+    - `route`: A route is new, gone, or taken at another rate.
+    - `cause`: A cause changed in frequency, in all runs or under one version or model.
+    """
 
     kind: Change
     place: str

@@ -14,6 +14,12 @@ _FEEDBACK = ("rating", "comment", "escalation", "failed")
 class Signal(Record):
     """What a user said or did about a run, or what its result shows.
 
+    `retry`, `rephrase`, `escalation` and `confusion` are found in the background, from the next
+    message on the run's thread. If that message goes to another process, the two are compared only
+    when it shows escalation or confusion. The run itself gives `unfinished` if it raised or was
+    cancelled, `empty` if its result is blank, and `tool_error` if a tool failed. A failed rubric
+    with the category `hallucination` or `missing_evidence` gives a signal of that kind.
+
     Args:
         kind: Such as `rating`, `comment`, `escalation`, or `failed` for a run that is known to be
             bad.

@@ -50,6 +50,16 @@ class Verdict(Record):
 
     Print it for a summary. `to_dict` and `from_dict` turn it into JSON and back.
 
+    A run's result counts as checked by the `outcome`, by the review, or by a check, rubric or
+    explicit contract. Those three must be on the step that wrote the result, on a step around that
+    one, or on a step whose output became the result unchanged. A contract that comes from an
+    annotation does not pass a run.
+
+    A step that only passes on its child's exception is not blamed. A failure with no path to the
+    result comes after those that have one. A sign is too usual to be the likely cause if the
+    baseline says so or, without one, if at least five of the store's last 100 runs are good runs
+    that show it, and those are 5% of that agent's.
+
     Args:
         status: `attributed` if there is a cause, and `unexplained` if the run is bad without one.
             A run with no known failure has `passed` if its result was checked, and is otherwise
@@ -65,7 +75,8 @@ class Verdict(Record):
         symptom: Why the run counts as bad, if it does.
         cost: What judging it took.
         warnings: The signs that accuse nobody, earliest first.
-        earlier: The values in doubt that came in with the thread's history, and who gave each.
+        earlier: The values in doubt that came in with the thread's history, and who gave each. They
+            are followed through the thread's last 100 stored runs, and accuse nobody.
 
     Example:
         >>> from culpable import Monitor, agent
@@ -110,6 +121,9 @@ class Verdict(Record):
         """A short name that runs with the same cause share, to group and alert by.
 
         It is `unexplained` for a bad run with no cause, and `None` for a run not known to be bad.
+        Otherwise it is 12 hexadecimal digits, which do not depend on step numbers, list indexes or
+        versions. Of several broken fields, the first in the alphabet counts. Renaming a check gives
+        a new one.
         """
         if self.status not in FAILED:
             return None

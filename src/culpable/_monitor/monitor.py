@@ -43,6 +43,9 @@ _JSON_TYPES = frozenset({dict, list, str, int, float, bool, type(None)})
 class Monitor:
     """Records runs, and gives each a verdict. One monitor serves any number of threads and tasks.
 
+    `CULPABLE_JUDGE`, `CULPABLE_STRICT`, `CULPABLE_RECORD`, `CULPABLE_REPLAYABLE` and
+    `CULPABLE_DISABLED` fill in what is left unset. After a fork, pending runs stay with the parent.
+
     Args:
         judge: The model that reviews runs and answers rubrics: `"openai:<model>"`, `"local"`,
             `"local:<model>"`, a LangChain chat model, or any `Judge`.
@@ -51,35 +54,72 @@ class Monitor:
         outcome: Was the result good? A function of the `Run`, or a rubric for the judge.
         agents: Specs by name for any run, laid over the decorators'. `"*"` is every agent that is
             no tool, model call or plumbing.
-        expected: Categories and exception types that are normal in any step. They are recorded,
-            and neither accuse nor warn.
+        expected: Categories and exception types that are normal in any step. They are recorded, and
+            neither accuse nor warn. A run that ends in such an exception is not bad.
         baseline: What normal looks like: anything that `score` takes, a `Scorecard`, or a saved
             one. A departure from its good runs is a sign, and a sign that they often show a hint.
-        replayable: Declares that all that acts on the world is a tool or has `effects=True`.
-            Without it, no replay, `verify` or case runs the application's code.
-        strict: Whether a broken contract raises `HandoffViolation`.
+        replayable: Declares that every step which acts on the world is a tool or has
+            `effects=True`. Without it, no replay, `verify` or case runs your code. The first of
+            these that is set counts: the `--replayable` flag, the monitor that you call, a watched
+            graph's monitor (for that graph alone), and `CULPABLE_REPLAYABLE`.
+        strict: Whether a broken contract or a failed check raises `HandoffViolation`.
         record: A folder for the run store.
         record_limit: The most bytes it may hold. Past that, the oldest runs are deleted, those
             with feedback last.
-        on_verdict: Called with each final verdict.
+        on_verdict: Called with each final verdict. From the background, it runs on a worker thread
+            with the request's context variables.
         redact: More to hide than the usual secrets: keys, compiled patterns, and functions that
-            rewrite text.
-        background: Judge after the run has returned. A number sets how many runs may wait.
+            rewrite text. If a function raises, its whole text is hidden. Bound a pattern's first
+            repeat, as in `[a-z]{1,64}`, or it takes quadratic time on a long word. Agent names,
+            tags and thread ids are not subject to these rules.
+        background: Whether to judge after the run has returned. `True` lets 1,000 runs wait, and a
+            number sets that limit. A run past it is not judged.
         sample: The share of runs to judge. Those in which something failed always are.
-        token_budget: The most tokens that the judge may use in an hour.
+        token_budget: The most tokens that the judge may use in an hour. If the judge reports none,
+            four characters count as one.
         concurrency: How many of a run's questions are asked at once.
         deadline: The seconds that judging a run may take, and so may its async checks.
         weights: The table behind `verdict.suspects`.
         otel: Put each verdict on the OpenTelemetry trace that was current when its run began.
-        enabled: `False` records and checks nothing.
-
-    `CULPABLE_JUDGE`, `CULPABLE_STRICT`, `CULPABLE_RECORD`, `CULPABLE_REPLAYABLE` and
-    `CULPABLE_DISABLED` fill in what is left unset.
+        enabled: `False` records and checks nothing. Guards still hold.
 
     Example:
         monitor = Monitor(record="runs", outcome=lambda run: "30 days" in run.output)
         result = monitor.run(support, "How long do I have to return it?")
         print(result.output, result.verdict)
+
+    Judging:
+        A reply that is cut off or does not fit its schema is asked for once more. A question that
+        overflows the model's context is cut, or read in smaller windows, and later runs start from
+        that size. A review reads at most 100 windows, and blames no step after one that could not
+        be read. The monitor remembers its last 4,096 answers, and leaves a judge alone for 30
+        seconds after five failures in a row.
+
+    Baselines:
+        With fewer than 20 good runs, or no agent in common with the run, nothing is compared. The
+        verdict then has a gap named `baseline`, which leaves its status alone. To warn, a rule
+        needs 30 runs that could have broken it, or all of a smaller baseline, and a set of labels
+        needs 10 runs for each label. Where an application varies much, the weakest rules are
+        dropped until about 2% of its good runs would warn.
+
+        A size departs when it is four to eight times past the usual ones. A proper value that
+        occurs in under 2% of runs departs too. Values are compared six levels deep, and relations
+        among the first 32 fields outside lists. Inputs, relations, order and signs are learnt from
+        at most 600 runs. Free text is compared only by its length. Rates, model calls and the keys
+        of a mapping such as prices by product are not learnt. A scorecard from release 0.1 serves
+        only for outputs, and counts failed runs as normal.
+
+    OpenTelemetry:
+        With `otel=True`, the span gets `culpable.run_id`, `.run_name`, `.status`, `.fingerprint`,
+        `.secondary`, `.bystanders`, `.suspects` and `.gaps`. A cause adds `culpable.cause.kind`,
+        `.agent`, `.consumer`, `.step`, `.category`, `.reason`, `.basis` and `.source`, and also
+        `code.file.path` and `code.line.number` unless the span has its own.
+
+        The event `gen_ai.evaluation.result`, which is also sent as a log record, has
+        `gen_ai.evaluation.name` (`culpable`), `.score.label` (the status), `.score.value` (1 if
+        passed, 0 if bad, and otherwise absent) and `.explanation`. `pending` and `paused` are not
+        reported. A verdict after feedback goes on a child of the original span, from any process
+        with the same store. culpable sets up no provider, and leaves the span's status alone.
     """
 
     def __init__(
@@ -211,7 +251,9 @@ class Monitor:
     ) -> Result[T]:
         """Awaits `function` as one run, and returns its output with the verdict.
 
-        It takes the arguments of `run`, and never blocks the event loop.
+        It takes the arguments of `run`, and never blocks the event loop. Sync checks, redaction
+        and the store's writes run in a thread, with a copy of your context. Async checks, async
+        judges, the log and `on_verdict` run on your loop.
 
         Example:
             result = await monitor.arun(support, "Where is my order?")
@@ -242,15 +284,17 @@ class Monitor:
     ) -> RunContext:
         """Returns a context manager whose block is one run. It works with `async with` too.
 
-        Set `result.output` in the block, or the last step's output stands.
+        Set `result.output` in the block, or the last step's output stands. `result.run_id` is
+        there from the start of the block.
 
         Args:
             name: What the run is called in logs and reports.
             input: What the user asked for. `verify` needs it to make the run again.
             thread: The id of the conversation that this run is a turn of.
             tags: Labels by which to choose runs later. A mapping gives `key=value` labels.
-            metadata: The application's own keys, such as a customer or a release, for `--where`
-                and `score --by`. The first 64 are kept, with values of up to 512 characters.
+            metadata: The application's own keys, such as a customer or a release, for `--where` and
+                `score --by`. The first 64 keys of up to 128 characters are kept. A value of over
+                512 characters becomes a placeholder.
 
         Example:
             with monitor.start("support", question, thread=chat_id) as result:
@@ -285,14 +329,38 @@ class Monitor:
             signals: What else is known about how it went.
             replay: The watched graph or pipeline function, to run again with a step repaired.
                 The application must be declared `replayable`.
-            repairs: What to try. With none, the judge proposes some.
-            budget: The most replays to make.
+            repairs: What to try. Without any, the judge proposes one for each of up to five steps.
+                It is never asked to invent a tool's result.
+            budget: The most replays to make. A repair that works takes about four, and one that
+                does not takes two, or up to ten where steps vary.
             record: Also keep the verdict in the store, as the run's latest. With `otel=True` it
                 goes to the run's trace too.
 
         Example:
             repair = Repair.output("retrieve", ["Refunds within 30 days."])
             verdict = monitor.diagnose(result.run, replay=support, repairs=[repair])
+
+        Replays:
+            The application first runs unrepaired. If that does not fail, there is a gap and nothing
+            else is tried. Each repair is then tried alone, earliest first, and a step whose input
+            is unchanged gives its recorded output. Where later steps run again, a repair that seems
+            to work is made three times beside a control. If any result varies there are five of
+            each, and the repair must win by three. If no repair works alone, they are tried
+            together, and `cause.related` lists those that are needed.
+
+            A repair that mends the run confirms its step, though an earlier step that is still
+            accused stays the cause. If one fails where another works, its step is a bystander.
+            Replacing the output of the step that wrote the result proves nothing, and is a gap. So
+            is a repair that raises something new or cannot be run. Where nothing can be run, the
+            judge gives its opinion, which can accuse a step but never clear one.
+
+            A replay logs and stores nothing, but callbacks that your code passes are still called.
+            A step whose recorded output was cut or redacted runs again, if it may. An `interrupt()`
+            whose input has changed ends the replay.
+
+            If an action ran in a thread outside the run, the replay is refused. If one does so
+            during the replay, it really runs once, and no further replay is made. A direct call of
+            a tool's own function, as in `tool.func(...)`, is never held back.
         """
         from culpable._monitor.rediagnose import rediagnose
 
@@ -352,9 +420,35 @@ class Monitor:
             on_progress: Called with the runs done and their total, first before any is made. The
                 total is `None` if `runs` can be read only once.
 
+        Returns:
+            A `Verification`, which is true only if it passed.
+
         Example:
             found = Monitor(replayable=True).verify("runs", support)
             assert found.passed, str(found)
+
+        Findings:
+            A recorded run also counts as bad if today's outcome check fails its result, or if it
+            had no checks and today's fail its steps. So a check that you write after one complaint
+            finds the other runs with that fault. If the judge faults today's run and never reviewed
+            the recorded one, it reviews that too.
+
+            The calls of held-back steps are compared with the recorded ones, in any order. Where
+            they differ and no check fails, a good run is `changed`. A bad run is then `fixed`,
+            unless the action came before the cause or is now made twice. `allow_unchecked` never
+            covers a `changed` run. With nothing to check it, a run whose result and tool calls are
+            the same is `still_good`.
+
+            Besides the reasons in the manual, a run is `unchecked` if:
+
+            - Today's verdict has a gap, or the recorded run was paused or cancelled.
+            - Today's cause is a step that was held back. Stand in for it with `Repair.function`.
+            - It has a tool that cannot be held back. Put `@agent(role="tool")` on its function.
+            - It differs, and used something that was not recorded: a graph's store, a person's edit
+              of the state, or the earlier turns of a graph that a function calls.
+            - Its input was an object, and the parameter has no annotation from which to rebuild it.
+            - It shares neither its name nor any agent with the pipeline. Give renamed agents
+              `aliases`.
         """
         from culpable._monitor.verify import Options, rechecker_for, verify
 
@@ -418,13 +512,18 @@ class Monitor:
         """Adds a user's feedback to a stored run, and returns the run's new verdict.
 
         Any process with the same store may call it. The verdict is logged and stored, and the old
-        one is kept.
+        one is kept. A run takes feedback as soon as it has ended or paused, also while it is being
+        judged. The last rating stands. With a judge, a run that the feedback makes bad is stored as
+        `pending` until the review is done.
 
         Args:
             run_id: The run's id, or one of its aliases.
             rating: From 0 to 1. `True` and `False` are thumbs up and down.
             stars: From 1 to 5, in place of `rating`.
             comment: What the user wrote.
+
+        Raises:
+            ValueError: If the store has no such run.
 
         Example:
             verdict = monitor.feedback(run_id, rating=False, comment="You said 30 days.")

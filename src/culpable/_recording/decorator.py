@@ -65,21 +65,23 @@ def agent(function: Any = None, /, **options: Any) -> Any:
     """Record each call of a function as a step of the run that it is called in.
 
     Use it bare or with keywords, on a function, a method, a generator or a callable object, sync
-    or async. Arguments, results and exceptions pass through unchanged. Outside a run, only what
-    can stop a step is checked.
+    or async. Arguments, results and exceptions pass through unchanged. Outside a run, only
+    contracts, guards and strict checks apply.
 
     Args:
         function: What to decorate, when it is used bare.
         name: Its stable identity. The default is the function's name.
         version: Shown on its steps, so that scores can tell versions apart.
         aliases: Old names, which keep matching saved runs and cases.
-        role: Weighs suspicion. A `tool` is never run by a replay unless it has `effects=False`.
+        role: `router`, `synthesizer`, `specialist`, `generic` or `tool`. It weighs suspicion. A
+            replay never runs a `tool` unless it has `effects=False`.
         accepts: A contract on its input: anything pydantic can validate, or a JSON Schema.
             The default is the pydantic models in its annotations.
         returns: The same for its output.
         checks: Functions of a `Step`. `True` passes; `False` or an `AssertionError` fails.
         requires: What must hold before it runs: functions of `(step)` or `(step, run)`, or rubrics
-            such as `rubrics.ACTION`. Unless all pass, it does not run.
+            such as `rubrics.ACTION`. Unless all pass, it does not run. `run` is a `RunSoFar`, which
+            has `run.results(name)` and `run.messages`.
         retries: How many more times it may try, if its output breaks `returns` or fails a check.
             A parameter named `feedback` gets the reasons.
         rubric: For the judge: what good work is.
@@ -90,8 +92,10 @@ def agent(function: Any = None, /, **options: Any) -> Any:
         effects: `True` if it acts on the world; `False` to let a replay run a tool.
         ignore: Parameters that are not data, such as a client. `self` keeps a method's state
             off the record.
-        expected: Categories and exception types that are normal in it, and in the steps inside
-            it. They are recorded, and neither accuse nor warn.
+        expected: Categories and exception types that are normal in it, and in the steps inside it.
+            They are recorded, and neither accuse nor warn. Otherwise an exception accuses its step
+            even if it was swallowed, unless it is of the application's own class and was caught by
+            name. Name a precondition to make its blocks normal.
 
     Returns:
         The decorated function. Given only keywords, a decorator, which also serves as a value in
@@ -107,6 +111,52 @@ def agent(function: Any = None, /, **options: Any) -> Any:
         ...     return "refunds"
         >>> Monitor().run(triage, "I was charged twice.").verdict.cause.agent
         'triage'
+
+    Contracts:
+        A contract applies to the JSON copy in `step.input` or `step.output`, so it accepts a date,
+        an enum or a tuple in its JSON form. A generator's items are checked as a list when it ends.
+        If `accepts` describes only one of several arguments, that is a gap. LangChain's own classes
+        and a graph's state schema give no contract through an annotation.
+
+        An instance of a pydantic model is not validated a second time: each field is held only to
+        its type and constraints. A misfit that a validator may have made is a gap, and so is a
+        value in a stored run that a validator rejects. In a JSON Schema, `multipleOf` counts in
+        decimals, and a `format` that cannot be checked is a gap.
+
+        A breach is blamed on the last step that wrote or removed the field. A key that a graph's
+        state lacks is blamed on the node before. A value that undecorated code made is blamed on
+        the step around that code, or else on the previous step, with a reason that says so.
+
+    Guards:
+        `requires` holds on decorated functions, on a watched graph's nodes, tasks and tools, on
+        tools under `CallbackHandler`, and on agents and tools under `Runner`. `retries` holds on
+        decorated functions, nodes, tasks and agents under `Runner`, but not in `run_streamed`, on
+        an agent that runs as a tool, or on an action. Any other guard raises when it is reached.
+
+        A precondition may be async. If it takes `run` or is a rubric, parallel calls of the step
+        within one run go one at a time, so that each sees the results of those before it. A call
+        that waits past the monitor's `deadline` is blocked. A rubric is asked only after the
+        functions have passed, and blocks if the monitor is switched off. A replay runs the
+        functions, and repeats a rubric's recorded blocks.
+
+        In a `ToolNode`, `handle_tool_errors=False` makes a block raise, and a fixed text replaces
+        its reason. Under the Agents SDK, a blocked MCP or shell tool ends the run, and an agent
+        that runs as a tool needs `hooks=Runner.hooks`.
+
+        On a new try, an action with the same arguments gives its earlier result. If a function that
+        takes `feedback` calls an `effects=True` step with other arguments, or an undecorated tool,
+        the tries end and the earlier output stands. Rejected answers stay out of a graph's state,
+        but stay in the Agents SDK's conversation.
+
+    Methods:
+        `step.state` has the plain data in the attributes of `self` that the method's code uses:
+        text, numbers, collections, dataclasses and pydantic models. It is stored and shown to a
+        judge. Properties, secrets and collections of over 2,000 items are left out, and so is the
+        `self` of a method that a framework calls as its node or tool.
+
+        The method `run` of a `Writer` whose `name` is "support" is labelled `Writer(support).run`.
+        In `agents=`, a repair or `show --agent`, it also goes by `support.run`, `Writer.run`,
+        `run`, `support` and `Writer`. The first of these that matches applies.
     """
     spec = AgentSpec(**{key: _option(key, value) for key, value in options.items()})
     if spec.retries and spec.acts:

@@ -26,7 +26,7 @@ def score(*sources: object, agents: object = None) -> Scorecard:
     """Scores many runs in one pass, in bounded memory. No judge is asked.
 
     Args:
-        sources: Files, folders and URLs, as for `culpable.read`; runs, verdicts and results; or
+        *sources: Files, folders and URLs, as for `culpable.read`; runs, verdicts and results; or
             iterables of these. A run without a verdict is diagnosed by code alone.
         agents: Specs, as for `Monitor.diagnose`. Every run is then diagnosed anew under them.
 
@@ -38,9 +38,9 @@ def score(*sources: object, agents: object = None) -> Scorecard:
         ValueError: If a file is missing or cannot be read.
 
     Example:
-        >>> card = score("runs/")
-        >>> print(card)
-        >>> assert not card.drift(score("last-week/"))
+        card = score("runs/")
+        print(card)
+        print(card.causes[0].place, card.causes[0].count)
     """
     specs = None if agents is None else specs_of(agents)
     return Scorecard(tally_of(verdicts_of(found_in(sources), specs)))

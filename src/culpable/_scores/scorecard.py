@@ -32,10 +32,13 @@ class Scorecard:
     It comes from `culpable.score` or `Scorecard.from_dict`, and never changes. `a + b` is the
     scorecard of both sets of runs, and `print` shows it as the command line does.
 
+    Past 2,000 nodes, paths or causes, or 5,000 edges, similar rows are merged, first as `worker-#`
+    and then as `...`.
+
     Example:
-        >>> card = score("runs/")
-        >>> for cause in card.causes[:3]:
-        ...     print(cause.place, cause.count, cause.reason)
+        card = score("runs/")
+        for cause in card.causes[:3]:
+            print(cause.place, cause.count, cause.reason)
     """
 
     def __init__(self, tally: Tally | None = None) -> None:
@@ -109,8 +112,8 @@ class Scorecard:
             changes in routes and causes. It is empty if either scorecard has no runs.
 
         Example:
-            >>> for change in score("today/").drift(score("last-week/")):
-            ...     print(change)
+            for change in score("today/").drift(score("last-week/")):
+                print(change)
         """
         if not isinstance(baseline, Scorecard):
             raise TypeError(
@@ -123,7 +126,7 @@ class Scorecard:
         """Returns the figures as JSON data, and under `counts` all that `from_dict` needs.
 
         Example:
-            >>> Path("baseline.json").write_text(json.dumps(card.to_dict()))
+            Path("baseline.json").write_text(json.dumps(card.to_dict()))
         """
         return {FORMAT_KEY: FORMAT, **scores_of(self).to_dict(), "counts": encode(self._tally)}
 
@@ -138,7 +141,7 @@ class Scorecard:
             ValueError: If `data` is no scorecard, is damaged, or is from a newer release.
 
         Example:
-            >>> card = Scorecard.from_dict(json.loads(Path("baseline.json").read_text()))
+            card = Scorecard.from_dict(json.loads(Path("baseline.json").read_text()))
         """
         version = data.get(FORMAT_KEY) if isinstance(data, Mapping) else None
         if type(version) is not int or version < 1:

@@ -16,7 +16,7 @@ _KEYS_OF_A_MISTAKE = ("reason", "did", "against", "rule", "category", "harm", "a
 
 
 class ScriptedJudge:
-    """Tests the logic around a judge, and never how good a judge is.
+    """A judge that gives the answers that you script, so that your tests need no model.
 
     Args:
         script: What to answer about a step (`"retrieve"`), a handoff (`"triage -> billing"`) or

@@ -19,7 +19,7 @@ __all__ = ["on_its_thread", "read", "read_verdicts"]
 
 
 def read(*paths: "Path | Finished", on_problem: OnProblem | None = None) -> Iterator[Run]:
-    """Return an iterator over the runs in stores, traces and logs, in any format that we read.
+    """Return an iterator over the runs in stores, traces and chat logs.
 
     Args:
         *paths: Files, folders, `-` (standard input) or fsspec URLs. Finished OpenTelemetry spans,
@@ -33,6 +33,29 @@ def read(*paths: "Path | Finished", on_problem: OnProblem | None = None) -> Iter
     Example:
         for run in read("runs/", "trace.json"):
             print(Monitor().diagnose(run))
+
+    Files:
+        The format is told from the content. A file may hold one document, several, a list or JSON
+        Lines, in UTF-8 or UTF-16. In a folder, all `.json`, `.jsonl` and `.ndjson` files are read,
+        with or without `.gz`, except hidden ones. A record may have 128,000,000 characters and 200
+        levels of nesting. Past 128,000,000 bytes, a gzip file may unpack to 200 times its size. A
+        file is given up if its first 1,000 records are bad.
+
+    Traces:
+        Spans may come in any order, twice or across files. They join by their trace id, which
+        becomes the run's id, so their runs come only after all input has been read. If an export
+        has several pages, save them all, or the run has a gap.
+
+        Agents, nodes, routers, named chains, retrievers, tools and model calls become steps.
+        Templates, parsers and HTTP spans do not, unless one holds an error that no step shows.
+        GenAI messages that were sent as OTLP logs are not read.
+
+    Chats:
+        Each reply and each answered tool call is a step, and a result that begins with `Error:` is
+        an error. In a very long chat, a reply's input has the first 4 and the last 200 messages.
+        What the user says after the last reply is a `comment` signal. The run's id is a hash of the
+        messages. Each sample of an Inspect log is a run, tagged `sample:ID`. Scores, rewards and
+        labels are never read.
     """
     found = read_verdicts(*paths, on_problem=on_problem)
     again = functools.partial(_again, tuple(p for p in paths if isinstance(p, str | os.PathLike)))
