@@ -157,3 +157,15 @@ def test_quick_tool_calls_that_overlap_have_not_heard_each_other():
 
     assert edges_if_the_second_starts(1.0002) == []
     assert edges_if_the_second_starts(1.0007) == [(1, 2)]
+
+
+@pytest.mark.parametrize(("writes", "sources"), [(("messages",), []), (None, [0])])
+def test_text_leads_to_a_router_only_outside_a_graph(writes, sources):
+    steps = (
+        Step(index=0, agent="one", output=PAGE, writes=writes),
+        Step(index=1, agent="get", kind="tool", parent=0, output=PAGE),
+        Step(index=2, agent="other", output="Nothing else.", writes=writes),
+        Step(index=3, agent="route", kind="router", after=(2,), input=f"Earlier: {PAGE}"),
+    )
+    edges = text.with_text_edges(Run(id="1", steps=steps), ())
+    assert [edge.source for edge in edges if edge.target == 3] == sources

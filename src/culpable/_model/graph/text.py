@@ -45,9 +45,8 @@ def with_text_to_follow(run: Run) -> Run:
 def with_text_edges(run: Run, edges: Sequence[Edge]) -> tuple[Edge, ...]:
     """`edges`, and those that only text shows. Each text is read once, so this is linear."""
     steps = run.steps
-    if len(steps) < 2 or all(step.kind == "router" or is_traced(step) for step in steps):
-        return tuple(edges)
-    if not _has_made_text(run):
+    targets = _may_gain_edges(steps)
+    if not targets or not _has_made_text(run):
         return tuple(edges)
     known = {(edge.source, edge.target) for edge in edges if edge.observed}
     index, ending = _Index(run.input), _endings(steps)
@@ -56,13 +55,35 @@ def with_text_edges(run: Run, edges: Sequence[Edge]) -> tuple[Edge, ...]:
         for ended in reversed(ending.get(step.index, ())):
             index.add(ended)
         fields: dict[tuple[int, int], dict[str, None]] = defaultdict(dict)
-        for text, is_whole in () if is_traced(step) else index.sources_of(step):
+        if _is_part_of_a_graph(step, steps):
+            continue
+        for text, is_whole in index.sources_of(step):
             pair = as_siblings(text.step, step.index, steps)
-            if pair and not is_traced(steps[pair[1]]) and not (is_whole and pair in known):
+            if pair and pair[1] in targets and not (is_whole and pair in known):
                 fields[pair].update(dict.fromkeys(filter(None, [text.key])))
         latest = sorted(fields)[-_MOST_SOURCES:]
         found += (Edge(source=a, target=b, fields=tuple(fields[a, b])) for a, b in latest)
     return tuple(joined(edges, found))
+
+
+def _is_part_of_a_graph(step: Step, steps: Sequence[Step]) -> bool:
+    """Whether a step is a graph's node or its router. The graph has told us what those read."""
+    if step.kind == "router" and step.after:
+        return all(is_traced(steps[before]) for before in step.after)
+    return is_traced(step)
+
+
+def _may_gain_edges(steps: Sequence[Step]) -> set[int]:
+    """The steps that text may lead to: those with an earlier sibling, outside a graph."""
+    if all(step.kind == "router" or is_traced(step) for step in steps):
+        return set()
+    targets = set()
+    parents_met = set()
+    for step in steps:
+        if step.parent in parents_met and not _is_part_of_a_graph(step, steps):
+            targets.add(step.index)
+        parents_met.add(step.parent)
+    return targets
 
 
 def _has_made_text(run: Run) -> bool:
