@@ -14,6 +14,7 @@ from culpable._io.formats.spans.payloads import (
     unbox,
 )
 from culpable._io.formats.spans.span import Span, in_start_order
+from culpable._model.frameworks import UNNAMED_GRAPH
 from culpable._model.values.hosted import hosted_calls_in
 from culpable._model.values.messages import is_result, text_in
 from culpable._model.values.parsing import MAX_DEPTH
@@ -189,7 +190,7 @@ def _repeats(inner: Span, outer: Span) -> bool:
     """Whether two spans are one step: a subgraph and its node, or a call that two tracers saw."""
     if inner.kind == "graph":
         return outer.is_node or (
-            outer.kind in ("agent", "tool") and inner.name in ("LangGraph", outer.name)
+            outer.kind in ("agent", "tool") and inner.name in (UNNAMED_GRAPH, outer.name)
         )
     if inner.kind == outer.kind == "model":
         return True
