@@ -67,6 +67,20 @@ def test_the_loss_of_any_one_line_costs_only_its_own_run(tmp_path, damage):
         assert found(tmp_path, histories) == others
 
 
+@pytest.mark.parametrize(
+    "large",
+    ["".join(f"Rule {n}: be kind.\n" for n in range(7000)), [[n, "lamp"] for n in range(12_000)]],
+    ids=["text", "table"],
+)
+def test_a_large_value_that_many_runs_depend_on_gets_a_spare(tmp_path, large):
+    monitor = Monitor(record=tmp_path)
+    run_ids = [monitor.run(answer, large).run_id for _ in range(35)]
+    (path,) = tmp_path.glob("*.jsonl")
+    assert path.stat().st_size < 2.5 * len(json.dumps(large))
+    path.write_bytes(path.read_bytes().partition(b"\n")[2])
+    assert stored(tmp_path) == dict.fromkeys(run_ids[1:], large)
+
+
 def test_a_run_that_cannot_be_made_whole_is_reported_and_not_read(tmp_path, events):
     monitor = Monitor(record=tmp_path)
     *_, last = play(monitor, range(4))

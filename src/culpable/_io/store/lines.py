@@ -60,7 +60,7 @@ def encode(
     parts = [place]
     if packer.entries:
         parts += [opening, b",".join(packer.entries), b"}"]
-    if packer.has_pieces_without_spare:
+    if packer.has_large_pieces:
         parts.append(b',"keep":true')
     parts += [b',"run":', json_on_one_line(run_fields)]
     parts += [b',"verdict":', ascii_json(verdict_fields).encode(), b"}\n"]

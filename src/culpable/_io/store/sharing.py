@@ -3,11 +3,13 @@
 A piece is known by its content, so it does not matter which thread or adapter it comes from. The
 first line that needs it holds it. The second holds a spare, so that the loss of one line costs no
 other run. Later lines give only its number, which is the place in the file where it first stands.
+A large value, such as an image, gets its spare later.
 """
 
 import json
 import marshal
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
 from typing import Any, TypeAlias
@@ -34,7 +36,8 @@ _WORDS_IN_A_PART = 2048
 """The least length of a part of a text, if it ends with a line and if it ends with a word."""
 _LARGE_TEXT = 100_000
 _LARGE_TABLE = 1000
-"""A text or a table of this length has no spare."""
+_USES_BEFORE_A_SPARE = 32
+"""A text or a table of those lengths gets its spare only when this many runs depend on it."""
 _MOST_PIECES = 200_000
 _MOST_REMEMBERED_BYTES = 16 * 2**20
 _BYTES_TO_REMEMBER = 400
@@ -77,7 +80,10 @@ class Written:
         self.without_spare: dict[bytes, int] = {}
         """By its digest, the number of each piece that must be written again to be used again."""
         self.complete: dict[bytes, int] = {}
-        """The same for the pieces that any line may refer to."""
+        """The same for the pieces that have their spare."""
+        self.large: dict[bytes, int] = {}
+        """The same for the pieces of large values, which may be used again without one."""
+        self._uses: Counter[int] = Counter()
         self.first_in_a_part: set[int] = set()
         """The pieces with which a later part of some list has begun."""
         self.large_messages: set[int] = set()
@@ -94,7 +100,13 @@ class Written:
         else:
             self.without_spare[digest] = number
 
+    def count_use(self, sample: str | bytes) -> int:
+        """Note a use of the large value that has this in it. Return the number of uses so far."""
+        self._uses[hash(sample)] += 1
+        return self._uses[hash(sample)]
+
     def remember(self, content: str | bytes, packed: _Packed) -> None:
+        """Note which complete piece a text or some marshalled messages are."""
         size = sys.getsizeof(content) + _BYTES_TO_REMEMBER
         if size > _MOST_REMEMBERED_BYTES // 2:
             return
@@ -105,19 +117,23 @@ class Written:
         self._remembered[_key_of(content)] = content, packed
 
     def recall(self, content: str | bytes) -> _Packed | None:
+        """Return what `remember` was given for this content, unless it has been forgotten."""
         found = self._remembered.get(_key_of(content))
         if found and found[0] == content:
             return found[1]
         return None
 
     def is_full(self) -> bool:
-        count = len(self.without_spare) + len(self.complete) + len(self.large_messages)
-        return count > _MOST_PIECES
+        """Whether this takes as much memory as it may."""
+        pieces = len(self.without_spare) + len(self.complete) + len(self.large)
+        return pieces + len(self.large_messages) > _MOST_PIECES
 
     def forget(self) -> None:
         """Have the next line write all its pieces anew."""
         self.without_spare.clear()
         self.complete.clear()
+        self.large.clear()
+        self._uses.clear()
         self.first_in_a_part.clear()
         self.large_messages.clear()
         self._remembered.clear()
@@ -147,7 +163,7 @@ class Packer:
     def __init__(self, written: Written, start: int) -> None:
         self.entries: list[bytes] = []
         """`"number":piece` for each piece that the line must hold."""
-        self.has_pieces_without_spare = False
+        self.has_large_pieces = False
         self._written = written
         self._start = start
         self._next_number = start
@@ -160,6 +176,7 @@ class Packer:
         """At least as many bytes as a reader has to join."""
         self._has_huge_value = False
         self._needs_spare = True
+        """`False` only while the parts of a large text or table are packed."""
 
     def pack(self, fields: dict[str, Any]) -> None:
         """In a run's or a step's fields, replace each long value by a link to its piece."""
@@ -261,9 +278,9 @@ class Packer:
             keys, items = list(value), list(value.values())
         is_a_history = is_message(items[-1])
         is_a_table = not is_a_history and _is_table(items)
-        needed_spare = self._needs_spare
         if is_a_table and len(items) >= _LARGE_TABLE:
-            self._needs_spare = False
+            uses = self._written.count_use(json_on_one_line(items[_LARGE_TABLE - 8 : _LARGE_TABLE]))
+            self._needs_spare = uses >= _USES_BEFORE_A_SPARE
 
         numbers, whole_size = [], 0
         if is_a_table:
@@ -292,7 +309,7 @@ class Packer:
             numbers.append(packed[0])
             whole_size += packed[2]
         number = self._join(numbers, BYTES_TO_JOIN[type(value)] * len(items))
-        self._needs_spare = needed_spare
+        self._needs_spare = True
         return number, 0, whole_size
 
     def _start_of_second_part(self, items: list[Json]) -> int:
@@ -320,28 +337,37 @@ class Packer:
         return link if type(link) is int else 0
 
     def _text(self, text: str) -> _Packed:
-        """Pack a text in parts, so that texts that begin alike share their beginning."""
-        if len(text) < _WORDS_IN_A_PART:
-            return self._number_for(json_on_one_line(text)), 0, len(text)
+        uses = 0
+        if len(text) >= _LARGE_TEXT:
+            # Not by its beginning, which images of one kind have in common.
+            uses = self._written.count_use(text[_LARGE_TEXT - _BYTES_IN_A_KEY : _LARGE_TEXT])
         packed = self._written.recall(text)
-        if packed:
+        if packed and uses != _USES_BEFORE_A_SPARE:
             self._joined += len(text)
             return packed
 
-        needed_spare = self._needs_spare
-        if len(text) >= _LARGE_TEXT:
-            self._needs_spare = False
+        needs_spare = not 0 < uses < _USES_BEFORE_A_SPARE
+        if len(text) < _WORDS_IN_A_PART:
+            number = self._number_for(json_on_one_line(text))
+        else:
+            number = self._text_in_parts(text, needs_spare)
+        packed = number, 0, len(text)
+        if number < self._start or not needs_spare:
+            self._written.remember(text, packed)
+        return packed
+
+    def _text_in_parts(self, text: str, needs_spare: bool) -> int:
+        """Pack a text in parts, so that texts that begin alike share their beginning."""
+        self._needs_spare = needs_spare
         numbers = []
         for part in _parts_of_text(text):
             packed = self._seen.get(part)
             if packed is None:
                 packed = self._seen[part] = self._number_for(json_on_one_line(part)), 0, len(part)
             numbers.append(packed[0])
-        packed = self._join(numbers, len(text)), 0, len(text)
-        self._needs_spare = needed_spare
-        if packed[0] < self._start or len(text) >= _LARGE_TEXT:
-            self._written.remember(text, packed)
-        return packed
+        number = self._join(numbers, len(text))
+        self._needs_spare = True
+        return number
 
     def _join(self, numbers: list[int], size: int) -> int:
         """Return the piece that is these pieces end to end: a tree of joins, if they are many."""
@@ -365,15 +391,17 @@ class Packer:
         number = written.complete.get(digest) or self._numbers.get(digest)
         if number:
             return number
+        if not self._needs_spare and digest in written.large:
+            return written.large[digest]
 
-        number = written.without_spare.pop(digest, 0)
+        number = written.without_spare.pop(digest, 0) or written.large.pop(digest, 0)
         if number:
             written.complete[digest] = number
         elif self._needs_spare:
             number = written.without_spare[digest] = self._next_number
         else:
-            number = written.complete[digest] = self._next_number
-            self.has_pieces_without_spare = True
+            number = written.large[digest] = self._next_number
+            self.has_large_pieces = True
         self._numbers[digest] = number
         entry = b'"%d":%b' % (number, data)
         self.entries.append(entry)
