@@ -7,6 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import PurePath
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -168,13 +169,7 @@ def load(reference: str, flag: str, *, name_is_optional: bool = False) -> Any:
         folders, where = [folder, *folders], file.removesuffix(".py")
     sys.path[:0] = [folder for folder in folders if folder not in sys.path]
     importlib.invalidate_caches()
-    try:
-        # What a module prints as it loads must not end up in our JSON.
-        with contextlib.redirect_stdout(sys.stderr):
-            value: Any = importlib.import_module(where)
-    except (Exception, SystemExit) as error:
-        reason = f"cannot import {where!r}: {error_text(error)}"
-        raise InputError(one_line(f"{flag} {reference}: {reason}")) from None
+    value: Any = _imported(where, f"{flag} {reference}")
     if not name:
         return value
     for part in name.split("."):
@@ -183,3 +178,24 @@ def load(reference: str, flag: str, *, name_is_optional: bool = False) -> Any:
             raise InputError(f"{flag}: {unknown_name('object', part, known, f'in {where}')}")
         value = getattr(value, part)
     return value
+
+
+def _imported(module: str, what: str) -> ModuleType:
+    """Import a module of the application's, which may neither start a run nor act meanwhile."""
+    from culpable._replay.imports import only_importing  # Most commands import nothing.
+
+    # What a module prints as it loads must not end up in our JSON.
+    with only_importing(what, _exit_if_the_command), contextlib.redirect_stdout(sys.stderr):
+        try:
+            return importlib.import_module(module)
+        except (Exception, SystemExit) as error:
+            reason = f"cannot import {module!r}: {error_text(error)}"
+            raise InputError(one_line(f"{what}: {reason}")) from None
+
+
+def _exit_if_the_command(message: str) -> None:
+    """End the process with a message, unless it is another program that has called `main`."""
+    program = PurePath(sys.argv[0])
+    if program.stem == "culpable" or program.parts[-2:] == ("culpable", "__main__.py"):
+        print(f"culpable: {message}", file=sys.stderr, flush=True)
+        os._exit(2)

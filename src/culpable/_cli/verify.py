@@ -17,6 +17,7 @@ from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.text import counted, one_line
 from culpable._model.verdict import run_in
+from culpable._model.verification import FINDINGS, Verification
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.monitor import Monitor, monitor_of
 from culpable._monitor.recheck import TIMEOUT
@@ -78,34 +79,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
+    # All that needs none of the application's code comes before it is imported.
+    options = Options(
+        allow_unchecked=args.allow_unchecked,
+        timeout=args.timeout,
+        repeats=args.repeats,
+        concurrency=args.concurrency,
+    )
+    reader.keep_pipes(args.paths)
+    run_filter = RunFilter(args)
+    matching = sum(1 for _ in run_filter.among(reader.read(args.paths)))
+    total = min(matching, args.limit or matching)
+    if not total:
+        return _with_no_runs(args, reader, run_filter.why_none())
+    chosen = _Chosen(args, reader, total)
+
     pipeline, monitor, repairs = _loaded(args)
     config = monitor._config
     if args.replayable:
         config = replace(config, replayable=True)
     if args.judge:
         config = replace(config, judge=inputs.judge(args.judge))
-    options = Options(
-        agents=inputs.agents(args),
-        repairs=repairs,
-        allow_unchecked=args.allow_unchecked,
-        timeout=args.timeout,
-        repeats=args.repeats,
-        concurrency=args.concurrency,
-    )
+    options = replace(options, agents=inputs.agents(args), repairs=repairs)
     rechecker = rechecker_for(config, pipeline, options)
-    reader.keep_pipes(args.paths)
-    run_filter = RunFilter(args)
-    matching = sum(1 for _ in run_filter.among(reader.read(args.paths)))
-    total = min(matching, args.limit or matching)
-    chosen = _Chosen(args, reader, total)
-    plan = _plan(total, matching, args, config) if total else run_filter.why_none()
+    plan = _plan(total, matching, args, config)
     if args.dry_run:
-        print(json.dumps({"runs": total, "replays": total * args.repeats}) if args.json else plan)
+        _print_plan(plan, total, args)
         if not rechecker.may_run:
             names = (name for each in chosen for name in rechecker.would_run(run_in(each)))
             print(f"culpable: {as_sentence(refusal_to_run(names))}", file=sys.stderr)
         return 0
-    if rechecker.may_run or not total:
+    if rechecker.may_run:
         print(f"culpable: {plan}", file=sys.stderr, flush=True)
     # Only the names in repairs and specs need a reading of their own, which an iterator forgoes.
     runs = chosen if repairs or options.agents else iter(chosen)
@@ -117,9 +121,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
 
         with rechecker.owning_the_process():
             found = run_sync(verify(rechecker, runs, replace(options, on_progress=show)))
-    found = concluded(found, reader.skipped, args.allow_unchecked)
-    print(json.dumps(found.to_dict()) if args.json else found)
-    status = 0 if found.passed else 1
+    status = _print_result(found, args, reader)
     is_the_command = sys.argv[1:2] == ["verify"]
     if rechecker.has_timed_out and is_the_command:
         # At exit Python waits for the threads of any pool, and one of those may never end.
@@ -127,6 +129,27 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
         sys.stderr.flush()
         os._exit(status)
     return status
+
+
+def _with_no_runs(args: argparse.Namespace, reader: inputs.RunReader, why: str) -> int:
+    """Says why no run was chosen, and returns the exit status."""
+    if args.dry_run:
+        _print_plan(why, 0, args)
+        return 0
+    print(f"culpable: {why}", file=sys.stderr)
+    counts: dict[str, int] = dict.fromkeys(FINDINGS, 0)
+    return _print_result(Verification(passed=False, **counts, causes=(), notes=()), args, reader)
+
+
+def _print_plan(plan: str, total: int, args: argparse.Namespace) -> None:
+    print(json.dumps({"runs": total, "replays": total * args.repeats}) if args.json else plan)
+
+
+def _print_result(found: Verification, args: argparse.Namespace, reader: inputs.RunReader) -> int:
+    """Prints the findings, and returns the exit status."""
+    found = concluded(found, reader.skipped, args.allow_unchecked)
+    print(json.dumps(found.to_dict()) if args.json else found)
+    return 0 if found.passed else 1
 
 
 class _Chosen:

@@ -7,8 +7,7 @@ from culpable._contracts.spec import Spec, named
 from culpable._model import Run, Step
 from culpable._model.run import is_tool, names_of_step
 from culpable._recording.callee import decorated_names
-from culpable._recording.outside import OutsideCall, call_listeners, outside_calls, run_listeners
-from culpable._recording.recording import Recording
+from culpable._recording.outside import OutsideCall, call_listeners, outside_calls, start_listeners
 from culpable._runtime.plans import is_own_work
 
 
@@ -78,20 +77,19 @@ def stopping_escapes(agents: Mapping[str, Spec], tell: Callable[[str], None]) ->
             raise Escaped(reason)
 
     def on_call(spec: Spec) -> None:
-        if _is_action(spec, agents):
+        if is_action(spec, agents):
             stop(f"{spec.name} was called")
 
-    def on_run(recording: Recording) -> None:
-        if not recording.replay:
-            stop("another run was begun")
+    def on_start() -> None:
+        stop("another run was begun")
 
     call_listeners.append(on_call)
-    run_listeners.append(on_run)
+    start_listeners.append(on_start)
     try:
         yield
     finally:
         call_listeners.remove(on_call)
-        run_listeners.remove(on_run)
+        start_listeners.remove(on_start)
 
 
 class Escaped(BaseException):
@@ -99,10 +97,11 @@ class Escaped(BaseException):
 
 
 def _actions(since: float, agents: Mapping[str, Spec]) -> Iterator[OutsideCall]:
-    return (call for call in outside_calls(since) if _is_action(call.spec, agents))
+    return (call for call in outside_calls(since) if is_action(call.spec, agents))
 
 
-def _is_action(spec: Spec, agents: Mapping[str, Spec]) -> bool:
+def is_action(spec: Spec, agents: Mapping[str, Spec]) -> bool:
+    """Returns whether a replay would hold back a call of this spec."""
     effects = _effects_of(spec, agents)
     has_tool_role = "tool" in (spec.role, agents.get(spec.name, spec).role)
     return True in effects or (has_tool_role and False not in effects)

@@ -2,7 +2,7 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _PROPERTY = "culpable_case"
 _INPUTS = "culpable_inputs"
+_FIXTURES = ("culpable_pipeline", "culpable_agents", "culpable_monitor")
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -49,6 +50,20 @@ def culpable_agents(culpable_pipeline: object) -> object:
 def culpable_monitor(culpable_pipeline: object) -> Monitor:
     """Gives the judge and the outcome check. The default is the graph's, or `Monitor()`."""
     return monitor_of(culpable_pipeline)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(fixturedef: "pytest.FixtureDef[Any]") -> Generator[None, Any, Any]:
+    """Keep the application from running while one of our fixtures imports it."""
+    if fixturedef.argname not in _FIXTURES:
+        return (yield)
+    from culpable._replay.imports import only_importing
+
+    try:
+        with only_importing(fixturedef.argname, stop=pytest.fail.Exception):
+            return (yield)
+    except InputError as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
