@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from culpable import Monitor
+from culpable import Monitor, read
 from culpable._cli import main
 
 APP = """
@@ -58,7 +58,7 @@ def script(tmp_path, monkeypatch):
 
 
 def nothing_happened():
-    return not Path("ledger").exists() and len(Monitor(record="runs").find()) == 1
+    return not Path("ledger").exists() and len(list(read("runs"))) == 1
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.exceptions import attach_to
 from culpable._monitor.publish import HostTrace, Tracer
-from culpable._recording.outside import note_ended, note_open
+from culpable._recording.outside import note_ended, note_open, note_start
 from culpable._recording.recording import Recording
 from culpable._recording.step import position
 from culpable._recording.tries import RunGuards
@@ -86,6 +86,8 @@ class LiveRun:
         self._trace: HostTrace | None = None
         outer = position.get()
         replay = outer.recording.replay if outer else None
+        if not replay:
+            note_start()
         options = config.recording_options
         if replay:
             options = replace(options, store=None, off=False)
