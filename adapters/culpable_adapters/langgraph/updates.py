@@ -40,6 +40,8 @@ def names_of(destinations: Iterable[Any]) -> tuple[str, ...]:
 
 def destinations_of(answer: Any, ends: dict[Any, str] | None) -> tuple[str, ...]:
     """The nodes that a router's answer leads to, by its edge's path map."""
+    if type(answer) is str:
+        return (_name_of(ends.get(answer, answer)) if ends else answer,)
     chosen = listed(answer)
     if ends:
         chosen = [ends.get(each, each) if _is_label(each) else each for each in chosen]
@@ -64,9 +66,9 @@ def choice_in(returned: Any) -> Any:
     """A router's answer, with each `Send` as data."""
     if isinstance(returned, Send):
         return {"node": returned.node, "arg": returned.arg}
-    return (
-        [choice_in(each) for each in returned] if isinstance(returned, list | tuple) else returned
-    )
+    if isinstance(returned, list | tuple):
+        return [choice_in(each) for each in returned]
+    return returned
 
 
 def keys_in(update: Any) -> Iterable[Any]:

@@ -9,7 +9,7 @@ or a tool is followed like any other.
 import functools
 import sys
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from langgraph.pregel import Pregel
 
@@ -20,6 +20,8 @@ _CONF = "configurable"
 _SCRATCHPAD = "__pregel_scratchpad"
 _RESUMING = "__pregel_resuming"
 _REACH = 4
+
+_OnLoop: TypeAlias = Callable[[Loop, Any], None]
 
 
 class LoopListener(Protocol):
@@ -134,9 +136,7 @@ class _LoopHook:
 
     __slots__ = ("count", "host", "on_loop")
 
-    def __init__(
-        self, count: Callable[..., int], on_loop: Callable[[Loop], None], host: Any
-    ) -> None:
+    def __init__(self, count: Callable[..., int], on_loop: _OnLoop, host: Any) -> None:
         self.count, self.on_loop, self.host = count, on_loop, host
 
     def __call__(self, *args: Any, **options: Any) -> int:
@@ -146,14 +146,14 @@ class _LoopHook:
                 break
             if frame.f_code.co_name == "__init__":
                 if hasattr(loop := frame.f_locals.get("self"), "after_tick"):
-                    self.on_loop(loop)
+                    self.on_loop(loop, self.host)
                 break
             frame = frame.f_back
         return self.count(*args, **options)
 
 
-def hook_loops_in(task: RawTask, on_loop: Callable[[Loop], None], host: object) -> None:
-    """Has `on_loop` called with the run loop of each graph that runs within `task`."""
+def hook_loops_in(task: RawTask, on_loop: _OnLoop, host: object) -> None:
+    """Has `on_loop` called with the run loop of each graph that runs within `task`, and `host`."""
     pad = task.config[_CONF][_SCRATCHPAD]
     object.__setattr__(pad, "subgraph_counter", _LoopHook(pad.subgraph_counter, on_loop, host))
 
@@ -181,7 +181,7 @@ def hook_loop_of(config: Any, on_loop: Callable[[Loop], None]) -> None:
     real = config[_CONF].get(_SCRATCHPAD)
     count = real.subgraph_counter if real else int
 
-    def restore_and_call(loop: Loop) -> None:
+    def restore_and_call(loop: Loop, _host: None) -> None:
         del loop.config[_CONF][_SCRATCHPAD]
         if real:
             loop.config[_CONF][_SCRATCHPAD] = real

@@ -184,7 +184,8 @@ def with_ends(branch: Any, ends: dict[Any, str]) -> Any:
 def with_path(writer: Any, branch: Any, path: Any) -> Any:
     """A copy of a conditional edge's writer that follows `branch`, and asks `path` the way."""
     branch = branch._replace(path=path)
-    func, afunc = (MethodType(each.__func__, branch) for each in (writer.func, writer.afunc))
+    func = MethodType(writer.func.__func__, branch)
+    afunc = MethodType(writer.afunc.__func__, branch)
     return as_class(writer, type(writer), func=func, afunc=afunc)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from culpable import Step
 from culpable._adapt import Position
 from culpable_adapters.langgraph.internals import pregel
-from culpable_adapters.langgraph.nodes import NodeSpecs
+from culpable_adapters.langgraph.nodes import NodeSpecs, StepDefinition
 from culpable_adapters.langgraph.tracking.ledger import Ledger
 
 GRAPH_PART = "part of the graph"
@@ -34,6 +34,10 @@ class GraphContext:
         self.last: tuple[int, ...] = () if here.previous is None else (here.previous,)
         """The steps of the latest superstep."""
         self.has_paused_task = False
+
+    def is_plumbing(self, definition: StepDefinition) -> bool:
+        """Whether a node or a router of this graph is the framework's own part of an agent."""
+        return definition.is_nested_plumbing if self.parent else definition.is_plumbing
 
     def innermost(self, step: Step, did_it: Callable[[Step], bool]) -> Step:
         """The innermost agent or tool within `step` that `did_it`, or else `step` itself.

@@ -36,18 +36,7 @@ def install_shims(
     node = task.node
     if guarded_specs:
         hear_every_tool(task.recording, task.context.node_specs.given)
-    parts: list[Any] = []
-    if definition := node.definition:
-        whole, shim = node.parts, NodeShim
-        if task.needs_guard(definition):
-            whole, shim = [definition.runnable], GuardedShim
-        if task.recording.replay:
-            from culpable_adapters.langgraph.replay import copy_for_replay
-
-            whole = [copy_for_replay(definition.runnable, task.context.graph, task.position_inside)]
-        for each in whole:
-            parts.append(shim(task, definition, each))
-        parts[0].is_first = parts[-1].is_last = True
+    parts = _shims_of_node(task, node.definition) if node.definition else []
     writers = node.writers
     if node.routers:
         writers = list(writers)
@@ -55,8 +44,24 @@ def install_shims(
             writers[place] = BranchShim(task, router, writers[place], failures)
     if parts or node.routers:
         pregel.run_instead(task.raw, parts, writers)
-        hooks.hook_loops_in(task.raw, lambda loop: join(loop, task), task)
+        hooks.hook_loops_in(task.raw, join, task)
         task.is_shimmed = True
+
+
+def _shims_of_node(task: Task, definition: StepDefinition) -> list[Any]:
+    """Returns a shim for each link of a node's chain, or one for all if it may be held back."""
+    runnables, kind = task.node.parts, NodeShim
+    if task.needs_guard(definition):
+        runnables, kind = [definition.runnable], GuardedShim
+    if task.recording.replay:
+        from culpable_adapters.langgraph.replay import copy_for_replay
+
+        runnables = [copy_for_replay(definition.runnable, task.context.graph, task.position_inside)]
+    shims = []
+    for runnable in runnables:
+        shims.append(kind(task, definition, runnable))
+    shims[0].is_first = shims[-1].is_last = True
+    return shims
 
 
 class _Shim(Runnable[Any, Any]):

@@ -38,7 +38,8 @@ class SilentFailures:
             record = attempt.step.record
             if attempt.step.index is None or record.ending != "returned":
                 continue
-            if attempt.returned is not attempt.update and _is_for_a_parent(task, attempt):
+            is_plain = attempt.returned is attempt.update or type(attempt.returned) is str
+            if not is_plain and _is_for_a_parent(task, attempt):
                 continue
             if attempt is task.attempt and context.has_keys:
                 keys = keys_in(attempt.update)

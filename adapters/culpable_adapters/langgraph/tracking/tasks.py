@@ -134,7 +134,7 @@ class Task:
             after=after,
             routes=definition.routes,
             enforces=GUARDS if is_node else (),
-            plumbing=definition.is_nested_plumbing if context.parent else definition.is_plumbing,
+            plumbing=context.is_plumbing(definition),
         )
         attempt = Attempt(definition, step, state)
         attempts.append(attempt)
@@ -145,10 +145,11 @@ class Task:
     def needs_guard(self, definition: StepDefinition) -> bool:
         """Whether the node's steps will have a guard, with all that `agents=` says of it."""
         spec, context = definition.spec, self.context
-        is_plumbing = definition.is_nested_plumbing if context.parent else definition.is_plumbing
-        for overlay in (context.node_specs.wildcard, self.recording.overlay):
-            if overlay:
-                spec = overlay.over(spec, not is_plumbing or isinstance(self, CallTask))
+        wildcard, overlay = context.node_specs.wildcard, self.recording.overlay
+        if wildcard or overlay:
+            may_be_agent = not context.is_plumbing(definition) or isinstance(self, CallTask)
+            for each in filter(None, (wildcard, overlay)):
+                spec = each.over(spec, may_be_agent)
         if self.recording.guards and spec.acts:
             return True
         return spec.may_stop and self.recording.needs_guard(spec)

@@ -112,9 +112,12 @@ def _copy(value: Any, texts: list[str], depth: int) -> Json:
             if item.bit_length() > 64:
                 return None
         elif kind is dict or kind is list:
-            if not depth or (inner := _copy(item, texts, depth - 1)) is None:
+            if not item:
+                copy[at] = kind()
+            elif depth and (inner := _copy(item, texts, depth - 1)) is not None:
+                copy[at] = inner
+            else:
                 return None
-            copy[at] = inner
         elif not (isfinite(item) if kind is float else item is None or kind is bool):
             return None
     return copy
