@@ -1,10 +1,11 @@
 """Lets a replay answer for a step that a framework, and not a decorator, is about to run."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from culpable._adapt import OpenStep
-from culpable._adapt.replay import Call
+from culpable._adapt.replay import Call, CallOverrides
 
 
 class Unsteerable(BaseException):
@@ -31,7 +32,15 @@ def _as_usual(*_: Any, **__: Any) -> None:
     raise AssertionError("Only its framework can run this step.")
 
 
-vars(_as_usual)["culpable_reported"] = True  # A replay lets such a step run where it may.
+overrides_in_force: ContextVar[Callable[[OpenStep, Call], CallOverrides]] = ContextVar(
+    "culpable_overrides", default=CallOverrides
+)
+"""Makes the overrides of the step that is about to run. Whoever calls a tool may know better."""
+
+vars(_as_usual).update(
+    culpable_reported=True,  # A replay lets such a step run where it may.
+    culpable_overrides=lambda step, call: overrides_in_force.get()(step, call),
+)
 
 
 def _as_refused(*_: Any, **__: Any) -> None:

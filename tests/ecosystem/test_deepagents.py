@@ -1,8 +1,9 @@
 import pytest
 from langchain.agents import create_agent
+from langchain_core.tools import tool
 from tests.adapters.langchain.scripted import says
 
-from culpable import agent, grounded
+from culpable import Monitor, agent, grounded
 from culpable_adapters.langgraph import watch
 
 deepagents = pytest.importorskip("deepagents", reason="it needs the packages of .ci/ecosystem")
@@ -23,3 +24,29 @@ async def test_a_subagent_goes_by_its_own_name(form, reply, cause):
     assert verdict.status == ("attributed" if cause else "unchecked")  # Nothing checks the lead.
     assert [check.status for check in verdict.checks] == ["fail" if cause else "pass"]
     assert (verdict.cause and verdict.cause.agent) == cause
+
+
+def test_a_rerun_enters_a_subagent_and_holds_back_its_tools():
+    paid = []
+
+    @tool
+    def refund(amount: int) -> str:
+        """Pays money back."""
+        paid.append(amount)
+        return "paid"
+
+    def build(amount, task):
+        model = says([("refund", {"amount": amount})], "Refunded.")
+        refunds = {"name": "refunds", "description": "Refunds.", "system_prompt": "Refund."}
+        lead = says([("task", {"subagent_type": "refunds", "description": task})], "Done.")
+        subagents = [refunds | {"model": model, "tools": [refund]}]
+        return watch(deepagents.create_deep_agent(lead, subagents=subagents))
+
+    def pays_40(run):
+        return [step.input for step in run.steps if step.agent == "refund"] == [{"amount": 40}]
+
+    monitor = Monitor(outcome=pays_40, replayable=True)
+    good, bad = (build(n, "Refund A1.").invoke({"messages": "Refund A1."}).run for n in (40, 90))
+    assert monitor.verify(good, build(40, "Please refund A1.")).still_good == 1
+    assert monitor.verify(bad, build(40, "Refund A1.")).fixed == 1
+    assert paid == [40, 90]

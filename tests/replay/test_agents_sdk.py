@@ -96,3 +96,28 @@ async def test_what_acts_at_the_provider_is_never_run_again(tools, options):
     today = sdk.Agent("chat", model=model(AssertionError("it was called")), tools=tools)
     found = await Monitor().averify(run, lambda text: Runner().run(today, text, **options))
     assert found.unchecked == 1 and "a replay" in str(found)
+
+
+@pytest.mark.parametrize("wrap", [lambda agent: agent, sdk.handoff])
+async def test_a_rerun_follows_a_handoff_and_holds_back_the_tools_beyond_it(wrap):
+    paid = []
+
+    @sdk.function_tool
+    def refund(amount: int) -> str:
+        paid.append(amount)
+        return "paid"
+
+    def paying(amount):
+        turns = [("refund", {"amount": amount})], "Done."
+        billing = sdk.Agent("billing", model=model(*turns), tools=[refund])
+        hands_off = model([("transfer_to_billing", {})])
+        triage = sdk.Agent("triage", model=hands_off, handoffs=[wrap(billing)])
+
+        async def pipeline(ticket):
+            return await Runner().run(triage, ticket)
+
+        return pipeline
+
+    run = await paying(40)("Refund A1")
+    assert (await Monitor().averify(run, paying(40))).still_good == 1
+    assert ((await Monitor().averify(run, paying(90))).changed, paid) == (1, [40])

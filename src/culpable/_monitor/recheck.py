@@ -336,7 +336,8 @@ def _of_failing_run(rerun: _Rerun) -> Recheck:
     if held:
         return rerun.found(
             "unchecked",
-            f"its cause is a step that was held back, {held.label}; stand in for it with "
+            f"its cause is a step that was held back, {held.label}: "
+            f"{shortened(_why_bad(today), 220)}; stand in for it with "
             "Repair.function or, if it only reads, give it effects=False so that it runs",
         )
     if rerun.doubt:

@@ -11,13 +11,13 @@ import inspect
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from typing import Any
 
 import wrapt
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool, ToolException
-from langgraph.constants import END
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
@@ -25,12 +25,15 @@ from culpable._adapt import Position, Recording, current, standing_at
 from culpable._adapt.replay import Unusable, note_missing, rebuilt
 from culpable._adapt.specs import callee_of, is_own_module, names_in
 from culpable._adapt.values import Json, is_result
-from culpable_adapters._steering import Answered, Unsteerable, is_disarmed
+from culpable_adapters._steering import Answered, Unsteerable, is_disarmed, overrides_in_force
 from culpable_adapters.langchain.replies import tool_message
+from culpable_adapters.langgraph.replay.commands import ReplayedCall
 from culpable_adapters.langgraph.replay.target import isolated
 
 _DEEPEST = 6
 _WIDEST = 500
+
+_under_way: ContextVar[ReplayedCall] = ContextVar("culpable_replayed_call")
 
 
 def copy_for_replay(runnable: Any, graph: Any, inside: Callable[[], Position]) -> Any:
@@ -146,26 +149,28 @@ class _Copier:
 
         def run(*args: Any, **options: Any) -> Any:
             call_id = options.get("tool_call_id")
+            replayed = ReplayedCall(tool, self._graph, call_id)
             try:
-                with self._in_replay(), _fit_for(twin, args, options) as called:
-                    return _with_call_id(kind.run(called, *args, **options), call_id)
+                with self._in_replay(), _during(replayed), _fit_for(twin, args, options) as called:
+                    return _with_call_id(kind.run(called, *args, **options), replayed)
             except (Answered, ToolException) as stop:
-                return self._reply(stop, tool, call_id)
+                return self._reply(stop, replayed)
 
         async def arun(*args: Any, **options: Any) -> Any:
             call_id = options.get("tool_call_id")
+            replayed = ReplayedCall(tool, self._graph, call_id)
             try:
-                with self._in_replay(), _fit_for(twin, args, options) as called:
-                    return _with_call_id(await kind.arun(called, *args, **options), call_id)
+                with self._in_replay(), _during(replayed), _fit_for(twin, args, options) as called:
+                    return _with_call_id(await kind.arun(called, *args, **options), replayed)
             except (Answered, ToolException) as stop:
-                return self._reply(stop, tool, call_id)
+                return self._reply(stop, replayed)
 
         # A decorated function answers for itself, and only its `Command` has to be made anew.
         def call(function: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
-            return self._from_record(function(*args, **kwargs))
+            return _from_record(function(*args, **kwargs))
 
         async def acall(function: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
-            return self._from_record(await function(*args, **kwargs))
+            return _from_record(await function(*args, **kwargs))
 
         for name, wrapper in (("func", call), ("coroutine", acall)):
             if callee_of(own.get(name)):
@@ -173,15 +178,11 @@ class _Copier:
         own.update(run=run, arun=arun)
         return twin
 
-    def _from_record(self, output: Any) -> Any:
-        here = current()
-        step = here.parent if here else None
-        return self._as_command(output, step.record.goto) if step and step.instead else output
-
-    def _reply(self, stop: Answered | ToolException, tool: BaseTool, call_id: str | None) -> Any:
+    def _reply(self, stop: Answered | ToolException, replayed: ReplayedCall) -> Any:
         """What the tool's caller got the first time."""
+        tool, call_id = replayed.tool, replayed.call_id
         if isinstance(stop, Answered):
-            output = _with_call_id(self._as_command(stop.output, stop.goto), call_id)
+            output = _with_call_id(_as_command(stop.output, replayed), replayed)
         elif tool.handle_tool_error:
             error = ToolMessage(str(stop), tool_call_id="", status="error")
             output = str(stop) if call_id is None else error
@@ -195,12 +196,35 @@ class _Copier:
             reply.artifact = _recorded_artifact(reply, self._inside().recording)
         return reply
 
-    def _as_command(self, output: Any, goto: tuple[str, ...]) -> Any:
-        """A tool's `Command`, rebuilt from its recorded update and `goto`, or else `output`."""
-        if not (goto or _last_reply(output)):
-            return output
-        is_outside = any(name not in (*self._graph.nodes, END) for name in goto)
-        return Command(update=output, goto=list(goto), graph=Command.PARENT if is_outside else None)
+
+@contextmanager
+def _during(replayed: ReplayedCall) -> Iterator[None]:
+    """Within this block, `replayed` is the tool call that is under way."""
+    call_token = _under_way.set(replayed)
+    overrides_token = overrides_in_force.set(replayed.overrides)
+    try:
+        yield
+    finally:
+        overrides_in_force.reset(overrides_token)
+        _under_way.reset(call_token)
+
+
+def _from_record(output: Any) -> Any:
+    """What a decorated tool's function is to return, given what its decorator answered."""
+    here = current()
+    replayed = _under_way.get(None)
+    if replayed and here and here.parent and here.parent.instead:
+        return _as_command(output, replayed)
+    return output
+
+
+def _as_command(output: Any, replayed: ReplayedCall) -> Any:
+    """The tool's recorded `Command`, or one for a repair that is an update, or else `output`."""
+    if replayed.command:
+        return replayed.command
+    if replayed.is_repaired and _last_reply(output):
+        return Command(update=output)
+    return output
 
 
 @contextmanager
@@ -261,10 +285,12 @@ def _tool_messages_in(value: Json) -> Iterator[dict[str, Json]]:
             yield from _tool_messages_in(item)
 
 
-def _with_call_id(output: Any, call_id: str | None) -> Any:
-    """`output`, with the reply in its `Command` given the call's id in this run."""
-    if call_id and isinstance(output, Command) and (reply := _last_reply(output.update)):
-        reply.tool_call_id = call_id
+def _with_call_id(output: Any, replayed: ReplayedCall) -> Any:
+    """`output`, with the reply in a repair's `Command` given the call's id in this run."""
+    if replayed.call_id and replayed.is_repaired and isinstance(output, Command):
+        reply = _last_reply(output.update)
+        if reply:
+            reply.tool_call_id = replayed.call_id
     return output
 
 
