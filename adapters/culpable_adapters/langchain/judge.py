@@ -28,12 +28,15 @@ class LangChainJudge(ChatJudge):
 
     `Monitor(judge=chat_model)` makes one for you. Make it yourself to change a limit.
 
+    It marks prompts for Anthropic's and Bedrock's caches. It copes with a model that has no system
+    role, and with a server that silently cuts a prompt.
+
     Args:
         chat_model: Any LangChain chat model, or a runnable that takes messages as one does.
 
     Example:
-        >>> judge = LangChainJudge(init_chat_model("openai:gpt-4.1-mini"))
-        >>> judge.max_chars = 30_000
+        judge = LangChainJudge(init_chat_model("openai:gpt-4.1-mini"))
+        judge.max_chars = 30_000
     """
 
     def __init__(self, chat_model: Runnable[LanguageModelInput, Any]) -> None:

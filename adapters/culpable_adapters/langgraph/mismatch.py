@@ -23,6 +23,10 @@ class Mismatch:
     """A handoff where something that the producer declares would break what the consumer takes.
 
     `mismatches` returns these. Each prints as one line.
+
+    Example:
+        for mismatch in mismatches(app):
+            print(mismatch.producer, mismatch.consumer, mismatch.path, mismatch.reason)
     """
 
     producer: str | None
@@ -30,7 +34,9 @@ class Mismatch:
     consumer: str | None
     """`None` for the graph itself: its state, or an edge's routes."""
     path: str
+    """The field that may break the contract. Empty for the value as a whole."""
     reason: str
+    """How it may break, such as `may be 'refunds', expected 'billing'`."""
 
     def __str__(self) -> str:
         place = " -> ".join(filter(None, (self.producer or "state", self.consumer)))
@@ -42,12 +48,16 @@ def mismatches(graph: Any) -> list[Mismatch]:
 
     Nothing is run. What a node does not declare is not held against it.
 
+    A producer declares its output with `returns`, its return annotation or a `Literal` in the
+    state. A consumer declares its input with `accepts`, and a router that only returns a field does
+    so with its path map. Listed values, types, required fields, bounds and undeclared keys are
+    compared. Patterns and validators are not.
+
     Args:
         graph: What `watch` returned.
 
     Example:
-        def test_the_handoffs_fit():
-            assert mismatches(watch(graph)) == []
+        assert mismatches(watch(graph)) == []
     """
     settings = settings_of(graph)
     if settings is None:

@@ -37,8 +37,9 @@ def watch(
 ) -> G:
     """Returns a copy of `graph` that behaves the same, and ends each run with a verdict.
 
-    The verdict is an attribute of the returned state or stream. Watching a watched graph again
-    keeps the settings that are not given.
+    The verdict is an attribute of the returned state or stream. A copy or a pickle of the state
+    is a plain `dict`, and a stream that its reader left is never `passed`. Watching a watched graph
+    again keeps the settings that are not given.
 
     Args:
         graph: A compiled graph, or an `@entrypoint`. It is not changed.
@@ -50,11 +51,41 @@ def watch(
     Raises:
         TypeError: If `graph` is not compiled, or another argument has the wrong type.
         ValueError: If `output` or `agents` names something that the graph lacks.
+        RuntimeError: If the monitor is strict, and this release of LangGraph fails the self-test.
 
     Example:
         app = watch(builder.compile(), Monitor(record="runs"), output="reply")
         state = app.invoke({"ticket": "I want a refund"})
         print(state["reply"], state.verdict)
+
+    Steps:
+        A node's input is the state, or the argument of a `Send`. Its output is its update, and a
+        `Command` also fills `step.goto`. Each attempt under a `RetryPolicy` is a step, and so is a
+        node that the cache answered for. A named graph that a tool runs is a step under its `name`
+        or `run_name`. A spec applies to every step of its name, at any depth, and overrides the
+        node's own `@agent`. Inside another run, the graph adds its steps to that run and returns a
+        plain state.
+
+        A node has read the keys that it asks for with `state["k"]`, `get` or `in`, and the
+        attributes that its code names on a dataclass or a pydantic model. A `ToolNode` reads only
+        the messages, unless a tool is given the state. A node is never cleared as unread if it
+        changes the state in place or uses the graph's store.
+
+        If the self-test fails, cached nodes are not recorded, a graph that a tool runs is a step
+        only if `agents` names it, and unknown names in `agents` go unnoticed.
+
+    Pauses:
+        A value that a person supplies during a pause counts as input, so no step is blamed for it.
+        A resume that LangGraph refuses leaves the run `paused`. Paused runs are matched by graph
+        name and thread, so name graphs that share a thread with `compile(name=...)`. `run.context`
+        keeps the call's `context`, your keys in `configurable` and the answers to interrupts,
+        redacted, and `verify` gives them to the graph again.
+
+    Servers:
+        A `run_id` in the config goes to `run.aliases`. With `culpable_verdict` set in
+        `configurable`, the client gets `verdict.to_dict()` under that key. It comes in a last
+        `custom` chunk or custom event, or else in a last `values` chunk if the run returned. It may
+        still be `pending`.
     """
     _refuse_misuse(graph, monitor, agents)
     given = {name: _spec(name, value) for name, value in (agents or {}).items()}

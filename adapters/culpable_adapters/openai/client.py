@@ -11,22 +11,31 @@ Client = TypeVar("Client", bound=OpenAI | AsyncOpenAI)
 
 
 def wrap(client: Client) -> Client:
-    """A twin of `client` that records Chat Completions and Responses calls made within a run.
+    """Returns a copy of `client` that records its Chat Completions and Responses calls as steps.
 
-    It shares the client's settings and connections. `client` itself stays as it is.
+    The copy shares the client's settings and connections, and `client` itself records nothing.
+    `create`, `parse` and `stream` are recorded, also through `with_options`, `with_raw_response`
+    and `with_streaming_response`. `responses.retrieve` and WebSocket connections are not.
+
+    A step's input is the messages, or the input items with `instructions` as a system message. Its
+    output is the assistant's message (a list if there are several choices), or the output items.
+    Tools that the provider runs, such as web search, appear only in that output. A call that
+    another adapter also records is one step.
+
+    A stream keeps its type, and its step ends when it does. If you close or drop it early, the step
+    is `cancelled` and holds the text so far. If it is still open when the run ends, the step is
+    `cancelled` with no output.
 
     Args:
         client: An `OpenAI` or `AsyncOpenAI` client, or one of their Azure forms.
 
     Example:
-        ```python
         client = wrap(OpenAI())
 
 
         @agent
         def draft(ticket):
             return client.responses.create(model="gpt-4.1-mini", input=ticket).output_text
-        ```
     """
     if isinstance(client, _Recorded | _AsyncRecorded):
         return client

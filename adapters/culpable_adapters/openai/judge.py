@@ -49,12 +49,18 @@ _TOO_MANY = re.compile("too large|at most|less than or equal|valid range")
 class OpenAIJudge(ChatJudge):
     """A judge on OpenAI or any compatible server.
 
+    If the server refuses `temperature`, `max_tokens`, `response_format` or a system message, the
+    judge asks again without it. If the server's token count shows that it silently cut the prompt,
+    as Ollama does, the judge asks again in smaller pieces. To avoid that second request, raise the
+    server's context or set `judge.max_chars` to about twice its tokens. Requests to OpenAI carry a
+    `prompt_cache_key`.
+
     Args:
         model: The model's name on that server.
         client: An `OpenAI` or an `AsyncOpenAI`, whose own timeout and retries hold. Without one,
             `OPENAI_API_KEY` and `OPENAI_BASE_URL` say where to ask.
-        max_tokens: The longest reply, with the model's thinking. Without it, the bound starts low
-            and rises once a reply is cut off.
+        max_tokens: The longest reply, with the model's thinking. Without it, the limit starts at
+            2,048 for a rubric and 8,192 for a review, and rises to 16,000 for a model that thinks.
 
     Example:
         client = OpenAI(base_url="http://localhost:11434/v1", api_key="unused")

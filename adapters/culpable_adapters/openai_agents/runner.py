@@ -45,11 +45,31 @@ class Runner:
         agents: Specs by the name of an agent, a tool, a guardrail or a handoff's tool.
 
     Example:
-        ```python
         runner = Runner(Monitor(), agents={"refund": agent(effects=True)})
         result = await runner.run(billing, "My order never came.")
         print(result.verdict)
-        ```
+
+    Steps:
+        An agent's step lasts until it finishes or hands off, and its model calls, tools and
+        handoffs are its children. Its input is the conversation as it first saw it, and its
+        `returns` applies to its final output. To check what a handoff carries, give `accepts` to
+        the handoff's name, such as `transfer_to_billing`. A guardrail is a step if it tripped,
+        raised or is named in `agents`. It comes last, since the SDK reports it only at the end. A
+        session's id becomes `run.thread`.
+
+        Strict mode raises before the tool runs or the next agent's model is called, but after
+        `on_handoff`. A replay gets a session in memory with the recorded turns, and stops with a
+        gap at `conversation_id`. Hosted tools other than MCP, such as web search, run again at
+        OpenAI.
+
+    Blame:
+        A tool that raised or timed out is blamed, unless a later call of it worked. Arguments that
+        a tool refused are blamed on the agent that wrote them. A tripped input guardrail is blamed
+        on the run's input, or on the step that passed it on. A tripped output guardrail and too
+        many turns are blamed on the agent that was at work.
+
+        Two failures are not found: a handoff's error that a `failure_error_function` swallows, and
+        an unknown tool under `tool_not_found_behavior="return_error_to_model"`.
     """
 
     hooks: ClassVar[sdk.RunHooks[Any]] = Hooks()
@@ -98,7 +118,8 @@ class Runner:
     ) -> "_StreamedResult":
         """Call the SDK's `Runner.run_streamed`, with its arguments.
 
-        The result has its `verdict` once `stream_events()` has ended, or the unread run has.
+        The result has a `verdict` once `stream_events()` has ended. If you never read the events,
+        it has one when the run ends.
         """
         for name, spec in self._specs.given.items():
             if spec.retries:

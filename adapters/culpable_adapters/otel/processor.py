@@ -28,6 +28,21 @@ _latest_run: ContextVar["weakref.ref[Recording] | None"] = ContextVar("culpable_
 class VerdictProcessor(SpanProcessor):
     """A span processor that gives a verdict on each trace with agent, tool or model spans.
 
+    A run is all the spans below one root span in this process. Two requests that share a caller's
+    trace are two runs, and the trace id finds the later one. Spans of a run that a monitor already
+    records are left out, as are those of judges, checks and `on_verdict`. A trace that your sampler
+    drops is never seen. A run from here is replayed on a function only if each of its tools is
+    decorated or has `effects=False`.
+
+    Memory is bounded, and `culpable.fault` warnings count what is lost:
+
+    - Open traces may hold 50 MB of content, and so may those that wait to be read. Past that,
+      traces lose their content. They still get a verdict, with a gap.
+    - Past 50,000 open spans, the trace that has been quiet longest is dropped, with no verdict. So
+      is a trace of over 25,000 spans, and a new trace while 50,000 spans wait to be read.
+    - If a span is still open 10 quiet minutes after its root ended, the trace gets its verdict,
+      with a gap.
+
     Args:
         monitor: What judges, logs and stores the runs. The default is `Monitor()`.
         agents: Specs by the names of agents and tools, as for `Monitor.diagnose`.

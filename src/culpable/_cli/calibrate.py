@@ -20,6 +20,11 @@ from culpable._runtime.plans import Batch, Plan, run_sync
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "A case needs rubric, output and expected (pass or fail). It may have id, input, kind, "
+        "agent, reference and the other fields of a Question. A file can also be one JSON array. "
+        "An unanswered case counts as wrong."
+    )
     parser.add_argument(
         "cases",
         nargs="+",

@@ -29,6 +29,12 @@ _Row: TypeAlias = dict[str, Any]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "It prints a row for each producer, consumer and field that breaks a contract, and counts "
+        "the calls that each function in requires= would have blocked. It exits with 1 if there "
+        "are any, and with 2 if nothing applies to any step. Rubrics, and values that were cut or "
+        "redacted, are listed as unchecked."
+    )
     inputs.add_paths(parser)
     inputs.add_agents(parser, required=True)
     scheduler.add_scheduler(parser)

@@ -31,6 +31,11 @@ _CAUSES_SHOWN = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "A bad line or document is skipped with a warning. The exit status is 2 if nothing could "
+        "be read, or if a file that you named gave nothing. With --scheduler, the files of a "
+        "worker that dies are done again, so a judge may be paid twice for them."
+    )
     inputs.add_paths(parser)
     parser.add_argument(
         "--failed", action="store_true", help="the runs are known to be bad: look for the cause"

@@ -24,20 +24,46 @@ def add_filters(parser: argparse.ArgumentParser, one_run: str) -> None:
     """`one_run` says what `--run` does."""
     add = parser.add_argument_group("which runs").add_argument
     add("--run", dest="id", metavar="ID", help=f"{one_run}; a unique part of its id will do")
-    add("--status", action="extend", type=_statuses, help="with one of these, by commas")
-    add("--agent", action="append", metavar="NAME", help="in which this agent ran")
-    add("--cause", metavar="NAME", help="whose cause is this agent, or a handoff from it")
+    add(
+        "--status",
+        action="extend",
+        type=_statuses,
+        help="with one of these statuses, separated by commas",
+    )
+    add(
+        "--agent",
+        action="append",
+        metavar="NAME",
+        help="in which this agent ran, under this name or an alias; repeat it to require several",
+    )
+    add(
+        "--cause",
+        metavar="NAME",
+        help="whose cause is this agent, or a handoff from it; `input` is the run's input",
+    )
     add(
         "--fingerprint",
         action="append",
         type=_fingerprint,
-        help="with this cause, as the log and score name it; its start will do",
+        help="with this cause, as the log and score name it; its start will do; "
+        "repeat it to allow several",
     )
-    add("--text", action="append", type=_text, help="that hold this text, in any case")
+    add(
+        "--text",
+        action="append",
+        type=_text,
+        help="that hold this text, in any case, in a value, error, reason, comment, name or id; "
+        "repeat it to require several",
+    )
     add("--thread", metavar="ID", help="the turns of this thread")
-    add("--tag", action="append", help="with this tag")
+    add("--tag", action="append", help="with this tag; repeat it to require several")
     add_where(add)
-    add("--since", type=_time, metavar="TIME", help="such as 2h, 7d or 2026-03-01T09:00 (UTC)")
+    add(
+        "--since",
+        type=_time,
+        metavar="TIME",
+        help="started since this time, such as 2h, 7d or 2026-03-01T09:00 (UTC)",
+    )
     add("--until", type=_time, metavar="TIME", help="started before this time")
 
 

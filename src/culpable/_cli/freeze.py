@@ -17,6 +17,14 @@ from culpable.testing._case import SUFFIX, GrowingCase, cannot_run, case_of, loa
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Runs of one pipeline with the same fingerprint share a case, which keeps five distinct "
+        "inputs and any run named with --run. Freezing again counts only new runs, and keeps your "
+        "edits. To run the cases with pytest, define the fixture culpable_pipeline in a "
+        "conftest.py, and if need be culpable_monitor (the judge and outcome check) and "
+        "culpable_agents (the specs). A case fails where verify would call its run changed or "
+        "unchecked. A renamed agent must list its old name in aliases."
+    )
     inputs.add_paths(parser)
     parser.add_argument(
         "-o", "--output", default="tests/cases", metavar="FOLDER", help="default: tests/cases"

@@ -26,6 +26,13 @@ _DATA = (".json", ".jsonl", ".ndjson", ".gz")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Failures and drift leave the exit status 0. The page needs JavaScript and a browser from "
+        "2024 or later. It lists up to 5,000 runs, and draws up to 32 agents and 72 handoffs. "
+        "Where it leaves something out, it gives the command that prints it. In its search, a run "
+        "must hold every word, and quotes keep a phrase together. The arrow keys move between "
+        "steps, and Escape closes a run."
+    )
     inputs.add_paths(parser)
     parser.add_argument(
         "-o",

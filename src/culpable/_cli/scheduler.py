@@ -46,7 +46,8 @@ def add_scheduler(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scheduler",
         metavar="ADDRESS",
-        help="spread the files over this Dask cluster, whose workers can reach the same paths",
+        help="spread the files over this Dask cluster, whose workers have the same release of "
+        "culpable, reach the same paths and can import --agents",
     )
 
 

@@ -25,6 +25,13 @@ from culpable._scores.scorecard import scores_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "PATH can also be a saved scorecard. With --agents, every run is diagnosed again. --where "
+        "does not apply to the baseline. A gate applies to every row, however few runs it has, and "
+        "fails if nothing that it covers passed a check. --baseline also fails if it shares no "
+        "agent with the runs. A judged cause is said to begin with a new prompt if the old one "
+        "went out of use and the cause is now at least five times as common."
+    )
     inputs.add_paths(parser)
     add_baseline(parser)
     inputs.add_agents(parser)

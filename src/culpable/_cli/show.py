@@ -21,6 +21,12 @@ from culpable._scores import verdict_on
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Several runs are listed, oldest first. One run is drawn as a tree, where > marks the "
+        "field at fault. Long values and runs of over 200 steps are folded. A run with no stored "
+        "verdict is diagnosed by code alone. If nothing matches, the exit status is still 0. "
+        "COLUMNS sets the width, and NO_COLOR turns colour off."
+    )
     inputs.add_paths(parser)
     add_filters(parser, "draw this run")
     add = parser.add_argument_group("what to print").add_mutually_exclusive_group().add_argument

@@ -12,6 +12,12 @@ from culpable._scores.baseline.suggest import module_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "PATH can also be a saved scorecard. Types, fields and labels become contracts. Carried "
+        "values, sums, upper limits and lists that are never empty become checks, at most four for "
+        "an agent. The only recorded text in the module is the names of agents and fields, and "
+        "sets of 2 to 24 short labels under keys that suggest no secret and no person."
+    )
     inputs.add_paths(parser)
     scheduler.add_scheduler(parser)
     parser.set_defaults(agents=None)

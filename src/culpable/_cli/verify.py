@@ -29,6 +29,11 @@ from culpable._runtime.plans import run_sync
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Models are really called, and a judge reads each rerun as it would a live run. Only the "
+        "chosen runs are checked for new breaks. By default, the exit status is 0 only if every "
+        "run is fixed or still good."
+    )
     inputs.add_paths(parser)
     add = parser.add_argument
     add(
@@ -47,7 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--replayable",
         action="store_true",
-        help="declare that all that acts on the world is a tool or has effects=True; "
+        help="declare that every step which acts on the world is a tool or has effects=True; "
         "nothing runs without this, Monitor(replayable=True) or CULPABLE_REPLAYABLE=1",
     )
     add(
@@ -55,7 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=numbers.whole,
         default=0,
         metavar="N",
-        help="how many unchecked runs still pass (default: 0)",
+        help="let up to N runs be unchecked, if some other run was checked (default: 0)",
     )
     add(
         "--timeout",
@@ -74,7 +79,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--concurrency", type=numbers.count, default=1, metavar="N", help="run N at a time")
     add("--dry-run", action="store_true", help="say how many runs it would make, and make none")
-    add("--json", action="store_true", help="print one object")
+    add(
+        "--json",
+        action="store_true",
+        help="print one object: passed, the six counts, notes, and causes with 20 runs of each",
+    )
     add_filters(parser, "just this run")
 
 

@@ -34,6 +34,10 @@ def grounded(step: Step) -> bool:
     of agents inside it. Other spellings, other units, rounding and simple arithmetic all pass.
     Use it on steps that report facts, and not on those that look things up or mint ids.
 
+    It also covers times and email addresses, and the arguments of the step's tool calls count as
+    output. It reads JSON and CSV inside text, and knows the names of months and numbers only in
+    English.
+
     Args:
         step: The step to check. The monitor passes it.
 

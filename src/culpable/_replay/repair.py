@@ -36,7 +36,11 @@ class Repair:
 
     @classmethod
     def output(cls, agent: str | int, value: object) -> "Repair":
-        """Returns a repair by which the agent returns `value` instead.
+        """Returns a repair that replaces the agent's output with `value`.
+
+        A node keeps its `goto`, unless `value` is a `Command`. A step that writes in place still
+        runs first. If it returns nothing, a mapping in `value` is laid over the argument or the
+        `self` that it changes.
 
         Args:
             agent: An agent's name, or a step's index.
@@ -64,7 +68,10 @@ class Repair:
 
     @classmethod
     def route(cls, agent: str | int, to: str) -> "Repair":
-        """Returns a repair by which the run goes elsewhere after the agent.
+        """Returns a repair that sends the run to `to` after the agent.
+
+        A graph goes to `to` and nowhere else. A function returns `to`, or has it put in the field
+        that named its route.
 
         Args:
             agent: An agent's name, or a step's index.
@@ -79,7 +86,9 @@ class Repair:
 
     @classmethod
     def remove(cls, agent: str | int) -> "Repair":
-        """Returns a repair by which a node writes nothing, and a function returns its input.
+        """Returns a repair that skips the agent.
+
+        A node then writes nothing, and a function returns its input.
 
         Args:
             agent: An agent's name, or a step's index.
@@ -91,10 +100,13 @@ class Repair:
 
     @classmethod
     def function(cls, agent: str | int, function: Callable[..., object]) -> "Repair":
-        """Returns a repair by which `function` runs in the agent's place, on its arguments.
+        """Returns a repair that runs `function` in place of the agent, on the same arguments.
 
         It is held to the agent's contracts and checks. In place of an agent with `effects=True`,
         it runs only if it has `effects=False` itself.
+
+        It runs even in place of a tool, and gets `self` if it names that parameter. In a graph it
+        runs as a node would, and counts as reading every key.
 
         Args:
             agent: An agent's name, or a step's index.

@@ -40,7 +40,10 @@ def culpable_pipeline() -> object:
 
 @pytest.fixture
 def culpable_agents(culpable_pipeline: object) -> object:
-    """Today's specs. The default is the graph's, or the agents in the pipeline's module."""
+    """Today's specs: a mapping of them, a list of decorated functions or a module.
+
+    The default is the graph's, or the agents in the pipeline's module.
+    """
     if hasattr(type(culpable_pipeline), "__culpable_specs__"):
         return culpable_pipeline
     return sys.modules.get(getattr(culpable_pipeline, "__module__", ""), {})

@@ -37,9 +37,14 @@ _EDGES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Weights:
-    """How much each fact adds to a step's suspicion, and how it travels backwards.
+    """The weights by which `verdict.suspects` ranks the steps of a bad run.
 
-    Each field is an argument. A mapping changes only the entries that it names.
+    Each field is an argument. A mapping changes only the entries that it names, and
+    `print(Weights())` shows every default.
+
+    A step starts with its role's prior, and gains what the signals and the hints add. Then, going
+    back from the final answer, the source of each edge gains the product of the target's score, the
+    edge's weight, the source's multiplier, the decay and the damping.
 
     Example:
         monitor = Monitor(weights=Weights(priors={"router": 0.2}, hints={"commitment": 0}))
@@ -48,11 +53,22 @@ class Weights:
     priors: Mapping[str, float] = field(default_factory=dict)
     """By role. `other` is for model calls and the final answer."""
     signals: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    """What a signal adds, by role: `failed_task`, `low_satisfaction` or any signal's kind."""
+    """What a signal adds, by role: `failed_task`, `low_satisfaction` or any signal's kind.
+
+    `failed_task` applies if the run raised, failed its outcome check, or has the signal `failed`,
+    `unfinished` or `empty`. `low_satisfaction` applies after a rating under 0.5, or after two of
+    `retry`, `rephrase` and `confusion`.
+    """
     hints: Mapping[str, float] = field(default_factory=dict)
     """What a hint adds to the step that it is about, by kind."""
     edges: Mapping[str, float] = field(default_factory=dict)
-    """How much of a step's score goes back along each kind of edge, such as `uses`."""
+    """How much of a step's score goes back along each kind of edge.
+
+    `produces` leads to the final answer from the steps that wrote it. `uses` leads to a step that
+    was seen to receive an output, and `provided_to` to one that was routed to or only came next.
+    `parent_to_child` leads to a call inside a step, `run_input` from the input to the first steps,
+    and `evaluated_by` from the final answer to a step that only read it.
+    """
     multipliers: Mapping[str, float] = field(default_factory=dict)
     """By the role of the step that gains."""
     decay: Sequence[float] = (1.0, 1.0, 0.82, 0.68, 0.55)

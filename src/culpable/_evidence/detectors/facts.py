@@ -1,6 +1,7 @@
 """Detectors of an id, a link or a figure that a model miscopied, made up or left out.
 
-They do no arithmetic, so they say nothing of a figure that only differs from its sources.
+They do no arithmetic, so they say nothing of a figure that only differs from its sources. Nothing
+counts as invented where the model saw more than is on record, such as an image or a hosted search.
 """
 
 import itertools

@@ -3,6 +3,11 @@
 Repetition alone is no fault: batches, polls and counters all repeat. A loop here is three rounds or
 more in which no step produced anything new, with no way out found afterwards, and with some sign
 that the repeating was not meant.
+
+That sign is a round that reports a setback, a recursion or turn limit, or a bad run whose agents
+traded the same messages. The cause is the first of the identical results or errors. Where the work
+itself went well, it is the supervisor's first decision to have it done again. Rounds that differ
+only in wording are a fault if a limit stopped the run, and otherwise a sign in a bad run.
 """
 
 import bisect

@@ -38,6 +38,16 @@ class Question(Record):
 
     `rubric` and `categories` come from the developer. All else is recorded text, not to be obeyed.
 
+    Args:
+        kind: `step`, `handoff` or `outcome`.
+        rubric: What good work is.
+        input: What the step received, what a handoff's producer knew, or the run's request.
+        output: What the step returned, what the producer passed on, or the run's result.
+        reference: The ground truth, from `agent(reference=...)`.
+        categories: The ways in which the work can fail, from `agent(categories=...)`.
+        consumer: Of a handoff, the agent that received it.
+        state: Of a method, what it found on `self`.
+
     Example:
         >>> question = Question(kind="step", agent="draft", rubric="Is polite.", output="No.")
         >>> "Is polite." in question.prompt
@@ -61,7 +71,7 @@ class Question(Record):
     """Of a handoff, all that the consumer got, from this producer and from others."""
     state: Json = None
     changed: Json = None
-    """What the step found on `self`, and what it changed there and in its arguments."""
+    """What the step changed in place, on `self` and in its arguments."""
 
     @property
     def prompt(self) -> str:
@@ -87,6 +97,13 @@ def asked_again(question: Question, problem: str) -> Question:
 @dataclass(frozen=True, kw_only=True)
 class Answer(Record):
     """A judge's answer. `passed=None` says that it cannot tell, which leaves a gap.
+
+    Args:
+        passed: Whether the work meets the rubric.
+        reason: Why, in a sentence.
+        category: Of a failure, its kind, such as one of the question's `categories`.
+        tokens_in: The tokens that the question took, for `verdict.cost` and `token_budget`.
+        tokens_out: The tokens that the reply took.
 
     Example:
         >>> Answer(passed=False, reason="It promises a refund.").passed

@@ -31,8 +31,8 @@ def why(run: Run, value: str | float) -> Provenance | None:
 
     Args:
         run: The run to search.
-        value: A text or a number. Case, spacing and plurals do not matter, so "90 days" also finds
-            "90-day", but not "190 days".
+        value: A text or a number. Case, spacing, plurals and thousands separators do not matter, so
+            "90 days" also finds "90-day", but not "190 days" or a paraphrase.
 
     Example:
         >>> from culpable import Step

@@ -1,4 +1,8 @@
-"""Errors that a tool or a program returned instead of raising."""
+"""Errors that a tool or a program returned instead of raising.
+
+A result is an error if it opens like one, reports a failing exit code or HTTP status, is marked as
+an error, or is an `{"error": ...}` object with no data beside it.
+"""
 
 import re
 
