@@ -2,7 +2,8 @@
 
 `mentions.py` reads the values in a text, and `claims.py` picks those that an output asserts.
 
-- The signs then search for them, which is cheap: `introduced.py`, `search.py`, `near_copies.py`.
+- The signs then search for them, which is cheap: `introduced.py`, `prompts.py`, `search.py`,
+  `near_copies.py`.
 - `grounded` parses the sources and allows for arithmetic, which is thorough: `sources.py`,
   `figures.py`, `arithmetic.py`, `calendar.py`.
 """

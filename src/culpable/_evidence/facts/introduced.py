@@ -161,7 +161,7 @@ class Introductions:
         sources = Originals(prompt.text)
         said = Texts(passage.text for passage in passages)
         for claim, tool in itertools.islice(claims.items(), _MOST_CLAIMS):
-            if claim.kind not in ("date", "time") and not prompt.quotes(claim.text):
+            if claim.kind not in ("date", "time") and not prompt.quotes(claim.text.lstrip("$")):
                 yield _Unquoted(claim, tool, step, sources, said)
 
     @cached_property
@@ -244,6 +244,9 @@ def _lines_that_add_values(text: str, prompt: RecentPrompt) -> str:
     for line in text.split("\n"):
         if room <= 0:
             break
+        if not VALUE.search(line) and not line.startswith("```"):
+            skipped.append(line)
+            continue
         line = _before_too_many_values(line)
         values = _words_with_values(line)[:_MOST_CLAIMS]
         room -= len(values)
@@ -275,8 +278,6 @@ def _before_too_many_values(line: str) -> str:
 
 
 def _words_with_values(line: str) -> list[str]:
-    if not VALUE.search(line):
-        return []
     numbering = LIST_NUMBER.match(line)
     if numbering:
         line = line[numbering.end() :]

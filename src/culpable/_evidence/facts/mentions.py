@@ -58,8 +58,11 @@ class _Form(NamedTuple):
     """Gives the readings of a match, or none if it is no such value after all."""
 
 
-VALUE = lazy_pattern(r"[\d@]|://|www\.")
-"""Finds something in each id, link, date, time and number in digits."""
+VALUE = lazy_pattern(r"[\d@:w](?:(?<![:w])|(?<=:)//|(?<=w)ww\.)")
+"""Finds a digit, `@`, `://` or `www.`, one of which is in each id, link, date, time and figure.
+
+A pattern that opens with one set of characters is searched for several times as fast.
+"""
 FIGURE = lazy_pattern(r"\d+(?:[.,]\d+|[ \u00a0\u202f'\u2019]\d{3}(?!\d)){0,8}")
 """A run of digits, with its separators."""
 _SPACED = lazy_pattern(r"\d \d")
@@ -300,6 +303,8 @@ def _id(found: re.Match[str]) -> set[str]:
 
 
 def _number(found: re.Match[str]) -> set[Decimal]:
+    if not found["unit"] and _PLAIN_NUMBER.fullmatch(found["digits"]):
+        return {Decimal(found["digits"])}
     digits = found["digits"].translate(_WITHOUT_SPACES)
     if len(digits) > 60:
         return set()
@@ -416,13 +421,14 @@ _FORMS = [
     ),
     _form(
         "id",
-        r"[^\W\d][-_]?\d|\d[-_]?[^\W\d]",
-        r"(?<![a-z\d_])(?<!\d[.,])[a-z\d]+(?:[-_][a-z\d]+)*",
+        r"\d(?:[-_]?[^\W\d]|(?<=[^\W\d]\d)|(?<=[^\W\d][-_]\d))",
+        r"(?<![a-z\d_])(?=[a-z_-]{0,100}+\d)(?<!\d[.,])[a-z\d]+(?:[-_][a-z\d]+)*",
         _id,
     ),
     _form(
         "number",
         r"\d",
+        r"(?=[\d$\u20ac\u00a3\u00a5.]|...[\d.])"  # Most of a text fails this at once.
         rf"(?:[$\u20ac\u00a3\u00a5]|(?:{_CURRENCY})|(?<![a-z\d])(?<![a-z]\d\.)|(?<=\dx)|(?<=\bv))"
         r"(?P<digits>(?:(?<![\d.,-])(?<!\d )[1-9]\d{0,2}(?: \d{3}){1,5}(?![ -]?\d)"  # 12 480
         r"|\d+|(?<![\w.])(?=\.\d))(?:[.,]\d+|[\u00a0\u202f'\u2019]\d{3}\b){0,8})"

@@ -132,11 +132,12 @@ class Originals:
 
     def _has_words_together(self, words: list[str]) -> bool:
         """Whether the words stand close to one another anywhere in the text."""
-        text, longest = self._lower_text, max(words, key=len)
+        text = self._lower_text
+        *_, second, longest = sorted(words, key=len)
         at = text.find(longest)
         while at >= 0:
             around = text[max(0, at - _LONGEST_LEAD) : at + _LONGEST_LEAD]
-            if all(map(around.__contains__, words)):
+            if second in around and all(map(around.__contains__, words)):
                 return True
             at = text.find(longest, at + len(longest))
         return False

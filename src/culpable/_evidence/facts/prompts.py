@@ -89,7 +89,7 @@ def _said_in(message: Json) -> _Said:
         return content, is_the_models_own
     if role == "tool" and isinstance(content, (dict, list)):
         # An importer has parsed it. To write it out again is far quicker than to walk it.
-        return without_media(to_json(content, indent=0).decode()), False
+        return without_media(to_json(content, indent=0).decode()[:_MOST_TEXT]), False
     texts = []
     room = _MOST_TEXT
     for text in strings_in(content):

@@ -19,6 +19,8 @@ from culpable._model.values.media import is_encoded, without_media
 from culpable._model.values.messages import METADATA
 
 _MOST_PLACES = 64
+_INSIDE_A_NUMBER = lazy_pattern(r"(?<=\d)|(?<=\d[.,])")
+_MORE_DIGITS = lazy_pattern(r"[.,]?\d")
 _RANDOM_ID = lazy_pattern(r"(?=[\d-]*[A-Za-z])[\w-]{20,100}")
 _PREFIXED_NUMBER = lazy_pattern(r"\D{1,12}(\d{4,})")
 _TRACKING = lazy_pattern(r"[?&]utm_.*")
@@ -58,20 +60,12 @@ def is_quoted(value: str, text: str) -> bool:
     for _ in range(_MOST_PLACES):
         if at < 0:
             return False
-        end = at + len(value)
-        has_begun = value[0].isdigit() and _leads_to_a_digit(text[max(0, at - 2) : at][::-1])
-        goes_on = value[-1].isdigit() and _leads_to_a_digit(text[end : end + 2])
+        has_begun = value[0].isdigit() and _INSIDE_A_NUMBER.match(text, at)
+        goes_on = value[-1].isdigit() and _MORE_DIGITS.match(text, at + len(value))
         if not has_begun and not goes_on:
             return True
         at = text.find(value, at + 1)
     return False
-
-
-def _leads_to_a_digit(neighbours: str) -> bool:
-    """Whether the two characters beside a number, the nearer first, carry that number on."""
-    if neighbours[:1] in ".,":
-        return neighbours[1:].isdecimal()
-    return neighbours[0].isdecimal()
 
 
 class Texts:

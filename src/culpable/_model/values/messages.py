@@ -47,6 +47,7 @@ _RESULT_KEYS = ("toolResult", "functionResponse", "function_response")
 _RESULT_FIELDS = ("content", "output", "response", "result")
 _PART_KEYS = frozenset({"type", "text", "thought", "reasoningContent", *_CALL_KEYS, *_RESULT_KEYS})
 """Every part of a message that is more than data has one of these."""
+_MOST_PARTS = 100
 _CONTAINERS = (dict, list)
 
 METADATA = frozenset({"response_metadata", "usage_metadata"})
@@ -190,11 +191,9 @@ def calls_of(message: Json) -> list[Message]:
     if message.get("type") in _CALLS:
         return [call_of(message)]
     extra = as_dict(message.get("additional_kwargs"))
-
-    def asked(key: str) -> Json:
-        return message.get(key) or extra.get(key)
-
-    listed = as_list(asked("tool_calls") or asked("toolCalls")) or [asked("function_call")]
+    listed = message.get("tool_calls") or extra.get("tool_calls")
+    listed = as_list(listed or message.get("toolCalls") or extra.get("toolCalls"))
+    listed = listed or [message.get("function_call") or extra.get("function_call")]
     calls = [call_of(call) for call in listed if call and isinstance(call, dict)]
     return calls or _parts(first(message, "content", "parts")).calls
 
@@ -384,14 +383,22 @@ class _Parts(NamedTuple):
     results: list[Message]
 
 
+def _is_a_table(content: list[Json]) -> bool:
+    """Whether a message's content is a long list of records, and no list of parts."""
+    if len(content) <= _MOST_PARTS:
+        return False
+    ends = content[0], content[-1]
+    return all(isinstance(row, dict) and _PART_KEYS.isdisjoint(row) for row in ends)
+
+
 def _parts(content: Json) -> _Parts:
-    if not isinstance(content, list):
+    if not isinstance(content, list) or _is_a_table(content):
         return _Parts(content, [], [])
     rest: list[Json] = []
     calls, results = [], []
     for part in content:
         if not isinstance(part, dict) or _PART_KEYS.isdisjoint(part):
-            rest.append(part)  # Such as a row of a tool's result.
+            rest.append(part)
         elif is_thought(part):
             continue
         elif part.get("type") in _TEXTS:

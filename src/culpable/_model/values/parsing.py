@@ -85,13 +85,15 @@ def _literal(node: ast.expr, text: str) -> Json:
 
 def as_dict(value: Json) -> dict[str, Any]:
     """The object that `value` is or spells out, or else an empty one."""
-    value = parsed(value)
+    if isinstance(value, str):
+        value = parsed(value)
     return value if isinstance(value, dict) else {}
 
 
 def as_list(value: Json) -> list[Any]:
     """The list that `value` is or spells out, or else an empty one."""
-    value = parsed(value)
+    if isinstance(value, str):
+        value = parsed(value)
     return value if isinstance(value, list) else []
 
 

@@ -132,7 +132,8 @@ def finish_reason_in(reply: Json) -> str | None:
     if reason:
         return reason
     choices = as_list(first(reply, "choices", "generations", "candidates"))[:1]
-    return finish_reason_in([*choices, *map(reply.get, _DETAILS)])
+    details = [each for each in (*choices, *map(reply.get, _DETAILS)) if each]
+    return finish_reason_in(details)
 
 
 def _own_finish_reason(fields: dict[str, Json]) -> str | None:
@@ -181,10 +182,15 @@ def names_of_tools(definitions: object) -> tuple[str, ...] | None:
         return None
     names: list[str] = []
     for each in map(as_dict, definitions):
-        inner = as_dict(first(each, "function", "custom", "toolSpec")) or each
-        if declared := first(each, "function_declarations", "functionDeclarations"):
+        declared = each.get("function_declarations") or each.get("functionDeclarations")
+        if declared:
             names += names_of_tools(declared) or ()
-        elif name := as_text(first(inner, "name", "type")):
+            continue
+        inner = each.get("function") or each.get("custom") or each.get("toolSpec")
+        if not isinstance(inner, dict):
+            inner = as_dict(inner) or each
+        name = as_text(inner.get("name") or inner.get("type"))
+        if name:
             names.append(name)
     return tuple(names)
 
