@@ -22,8 +22,8 @@ class Record:
 
     _always_written: ClassVar[tuple[str, ...]] = ()
     """The fields that `brief` gives even at their defaults."""
-    _has_lazy_fields: ClassVar[bool] = False
-    """Whether some fields are worked out on first use, which `__getstate__` then forces."""
+    _lazy_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that are worked out on first use."""
 
     def to_dict(self) -> dict[str, Any]:
         """Returns this record as JSON data, which the caller is free to change."""
@@ -69,7 +69,10 @@ class Record:
 
     def __getstate__(self) -> dict[str, Any]:
         # Private attributes hold users' functions, which need not pickle.
-        return {name: value for name, value in vars(self).items() if name[0] != "_"}
+        state = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        for name in self._lazy_fields:
+            state[name] = getattr(self, name)
+        return state
 
 
 _new = object.__new__
@@ -102,7 +105,9 @@ def copy_of(value: Any) -> Json:
 def brief(record: Record) -> dict[str, Any]:
     """The fields that differ from their defaults, uncopied: a `default=` for `json.dumps`."""
     defaults = _defaults(type(record))
-    found = record.__getstate__() if record._has_lazy_fields else vars(record)
+    for name in record._lazy_fields:
+        getattr(record, name)  # That works it out, and leaves it among the others.
+    found = vars(record)
     fields = {name: v for name, v in found.items() if name in defaults and v != defaults[name]}
     for name in record._always_written:
         fields[name] = getattr(record, name)

@@ -297,10 +297,7 @@ class Run(Record):
 
     _always_written = ("transcript",)  # Its absence marks a run of the first release.
 
-    _has_lazy_fields = True
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"edges": self.edges, "output_from": self.output_from}
+    _lazy_fields = ("edges", "output_from")
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:

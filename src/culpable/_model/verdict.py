@@ -106,10 +106,7 @@ class Verdict(Record):
     `final` is given only the verdict. This is no field: it is never stored, pickled or compared.
     """
 
-    _has_lazy_fields = True
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"warnings": self.warnings}
+    _lazy_fields = ("warnings",)
 
     @property
     def run_id(self) -> str:

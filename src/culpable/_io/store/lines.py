@@ -83,10 +83,11 @@ def _head(run: Run, revision: int) -> bytes:
 def _run_fields(verdict: Verdict) -> dict[str, Any]:
     """Return the fields of a verdict's run, with its records as fields too."""
     run = verdict.run
-    fields = brief(
-        evolve(run, edges=value_edges(run), checks=verdict.checks, signals=verdict.signals)
-    )
-    if has_text_to_follow(run) and len(run.steps) > 1:
+    edges: tuple[Edge, ...] = ()
+    if len(run.steps) > 1 or not has_text_to_follow(run):  # One step hands nothing on.
+        edges = value_edges(run)
+    fields = brief(evolve(run, edges=edges, checks=verdict.checks, signals=verdict.signals))
+    if len(run.steps) > 1 and has_text_to_follow(run):
         fields[_TO_FOLLOW] = True  # Whoever reads the run pays for that, and only if they ask.
     if "edges" in fields:
         fields["edges"] = tuple(_grouped(fields["edges"]))

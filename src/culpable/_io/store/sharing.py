@@ -11,7 +11,7 @@ import marshal
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from hashlib import sha256
+from hashlib import blake2b
 from typing import Any, TypeAlias
 
 from pydantic_core import PydanticSerializationError, to_json
@@ -38,6 +38,7 @@ _LARGE_TEXT = 100_000
 _LARGE_TABLE = 1000
 _USES_BEFORE_A_SPARE = 32
 """A text or a table of those lengths gets its spare only when this many runs depend on it."""
+_DIGEST_SIZE = 20
 _MOST_PIECES = 200_000
 _MOST_REMEMBERED_BYTES = 16 * 2**20
 _BYTES_TO_REMEMBER = 400
@@ -94,7 +95,7 @@ class Written:
 
     def learn(self, number: int, piece: Json, is_complete: bool) -> None:
         """Note a piece that another process wrote."""
-        digest = sha256(json_on_one_line(piece)).digest()
+        digest = blake2b(json_on_one_line(piece), digest_size=_DIGEST_SIZE).digest()
         if is_complete:
             self.complete[digest] = number
         else:
@@ -274,36 +275,31 @@ class Packer:
     def _in_parts(self, value: Any) -> _Packed:
         """Pack a long list or object, so that when it has grown only its last parts are new."""
         keys, items = [], value
+        identities: tuple[object, ...]
         if type(value) is dict:
             keys, items = list(value), list(value.values())
-        is_a_history = is_message(items[-1])
-        is_a_table = not is_a_history and _is_table(items)
-        if is_a_table and len(items) >= _LARGE_TABLE:
-            uses = self._written.count_use(json_on_one_line(items[_LARGE_TABLE - 8 : _LARGE_TABLE]))
-            self._needs_spare = uses >= _USES_BEFORE_A_SPARE
-
-        numbers, whole_size = [], 0
-        if is_a_table:
-            spans = _spans(0, len(items), _ROWS_IN_A_PART)
+            identities = tuple(zip(keys, map(id, items), strict=True))
         else:
+            identities = tuple(map(id, items))
+
+        is_a_table = _is_table(items)
+        if not is_a_table:
             second = self._start_of_second_part(items)
             spans = [slice(0, second), *_spans(second, len(items), (_PARTS,))]
-        ids = tuple(map(id, items))
+        else:
+            spans = _spans(0, len(items), _ROWS_IN_A_PART)
+            if len(items) >= _LARGE_TABLE:
+                sample = json_on_one_line(items[_LARGE_TABLE - _PARTS : _LARGE_TABLE])
+                self._needs_spare = self._written.count_use(sample) >= _USES_BEFORE_A_SPARE
+
+        numbers, whole_size = [], 0
         for span in spans:
-            identity = (ids[span], *keys[span])
-            packed = self._seen.get(identity)
+            packed = self._seen.get(identities[span])
             if packed is None:
-                part = items[span]
+                part: Any = items[span]
                 if keys:
                     part = dict(zip(keys[span], part, strict=True))
-                if is_a_table:
-                    data = json_on_one_line([part])
-                    packed = self._number_for(data), 0, len(data)
-                elif is_a_history and len(part) == _PARTS:
-                    packed = self._messages(part, items[span])
-                else:
-                    packed = self._container(part, smallest=0)
-                self._seen[identity] = packed
+                packed = self._seen[identities[span]] = self._part(part, is_a_table)
                 if span.start and not is_a_table:
                     self._note_first_in_a_part(items[span.start])
             numbers.append(packed[0])
@@ -311,6 +307,14 @@ class Packer:
         number = self._join(numbers, BYTES_TO_JOIN[type(value)] * len(items))
         self._needs_spare = True
         return number, 0, whole_size
+
+    def _part(self, part: Any, is_of_a_table: bool) -> _Packed:
+        if is_of_a_table:
+            data = json_on_one_line([part])
+            return self._number_for(data), 0, len(data)
+        if type(part) is list and len(part) == _PARTS and is_message(part[-1]):
+            return self._messages(part, part)
+        return self._container(part, smallest=0)
 
     def _start_of_second_part(self, items: list[Json]) -> int:
         """Return where a list's first part should end, for the others to be as they were before.
@@ -387,7 +391,7 @@ class Packer:
     def _number_for(self, data: bytes) -> int:
         """Return the number of the piece with this JSON, and add it to the line if need be."""
         written = self._written
-        digest = sha256(data).digest()
+        digest = blake2b(data, digest_size=_DIGEST_SIZE).digest()
         number = written.complete.get(digest) or self._numbers.get(digest)
         if number:
             return number
@@ -411,7 +415,7 @@ class Packer:
 
 def _is_table(items: list[Json]) -> bool:
     """Whether a list seems to be rows of short cells, which take longer to walk than to write."""
-    sample = items[:: len(items) // 4]
+    sample = items[:: -(len(items) // 4)]
     return not any(map(is_message, sample)) and not _has_long_text(sample)
 
 
@@ -432,9 +436,9 @@ def _spans(start: int, end: int, lengths: tuple[int, ...]) -> list[slice]:
     """Divide a range into as many parts of each length as fit, and the rest."""
     spans = []
     for length in lengths:
-        while start + length <= end:
-            spans.append(slice(start, start + length))
-            start += length
+        for stop in range(start + length, end + 1, length):
+            spans.append(slice(start, stop))
+            start = stop
     if start < end:
         spans.append(slice(start, end))
     return spans
