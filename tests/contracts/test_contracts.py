@@ -269,3 +269,27 @@ def test_a_field_is_followed_through_json_held_as_text():
         Monitor().run(lambda t: route(relay(as_text(triage(t)))), "x").verdict.cause.agent
         == "triage"
     )
+
+
+@pytest.mark.parametrize(
+    ("value", "schema", "limit"),
+    [
+        (900, {"maximum": 100}, {"le": 100}),
+        (900, {"exclusiveMaximum": 100}, {"lt": 100}),
+        (0, {"minimum": 1}, {"ge": 1}),
+        (0, {"exclusiveMinimum": 1}, {"gt": 1}),
+        (7, {"multipleOf": 5}, {"multiple_of": 5}),
+        ("", {"minLength": 1}, {"min_length": 1}),
+        ("rug", {"maxLength": 2}, {"max_length": 2}),
+        ("rug", {"pattern": "^A"}, {"pattern": "^A"}),
+    ],
+)
+def test_a_json_schema_words_a_limit_as_pydantic_does(value, schema, limit):
+    def reason(contract):
+        return (
+            Monitor()
+            .run(agent(name="a", returns=contract)(lambda _: value), 1)
+            .verdict.cause.reason
+        )
+
+    assert reason(schema) == reason(Annotated[type(value), Field(**limit)])

@@ -50,6 +50,21 @@ _FORMATS: dict[str, Callable[[str], bool]] = {
 }
 """The formats that the `jsonschema` package checks only with optional packages."""
 
+_LIMITS = {
+    "maximum": "less than or equal to {}",
+    "exclusiveMaximum": "less than {}",
+    "minimum": "greater than or equal to {}",
+    "exclusiveMinimum": "greater than {}",
+    "multipleOf": "a multiple of {}",
+    "minLength": "it to have at least {} character{s}",
+    "maxLength": "it to have at most {} character{s}",
+    "minItems": "it to have at least {} item{s}",
+    "maxItems": "it to have at most {} item{s}",
+    "minProperties": "it to have at least {} item{s}",
+    "maxProperties": "it to have at most {} item{s}",
+}
+"""What each limit expects, in the words that pydantic has for it."""
+
 
 def validator_of(schema: Mapping[str, Any]) -> Callable[[Json, object], Iterator[Breach]]:
     """Returns a function that yields a value's breaches. Raises `TypeError` for no schema."""
@@ -123,6 +138,13 @@ def _breaches(error: Any) -> Iterator[Breach]:
     elif keyword == "type":
         names = [wanted] if isinstance(wanted, str) else wanted
         yield Breach(location, f"a valid {either(names)}")
+    elif keyword in _LIMITS:
+        exclusive = f"exclusive{keyword.title()}"
+        if error.schema.get(exclusive) is True:  # That is how draft 4 says it.
+            keyword = exclusive
+        yield Breach(location, _LIMITS[keyword].format(wanted, s="" if wanted == 1 else "s"))
+    elif keyword == "pattern":
+        yield Breach(location, f"it to match pattern {quoted(wanted)}")
     elif keyword:
         yield Breach(location, f"{keyword} {quoted(wanted)}")
     else:
