@@ -3,7 +3,7 @@
 import pytest
 from tests.model.graph.runs import call, chain, failed, node, read, run_of
 
-from culpable import Check, Monitor
+from culpable import Check, Monitor, agent, verdict_of
 
 BOOM = "OSError: boom"
 
@@ -223,3 +223,31 @@ def test_a_round_of_a_loop_recovers_nothing():
 def test_a_node_that_appended_and_gave_no_mapping_is_still_weighed():
     first = call("a", "x", "text", writes=("log",), appends=("log",))
     assert fates(first, first, checks=[failed(0)], output_keys=("log",)) == ([], {0: 1})
+
+
+@pytest.mark.parametrize("accepts", [None, {"properties": {"cost": {"type": "number"}}}])
+def test_a_timeout_is_recovered_by_a_fallback_whose_value_then_causes_a_crash(accepts):
+    @agent
+    def primary(item):
+        raise TimeoutError("slow")
+
+    backup = agent(name="backup")(lambda item: {"cost": None})
+    total = agent(name="total", accepts=accepts)(lambda price: price["cost"] * 2)
+
+    def quote(item):
+        try:
+            price = primary(item)
+        except TimeoutError:
+            price = backup(item)
+        return total(price)
+
+    with pytest.raises(TypeError) as caught:
+        Monitor().run(quote, "rug")
+    verdict = verdict_of(caught.value)
+    assert verdict.cause.agent == "backup"
+    assert [(each.agent, each.excuse) for each in verdict.bystanders] == [("primary", "recovered")]
+
+
+def test_a_fallback_that_fails_its_own_check_recovers_nothing():
+    steps = call("a", "x", error=BOOM), call("backup", "x")
+    assert fates(*steps, checks=[failed(1)]) == ([0, 1], {})

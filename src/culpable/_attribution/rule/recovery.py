@@ -8,7 +8,7 @@ from culpable._attribution.rule.nominees import Nominee
 from culpable._attribution.rule.revisions import Revisions, revisable
 from culpable._model import Check, Json, Run, Step
 from culpable._model.graph.order import Order, ancestors
-from culpable._model.methods import traits_of
+from culpable._model.methods import ACCEPTS, traits_of
 from culpable._model.run import is_traced
 from culpable._model.values.messages import fingerprint, is_history, is_message
 from culpable._model.values.reviews import varies_by_try
@@ -41,7 +41,7 @@ def replacements(
     accused = _accused_steps(nominees, run)
     errored = {each.check.step for each in nominees if traits_of(each.check).is_error}
     unsound = _unsound(run, checks)
-    replaced = _Repeats(run, accused, errored, unsound).replacements(order)
+    replaced = _Repeats(run, accused, errored, unsound, _unusable(run, checks)).replacements(order)
 
     left = revisable([step for step in accused if step.index not in replaced], run)
     if left:
@@ -105,12 +105,18 @@ class _Repeats:
     """
 
     def __init__(
-        self, run: Run, accused: list[Step], errored: set[int | None], unsound: set[int]
+        self,
+        run: Run,
+        accused: list[Step],
+        errored: set[int | None],
+        unsound: set[int],
+        unusable: set[int],
     ) -> None:
         self._run = run
         self._accused = accused
         self._errored = errored
         self._unsound = unsound
+        self._unusable = unusable
         self._any_raised = any(step.ending == "raised" for step in accused)
         self._input_of = functools.cache(lambda index: _Input(run.steps[index].input))
         self._settings = _first_settings(run)
@@ -182,6 +188,7 @@ class _Repeats:
             yield "overwrite", step.label, keys
         if step.ending == "raised":
             yield "retry", agent, given
+            yield "unusable fallback", step.parent, given
         if step.error is not None or step.index in self._errored:
             yield "fallback", step.parent, given
             if step.kind == "tool":
@@ -196,6 +203,9 @@ class _Repeats:
         agent, given = self._agent_of(step), self._input_of(step.index)
         # A retry that returns has got past the exception, whatever else is wrong with it.
         yield "retry", agent, given
+        # So has a fallback whose value a later step failed on.
+        if step.index in self._unusable and step.kind != "router":
+            yield "unusable fallback", step.parent, given
         if not is_sound:
             return
         yield "again", agent, given
@@ -277,6 +287,16 @@ def _added_to(step: Step) -> set[str]:
     if not isinstance(step.output, dict):
         return set(step.appends)
     return {key for key in step.appends if not isinstance(step.output.get(key), int | float)}
+
+
+def _unusable(run: Run, checks: Sequence[Check]) -> set[int]:
+    """Return the steps, and those around them, that gave a value which its consumer failed on."""
+    steps: set[int] = set()
+    for check in checks:
+        traits = traits_of(check)
+        if check.status == "fail" and (traits.tripped or traits is ACCEPTS):
+            steps.update(step.index for step in _with_ancestors(run, check.step))
+    return steps
 
 
 def _unsound(run: Run, checks: Sequence[Check]) -> set[int]:
