@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import pickle
 import threading
@@ -327,3 +328,22 @@ def test_the_span_processor_refuses_what_it_cannot_enforce():
         VerdictProcessor(agents={"pay": agent(requires=[under_the_cap])})
     with pytest.raises(ValueError, match="'write' has retries="):
         VerdictProcessor(Monitor(agents={"write": agent(retries=1)}))
+
+
+def test_the_review_is_shown_that_a_step_was_blocked():
+    prompts = []
+
+    def generate(prompt, schema):
+        prompts.append(prompt)
+        return {"checks": "", "mistakes": []}
+
+    pay, _ = payer(under_the_cap)
+
+    @agent
+    def desk(amount):
+        with contextlib.suppress(HandoffViolation):
+            pay(amount)
+        return "It is paid."
+
+    Monitor(judge=ScriptedJudge(generate=generate)).run(desk, 6600)
+    assert prompts[0].count("pay was blocked, and did not run") == 1

@@ -146,3 +146,11 @@ def finished_review(checks: Iterable[Check]) -> Check | None:
         if check.method == "review" and check.answered and traits_of(check) is REVIEW:
             return check
     return None
+
+
+def passed_review(checks: Iterable[Check]) -> bool:
+    """Whether a judge has read the whole run, and left no harm found or in doubt."""
+    reviewed = [check for check in checks if check.method == "review"]
+    if finished_review(reviewed) is None:
+        return False
+    return all(check.status == "pass" or traits_of(check) is SLIP for check in reviewed)

@@ -138,7 +138,7 @@ def _with_signs_questioned(
 
 def _needs_a_review(verdict: Verdict, given: DiagnosisInput) -> bool:
     """A bad run is read unless its cause is known. Any other is read if the review is on."""
-    if verdict.cause and verdict.cause.basis != "suspected":
+    if verdict.cause and verdict.cause.basis != "suspected" and not _was_only_blocked(verdict):
         return False
     earlier = finished_review(verdict.checks)
     if verdict.symptom:
@@ -149,6 +149,13 @@ def _needs_a_review(verdict: Verdict, given: DiagnosisInput) -> bool:
         return True
     is_able = not isinstance(given.judge, NoAnswer) and given.judge.reviews_unasked
     return is_able and given.outcome is None and outcome_status(verdict.checks) is None
+
+
+def _was_only_blocked(verdict: Verdict) -> bool:
+    """Whether all that is wrong is a block, which did no harm if the review passes the run."""
+    blocks = {(c.step, c.reason) for c in verdict.checks if c.method == "requires"}
+    failures = filter(None, (verdict.cause, *verdict.secondary))
+    return not verdict.symptom and all((each.step, each.reason) in blocks for each in failures)
 
 
 def _has_new_feedback(given: DiagnosisInput) -> bool:

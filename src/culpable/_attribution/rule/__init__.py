@@ -22,7 +22,6 @@ from culpable._attribution.rule.signs import likely_cause, standing_signs, witho
 from culpable._attribution.rule.symptom import symptom_of
 from culpable._model import Cause, Check, Gap, Run, Signal, Verdict, build, evolve
 from culpable._model.graph.order import Order
-from culpable._model.methods import outcome_status
 from culpable._model.verdict import Status
 from culpable._model.workers import worker_at
 
@@ -48,8 +47,7 @@ def decide(run: Run, checks: Sequence[Check], signals: Sequence[Signal] = ()) ->
 
     order = Order(run)
     is_bad = verdict.symptom is not None
-    ended_well = not is_bad and outcome_status(checks) == "pass"
-    nominees = set_aside(nominees, run, checks, order, ended_well)
+    nominees = set_aside(nominees, run, checks, order, is_bad)
     nominees = tested(nominees, run, checks)
     survivors, bystanders = in_causal_order(without_signs(nominees), run, order)
     warnings = standing_signs(nominees, run, order)

@@ -2,7 +2,7 @@
 
 from culpable._model import Check, Run
 from culpable._model.graph.order import ancestors
-from culpable._model.methods import traits_of
+from culpable._model.methods import REQUIRES, traits_of
 from culpable._model.run import is_tool
 from culpable._model.text import kind_of_error
 
@@ -10,7 +10,9 @@ from culpable._model.text import kind_of_error
 def is_expected(check: Check, run: Run) -> bool:
     """Return whether a failure's category, or its exception, is normal where it happened."""
     traits = traits_of(check)
-    failing = check.consumer_step if traits.tripped else check.step
+    failing = check.step
+    if traits.tripped or traits is REQUIRES:
+        failing = check.consumer_step
     names = {check.category or check.name}
     if traits.is_error or traits.tripped:
         error = run.error if failing is None else run.steps[failing].error

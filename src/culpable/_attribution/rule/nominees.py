@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from culpable._model import Cause, Check, Run, Step
 from culpable._model.cause import Basis, Excuse
 from culpable._model.methods import ACCEPTS, RETURNS, traits_of
-from culpable._model.run import raised_by
+from culpable._model.run import is_tool, names_of_step, raised_by
 from culpable._model.text import kind_of_error
 from culpable._model.values.guardrails import tripped_guardrail
 from culpable._model.workers import declared_at, parties_at
@@ -127,13 +127,32 @@ def cause_of(nominee: Nominee, run: Run) -> Cause:
         related=related,
         evidence=check.evidence,
         rule=check.rule,
-        source=declared_at(run, check.step, "source"),
+        source=declared_at(run, check.step, "source") or _source_of_wrong_call(check, run),
         advice=check.advice,
         excuse=nominee.excuse,
         note=note,
         owner=parties.owner,
         consumer_owner=parties.consumer_owner,
     )
+
+
+def _source_of_wrong_call(check: Check, run: Run) -> str | None:
+    """Return where the tool is that a model called wrongly, for an agent with no function."""
+    if check.step is None or run.steps[check.step].kind != "model":
+        return None
+    if check.consumer_step is not None and is_tool(run.steps[check.consumer_step]):
+        return run.steps[check.consumer_step].source
+    if check.method != "review":
+        return None
+
+    from culpable._evidence.review.mistakes import tool_accused_by  # Most programs have no judge.
+
+    name = tool_accused_by(check, run.steps[check.step])
+    later = run.steps[check.step :]
+    sources = {step.source for step in later if is_tool(step) and name in names_of_step(step)}
+    if len(sources) != 1:
+        return None  # It never ran, or two tools have that name.
+    return sources.pop()
 
 
 def _kind_of(check: Check) -> Literal["step", "handoff", "input"]:

@@ -13,13 +13,19 @@ from culpable._attribution.rule.recovery import replaceable, replacements
 from culpable._model import Check, Edge, Run, Step
 from culpable._model.graph.order import Order, ancestors
 from culpable._model.graph.reach import reaching
-from culpable._model.methods import REQUIRES, TOOL_ERROR_SIGN, traits_of
+from culpable._model.methods import (
+    REQUIRES,
+    TOOL_ERROR_SIGN,
+    outcome_status,
+    passed_review,
+    traits_of,
+)
 from culpable._model.run import is_tool
 from culpable._model.workers import label_at, worker_of
 
 
 def set_aside(
-    nominees: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order, ended_well: bool
+    nominees: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order, is_bad: bool
 ) -> list[Nominee]:
     """Return the nominees, with an excuse on each one that did not matter.
 
@@ -28,12 +34,14 @@ def set_aside(
         run: The run.
         checks: All its checks, which tell whether a later try was sound.
         order: The order of its steps.
-        ended_well: Whether the run is not bad, and passed its outcome check.
+        is_bad: Whether the run has a symptom.
     """
     replaced = replacements(nominees, run, checks, order)
     kept = KeptWork(run)
     hearing = Hearing(run)
     guarded = Guarded(run, checks)
+    ended_well = not is_bad and outcome_status(checks) == "pass"
+    did_no_harm = ended_well or (not is_bad and passed_review(checks))
 
     def weighed(nominee: Nominee) -> Nominee:
         check = nominee.check
@@ -49,6 +57,8 @@ def set_aside(
         if later is not None:
             who = f"{label_at(run, later.index)} (step {later.index})"
             return Nominee(check, "recovered", f"recovered: {who} replaced its work")
+        if did_no_harm and traits_of(check) is REQUIRES:
+            return Nominee(check, "good_outcome", "it was blocked, and the run's result passed")
         if traits_of(check).harms_by_acting and hearing.may_have_acted(check):
             return nominee  # A wrong refund does harm, whatever the result says.
         if hearing.is_unheard(check):

@@ -113,6 +113,12 @@ class _Writer:
         self._last_shown: str | None = None
         self._instructions: set[tuple[str, str]] = set()
         self._calls_not_run: list[Utterance] = []
+        self._untold_blocks = {
+            check.consumer_step
+            for check in run.checks
+            if check.method == "requires" and check.status != "pass"
+        }
+        """The blocked steps that no model asked for. A model's next prompt shows its own."""
 
     def add_earlier_turns(self) -> int:
         """Add what came before the user's last message, and return the number of that message."""
@@ -193,8 +199,7 @@ class _Writer:
                     self._add_utterance(utterance, step, is_work=True)
         elif is_tool(step):
             if step.output is not None or step.error is None:
-                result = result_utterance(step.agent, step.output)
-                self._add_utterance(result, step, is_work=True)
+                self._add_result(step)
         else:
             self._add_output(step)
         if step.changed:
@@ -204,6 +209,23 @@ class _Writer:
         error = raised_by(step)
         if error is not None and not (self._run.transcript and step.output is not None):
             self._add(step, "raises", error, is_work=True)
+        elif step.index in self._untold_blocks:
+            self._add(step, "raises", step.error)
+
+    def _add_result(self, tool: Step) -> None:
+        """Add what a tool gave. One that updates a graph's state gives its result in a history."""
+        result = result_utterance(tool.agent, tool.output)
+        update = None
+        if tool.parent is not None and isinstance(tool.output, dict) and not self._run.transcript:
+            for _, history in histories_in(tool.output):
+                for last in self._conversation.in_history(history[-1:]):
+                    if last.role == "result" and last.name == tool.agent:
+                        result, update = last, _data_in(tool.output)
+        self._add_utterance(result, tool, is_work=True)
+        if update and tool.parent is not None:
+            changes = _changes_to(self._run.steps[tool.parent].input, update)
+            if changes:
+                self._add(tool, "changes", changes, is_work=True)
 
     def _routes_for_its_agent(self, step: Step) -> bool:
         """Whether a step is a handoff tool, whose route is shown as its agent's."""
@@ -269,6 +291,7 @@ class _Writer:
         for call in self._calls_not_run:
             if call.name == step.agent and were_passed(call.body, step.input):
                 self._calls_not_run.remove(call)
+                self._untold_blocks.discard(step.index)
                 return
         if step.parent is None:
             self._add(step, "receives", step.input)
@@ -393,6 +416,17 @@ def _without_unchanged_keys(update: Json, node: Step) -> Json:
         if key in node.appends or key not in given or not same(given[key], value):
             changed[key] = value
     return changed or update
+
+
+def _changes_to(given: Json, update: dict[str, Json]) -> dict[str, Json]:
+    """Return the keys of a tool's update that differ from the state that its node was given."""
+    if not isinstance(given, dict):
+        return update
+    if "tool_call" in given:  # LangGraph sends a node one call, with the state beside it.
+        return _changes_to(given.get("state"), update)
+    return {
+        key: new for key, new in update.items() if key not in given or not same(given[key], new)
+    }
 
 
 def _histories_of(step: Step) -> Iterator[list[Json]]:

@@ -7,7 +7,8 @@ from culpable._evidence.dialogue import is_person
 from culpable._evidence.review.entries import USER, Entry, Reading
 from culpable._evidence.review.lines import heading_of
 from culpable._evidence.review.quotations import Passage
-from culpable._model import Json, Run
+from culpable._evidence.review.utterances import Conversation
+from culpable._model import Check, Json, Run, Step
 from culpable._model.evidence import Quotation
 from culpable._model.run import received_by
 from culpable._model.text import shortened
@@ -169,6 +170,18 @@ class Verifier:
             heading = heading_of(entry) + ": "
             self._passages[number] = Passage(entry.body, heading)
         return self._passages[number]
+
+
+def tool_accused_by(check: Check, reply: Step) -> str | None:
+    """Return the tool whose call a mistake lies in, unless it may lie elsewhere in that reply."""
+    said = Conversation().in_reply(reply.output)
+    if len(said) > 1 and check.evidence and check.evidence[0].step == reply.index:
+        words = check.evidence[0].text
+        said = [each for each in said if Passage(each.body, f"{each.name}: ").find(words)] or said
+    tools = {each.name for each in said}  # A text has no name.
+    if len(tools) > 1:
+        return None
+    return tools.pop()
 
 
 def _without_system_messages(value: Json) -> Json:
