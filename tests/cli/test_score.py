@@ -1,14 +1,17 @@
 import gzip
 import io
 import json
+import shutil
+import threading
 
 import pytest
 from tests.scores.test_scorecard import bare
 from tests.scores.traffic import handing_over, recorded
 
-from culpable import Scorecard, score
+from culpable import Monitor, Scorecard, agent, score
 from culpable._cli import main
 from culpable._io.present.terminal import progress
+from culpable.testing import ScriptedJudge
 
 
 @pytest.fixture(scope="module")
@@ -151,3 +154,26 @@ def test_only_a_long_job_shows_progress(cli, monkeypatch):
     _, out, err = cli("healthy", "--json")
     assert "culpable: 39 runs after" in err
     assert json.loads(out)["runs"] == 40
+
+
+JUDGE = ScriptedJudge(review={})
+
+
+def test_pending_runs_are_not_said_to_need_checks_and_the_advice_finishes_them(cli, tmp_path):
+    may_answer = threading.Event()
+
+    def generate(prompt, schema):
+        may_answer.wait(30)
+        return {"checks": "", "mistakes": []}
+
+    monitor = Monitor(
+        judge=ScriptedJudge(generate=generate), background=True, record=tmp_path / "a"
+    )
+    monitor.run(agent(name="answer")(str.upper), "Where is my rug?")
+    left = shutil.copytree(tmp_path / "a", tmp_path / "left")  # As if the process had ended.
+    may_answer.set()
+    monitor.flush()
+    said = " ".join(cli(left)[1].split())
+    assert "1 pending" in said and "waiting for their judge" in said and "add contracts" not in said
+    main(["diagnose", str(left), "--judge", f"{__name__}:JUDGE", "--record", str(left)])
+    assert dict(score(left).statuses) == {"passed": 1}

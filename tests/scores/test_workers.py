@@ -5,6 +5,7 @@ import pytest
 
 from culpable import Monitor, agent, score
 from culpable._cli import main
+from culpable.testing import ScriptedJudge
 
 pytest.importorskip("langchain.agents")
 
@@ -136,9 +137,31 @@ def test_a_teams_own_subgraph_nodes_keep_their_rows():
     assert set(nodes(card)) == {"team", "plan", "orders", "look_up"}
 
 
-def test_an_agent_watched_by_itself_keeps_its_nodes():
-    card = score(served(create_agent(Model(uses="look_up"), [look_up]), "hello"))
-    assert {"model", "tools", "look_up"} <= set(nodes(card))
+@pytest.mark.parametrize(("name", "row"), [("orders", "orders"), (None, "model")])
+@pytest.mark.parametrize("make", [create_agent, create_react_agent])
+def test_an_agent_watched_by_itself_is_one_node_under_the_name_of_its_causes(make, name, row):
+    if make is create_react_agent and name is None:
+        row = "agent"
+    worker = make(Model(uses="look_up"), [look_up], name=name)
+    card = score(served(worker, "hello", "crash look_up"))
+    assert nodes(card) == {row: (0, 1, 2), "look_up": (0, 0, 1)}
+    assert [cause.agent for cause in card.causes] == [row]
+    assert {path.agents for path in card.paths} == {(row,)}
+    assert not card.edges
+
+
+def test_a_function_that_is_named_like_a_model_node_keeps_its_row():
+    graph = StateGraph(MessagesState).add_node("agent", lambda state: {}).add_edge(START, "agent")
+    assert set(nodes(score(served(graph.compile(name="orders"), "hello")))) == {"agent"}
+
+
+def test_the_agents_of_a_run_that_the_review_passed_have_passed_and_its_tools_have_not():
+    def reviewed(**mistakes):
+        app = watch(desk(), Monitor(judge=ScriptedJudge(review=mistakes)))
+        return app.invoke({"messages": [("user", "hello")]}).verdict
+
+    rows = nodes(score([reviewed(), reviewed(), reviewed(billing="It refunded the lamp.")]))
+    assert (rows["billing"], rows["orders"], rows["refund"]) == ((2, 1, 0), (2, 0, 1), (0, 0, 3))
 
 
 def test_show_finds_a_cause_under_its_workers_name(tmp_path, capsys):
@@ -149,11 +172,42 @@ def test_show_finds_a_cause_under_its_workers_name(tmp_path, capsys):
     assert "1 run: 1 attributed" in out
 
 
+def drawn(store, capsys):
+    assert main(["report", str(store), "-o", "-"]) == 0
+    page = capsys.readouterr().out
+    return json.JSONDecoder().raw_decode(page.split('"pipeline":', 1)[1])[0]
+
+
 def test_the_report_draws_the_workers_and_their_tools(tmp_path, capsys):
     served(desk(), "hello", "crash refund", record=tmp_path)
-    assert main(["report", str(tmp_path), "-o", "-"]) == 0
-    page = capsys.readouterr().out
-    pipeline, _ = json.JSONDecoder().raw_decode(page.split('"pipeline":', 1)[1])
+    pipeline = drawn(tmp_path, capsys)
     boxes = {node["label"] for node in pipeline["nodes"]}
     assert boxes == {"input", "orders", "billing", "look_up", "refund"}
     assert len(pipeline["links"]) == 4
+
+
+def test_the_report_draws_a_lone_agent_between_the_input_and_its_tool(tmp_path, capsys):
+    served(create_agent(Model(uses="look_up"), [look_up], name="orders"), "hello", record=tmp_path)
+    pipeline = drawn(tmp_path, capsys)
+    assert [node["label"] for node in pipeline["nodes"]] == ["input", "orders", "look_up"]
+    assert len(pipeline["links"]) == 2
+
+
+class Supervisor(Model):
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        reply = AIMessage("Done.")
+        if len(messages) == 1:
+            reply = AIMessage("", tool_calls=[{"name": self.uses, "args": {}, "id": "handoff"}])
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def test_a_supervisor_is_drawn_first_and_hands_nothing_to_itself(tmp_path, capsys):
+    create_supervisor = pytest.importorskip("langgraph_supervisor").create_supervisor
+    billing = create_agent(Model(uses="refund"), [refund], name="billing")
+    graph = create_supervisor([billing], model=Supervisor(uses="transfer_to_billing")).compile()
+    card = score(served(graph, "hello", record=tmp_path))
+    assert [edge.place for edge in card.edges] == ["supervisor -> billing", "billing -> supervisor"]
+    pipeline = drawn(tmp_path, capsys)
+    centres = zip(pipeline["nodes"], pipeline["across"]["centres"], strict=True)
+    left = {node["label"]: x for node, (x, _) in centres}
+    assert left["input"] < left["supervisor"] < left["billing"]

@@ -7,10 +7,9 @@ name, an alert or a score would mix them all, so those steps go by the name of t
 import weakref
 from typing import Literal, NamedTuple
 
-from culpable._model.frameworks import MODEL_NODES
+from culpable._model.frameworks import MODEL_NODES, UNNAMED_GRAPH
 from culpable._model.run import Run, Step, is_traced
 
-_UNNAMED_GRAPH = "LangGraph"
 _last_answer: tuple[weakref.ref[Run], bool] | None = None
 
 
@@ -89,7 +88,7 @@ class Workers:
     """Folds the plumbing of a run into its workers, for the scores and the drawn runs."""
 
     def __init__(self, run: Run) -> None:
-        self._steps = run.steps
+        self._run = run
         self.plumbing: dict[int, int] = {}
         """The worker's index, for each step of its plumbing and each model call within that."""
         for step in run.steps:
@@ -98,6 +97,24 @@ class Workers:
             is_folded = step.parent in self.plumbing if step.kind == "model" else step.plumbing
             if is_folded:
                 self.plumbing[step.index] = worker_of(run, step).index
+        self._rounds = _rounds_of_lone_agent(run)
+        if self._rounds:
+            self._fold_into_rounds()
+        self.prebuilt = set(self.plumbing.values())
+        """The workers that have plumbing."""
+
+    def _fold_into_rounds(self) -> None:
+        """No step stands for a prebuilt agent that is the whole graph, so its model node does."""
+        latest = min(self._rounds)
+        for step in self._run.steps:
+            if step.index in self._rounds:
+                latest = step.index
+                continue
+            worker = worker_of(self._run, step)
+            if worker.index in self._rounds:
+                self.plumbing[step.index] = worker.index
+            elif worker.plumbing and step.kind != "tool":
+                self.plumbing[step.index] = latest
 
     def owner(self, index: int | None) -> int | None:
         """Return the step that this one counts with, which is mostly itself."""
@@ -107,12 +124,25 @@ class Workers:
 
     def name(self, index: int) -> str:
         """Return the label of the step that this one counts with."""
-        return self._steps[self.plumbing.get(index, index)].label
+        step = self._run.steps[self.plumbing.get(index, index)]
+        if step.index in self._rounds:
+            return name_of_worker(self._run, step)
+        return step.label
+
+
+def _rounds_of_lone_agent(run: Run) -> set[int]:
+    """Return the steps of the model node, if the run is that of one prebuilt agent."""
+    if not _has_only_model_nodes(run):
+        return set()
+    nodes = [step for step in run.steps if step.parent is None and not step.plumbing]
+    if any(step.source for step in nodes):
+        return set()  # The application has a function of that name.
+    return {step.index for step in nodes}
 
 
 def _is_the_whole_graph(run: Run, worker: Step) -> bool:
     """Return whether a step is the model node, or plumbing, of a graph with no other node."""
-    if worker.parent is not None or run.name == _UNNAMED_GRAPH:
+    if worker.parent is not None or run.name == UNNAMED_GRAPH:
         return False
     if not worker.plumbing and not _is_model_node(run, worker):
         return False

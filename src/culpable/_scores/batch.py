@@ -90,7 +90,7 @@ class _Group:
         self.steps = [step for step in run.steps if step.index not in workers.plumbing]
         """The steps that have a row of their own in a scorecard."""
         self.versions = run_summary.versions(run, workers)
-        names: dict[int | None, str] = {step.index: step.label for step in run.steps}
+        names: dict[int | None, str] = {at: workers.name(at) for at in range(len(run.steps))}
         names[None] = INPUT
         handoffs = run_summary.handoffs(first, workers)
         self.handoffs = [((names[h.source], names[h.target]), h) for h in handoffs]
@@ -192,14 +192,14 @@ class _Batch:
         route.spent.add(ids, columns.times, tokens_in.get(None), tokens_out.get(None))
         results = step_results(group.first, group.workers)
         for step in group.steps:
-            node, at = self._tally.nodes[step.label,], step.index
+            node, at = self._tally.nodes[group.workers.name(step.index),], step.index
             node.kind.merge(LatestText(ids[-1], step.kind))
             node.results.add(results[at], ids)
             node.spent.add(ids, columns.latencies[at], tokens_in.get(at), tokens_out.get(at))
 
     def _add_names(self, group: _Group, ids: Sequence[str]) -> None:
         steps = group.steps
-        names = {step.label for step in steps}
+        names = {group.workers.name(step.index) for step in steps}
         self._tally.statuses[group.first.status,].add(ids)
         for name in names:
             self._tally.nodes[name,].runs.add(ids)
@@ -211,11 +211,11 @@ class _Batch:
                 self._tally.aliases[old, new].add(ids)
 
     def _add_handoffs(self, group: _Group, ids: Sequence[str]) -> None:
-        checks, steps = group.first.checks, group.first.run.steps
+        checks = group.first.checks
         accepted = (c.consumer_step for c in checks if traits_of(c) is ACCEPTS and c.answered)
         for index in set(map(group.workers.owner, accepted)):
             if index is not None:
-                self._tally.nodes[steps[index].label,].accepted.add(ids)
+                self._tally.nodes[group.workers.name(index),].accepted.add(ids)
         for key, handoff in group.handoffs:
             link = self._tally.edges[key]
             link.direct += handoff.direct * len(ids)

@@ -30,6 +30,8 @@ _OF_STEP = attrgetter(
     "model",
     "aliases",
     "plumbing",
+    "source",
+    "role",
 )
 _OF_CHECK = attrgetter("name", "method", "status", "step", "consumer_step")
 _OF_EDGE = attrgetter("source", "target", "observed")
@@ -40,6 +42,7 @@ def structure_of(verdict: Verdict) -> Hashable:
     run = verdict.run
     return (
         verdict.status,
+        run.name,
         run.ending,
         verdict.cause and (verdict.cause.kind, verdict.cause.step),
         *map(_OF_STEP, run.steps),
@@ -95,7 +98,11 @@ def handoffs(verdict: Verdict, workers: Workers) -> Iterator[HandoffResult]:
                 for place, check in checks.returns[source]:
                     results[place] = passed_of(check)
             judged = [check for _, check in checks.needs[target] if owner(check.step) == source]
-            if not results and not judged and _is_within_one_agent(verdict.run, source, target):
+            if (
+                not results
+                and not judged
+                and _is_within_one_agent(verdict.run, workers, source, target)
+            ):
                 continue
             yield HandoffResult(
                 source,
@@ -107,12 +114,12 @@ def handoffs(verdict: Verdict, workers: Workers) -> Iterator[HandoffResult]:
             )
 
 
-def _is_within_one_agent(run: Run, source: int | None, target: int) -> bool:
-    """Returns whether a prebuilt agent's node only read what it had written in an earlier round."""
+def _is_within_one_agent(run: Run, workers: Workers, source: int | None, target: int) -> bool:
+    """Returns whether a prebuilt agent only read what it had itself written in an earlier round."""
     label = run.steps[target].label
     if source is None or run.steps[source].label != label:
         return False
-    return label_at(run, target) != label
+    return label_at(run, target) != label or target in workers.prebuilt
 
 
 def _sources_by_target(verdict: Verdict, workers: Workers) -> dict[int, dict[int | None, bool]]:
@@ -146,7 +153,7 @@ def route_of(run: Run, workers: Workers) -> Key:
         step = waiting.pop()
         is_stop = step.kind in ("agent", "router") or (step.kind == "tool" and step.parent is None)
         if is_stop and step.index not in workers.plumbing:
-            names[step.label] += 1
+            names[workers.name(step.index)] += 1
         waiting += _in_order(children.get(step.index, ()))[::-1]
     return tuple(Stop(name, repeated=count > 1) for name, count in names.items())
 

@@ -106,5 +106,5 @@ def test_a_prebuilt_agent_has_no_handoff_to_itself_in_the_scores(tmp_path, capsy
     verdict_on(refunds([("look_up", {"order": 7})], "Done."), Monitor(record=tmp_path))
     main(["score", str(tmp_path)])
     printed = capsys.readouterr().out
-    assert "tools -> model" in printed
+    assert "->" not in printed
     assert "model -> model " not in printed

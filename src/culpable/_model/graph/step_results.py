@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import TypeAlias
 
 from culpable._model import Check, Verdict
-from culpable._model.methods import traits_of
-from culpable._model.run import raised_by
+from culpable._model.methods import passed_review, traits_of
+from culpable._model.run import has_returned, is_agent, raised_by
 from culpable._model.workers import Workers, worker_of
 
 Passed: TypeAlias = bool | None
@@ -39,9 +39,13 @@ def step_results(verdict: Verdict, workers: Workers) -> list[Passed]:
     if verdict.cause and verdict.cause.kind == "step" and verdict.cause.step is not None:
         results[verdict.cause.step].append(False)  # A replay alone may have shown it.
         results[worker_of(verdict.run, steps[verdict.cause.step]).index].append(False)
+    # The review holds what an agent did to the record, but cannot tell whether a tool was right.
+    is_reviewed = verdict.status == "passed" and passed_review(verdict.checks)
     for step in steps:
         if raised_by(step) is not None:
             results[step.index].append(False)
+        elif is_reviewed and is_agent(step) and has_returned(step):
+            results[step.index].append(True)
     for inner, worker in workers.plumbing.items():
         results[worker] += results[inner]
     return [all_passed(each) for each in results]

@@ -177,16 +177,19 @@ def _cited(figures: Sequence[Figure]) -> list[RunKey]:
 
 
 def _control(run: Run) -> Iterator[tuple[str | None, str]]:
-    fed = {edge.target for edge in run.edges}
+    # What comes back from a step inside it is not how a step was reached.
+    fed = {edge.target for edge in run.edges if edge.source < edge.target}
     workers = Workers(run)
     for step in run.steps:
         if step.index in workers.plumbing:
             continue
+        name = workers.name(step.index)
         earlier = [run.steps[index] for index in step.after]
         if step.parent is not None and not any(each.parent == step.parent for each in earlier):
-            yield workers.name(step.parent), step.label
+            yield workers.name(step.parent), name
         elif not earlier and step.index not in fed:
-            yield None, step.label
+            yield None, name
         for each in earlier:
-            if each.goto or step.index not in fed:
-                yield workers.name(each.index), step.label
+            is_next_round = each.index in workers.plumbing and workers.name(each.index) == name
+            if not is_next_round and (each.goto or step.index not in fed):
+                yield workers.name(each.index), name

@@ -24,6 +24,10 @@ _WHAT_TO_ADD = (
     "add contracts, checks or an outcome, or pass --agents. "
     "`culpable suggest` writes contracts and checks from these runs."
 )
+_IF_PENDING = (
+    "pending runs are waiting for their judge. If the process that made them has ended, "
+    "`culpable diagnose` with --judge and --record gives them their verdicts."
+)
 _ROWS = 20
 _CAUSES = 10
 _NAME = 72
@@ -80,6 +84,10 @@ def _headline(scores: Scores) -> str:
     counts = {"passed": score.passed, "failed": score.failed, **rest}
     told = ", ".join(f"{count:,} {name}" for name, count in counts.items())
     line = f"{counted(scores.runs, 'run')}: {told}."
+    if score.rate is None and scores.statuses.get("pending"):
+        return f"{line} Nothing to score yet: {_IF_PENDING}"
+    if score.rate is None and scores.statuses.get("paused") == scores.runs > 0:
+        return f"{line} Nothing to score until a run has been resumed."
     if score.rate is None:
         return f"{line} Nothing to score: {_WHAT_TO_ADD}"
     if score.at_most is not None:
