@@ -29,7 +29,7 @@ from culpable_adapters._model_call import recorded_above, refuse_hosted_mcp
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, Unsteerable, substitute
 from culpable_adapters.langchain.arguments import ToolCall
-from culpable_adapters.langchain.blocks import as_tool_error
+from culpable_adapters.langchain.blocks import as_tool_error, to_raise
 from culpable_adapters.langchain.caller import UNKNOWN, Caller, is_from_tool_schema
 from culpable_adapters.langchain.invocation import Invocation
 from culpable_adapters.langchain.replies import (
@@ -268,9 +268,11 @@ class Calls(BaseCallbackHandler):
             parent, call = invocation.here.parent, invocation.tool_call
             if isinstance(error, RepeatedAction) and not (parent and parent.record.plumbing):
                 raise  # It ends the try that the call is in.
-            if isinstance(error, RuleViolation) and not error.is_final and call and call.id:
-                raise as_tool_error(error) from error
-            raise
+            if not (isinstance(error, RuleViolation) and call and call.id):
+                raise
+            if error.is_final:
+                raise to_raise(error, call) from None
+            raise to_raise(as_tool_error(error), call) from error
 
     @guarded_callback
     def _start_tool(self, serialized: Any, input_str: str, **event: Any) -> None:

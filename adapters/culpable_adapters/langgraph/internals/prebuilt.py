@@ -1,10 +1,13 @@
 """Recognises LangGraph's and LangChain's prebuilt agents, and looks inside a `ToolNode`."""
 
+import copy
+import functools
 import inspect
 import re
 from typing import Any
 
 from culpable._adapt.values import MODEL_NODES
+from culpable_adapters.langchain.blocks import QuietTool
 from culpable_adapters.langgraph.internals.pregel import functions_in
 
 _STOCK_MODULES = ("langchain.agents.", "langgraph.prebuilt.")
@@ -33,7 +36,7 @@ def tools_of(node: Any) -> tuple[Any, ...]:
 
 def keys_read_by_tool_node(node: Any) -> frozenset[str] | None:
     """The key of a plain `ToolNode`'s messages, unless a tool or a wrapper gets the state."""
-    if (type(node).__module__, type(node).__name__) != ("langgraph.prebuilt.tool_node", "ToolNode"):
+    if not _is_plain_tool_node(node):
         return None
     # Only a wrapper that is known to be absent is ruled out: it may go by another name.
     for name in inspect.signature(type(node)).parameters:
@@ -52,3 +55,31 @@ def has_only_async_middleware(node: Any) -> bool:
     """Whether a `ToolNode` wraps its calls in middleware that can only be awaited."""
     own = vars(node)
     return bool(own.get("_awrap_tool_call") and not own.get("_wrap_tool_call"))
+
+
+def with_quiet_blocks(node: Any) -> Any:
+    """Return a copy of a plain `ToolNode` that calls each tool as a `QuietTool`, or else `node`.
+
+    Middleware still gets the tools themselves. Without these private names a block holds all the
+    same, and LangChain logs its warning.
+    """
+    names = ("_execute_tool_sync", "_execute_tool_async", "_func", "_afunc")
+    if not (_is_plain_tool_node(node) and all(hasattr(node, name) for name in names)):
+        return node
+
+    def quietly(execute: Any, request: Any, *args: Any, **options: Any) -> Any:
+        if request.tool is not None:
+            request = request.override(tool=QuietTool(request.tool))
+        return execute(request, *args, **options)
+
+    twin = copy.copy(node)
+    twin._execute_tool_sync = functools.partial(quietly, node._execute_tool_sync)
+    twin._execute_tool_async = functools.partial(quietly, node._execute_tool_async)
+    if (node.func, node.afunc) == (node._func, node._afunc):
+        twin.func, twin.afunc = twin._func, twin._afunc
+    return twin
+
+
+def _is_plain_tool_node(node: Any) -> bool:
+    kind = type(node)
+    return (kind.__module__, kind.__name__) == ("langgraph.prebuilt.tool_node", "ToolNode")
