@@ -32,6 +32,18 @@ class RunSoFar(Run):
 
     A step that is still going has the ending `cancelled`, and no output. Earlier calls of the
     waiting step have ended, and the steps that they made while it waited come last.
+
+    It has the fields of a `Run`, and the members below. A step that was blocked has the ending
+    `refused`. Secrets and very large values in it are placeholders, though the precondition's own
+    `step.input` is whole. Outside a run, it has no steps.
+
+    Example:
+        def pays_the_price(step, run):
+            return step.input == run.results("get_order")[-1]["price"]
+
+        @agent(effects=True, requires=[pays_the_price])
+        def refund(amount):
+            return "Paid."
     """
 
     waiting: Step
