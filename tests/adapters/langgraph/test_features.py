@@ -64,6 +64,7 @@ def twins(build):
 
 def plain(items):
     """Without ids and times, and without the order of what ran at once."""
+    items = list(items)  # An agent gives a message its name after that has been streamed.
     return sorted(VARYING.sub("", repr(item)) for item in items)
 
 
