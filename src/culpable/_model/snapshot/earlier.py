@@ -12,7 +12,7 @@ from operator import attrgetter, is_
 from typing import Any, NamedTuple, TypeAlias
 
 from culpable._model.snapshot.cache import SizedCache
-from culpable._model.snapshot.columns import is_data_model
+from culpable._model.snapshot.columns import Irregular, is_data_model
 from culpable._model.snapshot.in_text import may_hold_secrets
 from culpable._model.snapshot.texts import SHORT
 
@@ -178,14 +178,18 @@ def is_message(value: Any) -> bool:
         return False
 
 
-def fields_of(messages: list[Any]) -> list[Fields] | None:
-    """Return the fields of messages that are all dicts or all pydantic models, or else `None`."""
+def fields_of(messages: list[Any]) -> list[Fields]:
+    """Return the fields of messages that are all dicts or all pydantic models.
+
+    Raises:
+        Irregular: If they are not, or one has fields that its class does not declare.
+    """
     kinds = set(map(type, messages))
     if kinds == {dict}:
         return messages
     if all(map(is_data_model, kinds)) and not any(map(extras_of, messages)):
         return list(map(vars, messages))
-    return None
+    raise Irregular
 
 
 def key_of(messages: list[Fields]) -> Hashable:

@@ -12,7 +12,7 @@ from culpable._model.snapshot.earlier import BATCH, EarlierMessages, is_message,
 from culpable._model.snapshot.in_text import without_values
 from culpable._model.snapshot.known import KnownSecrets
 from culpable._model.snapshot.secrets import VALUE_KEYS, name_in, plain_key
-from culpable._model.snapshot.texts import SHORT, cut_and_redacted
+from culpable._model.snapshot.texts import SHORT, cut_and_redacted, is_only_media
 from culpable._model.snapshot.unnamed import unnamed
 from culpable._model.values.marks import REDACTED
 from culpable._model.values.paths import scalars_in
@@ -217,7 +217,8 @@ class Redaction:
         """Hide the secrets that a text shows, which join `found`, and the known ones, `met`."""
         shown, secrets = cut_and_redacted(text, len(text))
         found += secrets
-        if self._keys and any(map(shown.__contains__, ":=\"'")):
+        may_hold_keys = self._keys and any(map(shown.__contains__, ":=\"'"))
+        if may_hold_keys and not is_only_media(shown):
             shown, secrets = without_values(shown, self._is_users_key)
             found += secrets
         if found:

@@ -39,7 +39,7 @@ def cut_and_redacted(text: str, room: int) -> tuple[str, Sequence[str]]:
     found: tuple[str, Sequence[str]] | None = remembered.get(key)
     if found is None:
         shown = cut(text, room)
-        found = (shown, ()) if _is_only_media(text) else _searched(shown)
+        found = (shown, ()) if is_only_media(text) else _searched(shown)
         size = len(text) if found[0] is text else len(text) + len(shown)
         remembered.put(key, found, size)
     return found
@@ -51,7 +51,7 @@ def _searched(text: str) -> tuple[str, Sequence[str]]:
     return text, ()
 
 
-def _is_only_media(text: str) -> bool:
+def is_only_media(text: str) -> bool:
     """Whether all of a text is base64, in which chance alone would spell the start of a key.
 
     To go by its two ends, as `is_encoded` does, would let a secret in the middle through.

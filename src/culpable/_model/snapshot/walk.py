@@ -190,35 +190,43 @@ class Walk:
 
     def messages(self, messages: list[Any], path: _Path) -> list[Json]:
         """Return the snapshots of one message or a batch: earlier ones, if those are equal."""
-        cache, seen = unnamed.searched, self.seen
-        items, characters = self.items, self.characters
+        cache, items, characters = unnamed.searched, self.items, self.characters
         try:
             fields = fields_of(messages)
-            key = fields and key_of(fields)
-            earlier = fields and find_earlier(cache, key, fields, seen.containers)
-        except Exception:  # One raises when read, or another thread is resizing it.
-            fields = earlier = None
+            key = key_of(fields)
+            earlier = find_earlier(cache, key, fields, self.seen.containers)
+        except Exception:  # They are of several kinds, or one raises when it is read.
+            return self._new_messages(messages, path, may_be_known=True)
         if earlier and earlier.items <= items and earlier.characters <= characters:
             self.items -= earlier.items
             self.characters -= earlier.characters
-            if fields is messages:
-                seen.containers += messages
-            else:
-                self.is_plain = False
-                seen.models += messages
-                seen.containers += [each for each in map(extras_of, messages) if each is not None]
+            self._note_seen(messages)
             return earlier.snapshots.copy()
-        if len(messages) == 1:
-            snapshots = [self.value(messages[0], path)]
-        elif fields and cache.get(key_of(fields[:1])) is None:  # All of it is new to this process.
-            self.items += len(messages)  # The history has counted them.
-            snapshots = self._values(messages, path)
-        else:
-            snapshots = [self.messages([each], path)[0] for each in messages]
-        if fields and self.items >= 0:
+        may_be_known = len(fields) > 1 and cache.get(key_of(fields[:1])) is not None
+        snapshots = self._new_messages(messages, path, may_be_known)
+        if self.items >= 0:
             room = items - self.items, characters - self.characters
             remember(cache, key, fields, snapshots.copy(), room)
         return snapshots
+
+    def _new_messages(self, messages: list[Any], path: _Path, may_be_known: bool) -> list[Json]:
+        """Return the snapshots of messages that are not remembered together, but may be singly."""
+        if len(messages) == 1:
+            return [self.value(messages[0], path)]
+        if may_be_known:
+            return [self.messages([message], path)[0] for message in messages]
+        self.items += len(messages)  # The history has counted them.
+        return self._values(messages, path)
+
+    def _note_seen(self, messages: list[Any]) -> None:
+        """Note messages of one kind that were not walked, so that a change to them will show."""
+        seen = self.seen
+        if type(messages[0]) is dict:
+            seen.containers += messages
+        else:
+            self.is_plain = False
+            seen.models += messages
+            seen.containers += [each for each in map(extras_of, messages) if each is not None]
 
     def _history(self, messages: list[Any], path: _Path) -> list[Json]:
         self.items -= len(messages)
