@@ -29,7 +29,8 @@ class _VerdictSlot:
     def fill(self, verdict: Verdict | None) -> None:
         slot: _VerdictSlot | None = self
         while slot:
-            slot.verdict, slot = verdict, slot.outer
+            slot.verdict = verdict
+            slot = slot.outer
 
 
 _slots: ContextVar["weakref.WeakKeyDictionary[CallbackHandler, _VerdictSlot] | None"] = ContextVar(
@@ -38,7 +39,10 @@ _slots: ContextVar["weakref.WeakKeyDictionary[CallbackHandler, _VerdictSlot] | N
 
 
 class _Concluding(SyncOrAsync):
-    """A callback that may end a run, and then gives its verdict."""
+    """Wraps a callback that may end a run, so that the verdict is worked out after it.
+
+    On an event loop the verdict is awaited, since it may wait for a judge or the disk.
+    """
 
     def __init__(self, given: Callable[..., None] | SyncOrAsync) -> None:
         callback = given.plain if isinstance(given, SyncOrAsync) else given
@@ -47,8 +51,9 @@ class _Concluding(SyncOrAsync):
             try:
                 callback(handler, *args, run_id=run_id, **event)
             finally:
-                if ending := handler._endings.pop(run_id, None):
-                    ending[0].fill(ending[1].verdict())
+                if run_id in handler._endings:
+                    slot, ending = handler._endings.pop(run_id)
+                    slot.fill(ending.verdict())
 
         async def awaited(
             handler: "CallbackHandler", *args: Any, run_id: UUID, **event: Any
@@ -59,8 +64,9 @@ class _Concluding(SyncOrAsync):
                 else:
                     callback(handler, *args, run_id=run_id, **event)
             finally:
-                if ending := handler._endings.pop(run_id, None):
-                    ending[0].fill(await ending[1].averdict())
+                if run_id in handler._endings:
+                    slot, ending = handler._endings.pop(run_id)
+                    slot.fill(await ending.averdict())
 
         super().__init__(plain, awaited)
 
@@ -91,15 +97,18 @@ class CallbackHandler(RunnableHandler):
 
     @property
     def verdict(self) -> Verdict | None:
-        """That of the last run that this thread or task began, else of the last run to end.
+        """The verdict of the last run that this thread or task began, else of the last to end.
 
-        `None` while that run goes on.
+        It is `None` while that run goes on.
         """
         slots = _slots.get()
-        return ((slots and slots.get(self)) or self._anywhere).verdict
+        if slots and self in slots:
+            return slots[self].verdict
+        return self._anywhere.verdict
 
     @property
     def run(self) -> Run | None:
+        """The run of `verdict`."""
         verdict = self.verdict
         return verdict.run if verdict else None
 
@@ -114,16 +123,22 @@ class CallbackHandler(RunnableHandler):
             metadata=metadata,
         )
         root = Root(live)
+        # Any runnable may be given `None`, but only a graph takes that as an order to resume.
         if may_resume(input) and (input is not None or descends_from(Caller().runnable, "Pregel")):
             root.resume(input, self._specs.given)
+        slot = self._own_slot()
+        slot.verdict = None
+        self._roots[event["run_id"]] = root, slot
+        return root.start()
+
+    def _own_slot(self) -> _VerdictSlot:
+        """Returns the slot of this thread or task, which is made at its first run."""
         slots = weakref.WeakKeyDictionary(_slots.get() or {})
         slot = slots.get(self, self._anywhere)
         if slot is self._anywhere or slot.owner != lane_owner():
             slots[self] = slot = _VerdictSlot(slot)
             _slots.set(slots)
-        slot.verdict = None
-        self._roots[event["run_id"]] = root, slot
-        return root.start()
+        return slot
 
     def _receive_late(self, invocation: Invocation, input: Any) -> None:
         if invocation.run_id in self._roots:
@@ -132,7 +147,8 @@ class CallbackHandler(RunnableHandler):
 
     def _ended(self, invocation: Invocation, output: Any, error: BaseException | None) -> None:
         super()._ended(invocation, output, error)
-        if found := self._roots.pop(invocation.run_id, None):
+        found = self._roots.pop(invocation.run_id, None)
+        if found:
             root, slot = found
             root.note_end(invocation, output, error)
             self._endings[invocation.run_id] = slot, root.ending(error)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import Any, Self
 from uuid import UUID
 
@@ -13,10 +14,7 @@ from culpable._adapt.values import descends_from, is_plumbing_name
 from culpable_adapters._specs import absorbable
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.calls import Calls, closing_a_step, guarded_callback, under_way
-from culpable_adapters.langchain.invocation import (
-    Invocation,
-    running,
-)
+from culpable_adapters.langchain.invocation import Invocation, running
 from culpable_adapters.langchain.parsers import note_unparsed
 
 _PLUMBING = re.compile(
@@ -48,23 +46,36 @@ class RunnableHandler(Calls):
     def _begin(
         self, name: str, spec: Spec | None, input: Any, event: dict[str, Any]
     ) -> Invocation | None:
-        run_id, tags = event["run_id"], event.get("tags") or ()
         if self._is_taken(event):
             return None
-        parent = self._parent_of(event)
-        if parent and parent.is_watched:
+        run_id, parent = event["run_id"], self._parent_of(event)
+        if parent is None:
+            outer = current() or self._begin_run(name, input, event)
+        elif parent.is_watched:
             return None
-        if parent and parent.recording.off:
-            return self._keep(Invocation(self, run_id, parent.here, None))
-        stage = next((found[0] for tag in tags if (found := _STAGE.match(tag))), None)
-        if parent and parent.arranges and (stage or parent.arranges != _UNSEEN):
-            stage = {"Each": "each", "WithFallbacks": None}.get(parent.arranges, stage)
-            here = parent.here if parent.spec is None else parent.inside()
-            return self._keep(Invocation(self, run_id, here, spec, parent, stage))
-        outer = _within(parent) if parent else current() or self._begin_run(name, input, event)
+        elif parent.recording.off:
+            outer = parent.here
+        else:
+            stage = _stage_in(event.get("tags") or ())
+            if parent.arranges and (stage or parent.arranges != _UNSEEN):
+                return self._keep(self._child_of(parent, run_id, spec, stage))
+            outer = _within(parent)
         if outer is None:
             return None
-        return self._keep(Invocation(self, run_id, outer, None if outer.recording.off else spec))
+        if outer.recording.off:
+            spec = None
+        return self._keep(Invocation(self, run_id, outer, spec))
+
+    def _child_of(
+        self, parent: Invocation, run_id: UUID, spec: Spec | None, stage: str | None
+    ) -> Invocation:
+        """Returns the invocation of a call that LangChain's own `parent` has put in order."""
+        if parent.arranges == "Each":
+            stage = "each"  # They all run at once.
+        elif parent.arranges == "WithFallbacks":
+            stage = None  # Each follows the one that failed.
+        here = parent.here if parent.spec is None else parent.inside()
+        return Invocation(self, run_id, here, spec, parent, stage)
 
     def _parent_of(self, event: dict[str, Any]) -> Invocation | None:
         said: Any = event.get("parent_run_id")
@@ -90,49 +101,56 @@ class RunnableHandler(Calls):
 
     @guarded_callback
     def on_chain_start(self, serialized: Any, inputs: Any, **event: Any) -> None:
-        if (parent := self._own(event.get("parent_run_id"))) and parent.is_watched:
+        parent = self._own(event.get("parent_run_id"))
+        if parent and parent.is_watched:
             inner = self._keep(Invocation(self, event["run_id"], parent.here, None, parent))
             inner.is_watched = True
             return
-        caller, tags = Caller(), event.get("tags") or ()
+        caller = Caller()
         if caller.recorder not in (None, self):
             return
         name = str(event.get("name") or (serialized or {}).get("name") or "runnable")
         kind: Any = type(caller.runnable)
         arranges = _arrangement(kind, name if caller.runnable is None else "")
         is_stock = _is_stock_part(caller)
-        folded = (
-            "langsmith:hidden" in tags
+        is_folded = (
+            "langsmith:hidden" in (event.get("tags") or ())
             or (is_stock and name not in self._specs.given)
             or (arranges and not self._is_named(caller.runnable, name, event))
         )
-        is_streamed = type(inputs) is dict and inputs == _STREAMED and not caller.waits
-        input = caller.streamed_input() if is_streamed else inputs
-        callee = None if folded else absorbable(caller.function())
-        spec = None if folded else self._specs.find(name, "chain", callee, caller.source())
-        if not (invocation := self._begin(name, spec, input, event)):
+        callee = spec = None
+        if not is_folded:
+            callee = absorbable(caller.function())
+            spec = self._specs.find(name, "chain", callee, caller.source())
+        input = inputs
+        if type(inputs) is dict and inputs == _STREAMED and not caller.waits:
+            input = caller.streamed_input()
+        invocation = self._begin(name, spec, input, event)
+        if invocation is None:
             return
-        invocation.arranges, invocation.callee = arranges, callee
-        invocation.fields["wildcard"] = None if is_stock else self._specs.wildcard
-        invocation.parent_run_id = event.get("parent_run_id")
-        if not arranges and (is_stock or caller.runnable is None):
-            invocation.arranges = "Stock" if is_stock else _UNSEEN
+
+        invocation.callee = callee
+        invocation.arranges = arranges
+        if is_stock:
+            invocation.arranges = arranges or "Stock"
+            if is_folded and not invocation.recording.off:
+                invocation.spec_on_failure = self._specs.find(name, "chain")
+        else:
+            invocation.fields["wildcard"] = self._specs.wildcard
+            if caller.runnable is None:
+                invocation.arranges = arranges or _UNSEEN
         invocation.is_watched = caller.is_watched
-        invocation.is_parser = "Parser" in name
-        if folded and is_stock and not invocation.recording.off:
-            invocation.spec_on_failure = self._specs.find(name, "chain")
-        if "langgraph_node" in (event.get("metadata") or ()):
-            is_nested = invocation.here.parent is not None
-            invocation.fields["plumbing"] = is_plumbing_name(name, is_nested)
-        if any(tag.startswith("condition:") for tag in tags):
-            invocation.fields["kind"] = "router"
+        _note_event(invocation, name, event)
         self._adjust(invocation, caller, event)
-        self._start(invocation, _awaited_input(invocation) if input is UNKNOWN else input, caller)
+        if input is UNKNOWN:
+            input = _awaited_input(invocation)
+        self._start(invocation, input, caller)
 
     @closing_a_step
     @guarded_callback
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
-        if not (invocation := self._own(run_id)):
+        invocation = self._own(run_id)
+        if invocation is None:
             return
         if "inputs" in event and Caller().was_abandoned():
             self._on_error(GeneratorExit(), run_id=run_id)
@@ -148,17 +166,43 @@ class RunnableHandler(Calls):
     on_chain_error = Calls._on_error
 
 
+def _note_event(invocation: Invocation, name: str, event: dict[str, Any]) -> None:
+    """Sets what a chain's name, tags and metadata say about it."""
+    invocation.parent_run_id = event.get("parent_run_id")
+    invocation.is_parser = "Parser" in name
+    if "langgraph_node" in (event.get("metadata") or ()):
+        is_nested = invocation.here.parent is not None
+        invocation.fields["plumbing"] = is_plumbing_name(name, is_nested)
+    if any(tag.startswith("condition:") for tag in event.get("tags") or ()):
+        invocation.fields["kind"] = "router"
+
+
+def _stage_in(tags: Iterable[str]) -> str | None:
+    """Returns a call's place in a sequence, a map or a graph, which LangChain gives as a tag."""
+    for tag in tags:
+        found = _STAGE.match(tag)
+        if found:
+            return found[0]
+    return None
+
+
 @functools.lru_cache(maxsize=256)
 def _arrangement(kind: type, name: str) -> str | None:
     """Which of LangChain's ways to combine runnables this is, going by its class or its name."""
     names = [name, *(each.__name__.removesuffix("Base") for each in kind.__mro__)]
     if "Pregel" in names:
         return "Graph"
-    return next((found[1] for found in map(_PLUMBING.match, names) if found), None)
+    for found in map(_PLUMBING.match, names):
+        if found:
+            return found[1]
+    return None
 
 
 def _is_stock_part(caller: Caller) -> bool:
-    """LangChain's prompts and parsers only reshape a value, and would take its writer's blame."""
+    """Whether it is one of LangChain's own prompts, parsers or functions.
+
+    Those only reshape a value, and as steps would take the blame of its writer.
+    """
     runnable, function = caller.runnable, caller.function()
     if function is not None:
         code = getattr(function, "func", function)
@@ -170,7 +214,7 @@ def _is_stock_part(caller: Caller) -> bool:
 
 
 def _within(parent: Invocation) -> Position:
-    """Where the code of `parent` stands, which may be inside a decorated function by now."""
+    """Returns the position of `parent`'s code, which may be inside a decorated function by now."""
     inside, here = parent.inside(), current()
     if here is None or here.recording is not inside.recording:
         return inside
@@ -181,7 +225,7 @@ def _within(parent: Invocation) -> Position:
 
 
 def _awaited_input(invocation: Invocation) -> Any:
-    """What streams into it, if that is complete. If not, it is passed on once it is."""
+    """Returns what streams into a call, or `UNKNOWN`, in which case the call will be given it."""
     container = invocation.container
     if container is None:
         return UNKNOWN
