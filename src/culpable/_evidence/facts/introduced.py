@@ -108,7 +108,7 @@ class Introductions:
         wanted = Wanted(claim)
         return any(texts.state(wanted) for texts in self._texts_before(step))
 
-    def prompt_of(self, step: Step) -> RecentPrompt:
+    def _prompt_of(self, step: Step) -> RecentPrompt:
         """The latest part of what a step was told."""
         if step.kind == "model" or self._run.transcript:
             return RecentPrompt(step.input, self._messages_read)
@@ -150,7 +150,7 @@ class Introductions:
         passages = _passages_with_values(reply)
         if not passages:
             return
-        prompt = self.prompt_of(step)
+        prompt = self._prompt_of(step)
         claims: dict[Mention, str | None] = {}
         for passage in passages:
             lines = _lines_that_add_values(passage.text, prompt)

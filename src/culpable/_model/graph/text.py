@@ -1,6 +1,5 @@
 """Edges found by following text: what one step wrote turns up within another's input or prompt."""
 
-import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,14 +11,12 @@ from culpable._model.run import EdgesLater, is_traced, received_by
 from culpable._model.values.phrases import (
     Phrase,
     all_phrases,
-    all_runs_of_words,
     among,
     phrases_of,
     texts_in,
 )
 
 _MOST_SOURCES = 32
-_SHORT_TEXTS_KEPT = 256
 _WORTH_KEEPING = 200  # A longer text is searched once, however many steps receive it.
 
 
@@ -136,8 +133,6 @@ class _Index:
         self._searched: dict[str, _Found] = {}
         self._received: dict[int, list[set[Phrase]]] = defaultdict(list)
         self._long: set[str] = set()
-        self._phrases_in = functools.lru_cache(_SHORT_TEXTS_KEPT)(all_runs_of_words)
-        """A history brings its short texts to every step, and each is searched again."""
 
     def add(self, step: Step) -> None:
         received = self._received.pop(step.index, [])
@@ -172,10 +167,7 @@ class _Index:
 
     def _search(self, value: str) -> _Found:
         """A text that is there whole is its last writer's. A part of one is its author's."""
-        if len(value) > _WORTH_KEEPING:
-            phrases = among(self._last, value)
-        else:
-            phrases = self._last.keys() & self._phrases_in(value)
+        phrases = among(self._last, value)
         if not phrases:
             return _Found(phrases, [])
         counts = Counter(map(self._last.__getitem__, phrases))

@@ -126,20 +126,13 @@ def among(phrases: Container[Phrase], scalar: Json) -> set[Phrase]:
     return found
 
 
-def all_runs_of_words(scalar: Json) -> set[Phrase]:
-    """Every run of up to five words in a text."""
-    words = words_of(scalar)
-    found: set[Phrase] = set()
-    for length in range(1, min(LONGEST, len(words)) + 1):
-        found.update(_runs_of(words, length))
-    return found
-
-
 def all_phrases(value: Json) -> set[Phrase]:
     """Every run of up to five words in a value: a container for any phrase that it holds."""
     found: set[Phrase] = set()
     for key, leaf in texts_in(value):
-        found |= all_runs_of_words(leaf)
+        words = words_of(leaf)
+        for length in range(1, min(LONGEST, len(words)) + 1):
+            found.update(_runs_of(words, length))
         if not isinstance(leaf, str):
             found.update(phrases_of(leaf, key))
     return found
