@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from culpable import Monitor, Run, Step, Verdict, agent, read
-from culpable._io.store import sharing
+from culpable._io.store import written
 from culpable._io.store.folder import Store
 
 answer = agent(name="answer")(lambda history: "Go on.")
@@ -216,8 +216,8 @@ def test_what_one_run_redacted_does_not_come_back_from_another(tmp_path):
 
 
 def test_a_writer_that_has_to_forget_its_pieces_writes_them_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(sharing, "_MOST_PIECES", 60)
-    monkeypatch.setattr(sharing, "_MOST_REMEMBERED_BYTES", 5000)
+    monkeypatch.setattr(written, "_MOST_PIECES", 60)
+    monkeypatch.setattr(written, "_MOST_REMEMBERED_BYTES", 5000)
     monitor, history = Monitor(record=tmp_path), [said(turn) for turn in range(40)]
     for turn in range(1, 41):
         monitor.run(answer, history[:turn])

@@ -13,7 +13,7 @@ from culpable._io.store.files import files_in, writer_for
 from culpable._io.store.index import Entry, Field, entries_with, last_entries
 from culpable._io.store.lines import TooLarge, decode, encode
 from culpable._io.store.lock import locked
-from culpable._io.store.sharing import Written
+from culpable._io.store.written import Written
 from culpable._model import Gap, Run, Signal, Verdict, evolve
 from culpable._model.signals import added_up, is_feedback
 from culpable._model.verdict import MOST_TURNS

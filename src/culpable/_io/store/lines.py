@@ -8,7 +8,8 @@ from typing import Any
 from culpable._io.store.copies import Restorer
 from culpable._io.store.earlier import EarlierPieces, Line
 from culpable._io.store.pieces import Assembler
-from culpable._io.store.sharing import Packer, Written, ascii_json, json_on_one_line
+from culpable._io.store.sharing import Packer, ascii_json, json_on_one_line
+from culpable._io.store.written import Written
 from culpable._model import Edge, Run, Verdict, evolve
 from culpable._model.graph.text import with_text_to_follow
 from culpable._model.record import brief

@@ -11,7 +11,8 @@ from typing import Self, TypeAlias
 from culpable._io.store import index
 from culpable._io.store.earlier import PiecesByPlace
 from culpable._io.store.pieces import Assembler
-from culpable._io.store.sharing import Written
+from culpable._io.store.sharing import json_on_one_line
+from culpable._io.store.written import Written
 from culpable._model.snapshot.private_files import FILE_MODE, FOLDER_MODE
 
 MakeLine: TypeAlias = Callable[[Written, int], bytes]
@@ -79,7 +80,7 @@ class OpenFile:
                 assembler.restore()
                 for number, piece in assembler.pieces_used():
                     is_complete = number < entry.start or line.get("keep") is True
-                    file._written.learn(number, piece, is_complete)
+                    file._written.learn(number, json_on_one_line(piece), is_complete)
         except (OSError, ValueError, LookupError):
             return None
         file._note_last(entry.start, text)

@@ -8,15 +8,13 @@ A large value, such as an image, gets its spare later.
 
 import json
 import marshal
-import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from hashlib import blake2b
-from typing import Any, TypeAlias
+from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from culpable._io.store.pieces import BYTES_TO_JOIN, LINKS, MOST_IN_A_VALUE, MOST_JOINED
+from culpable._io.store.written import Packed, Written, digest_of
 from culpable._model import Json
 from culpable._model.record import brief
 from culpable._model.values.messages import is_message
@@ -34,24 +32,14 @@ _ROWS_IN_A_PART = (4096, 512, 64, _PARTS)
 _LINES_IN_A_PART = 512
 _WORDS_IN_A_PART = 2048
 """The least length of a part of a text, if it ends with a line and if it ends with a word."""
+_SAMPLE_OF_A_TEXT = 512
 _LARGE_TEXT = 100_000
 _LARGE_TABLE = 1000
 _USES_BEFORE_A_SPARE = 32
 """A text or a table of those lengths gets its spare only when this many runs depend on it."""
-_DIGEST_SIZE = 20
-_MOST_PIECES = 200_000
-_MOST_REMEMBERED_BYTES = 16 * 2**20
-_BYTES_TO_REMEMBER = 400
-_BYTES_IN_A_KEY = 512
 _MESSAGE_KEYS = frozenset(["role", "content", "call_id"])
 """An object with one of these is worth remembering. A wrong guess only costs time."""
 _OTHER_LINE_ENDS = "\x85\u2028\u2029"
-
-_Packed: TypeAlias = tuple[Any, int, int]
-"""How to write a value, the size of that, and the size of the whole value.
-
-The first is the number of a piece, a small piece to be written in place, or `None` for the value.
-"""
 
 ascii_json = json.JSONEncoder(default=brief, separators=(",", ":"), check_circular=False).encode
 
@@ -67,83 +55,6 @@ def json_on_one_line(data: object) -> bytes:
     for char in _OTHER_LINE_ENDS:
         text = text.replace(char.encode(), ascii_json(char)[1:-1].encode())
     return text
-
-
-class Written:
-    """The pieces that this process knows one file to hold.
-
-    Args:
-        file: The file's token, which tells its pieces from those of others.
-    """
-
-    def __init__(self, file: str) -> None:
-        self.file = file
-        self.without_spare: dict[bytes, int] = {}
-        """By its digest, the number of each piece that must be written again to be used again."""
-        self.complete: dict[bytes, int] = {}
-        """The same for the pieces that have their spare."""
-        self.large: dict[bytes, int] = {}
-        """The same for the pieces of large values, which may be used again without one."""
-        self._uses: Counter[int] = Counter()
-        self.first_in_a_part: set[int] = set()
-        """The pieces with which a later part of some list has begun."""
-        self.large_messages: set[int] = set()
-        """The ids of messages that are quicker to walk than to marshal. Stale ones do no harm."""
-        self._remembered: dict[object, tuple[str | bytes, _Packed]] = {}
-        """Texts and marshalled messages that are complete pieces, and need not be split again."""
-        self._remembered_bytes = 0
-
-    def learn(self, number: int, piece: Json, is_complete: bool) -> None:
-        """Note a piece that another process wrote."""
-        digest = blake2b(json_on_one_line(piece), digest_size=_DIGEST_SIZE).digest()
-        if is_complete:
-            self.complete[digest] = number
-        else:
-            self.without_spare[digest] = number
-
-    def count_use(self, sample: str | bytes) -> int:
-        """Note a use of the large value that has this in it. Return the number of uses so far."""
-        self._uses[hash(sample)] += 1
-        return self._uses[hash(sample)]
-
-    def remember(self, content: str | bytes, packed: _Packed) -> None:
-        """Note which complete piece a text or some marshalled messages are."""
-        size = sys.getsizeof(content) + _BYTES_TO_REMEMBER
-        if size > _MOST_REMEMBERED_BYTES // 2:
-            return
-        self._remembered_bytes += size
-        if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
-            self._remembered.clear()
-            self._remembered_bytes = size
-        self._remembered[_key_of(content)] = content, packed
-
-    def recall(self, content: str | bytes) -> _Packed | None:
-        """Return what `remember` was given for this content, unless it has been forgotten."""
-        found = self._remembered.get(_key_of(content))
-        if found and found[0] == content:
-            return found[1]
-        return None
-
-    def is_full(self) -> bool:
-        """Whether this takes as much memory as it may."""
-        pieces = len(self.without_spare) + len(self.complete) + len(self.large)
-        return pieces + len(self.large_messages) > _MOST_PIECES
-
-    def forget(self) -> None:
-        """Have the next line write all its pieces anew."""
-        self.without_spare.clear()
-        self.complete.clear()
-        self.large.clear()
-        self._uses.clear()
-        self.first_in_a_part.clear()
-        self.large_messages.clear()
-        self._remembered.clear()
-        self._remembered_bytes = 0
-
-
-def _key_of(content: str | bytes) -> object:
-    """Return a short key. To hash all of an image takes ten times as long as to compare it."""
-    return len(content), hash(content[:_BYTES_IN_A_KEY])
 
 
 class Packer:
@@ -170,7 +81,7 @@ class Packer:
         self._next_number = start
         self._numbers: dict[bytes, int] = {}
         """By digest, the pieces in `entries`."""
-        self._seen: dict[object, _Packed] = {}
+        self._seen: dict[object, Packed] = {}
         """The line's texts, its containers by `id`, and its lists' parts by their items' `id`."""
         self._joins: dict[tuple[int, ...], int] = {}
         self._joined = 0
@@ -198,7 +109,7 @@ class Packer:
         """Whether the line stays within what a reader will put together."""
         return self._joined <= MOST_JOINED and not self._has_huge_value
 
-    def _value(self, value: Any, smallest: int = _SMALLEST_PIECE) -> _Packed:
+    def _value(self, value: Any, smallest: int = _SMALLEST_PIECE) -> Packed:
         """Pack a text, a list or an object. From the size `smallest` on, it is a piece."""
         kind = type(value)
         key = value if kind is str else id(value)
@@ -216,7 +127,7 @@ class Packer:
         self._seen[key] = packed
         return packed
 
-    def _messages(self, value: Any, messages: list[Json]) -> _Packed:
+    def _messages(self, value: Any, messages: list[Json]) -> Packed:
         """Pack a message or a list of them, which earlier turns are likely to have had."""
         large = self._written.large_messages
         if not large.isdisjoint(map(id, messages)):
@@ -238,7 +149,7 @@ class Packer:
             large.add(id(value))
         return packed
 
-    def _container(self, value: Any, smallest: int) -> _Packed:
+    def _container(self, value: Any, smallest: int) -> Packed:
         """Pack a short list or object, or a part of a long one."""
         is_a_list = type(value) is list
         entries = enumerate(value) if is_a_list else value.items()
@@ -272,7 +183,7 @@ class Packer:
             return [rest, *keys], size, whole_size
         return None, size, whole_size
 
-    def _in_parts(self, value: Any) -> _Packed:
+    def _in_parts(self, value: Any) -> Packed:
         """Pack a long list or object, so that when it has grown only its last parts are new."""
         keys, items = [], value
         identities: tuple[object, ...]
@@ -308,7 +219,7 @@ class Packer:
         self._needs_spare = True
         return number, 0, whole_size
 
-    def _part(self, part: Any, is_of_a_table: bool) -> _Packed:
+    def _part(self, part: Any, is_of_a_table: bool) -> Packed:
         if is_of_a_table:
             data = json_on_one_line([part])
             return self._number_for(data), 0, len(data)
@@ -340,11 +251,11 @@ class Packer:
         link = self._value(item, _SMALLEST_ITEM)[0]
         return link if type(link) is int else 0
 
-    def _text(self, text: str) -> _Packed:
+    def _text(self, text: str) -> Packed:
         uses = 0
         if len(text) >= _LARGE_TEXT:
             # Not by its beginning, which images of one kind have in common.
-            uses = self._written.count_use(text[_LARGE_TEXT - _BYTES_IN_A_KEY : _LARGE_TEXT])
+            uses = self._written.count_use(text[_LARGE_TEXT - _SAMPLE_OF_A_TEXT : _LARGE_TEXT])
         packed = self._written.recall(text)
         if packed and uses != _USES_BEFORE_A_SPARE:
             self._joined += len(text)
@@ -391,7 +302,7 @@ class Packer:
     def _number_for(self, data: bytes) -> int:
         """Return the number of the piece with this JSON, and add it to the line if need be."""
         written = self._written
-        digest = blake2b(data, digest_size=_DIGEST_SIZE).digest()
+        digest = digest_of(data)
         number = written.complete.get(digest) or self._numbers.get(digest)
         if number:
             return number
