@@ -13,7 +13,7 @@ from langgraph.constants import END
 from culpable._adapt import position
 from culpable._adapt.guards import Guard, RepeatedAction, guarded_specs
 from culpable_adapters.langchain.unreported import hear_every_tool
-from culpable_adapters.langgraph.internals import hooks, pregel
+from culpable_adapters.langgraph.internals import hooks, prebuilt, pregel
 from culpable_adapters.langgraph.nodes import StepDefinition
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART
 from culpable_adapters.langgraph.tracking.handler import StepHandler
@@ -57,6 +57,8 @@ def _shims_of_node(task: Task, definition: StepDefinition) -> list[Any]:
         from culpable_adapters.langgraph.replay import copy_for_replay
 
         runnables = [copy_for_replay(definition.runnable, task.context.graph, task.position_inside)]
+    if guarded_specs:
+        runnables = [prebuilt.with_quiet_blocks(each) for each in runnables]
     shims = []
     for runnable in runnables:
         shims.append(kind(task, definition, runnable))
