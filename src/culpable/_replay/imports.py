@@ -67,6 +67,7 @@ class _Stopper:
         self._exception = stop
         self._what = what
         self._give_up = give_up
+        self._importer = threading.get_ident()
         self.message: str | None = None
         """What was stopped first, and what to do about it."""
         self.threads: set[threading.Thread] | None = None
@@ -89,8 +90,9 @@ class _Stopper:
         if self.threads is not None and threading.current_thread() not in self.threads:
             return
         if self.message is None:
+            line = _top_level_line(self._importer)
             self.message = one_line(
-                f"{self._what}: {_line_at_fault()} {deed} as it is imported. "
+                f"{self._what}: {line} {deed} as it is imported. "
                 "That was stopped before it began. "
                 f'Put it under `if __name__ == "__main__":`{other_way}.'
             )
@@ -99,9 +101,10 @@ class _Stopper:
         raise self._exception(self.message)
 
 
-def _line_at_fault() -> str:
-    """Return `file.py:line` of the top-level statement that is running, if this thread has one."""
-    for frame, line in traceback.walk_stack(sys._getframe()):
+def _top_level_line(thread: int) -> str:
+    """Return `file.py:line` of the application's top-level statement that a thread is in."""
+    innermost = sys._current_frames().get(thread) or sys._getframe()
+    for frame, line in traceback.walk_stack(innermost):
         module = frame.f_globals.get("__name__")
         if frame.f_code.co_name == "<module>" and module != "__main__" and is_own_module(module):
             return f"{os.path.basename(frame.f_code.co_filename)}:{line}"
