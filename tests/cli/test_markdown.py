@@ -5,9 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.language_models import FakeListChatModel
+from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph_supervisor import create_supervisor
 from markdown_it import MarkdownIt
+from tests.adapters.langchain.scripted import says
 
 from culpable import Monitor, agent
 from culpable._cli import main
@@ -225,3 +229,51 @@ def test_a_cause_is_not_laid_on_a_change_that_does_not_explain_it(command, histo
         reviewed(prompt, has_mistake)
     _, markdown, _ = command("show", "runs", "--markdown")
     assert RULE in markdown and "since the prompt" not in markdown
+
+
+def serve_at_a_supervised_desk(worker, *tools, judge=None):
+    """Records one ticket, which a supervisor hands to `worker`, who calls these tools."""
+
+    def make_tool(name):
+        return tool(name, description="A tool.")(lambda: {"answered_by": name})
+
+    workers = []
+    for name in ("refunds", "shipping"):
+        model = says(*([(each, {})] for each in tools), "It is done.")
+        workers.append(
+            create_agent(model, list(map(make_tool, tools)), system_prompt=OLD, name=name)
+        )
+    lead = says([(f"transfer_to_{worker}", {})], "Goodbye.")
+    monitor = Monitor(record="runs", judge=judge or ScriptedJudge(review={}))
+    app = watch(create_supervisor(workers, model=lead).compile(), monitor)
+    return app.invoke({"messages": [("user", f"A ticket for {worker}.")]}).verdict
+
+
+def blames_refunds():
+    return ScriptedJudge(review={"refunds": {"reason": "It did not look.", "rule": RULE}})
+
+
+@pytest.mark.filterwarnings("ignore:create_react_agent")
+def test_only_the_tools_of_the_agent_at_fault_are_offered_as_repairs(command):
+    serve_at_a_supervised_desk("shipping", "track_parcel")
+    serve_at_a_supervised_desk("refunds", "pay", judge=blames_refunds())
+    words = "show", "runs", "--status", "attributed", "--markdown"
+    assert "Repair" not in command(*words)[1]
+
+    serve_at_a_supervised_desk("refunds", "get_order", "pay")
+    (repairs,) = blocks_in(command(*words)[1], "python")
+    assert re.findall(r"Repair.output\('(\w+)'", repairs) == ["get_order"]
+
+
+@pytest.mark.filterwarnings("ignore:create_react_agent")
+@pytest.mark.parametrize("home", ["app.py", "prompts/refunds.txt", "prompts/refunds.md"])
+def test_saved_output_is_no_place_of_the_prompts_sentence(command, home):
+    Path(home).parent.mkdir(exist_ok=True)
+    Path(home).write_text(f'"""{OLD}"""')
+    verdict = serve_at_a_supervised_desk("refunds", "pay", judge=blames_refunds())
+    words = "show", "runs", "--markdown"
+    Path("verdicts.txt").write_text(str(verdict))
+    Path("older.txt").write_text(str(verdict).replace(verdict.run.id, "another run"))
+    Path("cause.md").write_text(command(*words)[1])
+    assert all(RULE in Path(each).read_text() for each in ("older.txt", "cause.md"))
+    assert f"**The prompt's sentence:** `{home}:2`\n" in command(*words)[1]

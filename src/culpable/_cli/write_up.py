@@ -17,6 +17,7 @@ from culpable._model.metadata import pairs_in
 from culpable._model.run import is_tool, result_of
 from culpable._model.sections import BASIS_IN_WORDS
 from culpable._model.text import counted, shortened
+from culpable._model.values.messages import histories_in
 from culpable._model.verdict import key_of
 from culpable._model.workers import label_at
 from culpable._scores.prompt_changes import PromptChange, PromptHistory
@@ -26,6 +27,7 @@ _CAUSES = 10
 _MOST_COUNTED = 10_000
 _MOST_LINES = 30
 _ROOM = 3000
+_LONGEST_RESULT = 300
 
 
 class Occurrences:
@@ -69,10 +71,30 @@ class Occurrences:
                 self.other_causes[other] += 1
         elif verdict.status in ("passed", "unchecked") and run.ending == "returned":
             self.good = max(filter(None, (self.good, verdict)), key=self._worth_as_good)
-            for step in run.steps:
-                is_held_back = step.effects or (is_tool(step) and step.effects is None)
-                if is_held_back and step.ending == "returned":
-                    self._tool_results[step.label] = step.output
+            for step in self._calls_that_a_fix_may_add(run):
+                self._tool_results[step.label] = step.output
+
+    def _calls_that_a_fix_may_add(self, good: Run) -> Iterator[Step]:
+        """Yield the held-back calls of a good run that bear on the cause, if they answered briefly.
+
+        A judged cause lies in what one agent did, so only that agent's tools bear on it. Any other
+        may have kept the run from all that follows.
+        """
+        cause, agent = self.subject.cause, None
+        if cause and cause.step is not None:
+            agent = label_at(self.subject.run, cause.step)
+            if agent not in {good.name, *_labels_in(good)}:
+                return
+        for step in good.steps:
+            is_held_back = step.effects or (is_tool(step) and step.effects is None)
+            if not is_held_back or step.ending != "returned" or step.goto:
+                continue
+            is_anothers = step.parent is not None and label_at(good, step.parent) != agent
+            if cause and cause.basis == "judged" and is_anothers:
+                continue
+            is_short = len(repr(step.output)) <= _LONGEST_RESULT
+            if is_short and not any(histories_in(step.output)):
+                yield step
 
     def _add_failure(self, verdict: Verdict) -> None:
         self.count += 1
@@ -90,11 +112,8 @@ class Occurrences:
 
     def unreached_tools(self) -> dict[str, Json]:
         """Return a short result of each tool that good runs called, and no failed one did."""
-        return {
-            name: result
-            for name, result in self._tool_results.items()
-            if name not in self._tools_reached and len(repr(result)) <= _ROOM
-        }
+        results = self._tool_results.items()
+        return {name: result for name, result in results if name not in self._tools_reached}
 
     def commonest_pairs(self) -> Iterator[tuple[str, int, int]]:
         """Yield each `key=value` of most failed runs, with how many of those and of all have it."""
@@ -151,7 +170,7 @@ def _opening(found: Occurrences) -> Iterator[str]:
         if source := next(filter(None, sources), None):
             facts.append(f"**Handed to:** {code(cause.consumer)} at {code(source)}")
     facts += _lines_that_raised(verdict)
-    if cause and cause.rule and (places := places_of(cause.rule)):
+    if cause and cause.rule and (places := _places_of_rule(cause, verdict)):
         facts.append(f"**The prompt's sentence:** {', '.join(map(code, places))}")
     if verdict.fingerprint:
         facts += _frequency(found)
@@ -168,6 +187,16 @@ def _opening(found: Occurrences) -> Iterator[str]:
                 facts.append(f"**Suspect, not accused:** {code(each.agent)}, {code(each.reason)}")
     facts += [f"**Not checked:** {code(str(gap))}" for gap in verdict.gaps[:_EXAMPLES]]
     yield bullets(facts)
+
+
+def _places_of_rule(cause: Cause, verdict: Verdict) -> list[str]:
+    """Return the places in the application's files of the sentence that was broken."""
+    prompt = prompt_of(cause, verdict.run)
+    ids = [each for each in (verdict.run.id, verdict.fingerprint) if each]
+    if prompt is None:
+        return places_of(cause.rule or "", ids=ids)
+    around = prompt.text[: prompt.start], prompt.text[prompt.end :]
+    return places_of(cause.rule or "", *around, ids=ids)
 
 
 def _lines_that_raised(verdict: Verdict) -> list[str]:
@@ -320,7 +349,8 @@ def _verify(found: Occurrences, where: Sequence[str]) -> Iterator[str]:
         )
         yield bullets(_other_causes(found))
     notes = [
-        "Models are really called, and tools give their recorded results.",
+        "Models are really called. Tools give their recorded results, and do not run.",
+        'It imports your code. A script must do its work under `if __name__ == "__main__":`.',
         "If the application is not declared replayable, nothing runs. Make sure that all that acts "
         "on the world is a tool or has `effects=True`, and then add `--replayable`.",
     ]
