@@ -25,10 +25,11 @@ from culpable._model.signals import comments_in, complaint_in
 from culpable._model.snapshot.redaction import Redaction
 from culpable._model.text import error_text, shortened
 from culpable._model.verification import Finding
+from culpable._model.workers import label_at
 from culpable._monitor.config import MonitorConfig
 from culpable._recording.callee import describe, name_of
 from culpable._replay.declaration import NOT_DECLARED, is_replayable, steps_that_would_run
-from culpable._replay.differences import ChangedCall, changed_calls, has_same_result
+from culpable._replay.differences import ChangedCall, blocks_in, changed_calls, has_same_result
 from culpable._replay.escapes import (
     admission,
     beyond_reach,
@@ -365,7 +366,14 @@ def _may_be_the_fix(change: ChangedCall, before: Verdict) -> bool:
     if change.kind == "repeated":
         return False
     accused = [each.step for each in (before.cause, *before.secondary) if each]
-    return not accused or any(step is None or step <= change.recorded.index for step in accused)
+    if not accused or any(step is None or step <= change.recorded.index for step in accused):
+        return True
+    # A judge may quote the reply in which an agent told of the action, and not the call.
+    caller = change.recorded.parent
+    if change.kind != "blocked" or caller is None:
+        return False
+    workers = {label_at(before.run, step) for step in accused if step is not None}
+    return label_at(before.run, caller) in workers
 
 
 def _may_have_misled(change: ChangedCall, today: Verdict) -> bool:
@@ -438,8 +446,17 @@ def _needs_no_complaint(check: Check) -> bool:
     return bool(traits.option) or (traits.built_in and check.source == "code")
 
 
+def block_at_fault(verdict: Verdict) -> Check | None:
+    """Returns the failed precondition that is a verdict's cause, if one is."""
+    cause = verdict.cause
+    for check in blocks_in(verdict.run).values():
+        if cause and (check.step, check.reason) == (cause.step, cause.reason):
+            return check
+    return None
+
+
 def _held_back_cause(today: Verdict, log: ReplayLog) -> Step | None:
-    if today.cause is None or today.cause.step is None:
+    if today.cause is None or today.cause.step is None or block_at_fault(today):
         return None
     index = today.cause.step
     steps = (today.run.steps[index], *ancestors(today.run, index))

@@ -23,6 +23,7 @@ from culpable._model.verification import (
 )
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.recheck import TIMEOUT, Recheck, Rechecker
+from culpable._monitor.verify_notes import Notes
 from culpable._recording.callee import decorated_names
 from culpable._replay.declaration import refusal_to_run
 from culpable._replay.repair import BoundRepair, Repair, steps_named
@@ -90,7 +91,7 @@ def verify(rechecker: Rechecker, runs: object, options: Options) -> Plan[Verific
         _require_by_name(repair, known)
     tally = _Tally(rechecker, repairs)
     if known is not None and total:
-        tally.notes += _unmatched(rechecker.overriding, known)
+        tally.notes.on_specs += _unmatched(rechecker.overriding, known)
     # A store that is in use grows meanwhile, so no more runs are read than were counted.
     found = islice(found_in([runs], tally.add_unreadable), total or options.limit)
     job = _Job(rechecker, repairs, options, tally, total, verdicts_of(found))
@@ -147,15 +148,11 @@ class _Tally:
 
     def __init__(self, rechecker: Rechecker, repairs: Sequence[Repair]) -> None:
         self.counts: Counter[Finding] = Counter()
-        self.notes: list[str] = []
+        self.notes = Notes(repairs)
         self._rechecker = rechecker
-        self._untried = {id(each): each for each in repairs}
         self._groups: dict[tuple[Finding, str, str | None], _Group] = {}
         self._unreadable = 0
-        self._unanswered: set[str] = set()
         self._would_run: dict[str, None] = {}
-        self._changed_by_a_fix: dict[str, tuple[int, str]] = {}
-        """By tool, in how many fixed runs its calls differ, and the first such difference."""
 
     def add_unreadable(self, _problem: InputError) -> None:
         self._unreadable += 1
@@ -165,17 +162,9 @@ class _Tally:
         self.counts[found.finding] += 1
         if not self._rechecker.may_run:
             self._would_run.update(dict.fromkeys(self._rechecker.would_run(run)))
-        if found.log:
-            if found.log.unanswered:
-                self._unanswered.add(found.log.unanswered)
-            for applied in found.log.applied:
-                self._untried.pop(id(applied.repair), None)
+        self.notes.add(found)
         if found.finding == "still_good":
             return
-        if found.finding == "fixed":
-            for name, text in {each.recorded.label: each.text for each in found.changes}.items():
-                count, first = self._changed_by_a_fix.get(name, (0, text))
-                self._changed_by_a_fix[name] = count + 1, first
         key = found.finding, *_cause_of(found)
         if key not in self._groups and len(self._groups) >= _MOST_CAUSES:
             key = found.finding, "other causes", None
@@ -205,15 +194,7 @@ class _Tally:
     def _notes(self) -> tuple[str, ...]:
         if not self._rechecker.may_run:
             return (as_sentence(refusal_to_run(self._would_run)),)
-        notes = list(self.notes)
-        for count, text in self._changed_by_a_fix.values():
-            notes.append(f"In {counted(count, 'fixed run')} an action differs. For one, {text}.")
-        for name in sorted(self._unanswered):
-            answer = f"Repair.output({name!r}, ...)"
-            notes.append(f"To get past {name}, which never runs, answer for it: {answer}.")
-        for repair in self._untried.values():
-            notes.append(f"No run reached {repair.agent!r}, so its repair was not tried.")
-        return tuple(notes)
+        return tuple(self.notes.sentences())
 
 
 def concluded(found: Verification, unreadable: int, allow_unchecked: int) -> Verification:

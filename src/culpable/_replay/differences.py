@@ -7,8 +7,9 @@ from itertools import islice, takewhile, zip_longest
 from typing import Literal
 
 from culpable._contracts.spec import Spec
-from culpable._model import Json, Run, Step
+from culpable._model import Check, Json, Run, Step
 from culpable._model.graph.order import ancestors
+from culpable._model.methods import REQUIRES, traits_of
 from culpable._model.run import is_tool, result_of
 from culpable._model.text import quoted
 from culpable._model.values.marks import marks_in
@@ -21,6 +22,8 @@ from culpable._model.values.messages import (
 )
 from culpable._model.values.paths import Location, digest, path_of
 from culpable._replay.recorded_run import RecordedRun
+
+ChangeKind = Literal["arguments", "blocked", "dropped", "added", "repeated", "unknown"]
 
 _DIFFERENCES_SHOWN = 3
 _LONGEST_VALUE = 60
@@ -45,9 +48,9 @@ _READ_OR_INCIDENTAL = ENVELOPE | {
 class ChangedCall:
     """A call of a tool, or of a step with effects, that a rerun made differently."""
 
-    kind: Literal["arguments", "dropped", "added", "repeated", "unknown"]
-    """`repeated` is one more call with the same arguments. With `unknown`, the record has lost
-    the arguments that differ."""
+    kind: ChangeKind
+    """`repeated` is one more call with the same arguments. `blocked` is the same call, which a
+    guard now stops. With `unknown`, the record has lost the arguments that differ."""
     recorded: Step
     """The recorded call. For one that was added, the last recorded call of that name."""
     today: Step | None
@@ -74,6 +77,16 @@ def joined(chunks: Json) -> Json:
     return chunks
 
 
+def blocks_in(run: Run) -> dict[int, Check]:
+    """Returns the precondition that failed, by the index of each step that a guard blocked."""
+    blocks: dict[int, Check] = {}
+    for check in run.checks:
+        is_block = traits_of(check) is REQUIRES and check.status == "fail"
+        if is_block and check.consumer_step is not None:
+            blocks.setdefault(check.consumer_step, check)
+    return blocks
+
+
 def changed_calls(original: RecordedRun, new: Run, agents: Mapping[str, Spec]) -> list[ChangedCall]:
     """Returns how the calls of tools and actions in `new` differ from the recorded ones.
 
@@ -95,13 +108,14 @@ def changed_calls(original: RecordedRun, new: Run, agents: Mapping[str, Spec]) -
     inside_old = _steps_inside(old, [step for label in actions for step in then[label]])
     inside_new = _steps_inside(new, [step for label in actions for step in today[label]])
 
+    blocks = blocks_in(new)
     changes: list[ChangedCall] = []
     for label, step in latest.items():
         if label in actions or is_tool(step):
             before = [each for each in then[label] if each.index not in inside_old]
             now = [each for each in today[label] if each.index not in inside_new]
             if before:
-                changes += _changes_of_one_tool(old, before, now, label in actions)
+                changes += _changes_of_one_tool(old, before, now, label in actions, blocks)
     return sorted(changes, key=lambda each: each.recorded.index)
 
 
@@ -116,23 +130,29 @@ def _steps_inside(run: Run, outer: list[Step]) -> set[int]:
 
 
 def _changes_of_one_tool(
-    old: Run, before: list[Step], now: list[Step], is_action: bool
+    old: Run, before: list[Step], now: list[Step], is_action: bool, blocks: Mapping[int, Check]
 ) -> Iterator[ChangedCall]:
     keys = _keys_read(before)
     unmatched: dict[str, list[Step]] = defaultdict(list)
     for step in sorted(before, key=lambda step: _may_be_left_out(step, old), reverse=True):
         unmatched[digest(_arguments(step, keys))].append(step)
     new_calls = []
-    for step in now:
-        if alike := unmatched.get(digest(_arguments(step, keys))):
-            alike.pop()
-        else:
+    for step in sorted(now, key=lambda step: step.index in blocks):
+        alike = unmatched.get(digest(_arguments(step, keys)))
+        if not alike:
             new_calls.append(step)
+            continue
+        same = alike.pop()
+        if step.index in blocks and not _may_be_left_out(same, old):
+            text = f"{same.label} is now blocked by {blocks[step.index].name}"
+            yield ChangedCall(
+                kind="blocked", recorded=same, today=step, is_action=is_action, text=text
+            )
     lost_calls = [step for steps in unmatched.values() for step in steps]
     lost_calls.sort(key=lambda step: (_may_be_left_out(step, old), step.index))
     new_calls.sort(key=lambda step: step.ending == "refused")
 
-    kind: Literal["arguments", "dropped", "added", "repeated", "unknown"]
+    kind: ChangeKind
     for lost, new in zip_longest(lost_calls, new_calls):
         if new is None:
             if _may_be_left_out(lost, old):
@@ -150,6 +170,8 @@ def _changes_of_one_tool(
             continue
         elif told := _told(lost, _arguments(lost, keys), _arguments(new, keys)):
             kind, text = "arguments", f"is now called with {told}"
+            if new.index in blocks:
+                text += f", and is blocked by {blocks[new.index].name}"
         else:
             kind, text = "unknown", "may have other arguments, but the record has lost them"
         recorded = lost or before[-1]
