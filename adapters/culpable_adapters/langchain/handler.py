@@ -78,12 +78,33 @@ class CallbackHandler(RunnableHandler):
 
     Args:
         monitor: Gives the verdicts. The default has no judge.
-        agents: Specs by the name of a runnable, function, tool, retriever or model.
+        agents: Specs by the name of a runnable, function, tool, retriever or model. A name that
+            looks misspelt is logged and not refused, since a handler cannot see the whole chain in
+            advance.
 
     Example:
         handler = CallbackHandler(Monitor())
         chain.invoke("Where is my order?", {"callbacks": [handler]})
         print(handler.verdict.status)
+
+    Steps:
+        A step is named after its function, class, tool or model, and a `run_name` replaces any of
+        these but a tool's. A condition of a `RunnableBranch` is a router, and a retriever is a tool
+        with `effects=False`. LangChain's own prompts and parsers are steps only if they raise or
+        `agents` names them. The config's `tags`, and a `thread_id` or `session_id` in its
+        `metadata`, become the run's.
+
+        An MCP tool's output is its structured content, or else its text, parsed if it is JSON. A
+        tool that returns a `Command` has the update as its output. An error that a tool handled is
+        still that step's `error`.
+
+        Importing this module registers one configure hook with LangChain, so that a replay can stop
+        a tool that is called without the handler.
+
+    Streams:
+        A stream gets its verdict when it ends. If its reader leaves early, the run is `cancelled`
+        and the partial output is not checked. In strict mode a contract is checked once the value
+        is complete, so a streaming consumer may already have had some chunks.
     """
 
     def __init__(self, monitor: Monitor | None = None, *, agents: object = None) -> None:
@@ -97,7 +118,7 @@ class CallbackHandler(RunnableHandler):
 
     @property
     def verdict(self) -> Verdict | None:
-        """The verdict of the last run that this thread or task began, else of the last to end.
+        """The verdict on the last run that this thread or task began, or else on the last to end.
 
         It is `None` while that run goes on.
         """
@@ -108,7 +129,7 @@ class CallbackHandler(RunnableHandler):
 
     @property
     def run(self) -> Run | None:
-        """The run of `verdict`."""
+        """The run that `verdict` is about, or `None` while that run goes on."""
         verdict = self.verdict
         return verdict.run if verdict else None
 

@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "2024 or later. It lists up to 5,000 runs, and draws up to 32 agents and 72 handoffs. "
         "Where it leaves something out, it gives the command that prints it. In its search, a run "
         "must hold every word, and quotes keep a phrase together. The arrow keys move between "
-        "steps, and Escape closes a run."
+        "steps, and Escape closes a run. The page names the paths that it was built from."
     )
     inputs.add_paths(parser)
     parser.add_argument(

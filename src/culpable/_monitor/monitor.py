@@ -81,7 +81,8 @@ class Monitor:
         deadline: The seconds that judging a run may take, and so may its async checks.
         weights: The table behind `verdict.suspects`.
         otel: Put each verdict on the OpenTelemetry trace that was current when its run began.
-        enabled: `False` records and checks nothing. Guards still hold.
+        enabled: `False` records and checks nothing. Guards still hold, so if any is declared, steps
+            are still followed in memory.
 
     Example:
         monitor = Monitor(record="runs", outcome=lambda run: "30 days" in run.output)
@@ -108,6 +109,12 @@ class Monitor:
         at most 600 runs. Free text is compared only by its length. Rates, model calls and the keys
         of a mapping such as prices by product are not learnt. A scorecard from release 0.1 serves
         only for outputs, and counts failed runs as normal.
+
+    Secrets:
+        A secret's copies are found also when they are escaped for JSON, a URL or HTML, or cut
+        short. A process remembers the secrets of its last 10,000 threads and runs that had any. An
+        environment variable's value is no secret if it is a path, a plain word or under eight
+        characters.
 
     OpenTelemetry:
         With `otel=True`, the span gets `culpable.run_id`, `.run_name`, `.status`, `.fingerprint`,
@@ -361,6 +368,10 @@ class Monitor:
             If an action ran in a thread outside the run, the replay is refused. If one does so
             during the replay, it really runs once, and no further replay is made. A direct call of
             a tool's own function, as in `tool.func(...)`, is never held back.
+
+            A graph is replayed with no cache, callbacks or LangSmith tracing of its own. A
+            LangChain tool is held back only once `culpable_adapters.langchain` or `.langgraph` has
+            been imported.
         """
         from culpable._monitor.rediagnose import rediagnose
 

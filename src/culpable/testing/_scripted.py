@@ -26,7 +26,8 @@ class ScriptedJudge:
         review: The mistakes that its review reports, by agent or tool. `{}` finds none. A mistake
             is its reason, or a mapping with `reason` and any of `did` and `against` (the two
             quotations), `rule`, `category`, `harm` and `advice`. By default it did harm, and quotes
-            the agent's last work and the user's last words.
+            the agent's last work and the user's last words. It is not reported if no such agent did
+            work of its own in the run, as when a step only passes on what another returned.
         generate: A function of a prompt and a JSON Schema. With neither this nor `review`, the
             judge cannot generate, and so reviews nothing.
 
