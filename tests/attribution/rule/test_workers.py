@@ -107,4 +107,3 @@ def test_a_prebuilt_agent_has_no_handoff_to_itself_in_the_scores(tmp_path, capsy
     main(["score", str(tmp_path)])
     printed = capsys.readouterr().out
     assert "->" not in printed
-    assert "model -> model " not in printed
