@@ -7,6 +7,7 @@ from typing import TypedDict
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
@@ -18,7 +19,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, interrupt
 
-from culpable import HandoffViolation, Monitor, agent, rubrics, verdict_of
+from culpable import HandoffViolation, Monitor, Signal, agent, rubrics, score, verdict_of
 from culpable.testing import ScriptedJudge
 from culpable_adapters.langchain import CallbackHandler
 from culpable_adapters.langgraph import watch
@@ -361,3 +362,86 @@ def test_two_calls_of_one_reply_do_not_outrun_a_precondition(invoke):
     state = invoke(watch(graph, agents={"refund": only_once}), REQUEST)
     results = [each.status for each in state["messages"] if each.type == "tool"]
     assert paid == [164] and sorted(results) == ["error", "success"]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_block_is_not_logged_as_a_crash_of_a_callback(invoke, is_async, caplog):
+    refund, paid = refund_tool()
+    if is_async:
+        refund.coroutine = lambda **arguments: asyncio.to_thread(refund.func, **arguments)
+    seen = []
+
+    class Watching(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            seen.append(request.tool is refund)
+            return handler(request)
+
+        async def awrap_tool_call(self, request, handler):
+            return await self.wrap_tool_call(request, handler)
+
+    graph = create_agent(model(*[[640]] * 4), [refund], middleware=[Watching()])
+    with pytest.raises(HandoffViolation, match="over the cap"):
+        invoke(watch(as_node(graph), agents=CAPPED), REQUEST)
+    assert not paid and seen == [True] * 4
+    assert not [each for each in caplog.records if each.name.startswith("langchain")]
+
+
+def declined(invoke=lambda app, request: app.invoke(request), agents=CAPPED, **options):
+    """The verdict on a worker that is blocked, and then tells the customer so."""
+    refund, _ = refund_tool()
+    worker = create_agent(model([640], "That is over our limit."), [refund])
+    return invoke(watch(as_node(worker), Monitor(**options), agents=agents), REQUEST).verdict
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"judge": ScriptedJudge(review={})},
+        {"judge": ScriptedJudge(review={"desk": {"reason": "It was curt.", "harm": False}})},
+        {"outcome": lambda run: True},
+    ],
+    ids=["review", "slip", "outcome"],
+)
+def test_a_block_is_a_bystander_once_the_result_has_passed(invoke, options):
+    verdict = declined(invoke, **options)
+    assert verdict.status == "passed"
+    assert [(b.category, b.excuse) for b in verdict.bystanders] == [
+        ("under_the_cap", "good_outcome")
+    ]
+    assert [(each.rule, each.count) for each in score([verdict]).guards] == [("under_the_cap", 1)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"outcome": lambda run: False},
+        {"judge": ScriptedJudge(review={}), "review": False},
+        {"judge": ScriptedJudge(generate=lambda prompt, schema: 1 / 0)},
+        {"judge": ScriptedJudge(review={"desk": "It gave up."})},
+        {"judge": ScriptedJudge(review={"desk": {"reason": "It lied.", "did": "words of nobody"}})},
+    ],
+    ids=["unchecked", "failed", "no review", "no answer", "harm", "unfounded harm"],
+)
+def test_otherwise_a_block_is_the_cause(options):
+    assert declined(**options).cause.category == "under_the_cap"
+
+
+def test_a_thumbs_down_makes_a_reviewed_block_the_cause_again():
+    run = declined(judge=ScriptedJudge(review={})).run
+    verdict = Monitor().diagnose(run, signals=[Signal(kind="rating", value=0)])
+    assert verdict.cause.category == "under_the_cap"
+
+
+@pytest.mark.parametrize("on", ["refund", "desk"])
+def test_a_block_can_be_expected_on_the_tool_or_on_its_worker(on):
+    normal = {"refund": {"requires": [under_the_cap]}, "desk": {}}
+    normal[on]["expected"] = ["under_the_cap"]
+    verdict = declined(agents={name: agent(**options) for name, options in normal.items()})
+    assert verdict.cause is None and verdict.bystanders[0].excuse == "expected"
+
+
+def test_a_blocked_call_of_a_prebuilt_agent_points_at_the_tool():
+    verdict = declined()
+    (tool_step,) = [step for step in verdict.run.steps if step.kind == "tool"]
+    assert verdict.cause.source == tool_step.source is not None
