@@ -5,6 +5,7 @@ import pytest
 
 from culpable import Monitor, agent, score
 from culpable._cli import main
+from culpable._io.present import highlight
 from culpable.testing import ScriptedJudge
 
 pytest.importorskip("langchain.agents")
@@ -191,6 +192,12 @@ def test_the_report_draws_a_lone_agent_between_the_input_and_its_tool(tmp_path, 
     pipeline = drawn(tmp_path, capsys)
     assert [node["label"] for node in pipeline["nodes"]] == ["input", "orders", "look_up"]
     assert len(pipeline["links"]) == 2
+
+
+def test_the_row_of_a_lone_agent_leads_to_the_step_that_failed():
+    worker = create_agent(Model(uses="look_up"), [look_up], name="orders")
+    (verdict,) = served(worker, "crash look_up")
+    assert {side.step for side in highlight.of_agent("orders", verdict)} == {0}
 
 
 class Supervisor(Model):

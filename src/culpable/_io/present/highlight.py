@@ -147,10 +147,13 @@ def _is_named(step: Step, name: str | None) -> bool:
 
 def _counted_as(name: str | None, run: Run) -> set[int]:
     """An agent's steps, and those of its plumbing."""
-    plumbing = Workers(run).plumbing
-    return {
-        s.index for s in run.steps if _is_named(run.steps[plumbing.get(s.index, s.index)], name)
-    }
+    workers = Workers(run)
+    found = set()
+    for step in run.steps:
+        worker = run.steps[workers.plumbing.get(step.index, step.index)]
+        if _is_named(worker, name) or workers.name(step.index) == name:
+            found.add(step.index)
+    return found
 
 
 def _targets(run: Run, source: int | None) -> list[int]:
