@@ -50,3 +50,17 @@ def test_a_rerun_enters_a_subagent_and_holds_back_its_tools():
     assert monitor.verify(good, build(40, "Please refund A1.")).still_good == 1
     assert monitor.verify(bad, build(40, "Refund A1.")).fixed == 1
     assert paid == [40, 90]
+    (refusal,) = Monitor(replayable=False).verify(good, build(40, "Refund A1.")).notes
+    assert "refunds" in refusal.partition("These would run again")[2]
+
+
+def test_a_file_that_a_held_back_tool_wrote_is_missing_and_breaks_nothing():
+    def build(**agents):
+        lead = says([("write_file", {"file_path": "/notes", "content": "A1"})], "Done.")
+        return watch(deepagents.create_deep_agent(lead), agents=agents)
+
+    monitor = Monitor(outcome=lambda run: "/notes" in run.output["files"], replayable=True)
+    run = build().invoke({"messages": "Take a note."}).run
+    found = monitor.verify(run, build())
+    assert found.unchecked == 1 and "what it wrote to 'files' is not on record" in str(found)
+    assert monitor.verify(run, build(write_file=agent(effects=False))).still_good == 1

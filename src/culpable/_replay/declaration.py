@@ -4,15 +4,24 @@ A step can act on the world in more ways than we can see, so we never guess that
 """
 
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 
 from culpable._contracts.spec import Spec, named
-from culpable._model import Run
+from culpable._model import Run, Step
 from culpable._model.run import is_tool, names_of_step
+from culpable._model.sources import file_and_line
 from culpable._model.text import one_line, shortened
 from culpable._replay.target import ReplayTarget
 from culpable._runtime import settings
 
 NOT_DECLARED = "nothing was run, since the application is not declared replayable"
+
+HANDOFF_MODULES = (
+    "langgraph_supervisor.handoff",
+    "langgraph_swarm.handoff",
+    "deepagents.middleware.subagents",
+)
+"""Where frameworks define tools that only hand work to an agent, and so are not held back."""
 
 _NAMES_SHOWN = 100
 _LONGEST_NAME = 80
@@ -38,8 +47,11 @@ def steps_that_would_run(run: Run, target: ReplayTarget, agents: Mapping[str, Sp
         spec = named(agents, *names_of_step(step)) or Spec()
         effects = (step.effects, spec.effects)
         is_held_tool = (is_tool(step) or spec.role == "tool") and False not in effects
-        if step.parent in held_back or True in effects or is_held_tool:
+        if step.parent in held_back or True in effects:
             held_back.add(step.index)
+        elif is_held_tool:
+            if not _is_a_frameworks_handoff(step):  # What lies within one of those does run.
+                held_back.add(step.index)
         elif step.kind != "model" and not step.plumbing:
             names.append(step.label)
     # Today's graph may take a way that the recorded run did not.
@@ -49,6 +61,11 @@ def steps_that_would_run(run: Run, target: ReplayTarget, agents: Mapping[str, Sp
         if name not in recorded and not spec.effects and spec.role != "tool":
             names.append(name)
     return names
+
+
+def _is_a_frameworks_handoff(step: Step) -> bool:
+    file = PurePath(file_and_line(step.source or "")[0])
+    return any(file.match(f"{module.replace('.', '/')}.py") for module in HANDOFF_MODULES)
 
 
 def refusal_to_run(names: Iterable[str]) -> str:

@@ -13,14 +13,18 @@ from langgraph.types import Command
 
 from culpable import Step
 from culpable._adapt import OpenStep
-from culpable._adapt.replay import Call, CallOverrides, Unusable, names_reached, rebuilt, returning
+from culpable._adapt.replay import (
+    HANDOFF_MODULES,
+    Call,
+    CallOverrides,
+    Unusable,
+    names_reached,
+    note_missing,
+    rebuilt,
+    returning,
+)
 from culpable._adapt.values import Json, answered_id, calls_of, is_message, is_result
 
-_HANDOFF_MODULES = (
-    "langgraph_supervisor.handoff",
-    "langgraph_swarm.handoff",
-    "deepagents.middleware.subagents",
-)
 _WAY_OUT = "if it only hands off, give it effects=False, or else stand in with Repair.function"
 
 
@@ -97,6 +101,8 @@ class _ToolOverrides(CallOverrides):
         self._replayed = replayed
 
     def repeating(self, recorded: Step) -> Call:
+        if self._replayed.call_id:
+            _note_lost_writes(recorded, self.step)
         command = self._replayed.command_from(recorded, self.step)
         if command is None:
             return super().repeating(recorded)
@@ -113,6 +119,21 @@ class _ToolOverrides(CallOverrides):
         return super().calling(function)
 
 
+def _note_lost_writes(recorded: Step, today: OpenStep) -> None:
+    """Notes if a tool had written to the state by another way than its result."""
+    assert today.recording.replay
+    node = _parent_of(recorded, today.recording.replay.recorded.steps)
+    if node is None or not node.plumbing or not isinstance(node.output, dict):
+        return
+    for key in node.writes or ():
+        if key not in node.output:
+            note_missing(
+                today.recording,
+                f"{recorded.label} is held back, and what it wrote to {key!r} is not on record; "
+                "if it changes only the graph's state, give it effects=False",
+            )
+
+
 def _is_a_frameworks_handoff(tool: BaseTool) -> bool:
     """Returns whether all of a tool's code is a framework's own way to hand work to an agent.
 
@@ -123,7 +144,7 @@ def _is_a_frameworks_handoff(tool: BaseTool) -> bool:
     functions = [each for each in (tool.func, tool.coroutine) if each]
     # `functools.wraps` would copy `__module__` to the application's wrapper.
     homes = [getattr(each, "__globals__", {}).get("__name__") for each in functions]
-    return bool(homes) and all(home in _HANDOFF_MODULES for home in homes)
+    return bool(homes) and all(home in HANDOFF_MODULES for home in homes)
 
 
 def _may_send(tool: BaseTool) -> bool:
