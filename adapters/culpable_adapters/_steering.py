@@ -19,13 +19,12 @@ class Unsteerable(BaseException):
 class Answered(Unsteerable):
     """A replay has the result of a call that must not run, and a callback can only raise."""
 
-    def __init__(self, name: str, output: Any, goto: tuple[str, ...] = ()) -> None:
+    def __init__(self, name: str, output: Any) -> None:
         super().__init__(
             f"{name} must not run in a replay, and its framework cannot be handed a recorded "
             "output here; put @agent on its function or, if it only reads, give it effects=False"
         )
         self.output = output
-        self.goto = goto
 
 
 def _as_usual(*_: Any, **__: Any) -> None:

@@ -365,7 +365,7 @@ def _offer_to_replay(invocation: Invocation) -> None:
         output.close()
         raise Unsteerable(f"a function in place of {spec.name} cannot be async")
     invocation.close(output)
-    raise Answered(spec.name, output, step.record.goto)
+    raise Answered(spec.name, output)
 
 
 _failed_models: weakref.WeakKeyDictionary[Any, dict[Any, int]] = weakref.WeakKeyDictionary()
