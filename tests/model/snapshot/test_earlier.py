@@ -58,7 +58,7 @@ def test_a_history_that_comes_back_as_new_objects_has_the_same_snapshots(history
 @pytest.mark.parametrize("redact", [None, ["email", re.compile(r"\d{16}")]])
 def test_a_growing_history_keeps_its_snapshots_from_turn_to_turn(redact):
     earlier = []
-    for length in range(1, 40, 3):
+    for length in range(1, 110, 3):
         history = [HumanMessage(f"Turn {n} of many", id=f"turn-{n}") for n in range(length)]
         now = recorded(history, redact=redact)
         assert now == [vars(message) for message in history]
@@ -135,10 +135,10 @@ CHANGES = [
 ]
 
 
-@settings(max_examples=200)
+@settings(max_examples=120)
 @given(
     st.sampled_from([as_dicts, as_models]),
-    st.sampled_from([1, 7]),
+    st.sampled_from([1, 4, 13]),
     st.lists(st.tuples(st.lists(st.sampled_from(CHANGES), max_size=3), st.booleans()), max_size=4),
 )
 def test_no_change_is_hidden_within_a_turn_or_between_turns(make, copies, turns):
@@ -186,7 +186,7 @@ def test_a_recorded_history_that_the_application_sends_again_is_copied():
 
 
 @pytest.mark.parametrize("padding", ["", " and so on" * 40])
-@pytest.mark.parametrize("length", [1, 30])
+@pytest.mark.parametrize("length", [1, 62])
 def test_a_secret_that_is_learnt_later_is_hidden_in_a_message_seen_before(
     padding, length, monkeypatch
 ):

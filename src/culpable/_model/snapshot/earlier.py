@@ -4,7 +4,7 @@ Each turn of a thread brings its whole history, often as new objects from a chec
 caller. Messages are remembered one by one and in batches, and compared in passes that run in C.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from gc import get_referents
 from itertools import chain, compress, repeat
@@ -16,8 +16,7 @@ from culpable._model.snapshot.columns import Irregular, is_data_model
 from culpable._model.snapshot.in_text import may_hold_secrets
 from culpable._model.snapshot.texts import SHORT
 
-BATCH = 12
-
+_BATCHES = (48, 12, 1)
 _KEY_DEPTH = 3
 _KEY_WIDTH = 12
 _KEY_LENGTH = 400
@@ -176,6 +175,24 @@ def is_message(value: Any) -> bool:
         return is_data_model(kind) and "content" in kind.__pydantic_fields__
     except Exception:  # Its metaclass is the application's.
         return False
+
+
+def batches_in(length: int, is_batch: bool = False) -> Iterator[slice]:
+    """Split a history into batches, the longest first, so that they stay put as it grows.
+
+    With `is_batch`, it is one already, and is split into shorter ones.
+    """
+    start = 0
+    for size in _BATCHES:
+        while not (is_batch and size == length) and start + size <= length:
+            yield slice(start, start + size)
+            start += size
+
+
+def is_start_known(cache: SizedCache[Any], messages: list[Fields]) -> bool:
+    """Whether the cache may hold the start of a batch, as a shorter one."""
+    sizes = [size for size in _BATCHES if size < len(messages)]
+    return any(cache.get(key_of(messages[:size])) is not None for size in sizes)
 
 
 def fields_of(messages: list[Any]) -> list[Fields]:

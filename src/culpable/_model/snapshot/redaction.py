@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from culpable._model.record import Record, evolve
 from culpable._model.run import Run, Step, value_edges
-from culpable._model.snapshot.earlier import BATCH, EarlierMessages, is_message, key_of
+from culpable._model.snapshot.earlier import EarlierMessages, batches_in, is_message, key_of
 from culpable._model.snapshot.in_text import without_values
 from culpable._model.snapshot.known import KnownSecrets
 from culpable._model.snapshot.secrets import VALUE_KEYS, name_in, plain_key
@@ -152,7 +152,8 @@ class Redaction:
         if earlier and earlier.spared_by == settings:
             result = messages
         elif len(messages) > 1:
-            result = [self._messages([message])[0] for message in messages]
+            parts = batches_in(len(messages), is_batch=True)
+            result = [each for part in parts for each in self._messages(messages[part])]
         else:
             result = [self._apply(messages[0])]
         if earlier and all(map(is_, result, messages)):
@@ -172,15 +173,12 @@ class Redaction:
 
     def _fill_in_messages(self, messages: list[Any], result: list[Any]) -> None:
         """Put the messages that `result` lacks into it, in the batches that snapshots use."""
-        start = 0
-        while start < len(messages):
-            end = start + BATCH if start + BATCH <= len(messages) else start + 1
-            if result[start] is None:
-                batch = messages[start:end]
-                result[start:end] = redacted = self._messages(batch)
+        for part in batches_in(len(messages)):
+            if result[part.start] is None:
+                batch = messages[part]
+                result[part] = redacted = self._messages(batch)
                 self._done.update(zip(map(id, batch), redacted, strict=True))
                 self._kept += batch
-            start = end
 
     def _is_users_key(self, key: str, _value: object) -> bool:
         return bool(self._keys) and plain_key(key) in self._keys

@@ -41,7 +41,7 @@ class MutationGuard(NamedTuple):
         try:
             return (
                 len(now) == len(self.referents)
-                and all(map(is_, compress(now, self.is_pinned), self.pinned))
+                and all(map(is_, self.pinned, compress(now, self.is_pinned)))
                 and all(map(is_, map(_fields_of, self.models), self.fields))
                 and now == self.referents
                 and self._has_same_shape()

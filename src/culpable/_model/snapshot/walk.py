@@ -19,11 +19,12 @@ from culpable._model.record import Json
 from culpable._model.snapshot.attributes import entries_of, loaded, own_dict, secret_in
 from culpable._model.snapshot.columns import Columns, Irregular, is_data_model
 from culpable._model.snapshot.earlier import (
-    BATCH,
+    batches_in,
     extras_of,
     fields_of,
     find_earlier,
     is_message,
+    is_start_known,
     key_of,
     remember,
 )
@@ -202,7 +203,7 @@ class Walk:
             self.characters -= earlier.characters
             self._note_seen(messages)
             return earlier.snapshots.copy()
-        may_be_known = len(fields) > 1 and cache.get(key_of(fields[:1])) is not None
+        may_be_known = len(fields) > 1 and is_start_known(cache, fields)
         snapshots = self._new_messages(messages, path, may_be_known)
         if self.items >= 0:
             room = items - self.items, characters - self.characters
@@ -210,11 +211,11 @@ class Walk:
         return snapshots
 
     def _new_messages(self, messages: list[Any], path: _Path, may_be_known: bool) -> list[Json]:
-        """Return the snapshots of messages that are not remembered together, but may be singly."""
+        """Return the snapshots of messages that are not remembered as one batch."""
         if len(messages) == 1:
             return [self.value(messages[0], path)]
         if may_be_known:
-            return [self.messages([message], path)[0] for message in messages]
+            return self._in_batches(messages, path, is_batch=True)
         self.items += len(messages)  # The history has counted them.
         return self._values(messages, path)
 
@@ -228,14 +229,10 @@ class Walk:
             seen.models += messages
             seen.containers += [each for each in map(extras_of, messages) if each is not None]
 
-    def _history(self, messages: list[Any], path: _Path) -> list[Json]:
-        self.items -= len(messages)
-        in_batches = len(messages) - len(messages) % BATCH
+    def _in_batches(self, messages: list[Any], path: _Path, is_batch: bool = False) -> list[Json]:
         snapshots = []
-        for start in range(0, in_batches, BATCH):
-            snapshots += self.messages(messages[start : start + BATCH], path)
-        for message in messages[in_batches:]:
-            snapshots += self.messages([message], path)
+        for batch in batches_in(len(messages), is_batch):
+            snapshots += self.messages(messages[batch], path)
         return snapshots
 
     def _mapping(self, value: dict[Any, Any], path: _Path) -> Json:
@@ -299,7 +296,8 @@ class Walk:
 
     def _items(self, items: list[Any], path: _Path) -> list[Json]:
         if self.redacting and items and len(path) < _COLUMNS_DEPTH and is_message(items[-1]):
-            return self._history(items, path)
+            self.items -= len(items)
+            return self._in_batches(items, path)
         return self._values(items, path)
 
     def _values(self, items: list[Any], path: _Path) -> list[Json]:
@@ -331,7 +329,7 @@ class Walk:
         if known is None and len(items) > _SHARED_FROM and shared.get(id(items[1])):
             # A model is given the history with a system prompt before it.
             return self._items(items[:1], path) + self._sharing(items[1:], path)
-        if type(items[-1]) is dict and type(items[-2]) is not dict and len(items) > BATCH:
+        if type(items[-1]) is dict and type(items[-2]) is not dict and len(items) > _COLUMNS_FROM:
             # LangGraph will put a model in the place of the dict that its caller has appended.
             return self._sharing(items[:-1], path) + self._items(items[-1:], path)
         known = known.start_of(items) if known else NOTHING_CACHED
