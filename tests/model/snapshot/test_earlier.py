@@ -207,6 +207,17 @@ def test_a_secret_that_is_learnt_later_is_hidden_in_a_message_seen_before(
     assert said({"history": history()}) == hidden
 
 
+@pytest.mark.parametrize("padding", ["", " and so on" * 40])
+def test_a_secret_that_is_learnt_between_a_text_and_its_message_is_hidden_in_both(padding):
+    text = f"Write to ada@example.com{padding}"
+    for _ in range(2):
+        history = [{"role": "user", "content": text}] * 4
+        seen = recorded(
+            {"asked": text, "email": "ada@example.com", "chat": history}, redact="email"
+        )
+        assert seen["asked"] == seen["chat"][0]["content"] == f"Write to {REDACTED}{padding}"
+
+
 def test_a_function_among_the_rules_is_asked_again_in_each_turn():
     names = []
 

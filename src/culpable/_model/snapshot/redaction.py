@@ -81,6 +81,8 @@ class Redaction:
         self.met: set[str] = set()
         """The known secrets of which it has found a copy."""
         self._done: dict[int, Any] = {}
+        self._done_under = self._rules_hash, self.known.hash
+        """The rules and secrets that all of `_done` is free of. More may have been found since."""
         self._kept: list[Any] = []
         """What has been rewritten, so that no other value can take its id."""
         self.failure: str | None = None
@@ -92,6 +94,7 @@ class Redaction:
         result: T = self._apply(value)
         if len(self.known) > known:  # Found on the way, perhaps after a copy.
             self._done.clear()
+            self._done_under = self._rules_hash, self.known.hash
             return self._apply(value)  # type: ignore[no-any-return]
         return result
 
@@ -148,8 +151,7 @@ class Redaction:
             earlier = self._remembered.get(key_of(messages))
         if earlier and not (all(map(is_, messages, earlier.snapshots)) and earlier.is_intact()):
             earlier = None
-        settings = self._rules_hash, self.known.hash
-        if earlier and earlier.spared_by == settings:
+        if earlier and earlier.spared_by == self._done_under:
             result = messages
         elif len(messages) > 1:
             parts = batches_in(len(messages), is_batch=True)
@@ -157,7 +159,7 @@ class Redaction:
         else:
             result = [self._apply(messages[0])]
         if earlier and all(map(is_, result, messages)):
-            earlier.spared_by = settings
+            earlier.spared_by = self._done_under
         return result
 
     def _items(self, items: Sequence[Any]) -> list[Any]:
