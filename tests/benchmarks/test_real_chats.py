@@ -1,5 +1,4 @@
 import pytest
-
 from tests.benchmarks.test_review import benchmark, write_runs
 
 pytest.importorskip("langfuse", reason="it needs the benchmarks extra")
