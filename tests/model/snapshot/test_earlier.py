@@ -1,4 +1,4 @@
-"""A later turn reuses the snapshots of an earlier one, and never shows anything else for it."""
+"""A later turn is spared reading what an earlier one read, and records just the same."""
 
 import base64
 import copy
@@ -13,7 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 
-from culpable import Monitor, agent
+from culpable import Monitor, agent, read
+from culpable._model.snapshot import walk
 
 REDACTED = "<culpable:redacted>"
 
@@ -46,24 +47,31 @@ def as_models():
     ]
 
 
+@pytest.fixture
+def texts_read(monkeypatch):
+    """The short texts that snapshots have searched for secrets."""
+    texts, search = [], walk.may_hold_secrets
+    monkeypatch.setattr(walk, "may_hold_secrets", lambda text: texts.append(text) or search(text))
+    return texts
+
+
 @pytest.mark.parametrize("history", [as_dicts, as_models])
 @pytest.mark.parametrize("redact", [None, ["email", re.compile(r"\d{16}")]])
-def test_a_history_that_comes_back_as_new_objects_has_the_same_snapshots(history, redact):
+def test_a_history_that_comes_back_as_new_objects_is_not_read_again(history, redact, texts_read):
     first = recorded(history(), redact=redact)
-    second = recorded([*history(), {"role": "user", "content": "Thanks"}], redact=redact)
-    assert [one is other for one, other in zip(first, second, strict=False)] == [True] * 4
-    assert second[4] == {"role": "user", "content": "Thanks"}
+    texts_read.clear()
+    thanks = {"role": "user", "content": f"Thanks for {history.__name__}, {bool(redact)}"}
+    assert recorded([*history(), thanks], redact=redact) == [*first, thanks]
+    assert thanks["content"] in texts_read and "Where is it?" not in texts_read
 
 
 @pytest.mark.parametrize("redact", [None, ["email", re.compile(r"\d{16}")]])
-def test_a_growing_history_keeps_its_snapshots_from_turn_to_turn(redact):
-    earlier = []
+def test_each_message_of_a_growing_history_is_read_once(redact, texts_read):
+    said = [f"Turn {n} of many, {bool(redact)}" for n in range(110)]
     for length in range(1, 110, 3):
-        history = [HumanMessage(f"Turn {n} of many", id=f"turn-{n}") for n in range(length)]
-        now = recorded(history, redact=redact)
-        assert now == [vars(message) for message in history]
-        assert all(one is other for one, other in zip(earlier, now, strict=False))
-        earlier = now
+        history = [HumanMessage(said[n], id=f"turn-{n}") for n in range(length)]
+        assert recorded(history, redact=redact) == [vars(message) for message in history]
+    assert max(map(texts_read.count, said)) == 1
 
 
 def test_a_message_is_copied_once_for_the_reply_the_state_and_the_prompt():
@@ -85,7 +93,7 @@ def test_a_message_that_comes_again_under_a_new_id_is_recorded_with_that_id():
     (first,) = recorded([AIMessage(copy.deepcopy(blocks), id="old")])
     (second,) = recorded([AIMessage(copy.deepcopy(blocks), id="new")])
     assert (first["id"], second["id"]) == ("old", "new")
-    assert second["content"] is first["content"]
+    assert second["content"] == first["content"] == blocks
 
 
 class EqualToAnything:
@@ -167,9 +175,24 @@ def test_an_object_in_place_of_a_text_is_never_asked_whether_it_is_equal():
     assert EqualToAnything.asked == 0
 
 
-def test_a_change_to_a_finished_run_does_not_reach_the_next():
-    recorded(as_models())[0]["content"] = "changed"
-    assert recorded(as_models())[0]["content"] == "Where is it?"
+@pytest.mark.parametrize("make", [as_dicts, as_models])
+@pytest.mark.parametrize("copies", [1, 13])
+def test_a_change_to_one_run_reaches_no_other_whether_finished_under_way_or_later(
+    make, copies, tmp_path
+):
+    def history():
+        return [message for _ in range(copies) for message in make()]
+
+    expected = json.dumps([fields(message) for message in history()])
+    edited_before, finished, edited_after = (recorded(history()) for _ in range(3))
+    with Monitor(record=tmp_path).start("under way"):
+        look(history())
+        for edited in (edited_before, edited_after):
+            edited[0]["content"] = "Changed"
+            edited[3]["content"][0]["text"] = "Changed"
+    (stored,) = read(tmp_path)
+    for other in (finished, stored.steps[0].input, recorded(history())):
+        assert json.dumps(other) == expected
 
 
 def test_a_recorded_history_that_the_application_changes_and_sends_is_searched_again():

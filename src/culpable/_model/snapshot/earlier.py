@@ -1,34 +1,34 @@
-"""The snapshots of messages that this process has taken, for use when equal messages come again.
+"""The messages that this process has read, for use when equal messages come again.
 
 Each turn of a thread brings its whole history, often as new objects from a checkpointer or the
 caller. Messages are remembered one by one and in batches, and compared in passes that run in C.
+The remembered originals are never handed out. Each run gets copies, which its owner may change.
 """
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from gc import get_referents
 from itertools import chain, compress, repeat
-from operator import attrgetter, is_
-from typing import Any, NamedTuple, TypeAlias
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from culpable._model.snapshot.cache import SizedCache
 from culpable._model.snapshot.columns import Irregular, is_data_model
 from culpable._model.snapshot.in_text import may_hold_secrets
+from culpable._model.snapshot.message_copies import CONTAINERS, Fields
 from culpable._model.snapshot.texts import SHORT
 
 _BATCHES = (48, 12, 1)
 _KEY_DEPTH = 3
 _KEY_WIDTH = 12
 _KEY_LENGTH = 400
-_BYTES_OF_AN_ITEM = 160  # In a snapshot, its spare and its outline, with any short text.
-_CONTAINERS = frozenset({dict, list})
+_BYTES_OF_AN_ITEM = 160  # In an original and its outline, with any short text.
 
-Fields: TypeAlias = dict[str, Any]
 extras_of = attrgetter("__pydantic_extra__")
 
 
 class _Outline(NamedTuple):
-    """The types and the order of keys in some snapshots.
+    """The types and the order of keys in some messages.
 
     `==` overlooks both: it takes `1` for `True`, and would run the application's own `__eq__`.
     """
@@ -36,8 +36,6 @@ class _Outline(NamedTuple):
     levels: list[tuple[list[type], list[bool]]]
     """For each depth, the type of each value and whether that is a container."""
     keys: list[Any]
-    addresses: frozenset[int]
-    """Those of the containers. One that the application holds is no copy."""
 
     def containers_in(self, messages: list[Fields]) -> list[Any] | None:
         """Return the dicts and lists within messages that have this outline, or else `None`."""
@@ -49,23 +47,23 @@ class _Outline(NamedTuple):
                 return None
             level = list(compress(values, is_container))
             containers += level
-        if any(level) or not self.addresses.isdisjoint(map(id, containers)):
+        if any(level) or _keys_in(messages, containers) != self.keys:
             return None
-        return containers if _keys_in(messages, containers) == self.keys else None
+        return containers
 
 
-def _outline_of(snapshots: list[Fields]) -> _Outline:
+def _outline_of(originals: list[Fields]) -> _Outline:
     levels = []
     containers: list[Any] = []
-    level: list[Any] = snapshots
+    level: list[Any] = originals
     while any(level):
         values = get_referents(*level)
         kinds = list(map(type, values))
-        is_container = list(map(_CONTAINERS.__contains__, kinds))
+        is_container = list(map(CONTAINERS.__contains__, kinds))
         levels.append((kinds, is_container))
         level = list(compress(values, is_container))
         containers += level
-    return _Outline(levels, _keys_in(snapshots, containers), frozenset(map(id, containers)))
+    return _Outline(levels, _keys_in(originals, containers))
 
 
 def _keys_in(messages: list[Fields], containers: list[Any]) -> list[Any]:
@@ -75,11 +73,9 @@ def _keys_in(messages: list[Fields], containers: list[Any]) -> list[Any]:
 
 @dataclass(slots=True)
 class EarlierMessages:
-    """The snapshots of some messages that needed no placeholder, and how much room they took."""
+    """Some messages that needed no placeholder, and how much room their snapshots take."""
 
-    snapshots: list[Fields]
-    spares: list[Fields]
-    """Copies that are never handed out. The application can reach the snapshots through a run."""
+    originals: list[Fields]
     outline: _Outline
     items: int
     characters: int
@@ -91,24 +87,21 @@ class EarlierMessages:
         """About how many bytes it holds."""
         return self.items * _BYTES_OF_AN_ITEM + self.characters
 
-    def is_intact(self) -> bool:
-        return self.snapshots == self.spares
-
 
 def find_earlier(
     cache: SizedCache[Any], key: Hashable, messages: list[Fields], containers: list[Any]
 ) -> EarlierMessages | None:
-    """Return the snapshots of just these messages, if the cache holds them.
+    """Return the originals of just these messages, if the cache holds them.
 
     Each dict and list within the messages is then added to `containers`.
     """
     earlier: EarlierMessages | None = cache.get(key)
-    if earlier is None or any(map(is_, messages, earlier.snapshots)):
+    if earlier is None:
         return None
     within = earlier.outline.containers_in(messages)
-    if within is None or not earlier.is_intact():
+    if within is None:
         return None
-    if messages != earlier.spares:
+    if messages != earlier.originals:
         earlier = _with_ids_of(messages, earlier)
         if earlier is None:
             return None
@@ -123,47 +116,32 @@ def _with_ids_of(messages: list[Fields], earlier: EarlierMessages) -> EarlierMes
     LangGraph gives new ids in each turn to the messages that its caller sends as dicts.
     """
     ids: list[Any] = list(map(dict.get, messages, repeat("id")))
-    if len(ids) != len(earlier.spares) or set(map(type, ids)) != {str}:
+    if len(ids) != len(earlier.originals) or set(map(type, ids)) != {str}:
         return None
     text = "\n".join(ids)
     if max(map(len, ids)) > SHORT or not text.isascii() or may_hold_secrets(text):
         return None
-    spares, snapshots = _under(ids, earlier.spares), _under(ids, earlier.snapshots)
-    if messages != spares:
+    originals = [dict(each, id=new) for each, new in zip(earlier.originals, ids, strict=True)]
+    if messages != originals:
         return None
-    return EarlierMessages(snapshots, spares, earlier.outline, earlier.items, earlier.characters)
-
-
-def _under(ids: list[str], messages: list[Fields]) -> list[Fields]:
-    return [dict(message, id=new_id) for message, new_id in zip(messages, ids, strict=True)]
+    return EarlierMessages(originals, earlier.outline, earlier.items, earlier.characters)
 
 
 def remember(
     cache: SizedCache[Any],
     key: Hashable,
     messages: list[Fields],
-    snapshots: list[Any],
+    originals: list[Fields],
     room: tuple[int, int],
 ) -> None:
-    """Keep the snapshots of some messages, unless something was cut, redacted or converted.
+    """Keep the originals of some messages, unless something was cut, redacted or converted.
 
     `room` is the number of items and of characters that they took.
     """
-    if set(map(type, snapshots)) != {dict}:
-        return
-    outline = _outline_of(snapshots)
-    if outline.containers_in(messages) is not None and messages == snapshots:
-        earlier = EarlierMessages(snapshots, _spare(snapshots), outline, *room)
+    outline = _outline_of(originals)
+    if outline.containers_in(messages) is not None and messages == originals:
+        earlier = EarlierMessages(originals, outline, *room)
         cache.put(key, earlier, earlier.size)
-
-
-def _spare(container: Any) -> Any:
-    copy = container.copy()
-    entries = copy.items() if type(copy) is dict else enumerate(copy)
-    for at, item in entries:
-        if type(item) in _CONTAINERS:
-            copy[at] = _spare(item) if item else item.copy()
-    return copy
 
 
 def is_message(value: Any) -> bool:

@@ -149,7 +149,7 @@ class Redaction:
         earlier: EarlierMessages | None = None
         if set(map(type, messages)) == {dict}:
             earlier = self._remembered.get(key_of(messages))
-        if earlier and not (all(map(is_, messages, earlier.snapshots)) and earlier.is_intact()):
+        if earlier and messages != earlier.originals:
             earlier = None
         if earlier and earlier.spared_by == self._done_under:
             result = messages

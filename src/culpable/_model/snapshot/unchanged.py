@@ -8,6 +8,7 @@ from operator import add, attrgetter, is_
 from typing import Any, NamedTuple
 
 from culpable._model.record import Json
+from culpable._model.snapshot.message_copies import MessageCopies
 from culpable._model.values.marks import mark
 
 _ALWAYS_MERGED = 200  # Up to this many holders, merging is quicker than asking one more guard.
@@ -165,9 +166,9 @@ NOTHING_CACHED = CachedList([], [], [], (0, 0))
 
 
 class SnapshotCache:
-    """The lists, secrets and placeholders that one run's snapshots have in common."""
+    """The lists, messages, secrets and placeholders that one run's snapshots have in common."""
 
-    __slots__ = ("_opaque", "lossy", "secrets", "shared")
+    __slots__ = ("_messages", "_opaque", "lossy", "secrets", "shared")
 
     def __init__(self) -> None:
         self.shared: dict[int, CachedList | None] = {}
@@ -176,6 +177,13 @@ class SnapshotCache:
         self._opaque: dict[type, dict[int, tuple[Callable[[], object], int]]] = {}
         self.lossy = False
         """Something has been cut or redacted."""
+        self._messages: MessageCopies | None = None
+
+    def messages(self) -> MessageCopies:
+        """Return the run's snapshots of remembered messages. Many runs never need any."""
+        if self._messages is None:
+            self._messages = MessageCopies()
+        return self._messages
 
     def placeholder_for(self, value: object) -> str:
         """Numbered from the second object of a type, so that two inputs are not taken for one."""
@@ -195,6 +203,7 @@ class SnapshotCache:
         """Let go of the application's objects."""
         self.shared.clear()
         self._opaque.clear()
+        self._messages = None
 
 
 def _holding(value: object) -> Callable[[], object]:

@@ -190,7 +190,7 @@ class Walk:
         return shown
 
     def messages(self, messages: list[Any], path: _Path) -> list[Json]:
-        """Return the snapshots of one message or a batch: earlier ones, if those are equal."""
+        """Return the snapshots of one message or a batch. Those seen before are only copied."""
         cache, items, characters = unnamed.searched, self.items, self.characters
         try:
             fields = fields_of(messages)
@@ -202,12 +202,12 @@ class Walk:
             self.items -= earlier.items
             self.characters -= earlier.characters
             self._note_seen(messages)
-            return earlier.snapshots.copy()
+            return self.owner.messages().copies_of(earlier.originals)
         may_be_known = len(fields) > 1 and is_start_known(cache, fields)
         snapshots = self._new_messages(messages, path, may_be_known)
-        if self.items >= 0:
+        if self.items >= 0 and set(map(type, snapshots)) == {dict}:
             room = items - self.items, characters - self.characters
-            remember(cache, key, fields, snapshots.copy(), room)
+            remember(cache, key, fields, self.owner.messages().originals_of(snapshots), room)
         return snapshots
 
     def _new_messages(self, messages: list[Any], path: _Path, may_be_known: bool) -> list[Json]:
