@@ -5,7 +5,9 @@ import gzip
 import json
 import os
 import random
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -228,6 +230,48 @@ def test_a_process_for_each_turn_stores_no_more_than_one_process(tmp_path):
     for place in range(20):
         many.write_bytes(b"".join(lines[:place] + lines[place + 1 :]))
         assert len(stored(many)) == 19
+
+
+SAVED_IN_PLACE = {
+    "no last line break": lambda data: data[:-1],
+    "CRLF and a BOM": RESAVED["CRLF and a BOM"],
+}
+
+
+@pytest.mark.filterwarnings("ignore:This process.*is multi-threaded")
+@pytest.mark.parametrize("turns", [1, 5])
+@pytest.mark.parametrize("how", SAVED_IN_PLACE)
+def test_a_store_that_an_editor_has_saved_goes_on_and_each_run_is_found(tmp_path, how, turns):
+    in_a_child(lambda: play(Monitor(record=tmp_path), range(turns)))
+    (path,) = tmp_path.glob("*.jsonl")
+    path.write_bytes(SAVED_IN_PLACE[how](path.read_bytes()))
+    play(Monitor(record=tmp_path), range(turns, 8))
+    histories = stored(tmp_path)
+    assert sorted(histories.values(), key=len) == [history_at(turn) for turn in range(8)]
+    assert found(tmp_path, histories) == histories
+
+
+def test_a_store_and_its_copy_that_both_go_on_can_be_merged_line_by_line(tmp_path):
+    histories = play(Monitor(record=tmp_path / "a"), range(3))
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    for turn in range(4):
+        for name in "ab":
+            with Monitor(record=tmp_path / name).start("chat", thread="one") as live:
+                answer(history_at(turn, name))
+            histories[live.verdict.run_id] = history_at(turn, name)
+    lines = set()
+    for path in tmp_path.glob("*/*.jsonl"):
+        lines.update(path.read_bytes().splitlines(keepends=True))
+    (tmp_path / "merged").write_bytes(b"".join(sorted(lines)))
+    assert stored(tmp_path / "merged") == histories
+
+
+@pytest.mark.filterwarnings("ignore:This process.*is multi-threaded")
+def test_two_machines_never_write_to_one_file(tmp_path, monkeypatch):
+    in_a_child(lambda: play(Monitor(record=tmp_path), [0]))
+    monkeypatch.setattr(socket, "gethostname", lambda: "another machine")
+    play(Monitor(record=tmp_path), [1])
+    assert [len(stored(path)) for path in tmp_path.glob("*.jsonl")] == [1, 1]
 
 
 WRITER = """

@@ -28,6 +28,7 @@ _PROBE_SECONDS = 0.25
 _TEXT = rb'"(?:[^"\\\n]++|\\.)*+"'
 _ALIAS = re.compile(_TEXT)
 _HEAD = re.compile(
+    rb"(?:\xef\xbb\xbf)?"  # An editor may have put a byte order mark before the first line.
     rb'\{"culpable":\d+,"revision":(?P<revision>\d{1,19}),"id":(?P<id>%s),'
     rb'"thread":(?:null|(?P<thread>%s)),(?:"aliases":\[(?P<aliases>%s(?:,%s)*+)\],)?'
     % (_TEXT, _TEXT, _TEXT, _TEXT)

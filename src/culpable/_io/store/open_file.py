@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import socket
 import sys
 import time
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -36,8 +38,8 @@ else:
 class OpenFile:
     """A file that this process is adding to, and what it knows the file to hold.
 
-    Another process may add to it too. Each locks it for one line, and neither waits for the other:
-    whoever finds it locked, cut short or gone begins a new file.
+    Another process of this machine may add to it too. Each locks it for one line, and neither waits
+    for the other: whoever finds it locked, cut short or gone begins a new file.
     """
 
     def __init__(self, path: str, token: str) -> None:
@@ -56,7 +58,7 @@ class OpenFile:
         """Return a file with a new name, which its first line will create."""
         seconds, nanoseconds = divmod(time.time_ns(), 10**9)
         stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
-        token = os.urandom(4).hex()
+        token = os.urandom(4).hex() + _home_tag(folder)
         name = f"runs-{stamp}-{nanoseconds:09}-{token}"
         if holds_feedback:
             name += "-feedback"
@@ -66,12 +68,16 @@ class OpenFile:
     def after(cls, entry: index.Entry) -> Self | None:
         """Return another process's file, knowing the pieces of one line, or `None` if it cannot."""
         token = entry.path.stem.rpartition("-")[2]
+        if not token.endswith(_home_tag(entry.path.parent)):
+            return None
         file = cls(str(entry.path), token)
         file._is_ours = False
         try:
             with entry.path.open("rb") as raw:
                 raw.seek(entry.start)
                 text = raw.readline()
+            if not text.endswith(b"\n"):
+                return None  # Our line would run on from it.
             with contextlib.closing(PiecesByPlace(entry.path)) as pieces:
                 line = pieces.line_at(entry.start)
                 if (line.get("file"), line.get("at")) != (token, entry.start):
@@ -168,6 +174,15 @@ class OpenFile:
         if _read(descriptor, start, len(beginning)) != beginning:
             return False
         return _read(descriptor, self.size - 1, 1) == b"\n"
+
+
+def _home_tag(folder: Path) -> str:
+    """Return the end of the token of each file that this machine begins in a folder.
+
+    No other file is added to. A copy and its original would give one number to different pieces,
+    and a lock need not hold between machines.
+    """
+    return f"{zlib.crc32(os.fsencode(f'{socket.gethostname()}:{folder}')):08x}"
 
 
 def _read(descriptor: int, start: int, length: int) -> bytes:
