@@ -4,6 +4,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from culpable._runtime.logs import report_losses
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -13,6 +15,11 @@ def _no_settings_from_the_shell(monkeypatch):
     for name in ("STRICT", "JUDGE", "RECORD", "DISABLED", "REPLAYABLE"):
         if f"CULPABLE_{name}" in os.environ:
             monkeypatch.delenv(f"CULPABLE_{name}")
+
+
+@pytest.fixture(autouse=True)
+def _no_losses_left_from_earlier_tests():
+    report_losses()  # Or a flush in this test would log them among its own.
 
 
 @pytest.fixture
