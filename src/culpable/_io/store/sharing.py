@@ -17,6 +17,7 @@ from culpable._io.store.pieces import BYTES_TO_JOIN, LINKS, MOST_IN_A_VALUE, MOS
 from culpable._io.store.written import Packed, Written, digest_of
 from culpable._model import Json
 from culpable._model.record import brief
+from culpable._model.snapshot.earlier import key_of
 from culpable._model.values.messages import is_message
 
 # The sizes from which a value is a piece. A size is about the length of the JSON.
@@ -130,7 +131,7 @@ class Packer:
     def _messages(self, value: Any, messages: list[Json]) -> Packed:
         """Pack a message or a list of them, which earlier turns are likely to have had."""
         large = self._written.large_messages
-        if not large.isdisjoint(map(id, messages)):
+        if large and not large.isdisjoint(map(_likeness, messages)):
             return self._container(value, smallest=0)
         try:
             # Quick, and unlike `==` it tells 1 from True. Later versions depend on object identity.
@@ -146,7 +147,7 @@ class Packer:
             if packed[0] < self._start:
                 self._written.remember(content, packed)
         elif type(value) is dict:
-            large.add(id(value))
+            large.add(_likeness(value))
         return packed
 
     def _container(self, value: Any, smallest: int) -> Packed:
@@ -322,6 +323,13 @@ class Packer:
         self.entries.append(entry)
         self._next_number += len(entry) + len(",")
         return number
+
+
+def _likeness(message: Json) -> int:
+    """Return a quick hash that a message has in every turn, and that others may have too."""
+    if type(message) is not dict:
+        return 0
+    return hash(key_of([message]))
 
 
 def _is_table(items: list[Json]) -> bool:

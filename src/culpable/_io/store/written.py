@@ -42,7 +42,7 @@ class Written:
         self.first_in_a_part: set[int] = set()
         """The pieces with which a later part of some list has begun."""
         self.large_messages: set[int] = set()
-        """The ids of messages that are quicker to walk than to marshal. Stale ones do no harm."""
+        """Hashes of the messages that are quicker to walk than to marshal. A clash does no harm."""
         self._remembered: dict[object, tuple[str | bytes, Packed]] = {}
         """Texts and marshalled messages that are complete pieces, and need not be split again."""
         self._remembered_bytes = 0
