@@ -51,7 +51,7 @@ class _Asked:
 
 
 class _Calls:
-    """A run's tool calls, as they were asked for and as they ran."""
+    """A run's tool calls, as asked for and as run. `Scan.once` would keep it in a cycle."""
 
     def __init__(self, scan: Scan) -> None:
         self.scan = scan
@@ -146,7 +146,7 @@ def _values_in(value: Json) -> set[str]:
 
 def unapproved_calls(scan: Scan) -> Iterator[Finding]:
     """Finds a call that ran in the place of, or on top of, the one that a person had approved."""
-    calls = scan.once(_Calls)
+    calls = _Calls(scan)
     for pause in calls.pauses[:_MOST_TRIED]:
         resumed = calls.resumed(pause)
         if resumed is None or resumed.ending != "returned":
@@ -232,7 +232,7 @@ class _Rejection(NamedTuple):
 
 def rejected_calls(scan: Scan) -> Iterator[Finding]:
     """Finds a call that was turned down, and that ran all the same or was claimed as done."""
-    calls = scan.once(_Calls)
+    calls = _Calls(scan)
     for asked, step in _rejections(calls)[:_MOST_TRIED]:
         ran = calls.run_of(asked.call, step.index)
         if ran is None:
@@ -325,7 +325,7 @@ def skipped_calls(scan: Scan) -> Iterator[Finding]:
         return
     if any(check.category == "unanswered_tool_call" for check in run.checks):
         return  # The adapter has seen it, and knows who handed the call on.
-    calls = scan.once(_Calls)
+    calls = _Calls(scan)
     missing = [each for each in calls.asked if not _has_started(calls, each)]
     if not missing:
         return

@@ -62,7 +62,7 @@ def _instructions(prompt: Json) -> Iterator[str]:
     for part in parts:
         if is_message(part) and role_of(part) in ("system", "user"):
             part = content_of(part)
-        if isinstance(part, str) and _OPENS_A_VARIABLE.search(part):
+        if isinstance(part, str) and "{" in part and _OPENS_A_VARIABLE.search(part):
             yield part
 
 

@@ -28,10 +28,10 @@ LIST_NUMBER = lazy_pattern(r"^[ \t>*#|-]*\(?\d\d?(?:\.\d\d?)*[.)]\**(?=\s)")
 _NO_CLAIM = lazy_pattern(
     rf"{LIST_NUMBER.pattern}"
     r"|(?<=[:;.,] )(?:\d\)|\d\.(?= [A-Z]))|\(\d\)|\[\^?\d\d?(?:[,-] ?\d\d?){0,9}\]"  # (1), [2]
-    r"|\b(?i:step|option|item|part|phase|point|question|tip) #?\d\d?\b(?![.,]\d)"
-    r"|\b(?:24/7|2FA|[23]D|(?:16|32|64)-bit|401\(k\)|x86(?:[-_]64)?)(?!\w)"
-    r"|\b(?i:utf|sha|aes|rsa|md|base|ipv|tls|ssl|http|oauth|covid|usb|wi-?fi|h\.)[-/ ]?"
-    r"\d{1,4}(?:\.\d)?\b(?![.-]\d)|\b(?:ISO|RFC|IEEE|PEP)[- ]?\d+(?:[.-]\d+[a-z]*)?",
+    r"|\b(?=\w)(?:(?i:step|option|item|part|phase|point|question|tip) #?\d\d?\b(?![.,]\d)"
+    r"|(?:24/7|2FA|[23]D|(?:16|32|64)-bit|401\(k\)|x86(?:[-_]64)?)(?!\w)"
+    r"|(?i:utf|sha|aes|rsa|md|base|ipv|tls|ssl|http|oauth|covid|usb|wi-?fi|h\.)[-/ ]?"
+    r"\d{1,4}(?:\.\d)?\b(?![.-]\d)|(?:ISO|RFC|IEEE|PEP)[- ]?\d+(?:[.-]\d+[a-z]*)?)",
     re.MULTILINE,
 )
 _CODE = lazy_pattern(r"^```(?!json|text|markdown|md|csv)\w+\n.*?(?:^```|\Z)", re.MULTILINE | re.S)

@@ -63,8 +63,8 @@ VALUE = lazy_pattern(r"[\d@:w](?:(?<![:w])|(?<=:)//|(?<=w)ww\.)")
 
 A pattern that opens with one set of characters is searched for several times as fast.
 """
-FIGURE = lazy_pattern(r"\d+(?:[.,]\d+|[ \u00a0\u202f'\u2019]\d{3}(?!\d)){0,8}")
-"""A run of digits, with its separators."""
+FIGURE = lazy_pattern(r"\d\d*(?:[.,]\d+|[ \u00a0\u202f'\u2019]\d{3}(?!\d)){0,8}")
+"""A run of digits, with its separators. It too opens with one character, for speed."""
 _SPACED = lazy_pattern(r"\d \d")
 _PLAIN_NUMBER = lazy_pattern(r"-?(\d{1,30}(?:\.\d\d?)?)")
 _PHRASE = lazy_pattern(r"(?:[a-z]{2,}_){3}|_[a-z]{2,}_\d+_[a-z]{2,}|\d_[a-z]{2,}_[a-z]{2,}", re.I)

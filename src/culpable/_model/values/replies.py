@@ -44,7 +44,7 @@ _SHORTFALLS: dict[Shortfall, str] = {
 _SHORTFALL_OF = {word: kind for kind, words in _SHORTFALLS.items() for word in words.split()}
 _REASON_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 _DETAILS = ("response_metadata", "generation_info", "generationInfo", "message", "kwargs")
-_FENCE = lazy_pattern(r"\A```\w*|```\Z")
+_OPENING_FENCE = lazy_pattern(r"\A```\w*")
 
 
 @functools.lru_cache(maxsize=256)
@@ -197,7 +197,8 @@ def names_of_tools(definitions: object) -> tuple[str, ...] | None:
 
 def is_json(text: str) -> bool:
     """Whether a reply, fenced or not, is one whole JSON object or list."""
+    unfenced = _OPENING_FENCE.sub("", text.strip()).removesuffix("```")
     try:
-        return isinstance(json.loads(_FENCE.sub("", text.strip()), strict=False), dict | list)
+        return isinstance(json.loads(unfenced, strict=False), dict | list)
     except (ValueError, RecursionError):
         return False
