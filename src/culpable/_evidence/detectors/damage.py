@@ -38,7 +38,7 @@ _FEWEST_TOKENS = 500
 """No server's context is smaller. A count below this is a stub's, or leaves out a cache."""
 _TOKENS_PER_WORD = 0.75
 """Every tokenizer needs at least one token for a word. The rest is a margin."""
-_WORD = lazy_pattern(r"[\u3040-\u9fff]{1,3}|[^\s\u3040-\u9fff]+")
+_UNSPACED_WORD = lazy_pattern(r"[\u3040-\u9fff][\u3040-\u9fff]{0,2}")
 """Chinese and Japanese have no spaces, and take at least one token for three characters."""
 _word_counts: dict[tuple[int, int], int] = {}
 """By the hash and the length of a text, which comes again at every turn. It keeps no text."""
@@ -165,9 +165,9 @@ def _words_in(content: Json) -> int:
 
 
 def _count_words(text: str) -> int:
-    if text.isascii():
-        return len(text.split())
-    return len(_WORD.findall(text))
+    if not text.isascii():
+        text = _UNSPACED_WORD.sub(" word ", text)
+    return len(text.split())
 
 
 def masked_arguments(scan: Scan) -> Iterator[Finding]:

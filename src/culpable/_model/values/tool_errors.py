@@ -37,7 +37,7 @@ _NO_ERROR = lazy_pattern(
     r"\s*+(?:error\s*+:\s*+)?(?:none|null|nil|false|ok|no(?: errors?)?|0)?\W*+$", re.I
 )
 _RAISED = lazy_pattern(r"[\w.]*(?:Error|Exception)\b")
-_JSON_ERROR = lazy_pattern(r"""["'](?:error|status|success|ok|is_?[eE]rror|\w*[cC]ode)["']""")
+_JSON_ERROR = lazy_pattern(r"""["'](?:error|status|success|ok|is_?[eE]rror|\w*+(?<=[cC]ode))["']""")
 _EXIT = lazy_pattern(r"\bexit(?:ed with)?(?: \w+)? ?(?:code|status):? (-?\d{1,9})", re.IGNORECASE)
 _TRACEBACK = "Traceback (most recent call last)"
 _FAILED_AT_THE_END = lazy_pattern(
