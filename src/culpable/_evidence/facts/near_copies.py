@@ -7,6 +7,7 @@ suggestion, so only the marks of a slip in copying count.
 import re
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 
 from culpable._evidence.facts.mentions import FIGURE, Mention, mentions_in, squashed
 from culpable._evidence.facts.search import significant_digits
@@ -85,11 +86,9 @@ class Originals:
     @cached_property
     def _figures(self) -> list[re.Match[str]]:
         """Empty if there are so many that any figure would be near to one of them."""
-        figures = []
-        for found in FIGURE.finditer(self.text):
-            figures.append(found)
-            if len(figures) > _MOST_FIGURES:
-                return []
+        figures = list(islice(FIGURE.finditer(self.text), _MOST_FIGURES + 1))
+        if len(figures) > _MOST_FIGURES:
+            return []
         return figures
 
     def _swapped_figures(self, claim: Mention) -> list[Mention]:
