@@ -138,6 +138,26 @@ def test_a_made_up_id_is_the_cause_only_if_something_came_of_it(tmp_path, tool, 
     assert (verdict.cause and verdict.cause.agent, found) == (cause, ["invented_argument"])
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_order_of_parallel_calls_does_not_decide_what_came_of_a_made_up_id(tmp_path, order):
+    asked = [("get_order", {"order_id": "ORD-7731"}), ("list_orders", {"name": "Ann"})][::order]
+    calls = [
+        {"id": name, "type": "function", "function": {"name": name, "arguments": json.dumps(given)}}
+        for name, given in asked
+    ]
+    messages = [
+        {"role": "user", "content": "Where is my lamp? I am Ann."},
+        {"role": "assistant", "content": None, "tool_calls": calls},
+        *({"role": "tool", "tool_call_id": name, "content": "shipped"} for name, _ in asked),
+        {"role": "assistant", "content": "It is shipped."},
+    ]
+    (tmp_path / "chat.json").write_text(json.dumps({"messages": messages}))
+    (run,) = read(tmp_path / "chat.json")
+    verdict = Monitor().diagnose(run, signals=DISLIKED)
+    assert verdict.cause is None
+    assert [each.category for each in verdict.warnings] == ["invented_argument"]
+
+
 def test_it_is_printed_as_a_likely_cause(tmp_path, capsys, caplog):
     with caplog.at_level(logging.WARNING, "culpable"):
         verdict = disliked(Monitor(record=tmp_path))

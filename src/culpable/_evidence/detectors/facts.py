@@ -19,6 +19,7 @@ from culpable._evidence.facts.prompts import RecentPrompt
 from culpable._evidence.facts.search import Texts, is_stated, strings_in
 from culpable._evidence.facts.units import key_words, noun_of
 from culpable._model import Json, Step
+from culpable._model.graph.order import Order
 from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_agent, is_tool, result_of
 from culpable._model.text import quoted, shortened
@@ -75,17 +76,23 @@ def _was_left_behind(scan: Scan, each: Introduced) -> bool:
     if is_stated(each.claim, latest(result_of(scan.run))):
         return False
     later_calls = [step for step in scan.tools if step.index > each.step.index]
-    has_gone_on = False
+    with_it, without_it = [], []
     for call in later_calls:
         if call.error or scan.returned_error(call):
             continue
         if not is_stated(each.claim, call.input):
-            has_gone_on = True
+            without_it.append(call.index)
         elif is_action(call):
             return False
         else:
-            has_gone_on = False
-    return has_gone_on
+            with_it.append(call.index)
+    if not (with_it and without_it):
+        return bool(without_it)
+    if with_it[-1] < without_it[-1]:
+        return True
+    # Which of two parallel calls began first is a race, so one beside it counts as one after it.
+    after_the_other = {step for step, _ in Order(scan.run).preceding({without_it[-1]: 1})}
+    return after_the_other.isdisjoint(with_it)
 
 
 def unsourced_values(scan: Scan) -> Iterator[Finding]:
