@@ -57,13 +57,12 @@ def table(title, head, rows):
 
 def step():
     """The target: a step with 1 KB, in runs of ten, beside Langfuse's."""
-    with sink() as (url, _):
-        contenders = {
-            "bare": tracers.bare(),
-            "culpable": tracers.culpable(),
-            "langfuse": tracers.fuse(url),
-        }
-        times = race(contenders, payloads.small(10))
+    contenders = {
+        "bare": tracers.bare(),
+        "culpable": tracers.culpable(),
+        "langfuse": tracers.fuse(),
+    }
+    times = race(contenders, payloads.small(10))
     ours = (times["culpable"] - times["bare"]) / 10 * 1e6
     theirs = (times["langfuse"] - times["bare"]) / 10 * 1e6
     print(
@@ -79,7 +78,7 @@ def steps():
             "culpable": tracers.culpable(),
             "with the store": tracers.culpable(record=folder, record_limit=200_000_000),
             "langsmith": tracers.smith(url),
-            "langfuse": tracers.fuse(url),
+            "langfuse": tracers.fuse(),
             "OpenTelemetry": tracers.otel(),
         }
         for count in (10, 1):

@@ -1,5 +1,6 @@
 """Each contender as a function that records one run, and one that waits for its exports."""
 
+import functools
 import json
 from collections.abc import Callable
 from typing import NamedTuple
@@ -68,13 +69,14 @@ def smith(url):
     return Tracer(run, client.flush)
 
 
-def fuse(url):
+@functools.cache  # A second client with the same key would be the first one again.
+def fuse():
     """Langfuse at its cheapest: it exports to memory, and so encodes and sends nothing."""
     exporter = InMemorySpanExporter()
     client = langfuse.Langfuse(
         public_key="unused",
         secret_key="unused",
-        base_url=url,
+        base_url="http://127.0.0.1",
         tracer_provider=TracerProvider(),
         span_exporter=exporter,
     )
