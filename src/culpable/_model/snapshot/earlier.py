@@ -127,6 +127,18 @@ def _with_ids_of(messages: list[Fields], earlier: EarlierMessages) -> EarlierMes
     return EarlierMessages(originals, earlier.outline, earlier.items, earlier.characters)
 
 
+def has_come_before(cache: SizedCache[Any], key: Hashable) -> bool:
+    """Note that a batch has come, and return whether one with its key came earlier.
+
+    Remembering a batch costs twice as much as reading it, and many never come again.
+    """
+    note = hash(key)
+    if cache.get(note):
+        return True
+    cache.put(note, True, 0)
+    return False
+
+
 def remember(
     cache: SizedCache[Any],
     key: Hashable,

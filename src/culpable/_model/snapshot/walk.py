@@ -23,6 +23,7 @@ from culpable._model.snapshot.earlier import (
     extras_of,
     fields_of,
     find_earlier,
+    has_come_before,
     is_message,
     is_start_known,
     key_of,
@@ -205,7 +206,8 @@ class Walk:
             return self.owner.messages().copies_of(earlier.originals)
         may_be_known = len(fields) > 1 and is_start_known(cache, fields)
         snapshots = self._new_messages(messages, path, may_be_known)
-        if self.items >= 0 and set(map(type, snapshots)) == {dict}:
+        is_due = len(fields) == 1 or may_be_known or has_come_before(cache, key)
+        if is_due and self.items >= 0 and set(map(type, snapshots)) == {dict}:
             room = items - self.items, characters - self.characters
             remember(cache, key, fields, self.owner.messages().originals_of(snapshots), room)
         return snapshots
