@@ -54,6 +54,16 @@ def test_a_run_that_fails_only_of_a_block_says_so_and_gives_the_choices():
     assert "expected=['within_30_days'] on refund" in note
 
 
+def test_a_blocked_run_whose_review_got_no_answer_is_unchecked():
+    def down(prompt, schema):
+        raise ConnectionError("it is down")
+
+    guarded = desk(44, requires=[within_30_days])
+    found = Monitor(judge=ScriptedJudge(generate=down)).verify(judged_bad("refund"), guarded)
+    assert (found.unchecked, found.still_failing) == (1, 0)
+    assert "it is down" in str(found)
+
+
 @pytest.mark.parametrize("accused", ["refund", "refunds"])
 @pytest.mark.parametrize("expected", [(), ["within_30_days"]])
 def test_a_fix_that_rests_on_a_block_says_so(accused, expected):

@@ -1,10 +1,14 @@
 """Running users' checks and outcome functions, on copies that they are free to change."""
 
+import ast
 import functools
 import inspect
 import marshal
+import sys
+import textwrap
 import time
 from collections.abc import Callable, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 from culpable._model import Check, Json, Run, Step, build
@@ -164,7 +168,31 @@ def _check_from(result: object, check: CodeCheck) -> Check:
     fields = {"name": name, "status": "pass"} | check.fields
     if result is not True:
         fields |= _fields_for(result, name)
+    if sys.flags.optimize and fields["status"] == "pass" and _has_asserts(check.function):
+        reason = f"python -O has removed the asserts from {name}: raise AssertionError instead"
+        fields |= {"status": "error", "reason": reason}
     return build(Check, fields)
+
+
+def _has_asserts(function: Any) -> bool:
+    """Whether the source of a function, a method or a callable object has an `assert`."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return _has_asserts(function.func)
+    if not inspect.isroutine(function):
+        function = type(function).__call__
+    code = getattr(function, "__code__", None)
+    return code is not None and _source_has_asserts(code, code.co_filename)
+
+
+@functools.lru_cache(maxsize=1024)
+def _source_has_asserts(code: CodeType, _file: str) -> bool:
+    """The file is part of the cache's key, since code objects in two files can be equal."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
+    except (OSError, SyntaxError):  # It has no file, or is a lambda in the midst of a statement.
+        return False
+    return any(isinstance(node, ast.Assert) for node in ast.walk(tree))
 
 
 def _fields_for(result: object, name: str) -> dict[str, str]:

@@ -188,6 +188,7 @@ def _given_the_run(
     def with_the_run(step: Step) -> object:
         return function(step, run)
 
+    functools.update_wrapper(with_the_run, function, updated=())
     with_the_run.__name__ = name_of_check(function)
     return with_the_run
 

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 
 from culpable._contracts.spec import WILDCARD, Spec
 from culpable._model import Run, Verdict
+from culpable._model.methods import REQUIRES, traits_of
 from culpable._model.run import names_of_step
 from culpable._model.text import shortened, unknown_name
 from culpable._recording.callee import decorated_names
@@ -48,7 +49,11 @@ class BlindSpots:
             if check.status != "error" or check.source != "code":
                 continue
             whose = run.name if check.step is None else run.steps[check.step].label
-            if self._is_new((whose, check.name)):
+            if not self._is_new((whose, check.name)):
+                continue
+            if traits_of(check) is REQUIRES:
+                log_fault(run.id, f"a guard gave no answer, so it blocked a step: {check.reason}")
+            else:
                 log_fault(run.id, f"{whose} is not being checked: {check.reason}")
 
     def _is_new(self, key: Hashable) -> bool:

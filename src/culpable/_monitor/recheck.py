@@ -330,6 +330,10 @@ def _of_failing_run(rerun: _Rerun) -> Recheck:
     was_bad = rerun.before.status in FAILED
     if changes and not was_bad:
         return rerun.found("newly_broken", reason)
+    unanswered = [each for each in today.checks if each.method == "review" and not each.answered]
+    if unanswered and block_at_fault(today) and not today.secondary:
+        # A block is harmless if the review passes the run, which we do not know.
+        return rerun.found("unchecked", _with_changes(unanswered[0].reason, changes))
     held = _held_back_cause(today, rerun.log)
     if changes and (held or any(_may_have_misled(each, today) for each in changes)):
         doubt = f"with the recorded answer to that, {_why_bad(today)}"

@@ -191,7 +191,10 @@ class JudgeSession:
         if isinstance(reply, GivenUp):
             return NoAnswer(str(reply), skipped=True)
         if isinstance(reply, Overdue):
-            return NoAnswer(f"the judge timed out: no answer within {self._seconds:g} s")
+            return NoAnswer(
+                f"the judge timed out: no answer within {self._seconds:g} s, "
+                "which Monitor(deadline=...) can lengthen"
+            )
         if isinstance(reply, BaseException):
             return NoAnswer(
                 f"the judge failed: {shortened(error_text(reply), 500)}",

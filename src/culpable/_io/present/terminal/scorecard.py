@@ -21,6 +21,7 @@ from culpable._model.text import counted, one_line, shortened
 T = TypeVar("T")
 
 _WHAT_TO_ADD = (
+    "have a judge read them with `culpable diagnose --judge`, "
     "add contracts, checks or an outcome, or pass --agents. "
     "`culpable suggest` writes contracts and checks from these runs."
 )
