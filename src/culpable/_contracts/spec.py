@@ -25,7 +25,7 @@ _ADDED = ("checks", "expected", "requires")
 _MOST_CACHED = 4096  # Some applications name each call afresh.
 
 guarded_specs: "weakref.WeakSet[Spec]" = weakref.WeakSet()
-"""What `agent` has made with `requires` or `retries`. These hold even if a monitor is off."""
+"""The specs that have `requires` or `retries`. These hold even if a monitor is off."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,6 +60,8 @@ class Spec:
         object.__setattr__(self, "name", trimmed_name(self.name))
         if self.aliases:
             object.__setattr__(self, "aliases", tuple(map(trimmed_name, self.aliases)))
+        if self.is_guarded:  # Also a copy, which may outlive the spec that the user wrote.
+            guarded_specs.add(self)
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:

@@ -18,7 +18,6 @@ from culpable._contracts.spec import (
     Spec,
     StepCheck,
     expected_in,
-    guarded_specs,
 )
 from culpable._model import Step
 from culpable._model.frameworks import is_runnable
@@ -164,8 +163,6 @@ def agent(function: Any = None, /, **options: Any) -> Any:
             "agent(retries=...) would repeat an action. Give it to the step that calls this one, "
             "or say effects=False if this only reads."
         )
-    if spec.is_guarded:
-        guarded_specs.add(spec)
     if function is None:
         return spec
     return spec(function)
@@ -223,8 +220,6 @@ def _decorated(spec: Spec, function: Any) -> Any:
     """`function`, wrapped so that each call goes through the recorder for its kind."""
     _refuse_misuse(spec, function)
     callee = Callee(spec, function, _local_names(function))
-    if spec.is_guarded:
-        guarded_specs.add(callee.declared)
     if type(function) is FunctionType:
         return _DecoratedFunction(callee)
     return _Decorated(callee)
