@@ -14,7 +14,7 @@ import statistics
 from pathlib import Path
 
 from answering import Metered
-from chats.graph import open_chat
+from chats.recorded_agent import open_chat
 from chats.script import Chat, chat_of
 from review import chosen, written_out
 

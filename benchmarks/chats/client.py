@@ -18,8 +18,8 @@ from langsmith.wrappers import wrap_openai
 from openinference.instrumentation import using_session
 from openinference.instrumentation.openai import OpenAIInstrumentor
 
-from chats.contenders import Contender, Fuse, Interface, OpenInference, Ours, Say, Setting, Smith
-from chats.script import Chat, Message, ToolResults
+from chats.contenders import Contender, Fuse, Interface, OpenInference, Ours, Setting, Smith
+from chats.script import Chat, Message, Say, ToolResults
 from chats.server import MODEL, client_for
 from culpable import agent
 from culpable_adapters.openai import wrap

@@ -13,11 +13,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from overhead_parts.tracers import smith_client
 
-from chats.script import Chat, Message
+from chats.script import Chat, Say
 from culpable import Monitor, Verdict
-
-Say = Callable[[Message], Any]
-"""Runs one turn, and returns the reply or an awaitable of it."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from typing import Any
 from review import shuffled_by, written_out
 
 Message = dict[str, Any]
+Say = Callable[[Message], Any]
+"""Runs one turn, and returns the reply or an awaitable of it."""
 
 
 @dataclass(frozen=True)

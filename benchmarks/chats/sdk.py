@@ -9,8 +9,8 @@ import agents
 from langsmith.integrations.openai_agents_sdk import OpenAIAgentsTracingProcessor
 from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
 
-from chats.contenders import Contender, Interface, OpenInference, Ours, Say, Setting, Smith
-from chats.script import Chat, Message, ToolResults
+from chats.contenders import Contender, Interface, OpenInference, Ours, Setting, Smith
+from chats.script import Chat, Message, Say, ToolResults
 from chats.server import MODEL, client_for
 from culpable_adapters.openai_agents import Runner
 
