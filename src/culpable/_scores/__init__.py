@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from culpable._attribution.diagnosis import DiagnosisInput, diagnose
 from culpable._attribution.diagnosis.gather import reopened
@@ -19,7 +19,19 @@ from culpable._scores.batch import tally_of
 from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import Scorecard
 
-__all__ = ["Scorecard", "found_in", "score", "scorecard_of", "verdict_on", "verdicts_of"]
+if TYPE_CHECKING:
+    from culpable._scores.baseline import Baseline
+
+__all__ = [
+    "Scorecard",
+    "baseline_from",
+    "found_in",
+    "learn_baseline",
+    "score",
+    "score_verdicts",
+    "verdict_on",
+    "verdicts_of",
+]
 
 
 def score(*sources: object, agents: object = None) -> Scorecard:
@@ -43,7 +55,26 @@ def score(*sources: object, agents: object = None) -> Scorecard:
         print(card.causes[0].place, card.causes[0].count)
     """
     specs = None if agents is None else specs_of(agents)
-    return Scorecard(tally_of(verdicts_of(found_in(sources), specs)))
+    return score_verdicts(verdicts_of(found_in(sources), specs), with_habits=True)
+
+
+def score_verdicts(verdicts: Iterable[Verdict], *, with_habits: bool) -> Scorecard:
+    """Return the scorecard of some verdicts. Only a baseline needs their habits."""
+    return Scorecard(tally_of(verdicts, with_habits=with_habits))
+
+
+def learn_baseline(card: Scorecard) -> "Baseline":
+    """Return the baseline that a scorecard's good runs support."""
+    from culpable._scores.baseline import Baseline
+
+    return Baseline(card)
+
+
+def baseline_from(source: object) -> "Baseline":
+    """Return the baseline that `Monitor(baseline=source)` means."""
+    from culpable._scores import baseline
+
+    return baseline.baseline_from(source)
 
 
 def scorecard_of(source: object) -> Scorecard:
