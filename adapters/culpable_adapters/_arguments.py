@@ -3,9 +3,7 @@
 from typing import Any
 
 from culpable import Check
-from culpable._adapt import OpenStep
-from culpable._adapt.specs import Contract
-from culpable._adapt.values import Json, quoted
+from culpable._adapt import Contract, Json, OpenStep, quoted
 
 _SHOWN = 3
 _COMPOSITIONS = frozenset({"allOf", "anyOf", "oneOf", "$ref", "patternProperties"})

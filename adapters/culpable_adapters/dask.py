@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from culpable._adapt.values import InputError, error_text, one_line
+from culpable._adapt import InputError, error_text, one_line
 
 try:
     import distributed

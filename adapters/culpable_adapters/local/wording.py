@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from culpable import Question
+from culpable._adapt import without_metadata
 from culpable._adapt.judging import evidence
-from culpable._adapt.values import without_metadata
 
 _SYSTEM = (
     "You are a strict checker of work done by AI agents. You are shown the input that an agent "

@@ -9,9 +9,7 @@ from typing import Any, Self
 from openai import APIResponse, AsyncAPIResponse, AsyncStream, Stream
 from pydantic import BaseModel
 
-from culpable._adapt import OpenStep, current, guarded, position
-from culpable._adapt.specs import Spec
-from culpable._adapt.values import names_of_tools
+from culpable._adapt import OpenStep, Spec, current, guarded, names_of_tools, position
 from culpable_adapters._model_call import refuse_hosted_mcp, step_above
 from culpable_adapters.openai.raw import RawBody
 from culpable_adapters.openai.replies import ChatReply, Reply, ResponsesReply, finish_reason_of

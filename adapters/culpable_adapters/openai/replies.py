@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from culpable._adapt.values import Json, ending_of, is_json, quoted, text_and_calls
+from culpable._adapt import Json, ending_of, is_json, quoted, text_and_calls
 
 _JSON_FORMATS = ("json_object", "json_schema")
 

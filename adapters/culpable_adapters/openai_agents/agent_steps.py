@@ -6,9 +6,7 @@ from typing import Any
 
 from agents import Agent, Handoff, ModelResponse
 
-from culpable._adapt import OpenStep, Position
-from culpable._adapt.guards import GUARDS, Tries
-from culpable._adapt.values import ending_of, trimmed_name
+from culpable._adapt import GUARDS, OpenStep, Position, Tries, ending_of, trimmed_name
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs
 from culpable_adapters._steering import Answered, substitute

@@ -9,8 +9,7 @@ from typing import Any
 
 from agents import FunctionTool, ToolGuardrailFunctionOutput, ToolInputGuardrail
 
-from culpable._adapt import new_lock
-from culpable._adapt.guards import RuleViolation
+from culpable._adapt import RuleViolation, new_lock
 
 Admit = Callable[[Any, Any, FunctionTool], Awaitable[None]]
 """Given a call's context, its agent and its tool. Raises a `RuleViolation` to turn it down."""

@@ -17,8 +17,7 @@ from agents import (
 )
 
 from culpable import Check
-from culpable._adapt import OpenStep, is_failure
-from culpable._adapt.values import guardrails
+from culpable._adapt import OpenStep, guardrails, is_failure
 from culpable_adapters.openai_agents.agent_steps import AgentSteps, index_of
 from culpable_adapters.openai_agents.gates import Gate
 

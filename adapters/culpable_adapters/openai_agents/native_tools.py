@@ -9,7 +9,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from culpable._adapt.values import error_in
+from culpable._adapt import error_in
 
 _MODULE = "agents.run_internal.tool_actions"
 _REACH = 12

@@ -10,9 +10,17 @@ import agents as sdk
 from agents.lifecycle import RunHooksBase
 
 from culpable import Monitor, Run, Verdict
-from culpable._adapt import LiveRun, Position, attach, begin, current, position, start_of
-from culpable._adapt.guards import guarded_specs
-from culpable._adapt.specs import specs_of
+from culpable._adapt import (
+    LiveRun,
+    Position,
+    attach,
+    begin,
+    current,
+    guarded_specs,
+    position,
+    specs_of,
+    start_of,
+)
 from culpable_adapters._specs import Specs
 from culpable_adapters.openai_agents.hooks import Hooks, hearing_tool_errors, setting
 from culpable_adapters.openai_agents.stand_ins import call_context, for_replay

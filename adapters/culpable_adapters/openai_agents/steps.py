@@ -6,8 +6,7 @@ from typing import Any
 
 from agents import Agent, FunctionTool, ModelResponse
 
-from culpable._adapt import Position, guarded, is_failure
-from culpable._adapt.guards import guarded_specs
+from culpable._adapt import Position, guarded, guarded_specs, is_failure
 from culpable_adapters._specs import Specs
 from culpable_adapters.openai_agents.agent_steps import AgentSteps
 from culpable_adapters.openai_agents.guardrails import GuardrailSteps

@@ -10,9 +10,7 @@ from typing import Any, Protocol
 from agents import Agent, FunctionTool, UserError
 
 from culpable import HandoffViolation
-from culpable._adapt import OpenStep, Position, position
-from culpable._adapt.specs import Callee, source_of
-from culpable._adapt.values import content_of_result
+from culpable._adapt import Callee, OpenStep, Position, content_of_result, position, source_of
 from culpable_adapters._arguments import (
     breaches_in,
     refuse_arguments,

@@ -10,9 +10,8 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from opentelemetry.trace import NonRecordingSpan, format_trace_id, get_current_span
 
 from culpable import Monitor
-from culpable._adapt import Recording, current, is_enabled, is_own_work, reset_in_child
+from culpable._adapt import Recording, current, error_text, is_enabled, is_own_work, reset_in_child
 from culpable._adapt.traces import EndedTrace, TraceVerdicts, run_listeners
-from culpable._adapt.values import error_text
 from culpable_adapters.otel import held
 from culpable_adapters.otel.held import HeldTrace, HeldTraces
 from culpable_adapters.otel.report import SCOPE, CurrentTrace

@@ -8,8 +8,7 @@ from importlib.util import find_spec
 from opentelemetry import trace
 
 from culpable import Run, Verdict
-from culpable._adapt.specs import file_and_line
-from culpable._adapt.values import one_line, shortened
+from culpable._adapt import file_and_line, one_line, shortened
 
 SCOPE = "culpable"
 _EVENT = "gen_ai.evaluation.result"

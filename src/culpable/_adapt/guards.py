@@ -1,33 +1,10 @@
-"""What an adapter needs to enforce `requires` and `retries`."""
-
-from collections.abc import Mapping
-
-from culpable._contracts.spec import Spec, guarded_specs, refuse_guards
-from culpable._model.errors import RepeatedAction, RuleViolation
-from culpable._monitor.monitor import Monitor
-from culpable._recording.callee import has_guarded_functions
-from culpable._recording.guard import GUARDS, Guard
-from culpable._recording.tries import FEEDBACK, Tries, takes_feedback
-
-__all__ = [
-    "FEEDBACK",
-    "GUARDS",
-    "Guard",
-    "RepeatedAction",
-    "RuleViolation",
-    "Tries",
-    "guarded_specs",
-    "may_meet_a_guard",
-    "refuse_guards",
-    "takes_feedback",
-]
-
-
-def may_meet_a_guard(monitor: Monitor, agents: Mapping[str, Spec]) -> bool:
-    """Whether a run has to be followed even if its monitor is off. `agents` are the adapter's."""
-    if not guarded_specs:
-        return False
-    specs = list(agents.values())
-    if overlay := monitor._config.overlay:
-        specs += overlay.agents.values()
-    return any(spec.is_guarded for spec in specs) or has_guarded_functions()
+from culpable._adapt import FEEDBACK as FEEDBACK  # MOVED
+from culpable._adapt import GUARDS as GUARDS  # MOVED
+from culpable._adapt import Guard as Guard  # MOVED
+from culpable._adapt import RepeatedAction as RepeatedAction  # MOVED
+from culpable._adapt import RuleViolation as RuleViolation  # MOVED
+from culpable._adapt import Tries as Tries  # MOVED
+from culpable._adapt import guarded_specs as guarded_specs  # MOVED
+from culpable._adapt import may_meet_a_guard as may_meet_a_guard  # MOVED
+from culpable._adapt import refuse_guards as refuse_guards  # MOVED
+from culpable._adapt import takes_feedback as takes_feedback  # MOVED

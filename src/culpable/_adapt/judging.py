@@ -1,5 +1,8 @@
 """What an adapter needs to be a judge."""
 
+# mypy: implicit-reexport
+# ruff: noqa: F401
+
 from culpable._evidence.judging.grading import ChatJudge, Messages
 from culpable._evidence.judging.overflow import (
     CutOff,
@@ -11,20 +14,3 @@ from culpable._evidence.judging.overflow import (
 from culpable._evidence.judging.prompt import asking_for, blocks_of, cache_key_of
 from culpable._evidence.judging.question import Generated, evidence
 from culpable._model.values.replies import refusal_in, shortfall_of
-
-__all__ = [
-    "ChatJudge",
-    "CutOff",
-    "Generated",
-    "Messages",
-    "Overflow",
-    "asking_for",
-    "blocks_of",
-    "cache_key_of",
-    "evidence",
-    "lacks_system_role",
-    "overflowed",
-    "refusal_in",
-    "require_read_whole",
-    "shortfall_of",
-]

@@ -1,35 +1,15 @@
-"""What an adapter needs to find the spec and the contracts of a step."""
-
-from culpable._contracts import Contract
-from culpable._contracts.spec import (
-    WILDCARD,
-    Overlay,
-    Spec,
-    laid_over,
-    spec_of,
-    specs_of,
-    wildcard_in,
-)
-from culpable._model.bytecode import is_own_module, names_in
-from culpable._model.sources import Home, file_and_line, source_of
-from culpable._recording.callee import Callee, callee_of
-from culpable._recording.signature import Signature
-
-__all__ = [
-    "WILDCARD",
-    "Callee",
-    "Contract",
-    "Home",
-    "Overlay",
-    "Signature",
-    "Spec",
-    "callee_of",
-    "file_and_line",
-    "is_own_module",
-    "laid_over",
-    "names_in",
-    "source_of",
-    "spec_of",
-    "specs_of",
-    "wildcard_in",
-]
+from culpable._adapt import WILDCARD as WILDCARD  # MOVED
+from culpable._adapt import Callee as Callee  # MOVED
+from culpable._adapt import Contract as Contract  # MOVED
+from culpable._adapt import Home as Home  # MOVED
+from culpable._adapt import Signature as Signature  # MOVED
+from culpable._adapt import Spec as Spec  # MOVED
+from culpable._adapt import callee_of as callee_of  # MOVED
+from culpable._adapt import file_and_line as file_and_line  # MOVED
+from culpable._adapt import is_own_module as is_own_module  # MOVED
+from culpable._adapt import laid_over as laid_over  # MOVED
+from culpable._adapt import names_in as names_in  # MOVED
+from culpable._adapt import source_of as source_of  # MOVED
+from culpable._adapt import spec_of as spec_of  # MOVED
+from culpable._adapt import specs_of as specs_of  # MOVED
+from culpable._adapt import wildcard_in as wildcard_in  # MOVED

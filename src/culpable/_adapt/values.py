@@ -1,75 +1,36 @@
-"""What an adapter needs to read recorded values, and to word what it finds."""
-
-from culpable._model import Json, Problem
-from culpable._model.errors import InputError
-from culpable._model.frameworks import (
-    MODEL_NODES,
-    UNNAMED_GRAPH,
-    descends_from,
-    goto_of,
-    is_control_flow,
-    is_plumbing_name,
-    is_refused_resume,
-)
-from culpable._model.run import is_traced, trimmed_name
-from culpable._model.snapshot import snapshot
-from culpable._model.text import either, error_text, one_line, quoted, shortened, unknown_name
-from culpable._model.values import guardrails
-from culpable._model.values.marks import marks_in
-from culpable._model.values.mcp import content_of_result
-from culpable._model.values.messages import (
-    answered_id,
-    calls_in,
-    calls_of,
-    is_message,
-    is_result,
-    without_metadata,
-)
-from culpable._model.values.paths import same
-from culpable._model.values.replies import (
-    ending_of,
-    finish_reason_in,
-    is_json,
-    names_of_tools,
-    text_and_calls,
-)
-from culpable._model.values.tool_errors import error_in, is_error_result
-
-__all__ = [
-    "MODEL_NODES",
-    "UNNAMED_GRAPH",
-    "InputError",
-    "Json",
-    "Problem",
-    "answered_id",
-    "calls_in",
-    "calls_of",
-    "content_of_result",
-    "descends_from",
-    "either",
-    "ending_of",
-    "error_in",
-    "error_text",
-    "finish_reason_in",
-    "goto_of",
-    "guardrails",
-    "is_control_flow",
-    "is_error_result",
-    "is_json",
-    "is_message",
-    "is_plumbing_name",
-    "is_refused_resume",
-    "is_result",
-    "is_traced",
-    "marks_in",
-    "names_of_tools",
-    "one_line",
-    "quoted",
-    "same",
-    "shortened",
-    "snapshot",
-    "text_and_calls",
-    "trimmed_name",
-    "unknown_name",
-    "without_metadata",
-]
+from culpable._adapt import MODEL_NODES as MODEL_NODES  # MOVED
+from culpable._adapt import UNNAMED_GRAPH as UNNAMED_GRAPH  # MOVED
+from culpable._adapt import InputError as InputError  # MOVED
+from culpable._adapt import Json as Json  # MOVED
+from culpable._adapt import Problem as Problem  # MOVED
+from culpable._adapt import answered_id as answered_id  # MOVED
+from culpable._adapt import calls_in as calls_in  # MOVED
+from culpable._adapt import calls_of as calls_of  # MOVED
+from culpable._adapt import content_of_result as content_of_result  # MOVED
+from culpable._adapt import descends_from as descends_from  # MOVED
+from culpable._adapt import either as either  # MOVED
+from culpable._adapt import ending_of as ending_of  # MOVED
+from culpable._adapt import error_in as error_in  # MOVED
+from culpable._adapt import error_text as error_text  # MOVED
+from culpable._adapt import finish_reason_in as finish_reason_in  # MOVED
+from culpable._adapt import goto_of as goto_of  # MOVED
+from culpable._adapt import guardrails as guardrails  # MOVED
+from culpable._adapt import is_control_flow as is_control_flow  # MOVED
+from culpable._adapt import is_error_result as is_error_result  # MOVED
+from culpable._adapt import is_json as is_json  # MOVED
+from culpable._adapt import is_message as is_message  # MOVED
+from culpable._adapt import is_plumbing_name as is_plumbing_name  # MOVED
+from culpable._adapt import is_refused_resume as is_refused_resume  # MOVED
+from culpable._adapt import is_result as is_result  # MOVED
+from culpable._adapt import is_traced as is_traced  # MOVED
+from culpable._adapt import marks_in as marks_in  # MOVED
+from culpable._adapt import names_of_tools as names_of_tools  # MOVED
+from culpable._adapt import one_line as one_line  # MOVED
+from culpable._adapt import quoted as quoted  # MOVED
+from culpable._adapt import same as same  # MOVED
+from culpable._adapt import shortened as shortened  # MOVED
+from culpable._adapt import snapshot as snapshot  # MOVED
+from culpable._adapt import text_and_calls as text_and_calls  # MOVED
+from culpable._adapt import trimmed_name as trimmed_name  # MOVED
+from culpable._adapt import unknown_name as unknown_name  # MOVED
+from culpable._adapt import without_metadata as without_metadata  # MOVED
