@@ -1,6 +1,11 @@
-import pytest
+import json
+import pickle
+from dataclasses import asdict
 
-from culpable import Run, Step, Verdict
+import pytest
+from pydantic import TypeAdapter
+
+from culpable import Monitor, Run, Step, Verdict, agent
 
 
 def with_step(**fields):
@@ -47,3 +52,18 @@ def test_unknown_keys_are_ignored():
 def test_a_run_inside_a_verdict_is_checked_like_any_run():
     with pytest.raises(ValueError, match="the step in place 0 has index 4"):
         Verdict.from_dict({"status": "passed", "run": with_step(index=4)})
+
+
+def test_what_only_this_process_knows_stays_out_of_every_copy(tmp_path):
+    in_checks = []
+    count = agent(name="count", checks=[lambda step: not in_checks.append(asdict(step))])(len)
+    with Monitor(record=tmp_path).start("chat", "hello", thread="ann") as result:
+        count("hello")
+    verdict = result.verdict
+
+    assert pickle.loads(pickle.dumps(verdict)) == verdict
+    assert Run.from_dict(verdict.run.to_dict() | {"_local": 3}) == verdict.run
+    assert not [key for key in [*verdict.to_dict(), *verdict.run.to_dict()] if key[0] == "_"]
+    assert json.loads(json.dumps(asdict(verdict)))["run"]["output"] == 5
+    assert json.loads(TypeAdapter(Verdict).dump_json(verdict))["status"] == "passed"
+    assert json.loads(json.dumps(in_checks))[0]["input"] == "hello"

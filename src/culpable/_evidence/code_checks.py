@@ -8,11 +8,12 @@ import sys
 import textwrap
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
 
 from culpable._model import Check, Json, Run, Step, build
-from culpable._model.record import copy_of
+from culpable._model.record import Local, copy_of, stored_fields
 from culpable._model.text import error_text, shortened
 from culpable._runtime.plans import Batch, GivenUp, Overdue, Plan, awaited
 
@@ -29,87 +30,92 @@ class CodeCheck(NamedTuple):
     """The fields of the `Check` that its result becomes."""
 
 
-class _Loan:
-    """The base of the stand-ins that checks are given, which copy from `_original` on demand."""
+class _Loan(Local):
+    """What a check's stand-in for a step or a run stands for."""
 
-    _original: Step | Run
+    __slots__ = ("original", "within")
+
+    def __init__(self, original: Step | Run, within: Sequence[Step] = ()) -> None:
+        self.original = original
+        self.within = within
 
 
-class _Lent:
-    """A field that is copied when it is first read, since most checks read little."""
+class _CopiedOnRead:
+    """A stand-in's field, copied from the original when it is first read. Checks read little."""
 
     def __set_name__(self, _owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, record: _Loan, _owner: type) -> Json:
-        value = getattr(record._original, self._name)
-        copy_from = _lent_steps if self._name == "steps" else _copied
-        return vars(record).setdefault(self._name, copy_from(value))
+    def __get__(self, lent: "_LentStep | _LentRun", _owner: type) -> Json:
+        value = getattr(lent._loan.original, self._name)
+        copy = tuple(map(lent_step, value)) if self._name == "steps" else _copied(value)
+        return vars(lent).setdefault(self._name, copy)
 
 
-class _LentStep(Step, _Loan):
-    _within: Sequence[Step]
-    input = _Lent()
-    output = _Lent()
-    state = _Lent()
-    changed = _Lent()
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class _LentStep(Step):
+    """The step that a check is given. It pickles as a plain `Step`."""
+
+    _loan: _Loan = field(init=False, compare=False, repr=False)
+    input = _CopiedOnRead()
+    output = _CopiedOnRead()
+    state = _CopiedOnRead()
+    changed = _CopiedOnRead()
 
     @property
     def calls(self) -> tuple[Step, ...]:
-        return tuple(lent_step(each) for each in steps_within(self) if each.kind == "tool")
+        return tuple(lent_step(inner) for inner in self._loan.within if inner.kind == "tool")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        lent = {name: getattr(self, name) for name in ("input", "output", "state", "changed")}
-        return build, (Step, self.__getstate__() | lent)
+        return build, (Step, {name: getattr(self, name) for name in stored_fields(self)})
 
 
-class _LentRun(Run, _Loan):
-    input = _Lent()
-    output = _Lent()
-    steps = _Lent()
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class _LentRun(Run):
+    """The run that an outcome check is given. It pickles as a plain `Run`."""
+
+    _loan: _Loan = field(init=False, compare=False, repr=False)
+    input = _CopiedOnRead()
+    output = _CopiedOnRead()
+    steps = _CopiedOnRead()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        lent = {"input": self.input, "output": self.output, "steps": self.steps}
-        return build, (Run, self.__getstate__() | lent)
+        return build, (Run, {name: getattr(self, name) for name in stored_fields(self)})
 
 
 def lent_step(step: Step, within: Sequence[Step] = ()) -> Step:
     """Return a step that a check is free to change. `within` are the steps inside it."""
-    return build(_LentStep, _unlent(step) | {"_within": within})
+    return build(_LentStep, _fields_on_loan(_Loan(step, within)))
 
 
-def _lent_steps(steps: Sequence[Step]) -> tuple[Step, ...]:
-    return tuple(map(lent_step, steps))
+def lent_run(run: Run) -> Run:
+    """Return a run that an outcome check is free to change."""
+    return build(_LentRun, _fields_on_loan(_Loan(run)))
+
+
+def _fields_on_loan(loan: _Loan) -> dict[str, Any]:
+    fields = dict(vars(loan.original), _loan=loan)
+    for name in _LENT:
+        fields.pop(name, None)
+    return fields
 
 
 def steps_within(lent: Step) -> Sequence[Step]:
-    """For our own checks: the steps inside the one that a check was given. Not copies."""
+    """Return the steps inside the one that a check was given. They are not copies."""
     if isinstance(lent, _LentStep):
-        return lent._within
+        return lent._loan.within
     return ()
 
 
 def original_of(lent: Step | Run) -> Step | Run:
     """Return the record that a check was given a copy of."""
-    assert isinstance(lent, _Loan)
-    return lent._original
-
-
-def lent_run(run: Run) -> Run:
-    """Return a run that an outcome is free to change."""
-    return build(_LentRun, _unlent(run))
+    assert isinstance(lent, _LentStep | _LentRun)
+    return lent._loan.original
 
 
 def lent_fields(lent: Step | Run) -> dict[str, Any]:
-    """The fields of data that a check has read."""
+    """Return the fields of data that a check has read."""
     return {name: value for name, value in vars(lent).items() if name in _LENT}
-
-
-def _unlent(record: Step | Run) -> dict[str, Any]:
-    fields = vars(record) | {"_original": record}
-    for name in _LENT:
-        fields.pop(name, None)
-    return fields
 
 
 def _copied(value: Json) -> Json:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar
 
 from pydantic_core import CoreSchema, ValidationError, core_schema
@@ -27,7 +27,7 @@ class Record:
 
     def to_dict(self) -> dict[str, Any]:
         """Returns this record as JSON data, which the caller is free to change."""
-        return {name: copy_of(getattr(self, name)) for name in _defaults(type(self))}
+        return {name: copy_of(getattr(self, name)) for name in stored_fields(self)}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
@@ -68,11 +68,28 @@ class Record:
         return core_schema.no_info_before_validator_function(read, schema)
 
     def __getstate__(self) -> dict[str, Any]:
-        # Private attributes hold users' functions, which need not pickle.
-        state = {name: value for name, value in vars(self).items() if name[0] != "_"}
-        for name in self._lazy_fields:
-            state[name] = getattr(self, name)
-        return state
+        """Return the stored fields. Reading a lazy one works it out."""
+        stored = stored_fields(self)
+        return {name: getattr(self, name) for name in vars(self) if name in stored}
+
+
+class Local:
+    """What a record knows only in the process that made it, such as the user's functions.
+
+    A public call that is given nothing but the record, such as `verdict.final()`, finds its context
+    here. The record declares it as a field with `init=False`, and it is never compared, printed,
+    stored or pickled. `dataclasses.asdict` and pydantic give `None` for it.
+    """
+
+    __slots__ = ()
+
+    def __deepcopy__(self, _memo: object) -> None:
+        return None
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source: Any, _handler: object) -> CoreSchema:
+        as_none = core_schema.plain_serializer_function_ser_schema(lambda _: None)
+        return core_schema.any_schema(serialization=as_none)
 
 
 _new = object.__new__
@@ -102,6 +119,11 @@ def copy_of(value: Any) -> Json:
     return value
 
 
+def stored_fields(record: Record) -> Collection[str]:
+    """Return the names of a record's fields, apart from a local one."""
+    return _defaults(type(record))
+
+
 def brief(record: Record) -> dict[str, Any]:
     """The fields that differ from their defaults, uncopied: a `default=` for `json.dumps`."""
     defaults = _defaults(type(record))
@@ -121,11 +143,13 @@ def _per_class(find: Callable[[Any], T]) -> Callable[[Any], T]:
 
 @_per_class
 def _defaults(cls: Any) -> dict[str, Any]:
+    """Return the default of each stored field, which is every field but a local one."""
     defaults = {}
     for field in dataclasses.fields(cls):
-        defaults[field.name] = field.default
         if field.default_factory is not dataclasses.MISSING:
             defaults[field.name] = field.default_factory()
+        elif field.init:
+            defaults[field.name] = field.default
     return defaults
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 from culpable._model.evidence import Check
 from culpable._model.lazy import Later, LazyField, unread_value
-from culpable._model.record import Json, Record
+from culpable._model.record import Json, Local, Record
 from culpable._model.signals import Signal
 from culpable._model.upgrade import upgraded_run
 
@@ -203,6 +203,23 @@ def has_text_to_follow(run: "Run") -> bool:
     return isinstance(unread_value(run, "edges"), EdgesLater)
 
 
+class RunLocal(Local):
+    """The context for `monitor.diagnose(run)` and `why(run, value)`, which get only the run.
+
+    Args:
+        specs: Each step's `Spec`, if this process recorded the run. See `recorded_specs`.
+        find_earlier_turns: Reads the runs before it on its thread. See `earlier_turns`.
+    """
+
+    __slots__ = ("find_earlier_turns", "specs")
+
+    def __init__(
+        self, specs: tuple[Any, ...], find_earlier_turns: Callable[[], Sequence[Any]] | None = None
+    ) -> None:
+        self.specs = specs
+        self.find_earlier_turns = find_earlier_turns
+
+
 @dataclass(frozen=True, kw_only=True)
 class Run(Record):
     """One request's way through the application.
@@ -282,18 +299,7 @@ class Run(Record):
     secret_digests: tuple[str, ...] = ()
     """Keyed hashes of its secrets, by which any process can hide them in a comment on it."""
 
-    _specs = ()  # type: tuple[Any, ...]
-    """Each step's spec, in a run that this process recorded. Read it with `recorded_specs`.
-
-    `monitor.diagnose(result.run)` is given only the run, and must find the decorators' checks.
-    They are users' functions, so this is no field: it is never stored, pickled or compared.
-    """
-
-    _find_earlier_turns = None  # type: Callable[[], Sequence[Any]] | None
-    """Reads the runs before it on its thread, if it knows where they are. See `earlier_turns`.
-
-    `why(run, value)` is given only the run. Like `_specs`, this is no field.
-    """
+    _local: RunLocal | None = field(default=None, init=False, compare=False, repr=False)
 
     _always_written = ("transcript",)  # Its absence marks a run of the first release.
 
@@ -420,6 +426,11 @@ def is_tool(step: Step) -> bool:
 def is_agent(step: Step) -> bool:
     """Whether it is the application's own agent: no tool, model call, router or plumbing."""
     return step.kind == "agent" and step.role != "tool" and not step.plumbing
+
+
+def is_person(step: Step) -> bool:
+    """Whether a step of a transcript is a message that no agent wrote."""
+    return step.agent in ("human", "user", "system")
 
 
 def speaker_of(run: Run, step: Step) -> Step:

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future  # noqa: F401
-from dataclasses import dataclass, field, fields
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
 from culpable._model.cause import (
@@ -16,8 +16,8 @@ from culpable._model.evidence import Check, Gap
 from culpable._model.fingerprints import FAILED, CauseKey, field_of, fingerprint_of
 from culpable._model.lazy import LazyField
 from culpable._model.provenance import Provenance
-from culpable._model.record import Record, copy_of, evolve
-from culpable._model.run import Run
+from culpable._model.record import Local, Record, copy_of, evolve, stored_fields
+from culpable._model.run import Run, RunLocal
 from culpable._model.sections import summarize
 from culpable._model.signals import Signal
 from culpable._model.text import shortened
@@ -42,6 +42,13 @@ class Cost(Record):
     tokens_cached: int = 0
     """Those of `tokens_in` that the provider took from its cache."""
     seconds: float = 0.0
+
+
+class ComingVerdict(Local):
+    """The final verdict that this process is working out, for `final` of a `pending` one."""
+
+    def __init__(self, future: "Future[Verdict]") -> None:
+        self.future = future
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,11 +107,7 @@ class Verdict(Record):
     warnings: tuple[Cause, ...] = LazyField()  # type: ignore[assignment]
     earlier: tuple[Provenance, ...] = ()
 
-    _coming = None  # type: Future[Verdict] | None
-    """Of a `pending` verdict, the final one, which this process is working out.
-
-    `final` is given only the verdict. This is no field: it is never stored, pickled or compared.
-    """
+    _coming: ComingVerdict | None = field(default=None, init=False, compare=False, repr=False)
 
     _lazy_fields = ("warnings",)
 
@@ -138,17 +141,17 @@ class Verdict(Record):
         """
         if self._coming is None:
             return self
-        return self._coming.result(timeout)
+        return self._coming.future.result(timeout)
 
     async def afinal(self) -> "Verdict":
         """Return what `final` does, without blocking the event loop."""
         if self._coming is None:
             return self
-        return await asyncio.shield(asyncio.wrap_future(self._coming))
+        return await asyncio.shield(asyncio.wrap_future(self._coming.future))
 
     def to_dict(self) -> dict[str, Any]:
         """Return this verdict as JSON data. Of the run, that holds only the id."""
-        names = [each.name for each in fields(self) if each.name != "run"]
+        names = [name for name in stored_fields(self) if name != "run"]
         identity = {"run_id": self.run.id, "fingerprint": self.fingerprint}
         return identity | {name: copy_of(getattr(self, name)) for name in names}
 
@@ -219,14 +222,15 @@ def _consumer_step(cause: Cause, verdict: Verdict) -> int | None:
 
 def with_earlier_turns(run: Run, find: Callable[[], Sequence[Run | Verdict]]) -> Run:
     """Return the run, knowing where to `find` the runs before it on its thread, latest first."""
-    return evolve(run, _find_earlier_turns=find)
+    specs = run._local.specs if run._local else ()
+    return evolve(run, _local=RunLocal(specs, find))
 
 
 def earlier_turns(run: Run) -> Sequence[Run | Verdict]:
     """Return the runs before this one on its thread, if it knows of any. It may read files."""
-    if run._find_earlier_turns is None:
+    if run._local is None or run._local.find_earlier_turns is None:
         return ()
-    return run._find_earlier_turns()
+    return run._local.find_earlier_turns()
 
 
 def run_in(found: Run | Verdict) -> Run:

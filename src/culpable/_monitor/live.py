@@ -15,6 +15,7 @@ from culpable._model.metadata import bounded
 from culpable._model.record import copy_of
 from culpable._model.snapshot import identifier, snapshot
 from culpable._model.text import error_text
+from culpable._model.verdict import ComingVerdict
 from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.exceptions import attach_to
@@ -277,7 +278,7 @@ class LiveRun:
         if not background.has_room():
             return self._config.publisher.unjudged(work)
         pending = self._store_as_pending(run)
-        return evolve(pending, _coming=background.submit(work, copy_context()))
+        return evolve(pending, _coming=ComingVerdict(background.submit(work, copy_context())))
 
     def _store_as_pending(self, run: Run) -> Verdict:
         pending = Verdict(status="pending", run=run, checks=run.checks)

@@ -640,7 +640,7 @@ def _baseline(source: object) -> Normal | None:
     if source is None:
         return None
 
-    from culpable._scores.baseline import baseline_from
+    from culpable._scores import baseline_from
 
     return baseline_from(source)
 

@@ -139,14 +139,15 @@ def _keyed(checks: Sequence[Check]) -> Iterator[tuple[Hashable, Check]]:
 
 
 def reopened(
-    run: Run, agents: Mapping[str, Spec], overlay: Overlay | None = None
+    run: Run, agents: Mapping[str, Spec], overlay: Overlay | None = None, own_specs: Specs = ()
 ) -> tuple[Run, Specs]:
     """Return a finished run made ready for another diagnosis, and its steps' specs.
 
     A spec in `agents` replaces a step's own, with the checks that came of it. Those in a monitor's
-    `overlay`, and `"*"`, only add to what is there.
+    `overlay`, and `"*"`, only add to what is there. The steps' own specs are `own_specs`, or else
+    those that the run was recorded with.
     """
-    live = recorded_specs(run) or [None] * len(run.steps)
+    live = own_specs or recorded_specs(run) or [None] * len(run.steps)
     given = [named(agents, *names_of_step(step)) for step in run.steps]
     kept = [check for check in run.checks if _still_holds(check, given)]
     wildcard = wildcard_in(agents)
