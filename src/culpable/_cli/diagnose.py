@@ -25,7 +25,7 @@ from culpable._model.text import counted, shortened
 from culpable._model.values.paths import digest
 from culpable._model.verdict import key_of, run_in
 from culpable._monitor.monitor import Monitor, leave_unmatched
-from culpable._scores.baseline import Baseline
+from culpable._scores import learn_baseline
 
 _CAUSES_SHOWN = 20
 
@@ -143,7 +143,7 @@ def _recorded(
 
 
 def _monitor(args: argparse.Namespace, specs: dict[str, Spec] | None, **options: Any) -> Monitor:
-    baseline = args.learnt and Baseline(args.learnt)
+    baseline = args.learnt and learn_baseline(args.learnt)
     monitor = Monitor(review=args.review, baseline=baseline, **options)
     leave_unmatched(monitor, specs or {})  # The command reports them, for all the runs together.
     return monitor

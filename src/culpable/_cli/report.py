@@ -17,8 +17,7 @@ from culpable._model.errors import InputError
 from culpable._model.snapshot.private_files import FOLDER_MODE, write_private
 from culpable._model.text import counted, one_line
 from culpable._model.verdict import run_in
-from culpable._scores import Scorecard, verdicts_of
-from culpable._scores.batch import tally_of
+from culpable._scores import Scorecard, score_verdicts, verdicts_of
 from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import scores_of
 
@@ -56,7 +55,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
 
     def noting(_: argparse.Namespace, found: scheduler.Found) -> Iterator[Scorecard]:
         verdicts = verdicts_of((each for _, each in found), specs)
-        yield Scorecard(tally_of(map(shortlist.note, verdicts), with_habits=False))
+        yield score_verdicts(map(shortlist.note, verdicts), with_habits=False)
 
     def source(card: Scorecard, paths: list[str]) -> Scored:
         def fetch(ids: Collection[str]) -> Iterator[Verdict]:

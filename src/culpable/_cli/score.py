@@ -17,8 +17,7 @@ from culpable._model.errors import InputError
 from culpable._model.run import names_in_label
 from culpable._model.text import shortened, unknown_name
 from culpable._model.verdict import run_in
-from culpable._scores import Scorecard, verdicts_of
-from culpable._scores.batch import tally_of
+from culpable._scores import Scorecard, score_verdicts, verdicts_of
 from culpable._scores.groups import Groups
 from culpable._scores.prompt_changes import PromptHistory
 from culpable._scores.scorecard import scores_of
@@ -116,4 +115,4 @@ def _count(args: argparse.Namespace, found: scheduler.Found) -> Iterator[_Counte
             yield verdict
 
     # Only a scorecard that is saved can become a monitor's baseline.
-    yield _Counted(Scorecard(tally_of(verdicts(), with_habits=args.json)), groups, prompts)
+    yield _Counted(score_verdicts(verdicts(), with_habits=args.json), groups, prompts)

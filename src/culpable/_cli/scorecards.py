@@ -8,8 +8,7 @@ from culpable._cli import inputs, scheduler
 from culpable._io.formats.sources import is_pipe
 from culpable._model.errors import InputError
 from culpable._model.text import one_line
-from culpable._scores import Scorecard, verdicts_of
-from culpable._scores.batch import tally_of
+from culpable._scores import Scorecard, score_verdicts, verdicts_of
 from culpable._scores.saved import saved_in
 
 
@@ -67,4 +66,4 @@ def _scored(
     with_habits: bool, args: argparse.Namespace, found: scheduler.Found
 ) -> Iterator[Scorecard]:
     verdicts = verdicts_of((each for _, each in found), inputs.agents(args))
-    yield Scorecard(tally_of(verdicts, with_habits=with_habits))
+    yield score_verdicts(verdicts, with_habits=with_habits)

@@ -6,7 +6,7 @@ import sys
 from culpable._cli import inputs, scheduler
 from culpable._cli.scorecards import scorecard_in
 from culpable._model.errors import InputError
-from culpable._scores.baseline import Baseline
+from culpable._scores import learn_baseline
 from culpable._scores.baseline.rules import FEWEST_RUNS
 from culpable._scores.baseline.suggest import module_of
 
@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
-    baseline = Baseline(scorecard_in(args, reader, with_habits=True))
+    baseline = learn_baseline(scorecard_in(args, reader, with_habits=True))
     if baseline.shortage:
         raise InputError(baseline.shortage)
     module = module_of(baseline.rules)
