@@ -9,14 +9,14 @@ from typing import NamedTuple
 from culpable import rubrics
 from culpable._contracts.spec import Spec
 from culpable._evidence.code_checks import lent_step
-from culpable._evidence.exchanges import Exchange, exchanges_by_step
 from culpable._evidence.judging.question import Answer, Question
 from culpable._evidence.judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Json, Run, Step, build, evolve
 from culpable._model.graph.order import ancestors
-from culpable._model.run import received_by, result_of
+from culpable._model.run import is_agent, is_tool, received_by, result_of
 from culpable._model.snapshot import snapshot
 from culpable._model.text import error_text
+from culpable._model.values.messages import is_history, without_metadata
 from culpable._runtime.plans import Plan
 
 _NO_PROMPT = NoAnswer(
@@ -30,6 +30,25 @@ class Asked(NamedTuple):
     question: Question | NoAnswer
     fields: dict[str, Json]
     """The fields of the `Check` that its answer becomes."""
+
+
+class Exchange(NamedTuple):
+    """One conversation with a model, from the first call in it to the last."""
+
+    first: Step
+    last: Step
+
+    @property
+    def prompt(self) -> Json:
+        """What the model was told before it had done anything."""
+        return self.first.input
+
+    @property
+    def work(self) -> Json:
+        """Its reply, after its own earlier calls and their results if there were any."""
+        if self.first is self.last:
+            return self.last.output
+        return [*self.last.input[len(self.first.input) :], self.last.output]
 
 
 class Questions:
@@ -157,6 +176,38 @@ def _outlives(inner: Step, outer: Step) -> bool:
         return False
     late_ms = (inner.started_at - outer.started_at) * 1000 + (inner.latency_ms or 0)
     return late_ms > outer.latency_ms + 1  # Exports round their times to milliseconds.
+
+
+def exchanges_by_step(run: Run) -> dict[int, list[Exchange]]:
+    """Return each step's own conversations with a model.
+
+    A call belongs to the nearest agent or tool around it. In a chat, each reply is such a call.
+    """
+    exchanges: dict[int, list[Exchange]] = defaultdict(list)
+    for step in run.steps:
+        is_reply = run.transcript and is_agent(step) and is_history(step.input)
+        if not (step.kind == "model" or is_reply) or step.ending != "returned" or not step.input:
+            continue
+        _add(step, exchanges[step.index])
+        for outer in ancestors(run, step.index):
+            _add(step, exchanges[outer.index])
+            if is_agent(outer) or is_tool(outer):
+                break
+    return dict(exchanges)
+
+
+def _add(call: Step, exchanges: list[Exchange]) -> None:
+    for place, exchange in enumerate(exchanges):
+        if _continues(call.input, exchange.last.input):
+            exchanges[place] = Exchange(exchange.first, call)
+            return
+    exchanges.append(Exchange(call, call))
+
+
+def _continues(later: Json, earlier: Json) -> bool:
+    if not (isinstance(later, list) and isinstance(earlier, list)) or len(later) <= len(earlier):
+        return False
+    return bool(without_metadata(later[: len(earlier)]) == without_metadata(earlier))
 
 
 def ask(asked: Sequence[Asked], judge: JudgeSession | NoAnswer) -> Plan[list[Check]]:

@@ -1,8 +1,11 @@
-"""Whom a verdict points at: a `Cause`, which accuses, and a `Suspect`, which does not."""
+"""What a verdict points at: a `Cause`, which accuses, and a `Suspect` or a `Provenance`."""
 
+import hashlib
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from culpable._model.evidence import Problem, Quotation
 from culpable._model.record import Record, evolve
@@ -126,6 +129,37 @@ class Suspect(Record):
     """The strongest evidence against it. A printed verdict leaves out a suspect that has none."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Provenance(Record):
+    """Which step introduced a value and which passed it on, as `why` found it."""
+
+    value: str
+    agent: str | None
+    """Who introduced it. `None` if it was in the input, or in a history that is not stored."""
+    step: int | None
+    excerpt: str
+    """The text around it, where it first appeared."""
+    carriers: tuple[int, ...]
+    """The later steps that passed it on."""
+    in_result: bool
+    """Whether it reached the run's result."""
+    owner: str | None = None
+    from_history: bool = False
+    """It came in with the thread's history."""
+    earlier_run: str | None = None
+    """The turn of the thread that introduced it. If this is set, `step` is a step of that run."""
+
+    def __str__(self) -> str:
+        source = "the input" if self.earlier_run else "the run's input"
+        if self.agent is not None:
+            source = f"{label_of(self.agent, self.owner)} (step {self.step})"
+        if self.earlier_run:
+            source += f" of the earlier run {self.earlier_run}"
+        elif self.from_history:
+            source = "the history of earlier turns"
+        return one_line(f"{self.value!r} came from {source}: {self.excerpt}")
+
+
 def under_their_workers(suspects: Sequence[Suspect], run: Run) -> tuple[Suspect, ...]:
     """Return the suspects, each with the name of the agent that answers for its step."""
     named = []
@@ -155,3 +189,47 @@ def within(run: Run, index: int | None) -> str | None:
         if not step.plumbing:
             names.append(step.label)
     return shortened("/".join(dict.fromkeys(reversed(names))), 80) or None
+
+
+UNEXPLAINED = "unexplained"
+FAILED = ("attributed", UNEXPLAINED)
+
+_INDEX = re.compile(r"\[\d+\]")
+
+
+class CauseKey(NamedTuple):
+    """What stays of a cause from run to run: no value, wording, step index or version."""
+
+    kind: str = UNEXPLAINED
+    agent: str = ""
+    consumer: str = ""
+    category: str = ""
+    field: str = ""
+    rule: str = ""
+    """The sentence of the agent's prompt that was broken. It stands in for category and field."""
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The key as it is hashed and saved, in which `rule` is left out if there is none."""
+        return tuple(self) if self.rule else self[:-1]
+
+    def __str__(self) -> str:
+        place = self.agent or self.kind
+        if self.consumer and self.consumer != place:
+            place += f" -> {self.consumer}"
+        if self.rule:
+            return one_line(f'{place}, rule "{shortened(self.rule, 200)}"')
+        what = " in ".join(filter(None, (self.category, self.field)))
+        return one_line(f"{place}: {what}" if what else place)
+
+
+def fingerprint_of(key: CauseKey) -> str:
+    """Returns a short name for a key. Alerts are written against it, so it must never change."""
+    if key.kind == UNEXPLAINED:
+        return UNEXPLAINED
+    return hashlib.sha256(json.dumps(key.parts).encode()).hexdigest()[:12]
+
+
+def field_of(problem: Problem) -> str:
+    """Returns the path of a problem's field, with `[]` for any item of a list."""
+    return shortened(_INDEX.sub("[]", problem.path), 200)

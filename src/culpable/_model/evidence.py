@@ -1,5 +1,7 @@
 """What is known about a run, and what is not."""
 
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -127,3 +129,22 @@ class Hint(Record):
     kind: str
     step: int
     reason: str = ""
+
+
+def merged(old: Sequence[Check], new: list[Check]) -> list[Check]:
+    """Return both lists as one. A new check replaces an old one, unless only that has an answer."""
+    if not old or not new:
+        return [*old, *new]
+    by_question = dict(_keyed(old))
+    for key, check in _keyed(new):
+        if check.answered or key not in by_question or not by_question[key].answered:
+            by_question[key] = check
+    return list(by_question.values())
+
+
+def _keyed(checks: Sequence[Check]) -> Iterator[tuple[Hashable, Check]]:
+    seen: Counter[Hashable] = Counter()  # Two lambdas on one step have the same name.
+    for check in checks:
+        key = check.method, check.name, check.step, check.consumer_step
+        seen[key] += 1
+        yield (key, seen[key]), check

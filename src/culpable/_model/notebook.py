@@ -3,7 +3,7 @@
 import html
 from collections.abc import Iterator
 
-from culpable._model.summary import Section, Summary
+from culpable._model.sections import Section, Summary
 from culpable._model.text import one_line, quoted, shortened
 from culpable._model.workers import label_at
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
 from culpable._model.evidence import Check
-from culpable._model.lazy import Later, LazyField, unread_value
-from culpable._model.record import Json, Local, Record
+from culpable._model.record import Json, Later, LazyField, Local, Record, unread_value
 from culpable._model.signals import Signal
 from culpable._model.upgrade import upgraded_run
 

@@ -1,16 +1,22 @@
-"""The sections in which a verdict is printed, and what each of them says."""
+"""The sections in which a verdict is printed. Every renderer takes these, and none reads text."""
 
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from culpable._model.cause import LONGEST_LINE, Cause, Suspect, described, label_in, within
-from culpable._model.evidence import Check, Gap, Quotation
+from culpable._model.cause import (
+    LONGEST_LINE,
+    Cause,
+    Provenance,
+    Suspect,
+    described,
+    label_in,
+    within,
+)
+from culpable._model.evidence import Check, Gap, Problem, Quotation
 from culpable._model.methods import traits_of
-from culpable._model.provenance import Provenance
 from culpable._model.record import evolve
 from culpable._model.run import Run
-from culpable._model.summary import LINES_SHOWN, Section, Summary
-from culpable._model.text import shortened
+from culpable._model.text import one_line, shortened
 from culpable._model.workers import label_at, worker_of
 
 _LONGEST_TRAIL = 8
@@ -20,6 +26,52 @@ BASIS_IN_WORDS = {
     "judged": "a model's judgement",
     "suspected": "a likely cause: suspected from a sign, and not proven",
 }
+
+
+LABEL_WIDTH = 10
+LINES_SHOWN = 3
+
+
+class Section(NamedTuple):
+    """Lines under one label. A section with no lines is not printed."""
+
+    label: str
+    lines: Sequence[str]
+    steps: Sequence[int | None] = ()
+    """The steps that a notebook tags with the label."""
+    problems: Sequence[Problem] = ()
+    """The offending fields, which a notebook lists below the lines."""
+
+    def rows(self) -> Iterator[tuple[str, str]]:
+        """The label and the escaped text of the first few lines, then a count of the rest."""
+        for line in self.lines[:LINES_SHOWN]:
+            yield self.label, one_line(line)
+        if len(self.lines) > LINES_SHOWN:
+            yield "", f"and {len(self.lines) - LINES_SHOWN} more"
+
+
+class Summary(NamedTuple):
+    """A verdict as a heading and sections."""
+
+    status: str
+    run: Run
+    sections: Sequence[Section]
+
+    @property
+    def heading(self) -> str:
+        return one_line(f"{self.status}: {self.run.name} (run {self.run.id})")
+
+    def rows(self) -> list[tuple[str, str]]:
+        return [row for section in self.sections for row in section.rows()]
+
+    def with_facts(self, **facts: str | None) -> "Summary":
+        """This summary with a first section for each fact that is not empty."""
+        first = [Section(label, [text]) for label, text in facts.items() if text]
+        return self._replace(sections=[*first, *self.sections])
+
+    def __str__(self) -> str:
+        rows = (f"  {label:<{LABEL_WIDTH}} {text}" for label, text in self.rows())
+        return "\n".join([self.heading, *rows])
 
 
 class Printable(Protocol):

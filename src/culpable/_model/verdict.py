@@ -1,22 +1,26 @@
-"""The verdict on a run, and the turns that came before it."""
+"""The verdict on a run, and what is read off it."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from culpable._model.cause import (
+    FAILED,
     Cause,
+    CauseKey,
+    Provenance,
     Suspect,
+    field_of,
+    fingerprint_of,
     labels_of,
     under_their_workers,
 )
 from culpable._model.evidence import Check, Gap
-from culpable._model.fingerprints import FAILED, CauseKey, field_of, fingerprint_of
-from culpable._model.lazy import LazyField
-from culpable._model.provenance import Provenance
-from culpable._model.record import Local, Record, copy_of, evolve, stored_fields
+from culpable._model.methods import REQUIRES, RETRY, traits_of
+from culpable._model.record import LazyField, Local, Record, copy_of, evolve, stored_fields
 from culpable._model.run import Run, RunLocal
 from culpable._model.sections import summarize
 from culpable._model.signals import Signal
@@ -238,3 +242,26 @@ def run_in(found: Run | Verdict) -> Run:
     if isinstance(found, Verdict):
         return found.run
     return found
+
+
+class GuardAction(NamedTuple):
+    """One rule's blocking of one step, or its having one tried again."""
+
+    kind: Literal["blocked", "retried"]
+    agent: str
+    rule: str
+
+
+def guard_actions(verdict: Verdict) -> Counter[GuardAction]:
+    """Return how often each rule blocked each agent or tool, or had it try again."""
+    steps = verdict.run.steps
+    counts: Counter[GuardAction] = Counter()
+    for check in verdict.checks:
+        if check.status == "pass":
+            continue
+        traits = traits_of(check)
+        if traits is REQUIRES and check.consumer_step is not None:
+            counts[GuardAction("blocked", steps[check.consumer_step].label, check.name)] += 1
+        elif traits is RETRY and check.step is not None:
+            counts[GuardAction("retried", steps[check.step].label, check.name)] += 1
+    return counts

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 
 from culpable._attribution.diagnosis import NO_JUDGE, DiagnosisInput
 from culpable._attribution.diagnosis.detect import Normal
-from culpable._attribution.diagnosis.expected import with_expected
-from culpable._attribution.diagnosis.gather import Specs
+from culpable._attribution.diagnosis.specs import Specs, with_expected
 from culpable._attribution.diagnosis.weights import Weights
 from culpable._contracts.spec import Expected, Outcome, Overlay
 from culpable._model import Run, Signal

@@ -5,7 +5,8 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import copy_context
 from dataclasses import fields, replace
-from typing import TypeAlias
+from types import TracebackType
+from typing import Any, TypeAlias
 
 from culpable._attribution.diagnosis import DiagnosisInput
 from culpable._contracts.spec import Spec, guarded_specs
@@ -18,17 +19,21 @@ from culpable._model.text import error_text
 from culpable._model.verdict import ComingVerdict
 from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
-from culpable._monitor.exceptions import attach_to
 from culpable._monitor.publish import HostTrace, Tracer
+from culpable._monitor.result import Result, attach_to
 from culpable._recording.outside import note_ended, note_open, note_start
 from culpable._recording.recording import Recording
-from culpable._recording.step import position
+from culpable._recording.step import position, start_of
 from culpable._recording.tries import RunGuards
 from culpable._runtime.logs import log_fault, log_verdict
 from culpable._runtime.plans import Work, off_loop
 
 _OFF = Gap(name="monitor", reason="it is switched off")
 _FEW_STEPS = 20
+_MOVED = (
+    "the block went on in another context, where its steps are not recorded; "
+    "if a server drives it as a generator, make that an async one"
+)
 
 _Conclusion: TypeAlias = Verdict | Work[Verdict]
 """A verdict, or the work that gives it once a judge or an async check has answered."""
@@ -321,3 +326,81 @@ def _tags(tags: Iterable[str] | Mapping[str, object]) -> tuple[str, ...]:
     if isinstance(tags, str):
         tags = [tags]
     return tuple(snapshot(str(tag)) for tag in tags)
+
+
+class _OpenResult(Result[Any]):
+    """The result of a `with` block. Its `output` reads as `None` until somebody sets it."""
+
+    def __init__(self, live: LiveRun) -> None:
+        self._verdict = None
+        self._live: LiveRun | None = live
+
+    @property
+    def run_id(self) -> str:
+        if self._live is None:
+            return self.verdict.run_id
+        self._live.is_id_known = True
+        return self._live.recording.id
+
+    def _close(self, verdict: Verdict) -> None:
+        self._verdict = verdict
+        self._live = None  # It holds the application's values, and does not pickle.
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "output":
+            return None
+        return object.__getattribute__(self, name)
+
+
+class RunContext:
+    """The context manager that `Monitor.start` returns, for `with` and `async with`.
+
+    Args:
+        begin: Begins the run, when the block is entered.
+
+    Example:
+        with monitor.start("chat", question, thread="ann") as result:
+            result.output = draft(search(question))
+        print(result.verdict)
+    """
+
+    def __init__(self, begin: Callable[[], LiveRun]) -> None:
+        self._begin = begin
+
+    def __enter__(self) -> Result[Any]:
+        self._live = self._begin()
+        self._outer = position.get()
+        self._result = _OpenResult(self._live)
+        self._token = position.set(start_of(self._live.recording))
+        return self._result
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._leave()
+        self._result._close(self._live.end(self._output(), error))
+
+    async def __aenter__(self) -> Result[Any]:
+        return self.__enter__()
+
+    async def __aexit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._leave()
+        self._result._close(await self._live.aend(self._output(), error))
+
+    def _leave(self) -> None:
+        try:
+            position.reset(self._token)
+        except ValueError:  # A block inside a generator may end in another context.
+            here = position.get()
+            if here is not None and here.recording is self._live.recording:
+                position.set(self._outer)
+            else:
+                self._live.recording.add_gap(_MOVED)
+
+    def _output(self) -> object:
+        """Return the output that the block set, or else that of its last step."""
+        if "output" not in vars(self._result):
+            self._result.output = self._live.recording.last_output
+        return self._result.output

@@ -17,10 +17,10 @@ from culpable._model.snapshot.redaction import Rule, rules_in
 from culpable._model.sources import Home, reference_to, reference_to_caller
 from culpable._monitor.background import Background, flush_all
 from culpable._monitor.config import MonitorConfig
-from culpable._monitor.live import LiveRun
+from culpable._monitor.live import LiveRun, RunContext
 from culpable._monitor.paused import PausedRuns
 from culpable._monitor.publish import Publisher
-from culpable._monitor.result import Result, RunContext
+from culpable._monitor.result import Result
 from culpable._recording.callee import describe
 from culpable._recording.recording import Recording
 from culpable._recording.step import position, start_of
@@ -191,7 +191,7 @@ class Monitor:
         """The queues of the span processors that use this monitor. `flush` waits for them."""
         if record:
             from culpable._io.store.folder import Store
-            from culpable._monitor.conversations import Conversations
+            from culpable._monitor.feedback import Conversations
 
             store = Store(record, record_limit)
             self._conversations = Conversations(store)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from culpable._attribution.diagnosis import diagnose
-from culpable._attribution.diagnosis.gather import reopened
+from culpable._attribution.diagnosis.specs import reopened
 from culpable._contracts.spec import Spec, recorded_specs, specs_of
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError

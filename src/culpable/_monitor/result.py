@@ -1,20 +1,12 @@
-"""What a monitored run hands back: `Result`, the `with` block that fills one, and `verdict_of`."""
+"""What a monitored run hands back: a `Result`, or an exception with the verdict attached."""
 
-from collections.abc import Callable
-from types import TracebackType
-from typing import Any, Generic, TypeVar
+import contextlib
+from typing import Generic, Self, TypeVar
 
 from culpable._model import Run, Verdict
-from culpable._monitor.exceptions import attached_to
-from culpable._monitor.live import LiveRun
-from culpable._recording.step import position, start_of
+from culpable._model.errors import is_failure
 
 T = TypeVar("T")
-
-_MOVED = (
-    "the block went on in another context, where its steps are not recorded; "
-    "if a server drives it as a generator, make that an async one"
-)
 
 
 class Result(Generic[T]):
@@ -61,82 +53,46 @@ class Result(Generic[T]):
         return f"Result(output={self.output!r}, verdict=<{status}>)"
 
 
-class _OpenResult(Result[Any]):
-    """The result of a `with` block. Its `output` reads as `None` until somebody sets it."""
-
-    def __init__(self, live: LiveRun) -> None:
-        self._verdict = None
-        self._live: LiveRun | None = live
-
-    @property
-    def run_id(self) -> str:
-        if self._live is None:
-            return self.verdict.run_id
-        self._live.is_id_known = True
-        return self._live.recording.id
-
-    def _close(self, verdict: Verdict) -> None:
-        self._verdict = verdict
-        self._live = None  # It holds the application's values, and does not pickle.
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "output":
-            return None
-        return object.__getattribute__(self, name)
+_KEY = "__culpable_verdict__"
 
 
-class RunContext:
-    """The context manager that `Monitor.start` returns, for `with` and `async with`.
+class _Note(str):
+    """A text that carries a verdict.
 
-    Args:
-        begin: Begins the run, when the block is entered.
-
-    Example:
-        with monitor.start("chat", question, thread="ann") as result:
-            result.output = draft(search(question))
-        print(result.verdict)
+    Applications send `vars(error)` to a log or a client as JSON, so we add nothing to it but text.
     """
 
-    def __init__(self, begin: Callable[[], LiveRun]) -> None:
-        self._begin = begin
+    verdict: Verdict
 
-    def __enter__(self) -> Result[Any]:
-        self._live = self._begin()
-        self._outer = position.get()
-        self._result = _OpenResult(self._live)
-        self._token = position.set(start_of(self._live.recording))
-        return self._result
+    @classmethod
+    def of(cls, verdict: Verdict, text: str) -> Self:
+        note = cls(text)
+        note.verdict = verdict
+        return note
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self._leave()
-        self._result._close(self._live.end(self._output(), error))
 
-    async def __aenter__(self) -> Result[Any]:
-        return self.__enter__()
+def attach_to(error: BaseException, verdict: Verdict) -> None:
+    """Attach a verdict to an exception. A failure shows it in its traceback, as a note."""
+    with contextlib.suppress(Exception):  # An exception may have no room for attributes.
+        attributes = vars(error)
+        notes = attributes.get("__notes__", [])
+        if is_failure(error) and isinstance(notes, list):
+            # One exception object may end many runs. Only the last has a say.
+            others = [note for note in notes if not isinstance(note, _Note)]
+            attributes["__notes__"] = [*others, _Note.of(verdict, f"culpable: {verdict}")]
+        else:
+            attributes[_KEY] = _Note.of(verdict, verdict.run_id)
 
-    async def __aexit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self._leave()
-        self._result._close(await self._live.aend(self._output(), error))
 
-    def _leave(self) -> None:
-        try:
-            position.reset(self._token)
-        except ValueError:  # A block inside a generator may end in another context.
-            here = position.get()
-            if here is not None and here.recording is self._live.recording:
-                position.set(self._outer)
-            else:
-                self._live.recording.add_gap(_MOVED)
-
-    def _output(self) -> object:
-        """Return the output that the block set, or else that of its last step."""
-        if "output" not in vars(self._result):
-            self._result.output = self._live.recording.last_output
-        return self._result.output
+def attached_to(error: BaseException) -> Verdict | None:
+    """Return the verdict that is attached to an exception, if any."""
+    notes = getattr(error, "__notes__", None)
+    if not isinstance(notes, list):
+        notes = []
+    for note in [*notes, getattr(error, _KEY, None)]:
+        if isinstance(note, _Note):
+            return note.verdict
+    return None
 
 
 def verdict_of(thing: object) -> Verdict | None:

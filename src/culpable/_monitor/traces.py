@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from culpable._attribution.diagnosis.gather import reopened
+from culpable._attribution.diagnosis.specs import reopened
 from culpable._contracts.spec import refuse_guards, specs_of
 from culpable._evidence.judging.session import NoAnswer
 from culpable._io.formats.spans.assembly import NoSteps

@@ -11,23 +11,19 @@ from culpable._attribution.diagnosis.detect import (
     usual_signs,
     with_advice,
 )
-from culpable._attribution.diagnosis.gather import (
-    Specs,
-    asks_for_evidence,
-    code_evidence,
-    judged_evidence,
-    merged,
-)
+from culpable._attribution.diagnosis.gather import asks_for_evidence, code_evidence, judged_evidence
+from culpable._attribution.diagnosis.specs import Specs
 from culpable._attribution.diagnosis.weights import Weights
 from culpable._attribution.rule import decide
-from culpable._attribution.rule.symptom import symptom_of
+from culpable._attribution.rule.status import symptom_of
 from culpable._contracts.spec import Outcome
 from culpable._evidence.judging import NoAnswer
 from culpable._evidence.signals import result_signals
 from culpable._model import Cause, Check, Gap, Run, Signal, Verdict, evolve
 from culpable._model.cause import under_their_workers
-from culpable._model.lazy import Later
+from culpable._model.evidence import merged
 from culpable._model.methods import FAILURE_REVIEW_NAME, finished_review, outcome_status, traits_of
+from culpable._model.record import Later
 from culpable._model.signals import FROM_USERS
 from culpable._model.snapshot.redaction import Redaction
 from culpable._model.text import error_text

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from culpable._attribution.rule import decide
-from culpable._attribution.rule.expected import is_expected
+from culpable._attribution.rule.status import is_expected
 from culpable._model import Cause, Check, Gap, Hint, Run, Signal, Verdict, evolve
 from culpable._model.methods import QUOTED, USUAL, traits_of
 from culpable._model.snapshot.redaction import Redaction

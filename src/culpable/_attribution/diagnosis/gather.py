@@ -1,26 +1,22 @@
 """The evidence that the developer asked for: contracts, checks, rubrics and the outcome."""
 
-import functools
-from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from culpable._contracts.apply import check_accepts, check_returns
-from culpable._contracts.readings import on_input, on_output
-from culpable._contracts.spec import Outcome, Overlay, Spec, named, recorded_specs, wildcard_in
-from culpable._evidence.code_checks import CodeCheck, lent_run, lent_step, run_checks
-from culpable._evidence.placeholders import spared
-from culpable._model import Check, Run, Step, evolve
-from culpable._model.graph.origin import Traced
-from culpable._model.methods import traits_of
-from culpable._model.run import has_returned, is_agent, names_of_step
+from culpable._attribution.diagnosis.specs import Specs
+from culpable._attribution.diagnosis.specs import contract_checks as contract_checks  # MOVED
+from culpable._attribution.diagnosis.specs import reopened as reopened  # MOVED
+from culpable._attribution.diagnosis.specs import spec_for as spec_for  # MOVED
+from culpable._contracts.spec import Outcome
+from culpable._evidence.code_checks import CodeCheck, lent_run, lent_step, run_checks, spared
+from culpable._model import Check, Run, evolve
+from culpable._model.evidence import merged as merged  # MOVED
+from culpable._model.run import has_returned
 from culpable._runtime.plans import Plan
 
 if TYPE_CHECKING:
     from culpable._evidence.questions import Asked, Questions
 
-Specs: TypeAlias = Sequence[Spec | None]
 
 _HIDDEN = "it did not pass, for a reason that lies in a value that was cut or redacted"
 _CUT_SHORT = "it was stopped before it ended"
@@ -117,124 +113,3 @@ def judged_evidence(
             if consumer.index in needs:
                 asked.append(questions.on_handoff(producer, consumer, needs[consumer.index]))
     return asked
-
-
-def merged(old: Sequence[Check], new: list[Check]) -> list[Check]:
-    """Return both lists as one. A new check replaces an old one, unless only that has an answer."""
-    if not old or not new:
-        return [*old, *new]
-    by_question = dict(_keyed(old))
-    for key, check in _keyed(new):
-        if check.answered or key not in by_question or not by_question[key].answered:
-            by_question[key] = check
-    return list(by_question.values())
-
-
-def _keyed(checks: Sequence[Check]) -> Iterator[tuple[Hashable, Check]]:
-    seen: Counter[Hashable] = Counter()  # Two lambdas on one step have the same name.
-    for check in checks:
-        key = check.method, check.name, check.step, check.consumer_step
-        seen[key] += 1
-        yield (key, seen[key]), check
-
-
-def reopened(
-    run: Run, agents: Mapping[str, Spec], overlay: Overlay | None = None, own_specs: Specs = ()
-) -> tuple[Run, Specs]:
-    """Return a finished run made ready for another diagnosis, and its steps' specs.
-
-    A spec in `agents` replaces a step's own, with the checks that came of it. Those in a monitor's
-    `overlay`, and `"*"`, only add to what is there. The steps' own specs are `own_specs`, or else
-    those that the run was recorded with.
-    """
-    live = own_specs or recorded_specs(run) or [None] * len(run.steps)
-    given = [named(agents, *names_of_step(step)) for step in run.steps]
-    kept = [check for check in run.checks if _still_holds(check, given)]
-    wildcard = wildcard_in(agents)
-    specs: list[Spec | None] = []
-    unapplied: list[Spec | None] = []  # What each step has not yet been held to.
-    for step, new, old in zip(run.steps, given, live, strict=True):
-        if new:
-            spec = _with_overlays(step, new, wildcard)
-            unapplied.append(spec)
-        else:
-            spec = _with_overlays(step, old, wildcard, overlay)
-            unapplied.append(_gained(spec, old))
-        specs.append(spec)
-    steps = tuple(map(_as_declared, run.steps, unapplied))
-    checks = merged(kept, list(contract_checks(run, unapplied)))
-    return evolve(run, steps=steps, checks=tuple(checks)), specs
-
-
-def _as_declared(step: Step, spec: Spec | None) -> Step:
-    """Return a step with what a spec says of it, such as its role. Its name and version stay."""
-    if spec is None:
-        return step
-    kept = ("agent", "version")
-    declared = {key: value for key, value in spec.identity.items() if key not in kept}
-    return evolve(step, **declared)
-
-
-def spec_for(step: Step, agents: Mapping[str, Spec]) -> Spec | None:
-    """Return the spec that `agents` has for a step: by its name, an alias, or through `"*"`."""
-    return _with_overlays(step, named(agents, *names_of_step(step)), wildcard_in(agents))
-
-
-def _with_overlays(step: Step, spec: Spec | None, *overlays: Overlay | None) -> Spec | None:
-    for overlay in filter(None, overlays):
-        base = spec or Spec(name=step.agent, aliases=step.aliases, expected=step.expected)
-        made = overlay.over(base, is_agent(step), step.owner)
-        if made is not base:
-            spec = made
-    return spec
-
-
-def _gained(spec: Spec | None, old: Spec | None) -> Spec | None:
-    """Return `spec` without the contracts that the live run was held to, on whole values."""
-    if spec is None or old is None:
-        return spec
-    same = [name for name in ("accepts", "returns") if getattr(spec, name) is getattr(old, name)]
-    return replace(spec, **dict.fromkeys(same))  # type: ignore[arg-type]
-
-
-def contract_checks(run: Run, specs: Specs) -> Iterator[Check]:
-    """Yield the results of holding a saved run's steps to their contracts."""
-    traced: Traced = {}
-    # `returns` speaks of the final output, which an agent that hands off has left to another.
-    handed_off = {step.parent for step in run.steps if _is_a_handoff(step, run)}
-    for step, spec in zip(run.steps, specs, strict=True):
-        if spec and spec.accepts:
-            accepts = functools.partial(
-                check_accepts, spec.accepts, steps=run.steps, run_input=run.input, traced=traced
-            )
-            yield from on_input(spec.accepts, step, accepts)
-        returned = step.ending == "returned" or _refused_on_return(step)
-        if spec and spec.returns and returned and step.index not in handed_off:
-            yield from on_output(spec.returns, step, functools.partial(check_returns, spec.returns))
-
-
-def _is_a_handoff(step: Step, run: Run) -> bool:
-    """Return whether an agent passed the run on by this call. A graph's router only chooses."""
-    if step.kind != "router" or step.parent is None or not step.goto:
-        return False
-    return step.goto == run.steps[step.parent].goto and step.output == step.input
-
-
-def _refused_on_return(step: Step) -> bool:
-    return step.ending == "refused" and step.output is not None
-
-
-def _still_holds(check: Check, given: Specs) -> bool:
-    """Return whether a second diagnosis keeps a check, where `given` has the new specs."""
-    traits = traits_of(check)
-    if traits.rediagnosis == "drop":
-        return False
-    if traits.rediagnosis == "keep if answered":
-        return check.answered
-    owner = check.step if check.consumer_step is None else check.consumer_step
-    if owner is None:
-        return True
-    spec = given[owner]
-    if spec is None or traits.option is None:
-        return True
-    return traits.rediagnosis == "keep without a judge" and bool(getattr(spec, traits.option))

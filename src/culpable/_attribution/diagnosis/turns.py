@@ -9,9 +9,9 @@ from culpable._evidence.detectors import Scan
 from culpable._evidence.detectors.complaints import quoted_forms
 from culpable._evidence.facts.mentions import mentions_in
 from culpable._model import Check, Json, Run, Verdict
+from culpable._model.cause import Provenance
 from culpable._model.graph.provenance import answer_of, finder_of, traced_back
 from culpable._model.methods import USUAL, traits_of
-from culpable._model.provenance import Provenance
 from culpable._model.verdict import earlier_turns, run_in
 
 _MOST_VALUES = 12

@@ -15,11 +15,10 @@ from collections.abc import Sequence
 
 from culpable._attribution.rule.causal_order import in_causal_order
 from culpable._attribution.rule.nominees import Nominee, cause_of, nominate, others_than
-from culpable._attribution.rule.passing import is_result_checked
 from culpable._attribution.rule.replay_evidence import tested
 from culpable._attribution.rule.set_aside import set_aside
 from culpable._attribution.rule.signs import likely_cause, standing_signs, without_signs
-from culpable._attribution.rule.symptom import symptom_of
+from culpable._attribution.rule.status import is_result_checked, symptom_of
 from culpable._model import Cause, Check, Gap, Run, Signal, Verdict, build, evolve
 from culpable._model.graph.order import Order
 from culpable._model.verdict import Status

@@ -2,17 +2,18 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from culpable._attribution.rule.nominees import Nominee
+from culpable._attribution.rule.repeats import Repeats
 from culpable._attribution.rule.revisions import Revisions, revisable
 from culpable._model import Check, Json, Run, Step
 from culpable._model.graph.order import Order, ancestors
-from culpable._model.methods import ACCEPTS, traits_of
-from culpable._model.run import is_traced
-from culpable._model.values.messages import fingerprint, is_history, is_message
-from culpable._model.values.reviews import varies_by_try
-from culpable._model.workers import worker_of
+from culpable._model.graph.traverse import reached_from
+from culpable._model.methods import ACCEPTS, REQUIRES, RETRY, RETURNS, traits_of
+from culpable._model.run import is_traced, received_by, result_of, written_by
+from culpable._model.values.messages import latest
+from culpable._model.values.phrases import Phrase, all_phrases, shows_in, words_of
 
 
 def replaceable(run: Run, check: Check) -> Iterator[Step]:
@@ -41,7 +42,7 @@ def replacements(
     accused = _accused_steps(nominees, run)
     errored = {each.check.step for each in nominees if traits_of(each.check).is_error}
     unsound = _unsound(run, checks)
-    replaced = _Repeats(run, accused, errored, unsound, _unusable(run, checks)).replacements(order)
+    replaced = Repeats(run, accused, errored, unsound, _unusable(run, checks)).replacements(order)
 
     left = revisable([step for step in accused if step.index not in replaced], run)
     if left:
@@ -64,229 +65,6 @@ def _accused_steps(nominees: Sequence[Nominee], run: Run) -> list[Step]:
     for step in _with_ancestors(run, run.error_from):
         accused.pop(step.index, None)  # Nothing recovers what the run died of.
     return list(accused.values())
-
-
-class _Input:
-    """A step's input as a key. Two are equal if they differ at most in their messages' metadata.
-
-    The hash reads only the end of a history. All of it is read once two hashes agree.
-    """
-
-    def __init__(self, value: Json) -> None:
-        self._value = value
-        self._hash = hash(fingerprint(_end_of(value)))
-
-    @functools.cached_property
-    def _fingerprint(self) -> str:
-        return fingerprint(self._value)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Input) and self._fingerprint == other._fingerprint
-
-
-def _end_of(value: Json) -> Json:
-    """Return a value in which each history is cut down to its length and last two messages."""
-    if isinstance(value, dict) and not is_message(value):
-        return {key: _end_of(item) for key, item in value.items()}
-    if is_history(value):
-        return [len(value), *value[-2:]]
-    return value
-
-
-class _Repeats:
-    """Matches accused steps with later steps that did the same work.
-
-    An accused step lists the *remedies* that would mend it, such as "the same agent again, on the
-    same input", and a later step lists those that it offers. A set of accused steps is an integer
-    with one bit for each, so that one pass over the run is enough however many there are.
-    """
-
-    def __init__(
-        self,
-        run: Run,
-        accused: list[Step],
-        errored: set[int | None],
-        unsound: set[int],
-        unusable: set[int],
-    ) -> None:
-        self._run = run
-        self._accused = accused
-        self._errored = errored
-        self._unsound = unsound
-        self._unusable = unusable
-        self._any_raised = any(step.ending == "raised" for step in accused)
-        self._input_of = functools.cache(lambda index: _Input(run.steps[index].input))
-        self._settings = _first_settings(run)
-        self._batch_of = _batches(run)
-
-        self._bits = {step.index: 1 << place for place, step in enumerate(accused)}
-        self._mended_by: dict[Hashable, int] = defaultdict(int)
-        self._overwritable: dict[str, set[frozenset[str]]] = defaultdict(set)
-        self._parents = {step.parent for step in accused}
-        self._in_batch: dict[int, int] = defaultdict(int)
-        self._in_item: dict[int, int] = defaultdict(int)
-        for step in accused:
-            bit = self._bits[step.index]
-            for remedy in self._remedies_for(step):
-                self._mended_by[remedy] |= bit
-            self._overwritable[step.label].add(_overwrites(step))
-            if step.parent in self._batch_of:
-                self._in_batch[self._batch_of[step.parent]] |= bit
-                self._in_item[step.parent] |= bit
-
-    @functools.cached_property
-    def _lasting(self) -> set[int]:
-        return _lasting_appends(self._run)
-
-    def replacements(self, order: Order) -> dict[int, Step]:
-        """Return the first later step that offers a remedy, for each accused step that has one."""
-        offers = self._offers()
-        if not offers:
-            return {}  # So the order, which may need the run's edges, is not worked out.
-        replaced = {}
-        waiting = (1 << len(self._accused)) - 1
-        for index, before in order.preceding(self._bits):
-            mended = before & waiting & offers.get(index, 0)
-            waiting &= ~mended
-            while mended:
-                place = mended.bit_length() - 1
-                replaced[self._accused[place].index] = self._run.steps[index]
-                mended ^= 1 << place
-        return replaced
-
-    def _offers(self) -> dict[int, int]:
-        """Return the accused steps that each step would mend, if it came after them."""
-        offers = {}
-        first = min(self._bits, default=len(self._run.steps))
-        for later in self._run.steps[first + 1 :]:
-            if later.ending == "returned" and later.index not in self._errored:
-                mended = self._all_mended_by(later) & ~self._bits.get(later.index, 0)
-                if mended:
-                    offers[later.index] = mended
-        return offers
-
-    def _all_mended_by(self, later: Step) -> int:
-        mended = 0
-        for remedy in self._remedies_by(later):
-            mended |= self._mended_by.get(remedy, 0)
-        if later.parent in self._batch_of:
-            # Another item of a batch mends only the very same call.
-            batch = self._in_batch[self._batch_of[later.parent]]
-            other_items = batch & ~self._in_item[later.parent]
-            same_call = ("again", self._agent_of(later), self._input_of(later.index))
-            mended &= ~other_items | self._mended_by.get(same_call, 0)
-        return mended
-
-    def _remedies_for(self, step: Step) -> Iterator[Hashable]:
-        agent, given = self._agent_of(step), self._input_of(step.index)
-        yield "again", agent, given
-        keys = _overwrites(step)
-        if keys and not (step.appends and step.index in self._lasting):
-            yield "overwrite", step.label, keys
-        if step.ending == "raised":
-            yield "retry", agent, given
-            yield "unusable fallback", step.parent, given
-        if step.error is not None or step.index in self._errored:
-            yield "fallback", step.parent, given
-            if step.kind == "tool":
-                yield "tool", step.label
-
-    def _remedies_by(self, step: Step) -> Iterator[Hashable]:
-        is_sound = step.index not in self._unsound
-        if not is_sound and not self._any_raised:
-            return
-        if step.label not in self._overwritable and step.parent not in self._parents:
-            return  # No accused step has its name, and it is no fallback for any.
-        agent, given = self._agent_of(step), self._input_of(step.index)
-        # A retry that returns has got past the exception, whatever else is wrong with it.
-        yield "retry", agent, given
-        # So has a fallback whose value a later step failed on.
-        if step.index in self._unusable and step.kind != "router":
-            yield "unusable fallback", step.parent, given
-        if not is_sound:
-            return
-        yield "again", agent, given
-        if step.kind != "router":
-            yield "fallback", step.parent, given
-        if step.kind == "tool":
-            yield "tool", step.label
-        written = _overwrites(step)
-        for keys in self._overwritable.get(step.label, ()):
-            if keys <= written:
-                yield "overwrite", step.label, keys
-
-    def _agent_of(self, step: Step) -> Hashable:
-        """Return a value that is equal for two calls of one agent.
-
-        Two objects are one agent if they began with equal data. A model that two classes call is
-        not, so one's reply is no retry of the other's.
-        """
-        settings = self._settings.get((step.label, step.instance))
-        return step.label, settings, worker_of(self._run, step).owner
-
-
-def _first_settings(run: Run) -> dict[tuple[str, int], str]:
-    """Return a digest of the data that each object began with, by its label and instance."""
-    began = {}
-    for step in run.steps:
-        if isinstance(step.state, dict) and (step.label, step.instance) not in began:
-            settings = {key: item for key, item in step.state.items() if not varies_by_try(key)}
-            began[step.label, step.instance] = fingerprint(settings)
-    return began
-
-
-def _batches(run: Run) -> dict[int, int]:
-    """Return the first call of its batch, for each call that is in one.
-
-    A batch is an agent's calls in a row, on different inputs, that owe nothing to one another.
-    """
-    in_a_row = []
-    for step in run.steps:
-        if is_traced(step):
-            continue
-        for index in step.after:
-            before = run.steps[index]
-            if before.label == step.label and before.input != step.input:
-                in_a_row.append((index, step.index))
-    callers = {step.parent for step in run.steps}
-    if not any(earlier in callers or later in callers for earlier, later in in_a_row):
-        return {}  # Only the steps inside a batch's calls are treated differently.
-
-    fed = {(edge.source, edge.target) for edge in run.edges if edge.observed}
-    first: dict[int, int] = {}
-    for earlier, later in in_a_row:
-        if (earlier, later) not in fed:
-            first[later] = first.setdefault(earlier, earlier)
-    return first
-
-
-def _overwrites(step: Step) -> frozenset[str]:
-    """Return the state keys whose values a step replaced, and did not add to."""
-    return frozenset(step.writes or ()).difference(step.appends)
-
-
-def _lasting_appends(run: Run) -> set[int]:
-    """Return the steps that added something that others used, which no later write takes back."""
-    lasting = set()
-    for step in run.steps:
-        if step.appends and _added_to(step).intersection(run.output_keys or ()):
-            lasting.add(step.index)
-    for edge in run.edges:
-        source, target = run.steps[edge.source], run.steps[edge.target]
-        by_another = target.kind != "router" and target.label != source.label
-        if source.appends and by_another and _added_to(source).intersection(edge.fields):
-            lasting.add(source.index)
-    return lasting
-
-
-def _added_to(step: Step) -> set[str]:
-    """Return the state keys that a step added to, apart from counters."""
-    if not isinstance(step.output, dict):
-        return set(step.appends)
-    return {key for key in step.appends if not isinstance(step.output.get(key), int | float)}
 
 
 def _unusable(run: Run, checks: Sequence[Check]) -> set[int]:
@@ -316,3 +94,147 @@ def _unsound(run: Run, checks: Sequence[Check]) -> set[int]:
         if step.index in unsound and step.parent is not None:
             unsound.add(step.parent)
     return unsound
+
+
+class Guarded:
+    """The blocks and the retries of one run."""
+
+    def __init__(self, run: Run, checks: Sequence[Check]) -> None:
+        self._run = run
+        self._next_try: dict[int | None, int] = {}
+        self._failed: set[int | None] = set()
+        for check in checks:
+            if traits_of(check) is RETRY:
+                self._next_try[check.step] = check.related[0]
+            elif check.status == "fail" and _is_on_an_output(check):
+                self._failed.add(check.step)
+
+    def decides(self, check: Check) -> bool:
+        """Whether a failure is a block, or lies in an answer that was turned down."""
+        return traits_of(check) is REQUIRES or self._try_at_fault(check) is not None
+
+    def made_good_by(self, check: Check) -> Step | None:
+        """Return the later step that did rightly what was blocked or turned down, if one did."""
+        if traits_of(check) is REQUIRES:
+            return self._allowed_later(check)
+        step = self._try_at_fault(check)
+        while step is not None:
+            if step.index in self._next_try:
+                step = self._run.steps[self._next_try[step.index]]
+            elif step.ending == "paused":
+                step = self._resumed(step)
+            elif step.ending == "returned" and step.index not in self._failed:
+                return step
+            else:
+                break
+        return None
+
+    def _try_at_fault(self, check: Check) -> Step | None:
+        """Return the try that was turned down, if it or a model call within it is accused."""
+        if check.step is None or not self._next_try or not traits_of(check).recoverable:
+            return None
+        accused = self._run.steps[check.step]
+        around = ancestors(self._run, accused.index) if accused.kind == "model" else ()
+        return next((step for step in (accused, *around) if step.index in self._next_try), None)
+
+    def _resumed(self, paused: Step) -> Step | None:
+        later = self._run.steps[paused.index + 1 :]
+        return next((step for step in later if step.label == paused.label), None)
+
+    def _allowed_later(self, check: Check) -> Step | None:
+        steps = self._run.steps
+        if check.consumer_step is None:
+            return None
+        blocked = steps[check.consumer_step]
+        # A call that was asked for in the same reply as the blocked one is no second thought.
+        has_asked_again = check.step is None or steps[check.step].kind != "model"
+        for step in steps[blocked.index + 1 :]:
+            has_asked_again = has_asked_again or step.kind == "model"
+            if has_asked_again and step.label == blocked.label and step.ending == "returned":
+                return step
+        return None
+
+
+def _is_on_an_output(check: Check) -> bool:
+    return check.method == "check" or traits_of(check) is RETURNS
+
+
+_LAST_STEPS = 16
+
+
+class KeptWork:
+    """Tells whether a first try still counts, although a later one replaced it."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._result = functools.cache(self._result_around)
+
+    @functools.cached_property
+    def _readers(self) -> dict[int, set[int]]:
+        readers = defaultdict(set)
+        for edge in self._run.edges:
+            if edge.observed:
+                readers[edge.source].add(edge.target)
+        return readers
+
+    def still_stands(self, step: Step, later: Step, check: Check) -> bool:
+        """Return whether the work that `check` failed had its effect, in spite of `later`.
+
+        A wrong effect cannot be taken back, and an application may keep the worse try.
+        """
+        if traits_of(check).is_error:
+            return False  # An error that stays in a history is no work that was kept.
+        if step.effects:
+            return True
+        if is_traced(step):
+            return False
+        chose_it = self._readers[step.index] - self._readers[later.index]
+        if any(index > later.index or self._run.steps[index].effects for index in chose_it):
+            return True
+        return self._is_in_result(step, later) or self._was_inherited(step, later, check)
+
+    def _is_in_result(self, step: Step, later: Step) -> bool:
+        """Return whether the result holds something that only the first try wrote."""
+        old, new = _work_of(step), _work_of(later)
+        if old == new:
+            return False
+        if step.ending == "returned" and step.output and step.output == result_of(self._run):
+            return True
+        besides = all_phrases([new, received_by(step)])
+        result = self._result(step.parent)
+        if not shows_in(old, result, besides, whole=True):
+            return False
+        # A step that never saw it may have come to the same word or figure by itself.
+        besides |= all_phrases(self._independent_work(step, later))
+        return shows_in(old, result, besides, whole=True)
+
+    def _independent_work(self, step: Step, later: Step) -> list[Json]:
+        """Return what a step's last siblings wrote, unless its work had reached them."""
+        links = []
+        for source, readers in self._readers.items():
+            links += [(source, reader) for reader in readers if later.index not in (source, reader)]
+        saw_it = reached_from([step.index], links)
+        siblings = [each for each in self._run.steps if each.parent == step.parent]
+        others = [each for each in siblings if each.index not in saw_it]
+        return [_work_of(each) for each in others[-_LAST_STEPS:] if each.label != step.label]
+
+    def _was_inherited(self, step: Step, later: Step, check: Check) -> bool:
+        """Return whether the later try kept a figure that the check had objected to."""
+        figures = {(word,) for word in words_of(check.reason) if any(map(str.isdigit, word))}
+        figures &= self._result(step.parent)
+        if not figures:
+            return False
+        for value in (_work_of(step), received_by(later), _work_of(later)):
+            figures &= all_phrases(value)
+        return bool(figures - all_phrases(received_by(step)))
+
+    def _result_around(self, parent: int | None) -> set[Phrase]:
+        """Return the phrases of the run's result, and of what the calling step gave."""
+        results = [latest(result_of(self._run))]
+        if parent is not None:
+            results.append(latest(self._run.steps[parent].output))
+        return all_phrases(results)
+
+
+def _work_of(step: Step) -> Json:
+    return latest(written_by(step))

@@ -5,11 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from culpable._attribution.rule.expected import is_expected
-from culpable._attribution.rule.guards import Guarded
-from culpable._attribution.rule.kept_work import KeptWork
 from culpable._attribution.rule.nominees import Nominee
-from culpable._attribution.rule.recovery import replaceable, replacements
+from culpable._attribution.rule.recovery import Guarded, KeptWork, replaceable, replacements
+from culpable._attribution.rule.status import is_expected
 from culpable._model import Check, Edge, Run, Step
 from culpable._model.graph.order import Order, ancestors
 from culpable._model.graph.reach import reaching

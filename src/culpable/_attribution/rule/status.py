@@ -1,13 +1,58 @@
-"""Whether a run's result was checked, which it must have been for the run to pass."""
+"""What makes a run bad, which failures are expected, and what it takes for a run to pass."""
 
 from collections.abc import Sequence
 
-from culpable._model import Check, Json, Run, Step
+from culpable._model import Check, Json, Run, Signal, Step
 from culpable._model.graph.order import ancestors
-from culpable._model.methods import OUTCOME, finished_review, traits_of
-from culpable._model.run import result_of
+from culpable._model.methods import OUTCOME, REQUIRES, finished_review, traits_of
+from culpable._model.run import is_tool, result_of
+from culpable._model.signals import complaint_in
+from culpable._model.text import kind_of_error
 from culpable._model.values.blank import is_blank
 from culpable._model.values.messages import latest
+
+
+def symptom_of(run: Run, checks: Sequence[Check], signals: Sequence[Signal]) -> str | None:
+    """Return why the run is bad, or `None` if nothing says that it is."""
+    if run.error is not None and not ended_as_expected(run):
+        return f"the run raised {run.error}"
+    for check in checks:
+        if check.status == "fail" and traits_of(check) is OUTCOME:
+            return f"the outcome check failed: {check.reason}"
+    if not signals:
+        return None
+    return complaint_in(signals)
+
+
+def is_expected(check: Check, run: Run) -> bool:
+    """Return whether a failure's category, or its exception, is normal where it happened."""
+    traits = traits_of(check)
+    failing = check.step
+    if traits.tripped or traits is REQUIRES:
+        failing = check.consumer_step
+    names = {check.category or check.name}
+    if traits.is_error or traits.tripped:
+        error = run.error if failing is None else run.steps[failing].error
+        if error:
+            names.add(kind_of_error(error))
+    if traits.is_error and failing is not None and is_tool(run.steps[failing]):
+        names.add("tool_error")
+    normal = _normal_in(run, check.step) | _normal_in(run, failing)
+    return not names.isdisjoint(normal)
+
+
+def ended_as_expected(run: Run) -> bool:
+    """Return whether the exception that a run raised is normal."""
+    return kind_of_error(run.error or "") in _normal_in(run, run.error_from)
+
+
+def _normal_in(run: Run, index: int | None) -> set[str]:
+    """Return what is expected in the whole run, in a step, and in the steps around it."""
+    normal = set(run.expected)
+    if index is not None:
+        for step in (run.steps[index], *ancestors(run, index)):
+            normal.update(step.expected)
+    return normal
 
 
 def is_result_checked(run: Run, checks: Sequence[Check]) -> bool:
