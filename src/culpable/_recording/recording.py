@@ -12,7 +12,7 @@ from culpable._model import Check, Json, Run, Step, build, evolve, new_run_id
 from culpable._model.errors import HandoffViolation
 from culpable._model.graph.origin import Traced, origin_of
 from culpable._model.lazy import Later
-from culpable._model.run import EdgesLater
+from culpable._model.run import EdgesLater, RunLocal
 from culpable._model.snapshot import Snapshots
 from culpable._model.snapshot.redaction import Rule
 from culpable._model.text import error_text
@@ -307,7 +307,7 @@ class Recording:
         fields["steps"] = steps
         fields["checks"] = tuple(self.checks)
         fields["latency_ms"] = (time.perf_counter() - self._started) * 1000
-        fields["_specs"] = tuple(self.specs)
+        fields["_local"] = RunLocal(tuple(self.specs))
         by_value = functools.partial(self.links.edges, steps, self._input)
         fields["edges"] = EdgesLater(by_value, follow_text)
         if "output_from" not in fields and fields["ending"] == "returned":
