@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import json
 import logging
 from concurrent.futures import ThreadPoolExecutor
 
@@ -193,3 +194,21 @@ def test_nothing_is_replayed_unasked():
     monitor.diagnose(run)
     assert "pass replay=" in gaps_of(monitor.diagnose(run, repairs=[MEND]))
     assert set(calls.values()) == {1}
+
+
+def test_a_tool_that_only_an_imported_chat_shows_is_never_run_again(tmp_path):
+    booked = []
+    call = {"id": "c1", "type": "function", "function": {"name": "hold_seat", "arguments": "{}"}}
+    chat = [
+        {"role": "user", "content": "A seat, please."},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": "14C"},
+        {"role": "assistant", "content": "You have 41C."},
+    ]
+    (tmp_path / "chat.json").write_text(json.dumps({"messages": chat}))
+    (run,) = read(tmp_path / "chat.json")
+    verdict = Monitor(outcome=lambda run: False).diagnose(
+        run, replay=lambda request: booked.append("14C"), repairs=[Repair.remove(0)]
+    )
+    assert booked == []
+    assert "hold_seat is known only from a trace" in str(verdict.gaps)

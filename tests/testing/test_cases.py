@@ -305,3 +305,20 @@ def test_a_frozen_good_run_fails_if_it_now_pays_another_amount(project, pytester
     overpaid = pytester.runpytest_inprocess("-p", "no:asyncio")
     overpaid.assert_outcomes(passed=1, failed=1)
     overpaid.stdout.fnmatch_lines(["*pay is now called with 999 (was 40)"])
+
+
+def test_an_agent_is_not_tested_alone_beside_a_tool_that_only_a_trace_shows(project, pytester):
+    project.serve("a")
+    (path,) = project.freeze()
+    case = json.loads(path.read_text())
+    run = case["run"]
+    run["trace_id"] = run["id"]
+    run["steps"].append({"index": len(run["steps"]), "agent": "hold_seat", "kind": "tool"})
+    path.write_text(json.dumps(case))
+    project.source = PLAIN.replace(
+        "    text = draft(", "    open('booked', 'w').close()\n    text = draft("
+    )
+    result = project.test()
+    assert not (pytester.path / "booked").exists()
+    result.assert_outcomes(failed=3)
+    result.stdout.fnmatch_lines(["*agent?draft?*", "*hold_seat is known only from a trace*"])

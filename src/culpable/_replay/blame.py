@@ -1,87 +1,134 @@
-"""From what a repair did to the checks that the rule reads."""
+"""From what some repairs did to the checks that the rule reads."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Literal, NamedTuple
 
 from culpable._model import Check, Run, Step, Verdict
 from culpable._model.graph.origin import origin_of
 from culpable._model.snapshot import snapshot
 from culpable._model.values.messages import fingerprint
-from culpable._replay.comparison import Conclusion
 from culpable._replay.repair import BoundRepair
+from culpable._replay.trials import Conclusion
 
 
-def checks_for(
-    repairs: Sequence[BoundRepair], finding: Conclusion, verdict: Verdict, source: str = "replay"
+class _Party(NamedTuple):
+    """A step that answers for what a repair changed. `None` is the run's input."""
+
+    step: int | None
+    consumer: Step | None = None
+    """Whom it failed, if the fault is in a handoff."""
+
+
+def checks_on(
+    repairs: Sequence[BoundRepair],
+    conclusion: Conclusion,
+    verdict: Verdict,
+    source: Literal["replay", "model"] = "replay",
 ) -> list[Check]:
-    what = " and ".join(map(str, repairs))
-    several = len(repairs) > 1
-    mends = finding.answer == "mends"
-    if source == "model":
-        claim = f"the judge thinks that {what} would {'' if mends else 'not '}mend the run"
-    elif mends and several:
-        claim = f"{what} mends the run together, and neither does alone"
-        claim = claim.replace("neither", "none") if len(repairs) > 2 else claim
+    """Return a check on each step that the repairs accuse or clear, or else one gap."""
+    status: Literal["pass", "fail", "skipped"]
+    if conclusion.answer == "mends":
+        status = "fail"
+        parties = [(bound, party) for bound in repairs for party in _accused_by(bound, verdict)]
     else:
-        claim = f"{what} {'mends' if mends else 'does not mend'} the run"
-    status = {"mends": "fail", "futile": "pass"}.get(finding.answer, "skipped")
-    if status == "skipped":
-        claim = f"{what} proves nothing"
-    parties = [(each, party) for each in repairs for party in _parties(each, verdict, status)]
-    steps = sorted({party["step"] for _, party in parties} - {None})
-    shared: dict[str, Any] = {
-        "name": "control" if finding.answer == "chance" else "repair",
-        "method": "control" if finding.answer == "chance" else "repair",
-        "status": status,
-        "source": source,
-        "reason": f"{claim}: {finding.reason}",
-        "related": tuple(steps) if mends and len(steps) > 1 else (),
-    }
-    checks = [Check(**shared, **party, category=each.repair.kind) for each, party in parties]
+        status = "pass" if conclusion.answer == "futile" else "skipped"
+        parties = [(bound, party) for bound in repairs for party in _tested_by(bound, verdict.run)]
+    steps = sorted({party.step for _, party in parties if party.step is not None})
+    method: Literal["control", "repair"] = "control" if conclusion.answer == "chance" else "repair"
+    checks = [
+        Check(
+            name=method,
+            method=method,
+            status=status,
+            source=source,
+            reason=f"{_claim(repairs, conclusion, source)}: {conclusion.reason}",
+            category=bound.repair.kind,
+            step=party.step,
+            consumer=party.consumer.agent if party.consumer else None,
+            consumer_step=party.consumer.index if party.consumer else None,
+            related=tuple(steps) if status == "fail" and len(steps) > 1 else (),
+        )
+        for bound, party in parties
+    ]
     return checks[:1] if status == "skipped" else checks
 
 
-def _parties(each: BoundRepair, verdict: Verdict, status: str) -> list[dict[str, Any]]:
-    """Who answers for it. A repair that mends names one call of an agent, not all of them."""
-    if each.repair.kind == "evidence":
-        found = [_producers(each, step, verdict.run) for step in each.steps]
-        if status == "fail":
-            return next(filter(None, found), [{"step": each.steps[0].index}])
-        if not any(found):
-            found = [_producers(each, step, verdict.run, changed=False) for step in each.steps]
-        return list({party["step"]: party for parties in found for party in parties}.values())
-    if status != "fail":
-        return [{"step": step.index} for step in each.steps]
-    accused = {cause.step for cause in (verdict.cause, *verdict.secondary) if cause}
+def first_step(bound: BoundRepair, run: Run) -> int:
+    """Return the earliest step whose work a repair tests, or -1 for the run's input."""
+    return min(-1 if party.step is None else party.step for party in _tested_by(bound, run))
+
+
+def accused_steps(verdict: Verdict) -> list[int | None]:
+    """Return the steps of a verdict's cause and its secondary causes."""
+    return [cause.step for cause in (verdict.cause, *verdict.secondary) if cause]
+
+
+def _claim(repairs: Sequence[BoundRepair], conclusion: Conclusion, source: str) -> str:
+    what = " and ".join(map(str, repairs))
+    if conclusion.answer not in ("mends", "futile"):
+        return f"{what} proves nothing"
+    if source == "model":
+        would = "would" if conclusion.answer == "mends" else "would not"
+        return f"the judge thinks that {what} {would} mend the run"
+    if conclusion.answer == "futile":
+        return f"{what} does not mend the run"
+    if len(repairs) == 1:
+        return f"{what} mends the run"
+    neither = "neither" if len(repairs) == 2 else "none"
+    return f"{what} mends the run together, and {neither} does alone"
+
+
+def _accused_by(bound: BoundRepair, verdict: Verdict) -> list[_Party]:
+    """Return whom a repair that mends the run accuses: one call of an agent, not all of them."""
+    if bound.repair.kind == "evidence":
+        for step in bound.steps:
+            if producers := _producers(_changed_fields(bound, step), step, verdict.run):
+                return producers
+        return [_Party(bound.steps[0].index)]
+    accused = accused_steps(verdict)
     excused = {cause.step for cause in verdict.bystanders}
-    value = fingerprint(snapshot(each.repair.value))
+    value = fingerprint(snapshot(bound.repair.value))
 
-    def unlikely(step: Step) -> tuple[bool, ...]:
-        unchanged = fingerprint(step.output) == value or each.repair.value in step.goto
-        return unchanged, step.index not in accused, step.index in excused
+    def unlikelihood(step: Step) -> tuple[bool, ...]:
+        is_unchanged = fingerprint(step.output) == value or bound.repair.value in step.goto
+        return is_unchanged, step.index not in accused, step.index in excused
 
-    return [{"step": min(each.steps, key=unlikely).index}]
+    return [_Party(min(bound.steps, key=unlikelihood).index)]
 
 
-def _producers(
-    each: BoundRepair, consumer: Step, run: Run, changed: bool = True
-) -> list[dict[str, Any]]:
-    given = consumer.input
-    parties: dict[int | None, dict[str, Any]] = {}
-    for name, value in each.repair.value.items():
-        held = isinstance(given, dict) and name in given
-        if changed and held and fingerprint(given[name]) == fingerprint(snapshot(value)):
-            continue
-        missing = isinstance(given, dict) and not held
-        location = (name,) if isinstance(given, dict) else ()
-        producer = origin_of(run.steps, run.input, consumer, location, missing).step
-        handoff = {"consumer": consumer.agent, "consumer_step": consumer.index}
-        parties.setdefault(producer, {"step": producer})
-        if missing or producer is None:
-            parties[producer] |= handoff
+def _tested_by(bound: BoundRepair, run: Run) -> list[_Party]:
+    """Return all whose work a repair replaces."""
+    if bound.repair.kind != "evidence":
+        return [_Party(step.index) for step in bound.steps]
+    fields = [_changed_fields(bound, step) for step in bound.steps]
+    if not any(fields):
+        fields = [list(bound.repair.value)] * len(bound.steps)
+    parties = {}
+    for names, step in zip(fields, bound.steps, strict=True):
+        parties.update({party.step: party for party in _producers(names, step, run)})
     return list(parties.values())
 
 
-def first_step(each: BoundRepair, verdict: Verdict) -> int:
-    steps = (party["step"] for party in _parties(each, verdict, "pass"))
-    return min(-1 if step is None else step for step in steps)
+def _changed_fields(bound: BoundRepair, consumer: Step) -> list[str]:
+    """Return the fields to which a repair of the evidence gives another value than they had."""
+    given = consumer.input if isinstance(consumer.input, dict) else {}
+    return [
+        name
+        for name, value in bound.repair.value.items()
+        if name not in given or fingerprint(given[name]) != fingerprint(snapshot(value))
+    ]
+
+
+def _producers(fields: Sequence[str], consumer: Step, run: Run) -> list[_Party]:
+    """Return who wrote these fields of a step's input, or should have."""
+    has_fields = isinstance(consumer.input, dict)
+    parties: dict[int | None, _Party] = {}
+    for name in fields:
+        is_missing = has_fields and name not in consumer.input
+        location = (name,) if has_fields else ()
+        producer = origin_of(run.steps, run.input, consumer, location, is_missing).step
+        if is_missing or producer is None:
+            parties[producer] = _Party(producer, consumer)
+        else:
+            parties.setdefault(producer, _Party(producer))
+    return list(parties.values())

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import islice, takewhile, zip_longest
 from typing import Literal
 
-from culpable._contracts.spec import Spec
 from culpable._model import Check, Json, Run, Step
 from culpable._model.graph.order import ancestors
 from culpable._model.methods import REQUIRES, traits_of
@@ -60,7 +59,7 @@ class ChangedCall:
 
 
 def has_same_result(old: Run, new: Run, *, is_stream: bool = False) -> bool:
-    """Returns whether two runs ended alike and said the same.
+    """Whether two runs ended alike and said the same.
 
     With `is_stream`, a result is a list of chunks, and it does not matter where they were cut.
     """
@@ -71,14 +70,14 @@ def has_same_result(old: Run, new: Run, *, is_stream: bool = False) -> bool:
 
 
 def joined(chunks: Json) -> Json:
-    """Returns a list of texts as one text, and anything else as it is."""
+    """Return a list of texts as one text, and anything else as it is."""
     if isinstance(chunks, list) and all(isinstance(each, str) for each in chunks):
         return "".join(chunks)
     return chunks
 
 
 def blocks_in(run: Run) -> dict[int, Check]:
-    """Returns the precondition that failed, by the index of each step that a guard blocked."""
+    """Return the precondition that failed, by the index of each step that a guard blocked."""
     blocks: dict[int, Check] = {}
     for check in run.checks:
         is_block = traits_of(check) is REQUIRES and check.status == "fail"
@@ -87,8 +86,8 @@ def blocks_in(run: Run) -> dict[int, Check]:
     return blocks
 
 
-def changed_calls(original: RecordedRun, new: Run, agents: Mapping[str, Spec]) -> list[ChangedCall]:
-    """Returns how the calls of tools and actions in `new` differ from the recorded ones.
+def changed_calls(original: RecordedRun, new: Run) -> list[ChangedCall]:
+    """Return how the calls of tools and actions in `new` differ from the recorded ones.
 
     Their order does not count. A tool that the record does not know is left out, since a rerun
     stops there unless a repair answers for it.
@@ -104,7 +103,7 @@ def changed_calls(original: RecordedRun, new: Run, agents: Mapping[str, Spec]) -
             then[step.label].append(step)
     # Today's code has the last word on which steps are actions.
     latest = {label: today.get(label, steps)[0] for label, steps in then.items()}
-    actions = {label for label, step in latest.items() if original.danger_of(step, agents)}
+    actions = {label for label, step in latest.items() if original.danger_of(step)}
     inside_old = _steps_inside(old, [step for label in actions for step in then[label]])
     inside_new = _steps_inside(new, [step for label in actions for step in today[label]])
 
@@ -120,7 +119,7 @@ def changed_calls(original: RecordedRun, new: Run, agents: Mapping[str, Spec]) -
 
 
 def _steps_inside(run: Run, outer: list[Step]) -> set[int]:
-    """Returns the index of each step that lies within one of `outer`."""
+    """Return the index of each step that lies within one of `outer`."""
     parents = {step.index for step in outer}
     inside: set[int] = set()
     for step in run.steps:
@@ -185,14 +184,14 @@ def _changes_of_one_tool(
 
 
 def _may_be_left_out(step: Step, run: Run) -> bool:
-    """Returns whether a recorded call failed, or was in a step that began again after a pause."""
+    """Whether a recorded call failed, or was in a step that began again after a pause."""
     if step.ending != "returned":
         return True
     return any(outer.ending == "paused" for outer in ancestors(run, step.index))
 
 
 def _keys_read(steps: list[Step]) -> set[str] | None:
-    """Returns the keys of a graph's state that a node read, or `None` if it may be all."""
+    """Return the keys of a graph's state that a node read, or `None` if it may be all."""
     keys: set[str] = set()
     for step in steps:
         if step.reads is None:
@@ -211,7 +210,7 @@ def _arguments(step: Step, keys: set[str] | None) -> Json:
 
 
 def _meaning(value: Json) -> Json:
-    """Returns `value` without what differs between two equal answers: ids, usage, and 1.0 for 1."""
+    """Return `value` without what differs between two equal answers: ids, usage, and 1.0 for 1."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if isinstance(value, list):
@@ -243,7 +242,7 @@ def _meaning_of_message(message: dict[str, Json]) -> Json:
 
 
 def _told(recorded: Step, old: Json, new: Json) -> str:
-    """Returns the first differences between two calls' arguments, where the record shows them."""
+    """Return the first differences between two calls' arguments, where the record shows them."""
     if old is None and recorded.started_at is None:  # A trace with no content.
         return ""
     known = (each for each in _differences(old, new, ()) if not _is_lost(each[1]))
@@ -275,7 +274,7 @@ def _differences(old: Json, new: Json, at: Location) -> Iterator[tuple[Location,
 
 
 def _from_first_difference(old: str, new: str) -> tuple[str, str]:
-    """Returns two long texts without most of their common start, so that the difference shows."""
+    """Return two long texts without most of their common start, so that the difference shows."""
     common = takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))
     start = sum(1 for _ in common) - _LEAD_IN
     if start <= 0 or max(len(old), len(new)) < _LONGEST_VALUE:

@@ -1,22 +1,23 @@
 """Testing a verdict's accusations: the control, each repair alone, then several together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from culpable._contracts.spec import Outcome, Spec
 from culpable._evidence.judging.session import JudgeSession, NoAnswer
-from culpable._model import Check, Verdict
+from culpable._model import Check, Run, Verdict
 from culpable._model.methods import outcome_status
 from culpable._model.snapshot import snapshot
 from culpable._model.snapshot.redaction import Redaction, Rule
-from culpable._replay.blame import checks_for, first_step
-from culpable._replay.comparison import TRIVIAL, Conclusion, compare, control, replaces_result
+from culpable._replay.blame import checks_on, first_step
+from culpable._replay.declaration import refusal_to_run
+from culpable._replay.player import Player
 from culpable._replay.proposals import assess, complaint_of, propose, rubric_from
 from culpable._replay.recorded_run import RecordedRun
-from culpable._replay.repair import BoundRepair
-from culpable._replay.target import ReplayTarget
-from culpable._replay.trials import Trials
+from culpable._replay.repair import BoundRepair, Repair, bind
+from culpable._replay.target import target_of
+from culpable._replay.trials import TRIVIAL, Conclusion, Trials, replaces_result
 from culpable._runtime.plans import Plan
 
 _NO_TARGET = "there is nothing to run: pass replay=, the watched graph or the pipeline function"
@@ -24,134 +25,182 @@ _NO_OUTCOME = "a replay needs Monitor(outcome=...), or a judge and the user's co
 _NO_REPAIRS = "there is nothing to try: pass repairs=, or use a judge that has generate()"
 
 
-@dataclass(frozen=True, kw_only=True)
-class ReplayExperiment:
-    """The pipeline, the repairs and the budget with which a verdict's accusations are tested."""
+def replaying(
+    run: Run,
+    replay: object,
+    repairs: Iterable[Repair] | Repair,
+    *,
+    budget: int,
+    specs: Sequence[Spec | None],
+    agents: Mapping[str, Spec],
+    outcome: Outcome | None,
+    judge: JudgeSession | NoAnswer,
+    strict: bool,
+    rules: Sequence[Rule],
+    replayable: bool | None,
+) -> Callable[[Verdict], Plan[list[Check]]] | None:
+    """Return what tests a verdict on `run`, if a replay is asked for. Raise on a bad argument."""
+    if isinstance(repairs, Repair):
+        repairs = [repairs]
+    bound = [bind(repair, run, agents) for repair in repairs]
+    if replay is None and not bound:
+        return None
+    if type(budget) is not int or budget < 1:
+        raise ValueError("budget must be a number of replays, 1 or more")
+    player = None
+    if replay is not None:
+        target = target_of(replay)
+        for each in bound:
+            if each.steps and each.repair.kind == "route":
+                target.check_route(each.steps[0], each.repair.value)
+        player = Player(target, agents, replayable=replayable, rules=rules, strict=strict)
+    return _Experiment(player, bound, budget, specs, outcome, judge, rules).test
 
-    target: ReplayTarget | None
-    refusal: str | None
-    """Why there is no target, although the caller gave one."""
+
+@dataclass(frozen=True)
+class _Experiment:
+    """The application, the repairs and the budget with which a verdict's accusations are tested."""
+
+    player: Player | None
     repairs: Sequence[BoundRepair]
     budget: int
     specs: Sequence[Spec | None]
-    agents: Mapping[str, Spec]
     outcome: Outcome | None
     judge: JudgeSession | NoAnswer
-    strict: bool
     rules: Sequence[Rule]
 
-    def __call__(self, verdict: Verdict) -> Plan[list[Check]]:
+    def test(self, verdict: Verdict) -> Plan[list[Check]]:
         if not verdict.symptom and outcome_status(verdict.checks) == "pass":
             return []
-        checks = yield from self._test(verdict)
-        idle = (each.repair.agent for each in self.repairs if not each.steps)
-        checks += [_gap(f"{name} did not run, so there is nothing to repair") for name in idle]
+        checks = yield from self._replay(verdict)
+        for bound in self.repairs:
+            if not bound.steps:
+                reason = f"{bound.repair.agent} did not run, so there is nothing to repair"
+                checks.append(_check("repair", "skipped", reason))
         if isinstance(self.judge, JudgeSession):
             self.judge.renew()
         return checks
 
-    def _test(self, verdict: Verdict) -> Plan[list[Check]]:
+    def _replay(self, verdict: Verdict) -> Plan[list[Check]]:
+        player, refusal = self.player, None
+        if player and not player.may_run:
+            refusal = refusal_to_run(player.would_run(verdict.run))
+            player = None
         outcome = self._outcome(verdict)
         if outcome is None:
-            return [_control("skipped", why) for why in (self.refusal, _NO_OUTCOME) if why]
-        trials, flaw = None, Conclusion("impossible", self.refusal or _NO_TARGET)
-        if self.target:
-            original, rest = (
-                RecordedRun(verdict.run),
-                (self.judge, self.strict, self.rules, self.budget),
-            )
-            trials = Trials(original, self.target, self.agents, outcome, *rest)
-            flaw = (yield from control(trials)) or Conclusion("futile", "")
-        if flaw.answer in ("chance", "unclear"):
-            return [_control("skipped", flaw.reason)]
-        if flaw.answer == "impossible":
-            trials, checks = None, [_control("skipped", flaw.reason)]
-        else:
-            checks = [_control("pass", "the unrepaired replay failed too")]
-        repairs = [each for each in self.repairs if each.steps]
-        if not self.repairs and isinstance(self.judge, JudgeSession) and self.judge.can_generate:
-            repairs, gaps = yield from propose(verdict, self.specs, self.judge)
-            checks += gaps
-        elif not self.repairs and trials:
-            checks.append(_gap(_NO_REPAIRS))
+            return [_check("control", "skipped", why) for why in (refusal, _NO_OUTCOME) if why]
+        if player is None:
+            control = _check("control", "skipped", refusal or _NO_TARGET)
+            return [control, *(yield from self._try_repairs(verdict, None))]
 
-        findings: dict[BoundRepair, Conclusion] = {}
-        for each in sorted(repairs, key=lambda each: first_step(each, verdict)):
-            if trials:
-                findings[each] = yield from compare([each], trials)
-                checks += checks_for([each], findings[each], verdict)
-            if not trials or findings[each].answer == "impossible":
-                checks += yield from self._assessed(each, verdict)
-        if trials and not any(found.answer == "mends" for found in findings.values()):
-            checks += yield from _together(findings, trials, verdict)
+        original = RecordedRun(verdict.run, player.agents)
+        trials = Trials(original, player, outcome, self.judge, self.budget)
+        flaw = yield from trials.control()
+        if flaw is None:
+            control = _check("control", "pass", "the unrepaired replay failed too")
+            return [control, *(yield from self._try_repairs(verdict, trials))]
+        checks = [_check("control", "skipped", flaw.reason)]
+        if flaw.answer == "impossible":
+            checks += yield from self._try_repairs(verdict, None)
         return checks
 
     def _outcome(self, verdict: Verdict) -> Outcome | None:
+        complaint = complaint_of(verdict.signals)
+        if not (complaint and isinstance(self.judge, JudgeSession)):
+            return self.outcome
         # An outcome that passed a run which the user disliked cannot tell if it is mended.
-        complaint = complaint_of(verdict) if isinstance(self.judge, JudgeSession) else ""
-        if complaint and (self.outcome is None or outcome_status(verdict.checks) == "pass"):
+        if self.outcome is None or outcome_status(verdict.checks) == "pass":
             return rubric_from(complaint)
         return self.outcome
 
-    def _assessed(self, each: BoundRepair, verdict: Verdict) -> Plan[list[Check]]:
-        if not (isinstance(self.judge, JudgeSession) and self.judge.can_generate):
+    def _try_repairs(self, verdict: Verdict, trials: Trials | None) -> Plan[list[Check]]:
+        """Return the checks on each repair. One that cannot be run is put to the judge."""
+        judge = None
+        if isinstance(self.judge, JudgeSession) and self.judge.can_generate:
+            judge = self.judge
+        repairs = [bound for bound in self.repairs if bound.steps]
+        checks: list[Check] = []
+        if not self.repairs and judge:
+            repairs, checks = yield from propose(verdict, self.specs, judge)
+        elif not self.repairs and trials:
+            checks.append(_check("repair", "skipped", _NO_REPAIRS))
+
+        conclusions: dict[BoundRepair, Conclusion] = {}
+        for bound in sorted(repairs, key=lambda bound: first_step(bound, verdict.run)):
+            if trials:
+                conclusions[bound] = yield from trials.compare([bound])
+                checks += checks_on([bound], conclusions[bound], verdict)
+            if judge and (trials is None or conclusions[bound].answer == "impossible"):
+                checks += yield from self._assessed(bound, verdict, judge)
+        if trials and all(conclusion.answer != "mends" for conclusion in conclusions.values()):
+            checks += yield from _together(conclusions, trials, verdict)
+        return checks
+
+    def _assessed(
+        self, bound: BoundRepair, verdict: Verdict, judge: JudgeSession
+    ) -> Plan[list[Check]]:
+        if bound.repair.kind == "function":  # The judge cannot be shown what it would do.
             return []
-        if each.repair.kind == "function":  # The judge cannot be shown what it would do.
-            return []
-        if replaces_result(each, verdict.run):
-            return checks_for([each], Conclusion("trivial", TRIVIAL), verdict)
+        if replaces_result(bound, verdict.run):
+            return checks_on([bound], TRIVIAL, verdict)
         rubric = self.outcome if isinstance(self.outcome, str) else None
-        value = Redaction(self.rules)(snapshot(each.repair.value))
-        opinion = yield from assess(each, value, verdict, rubric, self.judge)
-        return checks_for([each], opinion, verdict, source="model")
+        value = Redaction(self.rules)(snapshot(bound.repair.value))
+        opinion = yield from assess(bound, value, verdict, rubric, judge)
+        return checks_on([bound], opinion, verdict, source="model")
 
 
 def _together(
-    findings: Mapping[BoundRepair, Conclusion], trials: Trials, verdict: Verdict
+    conclusions: Mapping[BoundRepair, Conclusion], trials: Trials, verdict: Verdict
 ) -> Plan[list[Check]]:
-    """Tries one repair of each step at once, and then leaves out those that are not needed."""
-    usable = [each for each, found in findings.items() if found.answer == "futile"]
+    """Try one repair of each step at once."""
+
+    def with_answer(*answers: str) -> list[BoundRepair]:
+        return [bound for bound in conclusions if conclusions[bound].answer in answers]
+
+    pools = [with_answer("futile")]
     # A repair that failed for want of another may have stopped the replay or broken the run.
-    doubtful = [e for e, found in findings.items() if found.answer in ("unclear", "impossible")]
-    pools = [usable]
-    if doubtful and not trials.spent:
-        pools.append(usable + doubtful)
+    doubtful = with_answer("unclear", "impossible")
+    if doubtful and not trials.is_spent:
+        pools.append(pools[0] + doubtful)
     for pool in pools:
-        needed = _one_for_each_step(pool)
-        if len(needed) < 2:
+        repairs = _one_for_each_step(pool)
+        if len(repairs) < 2:
             continue
-        finding = yield from compare(needed, trials)
-        if finding.answer == "mends":
-            break
-        if trials.spent:
-            return checks_for(needed, finding, verdict) if finding.answer != "futile" else []
-    else:
-        return []
-    for each in needed[::-1]:
-        fewer = [other for other in needed if other is not each]
+        conclusion = yield from trials.compare(repairs)
+        if conclusion.answer == "mends":
+            return (yield from _without_the_needless(repairs, conclusion, trials, verdict))
+        if trials.is_spent:
+            return [] if conclusion.answer == "futile" else checks_on(repairs, conclusion, verdict)
+    return []
+
+
+def _without_the_needless(
+    needed: list[BoundRepair], conclusion: Conclusion, trials: Trials, verdict: Verdict
+) -> Plan[list[Check]]:
+    """Leave out each of some repairs that mend the run together, if the others do without it."""
+    for candidate in needed[::-1]:
+        fewer = [other for other in needed if other is not candidate]
         if len(fewer) > 1:
-            without = yield from compare(fewer, trials)
+            without = yield from trials.compare(fewer)
             if without.answer == "mends":
-                needed, finding = fewer, without
-            elif without.answer == "unclear" and trials.spent:
-                return checks_for(needed, without, verdict)
-    return checks_for(needed, finding, verdict)
+                needed, conclusion = fewer, without
+            elif without.answer == "unclear" and trials.is_spent:
+                return checks_on(needed, without, verdict)
+    return checks_on(needed, conclusion, verdict)
 
 
 def _one_for_each_step(repairs: Sequence[BoundRepair]) -> list[BoundRepair]:
     chosen: list[BoundRepair] = []
     taken: set[tuple[int, bool]] = set()
-    for each in repairs:
-        places = {(step.index, each.repair.kind == "evidence") for step in each.steps}
+    for bound in repairs:
+        places = {(step.index, bound.repair.kind == "evidence") for step in bound.steps}
         if taken.isdisjoint(places):
-            chosen.append(each)
+            chosen.append(bound)
             taken |= places
     return chosen
 
 
-def _control(status: Literal["pass", "skipped"], reason: str) -> Check:
-    return Check(name="control", status=status, source="replay", method="control", reason=reason)
-
-
-def _gap(reason: str) -> Check:
-    return Check(name="repair", status="skipped", source="replay", method="repair", reason=reason)
+def _check(
+    name: Literal["control", "repair"], status: Literal["pass", "skipped"], reason: str
+) -> Check:
+    return Check(name=name, status=status, source="replay", method=name, reason=reason)

@@ -11,7 +11,7 @@ from typing import Any
 from culpable._model import Run, Step
 from culpable._model.snapshot import snapshot
 from culpable._model.text import one_line, quoted
-from culpable._recording.callee import callee_around, callee_of, describe, name_of
+from culpable._recording.callee import callee_around, describe, name_of
 from culpable._recording.recording import Call
 from culpable._recording.shared_state import SELF
 from culpable._recording.signature import Signature, plain_function
@@ -51,7 +51,7 @@ class CallOverrides:
         If it returns nothing and changes one thing, a mapping is laid over that instead.
         """
         function, args, kwargs = self.call
-        if _is_generator(self._function):
+        if is_generator(self._function):
             return self.replacing(recorded, value)
         is_update = recorded.output is None and len(recorded.changed) == 1
         declared = Any if is_update else self._return_type()
@@ -163,7 +163,7 @@ class CallOverrides:
 
     def _return_type(self) -> Any:
         declared, plain = self._signature.annotation("return"), plain_function(self._function)
-        if _is_generator(self._function):
+        if is_generator(self._function):
             items = typing.get_args(declared)
             declared = list[items[0]] if items else Any  # type: ignore[valid-type]
         contract = self.step.spec.returns
@@ -184,11 +184,6 @@ def overrides_of(step: OpenStep, call: Call) -> CallOverrides:
 def is_async(function: Callable[..., Any]) -> bool:
     plain = plain_function(inspect.unwrap(function))
     return inspect.iscoroutinefunction(plain) or inspect.isasyncgenfunction(plain)
-
-
-def undecorated(function: Any) -> Callable[..., Any]:
-    """`function` without its `@agent`, which would make a second step of its call."""
-    return function.__wrapped__ if callee_of(function) else function  # type: ignore[no-any-return]
 
 
 def returning(call: Call, value: object) -> Call:
@@ -213,7 +208,7 @@ def _is_coroutine(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(plain_function(inspect.unwrap(function)))
 
 
-def _is_generator(function: Callable[..., Any]) -> bool:
+def is_generator(function: Callable[..., Any]) -> bool:
     plain = plain_function(function)
     return inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain)
 

@@ -1,23 +1,24 @@
 """The judge's part in a replay: it proposes repairs, and assesses those that cannot be run."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from culpable._attribution.rule.replay_evidence import last_writers
 from culpable._contracts.breach import SAVED
 from culpable._contracts.spec import Spec
 from culpable._evidence.judging.prompt import RECORDED_TEXT, delimited
-from culpable._evidence.judging.session import JudgeSession, NoAnswer
+from culpable._evidence.judging.session import JudgeSession, NoAnswer, Request
 from culpable._evidence.judging.truncate import cut
 from culpable._evidence.questions import Questions
-from culpable._model import Check, Json, Step, Verdict
+from culpable._model import Check, Json, Signal, Step, Verdict
 from culpable._model.errors import summary_of
 from culpable._model.methods import traits_of
 from culpable._model.signals import comments_in
 from culpable._model.text import error_text, shortened
 from culpable._model.values.marks import marks_in
 from culpable._model.values.messages import fingerprint, without_metadata
-from culpable._replay.comparison import Conclusion, replaces_result
+from culpable._replay.blame import accused_steps
 from culpable._replay.repair import BoundRepair, Repair
+from culpable._replay.trials import Conclusion
 from culpable._runtime.plans import Plan
 
 _SUSPECTS = 5
@@ -42,11 +43,13 @@ would remain, and otherwise "unsure".
 {RECORDED_TEXT}"""
 
 
-def complaint_of(verdict: Verdict) -> str:
-    return shortened(comments_in(verdict.signals), 2000)
+def complaint_of(signals: Sequence[Signal]) -> str:
+    """Return the user's comments, as a judge is shown them."""
+    return shortened(comments_in(signals), 2000)
 
 
 def rubric_from(complaint: str) -> str:
+    """Return the rubric for the result of a rerun, when only a user found the first one bad."""
     return (
         "A user complained about an earlier result for this request. This result passes only if "
         "it answers the request and gives no ground for the same complaint, which is:\n"
@@ -57,47 +60,53 @@ def rubric_from(complaint: str) -> str:
 def propose(
     verdict: Verdict, specs: Sequence[Spec | None], judge: JudgeSession
 ) -> Plan[tuple[list[BoundRepair], list[Check]]]:
-    """Repairs for the top suspects, and a gap for each that is of no use."""
+    """Return the judge's repairs for the top suspects, and a gap for each that is of no use."""
     steps = _worth_repairing(verdict)
     judge.renew()
     replies = yield from judge.generate(
-        lambda room: [_request(step, specs[step.index], verdict, room) for step in steps]
+        lambda room: [_request(step, specs[step.index] or Spec(), verdict, room) for step in steps]
     )
     repairs, gaps = [], []
     for step, reply in zip(steps, replies, strict=True):
-        made = reply if isinstance(reply, NoAnswer) else _repair_in(reply, step, specs[step.index])
-        if isinstance(made, NoAnswer):
-            fields: dict[str, Any] = {"name": "repair", "method": "repair", "source": "model"}
-            reason = f"no repair was proposed: {made.reason}"
-            gaps.append(Check(**fields, status="skipped", step=step.index, reason=reason))
-        elif made:
-            repairs.append(BoundRepair(made, (step,), proposed=True))
+        repair = _repair_in(reply, step, specs[step.index] or Spec())
+        if isinstance(repair, NoAnswer):
+            gaps.append(
+                Check(
+                    name="repair",
+                    method="repair",
+                    source="model",
+                    status="skipped",
+                    step=step.index,
+                    reason=f"no repair was proposed: {repair.reason}",
+                )
+            )
+        elif repair:
+            repairs.append(BoundRepair(repair, (step,), proposed=True))
     return repairs, gaps
 
 
 def _worth_repairing(verdict: Verdict) -> list[Step]:
     run = verdict.run
-    accused = [cause.step for cause in (verdict.cause, *verdict.secondary) if cause]
     excused = {cause.step for cause in verdict.bystanders}
-    ranked = dict.fromkeys([*accused, *(each.step for each in verdict.suspects)])
-    steps = (run.steps[index] for index in ranked if index is not None and index not in excused)
-    return [
-        step
-        for step in steps
+    writers = last_writers(run)
+    steps = []
+    for index in dict.fromkeys([*accused_steps(verdict), *(s.step for s in verdict.suspects)]):
+        if index is None or index in excused:
+            continue
+        step = run.steps[index]
         # What a tool returns is a fact about the world, which a judge could only make up.
-        if step.kind in ("agent", "router")
-        and step.ending in ("returned", "raised", "refused")
-        and (
-            _routes(step) or not replaces_result(BoundRepair(Repair.output(0, None), (step,)), run)
-        )
-    ][:_SUSPECTS]
+        is_agents_work = step.kind in ("agent", "router")
+        has_ended = step.ending in ("returned", "raised", "refused")
+        if is_agents_work and has_ended and (_chose_a_route(step) or index not in writers):
+            steps.append(step)
+    return steps[:_SUSPECTS]
 
 
-def _routes(step: Step) -> bool:
+def _chose_a_route(step: Step) -> bool:
     return len(step.routes) > 1 and (step.kind == "router" or bool(step.goto and not step.output))
 
 
-def _request(step: Step, spec: Spec | None, verdict: Verdict, room: int) -> tuple[str, Json]:
+def _request(step: Step, spec: Spec, verdict: Verdict, room: int) -> Request:
     charges = [
         check.reason
         for check in verdict.checks
@@ -107,24 +116,24 @@ def _request(step: Step, spec: Spec | None, verdict: Verdict, room: int) -> tupl
         {"tool": call.agent, "input": call.input, "output": call.error or call.output}
         for call in Questions(verdict.run).calls_of(step)
     ]
-    answer = "route" if _routes(step) else "output"
+    if _chose_a_route(step):
+        answer, given = "route", list(step.goto)
+        shape = {"type": "string", "enum": list(step.routes)}
+    else:
+        answer, given = "output", step.output
+        shape = _shape_of_output(step, spec, verdict)
     parts = {
         "agent": step.agent,
-        "rubric": spec and spec.rubric,
-        "reference": spec.reference if spec and isinstance(spec.reference, str) else None,
+        "rubric": spec.rubric,
+        "reference": spec.reference if isinstance(spec.reference, str) else None,
         "input": step.input,
         "tool calls": calls or None,
-        answer: list(step.goto) if _routes(step) else step.output,
+        answer: given,
         "error": step.error,
         "agents that exist": (step.role == "router" and verdict.run.agents) or None,
         "failed checks": charges or None,
-        "complaint of the user": complaint_of(verdict) or None,
+        "complaint of the user": complaint_of(verdict.signals) or None,
     }
-    shape = (
-        {"type": "string", "enum": list(step.routes)}
-        if _routes(step)
-        else _shape(step, spec, verdict)
-    )
     return _prompt(_PROPOSE.replace("{answer}", answer), parts, room), _object({answer: shape})
 
 
@@ -135,14 +144,14 @@ def _prompt(task: str, parts: dict[str, Json], room: int) -> str:
     return "\n\n".join([task, *(f"The {name}:\n{delimited(name, data)}" for name, data in blocks)])
 
 
-def _shape(step: Step, spec: Spec | None, verdict: Verdict) -> Json:
-    if spec and spec.returns:
+def _shape_of_output(step: Step, spec: Spec, verdict: Verdict) -> Json:
+    if spec.returns:
         try:
             return dict(spec.returns.schema())
         except Exception:  # A type with no JSON Schema. The contract is still applied afterwards.
             return {}
     # Its form may be the very thing that is wrong.
-    if any(c.step == step.index and c.problems for c in verdict.checks):
+    if any(check.step == step.index and check.problems for check in verdict.checks):
         return {"type": "object"} if isinstance(step.output, dict) else {}
     return _shape_of(without_metadata(step.output))
 
@@ -168,9 +177,11 @@ def _object(fields: dict[str, Json]) -> Json:
     return schema | {"properties": fields}
 
 
-def _repair_in(reply: Json, step: Step, spec: Spec | None) -> Repair | NoAnswer | None:
-    """`None` if the judge would change nothing."""
-    if _routes(step):
+def _repair_in(reply: Json, step: Step, spec: Spec) -> Repair | NoAnswer | None:
+    """Return the repair in the judge's reply, or `None` if it would change nothing."""
+    if isinstance(reply, NoAnswer):
+        return reply
+    if _chose_a_route(step):
         return None if step.goto == (reply["route"],) else Repair.route(step.index, reply["route"])
     value = reply["output"]
     if fingerprint(value) == fingerprint(step.output):
@@ -178,7 +189,7 @@ def _repair_in(reply: Json, step: Step, spec: Spec | None) -> Repair | NoAnswer 
     if marks_in(value):
         return NoAnswer("the judge's output holds a value that was cut or redacted")
     try:
-        breaches = spec.returns.examine(value, SAVED).breaches if spec and spec.returns else []
+        breaches = spec.returns.examine(value, SAVED).breaches if spec.returns else []
     except Exception as error:
         return NoAnswer(f"the contract raised {error_text(error)}")
     if breaches:
@@ -188,11 +199,10 @@ def _repair_in(reply: Json, step: Step, spec: Spec | None) -> Repair | NoAnswer 
 
 
 def assess(
-    each: BoundRepair, value: Json, verdict: Verdict, rubric: str | None, judge: JudgeSession
+    bound: BoundRepair, value: Json, verdict: Verdict, rubric: str | None, judge: JudgeSession
 ) -> Plan[Conclusion]:
-    """The judge's opinion of a repair. `value` is the repair's, with nothing left to hide."""
+    """Return the judge's opinion of a repair. `value` is the repair's, already redacted."""
     run = verdict.run
-    change = {"change": str(each), "steps": [step.index for step in each.steps]}
     parts = {
         "request": run.input,
         "steps": [
@@ -202,9 +212,9 @@ def assess(
         ],
         "result": run.error or run.output,
         "failure": verdict.symptom,
-        "complaint of the user": complaint_of(verdict) or None,
+        "complaint of the user": complaint_of(verdict.signals) or None,
         "standard for a good result": rubric,
-        "change": change | {"value": value},
+        "change": {"change": str(bound), "steps": [s.index for s in bound.steps], "value": value},
     }
     schema = _object(
         {"reason": {"type": "string"}, "mends": {"type": "string", "enum": ["yes", "no", "unsure"]}}

@@ -1,25 +1,40 @@
-"""Which recorded step a step of a replay corresponds to."""
+"""A recorded run as its replays see it, and which of its steps each of theirs corresponds to."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from culpable._contracts.spec import Spec, named
+from culpable._contracts.spec import Spec
 from culpable._model import Run, Step
-from culpable._model.run import is_tool, label_of, names_of_step
+from culpable._model.run import is_tool, label_of
 from culpable._model.values.changes import keys_in
 from culpable._model.values.messages import fingerprint
+from culpable._replay.declaration import Danger, danger_in, spec_for
+from culpable._replay.escapes import escape_during
+
+
+class _Search(NamedTuple):
+    """What a recorded step must have, to match."""
+
+    label: str
+    input: str | None
+    """The fingerprint of its input, or `None` for any."""
+    parent: int | None = -1
+    """The index of its parent, `None` for no parent, or -1 for any."""
 
 
 class RecordedRun:
-    """A recorded run, indexed for any number of replays."""
+    """A recorded run, indexed for any number of replays. `agents` are today's specs."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, agents: Mapping[str, Spec]) -> None:
         self.run = run
-        self._has_changes = any(step.changed for step in run.steps)
+        self.escape = escape_during(run, agents)
+        """The last action that ran outside the run while that went on."""
         self.children: dict[int | None, list[Step]] = defaultdict(list)
+        self.candidates: dict[_Search, list[Step]] = defaultdict(list)
+        self._agents = agents
+        self._has_changes = any(step.changed for step in run.steps)
         self._by_name: dict[str, list[Step]] = defaultdict(list)
-        self._alike: dict[Hashable, list[Step]] = defaultdict(list)
         for step in run.steps:
             self.children[step.parent].append(step)
             if step.ending == "paused":  # It ran again, from its start, on the resume.
@@ -27,49 +42,40 @@ class RecordedRun:
             for name in {step.label, step.agent, *step.aliases}:
                 self._by_name[name].append(step)
             for given in (fingerprint(step.input), None):
-                self._alike[step.label, given].append(step)
-                self._alike[step.label, given, step.parent].append(step)
-
-    def named(self, names: Iterable[str]) -> list[Step]:
-        return next((self._by_name[name] for name in names if name in self._by_name), [])
+                self.candidates[_Search(step.label, given)].append(step)
+                self.candidates[_Search(step.label, given, step.parent)].append(step)
 
     def calls_like(self, step: Step) -> list[Step]:
-        """Returns the recorded calls of a step's agent, also from before it became a method."""
-        names = (step.agent, *step.aliases)
-        if step.owner and (found := self.named(label_of(name, step.owner) for name in names)):
-            return found
-        found = self.named(names)
-        is_renamed = len({each.owner for each in found}) == 1
-        return found if is_renamed else [each for each in found if not each.owner]
+        """Return the recorded calls of a step's agent, also from before it became a method."""
+        names = [step.agent, *step.aliases]
+        if step.owner:
+            calls = self._calls_under_first([label_of(name, step.owner) for name in names])
+            if calls:
+                return calls
+        calls = self._calls_under_first(names)
+        if len({call.owner for call in calls}) == 1:  # Its class may have been renamed.
+            return calls
+        return [call for call in calls if not call.owner]
 
-    def danger_of(
-        self, step: Step, agents: Mapping[str, Spec]
-    ) -> Literal["effects", "tool"] | None:
-        """Returns why a step must not run again, or `None` if it may.
+    def _calls_under_first(self, names: list[str]) -> list[Step]:
+        return next((self._by_name[name] for name in names if name in self._by_name), [])
 
-        The record, today's code and `agents` can each mark it as having effects.
-        """
-        given = named(agents, *names_of_step(step)) or Spec()
-        steps = (step, *self.calls_like(step)[:1])
-        effects = [given.effects, *(each.effects for each in steps)]
-        if True in effects:
-            return "effects"
-        if False not in effects and (given.role == "tool" or any(map(is_tool, steps))):
-            return "tool"
-        return None
+    def danger_of(self, step: Step) -> Danger | None:
+        """Return why a step must not run again. Today's code, `agents` or the record can say so."""
+        return danger_in(step, spec_for(step, self._agents), *self.calls_like(step)[:1])
 
     def shares_state(self, step: Step) -> bool:
         """Whether a step or one within it changed state, or one within it read state."""
         waiting = [step]
         while waiting:
-            each = waiting.pop()
-            if each.changed or (each is not step and each.state and self._has_changes):
+            inner = waiting.pop()
+            if inner.changed or (inner is not step and inner.state and self._has_changes):
                 return True
-            waiting += self.children.get(each.index, ())
+            waiting += self.children.get(inner.index, ())
         return False
 
-    def needs_changes_of(self, step: Step) -> Step | None:
-        """The later agent, if any, that was seen to use what a step changed in place."""
+    def reader_of_changes(self, step: Step) -> Step | None:
+        """Return the later agent, if any, that was seen to use what a step changed in place."""
         written = {*(step.changed or ()), *(key for key, _ in keys_in(step.changed))}
         if not written:
             return None
@@ -80,18 +86,13 @@ class RecordedRun:
                 return reader
         return None
 
-    def alike(self, key: Hashable) -> list[Step]:
-        """By agent, the fingerprint of the input or `None` for any, and perhaps by parent too."""
-        return self._alike.get(key, [])
-
 
 class Match(NamedTuple):
     """The recorded step, if any, that a step of a replay corresponds to."""
 
     step: Step | None
-    same: bool = False
-    """It had the same input."""
-    again: bool = False
+    has_same_input: bool = False
+    is_repeat: bool = False
     """An earlier step of the replay has already stood for it."""
 
 
@@ -100,27 +101,38 @@ class Matcher:
 
     def __init__(self, original: RecordedRun) -> None:
         self._original = original
-        self._exactly: set[int] = set()
-        self._at_all: set[int] = set()
-        self._left: dict[Hashable, Iterator[Step]] = {}
+        self._taken_by_input: set[int] = set()
+        self._taken: set[int] = set()
+        self._unseen: dict[_Search, Iterator[Step]] = {}
 
     def match(self, step: Step, parent: Step | None) -> Match:
-        """`parent` is the recorded step that this one's parent stands for."""
-        steps = self._original.calls_like(step)
-        if not steps:
+        """Return the match of `step`, whose parent stands for the recorded step `parent`."""
+        calls = self._original.calls_like(step)
+        if not calls:
             return Match(None)
-        name, given, under = steps[0].label, fingerprint(step.input), parent and parent.index
-        for wanted, taken in ((given, self._exactly), (None, self._at_all)):
-            for key in ((name, wanted, under), (name, wanted)):
-                left = self._left.setdefault(key, iter(self._original.alike(key)))
-                if found := next((each for each in left if each.index not in taken), None):
-                    taken.add(found.index)
-                    self._at_all.add(found.index)
-                    return Match(found, same=wanted is not None)
-            if wanted and (equal := self._original.alike((name, wanted))):
-                return Match(equal[-1], same=True, again=True)
-        return Match(steps[-1], again=True)
+        by_input = _Search(calls[0].label, fingerprint(step.input))
+        found = self._first_free(by_input, parent, self._taken_by_input)
+        if found:
+            self.take(found)
+            return Match(found, has_same_input=True)
+        equal = self._original.candidates[by_input]
+        if equal:
+            return Match(equal[-1], has_same_input=True, is_repeat=True)
+        found = self._first_free(by_input._replace(input=None), parent, self._taken)
+        if found:
+            self._taken.add(found.index)
+            return Match(found)
+        return Match(calls[-1], is_repeat=True)
 
-    def take(self, step: Step) -> None:
-        self._exactly.add(step.index)
-        self._at_all.add(step.index)
+    def take(self, recorded: Step) -> None:
+        """Note that a step of the replay stands for this one, with the same input."""
+        self._taken_by_input.add(recorded.index)
+        self._taken.add(recorded.index)
+
+    def _first_free(self, search: _Search, parent: Step | None, taken: set[int]) -> Step | None:
+        """Return the first candidate that is not taken, and one under `parent` if there is one."""
+        for key in (search._replace(parent=parent.index if parent else None), search):
+            for step in self._unseen.setdefault(key, iter(self._original.candidates[key])):
+                if step.index not in taken:
+                    return step
+        return None

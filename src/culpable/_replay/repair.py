@@ -1,6 +1,6 @@
 """What to change in a replay."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,7 +36,7 @@ class Repair:
 
     @classmethod
     def output(cls, agent: str | int, value: object) -> "Repair":
-        """Returns a repair that replaces the agent's output with `value`.
+        """Return a repair that replaces the agent's output with `value`.
 
         A node keeps its `goto`, unless `value` is a `Command`. A step that writes in place still
         runs first. If it returns nothing, a mapping in `value` is laid over the argument or the
@@ -53,7 +53,7 @@ class Repair:
 
     @classmethod
     def evidence(cls, agent: str | int, fields: Mapping[str, object]) -> "Repair":
-        """Returns a repair of the agent's input. If it mends the run, the producer is at fault.
+        """Return a repair of the agent's input. If it mends the run, the producer is at fault.
 
         Args:
             agent: An agent's name, or a step's index.
@@ -68,7 +68,7 @@ class Repair:
 
     @classmethod
     def route(cls, agent: str | int, to: str) -> "Repair":
-        """Returns a repair that sends the run to `to` after the agent.
+        """Return a repair that sends the run to `to` after the agent.
 
         A graph goes to `to` and nowhere else. A function returns `to`, or has it put in the field
         that named its route.
@@ -86,7 +86,7 @@ class Repair:
 
     @classmethod
     def remove(cls, agent: str | int) -> "Repair":
-        """Returns a repair that skips the agent.
+        """Return a repair that skips the agent.
 
         A node then writes nothing, and a function returns its input.
 
@@ -100,7 +100,7 @@ class Repair:
 
     @classmethod
     def function(cls, agent: str | int, function: Callable[..., object]) -> "Repair":
-        """Returns a repair that runs `function` in place of the agent, on the same arguments.
+        """Return a repair that runs `function` in place of the agent, on the same arguments.
 
         It is held to the agent's contracts and checks. In place of an agent with `effects=True`,
         it runs only if it has `effects=False` itself.
@@ -139,35 +139,36 @@ class BoundRepair:
             return f"running {name_of(repair.value)} in place of {name}"
         if repair.kind == "remove":
             return f"removing {name}"
-        return f"replacing the output of {name}" + " with the judge's" * self.proposed
+        if self.proposed:
+            return f"replacing the output of {name} with the judge's"
+        return f"replacing the output of {name}"
 
 
-def bound_repairs(
-    repairs: Iterable[Repair], run: Run, agents: Mapping[str, Spec]
-) -> list[BoundRepair]:
-    """Raises on an unknown name. An agent that exists and did not run has no steps."""
-    return [BoundRepair(each, _steps_of(each, run, agents)) for each in repairs]
-
-
-def _steps_of(repair: Repair, run: Run, agents: Mapping[str, Spec]) -> tuple[Step, ...]:
-    if not isinstance(repair, Repair):
-        raise TypeError(f"repairs takes Repair records, not a {type(repair).__name__}")
+def bind(repair: Repair, run: Run, agents: Mapping[str, Spec]) -> BoundRepair:
+    """Return a repair with its steps, which are none if its agent exists and did not run."""
+    require_repair(repair)
     target = repair.agent
     if isinstance(target, int):
         if not 0 <= target < len(run.steps):
             raise ValueError(f"No step {target} to repair: the run has {len(run.steps)} steps")
-        return (run.steps[target],)
+        return BoundRepair(repair, (run.steps[target],))
     steps = steps_named(target, run, agents)
     if not (steps or target in agents or target in run.agents):
         known = (*run.agents, *(step.label for step in run.steps))
         raise ValueError(unknown_name("agent", target, known, "in this run"))
-    return steps
+    return BoundRepair(repair, steps)
 
 
-def steps_named(target: str, run: Run, agents: Mapping[str, Spec]) -> tuple[Step, ...]:
-    spec = agents.get(target)
-    steps = tuple(step for step in run.steps if target in names_of_step(step))
-    if spec and not any(step.owner for step in steps):
-        names = {target, spec.name, *spec.aliases}
-        steps = tuple(s for s in run.steps if names.intersection((s.agent, *s.aliases)))
-    return steps
+def require_repair(given: object) -> None:
+    if not isinstance(given, Repair):
+        raise TypeError(f"repairs takes Repair records, not a {type(given).__name__}")
+
+
+def steps_named(name: str, run: Run, agents: Mapping[str, Spec]) -> tuple[Step, ...]:
+    """Return the calls of the agent that a user means by `name`, also under its other names."""
+    spec = agents.get(name)
+    steps = tuple(step for step in run.steps if name in names_of_step(step))
+    if spec is None or any(step.owner for step in steps):
+        return steps
+    names = {name, spec.name, *spec.aliases}
+    return tuple(step for step in run.steps if names.intersection((step.agent, *step.aliases)))

@@ -1,7 +1,7 @@
 """What each step of a replay does: run, repeat its record, take a repair, or stop the replay."""
 
 import functools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from culpable._contracts.spec import Spec, spec_of
@@ -11,14 +11,15 @@ from culpable._model.run import names_of_step
 from culpable._model.text import error_text, quoted
 from culpable._model.values.marks import marks_in
 from culpable._model.values.messages import fingerprint
-from culpable._recording.outside import OutsideCall
+from culpable._recording.callee import callee_of
 from culpable._recording.recording import Call, Recording
 from culpable._recording.step import OpenStep
+from culpable._replay.declaration import Danger
 from culpable._replay.escapes import refusal
-from culpable._replay.overrides import CallOverrides, instead, overrides_of, undecorated
+from culpable._replay.overrides import CallOverrides, instead, overrides_of
 from culpable._replay.rebuild import Unusable, error_from
 from culpable._replay.recorded_run import Match, Matcher, RecordedRun
-from culpable._replay.repair import BoundRepair
+from culpable._replay.repair import BoundRepair, Repair
 from culpable._runtime.forks import new_lock
 
 _SPARE_STEPS = 200
@@ -61,35 +62,31 @@ class ReplayLog:
     withheld: set[int] = field(default_factory=set)
     """The replay's own steps that were kept from running."""
     repeated: set[int] = field(default_factory=set)
+    """The recorded steps that gave their record, although they could have run."""
     lent: dict[int, tuple[object, set[int]]] = field(default_factory=dict)
-    """By identity, each object handed to steps that did not run, and those steps."""
+    """By identity, each object handed to repeated steps, and those steps."""
     distrusted: set[int] = field(default_factory=set)
     """Steps that seem to have done more than their output says, such as change an argument."""
 
-    def find_changed(self, value: object) -> None:
-        self.distrusted |= self.lent.get(id(value), (None, set()))[1]
+    def distrust_holders_of(self, value: object) -> None:
+        """Distrust the repeated steps that were handed `value`, which is not as it was recorded."""
+        if id(value) in self.lent:
+            self.distrusted |= self.lent[id(value)][1]
 
 
 class Steering:
-    """The intercept of one replay."""
+    """Is told of each step that a replay is about to run, and says what to call instead."""
 
-    def __init__(
-        self,
-        original: RecordedRun,
-        agents: Mapping[str, Spec],
-        setup: Setup,
-        escape: OutsideCall | None = None,
-    ) -> None:
-        """`escape` is the last action that ran outside the original run while that went on."""
+    def __init__(self, original: RecordedRun, setup: Setup) -> None:
+        self.original = original
+        self.setup = setup
         self.log = ReplayLog()
-        self.runs_every_step = len(setup.afresh) == len(original.run.steps)
-        self._escape = escape
-        self._original, self._agents, self._setup = original, agents, setup
         self._matcher = Matcher(original)
         self._stands_for: dict[OpenStep | None, Step | None] = {}
         self._replaced: dict[OpenStep, BoundRepair] = {}
+        """The steps in which a repair's function runs."""
         self._lock = new_lock()
-        repaired = [step for each in setup.repairs for step in each.steps]
+        repaired = [step for bound in setup.repairs for step in bound.steps]
         self._around_repairs = {
             outer.index for step in repaired for outer in ancestors(original.run, step.index)
         }
@@ -109,59 +106,99 @@ class Steering:
             raise Stopped(self.log.stopped)
 
     def _steer(self, step: OpenStep, call: Call) -> Call:
-        run, log, overrides = self._original.run, self.log, overrides_of(step, call)
+        run = self.original.run
+        overrides = overrides_of(step, call)
         if len(self._stands_for) > 10 * len(run.steps) + _SPARE_STEPS:
             raise Unusable(f"the replay had taken {len(self._stands_for):,} steps without ending")
         match = self._matcher.match(step.record, self._stands_for.get(step.parent))
         recorded = self._stands_for[step] = match.step
-        if recorded and not match.same:
-            # Whoever routed here may have sent something along, which is not on record.
-            log.distrusted.update(each for each in recorded.after if run.steps[each].goto)
-            for argument in _containers_in(call):
-                log.find_changed(argument)
+        if recorded and not match.has_same_input:
+            self._distrust_sources_of(recorded, call)
+
         replacement = None
-        for each in self._repairs_for(step, match):
-            log.applied.add(each)
-            repair = each.repair
-            if repair.kind == "function":
-                replacement = each
-                continue
-            if repair.kind == "output":
-                if recorded and recorded.changed and not self._danger(step):
-                    return overrides.amending(recorded, repair.value)
-                return overrides.replacing(recorded, repair.value)
-            if repair.kind == "remove":
-                return overrides.removing(recorded)
-            if repair.kind == "evidence":
-                overrides.overlay(repair.value)
-                match = self._rematched(step.record, match)
-            elif routed := overrides.routing(recorded, repair.value, run):
-                return routed
-        if not replacement and not hasattr(call[0], "culpable_cannot_act"):
-            if danger := self._danger(step):
-                log.withheld.add(step.record.index)
+        for bound in self._repairs_for(step, match):
+            self.log.applied.add(bound)
+            if bound.repair.kind == "function":
+                replacement = bound
+            elif bound.repair.kind == "evidence":
+                overrides.overlay(bound.repair.value)
+                is_same = recorded is not None and _is_equal(step.record.input, recorded.input)
+                match = match._replace(has_same_input=is_same)
+            elif repaired := self._repaired(overrides, bound.repair, recorded):
+                return repaired
+        if replacement:
+            self._admit(step, recorded)
+            return self._replaced_by(replacement, overrides)
+
+        if not hasattr(call[0], "culpable_cannot_act"):
+            danger = self.original.danger_of(step.record)
+            if danger:
+                self.log.withheld.add(step.record.index)
                 return self._withheld(overrides, match, danger)
-            if skipped := self._skipped(overrides, match):
+            skipped = self._skipped(overrides, match)
+            if skipped:
                 return skipped
-        if self._setup.frozen and not (recorded and recorded.index in self._around_repairs):
+        self._admit(step, recorded)
+        return overrides.call
+
+    def _distrust_sources_of(self, recorded: Step, call: Call) -> None:
+        """Distrust the steps that may be why a call's input differs from the recorded one."""
+        # Whoever routed here may have sent something along, which is not on record.
+        steps = self.original.run.steps
+        self.log.distrusted.update(index for index in recorded.after if steps[index].goto)
+        for argument in _containers_in(call):
+            self.log.distrust_holders_of(argument)
+
+    def _admit(self, step: OpenStep, recorded: Step | None) -> None:
+        """Note that code will really run in a step. Raise `Unusable` if none may."""
+        if self.setup.frozen and not (recorded and recorded.index in self._around_repairs):
             raise Unusable("a step would have to run")
         if step.instance is not None:
-            log.find_changed(step.instance)
-        if self._escape and recorded and (recorded.started_at or 0) <= self._escape.at:
-            raise Unusable(refusal(self._escape))
-        log.ran.append(recorded)
-        return self._in_its_place(overrides, replacement) if replacement else overrides.call
+            self.log.distrust_holders_of(step.instance)
+        escape = self.original.escape
+        if escape and recorded and (recorded.started_at or 0) <= escape.at:
+            raise Unusable(refusal(escape))
+        self.log.ran.append(recorded)
 
-    def _in_its_place(self, overrides: CallOverrides, each: BoundRepair) -> Call:
-        step, own = overrides.step, spec_of(each.repair.value)
-        danger, effects = self._danger(step), own.effects if own else None
+    def _repairs_for(self, step: OpenStep, match: Match) -> list[BoundRepair]:
+        """Return the repairs of a step, but for any whose function it is called from."""
+        under_way = set()
+        outer = step.parent
+        while outer is not None and self._replaced:
+            under_way.add(self._replaced.get(outer))
+            outer = outer.parent
+        return [
+            bound
+            for bound in self.setup.repairs
+            if bound not in under_way and _is_meant_for(bound, step.record, match)
+        ]
+
+    def _repaired(
+        self, overrides: CallOverrides, repair: Repair, recorded: Step | None
+    ) -> Call | None:
+        """Return the call that gives a repair's result, or `None` if the step has work to do."""
+        if repair.kind == "remove":
+            return overrides.removing(recorded)
+        if repair.kind == "route":
+            return overrides.routing(recorded, repair.value, self.original.run)
+        if recorded and recorded.changed and not self.original.danger_of(overrides.step.record):
+            return overrides.amending(recorded, repair.value)
+        return overrides.replacing(recorded, repair.value)
+
+    def _replaced_by(self, bound: BoundRepair, overrides: CallOverrides) -> Call:
+        """Return the call of a repair's function."""
+        step, function = overrides.step, bound.repair.value
+        danger = self.original.danger_of(step.record)
+        effects = (spec_of(function) or Spec()).effects
         if effects or (danger == "effects" and effects is None):
             raise Unusable(
                 "which has effects, the repair's function may have them too; "
                 "use Repair.output or, if it acts on nothing, decorate it with agent(effects=False)"
             )
-        self._replaced[step] = each
-        call, args, kwargs = overrides.calling(undecorated(each.repair.value))
+        self._replaced[step] = bound
+        if callee_of(function):  # Its own `@agent` would make a second step of the call.
+            function = function.__wrapped__
+        call, args, kwargs = overrides.calling(function)
         # The function may build on the agent by calling it. That call is part of this step, unless
         # it must be held back.
         absorbs = None if danger else overrides.decorator()
@@ -172,71 +209,38 @@ class Steering:
 
         return run, args, kwargs
 
-    def _repairs_for(self, opened: OpenStep, match: Match) -> list[BoundRepair]:
-        step, around, outer = opened.record, set(), opened.parent
-        while outer is not None and self._replaced:
-            around.add(self._replaced.get(outer))
-            outer = outer.parent
-
-        def applies(each: BoundRepair) -> bool:
-            if each in around:
-                return False
-            if not each.steps:  # Only today's code reaches this agent.
-                return each.repair.agent in names_of_step(step)
-            if isinstance(each.repair.agent, int):
-                return match.step is each.steps[0] and not match.again
-            if step.owner and each.steps[0].owner:
-                return any(match.step and match.step.label == s.label for s in each.steps)
-            return each.steps[0].agent in (step.agent, *step.aliases)
-
-        return list(filter(applies, self._setup.repairs))
-
-    def _rematched(self, step: Step, match: Match) -> Match:
-        same = match.step is not None and fingerprint(step.input) == fingerprint(match.step.input)
-        return match._replace(same=same)
-
-    def _danger(self, step: OpenStep) -> str | None:
-        return self._original.danger_of(step.record, self._agents)
-
-    def _withheld(self, overrides: CallOverrides, match: Match, danger: str) -> Call:
-        """Returns the call that stands in for a step which must not run."""
+    def _withheld(self, overrides: CallOverrides, match: Match, danger: Danger) -> Call:
+        """Return the call that stands in for a step which must not run."""
         step, recorded = overrides.step.record, match.step
         # Two objects with no JSON form look alike. Once a repair is in play they need not be.
         is_opaque = marks_in(step.input) - {"redacted"} and self.log.applied
-        is_same = match.same and not is_opaque
-        if recorded and is_same and recorded.ending == "raised":
-            error = error_from(recorded.error or "")
-
-            def raise_again() -> None:
-                raise error
-
-            return instead(overrides.call, raise_again)
-        if recorded and is_same and recorded.ending == "refused" and not _has_output(recorded):
-            return instead(overrides.call, functools.partial(self._stop_unless_refused, step))
-        if not match.same and self._setup.answers_new_input and not _has_output(recorded):
-            recorded = next(filter(_has_output, self._original.calls_like(step)), None)
-        may_stand_in = danger == "effects" or (self._setup.answers_new_input and not match.same)
-        if recorded and _has_output(recorded) and (is_same or may_stand_in):
-            if reader := self._original.needs_changes_of(recorded):
-                raise Unusable(
-                    f"which a replay does not run, the state that {reader.label} needs is not "
-                    "written; move that write into a step of its own or, if it acts on nothing "
-                    "else, give it effects=False"
-                )
-            if not is_same:
-                self.log.stale.add(recorded.agent)
-            return self._repeated(overrides, recorded)
-        self.log.unanswered = step.label
-        given = quoted(step.input)
-        if danger == "effects":
-            raise Unusable(f"which has effects, there is no recorded output to use for {given}")
-        raise Unusable(
-            f"a tool, there is no recorded output for this input, {given}; answer for it with "
-            "Repair.output or, if it only reads, give it effects=False so that it may run"
-        )
+        is_same = match.has_same_input and not is_opaque
+        if recorded and is_same and not _has_output(recorded):
+            if recorded.ending == "raised":
+                error = error_from(recorded.error or "")
+                return instead(overrides.call, functools.partial(_raise, error))
+            if recorded.ending == "refused":
+                return instead(overrides.call, functools.partial(self._stop_unless_refused, step))
+        takes_any_answer = self.setup.answers_new_input and not match.has_same_input
+        if takes_any_answer and recorded and not _has_output(recorded):
+            recorded = next(filter(_has_output, self.original.calls_like(step)), None)
+        may_stand_in = is_same or takes_any_answer or danger == "effects"
+        if not (recorded and _has_output(recorded) and may_stand_in):
+            self.log.unanswered = step.label
+            raise Unusable(_why_unanswered(step, danger))
+        reader = self.original.reader_of_changes(recorded)
+        if reader:
+            raise Unusable(
+                f"which a replay does not run, the state that {reader.label} needs is not "
+                "written; move that write into a step of its own or, if it acts on nothing "
+                "else, give it effects=False"
+            )
+        if not is_same:
+            self.log.stale.add(recorded.agent)
+        return self._repeated(overrides, recorded)
 
     def _stop_unless_refused(self, step: Step) -> None:
-        """Stands for a tool whose schema refused this call. It is reached if today's does not."""
+        """Stand for a tool whose schema refused this call. It is reached if today's does not."""
         self.log.unanswered = step.label
         self.log.stopped = self.log.stopped or (
             f"at {step.label}, there is no recorded output, since its schema had refused this call"
@@ -244,31 +248,30 @@ class Steering:
         raise Stopped(self.log.stopped)
 
     def _skipped(self, overrides: CallOverrides, match: Match) -> Call | None:
-        recorded, setup = match.step, self._setup
-        if not (recorded and _has_output(recorded)) or recorded.index in self._around_repairs:
+        """Return the call that repeats the record of a step which need not run, or else `None`."""
+        step, recorded = overrides.step, match.step
+        if recorded is None or not _has_output(recorded):
             return None
-        if self._original.shares_state(recorded):
+        if recorded.index in self._around_repairs or self.original.shares_state(recorded):
             return None
-        if setup.frozen:
-            return self._repeated(overrides, _passing_on(recorded, overrides.step.record.input))
-        if not match.same or match.again or recorded.index in setup.afresh:
+        if self.setup.frozen:
+            return self._repeated(overrides, _passing_on(recorded, step.record.input))
+        if not match.has_same_input or match.is_repeat or recorded.index in self.setup.afresh:
             return None
         if marks_in([recorded.input, recorded.state]) or not overrides.can_skip(recorded):
             return None
-        if recorded.state and fingerprint(recorded.state) != fingerprint(
-            overrides.step.record.state
-        ):
+        if recorded.state and not _is_equal(recorded.state, step.record.state):
             return None
         try:
             skipped = self._repeated(overrides, recorded)
         except Unusable:
             return None
         self.log.repeated.add(recorded.index)
-        # An object on `self` that is no plain data may hold what a method was run for.
-        instance = overrides.step.instance
-        may_write = instance is not None
-        for argument in (*_containers_in(overrides.call), *[instance] * may_write):
-            self.log.lent.setdefault(id(argument), (argument, set()))[1].add(recorded.index)
+        lent = list(_containers_in(overrides.call))
+        if step.instance is not None:  # It may hold what a method was run for, in no plain data.
+            lent.append(step.instance)
+        for value in lent:
+            self.log.lent.setdefault(id(value), (value, set()))[1].add(recorded.index)
         return skipped
 
     def _repeated(self, overrides: CallOverrides, recorded: Step) -> Call:
@@ -277,8 +280,8 @@ class Steering:
         return call
 
     def _copy_children(self, parent: OpenStep, recorded: Step) -> None:
-        """An outcome may ask which tools were called, so a repeated step keeps its calls."""
-        for child in self._original.children.get(recorded.index, ()):
+        """Record a repeated step's calls again, since an outcome may ask which were made."""
+        for child in self.original.children.get(recorded.index, ()):
             self._matcher.take(child)
             spec = Spec(name=child.agent)
             step = OpenStep(
@@ -289,20 +292,21 @@ class Steering:
 
 
 def note_missing(recording: Recording, reason: str) -> None:
-    """Notes that the replay of `recording` used something that is not on record."""
+    """Note that the replay of `recording` used something that is not on record."""
     log = _steering_of(recording).log
     log.missing = log.missing or reason
 
 
 def note_stand_in(recording: Recording, reason: str) -> None:
-    """Notes that a replay was given a stand-in for a value, which a new error may be due to."""
+    """Note that a replay was given a stand-in for a value, which a new error may be due to."""
     log = _steering_of(recording).log
     log.stand_in = log.stand_in or reason
 
 
 def runs_every_step(recording: Recording) -> bool:
-    """Returns whether a replay repeats no record but those of the steps that it holds back."""
-    return _steering_of(recording).runs_every_step
+    """Whether a replay repeats no record but those of the steps that it holds back."""
+    steering = _steering_of(recording)
+    return len(steering.setup.afresh) == len(steering.original.run.steps)
 
 
 def _steering_of(recording: Recording) -> Steering:
@@ -310,25 +314,53 @@ def _steering_of(recording: Recording) -> Steering:
     return recording.replay.steer
 
 
+def _is_meant_for(bound: BoundRepair, step: Step, match: Match) -> bool:
+    """Whether a repair applies to this step of a replay."""
+    if not bound.steps:  # Only today's code reaches this agent.
+        return bound.repair.agent in names_of_step(step)
+    if isinstance(bound.repair.agent, int):
+        return match.step is bound.steps[0] and not match.is_repeat
+    if step.owner and bound.steps[0].owner:
+        return match.step is not None and match.step.label in (call.label for call in bound.steps)
+    return bound.steps[0].agent in (step.agent, *step.aliases)
+
+
+def _why_unanswered(step: Step, danger: Danger) -> str:
+    given = quoted(step.input)
+    if danger == "effects":
+        return f"which has effects, there is no recorded output to use for {given}"
+    return (
+        f"a tool, there is no recorded output for this input, {given}; answer for it with "
+        "Repair.output or, if it only reads, give it effects=False so that it may run"
+    )
+
+
 def _containers_in(call: Call) -> Iterator[object]:
-    """The arguments, and the values of a state, that a step could change in place."""
-    for argument in (*call[1], *call[2].values()):
+    """Yield the arguments, and the values of a state, that a step could change in place."""
+    _, args, kwargs = call
+    for argument in (*args, *kwargs.values()):
         values = [argument]
         if isinstance(argument, dict):
             values += argument.values()
-        for each in values:
-            if not isinstance(each, str | int | float | tuple | None):
-                yield each
+        for value in values:
+            if not isinstance(value, str | int | float | tuple | None):
+                yield value
 
 
-def _has_output(step: Step | None) -> bool:
-    if step is None:
-        return False
+def _is_equal(one: Json, other: Json) -> bool:
+    return fingerprint(one) == fingerprint(other)
+
+
+def _has_output(step: Step) -> bool:
     return step.ending == "returned" or (step.ending == "refused" and step.output is not None)
 
 
+def _raise(error: Exception) -> None:
+    raise error
+
+
 def _passing_on(recorded: Step, given: Json) -> Step:
-    """`recorded`, with whatever it had copied from its input copied from `given` instead."""
+    """Return `recorded`, with whatever it had copied from its input copied from `given` instead."""
     old, output = recorded.input, recorded.output
     copies = [(old, given)]
     if isinstance(old, dict) and isinstance(given, dict):

@@ -6,10 +6,11 @@ from typing import Any, Protocol
 
 from culpable._model import Run, Step
 from culpable._model.frameworks import is_runnable
+from culpable._recording.callee import describe, name_of
 from culpable._recording.recording import Recording
-from culpable._recording.signature import plain_function
 from culpable._recording.step import standing_at, start_of
 from culpable._replay.differences import joined
+from culpable._replay.overrides import is_generator
 from culpable._replay.rebuild import Unusable, arguments_for
 from culpable._replay.steering import note_stand_in
 
@@ -26,10 +27,10 @@ class ReplayTarget(Protocol):
     """The names of its agents, as far as they are known without running it."""
 
     def play(self, run: Run, recording: Recording) -> Any:
-        """Run the application on `run.input`. Gives its output, or an awaitable of that."""
+        """Run the application on `run.input`. Return its output, or an awaitable of that."""
 
     def check_route(self, step: Step, to: str) -> None:
-        """Raises `ValueError` if it is known that there is no such place to go."""
+        """Raise `ValueError` if it is known that there is no such place to go."""
 
 
 class FunctionTarget:
@@ -40,16 +41,19 @@ class FunctionTarget:
 
     def __init__(self, pipeline: Callable[..., Any]) -> None:
         self._pipeline = pipeline
+        self.name = name_of(pipeline)
+        _, signature, _ = describe(pipeline)
+        self.takes_one_input = signature.lone is not None
         self.is_async = inspect.iscoroutinefunction(pipeline)
-        plain = plain_function(pipeline)
-        self.is_stream = inspect.isgeneratorfunction(plain) or inspect.isasyncgenfunction(plain)
+        self.is_stream = is_generator(pipeline)
 
     def play(self, run: Run, recording: Recording) -> Any:
         try:
             args, kwargs = arguments_for(self._pipeline, run.input)
         except Unusable as error:
             raise Unusable(f"{error}; pass a function that supplies it") from None
-        if lost := _lost_types(run, (*args, *kwargs.values())):
+        lost = _lost_types(run, (*args, *kwargs.values()))
+        if lost:
             note_stand_in(
                 recording,
                 f"an argument was a {lost[0]}, and is on record only as JSON; "
@@ -68,19 +72,21 @@ class FunctionTarget:
 
 
 def owner_of(replay: object) -> object:
-    """The graph behind `app.invoke` or `app.ainvoke`."""
+    """Return the graph behind `app.invoke` or `app.ainvoke`, and anything else as it is."""
     return replay.__self__ if inspect.ismethod(replay) else replay
 
 
 def target_of(replay: object) -> ReplayTarget:
+    """Return the target for a watched graph or a function. Raise `TypeError` for all else."""
     owner = owner_of(replay)
-    if find := getattr(type(owner), "__culpable_target__", None):
+    find = getattr(type(owner), "__culpable_target__", None)
+    if find:
         target: ReplayTarget = find(owner)
         if owner is not replay:  # `app.invoke` or `app.ainvoke`, which says how to run it.
             target.is_async = inspect.iscoroutinefunction(replay)
         return target
     if is_runnable(replay) or not callable(replay):
-        hint = " Pass the graph that watch() returned." * is_runnable(replay)
+        hint = " Pass the graph that watch() returned." if is_runnable(replay) else ""
         raise TypeError(
             "replay takes a watched graph or the pipeline function, "
             f"not a {type(replay).__name__}.{hint}"
@@ -89,14 +95,14 @@ def target_of(replay: object) -> ReplayTarget:
 
 
 def _lost_types(run: Run, arguments: tuple[object, ...]) -> list[str]:
-    """Returns the classes that the recorded call had among its arguments, and this one has not."""
+    """Return the classes that the recorded call had among its arguments, and this one has not."""
     recorded = run.context.get("argument_types", ()) if isinstance(run.context, dict) else ()
-    given = {type(each).__name__ for each in arguments}
+    given = {type(argument).__name__ for argument in arguments}
     return [name for name in recorded if name not in given]
 
 
 def _as_recorded(chunks: list[Any], run: Run) -> Any:
-    """Returns a stream's chunks, as one text if the application had joined them for its run."""
+    """Return a stream's chunks, as one text if the application had joined them for its run."""
     return joined(chunks) if isinstance(run.output, str) else chunks
 
 

@@ -133,7 +133,7 @@ class GrowingCase:
 
 
 def _input_of(run: Run) -> str:
-    """Returns a hash that is equal for runs that began alike, in input, history and context."""
+    """Return a hash that is equal for runs that began alike, in input, history and context."""
     first_seen = None
     if run.steps and (run.thread is not None or run.input is None):
         first_seen = run.steps[0].input
@@ -165,19 +165,19 @@ def case_of(verdict: Verdict, expect: Literal["pass", "cause"]) -> Case:
 
 
 def own_checks(step: Step, checks: Iterable[Check]) -> list[Check]:
-    """Returns the checks on a step's own work. Those on handoffs concern the whole pipeline."""
+    """Return the checks on a step's own work. Those on handoffs concern the whole pipeline."""
     return [
         check for check in checks if check.step == step.index and traits_of(check).subject == "step"
     ]
 
 
 def cannot_run(step: Step) -> bool:
-    """Returns whether a case holds this step back."""
+    """Whether a case holds this step back."""
     return step.effects or (step.kind == "tool" and step.effects is not False)
 
 
 def raised(step: Step) -> bool:
-    """Returns whether the step raised an exception of its own."""
+    """Whether the step raised an exception of its own."""
     return step.ending == "raised" and step.error_from is None
 
 

@@ -60,7 +60,7 @@ def pytest_fixture_setup(fixturedef: "pytest.FixtureDef[Any]") -> Generator[None
     """Keep the application from running while one of our fixtures imports it."""
     if fixturedef.argname not in _FIXTURES:
         return (yield)
-    from culpable._replay.imports import only_importing
+    from culpable._replay.escapes import only_importing
 
     try:
         with only_importing(fixturedef.argname, stop=pytest.fail.Exception):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from culpable._attribution.rule import decide
-from culpable._contracts.spec import Spec, named, recorded_specs
+from culpable._contracts.spec import Spec, named
 from culpable._model import Cause, Check, Run, Step, Verdict, evolve
 from culpable._model.cause import labels_of
 from culpable._model.fingerprints import FAILED
@@ -15,7 +15,8 @@ from culpable._model.run import names_for, names_of_step
 from culpable._model.text import unknown_name
 from culpable._model.values.messages import fingerprint
 from culpable._monitor.monitor import Monitor
-from culpable._monitor.recheck import Rechecker, holder_of
+from culpable._monitor.verify.findings import holder_of
+from culpable._monitor.verify.recheck import Rechecker
 from culpable._recording.recording import Call
 from culpable._recording.step import OpenStep
 from culpable._replay.declaration import refusal_to_run
@@ -26,6 +27,7 @@ from culpable.testing._case import Case, Expectation, cannot_run, own_checks, ra
 
 _UNCHECKED = "could not be checked"
 _DONE = "the agent under test has ended"
+_RENAMED = "If it was renamed, give it aliases=[...] with its old name."
 _NO_PIPELINE = (
     f"{_UNCHECKED}: define a fixture named culpable_pipeline, which returns your watched graph "
     "or pipeline function"
@@ -33,14 +35,14 @@ _NO_PIPELINE = (
 
 
 class _Isolating(Steering):
-    """Earlier steps repeat their record, one step runs, and then the replay stops."""
+    """Steers a replay in which earlier steps repeat their record, one step runs, and it stops."""
 
-    def __init__(self, original: RecordedRun, agents: Mapping[str, Spec], target: Step) -> None:
+    def __init__(self, original: RecordedRun, target: Step) -> None:
         run = original.run
-        inside = [s.index for s in run.steps if target in ancestors(run, s.index)]
+        inside = [step.index for step in run.steps if target in ancestors(run, step.index)]
         around = [step.index for step in ancestors(run, target.index)]
         afresh = {target.index, *inside, *around}
-        super().__init__(original, agents, Setup(afresh=afresh, answers_new_input=True))
+        super().__init__(original, Setup(afresh=afresh, answers_new_input=True))
         self._target, self._input = target, fingerprint(target.input)
         self.found: OpenStep | None = None
         self.names: set[str] = set()
@@ -68,34 +70,35 @@ class CaseRunner:
     """Whether pytest was given `--replayable`."""
 
     def whole(self, run: Run) -> str | None:
-        """Holds the whole pipeline to `run`, which is one of the case's inputs."""
+        """Hold the whole pipeline to `run`, which is one of the case's inputs."""
         return self._still_yields(run) if self.case.expect == "cause" else self._now_passes(run)
 
     def alone(self, expected: Expectation) -> str | None:
-        """Holds one agent to what it must do with its recorded input."""
+        """Hold one agent to what it must do with its recorded input."""
         step = self.case.run.steps[expected.step]
         if self.case.expect == "cause":
             unmatched = self._unmatched(step) if _had_standards(self.case.run, step.label) else None
             return unmatched or _held_to(expected, step, self._saved_verdict(self.case.run))
         if obstacle := self._obstacle(self.case.run):
             return obstacle
-        steering = _Isolating(RecordedRun(self.case.run), self.agents, step)
-        with self._rechecker.owning_the_process():
-            run = run_sync(self._rechecker.played(self.case.run, steering))
+        rechecker = self._rechecker
+        steering = _Isolating(RecordedRun(self.case.run, rechecker.agents), step)
+        with rechecker.owning_the_process():
+            run = run_sync(rechecker.play(steering))
         index = steering.found.index if steering.found else None
-        stopped = run if isinstance(run, str) else steering.log.stopped
-        if isinstance(run, str) or index is None or run.steps[index].ending == "cancelled":
-            return f"{_UNCHECKED}: {stopped or _never_reached(expected.agent, steering.names)}"
-        # Only this step's questions are worth a judge's time.
-        specs = [spec if at == index else None for at, spec in enumerate(recorded_specs(run))]
-        run = evolve(run, _specs=specs, ending="cancelled", error=None, error_from=None)
-        verdict = run_sync(self._rechecker.diagnosed(run, [run.steps[index]]))
-        found = (c for c in own_checks(step, self.case.run.checks) if c.status == "fail")
-        by_itself = raised(step) or any(traits_of(check).built_in for check in found)
+        if run is None or index is None or run.steps[index].ending == "cancelled":
+            why = steering.log.stopped or _never_reached(expected.agent, steering.names)
+            return f"{_UNCHECKED}: {why}"
+        run = evolve(run, ending="cancelled", error=None, error_from=None)
+        verdict = run_sync(rechecker.diagnose(run, [run.steps[index]]))
+        by_itself = raised(step) or any(
+            check.status == "fail" and traits_of(check).built_in
+            for check in own_checks(step, self.case.run.checks)
+        )
         return _held_to(expected, run.steps[index], verdict, needs_no_check=by_itself)
 
     def _obstacle(self, run: Run) -> str | None:
-        """Returns why the pipeline cannot be run, or `None` if it can."""
+        """Return why the pipeline cannot be run, or `None` if it can."""
         if self.pipeline is None:
             return _NO_PIPELINE
         if not self._rechecker.may_run:
@@ -106,9 +109,8 @@ class CaseRunner:
         if obstacle := self._obstacle(run):
             return obstacle
         case, before = self.case, decide(run, run.checks, run.signals)
-        if (
-            case.cause and before.status not in FAILED
-        ):  # Today's rule finds no fault, but the case did.
+        # Today's rule may find no fault where the case did.
+        if case.cause and before.status not in FAILED:
             cause = case.cause if run is case.run else None
             before = evolve(before, status="attributed", cause=cause)
         with self._rechecker.owning_the_process():
@@ -144,7 +146,7 @@ class CaseRunner:
         config = self.monitor._config
         if self.replayable:
             config = replace(config, replayable=True)
-        return Rechecker(config, self.pipeline, self.agents)
+        return Rechecker(config, self.pipeline, self.agents, {})
 
     def _saved_verdict(self, run: Run) -> Verdict:
         kept = tuple(check for check in run.checks if not _must_be_asked(check))
@@ -161,11 +163,8 @@ class CaseRunner:
         return f"{unknown_name('agent', step.label, self.agents, 'in culpable_agents')}. {_RENAMED}"
 
 
-_RENAMED = "If it was renamed, give it aliases=[...] with its old name."
-
-
 def _had_standards(run: Run, name: str) -> bool:
-    """An agent that only raised, or only produced, may never have had a spec."""
+    """Whether an agent had checks. One that only raised, or only produced, may have had no spec."""
     holders = (holder_of(check) for check in run.checks if traits_of(check).option)
     return any(index is not None and run.steps[index].label == name for index in holders)
 
@@ -200,9 +199,11 @@ def _must_be_asked(check: Check) -> bool:
 def _held_to(
     expected: Expectation, step: Step, verdict: Verdict, needs_no_check: bool = False
 ) -> str | None:
+    """`needs_no_check` says that the recorded failure was one which shows without any check."""
     checks = own_checks(step, verdict.checks)
     failures = [check.reason for check in checks if check.status == "fail"]
-    failures += [step.error] if step.error and step.ending == "raised" else []
+    if step.error and step.ending == "raised":
+        failures.append(step.error)
     if failures:
         return None if expected.expect == "fail" else f"{step.label} fails: {'; '.join(failures)}"
     if unanswered := [check.reason for check in checks if not check.answered]:
