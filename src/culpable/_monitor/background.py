@@ -1,6 +1,7 @@
 """A queue that finishes diagnoses in threads, off the request path."""
 
 import atexit
+import contextlib
 import os
 import threading
 import time
@@ -34,7 +35,7 @@ class Background:
 
     Example:
         if background.has_room():
-            verdict = background.submit(work).result()
+            verdict = background.submit(work, copy_context()).result()
     """
 
     def __init__(self, size: int, workers: int = _WORKERS) -> None:
@@ -58,17 +59,16 @@ class Background:
         _busy.discard(self)
 
     def has_room(self) -> bool:
+        """Whether fewer than `size` diagnoses are unfinished."""
         return len(self._unfinished) < self._size
 
-    def submit(self, work: Work[Any], context: Context | None = None) -> Future[Any]:
+    def submit(self, work: Work[Any], context: Context) -> Future[Any]:
         """Queue some work, and return its future result.
 
         Args:
             work: A plan that has begun.
             context: What it is finished in, where the log and `on_verdict` find their variables.
         """
-        if context is None:
-            context = Context()
         coming: Future[Any] = Future()
         with self._changed:
             self._queue.append((work, context, coming))
@@ -151,10 +151,8 @@ def _flush_at_exit() -> None:
     atexit.register(_flush_busy)
     # Earlier than atexit, while executors still take work. It is also all that a multiprocessing
     # child runs before it ends.
-    try:
+    with contextlib.suppress(AttributeError, RuntimeError):
         threading._register_atexit(_flush_busy)  # type: ignore[attr-defined]
-    except (AttributeError, RuntimeError):
-        return
 
 
 def _flush_busy() -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ from culpable._attribution.diagnosis import NO_JUDGE, DiagnosisInput
 from culpable._attribution.diagnosis.detect import Normal
 from culpable._attribution.diagnosis.specs import Specs, with_expected
 from culpable._attribution.diagnosis.weights import Weights
-from culpable._contracts.spec import Expected, Outcome, Overlay
+from culpable._contracts.spec import Expected, Outcome, Overlay, Spec
 from culpable._model import Run, Signal
 from culpable._model.snapshot.redaction import Redaction, Rule
 from culpable._model.verdict import with_earlier_turns
@@ -87,31 +87,33 @@ class MonitorConfig:
     def diagnosis_input(
         self, run: Run, specs: Specs, redaction: Redaction | None, signals: Sequence[Signal] = ()
     ) -> DiagnosisInput:
-        run = with_expected(run, specs, self.expected)
-        run = self.on_its_thread(run)
-        judge = NO_JUDGE if self.judge is None else self.session(self.judge)
+        """Return what this monitor diagnoses a run with. `specs` has one for each step."""
         return DiagnosisInput(
-            run,
+            self.on_its_thread(with_expected(run, specs, self.expected)),
             specs,
             self.weights,
             self.outcome,
-            judge,
+            NO_JUDGE if self.judge is None else self.session(self.judge),
             signals,
-            True,
-            redaction,
-            self.deadline or DEADLINE,
+            redaction=redaction,
+            deadline=self.deadline or DEADLINE,
             baseline=self.baseline,
             review=self.review,
             recent=self.store.recent if self.store else None,
         )
 
+    def warn_of_unmatched(self, run: Run, agents: Mapping[str, Spec]) -> None:
+        """Warn of each spec, in `agents` or the monitor's own, that matches no step of a run."""
+        self.publisher.blind_spots.warn_of_unmatched(agents, run)
+        if self.overlay:
+            self.publisher.blind_spots.warn_of_unmatched(self.overlay.agents, run)
+
     def on_its_thread(self, run: Run) -> Run:
         """Return the run, knowing where its earlier turns are stored."""
         if self.store is None or run.thread is None:
             return run
-        return with_earlier_turns(
-            run, functools.partial(self.store.turns_before, run.thread, run.id)
-        )
+        read_turns = functools.partial(self.store.turns_before, run.thread, run.id)
+        return with_earlier_turns(run, read_turns)
 
     def session(self, judge: "Judge") -> "JudgeSession":
         """Return a new session with the judge, for one run's questions."""
@@ -128,4 +130,5 @@ class MonitorConfig:
         return self.find_trace.of_run(run)
 
     def is_sampled(self) -> bool:
+        """Draw whether the next run is among those that are judged."""
         return self.sample >= 1 or _dice.random() < self.sample

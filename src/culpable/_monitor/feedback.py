@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections import OrderedDict
 from collections.abc import Sequence
+from contextvars import Context
 
 from culpable._attribution.diagnosis import DiagnosisInput
 from culpable._attribution.diagnosis.specs import reopened
@@ -22,6 +23,10 @@ from culpable._monitor.publish import diagnosis_of
 from culpable._recording.secrets import redaction_for
 from culpable._runtime.forks import new_reentrant_lock
 from culpable._runtime.plans import Batch, Plan, Work
+
+_MOST_THREADS = 10_000
+_MOST_WAITING = 1000
+_LOST = "a signal from a thread's next turn was not attached"
 
 
 def signals_from(rating: float | None, stars: int | None, comment: str | None) -> list[Signal]:
@@ -71,17 +76,18 @@ def add_signals(
     unsaved = redaction(tuple(signals))
     while True:
         all_signals = (*earlier.signals, *unsaved)
+        has_changed = functools.partial(_has_changed, earlier)
         try:
             if earlier.status == "paused" or (only_if_bad and not complaint_in(all_signals)):
-                unless = functools.partial(_has_changed, earlier)
-                return config.publisher.revised(with_signals(earlier, all_signals), unless)
+                return config.publisher.revised(with_signals(earlier, all_signals), has_changed)
             if unsaved and config.judge is not None and config.store is not None:
                 # A judge takes seconds, in which this process may die or the user rate again.
                 with contextlib.suppress(OSError):  # The write below reports a failure.
-                    unless = functools.partial(_has_changed, earlier)
-                    earlier = config.store.revise(_awaiting_judge(earlier, all_signals), unless)
+                    awaiting = _awaiting_judge(earlier, all_signals)
+                    earlier = config.store.revise(awaiting, has_changed)
                     unsaved = ()
-            verdict = yield from diagnosis_of(_input(config, earlier, all_signals, redaction))
+            given = _diagnosis_input(config, earlier, all_signals, redaction)
+            verdict = yield from diagnosis_of(given)
             unless = functools.partial(_has_more_than, verdict, earlier)
             verdict = config.publisher.revised(verdict, unless)
         except Superseded as news:
@@ -112,7 +118,7 @@ def _has_more_than(verdict: Verdict, earlier: Verdict, latest: Verdict) -> bool:
     )
 
 
-def _input(
+def _diagnosis_input(
     config: MonitorConfig, earlier: Verdict, signals: Sequence[Signal], redaction: Redaction
 ) -> DiagnosisInput:
     """Return what a stored run is diagnosed with, by a monitor that may not have made it."""
@@ -128,11 +134,6 @@ def _input(
     return given
 
 
-_THREADS = 10_000
-_WAITING = 1000
-_LOST = "a signal from a thread's next turn was not attached"
-
-
 class Conversations:
     """Compares each turn of a thread with the one before, and adds signals to that one."""
 
@@ -141,7 +142,7 @@ class Conversations:
         self._last: OrderedDict[tuple[str, str], UserTurn] = OrderedDict()
         """The last turn that this process saw, by the run's name and thread."""
         self._lock = new_reentrant_lock()
-        self.background = Background(_WAITING)
+        self.background = Background(_MOST_WAITING)
 
     def note(self, config: MonitorConfig, run: Run, thread: str) -> None:
         """Take note of a turn that has ended. The store is read and written in the background."""
@@ -152,7 +153,7 @@ class Conversations:
             return
         if self.background.has_room():
             plan = self._add_to_turn_before(config, run.name, thread, turn, last_seen, kinds)
-            self.background.submit(Work(plan))
+            self.background.submit(Work(plan), Context())
         else:
             config.publisher.losses.note(_LOST, "too many are waiting", run.id)
 
@@ -163,7 +164,7 @@ class Conversations:
         with self._lock:
             earlier = self._last.pop(key, None)
             self._last[key] = turn
-            if len(self._last) > _THREADS:
+            if len(self._last) > _MOST_THREADS:
                 self._last.popitem(last=False)
             if earlier is None or earlier.run_id == turn.run_id:
                 return None, []

@@ -2,24 +2,23 @@
 
 import asyncio
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from contextvars import copy_context
-from dataclasses import fields, replace
+from dataclasses import replace
 from types import TracebackType
 from typing import Any, TypeAlias
 
 from culpable._attribution.diagnosis import DiagnosisInput
 from culpable._contracts.spec import Spec, guarded_specs
-from culpable._model import Cost, Gap, Json, Run, Verdict, evolve
+from culpable._evidence.judging import NoAnswer
+from culpable._model import Cost, Gap, Json, Run, Verdict
 from culpable._model.errors import is_failure
 from culpable._model.metadata import bounded
 from culpable._model.record import copy_of
 from culpable._model.snapshot import identifier, snapshot
 from culpable._model.text import error_text
-from culpable._model.verdict import ComingVerdict
-from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
-from culpable._monitor.publish import HostTrace, Tracer
+from culpable._monitor.publish import Conclusion, Tracer
 from culpable._monitor.result import Result, attach_to
 from culpable._recording.outside import note_ended, note_open, note_start
 from culpable._recording.recording import Recording
@@ -35,7 +34,7 @@ _MOVED = (
     "if a server drives it as a generator, make that an async one"
 )
 
-_Conclusion: TypeAlias = Verdict | Work[Verdict]
+_VerdictOrWork: TypeAlias = Verdict | Work[Verdict]
 """A verdict, or the work that gives it once a judge or an async check has answered."""
 
 
@@ -58,18 +57,6 @@ class LiveRun:
         verdict = live.end(output)
     """
 
-    __slots__ = (
-        "_config",
-        "_in_store",
-        "_metadata",
-        "_name",
-        "_thread",
-        "_trace",
-        "has_looked_up",
-        "is_id_known",
-        "recording",
-    )
-
     def __init__(
         self,
         config: MonitorConfig,
@@ -83,48 +70,36 @@ class LiveRun:
         self._config = config
         self._name = snapshot(str(name))
         self._thread = None if thread is None else identifier(str(thread))
-        self._in_store = False
-        """Whether the store has this run already, as paused or pending."""
+        self._metadata: dict[str, Json] = {}
+        self._conclusion = Conclusion(config.publisher)
         self.has_looked_up = False
         """Whether `look_up_paused` has been called for it, so `resume` need not read the store."""
         self.is_id_known = False
         """Whether the application has read the run's id, and so may soon give feedback on it."""
-        self._trace: HostTrace | None = None
-        outer = position.get()
-        replay = outer.recording.replay if outer else None
-        if not replay:
-            note_start()
-        options = config.recording_options
-        if replay:
-            options = replace(options, store=None, off=False)
-        elif options.off and guarded_specs:
-            options = replace(options, off=False, only_guards=True)
-        if not (config.enabled or options.only_guards):
-            input = None
-        self.recording = recording = Recording(self._name, input, options, replay)
-        if not (options.off or options.only_guards):
-            note_open(recording)
+        self.recording = recording = _new_recording(config, self._name, input)
         if thread is not None:
             recording.set(thread=self._thread)
         if tags:
             recording.set(tags=_tags(tags))
-        self._metadata: dict[str, Json] = {}
         if metadata and not recording.off:
-            try:
-                self._metadata = bounded(metadata, recording.snapshot)
-                recording.set(metadata=self._metadata)
-            except Exception as error:  # Another thread may be changing it.
-                recording.add_fault("the metadata", error)
+            self._set_metadata(metadata)
         if config.store is not None and not recording.off:
             recording.set(pipeline=pipeline() if pipeline else None, monitor=config.reference())
-        if config.find_trace and config.enabled and not replay:
+        if config.find_trace and config.enabled and not recording.replay:
             self._join_trace(config.find_trace)
+
+    def _set_metadata(self, metadata: Mapping[str, object]) -> None:
+        try:
+            self._metadata = bounded(metadata, self.recording.snapshot)
+            self.recording.set(metadata=self._metadata)
+        except Exception as error:  # Another thread may be changing it.
+            self.recording.add_fault("the metadata", error)
 
     def _join_trace(self, find_trace: Tracer) -> None:
         """Note the application's current trace, which is to get the verdict."""
         try:
-            self._trace = find_trace()
-            self.recording.set(trace_id=self._trace.trace_id, span_id=self._trace.span_id)
+            self._conclusion.trace = trace = find_trace()
+            self.recording.set(trace_id=trace.trace_id, span_id=trace.span_id)
         except Exception as error:
             log_fault(self.recording.id, f"otel raised {error_text(error)}")
 
@@ -137,13 +112,15 @@ class LiveRun:
         """
         run = None
         if self._thread is not None and not self.recording.replay:
-            run = self._config.paused.take(self._name, self._thread, not self.has_looked_up)
+            if not self.has_looked_up:
+                self._config.paused.look_up(self._name, self._thread)
+            run = self._config.paused.take(self._name, self._thread)
         if run and run.agents and specs and specs.keys().isdisjoint(run.agents):
             run = None  # Another graph of the same name paused on this thread.
         if run:
             self.recording.resume(run, specs)
             self.recording.set(metadata=bounded(run.metadata | self._metadata, copy_of))
-            self._in_store = True
+            self._conclusion.is_stored = True
         elif required:
             self.recording.add_gap(
                 "the part of this run before it was resumed is out of reach; "
@@ -164,13 +141,12 @@ class LiveRun:
         """
         token = position.set(None)  # What a check calls is no step of an enclosing run.
         try:
-            run = self._freeze(output, error, paused)
-            if isinstance(run, Verdict):
-                return attach(run, error)
-            conclusion = self._conclude(run, error)
-            if isinstance(conclusion, Work):
-                conclusion = conclusion.finish()
-            return attach(conclusion, error)
+            stage: Run | _VerdictOrWork = self._freeze(output, error, paused)
+            if isinstance(stage, Run):
+                stage = self._conclude(stage, error)
+            if isinstance(stage, Work):
+                stage = stage.finish()
+            return attach(stage, error)
         finally:
             position.reset(token)
 
@@ -181,19 +157,17 @@ class LiveRun:
         outer = position.get()
         position.set(None)
         try:
-            run = self._freeze(output, error, paused)
-            if isinstance(run, Verdict):
-                return attach(run, error)
-            if self._needs_a_thread(error):
-                conclude = functools.partial(self._conclude, run, error, in_a_thread=True)
-                conclusion = await off_loop(conclude)
-            else:
-                conclusion = self._conclude(run, error)
+            stage: Run | _VerdictOrWork = self._freeze(output, error, paused)
+            if isinstance(stage, Run) and self._needs_a_thread(error):
+                conclude = functools.partial(self._conclude, stage, error, in_a_thread=True)
+                stage = await off_loop(conclude)
+            elif isinstance(stage, Run):
+                stage = self._conclude(stage, error)
         finally:
             position.set(outer)
-        if isinstance(conclusion, Work):
-            conclusion = await conclusion.afinish()
-        return attach(conclusion, error)
+        if isinstance(stage, Work):
+            stage = await stage.afinish()
+        return attach(stage, error)
 
     def _needs_a_thread(self, error: BaseException | None) -> bool:
         """Whether concluding the run may take long enough to hold up an event loop."""
@@ -233,7 +207,7 @@ class LiveRun:
 
     def _conclude(
         self, as_recorded: Run, error: BaseException | None, in_a_thread: bool = False
-    ) -> _Conclusion:
+    ) -> _VerdictOrWork:
         """Redact the run, and take its diagnosis as far as that goes without waiting."""
         config, recording = self._config, self.recording
         whole = None
@@ -246,50 +220,65 @@ class LiveRun:
         if recording.replay:
             recording.replay.inner_runs.append(run)
             return Verdict(status="unchecked", run=run)
-        if config.note_turn and self._thread is not None and not self._in_store:
-            config.note_turn(config, run, self._thread)
-        if run.ending == "paused":
-            return self._pause(run)
         if self._thread is not None:
-            config.paused.take(self._name, self._thread, search=False)  # A new turn supersedes it.
+            self._note_turn(run, self._thread)
+        if run.ending == "paused":
+            config.paused.keep(run)
+            return self._conclusion.store_as("paused", run)
         if config.overlay:
             config.publisher.blind_spots.warn_of_unmatched(config.overlay.agents, run)
 
         given = config.diagnosis_input(run, recording.specs, redaction)
-        if recording.guards:
-            _hand_over(recording.guards, given)
         given.sampled = config.is_sampled()
         given.whole = whole
-        plan = config.publisher.conclude(given, lambda: self._in_store, self._trace)
-        work = Work(plan, off_loop=in_a_thread)
-        if work.done:
-            # From a thread, the log event and `on_verdict` are still to come, on the caller's loop.
-            return work if in_a_thread else work.result
-        if config.background is not None:
-            return self._leave_to(config.background, work, run)
+        if recording.guards:
+            _hand_over(recording.guards, given)
+        work = Work(self._conclusion.plan(given), off_loop=in_a_thread)
+        if not work.done:
+            return self._while_judging(work, run, error)
+        # From a thread, the log event and `on_verdict` are still to come, on the caller's loop.
+        return work if in_a_thread else work.result
+
+    def _note_turn(self, run: Run, thread: str) -> None:
+        """Update what the monitor remembers of the run's thread."""
+        config = self._config
+        is_resumed = self._conclusion.is_stored
+        if config.note_turn and not is_resumed:
+            config.note_turn(config, run, thread)
+        if run.ending != "paused":
+            config.paused.take(self._name, thread)  # A new turn supersedes a paused one.
+
+    def _while_judging(
+        self, work: Work[Verdict], run: Run, error: BaseException | None
+    ) -> _VerdictOrWork:
+        """Return the work if the caller is to wait for it, and otherwise a verdict for now."""
+        if self._config.background is not None:
+            return self._conclusion.leave_to(self._config.background, work, run)
         if _was_stopped(error):  # Whoever cancelled it, or pressed Ctrl-C, is not kept waiting.
             return work.give_up("the run was cancelled")
         if self.is_id_known or run.aliases:
-            self._store_as_pending(run)  # A user may rate a streamed answer while it is judged.
+            # A user may rate a streamed answer while it is judged.
+            self._conclusion.store_as("pending", run)
         return work
 
-    def _pause(self, run: Run) -> Verdict:
-        self._config.paused.keep(run)
-        verdict = Verdict(status="paused", run=run, checks=run.checks)
-        return self._config.publisher.stored(verdict, self._in_store)
 
-    def _leave_to(self, background: Background, work: Work[Verdict], run: Run) -> Verdict:
-        """Store the run as pending, and have its diagnosis finished in the background."""
-        if not background.has_room():
-            return self._config.publisher.unjudged(work)
-        pending = self._store_as_pending(run)
-        return evolve(pending, _coming=ComingVerdict(background.submit(work, copy_context())))
-
-    def _store_as_pending(self, run: Run) -> Verdict:
-        pending = Verdict(status="pending", run=run, checks=run.checks)
-        pending = self._config.publisher.stored(pending, self._in_store)
-        self._in_store = True
-        return pending
+def _new_recording(config: MonitorConfig, name: str, input: object) -> Recording:
+    """Return the recording of a run that begins now, perhaps inside a replay."""
+    outer = position.get()
+    replay = outer.recording.replay if outer else None
+    options = config.recording_options
+    if replay:
+        options = replace(options, store=None, off=False)
+    else:
+        note_start()
+    if options.off and guarded_specs:
+        options = replace(options, off=False, only_guards=True)
+    if not (config.enabled or options.only_guards):
+        input = None
+    recording = Recording(name, input, options, replay)
+    if not (options.off or options.only_guards):
+        note_open(recording)
+    return recording
 
 
 def _hand_over(guards: RunGuards, given: DiagnosisInput) -> None:
@@ -299,12 +288,10 @@ def _hand_over(guards: RunGuards, given: DiagnosisInput) -> None:
         if spec and index in guards.checked:
             specs[index] = replace(spec, checks=())
     given.specs = specs
-
-    from culpable._evidence.judging.session import JudgeSession
-
-    if isinstance(given.judge, JudgeSession):
-        costs = [session.cost for session in guards.sessions]
-        totals = {each.name: sum(getattr(c, each.name) for c in costs) for each in fields(Cost)}
+    if not isinstance(given.judge, NoAnswer):
+        totals: Counter[str] = Counter()
+        for session in guards.sessions:
+            totals.update(session.cost.to_dict())
         given.judge.cost = Cost(**totals)
 
 

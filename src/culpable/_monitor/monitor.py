@@ -153,25 +153,17 @@ class Monitor:
         otel: bool = False,
         enabled: bool | None = None,
     ) -> None:
-        _require(
-            outcome is None or isinstance(outcome, str) or callable(outcome),
-            "outcome",
-            "a function of the run, or a rubric",
-        )
+        is_an_outcome = isinstance(outcome, str | None) or callable(outcome)
+        _require(is_an_outcome, "outcome", "a function of the run, or a rubric")
         _require(isinstance(replayable, bool | None), "replayable", "True or False")
         _require(on_verdict is None or callable(on_verdict), "on_verdict", "a function")
-        _require(weights is None or isinstance(weights, Weights), "weights", "a Weights")
+        _require(isinstance(weights, Weights | None), "weights", "a Weights")
         _require(isinstance(sample, int | float) and 0 <= sample <= 1, "sample", "from 0 to 1")
         _require(isinstance(background, int) and background >= 0, "background", "a bool or a size")
-        for name, number in (
-            ("record_limit", record_limit),
-            ("token_budget", token_budget),
-            ("concurrency", concurrency),
-            ("deadline", deadline),
-        ):
-            _require(
-                number is None or (isinstance(number, int | float) and number > 0), name, "above 0"
-            )
+        _require(_is_a_limit(record_limit), "record_limit", "above 0")
+        _require(_is_a_limit(token_budget), "token_budget", "above 0")
+        _require(_is_a_limit(concurrency), "concurrency", "above 0")
+        _require(_is_a_limit(deadline), "deadline", "above 0")
 
         if enabled is None:
             enabled = not settings.flag("DISABLED")
@@ -185,18 +177,20 @@ class Monitor:
             judge, baseline = None, None
 
         # Many programs have no store, no judge and no baseline, so those are imported late.
-        store = None
-        self._conversations = None
-        self._queues: list[Background] = []
-        """The queues of the span processors that use this monitor. `flush` waits for them."""
+        store, note_turn = None, None
+        judging = _queue_for(background)
+        self._queues = [judging] if judging else []
+        """What `flush` waits for, in order. A span processor puts its own queues first."""
         if record:
             from culpable._io.store.folder import Store
             from culpable._monitor.feedback import Conversations
 
             store = Store(record, record_limit)
-            self._conversations = Conversations(store)
+            conversations = Conversations(store)
+            note_turn = conversations.note
+            self._queues.append(conversations.background)
         self._config = MonitorConfig(
-            note_turn=self._conversations.note if self._conversations else None,
+            note_turn=note_turn,
             enabled=enabled,
             strict=strict,
             replayable=replayable,
@@ -215,15 +209,13 @@ class Monitor:
             deadline=deadline,
             sample=sample,
             token_budget=token_budget,
-            background=_queue_for(background),
+            background=judging,
             find_trace=plugins.load("tracer", "otel") if otel else None,
-            reference=functools.partial(
-                Home().reference, functools.partial(_is, weakref.ref(self))
-            ),
+            reference=_finder_of_name(self),
         )
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Result[T]:
-        """Calls `function` as one run, and returns its output with the verdict.
+        """Call `function` as one run, and return its output with the verdict.
 
         What the function raises propagates, with the verdict as a note on the exception.
 
@@ -256,7 +248,7 @@ class Monitor:
     async def arun(
         self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> Result[T]:
-        """Awaits `function` as one run, and returns its output with the verdict.
+        """Await `function` as one run, and return its output with the verdict.
 
         It takes the arguments of `run`, and never blocks the event loop. Sync checks, redaction
         and the store's writes run in a thread, with a copy of your context. Async checks, async
@@ -289,7 +281,7 @@ class Monitor:
         tags: Iterable[str] | Mapping[str, object] = (),
         metadata: Mapping[str, object] | None = None,
     ) -> RunContext:
-        """Returns a context manager whose block is one run. It works with `async with` too.
+        """Return a context manager whose block is one run. It works with `async with` too.
 
         Set `result.output` in the block, or the last step's output stands. `result.run_id` is
         there from the start of the block.
@@ -327,7 +319,7 @@ class Monitor:
         budget: int = 60,
         record: bool = False,
     ) -> Verdict:
-        """Returns a new verdict on a finished run. It is not logged.
+        """Return a new verdict on a finished run. It is not logged.
 
         Args:
             run: A live run, or one from `culpable.read`.
@@ -389,7 +381,7 @@ class Monitor:
         budget: int = 60,
         record: bool = False,
     ) -> Verdict:
-        """Returns a new verdict like `diagnose`, without blocking the event loop.
+        """Return a new verdict like `diagnose`, without blocking the event loop.
 
         Example:
             verdict = await monitor.adiagnose(result.run)
@@ -413,7 +405,7 @@ class Monitor:
         concurrency: int = 1,
         on_progress: Callable[[int, int | None], object] | None = None,
     ) -> "Verification":
-        """Runs recorded inputs on today's code, and returns what became of them.
+        """Run recorded inputs on today's code, and return what became of them.
 
         The application must be declared `replayable`. Tools and steps with `effects=True` give
         their recorded output. Nothing is logged or stored.
@@ -490,7 +482,7 @@ class Monitor:
         concurrency: int = 1,
         on_progress: Callable[[int, int | None], object] | None = None,
     ) -> "Verification":
-        """Runs recorded inputs like `verify`, without blocking the event loop.
+        """Run recorded inputs like `verify`, without blocking the event loop.
 
         An async pipeline runs on the caller's loop.
 
@@ -520,7 +512,7 @@ class Monitor:
         stars: int | None = None,
         comment: str | None = None,
     ) -> Verdict:
-        """Adds a user's feedback to a stored run, and returns the run's new verdict.
+        """Add a user's feedback to a stored run, and return the run's new verdict.
 
         Any process with the same store may call it. The verdict is logged and stored, and the old
         one is kept. A run takes feedback as soon as it has ended or paused, also while it is being
@@ -551,7 +543,7 @@ class Monitor:
         stars: int | None = None,
         comment: str | None = None,
     ) -> Verdict:
-        """Adds a user's feedback like `feedback`, without blocking the event loop.
+        """Add a user's feedback like `feedback`, without blocking the event loop.
 
         Example:
             verdict = await monitor.afeedback(run_id, stars=1)
@@ -561,7 +553,7 @@ class Monitor:
         return await run_async(feedback(self._config, run_id, signals_from(rating, stars, comment)))
 
     def find(self, run_id: str) -> Verdict | None:
-        """Returns the latest verdict on a stored run, or `None` if the store lacks that run.
+        """Return the latest verdict on a stored run, or `None` if the store lacks that run.
 
         Args:
             run_id: The run's id, or one of its aliases.
@@ -580,7 +572,7 @@ class Monitor:
         return evolve(verdict, run=self._config.on_its_thread(verdict.run))
 
     def flush(self, timeout: float | None = None) -> bool:
-        """Waits for background judging to end, and returns whether it has.
+        """Wait for background judging to end, and return whether it has.
 
         Args:
             timeout: The most seconds to wait. `None` is no limit.
@@ -589,26 +581,25 @@ class Monitor:
             if not monitor.flush(timeout=30):
                 print("Some verdicts are still pending.")
         """
-        turns = self._conversations.background if self._conversations else None
-        return flush_all(filter(None, (*self._queues, self._config.background, turns)), timeout)
+        return flush_all(tuple(self._queues), timeout)
 
 
 def monitor_of(pipeline: object) -> Monitor:
-    """Returns a watched graph's monitor, or a new one for any other pipeline."""
+    """Return a watched graph's monitor, or a new one for any other pipeline."""
     graph = pipeline.__self__ if inspect.ismethod(pipeline) else pipeline
     find = getattr(type(graph), "__culpable_monitor__", None)
     return find(graph) if find else Monitor()
 
 
 def leave_unmatched(monitor: Monitor, names: Iterable[str]) -> None:
-    """Keeps a monitor from warning that these names match no agent."""
+    """Keep a monitor from warning that these names match no agent."""
     monitor._config.publisher.blind_spots.settle(names)
 
 
 def _note_argument_types(
     recording: Recording, args: tuple[object, ...], kwargs: dict[str, object]
 ) -> None:
-    """Records the classes that JSON loses, so that a rerun knows when it lacks one."""
+    """Record the classes that JSON loses, so that a rerun knows when it lacks one."""
     names = []
     for argument in (*args, *kwargs.values()):
         if type(argument) not in _JSON_TYPES:
@@ -617,8 +608,10 @@ def _note_argument_types(
         recording.set(context={"argument_types": names})
 
 
-def _is(find_monitor: "weakref.ref[Monitor]", value: object) -> bool:
-    return value is not None and value is find_monitor()
+def _finder_of_name(monitor: Monitor) -> Callable[[], str | None]:
+    """Return a function that gives `module:name` of a monitor, and does not keep it alive."""
+    home, alive = Home(), weakref.ref(monitor)
+    return lambda: home.reference(lambda value: value is not None and value is alive())
 
 
 def _queue_for(background: bool | int) -> Background | None:
@@ -643,6 +636,10 @@ def _baseline(source: object) -> Normal | None:
     from culpable._scores import baseline_from
 
     return baseline_from(source)
+
+
+def _is_a_limit(value: object) -> bool:
+    return value is None or (isinstance(value, int | float) and value > 0)
 
 
 def _require(holds: bool, name: str, wanted: str) -> None:

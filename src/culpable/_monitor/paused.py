@@ -21,6 +21,7 @@ class PausedRuns:
         self._lock = new_reentrant_lock()
 
     def keep(self, run: Run) -> None:
+        """Remember a paused run, if it has a thread on which to resume it."""
         if run.thread is None:
             return
         with self._lock:
@@ -28,10 +29,8 @@ class PausedRuns:
             if len(self._paused) > _PAUSED_RUNS:
                 self._paused.popitem(last=False)
 
-    def take(self, name: str, thread: str, search: bool) -> Run | None:
-        """Remove and return the run that is paused on a thread. With `search`, read the store."""
-        if search:
-            self.look_up(name, thread)
+    def take(self, name: str, thread: str) -> Run | None:
+        """Remove and return the run that is paused on a thread, as far as this process knows."""
         with self._lock:
             return self._paused.pop((name, thread), None)
 
@@ -44,7 +43,7 @@ class PausedRuns:
             return
         kept = self._paused.get((name, thread))
         if kept is None or _progress(stored.run) > _progress(kept):
-            self.take(name, thread, search=False)
+            self.take(name, thread)
             if stored.status == "paused":
                 self.keep(stored.run)
 

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
 from contextvars import Context, copy_context
 from dataclasses import replace
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from culpable._attribution.diagnosis import DiagnosisInput, diagnose
 from culpable._attribution.diagnosis.specs import reopened
@@ -17,13 +17,17 @@ from culpable._model.methods import REQUIRES, traits_of
 from culpable._model.run import names_of_step
 from culpable._model.signals import added_up
 from culpable._model.text import error_text, shortened, unknown_name
-from culpable._model.verdict import Status
+from culpable._model.verdict import ComingVerdict, Status
+from culpable._monitor.background import Background
 from culpable._recording.callee import decorated_names
 from culpable._runtime.logs import Losses, log_fault, log_verdict
 from culpable._runtime.plans import ON_THE_CALLERS_LOOP, Batch, Plan, Work
 
 if TYPE_CHECKING:
     from culpable._io.store.folder import Store
+
+_MOST_REMEMBERED = 4096
+_QUEUE_IS_FULL = "the queue for background judging is full"
 
 
 class HostTrace(Protocol):
@@ -46,11 +50,8 @@ class Tracer(Protocol):
     def of_run(self, run: Run, /) -> HostTrace | None: ...
 
 
-_MOST_REMEMBERED = 4096
-
-
 class BlindSpots:
-    """What one monitor has already warned of, or has found to be in order."""
+    """Warns, once each, of a spec that matches nothing and of a check that crashes."""
 
     def __init__(self) -> None:
         self._settled: set[Hashable] = {WILDCARD}
@@ -74,8 +75,8 @@ class BlindSpots:
             if name in decorated and not difflib.get_close_matches(name, unclaimed, cutoff=0.85):
                 continue  # A function that this run did not call is a branch not taken.
             labels = {step.label for step in run.steps}.union(run.agents)
-            said = unknown_name("agent", name, labels, "has run, so its spec is unused")
-            log_fault(run.id, shortened(f"agents=: {said}", 500))
+            message = unknown_name("agent", name, labels, "has run, so its spec is unused")
+            log_fault(run.id, shortened(f"agents=: {message}", 500))
 
     def warn_of_crashes(self, verdict: Verdict) -> None:
         """Warn of each of the application's checks that raised."""
@@ -104,29 +105,10 @@ class Publisher:
     def __init__(
         self, store: "Store | None", on_verdict: Callable[[Verdict], object] | None
     ) -> None:
-        self.store = store
-        self.on_verdict = on_verdict
+        self._store = store
+        self._on_verdict = on_verdict
         self.blind_spots = BlindSpots()
         self.losses = Losses()
-
-    def conclude(
-        self, given: DiagnosisInput, is_in_store: Callable[[], bool], trace: HostTrace | None = None
-    ) -> Plan[Verdict]:
-        """Diagnose a run that has just ended, and then store and deliver its verdict.
-
-        Args:
-            given: The run, and what to diagnose it with.
-            is_in_store: Says, once there is a verdict, whether the run was stored as paused or
-                pending. If so, it may have had feedback since.
-            trace: The application's trace, which gets the verdict too.
-        """
-        verdict = yield from diagnosis_of(given)
-        if is_in_store():
-            verdict = yield from self.store_as_latest(verdict, given, weighed=())
-        else:
-            verdict = self.stored(verdict)
-        yield from self.deliver(verdict, trace)
-        return verdict
 
     def store_as_latest(
         self, verdict: Verdict, given: DiagnosisInput, weighed: tuple[Signal, ...]
@@ -140,9 +122,12 @@ class Publisher:
         """
         from culpable._io.store.folder import Superseded
 
+        def has_other_signals(latest: Verdict) -> bool:
+            return latest.signals != weighed
+
         while True:
             try:
-                return self.revised(verdict, unless=functools.partial(_has_other_signals, weighed))
+                return self.revised(verdict, unless=has_other_signals)
             except Superseded as news:
                 weighed = news.latest.signals
             stored = given.redaction(weighed) if given.redaction else weighed
@@ -152,39 +137,32 @@ class Publisher:
 
     def stored(self, verdict: Verdict, revised: bool = False) -> Verdict:
         """Call `Store.write`. The verdict that this returns has a gap if that failed."""
-        if self.store is None:
+        if self._store is None:
             return verdict
         try:
-            return self.store.write(verdict, revised)
+            return self._store.write(verdict, revised)
         except Exception as error:
-            return self._not_stored(verdict, self.store, error)
+            return self._not_stored(verdict, self._store, error)
 
     def revised(self, verdict: Verdict, unless: Callable[[Verdict], bool]) -> Verdict:
         """Call `Store.revise`. A failure is a gap, and only `Superseded` is raised."""
-        if self.store is None:
+        if self._store is None:
             return verdict
 
         from culpable._io.store.folder import Superseded
 
         try:
-            return self.store.revise(verdict, unless)
+            return self._store.revise(verdict, unless)
         except Superseded:
             raise
         except Exception as error:
-            return self._not_stored(verdict, self.store, error)
+            return self._not_stored(verdict, self._store, error)
 
     def _not_stored(self, verdict: Verdict, store: "Store", error: Exception) -> Verdict:
         why = error_text(error)
         self.losses.note(f"a run was not stored in {store.folder}", why, verdict.run.id)
         gap = Gap(name="record", reason=f"the run was not stored: {why}")
         return evolve(verdict, gaps=(*verdict.gaps, gap))
-
-    def unjudged(self, work: Work[Verdict]) -> Verdict:
-        """Finish a diagnosis without its judge, because the queue has no room for it."""
-        reason = "the queue for background judging is full"
-        verdict = work.give_up(reason)
-        self.losses.note("a run was not judged", reason, verdict.run.id)
-        return verdict
 
     def deliver(self, verdict: Verdict, trace: HostTrace | None = None) -> Plan[None]:
         """Log a verdict, put it on the application's trace, and pass it to `on_verdict`."""
@@ -193,9 +171,52 @@ class Publisher:
         if verdict.gaps:
             self.blind_spots.warn_of_crashes(verdict)
         if trace is not None:
-            yield from put_on_trace(verdict, trace)
-        if self.on_verdict is not None:
-            yield from _tell("on_verdict", self.on_verdict, verdict)
+            yield from _tell("otel", trace.report, verdict)
+        if self._on_verdict is not None:
+            yield from _tell("on_verdict", self._on_verdict, verdict)
+
+
+class Conclusion:
+    """Takes one run that has ended to its final verdict, which it stores and delivers.
+
+    Args:
+        publisher: Where the verdict goes.
+        trace: The application's trace, which gets the verdict too.
+    """
+
+    __slots__ = ("_publisher", "is_stored", "trace")
+
+    def __init__(self, publisher: Publisher, trace: HostTrace | None = None) -> None:
+        self._publisher = publisher
+        self.trace = trace
+        self.is_stored = False
+        """Whether the run was stored as paused or pending, and so may have had feedback since."""
+
+    def plan(self, given: DiagnosisInput) -> Plan[Verdict]:
+        """Diagnose the run, and then store and deliver its verdict."""
+        verdict = yield from diagnosis_of(given)
+        if self.is_stored:
+            verdict = yield from self._publisher.store_as_latest(verdict, given, weighed=())
+        else:
+            verdict = self._publisher.stored(verdict)
+        yield from self._publisher.deliver(verdict, self.trace)
+        return verdict
+
+    def store_as(self, status: Literal["paused", "pending"], run: Run) -> Verdict:
+        """Store the run before it has a final verdict, so that feedback can find it."""
+        verdict = Verdict(status=status, run=run, checks=run.checks)
+        verdict = self._publisher.stored(verdict, revised=self.is_stored)
+        self.is_stored = True
+        return verdict
+
+    def leave_to(self, background: Background, work: Work[Verdict], run: Run) -> Verdict:
+        """Have a `plan` that waits for its judge finished in the background, if there is room."""
+        if not background.has_room():
+            verdict = work.give_up(_QUEUE_IS_FULL)
+            self._publisher.losses.note("a run was not judged", _QUEUE_IS_FULL, run.id)
+            return verdict
+        pending = self.store_as("pending", run)
+        return evolve(pending, _coming=ComingVerdict(background.submit(work, copy_context())))
 
 
 def put_on_trace(verdict: Verdict, trace: HostTrace | None) -> Plan[None]:
@@ -213,10 +234,6 @@ def diagnosis_of(given: DiagnosisInput) -> Plan[Verdict]:
         gap = Gap(name="diagnosis", reason=f"a fault in culpable: {error_text(error)}")
         status: Status = "unchecked" if run.error is None else "unexplained"
         return Verdict(status=status, run=run, checks=run.checks, signals=signals, gaps=(gap,))
-
-
-def _has_other_signals(weighed: tuple[Signal, ...], latest: Verdict) -> bool:
-    return latest.signals != weighed
 
 
 def _tell(name: str, listener: Callable[[Verdict], object], verdict: Verdict) -> Plan[None]:

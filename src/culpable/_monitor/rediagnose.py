@@ -23,7 +23,7 @@ def rediagnose(
     replay: object,
     repairs: Any,
     budget: int,
-    record: bool = False,
+    record: bool,
 ) -> Plan[Verdict]:
     """Diagnose a finished run. The arguments are those of `Monitor.diagnose`.
 
@@ -35,21 +35,15 @@ def rediagnose(
     signals = tuple(signals)
     if not all(isinstance(each, Signal) for each in signals):
         raise TypeError("signals must be Signal records, such as Signal(kind='rating', value=0)")
-    latest = None
-    if record:
-        latest = _latest_stored(config, run)
-    weighed = latest.signals if latest else ()
+    weighed = _stored_signals(config, run) if record else ()
 
-    declared = _specs_declared_by(replay)
+    of_graph = specs_of(replay) if hasattr(type(replay), "__culpable_specs__") else {}
     named: dict[str, Spec] = {}
     if agents is not None:
-        named = dict(specs_of(agents))
+        named = specs_of(agents)
     elif not recorded_specs(run):
-        named = declared
-    overlaid = config.overlay.agents if config.overlay else {}
-    blind_spots = config.publisher.blind_spots
-    blind_spots.warn_of_unmatched(named, run)
-    blind_spots.warn_of_unmatched(overlaid, run)
+        named = of_graph
+    config.warn_of_unmatched(run, named)
 
     run, specs = reopened(run, named, config.overlay)
     redaction = redaction_for(run, signals, config.rules, config.store)
@@ -66,6 +60,7 @@ def rediagnose(
     if replay is not None or repairs:
         from culpable._replay import replaying
 
+        of_monitor = config.overlay.agents if config.overlay else {}
         given.replay = replaying(
             run,
             replay,
@@ -73,7 +68,7 @@ def rediagnose(
             budget=budget,
             specs=specs,
             # A tool that is not on record has no spec but the one that the graph was given.
-            agents={**overlaid, **declared, **named},
+            agents={**of_monitor, **of_graph, **named},
             outcome=config.outcome,
             judge=given.judge,
             strict=config.strict,
@@ -84,26 +79,20 @@ def rediagnose(
     if record:
         verdict = yield from config.publisher.store_as_latest(verdict, given, weighed)
         yield from put_on_trace(verdict, config.trace_of(verdict.run))
-    blind_spots.warn_of_crashes(verdict)
+    config.publisher.blind_spots.warn_of_crashes(verdict)
     return verdict
 
 
-def _latest_stored(config: MonitorConfig, run: Run) -> Verdict | None:
+def _stored_signals(config: MonitorConfig, run: Run) -> tuple[Signal, ...]:
     if config.store is None:
         raise InputError(
             "record=True keeps the verdict in the store, so it needs Monitor(record=...)"
         )
     try:
-        return config.store.latest(run.id)
+        latest = config.store.latest(run.id)
     except OSError:  # The write will meet it again, and make it a gap.
-        return None
-
-
-def _specs_declared_by(pipeline: object) -> dict[str, Spec]:
-    """Return the specs of a watched graph. Any other pipeline declares none."""
-    if hasattr(type(pipeline), "__culpable_specs__"):
-        return dict(specs_of(pipeline))
-    return {}
+        return ()
+    return latest.signals if latest else ()
 
 
 def _with_news(known: Sequence[Signal], given: Sequence[Signal]) -> tuple[Signal, ...]:

@@ -1,12 +1,14 @@
 """What a monitored run hands back: a `Result`, or an exception with the verdict attached."""
 
 import contextlib
-from typing import Generic, Self, TypeVar
+from typing import Generic, TypeVar
 
 from culpable._model import Run, Verdict
 from culpable._model.errors import is_failure
 
 T = TypeVar("T")
+
+_KEY = "__culpable_verdict__"
 
 
 class Result(Generic[T]):
@@ -53,9 +55,6 @@ class Result(Generic[T]):
         return f"Result(output={self.output!r}, verdict=<{status}>)"
 
 
-_KEY = "__culpable_verdict__"
-
-
 class _Note(str):
     """A text that carries a verdict.
 
@@ -64,11 +63,11 @@ class _Note(str):
 
     verdict: Verdict
 
-    @classmethod
-    def of(cls, verdict: Verdict, text: str) -> Self:
-        note = cls(text)
-        note.verdict = verdict
-        return note
+
+def _note(text: str, verdict: Verdict) -> _Note:
+    note = _Note(text)
+    note.verdict = verdict
+    return note
 
 
 def attach_to(error: BaseException, verdict: Verdict) -> None:
@@ -79,20 +78,9 @@ def attach_to(error: BaseException, verdict: Verdict) -> None:
         if is_failure(error) and isinstance(notes, list):
             # One exception object may end many runs. Only the last has a say.
             others = [note for note in notes if not isinstance(note, _Note)]
-            attributes["__notes__"] = [*others, _Note.of(verdict, f"culpable: {verdict}")]
+            attributes["__notes__"] = [*others, _note(f"culpable: {verdict}", verdict)]
         else:
-            attributes[_KEY] = _Note.of(verdict, verdict.run_id)
-
-
-def attached_to(error: BaseException) -> Verdict | None:
-    """Return the verdict that is attached to an exception, if any."""
-    notes = getattr(error, "__notes__", None)
-    if not isinstance(notes, list):
-        notes = []
-    for note in [*notes, getattr(error, _KEY, None)]:
-        if isinstance(note, _Note):
-            return note.verdict
-    return None
+            attributes[_KEY] = _note(verdict.run_id, verdict)
 
 
 def verdict_of(thing: object) -> Verdict | None:
@@ -109,9 +97,18 @@ def verdict_of(thing: object) -> Verdict | None:
     """
     if isinstance(thing, Verdict):
         return thing
+    carriers: list[object] = [thing]
     if isinstance(thing, BaseException):
-        attached = attached_to(thing)
-        if attached is not None:
-            return attached
-    found = getattr(thing, "verdict", None)
-    return found if isinstance(found, Verdict) else None
+        carriers = [*_notes_on(thing), thing]
+    for carrier in carriers:
+        verdict = getattr(carrier, "verdict", None)
+        if isinstance(verdict, Verdict):
+            return verdict
+    return None
+
+
+def _notes_on(error: BaseException) -> list[_Note]:
+    notes = getattr(error, "__notes__", None)
+    if not isinstance(notes, list):
+        notes = []
+    return [note for note in (*notes, getattr(error, _KEY, None)) if isinstance(note, _Note)]

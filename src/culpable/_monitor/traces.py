@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterable
+from contextvars import Context
 from typing import NamedTuple
 
 from culpable._attribution.diagnosis.specs import reopened
@@ -9,12 +10,12 @@ from culpable._contracts.spec import refuse_guards, specs_of
 from culpable._evidence.judging.session import NoAnswer
 from culpable._io.formats.spans.assembly import NoSteps
 from culpable._io.formats.spans.finished import FinishedSpan, run_of_finished
-from culpable._model import Check, Run, Verdict, evolve, new_run_id
+from culpable._model import Check, Run, evolve, new_run_id
 from culpable._model.text import error_text
 from culpable._model.values.marks import mark
 from culpable._monitor.background import Background, flush_all
 from culpable._monitor.monitor import Monitor
-from culpable._monitor.publish import HostTrace
+from culpable._monitor.publish import Conclusion, HostTrace
 from culpable._recording.secrets import hide_secrets
 from culpable._runtime.plans import Batch, Plan, Work
 
@@ -62,7 +63,8 @@ class TraceVerdicts:
 
     def submit(self, trace: EndedTrace, on_read: Callable[[], object]) -> None:
         """Queue a trace. The caller bounds the queue, and `on_read` tells it of free room."""
-        self._reading.submit(Work(self._plan(trace))).add_done_callback(lambda _: on_read())
+        reading = self._reading.submit(Work(self._plan(trace)), Context())
+        reading.add_done_callback(lambda _: on_read())
 
     def flush(self, timeout: float | None) -> bool:
         """Wait for the verdicts that are due, and return whether all have come."""
@@ -83,20 +85,19 @@ class TraceVerdicts:
             self.losses.note("a trace has no verdict, as it could not be read", why)
 
     def _conclude(self, run: Run, trace: EndedTrace) -> None:
-        config, publisher = self._config, self._config.publisher
+        config = self._config
         # Several requests, and several services, may share one trace.
         run = evolve(run, id=new_run_id(), aliases=(run.id,), span_id=trace.host.span_id)
         if trace.is_shed:
             run = _without_content(run)
             self.losses.note("a trace lost its content, for lack of memory", run.aliases[0], run.id)
-        publisher.blind_spots.warn_of_unmatched(self._agents, run)
-        if config.overlay:
-            publisher.blind_spots.warn_of_unmatched(config.overlay.agents, run)
+        config.warn_of_unmatched(run, self._agents)
         as_recorded = run
         run, redaction = hide_secrets(run, config.rules, config.store)
         run, specs = reopened(run, self._agents, config.overlay)
+        conclusion = Conclusion(config.publisher, trace.host if config.find_trace else None)
         if run.ending == "paused":
-            publisher.stored(Verdict(status="paused", run=run, checks=run.checks))
+            conclusion.store_as("paused", run)
             return
         if config.note_turn and run.thread is not None and not trace.is_shed:
             config.note_turn(config, run, run.thread)
@@ -107,18 +108,9 @@ class TraceVerdicts:
             given.judge = NoAnswer(_WAS_SHED, skipped=True)
         elif redaction:
             given.whole = as_recorded
-        reported_to = trace.host if config.find_trace else None
-        is_pending = False
-        work = Work(publisher.conclude(given, lambda: is_pending, reported_to))
-        if work.done:
-            return
-        if not self._judging.has_room():
-            publisher.unjudged(work)
-            return
-        # Feedback may come before the judge has answered, and must find its run.
-        publisher.stored(Verdict(status="pending", run=run, checks=run.checks))
-        is_pending = True
-        self._judging.submit(work)
+        work = Work(conclusion.plan(given))
+        if not work.done:
+            conclusion.leave_to(self._judging, work, run)
 
 
 def _without_content(run: Run) -> Run:
