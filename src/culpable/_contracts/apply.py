@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
+from culpable._contracts import Contract
 from culpable._contracts.breach import CONVERTED, SAVED, Breach
-from culpable._contracts.contract import Contract
 from culpable._model import Check, Json, Step, build
 from culpable._model.errors import summary_of
 from culpable._model.graph.origin import Origin, Traced, origin_of

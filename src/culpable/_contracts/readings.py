@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from culpable._contracts.contract import Contract
+from culpable._contracts import Contract
 from culpable._model import Check, Json, Step, evolve
 from culpable._model.errors import summary_of
 from culpable._model.values.parsing import as_dict, is_raw_call, untyped_readings
