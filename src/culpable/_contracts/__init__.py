@@ -38,7 +38,7 @@ class Contract:
         self.implied = implied
         self._validate: Callable[[Json, object], Iterable[Breach]]
         self.schema: Callable[[], Mapping[str, Any]]
-        """Returns the contract as a JSON Schema."""
+        """Return the contract as a JSON Schema."""
         # Each of these libraries is slow to import, and an application may use neither.
         if isinstance(declared, Mapping):
             from culpable._contracts.by_schema import validator_of
@@ -58,7 +58,7 @@ class Contract:
         return f"Contract({self.declared!r})"
 
     def examine(self, value: Json, live: object) -> Examined:
-        """Holds a snapshot to this contract. An exception in a user's validator propagates.
+        """Hold a snapshot to this contract. An exception in a user's validator propagates.
 
         Args:
             value: The snapshot.
@@ -67,7 +67,7 @@ class Contract:
         found: dict[Location, Breach] = {}
         unseen: set[str] = set()
         for breach in self._validate(value, live):
-            reasons = {breach.unseen} if breach.unseen else _placeholders_behind(breach, value)
+            reasons = _reasons_to_doubt(breach, value)
             if reasons:
                 unseen |= reasons
             elif breach.location in found:
@@ -84,7 +84,7 @@ class Contract:
 
 
 def _either(earlier: Breach, later: Breach) -> Breach:
-    """Returns one breach for two at the same place, which come from two members of a union."""
+    """Return one breach for two at the same place, which come from two members of a union."""
     if later.expected in earlier.expected:
         return earlier
     return earlier._replace(
@@ -98,14 +98,20 @@ def _without_placeholders(value: Json) -> Json:
         return {key: _without_placeholders(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_without_placeholders(item) for item in value]
-    return [[]] if marks_in(value) & _LOST else value
+    if marks_in(value) & _LOST:
+        return [[]]
+    return value
 
 
-def _placeholders_behind(breach: Breach, value: Json) -> set[str]:
-    """Returns the kinds of placeholder that may be all that is wrong at a breach."""
+def _reasons_to_doubt(breach: Breach, value: Json) -> set[str]:
+    """Return why a breach may be none, such as the kinds of placeholder that stand at its place."""
+    if breach.unseen:
+        return {breach.unseen}
     if breach.missing:
         holder = value_at(value, breach.location[:-1])
-        return marks_in(list(holder)) & {"cut"} if isinstance(holder, dict) else set()
+        if not isinstance(holder, dict):
+            return set()
+        return marks_in(list(holder)) & {"cut"}
     got = value_at(value, breach.location)
     marks = marks_in([got, *breach.location[-1:]])
     if isinstance(got, dict | list):

@@ -27,15 +27,14 @@ class Breach(NamedTuple):
     """If set, this is no breach, but the reason why a part of the value was not checked."""
 
     def problem(self, shown: Json) -> Problem:
-        """Returns this breach as a `Problem` that quotes `shown`, a redacted snapshot."""
-        got = None if self.missing else value_at(shown, self.location)
-        hidden = got == REDACTED and self.quotes_validator
-        return Problem(
-            path=path_of(self.location),
-            expected="a valid value" if hidden else self.expected,
-            got=_abridged(got, 2),
-            missing=self.missing,
-        )
+        """Return this breach as a `Problem` that quotes `shown`, a redacted snapshot."""
+        path, expected = path_of(self.location), self.expected
+        if self.missing:
+            return Problem(path=path, expected=expected, got=None, missing=True)
+        got = value_at(shown, self.location)
+        if got == REDACTED and self.quotes_validator:
+            expected = "a valid value"
+        return Problem(path=path, expected=expected, got=_abridged(got, depth=2))
 
 
 def _abridged(value: Json, depth: int) -> Json:
@@ -48,4 +47,6 @@ def _abridged(value: Json, depth: int) -> Json:
     if isinstance(value, dict):
         return {key: _abridged(value[key], depth - 1) for key in list(value)[:8]}
     items = [_abridged(item, depth - 1) for item in value[:8]]
-    return [*items, "..."] if len(value) > 8 else items
+    if len(value) > 8:
+        items.append("...")
+    return items

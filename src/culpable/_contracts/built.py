@@ -6,15 +6,15 @@ model's own with the user's validators taken out, since running them again would
 
 import contextlib
 import functools
-from collections.abc import Callable
 from typing import Any
 
-from pydantic_core import SchemaError, SchemaValidator, ValidationError, to_json
+from pydantic_core import SchemaError, SchemaValidator, ValidationError, core_schema, to_json
 
 from culpable._contracts.core_schemas import (
     Schema,
     function_of,
     has_init_hook,
+    is_function,
     is_validator,
     nodes_in,
     with_inner,
@@ -56,10 +56,6 @@ class BuiltSchema:
         )
 
     def _built(self, schema: Any) -> Any:
-        if isinstance(schema, list | tuple):
-            return type(schema)(map(self._built, schema))
-        if not isinstance(schema, dict):
-            return schema
         ref = schema.get("ref")
         if ref is None:
             return self._by_type(schema)
@@ -74,7 +70,8 @@ class BuiltSchema:
     def _by_type(self, schema: Schema) -> Any:
         kind = schema.get("type", "")
         if kind == "definitions":
-            self._built(schema["definitions"])
+            for definition in schema["definitions"]:
+                self._built(definition)
             return self._built(schema["schema"])
         if kind in ("model", "dataclass"):
             return self._model(schema, [])
@@ -88,7 +85,8 @@ class BuiltSchema:
         if kind == "default":
             return self._with_default(schema)
         if kind == "tagged-union" and not _has_plain_tags(schema):
-            return {"type": "union", "choices": self._built(list(schema["choices"].values()))}
+            choices = list(schema["choices"].values())
+            return self._with_inner_built({"type": "union", "choices": choices})
         if kind == "literal":
             return {"type": "literal", "expected": unredacted(schema["expected"])}
         is_recased = kind == "str" and (self._recases or any(map(schema.get, _RECASING)))
@@ -106,9 +104,9 @@ class BuiltSchema:
         return made
 
     def _without_validator(self, schema: Schema) -> Any:
-        """Returns the schema for what a validator returns, be it a field's or a whole model's."""
+        """Return the schema for what a validator returns, be it a field's or a whole model's."""
         validators, inner = [], schema
-        while inner["type"].startswith("function-") and "schema" in inner:
+        while is_function(inner) and "schema" in inner:
             validators.append(inner)
             inner = inner["schema"]
             if "ref" in inner:
@@ -124,9 +122,9 @@ class BuiltSchema:
         return self._converted(schema["schema"])
 
     def _around_a_validator(self, schema: Schema) -> Any:
-        """Returns the schema for steps of pydantic's own that have a validator among them."""
+        """Return the schema for steps of pydantic's own that have a validator among them."""
         first, *rest = schema.get("steps") or [schema["schema"]]
-        if any(map(is_validator, nodes_in(rest))):
+        if any(map(is_validator, nodes_in(*rest))):
             return self._converted(_ANY)
         made = self._built(first)
         if not rest and isinstance(function_of(schema), functools.partial):
@@ -135,17 +133,19 @@ class BuiltSchema:
         return made
 
     def _converted(self, declared: Schema) -> Any:
-        """Returns the schema for a value that a validator may have replaced."""
+        """Return the schema for a value that a validator may have replaced."""
         self.converts_output = True
-        return _ANY if self._lenient else self._built(declared)
+        if self._lenient:
+            return _ANY
+        return self._built(declared)
 
     def _model(self, schema: Schema, validators: list[Schema]) -> Any:
-        """Returns the schema of a model's fields. `validators` are those of the whole model."""
+        """Return the schema of a model's fields. `validators` are those of the whole model."""
         model, inner = schema["cls"], schema["schema"]
         if schema.get("root_model"):
             fields = {"root": {"schema": inner}}
         else:
-            while inner["type"].startswith("function-"):
+            while is_function(inner):
                 validators = [*validators, inner]
                 inner = inner["schema"]
             fields = _fields_of(inner)
@@ -173,7 +173,9 @@ class BuiltSchema:
         }
         if "extras_schema" in inner:
             data["extras_schema"] = self._built(inner["extras_schema"])
-        return self._or_a_subclass(data, model) if self._saved else data
+        if self._saved:
+            return self._or_a_subclass(data, model)
+        return data
 
     def _field(self, schema: Schema, holder: Schema) -> Any:
         if schema["type"] == "default" and holder["type"] == "model" and not self._saved:
@@ -182,7 +184,7 @@ class BuiltSchema:
         return self._built(schema)
 
     def _with_default(self, schema: Schema) -> Schema:
-        """Returns a field's schema, widened to take its default."""
+        """Return a field's schema, widened to take its default."""
         made: Schema = self._built(schema["schema"])
         factory = schema.get("default_factory")
         if factory not in (None, list, dict, set, tuple, str):
@@ -211,7 +213,7 @@ class BuiltSchema:
 
 
 def _fields_of(schema: Schema) -> dict[str, Schema]:
-    """Returns the fields by name. A dataclass has them in a list."""
+    """Return the fields by name. A dataclass has them in a list."""
     fields = schema["fields"]
     if isinstance(fields, dict):
         return fields
@@ -223,22 +225,17 @@ def _has_plain_tags(schema: Schema) -> bool:
     return is_named and all(type(tag) in (str, int) for tag in schema["choices"])
 
 
-def _followed_by(schema: Schema, function: Callable[[Any], Any]) -> Schema:
-    call = {"type": "no-info", "function": function}
-    return {"type": "function-after", "schema": schema, "function": call}
-
-
-def _with_constraint(schema: Schema, constraint: Schema) -> Schema:
+def _with_constraint(schema: Any, constraint: Schema) -> Any:
     def check(value: Any) -> Any:
         # These show that it wants more of an object than its data holds.
         with contextlib.suppress(AttributeError, LookupError, TypeError):
             function_of(constraint)(value)
         return value
 
-    return _followed_by(schema, check)
+    return core_schema.no_info_after_validator_function(check, schema)
 
 
-def _exactly(default: Any) -> Schema:
+def _exactly(default: Any) -> Any:
     if not isinstance(default, dict | list):
         return {"type": "literal", "expected": [default]}
 
@@ -247,4 +244,4 @@ def _exactly(default: Any) -> Schema:
             raise ValueError("it is not the default")
         return value
 
-    return _followed_by(_ANY, check)
+    return core_schema.no_info_plain_validator_function(check)

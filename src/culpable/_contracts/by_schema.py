@@ -67,7 +67,7 @@ _LIMITS = {
 
 
 def validator_of(schema: Mapping[str, Any]) -> Callable[[Json, object], Iterator[Breach]]:
-    """Returns a function that yields a value's breaches. Raises `TypeError` for no schema."""
+    """Return a function that yields a value's breaches. Raises `TypeError` for no schema."""
     schema = dict(schema)
     dialect = jsonschema.validators.validator_for(schema)
     try:

@@ -8,21 +8,20 @@ from typing import Any
 
 import pydantic
 import typing_extensions
-from pydantic_core import ErrorDetails, SchemaValidator
+from pydantic_core import SchemaValidator
 
 from culpable._contracts.breach import CONVERTED, SAVED, Breach
 from culpable._contracts.built import BuiltSchema
-from culpable._contracts.core_schemas import nodes_in, runs_users_code
+from culpable._contracts.core_schemas import nodes_in, passing_instances, runs_users_code
 from culpable._contracts.instances import (
     instances_in,
     instances_within,
     is_default,
-    passing_instances,
     with_instances,
 )
 from culpable._contracts.pydantic_errors import (
-    JsonValidator,
     breach_of,
+    breaches_in,
     coercions,
     errors_in,
     in_data,
@@ -50,30 +49,26 @@ class TypeValidator:
             ) from error
         self._declared = declared
         self._generic = getattr(declared, "__pydantic_generic_metadata__", {}).get("origin")
-        self._as_input = JsonValidator(self._adapter)
 
     def schema(self) -> dict[str, Any]:
         return self._adapter.json_schema(by_alias=False)
 
     def __call__(self, value: Json, live: object) -> Iterable[Breach]:
-        """Returns the breaches in `value`. `live` is what it is a snapshot of, or `SAVED`."""
+        """Return the breaches in `value`. `live` is what it is a snapshot of, or `SAVED`."""
         if live is SAVED:
-            return self._of_saved(value) if self._models else self._as_input(value)
+            return self._of_saved(value)
         if type(live) is self._generic:  # `Box(...)`, where the contract is `Box[int]`.
             return [each for each in self.as_built(value) if not is_default(live, value, each)]
-        if not self._runs_users_code and not any(self._as_input(value)):
+        if not self._runs_users_code and not any(breaches_in(value, self._adapter)):
             return ()
-        instances = dict(instances_in(live, value, self._models))
-        if instances:
-            return self._with_instances(value, instances)
-        return self._as_input(value)
+        return self._with_instances(value, dict(instances_in(live, value, self._models)))
 
     def as_built(self, value: Json) -> list[Breach]:
-        """Returns the breaches in an instance's data. What a validator may explain is `unseen`."""
-        breaches = list(JsonValidator(self._declared_fields.validator)(value))
-        if not breaches or not self._declared_fields.converts_output:
+        """Return the breaches in an instance's data. What a validator may explain is `unseen`."""
+        breaches = list(breaches_in(value, self._built_schema.validator))
+        if not breaches or not self._built_schema.converts_output:
             return breaches
-        certain = list(JsonValidator(self._certain_fields.validator)(value))
+        certain = list(breaches_in(value, self._lenient_schema.validator))
         places = [each.location for each in certain]
         doubtful = (each for each in breaches if not _is_in_any(each.location, places))
         return [*certain, *(each._replace(unseen=CONVERTED) for each in doubtful)]
@@ -81,7 +76,7 @@ class TypeValidator:
     @functools.cached_property
     def _nodes(self) -> list[dict[str, Any]]:
         self._adapter.rebuild(raise_errors=True)  # It may refer to what was defined after it.
-        return list(nodes_in(self._adapter.core_schema))
+        return nodes_in(self._adapter.core_schema)
 
     @functools.cached_property
     def _models(self) -> tuple[type, ...]:
@@ -93,15 +88,15 @@ class TypeValidator:
         return any(map(runs_users_code, self._nodes))
 
     @functools.cached_property
-    def _declared_fields(self) -> BuiltSchema:
+    def _built_schema(self) -> BuiltSchema:
         return BuiltSchema(self._adapter.core_schema)
 
     @functools.cached_property
-    def _certain_fields(self) -> BuiltSchema:
+    def _lenient_schema(self) -> BuiltSchema:
         return BuiltSchema(self._adapter.core_schema, lenient=True)
 
     @functools.cached_property
-    def _certain_when_saved(self) -> BuiltSchema:
+    def _saved_schema(self) -> BuiltSchema:
         return BuiltSchema(self._adapter.core_schema, saved=True, lenient=True)
 
     @functools.cached_property
@@ -109,59 +104,63 @@ class TypeValidator:
         return passing_instances(self._adapter.core_schema)
 
     def _with_instances(self, value: Json, instances: dict[Location, Any]) -> list[Breach]:
-        """Returns the breaches in a value that is, or holds, instances of the contract's models."""
-        breaches: list[Breach] = []
-        is_the_model = () in instances and any(
-            self._declared is base for base in type(instances[()]).__mro__
-        )
-        if not is_the_model:
-            given = with_instances(value, instances)
-            try:
-                read = self._passing_instances.validate_python(given, strict=False, by_name=True)
-            except pydantic.ValidationError as error:
-                errors = [each for each in errors_in(error) if not _is_a_mark(each["input"])]
-                accepted = _without_wrong_classes(instances, errors, value)
-                if not accepted:
-                    return list(self._as_input(value))
-                if len(accepted) < len(instances):
-                    return self._with_instances(value, accepted)
-                breaches = [breach_of(each, value) for each in errors]
-            else:
-                coerced = self._coercions(value, unredacted(read))
-                breaches = [each for each in coerced if not _is_in_any(each.location, instances)]
+        """Return the breaches in a value that is, or holds, instances of the contract's models."""
+        if not instances:
+            return list(breaches_in(value, self._adapter))
+        if () in instances and any(self._declared is cls for cls in type(instances[()]).__mro__):
+            return _of_instance(instances[()], value, ())
+        given = with_instances(value, instances)
+        try:
+            read = self._passing_instances.validate_python(given, strict=False, by_name=True)
+        except pydantic.ValidationError as error:
+            errors = [each for each in errors_in(error) if not _is_a_mark(each["input"])]
+            refused = {in_data(e["loc"], value) for e in errors if e["type"] in _WRONG_CLASS}
+            if not refused.isdisjoint(instances):  # One of the wrong class counts as plain data.
+                others = {at: instances[at] for at in instances if at not in refused}
+                return self._with_instances(value, others)
+            breaches = [breach_of(each, value) for each in errors]
+        else:
+            coerced = self._coercions(value, unredacted(read))
+            breaches = [each for each in coerced if not _is_in_any(each.location, instances)]
         for location, instance in instances.items():
             breaches += _of_instance(instance, value_at(value, location), location)
         return breaches
 
     def _coercions(self, value: Json, read: Json) -> list[Breach]:
-        """Returns where lax mode, which we need for the JSON forms of dates, took "5" for 5."""
-        if self._declared_fields.converts_input:
+        """Return where lax mode, which we need for the JSON forms of dates, took "5" for 5."""
+        if self._built_schema.converts_input:
             return []
         coerced = list(coercions(value, read, ()))
-        if coerced and self._declared_fields.converts_output:
-            certain = JsonValidator(self._certain_fields.validator)(value)
+        if coerced and self._built_schema.converts_output:
+            certain = breaches_in(value, self._lenient_schema.validator)
             places = {each.location for each in certain}
             return [each for each in coerced if each.location in places]
         return coerced
 
     def _of_saved(self, value: Json) -> Iterator[Breach]:
-        """Yields what is a breach both of plain data and of an instance, as it may be either."""
+        """Yield what is a breach both of plain data and of an instance, as it may be either."""
+        if not self._models:
+            yield from breaches_in(value, self._adapter)
+            return
         crash = None
         try:
-            as_input = list(self._as_input(value))
+            as_input = list(breaches_in(value, self._adapter))
         except Exception as error:
             as_input, crash = [], error
         if not as_input and crash is None:
             return
-        built = self._certain_when_saved
+        built = self._saved_schema
         converts = built.converts_input or built.converts_output
-        as_built = list(JsonValidator(built.validator)(value))
+        as_built = list(breaches_in(value, built.validator))
         # An instance has all of its fields, so what lacks one was plain data.
-        data = {each.location[:-1] for each in as_built if each.missing}
-        if crash and (data or not converts):
+        plain_data = {each.location[:-1] for each in as_built if each.missing}
+        if crash and (plain_data or not converts):
             raise crash
         places = {each.location for each in as_built}
-        certain = [b for b in as_input if b.location in places or _holder_of(b.location) in data]
+        certain = []
+        for breach in as_input:
+            if breach.location in places or _holder_of(breach.location) in plain_data:
+                certain.append(breach)
         if certain:
             yield from certain
         elif crash and as_built:
@@ -173,23 +172,14 @@ class TypeValidator:
 _validator_of: Callable[[type], TypeValidator] = functools.lru_cache(maxsize=512)(TypeValidator)
 
 
-def _without_wrong_classes(
-    instances: dict[Location, Any], errors: list[ErrorDetails], value: Json
-) -> dict[Location, Any]:
-    """Returns the instances that stand where their class may. The others count as plain data."""
-    wrong = (each["loc"] for each in errors if each["type"] in _WRONG_CLASS)
-    refused = {in_data(loc, value, missing=False) for loc in wrong}
-    return {location: each for location, each in instances.items() if location not in refused}
-
-
 def _holder_of(location: Location) -> Location:
-    """Returns the location of the object whose field lies at, or around, `location`."""
+    """Return the location of the object whose field lies at, or around, `location`."""
     keys = [at for at, key in enumerate(location) if isinstance(key, str)]
-    return location[: keys[-1]] if keys else ()
+    return location[: max(keys, default=0)]
 
 
 def _of_instance(instance: Any, value: Json, at: Location) -> list[Breach]:
-    """Returns an instance's breaches of its own class, which may have widened the contract's."""
+    """Return an instance's breaches of its own class, which may have widened the contract's."""
     validator = _validator_of(type(instance))
     breaches = [b for b in validator.as_built(value) if not is_default(instance, value, b)]
     if not breaches:
@@ -214,7 +204,7 @@ def _is_a_mark(given: object) -> bool:
 
 
 def _portable(declared: Any, seen: dict[Any, Any]) -> Any:
-    """Returns a type with each `typing.TypedDict` in it replaced by that of `typing_extensions`.
+    """Return a type with each `typing.TypedDict` in it replaced by that of `typing_extensions`.
 
     Pydantic refuses the former before Python 3.12, and LangGraph's users write it.
     """
@@ -232,7 +222,9 @@ def _portable(declared: Any, seen: dict[Any, Any]) -> Any:
     if all(old is arg for old, arg in zip(args, new, strict=True)):
         return declared
     generic: Any = typing.Union if origin is type(int | str) else origin
-    return generic[new if len(new) > 1 else new[0]]
+    if len(new) == 1:
+        return generic[new[0]]
+    return generic[new]
 
 
 def _portable_fields(declared: Any, seen: dict[Any, Any]) -> dict[str, Any]:
@@ -245,6 +237,6 @@ def _portable_fields(declared: Any, seen: dict[Any, Any]) -> dict[str, Any]:
 
 
 def typed_dict(name: str, fields: dict[str, Any]) -> Any:
-    """Returns a `TypedDict` with these fields, which pydantic takes on every Python."""
+    """Return a `TypedDict` with these fields, which pydantic takes on every Python."""
     make: Any = typing_extensions.TypedDict
     return make(name, fields)

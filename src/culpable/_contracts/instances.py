@@ -5,10 +5,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pydantic_core import SchemaValidator
-
 from culpable._contracts.breach import Breach
-from culpable._contracts.core_schemas import with_inner
 from culpable._model import Json
 from culpable._model.snapshot import unredacted
 from culpable._model.snapshot.columns import is_data_model
@@ -18,7 +15,7 @@ from culpable._model.values.paths import Location, same
 def instances_in(
     live: object, shown: Json, classes: tuple[type, ...], at: Location = ()
 ) -> Iterator[tuple[Location, Any]]:
-    """Yields the outermost instances of `classes`, each with its place in the snapshot `shown`."""
+    """Yield the outermost instances of `classes`, each with its place in the snapshot `shown`."""
     if issubclass(type(live), classes):
         yield at, live
     else:
@@ -28,7 +25,7 @@ def instances_in(
 def instances_within(
     live: Any, shown: Json, classes: tuple[type, ...], at: Location = ()
 ) -> Iterator[tuple[Location, Any]]:
-    """Yields the `instances_in` each part of a value, but not the value itself."""
+    """Yield the `instances_in` each part of a value, but not the value itself."""
     if getattr(type(live), "__pydantic_root_model__", False):
         yield from instances_in(live.root, shown, classes, at)
     elif isinstance(shown, dict | list):
@@ -51,7 +48,7 @@ def _parts(live: Any, shown: Json) -> Iterator[tuple[str | int, object]]:
 
 
 def with_instances(shown: Json, instances: Mapping[Location, object]) -> Any:
-    """Returns a snapshot with a copy of each instance in its place."""
+    """Return a snapshot with a copy of each instance in its place."""
     holder, copied = [shown], set()
     for location, instance in instances.items():
         inner: Any = holder
@@ -65,37 +62,8 @@ def with_instances(shown: Json, instances: Mapping[Location, object]) -> Any:
     return holder[0]
 
 
-def passing_instances(schema: Any) -> SchemaValidator:
-    """Returns a validator that lets instances by, where pydantic's would validate them again."""
-    schema = _passing(schema)
-    try:
-        return SchemaValidator(schema, _use_prebuilt=False)
-    except TypeError:  # An older pydantic, which may use a model's own validator for its fields.
-        return SchemaValidator(schema)
-
-
-def _passing(schema: Any) -> Any:
-    if isinstance(schema, list | tuple):
-        return type(schema)(map(_passing, schema))
-    if not isinstance(schema, dict):
-        return schema
-    made = with_inner(schema, _passing)
-    model = schema
-    while str(model.get("type")).startswith("function-") and "schema" in model:
-        model = model["schema"]
-    kind: Any = model.get("cls")
-    if "ref" not in schema or not hasattr(kind, "__pydantic_validator__"):
-        return made
-
-    def let_by(value: Any, validate: Any) -> Any:
-        return value if issubclass(type(value), kind) else validate(value)
-
-    call = {"type": "no-info", "function": let_by}
-    return {"type": "function-wrap", "function": call, "ref": made.pop("ref"), "schema": made}
-
-
 def is_default(instance: Any, shown: Json, breach: Breach) -> bool:
-    """Returns whether a breach lies in a field that was never set, and holds its default."""
+    """Whether a breach lies in a field that was never set, and holds its default."""
     fields = getattr(type(instance), "__pydantic_fields__", {})
     name = breach.location[0] if breach.location else None
     if name not in fields or name in getattr(instance, "__pydantic_fields_set__", fields):
