@@ -105,8 +105,6 @@ OPTIONS = {
 
 def recorded_specs(run: Run) -> tuple[Spec | None, ...]:
     """The spec of each step of a run that this process recorded. A saved run has none."""
-    if "_specs" in vars(run):  # Until its last two writers use `RunLocal`.
-        return tuple(vars(run)["_specs"])
     return run._local.specs if run._local else ()
 
 

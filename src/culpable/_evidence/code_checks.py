@@ -1,4 +1,4 @@
-"""Running users' checks and outcome functions, on copies that they are free to change."""
+"""Runs users' checks and outcome functions, on copies that they are free to change."""
 
 import ast
 import functools
@@ -7,12 +7,14 @@ import marshal
 import sys
 import textwrap
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
 from culpable._model import Check, Json, Run, Step, build, evolve
+from culpable._model.graph.order import ancestors
 from culpable._model.record import Local, copy_of, stored_fields
 from culpable._model.text import error_text, shortened
 from culpable._model.values.marks import marks_in
@@ -20,6 +22,11 @@ from culpable._runtime.plans import Batch, GivenUp, Overdue, Plan, awaited
 
 _CONCURRENCY = 8
 _LENT = ("input", "output", "steps", "state", "changed")
+_LOST = frozenset({"cut", "redacted"})
+_READ_A_PLACEHOLDER = "it read a value that was cut or redacted"
+_HIDDEN = "it did not pass, for a reason that lies in a value that was cut or redacted"
+_SPECIAL_METHODS = """getattribute eq ne lt le gt ge hash bool len iter contains getitem str repr
+format int float index add radd sub rsub mul rmul truediv rtruediv"""
 
 
 class CodeCheck(NamedTuple):
@@ -108,15 +115,23 @@ def steps_within(lent: Step) -> Sequence[Step]:
     return ()
 
 
-def original_of(lent: Step | Run) -> Step | Run:
-    """Return the record that a check was given a copy of."""
-    assert isinstance(lent, _LentStep | _LentRun)
-    return lent._loan.original
+def steps_inside(run: Run) -> dict[int, list[Step]]:
+    """Return the steps, at any depth, that each step called and saw the end of."""
+    inside = defaultdict(list)
+    for step in run.steps:
+        if step.parent is None:
+            continue
+        for outer in ancestors(run, step.index):
+            if not _outlives(step, outer):
+                inside[outer.index].append(step)
+    return inside
 
 
-def lent_fields(lent: Step | Run) -> dict[str, Any]:
-    """Return the fields of data that a check has read."""
-    return {name: value for name, value in vars(lent).items() if name in _LENT}
+def _outlives(inner: Step, outer: Step) -> bool:
+    if inner.started_at is None or outer.started_at is None or outer.latency_ms is None:
+        return False
+    late_ms = (inner.started_at - outer.started_at) * 1000 + (inner.latency_ms or 0)
+    return late_ms > outer.latency_ms + 1  # Exports round their times to milliseconds.
 
 
 def _copied(value: Json) -> Json:
@@ -136,7 +151,7 @@ def name_of_check(function: object) -> str:
 
 
 def run_checks(checks: Sequence[CodeCheck], seconds: float | None = None) -> Plan[list[Check]]:
-    """Sync checks run here and now. Async ones are awaited together, for so many `seconds`."""
+    """Run sync checks here and now, and await async ones together, for so many `seconds`."""
     results = []
     waiting = []
     for place, check in enumerate(checks):
@@ -221,64 +236,99 @@ def _fields_for(result: object, name: str) -> dict[str, str]:
     return {"status": "error", "reason": f"{name} returned {got}, not True or False"}
 
 
-_LOST = frozenset({"cut", "redacted"})
-_REASON = "it read a value that was cut or redacted"
-_USES = """getattribute eq ne lt le gt ge hash bool len iter contains getitem str repr format int
-float index add radd sub rsub mul rmul truediv rtruediv"""
-
-
-class _Tripwire:
-    def __init__(self, touched: list[bool]) -> None:
-        self.touched = touched
-
-
-def _trip(wire: _Tripwire, *_: object) -> NoReturn:
-    object.__getattribute__(wire, "touched").append(True)
-    raise LookupError(_REASON)
-
-
-for _use in _USES.split():
-    setattr(_Tripwire, f"__{_use}__", _trip)
-
-
-def spared(
-    due: Sequence[CodeCheck], checks: list[Check], seconds: float | None
+def run_on_whole_values(
+    whole: Sequence[CodeCheck], recorded: Sequence[CodeCheck], seconds: float | None
 ) -> Plan[list[Check]]:
-    """`checks`, with each failure that came of a placeholder made a gap."""
-    doubted = [
-        at
-        for at, (check, made) in enumerate(zip(due, checks, strict=True))
-        if made.status in ("fail", "error") and _has_read_a_placeholder(check.subject)
-    ]
-    touched: dict[int, list[bool]] = {at: [] for at in doubted}
-    wired = [due[at]._replace(subject=_wired(due[at].subject, touched[at])) for at in doubted]
-    for at, again in zip(doubted, (yield from run_checks(wired, seconds)), strict=True):
-        # Code in C, such as a regular expression, refuses a tripwire without touching it.
-        if touched[at] or (again.status, again.reason) != (checks[at].status, checks[at].reason):
-            checks[at] = evolve(checks[at], status="skipped", reason=_REASON, category=None)
+    """Run checks on a live run's real values, and return results that quote no secret.
+
+    A check that does not pass is run again on the record, to get a reason that is safe to log.
+
+    Args:
+        whole: The checks, on values with nothing cut or redacted.
+        recorded: The same checks, on the values as they are recorded.
+        seconds: How long async checks may take.
+    """
+    checks = yield from run_checks(whole, seconds)
+    failed = _places_of_failures(checks)
+    second_looks = yield from run_checks([recorded[place] for place in failed], seconds)
+    for place, again in zip(failed, second_looks, strict=True):
+        if again.status == checks[place].status:
+            checks[place] = again
+        else:
+            checks[place] = evolve(checks[place], reason=_HIDDEN)
     return checks
 
 
+def run_on_recorded_values(due: Sequence[CodeCheck], seconds: float | None) -> Plan[list[Check]]:
+    """Run checks on a record. A failure that only came of a placeholder becomes a gap.
+
+    To tell, the check is run again with a tripwire in the place of each text that holds one.
+    """
+    checks = yield from run_checks(due, seconds)
+    uses: dict[int, list[bool]] = {}
+    wired = []
+    for place in _places_of_failures(checks):
+        subject = due[place].subject
+        if _has_read_a_placeholder(subject):
+            uses[place] = []
+            wired.append(due[place]._replace(subject=_wired(subject, uses[place])))
+    if not wired:
+        return checks
+    second_looks = yield from run_checks(wired, seconds)
+    for place, again in zip(uses, second_looks, strict=True):
+        first = checks[place]
+        # Code in C, such as a regular expression, refuses a tripwire without touching it.
+        if uses[place] or (again.status, again.reason) != (first.status, first.reason):
+            checks[place] = evolve(
+                first, status="skipped", reason=_READ_A_PLACEHOLDER, category=None
+            )
+    return checks
+
+
+def _places_of_failures(checks: Sequence[Check]) -> list[int]:
+    return [place for place, check in enumerate(checks) if check.status in ("fail", "error")]
+
+
+class _Tripwire:
+    """Stands in for a placeholder. Any use of it raises, and is noted in `uses`."""
+
+    def __init__(self, uses: list[bool]) -> None:
+        self.uses = uses
+
+
+def _trip(tripwire: _Tripwire, *_: object) -> NoReturn:
+    object.__getattribute__(tripwire, "uses").append(True)
+    raise LookupError(_READ_A_PLACEHOLDER)
+
+
+for _method in _SPECIAL_METHODS.split():
+    setattr(_Tripwire, f"__{_method}__", _trip)
+
+
+def _fields_read(lent: Step | Run) -> dict[str, Any]:
+    return {name: value for name, value in vars(lent).items() if name in _LENT}
+
+
 def _has_read_a_placeholder(lent: Step | Run) -> bool:
-    fields = lent_fields(lent)
+    fields = _fields_read(lent)
     steps = fields.pop("steps", ())
     return not _LOST.isdisjoint(marks_in(fields)) or any(map(_has_read_a_placeholder, steps))
 
 
-def _wired(lent: Any, touched: list[bool]) -> Any:
-    original = original_of(lent)
+def _wired(lent: Any, uses: list[bool]) -> Any:
+    """Return a stand-in with fresh copies of the fields that were read, and tripwires in them."""
     fresh = {}
-    for name, value in lent_fields(lent).items():
+    for name, value in _fields_read(lent).items():
         if name == "steps":
-            fresh[name] = tuple(_wired(step, touched) for step in value)
+            fresh[name] = tuple(_wired(step, uses) for step in value)
         else:
-            fresh[name] = _with_tripwires(getattr(original, name), touched)
+            fresh[name] = _with_tripwires(getattr(lent._loan.original, name), uses)
     return evolve(lent, **fresh)
 
 
-def _with_tripwires(value: Json, touched: list[bool]) -> Any:
+def _with_tripwires(value: Json, uses: list[bool]) -> Any:
     if isinstance(value, dict):
-        return {key: _with_tripwires(item, touched) for key, item in value.items()}
+        return {key: _with_tripwires(item, uses) for key, item in value.items()}
     if isinstance(value, list):
-        return [_with_tripwires(item, touched) for item in value]
-    return value if _LOST.isdisjoint(marks_in(value)) else _Tripwire(touched)
+        return [_with_tripwires(item, uses) for item in value]
+    return value if _LOST.isdisjoint(marks_in(value)) else _Tripwire(uses)

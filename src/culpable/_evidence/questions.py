@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from culpable import rubrics
 from culpable._contracts.spec import Spec
-from culpable._evidence.code_checks import lent_step
+from culpable._evidence.code_checks import lent_step, steps_inside
 from culpable._evidence.judging.question import Answer, Question
 from culpable._evidence.judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Json, Run, Step, build, evolve
@@ -32,7 +32,7 @@ class Asked(NamedTuple):
     """The fields of the `Check` that its answer becomes."""
 
 
-class Exchange(NamedTuple):
+class _Exchange(NamedTuple):
     """One conversation with a model, from the first call in it to the last."""
 
     first: Step
@@ -58,29 +58,19 @@ class Questions:
         self._run = run
 
     @cached_property
-    def _within(self) -> dict[int, list[Step]]:
-        within = defaultdict(list)
-        for step in self._run.steps:
-            if step.parent is None:
-                continue
-            for outer in ancestors(self._run, step.index):
-                if not _outlives(step, outer):
-                    within[outer.index].append(step)
-        return within
+    def _inside(self) -> dict[int, list[Step]]:
+        return steps_inside(self._run)
 
     @cached_property
-    def _exchanges(self) -> dict[int, list[Exchange]]:
-        return exchanges_by_step(self._run)
-
-    def within(self, step: Step) -> Sequence[Step]:
-        """The steps, at any depth, that a step called and saw the end of."""
-        return self._within.get(step.index, ())
+    def _exchanges(self) -> dict[int, list[_Exchange]]:
+        return _exchanges_by_step(self._run)
 
     def calls_of(self, step: Step) -> list[Step]:
-        """The tool calls that a step made and saw the end of."""
-        return [inner for inner in self.within(step) if inner.kind == "tool"]
+        """Return the tool calls that a step made and saw the end of."""
+        return [inner for inner in self._inside[step.index] if inner.kind == "tool"]
 
     def on_step(self, step: Step, spec: Spec, rubric: str) -> Asked:
+        """Return the question whether a step's work meets a rubric."""
         fields = {"name": "rubric", "method": "rubric", "step": step.index}
         try:
             reference = self._reference(step, spec)
@@ -102,7 +92,7 @@ class Questions:
         return Asked(question, fields)
 
     def on_rubric(self, step: Step, spec: Spec, rubric: str) -> list[Asked]:
-        """`on_step`, or for `rubrics.INSTRUCTIONS` a question on each prompt of its model."""
+        """Return `on_step`, or for `rubrics.INSTRUCTIONS` one question for each prompt."""
         question, fields = asked = self.on_step(step, spec, rubric)
         if rubrics.INSTRUCTIONS not in rubric or isinstance(question, NoAnswer):
             return [asked]
@@ -115,6 +105,7 @@ class Questions:
         ]
 
     def on_handoff(self, producer: Step, consumer: Step, needs: str) -> Asked:
+        """Return the question whether a producer gave its consumer what that `needs`."""
         received = received_by(consumer)
         question = Question(
             kind="handoff",
@@ -129,11 +120,11 @@ class Questions:
             changed=producer.changed,
         )
         parties = {"step": producer.index, "consumer_step": consumer.index}
-        return Asked(
-            question, parties | {"name": "needs", "method": "handoff", "consumer": consumer.agent}
-        )
+        fields = {"name": "needs", "method": "handoff", "consumer": consumer.agent}
+        return Asked(question, parties | fields)
 
     def on_outcome(self, rubric: str) -> Asked:
+        """Return the question whether the run's result meets a rubric."""
         run = self._run
         question = Question(
             kind="outcome", agent=run.name, rubric=rubric, input=run.input, output=result_of(run)
@@ -141,7 +132,7 @@ class Questions:
         return Asked(question, {"name": "outcome", "method": "outcome"})
 
     def handoffs(self) -> Iterator[tuple[Step, Step]]:
-        """Each producer and consumer. Routers and model calls hand nothing on of their own."""
+        """Yield each producer and consumer. Routers and model calls hand on nothing of theirs."""
         steps = self._run.steps
         for edge in self._run.edges:
             producer, consumer = steps[edge.source], steps[edge.target]
@@ -152,56 +143,51 @@ class Questions:
     def _reference(self, step: Step, spec: Spec) -> str | None:
         reference: object = spec.reference
         if callable(reference):
-            reference = reference(lent_step(step, self.within(step)))
+            reference = reference(lent_step(step, self._inside[step.index]))
         if reference is None or isinstance(reference, str):
             return reference
         return json.dumps(snapshot(reference), ensure_ascii=False)
 
     def _calls(self, step: Step) -> tuple[Json, ...]:
-        return tuple(
-            {"tool": call.agent, "input": call.input}
-            | ({"output": call.output} if call.error is None else {"error": call.error})
-            for call in self.calls_of(step)
-        )
+        calls = []
+        for call in self.calls_of(step):
+            result = {"output": call.output} if call.error is None else {"error": call.error}
+            calls.append({"tool": call.agent, "input": call.input, **result})
+        return tuple(calls)
 
     def _goto(self, step: Step) -> tuple[str, ...] | None:
-        inner = self.within(step)
-        made = step.goto or tuple(to for each in inner if each.kind == "tool" for to in each.goto)
-        could = step.routes or any(each.kind in ("model", "tool") for each in inner)
-        return made if made or could else None
+        """Return where a step or its tools sent the run, or `None` if it had no such choice."""
+        goto = step.goto or tuple(place for call in self.calls_of(step) for place in call.goto)
+        has_calls = any(inner.kind in ("model", "tool") for inner in self._inside[step.index])
+        if goto or step.routes or has_calls:
+            return goto
+        return None
 
 
-def _outlives(inner: Step, outer: Step) -> bool:
-    if inner.started_at is None or outer.started_at is None or outer.latency_ms is None:
-        return False
-    late_ms = (inner.started_at - outer.started_at) * 1000 + (inner.latency_ms or 0)
-    return late_ms > outer.latency_ms + 1  # Exports round their times to milliseconds.
-
-
-def exchanges_by_step(run: Run) -> dict[int, list[Exchange]]:
+def _exchanges_by_step(run: Run) -> dict[int, list[_Exchange]]:
     """Return each step's own conversations with a model.
 
     A call belongs to the nearest agent or tool around it. In a chat, each reply is such a call.
     """
-    exchanges: dict[int, list[Exchange]] = defaultdict(list)
+    exchanges: dict[int, list[_Exchange]] = defaultdict(list)
     for step in run.steps:
         is_reply = run.transcript and is_agent(step) and is_history(step.input)
         if not (step.kind == "model" or is_reply) or step.ending != "returned" or not step.input:
             continue
-        _add(step, exchanges[step.index])
+        _add_call(step, exchanges[step.index])
         for outer in ancestors(run, step.index):
-            _add(step, exchanges[outer.index])
+            _add_call(step, exchanges[outer.index])
             if is_agent(outer) or is_tool(outer):
                 break
     return dict(exchanges)
 
 
-def _add(call: Step, exchanges: list[Exchange]) -> None:
+def _add_call(call: Step, exchanges: list[_Exchange]) -> None:
     for place, exchange in enumerate(exchanges):
         if _continues(call.input, exchange.last.input):
-            exchanges[place] = Exchange(exchange.first, call)
+            exchanges[place] = _Exchange(exchange.first, call)
             return
-    exchanges.append(Exchange(call, call))
+    exchanges.append(_Exchange(call, call))
 
 
 def _continues(later: Json, earlier: Json) -> bool:
@@ -211,17 +197,18 @@ def _continues(later: Json, earlier: Json) -> bool:
 
 
 def ask(asked: Sequence[Asked], judge: JudgeSession | NoAnswer) -> Plan[list[Check]]:
-    """A check for each question. `judge` is the reason, where there is none to ask."""
+    """Return a check for each question. Where there is no judge to ask, `judge` says why."""
     questions = [each.question for each in asked if isinstance(each.question, Question)]
     if isinstance(judge, NoAnswer):
         answers: list[Answer | NoAnswer] = [judge] * len(questions)
     else:
         answers = yield from judge.grade(questions)
-    given = iter(answers)
-    return [
-        _check_from(next(given) if isinstance(question, Question) else question, fields)
-        for question, fields in asked
-    ]
+    next_answers = iter(answers)
+    checks = []
+    for question, fields in asked:
+        answer = next(next_answers) if isinstance(question, Question) else question
+        checks.append(_check_from(answer, fields))
+    return checks
 
 
 def _check_from(answer: Answer | NoAnswer, fields: dict[str, Json]) -> Check:

@@ -3,15 +3,14 @@
 import hashlib
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from culpable._model.evidence import Problem, Quotation
-from culpable._model.record import Record, evolve
+from culpable._model.record import Record
 from culpable._model.run import Run, label_of
 from culpable._model.text import one_line, shortened
-from culpable._model.workers import label_at, worker_at, worker_of
+from culpable._model.workers import label_at, worker_of
 
 Basis: TypeAlias = Literal["replayed", "observed", "judged", "suspected"]
 
@@ -158,17 +157,6 @@ class Provenance(Record):
         elif self.from_history:
             source = "the history of earlier turns"
         return one_line(f"{self.value!r} came from {source}: {self.excerpt}")
-
-
-def under_their_workers(suspects: Sequence[Suspect], run: Run) -> tuple[Suspect, ...]:
-    """Return the suspects, each with the name of the agent that answers for its step."""
-    named = []
-    for suspect in suspects:
-        agent, _ = worker_at(run, suspect.step)
-        if agent != suspect.agent:
-            suspect = evolve(suspect, agent=agent)
-        named.append(suspect)
-    return tuple(named)
 
 
 def label_in(run: Run, index: int | None, agent: str) -> str:

@@ -16,7 +16,6 @@ from culpable._model.cause import (
     field_of,
     fingerprint_of,
     labels_of,
-    under_their_workers,
 )
 from culpable._model.evidence import Check, Gap
 from culpable._model.methods import REQUIRES, RETRY, traits_of
@@ -26,7 +25,7 @@ from culpable._model.sections import summarize
 from culpable._model.signals import Signal
 from culpable._model.text import shortened
 from culpable._model.upgrade import upgraded_verdict
-from culpable._model.workers import parties_at
+from culpable._model.workers import parties_at, worker_at
 
 Status: TypeAlias = Literal["passed", "attributed", "unexplained", "unchecked", "paused", "pending"]
 
@@ -175,6 +174,11 @@ class Verdict(Record):
         return str(summarize(self))
 
 
+def with_gap(verdict: Verdict, name: str, reason: str) -> Verdict:
+    """Return the verdict with one more gap, which leaves its status alone."""
+    return evolve(verdict, gaps=(*verdict.gaps, Gap(name=name, reason=reason)))
+
+
 def key_of(verdict: Verdict) -> CauseKey:
     """Return the key of a verdict's cause, which is that of `unexplained` if it has none."""
     cause = verdict.cause
@@ -209,7 +213,9 @@ def with_workers_named(verdict: Verdict) -> Verdict:
         secondary=tuple(map(renamed, verdict.secondary)),
         bystanders=tuple(map(renamed, verdict.bystanders)),
         warnings=tuple(map(renamed, verdict.warnings)),
-        suspects=under_their_workers(verdict.suspects, run),
+        suspects=tuple(
+            evolve(each, agent=worker_at(run, each.step)[0]) for each in verdict.suspects
+        ),
     )
 
 

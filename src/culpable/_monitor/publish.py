@@ -17,7 +17,7 @@ from culpable._model.methods import REQUIRES, traits_of
 from culpable._model.run import names_of_step
 from culpable._model.signals import added_up
 from culpable._model.text import error_text, shortened, unknown_name
-from culpable._model.verdict import ComingVerdict, Status
+from culpable._model.verdict import ComingVerdict, Status, with_gap
 from culpable._monitor.background import Background
 from culpable._recording.callee import decorated_names
 from culpable._runtime.logs import Losses, log_fault, log_verdict
@@ -161,8 +161,7 @@ class Publisher:
     def _not_stored(self, verdict: Verdict, store: "Store", error: Exception) -> Verdict:
         why = error_text(error)
         self.losses.note(f"a run was not stored in {store.folder}", why, verdict.run.id)
-        gap = Gap(name="record", reason=f"the run was not stored: {why}")
-        return evolve(verdict, gaps=(*verdict.gaps, gap))
+        return with_gap(verdict, "record", f"the run was not stored: {why}")
 
     def deliver(self, verdict: Verdict, trace: HostTrace | None = None) -> Plan[None]:
         """Log a verdict, put it on the application's trace, and pass it to `on_verdict`."""

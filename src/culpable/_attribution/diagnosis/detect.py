@@ -36,13 +36,24 @@ class Detection:
         run: The run.
         signals: What its user did or said about it.
         bad: Whether it is known to have gone wrong.
+        baseline: What good runs look like, for `warnings`.
+        redaction: What hides the secrets in `warnings`.
     """
 
-    def __init__(self, run: Run, signals: Sequence[Signal], bad: bool) -> None:
+    def __init__(
+        self,
+        run: Run,
+        signals: Sequence[Signal],
+        bad: bool,
+        baseline: Normal | None = None,
+        redaction: Redaction | None = None,
+    ) -> None:
         import culpable._evidence.detectors as detectors
 
         self._detectors = detectors
         self._scan = detectors.Scan(run, signals, bad=bad)
+        self._baseline = baseline
+        self._redaction = redaction
 
     def checks(self) -> list[Check]:
         """Return the faults and, in a bad run, the signs. Otherwise those wait until read."""
@@ -51,20 +62,17 @@ class Detection:
             checks += self._detectors.signs_in(self._scan)
         return checks
 
-    def warnings(
-        self, verdict: Verdict, baseline: Normal | None, redaction: Redaction | None
-    ) -> tuple[Cause, ...]:
+    def warnings(self, verdict: Verdict) -> tuple[Cause, ...]:
         """Return the signs in a run that is not known to be bad, given its verdict without them."""
         run = self._scan.run
         signs = self._detectors.signs_in(self._scan)
-        if signs or baseline:
-            checks = [*verdict.checks, *signs]
-            if baseline:
-                diagnosed = evolve(run, checks=verdict.checks, signals=verdict.signals)
-                departures = baseline.warnings(diagnosed)
-                if redaction:  # They quote other runs, which may not have been redacted.
-                    departures = redaction(departures)
-                checks = baseline.applied(diagnosed, checks, False) + departures
+        checks = [*verdict.checks, *signs]
+        if self._baseline:
+            departures = self._baseline.warnings(run)
+            if self._redaction:  # They quote other runs, which may not have been redacted.
+                departures = self._redaction(departures)
+            checks = self._baseline.applied(run, checks, False) + departures
+        if signs or self._baseline:
             if not any(traits_of(check).is_sign for check in checks):
                 return ()
             verdict = decide(run, checks, verdict.signals)
@@ -77,15 +85,15 @@ class Detection:
         from culpable._evidence.detectors.complaints import dropped_values, quoted_values
 
         return [
-            Check(name="quoted", status="fail", method="hint", step=found.step, reason=found.reason)
-            for found in (*quoted_values(self._scan), *dropped_values(self._scan))
+            _hint("quoted", finding.step, finding.reason)
+            for finding in (*quoted_values(self._scan), *dropped_values(self._scan))
         ]
 
     def hints(self, verdict: Verdict) -> list[Hint]:
         """Return all that points at a step: hints, and what detectors found that is not excused."""
         run = verdict.run
         hints = self._detectors.hints_in(self._scan.graded_as(bad=verdict.symptom is not None))
-        hints = [hint for hint in hints if not is_expected(_as_check(hint), run)]
+        hints = [hint for hint in hints if not is_expected(_as_sign(hint), run)]
         for check in verdict.checks:
             detector = _detector_of(check)
             if detector and check.step is not None and not is_expected(check, run):
@@ -109,7 +117,10 @@ def usual_signs(verdict: Verdict, recent: Iterable[Verdict]) -> list[Check]:
         if not is_good or other.run.id == run.id or other.run.name != run.name:
             continue
         runs_with_agent.update({label_at(other.run, step.index) for step in other.run.steps})
-        runs_with_sign.update(_signs_shown(other))
+        shown = {(sign.step, sign.category) for sign in other.warnings}
+        runs_with_sign.update(
+            {(label_at(other.run, step), category) for step, category in shown if step is not None}
+        )
 
     usual = []
     for sign in verdict.checks:
@@ -119,26 +130,8 @@ def usual_signs(verdict: Verdict, recent: Iterable[Verdict]) -> list[Check]:
         seen, runs = runs_with_sign[agent, category], runs_with_agent[agent]
         if seen >= max(_USUAL_RUNS, _USUAL_SHARE * runs):
             reason = f"{category} is usual for {agent}: it shows in {seen} of {runs} recent runs"
-            usual.append(
-                Check(
-                    name="usual",
-                    status="fail",
-                    method="hint",
-                    step=sign.step,
-                    category=category,
-                    reason=reason,
-                )
-            )
+            usual.append(_hint("usual", sign.step, reason, category))
     return usual
-
-
-def _signs_shown(verdict: Verdict) -> set[tuple[str, str | None]]:
-    """Return the agent and the category of each of a verdict's warnings."""
-    return {
-        (label_at(verdict.run, warning.step), warning.category)
-        for warning in verdict.warnings
-        if warning.step is not None
-    }
 
 
 def with_advice(verdict: Verdict) -> Verdict:
@@ -179,5 +172,12 @@ def _detector_of(check: Check) -> str | None:
     return None
 
 
-def _as_check(hint: Hint) -> Check:
+def _hint(name: str, step: int | None, reason: str, category: str | None = None) -> Check:
+    """Return a check that accuses nobody, but that the rule weighs against a sign."""
+    return Check(
+        name=name, status="fail", method="hint", step=step, reason=reason, category=category
+    )
+
+
+def _as_sign(hint: Hint) -> Check:
     return Check(name=hint.kind, status="fail", method="sign", step=hint.step)

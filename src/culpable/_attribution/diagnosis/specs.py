@@ -37,13 +37,13 @@ def reopened(
     `overlay`, and `"*"`, only add to what is there. The steps' own specs are `own_specs`, or else
     those that the run was recorded with.
     """
-    live = own_specs or recorded_specs(run) or [None] * len(run.steps)
+    own_specs = own_specs or recorded_specs(run) or [None] * len(run.steps)
     given = [named(agents, *names_of_step(step)) for step in run.steps]
     kept = [check for check in run.checks if _still_holds(check, given)]
     wildcard = wildcard_in(agents)
     specs: list[Spec | None] = []
     unapplied: list[Spec | None] = []  # What each step has not yet been held to.
-    for step, new, old in zip(run.steps, given, live, strict=True):
+    for step, new, old in zip(run.steps, given, own_specs, strict=True):
         if new:
             spec = _with_overlays(step, new, wildcard)
             unapplied.append(spec)
@@ -98,8 +98,9 @@ def contract_checks(run: Run, specs: Specs) -> Iterator[Check]:
                 check_accepts, spec.accepts, steps=run.steps, run_input=run.input, traced=traced
             )
             yield from on_input(spec.accepts, step, accepts)
-        returned = step.ending == "returned" or _refused_on_return(step)
-        if spec and spec.returns and returned and step.index not in handed_off:
+        was_refused_on_return = step.ending == "refused" and step.output is not None
+        has_output = step.ending == "returned" or was_refused_on_return
+        if spec and spec.returns and has_output and step.index not in handed_off:
             yield from on_output(spec.returns, step, functools.partial(check_returns, spec.returns))
 
 
@@ -108,10 +109,6 @@ def _is_a_handoff(step: Step, run: Run) -> bool:
     if step.kind != "router" or step.parent is None or not step.goto:
         return False
     return step.goto == run.steps[step.parent].goto and step.output == step.input
-
-
-def _refused_on_return(step: Step) -> bool:
-    return step.ending == "refused" and step.output is not None
 
 
 def _still_holds(check: Check, given: Specs) -> bool:
@@ -130,25 +127,25 @@ def _still_holds(check: Check, given: Specs) -> bool:
     return traits.rediagnosis == "keep without a judge" and bool(getattr(spec, traits.option))
 
 
-def with_expected(run: Run, specs: Sequence[Spec | None], of_monitor: Sequence[Expected]) -> Run:
-    """Return the run with `expected` set on it and on its steps.
+def with_expected(run: Run, specs: Specs, of_monitor: Sequence[Expected]) -> Run:
+    """Return the run with `expected` set on it and on its steps, for any later diagnosis to find.
 
     A record names only an exception's own type, so the subclasses that occur are spelled out.
     """
     if not of_monitor and not any(map(attrgetter("expected"), filter(None, specs))):
         return run
-    raised = {kind_of_error(each) for each in (run.error, *(s.error for s in run.steps)) if each}
+    raised = {kind_of_error(record.error) for record in (run, *run.steps) if record.error}
+
+    def spelled_out(known: Iterable[str], expected: Sequence[Expected]) -> tuple[str, ...]:
+        occurring = set()
+        for base in expected:
+            if raised and isinstance(base, type):
+                occurring |= raised.intersection(kind.__name__ for kind in subclasses(base))
+        return tuple(dict.fromkeys((*known, *names_of(expected), *sorted(occurring))))
+
     steps = []
     for step, spec in zip(run.steps, specs, strict=True):
         if spec and spec.expected:
-            step = evolve(step, expected=_spelled_out(step.expected, spec.expected, raised))
+            step = evolve(step, expected=spelled_out(step.expected, spec.expected))
         steps.append(step)
-    return evolve(run, steps=tuple(steps), expected=_spelled_out(run.expected, of_monitor, raised))
-
-
-def _spelled_out(
-    known: Iterable[str], expected: Sequence[Expected], raised: set[str]
-) -> tuple[str, ...]:
-    bases = [each for each in expected if isinstance(each, type)] if raised else []
-    occurring = {kind.__name__ for base in bases for kind in subclasses(base)} & raised
-    return tuple(dict.fromkeys((*known, *names_of(expected), *sorted(occurring))))
+    return evolve(run, steps=tuple(steps), expected=spelled_out(run.expected, of_monitor))

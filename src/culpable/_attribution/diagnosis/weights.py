@@ -84,15 +84,15 @@ class Weights:
         signals = dict(_SIGNALS)
         for kind, by_role in _mapping("signals", self.signals).items():
             base = dict.fromkeys(_PRIORS, 0.0) | _SIGNALS.get(kind, {})
-            signals[kind] = _over(f"signals[{kind!r}]", base, by_role)
+            signals[kind] = _filled(f"signals[{kind!r}]", base, by_role)
         if not isinstance(self.decay, Sequence) or not self.decay:
             raise InputError(f"Weights.decay must be a list of numbers, not {self.decay!r}")
-        vars(self).update(
-            priors=_over("priors", _PRIORS, self.priors),
+        vars(self).update(  # The class is frozen, and these are its own fields, filled in.
+            priors=_filled("priors", _PRIORS, self.priors),
             signals={kind: dict(by_role) for kind, by_role in signals.items()},
-            hints=_over("hints", hints, self.hints),
-            edges=_over("edges", _EDGES, self.edges),
-            multipliers=_over("multipliers", dict.fromkeys(_PRIORS, 1.0), self.multipliers),
+            hints=_filled("hints", hints, self.hints),
+            edges=_filled("edges", _EDGES, self.edges),
+            multipliers=_filled("multipliers", dict.fromkeys(_PRIORS, 1.0), self.multipliers),
             decay=tuple(_number("decay", each) for each in self.decay),
             damping=_number("damping", self.damping),
         )
@@ -104,7 +104,7 @@ def _mapping(name: str, given: Mapping[str, V]) -> Mapping[str, V]:
     return given
 
 
-def _over(name: str, defaults: dict[str, float], given: Mapping[str, float]) -> dict[str, float]:
+def _filled(name: str, defaults: dict[str, float], given: Mapping[str, float]) -> dict[str, float]:
     for key in _mapping(name, given):
         if key not in defaults:
             raise InputError(unknown_name("entry", str(key), defaults, f"in Weights.{name}"))
