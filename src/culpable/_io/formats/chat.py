@@ -3,7 +3,7 @@
 from typing import Any
 
 from culpable._io.formats import pydantic_ai
-from culpable._io.formats.redacted import each_redacted
+from culpable._io.formats.imported import each_redacted
 from culpable._io.formats.refusals import refused_arguments
 from culpable._model import Check, Edge, Json, Run, Signal, Step, evolve
 from culpable._model.run import trimmed_name

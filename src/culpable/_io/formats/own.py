@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from culpable._io.formats.imported import redacted
 from culpable._io.formats.records import MAX_CHARACTERS, records_in
-from culpable._io.formats.redacted import redacted
 from culpable._io.formats.sources import Source, Unreadable, is_pipe
 from culpable._io.store.earlier import EarlierPieces
 from culpable._model import Json, Run

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
-from culpable._io.formats import chat, inspect_logs, own, records, who_and_when
+from culpable._io.formats import chat, evaluations, own, records, who_and_when
 from culpable._io.formats.problems import FileProblems, OnProblem, Problems, problem_at
 from culpable._io.formats.records import JsonRecord, records_in, too_long
 from culpable._io.formats.sources import Path, Source, Unreadable, files_in
@@ -166,11 +166,11 @@ class FileReader:
         return [who_and_when.run_of(data)]
 
     def _as_inspect(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
-        if inspect_logs.is_log(data):
-            samples = inspect_logs.samples_in(data)
+        if evaluations.is_log(data):
+            samples = evaluations.samples_in(data)
             return self._from_items(samples, record, f"{within}.samples".lstrip("."))
-        if inspect_logs.is_sample(data):
-            return [inspect_logs.run_of(data)]
+        if evaluations.is_sample(data):
+            return [evaluations.run_of(data)]
         return None
 
     def _as_chat(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:

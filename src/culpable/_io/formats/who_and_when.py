@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from culpable._io.formats.redacted import redacted
+from culpable._io.formats.imported import redacted
 from culpable._model import Edge, Run, Step
 from culpable._model.run import trimmed_name
 from culpable._model.values.parsing import as_dict, as_list, as_text

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator
 
-from culpable._io.formats.redacted import redacted
+from culpable._io.formats.imported import redacted
 from culpable._io.formats.refusals import refused_arguments
 from culpable._io.formats.spans.handoffs import SpanOrder
 from culpable._io.formats.spans.payloads import argument_of, is_untyped

@@ -3,7 +3,7 @@
 from typing import Any
 
 from culpable._io.formats import chat
-from culpable._io.formats.redacted import each_redacted
+from culpable._io.formats.imported import each_redacted
 from culpable._model import Json, Run, evolve
 from culpable._model.text import shortened
 from culpable._model.values.messages import messages_of
