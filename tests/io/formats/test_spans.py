@@ -254,3 +254,9 @@ def test_langfuse_reads_the_same_from_the_ui_the_api_a_bucket_and_a_batch(tmp_pa
             {"type": f"{kind}-create", "body": each},
         ]
     assert only_run(tmp_path, {"batch": batch}) == clean
+
+
+def test_a_tool_whose_only_output_message_is_reasoning_is_still_a_step(tmp_path):
+    attributes = {"gen_ai.tool.name": "think", "gen_ai.output.messages": '[{"type": "reasoning"}]'}
+    run = only_run(tmp_path, otlp(span(1, 0, "execute_tool think", 0, 10, attributes)))
+    assert names(run, "tool") == ["think"]

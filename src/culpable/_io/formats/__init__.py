@@ -58,28 +58,29 @@ def read(*paths: "Path | Finished", on_problem: OnProblem | None = None) -> Iter
         labels are never read.
     """
     found = read_verdicts(*paths, on_problem=on_problem)
-    again = functools.partial(_again, tuple(p for p in paths if isinstance(p, str | os.PathLike)))
+    files = tuple(path for path in paths if isinstance(path, str | os.PathLike))
+    again = functools.partial(_read_again, files)
     return (on_its_thread(run_in(each), again) for each in found)
 
 
-def _again(paths: tuple[Path, ...]) -> Iterator[Run | Verdict]:
+def _read_again(paths: tuple[Path, ...]) -> Iterator[Run | Verdict]:
     """The runs in those of `paths` that can be read twice."""
-    if files := [each for each in paths if os.path.isfile(each) or os.path.isdir(each)]:
-        with contextlib.suppress(ValueError):  # They have gone since.
-            yield from read_verdicts(*files, on_problem=lambda _: None)
+    on_disk = [path for path in paths if os.path.isfile(path) or os.path.isdir(path)]
+    with contextlib.suppress(ValueError):  # There are none, or they have gone since.
+        yield from read_verdicts(*on_disk, on_problem=lambda _: None)
 
 
 def on_its_thread(run: Run, among: Callable[[], Iterable[Run | Verdict]]) -> Run:
-    """`run`, knowing to look for the earlier turns of its thread `among` some runs."""
+    """`run`, set to look for the earlier turns of its thread `among` some runs when asked."""
     if run.thread is None:
         return run
 
-    def turns() -> list[Run | Verdict]:
-        found = (each for each in among() if run_in(each).thread == run.thread)
-        earlier = (each for each in found if _moment(each) < _moment(run))
+    def earlier_turns() -> list[Run | Verdict]:
+        turns = (found for found in among() if run_in(found).thread == run.thread)
+        earlier = (turn for turn in turns if _moment(turn) < _moment(run))
         return heapq.nlargest(MOST_TURNS, earlier, key=_moment)
 
-    return with_earlier_turns(run, turns)
+    return with_earlier_turns(run, earlier_turns)
 
 
 def _moment(found: Run | Verdict) -> tuple[float, str]:

@@ -3,12 +3,10 @@
 from typing import Any
 
 from culpable._io.formats import pydantic_ai
-from culpable._io.formats.imported import each_redacted
-from culpable._io.formats.refusals import refused_arguments
+from culpable._io.formats.imported import answer_of, each_redacted, refused_arguments
 from culpable._model import Check, Edge, Json, Run, Signal, Step, evolve
 from culpable._model.run import trimmed_name
 from culpable._model.text import shortened
-from culpable._model.values.hosted import hosted_calls_in
 from culpable._model.values.marks import mark
 from culpable._model.values.messages import (
     Message,
@@ -17,7 +15,6 @@ from culpable._model.values.messages import (
     messages_of,
     places_of,
     said,
-    text_in,
 )
 from culpable._model.values.parsing import as_dict, as_list
 from culpable._model.values.paths import digest
@@ -34,6 +31,8 @@ _KEYS = (
     "all_messages",
 )
 _OPENING, _RECENT = 4, 200
+"""How many of its first and last messages a reply's input keeps."""
+_MOST_OPEN_CALLS = 1000
 
 
 def is_part_of_a_chat(value: Json) -> bool:
@@ -46,11 +45,14 @@ def messages_in(data: dict[str, Any]) -> list[Any] | None:
     request = as_dict(data.get("request")) or as_dict(data.get("body")) or data
     for key in _KEYS:
         messages = as_list(request.get(key))
-        if any(map(is_part_of_a_chat, messages)):
-            choices = as_list((as_dict(data.get("response")) or data).get("choices"))
-            replies = [as_dict(choice).get("message") for choice in choices[:1]]
-            details = {"finish_reason": finish_reason_in(choices), "tools": request.get("tools")}
-            return messages + [details | each for each in replies if each and is_message(each)]
+        if not any(map(is_part_of_a_chat, messages)):
+            continue
+        choices = as_list((as_dict(data.get("response")) or data).get("choices"))
+        reply: Json = choices and as_dict(choices[0]).get("message")
+        if not is_message(reply):
+            return messages
+        details = {"finish_reason": finish_reason_in(choices), "tools": request.get("tools")}
+        return [*messages, details | reply]
     return None
 
 
@@ -69,38 +71,37 @@ def run_of(items: list[Any]) -> Run:
     if not chat.steps:
         raise ValueError("the conversation has no reply from an assistant")
 
-    answers = [index for index, place in chat.places.items() if messages[place]["content"]][-1:]
-    output = None
-    if answers:
-        output = messages[chat.places[answers[0]]]["content"]
-        if hosted_calls_in(output):
-            output = text_in(output) or output
-    unanswered = messages[max(chat.places.values(), default=len(messages)) :]
+    output, output_from = None, []
+    for index, place in chat.places.items():
+        if messages[place]["content"]:
+            output, output_from = messages[place]["content"], [index]
+    requests = [message["content"] for message in messages if message["role"] == "user"]
+    after_last_reply = messages[max(chat.places.values(), default=len(messages)) :]
+    comments = [message["content"] for message in after_last_reply if message["role"] == "user"]
     return Run(
         id=digest(messages)[:24],
         name="chat",
         transcript=True,
-        input=next((each["content"] for each in messages if each["role"] == "user"), None),
-        output=output,
+        input=next(iter(requests), None),
+        output=answer_of(output),
         steps=tuple(chat.steps),
         edges=tuple(chat.edges),
         checks=tuple(chat.checks),
-        output_from=tuple(answers),
+        output_from=tuple(output_from),
         signals=tuple(
-            Signal(kind="comment", value=each["content"])
-            for each in unanswered
-            if each["role"] == "user" and isinstance(each["content"], str)
+            Signal(kind="comment", value=text) for text in comments if isinstance(text, str)
         ),
     )
 
 
 def _endings(items: list[Any]) -> dict[int, dict[str, Any]]:
-    """How each reply ended, by its place among the messages, whose one shape no longer says."""
+    """How each reply ended and its tools, by its place among the messages, which omit both."""
     endings: dict[int, dict[str, Any]] = {}
     for place, item in places_of(items):
         if ending_of(item):  # Its words may quote a secret.
             endings[place] = {**ending_of(each_redacted([item])[0])}
-        if tools := names_of_tools(item.get("tools")):
+        tools = names_of_tools(item.get("tools"))
+        if tools:
             endings.setdefault(place, {})["tools"] = tools
     return endings
 
@@ -117,7 +118,9 @@ class _Chat:
         self._messages = messages
         self._open_calls: list[tuple[int, Message]] = []
         self._reply: tuple[int, ...] = ()
+        """The step of the latest reply, if there is one."""
         self._results: list[int] = []
+        """The steps of the tools that have answered since."""
 
     def add_reply(self, place: int, ending: dict[str, Any]) -> None:
         index, message = len(self.steps), self._messages[place]
@@ -135,7 +138,7 @@ class _Chat:
         self.places[index] = place
         # Ids repeat from turn to turn on some servers, so the newest calls are matched first.
         self._open_calls[:0] = [(index, call) for call in message.get("tool_calls", ())]
-        del self._open_calls[1000:]
+        del self._open_calls[_MOST_OPEN_CALLS:]
         self._reply, self._results = (index,), []
 
     def add_result(self, message: Message) -> None:

@@ -1,22 +1,30 @@
-"""Inspect's JSON logs, in which each sample is one conversation."""
+"""The logs of evaluations. Their targets, scores and labels are never read.
 
+In Inspect's JSON logs, each sample is one conversation. A Who&When log has a question, and a group
+chat in which each message is one step.
+"""
+
+import re
 from typing import Any
 
 from culpable._io.formats import chat
-from culpable._io.formats.imported import each_redacted
-from culpable._model import Json, Run, evolve
+from culpable._io.formats.imported import each_redacted, redacted
+from culpable._model import Edge, Json, Run, Step, evolve
+from culpable._model.run import trimmed_name
 from culpable._model.text import shortened
 from culpable._model.values.messages import messages_of
 from culpable._model.values.parsing import as_dict, as_list, as_text
+from culpable._model.values.paths import digest
 
+_ADDRESSEE = re.compile(r"\s*->\s*(.*\S)\s*\)\s*")
 _ATTACHMENT = "attachment://"
 
 
-def is_log(data: dict[str, Any]) -> bool:
+def is_inspect_log(data: dict[str, Any]) -> bool:
     return "task" in as_dict(data.get("eval")) and "status" in data
 
 
-def samples_in(log: dict[str, Any]) -> list[Any]:
+def inspect_samples(log: dict[str, Any]) -> list[Any]:
     """A log's samples, each with the name of its task."""
     samples = as_list(log.get("samples"))
     if not samples:
@@ -25,17 +33,17 @@ def samples_in(log: dict[str, Any]) -> list[Any]:
     return [{"task": task, **sample} if isinstance(sample, dict) else sample for sample in samples]
 
 
-def is_sample(data: dict[str, Any]) -> bool:
+def is_inspect_sample(data: dict[str, Any]) -> bool:
     return data.keys() >= {"epoch", "target", "messages"}
 
 
-def run_of(sample: dict[str, Any]) -> Run:
-    """The run in a sample's messages. Its target and its scores are never read."""
+def run_of_inspect_sample(sample: dict[str, Any]) -> Run:
     details = _details_of_replies(sample)
     attachments = as_dict(sample.get("attachments"))
     messages = []
     for message in map(as_dict, as_list(sample["messages"])):
-        messages.append(details.get(str(message.get("id")), {}) | _resolved(message, attachments))
+        ending = details.get(str(message.get("id")), {})
+        messages.append(ending | _with_attachments(message, attachments))
 
     error = as_text(as_dict(sample.get("error")).get("message"))
     if error:
@@ -72,12 +80,66 @@ def _details_of_replies(sample: dict[str, Any]) -> dict[str, dict[str, Json]]:
     return details
 
 
-def _resolved(value: Json, attachments: dict[str, Any]) -> Json:
+def _with_attachments(value: Json, attachments: dict[str, Any]) -> Json:
     """`value`, with each long text that the log keeps apart put back in its place."""
     if isinstance(value, str) and value.startswith(_ATTACHMENT):
         return attachments.get(value.removeprefix(_ATTACHMENT), value)
     if isinstance(value, dict):
-        return {key: _resolved(item, attachments) for key, item in value.items()}
+        return {key: _with_attachments(item, attachments) for key, item in value.items()}
     if isinstance(value, list):
-        return [_resolved(item, attachments) for item in value]
+        return [_with_attachments(item, attachments) for item in value]
     return value
+
+
+def is_who_and_when(data: dict[str, Any]) -> bool:
+    return "history" in data and ("question" in data or "mistake_step" in data)
+
+
+def run_of_who_and_when(log: dict[str, Any]) -> Run:
+    question = log.get("question")
+    steps: list[Step] = []
+    edges: list[Edge] = []
+    instructed_by: dict[str, int] = {}
+    for index, message in enumerate(map(as_dict, as_list(log["history"]))):
+        agent, addressees = _speaker_and_addressees(message, index)
+        previous = (index - 1,) if steps else ()
+        given = steps[-1].output if steps else question
+        instructor = instructed_by.pop(agent, None)
+        if instructor is not None:
+            edges.append(Edge(source=instructor, target=index))
+            given = steps[instructor].output
+        if steps and instructor != index - 1:
+            edges.append(Edge(source=index - 1, target=index, observed=False))
+        instructed_by |= dict.fromkeys(addressees, index)
+        said = message.get("content")
+        steps.append(
+            Step(
+                index=index, agent=agent, input=given, output=said, goto=addressees, after=previous
+            )
+        )
+    if not steps:
+        raise ValueError("its 'history' holds no messages")
+    run = Run(
+        id=digest([question, [(step.agent, step.output) for step in steps]])[:24],
+        name="who-and-when",
+        transcript=True,
+        input=question,
+        output=steps[-1].output,
+        steps=tuple(steps),
+        edges=tuple(edges),
+        output_from=(len(steps) - 1,),
+    )
+    return redacted(run)
+
+
+def _speaker_and_addressees(message: dict[str, Any], index: int) -> tuple[str, tuple[str, ...]]:
+    """The agents in a label such as `Orchestrator (-> WebSurfer)`."""
+    label = as_text(message.get("name")) or as_text(message.get("role"))
+    if not label:  # A step's index is its place in the log, so it cannot just be left out.
+        raise ValueError(f"history[{index}] is no message: it has neither a name nor a role")
+    name, _, aside = label.partition("(")
+    speaker = trimmed_name(name) or label
+    addressee = _ADDRESSEE.fullmatch(aside)
+    if addressee:
+        return speaker, (trimmed_name(addressee[1]),)
+    return speaker, ()

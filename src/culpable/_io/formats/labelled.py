@@ -46,7 +46,10 @@ def _entries_in(file: Path) -> Iterator[tuple[str, Json]]:
                 raise InputError(f"{line}: this is not UTF-8. Save the file as UTF-8.")
             if record.fault:
                 raise InputError(f"{line}: this is not JSON ({record.fault})")
-            yield f"{file}, case {record.item}" if record.item else line, record.value
+            if record.item:
+                yield f"{file}, case {record.item}", record.value
+            else:
+                yield line, record.value
     except Unreadable as error:
         raise InputError(f"Cannot read {file}: {error}") from None
 

@@ -5,16 +5,15 @@ together. A stored run may be revised in another file, so every share is told of
 """
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from culpable._io.formats import own
 from culpable._io.formats.problems import Problems
 from culpable._io.formats.reader import FileReader, Found, found_in
 from culpable._io.formats.sources import Source
-from culpable._io.formats.spans.pages import Page
-from culpable._io.formats.spans.traces import Traces, trace_ids
+from culpable._io.formats.spans.span import Piece
+from culpable._io.formats.spans.traces import Origin, Traces
 
 Latest: TypeAlias = Mapping[str, tuple[float, int]]
 """For each revised run, its latest revision and the number of the first file that holds it."""
@@ -32,85 +31,84 @@ class NumberedFile(NamedTuple):
 class FileDependencies(NamedTuple):
     """The revised runs and the traces in a file, which other files may hold too."""
 
-    revisions: dict[str, float]
+    revisions: own.Revisions
     traces: set[str | None]
 
 
 class _TraceIds(Traces):
+    """Keeps only the ids of the traces that it is given."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.found: set[str | None] = set()
+        self.ids: set[str | None] = set()
 
-    def note_page(self, page: Page) -> None:
-        self.found.add("")  # Whether the last page is there shows only with all of them.
-
-    def take(self, data: dict[str, Any], file: int, place: str, page: Page | None) -> bool:
-        ids = trace_ids(data)
-        self.found.update(ids or ())
-        return ids is not None
+    def _hold(self, piece: Piece, origin: Origin) -> None:
+        self.ids.add(piece.trace)
 
 
 def dependencies_of(path: str) -> FileDependencies:
     """A file's dependencies. Its problems are reported later, when its share is read."""
-    source, spans = Source(path), _TraceIds()
+    source, traces = Source(path), _TraceIds()
     with contextlib.ExitStack() as cleanup:
-        revisions = own.Revisions([source], cleanup)
-        dependencies = FileDependencies(dict(revisions.latest), spans.found)
-        if not own.is_torn_store_line(source.head()):
-            for _ in FileReader(source, 0, Problems(lambda _: None), revisions, spans).read():
+        revisions = own.latest_revisions([source], cleanup)
+        if not own.begins_a_store_line(source.head()):
+            for _ in FileReader(
+                source, 0, Problems(lambda _: None), dict(revisions), traces
+            ).read():
                 pass
-    return dependencies
+    if traces.pages:
+        traces.ids.add("")  # Whether the last page is there shows only with all of them.
+    return FileDependencies(revisions, traces.ids)
 
 
 def divided(
-    entries: list[NumberedFile], dependencies: Iterable[FileDependencies]
+    files: list[NumberedFile], dependencies: Iterable[FileDependencies]
 ) -> tuple[list[list[NumberedFile]], Latest]:
     """The shares of files, those with spans last, and the latest revision of each run."""
     latest: dict[str, tuple[float, int]] = {}
-    first_with: dict[str | None, int] = {}
-    leader = list(range(len(entries)))
-    with_spans = set()
-
-    def root(number: int) -> int:
-        while leader[number] != number:
-            leader[number] = leader[leader[number]]
-            number = leader[number]
-        return number
-
-    def join(one: int, other: int) -> None:
-        low, high = sorted((root(one), root(other)))
-        leader[high] = low
-
+    shares: list[list[NumberedFile]] = []
+    traces_in: dict[NumberedFile, set[str | None]] = {}
     for number, (revisions, traces) in enumerate(dependencies):
         for run_id, revision in revisions.items():
-            if revision > latest.get(run_id, (0, 0))[0]:
+            if run_id not in latest or revision > latest[run_id][0]:
                 latest[run_id] = revision, number
+        if traces:
+            traces_in[files[number]] = traces
+        else:
+            shares.append([files[number]])
+    return [*shares, *_joined_by_traces(traces_in)], latest
+
+
+def _joined_by_traces(
+    traces_in: dict[NumberedFile, set[str | None]],
+) -> Iterator[list[NumberedFile]]:
+    """The groups of files that share a trace, directly or through other files."""
+    files_with: dict[str | None, list[NumberedFile]] = {}
+    for file, traces in traces_in.items():
         for trace in traces:
-            with_spans.add(number)
-            join(number, first_with.setdefault(trace, number))
-    if None in first_with:  # A span that names no trace may belong to any.
-        for number in with_spans:
-            join(number, first_with[None])
-    shares: dict[int, list[NumberedFile]] = defaultdict(list)
-    for number, entry in enumerate(entries):
-        shares[root(number)].append(entry)
-    return [shares[at] for at in sorted(shares, key=lambda at: (at in with_spans, at))], latest
-
-
-def _revisions_for(share: list[NumberedFile], latest: Latest) -> own.Revisions:
-    mine = {entry.number for entry in share}
-    revisions = own.Revisions([], contextlib.ExitStack())
-    revisions.latest = {
-        run_id: revision if number in mine else float("inf")
-        for run_id, (revision, number) in latest.items()
-    }
-    return revisions
+            files_with.setdefault(trace, []).append(file)
+    if None in files_with:  # A span that names no trace may belong to any.
+        yield list(traces_in)
+        return
+    for first in list(traces_in):
+        group, waiting = [], [first]
+        while waiting:
+            file = waiting.pop()
+            if file in traces_in:
+                group.append(file)
+                for trace in traces_in.pop(file):
+                    waiting += files_with.pop(trace, ())
+        if group:
+            yield sorted(group)
 
 
 def read_share(
     share: list[NumberedFile], latest: Latest, problems: Problems
 ) -> Iterator[tuple[str, Found]]:
-    sources = [Source(entry.path) for entry in share]
-    for source, entry in zip(sources, share, strict=True):
-        source.name = Source(entry.name).name
-    return found_in(sources, _revisions_for(share, latest), problems)
+    """The runs in a share's files, less those whose latest revision is in another share."""
+    numbers = {file.number for file in share}
+    revisions = {
+        run_id: revision if number in numbers else own.TAKEN
+        for run_id, (revision, number) in latest.items()
+    }
+    return found_in([Source(file.path, file.name) for file in share], revisions, problems)

@@ -19,22 +19,21 @@ def is_message(value: Json) -> bool:
 def as_chat(items: list[Any]) -> list[Any]:
     """`items`, with chat messages in place of each of Pydantic AI's."""
     parts = [as_dict(part) for item in items if is_message(item) for part in item["parts"]]
-    answers = [part.get("tool_call_id") for part in parts if _accepts_the_output(part)]
-    answers = [call_id for call_id in answers if call_id]
+    accepted = [part.get("tool_call_id") for part in parts if _accepts_the_output(part)]
+    answer_ids = [call_id for call_id in accepted if call_id]
     messages: list[Any] = []
     instructions = None
     for item in items:
         if not is_message(item):
             messages.append(item)
         elif item["kind"] == "response":
-            messages.append(_reply(item, answers))
+            messages.append(_reply(item, answer_ids))
         else:
             # Each request repeats the instructions.
             if item.get("instructions") and item["instructions"] != instructions:
                 instructions = item["instructions"]
                 messages.append({"role": "system", "content": instructions})
-            sent = (_sent(as_dict(part)) for part in item["parts"])
-            messages += [message for message in sent if message is not None]
+            messages += filter(None, (_request_part(as_dict(part)) for part in item["parts"]))
     return messages
 
 
@@ -45,7 +44,7 @@ def _accepts_the_output(part: dict[str, Any]) -> bool:
     return part.get("tool_kind") == "output" or str(part.get("tool_name")).startswith(_OUTPUT_TOOL)
 
 
-def _sent(part: dict[str, Any]) -> Message | None:
+def _request_part(part: dict[str, Any]) -> Message | None:
     """A part of a request as a message. `None` for one that the model does not read."""
     kind, content = part.get("part_kind"), part.get("content")
     if kind == "user-prompt":
@@ -79,8 +78,8 @@ def _tool_result(part: dict[str, Any]) -> Message:
     return result
 
 
-def _reply(response: dict[str, Any], answers: list[Json]) -> Message:
-    """`answers` are the ids of the calls that gave a structured answer."""
+def _reply(response: dict[str, Any], answer_ids: list[Json]) -> Message:
+    """A response as a message. `answer_ids` are those of calls that gave a structured answer."""
     content: list[Json] = []
     answer = None
     for part in map(as_dict, as_list(response["parts"])):
@@ -88,7 +87,7 @@ def _reply(response: dict[str, Any], answers: list[Json]) -> Message:
         call = {"id": part.get("tool_call_id"), "name": part.get("tool_name")}
         if kind == "text":
             content.append({"type": "text", "text": part.get("content")})
-        elif kind == "tool-call" and call["id"] in answers:
+        elif kind == "tool-call" and call["id"] in answer_ids:
             answer = parsed(part.get("args"))
         elif kind == "tool-call":
             content.append({"type": "tool_call", "arguments": part.get("args"), **call})

@@ -3,25 +3,24 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from culpable._io.formats import chat, evaluations, own, records, who_and_when
-from culpable._io.formats.problems import FileProblems, OnProblem, Problems, problem_at
+from culpable._io.formats import chat, evaluations, own, records
+from culpable._io.formats.problems import FileProblems, OnProblem, Problems
 from culpable._io.formats.records import JsonRecord, records_in, too_long
 from culpable._io.formats.sources import Path, Source, Unreadable, files_in
-from culpable._io.formats.spans import traces
 from culpable._io.formats.spans.finished import Finished, SpanSource
-from culpable._io.formats.spans.pages import Page, page_of
+from culpable._io.formats.spans.traces import Page, Traces, spans_in
 from culpable._io.store.lines import decode
 from culpable._model import Json, Run, Verdict
 from culpable._model.errors import InputError
-from culpable._model.text import either
 from culpable._model.values.parsing import parsed
 
 Found: TypeAlias = Run | Verdict
-_Read: TypeAlias = Iterable[Found] | None
-"""The runs in an object, or `None` if it is in another format."""
 
+_FORMATS = (
+    "culpable's own, OTLP, Phoenix, MLflow, LangSmith, Langfuse, Who&When, Inspect or chat messages"
+)
 _ENVELOPES = ("data", "runs", "traces", "spans", "observations", "results", "items", "records")
 
 
@@ -34,215 +33,186 @@ def located(
     """Each run or verdict with the name of its file. A missing path raises before any is read."""
     if not paths:
         raise InputError("no file or folder was given")
-    named: list[Path] = [each for each in paths if isinstance(each, str | os.PathLike)]
-    sources = list(map(source_of, files_in(named)))
-    where = ", ".join(os.fspath(path) for path in named) or SpanSource.NAME
-    if others := [each for each in paths if not isinstance(each, str | os.PathLike)]:
-        sources.append(SpanSource(others))
-    return _read(sources, where, Problems(on_problem), history)
+    files = [os.fspath(path) for path in paths if isinstance(path, str | os.PathLike)]
+    spans = [path for path in paths if not isinstance(path, str | os.PathLike)]
+    sources = [source_of(file) for file in files_in(files)]
+    if spans:
+        sources.append(SpanSource(spans))
+    where = ", ".join(files) or SpanSource.NAME
+    if where == "-":
+        where = "standard input"
 
+    def read() -> Iterator[tuple[str, Found]]:
+        problems = Problems(on_problem)
+        with contextlib.ExitStack() as cleanup:
+            latest = {} if history else own.latest_revisions(sources, cleanup)
+            yield from found_in(sources, latest, problems)
+        problems.raise_if_nothing_was_read(where)
 
-def _read(
-    sources: list[Source], where: str, problems: Problems, history: bool
-) -> Iterator[tuple[str, Found]]:
-    with contextlib.ExitStack() as cleanup:
-        revisions = own.Revisions([] if history else sources, cleanup)
-        yield from found_in(sources, revisions, problems)
-    problems.raise_if_nothing_was_read("standard input" if where == "-" else where)
+    return read()
 
 
 def found_in(
-    sources: list[Source], revisions: own.Revisions, problems: Problems
+    sources: list[Source], latest: own.Revisions, problems: Problems
 ) -> Iterator[tuple[str, Found]]:
-    with contextlib.closing(traces.Traces()) as spans:
+    """The runs in some files, each with its file's name. Those made of spans come last."""
+    with contextlib.closing(Traces()) as traces:
         for number, source in enumerate(sources):
-            for found in FileReader(source, number, problems, revisions, spans).read():
+            for found in FileReader(source, number, problems, latest, traces).read():
                 problems.release()
                 yield source.name, found
-        for number, run in spans.runs(lambda at, cause: problems.add(problem_at(at, cause))):
+        for number, run in traces.runs(problems):
             problems.release()
             yield sources[number].name, run
+
+
+class _Place(NamedTuple):
+    """Where a value stands in its file."""
+
+    record: str
+    """Such as `trace.json, line 3`."""
+    path: str = ""
+    """Within that record, such as `data[2]`."""
+    page: Page | None = None
+    """Set if it is on a page of an API's answer."""
+
+    def inside(self, step: str, page: Page | None) -> "_Place":
+        return _Place(self.record, f"{self.path}{step}".lstrip(". "), page)
+
+    def __str__(self) -> str:
+        if self.path:
+            return f"{self.record}, {self.path}"
+        return self.record
 
 
 class FileReader:
     """Reads one file's records, each in the first format that takes it."""
 
     def __init__(
-        self,
-        source: Source,
-        number: int,
-        overall: Problems,
-        revisions: own.Revisions,
-        spans: traces.Traces,
+        self, source: Source, number: int, overall: Problems, latest: own.Revisions, traces: Traces
     ) -> None:
         self._source = source
         self._number = number
         self._overall = overall
-        self._problems = FileProblems(source.path, source.name, overall)
-        self._revisions = revisions
+        self._problems = FileProblems(overall.add)
+        self._latest = latest
         self._pieces = own.pieces_of(source)
-        self._spans = spans
-        self._page: Page | None = None
-        """The page whose own items are being read."""
+        self._traces = traces
 
     def read(self) -> Iterator[Found]:
         try:
             for record in _with_conversations_whole(records_in(self._source.chunks())):
+                place = f"{self._source.name}, {record.place}"
                 if record.fault:
-                    self._skip(record)
+                    self._skip(record, place)
                 else:
-                    for found in self._found_in(record.value, record):
+                    for found in self._from_value(record.value, _Place(place)):
                         self._problems.release()
                         yield found
                 if self._problems.is_hopeless:
                     break
         except Unreadable as error:
-            self._problems.add(None, error)
-        self._problems.close()
+            self._problems.add_at(self._source.name, error)
+        self._problems.close(self._source.path)
 
-    def _skip(self, record: JsonRecord) -> None:
-        if own.is_torn_store_line(record.value):
+    def _skip(self, record: JsonRecord, place: str) -> None:
+        if own.begins_a_store_line(record.value):
             # A crash during a store's first write leaves a store with no runs, not a bad file.
             self._problems.release()
             self._overall.release()
-        self._problems.add(record.place, record.fault)
+        self._problems.add_at(place, record.fault)
 
-    def _found_in(self, value: Json, record: JsonRecord, within: str = "") -> Iterator[Found]:
+    def _from_value(self, value: Json, place: _Place) -> Iterable[Found]:
         value = parsed(value)
         try:
             if isinstance(value, dict):
-                found = self._from_object(value, record, within)
-            elif isinstance(value, list) and any(map(chat.is_part_of_a_chat, value)):
-                found = self._from_messages(value, record)
-            elif isinstance(value, list):
-                found = self._from_items(value, record, within)
-            else:
+                return self._from_object(value, place)
+            if not isinstance(value, list):
                 raise ValueError(f"expected a trace, but found {_described(value)}")
+            if any(map(chat.is_part_of_a_chat, value)):
+                return self._from_messages(value, place)
         except ValueError as error:
-            self._problems.add(f"{record.place}, {within}" if within else record.place, error)
-        else:
-            yield from found
-
-    def _from_items(self, items: list[Any], record: JsonRecord, within: str) -> Iterator[Found]:
-        for place, item in enumerate(items):
-            yield from self._found_in(item, record, f"{within}[{place}]")
-
-    def _from_object(
-        self, data: dict[str, Any], record: JsonRecord, within: str
-    ) -> Iterable[Found]:
-        for _, read in _FORMATS:
-            found = read(self, data, record, within)
-            if found is not None:
-                return found
-        if data.keys() >= {"run_id", "status", "suspects"}:
-            raise ValueError("a verdict without its run: give the trace that it came from")
-        names = either(name for name, _ in _FORMATS if name)
-        raise ValueError(f"{_described(data)} is in no format that culpable reads ({names})")
-
-    def _as_own(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
-        if "culpable" not in data:
-            if "steps" in data and "id" in data:
-                return [own.run_of(data)]
-            return None
-        self._pieces.note(data)
-        if self._revisions.is_replaced(data):
-            self._problems.release()
+            self._problems.add_at(str(place), error)
             return ()
-        return [decode(data, self._pieces)]
+        return self._from_items(value, place)
 
-    def _as_spans(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
-        members = traces.members(data)
-        if members is not None:
-            return self._on_page(None, members, record, f"{within} spans".lstrip())
-        place = ", ".join(filter(None, (self._source.name, record.place, within)))
-        if not self._spans.take(data, self._number, place, self._page):
-            return None
-        self._problems.release()
-        return ()  # A trace becomes a run once every file has been read.
+    def _from_items(self, items: list[Any], place: _Place) -> Iterator[Found]:
+        for index, item in enumerate(items):
+            yield from self._from_value(item, place.inside(f"[{index}]", place.page))
 
-    def _as_who_and_when(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
-        if not who_and_when.is_log(data):
-            return None
-        return [who_and_when.run_of(data)]
+    def _from_object(self, data: dict[str, Any], place: _Place) -> Iterable[Found]:
+        """The runs in an object. The stricter tests of its format come first."""
+        if "culpable" in data:
+            return self._from_store_line(data)
+        if "steps" in data and "id" in data:
+            return [own.run_of(data)]
 
-    def _as_inspect(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
-        if evaluations.is_log(data):
-            samples = evaluations.samples_in(data)
-            return self._from_items(samples, record, f"{within}.samples".lstrip("."))
-        if evaluations.is_sample(data):
-            return [evaluations.run_of(data)]
-        return None
+        spans = spans_in(data)
+        if spans is not None:
+            return self._from_envelope(spans, place.inside(" spans", None))
+        if self._traces.take(data, self._number, str(place), place.page):
+            self._problems.release()
+            return ()  # A trace becomes a run once every file has been read.
 
-    def _as_chat(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
+        if evaluations.is_who_and_when(data):
+            return [evaluations.run_of_who_and_when(data)]
+        if evaluations.is_inspect_log(data):
+            samples = evaluations.inspect_samples(data)
+            return self._from_items(samples, place.inside(".samples", place.page))
+        if evaluations.is_inspect_sample(data):
+            return [evaluations.run_of_inspect_sample(data)]
         messages = chat.messages_in(data)
-        if not messages:
-            return None
-        return self._from_messages(messages, record)
+        if messages:
+            return self._from_messages(messages, place)
 
-    def _as_envelope(self, data: dict[str, Any], record: JsonRecord, within: str) -> _Read:
         for key in _ENVELOPES:
             if isinstance(data.get(key), list):
-                page = page_of(data)
-                self._spans.note_page(page)
-                return self._on_page(page, data[key], record, f"{within}.{key}".lstrip("."))
-        return None
+                page = self._traces.note_page(data)
+                return self._from_envelope(data[key], place.inside(f".{key}", page))
+        if data.keys() >= {"run_id", "status", "suspects"}:
+            raise ValueError("a verdict without its run: give the trace that it came from")
+        raise ValueError(f"{_described(data)} is in no format that culpable reads ({_FORMATS})")
 
-    def _on_page(
-        self, page: Page | None, items: list[Any], record: JsonRecord, within: str
-    ) -> Iterator[Found]:
-        outer, self._page = self._page, page
-        yield from self._found_in(items, record, within)
-        self._page = outer
+    def _from_envelope(self, items: list[Any], place: _Place) -> Iterator[Found]:
+        # Lazily, or an error that `on_problem` raises would be taken for the envelope's own.
+        yield from self._from_value(items, place)
 
-    def _from_messages(self, items: list[Any], record: JsonRecord) -> Iterable[Found]:
+    def _from_store_line(self, line: dict[str, Any]) -> Iterable[Found]:
+        self._pieces.note(line)
+        if own.take_if_latest(line, self._latest):
+            return [decode(line, self._pieces)]
+        self._problems.release()
+        return ()
+
+    def _from_messages(self, items: list[Any], place: _Place) -> Iterable[Found]:
         messages = []
-        for place, item in enumerate(map(parsed, items), 1):
+        for number, item in enumerate(map(parsed, items), 1):
             if chat.is_part_of_a_chat(item):
                 messages.append(item)
             else:
-                self._problems.add(f"{record.place}, message {place}", "it has no 'role'")
+                self._problems.add_at(f"{place.record}, message {number}", "it has no 'role'")
         return [chat.run_of(messages)]
-
-
-# The first that takes an object reads it, so the stricter tests come first.
-_FORMATS = (
-    ("culpable's own", FileReader._as_own),
-    ("OTLP, Phoenix, MLflow, LangSmith, Langfuse", FileReader._as_spans),
-    ("Who&When", FileReader._as_who_and_when),
-    ("Inspect", FileReader._as_inspect),
-    ("chat messages", FileReader._as_chat),
-    ("", FileReader._as_envelope),
-)
 
 
 class _Conversation:
     """Chat messages that came as records of their own: the items of a list, or one a line."""
 
     def __init__(self, first: JsonRecord) -> None:
-        self._line = first.line
-        self._is_a_list = first.item > 0
-        self._messages: list[Json] = []
+        self.is_a_list = first.item > 0
+        self.is_damaged = False
+        self.record = JsonRecord([], first.line, 0)
         self._size = 0
-        self._is_damaged = False
 
     def goes_on_past(self, record: JsonRecord, is_a_message: bool) -> bool:
-        if self._is_a_list:
+        if self.is_a_list:
             return record.item > 1
         return not record.item and (is_a_message or record.fault is not None)
 
     def add(self, message: Json, size: int) -> None:
-        self._messages.append(message)
+        self.record.value.append(message)
         self._size += size
         if self._size > records.MAX_CHARACTERS:
-            raise Unreadable(too_long(f"the conversation on line {self._line}"))
-
-    def note_fault(self) -> None:
-        # Part of a list would read as a conversation that broke off.
-        self._is_damaged = self._is_a_list
-
-    def whole(self) -> Iterator[JsonRecord]:
-        if not self._is_damaged:
-            yield JsonRecord(self._messages, self._line, 0)
+            raise Unreadable(too_long(f"the conversation on line {self.record.line}"))
 
 
 def _with_conversations_whole(found: Iterator[JsonRecord]) -> Iterator[JsonRecord]:
@@ -255,17 +225,18 @@ def _with_conversations_whole(found: Iterator[JsonRecord]) -> Iterator[JsonRecor
         value = None if record.fault else parsed(record.value)
         is_a_message = chat.is_part_of_a_chat(value)
         if conversation and not conversation.goes_on_past(record, is_a_message):
-            yield from conversation.whole()
+            if not conversation.is_damaged:
+                yield conversation.record
             conversation = None
         if is_a_message:
             conversation = conversation or _Conversation(record)
             conversation.add(value, record.size)
             continue
-        if conversation and record.fault:
-            conversation.note_fault()
+        if conversation and conversation.is_a_list and record.fault:
+            conversation.is_damaged = True  # Part of it would read as a chat that broke off.
         yield record
-    if conversation:
-        yield from conversation.whole()
+    if conversation and not conversation.is_damaged:
+        yield conversation.record
 
 
 def _described(value: Json) -> str:

@@ -23,7 +23,6 @@ TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep, which is the limit"
 _decode = json.JSONDecoder(parse_constant=lambda name: mark("number", name.lower())).raw_decode
 # Files that were joined have a BOM or an end-of-file mark between their records.
 _CONTENT = re.compile(r"[^ \t\r\n\ufeff\x1a\x1e]")
-_BAD_BYTE = re.compile("[\udc80-\udcff]")
 _LOG_LINE = re.compile(r"\[(?!null)\w")
 """The start of `[INFO] ...` or `[2026-01-01] ...`, which opens no list."""
 _RECORD_START = r"""(?=[^\s\0\]},"]|"[\[{])"""
@@ -43,7 +42,7 @@ class JsonRecord(NamedTuple):
     is_misencoded: bool = False
     """The fault is a byte that is no UTF-8."""
     size: int = 0
-    """The length of its text."""
+    """The length of its text, or 0 if that is no JSON."""
 
     @property
     def place(self) -> str:
@@ -64,7 +63,7 @@ def records_in(chunks: Iterator[str]) -> Iterator[JsonRecord]:
             continue
         record = text.take_line() or text.take(item=0)
         yield record
-        if not record.size:
+        if not record.size:  # Its end is not known.
             text.skip_to_next_record(indent)
 
 
@@ -114,7 +113,6 @@ class _Text:
         self._counted = 0
         """The position up to which `_line` has counted."""
         self._has_dropped_text = False
-        self._has_bad_bytes = False
         self._failure: Unreadable | None = None
 
     def line(self) -> int:
@@ -131,7 +129,7 @@ class _Text:
         return 0
 
     def next_character(self) -> str:
-        """Moves to the next character that is not blank, and returns it. At the end, `""`."""
+        """Move to the next character that is not blank, and return it. At the end, `""`."""
         while True:
             found = _CONTENT.search(self._text, self.at)
             if found:
@@ -147,12 +145,12 @@ class _Text:
         return self._text[self.at] == "[" and not _LOG_LINE.match(self._text, self.at)
 
     def close(self) -> None:
-        """Gives up the rest of the text."""
+        """Give up the rest of the text."""
         self._chunks = iter(())
         self.at = len(self._text)
 
     def take_line(self) -> JsonRecord | None:
-        """The rest of this line as a record, and moves past it. `None` if it is no sound one.
+        """Take the rest of this line as a record. Return `None` if it is no sound one.
 
         pydantic's parser is quicker than the standard one, and itself refuses bad bytes, lone
         surrogates and deep nesting, which `take` has to search for. It cannot tell where a value
@@ -172,14 +170,14 @@ class _Text:
         return record
 
     def take(self, item: int) -> JsonRecord:
-        """The record that starts here. If its end is known it has a `size`, and is moved past."""
+        """Take the record that starts here. If it has no `size`, the position stays."""
         line = self.line()
         try:
             value, end = self._parse()
         except _NoRecord as error:
             return JsonRecord(self._text[self.at : self.at + 80], line, item, str(error))
         source = self._text[self.at : end]
-        bad_byte = self._bad_byte(end)
+        bad_byte = None if source.isascii() else self._bad_byte_in(source)
         self.at = end
         if bad_byte:
             return JsonRecord(source[:80], line, item, bad_byte, True, len(source))
@@ -197,12 +195,11 @@ class _Text:
                 raise _NoRecord(TOO_DEEP) from None
             except json.JSONDecodeError as error:
                 ran_out = self._ran_out(error)
-                if is_whole or not ran_out:
-                    raise _NoRecord(self._explained(error, ran_out)) from None
-                if len(self._text) - self.at > MAX_CHARACTERS // 32:
+                can_go_on = ran_out and not is_whole
+                if can_go_on and len(self._text) - self.at > MAX_CHARACTERS // 32:
                     self._read_to_its_end()
                     is_whole = True
-                elif not self._read_on():
+                elif not (can_go_on and self._read_on()):
                     raise _NoRecord(self._explained(error, ran_out)) from None
             except ValueError:
                 raise _NoRecord("it holds a number with thousands of digits") from None
@@ -215,15 +212,12 @@ class _Text:
         return is_near_the_end and "\n" not in self._text[error.pos :]
 
     def _read_to_its_end(self) -> None:
-        """Reads the rest of a large record. Parsing one to find it too long takes gigabytes."""
+        """Read the rest of a large record. Parsing one to find it too long takes gigabytes."""
         nesting = _Nesting()
         nesting.closes_in(self._text[self.at :])
         size = len(self._text) - self.at
         more = []
-        while size <= MAX_CHARACTERS:
-            chunk = self._next_chunk()
-            if chunk is None:
-                break
+        while size <= MAX_CHARACTERS and (chunk := self._next_chunk()) is not None:
             more.append(chunk)
             if nesting.closes_in(chunk):
                 break
@@ -232,14 +226,14 @@ class _Text:
         if size > MAX_CHARACTERS:
             raise _NoRecord(too_long("it"))
 
-    def _bad_byte(self, end: int) -> str | None:
-        found = self._has_bad_bytes and _BAD_BYTE.search(self._text, self.at, end)
-        if not found:
-            return None
-        byte = ord(found[0]) - 0xDC00
-        return (
-            f"byte 0x{byte:x} at {self._where(found.start())} is not UTF-8: save the file as UTF-8"
-        )
+    def _bad_byte_in(self, source: str) -> str | None:
+        """The fault of the record here, if decoding left a byte of it as a lone surrogate."""
+        try:
+            source.encode()
+        except UnicodeEncodeError as error:
+            byte, where = ord(source[error.start]) - 0xDC00, self._where(self.at + error.start)
+            return f"byte 0x{byte:x} at {where} is not UTF-8: save the file as UTF-8"
+        return None
 
     def _explained(self, error: json.JSONDecodeError, ran_out: bool) -> str:
         """What is wrong with the record here, in a user's words."""
@@ -265,7 +259,7 @@ class _Text:
         return f"line {line}, column {index - newline}"
 
     def skip_to_next_record(self, indent: int) -> None:
-        """Moves to the next line that is indented by `indent` at most, and closes nothing."""
+        """Move to the next line that is indented by `indent` at most, and closes nothing."""
         # A crash can leave zero bytes where a line should have been.
         pattern = re.compile(rf"[\r\n]\0*+[ \t]{{0,{indent}}}{_RECORD_START}")
         most = 8 * MAX_CHARACTERS
@@ -284,14 +278,11 @@ class _Text:
         raise Unreadable(f"no JSON record starts in {most:,} characters")
 
     def _read_on(self) -> bool:
-        """Reads more text, if there is any. Tripling it means a long record is parsed few times."""
+        """Read more text, if there is any. Tripling it means a long record is parsed few times."""
         unread = len(self._text) - self.at
         wanted = 2 * unread
         more = []
-        while wanted >= 0:
-            chunk = self._next_chunk()
-            if chunk is None:
-                break
+        while wanted >= 0 and (chunk := self._next_chunk()) is not None:
             more.append(chunk)
             wanted -= len(chunk)
             if unread < 1 << 16:
@@ -310,8 +301,7 @@ class _Text:
             return None
 
     def _add(self, more: list[str]) -> None:
-        """Adds text to the window, and drops what has been read."""
-        self._has_bad_bytes = self._has_bad_bytes or not all(map(_is_unicode, more))
+        """Add text to the window, and drop what has been read."""
         self.line()
         start = max(self.at - _LONGEST_INDENT, 0)
         self._has_dropped_text = self._has_dropped_text or start > 0
@@ -322,13 +312,6 @@ class _Text:
 
 class _NoRecord(Exception):
     """The text at the reading position is no JSON value within the limits."""
-
-
-def _is_unicode(text: str) -> bool:
-    try:
-        return text.isascii() or bool(text.encode())
-    except UnicodeEncodeError:
-        return False
 
 
 class _Nesting:

@@ -1,6 +1,8 @@
 """Finds the files that paths and URLs name, and gives each one's text."""
 
 import contextlib
+import functools
+import importlib
 import io
 import itertools
 import os
@@ -25,7 +27,7 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(://|::)")
 def files_in(paths: Iterable[Path]) -> list[str]:
     """The files under `paths`, each once. Raises `InputError` for a path that does not exist."""
     found: dict[str, str] = {}
-    for path in [os.fspath(each) for each in paths]:
+    for path in (os.fspath(path) for path in paths):
         if path == "-":
             found[path] = path
         elif os.path.isdir(path):
@@ -76,8 +78,6 @@ def _files_at(url: str) -> list[str]:
 
 
 def _fsspec() -> Any:
-    import importlib
-
     try:
         return importlib.import_module("fsspec")
     except ImportError:
@@ -93,13 +93,14 @@ def is_pipe(path: str) -> bool:
 class Source:
     """One file's text. A pipe can be read once only, unless it is kept."""
 
-    def __init__(self, path: str) -> None:
-        self.name = "standard input" if path == "-" else one_line(path)
+    def __init__(self, path: str, name: str | None = None) -> None:
+        self.name = "standard input" if path == "-" else one_line(name or path)
         self.path = path
         self.can_be_read_twice = not is_pipe(path)
         self._begun: Iterator[str] | None = None
         """The text of a pipe whose head has been read."""
         self._kept: IO[str] | None = None
+        """The copy of a pipe."""
         self._length: int | None = None
         self._failure: Unreadable | None = None
         """Why a pipe could not be read to its end. `chunks` raises it in its turn."""
@@ -108,21 +109,22 @@ class Source:
         """The start of the text, which `chunks` will give again."""
         chunks = self.chunks()
         head = ""
+        if self.can_be_read_twice:
+            with contextlib.suppress(Unreadable):
+                for chunk in chunks:
+                    head += chunk
+                    if len(head) >= _CHUNK:
+                        break
+            return head
         try:
-            for chunk in chunks:
-                head += chunk
-                # A pipe may have no more to give yet.
-                if len(head) >= _CHUNK or not self.can_be_read_twice:
-                    break
+            head = next(chunks, "")  # A pipe may have no more to give yet.
         except Unreadable as error:
-            if not self.can_be_read_twice:
-                self._failure = error
-        if not self.can_be_read_twice:
-            self._begun = itertools.chain([head], chunks)
+            self._failure = error
+        self._begun = itertools.chain([head], chunks)
         return head
 
     def keep(self, cleanup: contextlib.ExitStack) -> None:
-        """Copies a pipe to a temporary file, which lasts until `cleanup` closes."""
+        """Copy a pipe to a temporary file, which lasts until `cleanup` closes."""
         if self.can_be_read_twice:
             return
         import tempfile
@@ -140,16 +142,15 @@ class Source:
         """The text in pieces. Raises `Unreadable` after the last that could be read."""
         if self._kept is not None:
             self._kept.seek(0)
-            while chunk := self._kept.read(_CHUNK):
-                yield chunk
+            yield from iter(functools.partial(self._kept.read, _CHUNK), "")
         elif self._begun is not None:
             yield from self._begun
         else:
-            yield from self._read_as_before()
+            yield from self._read_to_known_length()
         if self._failure is not None:
             raise self._failure
 
-    def _read_as_before(self) -> Iterator[str]:
+    def _read_to_known_length(self) -> Iterator[str]:
         """The text, as far as it went when it was first read to its end.
 
         A store may grow between two readings, and a run revised meanwhile would be read twice.

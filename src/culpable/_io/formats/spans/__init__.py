@@ -1,5 +1,6 @@
-"""Traces made of spans: OpenTelemetry, Phoenix, LangSmith and Langfuse.
+"""Traces made of spans: OpenTelemetry, Phoenix, MLflow, LangSmith and Langfuse.
 
-Each format's module turns its records into `Span`s. `spool` gathers them by trace, `tree` folds
-the plumbing away, and `assembly` makes a run of what is left.
+`traces` gathers their records by trace, and each exporter's module turns those into `Span`s.
+`tree` folds the plumbing away, `handoffs` finds the order of the steps that are left, and
+`assembly` makes a run of them.
 """

@@ -2,13 +2,13 @@
 
 import heapq
 from collections.abc import Iterator
+from typing import TypeAlias
 
-from culpable._io.formats.imported import redacted
-from culpable._io.formats.refusals import refused_arguments
+from culpable._io.formats.imported import redacted, refused_arguments
 from culpable._io.formats.spans.handoffs import SpanOrder
 from culpable._io.formats.spans.payloads import argument_of, is_untyped
 from culpable._io.formats.spans.span import Span, in_start_order
-from culpable._io.formats.spans.tree import fold, joined
+from culpable._io.formats.spans.tree import fold, join
 from culpable._model import Check, Edge, Json, Run, Step, evolve
 from culpable._model.frameworks import is_plumbing_name
 from culpable._model.graph.flow import infer_edges
@@ -22,6 +22,9 @@ _ABSENT = mark("cut", "not in the trace")
 _EXPORTERS_KEYS = ("attributes", "resourceAttributes", "scope", "tags")
 _FRAMEWORK_TAGS = ("graph:step:", "seq:step:", "map:key:", "langsmith:")
 
+_Index: TypeAlias = dict[Span | None, int]
+"""The index of each span's step."""
+
 
 class NoSteps(ValueError):
     """A trace of something else, such as a health check."""
@@ -31,26 +34,31 @@ def run_of(trace_id: str, spans: list[Span], lacks: str | None = None) -> Run:
     """The run in one trace's spans. `lacks` says why they may not be all of the trace."""
     for span in spans:
         _trim_names(span)
-    told = next((span for span in spans if span.kind == "trace"), None)
+    summaries = [span for span in spans if span.kind == "trace"][:1]
     spans = in_start_order([span for span in spans if span.kind != "trace"])
     if all(span.kind == "plumbing" for span in spans):
         raise NoSteps
     top = Span(id="", name="", kind="trace")
     top.start = min((span.start for span in spans if span.start is not None), default=None)
     top.end = max((span.end for span in spans if span.end is not None), default=None)
-    missing = joined(spans, top)
-    outer = [*filter(None, [told]), *top.children]
+    missing = join(spans, top)
+    outer = [*summaries, *top.children]
     root = top.children[0] if len(top.children) == 1 else None
     fold(top)
-    if root and root.kind != "plumbing":
-        top.name = top.name or root.name
     if not top.children:
         raise NoSteps
-    order = _in_order(top)
-    index = {span: place for place, (span, _) in enumerate(order)}
-    flow = SpanOrder(top)
-    steps = tuple(_step(span, parent, index, flow) for span, parent in order)
-    _complete(top, told, is_whole=not lacks or bool(root and root.parent_id is None))
+    order = SpanOrder(top)
+    parent_of = _parents_in_order(top)
+    index: _Index = {span: place for place, span in enumerate(parent_of)}
+    steps = tuple(_step(span, parent, index, order) for span, parent in parent_of.items())
+
+    if root and root.kind != "plumbing":
+        top.name = top.name or root.name
+    for summary in summaries:
+        top.fill_in(summary, "input", "output")
+        if summary.name != "trace":
+            top.name = summary.name
+    _complete(top, is_whole=not lacks or bool(root and root.parent_id is None))
     threads = (span.thread or as_text(span.metadata.get("thread_id")) for span in outer + spans)
     tags = (tag for span in outer for tag in span.tags if not tag.startswith(_FRAMEWORK_TAGS))
     run = Run(
@@ -63,10 +71,10 @@ def run_of(trace_id: str, spans: list[Span], lacks: str | None = None) -> Run:
         input=top.input,
         output=top.output,
         error=top.error,
-        error_from=_raiser_of(top, index),
+        error_from=index.get(top.error_from),
         ending=top.ending,
         steps=tuple(map(_with_absence_marked, steps)),
-        edges=_edges(steps, top, index, flow),
+        edges=_edges(steps, top, index, order),
         output_from=tuple(sorted(index[span] for span in _authors(top))),
         started_at=top.start,
         latency_ms=_milliseconds(top),
@@ -75,18 +83,18 @@ def run_of(trace_id: str, spans: list[Span], lacks: str | None = None) -> Run:
             for reason in filter(None, (lacks, *_gaps(missing, spans, steps)))
         ),
     )
-    refusing = [index[span] for span, _ in order if span.refused_its_arguments]
+    refusing = [index[span] for span in parent_of if span.refused_its_arguments]
     return _with_refusals(redacted(run), refusing)
 
 
 def _metadata_of(outer: list[Span]) -> dict[str, Json]:
     """The application's own keys on a trace's outermost spans. The first to have one decides."""
-    found: dict[str, Json] = {}
+    metadata: dict[str, Json] = {}
     for span in outer:
         for key, value in applications_own(span.own_attributes | span.metadata).items():
             if key not in _EXPORTERS_KEYS:
-                found.setdefault(key, value)
-    return found
+                metadata.setdefault(key, value)
+    return metadata
 
 
 def _trim_names(span: Span) -> None:
@@ -102,31 +110,29 @@ def _with_refusals(run: Run, refusing: list[int]) -> Run:
     for index in refusing:
         tool = evolve(steps[index], ending="refused")
         steps[index] = tool
-        models = [steps[each] for each in tool.after if steps[each].kind == "model"]
-        writer = tool.parent
-        if models:
-            writer = speaker_of(run, models[-1]).index
+        models = [steps[earlier] for earlier in tool.after if steps[earlier].kind == "model"]
+        writer = speaker_of(run, models[-1]).index if models else tool.parent
         checks.append(refused_arguments(tool, writer))
     return evolve(run, steps=tuple(steps), checks=tuple(checks))
 
 
-def _in_order(top: Span) -> list[tuple[Span, Span]]:
-    """Each step with its parent, by start, and after its parent even where clocks disagree."""
+def _parents_in_order(top: Span) -> dict[Span, Span]:
+    """Each step's parent. Steps are by start, and after their parent even if clocks disagree."""
     rank = {span: place for place, span in enumerate(top.descendants())}
-    order = []
+    parent_of = {}
     waiting = [(span.moment, rank[span], span, top) for span in top.children]
     heapq.heapify(waiting)
     while waiting:
         start, _, span, parent = heapq.heappop(waiting)
-        order.append((span, parent))
+        parent_of[span] = parent
         for child in span.children:
             heapq.heappush(waiting, (max(child.moment, start), rank[child], child, span))
-    return order
+    return parent_of
 
 
-def _step(span: Span, parent: Span, index: dict[Span, int], flow: SpanOrder) -> Step:
+def _step(span: Span, parent: Span, index: _Index, order: SpanOrder) -> Step:
     kind = _KINDS.get(span.kind, "agent")
-    earlier = [index[each] for each in flow.after[span] if index[each] < index[span]]
+    earlier = [index[other] for other in order.after[span] if index[other] < index[span]]
     step = Step(
         index=index[span],
         agent=span.name,
@@ -139,7 +145,7 @@ def _step(span: Span, parent: Span, index: dict[Span, int], flow: SpanOrder) -> 
         untyped=is_untyped(span),
         goto=tuple(map(trimmed_name, span.goto)),
         error=span.error,
-        error_from=_raiser_of(span, index),
+        error_from=index.get(span.error_from),
         ending=span.ending,
         source=span.source,
         model=span.model,
@@ -156,15 +162,8 @@ def _step(span: Span, parent: Span, index: dict[Span, int], flow: SpanOrder) -> 
         step = evolve(step, finish_reason=span.finish_reason, tools=span.tools, source=None)
     if span.is_node and isinstance(span.output, dict):
         # With no `output_keys`, nothing is cleared as unread, so writes need not all show as edges.
-        step = evolve(step, writes=tuple(span.output), appends=flow.appends.get(span, ()))
+        step = evolve(step, writes=tuple(span.output), appends=order.appends.get(span, ()))
     return step
-
-
-def _raiser_of(span: Span, index: dict[Span, int]) -> int | None:
-    """The step whose exception a span only passed on."""
-    if span.error_from is None:
-        return None
-    return index[span.error_from]
 
 
 def _with_absence_marked(step: Step) -> Step:
@@ -185,35 +184,24 @@ def _milliseconds(span: Span) -> float | None:
     return round(span.seconds * 1000, 3)
 
 
-def _edges(
-    steps: tuple[Step, ...], top: Span, index: dict[Span, int], flow: SpanOrder
-) -> tuple[Edge, ...]:
-    edges = infer_edges(steps, top.input, skip={index[span] for span in flow.into})
+def _edges(steps: tuple[Step, ...], top: Span, index: _Index, order: SpanOrder) -> tuple[Edge, ...]:
+    edges = infer_edges(steps, top.input, skip={index[span] for span in order.into})
     edges += [
         Edge(source=index[source], target=index[span], fields=fields, observed=observed)
-        for span, handoffs in flow.into.items()
+        for span, handoffs in order.into.items()
         for source, fields, observed in handoffs
         if index[source] < index[span]
     ]
     return tuple(sorted(edges, key=lambda edge: (edge.target, edge.source)))
 
 
-def _complete(top: Span, told: Span | None, is_whole: bool) -> None:
-    """Fills in what no span said of the run, from the exporter and the first and last steps."""
+def _complete(top: Span, is_whole: bool) -> None:
+    """Fill in what no span said of the run from its first step and, if it `is_whole`, its last."""
     steps = [span for span in top.children if span.kind != "router"] or top.children
-    last = max(reversed(steps), key=lambda span: span.end or span.moment)
-    if told:
-        if told.name != "trace":
-            top.name = told.name
-        if top.input is None:
-            top.input = told.input
-        if top.output is None:
-            top.output = told.output
-    is_stood_for = top.output is not None or top.ending != "returned"
     top.name = top.name or steps[0].name
-    if top.input is None:
-        top.input = steps[0].input
-    if is_whole and not is_stood_for:
+    top.fill_in(steps[0], "input")
+    if is_whole and top.output is None and top.ending == "returned":
+        last = max(reversed(steps), key=lambda span: span.end or span.moment)
         top.output, top.error, top.ending = last.output, last.error, last.ending
         top.error_from = None
         if last.error:

@@ -33,7 +33,7 @@ class SpanSource(Source):
     def __init__(self, given: Iterable[Any]) -> None:
         super().__init__(self.NAME)
         self.can_be_read_twice = True
-        groups = (each if isinstance(each, Iterable) else [each] for each in given)
+        groups = (item if isinstance(item, Iterable) else [item] for item in given)
         self._spans = [span for group in groups for span in group]
         for span in self._spans:
             if not hasattr(span, "end_time") or not hasattr(span, "context"):
@@ -73,7 +73,7 @@ def _record_of(span: Any) -> dict[str, Json]:
         "attributes": _as_json(span.attributes or {}),
         "dropped_attributes_count": span.dropped_attributes,
         "events": [
-            _as_json({"name": each.name, "attributes": each.attributes}) for each in span.events
+            _as_json({"name": event.name, "attributes": event.attributes}) for event in span.events
         ],
     }
     if span.parent:

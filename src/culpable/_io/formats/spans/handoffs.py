@@ -1,8 +1,8 @@
 """Which step followed which, and what it is seen to have received."""
 
 import heapq
+import itertools
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from culpable._io.formats.spans.langgraph import supersteps
@@ -48,64 +48,66 @@ class SpanOrder:
             self._follow_clock(parent.children)
 
     def _follow_graph(self, rounds: list[list[Span]], final: Json) -> None:
-        """Links each round of a graph to the one before. `final` is the graph's last state."""
+        """Link each round of a graph to the one before. `final` is the graph's last state."""
         writers: dict[str, Span] = {}
-        for before, spans in zip([[], *rounds], rounds, strict=False):
-            routed = {span.node for span in before}
-            ends = [s for s in before if s not in routed and s.ending == "returned"]
-            ends = ends[-max(_MOST_LINKS // len(spans), 1) :]
-            attempts: dict[str, Span] = {}
-            for span in spans:
-                task = f"{span.name} {span.metadata.get('langgraph_path')}"
-                failed = attempts.get(task)
-                if span.node and span.node.is_node:
-                    self._link(span, [span.node])
-                elif span.node:
-                    self._link(span, [])
-                else:
-                    self._link(span, _leading_to(span, ends))
-                    self._link_quoted(span, writers)
-                    if failed and failed.error:
-                        self.after[span] = [failed]
-                    attempts[task] = span
-            writers |= {key: span for span in spans if span.is_node for key in changes_of(span)}
-        for spans, following in zip(rounds, [*rounds[1:], []], strict=True):
+        for previous, spans in itertools.pairwise([[], *rounds]):
+            self._link_round(spans, previous, writers)
+            writers |= {key: span for span in spans if span.is_node for key in _changes_of(span)}
+        for spans, following in itertools.pairwise([*rounds, []]):
             states = [as_dict(span.input) for span in following[:1]] + [as_dict(final)]
             for span in spans:
                 self.appends[span] = tuple(_appended(span, states))
 
+    def _link_round(
+        self, spans: list[Span], previous: list[Span], writers: dict[str, Span]
+    ) -> None:
+        """Link one round's nodes and routers. `writers` has the last node to write each key."""
+        routed = {span.node for span in previous}
+        ends = [span for span in previous if span not in routed and span.ending == "returned"]
+        ends = ends[-max(_MOST_LINKS // len(spans), 1) :]
+        attempts: dict[str, Span] = {}
+        for span in spans:
+            if span.node:  # It is a router, and follows its node unless that is the entry.
+                self._link(span, [span.node] if span.node.is_node else [])
+                continue
+            self._link(span, _leading_to(span, ends))
+            self._link_quoted(span, writers)
+            task = f"{span.name} {span.metadata.get('langgraph_path')}"
+            if task in attempts and attempts[task].error:
+                self.after[span] = [attempts[task]]
+            attempts[task] = span
+
     def _link(self, span: Span, sources: list[Span]) -> None:
-        self.after[span], self.into[span] = sources, []
-        is_sent = "__pregel_push" in str(span.metadata.get("langgraph_triggers"))
-        for source in dict.fromkeys(sources):
+        edges = []
+        for source in sources:
             writer = source.node or source
-            if source.node and is_sent:  # Its input is what the router made for it.
-                self.into[span].append(SpanEdge(source, tuple(as_dict(span.input)), True))
+            if source.node and span.was_sent:  # Its input is what the router made for it.
+                edges.append(SpanEdge(source, tuple(as_dict(span.input)), True))
             elif writer.is_node:
-                keys = _received(changes_of(writer), span.input)
-                self.into[span].append(SpanEdge(writer, keys, bool(keys)))
-        self.into[span] = list(dict.fromkeys(self.into[span]))
+                keys = _received(_changes_of(writer), span.input)
+                edges.append(SpanEdge(writer, keys, bool(keys)))
+        self.after[span], self.into[span] = sources, list(dict.fromkeys(edges))
 
     def _link_quoted(self, node: Span, writers: dict[str, Span]) -> None:
-        """Links a node to the writers of older keys that it quotes. It is given them all."""
+        """Link a node to the writers of older keys that it quotes. It is given them all."""
         linked = {handoff.source for handoff in self.into[node]}
         older = {key: writers[key] for key in as_dict(node.input) if key in writers}
         older = {key: writer for key, writer in older.items() if writer not in linked}
         if not older:
             return
-        used = [changes_of(node), *(s.input for s in node.children if s.kind in ("model", "tool"))]
-        said = "\n".join(_texts(used))
+        passed_on = [call.input for call in node.children if call.kind in ("model", "tool")]
+        used = "\n".join(_texts([_changes_of(node), *passed_on]))
         quoted: dict[Span, list[str]] = {}
         for key, writer in older.items():
             texts = (text for text in _texts(writer.output[key]) if len(text) > _SHORTEST_QUOTE)
-            if any(text in said for text in islice(texts, 20)):
+            if any(text in used for text in itertools.islice(texts, 20)):
                 quoted.setdefault(writer, []).append(key)
         self.into[node] += [SpanEdge(writer, tuple(keys), True) for writer, keys in quoted.items()]
 
     def _follow_clock(self, spans: list[Span]) -> None:
-        """Puts each span after those that had ended when it began."""
+        """Put each span after those that had ended when it began."""
         running: list[tuple[float, int, Span]] = []
-        latest: dict[Span, None] = {}
+        latest: dict[Span, None] = {}  # Those that have ended, and that no other has followed.
         model: Span | None = None
         unanswered: list[Json] = []
         for place, span in enumerate(spans):
@@ -119,25 +121,25 @@ class SpanOrder:
                 unanswered.remove(span.name)
                 self.after[span], self.into[span] = [model], [SpanEdge(model, (), True)]
             self.after.setdefault(span, list(latest)[-_WIDEST:])
-            senders = [each for each in self.after[span] if span.name in each.goto]
+            senders = [sender for sender in self.after[span] if span.name in sender.goto]
             if senders and span not in self.into:  # A handoff passes the conversation on.
-                self.into[span] = [SpanEdge(each, (), True) for each in senders]
+                self.into[span] = [SpanEdge(sender, (), True) for sender in senders]
             if span.kind == "model":
                 model, unanswered = span, [call.get("name") for call in tool_calls_of(span)]
                 self._link_model(span)
             heapq.heappush(running, (span.end or span.moment, place, span))
 
     def _link_model(self, model: Span) -> None:
-        """Links a model call to the calls before it. One is observed if the prompt quotes it."""
+        """Link a model call to the calls before it. One is observed if the prompt quotes it."""
         heard = [message.get("content") for message in messages_to(model)]
         if heard and all(source.kind in ("tool", "model") for source in self.after[model]):
             self.into[model] = [
-                SpanEdge(source, (), any(_says(text, source.output) for text in heard))
+                SpanEdge(source, (), any(_quotes(text, source.output) for text in heard))
                 for source in self.after[model]
             ]
 
 
-def _says(message: Json, value: Json) -> bool:
+def _quotes(message: Json, value: Json) -> bool:
     if value is None or value == "":
         return False
     is_quoted = isinstance(value, str) and len(value) > _SHORTEST_QUOTE and value in str(message)
@@ -146,15 +148,14 @@ def _says(message: Json, value: Json) -> bool:
 
 def _leading_to(node: Span, ends: list[Span]) -> list[Span]:
     """The steps of the round before that led to a node. A trace seldom says which they are."""
-    triggers = [str(each) for each in as_list(node.metadata.get("langgraph_triggers"))]
-    joined = {
-        name for each in triggers for name in each.removeprefix("join:").split(":")[0].split("+")
-    }
+    joined = set()
+    for trigger in as_list(node.metadata.get("langgraph_triggers")):  # Such as `join:a+b:c`.
+        joined.update(str(trigger).removeprefix("join:").split(":")[0].split("+"))
     named = [span for span in ends if node.name in span.goto or (span.node or span).name in joined]
     return named or [span for span in ends if not span.goto] or ends
 
 
-def changes_of(node: Span) -> dict[str, Json]:
+def _changes_of(node: Span) -> dict[str, Json]:
     """What a node wrote, less what it only handed back, as a subgraph does with the whole state."""
     if not isinstance(node.output, dict):
         return {}
@@ -172,7 +173,7 @@ def _received(update: dict[str, Json], given: Json) -> tuple[str, ...]:
 
 
 def _texts(value: Json) -> Iterator[str]:
-    return (each for _, each in scalars_in(value) if isinstance(each, str) and len(each) > 3)
+    return (leaf for _, leaf in scalars_in(value) if isinstance(leaf, str) and len(leaf) > 3)
 
 
 def _appended(node: Span, states: list[dict[str, Json]]) -> Iterator[str]:

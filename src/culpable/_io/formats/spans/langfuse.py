@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from culpable._io.formats.numbers import as_time
-from culpable._io.formats.spans.conventions import describe, kind_named, unquoted
+from culpable._io.formats.spans.attributes import attributes_of, unquoted
+from culpable._io.formats.spans.conventions import describe, kind_named
 from culpable._io.formats.spans.endings import fail, note_control_flow
-from culpable._io.formats.spans.otel import attributes_of
 from culpable._io.formats.spans.payloads import count_tokens, take_input
-from culpable._io.formats.spans.span import Piece, Span
+from culpable._io.formats.spans.span import Piece, Span, as_texts, as_time
 from culpable._model.values.parsing import as_dict, as_list, as_text, first, scalar_in
 
 _EVENT = re.compile(r"([a-z]+)-(create|update)")
@@ -28,42 +27,44 @@ def members(data: dict[str, Any]) -> list[Any] | None:
         return None
     listed = as_list(data["observations"]) or as_list(trace.get("observations"))
     # A list of traces names its observations by id only.
-    observations = [as_dict(each) for each in listed if not isinstance(each, str) or as_dict(each)]
-    own = {key: value for key, value in trace.items() if key not in ("observations", "scores")}
+    observations = [as_dict(item) for item in listed if not isinstance(item, str) or as_dict(item)]
+    summary = {key: value for key, value in trace.items() if key not in ("observations", "scores")}
     return [
-        own | {"type": "TRACE", "traceId": trace["id"]},
-        *({"type": "SPAN"} | each | {"traceId": trace["id"]} for each in observations),
+        summary | {"type": "TRACE", "traceId": trace["id"]},
+        *({"type": "SPAN"} | item | {"traceId": trace["id"]} for item in observations),
     ]
 
 
 def _from_events(events: list[Any]) -> Iterator[Any]:
     for event in map(as_dict, events):
-        body, what = as_dict(event.get("body")), _EVENT.fullmatch(str(event.get("type")))
-        if what and what[1] == "trace":
+        body = as_dict(event.get("body"))
+        kind = _EVENT.fullmatch(str(event.get("type")))
+        if kind and kind[1] == "trace":
             yield body | {"type": "TRACE", "traceId": body.get("id")}
-        elif what and what[1] != "score":
-            yield {"type": what[1].upper(), "traceId": None} | body
+        elif kind and kind[1] != "score":
+            yield {"type": kind[1].upper(), "traceId": None} | body
 
 
 def claims(data: dict[str, Any]) -> bool:
+    names_a_trace = "traceId" in data or "trace_id" in data
     if "type" in data:
         is_typed = data["type"] in ("TRACE", "OBSERVATION") or kind_named(data["type"])
-        return bool(is_typed) and ("traceId" in data or "trace_id" in data) and "id" in data
-    is_score = "traceId" in data or "trace_id" in data
-    return "timestamp" in data and not data.keys().isdisjoint(_TRACE_MARKS) and not is_score
+        return bool(is_typed) and names_a_trace and "id" in data
+    # A score has the marks of a trace too, and names the one that it is on.
+    return "timestamp" in data and not data.keys().isdisjoint(_TRACE_MARKS) and not names_a_trace
 
 
 def pieces(data: dict[str, Any]) -> Iterator[Piece]:
     data = {_camel_case(key): value for key, value in data.items()}
-    own_id = as_text(data.get("id"))
-    if not own_id:
+    span_id = as_text(data.get("id"))
+    if not span_id:
         raise ValueError("the observation has no 'id'")
     if data.setdefault("type", "TRACE") == "TRACE":
-        yield Piece(own_id, f"trace {own_id}", None, None, data)
+        yield Piece(span_id, f"trace {span_id}", None, None, data)
         return
-    as_time(data.get("endTime"))
+    as_time(data.get("endTime"))  # A bad time is reported now, with the place of its record.
     trace, parent = as_text(data.get("traceId")), as_text(data.get("parentObservationId"))
-    yield Piece(trace, own_id, parent, as_time(data.get("startTime")), data)
+    yield Piece(trace, span_id, parent, as_time(data.get("startTime")), data)
 
 
 def _camel_case(key: str) -> str:
@@ -84,7 +85,7 @@ def span_of(piece: Piece) -> Span:
         output=unquoted(data.get("output")),
         model=as_text(first(data, "model", "providedModelName")),
         thread=as_text(data.get("sessionId")),
-        tags=tuple(filter(None, map(as_text, as_list(data.get("tags"))))),
+        tags=as_texts(data.get("tags")),
         metadata=metadata,
     )
     if data["type"] == "TRACE":

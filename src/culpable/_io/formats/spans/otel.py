@@ -5,12 +5,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from culpable._io.formats.numbers import as_count, as_time
-from culpable._io.formats.spans.conventions import Attributes, Event, describe
+from culpable._io.formats.spans.attributes import Event, attributes_of, under
+from culpable._io.formats.spans.conventions import describe
 from culpable._io.formats.spans.endings import fail, note_control_flow
-from culpable._io.formats.spans.span import Piece, Span
+from culpable._io.formats.spans.span import Piece, Span, as_count, as_time
 from culpable._model import Json
-from culpable._model.values.marks import mark
 from culpable._model.values.parsing import as_dict, as_list, as_text, first, parsed
 
 _RESOURCES = ("resourceSpans", "resource_spans", "batches")
@@ -21,23 +20,23 @@ _ENDS = ("endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime")
 _DROPPED = ("droppedAttributesCount", "dropped_attributes_count")
 _HEX = re.compile(r"(?:0x)?([0-9a-fA-F]{16}|[0-9a-fA-F]{32})")
 _BASE64 = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.ASCII)
-_NAMESPACES = frozenset(
-    "agent gen_ai graph input llm openinference output retrieval session tag tool".split()  # noqa: SIM905
-)
-_VALUES = ("value", "arguments", "result", "parameters", "invocation_parameters")
-_MISSING = mark("number", "nan")  # An empty cell of a data frame.
 
 
 def members(data: dict[str, Any]) -> list[Any] | None:
     """The spans in an OTLP request, or in a data frame that was not saved as records."""
     if not data.keys().isdisjoint(_RESOURCES):
-        resources = _objects(data, _RESOURCES)
-        scopes = [scope for resource in resources for scope in _objects(resource, _SCOPES)]
-        return [span for scope in scopes for span in _items(scope, ("spans",))]
+        resources = _objects(data, *_RESOURCES)
+        scopes = [scope for resource in resources for scope in _objects(resource, *_SCOPES)]
+        return [span for scope in scopes for span in _items(scope, "spans")]
     if "info" in data and "spans" in as_dict(data.get("data")):  # An MLflow trace.
         session = as_dict(as_dict(data["info"]).get("trace_metadata")).get("mlflow.trace.session")
-        spans = _objects(as_dict(data["data"]), ("spans",))
+        spans = _objects(as_dict(data["data"]), "spans")
         return [{"attributes.session.id": session} | span for span in spans]
+    return _rows_of_frame(data)
+
+
+def _rows_of_frame(data: dict[str, Any]) -> list[Any] | None:
+    """The rows of Phoenix's data frame, saved by columns, split, or by index."""
     if isinstance(data.get("context.trace_id"), dict):
         columns = {name: as_dict(column) for name, column in data.items()}
         return [
@@ -46,7 +45,7 @@ def members(data: dict[str, Any]) -> list[Any] | None:
         ]
     names = as_list(data.get("columns"))
     if "context.trace_id" in names:
-        rows = _items(data, ("data",))
+        rows = _items(data, "data")
         return [dict(zip(map(str, names), as_list(row), strict=False)) for row in rows]
     rows = list(data.values())
     if rows and isinstance(rows[0], dict) and "context.trace_id" in rows[0]:
@@ -54,7 +53,7 @@ def members(data: dict[str, Any]) -> list[Any] | None:
     return None
 
 
-def _items(data: dict[str, Any], keys: tuple[str, ...]) -> list[Any]:
+def _items(data: dict[str, Any], *keys: str) -> list[Any]:
     key = next((key for key in keys if data.get(key) is not None), None)
     if key is None:
         return []
@@ -64,17 +63,16 @@ def _items(data: dict[str, Any], keys: tuple[str, ...]) -> list[Any]:
     return items
 
 
-def _objects(data: dict[str, Any], keys: tuple[str, ...]) -> list[dict[str, Any]]:
-    items = [parsed(item) for item in _items(data, keys)]
+def _objects(data: dict[str, Any], *keys: str) -> list[dict[str, Any]]:
+    items = [parsed(item) for item in _items(data, *keys)]
     if not all(isinstance(item, dict) for item in items):
         raise ValueError(f"{keys[0]!r} must be a list of objects")
     return items
 
 
 def claims(data: dict[str, Any]) -> bool:
-    return bool(first(as_dict(data.get("context")) | data, *_SPAN_IDS)) or (
-        "attributes" in data and not data.keys().isdisjoint(_STARTS)
-    )
+    has_id = bool(first(as_dict(data.get("context")) | data, *_SPAN_IDS))
+    return has_id or ("attributes" in data and not data.keys().isdisjoint(_STARTS))
 
 
 def pieces(data: dict[str, Any]) -> Iterator[Piece]:
@@ -114,9 +112,7 @@ def span_of(piece: Piece) -> Span:
         end=as_time(first(data, *_ENDS)) or None,
         is_trimmed=bool(as_count(first(data, *_DROPPED))),
     )
-    attributes = attributes_of(data.get("attributes")) | attributes_of(
-        {key[11:]: value for key, value in data.items() if key.startswith("attributes.")}
-    )
+    attributes = attributes_of(data.get("attributes")) | attributes_of(under("attributes", data))
     attributes.setdefault("openinference.span.kind", first(data, "span_kind", "spanKind"))
     events = [
         (str(first(event, "name", "event_name")), attributes_of(event.get("attributes")))
@@ -131,58 +127,14 @@ def _note_status(span: Span, data: dict[str, Any], events: list[Event]) -> None:
     status = as_dict(data.get("status")) or data
     code = str(first(status, "code", "status_code", "statusCode", "status")).upper()
     message = as_text(first(status, "message", "description", "status_message", "statusMessage"))
-    raised = next((details for name, details in reversed(events) if name == "exception"), {})
-    kind = as_text(raised.get("exception.type"))
+    exception = dict(events).get("exception", {})
+    kind = as_text(exception.get("exception.type"))
+    text = as_text(exception.get("exception.message"))
     # An exception that was recorded on a span that went on to give a result was handled.
-    unhandled = raised and span.output is None and not code.endswith(("OK", "1"))
-    if code.endswith("ERROR") or code == "2" or unhandled:
-        if message or raised or not span.error:
+    is_unhandled = exception and span.output is None and not code.endswith(("OK", "1"))
+    if code.endswith("ERROR") or code == "2" or is_unhandled:
+        if message or exception or not span.error:
             span.error, span.ending = None, "returned"
-            fail(span, as_text(raised.get("exception.message")) or message, kind)
+            fail(span, text or message, kind)
     elif kind:
-        said = as_text(raised.get("exception.message")) or ""
-        note_control_flow(span, f"{kind.rpartition('.')[2]}: {said}")
-
-
-def attributes_of(value: Json) -> Attributes:
-    """The attributes by dotted key, from OTLP's list of pairs or from a nested mapping."""
-    value = parsed(value)
-    if isinstance(value, list):
-        return _pairs(value)
-    if value is not None and not isinstance(value, dict):
-        raise ValueError("the span's attributes are neither a list nor an object")
-    found: Attributes = {}
-    waiting = list((value or {}).items())
-    while waiting:
-        key, item = waiting.pop()
-        if isinstance(item, dict) and _is_group(key):
-            waiting += ((f"{key}.{name}", inner) for name, inner in item.items())
-        elif item is not None and item != _MISSING:
-            found[key] = item
-    return found
-
-
-def _is_group(key: str) -> bool:
-    """Whether a mapping under `key` holds further attributes, and is not one attribute's value."""
-    return key.partition(".")[0] in _NAMESPACES and key.rpartition(".")[2] not in _VALUES
-
-
-def _pairs(pairs: Json) -> Attributes:
-    return {
-        str(pair.get("key")): _value(pair.get("value")) for pair in map(as_dict, as_list(pairs))
-    }
-
-
-def _value(typed: Json) -> Json:
-    if not isinstance(typed, dict):
-        return typed
-    kind, value = next(((key, item) for key, item in typed.items() if item is not None), ("", None))
-    if kind.startswith("array"):
-        return [_value(item) for item in as_list(as_dict(value).get("values"))]
-    if kind.startswith("kvlist"):
-        return _pairs(as_dict(value).get("values"))
-    if kind.startswith("int") and isinstance(value, str):
-        size = as_count(value.removeprefix("-"))
-        if size is not None:
-            return -size if value.startswith("-") else size
-    return value
+        note_control_flow(span, f"{kind.rpartition('.')[2]}: {text or ''}")

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from culpable._io.formats.numbers import as_count
 from culpable._io.formats.spans.endings import fail
-from culpable._io.formats.spans.span import Span
+from culpable._io.formats.spans.span import Span, as_count
 from culpable._model import Json
 from culpable._model.snapshot import snapshot
 from culpable._model.values.mcp import content_of_result
@@ -33,7 +32,7 @@ _TOKENS_OUT = ("output_tokens", "completion_tokens", "outputTokens", "completion
 
 
 def count_tokens(span: Span, *usages: Json) -> None:
-    """Takes each count from the first of `usages` that has it."""
+    """Take each count from the first of `usages` that has it."""
     for usage in map(as_dict, usages):
         span.tokens_in = span.tokens_in or _tokens_read(usage) or None
         span.tokens_out = span.tokens_out or as_count(first(usage, *_TOKENS_OUT)) or None
@@ -48,7 +47,7 @@ def _tokens_read(usage: dict[str, Any]) -> int | None:
     return counted
 
 
-def answer_in(output: Json) -> Json:
+def out_of_crewai(output: Json) -> Json:
     """An agent's answer, out of CrewAI's envelope for a task, a crew or an agent."""
     if not isinstance(output, dict) or not output.keys() >= {"raw", "pydantic"}:
         return output
@@ -60,21 +59,21 @@ def answer_in(output: Json) -> Json:
     return as_dict(output["pydantic"]) or output.get("json_dict") or parsed(output["raw"])
 
 
-def plain(value: Json) -> Json:
+def without_envelopes(value: Json) -> Json:
     """`value` with LangChain's messages and documents as a live run records them."""
     if isinstance(value, list):
-        return [plain(item) for item in value]
+        return [without_envelopes(item) for item in value]
     if not isinstance(value, dict):
         return value
     fields = dict(unwrapped(value))
     for key, item in fields.items():
         if item and isinstance(item, (dict, list)):
-            fields[key] = plain(item)
+            fields[key] = without_envelopes(item)
     return fields
 
 
 def take_input(span: Span, value: Json) -> None:
-    """Sets a span's input. A decorator's record of a call becomes one argument, or a mapping."""
+    """Set a span's input. A decorator's record of a call becomes one argument, or a mapping."""
     span.input = value
     if not is_raw_call(value):
         return
@@ -88,10 +87,10 @@ def take_input(span: Span, value: Json) -> None:
 
 
 def take_named(span: Span, arguments: dict[str, Any]) -> None:
-    """Sets a span's one argument: a tool's under its name, and an agent's as its whole input."""
-    ((span.argument, lone),) = arguments.items()
+    """Set a span's one argument: a tool's under its name, and an agent's as its whole input."""
+    ((span.argument, value),) = arguments.items()
     is_secret = snapshot({span.argument: "a value"}) != {span.argument: "a value"}
-    span.input = lone
+    span.input = value
     if span.kind == "tool" or is_secret:  # Only its name would tell the redaction of a secret.
         span.input = arguments
 
@@ -101,21 +100,21 @@ def argument_of(span: Span) -> str | None:
     if span.kind == "model" or span.superstep is not None:
         return None
     if span.kind == "tool" and not span.argument and len(as_dict(span.input)) == 1:
-        ((name, lone),) = as_dict(span.input).items()
-        if not isinstance(lone, dict):  # That may be a model's wrong nesting.
+        ((name, value),) = as_dict(span.input).items()
+        if not isinstance(value, dict):  # That may be a model's wrong nesting.
             return name
     return span.argument
 
 
 def is_untyped(span: Span) -> bool:
     """Whether a step's output can be read in another way."""
-    is_open = span.kind != "model" and span.superstep is None and not span.is_typed
-    return is_open and len(untyped_readings(span.output, span.kind == "tool")) > 1
+    is_ambiguous = span.kind != "model" and span.superstep is None and not span.is_typed
+    return is_ambiguous and len(untyped_readings(span.output, span.kind == "tool")) > 1
 
 
 def unbox(span: Span) -> None:
-    """Takes a span's values out of the mappings that LangSmith puts them in."""
-    if span.is_boxed:
+    """Take a span's values out of LangSmith's mappings, unless they are a graph's state."""
+    if span.is_boxed and span.kind != "graph":
         span.input, span.output = inside(span.input, "input"), inside(span.output, "output")
         span.is_boxed, span.is_typed = False, True
 
@@ -128,7 +127,7 @@ def inside(value: Json, key: str) -> Json:
 
 
 def open_tool_call(span: Span) -> None:
-    """Makes a tool's span hold its arguments and its result, out of the messages around them."""
+    """Make a tool's span hold its arguments and its result, out of the messages around them."""
     span.input = parsed(span.input, reprs=True)
     if isinstance(span.input, dict) and span.input.get("type") == "tool_call":
         span.input = span.input.get("args")
@@ -163,10 +162,10 @@ class Prompts:
 
 
 def open_model_call(span: Span, prompts: Prompts) -> None:
-    """Makes a model's span hold its prompt and its reply, out of the request and the response."""
+    """Make a model's span hold its prompt and its reply, out of the request and the response."""
     request, response = as_dict(span.input), as_dict(span.output)
-    listed = [each.get("content") for each in as_list(span.input) if _is_definition(as_dict(each))]
-    span.tools = span.tools or names_of_tools(request.get("tools") or listed or None)
+    offered = [each.get("content") for each in as_list(span.input) if _is_definition(as_dict(each))]
+    span.tools = span.tools or names_of_tools(request.get("tools") or offered or None)
     span.input = prompts.messages_of(_items_sent(span.input)) or span.input
     replies = _replies(span.output)
     reason = ending_of(span.output, span.finish_reason).get("finish_reason")
@@ -181,7 +180,7 @@ def open_model_call(span: Span, prompts: Prompts) -> None:
         first(details, "token_usage", "tokenUsage", "usage"),
     )
     span.model = span.model or as_text(response.get("model") or request.get("model"))
-    turns = [each for each in messages_of(replies) if each["role"] == "assistant"]
+    turns = [message for message in messages_of(replies) if message["role"] == "assistant"]
     if turns:
         reply = {"content": next((turn["content"] for turn in turns if turn["content"]), None)}
         calls = [call for turn in turns for call in turn.get("tool_calls", ())]
@@ -223,7 +222,7 @@ def _replies(value: Json) -> list[dict[str, Any]]:
     choices = as_list(first(response, "generations", "choices", "candidates"))
     if choices:
         choice = as_dict((as_list(choices[0]) or choices)[0])
-        reply = plain(as_dict(first(choice, "message", "content")))
+        reply = without_envelopes(as_dict(first(choice, "message", "content")))
         return [{"role": "assistant"} | (reply or {"content": choice.get("text")})]
     if response:
         value = first(response, "output", "messages")

@@ -3,6 +3,7 @@
 import itertools
 import re
 
+from culpable._io.formats.imported import answer_of
 from culpable._io.formats.spans import langgraph
 from culpable._io.formats.spans.endings import passes_on
 from culpable._io.formats.spans.payloads import (
@@ -10,13 +11,12 @@ from culpable._io.formats.spans.payloads import (
     messages_to,
     open_model_call,
     open_tool_call,
-    plain,
     unbox,
+    without_envelopes,
 )
 from culpable._io.formats.spans.span import Span, in_start_order
 from culpable._model.frameworks import UNNAMED_GRAPH
-from culpable._model.values.hosted import hosted_calls_in
-from culpable._model.values.messages import is_result, text_in
+from culpable._model.values.messages import is_result
 from culpable._model.values.parsing import MAX_DEPTH
 
 _PLUMBING = re.compile(
@@ -27,11 +27,12 @@ _PLUMBING = re.compile(
     re.DOTALL,
 )
 _HANDOFF = re.compile(r"handoff to (.+)")
-_ADOPTIONS = 200
+_MOST_MISSING_SPANS = 200
+_MOST_COMPARISONS = 1_000_000
 
 
-def joined(spans: list[Span], top: Span) -> int:
-    """Hangs the spans below `top`. Returns how many spans inside the trace are missing."""
+def join(spans: list[Span], top: Span) -> int:
+    """Hang the spans below `top`, and return how many spans inside the trace are missing."""
     by_id = {span.id: span for span in spans}
     orphans: dict[str | None, list[Span]] = {}
     for span in spans:
@@ -40,13 +41,13 @@ def joined(spans: list[Span], top: Span) -> int:
             parent.children.append(span)
         else:
             orphans.setdefault(span.parent_id, []).append(span)
-    top.children = [span for group in orphans.values() for span in group]
+    top.children = [span for siblings in orphans.values() for span in siblings]
     if sum(1 for _ in top.descendants()) < len(spans):
         raise ValueError("its spans are each other's parents")
     missing = 0
     if len(orphans) > 1:
-        for parent_id in sorted(filter(None, orphans))[:_ADOPTIONS]:
-            missing += _adopted(orphans[parent_id], spans, top)
+        for parent_id in sorted(filter(None, orphans))[:_MOST_MISSING_SPANS]:
+            missing += _adopt(orphans[parent_id], spans, top)
     level = [top]
     for _ in range(MAX_DEPTH + 1):
         for span in level:
@@ -57,81 +58,77 @@ def joined(spans: list[Span], top: Span) -> int:
     raise ValueError(f"its spans are nested more than {MAX_DEPTH} deep, which is the limit")
 
 
-def _adopted(group: list[Span], spans: list[Span], top: Span) -> bool:
-    """Puts the children of a missing span into the shortest span that was open all their time."""
-    own = {each for span in group for each in (span, *span.descendants())}
+def _adopt(orphans: list[Span], spans: list[Span], top: Span) -> bool:
+    """Put a missing span's children into the shortest span that was open all their time, if any."""
+    moving = {span for orphan in orphans for span in (orphan, *orphan.descendants())}
     hosts = [
         span
         for span in spans
-        if span not in own and span.kind != "model" and all(map(span.holds_in_time, group))
+        if span not in moving and span.kind != "model" and all(map(span.holds_in_time, orphans))
     ]
     if not hosts:
         return False
-    min(hosts, key=lambda span: (span.seconds, span.id)).children += group
-    top.children = [span for span in top.children if span not in own]
+    min(hosts, key=lambda span: (span.seconds, span.id)).children += orphans
+    top.children = [span for span in top.children if span not in moving]
     return True
 
 
 def fold(top: Span) -> None:
-    """Leaves only steps below `top`, which takes on what the spans around them say of the run."""
+    """Leave only steps below `top`, which takes on what the spans around them say of the run."""
     _recognise(top)
     is_root = len(top.children) == 1
     while len(top.children) == 1 and top.children[0].kind == "plumbing":
-        _absorb(top)
+        _make_the_run(top.children[0], top)
         is_root = False
-    _fold_below(top)
+    _fold_below(top, is_covered=False)
     if len(top.children) == 1:
-        only = top.children[0]
+        (only,) = top.children
         has_agents = any(child.kind in ("agent", "chain", "graph") for child in only.children)
-        is_graph = only.kind in ("graph", "agent") and any(c.is_node for c in only.children)
-        if (is_graph and not only.is_node) or (only.kind == "chain" and has_agents and is_root):
-            _absorb(top)
-        if len(top.children) == 1 and top.children[0].kind == "graph":
-            _absorb(top, keep_values=True)
+        has_nodes = any(child.is_node for child in only.children)
+        is_graph = only.kind in ("graph", "agent") and has_nodes and not only.is_node
+        if is_graph or (is_root and only.kind == "chain" and has_agents):
+            _make_the_run(only, top)
+    if len(top.children) == 1 and top.children[0].kind == "graph":
+        top.fill_in(top.children[0], "input", "output")
+        _dissolve(top.children[0], top)
     _nest_delegates(top)
     _finish(top, Prompts())
 
 
-def _absorb(top: Span, keep_values: bool = False) -> None:
-    """Makes the only span below `top` the run itself."""
-    (span,) = top.children
-    top.children = span.children
-    if span.kind != "graph":
-        unbox(span)
-    if not keep_values and (span.kind != "plumbing" or span.input is not None):
+def _make_the_run(span: Span, top: Span) -> None:
+    """Give the run the name and the values of its only span."""
+    unbox(span)
+    if span.kind != "plumbing" or span.input is not None:
         top.name = span.name
-    if span.input is not None and not (keep_values and top.input is not None):
-        top.input = span.input
-    if span.output is not None and not (keep_values and top.output is not None):
-        top.output = span.output
+    span.fill_in(top, "input", "output")
+    top.input, top.output = span.input, span.output
+    _dissolve(span, top)
+
+
+def _dissolve(span: Span, top: Span) -> None:
+    top.children = span.children
     if top.ending == "returned":
         top.error, top.ending = span.error, span.ending
 
 
 def _recognise(parent: Span) -> None:
-    """Settles what each span is, from the top down."""
+    """Settle what each span is, from the top down."""
     for span in parent.children:
-        span.input, span.output = plain(span.input), plain(span.output)
+        span.input, span.output = without_envelopes(span.input), without_envelopes(span.output)
     langgraph.mark_nodes(parent)
     for span in parent.children:
-        if span.kind in ("chain", "agent") and not span.is_node and not span.is_named_agent:
+        if span.is_unspecific:
             if _PLUMBING.fullmatch(span.name):
                 span.kind = "plumbing"
             elif is_result(span.output) and not span.children:
                 span.kind = "tool"
         _recognise(span)
     _note_parser_failures(parent.children)
-    routers = [r for span in parent.children if span.is_node for r in langgraph.take_routers(span)]
-    for span in parent.children:
-        if span.is_node and langgraph.is_bookkeeping(span):
-            span.kind, span.superstep = "plumbing", None
-    if any(span.is_node for span in parent.children) or routers:
-        parent.children = in_start_order(parent.children + routers)
-        langgraph.settle(parent)
+    langgraph.add_routers(parent)
 
 
 def _note_parser_failures(spans: list[Span]) -> None:
-    """Sets the `parse_error` of each model call whose output parser raised or gave nothing."""
+    """Set the `parse_error` of each model call whose output parser raised or gave nothing."""
     for model, parser in itertools.pairwise(spans):
         if model.kind == "model" and "Parser" in parser.name and parser.input is not None:
             gave_none = parser.output in (None, {"output": None}) and parser.ending == "returned"
@@ -140,8 +137,8 @@ def _note_parser_failures(spans: list[Span]) -> None:
                 model.parse_error = "the parser gave None"
 
 
-def _fold_below(parent: Span, is_covered: bool = False) -> None:
-    """Replaces each wrapper below `parent` with the spans inside it.
+def _fold_below(parent: Span, is_covered: bool) -> None:
+    """Replace each wrapper below `parent` with the spans inside it.
 
     `is_covered` says that an error below here shows in a step above, or was that step's to handle.
     """
@@ -151,9 +148,8 @@ def _fold_below(parent: Span, is_covered: bool = False) -> None:
             _fold_below(span, is_covered)
         else:
             _fold_below(span, span.error is not None or span.kind in ("model", "tool"))
-        if span.kind != "graph":
-            unbox(span)
-        if span.kind == "plumbing" and span.error and not is_covered and _raised_it(span):
+        unbox(span)
+        if span.kind == "plumbing" and not is_covered and _has_own_error(span):
             span.kind = "chain"
         if _is_wrapper(span, parent):
             kept += span.children
@@ -167,19 +163,17 @@ def _fold_below(parent: Span, is_covered: bool = False) -> None:
         parent.kind = "chain"
 
 
-def _raised_it(span: Span) -> bool:
-    return not any(passes_on(span, child) for child in span.children)
+def _has_own_error(span: Span) -> bool:
+    return bool(span.error) and not any(passes_on(span, child) for child in span.children)
 
 
 def _is_wrapper(span: Span, parent: Span) -> bool:
     """Whether a span only surrounds others, and is no step itself."""
     if span.kind == "plumbing":
         return True
-    if span.kind not in ("chain", "agent") or span.is_node or span.is_named_agent:
+    if not span.is_unspecific or _has_own_error(span):
         return False
-    if span.error and _raised_it(span):
-        return False
-    if span.input is None and span.output is None:
+    if not span.has_content:
         is_idle = span.kind == "chain" and span.parent_id is not None
         holds_agents = all(child.kind in ("agent", "graph") for child in span.children)
         return holds_agents and (bool(span.children) or is_idle)
@@ -195,34 +189,30 @@ def _repeats(inner: Span, outer: Span) -> bool:
     if inner.kind == outer.kind == "model":
         return True
     if inner.is_named_agent and outer.is_named_agent and not (inner.is_node or outer.is_node):
-        return inner.name == outer.name and outer.input is None and outer.output is None
+        return inner.name == outer.name and not outer.has_content
     return inner.name == outer.name and inner.kind == outer.kind == "tool"
 
 
 def _merge(inner: Span, outer: Span) -> None:
-    outer.children = in_start_order([s for s in outer.children if s is not inner] + inner.children)
+    outer.children.remove(inner)
+    outer.children = in_start_order(outer.children + inner.children)
     # One tracer sees the exception, and the other only the text that a model is shown of it.
     is_shown = inner.error and (outer.output is None or str(outer.output) in inner.error)
     if is_shown and inner.kind == outer.kind != "model" and not outer.error:
         outer.error, outer.ending, outer.output = inner.error, inner.ending, None
-    for field in ("input", "output", "model", "tokens_in", "tokens_out", "finish_reason", "tools"):
-        if getattr(outer, field) is None:
-            setattr(outer, field, getattr(inner, field))
+    outer.fill_in(inner, "input", "output", "model", "finish_reason", "tools")
+    outer.fill_in(inner, "tokens_in", "tokens_out")
 
 
 def _nest_delegates(parent: Span) -> None:
-    """Moves an agent below the tool call that ran it, if the tracer made it the caller's peer."""
+    """Move an agent below the tool call that ran it, if the tracer made it the caller's peer."""
     agents = [span for span in parent.children if span.is_named_agent]
-    tools = [(a, s) for a in agents for s in a.children if s.kind == "tool" and not s.children]
-    if len(agents) * len(tools) >= 1_000_000:
-        agents = []  # Comparing them all would take too long.
+    calls = [(agent, span) for agent in agents for span in agent.children if _is_bare_tool(span)]
+    if len(agents) * len(calls) >= _MOST_COMPARISONS:
+        agents = []
     for agent in agents:
-        hosts = [
-            tool
-            for caller, tool in tools
-            if caller is not agent and not tool.children and _ran(tool, agent)
-        ]
-        hosts = [tool for tool in hosts if tool not in set(agent.descendants())]
+        hosts = [tool for caller, tool in calls if caller is not agent and _ran(tool, agent)]
+        hosts = [tool for tool in hosts if tool not in agent.descendants()]
         if hosts:
             host = min(hosts, key=lambda tool: (agent.name not in tool.name, tool.seconds))
             host.children.append(agent)
@@ -231,23 +221,30 @@ def _nest_delegates(parent: Span) -> None:
         _nest_delegates(span)
 
 
+def _is_bare_tool(span: Span) -> bool:
+    return span.kind == "tool" and not span.children
+
+
 def _ran(tool: Span, agent: Span) -> bool:
-    fills_it = (agent.seconds or 0) > 0.8 * (tool.seconds or 0)
-    return tool.holds_in_time(agent) and (fills_it or agent.name in tool.name)
+    """Whether an agent ran in a tool's time, and either fills it or is named by the tool."""
+    if tool.children or not tool.holds_in_time(agent):
+        return False
+    return (agent.seconds or 0) > 0.8 * (tool.seconds or 0) or agent.name in tool.name
 
 
 def _finish(span: Span, prompts: Prompts) -> None:
-    """Completes each step from the steps inside it."""
+    """Complete each step from the steps inside it."""
     for child in span.children:
         _finish(child, prompts)
     if span.kind == "model":
         open_model_call(span, prompts)
     elif span.kind == "tool":
         open_tool_call(span)
-    if any(each.tokens_in or each.tokens_out for each in span.descendants()):
-        span.tokens_in = span.tokens_out = None
-    failed = next((child for child in reversed(span.children) if passes_on(span, child)), None)
-    span.error_from = failed and (failed.error_from or failed)
+    if any(inner.tokens_in or inner.tokens_out for inner in span.descendants()):
+        span.tokens_in = span.tokens_out = None  # They would be counted twice.
+    for child in span.children:
+        if passes_on(span, child):
+            span.error_from = child.error_from or child
     if span.kind in ("agent", "chain") and not span.is_node:
         _speak_for_models(span)
     if span.ending == "returned" and any(child.ending == "paused" for child in span.children):
@@ -255,16 +252,12 @@ def _finish(span: Span, prompts: Prompts) -> None:
 
 
 def _speak_for_models(agent: Span) -> None:
-    """Gives an agent's span without values those of its first and last model call."""
+    """Give an agent's span without values those of its first and last model call."""
     models = [span for span in agent.children if span.kind == "model"]
     if models and agent.input is None:
-        asked = [each for each in messages_to(models[0]) if each.get("role") == "user"]
-        agent.input = models[0].input
-        if asked:
-            agent.input = asked[-1].get("content")
+        requests = [message for message in messages_to(models[0]) if message.get("role") == "user"]
+        agent.input = requests[-1].get("content") if requests else models[0].input
     if models and agent.output is None and agent.ending == "returned":
-        agent.output = models[-1].output
-        if hosted_calls_in(agent.output):
-            agent.output = text_in(agent.output) or agent.output
+        agent.output = answer_of(models[-1].output)
     handoffs = (_HANDOFF.fullmatch(span.name) for span in agent.children if span.kind == "tool")
-    agent.goto = agent.goto or tuple(found[1] for found in handoffs if found)
+    agent.goto = agent.goto or tuple(handoff[1] for handoff in handoffs if handoff)
