@@ -19,11 +19,14 @@ RECORDER: Final = "_culpable_recorder"
 """The attribute of a runnable that names the only handler of ours which is to record it."""
 
 _BETWEEN = ("culpable_adapters.", "langchain_core.callbacks.")
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _REACH = 16
 _METHODS = ("_run", "_arun", "_get_relevant_documents")
 
 
 class Caller:
+    """The runnable whose method is making the present callback. `runnable` may be `None`."""
+
     __slots__ = ("_frame", "_locals", "runnable")
 
     def __init__(self) -> None:
@@ -62,11 +65,11 @@ class Caller:
 
     def function(self) -> Any:
         """The user's function within a tool or a `RunnableLambda`."""
-        own = getattr(self.runnable, "__dict__", {})
-        is_async = self._frame is not None and self._frame.f_code.co_flags & (
-            inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-        )
-        return (is_async and (own.get("coroutine") or own.get("afunc"))) or own.get("func")
+        attributes = getattr(self.runnable, "__dict__", {})
+        function = None
+        if self._frame is not None and self._frame.f_code.co_flags & _ASYNC:
+            function = attributes.get("coroutine") or attributes.get("afunc")
+        return function or attributes.get("func")
 
     def source(self) -> str | None:
         """Where that function is, or else the method of the user's own tool or retriever class."""
@@ -108,11 +111,13 @@ class Caller:
         return str(getattr(self._locals.get("loop"), "status", "")).startswith("interrupt")
 
 
-def is_configuring_a_tool(frame: FrameType | None) -> bool:
-    """Whether the callback manager that `frame` is putting together is a tool call's."""
+def beyond_manager(frame: FrameType | None, module: str) -> FrameType | None:
+    """The frame that called LangChain's callback manager, if that frame is of `module`."""
     while frame and frame.f_globals.get("__name__") == "langchain_core.callbacks.manager":
         frame = frame.f_back
-    return frame is not None and frame.f_globals.get("__name__") == "langchain_core.tools.base"
+    if frame and frame.f_globals.get("__name__") == module:
+        return frame
+    return None
 
 
 def is_from_tool_schema(error: BaseException) -> bool:

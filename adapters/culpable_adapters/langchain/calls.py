@@ -28,10 +28,9 @@ from culpable._adapt.values import (
 from culpable_adapters._model_call import recorded_above, refuse_hosted_mcp
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, Unsteerable, substitute
-from culpable_adapters.langchain.arguments import ToolCall
-from culpable_adapters.langchain.blocks import as_tool_error, to_raise
 from culpable_adapters.langchain.caller import UNKNOWN, Caller, is_from_tool_schema
 from culpable_adapters.langchain.invocation import Invocation
+from culpable_adapters.langchain.refusals import ToolCall
 from culpable_adapters.langchain.replies import (
     finish_reason_of,
     reply_in,
@@ -46,10 +45,12 @@ under_way: dict[UUID, Invocation] = {}
 """Shared by all handlers, so that a call which two of them hear of is one step."""
 
 _SWEEP_EVERY = 4096
+_failed_models: weakref.WeakKeyDictionary[Any, dict[Any, int]] = weakref.WeakKeyDictionary()
+"""For each recording, the model call that last failed within each step."""
 
 
 def guarded_callback(callback: F) -> F:
-    """Decorates a callback, so that a fault of ours becomes a gap in the run that it is for.
+    """Decorate a callback, so that a fault of ours becomes a gap in the run that it is for.
 
     One handler serves many runs, so it has no `recording` for `culpable._adapt.guarded` to use.
     """
@@ -65,7 +66,8 @@ def guarded_callback(callback: F) -> F:
             here = known.here if known else current()
             if here:
                 here.recording.add_fault("a LangChain call", error)
-            if callback.__name__.endswith("_end") and (unended := self._own(run_id)):
+            unended = self._own(run_id)
+            if unended and callback.__name__.endswith("_end"):
                 unended.fail(GeneratorExit())
                 self._ended(unended, None, None)
 
@@ -90,7 +92,7 @@ class SyncOrAsync:
 
 
 def closing_a_step(callback: Callable[..., None]) -> Any:
-    """Decorates a callback, so that on an event loop the step's checks are awaited after it."""
+    """Decorate a callback, so that on an event loop the step's checks are awaited after it."""
 
     async def awaited(self: "Calls", *args: Any, run_id: UUID, **event: Any) -> None:
         invocation = self._own(run_id)
@@ -105,7 +107,10 @@ def closing_a_step(callback: Callable[..., None]) -> Any:
 
 
 class Calls(BaseCallbackHandler):
-    """Holds no state of a run, so one serves them all. Outside a run it does nothing."""
+    """Records model, tool and retriever calls. Outside a run it does nothing.
+
+    It holds no state of a run, so one handler serves them all.
+    """
 
     raise_error = True
     run_inline = True
@@ -128,6 +133,7 @@ class Calls(BaseCallbackHandler):
         return self._keep(Invocation(self, event["run_id"], here, spec))
 
     def _is_taken(self, event: dict[str, Any]) -> bool:
+        """Whether another handler of ours records the call."""
         parent = under_way.get(event.get("parent_run_id"))  # type: ignore[arg-type]
         is_anothers = parent and parent.owner is not self and not parent.is_watched
         # A handler that records chains knows better where a call within one stands.
@@ -139,14 +145,17 @@ class Calls(BaseCallbackHandler):
         under_way[invocation.run_id] = invocation
         self._begun += 1
         if len(under_way) >= _SWEEP_EVERY and not self._begun % _SWEEP_EVERY:
-            for run_id, each in under_way.copy().items():  # Some cancelled calls never report.
-                if each.recording.over:
+            for run_id, kept in under_way.copy().items():  # Some cancelled calls never report.
+                if kept.recording.over:
                     under_way.pop(run_id, None)
         return invocation
 
     def _own(self, run_id: Any) -> Invocation | None:
+        """The call with this id, if this handler records it."""
         invocation = under_way.get(run_id)
-        return invocation if invocation and invocation.owner is self else None
+        if invocation and invocation.owner is self:
+            return invocation
+        return None
 
     def _ended(self, invocation: Invocation, output: Any, error: BaseException | None) -> None:
         under_way.pop(invocation.run_id, None)
@@ -171,10 +180,10 @@ class Calls(BaseCallbackHandler):
             raise
 
     def _close(self, invocation: Invocation, output: Any, result: Any, **fields: Any) -> None:
-        """Its step gave `output`, and its caller gets `result`."""
+        """End a call whose step gave `output`, and whose caller gets `result`."""
         refusal = None
         try:
-            if descends_from(output, "Command"):
+            if _is_command(output):
                 output, fields["goto"] = output.update, goto_of(output)
             invocation.close(output, **fields)
             invocation.pass_on(result)
@@ -192,7 +201,7 @@ class Calls(BaseCallbackHandler):
                 invocation.fail(error, event.get("inputs"))
                 _note_failed_model(invocation)
                 if is_from_tool_schema(error):
-                    invocation.refuse_arguments(error)
+                    _blame_arguments(invocation, error)
             finally:
                 self._ended(invocation, None, error)
 
@@ -211,18 +220,23 @@ class Calls(BaseCallbackHandler):
         if here is not None and here.recording.replay:
             refuse_hosted_mcp(request_in(event))
         model = (event.get("metadata") or {}).get("ls_model_name")
-        own_name = (serialized or {}).get("name") or "model"
-        is_default = (
-            own_name in (serialized or {}).get("id", ()) and own_name not in self._specs.given
-        )
-        name = str(event.get("name") or (is_default and model) or own_name)
+        name = str(event.get("name") or self._name_of_model(serialized or {}, model))
         invocation = self._begin(name, self._specs.find(name, "model"), input, event)
         if invocation:
-            invocation.fields.update(kind="model", model=model and str(model))
-            invocation.fields["tools"] = tools_in(event)
+            invocation.fields.update(
+                kind="model", model=model and str(model), tools=tools_in(event)
+            )
             recorded_above.set(invocation.requesting_step)
             self._start(invocation, input)
             _follow_failed_model(invocation)
+
+    def _name_of_model(self, serialized: Mapping[str, Any], model: object) -> object:
+        """The name that a chat model was given, or else the provider's name for the `model`."""
+        name = serialized.get("name") or "model"
+        is_class_name = name in serialized.get("id", ())
+        if model and is_class_name and name not in self._specs.given:
+            return model
+        return name
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **event: Any) -> None:
         invocation = under_way.get(run_id)
@@ -270,9 +284,7 @@ class Calls(BaseCallbackHandler):
                 raise  # It ends the try that the call is in.
             if not (isinstance(error, RuleViolation) and call and call.id):
                 raise
-            if error.is_final:
-                raise to_raise(error, call) from None
-            raise to_raise(as_tool_error(error), call) from error
+            raise call.block_for(error) from (None if error.is_final else error)
 
     @guarded_callback
     def _start_tool(self, serialized: Any, input_str: str, **event: Any) -> None:
@@ -299,21 +311,14 @@ class Calls(BaseCallbackHandler):
         if not invocation:
             return
         caller = Caller()
-        returned, handled = caller.tool_result()
+        returned, is_handled_error = caller.tool_result()
         if returned is UNKNOWN:
             returned = output.content if isinstance(output, ToolMessage) else output
-        if handled or (isinstance(output, ToolMessage) and output.status == "error"):
-            try:
-                said = content_of_result(getattr(output, "content", output))
-                invocation.fail(ToolException(said))
-                if caller.tool_never_ran():
-                    invocation.refuse_arguments(None)
-                invocation.pass_on(output)
-            finally:
-                self._ended(invocation, output, None)
-        elif isinstance(returned, list) and any(descends_from(x, "Command") for x in returned):
-            goto = tuple(to for each in returned for to in goto_of(each))
-            updates = [x.update if descends_from(x, "Command") else x for x in returned]
+        if is_handled_error or (isinstance(output, ToolMessage) and output.status == "error"):
+            self._end_in_handled_error(invocation, output, caller)
+        elif isinstance(returned, list) and any(map(_is_command, returned)):
+            goto = tuple(node for item in returned for node in goto_of(item))
+            updates = [item.update if _is_command(item) else item for item in returned]
             self._close(invocation, updates, output, goto=goto)
         else:
             if invocation.callee is None:  # A decorated function is held to what it returned.
@@ -321,6 +326,16 @@ class Calls(BaseCallbackHandler):
             if invocation.tool_call and invocation.step:
                 invocation.tool_call.note_undeclared(invocation.step)
             self._close(invocation, returned, output)
+
+    def _end_in_handled_error(self, invocation: Invocation, output: Any, caller: Caller) -> None:
+        """End a tool call whose error has become its `output`."""
+        try:
+            invocation.fail(ToolException(content_of_result(getattr(output, "content", output))))
+            if caller.tool_never_ran():
+                _blame_arguments(invocation, None)
+            invocation.pass_on(output)
+        finally:
+            self._ended(invocation, output, None)
 
     @guarded_callback
     def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:
@@ -340,6 +355,15 @@ class Calls(BaseCallbackHandler):
             self._close(invocation, documents, documents)
 
 
+def _is_command(value: object) -> bool:
+    return descends_from(value, "Command")
+
+
+def _blame_arguments(invocation: Invocation, error: BaseException | None) -> None:
+    if invocation.tool_call and invocation.step:
+        invocation.tool_call.blame_arguments(invocation.step, error)
+
+
 def _structured_content_in(message: Any) -> Any:
     """LangChain keeps the structured content of an MCP result in the message's artifact."""
     artifact = getattr(message, "artifact", None)
@@ -349,6 +373,7 @@ def _structured_content_in(message: Any) -> Any:
 
 
 def _offer_to_replay(invocation: Invocation) -> None:
+    """Let a replay answer for a call that may act. Its answer leaves as an `Answered`."""
     spec, is_tool = invocation.spec, invocation.fields.get("kind") == "tool"
     if spec is None or not (is_tool or spec.effects or spec.role == "tool"):
         return
@@ -360,15 +385,13 @@ def _offer_to_replay(invocation: Invocation) -> None:
     if invocation.callee:
         step.instead = call
         return
-    output = call[0](*call[1], **call[2])
+    function, args, kwargs = call
+    output = function(*args, **kwargs)
     if inspect.iscoroutine(output):
         output.close()
         raise Unsteerable(f"a function in place of {spec.name} cannot be async")
     invocation.close(output)
     raise Answered(spec.name, output)
-
-
-_failed_models: weakref.WeakKeyDictionary[Any, dict[Any, int]] = weakref.WeakKeyDictionary()
 
 
 def _note_failed_model(invocation: Invocation) -> None:
@@ -378,13 +401,13 @@ def _note_failed_model(invocation: Invocation) -> None:
 
 
 def _follow_failed_model(invocation: Invocation) -> None:
-    """A retry or a fallback is after the call that failed, though it runs in another task."""
-    step = invocation.step
-    if step and _failed_models:
-        record = step.record
-        failed = _failed_models.get(invocation.recording, {}).get(record.parent)
-        steps = invocation.recording.steps
-        if failed is not None and without_metadata(steps[failed].input) == without_metadata(
-            record.input
-        ):
-            step.set(after=tuple(sorted({*record.after, failed})))
+    """Put a retry or a fallback after the call that failed, though it runs in another task."""
+    step, recording = invocation.step, invocation.recording
+    if not (step and _failed_models):
+        return
+    record = step.record
+    failed = _failed_models.get(recording, {}).get(record.parent)
+    if failed is None:
+        return
+    if without_metadata(recording.steps[failed].input) == without_metadata(record.input):
+        step.set(after=tuple(sorted({*record.after, failed})))

@@ -13,8 +13,7 @@ from culpable._adapt.values import descends_from
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.calls import Calls, SyncOrAsync
 from culpable_adapters.langchain.invocation import Invocation
-from culpable_adapters.langchain.pauses import Ending, may_resume
-from culpable_adapters.langchain.root import Root
+from culpable_adapters.langchain.root import Ending, Root, may_resume
 from culpable_adapters.langchain.runnables import RunnableHandler
 
 
@@ -153,7 +152,7 @@ class CallbackHandler(RunnableHandler):
         return root.start()
 
     def _own_slot(self) -> _VerdictSlot:
-        """Returns the slot of this thread or task, which is made at its first run."""
+        """Return the slot of this thread or task, which is made at its first run."""
         slots = weakref.WeakKeyDictionary(_slots.get() or {})
         slot = slots.get(self, self._anywhere)
         if slot is self._anywhere or slot.owner != lane_owner():
@@ -168,9 +167,8 @@ class CallbackHandler(RunnableHandler):
 
     def _ended(self, invocation: Invocation, output: Any, error: BaseException | None) -> None:
         super()._ended(invocation, output, error)
-        found = self._roots.pop(invocation.run_id, None)
-        if found:
-            root, slot = found
+        if invocation.run_id in self._roots:
+            root, slot = self._roots.pop(invocation.run_id)
             root.note_end(invocation, output, error)
             self._endings[invocation.run_id] = slot, root.ending(error)
             self._specs.warn_of_misspellings(invocation.recording)

@@ -9,8 +9,8 @@ from langchain_core.runnables.config import var_child_runnable_config
 from culpable._adapt import Lane, OpenStep, Position, is_failure, lane_owner, position
 from culpable._adapt.specs import Callee, Spec
 from culpable._adapt.values import is_control_flow
-from culpable_adapters.langchain.arguments import ToolCall
 from culpable_adapters.langchain.caller import UNKNOWN
+from culpable_adapters.langchain.refusals import ToolCall
 
 
 class Invocation:
@@ -22,7 +22,7 @@ class Invocation:
         owner: The handler that records it.
         run_id: LangChain's id of the call.
         here: Where its caller stands.
-        spec: That of its step. With `None` it is no step, and only puts its children in order.
+        spec: The spec of its step. With `None` it is no step, and only puts its children in order.
         container: The sequence, map or graph that runs it, unless the user's own code does.
         stage: Its place in `container`. Calls of one stage are parallel, and follow the one before.
     """
@@ -43,7 +43,7 @@ class Invocation:
         self.recording = here.recording
         self.spec = spec
         self.spec_on_failure: Spec | None = None
-        """Of a prompt or a parser, which is a step only if it raises."""
+        """The spec of a prompt or a parser, which is a step only if it raises."""
         self.container = container
         self.stage = stage
         self.callee: Callee | None = None
@@ -57,7 +57,7 @@ class Invocation:
         self.is_watched = False
         """It is a graph that `watch` records, or runs within one."""
         self.arranges: str | None = None
-        """How it runs its children, if LangChain and not the user's code decides that."""
+        """How it runs its children, such as "Sequence" or "Graph", if LangChain decides that."""
         self.input: Any = UNKNOWN
         self.output: Any = UNKNOWN
         self.shares_input_with: list[Invocation] = []
@@ -67,8 +67,8 @@ class Invocation:
         self.before: list[Invocation] = []
         """The calls of the stage before its own."""
         self.entry = None if container else here.enter()
-        self._stage: object = UNKNOWN
-        """That of the child that started last."""
+        self._latest_stage: object = UNKNOWN
+        """The stage of the child that started last."""
         self._latest: list[Invocation] = []
         """The children of that stage."""
         self._earlier: list[Invocation] = []
@@ -82,9 +82,9 @@ class Invocation:
 
     def _add_child(self, child: "Invocation") -> "list[Invocation]":
         """Note a call that it runs, and return the calls that this one comes after."""
-        if child.stage is None or child.stage != self._stage:
+        if child.stage is None or child.stage != self._latest_stage:
             self._earlier, self._latest = self._latest, []
-            self._stage = child.stage
+            self._latest_stage = child.stage
         self._latest.append(child)
         return self._earlier
 
@@ -93,13 +93,10 @@ class Invocation:
         if self.input is not UNKNOWN or not self.is_open:
             return
         self.input = input
+        if self.step:
+            self.step.set_input(input)
         if self.spec is not None:
-            step = self.step
-            if step is None:
-                step = self._open(input)
-            else:
-                step.set_input(input)
-            step.check_input(input)
+            (self.step or self._open(input)).check_input(input)
         for child in self.shares_input_with:
             child.receive(input)
 
@@ -195,8 +192,8 @@ class Invocation:
 
     def close(self, output: Any, **fields: Any) -> None:
         """End it with an output. In strict mode this raises if that breaks a contract."""
-        if self.spec is not None and self.step is None:
-            self._open(None)
+        if self.spec is not None:
+            self._opened()
         self._end()
         if self.step:
             self.step.close(output, **fields)
@@ -224,11 +221,6 @@ class Invocation:
             self.step.stop("cancelled")
         else:
             self.step.fail(error)
-
-    def refuse_arguments(self, error: BaseException | None) -> None:
-        """Charge whoever wrote a failed tool's arguments, which its schema turned away."""
-        if self.tool_call and self.step:
-            self.tool_call.refuse(self.step, error)
 
     def _contains(self, index: int | None) -> bool:
         """Whether the step with this index is its own, or one within that."""

@@ -97,7 +97,8 @@ class LangChainJudge(ChatJudge):
 
 def _require_an_answer(reply: Any) -> None:
     """Raise an error that says why a reply is empty or unfinished, if its provider tells."""
-    if refusal := refusal_in(reply):
+    refusal = refusal_in(reply)
+    if refusal:
         raise ValueError(f"the model refused: {refusal}")
     finish_reason = ending_of(reply).get("finish_reason")
     shortfall = shortfall_of(finish_reason)

@@ -1,23 +1,40 @@
-"""What a model replied, and what a replay answers for a tool."""
+"""What a model was asked, what it replied, and whether a parser could read the reply."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from langchain_core.messages import BaseMessageChunk, ToolMessage, message_chunk_to_message
+from langchain_core.messages import (
+    BaseMessage,
+    BaseMessageChunk,
+    ToolMessage,
+    message_chunk_to_message,
+)
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.outputs import LLMResult
 
-from culpable._adapt.values import finish_reason_in, names_of_tools, snapshot
+from culpable._adapt import Recording
+from culpable._adapt.values import (
+    error_text,
+    finish_reason_in,
+    names_of_tools,
+    quoted,
+    shortened,
+    snapshot,
+    text_and_calls,
+)
+
+_RECENT_STEPS = 200
 
 
 def reply_in(response: LLMResult) -> Any:
     """The message, or a plain model's text: the same whether it was streamed or not."""
-    replies = [getattr(each, "message", each.text) for each in _generations(response)]
-    replies = [
-        message_chunk_to_message(each) if isinstance(each, BaseMessageChunk) else each
-        for each in replies
-    ]
+    replies = []
+    for generation in _generations(response):
+        reply = getattr(generation, "message", generation.text)
+        if isinstance(reply, BaseMessageChunk):
+            reply = message_chunk_to_message(reply)
+        replies.append(reply)
     return replies[0] if len(replies) == 1 else replies
 
 
@@ -29,9 +46,10 @@ def tokens_in(response: LLMResult) -> dict[str, int]:
     if not usage:
         usage = (response.llm_output or {}).get("token_usage")
         names = ("prompt_tokens", "completion_tokens")
-    counts = [usage.get(name) if isinstance(usage, Mapping) else None for name in names]
-    fields = zip(("tokens_in", "tokens_out"), counts, strict=True)
-    return {field: count for field, count in fields if isinstance(count, int)}
+    if not isinstance(usage, Mapping):
+        return {}
+    counts = {"tokens_in": usage.get(names[0]), "tokens_out": usage.get(names[1])}
+    return {field: count for field, count in counts.items() if isinstance(count, int)}
 
 
 def finish_reason_of(response: LLMResult) -> str | None:
@@ -63,6 +81,24 @@ def tools_in(event: Mapping[str, Any]) -> tuple[str, ...] | None:
 
 def _generations(response: LLMResult) -> list[Any]:
     return [each for group in response.generations for each in group]
+
+
+def note_unparsed(recording: Recording, reply: Any, error: BaseException | None) -> None:
+    """Note on a model's step that a parser raised `error` for its reply, or else gave `None`."""
+    if not isinstance(reply, BaseMessage | str):
+        return
+    try:
+        content = text_and_calls(recording.snapshot(reply))
+        for step in reversed(recording.steps[-_RECENT_STEPS:]):
+            is_author = step.kind == "model" and text_and_calls(step.output) == content
+            if is_author and not step.parse_error:
+                reason = f"the parser gave None for {quoted(content[0])}"
+                if error:
+                    reason = error_text(error)
+                recording.set_step(step.index, parse_error=shortened(reason, 400))
+                return
+    except Exception as fault:
+        recording.add_fault("a parser's failure", fault)
 
 
 def tool_message(output: Any, tool_call: Mapping[str, Any]) -> Any:

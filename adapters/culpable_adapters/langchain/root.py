@@ -1,15 +1,66 @@
-"""The outermost call that a callback handler hears of, which is the run."""
+"""The outermost call of a runnable or a graph: how it begins, resumes and ends its run."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from culpable import Run
-from culpable._adapt import LiveRun, Position, start_of
+from culpable import Run, Verdict
+from culpable._adapt import LiveRun, Position, attach, is_failure, start_of
 from culpable._adapt.specs import Spec
-from culpable._adapt.values import is_control_flow
+from culpable._adapt.values import descends_from, is_control_flow, is_refused_resume
 from culpable_adapters.langchain.caller import Caller
 from culpable_adapters.langchain.invocation import Invocation
-from culpable_adapters.langchain.pauses import Ending, leaves_paused, resume
+
+
+def may_resume(input: Any) -> bool:
+    """Whether a graph takes this input as an order to go on from its checkpoint."""
+    return input is None or descends_from(input, "Command")
+
+
+def data_in(input: Any) -> Any:
+    """A graph's input as data: for a `Command`, its update or its resume value."""
+    if not descends_from(input, "Command"):
+        return input
+    if input.resume is None:
+        return input.update
+    return {"resume": input.resume}
+
+
+def resume(live: LiveRun, input: Any, specs: Mapping[str, Spec]) -> Run | None:
+    """Carry on the run that is paused on the thread, and return it."""
+    # A command that only routes begins a new turn, unless a run is paused on the thread.
+    only_routes = input is not None and getattr(input, "resume", True) is None and input.goto
+    return live.resume(specs, required=not only_routes)
+
+
+def leaves_paused(error: BaseException | None) -> bool:
+    """Whether an interrupted graph is still waiting after its call has ended in `error`."""
+    if error is None or not is_failure(error):
+        return True
+    return is_control_flow(error) or is_refused_resume(error)
+
+
+class Ending(NamedTuple):
+    """How a call ended. The error of a call that leaves its run paused is not the run's."""
+
+    live: LiveRun
+    output: Any
+    error: BaseException | None
+    is_paused: bool
+
+    def verdict(self) -> Verdict:
+        if self.is_paused:
+            return self._attached(self.live.end(self.output, None, True))
+        return self.live.end(self.output, self.error)
+
+    async def averdict(self) -> Verdict:
+        if self.is_paused:
+            return self._attached(await self.live.aend(self.output, None, True))
+        return await self.live.aend(self.output, self.error)
+
+    def _attached(self, verdict: Verdict) -> Verdict:
+        if self.error is None or is_control_flow(self.error):
+            return verdict
+        return attach(verdict, self.error)  # The graph has refused to resume.
 
 
 class Root:
@@ -28,7 +79,7 @@ class Root:
         self._has_met_pause = False
 
     def resume(self, input: Any, specs: Mapping[str, Spec]) -> None:
-        """Carries on the run that is paused on the thread, if there is one."""
+        """Carry on the run that is paused on the thread, if there is one."""
         if not self.live.recording.off:
             self._earlier = resume(self.live, input, specs)
             self._first = len(self.live.recording.steps)
@@ -40,11 +91,15 @@ class Root:
         return here.after(here.enter(), outer[-1:])
 
     def note_end(self, invocation: Invocation, output: Any, error: BaseException | None) -> None:
+        """Note the call's output, and the steps that it came from."""
         self._output = output
-        if error is None:
-            self.is_at_breakpoint |= invocation.arranges == "Graph" and Caller().was_interrupted()
-            if last := invocation.last():
-                self.live.recording.set(output_from=last)
+        if error is not None:
+            return
+        if invocation.arranges == "Graph" and Caller().was_interrupted():
+            self.is_at_breakpoint = True
+        last = invocation.last()
+        if last:
+            self.live.recording.set(output_from=last)
 
     def is_waiting(self) -> bool:
         """Whether the graph is interrupted, and none of its steps is still running."""
@@ -55,12 +110,13 @@ class Root:
             self._settled += 1
         return self.is_at_breakpoint or (self._has_met_pause and self._settled == len(steps))
 
-    def _has_paused_step(self) -> bool:
-        return any(step.ending == "paused" for step in self.live.recording.steps[self._first :])
-
     def ending(self, error: BaseException | None) -> Ending:
-        if error is not None and self._earlier and len(self.live.recording.steps) == self._first:
-            return Ending(self.live, self._earlier.output, error, True)  # It refused to go on.
-        is_interrupted = self.is_at_breakpoint or self._has_paused_step()
-        is_interrupted |= error is not None and is_control_flow(error)
+        steps = self.live.recording.steps[self._first :]
+        if error is not None and self._earlier and not steps:  # The graph has refused to resume.
+            return Ending(self.live, self._earlier.output, error, is_paused=True)
+        is_interrupted = (
+            self.is_at_breakpoint
+            or any(step.ending == "paused" for step in steps)
+            or (error is not None and is_control_flow(error))
+        )
         return Ending(self.live, self._output, error, is_interrupted and leaves_paused(error))

@@ -15,7 +15,7 @@ from culpable_adapters._specs import absorbable
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.calls import Calls, closing_a_step, guarded_callback, under_way
 from culpable_adapters.langchain.invocation import Invocation, running
-from culpable_adapters.langchain.parsers import note_unparsed
+from culpable_adapters.langchain.replies import note_unparsed
 
 _PLUMBING = re.compile(
     r"Runnable(Sequence|Parallel|Each|Assign|Passthrough|Pick|Branch|WithFallbacks"
@@ -41,7 +41,7 @@ class RunnableHandler(Calls):
         raise NotImplementedError
 
     def _adjust(self, invocation: Invocation, caller: Caller, event: dict[str, Any]) -> None:
-        """Lets a subclass that knows more of a runnable change its step before that opens."""
+        """Let a subclass that knows more of a runnable change its step before that opens."""
 
     def _begin(
         self, name: str, spec: Spec | None, input: Any, event: dict[str, Any]
@@ -59,7 +59,7 @@ class RunnableHandler(Calls):
             stage = _stage_in(event.get("tags") or ())
             if parent.arranges and (stage or parent.arranges != _UNSEEN):
                 return self._keep(self._child_of(parent, run_id, spec, stage))
-            outer = _within(parent)
+            outer = _position_in(parent)
         if outer is None:
             return None
         if outer.recording.off:
@@ -69,7 +69,7 @@ class RunnableHandler(Calls):
     def _child_of(
         self, parent: Invocation, run_id: UUID, spec: Spec | None, stage: str | None
     ) -> Invocation:
-        """Returns the invocation of a call that LangChain's own `parent` has put in order."""
+        """The invocation of a call that LangChain's own `parent` has put in order."""
         if parent.arranges == "Each":
             stage = "each"  # They all run at once.
         elif parent.arranges == "WithFallbacks":
@@ -78,12 +78,12 @@ class RunnableHandler(Calls):
         return Invocation(self, run_id, here, spec, parent, stage)
 
     def _parent_of(self, event: dict[str, Any]) -> Invocation | None:
-        said: Any = event.get("parent_run_id")
+        reported: Any = event.get("parent_run_id")
         # `with_fallbacks` calls each attempt as its own sibling, but in its own context.
         around = self._own(running())
-        if around and around.arranges == "WithFallbacks" and around.parent_run_id == said:
+        if around and around.arranges == "WithFallbacks" and around.parent_run_id == reported:
             return around
-        return self._own(said)
+        return self._own(reported)
 
     def _ended(self, invocation: Invocation, output: Any, error: BaseException | None) -> None:
         super()._ended(invocation, output, error)
@@ -107,39 +107,39 @@ class RunnableHandler(Calls):
             inner.is_watched = True
             return
         caller = Caller()
-        if caller.recorder not in (None, self):
-            return
-        name = str(event.get("name") or (serialized or {}).get("name") or "runnable")
+        if caller.recorder in (None, self):
+            name = str(event.get("name") or (serialized or {}).get("name") or "runnable")
+            self._start_chain(name, inputs, caller, event)
+
+    def _start_chain(self, name: str, input: Any, caller: Caller, event: dict[str, Any]) -> None:
         kind: Any = type(caller.runnable)
         arranges = _arrangement(kind, name if caller.runnable is None else "")
         is_stock = _is_stock_part(caller)
-        is_folded = (
+        is_no_step = (
             "langsmith:hidden" in (event.get("tags") or ())
             or (is_stock and name not in self._specs.given)
             or (arranges and not self._is_named(caller.runnable, name, event))
         )
         callee = spec = None
-        if not is_folded:
+        if not is_no_step:
             callee = absorbable(caller.function())
             spec = self._specs.find(name, "chain", callee, caller.source())
-        input = inputs
-        if type(inputs) is dict and inputs == _STREAMED and not caller.waits:
+        if type(input) is dict and input == _STREAMED and not caller.waits:
             input = caller.streamed_input()
         invocation = self._begin(name, spec, input, event)
         if invocation is None:
             return
 
-        invocation.callee = callee
-        invocation.arranges = arranges
+        invocation.callee, invocation.is_watched = callee, caller.is_watched
         if is_stock:
-            invocation.arranges = arranges or "Stock"
-            if is_folded and not invocation.recording.off:
+            arranges = arranges or "Stock"
+            if is_no_step and not invocation.recording.off:
                 invocation.spec_on_failure = self._specs.find(name, "chain")
         else:
             invocation.fields["wildcard"] = self._specs.wildcard
             if caller.runnable is None:
-                invocation.arranges = arranges or _UNSEEN
-        invocation.is_watched = caller.is_watched
+                arranges = arranges or _UNSEEN
+        invocation.arranges = arranges
         _note_event(invocation, name, event)
         self._adjust(invocation, caller, event)
         if input is UNKNOWN:
@@ -160,14 +160,14 @@ class RunnableHandler(Calls):
         self._close(invocation, outputs, outputs)
 
     def _receive_late(self, invocation: Invocation, input: Any) -> None:
-        """Gives a streamed call its input, which is known only at its end."""
+        """Give a streamed call its input, which is known only at its end."""
         self._admit(invocation, input)
 
     on_chain_error = Calls._on_error
 
 
 def _note_event(invocation: Invocation, name: str, event: dict[str, Any]) -> None:
-    """Sets what a chain's name, tags and metadata say about it."""
+    """Set what a chain's name, tags and metadata say about it."""
     invocation.parent_run_id = event.get("parent_run_id")
     invocation.is_parser = "Parser" in name
     if "langgraph_node" in (event.get("metadata") or ()):
@@ -178,7 +178,7 @@ def _note_event(invocation: Invocation, name: str, event: dict[str, Any]) -> Non
 
 
 def _stage_in(tags: Iterable[str]) -> str | None:
-    """Returns a call's place in a sequence, a map or a graph, which LangChain gives as a tag."""
+    """A call's place in a sequence, a map or a graph, which LangChain gives as a tag."""
     for tag in tags:
         found = _STAGE.match(tag)
         if found:
@@ -213,8 +213,8 @@ def _is_stock_part(caller: Caller) -> bool:
     return str(getattr(code, "__module__", "")).partition(".")[0] in _STOCK
 
 
-def _within(parent: Invocation) -> Position:
-    """Returns the position of `parent`'s code, which may be inside a decorated function by now."""
+def _position_in(parent: Invocation) -> Position:
+    """The position of `parent`'s code, which may be inside a decorated function by now."""
     inside, here = parent.inside(), current()
     if here is None or here.recording is not inside.recording:
         return inside
@@ -225,7 +225,7 @@ def _within(parent: Invocation) -> Position:
 
 
 def _awaited_input(invocation: Invocation) -> Any:
-    """Returns what streams into a call, or `UNKNOWN`, in which case the call will be given it."""
+    """Return what streams into a call, or `UNKNOWN`, in which case the call will be given it."""
     container = invocation.container
     if container is None:
         return UNKNOWN

@@ -15,7 +15,7 @@ from langchain_core.tracers.context import register_configure_hook
 from culpable._adapt import Recording, current, note_outside_call
 from culpable._adapt.specs import Spec, callee_of
 from culpable_adapters._specs import Specs
-from culpable_adapters.langchain.caller import Caller, is_configuring_a_tool
+from culpable_adapters.langchain.caller import Caller, beyond_manager
 from culpable_adapters.langchain.calls import Calls
 
 
@@ -30,10 +30,13 @@ _guarded_runs: "weakref.WeakKeyDictionary[Recording, _UntakenTools]" = weakref.W
 
 def hear_every_tool(recording: Recording, specs: Mapping[str, Spec]) -> None:
     """Follow all of a run's tool calls from now on, if `specs` or its monitor's have a guard."""
-    if recording not in _guarded_runs:
-        given = [*specs.values(), *(recording.overlay.agents.values() if recording.overlay else ())]
-        if any(spec.is_guarded for spec in given):
-            _guarded_runs[recording] = _UntakenTools(specs)
+    if recording in _guarded_runs:
+        return
+    given = list(specs.values())
+    if recording.overlay:
+        given += recording.overlay.agents.values()
+    if any(spec.is_guarded for spec in given):
+        _guarded_runs[recording] = _UntakenTools(specs)
 
 
 class _OutsideTools(BaseCallbackHandler):
@@ -56,14 +59,16 @@ class _Hook:
         self._replayed, self._outside = _UntakenTools(), _OutsideTools()
 
     def get(self) -> BaseCallbackHandler | None:
-        if here := current():
-            if _guarded_runs and here.recording in _guarded_runs:
-                return _guarded_runs[here.recording]
-            return self._replayed if here.recording.replay else None
-        return self._outside if is_configuring_a_tool(sys._getframe(1)) else None
+        here = current()
+        if here is None:
+            is_for_a_tool = beyond_manager(sys._getframe(1), "langchain_core.tools.base")
+            return self._outside if is_for_a_tool else None
+        if _guarded_runs and here.recording in _guarded_runs:
+            return _guarded_runs[here.recording]
+        return self._replayed if here.recording.replay else None
 
 
 def listen() -> None:
-    """Registers the hook with LangChain, for the rest of the process."""
+    """Register the hook with LangChain, for the rest of the process."""
     hook: Any = _Hook()
     register_configure_hook(hook, inheritable=False)

@@ -8,7 +8,7 @@ from langchain_core.runnables import ensure_config
 from culpable import Verdict
 from culpable._adapt import LiveRun, Recording, begin, current, look_up_paused
 from culpable._adapt.values import Json
-from culpable_adapters.langchain.pauses import Ending, data_in, may_resume
+from culpable_adapters.langchain.root import Ending, data_in, may_resume
 from culpable_adapters.langgraph.call_context import call_context
 from culpable_adapters.langgraph.settings import WatchSettings
 

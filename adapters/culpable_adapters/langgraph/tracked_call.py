@@ -6,7 +6,7 @@ from typing import Any
 from langgraph.errors import GraphBubbleUp
 
 from culpable._adapt import LiveRun, Position, Recording, current
-from culpable_adapters.langchain.pauses import Ending, leaves_paused, may_resume
+from culpable_adapters.langchain.root import Ending, leaves_paused, may_resume
 from culpable_adapters.langgraph.call import GraphCall
 from culpable_adapters.langgraph.internals import compat, hooks
 from culpable_adapters.langgraph.settings import WatchSettings

@@ -7,8 +7,7 @@ from langchain_core.runnables import ensure_config
 
 from culpable._adapt import LiveRun, current, position, start_of
 from culpable_adapters.langchain.caller import RECORDER
-from culpable_adapters.langchain.pauses import Ending, may_resume
-from culpable_adapters.langchain.root import Root
+from culpable_adapters.langchain.root import Ending, Root, may_resume
 from culpable_adapters.langgraph.call import GraphCall, thread_of
 from culpable_adapters.langgraph.fallback.handler import GraphHandler
 from culpable_adapters.langgraph.settings import WatchSettings

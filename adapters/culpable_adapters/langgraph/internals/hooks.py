@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeAlias
 
 from langgraph.pregel import Pregel
 
+from culpable_adapters.langchain.caller import beyond_manager
 from culpable_adapters.langgraph.internals.compat import private
 from culpable_adapters.langgraph.internals.pregel import Loop, RawTask, as_class
 
@@ -199,10 +200,8 @@ def hook_graph_that_calls_back(on_loop: Callable[[Loop], None]) -> None:
     A graph that a step calls with its own `thread_id` does not inherit the step's task, so
     `hook_loops_in` misses it. Call this directly from the callback.
     """
-    frame: Any = sys._getframe(2)
-    while frame and frame.f_globals.get("__name__") == "langchain_core.callbacks.manager":
-        frame = frame.f_back
-    if frame and frame.f_globals.get("__name__") == Pregel.__module__:
+    frame = beyond_manager(sys._getframe(2), Pregel.__module__)
+    if frame:
         config = frame.f_locals.get("config") or {}
         if _CONF in config and _SCRATCHPAD not in config[_CONF]:
             hook_loop_of(config, on_loop)

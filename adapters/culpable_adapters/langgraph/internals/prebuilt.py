@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from culpable._adapt.values import MODEL_NODES
-from culpable_adapters.langchain.blocks import QuietTool
+from culpable_adapters.langchain.refusals import QuietTool
 from culpable_adapters.langgraph.internals.pregel import functions_in
 
 _STOCK_MODULES = ("langchain.agents.", "langgraph.prebuilt.")

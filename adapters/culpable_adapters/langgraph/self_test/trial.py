@@ -6,7 +6,7 @@ from typing import Any
 from culpable import Monitor, Run, Step
 from culpable._adapt import Recording
 from culpable._adapt.specs import Spec
-from culpable_adapters.langchain.pauses import data_in
+from culpable_adapters.langchain.root import data_in
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.nodes import NodeSpecs
 from culpable_adapters.langgraph.settings import Survey, WatchSettings

@@ -7,7 +7,7 @@ from uuid import UUID
 from culpable._adapt import Recording, current
 from culpable._adapt.specs import Spec
 from culpable_adapters.langchain.calls import Calls
-from culpable_adapters.langchain.parsers import note_unparsed
+from culpable_adapters.langchain.replies import note_unparsed
 from culpable_adapters.langgraph.internals import hooks, pregel
 
 

@@ -23,7 +23,7 @@ from culpable._adapt import (
 from culpable._adapt.guards import RuleViolation
 from culpable._adapt.values import Json, is_refused_resume
 from culpable_adapters._steering import Unsteerable, substitute
-from culpable_adapters.langchain.pauses import data_in, may_resume, resume
+from culpable_adapters.langchain.root import data_in, may_resume, resume
 from culpable_adapters.langgraph.call_context import resumed_context
 from culpable_adapters.langgraph.internals import hooks, pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs, own_name_of
