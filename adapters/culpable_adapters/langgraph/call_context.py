@@ -31,22 +31,6 @@ def call_context(recording: Recording, graph: Any, config: Any, context: object)
     return recording.snapshot(found) if found else {}
 
 
-def resumed_context(earlier: Json, now: Json, answer: Json, is_edited: bool) -> Json:
-    """Returns the value of `Run.context` for a run that is resumed.
-
-    It gains `answers`, what each resume said to an `interrupt()`, and `edited` if a person has
-    changed the state in a pause. It stays `None` if the first part of the run had none on record.
-    """
-    if not isinstance(earlier, dict):
-        return None
-    context = {**earlier, **(now or {})}
-    if answer is not None:
-        context["answers"] = [*earlier.get("answers", ()), answer]
-    if is_edited:
-        context["edited"] = True
-    return context
-
-
 def users_configurable(config: Any) -> dict[str, Any]:
     """Returns the keys of a config's `configurable` that are the application's own."""
     configurable = config.get("configurable") if config else None

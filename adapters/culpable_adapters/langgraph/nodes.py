@@ -30,6 +30,8 @@ from culpable_adapters.langgraph.updates import names_of
 class StepDefinition:
     """What all the steps of one node, router or task have in common."""
 
+    is_router = False
+
     def __init__(
         self,
         runnable: Any,
@@ -146,6 +148,7 @@ class NodeSpecs:
                     names_of((branch.ends or {}).values()),
                     in_prebuilt=in_prebuilt,
                 )
+                router.is_router = True
                 # A stock router only looks at what its node was given and wrote, both on record.
                 if definition and router.is_stock and called not in self.given:
                     router.needs_state = router.callee is not None
@@ -200,6 +203,12 @@ class NodeSpecs:
 
 def _schemas_of(builder: Any) -> list[Any]:
     return [getattr(builder, f"{kind}_schema", None) for kind in ("state", "input", "output")]
+
+
+def edges_of(builder: Any) -> list[tuple[str, str]]:
+    """The source and the target of each fixed edge, with those into a join."""
+    joining = [(start, end) for starts, end in builder.waiting_edges for start in starts]
+    return [*builder.edges, *joining]
 
 
 def own_name_of(graph: Any) -> str | None:

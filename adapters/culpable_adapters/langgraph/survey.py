@@ -7,7 +7,7 @@ from culpable._adapt import log_fault, new_lock
 from culpable._adapt.specs import WILDCARD
 from culpable._adapt.values import error_text
 from culpable_adapters.langgraph.discovery import Discovery
-from culpable_adapters.langgraph.internals import compat
+from culpable_adapters.langgraph.internals import unsupported
 from culpable_adapters.langgraph.nodes import NodeSpecs
 from culpable_adapters.langgraph.settings import Survey
 
@@ -41,6 +41,6 @@ def _obstacle_in_release() -> str | None:
 
 
 def _logged(difference: str) -> str:
-    obstacle = compat.unsupported(difference)
+    obstacle = unsupported(difference)
     log_fault(None, obstacle)
     return obstacle

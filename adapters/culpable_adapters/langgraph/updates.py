@@ -82,6 +82,10 @@ def keys_in(update: Any) -> Iterable[Any]:
     return ()
 
 
+def has_key(state: Any, key: Any) -> bool:
+    return isinstance(state, dict) and key in state
+
+
 def _update_in(command: Command[Any]) -> Any:
     if isinstance(command.update, list | tuple):
         pairs = pregel.pairs_in(command)

@@ -14,7 +14,6 @@ from typing import Any, Protocol, TypeAlias
 from langgraph.pregel import Pregel
 
 from culpable_adapters.langchain.caller import beyond_manager
-from culpable_adapters.langgraph.internals.compat import private
 from culpable_adapters.langgraph.internals.pregel import Loop, RawTask, as_class
 
 _CONF = "configurable"
@@ -34,7 +33,6 @@ class LoopListener(Protocol):
     def on_error_handler(self, failed: RawTask, handler: RawTask) -> None: ...
     def on_superstep_end(self) -> None: ...
     def on_exit(self, error: BaseException | None) -> None: ...
-    def on_fault(self, error: Exception) -> None: ...
 
 
 class _HookedLoop:
@@ -46,43 +44,34 @@ class _HookedLoop:
     tasks: dict[str, RawTask]
 
     def _first(self, *args: Any, **options: Any) -> Any:
-        has_past = self._guarded(lambda: bool(self.checkpoint["channel_versions"]))
+        has_past = bool(self.checkpoint["channel_versions"])
         updated = super()._first(*args, **options)  # type: ignore[misc]
-        is_resuming = self._guarded(lambda: self.config[_CONF].get(_RESUMING))
-        self.listener.on_start(bool(has_past and is_resuming))
+        self.listener.on_start(has_past and is_resuming(self.config))
         return updated
 
     def tick(self, *args: Any, **options: Any) -> Any:
-        if more := super().tick(*args, **options):  # type: ignore[misc]
-            try:
-                self.listener.on_superstep(self.tasks.values())
-            except Exception as error:
-                self.listener.on_fault(error)
-        return more
+        has_tasks = super().tick(*args, **options)  # type: ignore[misc]
+        if has_tasks:
+            self.listener.on_superstep(self.tasks.values())
+        return has_tasks
 
     def after_tick(self, *args: Any, **options: Any) -> Any:
         self.listener.on_superstep_end()
         return super().after_tick(*args, **options)  # type: ignore[misc]
 
     def accept_push(self, *args: Any, **options: Any) -> Any:
-        if pushed := super().accept_push(*args, **options):  # type: ignore[misc]
-            self._guarded(lambda: self.listener.on_task_call(args[0], pushed))
-        return pushed
+        return self._report_call(args[0], super().accept_push(*args, **options))  # type: ignore[misc]
 
     async def aaccept_push(self, *args: Any, **options: Any) -> Any:
-        if pushed := await super().aaccept_push(*args, **options):  # type: ignore[misc]
-            self._guarded(lambda: self.listener.on_task_call(args[0], pushed))
-        return pushed
+        return self._report_call(args[0], await super().aaccept_push(*args, **options))  # type: ignore[misc]
 
     def schedule_error_handler(self, *args: Any, **options: Any) -> Any:
-        if handler := super().schedule_error_handler(*args, **options):  # type: ignore[misc]
-            self._guarded(lambda: self.listener.on_error_handler(args[0], handler))
-        return handler
+        handler = super().schedule_error_handler(*args, **options)  # type: ignore[misc]
+        return self._report_handler(args[0], handler)
 
     async def aschedule_error_handler(self, *args: Any, **options: Any) -> Any:
-        if handler := await super().aschedule_error_handler(*args, **options):  # type: ignore[misc]
-            self._guarded(lambda: self.listener.on_error_handler(args[0], handler))
-        return handler
+        handler = await super().aschedule_error_handler(*args, **options)  # type: ignore[misc]
+        return self._report_handler(args[0], handler)
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> Any:
         try:
@@ -96,26 +85,20 @@ class _HookedLoop:
         finally:
             self._stop_listening(error)
 
-    def _guarded(self, work: Callable[[], Any]) -> Any:
-        try:
-            return work()
-        except Exception as error:
-            self.listener.on_fault(error)
-            return None
+    def _report_call(self, caller: RawTask, task: RawTask) -> RawTask:
+        listener = vars(self).get("listener")  # A task may outlive the loop.
+        if task and listener:
+            listener.on_task_call(caller, task)
+        return task
+
+    def _report_handler(self, failed: RawTask, handler: RawTask) -> RawTask:
+        listener = vars(self).get("listener")
+        if handler and listener:
+            listener.on_error_handler(failed, handler)
+        return handler
 
     def _stop_listening(self, error: BaseException | None) -> None:
-        listener, self.listener = self.listener, _NOBODY
-        listener.on_exit(error)
-
-
-class _Nobody:
-    """The listener of a loop that is over. A task that outlives the loop may still call it."""
-
-    def __getattr__(self, _name: str) -> Callable[..., None]:
-        return lambda *_: None
-
-
-_NOBODY: Any = _Nobody()
+        vars(self).pop("listener").on_exit(error)
 
 
 @functools.cache
@@ -124,7 +107,7 @@ def _hooked_class(kind: type) -> type:
 
 
 def listen_to(loop: Loop, listener: LoopListener) -> None:
-    """Makes a run loop report to `listener`."""
+    """Make a run loop report to `listener`."""
     loop.listener = listener
     loop.__class__ = _hooked_class(loop.__class__)
 
@@ -146,7 +129,8 @@ class _LoopHook:
             if frame is None:
                 break
             if frame.f_code.co_name == "__init__":
-                if hasattr(loop := frame.f_locals.get("self"), "after_tick"):
+                loop = frame.f_locals.get("self")
+                if hasattr(loop, "after_tick"):
                     self.on_loop(loop, self.host)
                 break
             frame = frame.f_back
@@ -154,7 +138,7 @@ class _LoopHook:
 
 
 def hook_loops_in(task: RawTask, on_loop: _OnLoop, host: object) -> None:
-    """Has `on_loop` called with the run loop of each graph that runs within `task`, and `host`."""
+    """Have `on_loop` called with the run loop of each graph that runs within `task`, and `host`."""
     pad = task.config[_CONF][_SCRATCHPAD]
     object.__setattr__(pad, "subgraph_counter", _LoopHook(pad.subgraph_counter, on_loop, host))
 
@@ -170,17 +154,21 @@ def thread_in(config: Any) -> object:
 
 
 def is_resuming(config: Any) -> bool:
-    """Whether a graph is called as a node of another, which is being resumed."""
+    """Whether a config is that of a resumed graph, or of one of its nodes."""
     return bool(config and (config.get(_CONF) or {}).get(_RESUMING))
 
 
 def hook_loop_of(config: Any, on_loop: Callable[[Loop], None]) -> None:
-    """Has `on_loop` called with the run loop that LangGraph is about to build from `config`.
+    """Have `on_loop` called with the run loop that LangGraph is about to build from `config`.
 
     The config is changed, so it must be that call's own.
     """
+    from langgraph._internal._scratchpad import PregelScratchpad
+
     real = config[_CONF].get(_SCRATCHPAD)
     count = real.subgraph_counter if real else int
+    if isinstance(count, _LoopHook):  # This hook takes its place.
+        count = count.count
 
     def restore_and_call(loop: Loop, _host: None) -> None:
         del loop.config[_CONF][_SCRATCHPAD]
@@ -188,14 +176,13 @@ def hook_loop_of(config: Any, on_loop: Callable[[Loop], None]) -> None:
             loop.config[_CONF][_SCRATCHPAD] = real
         on_loop(loop)
 
-    hook = _LoopHook(count.count if isinstance(count, _LoopHook) else count, restore_and_call, None)
-    stand_in: Any = object.__new__(private().scratchpad)
-    object.__setattr__(stand_in, "subgraph_counter", hook)
+    stand_in = object.__new__(PregelScratchpad)
+    object.__setattr__(stand_in, "subgraph_counter", _LoopHook(count, restore_and_call, None))
     config[_CONF][_SCRATCHPAD] = stand_in
 
 
 def hook_graph_that_calls_back(on_loop: Callable[[Loop], None]) -> None:
-    """Hooks the graph, if any, whose start a handler's `on_chain_start` is being told of.
+    """Hook the graph, if any, whose start a handler's `on_chain_start` is being told of.
 
     A graph that a step calls with its own `thread_id` does not inherit the step's task, so
     `hook_loops_in` misses it. Call this directly from the callback.
@@ -211,8 +198,8 @@ def with_config_hook(graph: Any, kind: type, on_config: Callable[[Any], None]) -
     """A copy of `graph` as a `kind`, for one call, which gives `on_config` its final config."""
 
     def defaults(config: Any, *args: Any, **options: Any) -> Any:
-        found = graph._defaults(config, *args, **options)
+        resolved = graph._defaults(config, *args, **options)
         on_config(config)
-        return found
+        return resolved
 
     return as_class(graph, kind, _defaults=defaults)

@@ -30,8 +30,9 @@ def is_stock(runnable: Any) -> bool:
 
 def tools_of(node: Any) -> tuple[Any, ...]:
     """The tools that a `ToolNode` has at present. Any other runnable has none."""
-    is_tool_node = type(node).__name__ == "ToolNode"
-    return tuple(getattr(node, "tools_by_name", {}).values()) if is_tool_node else ()
+    if type(node).__name__ != "ToolNode":
+        return ()
+    return tuple(getattr(node, "tools_by_name", {}).values())
 
 
 def keys_read_by_tool_node(node: Any) -> frozenset[str] | None:
@@ -53,8 +54,7 @@ def keys_read_by_tool_node(node: Any) -> frozenset[str] | None:
 
 def has_only_async_middleware(node: Any) -> bool:
     """Whether a `ToolNode` wraps its calls in middleware that can only be awaited."""
-    own = vars(node)
-    return bool(own.get("_awrap_tool_call") and not own.get("_wrap_tool_call"))
+    return bool(vars(node).get("_awrap_tool_call") and not vars(node).get("_wrap_tool_call"))
 
 
 def with_quiet_blocks(node: Any) -> Any:

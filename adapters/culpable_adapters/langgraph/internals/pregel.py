@@ -10,8 +10,6 @@ from langchain_core.runnables import RunnableLambda
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, Topic
 from langgraph.pregel import Pregel
 
-from culpable_adapters.langgraph.internals.compat import private
-
 ROOT = "__root__"
 SENDS = "__pregel_tasks"
 BRANCH_TO = "branch:to:"
@@ -26,10 +24,10 @@ RawTask = Any
 """LangGraph's own task: a `name`, an `input`, its `triggers`, and its `writes` so far."""
 
 
-def as_class(graph: Any, kind: type, **attributes: Any) -> Any:
-    """The same graph as an object of another class. Unlike `copy`, this validates nothing."""
+def as_class(original: Any, kind: type, **attributes: Any) -> Any:
+    """A shallow copy as a `kind`, with `attributes`. Unlike `copy`, this validates nothing."""
     twin: Any = object.__new__(kind)
-    twin.__dict__ = vars(graph) | attributes
+    twin.__dict__ = vars(original) | attributes
     return twin
 
 
@@ -92,10 +90,13 @@ class Layout(NamedTuple):
 
 
 def layout_of(node: Any) -> Layout:
+    from langgraph.pregel._read import DEFAULT_BOUND
+
     writers = node.flat_writers
+    if node.bound is DEFAULT_BOUND:  # It has no code of the user's.
+        return Layout([], writers)
     steps = getattr(node.node, "steps", [node.node])
-    is_empty = node.bound is private().default_bound
-    return Layout([] if is_empty else steps[: len(steps) - len(writers)], writers)
+    return Layout(steps[: len(steps) - len(writers)], writers)
 
 
 def layout_of_call(task: RawTask) -> Layout:
@@ -104,24 +105,23 @@ def layout_of_call(task: RawTask) -> Layout:
 
 
 def run_instead(task: RawTask, parts: list[Any], writers: list[Any]) -> None:
+    """Have one task run these in place of its node's own, which stay as they are."""
     steps = parts + writers
-    proc = steps[0]
-    if isinstance(task.proc, private().sequence):
-        proc = object.__new__(type(task.proc))
-        proc.__dict__.update(task.proc.__dict__)
-        proc.steps = steps
+    proc, kind = steps[0], type(task.proc)
+    if kind.__name__ == "RunnableSeq":
+        proc = as_class(task.proc, kind, steps=steps)
     object.__setattr__(task, "proc", proc)
     if writers is not task.writers:
         object.__setattr__(task, "writers", writers)  # They also carry out a subgraph's `Command`.
 
 
 def replace_routers(task: RawTask, is_router: Callable[[Any], bool], last: Any) -> None:
-    """Takes the routers out of what a shimmed task runs, and has it run `last` at its end."""
+    """Take the routers out of what a shimmed task runs, and have it run `last` at its end."""
     task.proc.steps[:] = [*(each for each in task.proc.steps if not is_router(each)), last]
 
 
 def redirect(loop: Loop, task: RawTask, node: str | None) -> None:
-    """Rewrites a task's writes so that they start `node` and nothing else."""
+    """Rewrite a task's writes so that they start `node` and nothing else."""
     triggering = triggering_channels(loop)
     kept = [each for each in task.writes if each[0] != SENDS and each[0] not in triggering]
     task.writes.clear()
@@ -131,7 +131,7 @@ def redirect(loop: Loop, task: RawTask, node: str | None) -> None:
 
 
 def disable_cache(config: Any) -> None:
-    """Keeps the graphs that are called with a config from using the cache."""
+    """Keep the graphs that are called with a config from using the cache."""
     config["configurable"]["__pregel_cache"] = None
 
 
@@ -157,8 +157,10 @@ def functions_in(runnable: Any) -> list[Any]:
     func, afunc = getattr(runnable, "func", None), getattr(runnable, "afunc", None)
     if func and isinstance(afunc, functools.partial) and func in afunc.args:
         afunc = None  # It only runs the sync one in a thread.
-    found = [each for each in (func, afunc) if each is not None]
-    return found if all(callable(each) and not inspect.isclass(each) for each in found) else []
+    functions = [each for each in (func, afunc) if each is not None]
+    if all(callable(each) and not inspect.isclass(each) for each in functions):
+        return functions
+    return []
 
 
 def function_of_call(runnable: Any) -> Any:
@@ -231,29 +233,34 @@ def is_overwrite(value: Any) -> bool:
     """Whether a write is an `Overwrite`, in any of its spellings, and so skips the reducer."""
     if type(value) is not dict:
         return type(value).__name__ == "Overwrite"
-    tag = value.get("type") if "value" in value else None
-    return (type(tag) is str and tag == _OVERWRITE) or (len(value) == 1 and _OVERWRITE in value)
+    if "value" in value:
+        tag = value.get("type")
+        return type(tag) is str and tag == _OVERWRITE
+    return len(value) == 1 and _OVERWRITE in value
 
 
 def refusing_channel(error: BaseException) -> tuple[str, list[Any]] | None:
     """The key of the channel that raised `error`, and the writes that it could not take."""
     key, values = None, list[Any]()
-    for is_theirs, names in _locals_along(error):
-        if key is None and is_theirs and isinstance(names.get("self"), BaseChannel):
+    for is_langgraphs, names in _locals_along(error):
+        if key is None and is_langgraphs and isinstance(names.get("self"), BaseChannel):
             key, values = names["self"].key, list(names.get("values", ()))
         # The write that was being worked on is still held by a variable, whole or by an item.
         held = {id(value) for value in names.values() if value is not None}
-        parts = ([each, *each] if isinstance(each, list) else [each] for each in values)
-        found = [part[0] for part in parts if not held.isdisjoint(map(id, part))]
-        if len(found) == 1 and not names.get("seen_overwrite"):
-            return str(key), found
+        in_hand = [value for value in values if _is_held(value, held)]
+        if len(in_hand) == 1 and not names.get("seen_overwrite"):
+            return str(key), in_hand
     return None if key is None else (key, values)
+
+
+def _is_held(value: Any, held: set[int]) -> bool:
+    return id(value) in held or (isinstance(value, list) and not held.isdisjoint(map(id, value)))
 
 
 def refused_state(error: BaseException) -> Any:
     """The state schema that raised `error` when it was built for a node or a router."""
-    for is_theirs, names in _locals_along(error):
-        if is_theirs and set(names) == {"schema", "input"}:
+    for is_langgraphs, names in _locals_along(error):
+        if is_langgraphs and set(names) == {"schema", "input"}:
             return names["schema"]
     return None
 

@@ -1,19 +1,21 @@
-"""The facts of one graph call, which the parts of the tracker share."""
+"""What the parts of the tracker know of one graph call, such as who wrote each key."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
-from culpable import Step
-from culpable._adapt import Position
+from culpable import Check, Step
+from culpable._adapt import Position, Recording
+from culpable._adapt.values import Json
 from culpable_adapters.langgraph.internals import pregel
-from culpable_adapters.langgraph.nodes import NodeSpecs, StepDefinition
-from culpable_adapters.langgraph.tracking.ledger import Ledger
+from culpable_adapters.langgraph.nodes import NodeSpecs
 
 GRAPH_PART = "part of the graph"
 """What a gap says was not recorded, after a fault of ours."""
+_APPENDERS_KEPT = 24
 
 
 class GraphContext:
-    """The facts of one call of one graph. Only its ledger, `last` and `has_paused_task` change."""
+    """One call of one graph."""
 
     def __init__(
         self, loop: pregel.Loop, here: Position, node_specs: NodeSpecs, is_hosted: bool
@@ -34,10 +36,8 @@ class GraphContext:
         self.last: tuple[int, ...] = () if here.previous is None else (here.previous,)
         """The steps of the latest superstep."""
         self.has_paused_task = False
-
-    def is_plumbing(self, definition: StepDefinition) -> bool:
-        """Whether a node or a router of this graph is the framework's own part of an agent."""
-        return definition.is_nested_plumbing if self.parent else definition.is_plumbing
+        self.explained_errors: set[int] = set()
+        """The ids of the errors that have been blamed on a step."""
 
     def innermost(self, step: Step, did_it: Callable[[Step], bool]) -> Step:
         """The innermost agent or tool within `step` that `did_it`, or else `step` itself.
@@ -48,3 +48,93 @@ class GraphContext:
             if child.parent == step.index and child.kind in ("agent", "tool") and did_it(child):
                 return self.innermost(child, did_it)
         return step
+
+    def add_loss(self, step: int | None, category: str, reason: str) -> None:
+        """Add a failed check on a step whose update or route the graph could not take."""
+        check = Check(
+            name=category, category=category, status="fail", method="lost", step=step, reason=reason
+        )
+        self.recording.add_check(check)
+
+
+class Write(NamedTuple):
+    """A task's write to one key of the state."""
+
+    key: str
+    steps: tuple[int, ...]
+    """The node's step and, if that is a subgraph, the steps within it that wrote the key."""
+    appends: bool
+    was_read: bool
+    """The node had read the key, and so built on the work of its earlier writers."""
+
+
+class Ledger:
+    """The steps that wrote each key of one graph call's current state."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self.writers: dict[str, tuple[int, ...]] = {}
+        self.latest: dict[str, tuple[int, ...]] = {}
+        """Of `writers`, those whose work no later one has built on."""
+        self.replaced: set[str] = set()
+        """The keys that hold nothing of what the graph was given."""
+        self.inherited: list[tuple[int, list[str]]] = []
+        """Who read which keys while they still held something that the graph was given."""
+        self._lent: dict[str, tuple[Json, list[int]]] = {}
+        """For each key that holds a container, its snapshot and the steps that were given it."""
+
+    def commit(self, writes: Iterable[Write]) -> None:
+        """Apply the writes of one superstep."""
+        replaced, built_on = set(), set()
+        appenders: dict[str, tuple[int, ...]] = {}
+        for key, steps, appends, was_read in writes:
+            if self._lent:
+                self._lent.pop(key, None)
+            if appends:
+                appenders[key] = appenders.get(key, ()) + steps
+                if was_read:
+                    built_on.add(key)
+            else:
+                if key in replaced:
+                    steps = self.writers[key] + steps
+                self.writers[key] = self.latest[key] = steps
+                replaced.add(key)
+        self.replaced |= replaced
+        for key, steps in appenders.items():
+            if key not in replaced:
+                standing = () if key in built_on else self.latest.get(key, ())
+                self.latest[key] = standing + steps
+                self.writers[key] = self._recent_appenders(key, steps[0]) + steps
+
+    def _recent_appenders(self, key: str, successor: int) -> tuple[int, ...]:
+        """The latest steps that appended to `key`. Older ones are linked to `successor`.
+
+        An edge from each appender to each later reader would make a long loop quadratic.
+        """
+        writers = self.writers.get(key, ())
+        for step in writers[:-_APPENDERS_KEPT]:
+            self._recording.link(step, successor, (key,), observed=False)
+        return writers[-_APPENDERS_KEPT:]
+
+    def lend(self, key: str, value: Json, step: int) -> None:
+        """Note that a step is given the container under `key`, and may change it in place."""
+        self._lent.setdefault(key, (value, []))[1].append(step)
+
+    def notice_changes(self, state: Mapping[str, Any]) -> None:
+        """Count a value's borrowers as its writers, if it has changed without a write."""
+        if not self._lent:
+            return
+        for key, (value, borrowers) in list(self._lent.items()):
+            now = state.get(key, value)
+            if now is not value and now != value:
+                del self._lent[key]
+                self.writers[key] = (*self.writers.get(key, ()), *borrowers)[-_APPENDERS_KEPT:]
+                self.latest[key] = (*self.latest.get(key, ()), *borrowers)
+
+    def forget(self, key: str) -> None:
+        self.writers.pop(key, None)
+        self.latest.pop(key, None)
+
+    def hand_to(self, caller: int) -> None:
+        """Link every writer to the step that called the graph, which may use any of its state."""
+        self._recording.link_reader(caller, self.writers.copy())

@@ -1,13 +1,12 @@
 """The edges between a graph's steps, from the keys that they read and wrote."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from culpable._adapt import OpenStep
 from culpable._adapt.values import same
 from culpable_adapters.langgraph.internals import pregel
-from culpable_adapters.langgraph.tracking.context import GraphContext
-from culpable_adapters.langgraph.tracking.ledger import Entry
+from culpable_adapters.langgraph.tracking.context import GraphContext, Write
 from culpable_adapters.langgraph.tracking.tasks import Attempt, Task
 
 
@@ -18,96 +17,109 @@ class DataFlow:
         self._has_store = pregel.has_store(context.loop)
         self._recording = context.recording
         self._channels = context.channels
-        self._incomplete: dict[int, OpenStep] = {}
-        self._looked_back: set[int] = set()
         self._ledger = context.ledger
+        self._incomplete: dict[int, OpenStep] = {}
+        """The steps that wrote nothing, or less than their contracts say."""
+        self._looked_back: set[int] = set()
 
-    def trace(self, task: Task, is_done: bool) -> list[Entry]:
-        """Links a task's steps to their sources, and returns what it wrote."""
-        entries: list[Entry] = []
+    def trace(self, task: Task, is_done: bool) -> list[Write]:
+        """Link a task's steps to their sources, and return what it wrote."""
+        writes: list[Write] = []
         for attempt in task.attempts:
-            if attempt.step.index is None:
+            index = attempt.step.index
+            if index is None:
                 continue
-            is_node = attempt.definition is task.node.definition
-            if is_node and task.sender is not None:
-                self._link_sender(attempt, task.sender)
+            if attempt.definition.is_router:
+                self._trace_reads(attempt, index, writes)
             else:
-                self._read(attempt, () if is_node else entries)
-            if is_node:
-                entries = self._write(task, attempt, is_done)
+                if task.sender is None:
+                    self._trace_reads(attempt, index, ())
+                else:  # The target of a `Send` gets nothing of the state.
+                    sent = attempt.step.record.input
+                    self._recording.link(task.sender, index, sent if isinstance(sent, dict) else ())
+                writes = self._trace_writes(task, attempt, index, is_done)
             for inner in attempt.inner:
-                caller = inner.parent.index if inner.parent else None
-                if caller is not None and not attempt.definition.is_subgraph:
-                    inner.ledger.hand_to(caller)
-                if caller is not None and attempt.ends_in_parent_command:
-                    for source in inner.last:
-                        self._recording.link(source, attempt.step.index)
-        return entries
+                self._link_inner_graph(inner, attempt, index)
+        return writes
 
-    def _link_sender(self, attempt: Attempt, sender: int) -> None:
-        """Links the target of a `Send` to its sender. It gets nothing of the state."""
-        given = attempt.step.record.input
-        assert attempt.step.index is not None
-        self._recording.link(sender, attempt.step.index, given if isinstance(given, dict) else ())
+    def _link_inner_graph(self, inner: GraphContext, attempt: Attempt, index: int) -> None:
+        if inner.parent is None or inner.parent.index is None:
+            return
+        if not attempt.definition.is_subgraph:
+            inner.ledger.hand_to(inner.parent.index)
+        if attempt.ends_in_parent_command:
+            for source in inner.last:
+                self._recording.link(source, index)
 
-    def _read(self, attempt: Attempt, pending: Collection[Entry]) -> None:
-        """Links a step to the writers of the keys that it read.
+    def _trace_reads(self, attempt: Attempt, index: int, pending: Collection[Write]) -> None:
+        """Link a step to the writers of the keys that it read.
 
         `pending` are the writes of a router's own node, which it already sees.
         """
-        step, ledger = attempt.step, self._ledger
-        index, given = step.index, step.record.input
-        assert index is not None
-        if given is None and type(attempt.state) is dict:  # Its step has no copy of the state.
-            given = {key: self._channels.get(key) for key in attempt.state}
-        elif type(given) is not dict:
-            given = self._channels
-        elif pending:
-            mine = {entry[0] for entry in pending}
-            ledger.notice_changes({key: given[key] for key in given.keys() - mine})
-        else:
-            ledger.notice_changes(given)
-        if attempt.definition.is_subgraph and len(attempt.inner) == 1 and attempt.inner[0].has_keys:
+        definition, ledger = attempt.definition, self._ledger
+        given = self._state_given(attempt, pending)
+        if definition.is_subgraph and len(attempt.inner) == 1 and attempt.inner[0].has_keys:
             inherited = attempt.inner[0].ledger.inherited
             attempt.read = {key for _, keys in inherited for key in keys}
-            for reader, its_keys in inherited:
-                self._link_reader(reader, its_keys, ())
-        read = attempt.read
-        keys = tuple(given if read is None else filter(read.__contains__, given))
-        if read is not None:
-            step.set(reads=keys)
+            for reader, inherited_keys in inherited:
+                self._link_reader(reader, inherited_keys, ())
+        keys = tuple(given)
+        if attempt.read is not None:
+            keys = tuple(filter(attempt.read.__contains__, keys))
+            attempt.step.set(reads=keys)
         self._link_reader(index, keys, pending)
-        if self._incomplete:
-            for key in self._channels if read is None else read:
-                if key not in ledger.writers and key in self._channels and not given.get(key):
-                    self.note_missing_key(step.record.after)
-                    break
-        if attempt.definition.functions and step.record.kind != "router":
+        if self._incomplete and self._misses_a_key(attempt.read, given):
+            self.note_missing_key(attempt.step.record.after)
+        if definition.functions and attempt.step.record.kind != "router":
             for key in keys:
                 if type(given[key]) in (dict, list):
                     ledger.lend(key, given[key], index)
 
-    def _link_reader(self, reader: int, keys: Sequence[str], pending: Collection[Entry]) -> None:
+    def _state_given(self, attempt: Attempt, pending: Collection[Write]) -> Mapping[str, Any]:
+        """Return the snapshot of a step's state, or else the channels for the keys in it.
+
+        The ledger learns from a snapshot what earlier steps have changed in place.
+        """
+        given = attempt.step.record.input
+        if given is None and type(attempt.state) is dict:
+            return {key: self._channels.get(key) for key in attempt.state}
+        if type(given) is not dict:
+            return self._channels
+        committed = given
+        if pending:
+            unwritten = given.keys() - {write.key for write in pending}
+            committed = {key: given[key] for key in unwritten}
+        self._ledger.notice_changes(committed)
+        return given
+
+    def _misses_a_key(self, read: Collection[str] | None, given: Mapping[str, Any]) -> bool:
+        """Whether a step looked for a key that is empty, and that nobody has written."""
+        return any(
+            key in self._channels and key not in self._ledger.writers and not given.get(key)
+            for key in (self._channels if read is None else read)
+        )
+
+    def _link_reader(self, reader: int, keys: Sequence[str], pending: Collection[Write]) -> None:
         ledger = self._ledger
         sources: dict[str, tuple[int, ...]] = {}
         inherited = []
         for key in keys:
-            writers, replaced = ledger.writers.get(key, ()), key in ledger.replaced
-            for written, steps, appends, _ in pending:
-                if written == key:
-                    writers = writers + steps if appends else steps
-                    replaced = replaced or not appends
+            writers, is_replaced = ledger.writers.get(key, ()), key in ledger.replaced
+            for write in pending:
+                if write.key == key and write.appends:
+                    writers += write.steps
+                elif write.key == key:
+                    writers, is_replaced = write.steps, True
             sources[key] = writers
-            if not replaced:
+            if not is_replaced:
                 inherited.append(key)
         self._recording.link_reader(reader, sources)
         if inherited:
             ledger.inherited.append((reader, inherited))
 
-    def _write(self, task: Task, attempt: Attempt, is_done: bool) -> list[Entry]:
-        """Sets a node step's `writes`, and returns them as entries for the ledger."""
-        step, read = attempt.step, attempt.read
-        assert step.index is not None
+    def _trace_writes(self, task: Task, attempt: Attempt, index: int, is_done: bool) -> list[Write]:
+        """Set a node step's `writes`, and return them for the ledger."""
+        step, definition = attempt.step, attempt.definition
         if step.record.ending != "returned":
             return []  # Whoever caught its error or answered its question shows as no edge.
         if attempt is not task.attempt:
@@ -116,29 +128,33 @@ class DataFlow:
         written: Iterable[tuple[str, Any]] = task.raw.writes
         if not is_done and isinstance(attempt.update, dict):
             written = attempt.update.items()
-        inner = (
-            attempt.inner[0].ledger if attempt.definition.is_subgraph and attempt.inner else None
-        )
-        copies = self._copies_in(attempt)
-        entries: dict[str, Entry] = {}
-        appended: tuple[str, ...] = ()
+        inner_writers = {}
+        if definition.is_subgraph and attempt.inner:
+            inner_writers = attempt.inner[0].ledger.writers
+        passed_on = self._keys_passed_on(attempt)
+        writes: dict[str, Write] = {}
+        appended = []
         for key, value in written:
-            if key in self._channels and key not in entries:
-                appends = pregel.has_reducer(self._channels[key]) and not pregel.is_overwrite(value)
-                within = inner.writers.get(key, ()) if inner else ()
-                if within or appends or key not in copies:
-                    entries[key] = key, (step.index, *within), appends, read is None or key in read
-                    appended += (key,) * appends
-        if not entries or (step.spec.returns and attempt.definition.promised_keys - entries.keys()):
-            self._incomplete[step.index] = step
+            if key in writes or key not in self._channels:
+                continue
+            appends = pregel.has_reducer(self._channels[key]) and not pregel.is_overwrite(value)
+            steps = (index, *inner_writers.get(key, ()))
+            if appends or len(steps) > 1 or key not in passed_on:
+                writes[key] = Write(
+                    key, steps, appends, attempt.read is None or key in attempt.read
+                )
+            if appends:
+                appended.append(key)
+        if not writes or (step.spec.returns and definition.promised_keys - writes.keys()):
+            self._incomplete[index] = step
         # What it left as it was, or put in the store, may have mattered without making an edge.
-        is_idle = copies and all(key in copies for key in entries)
-        is_unseen = is_idle or (self._has_store and attempt.definition.uses_store)
-        step.set(writes=None if is_unseen else tuple(entries), appends=appended)
-        return list(entries.values())
+        is_idle = passed_on and all(key in passed_on for key in writes)
+        is_unknown = is_idle or (self._has_store and definition.uses_store)
+        step.set(writes=None if is_unknown else tuple(writes), appends=tuple(appended))
+        return list(writes.values())
 
-    def _copies_in(self, attempt: Attempt) -> Collection[str]:
-        """The keys that a node only passed on, if it returned the whole state."""
+    def _keys_passed_on(self, attempt: Attempt) -> Collection[str]:
+        """The keys that a node left as they were, if it returned the whole state."""
         given, made = attempt.step.record.input, attempt.step.record.output
         if type(given) is not dict or type(made) is not dict:
             return ()
@@ -150,15 +166,16 @@ class DataFlow:
         return {key for key in given if key in made and same(given[key], made[key])}
 
     def note_missing_key(self, after: Iterable[int]) -> None:
-        """Notes that what came `after` these steps looked for a key that nobody had written.
+        """Note that what came `after` these steps looked for a key that nobody had written.
 
         An omission makes no edge, so an earlier step that wrote nothing, or less than its
         contract says, cannot be cleared for going unread.
         """
-        steps, waiting = self._recording.steps, list(after)
+        waiting = list(after)
         while waiting:
-            if (index := waiting.pop()) not in self._looked_back:
+            index = waiting.pop()
+            if index not in self._looked_back:
                 self._looked_back.add(index)
-                waiting += steps[index].after
-                if incomplete := self._incomplete.pop(index, None):
-                    incomplete.set(writes=None)
+                waiting += self._recording.steps[index].after
+                if index in self._incomplete:
+                    self._incomplete.pop(index).set(writes=None)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from culpable import Step
 from culpable._adapt.values import Json, is_traced, marks_in, same
 from culpable_adapters.langgraph.internals import pregel
-from culpable_adapters.langgraph.tracking.context import GraphContext
-from culpable_adapters.langgraph.tracking.ledger import Entry
+from culpable_adapters.langgraph.nodes import edges_of
+from culpable_adapters.langgraph.tracking.context import GraphContext, Write
 from culpable_adapters.langgraph.tracking.tasks import Task
 
 
@@ -20,67 +20,80 @@ class EarlierSteps:
         for step in context.recording.steps:
             if step.latency_ms is not None:
                 self._children[step.parent].append(step)
-        steps = [step for parent in _attempts_before(context) for step in self._children[parent]]
+        parents: list[int | None] = [None]
+        if context.parent:
+            parents = [*self._attempts_before(context.parent.record)]
+        steps = [step for parent in parents for step in self._children[parent]]
         self._steps = sorted(steps, key=lambda step: step.index)
         self.is_empty = not any(is_traced(step) or step.ending != "returned" for step in steps)
         self._followed = {index for step in steps for index in step.after}
-        self._taken: set[int] = set()
+        self._interrupted: set[int] = set()
+        """The steps of the interrupted superstep, each of which a task has taken up."""
         last = tuple(step.index for step in self._steps if step.index not in self._followed)
         context.last = last or context.last
 
     def set_predecessors(self, task: Task) -> None:
-        """Sets the steps that a task of the first superstep comes after, and its sender."""
-        definition, raw, context = task.node.definition, task.raw, self._context
-        if definition is None:
+        """Set the steps that a task of the first superstep comes after, and its sender."""
+        if task.node.definition is None:
             return
-        is_sent = pregel.is_sent(context.loop, raw)
-        own = [
-            step
-            for step in self._steps
-            if step.agent == definition.spec.name
-            and step.index not in self._taken
-            and (step.ending == "returned") == bool(raw.writes)
-            and (raw.writes or step.index not in self._followed)
-        ]
-        if is_sent:
-            given = context.recording.snapshot(raw.input)
-            own = [step for step in own if step.input == given] or own
-        if not own:
-            task.after = self._leading_to(raw.name, is_sent) or task.after
+        name, is_sent = task.node.definition.spec.name, pregel.is_sent(self._context.loop, task.raw)
+        step = self._step_of(task.raw, name, is_sent)
+        if step is None:  # It was stopped before it ran.
+            starters = (
+                self._sender_to(task.raw.name) if is_sent else self._leading_to(task.raw.name)
+            )
+            task.after = starters or task.after
             task.sender = task.after[0] if is_sent and task.after else None
             return
-        step = own[-1]
-        self._taken.add(step.index)
+        self._interrupted.add(step.index)
         task.after = (step.index,)
-        if raw.writes:
-            task.earlier, task.earlier_entries = step.index, self._entries_of(step)
-        while step.after and step.ending != "returned" and step.agent == definition.spec.name:
-            step = context.recording.steps[step.after[0]]
-        task.sender = step.index if is_sent and step.index != task.after[0] else None
+        if task.raw.writes:
+            task.earlier, task.earlier_writes = step.index, self._writes_of(step)
+        starter = step
+        while starter.after and starter.ending != "returned" and starter.agent == name:
+            starter = self._context.recording.steps[starter.after[0]]
+        task.sender = starter.index if is_sent and starter is not step else None
 
-    def _leading_to(self, node: str, is_sent: bool) -> tuple[int, ...]:
-        """The steps that started a node which was stopped before it ran."""
+    def _step_of(self, raw: pregel.RawTask, name: str, is_sent: bool) -> Step | None:
+        """The step that a task made before the pause, if it had started."""
+        is_done = bool(raw.writes)
+        steps = [
+            step
+            for step in self._steps
+            if step.agent == name
+            and step.index not in self._interrupted
+            and (step.ending == "returned") == is_done
+            and (is_done or step.index not in self._followed)
+        ]
+        if is_sent:
+            given = self._context.recording.snapshot(raw.input)
+            steps = [step for step in steps if step.input == given] or steps
+        return steps[-1] if steps else None
+
+    def _sender_to(self, node: str) -> tuple[int, ...]:
+        return tuple(step.index for step in self._steps if node in step.goto)[-1:]
+
+    def _leading_to(self, node: str) -> tuple[int, ...]:
+        """The steps that have an edge or a route to a node, since it last returned."""
         builder = getattr(self._context.graph, "builder", None)
         sources = set()
-        if builder and not is_sent:
-            sources = {start for start, end in builder.edges if end == node}
-            sources |= {
-                one for starts, end in builder.waiting_edges if end == node for one in starts
-            }
-        found: dict[str, int] = {}
+        if builder:
+            sources = {start for start, end in edges_of(builder) if end == node}
+        latest: dict[str, int] = {}
         for step in self._steps:
-            if node in (step.agent, *step.aliases) and step.ending == "returned" and not is_sent:
-                found.clear()
-            if node in step.goto or not sources.isdisjoint((step.agent, *step.aliases)):
-                found[step.agent] = step.index
-        return tuple(sorted(found.values(), reverse=is_sent))[: 1 if is_sent else None]
+            names = (step.agent, *step.aliases)
+            if node in names and step.ending == "returned":
+                latest.clear()
+            if node in step.goto or not sources.isdisjoint(names):
+                latest[step.agent] = step.index
+        return tuple(sorted(latest.values()))
 
     def fill_ledger(self) -> dict[str, Json]:
-        """Commits the earlier writes, and returns a person's edits: what no step wrote."""
+        """Commit the earlier writes, and return a person's edits: what no step wrote."""
         context = self._context
         ledger, recording = context.ledger, context.recording
         for step in self._applied():
-            ledger.commit(self._entries_of(step))
+            ledger.commit(self._writes_of(step))
         edits = {}
         for key, channel in context.channels.items():
             if pregel.has_reducer(channel) or not pregel.has_value(context.loop, key):
@@ -104,52 +117,42 @@ class EarlierSteps:
 
     def arrivals_at_joins(self) -> Iterator[tuple[str, int]]:
         """The channel of each waiting join, with each step that had already arrived there."""
-        last = {name: s.index for s in self._applied() for name in (s.agent, *s.aliases)}
+        last = {
+            name: step.index for step in self._applied() for name in (step.agent, *step.aliases)
+        }
         for channel, node in pregel.arrivals_at_joins(self._context.loop):
             if node in last:
                 yield channel, last[node]
 
     def _applied(self) -> list[Step]:
         """The steps whose writes are in the state: not those of the interrupted superstep."""
-        return [step for step in self._steps if step.index not in self._taken]
+        return [step for step in self._steps if step.index not in self._interrupted]
 
-    def _entries_of(self, step: Step) -> list[Entry]:
-        written = step.writes
-        if written is None and step.kind == "agent" and step.ending == "returned":
-            made = step.output if isinstance(step.output, dict) else ()
-            written = tuple(key for key in made if key in self._context.channels)
-        return [
-            (
-                key,
-                (step.index, *self._within(step, key)),
-                key in step.appends,
-                step.reads is None or key in step.reads,
-            )
-            for key in written or ()
-        ]
+    def _writes_of(self, step: Step) -> list[Write]:
+        keys = step.writes or ()
+        is_unknown = step.writes is None and step.kind == "agent" and step.ending == "returned"
+        if is_unknown and isinstance(step.output, dict):
+            keys = tuple(key for key in step.output if key in self._context.channels)
+        writes = []
+        for key in keys:
+            steps = (step.index, *self._inner_writers(step, key))
+            was_read = step.reads is None or key in step.reads
+            writes.append(Write(key, steps, key in step.appends, was_read))
+        return writes
 
-    def _within(self, step: Step, key: str) -> Iterator[int]:
+    def _inner_writers(self, step: Step, key: str) -> Iterator[int]:
         """The steps of a subgraph that wrote `key`, also before it was paused itself."""
-        for attempt in (step.index, *_attempts_of(self._context, step)):
+        for attempt in (step.index, *self._attempts_before(step)):
             for child in self._children[attempt]:
                 if key in (child.writes or ()):
                     yield child.index
-                    yield from self._within(child, key)
+                    yield from self._inner_writers(child, key)
 
-
-def _attempts_before(context: GraphContext) -> Iterator[int | None]:
-    """The steps that this graph ran in before."""
-    if context.parent is None:
-        yield None
-    else:
-        yield from _attempts_of(context, context.parent.record)
-
-
-def _attempts_of(context: GraphContext, step: Step) -> Iterator[int]:
-    """The paused or failed attempts that a step carries on from."""
-    steps = context.recording.steps
-    while len(step.after) == 1 and steps[step.after[0]].agent == step.agent:
-        step = steps[step.after[0]]
-        if step.ending == "returned":
-            return
-        yield step.index
+    def _attempts_before(self, step: Step) -> Iterator[int]:
+        """The paused or failed attempts that a step carries on from."""
+        steps = self._context.recording.steps
+        while len(step.after) == 1 and steps[step.after[0]].agent == step.agent:
+            step = steps[step.after[0]]
+            if step.ending == "returned":
+                return
+            yield step.index

@@ -53,14 +53,14 @@ class NodeTries:
     def _continue_the_conversation(self, update: Any) -> None:
         history = _messages_in(self.state) or []
         added = _without(_messages_in(update) or [], history)
-        answer = added[-1:] if added and isinstance(added[-1], AIMessage) else []
+        answer = [message for message in added[-1:] if isinstance(message, AIMessage)]
         # A resumed task goes through its tries again, and must know these messages by their ids.
-        latest = (history + added)[-1:]
-        reply_id = f"feedback-{self.tries.left}-{latest[0].id if latest else ''}"
+        conversation = history + added
+        reply_id = f"feedback-{self.tries.left}-{conversation[-1].id if conversation else ''}"
         replies = _replies_to(answer, self.tries.message, reply_id)
         self._kept += _without(added, answer)
         self._dropped += [*answer, *replies]
-        changes = {_MESSAGES: [*history, *added, *replies]}
+        changes = {_MESSAGES: conversation + replies}
         is_subgraph = self._definition.is_subgraph
         if is_subgraph and isinstance(update, dict):
             changes = update | changes
@@ -91,11 +91,11 @@ def _replies_to(answer: list[BaseMessage], text: str, id: str) -> list[BaseMessa
 
 
 def _messages_in(state: Any) -> list[BaseMessage] | None:
-    found = state.get(_MESSAGES) if isinstance(state, dict) else getattr(state, _MESSAGES, None)
-    if found is None:
+    messages = state.get(_MESSAGES) if isinstance(state, dict) else getattr(state, _MESSAGES, None)
+    if messages is None:
         return None
     try:
-        return convert_to_messages(found if isinstance(found, list) else [found])
+        return convert_to_messages(messages if isinstance(messages, list) else [messages])
     except (NotImplementedError, ValueError):  # The key holds something other than a chat.
         return None
 

@@ -1,17 +1,16 @@
 """LangGraph's tasks, and the attempts that become their steps."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
-from culpable._adapt import OpenStep, Position, Recording, current, guarded
+from culpable._adapt import OpenStep, Position, current, guarded, position
 from culpable._adapt.guards import GUARDS
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.reads.tracking_dict import ReadTrackingDict
-from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
-from culpable_adapters.langgraph.tracking.ledger import Entry
+from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext, Write
 from culpable_adapters.langgraph.updates import (
     choice_in,
     destinations_of,
@@ -21,7 +20,10 @@ from culpable_adapters.langgraph.updates import (
 
 
 class Attempt:
-    """One attempt of a node, or one decision of a router."""
+    """One attempt of a node, or one decision of a router.
+
+    Code in a `with attempt:` block runs within its step, which fails if the block raises.
+    """
 
     read: Any = None
     """The keys that it asked for. `None` is all of them."""
@@ -30,24 +32,39 @@ class Attempt:
     inner: tuple[GraphContext, ...] = ()
     """The graphs that ran within it."""
     is_lent = False
+    """It has been given `lent` in place of `state`, and `read` is yet to be worked out."""
     ends_in_parent_command = False
-    """It ended with a `Command` that one of those sent to its parent."""
+    """It ended with a `Command` that a graph within it sent to its parent."""
 
-    def __init__(self, definition: StepDefinition, step: OpenStep, state: Any) -> None:
+    def __init__(
+        self, context: GraphContext, definition: StepDefinition, step: OpenStep, state: Any
+    ) -> None:
+        self.context = context
+        self.recording = context.recording
         self.definition = definition
         self.step = step
         self.state = self.lent = state
 
-    @property
-    def recording(self) -> Recording:
-        return self.step.recording
-
-    def enter(self) -> Position:
+    def enter(self) -> None:
+        """Have the code that runs in this context stand within its step."""
+        self._outside = position.get()
         self.step.absorbs = self.definition.callee
-        return self.step.position_inside()
+        position.set(self.step.position_inside())
+
+    __enter__ = enter
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if kind is not GeneratorExit:  # That comes in the garbage collector's context.
+            position.set(self._outside)
+        if error is not None:
+            self.fail(error)
+
+    def read_whole(self) -> None:
+        """Count it as reading every key, since its own function does not run."""
+        self.is_lent, self.lent = False, self.state
 
     def take_back(self, returned: Any) -> Any:
-        """What the step returned, with the real state in place of the lent one."""
+        """Note what it read, and return what it `returned` with the real state for the lent one."""
         lent, self.lent = self.lent, self.state
         if self.is_lent:
             self.is_lent = False
@@ -57,11 +74,14 @@ class Attempt:
                 self.recording.add_fault(GRAPH_PART, error)
         if type(lent) is ReadTrackingDict:
             lent.write_back(self.state)
-            return self.state if returned is lent else returned
+            if returned is lent:
+                return self.state
         return returned
 
     @guarded(GRAPH_PART)
     def close(self, returned: Any) -> None:
+        """End the step of a node or a `@task`, whose caller then goes on after it."""
+        self.step.position_after(self.context.here)
         self.returned = self.update = returned
         if type(returned) is dict:
             self.step.close(returned)
@@ -77,22 +97,28 @@ class Attempt:
         self.step.close(choice_in(returned), goto=destinations_of(returned, ends))
 
     @guarded(GRAPH_PART)
-    def fail(self, error: BaseException, state_keys: Container[str] | None) -> None:
+    def fail(self, error: BaseException) -> None:
         self.take_back(None)
         if isinstance(error, ParentCommand):
             self.ends_in_parent_command = True
             self.close(error.args[0])
-        elif isinstance(error, GraphBubbleUp):
+            return
+        self.step.position_after(self.context.here)
+        if isinstance(error, GraphBubbleUp):
             self.step.stop("paused")
         else:
             if not self.definition.needs_state:  # It does now, to show who gave it a bad one.
                 self.step.set_input(self.state)
-            self.step.fail(error, state_keys)
+            self.step.fail(error, self.context.channels or None)
+        if self.step.record.ending == "paused" and not self.definition.is_router:
+            self.context.has_paused_task = True
 
 
 class Task:
     """One of LangGraph's tasks: a node's attempts, each with the decisions of its routers."""
 
+    is_call = False
+    """It is the call of a `@task` function, and no node's."""
     after: tuple[int, ...] = ()
     sender: int | None = None
     """The step whose `Send` it is."""
@@ -100,85 +126,86 @@ class Task:
     """The node's last attempt."""
     earlier: int | None = None
     """The step that did this task's work before the run was paused."""
-    earlier_entries: Sequence[Entry] = ()
+    earlier_writes: Sequence[Write] = ()
     is_shimmed = False
 
     def __init__(self, context: GraphContext, raw: pregel.RawTask, node: Node) -> None:
         self.context = context
-        self.recording: Recording = context.recording
+        self.recording = context.recording
         self.raw = raw
         self.input = raw.input
         self.node = node
         self.attempts: list[Attempt] = []
 
     def open(self, definition: StepDefinition, state: Any) -> Attempt:
-        """Opens the step of a new attempt, or of a router's decision."""
+        """Open the step of a new attempt, or of a router's decision."""
         context, recording, attempts = self.context, self.recording, self.attempts
-        is_node = definition is self.node.definition
-        if is_node and self.attempt and self.attempt.step.record.ending == "cancelled":
+        is_router = definition.is_router
+        if self.attempt and not is_router and self.attempt.step.record.ending == "cancelled":
             # Only a timeout cancels an attempt and then starts another.
             self.attempt.step.set(ending="raised", error="NodeTimeoutError: it ran out of time")
         after = self.after
         if attempts and attempts[-1].step.index is not None:
             after = (attempts[-1].step.index,)
         # A replay matches steps by their input, and a monitor's `agents=` may check any step.
-        has_state = bool(definition.needs_state or recording.replay or recording.overlay)
+        needs_state = definition.needs_state or recording.replay or recording.overlay
         step = OpenStep(
             recording,
             definition.spec,
-            state if has_state else None,
+            state if needs_state else None,
             context.parent,
-            kind=None if is_node else "router",
+            kind="router" if is_router else None,
             traced=context.has_keys,
             wildcard=context.node_specs.wildcard,
             after=after,
             routes=definition.routes,
-            enforces=GUARDS if is_node else (),
-            plumbing=context.is_plumbing(definition),
+            enforces=() if is_router else GUARDS,
+            plumbing=self._is_plumbing(definition),
         )
-        attempt = Attempt(definition, step, state)
+        attempt = Attempt(context, definition, step, state)
         attempts.append(attempt)
-        if is_node:
+        if not is_router:
             self.attempt = attempt
         return attempt
 
+    def _is_plumbing(self, definition: StepDefinition) -> bool:
+        """Whether a node or a router is the framework's own part of an agent."""
+        if self.context.parent:
+            return definition.is_nested_plumbing
+        return definition.is_plumbing
+
     def needs_guard(self, definition: StepDefinition) -> bool:
         """Whether the node's steps will have a guard, with all that `agents=` says of it."""
-        spec, context = definition.spec, self.context
-        wildcard, overlay = context.node_specs.wildcard, self.recording.overlay
-        if wildcard or overlay:
-            may_be_agent = not context.is_plumbing(definition) or isinstance(self, CallTask)
-            for each in filter(None, (wildcard, overlay)):
-                spec = each.over(spec, may_be_agent)
-        if self.recording.guards and spec.acts:
+        spec, recording = definition.spec, self.recording
+        for overlay in (self.context.node_specs.wildcard, recording.overlay):
+            if overlay:
+                spec = overlay.over(spec, self.is_call or not self._is_plumbing(definition))
+        if recording.guards and spec.acts:
             return True
-        return spec.may_stop and self.recording.needs_guard(spec)
+        return spec.may_stop and recording.needs_guard(spec)
 
-    def check_and_lend(self, attempt: Attempt, state: Any) -> None:
-        """Checks `accepts`, and chooses the state that the attempt is given."""
-        attempt.state = attempt.lent = state
+    def check_and_lend(self, attempt: Attempt) -> None:
+        """Check `accepts`, and choose the state that the attempt is given."""
+        attempt.lent = state = attempt.state
         if attempt.step.spec.accepts:
             attempt.step.check_input(state)
         if self.context.has_keys:
             attempt.lent, attempt.is_lent = attempt.definition.read_tracker.lend(state), True
 
-    def arguments_of(self, state: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The arguments of the user's function, for a replay to see or change."""
-        return (state,), {}
-
-    def state_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return args[0]
-
-    def leave(self) -> None:
-        """Moves the caller's position past the node's attempt. Only a `@task` has a caller."""
-
     def position_inside(self) -> Position:
         """The position of code that runs within the node's last attempt."""
-        return self.attempt.step.position_inside() if self.attempt else self.context.here
+        if self.attempt:
+            return self.attempt.step.position_inside()
+        return self.context.here
 
 
 class CallTask(Task):
-    """The call of a `@task`. Like any function in a run, it follows what its caller waited for."""
+    """The call of a `@task`. Its state is the function's `(args, kwargs)`.
+
+    Like any function in a run, it follows what its caller waited for.
+    """
+
+    is_call = True
 
     def __init__(
         self, context: GraphContext, raw: pregel.RawTask, node: Node, here: Position
@@ -190,11 +217,10 @@ class CallTask(Task):
         here = current()
         if here is not None and here.recording is self.recording and not self.attempt:
             self._here = here
-        given = definition.signature.input_of(*state)
         step = OpenStep(
             self.recording,
             definition.spec,
-            given,
+            definition.signature.input_of(*state),
             self._here.parent,
             self._here.enter(),
             wildcard=self.context.node_specs.wildcard,
@@ -202,20 +228,10 @@ class CallTask(Task):
         )
         if self.attempt and self.attempt.step.index is not None:
             step.set(after=(self.attempt.step.index,))
-        self.attempt = Attempt(definition, step, state)
+        self.attempt = Attempt(self.context, definition, step, state)
         return self.attempt
 
-    def check_and_lend(self, attempt: Attempt, state: Any) -> None:
-        attempt.state = attempt.lent = state
+    def check_and_lend(self, attempt: Attempt) -> None:
+        attempt.lent = attempt.state
         if attempt.step.spec.accepts:
-            attempt.step.check_input(attempt.definition.signature.input_of(*state))
-
-    def arguments_of(self, state: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return state  # type: ignore[no-any-return]
-
-    def state_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return args, kwargs
-
-    def leave(self) -> None:
-        if self.attempt:
-            self.attempt.step.position_after(self._here)
+            attempt.step.check_input(attempt.definition.signature.input_of(*attempt.state))

@@ -7,8 +7,7 @@ result can be an error that went to the model, where no tool's step shows it.
 import functools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
 from langgraph.constants import END
@@ -55,7 +54,7 @@ _reported: WeakKeyDictionary[Recording, dict[tuple[str, _Call], Check]] = WeakKe
 
 
 def check_tool_calls(context: GraphContext, error: BaseException | None) -> None:
-    """Adds a failed check for each call that went wrong. The graph has ended, maybe in `error`."""
+    """Add a failed check for each call that went wrong. The graph has ended, maybe in `error`."""
     for key in context.ledger.writers:
         messages = pregel.value_in(context.loop, key)
         if type(messages) is list and messages and _is_message(messages[-1]):
@@ -70,7 +69,9 @@ class _History:
         self._key, self._live_messages = key, messages
         parent = context.parent.index if context.parent else None
         self._steps = [
-            s for s in context.recording.steps if s.parent == parent and s.kind == "agent"
+            step
+            for step in context.recording.steps
+            if step.parent == parent and step.kind == "agent"
         ]
 
     @functools.cached_property
@@ -108,24 +109,25 @@ class _History:
         return results
 
     def _add(self, call: _Call, check: Check) -> None:
-        """Adds a check to the run, unless it has one of that name on the same call."""
+        """Add a check to the run, unless it has one of that name on the same call."""
         reported = _reported.setdefault(self._recording, {})
         if (check.name, call) in reported:
             return
         # The checks from before a pause come back without their calls, but their steps show those.
         known = set(map(id, reported.values()))
-        for each in self._recording.checks:
-            is_alike = (each.name, each.method) == (check.name, check.method)
-            if is_alike and id(each) not in known and _is_about(each, call, self._recording.steps):
+        for other in self._recording.checks:
+            is_twin = (other.name, other.method) == (check.name, check.method)
+            if is_twin and id(other) not in known and _is_about(other, call, self._recording.steps):
                 return
         reported[check.name, call] = check
         self._recording.add_check(check)
 
     def _check_open_calls(self, error: BaseException | None) -> None:
-        """Finds the calls that were handed on without their results."""
+        """Report the calls that were handed on without their results."""
         for call, place in _match_up(self._messages).waiting.values():
             is_buried = not all(map(is_result, self._messages[place + 1 :]))
-            if check := self._check_handoff(call, is_buried, error):
+            check = self._check_handoff(call, is_buried, error)
+            if check:
                 self._add(call, check)
 
     def _check_handoff(
@@ -135,16 +137,13 @@ class _History:
 
         `is_buried` says that the conversation has gone on since.
         """
-        key = self._key
-
-        def is_caller(step: Step) -> bool:
-            return _wrote(step, key, _has_call, call)
-
-        caller = next(filter(is_caller, self._steps), None)
+        key, caller = self._key, self._writer_of(call, _has_call)
         if caller is None:
             return None
         later = [step for step in self._steps if step.index > caller.index]
-        given = [s for s in later if _has_call(s.input, key, call) and s.ending != "paused"]
+        given = [
+            step for step in later if _has_call(step.input, key, call) and step.ending != "paused"
+        ]
         # A step that routed the run and said nothing, such as a handoff tool, is the sender.
         sender = next(
             (step for step in given if _hands_off(step) and _adds_only_results(step, key)), caller
@@ -157,9 +156,12 @@ class _History:
         consumers = [step for step in consumers if not self._kept_from_model(step, call)]
         if not consumers:
             return None
-        author = self._context.innermost(
-            sender, lambda step: step.goto == sender.goto if sender.goto else is_caller(step)
-        )
+        if sender.goto:
+            author = self._context.innermost(sender, lambda step: step.goto == sender.goto)
+        else:
+            author = self._context.innermost(
+                sender, lambda step: _wrote(step, key, _has_call, call)
+            )
         return Check(
             name=_UNANSWERED,
             category=_UNANSWERED,
@@ -171,63 +173,64 @@ class _History:
             reason=f"{call} has no result",
         )
 
+    def _writer_of(self, call: _Call, holds: Callable[[Json, str, _Call], bool]) -> Step | None:
+        """The first step to add the call, or its result, to the history."""
+        return next((step for step in self._steps if _wrote(step, self._key, holds, call)), None)
+
     def _kept_from_model(self, step: Step, call: _Call) -> bool:
         """Whether a step called a model, and left the call out of every prompt."""
+        steps = self._recording.steps
         prompts = [
-            s.input for s in self._recording.steps if s.parent == step.index and s.kind == "model"
+            each.input for each in steps if each.parent == step.index and each.kind == "model"
         ]
         sent = (each["id"] for prompt in prompts for each in calls_in(prompt))
         return bool(prompts) and call.id not in sent and step.error is None
 
     def _check_results(self) -> None:
-        """Finds the errors of tools that do not exist, or that a node runs by itself.
+        """Report the errors of tools that do not exist, or that a node runs by itself.
 
         One that a later call recovered from does not count.
         """
-        results = [(at, each) for each in self._messages if (at := answered_id(each)) is not None]
-        tools: dict[str, str | None] = {}
-        if not all(result.get("name") for _, result in results):
-            tools = dict(call for each in self._messages for call in _calls(each))
-        recorded = self._recorded_tools
-        answered = set()
-        for call_id, result in reversed(results):
+        tools: dict[str, str | None] = dict(
+            call for each in self._messages for call in _calls(each)
+        )
+        succeeded = set()
+        for result in reversed(self._messages):
+            call_id = answered_id(result)
+            if call_id is None:
+                continue
             call = _Call(call_id, result.get("name") or tools.get(call_id))
             if not is_error_result(result):
-                answered.add(call.tool)
+                succeeded.add(call.tool)
+                continue
+            if call.tool in self._recorded_tools or call.tool in succeeded:
                 continue
             text = str(result.get("content"))
-            is_unknown = "is not a valid tool" in text
-            if call.tool in recorded or call.tool in answered or (is_unknown and answered):
-                continue
-            if check := self._check_error(call, text, is_unknown):
-                # The model was shown the error, and another tool then worked.
-                self._add(call, replace(check, method="sign") if answered else check)
+            if "is not a valid tool" not in text:
+                # A sign, if the model was shown the error and another tool then worked.
+                self._report_error(call, text, "sign" if succeeded else "error")
+            elif not succeeded:
+                self._report_unknown_tool(call, text)
 
-    def _check_error(self, call: _Call, text: str, is_unknown: bool) -> Check | None:
-        """The check on the caller of an unknown tool, or else on the step that gave the error."""
-        answerer = next((s for s in self._steps if _wrote(s, self._key, _has_result, call)), None)
-        step = answerer
-        if is_unknown:
-            step = next((s for s in self._steps if _wrote(s, self._key, _has_call, call)), None)
-        if step is None:
-            return None
-        fields: dict[str, Any] = {"category": "tool_error"}
-        if is_unknown:
-            problem = Problem(path="name", expected="a tool that exists", got=snapshot(call.tool))
-            fields = {"category": "unknown_tool", "problems": (problem,)}
-            if answerer is not None and answerer is not step:
-                fields |= {"consumer": answerer.agent, "consumer_step": answerer.index}
-        elif _was_declined(step, self._recording.steps):
-            return None
+    def _report_error(self, call: _Call, text: str, method: Literal["sign", "error"]) -> None:
+        answerer = self._writer_of(call, _has_result)
+        if answerer and not _was_declined(answerer, self._recording.steps):
+            self._add_result(call, text, answerer, method=method, category="tool_error")
+
+    def _report_unknown_tool(self, call: _Call, text: str) -> None:
+        caller, answerer = self._writer_of(call, _has_call), self._writer_of(call, _has_result)
+        if caller is None:
+            return
+        problem = Problem(path="name", expected="a tool that exists", got=snapshot(call.tool))
+        fields: dict[str, Any] = {"category": "unknown_tool", "problems": (problem,)}
+        if answerer is not None and answerer is not caller:
+            fields |= {"consumer": answerer.agent, "consumer_step": answerer.index}
+        self._add_result(call, text, caller, method="error", **fields)
+
+    def _add_result(self, call: _Call, text: str, blamed: Step, **fields: Any) -> None:
         reason = f"{call} ended in an error: {shortened(self._recording.snapshot(text), 300)}"
-        return Check(
-            name=_TOOL_RESULT,
-            status="fail",
-            method="error",
-            step=step.index,
-            reason=reason,
-            **fields,
-        )
+        check = Check(name=_TOOL_RESULT, status="fail", step=blamed.index, reason=reason, **fields)
+        self._add(call, check)
 
 
 class _Matches(NamedTuple):
@@ -242,26 +245,29 @@ class _Matches(NamedTuple):
 
 
 def _match_up(messages: list[_Message]) -> _Matches:
-    """Matches the calls in some messages with their results."""
-    found = _Matches(set(), {}, set())
+    """Match the calls in some messages with their results."""
+    matches = _Matches(set(), {}, set())
     for place, message in enumerate(messages):
-        if calls := _calls(message):
-            for call in calls:
-                found.made.add(call.id)
-                found.waiting[call.id] = call, place
-        elif (call_id := answered_id(message)) is not None:
-            found.answered.add(call_id)
-            found.waiting.pop(call_id, None)
-    return found
+        calls, call_id = _calls(message), answered_id(message)
+        for call in calls:
+            matches.made.add(call.id)
+            matches.waiting[call.id] = call, place
+        if not calls and call_id is not None:
+            matches.answered.add(call_id)
+            matches.waiting.pop(call_id, None)
+    return matches
 
 
 def _is_about(check: Check, call: _Call, steps: Sequence[Step]) -> bool:
     """Whether a check concerns a call, going by the messages of the steps that it names."""
-    made = None if check.step is None else steps[check.step].output
-    given = None if check.consumer_step is None else steps[check.consumer_step].input
-    state = given if check.name == _UNANSWERED else made
-    keys = state if isinstance(state, dict) else ()
-    return any(_has_call(state, key, call) or _has_result(state, key, call) for key in keys)
+    state = None
+    if check.name == _UNANSWERED and check.consumer_step is not None:
+        state = steps[check.consumer_step].input
+    elif check.name != _UNANSWERED and check.step is not None:
+        state = steps[check.step].output
+    if not isinstance(state, dict):
+        return False
+    return any(_has_call(state, key, call) or _has_result(state, key, call) for key in state)
 
 
 def _was_declined(step: Step, steps: Sequence[Step]) -> bool:
@@ -292,8 +298,9 @@ def _adds_only_results(step: Step, key: str) -> bool:
 def _added_by(step: Step, key: str) -> list[_Message]:
     """The messages that a step returned, less the history that it only passed on."""
     given, made = _messages_in(step.input, key), _messages_in(step.output, key)
-    added = made[len(given) :] if made[: len(given)] == given else made
-    return [each for each in added if type(each) is dict]
+    if made[: len(given)] == given:
+        made = made[len(given) :]
+    return [message for message in made if type(message) is dict]
 
 
 def _wrote(step: Step, key: str, holds: Callable[[Json, str, _Call], bool], call: _Call) -> bool:

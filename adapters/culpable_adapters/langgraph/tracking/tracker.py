@@ -1,16 +1,14 @@
 """Records one call of one graph, superstep by superstep."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from langgraph.constants import END
 from langgraph.errors import GraphBubbleUp, ParentCommand
 from langgraph.types import Send
 
-from culpable import Run
 from culpable._adapt import (
-    LiveRun,
     OpenStep,
     Position,
     current,
@@ -18,28 +16,41 @@ from culpable._adapt import (
     is_failure,
     new_lock,
     position,
-    start_of,
 )
 from culpable._adapt.guards import RuleViolation
-from culpable._adapt.values import Json, is_refused_resume
+from culpable._adapt.values import is_refused_resume
 from culpable_adapters._steering import Unsteerable, substitute
-from culpable_adapters.langchain.root import data_in, may_resume, resume
-from culpable_adapters.langgraph.call_context import resumed_context
+from culpable_adapters.langchain.root import data_in, may_resume
 from culpable_adapters.langgraph.internals import hooks, pregel
-from culpable_adapters.langgraph.nodes import NodeSpecs, own_name_of
-from culpable_adapters.langgraph.settings import WatchSettings
-from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
+from culpable_adapters.langgraph.nodes import NodeSpecs, StepDefinition, own_name_of
+from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext, Write
 from culpable_adapters.langgraph.tracking.dataflow import DataFlow
+from culpable_adapters.langgraph.tracking.errors import GraphError
 from culpable_adapters.langgraph.tracking.handler import StepHandler
-from culpable_adapters.langgraph.tracking.ledger import Entry
 from culpable_adapters.langgraph.tracking.resume import EarlierSteps
 from culpable_adapters.langgraph.tracking.shims import install_shims
-from culpable_adapters.langgraph.tracking.silent_failures import SilentFailures
+from culpable_adapters.langgraph.tracking.silent_failures import (
+    check_keys_and_routes,
+    check_last_writes,
+)
 from culpable_adapters.langgraph.tracking.tasks import CallTask, Task
+from culpable_adapters.langgraph.tracking.tool_calls import check_tool_calls
 
 _ABSENT: Any = object()
 _BACKLOG = 32
 _nesting = new_lock()
+
+
+def _installing(method: Callable[..., None]) -> Callable[..., None]:
+    """Decorate a method that installs shims. Without them no guard holds, so a fault may raise."""
+
+    def guard(tracker: "GraphTracker", *args: Any) -> None:
+        try:
+            method(tracker, *args)
+        except Exception as error:
+            tracker._note_unshimmed(error)
+
+    return guard
 
 
 class GraphTracker:
@@ -56,16 +67,22 @@ class GraphTracker:
         self.recording = here.recording
         self.is_paused = self._is_over = False
         self._dataflow = DataFlow(context)
-        self._failures = SilentFailures(context)
         self._tasks: dict[str, Task] = {}
+        """The tasks of the present superstep, by id."""
         self._backlog: list[list[Task]] = []
         """Supersteps yet to be traced. That takes half as long when many are done at once."""
+        self._traced: list[Task] = []
+        """The superstep that was traced last."""
         self._earlier: EarlierSteps | None = None
         self._triggers: dict[str, tuple[int, ...]] = {}
+        """The steps that wrote each channel which starts a node."""
         self._sends: dict[tuple[str, int], list[int]] = {}
-        if host is not None and (attempt := host.attempts[-1] if host.attempts else host.attempt):
-            with _nesting:
-                attempt.inner += (context,)
+        """The steps that made each `Send`, by its node and the id of its argument."""
+        if host is not None:
+            attempt = host.attempts[-1] if host.attempts else host.attempt
+            if attempt:
+                with _nesting:
+                    attempt.inner += (context,)
         hooks.listen_to(loop, self)
 
     @guarded(GRAPH_PART)
@@ -73,12 +90,13 @@ class GraphTracker:
         if resumed:
             self._earlier = EarlierSteps(self.context)
 
-    def on_fault(self, error: Exception) -> None:
+    def _note_unshimmed(self, error: Exception) -> None:
         if any(spec.requires for spec in self.context.node_specs.given.values()):
             reason = f"a fault in culpable would leave requires= unchecked: {type(error).__name__}"
             raise RuleViolation(None, None, reason) from error
         self.recording.add_fault(GRAPH_PART, error)
 
+    @_installing
     def on_superstep(self, tasks: Iterable[pregel.RawTask]) -> None:
         context, earlier, self._earlier = self.context, self._earlier, None
         for raw in tasks:
@@ -88,7 +106,7 @@ class GraphTracker:
             if earlier:
                 earlier.set_predecessors(task)
             if not raw.writes:
-                install_shims(task, self._failures, self._join)
+                install_shims(task, self._join)
         if earlier:
             self._resumed(earlier.fill_ledger(), earlier.is_empty)
             for channel, source in earlier.arrivals_at_joins():
@@ -97,44 +115,50 @@ class GraphTracker:
             self._sends.clear()
 
     def _resumed(self, edits: dict[str, Any], has_no_steps: bool) -> None:
-        """Acts on what a resumed graph's earlier steps showed."""
+        """Act on what a resumed graph's earlier steps showed."""
         if has_no_steps and not self.context.is_hosted and not self.recording.replay:
             self.recording.add_gap(
                 "a graph was resumed whose earlier steps are no part of this run"
             )
 
     def _set_predecessors(self, task: Task) -> None:
-        """Sets the steps that started a task."""
+        """Set the steps that started a task."""
         raw = task.raw
-        if self._sends and (senders := self._sends.get((raw.name, id(raw.input)))):
+        senders = self._sends and self._sends.get((raw.name, id(raw.input)))
+        if senders:
             task.sender = senders.pop()
             task.after = (task.sender,)
             return
-        found: tuple[int, ...] = ()
+        after: tuple[int, ...] = ()
         for channel in raw.triggers:
             # A join may still be waiting while another edge starts the node.
             if len(raw.triggers) == 1 or pregel.has_value(self.context.loop, channel):
-                found += self._triggers.pop(channel, ())
-        task.after = tuple(sorted(set(found))) if len(found) > 1 else found or self.context.last
+                after += self._triggers.pop(channel, ())
+        if len(after) > 1:
+            after = tuple(sorted(set(after)))
+        task.after = after or self.context.last
 
+    @_installing
     def on_task_call(self, caller: pregel.RawTask, raw: pregel.RawTask) -> None:
         calling = self._tasks.get(caller.id)
         here = calling.position_inside() if calling else self.context.here
         node = self.context.node_specs.node_of_call(raw)
         task = self._tasks[raw.id] = CallTask(self.context, raw, node, here)
         if not raw.writes:
-            install_shims(task, self._failures, self._join)
-        elif raw.cache_key and pregel.error_of(raw) is None:
-            _record_cached(task, pregel.result_of(raw))
+            install_shims(task, self._join)
+        elif node.definition and raw.cache_key and pregel.error_of(raw) is None:
+            _record_cached(task, node.definition, pregel.result_of(raw))
 
+    @_installing
     def on_error_handler(self, failed: pregel.RawTask, raw: pregel.RawTask) -> None:
         tried = self._tasks[failed.id]
-        last = tried.attempts[-1].step.index if tried.attempts else None
         node = self.context.node_specs.node(self.context.graph, raw.name)
         task = self._tasks[raw.id] = Task(self.context, raw, node)
-        task.after, task.sender = tried.after if last is None else (last,), tried.sender
+        task.after, task.sender = tried.after, tried.sender
+        if tried.attempts and tried.attempts[-1].step.index is not None:
+            task.after = (tried.attempts[-1].step.index,)
         if not raw.writes:
-            install_shims(task, self._failures, self._join)
+            install_shims(task, self._join)
 
     @guarded(GRAPH_PART)
     def on_superstep_end(self) -> None:
@@ -143,10 +167,11 @@ class GraphTracker:
         tasks, self._tasks = list(self._tasks.values()), {}
         last: list[int] = []
         for task in tasks:
+            if task.is_call:
+                continue
             if task.raw.cache_key and task.attempt is None and task.earlier is None:
-                self._record_cache_hit(task)
-            if type(task) is Task:
-                self._note_triggers(task, last)
+                _record_cached_node(task)
+            self._note_triggers(task, last)
         if last:
             self.context.last = tuple(last)
         self._backlog.append(tasks)
@@ -157,90 +182,71 @@ class GraphTracker:
 
     def _trace_backlog(self) -> None:
         backlog, self._backlog = self._backlog, []
-        dataflow, failures = self._dataflow, self._failures
         for tasks in backlog:
             self._release()
-            failures.settled = tasks
-            entries: list[Entry] = []
+            self._traced = tasks
+            writes: list[Write] = []
             for task in tasks:
-                error = pregel.error_of(task.raw)
-                if task.earlier is not None:
-                    entries += task.earlier_entries
-                elif task.attempts:
-                    if self.context.has_keys:
-                        is_done = error is None and bool(task.raw.writes)
-                        written = dataflow.trace(task, is_done)
-                        if is_done:
-                            entries += written
-                    failures.check_task(task)
-                elif type(task) is Task and task.is_shimmed and error is None and task.raw.writes:
-                    self._note_unseen(task)
-                # A guard has said itself who answers for its violation.
-                if error is not None and not isinstance(error, RuleViolation):
-                    failures.explain(error, [task], task)
-            self.context.ledger.commit(entries)
+                writes += self._trace(task)
+            self.context.ledger.commit(writes)
 
-    def _note_unseen(self, task: Task) -> None:
-        """Adds a gap if a node wrote to the state without passing through its shim."""
-        if task.node.definition and any(
-            each[0] in self.context.channels for each in task.raw.writes
-        ):
-            self.on_fault(RuntimeError(f"{task.raw.name} ran unseen"))
-
-    def _record_cache_hit(self, task: Task) -> None:
-        """Records a node whose writes came from the cache. They are still that node's work."""
-        if type(task) is not Task or not task.raw.writes or pregel.error_of(task.raw):
-            return
-        update, goto = {}, []
-        for channel, value in task.raw.writes:
-            if isinstance(value, Send) or channel.startswith(pregel.BRANCH_TO):
-                goto.append(getattr(value, "node", channel.removeprefix(pregel.BRANCH_TO)))
-            elif channel in self.context.channels or channel in (pregel.ROOT, END):
-                update[channel] = value
-        _record_cached(task, update if self.context.has_keys else next(iter(update.values()), None))
-        assert task.node.definition is not None
-        if task.attempt and (task.node.routers or task.node.definition.routes):
-            task.attempt.step.set(goto=tuple(dict.fromkeys(goto)) or (END,))
+    def _trace(self, task: Task) -> Sequence[Write]:
+        """Add the edges and the checks of a task that has ended, and return what it wrote."""
+        error, writes = pregel.error_of(task.raw), task.earlier_writes
+        is_done = error is None and bool(task.raw.writes)
+        if task.attempts and task.earlier is None:
+            if self.context.has_keys:
+                writes = self._dataflow.trace(task, is_done)
+                if not is_done:
+                    writes = ()
+            check_keys_and_routes(task)
+        elif is_done and _has_escaped_its_shim(task):
+            self._note_unshimmed(RuntimeError(f"{task.raw.name} ran unseen"))
+        # A guard has said itself who answers for its violation.
+        if error is not None and not isinstance(error, RuleViolation):
+            GraphError(error, self.context, self._traced, task).explain()
+        return writes
 
     def _note_triggers(self, task: Task, last: list[int]) -> None:
-        """Notes which steps start the next tasks, and adds the task's final step to `last`."""
-        own = final = task.earlier if task.attempt is None else task.attempt.step.index
-        sources = task.after if own is None else (own,)
-        deciders: dict[str, tuple[int, ...]] = {}
+        """Note which steps start the next tasks, and add the task's final step to `last`."""
+        final = task.attempt.step.index if task.attempt else task.earlier
+        sources = task.after if final is None else (final,)
+        routed_by: dict[str, tuple[int, ...]] = {}
         if task.node.routers:
             for attempt in task.attempts:
                 final = attempt.step.index
-                if final is not None and attempt.definition is not task.node.definition:
-                    deciders.update(dict.fromkeys(attempt.step.record.goto, (final,)))
+                if final is not None and attempt.definition.is_router:
+                    routed_by.update(dict.fromkeys(attempt.step.record.goto, (final,)))
         triggers, triggering = self._triggers, pregel.triggering_channels(self.context.loop)
         for channel, value in task.raw.writes:
             if channel in triggering:
-                steps = deciders and deciders.get(channel.removeprefix(pregel.BRANCH_TO))
+                steps = routed_by and routed_by.get(channel.removeprefix(pregel.BRANCH_TO))
                 triggers[channel] = triggers.get(channel, ()) + (steps or sources)
             elif channel == pregel.SENDS and isinstance(value, Send):
-                senders = deciders.get(value.node, sources)
+                senders = routed_by.get(value.node, sources)
                 self._sends.setdefault((value.node, id(value.arg)), []).extend(senders[:1])
         if final is not None:
             last.append(final)
 
     def _release(self) -> None:
-        """Breaks the cycle between each settled task and its shims, which keeps the state alive."""
-        for task in self._failures.settled:
+        """Break the cycle between each traced task and its shims, which keeps the state alive."""
+        for task in self._traced:
             task.raw = None
-        self._failures.settled = ()
+        self._traced = []
 
     @guarded(GRAPH_PART)
     def is_waiting(self) -> bool:
         """Whether the graph is interrupted, and nothing more will run before it is resumed."""
         if self._is_over or not self.context.has_paused_task:
             return self.is_paused
-        return pregel.finished_task_ids(self.context.loop).issuperset(
-            self._tasks.copy()
-        ) and not any(pregel.error_of(task.raw) for task in self._tasks.copy().values())
+        finished, tasks = pregel.finished_task_ids(self.context.loop), self._tasks.copy()
+        if not finished.issuperset(tasks):
+            return False
+        return not any(pregel.error_of(task.raw) for task in tasks.values())
 
     @guarded(GRAPH_PART)
     def on_exit(self, error: BaseException | None) -> None:
-        """Ends the record when the loop is over or its reader has left, whichever is first."""
+        """End the record when the loop is over or its reader has left, whichever is first."""
         if self._is_over:
             return
         is_interrupt = isinstance(error, GraphBubbleUp) and not isinstance(error, ParentCommand)
@@ -250,9 +256,22 @@ class GraphTracker:
         self._is_over = True
         self.on_superstep_end()
         self._trace_backlog()
-        self._failures.conclude(error, self.is_paused)
+        self._check_ending(error)
         self._release()
         self._conclude(error)
+
+    def _check_ending(self, error: BaseException | None) -> None:
+        """Report what shows only once the graph has ended."""
+        if error is not None:
+            GraphError(error, self.context, self._traced).explain()
+        if self.is_paused:
+            return
+        if isinstance(error, Exception | None):
+            check_tool_calls(self.context, error)
+        if error is None:
+            for task in self._traced:
+                if task.attempt:
+                    check_last_writes(self.context, task.attempt.step.record)
 
     def _output(self, also: tuple[str, ...] = ()) -> Any:
         """What the graph would return now, with the keys `also`."""
@@ -263,7 +282,7 @@ class GraphTracker:
         return {key: value for key, value in values if value is not _ABSENT}
 
     def _conclude(self, error: BaseException | None) -> None:
-        """Links the graph to its caller, whose next steps come after it."""
+        """Link the graph to its caller, whose next steps come after it."""
         context = self.context
         here, last, parent = context.here, context.last, context.parent
         if last and current() is here:
@@ -277,7 +296,7 @@ class GraphTracker:
             context.ledger.hand_to(parent.index)
 
 
-class SubagentTracker(GraphTracker):
+class _SubagentTracker(GraphTracker):
     """The tracker of a named graph that a tool runs. No node stands for it, so it is a step."""
 
     def __init__(
@@ -308,119 +327,54 @@ class SubagentTracker(GraphTracker):
             position.set(after)
 
 
-class _OutermostTracker(GraphTracker):
-    """The tracker of a graph whose output is the run's result."""
-
-    def __init__(self, loop: pregel.Loop, settings: WatchSettings, here: Position) -> None:
-        self._settings = settings
-        self.output: Any = None
-        super().__init__(loop, here, settings.node_specs, None)
-
-    @guarded(GRAPH_PART)
-    def on_start(self, resumed: bool) -> None:
-        self.recording.set(output_keys=self._settings.output, agents=self._settings.survey().agents)
-        super().on_start(resumed)
-
-    def _conclude(self, error: BaseException | None) -> None:
-        """Sets the run's output, and the steps that it came from."""
-        wanted, ledger = self._settings.output, self.context.ledger
-        keys = self.context.graph.output_channels
-        self.output = self._output(wanted or ())
-        if not self.context.has_keys:
-            return
-        if wanted:
-            ledger.notice_changes(self.recording.snapshot({k: self.output.get(k) for k in wanted}))
-            writers = {step for key in wanted for step in ledger.latest.get(key, ())}
-        else:
-            writers = {step for key in keys for step in ledger.latest.get(key, ())}
-            writers = self._last_writers(writers)
-        if error is None and not all(key in ledger.latest for key in wanted or ()):
-            self._dataflow.note_missing_key(self.context.last)
-            writers = writers or set(self.context.last)
-        self.recording.set(output_from=tuple(sorted(writers)))
-
-    def _last_writers(self, writers: set[int]) -> set[int]:
-        """The last of `writers`, who answer for the result where that is the whole state."""
-        steps, found, seen = self.recording.steps, set(), set()
-        waiting = list(self.context.last)
-        while waiting:
-            index = waiting.pop()
-            if index in writers:
-                found.add(index)
-            elif index not in seen:
-                seen.add(index)
-                waiting += steps[index].after
-        return found | {index for index in writers if steps[index].parent in found}
-
-
-class RunTracker(_OutermostTracker):
-    """The tracker of the outermost graph, whose call is the run."""
-
-    def __init__(
-        self, loop: pregel.Loop, settings: WatchSettings, live: LiveRun, input: Any, context: Json
-    ) -> None:
-        """`context` is what this call has put in `Run.context`."""
-        self._live, self._input, self._call_context = live, input, context
-        self._paused: Run | None = None
-        self.has_started = False
-        super().__init__(loop, settings, start_of(live.recording))
-
-    @guarded(GRAPH_PART)
-    def on_start(self, resumed: bool) -> None:
-        self.has_started = True
-        if resumed:
-            self._paused = resume(self._live, self._input, self._settings.specs)
-        super().on_start(resumed)
-
-    def _resumed(self, edits: dict[str, Any], has_no_steps: bool) -> None:
-        if not has_no_steps:
-            self.recording.add_edits(edits)
-        if self._paused:
-            self._record_resume(self._paused, edits)
-
-    def _record_resume(self, paused: Run, edits: dict[str, Any]) -> None:
-        """Records what a person said or changed in the pause, for a rerun."""
-        at_first = paused.steps[0].input if paused.steps else paused.input
-        # `edits` also has what came with the input, since no step wrote that either.
-        is_edited = isinstance(at_first, dict) and any(
-            at_first.get(key) != value for key, value in edits.items()
-        )
-        if getattr(self._input, "update", None) or pregel.was_updated(self.context.loop):
-            is_edited = True
-        answer = self.recording.snapshot(getattr(self._input, "resume", None))
-        context = resumed_context(paused.context, self._call_context, answer, is_edited)
-        self.recording.set(context=context)
-
-
-class ReplayTracker(_OutermostTracker):
-    """The tracker of the outermost graph in a replay, whose caller may go on after it."""
-
-    def _conclude(self, error: BaseException | None) -> None:
-        super()._conclude(error)
-        GraphTracker._conclude(self, error)
-
-
 def join(node_specs: NodeSpecs, loop: pregel.Loop, host: Task | None = None) -> None:
-    """Tracks a graph as a part of the run that is under way."""
+    """Track a graph as a part of the run that is under way."""
     here = current()
     if here is None and host:  # A thread of the user's own has none, even if it has the config.
         here = host.position_inside()
-    if here is not None and not here.recording.off:
-        try:
-            caller = here.parent.record if here.parent else None
-            name = own_name_of(pregel.graph_of(loop)) if caller and caller.kind == "tool" else None
-            if caller and name and name != caller.agent:
-                SubagentTracker(loop, here, node_specs, host, name)
-            else:
-                GraphTracker(loop, here, node_specs, host)
-        except Exception as error:
-            here.recording.add_fault("a graph", error)
+    if here is None or here.recording.off:
+        return
+    try:
+        caller, name = here.parent, None
+        if caller and caller.record.kind == "tool":
+            name = own_name_of(pregel.graph_of(loop))
+        if caller and name and name != caller.record.agent:
+            _SubagentTracker(loop, here, node_specs, host, name)
+        else:
+            GraphTracker(loop, here, node_specs, host)
+    except Exception as error:
+        here.recording.add_fault("a graph", error)
 
 
-def _record_cached(task: Task, output: Any) -> None:
-    definition = task.node.definition
-    if definition and (attempt := task.open(definition, task.raw.input)):
-        task.check_and_lend(attempt, task.raw.input)
-        attempt.lent = attempt.state
-        task.leave()
-        attempt.close(output)
+def _has_escaped_its_shim(task: Task) -> bool:
+    """Whether a task that made no step has all the same written to the state as a node."""
+    if task.is_call or not (task.is_shimmed and task.node.definition):
+        return False
+    return any(channel in task.context.channels for channel, _ in task.raw.writes)
+
+
+def _record_cached_node(task: Task) -> None:
+    """Record a node whose writes came from the cache. They are still that node's work."""
+    context, definition = task.context, task.node.definition
+    if definition is None or not task.raw.writes or pregel.error_of(task.raw):
+        return
+    update, goto = {}, []
+    for channel, value in task.raw.writes:
+        if isinstance(value, Send):
+            goto.append(value.node)
+        elif channel.startswith(pregel.BRANCH_TO):
+            goto.append(channel.removeprefix(pregel.BRANCH_TO))
+        elif channel in context.channels or channel in (pregel.ROOT, END):
+            update[channel] = value
+    output = update if context.has_keys else next(iter(update.values()), None)
+    step = _record_cached(task, definition, output)
+    if task.node.routers or definition.routes:
+        step.set(goto=tuple(dict.fromkeys(goto)) or (END,))
+
+
+def _record_cached(task: Task, definition: StepDefinition, output: Any) -> OpenStep:
+    attempt = task.open(definition, task.raw.input)
+    task.check_and_lend(attempt)
+    attempt.read_whole()
+    attempt.close(output)
+    return attempt.step
