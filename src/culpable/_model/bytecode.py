@@ -1,19 +1,28 @@
-"""What a function's code mentions, read without running it."""
+"""What a function's code mentions and does with its arguments, read without running it.
+
+A use of a variable that is not recognised counts as passing it on. A new Python can therefore cost
+precision, but never hides a use.
+"""
 
 import dis
 import functools
 import inspect
 import itertools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType, MethodType
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from culpable._model.frameworks import is_library_module
 
-_LOADS = ("LOAD_FAST", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
-_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR")
-_PASSED_OVER = ("COPY", "EXTENDED_ARG", "NOP")
+_ON_VARIABLES = frozenset((*dis.haslocal, *dis.hasfree))
+_NOT_LOADS = ("MAKE_CELL", "LOAD_CLOSURE", "STORE_FAST", "STORE_DEREF", "DELETE_FAST")
+_IDLE = ("EXTENDED_ARG", "NOP", "NOT_TAKEN", "RESUME")
+_BY_KEY = ("BINARY_SUBSCR", "STORE_SUBSCR", "DELETE_SUBSCR", "CONTAINS_OP")
+_BY_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
+_LOOKING_UP = ("LOAD_CONST", "LOAD_ATTR", "LOAD_METHOD", "BINARY_SUBSCR", "PRECALL", "CALL")
+_TRUTH_TESTS = ("POP_JUMP", "TO_BOOL", "IS_OP", "UNARY_NOT")
+_INTROSPECTION = frozenset(("locals", "vars", "eval", "exec", "_getframe", "currentframe"))
 _MOST_FUNCTIONS = 64
 
 
@@ -53,36 +62,6 @@ def is_own_module(name: object) -> bool:
     return not (is_library_module(name) or package in sys.stdlib_module_names)
 
 
-def _loaded_by(instruction: dis.Instruction) -> tuple[str, ...]:
-    """The local variables that an instruction pushes, in order."""
-    if not instruction.opname.startswith(_LOADS):
-        return ()
-    names = instruction.argval
-    if not isinstance(names, tuple):  # From Python 3.13, one instruction may take two.
-        return (names,)
-    if instruction.opname.startswith("STORE"):
-        return names[1:]
-    return names
-
-
-def attributes_of_self(function: FunctionType) -> set[str] | None:
-    """The attributes that a method uses. `None` if it hands on `self`, and so may use any."""
-    code = function.__code__
-    if not code.co_argcount:
-        return None
-    name, found = code.co_varnames[0], set()
-    for each in _codes_in(code):
-        if "super" in each.co_names:
-            return None
-        steps = [i for i in dis.get_instructions(each) if i.opname not in _PASSED_OVER]
-        for this, following in itertools.pairwise(steps):
-            if name in (loaded := _loaded_by(this)):
-                if following.opname not in _ATTRIBUTES or loaded.index(name) < len(loaded) - 1:
-                    return None
-                found.add(following.argval)
-    return None if "__dict__" in found else found
-
-
 @functools.lru_cache(maxsize=4096)
 def names_in(code: CodeType) -> frozenset[str]:
     """Every attribute, global, keyword and constant text in some code."""
@@ -112,7 +91,7 @@ def names_reached(member: object, owner: type | None = None) -> frozenset[str]:
             continue
         seen.add(function)
         names = names_in(function.__code__)
-        referred = [*_closed_over(function), *(function.__defaults__ or ())]
+        referred = [*closed_over(function), *(function.__defaults__ or ())]
         for namespace in (function.__globals__, *class_namespaces):
             referred += [namespace[name] for name in sorted(names) if name in namespace]
         found.update(names, (each for each in referred if type(each) is str))
@@ -120,9 +99,144 @@ def names_reached(member: object, owner: type | None = None) -> frozenset[str]:
     return frozenset(found)
 
 
-def _closed_over(function: FunctionType) -> Iterator[object]:
+def closed_over(function: FunctionType) -> Iterator[object]:
+    """The values of the variables that a function takes from the functions around it."""
     for cell in function.__closure__ or ():
         try:
             yield cell.cell_contents
         except ValueError:  # It has not been assigned yet.
             continue
+
+
+class _Op(NamedTuple):
+    """One instruction, in a form that is the same on each Python."""
+
+    name: str
+    """As `dis` gives it, but `LOAD` for any load of a local or an enclosing variable."""
+    value: object
+    effect: int
+    """By how much it makes the stack grow."""
+    offset: int
+
+
+def _ops(code: CodeType) -> Iterator[_Op]:
+    for instruction in dis.get_instructions(code):
+        name, value, offset = instruction.opname, instruction.argval, instruction.offset
+        if name in _IDLE:
+            continue
+        if instruction.opcode not in _ON_VARIABLES or name in _NOT_LOADS:
+            if instruction.argrepr == "[]":  # Since 3.14 a subscript is a binary operator.
+                name = "BINARY_SUBSCR"
+            effect = dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
+            yield _Op(name, value, effect, offset)
+        elif isinstance(value, tuple):  # Since 3.13 two instructions may be one.
+            are_stores = name.startswith("STORE"), name.endswith("STORE_FAST")
+            for is_store, variable in zip(are_stores, value, strict=True):
+                if is_store:
+                    yield _Op("STORE_FAST", variable, -1, offset)
+                else:
+                    yield _Op("LOAD", variable, 1, offset)
+        elif "FAST" in name and value in (*code.co_cellvars, *code.co_freevars):
+            # Since 3.13 a closure is built from plain loads of its cells.
+            yield _Op("LOAD_CLOSURE", value, 1, offset)
+        else:
+            yield _Op("LOAD", value, 1, offset)
+
+
+def attributes_of_self(function: FunctionType) -> set[str] | None:
+    """The attributes that a method uses. `None` if it hands on `self`, and so may use any."""
+    if not function.__code__.co_argcount:
+        return None
+    variable, attributes = function.__code__.co_varnames[0], set()
+    for code in _codes_in(function.__code__):
+        if "super" in code.co_names:
+            return None
+        for op, following in itertools.pairwise(op for op in _ops(code) if op.name != "COPY"):
+            if op.name == "LOAD" and op.value == variable:
+                if following.name not in (*_BY_ATTRIBUTE, "DELETE_ATTR"):
+                    return None
+                attributes.add(str(following.value))
+    return None if "__dict__" in attributes else attributes
+
+
+def key_returned_by(code: CodeType) -> str | None:
+    """The key or attribute of its first argument that a function returns, if it does no more."""
+    ops = list(_ops(code))
+    if len(ops) < 3:
+        return None
+    first, *middle, last = ops
+    if first.value not in code.co_varnames[:1] or last.name != "RETURN_VALUE":
+        return None
+    if any(op.name not in _LOOKING_UP for op in middle):
+        return None
+    keys = [op.value for op in middle if isinstance(op.value, str) and op.value != "get"]
+    return keys[0] if len(keys) == 1 else None
+
+
+class Use(NamedTuple):
+    """One thing that a function does with a variable."""
+
+    how: Literal["attribute", "key", "returned", "passed on"]
+    attribute: str = ""
+
+
+@functools.lru_cache(maxsize=4096)
+def uses_of(code: CodeType, variable: str) -> frozenset[Use]:
+    """The uses of a variable in some code and its closures, but not in what that code calls."""
+    if not _INTROSPECTION.isdisjoint(code.co_names):
+        return frozenset([Use("passed on")])
+    ops = list(_ops(code))
+    loads = [at for at, op in enumerate(ops) if op.name == "LOAD" and op.value == variable]
+    uses = {_use_after(ops, at) for at in loads}
+    for inner in code.co_consts:
+        if inspect.iscode(inner) and variable in inner.co_freevars:
+            for use in uses_of(inner, variable):
+                uses.add(Use("passed on") if use.how == "returned" else use)
+    return frozenset(filter(None, uses))
+
+
+def _use_after(ops: Sequence[_Op], at: int) -> Use | None:
+    """The use of the value that `ops[at]` loads, or `None` if it is only tested."""
+    following = ops[at + 1]
+    if following.name in _BY_ATTRIBUTE:
+        return Use("attribute", str(following.value))
+    if following.name == "RETURN_VALUE":
+        return Use("returned")
+    if following.name.startswith(("FORMAT_", "CONVERT_VALUE")):
+        return Use("key")  # An f-string asks the value itself for its text.
+    if following.name.startswith(_TRUTH_TESTS):
+        return None
+    if _is_subscripted(ops, at):
+        return Use("key")
+    # LangGraph's own `tools_condition` takes any kind of state, with these builtins.
+    callee = ops[at - 1].value if ops[at - 1].name == "LOAD_GLOBAL" else None
+    if callee == "isinstance":
+        return None
+    if callee in ("getattr", "hasattr"):
+        return Use("key")
+    return Use("passed on")
+
+
+def _is_subscripted(ops: Sequence[_Op], at: int) -> bool:
+    """Whether the value that `ops[at]` loads leaves the stack as a container of keys."""
+    depth = 1  # Of the value, from the top of the stack.
+    resume_at = 0
+    for index in range(at + 1, len(ops)):
+        op = ops[index]
+        if op.offset < resume_at:
+            continue
+        only_pops = op.name.startswith(("POP_", "JUMP_IF")) and depth > 1
+        if op.name == "JUMP_FORWARD" and isinstance(op.value, int):
+            resume_at = op.value
+        elif depth + op.effect > 1 or only_pops:
+            depth += op.effect
+        elif op.name not in _BY_KEY:
+            return False
+        elif op.name == "CONTAINS_OP":
+            return depth == 1
+        elif ops[index - 1].name == "SWAP":  # As in `state[key] += 1`.
+            return depth == 3
+        else:
+            # In `table[state]` it is the key, and in `table[key] = state` the value.
+            return depth == 2
+    return False
