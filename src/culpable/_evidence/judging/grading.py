@@ -1,16 +1,9 @@
 """One question to a chat model, asked again where its server or its reply calls for that."""
 
+import re
 from collections.abc import Callable, Generator
 from typing import Any, TypeAlias
 
-from culpable._evidence.judging.overflow import (
-    FEWEST_CHARS,
-    MAX_CHARS,
-    CutOff,
-    SeeminglyCut,
-    lacks_system_role,
-    overflowed,
-)
 from culpable._evidence.judging.prompt import INSTRUCTIONS
 from culpable._evidence.judging.question import (
     Answer,
@@ -20,10 +13,25 @@ from culpable._evidence.judging.question import (
     request_for,
 )
 from culpable._evidence.judging.reply import answer_in, unusable
-from culpable._evidence.judging.truncate import fit, recorded_size
+from culpable._evidence.judging.truncate import (
+    FEWEST_CHARS,
+    MAX_CHARS,
+    CutOff,
+    SeeminglyCut,
+    fit,
+    overflowed,
+    recorded_size,
+)
 from culpable._model.record import evolve
+from culpable._model.text import error_text
 
 Messages: TypeAlias = list[dict[str, str]]
+
+_NO_SYSTEM_ROLE = re.compile(
+    r"(?:system|developer).(?:role|message|prompt|instruction)s?.{0,20}\bnot\b"
+    r"|(?:not support|unsupported).{0,40}\bsystem\b|roles must alternate",
+    re.IGNORECASE,
+)
 
 
 class ChatJudge:
@@ -72,6 +80,10 @@ class ChatJudge:
             if is_certain:
                 self.max_chars = min(self.max_chars, limit)
             return evolve(answer, reason=f"{answer.reason} (cut to fit the model's context)")
+
+
+def lacks_system_role(error: BaseException) -> bool:
+    return _NO_SYSTEM_ROLE.search(error_text(error)) is not None
 
 
 def _messages(question: Question, with_system: bool) -> Messages:

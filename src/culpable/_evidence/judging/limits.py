@@ -1,24 +1,37 @@
-"""What a monitor's runs share to spare the judge: a cache, a token budget and a breaker."""
+"""What runs share to spare the judge: a cache, a token budget, a breaker and slots for calls."""
 
+import asyncio
+import contextlib
 import hashlib
 import inspect
 import json
+import os
 import sys
+import threading
 import time
+import weakref
 from collections import OrderedDict, deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from culpable._evidence.judging.overflow import CutOff, overflowed
 from culpable._evidence.judging.question import Answer, Generated, Question
+from culpable._evidence.judging.truncate import CutOff, overflowed
 from culpable._model.record import brief
 from culpable._runtime.forks import new_lock
+from culpable._runtime.plans import Overdue
 
 _CACHED_ANSWERS = 4096
 _BUDGET_SECONDS = 3600.0
 _FAILURES_TO_OPEN = 5
 _OPEN_SECONDS = 30.0
 _CHARS_A_TOKEN = 4
+_POLL_SECONDS = 0.01
+
+_in_a_call: ContextVar[bool] = ContextVar("culpable_in_a_judge", default=False)
+_by_judge: "weakref.WeakValueDictionary[tuple[int, int, int], Slots]" = (
+    weakref.WeakValueDictionary()
+)
 
 
 def estimated_tokens(characters: int) -> int:
@@ -172,3 +185,46 @@ class JudgeLimits:
             if reported:
                 self.budget.correct(reported - estimate)
         return reply
+
+
+class Slots:
+    """A call holds its slot until it really ends, even if nobody waits for it any more."""
+
+    def __init__(self, judge: object, count: int) -> None:
+        self._judge = judge  # So that its id is not used again.
+        self._free = threading.Semaphore(count)
+
+    def in_turn(self, call: Callable[[], Any], deadline: float) -> Callable[[], Any]:
+        def waiting() -> Any:
+            if not self._free.acquire(timeout=max(deadline - time.monotonic(), 0)):
+                raise Overdue
+            with self._held():
+                reply = call()
+            return self._awaiting(lambda: reply) if inspect.isawaitable(reply) else reply
+
+        async def awaiting() -> Any:
+            return await self._awaiting(call)
+
+        return awaiting if inspect.iscoroutinefunction(call) else waiting
+
+    async def _awaiting(self, call: Callable[[], Awaitable[Any]]) -> Any:
+        # No lock of asyncio's works across loops.
+        while not self._free.acquire(blocking=False):
+            await asyncio.sleep(_POLL_SECONDS)
+        with self._held():
+            return await call()
+
+    @contextlib.contextmanager
+    def _held(self) -> Iterator[None]:
+        _in_a_call.set(True)  # Each call has a context of its own.
+        try:
+            yield
+        finally:
+            self._free.release()
+
+
+def slots_of(judge: object, count: int) -> Slots | None:
+    """`None` within a judge's own call, which would otherwise wait for itself."""
+    if _in_a_call.get():
+        return None
+    return _by_judge.setdefault((os.getpid(), id(judge), count), Slots(judge, count))

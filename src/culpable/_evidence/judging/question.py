@@ -1,8 +1,8 @@
-"""What a judge is asked, in which words, and what it answers."""
+"""What a judge is, what it is asked, in which words, and what it answers."""
 
 from collections.abc import Awaitable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from culpable._evidence.judging.prompt import (
     INSTRUCTIONS,
@@ -11,7 +11,9 @@ from culpable._evidence.judging.prompt import (
     inert_json,
     second_try,
 )
+from culpable._model.frameworks import is_runnable
 from culpable._model.record import Json, Record
+from culpable._runtime import plugins
 
 _TASKS = {
     "step": (
@@ -153,6 +155,29 @@ class Judge(Protocol):
 
     def grade(self, question: Question, /) -> Answer | bool | str | Awaitable[Answer | bool | str]:
         """Return an `Answer`, whether the work passes, or a model's reply to `question.prompt`."""
+
+
+class ChatModel(Protocol):
+    """A LangChain chat model."""
+
+    def invoke(self, input: Any, /) -> Any: ...
+
+
+def judge_from(given: Any) -> Judge | None:
+    """Return the judge for `judge=`: a name such as `"openai:<model>"`, a chat model or a judge."""
+    if not given:
+        return None
+    judge: Judge = plugins.judge_named(given) if isinstance(given, str) else given
+    if not isinstance(judge, type):
+        if callable(getattr(judge, "grade", None)):
+            return judge
+        if is_runnable(judge):
+            wrapped: Judge = plugins.load("wrapper", "langchain")(judge)
+            return wrapped
+    raise TypeError(
+        "A judge is a LangChain chat model or an object with grade(question), "
+        f"which this {type(judge).__name__} is not."
+    )
 
 
 def request_for(question: Question) -> str:

@@ -9,19 +9,19 @@ from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
 from culpable._evidence.judging import NoAnswer
-from culpable._evidence.judging.limits import JudgeCall, JudgeLimits
-from culpable._evidence.judging.overflow import (
+from culpable._evidence.judging.limits import JudgeCall, JudgeLimits, slots_of
+from culpable._evidence.judging.prompt import followed_by, second_try
+from culpable._evidence.judging.question import Answer, Generated, Judge, Question, asked_again
+from culpable._evidence.judging.reply import answer_in, data_in, unusable
+from culpable._evidence.judging.truncate import (
     FEWEST_CHARS,
     MAX_CHARS,
     CutOff,
     SeeminglyCut,
+    fit,
     overflowed,
+    recorded_size,
 )
-from culpable._evidence.judging.prompt import followed_by, second_try
-from culpable._evidence.judging.question import Answer, Generated, Judge, Question, asked_again
-from culpable._evidence.judging.reply import answer_in, data_in, unusable
-from culpable._evidence.judging.slots import slots_of
-from culpable._evidence.judging.truncate import fit, recorded_size
 from culpable._model import Cost, Json, evolve
 from culpable._model.record import copy_of
 from culpable._model.text import error_text, shortened

@@ -1,17 +1,70 @@
-"""Cutting recorded data down to what a judge can read."""
+"""Questions that are too long: how a model's server shows that, and how they are cut down."""
 
 import json
+import re
 from collections.abc import Sequence
 
 from culpable._evidence.judging.question import Question
 from culpable._model.record import Json, evolve
+from culpable._model.text import error_text
 from culpable._model.values.marks import mark
 from culpable._model.values.messages import without_metadata
 
+MAX_CHARS = 200_000
+"""How much recorded text a question holds, until a judge or its server shows that less fits."""
+FEWEST_CHARS = 1000
+"""A question is not cut below this."""
+
+_OVERFLOW = re.compile(
+    r"context.(?:size|length|window|limit)|model's context|maximum model length|max.model.len"
+    r"|(?:prompt|input|request)(?: is| was)? too (?:long|large)|too many (?:input )?tokens"
+    r"|input token count.{0,80}exceeds|exceeds the maximum number of tokens"
+    r"|maximum prompt length|reduce the length of the (?:messages|prompt)"
+    r"|`?inputs`? (?:must have less than|tokens \+)",
+    re.IGNORECASE,
+)
+_FEWEST_CHARS_A_TOKEN = 3
+_MOST_CHARS_A_TOKEN = 6
 _FIELDS = ("input", "output", "received", "reference", "calls", "state", "changed")
 _MARK_SIZE = 48
 _SMALLEST_USEFUL = 240
 """Rather than cut every item of a long list below this, drop items from its middle."""
+
+
+class Overflow(ValueError):
+    """The question did not fit the model's context."""
+
+
+class SeeminglyCut(Overflow):
+    """The server answered, but its count of tokens suggests that it dropped part of the prompt."""
+
+
+class CutOff(ValueError):
+    """The reply ended at a limit on tokens."""
+
+
+def overflowed(error: BaseException) -> bool:
+    status = getattr(error, "status_code", None)
+    if isinstance(error, Overflow) or status == 413:
+        return True
+    # A limit on tokens a minute is worded much alike.
+    return status != 429 and _OVERFLOW.search(error_text(error)) is not None
+
+
+def require_read_whole(characters: int, tokens: int) -> None:
+    """Ollama cuts a prompt to its context and says nothing, but then reports that round size.
+
+    A count that misses a round size by a few tokens must also be too small for the text.
+    """
+    if tokens < 1000:
+        return
+    off = min(min(tokens % size, -tokens % size) for size in (500, 512))
+    least = _MOST_CHARS_A_TOKEN if off else _FEWEST_CHARS_A_TOKEN
+    if off <= 8 and characters > least * tokens:
+        raise SeeminglyCut(
+            f"the server read {tokens:,} tokens of {characters:,} characters, so it seems to cut "
+            "prompts to its context"
+        )
 
 
 def fit(question: Question, max_chars: int) -> tuple[Question, bool]:

@@ -14,9 +14,8 @@ from typing import Literal
 from culpable._evidence.judging.session import JudgeSession, NoAnswer, Request
 from culpable._evidence.review import prompts
 from culpable._evidence.review.entries import Entry, entries_known_to, reading_of
-from culpable._evidence.review.graphs import Origin, origins_of
 from culpable._evidence.review.lines import Line, excerpt, window_with, windows_of
-from culpable._evidence.review.mistakes import Mistake, Unfounded, Verifier
+from culpable._evidence.review.mistakes import Mistake, Origin, Unfounded, Verifier, origins_of
 from culpable._evidence.review.quotations import Passage
 from culpable._model import Cause, Check, Json, Run, Step, Verdict, evolve
 from culpable._model.methods import FAILURE_REVIEW_NAME, REVIEW_NAME
