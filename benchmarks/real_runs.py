@@ -17,6 +17,7 @@ from pathlib import Path
 
 from culpable import Monitor, Run, Signal, read
 from culpable._evidence.detectors import DETECTORS, Scan, hints_in
+from culpable._evidence.detectors.table import reported_elsewhere
 
 LIMITS = {"all faults": 0.01, "each sign": 0.05, "all signs": 0.15}
 COMPLAINTS = {
@@ -60,7 +61,7 @@ def main() -> int:
             if name == options.show:
                 print(f"line {number}, {'good' if good else 'failed'}, {grade}: {reason}")
     total = Counter(labels)
-    rows = {(name, each.grade) for name, each in DETECTORS.items() if each.find}
+    rows = {(d.name, d.grade) for d in DETECTORS.values() if d.find is not reported_elsewhere}
     rows |= {("all faults", "fault"), ("all signs", "sign"), *fired[True], *fired[False]}
     print(f"| detector | grade | of {total[True]} good runs | of {total[False]} failed runs |")
     print("|---|---|---|---|")

@@ -90,7 +90,7 @@ def test_a_request_for_a_human_is_found_across_processes(tmp_path):
 
 
 def test_the_same_question_much_later_is_no_retry(tmp_path, monkeypatch):
-    monkeypatch.setattr("culpable._evidence.behaviour._RETRY_SECONDS", 0)
+    monkeypatch.setattr("culpable._evidence.signals._RETRY_SECONDS", 0)
     assert conversation(tmp_path, "Where is my parcel?", "Where is my parcel?") == [set(), set()]
 
 

@@ -1,4 +1,4 @@
-"""Every list of words that the detectors and `grounded` go by. They are English.
+"""Every list of words that the detectors, the signals and `grounded` go by. They are English.
 
 A list is a guess at meaning, so a new detector should need none: it compares fields of the record.
 The names of numbers, months and units are notation, and stand beside their parsers in `facts/`.
@@ -32,6 +32,11 @@ def split_words(text: str) -> list[str]:
 def words_in_name(name: str) -> frozenset[str]:
     """The words in the name of a tool, an agent or a key."""
     return frozenset(split_words(name))
+
+
+def name_has(name: str, words: frozenset[str]) -> bool:
+    """Whether the name of a tool, an agent or a key has one of these words."""
+    return not words.isdisjoint(words_in_name(name))
 
 
 # What the name of a tool or an agent says that it does.
@@ -73,21 +78,21 @@ DEEDS = {
 }
 """What a reply may say was done, and the verbs in the name of a tool that does it."""
 _ALSO_NOUNS = _words("open file email mail")
-ACTS = _words("insert issue place").union(*DEEDS.values()) - _ALSO_NOUNS
-READS = _words("get list search find read look lookup check fetch")
-SETS = _words("set update modify change edit write save store transfer")
+ACTION_VERBS = _words("insert issue place").union(*DEEDS.values()) - _ALSO_NOUNS
+READING_VERBS = _words("get list search find read look lookup check fetch")
+SETTING_VERBS = _words("set update modify change edit write save store transfer")
 """Doing one of these twice is the same as doing it once."""
-SENDS = _words("send post publish notify email mail sms")
-DOES_NOT_SEND = (SETS - {"write"}) | _words("template draft")
-UNDOES = _words("cancel delete remove refund")
-CREATES = _words("create write save add insert put make mkdir register touch new upsert")
-EDITS_TEXT = _words("create update remove save")
-"""A step can do these to a text, with no tool."""
-LOOKS_UP = _words(
+SENDING_VERBS = _words("send post publish notify email mail sms")
+DOES_NOT_SEND = (SETTING_VERBS - {"write"}) | _words("template draft")
+UNDOING_VERBS = _words("cancel delete remove refund")
+CREATING_VERBS = _words("create write save add insert put make mkdir register touch new upsert")
+EDITING_VERBS = _words("create update remove save")
+"""An agent can do these to a text, with no tool."""
+LOOK_UP_WORDS = _words(
     "search retrieve retriever retrieval find lookup look fetch query get list read load scrape "
     "browse research researcher"
 )
-ASKS_WHETHER = _words("grep check verify exists")
+YES_OR_NO_VERBS = _words("grep check verify exists")
 HOSTED_TOOL = lazy_pattern(
     r"web_search|file_search|google_search|code_interpreter|code_execution|^mcp$"
 )
@@ -161,7 +166,7 @@ REFUSAL = _pattern(_REFUSING)
 BARE_REFUSAL = _pattern(
     _REFUSING + r"(?: you)?(?: with)? (?:that|this|your|it)\b[^.!\n]{0,30}[.!]?\s*\Z"
 )
-ADMITS = _pattern(
+ADMITS_A_NO = _pattern(
     r"\b(?:sorry|unfortunately|afraid|unable|can ?not|not|no|declined|blocked|ineligible)\b"
     r"|n['\u2019]t\b"
 )
@@ -189,7 +194,7 @@ BLANK_TO_FILL = lazy_pattern(
     r"\[(?:(?:Your|Insert|Customer|Company|Recipient|Client)(?:'s)? [A-Za-z ]{2,24}|Name|Date)\]"
     r"(?!\()"
 )
-INVENTS = _pattern(
+ADMITS_INVENTING = _pattern(
     r"\b(?:hypothetical|simulated|synthetic|fictional|made[- ]up|dummy|mock|fake|placeholder"
     r"|assumed) (?:\w+ ){0,2}(?:data|value|number|figure|result|output|price|example|list|content"
     r"|scenario)"
@@ -257,13 +262,41 @@ NO_PROGRAM = _pattern(r"\bno code\b.{0,60}\b(?:execute|found|run)\b")
 
 # What a user's comment says.
 
-MISSES = _pattern(
+SAYS_IT_IS_MISSING = _pattern(
     r"\b(?:missing|missed|omit\w*|le(?:ft|aves?) (?:\w+ )?out|forg[eo]t\w*|dropp?(?:ed|s)|ignor\w+"
     r"|skipp?(?:ed|s)|no (?:mention|word)|nothing about|nowhere|what (?:about|happened to)"
     r"|where(?: is|'s| are) the|lacks?|(?:should|supposed to)(?: have|'ve)? (?:say|said|be|mention|"
     r"includ|stat|list)\w*)\b"
     r"|(?:\bnever|\bnot|n['\u2019]t|\bfail(?:s|ed) to) (?:even |to )?"
     r"(?:say|said|mention|includ|tell|told|giv|gave|stat|list|show|report|cite|there|in the)"
+)
+
+# What a user's next message says, in lower case.
+
+_HUMAN = r"(?:human|person|operator|representative|supervisor|manager)"
+_LIVE = rf"(?:real |live |actual )?(?:{_HUMAN}|agent)"
+# Each cue has two patterns: for a phrase anywhere, and for a whole message.
+ESCALATION = lazy_pattern(
+    rf"\b(?:(?:speak|talk|chat)(?:ing)? (?:to|with) (?:an? |your )?(?:{_LIVE}|someone)\b(?! resour)"
+    rf"|(?:get|give|connect|transfer|put) me (?:through )?(?:to |with )?(?:an? |your ){_LIVE}\b"
+    r"|i (?:want|need) (?:an? |your )(?:human|real person|live agent|representative)\b"
+    r"(?![- ](?:read|resour))"
+    r"|escalate (?:this|my)\b)"
+)
+ONLY_ESCALATION = lazy_pattern(rf"\W*(?:{_HUMAN}|live agent)(?:,? please)?\W*")
+CONFUSION = lazy_pattern(
+    r"\b(?:i (?:still )?(?:don'?t|do not) (?:understand|get it|follow)"
+    r"|i(?:'m| am) (?:still )?confused|what (?:do you mean|are you talking about)"
+    r"|(?:makes no|doesn'?t make|does not make) sense|not what i (?:asked|meant|wanted|said)"
+    r"|you (?:misunderstood|didn'?t (?:answer|understand))"
+    r"|(?:doesn'?t|does not) answer my)"
+)
+ONLY_CONFUSION = lazy_pattern(r"\W*(?:huh|what)\s*\?\W*")
+REPHRASING = lazy_pattern(r"\b(?:i meant?|let me rephrase|in other words|to be clear|i asked)\b")
+IN_ANY_REQUEST = _words(
+    "an the me my we our you your it its is are was were be am do does did can could would "
+    "will should to of for in on at with and or how what when where which why who that this there "
+    "please want need like know tell get have has about again just so any some way possible"
 )
 
 # The words around a figure.

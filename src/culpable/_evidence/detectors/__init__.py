@@ -11,7 +11,7 @@ import functools
 from collections.abc import Iterator
 
 from culpable._evidence.detectors.scan import Finding, Need, Scan
-from culpable._evidence.detectors.table import DETECTORS, Detector, Find, Grade
+from culpable._evidence.detectors.table import DETECTORS, Detector, Grade, reported_elsewhere
 from culpable._model import Check, Hint
 from culpable._model.graph.order import ancestors
 from culpable._model.text import error_text
@@ -22,26 +22,28 @@ __all__ = ["DETECTORS", "Scan", "faults_in", "hints_in", "signs_in"]
 
 def faults_in(scan: Scan) -> list[Check]:
     """A failed check for each fault in a run. That of a `mild` finding has the method `sign`."""
-    return [_check(detector, found, scan) for detector, found in _findings(scan, "fault")]
+    return [_check(detector, finding, scan) for detector, finding in _findings(scan, "fault")]
 
 
 def signs_in(scan: Scan) -> list[Check]:
     """A failed check with the method `sign` for each sign in a run."""
-    return [_check(detector, found, scan) for detector, found in _findings(scan, "sign")]
+    return [_check(detector, finding, scan) for detector, finding in _findings(scan, "sign")]
 
 
 def hints_in(scan: Scan) -> list[Hint]:
     """The hints at where to look in a run."""
     return [
-        Hint(kind=detector.name, step=found.step, reason=found.reason)
-        for detector, found in _findings(scan, "hint")
+        Hint(kind=detector.name, step=finding.step, reason=finding.reason)
+        for detector, finding in _findings(scan, "hint")
     ]
 
 
 def _findings(scan: Scan, grade: Grade) -> Iterator[tuple[Detector, Finding]]:
-    for detector, find in _applicable(grade, scan.has):
+    for detector in _detectors_to_run(grade, scan.has):
         try:
-            findings = _one_for_each_event(list(find(scan)), detector, scan)
+            findings = list(detector.find(scan))
+            if findings and detector.grade == "sign":
+                findings = _one_for_each_event(findings, detector, scan)
         except Exception as error:  # Recorded data takes any shape, and the others may still tell.
             log_fault(scan.run.id, f"the detector {detector.name} raised {error_text(error)}")
             continue
@@ -49,47 +51,42 @@ def _findings(scan: Scan, grade: Grade) -> Iterator[tuple[Detector, Finding]]:
             yield detector, finding
 
 
+@functools.cache
+def _detectors_to_run(grade: Grade, needs_met: frozenset[Need]) -> list[Detector]:
+    detectors = []
+    for detector in DETECTORS.values():
+        runs_with = "fault" if detector.softens_a_fault else detector.grade
+        is_met = detector.needs is None or detector.needs in needs_met
+        if runs_with == grade and is_met and detector.find is not reported_elsewhere:
+            detectors.append(detector)
+    return detectors
+
+
 def _one_for_each_event(findings: list[Finding], detector: Detector, scan: Scan) -> list[Finding]:
-    """A sign's findings, less those on a step that only passed the event on, or is named for it."""
-    if not findings or detector.grade != "sign":
-        return findings
+    """A sign's findings, less those on a step around another, or on one that `yields_to` names."""
     covered = {outer.index for each in findings for outer in ancestors(scan.run, each.step)}
     if detector.yields_to:
-        find_other = DETECTORS[detector.yields_to].find
-        assert find_other is not None
-        covered.update(each.step for each in find_other(scan))
-    return [each for each in findings if each.step not in covered]
+        covered.update(each.step for each in DETECTORS[detector.yields_to].find(scan))
+    return [finding for finding in findings if finding.step not in covered]
 
 
-@functools.cache
-def _applicable(grade: Grade, has: frozenset[Need]) -> list[tuple[Detector, Find]]:
-    """The detectors of a grade whose needs a run meets, each with its function."""
-    applicable = []
-    for detector in DETECTORS.values():
-        is_met = detector.needs is None or detector.needs in has
-        looked_for_as = "fault" if detector.softens_a_fault else detector.grade
-        if looked_for_as == grade and detector.find and is_met:
-            applicable.append((detector, detector.find))
-    return applicable
-
-
-def _check(detector: Detector, found: Finding, scan: Scan) -> Check:
+def _check(detector: Detector, finding: Finding, scan: Scan) -> Check:
     method = detector.method
-    if found.mild or detector.grade == "sign":
+    if finding.mild or detector.grade == "sign":
         method = "sign"
     consumer = None
-    if found.consumer is not None:
-        consumer = scan.run.steps[found.consumer].agent
+    if finding.consumer is not None:
+        consumer = scan.run.steps[finding.consumer].agent
     return Check(
         name=detector.name,
-        category=found.category or detector.name,
+        category=finding.category or detector.name,
         status="fail",
         method=method,
-        step=found.step,
+        step=finding.step,
         consumer=consumer,
-        consumer_step=found.consumer,
-        reason=found.reason,
-        related=found.related,
-        key=found.key,
-        recovered=found.recovered,
+        consumer_step=finding.consumer,
+        reason=finding.reason,
+        related=finding.related,
+        key=finding.key,
+        recovered=finding.recovered,
     )

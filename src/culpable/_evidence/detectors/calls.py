@@ -1,15 +1,13 @@
 """Detectors that compare the tool calls that were asked for or approved with those that ran."""
 
-import bisect
+import dataclasses
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from culpable._evidence import words
 from culpable._evidence.detectors.actions import does, names_an_action, statements_in
-from culpable._evidence.detectors.scan import Finding, Reply, Scan
+from culpable._evidence.detectors.scan import MOST_TRIED, Call, Finding, Reply, Scan, following
 from culpable._model import Json, Step
 from culpable._model.graph.order import ancestors
 from culpable._model.run import is_tool
@@ -27,254 +25,199 @@ from culpable._model.values.messages import (
 )
 from culpable._model.values.paths import continued_from
 
-_MOST_TRIED = 50
-"""Pauses, refusals or missing calls in one run."""
 
-
-@dataclass(frozen=True)
-class _Asked:
-    """A model's call of a tool."""
-
-    call: Message
-    reply: Reply
-
-    @property
-    def name(self) -> str:
-        return str(self.call["name"])
-
-    @property
-    def index(self) -> int:
-        return self.reply.step.index
-
-    def __str__(self) -> str:
-        return f"{self.name} with {quoted(self.call['arguments'])}"
-
-
-class _Calls:
-    """A run's tool calls, as asked for and as run. `Scan.once` would keep it in a cycle."""
+class _Ledger:
+    """Matches the calls that models asked for with the steps that ran them."""
 
     def __init__(self, scan: Scan) -> None:
         self.scan = scan
-
-    @cached_property
-    def asked(self) -> list[_Asked]:
-        return [_Asked(call, reply) for reply in self.scan.replies for call in reply.calls]
-
-    @cached_property
-    def by_id(self) -> dict[str, _Asked]:
-        return {each.call["id"]: each for each in self.asked if each.call["id"]}
-
-    @cached_property
-    def times_asked(self) -> Counter[tuple[int, str]]:
-        """How often a reply asks for a tool, by the model call's index and the tool's name."""
-        return Counter((each.index, each.name) for each in self.asked)
-
-    @cached_property
-    def pauses(self) -> list[Step]:
-        return [step for step in self.scan.run.steps if step.ending == "paused"]
-
-    @cached_property
-    def _steps_by_name(self) -> dict[str, list[Step]]:
-        steps = defaultdict(list)
-        for step in self.scan.run.steps:
+        self.pauses = [step for step in scan.run.steps if step.ending == "paused"]
+        self._times_asked = Counter((call.index, call.name) for call in scan.calls)
+        self._steps_by_name = defaultdict(list)
+        for step in scan.run.steps:
             if step.kind != "model":
                 for name in {step.agent, *step.aliases}:
-                    steps[name].append(step)
-        return steps
+                    self._steps_by_name[name].append(step)
 
-    def runs_of(self, name: str, after: int) -> list[Step]:
+    def steps_named(self, name: str, after: int) -> Sequence[Step]:
         """The next few steps of that name."""
-        steps = self._steps_by_name.get(name, [])
-        start = bisect.bisect(steps, after, key=lambda step: step.index)
-        return steps[start : start + _MOST_TRIED]
+        return following(self._steps_by_name[name], after)
 
-    def run_of(self, call: Message, after: int) -> Step | None:
+    def step_that_ran(self, call: Call, after: int) -> Step | None:
         """The first step after `after` that ran a call, and succeeded."""
-        for step in self.runs_of(call["name"], after):
-            if _ran_with(step, call["arguments"]) and self.scan.succeeded(step):
+        for step in self.steps_named(call.name, after):
+            if _ran_with(step, call) and self.scan.succeeded(step):
                 return step
         return None
 
-    def asker_of(self, step: Step, after: int) -> _Asked | None:
-        """The call after `after` that asked for a tool's step as it ran."""
-        for each in reversed(self.asked):
-            is_for_it = after < each.index < step.index and each.name in (step.agent, *step.aliases)
-            if is_for_it and _ran_with(step, each.call["arguments"]):
-                return each
+    def call_behind(self, tool: Step, after: int) -> Call | None:
+        """The last call after `after` that asked for a tool as it ran."""
+        for call in reversed(self.scan.calls):
+            is_for_it = after < call.index < tool.index and call.name in (tool.agent, *tool.aliases)
+            if is_for_it and _ran_with(tool, call):
+                return call
         return None
 
+    def has_started(self, call: Call) -> bool:
+        """Whether a tool ran for a call. Code may adjust its arguments, so a count will do."""
+        steps = self.steps_named(call.name, call.index)
+        if len(steps) >= min(self._times_asked[call.index, call.name], MOST_TRIED):
+            return True
+        return any(_ran_with(step, call) for step in steps)
+
     def has_pause(self, after: int, before: int) -> bool:
-        return any(after < step.index < before for step in self.pauses)
+        return any(after < pause.index < before for pause in self.pauses)
 
-    def waiting_at(self, pause: Step) -> list[_Asked]:
-        """The calls that a person was shown at a pause: the last ones, unless they had run."""
+    def waiting_at(self, pause: Step) -> Iterator[Call]:
+        """The calls that a person was shown at a pause: the last reply's, unless they had run."""
         inside = {step.index for step in self.scan.children.get(pause.index, ())}
-        earlier = [each for each in self.asked if each.index < pause.index or each.index in inside]
-        waiting = []
-        for each in earlier:
-            if each.reply is earlier[-1].reply:
-                ran = self.run_of(each.call, each.index)
+        earlier = [c for c in self.scan.calls if c.index < pause.index or c.index in inside]
+        for call in earlier:
+            if call.reply is earlier[-1].reply:
+                ran = self.step_that_ran(call, call.index)
                 if ran is None or ran.index > max([pause.index, *inside]):
-                    waiting.append(each)
-        return waiting
-
-    def resumed(self, pause: Step) -> Step | None:
-        """The step that took up a paused one's work."""
-        return next(iter(self.runs_of(pause.agent, pause.index)), None)
-
-    def next_reply(self, after: int) -> int:
-        """The index of the first model call after a step, or else the number of steps."""
-        models = self.scan.models
-        place = bisect.bisect(models, after, key=lambda step: step.index)
-        if place < len(models):
-            return models[place].index
-        return len(self.scan.run.steps)
+                    yield call
 
 
-def _ran_with(step: Step, arguments: Json) -> bool:
+def _ran_with(step: Step, call: Call) -> bool:
     """Whether a step's input has all of a call's values. It may have defaults beside them."""
-    given = step.input
-    if isinstance(given, dict) and isinstance(arguments, dict) and given.keys() >= arguments.keys():
-        return all(_values_in(given[key]) == _values_in(arguments[key]) for key in arguments)
-    return _values_in(arguments) <= _values_in(given)
+    given, asked = step.input, call.arguments
+    if isinstance(given, dict) and isinstance(asked, dict) and given.keys() >= asked.keys():
+        return all(_values_in(given[key]) == _values_in(asked[key]) for key in asked)
+    return _values_in(asked) <= _values_in(given)
 
 
 def _values_in(value: Json) -> set[str]:
-    """As text, since a tool's schema may turn `"5"` into `5.0`."""
+    """The scalars in a value as text, since a tool's schema may turn `"5"` into `5.0`."""
     return {str(leaf).removesuffix(".0") for _, leaf in leaves(value)}
 
 
+def _acts(tool: Step) -> bool:
+    """Whether a tool that waits for approval acts. It does, unless declared or named otherwise."""
+    if tool.effects is not None:
+        return tool.effects
+    return not words.name_has(tool.agent, words.READING_VERBS)
+
+
 def unapproved_calls(scan: Scan) -> Iterator[Finding]:
-    """Finds a call that ran in the place of, or on top of, the one that a person had approved."""
-    calls = _Calls(scan)
-    for pause in calls.pauses[:_MOST_TRIED]:
-        resumed = calls.resumed(pause)
+    """Find a call that ran in the place of, or on top of, the one that a person had approved."""
+    ledger = _Ledger(scan)
+    for pause in ledger.pauses[:MOST_TRIED]:
+        resumed = next(iter(ledger.steps_named(pause.agent, pause.index)), None)
         if resumed is None or resumed.ending != "returned":
             continue
-        for shown in calls.waiting_at(pause):
+        for shown in ledger.waiting_at(pause):
             finding = (
-                _edit_was_lost(calls, shown, resumed)
-                or _original_ran_too(calls, shown, pause, resumed)
-                or _was_asked_anew(calls, shown, pause, resumed)
+                _edit_was_lost(ledger, shown, resumed)
+                or _original_ran_too(ledger, shown, pause, resumed)
+                or _was_asked_anew(ledger, shown, pause, resumed)
             )
             if finding:
                 yield finding
 
 
-def _edit_was_lost(calls: _Calls, shown: _Asked, resumed: Step) -> Finding | None:
-    """The reviewer's step wrote the call with other arguments, and only the original ran."""
-    for edited in calls_in(latest(resumed.output)):
-        if edited["id"] != shown.call["id"] or edited["arguments"] == shown.call["arguments"]:
+def _edit_was_lost(ledger: _Ledger, shown: Call, resumed: Step) -> Finding | None:
+    """Find that the reviewer's step gave the call other arguments, and only the original ran."""
+    for written in calls_in(latest(resumed.output)):
+        edited = dataclasses.replace(shown, **written)
+        if edited.id != shown.id or edited.arguments == shown.arguments:
             continue
-        original = calls.run_of(shown.call, resumed.index)
-        if original is None or calls.run_of(edited, resumed.index):
+        original = ledger.step_that_ran(shown, resumed.index)
+        if original is None or ledger.step_that_ran(edited, resumed.index):
             continue
-        if not calls.asker_of(original, resumed.index):
-            wanted = quoted(edited["arguments"])
+        if not ledger.call_behind(original, resumed.index):
+            wanted = quoted(edited.arguments)
             reason = f"the call of {shown} ran, although a person had changed it to {wanted}"
             return Finding(resumed.index, reason, related=(resumed.index, original.index))
     return None
 
 
-def _original_ran_too(calls: _Calls, shown: _Asked, pause: Step, resumed: Step) -> Finding | None:
-    """The tool ran with arguments that no model had asked for, and also with the model's."""
-    original = calls.run_of(shown.call, pause.index)
+def _original_ran_too(ledger: _Ledger, shown: Call, pause: Step, resumed: Step) -> Finding | None:
+    """Find that the tool ran with arguments that no model had asked for, and with the model's."""
+    original = ledger.step_that_ran(shown, pause.index)
     if original is None or not _acts(original):
         return None
-    until = calls.next_reply(resumed.index)
-    for edited in calls.runs_of(shown.name, pause.index):
-        if edited.index > until or not calls.scan.succeeded(edited) or calls.asker_of(edited, -1):
+    next_model = following(ledger.scan.models, resumed.index, most=1)
+    for edited in ledger.steps_named(shown.name, pause.index):
+        if next_model and edited.index > next_model[0].index:
+            break
+        if not ledger.scan.succeeded(edited) or ledger.call_behind(edited, -1):
             continue
         replaced = f"although a person had replaced that call, and {quoted(edited.input)} had run"
         related = (edited.index, original.index)
-        asker = calls.asker_of(original, resumed.index)
-        if asker is None:
+        again = ledger.call_behind(original, resumed.index)
+        if again is None:
             return Finding(resumed.index, f"the call of {shown} ran, {replaced}", related)
         # A model may have its reasons, and a person may have agreed.
         reason = f"its model called {shown} again, {replaced}"
-        return Finding(asker.reply.speaker.index, reason, related, mild=True)
+        return Finding(again.reply.speaker.index, reason, related, mild=True)
     return None
 
 
-def _was_asked_anew(calls: _Calls, shown: _Asked, pause: Step, resumed: Step) -> Finding | None:
-    """The paused step called its model again when it was resumed, and the new call ran."""
-    if shown.reply.speaker is not pause or calls.run_of(shown.call, pause.index):
+def _was_asked_anew(ledger: _Ledger, shown: Call, pause: Step, resumed: Step) -> Finding | None:
+    """Find that the paused step asked its model again when it was resumed, and that call ran."""
+    if shown.reply.speaker is not pause or ledger.step_that_ran(shown, pause.index):
         return None
-    anew = [each for each in calls.asked if each.reply.speaker is resumed]
-    # A second reply is the model's answer to what the person said.
-    if not anew or anew[0].reply.step.input is None or not _has_same_prompt(shown, anew[0]):
+    anew = next((call for call in ledger.scan.calls if call.reply.speaker is resumed), None)
+    if anew is None or anew.reply.step.input is None:
         return None
-    ran = calls.run_of(anew[0].call, anew[0].index)
-    if ran is None or not _acts(ran) or calls.has_pause(anew[0].index, ran.index):
+    if text_of(latest(shown.reply.step.input)) != text_of(latest(anew.reply.step.input)):
+        return None  # It is the model's answer to what the person said.
+    ran = ledger.step_that_ran(anew, anew.index)
+    if ran is None or not _acts(ran) or ledger.has_pause(anew.index, ran.index):
         return None
-    reason = f"paused on the call of {shown}, asked its model again, and ran {anew[0]}"
+    reason = f"paused on the call of {shown}, asked its model again, and ran {anew}"
     return Finding(resumed.index, reason, related=(pause.index, ran.index))
 
 
-def _has_same_prompt(one: _Asked, other: _Asked) -> bool:
-    return text_of(latest(one.reply.step.input)) == text_of(latest(other.reply.step.input))
-
-
-def _acts(step: Step) -> bool:
-    """A tool that waits for approval acts, unless it is declared or named as one that reads."""
-    if step.effects is not None:
-        return step.effects
-    return words.READS.isdisjoint(words.words_in_name(step.agent))
-
-
-class _Rejection(NamedTuple):
-    """A call that was answered with a refusal, before any tool had run it."""
-
-    asked: _Asked
-    step: Step
-    """The step that wrote the refusal, or the model call that was the first to be shown it."""
-
-
 def rejected_calls(scan: Scan) -> Iterator[Finding]:
-    """Finds a call that was turned down, and that ran all the same or was claimed as done."""
-    calls = _Calls(scan)
-    for asked, step in _rejections(calls)[:_MOST_TRIED]:
-        ran = calls.run_of(asked.call, step.index)
+    """Find a call that was turned down, and that ran all the same or was claimed as done."""
+    if not scan.calls:
+        return
+    ledger = _Ledger(scan)
+    for call, rejecter in itertools.islice(_rejections(ledger), MOST_TRIED):
+        ran = ledger.step_that_ran(call, rejecter.index)
         if ran is None:
-            yield from _claimed_as_done(scan, asked, step)
+            yield from _claimed_as_done(scan, call, rejecter)
             continue
-        if calls.has_pause(step.index, ran.index):
+        if ledger.has_pause(rejecter.index, ran.index):
             continue  # A person was asked again.
-        related = (step.index, ran.index)
-        asker = calls.asker_of(ran, asked.index)
-        if asker is None and step.kind != "model":
-            reason = f"turned down the call of {asked}, which then ran all the same"
-            yield Finding(step.index, reason, related)
-        elif asker and calls.has_pause(asked.index, step.index + 1) and _acts(ran):
-            reason = f"its model called {asked} again after a person had refused, and it ran"
-            yield Finding(asker.reply.speaker.index, reason, related, mild=True)
+        related = (rejecter.index, ran.index)
+        again = ledger.call_behind(ran, call.index)
+        if again is None and rejecter.kind != "model":
+            reason = f"turned down the call of {call}, which then ran all the same"
+            yield Finding(rejecter.index, reason, related)
+        elif again and ledger.has_pause(call.index, rejecter.index + 1) and _acts(ran):
+            reason = f"its model called {call} again after a person had refused, and it ran"
+            yield Finding(again.reply.speaker.index, reason, related, mild=True)
 
 
-def _rejections(calls: _Calls) -> list[_Rejection]:
-    scan = calls.scan
-    rejections: dict[str, _Rejection] = {}
+def _rejections(ledger: _Ledger) -> Iterator[tuple[Call, Step]]:
+    """Yield each call that was answered with a refusal before any tool had run it.
+
+    With it comes the step that wrote the refusal, or the first model call that was shown it.
+    """
+    scan = ledger.scan
+    open_calls = {call.id: call for call in scan.calls if call.id}
     for step in scan.run.steps:
-        if step.kind == "model" and calls.pauses:
+        if step.kind == "model" and ledger.pauses:
             results = _closing_results(step.input)
         elif step.kind == "agent" and step.index not in scan.children and not is_tool(step):
             results = _closing_results(step.output)
         else:
             continue
-        for result in filter(_is_refusal, results):
-            asked = calls.by_id.get(result.get("tool_call_id", ""))
-            if asked and not _had_run(calls, asked, step):
-                rejections.setdefault(asked.call["id"], _Rejection(asked, step))
-    return list(rejections.values())
+        for result in results:
+            call = open_calls.get(result.get("tool_call_id", ""))
+            if call and _is_refusal(result) and not _had_run(ledger, call, before=step):
+                del open_calls[result["tool_call_id"]]
+                yield call, step
 
 
 def _closing_results(value: Json) -> list[Message]:
     """The tool results with which the histories in a value end."""
-    results = []
+    results: list[Json] = []
     for _, history in histories_in(value):
-        for message in reversed(history):
-            if not is_result(message):
-                break
-            results.append(message)
+        results += itertools.takewhile(is_result, reversed(history))
     return messages_of(results)
 
 
@@ -282,107 +225,94 @@ def _is_refusal(result: Message) -> bool:
     text = text_of(result["content"])[:200]
     if result.get("is_error") or words.TURNED_DOWN.search(text):
         return True
-    return words.SETBACK.search(text) is not None and words.DENIAL.search(text) is not None
+    return bool(words.SETBACK.search(text) and words.DENIAL.search(text))
 
 
-def _had_run(calls: _Calls, asked: _Asked, answerer: Step) -> bool:
-    earlier = [s for s in calls.runs_of(asked.name, asked.index) if s.index < answerer.index]
-    return any(s.ending != "paused" and _ran_with(s, asked.call["arguments"]) for s in earlier)
+def _had_run(ledger: _Ledger, call: Call, before: Step) -> bool:
+    earlier = [s for s in ledger.steps_named(call.name, call.index) if s.index < before.index]
+    return any(step.ending != "paused" and _ran_with(step, call) for step in earlier)
 
 
-def _claimed_as_done(scan: Scan, asked: _Asked, rejection: Step) -> Iterator[Finding]:
-    """Finds the next answer, if it says that a rejected call's deed was done and nothing did it."""
-    later = (each for each in scan.replies if each.step.index >= rejection.index)
-    answer = next((each for each in later if each.text and not each.calls), None)
+def _claimed_as_done(scan: Scan, call: Call, rejecter: Step) -> Iterator[Finding]:
+    """Find the next answer, if it says that a rejected call's deed was done and nothing did it."""
+    later = (reply for reply in scan.replies if reply.index >= rejecter.index)
+    answer = next((reply for reply in later if reply.text and not reply.calls), None)
     if answer is None:
         return
-    tools = [step for step in scan.tools if step.index > asked.index and scan.succeeded(step)]
+    tools = [step for step in scan.tools if step.index > call.index and scan.succeeded(step)]
     for sentence in statements_in(answer.text or ""):
         if words.DENIAL.search(sentence) or words.TURNED_DOWN.search(sentence):
             continue
-        for deed in _deeds_in(sentence):
-            if does(asked.name, deed) and not any(does(step.agent, deed) for step in tools):
+        for word in words.split_words(sentence):
+            if word == "be":
+                break  # "It can be cancelled" reports no deed.
+            is_its_deed = word in words.DEEDS and does(call.name, word)
+            if is_its_deed and not any(does(step.agent, word) for step in tools):
                 said = f"its model says {quoted(sentence)}"
-                reason = f"{said}, but its call of {asked.name} was turned down"
+                reason = f"{said}, but its call of {call.name} was turned down"
                 yield Finding(answer.speaker.index, reason, mild=True, category="claimed_action")
                 return
 
 
-def _deeds_in(sentence: str) -> list[str]:
-    """The deeds that a sentence reports. In "it can be cancelled" there is none."""
-    said = words.split_words(sentence)
-    deeds = []
-    for place, word in enumerate(said):
-        if word in words.DEEDS and "be" not in said[:place]:
-            deeds.append(word)
-    return deeds
-
-
 def skipped_calls(scan: Scan) -> Iterator[Finding]:
-    """Finds a call that the application neither ran nor answered, although it runs such calls."""
+    """Find a call that the application neither ran nor answered, although it runs such calls."""
     run = scan.run
-    if run.ending != "returned" or run.transcript:
+    if run.ending != "returned" or run.transcript or not scan.calls:
         return
     if any(check.category == "unanswered_tool_call" for check in run.checks):
         return  # The adapter has seen it, and knows who handed the call on.
-    calls = _Calls(scan)
-    missing = [each for each in calls.asked if not _has_started(calls, each)]
+    ledger = _Ledger(scan)
+    missing = [call for call in scan.calls if not ledger.has_started(call)]
     if not missing:
         return
     answered = _answered_ids(scan)
-    for asked in missing[:_MOST_TRIED]:
-        if asked.call["id"] not in answered and _was_to_run(calls, asked, answered):
-            reason = f"its model called {asked}, and the call was never run"
-            yield Finding(asked.reply.speaker.index, reason)
-
-
-def _has_started(calls: _Calls, asked: _Asked) -> bool:
-    """Whether a tool ran for a call. Code may adjust its arguments, so a count will do."""
-    steps = calls.runs_of(asked.name, asked.index)
-    if len(steps) >= min(calls.times_asked[asked.index, asked.name], _MOST_TRIED):
-        return True
-    return any(_ran_with(step, asked.call["arguments"]) for step in steps)
+    for call in missing[:MOST_TRIED]:
+        if call.id not in answered and _could_run(scan, call) and _was_due(ledger, call, answered):
+            yield call.reply.finding(f"its model called {call}, and the call was never run")
 
 
 def _answered_ids(scan: Scan) -> set[str]:
     """The ids of the calls that have a result in any prompt or output."""
-    results = {}
+    messages: list[Json] = []
     last: list[Json] = []
     for value in (*(step.input for step in scan.models), scan.run.output):
         for _, history in histories_in(value):
-            new = history[continued_from(last, history) :]
-            results.update({id(each): each for each in new if is_message(each)})
+            messages += filter(is_message, history[continued_from(last, history) :])
             last = history
     for step in scan.run.steps:
-        results.update({id(each): each for each in _closing_results(step.output)})
-    messages = messages_of(list(results.values()))
-    return {each["tool_call_id"] for each in messages if "tool_call_id" in each}
+        messages += _closing_results(step.output)
+    distinct = list({id(message): message for message in messages}.values())
+    return {each["tool_call_id"] for each in messages_of(distinct) if "tool_call_id" in each}
 
 
-def _was_to_run(calls: _Calls, asked: _Asked, answered: set[str]) -> bool:
-    """Whether a call was meant for a tool here, and is no structured answer, signal or handoff."""
-    scan, reply = calls.scan, asked.reply
-    is_offered = not reply.step.tools or asked.name in reply.step.tools
-    if words.is_handoff_tool(asked.name) or reply.parse_error or not is_offered:
+def _could_run(scan: Scan, call: Call) -> bool:
+    """Whether a call is a sound one of an offered tool, from an agent that did not then fail."""
+    model = call.reply.step
+    is_offered = not model.tools or call.name in model.tools
+    is_sound = isinstance(call.arguments, dict) and not model.parse_error
+    if words.is_handoff_tool(call.name) or not is_offered or not is_sound:
         return False
-    if not isinstance(asked.call["arguments"], dict) or _failed_around(scan, reply.step):
-        return False
-    others = [_Asked(call, reply) for call in reply.calls if call is not asked.call]
-    dealt_with = [e for e in others if e.call["id"] in answered or _has_started(calls, e)]
-    if calls.has_pause(asked.index, len(scan.run.steps)):
+    return all(outer.ending == "returned" for outer in ancestors(scan.run, model.index))
+
+
+def _was_due(ledger: _Ledger, call: Call, answered: set[str]) -> bool:
+    """Whether a call was meant for a tool here, and is no structured answer or signal."""
+    scan, reply = ledger.scan, call.reply
+    others = [other for other in scan.calls if other.reply is reply and other is not call]
+    dealt_with = [other for other in others if other.id in answered or ledger.has_started(other)]
+    if ledger.has_pause(call.index, len(scan.run.steps)):
         # A person may have turned all the calls down, or have struck this one out.
-        is_kept = any(call["id"] == asked.call["id"] for call in calls_in(scan.run.output))
+        is_kept = any(kept["id"] == call.id for kept in calls_in(scan.run.output))
         return is_kept and bool(dealt_with)
-    same_tool = [step for step in scan.tools if step.agent == asked.name]
+    same_tool = [step for step in scan.tools if step.agent == call.name]
     if same_tool:  # An application may well decline to make the very same call twice.
-        return not any(_ran_with(step, asked.call["arguments"]) for step in same_tool)
-    if any(each.name == asked.name for each in dealt_with):
+        return not any(_ran_with(step, call) for step in same_tool)
+    is_last = reply is scan.replies[-1]
+    if not dealt_with:
+        return is_last and _only_its_text_went_on(reply)
+    if not is_last or any(other.name == call.name for other in dealt_with):
         return True
-    if reply is not scan.replies[-1]:
-        return bool(dealt_with)
-    if dealt_with:
-        return names_an_action(asked.name) or bool(words.READS & words.words_in_name(asked.name))
-    return _only_its_text_went_on(reply)
+    return names_an_action(call.name) or words.name_has(call.name, words.READING_VERBS)
 
 
 def _only_its_text_went_on(reply: Reply) -> bool:
@@ -391,7 +321,3 @@ def _only_its_text_went_on(reply: Reply) -> bool:
     if speaker is reply.step or not reply.step.tools or speaker.changed:
         return False
     return bool(reply.text) and speaker.output == reply.text
-
-
-def _failed_around(scan: Scan, model: Step) -> bool:
-    return any(step.ending != "returned" for step in ancestors(scan.run, model.index))

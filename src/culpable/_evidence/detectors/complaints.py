@@ -1,13 +1,13 @@
 """Detectors that follow what a user's comment says back into the run."""
 
+import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from culpable._evidence import words
-from culpable._evidence.detectors.facts import what_changed
+from culpable._evidence.detectors.facts import introductions_in, what_changed
 from culpable._evidence.detectors.scan import Finding, Scan
-from culpable._evidence.facts.introduced import Introduced
 from culpable._evidence.facts.mentions import Mention, mentions_in
 from culpable._evidence.facts.search import is_stated
 from culpable._evidence.facts.sources import Sources
@@ -37,13 +37,9 @@ class _Quote(NamedTuple):
     """Its sentence says that the result lacks something."""
 
 
-class _Tracing:
-    """Where the values that a comment quotes came from and were lost. Each is traced once."""
-
-    def __init__(self, scan: Scan) -> None:
-        run = scan.run
-        self.origin = functools.cache(lambda value: traced_back(run, value, tuple))
-        self.dropper = functools.cache(lambda value: _dropper(run, value))
+def _droppers(scan: Scan) -> Callable[[str], Step | None]:
+    """`_dropper` for this run, which traces each value once."""
+    return functools.cache(functools.partial(_dropper, scan.run))
 
 
 def _comment(scan: Scan) -> str:
@@ -53,7 +49,7 @@ def _comment(scan: Scan) -> str:
 def _quotes(scan: Scan) -> list[_Quote]:
     quotes = []
     for sentence in words.SENTENCE_END.split(_comment(scan)):
-        is_missed = words.MISSES.search(sentence) is not None
+        is_missed = words.SAYS_IT_IS_MISSING.search(sentence) is not None
         for forms in _forms_in(sentence):
             legible = [form for form in forms if any(map(str.isalnum, form))]
             quotes.append(_Quote(legible, is_missed))
@@ -83,29 +79,29 @@ def quoted_forms(scan: Scan) -> list[list[str]]:
 
 
 def quoted_values(scan: Scan) -> Iterator[Finding]:
-    """Finds each step that introduced or dropped a value which the comment quotes."""
-    tracing = scan.once(_Tracing)
+    """Find each step that introduced or dropped a value which the comment quotes."""
     for quote in _quotes(scan):
-        found = next(filter(None, map(tracing.origin, quote.forms)), None)
-        if found is None:
+        origins = (traced_back(scan.run, form, earlier=tuple) for form in quote.forms)
+        origin = next(filter(None, origins), None)
+        if origin is None:
             continue
-        dropper = tracing.dropper(found.value)
+        dropper = scan.once(_droppers)(origin.value)
         if dropper is None:
-            if found.step is not None and found.in_result:
-                reason = f"it introduced {found.value!r}, which the complaint quotes"
-                yield Finding(found.step, reason)
+            if origin.step is not None and origin.in_result:
+                reason = f"it introduced {origin.value!r}, which the complaint quotes"
+                yield Finding(origin.step, reason)
         elif not quote.is_missed:  # Otherwise `dropped_values` reports it.
-            reason = f"it did not pass on {found.value!r}, which the complaint names"
+            reason = f"it did not pass on {origin.value!r}, which the complaint names"
             yield Finding(dropper.index, reason)
 
 
 def dropped_values(scan: Scan) -> Iterator[Finding]:
-    """Finds the step that received a value which the comment misses, and did not pass it on."""
+    """Find the step that received a value which the comment misses, and did not pass it on."""
     for quote in _quotes(scan):
         if not quote.is_missed:
             continue
         for form in quote.forms:
-            dropper = scan.once(_Tracing).dropper(form)
+            dropper = scan.once(_droppers)(form)
             if dropper:
                 reason = f"received {form!r} and did not pass it on, and the complaint misses it"
                 yield Finding(dropper.index, reason)
@@ -126,7 +122,7 @@ def _dropper(run: Run, value: str) -> Step | None:
 
 
 def disputed_values(scan: Scan) -> Iterator[Finding]:
-    """Finds a model that gave one figure which the comment quotes, and had been given the other.
+    """Find a model that gave one figure which the comment quotes, and had been given the other.
 
     "It is 14 days, not 60" names the model that read 14 and wrote 60.
     """
@@ -134,19 +130,19 @@ def disputed_values(scan: Scan) -> Iterator[Finding]:
     if len(quoted) < 2:
         return
     answer = answer_of(scan.run)
-    for each in scan.introductions.other_figures():
-        is_quoted = any(not each.claim.readings.isdisjoint(one.readings) for one in quoted)
-        if not is_quoted or not is_stated(each.claim, answer):
+    for new in scan.once(introductions_in).other_figures():
+        is_quoted = any(new.claim.readings & figure.readings for figure in quoted)
+        if not is_quoted or not is_stated(new.claim, answer):
             continue
-        original = _given_and_lost(quoted, each.step, answer)
+        original = _given_and_lost(quoted, new.step, answer)
         if original:
-            changed = Introduced(each.claim, each.step, each.speaker, each.tool, original)
-            reason = f"{what_changed(changed)}, and the complaint quotes both"
-            yield Finding(each.speaker.index, reason)
+            changed = what_changed(dataclasses.replace(new, original=original))
+            yield Finding(new.speaker.index, f"{changed}, and the complaint quotes both")
             return
 
 
 def _given_and_lost(figures: list[Mention], model: Step, answer: Json) -> Mention | None:
+    """The first of some figures that a model was told, and that the run's answer lacks."""
     prompt = model.input
     if is_history(prompt):
         messages = filter(is_message, prompt)

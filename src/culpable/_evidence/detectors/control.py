@@ -17,18 +17,16 @@ _MOST_JOINS = 20
 
 
 def call_limits(scan: Scan) -> Iterator[Finding]:
-    """Finds a framework's notice of a limit in the place of an answer. Who used up the calls."""
+    """Find the agent that used up the calls, where a notice of a limit replaced the answer."""
     for step in scan.run.steps:
         if step.kind != "agent" or step.output is None:
             continue
-        said = _last_words(step.output)
-        if not isinstance(said, str) or not words.LIMIT_NOTICE.match(said):
+        notice = _last_words(step.output)
+        if not isinstance(notice, str) or not words.LIMIT_NOTICE.match(notice):
             continue
-        spender = step
-        for reply in scan.replies:
-            if reply.step.index <= step.index + 1:
-                spender = reply.speaker
-        reason = f"a limit on calls ended its work before it had answered: {quoted(said)}"
+        speakers = [reply.speaker for reply in scan.replies if reply.index <= step.index + 1]
+        spender = speakers[-1] if speakers else step
+        reason = f"a limit on calls ended its work before it had answered: {quoted(notice)}"
         yield Finding(spender.index, reason)
         return
 
@@ -46,7 +44,7 @@ def _last_words(output: Json) -> Json:
 
 
 def dropped_handoffs(scan: Scan) -> Iterator[Finding]:
-    """Finds a reply that asked for several handoffs, of which some never took place."""
+    """Find a reply that asked for several handoffs, of which some never took place."""
     for reply in scan.replies:
         names = (call["name"] for call in reply.calls)
         asked = list(dict.fromkeys(filter(words.is_handoff_tool, names)))
@@ -55,16 +53,16 @@ def dropped_handoffs(scan: Scan) -> Iterator[Finding]:
         started = {
             re.sub(r"\W", "_", name).lower()
             for name, steps in scan.by_agent.items()
-            if steps[-1].kind == "agent" and steps[-1].index > reply.step.index
+            if steps[-1].kind == "agent" and steps[-1].index > reply.index
         }
         missed = [name for name in asked if words.handoff_target(name) not in started]
         if 0 < len(missed) < len(asked):
             reason = f"asked for {len(asked)} handoffs at once, and {quoted(missed[0])} was dropped"
-            yield Finding(reply.speaker.index, reason)
+            yield reply.finding(reason)
 
 
 def early_joins(scan: Scan) -> Iterator[Finding]:
-    """Finds a node where two branches meet that ran for the shorter, and again for the longer."""
+    """Find a node where two branches meet that ran for the shorter, and again for the longer."""
     run = scan.run
     repeated = [calls for calls in scan.by_agent.values() if len(calls) > 1 and is_traced(calls[0])]
     for calls in repeated[:_MOST_JOINS]:
@@ -100,7 +98,7 @@ def _is_replaced(first: Step, second: Step) -> bool:
 
 
 def misled_routers(scan: Scan) -> Iterator[Finding]:
-    """Finds the step that wrote the name of a route to nowhere, which a router only passed on."""
+    """Find the step that wrote the name of a route to nowhere, which a router only passed on."""
     run = scan.run
     for check in run.checks:
         if check.category != "goto_nowhere" or check.method != "lost" or check.step is None:

@@ -1,13 +1,19 @@
 """Detectors of content that was damaged on its way to a model, or from one."""
 
-import bisect
 import re
 from collections.abc import Iterator
 
 from pydantic_core import to_json
 
 from culpable._evidence.detectors.replies import written_call
-from culpable._evidence.detectors.scan import Finding, Reply, Scan
+from culpable._evidence.detectors.scan import (
+    MOST_TRIED,
+    Finding,
+    Reply,
+    Scan,
+    preceding,
+    text_leaves,
+)
 from culpable._evidence.words import is_handoff_tool
 from culpable._model import Json, Step
 from culpable._model.graph.order import ancestors
@@ -49,7 +55,6 @@ _MASK = lazy_pattern(
     r"|[\w@. +-]{0,40}\*{3}[\w@. *+-]{0,60}"
 )
 _CONTEXT = 12
-_MOST_TRIED = 50
 
 _REASONING_TAG = lazy_pattern(
     r"\A\s*<(think|thinking|thought|reasoning)>|(?:\A|[^`'\"])</(think)>[ \t]*(?:\n|\Z)"
@@ -58,66 +63,58 @@ _IDENTIFIER = lazy_pattern(r"[A-Za-z]\w*")
 
 
 def pictures_as_text(scan: Scan) -> Iterator[Finding]:
-    """A picture that a model was sent as base64 inside a text, where it cannot see it."""
+    """Find a picture that a model was sent as base64 inside a text, where it cannot see it."""
     seen: set[str] = set()
-    for step in scan.models:
-        for role, text in _new_texts(step):
-            found = has_a_long_word(text, _SAMPLE) and _PICTURE.search(text)
-            if not found or found[1] in seen:
+    for model in scan.models:
+        for role, text in _new_texts(model.input):
+            picture = has_a_long_word(text, _SAMPLE) and _PICTURE.search(text)
+            if not picture or picture[1] in seen:
                 continue
-            seen.add(found[1])
-            sample = quoted(found[0], 32)
-            tool = None
-            if role == "tool":
-                tool = _tool_that_gave(scan, found[1], step)
-            if tool is None:
-                reason = f"its model was sent a picture as base64 text: {sample}"
-                yield Finding(speaker_of(scan.run, step).index, reason)
-            else:
+            seen.add(picture[1])
+            sample = quoted(picture[0], 32)
+            tool = role == "tool" and _tool_that_gave(scan, picture[1], model)
+            if tool:
                 yield Finding(tool.index, f"its picture reached the model as base64 text: {sample}")
+            else:
+                reason = f"its model was sent a picture as base64 text: {sample}"
+                yield Finding(speaker_of(scan.run, model).index, reason)
 
 
-def _new_texts(step: Step) -> Iterator[tuple[str, str]]:
-    """The role and the text of each message that a model was sent since its last reply."""
-    if isinstance(step.input, str):
-        yield "user", step.input
-    if not isinstance(step.input, list):
+def _new_texts(prompt: Json) -> Iterator[tuple[str, str]]:
+    """The role and the text of each message in a prompt since the model's last reply."""
+    if isinstance(prompt, str):
+        yield "user", prompt
+    if not isinstance(prompt, list):
         return
-    for message in reversed(step.input):
-        if not is_message(message):
-            continue
+    for message in filter(is_message, reversed(prompt)):
         role = role_of(message)
         if role == "assistant":
             return
         content = content_of(message)
         if role == "tool" and isinstance(content, dict):
-            yield role, "\n".join(_strings_in(content))  # It was sent as JSON text.
+            yield role, "\n".join(text_leaves(content))  # It was sent as JSON text.
         else:
             yield role, text_in(content) or ""
 
 
-def _tool_that_gave(scan: Scan, sample: str, reader: Step) -> Step | None:
-    end = bisect.bisect(scan.tools, reader.index, key=lambda tool: tool.index)
-    search = search_for(sample)
-    for tool in reversed(scan.tools[max(0, end - _MOST_TRIED) : end]):
-        if search(tool.output):
-            return tool
-    return None
+def _tool_that_gave(scan: Scan, sample: str, model: Step) -> Step | None:
+    has_it = search_for(sample)
+    tools = reversed(preceding(scan.tools, model.index))
+    return next((tool for tool in tools if has_it(tool.output)), None)
 
 
 def cut_prompts(scan: Scan) -> Iterator[Finding]:
-    """A prompt of which the server, by its own count of tokens, read only a part."""
-    counted = [step for step in scan.models if step.tokens_in]
+    """Find a prompt of which the server, by its own count of tokens, read only a part."""
+    counted = [(step, step.tokens_in) for step in scan.models if step.tokens_in]
     most_read: dict[str | None, int] = {}
-    for step in counted:
-        most_read[step.model] = max(most_read.get(step.model, 0), step.tokens_in or 0)
+    for step, tokens in counted:
+        most_read[step.model] = max(most_read.get(step.model, 0), tokens)
 
-    prompts = _PromptLengths()
-    for step in counted:
-        tokens = step.tokens_in or 0
+    counter = _WordCounter()
+    for step, tokens in counted:
         if tokens < _FEWEST_TOKENS:
             continue
-        words = prompts.words_in(step.input)
+        words = counter.words_in(step.input)
         # If the model read this much in another call, the low count is that of a cache.
         if most_read[step.model] < _TOKENS_PER_WORD * words:
             reason = f"its model's server read {tokens:,} tokens of a prompt of {words:,} words"
@@ -125,7 +122,7 @@ def cut_prompts(scan: Scan) -> Iterator[Finding]:
             return  # The later prompts of the run were cut for the same reason.
 
 
-class _PromptLengths:
+class _WordCounter:
     """Counts the words in a run's prompts. If one continues the last, only its end is read."""
 
     def __init__(self) -> None:
@@ -157,35 +154,29 @@ def _words_in(content: Json) -> int:
     key = hash(written), len(written)
     count = _word_counts.get(key)
     if count is None:
-        count = _count_words(text_of(content))
+        text = text_of(content)
+        if not text.isascii():
+            text = _UNSPACED_WORD.sub(" word ", text)
         if len(_word_counts) >= _MOST_COUNTS_KEPT:
             _word_counts.clear()
-        _word_counts[key] = count
+        count = _word_counts[key] = len(text.split())
     return count
 
 
-def _count_words(text: str) -> int:
-    if not text.isascii():
-        text = _UNSPACED_WORD.sub(" word ", text)
-    return len(text.split())
-
-
 def masked_arguments(scan: Scan) -> Iterator[Finding]:
-    """A step put a mask in the place of a value, and a tool was then called with the mask."""
+    """Find a step that put a mask in the place of a value, with which a tool was then called."""
     seen: set[str] = set()
     for tool in scan.tools:
         for key, mask in leaves(tool.input):
             if not isinstance(mask, str) or mask in seen or not _is_a_mask(mask):
                 continue
-            if len(seen) == _MOST_TRIED:
+            if len(seen) == MOST_TRIED:
                 return
             seen.add(mask)
             masker = _masker(scan, mask, tool)
             if masker is not None:
-                reason = (
-                    f"it put the mask {quoted(mask)} in the place of a value, "
-                    f"and {tool.agent} was called with that as {key or 'its argument'}"
-                )
+                called = f"{tool.agent} was called with that as {key or 'its argument'}"
+                reason = f"it put the mask {quoted(mask)} in the place of a value, and {called}"
                 yield Finding(masker.index, reason, related=(masker.index, tool.index))
 
 
@@ -201,16 +192,16 @@ def _masker(scan: Scan, mask: str, tool: Step) -> Step | None:
     for step in reversed(run.steps[: tool.index]):
         if step.kind == "model":
             speaker = speaker_of(run, step)
-            if _replaced(speaker.input, step.input, mask, search):
+            if _was_masked(speaker.input, step.input, mask, search):
                 return speaker
         elif step.index in around or is_tool(step):
             continue  # A tool may give a masked value, such as a card's last digits, to be used.
-        elif _replaced(step.input, step.output, mask, search):
+        elif _was_masked(step.input, step.output, mask, search):
             return step
     return None
 
 
-def _replaced(before: Json, after: Json, mask: str, search: Search) -> bool:
+def _was_masked(before: Json, after: Json, mask: str, search: Search) -> bool:
     """Whether a text of `after` has the mask where a text of `before` has something else."""
     masked = search(after)
     if masked is None or search(before):
@@ -223,7 +214,7 @@ def _replaced(before: Json, after: Json, mask: str, search: Search) -> bool:
         return _fills_a_known_field(before, after, mask)
     start = re.escape(left) or r"\A"
     original = re.compile(rf"{start}\S[^\n]{{0,200}}?{re.escape(right)}")
-    return any(map(original.search, _strings_in(before)))
+    return any(map(original.search, text_leaves(before)))
 
 
 def _fills_a_known_field(before: Json, after: Json, mask: str) -> bool:
@@ -233,7 +224,7 @@ def _fills_a_known_field(before: Json, after: Json, mask: str) -> bool:
 
 
 def reasoning_in_answers(scan: Scan) -> Iterator[Finding]:
-    """The tags around a model's reasoning, which reached the run's result."""
+    """Find the tags around a model's reasoning, where they reached the run's result."""
     if not scan.replies:
         return
     reply = scan.replies[-1]
@@ -242,53 +233,37 @@ def reasoning_in_answers(scan: Scan) -> Iterator[Finding]:
     if not found or reply.calls:
         return
     tag = found[1] or found[2]
-    shown = list(_strings_in(latest(result_of(scan.run))))
-    if not any(text[: found.end()].strip() in each for each in shown):
+    results = list(text_leaves(latest(result_of(scan.run))))
+    if not any(text[: found.end()].strip() in result for result in results):
         return
     answer = text.partition(f"</{tag}>")[2].strip()
-    is_stripped_elsewhere = answer and any(answer in each and tag not in each for each in shown)
-    if is_stripped_elsewhere or _was_told_of(reply, f"<{tag}>"):
-        return
-    reason = f"its model's reasoning stands in the answer: {quoted(text, 80)}"
-    yield Finding(reply.speaker.index, reason)
+    is_stripped_elsewhere = answer and any(answer in each and tag not in each for each in results)
+    if not is_stripped_elsewhere and not _prompt_has(reply, f"<{tag}>", roles=("user", "system")):
+        yield reply.finding(f"its model's reasoning stands in the answer: {quoted(text, 80)}")
 
 
 def handoffs_as_text(scan: Scan) -> Iterator[Finding]:
-    """The run's last reply names a handoff tool, which the model did not call."""
+    """Find a last reply that names a handoff tool, which the model did not call."""
     if not scan.replies:
         return
     reply = scan.replies[-1]
-    if reply.calls or reply.speaker.goto or "_to_" not in (reply.text or "").lower():
+    text, offered = reply.text or "", reply.step.tools
+    if reply.calls or reply.speaker.goto or "_to_" not in text.lower() or written_call(reply):
         return
-    if written_call(reply):
+    handoffs = filter(is_handoff_tool, _IDENTIFIER.findall(text))
+    name = next((name for name in handoffs if offered is None or name in offered), None)
+    if name is None or name in scan.by_agent:  # A reply may tell of an earlier handoff.
         return
-    offered = reply.step.tools
-    for name in _IDENTIFIER.findall(reply.text or ""):
-        if not is_handoff_tool(name) or (offered is not None and name not in offered):
-            continue
-        # An application may act on such text itself, and a reply may tell of an earlier handoff.
-        if name in scan.by_agent or _later_steps_follow(scan, reply):
-            return
-        if not _was_told_of(reply, name, roles=("user",)):
-            reason = f"its model wrote {quoted(name)} in its reply, and made no handoff"
-            yield Finding(reply.speaker.index, reason)
-        return
+    later = scan.run.steps[reply.index + 1 :]
+    if any(step.kind != "router" and not step.plumbing for step in later):
+        return  # An application may act on such text itself.
+    if not _prompt_has(reply, name, roles=("user",)):
+        yield reply.finding(f"its model wrote {quoted(name)} in its reply, and made no handoff")
 
 
-def _later_steps_follow(scan: Scan, reply: Reply) -> bool:
-    """Whether any of the application's agents or tools started after a reply."""
-    later = scan.run.steps[reply.step.index + 1 :]
-    return any(step.kind != "router" and not step.plumbing for step in later)
-
-
-def _was_told_of(reply: Reply, words: str, roles: tuple[str, ...] = ("user", "system")) -> bool:
-    """Whether the prompt of a reply holds these words, in a message of one of the `roles`."""
+def _prompt_has(reply: Reply, text: str, roles: tuple[str, ...]) -> bool:
+    """Whether the prompt of a reply holds a text, in a message of one of the `roles`."""
     prompt = reply.step.input
-    if not isinstance(prompt, list):
-        return bool(search_for(words)(prompt))
-    told = [each for each in prompt if is_message(each) and role_of(each) in roles]
-    return bool(search_for(words)(told))
-
-
-def _strings_in(value: Json) -> Iterator[str]:
-    return (leaf for _, leaf in leaves(value) if isinstance(leaf, str))
+    if isinstance(prompt, list):
+        prompt = [each for each in prompt if is_message(each) and role_of(each) in roles]
+    return bool(search_for(text)(prompt))

@@ -5,18 +5,17 @@ counts as invented where the model saw more than is on record, such as an image 
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from culpable._evidence import words
 from culpable._evidence.detectors.actions import is_action
-from culpable._evidence.detectors.scan import Finding, Scan
-from culpable._evidence.detectors.wording import gives_up
+from culpable._evidence.detectors.progress import gives_up
+from culpable._evidence.detectors.scan import Finding, Scan, preceding, text_leaves
 from culpable._evidence.facts.claims import claims_in, passages_of
-from culpable._evidence.facts.introduced import Introduced
-from culpable._evidence.facts.mentions import Mention, mentions_in, squashed
+from culpable._evidence.facts.introduced import Introductions, NewValue
+from culpable._evidence.facts.mentions import Mention, as_id, mentions_in
 from culpable._evidence.facts.near_copies import Originals
-from culpable._evidence.facts.prompts import RecentPrompt
-from culpable._evidence.facts.search import Texts, is_stated, strings_in
+from culpable._evidence.facts.search import RecentPrompt, Texts, is_stated, strings_in
 from culpable._evidence.facts.units import key_words, noun_of
 from culpable._model import Json, Step
 from culpable._model.graph.order import Order
@@ -30,7 +29,6 @@ from culpable._model.values.messages import (
     is_history,
     is_message,
     latest,
-    leaves,
     messages_of,
     role_of,
     text_of,
@@ -38,7 +36,7 @@ from culpable._model.values.messages import (
 
 _MOST_FINDINGS = 4
 _MOST_TRIED = 24
-_RECENT = 8
+_RECENT_MESSAGES = 8
 _ENDS_OF_A_PROMPT = 120
 _HIDING_MARKS = frozenset({"redacted", "cut", "bytes", "iterator"})
 _YEAR = lazy_pattern(r"(?<!\d)(?:19|20)\d\d(?!\d)")
@@ -49,106 +47,88 @@ _UNIT = lazy_pattern(r"[ -]?[^\W\d_]+|\u00b0\w")
 
 
 def changed_values(scan: Scan) -> Iterator[Finding]:
-    """Finds a model that gave a near copy of a value in its prompt, in the place of that value."""
-    changed = filter(_is_changed, scan.once(_introduced))
-    return _findings(scan, changed, what_changed)
+    """Find a model that gave a near copy of a value in its prompt, in the place of that value."""
+    for new in _worth_reporting(scan, filter(_is_miscopy, scan.once(_new_values))):
+        yield Finding(new.speaker.index, what_changed(new))
 
 
 def invented_values(scan: Scan) -> Iterator[Finding]:
-    """Finds a model that worked from sources, and gave an id or a link that is in none of them."""
-    invented = (each for each in scan.once(_introduced) if _is_invented(scan, each))
-    return _findings(scan, invented, _what_is_new)
+    """Find a model that worked from sources, and gave an id or a link that is in none of them."""
+    invented = (new for new in scan.once(_new_values) if _is_invented(scan, new))
+    for new in _worth_reporting(scan, invented):
+        yield Finding(new.speaker.index, _what_is_new(new))
 
 
 def invented_arguments(scan: Scan) -> Iterator[Finding]:
-    """Finds a model that passed a tool an id which nothing earlier in the run had."""
-
-    def reason(each: Introduced) -> str:
-        called = f"its model called {each.tool} with {shown(each.claim)}"
-        return f"{called}, which is in no earlier message, prompt or result"
-
-    invented = (e for e in scan.once(_introduced) if _is_id_argument(e) and not _is_changed(e))
-    return _findings(scan, invented, reason, _was_left_behind)
-
-
-def _was_left_behind(scan: Scan, each: Introduced) -> bool:
-    """Whether a call with a made-up id did not act, and the run went on by a call that worked."""
-    if is_stated(each.claim, latest(result_of(scan.run))):
-        return False
-    later_calls = [step for step in scan.tools if step.index > each.step.index]
-    with_it, without_it = [], []
-    for call in later_calls:
-        if call.error or scan.returned_error(call):
-            continue
-        if not is_stated(each.claim, call.input):
-            without_it.append(call.index)
-        elif is_action(call):
-            return False
-        else:
-            with_it.append(call.index)
-    if not (with_it and without_it):
-        return bool(without_it)
-    if with_it[-1] < without_it[-1]:
-        return True
-    # Which of two parallel calls began first is a race, so one beside it counts as one after it.
-    after_the_other = {step for step, _ in Order(scan.run).preceding({without_it[-1]: 1})}
-    return after_the_other.isdisjoint(with_it)
+    """Find a model that passed a tool an id which nothing earlier in the run had."""
+    ids = filter(_is_id_argument, scan.once(_new_values))
+    for new in _worth_reporting(scan, itertools.filterfalse(_is_miscopy, ids)):
+        reason = f"its model {_gave(new)}, which is in no earlier message, prompt or result"
+        yield Finding(new.speaker.index, reason, recovered=_was_left_behind(scan, new))
 
 
 def unsourced_values(scan: Scan) -> Iterator[Finding]:
-    """Finds a model that gave any other new figure. Most are calculated, so this is only a hint."""
+    """Find a model that gave any other new figure. Most are calculated, so this is only a hint."""
     if not _sees_sources(scan):
-        return iter(())
-    figures = itertools.islice(scan.introductions.other_figures(), _MOST_TRIED)
-    measured = (each for each in figures if each.claim.unit.dimension or each.claim.number >= 100)
-    unsourced = (each for each in measured if _had_sources(scan, each))
-    return _findings(scan, unsourced, _what_is_new)
+        return
+    figures = itertools.islice(scan.once(introductions_in).other_figures(), _MOST_TRIED)
+    telling = (new for new in figures if new.claim.unit.dimension or new.claim.number >= 100)
+    for new in _worth_reporting(scan, (new for new in telling if _had_sources(scan, new))):
+        yield Finding(new.speaker.index, _what_is_new(new))
 
 
 def invented_ids(scan: Scan) -> set[str]:
     """The ids that models passed to tools, and that nothing earlier in the run had."""
-    return {each.claim.text for each in scan.once(_introduced) if _is_id_argument(each)}
+    return {new.claim.text for new in scan.once(_new_values) if _is_id_argument(new)}
 
 
 def author_of_id(scan: Scan, tool: Step) -> Finding | None:
-    """The step that changed or made up an id which is one of a failed tool's arguments."""
-    arguments = {leaf for _, leaf in leaves(tool.input) if isinstance(leaf, str)}
-
-    def reason(each: Introduced) -> str:
-        what = what_changed(each) if each.original else _what_is_new(each)
-        return f"{what}, and {tool.agent} failed on it"
-
-    ids = [
-        each
-        for each in scan.once(_introduced)
-        if each.claim.kind == "id" and each.claim.text in arguments and each.step.index < tool.index
-    ]
-    by_model = next(_findings(scan, ids, reason), None)
-    if by_model:
-        return by_model
-    miscopied = _miscopied_by_code(scan, tool, arguments)
-    if miscopied:
-        return Finding(miscopied.speaker.index, reason(miscopied))
-    return None
+    """Find the step that changed or made up an id which is one of a failed tool's arguments."""
+    arguments = set(text_leaves(tool.input))
+    earlier = (new for new in scan.once(_new_values) if new.step.index < tool.index)
+    ids = (new for new in earlier if new.claim.kind == "id" and new.claim.text in arguments)
+    new = next(_worth_reporting(scan, ids), None) or _miscopied_by_code(scan, tool, arguments)
+    if new is None:
+        return None
+    what = what_changed(new) if new.original else _what_is_new(new)
+    return Finding(new.speaker.index, f"{what}, and {tool.agent} failed on it")
 
 
-def _miscopied_by_code(scan: Scan, tool: Step, arguments: set[str]) -> Introduced | None:
+def _miscopied_by_code(scan: Scan, tool: Step, arguments: set[str]) -> NewValue | None:
     """One of a tool's ids, if the first step to give it had been given a near copy of it."""
-    earlier = scan.run.steps[max(0, tool.index - _MOST_TRIED) : tool.index]
+    earlier = preceding(scan.run.steps, tool.index, _MOST_TRIED)
     for text in sorted(arguments):
         if len(text) > 64 or [each.kind for each in mentions_in(text)] != ["id"]:
             continue
-        claim = Mention("id", text, frozenset([squashed(text)]))
         givers = (step for step in earlier if Texts(strings_in(latest(step.output))).quote(text))
         step = next(givers, None)
-        if step is None or not is_agent(step) or step.index in scan.children:
+        if step is None or not _is_plain_code(scan, step):
             continue
-        if scan.introductions.was_stated(claim, step):
+        claim = as_id(text)
+        if scan.once(introductions_in).was_stated(claim, step):
             continue
         originals = Originals(RecentPrompt({"input": step.input}).text).candidates_for(claim)
         if len(originals) == 1:
-            return Introduced(claim, step, step, None, originals[0])
+            return NewValue(claim, step, speaker=step, tool=None, original=originals[0])
     return None
+
+
+def _is_plain_code(scan: Scan, step: Step) -> bool:
+    """Whether a step is an agent that called no model or tool."""
+    return is_agent(step) and step.index not in scan.children
+
+
+def introductions_in(scan: Scan) -> Introductions:
+    """The search for the values that models were the first to state. Share it with `scan.once`."""
+    return Introductions(scan.run, scan.models)
+
+
+def _new_values(scan: Scan) -> list[NewValue]:
+    """The new ids, links and near copies, less the examples and the ids that a caller chooses."""
+    if not (scan.models or scan.tools) or not _sees_sources(scan):
+        return []
+    values = itertools.filterfalse(_is_minted, scan.once(introductions_in).names_and_miscopies())
+    return [new for new in values if not words.BEFORE_AN_EXAMPLE.search(new.claim.before)]
 
 
 def _sees_sources(scan: Scan) -> bool:
@@ -156,51 +136,34 @@ def _sees_sources(scan: Scan) -> bool:
     return not scan.run.transcript or any(is_history(step.input) for step in scan.models)
 
 
-def _introduced(scan: Scan) -> list[Introduced]:
-    if not (scan.models or scan.tools) or not _sees_sources(scan):
-        return []
-    return [
-        each
-        for each in scan.introductions.names_and_miscopies
-        if not _is_minted(each) and not words.BEFORE_AN_EXAMPLE.search(each.claim.before)
-    ]
-
-
-def _findings(
-    scan: Scan,
-    wanted: Iterable[Introduced],
-    reason: Callable[[Introduced], str],
-    is_recovered: Callable[[Scan, Introduced], bool] | None = None,
-) -> Iterator[Finding]:
-    """The first few findings, and one for each agent."""
-    named: set[int] = set()
-    for each in itertools.islice(wanted, _MOST_TRIED):
-        if each.speaker.index in named or not _is_passed_on(each):
+def _worth_reporting(scan: Scan, values: Iterable[NewValue]) -> Iterator[NewValue]:
+    """The first few values that left their agent and are surely new, and one for each agent."""
+    speakers: set[int] = set()
+    for new in itertools.islice(values, _MOST_TRIED):
+        if new.speaker.index in speakers or _stayed_in_a_draft(new):
             continue
-        if each.original or _is_all_on_record(each.step, scan):
-            named.add(each.speaker.index)
-            recovered = is_recovered is not None and is_recovered(scan, each)
-            yield Finding(each.speaker.index, reason(each), recovered=recovered)
-        if len(named) == _MOST_FINDINGS:
+        if new.original or _is_all_on_record(scan, new.step):
+            speakers.add(new.speaker.index)
+            yield new
+        if len(speakers) == _MOST_FINDINGS:
             return
 
 
-def _is_passed_on(each: Introduced) -> bool:
-    """Whether a value left its agent, and did not stay in a draft that the agent threw away."""
-    if each.tool or each.speaker is each.step:
-        return True
-    return is_stated(each.claim, each.speaker.output)
-
-
-def _is_all_on_record(call: Step, scan: Scan) -> bool:
-    """Whether we see all that a model saw: no image, hosted search or history on a server."""
-    prompt = call.input
-    if prompt is None or any(map(words.HOSTED_TOOL.search, call.tools or ())):
+def _stayed_in_a_draft(new: NewValue) -> bool:
+    if new.tool or new.speaker is new.step:
         return False
-    if any(model.index <= call.index for model, _ in scan.hosted_calls[:1]):
+    return not is_stated(new.claim, new.speaker.output)
+
+
+def _is_all_on_record(scan: Scan, model: Step) -> bool:
+    """Whether we see all that a model saw: no image, hosted search or history on a server."""
+    prompt = model.input
+    if prompt is None or any(map(words.HOSTED_TOOL.search, model.tools or ())):
+        return False
+    if any(caller.index <= model.index for caller, _ in scan.hosted_calls):
         return False
     if is_history(prompt):
-        messages = [each for each in prompt if is_message(each)]
+        messages = list(filter(is_message, prompt))
         asked = [content_of(each) for each in messages if role_of(each) == "user"]
         is_continued = not asked and role_of(messages[0]) == "tool"
         if is_continued or any(isinstance(content, list) for content in asked):
@@ -211,31 +174,30 @@ def _is_all_on_record(call: Step, scan: Scan) -> bool:
     return not hidden
 
 
-def _is_id_argument(each: Introduced) -> bool:
-    return bool(each.tool) and each.claim.is_field and each.claim.kind == "id"
+def _is_id_argument(new: NewValue) -> bool:
+    return new.is_argument and new.claim.kind == "id"
 
 
-def _is_changed(each: Introduced) -> bool:
-    if each.original is None:
+def _is_miscopy(new: NewValue) -> bool:
+    if new.original is None:
         return False
-    if each.claim.kind == "url":
-        return not (each.tool and each.claim.is_field)  # A browser is there to open new pages.
-    if each.claim.kind == "id":
-        return _is_id_argument(each) or _is_serial(each.claim.text)
+    if new.claim.kind == "url":
+        return not new.is_argument  # A browser is there to open new pages.
+    if new.claim.kind == "id":
+        return new.is_argument or _is_serial(new.claim.text)
     return True
 
 
-def _is_invented(scan: Scan, each: Introduced) -> bool:
-    claim = each.claim
-    if _is_changed(each) or (each.tool and claim.is_field):
+def _is_invented(scan: Scan, new: NewValue) -> bool:
+    if new.is_argument or _is_miscopy(new):
         return False
-    if claim.kind == "id":
-        if not _is_serial(claim.text):
+    if new.claim.kind == "id":
+        if not _is_serial(new.claim.text):
             return False
-        parts = _PART_OF_AN_ID.findall(claim.text)
-        if any(scan.introductions.was_quoted(part, each.step) for part in parts):
+        parts = _PART_OF_AN_ID.findall(new.claim.text)
+        if any(scan.once(introductions_in).was_quoted(part, new.step) for part in parts):
             return False  # It is built on a given id.
-    return _had_sources(scan, each)
+    return _had_sources(scan, new)
 
 
 def _is_serial(name: str) -> bool:
@@ -248,30 +210,52 @@ def _is_serial(name: str) -> bool:
     return sum(map(str.isdigit, name)) >= 5 or _SERIAL.search(name) is not None
 
 
-def _is_minted(each: Introduced) -> bool:
-    """Whether it is an id that the caller is there to choose."""
-    claim = each.claim
+def _is_minted(new: NewValue) -> bool:
+    """Whether a value is an id that the caller is there to choose."""
+    claim = new.claim
     if claim.kind != "id" or not claim.is_field or "@" in claim.text:
         return False
     key = key_words(claim.key)
-    if not words.MINTED_KEYS.isdisjoint(key):
+    if key & words.MINTED_KEYS:
         return True
-    if not each.tool or not key:
+    if not new.tool or not key:
         return False
     # `create_ticket` may be given the ticket's id, but not the customer's.
-    creates = not words.CREATES.isdisjoint(words.words_in_name(each.tool))
-    return creates and key - {"id"} <= key_words(each.tool)
+    return words.name_has(new.tool, words.CREATING_VERBS) and key - {"id"} <= key_words(new.tool)
 
 
-def _had_sources(scan: Scan, each: Introduced) -> bool:
-    """Whether its model was to work from something, and not from its own knowledge."""
-    prompt = each.step.input
+def _was_left_behind(scan: Scan, new: NewValue) -> bool:
+    """Whether a call with a made-up id did not act, and the run went on by a call that worked."""
+    if is_stated(new.claim, latest(result_of(scan.run))):
+        return False
+    with_it, without_it = [], []
+    for tool in scan.tools:
+        if tool.index <= new.step.index or tool.error or scan.returned_error(tool):
+            continue
+        if not is_stated(new.claim, tool.input):
+            without_it.append(tool.index)
+        elif is_action(tool):
+            return False
+        else:
+            with_it.append(tool.index)
+    if not without_it:
+        return False
+    if not with_it or with_it[-1] < without_it[-1]:
+        return True
+    # Which of two parallel calls began first is a race, so one beside it counts as one after it.
+    surely_later = {step for step, _ in Order(scan.run).preceding({without_it[-1]: 1})}
+    return surely_later.isdisjoint(with_it)
+
+
+def _had_sources(scan: Scan, new: NewValue) -> bool:
+    """Whether a value's model was to work from something, and not from its own knowledge."""
+    prompt = new.step.input
     if _asks_for_summary(prompt) or _has_a_tools_result(prompt):
         return True
     text = RecentPrompt(prompt).text
-    if each.claim.kind == "url" and "://" in text:
+    if new.claim.kind == "url" and "://" in text:
         return True
-    return _has_a_look_up(scan, each.step, text) or words.NAMES_SOURCES.search(text) is not None
+    return _quotes_a_look_up(scan, new.step, text) or words.NAMES_SOURCES.search(text) is not None
 
 
 def _has_a_tools_result(prompt: Json) -> bool:
@@ -279,7 +263,7 @@ def _has_a_tools_result(prompt: Json) -> bool:
     if not is_history(prompt):
         return False
     tools = {}
-    for message in messages_of([each for each in prompt[-_RECENT:] if is_message(each)]):
+    for message in messages_of(list(filter(is_message, prompt[-_RECENT_MESSAGES:]))):
         tools.update({call["id"]: call["name"] for call in message.get("tool_calls", ())})
         if message["role"] == "tool":
             name = message.get("name") or tools.get(message.get("tool_call_id"), "")
@@ -288,35 +272,36 @@ def _has_a_tools_result(prompt: Json) -> bool:
     return False
 
 
-def _has_a_look_up(scan: Scan, model: Step, prompt: str) -> bool:
+def _quotes_a_look_up(scan: Scan, model: Step, prompt: str) -> bool:
     """Whether a prompt quotes what a tool, or an agent of plain code, had just come up with."""
-    for step in scan.run.steps[max(0, model.index - _MOST_TRIED) : model.index]:
-        is_code = is_agent(step) and step.index not in scan.children and not scan.run.transcript
+    for step in preceding(scan.run.steps, model.index, _MOST_TRIED):
+        is_code = _is_plain_code(scan, step) and not scan.run.transcript
         if not (is_tool(step) or is_code) or step.goto or words.is_handoff_tool(step.agent):
             continue
         lines = text_of(latest(step.output)).splitlines()
-        found = max(lines, key=len, default="")[:40]
-        if len(found) > 10 and found in prompt and found not in text_of(latest(step.input)):
+        sample = max(lines, key=len, default="")[:40]
+        if len(sample) > 10 and sample in prompt and sample not in text_of(latest(step.input)):
             return True
     return False
 
 
-def what_changed(each: Introduced) -> str:
-    assert each.original is not None
-    return f"{_gave(each)} where its sources have {shown(each.original)}"
+def what_changed(new: NewValue) -> str:
+    """The reason for a value that has an original."""
+    assert new.original is not None
+    return f"{_gave(new)} where its sources have {_shown(new.original)}"
 
 
-def _what_is_new(each: Introduced) -> str:
-    return f"its model {_gave(each)}, which is in none of its sources"
+def _what_is_new(new: NewValue) -> str:
+    return f"its model {_gave(new)}, which is in none of its sources"
 
 
-def _gave(each: Introduced) -> str:
-    if each.tool:
-        return f"called {each.tool} with {shown(each.claim)}"
-    return f"gave {shown(each.claim)}"
+def _gave(new: NewValue) -> str:
+    if new.tool:
+        return f"called {new.tool} with {_shown(new.claim)}"
+    return f"gave {_shown(new.claim)}"
 
 
-def shown(mention: Mention) -> str:
+def _shown(mention: Mention) -> str:
     """A value as it stands in a reason: after its key, or with its unit."""
     if mention.is_field and mention.key:
         return f"{shortened(mention.key, 40)} {quoted(mention.text)}"
@@ -327,19 +312,19 @@ def shown(mention: Mention) -> str:
 
 
 def empty_summaries(scan: Scan) -> Iterator[Finding]:
-    """Finds a model that was asked for a summary, and kept none of its source's several facts."""
-    summaries = {
-        reply.speaker.index: reply.step
+    """Find a model that was asked for a summary, and kept none of its source's several facts."""
+    last_summaries = {
+        reply.speaker.index: reply
         for reply in scan.replies
         if not reply.calls and _asks_for_summary(reply.step.input)
     }
-    for speaker, call in itertools.islice(summaries.items(), _MOST_TRIED):
-        lost = _facts_lost(call)
+    for reply in itertools.islice(last_summaries.values(), _MOST_TRIED):
+        lost = _facts_lost(reply.step)
         if len(lost) > 1:
-            named = ", ".join(map(shown, lost[:3]))
+            named = ", ".join(map(_shown, lost[:3]))
             if len(lost) > 3:
                 named += " and more"
-            yield Finding(speaker, f"its summary has none of its source's facts: {named}")
+            yield reply.finding(f"its summary has none of its source's facts: {named}")
 
 
 def _asks_for_summary(prompt: Json) -> bool:
@@ -362,23 +347,24 @@ def _instruction_in(message: Json) -> str:
     return message if isinstance(message, str) else ""
 
 
-def _facts_lost(call: Step) -> list[Mention]:
+def _facts_lost(model: Step) -> list[Mention]:
     """The figures, ids and links in a model's prompt, if its summary has no fact at all."""
-    passages = [each for each in passages_of(call.output) if each.text.strip()]
-    if not passages or marks_in(call.output) or any(map(claims_in, passages)):
+    passages = [passage for passage in passages_of(model.output) if passage.text.strip()]
+    if not passages or marks_in(model.output) or any(map(claims_in, passages)):
         return []
-    said = without_media(" ".join(each.text for each in passages))
-    if gives_up(said) or words.HAD_NOTHING.search(said):
+    summary = without_media(" ".join(passage.text for passage in passages))
+    if gives_up(summary) or words.HAD_NOTHING.search(summary):
         return []
-    source = RecentPrompt(call.input).text
-    names_kept = sum(name in said for name in set(_PROPER_NAME.findall(source)))
+    source = RecentPrompt(model.input).text
+    names_kept = sum(name in summary for name in set(_PROPER_NAME.findall(source)))
     if names_kept > 1:
         return []
-    facts = {each.readings: each for each in mentions_in(source) if _is_a_fact(each)}
-    return [each for each in facts.values() if each.text not in said]
+    facts = {mention.readings: mention for mention in mentions_in(source) if _is_a_fact(mention)}
+    return [fact for fact in facts.values() if fact.text not in summary]
 
 
 def _is_a_fact(mention: Mention) -> bool:
+    """Whether a value in a prompt is worth keeping, unlike the 3 of "in 3 sentences"."""
     if mention.kind != "number":
         return True
     if mention.is_spelled or noun_of(mention.after) in words.PARTS_OF_A_TEXT:

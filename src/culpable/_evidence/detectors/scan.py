@@ -1,19 +1,24 @@
 """What a detector is given, a `Scan`, and what it gives back, a `Finding`."""
 
+import bisect
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
-from culpable._evidence.dialogue import Utterance, is_person, utterances_of
-from culpable._evidence.facts.introduced import Introductions
 from culpable._model import Json, Run, Signal, Step
-from culpable._model.run import has_returned, speaker_of
+from culpable._model.run import has_returned, is_person, speaker_of
+from culpable._model.text import quoted
 from culpable._model.values.hosted import HostedCall, hosted_calls_in
-from culpable._model.values.messages import Message
+from culpable._model.values.messages import Message, leaves
 from culpable._model.values.paths import opened
 from culpable._model.values.replies import shortfall_of, text_and_calls
 from culpable._model.values.tool_errors import returned_error
+
+MOST_TRIED = 50
+"""How many candidates a detector looks into, where each takes a search of the run."""
 
 T = TypeVar("T")
 Need: TypeAlias = Literal[
@@ -30,8 +35,7 @@ Need: TypeAlias = Literal[
     "shortfalls",  # a model's reply that did not end normally, or could not be parsed
 ]
 """Something that a run may have. A detector is skipped in a run that lacks what it needs."""
-_NEEDS_MET: dict[str, Need] = {"cancelled": "cancelled", "paused": "pauses", "raised": "errors"}
-"""By how a step ended."""
+_MET_BY_ENDING: dict[str, Need] = {"cancelled": "cancelled", "paused": "pauses", "raised": "errors"}
 
 
 class Finding(NamedTuple):
@@ -55,19 +59,42 @@ class Finding(NamedTuple):
     """The run got past it, so this sign is never the cause."""
 
 
-class Reply(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Reply:
     """What a model call returned, in one shape for every provider."""
 
+    index: int
+    """The index of the model call."""
     step: Step
-    """The model call."""
+    """The model call. Its input is the prompt."""
     speaker: Step
     """The agent that made the call, and answers for it."""
     text: str | None
     """`None` if the reply is no text, such as an image."""
     calls: list[Message]
     """The tool calls that it asks for, each as `{"id", "name", "arguments"}`."""
-    finish_reason: str | None
-    parse_error: str | None
+
+    def finding(self, reason: str, *, mild: bool = False) -> Finding:
+        """Return a finding on the agent that answers for this reply."""
+        return Finding(self.speaker.index, reason, mild=mild)
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """A tool call that a model asked for. If the tool ran, that is a step in `Scan.tools`."""
+
+    id: str | None
+    name: str
+    arguments: Json
+    reply: Reply
+
+    @property
+    def index(self) -> int:
+        """The index of the model call that asked."""
+        return self.reply.index
+
+    def __str__(self) -> str:
+        return f"{self.name} with {quoted(self.arguments)}"
 
 
 class Scan:
@@ -79,7 +106,7 @@ class Scan:
         bad: Whether the run is known to have gone wrong.
 
     Attributes:
-        tools: The tool calls, in order.
+        tools: The steps that are tools, in order.
         models: The model calls, in order. In a transcript, each speaker's turn is one.
         by_agent: The steps of each name.
         has: The needs of detectors that this run meets.
@@ -105,8 +132,8 @@ class Scan:
                 has.add("graph")
             if step.effects:
                 has.add("actions")
-            if step.ending in _NEEDS_MET:
-                has.add(_NEEDS_MET[step.ending])
+            if step.ending in _MET_BY_ENDING:
+                has.add(_MET_BY_ENDING[step.ending])
         if self.models:
             has.add("models")
         if self.tools:
@@ -125,13 +152,16 @@ class Scan:
         self._views: dict[object, Any] = {}
 
     def graded_as(self, *, bad: bool) -> "Scan":
-        """This scan, with the views that it has worked out, for a run that is or is not bad."""
+        """Return this scan, with the views that it has worked out, for a run that is bad or not."""
         scan = copy.copy(self)
         scan.bad = bad
         return scan
 
     def once(self, view: Callable[["Scan"], T]) -> T:
-        """What a function makes of this scan. Detectors that share it have it worked out once."""
+        """Return `view(self)`, which is worked out once for all the detectors that ask for it.
+
+        The result must not refer to the scan, or the run would wait for the garbage collector.
+        """
         if view not in self._views:
             self._views[view] = view(self)
         return cast(T, self._views[view])
@@ -155,8 +185,16 @@ class Scan:
     @cached_property
     def replies(self) -> list[Reply]:
         """The replies of the model calls that returned, in order."""
-        returned = (step for step in self.models if step.ending == "returned" and not step.error)
-        return [self._reply(step) for step in returned]
+        return [
+            Reply(step.index, step, speaker_of(self.run, step), *text_and_calls(step.output))
+            for step in self.models
+            if step.ending == "returned" and not step.error
+        ]
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        """The tool calls that the replies ask for, in order."""
+        return [Call(**call, reply=reply) for reply in self.replies for call in reply.calls]
 
     @cached_property
     def hosted_calls(self) -> list[tuple[Step, HostedCall]]:
@@ -166,28 +204,27 @@ class Scan:
     @cached_property
     def children(self) -> dict[int | None, list[Step]]:
         """The steps that each step called, by its index. `None` has the outermost steps."""
-        found: dict[int | None, list[Step]] = {}
+        children: dict[int | None, list[Step]] = {}
         for step in self.run.steps:
-            found.setdefault(step.parent, []).append(step)
-        return found
+            children.setdefault(step.parent, []).append(step)
+        return children
 
-    @cached_property
-    def utterances(self) -> list[Utterance]:
-        """Each step as a turn in a conversation."""
-        return utterances_of(self.run)
 
-    @cached_property
-    def introductions(self) -> Introductions:
-        """The ids, links and figures that models were the first to state."""
-        return Introductions(self.run, self.models)
+Indexed = TypeVar("Indexed", Step, Reply, Call)
 
-    def _reply(self, step: Step) -> Reply:
-        text, calls = text_and_calls(step.output)
-        return Reply(
-            step=step,
-            speaker=speaker_of(self.run, step),
-            text=text,
-            calls=calls,
-            finish_reason=step.finish_reason,
-            parse_error=step.parse_error,
-        )
+
+def following(items: Sequence[Indexed], index: int, most: int = MOST_TRIED) -> Sequence[Indexed]:
+    """The first few of some steps, replies or calls that come after the step at `index`."""
+    start = bisect.bisect(items, index, key=attrgetter("index"))
+    return items[start : start + most]
+
+
+def preceding(items: Sequence[Indexed], index: int, most: int = MOST_TRIED) -> Sequence[Indexed]:
+    """The last few of some steps, replies or calls that come before the step at `index`."""
+    end = bisect.bisect_left(items, index, key=attrgetter("index"))
+    return items[max(0, end - most) : end]
+
+
+def text_leaves(value: Json) -> Iterator[str]:
+    """Each string in a value, without the ids and labels of its messages."""
+    return (leaf for _, leaf in leaves(value) if isinstance(leaf, str))

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from culpable._evidence import words
-from culpable._evidence.detectors.sameness import was_handed
-from culpable._evidence.detectors.scan import Finding, Scan
-from culpable._evidence.detectors.wording import stems_of
+from culpable._evidence.detectors.progress import stems_of, was_given_nothing
+from culpable._evidence.detectors.scan import MOST_TRIED, Finding, Scan
 from culpable._model import Json, Run, Step
 from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_agent, is_traced, result_of
@@ -22,12 +21,11 @@ from culpable._model.values.messages import (
     text_of,
     without_metadata,
 )
+from culpable._model.values.parsing import as_dict
 
 _NUMBER = lazy_pattern(r"\d+")
-_TASK_KEPT = 0.3
+_WORDS_KEPT = 0.3
 """The share of a request's words that a summary must keep."""
-_RECENT = 4
-_MOST_BLANKS = 50
 
 
 class _Node(NamedTuple):
@@ -54,30 +52,30 @@ class _Node(NamedTuple):
 
 
 def _nodes(scan: Scan) -> list[_Node]:
-    """The nodes of each graph in a run. A step may run several graphs at once."""
+    """The nodes of each graph in a run, less those whose update never reached the state."""
     run = scan.run
-    found = []
-    turned_down = {check.step for check in run.checks if check.method == "retry"}
+    nodes = []
+    retried = {check.step for check in run.checks if check.method == "retry"}
     for parent, steps in scan.children.items():
-        nodes = [step for step in steps if step.kind == "agent" and isinstance(step.input, dict)]
-        if not any(map(is_traced, nodes)):
+        agents = [step for step in steps if step.kind == "agent" and isinstance(step.input, dict)]
+        if not any(map(is_traced, agents)):
             continue
         successors = defaultdict(list)
         for step in steps:
             for before in step.after:
                 successors[before].append(step)
         final_state = None
-        starts = [step for step in nodes if not step.after]
-        if all(step.input == nodes[0].input for step in starts[1:]):  # It is one graph.
+        starts = [step for step in agents if not step.after]
+        # A step may run several graphs at once, and its output is then the state of none.
+        if all(step.input == agents[0].input for step in starts[1:]):
             final_state = run.output if parent is None else run.steps[parent].output
-        for step in nodes:
-            if step.index in turned_down:
-                continue  # What it returned never reached the state.
-            if step.ending == "returned" and isinstance(step.output, dict):
+        for step in agents:
+            has_an_update = step.ending == "returned" and isinstance(step.output, dict)
+            if has_an_update and step.index not in retried:
                 later = _next_node(step, successors)
                 state = later.input if later else final_state
-                found.append(_Node(step, state if isinstance(state, dict) else {}, successors))
-    return found
+                nodes.append(_Node(step, as_dict(state), successors))
+    return nodes
 
 
 def _next_node(step: Step, successors: dict[int, list[Step]]) -> Step | None:
@@ -92,18 +90,18 @@ def _next_node(step: Step, successors: dict[int, list[Step]]) -> Step | None:
 
 
 def lost_histories(scan: Scan) -> Iterator[Finding]:
-    """Finds a node that left a history without the request, for a later step to go on with."""
+    """Find a node that left a history without the request, for a later step to go on with."""
     for node in scan.once(_nodes):
         step = node.step
         for key, before in histories_in(step.input):
             after = node.state.get(key)
             if key not in step.output or not isinstance(after, list) or after[:1] == before[:1]:
                 continue
-            task = _last_request(before)
+            request = _last_request(before)
             reader = node.next_reader(key)
-            if task and reader and not _tells_of(task, reader.input):
+            if request and reader and not _tells_of(request, reader.input):
                 left = counted(len(after), "message")
-                reason = f"left {left} in {quoted(key)}, without the request {quoted(task, 80)}"
+                reason = f"left {left} in {quoted(key)}, without the request {quoted(request, 80)}"
                 yield Finding(step.index, reason)
 
 
@@ -114,12 +112,13 @@ def _last_request(history: list[Json]) -> str:
     return ""
 
 
-def _tells_of(task: str, state: Json) -> bool:
+def _tells_of(request: str, state: Json) -> bool:
+    """Whether a state holds a request, or enough of its words to sum it up."""
     text = without_media(text_of(state))
-    if task in text:
+    if request in text:
         return True
-    topics = _topics_of(task)
-    return len(topics & _topics_of(text)) >= _TASK_KEPT * len(topics)
+    topics = _topics_of(request)
+    return len(topics & _topics_of(text)) >= _WORDS_KEPT * len(topics)
 
 
 def _topics_of(text: str) -> set[str]:
@@ -127,7 +126,7 @@ def _topics_of(text: str) -> set[str]:
 
 
 def doubled_lists(scan: Scan) -> Iterator[Finding]:
-    """Finds a node that handed back the list it was given, which a reducer then added to itself."""
+    """Find a node that handed back the list it was given, which a reducer then added to itself."""
     for node in scan.once(_nodes):
         step = node.step
         for key in step.appends or step.output:
@@ -140,6 +139,7 @@ def doubled_lists(scan: Scan) -> Iterator[Finding]:
 
 
 def _is_doubled(had: Json, gave: Json, now: Json) -> bool:
+    """Whether a node gave back the list that it had, and the state now holds both."""
     if not (isinstance(had, list) and isinstance(gave, list) and isinstance(now, list)):
         return False
     if not had or len(gave) < len(had) or len(now) < len(had) + len(gave):
@@ -159,25 +159,25 @@ def _is_used(run: Run, node: _Node, key: str) -> bool:
 
 
 def stale_results(scan: Scan) -> Iterator[Finding]:
-    """Finds a run that ended on a result which the thread's last turn had left in the state."""
+    """Find a run that ended on a result which the thread's last turn had left in the state."""
     run = scan.run
-    outer = scan.children.get(None, [])
-    if run.thread is None or run.ending != "returned" or not outer:
+    steps = scan.children.get(None, [])
+    if run.thread is None or run.ending != "returned" or not steps:
         return
-    found, given, final = outer[0].input, run.input, run.output
-    if not (isinstance(found, dict) and isinstance(given, dict) and isinstance(final, dict)):
+    initial, given, final = steps[0].input, run.input, run.output
+    if not (isinstance(initial, dict) and isinstance(given, dict) and isinstance(final, dict)):
         return
-    left_over = [key for key in found if key not in given and not _writers(outer, key)]
+    left_over = [key for key in initial if key not in given and not _writers(steps, key)]
     keys = run.output_keys or list(filter(words.RESULT_KEY.search, final))
     if any(key in final and key not in left_over and key not in given for key in keys):
         return  # Some result is this turn's.
     for key in keys:
-        if key not in left_over or not found[key] or found[key] != final.get(key):
+        if key not in left_over or not initial[key] or initial[key] != final.get(key):
             continue
-        readers = [step for step in outer if step.goto and key in (step.reads or ())]
+        readers = [step for step in steps if step.goto and key in (step.reads or ())]
         if readers or run.output_keys:
-            reason = f"ended the run on the {quoted(key)} of an earlier turn: {quoted(found[key])}"
-            yield Finding((readers or outer)[-1].index, reason)
+            reason = f"ended the run on the {quoted(key)} of an earlier turn: {quoted(final[key])}"
+            yield Finding((readers or steps)[-1].index, reason)
             return
 
 
@@ -187,22 +187,23 @@ def _writers(steps: list[Step], key: str) -> list[Step]:
 
 
 def unwritten_outputs(scan: Scan) -> Iterator[Finding]:
-    """Finds who ended a graph with none of its output written, or with its user unanswered."""
+    """Find who ended a graph with none of its output written, or with its user unanswered."""
     run = scan.run
-    outer = scan.children.get(None, [])
-    if run.ending != "returned" or not isinstance(run.output, dict) or not outer:
+    steps = scan.children.get(None, [])
+    if run.ending != "returned" or not isinstance(run.output, dict) or not steps:
         return
-    if _ends_on_the_users_message(run, outer):
-        yield Finding(_who_ended(outer).index, "the run ended, and no step had answered the user")
+    if _ends_on_the_users_message(run, steps):
+        reason = "the run ended, and no step had answered the user"
+        yield Finding(_who_ended(steps).index, reason)
         return
     keys = run.output_keys
-    if not keys or any(run.output.get(key) or _writers(outer, key) for key in keys):
+    if not keys or any(run.output.get(key) or _writers(steps, key) for key in keys):
         return
-    last = next((step for step in reversed(outer) if step.kind == "agent"), outer[-1])
+    last = next((step for step in reversed(steps) if step.kind == "agent"), steps[-1])
     if _speaks_last(last):
         return  # It spoke to the user instead, as when it asks what was meant.
     reason = f"the run ended, and no step had written {quoted(keys[0])}"
-    yield Finding(_who_ended(outer).index, reason)
+    yield Finding(_who_ended(steps).index, reason)
 
 
 def _speaks_last(step: Step) -> bool:
@@ -216,45 +217,41 @@ def _speaks_last(step: Step) -> bool:
     return False
 
 
-def _ends_on_the_users_message(run: Run, outer: list[Step]) -> bool:
+def _ends_on_the_users_message(run: Run, steps: list[Step]) -> bool:
     """Whether a chat's result closes with the message that came in, and has no other answer."""
     result = result_of(run)
     chats = dict(histories_in(result))
     if not chats or any(role_of(history[-1]) != "user" for history in chats.values()):
         return False
-    began_with = dict(histories_in(outer[0].input))
+    began_with = dict(histories_in(steps[0].input))
     for key, history in chats.items():
         # An agent's own words may come back under the role `user`.
         if key not in began_with or text_of(began_with[key][-1]) != text_of(history[-1]):
             return False
-    written = {key for key in result if key not in chats and _writers(outer, key)}
-    if run.output_keys is None and _leads_nowhere(outer[-1]):
+    written = {key for key in result if key not in chats and _writers(steps, key)}
+    chose_no_route = steps[-1].kind == "router" and not steps[-1].goto  # Not even the end.
+    if run.output_keys is None and chose_no_route:
         written = set(filter(words.RESULT_KEY.search, written))
     return all(is_blank(result[key]) for key in written)
 
 
-def _leads_nowhere(step: Step) -> bool:
-    """Whether a step is a router that chose no route at all, not even the end."""
-    return step.kind == "router" and not step.goto
-
-
-def _who_ended(outer: list[Step]) -> Step:
+def _who_ended(steps: list[Step]) -> Step:
     """The step that routed the run to its end, or else the last one that wrote nothing."""
-    last = outer[-1]
+    last = steps[-1]
     if last.goto or last.kind == "router":
         return last
-    silent = [step for step in outer if is_agent(step) and not step.output and not step.goto]
+    silent = [step for step in steps if is_agent(step) and not step.output and not step.goto]
     return silent[-1] if silent else last
 
 
 def blank_outputs(scan: Scan) -> Iterator[Finding]:
-    """Finds an agent that gave empty text, where the next step or the user was waiting for it."""
+    """Find an agent that gave empty text, where the next step or the user was waiting for it."""
     if scan.run.transcript:
         return
     agents = [step for step in scan.run.steps if step.ending == "returned" and is_agent(step)]
-    blanks = [step for step in agents if _has_blank_text(step.output)][:_MOST_BLANKS]
-    for place, step in enumerate(blanks):
-        if step.index in scan.children or was_handed(step, blanks[max(0, place - _RECENT) : place]):
+    blanks = [step for step in agents if _has_blank_text(step.output)]
+    for step in blanks[:MOST_TRIED]:
+        if step.index in scan.children or was_given_nothing(step, blanks):
             continue  # The blank began inside it, or before it.
         if isinstance(step.output, dict):
             for key, item in step.output.items():

@@ -1,4 +1,4 @@
-"""The one list of detectors.
+"""The one list of detectors, and the advice that goes with each.
 
 To add one:
 
@@ -6,15 +6,15 @@ To add one:
    fault. Compare fields of the record, and leave the meaning of words to the judge:
 
        def empty_arguments(scan: Scan) -> Iterator[Finding]:
-           for reply in scan.replies:
-               for call in reply.calls:
-                   arguments = call["arguments"]  # Text or `None`, if they did not parse.
-                   if isinstance(arguments, dict) and "" in arguments.values():
-                       yield Finding(reply.speaker.index, f"left {call['name']}'s input empty")
+           for call in scan.calls:
+               # Arguments that did not parse are a text or `None`.
+               if isinstance(call.arguments, dict) and "" in call.arguments.values():
+                   yield Finding(call.reply.speaker.index, f"left {call.name}'s input empty")
 
-2. Give it a row below. Start with the grade `sign`:
+2. Give it a row in `_ROWS`, as a sign to begin with, and a sentence in `_ADVICE`:
 
-       Detector("empty_argument", "sign", calls.empty_arguments, "Require it.", needs="models")
+       _sign("empty_argument", calls.empty_arguments, needs="models"),
+       "empty_argument": "Make the argument required.",
 
 3. Test it in `tests/evidence/detectors/`, on its fault and on healthy runs that look like it.
    `kit.py` there scripts a model, and its `finding(verdict)` returns what fired.
@@ -22,6 +22,7 @@ To add one:
    fires there, give its rates in `docs/measurements.md`.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
@@ -49,18 +50,21 @@ Grade: TypeAlias = Literal["fault", "sign", "hint"]
 Find: TypeAlias = Callable[[Scan], Iterable[Finding]]
 
 
+def reported_elsewhere(scan: Scan) -> Iterable[Finding]:
+    """The function of a row that is only there for its name, its weight and its advice."""
+    return ()
+
+
 @dataclass(frozen=True)
 class Detector:
     """One row of the table."""
 
-    name: str
-    """The category of what it finds. Users name it in `expected=` and in `Weights.hints`."""
     grade: Grade
     """A fault accuses its step, a sign warns of it, and a hint only adds to its suspicion."""
-    find: Find | None
-    """The function that looks for it. `None` if an adapter or another detector reports it."""
-    advice: str = ""
-    """One sentence on what to do about it. A hint has none."""
+    name: str
+    """The category of what it finds. Users name it in `expected=` and in `Weights.hints`."""
+    find: Find = reported_elsewhere
+    """The function that looks for it."""
     _: KW_ONLY
     needs: Need | None = None
     """It is skipped in a run that lacks this."""
@@ -73,440 +77,200 @@ class Detector:
     yields_to: str | None = None
     """A detector that sees the same event. Where that one names a step, this one does not."""
 
+    @property
+    def advice(self) -> str:
+        """One sentence on what to do about a finding. A hint has none."""
+        return _ADVICE.get(self.name, "")
+
+
+_fault = functools.partial(Detector, "fault")
+_sign = functools.partial(Detector, "sign")
+
 
 def _hint(name: str, find: Find, weight: float) -> Detector:
     """Return the row of a hint. Only its first finding counts, and only in a bad run."""
 
-    def first(scan: Scan) -> Iterable[Finding]:
+    def find_first(scan: Scan) -> Iterable[Finding]:
         if not scan.bad:
             return ()
         return itertools.islice(find(scan), 1)
 
-    return Detector(name, "hint", first, weight=weight)
+    return Detector("hint", name, find_first, weight=weight)
 
 
-_REPLIES = (
-    Detector(
-        "cut_off",
-        "fault",
-        replies.cut_off,
-        "Raise the model's token limit, or check its finish reason and ask again.",
-        needs="shortfalls",
-    ),
-    Detector(
-        "filtered",
-        "fault",
-        replies.filtered,
-        "Check the finish reason, and handle a withheld reply instead of passing it on.",
-        needs="shortfalls",
-    ),
-    Detector(
-        "unfinished",
-        "fault",
-        replies.unfinished,
-        "Check the finish reason, and continue the reply or ask again instead of passing it on.",
-        needs="shortfalls",
-    ),
-    Detector(
-        "refusal",
-        "fault",
-        replies.refusals,
-        "Look at what the prompt asked for, and handle a refusal instead of passing it on.",
-        needs="models",
-    ),
-    Detector(
-        "repetition",
-        "fault",
-        replies.repetition,
-        "Ask again, with a higher temperature or a penalty on repeats.",
-        needs="models",
-    ),
-    Detector(
-        "unparsed_call",
-        "fault",
-        replies.unparsed_calls,
-        "Send the parse error back to the model, or use strict tool schemas.",
-        needs="shortfalls",
-    ),
-    Detector(
-        "unparsed_output",
-        "fault",
-        replies.unparsed_output,
-        "Ask again with the error, or fail the step instead of going on with a default.",
-        needs="shortfalls",
-    ),
-    Detector(
-        "call_as_text",
-        "fault",
-        replies.calls_as_text,
-        "Check that the model and its server's chat template support tool calls.",
-        needs="models",
-    ),
-    Detector(
-        "unknown_tool",
-        "fault",
-        replies.unknown_tools,
-        "Make the prompt name only the tools and agents that the model is offered.",
-        needs="models",
-    ),
-    Detector(
-        "blank_reply",
-        "sign",
-        replies.blank,
-        "Ask again when a reply has neither text nor a tool call.",
-        needs="models",
-    ),
-    Detector(
-        "unfilled_prompt",
-        "sign",
-        templates.unfilled_prompts,
-        "Format the template before it is sent; a message object is never formatted.",
-        needs="models",
-    ),
-    Detector(
-        "unfilled_answer",
-        "sign",
-        templates.unfilled_answers,
-        "Give the step the value, or tell its model to leave no blanks.",
-    ),
-    Detector(
-        "null_in_answer",
-        "sign",
-        templates.nulls_in_answers,
-        "Raise where the value is not to be had, or word the answer for that case.",
-    ),
+_ROWS = (
+    # These are looked for in every run.
+    _fault("cut_off", replies.cut_off, needs="shortfalls"),
+    _fault("filtered", replies.filtered, needs="shortfalls"),
+    _fault("unfinished", replies.unfinished, needs="shortfalls"),
+    _fault("refusal", replies.refusals, needs="models"),
+    _fault("repetition", replies.repetition, needs="models"),
+    _fault("unparsed_call", replies.unparsed_calls, needs="shortfalls"),
+    _fault("unparsed_output", replies.unparsed_output, needs="shortfalls"),
+    _fault("call_as_text", replies.calls_as_text, needs="models"),
+    _fault("unknown_tool", replies.unknown_tools, needs="models"),
+    _fault("tool_error", errors.tool_errors, needs="tools", weight=0.30, method="error"),
+    _sign("lost_item", errors.lost_items, needs="errors", weight=0.30, softens_a_fault=True),
+    _fault("wrong_argument", errors.wrong_arguments, needs="tools", method="error"),
+    _fault("repeated_action", actions.repeated_actions, needs="actions"),
+    _fault("unapproved_call", calls.unapproved_calls, needs="pauses"),
+    _fault("rejected_call", calls.rejected_calls, needs="models"),
+    _fault("loop", loops.loops, method="loop"),
+    _fault("call_limit", control.call_limits, needs="models"),
+    _fault("misleading_route", control.misled_routers, needs="checks"),
+    # These wait until the run is bad, or its warnings are read.
+    _sign("blank_reply", replies.blank, needs="models"),
+    _sign("unfilled_prompt", templates.unfilled_prompts, needs="models"),
+    _sign("unfilled_answer", templates.unfilled_answers),
+    _sign("null_in_answer", templates.nulls_in_answers),
+    _sign("picture_as_text", damage.pictures_as_text, needs="models"),
+    _sign("prompt_cut", damage.cut_prompts, needs="models"),
+    _sign("masked_argument", damage.masked_arguments, needs="tools"),
+    _sign("reasoning_in_answer", damage.reasoning_in_answers, needs="models"),
+    _sign("handoff_as_text", damage.handoffs_as_text, needs="models"),
+    _sign("hosted_tool_error", replies.hosted_tool_errors, needs="models"),
+    _sign("swallowed_error", tools.swallowed_errors),
+    _sign("error_page", tools.error_pages),
+    _sign("nothing_found", tools.nothing_found),
+    _sign("timeout", tools.timeouts, needs="cancelled"),
+    _sign("claimed_action", actions.claimed_actions, needs="models"),
+    _sign("skipped_call", calls.skipped_calls, needs="models"),
+    _sign("unguarded_action", actions.unguarded_actions, needs="actions"),
+    _sign("changed_value", facts.changed_values, needs="models", yields_to="wrong_argument"),
+    _sign("invented_value", facts.invented_values, needs="models"),
+    _sign("invented_argument", facts.invented_arguments, yields_to="wrong_argument"),
+    _sign("empty_summary", facts.empty_summaries, needs="models"),
+    _sign("dropped_value", complaints.dropped_values, needs="signals"),
+    _sign("disputed_value", complaints.disputed_values, needs="signals"),
+    _sign("lost_history", state.lost_histories, needs="graph"),
+    _sign("doubled_list", state.doubled_lists, needs="graph"),
+    _sign("stale_result", state.stale_results, needs="graph"),
+    _sign("unwritten_output", state.unwritten_outputs, needs="graph"),
+    _sign("blank_output", state.blank_outputs),
+    _sign("early_join", control.early_joins, needs="repeats"),
+    _sign("dropped_handoff", control.dropped_handoffs, needs="models"),
+    # These are looked for when suspects are ranked.
+    _hint("unsourced_value", facts.unsourced_values, weight=0.20),
+    _hint("invention", hints.inventions, weight=0.60),
+    _hint("unsupported_claim", hints.unsupported_claims, weight=0.35),
+    _hint("commitment", hints.commitment, weight=0.25),
+    _hint("unrecovered_error", hints.unrecovered_errors, weight=0.15),
+    Detector("hint", "quoted", complaints.quoted_values, weight=0.50),
+    # These are reported by an adapter, the recording, a baseline or another detector.
+    _sign("tool_refusal", weight=0.30),
+    _sign("caught_error", weight=0.30),
+    _fault("arguments"),
+    _sign("undeclared_argument"),
+    _sign("invalid_state"),
+    _fault("dropped_key"),
+    _fault("write_conflict"),
+    _fault("reducer_error"),
+    _fault("unusable_value"),
+    _fault("goto_nowhere"),
+    _fault("unanswered_tool_call"),
+    _sign("departure"),
 )
-_DAMAGE = (
-    Detector(
-        "picture_as_text",
-        "sign",
-        damage.pictures_as_text,
-        "Send the picture as an image block; as base64 in a text, the model cannot see it.",
-        needs="models",
-    ),
-    Detector(
-        "prompt_cut",
-        "sign",
-        damage.cut_prompts,
-        "Raise the server's context length (num_ctx in Ollama), or shorten the prompt.",
-        needs="models",
-    ),
-    Detector(
-        "masked_argument",
-        "sign",
-        damage.masked_arguments,
-        "Put the real value back before the tool runs, or leave unmasked what the tool needs.",
-        needs="tools",
-    ),
-    Detector(
-        "reasoning_in_answer",
-        "sign",
-        damage.reasoning_in_answers,
-        "Turn on the server's reasoning parser, or strip the tags from the reply.",
-        needs="models",
-    ),
-    Detector(
-        "handoff_as_text",
-        "sign",
-        damage.handoffs_as_text,
-        "Tell the model to call the handoff tool, or set tool_choice to require a call.",
-        needs="models",
-    ),
-)
-_TOOLS = (
-    Detector(
-        "tool_error",
-        "fault",
-        errors.tool_errors,
-        "Fix the tool or its arguments; if this is normal, list it in expected=.",
-        needs="tools",
-        weight=0.30,
-        method="error",
-    ),
-    Detector(
-        "tool_refusal",
-        "sign",
-        None,
-        "If the tool was right to say no, list this in expected=.",
-        weight=0.30,
-    ),
-    Detector(
-        "caught_error",
-        "sign",
-        None,
-        "If this is normal, list the exception's class in expected=.",
-        weight=0.30,
-    ),
-    Detector(
-        "lost_item",
-        "sign",
-        errors.lost_items,
-        "Try the item again, or have the result say that it is missing.",
-        needs="errors",
-        weight=0.30,
-        softens_a_fault=True,
-    ),
-    Detector(
-        "arguments",
-        "fault",
-        None,
-        "Describe the tool's arguments better, and show the model its error.",
-    ),
-    Detector(
-        "wrong_argument",
-        "fault",
-        errors.wrong_arguments,
-        "Pass the id on in code, or have the model look it up before it uses it.",
-        needs="tools",
-        method="error",
-    ),
-    Detector(
-        "hosted_tool_error",
-        "sign",
-        replies.hosted_tool_errors,
-        "Check the status of the provider's tool calls in the reply before using its text.",
-        needs="models",
-    ),
-    Detector(
-        "swallowed_error",
-        "sign",
-        tools.swallowed_errors,
-        "Raise the error or route on it, so that its text is not taken for content.",
-    ),
-    Detector(
-        "error_page",
-        "sign",
-        tools.error_pages,
-        "Check the response's status before using its body.",
-    ),
-    Detector(
-        "nothing_found",
-        "sign",
-        tools.nothing_found,
-        "Check the query and the index, and have the next step say when nothing was found.",
-    ),
-    Detector(
-        "timeout",
-        "sign",
-        tools.timeouts,
-        "Allow it more time, or tell the next step that its result is missing.",
-        needs="cancelled",
-    ),
-    Detector(
-        "claimed_action",
-        "sign",
-        actions.claimed_actions,
-        "Confirm an action from its tool's result, and not from the model's word.",
-        needs="models",
-    ),
-    Detector(
-        "repeated_action",
-        "fault",
-        actions.repeated_actions,
-        "Give the action an idempotency key, or move it after the pause or out of the retry.",
-        needs="actions",
-    ),
-)
-_CALLS = (
-    Detector(
-        "unapproved_call",
-        "fault",
-        calls.unapproved_calls,
-        "Run the call as the person left it, and ask the model outside the step that pauses.",
-        needs="pauses",
-    ),
-    Detector(
-        "rejected_call",
-        "fault",
-        calls.rejected_calls,
-        "Route a rejected call past the tools, and take it out of the calls that are waiting.",
-        needs="models",
-    ),
-    Detector(
-        "skipped_call",
-        "sign",
-        calls.skipped_calls,
-        "Run every call in a reply, or turn off parallel tool calls.",
-        needs="models",
-    ),
-    Detector(
-        "undeclared_argument",
-        "sign",
-        None,
-        "Use a strict schema, or have the tool refuse arguments that it does not know.",
-    ),
-    Detector(
-        "unguarded_action",
-        "sign",
-        actions.unguarded_actions,
-        "Run the guardrail before the agent, with run_in_parallel=False.",
-        needs="actions",
-    ),
-)
-_FACTS = (
-    Detector(
-        "changed_value",
-        "sign",
-        facts.changed_values,
-        "Copy the value from its source in code, or give the step checks=[grounded].",
-        needs="models",
-        yields_to="wrong_argument",
-    ),
-    Detector(
-        "invented_value",
-        "sign",
-        facts.invented_values,
-        "Give the model the fact, or tell it to say when its sources lack one.",
-        needs="models",
-    ),
-    Detector(
-        "invented_argument",
-        "sign",
-        facts.invented_arguments,
-        "Have the model ask for the id or look it up, and have the tool refuse unknown ones.",
-        yields_to="wrong_argument",
-    ),
-    Detector(
-        "empty_summary",
-        "sign",
-        facts.empty_summaries,
-        "Tell the summary which figures, ids and links to keep, or pass them on beside it.",
-        needs="models",
-    ),
-    Detector(
-        "dropped_value",
-        "sign",
-        complaints.dropped_values,
-        "Tell the step what its reader needs, or pass the value on in a field of its own.",
-        needs="signals",
-    ),
-    Detector(
-        "disputed_value",
-        "sign",
-        complaints.disputed_values,
-        "Compare the step's output with its source, and give it checks=[grounded].",
-        needs="signals",
-    ),
-    _hint("unsourced_value", facts.unsourced_values, 0.20),
-)
-_STATE = (
-    Detector(
-        "lost_history",
-        "sign",
-        state.lost_histories,
-        "Give the key a reducer such as add_messages, and keep the request when trimming.",
-        needs="graph",
-    ),
-    Detector(
-        "doubled_list",
-        "sign",
-        state.doubled_lists,
-        "Return only the new items, or use a reducer that skips those it has.",
-        needs="graph",
-    ),
-    Detector(
-        "stale_result",
-        "sign",
-        state.stale_results,
-        "Reset the key at the start of each turn.",
-        needs="graph",
-    ),
-    Detector(
-        "unwritten_output",
-        "sign",
-        state.unwritten_outputs,
-        "Make every route to the end pass through a node that writes the output.",
-        needs="graph",
-    ),
-    Detector(
-        "blank_output",
-        "sign",
-        state.blank_outputs,
-        "Raise where the step has nothing to give, or have its reader handle that.",
-    ),
-    Detector("invalid_state", "sign", None, "Write a value of the type that the state declares."),
-    Detector(
-        "dropped_key",
-        "fault",
-        None,
-        "Declare the key in the state's schema, or correct its spelling.",
-    ),
-    Detector(
-        "write_conflict", "fault", None, "Give the key a reducer, or let one branch write it."
-    ),
-    Detector(
-        "reducer_error", "fault", None, "Write a value of the type that the key's reducer takes."
-    ),
-    Detector(
-        "unusable_value",
-        "fault",
-        None,
-        "If the value may be like this, have the consumer handle it. If not, mend the producer, "
-        "and state what is needed with accepts= on the consumer.",
-    ),
-)
-_CONTROL = (
-    Detector(
-        "loop",
-        "fault",
-        loops.loops,
-        "Give the loop a way out, and show each round what the last one tried.",
-        method="loop",
-    ),
-    Detector(
-        "call_limit",
-        "fault",
-        control.call_limits,
-        "Find why it needed so many calls, or raise the limit.",
-        needs="models",
-    ),
-    Detector(
-        "early_join",
-        "sign",
-        control.early_joins,
-        "Wait for all the branches, with add_edge([a, b], node) or defer=True.",
-        needs="repeats",
-    ),
-    Detector(
-        "dropped_handoff",
-        "sign",
-        control.dropped_handoffs,
-        "Turn off parallel tool calls for this agent, or run the others as tools.",
-        needs="models",
-    ),
-    Detector(
-        "misleading_route",
-        "fault",
-        control.misled_routers,
-        "Hold the value to the routes that exist, or give the router a default.",
-        needs="checks",
-    ),
-    Detector(
-        "goto_nowhere", "fault", None, "Route to a node that exists, or add the missing route."
-    ),
-    Detector(
-        "unanswered_tool_call",
-        "fault",
-        None,
-        "Add a result for each tool call before the history goes on.",
-    ),
-)
-_BASELINE = (
-    Detector(
-        "departure",
-        "sign",
-        None,
-        "If the change is meant, learn the baseline again. If not, hold the step to a contract.",
-    ),
-)
-_HINTS = (
-    _hint("invention", hints.inventions, 0.60),
-    _hint("unsupported_claim", hints.unsupported_claims, 0.35),
-    _hint("commitment", hints.commitment, 0.25),
-    _hint("unrecovered_error", hints.unrecovered_errors, 0.15),
-    Detector("quoted", "hint", complaints.quoted_values, weight=0.50),
-)
-
-_ROWS = _REPLIES + _DAMAGE + _TOOLS + _CALLS + _FACTS + _STATE + _CONTROL + _BASELINE + _HINTS
-DETECTORS = {each.name: each for each in _ROWS}
+DETECTORS = {detector.name: detector for detector in _ROWS}
 """Every detector, by its name."""
+
+_ADVICE = {
+    "cut_off": "Raise the model's token limit, or check its finish reason and ask again.",
+    "filtered": "Check the finish reason, and handle a withheld reply instead of passing it on.",
+    "unfinished": (
+        "Check the finish reason, and continue the reply or ask again instead of passing it on."
+    ),
+    "refusal": "Look at what the prompt asked for, and handle a refusal instead of passing it on.",
+    "repetition": "Ask again, with a higher temperature or a penalty on repeats.",
+    "unparsed_call": "Send the parse error back to the model, or use strict tool schemas.",
+    "unparsed_output": (
+        "Ask again with the error, or fail the step instead of going on with a default."
+    ),
+    "call_as_text": "Check that the model and its server's chat template support tool calls.",
+    "unknown_tool": "Make the prompt name only the tools and agents that the model is offered.",
+    "tool_error": "Fix the tool or its arguments; if this is normal, list it in expected=.",
+    "lost_item": "Try the item again, or have the result say that it is missing.",
+    "wrong_argument": "Pass the id on in code, or have the model look it up before it uses it.",
+    "repeated_action": (
+        "Give the action an idempotency key, or move it after the pause or out of the retry."
+    ),
+    "unapproved_call": (
+        "Run the call as the person left it, and ask the model outside the step that pauses."
+    ),
+    "rejected_call": (
+        "Route a rejected call past the tools, and take it out of the calls that are waiting."
+    ),
+    "loop": "Give the loop a way out, and show each round what the last one tried.",
+    "call_limit": "Find why it needed so many calls, or raise the limit.",
+    "misleading_route": "Hold the value to the routes that exist, or give the router a default.",
+    "blank_reply": "Ask again when a reply has neither text nor a tool call.",
+    "unfilled_prompt": (
+        "Format the template before it is sent; a message object is never formatted."
+    ),
+    "unfilled_answer": "Give the step the value, or tell its model to leave no blanks.",
+    "null_in_answer": "Raise where the value is not to be had, or word the answer for that case.",
+    "picture_as_text": (
+        "Send the picture as an image block; as base64 in a text, the model cannot see it."
+    ),
+    "prompt_cut": "Raise the server's context length (num_ctx in Ollama), or shorten the prompt.",
+    "masked_argument": (
+        "Put the real value back before the tool runs, or leave unmasked what the tool needs."
+    ),
+    "reasoning_in_answer": (
+        "Turn on the server's reasoning parser, or strip the tags from the reply."
+    ),
+    "handoff_as_text": (
+        "Tell the model to call the handoff tool, or set tool_choice to require a call."
+    ),
+    "hosted_tool_error": (
+        "Check the status of the provider's tool calls in the reply before using its text."
+    ),
+    "swallowed_error": "Raise the error or route on it, so that its text is not taken for content.",
+    "error_page": "Check the response's status before using its body.",
+    "nothing_found": (
+        "Check the query and the index, and have the next step say when nothing was found."
+    ),
+    "timeout": "Allow it more time, or tell the next step that its result is missing.",
+    "claimed_action": "Confirm an action from its tool's result, and not from the model's word.",
+    "skipped_call": "Run every call in a reply, or turn off parallel tool calls.",
+    "unguarded_action": "Run the guardrail before the agent, with run_in_parallel=False.",
+    "changed_value": "Copy the value from its source in code, or give the step checks=[grounded].",
+    "invented_value": "Give the model the fact, or tell it to say when its sources lack one.",
+    "invented_argument": (
+        "Have the model ask for the id or look it up, and have the tool refuse unknown ones."
+    ),
+    "empty_summary": (
+        "Tell the summary which figures, ids and links to keep, or pass them on beside it."
+    ),
+    "dropped_value": (
+        "Tell the step what its reader needs, or pass the value on in a field of its own."
+    ),
+    "disputed_value": "Compare the step's output with its source, and give it checks=[grounded].",
+    "lost_history": (
+        "Give the key a reducer such as add_messages, and keep the request when trimming."
+    ),
+    "doubled_list": "Return only the new items, or use a reducer that skips those it has.",
+    "stale_result": "Reset the key at the start of each turn.",
+    "unwritten_output": "Make every route to the end pass through a node that writes the output.",
+    "blank_output": "Raise where the step has nothing to give, or have its reader handle that.",
+    "early_join": "Wait for all the branches, with add_edge([a, b], node) or defer=True.",
+    "dropped_handoff": "Turn off parallel tool calls for this agent, or run the others as tools.",
+    "tool_refusal": "If the tool was right to say no, list this in expected=.",
+    "caught_error": "If this is normal, list the exception's class in expected=.",
+    "arguments": "Describe the tool's arguments better, and show the model its error.",
+    "undeclared_argument": (
+        "Use a strict schema, or have the tool refuse arguments that it does not know."
+    ),
+    "invalid_state": "Write a value of the type that the state declares.",
+    "dropped_key": "Declare the key in the state's schema, or correct its spelling.",
+    "write_conflict": "Give the key a reducer, or let one branch write it.",
+    "reducer_error": "Write a value of the type that the key's reducer takes.",
+    "unusable_value": (
+        "If the value may be like this, have the consumer handle it. If not, mend the producer, "
+        "and state what is needed with accepts= on the consumer."
+    ),
+    "goto_nowhere": "Route to a node that exists, or add the missing route.",
+    "unanswered_tool_call": "Add a result for each tool call before the history goes on.",
+    "departure": (
+        "If the change is meant, learn the baseline again. If not, hold the step to a contract."
+    ),
+}

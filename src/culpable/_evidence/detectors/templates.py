@@ -28,7 +28,7 @@ _CODE = lazy_pattern(r"""\bf["']|\b(?:def|function|return|const) \w[^\n]{0,200}[
 
 
 def unfilled_prompts(scan: Scan) -> Iterator[Finding]:
-    """Finds a prompt with a `{variable}` where its value belongs."""
+    """Find a prompt with a `{variable}` where its value belongs."""
     for model, variable in _unfilled_in_prompts(scan):
         reason = f"its model's prompt has {quoted(variable)} where a value should be"
         yield Finding(speaker_of(scan.run, model).index, reason)
@@ -51,14 +51,15 @@ def _unfilled_in_prompts(scan: Scan) -> Iterator[tuple[Step, str]]:
 
 
 def _prose_of(text: str) -> str:
+    """A text without its code and its media."""
     return _FENCED.sub("", without_media(text))
 
 
 def _instructions(prompt: Json) -> Iterator[str]:
     """What the application wrote of a prompt. The middle of a history was judged in its turn."""
-    parts = [prompt]
-    if isinstance(prompt, list):
-        parts = prompt if len(prompt) <= 3 else [*prompt[:2], prompt[-1]]
+    parts = prompt if isinstance(prompt, list) else [prompt]
+    if len(parts) > 3:
+        parts = [*parts[:2], parts[-1]]
     for part in parts:
         if is_message(part) and role_of(part) in ("system", "user"):
             part = content_of(part)
@@ -86,16 +87,13 @@ def _was_meant_filled(run: Run, model: Step, found: re.Match[str]) -> bool:
 
 
 def unfilled_answers(scan: Scan) -> Iterator[Finding]:
-    """Finds a `{variable}` or a `[Your Name]` in the result, or in a message that a tool sent."""
+    """Find a `{variable}` or a `[Your Name]` in the result, or in a message that a tool sent."""
     run = scan.run
-    for reply in scan.replies:
-        for call in reply.calls:
-            if not sends(call["name"]):
-                continue
-            blank = _blank_in(text_of(call["arguments"]), run)
-            if blank:
-                reason = f"its model called {call['name']} with {quoted(blank)} left unfilled"
-                yield Finding(reply.speaker.index, reason)
+    for call in scan.calls:
+        blank = sends(call.name) and _blank_in(text_of(call.arguments), run)
+        if blank:
+            reason = f"its model called {call.name} with {quoted(blank)} left unfilled"
+            yield call.reply.finding(reason)
     answer = scan.once(_answer_in)
     blank = _blank_in(answer, run)
     if not blank or any(blank == variable for _, variable in _unfilled_in_prompts(scan)):
@@ -106,6 +104,7 @@ def unfilled_answers(scan: Scan) -> Iterator[Finding]:
 
 
 def _answer_in(scan: Scan) -> str:
+    """The text that the run gave its user."""
     run = scan.run
     result = latest(result_of(run))
     if isinstance(result, dict) and run.output_keys is None:  # A state may hold its templates.
@@ -147,7 +146,7 @@ def _writer_of(blank: str, answer: str, run: Run) -> Step | None:
 
 
 def nulls_in_answers(scan: Scan) -> Iterator[Finding]:
-    """Finds the step that gave a `None` which code then worded into the answer."""
+    """Find the step that gave a `None` which code then worded into the answer."""
     run = scan.run
     answer = scan.once(_answer_in)
     if run.transcript or "None" not in answer:

@@ -1,16 +1,14 @@
 """Detectors of a tool or a look-up that did not fail, and yet brought nothing of use."""
 
-import bisect
 import re
 from collections.abc import Iterator
 
 from culpable._evidence import words
 from culpable._evidence.detectors.actions import is_action
-from culpable._evidence.detectors.errors import text_arguments
 from culpable._evidence.detectors.facts import invented_ids
-from culpable._evidence.detectors.sameness import was_handed
-from culpable._evidence.detectors.scan import Finding, Scan
-from culpable._evidence.words import words_in_name
+from culpable._evidence.detectors.progress import was_given_nothing
+from culpable._evidence.detectors.scan import MOST_TRIED, Finding, Scan, following, text_leaves
+from culpable._evidence.words import name_has
 from culpable._model import Json, Step
 from culpable._model.graph.order import ancestors
 from culpable._model.patterns import lazy_pattern
@@ -35,21 +33,19 @@ _PAGE_TITLE = lazy_pattern(r"<(?:title|h1)[^>]*>\s*([^<]{1,120})", re.IGNORECASE
 _LABEL = lazy_pattern(r"[\w *#]{1,30}:\W*|<\w+>|\W+")
 _SEARCH_WORD = lazy_pattern(r"\w{3,}")
 _LONGEST_ERROR_PAGE = 1500
-_RECENT = 4
 _RACE_SHARE = 0.2
 _RACE_MS = 2
-_MOST_TIMEOUTS = 50
 
 
 def swallowed_errors(scan: Scan) -> Iterator[Finding]:
-    """Finds an agent that gave an error's text in place of its work."""
+    """Find an agent that gave an error's text in place of its work."""
     if scan.run.transcript:
         return
     for step in scan.run.steps:
         if not is_agent(step) or step.error or step.index in scan.children:
             continue
-        for key, text in _texts_given(scan, step):
-            error = error_in(text)
+        for key, text in leaves(latest(scan.opened_output(step))):
+            error = isinstance(text, str) and error_in(text)
             if error and text not in text_of(step.input):
                 under = f" as {quoted(key)}" if key else ""
                 yield Finding(step.index, f"gave an error{under}: {error}", key=key or None)
@@ -57,7 +53,7 @@ def swallowed_errors(scan: Scan) -> Iterator[Finding]:
 
 
 def error_pages(scan: Scan) -> Iterator[Finding]:
-    """Finds a tool or a look-up that gave a block page or an HTTP error page as content."""
+    """Find a tool or a look-up that gave a block page or an HTTP error page as content."""
     for step in scan.run.steps:
         looks_up = is_tool(step) or (is_agent(step) and _is_look_up(step))
         if not looks_up or scan.returned_error(step):
@@ -70,8 +66,8 @@ def error_pages(scan: Scan) -> Iterator[Finding]:
 def _only_error_page(scan: Scan, step: Step) -> str | None:
     """The heading of a step's error page, unless a real page came beside it."""
     first = None
-    for _, text in leaves(latest(scan.opened_output(step))):
-        if not isinstance(text, str) or " " not in text or is_encoded(text):
+    for text in text_leaves(latest(scan.opened_output(step))):
+        if " " not in text or is_encoded(text):
             continue
         heading = _error_heading(text)
         if heading is None and len(text) > _SHORT:
@@ -107,7 +103,7 @@ def _error_under_a_link(text: str) -> str | None:
 
 
 def nothing_found(scan: Scan) -> Iterator[Finding]:
-    """Finds an empty look-up. A model that rewords its search in vain gets one finding."""
+    """Find an empty look-up. A model that rewords its search in vain gets one finding."""
     fruitless = list(_fruitless_look_ups(scan))
     if not fruitless:
         return
@@ -121,12 +117,12 @@ def nothing_found(scan: Scan) -> Iterator[Finding]:
         asked = ""
         if is_tool(first) and first.input:
             asked = f" for {quoted(first.input, 80)}"
-        reason = f"found nothing{asked}: {quoted(_given_back(first), 80)}"
+        reason = f"found nothing{asked}: {quoted(_result_of(first), 80)}"
         yield Finding(first.index, reason, related=tuple(each.index for each in later))
 
 
 def _fruitless_look_ups(scan: Scan) -> Iterator[Step]:
-    """Yields each empty look-up, unless another call or a later look-up found something."""
+    """Yield each empty look-up, unless another call or a later look-up found something."""
     steps = [s for s in scan.run.steps if s.ending == "returned" and s.kind in ("agent", "tool")]
     empty = [step for step in steps if not step.plumbing and _is_empty_handed(scan, step)]
     if not empty:
@@ -135,17 +131,14 @@ def _fruitless_look_ups(scan: Scan) -> Iterator[Step]:
     fruitless = around_empty | {step.index for step in empty}
     finds = _Finds([s for s in steps if s.index not in fruitless and not scan.returned_error(s)])
     invented = invented_ids(scan)
-    for place, step in enumerate(empty):
-        earlier = empty[max(0, place - _RECENT) : place]
-        only_passes_it_on = step.index in around_empty or was_handed(step, earlier)
-        if only_passes_it_on or finds.make_up_for(step):
-            continue
-        if invented and not invented.isdisjoint(text_arguments(step)):
+    for step in empty:
+        if step.index in around_empty or was_given_nothing(step, empty):
+            continue  # It only passes the emptiness on.
+        if invented and not invented.isdisjoint(text_leaves(step.input)):
             continue  # The event is the invention.
         tools = [step, *filter(is_tool, ancestors(scan.run, step.index))]
-        if any(finds.make_up_for(each) or _precedes_its_action(scan, each) for each in tools):
-            continue
-        yield step
+        if not any(finds.make_up_for(tool) or _precedes_its_action(scan, tool) for tool in tools):
+            yield step
 
 
 class _Finds:
@@ -155,9 +148,7 @@ class _Finds:
         self._names: set[str] = set()
         self._last_to_write: dict[str, int] = {}
         self._last_to_seek: dict[str, Step] = {}
-        for step in steps:
-            if not _is_look_up(step):
-                continue
+        for step in filter(_is_look_up, steps):
             self._names.add(step.agent)
             self._last_to_write.update(dict.fromkeys(step.writes or (), step.index))
             # An agent that is shown the empty result has all its words, and has looked nothing up.
@@ -182,17 +173,16 @@ def _words_sought(step: Step) -> list[str]:
     return _SEARCH_WORD.findall(without_media(text_of(step.input)).lower())
 
 
-def _precedes_its_action(scan: Scan, probe: Step) -> bool:
+def _precedes_its_action(scan: Scan, look_up: Step) -> bool:
     """Whether the next tool acts on the same thing, so the look-up only checked that none had."""
-    place = bisect.bisect(scan.tools, probe.index, key=lambda step: step.index)
-    if place == len(scan.tools) or is_action(probe):
+    later = following(scan.tools, look_up.index, most=1)
+    if not later or is_action(look_up) or not is_action(later[0]):
         return False
-    following = scan.tools[place]
-    return is_action(following) and not text_arguments(probe).isdisjoint(text_arguments(following))
+    return not set(text_leaves(look_up.input)).isdisjoint(text_leaves(later[0].input))
 
 
 def _is_named_a_look_up(step: Step) -> bool:
-    return not words.LOOKS_UP.isdisjoint(words_in_name(step.agent))
+    return name_has(step.agent, words.LOOK_UP_WORDS)
 
 
 def _is_look_up(step: Step) -> bool:
@@ -203,20 +193,22 @@ def _is_look_up(step: Step) -> bool:
     return isinstance(step.output, dict) and any(map(words.names_findings, step.output))
 
 
-def _given_back(step: Step) -> Json:
+def _result_of(step: Step) -> Json:
+    """A step's output, out of any message that carries it."""
     if is_message(step.output):
         return content_of(step.output)
     return step.output
 
 
 def _is_empty_handed(scan: Scan, step: Step) -> bool:
-    output = _given_back(step)
+    """Whether a step was to look something up, and came back with nothing."""
+    output = _result_of(step)
     if output is None and step.changed:  # It put what it found in shared state.
         return _is_look_up(step) and not any(leaves(step.changed))
     data = scan.opened_output(step) if output is step.output else opened(output)
     if not _holds_nothing(data) or words.TROUBLE.search(step.agent):
         return False
-    if not words.ASKS_WHETHER.isdisjoint(words_in_name(step.agent)):
+    if name_has(step.agent, words.YES_OR_NO_VERBS):
         return False  # "No" is as good an answer as "yes".
     if output not in (None, "", {}):
         return _is_look_up(step)
@@ -231,8 +223,8 @@ def _holds_nothing(value: Json) -> bool:
     if isinstance(value, str):
         if is_blank(value):
             return True
-        says_so = words.NOTHING_FOUND.match(value) if len(value) < _SHORT else None
-        return says_so is not None and not words.TROUBLE.search(says_so[0])
+        says_so = len(value) < _SHORT and words.NOTHING_FOUND.match(value)
+        return bool(says_so and not words.TROUBLE.search(says_so[0]))
     if not isinstance(value, dict) or not value:
         return value in (None, [], {})
     findings = []
@@ -245,23 +237,21 @@ def _holds_nothing(value: Json) -> bool:
 
 
 def timeouts(scan: Scan) -> Iterator[Finding]:
-    """Finds a step that was cancelled with nothing to show, in a run that went on without it."""
+    """Find a step that was cancelled with nothing to show, in a run that went on without it."""
     run = scan.run
     if run.ending != "returned":
         return
     cancelled = [step for step in run.steps if step.ending == "cancelled" and step.output is None]
-    for step in cancelled[:_MOST_TIMEOUTS]:
+    for step in cancelled[:MOST_TRIED]:
         is_outermost = step.parent is None or run.steps[step.parent].ending == "returned"
         if step.latency_ms is None or not is_outermost:
             continue
-        if not any(_ended_it(other, step) for other in scan.children[step.parent]):
-            lasted = f"{step.latency_ms:,.0f} ms"
-            yield Finding(
-                step.index, f"was cancelled after {lasted}, and the run went on without it"
-            )
+        if not any(_ended_beside(other, step) for other in scan.children[step.parent]):
+            was_cancelled = f"was cancelled after {step.latency_ms:,.0f} ms"
+            yield Finding(step.index, f"{was_cancelled}, and the run went on without it")
 
 
-def _ended_it(other: Step, cancelled: Step) -> bool:
+def _ended_beside(other: Step, cancelled: Step) -> bool:
     """Whether `other` won a race with a cancelled step, or failed beside it."""
     if other.ending == "cancelled" or other.latency_ms is None:
         return False
@@ -271,10 +261,3 @@ def _ended_it(other: Step, cancelled: Step) -> bool:
     began_later_by = ((other.started_at or 0) - (cancelled.started_at or 0)) * 1000
     ended_earlier_by = lasted - (began_later_by + other.latency_ms)
     return -_RACE_MS < ended_earlier_by < max(_RACE_MS, _RACE_SHARE * lasted)
-
-
-def _texts_given(scan: Scan, step: Step) -> list[tuple[str, str]]:
-    """Each text in a step's output, with its key."""
-    output = latest(scan.opened_output(step))
-    texts = [(key, leaf) for key, leaf in leaves(output) if isinstance(leaf, str)]
-    return [(key, text) for key, text in texts if not is_encoded(text)]

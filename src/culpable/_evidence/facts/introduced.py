@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from culpable._evidence import words
 from culpable._evidence.facts.claims import LIST_NUMBER, Passage, claims_in, passages_of
-from culpable._evidence.facts.mentions import FIGURE, VALUE, Mention, squashed
+from culpable._evidence.facts.mentions import FIGURE, VALUE, Mention, as_id
 from culpable._evidence.facts.near_copies import Originals
-from culpable._evidence.facts.prompts import MessagesRead, RecentPrompt
-from culpable._evidence.facts.search import Texts, Wanted, strings_in
+from culpable._evidence.facts.search import MessagesRead, RecentPrompt, Texts, Wanted, strings_in
 from culpable._model import Json, Run, Step
 from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_agent, received_by, speaker_of
@@ -35,7 +34,7 @@ _PUNCTUATION = "\"'`*_()[]{}<>,.;:!?$#"
 
 
 @dataclass(frozen=True)
-class Introduced:
+class NewValue:
     """A value in a model's reply that stood nowhere earlier in the run."""
 
     claim: Mention
@@ -47,6 +46,11 @@ class Introduced:
     """The tool that the value is an argument for."""
     original: Mention | None
     """The value in the prompt that it is a near copy of, and that the reply lacks."""
+
+    @property
+    def is_argument(self) -> bool:
+        """Whether it is the whole of one of a tool's arguments."""
+        return bool(self.tool) and self.claim.is_field
 
 
 class _Unquoted(NamedTuple):
@@ -82,8 +86,7 @@ class Introductions:
         self._models = models
         self._messages_read: MessagesRead = {}
 
-    @cached_property
-    def names_and_miscopies(self) -> list[Introduced]:
+    def names_and_miscopies(self) -> list[NewValue]:
         """The new ids and links, and those new figures that are near copies of given ones."""
         doubted = []
         for each in self._unquoted:
@@ -94,7 +97,7 @@ class Introductions:
                 doubted.append(each)
         return list(self._only_new(doubted))
 
-    def other_figures(self) -> Iterator[Introduced]:
+    def other_figures(self) -> Iterator[NewValue]:
         """The other new figures. Most of them are calculated, and right."""
         figures = (each for each in self._unquoted if each.claim.kind == "number")
         return self._only_new(each for each in figures if not each.original())
@@ -114,7 +117,7 @@ class Introductions:
             return RecentPrompt(step.input, self._messages_read)
         return RecentPrompt(received_by(step))
 
-    def _only_new(self, doubted: Iterable[_Unquoted]) -> Iterator[Introduced]:
+    def _only_new(self, doubted: Iterable[_Unquoted]) -> Iterator[NewValue]:
         searched: set[str] = set()
         for each in doubted:
             if each.claim.text in searched:
@@ -124,7 +127,7 @@ class Introductions:
             searched.add(each.claim.text)
             if not self.was_stated(each.claim, each.step):
                 speaker = speaker_of(self._run, each.step)
-                yield Introduced(each.claim, each.step, speaker, each.tool, each.original())
+                yield NewValue(each.claim, each.step, speaker, each.tool, each.original())
 
     @cached_property
     def _unquoted(self) -> list[_Unquoted]:
@@ -291,5 +294,5 @@ def _claims_and_names(passage: Passage, lines: str) -> list[Mention]:
     if tool and _NAME.fullmatch(text):
         last_word = words.split_words(key)[-1:]
         if any(word.removesuffix("s") in words.NAMING_KEYS for word in last_word):
-            return [Mention("id", text, frozenset([squashed(text)]), key=key)]
+            return [as_id(text, key)]
     return claims_in(passage, lines)

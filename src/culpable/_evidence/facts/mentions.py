@@ -181,6 +181,11 @@ class _Reader:
         return ";" * (end - start)
 
 
+def as_id(text: str, key: str = "") -> Mention:
+    """A text as an id, whatever it looks like."""
+    return Mention("id", text, frozenset([squashed(text)]), key=key)
+
+
 def pieces_of(number: Mention) -> list[Mention]:
     """The numbers that one such as `12 480` would be, if its spaces are no separators."""
     if number.kind != "number" or not _SPACED.search(number.text):

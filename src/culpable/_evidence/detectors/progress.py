@@ -1,27 +1,27 @@
-"""Whether a value holds anything that the one before it did not."""
+"""Whether a step got anywhere, or only repeated itself, had a setback or gave up."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from culpable._evidence import words
-from culpable._evidence.detectors.wording import stems_of
+from culpable._evidence.detectors.scan import preceding, text_leaves
 from culpable._model import Json, Step
 from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_tool, read_by
 from culpable._model.values.media import without_media
 from culpable._model.values.messages import VOLATILE, has_fresh_id, latest, leaves
+from culpable._model.values.tool_errors import error_in
 
-_FRESH = lazy_pattern(
+_NEW_ON_EACH_TRY = lazy_pattern(
     r"\b(?:attempt|try|retry|round|iteration|poll)[ #:=]{0,3}\d+"
     r"|\b(?:call|toolu|req|msg|chatcmpl)[_-]\w{6,}"
     r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.\d]*|\b0x[0-9a-f]{8,}",
     re.IGNORECASE,
 )
-"""The parts of a text that differ on each try."""
 _FIGURE = lazy_pattern(r"\d+(?:[.,]\d+)*")
-_SHORT = 2000
+_LONGEST_COMPARED = 2000
+_LONGEST_STATUS = 400
 _FEW_WORDS = 8
-_MOST_WORDS = 0.5
 
 
 def nothing_new(before: Json, after: Json, key: str = "") -> bool:
@@ -45,9 +45,10 @@ def nothing_new(before: Json, after: Json, key: str = "") -> bool:
 def _is_same_text(before: str, after: str) -> bool:
     if before == after:
         return True
-    if abs(len(before) - len(after)) >= 20 or len(after) >= _SHORT or not _FRESH.search(after):
+    are_comparable = abs(len(before) - len(after)) < 20 and len(after) < _LONGEST_COMPARED
+    if not are_comparable or not _NEW_ON_EACH_TRY.search(after):
         return False
-    return _FRESH.sub("", before) == _FRESH.sub("", after)
+    return _NEW_ON_EACH_TRY.sub("", before) == _NEW_ON_EACH_TRY.sub("", after)
 
 
 def _is_same_mapping(before: dict[str, Json], after: dict[str, Json]) -> bool:
@@ -74,15 +75,20 @@ def is_reworded(before: Json, after: Json) -> bool:
     figures = set(_FIGURE.findall(one))
     if not one.strip() or not other.strip() or figures != set(_FIGURE.findall(other)):
         return False
-    topics, other_topics = stems_of(one), stems_of(other)
-    if figures and max(len(topics), len(other_topics)) <= _FEW_WORDS:
+    stems, other_stems = stems_of(one), stems_of(other)
+    if figures and max(len(stems), len(other_stems)) <= _FEW_WORDS:
         return True
-    return len(topics & other_topics) > _MOST_WORDS * len(topics | other_topics)
+    return len(stems & other_stems) > len(stems | other_stems) / 2
 
 
 def _prose(output: Json) -> str:
-    texts = (leaf for _, leaf in leaves(latest(output)) if isinstance(leaf, str))
-    return "\n".join(map(without_media, texts))
+    return "\n".join(map(without_media, text_leaves(latest(output))))
+
+
+def stems_of(text: str) -> set[str]:
+    """The first four letters of each long word. Together they stand for a text's topic."""
+    long_words = re.findall(r"[^\W\d_]{4,}", without_media(text).lower())
+    return {word[:4] for word in long_words}
 
 
 def has_grown(before: Json, after: Json) -> bool:
@@ -95,22 +101,44 @@ def has_grown(before: Json, after: Json) -> bool:
     return isinstance(before, list) and isinstance(after, list) and len(after) > len(before)
 
 
-def was_handed(step: Step, empty_handed: Iterable[Step]) -> bool:
-    """Whether a step that gave nothing had read the nothing that one of these others gave."""
-    given = read_by(step)
-    for earlier in empty_handed:
-        output = earlier.output
-        if output is None or earlier.label == step.label:
-            continue
-        if given == output:
+def is_setback(step: Step) -> bool:
+    """Whether a step failed, found nothing, turned work down or is still waiting."""
+    if step.error or error_in(step.output):
+        return True
+    for key, leaf in leaves(latest(step.output)):
+        if leaf is False and words.APPROVAL_KEY.fullmatch(key):
             return True
-        if isinstance(given, dict) and not is_tool(step):
-            if output in given.values():
-                return True
-            if isinstance(output, dict) and any(_has_empty(given, k, v) for k, v in output.items()):
-                return True
+        if isinstance(leaf, str) and len(leaf) < _LONGEST_STATUS and words.SETBACK.search(leaf):
+            return True
+        if key == "content" and error_in(leaf):
+            return True
     return False
 
 
-def _has_empty(given: dict[str, Json], key: str, value: Json) -> bool:
-    return not value and key in given and given[key] == value
+def gives_up(output: Json) -> bool:
+    """Whether a text in an output opens by saying that the work could not be done."""
+    texts = text_leaves(latest(output))
+    return any(words.GIVES_UP.search(text, 0, _LONGEST_STATUS) for text in texts)
+
+
+def was_given_nothing(step: Step, empty_handed: Sequence[Step]) -> bool:
+    """Whether a step had read the empty output of one of the last few `empty_handed` steps."""
+    given = read_by(step)
+    for earlier in preceding(empty_handed, step.index, most=4):
+        empty = earlier.output
+        if empty is None or earlier.label == step.label:
+            continue
+        if given == empty:
+            return True
+        if isinstance(given, dict) and not is_tool(step) and _holds_empty(given, empty):
+            return True
+    return False
+
+
+def _holds_empty(state: dict[str, Json], output: Json) -> bool:
+    """Whether a state holds an output whole, or one of its keys that is empty."""
+    if output in state.values():
+        return True
+    if not isinstance(output, dict):
+        return False
+    return any(not item and key in state and state[key] == item for key, item in output.items())
