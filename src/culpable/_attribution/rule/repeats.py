@@ -4,11 +4,11 @@ import functools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from culpable._attribution.rule.reviews import varies_by_try
 from culpable._model import Json, Run, Step
 from culpable._model.graph.order import Order
 from culpable._model.run import is_traced
 from culpable._model.values.messages import fingerprint, is_history, is_message
-from culpable._model.values.reviews import varies_by_try
 from culpable._model.workers import worker_of
 
 

@@ -5,6 +5,13 @@ import itertools
 from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Iterator
 
+from culpable._attribution.rule.reviews import (
+    is_feedback_key,
+    is_reviewer,
+    objects,
+    rejects,
+    varies_by_try,
+)
 from culpable._model import Check, Json, Run, Step
 from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_tool, is_traced, received_by, written_by
@@ -12,13 +19,6 @@ from culpable._model.values.changes import keys_in
 from culpable._model.values.messages import calls_in, latest, leaves
 from culpable._model.values.paths import same
 from culpable._model.values.phrases import texts_in, words_of
-from culpable._model.values.reviews import (
-    is_feedback_key,
-    is_reviewer,
-    objects,
-    rejects,
-    varies_by_try,
-)
 
 _NEAREST = 48
 _PROSE = 4  # A text with this many words may be a template around the request.
