@@ -2,22 +2,22 @@
 
 | module | job |
 |---|---|
-| `symptom` | whether the run is bad |
+| `status` | whether the run is bad, what is expected in it, and whether it has passed |
 | `nominees` | every failure, before it is weighed, and how a verdict gives one |
-| `set_aside` | the failures that did not matter, with `expected`, `recovery` and `kept_work` |
+| `set_aside` | the failures that did not matter |
+| `recovery` | those that a later step made good, with `repeats`, `revisions` and `reviews` |
 | `replay_evidence` | what replays confirm and clear |
 | `causal_order` | which of the rest came first |
 | `signs` | when a sign is the likely cause |
-| `passing` | whether a run with no failure has passed |
 """
 
 from collections.abc import Sequence
 
-from culpable._attribution.rule.causal_order import in_causal_order
+from culpable._attribution.rule.causal_order import earliest_first, in_causal_order
 from culpable._attribution.rule.nominees import Nominee, cause_of, nominate, others_than
-from culpable._attribution.rule.replay_evidence import tested
+from culpable._attribution.rule.replay_evidence import after_replays
 from culpable._attribution.rule.set_aside import set_aside
-from culpable._attribution.rule.signs import likely_cause, standing_signs, without_signs
+from culpable._attribution.rule.signs import likely_cause, without_signs
 from culpable._attribution.rule.status import is_result_checked, symptom_of
 from culpable._model import Cause, Check, Gap, Run, Signal, Verdict, build, evolve
 from culpable._model.graph.order import Order
@@ -47,15 +47,16 @@ def decide(run: Run, checks: Sequence[Check], signals: Sequence[Signal] = ()) ->
     order = Order(run)
     is_bad = verdict.symptom is not None
     nominees = set_aside(nominees, run, checks, order, is_bad)
-    nominees = tested(nominees, run, checks)
+    nominees = after_replays(nominees, run, checks)
     survivors, bystanders = in_causal_order(without_signs(nominees), run, order)
-    warnings = standing_signs(nominees, run, order)
+    signs = [each for each in nominees if each.is_sign and not each.excuse]
+    warnings = earliest_first(signs, run, order)
 
     if survivors:
         cause, *secondary = _causes(survivors, run)
         verdict = evolve(verdict, status="attributed", cause=cause, secondary=tuple(secondary))
     elif is_bad:
-        sign = likely_cause(nominees, run, checks, order)
+        sign = likely_cause(signs, run, checks, order)
         if sign is not None:
             cause = evolve(cause_of(sign, run), basis="suspected")
             verdict = evolve(verdict, status="attributed", cause=cause)

@@ -80,6 +80,7 @@ def _heard_first(nominees: list[Nominee], run: Run) -> list[Nominee]:
 
 
 def _moment(check: Check, run: Run) -> int:
+    """Return when a failure happened, which is mostly at the end of the accused step."""
     if check.step is None:
         return BEGINNING
     consumer = check.consumer_step

@@ -1,4 +1,8 @@
-"""Which later step, if any, replaced the work of an accused one."""
+"""Which later step, if any, made a failure good.
+
+A guard may have blocked a step or had it tried again. Otherwise a later step may have done the same
+work (`repeats`) or revised it (`revisions`), which counts unless the first try was kept anyway.
+"""
 
 import functools
 from collections import defaultdict
@@ -10,13 +14,98 @@ from culpable._attribution.rule.revisions import Revisions, revisable
 from culpable._model import Check, Json, Run, Step
 from culpable._model.graph.order import Order, ancestors
 from culpable._model.graph.traverse import reached_from
-from culpable._model.methods import ACCEPTS, REQUIRES, RETRY, RETURNS, traits_of
+from culpable._model.methods import ACCEPTS, REQUIRES, RETRY, RETURNS, TOOL_ERROR_SIGN, traits_of
 from culpable._model.run import is_traced, received_by, result_of, written_by
 from culpable._model.values.messages import latest
 from culpable._model.values.phrases import Phrase, all_phrases, shows_in, words_of
 
+_LAST_STEPS = 16
 
-def replaceable(run: Run, check: Check) -> Iterator[Step]:
+
+class Recovery:
+    """Finds the step that made each of a run's failures good.
+
+    Args:
+        nominees: Every failure in the run.
+        run: The run.
+        checks: All its checks, which tell whether a later try was sound.
+        order: The order of its steps.
+    """
+
+    def __init__(
+        self, nominees: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order
+    ) -> None:
+        self._run = run
+        self._replacements = _replacements(nominees, run, checks, order)
+        self._kept_work = _KeptWork(run)
+        self._next_try: dict[int | None, int] = {}
+        """For each answer that a guard turned down, the step that tried again."""
+        self._failed_outputs: set[int | None] = set()
+        for check in checks:
+            traits = traits_of(check)
+            if traits is RETRY:
+                self._next_try[check.step] = check.related[0]
+            elif check.status == "fail" and (check.method == "check" or traits is RETURNS):
+                self._failed_outputs.add(check.step)
+
+    def made_good_by(self, check: Check) -> Step | None:
+        """Return the later step that made a failure good, if there is one."""
+        traits = traits_of(check)
+        if traits is REQUIRES:
+            return _allowed_later(check, self._run)
+        if not traits.recoverable:
+            return None
+        turned_down = self._turned_down_try(check)
+        if turned_down is not None:
+            return self._accepted_try(turned_down)
+        if traits is TOOL_ERROR_SIGN and check.related:
+            return self._run.steps[check.related[-1]]  # It created what the tool had not found.
+        for step in _replaceable(self._run, check):
+            later = self._replacements.get(step.index)
+            if later is not None and not self._kept_work.still_stands(step, later, check):
+                return later
+        return None
+
+    def _turned_down_try(self, check: Check) -> Step | None:
+        """Return the try that a guard turned down, if it or a model call within it is accused."""
+        if check.step is None or not self._next_try:
+            return None
+        accused = self._run.steps[check.step]
+        around = ancestors(self._run, accused.index) if accused.kind == "model" else ()
+        return next((step for step in (accused, *around) if step.index in self._next_try), None)
+
+    def _accepted_try(self, turned_down: Step) -> Step | None:
+        """Follow a try through its retries and pauses, and return the last if that one passed."""
+        steps = self._run.steps
+        step: Step | None = turned_down
+        while step is not None:
+            if step.index in self._next_try:
+                step = steps[self._next_try[step.index]]
+            elif step.ending == "paused":
+                label = step.label
+                step = next((each for each in steps[step.index + 1 :] if each.label == label), None)
+            elif step.ending == "returned" and step.index not in self._failed_outputs:
+                return step
+            else:
+                break
+        return None
+
+
+def _allowed_later(block: Check, run: Run) -> Step | None:
+    """Return the call in which a step that a guard had blocked ran after all."""
+    if block.consumer_step is None:
+        return None
+    blocked = run.steps[block.consumer_step]
+    # A call that was asked for in the same reply as the blocked one is no second thought.
+    has_asked_again = block.step is None or run.steps[block.step].kind != "model"
+    for step in run.steps[blocked.index + 1 :]:
+        has_asked_again = has_asked_again or step.kind == "model"
+        if has_asked_again and step.label == blocked.label and step.ending == "returned":
+            return step
+    return None
+
+
+def _replaceable(run: Run, check: Check) -> Iterator[Step]:
     """Yield each step whose replacement would mend a failure.
 
     Those are the accused step, the steps around it, and a consumer that could not use its value.
@@ -35,30 +124,31 @@ def _with_ancestors(run: Run, index: int | None) -> Iterator[Step]:
         yield from ancestors(run, index)
 
 
-def replacements(
+def _replacements(
     nominees: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order
 ) -> dict[int, Step]:
     """Return the later step that replaced the work of each accused step, or step around one."""
     accused = _accused_steps(nominees, run)
     errored = {each.check.step for each in nominees if traits_of(each.check).is_error}
     unsound = _unsound(run, checks)
-    replaced = Repeats(run, accused, errored, unsound, _unusable(run, checks)).replacements(order)
+    repeats = Repeats(run, accused, errored, unsound, _unusable(run, checks))
+    replacements = repeats.replacements(order)
 
-    left = revisable([step for step in accused if step.index not in replaced], run)
+    left = revisable([step for step in accused if step.index not in replacements], run)
     if left:
         revisions = Revisions(run, checks, unsound)
         for step in left:
             revision = revisions.replacing(step)
             if revision is not None:
-                replaced[step.index] = revision
-    return replaced
+                replacements[step.index] = revision
+    return replacements
 
 
 def _accused_steps(nominees: Sequence[Nominee], run: Run) -> list[Step]:
     """Return the steps whose replacement would mend a failure, and that can be replaced."""
     accused = {}
     for nominee in nominees:
-        for step in replaceable(run, nominee.check):
+        for step in _replaceable(run, nominee.check):
             # A resumed step takes over what its children did before the pause, and replaces none.
             if step.ending != "paused":
                 accused[step.index] = step
@@ -96,73 +186,7 @@ def _unsound(run: Run, checks: Sequence[Check]) -> set[int]:
     return unsound
 
 
-class Guarded:
-    """The blocks and the retries of one run."""
-
-    def __init__(self, run: Run, checks: Sequence[Check]) -> None:
-        self._run = run
-        self._next_try: dict[int | None, int] = {}
-        self._failed: set[int | None] = set()
-        for check in checks:
-            if traits_of(check) is RETRY:
-                self._next_try[check.step] = check.related[0]
-            elif check.status == "fail" and _is_on_an_output(check):
-                self._failed.add(check.step)
-
-    def decides(self, check: Check) -> bool:
-        """Whether a failure is a block, or lies in an answer that was turned down."""
-        return traits_of(check) is REQUIRES or self._try_at_fault(check) is not None
-
-    def made_good_by(self, check: Check) -> Step | None:
-        """Return the later step that did rightly what was blocked or turned down, if one did."""
-        if traits_of(check) is REQUIRES:
-            return self._allowed_later(check)
-        step = self._try_at_fault(check)
-        while step is not None:
-            if step.index in self._next_try:
-                step = self._run.steps[self._next_try[step.index]]
-            elif step.ending == "paused":
-                step = self._resumed(step)
-            elif step.ending == "returned" and step.index not in self._failed:
-                return step
-            else:
-                break
-        return None
-
-    def _try_at_fault(self, check: Check) -> Step | None:
-        """Return the try that was turned down, if it or a model call within it is accused."""
-        if check.step is None or not self._next_try or not traits_of(check).recoverable:
-            return None
-        accused = self._run.steps[check.step]
-        around = ancestors(self._run, accused.index) if accused.kind == "model" else ()
-        return next((step for step in (accused, *around) if step.index in self._next_try), None)
-
-    def _resumed(self, paused: Step) -> Step | None:
-        later = self._run.steps[paused.index + 1 :]
-        return next((step for step in later if step.label == paused.label), None)
-
-    def _allowed_later(self, check: Check) -> Step | None:
-        steps = self._run.steps
-        if check.consumer_step is None:
-            return None
-        blocked = steps[check.consumer_step]
-        # A call that was asked for in the same reply as the blocked one is no second thought.
-        has_asked_again = check.step is None or steps[check.step].kind != "model"
-        for step in steps[blocked.index + 1 :]:
-            has_asked_again = has_asked_again or step.kind == "model"
-            if has_asked_again and step.label == blocked.label and step.ending == "returned":
-                return step
-        return None
-
-
-def _is_on_an_output(check: Check) -> bool:
-    return check.method == "check" or traits_of(check) is RETURNS
-
-
-_LAST_STEPS = 16
-
-
-class KeptWork:
+class _KeptWork:
     """Tells whether a first try still counts, although a later one replaced it."""
 
     def __init__(self, run: Run) -> None:
@@ -188,8 +212,8 @@ class KeptWork:
             return True
         if is_traced(step):
             return False
-        chose_it = self._readers[step.index] - self._readers[later.index]
-        if any(index > later.index or self._run.steps[index].effects for index in chose_it):
+        chose_the_first = self._readers[step.index] - self._readers[later.index]
+        if any(index > later.index or self._run.steps[index].effects for index in chose_the_first):
             return True
         return self._is_in_result(step, later) or self._was_inherited(step, later, check)
 

@@ -14,7 +14,7 @@ _CATEGORIES = {
 }
 
 
-def tested(nominees: Sequence[Nominee], run: Run, checks: Sequence[Check]) -> list[Nominee]:
+def after_replays(nominees: Sequence[Nominee], run: Run, checks: Sequence[Check]) -> list[Nominee]:
     """Return the nominees after the replays have had their say.
 
     A step whose repair mended the run is confirmed, and nominated if it was not yet. If there is
@@ -25,19 +25,15 @@ def tested(nominees: Sequence[Nominee], run: Run, checks: Sequence[Check]) -> li
     if not repairs:
         return charged
 
-    # Each of these has a repair by its step. A repair's check fails if it mended the run.
-    futile: dict[int | None, Check] = {}
+    # A repair's check fails if it mended the run. One that no replay made is a judge's opinion.
+    replayed = [repair for repair in repairs if repair.source == "replay"]
+    futile = {repair.step: repair for repair in replayed if repair.status == "pass"}
     confirmed: dict[int | None, Check] = {}
-    believed: dict[int | None, Check] = {}
-    for repair in repairs:
-        if repair.source == "replay" and repair.status == "pass":
-            futile[repair.step] = repair
-        elif repair.source == "replay":
+    for repair in replayed:
+        if repair.status == "fail":
             confirmed.setdefault(repair.step, repair)
-    for repair in repairs:
-        if repair.status == "fail" and repair.step not in futile:
-            believed[repair.step] = repair
-    mending = believed | confirmed
+    believed = (each for each in repairs if each.status == "fail" and each.step not in futile)
+    mending = {repair.step: repair for repair in believed} | confirmed
 
     def after_test(nominee: Nominee) -> Nominee:
         step = nominee.check.step

@@ -1,10 +1,10 @@
 """The words in which one step turns down another's work, and asks for it again."""
 
 import re
-from collections.abc import Iterable
 
-from culpable._model import Json
+from culpable._model import Step
 from culpable._model.patterns import lazy_pattern
+from culpable._model.values.messages import leaves
 
 
 def _any_of(words: str) -> re.Pattern[str]:
@@ -26,16 +26,20 @@ _OBJECTS = _any_of(
     r" rewrite redo retry again fix wrong incorrect feedback expected not\svalid"
     r" too\s(?:long|short)"
 )
-_CONTENT = _any_of(r"(?:no|zero|0|without)\s(?:\w+\s)?(?:errors?|failures?|issues|problems|failed)")
+_NO_FAULTS = _any_of(
+    r"(?:no|zero|0|without)\s(?:\w+\s)?(?:errors?|failures?|issues|problems|failed)"
+)
 _BY_TRY = _any_of(r"attempts? tr(?:y|ies) retr(?:y|ies) rounds? iterations? temperature seed calls")
 _LONGEST = 2000
 
 
 def is_reviewer(name: str) -> bool:
+    """Whether a step's name says that it reviews others' work."""
     return _REVIEWER.search(name.lower()) is not None
 
 
 def is_feedback_key(key: str) -> bool:
+    """Whether a key's name says that it holds a review or an error."""
     return _FEEDBACK.search(key.lower()) is not None
 
 
@@ -46,13 +50,16 @@ def varies_by_try(key: str) -> bool:
 
 def objects(text: str) -> bool:
     """Whether a text says that something was wrong, or asks for it again."""
-    return _OBJECTS.search(_CONTENT.sub("", text[-_LONGEST:].lower())) is not None
+    return _OBJECTS.search(_NO_FAULTS.sub("", text[-_LONGEST:].lower())) is not None
 
 
-def rejects(said: Iterable[tuple[str, Json]], by_reviewer: bool) -> bool:
-    """Whether a step's output, as its keys and scalars, turns down what the step was given."""
+def is_rejection(review: Step) -> bool:
+    """Whether a step turned down what it was given: it raised, or its output says so."""
+    if review.error:
+        return True
+    by_reviewer = is_reviewer(review.label)
     has_objection = False
-    for key, leaf in said:
+    for key, leaf in leaves(review.changed or review.output):
         key = key.lower()
         if isinstance(leaf, bool):
             if _REFUSES.search(key):
@@ -60,9 +67,8 @@ def rejects(said: Iterable[tuple[str, Json]], by_reviewer: bool) -> bool:
             if _ACCEPTS.search(key) or (by_reviewer and not key):
                 return not leaf
         elif isinstance(leaf, str) and leaf:
-            is_verdict = by_reviewer or len(leaf.split()) == 1
-            has_objection |= is_verdict and objects(leaf)
-            has_objection |= (
-                by_reviewer and is_feedback_key(key) and not _ACCEPTS.search(leaf.lower())
-            )
+            is_a_ruling = by_reviewer or len(leaf.split()) == 1
+            is_feedback = by_reviewer and is_feedback_key(key)
+            has_objection |= is_a_ruling and objects(leaf)
+            has_objection |= is_feedback and not _ACCEPTS.search(leaf.lower())
     return has_objection

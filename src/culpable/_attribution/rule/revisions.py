@@ -7,22 +7,22 @@ from collections.abc import Container, Iterable, Iterator
 
 from culpable._attribution.rule.reviews import (
     is_feedback_key,
+    is_rejection,
     is_reviewer,
     objects,
-    rejects,
     varies_by_try,
 )
 from culpable._model import Check, Json, Run, Step
 from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_tool, is_traced, received_by, written_by
 from culpable._model.values.changes import keys_in
-from culpable._model.values.messages import calls_in, latest, leaves
+from culpable._model.values.messages import calls_in, latest
 from culpable._model.values.paths import same
 from culpable._model.values.phrases import texts_in, words_of
 
 _NEAREST = 48
 _PROSE = 4  # A text with this many words may be a template around the request.
-_ALIKE = 0.4  # The share of its words that a complaint has in common with the next one.
+_SHARED_WORDS = 0.4  # The share of its words that a complaint has in common with the next one.
 _LAMBDA = lazy_pattern(r"<\w+>")
 
 
@@ -50,23 +50,23 @@ class Revisions:
 
     def __init__(self, run: Run, checks: Iterable[Check], unsound: Container[int]) -> None:
         self._run, self._unsound = run, unsound
-        self._next: dict[int, list[int]] = defaultdict(list)
+        self._successors: dict[int, list[int]] = defaultdict(list)
         self._sources: dict[int, set[int]] = defaultdict(set)
         for edge in run.edges:
-            self._next[edge.source].append(edge.target)
+            self._successors[edge.source].append(edge.target)
             if edge.observed:
                 self._sources[edge.target].add(edge.source)
         for step in run.steps:
             for before in step.after:
-                self._next[before].append(step.index)
-        self._checks: dict[tuple[int | None, str], set[str]] = defaultdict(set)
+                self._successors[before].append(step.index)
+        self._check_names: dict[tuple[int | None, str], set[str]] = defaultdict(set)
         for check in checks:
             if not _LAMBDA.fullmatch(check.name):
-                self._checks[check.step, check.status].add(check.name)
-        self._words = functools.cache(lambda index: _words_in(received_by(run.steps[index])))
+                self._check_names[check.step, check.status].add(check.name)
+        self._words_received = functools.cache(lambda at: _words_in(received_by(run.steps[at])))
         self._complaints = functools.cache(self._complaints_to)
-        self._later = functools.cache(self._steps_after)
-        self._rejects = functools.cache(lambda index: _is_rejection(run.steps[index]))
+        self._siblings_after = functools.cache(self._find_siblings_after)
+        self._rejects = functools.cache(lambda index: is_rejection(run.steps[index]))
         self._words_of_error = functools.cache(lambda error: words_of(error.partition(": ")[2]))
         self._sound_tries: dict[int, Step | None] = {}
 
@@ -78,7 +78,7 @@ class Revisions:
         return later
 
     def _first_sound_try(self, step: Step) -> Step | None:
-        """All the failed tries in a chain have the same answer, so the chain is walked once."""
+        """Return the first later try that passed. The failed ones on the way share the answer."""
         failed, sound = [step.index], None
         for later in self._later_tries(step):
             if later.index not in self._unsound:
@@ -105,7 +105,7 @@ class Revisions:
             if not self._reads(reader, first):
                 continue
             for tried in itertools.islice(self._later_tries(first), _NEAREST):
-                for later in self._later(tried.index):
+                for later in self._siblings_after(tried.index):
                     is_sound = later.index not in self._unsound
                     if later.label == reader.label and is_sound and self._reads(later, tried):
                         return later
@@ -119,12 +119,12 @@ class Revisions:
                 complaints.append((key, words_of(text)))
         return complaints
 
-    def _steps_after(self, index: int) -> list[Step]:
+    def _find_siblings_after(self, index: int) -> list[Step]:
         """Return the nearest siblings that came after a step, in order."""
         found = {index}
         waiting = deque([index])
         while waiting and len(found) < _NEAREST:
-            successors = self._next[waiting.popleft()][:_NEAREST]
+            successors = self._successors[waiting.popleft()][:_NEAREST]
             new = [each for each in successors if each > index and each not in found]
             found.update(new)
             waiting += new
@@ -135,7 +135,7 @@ class Revisions:
     def _second_try(self, first: Step) -> Step | None:
         """Return the next call that was asked again for a step's work, or that rewrote it."""
         reviews: list[Step] = []
-        for later in self._later(first.index):
+        for later in self._siblings_after(first.index):
             if later.label == first.label and self._asks_again(first, later, reviews):
                 return later
             if self._rewrites(first, later, reviews):
@@ -145,6 +145,7 @@ class Revisions:
         return None
 
     def _reads(self, reader: Step, writer: Step) -> bool:
+        """Return whether one step received the output of another."""
         if writer.index in self._sources[reader.index]:
             return True
         if writer.index not in reader.after:
@@ -165,7 +166,7 @@ class Revisions:
 
     def _was_told_of_a_fault(self, first: Step, later: Step, reviews: list[Step]) -> bool:
         """Return whether `later` received a new complaint, a reviewer's word, or an error."""
-        had = self._words(first.index)
+        had = self._words_received(first.index)
         for key, words in self._complaints(later.index):
             new = [word for word in words if word not in had]
             if new and (is_feedback_key(key) or objects(" ".join(new))):
@@ -178,11 +179,11 @@ class Revisions:
 
     def _quotes(self, step: Step, error: str) -> bool:
         words = self._words_of_error(error)
-        return bool(words) and self._words(step.index).issuperset(words)
+        return bool(words) and self._words_received(step.index).issuperset(words)
 
     def _keeps_request(self, first: Step, later: Step, reviews: list[Step]) -> bool:
         """Return whether `later` received all that `first` was asked, apart from old feedback."""
-        now = self._words(later.index)
+        now = self._words_received(later.index)
         asked, earlier_round = self._words_behind(first, reviews)
         rewritten = {key for each in (first, *reviews) for key, _ in keys_in(each.changed)}
         for key, text in texts_in(received_by(first)):
@@ -193,7 +194,11 @@ class Revisions:
             is_prose = len(words) >= _PROSE
             if is_prose and request & asked:
                 request &= asked
-            elif is_prose and objects(str(text)) and len(request & now) >= _ALIKE * len(request):
+            elif (
+                is_prose
+                and objects(str(text))
+                and len(request & now) >= _SHARED_WORDS * len(request)
+            ):
                 continue  # It is a complaint from an earlier round, which a like one has replaced.
             if not request <= now:
                 return False
@@ -222,21 +227,16 @@ class Revisions:
             return False
         if later.label == first.label:
             return self._reads(later, first)
-        failed = self._checks[first.index, "fail"]
-        if failed and failed <= self._checks[later.index, "pass"]:
+        failed = self._check_names[first.index, "fail"]
+        if failed and failed <= self._check_names[later.index, "pass"]:
             return True
         reviewers = {each.label for each in objections}
         if later.label in reviewers:
             return False
-        next_reviews = [each for each in self._later(later.index) if each.label in reviewers]
+        next_reviews = [
+            each for each in self._siblings_after(later.index) if each.label in reviewers
+        ]
         return any(self._reads(review, later) for review in next_reviews)
-
-
-def _is_rejection(review: Step) -> bool:
-    if review.error:
-        return True
-    said: Iterator[tuple[str, Json]] = leaves(review.changed or review.output)
-    return rejects(said, by_reviewer=is_reviewer(review.label))
 
 
 def _words_in(value: Json) -> set[str]:

@@ -2,18 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from culpable._attribution.rule.nominees import Nominee
-from culpable._attribution.rule.recovery import Guarded, KeptWork, replaceable, replacements
+from culpable._attribution.rule.recovery import (
+    Recovery,
+)
 from culpable._attribution.rule.status import is_expected
 from culpable._model import Check, Edge, Run, Step
 from culpable._model.graph.order import Order, ancestors
 from culpable._model.graph.reach import reaching
 from culpable._model.methods import (
     REQUIRES,
-    TOOL_ERROR_SIGN,
     outcome_status,
     passed_review,
     traits_of,
@@ -34,30 +35,25 @@ def set_aside(
         order: The order of its steps.
         is_bad: Whether the run has a symptom.
     """
-    replaced = replacements(nominees, run, checks, order)
-    kept = KeptWork(run)
+    recovery = Recovery(nominees, run, checks, order)
     hearing = Hearing(run)
-    guarded = Guarded(run, checks)
     ended_well = not is_bad and outcome_status(checks) == "pass"
     did_no_harm = ended_well or (not is_bad and passed_review(checks))
 
     def weighed(nominee: Nominee) -> Nominee:
-        check = nominee.check
+        check, traits = nominee.check, traits_of(nominee.check)
         if is_expected(check, run):
             return Nominee(check, "expected", "expected: the application says that it is normal")
-        if guarded.decides(check):
-            later = guarded.made_good_by(check)
-        else:
-            later = _recovered_by(check, run, replaced, kept)
-        if later is not None and traits_of(check) is REQUIRES:
+        later = recovery.made_good_by(check)
+        if later is not None and traits is REQUIRES:
             note = f"recovered: it was blocked, and {later.label} then ran as step {later.index}"
             return Nominee(check, "recovered", note)
         if later is not None:
             who = f"{label_at(run, later.index)} (step {later.index})"
             return Nominee(check, "recovered", f"recovered: {who} replaced its work")
-        if did_no_harm and traits_of(check) is REQUIRES:
+        if did_no_harm and traits is REQUIRES:
             return Nominee(check, "good_outcome", "it was blocked, and the run's result passed")
-        if traits_of(check).harms_by_acting and hearing.may_have_acted(check):
+        if traits.harms_by_acting and hearing.may_have_acted(check):
             return nominee  # A wrong refund does harm, whatever the result says.
         if hearing.is_unheard(check):
             return Nominee(check, "unheard", "unheard: nothing it wrote reached the result")
@@ -67,22 +63,6 @@ def set_aside(
         return nominee
 
     return [weighed(nominee) for nominee in nominees]
-
-
-def _recovered_by(
-    check: Check, run: Run, replaced: Mapping[int, Step], kept: KeptWork
-) -> Step | None:
-    """Return the later step that made a failure good, if there is one."""
-    traits = traits_of(check)
-    if traits is TOOL_ERROR_SIGN and check.related:
-        return run.steps[check.related[-1]]  # It created what the tool had not found.
-    if not traits.recoverable:
-        return None
-    for step in replaceable(run, check):
-        later = replaced.get(step.index)
-        if later is not None and not kept.still_stands(step, later, check):
-            return later
-    return None
 
 
 class Hearing:

@@ -1,6 +1,6 @@
 """What becomes of signs. They warn, and one that earns it is the likely cause of a bad run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from culpable._attribution.rule.causal_order import earliest_first, has_path
 from culpable._attribution.rule.nominees import Nominee
@@ -23,36 +23,48 @@ def without_signs(nominees: Sequence[Nominee]) -> list[Nominee]:
     return kept
 
 
-def standing_signs(nominees: Sequence[Nominee], run: Run, order: Order) -> list[Nominee]:
-    """Return the signs that were not set aside, earliest first, and one for each step."""
-    return earliest_first(_standing(nominees), run, order)
-
-
 def likely_cause(
-    nominees: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order
+    signs: Sequence[Nominee], run: Run, checks: Sequence[Check], order: Order
 ) -> Nominee | None:
-    """Return the earliest sign that has earned its way to the cause of a bad run."""
-    signs = _standing(nominees)
+    """Return the earliest of these signs that has earned its way to the cause of a bad run."""
     if not signs or finished_review(checks):
         return None  # A judge is shown the signs, and this one found no harm in them.
     paths, hearing = ResultPaths(run), Hearing(run)
-    against = _EvidenceAgainstSigns(run, checks)
     earned = []
-    for sign in signs:
-        check = sign.check
-        if _is_harmless(check) or against.was_cleared(check):
+    for sign in _unopposed(signs, run, checks):
+        if _is_harmless(sign.check):
             continue
-        is_on_a_path = has_path(sign, paths) or _gave_an_empty_update(check, run)
-        if not is_on_a_path or not hearing.were_keys_heard(check):
-            continue
-        if against.comment_points_elsewhere(check) or against.is_usual(check):
-            continue
-        earned.append(sign)
+        is_on_a_path = has_path(sign, paths) or _gave_an_empty_update(sign.check, run)
+        if is_on_a_path and hearing.were_keys_heard(sign.check):
+            earned.append(sign)
     return next(iter(earliest_first(earned, run, order)), None)
 
 
-def _standing(nominees: Sequence[Nominee]) -> list[Nominee]:
-    return [each for each in nominees if each.is_sign and not each.excuse]
+def _unopposed(signs: Sequence[Nominee], run: Run, checks: Sequence[Check]) -> Iterator[Nominee]:
+    """Yield the signs against which no other check speaks."""
+    passed_by_a_judge = set()
+    quoted_by_the_user = set()  # The workers that introduced or dropped a value in the comment.
+    usual = set()
+    for check in checks:
+        traits = traits_of(check)
+        if traits.clears_signs and check.status == "pass":
+            passed_by_a_judge.add(check.step)
+        elif traits is QUOTED:
+            quoted_by_the_user.add(_accused_worker(check, run))
+        elif traits is USUAL:
+            usual.add((check.step, check.category))
+    for sign in signs:
+        check = sign.check
+        comment_points_elsewhere = quoted_by_the_user - {_accused_worker(check, run)}
+        is_usual = (check.step, check.category or check.name) in usual
+        if not (check.step in passed_by_a_judge or comment_points_elsewhere or is_usual):
+            yield sign
+
+
+def _accused_worker(check: Check, run: Run) -> int | None:
+    if check.step is None:
+        return None
+    return worker_of(run, run.steps[check.step]).index
 
 
 def _gave_an_empty_update(sign: Check, run: Run) -> bool:
@@ -72,37 +84,3 @@ def _is_harmless(sign: Check) -> bool:
     if sign.recovered or sign.name == "tool_result" or sign.category == "tool_refusal":
         return True
     return traits_of(sign) is SLIP
-
-
-class _EvidenceAgainstSigns:
-    """The checks that speak against taking a sign for the cause."""
-
-    def __init__(self, run: Run, checks: Sequence[Check]) -> None:
-        self._run = run
-        self._cleared = set()
-        self._pointed_at = set()
-        self._usual = set()
-        for check in checks:
-            if traits_of(check).clears_signs and check.status == "pass":
-                self._cleared.add(check.step)
-            elif traits_of(check) is QUOTED:
-                self._pointed_at.add(self._worker(check))
-            elif traits_of(check) is USUAL:
-                self._usual.add((check.step, check.category))
-
-    def was_cleared(self, sign: Check) -> bool:
-        """Return whether a judge examined the step, and passed it."""
-        return sign.step in self._cleared
-
-    def comment_points_elsewhere(self, sign: Check) -> bool:
-        """Return whether another step introduced or dropped a value that the user quotes."""
-        return bool(self._pointed_at - {self._worker(sign)})
-
-    def is_usual(self, sign: Check) -> bool:
-        """Return whether the agent often shows this sign in runs that nobody minds."""
-        return (sign.step, sign.category or sign.name) in self._usual
-
-    def _worker(self, check: Check) -> int | None:
-        if check.step is None:
-            return None
-        return worker_of(self._run, self._run.steps[check.step]).index
