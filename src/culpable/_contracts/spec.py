@@ -104,25 +104,27 @@ OPTIONS = {
 
 
 def recorded_specs(run: Run) -> tuple[Spec | None, ...]:
-    """The spec of each step of a run that this process recorded. A saved run has none."""
+    """Return each step's spec, if this process recorded the run. A saved run has none."""
     return run._local.specs if run._local else ()
 
 
 def laid_over(base: Spec, given: Spec, *, pin: bool = False) -> Spec:
-    """`base`, with each option that `given` states in place of its own, but all `requires`."""
+    """Return `base` with the options that `given` states, and the `requires` of both.
+
+    An option that `base` has pinned stays. With `pin`, so will those that it takes now.
+    """
     stated = {name: value for name, value in given.stated.items() if name not in base.pinned}
     if given.requires:
         stated["requires"] = tuple(dict.fromkeys((*base.requires, *given.requires)))
-    return replace(base, **stated, pinned=base.pinned.union(stated if pin else ()))
+    pinned = base.pinned.union(stated) if pin else base.pinned
+    return replace(base, **stated, pinned=pinned)
 
 
-def with_wildcard(spec: Spec, wildcard: Spec) -> Spec:
-    """`spec`, with the checks of `"*"` beside its own, and its other options where it has none."""
+def _with_wildcard(spec: Spec, wildcard: Spec) -> Spec:
+    """Return `spec` with the checks of `"*"` beside its own, and the options that it leaves out."""
     taken = {name: value for name, value in wildcard.stated.items() if name not in spec.stated}
-    taken |= {
-        name: tuple(dict.fromkeys((*getattr(spec, name), *getattr(wildcard, name))))
-        for name in _ADDED
-    }
+    for name in _ADDED:
+        taken[name] = tuple(dict.fromkeys((*getattr(spec, name), *getattr(wildcard, name))))
     if spec.acts:
         taken.pop("retries", None)
     taken.update(name=spec.name, aliases=spec.aliases)
@@ -137,31 +139,43 @@ class Overlay:
         self._made: dict[tuple[Spec, bool, str | None], Spec] = {}
 
     def over(self, spec: Spec, may_be_agent: bool, owner: str | None = None) -> Spec:
-        """`may_be_agent` is false for a tool, a model call, a router and plumbing."""
-        if (made := self._made.get((spec, may_be_agent, owner))) is None:
-            made = spec
-            names = names_for(spec.name, spec.aliases, owner)
-            if given := named(self.agents, *names):
-                made = laid_over(spec, given)
-                if made.name in names and made.name not in (spec.name, *spec.aliases):
-                    made = replace(made, name=spec.name)  # It was only picked out by its owner.
-                elif made.name != spec.name:
-                    made = replace(made, aliases=(*made.aliases, spec.name))
+        """Return the spec that a step is held to.
+
+        Args:
+            spec: The spec that the step brings.
+            may_be_agent: False for a tool, a model call, a router and plumbing, which `"*"` skips.
+            owner: Of a method, its class, as in `Step.owner`.
+        """
+        made = self._made.get((spec, may_be_agent, owner))
+        if made is None:
+            made = self._with_named(spec, owner)
             if may_be_agent and made.role != "tool" and WILDCARD in self.agents:
-                made = with_wildcard(made, self.agents[WILDCARD])
+                made = _with_wildcard(made, self.agents[WILDCARD])
             if len(self._made) > _MOST_CACHED:
                 self._made.clear()
             self._made[spec, may_be_agent, owner] = made
         return made
 
+    def _with_named(self, spec: Spec, owner: str | None) -> Spec:
+        names = names_for(spec.name, spec.aliases, owner)
+        given = named(self.agents, *names)
+        if given is None:
+            return spec
+        made = laid_over(spec, given)
+        if made.name == spec.name:
+            return made
+        if made.name in names and made.name not in spec.aliases:
+            return replace(made, name=spec.name)  # It was only picked out by its owner.
+        return replace(made, aliases=(*made.aliases, spec.name))
+
 
 def wildcard_in(agents: Mapping[str, Spec]) -> Overlay | None:
-    """The `"*"` of an adapter's `agents=`, whose other entries the adapter matches itself."""
+    """Return the `"*"` of an adapter's `agents=`. The adapter matches the other entries itself."""
     return Overlay({WILDCARD: agents[WILDCARD]}) if WILDCARD in agents else None
 
 
 def named(agents: Mapping[str, Spec], *names: str) -> Spec | None:
-    """The spec under the first of `names` that has one."""
+    """Return the spec under the first of `names` that has one."""
     return next((agents[name] for name in names if name in agents), None)
 
 
@@ -174,7 +188,7 @@ def refuse_guards(agents: Mapping[str, Spec], why: str) -> None:
 
 
 def expected_in(given: object, owner: str) -> tuple[Expected, ...]:
-    """The categories and exception types in an `expected=`. Raises `TypeError` for all else."""
+    """Return the categories and exception types in an `expected=`, or raise `TypeError`."""
     items = tuple(given) if isinstance(given, list | tuple | set | frozenset) else (given,)
     for item in items:
         is_exception = isinstance(item, type) and issubclass(item, BaseException)
@@ -184,30 +198,35 @@ def expected_in(given: object, owner: str) -> tuple[Expected, ...]:
 
 
 def names_of(expected: Iterable[Expected]) -> tuple[str, ...]:
+    """Return the items of an `expected=` as a record holds them."""
     return tuple(each if isinstance(each, str) else each.__name__ for each in expected)
 
 
 def spec_of(value: object, not_contracts: Iterable[Any] = ()) -> Spec | None:
-    """A spec itself, or that of a decorated function, with the contracts in its annotations.
+    """Return a spec itself, or a decorated function's, with the contracts in its annotations.
 
     `not_contracts` are annotations that make none, such as a graph's own state schema.
     """
     if isinstance(value, Spec):
         return value
-    find = getattr(value, "__culpable_spec__", None)
-    found = find(tuple(not_contracts)) if find and not isinstance(value, type) else None
-    return found if isinstance(found, Spec) else None
+    find_spec = getattr(value, "__culpable_spec__", None)
+    if not find_spec or isinstance(value, type):
+        return None
+    spec = find_spec(tuple(not_contracts))
+    return spec if isinstance(spec, Spec) else None
 
 
 def specs_of(value: object) -> dict[str, Spec]:
-    """Specs by name and by alias, from a mapping, decorated functions, a module or a watched graph.
+    """Return the specs in an `agents=`, by name and by alias.
 
-    A watched graph gives its mapping through `__culpable_specs__()`.
+    It takes a mapping, one or more decorated functions, a module, or a watched graph, which gives
+    its mapping through `__culpable_specs__()`.
     """
-    if find := getattr(type(value), "__culpable_specs__", None):
-        value = find(value)
+    find_specs = getattr(type(value), "__culpable_specs__", None)
+    if find_specs:
+        value = find_specs(value)
     elif isinstance(value, ModuleType):
-        value = [each for each in _members(value) if (spec := spec_of(each)) and spec.name]
+        value = list(filter(_has_a_named_spec, _members(value)))
     elif spec_of(value):
         value = [value]
     if isinstance(value, str) or not isinstance(value, Iterable):
@@ -216,37 +235,42 @@ def specs_of(value: object) -> dict[str, Spec]:
             f"or a watched graph, not {type(value).__name__}"
         )
     if not isinstance(value, Mapping):
-        return _listed(value)
-    specs = dict(_named(name, each) for name, each in value.items())
-    names = Counter(spec.name for spec in set(specs.values()))
-    old = {alias: spec for spec in specs.values() for alias in (spec.name, *spec.aliases)}
-    return {name: spec for name, spec in old.items() if names[name] < 2} | specs
+        value = dict(map(_labelled, value))
+    specs = dict(_with_name(name, each) for name, each in value.items())
+    # A spec is also found under its own name and its aliases, unless another has that name too.
+    specs_called = Counter(spec.name for spec in set(specs.values()))
+    by_alias = {alias: spec for spec in specs.values() for alias in (spec.name, *spec.aliases)}
+    return {name: spec for name, spec in by_alias.items() if specs_called[name] < 2} | specs
+
+
+def _has_a_named_spec(value: object) -> bool:
+    spec = spec_of(value)
+    return bool(spec and spec.name)
 
 
 def _members(module: ModuleType) -> Iterator[object]:
-    """What a module holds, and the methods of the classes among that."""
-    for each in list(vars(module).values()):
-        yield each
-        if issubclass(type(each), type) and is_own_module(each.__module__):
-            for member in {
-                n: m for base in each.__mro__[::-1] for n, m in vars(base).items()
-            }.values():
-                is_wrapped = type(member) in (staticmethod, classmethod)
-                yield member.__func__ if is_wrapped else member
+    """Yield what a module holds, and the methods of the application's classes among that."""
+    for value in list(vars(module).values()):
+        yield value
+        if not issubclass(type(value), type) or not is_own_module(value.__module__):
+            continue
+        methods: dict[str, Any] = {}
+        for base in reversed(value.__mro__):
+            methods |= vars(base)
+        for method in methods.values():
+            yield method.__func__ if type(method) in (staticmethod, classmethod) else method
 
 
-def _listed(functions: Iterable[object]) -> dict[str, Spec]:
-    """A method is under its label, and under its bare name too unless another shares that."""
-    specs = {}
-    for each in functions:
-        name, spec = _named("", each)
-        instance = None if each is spec else getattr(each, "__self__", None)
-        owner = class_around(each) if instance is None else owner_of(instance)
-        specs[label_of(name, owner)] = spec
-    return specs_of(specs)
+def _labelled(function: object) -> tuple[str, Spec]:
+    """Return the label of a function in a list, such as `Planner.run`, and its spec."""
+    name, spec = _with_name("", function)
+    instance = getattr(function, "__self__", None)
+    owner = class_around(function) if instance is None else owner_of(instance)
+    return label_of(name, owner), spec
 
 
-def _named(name: str, value: object) -> tuple[str, Spec]:
+def _with_name(name: str, value: object) -> tuple[str, Spec]:
+    """Return the name and the spec of an entry. Either name stands in for a missing other."""
     spec = spec_of(value)
     if spec is None:
         raise TypeError(f"{name or value!r} in agents is neither agent(...) nor decorated with it")

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from culpable._model import Check, Json, Run, Step, build, evolve
 from culpable._model.graph.order import ancestors
-from culpable._model.record import Local, copy_of, stored_fields
+from culpable._model.record import Local, copy_of
 from culpable._model.text import error_text, shortened
 from culpable._model.values.marks import marks_in
 from culpable._runtime.plans import Batch, GivenUp, Overdue, Plan, awaited
@@ -75,7 +75,7 @@ class _LentStep(Step):
         return tuple(lent_step(inner) for inner in self._loan.within if inner.kind == "tool")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return build, (Step, {name: getattr(self, name) for name in stored_fields(self)})
+        return build, (Step, {name: getattr(self, name) for name in self._stored_fields()})
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -88,7 +88,7 @@ class _LentRun(Run):
     steps = _CopiedOnRead()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return build, (Run, {name: getattr(self, name) for name in stored_fields(self)})
+        return build, (Run, {name: getattr(self, name) for name in self._stored_fields()})
 
 
 def lent_step(step: Step, within: Sequence[Step] = ()) -> Step:

@@ -11,7 +11,7 @@ from culpable._evidence.code_checks import CodeCheck, lent_step, name_of_check, 
 from culpable._evidence.judging.session import JudgeSession, NoAnswer
 from culpable._model import Check, Json, Run, Step, build, evolve
 from culpable._model.record import copy_of
-from culpable._model.run import is_tool, names_of_step
+from culpable._model.run import has_returned, is_tool, names_of_step
 from culpable._model.values.messages import (
     calls_in,
     histories_in,
@@ -63,15 +63,14 @@ class RunSoFar(Run):
                 return messages_of(history)
         for _, history in histories_in(self.input):
             return messages_of(history)
-        return [] if self.input is None else [{"role": "user", "content": self.input}]
+        if self.input is None:
+            return []
+        return [{"role": "user", "content": self.input}]
 
     def results(self, name: str) -> list[Json]:
         """Return the output of each finished call of this tool or agent, earliest first."""
-        return [
-            step.output
-            for step in self.steps
-            if name in names_of_step(step) and step.ending == "returned" and step.error is None
-        ]
+        calls = (step for step in self.steps if name in names_of_step(step))
+        return [call.output for call in calls if has_returned(call)]
 
 
 def _conversation_of(step: Step) -> list[Json]:
@@ -161,13 +160,13 @@ def reads_the_run(precondition: Precondition) -> bool:
 
 
 def _parameter_for_the_run(function: Callable[..., object]) -> inspect.Parameter | None:
+    """Return a function's second parameter, if that is called `run` or has no default."""
     try:
-        others = list(inspect.signature(function).parameters.values())[1:2]
-    except (TypeError, ValueError):  # Some builtins have no signature.
+        _, second, *_ = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # It has no second, or is a builtin with no signature.
         return None
-    if not others or others[0].kind in (others[0].VAR_POSITIONAL, others[0].VAR_KEYWORD):
+    if second.kind in (second.VAR_POSITIONAL, second.VAR_KEYWORD):
         return None
-    (second,) = others
     if second.name != "run" and second.default is not second.empty:
         return None
     return second

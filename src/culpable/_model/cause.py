@@ -8,9 +8,10 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from culpable._model.evidence import Problem, Quotation
 from culpable._model.record import Record
-from culpable._model.run import Run, label_of
+from culpable._model.run import label_of
 from culpable._model.text import one_line, shortened
-from culpable._model.workers import label_at, worker_of
+from culpable._model.workers import agents_around as within  # noqa: F401  # MOVED
+from culpable._model.workers import label_in as label_in  # MOVED
 
 Basis: TypeAlias = Literal["replayed", "observed", "judged", "suspected"]
 
@@ -18,6 +19,11 @@ Excuse: TypeAlias = Literal["expected", "recovered", "unheard", "good_outcome", 
 
 LONGEST_LINE = 400
 """The most characters of a reason or a quotation that are printed."""
+
+UNEXPLAINED = "unexplained"
+FAILED = ("attributed", UNEXPLAINED)
+
+_INDEX = re.compile(r"\[\d+\]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,34 +165,11 @@ class Provenance(Record):
         return one_line(f"{self.value!r} came from {source}: {self.excerpt}")
 
 
-def label_in(run: Run, index: int | None, agent: str) -> str:
-    """Return the label of a step's worker, or `agent` if the verdict was read without its run."""
-    if index is None or not run.steps:
-        return agent
-    return label_at(run, index)
-
-
-def within(run: Run, index: int | None) -> str | None:
-    """Return the agents around a step's worker, outermost first: `supervisor/refunds`."""
-    if index is None or not run.steps:
-        return None
-    names = []
-    step = worker_of(run, run.steps[index])
-    while step.parent is not None:
-        step = run.steps[step.parent]
-        if not step.plumbing:
-            names.append(step.label)
-    return shortened("/".join(dict.fromkeys(reversed(names))), 80) or None
-
-
-UNEXPLAINED = "unexplained"
-FAILED = ("attributed", UNEXPLAINED)
-
-_INDEX = re.compile(r"\[\d+\]")
-
-
 class CauseKey(NamedTuple):
-    """What stays of a cause from run to run: no value, wording, step index or version."""
+    """What stays of a cause from run to run: no value, wording, step index or version.
+
+    The log, the scores, the cases and `verify` all group failed runs by it.
+    """
 
     kind: str = UNEXPLAINED
     agent: str = ""
@@ -212,12 +195,12 @@ class CauseKey(NamedTuple):
 
 
 def fingerprint_of(key: CauseKey) -> str:
-    """Returns a short name for a key. Alerts are written against it, so it must never change."""
+    """Return a short name for a key. Alerts are written against it, so it must never change."""
     if key.kind == UNEXPLAINED:
         return UNEXPLAINED
     return hashlib.sha256(json.dumps(key.parts).encode()).hexdigest()[:12]
 
 
 def field_of(problem: Problem) -> str:
-    """Returns the path of a problem's field, with `[]` for any item of a list."""
+    """Return the path of a problem's field, with `[]` for any item of a list."""
     return shortened(_INDEX.sub("[]", problem.path), 200)

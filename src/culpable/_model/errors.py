@@ -37,7 +37,8 @@ class HandoffViolation(ValueError):
         self._labels = producer, consumer
 
     def __str__(self) -> str:
-        start, end = self._labels[0] or "input", self._labels[1]
+        start, end = self._labels
+        start = start or "input"
         place = f"{start} -> {end}" if end else f"the output of {start}"
         return f"{one_line(place)}: {summary_of(self.problems)}"
 
@@ -67,7 +68,7 @@ class RepeatedAction(RuleViolation):
 def labelled(
     error: HandoffViolation, producer: str | None, consumer: str | None
 ) -> HandoffViolation:
-    """`error`, with these labels for its producer and consumer in its message."""
+    """Return `error`, with these labels for its producer and consumer in its message."""
     error._labels = producer, consumer
     return error
 
@@ -77,8 +78,11 @@ class InputError(ValueError):
 
 
 def summary_of(problems: Sequence[Problem]) -> str:
-    more = f"; and {len(problems) - 3} more" if len(problems) > 3 else ""
-    return "; ".join(map(str, problems[:3])) + more
+    """Return the first three problems in one line, with a count of the rest."""
+    parts = [str(problem) for problem in problems[:3]]
+    if len(problems) > 3:
+        parts.append(f"and {len(problems) - 3} more")
+    return "; ".join(parts)
 
 
 def is_failure(error: BaseException) -> bool:
@@ -89,11 +93,12 @@ def is_failure(error: BaseException) -> bool:
 
 
 def subclasses(base: type) -> list[type]:
-    """An exception type, and every loaded one that derives from it."""
+    """Return a type, and every loaded one that derives from it."""
     found: dict[type, None] = {}
     waiting = [base]
     while waiting:
-        if (kind := waiting.pop()) not in found:
+        kind = waiting.pop()
+        if kind not in found:
             found[kind] = None
             waiting += type.__subclasses__(kind)
     return list(found)

@@ -119,7 +119,8 @@ class Gap(Record):
     agent: str | None = None
 
     def __str__(self) -> str:
-        return one_line(f"{self.agent + ', ' if self.agent else ''}{self.name}: {self.reason}")
+        what = f"{self.agent}, {self.name}" if self.agent else self.name
+        return one_line(f"{what}: {self.reason}")
 
 
 @dataclass(frozen=True, kw_only=True)

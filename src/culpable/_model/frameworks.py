@@ -74,6 +74,7 @@ def is_runnable(thing: object) -> bool:
 
 
 def is_framework_class(kind: object) -> bool:
+    """Whether a class is LangChain's, LangGraph's or the Agents SDK's own."""
     return str(getattr(kind, "__module__", "")).startswith(_PACKAGES)
 
 
@@ -94,21 +95,22 @@ def _names_injected_type(declared: Any) -> bool:
     if origin in (typing.Annotated, typing.Union, type(int | str)):
         return any(map(_names_injected_type, args))
     kind = origin or declared
-    kind = kind if isinstance(kind, type) else type(kind)
+    if not isinstance(kind, type):
+        kind = type(kind)
     return is_framework_class(kind) and bool(_INJECTED_TYPES.fullmatch(kind.__name__))
 
 
 def injected_keywords(kwargs: Mapping[str, Any]) -> tuple[str, ...]:
-    """The keywords that LangChain or LangGraph filled in by their names, with no annotation."""
-
-    def is_theirs(name: str, value: Any) -> bool:
-        if name == "config":
-            return isinstance(value, dict) and "callbacks" in value and "configurable" in value
-        home = getattr(value, "__module__", None) if name == "writer" else type(value).__module__
-        return str(home).startswith(("langgraph.", "langchain_core."))
-
+    """Return the keywords that LangChain or LangGraph filled in by name, with no annotation."""
     given = (name for name in _INJECTED_KEYWORDS if name in kwargs)
-    return tuple(name for name in given if is_theirs(name, kwargs[name]))
+    return tuple(name for name in given if _is_the_frameworks(name, kwargs[name]))
+
+
+def _is_the_frameworks(keyword: str, value: Any) -> bool:
+    if keyword == "config":
+        return isinstance(value, dict) and "callbacks" in value and "configurable" in value
+    defined = value if keyword == "writer" else type(value)  # A writer is a function.
+    return str(getattr(defined, "__module__", "")).startswith(("langgraph.", "langchain_core."))
 
 
 def descends_from(value: object, *names: str) -> bool:
@@ -130,7 +132,7 @@ def is_refused_resume(error: BaseException | None) -> bool:
 
 
 def langchain_message_from(value: object) -> Any:
-    """The LangChain message whose snapshot this is, if it is one and LangChain is loaded."""
+    """Return the LangChain message whose snapshot this is, if it is one and LangChain is loaded."""
     library = sys.modules.get("langchain_core.messages")
     if library and isinstance(value, dict) and value.keys() >= _MESSAGE_FIELDS:
         with contextlib.suppress(Exception):
@@ -140,10 +142,12 @@ def langchain_message_from(value: object) -> Any:
 
 
 def goto_of(command: Any) -> tuple[str, ...]:
-    """The nodes that a LangGraph `Command` sends the run to."""
-    goto = command.goto if descends_from(command, "Command") else ()
-    targets = goto if isinstance(goto, list | tuple) else [goto]
-    return tuple(dict.fromkeys(str(getattr(each, "node", each)) for each in targets if each))
+    """Return the nodes that a LangGraph `Command` sends the run to. A `Send` names one too."""
+    if not descends_from(command, "Command"):
+        return ()
+    targets = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
+    nodes = (str(getattr(target, "node", target)) for target in targets if target)
+    return tuple(dict.fromkeys(nodes))
 
 
 def is_library_module(name: str) -> bool:

@@ -132,11 +132,12 @@ _BY_NAME = {
 
 
 def traits_of(check: Check) -> Traits:
+    """Return the row of the table for a check: by its method and name, or else its method."""
     return _BY_NAME.get((check.method, check.name)) or _BY_METHOD[check.method]
 
 
 def outcome_status(checks: Iterable[Check]) -> str | None:
-    """The status of the outcome check, if there is one."""
+    """Return the status of the outcome check, if there is one."""
     return next((check.status for check in checks if check.method == "outcome"), None)
 
 

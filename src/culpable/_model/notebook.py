@@ -22,7 +22,7 @@ _CELL = (
 
 
 def html_of(summary: Summary) -> str:
-    """A card with a verdict's sections, the run's steps and the offending fields."""
+    """Return a card with a verdict's sections, the run's steps and the offending fields."""
     tint = _TINTS.get(summary.status, _GREY)
     rows = [row for section in summary.sections for row in _rows(section)]
     table = "".join(
@@ -53,23 +53,28 @@ def _rows(section: Section) -> Iterator[tuple[str, str]]:
 
 
 def _steps(summary: Summary) -> Iterator[str]:
-    said = {step: each.label for each in reversed(summary.sections) for step in each.steps}
-    steps = [step for step in summary.run.steps if step.parent is None or step.index in said]
+    """Yield a chip for each outermost step, and for each step that a section speaks of."""
+    run = summary.run
+    tags: dict[int | None, str] = {}
+    for section in summary.sections:
+        for index in section.steps:
+            tags.setdefault(index, section.label)
+    steps = [step for step in run.steps if step.parent is None or step.index in tags]
     if len(steps) < 3:
-        steps = list(summary.run.steps)
-    left_out = False
+        steps = list(run.steps)
+    is_in_a_gap = False
     for number, step in enumerate(steps):
-        label = said.get(step.index, "")
-        if number < _MOST_STEPS or label in ("cause", "likely"):
-            name = label_at(summary.run, step.index) if label else step.label
+        tag = tags.get(step.index, "")
+        is_shown = number < _MOST_STEPS or tag in ("cause", "likely")
+        if is_shown:
+            name = label_at(run, step.index) if tag else step.label
             content = f"{step.index} {_text(shortened(name, 60))}"
-            if label:
-                content += f" <b>{_TAGS.get(label, label)}</b>"
-            yield _chip(content, _TINTS.get(label, _GREY))
-            left_out = False
-        elif not left_out:
+            if tag:
+                content += f" <b>{_TAGS.get(tag, tag)}</b>"
+            yield _chip(content, _TINTS.get(tag, _GREY))
+        elif not is_in_a_gap:
             yield "..."
-            left_out = True
+        is_in_a_gap = not is_shown
 
 
 def _chip(content: str, tint: str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias
 
 from culpable._model.evidence import Check
-from culpable._model.record import Json, Later, LazyField, Local, Record, unread_value
+from culpable._model.record import Json, Later, LazyField, Local, Record
 from culpable._model.signals import Signal
 from culpable._model.upgrade import upgraded_run
 
@@ -190,8 +190,8 @@ class EdgesLater(Later):
 
 
 def value_edges(run: "Run") -> tuple[Edge, ...]:
-    """A run's edges, without following its text if that has not been done yet."""
-    edges = unread_value(run, "edges")
+    """Return a run's edges, without following its text if that has not been done yet."""
+    edges = vars(run).get("edges")  # Not `run.edges`, which would work them out.
     if isinstance(edges, EdgesLater):
         return edges.by_value()
     return run.edges
@@ -199,7 +199,7 @@ def value_edges(run: "Run") -> tuple[Edge, ...]:
 
 def has_text_to_follow(run: "Run") -> bool:
     """Whether `run.edges` may hold more than `value_edges` gives."""
-    return isinstance(unread_value(run, "edges"), EdgesLater)
+    return isinstance(vars(run).get("edges"), EdgesLater)
 
 
 class RunLocal(Local):
@@ -302,11 +302,9 @@ class Run(Record):
 
     _always_written = ("transcript",)  # Its absence marks a run of the first release.
 
-    _lazy_fields = ("edges", "output_from")
-
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """Returns the run that `to_dict` gave `data` for, in this release or an earlier one.
+        """Return the run that `to_dict` gave `data` for, in this release or an earlier one.
 
         Raises:
             ValueError: If `data` is no run, or refers to a step that it does not have.
@@ -356,7 +354,7 @@ def names_for(agent: str, aliases: Sequence[str], owner: str | None) -> tuple[st
     owners = [class_name]
     if instance_name:
         owners = [owner, instance_name, class_name]
-    qualified = [f"{each}.{method}" for each in owners for method in (agent, *aliases)]
+    qualified = [f"{name}.{method}" for name in owners for method in (agent, *aliases)]
     return *qualified, agent, *aliases, *owners
 
 
@@ -376,7 +374,7 @@ def names_of_step(step: Step) -> tuple[str, ...]:
 
 def goes_by(run: Run, part: str) -> bool:
     """Whether `part` is in a run's id, or in one of its aliases."""
-    return any(part in each for each in (run.id, *run.aliases))
+    return any(part in name for name in (run.id, *run.aliases))
 
 
 def result_of(run: Run) -> Json:

@@ -3,22 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from culpable._model.cause import (
-    LONGEST_LINE,
-    Cause,
-    Provenance,
-    Suspect,
-    described,
-    label_in,
-    within,
-)
+from culpable._model.cause import LONGEST_LINE, Cause, Provenance, Suspect, described
 from culpable._model.evidence import Check, Gap, Problem, Quotation
 from culpable._model.methods import traits_of
 from culpable._model.record import evolve
 from culpable._model.run import Run
 from culpable._model.text import one_line, shortened
-from culpable._model.workers import label_at, worker_of
+from culpable._model.workers import agents_around, label_at, label_in, worker_of
 
+LABEL_WIDTH = 10
+LINES_SHOWN = 3
 _LONGEST_TRAIL = 8
 BASIS_IN_WORDS = {
     "replayed": "confirmed by replay",
@@ -26,10 +20,6 @@ BASIS_IN_WORDS = {
     "judged": "a model's judgement",
     "suspected": "a likely cause: suspected from a sign, and not proven",
 }
-
-
-LABEL_WIDTH = 10
-LINES_SHOWN = 3
 
 
 class Section(NamedTuple):
@@ -43,7 +33,7 @@ class Section(NamedTuple):
     """The offending fields, which a notebook lists below the lines."""
 
     def rows(self) -> Iterator[tuple[str, str]]:
-        """The label and the escaped text of the first few lines, then a count of the rest."""
+        """Yield the label and the escaped text of the first few lines, then a count of the rest."""
         for line in self.lines[:LINES_SHOWN]:
             yield self.label, one_line(line)
         if len(self.lines) > LINES_SHOWN:
@@ -65,7 +55,7 @@ class Summary(NamedTuple):
         return [row for section in self.sections for row in section.rows()]
 
     def with_facts(self, **facts: str | None) -> "Summary":
-        """This summary with a first section for each fact that is not empty."""
+        """Return this summary with a first section for each fact that is not empty."""
         first = [Section(label, [text]) for label, text in facts.items() if text]
         return self._replace(sections=[*first, *self.sections])
 
@@ -192,20 +182,20 @@ def _short(text: str) -> str:
 
 def _futile_repairs(verdict: Printable) -> list[str]:
     """Return what each repair that did not help showed, unless a bystander's note says it."""
-    said = {each.note for each in verdict.bystanders}
+    shown = {each.note for each in verdict.bystanders}
     reasons = []
     for check in verdict.checks:
         traits = traits_of(check)
         is_repair = traits.of_replay and traits.subject != "run"
-        if is_repair and check.status == "pass" and check.reason not in said:
-            said.add(check.reason)
+        if is_repair and check.status == "pass" and check.reason not in shown:
+            shown.add(check.reason)
             reasons.append(check.reason)
     return reasons
 
 
 def _step(run: Run, index: int | None) -> str:
     """Return a step's number, with the agents around the worker that answers for it."""
-    around = within(run, index)
+    around = agents_around(run, index)
     if around:
         return f"step {index}, in {around}"
     return f"step {index}"

@@ -33,9 +33,8 @@ class Signal(Record):
     value: Json = None
 
     def __post_init__(self) -> None:
-        if self.kind == "rating" and not (
-            isinstance(self.value, int | float) and 0 <= self.value <= 1
-        ):
+        is_a_share = isinstance(self.value, int | float) and 0 <= self.value <= 1
+        if self.kind == "rating" and not is_a_share:
             raise ValueError(
                 f"A rating runs from 0 to 1, not {self.value!r}. "
                 "For one to five stars, pass (stars - 1) / 4."
@@ -65,12 +64,13 @@ def last_rating(signals: Sequence[Signal]) -> float | None:
 
 
 def complaint_in(signals: Sequence[Signal]) -> str | None:
-    """Why the signals make a run bad, or `None` if they do not."""
+    """Return why the signals make a run bad, or `None` if they do not."""
     kinds = {signal.kind for signal in signals}
     if "failed" in kinds:
         return "the run is known to have failed"
-    asked = "the user asked for a human" if "escalation" in kinds else None
-    return _low_rating(signals) or asked or _unease(signals)
+    if "escalation" in kinds:
+        return _low_rating(signals) or "the user asked for a human"
+    return _low_rating(signals) or _unease(signals)
 
 
 def is_dissatisfied(signals: Sequence[Signal]) -> bool:
@@ -79,7 +79,7 @@ def is_dissatisfied(signals: Sequence[Signal]) -> bool:
 
 
 def comments_in(signals: Sequence[Signal]) -> str:
-    """All that the user wrote about a run."""
+    """Return all that the user wrote about a run."""
     texts = (each.value for each in signals if each.kind == "comment")
     return "\n".join(each for each in texts if isinstance(each, str)).strip()
 
@@ -93,4 +93,6 @@ def _low_rating(signals: Sequence[Signal]) -> str | None:
 
 def _unease(signals: Sequence[Signal]) -> str | None:
     shown = [kind for kind in _UNEASE if any(each.kind == kind for each in signals)]
-    return f"the user's behaviour shows {' and '.join(shown)}" if len(shown) >= 2 else None
+    if len(shown) < 2:
+        return None
+    return f"the user's behaviour shows {' and '.join(shown)}"

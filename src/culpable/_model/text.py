@@ -1,11 +1,11 @@
-"""Users' text, made safe for a log line or a terminal."""
+"""The wording of messages, and users' text made safe for a log line or a terminal."""
 
 import difflib
 from collections.abc import Iterable
 
 
 def one_line(text: str) -> str:
-    """`text` with newlines, control characters and direction overrides escaped."""
+    """Return `text` with newlines, control characters and direction overrides escaped."""
     if text.isprintable():
         return text
     return "".join(
@@ -14,26 +14,28 @@ def one_line(text: str) -> str:
 
 
 def shortened(text: str, limit: int) -> str:
+    """Return `text`, cut to `limit` characters with `...` at the end if it is longer."""
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
 def quoted(value: object, limit: int = 120) -> str:
-    """JSON data as it appears inside a message."""
+    """Return JSON data as it appears inside a message."""
     return shortened(repr(value), limit)
 
 
 def counted(count: int, what: str) -> str:
+    """Return a count with its noun: `1 run`, or `2,000 runs`."""
     return f"{count:,} {what}{'s' * (count != 1)}"
 
 
 def either(options: Iterable[str]) -> str:
-    """`a, b or c`."""
+    """Return the options as `a, b or c`."""
     *most, last = options
     return f"{', '.join(most)} or {last}" if most else last
 
 
 def error_text(error: BaseException) -> str:
-    """`Type: message`, also for an exception whose `__str__` is broken."""
+    """Return `Type: message`, also for an exception whose `__str__` is broken."""
     try:
         message = shortened(str(error), 10_000).encode("utf-8", "backslashreplace").decode()
     except Exception:
@@ -42,7 +44,7 @@ def error_text(error: BaseException) -> str:
 
 
 def kind_of_error(text: str) -> str:
-    """The type in what `error_text` gave, or `error` if the text names none."""
+    """Return the type in what `error_text` gave, or `error` if the text names none."""
     kind = text.partition(":")[0]
     return kind if kind.isidentifier() else "error"
 
@@ -56,7 +58,7 @@ def is_misspelling(written: str, wanted: str) -> bool:
 
 
 def unknown_name(what: str, name: str, known: Iterable[str], where: str) -> str:
-    """The message for a name that matches nothing."""
+    """Return the message for a name that matches nothing."""
     names = sorted(set(known))
     close = difflib.get_close_matches(name, names, n=1)
     guess = f" Did you mean {close[0]!r}?" if close else ""

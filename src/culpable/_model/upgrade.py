@@ -20,7 +20,7 @@ _FINISH_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "d
 
 
 def upgraded_run(data: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A stored run with the fields that release 0.1 did not have. A later run as it is."""
+    """Return a stored run with the fields that release 0.1 lacked. A later one has them."""
     if not isinstance(data, Mapping) or "transcript" in data:
         return data
     run = dict(data)
@@ -44,7 +44,7 @@ def _upgraded_step(step: Any) -> Any:
 
 
 def _ending_in(message: dict[str, Any]) -> dict[str, str]:
-    """How a model call ended. Release 0.1 kept that only inside LangChain's message."""
+    """Return how a model call ended. Release 0.1 kept that only inside LangChain's message."""
     ending = {}
     metadata = _mapping(message.get("response_metadata"))
     reasons = [metadata.get(key) for key in _FINISH_KEYS]
@@ -64,7 +64,7 @@ def _ending_in(message: dict[str, Any]) -> dict[str, str]:
 
 
 def upgraded_verdict(data: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A stored verdict in which each bystander has its `excuse`."""
+    """Return a stored verdict in which each bystander has its `excuse`."""
     if not isinstance(data, Mapping) or not isinstance(data.get("bystanders"), list):
         return data
     return {**data, "bystanders": [_with_excuse(each) for each in data["bystanders"]]}

@@ -19,7 +19,7 @@ from culpable._model.cause import (
 )
 from culpable._model.evidence import Check, Gap
 from culpable._model.methods import REQUIRES, RETRY, traits_of
-from culpable._model.record import LazyField, Local, Record, copy_of, evolve, stored_fields
+from culpable._model.record import LazyField, Local, Record, copy_of, evolve
 from culpable._model.run import Run, RunLocal
 from culpable._model.sections import summarize
 from culpable._model.signals import Signal
@@ -112,8 +112,6 @@ class Verdict(Record):
 
     _coming: ComingVerdict | None = field(default=None, init=False, compare=False, repr=False)
 
-    _lazy_fields = ("warnings",)
-
     @property
     def run_id(self) -> str:
         """The id of the run, which `Monitor.feedback` takes."""
@@ -154,7 +152,7 @@ class Verdict(Record):
 
     def to_dict(self) -> dict[str, Any]:
         """Return this verdict as JSON data. Of the run, that holds only the id."""
-        names = [name for name in stored_fields(self) if name != "run"]
+        names = [name for name in self._stored_fields() if name != "run"]
         identity = {"run_id": self.run.id, "fingerprint": self.fingerprint}
         return identity | {name: copy_of(getattr(self, name)) for name in names}
 

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from culpable._model.frameworks import MODEL_NODES, UNNAMED_GRAPH
 from culpable._model.run import Run, Step, is_traced
+from culpable._model.text import shortened
 
 _last_answer: tuple[weakref.ref[Run], bool] | None = None
 
@@ -60,6 +61,26 @@ def worker_at(run: Run, index: int | None) -> tuple[str | None, str | None]:
 def label_at(run: Run, index: int) -> str:
     """Return the label of the agent that answers for a step: `draft`, or `Planner.run`."""
     return name_of_worker(run, worker_of(run, run.steps[index]))
+
+
+def label_in(run: Run, index: int | None, agent: str) -> str:
+    """Return the label of a step's worker, or `agent` if the verdict was read without its run."""
+    if index is None or not run.steps:
+        return agent
+    return label_at(run, index)
+
+
+def agents_around(run: Run, index: int | None) -> str | None:
+    """Return the agents around a step's worker, outermost first: `supervisor/refunds`."""
+    if index is None or not run.steps:
+        return None
+    names = []
+    step = worker_of(run, run.steps[index])
+    while step.parent is not None:
+        step = run.steps[step.parent]
+        if not step.plumbing:
+            names.append(step.label)
+    return shortened("/".join(dict.fromkeys(reversed(names))), 80) or None
 
 
 def parties_at(
