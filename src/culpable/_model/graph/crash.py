@@ -6,8 +6,7 @@ is evaluated, so none of the application's code runs.
 """
 
 import dis
-import re
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
 from types import CodeType
 from typing import NamedTuple
 
@@ -18,11 +17,11 @@ from culpable._model.sources import innermost_own
 from culpable._model.text import quoted
 from culpable._model.values.paths import Location, holds, path_of, places_in, same, value_at
 
-MAY_BE_OVER_A_VALUE = (LookupError, AttributeError, TypeError, ValueError, ArithmeticError)
+_ERRORS_OVER_A_VALUE = (LookupError, AttributeError, TypeError, ValueError, ArithmeticError)
 _VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "STORE_FAST_LOAD_FAST")
 _KEYS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_ATTR", "LOAD_METHOD")
 _OTHER_OBJECTS = ("LOAD_GLOBAL", "LOAD_NAME", "BUILD_")
-_TYPE_NAMES = {type(None): "NoneType", str: "str", list: "list", dict: "dict", int: "int"}
+_TYPE_NAMES = {str: "str", list: "list", dict: "dict", int: "int"}
 _NUMERAL = lazy_pattern(r"\s*[-+$\u20ac\u00a3]?\d[\d,.]*\s*")
 _WANTS_NUMBER = lazy_pattern(r"\b(?:int|float)\b|unary|abs\(|__round__|real number")
 
@@ -48,54 +47,60 @@ class Trip(NamedTuple):
 
 def operands_of(error: BaseException, snapshot: Callable[[object], Json]) -> list[Operand]:
     """Return the variables of the innermost failing expression in the application's own code."""
-    if not isinstance(error, MAY_BE_OVER_A_VALUE):
+    if not isinstance(error, _ERRORS_OVER_A_VALUE):
         return []
     trace = innermost_own(error.__traceback__)
     if trace is None:
         return []
     code, variables = trace.tb_frame.f_code, trace.tb_frame.f_locals
-    instructions = list(dis.get_instructions(code))
-    at = max(n for n, each in enumerate(instructions) if each.offset <= trace.tb_lasti)
-    if instructions[at].opname in ("RAISE_VARARGS", "RERAISE"):
-        return []  # It meant to raise.
+    expression = _failing_expression(code, trace.tb_lasti)
     known = frozenset(names_in(code))
-    chains: list[tuple[str, list[str | int]]] = []
-    keys: list[str | int] = []
-    expression = _expression(instructions, at)
-    for each in expression:
-        if each.opname.startswith(_VARIABLES):
-            names = each.argval if isinstance(each.argval, tuple) else [each.argval]
-            for name in names:
-                keys = []
-                chains.append((name, keys))
-        elif each.opname in _KEYS and type(each.argval) in (str, int):
-            if each.opname == "LOAD_CONST" or each.argval != "get":  # Its argument is the key.
-                keys.append(each.argval)
-        elif each.opname.startswith(_OTHER_OBJECTS):
-            keys = []
-    is_nested = any(isinstance(each.argval, CodeType) for each in expression)
+    in_comprehension = any(isinstance(each.argval, CodeType) for each in expression)
     return [
-        Operand(name, snapshot(variables[name]), tuple(taken), known, is_nested)
-        for name, taken in chains
+        Operand(name, snapshot(variables[name]), tuple(keys), known, in_comprehension)
+        for name, keys in _lookups_in(expression)
         if name in variables
     ]
 
 
-def _expression(instructions: Sequence[dis.Instruction], at: int) -> list[dis.Instruction]:
-    """The instructions up to the failing one that stand for a part of its source."""
-    whole = _span(instructions[at])
-    if instructions[at].opname in ("GET_ITER", "UNPACK_SEQUENCE"):  # These span their statement.
-        whole = _span(instructions[at - 1])
-    if whole is None:
+def _lookups_in(expression: list[dis.Instruction]) -> list[tuple[str, list[str | int]]]:
+    """Return each variable of an expression, with the keys and attributes taken from it."""
+    lookups = []
+    keys: list[str | int] = []
+    for instruction in expression:
+        operation, argument = instruction.opname, instruction.argval
+        if operation.startswith(_VARIABLES):
+            names = argument if isinstance(argument, tuple) else [argument]
+            for name in names:
+                keys = []
+                lookups.append((name, keys))
+        elif operation in _KEYS and type(argument) in (str, int):
+            if operation == "LOAD_CONST" or argument != "get":  # The key of `get` comes next.
+                keys.append(argument)
+        elif operation.startswith(_OTHER_OBJECTS):
+            keys = []
+    return lookups
+
+
+def _failing_expression(code: CodeType, offset: int) -> list[dis.Instruction]:
+    """Return the instructions of the expression that failed at `offset`. A `raise` has none."""
+    instructions = [each for each in dis.get_instructions(code) if each.offset <= offset]
+    failed = instructions[-1]
+    if failed.opname in ("RAISE_VARARGS", "RERAISE"):
         return []
-    return [
-        each
-        for each in instructions[: at + 1]
-        if (span := _span(each)) and whole[0] <= span[0] and span[1] <= whole[1]
-    ]
+    if failed.opname in ("GET_ITER", "UNPACK_SEQUENCE"):  # These span their whole statement.
+        failed = instructions[-2]
+    whole = _span(failed)
+    expression = []
+    for instruction in instructions:
+        part = _span(instruction)
+        if whole and part and whole[0] <= part[0] and part[1] <= whole[1]:
+            expression.append(instruction)
+    return expression
 
 
 def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]] | None:
+    """Return the line and column at which an instruction's source starts, and at which it ends."""
     at = instruction.positions
     if at is None or None in at:
         return None
@@ -105,25 +110,48 @@ def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int
 def trip_in(
     given: Json, error: BaseException, operands: list[Operand], state_keys: Container[str] | None
 ) -> Trip | None:
-    """The part of `given` that `error` came of, if any."""
+    """Return the part of `given` that caused `error`, if any did.
+
+    `state_keys` are the keys that `given` may have, if it is a graph's state.
+    """
     for operand in operands:
         for start in _places_of(operand, given):
-            location, rest = start, operand.keys
-            while rest and holds(given, (*location, rest[0])):
-                location, rest = (*location, rest[0]), rest[1:]
-            value = value_at(given, location)
-            if isinstance(value, dict) and (key := _missing_key(error, rest)):
-                if location or state_keys is None or key in state_keys:  # Else it is misspelt here.
-                    lacking = (*location, key)
-                    return Trip(
-                        lacking, Problem(path=path_of(lacking), expected="a value", missing=True)
-                    )
-                continue
-            for at in (location, *((*location, item) for item in _items(value, rest, operand))):
-                got = value_at(given, at)
-                if (at or state_keys is None) and (wanted := _wanted_instead(error, got)):
-                    return Trip(at, Problem(path=path_of(at), expected=wanted, got=_brief(got)))
+            trip = _trip_below(start, given, error, operand, state_keys)
+            if trip:
+                return trip
     return None
+
+
+def _trip_below(
+    location: Location,
+    given: Json,
+    error: BaseException,
+    operand: Operand,
+    state_keys: Container[str] | None,
+) -> Trip | None:
+    """Follow an operand's keys down from `location`, and see whether the error is about that."""
+    rest = operand.keys
+    while rest and holds(given, (*location, rest[0])):
+        location, rest = (*location, rest[0]), rest[1:]
+    value = value_at(given, location)
+    key = _missing_key(error, rest)
+    if key and isinstance(value, dict):
+        if not location and state_keys is not None and key not in state_keys:
+            return None  # The state has no such key, so the step itself has misspelt it.
+        return _trip((*location, key), "a value", missing=True)
+    places = [(*location, item) for item in _items(value, rest, operand)]
+    if location or state_keys is None:  # No step wrote a graph's state as a whole.
+        places.insert(0, location)
+    for place in places:
+        got = value_at(given, place)
+        expected = _wanted_instead(error, got)
+        if expected:
+            return _trip(place, expected, got=_brief(got))
+    return None
+
+
+def _trip(location: Location, expected: str, **details: Json) -> Trip:
+    return Trip(location, Problem(path=path_of(location), expected=expected, **details))
 
 
 def _items(value: Json, rest: Location, operand: Operand) -> Iterable[str | int]:
@@ -147,9 +175,7 @@ def multiplied_text(given: Json, product: Json) -> Trip | None:
         if isinstance(text, str) and _NUMERAL.fullmatch(text):
             times = len(product) // len(text)
             if times in factors and text * times == product:
-                return Trip(
-                    location, Problem(path=path_of(location), expected="a number", got=text)
-                )
+                return _trip(location, "a number", got=text)
     return None
 
 
@@ -167,41 +193,52 @@ def _places_of(operand: Operand, given: Json) -> Iterator[Location]:
 
 
 def _missing_key(error: BaseException, asked: Location) -> str | None:
-    key = error.args[0] if type(error) is KeyError and error.args else None
-    return key if type(key) is str and asked[:1] == (key,) else None
+    """Return the key of a `KeyError`, if that is the first of the keys that were `asked` for."""
+    if type(error) is not KeyError or not error.args or type(error.args[0]) is not str:
+        return None
+    return error.args[0] if asked[:1] == error.args[:1] else None
 
 
 def _wanted_instead(error: BaseException, value: Json) -> str | None:
-    """What the code wanted in place of `value`, if that value is what `error` objects to."""
-    message, kind = str(error), _TYPE_NAMES.get(type(value))
+    """Return what the code wanted in place of `value`, if `error` objects to that value."""
     if isinstance(error, KeyError):
-        return "a key that it knows" if error.args and same(value, _plain(error.args[0])) else None
-    if isinstance(error, IndexError):
-        return "something in it" if value in ([], "") else None
-    if isinstance(error, ZeroDivisionError):
-        return "something to divide by" if value in (0, []) else None
-    if isinstance(error, ValueError):
-        if not isinstance(value, str):
-            return None
+        is_plain_key = value is None or type(value) in (str, int)
+        if is_plain_key and error.args and same(value, error.args[0]):
+            return "a key that it knows"
+    elif isinstance(error, IndexError):
+        if value in ([], ""):
+            return "something in it"
+    elif isinstance(error, ZeroDivisionError):
+        if value in (0, []):
+            return "something to divide by"
+    elif not isinstance(error, ValueError):
+        return _type_wanted_instead(error, value)
+    elif isinstance(value, str):
         if type(error).__name__ == "JSONDecodeError":
             return "JSON"
-        return "text that it can convert" if repr(value) in message else None
+        if repr(value) in str(error):
+            return "text that it can convert"
+    return None
+
+
+def _type_wanted_instead(error: BaseException, value: Json) -> str | None:
+    """Return the type that the code wanted, if the message of `error` is about that of `value`."""
+    message, kind = str(error), _TYPE_NAMES.get(type(value))
     if value is None:
         return "a value" if "NoneType" in message else None
     if isinstance(error, AttributeError):
         # A name that no JSON value has may as well be a slip in the step's own code.
-        others = [each for each in (dict, list, str) if hasattr(each, error.name or "")]
-        return f"a {others[0].__name__}" if others and f"'{kind}' object" in message else None
-    if kind in ("str", "list") and re.match(r"(?:string|list) indices", message):
+        for other in (dict, list, str):
+            if hasattr(other, error.name or "") and f"'{kind}' object" in message:
+                return f"a {other.__name__}"
+        return None
+    if kind in ("str", "list") and message.startswith(("string indices", "list indices")):
         return "a dict"
     if kind == "int" and "'int' object is not" in message:
         return "a list or a dict"
-    is_numeral = isinstance(value, str) and _NUMERAL.fullmatch(value)
-    return "a number" if is_numeral and _WANTS_NUMBER.search(message) else None
-
-
-def _plain(key: object) -> Json:
-    return key if key is None or type(key) in (str, int) else ...
+    if kind == "str" and _NUMERAL.fullmatch(value) and _WANTS_NUMBER.search(message):
+        return "a number"
+    return None
 
 
 def _brief(value: Json) -> Json:

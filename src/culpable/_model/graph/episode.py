@@ -44,17 +44,21 @@ class Nesting:
 
     def __init__(self, run: Run) -> None:
         self._size = size = [1] * len(run.steps)
+        """How many steps each step holds, itself included."""
         for step in reversed(run.steps):
             if step.parent is not None:
                 size[step.parent] += size[step.index]
         self._place: list[int] = []
-        free: dict[int | None, int] = {None: 0}
+        """Each step's place in an order in which a step is directly followed by all it holds."""
+        next_free: dict[int | None, int] = {None: 0}
         for step in run.steps:
-            self._place.append(place := free[step.parent])
-            free[step.parent] += size[step.index]
-            free[step.index] = place + 1
+            place = next_free[step.parent]
+            self._place.append(place)
+            next_free[step.parent] += size[step.index]
+            next_free[step.index] = place + 1
 
     def holds(self, outer: int, inner: int) -> bool:
+        """Whether step `inner` ran inside step `outer`, at any depth."""
         if outer < 0 or inner < 0:
             return False
         return 0 < self._place[inner] - self._place[outer] < self._size[outer]
@@ -76,13 +80,14 @@ def producers_of(run: Run) -> tuple[int, ...]:
 
 
 def episode_of(run: Run) -> Episode:
+    """Return a run's graph, with the agents and the routes that it left unused."""
     producers = producers_of(run)
     links = _between_steps(run)
     fed = {target for source, target in links if source < target}
     reaching = leading_to(producers, links)
-    for source, target in list(links):
-        reviews = target not in reaching and links[source, target] == "uses"
-        if reviews and source in producers and run.steps[target].parent != source:
+    for (source, target), relation in list(links.items()):
+        reads_the_answer = relation == "uses" and source in producers
+        if reads_the_answer and target not in reaching and run.steps[target].parent != source:
             del links[source, target]
             links[ANSWER, target] = "evaluated_by"
     links |= {(INPUT, step.index): "run_input" for step in run.steps if step.index not in fed}

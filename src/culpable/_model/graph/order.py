@@ -16,10 +16,12 @@ BEGINNING = -1
 
 
 def start_of(step: int) -> int:
+    """The moment at which a step starts."""
     return 2 * step
 
 
 def end_of(step: int) -> int:
+    """The moment at which a step ends."""
     return 2 * step + 1
 
 
@@ -83,11 +85,11 @@ class Order:
         masks: dict[int, int] = {}
         for moment in self._walk({}):
             mask = masks.pop(moment, 0)
-            if moment != BEGINNING:
-                if moment % 2:
-                    mask |= bits.get(moment // 2, 0)
-                elif mask:
-                    yield moment // 2, mask
+            step = moment // 2
+            if moment == end_of(step):
+                mask |= bits.get(step, 0)
+            elif mask:
+                yield step, mask
             if mask:
                 for following in self._next.get(moment, ()):
                     masks[following] = masks.get(following, 0) | mask
@@ -98,7 +100,8 @@ class Order:
         for targets in self._next.values():
             for target in targets:
                 waits[target] += 1
-        free, ranked = [BEGINNING], list[tuple[Any, int]]()
+        free = [BEGINNING]
+        ranked: list[tuple[Any, int]] = []
         blocked = iter(range(self._moments))
         while True:
             if not free and not ranked:

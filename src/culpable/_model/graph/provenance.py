@@ -10,7 +10,7 @@ from culpable._model.errors import InputError
 from culpable._model.graph.order import Order, ancestors, end_of
 from culpable._model.graph.traverse import leading_to
 from culpable._model.provenance import Provenance
-from culpable._model.run import is_agent, received_by, result_of, written_by
+from culpable._model.run import is_agent, received_by, result_of, speaker_of, written_by
 from culpable._model.text import shortened
 from culpable._model.values.messages import histories_in, is_message, latest, role_of, text_of
 from culpable._model.values.paths import Search
@@ -46,33 +46,32 @@ def why(run: Run, value: str | float) -> Provenance | None:
 def traced_back(run: Run, value: str, earlier: Callable[[], Iterable[Run]]) -> Provenance | None:
     """`why`, where `earlier` gives the thread's earlier runs, latest first."""
     find = finder_of(value)
-    found = _within(run, value, find)
+    found = _provenance_in(run, value, find)
     if found is None or run.thread is None or not _came_in(run, find):
         return found
     oldest = None
     for turn in earlier():
-        if there := _within(turn, value, find):
-            is_from_before = _came_in(turn, find)
-            is_input = there.agent is None and not there.from_history
-            if is_input or not is_from_before:
-                oldest = evolve(there, earlier_run=turn.id)
-            if not is_from_before:
-                break
+        there = _provenance_in(turn, value, find)
+        if there is None:
+            continue
+        if not _came_in(turn, find):
+            oldest = evolve(there, earlier_run=turn.id)
+            break
+        if there.agent is None and not there.from_history:  # That turn's own input had it.
+            oldest = evolve(there, earlier_run=turn.id)
     if oldest is None:
         return found
     carriers = _carriers(run, None, find)
     return evolve(oldest, from_history=True, carriers=carriers, in_result=found.in_result)
 
 
-def _within(run: Run, value: str, find: _Finder) -> Provenance | None:
-    origin = None
-    told = None if run.thread is None else _told_before(run, find)
-    excerpt = find(run.input) or told
-    if not excerpt:
-        holders = [s for s in run.steps if s.kind != "router" and find(written_by(s))]
-        origin = _introducer(run, holders, find)
-        if origin:
-            excerpt = find(written_by(origin)) or find(origin.input)
+def _provenance_in(run: Run, value: str, find: _Finder) -> Provenance | None:
+    """Return where a value came from, as far as this one run shows."""
+    in_history = _told_before(run, find)
+    excerpt = find(run.input) or in_history
+    origin = None if excerpt else _introducer(run, find)
+    if origin:
+        excerpt = find(written_by(origin)) or find(origin.input)
     if not excerpt:
         return None
     return Provenance(
@@ -83,13 +82,18 @@ def _within(run: Run, value: str, find: _Finder) -> Provenance | None:
         excerpt=excerpt,
         carriers=_carriers(run, origin, find),
         in_result=bool(find(result_of(run))),
-        from_history=bool(told),
+        from_history=bool(in_history),
     )
 
 
 def _carriers(run: Run, origin: Step | None, find: _Finder) -> tuple[int, ...]:
-    steps = (s for s in run.steps if s is not origin and s.kind not in ("model", "router"))
-    return tuple(s.index for s in steps if find(written_by(s)) and find([s.input, s.state]))
+    """Return the steps that both received the value and passed it on."""
+    carriers = []
+    for step in run.steps:
+        may_carry = step is not origin and step.kind not in ("model", "router")
+        if may_carry and find(written_by(step)) and find([step.input, step.state]):
+            carriers.append(step.index)
+    return tuple(carriers)
 
 
 def _at_the_start(run: Run, find: _Finder) -> Iterator[Json]:
@@ -105,48 +109,67 @@ def _at_the_start(run: Run, find: _Finder) -> Iterator[Json]:
 
 
 def _came_in(run: Run, find: _Finder) -> bool:
+    """Whether a run had the value before any of its steps wrote it."""
     return any(map(find, _at_the_start(run, find)))
 
 
 def _told_before(run: Run, find: _Finder) -> str | None:
     """The text around the value, if it stands in a history before the user's latest message."""
+    if run.thread is None:
+        return None
     for given in _at_the_start(run, find):
         for _, history in histories_in(given):
-            if not find(history):
-                continue
-            users = [at for at, m in enumerate(history) if is_message(m) and role_of(m) == "user"]
-            past = [m for m in history[: max(users, default=0)] if is_message(m)]
-            if excerpt := find([m for m in past if role_of(m) != "system"]):
+            excerpt = find(history) and find(_past_dialogue(history))
+            if excerpt:
                 return excerpt
     return None
 
 
-def _introducer(run: Run, holders: list[Step], find: _Finder) -> Step | None:
-    # What a step finds on `self` is its own, unless an earlier step put it there.
-    stored = min((step.index for step in holders if find(step.changed)), default=len(run.steps))
-    fresh = [s for s in holders if not (find(s.input) or (s.index > stored and find(s.state)))]
+def _past_dialogue(history: list[Json]) -> list[Json]:
+    """Return the messages before the user's latest one, without the system's."""
+    messages = [each for each in history if is_message(each) and role_of(each) != "system"]
+    from_user = [at for at, message in enumerate(messages) if role_of(message) == "user"]
+    return messages[: max(from_user, default=0)]
+
+
+def _introducer(run: Run, find: _Finder) -> Step | None:
+    """Return the first step to bring a value into the run, preferably on the way to the result."""
+    inventors = _inventors(run, find)
+    if not inventors:  # Code between the steps put it in: the first to be handed it is all we see.
+        receiver = next((step for step in run.steps if find(step.input)), None)
+        if receiver and receiver.parent is not None:
+            return run.steps[receiver.parent]
+        return receiver
     # A model call speaks for its agent. A tool, or an agent within another, speaks for itself.
-    own = [step for step in fresh if step.kind != "model" or step.parent is None]
-    given = [run.steps[s.parent] for s in fresh if s.kind == "model" and s.parent is not None]
-    candidates = {step.index: step for step in own + given}
-    if not candidates:  # Code between the steps put it in: the first to be handed it is all we see.
-        receivers = (step for step in run.steps if find(step.input))
-        step = next(receivers, None)
-        return run.steps[step.parent] if step and step.parent is not None else step
+    speakers = [speaker_of(run, step) for step in inventors]
     upstream = _upstream_of_result(run)
-    wanted = [step for step in candidates.values() if step.index in upstream] or candidates.values()
-    first = Order(run).sorted({end_of(s.index): [s] for s in wanted}, key=lambda s: s.agent)[0]
+    speakers = [step for step in speakers if step.index in upstream] or speakers
+    by_moment = {end_of(step.index): [step] for step in speakers}
+    first = Order(run).sorted(by_moment, key=lambda step: step.agent)[0]
     if find(written_by(first)):
         return first
-    return next(step for step in fresh if step.parent == first.index)
+    return next(step for step in inventors if step.parent == first.index)
+
+
+def _inventors(run: Run, find: _Finder) -> list[Step]:
+    """Return the steps that wrote a value without having received it."""
+    inventors = []
+    was_stored = False
+    for step in run.steps:
+        if step.kind != "router" and find(written_by(step)):
+            # What a step finds on `self` is its own, unless an earlier step put it there.
+            if not (find(step.input) or (was_stored and find(step.state))):
+                inventors.append(step)
+            was_stored = was_stored or bool(find(step.changed))
+    return inventors
 
 
 def answer_of(run: Run) -> Json:
     """What the user was told: the result, without the history and the state that come with it."""
     result = result_of(run)
-    last = next((s for s in reversed(run.steps) if s.parent is None and is_agent(s)), None)
-    if run.output_keys is None and isinstance(result, dict) and last:
-        written = _news_from(last)
+    agents = [step for step in run.steps if step.parent is None and is_agent(step)]
+    if run.output_keys is None and isinstance(result, dict) and agents:
+        written = _news_from(agents[-1])
         if isinstance(written, dict) and written and written.keys() <= result.keys():
             result = written
     return latest(result)
@@ -155,40 +178,50 @@ def answer_of(run: Run) -> Json:
 def dropper_of(run: Run, value: str) -> Step | None:
     """The agent on the way to the result that received a value, and did not pass it on."""
     find, upstream = finder_of(value), _upstream_of_result(run)
-    shown = {
-        step.parent
-        for step in run.steps
-        if find(step.input if step.kind == "model" else step.output) and step.kind != "router"
-    }
+    were_shown = _shown_by_a_child(run, find)
     droppers: list[Step] = []
     for step in filter(is_agent, run.steps):
         written = _news_from(step)
-        if find(written):
-            if run.transcript and step.input is not None:
-                return None  # The user was told in an earlier turn.
+        if not find(written):
+            is_on_the_way = step.index in upstream or not run.output_from
+            has_it = is_on_the_way and (step.index in were_shown or find(received_by(step)))
+            if has_it and text_of(written).strip():
+                droppers.append(step)
+        elif run.transcript and step.input is not None:
+            return None  # The user was told in an earlier turn.
+        elif step.index in upstream:
             # Those that left it out before did not keep it from this one.
-            if step.index in upstream:
-                around = {each.index for each in ancestors(run, step.index)}
-                droppers = [each for each in droppers if each.index in around]
-            continue
-        is_on_the_way = step.index in upstream or not run.output_from
-        has_it = is_on_the_way and (step.index in shown or find(received_by(step)))
-        if has_it and text_of(written).strip():
-            droppers.append(step)
-    outer = {each.index for step in droppers for each in ancestors(run, step.index)}
-    droppers = [step for step in droppers if step.index not in outer]
+            around = {outer.index for outer in ancestors(run, step.index)}
+            droppers = [dropper for dropper in droppers if dropper.index in around]
+
+    around = {outer.index for step in droppers for outer in ancestors(run, step.index)}
+    droppers = [step for step in droppers if step.index not in around]
     # A step that only gives a label was never to pass it on.
-    droppers = [s for s in droppers if " " in text_of(_news_from(s)).strip()] or droppers
-    # One that was handed a whole state may not have looked at that part of it.
-    sure = [s for s in droppers if s.index in shown or s.reads or not isinstance(s.input, dict)]
-    return sure[-1] if sure else next(iter(droppers), None)
+    droppers = [step for step in droppers if " " in text_of(_news_from(step)).strip()] or droppers
+    for step in reversed(droppers):
+        # One that was handed a whole state may not have looked at that part of it.
+        if step.index in were_shown or step.reads or not isinstance(step.input, dict):
+            return step
+    return droppers[0] if droppers else None
+
+
+def _shown_by_a_child(run: Run, find: _Finder) -> set[int | None]:
+    """Return the steps that had a value in their model's prompt, or from a step they called."""
+    parents = set()
+    for step in run.steps:
+        seen = step.input if step.kind == "model" else step.output
+        if step.kind != "router" and find(seen):
+            parents.add(step.parent)
+    return parents
 
 
 def _news_from(step: Step) -> Json:
     """Its output, without the keys and the messages that it only handed back."""
     output, given = step.output, step.input
     if step.changed and output is None:
-        return latest(next(iter(step.changed.values())) if len(step.changed) == 1 else step.changed)
+        changes = list(step.changed.values())
+        output = changes[0] if len(changes) == 1 else step.changed
+        return latest(output)
     if isinstance(output, dict) and isinstance(given, dict):
         output = {key: item for key, item in output.items() if given.get(key) != item} or output
     return latest(output)
@@ -240,8 +273,12 @@ def _clue_to(word: str) -> str:
 
 
 def _word_pattern(word: str) -> str:
-    if not word[0].isdigit():
-        return re.escape(word.removesuffix("s")) + "s?" if len(word) > 2 else re.escape(word)
-    whole, _, fraction = word.replace(",", "").partition(".")
-    fraction = fraction.rstrip("0")
-    return ",?".join(whole) + (rf"\.{fraction}0*" if fraction else r"(?:\.0+)?")
+    """A pattern for a number however it is spelt, or for a word in the singular or the plural."""
+    if word[0].isdigit():
+        whole, _, fraction = word.replace(",", "").partition(".")
+        fraction = fraction.rstrip("0")
+        decimals = rf"\.{fraction}0*" if fraction else r"(?:\.0+)?"
+        return ",?".join(whole) + decimals
+    if len(word) > 2:
+        return re.escape(word.removesuffix("s")) + "s?"
+    return re.escape(word)

@@ -5,13 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from culpable._model import Edge, Json, Run, Step
+from culpable._model.graph.order import ancestors
 from culpable._model.graph.reach import seen_to_reach
 from culpable._model.graph.traverse import leading_to
 from culpable._model.run import is_traced, result_of, written_by
 from culpable._model.values.blank import is_blank
 from culpable._model.values.changes import keys_in
 from culpable._model.values.paths import same
-from culpable._model.values.phrases import all_phrases, shows_in, texts_in, words_of
+from culpable._model.values.phrases import Phrase, all_phrases, shows_in, texts_in, words_of
 
 _NEXT_STEPS = 16
 
@@ -35,29 +36,29 @@ class ResultPaths:
 
     def has_path(self, index: int) -> bool:
         """Whether a step's work is seen to flow to the result, or could have done so unseen."""
-        step: Step | None = self._run.steps[index]
-        while step is not None and not self._run.transcript:
+        if self._run.transcript:
+            return True
+        for step in (self._run.steps[index], *ancestors(self._run, index)):
             if step.effects:
                 return True
             if is_traced(step):
                 return step.index in self._seen_to_reach
             if step.index not in self._on_path(step.parent):
                 return False
-            step = None if step.parent is None else self._run.steps[step.parent]
         return True
 
     def _on_path_within(self, parent: int | None) -> set[int]:
         """The steps whose work flows to what their caller gave."""
         run, steps = self._run, self._children[parent]
         caller = run if parent is None else run.steps[parent]
-        gave = written_by(caller) if isinstance(caller, Step) else result_of(run)
-        held, given = all_phrases(gave), all_phrases(caller.input)
+        result = written_by(caller) if isinstance(caller, Step) else result_of(run)
+        in_result, in_request = all_phrases(result), all_phrases(caller.input)
+        raiser = caller.error_from
         ends = set()
         for step in steps:
-            is_returned = gave and step.output == gave
-            raised = caller.error_from
-            ended_it = raised is not None and raised in (step.index, step.error_from)
-            if is_returned or ended_it or shows_in(written_by(step), held, given):
+            is_returned = result and step.output == result
+            ended_it = raiser is not None and raiser in (step.index, step.error_from)
+            if is_returned or ended_it or shows_in(written_by(step), in_result, in_request):
                 ends.add(step.index)
         if parent is None:
             ends.update(run.output_from)
@@ -68,39 +69,37 @@ class ResultPaths:
                 ends.add(step.index)
         edges = [edge for step in steps for edge in self._into[step.index] if edge.observed]
         links = [(edge.source, edge.target) for edge in edges]
-        return set(leading_to(ends, [*links, *self._unseen_links(steps, caller.input, given)]))
+        links += self._unseen_links(steps, caller.input, in_request)
+        return set(leading_to(ends, links))
 
     def _unseen_links(
-        self, steps: list[Step], given: Json, phrases: set[tuple[str, ...]]
+        self, steps: list[Step], request: Json, in_request: set[Phrase]
     ) -> Iterator[tuple[int, int]]:
         """Where a step's work leaves no trace: it is empty, or code made something else of it."""
-        numbers = _numbers_in(given)
-        # A phrase shows that a step quotes what was given only if it is this long.
-        lengths = [len(words_of(leaf)) for _, leaf in texts_in(given)]
-        least = min([3, *filter(None, lengths)])
+        known_numbers = _numbers_in(request)
+        # A phrase shows that a step quotes the request only if it is this long.
+        lengths = [len(words_of(leaf)) for _, leaf in texts_in(request)]
+        shortest = min([3, *filter(None, lengths)])
         shares_state = any(step.changed for step in steps)
         for at, step in enumerate(steps):
-            into = self._into[step.index]
-            is_fed = any(edge.observed for edge in into) or step.input == given
-            is_fed = is_fed or any(len(each) >= least for each in phrases & all_phrases(step.input))
-            is_worked_out = not _numbers_in(step.input) <= numbers
-            later = steps[at + 1 : at + 1 + _NEXT_STEPS]
-            if shares_state and wrote_nothing(step) and _has_state(step):
-                # What it did not write is missing for all who come after it.
-                yield from ((step.index, each.index) for each in later)
+            has_a_source = (
+                any(edge.observed for edge in self._into[step.index])
+                or step.input == request
+                or any(len(phrase) >= shortest for phrase in in_request & all_phrases(step.input))
+            )
+            is_made_by_code = not has_a_source or not _numbers_in(step.input) <= known_numbers
             for source in step.after:
                 before = self._run.steps[source]
-                if step.input not in (before.input, given) and (
-                    is_worked_out or not is_fed or wrote_nothing(before)
-                ):
+                has_new_input = step.input not in (before.input, request)
+                if has_new_input and (is_made_by_code or wrote_nothing(before)):
                     yield source, step.index
-            if step.ending == "returned" and wrote_nothing(step):
-                yield from ((step.index, each.index) for each in later if _got_blank(each, step))
-            numbers |= _numbers_in(written_by(step))
-
-
-def _has_state(step: Step) -> bool:
-    return bool(step.state) or isinstance(step.input, dict)
+            if wrote_nothing(step):
+                # What it did not write to shared state is missing for all who come after it.
+                left_a_hole = shares_state and (step.state or isinstance(step.input, dict))
+                for later in steps[at + 1 : at + 1 + _NEXT_STEPS]:
+                    if left_a_hole or (step.ending == "returned" and _got_blank(later, step)):
+                        yield step.index, later.index
+            known_numbers |= _numbers_in(written_by(step))
 
 
 def _steers(step: Step, following: list[Step]) -> bool:

@@ -24,11 +24,14 @@ class _Write(NamedTuple):
 def shared_edges(
     steps: Sequence[Step], ended: Sequence[int], skip: Container[int]
 ) -> Iterator[Edge]:
-    """`ended[i]` is how many steps had started when step `i` ended."""
+    """Yield the edges through what steps changed in place. Steps in `skip` get none.
+
+    `ended[i]` is how many steps had started when step `i` ended.
+    """
     writes: dict[str | None, deque[_Write]] = defaultdict(lambda: deque(maxlen=_WRITES_KEPT))
     # Of steps that end together, the innermost comes last, and so counts as the writer.
-    writers = sorted((s for s in steps if s.changed), key=lambda s: (ended[s.index], s.index))
-    waiting = deque(writers)
+    writers = [step for step in steps if step.changed]
+    waiting = deque(sorted(writers, key=lambda step: ended[step.index]))
     for step in steps:
         while waiting and ended[waiting[0].index] <= step.index:
             writer = waiting.popleft()
@@ -39,9 +42,11 @@ def shared_edges(
         fields: dict[tuple[int, int], dict[str, None]] = defaultdict(dict)
         for key, value in _received(step):
             for source in _writers_of(value, writes.get(key, ())):
-                if pair := as_siblings(source, step.index, steps):
+                pair = as_siblings(source, step.index, steps)
+                if pair:
                     fields[pair].update(dict.fromkeys([key] if key else steps[source].changed))
-        yield from (Edge(source=a, target=b, fields=tuple(keys)) for (a, b), keys in fields.items())
+        for (source, target), keys in fields.items():
+            yield Edge(source=source, target=target, fields=tuple(keys))
 
 
 def _written(step: Step) -> Iterator[tuple[str | None, Json]]:

@@ -26,10 +26,12 @@ class _Text(NamedTuple):
     step: int
     key: str
     value: Json
-    phrases: int
+    phrase_count: int
 
 
 class _Found(NamedTuple):
+    """The steps' phrases in a text that was received, and the texts that those come from."""
+
     phrases: set[Phrase]
     sources: list[_Text]
 
@@ -51,15 +53,15 @@ def with_text_edges(run: Run, edges: Sequence[Edge]) -> tuple[Edge, ...]:
     for step in steps:
         for ended in reversed(ending.get(step.index, ())):
             index.add(ended)
-        fields: dict[tuple[int, int], dict[str, None]] = defaultdict(dict)
         if _is_part_of_a_graph(step, steps):
             continue
+        fields: dict[tuple[int, int], dict[str, None]] = defaultdict(dict)
         for text, is_whole in index.sources_of(step):
             pair = as_siblings(text.step, step.index, steps)
             if pair and pair[1] in targets and not (is_whole and pair in known):
                 fields[pair].update(dict.fromkeys(filter(None, [text.key])))
-        latest = sorted(fields)[-_MOST_SOURCES:]
-        found += (Edge(source=a, target=b, fields=tuple(fields[a, b])) for a, b in latest)
+        for source, target in sorted(fields)[-_MOST_SOURCES:]:
+            found.append(Edge(source=source, target=target, fields=tuple(fields[source, target])))
     return tuple(joined(edges, found))
 
 
@@ -125,9 +127,12 @@ def _are_parallel_calls(one: Step, other: Step) -> bool:
 
 
 class _Index:
+    """The phrases that steps have written so far, apart from those of the run's input."""
+
     def __init__(self, run_input: Json) -> None:
         self._given = all_phrases(run_input)
         self._last: dict[Phrase, _Text] = {}
+        """The last text to have each phrase."""
         self._author: dict[Phrase, _Text] = {}
         """Who last wrote each phrase without having received it."""
         self._searched: dict[str, _Found] = {}
@@ -135,6 +140,7 @@ class _Index:
         self._long: set[str] = set()
 
     def add(self, step: Step) -> None:
+        """Add what a step that has ended wrote."""
         received = self._received.pop(step.index, [])
         if step.kind == "router":
             return
@@ -171,6 +177,6 @@ class _Index:
         if not phrases:
             return _Found(phrases, [])
         counts = Counter(map(self._last.__getitem__, phrases))
-        whole = {text for text, count in counts.items() if count == text.phrases}
+        whole = {text for text, count in counts.items() if count == text.phrase_count}
         authors = {self._author[each] for each in phrases if self._last[each] not in whole}
         return _Found(phrases, sorted(whole | authors, key=lambda text: text[:2]))
