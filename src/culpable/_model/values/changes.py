@@ -24,8 +24,9 @@ def change_between(before: Json, after: Json) -> Json:
             for old, new in zip(before, after, strict=False)
             if not same(old, new)
         ]
-        is_shifted = edited and len(before) < len(after)
-        return after if is_shifted else edited + after[len(before) :]
+        has_shifted = edited and len(before) < len(after)
+        if not has_shifted:
+            return edited + after[len(before) :]
     return after
 
 
@@ -33,6 +34,7 @@ def keys_in(changed: Json) -> Iterator[tuple[str, Json]]:
     """Each key, at any depth, under which a step's `changed` has something, with what it has."""
     waiting = list((changed or {}).values())
     while waiting:
-        if isinstance(value := waiting.pop(), dict):
+        value = waiting.pop()
+        if isinstance(value, dict):
             yield from value.items()
             waiting += value.values()

@@ -61,25 +61,26 @@ def _from_repr(text: str) -> Json:
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _literal(ast.parse(text, mode="eval").body, text)
+            return _data_in(ast.parse(text, mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
 
 
-def _literal(node: ast.expr, text: str) -> Json:
+def _data_in(node: ast.expr) -> Json:
     """Like `ast.literal_eval`, and `Message(content='hi')` is an object. Nothing is run."""
     if isinstance(node, ast.Dict) and None not in node.keys:
         pairs = zip(node.keys, node.values, strict=True)
-        return {str(_literal(key, text)): _literal(item, text) for key, item in pairs if key}
+        return {str(_data_in(key)): _data_in(item) for key, item in pairs if key}
     if isinstance(node, ast.List | ast.Tuple):
-        return [_literal(item, text) for item in node.elts]
+        return [_data_in(item) for item in node.elts]
     if isinstance(node, ast.Call):
         if node.args or not node.keywords:
             return ast.unparse(node)
-        return {str(each.arg): _literal(each.value, text) for each in node.keywords}
-    value = ast.literal_eval(node) if isinstance(node, ast.Constant | ast.UnaryOp) else ...
-    if value is None or isinstance(value, str | int | float):
-        return value
+        return {str(each.arg): _data_in(each.value) for each in node.keywords}
+    if isinstance(node, ast.Constant | ast.UnaryOp):
+        value = ast.literal_eval(node)
+        if value is None or isinstance(value, str | int | float):
+            return value
     raise ValueError("not data")
 
 

@@ -45,9 +45,8 @@ def digest(value: Json) -> str:
 
 def path_of(location: Location) -> str:
     """A location as it is printed: `documents[0].title`."""
-    return "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in location).removeprefix(
-        "."
-    )
+    parts = [f"[{at}]" if isinstance(at, int) else f".{at}" for at in location]
+    return "".join(parts).removeprefix(".")
 
 
 def location_of(path: str, value: Json) -> Location:
@@ -55,19 +54,27 @@ def location_of(path: str, value: Json) -> Location:
     location: list[str | int] = []
     while path:
         at: str | int
-        if isinstance(value, list) and (index := _INDEX.match(path)):
+        index = _INDEX.match(path)
+        if isinstance(value, list) and index:
             at, path = int(index[1]), path[index.end() :]
         elif isinstance(value, dict):
-            path = path.removeprefix(".") if location else path
-            keys = [k for k in value if path == k or path.startswith((f"{k}.", f"{k}["))]
-            deeper = [k for k in keys if k == path or isinstance(value[k], dict | list | str)]
-            at = max(deeper, key=len, default=path)
+            if location:
+                path = path.removeprefix(".")
+            at = max(_keys_opening(path, value), key=len, default=path)
             path = path[len(at) :]
         else:
             break  # Behind a placeholder.
         location.append(at)
         value = value_at(value, (at,))
     return tuple(location)
+
+
+def _keys_opening(path: str, mapping: dict[str, Json]) -> Iterator[str]:
+    """Yield the keys with which a path may begin. A text may be JSON, or hide the rest."""
+    for key, item in mapping.items():
+        leads_on = path.startswith((f"{key}.", f"{key}[")) and isinstance(item, dict | list | str)
+        if leads_on or key == path:
+            yield key
 
 
 def holds(value: Json, location: Location) -> bool:
@@ -105,7 +112,8 @@ def places_in(whole: Json, *, into_text: bool = False) -> Iterator[Place]:
             return
         location, key, value = place = waiting.popleft()
         yield place
-        value = opened(value) if into_text else value
+        if into_text:
+            value = opened(value)
         if isinstance(value, dict):
             waiting += (Place((*location, at), at, item) for at, item in value.items())
         elif isinstance(value, list):

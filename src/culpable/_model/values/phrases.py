@@ -1,7 +1,7 @@
 """The parts of a value that are distinctive enough to be known again inside other text."""
 
 from collections.abc import Container, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeAlias
 
 from culpable._model import Json
@@ -12,7 +12,7 @@ from culpable._model.values.messages import content_as_sent, is_history, is_mess
 
 Phrase: TypeAlias = tuple[str, ...]
 
-LONGEST = 5
+_LONGEST = 5
 _WORD = lazy_pattern(r"(?<![\w-])-?\d+(?:,\d{3})*(?:\.\d+)?(?!\w)|\w+")
 _ESCAPE = lazy_pattern(r"\\[nrt]")  # A list in an f-string shows its items as `repr` does.
 _COMMON = frozenset(
@@ -96,7 +96,7 @@ def _start_of_last_turn(roles: list[str | None]) -> int:
 def phrases_of(scalar: Json, key: str = "") -> set[Phrase]:
     """Each five words in a row, each id and each figure with its unit; or a short value whole."""
     words = words_of(scalar)
-    found: set[Phrase] = set(_runs_of(words, LONGEST))
+    found: set[Phrase] = set(_runs_of(words, _LONGEST))
     for at, word in enumerate(words):
         if not word.isalpha() and any(map(str.isdigit, word)):
             if len(word) > 2:
@@ -105,7 +105,7 @@ def phrases_of(scalar: Json, key: str = "") -> set[Phrase]:
                 found.add((word, words[at + 1]))
     if len(words) == 1 and len(words[0]) == 1 and words[0].isdigit():
         found.update((name, *words) for name in words_of(key)[-1:])
-    elif 0 < len(words) < LONGEST and not _COMMON.issuperset(words):
+    elif 0 < len(words) < _LONGEST and not _COMMON.issuperset(words):
         letters = "".join(words)
         shortest = 4 if letters.isalpha() else 2
         if len(letters) >= shortest:
@@ -117,22 +117,22 @@ def _runs_of(words: list[str], length: int) -> Iterable[Phrase]:
     return zip(*[words[at:] for at in range(length)], strict=False)
 
 
+def _all_runs_in(scalar: Json) -> Iterator[Phrase]:
+    words = words_of(scalar)
+    lengths = range(1, min(_LONGEST, len(words)) + 1)
+    return chain.from_iterable(_runs_of(words, length) for length in lengths)
+
+
 def among(phrases: Container[Phrase], scalar: Json) -> set[Phrase]:
     """Return the members of `phrases` that occur in a text."""
-    words = words_of(scalar)
-    found: set[Phrase] = set()
-    for length in range(1, min(LONGEST, len(words)) + 1):
-        found.update(filter(phrases.__contains__, _runs_of(words, length)))
-    return found
+    return set(filter(phrases.__contains__, _all_runs_in(scalar)))
 
 
 def all_phrases(value: Json) -> set[Phrase]:
     """Every run of up to five words in a value: a container for any phrase that it holds."""
     found: set[Phrase] = set()
     for key, leaf in texts_in(value):
-        words = words_of(leaf)
-        for length in range(1, min(LONGEST, len(words)) + 1):
-            found.update(_runs_of(words, length))
+        found.update(_all_runs_in(leaf))
         if not isinstance(leaf, str):
             found.update(phrases_of(leaf, key))
     return found

@@ -109,17 +109,19 @@ def text_and_calls(reply: Json) -> tuple[str | None, list[Message]]:
 
 
 def _unparsed_call(reply: Json) -> str | None:
-    invalid = as_list(reply.get("invalid_tool_calls")) if isinstance(reply, dict) else []
-    calls = [call_of(each) for each in invalid if isinstance(each, dict)]
-    # A custom tool's input is free text, so only what set out to be JSON counts.
-    calls += [
-        call
-        for call in text_and_calls(reply)[1]
-        if isinstance(call["arguments"], str) and call["arguments"].lstrip().startswith("{")
-    ]
-    for call in calls:
-        return f"the arguments for {quoted(call['name'])} are no JSON: {quoted(call['arguments'])}"
-    return None
+    """Describe the first tool call in a reply whose arguments could not be parsed."""
+    calls = []
+    if isinstance(reply, dict):
+        invalid = as_list(reply.get("invalid_tool_calls"))
+        calls = [call_of(call) for call in invalid if isinstance(call, dict)]
+    for call in text_and_calls(reply)[1]:
+        # A custom tool's input is free text, so only what set out to be JSON counts.
+        if isinstance(call["arguments"], str) and call["arguments"].lstrip().startswith("{"):
+            calls.append(call)
+    if not calls:
+        return None
+    name, arguments = quoted(calls[0]["name"]), quoted(calls[0]["arguments"])
+    return f"the arguments for {name} are no JSON: {arguments}"
 
 
 def finish_reason_in(reply: Json) -> str | None:

@@ -69,10 +69,10 @@ def error_in(value: Json, depth: int = 0) -> str | None:
     if not isinstance(value, dict) or depth > 3:
         return None
     if value.get("isError") is True or value.get("is_error") is True:
-        return gist_of_error(_content(value))
+        return _gist_of(_content(value))
     if _is_content(value):
         if value.get("status") == "error":
-            return gist_of_error(_content(value))
+            return _gist_of(_content(value))
         return error_in(value.get("content", value.get("text")), depth + 1)
     return _failed_command(value) or _error_envelope(value)
 
@@ -89,26 +89,24 @@ def _error_in_text(text: str, depth: int) -> str | None:
             return None
         return error_in(data, depth + 1)
     if _FAILED_AT_THE_END.search(text, max(len(text) - 60, 0)):
-        return gist_of_error(text)
+        return _gist_of(text)
     if _OPENING.match(text) and not _NO_ERROR.match(text):
-        return gist_of_error(text)
+        return _gist_of(text)
     return None
 
 
 def _failed_command(report: dict[str, Json]) -> str | None:
     """The error in the report of a command that exited with a failing status."""
     status = first(report, *_STATUS_KEYS)
-    if (
-        type(status) is not int
-        or not status
-        or report.keys().isdisjoint(("stdout", "stderr", "output"))
-    ):
+    has_output = not report.keys().isdisjoint(("stdout", "stderr", "output"))
+    if type(status) is not int or status == 0 or not has_output:
         return None
-    said = report.get("stderr") or report.get("error") or ""
+    complaint = report.get("stderr") or report.get("error")
+    printed = str(first(report, "stdout", "output"))
     # `grep` and `diff` exit with 1 to answer a question, and then complain of nothing.
-    if status == 1 and not said and not error_in_report(str(first(report, "stdout", "output"))):
+    if status == 1 and not complaint and not error_in_report(printed):
         return None
-    return f"exit status {status}: {gist_of_error(str(said or first(report, 'stdout', 'output')))}"
+    return f"exit status {status}: {_gist_of(str(complaint or printed))}"
 
 
 def _error_envelope(value: dict[str, Json]) -> str | None:
@@ -133,7 +131,7 @@ def _error_envelope(value: dict[str, Json]) -> str | None:
         error = str(error.get("message", error))
     if _NO_ERROR.match(error):
         return None
-    return gist_of_error(error)
+    return _gist_of(error)
 
 
 def exit_status(text: str) -> int | None:
@@ -144,7 +142,7 @@ def exit_status(text: str) -> int | None:
 
 def error_in_report(text: str) -> str | None:
     """The error in what a program printed: a traceback near its start, or a failing status."""
-    return gist_of_error(text) if _TRACEBACK in text[:300] or exit_status(text) else None
+    return _gist_of(text) if _TRACEBACK in text[:300] or exit_status(text) else None
 
 
 def _is_content(value: Json) -> bool:
@@ -159,8 +157,9 @@ def _content(message: dict[str, Json]) -> str:
     return str(content or "its status is error")
 
 
-def gist_of_error(text: str) -> str:
+def _gist_of(text: str) -> str:
     """The line that says most: of a traceback the exception, of anything else the opening."""
-    lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
-    raised = [line for line in lines if _RAISED.match(line)] if _TRACEBACK in text else []
-    return shortened(raised[-1] if raised else " ".join(lines[:2]), 300)
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if _TRACEBACK in text:
+        lines = [line for line in lines if _RAISED.match(line)][-1:] or lines
+    return shortened(" ".join(lines[:2]), 300)
