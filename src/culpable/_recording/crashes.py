@@ -1,16 +1,17 @@
 """Who raised each exception in a run, and who wrote the value that it tripped over."""
 
+import sys
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from culpable._model import Check, Json, Problem, Step
+from culpable._model.bytecode import is_own_module
 from culpable._model.errors import is_failure
 from culpable._model.graph.crash import Operand, multiplied_text, operands_of, trip_in
 from culpable._model.graph.origin import Origin, origin_of
 from culpable._model.sources import source_of_error
 from culpable._model.text import error_text, kind_of_error
 from culpable._model.values.paths import value_at
-from culpable._recording.caught import was_caught_by_name
 
 _MOST_CRASHES = 50
 _OUTPUTS_SEARCHED = 20
@@ -128,7 +129,7 @@ class Crashes:
         # An exception that wraps another takes the place of its cause.
         last_errors = {each.raiser: each.error for each in self._raised.values()}
         for raiser, error in last_errors.items():
-            if raiser != died_in and was_caught_by_name(error):
+            if raiser != died_in and _was_caught_by_name(error):
                 text = self._steps[raiser].error or ""
                 yield Check(
                     name="caught_error",
@@ -141,6 +142,31 @@ class Crashes:
 
     def _note_fault(self, fault: Exception) -> None:
         self.faults.append(f"a crash was not traced to its value: {error_text(fault)}")
+
+
+def _was_caught_by_name(error: BaseException) -> bool:
+    """Whether the function that caught an exception names its class, and that is the application's.
+
+    Ask once the exception has been dealt with: its traceback then begins where it was caught.
+    """
+    if error.__traceback__ is None:
+        return False
+    catcher = error.__traceback__.tb_frame
+    code = catcher.f_code
+    names = {*code.co_names, *code.co_freevars, *code.co_cellvars}
+    home = str(catcher.f_globals.get("__name__"))
+    return any(kind.__name__ in names and _is_own(kind, home) for kind in type(error).__mro__)
+
+
+def _is_own(kind: type, home: str) -> bool:
+    """Whether a class is from the same package as the module `home`, or from no installed one."""
+    module = str(kind.__module__)
+    if not is_own_module(module):
+        return False
+    if module.partition(".")[0] == home.partition(".")[0]:
+        return True
+    file = str(getattr(sys.modules.get(module), "__file__", ""))
+    return "site-packages" not in file and "dist-packages" not in file
 
 
 def _crash_check(crash: Crash, steps: Sequence[Step], run_input: Json) -> Check | None:

@@ -71,7 +71,7 @@ def start_of(recording: Recording) -> Position:
 
 
 @contextmanager
-def standing_at(here: Position) -> Iterator[None]:
+def standing_at(here: Position | None) -> Iterator[None]:
     """Steps that start within this block start at `here`."""
     token = position.set(here)
     try:
@@ -82,11 +82,8 @@ def standing_at(here: Position) -> Iterator[None]:
 
 def _enforce(plan: Plan[None]) -> None:
     """Carry out a guard's plan. What the developer's functions call in it is no step."""
-    token = position.set(None)
-    try:
+    with standing_at(None):
         run_sync(plan)
-    finally:
-        position.reset(token)
 
 
 async def _aenforce(plan: Plan[None]) -> None:
@@ -95,7 +92,7 @@ async def _aenforce(plan: Plan[None]) -> None:
     try:
         await run_async(plan)
     finally:
-        position.set(outer)
+        position.set(outer)  # Not `reset`: the garbage collector may close it in another context.
 
 
 class OpenStep:
@@ -168,6 +165,7 @@ class OpenStep:
         self.parent = parent
         self.is_open = True
         self.guard: Guard | None = None
+        self.is_awaited = False
         self.absorbs: object = None
         """A decorated function whose next call within this step is this step, not a child."""
         self.instead: Call | None = None
@@ -176,6 +174,7 @@ class OpenStep:
         """A generator's items themselves, where `returns` must tell models from data."""
         self._entry = entry
         self._fields = fields
+        """The `__dict__` of `record`, which is frozen for everyone else."""
         self._method: Method | None = None
         self._given = None
         """The input itself, while it is being watched for changes."""
@@ -221,7 +220,6 @@ class OpenStep:
             raise shared.halted[record.parent]
         if recording.needs_guard(self.spec) or (shared and shared.tries and self.spec.acts):
             self.guard = Guard(self)
-            self.is_awaited = False
 
     def admit(self) -> None:
         """Raise a `RuleViolation`, and end the step, unless its guard lets it run."""
@@ -391,21 +389,21 @@ class OpenStep:
             self.guard.note_end()
         if self.index is None:
             return
-        if self._given is not None:
-            # A quick test spares most steps a second snapshot of their input.
-            try:
-                if self._contents is None:
-                    is_unchanged = bool(self._given == self._fields["input"])
-                else:
-                    is_unchanged = self._contents.holds()
-            except Exception:  # It now holds something that cannot be compared.
-                is_unchanged = False
-            if is_unchanged:
-                self._given = None
+        if self._given is not None and self._is_input_unchanged():
+            self._given = None
         if self._given is not None or self._method is not None:
             self._note_changes()
         recording = self.recording
         recording.links.ended.setdefault(self.index, len(recording.steps))
+
+    def _is_input_unchanged(self) -> bool:
+        """A quick test, which spares most steps a second snapshot of their input."""
+        try:
+            if self._contents is None:
+                return bool(self._given == self._fields["input"])
+            return self._contents.holds()
+        except Exception:  # It now holds something that cannot be compared.
+            return False
 
     def release_output(self) -> None:
         """Note that what it gives may reach other steps before it ends, as a stream's items do."""
