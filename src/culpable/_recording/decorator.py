@@ -5,6 +5,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from types import FunctionType
 from typing import Any, Literal, TypeVar, get_args, overload
 
@@ -22,8 +23,9 @@ from culpable._contracts.spec import (
 from culpable._model import Step
 from culpable._model.frameworks import is_runnable
 from culpable._model.text import unknown_name
-from culpable._recording import calls
 from culpable._recording.callee import Callee, name_of
+from culpable._recording.calls import call_coroutine, call_function
+from culpable._recording.generators import call_async_generator, call_generator
 from culpable._recording.signature import plain_function
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -268,6 +270,17 @@ def _local_names(function: Any) -> dict[str, Any]:
     return names
 
 
+def _recorder_for(callee: Callee) -> Callable[..., Any]:
+    """Return the function that makes a step of a call to this kind of function."""
+    if callee.is_coroutine:
+        return call_coroutine
+    if callee.is_generator:
+        return call_generator
+    if callee.is_async_generator:
+        return call_async_generator
+    return call_function
+
+
 class _Bound(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
     """A decorated method that has been bound. It pickles and copies as a plain one does."""
 
@@ -278,8 +291,6 @@ class _Bound(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
         return getattr, (owner, self.__name__)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        from copy import deepcopy
-
         find, (owner, name) = self.__reduce_ex__(4)
         return find(deepcopy(owner, memo), name)
 
@@ -291,7 +302,7 @@ class _Decorated(wrapt.FunctionWrapper):  # type: ignore[type-arg]
 
     # No annotation may stand in this class's body: it would hide the function's own.
     def __init__(self, callee: Callee) -> None:
-        record = calls.recorder_for(callee)
+        record = _recorder_for(callee)
         super().__init__(callee.function, functools.partial(record, callee))
         self._self_callee = callee
         self._self_record = record

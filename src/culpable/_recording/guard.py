@@ -141,14 +141,14 @@ class Guard:
 
         recording, record = self._recording, self._step.record
         model = model_call_behind(record, recording.steps[: record.index])
-        asker, is_seen = self._writer_of_the_input() if model is None else (model.index, True)
+        asker = self._writer_of_the_input() if model is None else Origin(model.index)
         checks = []
         for check in map(recording.fit_to_log, unmet):
             if check.status == "fail":
-                check = evolve(check, step=asker, assumed=not is_seen)
+                check = evolve(check, step=asker.step, assumed=not asker.observed)
             checks.append(check)
         self._record(checks)
-        producer, _ = worker_at(recording.so_far(), asker)
+        producer, _ = worker_at(recording.so_far(), asker.step)
         reasons = "; ".join(check.reason for check in checks)
         message = f"{record.label} was blocked, and did not run: {reasons}"
         violation = RuleViolation(producer, record.agent, message)
@@ -290,15 +290,12 @@ def _as_judged_in(recorded: Run, step: Step) -> list[Check]:
 def refuse_unenforced(spec: Spec, enforces: Container[str]) -> None:
     """Raise if a spec has a guard that whoever runs its step does not enforce."""
     if spec.requires and "requires" not in enforces:
-        raise _unenforced(spec.name, "requires")
-    if spec.retries and ("retries" not in enforces or spec.acts):
-        raise _unenforced(spec.name, "retries")
-
-
-def _unenforced(name: str, keyword: str) -> RuleViolation:
-    """Return the error for a step whose `requires` or `retries` nothing could enforce."""
-    places = "a decorated function, a watched graph's node or tool, or a Runner's agent or tool"
-    if keyword == "retries":
+        keyword = "requires"
+        places = "a decorated function, a watched graph's node or tool, or a Runner's agent or tool"
+    elif spec.retries and ("retries" not in enforces or spec.acts):
+        keyword = "retries"
         places = "a decorated function, a graph's node or a Runner's agent that has no effects"
-    message = f"{name} has {keyword}=, which cannot be enforced there. It goes on {places}."
-    return RuleViolation(None, name, message)
+    else:
+        return
+    message = f"{spec.name} has {keyword}=, which cannot be enforced there. It goes on {places}."
+    raise RuleViolation(None, spec.name, message)
