@@ -9,9 +9,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from culpable._cli.inputs import RunReader
+from culpable._cli.reading import RunReader
+from culpable._io.present.terminal.progress import tell
 from culpable._model.errors import InputError
-from culpable._model.text import one_line
 
 _COMMANDS = {
     "show": "list runs, or draw one as a tree",
@@ -38,12 +38,13 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns 0 when done, 1 if a gate failed, and 2 for bad usage or unreadable input."""
-    words = list(sys.argv[1:] if argv is None else argv)
+    """Return 0 when done, 1 if a gate failed, and 2 for bad usage or unreadable input."""
+    if argv is None:
+        argv = sys.argv[1:]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        args = _parser(words).parse_args(words)
+        args = _parser(argv).parse_args(argv)
         with contextlib.ExitStack() as cleanup:
             reader = RunReader(cleanup)
             status: int = args.run(args, reader)
@@ -51,18 +52,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Keep Python's own last flush quiet too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _CUT_SHORT if words[0] in _GATES else 0
+        return _CUT_SHORT if argv[0] in _GATES else 0
     except (InputError, ImportError, OSError) as error:
-        print(f"culpable: {one_line(str(error))}", file=sys.stderr)
+        tell(str(error))
         return 2
     except KeyboardInterrupt:
         return 130
-    # A gate must not pass on a file that gave nothing, though the others were processed.
-    return 2 if reader.missed_a_file else status
+    if reader.missed_a_file:  # A gate must not pass, though the other files were processed.
+        return 2
+    return status
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
     parser = _Parser(prog="culpable", description="Find what made a multi-agent run go wrong.")
+    parser.set_defaults(agents=None, judge=None, scheduler=None)  # Not every command has these.
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)

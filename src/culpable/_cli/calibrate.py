@@ -8,15 +8,22 @@ import time
 from pathlib import Path
 from typing import Any
 
-from culpable._cli import inputs
+from culpable._cli.application import (
+    load_judge,
+)
+from culpable._cli.reading import RunReader
 from culpable._evidence.judging.question import Judge
 from culpable._evidence.judging.session import JudgeSession, NoAnswer
 from culpable._io.formats.labelled import LabelledCase, read_labelled
-from culpable._io.present.terminal.console import Blocks, Terminal, column, table
+from culpable._io.present.terminal.console import Blocks, Terminal, table
 from culpable._io.present.terminal.progress import Progress
 from culpable._model.errors import InputError
 from culpable._model.text import error_text
 from culpable._runtime.plans import Batch, Plan, run_sync
+
+_WORDS = {True: "pass", False: "fail"}
+_MISTAKES = {None: "unanswered", "fail": "false alarm", "pass": "miss"}
+"""What a wrong answer is called."""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,11 +47,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
+def run(args: argparse.Namespace, reader: RunReader) -> int:
     if not args.judge:
         raise InputError("Name a judge: --judge local, or --judge openai:<model>")
     cases = read_labelled(args.cases)
-    judge = inputs.judge(args.judge)
+    judge = load_judge(args.judge)
     run_sync(_prepare(judge))
     results: list[dict[str, Any]] = []
     with Progress() as progress:
@@ -60,8 +67,9 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
 
 
 def _prepare(judge: Judge) -> Plan[None]:
-    """Loads the judge's model first, so that it is no part of the time for a case."""
-    if prepare := getattr(judge, "prepare", None):
+    """Load the judge's model first, so that it is no part of the time for a case."""
+    prepare = getattr(judge, "prepare", None)
+    if prepare:
         (result,) = yield Batch([prepare])
         if isinstance(result, BaseException):
             raise InputError(f"The judge could not start: {error_text(result)}")
@@ -74,30 +82,27 @@ def _result(judge: Judge, case: LabelledCase) -> dict[str, Any]:
     (answer,) = run_sync(session.grade([case.question]))
     return {
         "id": case.name,
-        "expected": _word(case.should_pass),
-        "answer": None if isinstance(answer, NoAnswer) else _word(answer.passed),
+        "expected": _WORDS[case.should_pass],
+        "answer": None if isinstance(answer, NoAnswer) else _WORDS[bool(answer.passed)],
         "reason": answer.reason,
         "seconds": time.monotonic() - started,
         "tokens": session.cost.tokens_in + session.cost.tokens_out,
     }
 
 
-def _word(passed: bool | None) -> str:
-    return "pass" if passed else "fail"
-
-
-def _mistake(result: dict[str, Any]) -> str | None:
-    if result["answer"] == result["expected"]:
-        return None
-    return {None: "unanswered", "fail": "false alarm", "pass": "miss"}[result["answer"]]
+def _mistakes(results: list[dict[str, Any]]) -> list[tuple[str, str, str]]:
+    """Return the kind, the case's id and the judge's reason for each wrong answer."""
+    wrong = (result for result in results if result["answer"] != result["expected"])
+    return [(_MISTAKES[result["answer"]], result["id"], result["reason"]) for result in wrong]
 
 
 def _summary(results: list[dict[str, Any]]) -> dict[str, Any]:
-    mistakes = list(map(_mistake, results))
+    mistakes = [mistake for mistake, _, _ in _mistakes(results)]
+    right = len(results) - len(mistakes)
     return {
         "cases": len(results),
-        "right": mistakes.count(None),
-        "accuracy": mistakes.count(None) / len(results),
+        "right": right,
+        "accuracy": right / len(results),
         "false_alarms": mistakes.count("false alarm"),
         "misses": mistakes.count("miss"),
         "unanswered": mistakes.count("unanswered"),
@@ -109,8 +114,9 @@ def _summary(results: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _view(summary: dict[str, Any]) -> Blocks:
     results, cases = summary["results"], summary["cases"]
-    if wrong := [(said, r["id"], r["reason"]) for r in results if (said := _mistake(r))]:
-        yield from (table([column(), column(), column()], wrong), "")
+    if summary["right"] < cases:
+        yield table(_mistakes(results))
+        yield ""
     good = sum(result["expected"] == "pass" for result in results)
     figures = {
         "judge": summary["judge"],
@@ -121,4 +127,4 @@ def _view(summary: dict[str, Any]) -> Blocks:
         "seconds a case": f"{summary['seconds_a_case']:.2f}",
         "tokens a case": f"{summary['tokens_a_case']:,.0f}",
     }
-    yield table([column(), column()], figures.items())
+    yield table(figures.items())

@@ -6,19 +6,18 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from culpable._cli import inputs, scheduler
-from culpable._contracts.spec import Spec
-from culpable._io.present.terminal.console import (
-    Blocks,
-    Terminal,
-    column,
-    indented,
-    literal,
-    more_than,
-    table,
+from culpable._cli import flags
+from culpable._cli.application import (
+    load_specs,
+    unmatched,
+    warn_of_unmatched,
 )
+from culpable._cli.reading import Found, RunReader
+from culpable._contracts.spec import Spec
+from culpable._io.present.terminal.console import Blocks, Terminal, more_than, section
+from culpable._io.present.units import see
 from culpable._model.errors import InputError
-from culpable._model.text import counted, either, one_line
+from culpable._model.text import counted, either
 from culpable._model.verdict import run_in
 from culpable._scores.contracts import Audit, audit_of
 from culpable._scores.counts import Key, Occurrences, Results
@@ -35,30 +34,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "are any, and with 2 if nothing applies to any step. Rubrics, and values that were cut or "
         "redacted, are listed as unchecked."
     )
-    inputs.add_paths(parser)
-    inputs.add_agents(parser, required=True)
-    scheduler.add_scheduler(parser)
+    flags.add_paths(parser)
+    flags.add_agents(parser, required=True)
+    flags.add_scheduler(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
-def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
-    specs = inputs.agents(args) or {}
+def run(args: argparse.Namespace, reader: RunReader) -> int:
+    specs = load_specs(args) or {}
     binding = {name: spec for name, spec in specs.items() if _binds(spec)}
     if not binding:
-        raise InputError(
-            one_line(
-                f"--agents {args.agents} has no contract: "
-                "give an agent accepts=, returns= or requires="
-            )
-        )
+        advice = "give an agent accepts=, returns= or requires="
+        raise InputError(f"--agents {args.agents} has no contract: {advice}")
     audit = Audit()
-    for part in scheduler.results(args, reader, _audited):
+    for part in reader.results_of(_audited, args):
         audit.merge(part)
     seen = {key[0] for key in audit.agents.rows}
     if not audit.contracts.rows:
-        hint = inputs.unused(binding, seen)[:1]
+        hint = unmatched(binding, seen)[:1]
         raise InputError(" ".join(["No contract applies to these runs.", *hint]))
-    inputs.warn_of_unused(binding, seen)
+    warn_of_unmatched(binding, seen)
     summary = _summary(audit)
     if args.json:
         print(json.dumps(summary))
@@ -67,9 +62,9 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     return 1 if audit.broken_runs else 0
 
 
-def _audited(args: argparse.Namespace, found: scheduler.Found) -> Iterator[Audit]:
+def _audited(args: argparse.Namespace, found: Found) -> Iterator[Audit]:
     runs = (run_in(each) for _, each in found)
-    yield audit_of(runs, inputs.agents(args) or {})
+    yield audit_of(runs, load_specs(args) or {})
 
 
 def _binds(spec: Spec) -> bool:
@@ -123,18 +118,10 @@ def _view(summary: dict[str, Any]) -> Blocks:
 
 
 def _section(heading: str, rows: list[_Row], lines_of: Callable[[_Row], list[str]]) -> Blocks:
-    """Yields a heading, and under it the lines on each row, with its count beside the first."""
-    if not rows:
-        return
-    cells = []
-    for row in rows[:_SHOWN]:
-        first, *rest = lines_of(row)
-        cells.append((f"{row['count']:,}", first))
-        cells += [("", line) for line in rest]
-    yield literal(heading, "dim")
-    yield indented(table([column(right=True), column()], cells))
-    yield from more_than(_SHOWN, rows)
-    yield ""
+    """Yield a heading, and under it the lines on each row, with its count beside the first."""
+    if rows:
+        cells = [(f"{row['count']:,}", lines_of(row)) for row in rows[:_SHOWN]]
+        yield from (*section(heading, cells), *more_than(_SHOWN, rows), "")
 
 
 def _blocked(row: _Row) -> list[str]:
@@ -143,14 +130,12 @@ def _blocked(row: _Row) -> list[str]:
 
 def _violation(row: _Row) -> list[str]:
     start = row["producer"] or "input"
-    place = f"{start} -> {row['consumer']}" if row["consumer"] else f"the output of {start}"
+    place = f"the output of {start}"
+    if row["consumer"]:
+        place = f"{start} -> {row['consumer']}"
     field, got = row["field"] or "the value", either(row["got"])
-    return [f"{place}: {field} is {got}, expected {row['expected']}", _see(row)]
+    return [f"{place}: {field} is {got}, expected {row['expected']}", see(row["runs"])]
 
 
 def _gap(row: _Row) -> list[str]:
-    return [f"{row['agent']}, {row['contract']}: {row['reason']}", _see(row)]
-
-
-def _see(row: _Row) -> str:
-    return f"see {' '.join(row['runs'][:2])}"
+    return [f"{row['agent']}, {row['contract']}: {row['reason']}", see(row["runs"])]

@@ -1,17 +1,22 @@
 """The flags that choose among runs, for `show`, `diagnose` and `verify`."""
 
 import argparse
+import math
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import get_args
 
+from culpable._cli.application import (
+    unknown_in_runs,
+)
+from culpable._cli.reading import Found, without_files
 from culpable._model import Json, Run, Verdict
 from culpable._model.fingerprints import UNEXPLAINED
 from culpable._model.metadata import text_of
 from culpable._model.run import goes_by, names_of_step
-from culpable._model.text import either, quoted, shortened, unknown_name
+from culpable._model.text import either, quoted
 from culpable._model.verdict import Status, run_in
 from culpable._model.workers import label_at, worker_of
 from culpable._scores import verdict_on
@@ -21,7 +26,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 def add_filters(parser: argparse.ArgumentParser, one_run: str) -> None:
-    """`one_run` says what `--run` does."""
+    """Add the flags. `one_run` says what `--run` does."""
     add = parser.add_argument_group("which runs").add_argument
     add("--run", dest="id", metavar="ID", help=f"{one_run}; a unique part of its id will do")
     add(
@@ -65,22 +70,24 @@ def add_filters(parser: argparse.ArgumentParser, one_run: str) -> None:
         help="started since this time, such as 2h, 7d or 2026-03-01T09:00 (UTC)",
     )
     add("--until", type=_time, metavar="TIME", help="started before this time")
+    parser.set_defaults(agent=[], tag=[], since=-math.inf, until=math.inf)
 
 
 def add_where(add: Callable[..., object]) -> None:
-    """Adds `--where`, given the `add_argument` of a parser or a group."""
+    """Add `--where`, given the `add_argument` of a parser or a group."""
     add(
         "--where",
         action="append",
         type=_pair,
+        default=[],
         metavar="KEY=VALUE",
         help="whose metadata has this value; repeat it to require several",
     )
 
 
-def has_values(run: Run, pairs: Sequence[tuple[str, str]] | None) -> bool:
+def has_values(run: Run, pairs: Sequence[tuple[str, str]]) -> bool:
     """Whether a run's metadata has all that `--where` asks for."""
-    for key, wanted in pairs or ():
+    for key, wanted in pairs:
         if key not in run.metadata:
             return False
         value = run.metadata[key]
@@ -94,27 +101,31 @@ class RunFilter:
 
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
-        self._agents: set[str] = set()
-        self._tags: set[str] = set()
-        self._keys: set[str] = set()
+        self._agents_seen: set[str] = set()
+        self._tags_seen: set[str] = set()
+        self._keys_seen: set[str] = set()
         self._untimed = self.read = self.chosen = 0
 
-    def among(self, found: Iterable[Run | Verdict]) -> Iterator[Run | Verdict]:
-        args = self._args
-        for each in found:
-            self.read += 1
-            if not self._suits(run_in(each)):
-                continue
-            if args.status or args.cause is not None or args.fingerprint:
-                each = verdict_on(each)
-                if not self._verdict_suits(each):
-                    continue
-            if args.text and not _holds(run_in(each), args.text):
-                continue
-            self.chosen += 1
-            yield each
+    def among(self, found: Found) -> Iterator[Run | Verdict]:
+        """Return the runs that pass."""
+        return filter(None, map(self.passing, without_files(found)))
 
-    def _verdict_suits(self, verdict: Verdict) -> bool:
+    def passing(self, run: Run | Verdict) -> Run | Verdict | None:
+        """Return a run if it passes: as its verdict, if a filter needed that."""
+        args = self._args
+        self.read += 1
+        if not self._run_passes(run_in(run)):
+            return None
+        if args.status or args.cause is not None or args.fingerprint:
+            run = verdict_on(run)
+            if not self._verdict_passes(run):
+                return None
+        if args.text and not _holds(run_in(run), args.text):
+            return None
+        self.chosen += 1
+        return run
+
+    def _verdict_passes(self, verdict: Verdict) -> bool:
         args = self._args
         if args.status and verdict.status not in args.status:
             return False
@@ -123,43 +134,48 @@ class RunFilter:
         fingerprint = verdict.fingerprint or ""
         return not args.fingerprint or fingerprint.startswith(tuple(args.fingerprint))
 
-    def _suits(self, run: Run) -> bool:
+    def _run_passes(self, run: Run) -> bool:
         args = self._args
         agents: set[str] = set()
         if args.agent or args.cause is not None:
             agents.update(*map(names_of_step, run.steps))
-            self._agents |= agents
+            self._agents_seen |= agents
         if args.tag:
-            self._tags.update(run.tags)
+            self._tags_seen.update(run.tags)
         if args.where:
-            self._keys.update(run.metadata)
-        if not has_values(run, args.where):
+            self._keys_seen.update(run.metadata)
+        return (
+            has_values(run, args.where)
+            and self._is_in_time(run)
+            and agents.issuperset(args.agent)
+            and set(run.tags).issuperset(args.tag)
+            and goes_by(run, args.id or "")
+            and args.thread in (None, run.thread)
+        )
+
+    def _is_in_time(self, run: Run) -> bool:
+        since, until = self._args.since, self._args.until
+        if (since, until) == (-math.inf, math.inf):
+            return True
+        if run.started_at is None:
+            self._untimed += 1
             return False
-        if args.since is not None or args.until is not None:
-            if run.started_at is None:
-                self._untimed += 1
-                return False
-            if args.since is not None and run.started_at < args.since:
-                return False
-            if args.until is not None and run.started_at >= args.until:
-                return False
-        has_all = agents.issuperset(args.agent or ()) and set(run.tags).issuperset(args.tag or ())
-        return has_all and goes_by(run, args.id or "") and args.thread in (None, run.thread)
+        return bool(since <= run.started_at < until)
 
     def why_none(self) -> str:
+        """Return the sentence that says why no run has passed."""
         args = self._args
-        agents = list(args.agent or ())
+        agents = list(args.agent)
         if args.cause not in (None, "input"):
             agents.append(args.cause)
-        keys = [key for key, _ in args.where or ()]
         for what, names, known in (
-            ("agent", agents, self._agents),
-            ("tag", args.tag, self._tags),
-            ("metadata key", keys, self._keys),
+            ("agent", agents, self._agents_seen),
+            ("tag", args.tag, self._tags_seen),
+            ("metadata key", dict(args.where), self._keys_seen),
         ):
-            for name in names or ():
+            for name in names:
                 if name not in known:
-                    return shortened(unknown_name(what, name, known, "in these runs"), 400)
+                    return unknown_in_runs(what, name, known)
         sentence = f"no run of the {self.read:,} read matches"
         if args.id is not None:
             sentence += f" and has {quoted(args.id)} in its id"
@@ -167,7 +183,7 @@ class RunFilter:
             sentence += f" on the thread {quoted(args.thread)}"
         for text in args.text or ():
             sentence += f" and holds {quoted(text)}"
-        for key, value in args.where or ():
+        for key, value in args.where:
             sentence += f" and has {quoted(value)} under {quoted(key)}"
         if args.fingerprint:
             sentence += f" and has the fingerprint {either(args.fingerprint)}"
@@ -189,13 +205,8 @@ def _names_of_cause(verdict: Verdict) -> tuple[str, ...]:
 def _holds(run: Run, texts: list[str]) -> bool:
     """Whether each of `texts` stands in a value, an error, a failed check, a comment or a name."""
     waiting: list[Json] = [run.id, run.name, run.thread, run.trace_id, *run.tags, *run.aliases]
-    waiting += (
-        run.metadata,
-        run.input,
-        run.output,
-        run.error,
-        *(each.value for each in run.signals),
-    )
+    waiting += (run.metadata, run.input, run.output, run.error)
+    waiting += (signal.value for signal in run.signals)
     waiting += (check.reason for check in run.checks if check.status == "fail")
     for step in run.steps:
         waiting += (step.label, step.input, step.output, step.error, step.state, step.changed)
@@ -206,7 +217,9 @@ def _holds(run: Run, texts: list[str]) -> bool:
             continue
         if isinstance(value, dict | list):
             seen.add(id(value))
-            waiting += [*value, *value.values()] if isinstance(value, dict) else value
+            waiting += value
+            if isinstance(value, dict):
+                waiting += value.values()
         else:
             folded = str(value).casefold()
             missing = {text for text in missing if text not in folded}

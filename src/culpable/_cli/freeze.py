@@ -6,14 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from culpable._cli import inputs
+from culpable._cli import flags
+from culpable._cli.application import (
+    load_specs,
+)
+from culpable._cli.reading import RunReader, without_files
 from culpable._model import Verdict
 from culpable._model.errors import InputError
 from culpable._model.run import goes_by
 from culpable._model.text import counted, one_line
 from culpable._model.verdict import run_in
 from culpable._monitor.monitor import Monitor
-from culpable.testing._case import SUFFIX, GrowingCase, cannot_run, case_of, load, write
+from culpable.testing._case import SUFFIX, Case, GrowingCase, cannot_run, case_of, load, write
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "culpable_agents (the specs). A case fails where verify would call its run changed or "
         "unchecked. A renamed agent must list its old name in aliases."
     )
-    inputs.add_paths(parser)
+    flags.add_paths(parser)
     parser.add_argument(
         "-o", "--output", default="tests/cases", metavar="FOLDER", help="default: tests/cases"
     )
@@ -42,40 +46,46 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="pass: this input must now pass (the default); "
         "cause: this saved run must still yield this cause",
     )
-    inputs.add_agents(parser)
+    flags.add_agents(parser)
 
 
-def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
+def run(args: argparse.Namespace, reader: RunReader) -> int:
     folder = Path(args.output)
     known = _cases_in(folder)
     cases: dict[Path, GrowingCase] = {}
     for verdict in _chosen(args, reader):
         case = case_of(verdict, args.expect)
         # Files can be renamed and copied, so several may hold this cause.
-        path, *alike = known.get(name := case.name) or [folder / f"{name}{SUFFIX}"]
+        path, *copies = known.get(case.name) or [folder / f"{case.name}{SUFFIX}"]
         if path not in cases:
             # A case that is there already may have been edited, so it only gains runs.
-            elsewhere = (run_id for each in alike for run_id in load(each).seen_in)
+            elsewhere = (run_id for copy in copies for run_id in load(copy).seen_in)
             cases[path] = GrowingCase(load(path) if path.exists() else case, elsewhere)
         cases[path].add(case.run, must_be_kept=bool(args.run_id))
     if not cases:
         wanted = "has a cause" if args.expect == "cause" else "went wrong"
         print(f"Nothing to freeze: no run {wanted}. To freeze another, name it with --run.")
         return 0
-    grown = {path: each.grown() for path, each in cases.items()}
+    grown = {path: case.grown() for path, case in cases.items()}
     for path, case in sorted(grown.items(), key=lambda item: -item[1].weight):
-        done = "kept" if path.exists() else "wrote"
-        write(case, path)
-        held = f"{counted(len(case.inputs), 'input')} of {counted(case.weight, 'run')}"
-        print(one_line(f"{done} {path} ({held})"))
-        print(one_line(f"  {case.cause or case.symptom or 'a good run'}"))
-        blamed = case.cause.step if case.cause and case.expect == "pass" else None
-        if blamed is not None and cannot_run(case.run.steps[blamed]):
-            way_out = "use --expect cause"
-            if not case.run.steps[blamed].effects:
-                way_out += " or, if it only reads, give it effects=False"
-            print(f"  A case never runs this step, and so cannot pass: {way_out}.")
+        _save(case, path)
     return 0
+
+
+def _save(case: Case, path: Path) -> None:
+    done = "kept" if path.exists() else "wrote"
+    write(case, path)
+    held = f"{counted(len(case.inputs), 'input')} of {counted(case.weight, 'run')}"
+    print(one_line(f"{done} {path} ({held})"))
+    print(one_line(f"  {case.cause or case.symptom or 'a good run'}"))
+    if case.expect != "pass" or case.cause is None or case.cause.step is None:
+        return
+    blamed = case.run.steps[case.cause.step]
+    if cannot_run(blamed):
+        way_out = "use --expect cause"
+        if not blamed.effects:
+            way_out += " or, if it only reads, give it effects=False"
+        print(f"  A case never runs this step, and so cannot pass: {way_out}.")
 
 
 def _cases_in(folder: Path) -> dict[str, list[Path]]:
@@ -87,18 +97,20 @@ def _cases_in(folder: Path) -> dict[str, list[Path]]:
     return found
 
 
-def _chosen(args: argparse.Namespace, reader: inputs.RunReader) -> Iterator[Verdict]:
-    agents, monitor = inputs.agents(args), Monitor(judge="")
-    found = reader.read(args.paths)
+def _chosen(args: argparse.Namespace, reader: RunReader) -> Iterator[Verdict]:
+    agents, monitor = load_specs(args), Monitor(judge="")
+    found = without_files(reader.read(args.paths))
     if args.run_id:
         named = [each for each in found if goes_by(run_in(each), args.run_id)]
         if len(named) != 1:
             raise InputError(f"--run {args.run_id!r} matches {len(named)} runs, and must match one")
         found = iter(named)
-    for each in found:
-        if not isinstance(each, Verdict) or agents:
-            each = monitor.diagnose(run_in(each), agents)
-        if each.cause or (args.expect == "pass" and (each.symptom or args.run_id)):
-            yield each
+    for verdict in found:
+        if not isinstance(verdict, Verdict) or agents:
+            verdict = monitor.diagnose(run_in(verdict), agents)
+        if verdict.cause or (args.expect == "pass" and (verdict.symptom or args.run_id)):
+            yield verdict
         elif args.run_id:
-            raise InputError(f"run {each.run.id} is {each.status}, so it has no cause to expect")
+            raise InputError(
+                f"run {verdict.run.id} is {verdict.status}, so it has no cause to expect"
+            )

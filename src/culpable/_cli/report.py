@@ -4,21 +4,24 @@ import argparse
 import os
 import shlex
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from culpable._cli import inputs, scheduler
-from culpable._cli.scorecards import add_baseline, baseline_of
+from culpable._cli import flags
+from culpable._cli.application import (
+    load_specs,
+)
+from culpable._cli.reading import Found, RunReader, without_files
+from culpable._cli.scorecards import baseline_of, saved_and_rest
 from culpable._io.formats.sources import files_in, is_pipe
-from culpable._io.present.html.examples import Shortlist
-from culpable._io.present.html.page import Scored, page_of
+from culpable._io.present.html.page import Scored, Shortlist, page_of
 from culpable._model import Verdict
 from culpable._model.errors import InputError
+from culpable._model.scores import Drift
 from culpable._model.snapshot.private_files import FOLDER_MODE, write_private
 from culpable._model.text import counted, one_line
 from culpable._model.verdict import run_in
 from culpable._scores import Scorecard, score_verdicts, verdicts_of
-from culpable._scores.saved import saved_in
 from culpable._scores.scorecard import scores_of
 
 _DATA = (".json", ".jsonl", ".ndjson", ".gz")
@@ -32,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "must hold every word, and quotes keep a phrase together. The arrow keys move between "
         "steps, and Escape closes a run. The page names the paths that it was built from."
     )
-    inputs.add_paths(parser)
+    flags.add_paths(parser)
     parser.add_argument(
         "-o",
         "--output",
@@ -40,35 +43,38 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="report.html",
         help="where to write the page; - is standard output (default: %(default)s)",
     )
-    add_baseline(parser)
-    inputs.add_agents(parser)
+    flags.add_baseline(parser)
+    flags.add_agents(parser)
 
 
-def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
+def run(args: argparse.Namespace, reader: RunReader) -> int:
     files = files_in(args.paths)
     _check_output(args.output, [*files, *(args.baseline or ())])
-    specs = inputs.agents(args)
+    specs = load_specs(args)
     baseline = baseline_of(args, reader, with_habits=False)
     # Which runs the page will show is known only once all are scored, so they are read twice.
     reader.keep_pipes(files)
     shortlist = Shortlist()
 
-    def noting(_: argparse.Namespace, found: scheduler.Found) -> Iterator[Scorecard]:
-        verdicts = verdicts_of((each for _, each in found), specs)
+    def count(_: argparse.Namespace, found: Found) -> Iterator[Scorecard]:
+        verdicts = verdicts_of(without_files(found), specs)
         yield score_verdicts(map(shortlist.note, verdicts), with_habits=False)
 
-    def source(card: Scorecard, paths: list[str]) -> Scored:
+    def scored(card: Scorecard, paths: list[str]) -> Scored:
         def fetch(ids: Collection[str]) -> Iterator[Verdict]:
-            again = reader.read_again(paths) if paths else ()
-            return verdicts_of((each for each in again if run_in(each).id in ids), specs)
+            if paths:
+                wanted = (run for _, run in reader.read_again(paths) if run_in(run).id in ids)
+                yield from verdicts_of(wanted, specs)
 
         return Scored(scores_of(card), fetch, " ".join(map(_for_a_shell, paths)) or None)
 
-    (card,) = scheduler.results(args, reader, noting)
-    earlier = [path for path in args.baseline or () if not saved_in(reader.source_of(path))]
-    before = source(baseline, earlier) if baseline else None
-    drift = card.drift(baseline) if baseline else ()
-    page = page_of(source(card, args.paths), shortlist, before, drift).encode()
+    (card,) = reader.results_of(count, args)
+    before = None
+    drift: Sequence[Drift] = ()
+    if baseline:
+        _, paths = saved_and_rest(args.baseline, reader)
+        before, drift = scored(baseline, paths), card.drift(baseline)
+    page = page_of(scored(card, args.paths), shortlist, before, drift).encode()
     if args.output == "-":
         sys.stdout.buffer.write(page)
     else:
@@ -83,16 +89,18 @@ def _for_a_shell(path: str) -> str:
     has_secret = not os.path.exists(path) and any(sign in path for sign in "@?")
     if is_pipe(path) or has_secret or not path.isprintable():
         return "PATH"
-    return shlex.quote(f"./{path}" if path.startswith("-") else path)
+    if path.startswith("-"):
+        path = f"./{path}"
+    return shlex.quote(path)
 
 
 def _check_output(output: str, read: list[str]) -> None:
-    """Refuses an output path that is a folder or holds data, before the long read."""
+    """Refuse an output path that is a folder or holds data, before the long read."""
     if output == "-":
         return
     if not output or os.path.isdir(output) or output.endswith(os.sep):
-        raise InputError(one_line(f"-o {output}: name a file, such as report.html"))
+        raise InputError(f"-o {output}: name a file, such as report.html")
     is_read = os.path.realpath(output) in map(os.path.realpath, read)
     if is_read or (os.path.isfile(output) and output.endswith(_DATA)):
-        raise InputError(one_line(f"-o {output}: the page would overwrite a file of data"))
+        raise InputError(f"-o {output}: the page would overwrite a file of data")
     Path(output).parent.mkdir(FOLDER_MODE, parents=True, exist_ok=True)

@@ -5,19 +5,22 @@ import json
 import sys
 from collections.abc import Iterable
 
-from culpable._cli import inputs
+from culpable._cli import flags
 from culpable._cli.filters import RunFilter, add_filters
-from culpable._cli.write_up import Occurrences, started_at, write_up
+from culpable._cli.reading import RunReader
+from culpable._io.present.markdown import PromptDiff, write_up
 from culpable._io.present.mermaid import mermaid
+from culpable._io.present.occurrences import Occurrences, started_at
 from culpable._io.present.terminal.console import Terminal
-from culpable._io.present.terminal.listing import entry_of, listing
-from culpable._io.present.terminal.run import history_view, run_view, step_view
+from culpable._io.present.terminal.progress import tell
+from culpable._io.present.terminal.runs import entry_of, history_view, listing, run_view, step_view
 from culpable._io.present.units import first_few
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
-from culpable._model.text import one_line, shortened
+from culpable._model.text import shortened
 from culpable._model.verdict import key_of, run_in
 from culpable._scores import verdict_on
+from culpable._scores.prompt_changes import PromptHistory
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "verdict is diagnosed by code alone. If nothing matches, the exit status is still 0. "
         "COLUMNS sets the width, and NO_COLOR turns colour off."
     )
-    inputs.add_paths(parser)
+    flags.add_paths(parser)
     add_filters(parser, "draw this run")
     add = parser.add_argument_group("what to print").add_mutually_exclusive_group().add_argument
     add("--json", action="store_true", help="one run a line, as JSON")
@@ -41,7 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
+def run(args: argparse.Namespace, reader: RunReader) -> int:
     if args.markdown:
         print(_markdown(args, reader), end="")
         return 0
@@ -56,7 +59,7 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     else:
         _print_all(map(verdict_on, found), run_filter, terminal)
     if not run_filter.chosen:
-        print(f"culpable: {run_filter.why_none()}", file=sys.stderr)
+        tell(run_filter.why_none())
     return 0
 
 
@@ -73,7 +76,7 @@ def _print_all(verdicts: Iterable[Verdict], run_filter: RunFilter, terminal: Ter
         sys.stdout.writelines(f"{line}\n" for line in listing(entries, terminal))
 
 
-def _markdown(args: argparse.Namespace, reader: inputs.RunReader) -> str:
+def _markdown(args: argparse.Namespace, reader: RunReader) -> str:
     """The write-up. The runs are read twice: for the one to show, and to count its cause."""
     reader.keep_pipes(args.paths)
     run_filter = RunFilter(args)
@@ -85,14 +88,18 @@ def _markdown(args: argparse.Namespace, reader: inputs.RunReader) -> str:
 
     # These flags pick out failures, and the good runs beside them are to be counted too.
     unset = dict.fromkeys(("id", "status", "cause", "fingerprint", "text"))
-    around = RunFilter(inputs.changed(args, **unset))
-    found = Occurrences(subject)
-    for each in around.among(reader.read_again(args.paths)):
-        found.add(verdict_on(each))
+    around = RunFilter(flags.changed(args, **unset))
+    occurrences, prompts = Occurrences(subject), PromptHistory()
+    for verdict in map(verdict_on, around.among(reader.read_again(args.paths))):
+        if verdict.run.name == subject.run.name or verdict.fingerprint == subject.fingerprint:
+            occurrences.add(verdict)
+            prompts.add(verdict)
+    change = prompts.change_behind(subject.fingerprint or "")
+    diff = change and PromptDiff(str(change), change.before.text, change.after.text)
     where = list(args.paths)
-    for key, value in args.where or ():
+    for key, value in args.where:
         where += ["--where", f"{key}={value}"]
-    return write_up(found, where)
+    return write_up(occurrences, diff, where)
 
 
 def _latest_of_one_cause(verdicts: Iterable[Verdict], run_filter: RunFilter) -> Verdict:
@@ -119,21 +126,21 @@ def _single_run(
 ) -> list[Run | Verdict]:
     """The verdicts on the one run that is meant. A whole id beats ids that only contain it."""
     ids: dict[str, None] = {}
-    kept: dict[str, list[Run | Verdict]] = {}
+    by_id: dict[str, list[Run | Verdict]] = {}
     for each in found:
         run_id = run_in(each).id
         ids[run_id] = None
         if len(ids) == 1 or run_id == args.id:
-            kept.setdefault(run_id, []).append(each)
+            by_id.setdefault(run_id, []).append(each)
     if not ids:
         raise InputError(run_filter.why_none())
-    if args.id in kept:
-        return kept[args.id]
+    if args.id in by_id:
+        return by_id[args.id]
     if len(ids) == 1:
-        return kept[run_id]
+        return by_id[run_id]
     some = first_few([shortened(each, 60) for each in ids], 3)
     advice = "name one with --run ID" if args.id is None else "give more of the id"
-    raise InputError(one_line(f"{len(ids):,} runs match ({some}): {advice}"))
+    raise InputError(f"{len(ids):,} runs match ({some}): {advice}")
 
 
 def _print_one(found: list[Run | Verdict], args: argparse.Namespace, terminal: Terminal) -> None:

@@ -3,7 +3,8 @@
 import argparse
 import sys
 
-from culpable._cli import inputs, scheduler
+from culpable._cli import flags
+from culpable._cli.reading import RunReader
 from culpable._cli.scorecards import scorecard_in
 from culpable._model.errors import InputError
 from culpable._scores import learn_baseline
@@ -18,12 +19,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "an agent. The only recorded text in the module is the names of agents and fields, and "
         "sets of 2 to 24 short labels under keys that suggest no secret and no person."
     )
-    inputs.add_paths(parser)
-    scheduler.add_scheduler(parser)
-    parser.set_defaults(agents=None)
+    flags.add_paths(parser)
+    flags.add_scheduler(parser)
 
 
-def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
+def run(args: argparse.Namespace, reader: RunReader) -> int:
     baseline = learn_baseline(scorecard_in(args, reader, with_habits=True))
     if baseline.shortage:
         raise InputError(baseline.shortage)

@@ -2,17 +2,23 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
-from culpable._cli import inputs, numbers
+from culpable._cli import flags
+from culpable._cli.application import (
+    load,
+    load_judge,
+    load_specs,
+)
 from culpable._cli.filters import RunFilter, add_filters
-from culpable._io.present.terminal.progress import Progress
+from culpable._cli.reading import RunReader
+from culpable._io.present.terminal.progress import Progress, tell
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
 from culpable._model.text import counted, one_line
@@ -34,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "chosen runs are checked for new breaks. By default, the exit status is 0 only if every "
         "run is fixed or still good."
     )
-    inputs.add_paths(parser)
+    flags.add_paths(parser)
     add = parser.add_argument
     add(
         "--pipeline",
@@ -47,8 +53,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="MODULE:NAME",
         help="whose outcome check, judge and specs to use (default: the graph's, else Monitor())",
     )
-    add("--judge", metavar="SPEC", help=f"{inputs.JUDGE_HELP} (default: the monitor's)")
-    inputs.add_agents(parser)
+    add("--judge", metavar="SPEC", help=f"{flags.JUDGE_HELP} (default: the monitor's)")
+    flags.add_agents(parser)
     add(
         "--replayable",
         action="store_true",
@@ -57,7 +63,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--allow-unchecked",
-        type=numbers.whole,
+        type=functools.partial(flags.count, least=0),
         default=0,
         metavar="N",
         help="let up to N runs be unchecked, if some other run was checked (default: 0)",
@@ -69,15 +75,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help=f"the time limit for each run (default: {TIMEOUT:g})",
     )
     add("--repairs", metavar="MODULE:NAME", help="a Repair, or a list of them, to try on every run")
-    add("--limit", type=numbers.count, metavar="N", help="only the first N of the chosen runs")
+    add("--limit", type=flags.count, metavar="N", help="only the first N of the chosen runs")
     add(
         "--repeats",
-        type=numbers.count,
+        type=flags.count,
         default=1,
         metavar="N",
         help="run each N times; all must pass",
     )
-    add("--concurrency", type=numbers.count, default=1, metavar="N", help="run N at a time")
+    add("--concurrency", type=flags.count, default=1, metavar="N", help="run N at a time")
     add("--dry-run", action="store_true", help="say how many runs it would make, and make none")
     add(
         "--json",
@@ -87,7 +93,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_filters(parser, "just this run")
 
 
-def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
+def run(args: argparse.Namespace, reader: RunReader) -> int:
     # All that needs none of the application's code comes before it is imported.
     options = Options(
         allow_unchecked=args.allow_unchecked,
@@ -103,23 +109,24 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
         return _with_no_runs(args, reader, run_filter.why_none())
     chosen = _Chosen(args, reader, total)
 
-    pipeline, monitor, repairs = _loaded(args)
-    config = monitor._config
+    pipeline = _load_pipeline(args)
+    config = _load_monitor(args, pipeline)._config
+    repairs = _load_repairs(args)
     if args.replayable:
         config = replace(config, replayable=True)
     if args.judge:
-        config = replace(config, judge=inputs.judge(args.judge))
-    options = replace(options, agents=inputs.agents(args), repairs=repairs)
+        config = replace(config, judge=load_judge(args.judge))
+    options = replace(options, agents=load_specs(args), repairs=repairs)
     rechecker = rechecker_for(config, pipeline, options)
     plan = _plan(total, matching, args, config)
     if args.dry_run:
         _print_plan(plan, total, args)
         if not rechecker.may_run:
             names = (name for each in chosen for name in rechecker.would_run(run_in(each)))
-            print(f"culpable: {as_sentence(refusal_to_run(names))}", file=sys.stderr)
+            tell(as_sentence(refusal_to_run(names)))
         return 0
     if rechecker.may_run:
-        print(f"culpable: {plan}", file=sys.stderr, flush=True)
+        tell(plan)
     # Only the names in repairs and specs need a reading of their own, which an iterator forgoes.
     runs = chosen if repairs or options.agents else iter(chosen)
     # What the application prints must not end up in our JSON.
@@ -140,22 +147,24 @@ def run(args: argparse.Namespace, reader: inputs.RunReader) -> int:
     return status
 
 
-def _with_no_runs(args: argparse.Namespace, reader: inputs.RunReader, why: str) -> int:
-    """Says why no run was chosen, and returns the exit status."""
+def _with_no_runs(args: argparse.Namespace, reader: RunReader, why: str) -> int:
+    """Say why no run was chosen, and returns the exit status."""
     if args.dry_run:
         _print_plan(why, 0, args)
         return 0
-    print(f"culpable: {why}", file=sys.stderr)
+    tell(why)
     counts: dict[str, int] = dict.fromkeys(FINDINGS, 0)
     return _print_result(Verification(passed=False, **counts, causes=(), notes=()), args, reader)
 
 
 def _print_plan(plan: str, total: int, args: argparse.Namespace) -> None:
-    print(json.dumps({"runs": total, "replays": total * args.repeats}) if args.json else plan)
+    if args.json:
+        plan = json.dumps({"runs": total, "replays": total * args.repeats})
+    print(plan)
 
 
-def _print_result(found: Verification, args: argparse.Namespace, reader: inputs.RunReader) -> int:
-    """Prints the findings, and returns the exit status."""
+def _print_result(found: Verification, args: argparse.Namespace, reader: RunReader) -> int:
+    """Print the findings, and returns the exit status."""
     found = concluded(found, reader.skipped, args.allow_unchecked)
     print(json.dumps(found.to_dict()) if args.json else found)
     return 0 if found.passed else 1
@@ -164,7 +173,7 @@ def _print_result(found: Verification, args: argparse.Namespace, reader: inputs.
 class _Chosen:
     """The runs that the flags choose, read afresh each time."""
 
-    def __init__(self, args: argparse.Namespace, reader: inputs.RunReader, total: int) -> None:
+    def __init__(self, args: argparse.Namespace, reader: RunReader, total: int) -> None:
         self._args, self._reader, self._total = args, reader, total
 
     def __iter__(self) -> Iterator[Run | Verdict]:
@@ -172,29 +181,39 @@ class _Chosen:
         return islice(RunFilter(self._args).among(found), self._total)
 
 
-def _loaded(args: argparse.Namespace) -> tuple[object, Monitor, list[Repair]]:
-    pipeline = inputs.load(args.pipeline, "--pipeline")
+def _load_pipeline(args: argparse.Namespace) -> object:
+    pipeline = load(args.pipeline, "--pipeline")
     try:
         target_of(pipeline)
     except TypeError as error:
-        raise InputError(one_line(f"--pipeline {args.pipeline}: {error}")) from None
-    monitor = inputs.load(args.monitor, "--monitor") if args.monitor else monitor_of(pipeline)
+        raise InputError(f"--pipeline {args.pipeline}: {error}") from None
+    return pipeline
+
+
+def _load_monitor(args: argparse.Namespace, pipeline: object) -> Monitor:
+    if not args.monitor:
+        return monitor_of(pipeline)
+    monitor = load(args.monitor, "--monitor")
     if not isinstance(monitor, Monitor):
-        raise _wrong("--monitor", "a Monitor", monitor)
-    given = inputs.load(args.repairs, "--repairs") if args.repairs else []
-    repairs = list(given) if isinstance(given, list | tuple) else [given]
-    for each in repairs:
-        if not isinstance(each, Repair):
-            raise _wrong("--repairs", "a Repair or a list of them", each)
-    return pipeline, monitor, repairs
+        raise InputError(f"--monitor takes a Monitor, not a {type(monitor).__name__}")
+    return monitor
 
 
-def _wrong(flag: str, wanted: str, found: Any) -> InputError:
-    return InputError(one_line(f"{flag} takes {wanted}, not a {type(found).__name__}"))
+def _load_repairs(args: argparse.Namespace) -> list[Repair]:
+    if not args.repairs:
+        return []
+    repairs = load(args.repairs, "--repairs")
+    if not isinstance(repairs, list | tuple):
+        repairs = [repairs]
+    for repair in repairs:
+        if not isinstance(repair, Repair):
+            wanted = "a Repair or a list of them"
+            raise InputError(f"--repairs takes {wanted}, not a {type(repair).__name__}")
+    return list(repairs)
 
 
 def _plan(total: int, matching: int, args: argparse.Namespace, config: MonitorConfig) -> str:
-    """Returns the sentence that says what is about to run, and what that costs."""
+    """Return the sentence that says what is about to run, and what that costs."""
     chosen = counted(matching, "recorded input")
     if total < matching:
         chosen = f"the first {total:,} of {chosen}"

@@ -1,6 +1,6 @@
 """Chooses the two payloads that show a fault, and marks the offending fields in them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from culpable._io.present.payload import FieldMark
@@ -21,100 +21,108 @@ class Side(NamedTuple):
     part: Literal["input", "output"]
     marks: tuple[FieldMark, ...] = ()
 
+    def verb_and_value(self, run: Run) -> tuple[str, Json]:
+        """Return what the step did and with what. For no value, an error or shared state stands."""
+        owner = run if self.step is None else run.steps[self.step]
+        if self.part == "input":
+            if owner.input is None and isinstance(owner, Step) and owner.state:
+                return "found on self", owner.state
+            return "received", owner.input
+        if owner.output is None and owner.error:
+            return "raised", owner.error
+        if owner.output is None and isinstance(owner, Step) and owner.changed:
+            return "changed", owner.changed
+        return "sent", owner.output
+
     def value(self, run: Run) -> Json:
-        return self._error(run) or self._shared(run) or getattr(self._owner(run), self.part)
+        return self.verb_and_value(run)[1]
 
     def title(self, run: Run) -> str:
-        if self.step is None:
-            return "the run raised" if self._error(run) else f"the run's {self.part}"
-        return f"{run.steps[self.step].label} (step {self.step}) {self.verb(run)}"
+        verb, _ = self.verb_and_value(run)
+        if self.step is not None:
+            return f"{run.steps[self.step].label} (step {self.step}) {verb}"
+        if verb == "raised":
+            return "the run raised"
+        return f"the run's {self.part}"
 
-    def verb(self, run: Run) -> str:
-        if self._shared(run):
-            return "found on self" if self.part == "input" else "changed"
-        if self.part == "input":
-            return "received"
-        return "raised" if self._error(run) else "sent"
-
-    def _owner(self, run: Run) -> Run | Step:
-        return run if self.step is None else run.steps[self.step]
-
-    def _shared(self, run: Run) -> Json:
-        """Shared state, where the step took or gave nothing else."""
-        step = self._owner(run)
-        if not isinstance(step, Step) or getattr(step, self.part) is not None or self._error(run):
-            return None
-        return step.state if self.part == "input" else step.changed
-
-    def _error(self, run: Run) -> str | None:
-        owner = self._owner(run)
-        return owner.error if self.part == "output" and owner.output is None else None
+    def with_problems(self, problems: Sequence[Problem], run: Run) -> "Side":
+        return self._replace(marks=_marks(problems, self.value(run)))
 
 
 Sides = tuple[Side, Side]
+
+ENDS = Side(None, "input"), Side(None, "output")
+
+
+def of_verdict(verdict: Verdict) -> Sides:
+    """The payloads around the cause, or else at both ends of the run."""
+    if verdict.cause:
+        return of_cause(verdict.cause, verdict)
+    return ENDS
 
 
 def of_cause(cause: Cause, verdict: Verdict) -> Sides:
     """The two ends of a handoff, or the input and output of a step, that is a cause."""
     run = verdict.run
     failed = [check for check in verdict.checks if check.status == "fail"]
-    alike = [c for c in failed if (c.step, c.consumer) == (cause.step, cause.consumer)]
-    check = next((c for c in alike if c.reason == cause.reason), alike[0] if alike else None)
-    target = check.consumer_step if check else None
-    left, right = _sides(run, cause.step, target, cause.consumer, cause.problems)
-    if check and traits_of(check) is RETURNS:
+    at_the_cause = [c for c in failed if (c.step, c.consumer) == (cause.step, cause.consumer)]
+    if not at_the_cause:
+        return _sides(run, cause.step, None, cause.consumer, cause.problems)
+    check = min(at_the_cause, key=lambda check: check.reason != cause.reason)
+    left, right = _sides(run, cause.step, check.consumer_step, cause.consumer, cause.problems)
+    if traits_of(check) is RETURNS:
         return _passed_on(run, right, _targets(run, cause.step)) or (left, right)
     return left, right
 
 
-def of_check(check: Check, run: Run) -> Sides:
+def _of_check(check: Check, run: Run) -> Sides:
     return _sides(run, check.step, check.consumer_step, check.consumer, check.problems)
 
 
 def of_step(index: int, verdict: Verdict) -> Sides:
     """A step's input and output, with every field marked that a check objected to."""
-    step = verdict.run.steps[index]
-    received: list[FieldMark] = []
-    sent: list[FieldMark] = []
+    marks: dict[str, tuple[FieldMark, ...]] = {"input": (), "output": ()}
     for check in verdict.checks:
         if check.problems and index in (check.step, check.consumer_step):
-            for side in of_check(check, verdict.run):
+            for side in _of_check(check, verdict.run):
                 if side.step == index:
-                    (received if side.part == "input" else sent).extend(side.marks)
-    return Side(step.index, "input", tuple(received)), Side(step.index, "output", tuple(sent))
+                    marks[side.part] += side.marks
+    return Side(index, "input", marks["input"]), Side(index, "output", marks["output"])
 
 
 def of_handoff(producer: str | None, consumer: str, verdict: Verdict) -> Sides | None:
     """A handoff between two agents: one that failed, if the run has any."""
     run = verdict.run
-    senders, receivers = _counted_as(producer, run), _counted_as(consumer, run)
-
-    def is_meant(source: int | None, target: int) -> bool:
-        return (producer is None if source is None else source in senders) and target in receivers
-
+    senders: Collection[int | None] = [None]
+    if producer is not None:
+        senders = _counted_as(producer, run)
+    receivers = _counted_as(consumer, run)
     for check in verdict.checks:
-        if check.status != "fail":
+        if check.status != "fail" or check.step not in senders:
             continue
-        if check.consumer_step is not None:
-            if is_meant(check.step, check.consumer_step):
-                return of_check(check, run)
-        elif traits_of(check) is RETURNS:
-            targets = [each for each in _targets(run, check.step) if is_meant(check.step, each)]
-            sender = _sides(run, check.step, None, None, check.problems)[1]
+        if check.consumer_step in receivers:
+            return _of_check(check, run)
+        if check.consumer_step is None and traits_of(check) is RETURNS:
+            targets = [target for target in _targets(run, check.step) if target in receivers]
+            sender = Side(check.step, "output").with_problems(check.problems, run)
             if targets:
                 return _passed_on(run, sender, targets) or (sender, Side(targets[0], "input"))
-    pairs: list[tuple[int | None, int]] = [(edge.source, edge.target) for edge in run.edges]
-    pairs += [(step.parent, step.index) for step in run.steps]
-    pair = next((pair for pair in pairs if is_meant(*pair)), None)
-    return pair and _sides(run, *pair, None, ())
+    edges = [(edge.source, edge.target) for edge in run.edges]
+    calls = [(step.parent, step.index) for step in run.steps]
+    for source, target in (*edges, *calls):
+        if source in senders and target in receivers:
+            return _sides(run, source, target, None, ())
+    return None
 
 
 def of_agent(name: str, verdict: Verdict) -> Sides | None:
     """One of an agent's steps: one that failed, if it has any."""
-    steps = [verdict.run.steps[index] for index in sorted(_counted_as(name, verdict.run))]
+    steps = _counted_as(name, verdict.run)
+    if not steps:
+        return None
     failed = {check.step for check in verdict.checks if check.status == "fail"}
-    steps.sort(key=lambda step: step.index not in failed and step.error is None)
-    return of_step(steps[0].index, verdict) if steps else None
+    failed.update(step.index for step in verdict.run.steps if step.error is not None)
+    return of_step(min(steps & failed or steps), verdict)
 
 
 def of_field(
@@ -122,30 +130,32 @@ def of_field(
 ) -> Sides | None:
     """A handoff of `field`, by preference one in which it holds `value`. `[]` is any item."""
     run = verdict.run
-    senders = [Side(step.index, "output") for step in run.steps if _is_named(step, producer)]
-    found = []
-    for sender in [Side(None, "input")] if producer is None else senders:
+    senders = [Side(None, "input")]
+    if producer is not None:
+        senders = [Side(step.index, "output") for step in run.steps if _is_named(step, producer)]
+    with_the_field, with_the_value = [], []
+    for sender in senders:
         sent = sender.value(run)
         for location in _matching(sent, field.split("[]"), ()):
-            has_it = holds(sent, location) and same(value_at(sent, location), value)
-            found.append((not has_it, sender, location))
-    if not found:
+            with_the_field.append(sender._replace(marks=(FieldMark(location, note),)))
+            if holds(sent, location) and same(value_at(sent, location), value):
+                with_the_value.append(with_the_field[-1])
+    if not with_the_field:
         return None
-    _, sender, location = min(found, key=lambda each: each[0])
-    sender = sender._replace(marks=(FieldMark(location, note),))
+    sender = (with_the_value or with_the_field)[0]
     targets = _targets(run, sender.step)
-    if both := _passed_on(run, sender, targets):
-        return both
-    if targets or (sender.step is None and run.steps):
-        return sender, Side(targets[0] if targets else 0, "input")
+    if targets:
+        return _passed_on(run, sender, targets) or (sender, Side(targets[0], "input"))
+    if sender.step is None and run.steps:
+        return sender, Side(0, "input")
     return Side(sender.step, "input"), sender
 
 
-def _is_named(step: Step, name: str | None) -> bool:
+def _is_named(step: Step, name: str) -> bool:
     return name == step.label or name in names_of_step(step)
 
 
-def _counted_as(name: str | None, run: Run) -> set[int]:
+def _counted_as(name: str, run: Run) -> set[int]:
     """An agent's steps, and those of its plumbing."""
     workers = Workers(run)
     found = set()
@@ -163,19 +173,19 @@ def _targets(run: Run, source: int | None) -> list[int]:
 def _passed_on(run: Run, sender: Side, targets: Sequence[int]) -> Sides | None:
     """`sender` beside the first of `targets` that received a field marked in it."""
     for target in targets[:_TARGETS_SEARCHED]:
-        mirrored = (
-            _at_other_end(mark, sender.value(run), run.steps[target].input) for mark in sender.marks
-        )
-        if marks := tuple(filter(None, mirrored)):
+        marks = _mirrored(sender.marks, sender.value(run), run.steps[target].input)
+        if marks:
             return sender, Side(target, "input", marks)
     return None
 
 
 def _matching(value: Json, parts: list[str], start: Location) -> Iterator[Location]:
+    """Yield the locations of a field, whose path was split at each `[]`."""
     location = location_of(parts[0].removeprefix("."), value)
+    items = value_at(value, location)
     if len(parts) == 1:
         yield start + location
-    elif isinstance(items := value_at(value, location), list):
+    elif isinstance(items, list):
         for number, item in enumerate(items):
             yield from _matching(item, parts[1:], (*start, *location, number))
 
@@ -187,25 +197,23 @@ def _sides(
     consumer: str | None,
     problems: Sequence[Problem],
 ) -> Sides:
+    """Both ends of a handoff, with `problems` marked. Without a `target`, `consumer` names it."""
     if target is None and consumer is not None:
         later = run.steps[0 if source is None else source + 1 :]
         target = next((step.index for step in later if _is_named(step, consumer)), None)
-    if target is None or target == source:
-        judged = Side(source, "output" if target is None else "input")
-        judged = judged._replace(marks=_marks(judged.value(run), problems))
-        if target is None:
-            return Side(source, "input"), judged
-        return judged, Side(source, "output")
-    if source is not None and _inside(run, source, target):
-        # A child returned the value to its caller, so it is not in the caller's input.
-        returned = Side(source, "output")
-        return Side(source, "input"), returned._replace(marks=_marks(returned.value(run), problems))
+    received, sent = Side(source, "input"), Side(source, "output")
+    # What a child returns to its caller is not in the caller's input.
+    if target is None or (source is not None and _inside(run, source, target)):
+        return received, sent.with_problems(problems, run)
+    if target == source:
+        return received.with_problems(problems, run), sent
     given = run.steps[target].input
-    marks = _marks(given, problems)
-    # A parent hands a value to its child before it has any output.
-    sender = Side(source, "input" if source is None or _inside(run, target, source) else "output")
-    mirrored = (_at_other_end(mark, given, sender.value(run)) for mark in marks)
-    return sender._replace(marks=tuple(filter(None, mirrored))), Side(target, "input", marks)
+    marks = _marks(problems, given)
+    sender = sent
+    if source is None or _inside(run, target, source):  # A parent has no output yet.
+        sender = received
+    sender = sender._replace(marks=_mirrored(marks, given, sender.value(run)))
+    return sender, Side(target, "input", marks)
 
 
 def _inside(run: Run, inner: int, outer: int) -> bool:
@@ -215,35 +223,38 @@ def _inside(run: Run, inner: int, outer: int) -> bool:
     return parent == outer
 
 
-def _marks(value: Json, problems: Sequence[Problem]) -> tuple[FieldMark, ...]:
-    return tuple(
-        FieldMark(location_of(each.path, value), f"expected {each.expected}") for each in problems
-    )
+def _marks(problems: Sequence[Problem], value: Json) -> tuple[FieldMark, ...]:
+    return tuple(FieldMark(location_of(p.path, value), f"expected {p.expected}") for p in problems)
 
 
-def _at_other_end(mark: FieldMark, marked: Json, other: Json) -> FieldMark | None:
+def _mirrored(marks: Sequence[FieldMark], marked: Json, other: Json) -> tuple[FieldMark, ...]:
+    """The marks of one payload of a handoff, for the other payload."""
+    found = (_at_other_end(mark.location, marked, other) for mark in marks)
+    return tuple(FieldMark(location) for location in found if location is not None)
+
+
+def _at_other_end(location: Location, marked: Json, other: Json) -> Location | None:
     """The same field in a handoff's other payload, under any name and at any depth."""
-    location = mark.location
-    missing = not holds(marked, location)
-    held = location[:-1] if missing else location
     # The largest piece that arrived unchanged tells which of several equal values is meant.
-    for piece in (held[:depth] for depth in range(len(held) + 1) if holds(marked, held[:depth])):
-        if (found := _counterpart(other, value_at(marked, piece), piece)) is not None:
-            return FieldMark(found + location[len(piece) :])
-    # A graph's node sends an update, which is only a part of the state that the next receives.
-    if missing and isinstance(value_at(other, held), dict) and not holds(other, location):
-        return FieldMark(location)
+    for depth in range(len(location) + 1):
+        piece = location[:depth]
+        if not holds(marked, piece):
+            # A graph's node sends an update, which is only a part of the state that the next gets.
+            if isinstance(value_at(other, location[:-1]), dict) and not holds(other, location):
+                return location
+            return None
+        counterpart = _counterpart(other, value_at(marked, piece), piece)
+        if counterpart is not None:
+            return counterpart + location[depth:]
     return None
 
 
 def _counterpart(whole: Json, wanted: Json, like: Location) -> Location | None:
     """Where `wanted` stands in `whole`: under the same key if it can, or in one place only."""
     found = [place.location for place in places_in(whole) if same(place.value, wanted)]
-    for alike in (
-        [each for each in found if each == like],
-        [each for each in found if each[-1:] == like[-1:]],
-        found if len(found) == 1 else [],
-    ):
-        if alike:
-            return alike[0]
+    if like in found:
+        return like
+    for location in found:
+        if location[-1:] == like[-1:] or len(found) == 1:
+            return location
     return None

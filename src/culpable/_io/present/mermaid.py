@@ -1,5 +1,7 @@
 """A run's episode graph as a Mermaid flowchart."""
 
+import re
+
 from culpable._model import Run
 from culpable._model.graph.episode import ANSWER, INPUT, episode_of, role_of
 from culpable._model.text import one_line, shortened
@@ -23,10 +25,9 @@ def mermaid(run: Run) -> str:
     lines = ["flowchart TD", 'input(["run input"])', 'answer(["final answer"])']
     for step in run.steps:
         left, right = _SHAPES.get(role_of(step), ("[", "]"))
-        style = ":::failed" if step.error else ""
-        lines.append(
-            f'{_node(step.index)}{left}"{_label(step.label)} ({step.index})"{right}{style}'
-        )
+        lines.append(f'{_node(step.index)}{left}"{_label(step.label)} ({step.index})"{right}')
+        if step.error:
+            lines[-1] += ":::failed"
     for source, target, relation in episode.links:
         arrow = _ARROWS.get(relation, "-.->")
         lines.append(f"{_node(source)} {arrow}|{relation.replace('_', ' ')}| {_node(target)}")
@@ -46,10 +47,5 @@ def _node(index: int) -> str:
 
 def _label(text: str) -> str:
     # Mermaid reads quotes, HTML, Markdown and directives inside labels; an entity code is inert.
-    return (
-        "".join(
-            char if char.isalnum() or char in " -_." else f"#{ord(char)};"
-            for char in one_line(shortened(text, 80))
-        )
-        or "#32;"
-    )
+    text = one_line(shortened(text, 80))
+    return re.sub(r"[^\w .-]", lambda sign: f"#{ord(sign[0])};", text) or "#32;"

@@ -1,27 +1,18 @@
 """A payload as indented lines of bounded size, which always include the offending fields."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from culpable._model import Json
 from culpable._model.text import counted, one_line, shortened
-from culpable._model.values.messages import (
-    Message,
-    call_of,
-    calls_of,
-    content_of,
-    is_call,
-    is_message,
-    role_of,
-    unwrapped,
-    without_metadata,
-)
+from culpable._model.values import messages
 from culpable._model.values.parsing import as_text
-from culpable._model.values.paths import Location
+from culpable._model.values.paths import Location, holds
 
 _INLINE = 44
-_SAID = 100
+_BRIEF = 100
 _CALLS = 3
 
 
@@ -37,9 +28,15 @@ class Line(NamedTuple):
 
     depth: int
     key: str
-    text: str
+    text: str = ""
     marked: bool = False
     note: str = ""
+
+
+class LeftOut(NamedTuple):
+    """So many items or fields in a row are not shown."""
+
+    number: int
 
 
 class _Detail(NamedTuple):
@@ -52,6 +49,7 @@ class _Detail(NamedTuple):
     """Whether a message loses its ids, token counts and empty fields."""
 
 
+_WHOLE = _Detail(10**6, 70, 10**6, tidy=False)
 _DETAILS = (
     _Detail(10**6, 70, 10**6),
     _Detail(200, 16, 8000),
@@ -64,66 +62,101 @@ _DETAILS = (
 )
 
 
-def lines_of(
-    value: Json, marks: Sequence[FieldMark], room: int, *, whole: bool = False
-) -> list[Line]:
-    """`value` in as much detail as fits about `room` characters, where a line counts as 40 more."""
-    if whole:
-        return list(_lines(value, "", 0, marks, _DETAILS[0]._replace(tidy=False), False))
+def lines_of(value: Json, marks: Sequence[FieldMark], room: int | None) -> list[Line]:
+    """Return `value` in as much detail as fits.
+
+    Args:
+        value: The payload.
+        marks: The fields to mark, which are drawn however little room there is.
+        room: About how many characters to use, where a line counts as 40 more. `None` is no limit.
+    """
+    top = Line(0, "")
+    if room is None:
+        return list(_lines(value, top, marks, _WHOLE))
     for detail in _DETAILS[:-1]:
-        lines, left = [], room
-        for line in _lines(value, "", 0, marks, detail, False):
+        lines, used = [], 0
+        for line in _lines(value, top, marks, detail):
             lines.append(line)
-            if (left := left - 40 - len(line.key) - len(line.text)) < 0:
+            used += 40 + len(line.key) + len(line.text)
+            if used > room:
                 break
         else:
             return lines
-    return list(_lines(value, "", 0, marks, _DETAILS[-1], False))
+    return list(_lines(value, top, marks, _DETAILS[-1]))
 
 
-def _lines(
-    value: Json, key: str, depth: int, marks: Sequence[FieldMark], detail: _Detail, inside: bool
-) -> Iterator[Line]:
-    here = [mark for mark in marks if len(mark.location) == depth]
-    below = [mark for mark in marks if len(mark.location) > depth]
-    marked = inside or bool(here)
-    note = "; ".join(dict.fromkeys(one_line(mark.note) for mark in here if mark.note))
-    if not isinstance(value, dict | list):
-        yield Line(depth, key, _scalar(value, max(detail.characters, 400 * marked)), marked, note)
-        return
-    is_folded = not below and depth >= detail.depth
-    if is_folded and isinstance(value, dict) and (said := _message_line(value)):
-        yield Line(depth, key, said, marked, note)
-        return
-    if detail.tidy and is_message(value):
-        objected_to = {mark.location[depth] for mark in below}
-        kept = {at: item for at, item in value.items() if at in objected_to}  # type: ignore[union-attr]
-        value = without_metadata(value) | kept
-    opening, closing = "{}" if isinstance(value, dict) else "[]"
-    if not below and (whole := _inline(value) or (is_folded and _folded(value))):
-        yield Line(depth, key, whole, marked, note)
-        return
-    yield Line(depth, key, opening, marked)
-    places: list[str | int] = list(value) if isinstance(value, dict) else list(range(len(value)))
-    wanted = dict.fromkeys(mark.location[depth] for mark in below)
+def keys_shown(
+    value: Json, each_end: int, wanted: Collection[str | int]
+) -> Iterator[str | int | LeftOut]:
+    """Yield the keys or indexes at both ends of a value, those in `wanted`, and the gaps between.
+
+    The end of a list matters as much as its start: it holds the latest message.
+    """
+    keys = value if isinstance(value, dict) else range(len(value))
+    middle = range(each_end, len(value) - each_end)
     left_out = 0
-    for number, at in enumerate(places):
-        # The end of a list matters as much as its start: it holds the latest message.
-        if detail.items // 2 <= number < len(places) - detail.items // 2 and at not in wanted:
+    for number, key in enumerate(keys):
+        if number in middle and key not in wanted:
             left_out += 1
             continue
         if left_out:
-            yield Line(depth + 1, "", f"... {left_out:,} more", marked)
-        left_out = 0
-        own = [mark for mark in below if mark.location[depth] == at]
-        item, finer = value[at], detail
-        if isinstance(item, list) and item and is_call(item[0]):  # A count says too little.
-            finer = detail._replace(depth=max(detail.depth, depth + 2))
-        yield from _lines(item, _key(at), depth + 1, own, finer, marked)
-    for mark in below:
-        if (at := mark.location[depth]) not in places:
-            yield Line(depth + 1, _key(at), "(missing)", True, one_line(mark.note))
+            yield LeftOut(left_out)
+            left_out = 0
+        yield key
+    if left_out:
+        yield LeftOut(left_out)
+
+
+def _lines(value: Json, line: Line, marks: Sequence[FieldMark], detail: _Detail) -> Iterator[Line]:
+    """Yield the lines of a value. `line` has their depth and key, and `marks` lead through it."""
+    depth = line.depth
+    here = [mark for mark in marks if len(mark.location) == depth]
+    below = [mark for mark in marks if len(mark.location) > depth]
+    marked = line.marked or bool(here)
+    note = "; ".join(dict.fromkeys(one_line(mark.note) for mark in here if mark.note))
+    text = ""
+    if not isinstance(value, dict | list):
+        text = _scalar(value, max(detail.characters, 400 * marked))
+    elif not below and depth >= detail.depth:
+        text = _message_line(value) or _inline(value) or _folded(value)
+    else:
+        if detail.tidy and messages.is_message(value):
+            value = _tidied(value, {mark.location[depth] for mark in below})
+        if not below:
+            text = _inline(value)
+    if text:
+        yield Line(depth, line.key, text, marked, note)
+        return
+    opening, closing = "{}" if isinstance(value, dict) else "[]"
+    yield Line(depth, line.key, opening, marked)
+    yield from _members(value, Line(depth + 1, "", marked=marked), below, detail)
     yield Line(depth, "", closing, marked, note)
+
+
+def _members(value: Json, line: Line, marks: list[FieldMark], detail: _Detail) -> Iterator[Line]:
+    """Yield the lines of a value's items or fields, and of the marked ones that it lacks."""
+    marks_at = defaultdict(list)
+    for mark in marks:
+        marks_at[mark.location[line.depth - 1]].append(mark)
+    for key in keys_shown(value, detail.items // 2, set(marks_at)):
+        if isinstance(key, LeftOut):
+            yield line._replace(text=f"... {key.number:,} more")
+            continue
+        item, finer = value[key], detail
+        if (
+            isinstance(item, list) and item and messages.is_call(item[0])
+        ):  # A count says too little.
+            finer = detail._replace(depth=max(detail.depth, line.depth + 1))
+        yield from _lines(item, line._replace(key=_key(key)), marks_at[key], finer)
+    for mark in marks:
+        key = mark.location[line.depth - 1]
+        if not holds(value, (key,)):
+            yield Line(line.depth, _key(key), "(missing)", True, one_line(mark.note))
+
+
+def _tidied(message: Json, marked: Collection[str | int]) -> Json:
+    kept = {key: item for key, item in message.items() if key in marked}
+    return messages.without_metadata(message) | kept
 
 
 def _key(at: str | int) -> str:
@@ -152,33 +185,37 @@ def _folded(value: Json) -> str:
     key = next((key for key, item in value.items() if isinstance(item, str) and item), None)
     if key is None:
         return f"{{ ... {counted(len(value), 'field')} }}"
-    more = f", ... {len(value) - 1:,} more" if len(value) > 1 else ""
-    return f"{{{_key(key)}{_scalar(shortened(value[key], 70), 70)}{more}}}"
+    text = _key(key) + _scalar(shortened(value[key], 70), 70)
+    if len(value) > 1:
+        text += f", ... {len(value) - 1:,} more"
+    return f"{{{text}}}"
 
 
 def _message_line(value: Json) -> str:
     """A chat message or a tool call on one line. For any other value it is empty."""
-    if is_call(value):
-        return one_line(f"{{{_call(call_of(value))}}}")
-    if not is_message(value):
+    if messages.is_call(value):
+        return one_line(f"{{{_call(messages.call_of(value))}}}")
+    if not messages.is_message(value):
         return ""
-    message = unwrapped(value)
-    speaker = " ".join(filter(None, (role_of(message), as_text(message.get("name")))))
-    content, calls = content_of(message), calls_of(message)
-    parts = [_brief(content or "")] if content or not calls else []
-    parts += [f"calls {_call(each)}" for each in calls[:_CALLS]]
+    message = messages.unwrapped(value)
+    speaker = " ".join(filter(None, (messages.role_of(message), as_text(message.get("name")))))
+    content, calls = messages.content_of(message), messages.calls_of(message)
+    parts = [f"calls {_call(call)}" for call in calls[:_CALLS]]
+    if content or not calls:
+        parts.insert(0, _brief(content or ""))
     if len(calls) > _CALLS:
         parts.append(f"... {len(calls) - _CALLS:,} more")
     return one_line(f"{{{shortened(speaker, 60)}: {', '.join(parts)}}}")
 
 
-def _call(call: Message) -> str:
-    given = call["arguments"]
-    given = shortened(given or "", _SAID) if isinstance(given, str | None) else _brief(given)
-    return f"{shortened(call['name'], 60)}({given})"
+def _call(call: messages.Message) -> str:
+    name, arguments = shortened(call["name"], 60), call["arguments"]
+    if isinstance(arguments, str | None):  # They are not JSON, or there are none.
+        return f"{name}({shortened(arguments or '', _BRIEF)})"
+    return f"{name}({_brief(arguments)})"
 
 
 def _brief(value: Json) -> str:
     if isinstance(value, str):
-        return _scalar(shortened(value, _SAID), _SAID)
-    return shortened(json.dumps(value, ensure_ascii=False), _SAID)
+        return _scalar(shortened(value, _BRIEF), _BRIEF)
+    return shortened(json.dumps(value, ensure_ascii=False), _BRIEF)

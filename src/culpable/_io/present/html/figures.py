@@ -2,14 +2,13 @@
 
 import functools
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from culpable._io.present import highlight
-from culpable._io.present.reasons import reasons_of
-from culpable._io.present.units import duration, percent
+from culpable._io.present.units import duration, percent, reasons_of
 from culpable._model import Json, Verdict
 from culpable._model.record import Record
 from culpable._model.scores import (
@@ -17,6 +16,8 @@ from culpable._model.scores import (
     Drift,
     EdgeScore,
     GuardCount,
+    NodeScore,
+    PathScore,
     Score,
     Scores,
     Share,
@@ -60,8 +61,7 @@ class RunGroup(NamedTuple):
         return [RunKey(each, self.is_baseline) for each in self.ids]
 
 
-@dataclass(frozen=True)
-class Figure:
+class Figure(NamedTuple):
     """One cause, drift, guard, edge, node or path in the page."""
 
     kind: str
@@ -71,25 +71,28 @@ class Figure:
     """The first run of the first group is the one that a click opens."""
     was: Any = None
     """The same figure in the baseline."""
-    find: Callable[[Verdict], highlight.Sides | None] = lambda verdict: None
-    """The payloads that show this figure in a run, where those around the cause would not."""
+    find: Callable[[Verdict], highlight.Sides | None] | None = None
+    """Gives the payloads that show this figure in a run, where those around the cause would not."""
 
-    def to_json(self, number_of: Callable[[str], int]) -> Json:
+    def to_json(self, ids: dict[str, int]) -> Json:
+        """Return the figure as the script reads it. Its runs are numbered in `ids`."""
         identity = [getattr(self.record, name) for name in _IDENTITY[self.kind]]
         if self.kind == "cause" and self.record.rule:
             identity.append(self.record.rule)
-        was = vars(self.was).items() if self.was else ()
+        was = {}
+        if self.was:
+            was = {name: _plain(s) for name, s in vars(self.was).items() if isinstance(s, Score)}
+        groups = []
+        for label, run_ids, is_baseline in self.groups:
+            runs = [ids.setdefault(run_id, len(ids)) for run_id in run_ids]
+            groups.append({"label": text(label), "runs": runs, "isBaseline": is_baseline})
         return {
             **_plain(self.record),
             "type": self.kind,
             "key": f"{self.kind}-{digest(identity)[:10]}",
             "title": text(self.title, 400),
-            "was": {name: _plain(each) for name, each in was if isinstance(each, Score)},
-            "groups": [
-                {"label": text(label), "runs": list(map(number_of, ids)), "isBaseline": is_baseline}
-                for label, ids, is_baseline in self.groups
-                if ids
-            ],
+            "was": was,
+            "groups": groups,
         }
 
 
@@ -99,50 +102,59 @@ def text(value: str, limit: int = 120) -> str:
     return shortened(one_line(spaced), limit)
 
 
-def place_of(kind: str, agent: str | None, consumer: str | None) -> str:
-    return _arrow(agent or kind, consumer)
+def arrow(start: str, end: str | None) -> str:
+    """A handoff as text, or just the agent if it went to no other."""
+    if not end or end == start:
+        return start
+    return f"{start} → {end}"
 
 
 def headline_of(scores: Scores) -> Json:
     """The agent or handoff that caused most failed runs, on all its fields and categories."""
-    for cause, count in _by_place(scores.causes):
-        if cause.kind != "unexplained":
-            title = place_of(cause.kind, cause.agent, cause.consumer)
-            alike = [c for c in scores.causes if (c.kind, c.place) == (cause.kind, cause.place)]
-            bases = {basis.name for each in alike for basis in each.bases}
-            return {"title": text(title, 400), "count": count, "isLikely": bases == {"suspected"}}
+    for causes in _by_place(scores.causes):
+        if causes[0].kind != "unexplained":
+            bases = {basis.name for cause in causes for basis in cause.bases}
+            return {
+                "title": text(_cause(causes[0]).title, 400),
+                "count": sum(cause.count for cause in causes),
+                "isLikely": bases == {"suspected"},
+            }
     return None
 
 
-def _by_place(causes: Sequence[CauseCount]) -> list[tuple[CauseCount, int]]:
-    """Each cause with the count of all at its place, the highest first."""
-    counts: Counter[tuple[str, ...]] = Counter()
-    places = [(cause.kind, cause.agent or "", cause.consumer or "") for cause in causes]
-    for place, cause in zip(places, causes, strict=True):
-        counts[place] += cause.count
-    order = sorted(range(len(causes)), key=lambda at: (-counts[places[at]], places[at]))
-    return [(causes[at], counts[places[at]]) for at in order]
+def _by_place(causes: Sequence[CauseCount]) -> list[list[CauseCount]]:
+    """The causes at each agent or handoff, the place with the most failed runs first."""
+    places = defaultdict(list)
+    for cause in causes:
+        places[cause.kind, cause.agent or "", cause.consumer or ""].append(cause)
+    in_order = [places[place] for place in sorted(places)]
+    return sorted(in_order, key=lambda at_one_place: -sum(cause.count for cause in at_one_place))
 
 
 def figures_of(
     scores: Scores, baseline: Scores | None, drift: Sequence[Drift]
 ) -> tuple[list[Figure], dict[str, int]]:
     """The figures, those that matter most first, and how many of each kind were left out."""
+    old_edges, old_nodes, old_paths = {}, {}, {}
+    if baseline:
+        old_edges = {(edge.producer, edge.consumer): edge for edge in baseline.edges}
+        old_nodes = {node.agent: node for node in baseline.nodes}
+        old_paths = {path.place: path for path in baseline.paths}
+    edges = sorted(scores.edges, key=lambda e: (-e.contract.failed - e.judged.failed, -e.handoffs))
+    nodes = sorted(scores.nodes, key=lambda node: (-node.score.failed, -node.steps))
+    paths = sorted(scores.paths, key=lambda path: (-path.score.failed, -path.runs))
     kinds = {
-        "cause": [_cause(cause) for cause, _ in _by_place(scores.causes)],
+        "cause": [_cause(cause) for causes in _by_place(scores.causes) for cause in causes],
         "drift": [_drift(each, baseline) for each in drift],
-        "guard": [_guard(each) for each in scores.guards],
-        "edge": list(_edges(scores, baseline)),
-        "node": list(_nodes(scores, baseline)),
-        "path": list(_paths(scores, baseline)),
+        "guard": [_guard(guard) for guard in scores.guards],
+        "edge": [_edge(edge, old_edges.get((edge.producer, edge.consumer))) for edge in edges],
+        "node": [_node(node, old_nodes.get(node.agent)) for node in nodes],
+        "path": [_path(path, old_paths.get(path.place)) for path in paths],
     }
-    groups = _results(scores.overall) + _extremes(scores.usage)
-    was = _Overall(baseline.overall, baseline.usage) if baseline else None
-    now = _Overall(scores.overall, scores.usage)
-    overall = Figure("overall", "All runs", now, groups + _earlier(was.score if was else None), was)
-    figures = [figure for kind, found in kinds.items() for figure in found[: _MOST[kind]]]
-    left_out = {kind: max(0, len(found) - _MOST[kind]) for kind, found in kinds.items()}
-    return [*figures, overall], left_out
+    figures = [figure for kind in kinds for figure in kinds[kind][: _MOST[kind]]]
+    figures.append(_overall(scores, baseline))
+    left_out = {kind: len(kinds[kind][_MOST[kind] :]) for kind in kinds}
+    return [each._replace(groups=[g for g in each.groups if g.ids]) for each in figures], left_out
 
 
 @dataclass(frozen=True)
@@ -151,14 +163,23 @@ class _Overall(Record):
     usage: Usage
 
 
+def _overall(scores: Scores, baseline: Scores | None) -> Figure:
+    groups, was = _results(scores.overall, scores.usage), None
+    if baseline:
+        groups.append(_to_compare(baseline.overall))
+        was = _Overall(baseline.overall, baseline.usage)
+    return Figure("overall", "All runs", _Overall(scores.overall, scores.usage), groups, was)
+
+
 def _cause(cause: CauseCount) -> Figure:
-    is_mixed = cause.reasons and 1 < cause.reasons[0].count < cause.count
-    reasons = cause.reasons[:3] if is_mixed else ()
-    groups = [RunGroup(shortened(each.name, 50) or "No reason", each.runs) for each in reasons]
+    groups = []
+    has_several_reasons = cause.reasons and 1 < cause.reasons[0].count < cause.count
+    if has_several_reasons:
+        groups = [RunGroup(shortened(r.name, 50) or "No reason", r.runs) for r in cause.reasons[:3]]
     groups.append(RunGroup("Latest", cause.runs))
     groups += _shares("Missed by", cause.missed_by) + _shares("Suspect:", cause.suspects)
     groups += (RunGroup(f"Associated: {each.message}", each.runs) for each in cause.associations)
-    return Figure("cause", place_of(cause.kind, cause.agent, cause.consumer), cause, groups)
+    return Figure("cause", arrow(cause.agent or cause.kind, cause.consumer), cause, groups)
 
 
 def _drift(drift: Drift, baseline: Scores | None) -> Figure:
@@ -172,7 +193,7 @@ def _drift(drift: Drift, baseline: Scores | None) -> Figure:
     groups = [RunGroup("Now", drift.runs), RunGroup("In the baseline", drift.baseline_runs, True)]
     if baseline and not drift.baseline_runs:
         usual = (node.score for node in baseline.nodes if node.agent == drift.agent)
-        groups += _earlier(next(usual, baseline.overall))
+        groups.append(_to_compare(next(usual, baseline.overall)))
     return Figure("drift", title, drift, groups, find=find)
 
 
@@ -189,77 +210,52 @@ def _guard(guard: GuardCount) -> Figure:
     return Figure("guard", title, guard, [RunGroup("Latest", guard.runs)], find=find)
 
 
-def _edges(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:
-    before = {}
-    if baseline:
-        before = {(edge.producer, edge.consumer): edge for edge in baseline.edges}
-    for edge in sorted(
-        scores.edges, key=lambda e: (-e.contract.failed - e.judged.failed, -e.handoffs)
-    ):
-        ends = edge.producer, edge.consumer
-        find = functools.partial(highlight.of_handoff, *ends)
-        title = _arrow(edge.producer or "input", edge.consumer)
-        was = before.get(ends)
-        groups = _handoffs(edge) + _earlier(was.contract if was else None)
-        yield Figure("edge", title, edge, groups, was, find)
-
-
-def _handoffs(edge: EdgeScore) -> list[RunGroup]:
+def _edge(edge: EdgeScore, was: EdgeScore | None) -> Figure:
     contract, judged = edge.contract, edge.judged
-    return [
+    groups = [
         RunGroup("Broke the contract", contract.failed_runs),
         RunGroup("Judged poor", judged.failed_runs),
-        *(_shares("Broke", edge.fields) if len(edge.fields) > 1 else []),
-        RunGroup("Kept the contract", contract.passed_runs),
-        RunGroup("Judged good", judged.passed_runs),
-        RunGroup("Unchecked", contract.unchecked_runs),
     ]
+    if len(edge.fields) > 1:
+        groups += _shares("Broke", edge.fields)
+    groups.append(RunGroup("Kept the contract", contract.passed_runs))
+    groups.append(RunGroup("Judged good", judged.passed_runs))
+    groups.append(RunGroup("Unchecked", contract.unchecked_runs))
+    if was:
+        groups.append(_to_compare(was.contract))
+    find = functools.partial(highlight.of_handoff, edge.producer, edge.consumer)
+    return Figure("edge", arrow(edge.producer or "input", edge.consumer), edge, groups, was, find)
 
 
-def _nodes(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:
-    before = {}
-    if baseline:
-        before = {node.agent: node for node in baseline.nodes}
-    for node in sorted(scores.nodes, key=lambda node: (-node.score.failed, -node.steps)):
-        groups = _results(node.score) + _extremes(node.usage)
-        groups += _shares("Version", node.versions) if len(node.versions) > 1 else []
-        find = functools.partial(highlight.of_agent, node.agent)
-        was = before.get(node.agent)
-        groups += _earlier(was.score if was else None)
-        yield Figure("node", node.agent, node, groups, was, find)
+def _node(node: NodeScore, was: NodeScore | None) -> Figure:
+    groups = _results(node.score, node.usage)
+    if len(node.versions) > 1:
+        groups += _shares("Version", node.versions)
+    if was:
+        groups.append(_to_compare(was.score))
+    find = functools.partial(highlight.of_agent, node.agent)
+    return Figure("node", node.agent, node, groups, was, find)
 
 
-def _paths(scores: Scores, baseline: Scores | None) -> Iterator[Figure]:
-    before = {}
-    if baseline:
-        before = {path.place: path for path in baseline.paths}
-    for path in sorted(scores.paths, key=lambda path: (-path.score.failed, -path.runs)):
-        groups = _results(path.score) + _extremes(path.usage)
-        yield Figure("path", path.place.replace(" > ", " → "), path, groups, before.get(path.place))
+def _path(path: PathScore, was: PathScore | None) -> Figure:
+    title = path.place.replace(" > ", " → ")
+    return Figure("path", title, path, _results(path.score, path.usage), was)
 
 
-def _arrow(start: str, end: str | None) -> str:
-    if not end or end == start:
-        return start
-    return f"{start} → {end}"
-
-
-def _results(score: Score) -> list[RunGroup]:
+def _results(score: Score, usage: Usage) -> list[RunGroup]:
     return [
         RunGroup("Failed", score.failed_runs),
         RunGroup("Passed", score.passed_runs),
         RunGroup("Unchecked", score.unchecked_runs),
+        RunGroup("Slowest", usage.slowest_runs),
+        RunGroup("Most tokens", usage.costliest_runs),
     ]
 
 
-def _earlier(score: Score | None) -> list[RunGroup]:
+def _to_compare(score: Score) -> RunGroup:
     """Runs of the baseline to compare with: good ones, if it has any."""
-    ids = (*score.passed_runs, *score.unchecked_runs, *score.failed_runs) if score else ()
-    return [RunGroup("The baseline, to compare", list(dict.fromkeys(ids))[:_FROM_BASELINE], True)]
-
-
-def _extremes(usage: Usage) -> list[RunGroup]:
-    return [RunGroup("Slowest", usage.slowest_runs), RunGroup("Most tokens", usage.costliest_runs)]
+    ids = dict.fromkeys((*score.passed_runs, *score.unchecked_runs, *score.failed_runs))
+    return RunGroup("The baseline, to compare", list(ids)[:_FROM_BASELINE], is_baseline=True)
 
 
 def _shares(label: str, shares: Sequence[Share]) -> list[RunGroup]:
@@ -284,12 +280,17 @@ def _worded(record: Record) -> dict[str, Json]:
 
 def _plain(value: Any) -> Json:
     """A record without its run ids, which the groups hold, and without what is too long."""
-    if isinstance(value, Record):
-        return {
-            name: text(each, 400) if name in _SENTENCES and each else _plain(each)
-            for name, each in vars(value).items()
-            if name != "value" and not (name.endswith("runs") and isinstance(each, tuple))
-        } | _worded(value)
+    if isinstance(value, str):
+        return text(value)
     if isinstance(value, tuple):
-        return [_plain(each) for each in value[:_SHARES]]
-    return text(value) if isinstance(value, str) else value
+        return [_plain(item) for item in value[:_SHARES]]
+    if not isinstance(value, Record):
+        return value
+    fields = {}
+    for name, field in vars(value).items():
+        holds_ids = name.endswith("runs") and isinstance(field, tuple)
+        if name in _SENTENCES and field:
+            fields[name] = text(field, 400)
+        elif name != "value" and not holds_ids:
+            fields[name] = _plain(field)
+    return fields | _worded(value)

@@ -17,13 +17,6 @@ _CONTENT, _CALLS = 3, 4
 """Where these stand among the parts of a turn."""
 
 
-class Payload(NamedTuple):
-    """The number of a value that a step received or sent. The step `None` is the run."""
-
-    step: int | None
-    number: int
-
-
 class _Leaf(NamedTuple):
     text: str
     route: _Route | None
@@ -31,18 +24,24 @@ class _Leaf(NamedTuple):
 
 
 def with_quotations(
-    payloads: Sequence[Payload], quotations: Sequence[Quotation], run: Run, values: Values
+    payloads: Sequence[tuple[int | None, int]],
+    quotations: Sequence[Quotation],
+    run: Run,
+    values: Values,
 ) -> list[int]:
-    """Return the payloads' numbers, with each quotation marked in the last one that holds it."""
-    numbers = [each.number for each in payloads]
+    """Return the payloads' numbers, with each quotation marked in the last one that holds it.
+
+    A payload is a step, or `None` for the run, and the number of a value that it received or sent.
+    """
+    numbers = [number for _, number in payloads]
     for quotation in quotations:
-        for at in reversed(range(len(payloads))):
-            if payloads[at].step != quotation.step:
-                continue
+        of_its_step = [at for at, (step, _) in enumerate(payloads) if step == quotation.step]
+        for at in reversed(of_its_step):
             speaker, _ = worker_at(run, quotation.step)
-            if places := _places_of(quotation.text, speaker, numbers[at], values):
-                for route, span in places:
-                    numbers[at] = _marked(numbers[at], route, span, values)
+            places = _places_of(quotation.text, speaker, numbers[at], values)
+            for route, span in places:
+                numbers[at] = _marked(numbers[at], route, span, values)
+            if places:
                 break
     return numbers
 
@@ -81,8 +80,9 @@ def _passages(number: int, route: _Route, values: Values) -> Iterator[tuple[str,
         tool = values.entries[int(calls[at - 1])]
         yield f"calls {tool}", list(_leaves(int(calls[at]), (*route, _CALLS + at), values, []))
     for verb, leaves in _passages(int(content), (*route, _CONTENT), values):
-        is_said = verb == "returns" and values.entries[int(role)] != "tool"
-        yield "says" if is_said else verb, leaves
+        if verb == "returns" and values.entries[int(role)] != "tool":
+            verb = "says"
+        yield verb, leaves
 
 
 def _leaves(

@@ -12,11 +12,13 @@ An entry is a text, or a list of a tag and its parts. A number among those is an
     ["cut", count, unit, start] what was left out; of a text, `start` is what was not
 """
 
+import contextlib
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from culpable._io.present.payload import LeftOut, keys_shown
 from culpable._model import Json
 from culpable._model.values.messages import Message, is_message, messages_of
 from culpable._model.values.parsing import parsed
@@ -60,27 +62,28 @@ class Values:
         self.entries: list[_Entry] = []
         self._numbers: dict[_Entry, int] = {}
         self._texts: list[str] = []
-        self._kept = 0
         self._seen: dict[tuple[int, Cut], tuple[Json, int]] = {}
         """By identity, since steps share their histories. A value is held, to keep its `id`."""
-        self.room = 0
-        """The bytes that may still be added."""
+        self._room = self.spent = 0
 
-    def keep(self) -> None:
-        self._kept = len(self._texts)
-        self._seen.clear()
-
-    def take_back(self) -> None:
-        """Removes what was added since `keep`."""
-        while len(self._texts) > self._kept:
-            self._texts.pop()
-            self.entries.pop()
-            self._numbers.popitem()
-        self._seen.clear()
+    @contextlib.contextmanager
+    def within(self, room: int) -> Iterator[None]:
+        """Let a block spend `room` bytes. Past that it raises `Full`, and its entries are gone."""
+        self._room, self.spent = room, 0
+        kept = len(self.entries)
+        try:
+            yield
+        except Full:
+            for entry in self.entries[kept:]:
+                del self._numbers[entry]
+            del self.entries[kept:], self._texts[kept:]
+            raise
+        finally:
+            self._seen.clear()
 
     def spend(self, text: str) -> str:
-        self.room -= size_of(text)
-        if self.room < 0:
+        self.spent += size_of(text)
+        if self.spent > self._room:
             raise Full
         return text
 
@@ -119,7 +122,8 @@ class Values:
     def _text(self, text: str, cut: Cut, marked: Sequence[Location]) -> int:
         most = max(cut.characters, 400 * bool(marked))
         if len(text) - 60 > most:
-            return self.number_of(_cut(len(text) - most, "character", self.number_of(text[:most])))
+            start = self.number_of(text[:most])
+            return self.number_of(("cut", str(len(text) - most), "character", start))
         spelled = parsed(text)
         if isinstance(spelled, str) or not spelled:
             return self.number_of(text)
@@ -128,36 +132,32 @@ class Values:
     def _container(self, value: Json, cut: Cut, marked: Sequence[Location]) -> int:
         is_object = isinstance(value, dict)
         inner = Cut(cut.characters, cut.items, cut.depth - 1)
-        wanted = {location[0] for location in marked if location}
-        each_end = cut.items // 2 if cut.depth > 0 else 0
+        marked_at: dict[str | int, list[Location]] = {}
+        for location in filter(None, marked):
+            marked_at.setdefault(location[0], []).append(location[1:])
         parts: list[int] = []
-        left_out = 0
-
-        def note_what_was_left_out() -> None:
-            if left_out:
-                gap = self.number_of(_cut(left_out, "field" if is_object else "item"))
-                parts.extend([gap] * (1 + is_object))
-
-        for number, (at, item) in enumerate(value.items() if is_object else enumerate(value)):
-            if each_end <= number < len(value) - each_end and at not in wanted:
-                left_out += 1
-                continue
-            note_what_was_left_out()
-            left_out = 0
-            own = [place[1:] for place in marked if place[:1] == (at,)] if wanted else ()
-            parts += [self.number_of(str(at))] if is_object else []
-            parts.append(self.add(item, inner, own))
-        note_what_was_left_out()
+        for key in keys_shown(value, cut.items // 2 if cut.depth > 0 else 0, marked_at):
+            if isinstance(key, LeftOut) and is_object:
+                parts += [self.number_of(("cut", str(key.number), "field"))] * 2  # Key and value.
+            elif isinstance(key, LeftOut):
+                parts.append(self.number_of(("cut", str(key.number), "item")))
+            else:
+                if is_object:
+                    parts.append(self.number_of(str(key)))
+                parts.append(self.add(value[key], inner, marked_at.get(key, ())))
         recorded = self._sequence("{" if is_object else "[", parts)
-        turns = [self.turn(each, inner) for each in _turns_in(value)] if cut.depth > 0 else []
-        return self.number_of(("message", recorded, *turns)) if turns else recorded
+        turns = cut.depth > 0 and [self.turn(message, inner) for message in _turns_in(value)]
+        if not turns:
+            return recorded
+        return self.number_of(("message", recorded, *turns))
 
     def _sequence(self, tag: str, parts: list[int]) -> int:
         whole: tuple[str | int, ...] = (tag, *parts)
         if whole not in self._numbers:
             shortest = max(len(parts) - _LATEST_ITEMS, _WORTH_GOING_ON_FROM)
             for length in reversed(range(shortest, len(parts))):
-                if (start := self._numbers.get(whole[: length + 1])) is not None:
+                start = self._numbers.get(whole[: length + 1])
+                if start is not None:
                     return self.number_of(whole, (f"{tag}+", start, *parts[length:]))
         return self.number_of(whole)
 
@@ -170,12 +170,10 @@ class Values:
         return self._numbers[entry]
 
 
-def _cut(count: int, unit: str, *start: int) -> _Entry:
-    return "cut", str(count), unit, *start
-
-
 def _turns_in(value: Json) -> list[Message]:
     if isinstance(value, dict) and value.keys() == {"content", "tool_calls"}:
         value = {"role": "assistant", **value}  # A reply, as a step's output has it.
     # `{"role": "admin"}` says nothing, and is more likely a record than a message.
-    return messages_of([value]) if is_message(value) and len(value) > 1 else []
+    if is_message(value) and len(value) > 1:
+        return messages_of([value])
+    return []

@@ -1,4 +1,4 @@
-"""Prints rich's tables and trees, with recorded text kept as text."""
+"""Print rich's tables and trees, with recorded text kept as text."""
 
 import io
 import os
@@ -8,7 +8,8 @@ from typing import TextIO, TypeAlias
 
 from rich.cells import cell_len, set_cell_size
 from rich.color import ColorSystem
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
 from rich.padding import Padding
 from rich.segment import Segment
 from rich.table import Column, Table
@@ -19,6 +20,8 @@ from culpable._model.text import one_line
 
 Blocks: TypeAlias = Iterable[RenderableType]
 """What a view gives: texts, tables and trees, one below the other."""
+Cell: TypeAlias = RenderableType | list[str]
+"""A table's cell. A list holds its lines."""
 
 COLUMN_GAP = 2
 UNLIMITED = 10**6
@@ -37,19 +40,24 @@ _THEME = Theme(
 
 
 class Terminal:
-    """A stream to print on. A pipe gets no colour, and tables and trees at full width."""
+    """A stream to print on. A pipe gets no colour, and tables and trees at full width.
+
+    Args:
+        stream: Where to print. There need be none if only `lines` is wanted.
+        wrap: Whether to fit long lines to the window.
+    """
 
     def __init__(self, stream: TextIO | None = None, *, wrap: bool = True) -> None:
-        """Takes no stream if only `lines` is wanted. `wrap=False` keeps long lines whole."""
         self._stream = stream = stream or io.StringIO()
         is_tty = stream.isatty()
         self._has_colour = (
             is_tty and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         )
         self.wraps = wrap and (is_tty or "COLUMNS" in os.environ)
-        width = shutil.get_terminal_size((_PIPE_WIDTH, 24)).columns if self.wraps else _PIPE_WIDTH
-        self.width = max(width, _NARROWEST)
-        self._console = console_on(stream, self.width if self.wraps else UNLIMITED)
+        self.width = _PIPE_WIDTH
+        if self.wraps:
+            self.width = max(shutil.get_terminal_size((_PIPE_WIDTH, 24)).columns, _NARROWEST)
+        self._console = _console_on(stream, self.width if self.wraps else UNLIMITED)
 
     def print(self, blocks: Blocks) -> None:
         # `Console.print` leaves spaces at the ends of lines, and exits with 1 on a closed pipe.
@@ -78,14 +86,15 @@ class Terminal:
     def _joined(self, segments: list[Segment]) -> str:
         line = ""
         for text, style, _ in reversed(segments):
-            text = text if line else text.rstrip()
+            if not line:
+                text = text.rstrip()
             if style and self._has_colour and text.strip():
                 text = style.render(text, color_system=ColorSystem.STANDARD)
             line = text + line
         return line
 
 
-def console_on(stream: TextIO, width: int | None = None) -> Console:
+def _console_on(stream: TextIO, width: int | None = None) -> Console:
     """A rich console that reads no markup or emoji codes, and highlights nothing."""
     return Console(
         file=stream,
@@ -100,6 +109,15 @@ def console_on(stream: TextIO, width: int | None = None) -> Console:
     )
 
 
+def live_line(stream: TextIO) -> Live:
+    """Start a line that can be rewritten, and that is gone once it is stopped."""
+    console = _console_on(stream)
+    console.soft_wrap = True  # Warnings are printed above the line, and stay whole.
+    live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+    live.start()
+    return live
+
+
 def literal(text: str = "", style: str = "") -> Text:
     """`text` with its control characters escaped. It wraps where it must, and is never cut."""
     return Text(one_line(text), style, overflow="fold")
@@ -108,7 +126,9 @@ def literal(text: str = "", style: str = "") -> Text:
 def clipped(text: str, width: int) -> str:
     """`text`, escaped and cut to `width` columns."""
     text = one_line(text[: 4 * width + 8])
-    return text if cell_len(text) <= width else set_cell_size(text, width - 3).rstrip() + "..."
+    if cell_len(text) <= width:
+        return text
+    return set_cell_size(text, width - 3).rstrip() + "..."
 
 
 def indented(block: RenderableType) -> Padding:
@@ -121,29 +141,37 @@ def more_than(shown: int, items: Sized) -> Blocks:
         yield literal(f"  and {len(items) - shown:,} more; --json has all")
 
 
-def column(
-    heading: str = "", *, right: bool = False, width: int | None = None, widest: int | None = None
-) -> Column:
-    """A column that wraps its cells and cuts none."""
-    return Column(
-        heading,
-        justify="right" if right else "left",
-        overflow="fold",
-        width=width,
-        max_width=widest,
-    )
+def table(rows: Iterable[Sequence[Cell]], *columns: Column) -> Table:
+    """A table without borders, which wraps its cells and cuts none.
 
-
-def table(columns: Sequence[Column], rows: Iterable[Sequence[RenderableType]]) -> Table:
-    """A table without borders. It has a row of headings if any column has one."""
+    Args:
+        rows: The cells of each row.
+        columns: The first columns, where they need a heading, a width or an alignment.
+    """
     grid = Table(
         *columns,
         box=None,
         padding=(0, COLUMN_GAP, 0, 0),
-        show_header=any(each.header for each in columns),
+        show_header=any(column.header for column in columns),
         header_style="dim",
         pad_edge=False,
     )
     for row in rows:
-        grid.add_row(*(literal(cell) if isinstance(cell, str) else cell for cell in row))
+        grid.add_row(*map(_renderable, row))
+    for column in grid.columns:
+        column.overflow = "fold"
     return grid
+
+
+def _renderable(cell: Cell) -> RenderableType:
+    if isinstance(cell, list):
+        return Group(*map(literal, cell))
+    if isinstance(cell, str):
+        return literal(cell)
+    return cell
+
+
+def section(heading: str, rows: Iterable[Sequence[Cell]], figures: int = 1) -> Blocks:
+    """A heading over a table, of whose columns the first `figures` are aligned to the right."""
+    columns = [Column(justify="right") for _ in range(figures)]
+    return literal(heading, "dim"), indented(table(rows, *columns))

@@ -1,16 +1,18 @@
-"""The progress of a long job, on standard error."""
+"""What a command says on standard error: its messages, and the progress of a long job."""
 
 import sys
 import time
-from typing import Self
+from typing import Any, Self
 
-from rich.live import Live
-
-from culpable._io.present.terminal.console import console_on, literal
+from culpable._model.text import one_line
 
 _QUIET_SECONDS = 2.0
 _EVERY_ON_A_TERMINAL = 0.2
 _EVERY_IN_A_LOG = 10.0
+
+
+def tell(message: str) -> None:
+    print(f"culpable: {one_line(message)}", file=sys.stderr, flush=True)
 
 
 class Progress:
@@ -20,7 +22,7 @@ class Progress:
         self._is_terminal = sys.stderr is not None and sys.stderr.isatty()
         self._started = time.monotonic()
         self._next = self._started + (_QUIET_SECONDS if self._is_terminal else _EVERY_IN_A_LOG)
-        self._live: Live | None = None
+        self._live: Any = None
 
     def __enter__(self) -> Self:
         return self
@@ -29,22 +31,20 @@ class Progress:
         self.clear()
 
     def show(self, text: str) -> None:
-        """Shows `text` and the time so far, unless the last line is too recent."""
-        if (now := time.monotonic()) < self._next:
+        """Show `text` and the time so far, unless the last line is too recent."""
+        now = time.monotonic()
+        if now < self._next:
             return
-        self._next = now + (_EVERY_ON_A_TERMINAL if self._is_terminal else _EVERY_IN_A_LOG)
-        line = f"culpable: {text} after {now - self._started:.0f} s"
+        text += f" after {now - self._started:.0f} s"
         if not self._is_terminal:
-            print(line, file=sys.stderr, flush=True)
+            self._next = now + _EVERY_IN_A_LOG
+            tell(text)
             return
-        if self._live is None:
-            console = console_on(sys.stderr)
-            console.soft_wrap = True  # Warnings are printed above the line, and stay whole.
-            self._live = Live(
-                console=console, auto_refresh=False, transient=True, redirect_stdout=False
-            )
-            self._live.start()
-        self._live.update(literal(line), refresh=True)
+        from culpable._io.present.terminal import console  # Rich is slow to import.
+
+        self._next = now + _EVERY_ON_A_TERMINAL
+        self._live = self._live or console.live_line(sys.stderr)
+        self._live.update(console.literal(f"culpable: {text}"), refresh=True)
 
     def clear(self) -> None:
         if self._live:

@@ -1,21 +1,31 @@
 """A scorecard, drawn for a terminal."""
 
+import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from itertools import compress
+from typing import NamedTuple, TypeVar
 
-from rich.console import Group, RenderableType
+from rich.table import Column, Table
 
-from culpable._io.present.reasons import reasons_of
 from culpable._io.present.terminal.console import (
     Blocks,
-    column,
     indented,
     literal,
     more_than,
+    section,
     table,
 )
-from culpable._io.present.units import duration, percent
-from culpable._model.scores import CauseCount, Drift, GroupScore, Score, Scores, Share, Usage
+from culpable._io.present.units import duration, percent, reasons_of, see
+from culpable._model.scores import (
+    CauseCount,
+    Drift,
+    GroupScore,
+    GuardCount,
+    Score,
+    Scores,
+    Share,
+    Usage,
+)
 from culpable._model.text import counted, one_line, shortened
 
 T = TypeVar("T")
@@ -36,6 +46,14 @@ _SCORE = ("score", "95%", "pass", "fail", "unchecked")
 _USAGE = ("p50", "p95", "tokens each")
 
 
+class _Row(NamedTuple):
+    """A row in a table of scores."""
+
+    name: str
+    score: Score
+    usage: Sequence[str] = ("", "", "")
+
+
 def scorecard_view(
     scores: Scores, drift: Sequence[Drift] = (), notes: Mapping[str, str] | None = None
 ) -> Blocks:
@@ -44,38 +62,38 @@ def scorecard_view(
     `notes` has a line to add under a cause, by its fingerprint.
     """
     yield literal(_headline(scores))
-    sections = (
-        _causes(scores, notes or {}),
-        _drift(drift),
-        _guards(scores),
-        _nodes(scores),
-        *_edges(scores),
-        _paths(scores),
-    )
-    for section in map(list, sections):
-        if section:
-            yield from ("", *section)
+    if scores.causes:
+        yield from ("", *_causes(scores.causes, notes or {}))
+    if drift:
+        yield from ("", *_drift(drift))
+    if scores.guards:
+        yield from ("", *_guards(scores.guards))
+    nodes = [_Row(n.agent, n.score, _usage(n.usage, n.steps)) for n in scores.nodes]
+    contracts = [_Row(edge.place, edge.contract) for edge in scores.edges]
+    judged = [
+        _Row(edge.place, edge.judged) for edge in scores.edges if edge.judged.rate is not None
+    ]
+    paths = [_Row(p.place, p.score, _usage(p.usage, p.runs)) for p in scores.paths]
+    tables = {"NODES": nodes, "EDGES, contract": contracts, "EDGES, judged": judged, "PATHS": paths}
+    for heading, rows in tables.items():
+        if rows:
+            yield from ("", _table(heading, rows), *more_than(_ROWS, rows))
+    if any(path.repeated for path in scores.paths):
+        yield "  * ran more than once"
 
 
 def groups_view(key: str, groups: Sequence[GroupScore]) -> Blocks:
     """A row for each value of a key. Of too many, it keeps those with the most failures."""
-    worst = sorted(range(len(groups)), key=lambda at: -groups[at].failed)[:_ROWS]
-    rows: list[list[RenderableType]] = []
-    for at in sorted(worst):
-        group = groups[at]
+    rows = []
+    for group in _worst(groups, lambda group: group.failed):
         name = "(not set)" if group.value is None else group.value
-        rate = "-" if group.rate is None else percent(group.rate)
-        interval = _interval(group)
-        if group.failed and group.unchecked and not group.passed:
-            rate, interval = f"<={percent(group.unchecked / group.runs)}", ""
-        counts = [f"{count:,}" for count in (group.passed, group.failed, group.unchecked)]
         cause = ""
         if group.causes:
             cause = f"{shortened(group.causes[0].name, 100)} ({group.causes[0].count:,})"
-        rows.append([indented(literal(name)), rate, interval, *counts, cause])
-    figures = [column(heading, right=True) for heading in _SCORE]
-    heading = one_line(f"BY {shortened(key, _NAME)}")
-    yield table([column(heading, widest=_NAME), *figures, column("commonest cause")], rows)
+        rows.append((indented(literal(name)), *_score(group, group.runs), cause))
+    names = Column(one_line(f"BY {shortened(key, _NAME)}"), max_width=_NAME)
+    figures = [Column(heading, justify="right") for heading in _SCORE]
+    yield table(rows, names, *figures, Column("commonest cause"))
     yield from more_than(_ROWS, groups)
 
 
@@ -96,15 +114,11 @@ def _headline(scores: Scores) -> str:
     return f"{line} Score {percent(score.rate)} (95% interval {_interval(score)})."
 
 
-def _causes(scores: Scores, notes: Mapping[str, str]) -> Blocks:
-    rows = [
-        (f"{cause.count:,}", percent(cause.share), Group(*map(literal, _about(cause, notes))))
-        for cause in scores.causes[:_CAUSES]
-    ]
-    if rows:
-        yield literal("CAUSES", "dim")
-        yield indented(table([column(right=True), column(right=True), column()], rows))
-    if rest := scores.causes[_CAUSES:]:
+def _causes(causes: Sequence[CauseCount], notes: Mapping[str, str]) -> Blocks:
+    shown, rest = causes[:_CAUSES], causes[_CAUSES:]
+    rows = [(f"{c.count:,}", percent(c.share), list(_about(c, notes))) for c in shown]
+    yield from section("CAUSES", rows, figures=2)
+    if rest:
         runs = counted(sum(cause.count for cause in rest), "run")
         yield literal(f"  and {counted(len(rest), 'more cause')} in {runs}; --json has all")
 
@@ -124,18 +138,14 @@ def _about(cause: CauseCount, notes: Mapping[str, str]) -> Iterator[str]:
         yield f"missed by {_listed(cause.missed_by)}"
     if cause.suspects:
         yield f"first suspect: {_listed(cause.suspects)}"
-    yield _see(cause.reasons[0].runs if cause.reasons else cause.runs)
+    yield see(cause.reasons[0].runs if cause.reasons else cause.runs)
     yield f"fingerprint {cause.fingerprint}"
     if cause.associations:
         yield "associated with these failures, which does not prove a cause:"
     for each in cause.associations:
         yield f"  {each}"
         if each.runs:
-            yield f"    {_see(each.runs)}"
-
-
-def _see(runs: Sequence[str], label: str = "see") -> str:
-    return f"{label} {' '.join(runs[:2])}"
+            yield f"    {see(each.runs)}"
 
 
 def _listed(shares: Sequence[Share]) -> str:
@@ -143,70 +153,57 @@ def _listed(shares: Sequence[Share]) -> str:
 
 
 def _drift(drift: Sequence[Drift]) -> Blocks:
-    if drift:
-        yield literal("DRIFT", "dim")
-    for each in drift[:_ROWS]:
-        before, after = (percent(count / total) for count, total in (each.before, each.after))
-        counts = f"{before} -> {after} ({each.after[0]:,} of {counted(each.after[1], 'run')})"
-        see = _see(each.runs) if each.runs else _see(each.baseline_runs, "in the baseline, see")
-        note = "" if each.alarm else " (no alarm)"
-        yield literal(f"  {shortened(each.place, 200)}: {each.message}{note}")
-        yield literal(f"      {counts}, {see}")
+    yield literal("DRIFT", "dim")
+    for change in drift[:_ROWS]:
+        line = f"  {shortened(change.place, 200)}: {change.message}"
+        if not change.alarm:
+            line += " (no alarm)"
+        yield literal(line)
+        before, after = (percent(count / total) for count, total in (change.before, change.after))
+        counts = f"{change.after[0]:,} of {counted(change.after[1], 'run')}"
+        where = see(change.runs)
+        if not change.runs:
+            where = f"in the baseline, {see(change.baseline_runs)}"
+        yield literal(f"      {before} -> {after} ({counts}), {where}")
     yield from more_than(_ROWS, drift)
 
 
-def _guards(scores: Scores) -> Blocks:
+def _guards(guards: Sequence[GuardCount]) -> Blocks:
     rows = []
-    for each in scores.guards[:_ROWS]:
-        what = literal(shortened(f"{each.agent} {each.kind} by {each.rule}", 400))
-        rows.append((f"{each.count:,}", what, literal(_see(each.runs))))
-    if rows:
-        yield literal("BLOCKED AND RETRIED", "dim")
-        yield indented(table([column(right=True), column(), column()], rows))
-        yield from more_than(_ROWS, scores.guards)
+    for guard in guards[:_ROWS]:
+        what = shortened(f"{guard.agent} {guard.kind} by {guard.rule}", 400)
+        rows.append((f"{guard.count:,}", what, see(guard.runs)))
+    return *section("BLOCKED AND RETRIED", rows), *more_than(_ROWS, guards)
 
 
-def _nodes(scores: Scores) -> Blocks:
-    return _table(
-        ("NODES", *_SCORE, *_USAGE),
-        scores.nodes,
-        lambda node: node.score,
-        lambda node: (node.agent, *_score(node.score), *_usage(node.usage, node.steps)),
-    )
+def _table(heading: str, rows: Sequence[_Row]) -> Table:
+    """A table of scores without its empty columns. Of too many rows, it keeps the worst."""
+    columns = [Column(heading, max_width=_NAME)]
+    columns += [Column(figure, justify="right") for figure in (*_SCORE, *_USAGE)]
+    columns.append(Column("a failed run"))
+    cells = []
+    for name, score, usage in _worst(rows, lambda row: row.score.failed):
+        figures = _score(score, score.failed + score.unchecked)
+        failed_run = "".join(score.failed_runs[:1])
+        cells.append((indented(literal(shortened(name, 400))), *figures, *usage, failed_run))
+    is_filled = [any(column) for column in zip(*cells, strict=True)]
+    return table([list(compress(row, is_filled)) for row in cells], *compress(columns, is_filled))
 
 
-def _edges(scores: Scores) -> tuple[Blocks, Blocks]:
-    contracts = _table(
-        ("EDGES, contract", *_SCORE),
-        scores.edges,
-        lambda edge: edge.contract,
-        lambda edge: (edge.place, *_score(edge.contract)),
-    )
-    judged = _table(
-        ("EDGES, judged", *_SCORE),
-        [edge for edge in scores.edges if edge.judged.rate is not None],
-        lambda edge: edge.judged,
-        lambda edge: (edge.place, *_score(edge.judged)),
-    )
-    return contracts, judged
+def _worst(items: Sequence[T], failures: Callable[[T], int]) -> list[T]:
+    """The items with the most failures, in the order that they came in."""
+    worst = heapq.nlargest(_ROWS, range(len(items)), key=lambda at: failures(items[at]))
+    return [items[at] for at in sorted(worst)]
 
 
-def _paths(scores: Scores) -> Blocks:
-    yield from _table(
-        ("PATHS", *_SCORE, *_USAGE),
-        scores.paths,
-        lambda path: path.score,
-        lambda path: (path.place, *_score(path.score), *_usage(path.usage, path.runs)),
-    )
-    if any(path.repeated for path in scores.paths):
-        yield "  * ran more than once"
-
-
-def _score(score: Score) -> tuple[str, ...]:
-    counts = (f"{count:,}" for count in (score.passed, score.failed, score.unchecked))
-    if score.at_most is not None:
-        return (f"<={percent(score.at_most)}", "", *counts)
-    return ("-" if score.rate is None else percent(score.rate), _interval(score), *counts)
+def _score(score: Score | GroupScore, total: int) -> tuple[str, ...]:
+    """The cells under `_SCORE`. If no check passed, the unchecked share of `total` is a bound."""
+    counts = [f"{count:,}" for count in (score.passed, score.failed, score.unchecked)]
+    if score.rate is None:
+        return "-", "", *counts
+    if score.unchecked and not score.passed:
+        return f"<={percent(score.unchecked / total)}", "", *counts
+    return percent(score.rate), _interval(score), *counts
 
 
 def _interval(score: Score | GroupScore) -> str:
@@ -220,28 +217,3 @@ def _usage(usage: Usage, count: int) -> tuple[str, ...]:
     tokens = usage.tokens_in + usage.tokens_out
     each = f"{round(tokens / count):,}" if tokens and count else ""
     return duration(usage.p50_ms), duration(usage.p95_ms), each
-
-
-def _table(
-    heading: tuple[str, ...],
-    items: Sequence[T],
-    score_of: Callable[[T], Score],
-    cells_of: Callable[[T], tuple[str, ...]],
-) -> Blocks:
-    """A table without its empty columns. Of too many rows, it keeps those that fail most."""
-    if not items:
-        return
-    worst = sorted(range(len(items)), key=lambda at: -score_of(items[at]).failed)[:_ROWS]
-    rows = [
-        (*cells_of(items[at]), "".join(score_of(items[at]).failed_runs[:1])) for at in sorted(worst)
-    ]
-    filled = [at for at in range(1, len(rows[0])) if any(row[at] for row in rows)]
-    columns = [column(heading[0], widest=_NAME)]
-    columns += [
-        column(heading[at], right=True) if at < len(heading) else column("a failed run")
-        for at in filled
-    ]
-    names = (indented(literal(shortened(row[0], 400))) for row in rows)
-    cells = ([row[at] for at in filled] for row in rows)
-    yield table(columns, ([name, *rest] for name, rest in zip(names, cells, strict=True)))
-    yield from more_than(_ROWS, items)
