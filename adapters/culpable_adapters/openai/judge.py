@@ -154,7 +154,7 @@ class OpenAIJudge(ChatJudge):
                         left_out.add(_CACHE)
                     else:
                         raise
-                elif overflowed(error) or _TOO_MANY.search(error.message):
+                elif name in _LIMITS and (overflowed(error) or _TOO_MANY.search(error.message)):
                     left_out.update(_LIMITS)
                 elif name == "response_format" and not strict:
                     left_out.add(name)  # It may be this schema alone that the server dislikes.

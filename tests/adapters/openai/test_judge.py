@@ -115,6 +115,25 @@ def test_a_server_that_objects_whatever_is_sent_is_not_asked_for_ever(server, ju
     assert set(server.requests[-1]) == {"model", "messages"}
 
 
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("temperature", "temperature is outside the valid range (0, 1]"),
+        ("response_format", "The compiled grammar is too large"),
+    ],
+)
+def test_an_option_that_is_out_of_range_is_left_out(server, option, message):
+    def fussy(request):
+        if len(server.requests) > 10:
+            return refusal(401, "asked too often")
+        return refusal(400, message) if option in request else verdict("pass")
+
+    server.respond = fussy
+    assert judge_on(server).grade(QUESTION).passed
+    assert [option in request for request in server.requests] == [True, False]
+    assert "max_tokens" in server.requests[-1]
+
+
 def test_a_step_too_large_for_the_server_is_cut_and_the_check_says_so(server, judged):
     overflow = refusal(400, "the request is too large", type="exceed_context_size_error")
     server.respond = lambda request: overflow if len(str(request)) > 9000 else verdict("pass")
