@@ -22,7 +22,14 @@ from culpable._contracts.spec import (
     wildcard_in,
 )
 from culpable._model import Json, Problem
-from culpable._model.bytecode import is_own_module, names_in
+from culpable._model.bytecode import (
+    Use,
+    closed_over,
+    is_own_module,
+    key_returned_by,
+    names_in,
+    uses_of,
+)
 from culpable._model.errors import InputError, RepeatedAction, RuleViolation, is_failure
 from culpable._model.frameworks import (
     MODEL_NODES,
