@@ -7,12 +7,16 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, 
 from typing import Any, Self
 
 from openai import APIResponse, AsyncAPIResponse, AsyncStream, Stream
-from pydantic import BaseModel
 
 from culpable._adapt import OpenStep, Spec, current, guarded, names_of_tools, position
 from culpable_adapters._model_call import refuse_hosted_mcp, step_above
-from culpable_adapters.openai.raw import RawBody
-from culpable_adapters.openai.replies import ChatReply, Reply, ResponsesReply, finish_reason_of
+from culpable_adapters.openai.replies import (
+    ChatReply,
+    RawBody,
+    Reply,
+    ResponsesReply,
+    finish_reason_of,
+)
 
 _REPLIES: dict[str, type[Reply]] = {"/chat/completions": ChatReply, "/responses": ResponsesReply}
 _END = object()
@@ -24,8 +28,28 @@ def _spec(model: str) -> Spec:
     return Spec(name=model)
 
 
+def _while_open(method: Callable[..., None]) -> Callable[..., None]:
+    """Skip a method once its step has ended. A fault of ours ends it, so that it is one gap."""
+
+    @guarded(_WHAT)
+    def unless_ended(call: "ModelCall", *args: Any) -> None:
+        if not call.step.is_open:
+            return
+        try:
+            method(call, *args)
+        except Exception:
+            call.step.stop("returned")
+            raise
+
+    return unless_ended
+
+
 class ModelCall:
-    """The step of one request to a model. It stays open until the reply has been read."""
+    """The step of one request to a model. It stays open until the reply has been read.
+
+    Send the request, and read each part of the reply, within `with call:`. An error in that block
+    fails the step.
+    """
 
     def __init__(self, step: OpenStep, reply: Reply) -> None:
         self.step = step
@@ -34,6 +58,7 @@ class ModelCall:
         self._is_reading = False
         self._reply = reply
         self._raw: RawBody | None = None
+        """Set while the reader takes the reply as bytes, and not through `parse`."""
 
     @classmethod
     def begin(cls, path: str, options: dict[str, Any]) -> Self | None:
@@ -65,12 +90,14 @@ class ModelCall:
         position.set(step.position_after(here))
         return cls(step, reply)
 
-    def fail(self, error: BaseException) -> None:
-        """End the step with an error, and keep as much of the reply as has come."""
-        was_open = self.step.is_open
-        self.step.fail(error)
-        if not was_open:
+    def __enter__(self) -> None:
+        self._is_reading = True
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        self._is_reading = False
+        if error is None or not self.step.is_open:
             return
+        self.step.fail(error)
         # `parse` raises for a reply that was cut off, and keeps that reply on the exception.
         reason = finish_reason_of(getattr(error, "completion", None))
         if reason:
@@ -78,45 +105,44 @@ class ModelCall:
         if self._reply.has_begun:
             self.step.set(output=self.recording.snapshot(self._reply.output()))
 
+    @_while_open
     def follow(self, result: Any) -> None:
         """Take what the client returned. A stream is listened to as its reader reads it."""
-        self._while_open(self._follow, result)
-
-    def hear(self, event: Any) -> None:
-        """Take a stream's next event, or its next bytes."""
-        self._while_open(self._hear, event)
-
-    def end(self) -> None:
-        """Close the step with the whole reply."""
-        self._while_open(self._end)
-
-    def leave(self) -> None:
-        """End the step, as the reader has closed the stream or dropped it."""
-        self._while_open(self._leave)
-
-    @guarded(_WHAT)
-    def _while_open(self, work: Callable[..., None], *args: Any) -> None:
-        """Do `work` unless the step has ended. A fault of ours ends it, so that it is one gap."""
-        if not self.step.is_open:
-            return
-        try:
-            work(*args)
-        except Exception:
-            self.step.stop("returned")
-            raise
-
-    def _follow(self, result: Any) -> None:
         if isinstance(result, Stream | AsyncStream):
-            self._listen(result)
+            self._listen_to_events(result)
         elif not hasattr(result, "http_response"):
             self._reply.take_whole(result)
             self.end()
-        elif isinstance(result, APIResponse | AsyncAPIResponse) or _is_event_stream(result):
+        elif isinstance(result, APIResponse | AsyncAPIResponse) or getattr(result, "_stream", None):
             result.parse = self._then_follow(result.parse)
             self._listen_to_bytes(result.http_response)
-        else:
+        else:  # A raw response that has been read whole.
             self._reply.take_whole(result.http_response.json())
             self.end()
+
+    @_while_open
+    def hear(self, event: Any) -> None:
+        """Take a stream's next event, or its next bytes."""
+        is_last = self._raw.take(event) if self._raw else self._reply.take_event(event)
+        if is_last:
+            self.end()
+
+    @_while_open
+    def end(self) -> None:
+        """Close the step with the whole reply."""
+        raw, self._raw = self._raw, None
+        if raw:
+            raw.finish()
+        self.step.close(self._reply.output())
+        self.step.set(**self._reply.fields(self.step.record.output))
+
+    @_while_open
+    def leave(self) -> None:
+        """End the step, as the reader has closed the stream or dropped it."""
+        if self._reply.is_complete:
+            self.end()
+        else:
+            self.step.stop("cancelled", self.recording.snapshot(self._reply.output()))
 
     def _then_follow(self, parse: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap a raw response's `parse`, so that what it returns is followed."""
@@ -137,14 +163,12 @@ class ModelCall:
 
         return awaited if inspect.iscoroutinefunction(parse) else plain
 
-    def _listen(self, stream: Any) -> None:
+    def _listen_to_events(self, stream: Any) -> None:
         """Hear a stream's events. It is changed in place, so that it keeps its type."""
         if self._is_listening:
             return
         self._is_listening = True
-        listen: Any = _aheard
-        if isinstance(stream, Stream):
-            listen = _heard
+        listen: Any = _heard if isinstance(stream, Stream) else _aheard
         stream._iterator = listen(stream._iterator, self)
         self._listen_to_close(stream.response)
 
@@ -156,10 +180,12 @@ class ModelCall:
             self.end()
             return
         for name, listen in (("iter_bytes", _heard), ("aiter_bytes", _aheard)):
-            setattr(response, name, functools.partial(self._bytes, listen, getattr(response, name)))
+            setattr(
+                response, name, functools.partial(self._iter_bytes, listen, getattr(response, name))
+            )
         self._listen_to_close(response)
 
-    def _bytes(self, listen: Any, read: Any, *args: Any, **options: Any) -> Any:
+    def _iter_bytes(self, listen: Any, read: Any, *args: Any, **options: Any) -> Any:
         chunks = read(*args, **options)
         if self._raw is None:  # `parse` is reading them, and its events are heard.
             return chunks
@@ -178,49 +204,9 @@ class ModelCall:
 
         response.close, response.aclose = closing, aclosing
 
-    def __enter__(self) -> None:
-        """Begin a read of the reply. An error in the block fails the step."""
-        self._is_reading = True
-
-    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
-        self._is_reading = False
-        if error is not None:
-            self.fail(error)
-
     def _on_close(self) -> None:
         if not self._is_reading:  # Else the stream is ending or failing, which is heard next.
             self.leave()
-
-    def _hear(self, event: Any) -> None:
-        take: Callable[[Any], bool] = self._reply.take_event
-        if self._raw:
-            take = self._raw.take
-        if take(event):
-            self.end()
-
-    def _end(self) -> None:
-        raw, self._raw = self._raw, None
-        if raw:
-            raw.finish()
-        self.step.close(self._reply.output())
-        self.step.set(**self._reply.fields(self.step.record.output))
-
-    def _leave(self) -> None:
-        if self._reply.is_complete:
-            self.end()
-        else:
-            self.step.stop("cancelled", self.recording.snapshot(self._reply.output()))
-
-
-def tell_step_above(result: Any) -> None:
-    """Give a framework's model step the finish reason, which the framework may not pass on."""
-    step = step_above()
-    if step and isinstance(result, BaseModel):
-        step.set(finish_reason=finish_reason_of(result))
-
-
-def _is_event_stream(raw: Any) -> bool:
-    return bool(getattr(raw, "_stream", False))
 
 
 def _heard(events: Generator[Any, None, None], call: ModelCall) -> Iterator[Any]:

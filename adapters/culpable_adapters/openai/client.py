@@ -1,17 +1,21 @@
 """`wrap`: a client whose model calls are steps."""
 
+import contextlib
 import functools
 from typing import Any, TypeVar
 
 from openai import AsyncOpenAI, OpenAI
+from pydantic import BaseModel
 
-from culpable_adapters.openai.call import ModelCall, tell_step_above
+from culpable_adapters._model_call import step_above
+from culpable_adapters.openai.call import ModelCall
+from culpable_adapters.openai.replies import finish_reason_of
 
 Client = TypeVar("Client", bound=OpenAI | AsyncOpenAI)
 
 
 def wrap(client: Client) -> Client:
-    """Returns a copy of `client` that records its Chat Completions and Responses calls as steps.
+    """Return a copy of `client` that records its Chat Completions and Responses calls as steps.
 
     The copy shares the client's settings and connections, and `client` itself records nothing.
     `create`, `parse` and `stream` are recorded, also through `with_options`, `with_raw_response`
@@ -63,33 +67,26 @@ class _Recorded:
     """Records a client's `post`, which `create`, `parse`, `stream` and their raw forms all call."""
 
     def post(self, path: str, **options: Any) -> Any:
-        send = super().post  # type: ignore[misc]
         call = ModelCall.begin(path, options)
-        if call is None:
-            result = send(path, **options)
-            tell_step_above(result)
-            return result
-        try:
-            result = send(path, **options)
-        except BaseException as error:
-            call.fail(error)
-            raise
-        call.follow(result)
-        return result
+        with call or contextlib.nullcontext():
+            result = super().post(path, **options)  # type: ignore[misc]
+        return _followed(result, call)
 
 
 class _AsyncRecorded:
     async def post(self, path: str, **options: Any) -> Any:
-        send = super().post  # type: ignore[misc]
         call = ModelCall.begin(path, options)
-        if call is None:
-            result = await send(path, **options)
-            tell_step_above(result)
-            return result
-        try:
-            result = await send(path, **options)
-        except BaseException as error:
-            call.fail(error)
-            raise
+        with call or contextlib.nullcontext():
+            result = await super().post(path, **options)  # type: ignore[misc]
+        return _followed(result, call)
+
+
+def _followed(result: Any, call: ModelCall | None) -> Any:
+    """Give the client's result to the step that records it, if one does, and return it."""
+    if call:
         call.follow(result)
         return result
+    step = step_above()
+    if step and isinstance(result, BaseModel):  # Its framework may not pass the reason on.
+        step.set(finish_reason=finish_reason_of(result))
+    return result

@@ -35,14 +35,10 @@ _GENERATE_TOKENS = 8192
 _REASONING_TOKENS = 16_000
 _MOST_STALE_CONNECTIONS = 16
 _OTHER_LOOP = re.compile("Event loop is closed|different (event )?loop")
+_BAD_REQUEST = (400, 422)
 _CACHE = "prompt caching"
 _LIMITS = ("max_tokens", "max_completion_tokens")
-_MENTIONS = {
-    "temperature": re.compile("temperature"),
-    "max_tokens": re.compile("max_tokens"),
-    "max_completion_tokens": re.compile("max_completion_tokens"),
-    "response_format": re.compile("response.?format|schema|structured.output|grammar"),
-}
+_OTHER_WORDS_FOR = {"response_format": "response.?format|schema|structured.output|grammar"}
 _TOO_MANY = re.compile("too large|at most|less than or equal|valid range")
 
 
@@ -128,13 +124,10 @@ class OpenAIJudge(ChatJudge):
             thinks = self._thinks or "max_tokens" in refused
             limit = self.max_tokens or (_REASONING_TOKENS if thinks else tokens)
             options = _options(schema, limit, strict, refused)
-            for_the_cache = {} if _CACHE in refused else self._for_the_cache(messages)
-            request = {"model": self.model, "messages": messages, **options, **for_the_cache}
+            caching = {} if _CACHE in refused else self._caching(messages)
             try:
-                completion = yield request
-                reply = _reply_in(completion, sum(len(each["content"]) for each in messages))
-                self._refused.update(left_out & {_CACHE})  # So that is what the server disliked.
-                return reply
+                completion = yield {"model": self.model, "messages": messages, **options, **caching}
+                reply = _reply_in(completion, sum(len(message["content"]) for message in messages))
             except CutOff:
                 if not (thinks or self.max_tokens):
                     self._thinks = True
@@ -144,22 +137,22 @@ class OpenAIJudge(ChatJudge):
                     raise
             except openai.APIStatusError as error:
                 name = _refused_in(error, options)
-                if name is None:
-                    if self._left_no_room(error, options):
-                        self._thinks = False
-                        left_out.update(_LIMITS)
-                    elif (
-                        for_the_cache and error.status_code in (400, 422) and not overflowed(error)
-                    ):
-                        left_out.add(_CACHE)
-                    else:
-                        raise
-                elif name in _LIMITS and (overflowed(error) or _TOO_MANY.search(error.message)):
+                if name in _LIMITS and (overflowed(error) or _TOO_MANY.search(error.message)):
                     left_out.update(_LIMITS)
                 elif name == "response_format" and not strict:
                     left_out.add(name)  # It may be this schema alone that the server dislikes.
-                else:
+                elif name:
                     self._refused.add(name)
+                elif self._left_no_room(error, options):
+                    self._thinks = False
+                    left_out.update(_LIMITS)
+                elif caching and error.status_code in _BAD_REQUEST and not overflowed(error):
+                    left_out.add(_CACHE)
+                else:
+                    raise
+            else:
+                self._refused.update(left_out & {_CACHE})  # So that is what the server disliked.
+                return reply
 
     def _left_no_room(self, error: openai.APIStatusError, options: dict[str, Any]) -> bool:
         """Whether an overflow may be of our own limit, which vLLM reserves within the context."""
@@ -168,8 +161,8 @@ class OpenAIJudge(ChatJudge):
             return False
         return self._thinks or re.search(rf"\b{limits[0]}\b", error.message) is not None
 
-    def _for_the_cache(self, messages: Messages) -> dict[str, Any]:
-        """Return the options that let a provider reuse the start of an earlier prompt."""
+    def _caching(self, messages: Messages) -> dict[str, Any]:
+        """The options that let a provider reuse the start of an earlier prompt."""
         prompt = messages[-1]["content"]
         key = cache_key_of(prompt)
         if key is None:
@@ -183,7 +176,7 @@ class OpenAIJudge(ChatJudge):
         create = self._completions().create
         wrapped_async = inspect.iscoroutinefunction(inspect.unwrap(create))
         if wrapped_async or isinstance(self._client, openai.AsyncOpenAI):
-            return _exchanged_on_a_loop(exchange, create)
+            return _aexchanged(exchange, create)
         return _exchanged(exchange, create)
 
 
@@ -201,7 +194,7 @@ def _exchanged(exchange: _Exchange[T], create: Any) -> T:
         return end.value  # type: ignore[no-any-return]
 
 
-async def _exchanged_on_a_loop(exchange: _Exchange[T], create: Any) -> T:
+async def _aexchanged(exchange: _Exchange[T], create: Any) -> T:
     try:
         request = next(exchange)
         while True:
@@ -244,14 +237,13 @@ def _options(schema: Any, tokens: int, strict: bool, refused: set[str]) -> dict[
 
 def _refused_in(error: openai.APIStatusError, options: dict[str, Any]) -> str | None:
     """The option that the server objects to: the one it names, or else mentions first."""
-    if error.status_code not in (400, 422):
+    if error.status_code not in _BAD_REQUEST:
         return None
     text = f"{error.param} {error.message}".lower()
-    suspects = [name for name in options if name in _LIMITS or not overflowed(error)]
     places = {}
-    for name in suspects:
-        mention = _MENTIONS[name].search(text)
-        if mention:
+    for name in options:
+        mention = re.search(_OTHER_WORDS_FOR.get(name, name), text)
+        if mention and (name in _LIMITS or not overflowed(error)):
             places[name] = mention.start()
     return min(places, key=places.__getitem__, default=None)
 

@@ -1,5 +1,6 @@
-"""A model's reply in either API, put together from a whole response or from a stream's events."""
+"""A model's reply in either API, put together from a response, a stream's events or its bytes."""
 
+import json
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping
@@ -38,10 +39,10 @@ def _has_choices(output: Json) -> bool:
     return isinstance(output, list) and sum(_get(item, "role") is not None for item in output) > 1
 
 
-def _filled(value: Any) -> Any:
-    """A reply as JSON-like data, without the many fields that it leaves empty."""
+def _without_empty_fields(value: Any) -> Any:
+    """A reply as JSON-like data. The client's models have many fields that are left empty."""
     if isinstance(value, list):
-        return [_filled(item) for item in value]
+        return [_without_empty_fields(item) for item in value]
     if isinstance(value, BaseModel):
         value = dict(iter(value))  # A field may be called `keys`, which `dict` would try to call.
     if not isinstance(value, dict):
@@ -53,7 +54,7 @@ def _filled(value: Any) -> Any:
         if key.startswith("parsed"):  # The user's own model, whose empty fields mean something.
             filled[key] = item
         else:
-            filled[key] = _filled(item)
+            filled[key] = _without_empty_fields(item)
     return filled
 
 
@@ -61,6 +62,7 @@ class Reply(ABC):
     """A model's reply, as far as it has come."""
 
     _USAGE: tuple[str, str]
+    """The names of its counts of the tokens read and written."""
 
     def __init__(self) -> None:
         self.has_begun = False
@@ -73,19 +75,19 @@ class Reply(ABC):
 
     @abstractmethod
     def input_in(self, body: Mapping[str, Any]) -> Any:
-        """Returns the step's input from a request, and notes whether that asks for JSON."""
+        """Return the step's input from a request, and note whether that asks for JSON."""
 
     @abstractmethod
     def take_whole(self, response: Any) -> None:
-        """Takes a response that was not streamed."""
+        """Take a response that was not streamed."""
 
     @abstractmethod
     def take_event(self, event: Any) -> bool:
-        """Takes one event of a stream, and returns whether it was the last."""
+        """Take one event of a stream, and return whether it was the last."""
 
     @abstractmethod
     def output(self) -> Any:
-        """Returns the step's output, from what has come so far."""
+        """The step's output, from what has come so far."""
 
     def note_error(self, error: Any) -> None:
         self._error = f"{_get(error, 'code') or 'error'}: {_get(error, 'message') or 'it failed'}"
@@ -155,7 +157,7 @@ class _Message:
             if _get(function, "arguments") and is_json("".join(call.arguments)):
                 return None
         elif call_id:
-            return next((each for each in reversed(self._calls) if each.id == call_id), call)
+            return next((other for other in reversed(self._calls) if other.id == call_id), call)
         return call
 
     def whole(self) -> dict[str, Any]:
@@ -180,7 +182,8 @@ class ChatReply(Reply):
         return body.get("messages")
 
     def take_whole(self, response: Any) -> None:
-        self._whole = [_filled(_get(each, "message")) for each in _get(response, "choices") or ()]
+        choices = _get(response, "choices") or ()
+        self._whole = [_without_empty_fields(_get(choice, "message")) for choice in choices]
         self._usage = _get(response, "usage")
         self._finish_reason = finish_reason_of(response)
 
@@ -194,7 +197,7 @@ class ChatReply(Reply):
         return False
 
     def output(self) -> Any:
-        messages = self._whole or [each.whole() for each in self._streamed.values()]
+        messages = self._whole or [message.whole() for message in self._streamed.values()]
         if len(messages) > 1:
             return messages
         return next(iter(messages), None)
@@ -209,6 +212,7 @@ class ResponsesReply(Reply):
         super().__init__()
         self._items: list[Any] = []
         self._text: list[str] = []
+        """The pieces of the message that is not yet a finished item."""
 
     def input_in(self, body: Mapping[str, Any]) -> Any:
         self._wants_json = _get(_get(body.get("text"), "format"), "type") in _JSON_FORMATS
@@ -221,7 +225,8 @@ class ResponsesReply(Reply):
         return items
 
     def take_whole(self, response: Any) -> None:
-        self._items, self._text = _filled(_get(response, "output")) or self._items, []
+        self._items = _without_empty_fields(_get(response, "output")) or self._items
+        self._text = []
         self._usage = _get(response, "usage")
         self._finish_reason = finish_reason_of(response)
         if _get(response, "status") == "failed":
@@ -233,7 +238,7 @@ class ResponsesReply(Reply):
             case "response.output_text.delta":
                 self._text.append(_get(event, "delta") or "")
             case "response.output_item.done":
-                self._items.append(_filled(_get(event, "item")))
+                self._items.append(_without_empty_fields(_get(event, "item")))
                 self._text = []
             case "response.completed" | "response.incomplete" | "response.failed":
                 self.take_whole(_get(event, "response"))
@@ -248,3 +253,43 @@ class ResponsesReply(Reply):
             return self._items
         content = [{"type": "output_text", "text": "".join(self._text)}]
         return [*self._items, {"type": "message", "role": "assistant", "content": content}]
+
+
+class RawBody:
+    """Gives `reply` what the bytes of a response spell: server-sent events, or one JSON object."""
+
+    def __init__(self, reply: Reply, has_events: bool) -> None:
+        self._reply = reply
+        self._has_events = has_events
+        self._unread: list[bytes] = []
+        self._data: list[bytes] = []
+
+    def take(self, chunk: bytes) -> bool:
+        """Take the next bytes, and return whether the reply's last event has come."""
+        self._unread.append(chunk)
+        if not self._has_events or b"\n" not in chunk:
+            return False
+        *lines, rest = b"".join(self._unread).split(b"\n")
+        self._unread = [rest]
+        return any(self._take_line(line.rstrip(b"\r")) for line in lines)
+
+    def finish(self) -> None:
+        if self._has_events:
+            self.take(b"\n\n")
+        else:
+            self._reply.take_whole(json.loads(b"".join(self._unread)))
+
+    def _take_line(self, line: bytes) -> bool:
+        if line.startswith(b"data:"):
+            self._data.append(line[5:])
+        if line or not self._data:
+            return False
+        data, self._data = b"\n".join(self._data), []
+        try:
+            event = json.loads(data)
+        except ValueError:  # Such as `[DONE]`.
+            return False
+        if _get(event, "error"):  # The client would have raised.
+            self._reply.note_error(event["error"])
+            return True
+        return isinstance(event, dict) and self._reply.take_event(event)
