@@ -6,7 +6,7 @@ from typing import Any
 
 from agents import Agent, Handoff, ModelResponse
 
-from culpable._adapt import GUARDS, OpenStep, Position, Tries, ending_of, trimmed_name
+from culpable._adapt import GUARDS, OpenStep, Position, Tries, ending_of, is_failure, trimmed_name
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs
 from culpable_adapters._steering import Answered, substitute
@@ -31,6 +31,8 @@ class AgentSteps:
         """Whether the runner can call the SDK again, with the reasons."""
         self.due: list[Callable[[], Awaitable[None]]] = []
         """The work of guards that the hook which is under way has yet to await."""
+        self.has_answer = False
+        """Whether the last agent has answered, which a `final_output` of `None` leaves open."""
         self.tries: dict[str, Tries] = {}
         self.starting: Agent[Any] | None = None
         """An agent that has started, and has no step yet."""
@@ -39,6 +41,7 @@ class AgentSteps:
         self.model_call: OpenStep | None = None
         """That agent's latest model call."""
         self.reply: list[dict[str, Any]] = []
+        """The items of the latest model call's output."""
         self.calls_since_reply: list[int] = []
         self.handoff: tuple[OpenStep, Agent[Any]] | None = None
         """The step that made the last handoff, and the agent that it handed to."""
@@ -94,6 +97,13 @@ class AgentSteps:
             raise Answered(agent.name, None)
         return step
 
+    def on_agent_start(self, context: Any, agent: Agent[Any]) -> None:
+        self.starting = agent
+
+    def on_agent_end(self, context: Any, agent: Agent[Any], output: object) -> None:
+        self.has_answer = True
+        self.close(self.step_of(agent), output)
+
     def close(self, step: OpenStep, output: object) -> None:
         """Close a step, and leave its checks to be awaited."""
         step.is_awaited = True
@@ -129,8 +139,8 @@ class AgentSteps:
         self.calls_since_reply = []
         recorded_above.set(lambda: step if step.is_open else None)
 
-    def close_model_call(self, agent: Agent[Any], response: ModelResponse) -> None:
-        self.reply = [_item(each) for each in response.output]
+    def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
+        self.reply = [_item(item) for item in response.output]
         step, usage = self.model_call, response.usage
         if step is None:
             return
@@ -143,12 +153,12 @@ class AgentSteps:
             reason = "length"
         step.set(**ending_of(step.record.output, reason))
 
-    def hand_off(self, giver: Agent[Any], receiver: Agent[Any]) -> None:
-        parent = self.step_of(giver)
-        call = _handoff_call_in(self.reply, giver)
-        name = call.get("name") or Handoff.default_tool_name(receiver)
+    def on_handoff(self, context: Any, from_agent: Agent[Any], to_agent: Agent[Any]) -> None:
+        parent = self.step_of(from_agent)
+        call = _handoff_call_in(self.reply, from_agent)
+        name = call.get("name") or Handoff.default_tool_name(to_agent)
         arguments = call.get("arguments") or {}
-        goto = (trimmed_name(receiver.name),)
+        goto = (trimmed_name(to_agent.name),)
         step = OpenStep(
             self.recording,
             self.specs.find(name, "handoff"),
@@ -161,7 +171,7 @@ class AgentSteps:
         step.close(arguments, goto=goto)
         # Not `close`: `returns` is a contract on the final output, which it has left to another.
         parent.set(goto=goto)
-        self.handoff = parent, receiver
+        self.handoff = parent, to_agent
         parent.stop("returned", self.recording.snapshot(arguments or _text_in(self.reply)))
 
     def settle(self, output: object, error: BaseException | None, paused: bool) -> None:
@@ -175,6 +185,12 @@ class AgentSteps:
                 step.stop("cancelled")
             elif step.is_open:  # An error handler wrote the output.
                 step.stop("returned", self.recording.snapshot(output))
+
+    def no_step_raised(self, error: BaseException | None) -> bool:
+        """Whether `error` is a failure that no step answers for yet."""
+        if error is None or not is_failure(error):
+            return False
+        return self.recording.crashes.raiser_of(error) is None
 
     def _latest_work(self) -> tuple[int, ...]:
         """The tool calls since the model's last reply, or else that reply."""
@@ -209,11 +225,11 @@ def _name_of(model: object) -> str | None:
 def _handoffs(agent: Agent[Any]) -> dict[str, str]:
     """For each tool that hands off, the agent it hands to."""
     targets = {}
-    for each in agent.handoffs:
-        if isinstance(each, Handoff):
-            targets[each.tool_name] = trimmed_name(each.agent_name)
+    for handoff in agent.handoffs:
+        if isinstance(handoff, Handoff):
+            targets[handoff.tool_name] = trimmed_name(handoff.agent_name)
         else:
-            targets[Handoff.default_tool_name(each)] = trimmed_name(each.name)
+            targets[Handoff.default_tool_name(handoff)] = trimmed_name(handoff.name)
     return targets
 
 

@@ -41,7 +41,9 @@ class Gate(ToolInputGuardrail[Any]):
         with _lock:
             self.users -= 1
             if not self.users:
-                others = [g for g in self.tool.tool_input_guardrails or () if g is not self]
+                others = [
+                    other for other in self.tool.tool_input_guardrails or () if other is not self
+                ]
                 self.tool.tool_input_guardrails = others
                 if self._had_none and not others:
                     self.tool.tool_input_guardrails = None
@@ -51,8 +53,10 @@ def gate_on(tool: FunctionTool, admit: Admit) -> Gate:
     """Return the tool's gate, added if need be. The caller must `release` it."""
     with _lock:
         guardrails = tool.tool_input_guardrails or []
-        gate = next((g for g in guardrails if isinstance(g, Gate) and g.tool is tool), None)
-        if gate is None:
+        for gate in guardrails:
+            if isinstance(gate, Gate) and gate.tool is tool:  # A copy of a tool has its gate too.
+                break
+        else:
             gate = Gate(tool, admit)
             tool.tool_input_guardrails = [*guardrails, gate]
         gate.users += 1

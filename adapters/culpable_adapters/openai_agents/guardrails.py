@@ -17,11 +17,11 @@ from agents import (
 )
 
 from culpable import Check
-from culpable._adapt import OpenStep, guardrails, is_failure
+from culpable._adapt import OpenStep, guardrails
 from culpable_adapters.openai_agents.agent_steps import AgentSteps, index_of
 from culpable_adapters.openai_agents.gates import Gate
 
-_GUARDS = {
+_JUDGED_BY = {
     InputGuardrail: "input",
     OutputGuardrail: "output",
     ToolInputGuardrail: "tool input",
@@ -72,7 +72,7 @@ class GuardrailSteps:
             if isinstance(guardrail, Gate):
                 continue
             if decision.tripped or guardrail.get_name() in self._agents.specs.given:
-                guards, info = str(_guarded_by(guardrail)), decision.output.output_info
+                guards, info = str(_judged_by(guardrail)), decision.output.output_info
                 step = self._open(guardrail, decision.agent_output)
                 step.close(guardrails.decision(guards, decision.tripped, info))
 
@@ -82,7 +82,7 @@ class GuardrailSteps:
         if tripwire is None:
             return self._fail_raiser(error)
         guardrail = tripwire.guardrail
-        if _guarded_by(guardrail) not in ("input", "output"):
+        if _judged_by(guardrail) not in ("input", "output"):
             return False  # The error shows in the step of the tool, or of its agent.
         # A tripwire is a failed check of whoever gave the input or the output.
         name = guardrail.get_name()
@@ -95,7 +95,7 @@ class GuardrailSteps:
 
     def _fail_raiser(self, error: BaseException) -> bool:
         """If a guardrail's own function raised `error`, fail its step and return `True`."""
-        if not is_failure(error) or self._recording.crashes.raiser_of(error) is not None:
+        if not self._agents.no_step_raised(error):
             return False
         guardrail = _guardrail_that_raised(error)
         if guardrail is None:
@@ -109,9 +109,9 @@ class GuardrailSteps:
     def _open(self, guardrail: Any, agent_output: object) -> OpenStep:
         spec = self._agents.specs.find(guardrail.get_name(), "guardrail")
         judged: object = self._agents.reply  # A tool's guardrail is told of one of these calls.
-        if _guarded_by(guardrail) == "output":
+        if _judged_by(guardrail) == "output":
             judged = agent_output
-        elif _guarded_by(guardrail) == "input":
+        elif _judged_by(guardrail) == "input":
             judged = self._given
         return OpenStep(
             self._recording,
@@ -123,7 +123,7 @@ class GuardrailSteps:
 
     def _before(self, guardrail: Any) -> tuple[int, ...]:
         """The steps whose work a guardrail judged. There are none for the run's own input."""
-        if _guarded_by(guardrail) != "input":
+        if _judged_by(guardrail) != "input":
             return self._agents.last()
         if self._agents.handoff:
             giver, receiver = self._agents.handoff
@@ -132,9 +132,9 @@ class GuardrailSteps:
         return self._agents.entry.after
 
 
-def _guarded_by(guardrail: object) -> str | None:
+def _judged_by(guardrail: object) -> str | None:
     """What a guardrail judges, such as `input`. `None` for any other object."""
-    for kind, guards in _GUARDS.items():
+    for kind, guards in _JUDGED_BY.items():
         if isinstance(guardrail, kind):
             return guards
     return None
@@ -156,9 +156,9 @@ def _decisions_in(result: object, error: BaseException | None) -> Iterator[Decis
     tripwire = _tripwire_in(error)
     holder = result or getattr(error, "run_data", None)
     for name in _RESULTS:
-        for each in getattr(holder, name, ()):
-            if tripwire is None or each.output is not tripwire.output:
-                yield _decision_in(each)
+        for decision in map(_decision_in, getattr(holder, name, ())):
+            if tripwire is None or decision.output is not tripwire.output:
+                yield decision
     if tripwire is not None:
         yield tripwire
 
@@ -173,6 +173,6 @@ def _guardrail_that_raised(error: BaseException) -> Any:
         if raised is None:
             continue
         for frame, _ in traceback.walk_tb(raised.__traceback__):
-            if frame.f_code.co_name == "run" and _guarded_by(frame.f_locals.get("self")):
+            if frame.f_code.co_name == "run" and _judged_by(frame.f_locals.get("self")):
                 return frame.f_locals["self"]
     return None

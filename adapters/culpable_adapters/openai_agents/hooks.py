@@ -10,8 +10,7 @@ from agents import RunConfig, RunHooks
 from agents.lifecycle import RunHooksBase
 
 from culpable import HandoffViolation
-from culpable_adapters.openai_agents.steps import Steps, steps_for_nested
-from culpable_adapters.openai_agents.tool_steps import note_tool_error
+from culpable_adapters.openai_agents.steps import Steps, note_tool_error, steps_for_nested
 
 _HOOKS = [name for name in vars(RunHooksBase) if name.startswith("on_")]
 
@@ -32,31 +31,29 @@ class Hooks(RunHooks[Any]):
         """
         steps = self._steps or steps_for_nested(name)
         stop = None
-        try:
-            if steps:
+        due: list[Any] = []
+        if steps:
+            try:
                 steps.tell(name, args, kwargs)
-        except BaseException as error:
-            stop = error
-            if isinstance(error, HandoffViolation):
-                note_tool_error(error)  # The SDK would hide it in the result of the tool around.
-        due = []
-        if steps and steps.agents.due:
+            except BaseException as error:
+                stop = error
+                if isinstance(error, HandoffViolation):
+                    note_tool_error(error)  # The SDK would hide it in the outer tool's result.
             due, steps.agents.due = steps.agents.due, []
-        return self._then(stop, due, name, args, kwargs)
 
-    async def _then(
-        self, stop: BaseException | None, due: list[Any], name: str, args: Any, kwargs: Any
-    ) -> None:
-        if stop:
-            raise stop
-        try:
-            for guard_work in due:
-                await guard_work()
-        except HandoffViolation as violation:
-            note_tool_error(violation)
-            raise
-        if self._theirs is not None:
-            await getattr(self._theirs, name)(*args, **kwargs)
+        async def rest() -> None:
+            if stop:
+                raise stop
+            try:
+                for guard_work in due:
+                    await guard_work()
+            except HandoffViolation as violation:
+                note_tool_error(violation)
+                raise
+            if self._theirs is not None:
+                await getattr(self._theirs, name)(*args, **kwargs)
+
+        return rest()
 
 
 def setting(config: Any, name: str) -> Any:

@@ -16,7 +16,6 @@ from culpable._adapt import (
     attach,
     begin,
     current,
-    guarded_specs,
     position,
     specs_of,
     start_of,
@@ -25,7 +24,7 @@ from culpable_adapters._specs import Specs
 from culpable_adapters.openai_agents.hooks import Hooks, hearing_tool_errors, setting
 from culpable_adapters.openai_agents.stand_ins import call_context, for_replay
 from culpable_adapters.openai_agents.steps import Steps, watching
-from culpable_adapters.openai_agents.tool_steps import violation_in
+from culpable_adapters.openai_agents.tool_errors import violation_in
 
 if TYPE_CHECKING:
 
@@ -39,7 +38,6 @@ if TYPE_CHECKING:
 
 
 _Input: TypeAlias = "str | list[sdk.TResponseInputItem] | sdk.RunState[Any]"
-_Ending: TypeAlias = tuple[Any, BaseException | None, bool]
 _concluding: set["asyncio.Task[None]"] = set()  # A loop holds its tasks weakly.
 
 
@@ -93,8 +91,7 @@ class Runner:
         """Call the SDK's `Runner.run`, with its arguments. The result has a `verdict`."""
         watch = _Watch(self._monitor, self._specs, starting_agent, input, options)
         try:
-            with watch.inside():
-                watch.allow_retries()
+            with watch.waiting():
                 result = await sdk.Runner.run(watch.agent, input, **watch.options)
                 while again := watch.input_for_another_try(result):
                     result = await sdk.Runner.run(result.last_agent, again, **watch.options)
@@ -109,8 +106,7 @@ class Runner:
         """Call the SDK's `Runner.run_sync`, with its arguments. The result has a `verdict`."""
         watch = _Watch(self._monitor, self._specs, starting_agent, input, options)
         try:
-            with watch.inside():
-                watch.allow_retries()
+            with watch.waiting():
                 result = sdk.Runner.run_sync(watch.agent, input, **watch.options)
                 while again := watch.input_for_another_try(result):
                     result = sdk.Runner.run_sync(result.last_agent, again, **watch.options)
@@ -141,7 +137,7 @@ class Runner:
             options = dict(list(named.items())[2:])
         watch = _Watch(self._monitor, self._specs, starting_agent, input, options)
         try:
-            with watch.inside(waits=False):
+            with watch.inside():
                 result: Any = sdk.Runner.run_streamed(watch.agent, input, **watch.options)
         except BaseException as error:
             watch.end(None, error)
@@ -184,15 +180,15 @@ class _Watch:
             self.options["run_config"] = hearing_tool_errors(config)
         if here.recording.replay:
             self.agent, self.options = for_replay(agent, input, self.options, here.recording)
-        if resumes and guarded_specs:  # It may begin with a tool.
-            steps.tools.add_gates(self.agent)
+        if resumes:  # It may begin with a tool.
+            steps.add_gates(self.agent)
 
     def _begin(self, monitor: Monitor, input: Any, given: Any) -> Position:
         """Begin a run, or carry on with a paused one, and return where its next step stands."""
         resumes = isinstance(input, sdk.RunState)
         thread = self._thread
         if resumes and not thread:
-            thread = _thread_of(input.get_interruptions())
+            thread = _approval_thread(input.get_interruptions())
         name = getattr(self.agent, "name", "run")
         metadata = setting(self.options.get("run_config"), "trace_metadata")
         self._live = begin(monitor, name, given, thread=thread, metadata=metadata)
@@ -205,10 +201,6 @@ class _Watch:
             return here
         outer = [step.index for step in paused.steps if step.parent is None]
         return here._replace(previous=max(outer, default=None))
-
-    def allow_retries(self) -> None:
-        if self._steps:
-            self._steps.agents.may_retry = True
 
     def input_for_another_try(self, result: Any) -> list[Any] | None:
         """What the last agent is to carry on from, if its answer was turned down."""
@@ -224,28 +216,36 @@ class _Watch:
         return [*result.to_input_list(), *feedback]
 
     @contextlib.contextmanager
-    def inside(self, waits: bool = True) -> Iterator[None]:
-        outer, steps = position.get(), self._steps
-        position.set(self._here._replace(find=steps.agents.where if steps else None))
-        watched = watching.get()
-        watching.set(steps)
+    def inside(self) -> Iterator[None]:
+        """The block in which the SDK starts its run, which takes on the context that it finds."""
+        outer_position, outer_steps = position.get(), watching.get()
+        position.set(self._here._replace(find=self._steps.agents.where if self._steps else None))
+        watching.set(self._steps)
         try:
             yield
         finally:
-            watching.set(watched)
-            position.set(outer)
-            if waits:
-                self.rejoin()
+            watching.set(outer_steps)
+            position.set(outer_position)
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """`inside`, for a caller that waits for the answer, and so can ask for another."""
+        if self._steps:
+            self._steps.agents.may_retry = True
+        try:
+            with self.inside():
+                yield
+        finally:
+            self.rejoin()
 
     def rejoin(self) -> None:
-        """Places what the caller does next after the last agent."""
+        """Place what the caller does next after the last agent."""
         here = current()
         if self._steps and not self._live and here and here[:2] == self._here[:2]:
             position.set(self._steps.agents.beyond())
 
     def has_answer(self) -> bool:
-        """Whether the last agent has answered, which a `final_output` of `None` leaves open."""
-        return self._steps is not None and self._steps.has_answer
+        return self._steps is not None and self._steps.agents.has_answer
 
     def end(self, result: Any, error: BaseException | None) -> None:
         ending = self._settle(result, error)
@@ -259,7 +259,10 @@ class _Watch:
             self.verdict = await self._live.aend(*ending)
         self._give_verdict(result)
 
-    def _settle(self, result: Any, error: BaseException | None) -> _Ending:
+    def _settle(
+        self, result: Any, error: BaseException | None
+    ) -> tuple[Any, BaseException | None, bool]:
+        """End the open steps, and return the run's output, its error and whether it is paused."""
         output, waiting = None, ()
         if result:
             output, waiting = result.final_output, result.interruptions
@@ -272,7 +275,7 @@ class _Watch:
                 recording.set(output_from=self._steps.agents.last())
                 self._specs.warn_of_misspellings(recording)
                 if paused and not self._thread:
-                    recording.set(thread=_thread_of(waiting))
+                    recording.set(thread=_approval_thread(waiting))
         except Exception as fault:
             recording.add_fault("the run's end", fault)
         return output, error, paused
@@ -292,9 +295,9 @@ def _thread_in(options: dict[str, Any]) -> Any:
     )
 
 
-def _thread_of(interruptions: Any) -> str | None:
+def _approval_thread(interruptions: Any) -> str | None:
     """What joins a paused run to its resumption, where there is no session."""
-    return next((f"approval:{each.call_id}" for each in interruptions if each.call_id), None)
+    return next((f"approval:{item.call_id}" for item in interruptions if item.call_id), None)
 
 
 async def _conclude(watch: _Watch, result: Any) -> None:

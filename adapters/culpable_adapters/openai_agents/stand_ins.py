@@ -9,6 +9,7 @@ from typing import Any
 from agents import Agent, FunctionTool, Handoff, HostedMCPTool, function_tool
 from agents.tool import maybe_invoke_function_tool_failure_error_function
 
+from culpable import Run
 from culpable._adapt import Json, Recording, callee_of, current, marks_in, trimmed_name
 from culpable._adapt.replay import note_missing
 from culpable_adapters._steering import Unsteerable
@@ -21,7 +22,7 @@ _sessions: weakref.WeakKeyDictionary[Recording, dict[object, "ScratchSession"]] 
 
 
 def call_context(options: dict[str, Any]) -> Json:
-    """Returns the value of `Run.context`: which options a rerun must be given again, if any."""
+    """The value of `Run.context`: which options a rerun must be given again, if any."""
     given = [name for name in _BESIDE_THE_INPUT if options.get(name) is not None]
     return {"given": given} if given else None
 
@@ -29,7 +30,7 @@ def call_context(options: dict[str, Any]) -> Json:
 def for_replay(
     agent: Agent[Any], input: Any, options: dict[str, Any], recording: Recording
 ) -> tuple[Agent[Any], dict[str, Any]]:
-    """Returns the agent and the options with which a replay calls the SDK's runner."""
+    """The agent and the options with which a replay calls the SDK's runner."""
     assert recording.replay
     recorded = recording.replay.recorded
     if options.get("conversation_id"):
@@ -46,16 +47,15 @@ def for_replay(
         scratch = _sessions.setdefault(recording, {})
         key = getattr(session, "session_id", recorded.thread)
         if key not in scratch:
-            scratch[key] = ScratchSession(str(key), _history(agent, input, recording))
+            scratch[key] = ScratchSession(str(key), _history(agent, input, recorded, recording))
         options = options | {"session": scratch[key]}
-    return with_stand_ins(agent, {}), options
+    return _with_stand_ins(agent, {}), options
 
 
-def _history(agent: Agent[Any], input: Any, recording: Recording) -> list[Any]:
-    """Returns the items that the agent had been given from its session, before the new input."""
-    assert recording.replay
-    steps = recording.replay.recorded.steps
-    seen = next((step.input for step in steps if step.agent == trimmed_name(agent.name)), None)
+def _history(agent: Agent[Any], input: Any, recorded: Run, recording: Recording) -> list[Any]:
+    """The items that the agent had been given from its session, before the new input."""
+    name = trimmed_name(agent.name)
+    seen = next((step.input for step in recorded.steps if step.agent == name), None)
     if not isinstance(seen, list):
         note_missing(recording, "what its session held is not on record")
         return []
@@ -113,7 +113,7 @@ class StandIn:
             return message
 
     async def _validate(self, context: Any, arguments: str) -> None:
-        """Raises what the SDK would, if the tool's parameters do not take these arguments."""
+        """Raise what the SDK would, if the tool's parameters do not take these arguments."""
         original = getattr(self._tool, "__wrapped__", None)
         if original is None:
             return
@@ -127,8 +127,8 @@ class StandIn:
         await disarmed.on_invoke_tool(context, arguments)
 
 
-def with_stand_ins(agent: Agent[Any], copies: dict[int, tuple[Any, Any]]) -> Agent[Any]:
-    """Returns a copy of an agent, and of those it hands to, with stand-ins for their tools.
+def _with_stand_ins(agent: Agent[Any], copies: dict[int, tuple[Any, Any]]) -> Agent[Any]:
+    """A copy of an agent, and of those it hands to, with stand-ins for their tools.
 
     `copies` holds each original beside its copy, since handoffs may go round in a circle.
     """
@@ -136,12 +136,12 @@ def with_stand_ins(agent: Agent[Any], copies: dict[int, tuple[Any, Any]]) -> Age
         return copies[id(agent)][1]  # type: ignore[no-any-return]
     twin = copy.copy(agent)
     copies[id(agent)] = agent, twin
-    twin.tools = [_tool(each) for each in agent.tools]
-    twin.handoffs = [_handoff(each, copies) for each in agent.handoffs]
+    twin.tools = [_tool_with_stand_in(tool) for tool in agent.tools]
+    twin.handoffs = [_handoff_to_copy(handoff, copies) for handoff in agent.handoffs]
     return twin
 
 
-def _tool(tool: Any) -> Any:
+def _tool_with_stand_in(tool: Any) -> Any:
     if isinstance(tool, HostedMCPTool):
         raise Unsteerable(
             "the provider runs the tools of a HostedMCPTool, where a replay cannot hold them back"
@@ -153,12 +153,12 @@ def _tool(tool: Any) -> Any:
     return twin
 
 
-def _handoff(handoff: Any, copies: dict[int, tuple[Any, Any]]) -> Any:
+def _handoff_to_copy(handoff: Any, copies: dict[int, tuple[Any, Any]]) -> Any:
     if not isinstance(handoff, Handoff):
-        return with_stand_ins(handoff, copies)
+        return _with_stand_ins(handoff, copies)
 
     async def invoke(context: Any, arguments: str) -> Agent[Any]:
-        return with_stand_ins(await handoff.on_invoke_handoff(context, arguments), copies)
+        return _with_stand_ins(await handoff.on_invoke_handoff(context, arguments), copies)
 
     twin = copy.copy(handoff)
     twin.on_invoke_handoff = invoke
