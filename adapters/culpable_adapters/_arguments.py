@@ -10,6 +10,7 @@ _COMPOSITIONS = frozenset({"allOf", "anyOf", "oneOf", "$ref", "patternProperties
 
 
 def breaches_in(schema: Any, arguments: Json) -> list[Any]:
+    """The ways in which `arguments` do not fit a tool's schema."""
     try:
         return Contract(schema).examine(arguments, arguments).breaches
     except Exception:  # A schema that only an older pydantic reads, or a validator that raises.
@@ -31,12 +32,12 @@ def undeclared_in(schema: Any, arguments: Any) -> list[str]:
     fields = getattr(schema, "__pydantic_fields__", None)
     if fields is None or arguments.keys() <= fields.keys():
         return []
-    decorators = schema.__pydantic_decorators__
+    validators = schema.__pydantic_decorators__.model_validators.values()
     # A validator or an alias may take other names, and `kwargs` stands for a function's `**kwargs`.
     takes_more = (
         schema.model_config.get("extra") == "allow"
         or "kwargs" in fields
-        or any(each.info.mode != "after" for each in decorators.model_validators.values())
+        or any(validator.info.mode != "after" for validator in validators)
         or any(field.validation_alias for field in fields.values())
     )
     if takes_more:
@@ -63,7 +64,7 @@ def warn_of_undeclared(tool: OpenStep, writer: int | None, undeclared: list[str]
 
 def refuse_arguments(tool: OpenStep, writer: int | None, breaches: list[Any], shown: Json) -> None:
     """Mark a tool's failed step as never having run, and charge the `writer` of its call."""
-    problems = tuple(each.problem(shown) for each in breaches)
+    problems = tuple(breach.problem(shown) for breach in breaches)
     tool.recording.add_check(
         Check(
             name="arguments",

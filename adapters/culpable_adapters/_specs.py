@@ -17,8 +17,8 @@ from culpable._adapt import (
     wildcard_in,
 )
 
-_Key = tuple[str, str, str | None]
-_NAMES = 4096  # Some applications name each call afresh.
+_Cache = dict[tuple[str, str, str | None], Spec]
+_MOST_NAMES = 4096  # Some applications name each call afresh.
 
 
 class Specs:
@@ -28,38 +28,44 @@ class Specs:
         self.given = given
         self.wildcard = wildcard_in(given)
         self._unmet = {spec.name for spec in given.values()} - {WILDCARD}
-        self._plain: dict[_Key, Spec] = {}
-        self._decorated: weakref.WeakKeyDictionary[Callee, dict[_Key, Spec]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._plain: _Cache = {}
+        self._decorated: weakref.WeakKeyDictionary[Callee, _Cache] = weakref.WeakKeyDictionary()
 
     def find(
         self, name: str, what: str, callee: Callee | None = None, source: str | None = None
     ) -> Spec:
-        """That in `agents=`, else that of the decorated function, else a plain one."""
-        known = self._decorated.setdefault(callee, {}) if callee else self._plain
-        if (spec := known.get((name, what, source))) is None:
-            spec = Spec(name=name)
-            if given := self.given.get(name) or self.given.get(spec.name):  # That is trimmed.
-                spec = laid_over(spec, given, pin=True)
-                if callee:  # Its input is still what the decorator would record.
-                    spec = replace(spec, argument=callee.resolved(callee.function)[1].lone)
-                    spec = laid_over(spec, Spec(requires=callee.declared.requires))
-            elif callee:
-                spec = callee.resolved(callee.function)[0]
-                if spec.name == getattr(callee.function, "__name__", None):
-                    spec = replace(spec, name=name)
+        """The spec of a step. `what` is the framework's word for it, such as `tool`."""
+        cache = self._decorated.setdefault(callee, {}) if callee else self._plain
+        spec = cache.get((name, what, source))
+        if spec is None:
+            spec = self._declared(name, callee)
             if what in ("tool", "retriever") and spec.role == "agent":
                 spec = replace(spec, role="tool")
             if what == "retriever" and spec.effects is None:
                 spec = replace(spec, effects=False)
-            if len(known) > _NAMES:
-                known.clear()
-            spec = known[name, what, source] = replace(spec, source=source or spec.source)
+            if len(cache) > _MOST_NAMES:
+                cache.clear()
+            spec = cache[name, what, source] = replace(spec, source=source or spec.source)
         return spec
 
+    def _declared(self, name: str, callee: Callee | None) -> Spec:
+        """The spec in `agents=`, else that of the decorated function, else a plain one."""
+        spec = Spec(name=name)
+        given = self.given.get(name) or self.given.get(spec.name)  # A spec trims its name.
+        if given:
+            spec = laid_over(spec, given, pin=True)
+        if callee is None:
+            return spec
+        decorated, signature = callee.resolved(callee.function)
+        if given:  # Its input is still what the decorator would record.
+            spec = replace(spec, argument=signature.lone)
+            return laid_over(spec, Spec(requires=callee.declared.requires))
+        if decorated.name == getattr(callee.function, "__name__", None):
+            return replace(decorated, name=name)
+        return decorated
+
     def warn_of_misspellings(self, recording: Recording) -> None:
-        """Where the whole application is never in view, an unknown name cannot be refused."""
+        """Warn of names in `agents=` that are close to a step's. Others may yet be met."""
         if not self._unmet:
             return
         met = {step.agent for step in recording.steps}

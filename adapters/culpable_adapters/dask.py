@@ -22,7 +22,7 @@ _LEAST_AHEAD = 16
 
 
 class DaskExecutor:
-    """Connects as Dask's own configuration says, for timeouts and TLS alike."""
+    """Maps jobs over a cluster. It connects as Dask's own configuration says, TLS included."""
 
     def __init__(self, address: str) -> None:
         self._address = address
@@ -48,12 +48,12 @@ class DaskExecutor:
         # Only so many at a time, or finished results would fill the cluster's memory.
         threads = sum(self._client.nthreads().values())
         waiting = deque(itertools.islice(futures, max(_AHEAD * threads, _LEAST_AHEAD)))
-        for given in range(len(items)):
+        for yielded in range(len(items)):
             while not self._has_ended(waiting[0]):
-                tick(given + sum(each.done() for each in waiting))
+                tick(yielded + sum(future.done() for future in waiting))
             yield self._result(waiting.popleft())
             waiting += itertools.islice(futures, 1)
-            tick(given + 1)
+            tick(yielded + 1)
 
     def _has_ended(self, future: Any) -> bool:
         try:

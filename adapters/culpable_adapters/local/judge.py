@@ -56,6 +56,7 @@ class LocalJudge:
         self.model = model
         self._loaded: tuple[Model, Reading] | None = None
         self._failed: tuple[float, Exception] | None = None
+        """When to try loading again, and the error to raise until then."""
 
     def __repr__(self) -> str:
         return f"LocalJudge({self.model!r})"
@@ -90,7 +91,8 @@ class LocalJudge:
             return Answer(passed=None, reason="the model says neither Yes nor No", tokens_in=read)
         if yes > no:
             return Answer(passed=True, tokens_in=read, tokens_out=1)
-        if no <= yes * (_DEFAULT_ODDS if self.model == _DEFAULT else 1):
+        odds = _DEFAULT_ODDS if self.model == _DEFAULT else 1
+        if no <= yes * odds:
             return Answer(passed=None, reason="it is too close to call", tokens_in=read)
         reason, written = _reason(model, chat, [reading, examples])
         category = _category(model, chat, [reading, examples], question.categories)
@@ -145,18 +147,22 @@ def _load(name: str) -> "tuple[Model, Reading]":
 
 
 def _reason(model: "Model", chat: "Chat", known: "list[Reading]") -> tuple[str, int]:
+    """One sentence on why the model said No, and the tokens that it wrote."""
     reading = model.read(model.tokens_of(wording.after_no(chat, wording.WHY)), known)
     text, written = model.write(reading, _REASON_TOKENS, lambda text: bool(_SENTENCE.match(text)))
-    if sentence := _SENTENCE.match(text):
+    sentence = _SENTENCE.match(text)
+    if sentence:
         return sentence[1], written
-    return text.strip() + ("..." if written == _REASON_TOKENS else ""), written
+    if written == _REASON_TOKENS:
+        return text.strip() + "...", written
+    return text.strip(), written
 
 
 def _category(
     model: "Model", chat: "Chat", known: "list[Reading]", categories: tuple[str, ...]
 ) -> str | None:
     if len(categories) < 2:
-        return categories[0] if categories else None
+        return next(iter(categories), None)
     options = dict(zip(string.ascii_letters.swapcase(), categories, strict=False))
     reading = model.read(model.tokens_of(wording.after_no(chat, wording.which_of(options))), known)
     chances = model.chances(reading, list(options))

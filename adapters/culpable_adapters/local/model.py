@@ -1,4 +1,4 @@
-"""A causal language model, and the reading and writing that a judge needs from it."""
+"""A causal language model: loading it, and the reading and writing that a judge needs."""
 
 import copy
 import inspect
@@ -7,15 +7,22 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
+import transformers
+from huggingface_hub.utils.tqdm import tqdm
 
 from culpable._adapt.judging import Overflow, lacks_system_role
-from culpable_adapters.local.loading import load
 from culpable_adapters.local.worker import exiting
 
 Chat = list[dict[str, str]]
+
+_NEEDED = ["*.json", "*.jinja", "*.txt", "*.model", "model*.safetensors"]
+_SMALL = 500_000_000
+"""Below this many parameters float32 costs little memory, and it is fast on every CPU."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +35,11 @@ class Reading:
 
 
 class Model:
-    """Not safe for threads: use it `in_turn`."""
+    """A chat model and its tokenizer. It is not safe for threads: use it `in_turn`."""
 
     def __init__(self, name: str, size: str | None) -> None:
-        self._tokenizer, self._network = load(name, size)
-        self._network.get_output_embeddings().register_forward_hook(_sharpened)
+        self._tokenizer, self._network = _load(name, size)
+        self._network.get_output_embeddings().register_forward_hook(_top_logits_in_float32)
         # transformers renamed this argument within version 5.
         takes = inspect.signature(self._network.forward).parameters
         self._cache_name = "cache" if "cache" in takes else "past_key_values"
@@ -84,7 +91,8 @@ class Model:
         written: list[int] = []
         text = ""
         for _ in range(min(limit, self._room - len(reading.tokens))):
-            if (token := int(logits.argmax())) in self._ends:
+            token = int(logits.argmax())
+            if token in self._ends:
                 break
             written.append(token)
             text = self._tokenizer.decode(
@@ -121,10 +129,70 @@ class Model:
         return self._controls.sub(lambda found: f"{found[0][0]} {found[0][1:]}", content)
 
 
-def _sharpened(head: Any, inputs: tuple[torch.Tensor, ...], logits: torch.Tensor) -> torch.Tensor:
-    """The likeliest logits again in float32. In bfloat16, Yes and No tie on close questions."""
+def _top_logits_in_float32(
+    head: Any, inputs: tuple[torch.Tensor, ...], logits: torch.Tensor
+) -> torch.Tensor:
+    """Work out the likeliest logits again. In bfloat16, Yes and No tie on close questions."""
     logits = logits.float()
     if getattr(head, "bias", None) is None and head.weight.is_floating_point():
         top = logits[0, -1].topk(32).indices
         logits[0, -1, top] = head.weight[top].float() @ inputs[0][0, -1].float()
     return logits
+
+
+def _load(name: str, size: str | None) -> tuple[Any, Any]:
+    """The tokenizer and the network, from a folder, the cache or else the Hugging Face Hub."""
+    if Path(name).is_dir():
+        if not Path(name, "config.json").is_file():
+            raise ValueError(f"the folder {name} holds no model: it has no config.json")
+        return _from_files(name, local_files_only=True)
+    if Path(name).is_absolute() or name.startswith((".", "~")):
+        raise ValueError(f"there is no folder {name}")
+    try:
+        return _from_files(name, local_files_only=True)
+    except (OSError, ValueError):
+        if huggingface_hub.constants.HF_HUB_OFFLINE:
+            raise
+    folder = huggingface_hub.constants.HF_HUB_CACHE
+    what = f"{name} ({size})" if size else name
+    _tell(f"downloading {what} to {folder}, once")
+    huggingface_hub.snapshot_download(
+        name, allow_patterns=_NEEDED, ignore_patterns=["*/*"], tqdm_class=_Progress
+    )
+    return _from_files(name, local_files_only=False)
+
+
+class _Progress(tqdm):
+    """Unlike the Hub's own bar it shows in a log too, where silence would look like a hang."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        pace = 0.2 if sys.stderr.isatty() else 10
+        super().__init__(*args, **options | {"disable": False, "mininterval": pace})  # type: ignore[no-untyped-call]
+
+
+def _from_files(name: str, *, local_files_only: bool) -> tuple[Any, Any]:
+    # Left unset, `trust_remote_code` asks a question on standard input.
+    options: dict[str, Any] = {"local_files_only": local_files_only, "trust_remote_code": False}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
+    if not getattr(tokenizer, "chat_template", None):
+        raise ValueError(f"{name} has no chat template: choose an instruction-tuned model")
+    network = transformers.AutoModelForCausalLM.from_pretrained(name, dtype="auto", **options)
+    return tokenizer, _on_best_device(network)
+
+
+def _on_best_device(network: Any) -> Any:
+    if torch.cuda.is_available():
+        gpu = "cuda"
+    elif torch.mps.is_available():
+        gpu = "mps"
+    else:
+        return network.float() if network.num_parameters() < _SMALL else network
+    try:
+        return network.to(gpu)
+    except (RuntimeError, TypeError) as error:  # Too little memory, or no bfloat16 on an old Mac.
+        _tell(f"the judge runs on the CPU, since {gpu} failed: {str(error).splitlines()[0]}")
+        return network.to("cpu")
+
+
+def _tell(news: str) -> None:
+    print(f"culpable: {news}", file=sys.stderr, flush=True)

@@ -4,22 +4,126 @@ When room runs short, content is compressed first, and then shed. A trace is dro
 there are too many spans even without their content.
 """
 
+import pickle
+import re
 import time
+import zlib
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
 
+from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.trace import SpanContext
 
-from culpable_adapters.otel.span import HeldSpan
+from culpable._adapt.traces import SHED
 
 MOST_BYTES = 50_000_000
 """Of content."""
 MOST_SPANS = 50_000
 _GRACE_SECONDS = 600
-_GIVEN_UP = 10_000
+_MOST_GIVEN_UP = 10_000
+_WORTH_COMPRESSING = 2000
+_LONGEST_LABEL = 1000
+# The attributes that say what a span is and how it ended. Any other may be content.
+_LABEL = re.compile(
+    r"(name|kind|type|model|id|system|to_agent|tags|status|level|reasons?|_tokens)$"
+    r"|metadata|token_count|usage|properties|(exception\.|error\.|status_)message",
+    re.IGNORECASE,
+)
+_LIST_ITEM = re.compile(r"\.\d+\.")
 
-_Key = tuple[int, int]
+_Events: TypeAlias = list[tuple[str, dict[str, Any]]]
+_Key: TypeAlias = tuple[int, int]
 """A trace id and a span id."""
+
+
+class HeldSpan:
+    """A span that is held whole, with its content compressed, or without its content."""
+
+    __slots__ = ("_compressed", "_span", "content_bytes")
+
+    def __init__(self, span: ReadableSpan) -> None:
+        self._span = span
+        self._compressed: bytes | None = None
+        self.content_bytes = _size_of(span.attributes)
+        """About how much memory `shed` would free."""
+        for event in span.events:
+            self.content_bytes += _size_of(event.attributes)
+
+    def compress(self) -> None:
+        if self.content_bytes < _WORTH_COMPRESSING:
+            return
+        events = [(event.name, dict(event.attributes or {})) for event in self._span.events]
+        compressed = zlib.compress(pickle.dumps((dict(self._span.attributes or {}), events)), 1)
+        self.shed()
+        self._compressed = compressed
+        self.content_bytes = len(compressed)
+
+    def shed(self) -> None:
+        """Let go of all but what the span is and how it ended."""
+        errors = [
+            (event.name, _labels_in(event.attributes))
+            for event in self._span.events
+            if event.name == "exception"
+        ]
+        self._span = _Copy(self._span, _labels_in(self._span.attributes), errors)
+        self._compressed = None
+        self.content_bytes = 0
+
+    def read(self) -> ReadableSpan:
+        """Return the span, with as much of its content as is left."""
+        if self._compressed is None:
+            return self._span
+        attributes, events = pickle.loads(zlib.decompress(self._compressed))
+        return _Copy(self._span, attributes, events)
+
+
+class _Copy(ReadableSpan):
+    """A span with other attributes and events. The exporters share the original."""
+
+    def __init__(self, span: ReadableSpan, attributes: dict[str, Any], events: _Events) -> None:
+        super().__init__(
+            span.name,
+            span.context,
+            span.parent,
+            span.resource,
+            attributes,
+            [Event(name, details) for name, details in events],
+            kind=span.kind,
+            status=span.status,
+            start_time=span.start_time,
+            end_time=span.end_time,
+            instrumentation_scope=span.instrumentation_scope,
+        )
+        self._dropped = span.dropped_attributes
+
+    @property
+    def dropped_attributes(self) -> int:
+        return self._dropped
+
+
+def _labels_in(attributes: Mapping[str, Any] | None) -> dict[str, Any]:
+    labels = {}
+    for key, value in (attributes or {}).items():
+        if _LIST_ITEM.search(key):
+            continue
+        if not _LABEL.search(key):
+            labels[key] = SHED  # That a span had an output still says that it did not fail.
+        elif _size_of(value) <= _LONGEST_LABEL:
+            labels[key] = value
+        elif isinstance(value, str):
+            labels[key] = SHED  # Not its beginning, which could end in half of a secret.
+    return labels
+
+
+def _size_of(value: object) -> int:
+    if isinstance(value, str | bytes):
+        return 100 + len(value)
+    if isinstance(value, Mapping):
+        return 100 + sum(map(_size_of, value.values()))
+    if isinstance(value, tuple | list):
+        return 100 + sum(map(_size_of, value))
+    return 30
 
 
 class HeldTrace:
@@ -30,12 +134,18 @@ class HeldTrace:
         self.ended: list[HeldSpan] = []
         self.keys: list[_Key] = []
         self.open: set[int] = set()
+        """The ids of the spans that have not ended."""
         self.ignored: set[int] = set()
+        """The ids of the spans that are no part of its run."""
         self.content_bytes = 0
         self.touched = 0.0
         self.has_ai_span = False
         self.has_watched_run = False
         self.is_shed = False
+
+    @property
+    def is_stale(self) -> bool:
+        return time.monotonic() - self.touched > _GRACE_SECONDS
 
     def shed(self) -> None:
         """Let go of all content. With only some of it, a step could seem to invent what it read."""
@@ -116,18 +226,18 @@ class HeldTraces:
                 trace = latest
             elif everything or len(self._by_span) > MOST_SPANS:
                 trace = next(iter(self._traces))
-            elif waiting and _is_stale(waiting):
+            elif waiting and waiting.is_stale:
                 trace = waiting
             else:
                 return
             self._given_up[trace.root.trace_id] = trace.has_ai_span or trace.has_watched_run
-            if len(self._given_up) > _GIVEN_UP:
+            if len(self._given_up) > _MOST_GIVEN_UP:
                 self._given_up.popitem(last=False)
             yield self._release(trace)
 
     def _shed_content(self) -> None:
         """Make a tenth of the room free, from abandoned traces first and then from the largest."""
-        traces = sorted(self._traces, key=lambda trace: (_is_stale(trace), trace.content_bytes))
+        traces = sorted(self._traces, key=lambda trace: (trace.is_stale, trace.content_bytes))
         while traces and self.content_bytes > 0.9 * MOST_BYTES:
             trace = traces.pop()
             if trace.content_bytes:
@@ -148,7 +258,3 @@ class HeldTraces:
             self._by_span.pop(key, None)
         self.content_bytes -= trace.content_bytes
         return trace
-
-
-def _is_stale(trace: HeldTrace) -> bool:
-    return time.monotonic() - trace.touched > _GRACE_SECONDS

@@ -13,10 +13,10 @@ from culpable import Monitor
 from culpable._adapt import Recording, current, error_text, is_enabled, is_own_work, reset_in_child
 from culpable._adapt.traces import EndedTrace, TraceVerdicts, run_listeners
 from culpable_adapters.otel import held
-from culpable_adapters.otel.held import HeldTrace, HeldTraces
+from culpable_adapters.otel.held import HeldSpan, HeldTrace, HeldTraces
 from culpable_adapters.otel.report import SCOPE, CurrentTrace
-from culpable_adapters.otel.span import HeldSpan, is_ai_span
 
+_CONVENTIONS = ("gen_ai.", "openinference.", "llm.", "langfuse.", "traceloop.", "mlflow.", "ai.")
 _UNENDED = "some of its spans never ended, so their work is not on record"
 _NO_ROOM = "it outgrew the room for open traces"
 
@@ -112,14 +112,14 @@ class VerdictProcessor(SpanProcessor):
         if context is None:
             return
         if self._held.trace_of(context) is None:
-            if is_ai_span(span) and self._held.account_for(context.trace_id):
+            if _is_ai_span(span) and self._held.account_for(context.trace_id):
                 self._note_dropped(context.trace_id, _NO_ROOM)
             return
         ended = HeldSpan(span)
         if max(self._held.content_bytes, self._queued_bytes) > held.MOST_BYTES // 4:
             ended.compress()
         with self._lock:
-            trace = self._held.end(context, ended, is_ai_span(span))
+            trace = self._held.end(context, ended, _is_ai_span(span))
             traces = list(self._held.overdue())
         if trace is not None:
             traces.insert(0, trace)
@@ -167,6 +167,14 @@ class VerdictProcessor(SpanProcessor):
             trace = self._held.trace_of(get_current_span().get_span_context())
             if trace is not None:
                 trace.has_watched_run = True
+
+
+def _is_ai_span(span: ReadableSpan) -> bool:
+    """Whether a span follows a convention for agents, tools or models."""
+    return any(
+        key.startswith(_CONVENTIONS) and not key.startswith("gen_ai.evaluation.")
+        for key in span.attributes or ()
+    )
 
 
 def _is_in_a_run() -> bool:
