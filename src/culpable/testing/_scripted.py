@@ -7,7 +7,7 @@ from culpable._evidence.judging.prompt import plain_text
 from culpable._evidence.judging.question import Answer, Question
 
 if TYPE_CHECKING:
-    from culpable._evidence.review.entries import Entry
+    from culpable._evidence.review.record import Entry
 
 Line: TypeAlias = "bool | str | Answer | Exception | Callable[[Question], Line]"
 Mistakes: TypeAlias = Mapping[str, str | Mapping[str, Any]]
@@ -90,8 +90,8 @@ def _as_mapping(mistake: str | Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _reported(name: str, mistake: Mapping[str, Any], entries: "dict[int, Entry]") -> Any:
     """Return a mistake as a model would report it, or `None` if its agent did no work here."""
-    from culpable._evidence.review.entries import USER
     from culpable._evidence.review.quotations import Passage
+    from culpable._evidence.review.record import USER
 
     work = [number for number, entry in entries.items() if entry.who == name and entry.is_work]
     if "did" in mistake:

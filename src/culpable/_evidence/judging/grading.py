@@ -11,8 +11,9 @@ from culpable._evidence.judging.question import (
     Question,
     asked_again,
     request_for,
+    tokens_of,
 )
-from culpable._evidence.judging.reply import answer_in, unusable
+from culpable._evidence.judging.reply import answer_in
 from culpable._evidence.judging.truncate import (
     FEWEST_CHARS,
     MAX_CHARS,
@@ -43,43 +44,40 @@ class ChatJudge:
     def _grading(
         self, question: Question, ask: Callable[[Messages], Generator[Any, Any, Generated]]
     ) -> Generator[Any, Any, Answer]:
-        """Yields what `ask` yields, so that one body serves sync and async clients."""
-        asked, problem, limit, is_certain = question, None, 0, True
-        spent = Generated(value=None)
+        """Yield what `ask` yields, so that one body serves sync and async clients."""
+        asked, problem = question, None
+        limit, is_limit_certain = 0, True
+        replies: list[Generated] = []
         while True:
             with_system = self._has_system_role
             worded = asked if problem is None else asked_again(asked, problem)
             try:
-                reply = yield from ask(_messages(worded, with_system))
+                replies.append((yield from ask(_messages(worded, with_system))))
             except Exception as error:
                 if isinstance(error, CutOff) and problem is None:
                     problem = str(error)
                 elif with_system and lacks_system_role(error):
                     self._has_system_role = False
-                elif overflowed(error) and (limit := recorded_size(asked) // 2) >= FEWEST_CHARS:
+                elif overflowed(error) and recorded_size(asked) // 2 >= FEWEST_CHARS:
+                    limit = recorded_size(asked) // 2
                     asked, _ = fit(question, limit)
-                    is_certain &= not isinstance(error, SeeminglyCut)
+                    is_limit_certain &= not isinstance(error, SeeminglyCut)
                 else:
                     raise
                 continue
-            spent = Generated(
-                value=reply.value,
-                tokens_in=spent.tokens_in + reply.tokens_in,
-                tokens_out=spent.tokens_out + reply.tokens_out,
-                tokens_cached=spent.tokens_cached + reply.tokens_cached,
-            )
             try:
-                answer = answer_in(asked, spent)
+                answer = answer_in(asked, replies[-1].value)
             except ValueError as error:
                 if problem is None:
                     problem = str(error)
                     continue
-                return unusable(spent, error)
-            if not limit:
-                return answer
-            if is_certain:
-                self.max_chars = min(self.max_chars, limit)
-            return evolve(answer, reason=f"{answer.reason} (cut to fit the model's context)")
+                reason = f"its reply was of no use: {error}"
+                return Answer(passed=None, reason=reason, **tokens_of(replies))
+            if limit:
+                answer = evolve(answer, reason=f"{answer.reason} (cut to fit the model's context)")
+                if is_limit_certain:
+                    self.max_chars = min(self.max_chars, limit)
+            return evolve(answer, **tokens_of(replies))
 
 
 def lacks_system_role(error: BaseException) -> bool:

@@ -15,6 +15,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from culpable._evidence.judging import NoAnswer
 from culpable._evidence.judging.question import Answer, Generated, Question
 from culpable._evidence.judging.truncate import CutOff, overflowed
 from culpable._model.record import brief
@@ -83,7 +84,7 @@ class TokenBudget:
     def take(self, estimate: int) -> str | None:
         """Count a question before it is asked, so that many at once cannot overspend.
 
-        Returns why it must not be asked, if the budget is spent.
+        Return why it must not be asked, if the budget is spent.
         """
         if self._limit is None:
             return None
@@ -143,13 +144,14 @@ class JudgeLimits:
         self.max_chars = sys.maxsize
         """What the judge's overflows have shown it to hold at most."""
 
-    def guard(self, call: JudgeCall, skip: Callable[[str, bool], Any]) -> Callable[[], Any]:
-        """`call`, which gives `skip(reason, True)` if by its turn the judge must not be asked."""
+    def guard(self, call: JudgeCall) -> Callable[[], Any]:
+        """Return `call`, which gives `NoAnswer` if by its turn the judge must not be asked."""
         estimate = estimated_tokens(call.characters)
 
         def guarded() -> Any:
-            if reason := self.breaker.refusal() or self.budget.take(estimate):
-                return skip(reason, True)
+            refusal = self.breaker.refusal() or self.budget.take(estimate)
+            if refusal:
+                return NoAnswer(refusal, skipped=True)
             try:
                 reply = call.function()
             except Exception as error:
@@ -188,13 +190,18 @@ class JudgeLimits:
 
 
 class Slots:
-    """A call holds its slot until it really ends, even if nobody waits for it any more."""
+    """A judge's own `concurrency`, held across the runs, threads and event loops of a process.
+
+    A call holds its slot until it really ends, even if nobody waits for it any more.
+    """
 
     def __init__(self, judge: object, count: int) -> None:
         self._judge = judge  # So that its id is not used again.
         self._free = threading.Semaphore(count)
 
     def in_turn(self, call: Callable[[], Any], deadline: float) -> Callable[[], Any]:
+        """Return `call`, which first waits for a slot."""
+
         def waiting() -> Any:
             if not self._free.acquire(timeout=max(deadline - time.monotonic(), 0)):
                 raise Overdue
@@ -224,7 +231,7 @@ class Slots:
 
 
 def slots_of(judge: object, count: int) -> Slots | None:
-    """`None` within a judge's own call, which would otherwise wait for itself."""
+    """Return a judge's slots, or `None` within its own call, which would wait for itself."""
     if _in_a_call.get():
         return None
     return _by_judge.setdefault((os.getpid(), id(judge), count), Slots(judge, count))

@@ -47,10 +47,15 @@ class Prompt(str):
         return prompt
 
 
+def _divided(prompt: str) -> tuple[tuple[str, ...], str]:
+    """Return the lasting parts of any prompt, and the rest."""
+    lasting = prompt.lasting if isinstance(prompt, Prompt) else ()
+    return lasting, prompt[sum(map(len, lasting)) :]
+
+
 def followed_by(prompt: str, more: str) -> Prompt:
     """Return `prompt` with a paragraph at its end, and the same lasting start."""
-    lasting = prompt.lasting if isinstance(prompt, Prompt) else ()
-    rest = prompt[sum(map(len, lasting)) :]
+    lasting, rest = _divided(prompt)
     return Prompt.of(lasting, encodable(f"{rest}\n\n{more}"))
 
 
@@ -60,8 +65,7 @@ def blocks_of(prompt: str) -> list[dict[str, Json]]:
     Four marks are allowed. These are on the first part, which holds an agent's prompt, and on the
     last two, which end with the turn before and with this one.
     """
-    lasting = prompt.lasting if isinstance(prompt, Prompt) else ()
-    rest = prompt[sum(map(len, lasting)) :]
+    lasting, rest = _divided(prompt)
     blocks: list[dict[str, Json]] = [{"type": "text", "text": text} for text in (*lasting, rest)]
     for block in blocks[:-1][:1] + blocks[:-1][-2:]:
         block["cache_control"] = {"type": "ephemeral"}
@@ -76,7 +80,7 @@ def cache_key_of(prompt: str) -> str | None:
 
 
 def delimited(label: str, value: Json) -> str:
-    """Recorded data as a block that nothing inside it can close or leave.
+    """Return recorded data as a block that nothing inside it can close or leave.
 
     The tag holds a hash of the content, which the content cannot hold too.
     """
@@ -86,14 +90,24 @@ def delimited(label: str, value: Json) -> str:
 
 
 def asking_for(prompt: str, schema: Json) -> str:
-    """A prompt for `generate`, with its schema spelled out for servers that enforce none."""
+    """Return a prompt with its schema spelled out, for servers that enforce none."""
     compact = inert_json(schema, separators=(",", ":"))
     ending = f"Reply with JSON that fits this JSON Schema, and nothing else:\n{compact}"
     return followed_by(prompt, ending)
 
 
+def object_schema(**fields: Json) -> Json:
+    """Return the JSON Schema of an object with just these fields, as structured output needs."""
+    return {
+        "type": "object",
+        "properties": fields,
+        "required": list(fields),
+        "additionalProperties": False,
+    }
+
+
 def second_try(problem: str) -> str:
-    """The end of a prompt that is asked again. The problem may quote the model, so it is data."""
+    """Return the end of a prompt that is asked again. The problem may quote the model's text."""
     return (
         f"Your first reply could not be used:\n{delimited('problem', problem)}\n"
         "Reply again, briefly, with only the JSON that was asked for."
@@ -101,6 +115,7 @@ def second_try(problem: str) -> str:
 
 
 def inert_json(value: Json, separators: tuple[str, str] | None = None) -> str:
+    """Return JSON in which nothing can pass for a control token or a line break."""
     text = json.dumps(value, ensure_ascii=False, default=str, separators=separators)
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
@@ -111,4 +126,5 @@ def plain_text(value: Json) -> str:
 
 
 def encodable(text: str) -> str:
+    """Return a text with its lone surrogates escaped."""
     return text.encode("utf-8", "backslashreplace").decode()

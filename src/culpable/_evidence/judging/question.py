@@ -1,6 +1,6 @@
 """What a judge is, what it is asked, in which words, and what it answers."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -9,8 +9,10 @@ from culpable._evidence.judging.prompt import (
     delimited,
     encodable,
     inert_json,
+    object_schema,
     second_try,
 )
+from culpable._model import Cost
 from culpable._model.frameworks import is_runnable
 from culpable._model.record import Json, Record
 from culpable._runtime import plugins
@@ -83,7 +85,14 @@ class Question(Record):
     @property
     def schema(self) -> Json:
         """The JSON Schema of that reply, for structured output."""
-        return schema_for(self)
+        fields: dict[str, Json] = {
+            "reason": {"type": "string"},
+            "verdict": {"type": "string", "enum": ["pass", "fail", "unsure"]},
+        }
+        if self.categories:
+            options = dict.fromkeys([*self.categories, "none"])
+            fields["category"] = {"type": "string", "enum": list(options)}
+        return object_schema(**fields)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,7 +101,7 @@ class _AskedAgain(Question):
 
 
 def asked_again(question: Question, problem: str) -> Question:
-    """The question, with what was wrong with the first reply to it."""
+    """Return the question, with what was wrong with the first reply to it."""
     return _AskedAgain(**vars(question), problem=problem)
 
 
@@ -129,6 +138,13 @@ class Generated:
     tokens_in: int = 0
     tokens_out: int = 0
     tokens_cached: int = 0
+
+
+def tokens_of(replies: Sequence[object]) -> dict[str, Any]:
+    """Return the sum of each count of tokens that some replies report, by the name of its field."""
+    counted = [reply for reply in replies if isinstance(reply, Answer | Generated | Cost)]
+    names = ("tokens_in", "tokens_out", "tokens_cached")
+    return {name: sum(getattr(reply, name) or 0 for reply in counted) for name in names}
 
 
 class Judge(Protocol):
@@ -181,21 +197,18 @@ def judge_from(given: Any) -> Judge | None:
 
 
 def request_for(question: Question) -> str:
-    """The user's message that follows `INSTRUCTIONS`."""
+    """Return the user's message that follows `INSTRUCTIONS`."""
     consumer = inert_json(question.consumer) if question.consumer else "the next agent"
-    return "\n\n".join(
-        [
-            _TASKS[question.kind].format(agent=inert_json(question.agent), consumer=consumer),
-            *(f"{title}:\n{delimited(label, data)}" for label, title, data in evidence(question)),
-            f"The rubric:\n{encodable(question.rubric)}",
-            _how_to_answer(question),
-            *([second_try(question.problem)] if isinstance(question, _AskedAgain) else []),
-        ]
-    )
+    parts = [_TASKS[question.kind].format(agent=inert_json(question.agent), consumer=consumer)]
+    parts += [f"{title}:\n{delimited(label, data)}" for label, title, data in evidence(question)]
+    parts += [f"The rubric:\n{encodable(question.rubric)}", _how_to_answer(question)]
+    if isinstance(question, _AskedAgain):
+        parts.append(second_try(question.problem))
+    return "\n\n".join(parts)
 
 
 def evidence(question: Question) -> list[tuple[str, str, Json]]:
-    """The label, title and data of each recorded part of a question, in reading order."""
+    """Return the label, title and data of each recorded part of a question, in reading order."""
     parts = [("input", "The input", question.input)]
     if question.state:
         parts.append(("state", "The state it was also given", question.state))
@@ -212,23 +225,6 @@ def evidence(question: Question) -> list[tuple[str, str, Json]]:
     if question.received is not None:
         parts.append(("received", "All that the consumer received", question.received))
     return parts
-
-
-def schema_for(question: Question) -> Json:
-    """The JSON Schema of an answer, in the subset that strict structured output accepts."""
-    fields: dict[str, Json] = {
-        "reason": {"type": "string"},
-        "verdict": {"type": "string", "enum": ["pass", "fail", "unsure"]},
-    }
-    if question.categories:
-        options = dict.fromkeys([*question.categories, "none"])
-        fields["category"] = {"type": "string", "enum": list(options)}
-    return {
-        "type": "object",
-        "properties": fields,
-        "required": list(fields),
-        "additionalProperties": False,
-    }
 
 
 def _how_to_answer(question: Question) -> str:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from culpable._evidence.judging.question import Answer, Generated, Question
+from culpable._evidence.judging.prompt import plain_text
+from culpable._evidence.judging.question import Answer, Question
 from culpable._model.record import Json
 from culpable._model.text import one_line, quoted, shortened
 
@@ -22,36 +23,23 @@ _VERDICTS = {"pass": True, "fail": False, "unsure": None}
 _ANSWER = {"type": "object", "required": ["verdict"], "properties": {"verdict": {"type": "string"}}}
 
 
-def answer_in(question: Question, reply: Generated) -> Answer:
-    """The answer in a model's reply to the question's prompt. Else `ValueError`."""
+def answer_in(question: Question, reply: Json) -> Answer:
+    """Return the answer in a model's reply to the question's prompt, or raise `ValueError`."""
     recorded = [question.input, question.output, question.received, question.calls]
-    data = data_in(reply.value, _ANSWER, json.dumps(recorded, ensure_ascii=False, default=str))
+    data = data_in(reply, _ANSWER, plain_text(recorded))
     verdict = data["verdict"].strip().lower()
     if verdict not in _VERDICTS:
         raise ValueError(f"the verdict is {quoted(verdict)}, not pass, fail or unsure")
-    listed = verdict == "fail" and data.get("category") in question.categories
+    is_listed = verdict == "fail" and data.get("category") in question.categories
     return Answer(
         passed=_VERDICTS[verdict],
         reason=str(data.get("reason") or "").strip(),
-        category=data["category"] if listed else None,
-        tokens_in=reply.tokens_in,
-        tokens_out=reply.tokens_out,
-        tokens_cached=reply.tokens_cached,
-    )
-
-
-def unusable(reply: Generated, problem: ValueError) -> Answer:
-    return Answer(
-        passed=None,
-        reason=f"its reply was of no use: {problem}",
-        tokens_in=reply.tokens_in,
-        tokens_out=reply.tokens_out,
-        tokens_cached=reply.tokens_cached,
+        category=data["category"] if is_listed else None,
     )
 
 
 def data_in(value: Any, schema: Json, prompt: str = "") -> Json:
-    """JSON data that fits `schema`, from data or from text that holds it. Else `ValueError`.
+    """Return the data in a reply that fits `schema`, or raise `ValueError`. A reply may be text.
 
     Among prose, JSON counts only if it ends a line, is no quotation from `prompt`, and has no
     rival. A model that cites a planted answer in order to reject it has not given that answer.
@@ -72,10 +60,11 @@ def data_in(value: Any, schema: Json, prompt: str = "") -> Json:
 
 
 def _found_in(text: str, schema: Json, prompt: str) -> list[Json]:
+    """Return each value that a text may give as its answer, after any thinking."""
     starts = [0, *(end.end() for end in _ENDS_THINKING.finditer(text))]
     if len(starts) > _MOST_TRIES:
         return []
-    whole = next((data for start in starts if (data := _whole(text[start:]))), [])
+    whole: list[Json] = next(filter(None, (_whole(text[start:]) for start in starts)), [])
     if whole and not _problem_with(whole[0], schema):
         return whole
     rest = text[starts[-1] :]
@@ -94,6 +83,7 @@ def _found_in(text: str, schema: Json, prompt: str) -> list[Json]:
 
 
 def _whole(text: str) -> list[Json]:
+    """Return the value that all of a text is, fenced or not, in a list. Else an empty list."""
     text = text.strip().removeprefix("\ufeff")
     fenced = _FENCED.fullmatch(text)
     try:
@@ -103,9 +93,11 @@ def _whole(text: str) -> list[Json]:
 
 
 def _ending_lines(text: str) -> Iterator[Json]:
+    """Yield each object or array in a text that ends a line."""
     position = 0
     for _ in range(_MOST_TRIES):
-        if not (opening := _OPENING.search(text, position)):
+        opening = _OPENING.search(text, position)
+        if not opening:
             return
         try:
             data, position = _DECODER.raw_decode(text, opening.start())

@@ -11,8 +11,15 @@ from typing import Any, TypeAlias, TypeVar
 from culpable._evidence.judging import NoAnswer
 from culpable._evidence.judging.limits import JudgeCall, JudgeLimits, slots_of
 from culpable._evidence.judging.prompt import followed_by, second_try
-from culpable._evidence.judging.question import Answer, Generated, Judge, Question, asked_again
-from culpable._evidence.judging.reply import answer_in, data_in, unusable
+from culpable._evidence.judging.question import (
+    Answer,
+    Generated,
+    Judge,
+    Question,
+    asked_again,
+    tokens_of,
+)
+from culpable._evidence.judging.reply import answer_in, data_in
 from culpable._evidence.judging.truncate import (
     FEWEST_CHARS,
     MAX_CHARS,
@@ -27,7 +34,7 @@ from culpable._model.record import copy_of
 from culpable._model.text import error_text, shortened
 from culpable._runtime.plans import DEADLINE, Batch, GivenUp, Overdue, Plan
 
-__all__ = ["DEADLINE", "JudgeSession", "NoAnswer", "Request"]
+__all__ = ["JudgeSession", "NoAnswer", "Request"]
 
 T = TypeVar("T")
 Request: TypeAlias = tuple[str, Json]
@@ -49,8 +56,8 @@ class JudgeSession:
     ) -> None:
         self._judge = judge
         self._concurrency = concurrency or _option(judge, "concurrency", _CONCURRENCY)
-        most = _option(judge, "concurrency", None)
-        self._slots = most and slots_of(judge, max(int(most), concurrency or 1))
+        own_limit = _option(judge, "concurrency", None)
+        self._slots = own_limit and slots_of(judge, max(int(own_limit), concurrency or 1))
         self._seconds = deadline or _option(judge, "deadline", DEADLINE)
         self._limits = limits or JudgeLimits()
         self._deadline: float | None = None
@@ -61,21 +68,22 @@ class JudgeSession:
         self.cost = Cost()
 
     def grade(self, questions: Sequence[Question]) -> Plan[list[Answer | NoAnswer]]:
-        """One answer for each question. Where one had to be cut, its reason says so."""
+        """Return an answer for each question. Where one had to be cut, its reason says so."""
         answers: dict[int, Answer | NoAnswer] = {}
-        due = dict(enumerate(questions))
+        due = list(range(len(questions)))
         while due:
-            fitted = {at: fit(question, self.max_chars) for at, question in due.items()}
-            graded = yield from self._graded([question for question, _ in fitted.values()])
-            for (at, (_, cut)), answer in zip(fitted.items(), graded, strict=True):
-                answers[at] = _noting_cut(answer, self.max_chars) if cut else answer
-            too_long = {at: error for at in due if (error := _overflow_in(answers[at]))}
-            sizes = [(recorded_size(fitted[at][0]), error) for at, error in too_long.items()]
-            due = {at: due[at] for at in too_long} if self._shrunk(sizes) else {}
-        return [answers[at] for at in range(len(questions))]
+            fitted = [fit(questions[place], self.max_chars) for place in due]
+            graded = yield from self._graded([question for question, _ in fitted])
+            overflows = {}
+            for place, (question, is_cut), answer in zip(due, fitted, graded, strict=True):
+                answers[place] = _noting_cut(answer, self.max_chars) if is_cut else answer
+                if isinstance(answer, NoAnswer) and answer.overflow:
+                    overflows[place] = recorded_size(question), answer.overflow
+            due = list(overflows) if self._shrink(list(overflows.values())) else []
+        return [answers[place] for place in range(len(questions))]
 
     def generate(self, word: Callable[[int], Sequence[Request]]) -> Plan[list[Json | NoAnswer]]:
-        """Data that fits the schema, for each prompt and JSON Schema that `word` gives.
+        """Return data that fits the schema, for each prompt and JSON Schema that `word` gives.
 
         `word` is told how many characters fit, and is called again with fewer if they did not.
         """
@@ -83,9 +91,13 @@ class JudgeSession:
         while True:
             requests = word(self.max_chars)
             fresh = {prompt: schema for prompt, schema in requests if prompt not in known}
-            known |= zip(fresh, (yield from self._generated(list(fresh.items()))), strict=True)
-            sizes = [(len(each), error) for each in fresh if (error := _overflow_in(known[each]))]
-            if not self._shrunk(sizes):
+            answers = yield from self._generated(list(fresh.items()))
+            overflows = []
+            for prompt, answer in zip(fresh, answers, strict=True):
+                known[prompt] = answer
+                if isinstance(answer, NoAnswer) and answer.overflow:
+                    overflows.append((len(prompt), answer.overflow))
+            if not self._shrink(overflows):
                 return [known[prompt] for prompt, _ in requests]
 
     def _graded(self, questions: Sequence[Question]) -> Plan[list[Answer | NoAnswer]]:
@@ -124,21 +136,27 @@ class JudgeSession:
         call: Callable[[T, str | None], JudgeCall],
         read: Callable[[Any, T], Any],
     ) -> Plan[list[Any]]:
-        """Asks each, and once more where the reply had a problem that the model can mend."""
-        answers = list(map(read, (yield from self._ask([call(e, None) for e in asked])), asked))
-        again = [at for at, a in enumerate(answers) if isinstance(a, NoAnswer) and a.problem]
-        replies = yield from self._ask([call(asked[at], answers[at].problem) for at in again])
-        for at, reply in zip(again, replies, strict=True):
+        """Ask each, and once more where the reply had a problem that the model can mend."""
+        replies = yield from self._ask([call(question, None) for question in asked])
+        answers = list(map(read, replies, asked))
+        problems = {
+            place: answer.problem
+            for place, answer in enumerate(answers)
+            if isinstance(answer, NoAnswer) and answer.problem
+        }
+        replies = yield from self._ask([call(asked[place], problems[place]) for place in problems])
+        for place, reply in zip(problems, replies, strict=True):
             if not (isinstance(reply, NoAnswer) and reply.skipped):
-                answers[at] = read(reply, asked[at])
+                answers[place] = read(reply, asked[place])
         return answers
 
-    def _shrunk(self, overflows: list[tuple[int, BaseException]]) -> bool:
-        """Lowers `max_chars` below each size that overflowed, unless too little would be left."""
+    def _shrink(self, overflows: list[tuple[int, BaseException]]) -> bool:
+        """Lower `max_chars` below each size that overflowed, and return whether it was lowered."""
         if not overflows:
             return False
-        size, error = min(overflows, key=lambda each: each[0])
-        if (smaller := min(size, self.max_chars) * 3 // 5) < FEWEST_CHARS:
+        size, error = min(overflows, key=lambda overflow: overflow[0])
+        smaller = min(size, self.max_chars) * 3 // 5
+        if smaller < FEWEST_CHARS:
             return False
         self.max_chars = smaller
         if not isinstance(error, SeeminglyCut):
@@ -157,21 +175,18 @@ class JudgeSession:
         if self._unprepared:
             return [self._unprepared] * len(calls)
         started = time.monotonic()
-        guarded = [self._limits.guard(call, NoAnswer) for call in calls]
+        guarded = [self._limits.guard(call) for call in calls]
         if self._slots and self._deadline:
             guarded = [self._slots.in_turn(call, self._deadline) for call in guarded]
         replies = yield Batch(guarded, self._concurrency, self._deadline)
         asked = [reply for reply in replies if not isinstance(reply, NoAnswer | GivenUp)]
-        counted = [reply for reply in asked if isinstance(reply, Answer | Generated)]
         if any(isinstance(reply, Overdue) for reply in asked):
             self._limits.breaker.note_failure()
         self.cost = evolve(
             self.cost,
             questions=self.cost.questions + len(asked),
-            tokens_in=self.cost.tokens_in + sum(reply.tokens_in or 0 for reply in counted),
-            tokens_out=self.cost.tokens_out + sum(reply.tokens_out or 0 for reply in counted),
-            tokens_cached=self.cost.tokens_cached + sum(r.tokens_cached or 0 for r in counted),
             seconds=self.cost.seconds + time.monotonic() - started,
+            **tokens_of([self.cost, *asked]),
         )
         return [self._without_error(reply) for reply in replies]
 
@@ -181,7 +196,8 @@ class JudgeSession:
         slow = [getattr(self._judge, "prepare", None)]
         if "jsonschema" not in sys.modules:  # Replies need it, and importing it would stall a loop.
             slow.append(functools.partial(importlib.import_module, "jsonschema"))
-        if calls := [call for call in slow if call]:
+        calls = [call for call in slow if call]
+        if calls:
             result, *_ = yield Batch(calls)
             if isinstance(result, BaseException):
                 self._unprepared = self._without_error(result)
@@ -205,11 +221,13 @@ class JudgeSession:
 
 
 def _option(judge: Judge, name: str, default: Any) -> Any:
+    """Return one of a judge's own settings, if it is a positive number."""
     value = getattr(judge, name, None)
     return value if isinstance(value, int | float) and value > 0 else default
 
 
 def _lent(question: Question) -> Question:
+    """Return a copy of a question, in which a judge cannot change the run's values."""
     return evolve(
         question,
         input=copy_of(question.input),
@@ -219,10 +237,6 @@ def _lent(question: Question) -> Question:
     )
 
 
-def _overflow_in(answer: object) -> BaseException | None:
-    return answer.overflow if isinstance(answer, NoAnswer) else None
-
-
 def _answer_in(reply: Any, question: Question) -> Answer | NoAnswer:
     if isinstance(reply, NoAnswer):
         return replace(reply, problem=None)  # A judge that was cut off has already asked again.
@@ -230,10 +244,10 @@ def _answer_in(reply: Any, question: Question) -> Answer | NoAnswer:
         return Answer(passed=reply)
     if isinstance(reply, str | dict):
         try:
-            reply = answer_in(question, Generated(value=reply))
+            reply = answer_in(question, reply)
         except ValueError as error:
-            reason = unusable(Generated(value=reply), error).reason
-            return NoAnswer(f"the judge could not tell: {reason}", problem=str(error))
+            reason = f"the judge could not tell: its reply was of no use: {error}"
+            return NoAnswer(reason, problem=str(error))
     if not isinstance(reply, Answer):
         return NoAnswer(f"the judge returned {type(reply).__name__}, not an Answer or a bool")
     if not isinstance(reply.passed, bool):

@@ -44,6 +44,7 @@ class CutOff(ValueError):
 
 
 def overflowed(error: BaseException) -> bool:
+    """Whether an error says that a question did not fit the model's context."""
     status = getattr(error, "status_code", None)
     if isinstance(error, Overflow) or status == 413:
         return True
@@ -52,8 +53,9 @@ def overflowed(error: BaseException) -> bool:
 
 
 def require_read_whole(characters: int, tokens: int) -> None:
-    """Ollama cuts a prompt to its context and says nothing, but then reports that round size.
+    """Raise `SeeminglyCut` if a server's count of tokens shows that it dropped part of a prompt.
 
+    Ollama cuts a prompt to its context and says nothing, but then reports that round size.
     A count that misses a round size by a few tokens must also be too small for the text.
     """
     if tokens < 1000:
@@ -68,37 +70,41 @@ def require_read_whole(characters: int, tokens: int) -> None:
 
 
 def fit(question: Question, max_chars: int) -> tuple[Question, bool]:
-    """The question with at most `max_chars` of recorded JSON, and whether anything was lost.
+    """Return the question with at most `max_chars` of recorded JSON, and whether anything was lost.
 
     The rubric is never cut.
     """
     if recorded_size(question) <= max_chars:
         return question, False
-    whole = {
-        name: without_metadata(value) for name in _FIELDS if (value := getattr(question, name))
-    }
-    parts = shares([size_of(value) for value in whole.values()], int(max_chars))
+    whole = {name: without_metadata(value) for name, value in _recorded_in(question).items()}
+    parts = _shares([_size_of(value) for value in whole.values()], int(max_chars))
     fields = {name: cut(whole[name], share) for name, share in zip(whole, parts, strict=True)}
     lost = fields != whole
-    if calls := fields.get("calls"):
+    calls = fields.get("calls")
+    if calls:
         fields["calls"] = tuple(calls) if isinstance(calls, list) else (calls,)
     return evolve(question, **fields), lost
 
 
 def recorded_size(question: Question) -> int:
-    return sum(size_of(value) for name in _FIELDS if (value := getattr(question, name)))
+    """Return how many characters of recorded JSON a question holds."""
+    return sum(map(_size_of, _recorded_in(question).values()))
 
 
-def size_of(value: Json) -> int:
+def _recorded_in(question: Question) -> dict[str, Json]:
+    return {name: getattr(question, name) for name in _FIELDS if getattr(question, name)}
+
+
+def _size_of(value: Json) -> int:
     return len(json.dumps(value, ensure_ascii=False, default=str))
 
 
 def cut(value: Json, limit: int) -> Json:
-    """`value` in at most `limit` characters of JSON, or else a bare mark.
+    """Return `value` in at most `limit` characters of JSON, or else a bare mark.
 
     Small parts stay whole and large ones share the rest, each keeping its head and its end.
     """
-    size = size_of(value)
+    size = _size_of(value)
     if size <= max(limit, _MARK_SIZE):
         return value
     if isinstance(value, str):
@@ -118,14 +124,14 @@ def _cut_text(text: str, limit: int) -> str:
         end = keep // 3
         gap = mark("cut", f"{len(text) - keep:,} characters")
         short = text[: keep - end] + gap + text[len(text) - end :]
-        size = size_of(short)
+        size = _size_of(short)
         if size <= limit or not keep:
             return short
         keep = keep * limit // size - 1  # Escapes made it longer than its characters.
 
 
 def _cut_list(items: Sequence[Json], limit: int) -> list[Json]:
-    sizes = [size_of(item) + 2 for item in items]
+    sizes = [_size_of(item) + 2 for item in items]
     floor = max(_MARK_SIZE + 2, min(_SMALLEST_USEFUL, (limit - _MARK_SIZE) // 2))
     given, gap = _places(sizes, [floor] * len(items), limit)
     kept = [cut(items[place], share - 2) for place, share in given.items()]
@@ -136,8 +142,8 @@ def _cut_list(items: Sequence[Json], limit: int) -> list[Json]:
 
 def _cut_mapping(mapping: dict[str, Json], limit: int) -> dict[str, Json]:
     pairs = [(cut(key, _SMALLEST_USEFUL), item) for key, item in mapping.items()]
-    heads = [size_of(key) + 4 for key, _ in pairs]
-    sizes = [head + size_of(item) for head, (_, item) in zip(heads, pairs, strict=True)]
+    heads = [_size_of(key) + 4 for key, _ in pairs]
+    sizes = [head + _size_of(item) for head, (_, item) in zip(heads, pairs, strict=True)]
     given, gap = _places(sizes, [head + _MARK_SIZE for head in heads], limit)
     kept = [(pairs[at][0], cut(pairs[at][1], share - heads[at])) for at, share in given.items()]
     if gap:
@@ -146,7 +152,7 @@ def _cut_mapping(mapping: dict[str, Json], limit: int) -> dict[str, Json]:
 
 
 def _places(sizes: list[int], floors: list[int], limit: int) -> tuple[dict[int, int], range]:
-    """The share of each place that stays, and the places in the middle that go."""
+    """Return the share of each place that stays, and the places in the middle that go."""
     least = list(map(min, sizes, floors))
     head, tail = 0, len(sizes)
     if sum(least) <= limit:
@@ -160,13 +166,13 @@ def _places(sizes: list[int], floors: list[int], limit: int) -> tuple[dict[int, 
             spare -= least[place]
             head, tail = (head + 1, tail) if place == head else (head, tail - 1)
     kept = [*range(head), *range(tail, len(sizes))]
-    extras = shares([sizes[place] - least[place] for place in kept], spare)
+    extras = _shares([sizes[place] - least[place] for place in kept], spare)
     given = {place: least[place] + extra for place, extra in zip(kept, extras, strict=True)}
     return given, range(head, tail)
 
 
-def shares(sizes: list[int], total: int) -> list[int]:
-    """Equal shares of `total`, with what the small ones do not need passed to the others."""
+def _shares(sizes: list[int], total: int) -> list[int]:
+    """Return equal shares of `total`, with what the small ones do not need passed to the others."""
     parts = [0] * len(sizes)
     for done, place in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
         parts[place] = min(sizes[place], total // (len(sizes) - done))

@@ -13,10 +13,11 @@ from typing import Literal
 
 from culpable._evidence.judging.session import JudgeSession, NoAnswer, Request
 from culpable._evidence.review import prompts
-from culpable._evidence.review.entries import Entry, entries_known_to, reading_of
+from culpable._evidence.review.entries import entries_known_to, reading_of
 from culpable._evidence.review.lines import Line, excerpt, window_with, windows_of
 from culpable._evidence.review.mistakes import Mistake, Origin, Unfounded, Verifier, origins_of
 from culpable._evidence.review.quotations import Passage
+from culpable._evidence.review.record import Entry
 from culpable._model import Cause, Check, Json, Run, Step, Verdict, evolve
 from culpable._model.methods import FAILURE_REVIEW_NAME, REVIEW_NAME
 from culpable._model.text import shortened
@@ -46,17 +47,6 @@ def review(verdict: Verdict, leads: Sequence[Cause], judge: JudgeSession) -> Pla
         if not mistake.harm and mistake.step not in on_a_path
     ]
     return [*reviewing.summary(), *accusations, *slips]
-
-
-def not_reviewed(why: NoAnswer) -> Check:
-    """Return the gap for a run that the judge did not read, or not all of."""
-    return Check(
-        name=REVIEW_NAME,
-        status="skipped" if why.skipped else "error",
-        source="model",
-        method="review",
-        reason=shortened(why.reason, 2000),
-    )
 
 
 class _Review:
@@ -94,11 +84,11 @@ class _Review:
         """Return the mistakes whose quotations are in the record."""
         verifier = Verifier(self._run, self._reading)
         mistakes = []
-        for each in reported:
+        for report in reported:
             try:
-                mistake = verifier.verified(each)
+                mistake = verifier.verified(report)
             except Unfounded as why:
-                if each["harm"]:
+                if report["harm"]:
                     self._unfounded.append(str(why))
                 continue
             # What could not be read may have caused whatever came after it.
@@ -110,30 +100,29 @@ class _Review:
 
     def confirm(self, origins: Sequence[Origin]) -> Plan[list[Check]]:
         """Return a check for each origin, which fails if it is a harm also in isolation."""
-        checks = [self._accusation(each) for each in origins if each.mistake.by_user]
-        due = [each for each in origins if not each.mistake.by_user]
-        while due and not any(
-            check.status == "fail" and check.step is not None for check in checks
-        ):
-            checks += yield from self._confirmed(due[:_MOST_CONFIRMED])
-            due = due[_MOST_CONFIRMED:]
+        checks = [self._accusation(origin) for origin in origins if origin.mistake.by_user]
+        due = [origin for origin in origins if not origin.mistake.by_user]
+        for start in range(0, len(due), _MOST_CONFIRMED):
+            checks += yield from self._confirmed(due[start : start + _MOST_CONFIRMED])
+            if any(check.status == "fail" and check.step is not None for check in checks):
+                break
         return checks
 
     def summary(self) -> list[Check]:
         """Return the check on the reading itself, and a gap for accusations that were dropped."""
         if self._undone:
-            reason = "; ".join(dict.fromkeys(each.reason for each in self._undone))
-            checks = [not_reviewed(NoAnswer(reason, all(each.skipped for each in self._undone)))]
+            reason = "; ".join(dict.fromkeys(why.reason for why in self._undone))
+            reading = _gap(REVIEW_NAME, reason, all(why.skipped for why in self._undone))
         else:
             name = FAILURE_REVIEW_NAME if self._symptom else REVIEW_NAME
             reason = "the judge read the whole run"
-            checks = [
-                Check(name=name, status="pass", source="model", method="review", reason=reason)
-            ]
-        if self._unfounded:
-            reason = "an accusation was dropped: " + "; ".join(dict.fromkeys(self._unfounded))
-            checks.append(evolve(not_reviewed(NoAnswer(reason)), name="quotations"))
-        return checks
+            reading = Check(
+                name=name, status="pass", source="model", method="review", reason=reason
+            )
+        if not self._unfounded:
+            return [reading]
+        reason = "an accusation was dropped: " + "; ".join(dict.fromkeys(self._unfounded))
+        return [reading, _gap("quotations", reason)]
 
     def _asides_on(self, leads: Sequence[Cause]) -> list[str]:
         asides = []
@@ -196,8 +185,9 @@ class _Review:
                 reason = f"a mistake in step {accusation.step} was not confirmed: {answer.reason}"
                 self._undone.append(NoAnswer(reason, answer.skipped))
                 continue
-            upheld = _reports_on(origin.mistake.step, entries, answer)
-            if any(each["harm"] for each in upheld):
+            work = _work_of(origin.mistake.step, entries)
+            upheld = [report for report in answer["mistakes"] if report["entry"] in work]
+            if any(report["harm"] for report in upheld):
                 checks.append(accusation)
                 continue
             checks.append(evolve(accusation, status="pass"))
@@ -237,6 +227,12 @@ class _Review:
         return None
 
 
+def _gap(name: str, reason: str, skipped: bool = False) -> Check:
+    status: Literal["skipped", "error"] = "skipped" if skipped else "error"
+    reason = shortened(reason, 2000)
+    return Check(name=name, status=status, source="model", method="review", reason=reason)
+
+
 def _check_of(mistake: Mistake, name: Literal["mistake", "slip"]) -> Check:
     return Check(
         name=name,
@@ -252,19 +248,18 @@ def _check_of(mistake: Mistake, name: Literal["mistake", "slip"]) -> Check:
     )
 
 
-def _reports_on(step: int, entries: Sequence[Entry], answer: Json) -> list[Json]:
-    """Return the mistakes in an answer that lie in this step's own work."""
-    own = {n for n, entry in enumerate(entries) if entry.step == step and entry.is_work}
-    return [each for each in answer["mistakes"] if each["entry"] in own]
+def _work_of(step: int, entries: Sequence[Entry]) -> list[int]:
+    """Return the numbers of the entries that a step wrote."""
+    return [number for number, entry in enumerate(entries) if entry.step == step and entry.is_work]
 
 
 def _entry_like(accused: Entry, step: int, entries: Sequence[Entry]) -> int:
     """Return the accused entry's number among a step's own, or else that of its last work."""
-    own = [n for n, entry in enumerate(entries) if entry.step == step and entry.is_work]
-    for number in own:
+    work = _work_of(step, entries)
+    for number in work:
         if entries[number].body == accused.body:
             return number
-    return own[-1] if own else len(entries) - 1
+    return work[-1] if work else len(entries) - 1
 
 
 def _last_entry_of(index: int | None, run: Run, entries: Sequence[Entry]) -> int | None:

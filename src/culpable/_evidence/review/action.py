@@ -7,8 +7,9 @@ does not review is asked to grade the same record instead.
 from culpable._evidence.judging.question import Answer, Question
 from culpable._evidence.judging.session import JudgeSession, NoAnswer, Request
 from culpable._evidence.review import prompts
-from culpable._evidence.review.entries import Entry, reading_of, were_passed
+from culpable._evidence.review.entries import reading_of
 from culpable._evidence.review.lines import Line, window_with
+from culpable._evidence.review.record import Entry, were_passed
 from culpable._model import Run, Step, evolve
 from culpable._model.run import read_by
 from culpable._runtime.plans import Plan

@@ -6,15 +6,19 @@ from typing import NamedTuple
 
 from culpable._evidence.judging.prompt import inert_json
 from culpable._evidence.judging.truncate import cut
-from culpable._evidence.review.entries import USER, Entry
+from culpable._evidence.review.record import USER, Entry
 from culpable._model import Json
 from culpable._model.text import shortened
 from culpable._model.values.marks import mark
 from culpable._model.values.media import is_encoded
 from culpable._model.values.messages import without_metadata
 
-_WORTH_A_POINTER = 24
-_WORTH_A_POINTER_TO_LINES = 60
+# How long a repeat must be for a pointer to replace it.
+_SHORTEST_DATA = 24
+_SHORTEST_WORDS = 60
+_SHORTEST_LINES = 240
+_SHORTEST_NESTED = 600  # A pointer to a small part of an entry would not say which part.
+
 _PLAIN_NAME = re.compile(r"[\w.() -]+")
 
 
@@ -45,7 +49,7 @@ def windows_of(entries: Sequence[Entry], room: int) -> list[list[Line]]:
             size += len(line.text) + 1
             continue
         reminder = excerpt(entries[:number], (), room // 3, fill=False)
-        reminder_size = sum(len(each.text) + 1 for each in reminder)
+        reminder_size = sum(len(line.text) + 1 for line in reminder)
         shown = _Shown()
         for part in _parts(shown.line(number, entry), room - reminder_size):
             windows.append([*reminder, part])
@@ -132,10 +136,10 @@ class _Shown:
 
     def line(self, number: int, entry: Entry) -> Line:
         body = _readable(entry.body)
-        is_recorded_data = entry.verb in ("receives", "returns", "keeps", "changes", "is told")
-        shortest = _WORTH_A_POINTER if is_recorded_data else _WORTH_A_POINTER_TO_LINES
         if entry.verb == "calls":  # The judge has to check an action's arguments one by one.
             return _line(number, entry, body)
+        is_data = entry.verb in ("receives", "returns", "keeps", "changes", "is told")
+        shortest = _SHORTEST_DATA if is_data else _SHORTEST_WORDS
         return _line(number, entry, self._shortened(body, number, shortest))
 
     def _shortened(self, value: Json, number: int, shortest: int, depth: int = 0) -> Json:
@@ -143,13 +147,11 @@ class _Shown:
             return value
         text = value if isinstance(value, str) else _json(value)
         source = self._entries.setdefault(text, number)
-        # A pointer to a small part of an entry would not say which part.
-        is_long = len(text) >= (shortest if depth < 2 else 10 * _WORTH_A_POINTER_TO_LINES)
-        if source != number and is_long:
+        if source != number and len(text) >= shortest:
             return f"<as in {source}>"
         if isinstance(value, str):
             return "\n".join(self._lines(value, number))
-        inner = max(shortest, _WORTH_A_POINTER_TO_LINES)
+        inner = _SHORTEST_NESTED if depth else _SHORTEST_WORDS
         if isinstance(value, list):
             return [self._shortened(item, number, inner, depth + 1) for item in value]
         return {key: self._shortened(item, number, inner, depth + 1) for key, item in value.items()}
@@ -166,7 +168,7 @@ class _Shown:
                     break
                 end += 1
             stretch = lines[start:end]
-            if source != number and sum(map(len, stretch)) >= 4 * _WORTH_A_POINTER_TO_LINES:
+            if source != number and sum(map(len, stretch)) >= _SHORTEST_LINES:
                 yield f"<{len(stretch)} lines as in {source}>"
             else:
                 yield from stretch

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from culpable._evidence.dialogue import is_person
-from culpable._evidence.review.entries import USER, Entry, Reading
+from culpable._evidence.review.entries import Reading
 from culpable._evidence.review.lines import heading_of
 from culpable._evidence.review.quotations import Passage
-from culpable._evidence.review.utterances import Conversation
+from culpable._evidence.review.record import USER, Conversation, Entry
 from culpable._model import Check, Json, Run, Step
 from culpable._model.evidence import Quotation
 from culpable._model.graph.episode import episode_of, producers_of
@@ -99,7 +99,8 @@ class Verifier:
         for near in self._nearest_first(number):
             entry = self._entries[near]
             is_same_author = entry.who == accused.who and entry.is_work == accused.is_work
-            if is_same_author and (found := self._quotation(reported["did"], [near])):
+            found = is_same_author and self._quotation(reported["did"], [near])
+            if found:
                 # The words of an omission are beside the point: the fault is where the judge says.
                 return (number if reported["category"] == "omission" else near), found
         has_nothing_to_quote = reported["category"] == "omission" or not accused.body
@@ -170,8 +171,7 @@ class Verifier:
     def _passage(self, number: int) -> Passage:
         if number not in self._passages:
             entry = self._entries[number]
-            heading = heading_of(entry) + ": "
-            self._passages[number] = Passage(entry.body, heading)
+            self._passages[number] = Passage(entry.body, f"{heading_of(entry)}: ")
         return self._passages[number]
 
 
@@ -241,9 +241,7 @@ def tool_accused_by(check: Check, reply: Step) -> str | None:
         words = check.evidence[0].text
         said = [each for each in said if Passage(each.body, f"{each.name}: ").find(words)] or said
     tools = {each.name for each in said}  # A text has no name.
-    if len(tools) > 1:
-        return None
-    return tools.pop()
+    return tools.pop() if len(tools) == 1 else None
 
 
 def _without_system_messages(value: Json) -> Json:

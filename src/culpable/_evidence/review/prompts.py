@@ -7,11 +7,11 @@ question that confirms a mistake.
 
 from collections.abc import Sequence
 
-from culpable._evidence.judging.prompt import Prompt, inert_json
+from culpable._evidence.judging.prompt import Prompt, inert_json, object_schema
 from culpable._evidence.judging.session import Request
 from culpable._evidence.judging.truncate import cut
-from culpable._evidence.review.entries import USER, Entry
 from culpable._evidence.review.lines import Line
+from culpable._evidence.review.record import USER, Entry
 from culpable._model import Json
 
 CATEGORIES = {
@@ -85,18 +85,9 @@ _FRAME = len(_INSTRUCTIONS) + len(_WENT_WRONG) + len(_TURN) + len(_PART) + 100
 """About how many characters of a question are not the record."""
 
 
-def _object(**fields: Json) -> Json:
-    return {
-        "type": "object",
-        "properties": fields,
-        "required": list(fields),
-        "additionalProperties": False,
-    }
-
-
 # A small model may never close a string or a list. Servers that enforce a schema stop it here.
 _TEXT = {"type": "string", "maxLength": 400}
-_MISTAKE = _object(
+_MISTAKE = object_schema(
     entry={"type": "integer"},
     what=_TEXT,
     did=_TEXT,
@@ -108,7 +99,7 @@ _MISTAKE = _object(
     repeats={"type": "array", "items": {"type": "integer"}, "maxItems": 9},
     advice=_TEXT,
 )
-SCHEMA = _object(
+SCHEMA = object_schema(
     checks={"type": "string", "maxLength": 1500},
     mistakes={"type": "array", "items": _MISTAKE, "maxItems": 5},
 )

@@ -34,17 +34,15 @@ class Passage:
         parts = [part for part in parts if part]
         if sum(map(len, parts)) < _FEWEST_LETTERS:
             return self._find_whole(quotation)
-        first, position = None, 0
+        places, position = [], 0
         for part in parts:
             place = self._place_of(part, position)
             if place is None:
                 return None
-            if first is None:
-                first = place
+            places.append(place)
             position = place + len(part)
-        if first is None or self._spans[position - 1].end <= self._body_starts:
-            return None  # The heading is ours, and shows nothing.
-        return Span(self._spans[first].start, self._spans[position - 1].end)
+        span = Span(self._spans[places[0]].start, self._spans[position - 1].end)
+        return span if span.end > self._body_starts else None  # Our heading shows nothing.
 
     def words_at(self, span: Span) -> str:
         """Return the record's own words, with the signs and brackets that touch them."""
@@ -60,7 +58,8 @@ class Passage:
         starts = [0, *(found.end() for found in _SENTENCE_END.finditer(self.text))]
         sentences = map(Span, starts, [*starts[1:], len(self.text)])
         start, end = max(sentences, key=lambda s: min(s.end, span.end) - max(s.start, span.start))
-        if bullet := _BULLET.match(self.text, start, end):
+        bullet = _BULLET.match(self.text, start, end)
+        if bullet:
             start = bullet.end()
         return " ".join(self.text[start:end].split())
 

@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from culpable._attribution.diagnosis import NO_JUDGE, diagnose
-from culpable._attribution.diagnosis.gather import code_evidence, merged, reopened
+from culpable._attribution.diagnosis.gather import checks_by_code
+from culpable._attribution.diagnosis.specs import reopened
 from culpable._contracts.spec import Outcome, Spec, laid_over, named, recorded_specs
 from culpable._evidence.questions import Questions, ask
 from culpable._model import Check, Run, Step, Verdict, evolve
+from culpable._model.evidence import merged
 from culpable._model.fingerprints import FAILED
 from culpable._model.methods import outcome_status, traits_of
 from culpable._model.run import names_for, names_of_step
@@ -206,13 +208,13 @@ class Rechecker(Player):
         return "unchecked", check.reason
 
     def _check_outcome(self, outcome: Outcome, run: Run) -> Plan[list[Check]]:
-        config, specs = self._config, [None] * len(run.steps)
+        config = self._config
         redaction = Redaction(config.rules)
         run = redaction(run) if config.rules else run
         if isinstance(outcome, str):
             judge = NO_JUDGE if config.judge is None else config.session(config.judge)
             return redaction((yield from ask([Questions(run).on_outcome(outcome)], judge)))
-        found = yield from code_evidence(Questions(run), run, specs, outcome, None, config.deadline)
+        found = yield from checks_by_code(run, (), outcome, config.deadline)
         return redaction(found)
 
 
