@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from culpable._attribution.diagnosis import DiagnosisInput, diagnose
 from culpable._attribution.diagnosis.gather import reopened
@@ -13,14 +13,14 @@ from culpable._io.formats import read_verdicts
 from culpable._io.formats.problems import OnProblem
 from culpable._io.formats.sources import Source
 from culpable._model import Run, Verdict
+from culpable._model.errors import InputError
 from culpable._model.verdict import run_in
+from culpable._runtime.logs import log_fault
 from culpable._runtime.plans import run_sync
+from culpable._scores.baseline import Baseline
 from culpable._scores.batch import tally_of
-from culpable._scores.saved import saved_in
-from culpable._scores.scorecard import Scorecard
-
-if TYPE_CHECKING:
-    from culpable._scores.baseline import Baseline
+from culpable._scores.habits.sampling import Sampler
+from culpable._scores.scorecard import Scorecard, saved_in
 
 __all__ = [
     "Scorecard",
@@ -35,7 +35,7 @@ __all__ = [
 
 
 def score(*sources: object, agents: object = None) -> Scorecard:
-    """Scores many runs in one pass, in bounded memory. No judge is asked.
+    """Score many runs in one pass, in bounded memory. No judge is asked.
 
     Args:
         *sources: Files, folders and URLs, as for `culpable.read`; runs, verdicts and results; or
@@ -59,47 +59,59 @@ def score(*sources: object, agents: object = None) -> Scorecard:
 
 
 def score_verdicts(verdicts: Iterable[Verdict], *, with_habits: bool) -> Scorecard:
-    """Return the scorecard of some verdicts. Only a baseline needs their habits."""
-    return Scorecard(tally_of(verdicts, with_habits=with_habits))
+    """Return the scorecard of some verdicts.
+
+    Args:
+        verdicts: The verdicts, which are read once.
+        with_habits: Whether to count the habits of a sample of the good runs. Only a baseline
+            reads them, and in a few hundred long chats they take most of the time.
+    """
+    sampler = Sampler()
+    if with_habits:
+        verdicts = sampler.sampling(verdicts)
+    tally = tally_of(verdicts)
+    return Scorecard(tally, sampler.finished())
 
 
-def learn_baseline(card: Scorecard) -> "Baseline":
+def learn_baseline(card: Scorecard) -> Baseline:
     """Return the baseline that a scorecard's good runs support."""
-    from culpable._scores.baseline import Baseline
-
-    return Baseline(card)
+    return Baseline(card._tally, card._sample)
 
 
-def baseline_from(source: object) -> "Baseline":
+def baseline_from(source: object) -> Baseline:
     """Return the baseline that `Monitor(baseline=source)` means."""
-    from culpable._scores import baseline
+    if isinstance(source, Baseline):
+        return source
+    try:
+        baseline = learn_baseline(_scorecard_of(source))
+    except InputError as error:
+        raise InputError(f"baseline: {error}") from None
+    except TypeError as error:
+        raise TypeError(f"baseline takes a Scorecard, or what score takes, and {error}") from None
+    if baseline.shortage:
+        log_fault(None, f"baseline: {baseline.shortage}")
+    return baseline
 
-    return baseline.baseline_from(source)
 
-
-def scorecard_of(source: object) -> Scorecard:
-    """Returns one scorecard for what `score` takes, scorecards, saved ones, or a list of these."""
-    sources = list(source) if isinstance(source, list | tuple) else [source]
+def _scorecard_of(source: object) -> Scorecard:
+    """Return one scorecard for what `score` takes, scorecards, saved ones, or a list of these."""
     cards, runs = [], []
-    for each in sources:
-        card = _ready_made(each)
-        if card is None:
-            runs.append(each)
-        else:
+    parts = source if isinstance(source, list | tuple) else [source]
+    for part in parts:
+        card = part
+        if isinstance(part, Mapping) and not hasattr(part, "verdict"):
+            card = Scorecard.from_dict(part)
+        elif isinstance(part, str | os.PathLike):
+            card = saved_in(Source(os.fspath(part)))
+        if isinstance(card, Scorecard):
             cards.append(card)
+        else:
+            runs.append(part)
     return sum(cards, score(runs))
 
 
-def _ready_made(source: object) -> Scorecard | None:
-    if isinstance(source, Mapping) and not hasattr(source, "verdict"):
-        return Scorecard.from_dict(source)
-    if isinstance(source, str | os.PathLike):
-        return saved_in(Source(os.fspath(source)))
-    return source if isinstance(source, Scorecard) else None
-
-
 def verdict_on(found: Run | Verdict, specs: Mapping[str, Spec] | None = None) -> Verdict:
-    """Returns a run's stored verdict, or one by code alone if it has none or under `specs`."""
+    """Return a run's stored verdict, or one by code alone if it has none or under `specs`."""
     if isinstance(found, Verdict) and specs is None:
         return found
     run, given = reopened(run_in(found), specs or {})
@@ -116,14 +128,14 @@ def _default_weights() -> Weights:
 def verdicts_of(
     found: Iterable[Run | Verdict], specs: Mapping[str, Spec] | None = None
 ) -> Iterator[Verdict]:
-    """Yields the `verdict_on` each run."""
+    """Yield the `verdict_on` each run."""
     return (verdict_on(each, specs) for each in found)
 
 
 def found_in(
     sources: Iterable[object], on_problem: OnProblem | None = None
 ) -> Iterator[Run | Verdict]:
-    """Yields the runs in anything that `score` takes, each as its verdict if it has one."""
+    """Yield the runs in anything that `score` takes, each as its verdict if it has one."""
     paths: list[Any] = []  # Read together: a run may be revised, or go on, in another file.
     yield from _flattened(sources, paths)
     if paths:
@@ -131,7 +143,7 @@ def found_in(
 
 
 def _flattened(sources: Iterable[object], paths: list[Any]) -> Iterator[Run | Verdict]:
-    """Yields the runs and verdicts in nested sources, and appends the paths to `paths`."""
+    """Yield the runs and verdicts in nested sources, and appends the paths to `paths`."""
     for source in sources:
         verdict = getattr(source, "verdict", None)
         if isinstance(source, Verdict | Run):

@@ -4,16 +4,16 @@ Each trait is weighed by Fisher's test among the runs that could have shown it, 
 correction for all the traits that were looked at.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from culpable._model.scores import Association
 from culpable._model.text import one_line, quoted, shortened
 from culpable._model.values.messages import VOLATILE
-from culpable._scores.comparison import Place, Trait
+from culpable._scores.comparison import Place, Trait, traits_in, values_in_both
 from culpable._scores.counts import Occurrences
 from culpable._scores.shapes import OCTAVES, TYPE_NOUNS, ValueShape, value_of
-from culpable._scores.tally import INPUT, Cohort, Tally
+from culpable._scores.tally import Cohort, Tally
 
 _CHANCE = 0.01
 _TIMES_AS_OFTEN = 4
@@ -38,17 +38,13 @@ class _Candidate(NamedTuple):
         return self.trait.examined
 
 
-def associations_in(tally: Tally, place_of: Callable[[str], Any]) -> tuple[Association, ...]:
-    """Returns the associations, the most frequent first.
-
-    Args:
-        tally: The counts of good and of unexplained runs.
-        place_of: Gives a key that sorts agents as in the pipeline.
-    """
+def associations_in(tally: Tally) -> tuple[Association, ...]:
+    """Return what a tally's unexplained runs share, the most frequent first."""
     failed, good = tally.unexplained, tally.good
     found = _beyond_chance([*_of_agents(failed, good), *_of_values(failed, good)])
     # What follows from a trait shows in the same runs, or in some of them, and further on.
-    found.sort(key=lambda each: (place_of(each.agent), each.is_size, -each.failed.count))
+    order = tally.pipeline_order()
+    found.sort(key=lambda c: (order.get(c.agent, (-1.0, c.agent)), c.is_size, -c.failed.count))
     kept: list[_Candidate] = []
     for candidate in found:
         if not any(_is_among(candidate.failed, earlier.failed) for earlier in kept):
@@ -61,14 +57,14 @@ def associations_in(tally: Tally, place_of: Callable[[str], Any]) -> tuple[Assoc
             message=one_line(shortened(each.message, 300)),
             failed=(min(each.failed.count, failed.runs.count), failed.runs.count),
             good=(min(each.trait.usual.count, good.runs.count), good.runs.count),
-            runs=each.failed.ids[::-1],
+            runs=each.failed.latest_first,
         )
         for each in kept[:_MOST_LISTED]
     )
 
 
 def _beyond_chance(candidates: list[_Candidate]) -> list[_Candidate]:
-    """Returns the candidates that pass the test, with only the best size for each place."""
+    """Return the candidates that pass the test, with only the best size for each place."""
     tested = [
         each
         for each in candidates
@@ -83,7 +79,7 @@ def _beyond_chance(candidates: list[_Candidate]) -> list[_Candidate]:
 
 
 def _is_marked(trait: Trait) -> bool:
-    """Returns whether a trait is several times as frequent in the failed runs."""
+    """Whether a trait is several times as frequent in the failed runs."""
     failed, good = trait.examined.count, trait.usual.count
     if failed < _FEWEST_RUNS:
         return False
@@ -91,108 +87,92 @@ def _is_marked(trait: Trait) -> bool:
 
 
 def _is_among(runs: Occurrences, others: Occurrences) -> bool:
-    """Returns whether some runs are all among others, as far as their latest ids tell."""
+    """Whether some runs are all among others, as far as their latest ids tell."""
     known = {run for run in runs.ids if run >= min(others.ids, default="")}
     return bool(known) and known <= set(others.ids) and runs.count <= others.count
 
 
 def _of_agents(failed: Cohort, good: Cohort) -> Iterator[_Candidate]:
-    for key in sorted(failed.agents.rows.keys() | good.agents.rows.keys()):
-        agent = key[0]
-        usual = good.agents.rows.get(key, _NEVER)
-        ran = failed.agents.rows.get(key, _NEVER)
-        trait = Trait(usual, good.runs.count, ran, failed.runs.count)
+    ran = traits_in(good.agents.rows, good.runs.count, failed.agents.rows, failed.runs.count)
+    for (agent, *_), trait in ran.items():
         yield _Candidate(trait, agent, None, f"{agent} ran")
-        trait = trait._replace(usual=_rest(good.runs, usual), examined=_rest(failed.runs, ran))
-        yield _Candidate(trait, agent, None, f"{agent} did not run")
+        usual, examined = _rest(good.runs, trait.usual), _rest(failed.runs, trait.examined)
+        skipped = trait._replace(usual=usual, examined=examined)
+        yield _Candidate(skipped, agent, None, f"{agent} did not run")
     for key, seen in sorted(failed.versions.rows.items()):
         agent, version = key[0], key[-1]
-        trait = Trait(
-            usual=good.versions.rows.get(key, _NEVER),
-            usual_total=good.agents.rows.get((agent,), _NEVER).count,
-            examined=seen,
-            examined_total=failed.agents.rows.get((agent,), _NEVER).count,
-        )
-        yield _Candidate(trait, agent, None, f"{agent} ran as {version}")
+        if (agent,) in ran:
+            usual = good.versions.rows.get(key, _NEVER)
+            trait = Trait(usual, ran[agent,].usual.count, seen, ran[agent,].examined.count)
+            yield _Candidate(trait, agent, None, f"{agent} ran as {version}")
 
 
 def _rest(runs: Occurrences, some: Occurrences) -> Occurrences:
-    """Returns the runs that are not among `some`, with the ids that are sure not to be."""
+    """Return the runs that are not among `some`, with the ids that are sure not to be."""
     oldest = min(some.ids, default="") if some.count > len(some.ids) else ""
     ids = tuple(run for run in runs.ids if run >= oldest and run not in some.ids)
     return Occurrences(runs.count - some.count, ids)
 
 
 def _of_values(failed: Cohort, good: Cohort) -> Iterator[_Candidate]:
-    for key in sorted(failed.shapes.rows.keys() & good.shapes.rows.keys()):
-        producer, consumer = (*key, INPUT)[:2]
+    for producer, consumer, whole in values_in_both(good.shapes, failed.shapes):
+        agent = producer or consumer
         subject = f"{producer} returned" if producer else f"{consumer or 'the run'} received"
-        whole = Place(good.shapes.rows[key], failed.shapes.rows[key])
-        for path, what, trait, is_size in _traits_within(whole):
-            message = f"{subject} {what} for {path}" if path else f"{subject} {what}"
-            yield _Candidate(trait, producer or consumer, path, message, is_size)
+        for place in whole.walk(ignored_keys=VOLATILE):
+            where = f" for {place.path}" if place.path else ""
+            for what, trait in _contents_at(place):
+                yield _Candidate(trait, agent, place.path, f"{subject} {what}{where}")
+            for what, trait in _sizes_at(place):
+                yield _Candidate(trait, agent, place.path, f"{subject} {what}{where}", is_size=True)
 
 
-class _ValueTrait(NamedTuple):
-    path: str
-    what: str
-    trait: Trait
-    is_size: bool = False
-
-
-def _traits_within(place: Place) -> Iterator[_ValueTrait]:
-    """Yields the traits of the value at a place, and of all its parts."""
-    path, has_sizes = place.path, _has_sizes(place.usual)
+def _contents_at(place: Place) -> Iterator[tuple[str, Trait]]:
+    """Yield each thing that a failed run may have had at a place, in words and as a trait."""
+    if place.field:
+        yield "nothing", place.field.absent
+        yield "a value", place.field.present
+    if not place.is_in_both:
+        return
     for measure, written in _EMPTY.items():
-        empty = place.examined.sizes.get((measure, 0))
-        if empty and has_sizes:
-            usual = place.usual.sizes.get((measure, 0))
-            yield _ValueTrait(path, written, place.trait(usual, empty))
-    for name, trait in place.types():
+        if (measure, 0) in place.examined.sizes and _has_sizes(place.usual):
+            yield written, _sized(place, measure, range(1))
+    for name, trait in place.types().items():
         if trait.examined.count:
-            yield _ValueTrait(path, TYPE_NOUNS.get(name, name), trait)
-    for word, trait in place.words():
-        if trait.examined.count:
-            yield _ValueTrait(path, quoted(value_of(word)), trait)
-    # The items of one run's list fall in several sizes, which would not add up.
-    if has_sizes and not place.is_in_a_list:
-        yield from _sizes_at(place)
-    for field in place.fields():
-        if field.key not in VOLATILE:
-            yield _ValueTrait(field.place.path, "nothing", field.absent)
-            yield _ValueTrait(field.place.path, "a value", field.present)
-            if field.place.is_in_both:
-                yield from _traits_within(field.place)
-    items = place.items()
-    if items:
-        yield from _traits_within(items)
+            yield TYPE_NOUNS.get(name, name), trait
+    if place.usual.words is not None:
+        for word, seen in sorted((place.examined.words or {}).items()):
+            yield quoted(value_of(word)), place.trait(place.usual.words.get(word, _NEVER), seen)
+    if _sizes_add_up(place) and place.examined.octaves()["negative"]:
+        yield "a negative number", _sized(place, "negative", OCTAVES)
+
+
+def _sizes_at(place: Place) -> Iterator[tuple[str, Trait]]:
+    """Yield the traits of being at least, and of being under, each size that a failed run had."""
+    if not _sizes_add_up(place):
+        return
+    for measure, unit in _UNITS.items():
+        for octave in sorted(place.examined.octaves()[measure]):
+            large, small = range(octave, OCTAVES.stop), range(OCTAVES.start, octave + 1)
+            yield f"{2 ** (octave - 1):,} or more{unit}", _sized(place, measure, large)
+            yield f"under {2**octave:,}{unit}", _sized(place, measure, small)
 
 
 def _has_sizes(shape: ValueShape) -> bool:
-    """Returns whether each of a shape's runs was measured. A saved scorecard may lack sizes."""
+    """Whether each of a shape's runs was measured. A saved scorecard may lack sizes."""
     measured = sum(seen.count for seen in shape.sizes.values())
     return measured >= shape.runs_with("text", "list", "object", "integer", "number")
 
 
-def _sizes_at(place: Place) -> Iterator[_ValueTrait]:
-    usual, failed = place.usual.octaves(), place.examined.octaves()
-
-    def within(measure: str, octaves: range) -> Trait:
-        return place.trait(_total(usual[measure], octaves), _total(failed[measure], octaves))
-
-    if failed["negative"]:
-        yield _ValueTrait(place.path, "a negative number", within("negative", OCTAVES))
-    for measure, unit in _UNITS.items():
-        for octave in sorted(failed[measure]):
-            large = within(measure, range(octave, OCTAVES.stop))
-            small = within(measure, range(OCTAVES.start, octave + 1))
-            yield _ValueTrait(place.path, f"{2 ** (octave - 1):,} or more{unit}", large, True)
-            yield _ValueTrait(place.path, f"under {2**octave:,}{unit}", small, True)
+def _sizes_add_up(place: Place) -> bool:
+    """Whether each run has one size at a place. The items of one list fall in several."""
+    return place.is_in_both and not place.is_in_a_list and _has_sizes(place.usual)
 
 
-def _total(counts: dict[int, Occurrences], octaves: range) -> Occurrences:
-    total = Occurrences()
-    for octave, seen in counts.items():
-        if octave in octaves:
-            total.merge(seen)
-    return total
+def _sized(place: Place, measure: str, octaves: range) -> Trait:
+    """Return the trait of having a size within these octaves."""
+
+    def runs_in(shape: ValueShape) -> Occurrences:
+        by_octave = shape.octaves()[measure].items()
+        return Occurrences.total_of(seen for octave, seen in by_octave if octave in octaves)
+
+    return place.trait(runs_in(place.usual), runs_in(place.examined))

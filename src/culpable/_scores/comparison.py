@@ -3,12 +3,15 @@
 Drift compares today's runs with a baseline. Associations compare failed runs with good ones.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple, TypeVar
 
-from culpable._scores import statistics
-from culpable._scores.counts import Occurrences
+from culpable._scores.counts import Key, Occurrences, Table
 from culpable._scores.shapes import ValueShape
+from culpable._scores.tally import INPUT
+
+K = TypeVar("K", str, Key)
 
 
 class Trait(NamedTuple):
@@ -46,24 +49,43 @@ class Trait(NamedTuple):
         return self.after[0] * self.usual_total > self.before[0] * self.examined_total
 
     @property
-    def shares(self) -> tuple[float, float]:
-        """Its share of the usual runs, and of the examined ones."""
-        return self.before[0] / self.usual_total, self.after[0] / self.examined_total
-
-    @property
     def chance(self) -> float:
-        """The chance of so large a difference, by Fisher's exact test."""
-        return statistics.difference(self.before, self.after)
+        """The chance of so large a difference: twice the smaller tail of Fisher's exact test."""
+        (low, low_of), (high, high_of) = self.before, self.after
+        if low * high_of > high * low_of:
+            (low, low_of), (high, high_of) = self.after, self.before
+        ways = _log_choose(low_of, low) + _log_choose(high_of, high)
+        tail = term = math.exp(ways - _log_choose(low_of + high_of, low + high))
+        while low and high < high_of and term > tail * 1e-9:
+            term *= low * (high_of - high) / ((low_of - low + 1) * (high + 1))
+            low, high, tail = low - 1, high + 1, tail + term
+        return min(1.0, 2 * tail)
 
-    @property
-    def chances_of_one_side(self) -> tuple[float, float]:
-        """The chance that all the runs which show it are usual ones, and that none are."""
+    def chance_that_all_are_among(self, runs: int) -> float:
+        """Return the chance that all the runs which show it fall in a given set of so many."""
         count = self.before[0] + self.after[0]
+        if count > runs:
+            return 0.0
         total = self.usual_total + self.examined_total
-        return (
-            statistics.all_within(count, self.usual_total, total),
-            statistics.all_within(count, self.examined_total, total),
-        )
+        return math.exp(_log_choose(runs, count) - _log_choose(total, count))
+
+
+def _log_choose(total: int, chosen: int) -> float:
+    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
+
+
+def traits_in(
+    usual: Mapping[K, Occurrences],
+    usual_total: int,
+    examined: Mapping[K, Occurrences],
+    examined_total: int,
+) -> dict[K, Trait]:
+    """Return a trait for each key that either set has, in the order of the keys."""
+    never = Occurrences()
+    return {
+        key: Trait(usual.get(key, never), usual_total, examined.get(key, never), examined_total)
+        for key in sorted(usual.keys() | examined.keys())
+    }
 
 
 class Place(NamedTuple):
@@ -73,62 +95,57 @@ class Place(NamedTuple):
     examined: ValueShape
     path: str = ""
     is_in_a_list: bool = False
+    field: "Field | None" = None
+    """What it is in the object around it, if there is one."""
 
     @property
     def is_in_both(self) -> bool:
         return bool(self.usual.present.count and self.examined.present.count)
 
-    def trait(self, usual: Occurrences | None, examined: Occurrences | None) -> Trait:
-        """Returns a trait that any run with a value here could have shown."""
-        return Trait(
-            usual or Occurrences(),
-            self.usual.present.count,
-            examined or Occurrences(),
-            self.examined.present.count,
-        )
+    def trait(self, usual: Occurrences, examined: Occurrences) -> Trait:
+        """Return a trait that any run with a value here could have shown."""
+        return Trait(usual, self.usual.present.count, examined, self.examined.present.count)
 
-    def types(self) -> Iterator[tuple[str, Trait]]:
-        """Yields each type that the value had in either set."""
-        usual, examined = self.usual.types, self.examined.types
-        for name in sorted(usual.keys() | examined.keys()):
-            yield name, self.trait(usual.get(name), examined.get(name))
-
-    def words(self) -> Iterator[tuple[str, Trait]]:
-        """Yields each word of either vocabulary, or none if one has too many to count."""
-        usual, examined = self.usual.words, self.examined.words
-        if usual is None or examined is None:
-            return
-        for word in sorted(usual.keys() | examined.keys()):
-            yield word, self.trait(usual.get(word), examined.get(word))
-
-    def fields(self) -> Iterator["Field"]:
-        """Yields each field of either set, or none if one has too many to count."""
+    def types(self) -> dict[str, Trait]:
+        """Return each type that the value had in either set."""
         usual, examined = self.usual, self.examined
-        if usual.fields is None or examined.fields is None:
-            return
-        usual_total, examined_total = usual.objects.count, examined.objects.count
-        for key in sorted(usual.fields.keys() | examined.fields.keys()):
-            before = usual.fields.get(key) or ValueShape(absent=usual.objects)
-            after = examined.fields.get(key) or ValueShape(absent=examined.objects)
-            path = f"{self.path}.{key}" if self.path else key
-            yield Field(
-                key,
-                Place(before, after, path, self.is_in_a_list),
-                present=Trait(before.present, usual_total, after.present, examined_total),
-                absent=Trait(before.absent, usual_total, after.absent, examined_total),
-            )
+        return traits_in(usual.types, usual.present.count, examined.types, examined.present.count)
 
-    def items(self) -> "Place | None":
-        """Returns the place of a list's items, if both sets have some."""
-        if self.usual.items and self.examined.items:
-            return Place(self.usual.items, self.examined.items, f"{self.path}[]", is_in_a_list=True)
-        return None
+    def walk(self, ignored_keys: Collection[str] = ()) -> Iterator["Place"]:
+        """Yield this place and, if both sets have values here, all the places within it."""
+        yield self
+        if not self.is_in_both:
+            return
+        usual, examined = self.usual, self.examined
+        usual_total, examined_total = usual.objects.count, examined.objects.count
+        if usual.fields is not None and examined.fields is not None:
+            for key in sorted(usual.fields.keys() | examined.fields.keys()):
+                if key in ignored_keys:
+                    continue
+                before = usual.fields.get(key) or ValueShape(absent=usual.objects)
+                after = examined.fields.get(key) or ValueShape(absent=examined.objects)
+                present = Trait(before.present, usual_total, after.present, examined_total)
+                absent = Trait(before.absent, usual_total, after.absent, examined_total)
+                path = f"{self.path}.{key}" if self.path else key
+                place = Place(before, after, path, self.is_in_a_list, Field(self, present, absent))
+                yield from place.walk(ignored_keys)
+        if usual.items and examined.items:
+            items = Place(usual.items, examined.items, f"{self.path}[]", is_in_a_list=True)
+            yield from items.walk(ignored_keys)
 
 
 class Field(NamedTuple):
-    """One field of the objects at a place, and how often each set had it and lacked it."""
+    """How often the objects at the place `holder` had one field, and how often they lacked it."""
 
-    key: str
-    place: Place
+    holder: Place
     present: Trait
     absent: Trait
+
+
+def values_in_both(
+    usual: Table[ValueShape], examined: Table[ValueShape]
+) -> Iterator[tuple[str, str, Place]]:
+    """Yield each value that both sets have, with its producer and consumer as in `Tally.shapes`."""
+    for key in sorted(usual.rows.keys() & examined.rows.keys()):
+        producer, consumer = (*key, INPUT)[:2]
+        yield producer, consumer, Place(usual.rows[key], examined.rows[key])

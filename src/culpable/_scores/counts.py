@@ -1,4 +1,4 @@
-"""Counts that add up alike in any order and stay small."""
+"""Counters that stay small, and whose sum does not depend on the order of the runs."""
 
 import dataclasses
 import functools
@@ -8,17 +8,17 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import compress, repeat
-from operator import ge
+from heapq import nlargest
+from operator import add
 from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 Key: TypeAlias = tuple[Any, ...]
 """What a row of a table is about: some names, or the stops of a route."""
 
-EXAMPLES = 5
-"""How many ids of runs are kept with a count."""
 ETC = "..."
 """Stands for the parts of a key that a full table dropped."""
+_EXAMPLES = 5
+"""How many ids of runs are kept with a count."""
 _EXTREMES = 3
 _DRAWN = 32
 _BUCKET = 1.019
@@ -42,14 +42,23 @@ class Sum:
 
     __slots__ = ()
 
+    @classmethod
+    def total_of(cls, parts: Iterable[Self]) -> Self:
+        """Return the sum of some counts, as a new one."""
+        total = cls()
+        for part in parts:
+            total.merge(part)
+        return total
+
     def merge(self, other: Self) -> None:
-        """Adds `other`, and shares nothing with it that could change."""
+        """Add `other`, and share nothing with it that could change."""
         for name in field_names(type(self)):  # type: ignore[arg-type]
-            mine = getattr(self, name)
-            if type(mine) is int:
-                setattr(self, name, mine + getattr(other, name))
+            mine, theirs = getattr(self, name), getattr(other, name)
+            if isinstance(mine, Sum):
+                mine.merge(theirs)
             else:
-                mine.merge(getattr(other, name))
+                mine += theirs
+                setattr(self, name, mine)
 
 
 @functools.cache
@@ -64,23 +73,26 @@ class Occurrences(Sum):
     count: int = 0
     ids: tuple[str, ...] = ()
 
+    @property
+    def latest_first(self) -> tuple[str, ...]:
+        return self.ids[::-1]
+
     def add(self, ids: Sequence[str]) -> None:
-        """Counts one occurrence in each run of `ids`, which are sorted."""
-        latest = set(ids[-EXAMPLES:])
+        """Count one occurrence in each run of `ids`, which are sorted."""
         self.count += len(ids)
-        if len(latest) < EXAMPLES:  # One run may have been read several times.
+        latest = set(ids[-_EXAMPLES:])
+        if len(latest) < _EXAMPLES:  # One run may have been read several times.
             latest = set(ids)
-        self.ids = _latest(latest, self.ids)
+        self.ids = tuple(sorted(latest.union(self.ids))[-_EXAMPLES:])
 
     def merge(self, other: Self) -> None:
-        if other.count:
-            self.count += other.count
-            self.ids = _latest(set(other.ids), self.ids)
-
-
-def _latest(ids: set[str], more: Iterable[str]) -> tuple[str, ...]:
-    ids.update(more)
-    return tuple(sorted(ids)[-EXAMPLES:])
+        if not other.count:
+            return
+        self.count += other.count
+        if self.ids:
+            self.ids = tuple(sorted({*self.ids, *other.ids})[-_EXAMPLES:])
+        else:
+            self.ids = other.ids
 
 
 @dataclass(slots=True)
@@ -122,39 +134,30 @@ class DrawnTexts(Sum):
     texts: tuple[tuple[int, str], ...] = ()
 
     def add(self, run_id: str, text: str) -> None:
-        self._keep([(zlib.crc32(run_id.encode(errors="replace")), text)])
+        draw = zlib.crc32(run_id.encode(errors="replace"))
+        self.texts = tuple(sorted([*self.texts, (draw, text)])[:_DRAWN])
 
     def merge(self, other: Self) -> None:
-        self._keep(other.texts)
+        self.texts = tuple(sorted(self.texts + other.texts)[:_DRAWN])
 
     def commonest(self) -> str:
-        """Returns the most frequent text of the sample, or `""` if it has none."""
+        """Return the most frequent text of the sample, or `""` if it has none."""
         counts = Counter(text for _, text in self.texts)
         return max(counts, key=counts.__getitem__, default="")
-
-    def _keep(self, pairs: Iterable[tuple[int, str]]) -> None:
-        self.texts = tuple(sorted([*self.texts, *pairs])[:_DRAWN])
 
 
 @dataclass(slots=True)
 class Extremes(Sum):
-    """The runs with the highest values."""
+    """The highest values above 0, each with its run's id, the highest last."""
 
     top: tuple[tuple[float, str], ...] = ()
 
-    def add(self, values: Sequence[float], ids: Sequence[str]) -> None:
-        """Keeps the highest of these values, one for each run, if they are above 0."""
-        if not values:
-            return
-        highest = sorted(values)[-_EXTREMES:]
-        least = max(highest[0], math.ulp(0))
-        self._keep(compress(zip(values, ids, strict=True), map(ge, values, repeat(least))))
+    def add(self, pairs: Iterable[tuple[float, str]]) -> None:
+        highest = nlargest(_EXTREMES, [*self.top, *pairs])
+        self.top = tuple(pair for pair in reversed(highest) if pair[0] > 0)
 
     def merge(self, other: Self) -> None:
-        self._keep(other.top)
-
-    def _keep(self, pairs: Iterable[tuple[float, str]]) -> None:
-        self.top = tuple(sorted([*self.top, *pairs])[-_EXTREMES:])
+        self.add(other.top)
 
 
 @dataclass(slots=True)
@@ -167,36 +170,25 @@ class UsageCounts(Sum):
     tokens_out: int = 0
     costliest: Extremes = field(default_factory=Extremes)
 
-    def add(
-        self,
-        ids: Sequence[str],
-        times: Sequence[Any],
-        tokens_in: list[int] | None,
-        tokens_out: list[int] | None,
-    ) -> None:
-        """Counts some runs. Each argument is a column, with one value for each of `ids`."""
-        if tokens_in or tokens_out:
-            tokens_in = tokens_in or [0] * len(ids)
-            tokens_out = tokens_out or [0] * len(ids)
+    def add_latencies(self, ids: Sequence[str], latencies: Iterable[float | None]) -> None:
+        """Count one latency, in milliseconds, for each of `ids`."""
+        timed = [
+            (max(latency, _SHORTEST_MS), run_id)
+            for latency, run_id in zip(latencies, ids, strict=True)
+            if latency is not None and 0 <= latency <= _LONGEST_MS
+        ]
+        self.buckets.update([math.floor(math.log(latency, _BUCKET)) for latency, _ in timed])
+        self.slowest.add(timed)
+
+    def add_tokens(self, ids: Sequence[str], tokens_in: list[int], tokens_out: list[int]) -> None:
+        """Count one number of tokens read, and one of tokens written, for each of `ids`."""
+        if any(tokens_in) or any(tokens_out):
             self.tokens_in += sum(tokens_in)
             self.tokens_out += sum(tokens_out)
-            self.costliest.add(list(map(int.__add__, tokens_in, tokens_out)), ids)
-        if None in times or min(times) < _SHORTEST_MS or max(times) > _LONGEST_MS:
-            known = [ms is not None and 0 <= ms <= _LONGEST_MS for ms in times]
-            ids = list(compress(ids, known))
-            times = [max(ms, _SHORTEST_MS) for ms in compress(times, known)]
-        self.buckets.update(map(math.floor, map(math.log, times, repeat(_BUCKET))))
-        self.slowest.add(times, ids)
-
-    def merge(self, other: Self) -> None:
-        self.buckets.update(other.buckets)
-        self.slowest.merge(other.slowest)
-        self.tokens_in += other.tokens_in
-        self.tokens_out += other.tokens_out
-        self.costliest.merge(other.costliest)
+            self.costliest.add(zip(map(add, tokens_in, tokens_out), ids, strict=True))
 
     def quantile(self, share: float) -> float | None:
-        """Returns the latency in milliseconds that this share of the runs stayed within."""
+        """Return the latency in milliseconds that this share of the runs stayed within."""
         left = share * self.buckets.total()
         for bucket, count in sorted(self.buckets.items()):
             left -= count
@@ -223,7 +215,7 @@ class Table(Sum, Generic[V]):
         self.rows: dict[Key, V] = {}
 
     def __getitem__(self, key: Key) -> V:
-        """Returns the row to add to. The limit holds once this table is merged into another."""
+        """Return the row to add to. The limit holds once this table is merged into another."""
         row = self.rows.get(key)
         if row is None:
             row = self.rows[key] = self.new_row()
@@ -238,12 +230,21 @@ class Table(Sum, Generic[V]):
             self.coarsen(self.level + 1)
 
     def coarsen(self, level: int) -> None:
-        """Folds rows together, the more of them the higher the level."""
+        """Fold rows together, the more of them the higher the level."""
         self.level = min(level, len(_PARTS_KEPT) - 1)
         self.rekey(self._coarse)
 
+    def as_coarse_as(self, other: Self) -> Self:
+        """Return this table, or a copy whose rows are folded as far as those of `other`."""
+        if self.level >= other.level:
+            return self
+        copy = type(self)(self.new_row, self.limit)
+        copy.level = other.level
+        copy.merge(self)
+        return copy
+
     def rekey(self, change: Callable[[Key], Key]) -> None:
-        """Changes each key, and merges the rows that then have the same."""
+        """Change each key, and merges the rows that then have the same."""
         rows, self.rows = self.rows, {}
         for key, row in rows.items():
             kept = self.rows.setdefault(change(key), row)
@@ -256,7 +257,7 @@ class Table(Sum, Generic[V]):
 
 
 def tables(new_row: Callable[[], V], limit: int) -> Callable[[], Table[V]]:
-    """Returns a `default_factory` for a field that is a table."""
+    """Return a `default_factory` for a field that is a table."""
     return functools.partial(Table, new_row, limit)
 
 

@@ -7,16 +7,17 @@ Fisher's test, with Bonferroni's correction, and must also have moved far enough
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from culpable._model import Json, evolve
 from culpable._model.scores import CauseCount, Change, Drift
 from culpable._model.text import either, one_line, quoted, shortened
-from culpable._scores import figures, statistics
-from culpable._scores.comparison import Field, Place, Trait
-from culpable._scores.counts import Key, Occurrences
+from culpable._scores import figures
+from culpable._scores.comparison import Field, Place, Trait, traits_in, values_in_both
+from culpable._scores.counts import Occurrences
 from culpable._scores.shapes import MOST_WORDS, value_of
-from culpable._scores.tally import INPUT, FailureCounts, NodeCounts, Tally
+from culpable._scores.tally import FailureCounts, PathCounts, Tally
 
 _NOVELTY = 0.005
 """The highest chance at which something that only one sample has is drift."""
@@ -44,13 +45,23 @@ class _Candidate(NamedTuple):
     """The baseline holds nothing rare at this place."""
 
 
+class _ValueChange(NamedTuple):
+    """A trait of the values at one place, and what to say of that place if it has changed."""
+
+    kind: Change
+    says: str
+    trait: Trait
+    is_settled: bool = False
+    value: Json = None
+
+
 def drift_between(baseline: Tally, current: Tally) -> tuple[Drift, ...]:
-    """Returns the findings of `Scorecard.drift`."""
+    """Return the findings of `Scorecard.drift`."""
     aliases = [*baseline.aliases.rows, *current.aliases.rows]
     old, new = baseline.renamed(aliases), current.renamed(aliases)
     if not (old.runs and new.runs):
         return ()
-    old, new = _equally_coarse(old, new)
+    old, new = _as_coarse_as(old, new), _as_coarse_as(new, old)
     found: list[Drift] = []
     families = (_of_handoffs, _SHIFT_OF_A_FIELD), (_of_routes, _SHIFT), (_of_causes, _SHIFT)
     for family, limit in families:
@@ -60,34 +71,35 @@ def drift_between(baseline: Tally, current: Tally) -> tuple[Drift, ...]:
     return tuple(sorted(_without_echoes(found), key=_rank))
 
 
-def _equally_coarse(old: Tally, new: Tally) -> tuple[Tally, Tally]:
-    """Returns the two tallies, or copies whose rows are folded together alike."""
-    names = ("nodes", "routes", "causes", "shapes")
-    if all(getattr(old, name).level == getattr(new, name).level for name in names):
-        return old, new
-    copies = Tally(), Tally()
-    for copy, tally in zip(copies, (old, new), strict=True):
-        for name in names:
-            level = max(getattr(old, name).level, getattr(new, name).level)
-            getattr(copy, name).coarsen(level)
-        copy.merge(tally)
-    return copies
+def _as_coarse_as(tally: Tally, other: Tally) -> Tally:
+    """Return a tally whose rows can be compared with those of `other`, if that has folded some."""
+    return replace(
+        tally,
+        nodes=tally.nodes.as_coarse_as(other.nodes),
+        routes=tally.routes.as_coarse_as(other.routes),
+        causes=tally.causes.as_coarse_as(other.causes),
+        shapes=tally.shapes.as_coarse_as(other.shapes),
+    )
 
 
 def _novel(candidates: list[_Candidate]) -> Iterator[Drift]:
-    """Yields the drift among the traits that only one of the samples has."""
+    """Yield the drift among the traits that only one of the samples has."""
     # A value that agents pass along shows in each of them, in the same runs, and is one event.
     events = {(d.before, d.after, d.runs, d.baseline_runs): trait for trait, d, _ in candidates}
-    chances = [chance for trait in events.values() for chance in trait.chances_of_one_side]
+    chances = [
+        trait.chance_that_all_are_among(runs)
+        for trait in events.values()
+        for runs in (trait.usual_total, trait.examined_total)
+    ]
     unlikely = [chance for chance in chances if chance <= _NOVELTY_IF_SETTLED]
     for trait, drift, is_settled in candidates:
         if not trait.is_one_sided or (drift.kind == "route" and _moved(drift) < 0.01):
             continue
         runs_now = trait.after[0]
         limit = _NOVELTY_IF_SETTLED if is_settled and runs_now else _NOVELTY
-        only_before, only_now = trait.chances_of_one_side
-        chance = only_now if runs_now else only_before
-        if chance <= limit and statistics.chance_of_any(chance, unlikely) <= limit:
+        sample_with_it = trait.examined_total if runs_now else trait.usual_total
+        chance = trait.chance_that_all_are_among(sample_with_it)
+        if chance <= limit and sum(other for other in unlikely if other <= chance) <= limit:
             yield drift
         elif is_settled and runs_now >= _SETTLED and drift.kind == "new_value":
             message = f"{drift.message}; the baseline may be too small to have seen it"
@@ -95,10 +107,10 @@ def _novel(candidates: list[_Candidate]) -> Iterator[Drift]:
 
 
 def _shifted(candidates: list[_Candidate], limit: float) -> Iterator[Drift]:
-    """Yields the drift among the traits that both samples have."""
+    """Yield the drift among the traits that both samples have."""
     shared = [each for each in candidates if not each.trait.is_one_sided]
     for trait, drift, _ in shared:
-        if _matters(trait, drift.kind) and trait.chance * len(shared) <= limit:
+        if _matters(drift) and trait.chance * len(shared) <= limit:
             yield drift
 
 
@@ -106,13 +118,13 @@ def _moved(drift: Drift) -> float:
     return abs(drift.after[0] / drift.after[1] - drift.before[0] / drift.before[1])
 
 
-def _matters(trait: Trait, kind: Change) -> bool:
-    """Returns whether a rate has moved far enough to be worth a finding."""
-    low, high = sorted(trait.shares)
-    if kind == "cause":
+def _matters(drift: Drift) -> bool:
+    """Whether a rate has moved far enough to be worth a finding."""
+    low, high = sorted(count / total for count, total in (drift.before, drift.after))
+    if drift.kind == "cause":
         return high >= 1.5 * low or high - low >= _POINTS
     is_many_times = high >= _FOLD * low and high - low >= 0.01
-    if kind == "value_shift":  # The mix of ordinary values moves with the traffic.
+    if drift.kind == "value_shift":  # The mix of ordinary values moves with the traffic.
         return is_many_times
     return is_many_times or high - low >= _POINTS
 
@@ -121,138 +133,112 @@ def _drift_of(trait: Trait, **fields: Any) -> Drift:
     return Drift(
         before=trait.before,
         after=trait.after,
-        runs=trait.examined.ids[::-1],
-        baseline_runs=trait.usual.ids[::-1],
+        runs=trait.examined.latest_first,
+        baseline_runs=trait.usual.latest_first,
         **fields,
     )
 
 
 def _of_handoffs(old: Tally, new: Tally) -> Iterator[_Candidate]:
-    for key in sorted(old.shapes.rows.keys() & new.shapes.rows.keys()):
-        handoff = _Handoff(key[0] or None, _name_of_handoff(key, new))
-        yield from handoff.candidates(Place(old.shapes.rows[key], new.shapes.rows[key]))
+    for producer, consumer, whole in values_in_both(old.shapes, new.shapes):
+        handoff = _name_of_handoff(producer, consumer, new)
+        for place in whole.walk():
+            for change in _changes_at(place):
+                drift = _drift_of(
+                    change.trait,
+                    kind=change.kind,
+                    place=handoff,
+                    agent=producer or None,
+                    field=place.path,
+                    message=one_line(f"{place.path or 'the value'} {change.says}"),
+                    value=change.value,
+                )
+                yield _Candidate(change.trait, drift, change.is_settled)
 
 
-def _name_of_handoff(key: Key, tally: Tally) -> str:
-    producer, consumer = (*key, INPUT)[:2]
+def _name_of_handoff(producer: str, consumer: str, tally: Tally) -> str:
     if not producer:
         return one_line(f"the input of {consumer or 'the run'}")
     consumers = sorted(edge[-1] for edge in tally.edges.rows if edge[0] == producer)
+    if not consumers:
+        return one_line(f"the output of {producer}")
     if len(consumers) > 3:
         consumers[3:] = ["..."]
-    named = ", ".join(consumers)
-    return one_line(f"{producer} -> {named}" if named else f"the output of {producer}")
+    return one_line(f"{producer} -> {', '.join(consumers)}")
 
 
-class _Handoff(NamedTuple):
-    """Finds the changes in the values that one agent hands on."""
+def _changes_at(place: Place) -> Iterator[_ValueChange]:
+    if place.field:
+        yield from _changes_of_presence(place.field)
+    if place.is_in_both:
+        yield from _changes_of_type(place)
+        yield from _changes_of_vocabulary(place)
 
-    agent: str | None
-    name: str
 
-    def candidates(self, place: Place) -> Iterator[_Candidate]:
-        """Yields what may have changed at a place, and in all its parts."""
-        yield from self._types(place)
-        yield from self._vocabulary(place)
-        fields = list(place.fields())
-        yield from self._presence(place, fields)
-        for field in fields:
-            if field.place.is_in_both:
-                yield from self.candidates(field.place)
-        items = place.items()
-        if items:
-            yield from self.candidates(items)
+def _changes_of_presence(field: Field) -> Iterator[_ValueChange]:
+    holder, present, absent = field
+    known = {key: shape.present for key, shape in (holder.usual.fields or {}).items()}
+    if _share_of_rare(known, present.usual_total) > _OPEN_SHARE:
+        return  # The keys are data.
+    if present.rose:
+        says = "is there more often" if present.usual.count else "is a new field"
+        yield _ValueChange("new_field", says, present, _is_settled(known))
+    elif not present.examined.count:
+        vanished = present._replace(examined=Occurrences(0, holder.examined.objects.ids))
+        yield _ValueChange("vanished_field", "has vanished", vanished)
+    elif absent.rose:
+        yield _ValueChange("vanished_field", "is missing", absent, _is_settled(known))
 
-    def _candidate(
-        self,
-        kind: Change,
-        place: Place,
-        says: str,
-        trait: Trait,
-        is_settled: bool = False,
-        value: Json = None,
-    ) -> _Candidate:
-        drift = _drift_of(
-            trait,
-            kind=kind,
-            place=self.name,
-            agent=self.agent,
-            field=place.path,
-            message=one_line(f"{place.path or 'the value'} {says}"),
-            value=value,
-        )
-        return _Candidate(trait, drift, is_settled)
 
-    def _types(self, place: Place) -> Iterator[_Candidate]:
-        known = place.usual.types
-        if not known:
-            return
-        is_settled = _is_settled(known)
-        for name, trait in place.types():
-            if not trait.rose:  # Whatever fell, something else rose.
-                continue
-            if trait.usual.count:
-                says = f"is more often {name}"
-            else:
-                says = f"is now {name}, was {either(sorted(known))}"
-            kind: Change = "null" if name == "null" else "type"
-            yield self._candidate(kind, place, says, trait, is_settled, name)
+def _changes_of_type(place: Place) -> Iterator[_ValueChange]:
+    known = place.usual.types
+    for name, trait in place.types().items():
+        if not (known and trait.rose):  # Whatever fell, something else rose.
+            continue
+        if trait.usual.count:
+            says = f"is more often {name}"
+        else:
+            says = f"is now {name}, was {either(sorted(known))}"
+        kind: Change = "null" if name == "null" else "type"
+        yield _ValueChange(kind, says, trait, _is_settled(known), name)
 
-    def _presence(self, holder: Place, fields: list[Field]) -> Iterator[_Candidate]:
-        known = {key: shape.present for key, shape in (holder.usual.fields or {}).items()}
-        if _share_of_rare(known, holder.usual.objects.count) > _OPEN_SHARE:
-            return  # The keys are data.
-        is_settled = _is_settled(known)
-        for key, place, present, absent in fields:
-            if present.rose:
-                says = "is there more often" if key in known else "is a new field"
-                yield self._candidate("new_field", place, says, present, is_settled)
-            elif not present.examined.count:
-                vanished = present._replace(examined=Occurrences(0, holder.examined.objects.ids))
-                yield self._candidate("vanished_field", place, "has vanished", vanished)
-            elif absent.rose:
-                yield self._candidate("vanished_field", place, "is missing", absent, is_settled)
 
-    def _vocabulary(self, place: Place) -> Iterator[_Candidate]:
-        old, new = place.usual, place.examined
-        known = old.words
-        old_total, new_total = old.runs_with(*_WORD_TYPES), new.runs_with(*_WORD_TYPES)
-        if not known or not new_total:
-            return
-        if _share_of_rare(known, old_total) + old.other.count / old_total > _OPEN_SHARE:
-            return  # Free text or ids.
-        is_settled = _is_settled(known) and not old.other.count
-        expected = _listed(known)
-        if new.words is None:
-            if is_settled:
-                at_least = Occurrences(max(MOST_WORDS - len(known), 0), new.present.ids)
-                trait = Trait(Occurrences(), old_total, at_least, new_total)
-                says = f"now has hundreds of values, was {expected}"
-                yield self._candidate("new_value", place, says, trait)
-            return
+def _changes_of_vocabulary(place: Place) -> Iterator[_ValueChange]:
+    old, new = place.usual, place.examined
+    known = old.words
+    old_total, new_total = old.runs_with(*_WORD_TYPES), new.runs_with(*_WORD_TYPES)
+    if not known or not new_total:
+        return
+    if _share_of_rare(known, old_total) + old.other.count / old_total > _OPEN_SHARE:
+        return  # Free text or ids.
+    is_settled = _is_settled(known) and not old.other.count
+    expected = _listed(known)
+    if new.words is None:
+        if is_settled:
+            at_least = Occurrences(max(MOST_WORDS - len(known), 0), new.present.ids)
+            trait = Trait(Occurrences(), old_total, at_least, new_total)
+            yield _ValueChange("new_value", f"now has hundreds of values, was {expected}", trait)
+        return
 
-        known_types = {type(value_of(word)) for word in known}
-        rare_and_new = Occurrences()
-        for word, trait in place.words():
-            value = value_of(word)
-            if type(value) not in known_types:
-                continue  # That is told as a change of type.
-            trait = trait._replace(usual_total=old_total, examined_total=new_total)
-            if not trait.usual.count and trait.examined.count < _SETTLED:
-                rare_and_new.merge(trait.examined)
-            kind, says = _change_of_word(trait, quoted(value), expected)
-            yield self._candidate(kind, place, says, trait, is_settled, value)
-        if is_settled and not place.is_in_a_list and rare_and_new.count >= 3 * _SETTLED:
-            trait = Trait(Occurrences(), old_total, rare_and_new, new_total)
-            says = f"has many rare new values, beside {expected}"
-            yield self._candidate("new_value", place, says, trait)
+    known_types = {type(value_of(word)) for word in known}
+    rare_and_new = Occurrences()
+    for word, trait in traits_in(known, old_total, new.words, new_total).items():
+        value = value_of(word)
+        if type(value) not in known_types:
+            continue  # That is told as a change of type.
+        if not trait.usual.count and trait.examined.count < _SETTLED:
+            rare_and_new.merge(trait.examined)
+        kind, says = _change_of_word(trait, quoted(value), expected)
+        yield _ValueChange(kind, says, trait, is_settled, value)
+    if is_settled and not place.is_in_a_list and rare_and_new.count >= 3 * _SETTLED:
+        trait = Trait(Occurrences(), old_total, rare_and_new, new_total)
+        yield _ValueChange("new_value", f"has many rare new values, beside {expected}", trait)
 
-        trait = Trait(old.other, old_total, new.other, new_total)
-        if trait.rose and new.types.keys() - {"null"} <= old.types.keys():
-            sample = new.other_sample.text
-            what = f"new values such as {quoted(sample)}" if sample else "free text or ids"
-            says = f"has {what}, beside {expected}"
-            yield self._candidate("new_value", place, says, trait, is_settled, sample or None)
+    trait = Trait(old.other, old_total, new.other, new_total)
+    if trait.rose and new.types.keys() - {"null"} <= old.types.keys():
+        sample = new.other_sample.text or None
+        what = f"new values such as {quoted(sample)}" if sample else "free text or ids"
+        yield _ValueChange("new_value", f"has {what}, beside {expected}", trait, is_settled, sample)
 
 
 def _change_of_word(trait: Trait, word: str, expected: str) -> tuple[Change, str]:
@@ -264,7 +250,7 @@ def _change_of_word(trait: Trait, word: str, expected: str) -> tuple[Change, str
 
 
 def _share_of_rare(counts: dict[str, Occurrences], runs: int) -> float:
-    """Returns Good and Turing's estimate of how often the next run brings something unseen."""
+    """Return Good and Turing's estimate of how often the next run brings something unseen."""
     return sum(seen.count == 1 for seen in counts.values()) / max(runs, 1)
 
 
@@ -280,18 +266,14 @@ def _listed(words: dict[str, Occurrences]) -> str:
 
 
 def _of_routes(old: Tally, new: Tally) -> Iterator[_Candidate]:
-    for key in sorted(old.routes.rows.keys() | new.routes.rows.keys()):
-        before, after = old.routes.rows.get(key), new.routes.rows.get(key)
-        trait = Trait(figures.runs_on(before), old.runs, figures.runs_on(after), new.runs)
-        place = figures.path_of(key, after or old.routes.rows[key]).place
+    before, after = ({key: row.runs for key, row in t.routes.rows.items()} for t in (old, new))
+    for route, trait in traits_in(before, old.runs, after, new.runs).items():
+        place = figures.path_of(route, PathCounts()).place
         message = _worded(trait, "a new route", "a route no longer taken", "taken")
         yield _Candidate(trait, _drift_of(trait, kind="route", place=place, message=message))
-    never = NodeCounts()
-    for key in sorted(old.nodes.rows.keys() | new.nodes.rows.keys()):
-        was, now = old.nodes.rows.get(key, never), new.nodes.rows.get(key, never)
-        trait = Trait(was.runs, old.runs, now.runs, new.runs)
+    before, after = ({key: row.runs for key, row in t.nodes.rows.items()} for t in (old, new))
+    for (agent, *_), trait in traits_in(before, old.runs, after, new.runs).items():
         message = _worded(trait, "newly on the route", "no longer reached", "reached")
-        agent = key[0]
         drift = _drift_of(trait, kind="route", place=one_line(agent), agent=agent, message=message)
         yield _Candidate(trait, drift)
 
@@ -344,7 +326,7 @@ def _cause_candidate(cause: CauseCount, trait: Trait, circumstances: str) -> _Ca
 
 
 def _changes_of_version(old: Tally, new: Tally, first: str | None) -> str:
-    """Returns a clause that names up to two agents with a new version, `first` among them."""
+    """Return a clause that names up to two agents with a new version, `first` among them."""
     changes = []
     shared = old.nodes.rows.keys() & new.nodes.rows.keys()
     for key in sorted(shared, key=lambda key: (key[0] != first, key)):
@@ -357,27 +339,27 @@ def _changes_of_version(old: Tally, new: Tally, first: str | None) -> str:
 
 
 def _without_echoes(found: list[Drift]) -> Iterator[Drift]:
-    """Yields the findings, without those that another one already explains."""
+    """Yield the findings, without those that another one already explains."""
     has_route = any(each.kind == "route" and each.agent is None for each in found)
     changed_vocabularies = {
         (each.place, each.field)
         for each in found
         if each.kind in ("new_value", "vanished_value") and each.alarm
     }
-    said = set()
+    reported = set()
     for drift in found:
         if drift.kind == "route" and drift.agent is not None and has_route:
             continue
         if drift.kind == "value_shift" and (drift.place, drift.field) in changed_vocabularies:
             continue
         key = drift.kind, drift.place, drift.field, repr(drift.value)
-        if key not in said:
-            said.add(key)
+        if key not in reported:
+            reported.add(key)
             yield drift
 
 
 def _rank(drift: Drift) -> tuple[Json, ...]:
-    """Returns a finding's sort key. Handoffs come first, as routes and causes follow from them."""
+    """Return a finding's sort key. Handoffs come first, as routes and causes follow from them."""
     return (
         not drift.alarm,
         {"route": 1, "cause": 2}.get(drift.kind, 0),

@@ -1,4 +1,4 @@
-"""A tally as JSON data, and back. Counts that an earlier release saved are upgraded here.
+"""A scorecard's counts as JSON data, and back. Those of an earlier release are upgraded here.
 
 JSON has only text for keys, so this module alone spells out the keys that are tuples in memory:
 
@@ -20,7 +20,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from culpable._model import Json
 from culpable._scores.counts import Occurrences, Stop, Sum, Table, field_names
-from culpable._scores.habits.counts import ARGUMENT, PAIRED, SOURCE, Pair, Way, pair
+from culpable._scores.habits.counts import ARGUMENT, PAIRED, SOURCE, Pair, Sample, Way, pair
 from culpable._scores.habits.relations import ANYWHERE, UNCHANGED, WITHIN, Source
 from culpable._scores.shapes import Size
 from culpable._scores.tally import GOOD, Tally
@@ -31,31 +31,32 @@ _HIGHEST_BUCKET = 10_000
 _hints = functools.cache(get_type_hints)
 
 
-def encode(tally: Tally) -> dict[str, Json]:
-    """Returns a tally as JSON data, which is equal for equal counts."""
+def encode(tally: Tally, sample: Sample) -> dict[str, Json]:
+    """Return a scorecard's counts as JSON data, which is equal for equal counts."""
     # `good` is written even if it is empty, since its absence calls for an upgrade.
-    return {"good": {}} | _dumped(tally)  # type: ignore[no-any-return]
+    data: dict[str, Json] = {"good": {}} | _dumped(tally)
+    if sample != Sample():
+        data["sample"] = _dumped(sample)
+    return data
 
 
-def decode(data: Json) -> Tally:
-    """Returns the tally that was saved as `data`. Raises `ValueError` if it is none."""
+def decode(data: Json) -> tuple[Tally, Sample]:
+    """Return the counts that were saved as `data`. Raise `ValueError` if it holds none."""
     tally: Tally = _loaded(Tally, data)
     tally.routes.rekey(lambda key: tuple(map(_stop_in, key)))
-    for habits in tally.sample.strata.values():
+    if "good" not in data and not any(shape.sizes for shape in tally.shapes.rows.values()):
+        _upgrade_from_first_release(tally)
+    sample: Sample = _loaded(Sample, data.get("sample", {}))
+    for habits in sample.strata.values():
         for key, habit in habits.habits.rows.items():
             if habit.ways:
                 habit.ways = {_way_in(str(way), key[1]): n for way, n in habit.ways.items()}
-    if "good" not in data and not any(shape.sizes for shape in tally.shapes.rows.values()):
-        _upgrade_from_first_release(tally)
-    return tally
+    return tally, sample
 
 
 def _upgrade_from_first_release(tally: Tally) -> None:
-    """Lets all the runs stand for the good ones, which the first release did not count apart."""
-    good = Occurrences()
-    for key, seen in tally.statuses.rows.items():
-        if key[0] in GOOD:
-            good.merge(seen)
+    """Let all the runs stand for the good ones, which the first release did not count apart."""
+    good = Occurrences.total_of(seen for key, seen in tally.statuses.rows.items() if key[0] in GOOD)
     if good.count:
         tally.good.runs.merge(good)
         tally.good.shapes.merge(tally.shapes)
@@ -108,7 +109,7 @@ def _way_in(text: str, question: str) -> Way:
 
 
 def _dumped(value: Any) -> Json:
-    """Returns counts as JSON data. Fields at their defaults are left out."""
+    """Return counts as JSON data. Fields at their defaults are left out."""
     if isinstance(value, Table):
         rows = [[list(map(_text_of, key)), _dumped(value.rows[key])] for key in sorted(value.rows)]
         return {"level": value.level, "rows": rows}
@@ -127,13 +128,13 @@ def _dumped(value: Any) -> Json:
 
 @functools.cache
 def _defaults(cls: Any) -> dict[str, Json]:
-    """Returns the fields of a class that are saved, each with its default as JSON data."""
+    """Return the fields of a class that are saved, each with its default as JSON data."""
     names = [each.name for each in dataclasses.fields(cls) if each.compare]
     return {name: _dumped(getattr(cls(), name)) for name in names}
 
 
 def _loaded(annotation: Any, data: Json, default: Any = None) -> Any:
-    """Returns `data` as a value of this type. A table is read into its field's `default`."""
+    """Return `data` as a value of this type. A table is read into its field's `default`."""
     origin, args = get_origin(annotation), get_args(annotation)
     if type(None) in args:
         return None if data is None else _loaded(args[0], data)

@@ -1,5 +1,7 @@
 """Turns a tally's counts into a scorecard's figures."""
 
+import math
+
 from culpable._model import evolve
 from culpable._model.fingerprints import UNEXPLAINED, CauseKey, fingerprint_of
 from culpable._model.scores import (
@@ -10,13 +12,36 @@ from culpable._model.scores import (
     NodeScore,
     PathScore,
     Score,
+    Scores,
     Share,
     Usage,
 )
-from culpable._scores import statistics
 from culpable._scores.associations import associations_in
 from culpable._scores.counts import ETC, Extremes, Key, Occurrences, Results, Table, UsageCounts
 from culpable._scores.tally import EdgeCounts, FailureCounts, NodeCounts, PathCounts, Tally
+
+_Z = 1.959964
+
+
+def scores_in(tally: Tally) -> Scores:
+    """Return all the figures of a tally, with each agent under its latest name."""
+    tally = tally.renamed(tally.aliases.rows)
+    order = tally.pipeline_order()
+    nodes = sorted(tally.nodes.rows.items(), key=lambda row: order[row[0][0]])
+    edges = sorted(tally.edges.rows.items(), key=lambda row: [order[name] for name in row[0]])
+    routes = sorted(tally.routes.rows.items(), key=lambda row: (-row[1].results.total, row[0]))
+    whole = PathCounts.total_of(tally.routes.rows.values())
+    return Scores(
+        runs=tally.runs,
+        statuses={share.name: share.count for share in _shares(tally.statuses)},
+        overall=score_of(whole.results),
+        usage=_usage_of(whole.spent),
+        nodes=tuple(_node_of(key, node) for key, node in nodes),
+        edges=tuple(_edge_of(key, edge, tally.nodes.rows.get(key[1:])) for key, edge in edges),
+        paths=tuple(path_of(key, route) for key, route in routes),
+        causes=_causes_in(tally),
+        guards=tuple(_guard_of(key, seen) for key, seen in _commonest_first(tally.guards)),
+    )
 
 
 def score_of(results: Results) -> Score:
@@ -27,14 +52,23 @@ def score_of(results: Results) -> Score:
         failed=failed,
         unchecked=results.unchecked.count,
         rate=passed / checked if checked else None,
-        interval=statistics.interval(passed, checked) if checked else None,
-        passed_runs=results.passed.ids[::-1],
-        failed_runs=results.failed.ids[::-1],
-        unchecked_runs=results.unchecked.ids[::-1],
+        interval=_interval(passed, checked) if checked else None,
+        passed_runs=results.passed.latest_first,
+        failed_runs=results.failed.latest_first,
+        unchecked_runs=results.unchecked.latest_first,
     )
 
 
-def usage_of(spent: UsageCounts) -> Usage:
+def _interval(passed: int, total: int) -> tuple[float, float]:
+    """Return Wilson's 95% interval, which holds up at 0% and 100% and on few runs."""
+    middle = passed + _Z**2 / 2
+    reach = _Z * math.sqrt(passed * (total - passed) / total + _Z**2 / 4)
+    low = (middle - reach) / (total + _Z**2) if passed else 0.0
+    high = (middle + reach) / (total + _Z**2) if passed < total else 1.0
+    return low, high
+
+
+def _usage_of(spent: UsageCounts) -> Usage:
     return Usage(
         p50_ms=spent.quantile(0.5),
         p95_ms=spent.quantile(0.95),
@@ -49,13 +83,17 @@ def _highest_first(extremes: Extremes) -> Ids:
     return tuple(dict.fromkeys(run for _, run in reversed(extremes.top)))
 
 
+def _commonest_first(table: Table[Occurrences]) -> list[tuple[Key, Occurrences]]:
+    return sorted(table.rows.items(), key=lambda row: (-row[1].count, row[0]))
+
+
 def _shares(table: Table[Occurrences]) -> tuple[Share, ...]:
-    rows = sorted(table.rows.items(), key=lambda row: (-row[1].count, row[0]))
-    return tuple(Share(name=key[0], count=seen.count, runs=seen.ids[::-1]) for key, seen in rows)
+    rows = _commonest_first(table)
+    return tuple(Share(name=key[0], count=seen.count, runs=seen.latest_first) for key, seen in rows)
 
 
 def padded(key: Key, size: int) -> Key:
-    """Returns the first `size` parts of a key, with `ETC` for those that a full table dropped."""
+    """Return the first `size` parts of a key, with `ETC` for those that a full table dropped."""
     return (*key, *[ETC] * size)[:size]
 
 
@@ -65,21 +103,24 @@ def path_of(key: Key, route: PathCounts) -> PathScore:
         repeated=tuple(stop.agent for stop in key if stop.repeated),
         runs=route.results.total,
         score=score_of(route.results),
-        usage=usage_of(route.spent),
+        usage=_usage_of(route.spent),
     )
 
 
-def runs_on(route: PathCounts | None) -> Occurrences:
-    """Returns the runs that took a route, however they fared."""
-    runs = Occurrences()
-    if route:
-        for seen in (route.results.passed, route.results.failed, route.results.unchecked):
-            runs.merge(seen)
-    return runs
+def _causes_in(tally: Tally) -> tuple[CauseCount, ...]:
+    rows = sorted(tally.causes.rows.items(), key=lambda row: (-row[1].runs.count, row[0]))
+    failed = sum(failure.runs.count for _, failure in rows)
+    causes = []
+    for key, failure in rows:
+        cause = cause_of(key, failure, failed)
+        if cause.kind == UNEXPLAINED:
+            cause = evolve(cause, associations=associations_in(tally))
+        causes.append(cause)
+    return tuple(causes)
 
 
 def cause_of(key: Key, failure: FailureCounts, failed: int) -> CauseCount:
-    """Returns the row for one cause. `failed` is the number of failed runs of any cause."""
+    """Return the row for one cause. `failed` is the number of failed runs of any cause."""
     kind, agent, consumer, category, path = padded(key, 5)
     rule = "".join(key[5:])
     reasons = tuple(each for each in _shares(failure.reasons) if each.name != ETC)
@@ -102,77 +143,30 @@ def cause_of(key: Key, failure: FailureCounts, failed: int) -> CauseCount:
         bases=_shares(failure.bases),
         missed_by=_shares(failure.missed_by),
         suspects=_shares(failure.suspects),
-        runs=failure.runs.ids[::-1],
-        associations=(),
+        runs=failure.runs.latest_first,
     )
 
 
-def guards(tally: Tally) -> tuple[GuardCount, ...]:
-    counts = []
-    for key, seen in sorted(tally.guards.rows.items(), key=lambda row: (-row[1].count, row[0])):
-        kind, agent, rule = padded(key, 3)
-        runs = seen.ids[::-1]
-        counts.append(GuardCount(kind=kind, agent=agent, rule=rule, count=seen.count, runs=runs))
-    return tuple(counts)
+def _guard_of(key: Key, seen: Occurrences) -> GuardCount:
+    kind, agent, rule = padded(key, 3)
+    return GuardCount(kind=kind, agent=agent, rule=rule, count=seen.count, runs=seen.latest_first)
 
 
-def paths(tally: Tally) -> tuple[PathScore, ...]:
-    rows = sorted(tally.routes.rows.items(), key=lambda row: (-row[1].results.total, row[0]))
-    return tuple(path_of(*row) for row in rows)
-
-
-def causes(tally: Tally) -> tuple[CauseCount, ...]:
-    rows = sorted(tally.causes.rows.items(), key=lambda row: (-row[1].runs.count, row[0]))
-    failed = sum(failure.runs.count for _, failure in rows)
-    places = places_in_pipeline(tally)
-    shared = associations_in(tally, lambda agent: places.get(agent, (-1.0, agent)))
-    found = []
-    for key, failure in rows:
-        cause = cause_of(key, failure, failed)
-        if cause.kind == UNEXPLAINED:
-            cause = evolve(cause, associations=shared)
-        found.append(cause)
-    return tuple(found)
-
-
-def places_in_pipeline(tally: Tally) -> dict[str, tuple[float, str]]:
-    """Returns each agent's sort key in the pipeline: its mean place on the routes."""
-    sums: dict[str, list[int]] = {}
-    for key, route in tally.routes.rows.items():
-        for place, stop in enumerate(key):
-            total = sums.setdefault(stop.agent, [0, 0])
-            total[0] += place * route.results.total
-            total[1] += route.results.total
-    names = {name for rows in (tally.nodes, tally.edges) for key in rows.rows for name in key}
-    means = {name: places / max(runs, 1) for name, (places, runs) in sums.items()} | {"": -1.0}
-    return {name: (means.get(name, float("inf")), name) for name in names}
-
-
-def nodes(tally: Tally) -> tuple[NodeScore, ...]:
-    places = places_in_pipeline(tally)
-    return tuple(
-        NodeScore(
-            agent=key[0],
-            kind=node.kind.text,
-            steps=node.results.total,
-            score=score_of(node.results),
-            usage=usage_of(node.spent),
-            versions=_shares(node.versions),
-        )
-        for key, node in sorted(tally.nodes.rows.items(), key=lambda row: places[row[0][0]])
+def _node_of(key: Key, node: NodeCounts) -> NodeScore:
+    return NodeScore(
+        agent=key[0],
+        kind=node.kind.text,
+        steps=node.results.total,
+        score=score_of(node.results),
+        usage=_usage_of(node.spent),
+        versions=_shares(node.versions),
     )
 
 
-def edges(tally: Tally) -> tuple[EdgeScore, ...]:
-    places = places_in_pipeline(tally)
-    rows = sorted(tally.edges.rows.items(), key=lambda row: [places[name] for name in row[0]])
-    return tuple(_edge_of(key, link, tally.nodes.rows.get(key[1:])) for key, link in rows)
-
-
-def _edge_of(key: Key, link: EdgeCounts, consumer: NodeCounts | None) -> EdgeScore:
+def _edge_of(key: Key, edge: EdgeCounts, consumer: NodeCounts | None) -> EdgeScore:
     producer, name = padded(key, 2)
-    contract, judged = link.contract, link.judged
-    if not link.direct and consumer:
+    contract, judged = edge.contract, edge.judged
+    if not edge.direct and consumer:
         # This edge shows only when it breaks. Each other input that was checked is a pass for it.
         kept = max(consumer.accepted.count - contract.failed.count, 0)
         ids = tuple(run for run in consumer.accepted.ids if run not in contract.failed.ids)
@@ -184,5 +178,5 @@ def _edge_of(key: Key, link: EdgeCounts, consumer: NodeCounts | None) -> EdgeSco
         handoffs=contract.total,
         contract=score_of(contract),
         judged=score_of(judged),
-        fields=_shares(link.fields),
+        fields=_shares(edge.fields),
     )

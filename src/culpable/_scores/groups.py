@@ -8,7 +8,8 @@ from culpable._model.metadata import text_of
 from culpable._model.scores import GroupCause, GroupScore
 from culpable._model.text import quoted
 from culpable._model.verdict import key_of
-from culpable._scores.statistics import interval
+from culpable._scores.counts import Occurrences, Results
+from culpable._scores.figures import score_of
 
 _MOST_VALUES = 100_000
 _CAUSES_KEPT = 5
@@ -56,14 +57,14 @@ def _score_of(value: str | None, counts: Counter[_Result]) -> GroupScore:
             causes.append(GroupCause(fingerprint=fingerprint, name=name, count=count))
     causes.sort(key=lambda each: (-each.count, each.name))
     failed = sum(each.count for each in causes)
-    checked = passed + failed
+    score = score_of(Results(Occurrences(passed), Occurrences(failed)))
     return GroupScore(
         value=value,
         runs=counts.total(),
         passed=passed,
         failed=failed,
-        unchecked=counts.total() - checked,
-        rate=passed / checked if checked else None,
-        interval=interval(passed, checked) if checked else None,
+        unchecked=counts.total() - passed - failed,
+        rate=score.rate,
+        interval=score.interval,
         causes=tuple(causes[:_CAUSES_KEPT]),
     )

@@ -12,7 +12,7 @@ from culpable._model import Check, Run, Step, Verdict
 from culpable._model.cause import labels_of
 from culpable._model.graph.step_results import Passed, all_passed, passed_of
 from culpable._model.graph.traverse import reached_from
-from culpable._model.methods import ACCEPTS, NEEDS, RETURNS, traits_of
+from culpable._model.methods import ACCEPTS, NEEDS, RETURNS, Traits, traits_of
 from culpable._model.run import is_traced
 from culpable._model.workers import Workers, label_at
 from culpable._scores.counts import Key, Stop
@@ -38,7 +38,7 @@ _OF_EDGE = attrgetter("source", "target", "observed")
 
 
 def structure_of(verdict: Verdict) -> Hashable:
-    """Returns a key that two verdicts share if `step_results` and this module treat them alike."""
+    """Return a key that two verdicts share if `step_results` and this module treat them alike."""
     run = verdict.run
     return (
         verdict.status,
@@ -61,61 +61,46 @@ class HandoffResult(NamedTuple):
     judged: Passed
     direct: bool
     """`False` if only a broken contract shows it: the value came by way of other steps."""
-    broken: tuple[int, ...]
-    """The places of the failed contract checks among the verdict's checks."""
-
-
-class _ContractChecks:
-    """A verdict's checks on handoffs, each with its place, by the step that they are on."""
-
-    def __init__(self, verdict: Verdict, workers: Workers) -> None:
-        self.returns: dict[int | None, list[tuple[int, Check]]] = defaultdict(list)
-        self.accepts: dict[int | None, list[tuple[int, Check]]] = defaultdict(list)
-        self.needs: dict[int | None, list[tuple[int, Check]]] = defaultdict(list)
-        for place, check in enumerate(verdict.checks):
-            traits = traits_of(check)
-            if traits is RETURNS:
-                self.returns[workers.owner(check.step)].append((place, check))
-            elif traits is ACCEPTS:
-                self.accepts[workers.owner(check.consumer_step)].append((place, check))
-            elif traits is NEEDS:
-                self.needs[workers.owner(check.consumer_step)].append((place, check))
+    broken: list[int]
+    """The positions of the failed contract checks among the verdict's checks."""
 
 
 def handoffs(verdict: Verdict, workers: Workers) -> Iterator[HandoffResult]:
-    """Yields the result of each handoff between two workers of a run."""
-    owner = workers.owner
-    checks = _ContractChecks(verdict, workers)
+    """Yield the result of each handoff between two workers of a run."""
+    run, owner = verdict.run, workers.owner
+    returns = _checks_by_holder(verdict, workers, RETURNS)
+    accepts = _checks_by_holder(verdict, workers, ACCEPTS)
+    needs = _checks_by_holder(verdict, workers, NEEDS)
     for target, sources in _sources_by_target(verdict, workers).items():
-        caller = owner(verdict.run.steps[target].parent)
+        caller = owner(run.steps[target].parent)
         for source, direct in sources.items():
-            results: dict[int, Passed] = {}
-            for place, check in checks.accepts[target]:
-                # A contract that only another producer broke is one that this producer kept.
-                is_broken = check.status == "fail"
-                results[place] = owner(check.step) != source if is_broken else passed_of(check)
+            results = {position: passed_of(check) for position, check in accepts[target].items()}
+            for position, check in accepts[target].items():
+                if check.status == "fail" and owner(check.step) != source:
+                    results[position] = True  # Only another producer broke it.
             if source not in (target, caller):  # What a caller returns was not handed on here.
-                for place, check in checks.returns[source]:
-                    results[place] = passed_of(check)
-            judged = [check for _, check in checks.needs[target] if owner(check.step) == source]
-            if (
-                not results
-                and not judged
-                and _is_within_one_agent(verdict.run, workers, source, target)
-            ):
-                continue
-            yield HandoffResult(
-                source,
-                target,
-                contract=all_passed(results.values()),
-                judged=all_passed(map(passed_of, judged)),
-                direct=direct,
-                broken=tuple(place for place, passed in results.items() if passed is False),
-            )
+                results |= {position: passed_of(c) for position, c in returns[source].items()}
+            judged = [passed_of(c) for c in needs[target].values() if owner(c.step) == source]
+            if results or judged or not _is_within_one_agent(run, workers, source, target):
+                broken = [position for position, passed in results.items() if passed is False]
+                contract = all_passed(results.values())
+                yield HandoffResult(source, target, contract, all_passed(judged), direct, broken)
+
+
+def _checks_by_holder(
+    verdict: Verdict, workers: Workers, contract: Traits
+) -> dict[int | None, dict[int, Check]]:
+    """Return the checks of one kind of contract, by the worker that has it and by position."""
+    found: dict[int | None, dict[int, Check]] = defaultdict(dict)
+    for position, check in enumerate(verdict.checks):
+        if traits_of(check) is contract:
+            holder = check.step if contract is RETURNS else check.consumer_step
+            found[workers.owner(holder)][position] = check
+    return found
 
 
 def _is_within_one_agent(run: Run, workers: Workers, source: int | None, target: int) -> bool:
-    """Returns whether a prebuilt agent only read what it had itself written in an earlier round."""
+    """Whether a prebuilt agent only read what it had itself written in an earlier round."""
     label = run.steps[target].label
     if source is None or run.steps[source].label != label:
         return False
@@ -123,7 +108,7 @@ def _is_within_one_agent(run: Run, workers: Workers, source: int | None, target:
 
 
 def _sources_by_target(verdict: Verdict, workers: Workers) -> dict[int, dict[int | None, bool]]:
-    """Returns the producers of each step's input, each with `HandoffResult.direct`."""
+    """Return the producers of each step's input, each with `HandoffResult.direct`."""
     run, owner = verdict.run, workers.owner
     sources: dict[int, dict[int | None, bool]] = defaultdict(dict)
     for edge in run.edges:
@@ -143,7 +128,7 @@ def _sources_by_target(verdict: Verdict, workers: Workers) -> dict[int, dict[int
 
 
 def route_of(run: Run, workers: Workers) -> Key:
-    """Returns the agents in order, each once, whichever parallel branch happened to start first."""
+    """Return the agents in order, each once, whichever parallel branch happened to start first."""
     children: dict[int | None, list[Step]] = defaultdict(list)
     for step in run.steps:
         children[step.parent].append(step)
@@ -168,7 +153,7 @@ def _in_order(siblings: Sequence[Step]) -> list[Step]:
 
 
 def versions(run: Run, workers: Workers) -> set[Key]:
-    """Returns each agent with its version and its model, which may be that of a call in it."""
+    """Return each agent with its version and its model, which may be that of a call in it."""
     models: dict[int | None, set[str]] = defaultdict(set)
     for step in run.steps:
         if step.model:
@@ -184,13 +169,13 @@ def versions(run: Run, workers: Workers) -> set[Key]:
 
 
 def missed_by(verdict: Verdict) -> set[str]:
-    """Returns the agents that had the faulty work before them, and then failed their own checks."""
+    """Return the agents that had the faulty work before them, and then failed their own checks."""
     cause, run = verdict.cause, verdict.run
     if cause is None or not verdict.secondary:
         return set()
     feeds = [(edge.source, edge.target) for edge in run.edges]
     feeds += [(step.index, step.parent) for step in run.steps if step.parent is not None]
-    starts = range(len(run.steps)) if cause.step is None else [cause.step]
+    starts = [step.index for step in run.steps if cause.step in (None, step.index)]
     reached = reached_from(starts, feeds).keys()
     failed_own_checks = {
         check.step

@@ -1,10 +1,13 @@
-"""The public scorecard: a tally, and the figures that are read from it."""
+"""The public scorecard: its counts, the figures that are read from them, and its saved form."""
 
+import itertools
+import os
 from collections.abc import Mapping
-from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
+from culpable._io.formats.records import records_in
+from culpable._io.formats.sources import Source, Unreadable
 from culpable._model.errors import InputError
 from culpable._model.scores import (
     CauseCount,
@@ -17,10 +20,12 @@ from culpable._model.scores import (
     Scores,
     Usage,
 )
-from culpable._scores import figures
+from culpable._model.text import one_line
 from culpable._scores.drift import drift_between
 from culpable._scores.encoding import decode, encode
-from culpable._scores.tally import PathCounts, Tally
+from culpable._scores.figures import scores_in
+from culpable._scores.habits.counts import Sample
+from culpable._scores.tally import Tally
 
 FORMAT = 1
 FORMAT_KEY = "culpable_scorecard"
@@ -41,19 +46,13 @@ class Scorecard:
             print(cause.place, cause.count, cause.reason)
     """
 
-    def __init__(self, tally: Tally | None = None) -> None:
+    def __init__(self, tally: Tally | None = None, sample: Sample | None = None) -> None:
         self._tally = tally or Tally()
+        self._sample = sample or Sample()
 
     @cached_property
-    def _named(self) -> Tally:
-        return self._tally.renamed(self._tally.aliases.rows)
-
-    @cached_property
-    def _whole(self) -> PathCounts:
-        whole = PathCounts()
-        for route in self._tally.routes.rows.values():
-            whole.merge(route)
-        return whole
+    def _scores(self) -> Scores:
+        return scores_in(self._tally)
 
     @property
     def runs(self) -> int:
@@ -63,46 +62,45 @@ class Scorecard:
     @property
     def statuses(self) -> dict[str, int]:
         """How many verdicts have each status, the most frequent first."""
-        counts = sorted((-seen.count, key[0]) for key, seen in self._tally.statuses.rows.items())
-        return {status: -count for count, status in counts}
+        return dict(self._scores.statuses)
 
     @property
     def overall(self) -> Score:
         """The runs' score. `attributed` and `unexplained` fail, and only `passed` passes."""
-        return figures.score_of(self._whole.results)
+        return self._scores.overall
 
     @property
     def usage(self) -> Usage:
         """The runs' latency and tokens."""
-        return figures.usage_of(self._whole.spent)
+        return self._scores.usage
 
-    @cached_property
+    @property
     def nodes(self) -> tuple[NodeScore, ...]:
         """Each agent's score, in the order of the pipeline."""
-        return figures.nodes(self._named)
+        return self._scores.nodes
 
-    @cached_property
+    @property
     def edges(self) -> tuple[EdgeScore, ...]:
         """The scores of the handoffs between each two agents, in the order of the pipeline."""
-        return figures.edges(self._named)
+        return self._scores.edges
 
-    @cached_property
+    @property
     def paths(self) -> tuple[PathScore, ...]:
         """Each route's score, the most frequent first."""
-        return figures.paths(self._named)
+        return self._scores.paths
 
-    @cached_property
+    @property
     def causes(self) -> tuple[CauseCount, ...]:
         """The causes of the failed runs, the most frequent first."""
-        return figures.causes(self._named)
+        return self._scores.causes
 
-    @cached_property
+    @property
     def guards(self) -> tuple[GuardCount, ...]:
         """How often each rule blocked a step or had it try again, the most frequent first."""
-        return figures.guards(self._named)
+        return self._scores.guards
 
     def drift(self, baseline: "Scorecard") -> tuple[Drift, ...]:
-        """Returns the ways in which these runs differ from earlier ones by more than chance.
+        """Return the ways in which these runs differ from earlier ones by more than chance.
 
         Args:
             baseline: The scorecard of the runs to compare with, such as those of a healthy week.
@@ -123,16 +121,19 @@ class Scorecard:
         return drift_between(baseline._tally, self._tally)
 
     def to_dict(self) -> dict[str, Any]:
-        """Returns the figures as JSON data, and under `counts` all that `from_dict` needs.
+        """Return the figures as JSON data, and under `counts` all that `from_dict` needs.
 
         Example:
             Path("baseline.json").write_text(json.dumps(card.to_dict()))
         """
-        return {FORMAT_KEY: FORMAT, **scores_of(self).to_dict(), "counts": encode(self._tally)}
+        return {FORMAT_KEY: FORMAT, **self._scores.to_dict(), "counts": self._encoded()}
+
+    def _encoded(self) -> dict[str, Any]:
+        return encode(self._tally, self._sample)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Scorecard":
-        """Returns a scorecard that was saved, by this release or an earlier one.
+        """Return a scorecard that was saved, by this release or an earlier one.
 
         Args:
             data: What `to_dict` returned, or `culpable score --json` printed, once parsed.
@@ -152,7 +153,7 @@ class Scorecard:
                 "that this release reads. Upgrade culpable."
             )
         try:
-            card = cls(decode(data.get("counts")))
+            card = cls(*decode(data.get("counts")))
             card.to_dict()
             card.drift(card)  # Better to fail here than on its first use.
         except (ValueError, LookupError, ArithmeticError, RecursionError) as error:
@@ -162,20 +163,18 @@ class Scorecard:
     def __add__(self, other: "Scorecard") -> "Scorecard":
         if not isinstance(other, Scorecard):
             return NotImplemented
-        both = Tally()
-        both.merge(self._tally)
-        both.merge(other._tally)
-        return Scorecard(both)
+        tally = Tally.total_of([self._tally, other._tally])
+        return Scorecard(tally, Sample.total_of([self._sample, other._sample]))
 
     def __radd__(self, other: int) -> "Scorecard":
-        """Returns this scorecard, when `sum` adds it to 0."""
+        """Return this scorecard, when `sum` adds it to 0."""
         return self if other == 0 else NotImplemented
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Scorecard) and encode(self._tally) == encode(other._tally)
+        return isinstance(other, Scorecard) and self._encoded() == other._encoded()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scorecard, (self._tally,)
+        return Scorecard, (self._tally, self._sample)
 
     def __repr__(self) -> str:
         return f"<Scorecard of {self.runs:,} runs, {self.overall.failed:,} failed>"
@@ -184,9 +183,34 @@ class Scorecard:
         from culpable._io.present.terminal.console import Terminal
         from culpable._io.present.terminal.scorecard import scorecard_view
 
-        return "\n".join(Terminal(wrap=False).lines(scorecard_view(scores_of(self))))
+        return "\n".join(Terminal(wrap=False).lines(scorecard_view(self._scores)))
 
 
 def scores_of(card: Scorecard) -> Scores:
-    """Returns a scorecard's figures as plain data."""
-    return Scores(**{each.name: getattr(card, each.name) for each in fields(Scores)})
+    """Return a scorecard's figures as plain data."""
+    return card._scores
+
+
+def saved_in(source: Source) -> Scorecard | None:
+    """Return the scorecard that `score --json` saved in a file, or `None` if it holds none."""
+    if not source.can_be_read_twice or os.path.isdir(source.path):
+        return None
+    try:
+        head = source.head()
+        # A tool may have sorted the keys.
+        if f'"{FORMAT_KEY}"' not in head and '"causes"' not in head[:64]:
+            return None
+        records = list(itertools.islice(records_in(source.chunks()), 2))
+    except (Unreadable, ImportError, ValueError):
+        return None
+    first = records[0]
+    try:
+        if first.fault:
+            raise InputError(f"the scorecard cannot be read: {first.fault}")
+        if not isinstance(first.value, dict) or FORMAT_KEY not in first.value:
+            return None
+        if len(records) > 1:
+            raise InputError(f"{records[1].place}: a scorecard must be alone in its file")
+        return Scorecard.from_dict(first.value)
+    except InputError as error:
+        raise InputError(one_line(f"{source.name}: {error}")) from None

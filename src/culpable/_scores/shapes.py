@@ -12,11 +12,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress, repeat
-from operator import eq, ge, itemgetter
-from typing import Any, Self, TypeAlias
+from operator import itemgetter, not_
+from typing import Any, Self, TypeAlias, TypeVar
 
 from culpable._model import Json
-from culpable._scores.counts import EXAMPLES, LatestText, Occurrences, Sum
+from culpable._scores.counts import LatestText, Occurrences, Sum
 
 MOST_WORDS = 256
 ANY_KEY = "*"
@@ -38,12 +38,13 @@ TYPE_NOUNS = {
     "boolean": "a boolean",
 }
 """How a message names a value of each type, where that is not the type's own name."""
+ITEMS = 16
+"""How many items are looked at, at each end of a list."""
 OCTAVES = range(-64, 65)
 """The octaves that are told apart. A size beyond them counts with the nearest."""
 
 _MOST_KEYS = 128
 _DEPTH = 6
-_ITEMS = 16
 _LONGEST_WORD = 48
 _MARK = "<culpable:"
 _ID_KEY = re.compile(
@@ -59,10 +60,13 @@ _TEXT_KEY = re.compile(
 _ID = re.compile(r"(?:\d\D*){3}|\d\d$|\d[a-zA-Z]+\d|@|://")
 _PROSE = re.compile(r"[.!?:\u3002\uff01\uff1f]\s*$|[\n,;\uff0c]|(?:\S+\s+){3}\S|[\u3040-\u9fff]{9}")
 
-Places: TypeAlias = Sequence[int]
-"""For each value, its run's place in a batch that is sorted by id."""
+T = TypeVar("T")
 Size: TypeAlias = tuple[str, int]
-"""What is measured of a value, and its octave. See `size_of`."""
+"""What is measured of a value, and its octave.
+
+The measure is a number's sign, or else the name of the type. A size in octave `n` is under 2 to the
+`n`, and at least half of that. What is empty is in octave 0, and any other object in 1.
+"""
 
 
 @dataclass(slots=True)
@@ -121,12 +125,12 @@ class ValueShape(Sum):
         return self.types.get("object") or Occurrences()
 
     def runs_with(self, *types: str) -> int:
-        """Returns the number of runs in which the value had one of these types."""
+        """Return the number of runs in which the value had one of these types."""
         total = sum(self.types[name].count for name in types if name in self.types)
         return min(total, self.present.count)  # One run may have several.
 
     def octaves(self) -> dict[str, dict[int, Occurrences]]:
-        """Returns `sizes`, by what is measured and then by octave."""
+        """Return `sizes`, by what is measured and then by octave."""
         found: dict[str, dict[int, Occurrences]] = defaultdict(dict)
         for (measure, octave), seen in self.sizes.items():
             found[measure][_nearest_octave(octave)] = seen
@@ -135,19 +139,16 @@ class ValueShape(Sum):
 
 def _merge_counts(mine: dict[Any, Occurrences], theirs: dict[Any, Occurrences]) -> None:
     for key, seen in theirs.items():
-        if key in mine:
-            mine[key].merge(seen)
-        else:
-            mine[key] = Occurrences(seen.count, seen.ids)
+        mine.setdefault(key, Occurrences()).merge(seen)
 
 
 def word_of(value: str | int) -> str:
-    """Returns a value as a key of a vocabulary, in which `1`, `True` and `"1"` differ."""
+    """Return a value as a key of a vocabulary, in which `1`, `True` and `"1"` differ."""
     return f"'{value}" if isinstance(value, str) else str(value)
 
 
 def value_of(word: str) -> Json:
-    """Returns the value that `word_of` gave this word for."""
+    """Return the value that `word_of` gave this word for."""
     if word.startswith("'"):
         return word[1:]
     if word.isdecimal():
@@ -155,182 +156,174 @@ def value_of(word: str) -> Json:
     return word == "True"
 
 
-def size_of(value: Json) -> Size:
-    """Returns what is measured of a value, and its octave.
-
-    The measure is a number's sign, or else the name of the type. A size in octave `n` is under 2 to
-    the `n`, and at least half of that. What is empty is in octave 0, and any other object in 1.
-    """
-    kind = type(value)
-    if kind is dict:
-        return "object", int(bool(value))
-    if kind is not int and kind is not float:
-        return TYPES[kind], len(value).bit_length()
-    if value == 0:
+def size_of(number: float) -> Size:
+    """Return a number's sign and its octave."""
+    if number == 0:
         return "zero", 0
-    octave = value.bit_length() if kind is int else math.frexp(value)[1]
-    return "positive" if value > 0 else "negative", _nearest_octave(octave)
+    octave = number.bit_length() if isinstance(number, int) else math.frexp(number)[1]
+    if octave not in OCTAVES:
+        octave = _nearest_octave(octave)
+    return "positive" if number > 0 else "negative", octave
 
 
 def _nearest_octave(octave: int) -> int:
-    if octave in OCTAVES:
-        return octave
-    return OCTAVES[0] if octave < 0 else OCTAVES[-1]
+    return min(max(octave, OCTAVES[0]), OCTAVES[-1])
 
 
-def some_items(items: list[Json]) -> list[Json]:
-    """Returns the items of a list that its shape is taken from."""
-    return items if len(items) <= 2 * _ITEMS else items[:_ITEMS] + items[-_ITEMS:]
+def some_items(items: Sequence[T]) -> Sequence[T]:
+    """Return the items of a list that its shape is taken from: those at either end."""
+    if len(items) <= 2 * ITEMS:
+        return items
+    return [*items[:ITEMS], *items[-ITEMS:]]
 
 
-class Profiler:
-    """Finds the shape of many values at once, a column at a time, which is several times faster.
+@dataclass
+class Column:
+    """The values at one place in many runs. To count them together is several times faster."""
 
-    Args:
-        ids: The sorted ids of the runs that the values are from.
+    ids: Sequence[str]
+    """The sorted ids of a batch of runs."""
+    values: list[Json] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    """For each value, where its run is in `ids`."""
+
+    def append(self, value: Json, position: int) -> None:
+        self.values.append(value)
+        self.positions.append(position)
+
+    def extend(self, values: list[Json], positions: list[int]) -> None:
+        self.values += values
+        self.positions += positions
+
+    def where(self, wanted: list[bool]) -> "Column":
+        """Return the values for which `wanted` is true."""
+        if all(wanted):
+            return self
+        values, positions = compress(self.values, wanted), compress(self.positions, wanted)
+        return Column(self.ids, list(values), list(positions))
+
+    def split(self, wanted: list[bool]) -> tuple["Column", "Column"]:
+        """Return the values for which `wanted` is true, and the others."""
+        if all(wanted):
+            return self, Column(self.ids)
+        return self.where(wanted), self.where(list(map(not_, wanted)))
+
+    @functools.cached_property
+    def runs(self) -> Occurrences:
+        """The runs that have a value here."""
+        return self.runs_at(self.positions)
+
+    def runs_at(self, positions: Iterable[int]) -> Occurrences:
+        runs = Occurrences()
+        runs.add([self.ids[position] for position in sorted(set(positions))])
+        return runs
+
+    def runs_by(self, labels: list[T]) -> dict[T, Occurrences]:
+        """Return the runs with each label, given one label for each value."""
+        if len(set(labels)) == 1:
+            return {labels[0]: self.runs}
+        positions = defaultdict(list)
+        for label, position in zip(labels, self.positions, strict=True):
+            positions[label].append(position)
+        return {label: self.runs_at(found) for label, found in positions.items()}
+
+
+def shape_of(column: Column, key: str = "", depth: int = 0) -> ValueShape:
+    """Return the shape of the values that stand under `key`, `depth` levels down.
+
+    Its parts share their counts, so merge it into another shape before adding to it.
     """
-
-    def __init__(self, ids: Sequence[str]) -> None:
-        self._ids = ids
-
-    def shape(
-        self, values: Sequence[Json], places: Places, key: str = "", depth: int = 0
-    ) -> ValueShape:
-        """Returns the shape of the values that stand under `key`, `depth` levels down."""
-        shape = ValueShape(present=self._seen(places))
-        kinds = set(map(type, values))
-        for kind in kinds & TYPES.keys():
-            some, at = values, places
-            if len(kinds) > 1:
-                some, at = _only([type(value) is kind for value in values], values, places)
-            if kind is str and _MARK in "".join(some):  # A placeholder hides the real type.
-                some, at = _only([not text.startswith(_MARK) for text in some], some, at)
-            if not some:
-                continue
-            seen = shape.present if at is places else self._seen(at)
-            shape.types[TYPES[kind]] = Occurrences(seen.count, seen.ids)
-            if kind in (dict, list, str) or (kind in (int, float) and not names_an_id(key)):
-                _merge_counts(shape.sizes, self._sizes(some, at, seen))
-            if kind is dict and depth < _DEPTH:
-                shape.fields = self._fields(some, at, depth + 1)
-            elif kind is list and depth < _DEPTH:
-                shape.items = self._items(some, at, key, depth + 1)
-            elif kind in (str, int, bool) and not names_an_id(key):
-                self._vocabulary(shape, some, at, key)
-        if int in kinds and float in kinds and not names_an_id(key):  # A run may have both.
-            some, at = _only([type(value) in (int, float) for value in values], values, places)
-            shape.sizes |= self._sizes(some, at, self._seen(at))
-        return shape
-
-    def _seen(self, places: Iterable[int]) -> Occurrences:
-        runs = sorted(set(places))
-        ids = tuple(map(self._ids.__getitem__, runs[-EXAMPLES:]))
-        if len(ids) > 1 and len(set(ids)) < len(ids):  # One run, read twice.
-            ids = tuple(sorted({self._ids[place] for place in runs})[-EXAMPLES:])
-        return Occurrences(len(runs), ids)
-
-    def _sizes(
-        self, values: Sequence[Json], places: Places, seen: Occurrences
-    ) -> dict[Size, Occurrences]:
-        """Returns the sizes of values of one type, which are in the runs `seen`."""
-        is_number = type(values[0]) in (int, float)
-        measures = values if is_number else list(map(len, values))
-        least = size_of(values[measures.index(min(measures))])
-        most = size_of(values[measures.index(max(measures))])
-        if least == most:
-            return {least: Occurrences(seen.count, seen.ids)}
-        examples = dict(zip(measures, values, strict=True))
-        size_by_measure = {measure: size_of(value) for measure, value in examples.items()}
-        sizes = list(map(size_by_measure.__getitem__, measures))
-        return {
-            size: self._seen(compress(places, map(eq, sizes, repeat(size))))
-            for size in set(size_by_measure.values())
-        }
-
-    def _fields(
-        self, objects: Sequence[Json], places: Places, depth: int
-    ) -> dict[str, ValueShape] | None:
-        keys = set().union(*objects)
-        names = {key for key in keys if is_name(key)}
-        if len(names) > _MOST_KEYS:
-            return None
-        fields = {}
-        for key in names:
-            try:
-                fields[key] = self.shape(list(map(itemgetter(key), objects)), places, key, depth)
-            except KeyError:
-                has = [key in each for each in objects]
-                some, at = _only(has, objects, places)
-                fields[key] = self.shape([each[key] for each in some], at, key, depth)
-                lacking = (place for place, found in zip(places, has, strict=True) if not found)
-                fields[key].absent = self._seen(lacking)
-        data_keys = {key for key in keys - names if not key.startswith(_MARK)}
-        if data_keys:
-            fields[ANY_KEY] = self._under(data_keys, objects, places, depth)
-        return fields
-
-    def _under(
-        self, keys: set[str], objects: Sequence[Json], places: Places, depth: int
-    ) -> ValueShape:
-        """Returns one shape for the values under any of these keys."""
-        values, at = [], []
-        for each, place in zip(objects, places, strict=True):
-            for key, value in each.items():
-                if key in keys:
-                    values.append(value)
-                    at.append(place)
-        shape = self.shape(values, at, "", depth)
-        shape.absent = self._seen(set(places).difference(at))
-        return shape
-
-    def _items(
-        self, lists: Sequence[Json], places: Places, key: str, depth: int
-    ) -> ValueShape | None:
-        if max(map(len, lists)) > 2 * _ITEMS:
-            lists = list(map(some_items, lists))
-        at = list(chain.from_iterable(map(repeat, places, map(len, lists))))
-        return self.shape(list(chain.from_iterable(lists)), at, key, depth) if at else None
-
-    def _vocabulary(
-        self, shape: ValueShape, values: Sequence[Json], places: Places, key: str
-    ) -> None:
-        """Counts `values`, which are of one type, into the vocabulary of `shape`."""
-        is_text = type(values[0]) is str
-        if is_text:
-            may_be_word = list(map(ge, repeat(_LONGEST_WORD), map(len, values)))
-            words = set(compress(values, may_be_word))
-            words = set(filter(_test_for_words(key), words))
-        else:
-            words = {value for value in set(values) if 0 <= value <= 9}
-        found: dict[Json, list[int]] = {word: [] for word in words}
-        if words:
-            for value, place in zip(values, places, strict=True):
-                if value in found:
-                    found[value].append(place)
-        if shape.words is not None:
-            shape.words |= {word_of(word): self._seen(at) for word, at in found.items()}
-        if sum(map(len, found.values())) < len(values):
-            if words:
-                values, places = _only([value not in words for value in values], values, places)
-            shape.other.merge(self._seen(places))
-            latest = self._ids[max(places)]
-            since = bisect_left(self._ids, latest)
-            samples = compress(values, map(ge, places, repeat(since)))
-            shape.other_sample.merge(LatestText(latest, max(str(each)[:80] for each in samples)))
+    shape = ValueShape(present=column.runs)
+    by_type = _by_type(column)
+    for kind, some in by_type.items():
+        shape.types[TYPES[kind]] = some.runs
+        if kind in (dict, list, str):
+            measure = bool if kind is dict else len
+            octaves = some.runs_by(list(map(int.bit_length, map(measure, some.values))))
+            shape.sizes |= {(TYPES[kind], octave): runs for octave, runs in octaves.items()}
+        if kind is dict and depth < _DEPTH:
+            shape.fields = _shapes_of_fields(some, depth + 1)
+        elif kind is list and depth < _DEPTH and any(some.values):
+            shape.items = shape_of(_items_in(some), key, depth + 1)
+        elif kind in (str, int, bool) and not names_an_id(key):
+            _add_vocabulary(shape, some, key)
+    if (int in by_type or float in by_type) and not names_an_id(key):
+        numbers = column.where([type(value) in (int, float) for value in column.values])
+        shape.sizes |= numbers.runs_by(list(map(size_of, numbers.values)))
+    return shape
 
 
-def _only(wanted: list[bool], values: Sequence[Json], places: Places) -> tuple[list[Json], Places]:
-    return list(compress(values, wanted)), list(compress(places, wanted))
+def _by_type(column: Column) -> dict[type, Column]:
+    """Return the values of each type of JSON, without placeholders, which hide the real type."""
+    kinds = set(map(type, column.values))
+    found = {}
+    for kind in kinds & TYPES.keys():
+        some = column
+        if len(kinds) > 1:
+            some = column.where([type(value) is kind for value in column.values])
+        if kind is str and _MARK in "".join(some.values):
+            some = some.where([not text.startswith(_MARK) for text in some.values])
+        if some.values:
+            found[kind] = some
+    return found
+
+
+def _shapes_of_fields(objects: Column, depth: int) -> dict[str, ValueShape] | None:
+    keys = set().union(*objects.values)
+    names = set(filter(is_name, keys))
+    if len(names) > _MOST_KEYS:
+        return None
+    shapes = {}
+    for name in names:
+        having, lacking = objects.split([name in each for each in objects.values])
+        values = list(map(itemgetter(name), having.values))
+        shapes[name] = shape_of(Column(objects.ids, values, having.positions), name, depth)
+        shapes[name].absent = lacking.runs
+    data_keys = {key for key in keys - names if not key.startswith(_MARK)}
+    if data_keys:
+        column = Column(objects.ids)
+        for each, position in zip(objects.values, objects.positions, strict=True):
+            for key in data_keys.intersection(each):
+                column.append(each[key], position)
+        shapes[ANY_KEY] = shape_of(column, "", depth)
+        shapes[ANY_KEY].absent = objects.runs_at(set(objects.positions) - set(column.positions))
+    return shapes
+
+
+def _items_in(lists: Column) -> Column:
+    items = list(map(some_items, lists.values))
+    positions = chain.from_iterable(map(repeat, lists.positions, map(len, items)))
+    return Column(lists.ids, list(chain.from_iterable(items)), list(positions))
+
+
+def _add_vocabulary(shape: ValueShape, column: Column, key: str) -> None:
+    """Count values of one type, each as a word of the shape or as something other."""
+    if type(column.values[0]) is str:
+        short = {text for text in column.values if len(text) <= _LONGEST_WORD}
+        vocabulary = set(filter(_test_for_words(key), short))
+    else:
+        vocabulary = {number for number in set(column.values) if 0 <= number <= 9}
+    words, others = Column(column.ids), column
+    if vocabulary:
+        words, others = column.split([value in vocabulary for value in column.values])
+    if shape.words is not None:
+        shape.words |= {word_of(word): runs for word, runs in words.runs_by(words.values).items()}
+    if others.values:
+        shape.other.merge(others.runs)
+        latest_id = others.runs.ids[-1]
+        first = bisect_left(others.ids, latest_id)  # A run that was read twice has two positions.
+        latest = compress(others.values, [position >= first for position in others.positions])
+        shape.other_sample.merge(LatestText(latest_id, max(str(value)[:80] for value in latest)))
 
 
 @functools.lru_cache(maxsize=4096)
 def names_an_id(key: str) -> bool:
-    """Returns whether a key, or the last in a path, is that of an id, a person or a time."""
+    """Whether a key, or the last in a path, is that of an id, a person or a time."""
     return _ID_KEY.search(key) is not None
 
 
 def is_label(key: str, value: Json) -> bool:
-    """Returns whether a text or a flag could be a word of a vocabulary, under this key."""
+    """Whether a text or a flag could be a word of a vocabulary, under this key."""
     if type(value) is not str or len(value) > _LONGEST_WORD:
         return type(value) is bool
     return not names_an_id(key) and _test_for_words(key)(value)
@@ -346,11 +339,11 @@ def _is_word(text: str) -> bool:
 
 
 def _is_term(text: str) -> bool:
-    """Returns whether text is a word under a key that suggests prose, where two words are prose."""
+    """Whether text is a word under a key that suggests prose, where two words are prose."""
     return " " not in text and _is_word(text)
 
 
 @functools.lru_cache(maxsize=4096)
 def is_name(key: str) -> bool:
-    """Returns whether a key names a field, and is not itself data, as an id or a sentence is."""
+    """Whether a key names a field, and is not itself data, as an id or a sentence is."""
     return len(key) <= 2 * _LONGEST_WORD and key != ANY_KEY and not key.isdigit() and _is_word(key)

@@ -1,9 +1,12 @@
 """The counts behind a scorecard."""
 
 import functools
+import math
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from culpable._model import Verdict
 from culpable._scores.counts import (
     DrawnTexts,
     Key,
@@ -16,7 +19,6 @@ from culpable._scores.counts import (
     UsageCounts,
     tables,
 )
-from culpable._scores.habits.counts import Sample
 from culpable._scores.shapes import ValueShape
 
 INPUT = ""
@@ -26,6 +28,11 @@ GOOD = ("passed", "unchecked")
 
 _ROWS = 2000
 _DETAILS = 64
+
+
+def is_good(verdict: Verdict) -> bool:
+    """Whether a run returned and is not known to be bad."""
+    return verdict.status in GOOD and verdict.run.ending == "returned"
 
 
 @dataclass(slots=True)
@@ -58,6 +65,11 @@ class PathCounts(Sum):
 
     results: Results = field(default_factory=Results)
     spent: UsageCounts = field(default_factory=UsageCounts)
+
+    @property
+    def runs(self) -> Occurrences:
+        results = self.results
+        return Occurrences.total_of([results.passed, results.failed, results.unchecked])
 
 
 @dataclass(slots=True)
@@ -109,15 +121,25 @@ class Tally(Sum):
     good: Cohort = field(default_factory=Cohort)
     """The runs that returned and are not known to be bad."""
     unexplained: Cohort = field(default_factory=Cohort)
-    sample: Sample = field(default_factory=Sample)
-    """The habits of some of the good runs."""
 
     @property
     def runs(self) -> int:
         return sum(seen.count for seen in self.statuses.rows.values())
 
+    def pipeline_order(self) -> dict[str, tuple[float, str]]:
+        """Return a sort key for each agent: its mean position on the routes, and then its name."""
+        runs: Counter[str] = Counter()
+        positions: Counter[str] = Counter()
+        for key, route in self.routes.rows.items():
+            for position, stop in enumerate(key):
+                runs[stop.agent] += route.results.total
+                positions[stop.agent] += position * route.results.total
+        means = {agent: positions[agent] / max(runs[agent], 1) for agent in runs} | {INPUT: -1.0}
+        agents = set().union(*self.nodes.rows, *self.edges.rows)
+        return {agent: (means.get(agent, math.inf), agent) for agent in agents}
+
     def renamed(self, aliases: Iterable[Key]) -> "Tally":
-        """Returns this tally, or a copy in which agents have their latest names."""
+        """Return this tally, or a copy in which agents have their latest names."""
         names = _latest_names(aliases)
         if not any(key[0] in names for key in self.nodes.rows):
             return self
@@ -128,8 +150,7 @@ class Tally(Sum):
         def new_route(key: Key) -> Key:
             return tuple(stop._replace(agent=names.get(stop.agent, stop.agent)) for stop in key)
 
-        copy = Tally()
-        copy.merge(self)
+        copy = Tally.total_of([self])
         for rows in (copy.nodes, copy.edges, copy.shapes):
             rows.rekey(new)
         copy.routes.rekey(new_route)
@@ -146,7 +167,7 @@ class Tally(Sum):
 
 
 def _latest_names(aliases: Iterable[Key]) -> dict[str, str]:
-    """Returns the latest name for each old one, from pairs of an old name and a new."""
+    """Return the latest name for each old one, from pairs of an old name and a new."""
     renames = dict(sorted((key[0], key[1]) for key in aliases if len(key) == 2))
     names = {}
     for old in renames:

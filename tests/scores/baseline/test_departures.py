@@ -14,7 +14,7 @@ from tests.scores.baseline.claims import claim, departures, desk, disliked, good
 from tests.scores.test_scorecard import VALUES, bare
 
 from culpable import Monitor, agent, verdict_of
-from culpable._scores.baseline import baseline_from
+from culpable._scores import baseline_from
 from culpable._scores.baseline.departures import departures_in
 from culpable_adapters.langgraph import watch
 

@@ -113,7 +113,7 @@ def test_what_is_learnt_is_the_same_in_any_order_and_does_not_grow_with_the_runs
 
     verdicts = list(traffic(900))
     assert score(verdicts[::2]) + score(verdicts[1::2]) == score(verdicts[::-1])
-    assert 150 < score(verdicts)._tally.sample.whole().runs < 300
+    assert 150 < score(verdicts)._sample.whole().runs < 300
     held = []
     for count in (500, 2500):
         tracemalloc.start()

@@ -13,27 +13,28 @@ from culpable._model import Check, Gap, Run, evolve
 from culpable._model.errors import InputError
 from culpable._model.text import counted, error_text, one_line, shortened
 from culpable._runtime.logs import log_fault
-from culpable._scores import Scorecard, scorecard_of
 from culpable._scores.baseline.departures import check_of, departures_in
 from culpable._scores.baseline.learnt import BaselineRules, names_in_a_baseline
 from culpable._scores.baseline.rules import FEWEST_RUNS
+from culpable._scores.habits.counts import Sample
+from culpable._scores.tally import Tally
 
-__all__ = ["Baseline", "baseline_from"]
+__all__ = ["Baseline"]
 
 
 class Baseline:
     """Compares runs with a scorecard's good runs, for the diagnosis. Threads may share it."""
 
-    def __init__(self, card: Scorecard) -> None:
+    def __init__(self, tally: Tally, sample: Sample) -> None:
         try:
-            self.rules = BaselineRules(card._tally)
+            self.rules = BaselineRules(tally, sample.whole())
         except (ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise InputError(f"the scorecard's counts are damaged: {error_text(error)}") from None
-        self.shortage = _shortage(self.rules.runs, card.runs)
+        self.shortage = _shortage(self.rules.runs, tally.runs)
         """Why nothing was learnt, if that is so."""
 
     def applied(self, run: Run, checks: list[Check], bad: bool) -> list[Check]:
-        """Returns the checks with usual signs as hints, and for a `bad` run its departures."""
+        """Return the checks with usual signs as hints, and for a `bad` run its departures."""
         checks = [self._graded(check, run) for check in checks]
         if not bad:
             return checks
@@ -41,11 +42,11 @@ class Baseline:
         return checks + self._departures(run, bad=True, has_sign=has_sign)
 
     def warnings(self, run: Run) -> list[Check]:
-        """Returns the departures of a run that is not known to be bad."""
+        """Return the departures of a run that is not known to be bad."""
         return self._departures(run, bad=False, has_sign=False)
 
     def gap_for(self, run: Run) -> Gap | None:
-        """Returns the reason why this run cannot be compared, if there is one."""
+        """Return the reason why this run cannot be compared, if there is one."""
         if self.shortage:
             return Gap(name="baseline", reason=self.shortage)
         if not run.steps:
@@ -83,18 +84,3 @@ def _shortage(good: int, total: int) -> str | None:
     if total > good:
         found += f" among {total:,}"
     return f"too few runs to learn from: there {found}, and it takes {FEWEST_RUNS}"
-
-
-def baseline_from(source: object) -> Baseline:
-    """Returns the baseline that `Monitor(baseline=source)` means."""
-    if isinstance(source, Baseline):
-        return source
-    try:
-        baseline = Baseline(scorecard_of(source))
-    except InputError as error:
-        raise InputError(f"baseline: {error}") from None
-    except TypeError as error:
-        raise TypeError(f"baseline takes a Scorecard, or what score takes, and {error}") from None
-    if baseline.shortage:
-        log_fault(None, f"baseline: {baseline.shortage}")
-    return baseline

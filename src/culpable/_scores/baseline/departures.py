@@ -52,7 +52,7 @@ class Departure(NamedTuple):
 
 
 def departures_in(run: Run, rules: BaselineRules, bad: bool, has_sign: bool) -> list[Departure]:
-    """Returns the first departure of each step that nothing unusual had reached before.
+    """Return the first departure of each step that nothing unusual had reached before.
 
     Departures of the run's input, and new fields, seldom do harm. They count only if no step
     departs in another way, and the run has no other sign.
@@ -80,7 +80,7 @@ def departures_in(run: Run, rules: BaselineRules, bad: bool, has_sign: bool) -> 
 
 
 def check_of(departure: Departure) -> Check:
-    """Returns a departure as a sign."""
+    """Return a departure as a sign."""
     consumer = departure.consumer
     return Check(
         name=DEPARTURE,
@@ -118,7 +118,7 @@ class _Comparison:
     def _deviations(
         self, value: Json, norm: Norm | None, step: Step | None
     ) -> Iterable[ValueDeviation]:
-        """Returns the deviations that count in a value of a step, or in the run's input."""
+        """Return the deviations that count in a value of a step, or in the run's input."""
         found = norm and deviations_in(value, norm)
         if not (norm and found):
             return ()
@@ -134,7 +134,7 @@ class _Comparison:
         return True
 
     def _inputs_before(self, step: Step, value: Json) -> list[Json]:
-        """Returns what the run and its latest steps had received when `value` was made."""
+        """Return what the run and its latest steps had received when `value` was made."""
         last = step.index - 1 if value is step.input else step.index
         steps = [each for each in self._sequence.steps if each.index <= last]
         return [self._run.input, *(each.input for each in steps[-_MOST_FOLLOWED:])]
@@ -152,7 +152,7 @@ class _Comparison:
                 yield Departure(_RUN_INPUT, start_of(step.index), family, reason, step)
 
     def _readers(self, deviation: ValueDeviation) -> list[Step]:
-        """Returns the first steps that received a deviating part of the input, or missed it."""
+        """Return the first steps that received a deviating part of the input, or missed it."""
         steps = self._sequence.steps
         if deviation.is_missing:
             return steps[:1]
@@ -201,7 +201,7 @@ class _Comparison:
                 return
 
     def _is_worked_out(self, step: Step, deviation: ValueDeviation) -> bool:
-        """Returns whether a deviating field comes from the step's input in the usual way."""
+        """Whether a deviating field comes from the step's input in the usual way."""
         own = self._rules.of_agent(step)
         if own is None or deviation.rule.family == "type":
             return False
@@ -209,7 +209,7 @@ class _Comparison:
         return has_source(relations_of(step, own.reads), path, own.sources.get(path, {}))
 
     def _of_changes(self, step: Step) -> Iterator[Departure]:
-        """Yields the departures in what a step wrote in place."""
+        """Yield the departures in what a step wrote in place."""
         given, end = received_by(step), end_of(step.index)
         for deviation in self._deviations(step.changed, self._rules.of_changes(step), step):
             family = deviation.rule.family
@@ -233,12 +233,12 @@ class _Comparison:
 
 
 def _is_a_new_request(deviation: ValueDeviation) -> bool:
-    """Returns whether the run's input is only new text, where the good runs had few and short."""
+    """Whether the run's input is only new text, where the good runs had few and short."""
     return deviation.rule.family == "word" and not deviation.location
 
 
 def _unless_users_choose(deviation: ValueDeviation, reason: str) -> str | None:
-    """Returns the reason against the run's input, or `None` if only its size is unusual.
+    """Return the reason against the run's input, or `None` if only its size is unusual.
 
     People write at any length, and a number that stands alone may be an id.
     """
@@ -249,7 +249,7 @@ def _unless_users_choose(deviation: ValueDeviation, reason: str) -> str | None:
 
 
 def _first_of_each_step(found: list[Departure], run: Run) -> list[Departure]:
-    """Returns each step's first departure, unless something unusual had reached it by then."""
+    """Return each step's first departure, unless something unusual had reached it by then."""
     accusing = [each for each in found if each.reason]
     if len(found) < 2:
         return accusing
@@ -275,7 +275,7 @@ def _first_of_each_step(found: list[Departure], run: Run) -> list[Departure]:
 
 
 def _links(run: Run) -> Iterator[tuple[int, int]]:
-    """Yields the pairs of moments between which data or a choice of route passed."""
+    """Yield the pairs of moments between which data or a choice of route passed."""
     for step in run.steps:
         start, end = start_of(step.index), end_of(step.index)
         yield start, end

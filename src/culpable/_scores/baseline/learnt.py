@@ -10,7 +10,6 @@ from culpable._model.run import label_of
 from culpable._scores.baseline.norms import Norm, norm_of
 from culpable._scores.baseline.rules import FEWEST_RUNS, Rule, RuleBook, tolerance
 from culpable._scores.counts import Key, Table
-from culpable._scores.figures import places_in_pipeline
 from culpable._scores.habits.counts import (
     ARGUMENT,
     CONSTANT,
@@ -18,6 +17,7 @@ from culpable._scores.habits.counts import (
     SIGNS,
     SOURCE,
     Habit,
+    Habits,
     Pair,
     RunCount,
 )
@@ -69,7 +69,7 @@ class AgentRules:
     """The keys of the input that these rules speak of."""
 
     def learn(self, key: Key, habit: Habit, book: RuleBook) -> None:
-        """Adds the rules that one habit supports. `key` is the question and its fields."""
+        """Add the rules that one habit supports. `key` is the question and its fields."""
         if habit.runs.count < FEWEST_RUNS or not habit.ways:
             return
         match key:
@@ -103,7 +103,7 @@ def _usual_signs(habit: Habit) -> set[str]:
 
 
 def _always_taken(family: str, habit: Habit, book: RuleBook) -> dict[Any, Rule]:
-    """Returns a rule for each way that nearly all the runs took."""
+    """Return a rule for each way that nearly all the runs took."""
     runs, rules = habit.runs, {}
     for way, seen in (habit.ways or {}).items():
         others = RunCount(runs.count - seen.count, runs.checksum - seen.checksum)
@@ -114,7 +114,7 @@ def _always_taken(family: str, habit: Habit, book: RuleBook) -> dict[Any, Rule]:
 
 
 def _narrowest(sources: dict[Source, Rule]) -> dict[Source, Rule]:
-    """Returns the sources without those that another implies, the exact ones first."""
+    """Return the sources without those that another implies, the exact ones first."""
     kept = {}
     for source in sorted(sources, key=lambda each: (each.how != UNCHANGED, str(each))):
         is_implied = source.how == WITHIN and Source(UNCHANGED, source.paths) in sources
@@ -124,7 +124,7 @@ def _narrowest(sources: dict[Source, Rule]) -> dict[Source, Rule]:
 
 
 def _lookup(question: str, path: str, habit: Habit, book: RuleBook) -> Lookup | None:
-    """Returns the rule that each label in the field `path` has one result, if the runs show it."""
+    """Return the rule that each label in the field `path` has one result, if the runs show it."""
     pairs = {way: seen for way, seen in (habit.ways or {}).items() if isinstance(way, Pair)}
     commonest: dict[Json, Pair] = {}
     totals: Counter[Json] = Counter()
@@ -156,9 +156,9 @@ def _lookup(question: str, path: str, habit: Habit, book: RuleBook) -> Lookup | 
 class BaselineRules:
     """The norms of the run's input and of each agent's values, and each agent's rules."""
 
-    def __init__(self, tally: Tally) -> None:
+    def __init__(self, tally: Tally, sample: Habits) -> None:
         tally = tally.renamed(tally.aliases.rows)
-        book, sample = RuleBook(), tally.sample.whole()
+        book = RuleBook()
         kinds = {key[0]: node.kind.text for key, node in tally.nodes.rows.items()}
         self.runs = tally.good.runs.count
         self.agents = {key[0] for key in tally.good.agents.rows}
@@ -185,7 +185,7 @@ class BaselineRules:
             own = self.agents
         self.own_agents = sorted(
             (name for name in own if kinds.get(name) in ("agent", "tool")),
-            key=places_in_pipeline(tally).__getitem__,
+            key=tally.pipeline_order().__getitem__,
         )
         """The agents and tools in the order of the pipeline, without a framework's plumbing."""
 
@@ -207,7 +207,7 @@ def _norms_by_agent(shapes: Table[ValueShape], book: RuleBook) -> dict[str, Norm
 
 
 def names_in_a_baseline(step: Step) -> tuple[str, ...]:
-    """Returns the names under which a baseline may know a step's agent, the most exact first."""
+    """Return the names under which a baseline may know a step's agent, the most exact first."""
     bare = step.agent, *step.aliases
     if not step.owner:
         return bare

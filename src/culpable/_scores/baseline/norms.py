@@ -74,7 +74,7 @@ class Norm:
 
 
 def norm_of(shape: ValueShape, book: RuleBook) -> Norm:
-    """Returns the rules that the values of a shape support."""
+    """Return the rules that the values of a shape support."""
     norm = Norm(shape)
     norm.types = _options("type", shape.runs_with(*shape.types), shape.types, book)
     if norm.types:
@@ -90,7 +90,7 @@ def norm_of(shape: ValueShape, book: RuleBook) -> Norm:
 def _options(
     family: str, runs: int, counts: dict[str, Occurrences], book: RuleBook
 ) -> Options | None:
-    """Returns the closed set in `counts`, without the few that stand far apart as rare."""
+    """Return the closed set in `counts`, without the few that stand far apart as rare."""
     ranked = sorted(counts, key=lambda each: (counts[each].count, each))
     rare = total = 0
     for place, each in enumerate(ranked[:-1], 1):
@@ -168,13 +168,13 @@ def _range(measure: str, runs: int, counts: dict[int, Occurrences], book: RuleBo
 
 
 def _with_margins(octaves: range) -> range:
-    """Returns the octaves near these. Sizes that vary widely, as differences do, come near 0."""
+    """Return the octaves near these. Sizes that vary widely, as differences do, come near 0."""
     below = max(MARGIN, len(octaves) - 2)
     return range(octaves.start - below + 1, octaves.stop - 1 + MARGIN)
 
 
 def _past_the_tail(octaves: list[int], counts: dict[int, Occurrences], tail: int) -> int:
-    """Returns the first octave that remains once `tail` runs are left out at the start."""
+    """Return the first octave that remains once `tail` runs are left out at the start."""
     for octave in octaves:
         tail -= counts[octave].count
         if tail < 0:
@@ -200,7 +200,7 @@ def _add_fields(norm: Norm, book: RuleBook) -> None:
 
 
 def _is_by_name(fields: dict[str, ValueShape], runs: int) -> bool:
-    """Returns whether there are several keys, which all come and go and hold the same type."""
+    """Whether there are several keys, which all come and go and hold the same type."""
     if len(fields) < _FEWEST_NAMES:
         return False
     if any(shape.absent.count <= tolerance(runs) for shape in fields.values()):
@@ -210,7 +210,7 @@ def _is_by_name(fields: dict[str, ValueShape], runs: int) -> bool:
 
 
 def is_message_shape(shape: ValueShape) -> bool:
-    """Returns whether these objects are chat messages, of which only the content counts."""
+    """Whether these objects are chat messages, of which only the content counts."""
     fields = shape.fields or {}
     if "content" not in fields and "tool_calls" not in fields:
         return False

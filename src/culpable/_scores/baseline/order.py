@@ -35,7 +35,7 @@ class CallDeviation(NamedTuple):
 
 
 def deviations_of_calls(sequence: StepSequence, rules: BaselineRules) -> Iterator[CallDeviation]:
-    """Yields the deviations in tools' arguments, in the order of steps and in what came next."""
+    """Yield the deviations in tools' arguments, in the order of steps and in what came next."""
     yield from _of_arguments(sequence, rules)
     yield from _of_order(sequence, rules)
     yield from _of_next_steps(sequence, rules)
@@ -102,7 +102,7 @@ def _too_early(
 
 
 def _waited_for(run: Run, later: Step, earlier: Step) -> bool:
-    """Returns whether a step came after another by more than the luck of parallel branches."""
+    """Whether a step came after another by more than the luck of parallel branches."""
     if later.index < earlier.index:
         return False
     links = [(index, step.index) for step in run.steps for index in step.after]
@@ -138,7 +138,7 @@ def _repeated(run: Run, returned: list[Step], rules: AgentRules) -> Iterator[Cal
 
 
 def _chooser(run: Run, step: Step, argument: Json = None) -> Step:
-    """Returns who had this step run: a model, a router or a speaker, its caller, or else itself.
+    """Return who had this step run: a model, a router or a speaker, its caller, or else itself.
 
     With an `argument`, a model answers for the call only if it asked for that value.
     """
@@ -153,7 +153,7 @@ def _chooser(run: Run, step: Step, argument: Json = None) -> Step:
 
 
 def _model_that_asked_for(run: Run, tool: Step, argument: Json) -> Step | None:
-    """Returns the latest model call that asked for this tool, unless its requests were all met."""
+    """Return the latest model call that asked for this tool, unless its requests were all met."""
     if not is_tool(tool):
         return None
     already_run = 0

@@ -27,7 +27,7 @@ class RelationDeviation(NamedTuple):
 def deviations_of_step(
     step: Step, relations: Relations, rules: AgentRules, bad: bool
 ) -> Iterator[RelationDeviation]:
-    """Yields the deviations of a step's output and route. Constants count only if `bad`."""
+    """Yield the deviations of a step's output and route. Constants count only if `bad`."""
     yield from without_source(relations, rules.sources, "the output")
     for (question, path), lookups in rules.lookups.items():
         if question == ROUTE and step.goto:
@@ -42,7 +42,7 @@ def deviations_of_step(
 
 
 def has_source(relations: Relations, path: str, sources: Iterable[Source]) -> bool:
-    """Returns whether a field of the output comes from one of these sources."""
+    """Whether a field of the output comes from one of these sources."""
     value = field_at(relations.output, path)
     if value is None:
         return False
@@ -55,7 +55,7 @@ def has_source(relations: Relations, path: str, sources: Iterable[Source]) -> bo
 def without_source(
     relations: Relations, usual: dict[str, dict[Source, Rule]], whole: str
 ) -> Iterator[RelationDeviation]:
-    """Yields the deviations of each field that comes from none of its `usual` sources.
+    """Yield the deviations of each field that comes from none of its `usual` sources.
 
     `whole` is what the output as a whole is called.
     """
@@ -71,7 +71,7 @@ def without_source(
 
 
 def _difference(relations: Relations, source: Source, rule: Rule) -> str | None:
-    """Returns what a source held in place of the value, or `None` if that cannot be seen."""
+    """Return what a source held in place of the value, or `None` if that cannot be seen."""
     if source == ANYWHERE:
         if marks_in(relations.input):
             return None
@@ -91,7 +91,7 @@ def _difference(relations: Relations, source: Source, rule: Rule) -> str | None:
 def against_labels(
     lookups: Sequence[Lookup], labels: dict[str, Json], subject: str, result: Json
 ) -> Iterator[RelationDeviation]:
-    """Yields a deviation if every label calls for another result than this one.
+    """Yield a deviation if every label calls for another result than this one.
 
     One is not enough, since labels may have gone together by chance in the good runs.
     """

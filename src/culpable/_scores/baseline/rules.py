@@ -22,13 +22,13 @@ _FALSE_WARNINGS = 0.005
 
 
 def tolerance(runs: int) -> int:
-    """Returns how many of so many runs may be bad without anyone having said so."""
+    """Return how many of so many runs may be bad without anyone having said so."""
     expected = _SECRETLY_BAD * runs
     return int(expected + math.sqrt(expected))
 
 
 def counted_runs(seen: Occurrences) -> RunCount:
-    """Returns occurrences as a count whose checksum names the run, if there is just one."""
+    """Return occurrences as a count whose checksum names the run, if there is just one."""
     return RunCount(seen.count, sum(map(checksum_of, seen.ids)))
 
 
@@ -58,7 +58,7 @@ class Rule:
         return self.runs / self.options
 
     def speaks(self, bad: bool, is_unseen: bool) -> bool:
-        """Returns whether a deviation from it counts, in a `bad` run or in another.
+        """Whether a deviation from it counts, in a `bad` run or in another.
 
         `is_unseen` says that no good run deviated in the same way.
         """
@@ -87,7 +87,7 @@ class RuleBook:
     def supported(
         self, family: str, runs: int, exceptions: Iterable[RunCount] = (), options: int = 1
     ) -> Rule | None:
-        """Returns a new rule, unless it has too few runs or too many exceptions."""
+        """Return a new rule, unless it has too few runs or too many exceptions."""
         rule = Rule(family, runs, [each for each in exceptions if each.count > 0], options)
         if runs < FEWEST_RUNS or rule.broken > tolerance(runs):
             return None
@@ -95,7 +95,7 @@ class RuleBook:
         return rule
 
     def calibrate(self, runs: int) -> None:
-        """Silences the rules that would warn of, or accuse, too many of these good runs."""
+        """Silence the rules that would warn of, or accuse, too many of these good runs."""
         every_rule = (rule for rules in self._families.values() for rule in rules)
         is_steady = len(_lone(every_rule)) <= tolerance(runs)
         for rules in self._families.values():
@@ -115,12 +115,12 @@ class RuleBook:
 
 
 def _lone(rules: Iterable[Rule]) -> set[int]:
-    """Returns the checksums of the runs that are alone in breaking one of these rules."""
+    """Return the checksums of the runs that are alone in breaking one of these rules."""
     return {each.checksum for rule in rules for each in rule.exceptions if each.count == 1}
 
 
 def _weakest(rules: Sequence[Rule], allowed: float) -> list[Rule]:
-    """Returns the weakest rules, without which at most `allowed` good runs would stand out."""
+    """Return the weakest rules, without which at most `allowed` good runs would stand out."""
     lone: set[int] = set()
     ranked = sorted(rules, key=lambda rule: -rule.strength)
     for strength, equals in groupby(ranked, key=lambda rule: rule.strength):

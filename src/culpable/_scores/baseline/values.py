@@ -49,17 +49,17 @@ class ValueDeviation(NamedTuple):
         return self.rule.family == "key"
 
     def under(self, key: str | int) -> "ValueDeviation":
-        """Returns it as a deviation of the object or list that has its value under `key`."""
+        """Return it as a deviation of the object or list that has its value under `key`."""
         return self._replace(location=(key, *self.location))
 
     def reason(self, whole: str) -> str:
-        """Returns it as a sentence, in which `whole` is what the value as a whole is called."""
+        """Return it as a sentence, in which `whole` is what the value as a whole is called."""
         name = shortened(path_of(self.location), 120) or whole
         return f"{name} {self.now}; {self.rule.evidence} {self.usually}"
 
 
 def deviations_in(value: Json, norm: Norm) -> Sequence[ValueDeviation]:
-    """Returns the deviations of a value, and then those of its parts.
+    """Return the deviations of a value, and then those of its parts.
 
     This runs for each part of each value, and nearly all are usual. So nothing is built for
     those, not even their location: a deviation gains that on its way out.
@@ -93,7 +93,7 @@ def _in_parts(value: Json, norm: Norm) -> Sequence[ValueDeviation]:
 
 
 def _has_type(value: Json, types: Collection[str]) -> bool:
-    """Returns whether a value has one of these types. A round number may be written either way."""
+    """Whether a value has one of these types. A round number may be written either way."""
     kind = type(value)
     if TYPES[kind] in types:
         return True
@@ -152,7 +152,7 @@ def _figure(end: float) -> str:
 
 
 def _is_next_to_zero(value: float, norm: Norm) -> bool:
-    """Returns whether this is a 0 among counts that come close to it, or numbers of any size."""
+    """Whether this is a 0 among counts that come close to it, or numbers of any size."""
     if value:
         return False
     scale = norm.ranges.get("positive") or norm.ranges.get("negative")
@@ -163,7 +163,7 @@ def _is_next_to_zero(value: float, norm: Norm) -> bool:
 
 
 def _in_size(value: Json, type_name: str, norm: Norm) -> Sequence[ValueDeviation]:
-    """Returns the deviation of a text or a list that is empty, too short or too long."""
+    """Return the deviation of a text or a list that is empty, too short or too long."""
     if not value:
         return _of_empty(value, type_name, norm)
     lengths = norm.ranges.get(type_name)
@@ -247,7 +247,7 @@ _BY_TYPE: dict[type, Callable[[Json, Norm], Sequence[ValueDeviation]]] = {
 
 
 def is_in(given: Json, deviation: ValueDeviation, anywhere: bool = True) -> bool:
-    """Returns whether the deviating part is in a value, under the same key.
+    """Whether the deviating part is in a value, under the same key.
 
     With `anywhere`, a value that is distinctive enough counts under any key.
     """
@@ -269,7 +269,7 @@ def is_in(given: Json, deviation: ValueDeviation, anywhere: bool = True) -> bool
 def follows_from_input(
     deviation: ValueDeviation, whole: Json, norm: Norm, inputs: Sequence[Json]
 ) -> bool:
-    """Returns whether a key is new or missing only because the run asked for other names.
+    """Whether a key is new or missing only because the run asked for other names.
 
     That is so if the inputs name every key of its mapping, and do not name the missing one.
 
@@ -294,7 +294,7 @@ def follows_from_input(
 
 
 def _has_steady_keys(norm: Norm, location: list[str | int]) -> bool:
-    """Returns whether the object at a location had the same keys in nearly all good runs."""
+    """Whether the object at a location had the same keys in nearly all good runs."""
     for at in location:
         inner = norm.items if isinstance(at, int) else norm.fields.get(at)
         norm = inner or norm.fields[ANY_KEY]
@@ -302,7 +302,7 @@ def _has_steady_keys(norm: Norm, location: list[str | int]) -> bool:
 
 
 def _is_named(key: str, texts: list[list[str]], in_prose: bool) -> bool:
-    """Returns whether a key's words are one of the texts or, `in_prose`, a part of one."""
+    """Whether a key's words are one of the texts or, `in_prose`, a part of one."""
     words = words_of(key)
     if not in_prose:
         return words in texts

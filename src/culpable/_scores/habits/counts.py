@@ -65,7 +65,7 @@ def checksum_of(run_id: str) -> int:
 
 
 def stratum_of(run_id: str) -> int:
-    """Returns 0 for three runs in four, 1 for three in four of the rest, and so on."""
+    """Return 0 for three runs in four, 1 for three in four of the rest, and so on."""
     # Ids that count up differ in few bits, which the multiplication spreads.
     return (32 - (checksum_of(run_id) * 0x9E3779B1 & 0xFFFFFFFF).bit_length()) // 2
 
@@ -87,7 +87,7 @@ class Habit(Sum):
     """`None` if there are too many."""
 
     def add(self, ways: Iterable[Way], checksum: int) -> None:
-        """Counts one run, which took these ways."""
+        """Count one run, which took these ways."""
         counts = [self.runs]
         if self.ways is not None:
             counts += (self.ways.setdefault(way, RunCount()) for way in ways)
@@ -133,14 +133,14 @@ class Sample(Sum):
         self.thin()
 
     def thin(self) -> None:
-        """Drops the lowest strata until the rest are few enough."""
+        """Drop the lowest strata until the rest are few enough."""
         while sum(each.runs for each in self.strata.values()) > SAMPLE:
             dropped = min(self.strata, key=int)
             del self.strata[dropped]
             self.lowest = int(dropped) + 1
 
     def whole(self) -> Habits:
-        """Returns the habits of all the strata together."""
+        """Return the habits of all the strata together."""
         habits = Habits()
         for each in self.strata.values():
             habits.merge(each)

@@ -76,12 +76,12 @@ class Relations:
         return fields_of(self.output)
 
     def given_at(self, path: str) -> Json:
-        """Returns one field of the input, or `None`. It is quicker than finding them all."""
+        """Return one field of the input, or `None`. It is quicker than finding them all."""
         # A step's label may have a dot in it, so there a path cannot be taken apart.
         return self.given.get(path) if self._by_step else field_at(self.input, path)
 
     def sources(self, path: str) -> set[Source]:
-        """Returns every source that this field of the output may have come from."""
+        """Return every source that this field of the output may have come from."""
         value = self.made[path]
         holders = [at for at in self.given if self._holds(at, value)]
         possible = [Source(how, (at,)) for at in holders for how in (WITHIN, UNCHANGED)]
@@ -91,7 +91,7 @@ class Relations:
         return {source for source in possible if self.comes_from(value, source)}
 
     def comes_from(self, value: Json, source: Source) -> bool:
-        """Returns whether the input has `value` at this source."""
+        """Whether the input has `value` at this source."""
         if source.how == UNCHANGED:
             return bool(self.given_at(source.paths[0]) == value)
         if source.how == WITHIN:
@@ -121,7 +121,7 @@ class Relations:
         return text_of(self.input)
 
     def _holds(self, path: str, value: Json) -> bool:
-        """Returns whether this field of the input is `value`, or is a text that has it."""
+        """Whether this field of the input is `value`, or is a text that has it."""
         given = self.given_at(path)
         if type(given) is str:
             return given == value or _says(given, value)
@@ -129,19 +129,19 @@ class Relations:
 
 
 def relations_of(step: Step, usually_read: Collection[str] = ()) -> Relations:
-    """Returns a step's relations. One that ignores its input is held to what it usually reads."""
+    """Return a step's relations. One that ignores its input is held to what it usually reads."""
     if usually_read and step.reads is not None:
         step = evolve(step, reads=(*step.reads, *usually_read))
     return Relations(read_by(step), step.output)
 
 
 def arguments_of(call: Step, earlier: Sequence[Step]) -> Relations:
-    """Returns the relations of a tool's arguments to the results of the tools before it."""
+    """Return the relations of a tool's arguments to the results of the tools before it."""
     return Relations({step.label: step.output for step in earlier}, call.input, by_step=True)
 
 
 def fields_of(value: Json, by_step: bool = False) -> dict[str, Json]:
-    """Returns the first texts, numbers and flags in a value that lie in no list or message.
+    """Return the first texts, numbers and flags in a value that lie in no list or message.
 
     They are by path, in which `""` is the value as a whole. `by_step` is as for `Relations`.
     """
@@ -166,7 +166,7 @@ def fields_of(value: Json, by_step: bool = False) -> dict[str, Json]:
 
 
 def field_at(value: Json, path: str) -> Json:
-    """Returns the text, number or flag at a path of `fields_of`, or `None` if there is none."""
+    """Return the text, number or flag at a path of `fields_of`, or `None` if there is none."""
     if path:
         for key in path.split("."):
             if type(value) is not dict:
@@ -176,13 +176,13 @@ def field_at(value: Json, path: str) -> Json:
 
 
 def labels_in(fields: dict[str, Json]) -> dict[str, Json]:
-    """Returns the first fields whose values could be words of a vocabulary."""
+    """Return the first fields whose values could be words of a vocabulary."""
     labels = ((path, value) for path, value in fields.items() if is_label(path, value))
     return dict(islice(labels, _LABELS))
 
 
 def choices_in(fields: dict[str, Json]) -> dict[str, Json]:
-    """Returns the first labels and small numbers: what might have been looked up in a table."""
+    """Return the first labels and small numbers: what might have been looked up in a table."""
     choices = ((path, value) for path, value in fields.items() if _is_choice(path, value))
     return dict(islice(choices, _LABELS))
 
@@ -195,7 +195,7 @@ def _is_choice(path: str, value: Json) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _is_field(key: str) -> bool:
-    """Returns whether a key is a name that can stand in a path or a formula."""
+    """Whether a key is a name that can stand in a path or a formula."""
     return key not in VOLATILE and is_name(key) and _PLAIN_KEY.fullmatch(key) is not None
 
 
@@ -210,7 +210,7 @@ def _is_number(value: Json) -> bool:
 
 
 def _says(text: str, value: Json) -> bool:
-    """Returns whether a text holds a number in any usual spelling, or a phrase in any case."""
+    """Whether a text holds a number in any usual spelling, or a phrase in any case."""
     if _is_number(value):
         figures = (float(each.replace(",", "")) for each in _NUMBER.findall(text))
         return any(_is_near(each, value) for each in figures)
@@ -224,5 +224,5 @@ def _says(text: str, value: Json) -> bool:
 
 
 def _is_near(one: float, other: float) -> bool:
-    """Returns whether two amounts differ by no more than rounding to cents."""
+    """Whether two amounts differ by no more than rounding to cents."""
     return abs(one - other) <= 0.0051

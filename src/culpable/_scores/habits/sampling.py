@@ -2,12 +2,12 @@
 
 import marshal
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeAlias
 
 from culpable._attribution.diagnosis.detect import detected
-from culpable._model import Json, Run, Step
+from culpable._model import Run, Step, Verdict
 from culpable._model.methods import traits_of
 from culpable._model.run import has_returned
 from culpable._scores.counts import Key
@@ -39,7 +39,8 @@ from culpable._scores.habits.relations import (
     relations_of,
 )
 from culpable._scores.habits.sequence import StepSequence, has_own_input, route_from
-from culpable._scores.shapes import Profiler
+from culpable._scores.shapes import Column, shape_of
+from culpable._scores.tally import is_good
 
 _BYTES_WAITING = 3_000_000
 _BYTES_A_STEP = 400
@@ -62,7 +63,14 @@ class Sampler:
         self._waiting: dict[str, list[Run]] = defaultdict(list)
         self._bytes: dict[str, int] = defaultdict(int)
 
-    def add(self, run: Run) -> None:
+    def sampling(self, verdicts: Iterable[Verdict]) -> Iterator[Verdict]:
+        """Yield the verdicts, and draw from their good runs meanwhile."""
+        for verdict in verdicts:
+            if is_good(verdict):
+                self._add(verdict.run)
+            yield verdict
+
+    def _add(self, run: Run) -> None:
         sample = self._sample
         number = stratum_of(run.id)
         if number < sample.lowest:
@@ -99,30 +107,28 @@ def _bytes_in(run: Run) -> int:
 
 
 def _habits_of(runs: Sequence[Run]) -> Habits:
-    """Returns the habits of some runs. `Habits.runs` stays 0, as the sampler has counted them."""
+    """Return the habits of some runs. `Habits.runs` stays 0, as the sampler has counted them."""
     runs = sorted(runs, key=lambda run: run.id)
+    ids = [run.id for run in runs]
     habits = Habits()
-    inputs: dict[str, list[tuple[Json, int]]] = defaultdict(list)
-    changes: dict[str, list[tuple[Json, int]]] = defaultdict(list)
-    for place, run in enumerate(runs):
+    inputs: dict[Key, Column] = defaultdict(lambda: Column(ids))
+    changes: dict[Key, Column] = defaultdict(lambda: Column(ids))
+    for position, run in enumerate(runs):
         sequence, checksum = StepSequence(run), checksum_of(run.id)
         for key, ways in _ways_in(sequence).items():
             habits.habits[key].add(ways, checksum)
         for step in sequence.steps:
             if has_own_input(step, run):
-                inputs[step.label].append((step.input, place))
+                inputs[step.label,].append(step.input, position)
             if step.changed:
-                changes[step.label].append((step.changed, place))
-    profiler = Profiler([run.id for run in runs])
-    for table, by_agent in ((habits.inputs, inputs), (habits.changes, changes)):
-        for agent, seen in by_agent.items():
-            values, places = zip(*seen, strict=True)
-            table.rows[agent,] = profiler.shape(values, places)
+                changes[step.label,].append(step.changed, position)
+    habits.inputs.rows = {key: shape_of(column) for key, column in inputs.items()}
+    habits.changes.rows = {key: shape_of(column) for key, column in changes.items()}
     return habits
 
 
 def _ways_in(sequence: StepSequence) -> dict[Key, set[Way]]:
-    """Returns the ways that one run took, by agent, question and fields."""
+    """Return the ways that one run took, by agent, question and fields."""
     found = _signs_in(sequence.run)
     for key, ways in _answers(sequence):
         if key not in found:

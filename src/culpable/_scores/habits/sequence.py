@@ -12,17 +12,17 @@ _RESULTS_IN_MIND = 3
 
 
 def is_own(step: Step) -> bool:
-    """Returns whether a step is the application's own, and no model call or plumbing."""
+    """Whether a step is the application's own, and no model call or plumbing."""
     return step.kind != "model" and not step.plumbing
 
 
 def has_own_input(step: Step, run: Run) -> bool:
-    """Returns whether a step's input was put together for it, unlike a state or a transcript."""
+    """Whether a step's input was put together for it, unlike a state or a transcript."""
     return step.kind == "tool" or not (is_traced(step) or step.kind == "router" or run.transcript)
 
 
 def route_from(step: Step) -> str:
-    """Returns the nodes that a step sent the run to, as one label."""
+    """Return the nodes that a step sent the run to, as one label."""
     return ", ".join(sorted(set(step.goto)))
 
 
@@ -38,18 +38,18 @@ class StepSequence:
         self.has_few_names = len(self.by_agent) <= _MOST_NAMES
 
     def before(self, agent: str) -> set[str]:
-        """Returns the agents that started before this one first did."""
+        """Return the agents that started before this one first did."""
         first = self.by_agent[agent][0].index
         return {name for name, steps in self.by_agent.items() if steps[0].index < first}
 
     def after(self, agent: str) -> set[str]:
-        """Returns the agents that started after this one first did."""
+        """Return the agents that started after this one first did."""
         first = self.by_agent[agent][0].index
         later = {name for name, steps in self.by_agent.items() if steps[-1].index > first}
         return later - {agent}
 
     def calls(self) -> Iterator[tuple[Step, list[Step]]]:
-        """Yields each call of a tool, with the last few other tools that had returned before it."""
+        """Yield each call of a tool, with the last few other tools that had returned before it."""
         earlier: list[Step] = []
         for step in filter(is_tool, self.steps):
             others = [each for each in earlier if each.label != step.label]

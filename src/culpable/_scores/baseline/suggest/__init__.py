@@ -24,7 +24,7 @@ only chance. Then pass `agents` to `Monitor(agents=...)` or to `--agents`.
 
 
 def module_of(rules: BaselineRules) -> str | None:
-    """Returns the module's source, or `None` if no agent has a rule."""
+    """Return the module's source, or `None` if no agent has a rule."""
     names = Names("Any", "Literal", "BaseModel", "Field", "Step", "agent", "agents")
     models = Models(names)
     functions: list[list[str]] = []
@@ -48,7 +48,7 @@ def module_of(rules: BaselineRules) -> str | None:
 
 
 def _contracts(agent: str, rules: BaselineRules, models: Models) -> list[str]:
-    """Returns the lines with an agent's `accepts=` and `returns=`."""
+    """Return the lines with an agent's `accepts=` and `returns=`."""
     lines = []
     sides = ("accepts", rules.inputs, "Input"), ("returns", rules.outputs, "Output")
     for option, norms, noun in sides:
@@ -62,7 +62,7 @@ def _contracts(agent: str, rules: BaselineRules, models: Models) -> list[str]:
 
 
 def _checks(agent: str, rules: BaselineRules, names: Names) -> dict[str, list[str]]:
-    """Returns the lines of each of an agent's checks, by the function's name."""
+    """Return the lines of each of an agent's checks, by the function's name."""
     if agent not in rules.outputs:
         return {}
     functions = {}

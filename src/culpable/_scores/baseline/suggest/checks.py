@@ -24,7 +24,7 @@ class WrittenCheck(NamedTuple):
 
 
 def checks_for(output: Norm, rules: AgentRules | None) -> list[WrittenCheck]:
-    """Returns a few checks of an agent's output, the most telling first."""
+    """Return a few checks of an agent's output, the most telling first."""
     fields = dict(_always_there(output, ()))
     sources = rules.sources if rules else {}
     found = [*_of_sources(fields, sources), *_of_sizes(fields)]
@@ -33,7 +33,7 @@ def checks_for(output: Norm, rules: AgentRules | None) -> list[WrittenCheck]:
 
 
 def _always_there(norm: Norm, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Norm]]:
-    """Yields the places that a check can read without looking first, since each has one type."""
+    """Yield the places that a check can read without looking first, since each has one type."""
     if norm.types is None or not is_binding(norm.types.rule):
         return
     if len(norm.types.usual) == 1 or set(norm.types.usual) == {"integer", "number"}:

@@ -33,7 +33,7 @@ _LABEL = re.compile(r"[^\s]{1,32}(?: [^\s]{1,32})?")
 
 
 def is_binding(rule: Rule | None) -> bool:
-    """Returns whether a rule is sure enough to stop a run."""
+    """Whether a rule is sure enough to stop a run."""
     return rule is not None and rule.speaks(bad=False, is_unseen=not rule.broken)
 
 
@@ -50,7 +50,7 @@ class Models:
         self._known: dict[tuple[str, ...], str] = {}
 
     def contract(self, norm: Norm, name: str) -> str | None:
-        """Returns the annotation of a whole input or output, unless nothing is known of it."""
+        """Return the annotation of a whole input or output, unless nothing is known of it."""
         annotation = self._annotation(norm, name, "")
         return None if annotation in ("Any", "None") else annotation
 
@@ -136,13 +136,13 @@ class Models:
 
 
 def _is_usable(key: str) -> bool:
-    """Returns whether a key can name a field, and hides nothing that pydantic or a type needs."""
+    """Whether a key can name a field, and hides nothing that pydantic or a type needs."""
     is_taken = keyword.iskeyword(key) or key in _IN_ANNOTATIONS or hasattr(BaseModel, key)
     return bool(re.fullmatch(r"(?!model_)[a-z][A-Za-z0-9_]{0,27}", key)) and not is_taken
 
 
 def _literals(words: Options, key: str) -> list[str]:
-    """Returns a vocabulary's words as source, or none if it is unsure or may be private."""
+    """Return a vocabulary's words as source, or none if it is unsure or may be private."""
     values = [value_of(word) for word in words.usual]
     is_sure = (
         is_binding(words.rule) and words.rarest >= _SETTLED and 2 <= len(values) <= _MOST_WORDS

@@ -8,7 +8,7 @@ _LONGEST_NAME = 28
 
 
 def string(text: str) -> str:
-    """Returns a string literal, with all escaped that could mislead a reader or a linter."""
+    """Return a string literal, with all escaped that could mislead a reader or a linter."""
     quote = "'" if text.count('"') > text.count("'") else '"'
     return quote + "".join(_escaped(char, quote) for char in text) + quote
 
@@ -33,7 +33,7 @@ def camel_case(text: str, default: str) -> str:
 
 
 def bracketed(opening: str, items: list[str], closing: str, indent: str = "") -> list[str]:
-    """Returns one line if that fits, or else a line for each item, as a formatter would."""
+    """Return one line if that fits, or else a line for each item, as a formatter would."""
     line = f"{indent}{opening}{', '.join(items)}{closing}"
     if len(line) <= WIDTH:
         return [line]
