@@ -1,10 +1,11 @@
 """A check for invented facts that needs no model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from culpable._evidence.code_checks import steps_within
-from culpable._evidence.facts.claims import Result, claims_in, parts_of, passages_of
-from culpable._evidence.facts.fields import cleaned, fields_in
+from culpable._evidence.facts.claims import ToolResult, claims_in, parts_of, passages_of
+from culpable._evidence.facts.fields import fields_in
+from culpable._evidence.facts.mentions import Mention, cleaned
 from culpable._evidence.facts.sources import Sources, tokens_in
 from culpable._model import Json, Step
 from culpable._model.run import is_tool, read_by
@@ -54,7 +55,7 @@ def grounded(step: Step) -> bool:
     _require_values(step, inner)
     if not any(map(claims_in, passages_of(_stated_by(step)))):
         return True
-    missing = list(dict.fromkeys(_unsupported(step, inner)))
+    missing = list(dict.fromkeys(claim.text for claim in _unsupported(step, inner)))
     if not missing:
         return True
     named = ", ".join(shortened(name, 100) for name in missing[:_MOST_NAMED])
@@ -87,7 +88,7 @@ def _stated_by(step: Step) -> Json:
 
 
 def _require_values(step: Step, inner: Sequence[Step]) -> None:
-    """Raises `Unseen` unless the step's input and output are on record."""
+    """Raise `Unseen` unless the step's input and output are on record."""
     for name, value in (("output", step.output), ("input", read_by(step))):
         why = _hidden_in(value)
         if why:
@@ -110,37 +111,46 @@ def _is_absent(value: Json) -> bool:
     return value is None
 
 
-def _unsupported(step: Step, inner: Sequence[Step]) -> Iterator[str]:
-    """The claims in a step's output that its sources lack, as they are written."""
+def _unsupported(step: Step, inner: Sequence[Step]) -> list[Mention]:
+    """The claims in a step's output that its sources lack."""
     sources = Sources()
     sources.add(step.input)
     if step.state:
         sources.add(step.state)
     # What its own model made up comes back in the next prompt, and in a tool's "Refunded 48.50".
     invented: set[str] = set()
-    own = {step.index}
+
+    def note_inventions(claims: list[Mention]) -> None:
+        for claim in sources.lacks(claims):
+            invented.update(tokens_in(claim.text))
+
+    own_steps = {step.index}
     for each in inner:
-        if each.plumbing and each.parent in own:
-            own.add(each.index)
-        elif each.kind == "model" and each.parent in own:
+        is_own = each.parent in own_steps
+        if each.plumbing and is_own:
+            own_steps.add(each.index)
+        elif each.kind == "model" and is_own:
             sources.add(each.input, without=invented)
-            said = [claim for part in passages_of(each.output) for claim in claims_in(part)]
-            invented.update(token for c in sources.lacks(said) for token in tokens_in(c.text))
-        elif is_tool(each) or (each.kind == "agent" and each.parent in own):
+            note_inventions(_claims_of(each.output))
+        elif is_tool(each) or (each.kind == "agent" and is_own):
             echoed = invented and invented & _tokens_of(each.input)
             sources.add([each.output, each.error], without=echoed)
             if each.changed:
                 sources.add(each.changed, without=echoed)
     claims = []
     for part in parts_of(_stated_by(step)):
-        if isinstance(part, Result):
+        if isinstance(part, ToolResult):
             sources.add(part.content, without=invented)
             continue
-        said = claims_in(part)
-        claims += said
+        in_part = claims_in(part)
+        claims += in_part
         if part.tool:
-            invented.update(token for c in sources.lacks(said) for token in tokens_in(c.text))
-    return (claim.text for claim in sources.lacks(claims))
+            note_inventions(in_part)
+    return sources.lacks(claims)
+
+
+def _claims_of(output: Json) -> list[Mention]:
+    return [claim for passage in passages_of(output) for claim in claims_in(passage)]
 
 
 def _tokens_of(value: Json) -> set[str]:

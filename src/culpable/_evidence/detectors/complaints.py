@@ -113,11 +113,12 @@ def _dropper(run: Run, value: str) -> Step | None:
     answer = answer_of(run)
     if finder_of(value)(answer):
         return None
-    stated = Sources()
-    stated.add(answer)
     mentions = mentions_in(value)
-    if mentions and all(map(stated.states, mentions)):
-        return None
+    if mentions:
+        stated = Sources()
+        stated.add(answer)
+        if all(map(stated.states, mentions)):
+            return None
     return dropper_of(run, value)
 
 

@@ -22,7 +22,7 @@ from culpable._evidence.detectors.scan import (
     following,
     text_leaves,
 )
-from culpable._evidence.facts.mentions import squashed
+from culpable._evidence.facts.notations import squashed
 from culpable._evidence.facts.search import is_quoted
 from culpable._model import Json, Step
 from culpable._model.graph.order import ancestors

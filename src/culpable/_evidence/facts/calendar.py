@@ -6,9 +6,12 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from datetime import UTC, date, datetime, timedelta
 
-from culpable._evidence.facts.mentions import Day, Mention
+from culpable._evidence.facts.mentions import Mention
+from culpable._evidence.facts.notations import Day
 from culpable._evidence.facts.units import DAYS
+from culpable._model.patterns import lazy_pattern
 
+_UNTIL = lazy_pattern(" ?(?:-|to|until|o'clock)")
 _EPOCHS = range(10**9, 4 * 10**9)
 """Seconds from 2001 to 2096."""
 _FEW = 4
@@ -23,15 +26,19 @@ class Calendar:
         """For each month and day, the years that it came with."""
         self._days: set[date] = set()
         self._times: set[tuple[int, int]] = set()
+        self._bare_hours: set[int] = set()
+        """Hours without a half of the day, such as the 9 of "9 to 5 pm"."""
 
     def add(self, mention: Mention) -> list[int]:
-        """Takes in a date, a time or a Unix timestamp, and returns the years in it."""
+        """Take in a date, a time or a Unix timestamp, and return the years in it."""
         days: Sequence[Day] = ()
         if mention.kind == "time":
             self._times |= mention.readings
         elif mention.kind == "date":
             days = list(mention.readings)
         elif mention.kind == "number":
+            if _UNTIL.match(mention.after) and mention.number < 25:
+                self._bare_hours.add(int(mention.number) % 12)
             moment = _as_timestamp(mention.text)
             if moment:
                 self._times.add((moment.hour, moment.minute))
@@ -44,9 +51,10 @@ class Calendar:
         return [year for year, _, _ in days if year]
 
     def states(self, claim: Mention, numbers: Container[object]) -> bool:
-        """Whether it is a given date or time. A year may stand apart, among the `numbers`."""
+        """Whether a date or time was given. A year may stand apart, among the `numbers`."""
         if claim.kind == "time":
-            return not self._times.isdisjoint(claim.readings)
+            hours = {hour % 12 for hour, minute in claim.readings if minute == 0}
+            return bool(self._times & claim.readings or self._bare_hours & hours)
         for year, month, day in claim.readings:
             years = self._years.get((month, day), ())
             if years and (year is None or year in years or (None in years and year in numbers)):
@@ -57,7 +65,7 @@ class Calendar:
         return any((month, day) in self._years for month in range(1, 13))
 
     def derives(self, claim: Mention, durations: Sequence[float]) -> bool:
-        """Whether it is the time between two of a few dates, or one of them moved by a duration."""
+        """Whether a claim is the time between two of a few dates, or one moved by a duration."""
         if claim.kind == "number":
             return claim.unit.dimension == "time" and self._spans(claim)
         shifts = [sign * each for each in durations if each < _LONGEST_SHIFT for sign in (1, -1)]

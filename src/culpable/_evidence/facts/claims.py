@@ -2,11 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from culpable._evidence import words
-from culpable._evidence.facts.fields import as_digits, cleaned
-from culpable._evidence.facts.mentions import Mention, may_hold_values, mentions_in
+from culpable._evidence.facts.mentions import (
+    Mention,
+    as_digits,
+    cleaned,
+    may_hold_values,
+    mentions_in,
+)
 from culpable._evidence.facts.units import key_words
 from culpable._model import Json
 from culpable._model.patterns import lazy_pattern
@@ -34,8 +40,11 @@ _NO_CLAIM = lazy_pattern(
     r"\d{1,4}(?:\.\d)?\b(?![.-]\d)|(?:ISO|RFC|IEEE|PEP)[- ]?\d+(?:[.-]\d+[a-z]*)?)",
     re.MULTILINE,
 )
-_CODE = lazy_pattern(r"^```(?!json|text|markdown|md|csv)\w+\n.*?(?:^```|\Z)", re.MULTILINE | re.S)
-_ITEM = lazy_pattern(r"^([ \t]*)(?:[#*]*[ ]?(\d\d?)[.)]|[-*\u2022] |\|)", re.MULTILINE)
+"""Digits that assert nothing: numbering, footnotes, and names such as `UTF-8` or `ISO 8601`."""
+_CODE_BLOCK = lazy_pattern(
+    r"^```(?!json|text|markdown|md|csv)\w+\n.*?(?:^```|\Z)", re.MULTILINE | re.S
+)
+_LIST_ITEM = lazy_pattern(r"^([ \t]*)(?:[#*]*[ ]?(\d\d?)[.)]|[-*\u2022] |\|)", re.MULTILINE)
 _ENUMERATION = lazy_pattern(r"[^:.\n]{0,30}: ([^.\n]{1,300})")
 _MASKS = ("***", "\u2022", "\u2026", "...")
 _SMALL = 12
@@ -50,13 +59,15 @@ class Passage(NamedTuple):
     """The tool that it is an argument for."""
 
 
-class Result(NamedTuple):
+class ToolResult(NamedTuple):
     """A tool's result, which an output only carries along."""
 
     content: Json
 
 
-def parts_of(output: Json, key: str = "", tool: str | None = None) -> Iterator[Passage | Result]:
+def parts_of(
+    output: Json, key: str = "", tool: str | None = None
+) -> Iterator[Passage | ToolResult]:
     """The passages and tool results in an output, without its messages' ids and token counts."""
     if isinstance(output, str):
         output = parsed(output)
@@ -66,14 +77,14 @@ def parts_of(output: Json, key: str = "", tool: str | None = None) -> Iterator[P
         for item in output:
             yield from parts_of(item, key, tool)
     elif isinstance(output, dict):
-        yield from _parts_of_object(output, tool)
+        yield from _parts_of_mapping(output, tool)
     elif isinstance(output, (int, float)) and not isinstance(output, bool):
         yield Passage(key, as_digits(output), tool)
 
 
-def _parts_of_object(value: dict[str, Json], tool: str | None) -> Iterator[Passage | Result]:
+def _parts_of_mapping(value: dict[str, Json], tool: str | None) -> Iterator[Passage | ToolResult]:
     if is_result(value):
-        yield Result(content_of(value))
+        yield ToolResult(content_of(value))
     elif is_message(value) or "tool_calls" in value:
         message = unwrapped(value)
         content = content_of(message)
@@ -95,45 +106,43 @@ def passages_of(output: Json) -> Iterator[Passage]:
     return (part for part in parts_of(output) if isinstance(part, Passage))
 
 
-def claims_in(passage: Passage, part: str | None = None) -> list[Mention]:
+def claims_in(passage: Passage, lines: str | None = None) -> list[Mention]:
     """The values that a passage asserts.
 
     Args:
         passage: A text or a number in an output.
-        part: Those of its lines that are to be read, and then for values in digits alone.
+        lines: The part of its text to read, if not all. Spelled-out numbers are then left out.
     """
-    key, text, tool = passage
-    if part is not None:
-        text = part
+    text = passage.text if lines is None else lines
     if not may_hold_values(text):
         return []
     text = cleaned(text)
     if "```" in text:
-        text = _CODE.sub(" ; ", text)
-    mentions = mentions_in(_NO_CLAIM.sub(" ; ", text), key, in_words=part is None)
-    lengths: set[int] = set()
-    if "\n" in text and any(each.kind == "number" for each in mentions):
-        lengths = _lengths_of_lists(passage.text)
+        text = _CODE_BLOCK.sub(" ; ", text)
+    mentions = mentions_in(_NO_CLAIM.sub(" ; ", text), passage.key, in_words=lines is None)
+    list_lengths: set[int] = set()
+    if "\n" in text and any(mention.kind == "number" for mention in mentions):
+        list_lengths = _lengths_of_lists(passage.text)
     claims = []
-    for each in mentions:
-        is_masked = "@" in each.text and each.before.endswith(_MASKS)
-        if is_masked or _is_bound_of_day(each) or (tool and _is_callers_choice(each)):
+    for mention in mentions:
+        is_masked = "@" in mention.text and mention.before.endswith(_MASKS)
+        is_a_setting = passage.tool and _is_callers_choice(mention)
+        if is_masked or is_a_setting or _is_bound_of_day(mention):
             continue
-        if each.kind != "number" or _is_figure(each, lengths):
-            claims.append(each)
+        if mention.kind != "number" or _is_figure(mention, list_lengths):
+            claims.append(mention)
     return claims
 
 
 def is_amount(mention: Mention) -> bool:
-    """Whether it is a field that holds a sum of money."""
-    is_money = mention.unit.dimension == "money" or not words.AMOUNT_KEYS.isdisjoint(
-        key_words(mention.key)
-    )
-    return mention.is_field and is_money
+    """Whether a number is a field that holds a sum of money."""
+    if not mention.is_field:
+        return False
+    return mention.unit.dimension == "money" or bool(words.AMOUNT_KEYS & key_words(mention.key))
 
 
 def _is_bound_of_day(mention: Mention) -> bool:
-    """Whether it is the 00:00 or 23:59 with which a timestamp stands for a whole day."""
+    """Whether a time is the 00:00 or 23:59 with which a timestamp stands for a whole day."""
     is_bound = mention.kind == "time" and mention.text.startswith(("00:00", "23:59"))
     return is_bound and re.search(r"\d[T ]$", mention.before) is not None
 
@@ -157,9 +166,8 @@ def _is_figure(number: Mention, lengths: set[int]) -> bool:
             return False
         if value == 1 and unit.name in ("second", "minute", "day", "%"):
             return False
-        return value > _SMALL or bool(
-            unit.dimension and not words.BEFORE_A_PART.search(number.before)
-        )
+        is_a_measure = unit.dimension and not words.BEFORE_A_PART.search(number.before)
+        return value > _SMALL or bool(is_a_measure)
     if unit.dimension or not re.match(r" [^\W\d]", number.after):
         return True
     listed = _ENUMERATION.match(number.after)
@@ -170,9 +178,10 @@ def _is_figure(number: Mention, lengths: set[int]) -> bool:
 
 def _lengths_of_lists(text: str) -> set[int]:
     """How many items the text's own lists have."""
-    items = _ITEM.findall(text)
+    items = _LIST_ITEM.findall(text)
     numbers = [int(number) for _, number in items if number]
-    ends = {one for one, other in zip(numbers, [*numbers[1:], 0], strict=False) if other <= one}
+    lengths = {one for one, following in pairwise([*numbers, 0]) if following <= one}
     bullets = sum(not indent and not number for indent, number in items)
-    # A table has a heading and a rule.
-    return (ends | {bullets - 2 * ("\n|" in text)}) - {0}
+    if "\n|" in text:
+        bullets -= 2  # A table has a heading and a rule.
+    return (lengths | {bullets}) - {0}

@@ -3,9 +3,9 @@
 import csv
 import itertools
 from collections.abc import Callable, Iterator
-from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from culpable._evidence.facts.mentions import as_digits, cleaned
 from culpable._model import Json
 from culpable._model.patterns import lazy_pattern
 from culpable._model.values.media import without_media
@@ -19,10 +19,10 @@ from culpable._model.values.messages import (
 )
 from culpable._model.values.parsing import parsed
 
-_MARK = lazy_pattern(r"<culpable:[^<>]*>")
-_ESCAPE = lazy_pattern(r"\\[nt]")
 _CSV_ROW = lazy_pattern(r'[^\W\d]"?,[^\s,]|,"?[^\W\d]')
 _RULE = lazy_pattern(r"[\s|:-]*")
+
+_PickMessages: TypeAlias = Callable[[list[Json]], list[Json]]
 
 
 class Field(NamedTuple):
@@ -34,74 +34,46 @@ class Field(NamedTuple):
     """A text, a number as text, or the items of a collection, which come as fields too."""
 
 
-def fields_in(
-    value: Json, messages: Callable[[list[Json]], list[Json]] = list, key: str = ""
-) -> Iterator[Field]:
-    """All that `value` says, in order. `messages` picks those of a history that are wanted."""
+def fields_in(value: Json, pick: _PickMessages = list, key: str = "") -> Iterator[Field]:
+    """All that `value` says, in order. Of a history, only the messages that `pick` returns."""
     if isinstance(value, str):
-        yield from _fields_of_text(value, messages, key)
+        data = parsed(value)
+        if data is not value:
+            yield from fields_in(data, pick, key)
+        elif value:
+            text = without_media(value)
+            yield Field(key, cleaned(text))
+            for rows in _tables_in(text):
+                yield from fields_in(rows, pick, key)
     elif isinstance(value, dict):
-        yield from _fields_of_object(value, messages, key)
+        yield from _fields_of_mapping(value, pick, key)
     elif is_history(value):
-        for message in messages(value):
-            yield from fields_in(message, messages)
+        for message in pick(value):
+            yield from fields_in(message, pick)
     elif isinstance(value, list | tuple):
         yield Field(key, list(value))
         for item in value:
-            yield from fields_in(item, messages, key)
+            yield from fields_in(item, pick, key)
     elif isinstance(value, int | float) and not isinstance(value, bool):
         yield Field(key, as_digits(value))
 
 
-def _fields_of_text(
-    text: str, messages: Callable[[list[Json]], list[Json]], key: str
-) -> Iterator[Field]:
-    data = parsed(text)
-    if data is not text:
-        yield from fields_in(data, messages, key)
-    elif text:
-        text = without_media(text)
-        yield Field(key, cleaned(text))
-        for rows in _tables_in(text):
-            yield from fields_in(rows, messages, key)
-
-
-def _fields_of_object(
-    value: dict[str, Json], messages: Callable[[list[Json]], list[Json]], key: str
-) -> Iterator[Field]:
+def _fields_of_mapping(value: dict[str, Json], pick: _PickMessages, key: str) -> Iterator[Field]:
     if is_message(value):
         message = unwrapped(value)
         for part in (content_of(message), *(call["arguments"] for call in calls_of(message))):
-            yield from fields_in(part, messages)
+            yield from fields_in(part, pick)
     elif is_completion(value):
         for choice in value["choices"]:
-            yield from fields_in(choice, messages)
+            yield from fields_in(choice, pick)
     else:
-        if len(value) > 1 and len(set(map(type, value.values()))) == 1:
+        is_a_collection = len(value) > 1 and len(set(map(type, value.values()))) == 1
+        if is_a_collection:
             yield Field(key, list(value.values()))
         for name, item in value.items():
             if not name.replace("_", "").isalpha():  # An id may be a key.
                 yield Field(key, name)
-            yield from fields_in(item, messages, name)
-
-
-def cleaned(text: str) -> str:
-    """`text` without placeholders, and without the escapes of any JSON that is quoted in it."""
-    if "<culpable:" in text:
-        text = _MARK.sub(" ", text)
-    if "\\" in text:
-        text = _ESCAPE.sub(" ", text).replace("\\/", "/")
-    return text
-
-
-def as_digits(number: float) -> str:
-    """A number as text, with no exponent."""
-    if isinstance(number, int):
-        return str(number)
-    text = format(Decimal(repr(number)), "f")
-    if text[-4:-3] == ".":  # Or 1.234 might be read as 1234.
-        return text + "0"
-    return text
+            yield from fields_in(item, pick, name)
 
 
 def _tables_in(text: str) -> Iterator[list[dict[str, str]]]:

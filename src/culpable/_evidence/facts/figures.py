@@ -1,50 +1,64 @@
-"""The numbers that a step was given, and the ways in which it may faithfully restate them."""
+"""The numbers that a step was given, and the figures that restate them or follow from them.
+
+Enough numbers explain any other. So the fewer digits a figure has, the fewer numbers may be tried.
+"""
 
 import bisect
-from collections import defaultdict
+import itertools
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from typing import NamedTuple
 
 from culpable._evidence import words
-from culpable._evidence.facts.arithmetic import Operand, follows, most_operands, totals_of
 from culpable._evidence.facts.claims import is_amount
 from culpable._evidence.facts.mentions import Mention
-from culpable._evidence.facts.units import NO_UNIT, Unit, key_words, may_be_alike
+from culpable._evidence.facts.units import NO_UNIT, PERCENT, Unit, key_words, may_be_alike
 from culpable._model import Json
 from culpable._model.patterns import lazy_pattern
 
-_COUNTS = lazy_pattern(r"\**(?: [^\W\d]|[.)]?\s*$)")
+_AFTER_A_COUNT = lazy_pattern(r"\**(?: [^\W\d]|[.)]?\s*$)")
+_NUMERAL = lazy_pattern(r"[$\u20ac\u00a3]?(-?\d{1,15}(?:,\d{3}){0,4}(?:\.\d{1,9})?)")
 _EXACT = 1e-9
+_MOST_OPERANDS = (0, 3, 5, 9, 16, 24)
+"""By its digits, how many numbers may be tried to explain a figure before chance would."""
 _KEPT_OPERANDS = 32
+_LARGEST_OPERAND = 10**10
 _NEIGHBOURS = 16
 _FEW = 16
 _FEW_TOTALS = 4
-_LONGEST_OPERAND = 10**10
+_MOST_STATUSES = 8
 
 
-class _Line:
-    """Numbers in order, sorted when they are searched."""
+class _Number(NamedTuple):
+    value: float
+    unit: Unit = NO_UNIT
+
+
+class _NumberLine:
+    """Numbers to search by size. Those that were added are sorted in at the next search."""
 
     def __init__(self) -> None:
-        self._sorted: list[Operand] = []
-        self._new: list[Operand] = []
+        self._sorted: list[_Number] = []
+        self._new: list[_Number] = []
 
     def __len__(self) -> int:
         return len(self._sorted) + len(self._new)
 
     def add(self, value: float, unit: Unit = NO_UNIT) -> None:
-        self._new.append(Operand(value, unit))
+        self._new.append(_Number(value, unit))
 
-    def near(self, value: float, slack: float) -> Iterator[Operand]:
+    def near(self, value: float, slack: float) -> list[_Number]:
         if len(self._new) > len(self._sorted) // 8:
             self._sorted = sorted(self._sorted + self._new)
         else:
-            for each in self._new:
-                bisect.insort(self._sorted, each)
+            for number in self._new:
+                bisect.insort(self._sorted, number)
         self._new.clear()
         at = bisect.bisect(self._sorted, (value,))
         around = self._sorted[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS]
-        return (each for each in around if abs(each.value - value) <= slack)
+        return [number for number in around if abs(number.value - value) <= slack]
 
 
 class Figures:
@@ -52,18 +66,18 @@ class Figures:
 
     def __init__(self) -> None:
         self._units: defaultdict[Decimal, set[Unit]] = defaultdict(set)
-        self._all = _Line()
-        self._by_dimension: defaultdict[str, _Line] = defaultdict(_Line)
-        self._operands: defaultdict[Unit, list[Operand]] = defaultdict(list)
+        self._all = _NumberLine()
+        self._by_dimension: defaultdict[str, _NumberLine] = defaultdict(_NumberLine)
+        self._operands: defaultdict[Unit, list[_Number]] = defaultdict(list)
         self._counts: set[int] = set()
-        self._sums, self._means = _Line(), _Line()
-        self._totals: list[Operand] = []
+        self._sums, self._means = _NumberLine(), _NumberLine()
+        self._totals: list[_Number] = []
 
     def __contains__(self, value: object) -> bool:
         return value in self._units
 
     def add(self, mention: Mention) -> None:
-        """Takes in a given number, and keeps it to calculate with unless it is a label."""
+        """Take in a given number, and keep it to calculate with unless it is a label."""
         unit, key = mention.unit, key_words(mention.key)
         number = mention.number
         if "cent" in key or mention.after.startswith(" cents"):
@@ -76,28 +90,49 @@ class Figures:
                     self._by_dimension[unit.dimension].add(_in_base(float(value), unit), unit)
         is_label = mention.is_field and not words.LABEL_KEYS.isdisjoint(key)
         amount = float(number)
-        operands, operand = self._operands[unit], Operand(amount, unit)
+        operands, operand = self._operands[unit], _Number(amount, unit)
         # Twice, since two equal amounts add up too.
         is_wanted = len(operands) < _KEPT_OPERANDS and operands.count(operand) < 2
-        if is_wanted and not is_label and 0 < amount < _LONGEST_OPERAND:
+        if is_wanted and not is_label and 0 < amount < _LARGEST_OPERAND:
             operands.append(operand)
 
     def add_exact(self, value: int) -> None:
-        """Takes in a number that is part of something else, such as a date's year."""
+        """Take in a number that is part of something else, such as a date's year."""
         self._units[Decimal(value)].add(NO_UNIT)
 
     def add_list(self, items: list[Json]) -> None:
-        """Takes in a list's length, and the sums and means of its columns."""
-        counts, sums, means = totals_of(items)
-        self._counts |= counts
-        for total in sums:
-            self._sums.add(total)
-            self._totals.append(Operand(total))
-        for mean in means:
-            self._means.add(mean)
+        """Take in a list's length, how often each status occurs in it, and its columns' totals."""
+        self._counts.add(len(items))
+        if len(items) < 2:
+            return
+        columns: defaultdict[str, list[Json]] = defaultdict(list)
+        for item in items:
+            row = item if isinstance(item, dict) else {"": item}
+            for key, cell in row.items():
+                columns[key].append(cell)
+        numeric = {}
+        for key, cells in columns.items():
+            numbers = _as_numbers(cells)
+            if numbers is not None:
+                numeric[key] = numbers
+                self._add_sum(abs(sum(numbers)))
+                self._means.add(abs(sum(numbers)) / len(numbers))
+            elif key and all(isinstance(cell, str | bool) for cell in cells):
+                statuses = Counter(cells)
+                if len(statuses) <= _MOST_STATUSES:
+                    self._counts.update(statuses.values())
+        quantity = next((key for key in numeric if words.QUANTITY_KEYS & key_words(key)), None)
+        if quantity:
+            counts = numeric.pop(quantity)
+            for prices in numeric.values():
+                self._add_sum(sum(map(operator.mul, counts, prices)))
+
+    def _add_sum(self, total: float) -> None:
+        self._sums.add(total)
+        self._totals.append(_Number(total))
 
     def states(self, claim: Mention) -> bool:
-        """Whether it is one of the numbers: as given, rounded, or in another unit."""
+        """Whether a figure is one of the numbers: as given, rounded, or in another unit."""
         unit = claim.unit
         for value in claim.readings:
             units = self._units.get(value, ())
@@ -110,8 +145,11 @@ class Figures:
             near = self._all.near(float(value), slack)
             if is_telling and any(may_be_alike(unit, each.unit) for each in near):
                 return True
-        if unit.dimension in ("", "money", "percent"):
-            return False
+        return unit.dimension not in ("", "money", "percent") and self._converts(claim)
+
+    def _converts(self, claim: Mention) -> bool:
+        """Whether a measure is one of the numbers in another unit."""
+        unit = claim.unit
         value = _in_base(float(claim.number), unit)
         # Months differ in length, and a gigabyte may be 1,024 megabytes.
         play = {"time": 0.02, "data": 0.03}.get(unit.dimension, 0) * value
@@ -119,24 +157,26 @@ class Figures:
         return any(e.unit != unit for e in self._by_dimension[unit.dimension].near(value, slack))
 
     def derives(self, claim: Mention, shown: Sequence[Mention]) -> bool:
-        """Whether it is a count, a total, or simple arithmetic. `shown` stand near it."""
-        value, most = claim.number, most_operands(claim.number)
-        is_count = not claim.unit.dimension and (claim.is_field or _COUNTS.match(claim.after))
+        """Whether a figure is a count, a total, or simple arithmetic. `shown` stand near it."""
+        value, most = claim.number, _most_operands(claim.number)
+        is_count = not claim.unit.dimension and (
+            claim.is_field or _AFTER_A_COUNT.match(claim.after)
+        )
         if is_count and not is_amount(claim) and value in self._counts:
             return True
         slack = min(_slack(claim, value), float(value) / 20) + _EXACT
         around = f"{claim.key} {claim.before}{claim.after}"
         most_sums = most * most if words.SUM.search(around) else most
-        if len(self._sums) <= most_sums and any(self._sums.near(float(value), slack)):
+        if len(self._sums) <= most_sums and self._sums.near(float(value), slack):
             return True
-        if words.AVERAGE.search(around) and any(self._means.near(float(value), slack)):
+        if words.AVERAGE.search(around) and self._means.near(float(value), slack):
             return True
-        stated = [Operand(float(each.number), each.unit) for each in shown[:most]]
+        stated = [_Number(float(each.number), each.unit) for each in shown[:most]]
         everything = [each for operands in self._operands.values() for each in operands]
         alike = [each for each in everything if each.unit.dimension == claim.unit.dimension]
         totals = self._totals if len(self._totals) <= _FEW_TOTALS else []
         pools = stated, alike, everything, everything + totals, stated + totals
-        return any(follows(claim, pool, slack) for pool in pools if 0 < len(pool) <= most)
+        return any(_follows(claim, pool, slack) for pool in pools if 0 < len(pool) <= most)
 
     def durations(self) -> list[float]:
         """The given lengths of time, in seconds."""
@@ -162,3 +202,89 @@ def _slack(claim: Mention, value: Decimal) -> float:
     _, digits, exponent = value.normalize().as_tuple()
     round_to = 10.0 ** int(exponent) * (5 if digits[-1] == 5 else 1)
     return max(up_or_down, min(round_to / 2, float(value) / 10))
+
+
+def _most_operands(figure: Decimal) -> int:
+    digits = len(figure.normalize().as_tuple().digits)
+    return _MOST_OPERANDS[min(digits, len(_MOST_OPERANDS) - 1)]
+
+
+def _follows(claim: Mention, operands: Sequence[_Number], slack: float) -> bool:
+    """Whether a figure is a sum, difference, multiple, share or percentage of the operands."""
+    value = float(claim.number)
+    if any(abs(result - value) <= slack for result in _sums(claim, operands)):
+        return True
+    # Rounding the result of any quotient would explain every small number.
+    if value < 10 and value.is_integer() and claim.unit != PERCENT:
+        slack = 1e-9
+    return any(abs(result - value) <= slack for result in _products(claim, operands))
+
+
+def _sums(claim: Mention, operands: Sequence[_Number]) -> Iterator[float]:
+    """The sums and differences of two or three operands, and the total and mean of all."""
+    alike = [
+        each.value
+        for each in operands
+        if may_be_alike(each.unit, claim.unit) and (each.unit == PERCENT) == (claim.unit == PERCENT)
+    ]
+    if claim.unit.dimension not in ("", "money"):
+        alike = [each.value for each in operands if each.unit == claim.unit] or alike
+    if claim.unit == PERCENT:
+        yield from (100 - each for each in alike)
+    for one, other in itertools.combinations(alike, 2):
+        yield from (one + other, abs(one - other))
+    for first, second, third in itertools.combinations(alike[: len(alike) // 2 + 2], 3):
+        total = first + second + third
+        yield from (total, total - 2 * first, total - 2 * second, total - 2 * third)
+    if len(alike) > 1:
+        yield sum(alike)
+        if words.AVERAGE.search(f"{claim.key} {claim.before}{claim.after}"):
+            yield sum(alike) / len(alike)
+
+
+def _products(claim: Mention, operands: Sequence[_Number]) -> Iterator[float]:
+    """The shares, multiples and percentages of the operands."""
+    plain = [each for each in operands if each.unit != PERCENT and each.value]
+    if claim.unit == PERCENT or (claim.unit == NO_UNIT and claim.number < 1):
+        scale = 100 if claim.unit == PERCENT else 1
+        for part, whole in itertools.permutations(plain, 2):
+            if may_be_alike(part.unit, whole.unit):
+                yield scale * part.value / whole.value
+                yield scale * abs(part.value - whole.value) / whole.value
+        return
+    bases = [each for each in plain if may_be_alike(each.unit, claim.unit)]
+    rates = [each.value / 100 for each in operands if each.unit == PERCENT]
+    rates += [each.value for each in plain if each.value < 1 and each.unit == NO_UNIT]
+    # Three items and 30 days do not make 90 days, unless the words say so.
+    factors = []
+    if claim.unit.dimension in ("", "money") or words.RATE.search(claim.before + claim.after):
+        factors = [each for each in plain if each.unit.dimension != "money"]
+    amounts = [each.value for each in bases]
+    for base, factor in itertools.product(bases, factors):
+        if base is not factor:
+            yield base.value / factor.value
+            amounts.append(base.value * factor.value)
+    if len(bases) > 1:
+        amounts.append(sum(each.value for each in bases))
+    yield from amounts
+    if len(operands) * 2 > _most_operands(claim.number):  # Too many to try a second step.
+        amounts = amounts[: len(bases)]
+    for amount in amounts:
+        for rate in rates:
+            yield from (amount * rate, amount * (1 + rate), amount * (1 - rate))
+    for amount in amounts[len(bases) :]:
+        yield from (amount + each.value for each in bases)  # Several of one thing, and one other.
+
+
+def _as_numbers(cells: list[Json]) -> list[float] | None:
+    """The cells of a column as numbers, if all of them are."""
+    numbers = []
+    for cell in cells:
+        numeral = isinstance(cell, str) and _NUMERAL.fullmatch(cell)
+        if numeral:
+            numbers.append(float(numeral[1].replace(",", "")))
+        elif type(cell) in (int, float) and abs(cell) < 1e30:
+            numbers.append(cell)
+        else:
+            return None
+    return numbers

@@ -11,7 +11,7 @@ from culpable._evidence import words
 from culpable._evidence.facts.claims import LIST_NUMBER, Passage, claims_in, passages_of
 from culpable._evidence.facts.mentions import FIGURE, VALUE, Mention, as_id
 from culpable._evidence.facts.near_copies import Originals
-from culpable._evidence.facts.search import MessagesRead, RecentPrompt, Texts, Wanted, strings_in
+from culpable._evidence.facts.search import MessageText, RecentPrompt, Texts, Wanted, strings_in
 from culpable._model import Json, Run, Step
 from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_agent, received_by, speaker_of
@@ -22,7 +22,7 @@ _MOST_PASSAGES = 60
 _MOST_TEXT = 50_000
 _MOST_CLAIMS = 60
 """Of one reply."""
-_MOST_UNQUOTED = 1000
+_MOST_CANDIDATES = 1000
 """Of the whole run. Each is compared with the values in its prompt."""
 _MOST_SEARCHES = 100
 """Through the whole run. Each takes time in proportion to the run's length."""
@@ -53,19 +53,19 @@ class NewValue:
         return bool(self.tool) and self.claim.is_field
 
 
-class _Unquoted(NamedTuple):
+class _Candidate(NamedTuple):
     """A value in a model's reply that the latest part of its prompt does not have word for word."""
 
     claim: Mention
     tool: str | None
     step: Step
-    sources: Originals
+    originals: Originals
     reply: Texts
 
     def original(self) -> Mention | None:
         """The one value in the prompt that it is a near copy of, and that the reply lacks."""
-        candidates = self.sources.candidates_for(self.claim)
-        lost = [each for each in candidates if not self.reply.state(Wanted(each))]
+        near = self.originals.candidates_for(self.claim)
+        lost = [each for each in near if not self.reply.state(Wanted(each))]
         if len({each.readings for each in lost}) == 1:
             return lost[0]
         return None
@@ -84,22 +84,20 @@ class Introductions:
     def __init__(self, run: Run, models: Sequence[Step]) -> None:
         self._run = run
         self._models = models
-        self._messages_read: MessagesRead = {}
+        self._messages_read: dict[int, MessageText] = {}
 
-    def names_and_miscopies(self) -> list[NewValue]:
+    def names_and_miscopies(self) -> Iterator[NewValue]:
         """The new ids and links, and those new figures that are near copies of given ones."""
-        doubted = []
-        for each in self._unquoted:
-            if each.claim.kind == "number":
-                if each.original():
-                    doubted.append(each)
-            elif not self.was_quoted(each.claim.text, each.step):
-                doubted.append(each)
-        return list(self._only_new(doubted))
+        return self._only_new(filter(self._may_be_name_or_miscopy, self._candidates))
+
+    def _may_be_name_or_miscopy(self, candidate: _Candidate) -> bool:
+        if candidate.claim.kind == "number":
+            return candidate.original() is not None
+        return not self.was_quoted(candidate.claim.text, candidate.step)
 
     def other_figures(self) -> Iterator[NewValue]:
         """The other new figures. Most of them are calculated, and right."""
-        figures = (each for each in self._unquoted if each.claim.kind == "number")
+        figures = (each for each in self._candidates if each.claim.kind == "number")
         return self._only_new(each for each in figures if not each.original())
 
     def was_quoted(self, value: str, step: Step) -> bool:
@@ -117,22 +115,24 @@ class Introductions:
             return RecentPrompt(step.input, self._messages_read)
         return RecentPrompt(received_by(step))
 
-    def _only_new(self, doubted: Iterable[_Unquoted]) -> Iterator[NewValue]:
+    def _only_new(self, candidates: Iterable[_Candidate]) -> Iterator[NewValue]:
+        """The candidates that the run did not hold before in any spelling, each once."""
         searched: set[str] = set()
-        for each in doubted:
-            if each.claim.text in searched:
+        for candidate in candidates:
+            claim, step = candidate.claim, candidate.step
+            if claim.text in searched:
                 continue
             if len(searched) == _MOST_SEARCHES:
                 return
-            searched.add(each.claim.text)
-            if not self.was_stated(each.claim, each.step):
-                speaker = speaker_of(self._run, each.step)
-                yield NewValue(each.claim, each.step, speaker, each.tool, each.original())
+            searched.add(claim.text)
+            if not self.was_stated(claim, step):
+                speaker = speaker_of(self._run, step)
+                yield NewValue(claim, step, speaker, candidate.tool, candidate.original())
 
     @cached_property
-    def _unquoted(self) -> list[_Unquoted]:
-        found = (each for step, reply in self._replies() for each in self._unquoted_in(step, reply))
-        return list(itertools.islice(found, _MOST_UNQUOTED))
+    def _candidates(self) -> list[_Candidate]:
+        by_reply = itertools.starmap(self._candidates_in, self._replies())
+        return list(itertools.islice(itertools.chain.from_iterable(by_reply), _MOST_CANDIDATES))
 
     def _replies(self) -> Iterator[tuple[Step, Json]]:
         """Each model call's reply, and the tool calls of an agent whose model was not recorded."""
@@ -149,7 +149,7 @@ class Introductions:
                 if message is not None:
                     yield step, message
 
-    def _unquoted_in(self, step: Step, reply: Json) -> Iterator[_Unquoted]:
+    def _candidates_in(self, step: Step, reply: Json) -> Iterator[_Candidate]:
         passages = _passages_with_values(reply)
         if not passages:
             return
@@ -161,11 +161,11 @@ class Introductions:
                 claims.update(dict.fromkeys(_claims_and_names(passage, lines), passage.tool))
         if not claims:
             return
-        sources = Originals(prompt.text)
-        said = Texts(passage.text for passage in passages)
+        originals = Originals(prompt.text)
+        reply_texts = Texts(passage.text for passage in passages)
         for claim, tool in itertools.islice(claims.items(), _MOST_CLAIMS):
             if claim.kind not in ("date", "time") and not prompt.quotes(claim.text.lstrip("$")):
-                yield _Unquoted(claim, tool, step, sources, said)
+                yield _Candidate(claim, tool, step, originals, reply_texts)
 
     @cached_property
     def _texts_by_step(self) -> list[Texts]:
@@ -292,7 +292,7 @@ def _claims_and_names(passage: Passage, lines: str) -> list[Mention]:
     """The claims in some lines of a passage. An argument whose key calls it an id is one."""
     key, text, tool = passage
     if tool and _NAME.fullmatch(text):
-        last_word = words.split_words(key)[-1:]
-        if any(word.removesuffix("s") in words.NAMING_KEYS for word in last_word):
+        last_word = "".join(words.split_words(key)[-1:])
+        if last_word.removesuffix("s") in words.NAMING_KEYS:
             return [as_id(text, key)]
     return claims_in(passage, lines)

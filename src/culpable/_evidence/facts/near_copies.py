@@ -9,7 +9,8 @@ from decimal import Decimal
 from functools import cached_property
 from itertools import islice
 
-from culpable._evidence.facts.mentions import FIGURE, Mention, mentions_in, squashed
+from culpable._evidence.facts.mentions import FIGURE, Mention, mentions_in
+from culpable._evidence.facts.notations import squashed
 from culpable._evidence.facts.search import significant_digits
 from culpable._model.patterns import lazy_pattern
 
@@ -60,7 +61,7 @@ class Originals:
         return _without_hyphens(self.text)
 
     def _mistyped_ids(self, claim: Mention) -> list[Mention]:
-        """Empty if it is near to many, as one of a series is."""
+        """The given ids that are one slip away, or none if many are, as in a series."""
         written = squashed(claim.text)
         # One slip leaves the start or the end as it was.
         half = (len(written) - 1) // 2
@@ -70,7 +71,7 @@ class Originals:
         near = []
         for name, given in self._ids.items():
             may_be_near = given.startswith(start) or given.endswith(end)
-            if may_be_near and is_mistyped(given, written):
+            if may_be_near and _is_mistyped(given, written):
                 near.append(Mention("id", name, frozenset([given])))
                 if len(near) > _MOST_NEAR_IDS:
                     return []
@@ -85,13 +86,14 @@ class Originals:
 
     @cached_property
     def _figures(self) -> list[re.Match[str]]:
-        """Empty if there are so many that any figure would be near to one of them."""
+        """The given figures, or none if there are so many that any figure is near to one."""
         figures = list(islice(FIGURE.finditer(self.text), _MOST_FIGURES + 1))
         if len(figures) > _MOST_FIGURES:
             return []
         return figures
 
     def _swapped_figures(self, claim: Mention) -> list[Mention]:
+        """The given figures that differ from the claim by two neighbouring digits' places."""
         if _is_year(claim) or not self._may_have_swapped(claim.number):
             return []
         written = {found[0] for found in self._figures}
@@ -114,7 +116,7 @@ class Originals:
         """
         if _may_be_chance(number, figures_given=1):
             return False
-        plain = format(number.normalize(), "f")
+        plain = _plain(number)
         for at in range(len(plain) - 1):
             pair = plain[at : at + 2]
             if "." in pair or pair[0] == pair[1]:
@@ -167,7 +169,7 @@ def _without_hyphens(text: str) -> str:
     return text.replace("-", "").replace("_", "").casefold()
 
 
-def is_mistyped(one: str, other: str) -> bool:
+def _is_mistyped(one: str, other: str) -> bool:
     """Whether two ids differ by a swap, or by one wrong, lost or added character.
 
     The next id in a series is no slip.
@@ -195,12 +197,16 @@ def _is_transposed(one: str, other: str) -> bool:
 
 
 def _are_swapped(given: Decimal, written: Decimal) -> bool:
-    one = format(given.normalize(), "f")
-    other = format(written.normalize(), "f")
+    one, other = _plain(given), _plain(written)
     return one.find(".") == other.find(".") and _is_transposed(one, other)
 
 
+def _plain(number: Decimal) -> str:
+    return format(number.normalize(), "f")
+
+
 def _may_be_chance(number: Decimal, figures_given: int) -> bool:
+    """Whether a right figure might well have the swapped digits of one of so many others."""
     digits = len(significant_digits(number))
     if digits < 3:
         return number < 100 or figures_given > 1

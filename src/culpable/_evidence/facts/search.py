@@ -9,13 +9,13 @@ import string
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from pydantic_core import to_json
 
-from culpable._evidence.facts.fields import as_digits, cleaned
-from culpable._evidence.facts.mentions import Mention, squashed
+from culpable._evidence.facts.mentions import Mention, as_digits, cleaned
+from culpable._evidence.facts.notations import squashed
 from culpable._model import Json
 from culpable._model.patterns import lazy_pattern
 from culpable._model.values.media import is_encoded, without_media
@@ -106,9 +106,7 @@ class Texts:
 
     def state(self, wanted: "Wanted") -> bool:
         """Whether one of them has a value in any spelling."""
-        if not wanted.may_be_in(self._letters):
-            return False
-        return any(map(wanted.is_in, self._texts))
+        return wanted.may_be_in(self._letters) and any(map(wanted.is_in, self._texts))
 
 
 class Wanted:
@@ -182,17 +180,16 @@ def _spellings_of(claim: Mention) -> Iterator[str]:
         elif claim.kind == "number":
             digits = significant_digits(reading) or "0"
             yield rf"(?<![1-9]){_BETWEEN_DIGITS.join(digits)}(?![1-9])"
-        elif claim.kind == "id" and (letters := squashed(reading)):
-            yield r"[\W_]{0,3}".join(map(re.escape, letters)) + r"(?!\d)"
+        elif claim.kind == "id" and squashed(reading):
+            yield r"[\W_]{0,3}".join(map(re.escape, squashed(reading))) + r"(?!\d)"
     prefixed = _PREFIXED_NUMBER.fullmatch(claim.text)
     if claim.kind == "id" and prefixed:  # Order 4417 is ORD-4417.
         yield rf"(?<![\w-]){prefixed[1]}(?!\d)"
 
 
-_Said: TypeAlias = tuple[str, bool]
-"""The text of a message, and whether it is the model's own."""
-MessagesRead: TypeAlias = dict[int, _Said]
-"""The messages that have been read, by their `id`. The prompts of one run share most of theirs."""
+class MessageText(NamedTuple):
+    text: str
+    is_the_models_own: bool
 
 
 class RecentPrompt:
@@ -200,11 +197,12 @@ class RecentPrompt:
 
     Args:
         prompt: The input of a model call.
-        read: The messages that other prompts of the run have read. It gains those of this one.
+        already_read: By their `id`, the messages that other prompts of the run have read. It gains
+            those of this one.
     """
 
-    def __init__(self, prompt: Json, read: MessagesRead | None = None) -> None:
-        self._read = {} if read is None else read
+    def __init__(self, prompt: Json, already_read: dict[int, MessageText] | None = None) -> None:
+        self._already_read = {} if already_read is None else already_read
         self._unread = prompt[-_MOST_MESSAGES:] if is_history(prompt) else [prompt]
         self._room = _MOST_TEXT
         self._texts: list[str] = []
@@ -240,10 +238,9 @@ class RecentPrompt:
         if not self._unread or self._room <= 0:
             return False
         message = self._unread.pop()
-        said = self._read.get(id(message))
-        if said is None:
-            said = self._read[id(message)] = _said_in(message)
-        text, is_the_models_own = said
+        if id(message) not in self._already_read:
+            self._already_read[id(message)] = _text_of_message(message)
+        text, is_the_models_own = self._already_read[id(message)]
         self._texts.append(text[: self._room])
         if not is_the_models_own:
             self._told.append(self._texts[-1])
@@ -251,21 +248,26 @@ class RecentPrompt:
         return True
 
 
-def _said_in(message: Json) -> _Said:
+def _text_of_message(message: Json) -> MessageText:
     content, role = message, None
     if is_message(message):
         content, role = content_as_sent(message), role_of(message)
-    is_the_models_own = role == "assistant"
     if isinstance(content, str) and not is_encoded(content):
-        return content, is_the_models_own
-    if role == "tool" and isinstance(content, (dict, list)):
+        text = content
+    elif role == "tool" and isinstance(content, (dict, list)):
         # An importer has parsed it. To write it out again is far quicker than to walk it.
-        return without_media(to_json(content, indent=0).decode()[:_MOST_TEXT]), False
+        text = without_media(to_json(content, indent=0).decode()[:_MOST_TEXT])
+    else:
+        text = _first_strings_in(content)
+    return MessageText(text, role == "assistant")
+
+
+def _first_strings_in(value: Json) -> str:
     texts = []
     room = _MOST_TEXT
-    for text in strings_in(content):
+    for text in strings_in(value):
         texts.append(text)
         room -= len(text) + 1
         if room < 0:
             break
-    return "\n".join(texts), is_the_models_own
+    return "\n".join(texts)
