@@ -58,7 +58,7 @@ def rediagnose(
 
     given = config.diagnosis_input(run, specs, redaction, signals)
     if replay is not None or repairs:
-        from culpable._replay import replaying
+        from culpable._replay.experiment import replaying
 
         of_monitor = config.overlay.agents if config.overlay else {}
         given.replay = replaying(

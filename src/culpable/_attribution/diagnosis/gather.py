@@ -115,12 +115,6 @@ def checks_by_code(
     return run_on_whole_values(_code_checks(whole, specs, outcome), due, seconds)
 
 
-def code_evidence(  # Until `recheck` calls `checks_by_code`.
-    _: object, run: Run, specs: Specs, outcome: Outcome, whole: None, seconds: float | None
-) -> Plan[list[Check]]:
-    return checks_by_code(run, specs, outcome, seconds, whole)
-
-
 def _code_checks(run: Run, specs: Specs, outcome: Outcome | None) -> list[CodeCheck]:
     due = []
     inside = None

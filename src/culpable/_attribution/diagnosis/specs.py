@@ -6,8 +6,7 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import TypeAlias
 
-from culpable._contracts.apply import check_accepts, check_returns
-from culpable._contracts.readings import on_input, on_output
+from culpable._contracts.apply import check_accepts, check_returns, on_input, on_output
 from culpable._contracts.spec import (
     Expected,
     Overlay,
@@ -134,7 +133,8 @@ def with_expected(run: Run, specs: Specs, of_monitor: Sequence[Expected]) -> Run
     """
     if not of_monitor and not any(map(attrgetter("expected"), filter(None, specs))):
         return run
-    raised = {kind_of_error(record.error) for record in (run, *run.steps) if record.error}
+    errors = (run.error, *(step.error for step in run.steps))
+    raised = {kind_of_error(error) for error in errors if error}
 
     def spelled_out(known: Iterable[str], expected: Sequence[Expected]) -> tuple[str, ...]:
         occurring = set()
