@@ -16,9 +16,8 @@ from culpable._model.errors import InputError
 from culpable._model.snapshot.redaction import Rule, rules_in
 from culpable._model.sources import Home, reference_to, reference_to_caller
 from culpable._monitor.background import Background, flush_all
-from culpable._monitor.config import MonitorConfig
+from culpable._monitor.config import MonitorConfig, PausedRuns
 from culpable._monitor.live import LiveRun, RunContext
-from culpable._monitor.paused import PausedRuns
 from culpable._monitor.publish import Publisher
 from culpable._monitor.result import Result
 from culpable._recording.callee import describe

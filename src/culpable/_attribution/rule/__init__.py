@@ -3,10 +3,9 @@
 | module | job |
 |---|---|
 | `status` | whether the run is bad, what is expected in it, and whether it has passed |
-| `nominees` | every failure, before it is weighed, and how a verdict gives one |
+| `nominees` | every failure, what replays confirm and clear, and how a verdict gives one |
 | `set_aside` | the failures that did not matter |
 | `recovery` | those that a later step made good, with `repeats`, `revisions` and `reviews` |
-| `replay_evidence` | what replays confirm and clear |
 | `causal_order` | which of the rest came first |
 | `signs` | when a sign is the likely cause |
 """
@@ -14,8 +13,13 @@
 from collections.abc import Sequence
 
 from culpable._attribution.rule.causal_order import earliest_first, in_causal_order
-from culpable._attribution.rule.nominees import Nominee, cause_of, nominate, others_than
-from culpable._attribution.rule.replay_evidence import after_replays
+from culpable._attribution.rule.nominees import (
+    Nominee,
+    after_replays,
+    cause_of,
+    nominate,
+    others_than,
+)
 from culpable._attribution.rule.set_aside import set_aside
 from culpable._attribution.rule.signs import likely_cause, without_signs
 from culpable._attribution.rule.status import is_result_checked, symptom_of

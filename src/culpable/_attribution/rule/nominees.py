@@ -1,10 +1,11 @@
-"""Every failure in a run, before the rule has weighed it, and how a verdict gives one."""
+"""Every failure in a run: who is accused, what replays make of that, and how a verdict gives it."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from culpable._model import Cause, Check, Run, Step
+from culpable._model import Cause, Check, Run, Step, evolve
 from culpable._model.cause import Basis, Excuse
+from culpable._model.graph.order import ancestors
 from culpable._model.methods import ACCEPTS, RETURNS, traits_of
 from culpable._model.run import is_tool, names_of_step, raised_by
 from culpable._model.text import kind_of_error
@@ -15,6 +16,12 @@ SOURCES = ("replay", "code", "model")
 """Where evidence comes from, the strongest first."""
 
 _BASES: dict[str, Basis] = {"replay": "replayed", "code": "observed", "model": "judged"}
+_CATEGORIES_OF_REPAIRS = {
+    "output": "wrong_output",
+    "evidence": "wrong_evidence",
+    "route": "wrong_route",
+    "remove": "harmful_step",
+}
 
 
 class Nominee(NamedTuple):
@@ -104,6 +111,66 @@ def _without_wrong_tripwires(failed: list[Check], run: Run) -> list[Check]:
         if not is_wrong_tripwire or accused_guardrail(check):
             kept.append(check)
     return kept
+
+
+def after_replays(nominees: Sequence[Nominee], run: Run, checks: Sequence[Check]) -> list[Nominee]:
+    """Return the nominees after the replays have had their say.
+
+    A step whose repair mended the run is confirmed, and nominated if it was not yet. If there is
+    such a step, those whose repair did not help are cleared.
+    """
+    charged = [each for each in nominees if each.check.method != "repair"]
+    repairs = [check for check in checks if _is_telling_repair(check, run)]
+    if not repairs:
+        return charged
+
+    # A repair's check fails if it mended the run. One that no replay made is a judge's opinion.
+    replayed = [repair for repair in repairs if repair.source == "replay"]
+    futile = {repair.step: repair for repair in replayed if repair.status == "pass"}
+    confirmed: dict[int | None, Check] = {}
+    for repair in replayed:
+        if repair.status == "fail":
+            confirmed.setdefault(repair.step, repair)
+    believed = (each for each in repairs if each.status == "fail" and each.step not in futile)
+    mending = {repair.step: repair for repair in believed} | confirmed
+
+    def after_test(nominee: Nominee) -> Nominee:
+        step = nominee.check.step
+        if step in confirmed:  # A replay outweighs an excuse. A judge's opinion does not.
+            return nominee._replace(confirmed=confirmed[step], excuse=None, note="")
+        if confirmed and step in futile and not nominee.excuse:
+            return nominee._replace(excuse="replay", note=futile[step].reason)
+        return nominee._replace(confirmed=mending.get(step))
+
+    accused = {each.check.step for each in charged}
+    newly_accused = [_accusation(repair) for step, repair in mending.items() if step not in accused]
+    return [after_test(nominee) for nominee in charged] + newly_accused
+
+
+def last_writers(run: Run) -> set[int]:
+    """Return the last step to write the result, those around it, and those that it only copied."""
+    if not run.output_from:
+        return set()
+    last = run.steps[max(run.output_from)]
+    writers = {last.index, *(step.index for step in ancestors(run, last.index))}
+    if last.output:
+        copies = (step for step in run.steps if step.parent in writers and step.kind != "tool")
+        writers.update(step.index for step in copies if step.output == last.output)
+    return writers
+
+
+def _is_telling_repair(check: Check, run: Run) -> bool:
+    """Return whether a check is a repair that shows something about its step."""
+    if check.method != "repair" or not check.answered:
+        return False
+    # Replacing the output of the step that wrote the result would mend any run.
+    return check.category != "output" or check.step not in last_writers(run)
+
+
+def _accusation(repair: Check) -> Nominee:
+    return Nominee(
+        evolve(repair, category=_CATEGORIES_OF_REPAIRS.get(repair.category or "", "repair"))
+    )
 
 
 def cause_of(nominee: Nominee, run: Run) -> Cause:
