@@ -8,9 +8,9 @@ from typing import Any
 from culpable._model.record import Json
 from culpable._model.values.marks import mark
 
-MOST_KEYS = 64
-LONGEST_KEY = 128
-LONGEST_VALUE = 512
+_MOST_KEYS = 64
+_LONGEST_KEY = 128
+_LONGEST_VALUE = 512
 
 _FRAMEWORKS_PREFIXES = ("__", "langgraph_", "ls_", "lc_", "checkpoint_", "culpable_")
 _FRAMEWORKS_KEYS = frozenset({"thread_id", "run_id", "run_attempt", "usage_metadata"})
@@ -32,12 +32,12 @@ def bounded(metadata: Mapping[Any, object], snapshot: Callable[[object], Json]) 
 
     A long value is replaced whole, since a part of a secret would no longer be recognised.
     """
-    short_keys = (key for key in metadata if len(str(key)) <= LONGEST_KEY)
+    short_keys = (key for key in metadata if len(str(key)) <= _LONGEST_KEY)
     kept: dict[str, Json] = {}
-    for key in islice(short_keys, MOST_KEYS):
+    for key in islice(short_keys, _MOST_KEYS):
         kept |= snapshot({str(key): metadata[key]})
     for key, value in kept.items():
-        if len(text_of(value)) > LONGEST_VALUE:
+        if len(text_of(value)) > _LONGEST_VALUE:
             kept[key] = mark("cut", "too long for metadata")
     return kept
 

@@ -58,7 +58,7 @@ QUOTED = replace(_HINT)
 """The step introduced or dropped a value that the user's comment quotes."""
 USUAL = replace(_HINT)
 """The step's agent often shows the sign of this category in the store's recent runs."""
-MISTAKE = Traits(
+_MISTAKE = Traits(
     subject="steps",
     rank=8,
     built_in=True,
@@ -67,7 +67,7 @@ MISTAKE = Traits(
     rediagnosis="keep if answered",
 )
 SLIP = Traits(subject="step", rank=11, is_sign=True, rediagnosis="keep if answered")
-REVIEW = Traits(subject="run", rediagnosis="keep if answered")
+_REVIEW = Traits(subject="run", rediagnosis="keep if answered")
 REVIEW_NAME = "review"
 FAILURE_REVIEW_NAME = "review of a bad run"
 """The judge was told that the run went wrong, and looked for the cause."""
@@ -90,8 +90,8 @@ _BY_METHOD = {
     "retry": RETRY,
     "rubric": Traits(subject="step", rank=6, option="rubric", rediagnosis="keep without a judge"),
     "handoff": Traits(subject="handoff", rank=7, rediagnosis="keep if answered"),
-    "trajectory": replace(MISTAKE, clears_signs=True),  # Only in runs that release 0.2 stored.
-    "review": MISTAKE,
+    "trajectory": replace(_MISTAKE, clears_signs=True),  # Only in runs that release 0.2 stored.
+    "review": _MISTAKE,
     # Replays speak of the code as it was when they ran.
     "repair": Traits(subject="steps", rank=9, of_replay=True, rediagnosis="drop"),
     "control": Traits(subject="run", of_replay=True, rediagnosis="drop"),
@@ -104,8 +104,8 @@ _BY_METHOD = {
 _BY_NAME = {
     ("contract", "returns"): RETURNS,
     ("handoff", "needs"): NEEDS,
-    ("review", REVIEW_NAME): REVIEW,
-    ("review", FAILURE_REVIEW_NAME): REVIEW,
+    ("review", REVIEW_NAME): _REVIEW,
+    ("review", FAILURE_REVIEW_NAME): _REVIEW,
     ("review", "slip"): SLIP,
     # A second diagnosis does not read the run again, so this gap has to stay.
     ("review", "quotations"): Traits(subject="run"),
@@ -144,7 +144,7 @@ def outcome_status(checks: Iterable[Check]) -> str | None:
 def finished_review(checks: Iterable[Check]) -> Check | None:
     """Return the check which says that a judge has read the whole run, if there is one."""
     for check in checks:
-        if check.method == "review" and check.answered and traits_of(check) is REVIEW:
+        if check.method == "review" and check.answered and traits_of(check) is _REVIEW:
             return check
     return None
 

@@ -12,7 +12,7 @@ from culpable._model.text import one_line, shortened
 from culpable._model.workers import agents_around, label_at, label_in, worker_of
 
 LABEL_WIDTH = 10
-LINES_SHOWN = 3
+_LINES_SHOWN = 3
 _LONGEST_TRAIL = 8
 BASIS_IN_WORDS = {
     "replayed": "confirmed by replay",
@@ -34,10 +34,10 @@ class Section(NamedTuple):
 
     def rows(self) -> Iterator[tuple[str, str]]:
         """Yield the label and the escaped text of the first few lines, then a count of the rest."""
-        for line in self.lines[:LINES_SHOWN]:
+        for line in self.lines[:_LINES_SHOWN]:
             yield self.label, one_line(line)
-        if len(self.lines) > LINES_SHOWN:
-            yield "", f"and {len(self.lines) - LINES_SHOWN} more"
+        if len(self.lines) > _LINES_SHOWN:
+            yield "", f"and {len(self.lines) - _LINES_SHOWN} more"
 
 
 class Summary(NamedTuple):
@@ -148,12 +148,12 @@ def _sections_in_place_of_a_cause(verdict: Printable) -> Iterator[Section]:
 
 
 def _sections_of_warnings(warnings: Sequence[Cause], run: Run) -> Iterator[Section]:
-    for warning in warnings[:LINES_SHOWN]:
+    for warning in warnings[:_LINES_SHOWN]:
         yield Section("warning", [f"{_line_of(warning, run)} [{warning.category}]"], [warning.step])
         if warning.advice:
             yield Section("advice", [warning.advice])
-    if len(warnings) > LINES_SHOWN:
-        yield Section("", [f"and {len(warnings) - LINES_SHOWN} more"])
+    if len(warnings) > _LINES_SHOWN:
+        yield Section("", [f"and {len(warnings) - _LINES_SHOWN} more"])
 
 
 def _line_of(cause: Cause, run: Run) -> str:

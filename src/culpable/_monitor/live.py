@@ -318,6 +318,8 @@ def _tags(tags: Iterable[str] | Mapping[str, object]) -> tuple[str, ...]:
 class _OpenResult(Result[Any]):
     """The result of a `with` block. Its `output` reads as `None` until somebody sets it."""
 
+    output = None
+
     def __init__(self, live: LiveRun) -> None:
         self._verdict = None
         self._live: LiveRun | None = live
@@ -332,11 +334,6 @@ class _OpenResult(Result[Any]):
     def _close(self, verdict: Verdict) -> None:
         self._verdict = verdict
         self._live = None  # It holds the application's values, and does not pickle.
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "output":
-            return None
-        return object.__getattribute__(self, name)
 
 
 class RunContext:

@@ -21,7 +21,6 @@ from culpable._monitor.live import LiveRun, RunContext
 from culpable._monitor.publish import Publisher
 from culpable._monitor.result import Result
 from culpable._recording.callee import describe
-from culpable._recording.recording import Recording
 from culpable._recording.step import position, start_of
 from culpable._runtime import plugins, settings
 from culpable._runtime.plans import off_loop, run_async, run_sync
@@ -175,12 +174,14 @@ class Monitor:
         if not enabled:  # Both can be slow to load.
             judge, baseline = None, None
 
-        # Many programs have no store, no judge and no baseline, so those are imported late.
-        store, note_turn = None, None
-        judging = _queue_for(background)
-        self._queues = [judging] if judging else []
+        store, note_turn, judging = None, None, None
+        self._queues: list[Background] = []
         """What `flush` waits for, in order. A span processor puts its own queues first."""
+        if background:
+            judging = Background(_QUEUE if background is True else background)
+            self._queues.append(judging)
         if record:
+            # Many programs have no store, no judge and no baseline, so those are imported late.
             from culpable._io.store.folder import Store
             from culpable._monitor.feedback import Conversations
 
@@ -231,8 +232,7 @@ class Monitor:
         if is_async:
             raise TypeError(f"{name} is async. Use `await monitor.arun({name}, ...)`.")
         given = signature.input_of(args, kwargs, self._config.rules)
-        live = LiveRun(self._config, name, given, pipeline=lambda: reference_to(function))
-        _note_argument_types(live.recording, args, kwargs)
+        live = self._begin(function, name, given, (*args, *kwargs.values()))
         token = position.set(start_of(live.recording))
         try:
             try:
@@ -258,18 +258,23 @@ class Monitor:
         """
         name, signature, _ = describe(function)
         given = signature.input_of(args, kwargs, self._config.rules)
-
-        def begin_run() -> LiveRun:
-            live = LiveRun(self._config, name, given, pipeline=lambda: reference_to(function))
-            _note_argument_types(live.recording, args, kwargs)
-            return live
-
-        async with RunContext(begin_run) as result:
+        begin = functools.partial(self._begin, function, name, given, (*args, *kwargs.values()))
+        async with RunContext(begin) as result:
             output: Any = function(*args, **kwargs)
             if inspect.isawaitable(output):
                 output = await output
             result.output = output
         return result
+
+    def _begin(
+        self, function: object, name: str, input: object, arguments: Iterable[object]
+    ) -> LiveRun:
+        """Begin a function's run, and note the classes that JSON loses, which a rerun may lack."""
+        live = LiveRun(self._config, name, input, pipeline=lambda: reference_to(function))
+        lost = [type(each).__name__ for each in arguments if type(each) not in _JSON_TYPES]
+        if lost and not live.recording.off:
+            live.recording.set(context={"argument_types": lost})
+        return live
 
     def start(
         self,
@@ -595,28 +600,10 @@ def leave_unmatched(monitor: Monitor, names: Iterable[str]) -> None:
     monitor._config.publisher.blind_spots.settle(names)
 
 
-def _note_argument_types(
-    recording: Recording, args: tuple[object, ...], kwargs: dict[str, object]
-) -> None:
-    """Record the classes that JSON loses, so that a rerun knows when it lacks one."""
-    names = []
-    for argument in (*args, *kwargs.values()):
-        if type(argument) not in _JSON_TYPES:
-            names.append(type(argument).__name__)
-    if names and not recording.off:
-        recording.set(context={"argument_types": names})
-
-
 def _finder_of_name(monitor: Monitor) -> Callable[[], str | None]:
     """Return a function that gives `module:name` of a monitor, and does not keep it alive."""
     home, alive = Home(), weakref.ref(monitor)
     return lambda: home.reference(lambda value: value is not None and value is alive())
-
-
-def _queue_for(background: bool | int) -> Background | None:
-    if not background:
-        return None
-    return Background(_QUEUE if background is True else background)
 
 
 def _judge(given: object) -> "Judge | None":

@@ -50,26 +50,19 @@ def _heard_first(nominees: list[Nominee], run: Run) -> list[Nominee]:
     if len(nominees) < 2:
         return nominees
     paths = ResultPaths(run)
-    heard: dict[int | None, int] = {}  # Each of these maps a step to its place in `nominees`.
-    blank: dict[int | None, int] = {}
-    guessed = set()
-    for place, nominee in enumerate(nominees):
-        index = nominee.check.step
-        if has_path(nominee, paths):
-            heard[index] = place
-        if index is None or wrote_nothing(run.steps[index]):
-            blank[index] = place
-        if nominee.check.assumed:
-            guessed.add(index)
-    if heard.keys() <= blank.keys() | guessed:
+    place_of = {nominee.check.step: place for place, nominee in enumerate(nominees)}
+    heard = {nominee.check.step for nominee in nominees if has_path(nominee, paths)}
+    assumed = {nominee.check.step for nominee in nominees if nominee.check.assumed}
+    blank = {index for index in place_of if index is None or wrote_nothing(run.steps[index])}
+    if heard <= blank | assumed:
         # Work that was never done leaves no path. It yields only to work that is seen to have one.
         heard |= blank
 
     def new_place(nominee: Nominee) -> tuple[int, bool]:
         index = nominee.check.step
         if index is None or index in heard:
-            return heard[index], True
-        callers = [heard[step.index] for step in ancestors(run, index) if step.index in heard]
+            return place_of[index], True
+        callers = [place_of[step.index] for step in ancestors(run, index) if step.index in heard]
         if callers:
             return min(callers), False
         if index in blank:

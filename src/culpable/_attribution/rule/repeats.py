@@ -48,6 +48,13 @@ class Repeats:
     An accused step lists the *remedies* that would mend it, such as "the same agent again, on the
     same input", and a later step lists those that it offers. A set of accused steps is an integer
     with one bit for each, so that one pass over the run is enough however many there are.
+
+    Args:
+        run: The run.
+        accused: The steps whose replacement would mend a failure.
+        errored: The steps whose work was not done, because of an error.
+        unsound: The steps that did not pass, or that hold one that did not.
+        unusable: The steps that gave a value which its consumer failed on.
     """
 
     def __init__(
@@ -78,14 +85,14 @@ class Repeats:
             bit = self._bits[step.index]
             for remedy in self._remedies_for(step):
                 self._mended_by[remedy] |= bit
-            self._overwritable[step.label].add(_overwrites(step))
+            self._overwritable[step.label].add(_overwritten_keys(step))
             if step.parent in self._batch_of:
                 self._in_batch[self._batch_of[step.parent]] |= bit
                 self._in_item[step.parent] |= bit
 
     @functools.cached_property
-    def _lasting(self) -> set[int]:
-        return _lasting_appends(self._run)
+    def _lasting_appenders(self) -> set[int]:
+        return _steps_with_lasting_appends(self._run)
 
     def replacements(self, order: Order) -> dict[int, Step]:
         """Return the first later step that offers a remedy, for each accused step that has one."""
@@ -115,6 +122,7 @@ class Repeats:
         return offers
 
     def _all_mended_by(self, later: Step) -> int:
+        """Return the set of accused steps for which a step offers a remedy."""
         mended = 0
         for remedy in self._remedies_by(later):
             mended |= self._mended_by.get(remedy, 0)
@@ -127,10 +135,11 @@ class Repeats:
         return mended
 
     def _remedies_for(self, step: Step) -> Iterator[Hashable]:
+        """Yield the remedies that would mend an accused step."""
         agent, given = self._agent_of(step), self._input_of(step.index)
         yield "again", agent, given
-        keys = _overwrites(step)
-        if keys and not (step.appends and step.index in self._lasting):
+        keys = _overwritten_keys(step)
+        if keys and not (step.appends and step.index in self._lasting_appenders):
             yield "overwrite", step.label, keys
         if step.ending == "raised":
             yield "retry", agent, given
@@ -141,6 +150,7 @@ class Repeats:
                 yield "tool", step.label
 
     def _remedies_by(self, step: Step) -> Iterator[Hashable]:
+        """Yield the remedies that a later step offers."""
         is_sound = step.index not in self._unsound
         if not is_sound and not self._any_raised:
             return
@@ -159,7 +169,7 @@ class Repeats:
             yield "fallback", step.parent, given
         if step.kind == "tool":
             yield "tool", step.label
-        written = _overwrites(step)
+        written = _overwritten_keys(step)
         for keys in self._overwritable.get(step.label, ()):
             if keys <= written:
                 yield "overwrite", step.label, keys
@@ -209,12 +219,12 @@ def _batches(run: Run) -> dict[int, int]:
     return first
 
 
-def _overwrites(step: Step) -> frozenset[str]:
+def _overwritten_keys(step: Step) -> frozenset[str]:
     """Return the state keys whose values a step replaced, and did not add to."""
     return frozenset(step.writes or ()).difference(step.appends)
 
 
-def _lasting_appends(run: Run) -> set[int]:
+def _steps_with_lasting_appends(run: Run) -> set[int]:
     """Return the steps that added something that others used, which no later write takes back."""
     lasting = set()
     for step in run.steps:

@@ -14,7 +14,7 @@ from culpable._model.values.messages import latest
 
 def symptom_of(run: Run, checks: Sequence[Check], signals: Sequence[Signal]) -> str | None:
     """Return why the run is bad, or `None` if nothing says that it is."""
-    if run.error is not None and not ended_as_expected(run):
+    if run.error is not None and not _ended_as_expected(run):
         return f"the run raised {run.error}"
     for check in checks:
         if check.status == "fail" and traits_of(check) is OUTCOME:
@@ -41,7 +41,7 @@ def is_expected(check: Check, run: Run) -> bool:
     return not names.isdisjoint(normal)
 
 
-def ended_as_expected(run: Run) -> bool:
+def _ended_as_expected(run: Run) -> bool:
     """Return whether the exception that a run raised is normal."""
     return kind_of_error(run.error or "") in _normal_in(run, run.error_from)
 
