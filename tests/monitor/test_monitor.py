@@ -212,3 +212,9 @@ def test_a_cause_inside_another_agent_says_whose_it_is(events):
     verdict = Monitor().run(agent(name="billing")(lambda: reply("no"))).verdict
     assert "reply (step 1, in billing)" in str(verdict)
     assert events("verdict")[0].cause_within == "billing"
+
+
+@pytest.mark.parametrize("name", ["rating", "stars"])
+def test_feedback_given_as_text_is_refused_by_name(tmp_path, name):
+    with pytest.raises(ValueError, match=f"{name} must be a number, not the text '1'"):
+        Monitor(record=tmp_path).feedback("x", **{name: "1"})

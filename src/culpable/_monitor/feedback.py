@@ -16,7 +16,7 @@ from culpable._model.methods import outcome_status, traits_of
 from culpable._model.signals import complaint_in
 from culpable._model.snapshot import snapshot
 from culpable._model.snapshot.redaction import Redaction
-from culpable._model.text import error_text
+from culpable._model.text import error_text, quoted
 from culpable._monitor.background import Background
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.publish import diagnosis_of
@@ -30,7 +30,10 @@ _LOST = "a signal from a thread's next turn was not attached"
 
 
 def signals_from(rating: float | None, stars: int | None, comment: str | None) -> list[Signal]:
-    """Return the arguments of `Monitor.feedback` as signals. Raises `ValueError` for bad ones."""
+    """Return the arguments of `Monitor.feedback` as signals. Bad ones raise `ValueError`."""
+    for name, number in (("rating", rating), ("stars", stars)):
+        if isinstance(number, str):  # As a web form gives it.
+            raise ValueError(f"{name} must be a number, not the text {quoted(number)}")
     if stars is not None:
         if rating is not None or not 1 <= stars <= 5:
             raise ValueError("Give either a rating from 0 to 1, or stars from 1 to 5")
