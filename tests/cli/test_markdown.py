@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import subprocess
@@ -13,7 +14,7 @@ from langgraph_supervisor import create_supervisor
 from markdown_it import MarkdownIt
 from tests.adapters.langchain.scripted import says
 
-from culpable import Monitor, agent
+from culpable import Monitor, Run, agent
 from culpable._cli import main
 from culpable.testing import ScriptedJudge
 from culpable_adapters.langgraph import watch
@@ -277,3 +278,14 @@ def test_saved_output_is_no_place_of_the_prompts_sentence(command, home):
     Path("cause.md").write_text(command(*words)[1])
     assert all(RULE in Path(each).read_text() for each in ("older.txt", "cause.md"))
     assert f"**The prompt's sentence:** `{home}:2`\n" in command(*words)[1]
+
+
+def test_a_password_in_a_url_does_not_reach_the_write_up(command):
+    files = pytest.importorskip("fsspec").filesystem("memory")
+    files.pipe("/me:hunter2@host/runs.jsonl", json.dumps(Run(id="r").to_dict()).encode())
+    try:
+        _, markdown, _ = command("show", "memory://me:hunter2@host/runs.jsonl", "--markdown")
+    finally:
+        files.rm("/me:hunter2@host", recursive=True)
+    assert "culpable verify PATH --pipeline" in markdown
+    assert "hunter2" not in markdown

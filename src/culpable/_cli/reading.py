@@ -84,6 +84,16 @@ def without_files(found: Found) -> Iterator[Run | Verdict]:
     return (run for _, run in found)
 
 
+def path_to_print(path: str) -> str:
+    """A path for a command that is run later. A pipe is gone by then, and a URL may be secret."""
+    has_secret = not os.path.exists(path) and any(sign in path for sign in "@?")
+    if is_pipe(path) or has_secret or not path.isprintable():
+        return "PATH"
+    if path.startswith("-"):
+        return f"./{path}"
+    return path
+
+
 def _with_progress(found: Found, progress: Progress) -> Found:
     for count, each in enumerate(found):
         progress.show(f"{count:,} runs")

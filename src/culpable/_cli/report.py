@@ -11,9 +11,9 @@ from culpable._cli import flags
 from culpable._cli.application import (
     load_specs,
 )
-from culpable._cli.reading import Found, RunReader, without_files
+from culpable._cli.reading import Found, RunReader, path_to_print, without_files
 from culpable._cli.scorecards import baseline_of, saved_and_rest
-from culpable._io.formats.sources import files_in, is_pipe
+from culpable._io.formats.sources import files_in
 from culpable._io.present.html.page import Scored, Shortlist, page_of
 from culpable._model import Verdict
 from culpable._model.errors import InputError
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace, reader: RunReader) -> int:
                 wanted = (run for _, run in reader.read_again(paths) if run_in(run).id in ids)
                 yield from verdicts_of(wanted, specs)
 
-        return Scored(scores_of(card), fetch, " ".join(map(_for_a_shell, paths)) or None)
+        return Scored(scores_of(card), fetch, shlex.join(map(path_to_print, paths)) or None)
 
     (card,) = reader.results_of(count, args)
     before = None
@@ -82,16 +82,6 @@ def run(args: argparse.Namespace, reader: RunReader) -> int:
         runs = f"{counted(card.runs, 'run')}, {card.overall.failed:,} failed"
         print(f"Wrote {one_line(args.output)} ({len(page) / 1e6:.1f} MB): {runs}")
     return 0
-
-
-def _for_a_shell(path: str) -> str:
-    """A path as a word of a command. A pipe is gone by then, and a URL may hold a password."""
-    has_secret = not os.path.exists(path) and any(sign in path for sign in "@?")
-    if is_pipe(path) or has_secret or not path.isprintable():
-        return "PATH"
-    if path.startswith("-"):
-        path = f"./{path}"
-    return shlex.quote(path)
 
 
 def _check_output(output: str, read: list[str]) -> None:

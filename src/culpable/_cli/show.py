@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from culpable._cli import flags
 from culpable._cli.filters import RunFilter, add_filters
-from culpable._cli.reading import RunReader
+from culpable._cli.reading import RunReader, path_to_print
 from culpable._io.present.markdown import PromptDiff, write_up
 from culpable._io.present.mermaid import mermaid
 from culpable._io.present.occurrences import Occurrences, started_at
@@ -96,7 +96,7 @@ def _markdown(args: argparse.Namespace, reader: RunReader) -> str:
             prompts.add(verdict)
     change = prompts.change_behind(subject.fingerprint or "")
     diff = change and PromptDiff(str(change), change.before.text, change.after.text)
-    where = list(args.paths)
+    where = list(map(path_to_print, args.paths))
     for key, value in args.where:
         where += ["--where", f"{key}={value}"]
     return write_up(occurrences, diff, where)
