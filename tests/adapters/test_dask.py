@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -111,6 +112,17 @@ def test_a_cluster_learns_the_baseline_of_one_process(both, runs, tmp_path):
     here, there = both("diagnose", bare, "--baseline", tmp_path)
     assert here == there
     assert "in 60 good runs it was only" in there[1]
+
+
+def test_workers_in_another_folder_find_a_file_of_agents(both, runs, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", list(sys.path))
+    Path("file_of_agents.py").write_text(
+        "from culpable import agent\nroute = agent(name='route', accepts=int)(lambda given: 1)"
+    )
+    here, there = both("check", runs, "--agents", "file_of_agents.py")
+    assert here == there
+    assert "expected a valid integer" in there[1]
 
 
 def test_paths_may_be_urls(both, runs):

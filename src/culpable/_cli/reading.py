@@ -147,8 +147,11 @@ def _portable(args: argparse.Namespace) -> argparse.Namespace:
     """Return the options, as a worker in another folder needs them."""
     options = flags.changed(args, paths=[], run=None)
     for option in ("agents", "judge"):
-        file, _, name = (getattr(args, option) or "").rpartition(":")
-        if file.endswith(".py"):
+        reference = getattr(args, option) or ""
+        file, _, name = reference.rpartition(":")
+        if reference.endswith(".py"):
+            setattr(options, option, _absolute(reference))
+        elif file.endswith(".py"):
             setattr(options, option, f"{_absolute(file)}:{name}")
     return options
 
