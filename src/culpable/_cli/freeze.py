@@ -102,6 +102,8 @@ def _chosen(args: argparse.Namespace, reader: RunReader) -> Iterator[Verdict]:
     found = without_files(reader.read(args.paths))
     if args.run_id:
         named = [each for each in found if goes_by(run_in(each), args.run_id)]
+        # A whole id beats those that only contain it.
+        named = [each for each in named if run_in(each).id == args.run_id] or named
         if len(named) != 1:
             raise InputError(f"--run {args.run_id!r} matches {len(named)} runs, and must match one")
         found = iter(named)
