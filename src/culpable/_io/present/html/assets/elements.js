@@ -17,10 +17,11 @@ const runsIn = (group) => group.runs.map((at) => runOf(report.ids[at], group.isB
 // The run that an address means. It may give a short id as the page shows it, or a baseline's run.
 function runNamed(id, isBaseline) {
   const whole = runsByKey.get(keyOf({ id, isBaseline })) ?? runsByKey.get(keyOf({ id, isBaseline: true }));
+  if (whole) return whole;
   const ending = runs.filter((run) => id.length >= SHORTEST_ID && run.id.endsWith(id));
   const alike = ending.filter((run) => Boolean(run.isBaseline) === isBaseline);
   const meant = alike.length ? alike : ending;
-  return whole ?? (meant.length === 1 ? meant[0] : { id, isBaseline, alike: meant });
+  return meant.length === 1 ? meant[0] : { id, isBaseline, alike: meant };
 }
 
 const SHORTEST_ID = 6;
@@ -46,7 +47,9 @@ function svg(tag, attributes = {}, ...children) {
 }
 
 const figuresOf = (type) => report.figures.filter((figure) => figure.type === type);
+const [overall] = figuresOf("overall");
 const number = (value) => value.toLocaleString("en-US");
+const verbFor = (count) => (count > 1 ? "are" : "is");
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const span = (style, ...children) => h("span", { class: style }, children);
 
@@ -81,13 +84,16 @@ function commandFor(run, ...more) {
 // In heavy traffic the leading cause may still pass 99% of the time, and must not look healthy.
 function tone(rate) {
   if (rate === null) return "none";
-  return rate === 1 ? "good" : rate >= FAIR_FROM ? "fair" : "bad";
+  if (rate === 1) return "good";
+  return rate >= FAIR_FROM ? "fair" : "bad";
 }
 
 // Where only failures can be seen, as of a tool with no checks, "0%" would read as "always fails".
 const showsOnlyFailures = (score) => score.rate === 0 && score.unchecked > 0;
 
-const accused = new Set(runs.filter((run) => !run.isBaseline).map((run) => run.accused));
+const isFailed = (run) => run.status === "attributed" || run.status === "unexplained";
+const current = runs.filter((run) => !run.isBaseline);
+const accused = new Set(current.map((run) => run.accused));
 
 // Whether an agent or a handoff is where some run's failure started.
 const isACause = (figure) => figuresOf("cause").some(({ kind, agent, consumer }) => {
@@ -98,7 +104,8 @@ const isACause = (figure) => figuresOf("cause").some(({ kind, agent, consumer })
 // Among agents and handoffs, red is kept for the causes: an error that was recovered from is amber.
 function grade(figure, score) {
   // A mistake of an agent's model call counts in the model's score, and not in the agent's.
-  const answersForAStep = figure.type === "node" && figuresOf("cause").some(({ kind, agent }) => kind === "step" && agent === figure.agent);
+  const answersForAStep = figure.type === "node" &&
+    figuresOf("cause").some(({ kind, agent }) => kind === "step" && agent === figure.agent);
   if (answersForAStep && score.rate === null) return { style: "bad", text: "a cause" };
   if (score.rate === null) return { style: "none", text: "unchecked" };
   const text = showsOnlyFailures(score) ? `${number(score.failed)} failed` : score.said;
@@ -110,7 +117,9 @@ function grade(figure, score) {
 // A handoff has two scores, and is as good as the worse of them.
 function gradeOf(figure) {
   if (figure.type !== "edge") return grade(figure, figure.score);
-  return grade(figure, (figure.judged.rate ?? 2) < (figure.contract.rate ?? 2) ? figure.judged : figure.contract);
+  const { judged, contract } = figure;
+  const isJudgedWorse = (judged.rate ?? Infinity) < (contract.rate ?? Infinity);
+  return grade(figure, isJudgedWorse ? judged : contract);
 }
 
 // Ids, and no positions: a link must mean the same in a report that was built again.

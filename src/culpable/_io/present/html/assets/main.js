@@ -18,7 +18,7 @@ function selection() {
   const isChosen = [...asked.keys()].some((name) => !["all", "q", "show", "prompts"].includes(name));
   const figure = isChosen
     ? report.figures.find((each) => each.key === asked.get("figure"))
-    : figuresOf("cause")[0] ?? figuresOf("overall")[0];
+    : figuresOf("cause")[0] ?? overall;
   const cited = figure?.groups.flatMap(runsIn) ?? [];
   const run = id === null ? cited.find((each) => each.details) ?? cited[0] : runNamed(id, !asked.has("run"));
   const step = asked.get("step") ?? undefined;
@@ -69,15 +69,25 @@ function inspect(chosen) {
   (again || inspector.querySelector("h2")).focus({ preventScroll: true });
   inspector.scrollTop = again ? scrolled : 0;
   revealTheStep(stepsScrolled);
-  // With a figure chosen in the graph, the inspector may lie below the window's edge.
-  const target = step === undefined && covers() ? null : inspector.querySelector(".payloads, [role=alert]");
-  const { top, bottom } = target?.getBoundingClientRect() ?? {};
-  if (top < inspector.firstChild.getBoundingClientRect().bottom || Math.min(top + 200, bottom) > innerHeight) {
-    target.scrollIntoView({ block: covers() ? "start" : "nearest" });
-  }
-  // What the reader came for may still lie in the part of a pane that is below that edge.
-  const broken = [...inspector.querySelectorAll(".payloads figure")].map((each) => each.querySelector("mark.line")).findLast(Boolean);
-  const quoted = step !== undefined && inspector.querySelector(".payloads .quoted");
+  if (step !== undefined || !covers()) revealThePayloads();
+  revealWhatWasSought(step !== undefined);
+}
+
+// With a figure chosen in the graph, the inspector may lie below the window's edge.
+function revealThePayloads() {
+  const target = inspector.querySelector(".payloads, [role=alert]");
+  if (!target) return;
+  const { top, bottom } = target.getBoundingClientRect();
+  const isUnderTheHeader = top < inspector.firstChild.getBoundingClientRect().bottom;
+  const isBelowTheEdge = Math.min(top + 200, bottom) > innerHeight;
+  if (isUnderTheHeader || isBelowTheEdge) target.scrollIntoView({ block: covers() ? "start" : "nearest" });
+}
+
+// What the reader came for may still lie in the part of a pane that is below that edge.
+function revealWhatWasSought(isAtAStep) {
+  const panes = [...inspector.querySelectorAll(".payloads figure")];
+  const broken = panes.map((each) => each.querySelector("mark.line")).findLast(Boolean);
+  const quoted = isAtAStep && inspector.querySelector(".payloads .quoted");
   const sought = inspector.querySelector(".payloads .hit") || quoted || (covers() && broken);
   if (sought) sought.scrollIntoView({ block: "nearest" });
 }
@@ -107,12 +117,14 @@ function enlarge(isLarge) {
 }
 
 function markSelected(figure, run) {
-  const sameEnds = (each) => figure?.type === "cause" && (figure.consumer
-    ? each.type === "edge" && each.producer === figure.agent && each.consumer === figure.consumer
-    : each.type === "node" && each.agent === figure.agent);
+  const isAtTheCause = (each) => {
+    if (figure?.type !== "cause") return false;
+    if (!figure.consumer) return each.type === "node" && each.agent === figure.agent;
+    return each.type === "edge" && each.producer === figure.agent && each.consumer === figure.consumer;
+  };
   for (const element of document.querySelectorAll(":is(#pipeline, #figures) [data-figure]")) {
     const each = report.figures[element.dataset.figure];
-    element.classList.toggle("selected", each === figure || (sameEnds(each) && element instanceof SVGElement));
+    element.classList.toggle("selected", each === figure || (isAtTheCause(each) && element instanceof SVGElement));
   }
   for (const row of runList.rows.children) {
     row.classList.toggle("selected", Boolean(!figure && run) && row.dataset.run === keyOf(run));

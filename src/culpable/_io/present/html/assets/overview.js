@@ -18,28 +18,32 @@ function switchTheme() {
 }
 
 function headline() {
-  const { passed, failed, unchecked } = figuresOf("overall")[0].score;
-  const { leader } = report;
-  const unexplained = report.statuses.unexplained ?? 0;
-  if (leader) {
-    const linked = (test, label) => {
-      const cause = figuresOf("cause").find(test);
-      return cause ? h("a", linkTo(cause), label) : label;
-    };
-    const place = linked(({ title, kind }) => title === leader.title && kind !== "unexplained", leader.title);
-    const caused = leader.isLikely ? "likely caused" : "caused";
-    if (unexplained >= leader.count) {
-      return [`${number(unexplained)} of ${number(failed)} failed runs ${unexplained > 1 ? "are" : "is"} `,
-        linked(({ kind }) => kind === "unexplained", "unexplained"),
-        span("rest", " ", place, ` ${caused} ${number(leader.count)}`)];
-    }
-    const part = leader.count === failed ? "all" : `${number(leader.count)} of`;
-    return [place, ` ${caused} ${failed > 1 ? `${part} ${number(failed)} failed runs` : "the one failed run"}`,
-      unexplained && span("rest", ` ${number(unexplained)} ${unexplained > 1 ? "are" : "is"} unexplained`)];
-  }
+  const { passed, failed, unchecked } = overall.score;
+  if (report.leader) return leadingCause(report.leader, failed);
   if (failed) return `${counted(failed, "run")} failed, and no cause was found`;
   if (!passed) return "No run is known to have failed, but none was fully checked";
-  return unchecked ? `No run is known to have failed; ${number(unchecked)} unchecked` : "Every run passed";
+  if (unchecked) return `No run is known to have failed; ${number(unchecked)} unchecked`;
+  return "Every run passed";
+}
+
+function leadingCause(leader, failed) {
+  const unexplained = report.statuses.unexplained ?? 0;
+  const linked = (label, isItsCause) => {
+    const cause = figuresOf("cause").find(isItsCause);
+    return cause ? h("a", linkTo(cause), label) : label;
+  };
+  const place = linked(leader.title, ({ title, kind }) => title === leader.title && kind !== "unexplained");
+  const caused = leader.isLikely ? "likely caused" : "caused";
+  if (unexplained >= leader.count) {
+    return [`${number(unexplained)} of ${number(failed)} failed runs ${verbFor(unexplained)} `,
+      linked("unexplained", ({ kind }) => kind === "unexplained"),
+      span("rest", " ", place, ` ${caused} ${number(leader.count)}`)];
+  }
+  let which = `${number(leader.count)} of ${number(failed)} failed runs`;
+  if (failed <= 1) which = "the one failed run";
+  else if (leader.count === failed) which = `all ${number(failed)} failed runs`;
+  return [place, ` ${caused} ${which}`,
+    unexplained && span("rest", ` ${number(unexplained)} ${verbFor(unexplained)} unexplained`)];
 }
 
 function warningsLine() {
@@ -49,7 +53,6 @@ function warningsLine() {
 }
 
 function tiles() {
-  const [overall] = figuresOf("overall");
   const { score, usage } = overall;
   const tile = (group, label, value, style, remark) => {
     const [run] = overall.groups.filter((each) => each.label === group).flatMap(runsIn);
@@ -77,13 +80,14 @@ function section(type, title, remark, rows, wrap, whenEmpty) {
     (later[0].querySelector("a") ?? later[0]).focus();
     event.currentTarget.remove();
   };
+  const against = type === "drift" ? ` --baseline ${report.baseline.paths ?? "PATH"}` : "";
   return h("section", { class: "card", id: `${type}s` },
     h("header", {}, h("h2", {}, title), span("muted", remark)),
     rows.length ? wrap(rows) : h("p", { class: "foot" }, whenEmpty),
     later.length && button(`Show ${number(later.length)} more`, showAll, { class: "foot" }),
     report.leftOut[type] && h("p", { class: "foot" },
       `${number(report.leftOut[type])} more are left out. `,
-      h("code", {}, `culpable score ${report.paths}${type === "drift" ? ` --baseline ${report.baseline.paths ?? "PATH"}` : ""} --json`), " has them all."));
+      h("code", {}, `culpable score ${report.paths}${against} --json`), " has them all."));
 }
 
 const asList = (rows) => h("div", { class: "rows" }, rows);
@@ -162,7 +166,7 @@ function scoresSections() {
   const tokens = ({ usage }) => usage.tokens_in + usage.tokens_out;
   const spending = [
     ["p95", "count minor", ({ usage }) => usage.p95 || "–"],
-    tokens(figuresOf("overall")[0]) && ["Tokens", "count minor", (each) => number(tokens(each))],
+    tokens(overall) && ["Tokens", "count minor", (each) => number(tokens(each))],
   ].filter(Boolean);
   const scored = (label, name) => [label, "scored", (figure) => scoreCell(figure, name)];
   const count = (label, name) => [label, "count", (figure) => number(figure[name])];

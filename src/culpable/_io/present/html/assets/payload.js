@@ -2,6 +2,8 @@
 
 const TEXT_AT_FIRST = 1600;
 const LINES_AT_FIRST = 400;
+const LINES_OF_A_TURN = 40;
+const LINES_OF_A_RESULT = 8;
 const ITEMS_AT_EACH_END = 20;
 const ITEMS_AT_ONCE = 500;
 const INLINE = 44;
@@ -60,10 +62,11 @@ class Drawing {
   lines(at, { key = "", depth = 0, marks = [], inside = false, bare = false, open = false } = {}) {
     const entry = entryOf(at);
     const below = marks.filter(([location]) => location.length);
-    const marked = inside || below.length < marks.length;
+    const here = marks.filter(([location]) => !location.length);
+    const marked = inside || here.length > 0;
     const line = (...content) => this.line(depth, marked, key && span("key", key), content);
-    const said = [...new Set(marks.filter(([location, note]) => !location.length && note).map(([, note]) => note))];
-    const note = said.length && this.note(depth, said.join("; "));
+    const notes = new Set(here.map(([, note]) => note).filter(Boolean));
+    const note = notes.size && this.note(depth, [...notes].join("; "));
     if (entry[0] === "message") {
       this.hasChat = true;
       if (!this.asChat || below.length) return this.lines(entry[1], { key, depth, marks, inside, open });
@@ -71,17 +74,17 @@ class Drawing {
     }
     if (entry[0] === "json") {
       this.hasJson = true;
-      if (!this.asChat) return this.lines(entry[1], { key, depth, marks: marks.filter((each) => !below.includes(each)), inside });
+      if (!this.asChat) return this.lines(entry[1], { key, depth, marks: here, inside });
       return [line(span("cut", "JSON in a string:")), this.lines(entry[2], { depth, marks, inside, open })];
     }
     if (entry[0] !== "{" && entry[0] !== "[") return [line(this.scalar(at, bare)), note];
-    const closing = entry[0] === "{" ? "}" : "]";
+    const [closing, unit] = entry[0] === "{" ? ["}", "field"] : ["]", "item"];
     const isWanted = below.length || this.isWanted(at);
     const inline = !isWanted && inlineOf(entry);
     if (inline) return [line(inline), note];
     const members = membersOf(entry);
     if (this.linesLeft <= 0 && !isWanted && !open) {
-      const label = `${entry[0]} ${counted(members.length, closing === "}" ? "field" : "item")} ${closing}`;
+      const label = `${entry[0]} ${counted(members.length, unit)} ${closing}`;
       return line(this.opener(label, () => this.lines(at, { key, depth, marks, inside, open: true })));
     }
     const isChat = this.asChat && closing === "]" && members.some(([, item]) => values[item][0] === "message");
@@ -122,14 +125,14 @@ class Drawing {
     const role = previewOf(roleAt, 40);
     const style = ["user", "system", "tool", "error"].includes(role) ? role : "assistant";
     const name = previewOf(speaker, 80) || role;
-    this.linesLeft = style === "tool" ? Math.min(LINES_AT_FIRST, 8) : LINES_AT_FIRST / 10;
+    this.linesLeft = style === "tool" ? LINES_OF_A_RESULT : LINES_OF_A_TURN;
     const { search } = this;
     if (!search.isIn(at)) this.search = NO_SEARCH; // The search may leave out a system prompt.
     const said = !(isSilent(content) && calls.length) && this.lines(content, { bare: true });
     const called = calls.map((part, n) => n % 2 === 1 &&
       this.lines(part, { key: this.withHits(`calls ${previewOf(calls[n - 1], 80)} `) }));
     this.search = search;
-    this.linesLeft = LINES_AT_FIRST / 10;
+    this.linesLeft = LINES_OF_A_TURN;
     return h("div", { class: `turn ${style}${marked ? " marked" : ""}`, "--depth": Math.min(depth, 4) },
       h(link ? "a" : "p", { ...link, class: "speaker" }, h("b", {}, this.withHits(name)),
         ![name, "assistant"].includes(role) && span("muted", ` ${role}`)),
@@ -197,7 +200,8 @@ function scrollToTheMatter(figure) {
 function payloadPane(title, at, marks, search, asChat = true) {
   const drawing = new Drawing(asChat, search);
   const lines = drawing.lines(at, { marks });
-  const otherWay = asChat ? "As recorded" : drawing.hasChat ? "As a chat" : "As JSON";
+  let otherWay = "As recorded";
+  if (!asChat) otherWay = drawing.hasChat ? "As a chat" : "As JSON";
   const figure = pane(title, lines, (drawing.hasChat || drawing.hasJson) && button(otherWay, () => {
     const other = payloadPane(title, at, marks, search, !asChat);
     figure.replaceWith(other);

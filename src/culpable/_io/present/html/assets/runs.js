@@ -1,8 +1,6 @@
 // The list of runs, and the search in it.
 
 const RUNS_AT_ONCE = 50;
-const isFailed = (run) => run.status === "attributed" || run.status === "unexplained";
-const current = runs.filter((run) => !run.isBaseline);
 
 function labelOf({ title, rule, field, category }) {
   const what = rule ? `“${rule.slice(0, 60)}”` : field || category;
@@ -59,7 +57,7 @@ function searchAgain() {
 }
 
 function runsSection() {
-  const failed = figuresOf("overall")[0].score.failed;
+  const { failed } = overall.score;
   const held = current.filter((run) => run.details);
   listRuns();
   return h("section", { class: "card", id: "run-list" },
@@ -78,7 +76,7 @@ function listRuns() {
   const query = runList.query.value.trim();
   const { among } = runFilters[runList.filter.selectedIndex];
   const search = new Search(query, runList.inPrompts.checked);
-  const rank = (run) => (run.id === query ? 0 : query && run.id.includes(query) ? 1 : isFailed(run) ? 2 : 3);
+  const rank = (run) => [run.id === query, query && run.id.includes(query), isFailed(run), true].findIndex(Boolean);
   runList.search = search;
   runList.found = among.filter((run) => search.matches(run)).sort((one, other) => rank(one) - rank(other));
   runList.count.textContent = query
@@ -100,7 +98,8 @@ function matchesElsewhere(query, among) {
   const todays = outside.filter((run) => !run.isBaseline).length;
   const wider = new Search(query, true);
   const inPrompts = among.filter((run) => wider.matches(run)).length - runList.found.length;
-  const offer = (count, where, widen) => count > 0 && button(`${number(count)} ${count > 1 ? "matches" : "match"} ${where}`, () => {
+  const matches = (count) => `${number(count)} ${count > 1 ? "matches" : "match"}`;
+  const offer = (count, where, widen) => count > 0 && button(`${matches(count)} ${where}`, () => {
     widen();
     searchAgain();
     runList.query.focus();

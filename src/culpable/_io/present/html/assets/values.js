@@ -31,16 +31,18 @@ function previewOf(at, room = 140) {
   if (tag === "message" || tag === "json") return previewOf(parts.at(-1), room);
   if (tag === "turn") {
     const calls = parts.slice(3).map((part, n) => (n % 2 ? `(${previewOf(part, room)}) ` : previewOf(part)));
-    return `${isSilent(parts[2]) ? "" : `${previewOf(parts[2], room)} `}${calls.join("")}`.trim().slice(0, room);
+    const content = isSilent(parts[2]) ? "" : previewOf(parts[2], room);
+    return `${content} ${calls.join("")}`.trim().slice(0, room);
   }
   if (tag === "[" && parts.length && values[parts.at(-1)][0] === "message") return previewOf(parts.at(-1), room);
-  let said = "";
+  let preview = "";
   for (const [key, item] of membersOf(entry)) {
-    if (said.length >= room) break;
-    said += `${said && ", "}${typeof key === "string" ? `${visible(key.slice(0, 40))}: ` : ""}`;
-    said += said.length < room ? previewOf(item, room - said.length) : "";
+    if (preview.length >= room) break;
+    if (preview) preview += ", ";
+    if (typeof key === "string") preview += `${visible(key.slice(0, 40))}: `;
+    if (preview.length < room) preview += previewOf(item, room - preview.length);
   }
-  return said || (tag === "{" ? "{}" : "[]");
+  return preview || (tag === "{" ? "{}" : "[]");
 }
 
 // The parts of a text that the review quoted, each as its start and end.
