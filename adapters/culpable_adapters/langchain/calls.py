@@ -15,11 +15,12 @@ from langchain_core.outputs import LLMResult
 from langchain_core.tools import ToolException
 
 from culpable import HandoffViolation
-from culpable._adapt import current
-from culpable._adapt.guards import RepeatedAction, RuleViolation
-from culpable._adapt.specs import Spec
-from culpable._adapt.values import (
+from culpable._adapt import (
+    RepeatedAction,
+    RuleViolation,
+    Spec,
     content_of_result,
+    current,
     descends_from,
     ending_of,
     goto_of,

@@ -7,9 +7,7 @@ from typing import Any
 from uuid import UUID
 
 from culpable import Monitor, Run, Verdict
-from culpable._adapt import Position, begin, lane_owner
-from culpable._adapt.specs import specs_of
-from culpable._adapt.values import descends_from
+from culpable._adapt import Position, begin, descends_from, lane_owner, specs_of
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.calls import Calls, SyncOrAsync
 from culpable_adapters.langchain.invocation import Invocation

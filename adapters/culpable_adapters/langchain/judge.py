@@ -8,6 +8,7 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import Runnable
 
 from culpable import Answer, Question
+from culpable._adapt import ending_of, snapshot
 from culpable._adapt.judging import (
     ChatJudge,
     CutOff,
@@ -20,7 +21,6 @@ from culpable._adapt.judging import (
     require_read_whole,
     shortfall_of,
 )
-from culpable._adapt.values import ending_of, snapshot
 
 
 class LangChainJudge(ChatJudge):

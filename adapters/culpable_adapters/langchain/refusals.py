@@ -12,9 +12,7 @@ from typing import Any, NamedTuple
 
 import wrapt
 
-from culpable._adapt import OpenStep
-from culpable._adapt.guards import RuleViolation
-from culpable._adapt.values import Json, calls_in
+from culpable._adapt import Json, OpenStep, RuleViolation, calls_in
 from culpable_adapters._arguments import (
     breaches_in,
     refuse_arguments,

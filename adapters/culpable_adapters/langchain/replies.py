@@ -13,8 +13,8 @@ from langchain_core.messages import (
 from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.outputs import LLMResult
 
-from culpable._adapt import Recording
-from culpable._adapt.values import (
+from culpable._adapt import (
+    Recording,
     error_text,
     finish_reason_in,
     names_of_tools,

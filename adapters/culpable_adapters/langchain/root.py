@@ -4,9 +4,17 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from culpable import Run, Verdict
-from culpable._adapt import LiveRun, Position, attach, is_failure, start_of
-from culpable._adapt.specs import Spec
-from culpable._adapt.values import descends_from, is_control_flow, is_refused_resume
+from culpable._adapt import (
+    LiveRun,
+    Position,
+    Spec,
+    attach,
+    descends_from,
+    is_control_flow,
+    is_failure,
+    is_refused_resume,
+    start_of,
+)
 from culpable_adapters.langchain.caller import Caller
 from culpable_adapters.langchain.invocation import Invocation
 

@@ -8,9 +8,7 @@ from uuid import UUID
 
 from langchain_core.runnables.retry import RunnableRetry
 
-from culpable._adapt import Position, current
-from culpable._adapt.specs import Spec
-from culpable._adapt.values import descends_from, is_plumbing_name
+from culpable._adapt import Position, Spec, current, descends_from, is_plumbing_name
 from culpable_adapters._specs import absorbable
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.calls import Calls, closing_a_step, guarded_callback, under_way

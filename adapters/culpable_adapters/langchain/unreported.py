@@ -12,8 +12,7 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
-from culpable._adapt import Recording, current, note_outside_call
-from culpable._adapt.specs import Spec, callee_of
+from culpable._adapt import Recording, Spec, callee_of, current, note_outside_call
 from culpable_adapters._specs import Specs
 from culpable_adapters.langchain.caller import Caller, beyond_manager
 from culpable_adapters.langchain.calls import Calls

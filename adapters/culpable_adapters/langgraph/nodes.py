@@ -3,16 +3,17 @@
 import functools
 import inspect
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.constants import START
 from langgraph.pregel import Pregel
 
-from culpable._adapt.guards import FEEDBACK
-from culpable._adapt.specs import (
+from culpable._adapt import (
+    FEEDBACK,
+    UNNAMED_GRAPH,
     Signature,
     Spec,
     callee_of,
@@ -21,16 +22,13 @@ from culpable._adapt.specs import (
     spec_of,
     wildcard_in,
 )
-from culpable._adapt.values import UNNAMED_GRAPH
 from culpable_adapters.langgraph.internals import prebuilt, pregel
-from culpable_adapters.langgraph.reads.tracking_dict import ReadTracker
+from culpable_adapters.langgraph.reads import ReadTracker
 from culpable_adapters.langgraph.updates import names_of
 
 
 class StepDefinition:
     """What all the steps of one node, router or task have in common."""
-
-    is_router = False
 
     def __init__(
         self,
@@ -38,23 +36,21 @@ class StepDefinition:
         spec: Spec,
         routes: tuple[str, ...] = (),
         *,
+        is_router: bool = False,
         in_prebuilt: bool = False,
-        is_model_node: bool = False,
     ) -> None:
         """`in_prebuilt` says that its graph is a prebuilt agent."""
         self.runnable = runnable
         self.spec = spec
         self.routes = routes
+        self.is_router = is_router
         self.functions = pregel.functions_in(runnable)
-        self.callee = callee_of(self.functions[0]) if self.functions else None
+        self.callee = callee_of(_function_in(runnable))
         self.is_subgraph = isinstance(runnable, Pregel)
-        self.is_stock = prebuilt.is_stock(runnable)
-        """Its code is LangGraph's or LangChain's own."""
         self.needs_state = True
         """Whether its steps record the state even if they only choose the next node."""
-        is_part = (in_prebuilt or self.is_stock) and not self.is_subgraph
-        self.is_plumbing = is_part and not is_model_node
-        self.is_nested_plumbing = is_part
+        self.is_plumbing = (in_prebuilt or prebuilt.is_stock(runnable)) and not self.is_subgraph
+        self.is_nested_plumbing = self.is_plumbing
         """`is_plumbing` within a step. Outside one, the model node is the agent."""
 
     @functools.cached_property
@@ -72,9 +68,12 @@ class StepDefinition:
 
     @functools.cached_property
     def uses_store(self) -> bool:
+        """Whether it may use the graph's store, going by the names in its code."""
         codes = [getattr(inspect.unwrap(each), "__code__", None) for each in self.functions]
+        if not (codes and all(codes)):
+            return True
         names = {name for code in codes if code for name in (*code.co_names, *code.co_varnames)}
-        return not (codes and all(codes)) or not names.isdisjoint(("store", "get_store", "runtime"))
+        return not names.isdisjoint(("store", "get_store", "runtime"))
 
     @functools.cached_property
     def signature(self) -> Signature:
@@ -82,14 +81,16 @@ class StepDefinition:
         return Signature(self.functions[0], ignore, {})
 
 
-class Node:
+class Node(NamedTuple):
     """A node, and the routers that follow it."""
 
-    def __init__(self, layout: pregel.Layout, definition: StepDefinition | None) -> None:
-        self.parts, self.writers = layout
-        self.definition = definition
-        self.routers: dict[int, StepDefinition] = {}
-        """By their place among the writers."""
+    parts: Sequence[Any]
+    """The user's runnable, or the links of their chain."""
+    writers: list[Any]
+    definition: StepDefinition | None
+    """`None` for a node with no code of the user's, such as the start."""
+    routers: dict[int, StepDefinition]
+    """By their place among the writers."""
 
 
 class NodeSpecs:
@@ -121,88 +122,84 @@ class NodeSpecs:
         return nodes[key][0]
 
     def _make_node(self, graph: Any, name: str, raw: Any) -> Node:
-        builder = getattr(graph, "builder", None)
-        schemas = _schemas_of(builder)
-        layout, definition = pregel.layout_of(raw), None
-        model_node = prebuilt.model_node_of(graph)
+        builder, model_node = getattr(graph, "builder", None), prebuilt.model_node_of(graph)
         in_prebuilt = model_node is not None
-        if layout.parts:
-            ends = getattr(builder.nodes.get(name), "ends", None) if builder else None
-            spec = self._spec(name, pregel.functions_in(raw.bound), schemas)
+        parts, writers = pregel.layout_of(raw)
+        definition = None
+        if parts:
+            ends = builder and getattr(builder.nodes.get(name), "ends", None)
+            spec = self.node_spec(builder, name, _function_in(raw.bound))
             definition = StepDefinition(
-                raw.bound,
-                spec,
-                names_of(ends or ()),
-                in_prebuilt=in_prebuilt,
-                is_model_node=name == model_node,
+                raw.bound, spec, names_of(ends or ()), in_prebuilt=in_prebuilt
             )
-        node = Node(layout, definition)
-        for place, writer in enumerate(layout.writers):
-            if branch := pregel.branch_in(writer):
-                called = router_name(branch.path, name)
-                spec = self._spec(called, pregel.functions_in(branch.path), schemas)
-                spec = replace(spec, role="router") if spec.role == "agent" else spec
-                node.routers[place] = router = StepDefinition(
-                    branch.path,
-                    spec,
-                    names_of((branch.ends or {}).values()),
-                    in_prebuilt=in_prebuilt,
-                )
-                router.is_router = True
-                # A stock router only looks at what its node was given and wrote, both on record.
-                if definition and router.is_stock and called not in self.given:
-                    router.needs_state = router.callee is not None
-        return node
+            if name == model_node:
+                definition.is_plumbing = False
+        routers = {}
+        for place, writer in enumerate(writers):
+            branch = pregel.branch_in(writer)
+            if branch is None:
+                continue
+            path, known_as = branch.path, router_name(branch.path, name)
+            spec = self.router_spec(builder, known_as, _function_in(path))
+            routes = names_of((branch.ends or {}).values())
+            router = StepDefinition(path, spec, routes, is_router=True, in_prebuilt=in_prebuilt)
+            # A stock router only looks at what its node was given and wrote, both on record.
+            if definition and prebuilt.is_stock(path) and known_as not in self.given:
+                router.needs_state = router.callee is not None
+            routers[place] = router
+        return Node(parts, writers, definition, routers)
 
     def node_of_call(self, task: pregel.RawTask) -> Node:
         """The `Node` for the call of a `@task`."""
-        layout = pregel.layout_of_call(task)
-        runnable = layout.parts[0]
-        function = pregel.function_of_call(runnable)
-        if (spec := self._tasks.get(function)) is None:
-            spec = self._tasks[function] = self._spec(task.name, [function], None)
-        return Node(layout, StepDefinition(runnable, spec))
+        parts, writers = pregel.layout_of_call(task)
+        function = pregel.function_of_call(parts[0])
+        if function not in self._tasks:
+            self._tasks[function] = self.spec(task.name, function)
+        return Node(parts, writers, StepDefinition(parts[0], self._tasks[function]), {})
 
-    def spec_of_call(self, name: str, function: Any) -> Spec:
-        return self._spec(name, [function], None)
+    def node_spec(self, builder: Any, name: str, function: Any) -> Spec:
+        """The spec of a node of the graph that `builder` made."""
+        schemas = [
+            getattr(builder, f"{kind}_schema", None) for kind in ("state", "input", "output")
+        ]
+        return self.spec(name, function, tuple(schemas))
 
-    def spec_of_subagent(self, name: str) -> Spec:
-        return self._spec(name, [], None)
+    def router_spec(self, builder: Any, name: str, function: Any) -> Spec:
+        spec = self.node_spec(builder, name, function)
+        return replace(spec, role="router") if spec.role == "agent" else spec
 
-    def spec_in(self, builder: Any, name: str, functions: list[Any]) -> Spec:
-        """The spec of a node or a router of the graph that `builder` made."""
-        return self._spec(name, functions, _schemas_of(builder))
+    def spec(self, name: str, function: Any = None, schemas: tuple[Any, ...] = ()) -> Spec:
+        """A step's spec, from its function's decorator and annotations, and from `agents=`.
 
-    def _spec(self, name: str, functions: list[Any], schemas: list[Any] | None) -> Spec:
-        """A step's spec, from its decorator, its annotations and `agents=`.
-
-        `schemas` are the graph's own, or `None` if the function is not given a state.
+        `schemas` are the graph's own, if the function is given a state. They make no contract.
         """
-        function = functions[0] if functions else None
         callee = callee_of(function)
         spec = Spec(name=name, source=source_of(function))
-        if callee and (own := spec_of(function, schemas or ())):
-            is_renamed = own.name != getattr(function, "__name__", type(function).__name__)
-            spec = own if is_renamed else replace(own, name=name)
+        if callee:
+            spec = spec_of(function, schemas) or spec
+            if spec.name == getattr(function, "__name__", type(function).__name__):
+                spec = replace(spec, name=name)
         given = self.given.get(name) or self.given.get(spec.name)
-        if function is not None and (callee or given):
-            signature = _signature(function, (given or spec).ignore, schemas is not None)
-            exempt = tuple(schemas or ())
-            if not callee:
-                spec = replace(spec, returns=signature.returns(exempt, False))
+        if callee:
             # Annotations of the state and of a config beside it would make a contract by name.
-            if not callee or not (
-                callee.declared.accepts or _takes_only_state(function, spec, schemas)
-            ):
-                spec = replace(spec, accepts=signature.accepts(exempt))
+            is_inferred = schemas and not callee.declared.accepts
+            if is_inferred and len(Signature(function, spec.ignore, {}).data) > 1:
+                signature = _signature(function, (given or spec).ignore, schemas)
+                spec = replace(spec, accepts=signature.accepts(schemas))
+        elif given and function is not None:
+            signature = _signature(function, given.ignore, schemas)
+            returns, accepts = signature.returns(schemas, False), signature.accepts(schemas)
+            spec = replace(spec, returns=returns, accepts=accepts)
         if given:
             spec = laid_over(spec, given, pin=True)
         self.has_accepts |= spec.accepts is not None
-        return spec if spec.name == name else replace(spec, aliases=(*spec.aliases, name))
+        if spec.name != name:
+            spec = replace(spec, aliases=(*spec.aliases, name))
+        return spec
 
 
-def _schemas_of(builder: Any) -> list[Any]:
-    return [getattr(builder, f"{kind}_schema", None) for kind in ("state", "input", "output")]
+def _function_in(runnable: Any) -> Any:
+    return next(iter(pregel.functions_in(runnable)), None)
 
 
 def edges_of(builder: Any) -> list[tuple[str, str]]:
@@ -222,11 +219,8 @@ def router_name(path: Any, node: str) -> str:
     return path.name or f"route_from_{'start' if node == START else node}"
 
 
-def _signature(function: Any, ignore: tuple[str, ...], takes_state: bool) -> Signature:
-    signature = Signature(function, ignore, {})
-    others = [each.name for each in signature.data[1:]] if takes_state else []
-    return Signature(function, (*ignore, *others), {}) if others else signature
-
-
-def _takes_only_state(function: Any, spec: Spec, schemas: list[Any] | None) -> bool:
-    return schemas is None or len(Signature(function, spec.ignore, {}).data) < 2
+def _signature(function: Any, ignore: tuple[str, ...], schemas: tuple[Any, ...]) -> Signature:
+    """A function's signature. If it is given a state, its other parameters are ignored."""
+    if schemas:
+        ignore += tuple(parameter.name for parameter in Signature(function, ignore, {}).data[1:])
+    return Signature(function, ignore, {})

@@ -1,8 +1,13 @@
-"""What a watched graph returns: its output, with the verdict as an attribute."""
+"""What a watched graph returns: its output or its stream, with the verdict as an attribute."""
 
+import functools
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from contextlib import aclosing, closing
 from typing import Any
 
 from culpable import Run, Verdict
+from culpable_adapters.langgraph.call import GraphCall
+from culpable_adapters.langgraph.delivery import Delivery
 
 
 class _EqualToBase(type):
@@ -38,11 +43,174 @@ class Items(list[Any], metaclass=_EqualToBase):
 def with_verdict(output: Any, verdict: Verdict | None) -> Any:
     """A graph's output with `verdict` and `run` attributes, if its type can take them."""
     kind = type(output)
-    if verdict is None or not (kind is dict or kind is list or kind.__name__ == "GraphOutput"):
+    if verdict is None:
         return output
     if kind is dict:
         output = State(output)
     elif kind is list:
         output = Items(output)
+    elif kind.__name__ != "GraphOutput":
+        return output
     vars(output).update(verdict=verdict, run=verdict.run)
     return output
+
+
+class _Stream:
+    """The verdict and the run of a streamed call."""
+
+    def __init__(self, call: GraphCall) -> None:
+        self._call = call
+        self._is_left = False
+
+    @property
+    def verdict(self) -> Verdict | None:
+        """`None` until the stream has ended, been closed, or been left with `break`."""
+        if self._is_left:
+            self._call.end(GeneratorExit())
+        return self._call.verdict
+
+    @property
+    def run(self) -> Run | None:
+        verdict = self.verdict
+        return verdict.run if verdict else None
+
+
+class _Cursor:
+    """One `for` loop over a stream. It is dropped when the loop is left."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        stream._is_left = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def __del__(self) -> None:
+        self._stream._is_left = True
+
+
+class _SyncCursor(_Cursor):
+    def __iter__(self) -> Iterator[Any]:
+        return self
+
+    def __next__(self) -> Any:
+        return next(self._stream)
+
+
+class _AsyncCursor(_Cursor):
+    def __aiter__(self) -> AsyncIterator[Any]:
+        return self
+
+    def __anext__(self) -> Any:
+        return anext(self._stream)
+
+
+class Stream(_Stream, Generator[Any, Any, None]):
+    """What `stream` returns: LangGraph's chunks, and a verdict at their end."""
+
+    def __init__(self, call: GraphCall, source: Any, delivery: Delivery) -> None:
+        super().__init__(call)
+        self._chunks = _chunks(call, source, delivery)
+
+    def __iter__(self) -> Any:
+        return _SyncCursor(self)
+
+    def send(self, value: Any) -> Any:
+        self._is_left = False
+        return self._chunks.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._chunks.throw(*error)
+
+    def close(self) -> None:
+        self._chunks.close()
+
+
+class AsyncStream(_Stream, AsyncGenerator[Any, Any]):
+    """What `astream` and `astream_events` return. See `Stream`."""
+
+    def __init__(self, call: GraphCall, source: Any, delivery: Delivery) -> None:
+        super().__init__(call)
+        self._chunks = _achunks(call, source, delivery)
+
+    def __aiter__(self) -> Any:
+        return _AsyncCursor(self)
+
+    def __anext__(self) -> Any:
+        return self.asend(None)
+
+    def asend(self, value: Any) -> Any:
+        self._is_left = False
+        return self._chunks.asend(value)
+
+    def athrow(self, *error: Any) -> Any:
+        return self._chunks.athrow(*error)
+
+    def aclose(self) -> Any:
+        return self._chunks.aclose()
+
+
+def _chunks(call: GraphCall, source: Any, delivery: Delivery) -> Generator[Any, Any, None]:
+    try:
+        with closing(source):
+            for chunk in source:
+                if call.is_waiting():  # The reader may resume without reading on.
+                    call.end()
+                delivery.note(chunk)
+                yield chunk
+    except BaseException as error:
+        call.end(error)
+        if call.verdict and isinstance(error, Exception):
+            yield from delivery.chunks(call.verdict)
+        raise
+    call.end()
+    if call.verdict:
+        yield from delivery.chunks(call.verdict)
+
+
+async def _achunks(call: GraphCall, source: Any, delivery: Delivery) -> AsyncGenerator[Any, Any]:
+    try:
+        async with aclosing(source):
+            await call.aprepare()
+            async for chunk in source:
+                if call.is_waiting():
+                    await call.aend()
+                delivery.note(chunk)
+                yield chunk
+    except BaseException as error:
+        await call.aend(error)
+        if call.verdict and isinstance(error, Exception):
+            for chunk in delivery.chunks(call.verdict):
+                yield chunk
+        raise
+    await call.aend()
+    if call.verdict:
+        for chunk in delivery.chunks(call.verdict):
+            yield chunk
+
+
+class _RunStream:
+    """A mixin for the class of a version 3 event stream, which reads one of the streams above."""
+
+    _culpable_stream: _Stream
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self._culpable_stream.verdict
+
+    @property
+    def run(self) -> Run | None:
+        return self._culpable_stream.run
+
+
+@functools.cache
+def _run_stream_class(kind: type) -> type:
+    return type(kind.__name__, (_RunStream, kind), {})
+
+
+def with_verdict_of(streams: list[Any], run_stream: Any) -> Any:
+    """A version 3 event stream, with the `verdict` and `run` of the stream that it has opened."""
+    if streams and hasattr(run_stream, "__dict__"):
+        run_stream._culpable_stream = streams[0]
+        run_stream.__class__ = _run_stream_class(run_stream.__class__)
+    return run_stream

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from culpable._adapt.values import either, quoted
+from culpable._adapt import either, quoted
 
 _DEEPEST = 8
 _TYPE_NAMES = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string"}
@@ -26,9 +26,11 @@ class Shape:
 
     def options(self, depth: int = _DEEPEST) -> list["Shape"]:
         """The members of a union, each of one type."""
-        if depth and (members := self.part.get("anyOf") or self.part.get("oneOf")):
-            return [one for each in members for one in Shape(each, self.root).options(depth - 1)]
-        if isinstance(kinds := self.part.get("type"), list) and "enum" not in self.part:
+        members, kinds = self.part.get("anyOf") or self.part.get("oneOf"), self.part.get("type")
+        if depth and members:
+            shapes = [Shape(member, self.root) for member in members]
+            return [option for shape in shapes for option in shape.options(depth - 1)]
+        if isinstance(kinds, list) and "enum" not in self.part:
             return [Shape({**self.part, "type": kind}, self.root) for kind in kinds]
         return [self]
 
@@ -56,10 +58,12 @@ class Shape:
         return Draft202012Validator({**definitions, **self.part}).is_valid(value)
 
     def takes(self, kind: str) -> bool:
-        if (values := self.values()) is not None:
-            return any(_TYPE_NAMES.get(type(each)) == kind for each in values)
-        own = self.part.get("type", kind)
-        return bool(own == kind or (own, kind) == ("number", "integer"))
+        """Whether the schema allows some value of this type."""
+        values = self.values()
+        if values is not None:
+            return any(_TYPE_NAMES.get(type(value)) == kind for value in values)
+        declared = self.part.get("type", kind)
+        return bool(declared == kind or (declared, kind) == ("number", "integer"))
 
     def __str__(self) -> str:
         words: list[str] = []
@@ -80,42 +84,49 @@ def breaches(
     if not depth:
         return
     for option in made.options():
-        kind = option.part.get("type")
-        if (values := option.values()) is not None:
+        kind, values = option.part.get("type"), option.values()
+        if values is not None:
             for value in values:
                 if not wanted.allows(value) and not (only_listed and value is None):
                     yield path, f"may be {quoted(value)}, expected {wanted}"
         elif kind is not None:
-            fitting = [each for each in wanted.options() if each.takes(kind)]
-            found = [list(_within(option, each, path, only_listed, depth)) for each in fitting]
-            if found:
-                yield from min(found, key=len)
+            fitting = [other for other in wanted.options() if other.takes(kind)]
+            fits = [
+                list(_within_type(option, other, path, only_listed, depth)) for other in fitting
+            ]
+            if fits:
+                yield from min(fits, key=len)
             elif not only_listed:
                 yield path, f"may be any {kind}, expected {wanted}"
 
 
-def _within(
+def _within_type(
     made: Shape, wanted: Shape, path: str, only_listed: bool, depth: int
 ) -> Iterator[tuple[str, str]]:
     """The breaches between two schemas of the same type."""
-    own = made.properties()
+    fields = made.properties()
     for key, part in wanted.properties().items():
-        if key in own:
-            yield from breaches(own[key], part, f"{path}.{key}", only_listed, depth - 1)
-    if (items := made.items()) and (wanted_items := wanted.items()):
+        if key in fields:
+            yield from breaches(fields[key], part, f"{path}.{key}", only_listed, depth - 1)
+    items, wanted_items = made.items(), wanted.items()
+    if items and wanted_items:
         yield from breaches(items, wanted_items, f"{path}[]", only_listed, depth - 1)
-    if only_listed:
-        return
-    kind = made.part["type"]
-    if wanted.values() is not None and not (kind == "boolean" and len(wanted.values() or ()) > 1):
+    if not only_listed:
+        yield from _looser_limits(made, wanted, path)
+
+
+def _looser_limits(made: Shape, wanted: Shape, path: str) -> Iterator[tuple[str, str]]:
+    """The listed values, required fields and bounds of `wanted` that `made` does not keep to."""
+    kind, values, fields = made.part["type"], wanted.values(), made.properties()
+    if values is not None and not (kind == "boolean" and len(values) > 1):
         yield path, f"may be any {kind}, expected {wanted}"
-    if own:
-        for key in wanted.required():
-            # A model's field that has a default is not required, but is always there.
-            if key not in made.required() and (key not in own or "default" not in own[key].part):
-                yield f"{path}.{key}", "may be missing, but is required"
+    for key in wanted.required():
+        # A model's field that has a default is not required, but is always there.
+        has_default = key in fields and "default" in fields[key].part
+        if fields and key not in made.required() and not has_default:
+            yield f"{path}.{key}", "may be missing, but is required"
     for names, sign in ((_LOWER, 1), (_UPPER, -1)):
         limits = [made.part[name] * sign for name in names if name in made.part]
         for name in names:
-            if name in wanted.part and not any(x >= wanted.part[name] * sign for x in limits):
+            if name in wanted.part and all(limit < wanted.part[name] * sign for limit in limits):
                 yield path, f"may break the {name} of {wanted.part[name]}"

@@ -3,9 +3,7 @@
 import functools
 from typing import Any
 
-from culpable._adapt import log_fault, new_lock
-from culpable._adapt.specs import WILDCARD
-from culpable._adapt.values import error_text
+from culpable._adapt import WILDCARD, error_text, log_fault, new_lock
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.internals import unsupported
 from culpable_adapters.langgraph.nodes import NodeSpecs
@@ -31,6 +29,7 @@ def survey_of(graph: Any, node_specs: NodeSpecs) -> Survey:
 
 @functools.cache
 def _obstacle_in_release() -> str | None:
+    """Why no run loop of the installed LangGraph can be followed, if that is so."""
     try:
         from culpable_adapters.langgraph.self_test import first_difference
 

@@ -7,8 +7,7 @@ from typing import Any
 from langgraph.errors import GraphBubbleUp
 
 from culpable import Run
-from culpable._adapt import LiveRun, Position, Recording, current, guarded, start_of
-from culpable._adapt.values import Json
+from culpable._adapt import Json, LiveRun, Position, Recording, current, guarded, start_of
 from culpable_adapters.langchain.root import Ending, leaves_paused, may_resume, resume
 from culpable_adapters.langgraph.call import GraphCall
 from culpable_adapters.langgraph.internals import hooks, pregel, unsupported
@@ -22,7 +21,6 @@ class TrackedCall(GraphCall):
     """A call whose tasks, reads and writes are all seen."""
 
     def __init__(self, watched: Any, settings: WatchSettings, input: Any, config: Any) -> None:
-        super().__init__(settings, input, config)
         self._replayed: tuple[Recording, int] | None = None
         """In a replay of a graph with a checkpointer: the recording, and its steps so far."""
         here = current()
@@ -32,8 +30,8 @@ class TrackedCall(GraphCall):
             if watched.checkpointer and not is_played(here.recording):
                 self._replayed = here.recording, len(here.recording.steps)
             watched = isolated(watched, here.recording)
-        self.graph = hooks.with_config_hook(watched, settings.kind, self._begin)
-        self._live: LiveRun | None = None
+        graph = hooks.with_config_hook(watched, settings.kind, self._begin)
+        super().__init__(graph, settings, input, config)
         self._tracker: _RunTracker | None = None
 
     def _may_resume(self) -> bool:
@@ -59,8 +57,7 @@ class TrackedCall(GraphCall):
                         _OutermostTracker, settings=self._settings, here=here
                     )
         else:
-            thread = hooks.thread_in(config)
-            live = self._live = self._begin_run(thread, config.get("tags"), config.get("metadata"))
+            live = self._begin_run(config, config.get("tags"), config.get("metadata"))
             recording, on_loop = live.recording, functools.partial(self._on_loop, live)
         try:
             hooks.hook_loop_of(config, on_loop)
@@ -78,15 +75,15 @@ class TrackedCall(GraphCall):
     def is_waiting(self) -> bool:
         return self._tracker is not None and self._tracker.is_waiting()
 
-    def _ending(self, error: BaseException | None) -> Ending | None:
-        live, tracker = self._live, self._tracker
-        self._live = self._tracker = self.graph = None
+    def finish(self, error: BaseException | None) -> Ending | None:
         if self._replayed:
             from culpable_adapters.langgraph.replay import note_lost_turns
 
             note_lost_turns(*self._replayed)
-        if live is None:
-            return None
+        return super().finish(error)
+
+    def _ending(self, live: LiveRun, error: BaseException | None) -> Ending:
+        tracker, self._tracker = self._tracker, None
         if tracker is None:
             if error is None:
                 live.recording.add_gap(unsupported("the graph ran unseen"))

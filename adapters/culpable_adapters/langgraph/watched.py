@@ -9,20 +9,30 @@ from typing import Any, TypeVar
 from langgraph.pregel import Pregel
 
 from culpable import Monitor
-from culpable._adapt import current, is_enabled, is_strict
-from culpable._adapt.guards import may_meet_a_guard, refuse_guards
-from culpable._adapt.specs import Spec, spec_of
-from culpable._adapt.values import UNNAMED_GRAPH, unknown_name
+from culpable._adapt import (
+    UNNAMED_GRAPH,
+    Spec,
+    current,
+    is_enabled,
+    is_strict,
+    may_meet_a_guard,
+    refuse_guards,
+    spec_of,
+    unknown_name,
+)
 from culpable_adapters._steering import Unsteerable
 from culpable_adapters.langgraph.call import GraphCall
-from culpable_adapters.langgraph.delivery import delivery_for
-from culpable_adapters.langgraph.fallback.call import CallbackCall, UnrecordedCall
-from culpable_adapters.langgraph.fallback.replay import RefusedTarget
+from culpable_adapters.langgraph.delivery import (
+    ChunkDelivery,
+    Delivery,
+    EventDelivery,
+    wants_verdict,
+)
+from culpable_adapters.langgraph.fallback import CallbackCall, RefusedTarget
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
-from culpable_adapters.langgraph.results import with_verdict
+from culpable_adapters.langgraph.results import AsyncStream, Stream, with_verdict, with_verdict_of
 from culpable_adapters.langgraph.settings import WatchSettings, settings_of
-from culpable_adapters.langgraph.streams import AsyncStream, Stream, with_verdict_of
 from culpable_adapters.langgraph.survey import survey_of
 
 G = TypeVar("G", bound=Pregel[Any, Any, Any, Any])
@@ -35,7 +45,7 @@ def watch(
     output: str | Iterable[str] | None = None,
     agents: Mapping[str, Any] | None = None,
 ) -> G:
-    """Returns a copy of `graph` that behaves the same, and ends each run with a verdict.
+    """Return a copy of `graph` that behaves the same, and ends each run with a verdict.
 
     The verdict is an attribute of the returned state or stream. A copy or a pickle of the state
     is a plain `dict`, and a stream that its reader left is never `passed`. Watching a watched graph
@@ -111,8 +121,9 @@ def watch(
 
 
 def bare(graph: G) -> G:
-    """Returns the graph as it would be without `watch`."""
-    if settings := settings_of(graph):
+    """The graph as it would be without `watch`."""
+    settings = settings_of(graph)
+    if settings:
         graph = pregel.as_class(graph, settings.kind)
         del vars(graph)["_watch"]
     return graph
@@ -151,7 +162,7 @@ def _spec(name: str, value: object) -> Spec:
 
 
 def _name_of(graph: Any) -> str:
-    """Returns the name of a graph's runs. An unnamed `@entrypoint` goes by its function's."""
+    """The name of a graph's runs. An unnamed `@entrypoint` goes by its function's."""
     if hasattr(graph, "builder"):
         return str(graph.get_name())
     if graph.name == UNNAMED_GRAPH and len(graph.nodes) == 1:
@@ -160,7 +171,7 @@ def _name_of(graph: Any) -> str:
 
 
 def _output_keys(graph: Any, output: str | Iterable[str] | None) -> tuple[str, ...] | None:
-    """Returns `output` as a tuple of keys. Raises `ValueError` for one that the state lacks."""
+    """Return `output` as a tuple of keys, or raise `ValueError` for one that the state lacks."""
     keys = (output,) if isinstance(output, str) else tuple(output or ())
     if not keys:
         return None
@@ -181,9 +192,9 @@ def _watched_class(kind: type) -> type:
 
 
 def _call_of(
-    watched: Any, input: Any, config: Any, options: Mapping[str, Any], streams: bool = False
+    watched: Any, input: Any, config: Any, options: Mapping[str, Any], is_stream: bool = False
 ) -> GraphCall:
-    """Returns the call that records one run of a watched graph, in the way that fits it."""
+    """Return the call that records one run of a watched graph, in the way that fits it."""
     settings: WatchSettings = watched._watch
     here = current()
     if here:
@@ -192,11 +203,12 @@ def _call_of(
         monitor, given = settings.monitor, settings.node_specs.given
         is_off = not (is_enabled(monitor) or may_meet_a_guard(monitor, given))
     if is_off:
-        return UnrecordedCall(bare(watched), settings, input, config, streams)
+        call = GraphCall(bare(watched), settings, input, config)
+        call.begin_unrecorded(is_stream)
+        return call
     obstacle = settings.survey().obstacle
     if obstacle and here and here.recording.replay:
         raise Unsteerable(obstacle)
-    call: GraphCall
     if obstacle:
         call = CallbackCall(bare(watched), settings, input, config)
     else:
@@ -207,14 +219,14 @@ def _call_of(
 
 @functools.cache
 def _tracked_call() -> Callable[[Any, WatchSettings, Any, Any], GraphCall]:
-    """Returns `TrackedCall`, which may be imported only once the self-test has passed."""
+    """Return `TrackedCall`, which may be imported only once the self-test has passed."""
     from culpable_adapters.langgraph.tracked_call import TrackedCall
 
     return TrackedCall
 
 
 def _noting_streams(watched: Any, method: str) -> tuple[Any, list[Any]]:
-    """Returns a copy of a watched graph, and a list that gains each stream of its `method`."""
+    """Return a copy of a watched graph, and a list that gains each stream of its `method`."""
     streams: list[Any] = []
 
     def stream(*args: Any, **options: Any) -> Any:
@@ -255,27 +267,27 @@ class _Watched:
         return with_verdict(output, call.verdict)
 
     def stream(self, input: Any, config: Any = None, **options: Any) -> Any:
-        call = _call_of(self, input, config, options, streams=True)
-        delivery = delivery_for(config, options, self)
+        call = _call_of(self, input, config, options, is_stream=True)
+        delivery = ChunkDelivery(self, options) if wants_verdict(config) else Delivery()
         return Stream(call, call.graph.stream(input, call.config, **options), delivery)
 
     def astream(self, input: Any, config: Any = None, **options: Any) -> Any:
-        call = _call_of(self, input, config, options, streams=True)
-        delivery = delivery_for(config, options, self)
+        call = _call_of(self, input, config, options, is_stream=True)
+        delivery = ChunkDelivery(self, options) if wants_verdict(config) else Delivery()
         return AsyncStream(call, call.graph.astream(input, call.config, **options), delivery)
 
     def stream_events(self, input: Any, config: Any = None, **options: Any) -> Any:
         graph, streams = _noting_streams(self, "stream")
-        found = super(_Watched, graph).stream_events(input, config, **options)  # type: ignore[misc]
-        return with_verdict_of(streams, found)
+        run_stream = super(_Watched, graph).stream_events(input, config, **options)  # type: ignore[misc]
+        return with_verdict_of(streams, run_stream)
 
     def astream_events(self, input: Any, config: Any = None, **options: Any) -> Any:
         if options.get("version") == "v3":  # No stream of events, but an object around `astream`.
             graph, streams = _noting_streams(self, "astream")
             opening = super(_Watched, graph).astream_events(input, config, **options)  # type: ignore[misc]
             return _opened(opening, streams) if inspect.isawaitable(opening) else opening
-        call = _call_of(self, input, config, options, streams=True)
-        delivery = delivery_for(config, options, None)
+        call = _call_of(self, input, config, options, is_stream=True)
+        delivery = EventDelivery(config.get("run_id")) if wants_verdict(config) else Delivery()
         return AsyncStream(call, call.graph.astream_events(input, call.config, **options), delivery)
 
     def copy(self, update: dict[str, Any] | None = None) -> Any:
@@ -289,7 +301,8 @@ class _Watched:
         return self._watch.monitor
 
     def __culpable_target__(self) -> Any:
-        if obstacle := self._watch.survey().obstacle:
+        obstacle = self._watch.survey().obstacle
+        if obstacle:
             return RefusedTarget(obstacle)
 
         from culpable_adapters.langgraph.replay import GraphTarget

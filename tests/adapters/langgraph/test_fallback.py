@@ -17,7 +17,7 @@ from culpable import Monitor, Repair, agent, verdict_of
 from culpable_adapters.langchain import CallbackHandler
 from culpable_adapters.langgraph import mismatches, survey, watch
 from culpable_adapters.langgraph.internals import hooks, pregel
-from culpable_adapters.langgraph.reads.tracking_dict import ReadTracker
+from culpable_adapters.langgraph.reads import ReadTracker
 from culpable_adapters.langgraph.self_test import first_difference
 
 CHECKED = {"quote": agent(checks=[is_current])}

@@ -149,16 +149,12 @@ def host_in(config: Any) -> Any:
     return count.host if isinstance(count, _LoopHook) else None
 
 
-def thread_in(config: Any) -> object:
-    return config.get(_CONF, {}).get("thread_id")
-
-
 def is_resuming(config: Any) -> bool:
     """Whether a config is that of a resumed graph, or of one of its nodes."""
     return bool(config and (config.get(_CONF) or {}).get(_RESUMING))
 
 
-def hook_loop_of(config: Any, on_loop: Callable[[Loop], None]) -> None:
+def hook_loop_of(config: Any, on_loop: Callable[[Loop], object]) -> None:
     """Have `on_loop` called with the run loop that LangGraph is about to build from `config`.
 
     The config is changed, so it must be that call's own.

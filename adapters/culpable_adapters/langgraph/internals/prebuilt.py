@@ -6,7 +6,7 @@ import inspect
 import re
 from typing import Any
 
-from culpable._adapt.values import MODEL_NODES
+from culpable._adapt import MODEL_NODES
 from culpable_adapters.langchain.refusals import QuietTool
 from culpable_adapters.langgraph.internals.pregel import functions_in
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from types import MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.runnables import RunnableLambda
 from langgraph.channels import BaseChannel, BinaryOperatorAggregate, Topic
@@ -81,27 +81,20 @@ def is_draining(loop: Loop) -> bool:
     return bool(loop.status == "draining")
 
 
-class Layout(NamedTuple):
-    """What a task runs."""
-
-    parts: Sequence[Any]
-    """The user's runnable, or the links of their chain."""
-    writers: list[Any]
-
-
-def layout_of(node: Any) -> Layout:
+def layout_of(node: Any) -> tuple[Sequence[Any], list[Any]]:
+    """What a node runs: the user's runnable or the links of their chain, and then its writers."""
     from langgraph.pregel._read import DEFAULT_BOUND
 
     writers = node.flat_writers
     if node.bound is DEFAULT_BOUND:  # It has no code of the user's.
-        return Layout([], writers)
+        return [], writers
     steps = getattr(node.node, "steps", [node.node])
-    return Layout(steps[: len(steps) - len(writers)], writers)
+    return steps[: len(steps) - len(writers)], writers
 
 
-def layout_of_call(task: RawTask) -> Layout:
+def layout_of_call(task: RawTask) -> tuple[Sequence[Any], list[Any]]:
     """The layout of a `@task` call, which has no node."""
-    return Layout(task.proc.steps[:1], task.proc.steps[1:])
+    return task.proc.steps[:1], task.proc.steps[1:]
 
 
 def run_instead(task: RawTask, parts: list[Any], writers: list[Any]) -> None:

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from culpable import Check, Step
-from culpable._adapt import Position, Recording
-from culpable._adapt.values import Json
+from culpable._adapt import Json, Position, Recording
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
 

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from culpable._adapt import OpenStep
-from culpable._adapt.values import same
+from culpable._adapt import OpenStep, same
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.tracking.context import GraphContext, Write
 from culpable_adapters.langgraph.tracking.tasks import Attempt, Task

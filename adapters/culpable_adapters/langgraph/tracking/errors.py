@@ -7,8 +7,15 @@ from langgraph.errors import GraphBubbleUp, ParentCommand
 from pydantic import ValidationError
 
 from culpable import Step
-from culpable._adapt import guarded, is_failure
-from culpable._adapt.values import either, error_text, is_refused_resume, quoted, shortened
+from culpable._adapt import (
+    either,
+    error_text,
+    guarded,
+    is_failure,
+    is_refused_resume,
+    quoted,
+    shortened,
+)
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext
 from culpable_adapters.langgraph.tracking.tasks import Attempt, Task

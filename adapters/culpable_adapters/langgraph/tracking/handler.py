@@ -4,8 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 from uuid import UUID
 
-from culpable._adapt import Recording, current
-from culpable._adapt.specs import Spec
+from culpable._adapt import Recording, Spec, current
 from culpable_adapters.langchain.calls import Calls
 from culpable_adapters.langchain.replies import note_unparsed
 from culpable_adapters.langgraph.internals import hooks, pregel

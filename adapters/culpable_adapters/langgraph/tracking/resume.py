@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from culpable import Step
-from culpable._adapt.values import Json, is_traced, marks_in, same
+from culpable._adapt import Json, is_traced, marks_in, same
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import edges_of
 from culpable_adapters.langgraph.tracking.context import GraphContext, Write

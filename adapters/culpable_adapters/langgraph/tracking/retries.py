@@ -13,7 +13,7 @@ from langchain_core.messages import (
 )
 from langgraph.types import Command
 
-from culpable._adapt.guards import FEEDBACK, Tries, takes_feedback
+from culpable._adapt import FEEDBACK, Tries, takes_feedback
 from culpable_adapters.langgraph.nodes import StepDefinition
 from culpable_adapters.langgraph.updates import update_and_goto
 
@@ -53,7 +53,9 @@ class NodeTries:
     def _continue_the_conversation(self, update: Any) -> None:
         history = _messages_in(self.state) or []
         added = _without(_messages_in(update) or [], history)
-        answer = [message for message in added[-1:] if isinstance(message, AIMessage)]
+        answer: list[BaseMessage] = [
+            message for message in added[-1:] if isinstance(message, AIMessage)
+        ]
         # A resumed task goes through its tries again, and must know these messages by their ids.
         conversation = history + added
         reply_id = f"feedback-{self.tries.left}-{conversation[-1].id if conversation else ''}"

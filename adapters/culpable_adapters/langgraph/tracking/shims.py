@@ -10,7 +10,7 @@ from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import Runnable
 from langgraph.constants import END
 
-from culpable._adapt.guards import Guard, RepeatedAction, guarded_specs
+from culpable._adapt import Guard, RepeatedAction, guarded_specs
 from culpable_adapters.langchain.unreported import hear_every_tool
 from culpable_adapters.langgraph.internals import hooks, prebuilt, pregel
 from culpable_adapters.langgraph.nodes import StepDefinition
@@ -174,8 +174,11 @@ def _steered(
     vars(real)["culpable_overrides"] = functools.partial(
         overrides_for, replayed, attempt.definition
     )
-    arguments = attempt.state if task.is_call else ((attempt.state,), {})
-    function, args, kwargs = attempt.step.steer((real, *arguments))
+    args: tuple[Any, ...] = (attempt.state,)
+    kwargs: dict[str, Any] = {}
+    if task.is_call:
+        args, kwargs = attempt.state
+    function, args, kwargs = attempt.step.steer((real, args, kwargs))
     if function is real:
         attempt.state = state_of(args, kwargs)
         return method

@@ -15,7 +15,7 @@ from langgraph.constants import END
 from langgraph.types import Command
 
 from culpable import Check, Step
-from culpable._adapt.values import Problem, marks_in, quoted, shortened
+from culpable._adapt import Problem, marks_in, quoted, shortened
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.tracking.context import GraphContext
 from culpable_adapters.langgraph.tracking.tasks import Attempt, Task

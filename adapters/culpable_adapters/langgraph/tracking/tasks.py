@@ -5,11 +5,10 @@ from typing import Any
 
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
-from culpable._adapt import OpenStep, Position, current, guarded, position
-from culpable._adapt.guards import GUARDS
+from culpable._adapt import GUARDS, OpenStep, Position, current, guarded, position
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import Node, StepDefinition
-from culpable_adapters.langgraph.reads.tracking_dict import ReadTrackingDict
+from culpable_adapters.langgraph.reads import ReadTrackingDict
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext, Write
 from culpable_adapters.langgraph.updates import (
     choice_in,

@@ -13,10 +13,10 @@ from weakref import WeakKeyDictionary
 from langgraph.constants import END
 
 from culpable import Check, Step
-from culpable._adapt import Recording
-from culpable._adapt.values import (
+from culpable._adapt import (
     Json,
     Problem,
+    Recording,
     answered_id,
     calls_in,
     calls_of,

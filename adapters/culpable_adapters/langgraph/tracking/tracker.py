@@ -11,14 +11,14 @@ from langgraph.types import Send
 from culpable._adapt import (
     OpenStep,
     Position,
+    RuleViolation,
     current,
     guarded,
     is_failure,
+    is_refused_resume,
     new_lock,
     position,
 )
-from culpable._adapt.guards import RuleViolation
-from culpable._adapt.values import is_refused_resume
 from culpable_adapters._steering import Unsteerable, substitute
 from culpable_adapters.langchain.root import data_in, may_resume
 from culpable_adapters.langgraph.internals import hooks, pregel
@@ -303,7 +303,7 @@ class _SubagentTracker(GraphTracker):
         self, loop: pregel.Loop, here: Position, node_specs: NodeSpecs, host: Task | None, name: str
     ) -> None:
         input = pregel.input_of(loop)
-        spec, given = node_specs.spec_of_subagent(name), data_in(input)
+        spec, given = node_specs.spec(name), data_in(input)
         self._caller = here
         self._step = step = OpenStep(
             here.recording, spec, given, here.parent, here.enter(), wildcard=node_specs.wildcard

@@ -6,14 +6,17 @@ code. Any other step gets the state itself, and counts as having read all of it.
 model cannot note its reads, so for those we go by the attributes that the code names.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from operator import is_
+from types import FunctionType
 from typing import Any
 
+from culpable._adapt import Use, callee_of, uses_of
 from culpable_adapters.langgraph.internals import prebuilt
-from culpable_adapters.langgraph.reads.bytecode import PASSED_ON, Use, is_decorated, uses_by
 
+_MOST_LAYERS = 16
 _WHOLE = "__iter__ __reversed__ __repr__ __eq__ __or__ __ror__ copy items keys values popitem"
 
 
@@ -48,7 +51,7 @@ class ReadTrackingDict(dict[Any, Any]):
         return dict, (list(self.items()),)
 
     def write_back(self, state: dict[Any, Any]) -> None:
-        """Applies to the real state the changes that the step made to this copy."""
+        """Apply to the real state the changes that the step made to this copy."""
         same = len(self) == len(state) and all(map(is_, dict.values(self), state.values()))
         if not (same and dict.keys(self) == state.keys()):
             state.clear()
@@ -73,15 +76,15 @@ class ReadTracker:
     def __init__(self, runnable: Any, functions: list[Any]) -> None:
         self._runnable = runnable
         uses = _uses_in(functions)
-        self._keeps_the_state = bool(functions) and PASSED_ON not in uses
+        self._keeps_the_state = bool(functions) and Use("passed on") not in uses
         self._uses_keys = Use("key") in uses
         self._attributes = frozenset(use.attribute for use in uses if use.how == "attribute")
-        self._is_decorated = any(map(is_decorated, functions))
+        self._is_decorated = any(map(_is_decorated, functions))
         self._fields_by_class: dict[type, frozenset[str] | None] = {}
         self._tool_node = self._read_tool_node()
 
     def lend(self, state: Any) -> Any:
-        """Returns a `ReadTrackingDict` of the state where that is safe, or else `state`."""
+        """Return a `ReadTrackingDict` of the state where that is safe, or else `state`."""
         if not self._keeps_the_state or type(state) is not dict:
             return state
         tracking = ReadTrackingDict(state)
@@ -90,7 +93,7 @@ class ReadTracker:
         return tracking
 
     def keys_read(self, lent: Any) -> set[Any] | frozenset[str] | None:
-        """Returns the keys that a step read from what `lend` gave it. `None` is all of them."""
+        """The keys that a step read from what `lend` gave it. `None` is all of them."""
         if type(lent) is not ReadTrackingDict:
             fields = self._fields_read(type(lent))
             return self._keys_read_by_tools() if fields is None else fields
@@ -101,7 +104,7 @@ class ReadTracker:
         return lent.asked
 
     def _fields_read(self, kind: type) -> frozenset[str] | None:
-        """Returns the fields read from a dataclass or a model, or `None` if we cannot tell."""
+        """The fields read from a dataclass or a model, or `None` if we cannot tell."""
         if kind not in self._fields_by_class:
             is_known = (
                 self._keeps_the_state
@@ -113,7 +116,7 @@ class ReadTracker:
         return self._fields_by_class[kind]
 
     def _keys_read_by_tools(self) -> frozenset[str] | None:
-        """Returns the keys that a `ToolNode` reads, with the tools that it has by now."""
+        """The keys that a `ToolNode` reads, with the tools that it has by now."""
         known, keys = self._tool_node
         if keys is not None:
             tools = prebuilt.tools_of(self._runnable)
@@ -130,14 +133,51 @@ class ReadTracker:
 
 
 def _uses_in(functions: list[Any]) -> set[Use]:
+    """What a step's functions do with their first arguments."""
+    uses: set[Use] = set()
     try:
-        return {use for function in functions for use in uses_by(function)}
+        for function, position in map(_unwrapped, functions):
+            if not inspect.isfunction(function) or position >= function.__code__.co_argcount:
+                return {Use("passed on")}
+            uses |= uses_of(function.__code__, function.__code__.co_varnames[position])
     except Exception:  # Inspecting a user's callable may run its code.
-        return {PASSED_ON}
+        return {Use("passed on")}
+    return uses
+
+
+def _is_decorated(function: Any) -> bool:
+    """Whether this is a `wrapper(*args, **kwargs)` that says what it wraps."""
+    if type(function) is not FunctionType or "__wrapped__" not in vars(function):
+        return False
+    code = function.__code__
+    return not code.co_argcount and bool(code.co_flags & inspect.CO_VARARGS)
+
+
+def _unwrapped(function: Any) -> tuple[Any, int]:
+    """The plain function behind a callable, and the position of its first free argument."""
+    position = 0
+    for _ in range(_MOST_LAYERS):
+        kind = type(function)
+        call = inspect.getattr_static(kind, "__call__", None)
+        is_agent = hasattr(kind, "__culpable_callee__") and callee_of(function)
+        if is_agent or _is_decorated(function):
+            function = function.__wrapped__
+        elif issubclass(kind, functools.partial):
+            position += len(function.args)
+            function = function.func
+        elif inspect.ismethod(function):
+            position += 1
+            function = function.__func__
+        elif type(call) is FunctionType and not issubclass(kind, type):
+            position += 1
+            function = call
+        else:
+            break
+    return function, position
 
 
 def _independent_fields(kind: Any) -> set[str]:
-    """Returns the fields of a state class, or none if one may be worked out from another."""
+    """The fields of a state class, or none if one may be worked out from another."""
     if hasattr(kind, "__post_init__") or getattr(kind, "__pydantic_post_init__", None):
         return set()
     decorators = getattr(kind, "__pydantic_decorators__", None)

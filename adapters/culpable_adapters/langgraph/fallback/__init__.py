@@ -1,1 +1,0 @@
-"""Records a graph through public callbacks, where its run loop cannot be followed."""

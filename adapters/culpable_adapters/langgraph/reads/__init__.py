@@ -1,1 +1,0 @@
-"""Finds which keys of the state a node or a router reads."""
