@@ -218,3 +218,17 @@ def test_a_cause_inside_another_agent_says_whose_it_is(events):
 def test_feedback_given_as_text_is_refused_by_name(tmp_path, name):
     with pytest.raises(ValueError, match=f"{name} must be a number, not the text '1'"):
         Monitor(record=tmp_path).feedback("x", **{name: "1"})
+
+
+def test_a_monitor_that_is_off_still_guards_and_records_nothing():
+    @agent(requires=[lambda step, run: bool(run.results("look_up"))])
+    def refund(amount):
+        return "Paid."
+
+    look_up = agent(name="look_up")(lambda: 20)
+    monitor = Monitor(enabled=False)
+    result = monitor.run(lambda: refund(look_up()))
+    assert (result.output, result.run.steps, result.verdict.status) == ("Paid.", (), "unchecked")
+    with pytest.raises(ValueError) as caught:
+        monitor.run(lambda: refund(20))
+    assert verdict_of(caught.value) is None
