@@ -74,6 +74,7 @@ class RunSoFar(Run):
 
 
 def _conversation_of(step: Step) -> list[Json]:
+    """Return the first history in a step's input, followed by the step's reply."""
     for _, history in histories_in(step.input):
         if is_history(step.output) and step.kind == "model":
             return [*history, *step.output]
@@ -85,14 +86,14 @@ def _conversation_of(step: Step) -> list[Json]:
 
 def run_before(run: Run, step: Step) -> Run:
     """Return `run` as it stood when `step` was about to start, and its earlier calls had ended."""
-    around = set()
+    around = set()  # `step` itself may not be on record, so this starts from its parent.
     parent = step.parent
     while parent is not None:
         around.add(parent)
         parent = run.steps[parent].parent
     steps = []
-    waited_for: set[int] = set()
-    for each in list(run.steps):
+    waited_for: set[int] = set()  # Its earlier calls that have ended, and the steps inside them.
+    for each in list(run.steps):  # Other threads may be adding steps.
         is_earlier = each.index < step.index
         is_earlier_call = is_earlier and each.label == step.label and each.index not in around
         if each.latency_ms is not None and (is_earlier_call or each.parent in waited_for):

@@ -29,7 +29,7 @@ from culpable._runtime.plans import Work, off_loop
 
 _OFF = Gap(name="monitor", reason="it is switched off")
 _FEW_STEPS = 20
-_MOVED = (
+_LEFT_ITS_CONTEXT = (
     "the block went on in another context, where its steps are not recorded; "
     "if a server drives it as a generator, make that an async one"
 )
@@ -318,7 +318,7 @@ def _tags(tags: Iterable[str] | Mapping[str, object]) -> tuple[str, ...]:
 class _OpenResult(Result[Any]):
     """The result of a `with` block. Its `output` reads as `None` until somebody sets it."""
 
-    output = None
+    output: Any = None
 
     def __init__(self, live: LiveRun) -> None:
         self._verdict = None
@@ -381,7 +381,7 @@ class RunContext:
             if here is not None and here.recording is self._live.recording:
                 position.set(self._outer)
             else:
-                self._live.recording.add_gap(_MOVED)
+                self._live.recording.add_gap(_LEFT_ITS_CONTEXT)
 
     def _output(self) -> object:
         """Return the output that the block set, or else that of its last step."""

@@ -20,10 +20,10 @@ from culpable._model.values.messages import calls_in, latest
 from culpable._model.values.paths import same
 from culpable._model.values.phrases import texts_in, words_of
 
-_NEAREST = 48
+_NEAREST = 48  # How many later steps are searched for a second try.
 _PROSE = 4  # A text with this many words may be a template around the request.
 _SHARED_WORDS = 0.4  # The share of its words that a complaint has in common with the next one.
-_LAMBDA = lazy_pattern(r"<\w+>")
+_ANONYMOUS = lazy_pattern(r"<\w+>")  # Such as `<lambda>`, which does not tell two checks apart.
 
 
 def revisable(steps: Iterable[Step], run: Run) -> list[Step]:
@@ -61,8 +61,9 @@ class Revisions:
                 self._successors[before].append(step.index)
         self._check_names: dict[tuple[int | None, str], set[str]] = defaultdict(set)
         for check in checks:
-            if not _LAMBDA.fullmatch(check.name):
+            if not _ANONYMOUS.fullmatch(check.name):
                 self._check_names[check.step, check.status].add(check.name)
+        # Each of these is asked about the same step many times.
         self._words_received = functools.cache(lambda at: _words_in(received_by(run.steps[at])))
         self._complaints = functools.cache(self._complaints_to)
         self._siblings_after = functools.cache(self._find_siblings_after)
