@@ -138,6 +138,21 @@ def test_ten_times_the_turns_take_little_more_than_ten_times_the_disk(tmp_path, 
     assert size(150) < 12 * size(15)
 
 
+@pytest.mark.parametrize(
+    "shown",
+    [list, lambda history: history[-60:], lambda history: history[::-1]],
+    ids=["whole", "window", "latest first"],
+)
+def test_a_history_that_is_long_when_it_first_comes_is_shared_from_then_on(tmp_path, shown):
+    monitor, history, expected = Monitor(record=tmp_path), list(map(said, range(100))), []
+    for turn in range(100, 130):
+        history.append(said(turn))
+        expected.append(shown(history))
+        monitor.run(answer, shown(history))
+    assert [run.input for run in read(tmp_path)] == expected
+    assert size_of(tmp_path) < 6 * len(json.dumps(history))
+
+
 def test_threads_that_take_turns_share_as_well_with_a_monitor_for_each_request(tmp_path):
     histories = {f"thread {number}": [] for number in range(10)}
     for turn in range(30):

@@ -4,20 +4,25 @@ A piece is known by its content, so it does not matter which thread or adapter i
 first line that needs it holds it. The second holds a spare, so that the loss of one line costs no
 other run. Later lines give only its number, which is the place in the file where it first stands.
 A large value, such as an image, gets its spare later.
+
+A long list is written in parts of eight items, and each item is a piece, so that a history shares
+its messages however it grows or slides. A long list that is all new to the file may never come
+again, so its parts are written whole, which is several times quicker.
 """
 
+import functools
 import json
 import marshal
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from culpable._io.store.pieces import BYTES_TO_JOIN, LINKS, MOST_IN_A_VALUE, MOST_JOINED
-from culpable._io.store.written import Packed, Written, digest_of
+from culpable._io.store.written import Packed, PartKind, Written, digest_of
 from culpable._model import Json
 from culpable._model.record import brief
-from culpable._model.snapshot.earlier import key_of
 from culpable._model.values.messages import is_message
 
 # The sizes from which a value is a piece. A size is about the length of the JSON.
@@ -29,6 +34,9 @@ _ITEM_SIZE = 12
 _PARTS = 8
 """The most items in one part of a list, and the most parts in one join."""
 _WIDEST_OBJECT = 32
+_WHOLE_PARTS_FROM = 32
+"""The length from which a list that is new to the file has its parts written whole."""
+_LARGEST_WHOLE_PART = 32_000
 _ROWS_IN_A_PART = (4096, 512, 64, _PARTS)
 _LINES_IN_A_PART = 512
 _WORDS_IN_A_PART = 2048
@@ -39,7 +47,8 @@ _LARGE_TABLE = 1000
 _USES_BEFORE_A_SPARE = 32
 """A text or a table of those lengths gets its spare only when this many runs depend on it."""
 _MESSAGE_KEYS = frozenset(["role", "content", "call_id"])
-"""An object with one of these is worth remembering. A wrong guess only costs time."""
+"""An object with one of these is taken for a message. A wrong guess only costs disk."""
+_VALUES_IN_A_LIKENESS = 16
 _OTHER_LINE_ENDS = "\x85\u2028\u2029"
 
 ascii_json = json.JSONEncoder(default=brief, separators=(",", ":"), check_circular=False).encode
@@ -84,6 +93,8 @@ class Packer:
         """By digest, the pieces in `entries`."""
         self._seen: dict[object, Packed] = {}
         """The line's texts, its containers by `id`, and its lists' parts by their items' `id`."""
+        self._likenesses: dict[int, int] = {}
+        """By `id`, the likeness of some of the line's items."""
         self._joins: dict[tuple[int, ...], int] = {}
         self._joined = 0
         """At least as many bytes as a reader has to join."""
@@ -122,32 +133,10 @@ class Packer:
         elif len(value) > (_PARTS if kind is list else _WIDEST_OBJECT):
             packed = self._in_parts(value)
         elif kind is dict and not _MESSAGE_KEYS.isdisjoint(value):
-            packed = self._messages(value, [value])
+            packed = self._container(value, smallest=0)
         else:
             packed = self._container(value, smallest)
         self._seen[key] = packed
-        return packed
-
-    def _messages(self, value: Any, messages: list[Json]) -> Packed:
-        """Pack a message or a list of them, which earlier turns are likely to have had."""
-        large = self._written.large_messages
-        if large and not large.isdisjoint(map(_likeness, messages)):
-            return self._container(value, smallest=0)
-        try:
-            # Quick, and unlike `==` it tells 1 from True. Later versions depend on object identity.
-            content = marshal.dumps(value, 2)
-        except ValueError:  # It holds something that is no plain data.
-            return self._container(value, smallest=0)
-        packed = self._written.recall(content)
-        if packed:
-            self._joined += packed[2]
-            return packed
-        packed = self._container(value, smallest=0)
-        if len(content) < _LARGE_TEXT:
-            if packed[0] < self._start:
-                self._written.remember(content, packed)
-        elif type(value) is dict:
-            large.add(_likeness(value))
         return packed
 
     def _container(self, value: Any, smallest: int) -> Packed:
@@ -186,71 +175,101 @@ class Packer:
 
     def _in_parts(self, value: Any) -> Packed:
         """Pack a long list or object, so that when it has grown only its last parts are new."""
-        keys, items = [], value
-        identities: tuple[object, ...]
-        if type(value) is dict:
-            keys, items = list(value), list(value.values())
-            identities = tuple(zip(keys, map(id, items), strict=True))
-        else:
-            identities = tuple(map(id, items))
-
-        is_a_table = _is_table(items)
-        if not is_a_table:
-            second = self._start_of_second_part(items)
-            spans = [slice(0, second), *_spans(second, len(items), (_PARTS,))]
-        else:
-            spans = _spans(0, len(items), _ROWS_IN_A_PART)
+        items = list(value.values()) if type(value) is dict else value
+        if _is_table(items):
             if len(items) >= _LARGE_TABLE:
                 sample = json_on_one_line(items[_LARGE_TABLE - _PARTS : _LARGE_TABLE])
                 self._needs_spare = self._written.count_use(sample) >= _USES_BEFORE_A_SPARE
+            packed = self._joined_parts(value, _spans(0, len(items), _ROWS_IN_A_PART), self._rows)
+            self._needs_spare = True
+            return packed
 
+        # A history may have lost its first messages, or gained a prompt or a summary before them.
+        # Its first part ends where a known one begins, so that the others are as they were before.
+        second = self._start_of_a_known_part(items, 1)
+        spans = (slice(0, second or _PARTS), *_spans(second or _PARTS, len(items), (_PARTS,)))
+        is_new = (
+            second is None
+            and len(items) >= _WHOLE_PARTS_FROM
+            and self._written.knows_all_lists
+            and self._start_of_a_known_part(items, len(items) // 2) is None
+        )
+
+        def pack_part(part: Any, span: slice) -> Packed:
+            return self._part(part, self._likeness_of(items[span.start]), is_new)
+
+        return self._joined_parts(value, spans, pack_part)
+
+    def _joined_parts(
+        self, value: Any, spans: Iterable[slice], pack_part: Callable[[Any, slice], Packed]
+    ) -> Packed:
+        """Pack the parts of a list or an object that are new to the line, and join them all."""
+        kind = type(value)
+        identities: tuple[object, ...]
+        if kind is dict:
+            entries = list(value.items())
+            identities = tuple(zip(value, map(id, value.values()), strict=True))
+        else:
+            entries = value
+            identities = tuple(map(id, value))
         numbers, whole_size = [], 0
         for span in spans:
             packed = self._seen.get(identities[span])
             if packed is None:
-                part: Any = items[span]
-                if keys:
-                    part = dict(zip(keys[span], part, strict=True))
-                packed = self._seen[identities[span]] = self._part(part, is_a_table)
-                if span.start and not is_a_table:
-                    self._note_first_in_a_part(items[span.start])
+                packed = self._seen[identities[span]] = pack_part(kind(entries[span]), span)
             numbers.append(packed[0])
             whole_size += packed[2]
-        number = self._join(numbers, BYTES_TO_JOIN[type(value)] * len(items))
-        self._needs_spare = True
-        return number, 0, whole_size
+        return self._join(numbers, BYTES_TO_JOIN[kind] * len(value)), 0, whole_size
 
-    def _part(self, part: Any, is_of_a_table: bool) -> Packed:
-        if is_of_a_table:
+    def _rows(self, rows: Any, _span: slice) -> Packed:
+        data = json_on_one_line([rows])
+        return self._number_for(data), 0, len(data)
+
+    def _start_of_a_known_part(self, items: list[Json], start: int) -> int | None:
+        """Return the last of eight indexes from `start` whose item has begun a part before."""
+        for index in reversed(range(start, start + _PARTS)):
+            if self._likeness_of(items[index]) in self._written.parts:
+                return index
+        return None
+
+    def _likeness_of(self, item: Json) -> int:
+        if id(item) not in self._likenesses:
+            self._likenesses[id(item)] = _likeness(item)
+        return self._likenesses[id(item)]
+
+    def _part(self, part: Any, likeness: int, is_new: bool) -> Packed:
+        """Pack a part of a long list or object. `likeness` is that of its first item."""
+        written = self._written
+        is_full = len(part) == _PARTS
+        if is_full and (is_new or written.parts.get(likeness) is PartKind.WHOLE):
             data = json_on_one_line([part])
-            return self._number_for(data), 0, len(data)
-        if type(part) is list and len(part) == _PARTS and is_message(part[-1]):
-            return self._messages(part, part)
+            digest = digest_of(data)
+            if len(data) <= _LARGEST_WHOLE_PART and (is_new or written.has(digest)):
+                written.parts[likeness] = PartKind.WHOLE
+                return self._number_by_digest(data, digest), 0, len(data)
+        if written.parts.get(likeness) is not PartKind.LARGE:
+            written.parts[likeness] = PartKind.SPLIT
+            if is_full and type(part) is list and is_message(part[-1]):
+                return self._messages(part, likeness)
         return self._container(part, smallest=0)
 
-    def _start_of_second_part(self, items: list[Json]) -> int:
-        """Return where a list's first part should end, for the others to be as they were before.
-
-        A history may have lost its first messages, or gained a prompt or a summary before them.
-        """
-        for place in range(_PARTS, 0, -1):
-            if self._number_of(items[place]) in self._written.first_in_a_part:
-                return place
-        return _PARTS
-
-    def _note_first_in_a_part(self, item: Json) -> None:
-        number = self._number_of(item)
-        if number:
-            self._written.first_in_a_part.add(number)
-
-    def _number_of(self, item: Json) -> int:
-        """Return the number of the piece that a list's item is, or 0."""
-        if type(item) not in (dict, list, str):
-            return 0
-        if type(item) is str and len(item) < _SMALLEST_ITEM:
-            return 0
-        link = self._value(item, _SMALLEST_ITEM)[0]
-        return link if type(link) is int else 0
+    def _messages(self, messages: list[Json], likeness: int) -> Packed:
+        """Pack a part of a history, which earlier turns are likely to have had."""
+        try:
+            # Quick, and unlike `==` it tells 1 from True. Later versions depend on object identity.
+            content = marshal.dumps(messages, 2)
+        except ValueError:  # It holds something that is no plain data.
+            return self._container(messages, smallest=0)
+        packed = self._written.recall(content)
+        if packed:
+            self._joined += packed[2]
+            return packed
+        packed = self._container(messages, smallest=0)
+        if len(content) >= _LARGE_TEXT:
+            self._written.parts[likeness] = PartKind.LARGE
+        elif packed[0] < self._start:
+            self._written.remember(content, packed)
+        return packed
 
     def _text(self, text: str) -> Packed:
         uses = 0
@@ -302,8 +321,10 @@ class Packer:
 
     def _number_for(self, data: bytes) -> int:
         """Return the number of the piece with this JSON, and add it to the line if need be."""
+        return self._number_by_digest(data, digest_of(data))
+
+    def _number_by_digest(self, data: bytes, digest: bytes) -> int:
         written = self._written
-        digest = digest_of(data)
         number = written.complete.get(digest) or self._numbers.get(digest)
         if number:
             return number
@@ -325,11 +346,19 @@ class Packer:
         return number
 
 
-def _likeness(message: Json) -> int:
-    """Return a quick hash that a message has in every turn, and that others may have too."""
-    if type(message) is not dict:
-        return 0
-    return hash(key_of([message]))
+def _likeness(item: Json) -> int:
+    """Return a quick hash that an item has in every turn, even under a new id. Others may too."""
+    texts = []
+    values = [item]
+    for value in islice(values, _VALUES_IN_A_LIKENESS):  # The list grows as it is read.
+        kind = type(value)
+        if kind is str:
+            texts.append(value[-_SAMPLE_OF_A_TEXT:])
+        elif kind is list:
+            values += value[:2]
+        elif kind is dict and len(value) <= _WIDEST_OBJECT:
+            values += [inner for key, inner in value.items() if inner and key != "id"]
+    return hash(tuple(texts))
 
 
 def _is_table(items: list[Json]) -> bool:
@@ -351,7 +380,8 @@ def _has_long_text(values: Iterable[Json]) -> bool:
     return False
 
 
-def _spans(start: int, end: int, lengths: tuple[int, ...]) -> list[slice]:
+@functools.lru_cache(maxsize=32)
+def _spans(start: int, end: int, lengths: tuple[int, ...]) -> tuple[slice, ...]:
     """Divide a range into as many parts of each length as fit, and the rest."""
     spans = []
     for length in lengths:
@@ -360,7 +390,7 @@ def _spans(start: int, end: int, lengths: tuple[int, ...]) -> list[slice]:
             start = stop
     if start < end:
         spans.append(slice(start, end))
-    return spans
+    return tuple(spans)
 
 
 def _parts_of_text(text: str) -> Iterator[str]:

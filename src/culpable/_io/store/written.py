@@ -1,11 +1,11 @@
 """What a writer knows of the pieces in the file that it is adding to."""
 
+import enum
 import sys
 from collections import Counter
-from hashlib import blake2b
+from hashlib import sha256
 from typing import Any, TypeAlias
 
-_DIGEST_SIZE = 20
 _MOST_PIECES = 200_000
 _MOST_REMEMBERED_BYTES = 16 * 2**20
 _BYTES_TO_REMEMBER = 400
@@ -18,9 +18,20 @@ The first is the number of a piece, a small piece to be written in place, or `No
 """
 
 
+class PartKind(enum.Enum):
+    """How a part of a long list was written."""
+
+    WHOLE = enum.auto()
+    """As one piece, with its items in it."""
+    SPLIT = enum.auto()
+    """With a piece for each item."""
+    LARGE = enum.auto()
+    """As `SPLIT`, and too large to be remembered by its content."""
+
+
 def digest_of(piece: bytes) -> bytes:
     """Return the hash by which a piece's JSON is known."""
-    return blake2b(piece, digest_size=_DIGEST_SIZE).digest()
+    return sha256(piece).digest()
 
 
 class Written:
@@ -38,22 +49,27 @@ class Written:
         """The same for the pieces that have their spare."""
         self.large: dict[bytes, int] = {}
         """The same for the pieces of large values, which may be used again without one."""
+        self.parts: dict[int, PartKind] = {}
+        """The parts of long lists, by the likeness of their first item. These are only hints."""
+        self.knows_all_lists = True
+        """`False` if another process has written lines, whose lists are not in `parts`."""
         self._uses: Counter[int] = Counter()
-        self.first_in_a_part: set[int] = set()
-        """The pieces with which a later part of some list has begun."""
-        self.large_messages: set[int] = set()
-        """Hashes of the messages that are quicker to walk than to marshal. A clash does no harm."""
         self._remembered: dict[object, tuple[str | bytes, Packed]] = {}
         """Texts and marshalled messages that are complete pieces, and need not be split again."""
         self._remembered_bytes = 0
 
     def learn(self, number: int, piece: bytes, is_complete: bool) -> None:
         """Note the JSON of a piece that another process wrote."""
+        self.knows_all_lists = False
         digest = digest_of(piece)
         if is_complete:
             self.complete[digest] = number
         else:
             self.without_spare[digest] = number
+
+    def has(self, digest: bytes) -> bool:
+        """Whether the file holds the piece with this digest, with or without its spare."""
+        return digest in self.complete or digest in self.without_spare
 
     def count_use(self, sample: str | bytes) -> int:
         """Note a use of the large value that has this in it. Return the number of uses so far."""
@@ -81,7 +97,7 @@ class Written:
     def is_full(self) -> bool:
         """Whether this takes as much memory as it may."""
         pieces = len(self.without_spare) + len(self.complete) + len(self.large)
-        return pieces + len(self.large_messages) > _MOST_PIECES
+        return pieces + len(self.parts) > _MOST_PIECES
 
     def forget(self) -> None:
         """Have the next line write all its pieces anew."""
@@ -89,8 +105,7 @@ class Written:
         self.complete.clear()
         self.large.clear()
         self._uses.clear()
-        self.first_in_a_part.clear()
-        self.large_messages.clear()
+        self.parts.clear()
         self._remembered.clear()
         self._remembered_bytes = 0
 

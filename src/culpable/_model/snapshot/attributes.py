@@ -15,7 +15,6 @@ from typing import Any
 from culpable._model.bytecode import attributes_of_self, function_in
 from culpable._model.frameworks import is_runnable
 from culpable._model.run import trimmed_name
-from culpable._model.snapshot.columns import is_data_model
 from culpable._model.snapshot.secrets import is_secret, plain_key
 from culpable._model.text import one_line, shortened
 from culpable._model.values.marks import mark
@@ -30,6 +29,20 @@ _IN_MEMORY = frozenset(
 """Libraries whose mappings are known to fetch nothing."""
 _MOST_ITEMS = 2000  # A longer one is an index or a cache, too costly to copy at every call.
 _SECRET_NAMES = ("key", "auth", "pw", "headers")
+
+
+@functools.lru_cache(maxsize=512)
+def is_data_model(kind: type) -> bool:
+    """Whether a class is a pydantic model, and no LangChain runnable, which would hold a client."""
+    return hasattr(kind, "__pydantic_fields_set__") and not is_runnable(kind)
+
+
+@functools.lru_cache(maxsize=512)
+def field_count(kind: Any) -> int:
+    """Return how many fields a data model declares. It is 0 for a root model or any other class."""
+    if is_data_model(kind) and not kind.__pydantic_root_model__:
+        return len(kind.__pydantic_fields__)
+    return 0
 
 
 def owner_of(instance: object) -> str:

@@ -83,19 +83,24 @@ _IN_A_QUERY = frozenset({"key", "sig", "signature", "x-amz-credential", "x-goog-
 _LONGEST_CONTAINER = 20_000
 
 
-def may_hold_secrets(text: str) -> bool:
-    """A quick search for the usual secrets, which nearly all texts fail."""
+def has_clue(text: str) -> bool:
+    """Whether a text may hold one of the usual secrets. It is quick, and nearly all texts fail."""
     # Every text of every step comes through here, so the cheapest test of each kind is first.
     searchable = text if text.isascii() else text.encode(errors="replace")
-    has_quotes = '"' in text or "'" in text
-    if has_quotes or ":" in text or "=" in text:
-        if "@" in text and "://" in text:
+    if ":" in text or '"' in text or "'" in text or "=" in text:  # noqa: SIM102
+        if ("@" in text and "://" in text) or _search_for_last_words()(searchable):
             return True
-        if _search_for_last_words()(searchable):
-            marks = ":=," if has_quotes else ":="
-            if any(_has_a_name(text, mark) for mark in marks):
-                return True
     return len(text) >= unnamed.shortest and unnamed.search(searchable)
+
+
+def may_hold_secrets(text: str) -> bool:
+    """Whether a text has a clue that stands a closer look, so that it must be read in full."""
+    if not has_clue(text):
+        return False
+    if ("@" in text and "://" in text) or unnamed.may_be_in(text):
+        return True
+    marks = ":=," if '"' in text or "'" in text else ":="
+    return any(_has_a_name(text, mark) for mark in marks)
 
 
 @functools.cache

@@ -4,15 +4,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import compress, count, repeat
 from operator import is_
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from culpable._model.record import Record, evolve
 from culpable._model.run import Run, Step, value_edges
-from culpable._model.snapshot.earlier import EarlierMessages, batches_in, is_message, key_of
 from culpable._model.snapshot.in_text import without_values
 from culpable._model.snapshot.known import KnownSecrets
 from culpable._model.snapshot.secrets import VALUE_KEYS, name_in, plain_key
-from culpable._model.snapshot.texts import SHORT, cut_and_redacted, is_only_media
+from culpable._model.snapshot.texts import cut_and_redacted, is_only_media
 from culpable._model.snapshot.unnamed import unnamed
 from culpable._model.values.marks import REDACTED
 from culpable._model.values.paths import scalars_in
@@ -32,6 +31,19 @@ _USERS_FIELDS = (
     *("steps", "checks", "problems", "signals", "gaps"),
 )
 """The fields of records that may hold users' text."""
+
+_REMEMBERED_FROM = 32  # A shorter text is redacted about as quickly as it is looked up.
+_BYTES_OF_AN_OUTCOME = 200
+
+
+class _Outcome(NamedTuple):
+    """What came of redacting a text."""
+
+    shown: str
+    found: tuple[str, ...]
+    """The secrets that it showed under their names or by their shapes."""
+    met: tuple[str, ...]
+    """The known secrets of which it held a copy."""
 
 
 def rules_in(redact: Rule | Iterable[Rule] | None) -> tuple[Rule, ...]:
@@ -67,163 +79,170 @@ def every_text(value: object) -> Iterator[str]:
 
 
 class Redaction:
-    """Applies the user's rules, and hides known secrets wherever they were copied to."""
+    """Applies the user's rules, and hides known secrets wherever they were copied to.
+
+    Args:
+        rules: The monitor's `redact=`.
+        secrets: The secrets that are known already.
+
+    Example:
+        >>> Redaction(["ssn"])({"ssn": "078-05-1120", "note": "It is 078-05-1120."})
+        {'ssn': '<culpable:redacted>', 'note': 'It is <culpable:redacted>.'}
+    """
 
     def __init__(self, rules: Iterable[Rule], secrets: Iterable[str] = ()) -> None:
         unnamed.refresh()
-        self._keys = keys_in_rules(rules)
-        self._rewrites = [rule for rule in rules if not isinstance(rule, str)]
-        self._is_repeatable = all(isinstance(rule, re.Pattern) for rule in self._rewrites)
-        """It has no function among its rules, which might answer otherwise the next time."""
-        self._rules_hash = hash((self._keys, *self._rewrites)) if self._is_repeatable else 0
-        self._remembered = unnamed.searched
         self.known = KnownSecrets(secrets)
         self.met: set[str] = set()
         """The known secrets of which it has found a copy."""
-        self._done: dict[int, Any] = {}
-        self._done_under = self._rules_hash, self.known.hash
-        """The rules and secrets that all of `_done` is free of. More may have been found since."""
-        self._kept: list[Any] = []
-        """What has been rewritten, so that no other value can take its id."""
         self.failure: str | None = None
         """The type of what a rule raised. The text it was given is hidden whole."""
+        self._keys = keys_in_rules(rules)
+        self._rewrites = [rule for rule in rules if not isinstance(rule, str)]
+        self._is_repeatable = all(isinstance(rule, re.Pattern) for rule in self._rewrites)
+        """Whether it has no function among its rules, which might answer otherwise next time."""
+        patterns = self._rewrites if self._is_repeatable else []
+        self._rules_hash = hash((self._keys, *patterns))
+        self._remembered = unnamed.searched
+        self._texts: dict[str, str] = {}
+        self._plain_keys: set[str] = set()
+        """The keys that stay as they are, and have no bearing on their values."""
+        self._done: dict[int, Any] = {}
+        """By `id`, what came of each container and record. What snapshots share stays shared."""
+        self._kept: list[Any] = []
+        """Those containers and records, so that no other value can take an id of theirs."""
 
     def __call__(self, value: T) -> T:
-        """`value` (JSON data, records or a tuple of them) with nothing left to hide."""
+        """Return JSON data, a record or a tuple of those, with nothing left to hide."""
         known = len(self.known)
         result: T = self._apply(value)
         if len(self.known) > known:  # Found on the way, perhaps after a copy.
+            self._texts.clear()
+            self._plain_keys.clear()
             self._done.clear()
-            self._done_under = self._rules_hash, self.known.hash
-            return self._apply(value)  # type: ignore[no-any-return]
+            result = self._apply(value)
         return result
 
     def learn_from(self, values: Iterable[Any]) -> None:
-        """Notes the secrets in these values. One that it has read before costs nothing."""
+        """Note the secrets in these values. One that it has read before costs nothing."""
         for value in values:
             self._apply(value)
 
     def _apply(self, value: Any) -> Any:
-        if not isinstance(value, str | dict | list | tuple | Record):
-            if type(value) is int and value.bit_length() < 128 and str(value) in self.known.secrets:
-                return REDACTED
-            return value
-        if id(value) not in self._done:  # What snapshots share stays shared.
-            self._done[id(value)] = self._rewritten(value)
-            self._kept.append(value)
-        return self._done[id(value)]
-
-    def _rewritten(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._text(value)
+            shown = self._texts.get(value)
+            if shown is None:
+                shown = self._texts[value] = self._text(value)
+            return value if shown == value else shown
+        result = self._done.get(id(value))
+        if result is not None:
+            return result
         if isinstance(value, dict):
-            return self._mapping(value)
-        if isinstance(value, list | tuple):
+            result = self._mapping(value)
+        elif isinstance(value, list | tuple):
             items = self._items(value)
-            return value if all(map(is_, items, value)) else type(value)(items)
-        if isinstance(value, Run):
-            _ = value.output_from  # Found while equal values still look equal.
+            result = value if all(map(is_, items, value)) else type(value)(items)
+        elif isinstance(value, Record):
+            result = self._record(value)
+        elif type(value) is int and value.bit_length() < 128 and str(value) in self.known.secrets:
+            return REDACTED
+        else:
+            return value
+        self._done[id(value)] = result
+        self._kept.append(value)
+        return result
+
+    def _record(self, record: Record) -> Record:
+        if isinstance(record, Run):
+            _ = record.output_from  # Found while equal values still look equal.
             if self._keys or self._rewrites:
                 # Until they are found, edges keep the values that the user asked to be rid of.
-                value_edges(value)
-        fields = vars(value)
-        names = [name for name in _USERS_FIELDS if name in fields]
-        changes = {name: self._apply(fields[name]) for name in names}
-        if isinstance(value, Step) and value.argument and not _is_under_its_name(value):
-            changes["input"] = self._under(value.argument, value.input)
-        return evolve(value, **changes)
+                value_edges(record)
+        fields = vars(record)
+        changes = {name: self._apply(fields[name]) for name in _USERS_FIELDS if name in fields}
+        if isinstance(record, Step) and record.argument and not _is_under_its_name(record):
+            changes["input"] = self._under(record.argument, record.input)
+        return evolve(record, **changes)
 
     def _mapping(self, mapping: dict[str, Any]) -> dict[str, Any]:
         """Return a mapping with nothing left to hide: itself, if there was nothing."""
+        if not self._plain_keys.issuperset(mapping):
+            return self._with_its_keys(mapping)
+        result = mapping
+        for key, item in mapping.items():
+            if item is None or (type(item) in (dict, list) and not item):
+                continue
+            shown = self._apply(item)
+            if shown is not item:
+                if result is mapping:
+                    result = mapping.copy()
+                result[key] = shown
+        return result
+
+    def _with_its_keys(self, mapping: dict[str, Any]) -> dict[str, Any]:
+        """Do as `_mapping` does, for one whose keys may have to be hidden or may hide a value."""
         name = name_in(mapping) if self._keys else None
         result = {}
         for key, item in mapping.items():
-            under = name if name and key in VALUE_KEYS else key
-            result[self._apply(key)] = self._under(under, item)
+            shown_key = self._apply(key)
+            label = name if name and key in VALUE_KEYS else key
+            result[shown_key] = self._under(label, item)
+            if shown_key is key and key not in VALUE_KEYS and not self._is_users_key(key):
+                self._plain_keys.add(key)
         if list(result) == list(mapping) and all(map(is_, result.values(), mapping.values())):
             return mapping
         return result
 
-    def _messages(self, messages: list[Any]) -> list[Any]:
-        """Redact a batch of messages, unless an earlier turn found nothing to hide in them."""
-        earlier: EarlierMessages | None = None
-        if set(map(type, messages)) == {dict}:
-            earlier = self._remembered.get(key_of(messages))
-        if earlier and messages != earlier.originals:
-            earlier = None
-        if earlier and earlier.spared_by == self._done_under:
-            result = messages
-        elif len(messages) > 1:
-            parts = batches_in(len(messages), is_batch=True)
-            result = [each for part in parts for each in self._messages(messages[part])]
-        else:
-            result = [self._apply(messages[0])]
-        if earlier and all(map(is_, result, messages)):
-            earlier.spared_by = self._done_under
-        return result
-
     def _items(self, items: Sequence[Any]) -> list[Any]:
-        if len(items) == 2 and isinstance(items[0], str) and self._is_users_key(items[0], None):
+        if len(items) == 2 and isinstance(items[0], str) and self._is_users_key(items[0]):
             return [self._apply(items[0]), self._under(*items)]
         # Most of a history has been seen before, and is spared a call for each message.
         result = list(map(self._done.get, map(id, items)))
-        if self._is_repeatable and items and result[-1] is None and is_message(items[-1]):
-            self._fill_in_messages(list(items), result)
-        for at in compress(count(), map(is_, result, repeat(None))):
-            result[at] = self._apply(items[at])
+        for index in compress(count(), map(is_, result, repeat(None))):
+            result[index] = self._apply(items[index])
         return result
 
-    def _fill_in_messages(self, messages: list[Any], result: list[Any]) -> None:
-        """Put the messages that `result` lacks into it, in the batches that snapshots use."""
-        for part in batches_in(len(messages)):
-            if result[part.start] is None:
-                batch = messages[part]
-                result[part] = redacted = self._messages(batch)
-                self._done.update(zip(map(id, batch), redacted, strict=True))
-                self._kept += batch
-
-    def _is_users_key(self, key: str, _value: object) -> bool:
+    def _is_users_key(self, key: str, _value: object = None) -> bool:
         return bool(self._keys) and plain_key(key) in self._keys
 
     def _under(self, key: str, value: Any) -> Any:
-        if value is None or not self._is_users_key(key, value):
+        if value is None or not self._is_users_key(key):
             return self._apply(value)
         self.known.add(str(leaf) for _, leaf in scalars_in(value))
         return REDACTED
 
     def _text(self, text: str) -> str:
-        """Return a text with nothing left to hide. A long one is read once for the same rules."""
-        if len(text) <= SHORT:
-            return self._by_rules(self._without_secrets(text, [], self.met))
-        key = text, self._rules_hash, self._keys, self.known.hash
-        outcome: tuple[str, list[str], set[str]] | None = self._remembered.get(key)
-        if outcome is None:
-            found: list[str] = []
-            met: set[str] = set()
-            shown = self._without_secrets(text, found, met)
-            if self._is_repeatable:
-                shown = self._by_rules(shown)
-            outcome = shown, found, met
-            size = len(text) if shown is text else len(text) + len(shown)
-            self._remembered.put(key, outcome, size)
-        shown, found, met = outcome
-        self.known.add(found)
-        self.met |= met
-        if not self._is_repeatable:
-            shown = self._by_rules(shown)
-        return text if shown == text else shown
+        """Return a text with nothing left to hide. A thread's next turn need not read it again."""
+        outcome: _Outcome | None
+        if len(text) < _REMEMBERED_FROM:
+            outcome = self._outcome_of(text)
+        else:
+            key = text, self._rules_hash, self.known.hash
+            outcome = self._remembered.get(key)
+            if outcome is None:
+                outcome = self._outcome_of(text)
+                size = len(text) if outcome.shown == text else len(text) + len(outcome.shown)
+                self._remembered.put(key, outcome, size + _BYTES_OF_AN_OUTCOME)
+        if outcome.found or outcome.met:
+            self.known.add(outcome.found)
+            self.met.update(outcome.met)
+        if self._is_repeatable:
+            return outcome.shown
+        return self._by_rules(outcome.shown)
 
-    def _without_secrets(self, text: str, found: list[str], met: set[str]) -> str:
-        """Hide the secrets that a text shows, which join `found`, and the known ones, `met`."""
-        shown, secrets = cut_and_redacted(text, len(text))
-        found += secrets
+    def _outcome_of(self, text: str) -> _Outcome:
+        """Hide the secrets in a text, and apply the rules too unless a function is among them."""
+        shown, found = cut_and_redacted(text, len(text))
         may_hold_keys = self._keys and any(map(shown.__contains__, ":=\"'"))
         if may_hold_keys and not is_only_media(shown):
-            shown, secrets = without_values(shown, self._is_users_key)
-            found += secrets
-        if found:
-            self.known.add(found)
-        return self.known.hidden_in(shown, met)
+            shown, values = without_values(shown, self._is_users_key)
+            found = (*found, *values)
+        self.known.add(found)
+        met: set[str] = set()
+        shown = self.known.hidden_in(shown, met)
+        if self._is_repeatable:
+            shown = self._by_rules(shown)
+        return _Outcome(shown, tuple(found), tuple(met))
 
     def _by_rules(self, text: str) -> str:
         """Apply the user's patterns and functions."""

@@ -1,9 +1,11 @@
 """A text as a snapshot shows it. A long one is searched for secrets only once in a process."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from culpable._model.patterns import lazy_pattern
-from culpable._model.snapshot.in_text import may_hold_secrets, without_secrets
+from culpable._model.snapshot.in_text import has_clue, may_hold_secrets, without_secrets
+from culpable._model.snapshot.secrets import VALUE_KEYS, is_secret
 from culpable._model.snapshot.unnamed import unnamed
 from culpable._model.values.marks import mark
 
@@ -13,11 +15,43 @@ SHORT = 256
 _SHORTEST_MEDIA = 4096
 _DATA_URL = lazy_pattern(r"data:[\w/+.-]{0,100};base64,")
 _BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+_LONGEST_KEY = 64
+_MOST_KEYS = 8192
+
+harmless_keys: set[str] = set()
+"""The keys that `is_harmless_key` has passed, so that all of a dict's can be tested in one call."""
+
+
+def is_harmless_key(key: Any) -> bool:
+    """Whether a key can stand in a snapshot as it is, and does not say that its value is secret."""
+    if key in harmless_keys:
+        return True
+    if type(key) is not str or len(key) > _LONGEST_KEY or not key.isprintable():
+        return False
+    if is_secret(key) or key in VALUE_KEYS or may_hold_secrets(key):
+        return False
+    if len(harmless_keys) > _MOST_KEYS:
+        harmless_keys.clear()
+    harmless_keys.add(key)
+    return True
 
 
 def is_plain(text: str) -> bool:
     """Whether a text is short, and is sure to stand in a snapshot as it is."""
-    return len(text) <= SHORT and text.isascii() and not may_hold_secrets(text)
+    return len(text) <= SHORT and text.isascii() and not has_clue(text)
+
+
+def are_plain(texts: list[str]) -> bool:
+    """Whether none of these texts has a secret or a lone surrogate."""
+    joined = "\n".join(texts)  # One search of all is several times quicker than one of each.
+    if not joined.isascii():
+        try:
+            joined.encode()
+        except UnicodeEncodeError:
+            return False
+    if not has_clue(joined):
+        return True
+    return all(cut_and_redacted(text, len(text))[0] == text for text in texts)
 
 
 def cut(text: str, room: int) -> str:

@@ -1,57 +1,90 @@
-"""The cache that a run's snapshots share, and the proof that a cached list has not changed."""
+"""What a run's snapshots share, and the proof that a value has not changed since it was copied."""
 
+import marshal
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from gc import get_referents
-from itertools import chain, compress, filterfalse
-from operator import add, attrgetter, is_
+from itertools import compress, filterfalse
+from operator import attrgetter, is_
 from typing import Any, NamedTuple
 
 from culpable._model.record import Json
-from culpable._model.snapshot.message_copies import MessageCopies
 from culpable._model.values.marks import mark
 
-_ALWAYS_MERGED = 200  # Up to this many holders, merging is quicker than asking one more guard.
+_ALWAYS_MERGED = 200  # Up to this many holders, merging is quicker than checking one more proof.
+_MOST_LISTS = 64
 _fields_of = attrgetter("__dict__")
 
 
-class MutationGuard(NamedTuple):
-    """What some dicts, lists, pydantic models and other objects held.
+class _Pins(NamedTuple):
+    """The referents that must stay the very same objects: all but texts, `{}` and `[]`."""
 
-    The interpreter tells all that they refer to in one call. Equal text is as good as the same
-    text, but anything else must be the very same object: `==` would hide a `1` that became `True`.
-    That leaves out the keys, and where each container ends, so those are kept beside it.
+    is_pinned: list[bool]
+    pinned: list[Any]
+
+
+@dataclass(slots=True)
+class Proof:
+    """What some dicts, lists, pydantic models and other objects held when they were copied.
+
+    The interpreter tells all that they refer to in one call. That leaves out the keys, and where
+    each container ends, so those are kept beside it.
     """
 
     holders: list[Any]
+    """All of `filled` and `fields`, and the other objects."""
     referents: list[Any]
-    is_pinned: list[bool]
-    """For each referent, whether it must stay the very same object."""
-    pinned: list[Any]
     models: list[Any]
     fields: list[dict[str, Any]]
-    objects: list[Any]
+    """The `__dict__` of each model, which pydantic replaces when it validates an assignment."""
     empty: list[Any]
     filled: list[Any]
-    sizes: list[int]
-    keys: list[Any]
+    keys: list[tuple[Any, ...]]
+    """The keys of each dict in `filled`. A list gives its items, which does no harm."""
+    _pins: _Pins | None = None
+
+    def __add__(self, other: "Proof") -> "Proof":
+        first, second = self.pins(), other.pins()
+        return Proof(
+            self.holders + other.holders,
+            self.referents + other.referents,
+            self.models + other.models,
+            self.fields + other.fields,
+            self.empty + other.empty,
+            self.filled + other.filled,
+            self.keys + other.keys,
+            _Pins(first.is_pinned + second.is_pinned, first.pinned + second.pinned),
+        )
+
+    def pins(self) -> _Pins:
+        """Return the pins. They are worked out on first use, as many a list never comes again."""
+        if self._pins is None:
+            is_pinned = [
+                item is not None
+                and (kind := type(item)) is not str
+                and not ((kind is dict or kind is list) and not item)
+                for item in self.referents
+            ]
+            self._pins = _Pins(is_pinned, list(compress(self.referents, is_pinned)))
+        return self._pins
 
     def holds(self) -> bool:
-        """Whether nothing has changed."""
+        """Whether nothing has changed, not even a `1` to `True`, which `==` would hide."""
         now = get_referents(*self.holders)
+        is_pinned, pinned = self.pins()
         try:
             return (
-                len(now) == len(self.referents)
-                and all(map(is_, self.pinned, compress(now, self.is_pinned)))
+                all(map(is_, pinned, compress(now, is_pinned)))
                 and all(map(is_, map(_fields_of, self.models), self.fields))
                 and now == self.referents
                 and self._has_same_shape()
             )
-        except Exception:  # Text gave way to something that cannot be compared.
+        except Exception:  # A text gave way to something that cannot be compared.
             return False
 
-    def is_equal(self) -> bool:
-        """A quicker `holds`, for which a `1` that became `True` is no change."""
+    def holds_equal(self) -> bool:
+        """A quicker `holds`, for which an equal object is as good as the same one."""
         return (
             get_referents(*self.holders) == self.referents
             and list(map(_fields_of, self.models)) == self.fields
@@ -59,152 +92,153 @@ class MutationGuard(NamedTuple):
         )
 
     def _has_same_shape(self) -> bool:
-        return (
-            not any(self.empty)
-            and list(map(len, self.filled)) == self.sizes
-            and list(chain.from_iterable(self.filled)) == self.keys
-        )
+        return not any(self.empty) and list(map(tuple, self.filled)) == self.keys
 
 
 class Mutables:
-    """The containers and objects, within the values that were read, that could change."""
+    """The parts that could change, within the values that were copied."""
 
-    __slots__ = ("containers", "guards", "models", "objects")
+    __slots__ = ("containers", "models", "objects", "proofs")
 
     def __init__(self) -> None:
         self.containers: list[Any] = []
+        """The plain dicts and lists."""
         self.models: list[Any] = []
         self.objects: list[Any] = []
-        self.guards: list[MutationGuard] = []
-        """Of the parts that have one already."""
+        """Anything else. No method of theirs is called."""
+        self.proofs: list[Proof] = []
+        """The proofs of the parts that have one already."""
 
     def add(self, other: "Mutables") -> None:
         self.containers += other.containers
         self.models += other.models
         self.objects += other.objects
-        self.guards += other.guards
+        self.proofs += other.proofs
 
-    def guarded_after(self, earlier: list[MutationGuard]) -> list[MutationGuard]:
-        """Return `earlier`, which hold, and guards of this. They merge, so that they stay few."""
-        kept, guard = list(earlier), self._guard()
-        while kept and len(kept[-1].holders) <= max(2 * len(guard.holders), _ALWAYS_MERGED):
-            guard = MutationGuard._make(map(add, kept.pop(), guard))
-        return [*self.guards, *kept, guard]
+    def are_plain(self) -> bool:
+        """Whether they are all plain dicts and lists."""
+        if self.models or self.objects:
+            return False
+        return all(len(proof.holders) == len(proof.filled) for proof in self.proofs)
 
-    def _guard(self) -> MutationGuard:
+    def proofs_after(self, earlier: list[Proof]) -> list[Proof]:
+        """Return `earlier`, which hold, and the proofs of these. They merge, so as to stay few."""
+        kept, proof = list(earlier), self._proof()
+        while kept and len(kept[-1].holders) <= max(2 * len(proof.holders), _ALWAYS_MERGED):
+            proof = kept.pop() + proof
+        return [*self.proofs, *kept, proof]
+
+    def _proof(self) -> Proof:
         filled = list(filter(None, self.containers))
+        empty = list(filterfalse(None, self.containers))
         fields = list(map(_fields_of, self.models))
-        holders = fields + filled + self.objects
-        referents = get_referents(*holders)
-        is_pinned = [
-            (kind := type(each)) is not str
-            and each is not None
-            and ((kind is not dict and kind is not list) or len(each) > 0)
-            for each in referents
-        ]
-        return MutationGuard(
-            holders=holders,
-            referents=referents,
-            is_pinned=is_pinned,
-            pinned=list(compress(referents, is_pinned)),
-            models=self.models,
-            fields=fields,
-            objects=self.objects,
-            empty=list(filterfalse(None, self.containers)),
-            filled=filled,
-            sizes=list(map(len, filled)),
-            keys=list(chain.from_iterable(filled)),
-        )
+        holders = filled + fields + self.objects
+        keys = list(map(tuple, filled))
+        return Proof(holders, get_referents(*holders), self.models, fields, empty, filled, keys)
 
 
 class Contents:
-    """What some containers and objects refer to. Far cheaper to make than a `MutationGuard`."""
+    """What a step's input holds, which shows whether the step changes it.
 
-    __slots__ = ("_guards", "_holders", "_referents", "_sized", "_sizes")
+    It is checked only once, so it is made with far less work than a `Proof`.
+    """
 
-    def __init__(self, seen: Mutables, collections: tuple[object, ...]) -> None:
-        containers, models = seen.containers, seen.models
-        self._guards = seen.guards
-        # An item may move from one to the next, which leaves the referents as they were.
-        self._sized = containers if len(containers) > 1 else None
-        self._holders = holders = containers + seen.objects
-        for model in models:
-            holders.append(model.__dict__)
-        if collections:
-            holders += collections
-        self._referents = get_referents(*holders)
-        self._sizes = self._sized and list(map(len, self._sized))
+    __slots__ = ("_keys", "_referents", "_seen")
+
+    def __init__(self, seen: Mutables) -> None:
+        self._seen = seen
+        self._referents, self._keys = self._read()
 
     def holds(self) -> bool:
-        now, then = get_referents(*self._holders), self._referents
-        if len(now) != len(then) or False in map(is_, now, then):
+        """Whether nothing has changed."""
+        referents, keys = self._read()
+        if len(referents) != len(self._referents) or False in map(is_, referents, self._referents):
             return False
-        if self._sized and list(map(len, self._sized)) != self._sizes:
-            return False
-        return not self._guards or all(map(MutationGuard.is_equal, self._guards))
+        return keys == self._keys and all(map(Proof.holds_equal, self._seen.proofs))
+
+    def _read(self) -> tuple[list[Any], list[tuple[Any, ...]]]:
+        seen = self._seen
+        referents = get_referents(*seen.containers, *map(_fields_of, seen.models), *seen.objects)
+        return referents, list(map(tuple, seen.containers))
 
 
 class CachedList(NamedTuple):
-    """A list that was copied before: its live items, their copies, and guards on them."""
+    """A list that was copied before."""
 
     items: list[Any]
     snapshots: list[Json]
-    guards: list[MutationGuard]
+    proofs: list[Proof]
     size: tuple[int, int]
+    """The number of items and of characters that the snapshots count for."""
     shorter: "CachedList | None" = None
     """The list that this one extended. Parallel tasks each extend that in their own way."""
 
-    def start_of(self, items: list[Any]) -> "CachedList":
-        """Return this list or the shorter one, if `items` starts with its very items, unchanged."""
-        for known in (self, self.shorter):
-            if known and len(known.items) <= len(items) and all(map(is_, known.items, items)):
-                return known if all(map(MutationGuard.holds, known.guards)) else NOTHING_CACHED
-        return NOTHING_CACHED
 
-
-NOTHING_CACHED = CachedList([], [], [], (0, 0))
+_NOTHING_CACHED = CachedList([], [], [], (0, 0))
 
 
 class SnapshotCache:
     """The lists, messages, secrets and placeholders that one run's snapshots have in common."""
 
-    __slots__ = ("_messages", "_opaque", "lossy", "secrets", "shared")
+    __slots__ = ("_messages", "_opaque", "lists", "lossy", "secrets")
 
     def __init__(self) -> None:
-        self.shared: dict[int, CachedList | None] = {}
+        self.lists: dict[int, CachedList | None] = {}
+        """By the `id` of their first item. `None` is a list that was met, but has no proof."""
         self.secrets: set[str] = set()
         """The text of each secret that was left out, since it may turn up elsewhere."""
-        self._opaque: dict[type, dict[int, tuple[Callable[[], object], int]]] = {}
         self.lossy = False
-        """Something has been cut or redacted."""
-        self._messages: MessageCopies | None = None
+        """Whether something has been cut or redacted."""
+        self._messages: dict[tuple[str, ...], Json] = {}
+        self._opaque: dict[type, dict[int, tuple[Callable[[], object], int]]] = {}
 
-    def messages(self) -> MessageCopies:
-        """Return the run's snapshots of remembered messages. Many runs never need any."""
-        if self._messages is None:
-            self._messages = MessageCopies()
-        return self._messages
+    def start_of(self, items: list[Any]) -> CachedList:
+        """Return the cached list whose very items, unchanged, begin `items`. It may be empty."""
+        known = self.lists.get(id(items[0]))
+        while known:
+            if len(known.items) <= len(items) and all(map(is_, known.items, items)):
+                return known if all(map(Proof.holds, known.proofs)) else _NOTHING_CACHED
+            known = known.shorter
+        return _NOTHING_CACHED
+
+    def note_list(self, items: list[Any], cached: CachedList | None) -> None:
+        if len(self.lists) >= _MOST_LISTS:
+            self.lists.clear()
+        self.lists[id(items[0])] = cached
+
+    def shared_message(self, snapshot: Json, texts: list[str]) -> Json:
+        """Return the run's first snapshot that is just like this one, which has these texts.
+
+        A history is often built anew for each call. Those who read the run go by identity, so that
+        they read each message once.
+        """
+        first = self._messages.setdefault(tuple(texts), snapshot)
+        # Unlike `==`, this tells 1 from True. Later versions of marshal depend on identity.
+        if first is snapshot or marshal.dumps(first, 2) == marshal.dumps(snapshot, 2):
+            return first
+        return snapshot
 
     def placeholder_for(self, value: object) -> str:
-        """Numbered from the second object of a type, so that two inputs are not taken for one."""
-        name, known = type(value).__name__, self._opaque.setdefault(type(value), {})
+        """Return an object's placeholder, which has a number from the second of its type on."""
+        known = self._opaque.setdefault(type(value), {})
         find, number = known.get(id(value), (None, 0))
         if find is None or find() is not value:
-            number = next(reversed(known.values()), (None, 0))[1] + 1
-            try:
-                find = weakref.ref(value)
-            except TypeError:
-                find = _holding(value)
-            known.pop(id(value), None)
-            known[id(value)] = find, number
+            _, last_number = next(reversed(known.values()), (None, 0))
+            number = last_number + 1
+            known.pop(id(value), None)  # So that the highest number stays last.
+            known[id(value)] = _reference_to(value), number
+        name = type(value).__name__
         return mark("object", name if number == 1 else f"{name} #{number}")
 
     def forget(self) -> None:
         """Let go of the application's objects."""
-        self.shared.clear()
+        self.lists.clear()
+        self._messages.clear()
         self._opaque.clear()
-        self._messages = None
 
 
-def _holding(value: object) -> Callable[[], object]:
-    return lambda: value
+def _reference_to(value: object) -> Callable[[], object]:
+    try:
+        return weakref.ref(value)
+    except TypeError:
+        return lambda: value

@@ -1,9 +1,10 @@
-"""A later turn is spared reading what an earlier one read, and records just the same."""
+"""A history that comes again, in a later step or turn, is recorded as it then is."""
 
 import base64
 import copy
 import gc
 import json
+import operator
 import random
 import re
 import tracemalloc
@@ -12,9 +13,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from pydantic import BaseModel
 
 from culpable import Monitor, agent, read
-from culpable._model.snapshot import walk
+from culpable._model.snapshot import texts
 
 REDACTED = "<culpable:redacted>"
 
@@ -47,31 +49,24 @@ def as_models():
     ]
 
 
-@pytest.fixture
-def texts_read(monkeypatch):
-    """The short texts that snapshots have searched for secrets."""
-    texts, search = [], walk.may_hold_secrets
-    monkeypatch.setattr(walk, "may_hold_secrets", lambda text: texts.append(text) or search(text))
-    return texts
+@pytest.mark.parametrize("redact", [None, ["email", re.compile(r"\d{16}")]])
+def test_a_long_text_that_comes_again_in_a_later_turn_is_not_searched_again(redact, monkeypatch):
+    searched, search = [], texts.may_hold_secrets
+    monkeypatch.setattr(
+        texts, "may_hold_secrets", lambda text: searched.append(text) or search(text)
+    )
+    page = f"Page {bool(redact)}: " + "It is on its way. " * 100
+    for length in range(1, 20, 3):
+        history = [HumanMessage(f"{page}{n}", id=f"turn-{n}") for n in range(length)]
+        assert recorded(history, redact=redact) == [vars(message) for message in history]
+    assert [searched.count(f"{page}{n}") for n in range(19)] == [1] * 19
 
 
 @pytest.mark.parametrize("history", [as_dicts, as_models])
-@pytest.mark.parametrize("redact", [None, ["email", re.compile(r"\d{16}")]])
-def test_a_history_that_comes_back_as_new_objects_is_not_read_again(history, redact, texts_read):
-    first = recorded(history(), redact=redact)
-    texts_read.clear()
-    thanks = {"role": "user", "content": f"Thanks for {history.__name__}, {bool(redact)}"}
-    assert recorded([*history(), thanks], redact=redact) == [*first, thanks]
-    assert thanks["content"] in texts_read and "Where is it?" not in texts_read
-
-
-@pytest.mark.parametrize("redact", [None, ["email", re.compile(r"\d{16}")]])
-def test_each_message_of_a_growing_history_is_read_once(redact, texts_read):
-    said = [f"Turn {n} of many, {bool(redact)}" for n in range(110)]
-    for length in range(1, 110, 3):
-        history = [HumanMessage(said[n], id=f"turn-{n}") for n in range(length)]
-        assert recorded(history, redact=redact) == [vars(message) for message in history]
-    assert max(map(texts_read.count, said)) == 1
+def test_a_history_that_is_built_anew_for_each_step_shares_its_messages(history):
+    first, second = Monitor().run(lambda: [look(history() * 5) for _ in range(2)]).run.steps
+    assert all(map(operator.is_, first.input, second.input))
+    assert len(second.input) == 20
 
 
 def test_a_message_is_copied_once_for_the_reply_the_state_and_the_prompt():
@@ -276,3 +271,21 @@ def test_what_is_remembered_stays_within_its_limit():
     finally:
         tracemalloc.stop()
     assert held < 20_000_000
+
+
+class Cart(BaseModel, validate_assignment=True):
+    total: int = 1
+    notes: dict = {"first": "Fragile."}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda cart: setattr(cart, "total", 2),
+        lambda cart: cart.notes.update(second=cart.notes.pop("first")),
+    ],
+    ids=["a validated assignment", "a renamed key"],
+)
+def test_a_change_that_leaves_the_same_objects_behind_is_recorded(change):
+    (step,) = Monitor().run(agent(name="edit")(change), Cart()).run.steps
+    assert list(step.changed) == ["cart"]

@@ -1,0 +1,248 @@
+"""Quick copies of the usual values, whose texts are then searched for secrets all at once.
+
+`walk.py` can copy anything. These give the same result several times faster, for small values,
+for tables and for long lists of records or messages.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import chain
+from math import isfinite
+from operator import itemgetter
+from typing import Any
+
+from culpable._model.record import Json
+from culpable._model.snapshot.attributes import field_count
+from culpable._model.snapshot.secrets import VALUE_KEYS, is_secret, name_in
+from culpable._model.snapshot.texts import are_plain, harmless_keys, is_harmless_key
+from culpable._model.snapshot.unchanged import Mutables
+
+LONG_LIST = 12
+"""From this length on, a list is worth copying with a `ListCopy`."""
+
+_SMALL_DEPTH = 5
+_DEEPEST = 12  # A cycle is followed this far, and then left to the walk, which marks it.
+_WIDEST = 16
+_LONG_TEXT = 1000  # From this length on a text is searched by itself, and the result remembered.
+_END_OF_A_TEXT = 64
+_BITS = 64
+_NUMBERS = frozenset({int, float})
+_SCALARS = _NUMBERS | {str, bool, type(None)}
+
+
+class Irregular(Exception):
+    """A list is too large or too deep to be copied quickly."""
+
+
+def small_copy(value: Any) -> Json:
+    """Return a copy of a small dict or list that needs no placeholder, or else `None`."""
+    texts: list[str] = []
+    copy = _small_copy(value, texts, _SMALL_DEPTH)
+    if copy is None or not are_plain(texts):
+        return None
+    return copy
+
+
+def _small_copy(value: Any, texts: list[str], depth: int) -> Json:
+    """Copy a dict or a list with `depth` levels within it at most. Add its strings to `texts`."""
+    if len(value) > _WIDEST:
+        return None
+    copy = value.copy()
+    entries: Iterable[tuple[Any, Any]]
+    if type(copy) is dict:
+        if not harmless_keys.issuperset(copy):
+            return None
+        if len(copy) > 4 and depth > 2:  # Wide and deep, it could hold the same part many times.
+            depth = 2
+        entries = copy.items()
+    else:
+        if len(copy) == 2 and _may_name_a_secret(copy[0]):
+            return None
+        if len(copy) > 3:  # A longer list of containers is worth sharing, which takes a walk.
+            depth = 0
+        entries = enumerate(copy)
+    for key, item in entries:
+        kind = type(item)
+        if kind is str and len(item) < 2 * _LONG_TEXT:
+            texts.append(item)
+        elif kind is dict or kind is list:
+            if not item:
+                copy[key] = kind()
+                continue
+            inner = _small_copy(item, texts, depth - 1) if depth else None
+            if inner is None:
+                return None
+            copy[key] = inner
+        elif kind is int:
+            if item.bit_length() > _BITS:
+                return None
+        elif not (item is None or kind is bool or (kind is float and isfinite(item))):
+            return None
+    return copy
+
+
+class ListCopy:
+    """Copies one list, with the dicts, lists and pydantic models within it.
+
+    Args:
+        walk: Returns the snapshot of any value. It is given whatever is not plain data.
+        seen: Gains the containers and models that were copied.
+        items: How many items there is room for, at all depths. It is counted down.
+        characters: The same for the characters of the texts that `walk` is not given.
+    """
+
+    __slots__ = ("_seen", "_walk", "characters", "items", "texts_by_item")
+
+    def __init__(
+        self, walk: Callable[[Any], Json], seen: Mutables, items: int, characters: int
+    ) -> None:
+        self._walk = walk
+        self._seen = seen
+        self.items = items
+        self.characters = characters
+        self.texts_by_item: list[list[str]] = []
+        """After `one_by_one`, the texts within each item. Of a long text it has only the end."""
+
+    def one_by_one(self, items: list[Any]) -> list[Json]:
+        """Return the snapshot of each item. Raises `Irregular`."""
+        self._count(len(items))
+        snapshots = []
+        for item in items:
+            texts: list[str] = []
+            snapshots.append(self._copy(item, texts, 1))
+            self.texts_by_item.append(texts)
+        if not self._fit_as_they_are(list(chain.from_iterable(self.texts_by_item))):
+            for index, texts in enumerate(self.texts_by_item):
+                if not are_plain(texts):
+                    snapshots[index] = self._walk(items[index])
+        return snapshots
+
+    def as_table(self, items: list[Any]) -> list[Json] | None:
+        """Return a copy of scalars, or of dicts of scalars that have the same keys, or else `None`.
+
+        It reads a column at a time, so that the loops run in C. Raises `Irregular`.
+        """
+        kinds = set(map(type, items))
+        if kinds <= _SCALARS:
+            rows, columns, cells = items.copy(), [items], 0
+        elif kinds == {dict} and _SCALARS.issuperset(map(type, items[0].values())):
+            keys = list(items[0])
+            cells = len(keys) * len(items)
+            if cells > self.items or sum(map(len, items)) != cells:
+                return None
+            rows = list(map(dict.copy, items))
+            try:
+                columns = [list(map(itemgetter(key), rows)) for key in keys]
+            except KeyError:
+                return None
+            if _may_name_secrets(keys, rows):
+                return None
+            self._seen.containers += items
+        else:
+            return None
+        texts = _texts_in(columns)
+        if texts is None or not self._fit_as_they_are(texts):
+            return None
+        self._count(len(rows) + cells)
+        return rows
+
+    def _count(self, items: int) -> None:
+        self.items -= items
+        if self.items < 0:
+            raise Irregular
+
+    def _fit_as_they_are(self, texts: list[str]) -> bool:
+        """Count some texts, and return whether each is its own snapshot."""
+        self.characters -= sum(map(len, texts))
+        if self.characters < 0:
+            raise Irregular
+        return are_plain(texts)
+
+    def _copy(self, value: Any, texts: list[str], depth: int) -> Json:
+        """Return the snapshot of any value, but for its `texts`, which are still to be searched."""
+        kind: Any = type(value)
+        containers = self._seen.containers
+        if kind is dict:
+            containers.append(value)
+            copy = value.copy()
+        elif kind is list:
+            containers.append(value)
+            copy = value.copy()
+            table = self.as_table(copy) if len(copy) >= LONG_LIST else None
+            if table:
+                return table
+        elif count := field_count(kind):
+            copy, extra = value.__dict__.copy(), value.__pydantic_extra__
+            if extra or len(copy) != count:
+                return self._walk(value)
+            self._seen.models.append(value)
+            if extra is not None:
+                containers.append(extra)
+        else:
+            if kind is str:
+                texts.append(value[-_END_OF_A_TEXT:])
+            return self._walk(value)
+
+        entries: Iterable[tuple[Any, Any]]
+        if kind is list:
+            if len(copy) == 2 and _may_name_a_secret(copy[0]):
+                return self._walk(value)
+            entries = enumerate(copy)
+        elif harmless_keys.issuperset(copy) or all(map(is_harmless_key, copy)):
+            entries = copy.items()
+        else:
+            return self._walk(value)
+        self.items -= len(copy)
+        if self.items < 0 or depth > _DEEPEST:
+            raise Irregular
+        for key, item in entries:
+            if item is None:
+                continue
+            kind = type(item)
+            if kind is str and len(item) < _LONG_TEXT:
+                texts.append(item)
+            elif (kind is dict or kind is list) and not item:
+                containers.append(item)
+                copy[key] = {} if kind is dict else []
+            elif kind is int and item.bit_length() <= _BITS:
+                continue
+            elif not (kind is bool or (kind is float and isfinite(item))):
+                copy[key] = self._copy(item, texts, depth + 1)
+        return copy
+
+
+def _may_name_a_secret(first: object) -> bool:
+    """Whether a list of two that begins with this item may be a header with a secret."""
+    return type(first) is bytes or (type(first) is str and is_secret(first))
+
+
+def _may_name_secrets(keys: Iterable[Any], rows: list[dict[str, Any]]) -> bool:
+    """Whether rows with these keys need a closer look at their keys, or at the names in them."""
+    if not all(map(is_harmless_key, set(keys) - VALUE_KEYS)):
+        return True
+    if VALUE_KEYS.isdisjoint(keys):
+        return False
+    return any(map(is_secret, filter(None, map(name_in, rows))))
+
+
+def _texts_in(columns: list[list[Any]]) -> list[str] | None:
+    """Return the texts in some columns, or `None` unless all else in them is a scalar of JSON."""
+    texts: list[str] = []
+    for column in columns:
+        kinds = list(map(type, column))
+        cells_by_kind = {kinds[0]: column}
+        if kinds.count(kinds[0]) < len(kinds):
+            for kind in set(kinds):
+                cells_by_kind[kind] = [cell for cell in column if type(cell) is kind]
+        for kind, cells in cells_by_kind.items():
+            if kind is str:
+                texts += cells
+            elif kind not in _SCALARS or (kind in _NUMBERS and not _are_finite(cells)):
+                return None
+    return texts
+
+
+def _are_finite(numbers: list[Any]) -> bool:
+    try:
+        return isfinite(sum(numbers, 0.0))
+    except OverflowError:
+        return False
