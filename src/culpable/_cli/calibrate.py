@@ -8,9 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from culpable._cli.application import (
-    load_judge,
-)
+from culpable._cli.application import load_judge
 from culpable._cli.reading import RunReader
 from culpable._evidence.judging.question import Judge
 from culpable._evidence.judging.session import JudgeSession, NoAnswer

@@ -7,11 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from culpable._cli import flags
-from culpable._cli.application import (
-    load_specs,
-    unmatched,
-    warn_of_unmatched,
-)
+from culpable._cli.application import load_specs, unmatched, warn_of_unmatched
 from culpable._cli.reading import Found, RunReader
 from culpable._contracts.spec import Spec
 from culpable._io.present.terminal.console import Blocks, Terminal, more_than, section

@@ -11,11 +11,7 @@ from pathlib import PurePath
 from typing import Any, TypeAlias
 
 from culpable._cli import flags
-from culpable._cli.application import (
-    load_judge,
-    load_specs,
-    warn_of_unmatched,
-)
+from culpable._cli.application import load_judge, load_specs, warn_of_unmatched
 from culpable._cli.filters import RunFilter, add_filters
 from culpable._cli.reading import Found, RunReader
 from culpable._cli.scorecards import baseline_of

@@ -8,9 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import get_args
 
-from culpable._cli.application import (
-    unknown_in_runs,
-)
+from culpable._cli.application import unknown_in_runs
 from culpable._cli.reading import Found, without_files
 from culpable._model import Json, Run, Verdict
 from culpable._model.fingerprints import UNEXPLAINED
@@ -176,6 +174,10 @@ class RunFilter:
             for name in names:
                 if name not in known:
                     return unknown_in_runs(what, name, known)
+        return self._what_was_asked()
+
+    def _what_was_asked(self) -> str:
+        args = self._args
         sentence = f"no run of the {self.read:,} read matches"
         if args.id is not None:
             sentence += f" and has {quoted(args.id)} in its id"

@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from culpable._cli import flags
-from culpable._cli.application import (
-    load_specs,
-)
+from culpable._cli.application import load_specs
 from culpable._cli.reading import RunReader, without_files
 from culpable._model import Verdict
 from culpable._model.errors import InputError

@@ -8,9 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from culpable._cli import flags
-from culpable._cli.application import (
-    load_specs,
-)
+from culpable._cli.application import load_specs
 from culpable._cli.reading import Found, RunReader, path_to_print, without_files
 from culpable._cli.scorecards import baseline_of, saved_and_rest
 from culpable._io.formats.sources import files_in

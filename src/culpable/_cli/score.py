@@ -8,11 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from culpable._cli import flags
-from culpable._cli.application import (
-    load_specs,
-    unknown_in_runs,
-    warn_of_unmatched,
-)
+from culpable._cli.application import load_specs, unknown_in_runs, warn_of_unmatched
 from culpable._cli.filters import add_where, has_values
 from culpable._cli.reading import Found, RunReader
 from culpable._cli.scorecards import baseline_of, saved_and_rest

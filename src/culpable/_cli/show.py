@@ -64,7 +64,7 @@ def run(args: argparse.Namespace, reader: RunReader) -> int:
 
 
 def _print_all(verdicts: Iterable[Verdict], run_filter: RunFilter, terminal: Terminal) -> None:
-    """Lists the runs, or draws the only one that there is."""
+    """List the runs, or draw the only one that there is."""
     entries = []
     for verdict in verdicts:
         entries.append(entry_of(verdict))

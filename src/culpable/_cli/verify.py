@@ -11,11 +11,7 @@ from dataclasses import replace
 from itertools import islice
 
 from culpable._cli import flags
-from culpable._cli.application import (
-    load,
-    load_judge,
-    load_specs,
-)
+from culpable._cli.application import load, load_judge, load_specs
 from culpable._cli.filters import RunFilter, add_filters
 from culpable._cli.reading import RunReader
 from culpable._io.present.terminal.progress import Progress, tell
@@ -148,7 +144,7 @@ def run(args: argparse.Namespace, reader: RunReader) -> int:
 
 
 def _with_no_runs(args: argparse.Namespace, reader: RunReader, why: str) -> int:
-    """Say why no run was chosen, and returns the exit status."""
+    """Say why no run was chosen, and return the exit status."""
     if args.dry_run:
         _print_plan(why, 0, args)
         return 0
@@ -164,7 +160,7 @@ def _print_plan(plan: str, total: int, args: argparse.Namespace) -> None:
 
 
 def _print_result(found: Verification, args: argparse.Namespace, reader: RunReader) -> int:
-    """Print the findings, and returns the exit status."""
+    """Print the findings, and return the exit status."""
     found = concluded(found, reader.skipped, args.allow_unchecked)
     print(json.dumps(found.to_dict()) if args.json else found)
     return 0 if found.passed else 1

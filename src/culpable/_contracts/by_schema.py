@@ -98,7 +98,7 @@ def validator_of(schema: Mapping[str, Any]) -> Callable[[Json, object], Iterator
 
 
 def _multiple_of(validator: Any, divisor: float, value: Json, _schema: Json) -> Iterator[Exception]:
-    """Checks `multipleOf` in decimals, so that 19.99 is a multiple of 0.01."""
+    """Check `multipleOf` in decimals, so that 19.99 is a multiple of 0.01."""
     if validator.is_type(value, "number") and Fraction(repr(value)) % Fraction(str(divisor)):
         yield jsonschema.ValidationError(f"no multiple of {divisor}")
 
@@ -131,21 +131,25 @@ def _breaches(error: Any) -> Iterator[Breach]:
         for key in error.instance:
             if key not in error.schema.get("properties", ()):
                 yield Breach((*location, key), "no such field")
-    elif keyword == "enum" and wanted:
-        yield Breach(location, either(map(quoted, wanted)))
-    elif keyword == "const":
-        yield Breach(location, quoted(wanted))
-    elif keyword == "type":
-        names = [wanted] if isinstance(wanted, str) else wanted
-        yield Breach(location, f"a valid {either(names)}")
-    elif keyword in _LIMITS:
-        exclusive = f"exclusive{keyword.title()}"
-        if error.schema.get(exclusive) is True:  # That is how draft 4 says it.
-            keyword = exclusive
-        yield Breach(location, _LIMITS[keyword].format(wanted, s="" if wanted == 1 else "s"))
-    elif keyword == "pattern":
-        yield Breach(location, f"it to match pattern {quoted(wanted)}")
-    elif keyword:
-        yield Breach(location, f"{keyword} {quoted(wanted)}")
     else:
-        yield Breach(location, "nothing")  # The schema is `false`.
+        yield Breach(location, _expected(keyword, wanted, error.schema))
+
+
+def _expected(keyword: str | None, wanted: Json, schema: Json) -> str:
+    """Return what a keyword of a schema asks for, in words."""
+    if keyword is None:
+        return "nothing"  # The schema is `false`.
+    if keyword == "enum" and wanted:
+        return either(map(quoted, wanted))
+    if keyword == "const":
+        return quoted(wanted)
+    if keyword == "type":
+        return f"a valid {wanted if isinstance(wanted, str) else either(wanted)}"
+    if keyword == "pattern":
+        return f"it to match pattern {quoted(wanted)}"
+    if keyword not in _LIMITS:
+        return f"{keyword} {quoted(wanted)}"
+    exclusive = f"exclusive{keyword.title()}"
+    if schema.get(exclusive) is True:  # That is how draft 4 says it.
+        keyword = exclusive
+    return _LIMITS[keyword].format(wanted, s="" if wanted == 1 else "s")

@@ -13,12 +13,7 @@ from pydantic_core import SchemaValidator
 from culpable._contracts.breach import CONVERTED, SAVED, Breach
 from culpable._contracts.built import BuiltSchema
 from culpable._contracts.core_schemas import nodes_in, passing_instances, runs_users_code
-from culpable._contracts.instances import (
-    instances_in,
-    instances_within,
-    is_default,
-    with_instances,
-)
+from culpable._contracts.instances import instances_in, instances_within, is_default, with_instances
 from culpable._contracts.pydantic_errors import (
     breach_of,
     breaches_in,
@@ -103,10 +98,10 @@ class TypeValidator:
     def _passing_instances(self) -> SchemaValidator:
         return passing_instances(self._adapter.core_schema)
 
-    def _with_instances(self, value: Json, instances: dict[Location, Any]) -> list[Breach]:
+    def _with_instances(self, value: Json, instances: dict[Location, Any]) -> Iterable[Breach]:
         """Return the breaches in a value that is, or holds, instances of the contract's models."""
         if not instances:
-            return list(breaches_in(value, self._adapter))
+            return breaches_in(value, self._adapter)
         if () in instances and any(self._declared is cls for cls in type(instances[()]).__mro__):
             return _of_instance(instances[()], value, ())
         given = with_instances(value, instances)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from culpable._model.scores import CauseCount
+from culpable._model.scores import CauseCount, Drift
 from culpable._model.text import counted, shortened
 
 _REASONS = 3
@@ -38,6 +38,11 @@ def percent(rate: float) -> str:
     if rate in (0, 1):
         return f"{rate:.0%}"
     return f"{min(max(rate, 0.001), 0.999):.1%}"
+
+
+def rates_of(drift: Drift) -> list[str]:
+    """How often a change was seen in the baseline, and now."""
+    return [percent(count / max(total, 1)) for count, total in (drift.before, drift.after)]
 
 
 def first_few(names: Sequence[str], most: int) -> str:

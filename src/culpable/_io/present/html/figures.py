@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from culpable._io.present import highlight
-from culpable._io.present.units import duration, percent, reasons_of
+from culpable._io.present.units import duration, percent, rates_of, reasons_of
 from culpable._model import Json, Verdict
 from culpable._model.record import Record
 from culpable._model.scores import (
@@ -273,8 +273,8 @@ def _worded(record: Record) -> dict[str, Json]:
         case CauseCount():
             reasons = [text(each, 500) for each in reasons_of(record, 400)]
             return {"said": percent(record.share), "reasons": reasons}
-        case Drift(before=before, after=after):
-            return {"said": [percent(count / max(total, 1)) for count, total in (before, after)]}
+        case Drift():
+            return {"said": rates_of(record)}
     return {}
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from culpable._io.present import highlight
 from culpable._io.present.html.figures import Figure, arrow, text
-from culpable._io.present.html.quoted import with_quotations
 from culpable._io.present.html.values import Cut, Values
 from culpable._io.present.prompts import prompt_of
 from culpable._io.present.step_rows import Row, facts_of, rows_of
@@ -120,7 +119,7 @@ class RunData:
             marked = [mark.location for mark in side.marks]
             payloads.append((side.step, self._values.add(side.value(self._run), cut, marked)))
         view = []
-        numbers = with_quotations(payloads, self._quotations, self._run, self._values)
+        numbers = self._values.with_quotations(payloads, self._quotations, self._run)
         for side, number in zip(sides, numbers, strict=True):
             verb, _ = side.verb_and_value(self._run)
             marks = [[mark.location, text(mark.note, 600)] for mark in side.marks[:_LISTED]]
@@ -178,7 +177,7 @@ class RunData:
         for signal in run.signals:
             if signal.kind == "comment":
                 payloads.append((None, values.turn({"role": "user", "content": signal.value}, cut)))
-        numbers = with_quotations(payloads, self._quotations, run, values)
+        numbers = values.with_quotations(payloads, self._quotations, run)
         return [[speakers.get(place), number] for place, number in enumerate(numbers)]
 
 

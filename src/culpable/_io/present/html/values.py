@@ -18,13 +18,22 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from culpable._evidence.review.quotations import Span
 from culpable._io.present.payload import LeftOut, keys_shown
-from culpable._model import Json
+from culpable._io.present.prompts import span_in
+from culpable._model import Json, Run
+from culpable._model.evidence import Quotation
 from culpable._model.values.messages import Message, is_message, messages_of
 from culpable._model.values.parsing import parsed
 from culpable._model.values.paths import Location
+from culpable._model.workers import worker_at
 
 _Entry: TypeAlias = str | tuple[str | int, ...]
+_Route: TypeAlias = tuple[int, ...]
+"""The way down from an entry of the table: a position among the parts of each entry in turn."""
+
+_CONTENT, _CALLS = 3, 4
+"""Where these stand among the parts of a turn."""
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _LATEST_ITEMS = 24
@@ -38,6 +47,12 @@ class Cut(NamedTuple):
     characters: int = sys.maxsize
     items: int = sys.maxsize
     depth: int = 150
+
+
+class _Leaf(NamedTuple):
+    text: str
+    route: _Route | None
+    """`None` for a key, which is searched but never marked."""
 
 
 class Full(Exception):
@@ -59,7 +74,7 @@ class Values:
     """The table. What one run adds to it has a limit, and can be taken back."""
 
     def __init__(self) -> None:
-        self.entries: list[_Entry] = []
+        self._entries: list[_Entry] = []
         self._numbers: dict[_Entry, int] = {}
         self._texts: list[str] = []
         self._seen: dict[tuple[int, Cut], tuple[Json, int]] = {}
@@ -70,13 +85,13 @@ class Values:
     def within(self, room: int) -> Iterator[None]:
         """Let a block spend `room` bytes. Past that it raises `Full`, and its entries are gone."""
         self._room, self.spent = room, 0
-        kept = len(self.entries)
+        kept = len(self._entries)
         try:
             yield
         except Full:
-            for entry in self.entries[kept:]:
+            for entry in self._entries[kept:]:
                 del self._numbers[entry]
-            del self.entries[kept:], self._texts[kept:]
+            del self._entries[kept:], self._texts[kept:]
             raise
         finally:
             self._seen.clear()
@@ -112,7 +127,7 @@ class Values:
 
     def quoted(self, number: int, start: int, end: int) -> int:
         """Return the number of a text or a number in which `start` to `end` is marked."""
-        entry = self.entries[number]
+        entry = self._entries[number]
         if isinstance(entry, str):
             # JavaScript counts an emoji as two characters.
             start += sum(ord(each) > 0xFFFF for each in entry[:start])
@@ -165,9 +180,92 @@ class Values:
         """Return an entry's number, and add it if it is new: as `written`, if that is given."""
         if entry not in self._numbers:
             self._texts.append(self.spend(script_safe(written or entry)))
-            self._numbers[entry] = len(self.entries)
-            self.entries.append(entry)
+            self._numbers[entry] = len(self._entries)
+            self._entries.append(entry)
         return self._numbers[entry]
+
+    def with_quotations(
+        self, payloads: Sequence[tuple[int | None, int]], quotations: Sequence[Quotation], run: Run
+    ) -> list[int]:
+        """Return the payloads' numbers, with each quotation marked in the last that holds it.
+
+        A payload is a step, or `None` for the run, and the number of its input or output.
+        """
+        numbers = [number for _, number in payloads]
+        for quotation in quotations:
+            of_its_step = [at for at, (step, _) in enumerate(payloads) if step == quotation.step]
+            for at in reversed(of_its_step):
+                speaker, _ = worker_at(run, quotation.step)
+                places = self._places_of(quotation.text, speaker, numbers[at])
+                for route, span in places:
+                    numbers[at] = self._marked(numbers[at], route, span)
+                if places:
+                    break
+        return numbers
+
+    def _places_of(self, words: str, speaker: str | None, number: int) -> list[tuple[_Route, Span]]:
+        """Return the part of each text and number that a quotation covers."""
+        for verb, leaves in self._passages(number, ()):
+            span = span_in(" ".join(leaf.text for leaf in leaves), words, f"{speaker} {verb}: ")
+            if span is None:
+                continue
+            places = []
+            offset = 0
+            for text, route in leaves:
+                start, end = max(span.start - offset, 0), min(span.end - offset, len(text))
+                if route is not None and start < end:
+                    places.append((route, Span(start, end)))
+                offset += len(text) + 1
+            return places
+        return []
+
+    def _passages(self, number: int, route: _Route) -> Iterator[tuple[str, list[_Leaf]]]:
+        """Yield what a judge read as one piece, after its verb: each message, latest first."""
+        entry = self._entries[number]
+        if isinstance(entry, str) or entry[0] != "turn":
+            messages: list[tuple[int, _Route]] = []
+            rest = list(self._leaves(number, route, messages))
+            for turn, its_route in reversed(messages):
+                yield from self._passages(turn, its_route)
+            yield "returns", rest
+            return
+        _, role, _, content, *calls = entry
+        for at in range(1, len(calls), 2):
+            tool = self._entries[int(calls[at - 1])]
+            yield f"calls {tool}", list(self._leaves(int(calls[at]), (*route, _CALLS + at), []))
+        for verb, leaves in self._passages(int(content), (*route, _CONTENT)):
+            if verb == "returns" and self._entries[int(role)] != "tool":
+                verb = "says"
+            yield verb, leaves
+
+    def _leaves(
+        self, number: int, route: _Route, turns: list[tuple[int, _Route]]
+    ) -> Iterator[_Leaf]:
+        """Yield a value's keys, texts and numbers in order. Its messages go into `turns`."""
+        entry = self._entries[number]
+        if isinstance(entry, str):
+            yield _Leaf(entry, route)
+        elif entry[0] == "=":
+            yield _Leaf(str(entry[1]), route)
+        elif entry[0] == "turn":
+            turns.append((number, route))
+        else:
+            for at, part in enumerate(entry):
+                is_as_recorded = entry[0] in ("message", "json") and at == 1
+                if isinstance(part, str) or is_as_recorded:
+                    continue
+                if entry[0] == "{" and at % 2:
+                    yield _Leaf(str(self._entries[part]), None)
+                else:
+                    yield from self._leaves(part, (*route, at), turns)
+
+    def _marked(self, number: int, route: _Route, span: Span) -> int:
+        """Return the number of a copy of a value, with `span` of the leaf at `route` marked."""
+        if not route:
+            return self.quoted(number, *span)
+        parts: list[str | int] = list(self._entries[number])
+        parts[route[0]] = self._marked(int(parts[route[0]]), route[1:], span)
+        return self.number_of(tuple(parts))
 
 
 def _turns_in(value: Json) -> list[Message]:

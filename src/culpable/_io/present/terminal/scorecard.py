@@ -15,17 +15,8 @@ from culpable._io.present.terminal.console import (
     section,
     table,
 )
-from culpable._io.present.units import duration, percent, reasons_of, see
-from culpable._model.scores import (
-    CauseCount,
-    Drift,
-    GroupScore,
-    GuardCount,
-    Score,
-    Scores,
-    Share,
-    Usage,
-)
+from culpable._io.present.units import duration, percent, rates_of, reasons_of, see
+from culpable._model.scores import CauseCount, Drift, GroupScore, Score, Scores, Share, Usage
 from culpable._model.text import counted, one_line, shortened
 
 T = TypeVar("T")
@@ -67,7 +58,7 @@ def scorecard_view(
     if drift:
         yield from ("", *_drift(drift))
     if scores.guards:
-        yield from ("", *_guards(scores.guards))
+        yield from ("", *_guards(scores))
     nodes = [_Row(n.agent, n.score, _usage(n.usage, n.steps)) for n in scores.nodes]
     contracts = [_Row(edge.place, edge.contract) for edge in scores.edges]
     judged = [
@@ -159,7 +150,7 @@ def _drift(drift: Sequence[Drift]) -> Blocks:
         if not change.alarm:
             line += " (no alarm)"
         yield literal(line)
-        before, after = (percent(count / total) for count, total in (change.before, change.after))
+        before, after = rates_of(change)
         counts = f"{change.after[0]:,} of {counted(change.after[1], 'run')}"
         where = see(change.runs)
         if not change.runs:
@@ -168,12 +159,12 @@ def _drift(drift: Sequence[Drift]) -> Blocks:
     yield from more_than(_ROWS, drift)
 
 
-def _guards(guards: Sequence[GuardCount]) -> Blocks:
+def _guards(scores: Scores) -> Blocks:
     rows = []
-    for guard in guards[:_ROWS]:
+    for guard in scores.guards[:_ROWS]:
         what = shortened(f"{guard.agent} {guard.kind} by {guard.rule}", 400)
         rows.append((f"{guard.count:,}", what, see(guard.runs)))
-    return *section("BLOCKED AND RETRIED", rows), *more_than(_ROWS, guards)
+    return *section("BLOCKED AND RETRIED", rows), *more_than(_ROWS, scores.guards)
 
 
 def _table(heading: str, rows: Sequence[_Row]) -> Table:
