@@ -151,7 +151,8 @@ class Values:
         for location in filter(None, marked):
             marked_at.setdefault(location[0], []).append(location[1:])
         parts: list[int] = []
-        for key in keys_shown(value, cut.items // 2 if cut.depth > 0 else 0, marked_at):
+        each_end = cut.items // 2 if cut.depth > 0 else 0
+        for key in keys_shown(value, each_end, marked_at):
             if isinstance(key, LeftOut) and is_object:
                 parts += [self.number_of(("cut", str(key.number), "field"))] * 2  # Key and value.
             elif isinstance(key, LeftOut):
@@ -167,6 +168,7 @@ class Values:
         return self.number_of(("message", recorded, *turns))
 
     def _sequence(self, tag: str, parts: list[int]) -> int:
+        """The number of a list or an object. One that goes on from an earlier one is written so."""
         whole: tuple[str | int, ...] = (tag, *parts)
         if whole not in self._numbers:
             shortest = max(len(parts) - _LATEST_ITEMS, _WORTH_GOING_ON_FROM)

@@ -9,6 +9,7 @@ from rich.table import Column, Table
 
 from culpable._io.present.terminal.console import (
     Blocks,
+    Cell,
     indented,
     literal,
     more_than,
@@ -75,7 +76,7 @@ def scorecard_view(
 
 def groups_view(key: str, groups: Sequence[GroupScore]) -> Blocks:
     """A row for each value of a key. Of too many, it keeps those with the most failures."""
-    rows = []
+    rows: list[Sequence[Cell]] = []
     for group in _worst(groups, lambda group: group.failed):
         name = "(not set)" if group.value is None else group.value
         cause = ""
@@ -172,7 +173,7 @@ def _table(heading: str, rows: Sequence[_Row]) -> Table:
     columns = [Column(heading, max_width=_NAME)]
     columns += [Column(figure, justify="right") for figure in (*_SCORE, *_USAGE)]
     columns.append(Column("a failed run"))
-    cells = []
+    cells: list[Sequence[Cell]] = []
     for name, score, usage in _worst(rows, lambda row: row.score.failed):
         figures = _score(score, score.failed + score.unchecked)
         failed_run = "".join(score.failed_runs[:1])
