@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, TypeVar
 
 from culpable._model import Json, Run, Signal, Step, evolve
 from culpable._model.snapshot import memory
-from culpable._model.snapshot.digests import Digester, create_key, read_key
+from culpable._model.snapshot.digests import Digester, ThreadDigests, create_key, read_key
 from culpable._model.snapshot.known import secrets_behind
 from culpable._model.snapshot.redaction import Redaction, Rule, every_text, keys_in_rules
 from culpable._model.snapshot.secrets import plain_key
-from culpable._model.snapshot.thread_digests import ThreadDigests
 from culpable._model.snapshot.unnamed import unnamed
 
 if TYPE_CHECKING:  # It imports sqlite3, which a monitor without a store has no use for.

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from culpable._io.store import index
 from culpable._io.store.open_file import MakeLine, OpenFile
 from culpable._io.store.written import Written
+from culpable._model.snapshot.digests import bytes_of_digests, forget_threads
 from culpable._model.snapshot.private_files import FOLDER_MODE
-from culpable._model.snapshot.thread_digests import bytes_of_digests, forget_threads
 from culpable._runtime.forks import new_reentrant_lock
 from culpable._runtime.logs import log_fault
 

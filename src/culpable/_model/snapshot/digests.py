@@ -3,8 +3,13 @@
 A digest reads `16:3fa94c1d22b0`: the secret's length and its hash. A `+` after the length says that
 the secret has spaces in it. The key is a file in the store, so a run that is copied out of the
 store gives no way to test a guess.
+
+A thread that has hidden a secret has one small file of digests, so a look-up costs the same however
+large the store is, and no thread can crowd out another. Processes only append. The file's time is
+that of the thread's last turn, and the file is deleted together with the runs of that age.
 """
 
+import contextlib
 import hashlib
 import os
 import re
@@ -16,8 +21,8 @@ from culpable._model.patterns import lazy_pattern
 from culpable._model.snapshot.known import forms_of
 from culpable._model.snapshot.private_files import append_private
 
-KEY_FILE = "secrets.key"
-
+_KEY_FILE = "secrets.key"
+_THREADS_FOLDER = ".secrets"
 _KEY_BYTES = 64
 _LONGEST = 4096
 _SEARCHED_FULLY = 256
@@ -28,7 +33,7 @@ _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
 def read_key(folder: Path) -> bytes | None:
     """A store's key, or `None` if no run in it has hidden a secret."""
     try:
-        with open(os.path.join(folder, KEY_FILE), "rb", buffering=0) as file:
+        with open(os.path.join(folder, _KEY_FILE), "rb", buffering=0) as file:
             key = file.read(_KEY_BYTES)
     except OSError:
         return None
@@ -39,7 +44,7 @@ def create_key(folder: Path) -> bytes | None:
     """A store's new key, or `None` if the store cannot be written to."""
     try:
         # Processes that do this at once each append a key, and all then read the first.
-        append_private(folder / KEY_FILE, os.urandom(_KEY_BYTES // 2).hex().encode())
+        append_private(folder / _KEY_FILE, os.urandom(_KEY_BYTES // 2).hex().encode())
     except OSError:
         return None
     return read_key(folder)
@@ -94,3 +99,43 @@ def _parts_of(texts: Iterable[str], length: int) -> Iterator[str]:
 
 def _encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
+
+
+class ThreadDigests:
+    """One thread's digests, as they stood when this was made."""
+
+    def __init__(self, store: Path, tag: str) -> None:
+        """`store` is the store's folder. `tag` is the thread's keyed hash, in hexadecimal."""
+        self._path = os.path.join(store, _THREADS_FOLDER, tag)
+        self.all: set[str] = set()
+        with contextlib.suppress(OSError), open(self._path, "rb", buffering=0) as file:
+            self.all = set(file.read().decode(errors="replace").split())
+
+    def add(self, digests: Iterable[str]) -> None:
+        """Keep these digests, and note that the thread is still in use."""
+        new = set(digests) - self.all
+        with contextlib.suppress(OSError):  # The run's own write fails too, and says so.
+            if new:
+                # The break comes first, so that a torn line cannot swallow this one.
+                append_private(self._path, f"\n{' '.join(sorted(new))}".encode())
+            elif self.all:
+                os.utime(self._path)
+
+
+def bytes_of_digests(store: Path) -> int:
+    """Return how much room the threads' digests take in a store."""
+    return sum(status.st_size for _, status in _files_in(store))
+
+
+def forget_threads(store: Path, idle_since: float) -> None:
+    """Delete the digests of the threads whose last turn came before this time."""
+    for path, status in _files_in(store):
+        if status.st_mtime < idle_since:
+            with contextlib.suppress(OSError):  # Another process may be pruning too.
+                path.unlink()
+
+
+def _files_in(store: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    for path in (store / _THREADS_FOLDER).glob("*"):
+        with contextlib.suppress(FileNotFoundError):  # Pruned just now.
+            yield path, path.stat()

@@ -9,8 +9,7 @@ from urllib.parse import unquote
 
 from culpable._model.patterns import lazy_pattern
 from culpable._model.snapshot.secrets import LAST_WORDS, Hides, hides, hides_second, is_secret
-from culpable._model.snapshot.shapes import Found, looks_random
-from culpable._model.snapshot.unnamed import quick_search, unnamed
+from culpable._model.snapshot.unnamed import Found, looks_random, quick_search, unnamed
 from culpable._model.values.marks import REDACTED
 
 # Each search starts from one character, which is many times faster than from a set of them. It
