@@ -1,2 +1,0 @@
-from culpable._contracts.apply import on_input  # noqa: F401  # MOVED
-from culpable._contracts.apply import on_output  # noqa: F401  # MOVED
