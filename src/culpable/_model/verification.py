@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Literal, TypeAlias, get_args
 
 from culpable._model.record import Record
@@ -79,13 +80,14 @@ class Verification(Record):
         told = ", ".join(f"{count:,} {_HEADINGS[name]}" for name, count in counts.items() if count)
         yield f"{counted(sum(counts.values()), 'run')}: {told or 'nothing to verify'}."
         for finding in FINDINGS:
-            groups = [each for each in self.causes if each.finding == finding]
+            groups = [group for group in self.causes if group.finding == finding]
             if groups:
                 yield from ("", _HEADINGS[finding].upper())
             for group in groups[:_GROUPS_SHOWN]:
                 yield from _described(group)
-            if rest := groups[_GROUPS_SHOWN:]:
-                runs = counted(sum(each.count for each in rest), "run")
+            rest = groups[_GROUPS_SHOWN:]
+            if rest:
+                runs = counted(sum(group.count for group in rest), "run")
                 yield f"  and {counted(len(rest), 'more cause')} in {runs}"
         if self.notes:
             yield from ("", *self.notes)
@@ -96,11 +98,11 @@ def _described(group: VerifiedCause) -> Iterator[str]:
     yield f"  {group.count:,}  {group.cause}{mark}"
     if group.finding == "fixed":
         return
-    indent, said = " " * len(f"  {group.count:,}  "), None
-    for run in sorted(group.runs[:_RUNS_SHOWN], key=lambda run: run.reason):
-        if run.reason != said:
-            said = run.reason
-            yield indent + said
-        yield f"{indent}  {run.run_id}  {shortened(run.input, 70)}"
+    indent = " " * len(f"  {group.count:,}  ")
+    shown = sorted(group.runs[:_RUNS_SHOWN], key=lambda run: run.reason)
+    for reason, runs in groupby(shown, key=lambda run: run.reason):
+        yield indent + reason
+        for run in runs:
+            yield f"{indent}  {run.run_id}  {shortened(run.input, 70)}"
     if group.count > _RUNS_SHOWN:
         yield f"{indent}and {group.count - _RUNS_SHOWN:,} more"

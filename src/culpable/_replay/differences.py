@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice, takewhile, zip_longest
+from itertools import zip_longest
+from os.path import commonprefix
 from typing import Literal
 
 from culpable._model import Check, Json, Run, Step
@@ -43,7 +44,7 @@ _READ_OR_INCIDENTAL = ENVELOPE | {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ChangedCall:
     """A call of a tool, or of a step with effects, that a rerun made differently."""
 
@@ -63,15 +64,15 @@ def has_same_result(old: Run, new: Run, *, is_stream: bool = False) -> bool:
 
     With `is_stream`, a result is a list of chunks, and it does not matter where they were cut.
     """
-    results = [result_of(old), result_of(new)]
+    then, now = result_of(old), result_of(new)
     if is_stream:
-        results = [joined(each) for each in results]
-    return old.error == new.error and digest(_meaning(results[0])) == digest(_meaning(results[1]))
+        then, now = joined(then), joined(now)
+    return old.error == new.error and digest(_meaning(then)) == digest(_meaning(now))
 
 
 def joined(chunks: Json) -> Json:
     """Return a list of texts as one text, and anything else as it is."""
-    if isinstance(chunks, list) and all(isinstance(each, str) for each in chunks):
+    if isinstance(chunks, list) and all(isinstance(chunk, str) for chunk in chunks):
         return "".join(chunks)
     return chunks
 
@@ -93,29 +94,29 @@ def changed_calls(original: RecordedRun, new: Run) -> list[ChangedCall]:
     stops there unless a repair answers for it.
     """
     old = original.run
-    today: dict[str, list[Step]] = defaultdict(list)
-    for step in new.steps:
-        if step.ending != "paused" and (recorded := original.calls_like(step)):
-            today[recorded[0].label].append(step)
     then: dict[str, list[Step]] = defaultdict(list)
     for step in old.steps:
         if step.ending != "paused":
             then[step.label].append(step)
+    now: dict[str, list[Step]] = defaultdict(list)
+    for step in new.steps:
+        recorded = original.calls_like(step)
+        if recorded and step.ending != "paused":
+            now[recorded[0].label].append(step)
     # Today's code has the last word on which steps are actions.
-    latest = {label: today.get(label, steps)[0] for label, steps in then.items()}
+    latest = {label: now.get(label, steps)[0] for label, steps in then.items()}
     actions = {label for label, step in latest.items() if original.danger_of(step)}
     inside_old = _steps_inside(old, [step for label in actions for step in then[label]])
-    inside_new = _steps_inside(new, [step for label in actions for step in today[label]])
+    inside_new = _steps_inside(new, [step for label in actions for step in now[label]])
 
     blocks = blocks_in(new)
     changes: list[ChangedCall] = []
     for label, step in latest.items():
-        if label in actions or is_tool(step):
-            before = [each for each in then[label] if each.index not in inside_old]
-            now = [each for each in today[label] if each.index not in inside_new]
-            if before:
-                changes += _changes_of_one_tool(old, before, now, label in actions, blocks)
-    return sorted(changes, key=lambda each: each.recorded.index)
+        old_calls = [call for call in then[label] if call.index not in inside_old]
+        new_calls = [call for call in now[label] if call.index not in inside_new]
+        if old_calls and (label in actions or is_tool(step)):
+            changes += _RecordedTool(old, old_calls, label in actions).changes_in(new_calls, blocks)
+    return sorted(changes, key=lambda change: change.recorded.index)
 
 
 def _steps_inside(run: Run, outer: list[Step]) -> set[int]:
@@ -128,59 +129,74 @@ def _steps_inside(run: Run, outer: list[Step]) -> set[int]:
     return inside
 
 
-def _changes_of_one_tool(
-    old: Run, before: list[Step], now: list[Step], is_action: bool, blocks: Mapping[int, Check]
-) -> Iterator[ChangedCall]:
-    keys = _keys_read(before)
-    unmatched: dict[str, list[Step]] = defaultdict(list)
-    for step in sorted(before, key=lambda step: _may_be_left_out(step, old), reverse=True):
-        unmatched[digest(_arguments(step, keys))].append(step)
-    new_calls = []
-    for step in sorted(now, key=lambda step: step.index in blocks):
-        alike = unmatched.get(digest(_arguments(step, keys)))
-        if not alike:
-            new_calls.append(step)
-            continue
-        same = alike.pop()
-        if step.index in blocks and not _may_be_left_out(same, old):
-            text = f"{same.label} is now blocked by {blocks[step.index].name}"
-            yield ChangedCall(
-                kind="blocked", recorded=same, today=step, is_action=is_action, text=text
-            )
-    lost_calls = [step for steps in unmatched.values() for step in steps]
-    lost_calls.sort(key=lambda step: (_may_be_left_out(step, old), step.index))
-    new_calls.sort(key=lambda step: step.ending == "refused")
+class _RecordedTool:
+    """The recorded calls of one tool or action."""
 
-    kind: ChangeKind
-    for lost, new in zip_longest(lost_calls, new_calls):
-        if new is None:
-            if _may_be_left_out(lost, old):
+    def __init__(self, run: Run, calls: list[Step], is_action: bool) -> None:
+        self._calls = calls
+        self._is_action = is_action
+        self._optional = {call.index for call in calls if _may_be_left_out(call, run)}
+        self._keys_read: set[str] | None = None
+        """Of a node, the keys of the state that it read. `None` if that may be all."""
+        if all(call.reads is not None for call in calls):
+            self._keys_read = {key for call in calls for key in call.reads or ()}
+
+    def changes_in(self, calls: list[Step], blocks: Mapping[int, Check]) -> Iterator[ChangedCall]:
+        """Yield how today's calls differ. Equal calls are paired first, and the rest in turn."""
+        unpaired: dict[str, list[Step]] = defaultdict(list)
+        for call in sorted(self._calls, key=lambda call: call.index not in self._optional):
+            unpaired[digest(self._arguments(call))].append(call)
+        extra = []
+        for call in sorted(calls, key=lambda call: call.index in blocks):
+            equal = unpaired.get(digest(self._arguments(call)))
+            if not equal:
+                extra.append(call)
                 continue
-            kind, text = "dropped", f"is no longer called with {_shown(_arguments(lost, keys))}"
-        elif lost is None:
-            if new.ending in ("refused", "raised"):
+            recorded = equal.pop()
+            if call.index in blocks and recorded.index not in self._optional:
+                text = f"is now blocked by {blocks[call.index].name}"
+                yield self._change("blocked", recorded, call, text)
+
+        missing = [call for equal in unpaired.values() for call in equal]
+        missing.sort(key=lambda call: (call.index in self._optional, call.index))
+        extra.sort(key=lambda call: call.ending == "refused")
+        for recorded, call in zip(missing, extra, strict=False):
+            if not recorded.ending == call.ending == "refused":  # A schema kept both from acting.
+                yield self._other_arguments(recorded, call, blocks.get(call.index))
+        for recorded in missing[len(extra) :]:
+            if recorded.index not in self._optional:
+                text = f"is no longer called with {_shown(self._arguments(recorded))}"
+                yield self._change("dropped", recorded, None, text)
+        for call in extra[len(missing) :]:
+            if call.ending in ("refused", "raised"):
                 continue
-            given = _arguments(new, keys)
-            if digest(given) in unmatched:
-                kind, text = "repeated", f"is now called once more with {_shown(given)}"
+            given, last = self._arguments(call), self._calls[-1]
+            if digest(given) in unpaired:
+                text = f"is now called once more with {_shown(given)}"
+                yield self._change("repeated", last, call, text)
             else:
-                kind, text = "added", f"is now also called with {_shown(given)}"
-        elif lost.ending == new.ending == "refused":  # Its schema kept both from acting.
-            continue
-        elif told := _told(lost, _arguments(lost, keys), _arguments(new, keys)):
-            kind, text = "arguments", f"is now called with {told}"
-            if new.index in blocks:
-                text += f", and is blocked by {blocks[new.index].name}"
-        else:
-            kind, text = "unknown", "may have other arguments, but the record has lost them"
-        recorded = lost or before[-1]
-        yield ChangedCall(
-            kind=kind,
-            recorded=recorded,
-            today=new,
-            is_action=is_action,
-            text=f"{recorded.label} {text}",
-        )
+                yield self._change("added", last, call, f"is now also called with {_shown(given)}")
+
+    def _other_arguments(self, recorded: Step, call: Step, block: Check | None) -> ChangedCall:
+        told = _told(recorded, self._arguments(recorded), self._arguments(call))
+        if not told:
+            text = "may have other arguments, but the record has lost them"
+            return self._change("unknown", recorded, call, text)
+        blocked = f", and is blocked by {block.name}" if block else ""
+        return self._change("arguments", recorded, call, f"is now called with {told}{blocked}")
+
+    def _change(
+        self, kind: ChangeKind, recorded: Step, today: Step | None, text: str
+    ) -> ChangedCall:
+        return ChangedCall(kind, recorded, today, self._is_action, f"{recorded.label} {text}")
+
+    def _arguments(self, call: Step) -> Json:
+        given = call.input
+        if isinstance(given, dict) and given.keys() == {call.argument}:
+            given = given[call.argument]
+        if isinstance(given, dict) and self._keys_read is not None:
+            given = {key: value for key, value in given.items() if key in self._keys_read}
+        return _meaning(given)
 
 
 def _may_be_left_out(step: Step, run: Run) -> bool:
@@ -188,25 +204,6 @@ def _may_be_left_out(step: Step, run: Run) -> bool:
     if step.ending != "returned":
         return True
     return any(outer.ending == "paused" for outer in ancestors(run, step.index))
-
-
-def _keys_read(steps: list[Step]) -> set[str] | None:
-    """Return the keys of a graph's state that a node read, or `None` if it may be all."""
-    keys: set[str] = set()
-    for step in steps:
-        if step.reads is None:
-            return None
-        keys.update(step.reads)
-    return keys
-
-
-def _arguments(step: Step, keys: set[str] | None) -> Json:
-    given = step.input
-    if isinstance(given, dict) and given.keys() == {step.argument}:
-        given = given[step.argument]
-    if isinstance(given, dict) and keys is not None:
-        given = {key: value for key, value in given.items() if key in keys}
-    return _meaning(given)
 
 
 def _meaning(value: Json) -> Json:
@@ -245,21 +242,18 @@ def _told(recorded: Step, old: Json, new: Json) -> str:
     """Return the first differences between two calls' arguments, where the record shows them."""
     if old is None and recorded.started_at is None:  # A trace with no content.
         return ""
-    known = (each for each in _differences(old, new, ()) if not _is_lost(each[1]))
-    found = list(islice(known, _DIFFERENCES_SHOWN + 1))
-    parts = []
-    for location, was, now in found[:_DIFFERENCES_SHOWN]:
+    parts: list[str] = []
+    for location, was, now in _differences(old, new, ()):
+        if isinstance(was, str) and marks_in(was):
+            continue
+        if len(parts) == _DIFFERENCES_SHOWN:
+            parts.append("and more")
+            break
         if isinstance(was, str) and isinstance(now, str):
             was, now = _from_first_difference(was, now)
         name = f"{path_of(location)}=" if location else ""
         parts.append(f"{name}{_shown(now)} (was {_shown(was)})")
-    if len(found) > _DIFFERENCES_SHOWN:
-        parts.append("and more")
     return ", ".join(parts)
-
-
-def _is_lost(value: Json) -> bool:
-    return isinstance(value, str) and bool(marks_in(value))
 
 
 def _differences(old: Json, new: Json, at: Location) -> Iterator[tuple[Location, Json, Json]]:
@@ -275,8 +269,7 @@ def _differences(old: Json, new: Json, at: Location) -> Iterator[tuple[Location,
 
 def _from_first_difference(old: str, new: str) -> tuple[str, str]:
     """Return two long texts without most of their common start, so that the difference shows."""
-    common = takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))
-    start = sum(1 for _ in common) - _LEAD_IN
+    start = len(commonprefix([old, new])) - _LEAD_IN  # noqa: RUF071 (They are no paths.)
     if start <= 0 or max(len(old), len(new)) < _LONGEST_VALUE:
         return old, new
     return f"...{old[start:]}", f"...{new[start:]}"

@@ -37,16 +37,18 @@ class CallOverrides:
         return not hasattr(self.call[0], "culpable_reported")
 
     def repeating(self, recorded: Step) -> Call:
+        """Return a call that gives the recorded output."""
         if recorded.goto:
             self.step.set(goto=recorded.goto)
         what = f"the output of {recorded.agent}"
         return returning(self.call, rebuilt(recorded.output, self._return_type(), what))
 
     def replacing(self, recorded: Step | None, value: object) -> Call:
+        """Return a call that gives a repair's value."""
         return returning(self.call, supplied(value, self._return_type(), "the repair"))
 
     def amending(self, recorded: Step, value: object) -> Call:
-        """`replacing`, for a step that changes state: it runs first, so that no write is lost.
+        """Like `replacing`, for a step that changes state. It runs first, so no write is lost.
 
         If it returns nothing and changes one thing, a mapping is laid over that instead.
         """
@@ -73,8 +75,9 @@ class CallOverrides:
         return run, args, kwargs
 
     def calling(self, function: Callable[..., Any]) -> Call:
-        """The call, with `function` in the agent's place."""
-        (usual, args, kwargs), step = self.call, self.step
+        """Return the call, with `function` in the agent's place."""
+        usual, args, kwargs = self.call
+        step = self.step
         if hasattr(usual, "culpable_reported"):
             given = step.record.input
             # A tool that is not decorated has even its only argument on record by name.
@@ -101,13 +104,13 @@ class CallOverrides:
         return later if _is_coroutine(self._function) else now, args, kwargs
 
     def decorator(self) -> object:
-        """What `OpenStep.absorbs` must be for a call of the agent itself to make no new step."""
+        """Return the `OpenStep.absorbs` with which a call of the agent itself is no new step."""
         return self.step.absorbs or callee_around(self._function, self.step.spec.name)
 
     def _with_self_for(
         self, function: Callable[..., Any], args: tuple[Any, ...]
     ) -> tuple[Any, ...]:
-        """A method's arguments, led by its object if `function` takes `self`."""
+        """Return a method's arguments, led by its object if `function` takes `self`."""
         bound = (self._function.__self__,) if inspect.ismethod(self._function) else ()
         if self._signature.takes_self:
             bound, args = args[:1], args[1:]
@@ -116,20 +119,25 @@ class CallOverrides:
     def _changed_object(self, name: str) -> object:
         if name == SELF:
             return self.step.instance
-        given: Any = self._signature.input_of(self.call[1], self.call[2])
-        return given if self._signature.lone else given[name]
+        return self._input() if self._signature.lone else self._input()[name]
+
+    def _input(self) -> Any:
+        _, args, kwargs = self.call
+        return self._signature.input_of(args, kwargs)
 
     def removing(self, recorded: Step | None) -> Call:
-        return returning(self.call, self._signature.input_of(self.call[1], self.call[2]))
+        """Return a call that does none of the step's work. A function gives back its input."""
+        return returning(self.call, self._input())
 
     def routing(self, recorded: Step | None, to: str, run: Run) -> Call | None:
-        """`None` if the step is to do its own work first."""
+        """Return a call that sends the run to `to`, or `None` if the step is to run as well."""
         choice = recorded.output if recorded else to
         if isinstance(choice, str):
             return self.replacing(recorded, to)
         if isinstance(choice, list) and all(isinstance(each, str) for each in choice):
             return self.replacing(recorded, [to])
-        if recorded and isinstance(choice, dict) and (key := _route_field(recorded, run)):
+        key = _route_field(recorded, run) if recorded and isinstance(choice, dict) else None
+        if key:
             return self.replacing(recorded, choice | {key: to})
         raise Unusable(
             f"no part of its output, {quoted(choice, 60)}, names a route; use Repair.output"
@@ -137,13 +145,18 @@ class CallOverrides:
 
     def overlay(self, fields: Mapping[str, object]) -> None:
         """Lay `fields` over the input of `call`."""
-        (function, args, kwargs), signature = self.call, self._signature
+        function, args, kwargs = self.call
+        signature = self._signature
         if hasattr(function, "culpable_reported"):
             raise Unusable("the arguments of a framework's tool cannot be changed")
         bound = inspect.signature(self._function).bind_partial(*args, **kwargs)
         bound.apply_defaults()
         arguments, lone, given = bound.arguments, signature.lone, self.step.record.input
-        if lone and (set(fields) != {lone} or (isinstance(given, dict) and lone in given)):
+        # A field named like the only parameter means that parameter, unless it has such a field.
+        means_the_parameter = set(fields) == {lone} and not (
+            isinstance(given, dict) and lone in given
+        )
+        if lone and not means_the_parameter:
             arguments[lone] = overlaid(arguments.get(lone), fields, signature.annotation(lone))
         else:
             rest = next((p.name for p in signature.data if p.kind is p.VAR_KEYWORD), None)
@@ -175,6 +188,7 @@ class CallOverrides:
 
 
 def overrides_of(step: OpenStep, call: Call) -> CallOverrides:
+    """Return the overrides of a call: its framework's, or else those of a plain function."""
     make: Callable[[OpenStep, Call], CallOverrides] = getattr(
         call[0], "culpable_overrides", CallOverrides
     )
@@ -187,11 +201,12 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def returning(call: Call, value: object) -> Call:
-    """The call, made to return `value` and do nothing else."""
+    """Return the call, made to give `value` and do nothing else."""
     return instead(call, lambda: value)
 
 
 def instead(call: Call, work: Callable[[], object]) -> Call:
+    """Return the call, made to do `work` in its place, and still awaitable if it was."""
     function, args, kwargs = call
 
     def now(*_args: object, **_kwargs: object) -> object:
@@ -214,8 +229,9 @@ def is_generator(function: Callable[..., Any]) -> bool:
 
 
 def _update(target: Any, fields: Mapping[str, object]) -> None:
+    """Write `fields` into a mapping or an object, and into the mappings within it."""
+    is_mapping = isinstance(target, dict)
     for key, item in fields.items():
-        is_mapping = isinstance(target, dict)
         old = target.get(key) if is_mapping else vars(target).get(key)
         if isinstance(old, dict) and isinstance(item, dict):
             _update(old, item)
@@ -226,7 +242,7 @@ def _update(target: Any, fields: Mapping[str, object]) -> None:
 
 
 def overlaid(value: Any, fields: Mapping[str, object], declared: Any = Any) -> Any:
-    """A copy of a mapping, a model or a dataclass, with `fields` in place of its own."""
+    """Return a copy of a mapping, a model or a dataclass, with `fields` in place of its own."""
     is_mapping = isinstance(value, Mapping)
     hints = hints_of(declared if is_mapping else type(value))
     new = {key: supplied(item, hints.get(key, Any), "the repair") for key, item in fields.items()}
@@ -243,7 +259,7 @@ def overlaid(value: Any, fields: Mapping[str, object], declared: Any = Any) -> A
 
 
 def _route_field(router: Step, run: Run) -> str | None:
-    """The field of a router's output that says where to go."""
+    """Return the field of a router's output that says where to go, by the surest sign."""
     texts = {key: item for key, item in router.output.items() if isinstance(item, str) and item}
     given = router.input.values() if isinstance(router.input, dict) else [router.input]
     later = [step.agent for step in run.steps if router.index in step.after]

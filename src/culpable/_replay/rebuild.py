@@ -21,12 +21,10 @@ from culpable._model.values.marks import marks_in
 from culpable._model.values.messages import is_message
 from culpable._model.values.paths import same
 from culpable._recording.callee import describe
-from culpable._recording.signature import Signature
 
 _LOST = {"cut": "was cut from the record", "redacted": "was redacted"}
 _WRAPPERS = (typing.Annotated, typing.Required, typing.NotRequired, typing_extensions.ReadOnly)
-_Parameter = inspect.Parameter
-_MADE = "_culpable_rebuilt"
+_MADE_BY_US = "_culpable_rebuilt"
 
 
 class Unusable(ValueError):
@@ -34,18 +32,22 @@ class Unusable(ValueError):
 
 
 def rebuilt(value: Json, annotation: Any = Any, what: str = "the value") -> Any:
-    """A fresh object of the annotated type whose snapshot is `value`.
+    """Return a fresh object of the annotated type whose snapshot is `value`.
 
     A part that does not fit its type stays as JSON: it may be the very fault under test.
+
+    Raises:
+        Unusable: If part of it is not on record. `what` names it in the message.
     """
-    if marks := marks_in(value):
+    marks = marks_in(value)
+    if marks:
         why = {_LOST.get(kind, "has no JSON form") for kind in marks}
         raise Unusable(one_line(f"part of {what} {either(sorted(why))}"))
     return _built(value, annotation)
 
 
 def supplied(value: object, annotation: Any = Any, what: str = "the value") -> Any:
-    """A fresh copy of a user's value, which may be an object or its JSON form."""
+    """Return a fresh copy of a user's value, which may be an object or its JSON form."""
     if _is_json(value):
         return rebuilt(value, annotation, what)
     try:
@@ -63,25 +65,31 @@ def _is_json(value: object) -> bool:
 
 
 def _built(value: Json, declared: Any) -> Any:
-    declared = getattr(declared, "__value__", declared)  # A `type` statement.
-    origin, args = typing.get_origin(declared), typing.get_args(declared)
     if value is None:
         return None
+    declared = getattr(declared, "__value__", declared)  # A `type` statement.
+    origin, args = typing.get_origin(declared), typing.get_args(declared)
     if origin in _WRAPPERS:
         return _built(value, args[0])
-    if (message := langchain_message_from(value)) is not None and (origin or declared) is not dict:
+    message = langchain_message_from(value)
+    if message is not None and (origin or declared) is not dict:
         return message
     if origin in (typing.Union, types.UnionType):
-        options = [_built(value, each) for each in args]
-        fitting = (each for each, kind in zip(options, args, strict=True) if _is_a(each, kind))
+        options = [_built(value, kind) for kind in args]
+        fitting = (made for made, kind in zip(options, args, strict=True) if _is_a(made, kind))
         return next(fitting, options[0])
     if isinstance(value, dict) and typing_extensions.is_typeddict(declared):
         hints = hints_of(declared)
         return {key: _built(item, hints.get(key, Any)) for key, item in value.items()}
-    if isinstance(value, dict) and _holds(origin, Mapping) and args[:1] == (str,):
+    if isinstance(value, dict) and _is_subclass(origin, Mapping) and args[:1] == (str,):
         return {key: _built(item, args[-1]) for key, item in value.items()}
     if isinstance(value, list) and args and origin in (list, Sequence):
         return [_built(item, args[0]) for item in value]
+    return _instance_or_json(value, declared)
+
+
+def _instance_or_json(value: Json, declared: Any) -> Any:
+    """Return an instance of `declared` that has this snapshot, or else a copy of the JSON."""
     # `{"role": "user", ...}` would fit any message class, and take on that class's speaker.
     is_plain_message = is_message(value) and "role" in value and is_framework_class(declared)
     if declared not in (Any, object, dict, list, str) and not is_plain_message:
@@ -101,7 +109,7 @@ def _validated(value: Json, declared: Any) -> Any:
 
 
 def _constructed(value: Json, declared: Any) -> Any:
-    """Field by field and past validators, which may have changed the value once already."""
+    """Build an object field by field, past validators that may have changed it once already."""
     hints = hints_of(declared)
     fields = {name: _built(item, hints[name]) for name, item in value.items()}
     if hasattr(declared, "model_construct"):
@@ -112,27 +120,27 @@ def _constructed(value: Json, declared: Any) -> Any:
 
 
 def _only_adds_defaults(made: object, value: Json) -> bool:
-    """A user who writes a model as a dict leaves out the fields that have defaults."""
+    """Whether a model is `value` with more fields. A user leaves out those that have defaults."""
     full = snapshot(made)
     is_model = isinstance(value, dict) and isinstance(full, dict) and not isinstance(made, dict)
-    return is_model and _within(value, full)
+    return is_model and _is_part_of(value, full)
 
 
-def _within(part: Json, whole: Json) -> bool:
+def _is_part_of(part: Json, whole: Json) -> bool:
     if isinstance(part, dict) and isinstance(whole, dict):
-        return all(key in whole and _within(item, whole[key]) for key, item in part.items())
+        return all(key in whole and _is_part_of(item, whole[key]) for key, item in part.items())
     if isinstance(part, list) and isinstance(whole, list):
-        return len(part) == len(whole) and all(map(_within, part, whole))
+        return len(part) == len(whole) and all(map(_is_part_of, part, whole))
     return bool(part == whole)
 
 
 def _is_a(value: object, declared: Any) -> bool:
     kind = typing.get_origin(declared) or declared
     kind = dict if typing_extensions.is_typeddict(kind) else kind
-    return _holds(type(value), kind)
+    return _is_subclass(type(value), kind)
 
 
-def _holds(kind: Any, base: Any) -> bool:
+def _is_subclass(kind: Any, base: Any) -> bool:
     try:
         return issubclass(kind, base)
     except TypeError:
@@ -140,7 +148,7 @@ def _holds(kind: Any, base: Any) -> bool:
 
 
 def hints_of(declared: Any) -> dict[str, Any]:
-    """The types of a class's fields, or none if they cannot be resolved."""
+    """Return the types of a class's fields, or none if they cannot be resolved."""
     try:
         if isinstance(declared, type) and issubclass(declared, pydantic.BaseModel):
             return {name: field.annotation for name, field in declared.model_fields.items()}
@@ -152,7 +160,7 @@ def hints_of(declared: Any) -> dict[str, Any]:
 def arguments_for(
     function: Callable[..., Any], input: Json
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments of the call that was recorded with this `input`. Raises `Unusable`."""
+    """Return the arguments of the call that was recorded with `input`, or raise `Unusable`."""
     name, signature, _ = describe(function)
     if signature.lone:
         given = {signature.lone: input}
@@ -162,55 +170,56 @@ def arguments_for(
         raise Unusable(one_line(f"{name} takes several arguments, but one was recorded"))
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
-    has_rest = any(each.kind is _Parameter.VAR_POSITIONAL for each in signature.data)
+    has_rest = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in signature.data)
     for parameter in signature.data:
-        if parameter.kind is _Parameter.VAR_KEYWORD:
-            declared = signature.annotation(parameter.name)
-            kwargs |= {k: rebuilt(v, declared, f"the argument {k!r}") for k, v in given.items()}
-        elif parameter.kind is _Parameter.VAR_POSITIONAL:
-            declared = signature.annotation(parameter.name)
-            args += [rebuilt(each, declared) for each in given.pop(parameter.name, None) or ()]
-        elif parameter.kind is _Parameter.POSITIONAL_ONLY or (
-            parameter.kind is not _Parameter.KEYWORD_ONLY
-            and (has_rest or _leads(parameter, function))
+        kind, declared = parameter.kind, signature.annotation(parameter.name)
+        if kind is parameter.VAR_KEYWORD:
+            for key, value in given.items():
+                kwargs[key] = rebuilt(value, declared, f"the argument {key!r}")
+        elif kind is parameter.VAR_POSITIONAL:
+            args += [rebuilt(value, declared) for value in given.pop(parameter.name, None) or ()]
+        elif kind is parameter.POSITIONAL_ONLY or (
+            kind is parameter.POSITIONAL_OR_KEYWORD and (has_rest or _is_first(parameter, function))
         ):
-            args.append(_argument(parameter, given, signature))
+            args.append(_take_argument(parameter, declared, given))
         else:
-            kwargs[parameter.name] = _argument(parameter, given, signature)
+            kwargs[parameter.name] = _take_argument(parameter, declared, given)
     return tuple(args), kwargs
 
 
-def _leads(parameter: _Parameter, function: Callable[..., Any]) -> bool:
-    """The first argument goes by position, since a wrapper may call it something else."""
+def _is_first(parameter: inspect.Parameter, function: Callable[..., Any]) -> bool:
+    """Whether it is the first, which goes by position: a wrapper may call it something else."""
     return next(iter(inspect.signature(function).parameters), None) == parameter.name
 
 
-def _argument(parameter: _Parameter, given: dict[str, Json], signature: Signature) -> Any:
-    name, has_default = parameter.name, parameter.default is not parameter.empty
-    if name not in given and not has_default:
-        raise Unusable(f"the argument {name!r} was not recorded")
+def _take_argument(parameter: inspect.Parameter, declared: Any, given: dict[str, Json]) -> Any:
+    """Remove a parameter's value from the recorded ones, and return it rebuilt."""
+    name, default = parameter.name, parameter.default
+    if name not in given:
+        if default is parameter.empty:
+            raise Unusable(f"the argument {name!r} was not recorded")
+        return default
+    value = given.pop(name)
     # A client or a key is not on record, but the function may bring its own.
-    if name not in given or (
-        has_default
-        and marks_in(given[name])
-        and snapshot({name: parameter.default}) == {name: given[name]}
-    ):
-        given.pop(name, None)
-        return parameter.default
-    return rebuilt(given.pop(name), signature.annotation(name), f"the argument {name!r}")
+    may_be_the_default = default is not parameter.empty and marks_in(value)
+    if may_be_the_default and snapshot({name: default}) == {name: value}:
+        return default
+    return rebuilt(value, declared, f"the argument {name!r}")
 
 
 def error_from(text: str) -> Exception:
-    """An exception that reads as `text`, and is of the type it names if that is loaded."""
+    """Return an exception that reads as `text`, and is of the type it names if that is loaded."""
     name, _, message = text.partition(": ")
     kinds = [kind for kind in subclasses(Exception) if kind.__name__ == name]
-    kinds = [kind for kind in kinds if not hasattr(kind, _MADE)]
-    if _holds(builtin := getattr(builtins, name, None), Exception):
-        kinds = [builtin]  # type: ignore[list-item]
+    kinds = [kind for kind in kinds if not hasattr(kind, _MADE_BY_US)]
+    builtin: Any = getattr(builtins, name, None)
+    if _is_subclass(builtin, Exception):
+        kinds = [builtin]
     # Libraries reuse names, and the caller may catch any one of them.
     for bases in (tuple(kinds), *((kind,) for kind in kinds)):
         with contextlib.suppress(Exception):
-            kind: Any = type(name, bases or (Exception,), {"__str__": lambda _: message, _MADE: 1})
+            members = {"__str__": lambda _: message, _MADE_BY_US: True}
+            kind: Any = type(name, bases or (Exception,), members)
             error: Exception = kind.__new__(kind)
             error.args = (message,)
             return error

@@ -107,6 +107,7 @@ class GrowingCase:
         self._placed = {each.run.id for each in case.inputs}
 
     def add(self, run: Run, *, must_be_kept: bool = False) -> None:
+        """Count a run, and keep it if its input is new and there is room, or if it must be."""
         if run.id in self._elsewhere and not must_be_kept:
             return
         is_new = run.id not in self._known and run.id > self._oldest
@@ -114,13 +115,16 @@ class GrowingCase:
             self._new.add(run.id)
         counts = (is_new or not self._case.has_counted_inputs) and run.id not in self._placed
         self._placed.add(run.id)
-        if kept := self._inputs.get(given := _input_of(run)):
+        given = _input_of(run)
+        kept = self._inputs.get(given)
+        if kept:
             self._inputs[given] = evolve(kept, same_input=kept.same_input + counts)
         elif must_be_kept or (counts and len(self._inputs) < KEPT_INPUTS):
             self._inputs[given] = Input(run=run)
 
     def grown(self) -> Case:
-        case, (first, *others) = self._case, self._inputs.values()
+        case = self._case
+        first, *others = self._inputs.values()
         held = sum(each.same_input for each in self._inputs.values())
         return evolve(
             case,
@@ -141,6 +145,7 @@ def _input_of(run: Run) -> str:
 
 
 def case_of(verdict: Verdict, expect: Literal["pass", "cause"]) -> Case:
+    """Return the case of one run. Each agent is held to one of its steps: an accused one if any."""
     run = evolve(verdict.run, checks=verdict.checks)
     accused = {each.step for each in (verdict.cause, *verdict.secondary) if each}
     chosen: dict[str, Step] = {}
@@ -153,8 +158,6 @@ def case_of(verdict: Verdict, expect: Literal["pass", "cause"]) -> Case:
     )
     return Case(
         expect=expect,
-        weight=1,
-        same_input=1,
         symptom=verdict.symptom,
         fingerprint=verdict.fingerprint,
         cause=verdict.cause,
@@ -204,6 +207,7 @@ def write(case: Case, path: Path) -> None:
 
 
 def load(path: Path) -> Case:
+    """Return the case in a file, or raise `InputError`."""
     try:
         data = json.loads(path.read_bytes())
         version = data.get("culpable_case") if isinstance(data, dict) else None

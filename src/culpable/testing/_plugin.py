@@ -94,28 +94,35 @@ class CaseFile(pytest.File):
             replayable = self.config.getoption("replayable")
             runner = CaseRunner(case, culpable_pipeline, agents, culpable_monitor, replayable)
             if expected:
-                wrongs = [runner.alone(expected)]
+                problem = runner.alone(expected)
             else:
-                wrongs = [runner.whole(each.run) for each in case.inputs]
-                runs = [each.same_input for each in case.inputs]
-                passing = [0 if wrong else n for n, wrong in zip(runs, wrongs, strict=True)]
-                item.user_properties.append((_INPUTS, (sum(runs), passing[0], sum(passing[1:]))))
-            if any(wrongs):
-                lines = _told(wrongs, case).split("\n")
-                pytest.fail("\n".join(map(one_line, lines)), pytrace=False)
+                problems = [runner.whole(kept.run) for kept in case.inputs]
+                item.user_properties.append((_INPUTS, _runs_behind(case, problems)))
+                problem = _told(case, problems)
+            if problem:
+                pytest.fail("\n".join(map(one_line, problem.split("\n"))), pytrace=False)
 
         item = CaseTest.from_parent(self, name=name, callobj=test)
         item.user_properties.append((_PROPERTY, (self.nodeid, case.weight)))
         return item
 
 
-def _told(wrongs: list[str | None], case: Case) -> str:
-    if len(wrongs) == 1:
-        return wrongs[0] or ""
+def _runs_behind(case: Case, problems: list[str | None]) -> tuple[int, int, int]:
+    """Return `tried`, `first` and `others` of `_Shown`, given what is wrong with each input."""
+    runs = [kept.same_input for kept in case.inputs]
+    first, *others = (
+        0 if problem else count for count, problem in zip(runs, problems, strict=True)
+    )
+    return sum(runs), first, sum(others)
+
+
+def _told(case: Case, problems: list[str | None]) -> str | None:
+    if len(problems) == 1:
+        return problems[0]
     return "\n\n".join(
-        f"input {quoted(each.run.input)} (run {each.run.id}):\n{wrong}"
-        for each, wrong in zip(case.inputs, wrongs, strict=True)
-        if wrong
+        f"input {quoted(kept.run.input)} (run {kept.run.id}):\n{problem}"
+        for kept, problem in zip(case.inputs, problems, strict=True)
+        if problem
     )
 
 
@@ -141,7 +148,7 @@ class _Shown:
 
     @property
     def held(self) -> int:
-        return self.others + self.first * (not self.has_broken_agent)
+        return self.others if self.has_broken_agent else self.first + self.others
 
 
 def pytest_terminal_summary(terminalreporter: "TerminalReporter") -> None:
@@ -149,24 +156,27 @@ def pytest_terminal_summary(terminalreporter: "TerminalReporter") -> None:
     for outcome in ("passed", "failed", "error"):
         for report in terminalreporter.stats.get(outcome, ()):
             properties = dict(getattr(report, "user_properties", ()))
-            if found := properties.get(_PROPERTY):
-                case = cases[found[0]]
-                case.weight = found[1]
-                case.is_broken |= outcome != "passed"
-                if _INPUTS in properties and outcome != "error":
-                    case.tried, case.first, case.others = properties[_INPUTS]
-                elif outcome != "passed":
-                    case.has_broken_agent = True
+            if _PROPERTY not in properties:
+                continue
+            name, weight = properties[_PROPERTY]
+            case = cases[name]
+            case.weight = weight
+            case.is_broken |= outcome != "passed"
+            if _INPUTS in properties and outcome != "error":
+                case.tried, case.first, case.others = properties[_INPUTS]
+            elif outcome != "passed":
+                case.has_broken_agent = True
     if not cases:
         return
-    holding = sum(bool(each.tried) and not each.is_broken for each in cases.values())
-    total = sum(max(each.weight, each.tried) for each in cases.values())
+    holding = sum(bool(case.tried) and not case.is_broken for case in cases.values())
+    total = sum(max(case.weight, case.tried) for case in cases.values())
     terminalreporter.section("culpable")
     terminalreporter.line(
         f"{holding} of {len(cases)} cases hold, and the inputs that pass are those of "
-        f"{sum(each.held for each in cases.values()):,} of {total:,} recorded runs"
+        f"{sum(case.held for case in cases.values()):,} of {total:,} recorded runs"
     )
-    if untried := total - sum(each.tried for each in cases.values()):
+    untried = total - sum(case.tried for case in cases.values())
+    if untried:
         terminalreporter.line(
             f"{counted(untried, 'run')} had inputs that were not tried; "
             "`culpable verify` tries them all"

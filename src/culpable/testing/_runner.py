@@ -79,7 +79,8 @@ class CaseRunner:
         if self.case.expect == "cause":
             unmatched = self._unmatched(step) if _had_standards(self.case.run, step.label) else None
             return unmatched or _held_to(expected, step, self._saved_verdict(self.case.run))
-        if obstacle := self._obstacle(self.case.run):
+        obstacle = self._obstacle(self.case.run)
+        if obstacle:
             return obstacle
         rechecker = self._rechecker
         steering = _Isolating(RecordedRun(self.case.run, rechecker.agents), step)
@@ -106,7 +107,8 @@ class CaseRunner:
         return None
 
     def _now_passes(self, run: Run) -> str | None:
-        if obstacle := self._obstacle(run):
+        obstacle = self._obstacle(run)
+        if obstacle:
             return obstacle
         case, before = self.case, decide(run, run.checks, run.signals)
         # Today's rule may find no fault where the case did.
@@ -130,7 +132,8 @@ class CaseRunner:
         assert cause is not None
         steps = {step.label: step for step in run.steps}
         for name in filter(None, labels_of(cause)):
-            if _had_standards(run, name) and (unmatched := self._unmatched(steps[name])):
+            unmatched = _had_standards(run, name) and self._unmatched(steps[name])
+            if unmatched:
                 return unmatched
         verdict = self._saved_verdict(run)
         causes = [cause]
@@ -149,15 +152,18 @@ class CaseRunner:
         return Rechecker(config, self.pipeline, self.agents, {})
 
     def _saved_verdict(self, run: Run) -> Verdict:
+        """Return what today's checks and judge make of a saved run. No agent runs."""
         kept = tuple(check for check in run.checks if not _must_be_asked(check))
         return self.monitor.diagnose(evolve(run, checks=kept), self.agents)
 
     def _identity(self, cause: Cause) -> tuple[str | None, ...]:
-        names = (cause.agent, cause.consumer)
-        today = (self.agents[n].name if n and n in self.agents else n for n in names)
+        """Return what makes two causes the same, with today's names for their agents."""
+        renamed: dict[str | None, str] = {name: spec.name for name, spec in self.agents.items()}
+        today = (renamed.get(name, name) for name in (cause.agent, cause.consumer))
         return cause.kind, cause.owner, cause.consumer_owner, *today
 
     def _unmatched(self, step: Step) -> str | None:
+        """Return what to say if today's specs have none for a step."""
         if named(self.agents, *names_for(step.agent, (), step.owner)):
             return None
         return f"{unknown_name('agent', step.label, self.agents, 'in culpable_agents')}. {_RENAMED}"
@@ -206,8 +212,9 @@ def _held_to(
         failures.append(step.error)
     if failures:
         return None if expected.expect == "fail" else f"{step.label} fails: {'; '.join(failures)}"
-    if unanswered := [check.reason for check in checks if not check.answered]:
-        return f"{_UNCHECKED}: {unanswered[0]}"
+    for check in checks:
+        if not check.answered:
+            return f"{_UNCHECKED}: {check.reason}"
     if not checks and not needs_no_check:
         return f"{_UNCHECKED}: {step.label} has no check, rubric or `returns`"
     return None if expected.expect == "pass" else f"{step.label} should fail here, and passes"

@@ -95,7 +95,8 @@ def _reported(name: str, mistake: Mapping[str, Any], entries: "dict[int, Entry]"
 
     work = [number for number, entry in entries.items() if entry.who == name and entry.is_work]
     if "did" in mistake:
-        work = [n for n in work if Passage(entries[n].body).find(mistake["did"])][:1] or work
+        quoted = [number for number in work if Passage(entries[number].body).find(mistake["did"])]
+        work = quoted[:1] or work
     if not work:
         return None
     number = work[-1]

@@ -46,7 +46,7 @@ class ReplayedCall:
         """What the caller is to get, if the tool was held back and had returned a `Command`."""
 
     def overrides(self, step: OpenStep, call: Call) -> CallOverrides:
-        """Returns the overrides of a step. Only the first is this call: the rest lie within it."""
+        """Return the overrides of a step. Only the first is this call: the rest lie within it."""
         if self._is_offered:
             return CallOverrides(step, call)
         self._is_offered = True
@@ -55,7 +55,7 @@ class ReplayedCall:
         return _ToolOverrides(step, call, self)
 
     def command_from(self, recorded: Step, today: OpenStep) -> Command[Any] | None:
-        """Returns the recorded step's `Command` as it fits this run, or `None` if it had none."""
+        """Return the recorded step's `Command` as it fits this run, or `None` if it had none."""
         assert today.recording.replay
         steps = today.recording.replay.recorded.steps
         update = recorded.output
@@ -81,7 +81,7 @@ class ReplayedCall:
         )
 
     def _left_its_graph(self, recorded: Step, steps: Sequence[Step]) -> bool:
-        """Returns whether a recorded `Command` was for the parent graph."""
+        """Whether a recorded `Command` was for the parent graph."""
         if any(name not in (*self._graph.nodes, END) for name in recorded.goto):
             return True
         node = _parent_of(recorded, steps)
@@ -120,7 +120,7 @@ class _ToolOverrides(CallOverrides):
 
 
 def _note_lost_writes(recorded: Step, today: OpenStep) -> None:
-    """Notes if a tool had written to the state by another way than its result."""
+    """Note if a tool had written to the state by another way than its result."""
     assert today.recording.replay
     node = _parent_of(recorded, today.recording.replay.recorded.steps)
     if node is None or not node.plumbing or not isinstance(node.output, dict):
@@ -135,7 +135,7 @@ def _note_lost_writes(recorded: Step, today: OpenStep) -> None:
 
 
 def _is_a_frameworks_handoff(tool: BaseTool) -> bool:
-    """Returns whether all of a tool's code is a framework's own way to hand work to an agent.
+    """Whether all of a tool's code is a framework's own way to hand work to an agent.
 
     Its name and metadata do not tell: the application's handoff tools have the same, and may act.
     """
@@ -148,7 +148,7 @@ def _is_a_frameworks_handoff(tool: BaseTool) -> bool:
 
 
 def _may_send(tool: BaseTool) -> bool:
-    """Returns whether a tool's code mentions `Send`, of which the record has only the node."""
+    """Whether a tool's code mentions `Send`, of which the record has only the node."""
     own = vars(tool)
     functions = (own.get("func"), own.get("coroutine"), type(tool)._run, type(tool)._arun)
     return any("Send" in names_reached(each, type(tool)) for each in functions)
@@ -159,7 +159,7 @@ def _parent_of(step: Step, steps: Sequence[Step]) -> Step | None:
 
 
 def _was_written(output: Json, node: Step) -> bool:
-    """Returns whether a tool's output went into the state as it was. Data goes in as text."""
+    """Whether a tool's output went into the state as it was. Data goes in as text."""
     if isinstance(output, list):
         return any(_was_written(each, node) for each in output)
     if not (output and isinstance(output, dict)):
@@ -168,7 +168,7 @@ def _was_written(output: Json, node: Step) -> bool:
 
 
 def _answered_in(update: Json) -> set[str | None]:
-    """Returns the ids of the tool calls that the messages of a state update answer."""
+    """Return the ids of the tool calls that the messages of a state update answer."""
     if not isinstance(update, dict):
         return set()
     lists = (value for value in update.values() if isinstance(value, list))
@@ -176,7 +176,7 @@ def _answered_in(update: Json) -> set[str | None]:
 
 
 def _state_given_to(tool: Step, steps: Sequence[Step]) -> dict[str, Json]:
-    """Returns the state of the graph when a tool was called, or `{}` if the record lacks it."""
+    """Return the state of the graph when a tool was called, or `{}` if the record lacks it."""
     node = _parent_of(tool, steps)
     if node is None:
         return {}
@@ -192,7 +192,7 @@ def _state_given_to(tool: Step, steps: Sequence[Step]) -> dict[str, Json]:
 def _carried_over(
     update: dict[str, Json], then: dict[str, Json], now: dict[str, Json], call_id: str | None
 ) -> dict[str, Json]:
-    """Returns `update`, with what it had copied from the state `then` copied from `now` instead."""
+    """Return `update`, with what it had copied from the state `then` copied from `now` instead."""
     has_whole_state = update.keys() >= then.keys()
     carried = {}
     for key, value in update.items():
@@ -206,9 +206,9 @@ def _carried_over(
 
 
 def _list_carried_over(items: list[Json], then: Json, now: Json, call_id: str | None) -> list[Json]:
-    """Returns a list from an update, with this run's items in place of those of the old state."""
+    """Return a list from an update, with this run's items in place of those of the old state."""
     if not (isinstance(then, list) and isinstance(now, list)):
-        if any(_id_of(item) and not is_result(item) for item in items):
+        if any(id_of_message(item) and not is_result(item) for item in items):
             raise Unusable(
                 "which is held back, the state that its Command passed on is not on record; "
                 + _WAY_OUT
@@ -216,17 +216,18 @@ def _list_carried_over(items: list[Json], then: Json, now: Json, call_id: str | 
         return _answering(items, call_id)
     if then and items[: len(then)] == then:
         return [*now, *_answering(items[len(then) :], call_id)]
-    places = {_id_of(item): place for place, item in enumerate(then) if _id_of(item)}
-    own = iter(_answering([item for item in items if _id_of(item) not in places], call_id))
+    places = {id_of_message(item): place for place, item in enumerate(then) if id_of_message(item)}
+    new_items = [item for item in items if id_of_message(item) not in places]
+    own = iter(_answering(new_items, call_id))
     carried = []
     for item in items:
-        place = places.get(_id_of(item))
+        place = places.get(id_of_message(item))
         if place is None:
             carried.append(next(own))
         elif len(now) == len(then) and item == then[place]:
             carried.append(now[place])
         elif len(now) == len(then) and item.get("type") == "remove":
-            carried.append(item | {"id": _id_of(now[place])})
+            carried.append(item | {"id": id_of_message(now[place])})
         else:
             raise Unusable(
                 "which is held back, its Command had picked or edited messages, and that cannot "
@@ -236,7 +237,7 @@ def _list_carried_over(items: list[Json], then: Json, now: Json, call_id: str | 
 
 
 def _answering(items: list[Json], call_id: str | None) -> list[Json]:
-    """Returns `items`, in which the last result that answers none of them answers `call_id`."""
+    """Return `items`, in which the last result that answers none of them answers `call_id`."""
     if call_id is None:
         return items
     asked = {call["id"] for item in items if is_message(item) for call in calls_of(item)}
@@ -248,8 +249,7 @@ def _answering(items: list[Json], call_id: str | None) -> list[Json]:
     return answered
 
 
-def _id_of(item: Json) -> Json:
-    """Returns the id of a LangChain message, and `None` for anything else."""
-    if isinstance(item, dict) and "response_metadata" in item:
-        return item.get("id")
-    return None
+def id_of_message(value: Json) -> str | None:
+    """Return the id of a LangChain message, and `None` for anything else."""
+    is_langchains = isinstance(value, dict) and "response_metadata" in value
+    return value["id"] if is_langchains and isinstance(value.get("id"), str) else None

@@ -99,7 +99,7 @@ class RecordedContext:
 
 
 def note_what_the_caller_left_out(recording: Recording, config: Any, context: object) -> None:
-    """Notes if a replayed function calls its graph without something that the run was given."""
+    """Note if a replayed function calls its graph without something that the run was given."""
     recorded = recording.replay.recorded.context if recording.replay else None
     if not isinstance(recorded, dict):
         return
@@ -111,7 +111,7 @@ def note_what_the_caller_left_out(recording: Recording, config: Any, context: ob
 
 
 def note_lost_turns(recording: Recording, first: int) -> None:
-    """Notes if a graph began with less in its state than it had in the recorded run.
+    """Note if a graph began with less in its state than it had in the recorded run.
 
     `first` is the index of its first step. A graph that a function calls starts on an empty thread.
     """

@@ -3,7 +3,6 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from types import CodeType
 from typing import Any, NamedTuple
 
 from langchain_core.runnables import Runnable
@@ -13,7 +12,7 @@ from langgraph.types import Command, Send
 from typing_extensions import is_typeddict
 
 from culpable import Run, Step
-from culpable._adapt import OpenStep
+from culpable._adapt import OpenStep, names_in
 from culpable._adapt.replay import (
     Call,
     CallOverrides,
@@ -27,6 +26,7 @@ from culpable._adapt.replay import (
 from culpable._adapt.values import Json
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import Node, StepDefinition
+from culpable_adapters.langgraph.replay.commands import id_of_message
 from culpable_adapters.langgraph.replay.target import state_hints
 from culpable_adapters.langgraph.replay.tools import copy_for_replay
 from culpable_adapters.langgraph.updates import commands_in, listed
@@ -52,7 +52,7 @@ class ReplayedTask(NamedTuple):
 def overrides_for(
     task: ReplayedTask, definition: StepDefinition, step: OpenStep, call: Call
 ) -> CallOverrides:
-    """The overrides that fit a step: those of a node, a router or a plain function."""
+    """Return the overrides that fit a step: those of a node, a router or a plain function."""
     pregel.disable_cache(task.raw.config)
     if task.is_call:
         return _TaskOverrides(step, call, task, definition)
@@ -83,12 +83,6 @@ class _TaskOverrides(CallOverrides):
 class _StateOverrides(_TaskOverrides):
     """Overrides of a step whose input is the graph's state."""
 
-    def __init__(
-        self, step: OpenStep, call: Call, task: ReplayedTask, definition: StepDefinition
-    ) -> None:
-        super().__init__(step, call, task, definition)
-        self._channels = pregel.state_channels(self._graph)
-
     def calling(self, function: Callable[..., Any]) -> Call:
         if is_async(function) and not self._task.is_awaited:
             raise Unusable("the repair's function is async: pass the graph's ainvoke")
@@ -104,7 +98,7 @@ class _StateOverrides(_TaskOverrides):
         self.call = self.call[0], (state,), {}
 
     def _renumbered(self, recorded: Step) -> Json:
-        """A recorded step's output, with the ids that its input's messages have in this run."""
+        """Return a step's recorded output, with the ids that its messages have in this run."""
         ids = dict(_ids_in(recorded.input, self.step.record.input))
         return _with_ids(recorded.output, ids) if ids else recorded.output
 
@@ -114,19 +108,15 @@ class _NodeOverrides(_StateOverrides):
 
     def can_skip(self, recorded: Step) -> bool:
         # The record has neither the argument of a `Send` nor the type of an `Overwrite`.
-        codes = [
-            getattr(inspect.unwrap(each), "__code__", None) for each in self._definition.functions
-        ]
-        sends = recorded.goto and any(_mentions(code, "Send") for code in codes if code)
+        if recorded.goto and any(map(_mentions_send, self._definition.functions)):
+            return False
+        channels = pregel.state_channels(self._graph)
         overwritten = set(recorded.writes or ()).difference(recorded.appends)
-        return not sends and not any(
-            pregel.has_reducer(self._channels.get(key)) for key in overwritten
-        )
+        return not any(pregel.has_reducer(channels.get(key)) for key in overwritten)
 
     def repeating(self, recorded: Step) -> Call:
-        return returning(
-            self.call, self._as_command(self._recorded_update(recorded), recorded.goto)
-        )
+        update = self._recorded_update(recorded)
+        return returning(self.call, self._as_command(update, recorded.goto))
 
     def replacing(self, recorded: Step | None, value: object) -> Call:
         if commands_in(value):
@@ -154,7 +144,8 @@ class _NodeOverrides(_StateOverrides):
         return self._update(output, rebuilt, f"the output of {recorded.agent}")
 
     def _update(self, value: Any, build: Any, what: str) -> Any:
-        if not (self._channels and isinstance(value, dict)):
+        """Return an update in which `build` has given each key the type that the state declares."""
+        if not (pregel.state_channels(self._graph) and isinstance(value, dict)):
             return build(value, Any, what)
         hints = state_hints(self._graph)
         return {key: build(item, hints.get(key, Any), what) for key, item in value.items()}
@@ -166,6 +157,7 @@ class _NodeOverrides(_StateOverrides):
         return Command(update=update, goto=list(goto), graph=graph)
 
     def _is_outside(self, name: str) -> bool:
+        """Whether a route leads to a node of the graph around this one."""
         return name != END and name not in self._graph.nodes and self._task.is_hosted
 
 
@@ -193,9 +185,8 @@ class _RouterOverrides(_StateOverrides):
         if any(map(_is_send, listed(output))):
             return self._answering(output, rebuilt)
         labels = [self._label(name) for name in recorded.goto]
-        return returning(
-            self.call, labels if isinstance(output, list) else next(iter(labels), None)
-        )
+        choice = labels if isinstance(output, list) else next(iter(labels), None)
+        return returning(self.call, choice)
 
     def replacing(self, recorded: Step | None, value: object) -> Call:
         return self._answering(value, supplied)
@@ -222,10 +213,9 @@ class _RouterOverrides(_StateOverrides):
         return next((label for label, name in self._ends().items() if name == node), node)
 
     def _ends(self) -> dict[Any, str]:
+        """Return the node that each of the router's answers stands for."""
         node = self._task.node
-        place = next(
-            at for at, definition in node.routers.items() if definition is self._definition
-        )
+        place = next(at for at, router in node.routers.items() if router is self._definition)
         return pregel.branch_in(node.writers[place]).ends or {}
 
 
@@ -237,29 +227,31 @@ def _is_send(choice: Any) -> bool:
     return isinstance(choice, dict) and choice.keys() == {"node", "arg"}
 
 
-def _mentions(code: CodeType, name: str) -> bool:
-    inner = filter(inspect.iscode, code.co_consts)
-    return name in (*code.co_names, *code.co_freevars) or any(_mentions(c, name) for c in inner)
+def _mentions_send(function: Callable[..., Any]) -> bool:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return code is not None and "Send" in (*names_in(code), *code.co_freevars)
 
 
 def _ids_in(old: Json, new: Json) -> Iterator[tuple[str, str]]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        pair = old.get("id"), new.get("id")
-        if "response_metadata" in old and isinstance(pair[0], str) and isinstance(pair[1], str):
-            yield pair[0], pair[1]
-        else:
-            for key in old.keys() & new.keys():
-                yield from _ids_in(old[key], new[key])
+    """Yield the ids of each two messages that stand at the same place in two values."""
+    old_id, new_id = id_of_message(old), id_of_message(new)
+    if old_id and new_id:
+        yield old_id, new_id
+    elif isinstance(old, dict) and isinstance(new, dict):
+        for key in old.keys() & new.keys():
+            yield from _ids_in(old[key], new[key])
     elif isinstance(old, list) and isinstance(new, list):
-        for each in zip(old, new, strict=False):
-            yield from _ids_in(*each)
+        for old_item, new_item in zip(old, new, strict=False):
+            yield from _ids_in(old_item, new_item)
 
 
 def _with_ids(value: Json, ids: Mapping[str, str]) -> Json:
+    """Return `value`, in which each message has the new id that `ids` gives for its own."""
+    old_id = id_of_message(value)
+    if old_id:
+        return value | {"id": ids.get(old_id, old_id)}
     if isinstance(value, list):
         return [_with_ids(item, ids) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "response_metadata" in value and isinstance(value.get("id"), str):
-        return value | {"id": ids.get(value["id"], value["id"])}
-    return {key: _with_ids(item, ids) for key, item in value.items()}
+    if isinstance(value, dict):
+        return {key: _with_ids(item, ids) for key, item in value.items()}
+    return value

@@ -26,7 +26,7 @@ from culpable._adapt.replay import (
 from culpable._adapt.values import Json, is_message, is_traced, unknown_name
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.internals import prebuilt, pregel
-from culpable_adapters.langgraph.nodes import NodeSpecs
+from culpable_adapters.langgraph.nodes import NodeSpecs, StepDefinition
 from culpable_adapters.langgraph.replay.context import RecordedContext, ScratchStore
 from culpable_adapters.langgraph.settings import WatchSettings
 
@@ -35,20 +35,21 @@ _played: weakref.WeakSet[Recording] = weakref.WeakSet()
 
 
 def is_played(recording: Recording) -> bool:
-    """Returns whether a replay's target is a graph, and not a function that may call one."""
+    """Whether a replay's target is a graph, and not a function that may call one."""
     return recording in _played
 
 
 def is_the_run(here: Position, name: str) -> bool:
     """Whether a graph that is called `here` is, outside a replay, a run and not part of one."""
-    if here.parent is not None or not (replay := here.recording.replay):
+    replay = here.recording.replay
+    if here.parent is not None or not replay:
         return False
     recorded = replay.recorded  # Only a graph's own run lists its agents.
     return here.recording in _played or (recorded.name == name and bool(recorded.agents))
 
 
 def isolated(graph: Any, recording: Recording | None) -> Any:
-    """`graph` with one replay's own checkpointer and store, and no cache or callbacks."""
+    """Return `graph` with one replay's own checkpointer and store, and no cache or callbacks."""
     scratch = _scratch.setdefault(recording, {}) if recording else {}
     saver, store = graph.checkpointer, graph.store
     if isinstance(saver, BaseCheckpointSaver) and saver not in scratch.values():
@@ -56,8 +57,8 @@ def isolated(graph: Any, recording: Recording | None) -> Any:
     if store is not None and store not in scratch.values():
         store = scratch.setdefault(id(store), ScratchStore(recording))
     config = {key: value for key, value in (graph.config or {}).items() if key != "callbacks"}
-    if given := config.get("configurable"):
-        config["configurable"] = pregel.without_shared(given)
+    if config.get("configurable"):
+        config["configurable"] = pregel.without_shared(config["configurable"])
     return pregel.as_class(
         graph, type(graph), checkpointer=saver, store=store, cache=None, config=config
     )
@@ -73,13 +74,13 @@ class GraphTarget:
         self.replayable = declared_replayable(settings.monitor)
         self.agents = settings.survey().agents
         graphs = Discovery(graph, settings.node_specs).graphs
-        self._nodes = {name for each, _ in graphs for name in each.nodes if name != START}
-        self._labels = {label for each, _ in graphs for label in _labels_in(each)}
-        self._takes_config = any(_takes("config", *each) for each in graphs)
-        self._has_other_memory = _takes("previous", graph, settings.node_specs) or any(
-            each.checkpointer is True for each, _ in graphs
-        )
-        self.is_async = any(_needs_event_loop(*each) for each in graphs)
+        self._nodes = {name for inner, _ in graphs for name in inner.nodes if name != START}
+        self._labels = {label for inner, _ in graphs for label in _labels_in(inner)}
+        self._takes_config = any(_takes("config", inner, specs) for inner, specs in graphs)
+        has_own_checkpoints = any(inner.checkpointer is True for inner, _ in graphs)
+        takes_previous = _takes("previous", graph, settings.node_specs)
+        self._has_other_memory = has_own_checkpoints or takes_previous
+        self.is_async = any(_needs_event_loop(inner, specs) for inner, specs in graphs)
 
     def check_route(self, step: Step, to: str) -> None:
         is_router = step.kind == "router"
@@ -96,25 +97,21 @@ class GraphTarget:
         needs_saver = graph.interrupt_before_nodes or answers or _has_earlier_turns(run)
         if needs_saver and not graph.checkpointer:
             graph.checkpointer = _scratch[recording][0] = InMemorySaver()
-        if run.context is None and self._takes_config:
-            note_missing(recording, "a node takes the graph's config, which is not on record")
-        if run.thread is not None and self._has_other_memory:
-            note_missing(recording, "what earlier turns left outside the state is not on record")
-        if isinstance(run.context, dict) and run.context.get("edited"):
-            note_missing(recording, "a person changed its state while it was paused")
+        self._note_what_is_not_on_record(run, recording)
         given = RecordedContext(graph, run, recording)
         config: Any = {"configurable": given.configurable | {"thread_id": run.thread or run.id}}
-        if limit := re.match(r"GraphRecursionError: Recursion limit of (\d+)", run.error or ""):
+        limit = re.match(r"GraphRecursionError: Recursion limit of (\d+)", run.error or "")
+        if limit:
             config["recursion_limit"] = int(limit[1])
-        input = _start(graph, run, config, recording)
-        options = {"context": given.context, **_keys(graph, run)}
+        input = _input_for(graph, run, config, recording)
+        options = {"context": given.context, **_output_keys_option(graph, run)}
 
         async def later() -> Any:
             with _inside(recording):
                 state = await graph.ainvoke(input, config, **options)
                 for answer in answers:
                     state = await graph.ainvoke(_resuming(state, answer), config, **options)
-                return _result(state, graph, config)
+                return _unless_paused(state, graph, config)
 
         if self.is_async:
             return later()
@@ -122,7 +119,15 @@ class GraphTarget:
             state = graph.invoke(input, config, **options)
             for answer in answers:
                 state = graph.invoke(_resuming(state, answer), config, **options)
-            return _result(state, graph, config)
+            return _unless_paused(state, graph, config)
+
+    def _note_what_is_not_on_record(self, run: Run, recording: Recording) -> None:
+        if run.context is None and self._takes_config:
+            note_missing(recording, "a node takes the graph's config, which is not on record")
+        if run.thread is not None and self._has_other_memory:
+            note_missing(recording, "what earlier turns left outside the state is not on record")
+        if isinstance(run.context, dict) and run.context.get("edited"):
+            note_missing(recording, "a person changed its state while it was paused")
 
 
 @contextlib.contextmanager
@@ -132,7 +137,7 @@ def _inside(recording: Recording) -> Iterator[None]:
         yield
 
 
-def _keys(graph: Any, run: Run) -> dict[str, Any]:
+def _output_keys_option(graph: Any, run: Run) -> dict[str, Any]:
     keys = graph.output_channels
     if isinstance(keys, str) or not run.output_keys:
         return {}
@@ -140,7 +145,7 @@ def _keys(graph: Any, run: Run) -> dict[str, Any]:
 
 
 def _answers_to_give(run: Run, recording: Recording) -> list[Any]:
-    """Returns what a person answered to each `interrupt()`, if all of them will be met again."""
+    """Return what a person answered to each `interrupt()`, if all of them will be met again."""
     if not (isinstance(run.context, dict) and runs_every_step(recording)):
         return []
     for step in run.steps:
@@ -156,7 +161,7 @@ def _resuming(state: Any, answer: Any) -> Command[Any]:
     return Command(resume=answer)
 
 
-def _result(state: Any, graph: Any, config: Any) -> Any:
+def _unless_paused(state: Any, graph: Any, config: Any) -> Any:
     asks = isinstance(state, dict) and pregel.INTERRUPT in state
     is_gated = graph.interrupt_before_nodes and graph.get_state(config).next
     if asks or is_gated:
@@ -165,7 +170,7 @@ def _result(state: Any, graph: Any, config: Any) -> Any:
 
 
 def _gates_not_passed(graph: Any, run: Run) -> list[str]:
-    """The `interrupt_before` nodes that the recorded run never got approval for."""
+    """Return the `interrupt_before` nodes that the recorded run never got approval for."""
     gates = graph.nodes if graph.interrupt_before_nodes == "*" else graph.interrupt_before_nodes
     passed = {name for step in run.steps for name in (step.agent, *step.aliases)}
     return [name for name in gates or () if name not in passed and name != START]
@@ -182,8 +187,8 @@ def _labels_in(graph: Any) -> Iterator[Any]:
             yield from branch.ends or ()
 
 
-def _start(graph: Any, run: Run, config: Any, recording: Recording) -> Any:
-    """The graph's input. On a thread, the state that the run began with goes in a checkpoint."""
+def _input_for(graph: Any, run: Run, config: Any, recording: Recording) -> Any:
+    """Return the graph's input. On a thread, put the state that it began with in a checkpoint."""
     channels = pregel.state_channels(graph)
     if not channels or not isinstance(run.input, dict):
         return rebuilt(run.input, _input_type(graph), "the run's input")
@@ -191,15 +196,12 @@ def _start(graph: Any, run: Run, config: Any, recording: Recording) -> Any:
     first = run.steps[0].input if run.steps else None
     is_on_a_thread = run.thread is not None and isinstance(graph.checkpointer, InMemorySaver)
     known = _state_at_first(graph, run, recording) if is_on_a_thread else {}
-    state = {key: value for key, value in known.items() if key in channels}
-    given = {key: value for key, value in run.input.items() if key not in state}
-    state, given = (
-        {
-            key: rebuilt(value, hints.get(key, Any), f"the key {key!r}")
-            for key, value in each.items()
-        }
-        for each in (state, given)
-    )
+
+    def typed(key: str, value: Json) -> Any:
+        return rebuilt(value, hints.get(key, Any), f"the key {key!r}")
+
+    state = {key: typed(key, value) for key, value in known.items() if key in channels}
+    given = {key: typed(key, value) for key, value in run.input.items() if key not in state}
     for key, value in given.items():
         if isinstance(first, dict) and _was_one_message(value, first.get(key)):
             given[key] = tuple(value)
@@ -213,16 +215,15 @@ def _start(graph: Any, run: Run, config: Any, recording: Recording) -> Any:
 
 
 def _state_at_first(graph: Any, run: Run, recording: Recording) -> dict[str, Json]:
-    """Returns the state that a turn began with, as far as its steps show it."""
+    """Return the state that a turn began with, as far as its steps show it."""
     if not run.steps or not isinstance(run.steps[0].input, dict):
         return {}
     state = dict(run.steps[0].input)
     builder = getattr(graph, "builder", None)
     node = builder.nodes.get(run.steps[0].agent) if builder else None
-    if (
-        node is None
-        or hints_of(node.input_schema).keys() >= hints_of(graph.builder.state_schema).keys()
-    ):
+    if node is None:
+        return state
+    if hints_of(node.input_schema).keys() >= hints_of(graph.builder.state_schema).keys():
         return state
     # The first node saw only some keys. A later one shows others, until a step writes them.
     written: set[str] = set()
@@ -240,20 +241,21 @@ def _state_at_first(graph: Any, run: Run, recording: Recording) -> dict[str, Jso
 
 
 def _was_one_message(given: Any, seen: Json) -> bool:
-    """Returns whether a recorded list was the pair `(role, text)`. JSON has no tuples."""
+    """Whether a recorded list was the pair `(role, text)`. JSON has no tuples."""
     if not (isinstance(given, list) and len(given) == 2 and isinstance(given[0], str)):
         return False
     return isinstance(seen, list) and len(seen) == 1 and is_message(seen[0])
 
 
 def state_hints(graph: Any) -> dict[str, Any]:
-    """The type of each key, from all of the graph's schemas."""
+    """Return the type of each key, from all of the graph's schemas."""
     schemas = getattr(getattr(graph, "builder", None), "schemas", ())
     return {key: hint for schema in reversed(schemas) for key, hint in hints_of(schema).items()}
 
 
 def _input_type(graph: Any) -> Any:
-    if builder := getattr(graph, "builder", None):
+    builder = getattr(graph, "builder", None)
+    if builder:
         return builder.input_schema
     bound = next(iter(graph.nodes.values())).bound
     function = getattr(bound, "func", None) or getattr(bound, "afunc", None)
@@ -261,31 +263,34 @@ def _input_type(graph: Any) -> Any:
     return hints_of(function).get(first, Any)
 
 
-def _takes(parameter: str, graph: Any, node_specs: NodeSpecs) -> bool:
-    """Returns whether any of the application's nodes or routers has this parameter."""
+def _definitions_in(graph: Any, node_specs: NodeSpecs) -> Iterator[StepDefinition]:
+    """Yield the definition of each of a graph's nodes and routers."""
     for name in graph.nodes:
         node = node_specs.node(graph, name)
-        for definition in filter(None, (node.definition, *node.routers.values())):
-            if definition.is_plumbing:
-                continue
-            for function in definition.functions:
-                with contextlib.suppress(TypeError, ValueError):  # A builtin has no signature.
-                    if parameter in inspect.signature(function).parameters:
-                        return True
+        yield from filter(None, (node.definition, *node.routers.values()))
+
+
+def _takes(parameter: str, graph: Any, node_specs: NodeSpecs) -> bool:
+    """Whether any of the application's nodes or routers has this parameter."""
+    for definition in _definitions_in(graph, node_specs):
+        if definition.is_plumbing:
+            continue
+        for function in definition.functions:
+            with contextlib.suppress(TypeError, ValueError):  # A builtin has no signature.
+                if parameter in inspect.signature(function).parameters:
+                    return True
     return False
 
 
 def _needs_event_loop(graph: Any, node_specs: NodeSpecs) -> bool:
     """Whether any of its nodes, routers, tools or middleware can only be awaited."""
-    for name, raw in graph.nodes.items():
-        if getattr(raw, "timeout", None):
+    if any(getattr(node, "timeout", None) for node in graph.nodes.values()):
+        return True
+    for definition in _definitions_in(graph, node_specs):
+        if prebuilt.has_only_async_middleware(definition.runnable):
             return True
-        node = node_specs.node(graph, name)
-        for definition in filter(None, (node.definition, *node.routers.values())):
-            tools = map(vars, getattr(definition.runnable, "tools_by_name", {}).values())
-            if prebuilt.has_only_async_middleware(definition.runnable):
+        tools = getattr(definition.runnable, "tools_by_name", {}).values()
+        for fields in map(vars, (definition.runnable, *tools)):
+            if (fields.get("afunc") or fields.get("coroutine")) and not fields.get("func"):
                 return True
-            for each in (vars(definition.runnable), *tools):
-                if (each.get("afunc") or each.get("coroutine")) and not each.get("func"):
-                    return True
     return False

@@ -37,7 +37,7 @@ _under_way: ContextVar[ReplayedCall] = ContextVar("culpable_replayed_call")
 
 
 def copy_for_replay(runnable: Any, graph: Any, inside: Callable[[], Position]) -> Any:
-    """A node's runnable or, if it refers to tools or graphs, a copy that is fit for a replay.
+    """Return a node's runnable or, if it refers to tools or graphs, a copy fit for a replay.
 
     `inside` gives the position within the node, for a call from a thread that has none.
     """
@@ -52,7 +52,7 @@ class _Copier:
         self._done: dict[int, tuple[Any, Any]] = {}
 
     def copied(self, thing: Any, depth: int) -> Any:
-        """`thing` itself, unless there is a tool or a graph in it."""
+        """Return `thing` itself, unless there is a tool or a graph in it."""
         if not depth or issubclass(type(thing), str | int | float | type | None):
             return thing
         if id(thing) not in self._done:
@@ -64,7 +64,8 @@ class _Copier:
         return self._done[id(thing)][1]
 
     def _changes(self, named: Mapping[Any, Any], depth: int) -> dict[Any, Any]:
-        copies = ((key, each, self.copied(each, depth)) for key, each in list(named.items()))
+        """Return the copies of those values of a mapping that need one."""
+        copies = ((key, old, self.copied(old, depth)) for key, old in list(named.items()))
         return {key: new for key, old, new in copies if new is not old}
 
     def _copy(self, thing: Any, depth: int) -> Any:
@@ -88,20 +89,25 @@ class _Copier:
             function, args, keywords = new = self.copied(old, depth + 2)
             return thing if new is old else functools.partial(function, *args, **keywords)
         if kind in (dict, list, tuple):
-            items = thing if kind is dict else dict(enumerate(thing[:_WIDEST]))
-            if len(thing) > _WIDEST or not (changes := self._changes(items, depth)):
-                return thing
-            return items | changes if kind is dict else kind((items | changes).values())
+            return self._container(thing, depth) if len(thing) <= _WIDEST else thing
         if issubclass(kind, Runnable) or is_own_module(kind.__module__):
             return self._object(thing, depth)
         return thing
+
+    def _container(self, thing: Any, depth: int) -> Any:
+        is_dict = type(thing) is dict
+        items = thing if is_dict else dict(enumerate(thing))
+        changes = self._changes(items, depth)
+        if not changes:
+            return thing
+        return items | changes if is_dict else type(thing)((items | changes).values())
 
     def _in_replay(self) -> AbstractContextManager[None]:
         """A copy belongs to one replay, so whichever thread calls it is doing that one's work."""
         return nullcontext() if current() else standing_at(self._inside())
 
     def _joining(self, graph: Any) -> Any:
-        """`graph`, with `invoke` and `ainvoke` made to join the replay."""
+        """Return `graph`, with `invoke` and `ainvoke` made to join the replay."""
         twin = copy.copy(graph)
 
         def invoke(*args: Any, **options: Any) -> Any:
@@ -116,7 +122,8 @@ class _Copier:
         return twin
 
     def _object(self, thing: Any, depth: int) -> Any:
-        if not (changes := self._changes(vars(thing), depth)):
+        changes = self._changes(vars(thing), depth)
+        if not changes:
             return thing
         twin = copy.copy(thing)
         for name, value in vars(thing).items():
@@ -137,19 +144,17 @@ class _Copier:
         cells |= {at: types.CellType(value) for at, value in enclosed.items()}
         space = space | globals_ if globals_ else space
         twin = types.FunctionType(code, space, function.__name__, defaults, tuple(cells.values()))
-        twin.__kwdefaults__, twin.__annotations__ = (
-            function.__kwdefaults__,
-            function.__annotations__,
-        )
+        twin.__kwdefaults__ = function.__kwdefaults__
+        twin.__annotations__ = function.__annotations__
         return twin
 
     def _tool(self, tool: BaseTool, depth: int) -> BaseTool:
+        """Return a copy of a tool that, when it is stopped, gives its recorded result."""
         twin: BaseTool = copy.copy(self._object(tool, depth))
         kind, own = type(tool), vars(twin)
 
         def run(*args: Any, **options: Any) -> Any:
-            call_id = options.get("tool_call_id")
-            replayed = ReplayedCall(tool, self._graph, call_id)
+            replayed = ReplayedCall(tool, self._graph, options.get("tool_call_id"))
             try:
                 with self._in_replay(), _during(replayed), _fit_for(twin, args, options) as called:
                     return _with_call_id(kind.run(called, *args, **options), replayed)
@@ -157,8 +162,7 @@ class _Copier:
                 return self._reply(stop, replayed)
 
         async def arun(*args: Any, **options: Any) -> Any:
-            call_id = options.get("tool_call_id")
-            replayed = ReplayedCall(tool, self._graph, call_id)
+            replayed = ReplayedCall(tool, self._graph, options.get("tool_call_id"))
             try:
                 with self._in_replay(), _during(replayed), _fit_for(twin, args, options) as called:
                     return _with_call_id(await kind.arun(called, *args, **options), replayed)
@@ -179,7 +183,7 @@ class _Copier:
         return twin
 
     def _reply(self, stop: Answered | ToolException, replayed: ReplayedCall) -> Any:
-        """What the tool's caller got the first time."""
+        """Return what the tool's caller got the first time."""
         tool, call_id = replayed.tool, replayed.call_id
         if isinstance(stop, Answered):
             output = _with_call_id(_as_command(stop.output, replayed), replayed)
@@ -210,7 +214,7 @@ def _during(replayed: ReplayedCall) -> Iterator[None]:
 
 
 def _from_record(output: Any) -> Any:
-    """What a decorated tool's function is to return, given what its decorator answered."""
+    """Return what a decorated tool's function is to give, given what its decorator answered."""
     here = current()
     replayed = _under_way.get(None)
     if replayed and here and here.parent and here.parent.instead:
@@ -219,7 +223,7 @@ def _from_record(output: Any) -> Any:
 
 
 def _as_command(output: Any, replayed: ReplayedCall) -> Any:
-    """The tool's recorded `Command`, or one for a repair that is an update, or else `output`."""
+    """Return the tool's recorded `Command`, one for a repair that is an update, or `output`."""
     if replayed.command:
         return replayed.command
     if replayed.is_repaired and _last_reply(output):
@@ -229,7 +233,7 @@ def _as_command(output: Any, replayed: ReplayedCall) -> Any:
 
 @contextmanager
 def _fit_for(tool: BaseTool, args: tuple[Any, ...], options: dict[str, Any]) -> Iterator[BaseTool]:
-    """Gives `tool` or, if its schema refuses this call, a copy that has no function to run.
+    """Give `tool` or, if its schema refuses this call, a copy that has no function to run.
 
     A replay lets that copy be called, so that LangChain itself answers as it would in a real run.
     """
@@ -261,7 +265,7 @@ def _is_refused(tool: BaseTool, given: Any, call_id: str | None) -> bool:
 
 
 def _recorded_artifact(reply: ToolMessage, recording: Recording) -> Any:
-    """Returns the artifact that came with this reply. Only the node that ran the tool shows it."""
+    """Return the artifact that came with this reply. Only the node that ran the tool shows it."""
     assert recording.replay
     steps = recording.replay.recorded.steps
     for step in steps:
@@ -286,7 +290,7 @@ def _tool_messages_in(value: Json) -> Iterator[dict[str, Json]]:
 
 
 def _with_call_id(output: Any, replayed: ReplayedCall) -> Any:
-    """`output`, with the reply in a repair's `Command` given the call's id in this run."""
+    """Return `output`, with the reply in a repair's `Command` given the call's id in this run."""
     if replayed.call_id and replayed.is_repaired and isinstance(output, Command):
         reply = _last_reply(output.update)
         if reply:
