@@ -42,7 +42,7 @@ from culpable._model.frameworks import (
 )
 from culpable._model.metadata import applications_own
 from culpable._model.run import is_traced, trimmed_name
-from culpable._model.snapshot import snapshot
+from culpable._model.snapshot import identifier, snapshot
 from culpable._model.sources import Home, file_and_line, source_of
 from culpable._model.text import either, error_text, one_line, quoted, shortened, unknown_name
 from culpable._model.values import guardrails
@@ -98,7 +98,7 @@ async def look_up_paused(monitor: Monitor, name: str, thread: object) -> bool:
     """Read a run that is about to resume, off the event loop. Return `False` on a fault."""
     if monitor._config.store is not None:
         try:
-            keys = snapshot(str(name)), snapshot(str(thread))
+            keys = snapshot(str(name)), identifier(str(thread))
             await off_loop(functools.partial(monitor._config.paused.look_up, *keys))
         except Exception:  # The resume will meet it again, and make it a gap.
             return False
