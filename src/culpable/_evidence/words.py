@@ -93,6 +93,7 @@ LOOK_UP_WORDS = _words(
     "browse research researcher"
 )
 YES_OR_NO_VERBS = _words("grep check verify exists")
+"""For these, "nothing" is as good an answer as any."""
 HOSTED_TOOL = lazy_pattern(
     r"web_search|file_search|google_search|code_interpreter|code_execution|^mcp$"
 )
@@ -100,6 +101,7 @@ HOSTED_TOOL = lazy_pattern(
 # What a key says that its value is.
 
 NAMING_KEYS = _words("id number reference ref sku code account")
+"""An argument whose key ends in one of these is an id, whatever it looks like."""
 MINTED_KEYS = _words(
     "new idempotency request correlation trace session call name path file filename"
 )
@@ -108,11 +110,13 @@ SETTING_KEYS = _words(
     "limit max maximum min top page offset size count num timeout retry retrie attempt "
     "temperature depth index seed threshold width height precision line"
 )
+"""These say how a tool is to work, so their numbers assert nothing."""
 FREE_TEXT_KEYS = _words("query querie sql code command expression pattern")
 AMOUNT_KEYS = _words("amount total price cost fee refund balance")
 PRICE_KEYS = _words("price cost fee subtotal fare salary revenue charge")
 QUANTITY_KEYS = _words("quantity qty count unit night")
 LABEL_KEYS = _words("id zip phone code number timestamp year")
+"""A number under one of these is no quantity to calculate with."""
 RESULT_KEY = _pattern(r"answer|result|response|reply|output|final|report")
 _FINDINGS_KEY = _pattern(
     r"(?:^|_)(?:results?|doc(?:ument)?s|pages|hits|matches|rows|records|items|sources|chunks"
@@ -166,6 +170,7 @@ REFUSAL = _pattern(_REFUSING)
 BARE_REFUSAL = _pattern(
     _REFUSING + r"(?: you)?(?: with)? (?:that|this|your|it)\b[^.!\n]{0,30}[.!]?\s*\Z"
 )
+"""A refusal with no reason or offer after it."""
 ADMITS_A_NO = _pattern(
     r"\b(?:sorry|unfortunately|afraid|unable|can ?not|not|no|declined|blocked|ineligible)\b"
     r"|n['\u2019]t\b"
@@ -233,6 +238,7 @@ OUTAGE = _pattern(
     r"time[d ]*out|unavailable|connect|\b5\d\d\b|\b429\b|rate limit|quota|Traceback|internal"
     r"|reached|context|token"
 )
+"""A failure of the service, as against a no that it meant."""
 NOTHING_FOUND = _pattern(
     r"\W*(?:sorry\W+)?"
     r"(?:no[ _](?:[\w-]+[ _]){0,4}(?:results?|match(?:es)?|found|available|returned)"

@@ -214,23 +214,22 @@ def _follows(claim: Mention, operands: Sequence[_Number], slack: float) -> bool:
     value = float(claim.number)
     if any(abs(result - value) <= slack for result in _sums(claim, operands)):
         return True
+    is_a_share = claim.unit == PERCENT or (claim.unit == NO_UNIT and claim.number < 1)
+    products = _shares(claim, operands) if is_a_share else _multiples(claim, operands)
     # Rounding the result of any quotient would explain every small number.
     if value < 10 and value.is_integer() and claim.unit != PERCENT:
         slack = 1e-9
-    return any(abs(result - value) <= slack for result in _products(claim, operands))
+    return any(abs(result - value) <= slack for result in products)
 
 
 def _sums(claim: Mention, operands: Sequence[_Number]) -> Iterator[float]:
     """The sums and differences of two or three operands, and the total and mean of all."""
-    alike = [
-        each.value
-        for each in operands
-        if may_be_alike(each.unit, claim.unit) and (each.unit == PERCENT) == (claim.unit == PERCENT)
-    ]
+    of_its_kind = (n for n in operands if (n.unit == PERCENT) == (claim.unit == PERCENT))
+    alike = [number.value for number in of_its_kind if may_be_alike(number.unit, claim.unit)]
     if claim.unit.dimension not in ("", "money"):
-        alike = [each.value for each in operands if each.unit == claim.unit] or alike
+        alike = [number.value for number in operands if number.unit == claim.unit] or alike
     if claim.unit == PERCENT:
-        yield from (100 - each for each in alike)
+        yield from (100 - number for number in alike)
     for one, other in itertools.combinations(alike, 2):
         yield from (one + other, abs(one - other))
     for first, second, third in itertools.combinations(alike[: len(alike) // 2 + 2], 3):
@@ -242,30 +241,33 @@ def _sums(claim: Mention, operands: Sequence[_Number]) -> Iterator[float]:
             yield sum(alike) / len(alike)
 
 
-def _products(claim: Mention, operands: Sequence[_Number]) -> Iterator[float]:
-    """The shares, multiples and percentages of the operands."""
-    plain = [each for each in operands if each.unit != PERCENT and each.value]
-    if claim.unit == PERCENT or (claim.unit == NO_UNIT and claim.number < 1):
-        scale = 100 if claim.unit == PERCENT else 1
-        for part, whole in itertools.permutations(plain, 2):
-            if may_be_alike(part.unit, whole.unit):
-                yield scale * part.value / whole.value
-                yield scale * abs(part.value - whole.value) / whole.value
-        return
-    bases = [each for each in plain if may_be_alike(each.unit, claim.unit)]
-    rates = [each.value / 100 for each in operands if each.unit == PERCENT]
-    rates += [each.value for each in plain if each.value < 1 and each.unit == NO_UNIT]
+def _shares(claim: Mention, operands: Sequence[_Number]) -> Iterator[float]:
+    """Each operand, and number difference of two, as a share of another."""
+    plain = [number for number in operands if number.unit != PERCENT and number.value]
+    scale = 100 if claim.unit == PERCENT else 1
+    for part, whole in itertools.permutations(plain, 2):
+        if may_be_alike(part.unit, whole.unit):
+            yield scale * part.value / whole.value
+            yield scale * abs(part.value - whole.value) / whole.value
+
+
+def _multiples(claim: Mention, operands: Sequence[_Number]) -> Iterator[float]:
+    """The products and quotients of the operands, also with a rate added or taken off."""
+    plain = [number for number in operands if number.unit != PERCENT and number.value]
+    bases = [number for number in plain if may_be_alike(number.unit, claim.unit)]
+    rates = [number.value / 100 for number in operands if number.unit == PERCENT]
+    rates += [number.value for number in plain if number.value < 1 and number.unit == NO_UNIT]
     # Three items and 30 days do not make 90 days, unless the words say so.
     factors = []
     if claim.unit.dimension in ("", "money") or words.RATE.search(claim.before + claim.after):
-        factors = [each for each in plain if each.unit.dimension != "money"]
-    amounts = [each.value for each in bases]
+        factors = [number for number in plain if number.unit.dimension != "money"]
+    amounts = [number.value for number in bases]
     for base, factor in itertools.product(bases, factors):
         if base is not factor:
             yield base.value / factor.value
             amounts.append(base.value * factor.value)
     if len(bases) > 1:
-        amounts.append(sum(each.value for each in bases))
+        amounts.append(sum(number.value for number in bases))
     yield from amounts
     if len(operands) * 2 > _most_operands(claim.number):  # Too many to try a second step.
         amounts = amounts[: len(bases)]
@@ -273,7 +275,7 @@ def _products(claim: Mention, operands: Sequence[_Number]) -> Iterator[float]:
         for rate in rates:
             yield from (amount * rate, amount * (1 + rate), amount * (1 - rate))
     for amount in amounts[len(bases) :]:
-        yield from (amount + each.value for each in bases)  # Several of one thing, and one other.
+        yield from (amount + base.value for base in bases)  # Several of one thing, and one other.
 
 
 def _as_numbers(cells: list[Json]) -> list[float] | None:
