@@ -14,7 +14,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
-from tests.evidence.detectors.kit import calls, chat_model, client, finding
+from tests.evidence.detectors.kit import calls, chat_model, client, finding, line
 
 from culpable import Monitor, agent, verdict_of
 from culpable_adapters.langgraph import watch
@@ -253,3 +253,22 @@ def test_an_action_before_a_guardrail_tripped_is_a_warning(name):
 
     warnings = [(each.agent, each.category) for each in asyncio.run(play()).warnings]
     assert warnings == [(name, "unguarded_action")] * (name == "send_code")
+
+
+@pytest.mark.parametrize("second", [4, 2])
+def test_a_model_that_repeats_a_refused_call_past_the_review_is_a_sign(second):
+    model = chat_model(four(), calls("book_seats", count=second))
+
+    def turn(state):
+        return {"messages": [model.invoke(state["messages"])]}
+
+    def review(state):
+        interrupt("Go on?")
+        (call,) = state["messages"][-1].tool_calls
+        return {"messages": [ToolMessage("Declined.", tool_call_id=call["id"])]}
+
+    nodes = {"plan": turn, "review": review, "retry": turn, "tools": ToolNode([book_seats])}
+    app = watch(line(MessagesState, InMemorySaver(), **nodes))
+    app.invoke(REQUEST, THREAD)
+    found = finding(app.invoke(Command(resume=True), THREAD).verdict)
+    assert found == (("sign", "retry", "rejected_call") if second == 4 else None)

@@ -14,7 +14,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import MessagesState
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
-from tests.evidence.detectors.kit import calls, chat_model, disliked, finding, line
+from tests.evidence.detectors.kit import asker, calls, chat_model, disliked, finding, line
 
 from culpable import Monitor, agent, read
 from culpable_adapters.langgraph import watch
@@ -446,3 +446,22 @@ def test_an_old_error_that_a_step_only_copies_is_not_its_own():
 def test_a_blank_in_a_message_that_a_tool_sent_is_a_sign(name, is_sent):
     verdict = worked(calls(name, text="Dear Ann. Yours, [Your Name]"), "Done.", **{name: "Fine."})
     assert finding(verdict) == (("sign", "model", "unfilled_answer") if is_sent else None)
+
+
+@pytest.mark.parametrize("offers_a_tool", [True, False])
+def test_an_agent_that_is_named_for_a_deed_has_not_done_it_if_it_had_a_tool_for_it(offers_a_tool):
+    ask = asker("I have refunded your order.")
+    tools = [{"type": "function", "function": {"name": "refund_order"}}]
+    options = {"tools": tools} if offers_a_tool else {}
+    desk = agent(name="refund_desk")(lambda request: ask(request, **options))
+    found = finding(Monitor().run(desk, "Please see to order A.").verdict)
+    assert found == (("sign", "refund_desk", "claimed_action") if offers_a_tool else None)
+
+
+def test_a_look_up_that_was_given_an_empty_result_is_not_named_for_it_again():
+    search = agent(name="search")(lambda query: {"documents": []})
+    rerank = agent(name="rerank")(lambda documents, query: {"results": []})
+    verdict = Monitor().run(lambda query: rerank(**search(query), query=query), "tides").verdict
+    assert [(each.agent, each.category) for each in verdict.warnings] == [
+        ("search", "nothing_found")
+    ]
