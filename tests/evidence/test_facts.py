@@ -283,9 +283,10 @@ def test_in_an_imported_chat_the_turn_that_changed_a_figure_is_named(tmp_path):
 REPORT = "The dam gives 350 MW. It cost $2.1 million, and opened on 2019-06-01."
 
 
-def test_a_summary_that_kept_none_of_the_facts_is_a_sign():
+@pytest.mark.parametrize("task", ["Summarize this.", "SUMMARIZE THIS.", "TL;DR:", "tldr please"])
+def test_a_summary_that_kept_none_of_the_facts_is_a_sign(task):
     vague = "The text is about a dam."
-    assert blamed(by_model(REPORT, vague, "Summarize this.")) == ("draft", "empty_summary")
+    assert blamed(by_model(REPORT, vague, task)) == ("draft", "empty_summary")
 
 
 def test_a_steps_name_makes_it_no_summariser():

@@ -334,8 +334,9 @@ def _asks_for_summary(prompt: Json) -> bool:
         first, last = prompt[0], prompt[-1]
     opening, closing = _instruction_in(first), _instruction_in(last)
     size = _ENDS_OF_A_PROMPT
-    ends = "\n".join([opening[:size], closing[:size], closing[-size:]])
-    may_ask = "umma" in ends or "ondense" in ends or ";" in ends  # Far quicker than the pattern.
+    ends = "\n".join([opening[:size], closing[:size], closing[-size:]]).lower()
+    # This is far quicker than the pattern.
+    may_ask = "summar" in ends or "condense" in ends or "tl;dr" in ends or "tldr" in ends
     return may_ask and words.ASKS_FOR_SUMMARY.search(ends) is not None
 
 
