@@ -146,8 +146,12 @@ def goto_of(command: Any) -> tuple[str, ...]:
     if not descends_from(command, "Command"):
         return ()
     targets = command.goto if isinstance(command.goto, list | tuple) else [command.goto]
-    nodes = (str(getattr(target, "node", target)) for target in targets if target)
-    return tuple(dict.fromkeys(nodes))
+    names = []
+    for target in filter(None, targets):
+        node = getattr(target, "node", target)
+        # `str` would give `Node.BILLING` for a member of a string enum.
+        names.append(str.__str__(node) if isinstance(node, str) else str(node))
+    return tuple(dict.fromkeys(names))
 
 
 def is_library_module(name: str) -> bool:
