@@ -1,16 +1,19 @@
 """Hiding a run's secrets, and those that its thread hid before, wherever they were copied to."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import TYPE_CHECKING, TypeVar
 
-from culpable._model import Json, Run, Signal, Step, evolve
+from culpable._model import Json, Run, Signal, evolve
 from culpable._model.snapshot import memory
+from culpable._model.snapshot.cache import Recent
 from culpable._model.snapshot.digests import Digester, ThreadDigests, create_key, read_key
-from culpable._model.snapshot.known import secrets_behind
 from culpable._model.snapshot.redaction import Redaction, Rule, every_text, keys_in_rules
 from culpable._model.snapshot.secrets import plain_key
 from culpable._model.snapshot.unnamed import unnamed
+from culpable._model.values.marks import REDACTED
+from culpable._model.values.paths import scalars_in
 
 if TYPE_CHECKING:  # It imports sqlite3, which a monitor without a store has no use for.
     from culpable._io.store.folder import Store
@@ -19,29 +22,23 @@ T = TypeVar("T")
 
 _FIRST_RESUMED = 8
 
-_searched: memory.Recent[tuple[frozenset[str], frozenset[int]]] = memory.Recent(100)
+_searched: Recent[tuple[frozenset[str], frozenset[int]]] = Recent(100)
 """For a thread: the digests that were last looked for in vain, and the hashes of the texts."""
 
 
 class RunSecrets:
-    """The secrets of one run that is under way."""
+    """The secrets of one run that is under way.
 
-    __slots__ = (
-        "_by_keys",
-        "_environment",
-        "_found",
-        "_paused",
-        "_store",
-        "_thread",
-        "keys",
-        "rules",
-    )
+    Args:
+        found: The set to which the run's snapshots add each secret that they leave out.
+        rules: The monitor's `redact=`.
+        store: The monitor's store, which knows what a thread's earlier turns hid.
+    """
 
     def __init__(self, found: set[str], rules: Sequence[Rule], store: "Store | None") -> None:
-        """`found` is the set to which the run's snapshots add each secret that they leave out."""
-        self.rules = rules
         self.keys = keys_in_rules(rules) if rules else frozenset()
         """The keys among the monitor's `redact=`."""
+        self._rules = rules
         self._found = found
         self._store = store
         self._environment = unnamed.refresh()
@@ -59,7 +56,7 @@ class RunSecrets:
             self._paused = paused
 
     def hidden_so_far(self, value: T, so_far: Run, may_read_store: bool) -> T:
-        """`value` without the secrets known by now, for what is reported while the run goes on.
+        """Return `value` without the secrets known by now, while the run goes on.
 
         With `may_read_store`, also those that the thread hid in other processes. That reads the
         store at most once in a run.
@@ -67,28 +64,30 @@ class RunSecrets:
         if self.keys:
             if self._by_keys is None:
                 self._by_keys = Redaction(self.keys)
-            self._by_keys.learn_from([so_far.input, *_payloads_of(so_far.steps)])
+            self._by_keys.learn_from([so_far.input])
+            for step in so_far.steps:
+                self._by_keys.learn_from([step.input, step.output, step.error])
             self._found.update(self._by_keys.known.secrets)
         if may_read_store and self._thread is None:
             self._thread = _ThreadSecrets(so_far, self._store)
         thread = self._thread or _ThreadSecrets(so_far, None)
-        secrets = self._own() | thread.recalled(value)
-        if secrets or self.rules:
-            return Redaction(self.rules, secrets)(value)
+        secrets = self._found_so_far() | thread.recalled(value)
+        if secrets or self._rules:
+            return Redaction(self._rules, secrets)(value)
         return value
 
     def hide(self, run: Run) -> tuple[Run, Redaction | None]:
-        """The finished run without its secrets. See `hide_secrets`."""
+        """Return the finished run without its secrets. See `hide_secrets`."""
         if self._paused:
             resumed = run.steps[len(self._paused.steps) :][:_FIRST_RESUMED]
             state = [[step.input for step in resumed], run.output]
-            self._found.update(secrets_behind(self._paused, state))
-        found = self._own()
-        if not (found or self.rules or run.thread is not None):
+            self._found.update(_secrets_behind(self._paused, state))
+        found = self._found_so_far()
+        if not (found or self._rules or run.thread is not None):
             return run, None
-        return hide_secrets(run, self.rules, self._store, found)
+        return hide_secrets(run, self._rules, self._store, found)
 
-    def _own(self) -> set[str]:
+    def _found_so_far(self) -> set[str]:
         environment = unnamed.refresh()
         if environment is self._environment:
             return self._found.copy()
@@ -132,7 +131,7 @@ def hide_secrets(
 def redaction_for(
     run: Run, signals: Sequence[Signal], rules: Sequence[Rule], store: "Store | None"
 ) -> Redaction:
-    """The redaction for new signals on a finished run: a comment may quote what that run hid."""
+    """Return the redaction for new signals on a finished run, which may quote what that run hid."""
     return Redaction(rules, _ThreadSecrets(run, store).recalled(tuple(signals)))
 
 
@@ -158,7 +157,7 @@ class _ThreadSecrets:
             self._stored = ThreadDigests(store.folder, self._digester.tag)
 
     def recalled(self, value: object) -> set[str]:
-        """The secrets that this process remembers, and those in `value` that a digest matches."""
+        """Return the secrets that this process remembers, and those in `value` with a digest."""
         secrets = memory.recall((self._run.id, *self._run.aliases), self._run.thread)
         digester = self._digester
         if digester is None:
@@ -192,6 +191,33 @@ class _ThreadSecrets:
         return digests
 
 
-def _payloads_of(steps: Sequence[Step]) -> Iterator[Json]:
-    for step in steps:
-        yield from (step.input, step.output, step.error)
+def _secrets_behind(paused: Run, state: Json) -> Iterator[str]:
+    """Yield what a resumed run's state has in the places where its first part has placeholders.
+
+    A paused run is stored without its secrets. This finds them also where it has no digests.
+    """
+    redacted_by_key: defaultdict[str, set[str]] = defaultdict(set)
+    written = [paused.input, paused.output, *(step.output for step in paused.steps)]
+    for key, text in scalars_in(written):
+        # A placeholder alone would match each message of a history.
+        if isinstance(text, str) and REDACTED in text and (text != REDACTED or key != "content"):
+            redacted_by_key[key].add(text)
+    if not redacted_by_key:
+        return
+    for key, text in scalars_in(state):
+        if isinstance(text, str):
+            for redacted in redacted_by_key.get(key, ()):
+                yield from _between(redacted.split(REDACTED), text)
+
+
+def _between(parts: list[str], text: str) -> list[str]:
+    """Return what stands between these parts of a text, or nothing if it lacks one of them."""
+    if not (text.startswith(parts[0]) and text.endswith(parts[-1])):
+        return []
+    rest, found = text[len(parts[0]) : len(text) - len(parts[-1])], []
+    for part in filter(None, parts[1:-1]):
+        secret, is_there, rest = rest.partition(part)
+        if not is_there:
+            return []
+        found.append(secret)
+    return [*found, rest]

@@ -46,9 +46,9 @@ def field_count(kind: Any) -> int:
 
 
 def owner_of(instance: object) -> str:
-    """The class of a method's `self` or `cls`, with its `name` if it has one: `Worker(planner)`."""
+    """Return the class of a `self` or a `cls`, with its `name` if it has one: `Worker(planner)`."""
     kind = _class_of(instance)
-    name = _attribute(instance, _own(instance), "name")
+    name = _attribute(instance, _own_attributes(instance), "name")
     if issubclass(type(name), enum.Enum):
         name = name._value_
     shown = trimmed_name(str.__str__(name)) if issubclass(type(name), str) else ""
@@ -58,28 +58,32 @@ def owner_of(instance: object) -> str:
 
 
 def class_around(function: object) -> str | None:
-    """The class in whose body a function was written."""
+    """Return the name of the class in whose body a function was written."""
     found = function_in(function)
-    *around, _ = found.__qualname__.split(".") if found else [""]
-    return around[-1] if around and around[-1].isidentifier() else None
+    if not found:
+        return None
+    outer_name = found.__qualname__.rpartition(".")[0].rpartition(".")[2]
+    return outer_name if outer_name.isidentifier() else None
 
 
 def data_of(instance: object, method: object) -> dict[str, Any]:
-    """The attributes that a method may use and that hold plain data. They are not copied."""
-    kind, own = _class_of(instance), _own(instance)
-    names, is_all = _names_used(kind, function_in(method))
-    candidates = names if is_all else (*own, *names)
+    """Return the attributes that a method may use and that hold plain data. They are not copied."""
+    own = _own_attributes(instance)
+    names, is_all = _names_used(_class_of(instance), function_in(method))
+    if not is_all:
+        names = (*own, *names)
     found = {}
-    for name in candidates:
+    for name in names:
         value = _attribute(instance, own, name)
-        kind_of_value: Any = type(value)
-        if _is_data(kind_of_value) and _may_be_kept(name):
-            is_long = kind_of_value in _COLLECTIONS and len(value) > _MOST_ITEMS
+        kind: Any = type(value)
+        if _is_data(kind) and _may_be_kept(name):
+            is_long = kind in _COLLECTIONS and len(value) > _MOST_ITEMS
             found[name] = mark("cut", f"{len(value)} items") if is_long else value
     return found
 
 
 def own_dict(instance: object) -> dict[str, Any] | None:
+    """Return an object's `__dict__`, if it has one."""
     try:
         own: dict[str, Any] = object.__getattribute__(instance, "__dict__")
     except AttributeError:
@@ -88,7 +92,7 @@ def own_dict(instance: object) -> dict[str, Any] | None:
 
 
 def loaded(instance: object, names: Iterable[str]) -> dict[str, Any]:
-    """These fields of an object. One that a descriptor would have to fetch is a placeholder."""
+    """Return these fields of an object. One that a descriptor must fetch is a placeholder."""
     own, fields = own_dict(instance) or {}, {}
     for name in names:
         value = _attribute(instance, own, name)
@@ -99,62 +103,80 @@ def loaded(instance: object, names: Iterable[str]) -> dict[str, Any]:
 
 
 def secret_in(holder: Any) -> object:
-    """What an object with `get_secret_value` holds."""
+    """Return what an object with `get_secret_value` holds."""
     held = _held_by(holder)
-    return _own(holder).get("_secret_value", held[0] if len(held) == 1 else held)
+    return _own_attributes(holder).get("_secret_value", held[0] if len(held) == 1 else held)
 
 
 def entries_of(mapping: Any) -> Iterable[tuple[Any, Any]] | None:
-    """The items of a mapping that is no dict, if they are in memory. A service may be behind it."""
+    """Return the items of a mapping if they are in memory. A service may be behind it."""
     kind = type(mapping)
-    if kind is MappingProxyType or issubclass(kind, ChainMap):
-        inner = gc.get_referents(mapping) if kind is MappingProxyType else _own(mapping)["maps"]
-        parts = [dict.items(e) if issubclass(type(e), dict) else entries_of(e) for e in inner]
-        return None if None in parts else [item for part in parts[::-1] for item in part or ()]
+    if issubclass(kind, dict):
+        return dict.items(mapping)
+    if kind is MappingProxyType:
+        return entries_of(gc.get_referents(mapping)[0])
+    if issubclass(kind, ChainMap):
+        entries: list[tuple[Any, Any]] = []
+        for inner in reversed(_own_attributes(mapping)["maps"]):
+            inner_entries = entries_of(inner)
+            if inner_entries is None:
+                return None
+            entries += inner_entries
+        return entries
     if kind.__module__.partition(".")[0] in _IN_MEMORY:
         return mapping.items()  # type: ignore[no-any-return]
-    held = [each for each in _held_by(mapping) if not issubclass(type(each), _SCALARS)]
-    return dict.items(held[0]) if len(held) == 1 and issubclass(type(held[0]), dict) else None
+    held = [value for value in _held_by(mapping) if not issubclass(type(value), _SCALARS)]
+    if len(held) == 1 and issubclass(type(held[0]), dict):
+        return dict.items(held[0])
+    return None
 
 
 def _held_by(instance: object) -> list[Any]:
-    members = (each for base in type(instance).__mro__ for each in vars(base).items())
-    slots = [name for name, member in members if type(member) is MemberDescriptorType]
+    """Return the values in an object's `__dict__` and in its slots."""
     own = own_dict(instance) or {}
-    found = (_attribute(instance, own, name) for name in (*own, *slots))
-    return [each for each in found if each is not _ABSENT]
+    names = list(own)
+    for base in type(instance).__mro__:
+        names += [name for name, item in vars(base).items() if type(item) is MemberDescriptorType]
+    values = [_attribute(instance, own, name) for name in names]
+    return [value for value in values if value is not _ABSENT]
 
 
 def _class_of(instance: Any) -> type:
     return instance if issubclass(type(instance), type) else type(instance)
 
 
-def _own(instance: object) -> dict[str, Any]:
+def _own_attributes(instance: object) -> dict[str, Any]:
+    """Return an object's `__dict__`, with a pydantic model's private and extra attributes."""
     if issubclass(type(instance), type):
         return {}
     own = own_dict(instance) or {}
     if hasattr(type(instance), "__pydantic_private__"):
         for slot in ("__pydantic_private__", "__pydantic_extra__"):
-            if type(more := _attribute(instance, {}, slot)) is dict:
+            more = _attribute(instance, {}, slot)
+            if type(more) is dict:
                 own = own | more
     return own
 
 
 def _attribute(instance: object, own: dict[str, Any], name: str) -> Any:
+    """Return an attribute from `own`, a slot or the class, or else `_ABSENT`."""
     if name in own:
         return own[name]
     for base in _class_of(instance).__mro__:
-        if (found := vars(base).get(name, _ABSENT)) is not _ABSENT:
+        member = vars(base).get(name, _ABSENT)
+        if type(member) is MemberDescriptorType:
             try:
-                return found.__get__(instance) if type(found) is MemberDescriptorType else found
+                return member.__get__(instance)
             except (AttributeError, TypeError):  # An empty slot, or one asked of its class.
-                break
+                return _ABSENT
+        if member is not _ABSENT:
+            return member
     return _ABSENT
 
 
 @functools.lru_cache(maxsize=1024)
 def _names_used(kind: type, method: Any) -> tuple[Collection[str], bool]:
-    """The attributes that a method and those it calls use, and whether there can be no others."""
+    """Return the attributes that a method and its callees use, and whether those are all."""
     members = {name: each for base in reversed(kind.__mro__) for name, each in vars(base).items()}
     names: set[str] = set()
     waiting: list[Any] = [method]
@@ -179,7 +201,7 @@ def _is_data(kind: Any) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _may_be_kept(name: str) -> bool:
-    """Nobody chose to hand these to us, so a name that only hints at a secret is left out too."""
+    """Whether a name does not even hint at a secret. Nobody chose to hand us these values."""
     last_word = name.lower().rpartition("_")[2]
     hints = last_word in (*_SECRET_NAMES, "token") or plain_key(name) in _SECRET_NAMES
     return not (name.startswith("__") or name == "model_config" or hints or is_secret(name))

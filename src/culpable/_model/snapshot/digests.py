@@ -31,7 +31,7 @@ _WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9A-F]{2}))"
 
 
 def read_key(folder: Path) -> bytes | None:
-    """A store's key, or `None` if no run in it has hidden a secret."""
+    """Return a store's key, or `None` if no run in it has hidden a secret."""
     try:
         with open(os.path.join(folder, _KEY_FILE), "rb", buffering=0) as file:
             key = file.read(_KEY_BYTES)
@@ -41,7 +41,7 @@ def read_key(folder: Path) -> bytes | None:
 
 
 def create_key(folder: Path) -> bytes | None:
-    """A store's new key, or `None` if the store cannot be written to."""
+    """Return a store's new key, or `None` if the store cannot be written to."""
     try:
         # Processes that do this at once each append a key, and all then read the first.
         append_private(folder / _KEY_FILE, os.urandom(_KEY_BYTES // 2).hex().encode())
@@ -60,12 +60,12 @@ class Digester:
         """A name for the scope that does not give it away."""
 
     def digests_of(self, secrets: Iterable[str]) -> list[str]:
-        """A digest for each form in which each secret may be written."""
+        """Return a digest for each form in which each secret may be written."""
         forms = [form for secret in secrets for form in forms_of(secret)]
         return sorted(self._digest(form) for form in forms if len(form) <= _LONGEST)
 
     def secrets_in(self, texts: Iterable[str], digests: Iterable[str]) -> Iterator[str]:
-        """The parts of `texts` that have one of these digests."""
+        """Yield the parts of `texts` that have one of these digests."""
         wanted: defaultdict[tuple[int, bool], set[str]] = defaultdict(set)
         for digest in digests:
             if parts := _DIGEST.fullmatch(digest):

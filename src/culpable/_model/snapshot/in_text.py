@@ -120,7 +120,7 @@ def _has_a_name(text: str, mark: str) -> bool:
 
 
 def without_secrets(text: str) -> tuple[str, list[str]]:
-    """The text with a placeholder for each of the usual secrets, and those secrets."""
+    """Return the text with a placeholder for each of the usual secrets, and those secrets."""
     return _replaced(text, [*_named(text, hides), *unnamed.found_in(text)])
 
 
@@ -187,7 +187,7 @@ def _under_quoted_keys(text: str, test: Hides) -> Iterator[Found]:
 
 
 def _scalar_at(text: str, start: int, escape: str) -> Found | None:
-    """The number, or the string that is not empty, that starts here."""
+    """Return the number, or the string that is not empty, that starts here."""
     if number := _NUMBER.match(text, start):
         return Found(start, number.end(), [number[0]], f'{escape}"{REDACTED}{escape}"')
     string = _string_at(text, start, escape)
@@ -236,7 +236,7 @@ def _string_at(text: str, start: int, escape: str) -> Found | None:
 
 
 def _assigned(text: str, test: Hides) -> Iterator[Found]:
-    """The values in `name=value`."""
+    """Yield the values in `name=value`."""
     done = 0
     for key in _ASSIGNED.finditer(text):
         if key.start() >= done and (found := _assigned_value(text, key, test)):
@@ -276,7 +276,7 @@ def _assigned_value(text: str, key: re.Match[str], test: Hides) -> Found | None:
 
 
 def _labelled(text: str, test: Hides) -> Iterator[Found]:
-    """The values in `Name: value`, and in `the password is value`."""
+    """Yield the values in `Name: value`, and in `the password is value`."""
     done = 0
     for label in _LABEL.finditer(text):
         name = _secret_name(text, label, test)
@@ -328,7 +328,7 @@ def _quoted_value(text: str, start: int, name: str, test: Hides) -> Found | None
 
 
 def _beginning(pattern: re.Pattern[str], text: str, start: int) -> str:
-    """Enough of a value to judge it by. Reading all of each would take quadratic time."""
+    """Return enough of a value to judge it by. Reading all of each would take quadratic time."""
     match = pattern.match(text, start, start + _JUDGED_BY)
     return match[0] if match else ""
 

@@ -7,10 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
-from culpable._model import Json, Run
 from culpable._model.patterns import lazy_pattern
 from culpable._model.values.marks import REDACTED
-from culpable._model.values.paths import scalars_in
 
 _SHORTEST = 6  # Anything shorter would match innocent text.
 _WORDS = f"password secret string {REDACTED}"  # As would these, which people do use.
@@ -64,7 +62,7 @@ class KnownSecrets:
         return "".join([*pieces, text[done:]])
 
     def _starts_in(self, text: str) -> list[int]:
-        """The places at which the first characters of some secret stand, in order."""
+        """Return the places at which the first characters of some secret stand, in order."""
         starts = self._forms_by_start
         if len(starts) > _FEW:
             return [at for at in range(len(text)) if text[at : at + _SHORTEST] in starts]
@@ -75,6 +73,7 @@ class KnownSecrets:
         return sorted(places)
 
     def _end_of_secret(self, text: str, at: int, met: set[str]) -> int | None:
+        """Return where the secret that may begin here ends, whole or cut short, or `None`."""
         start = text[at : at + _SHORTEST]
         lengths = sorted(self._lengths_by_start[start], reverse=True)
         for length in lengths:
@@ -93,7 +92,7 @@ class KnownSecrets:
 
 
 def places_of(part: str, text: str) -> Iterator[int]:
-    """Each index at which `part` stands in `text`."""
+    """Yield each index at which `part` stands in `text`."""
     at = text.find(part)
     while at >= 0:
         yield at
@@ -102,7 +101,7 @@ def places_of(part: str, text: str) -> Iterator[int]:
 
 @functools.lru_cache(maxsize=2048)
 def forms_of(secret: str) -> frozenset[str]:
-    """A secret as it is, and as JSON, a `repr`, a URL and a page would write it."""
+    """Return a secret as it is, and as JSON, a `repr`, a URL and a page would write it."""
     forms = {secret, _SCHEME.sub("", secret)}
     for text in list(forms):
         if text.isascii() and text.replace("-", "").replace("_", "").isalnum():
@@ -113,34 +112,3 @@ def forms_of(secret: str) -> frozenset[str]:
         raw = text.encode(errors="backslashreplace")
         forms |= {quote(raw), quote(raw, safe=""), quote_plus(raw)}
     return frozenset(form for form in forms if len(form) >= _SHORTEST and form not in _WORDS)
-
-
-def secrets_behind(paused: Run, state: Json) -> Iterator[str]:
-    """What a resumed run's state has in the places where its first part has placeholders.
-
-    A paused run is stored without its secrets. This finds them also where it has no digests.
-    """
-    shown: defaultdict[str, set[str]] = defaultdict(set)
-    written = [paused.input, paused.output, *(step.output for step in paused.steps)]
-    for key, text in scalars_in(written):
-        # A placeholder alone would match each message of a history.
-        if isinstance(text, str) and REDACTED in text and (text != REDACTED or key != "content"):
-            shown[key].add(text)
-    if not shown:
-        return
-    for key, text in scalars_in(state):
-        if isinstance(text, str):
-            for each in shown.get(key, ()):
-                yield from _between(each.split(REDACTED), text)
-
-
-def _between(parts: list[str], text: str) -> list[str]:
-    if not (text.startswith(parts[0]) and text.endswith(parts[-1])):
-        return []
-    rest, found = text[len(parts[0]) : len(text) - len(parts[-1])], []
-    for part in filter(None, parts[1:-1]):
-        secret, is_there, rest = rest.partition(part)
-        if not is_there:
-            return []
-        found.append(secret)
-    return [*found, rest]

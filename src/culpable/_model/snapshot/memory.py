@@ -3,34 +3,12 @@
 A thread's next turn, or a user's comment, may repeat a secret without the name that gave it away.
 """
 
-import contextlib
-from collections import OrderedDict
-from collections.abc import Hashable, Iterable
-from typing import Generic, TypeVar
+from collections.abc import Iterable
 
-T = TypeVar("T")
+from culpable._model.snapshot.cache import Recent
 
 _MOST_ENTRIES = 10_000
 _MOST_SECRETS = 10_000
-
-
-class Recent(Generic[T]):
-    """A mapping that forgets its oldest entries. It takes no lock, so a fork cannot hang on it."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._entries: OrderedDict[Hashable, T] = OrderedDict()
-
-    def get(self, key: Hashable) -> T | None:
-        return self._entries.get(key)
-
-    def put(self, key: Hashable, value: T) -> None:
-        self._entries[key] = value
-        with contextlib.suppress(KeyError):  # Another thread may be forgetting too.
-            self._entries.move_to_end(key)
-            if len(self._entries) > self._size:
-                self._entries.popitem(last=False)
-
 
 _by_run: Recent[tuple[str, ...]] = Recent(_MOST_ENTRIES)
 _by_thread: Recent[dict[str, None]] = Recent(_MOST_ENTRIES)
@@ -52,7 +30,7 @@ def remember(run_id: str, thread: str | None, secrets: Iterable[str]) -> None:
 
 
 def recall(run_ids: Iterable[str], thread: str | None) -> set[str]:
-    """The secrets of these runs, and of all turns of this thread."""
+    """Return the secrets of these runs, and of all turns of this thread."""
     secrets = set(_by_thread.get(thread) or ())
     for run_id in run_ids:
         secrets.update(_by_run.get(run_id) or ())
@@ -60,4 +38,5 @@ def recall(run_ids: Iterable[str], thread: str | None) -> set[str]:
 
 
 def is_remembered(run_id: str) -> bool:
+    """Whether this process has the secrets of a run, even if it had none."""
     return _by_run.get(run_id) is not None

@@ -5,9 +5,10 @@ for tables and for long lists of records or messages.
 """
 
 from collections.abc import Callable, Iterable
+from gc import get_referents
 from itertools import chain
 from math import isfinite
-from operator import itemgetter
+from operator import countOf
 from typing import Any
 
 from culpable._model.record import Json
@@ -22,7 +23,7 @@ LONG_LIST = 12
 _SMALL_DEPTH = 5
 _DEEPEST = 12  # A cycle is followed this far, and then left to the walk, which marks it.
 _WIDEST = 16
-_LONG_TEXT = 1000  # From this length on a text is searched by itself, and the result remembered.
+_LONG_TEXT = 1500  # From this length on a text is searched by itself, and the result remembered.
 _END_OF_A_TEXT = 64
 _BITS = 64
 _NUMBERS = frozenset({int, float})
@@ -62,7 +63,7 @@ def _small_copy(value: Any, texts: list[str], depth: int) -> Json:
         entries = enumerate(copy)
     for key, item in entries:
         kind = type(item)
-        if kind is str and len(item) < 2 * _LONG_TEXT:
+        if kind is str and len(item) < _LONG_TEXT:
             texts.append(item)
         elif kind is dict or kind is list:
             if not item:
@@ -117,33 +118,42 @@ class ListCopy:
         return snapshots
 
     def as_table(self, items: list[Any]) -> list[Json] | None:
-        """Return a copy of scalars, or of dicts of scalars that have the same keys, or else `None`.
+        """Return a copy of a list of scalars, or of dicts of scalars, or else `None`.
 
         It reads a column at a time, so that the loops run in C. Raises `Irregular`.
         """
-        kinds = set(map(type, items))
-        if kinds <= _SCALARS:
-            rows, columns, cells = items.copy(), [items], 0
-        elif kinds == {dict} and _SCALARS.issuperset(map(type, items[0].values())):
-            keys = list(items[0])
-            cells = len(keys) * len(items)
-            if cells > self.items or sum(map(len, items)) != cells:
+        if type(items[0]) is not dict:
+            if type(items[0]) not in _SCALARS or not self._are_plain_columns([items]):
                 return None
-            rows = list(map(dict.copy, items))
-            try:
-                columns = [list(map(itemgetter(key), rows)) for key in keys]
-            except KeyError:
-                return None
-            if _may_name_secrets(keys, rows):
-                return None
-            self._seen.containers += items
-        else:
+            self._count(len(items))
+            return items.copy()
+        if countOf(map(type, items), dict) < len(items):
             return None
-        texts = _texts_in(columns)
-        if texts is None or not self._fit_as_they_are(texts):
+        if not _SCALARS.issuperset(map(type, items[0].values())):
             return None
-        self._count(len(rows) + cells)
+        size = len(items) + sum(map(len, items))
+        if size > self.items:
+            raise Irregular
+        rows = list(map(dict.copy, items))
+        # Rows that differ in their keys put unlike cells into one column, which only costs time.
+        cells, width = get_referents(*rows), len(rows[0]) or 1
+        columns = [cells[index::width] for index in range(width)]
+        if _may_name_secrets(rows) or not self._are_plain_columns(columns):
+            return None
+        self._count(size)
+        self._seen.containers += items
         return rows
+
+    def _are_plain_columns(self, columns: list[list[Any]]) -> bool:
+        """Whether each cell is a scalar that is its own snapshot."""
+        texts: list[str] = []
+        for column in filter(None, columns):
+            for kind, cells in _by_type(column).items():
+                if kind is str:
+                    texts += cells
+                elif kind not in _SCALARS or (kind in _NUMBERS and not _are_finite(cells)):
+                    return False
+        return self._fit_as_they_are(texts)
 
     def _count(self, items: int) -> None:
         self.items -= items
@@ -170,9 +180,9 @@ class ListCopy:
             table = self.as_table(copy) if len(copy) >= LONG_LIST else None
             if table:
                 return table
-        elif count := field_count(kind):
+        elif declared := field_count(kind):
             copy, extra = value.__dict__.copy(), value.__pydantic_extra__
-            if extra or len(copy) != count:
+            if extra or len(copy) != declared:
                 return self._walk(value)
             self._seen.models.append(value)
             if extra is not None:
@@ -215,30 +225,21 @@ def _may_name_a_secret(first: object) -> bool:
     return type(first) is bytes or (type(first) is str and is_secret(first))
 
 
-def _may_name_secrets(keys: Iterable[Any], rows: list[dict[str, Any]]) -> bool:
-    """Whether rows with these keys need a closer look at their keys, or at the names in them."""
-    if not all(map(is_harmless_key, set(keys) - VALUE_KEYS)):
+def _may_name_secrets(rows: list[dict[str, Any]]) -> bool:
+    """Whether some rows need a closer look at their keys, or at the names in them."""
+    keys = set().union(*rows)
+    if not all(map(is_harmless_key, keys - VALUE_KEYS)):
         return True
-    if VALUE_KEYS.isdisjoint(keys):
+    if keys.isdisjoint(VALUE_KEYS):
         return False
     return any(map(is_secret, filter(None, map(name_in, rows))))
 
 
-def _texts_in(columns: list[list[Any]]) -> list[str] | None:
-    """Return the texts in some columns, or `None` unless all else in them is a scalar of JSON."""
-    texts: list[str] = []
-    for column in columns:
-        kinds = list(map(type, column))
-        cells_by_kind = {kinds[0]: column}
-        if kinds.count(kinds[0]) < len(kinds):
-            for kind in set(kinds):
-                cells_by_kind[kind] = [cell for cell in column if type(cell) is kind]
-        for kind, cells in cells_by_kind.items():
-            if kind is str:
-                texts += cells
-            elif kind not in _SCALARS or (kind in _NUMBERS and not _are_finite(cells)):
-                return None
-    return texts
+def _by_type(cells: list[Any]) -> dict[type, list[Any]]:
+    first = type(cells[0])
+    if countOf(map(type, cells), first) == len(cells):
+        return {first: cells}
+    return {kind: [cell for cell in cells if type(cell) is kind] for kind in set(map(type, cells))}
 
 
 def _are_finite(numbers: list[Any]) -> bool:

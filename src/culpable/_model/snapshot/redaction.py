@@ -55,12 +55,12 @@ def rules_in(redact: Rule | Iterable[Rule] | None) -> tuple[Rule, ...]:
 
 
 def keys_in_rules(rules: Iterable[Rule]) -> frozenset[str]:
-    """The keys among a monitor's `redact=`, each as `plain_key` gives it."""
+    """Return the keys among a monitor's `redact=`, each as `plain_key` gives it."""
     return frozenset(plain_key(rule) for rule in rules if isinstance(rule, str))
 
 
 def every_text(value: object) -> Iterator[str]:
-    """Every text that a redaction of `value` would read, and every whole number as text."""
+    """Yield every text that a redaction of `value` would read, and every whole number as text."""
     waiting, seen = [value], set()
     while waiting:
         item = waiting.pop()

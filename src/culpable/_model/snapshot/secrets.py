@@ -39,7 +39,7 @@ VALUE_KEYS = frozenset({"value", "values", "Value"})
 
 
 def plain_key(key: str) -> str:
-    """`key` without case or separators, so that `X-Api-Key` and `x_api_key` are one."""
+    """Return `key` without case or separators, so that `X-Api-Key` and `x_api_key` are one."""
     return _SEPARATORS.sub("", key).lower()
 
 
@@ -65,6 +65,6 @@ def hides_second(name: str, value: object, test: Hides) -> bool:
 
 
 def name_in(record: dict[str, object]) -> str | None:
-    """The name of a header or a setting that is given as `{"name": ..., "value": ...}`."""
+    """Return the name of a header or a setting that is given as `{"name": ..., "value": ...}`."""
     names = (record.get(key) for key in _NAME_KEYS)
     return next((name for name in names if type(name) is str), None)

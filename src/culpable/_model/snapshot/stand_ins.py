@@ -64,10 +64,10 @@ def contents(value: Any, most_items: int, longest: int) -> Any:
     It reads just enough to show whether there are more than `most_items`.
     """
     kind = type(value)
-    if issubclass(kind, dict):
-        return dict(dict.items(value))
     if issubclass(kind, list):
         return list.copy(value)
+    if issubclass(kind, dict):
+        return dict(dict.items(value))
     if issubclass(kind, Mapping):
         entries = entries_of(value)
         if entries is not None:

@@ -177,7 +177,7 @@ def looks_random(text: str) -> bool:
 
 
 def _aws_keys(text: str, match: re.Match[str]) -> Iterator[Found]:
-    """An access key's id, and its secret half, which has no prefix but tends to follow it."""
+    """Yield an access key's id, and its secret half, which has no prefix but tends to follow it."""
     key_id = match[0]
     is_word = key_id.startswith("ASIA") and key_id.isalpha()
     if len(key_id) != _AWS_ID_LENGTH or is_word:
@@ -201,7 +201,7 @@ def _private_keys(text: str) -> Iterator[Found]:
 
 
 def _variables() -> Mapping[object, object]:
-    """The environment in a form that is quick to compare, to see whether it has changed."""
+    """Return the environment in a form that is quick to compare, to see whether it has changed."""
     # `os.environ` decodes every name and value that is read, which costs more than a step does.
     return getattr(os.environ, "_data", os.environ)  # type: ignore[arg-type]
 
