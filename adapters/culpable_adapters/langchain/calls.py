@@ -285,7 +285,9 @@ class Calls(BaseCallbackHandler):
                 raise  # It ends the try that the call is in.
             if not (isinstance(error, RuleViolation) and call and call.id):
                 raise
-            raise call.block_for(error) from (None if error.is_final else error)
+            if error.is_final:
+                raise call.block_for(error) from None
+            raise call.block_for(error) from error
 
     @guarded_callback
     def _start_tool(self, serialized: Any, input_str: str, **event: Any) -> None:

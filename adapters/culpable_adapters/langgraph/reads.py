@@ -52,8 +52,8 @@ class ReadTrackingDict(dict[Any, Any]):
 
     def write_back(self, state: dict[Any, Any]) -> None:
         """Apply to the real state the changes that the step made to this copy."""
-        same = len(self) == len(state) and all(map(is_, dict.values(self), state.values()))
-        if not (same and dict.keys(self) == state.keys()):
+        has_same_keys = dict.keys(self) == state.keys()
+        if not (has_same_keys and all(map(is_, dict.values(self), state.values()))):
             state.clear()
             state.update(dict.items(self))
 

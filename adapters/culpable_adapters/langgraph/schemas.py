@@ -69,7 +69,10 @@ class Shape:
         words: list[str] = []
         for option in self.options():
             values = option.values()
-            words += [str(option.part.get("type"))] if values is None else map(quoted, values)
+            if values is None:
+                words.append(str(option.part.get("type")))
+            else:
+                words += map(quoted, values)
         return either(words[:12] or ["nothing"])
 
 

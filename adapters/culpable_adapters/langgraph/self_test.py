@@ -323,7 +323,8 @@ async def refused_writes() -> None:
 
 
 async def newer_features() -> None:
-    if overwrite := getattr(types, "Overwrite", None):
+    overwrite = getattr(types, "Overwrite", None)
+    if overwrite:
         graph = _graph(one=lambda state: {"parts": overwrite([1])}).compile()
         _expect(await _Trial(graph).run({"a": 0}), "one writes=parts")
     if "error_handler" in inspect.signature(StateGraph.add_node).parameters:

@@ -12,6 +12,7 @@ from culpable_adapters.langgraph.internals import pregel
 
 
 def update_and_goto(returned: Any) -> tuple[Any, tuple[str, ...]]:
+    """The update in what a node returned, and the nodes that it sends the run to."""
     if type(returned) is dict or returned is None:
         return returned, ()
     if isinstance(returned, Command):
@@ -53,8 +54,11 @@ def _is_label(value: Any) -> bool:
 
 
 def _name_of(destination: Any) -> str:
-    name = destination.node if isinstance(destination, Send) else destination
-    return str.__str__(name) if isinstance(name, str) else str(name)
+    if isinstance(destination, Send):
+        destination = destination.node
+    if isinstance(destination, str):
+        return str.__str__(destination)  # The value of an enum's member, and not its name.
+    return str(destination)
 
 
 def has_send(answer: Any) -> bool:
@@ -74,7 +78,7 @@ def choice_in(returned: Any) -> Any:
 def keys_in(update: Any) -> Iterable[Any]:
     """The keys that an update means to write."""
     if isinstance(update, dict):
-        return update.keys()
+        return update
     if isinstance(update, BaseModel):
         return sorted(update.model_fields_set)
     if dataclasses.is_dataclass(update):
@@ -99,6 +103,7 @@ def _merged(updates: Iterable[Any]) -> dict[str, Any]:
     for update in updates:
         for key in keys_in(update):
             value = update[key] if isinstance(update, dict) else getattr(update, key)
-            both_lists = isinstance(whole.get(key), list) and isinstance(value, list)
-            whole[key] = whole[key] + value if both_lists else value
+            if isinstance(whole.get(key), list) and isinstance(value, list):
+                value = whole[key] + value
+            whole[key] = value
     return whole

@@ -22,16 +22,19 @@ from culpable._adapt import (
 )
 from culpable_adapters._steering import Unsteerable
 from culpable_adapters.langgraph.call import GraphCall
-from culpable_adapters.langgraph.delivery import (
-    ChunkDelivery,
-    Delivery,
-    EventDelivery,
-    wants_verdict,
-)
 from culpable_adapters.langgraph.fallback import CallbackCall, RefusedTarget
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
-from culpable_adapters.langgraph.results import AsyncStream, Stream, with_verdict, with_verdict_of
+from culpable_adapters.langgraph.results import (
+    AsyncStream,
+    ChunkDelivery,
+    Delivery,
+    EventDelivery,
+    Stream,
+    wants_verdict,
+    with_verdict,
+    with_verdict_of,
+)
 from culpable_adapters.langgraph.settings import WatchSettings, settings_of
 from culpable_adapters.langgraph.survey import survey_of
 

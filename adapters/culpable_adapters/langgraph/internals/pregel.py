@@ -14,6 +14,7 @@ ROOT = "__root__"
 SENDS = "__pregel_tasks"
 BRANCH_TO = "branch:to:"
 INTERRUPT = "__interrupt__"
+_STREAM = "__pregel_stream"
 _ERROR = "__error__"
 _RETURN = "__return__"
 _OVERWRITE = "__overwrite__"
@@ -126,6 +127,14 @@ def redirect(loop: Loop, task: RawTask, node: str | None) -> None:
 def disable_cache(config: Any) -> None:
     """Keep the graphs that are called with a config from using the cache."""
     config["configurable"]["__pregel_cache"] = None
+
+
+def stream_only_custom(config: Any) -> None:
+    """Have the graphs that are called with a task's config stream only their custom events."""
+    stream = config["configurable"].get(_STREAM)
+    if stream:
+        custom_only = type(stream)(stream.__call__, stream.modes & {"custom"})
+        config["configurable"] = config["configurable"] | {_STREAM: custom_only}
 
 
 def was_updated(loop: Loop) -> bool:

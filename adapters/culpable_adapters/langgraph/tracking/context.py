@@ -1,6 +1,6 @@
 """What the parts of the tracker know of one graph call, such as who wrote each key."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from culpable import Check, Step
@@ -56,15 +56,18 @@ class GraphContext:
         self.recording.add_check(check)
 
 
-class Write(NamedTuple):
-    """A task's write to one key of the state."""
+class Writes(NamedTuple):
+    """What one task wrote to the state."""
 
-    key: str
-    steps: tuple[int, ...]
-    """The node's step and, if that is a subgraph, the steps within it that wrote the key."""
-    appends: bool
-    was_read: bool
-    """The node had read the key, and so built on the work of its earlier writers."""
+    steps: Mapping[str, tuple[int, ...]]
+    """By key: the node's step and, if that is a subgraph, the steps within it that wrote it."""
+    appended: tuple[str, ...] = ()
+    """The keys whose reducers merged the write into what they held."""
+    read: Container[str] | None = None
+    """The keys that the node had read, and so built on. `None` is all of them."""
+
+
+NO_WRITES = Writes({})
 
 
 class Ledger:
@@ -82,23 +85,24 @@ class Ledger:
         self._lent: dict[str, tuple[Json, list[int]]] = {}
         """For each key that holds a container, its snapshot and the steps that were given it."""
 
-    def commit(self, writes: Iterable[Write]) -> None:
-        """Apply the writes of one superstep."""
-        replaced, built_on = set(), set()
+    def commit(self, superstep: Iterable[Writes]) -> None:
+        """Apply the writes of the tasks of one superstep."""
+        replaced: dict[str, tuple[int, ...]] = {}
         appenders: dict[str, tuple[int, ...]] = {}
-        for key, steps, appends, was_read in writes:
-            if self._lent:
-                self._lent.pop(key, None)
-            if appends:
+        built_on = set()
+        for writes in superstep:
+            for key, steps in writes.steps.items():
+                if self._lent:
+                    self._lent.pop(key, None)
+                if key not in writes.appended:
+                    replaced[key] = replaced.get(key, ()) + steps
+                    continue
                 appenders[key] = appenders.get(key, ()) + steps
-                if was_read:
+                if writes.read is None or key in writes.read:
                     built_on.add(key)
-            else:
-                if key in replaced:
-                    steps = self.writers[key] + steps
-                self.writers[key] = self.latest[key] = steps
-                replaced.add(key)
-        self.replaced |= replaced
+        self.writers |= replaced
+        self.latest |= replaced
+        self.replaced.update(replaced)
         for key, steps in appenders.items():
             if key not in replaced:
                 standing = () if key in built_on else self.latest.get(key, ())

@@ -1,8 +1,10 @@
-"""The callback handler that a graph's nodes and routers run with."""
+"""The callback handlers that a graph's nodes and routers run with."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackManager
 
 from culpable._adapt import Recording, Spec, current
 from culpable_adapters.langchain.calls import Calls
@@ -51,3 +53,32 @@ class StepHandler(Calls):
         if run_id in self._parsing:
             recording, reply = self._parsing.pop(run_id)
             note_unparsed(recording, event.get("inputs", reply), error)
+
+
+def attach(handler: Any, config: Any) -> None:
+    """Put a `StepHandler` before the application's handlers, in place of an outer graph's."""
+    # The manager is one runnable's own, so only the calls made within that pay.
+    manager = config.get("callbacks")
+    if not isinstance(manager, BaseCallbackManager):
+        return
+    if manager.handlers or manager.inheritable_handlers:
+        _keep_handlers(manager, lambda other: type(other) is not StepHandler)
+    manager.handlers = [handler, *manager.handlers]
+    manager.inheritable_handlers = [handler, *manager.inheritable_handlers]
+
+
+def hold_back_streams(config: Any) -> None:
+    """Keep what happens within a node from the graph's readers, apart from its custom events.
+
+    They get the node's messages when it returns. `config` must be the node's own.
+    """
+    manager = config.get("callbacks")
+    if isinstance(manager, BaseCallbackManager):
+        # LangChain knows a handler that feeds a stream by this method.
+        _keep_handlers(manager, lambda handler: not hasattr(handler, "tap_output_aiter"))
+    pregel.stream_only_custom(config)
+
+
+def _keep_handlers(manager: BaseCallbackManager, is_kept: Callable[[Any], bool]) -> None:
+    manager.handlers = list(filter(is_kept, manager.handlers))
+    manager.inheritable_handlers = list(filter(is_kept, manager.inheritable_handlers))

@@ -7,7 +7,7 @@ from culpable import Step
 from culpable._adapt import Json, is_traced, marks_in, same
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import edges_of
-from culpable_adapters.langgraph.tracking.context import GraphContext, Write
+from culpable_adapters.langgraph.tracking.context import GraphContext, Writes
 from culpable_adapters.langgraph.tracking.tasks import Task
 
 
@@ -39,10 +39,11 @@ class EarlierSteps:
         name, is_sent = task.node.definition.spec.name, pregel.is_sent(self._context.loop, task.raw)
         step = self._step_of(task.raw, name, is_sent)
         if step is None:  # It was stopped before it ran.
-            starters = (
-                self._sender_to(task.raw.name) if is_sent else self._leading_to(task.raw.name)
-            )
-            task.after = starters or task.after
+            if is_sent:
+                senders = tuple(each.index for each in self._steps if task.raw.name in each.goto)
+                task.after = senders[-1:] or task.after
+            else:
+                task.after = self._leading_to(task.raw.name) or task.after
             task.sender = task.after[0] if is_sent and task.after else None
             return
         self._interrupted.add(step.index)
@@ -70,9 +71,6 @@ class EarlierSteps:
             steps = [step for step in steps if step.input == given] or steps
         return steps[-1] if steps else None
 
-    def _sender_to(self, node: str) -> tuple[int, ...]:
-        return tuple(step.index for step in self._steps if node in step.goto)[-1:]
-
     def _leading_to(self, node: str) -> tuple[int, ...]:
         """The steps that have an edge or a route to a node, since it last returned."""
         builder = getattr(self._context.graph, "builder", None)
@@ -93,7 +91,7 @@ class EarlierSteps:
         context = self._context
         ledger, recording = context.ledger, context.recording
         for step in self._applied():
-            ledger.commit(self._writes_of(step))
+            ledger.commit([self._writes_of(step)])
         edits = {}
         for key, channel in context.channels.items():
             if pregel.has_reducer(channel) or not pregel.has_value(context.loop, key):
@@ -128,17 +126,13 @@ class EarlierSteps:
         """The steps whose writes are in the state: not those of the interrupted superstep."""
         return [step for step in self._steps if step.index not in self._interrupted]
 
-    def _writes_of(self, step: Step) -> list[Write]:
+    def _writes_of(self, step: Step) -> Writes:
         keys = step.writes or ()
         is_unknown = step.writes is None and step.kind == "agent" and step.ending == "returned"
         if is_unknown and isinstance(step.output, dict):
             keys = tuple(key for key in step.output if key in self._context.channels)
-        writes = []
-        for key in keys:
-            steps = (step.index, *self._inner_writers(step, key))
-            was_read = step.reads is None or key in step.reads
-            writes.append(Write(key, steps, key in step.appends, was_read))
-        return writes
+        steps = {key: (step.index, *self._inner_writers(step, key)) for key in keys}
+        return Writes(steps, step.appends, step.reads)
 
     def _inner_writers(self, step: Step, key: str) -> Iterator[int]:
         """The steps of a subgraph that wrote `key`, also before it was paused itself."""

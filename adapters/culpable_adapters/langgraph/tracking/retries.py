@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
@@ -18,7 +17,6 @@ from culpable_adapters.langgraph.nodes import StepDefinition
 from culpable_adapters.langgraph.updates import update_and_goto
 
 _MESSAGES = "messages"
-_STREAM = "__pregel_stream"
 
 
 class NodeTries:
@@ -104,8 +102,8 @@ def _messages_in(state: Any) -> list[BaseMessage] | None:
 
 def _without(messages: list[BaseMessage], others: list[BaseMessage]) -> list[BaseMessage]:
     """Return the messages that are not among `others`. One without an id is known by its fields."""
-    ids = {each.id for each in others}
-    return [each for each in messages if (each.id not in ids if each.id else each not in others)]
+    ids = {each.id for each in others if each.id}
+    return [each for each in messages if each.id not in ids and (each.id or each not in others)]
 
 
 def _changed(state: Any, changes: dict[str, Any]) -> Any:
@@ -115,23 +113,3 @@ def _changed(state: Any, changes: dict[str, Any]) -> Any:
     if dataclasses.is_dataclass(state) and not isinstance(state, type):
         return dataclasses.replace(state, **known)
     return state.model_copy(update=known)
-
-
-def hold_back_streams(config: Any) -> None:
-    """Keep what happens within a node from the graph's readers, apart from its custom events.
-
-    They get the node's messages when it returns. `config` must be the node's own.
-    """
-    manager = config.get("callbacks")
-    if isinstance(manager, BaseCallbackManager):
-        manager.handlers = _not_streaming(manager.handlers)
-        manager.inheritable_handlers = _not_streaming(manager.inheritable_handlers)
-    configurable = config["configurable"]
-    if stream := configurable.get(_STREAM):
-        custom_only = type(stream)(stream.__call__, stream.modes & {"custom"})
-        config["configurable"] = configurable | {_STREAM: custom_only}
-
-
-def _not_streaming(handlers: list[Any]) -> list[Any]:
-    # LangChain knows a handler that feeds a stream by this method.
-    return [each for each in handlers if not hasattr(each, "tap_output_aiter")]

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any, TypeAlias, cast
 
-from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import Runnable
 from langgraph.constants import END
 
@@ -16,8 +15,8 @@ from culpable_adapters.langgraph.internals import hooks, prebuilt, pregel
 from culpable_adapters.langgraph.nodes import StepDefinition
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART
 from culpable_adapters.langgraph.tracking.errors import blame_unfollowed
-from culpable_adapters.langgraph.tracking.handler import StepHandler
-from culpable_adapters.langgraph.tracking.retries import NodeTries, hold_back_streams
+from culpable_adapters.langgraph.tracking.handler import attach, hold_back_streams
+from culpable_adapters.langgraph.tracking.retries import NodeTries
 from culpable_adapters.langgraph.tracking.tasks import Attempt, Task
 
 _NOTHING: Any = object()
@@ -116,21 +115,9 @@ class _StepShim(Runnable[Any, Any]):
 
     def _attach_handler(self, config: Any) -> None:
         """Have the model and tool calls within the step recorded."""
-        # The manager is this runnable's own, so only the calls made within it pay.
-        manager, handler = config.get("callbacks"), self.task.context.node_specs.handler
         is_stock_router = not self.definition.needs_state
-        if self.definition.is_subgraph or is_stock_router:
-            return
-        if isinstance(manager, BaseCallbackManager):
-            manager.handlers = _led_by(handler, manager.handlers)
-            manager.inheritable_handlers = _led_by(handler, manager.inheritable_handlers)
-
-
-def _led_by(ours: Any, handlers: list[Any]) -> list[Any]:
-    """The application's handlers after ours, which replaces that of an outer graph."""
-    if not handlers:
-        return [ours]
-    return [ours, *(handler for handler in handlers if type(handler) is not StepHandler)]
+        if not (self.definition.is_subgraph or is_stock_router):
+            attach(self.task.context.node_specs.handler, config)
 
 
 async def _awaited(value: Any) -> Any:

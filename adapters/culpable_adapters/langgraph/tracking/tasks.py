@@ -1,6 +1,5 @@
 """LangGraph's tasks, and the attempts that become their steps."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from langgraph.errors import GraphBubbleUp, ParentCommand
@@ -9,7 +8,7 @@ from culpable._adapt import GUARDS, OpenStep, Position, current, guarded, positi
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.reads import ReadTrackingDict
-from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext, Write
+from culpable_adapters.langgraph.tracking.context import GRAPH_PART, NO_WRITES, GraphContext
 from culpable_adapters.langgraph.updates import (
     choice_in,
     destinations_of,
@@ -125,7 +124,7 @@ class Task:
     """The node's last attempt."""
     earlier: int | None = None
     """The step that did this task's work before the run was paused."""
-    earlier_writes: Sequence[Write] = ()
+    earlier_writes = NO_WRITES
     is_shimmed = False
 
     def __init__(self, context: GraphContext, raw: pregel.RawTask, node: Node) -> None:

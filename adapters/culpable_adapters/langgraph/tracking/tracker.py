@@ -1,7 +1,7 @@
 """Records one call of one graph, superstep by superstep."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from langgraph.constants import END
@@ -23,7 +23,7 @@ from culpable_adapters._steering import Unsteerable, substitute
 from culpable_adapters.langchain.root import data_in, may_resume
 from culpable_adapters.langgraph.internals import hooks, pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs, StepDefinition, own_name_of
-from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext, Write
+from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext, Writes
 from culpable_adapters.langgraph.tracking.dataflow import DataFlow
 from culpable_adapters.langgraph.tracking.errors import GraphError
 from culpable_adapters.langgraph.tracking.handler import StepHandler
@@ -76,6 +76,7 @@ class GraphTracker:
         self._earlier: EarlierSteps | None = None
         self._triggers: dict[str, tuple[int, ...]] = {}
         """The steps that wrote each channel which starts a node."""
+        self._triggering = pregel.triggering_channels(loop)
         self._sends: dict[tuple[str, int], list[int]] = {}
         """The steps that made each `Send`, by its node and the id of its argument."""
         if host is not None:
@@ -185,20 +186,15 @@ class GraphTracker:
         for tasks in backlog:
             self._release()
             self._traced = tasks
-            writes: list[Write] = []
-            for task in tasks:
-                writes += self._trace(task)
-            self.context.ledger.commit(writes)
+            self.context.ledger.commit(list(map(self._trace, tasks)))
 
-    def _trace(self, task: Task) -> Sequence[Write]:
+    def _trace(self, task: Task) -> Writes:
         """Add the edges and the checks of a task that has ended, and return what it wrote."""
         error, writes = pregel.error_of(task.raw), task.earlier_writes
         is_done = error is None and bool(task.raw.writes)
-        if task.attempts and task.earlier is None:
+        if task.attempts:
             if self.context.has_keys:
                 writes = self._dataflow.trace(task, is_done)
-                if not is_done:
-                    writes = ()
             check_keys_and_routes(task)
         elif is_done and _has_escaped_its_shim(task):
             self._note_unshimmed(RuntimeError(f"{task.raw.name} ran unseen"))
@@ -217,11 +213,10 @@ class GraphTracker:
                 final = attempt.step.index
                 if final is not None and attempt.definition.is_router:
                     routed_by.update(dict.fromkeys(attempt.step.record.goto, (final,)))
-        triggers, triggering = self._triggers, pregel.triggering_channels(self.context.loop)
         for channel, value in task.raw.writes:
-            if channel in triggering:
+            if channel in self._triggering:
                 steps = routed_by and routed_by.get(channel.removeprefix(pregel.BRANCH_TO))
-                triggers[channel] = triggers.get(channel, ()) + (steps or sources)
+                self._triggers[channel] = self._triggers.get(channel, ()) + (steps or sources)
             elif channel == pregel.SENDS and isinstance(value, Send):
                 senders = routed_by.get(value.node, sources)
                 self._sends.setdefault((value.node, id(value.arg)), []).extend(senders[:1])
