@@ -116,11 +116,18 @@ class _Declarations:
         yield from self._into(router, _shape_of(router.spec.accepts), {node})
         key = _key_routed_on(router)
         if key:
-            yield from self._into(router, Shape({"properties": {key: routes.part}}), {node})
+            routable = routes.part
+            if self._holds_a_list(key):  # The run goes to each of its items.
+                routable = {"type": "array", "items": routes.part}
+            yield from self._into(router, Shape({"properties": {key: routable}}), {node})
         answers = self._output_of(router)
         if answers and answers.values() is not None:
             for _, reason in breaches(answers, routes, "", only_listed=True):
                 yield Mismatch(producer=router.spec.name, consumer=None, path="", reason=reason)
+
+    def _holds_a_list(self, key: str) -> bool:
+        shapes = [shape for _, shape in self._declarations_of(key, writers=[])]
+        return any(option.items() for shape in shapes for option in shape.options())
 
     def _into(
         self, consumer: StepDefinition, wanted: Shape | None, sources: set[str]

@@ -169,6 +169,9 @@ def key_returned_by(code: CodeType) -> str | None:
         return None
     if any(op.name not in _LOOKING_UP for op in middle):
         return None
+    for key, op in itertools.pairwise(middle):
+        if op.name == "BINARY_SUBSCR" and not isinstance(key.value, str):
+            return None  # It returns only an item of the value.
     keys = [op.value for op in middle if isinstance(op.value, str) and op.value != "get"]
     return keys[0] if len(keys) == 1 else None
 

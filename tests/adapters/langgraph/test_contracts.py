@@ -163,6 +163,25 @@ def test_a_literal_of_the_state_counts_where_the_node_declares_nothing():
     assert len(listed(graph)) == 2
 
 
+class Queue(TypedDict, total=False):
+    teams: list[Literal["billing", "technical"]]
+
+
+@pytest.mark.parametrize("route", [lambda state: state["teams"], lambda state: state["teams"][0]])
+def test_a_router_may_return_a_list_of_routes_or_one_of_its_items(route):
+    graph = chain(schema=Queue, plan=lambda state: {"teams": ["billing"]})
+    graph.add_conditional_edges("plan", route, {"billing": END, "technical": END})
+    assert listed(graph, plan=agent(returns=Queue)) == []
+
+
+def test_each_item_of_a_routers_list_must_have_a_route():
+    graph = chain(schema=Queue, plan=lambda state: {})
+    graph.add_conditional_edges("plan", lambda state: state["teams"], {"billing": END})
+    assert listed(graph) == [
+        "state -> route_from_plan: teams[] may be 'technical', expected 'billing'"
+    ]
+
+
 def test_a_routers_own_literal_must_have_routes():
     def route(state) -> Literal["done", "again"]: ...
 
