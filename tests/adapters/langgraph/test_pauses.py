@@ -193,3 +193,20 @@ def test_a_watched_subgraph_of_a_bare_graph_pauses_and_resumes():
     assert "__interrupt__" in outer.invoke(TICKET, THREAD)
     outer.invoke(YES, THREAD)
     assert [(each.cause.agent, each.gaps) for each in verdicts] == [("quote", ())]
+
+
+def test_a_reader_may_resume_at_once_after_a_routers_interrupt():
+    builder = chain(quote=lambda state: {"window": BAD}).add_node(reply)
+    builder.add_conditional_edges("quote", lambda state: interrupt("where to?"))
+    app = watch(builder.compile(checkpointer=InMemorySaver()), agents=CHECKED)
+    stream = app.stream(TICKET, THREAD)
+    while "__interrupt__" not in next(stream):
+        pass
+    assert stream.verdict.status == "paused"
+    verdict = app.invoke(Command(resume="reply"), THREAD).verdict
+    stream.close()
+    assert not verdict.gaps
+    assert [step.ending for step in verdict.run.steps if step.kind == "router"] == [
+        "paused",
+        "returned",
+    ]

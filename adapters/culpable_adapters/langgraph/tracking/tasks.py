@@ -108,7 +108,7 @@ class Attempt:
             if not self.definition.needs_state:  # It does now, to show who gave it a bad one.
                 self.step.set_input(self.state)
             self.step.fail(error, self.context.channels or None)
-        if self.step.record.ending == "paused" and not self.definition.is_router:
+        if self.step.record.ending == "paused":
             self.context.has_paused_task = True
 
 
