@@ -19,9 +19,17 @@ from collections import Counter
 from typing import Any, get_args, get_origin, get_type_hints
 
 from culpable._model import Json
+from culpable._scores.baseline.habits.counts import (
+    ARGUMENT,
+    PAIRED,
+    SOURCE,
+    Pair,
+    Sample,
+    Way,
+    pair,
+)
+from culpable._scores.baseline.habits.relations import ANYWHERE, UNCHANGED, WITHIN, Source
 from culpable._scores.counts import Occurrences, Stop, Sum, Table, field_names
-from culpable._scores.habits.counts import ARGUMENT, PAIRED, SOURCE, Pair, Sample, Way, pair
-from culpable._scores.habits.relations import ANYWHERE, UNCHANGED, WITHIN, Source
 from culpable._scores.shapes import Size
 from culpable._scores.tally import GOOD, Tally
 

@@ -14,9 +14,9 @@ from culpable._model.errors import InputError
 from culpable._model.text import counted, error_text, one_line, shortened
 from culpable._runtime.logs import log_fault
 from culpable._scores.baseline.departures import check_of, departures_in
+from culpable._scores.baseline.habits.counts import Sample
 from culpable._scores.baseline.learnt import BaselineRules, names_in_a_baseline
 from culpable._scores.baseline.rules import FEWEST_RUNS
-from culpable._scores.habits.counts import Sample
 from culpable._scores.tally import Tally
 
 __all__ = ["Baseline"]

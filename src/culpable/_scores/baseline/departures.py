@@ -12,6 +12,9 @@ from culpable._model.run import has_returned, is_traced, read_by, received_by
 from culpable._model.text import one_line
 from culpable._model.values.changes import keys_in
 from culpable._model.values.paths import path_of
+from culpable._scores.baseline.habits.counts import AFTER, ARGUMENT, INSIDE, SOURCE
+from culpable._scores.baseline.habits.relations import relations_of
+from culpable._scores.baseline.habits.sequence import StepSequence, has_own_input
 from culpable._scores.baseline.learnt import BaselineRules
 from culpable._scores.baseline.norms import Norm
 from culpable._scores.baseline.order import deviations_of_calls
@@ -22,9 +25,6 @@ from culpable._scores.baseline.values import (
     follows_from_input,
     is_in,
 )
-from culpable._scores.habits.counts import AFTER, ARGUMENT, INSIDE, SOURCE
-from culpable._scores.habits.relations import relations_of
-from culpable._scores.habits.sequence import StepSequence, has_own_input
 
 DEPARTURE = "departure"
 _RUN_INPUT = -1

@@ -7,10 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from culpable._model import Json, Step
 from culpable._model.run import label_of
-from culpable._scores.baseline.norms import Norm, norm_of
-from culpable._scores.baseline.rules import FEWEST_RUNS, Rule, RuleBook, tolerance
-from culpable._scores.counts import Key, Table
-from culpable._scores.habits.counts import (
+from culpable._scores.baseline.habits.counts import (
     ARGUMENT,
     CONSTANT,
     PAIRED,
@@ -21,7 +18,10 @@ from culpable._scores.habits.counts import (
     Pair,
     RunCount,
 )
-from culpable._scores.habits.relations import ANYWHERE, UNCHANGED, WITHIN, Source
+from culpable._scores.baseline.habits.relations import ANYWHERE, UNCHANGED, WITHIN, Source
+from culpable._scores.baseline.norms import Norm, norm_of
+from culpable._scores.baseline.rules import FEWEST_RUNS, Rule, RuleBook, tolerance
+from culpable._scores.counts import Key, Table
 from culpable._scores.shapes import ValueShape
 from culpable._scores.tally import INPUT, Tally
 

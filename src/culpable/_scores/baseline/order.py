@@ -10,12 +10,12 @@ from culpable._model.graph.traverse import reached_from
 from culpable._model.run import has_returned, is_tool, speaker_of
 from culpable._model.values.messages import calls_in
 from culpable._model.values.paths import places_in
+from culpable._scores.baseline.habits.counts import AFTER, BEFORE, INSIDE, NEXT, ONCE
+from culpable._scores.baseline.habits.relations import arguments_of, fields_of
+from culpable._scores.baseline.habits.sequence import StepSequence, is_own
 from culpable._scores.baseline.learnt import AgentRules, BaselineRules, names_in_a_baseline
 from culpable._scores.baseline.relations import RelationDeviation, against_labels, without_source
 from culpable._scores.baseline.rules import Rule
-from culpable._scores.habits.counts import AFTER, BEFORE, INSIDE, NEXT, ONCE
-from culpable._scores.habits.relations import arguments_of, fields_of
-from culpable._scores.habits.sequence import StepSequence, is_own
 
 _PLACE = attrgetter(
     "agent", "owner", "aliases", "kind", "plumbing", "parent", "after", "goto", "ending", "error"

@@ -6,11 +6,17 @@ from typing import NamedTuple
 from culpable._model import Json, Step
 from culpable._model.text import quoted
 from culpable._model.values.marks import marks_in
+from culpable._scores.baseline.habits.counts import CHOICE, CONSTANT, ROUTE, pair
+from culpable._scores.baseline.habits.relations import (
+    ANYWHERE,
+    UNCHANGED,
+    Relations,
+    Source,
+    field_at,
+)
+from culpable._scores.baseline.habits.sequence import route_from
 from culpable._scores.baseline.learnt import AgentRules, Lookup
 from culpable._scores.baseline.rules import Rule, in_good_runs
-from culpable._scores.habits.counts import CHOICE, CONSTANT, ROUTE, pair
-from culpable._scores.habits.relations import ANYWHERE, UNCHANGED, Relations, Source, field_at
-from culpable._scores.habits.sequence import route_from
 
 
 class RelationDeviation(NamedTuple):

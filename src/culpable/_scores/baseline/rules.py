@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from culpable._scores.baseline.habits.counts import RunCount, checksum_of
 from culpable._scores.counts import Occurrences
-from culpable._scores.habits.counts import RunCount, checksum_of
 
 FEWEST_RUNS = 20
 _RUNS_TO_WARN = 30

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from culpable._scores.baseline.habits.relations import UNCHANGED, Source
 from culpable._scores.baseline.learnt import AgentRules
 from culpable._scores.baseline.norms import MARGIN, Norm
 from culpable._scores.baseline.rules import Rule
 from culpable._scores.baseline.suggest.models import is_binding
 from culpable._scores.baseline.suggest.source import WIDTH, snake_case, string
-from culpable._scores.habits.relations import UNCHANGED, Source
 
 _MOST = 4
 _WIDEST_RANGE = 6

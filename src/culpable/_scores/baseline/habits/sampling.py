@@ -10,8 +10,7 @@ from culpable._attribution.diagnosis.detect import detected
 from culpable._model import Run, Step, Verdict
 from culpable._model.methods import traits_of
 from culpable._model.run import has_returned
-from culpable._scores.counts import Key
-from culpable._scores.habits.counts import (
+from culpable._scores.baseline.habits.counts import (
     AFTER,
     ARGUMENT,
     BEFORE,
@@ -31,14 +30,15 @@ from culpable._scores.habits.counts import (
     pair,
     stratum_of,
 )
-from culpable._scores.habits.relations import (
+from culpable._scores.baseline.habits.relations import (
     ANYWHERE,
     arguments_of,
     choices_in,
     labels_in,
     relations_of,
 )
-from culpable._scores.habits.sequence import StepSequence, has_own_input, route_from
+from culpable._scores.baseline.habits.sequence import StepSequence, has_own_input, route_from
+from culpable._scores.counts import Key
 from culpable._scores.shapes import Column, shape_of
 from culpable._scores.tally import is_good
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self, TypeAlias
 
 from culpable._model import Json
+from culpable._scores.baseline.habits.relations import Source
 from culpable._scores.counts import Sum, Table, tables
-from culpable._scores.habits.relations import Source
 from culpable._scores.shapes import ValueShape
 
 SAMPLE = 600
