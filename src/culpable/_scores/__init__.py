@@ -18,7 +18,7 @@ from culpable._model.verdict import run_in
 from culpable._runtime.logs import log_fault
 from culpable._runtime.plans import run_sync
 from culpable._scores.baseline import Baseline
-from culpable._scores.baseline.habits.sampling import Sampler
+from culpable._scores.baseline.sample import Sampler
 from culpable._scores.batch import tally_of
 from culpable._scores.scorecard import Scorecard, saved_in
 

@@ -19,16 +19,9 @@ from collections import Counter
 from typing import Any, get_args, get_origin, get_type_hints
 
 from culpable._model import Json
-from culpable._scores.baseline.habits.counts import (
-    ARGUMENT,
-    PAIRED,
-    SOURCE,
-    Pair,
-    Sample,
-    Way,
-    pair,
-)
-from culpable._scores.baseline.habits.relations import ANYWHERE, UNCHANGED, WITHIN, Source
+from culpable._scores.baseline.lookups import PAIRED, Pair, pair
+from culpable._scores.baseline.sample import Sample
+from culpable._scores.baseline.sources import ANYWHERE, ARGUMENT, SOURCE, UNCHANGED, WITHIN, Source
 from culpable._scores.counts import Occurrences, Stop, Sum, Table, field_names
 from culpable._scores.shapes import Size
 from culpable._scores.tally import GOOD, Tally
@@ -98,7 +91,7 @@ def _size_in(text: str) -> Size:
     return measure, int(octave)
 
 
-def _way_in(text: str, question: str) -> Way:
+def _way_in(text: str, question: str) -> str | Source | Pair:
     if question in PAIRED:
         label, result = _expect(list, json.loads(text))
         if isinstance(label, dict | list) or isinstance(result, dict | list):

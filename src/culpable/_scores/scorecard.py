@@ -21,7 +21,7 @@ from culpable._model.scores import (
     Usage,
 )
 from culpable._model.text import one_line
-from culpable._scores.baseline.habits.counts import Sample
+from culpable._scores.baseline.sample import Sample
 from culpable._scores.drift import drift_between
 from culpable._scores.encoding import decode, encode
 from culpable._scores.figures import scores_in

@@ -2,9 +2,11 @@
 
 | module | job |
 |---|---|
+| `sample` | counting what agents do in some of the good runs |
 | `rules` | how much evidence a rule needs, to warn and to accuse |
-| `norms`, `learnt` | learning the rules for a value, and for each agent |
-| `values`, `relations`, `order` | finding the deviations from each kind of rule |
+| `norms`, `values` | the rules for a value; the deviations from them |
+| `sources`, `lookups`, `order` | one kind of habit each: how it is counted, learnt and broken |
+| `learnt` | all the rules of one baseline |
 | `departures` | laying each deviation on the step where it first appears |
 | `suggest` | writing the rules out as contracts and checks |
 """
@@ -14,9 +16,10 @@ from culpable._model.errors import InputError
 from culpable._model.text import counted, error_text, one_line, shortened
 from culpable._runtime.logs import log_fault
 from culpable._scores.baseline.departures import check_of, departures_in
-from culpable._scores.baseline.habits.counts import Sample
-from culpable._scores.baseline.learnt import BaselineRules, names_in_a_baseline
+from culpable._scores.baseline.learnt import BaselineRules
+from culpable._scores.baseline.order import names_in_a_baseline
 from culpable._scores.baseline.rules import FEWEST_RUNS
+from culpable._scores.baseline.sample import Sample
 from culpable._scores.tally import Tally
 
 __all__ = ["Baseline"]
@@ -63,7 +66,7 @@ class Baseline:
         if check.method != "sign" or check.step is None:
             return check
         rules = self.rules.of_agent(run.steps[check.step])
-        if rules and (check.category or check.name) in rules.usual_signs:
+        if (check.category or check.name) in rules.usual_signs:
             return evolve(check, method="hint")
         return check
 

@@ -12,13 +12,34 @@ from culpable._model.run import has_returned, is_traced, read_by, received_by
 from culpable._model.text import one_line
 from culpable._model.values.changes import keys_in
 from culpable._model.values.paths import path_of
-from culpable._scores.baseline.habits.counts import AFTER, ARGUMENT, INSIDE, SOURCE
-from culpable._scores.baseline.habits.relations import relations_of
-from culpable._scores.baseline.habits.sequence import StepSequence, has_own_input
-from culpable._scores.baseline.learnt import BaselineRules
+from culpable._scores.baseline.learnt import AgentRules, BaselineRules
+from culpable._scores.baseline.lookups import (
+    CHOICE,
+    CONSTANT,
+    NEXT,
+    ROUTE,
+    against_labels,
+    route_from,
+)
 from culpable._scores.baseline.norms import Norm
-from culpable._scores.baseline.order import deviations_of_calls
-from culpable._scores.baseline.relations import deviations_of_step, has_source
+from culpable._scores.baseline.order import (
+    AFTER,
+    INSIDE,
+    CallDeviation,
+    StepSequence,
+    chooser_of,
+    deviations_of_order,
+    has_own_input,
+)
+from culpable._scores.baseline.rules import RelationDeviation
+from culpable._scores.baseline.sources import (
+    ARGUMENT,
+    SOURCE,
+    arguments_of,
+    field_at,
+    fields_of,
+    relations_of,
+)
 from culpable._scores.baseline.values import (
     ValueDeviation,
     deviations_in,
@@ -103,17 +124,23 @@ class _Comparison:
         self._rules = rules
         self._bad = bad
         self._sequence = StepSequence(run)
+        self._steps = [(step, rules.of_agent(step)) for step in self._sequence.steps]
 
     def departures(self) -> Iterator[Departure]:
         yield from self._of_run_input()
-        for step in self._sequence.steps:
+        for step, rules in self._steps:
             if has_own_input(step, self._run):
-                yield from self._of_input(step)
+                yield from self._of_input(step, rules)
             if has_returned(step):
-                yield from self._of_output(step)
+                yield from self._of_output(step, rules)
                 if step.changed:
-                    yield from self._of_changes(step)
-        yield from self._of_calls()
+                    yield from self._of_changes(step, rules)
+        for deviation, step, chooser in self._deviations_of_calls():
+            if deviation.rule.speaks(self._bad, deviation.is_unseen):
+                family = deviation.rule.family
+                moment = end_of(step.index) if family in (AFTER, INSIDE) else start_of(step.index)
+                consumer = None if step is chooser else step
+                yield Departure(chooser.index, moment, family, deviation.reason, consumer)
 
     def _deviations(
         self, value: Json, norm: Norm | None, step: Step | None
@@ -158,9 +185,9 @@ class _Comparison:
             return steps[:1]
         return [step for step in steps[:_MOST_FOLLOWED] if is_in(read_by(step), deviation)]
 
-    def _of_input(self, step: Step) -> Iterator[Departure]:
+    def _of_input(self, step: Step, rules: AgentRules) -> Iterator[Departure]:
         run, start = self._run, start_of(step.index)
-        for deviation in self._deviations(step.input, self._rules.of_input(step), step):
+        for deviation in self._deviations(step.input, rules.input, step):
             family = deviation.rule.family
             origin = origin_of(run.steps, run.input, step, deviation.location, deviation.is_missing)
             if origin.step is None and _is_a_new_request(deviation):
@@ -182,36 +209,44 @@ class _Comparison:
                 yield Departure(step.index, start, family, None)
                 return
 
-    def _of_output(self, step: Step) -> Iterator[Departure]:
-        end, own = end_of(step.index), self._rules.of_agent(step)
+    def _of_output(self, step: Step, rules: AgentRules) -> Iterator[Departure]:
+        end = end_of(step.index)
         for deviation in self._deviations(step.output, self._rules.of_output(step), step):
             family = deviation.rule.family
             is_copied = is_in(step.input, deviation, anywhere=family in _SIZES)
-            if is_copied or self._is_worked_out(step, deviation):
+            if is_copied or _is_worked_out(deviation, step, rules):
                 yield Departure(step.index, end, family, None)
                 continue
             yield Departure(step.index, end, family, deviation.reason("the output"))
             if not deviation.is_new_key:
                 return
-        if not (own and (own.sources or own.lookups)):
+        if not (rules.sources or rules.lookups):
             return
-        for broken in deviations_of_step(step, relations_of(step, own.reads), own, self._bad):
+        for broken in self._deviations_from_input(step, rules):
             if broken.rule.speaks(self._bad, broken.is_unseen):
                 yield Departure(step.index, end, broken.rule.family, broken.reason)
                 return
 
-    def _is_worked_out(self, step: Step, deviation: ValueDeviation) -> bool:
-        """Whether a deviating field comes from the step's input in the usual way."""
-        own = self._rules.of_agent(step)
-        if own is None or deviation.rule.family == "type":
-            return False
-        path = path_of(deviation.location)
-        return has_source(relations_of(step, own.reads), path, own.sources.get(path, {}))
+    def _deviations_from_input(self, step: Step, rules: AgentRules) -> Iterator[RelationDeviation]:
+        """Yield the ways in which a step's output or route does not follow from its input."""
+        relations = relations_of(step, rules.reads)
+        yield from relations.deviations(rules.sources, "the output")
+        for (question, path), lookups in rules.lookups.items():
+            if question == ROUTE and step.goto:
+                yield from against_labels(
+                    lookups, relations.given, "the route is", route_from(step)
+                )
+            elif question == CHOICE or (question == CONSTANT and self._bad):
+                result = field_at(step.output, path)
+                if result is None or relations.has_source(path, rules.sources.get(path, ())):
+                    continue
+                labels = relations.given if question == CHOICE else {}
+                yield from against_labels(lookups, labels, f"{path or 'the output'} is", result)
 
-    def _of_changes(self, step: Step) -> Iterator[Departure]:
+    def _of_changes(self, step: Step, rules: AgentRules) -> Iterator[Departure]:
         """Yield the departures in what a step wrote in place."""
         given, end = received_by(step), end_of(step.index)
-        for deviation in self._deviations(step.changed, self._rules.of_changes(step), step):
+        for deviation in self._deviations(step.changed, rules.changes, step):
             family = deviation.rule.family
             if deviation.is_missing and deviation.location[-1] in dict(keys_in({"": given})):
                 continue  # A key that it set to the value that was there is not on record.
@@ -222,14 +257,34 @@ class _Comparison:
             if not deviation.is_new_key:
                 return
 
-    def _of_calls(self) -> Iterator[Departure]:
-        for deviation, step, chooser in deviations_of_calls(self._sequence, self._rules):
-            if not deviation.rule.speaks(self._bad, deviation.is_unseen):
+    def _deviations_of_calls(self) -> Iterator[CallDeviation]:
+        """Yield the deviations in tools' arguments, in the order of steps and in what came next."""
+        run, sequence = self._run, self._sequence
+        for step, rules in self._steps:
+            if rules.arguments and step.index in sequence.tools_before:
+                relations = arguments_of(step, sequence.tools_before[step.index])
+                for deviation in relations.deviations(rules.arguments, "the argument"):
+                    yield CallDeviation(deviation, step, chooser_of(run, step, deviation.value))
+        if self._steps:
+            yield from deviations_of_order(sequence, {s.index: r.order for s, r in self._steps})
+        for step, rules in self._steps:
+            lookups = rules.lookups.get((NEXT, ""))
+            if not lookups or step.goto or not has_returned(step):
                 continue
-            family = deviation.rule.family
-            moment = end_of(step.index) if family in (AFTER, INSIDE) else start_of(step.index)
-            consumer = None if step is chooser else step
-            yield Departure(chooser.index, moment, family, deviation.reason, consumer)
+            following = sequence.next_to.get(step.index)
+            if following is None or following.aliases:  # The baseline has it under an older name.
+                continue
+            labels, subject = fields_of(step.output), f"the step after {step.label} is"
+            for deviation in against_labels(lookups, labels, subject, following.label):
+                yield CallDeviation(deviation, following, chooser_of(run, following))
+
+
+def _is_worked_out(deviation: ValueDeviation, step: Step, rules: AgentRules) -> bool:
+    """Whether a deviating field of a step's output comes from its input in the usual way."""
+    if deviation.rule.family == "type":
+        return False
+    path = path_of(deviation.location)
+    return relations_of(step, rules.reads).has_source(path, rules.sources.get(path, ()))
 
 
 def _is_a_new_request(deviation: ValueDeviation) -> bool:

@@ -1,13 +1,14 @@
 """What the values at one place normally are: the rules that a shape supports."""
 
 import re
+from collections.abc import Container
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any
 
 from culpable._model.values.messages import VOLATILE
 from culpable._scores.baseline.rules import Rule, RuleBook, counted_runs, tolerance
 from culpable._scores.counts import Occurrences
-from culpable._scores.shapes import ANY_KEY, TYPES, ValueShape, value_of, word_of
+from culpable._scores.shapes import ANY_KEY, OCTAVES, TYPES, ValueShape, value_of, word_of
 
 MARGIN = 3
 """A size departs if it is this many octaves outside the usual ones: over four times too much."""
@@ -17,8 +18,8 @@ _RUNS_A_WORD = 5
 _FEW_LEVELS = 5
 _FEWEST_NAMES = 4
 _SIGNS = ("positive", "zero", "negative")
-OTHER = ""
-"""Stands, among the words of a vocabulary, for all the values that are no words."""
+OTHER = None
+"""Stands, in a vocabulary, for all the values that are no words."""
 _DATE = re.compile(
     r"(?i)\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?|jan(?:uary)?"
     r"|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?(?:ember)?|oct(?:ober)?"
@@ -28,18 +29,18 @@ _OF_A_MESSAGE = VOLATILE | {"tool_calls", "invalid_tool_calls"}
 _SPEAKERS = {word_of(role) for role in ("user", "assistant", "system", "tool", "human", "ai")}
 
 
-class Options(NamedTuple):
-    """A closed set, such as a vocabulary."""
+@dataclass(slots=True)
+class Options:
+    """A closed set: of types, signs or keys, or of the texts and flags of a vocabulary."""
 
     rule: Rule
-    usual: tuple[str, ...]
-    """The most frequent first."""
-    seen: frozenset[str]
-    rarest: int
-    """The runs with the least frequent of `usual`."""
+    usual: dict[Any, int]
+    """The number of runs with each, the most frequent first."""
+    seen: set[Any]
 
 
-class Range(NamedTuple):
+@dataclass(slots=True)
+class Range:
     """The octaves of a length or a magnitude."""
 
     rule: Rule
@@ -67,6 +68,8 @@ class Norm:
     """By the type that is never empty."""
     ranges: dict[str, Range] = field(default_factory=dict)
     """By what `size_of` measures."""
+    lengths: dict[str, Container[int]] = field(default_factory=dict)
+    """For `text` and `list`, the octaves of length that `filled` and `ranges` allow."""
     fields: "dict[str, Norm]" = field(default_factory=dict)
     items: "Norm | None" = None
     is_by_name: bool = False
@@ -76,11 +79,14 @@ class Norm:
 def norm_of(shape: ValueShape, book: RuleBook) -> Norm:
     """Return the rules that the values of a shape support."""
     norm = Norm(shape)
-    norm.types = _options("type", shape.runs_with(*shape.types), shape.types, book)
+    norm.types = _options(
+        "type", shape.runs_with(*shape.types), dict(sorted(shape.types.items())), book
+    )
     if norm.types:
         norm.kinds = frozenset(kind for kind, name in TYPES.items() if name in norm.types.usual)
     norm.words = _vocabulary(shape, book)
     _add_sizes(norm, book)
+    norm.lengths = {name: _lengths_allowed(name, norm) for name in ("text", "list")}
     _add_fields(norm, book)
     if shape.items:
         norm.items = norm_of(shape.items, book)
@@ -88,10 +94,13 @@ def norm_of(shape: ValueShape, book: RuleBook) -> Norm:
 
 
 def _options(
-    family: str, runs: int, counts: dict[str, Occurrences], book: RuleBook
+    family: str, runs: int, counts: dict[Any, Occurrences], book: RuleBook
 ) -> Options | None:
-    """Return the closed set in `counts`, without the few that stand far apart as rare."""
-    ranked = sorted(counts, key=lambda each: (counts[each].count, each))
+    """Return the closed set in `counts`, without the few that stand far apart as rare.
+
+    Options that are equally frequent stay in the order of `counts`.
+    """
+    ranked = sorted(counts, key=lambda each: counts[each].count)
     rare = total = 0
     for place, each in enumerate(ranked[:-1], 1):
         total += counts[each].count
@@ -110,7 +119,7 @@ def _options(
     rule = book.supported(family, runs, exceptions, options=len(usual) if is_vocabulary else 1)
     if rule is None:
         return None
-    return Options(rule, tuple(usual), frozenset(counts), counts[usual[-1]].count)
+    return Options(rule, {each: counts[each].count for each in usual}, set(counts))
 
 
 def _vocabulary(shape: ValueShape, book: RuleBook) -> Options | None:
@@ -121,9 +130,9 @@ def _vocabulary(shape: ValueShape, book: RuleBook) -> Options | None:
     runs = shape.runs_with("text", "boolean")
     if shape.other.count > tolerance(runs):
         return None
-    if shape.other.count:
-        words[OTHER] = shape.other
-    options = _options("word", runs, words, book)
+    counts = {OTHER: shape.other} if shape.other.count else {}
+    counts |= {value_of(word): words[word] for word in sorted(words)}
+    options = _options("word", runs, counts, book)
     if options is None or OTHER in options.usual:
         return None
     return options
@@ -133,9 +142,7 @@ def _add_sizes(norm: Norm, book: RuleBook) -> None:
     shape = norm.shape
     signs = {}
     for measure, counts in shape.octaves().items():
-        total = Occurrences()
-        for seen in counts.values():
-            total.merge(seen)
+        total = Occurrences.total_of(counts.values())
         if measure in _SIGNS:
             runs = min(total.count, shape.runs_with("integer", "number"))
             signs[measure] = Occurrences(runs, total.ids)
@@ -151,7 +158,15 @@ def _add_sizes(norm: Norm, book: RuleBook) -> None:
             if found:
                 norm.ranges[measure] = found
     runs = min(shape.present.count, sum(seen.count for seen in signs.values()))
-    norm.signs = _options("sign", runs, signs, book)
+    norm.signs = _options("sign", runs, dict(sorted(signs.items())), book)
+
+
+def _lengths_allowed(type_name: str, norm: Norm) -> Container[int]:
+    lowest = int(type_name in norm.filled)
+    if type_name not in norm.ranges:
+        return range(lowest, OCTAVES.stop)
+    allowed = norm.ranges[type_name].allowed
+    return {octave for octave in (0, *allowed) if octave >= lowest}
 
 
 def _range(measure: str, runs: int, counts: dict[int, Occurrences], book: RuleBook) -> Range | None:
@@ -188,7 +203,9 @@ def _add_fields(norm: Norm, book: RuleBook) -> None:
     if is_message_shape(norm.shape):
         fields = {key: each for key, each in fields.items() if key == "content"}
     elif fields and not norm.is_by_name:
-        norm.keys = _options("key", runs, {k: each.present for k, each in fields.items()}, book)
+        norm.keys = _options(
+            "key", runs, {key: fields[key].present for key in sorted(fields)}, book
+        )
     for key, shape in fields.items():
         if key in _OF_A_MESSAGE:
             continue

@@ -1,27 +1,28 @@
-"""Finds the steps that were not called as in the good runs, and who chose to call them."""
+"""Rules on which agents run before, after and inside which, and who chooses to call a step."""
 
+import functools
+from collections import defaultdict
 from collections.abc import Iterator
-from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from culpable._model import Json, Run, Step
 from culpable._model.graph.order import ancestors
 from culpable._model.graph.traverse import reached_from
-from culpable._model.run import has_returned, is_tool, speaker_of
+from culpable._model.run import has_returned, is_tool, is_traced, label_of, speaker_of
 from culpable._model.values.messages import calls_in
 from culpable._model.values.paths import places_in
-from culpable._scores.baseline.habits.counts import AFTER, BEFORE, INSIDE, NEXT, ONCE
-from culpable._scores.baseline.habits.relations import arguments_of, fields_of
-from culpable._scores.baseline.habits.sequence import StepSequence, is_own
-from culpable._scores.baseline.learnt import AgentRules, BaselineRules, names_in_a_baseline
-from culpable._scores.baseline.relations import RelationDeviation, against_labels, without_source
-from culpable._scores.baseline.rules import Rule
+from culpable._scores.baseline.rules import RelationDeviation, Rule
 
-_PLACE = attrgetter(
-    "agent", "owner", "aliases", "kind", "plumbing", "parent", "after", "goto", "ending", "error"
-)
-_ORDERS_KEPT = 256
-_LONGEST_KEPT = 100
+BEFORE, AFTER, INSIDE = "before", "after", "inside"
+"""Which agents ran before it, after it and inside it?"""
+ONCE = "once"
+"""Did it return just once? The only way is `ONCE` itself."""
+
+_MOST_NAMES = 64
+_RESULTS_IN_MIND = 3
+
+OrderRules: TypeAlias = dict[str, dict[str, Rule]]
+"""One agent's rules, by the question and then by the other agent."""
 
 
 class CallDeviation(NamedTuple):
@@ -34,110 +35,144 @@ class CallDeviation(NamedTuple):
     """The step that answers for it."""
 
 
-def deviations_of_calls(sequence: StepSequence, rules: BaselineRules) -> Iterator[CallDeviation]:
-    """Yield the deviations in tools' arguments, in the order of steps and in what came next."""
-    yield from _of_arguments(sequence, rules)
-    yield from _of_order(sequence, rules)
-    yield from _of_next_steps(sequence, rules)
+def _is_own(step: Step) -> bool:
+    """Whether a step is the application's own, and no model call or plumbing."""
+    return step.kind != "model" and not step.plumbing
 
 
-def _of_arguments(sequence: StepSequence, rules: BaselineRules) -> Iterator[CallDeviation]:
-    for call, earlier in sequence.calls():
-        own = rules.of_agent(call)
-        if not (own and own.arguments):
-            continue
-        for deviation in without_source(arguments_of(call, earlier), own.arguments, "the argument"):
-            yield CallDeviation(deviation, call, _chooser(sequence.run, call, deviation.value))
+def has_own_input(step: Step, run: Run) -> bool:
+    """Whether a step's input was put together for it, unlike a state or a transcript."""
+    return step.kind == "tool" or not (is_traced(step) or step.kind == "router" or run.transcript)
 
 
-def _of_next_steps(sequence: StepSequence, rules: BaselineRules) -> Iterator[CallDeviation]:
-    for step in sequence.steps:
-        own = rules.of_agent(step)
-        lookups = own.lookups.get((NEXT, "")) if own else None
-        if not lookups or step.goto or not has_returned(step):
-            continue
-        following = sequence.next_to.get(step.index)
-        if following is None or following.aliases:  # The baseline has it under an older name.
-            continue
-        subject = f"the step after {step.label} is"
-        for deviation in against_labels(lookups, fields_of(step.output), subject, following.label):
-            yield CallDeviation(deviation, following, _chooser(sequence.run, following))
+def names_in_a_baseline(step: Step) -> tuple[str, ...]:
+    """Return the names under which a baseline may know a step's agent, the most exact first."""
+    bare = step.agent, *step.aliases
+    if not step.owner:
+        return bare
+    return *(label_of(name, step.owner) for name in bare), *bare
 
 
-def _of_order(sequence: StepSequence, rules: BaselineRules) -> list[CallDeviation]:
-    run = sequence.run
-    structure = (run.ending, *map(_PLACE, run.steps))
-    if structure in rules.usual_orders:
-        return []
-    found: list[CallDeviation] = []
-    names = {name for step in sequence.steps for name in names_in_a_baseline(step)}
-    for steps in sequence.by_agent.values():
-        own = rules.of_agent(steps[0])
-        if own is None:
-            continue
-        found += _too_early(sequence, steps[0], own, names)
+class StepSequence:
+    """A run's own steps, in the order in which they started."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.steps = list(filter(_is_own, run.steps))
+        self.by_agent: dict[str, list[Step]] = {}
+        for step in self.steps:
+            self.by_agent.setdefault(step.label, []).append(step)
+
+    @functools.cached_property
+    def names(self) -> set[str]:
+        """Every name under which a baseline may know one of the agents."""
+        return {name for step in self.steps for name in names_in_a_baseline(step)}
+
+    @functools.cached_property
+    def tools_before(self) -> dict[int, list[Step]]:
+        """For each call of a tool, the last few other tools that had returned, if there are any."""
+        found = {}
+        earlier: list[Step] = []
+        for step in filter(is_tool, self.steps):
+            others = [each for each in earlier if each.label != step.label]
+            if others:
+                found[step.index] = others
+            if has_returned(step):
+                earlier = [*earlier, step][-_RESULTS_IN_MIND:]
+        return found
+
+    @functools.cached_property
+    def next_to(self) -> dict[int, Step]:
+        """For each step that exactly one step of ours followed, that step."""
+        followers: dict[int, list[Step]] = defaultdict(list)
+        for step in self.steps:
+            for index in step.after:
+                followers[index].append(step)
+        return {index: steps[0] for index, steps in followers.items() if len(steps) == 1}
+
+    def ways(self) -> Iterator[tuple[str, str, set[str]]]:
+        """Yield each agent and each question on order, with the answer in this run."""
+        if len(self.by_agent) > _MOST_NAMES:
+            return
+        inside = self._inside()
+        for agent, steps in self.by_agent.items():
+            first, others = steps[0].index, self.by_agent.items()
+            yield agent, BEFORE, {name for name, theirs in others if theirs[0].index < first}
+            returned = sum(map(has_returned, steps))
+            if returned:
+                after = {name for name, theirs in others if theirs[-1].index > first}
+                yield agent, AFTER, after - {agent}
+                yield agent, INSIDE, inside[agent]
+                yield agent, ONCE, {ONCE} if returned == 1 else set()
+
+    def _inside(self) -> dict[str, set[str]]:
+        """Return for each agent those that ran within any of its steps."""
+        within: dict[int | None, set[str]] = defaultdict(set)
+        found: dict[str, set[str]] = defaultdict(set)
+        for step in reversed(self.run.steps):
+            within[step.parent] |= within[step.index]
+            if _is_own(step):
+                within[step.parent].add(step.label)
+                found[step.label] |= within[step.index]
+        return found
+
+
+def deviations_of_order(
+    sequence: StepSequence, rules_by_step: dict[int, OrderRules]
+) -> Iterator[CallDeviation]:
+    """Yield a deviation for each agent that ran too early or too often, or was left out."""
+    run, last = sequence.run, sequence.steps[-1]
+    is_ended_by_choice = bool(last.goto) and run.ending == "returned"
+    started: set[str] = set()
+    for agent, steps in sequence.by_agent.items():
+        first, rules = steps[0], rules_by_step[steps[0].index]
+        for name, rule in rules.get(BEFORE, {}).items():
+            if name not in started and _is_too_early(sequence, first, name):
+                deviation = _broken(
+                    rule, f"{agent} ran with no {name} before it", f"{name} came first"
+                )
+                yield CallDeviation(deviation, first, chooser_of(run, first))
+        started.add(agent)
+
         returned = list(filter(has_returned, steps))
-        if returned:
-            found += _left_out(sequence, returned[-1], own, names)
-            found += _repeated(run, returned, own)
-    has_room = len(rules.usual_orders) < _ORDERS_KEPT and len(run.steps) <= _LONGEST_KEPT
-    if has_room and not found and not any(step.error for step in run.steps):
-        rules.usual_orders.add(structure)
-    return found
+        if not returned:
+            continue
+        for name, rule in rules.get(INSIDE, {}).items():
+            if name not in sequence.names:
+                deviation = _broken(rule, f"{agent} never called {name}", "it did")
+                yield CallDeviation(deviation, returned[-1], returned[-1])
+        if is_ended_by_choice:
+            for name, rule in rules.get(AFTER, {}).items():
+                if name not in sequence.names:
+                    deviation = _broken(
+                        rule, f"the run ended without {name}", f"it followed {agent}"
+                    )
+                    yield CallDeviation(deviation, last, last)
+        if len(returned) > 1 and ONCE in rules.get(ONCE, {}):
+            deviation = _broken(
+                rules[ONCE][ONCE], f"{agent} ran {len(returned)} times", "it ran once"
+            )
+            yield CallDeviation(deviation, returned[1], chooser_of(run, returned[1]))
 
 
 def _broken(rule: Rule, now: str, usually: str) -> RelationDeviation:
     return RelationDeviation(rule, f"{now}; {rule.evidence} {usually}", not rule.broken)
 
 
-def _too_early(
-    sequence: StepSequence, step: Step, rules: AgentRules, names: set[str]
-) -> Iterator[CallDeviation]:
-    run = sequence.run
-    for name, rule in rules.order.get(BEFORE, {}).items():
-        others = sequence.by_agent.get(name)
-        if name not in names or (others and _waited_for(run, others[0], step)):
-            now = f"{step.label} ran with no {name} before it"
-            yield CallDeviation(_broken(rule, now, f"{name} came first"), step, _chooser(run, step))
-
-
-def _waited_for(run: Run, later: Step, earlier: Step) -> bool:
-    """Whether a step came after another by more than the luck of parallel branches."""
-    if later.index < earlier.index:
-        return False
-    links = [(index, step.index) for step in run.steps for index in step.after]
-    links += [(step.parent, step.index) for step in run.steps if step.parent is not None]
+def _is_too_early(sequence: StepSequence, step: Step, agent: str) -> bool:
+    """Whether an agent never ran, or followed a step by more than the luck of parallel branches."""
+    if agent not in sequence.by_agent:
+        return agent not in sequence.names
+    run, later = sequence.run, sequence.by_agent[agent][0]
+    links = [(index, each.index) for each in run.steps for index in each.after]
+    links += [(each.parent, each.index) for each in run.steps if each.parent is not None]
     around_both = {each.index for each in ancestors(run, later.index)}
-    starts = [earlier.index]
-    starts += (s.index for s in ancestors(run, earlier.index) if s.index not in around_both)
+    starts = [step.index]
+    starts += (each.index for each in ancestors(run, step.index) if each.index not in around_both)
     return later.index in reached_from(starts, links)
 
 
-def _left_out(
-    sequence: StepSequence, step: Step, rules: AgentRules, names: set[str]
-) -> Iterator[CallDeviation]:
-    for name, rule in rules.order.get(INSIDE, {}).items():
-        if name not in names:
-            deviation = _broken(rule, f"{step.label} never called {name}", "it did")
-            yield CallDeviation(deviation, step, step)
-    last = sequence.steps[-1]
-    if not last.goto or sequence.run.ending != "returned":
-        return  # Nobody is seen to have chosen to end the run.
-    for name, rule in rules.order.get(AFTER, {}).items():
-        if name not in names:
-            deviation = _broken(rule, f"the run ended without {name}", f"it followed {step.label}")
-            yield CallDeviation(deviation, last, last)
-
-
-def _repeated(run: Run, returned: list[Step], rules: AgentRules) -> Iterator[CallDeviation]:
-    rule = rules.order.get(ONCE, {}).get(ONCE)
-    if rule and len(returned) > 1:
-        again = returned[1]
-        deviation = _broken(rule, f"{again.label} ran {len(returned)} times", "it ran once")
-        yield CallDeviation(deviation, again, _chooser(run, again))
-
-
-def _chooser(run: Run, step: Step, argument: Json = None) -> Step:
+def chooser_of(run: Run, step: Step, argument: Json = None) -> Step:
     """Return who had this step run: a model, a router or a speaker, its caller, or else itself.
 
     With an `argument`, a model answers for the call only if it asked for that value.
@@ -147,9 +182,9 @@ def _chooser(run: Run, step: Step, argument: Json = None) -> Step:
         return speaker_of(run, model)
     for index in step.after:
         previous = run.steps[index]
-        if is_own(previous) and (previous.goto or (run.transcript and step.kind == "tool")):
+        if _is_own(previous) and (previous.goto or (run.transcript and step.kind == "tool")):
             return previous
-    return next(filter(is_own, ancestors(run, step.index)), step)
+    return next(filter(_is_own, ancestors(run, step.index)), step)
 
 
 def _model_that_asked_for(run: Run, tool: Step, argument: Json) -> Step | None:

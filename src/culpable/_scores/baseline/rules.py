@@ -6,19 +6,22 @@ such runs estimates the rate of false warnings. Where that is high, the weakest 
 """
 
 import math
+import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any, NamedTuple, Self
 
-from culpable._scores.baseline.habits.counts import RunCount, checksum_of
-from culpable._scores.counts import Occurrences
+from culpable._model import Json
+from culpable._scores.counts import Occurrences, Sum
 
 FEWEST_RUNS = 20
 _RUNS_TO_WARN = 30
 _RUNS_AN_OPTION = 10
 _SECRETLY_BAD = 0.02
 _FALSE_WARNINGS = 0.005
+_MOST_WAYS = 96
 
 
 def tolerance(runs: int) -> int:
@@ -27,9 +30,50 @@ def tolerance(runs: int) -> int:
     return int(expected + math.sqrt(expected))
 
 
+def checksum_of(run_id: str) -> int:
+    return zlib.crc32(run_id.encode(errors="surrogatepass"))
+
+
+@dataclass(slots=True)
+class RunCount(Sum):
+    """A number of runs. The difference of two checksums tells which run one count lacks."""
+
+    count: int = 0
+    checksum: int = 0
+
+
 def counted_runs(seen: Occurrences) -> RunCount:
     """Return occurrences as a count whose checksum names the run, if there is just one."""
     return RunCount(seen.count, sum(map(checksum_of, seen.ids)))
+
+
+@dataclass(slots=True)
+class Habit(Sum):
+    """The runs in which one question about an agent came up, and those with each answer.
+
+    A question is one such as "where did this field come from?". An answer is called a way.
+    """
+
+    runs: RunCount = field(default_factory=RunCount)
+    ways: dict[Any, RunCount] | None = field(default_factory=dict)
+    """`None` if there are too many."""
+
+    def add(self, ways: Iterable[Hashable], checksum: int) -> None:
+        """Count one run, which took these ways."""
+        counts = [self.runs]
+        if self.ways is not None:
+            counts += (self.ways.setdefault(way, RunCount()) for way in ways)
+        for each in counts:
+            each.count += 1
+            each.checksum += checksum
+
+    def merge(self, other: Self) -> None:
+        self.runs.merge(other.runs)
+        if self.ways is not None and other.ways is not None:
+            for way, seen in other.ways.items():
+                self.ways.setdefault(way, RunCount()).merge(seen)
+        if other.ways is None or len(self.ways or ()) > _MOST_WAYS:
+            self.ways = None
 
 
 @dataclass(slots=True, eq=False)
@@ -78,6 +122,17 @@ def in_good_runs(held: int, total: int) -> str:
     return f"in {total:,} good runs"
 
 
+class RelationDeviation(NamedTuple):
+    """One broken rule on how values, or steps, relate to each other."""
+
+    rule: Rule
+    reason: str
+    is_unseen: bool
+    """No good run did the like."""
+    value: Json = None
+    """The value that came from none of its usual sources, if that is the deviation."""
+
+
 class RuleBook:
     """Makes the rules of one baseline, and keeps them so that they can be weighed together."""
 
@@ -93,6 +148,16 @@ class RuleBook:
             return None
         self._families[family].append(rule)
         return rule
+
+    def always_taken(self, family: str, habit: Habit) -> dict[Any, Rule]:
+        """Return a new rule for each way that nearly all the runs of a habit took."""
+        runs, rules = habit.runs, {}
+        for way, seen in (habit.ways or {}).items():
+            others = RunCount(runs.count - seen.count, runs.checksum - seen.checksum)
+            rule = self.supported(family, runs.count, [others])
+            if rule:
+                rules[way] = rule
+        return rules
 
     def calibrate(self, runs: int) -> None:
         """Silence the rules that would warn of, or accuse, too many of these good runs."""

@@ -1,6 +1,6 @@
 """Finds the ways in which one value deviates from its norm."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from culpable._model import Json
@@ -13,18 +13,16 @@ from culpable._scores.baseline.norms import MARGIN, OTHER, Norm, Options, Range
 from culpable._scores.baseline.rules import Rule
 from culpable._scores.shapes import (
     ANY_KEY,
+    ITEMS,
     TYPE_NOUNS,
     TYPES,
     is_label,
     is_name,
     size_of,
-    value_of,
-    word_of,
+    some_items,
 )
 
 _WORDS_NAMED = 6
-_ITEMS = 16
-"""How many items are looked at, at each end of a list."""
 
 
 class ValueDeviation(NamedTuple):
@@ -67,7 +65,26 @@ def deviations_in(value: Json, norm: Norm) -> Sequence[ValueDeviation]:
     kind = type(value)
     if kind not in norm.kinds:
         return _of_unusual_type(value, norm)
-    return _BY_TYPE[kind](value, norm)
+    if kind is int or kind is float:
+        return _of_number(value, norm)
+    found: tuple[ValueDeviation, ...] = ()
+    if norm.words and (kind is str or kind is bool) and value not in norm.words.usual:
+        found = _of_new_word(value, norm.words)
+    if kind is str:
+        if len(value).bit_length() not in norm.lengths["text"]:
+            found += (_of_length(value, norm),)
+        if found and is_marked(value):
+            return ()
+    elif kind is list:
+        if len(value).bit_length() not in norm.lengths["list"]:
+            found += (_of_length(value, norm),)
+        return [*found, *_in_items(value, norm)]
+    elif kind is dict:
+        # An empty object that should have fields is told by the fields that it lacks.
+        if not value and "object" in norm.filled and not norm.required:
+            return [_of_length(value, norm)]
+        return _in_fields(value, norm)
+    return found
 
 
 def _of_unusual_type(value: Json, norm: Norm) -> Sequence[ValueDeviation]:
@@ -75,21 +92,17 @@ def _of_unusual_type(value: Json, norm: Norm) -> Sequence[ValueDeviation]:
     if types is None or kind not in TYPES or (kind is str and is_marked(value)):
         return ()
     if _has_type(value, types.usual):
-        return _in_number(value, norm)
+        return _of_number(value, norm)
     now = f"is {quoted(value)}"
     if value is not None:
         now += f", {TYPE_NOUNS.get(TYPES[kind], TYPES[kind])}"
     usually = f"it was {either(TYPE_NOUNS.get(name, name) for name in types.usual)}"
-    is_unseen = not _has_type(value, types.seen)
-    return [ValueDeviation(types.rule, (), value, now, usually, is_unseen), *_in_parts(value, norm)]
-
-
-def _in_parts(value: Json, norm: Norm) -> Sequence[ValueDeviation]:
-    if type(value) is dict:
-        return _in_fields(value, norm)
-    if type(value) is list:
-        return _in_items(value, norm)
-    return ()
+    found = [ValueDeviation(types.rule, (), value, now, usually, not _has_type(value, types.seen))]
+    if kind is dict:
+        found += _in_fields(value, norm)
+    elif kind is list:
+        found += _in_items(value, norm)
+    return found
 
 
 def _has_type(value: Json, types: Collection[str]) -> bool:
@@ -101,33 +114,18 @@ def _has_type(value: Json, types: Collection[str]) -> bool:
     return is_round and ("integer" in types or "number" in types)
 
 
-def _in_text(text: str, norm: Norm) -> Sequence[ValueDeviation]:
-    found = _in_size(text, "text", norm)
-    if norm.words and word_of(text) not in norm.words.usual:
-        found = (*_of_new_word(text, norm.words), *found)
-    if found and is_marked(text):
-        return ()
-    return found
-
-
-def _in_flag(flag: bool, norm: Norm) -> Sequence[ValueDeviation]:
-    if norm.words and word_of(flag) not in norm.words.usual:
-        return _of_new_word(flag, norm.words)
-    return ()
-
-
-def _of_new_word(value: str | bool, words: Options) -> Sequence[ValueDeviation]:
-    if not any(type(value_of(word)) is type(value) for word in words.usual):
+def _of_new_word(value: str | bool, words: Options) -> tuple[ValueDeviation, ...]:
+    if not any(type(word) is type(value) for word in words.usual):
         return ()  # The vocabulary is one of flags and this is text, or the reverse.
-    named = [quoted(value_of(each)) for each in words.usual[:_WORDS_NAMED]]
+    named = [quoted(word) for word in list(words.usual)[:_WORDS_NAMED]]
     if len(words.usual) > _WORDS_NAMED:
         named.append(f"{len(words.usual) - _WORDS_NAMED} more")
-    is_seen = word_of(value) in words.seen or (OTHER in words.seen and not is_label("", value))
+    is_seen = value in words.seen or (OTHER in words.seen and not is_label("", value))
     usually = f"it was only {either(named)}"
-    return [ValueDeviation(words.rule, (), value, f"is {quoted(value)}", usually, not is_seen)]
+    return (ValueDeviation(words.rule, (), value, f"is {quoted(value)}", usually, not is_seen),)
 
 
-def _in_number(value: float, norm: Norm) -> Sequence[ValueDeviation]:
+def _of_number(value: float, norm: Norm) -> Sequence[ValueDeviation]:
     signs = norm.signs
     if signs is None and not norm.ranges:
         return ()
@@ -162,55 +160,34 @@ def _is_next_to_zero(value: float, norm: Norm) -> bool:
     return is_small and (type(value) is int or len(scale.usual) > MARGIN)
 
 
-def _in_size(value: Json, type_name: str, norm: Norm) -> Sequence[ValueDeviation]:
-    """Return the deviation of a text or a list that is empty, too short or too long."""
+def _of_length(value: Json, norm: Norm) -> ValueDeviation:
+    """Return the deviation of a value that was found to be empty, too short or too long."""
+    type_name = TYPES[type(value)]
     if not value:
-        return _of_empty(value, type_name, norm)
-    lengths = norm.ranges.get(type_name)
-    octave = len(value).bit_length()
-    if lengths is None or octave in lengths.allowed:
-        return ()
+        rule = norm.filled[type_name]
+        usually = "it was not empty" if rule.broken else "it was never empty"
+        return ValueDeviation(rule, (), value, f"is {quoted(value)}", usually, not rule.broken)
+    lengths = norm.ranges[type_name]
     low, high = _ends(lengths)
     unit = "character" if type_name == "text" else "item"
     now = f"has {counted(len(value), unit)}: {quoted(value, 60)}"
     usually = f"it had {low:,.0f} to {high - 1:,.0f}"
-    return [ValueDeviation(lengths.rule, (), value, now, usually, octave not in lengths.seen)]
-
-
-def _of_empty(value: Json, type_name: str, norm: Norm) -> Sequence[ValueDeviation]:
-    rule = norm.filled.get(type_name)
-    if rule is None:
-        return ()
-    usually = "it was not empty" if rule.broken else "it was never empty"
-    return [ValueDeviation(rule, (), value, f"is {quoted(value)}", usually, not rule.broken)]
+    is_unseen = len(value).bit_length() not in lengths.seen
+    return ValueDeviation(lengths.rule, (), value, now, usually, is_unseen)
 
 
 def _ends(sizes: Range) -> tuple[float, float]:
     return 2.0 ** (sizes.usual.start - 1), 2.0 ** (sizes.usual.stop - 1)
 
 
-def _in_list(items: list[Json], norm: Norm) -> Sequence[ValueDeviation]:
-    return [*_in_size(items, "list", norm), *_in_items(items, norm)]
-
-
 def _in_items(items: list[Json], norm: Norm) -> Sequence[ValueDeviation]:
     if norm.items is None:
         return ()
-    indexes: Iterable[int] = range(len(items))
-    if len(items) > 2 * _ITEMS:
-        indexes = (*range(_ITEMS), *range(len(items) - _ITEMS, len(items)))
     found = []
-    for index in indexes:
+    for index in some_items(range(len(items))):
         for deviation in deviations_in(items[index], norm.items):
             found.append(deviation.under(index))
     return found
-
-
-def _in_object(value: dict[str, Json], norm: Norm) -> Sequence[ValueDeviation]:
-    # An empty object that should have fields is told by the fields that it lacks.
-    if not value and not norm.required:
-        return _of_empty(value, "object", norm)
-    return _in_fields(value, norm)
 
 
 def _in_fields(value: dict[str, Json], norm: Norm) -> Sequence[ValueDeviation]:
@@ -220,7 +197,7 @@ def _in_fields(value: dict[str, Json], norm: Norm) -> Sequence[ValueDeviation]:
             rule = norm.required[key]
             usually = "it was there" if rule.broken else "it was always there"
             found.append(ValueDeviation(rule, (key,), None, "is missing", usually, not rule.broken))
-    fields, keys, data_keys_left = norm.fields, norm.keys, _ITEMS
+    fields, keys, data_keys_left = norm.fields, norm.keys, ITEMS
     for key, item in value.items():
         field = fields.get(key)
         if field is None and ANY_KEY in fields and data_keys_left and not is_name(key):
@@ -233,17 +210,6 @@ def _in_fields(value: dict[str, Json], norm: Norm) -> Sequence[ValueDeviation]:
             usually, is_unseen = "there was no such field", key not in keys.seen
             found.append(ValueDeviation(keys.rule, (key,), item, "is new", usually, is_unseen))
     return found
-
-
-_BY_TYPE: dict[type, Callable[[Json, Norm], Sequence[ValueDeviation]]] = {
-    dict: _in_object,
-    list: _in_list,
-    str: _in_text,
-    int: _in_number,
-    float: _in_number,
-    bool: _in_flag,
-    type(None): lambda value, norm: (),
-}
 
 
 def is_in(given: Json, deviation: ValueDeviation, anywhere: bool = True) -> bool:

@@ -1,55 +1,76 @@
-"""Draws a sample from a stream of good runs, and counts their habits."""
+"""Draws a sample from a stream of good runs, and counts the habits of their agents.
+
+A scorecard saves these counts, and a baseline learns its rules from them.
+"""
 
 import marshal
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import TypeAlias
+from typing import Any, Self
 
 from culpable._attribution.diagnosis.detect import detected
-from culpable._model import Run, Step, Verdict
+from culpable._model import Run, Verdict
 from culpable._model.methods import traits_of
 from culpable._model.run import has_returned
-from culpable._scores.baseline.habits.counts import (
-    AFTER,
-    ARGUMENT,
-    BEFORE,
-    CHOICE,
-    CONSTANT,
-    INSIDE,
-    NEXT,
-    ONCE,
-    PAIRED,
-    ROUTE,
-    SIGNS,
-    SOURCE,
-    Habits,
-    Sample,
-    Way,
-    checksum_of,
-    pair,
-    stratum_of,
-)
-from culpable._scores.baseline.habits.relations import (
-    ANYWHERE,
-    arguments_of,
-    choices_in,
-    labels_in,
-    relations_of,
-)
-from culpable._scores.baseline.habits.sequence import StepSequence, has_own_input, route_from
-from culpable._scores.counts import Key
-from culpable._scores.shapes import Column, shape_of
+from culpable._scores.baseline.lookups import PAIRED, pairs_in
+from culpable._scores.baseline.order import StepSequence, has_own_input
+from culpable._scores.baseline.rules import Habit, checksum_of
+from culpable._scores.baseline.sources import ANYWHERE, ARGUMENT, SOURCE, arguments_of, relations_of
+from culpable._scores.counts import Key, Sum, Table, tables
+from culpable._scores.shapes import Column, ValueShape, shape_of
 from culpable._scores.tally import is_good
 
+SIGNS = "signs"
+"""The question: which signs did the agent show?"""
+
+_MOST_RUNS = 600
+"""The most runs in a sample. Past that, it is thinned to a quarter."""
 _BYTES_WAITING = 3_000_000
 _BYTES_A_STEP = 400
 _STEPS_OF_AN_AGENT = 20
 _CALLS = 200
-_EQUAL_BY_CHANCE = (0, 1)
-"""These are equal to much by chance, and so are the flags, which equal them."""
 
-_Answer: TypeAlias = tuple[Key, set[Way]]
+
+@dataclass(slots=True)
+class Habits(Sum):
+    """The habits of every agent in some runs."""
+
+    runs: int = 0
+    habits: Table[Habit] = field(default_factory=tables(Habit, 8000))
+    """By agent, question, and the one or two fields that it is about."""
+    inputs: Table[ValueShape] = field(default_factory=tables(ValueShape, 2000))
+    """By agent. A graph's nodes have none: what they receive, other nodes wrote."""
+    changes: Table[ValueShape] = field(default_factory=tables(ValueShape, 2000))
+    """By agent: what it wrote in place, where it did."""
+
+
+@dataclass(slots=True)
+class Sample(Sum):
+    """The habits of the runs in the strata from `lowest` up, whatever order the runs came in."""
+
+    lowest: int = 0
+    strata: dict[str, Habits] = field(default_factory=dict)
+
+    def merge(self, other: Self) -> None:
+        self.lowest = max(self.lowest, other.lowest)
+        for stratum, habits in other.strata.items():
+            if int(stratum) >= self.lowest:
+                self.strata.setdefault(stratum, Habits()).merge(habits)
+        self.strata = {at: each for at, each in self.strata.items() if int(at) >= self.lowest}
+        self.thin()
+
+    def thin(self) -> None:
+        """Drop the lowest strata until the rest are few enough."""
+        while sum(each.runs for each in self.strata.values()) > _MOST_RUNS:
+            dropped = min(self.strata, key=int)
+            del self.strata[dropped]
+            self.lowest = int(dropped) + 1
+
+    def whole(self) -> Habits:
+        """Return the habits of all the strata together."""
+        return Habits.total_of(self.strata.values())
 
 
 class Sampler:
@@ -72,7 +93,7 @@ class Sampler:
 
     def _add(self, run: Run) -> None:
         sample = self._sample
-        number = stratum_of(run.id)
+        number = _stratum_of(run.id)
         if number < sample.lowest:
             return
         stratum = str(number)
@@ -96,6 +117,12 @@ class Sampler:
             self._sample.strata[stratum].merge(_habits_of(runs))
         self._waiting.clear()
         self._bytes.clear()
+
+
+def _stratum_of(run_id: str) -> int:
+    """Return 0 for three runs in four, 1 for three in four of the rest, and so on."""
+    # Ids that count up differ in few bits, which the multiplication spreads.
+    return (32 - (checksum_of(run_id) * 0x9E3779B1 & 0xFFFFFFFF).bit_length()) // 2
 
 
 def _bytes_in(run: Run) -> int:
@@ -127,7 +154,7 @@ def _habits_of(runs: Sequence[Run]) -> Habits:
     return habits
 
 
-def _ways_in(sequence: StepSequence) -> dict[Key, set[Way]]:
+def _ways_in(sequence: StepSequence) -> dict[Key, set[Any]]:
     """Return the ways that one run took, by agent, question and fields."""
     found = _signs_in(sequence.run)
     for key, ways in _answers(sequence):
@@ -140,9 +167,9 @@ def _ways_in(sequence: StepSequence) -> dict[Key, set[Way]]:
     return found
 
 
-def _signs_in(run: Run) -> dict[Key, set[Way]]:
+def _signs_in(run: Run) -> dict[Key, set[Any]]:
     # The verdict's warnings would not do: they lack what an earlier baseline made a hint.
-    found: dict[Key, set[Way]] = {(step.label, SIGNS): set() for step in run.steps}
+    found: dict[Key, set[Any]] = {(step.label, SIGNS): set() for step in run.steps}
     kept = (check for check in run.checks if traits_of(check).rediagnosis == "keep")
     for check in (*kept, *detected(run, run.signals, bad=True)):
         if check.status == "fail" and check.step is not None and traits_of(check).is_sign:
@@ -150,41 +177,21 @@ def _signs_in(run: Run) -> dict[Key, set[Way]]:
     return found
 
 
-def _answers(sequence: StepSequence) -> Iterator[_Answer]:
+def _answers(sequence: StepSequence) -> Iterator[tuple[Key, set[Any]]]:
+    """Yield each question that comes up in a run, by agent, with the ways of one step."""
+    run = sequence.run
+    for agent, question, names in sequence.ways():
+        yield (agent, question), names
     for agent, steps in sequence.by_agent.items():
-        returned = list(filter(has_returned, steps))
-        if sequence.has_few_names:
-            yield (agent, BEFORE), {*sequence.before(agent)}
-        if sequence.has_few_names and returned:
-            yield (agent, AFTER), {*sequence.after(agent)}
-            yield (agent, INSIDE), {*sequence.inside[agent]}
-            yield (agent, ONCE), {ONCE} if len(returned) == 1 else set()
-        for step in returned[:_STEPS_OF_AN_AGENT]:
-            if step.kind == "tool" or not sequence.run.transcript:
-                yield from _answers_of_step(step, sequence)
-    for call, earlier in islice(sequence.calls(), _CALLS):
-        relations = arguments_of(call, earlier)
-        for path, value in relations.made.items():
-            if value not in _EQUAL_BY_CHANCE:
-                yield (call.label, ARGUMENT, path), {*(relations.sources(path) - {ANYWHERE})}
-
-
-def _answers_of_step(step: Step, sequence: StepSequence) -> Iterator[_Answer]:
-    agent, relations = step.label, relations_of(step)
-    for path, value in relations.made.items():
-        if value not in _EQUAL_BY_CHANCE:
-            yield (agent, SOURCE, path), {*relations.sources(path)}
-    labels = labels_in(relations.given)
-    for path, value in choices_in(relations.made).items():
-        if type(value) in (int, float):
-            yield (agent, CONSTANT, path), {pair(None, value)}
-        if relations.given.get(path) != value:
-            for label_path, label in labels.items():
-                yield (agent, CHOICE, path, label_path), {pair(label, value)}
-    if step.goto:
-        for label_path, label in labels.items():
-            yield (agent, ROUTE, "", label_path), {pair(label, route_from(step))}
-    elif step.index in sequence.next_to:
-        following = sequence.next_to[step.index].label
-        for label_path, label in labels_in(relations.made).items():
-            yield (agent, NEXT, "", label_path), {pair(label, following)}
+        for step in islice(filter(has_returned, steps), _STEPS_OF_AN_AGENT):
+            if run.transcript and step.kind != "tool":
+                continue
+            relations = relations_of(step)
+            for path, sources in relations.possible_sources():
+                yield (agent, SOURCE, path), sources
+            for key, pair in pairs_in(step, relations, sequence.next_to.get(step.index)):
+                yield (agent, *key), {pair}
+    for index, earlier in islice(sequence.tools_before.items(), _CALLS):
+        call = run.steps[index]
+        for path, sources in arguments_of(call, earlier).possible_sources():
+            yield (call.label, ARGUMENT, path), sources - {ANYWHERE}
