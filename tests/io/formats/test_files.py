@@ -21,7 +21,7 @@ from tests.io.formats.samples import (
 )
 
 import culpable
-from culpable._io.formats import records, unpacking
+from culpable._io.formats import records, sources
 
 SAMPLES = {
     "otlp": [otlp(span) for span in weather()],
@@ -60,7 +60,7 @@ def test_the_way_a_file_was_saved_changes_nothing(tmp_path, sample, saved):
 @pytest.mark.parametrize("saved", ["a list", "an indented list", "CRLF", "UTF-16", "joined gzips"])
 def test_records_may_straddle_the_pieces_that_a_file_is_read_in(tmp_path, monkeypatch, saved, size):
     clean, _ = read(tmp_path, as_lines(SAMPLES["chats"]))
-    monkeypatch.setattr("culpable._io.formats.unpacking._CHUNK", size)
+    monkeypatch.setattr("culpable._io.formats.sources._CHUNK", size)
     assert read(tmp_path, SAVED[saved](SAMPLES["chats"])) == (clean, [])
 
 
@@ -162,7 +162,7 @@ def test_half_of_a_surrogate_pair_is_read_as_its_escape(tmp_path):
 def test_a_small_gzip_that_unpacks_past_the_limit_is_refused_unparsed(
     tmp_path, monkeypatch, opening, repeated
 ):
-    monkeypatch.setattr(unpacking, "MAX_UNPACKED_BYTES", 8_000_000)
+    monkeypatch.setattr(sources, "MAX_UNPACKED_BYTES", 8_000_000)
     piece = gzip.compress(repeated * (4_000_000 // len(repeated)))
     (tmp_path / "small.json.gz").write_bytes(gzip.compress(opening) + piece * 50)
     with pytest.raises(ValueError, match=r"small\.json\.gz.*unpacks to more than 8,000,000 bytes"):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from culpable import read
-from culpable._io.formats import records, unpacking
+from culpable._io.formats import records, sources
 
 AWKWARD = ['a "quoted" ] } text', "ends in \\", '\\"{[', {"deep": [[{}], []]}, "\u00e9"]
 
@@ -11,7 +11,7 @@ AWKWARD = ['a "quoted" ] } text', "ends in \\", '\\"{[', {"deep": [[{}], []]}, "
 @pytest.fixture(autouse=True, params=[37, 1000])
 def small_limits(monkeypatch, request):
     monkeypatch.setattr(records, "MAX_CHARACTERS", 20_000)
-    monkeypatch.setattr(unpacking, "_CHUNK", request.param)
+    monkeypatch.setattr(sources, "_CHUNK", request.param)
 
 
 def run(name, repeats):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pydantic_core import from_json
 
-from culpable._io.formats.unpacking import Unreadable
+from culpable._io.formats.sources import Unreadable
 from culpable._model import Json
 from culpable._model.values.marks import mark
 from culpable._model.values.parsing import MAX_DEPTH, is_too_deep, without_surrogates
