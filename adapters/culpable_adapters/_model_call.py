@@ -22,7 +22,7 @@ def step_above() -> OpenStep | None:
 
 
 def refuse_hosted_mcp(request: Mapping[str, Any]) -> None:
-    """Ends a replay before a request that lets the provider call an MCP server, which may act."""
+    """End a replay before a request that lets the provider call an MCP server, which may act."""
     tools = request.get("tools")
     kinds = []
     if isinstance(tools, list | tuple):

@@ -28,6 +28,7 @@ class Answered(Unsteerable):
 
 
 def _as_usual(*_: Any, **__: Any) -> None:
+    """Stands for the framework's own call of a step, when a replay is asked what to call."""
     raise AssertionError("Only its framework can run this step.")
 
 
@@ -43,6 +44,7 @@ vars(_as_usual).update(
 
 
 def _as_refused(*_: Any, **__: Any) -> None:
+    """Stands for the call of a tool that `is_disarmed`."""
     raise AssertionError("Only its framework can refuse this call.")
 
 
@@ -56,9 +58,10 @@ def substitute(step: OpenStep, input: object) -> Call | None:
     """What a replay wants called in place of `step`. `None` lets the step run."""
     if not step.recording.replay:
         return None
-    usual: Call = (_as_refused if is_disarmed.get() else _as_usual, (input,), {})
+    function = _as_refused if is_disarmed.get() else _as_usual
+    usual: Call = (function, (input,), {})
     call = step.steer(usual)
-    if call[0] is not usual[0]:
+    if call[0] is not function:
         return call
     if call != usual:
         raise Unsteerable(f"a replay cannot change the arguments of {step.spec.name}")

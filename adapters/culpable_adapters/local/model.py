@@ -44,7 +44,9 @@ class Model:
         takes = inspect.signature(self._network.forward).parameters
         self._cache_name = "cache" if "cache" in takes else "past_key_values"
         ends = self._network.generation_config.eos_token_id
-        self._ends = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        if not isinstance(ends, list):
+            ends = [ends]
+        self._ends = {self._tokenizer.eos_token_id, *ends}
         config = self._network.config.get_text_config()
         self._room: int = getattr(config, "max_position_embeddings", None) or sys.maxsize
         controls = [token for token in self._tokenizer.get_added_vocab() if token.strip()[1:]]
@@ -79,11 +81,11 @@ class Model:
 
     def chances(self, reading: Reading, words: Sequence[str]) -> list[float]:
         """For each word, the probability that the model says it next."""
-        chances = reading.logits.float().softmax(-1)
-        found = [float(chances[self._encode(word)[0]]) for word in words]
-        if not all(map(math.isfinite, found)):
+        by_token = reading.logits.float().softmax(-1)
+        chances = [float(by_token[self._encode(word)[0]]) for word in words]
+        if not all(map(math.isfinite, chances)):
             raise ValueError("the model's output is not a number")
-        return found
+        return chances
 
     def write(self, reading: Reading, limit: int, done: Callable[[str], bool]) -> tuple[str, int]:
         """The likeliest text to follow, and its length in tokens. Uses up `reading`."""
@@ -126,7 +128,7 @@ class Model:
     def _as_text(self, content: str) -> str:
         """`content`, with nothing left that the tokenizer would take for the end of a turn."""
         content = content.encode("utf-8", "backslashreplace").decode()
-        return self._controls.sub(lambda found: f"{found[0][0]} {found[0][1:]}", content)
+        return self._controls.sub(lambda token: f"{token[0][0]} {token[0][1:]}", content)
 
 
 def _top_logits_in_float32(
@@ -185,8 +187,10 @@ def _on_best_device(network: Any) -> Any:
         gpu = "cuda"
     elif torch.mps.is_available():
         gpu = "mps"
+    elif network.num_parameters() < _SMALL:
+        return network.float()
     else:
-        return network.float() if network.num_parameters() < _SMALL else network
+        return network
     try:
         return network.to(gpu)
     except (RuntimeError, TypeError) as error:  # Too little memory, or no bfloat16 on an old Mac.

@@ -219,7 +219,8 @@ class _Watch:
     def inside(self) -> Iterator[None]:
         """The block in which the SDK starts its run, which takes on the context that it finds."""
         outer_position, outer_steps = position.get(), watching.get()
-        position.set(self._here._replace(find=self._steps.agents.where if self._steps else None))
+        find = self._steps.agents.where if self._steps else None
+        position.set(self._here._replace(find=find))
         watching.set(self._steps)
         try:
             yield

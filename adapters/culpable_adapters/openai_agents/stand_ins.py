@@ -76,8 +76,9 @@ class ScratchSession:
         self._items = items
 
     async def get_items(self, limit: int | None = None) -> list[Any]:
-        start = 0 if limit is None else max(len(self._items) - limit, 0)
-        return self._items[start:]
+        if limit is None:
+            return list(self._items)
+        return self._items[max(len(self._items) - limit, 0) :]
 
     async def add_items(self, items: list[Any]) -> None:
         self._items += items
@@ -103,7 +104,9 @@ class StandIn:
         try:
             await self._validate(context, arguments)
             output = function(*args, **kwargs)
-            return await output if inspect.isawaitable(output) else output
+            if inspect.isawaitable(output):
+                return await output
+            return output
         except Exception as error:
             message = await maybe_invoke_function_tool_failure_error_function(
                 function_tool=self._tool, context=context, error=error

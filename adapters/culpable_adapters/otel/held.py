@@ -10,6 +10,7 @@ import time
 import zlib
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 from opentelemetry.sdk.trace import Event, ReadableSpan
@@ -22,6 +23,8 @@ MOST_BYTES = 50_000_000
 MOST_SPANS = 50_000
 _GRACE_SECONDS = 600
 _MOST_GIVEN_UP = 10_000
+_SPAN_FIELDS = "name context parent status start_time end_time dropped_attributes".split()  # noqa: SIM905
+"""What a run is read from, beside a span's attributes and events."""
 _WORTH_COMPRESSING = 2000
 _LONGEST_LABEL = 1000
 # The attributes that say what a span is and how it ended. Any other may be content.
@@ -66,40 +69,25 @@ class HeldSpan:
             for event in self._span.events
             if event.name == "exception"
         ]
-        self._span = _Copy(self._span, _labels_in(self._span.attributes), errors)
+        self._span = _with_content(self._span, _labels_in(self._span.attributes), errors)
         self._compressed = None
         self.content_bytes = 0
 
-    def read(self) -> ReadableSpan:
+    def read(self) -> Any:
         """Return the span, with as much of its content as is left."""
         if self._compressed is None:
             return self._span
         attributes, events = pickle.loads(zlib.decompress(self._compressed))
-        return _Copy(self._span, attributes, events)
+        return _with_content(self._span, attributes, events)
 
 
-class _Copy(ReadableSpan):
-    """A span with other attributes and events. The exporters share the original."""
-
-    def __init__(self, span: ReadableSpan, attributes: dict[str, Any], events: _Events) -> None:
-        super().__init__(
-            span.name,
-            span.context,
-            span.parent,
-            span.resource,
-            attributes,
-            [Event(name, details) for name, details in events],
-            kind=span.kind,
-            status=span.status,
-            start_time=span.start_time,
-            end_time=span.end_time,
-            instrumentation_scope=span.instrumentation_scope,
-        )
-        self._dropped = span.dropped_attributes
-
-    @property
-    def dropped_attributes(self) -> int:
-        return self._dropped
+def _with_content(span: ReadableSpan, attributes: dict[str, Any], events: _Events) -> Any:
+    """A stand-in for a span, which the exporters share, with other attributes and events."""
+    return SimpleNamespace(
+        attributes=attributes,
+        events=[Event(name, details) for name, details in events],
+        **{name: getattr(span, name) for name in _SPAN_FIELDS},
+    )
 
 
 def _labels_in(attributes: Mapping[str, Any] | None) -> dict[str, Any]:

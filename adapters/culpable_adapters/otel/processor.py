@@ -3,6 +3,7 @@
 import functools
 import threading
 import weakref
+from collections.abc import Callable
 from contextvars import ContextVar
 
 from opentelemetry.context import Context
@@ -21,7 +22,10 @@ _UNENDED = "some of its spans never ended, so their work is not on record"
 _NO_ROOM = "it outgrew the room for open traces"
 
 _processors: list["weakref.ref[VerdictProcessor]"] = []
-_latest_run: ContextVar["weakref.ref[Recording] | None"] = ContextVar("culpable_run", default=None)
+_latest_run: ContextVar[Callable[[], Recording | None]] = ContextVar(
+    "culpable_run", default=lambda: None
+)
+"""A weak reference to the run that last began in this context."""
 
 
 class VerdictProcessor(SpanProcessor):
@@ -182,8 +186,7 @@ def _is_in_a_run() -> bool:
     here = current()
     if here is not None:
         return not here.recording.off
-    find_recording = _latest_run.get()
-    recording = find_recording() if find_recording else None
+    recording = _latest_run.get()()
     return recording is not None and not recording.over
 
 

@@ -28,11 +28,13 @@ class CurrentTrace:
     def __init__(self, span: trace.Span | None = None) -> None:
         self._span = span or trace.get_current_span()
         context = self._span.get_span_context()
-        self.trace_id = trace.format_trace_id(context.trace_id) if context.is_valid else None
+        self.trace_id = None
         self.span_id = None
         """Set only if the trace is sampled, since no later verdict is to go where it is not."""
-        if context.is_valid and context.trace_flags.sampled:
-            self.span_id = trace.format_span_id(context.span_id)
+        if context.is_valid:
+            self.trace_id = trace.format_trace_id(context.trace_id)
+            if context.trace_flags.sampled:
+                self.span_id = trace.format_span_id(context.span_id)
 
     @classmethod
     def of_run(cls, run: Run, /) -> "CurrentTrace | None":
@@ -91,15 +93,15 @@ def _attributes(verdict: Verdict) -> _Attributes:
         "run_id": verdict.run.id,
         "run_name": verdict.run.name,
         "status": verdict.status,
-        "secondary": tuple(each.place for each in verdict.secondary),
-        "bystanders": tuple(each.place for each in verdict.bystanders),
+        "secondary": tuple(cause.place for cause in verdict.secondary),
+        "bystanders": tuple(bystander.place for bystander in verdict.bystanders),
         "gaps": len(verdict.gaps),
     }
     if verdict.cause:
         names = ("kind", "agent", "consumer", "step", "category", "reason", "basis", "source")
         attributes |= {f"cause.{name}": getattr(verdict.cause, name) for name in names}
     else:
-        attributes["suspects"] = tuple(one_line(each.agent) for each in verdict.suspects[:3])
+        attributes["suspects"] = tuple(one_line(suspect.agent) for suspect in verdict.suspects[:3])
     return _prefixed("culpable", attributes)
 
 

@@ -134,7 +134,8 @@ class _Chat:
                 **ending,
             )
         )
-        self.edges += [Edge(source=each, target=index) for each in (*self._reply, *self._results)]
+        for source in (*self._reply, *self._results):
+            self.edges.append(Edge(source=source, target=index))
         self.places[index] = place
         # Ids repeat from turn to turn on some servers, so the newest calls are matched first.
         self._open_calls[:0] = [(index, call) for call in message.get("tool_calls", ())]

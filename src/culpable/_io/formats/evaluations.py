@@ -53,14 +53,14 @@ def run_of_inspect_sample(sample: dict[str, Any]) -> Run:
         raise ValueError(f"the sample failed before its model replied: {error}")
 
     run = chat.run_of(messages)
+    if error:
+        run = evolve(run, error=error, ending="raised")
     return evolve(
         run,
         # Two epochs of one sample may be the same conversation.
         id=as_text(sample.get("uuid")) or f"{run.id}-{as_text(sample['epoch'])}",
         name=as_text(sample.get("task")) or run.name,
         tags=(f"sample:{as_text(sample.get('id'))}",),
-        error=error,
-        ending="raised" if error else "returned",
     )
 
 
@@ -102,21 +102,20 @@ def run_of_who_and_when(log: dict[str, Any]) -> Run:
     instructed_by: dict[str, int] = {}
     for index, message in enumerate(map(as_dict, as_list(log["history"]))):
         agent, addressees = _speaker_and_addressees(message, index)
-        previous = (index - 1,) if steps else ()
-        given = steps[-1].output if steps else question
-        instructor = instructed_by.pop(agent, None)
-        if instructor is not None:
-            edges.append(Edge(source=instructor, target=index))
-            given = steps[instructor].output
-        if steps and instructor != index - 1:
-            edges.append(Edge(source=index - 1, target=index, observed=False))
-        instructed_by |= dict.fromkeys(addressees, index)
-        said = message.get("content")
-        steps.append(
-            Step(
-                index=index, agent=agent, input=given, output=said, goto=addressees, after=previous
-            )
+        step = Step(
+            index=index, agent=agent, input=question, output=message.get("content"), goto=addressees
         )
+        if steps:
+            instructor = instructed_by.pop(agent, None)
+            giver = steps[-1]
+            if instructor is not None:
+                giver = steps[instructor]
+                edges.append(Edge(source=instructor, target=index))
+            if instructor != index - 1:
+                edges.append(Edge(source=index - 1, target=index, observed=False))
+            step = evolve(step, input=giver.output, after=(index - 1,))
+        instructed_by |= dict.fromkeys(addressees, index)
+        steps.append(step)
     if not steps:
         raise ValueError("its 'history' holds no messages")
     run = Run(

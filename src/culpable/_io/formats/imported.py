@@ -40,7 +40,7 @@ def redacted(run: Run) -> Run:
         tags=tuple(map(snapshot, run.tags)),
         metadata=bounded(run.metadata, snapshots.take),
         steps=tuple(evolve(step, **taken(step, _STEP_FIELDS)) for step in run.steps),
-        signals=tuple(evolve(each, value=snapshots.take(each.value)) for each in run.signals),
+        signals=tuple(evolve(signal, value=snapshots.take(signal.value)) for signal in run.signals),
         checks=Redaction(())(run.checks) if run.checks else (),
     )
     if snapshots.secrets:

@@ -215,10 +215,10 @@ class _Conversation:
             raise Unreadable(too_long(f"the conversation on line {self.record.line}"))
 
 
-def _with_conversations_whole(found: Iterator[JsonRecord]) -> Iterator[JsonRecord]:
+def _with_conversations_whole(file_records: Iterator[JsonRecord]) -> Iterator[JsonRecord]:
     """The records, with each sequence of chat messages joined into one record."""
     conversation: _Conversation | None = None
-    for record in found:
+    for record in file_records:
         if conversation is None and type(record.value) is dict and "culpable" in record.value:
             yield record  # A store's line: by far the most common record.
             continue

@@ -131,10 +131,10 @@ class _Text:
     def next_character(self) -> str:
         """Move to the next character that is not blank, and return it. At the end, `""`."""
         while True:
-            found = _CONTENT.search(self._text, self.at)
-            if found:
-                self.at = found.start()
-                return found[0]
+            match = _CONTENT.search(self._text, self.at)
+            if match:
+                self.at = match.start()
+                return match[0]
             self.at = len(self._text)
             if not self._read_on():
                 if self._failure:
@@ -177,7 +177,7 @@ class _Text:
         except _NoRecord as error:
             return JsonRecord(self._text[self.at : self.at + 80], line, item, str(error))
         source = self._text[self.at : end]
-        bad_byte = None if source.isascii() else self._bad_byte_in(source)
+        bad_byte = self._bad_byte_in(source)
         self.at = end
         if bad_byte:
             return JsonRecord(source[:80], line, item, bad_byte, True, len(source))
@@ -229,7 +229,8 @@ class _Text:
     def _bad_byte_in(self, source: str) -> str | None:
         """The fault of the record here, if decoding left a byte of it as a lone surrogate."""
         try:
-            source.encode()
+            if not source.isascii():
+                source.encode()
         except UnicodeEncodeError as error:
             byte, where = ord(source[error.start]) - 0xDC00, self._where(self.at + error.start)
             return f"byte 0x{byte:x} at {where} is not UTF-8: save the file as UTF-8"
@@ -265,9 +266,9 @@ class _Text:
         most = 8 * MAX_CHARACTERS
         skipped = 0
         while skipped <= most:
-            found = pattern.search(self._text, self.at)
-            if found:
-                self.at = found.end()
+            match = pattern.search(self._text, self.at)
+            if match:
+                self.at = match.end()
                 return
             near_the_end = max(self.at, len(self._text) - 80)
             skipped += near_the_end - self.at

@@ -46,31 +46,31 @@ class Unreadable(InputError):
 
 def files_in(paths: Iterable[Path]) -> list[str]:
     """The files under `paths`, each once. Raises `InputError` for a path that does not exist."""
-    found: dict[str, str] = {}
+    by_real_path: dict[str, str] = {}
     for path in (os.fspath(path) for path in paths):
         if path == "-":
-            found[path] = path
+            by_real_path[path] = path
         elif os.path.isdir(path):
             for name in _files_under(path):
-                found.setdefault(os.path.realpath(name), name)
+                by_real_path.setdefault(os.path.realpath(name), name)
         elif os.path.exists(path):
-            found.setdefault(os.path.realpath(path), path)
+            by_real_path.setdefault(os.path.realpath(path), path)
         elif _URL.match(path):
-            found |= {name: name for name in _files_at(path)}
+            by_real_path |= {name: name for name in _files_at(path)}
         else:
             raise InputError(f"{one_line(path)}: no such file or folder")
-    return list(found.values())
+    return list(by_real_path.values())
 
 
 def _files_under(folder: str) -> list[str]:
     def refuse(error: OSError) -> None:
         raise InputError(one_line(f"{error.filename}: {error.strerror}"))
 
-    found = []
+    files = []
     for root, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = [name for name in folders if name[0] != "."]
-        found += [os.path.join(root, name) for name in names if _is_trace_file(name)]
-    return sorted(found)
+        files += [os.path.join(root, name) for name in names if _is_trace_file(name)]
+    return sorted(files)
 
 
 def _is_trace_file(name: str) -> bool:
@@ -114,7 +114,9 @@ class Source:
     """One file's text. A pipe can be read once only, unless it is kept."""
 
     def __init__(self, path: str, name: str | None = None) -> None:
-        self.name = "standard input" if path == "-" else one_line(name or path)
+        self.name = one_line(name or path)
+        if path == "-":
+            self.name = "standard input"
         self.path = path
         self.can_be_read_twice = not is_pipe(path)
         self._begun: Iterator[str] | None = None

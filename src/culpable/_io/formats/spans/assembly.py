@@ -111,7 +111,9 @@ def _with_refusals(run: Run, refusing: list[int]) -> Run:
         tool = evolve(steps[index], ending="refused")
         steps[index] = tool
         models = [steps[earlier] for earlier in tool.after if steps[earlier].kind == "model"]
-        writer = speaker_of(run, models[-1]).index if models else tool.parent
+        writer = tool.parent
+        if models:
+            writer = speaker_of(run, models[-1]).index
         checks.append(refused_arguments(tool, writer))
     return evolve(run, steps=tuple(steps), checks=tuple(checks))
 

@@ -144,6 +144,7 @@ def describe(span: Span, attributes: Attributes, events: list[Event]) -> None:
 
 
 def _applications_own(attributes: Attributes) -> Attributes:
+    """The attributes that no convention defines."""
     own = {k: value for k, value in attributes.items() if k.partition(".")[0] not in _CONVENTIONS}
     if "langfuse.release" in attributes:
         own["release"] = attributes["langfuse.release"]
@@ -238,44 +239,46 @@ def _take_content(span: Span, attributes: Attributes, events: list[Event], resul
 
     if span.kind == "model":
         given, result = sent or given, received or result
+    elif span.kind == "tool":
+        given, result = _tools_content(given, result, sent, received)
     elif span.kind != "plumbing":
-        if given is None and sent:
-            given = _input_in(sent, span.kind)
-        if result is None and received:
-            result = _output_in(received, span.kind)
-        if span.kind != "tool":
-            documents = as_list(nested("retrieval.documents", attributes))
-            result = list(map(_document, documents)) or result
+        given, result = _agents_content(given, result, sent, received)
+        result = list(map(_document, as_list(nested("retrieval.documents", attributes)))) or result
 
     if span.input is None:
         take_input(span, given)
-        is_mlflow_function = (
-            "mlflow.spanInputs" in attributes and "mlflow.spanFunctionName" in attributes
-        )
-        if is_mlflow_function and span.kind != "model" and len(as_dict(span.input)) == 1:
+        is_function = attributes.keys() >= {"mlflow.spanInputs", "mlflow.spanFunctionName"}
+        if is_function and span.kind != "model" and len(as_dict(span.input)) == 1:
             take_named(span, as_dict(given))
     if span.output is None:
         span.output = out_of_crewai(result)
 
 
-def _input_in(sent: list[Any], kind: SpanKind) -> Json:
-    """A tool's arguments or an agent's request, from the messages on its span."""
-    if kind == "tool":
-        content = first(sent[-1], "content")
-        if content:
-            return parsed(content)
+def _tools_content(
+    arguments: Json, result: Json, sent: list[Any], received: list[Any]
+) -> tuple[Json, Json]:
+    """A tool's arguments and result. One that is missing comes from the messages on its span."""
+    if arguments is None and sent:
         calls = [call for item in messages_of(sent[-1:]) for call in item.get("tool_calls", ())]
-        return parsed(calls[0]["arguments"]) if calls else None
+        asked_for = next((call["arguments"] for call in calls), None)
+        arguments = parsed(first(sent[-1], "content") or asked_for)
+    if result is None and received:
+        for message in messages_of([received[-1] | {"role": "tool"}]):
+            result = message["content"]
+    return arguments, result
+
+
+def _agents_content(
+    request: Json, answer: Json, sent: list[Any], received: list[Any]
+) -> tuple[Json, Json]:
+    """An agent's request and answer. One that is missing comes from the messages on its span."""
     requests = [message["content"] for message in messages_of(sent) if message["role"] == "user"]
-    return requests[-1] if requests else None
-
-
-def _output_in(received: list[Any], kind: SpanKind) -> Json:
-    """A tool's result or an agent's answer, from the messages on its span."""
-    if kind == "tool":
-        received = [received[-1] | {"role": "tool"}]
-    messages = messages_of(received)
-    return messages[-1]["content"] if messages else None
+    answers = [message["content"] for message in messages_of(received)]
+    if request is None and requests:
+        request = requests[-1]
+    if answer is None and answers:
+        answer = answers[-1]
+    return request, answer
 
 
 def _key_of(attributes: Attributes, keys: tuple[str, ...]) -> str:

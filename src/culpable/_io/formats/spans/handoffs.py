@@ -67,15 +67,17 @@ class SpanOrder:
         ends = ends[-max(_MOST_LINKS // len(spans), 1) :]
         attempts: dict[str, Span] = {}
         for span in spans:
-            if span.node:  # It is a router, and follows its node unless that is the entry.
-                self._link(span, [span.node] if span.node.is_node else [])
-                continue
-            self._link(span, _leading_to(span, ends))
-            self._link_quoted(span, writers)
-            task = f"{span.name} {span.metadata.get('langgraph_path')}"
-            if task in attempts and attempts[task].error:
-                self.after[span] = [attempts[task]]
-            attempts[task] = span
+            if span.node and span.node.is_node:  # A router.
+                self._link(span, [span.node])
+            elif span.node:  # The router of the entry.
+                self._link(span, [])
+            else:
+                self._link(span, _leading_to(span, ends))
+                self._link_quoted(span, writers)
+                task = f"{span.name} {span.metadata.get('langgraph_path')}"
+                if task in attempts and attempts[task].error:
+                    self.after[span] = [attempts[task]]
+                attempts[task] = span
 
     def _link(self, span: Span, sources: list[Span]) -> None:
         edges = []

@@ -81,10 +81,14 @@ def _destinations_in(value: Json) -> list[str]:
     """The nodes that a router's result or a command's `goto` names."""
     names = []
     for item in _items_of(value):
-        name = as_text(item.get("node") if isinstance(item, dict) else item)
-        if name:
-            send = _SEND.match(name)
-            names.append(send[1] if send else name)
+        if isinstance(item, dict):
+            item = item.get("node")
+        name = as_text(item) or ""
+        send = _SEND.match(name)
+        if send:
+            names.append(send[1])
+        elif name:
+            names.append(name)
     return list(dict.fromkeys(names))
 
 
@@ -122,7 +126,9 @@ def _take_routers(node: Span) -> list[Span]:
 def _is_router(span: Span, node: Span) -> bool:
     if not span.is_unspecific:
         return False
-    choices = _items_of(inside(span.output, "output") if span.is_boxed else span.output)
+    choices = _items_of(span.output)
+    if span.is_boxed:
+        choices = _items_of(inside(span.output, "output"))
     positions = [tag for tag in span.tags if tag.startswith("seq:step:")]
     if positions:  # The node's own function is first in its sequence, and its routers are last.
         names_nodes = all(not isinstance(choice, dict) or "node" in choice for choice in choices)

@@ -164,7 +164,7 @@ class Prompts:
 def open_model_call(span: Span, prompts: Prompts) -> None:
     """Make a model's span hold its prompt and its reply, out of the request and the response."""
     request, response = as_dict(span.input), as_dict(span.output)
-    offered = [each.get("content") for each in as_list(span.input) if _is_definition(as_dict(each))]
+    offered = [item.get("content") for item in as_list(span.input) if _is_definition(as_dict(item))]
     span.tools = span.tools or names_of_tools(request.get("tools") or offered or None)
     span.input = prompts.messages_of(_items_sent(span.input)) or span.input
     replies = _replies(span.output)
@@ -238,4 +238,4 @@ def tool_calls_of(span: Span) -> list[dict[str, Any]]:
 
 def messages_to(span: Span) -> list[dict[str, Any]]:
     """The messages that a model was sent."""
-    return [each for each in as_list(span.input) if isinstance(each, dict)]
+    return [message for message in as_list(span.input) if isinstance(message, dict)]

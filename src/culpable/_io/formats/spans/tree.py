@@ -256,7 +256,9 @@ def _speak_for_models(agent: Span) -> None:
     models = [span for span in agent.children if span.kind == "model"]
     if models and agent.input is None:
         requests = [message for message in messages_to(models[0]) if message.get("role") == "user"]
-        agent.input = requests[-1].get("content") if requests else models[0].input
+        agent.input = models[0].input
+        if requests:
+            agent.input = requests[-1].get("content")
     if models and agent.output is None and agent.ending == "returned":
         agent.output = answer_of(models[-1].output)
     handoffs = (_HANDOFF.fullmatch(span.name) for span in agent.children if span.kind == "tool")
