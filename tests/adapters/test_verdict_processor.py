@@ -448,6 +448,6 @@ def test_the_self_test_of_langgraph_gets_no_verdict(monkeypatch):
         app.answer()
 
     app = App()
-    monkeypatch.setattr(self_test, "PROBES", [traced_probe])
+    monkeypatch.setattr(self_test, "_PROBES", [traced_probe])
     assert self_test.first_difference() is None
     assert (app.statuses(), len(app.exporter.get_finished_spans())) == ([], 3)
