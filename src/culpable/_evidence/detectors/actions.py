@@ -1,6 +1,7 @@
 """Detectors of an action that was claimed and not taken, taken twice, or taken too early."""
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -140,8 +141,9 @@ class _Deeds:
     def _was_done_by_a_step(self, deed: str, model: Step) -> bool:
         """Whether a step that is named for the deed succeeded, such as a node called `refund`."""
         has_a_tool_for_it = any(does(name, deed) for name in self._offered)
-        for step in self._scan.run.steps:
-            if step.kind == "model" or step is model or not does(step.agent, deed):
+        named = (steps for name, steps in self._scan.by_agent.items() if does(name, deed))
+        for step in itertools.chain.from_iterable(named):
+            if step.kind == "model" or step is model:
                 continue
             # The refund agent that had a refund tool does not refund by having run.
             only_talks = has_a_tool_for_it and not is_tool(step) and step.index in self._speakers

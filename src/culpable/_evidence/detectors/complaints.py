@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from culpable._evidence import words
@@ -37,9 +37,13 @@ class _Quote(NamedTuple):
     """Its sentence says that the result lacks something."""
 
 
-def _droppers(scan: Scan) -> Callable[[str], Step | None]:
-    """`_dropper` for this run, which traces each value once."""
-    return functools.cache(functools.partial(_dropper, scan.run))
+class _Tracer:
+    """Where the values that a comment quotes came from and were lost. Each is traced once."""
+
+    def __init__(self, scan: Scan) -> None:
+        run = scan.run
+        self.origin_of = functools.cache(lambda value: traced_back(run, value, tuple))
+        self.dropper_of = functools.cache(lambda value: _dropper(run, value))
 
 
 def _comment(scan: Scan) -> str:
@@ -81,11 +85,11 @@ def quoted_forms(scan: Scan) -> list[list[str]]:
 def quoted_values(scan: Scan) -> Iterator[Finding]:
     """Find each step that introduced or dropped a value which the comment quotes."""
     for quote in _quotes(scan):
-        origins = (traced_back(scan.run, form, earlier=tuple) for form in quote.forms)
-        origin = next(filter(None, origins), None)
+        tracer = scan.once(_Tracer)
+        origin = next(filter(None, map(tracer.origin_of, quote.forms)), None)
         if origin is None:
             continue
-        dropper = scan.once(_droppers)(origin.value)
+        dropper = tracer.dropper_of(origin.value)
         if dropper is None:
             if origin.step is not None and origin.in_result:
                 reason = f"it introduced {origin.value!r}, which the complaint quotes"
@@ -101,7 +105,7 @@ def dropped_values(scan: Scan) -> Iterator[Finding]:
         if not quote.is_missed:
             continue
         for form in quote.forms:
-            dropper = scan.once(_droppers)(form)
+            dropper = scan.once(_Tracer).dropper_of(form)
             if dropper:
                 reason = f"received {form!r} and did not pass it on, and the complaint misses it"
                 yield Finding(dropper.index, reason)

@@ -128,7 +128,7 @@ class _ToolErrors:
         creator = self._later_creator(tool, error)
         if creator:
             return sign._replace(related=(creator.index,))
-        *_, outermost = tool, *self._failed_in_turn(tool.index)
+        outermost = [tool, *self._failed_in_turn(tool.index)][-1]
         was_shown = self._was_shown_to_a_model(outermost, tool)
         if was_shown and tool.index < self._moved_on_at:
             return sign._replace(recovered=True)
@@ -185,8 +185,9 @@ class _ToolErrors:
 
     def _answer_after(self, tool: Step) -> str:
         """A model's next words, or else the run's result, unless that is just the error again."""
-        for reply in following(self._replies_with_text, tool.index, most=1):
-            return without_media(reply.text or "")
+        later = following(self._replies_with_text, tool.index, most=1)
+        if later:
+            return without_media(later[0].text or "")
         return self._result
 
     @cached_property
