@@ -219,9 +219,6 @@ def _with_conversations_whole(file_records: Iterator[JsonRecord]) -> Iterator[Js
     """The records, with each sequence of chat messages joined into one record."""
     conversation: _Conversation | None = None
     for record in file_records:
-        if conversation is None and type(record.value) is dict and "culpable" in record.value:
-            yield record  # A store's line: by far the most common record.
-            continue
         value = None if record.fault else parsed(record.value)
         is_a_message = chat.is_part_of_a_chat(value)
         if conversation and not conversation.goes_on_past(record, is_a_message):

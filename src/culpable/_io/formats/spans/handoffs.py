@@ -12,7 +12,7 @@ from culpable._model import Json
 from culpable._model.values.parsing import as_dict, as_list
 from culpable._model.values.paths import scalars_in
 
-_WIDEST = 256  # A step is put after no more than this many parallel ones.
+_MOST_PARALLEL = 256  # A step is put after no more than this many parallel ones.
 _MOST_LINKS = 100_000  # Between one round of a graph and the next.
 _SHORTEST_QUOTE = 15
 
@@ -122,7 +122,7 @@ class SpanOrder:
                 # Calls that one reply asked for are parallel, however the clock fell.
                 unanswered.remove(span.name)
                 self.after[span], self.into[span] = [model], [SpanEdge(model, (), True)]
-            self.after.setdefault(span, list(latest)[-_WIDEST:])
+            self.after.setdefault(span, list(latest)[-_MOST_PARALLEL:])
             senders = [sender for sender in self.after[span] if span.name in sender.goto]
             if senders and span not in self.into:  # A handoff passes the conversation on.
                 self.into[span] = [SpanEdge(sender, (), True) for sender in senders]
