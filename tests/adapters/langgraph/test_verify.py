@@ -18,7 +18,7 @@ from langgraph.types import Command
 from pydantic import BaseModel
 from tests.adapters.langchain.scripted import says
 from tests.adapters.langgraph.features import IS_OLDEST
-from tests.monitor.test_verify import counts, reason
+from tests.monitor.verify.test_verify import counts, reason
 
 from culpable import Monitor, Repair, agent, read
 from culpable._model import evolve

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date
 
 import pytest
-from tests.monitor.test_verify import counts, reason
+from tests.monitor.verify.test_verify import counts, reason
 
 from culpable import Monitor, Repair, agent
 from culpable.testing import ScriptedJudge

@@ -5,7 +5,7 @@ import itertools
 from pathlib import Path
 
 import pytest
-from tests.monitor.test_verify import counts
+from tests.monitor.verify.test_verify import counts
 
 from culpable import Monitor
 
@@ -20,7 +20,7 @@ EVERY = 11  # No multiple of the numbers of faults and decoys, so each of them i
 
 @pytest.mark.parametrize("has_outcome", [True, False])
 def test_verify_agrees_with_the_live_verdicts_on_planted_faults(monkeypatch, has_outcome):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
     planted = importlib.import_module("attribution")
     cases, seen = list(planted.cases(1))[::EVERY], set()
     assert {case.pipeline for case in cases} == set(planted.BUILDS)
