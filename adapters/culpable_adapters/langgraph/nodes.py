@@ -4,8 +4,8 @@ import functools
 import inspect
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.constants import START
@@ -81,7 +81,8 @@ class StepDefinition:
         return Signature(self.functions[0], ignore, {})
 
 
-class Node(NamedTuple):
+@dataclass(slots=True)
+class Node:
     """A node, and the routers that follow it."""
 
     parts: Sequence[Any]

@@ -103,7 +103,8 @@ def run_instead(task: RawTask, parts: list[Any], writers: list[Any]) -> None:
     steps = parts + writers
     proc, kind = steps[0], type(task.proc)
     if kind.__name__ == "RunnableSeq":
-        proc = as_class(task.proc, kind, steps=steps)
+        proc = object.__new__(kind)
+        proc.__dict__.update(task.proc.__dict__, steps=steps)
     object.__setattr__(task, "proc", proc)
     if writers is not task.writers:
         object.__setattr__(task, "writers", writers)  # They also carry out a subgraph's `Command`.

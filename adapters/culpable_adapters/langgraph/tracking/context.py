@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from culpable import Check, Step
-from culpable._adapt import Json, Position, Recording
+from culpable._adapt import Json, Position, Recording, guarded_specs
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
 
@@ -34,6 +34,8 @@ class GraphContext:
         self.ledger = Ledger(self.recording)
         self.last: tuple[int, ...] = () if here.previous is None else (here.previous,)
         """The steps of the latest superstep."""
+        self.may_block = bool(guarded_specs)
+        """Some spec in the process has a guard, which may block a tool."""
         self.has_paused_task = False
         self.explained_errors: set[int] = set()
         """The ids of the errors that have been blamed on a step."""

@@ -9,8 +9,7 @@ from typing import Any, TypeAlias, cast
 from langchain_core.runnables import Runnable
 from langgraph.constants import END
 
-from culpable._adapt import Guard, RepeatedAction, guarded_specs
-from culpable_adapters.langchain.unreported import hear_every_tool
+from culpable._adapt import Guard, RepeatedAction
 from culpable_adapters.langgraph.internals import hooks, prebuilt, pregel
 from culpable_adapters.langgraph.nodes import StepDefinition
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART
@@ -30,8 +29,6 @@ def install_shims(task: Task, join: Callable[[pregel.Loop, Task], None]) -> None
     `join` is called with the run loop of each graph that runs within the task, and the task.
     """
     node = task.node
-    if guarded_specs:
-        hear_every_tool(task.recording, task.context.node_specs.given)
     parts = _shims_of_node(task, node.definition) if node.definition else []
     writers = node.writers
     if node.routers:
@@ -55,7 +52,7 @@ def _shims_of_node(task: Task, definition: StepDefinition) -> list[Any]:
         runnables = [copy_for_replay(definition.runnable, task.context.graph, task.position_inside)]
     shims = []
     for runnable in runnables:
-        if guarded_specs:
+        if task.context.may_block:
             runnable = prebuilt.with_quiet_blocks(runnable)
         shims.append(kind(task, definition, runnable))
     shims[0].is_first = shims[-1].is_last = True

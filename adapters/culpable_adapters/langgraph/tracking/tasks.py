@@ -175,9 +175,11 @@ class Task:
     def needs_guard(self, definition: StepDefinition) -> bool:
         """Whether the node's steps will have a guard, with all that `agents=` says of it."""
         spec, recording = definition.spec, self.recording
-        for overlay in (self.context.node_specs.wildcard, recording.overlay):
-            if overlay:
-                spec = overlay.over(spec, self.is_call or not self._is_plumbing(definition))
+        wildcard = self.context.node_specs.wildcard
+        if wildcard or recording.overlay:
+            may_be_agent = self.is_call or not self._is_plumbing(definition)
+            for overlay in filter(None, (wildcard, recording.overlay)):
+                spec = overlay.over(spec, may_be_agent)
         if recording.guards and spec.acts:
             return True
         return spec.may_stop and recording.needs_guard(spec)
