@@ -4,17 +4,17 @@
 for tables and for long lists of records or messages.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from gc import get_referents
 from itertools import chain
 from math import isfinite
 from operator import countOf
-from typing import Any
+from typing import Any, Protocol
 
 from culpable._model.record import Json
 from culpable._model.snapshot.attributes import field_count
 from culpable._model.snapshot.secrets import VALUE_KEYS, is_secret, name_in
-from culpable._model.snapshot.texts import are_plain, harmless_keys, is_harmless_key
+from culpable._model.snapshot.texts import SHORT, are_plain, harmless_keys, is_harmless_key
 from culpable._model.snapshot.unchanged import Mutables
 
 LONG_LIST = 12
@@ -23,8 +23,8 @@ LONG_LIST = 12
 _SMALL_DEPTH = 5
 _DEEPEST = 12  # A cycle is followed this far, and then left to the walk, which marks it.
 _WIDEST = 16
-_LONG_TEXT = 1500  # From this length on a text is searched by itself, and the result remembered.
-_END_OF_A_TEXT = 64
+_LONG_TEXT = 2000  # In a small value, a shorter text is not worth remembering.
+_END_OF_A_TEXT = 40
 _BITS = 64
 _NUMBERS = frozenset({int, float})
 _SCALARS = _NUMBERS | {str, bool, type(None)}
@@ -81,23 +81,32 @@ def _small_copy(value: Any, texts: list[str], depth: int) -> Json:
     return copy
 
 
+class Reader(Protocol):
+    """What reads the values that a `ListCopy` cannot."""
+
+    seen: Mutables
+
+    def value(self, value: Any, path: tuple[int, ...]) -> Json: ...
+
+    def text(self, text: str) -> str: ...
+
+
 class ListCopy:
     """Copies one list, with the dicts, lists and pydantic models within it.
 
     Args:
-        walk: Returns the snapshot of any value. It is given whatever is not plain data.
-        seen: Gains the containers and models that were copied.
+        walk: Is given the long texts and whatever is not plain data. Its `seen` gains the rest.
+        path: Where the walk has got to.
         items: How many items there is room for, at all depths. It is counted down.
         characters: The same for the characters of the texts that `walk` is not given.
     """
 
-    __slots__ = ("_seen", "_walk", "characters", "items", "texts_by_item")
+    __slots__ = ("_path", "_seen", "_walk", "characters", "items", "texts_by_item")
 
-    def __init__(
-        self, walk: Callable[[Any], Json], seen: Mutables, items: int, characters: int
-    ) -> None:
+    def __init__(self, walk: Reader, path: tuple[int, ...], items: int, characters: int) -> None:
         self._walk = walk
-        self._seen = seen
+        self._path = path
+        self._seen = walk.seen
         self.items = items
         self.characters = characters
         self.texts_by_item: list[list[str]] = []
@@ -114,7 +123,7 @@ class ListCopy:
         if not self._fit_as_they_are(list(chain.from_iterable(self.texts_by_item))):
             for index, texts in enumerate(self.texts_by_item):
                 if not are_plain(texts):
-                    snapshots[index] = self._walk(items[index])
+                    snapshots[index] = self._walk.value(items[index], self._path)
         return snapshots
 
     def as_table(self, items: list[Any]) -> list[Json] | None:
@@ -169,38 +178,47 @@ class ListCopy:
 
     def _copy(self, value: Any, texts: list[str], depth: int) -> Json:
         """Return the snapshot of any value, but for its `texts`, which are still to be searched."""
-        kind: Any = type(value)
-        containers = self._seen.containers
+        kind = type(value)
+        if kind is list:
+            return self._list(value, texts, depth)
         if kind is dict:
-            containers.append(value)
+            self._seen.containers.append(value)
             copy = value.copy()
-        elif kind is list:
-            containers.append(value)
-            copy = value.copy()
-            table = self.as_table(copy) if len(copy) >= LONG_LIST else None
+        else:
+            copy = self._fields_of(value)
+        if copy is None or not (harmless_keys.issuperset(copy) or all(map(is_harmless_key, copy))):
+            return self._walk.value(value, self._path)
+        return self._fill_in(copy, copy.items(), texts, depth)
+
+    def _fields_of(self, value: Any) -> dict[str, Any] | None:
+        """Return a copy of a pydantic model's fields, if it has just those that it declares."""
+        declared = field_count(type(value))  # type: ignore[arg-type]
+        if not declared:
+            return None
+        fields: dict[str, Any] = value.__dict__
+        extra = value.__pydantic_extra__
+        if extra or len(fields) != declared:
+            return None
+        self._seen.models.append(value)
+        if extra is not None:
+            self._seen.containers.append(extra)
+        return fields.copy()
+
+    def _list(self, value: list[Any], texts: list[str], depth: int) -> Json:
+        copy = value.copy()
+        if len(copy) == 2 and _may_name_a_secret(copy[0]):
+            return self._walk.value(value, self._path)
+        self._seen.containers.append(value)
+        if len(copy) >= LONG_LIST:
+            table = self.as_table(copy)
             if table:
                 return table
-        elif declared := field_count(kind):
-            copy, extra = value.__dict__.copy(), value.__pydantic_extra__
-            if extra or len(copy) != declared:
-                return self._walk(value)
-            self._seen.models.append(value)
-            if extra is not None:
-                containers.append(extra)
-        else:
-            if kind is str:
-                texts.append(value[-_END_OF_A_TEXT:])
-            return self._walk(value)
+        return self._fill_in(copy, enumerate(copy), texts, depth)
 
-        entries: Iterable[tuple[Any, Any]]
-        if kind is list:
-            if len(copy) == 2 and _may_name_a_secret(copy[0]):
-                return self._walk(value)
-            entries = enumerate(copy)
-        elif harmless_keys.issuperset(copy) or all(map(is_harmless_key, copy)):
-            entries = copy.items()
-        else:
-            return self._walk(value)
+    def _fill_in(
+        self, copy: Any, entries: Iterable[tuple[Any, Any]], texts: list[str], depth: int
+    ) -> Json:
+        """In a shallow copy, replace each of the `entries` that is not its own snapshot."""
         self.items -= len(copy)
         if self.items < 0 or depth > _DEEPEST:
             raise Irregular
@@ -208,10 +226,14 @@ class ListCopy:
             if item is None:
                 continue
             kind = type(item)
-            if kind is str and len(item) < _LONG_TEXT:
-                texts.append(item)
+            if kind is str:
+                if len(item) <= SHORT:
+                    texts.append(item)
+                else:
+                    copy[key] = self._walk.text(item)
+                    texts.append(item[-_END_OF_A_TEXT:])
             elif (kind is dict or kind is list) and not item:
-                containers.append(item)
+                self._seen.containers.append(item)
                 copy[key] = {} if kind is dict else []
             elif kind is int and item.bit_length() <= _BITS:
                 continue

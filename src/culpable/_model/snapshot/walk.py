@@ -100,7 +100,7 @@ class Walk:
         kind: type = type(value)
         try:
             if kind is str:
-                return self._text(value)
+                return self.text(value)
             if value is None or kind is bool:
                 return value
             if kind is int:
@@ -158,15 +158,16 @@ class Walk:
         self._unshareable += 1
         return mark("cut", detail)
 
-    def _text(self, text: str) -> str:
+    def text(self, text: str) -> str:
+        """Return the snapshot of a text."""
         room = len(text)
         if room > SHORT:
-            room = min(room, self._limits.characters, max(self._characters, SHORT))
+            if room > self._limits.characters or room > self._characters:
+                room = min(self._limits.characters, max(self._characters, SHORT))
+                self._cache.lossy = True
+                if room < self._limits.characters:  # It depends on what came before it.
+                    self._unshareable += 1
             self._characters -= room
-        if room < len(text):
-            self._cache.lossy = True
-            if room < self._limits.characters:  # It depends on what came before it.
-                self._unshareable += 1
         if self._redacting:
             shown, secrets = cut_and_redacted(text, room)
             if secrets:
@@ -206,7 +207,7 @@ class Walk:
             kind = type(item)
             if kind is str:
                 if not is_plain(item):
-                    result[key] = self._text(item)
+                    result[key] = self.text(item)
             elif item is not None and not (kind is int and _LEAST < item < _HUGE):
                 result[key] = self.value(item, path)
         return result
@@ -296,7 +297,7 @@ class Walk:
         # With no more room than one list and one string have, nothing in it can need a cut.
         most_items = min(self._items, self._limits.items)
         most_characters = min(self._characters, self._limits.characters)
-        copy = ListCopy(lambda item: self.value(item, path), self.seen, most_items, most_characters)
+        copy = ListCopy(self, path, most_items, most_characters)
         if are_messages:
             snapshots = copy.one_by_one(items)
             snapshots = list(map(self._cache.shared_message, snapshots, copy.texts_by_item))
