@@ -45,6 +45,8 @@ class GraphCall:
     def __init__(self, graph: Any, settings: WatchSettings, input: Any, config: Any) -> None:
         self.graph = graph
         self.config = config
+        self._bound = graph.config or {}
+        """The graph's own config."""
         self._settings = settings
         self._input = input
 
@@ -77,7 +79,7 @@ class GraphCall:
         return live
 
     def _thread_in(self, config: Any) -> object:
-        bound = (self.graph.config or {}).get("configurable") or {}
+        bound = self._bound.get("configurable") or {}
         return config["configurable"].get("thread_id", bound.get("thread_id"))
 
     def _record_context(self, recording: Recording) -> None:
@@ -90,7 +92,7 @@ class GraphCall:
             given = {}
             if self.context is not None:
                 given["context"] = _data_in(self.context)
-            for key, config in (("configurable", self.config), ("bound", self.graph.config)):
+            for key, config in (("configurable", self.config), ("bound", self._bound)):
                 configurable = users_configurable(config)
                 if configurable:
                     given[key] = _data_in(configurable)

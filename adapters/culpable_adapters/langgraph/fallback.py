@@ -39,7 +39,7 @@ class CallbackCall(GraphCall):
         self._root: Root | None = None
         handler = vars(graph)[RECORDER] = _GraphHandler(graph, settings, self._begin)
         # Some releases merge these sources of callbacks, and others take the first that has any.
-        given, bound = config or {}, graph.config or {}
+        given, bound = config or {}, self._bound
         if bound.get("callbacks") and not given.get("callbacks"):
             graph.config = {**bound, "callbacks": _with(handler, bound["callbacks"])}
         else:
@@ -48,7 +48,7 @@ class CallbackCall(GraphCall):
 
     def _begin(self, tags: Any) -> Root:
         config = ensure_config(self.config)
-        metadata = {**(self.graph.config or {}).get("metadata", {}), **config["metadata"]}
+        metadata = {**self._bound.get("metadata", {}), **config["metadata"]}
         self._root = root = Root(self._begin_run(config, tags, metadata))
         if may_resume(self._input):
             root.resume(self._input, self._settings.specs)

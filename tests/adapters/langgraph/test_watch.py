@@ -291,6 +291,14 @@ def test_a_monitor_that_is_off_records_and_checks_nothing(events):
     assert not events("handoff_violation")
 
 
+def test_a_stream_that_was_left_before_its_first_chunk_can_still_be_read(app):
+    stream = app.stream({"ticket": GOOD})
+    iter(stream)
+    assert stream.verdict is None
+    assert list(stream) == list(desk().stream({"ticket": GOOD}))
+    assert stream.verdict.status == "passed"
+
+
 def test_a_fault_of_ours_is_a_gap(app, monkeypatch):
     monkeypatch.setattr(DataFlow, "trace", lambda *args: 1 / 0)
     state = app.invoke({"ticket": GOOD})
