@@ -76,9 +76,9 @@ class ToolCall(NamedTuple):
         if undeclared:
             warn_of_undeclared(step, self._writer(step, None), undeclared)
 
-    def _writer(self, own: OpenStep, arguments: Json) -> int | None:
-        """The last step before its `own` to make or change it. A model speaks for its agent."""
-        for step in reversed(own.recording.steps[: own.index]):
+    def _writer(self, tool_step: OpenStep, arguments: Json) -> int | None:
+        """The last earlier step to make or change the call. A model speaks for its agent."""
+        for step in reversed(tool_step.recording.steps[: tool_step.index]):
             made = [call for call in calls_in(step.output) if self._matches(call, arguments)]
             if not made or step.kind == "router":
                 continue

@@ -1,4 +1,4 @@
-"""What a model was asked, what it replied, and whether a parser could read the reply."""
+"""A model's request and reply, whether a parser could read the reply, and a tool's message."""
 
 import json
 from collections.abc import Mapping

@@ -178,9 +178,9 @@ def _note_event(invocation: Invocation, name: str, event: dict[str, Any]) -> Non
 def _stage_in(tags: Iterable[str]) -> str | None:
     """A call's place in a sequence, a map or a graph, which LangChain gives as a tag."""
     for tag in tags:
-        found = _STAGE.match(tag)
-        if found:
-            return found[0]
+        match = _STAGE.match(tag)
+        if match:
+            return match[0]
     return None
 
 
@@ -190,9 +190,9 @@ def _arrangement(kind: type, name: str) -> str | None:
     names = [name, *(each.__name__.removesuffix("Base") for each in kind.__mro__)]
     if "Pregel" in names:
         return "Graph"
-    for found in map(_PLUMBING.match, names):
-        if found:
-            return found[1]
+    for match in map(_PLUMBING.match, names):
+        if match:
+            return match[1]
     return None
 
 

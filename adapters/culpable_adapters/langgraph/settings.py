@@ -34,7 +34,7 @@ class WatchSettings:
     home: Home = field(default_factory=Home)
 
     def reference(self) -> str | None:
-        """Returns `module:name` of the watched graph, if it has a name."""
+        """The `module:name` of the watched graph, if it has a name."""
         return self.home.reference(self._is_its_graph)
 
     def _is_its_graph(self, value: object) -> bool:

@@ -150,27 +150,31 @@ class _History:
         )
         given = [step for step in given if step.index > sender.index]
         consumers = [step for step in given if _continues(step, key, error)]
-        if not consumers and (is_buried or (_hands_off(sender) and error is None)):
+        if not consumers and is_buried:
+            consumers = given
+        elif not consumers and _hands_off(sender) and error is None:
             # A node that only routes on a call has taken it as a signal, such as "finished".
-            consumers = [step for step in given if is_buried or not step.goto]
+            consumers = [step for step in given if not step.goto]
         consumers = [step for step in consumers if not self._kept_from_model(step, call)]
         if not consumers:
             return None
-        if sender.goto:
-            author = self._context.innermost(sender, lambda step: step.goto == sender.goto)
-        else:
-            author = self._context.innermost(
-                sender, lambda step: _wrote(step, key, _has_call, call)
-            )
         return Check(
             name=_UNANSWERED,
             category=_UNANSWERED,
             status="fail",
             method="lost",
-            step=author.index,
+            step=self._author_in(sender, call).index,
             consumer=consumers[0].agent,
             consumer_step=consumers[0].index,
             reason=f"{call} has no result",
+        )
+
+    def _author_in(self, sender: Step, call: _Call) -> Step:
+        """The step within `sender` that routed the run, or else that made the call."""
+        if sender.goto:
+            return self._context.innermost(sender, lambda step: step.goto == sender.goto)
+        return self._context.innermost(
+            sender, lambda step: _wrote(step, self._key, _has_call, call)
         )
 
     def _writer_of(self, call: _Call, holds: Callable[[Json, str, _Call], bool]) -> Step | None:
