@@ -1,7 +1,7 @@
 """What the values at one place normally are: the rules that a shape supports."""
 
+import functools
 import re
-from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,8 +68,9 @@ class Norm:
     """By the type that is never empty."""
     ranges: dict[str, Range] = field(default_factory=dict)
     """By what `size_of` measures."""
-    lengths: dict[str, Container[int]] = field(default_factory=dict)
-    """For `text` and `list`, the octaves of length that `filled` and `ranges` allow."""
+    text_octaves: frozenset[int] = frozenset()
+    """The octaves of length that `filled` and `ranges` allow, as in the next."""
+    list_octaves: frozenset[int] = frozenset()
     fields: "dict[str, Norm]" = field(default_factory=dict)
     items: "Norm | None" = None
     is_by_name: bool = False
@@ -83,10 +84,11 @@ def norm_of(shape: ValueShape, book: RuleBook) -> Norm:
         "type", shape.runs_with(*shape.types), dict(sorted(shape.types.items())), book
     )
     if norm.types:
-        norm.kinds = frozenset(kind for kind, name in TYPES.items() if name in norm.types.usual)
+        norm.kinds = _shared(frozenset(kind for kind in TYPES if TYPES[kind] in norm.types.usual))
     norm.words = _vocabulary(shape, book)
     _add_sizes(norm, book)
-    norm.lengths = {name: _lengths_allowed(name, norm) for name in ("text", "list")}
+    norm.text_octaves = _octaves_allowed("text", norm)
+    norm.list_octaves = _octaves_allowed("list", norm)
     _add_fields(norm, book)
     if shape.items:
         norm.items = norm_of(shape.items, book)
@@ -161,12 +163,16 @@ def _add_sizes(norm: Norm, book: RuleBook) -> None:
     norm.signs = _options("sign", runs, dict(sorted(signs.items())), book)
 
 
-def _lengths_allowed(type_name: str, norm: Norm) -> Container[int]:
+def _octaves_allowed(type_name: str, norm: Norm) -> frozenset[int]:
+    octaves = norm.ranges[type_name].allowed if type_name in norm.ranges else OCTAVES
     lowest = int(type_name in norm.filled)
-    if type_name not in norm.ranges:
-        return range(lowest, OCTAVES.stop)
-    allowed = norm.ranges[type_name].allowed
-    return {octave for octave in (0, *allowed) if octave >= lowest}
+    return _shared(frozenset(octave for octave in (0, *octaves) if octave >= lowest))
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared(items: frozenset[Any]) -> frozenset[Any]:
+    """Return one object for equal sets, of which thousands of norms have only a few."""
+    return items
 
 
 def _range(measure: str, runs: int, counts: dict[int, Occurrences], book: RuleBook) -> Range | None:

@@ -71,12 +71,12 @@ def deviations_in(value: Json, norm: Norm) -> Sequence[ValueDeviation]:
     if norm.words and (kind is str or kind is bool) and value not in norm.words.usual:
         found = _of_new_word(value, norm.words)
     if kind is str:
-        if len(value).bit_length() not in norm.lengths["text"]:
+        if len(value).bit_length() not in norm.text_octaves:
             found += (_of_length(value, norm),)
         if found and is_marked(value):
             return ()
     elif kind is list:
-        if len(value).bit_length() not in norm.lengths["list"]:
+        if len(value).bit_length() not in norm.list_octaves:
             found += (_of_length(value, norm),)
         return [*found, *_in_items(value, norm)]
     elif kind is dict:
