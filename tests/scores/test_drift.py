@@ -184,3 +184,12 @@ def test_the_same_traffic_seldom_raises_an_alarm(long_tail):
 @pytest.mark.parametrize(("baseline_runs", "long_tail"), [(1000, True), (200, False)])
 def test_a_new_value_in_20_of_1000_handoffs_is_caught(baseline_runs, long_tail):
     assert catches(4, baseline_runs, long_tail) == 4
+
+
+def test_numbered_workers_are_no_drift_when_only_one_scorecard_has_folded_them():
+    def card(count):
+        return score(bare(n, {"agent": f"worker-{n}", "output": "done"}) for n in range(count))
+
+    few, many = card(50), card(2001)
+    assert [node.agent for node in many.nodes] == ["worker-#"]
+    assert few.drift(many) == many.drift(few) == ()

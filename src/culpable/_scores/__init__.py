@@ -1,4 +1,8 @@
-"""Counts many verdicts into a scorecard, and finds drift between two scorecards."""
+"""Counts many verdicts into a scorecard, finds drift between two, and learns a baseline from one.
+
+`batch` counts verdicts into a `Tally`, which is made of the counters in `counts` and `shapes`.
+`figures` reads a tally, `encoding` saves it, and `drift` and `associations` use `comparison`.
+"""
 
 import functools
 import os
@@ -128,7 +132,7 @@ def _default_weights() -> Weights:
 def verdicts_of(
     found: Iterable[Run | Verdict], specs: Mapping[str, Spec] | None = None
 ) -> Iterator[Verdict]:
-    """Yield the `verdict_on` each run."""
+    """Yield the verdict on each run, as `verdict_on` gives it."""
     return (verdict_on(each, specs) for each in found)
 
 
@@ -143,7 +147,7 @@ def found_in(
 
 
 def _flattened(sources: Iterable[object], paths: list[Any]) -> Iterator[Run | Verdict]:
-    """Yield the runs and verdicts in nested sources, and appends the paths to `paths`."""
+    """Yield the runs and verdicts in nested sources, and append the paths to `paths`."""
     for source in sources:
         verdict = getattr(source, "verdict", None)
         if isinstance(source, Verdict | Run):

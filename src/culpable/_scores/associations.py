@@ -65,20 +65,22 @@ def associations_in(tally: Tally) -> tuple[Association, ...]:
 
 def _beyond_chance(candidates: list[_Candidate]) -> list[_Candidate]:
     """Return the candidates that pass the test, with only the best size for each place."""
-    tested = [
-        each
-        for each in candidates
-        if each.trait.is_comparable and each.failed.count + each.trait.usual.count >= _FEWEST_RUNS
-    ]
+    tested = []
+    for candidate in candidates:
+        runs_with_it = candidate.failed.count + candidate.trait.usual.count
+        if candidate.trait.is_comparable and runs_with_it >= _FEWEST_RUNS:
+            tested.append(candidate)
+    # Traits that show in the very same runs are one test.
     tests = len({(each.failed.count, each.failed.ids, each.trait.usual.count) for each in tested})
-    found = [c for c in tested if _is_marked(c.trait) and c.trait.chance * tests <= _CHANCE]
+    frequent = [each for each in tested if _is_overrepresented(each.trait)]
+    found = [each for each in frequent if each.trait.chance * tests <= _CHANCE]
     best: dict[tuple[str, str | None], _Candidate] = {}
-    for each in sorted(found, key=lambda each: each.trait.chance):
-        best.setdefault((each.agent, each.path), each)
+    for candidate in sorted(found, key=lambda each: each.trait.chance):
+        best.setdefault((candidate.agent, candidate.path), candidate)
     return [each for each in found if not each.is_size or best[each.agent, each.path] is each]
 
 
-def _is_marked(trait: Trait) -> bool:
+def _is_overrepresented(trait: Trait) -> bool:
     """Whether a trait is several times as frequent in the failed runs."""
     failed, good = trait.examined.count, trait.usual.count
     if failed < _FEWEST_RUNS:
@@ -96,7 +98,10 @@ def _of_agents(failed: Cohort, good: Cohort) -> Iterator[_Candidate]:
     ran = traits_in(good.agents.rows, good.runs.count, failed.agents.rows, failed.runs.count)
     for (agent, *_), trait in ran.items():
         yield _Candidate(trait, agent, None, f"{agent} ran")
-        usual, examined = _rest(good.runs, trait.usual), _rest(failed.runs, trait.examined)
+        usual, examined = (
+            _runs_without(good.runs, trait.usual),
+            _runs_without(failed.runs, trait.examined),
+        )
         skipped = trait._replace(usual=usual, examined=examined)
         yield _Candidate(skipped, agent, None, f"{agent} did not run")
     for key, seen in sorted(failed.versions.rows.items()):
@@ -107,7 +112,7 @@ def _of_agents(failed: Cohort, good: Cohort) -> Iterator[_Candidate]:
             yield _Candidate(trait, agent, None, f"{agent} ran as {version}")
 
 
-def _rest(runs: Occurrences, some: Occurrences) -> Occurrences:
+def _runs_without(runs: Occurrences, some: Occurrences) -> Occurrences:
     """Return the runs that are not among `some`, with the ids that are sure not to be."""
     oldest = min(some.ids, default="") if some.count > len(some.ids) else ""
     ids = tuple(run for run in runs.ids if run >= oldest and run not in some.ids)

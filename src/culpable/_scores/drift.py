@@ -6,7 +6,7 @@ add nothing to that sum, so a wide pipeline costs no power. Something that both 
 Fisher's test, with Bonferroni's correction, and must also have moved far enough to matter.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -62,12 +62,9 @@ def drift_between(baseline: Tally, current: Tally) -> tuple[Drift, ...]:
     if not (old.runs and new.runs):
         return ()
     old, new = _as_coarse_as(old, new), _as_coarse_as(new, old)
-    found: list[Drift] = []
-    families = (_of_handoffs, _SHIFT_OF_A_FIELD), (_of_routes, _SHIFT), (_of_causes, _SHIFT)
-    for family, limit in families:
-        candidates = [each for each in family(old, new) if each.trait.is_comparable]
-        found += _novel(candidates)
-        found += _shifted(candidates, limit)
+    found = _beyond_chance(_of_handoffs(old, new), _SHIFT_OF_A_FIELD)
+    found += _beyond_chance(_of_routes(old, new), _SHIFT)
+    found += _beyond_chance(_of_causes(old, new), _SHIFT)
     return tuple(sorted(_without_echoes(found), key=_rank))
 
 
@@ -80,6 +77,17 @@ def _as_coarse_as(tally: Tally, other: Tally) -> Tally:
         causes=tally.causes.as_coarse_as(other.causes),
         shapes=tally.shapes.as_coarse_as(other.shapes),
     )
+
+
+def _beyond_chance(candidates: Iterable[_Candidate], limit: float) -> list[Drift]:
+    """Return the drift among some candidates. `limit` is for the traits that both samples have."""
+    comparable = [each for each in candidates if each.trait.is_comparable]
+    found = list(_novel(comparable))
+    shared = [each for each in comparable if not each.trait.is_one_sided]
+    for trait, drift, _ in shared:
+        if _matters(drift) and trait.chance * len(shared) <= limit:
+            found.append(drift)
+    return found
 
 
 def _novel(candidates: list[_Candidate]) -> Iterator[Drift]:
@@ -106,15 +114,8 @@ def _novel(candidates: list[_Candidate]) -> Iterator[Drift]:
             yield evolve(drift, message=message, alarm=False)
 
 
-def _shifted(candidates: list[_Candidate], limit: float) -> Iterator[Drift]:
-    """Yield the drift among the traits that both samples have."""
-    shared = [each for each in candidates if not each.trait.is_one_sided]
-    for trait, drift, _ in shared:
-        if _matters(drift) and trait.chance * len(shared) <= limit:
-            yield drift
-
-
 def _moved(drift: Drift) -> float:
+    """Return by how much the share of the runs has changed."""
     return abs(drift.after[0] / drift.after[1] - drift.before[0] / drift.before[1])
 
 
@@ -255,10 +256,12 @@ def _share_of_rare(counts: dict[str, Occurrences], runs: int) -> float:
 
 
 def _is_settled(counts: dict[str, Occurrences]) -> bool:
+    """Whether none of these values, types or keys is rare."""
     return all(seen.count >= _SETTLED for seen in counts.values())
 
 
 def _listed(words: dict[str, Occurrences]) -> str:
+    """Return the commonest words of a vocabulary, as text."""
     common = sorted(words, key=lambda word: (-words[word].count, word))
     named = ", ".join(quoted(value_of(word)) for word in common[:_VALUES_NAMED])
     more = len(common) - _VALUES_NAMED

@@ -151,13 +151,18 @@ def _loaded(annotation: Any, data: Json, default: Any = None) -> Any:
         return {key_in(key): _loaded(args[1], item) for key, item in _expect(dict, data).items()}
     if origin is tuple:
         items = _expect(list, data)
-        kinds = args[:1] * len(items) if ... in args else args
-        return tuple(_loaded(kind, item) for kind, item in zip(kinds, items, strict=True))
+        if ... in args:
+            return tuple(_loaded(args[0], item) for item in items)
+        return tuple(_loaded(kind, item) for kind, item in zip(args, items, strict=True))
     if issubclass(annotation, Sum):
         value, hints = annotation(), _hints(annotation)
         for name in _expect(dict, data).keys() & field_names(annotation):
             setattr(value, name, _loaded(hints[name], data[name], getattr(value, name)))
         return value
+    return _scalar(annotation, data)
+
+
+def _scalar(annotation: type, data: Json) -> Json:
     if annotation is float and type(data) in (int, float) and abs(data) < math.inf:
         return data
     if annotation is int and abs(_expect(int, data)) >= 2**63:

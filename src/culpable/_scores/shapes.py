@@ -275,16 +275,16 @@ def _shapes_of_fields(objects: Column, depth: int) -> dict[str, ValueShape] | No
         return None
     shapes = {}
     for name in names:
-        having, lacking = objects.split([name in each for each in objects.values])
+        having, lacking = objects.split([name in value for value in objects.values])
         values = list(map(itemgetter(name), having.values))
         shapes[name] = shape_of(Column(objects.ids, values, having.positions), name, depth)
         shapes[name].absent = lacking.runs
     data_keys = {key for key in keys - names if not key.startswith(_MARK)}
     if data_keys:
         column = Column(objects.ids)
-        for each, position in zip(objects.values, objects.positions, strict=True):
-            for key in data_keys.intersection(each):
-                column.append(each[key], position)
+        for value, position in zip(objects.values, objects.positions, strict=True):
+            for key in data_keys.intersection(value):
+                column.append(value[key], position)
         shapes[ANY_KEY] = shape_of(column, "", depth)
         shapes[ANY_KEY].absent = objects.runs_at(set(objects.positions) - set(column.positions))
     return shapes

@@ -84,9 +84,8 @@ def departures_in(run: Run, rules: BaselineRules, bad: bool, has_sign: bool) -> 
         bad: The run is known to be bad, so that rules count which are too weak to warn.
         has_sign: A detector found a sign in the run.
     """
-    found = list(_Comparison(run, rules, bad).departures())
     grave, slight = [], []
-    for departure in found:
+    for departure in _Comparison(run, rules, bad).departures():
         if departure.family == "key":
             slight.append(departure)
         elif departure.step == _RUN_INPUT:
@@ -144,27 +143,25 @@ class _Comparison:
 
     def _deviations(
         self, value: Json, norm: Norm | None, step: Step | None
-    ) -> Iterable[ValueDeviation]:
-        """Return the deviations that count in a value of a step, or in the run's input."""
-        found = norm and deviations_in(value, norm)
-        if not (norm and found):
-            return ()
-        return (each for each in found if self._counts(each, value, norm, step))
-
-    def _counts(
-        self, deviation: ValueDeviation, whole: Json, norm: Norm, step: Step | None
-    ) -> bool:
-        if not deviation.rule.speaks(self._bad, deviation.is_unseen):
-            return False
-        if step and (deviation.is_missing or deviation.is_new_key):
-            return not follows_from_input(deviation, whole, norm, self._inputs_before(step, whole))
-        return True
+    ) -> Iterator[ValueDeviation]:
+        """Yield the deviations that count in a value of a step, or in the run's input."""
+        if norm is None:
+            return
+        for deviation in deviations_in(value, norm):
+            if not deviation.rule.speaks(self._bad, deviation.is_unseen):
+                continue
+            is_about_a_key = deviation.is_missing or deviation.is_new_key
+            if step and is_about_a_key:
+                inputs = self._inputs_before(step, value)
+                if follows_from_input(deviation, value, norm, inputs):
+                    continue
+            yield deviation
 
     def _inputs_before(self, step: Step, value: Json) -> list[Json]:
         """Return what the run and its latest steps had received when `value` was made."""
         last = step.index - 1 if value is step.input else step.index
-        steps = [each for each in self._sequence.steps if each.index <= last]
-        return [self._run.input, *(each.input for each in steps[-_MOST_FOLLOWED:])]
+        inputs = [earlier.input for earlier in self._sequence.steps if earlier.index <= last]
+        return [self._run.input, *inputs[-_MOST_FOLLOWED:]]
 
     def _of_run_input(self) -> Iterator[Departure]:
         if self._run.input is None:
@@ -233,9 +230,8 @@ class _Comparison:
         yield from relations.deviations(rules.sources, "the output")
         for (question, path), lookups in rules.lookups.items():
             if question == ROUTE and step.goto:
-                yield from against_labels(
-                    lookups, relations.given, "the route is", route_from(step)
-                )
+                route = route_from(step)
+                yield from against_labels(lookups, relations.given, "the route is", route)
             elif question == CHOICE or (question == CONSTANT and self._bad):
                 result = field_at(step.output, path)
                 if result is None or relations.has_source(path, rules.sources.get(path, ())):
@@ -265,8 +261,8 @@ class _Comparison:
                 relations = arguments_of(step, sequence.tools_before[step.index])
                 for deviation in relations.deviations(rules.arguments, "the argument"):
                     yield CallDeviation(deviation, step, chooser_of(run, step, deviation.value))
-        if self._steps:
-            yield from deviations_of_order(sequence, {s.index: r.order for s, r in self._steps})
+        order_rules = {step.index: rules.order for step, rules in self._steps}
+        yield from deviations_of_order(sequence, order_rules)
         for step, rules in self._steps:
             lookups = rules.lookups.get((NEXT, ""))
             if not lookups or step.goto or not has_returned(step):
@@ -315,8 +311,8 @@ def _first_of_each_step(found: list[Departure], run: Run) -> list[Departure]:
         return reached_from([target for source, target in links if source in moments], links)
 
     # An amount or a text that is merely large explains no malformed or altered value after it.
-    after_any = moments_after(found)
-    after_a_fault = moments_after(e for e in found if e.reason or e.family not in _SIZES)
+    faults = [each for each in found if each.reason or each.family not in _SIZES]
+    after_any, after_a_fault = moments_after(found), moments_after(faults)
     first: dict[int, Departure] = {}
     charged: set[tuple[str, str]] = set()
     for departure in accusing:

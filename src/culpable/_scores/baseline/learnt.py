@@ -97,11 +97,11 @@ class BaselineRules:
         book.calibrate(self.runs)
 
         # Plumbing has no habit but its signs. Without a sample, we cannot tell it from an agent.
-        own = {key[0] for key in sample.habits.rows if key[1:] != (SIGNS,)}
+        not_plumbing = {key[0] for key in sample.habits.rows if key[1:] != (SIGNS,)}
         if not sample.runs:
-            own = self.agents
+            not_plumbing = self.agents
         self.own_agents = sorted(
-            (name for name in own if kinds.get(name) in ("agent", "tool")),
+            (name for name in not_plumbing if kinds.get(name) in ("agent", "tool")),
             key=tally.pipeline_order().__getitem__,
         )
         """The agents and tools in the order of the pipeline, without a framework's plumbing."""

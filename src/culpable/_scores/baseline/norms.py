@@ -1,10 +1,11 @@
 """What the values at one place normally are: the rules that a shape supports."""
 
 import functools
-import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
+from culpable._model.patterns import lazy_pattern
 from culpable._model.values.messages import VOLATILE
 from culpable._scores.baseline.rules import Rule, RuleBook, counted_runs, tolerance
 from culpable._scores.counts import Occurrences
@@ -20,7 +21,7 @@ _FEWEST_NAMES = 4
 _SIGNS = ("positive", "zero", "negative")
 OTHER = None
 """Stands, in a vocabulary, for all the values that are no words."""
-_DATE = re.compile(
+_DATE = lazy_pattern(
     r"(?i)\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?|jan(?:uary)?"
     r"|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?|sept?(?:ember)?|oct(?:ober)?"
     r"|nov(?:ember)?|dec(?:ember)?|\d+ ?[ap]m|\d+/\d+)\b"
@@ -102,30 +103,32 @@ def _options(
 
     Options that are equally frequent stay in the order of `counts`.
     """
-    ranked = sorted(counts, key=lambda each: counts[each].count)
-    rare = total = 0
-    for place, each in enumerate(ranked[:-1], 1):
-        total += counts[each].count
-        if total > tolerance(runs):
+    ranked = sorted(counts, key=lambda option: counts[option].count)
+    rare_options = rare_runs = 0
+    for position, (option, commoner) in enumerate(pairwise(ranked), 1):
+        rare_runs += counts[option].count
+        if rare_runs > tolerance(runs):
             break
-        if counts[ranked[place]].count >= _GAP * counts[each].count:
-            rare = place
-    usual = sorted(ranked[rare:], key=lambda each: -counts[each].count)
+        if counts[commoner].count >= _GAP * counts[option].count:
+            rare_options = position
+    commonest_first = sorted(ranked[rare_options:], key=lambda option: -counts[option].count)
+    usual = {option: counts[option].count for option in commonest_first}
     # After Good and Turing: what was seen just once tells how much has not been seen yet.
-    if not usual or counts[usual[-1]].count < 2:
+    if min(usual.values(), default=0) < 2:
         return None
     is_vocabulary = family == "word"
     if is_vocabulary and runs < _RUNS_A_WORD * len(usual):
         return None
-    exceptions = (counted_runs(counts[each]) for each in ranked[:rare])
+    exceptions = (counted_runs(counts[option]) for option in ranked[:rare_options])
     rule = book.supported(family, runs, exceptions, options=len(usual) if is_vocabulary else 1)
     if rule is None:
         return None
-    return Options(rule, {each: counts[each].count for each in usual}, set(counts))
+    return Options(rule, usual, set(counts))
 
 
 def _vocabulary(shape: ValueShape, book: RuleBook) -> Options | None:
-    words = {w: seen for w, seen in (shape.words or {}).items() if type(value_of(w)) is not int}
+    """Return the closed set of texts and flags, unless they are numbered, dates or often prose."""
+    words = {word: seen for word, seen in (shape.words or {}).items() if not word.isdecimal()}
     are_numbered = len(words) > _FEW_LEVELS and all(word[-1].isdigit() for word in words)
     if are_numbered or all(map(_DATE.search, words)):
         return None
@@ -141,6 +144,7 @@ def _vocabulary(shape: ValueShape, book: RuleBook) -> Options | None:
 
 
 def _add_sizes(norm: Norm, book: RuleBook) -> None:
+    """Add the rules on signs, on being empty, and on the range of each length and magnitude."""
     shape = norm.shape
     signs = {}
     for measure, counts in shape.octaves().items():
@@ -156,9 +160,9 @@ def _add_sizes(norm: Norm, book: RuleBook) -> None:
                 norm.filled[measure] = never_empty
             runs = min(runs, sum(seen.count for seen in counts.values()))
         if counts and measure not in ("zero", "object"):
-            found = _range(measure, runs, counts, book)
-            if found:
-                norm.ranges[measure] = found
+            sizes = _range(measure, runs, counts, book)
+            if sizes:
+                norm.ranges[measure] = sizes
     runs = min(shape.present.count, sum(seen.count for seen in signs.values()))
     norm.signs = _options("sign", runs, dict(sorted(signs.items())), book)
 
@@ -204,6 +208,7 @@ def _past_the_tail(octaves: list[int], counts: dict[int, Occurrences], tail: int
 
 
 def _add_fields(norm: Norm, book: RuleBook) -> None:
+    """Add the rules on which keys an object may have and must have, and the norm of each."""
     fields, runs = norm.shape.fields or {}, norm.shape.objects.count
     norm.is_by_name = ANY_KEY in fields or _is_by_name(fields, runs)
     if is_message_shape(norm.shape):

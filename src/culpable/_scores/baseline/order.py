@@ -20,6 +20,12 @@ ONCE = "once"
 
 _MOST_NAMES = 64
 _RESULTS_IN_MIND = 3
+_REASONS = {
+    BEFORE: "{agent} ran with no {other} before it; {evidence} {other} came first",
+    INSIDE: "{agent} never called {other}; {evidence} it did",
+    AFTER: "the run ended without {other}; {evidence} it followed {agent}",
+    ONCE: "{agent} ran {times} times; {evidence} it ran once",
+}
 
 OrderRules: TypeAlias = dict[str, dict[str, Rule]]
 """One agent's rules, by the question and then by the other agent."""
@@ -121,42 +127,39 @@ def deviations_of_order(
     sequence: StepSequence, rules_by_step: dict[int, OrderRules]
 ) -> Iterator[CallDeviation]:
     """Yield a deviation for each agent that ran too early or too often, or was left out."""
-    run, last = sequence.run, sequence.steps[-1]
-    is_ended_by_choice = bool(last.goto) and run.ending == "returned"
+    run = sequence.run
     started: set[str] = set()
     for agent, steps in sequence.by_agent.items():
         first, rules = steps[0], rules_by_step[steps[0].index]
-        for name, rule in rules.get(BEFORE, {}).items():
-            if name not in started and _is_too_early(sequence, first, name):
-                deviation = _broken(
-                    rule, f"{agent} ran with no {name} before it", f"{name} came first"
-                )
-                yield CallDeviation(deviation, first, chooser_of(run, first))
+        for other, rule in rules.get(BEFORE, {}).items():
+            if other not in started and _is_too_early(sequence, first, other):
+                yield CallDeviation(_broken(rule, agent, other), first, chooser_of(run, first))
         started.add(agent)
-
         returned = list(filter(has_returned, steps))
-        if not returned:
-            continue
-        for name, rule in rules.get(INSIDE, {}).items():
-            if name not in sequence.names:
-                deviation = _broken(rule, f"{agent} never called {name}", "it did")
-                yield CallDeviation(deviation, returned[-1], returned[-1])
-        if is_ended_by_choice:
-            for name, rule in rules.get(AFTER, {}).items():
-                if name not in sequence.names:
-                    deviation = _broken(
-                        rule, f"the run ended without {name}", f"it followed {agent}"
-                    )
-                    yield CallDeviation(deviation, last, last)
+        if returned:
+            yield from _left_out(sequence, returned[-1], rules)
         if len(returned) > 1 and ONCE in rules.get(ONCE, {}):
-            deviation = _broken(
-                rules[ONCE][ONCE], f"{agent} ran {len(returned)} times", "it ran once"
-            )
+            deviation = _broken(rules[ONCE][ONCE], agent, times=len(returned))
             yield CallDeviation(deviation, returned[1], chooser_of(run, returned[1]))
 
 
-def _broken(rule: Rule, now: str, usually: str) -> RelationDeviation:
-    return RelationDeviation(rule, f"{now}; {rule.evidence} {usually}", not rule.broken)
+def _left_out(sequence: StepSequence, step: Step, rules: OrderRules) -> Iterator[CallDeviation]:
+    """Yield a deviation for each agent that usually runs inside or after a step, and never ran."""
+    for other, rule in rules.get(INSIDE, {}).items():
+        if other not in sequence.names:
+            yield CallDeviation(_broken(rule, step.label, other), step, step)
+    last = sequence.steps[-1]
+    if not last.goto or sequence.run.ending != "returned":
+        return  # Nobody is seen to have chosen to end the run.
+    for other, rule in rules.get(AFTER, {}).items():
+        if other not in sequence.names:
+            yield CallDeviation(_broken(rule, step.label, other), last, last)
+
+
+def _broken(rule: Rule, agent: str, other: str = "", times: int = 1) -> RelationDeviation:
+    wording = _REASONS[rule.family]
+    reason = wording.format(agent=agent, other=other, times=times, evidence=rule.evidence)
+    return RelationDeviation(rule, reason, is_unseen=not rule.broken)
 
 
 def _is_too_early(sequence: StepSequence, step: Step, agent: str) -> bool:

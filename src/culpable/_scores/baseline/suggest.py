@@ -112,6 +112,7 @@ def _is_binding(rule: Rule) -> bool:
 
 
 def _held(rule: Rule) -> str:
+    """Return a rule's evidence, as in `in 409 of 412 runs`."""
     return f"in {rule.runs - rule.broken:,} of {rule.runs:,} runs"
 
 
@@ -159,6 +160,7 @@ class _Models:
         return annotation
 
     def _alias(self, name: str, words: list[str], rule: Rule) -> str:
+        """Return the name of a `Literal` of these words, which is defined if it is new."""
         known = self._known.get(tuple(words))
         if known is None:
             known = self._known[tuple(words)] = self._names.new(name)
@@ -167,6 +169,7 @@ class _Models:
         return known
 
     def _object(self, norm: Norm, name: str) -> str:
+        """Return the annotation of an object. Models that differ only in their notes are one."""
         if norm.is_by_name or is_message_shape(norm.shape):
             return "dict[str, Any]"
         body = []
@@ -187,6 +190,7 @@ class _Models:
     def _field(
         self, key: str, norm: Norm, required: Rule | None, owner: str, scope: _Names
     ) -> list[str]:
+        """Return the lines of one field of the model `owner`, or none if nothing is known of it."""
         named = _camel_case(key, "field") if key.isascii() else f"{owner[:24]}Field"
         annotation = self._annotation(norm, named, key)
         runs = norm.shape.present.count
@@ -250,7 +254,8 @@ def _always_there(norm: Norm, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str
                 yield from _always_there(norm.fields[key], (*keys, key))
 
 
-def _read(side: str, keys: tuple[str, ...]) -> str:
+def _expression(side: str, keys: tuple[str, ...]) -> str:
+    """Return the source that reads a field of a step's `input` or `output`."""
     return f"step.{side}" + "".join(f"[{_string(key)}]" for key in keys)
 
 
@@ -263,28 +268,30 @@ def _name(keys: tuple[str, ...]) -> str:
 
 
 def _of_sources(fields: dict[tuple[str, ...], Norm], usual: SourceRules) -> Iterator[_WrittenCheck]:
+    """Yield a check for each field that is carried through, or worked out by one formula."""
     for path, sources in sorted(usual.items()):
         keys = _keys(path)
         if keys not in fields or fields[keys].words:
             continue
-        made = _read("output", keys)
+        made = _expression("output", keys)
         unchanged = [source for source in sources if source.how == UNCHANGED]
         if unchanged:
             namesakes = (each for each in unchanged if _keys(each.paths[0])[-1:] == keys[-1:])
             source = next(namesakes, unchanged[0])
-            body = [f"return bool({made} == {_read('input', _keys(source.paths[0]))})"]
+            body = [f"return bool({made} == {_expression('input', _keys(source.paths[0]))})"]
             yield _WrittenCheck(f"keeps_{_name(keys)}", sources[source], body)
         elif len(sources) == 1 and next(iter(sources)).is_formula:
             (source,) = sources
-            first, *rest = (_read("input", _keys(term)) for term in source.paths)
+            first, *rest = (_expression("input", _keys(term)) for term in source.paths)
             body = [f"expected = {first}", *(f"expected {source.how}= {term}" for term in rest)]
             body.append(f"return bool(abs({made} - expected) < 0.01)")
             yield _WrittenCheck(f"works_out_{_name(keys)}", sources[source], body)
 
 
 def _of_sizes(fields: dict[tuple[str, ...], Norm]) -> Iterator[_WrittenCheck]:
+    """Yield a check for each number with a narrow range, and each list that is never empty."""
     for keys, norm in fields.items():
-        made = _read("output", keys)
+        made = _expression("output", keys)
         kinds = tuple(norm.types.usual) if norm.types else ()
         scale = norm.ranges.get("positive")
         if scale and kinds[0] in ("integer", "number") and len(scale.usual) <= _WIDEST_RANGE:

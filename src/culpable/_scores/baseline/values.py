@@ -220,7 +220,7 @@ def is_in(given: Json, deviation: ValueDeviation, anywhere: bool = True) -> bool
     if deviation.is_missing:
         return False
     value = deviation.value
-    keys = [at for at in deviation.location if isinstance(at, str)]
+    keys = [key for key in deviation.location if isinstance(key, str)]
     if isinstance(value, str):
         is_distinctive = len(value) > 3
     else:
