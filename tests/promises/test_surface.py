@@ -11,8 +11,8 @@ from pathlib import Path
 
 from culpable import _cli
 from culpable._model import Cost, Gap, Problem, Suspect
+from culpable._model.cause import Provenance
 from culpable._model.evidence import Quotation
-from culpable._model.graph.provenance import Provenance
 
 EXTRAS = {"local": "transformers", "openai_agents": "agents"}
 ABSENT = tuple(f"culpable_adapters.{name}." for name in EXTRAS if not find_spec(EXTRAS[name]))

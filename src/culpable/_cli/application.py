@@ -11,8 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from culpable._contracts.spec import Spec, specs_of
-from culpable._evidence.judging.question import Judge
-from culpable._evidence.judging.resolve import judge_from
+from culpable._evidence.judging.question import Judge, judge_from
 from culpable._io.present.terminal.progress import tell
 from culpable._model.errors import InputError
 from culpable._model.text import error_text, shortened, unknown_name
@@ -95,7 +94,7 @@ def _module_name(where: str) -> str:
 
 def _imported(where: str, option: str) -> ModuleType:
     """Import a module or a file, which may neither start a run nor act meanwhile."""
-    from culpable._replay.imports import only_importing  # Most commands import nothing.
+    from culpable._replay.escapes import only_importing
 
     module, folders = _module_name(where), [os.getcwd()]
     if module != where:

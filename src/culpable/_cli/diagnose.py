@@ -24,8 +24,8 @@ from culpable._io.present.units import first_few
 from culpable._io.store.files import files_in
 from culpable._io.store.folder import Store, Superseded
 from culpable._model import Run, Signal, Verdict
+from culpable._model.cause import fingerprint_of
 from culpable._model.errors import InputError
-from culpable._model.fingerprints import fingerprint_of
 from culpable._model.methods import finished_review
 from culpable._model.run import names_of_step
 from culpable._model.sections import summarize

@@ -11,7 +11,7 @@ from typing import get_args
 from culpable._cli.application import unknown_in_runs
 from culpable._cli.reading import Found, without_files
 from culpable._model import Json, Run, Verdict
-from culpable._model.fingerprints import UNEXPLAINED
+from culpable._model.cause import UNEXPLAINED
 from culpable._model.metadata import text_of
 from culpable._model.run import goes_by, names_of_step
 from culpable._model.text import either, quoted

@@ -10,7 +10,7 @@ from culpable._cli.reading import Found, RunReader, without_files
 from culpable._io.formats.sources import is_pipe
 from culpable._model.errors import InputError
 from culpable._scores import Scorecard, score_verdicts, verdicts_of
-from culpable._scores.saved import saved_in
+from culpable._scores.scorecard import saved_in
 
 
 def baseline_of(

@@ -22,8 +22,9 @@ from culpable._model.verdict import run_in
 from culpable._model.verification import FINDINGS, Verification
 from culpable._monitor.config import MonitorConfig
 from culpable._monitor.monitor import Monitor, monitor_of
-from culpable._monitor.recheck import TIMEOUT
-from culpable._monitor.verify import Options, as_sentence, concluded, rechecker_for, verify
+from culpable._monitor.verify import Options, rechecker_for, verify
+from culpable._monitor.verify.recheck import TIMEOUT
+from culpable._monitor.verify.tally import as_sentence, concluded
 from culpable._replay import Repair
 from culpable._replay.declaration import refusal_to_run
 from culpable._replay.target import target_of

@@ -8,8 +8,8 @@ from culpable._cli import flags
 from culpable._cli.reading import RunReader
 from culpable._io.formats import on_its_thread
 from culpable._model import Run
+from culpable._model.cause import Provenance
 from culpable._model.graph.provenance import why
-from culpable._model.provenance import Provenance
 from culpable._model.text import one_line
 from culpable._model.verdict import run_in
 

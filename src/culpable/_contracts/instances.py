@@ -8,7 +8,7 @@ from typing import Any
 from culpable._contracts.breach import Breach
 from culpable._model import Json
 from culpable._model.snapshot import unredacted
-from culpable._model.snapshot.columns import is_data_model
+from culpable._model.snapshot.attributes import is_data_model
 from culpable._model.values.paths import Location, same
 
 

@@ -10,8 +10,6 @@ from culpable._model.evidence import Problem, Quotation
 from culpable._model.record import Record
 from culpable._model.run import label_of
 from culpable._model.text import one_line, shortened
-from culpable._model.workers import agents_around as within  # noqa: F401  # MOVED
-from culpable._model.workers import label_in as label_in  # MOVED
 
 Basis: TypeAlias = Literal["replayed", "observed", "judged", "suspected"]
 

@@ -8,7 +8,7 @@ from contextvars import Context
 
 from culpable._attribution.diagnosis import DiagnosisInput
 from culpable._attribution.diagnosis.specs import reopened
-from culpable._evidence.behaviour import CONVERSATION_SECONDS, UserTurn, reactions, turn_of
+from culpable._evidence.signals import CONVERSATION_SECONDS, UserTurn, reactions, turn_of
 from culpable._io.store.folder import Store, Superseded, with_signals
 from culpable._model import Run, Signal, Verdict, evolve
 from culpable._model.errors import InputError

@@ -26,8 +26,7 @@ from culpable._runtime import plugins, settings
 from culpable._runtime.plans import off_loop, run_async, run_sync
 
 if TYPE_CHECKING:
-    from culpable._evidence.judging.question import Judge
-    from culpable._evidence.judging.resolve import ChatModel
+    from culpable._evidence.judging.question import ChatModel, Judge
     from culpable._model.verification import Verification
     from culpable._replay import Repair
 
@@ -610,7 +609,7 @@ def _judge(given: object) -> "Judge | None":
     if not given:
         return None
 
-    from culpable._evidence.judging.resolve import judge_from
+    from culpable._evidence.judging.question import judge_from
 
     return judge_from(given)
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from culpable._contracts import Contract
-from culpable._contracts.apply import Live, check_accepts, check_returns
-from culpable._contracts.arity import misplaced
+from culpable._contracts.apply import Live, check_accepts, check_returns, misplaced
 from culpable._model import Check, Json, Step, evolve
 from culpable._model.errors import HandoffViolation, labelled
 from culpable._model.text import error_text

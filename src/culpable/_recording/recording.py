@@ -11,7 +11,7 @@ from culpable._contracts.spec import Overlay, Spec, recorded_specs
 from culpable._model import Check, Json, Run, Step, build, evolve, new_run_id
 from culpable._model.errors import HandoffViolation
 from culpable._model.graph.origin import Traced, origin_of
-from culpable._model.lazy import Later
+from culpable._model.record import Later
 from culpable._model.run import EdgesLater, RunLocal
 from culpable._model.snapshot import Snapshots
 from culpable._model.snapshot.redaction import Rule

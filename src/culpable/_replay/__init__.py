@@ -4,7 +4,6 @@
 several, with a step repaired, to see whether that step mattered.
 """
 
-from culpable._replay.experiment import replaying  # noqa: F401  # MOVED
 from culpable._replay.repair import Repair
 
 __all__ = ["Repair"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from culpable._attribution.rule.replay_evidence import last_writers
+from culpable._attribution.rule.nominees import last_writers
 from culpable._contracts.breach import SAVED
 from culpable._contracts.spec import Spec
 from culpable._evidence.judging.prompt import RECORDED_TEXT, delimited

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from culpable._attribution.rule.replay_evidence import last_writers
+from culpable._attribution.rule.nominees import last_writers
 from culpable._contracts.spec import Outcome
 from culpable._evidence.code_checks import CodeCheck, lent_run, run_checks
 from culpable._evidence.judging.session import JudgeSession, NoAnswer

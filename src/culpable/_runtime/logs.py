@@ -9,13 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from culpable._model import Cause, Check, Run, Suspect, Verdict
-from culpable._model.cause import label_in, within
-from culpable._model.fingerprints import FAILED
-from culpable._model.guards import guard_actions
+from culpable._model.cause import FAILED
 from culpable._model.metadata import pairs_in
 from culpable._model.text import one_line, shortened
-from culpable._model.verdict import key_of
-from culpable._model.workers import declared_at
+from culpable._model.verdict import guard_actions, key_of
+from culpable._model.workers import agents_around, declared_at, label_in
 from culpable._runtime.forks import new_reentrant_lock, reset_in_child
 
 _QUIET_SECONDS = 60
@@ -68,7 +66,7 @@ def _cause_fields(verdict: Verdict, cause: Cause) -> dict[str, Any]:
     fields |= {
         "cause_consumer": cause.consumer,
         "cause_step": cause.step,
-        "cause_within": within(verdict.run, cause.step),
+        "cause_within": agents_around(verdict.run, cause.step),
         "cause_field": key_of(verdict).field or None,
         "cause_version": declared_at(verdict.run, cause.step, "version"),
         "cause_source": cause.source,
@@ -83,7 +81,7 @@ def _cause_fields(verdict: Verdict, cause: Cause) -> dict[str, Any]:
 
 def _suspect(run: Run, suspect: Suspect) -> str:
     label = label_in(run, suspect.step, suspect.agent)
-    around = within(run, suspect.step)
+    around = agents_around(run, suspect.step)
     if around:
         label = f"{around}/{label}"
     return f"{label} {suspect.share:.0%}"

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from culpable._attribution.diagnosis import DiagnosisInput, diagnose
-from culpable._attribution.diagnosis.gather import reopened
+from culpable._attribution.diagnosis.specs import reopened
 from culpable._attribution.diagnosis.weights import Weights
 from culpable._contracts.spec import Spec, specs_of
 from culpable._io.formats import read_verdicts
@@ -24,7 +24,7 @@ from culpable._runtime.plans import run_sync
 from culpable._scores.baseline import Baseline
 from culpable._scores.baseline.sample import Sampler
 from culpable._scores.batch import tally_of
-from culpable._scores.scorecard import Scorecard, saved_in
+from culpable._scores.scorecard import Scorecard, saved_in, scorecard_of
 
 __all__ = [
     "Scorecard",
@@ -74,7 +74,7 @@ def score_verdicts(verdicts: Iterable[Verdict], *, with_habits: bool) -> Scoreca
     if with_habits:
         verdicts = sampler.sampling(verdicts)
     tally = tally_of(verdicts)
-    return Scorecard(tally, sampler.finished())
+    return scorecard_of(tally, sampler.finished())
 
 
 def learn_baseline(card: Scorecard) -> Baseline:

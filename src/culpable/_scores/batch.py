@@ -10,14 +10,13 @@ from collections.abc import Hashable, Iterable
 from operator import add, attrgetter
 
 from culpable._model import Step, Verdict
-from culpable._model.cause import label_in
-from culpable._model.fingerprints import field_of
+from culpable._model.cause import field_of
 from culpable._model.graph.step_results import step_results
 from culpable._model.methods import ACCEPTS, traits_of
 from culpable._model.run import has_returned, is_traced, label_of
 from culpable._model.text import shortened
 from culpable._model.verdict import guard_actions, key_of
-from culpable._model.workers import Workers
+from culpable._model.workers import Workers, label_in
 from culpable._scores import run_summary
 from culpable._scores.counts import Key, LatestText
 from culpable._scores.shapes import Column, shape_of

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-from culpable._attribution.diagnosis.gather import contract_checks, spec_for
+from culpable._attribution.diagnosis.specs import contract_checks, spec_for
 from culpable._contracts.spec import Spec
 from culpable._evidence.preconditions import code_preconditions, name_of_precondition, run_before
 from culpable._model import Check, Run, Step
-from culpable._model.fingerprints import field_of
+from culpable._model.cause import field_of
 from culpable._model.run import names_of_step
 from culpable._model.text import quoted, shortened
 from culpable._model.values.marks import marks_in

@@ -3,7 +3,7 @@
 import math
 
 from culpable._model import evolve
-from culpable._model.fingerprints import UNEXPLAINED, CauseKey, fingerprint_of
+from culpable._model.cause import UNEXPLAINED, CauseKey, fingerprint_of
 from culpable._model.scores import (
     CauseCount,
     EdgeScore,

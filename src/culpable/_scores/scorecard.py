@@ -46,9 +46,9 @@ class Scorecard:
             print(cause.place, cause.count, cause.reason)
     """
 
-    def __init__(self, tally: Tally | None = None, sample: Sample | None = None) -> None:
+    def __init__(self, tally: Tally | None = None) -> None:
         self._tally = tally or Tally()
-        self._sample = sample or Sample()
+        self._sample = Sample()
 
     @cached_property
     def _scores(self) -> Scores:
@@ -153,7 +153,7 @@ class Scorecard:
                 "that this release reads. Upgrade culpable."
             )
         try:
-            card = cls(*decode(data.get("counts")))
+            card = scorecard_of(*decode(data.get("counts")))
             card.to_dict()
             card.drift(card)  # Better to fail here than on its first use.
         except (ValueError, LookupError, ArithmeticError, RecursionError) as error:
@@ -164,7 +164,7 @@ class Scorecard:
         if not isinstance(other, Scorecard):
             return NotImplemented
         tally = Tally.total_of([self._tally, other._tally])
-        return Scorecard(tally, Sample.total_of([self._sample, other._sample]))
+        return scorecard_of(tally, Sample.total_of([self._sample, other._sample]))
 
     def __radd__(self, other: int) -> "Scorecard":
         """Return this scorecard, when `sum` adds it to 0."""
@@ -174,7 +174,7 @@ class Scorecard:
         return isinstance(other, Scorecard) and self._encoded() == other._encoded()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Scorecard, (self._tally, self._sample)
+        return scorecard_of, (self._tally, self._sample)
 
     def __repr__(self) -> str:
         return f"<Scorecard of {self.runs:,} runs, {self.overall.failed:,} failed>"
@@ -184,6 +184,13 @@ class Scorecard:
         from culpable._io.present.terminal.scorecard import scorecard_view
 
         return "\n".join(Terminal(wrap=False).lines(scorecard_view(self._scores)))
+
+
+def scorecard_of(tally: Tally, sample: Sample) -> Scorecard:
+    """Return the scorecard with these counts, and this sample for learning a baseline."""
+    card = Scorecard(tally)
+    card._sample = sample
+    return card
 
 
 def scores_of(card: Scorecard) -> Scores:

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from culpable._attribution.rule import decide
 from culpable._contracts.spec import Spec, named
 from culpable._model import Cause, Check, Run, Step, Verdict, evolve
-from culpable._model.cause import labels_of
-from culpable._model.fingerprints import FAILED
+from culpable._model.cause import FAILED, labels_of
 from culpable._model.graph.order import ancestors
 from culpable._model.methods import traits_of
 from culpable._model.run import names_for, names_of_step

@@ -12,7 +12,7 @@ from langgraph.constants import END
 from langgraph.types import Command
 
 from culpable import Step
-from culpable._adapt import OpenStep
+from culpable._adapt import Json, OpenStep, answered_id, calls_of, is_message, is_result
 from culpable._adapt.replay import (
     HANDOFF_MODULES,
     Call,
@@ -23,7 +23,6 @@ from culpable._adapt.replay import (
     rebuilt,
     returning,
 )
-from culpable._adapt.values import Json, answered_id, calls_of, is_message, is_result
 
 _WAY_OUT = "if it only hands off, give it effects=False, or else stand in with Repair.function"
 

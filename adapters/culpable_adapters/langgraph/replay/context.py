@@ -10,11 +10,10 @@ from langgraph.store.base import GetOp, PutOp
 from langgraph.store.memory import InMemoryStore
 
 from culpable import Run
-from culpable._adapt import Recording
+from culpable._adapt import Json, Recording
 from culpable._adapt.replay import Unusable, hints_of, note_missing, note_stand_in, rebuilt
-from culpable._adapt.values import Json
 from culpable_adapters._steering import Unsteerable
-from culpable_adapters.langgraph.call_context import users_configurable
+from culpable_adapters.langgraph.call import users_configurable
 
 _SUPPLY_IT = "pass a function that calls the graph with it"
 

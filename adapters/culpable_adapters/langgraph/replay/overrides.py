@@ -12,7 +12,7 @@ from langgraph.types import Command, Send
 from typing_extensions import is_typeddict
 
 from culpable import Run, Step
-from culpable._adapt import OpenStep, names_in
+from culpable._adapt import Json, OpenStep, names_in
 from culpable._adapt.replay import (
     Call,
     CallOverrides,
@@ -23,7 +23,6 @@ from culpable._adapt.replay import (
     returning,
     supplied,
 )
-from culpable._adapt.values import Json
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.replay.commands import id_of_message

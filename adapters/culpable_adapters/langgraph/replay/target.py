@@ -14,7 +14,16 @@ from langgraph.types import Command
 from langsmith import tracing_context
 
 from culpable import Run, Step
-from culpable._adapt import Position, Recording, standing_at, start_of
+from culpable._adapt import (
+    Json,
+    Position,
+    Recording,
+    is_message,
+    is_traced,
+    standing_at,
+    start_of,
+    unknown_name,
+)
 from culpable._adapt.replay import (
     Unusable,
     declared_replayable,
@@ -23,7 +32,6 @@ from culpable._adapt.replay import (
     rebuilt,
     runs_every_step,
 )
-from culpable._adapt.values import Json, is_message, is_traced, unknown_name
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.internals import prebuilt, pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs, StepDefinition

@@ -21,10 +21,18 @@ from langchain_core.tools import BaseTool, ToolException
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from culpable._adapt import Position, Recording, current, standing_at
+from culpable._adapt import (
+    Json,
+    Position,
+    Recording,
+    callee_of,
+    current,
+    is_own_module,
+    is_result,
+    names_in,
+    standing_at,
+)
 from culpable._adapt.replay import Unusable, note_missing, rebuilt
-from culpable._adapt.specs import callee_of, is_own_module, names_in
-from culpable._adapt.values import Json, is_result
 from culpable_adapters._steering import Answered, Unsteerable, is_disarmed, overrides_in_force
 from culpable_adapters.langchain.replies import tool_message
 from culpable_adapters.langgraph.replay.commands import ReplayedCall

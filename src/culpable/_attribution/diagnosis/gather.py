@@ -6,9 +6,6 @@ from typing import TYPE_CHECKING
 
 from culpable._attribution.diagnosis.detect import Normal, detected
 from culpable._attribution.diagnosis.specs import Specs
-from culpable._attribution.diagnosis.specs import contract_checks as contract_checks  # MOVED
-from culpable._attribution.diagnosis.specs import reopened as reopened  # MOVED
-from culpable._attribution.diagnosis.specs import spec_for as spec_for  # MOVED
 from culpable._attribution.diagnosis.weights import Weights
 from culpable._attribution.rule.status import symptom_of
 from culpable._contracts.spec import Outcome
@@ -22,7 +19,7 @@ from culpable._evidence.code_checks import (
 )
 from culpable._evidence.judging import NoAnswer
 from culpable._model import Check, Run, Signal, Verdict
-from culpable._model.evidence import merged as merged  # MOVED
+from culpable._model.evidence import merged
 from culpable._model.methods import traits_of
 from culpable._model.run import has_returned
 from culpable._model.snapshot.redaction import Redaction

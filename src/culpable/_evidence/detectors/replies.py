@@ -9,13 +9,13 @@ from typing import NamedTuple
 from culpable._evidence import words
 from culpable._evidence.detectors.progress import gives_up
 from culpable._evidence.detectors.scan import MOST_TRIED, Finding, Reply, Scan, following
-from culpable._model.cause import within
 from culpable._model.patterns import lazy_pattern
 from culpable._model.run import has_returned, speaker_of
 from culpable._model.text import either, quoted, shortened
 from culpable._model.values.blank import is_blank
 from culpable._model.values.messages import is_history, is_result, latest, text_of
 from culpable._model.values.replies import Shortfall, is_json, refusal_in, shortfall_of
+from culpable._model.workers import agents_around
 
 _LONGEST_REFUSAL = 400
 _CALL_MARKUP = lazy_pattern(
@@ -61,7 +61,7 @@ def _is_second_try(scan: Scan, reply: Reply, later: Reply) -> bool:
     # Members of a panel may share a method, or even a class.
     if (one.label, one.instance) != (other.label, other.instance):
         return False
-    if within(scan.run, one.index) != within(scan.run, other.index):
+    if agents_around(scan.run, one.index) != agents_around(scan.run, other.index):
         return False
     first, second = reply.step.input, later.step.input
     if is_history(first) and is_history(second) and first[-1] in reversed(second):

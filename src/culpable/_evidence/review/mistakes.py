@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from culpable._evidence.dialogue import is_person
 from culpable._evidence.review.entries import Reading
 from culpable._evidence.review.lines import heading_of
 from culpable._evidence.review.quotations import Passage
@@ -13,7 +12,7 @@ from culpable._model import Check, Json, Run, Step
 from culpable._model.evidence import Quotation
 from culpable._model.graph.episode import episode_of, producers_of
 from culpable._model.graph.traverse import leading_to, path_from
-from culpable._model.run import received_by
+from culpable._model.run import is_person, received_by
 from culpable._model.text import shortened
 from culpable._model.values.messages import is_message, role_of
 from culpable._model.workers import worker_of

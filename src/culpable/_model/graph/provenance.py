@@ -6,10 +6,10 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from typing import TypeAlias
 
 from culpable._model import Json, Run, Step, evolve
+from culpable._model.cause import Provenance
 from culpable._model.errors import InputError
 from culpable._model.graph.order import Order, ancestors, end_of
 from culpable._model.graph.traverse import leading_to
-from culpable._model.provenance import Provenance
 from culpable._model.run import is_agent, received_by, result_of, speaker_of, written_by
 from culpable._model.text import shortened
 from culpable._model.values.messages import histories_in, is_message, latest, role_of, text_of

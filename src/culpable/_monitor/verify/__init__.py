@@ -18,8 +18,6 @@ from culpable._monitor.verify.findings import Recheck
 from culpable._monitor.verify.recheck import TIMEOUT, Rechecker
 from culpable._monitor.verify.tally import (
     Tally,
-    as_sentence,  # noqa: F401  # MOVED
-    concluded,  # noqa: F401  # MOVED
 )
 from culpable._recording.callee import decorated_names
 from culpable._replay.repair import BoundRepair, Repair, require_repair, steps_named

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from culpable._attribution.rule import decide
 from culpable._model import Check, Step, Verdict
-from culpable._model.fingerprints import FAILED
+from culpable._model.cause import FAILED
 from culpable._model.graph.order import ancestors
 from culpable._model.methods import OUTCOME, finished_review, outcome_status, traits_of
 from culpable._model.run import names_of_step

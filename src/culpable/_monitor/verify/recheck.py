@@ -13,8 +13,8 @@ from culpable._attribution.diagnosis.specs import reopened
 from culpable._contracts.spec import Outcome, Spec, laid_over, named, recorded_specs
 from culpable._evidence.questions import Questions, ask
 from culpable._model import Check, Run, Step, Verdict, evolve
+from culpable._model.cause import FAILED
 from culpable._model.evidence import merged
-from culpable._model.fingerprints import FAILED
 from culpable._model.methods import outcome_status, traits_of
 from culpable._model.run import names_for, names_of_step
 from culpable._model.snapshot.redaction import Redaction

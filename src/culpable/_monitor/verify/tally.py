@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from culpable._model import Check, Verdict
+from culpable._model.cause import FAILED
 from culpable._model.errors import InputError
-from culpable._model.fingerprints import FAILED
 from culpable._model.text import counted, quoted, shortened
 from culpable._model.verdict import key_of
 from culpable._model.verification import (

@@ -20,8 +20,7 @@ from culpable._io.present.terminal.console import Blocks, Terminal, clipped, ind
 from culpable._io.present.units import duration, moment
 from culpable._model import Run, Verdict
 from culpable._model.metadata import pairs_in
-from culpable._model.sections import summarize
-from culpable._model.summary import LABEL_WIDTH
+from culpable._model.sections import LABEL_WIDTH, summarize
 from culpable._model.text import counted, one_line, shortened
 
 _MOST_STEPS = 200

@@ -1,1 +1,0 @@
-from culpable._attribution.rule.nominees import last_writers as last_writers  # MOVED

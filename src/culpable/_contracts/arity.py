@@ -1,1 +1,0 @@
-from culpable._contracts.apply import misplaced  # noqa: F401  # MOVED

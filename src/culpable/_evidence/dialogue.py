@@ -1,1 +1,0 @@
-from culpable._model.run import is_person  # noqa: F401  # MOVED

@@ -1,1 +1,0 @@
-from culpable._model.verdict import guard_actions as guard_actions  # MOVED

@@ -1,1 +1,0 @@
-from culpable._model.record import Later as Later  # MOVED

@@ -1,1 +1,0 @@
-from culpable._model.cause import Provenance as Provenance  # MOVED

@@ -1,1 +1,0 @@
-from culpable._model.sections import LABEL_WIDTH as LABEL_WIDTH  # MOVED

@@ -1,1 +1,0 @@
-from culpable._replay.escapes import only_importing  # noqa: F401  # MOVED
