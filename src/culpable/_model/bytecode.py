@@ -22,6 +22,9 @@ _BY_KEY = ("BINARY_SUBSCR", "STORE_SUBSCR", "DELETE_SUBSCR", "CONTAINS_OP")
 _BY_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
 _LOOKING_UP = ("LOAD_CONST", "LOAD_ATTR", "LOAD_METHOD", "BINARY_SUBSCR", "PRECALL", "CALL")
 _TRUTH_TESTS = ("POP_JUMP", "TO_BOOL", "IS_OP", "UNARY_NOT")
+_VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "STORE_FAST_LOAD_FAST")
+_KEYS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_ATTR", "LOAD_METHOD")
+_OTHER_OBJECTS = ("LOAD_GLOBAL", "LOAD_NAME", "BUILD_")
 _INTROSPECTION = frozenset(("locals", "vars", "eval", "exec", "_getframe", "currentframe"))
 _MOST_FUNCTIONS = 64
 
@@ -243,3 +246,61 @@ def _is_subscripted(ops: Sequence[_Op], at: int) -> bool:
             # In `table[state]` it is the key, and in `table[key] = state` the value.
             return depth == 2
     return False
+
+
+class Expression(NamedTuple):
+    """What one expression reads."""
+
+    lookups: list[tuple[str, list[str | int]]]
+    """Each variable, with the keys and attributes that are taken from it."""
+    has_comprehension: bool
+    """Whether a part of it runs as a function of its own, as a lambda does too."""
+
+
+def expression_at(code: CodeType, offset: int) -> Expression:
+    """Return the expression that raised at an instruction's offset. A `raise` reads nothing."""
+    instructions = _instructions_of_expression(code, offset)
+    has_comprehension = any(isinstance(each.argval, CodeType) for each in instructions)
+    return Expression(_lookups_in(instructions), has_comprehension)
+
+
+def _lookups_in(expression: list[dis.Instruction]) -> list[tuple[str, list[str | int]]]:
+    lookups = []
+    keys: list[str | int] = []
+    for instruction in expression:
+        operation, argument = instruction.opname, instruction.argval
+        if operation.startswith(_VARIABLES):
+            names = argument if isinstance(argument, tuple) else [argument]
+            for name in names:
+                keys = []
+                lookups.append((name, keys))
+        elif operation in _KEYS and type(argument) in (str, int):
+            if operation == "LOAD_CONST" or argument != "get":  # The key of `get` comes next.
+                keys.append(argument)
+        elif operation.startswith(_OTHER_OBJECTS):
+            keys = []
+    return lookups
+
+
+def _instructions_of_expression(code: CodeType, offset: int) -> list[dis.Instruction]:
+    instructions = [each for each in dis.get_instructions(code) if each.offset <= offset]
+    failed = instructions[-1]
+    if failed.opname in ("RAISE_VARARGS", "RERAISE"):
+        return []
+    if failed.opname in ("GET_ITER", "UNPACK_SEQUENCE"):  # These span their whole statement.
+        failed = instructions[-2]
+    whole = _span(failed)
+    expression = []
+    for instruction in instructions:
+        part = _span(instruction)
+        if whole and part and whole[0] <= part[0] and part[1] <= whole[1]:
+            expression.append(instruction)
+    return expression
+
+
+def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]] | None:
+    """Return the line and column at which an instruction's source starts, and at which it ends."""
+    at = instruction.positions
+    if at is None or None in at:
+        return None
+    return (at.lineno, at.col_offset), (at.end_lineno, at.end_col_offset)  # type: ignore[return-value]

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 from culpable._attribution.diagnosis.weights import Weights
 from culpable._model import Hint, Run, Signal, Suspect, build
-from culpable._model.graph.episode import ANSWER, INPUT, Link, Nesting, episode_of, role_of
+from culpable._model.graph.episode import ANSWER, INPUT, Link, Nesting, episode_of, role_of_step
 from culpable._model.graph.order import ancestors, end_of, start_of
 from culpable._model.graph.traverse import distances, leading_to
 from culpable._model.signals import is_dissatisfied
@@ -83,7 +83,7 @@ def suspects(
 
 
 def _role(run: Run, index: int, weights: Weights) -> str:
-    role = role_of(run.steps[index]) if index >= 0 else "other"
+    role = role_of_step(run.steps[index]) if index >= 0 else "other"
     return role if role in weights.priors else "other"
 
 
@@ -108,7 +108,7 @@ def _evidence(run: Run, hints: Sequence[Hint], weights: Weights) -> dict[int, li
     raised = [
         Hint(kind="tool_error", step=step.index, reason=step.error)
         for step in run.steps
-        if step.error and role_of(step) == "tool"
+        if step.error and role_of_step(step) == "tool"
     ]
     by_kind: dict[int, dict[str, _Part]] = defaultdict(dict)
     for hint in (*hints, *raised):

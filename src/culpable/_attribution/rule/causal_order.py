@@ -8,7 +8,7 @@ from typing import Any
 from culpable._attribution.rule.nominees import SOURCES, Nominee
 from culpable._model import Check, Json, Run
 from culpable._model.graph.order import BEGINNING, Order, ancestors, end_of, start_of
-from culpable._model.graph.result_path import ResultPaths, wrote_nothing
+from culpable._model.graph.reach import ResultPaths, wrote_nothing
 from culpable._model.methods import traits_of
 
 

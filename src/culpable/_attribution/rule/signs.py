@@ -7,7 +7,7 @@ from culpable._attribution.rule.nominees import Nominee
 from culpable._attribution.rule.set_aside import Hearing
 from culpable._model import Check, Run
 from culpable._model.graph.order import Order
-from culpable._model.graph.result_path import ResultPaths
+from culpable._model.graph.reach import ResultPaths
 from culpable._model.methods import QUOTED, SLIP, USUAL, finished_review, traits_of
 from culpable._model.run import is_tool
 from culpable._model.workers import worker_of

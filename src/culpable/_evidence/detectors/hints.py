@@ -8,7 +8,7 @@ from culpable._evidence import words
 from culpable._evidence.detectors.progress import gives_up
 from culpable._evidence.detectors.scan import Finding, Scan
 from culpable._model import Json, Step
-from culpable._model.graph.episode import producers_of, role_of
+from culpable._model.graph.episode import producers_of, role_of_step
 from culpable._model.patterns import lazy_pattern
 from culpable._model.run import is_person
 from culpable._model.text import quoted
@@ -71,7 +71,7 @@ def _turns(scan: Scan) -> list[_Turn]:
             text = f"{text[: _MOST_READ // 2]}\n{text[-_MOST_READ // 2 :]}"
         is_report = exit_status(text) is not None
         coders = [turn.step.index for turn in turns[-_RECENT_TURNS:] if turn.has_code]
-        is_agent = role_of(step) != "tool" and not is_person(step)
+        is_agent = role_of_step(step) != "tool" and not is_person(step)
         runs_programs = is_report or words.NO_PROGRAM.search(text, 0, 120)
         has_code = _CODE.search(text) is not None
         turn = _Turn(
@@ -115,7 +115,7 @@ def unsupported_claims(scan: Scan) -> Iterator[Finding]:
         if turn.error or printed_nothing or turn.sets_task:
             continue
         is_data = not turn.speaks and not isinstance(turn.step.output, str)
-        is_a_source = is_data or turn.ran_program or role_of(turn.step) == "tool"
+        is_a_source = is_data or turn.ran_program or role_of_step(turn.step) == "tool"
         if is_a_source or turn.step.index in informed:
             return
         said = _admission(words.LOOKED_IT_UP, turn)
@@ -133,7 +133,7 @@ def unrecovered_errors(scan: Scan) -> Iterator[Finding]:
             open_errors.setdefault(turn.step.agent, turn)
     for turn in open_errors.values():
         # A tool's own error already counts against it.
-        if turn.ran_program or role_of(turn.step) != "tool":
+        if turn.ran_program or role_of_step(turn.step) != "tool":
             yield Finding(turn.author, turn.error or "")
 
 

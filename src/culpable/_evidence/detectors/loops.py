@@ -25,7 +25,7 @@ from culpable._evidence.detectors.progress import (
 )
 from culpable._evidence.detectors.scan import Finding, Scan, following, text_leaves
 from culpable._model import Json, Step
-from culpable._model.graph.episode import role_of
+from culpable._model.graph.episode import role_of_step
 from culpable._model.graph.order import ancestors
 from culpable._model.run import is_traced, read_by, speaker_of, written_by
 from culpable._model.text import quoted
@@ -374,7 +374,7 @@ def _same_input(before: Step, after: Step) -> bool:
 
 def _only_routes(step: Step) -> bool:
     """Whether a step only chooses a route, and does no work."""
-    return step.kind == "router" or (role_of(step) == "router" and not step.writes)
+    return step.kind == "router" or (role_of_step(step) == "router" and not step.writes)
 
 
 def _supervises(step: Step) -> bool:

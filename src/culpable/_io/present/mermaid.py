@@ -3,7 +3,7 @@
 import re
 
 from culpable._model import Run
-from culpable._model.graph.episode import ANSWER, INPUT, episode_of, role_of
+from culpable._model.graph.episode import ANSWER, INPUT, episode_of, role_of_step
 from culpable._model.text import one_line, shortened
 
 _SHAPES = {"tool": ("[[", "]]"), "model": ("(", ")"), "router": ("{{", "}}")}
@@ -24,7 +24,7 @@ def mermaid(run: Run) -> str:
     episode = episode_of(run)
     lines = ["flowchart TD", 'input(["run input"])', 'answer(["final answer"])']
     for step in run.steps:
-        left, right = _SHAPES.get(role_of(step), ("[", "]"))
+        left, right = _SHAPES.get(role_of_step(step), ("[", "]"))
         lines.append(f'{_node(step.index)}{left}"{_label(step.label)} ({step.index})"{right}')
         if step.error:
             lines[-1] += ":::failed"

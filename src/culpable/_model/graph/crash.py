@@ -5,22 +5,17 @@ are looked up in the frame, and then followed by their keys through what the ste
 is evaluated, so none of the application's code runs.
 """
 
-import dis
 from collections.abc import Callable, Container, Iterable, Iterator
-from types import CodeType
 from typing import NamedTuple
 
 from culpable._model import Json, Problem
-from culpable._model.bytecode import names_in
+from culpable._model.bytecode import expression_at, names_in
 from culpable._model.patterns import lazy_pattern
 from culpable._model.sources import innermost_own
 from culpable._model.text import quoted
 from culpable._model.values.paths import Location, holds, path_of, places_in, same, value_at
 
 _ERRORS_OVER_A_VALUE = (LookupError, AttributeError, TypeError, ValueError, ArithmeticError)
-_VARIABLES = ("LOAD_FAST", "LOAD_DEREF", "LOAD_CLOSURE", "STORE_FAST_LOAD_FAST")
-_KEYS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_ATTR", "LOAD_METHOD")
-_OTHER_OBJECTS = ("LOAD_GLOBAL", "LOAD_NAME", "BUILD_")
 _TYPE_NAMES = {str: "str", list: "list", dict: "dict", int: "int"}
 _NUMERAL = lazy_pattern(r"\s*[-+$\u20ac\u00a3]?\d[\d,.]*\s*")
 _WANTS_NUMBER = lazy_pattern(r"\b(?:int|float)\b|unary|abs\(|__round__|real number")
@@ -53,58 +48,13 @@ def operands_of(error: BaseException, snapshot: Callable[[object], Json]) -> lis
     if trace is None:
         return []
     code, variables = trace.tb_frame.f_code, trace.tb_frame.f_locals
-    expression = _failing_expression(code, trace.tb_lasti)
+    expression = expression_at(code, trace.tb_lasti)
     known = frozenset(names_in(code))
-    in_comprehension = any(isinstance(each.argval, CodeType) for each in expression)
     return [
-        Operand(name, snapshot(variables[name]), tuple(keys), known, in_comprehension)
-        for name, keys in _lookups_in(expression)
+        Operand(name, snapshot(variables[name]), tuple(keys), known, expression.has_comprehension)
+        for name, keys in expression.lookups
         if name in variables
     ]
-
-
-def _lookups_in(expression: list[dis.Instruction]) -> list[tuple[str, list[str | int]]]:
-    """Return each variable of an expression, with the keys and attributes taken from it."""
-    lookups = []
-    keys: list[str | int] = []
-    for instruction in expression:
-        operation, argument = instruction.opname, instruction.argval
-        if operation.startswith(_VARIABLES):
-            names = argument if isinstance(argument, tuple) else [argument]
-            for name in names:
-                keys = []
-                lookups.append((name, keys))
-        elif operation in _KEYS and type(argument) in (str, int):
-            if operation == "LOAD_CONST" or argument != "get":  # The key of `get` comes next.
-                keys.append(argument)
-        elif operation.startswith(_OTHER_OBJECTS):
-            keys = []
-    return lookups
-
-
-def _failing_expression(code: CodeType, offset: int) -> list[dis.Instruction]:
-    """Return the instructions of the expression that failed at `offset`. A `raise` has none."""
-    instructions = [each for each in dis.get_instructions(code) if each.offset <= offset]
-    failed = instructions[-1]
-    if failed.opname in ("RAISE_VARARGS", "RERAISE"):
-        return []
-    if failed.opname in ("GET_ITER", "UNPACK_SEQUENCE"):  # These span their whole statement.
-        failed = instructions[-2]
-    whole = _span(failed)
-    expression = []
-    for instruction in instructions:
-        part = _span(instruction)
-        if whole and part and whole[0] <= part[0] and part[1] <= whole[1]:
-            expression.append(instruction)
-    return expression
-
-
-def _span(instruction: dis.Instruction) -> tuple[tuple[int, int], tuple[int, int]] | None:
-    """Return the line and column at which an instruction's source starts, and at which it ends."""
-    at = instruction.positions
-    if at is None or None in at:
-        return None
-    return (at.lineno, at.col_offset), (at.end_lineno, at.end_col_offset)  # type: ignore[return-value]
 
 
 def trip_in(

@@ -64,7 +64,7 @@ class Nesting:
         return 0 < self._place[inner] - self._place[outer] < self._size[outer]
 
 
-def role_of(step: Step) -> str:
+def role_of_step(step: Step) -> str:
     """The declared role, or the step's kind where none was declared."""
     return step.kind if step.role == "agent" else step.role
 
@@ -104,7 +104,7 @@ def _between_steps(run: Run) -> dict[tuple[int, int], Relation]:
     links: dict[tuple[int, int], Relation] = {}
     for step in run.steps:
         for before in step.after:
-            if run.steps[before].goto or role_of(run.steps[before]) == "router":
+            if run.steps[before].goto or role_of_step(run.steps[before]) == "router":
                 links[before, step.index] = "provided_to"
     for edge in run.edges:
         if edge.observed:
