@@ -59,3 +59,17 @@ def test_an_action_before_or_after_the_run_does_not_stop_a_replay():
     run = monitor.run(support, "?").run
     notify("after")
     assert monitor.diagnose(run, replay=support, repairs=MEND).cause.basis == "replayed"
+
+
+def test_an_action_that_a_check_calls_before_the_first_replay_does_not_stop_it():
+    support, _ = desk()
+    run = monitor.run(support, "?").run
+    notify = agent(name="notify", effects=True)(lambda text: None)
+
+    def reports_the_original(checked):
+        if checked.id == run.id:
+            notify("It is being checked.")
+        return says_30_days(checked)
+
+    verdict = Monitor(outcome=reports_the_original).diagnose(run, replay=support, repairs=MEND)
+    assert verdict.cause.basis == "replayed"

@@ -9,7 +9,7 @@ import inspect
 import time
 from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from culpable._contracts.spec import Overlay, Spec
@@ -53,7 +53,8 @@ class Player:
     timeout: float | None = None
     """The seconds that one replay may take."""
     has_timed_out: bool = False
-    _began: float = field(default_factory=time.time)
+    _began: float | None = None
+    """When its first replay began. An action before that cannot be the work of a replay."""
     _escape: str | None = None
     """What was called outside one of its replays. After that it makes no more."""
 
@@ -88,6 +89,8 @@ class Player:
         log.stopped = self.obstacle(steering.original)
         if log.stopped:
             return None
+        if self._began is None:
+            self._began = time.time()
         deadline = None if self.timeout is None else time.monotonic() + self.timeout
         (result,) = yield Batch([functools.partial(self._run, steering)], deadline=deadline)
         if isinstance(result, Overdue):
