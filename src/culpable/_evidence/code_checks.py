@@ -1,6 +1,7 @@
 """Runs users' checks and outcome functions, on copies that they are free to change."""
 
 import ast
+import copy
 import functools
 import inspect
 import marshal
@@ -9,19 +10,21 @@ import textwrap
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
 from culpable._model import Check, Json, Run, Step, build, evolve
 from culpable._model.graph.order import ancestors
-from culpable._model.record import Local, copy_of
+from culpable._model.record import copy_of
 from culpable._model.text import error_text, shortened
 from culpable._model.values.marks import marks_in
 from culpable._runtime.plans import Batch, GivenUp, Overdue, Plan, awaited
 
 _CONCURRENCY = 8
-_LENT = ("input", "output", "steps", "state", "changed")
+_LENT_OF_A_STEP = ("input", "output", "state", "changed")
+_LENT_OF_A_RUN = ("input", "output", "metadata", "context", "steps")
+_LENT_RECORDS = ("checks", "signals")
+"""The fields of a run whose records can hold JSON data. They get no tripwires."""
 _LOST = frozenset({"cut", "redacted"})
 _READ_A_PLACEHOLDER = "it read a value that was cut or redacted"
 _HIDDEN = "it did not pass, for a reason that lies in a value that was cut or redacted"
@@ -38,16 +41,6 @@ class CodeCheck(NamedTuple):
     """The fields of the `Check` that its result becomes."""
 
 
-class _Loan(Local):
-    """What a check's stand-in for a step or a run stands for."""
-
-    __slots__ = ("original", "within")
-
-    def __init__(self, original: Step | Run, within: Sequence[Step] = ()) -> None:
-        self.original = original
-        self.within = within
-
-
 class _CopiedOnRead:
     """A stand-in's field, copied from the original when it is first read. Checks read little."""
 
@@ -55,16 +48,23 @@ class _CopiedOnRead:
         self._name = name
 
     def __get__(self, lent: "_LentStep | _LentRun", _owner: type) -> Json:
-        value = getattr(lent._loan.original, self._name)
-        copy = tuple(map(lent_step, value)) if self._name == "steps" else _copied(value)
-        return vars(lent).setdefault(self._name, copy)
+        value = getattr(lent._original, self._name)
+        if self._name == "steps":
+            value = tuple(map(lent_step, value))
+        elif self._name in _LENT_RECORDS:
+            value = copy.deepcopy(value)
+        else:
+            value = _copied(value)
+        return vars(lent).setdefault(self._name, value)
 
 
-@dataclass(frozen=True, init=False, repr=False, eq=False)
+# The stand-ins add no dataclass field, so `dataclasses.asdict` gives what it gives for a record.
 class _LentStep(Step):
     """The step that a check is given. It pickles as a plain `Step`."""
 
-    _loan: _Loan = field(init=False, compare=False, repr=False)
+    _original: Step
+    _within: Sequence[Step] = ()
+    """The steps inside it. A step that a check makes with `dataclasses.replace` has none."""
     input = _CopiedOnRead()
     output = _CopiedOnRead()
     state = _CopiedOnRead()
@@ -72,20 +72,23 @@ class _LentStep(Step):
 
     @property
     def calls(self) -> tuple[Step, ...]:
-        return tuple(lent_step(inner) for inner in self._loan.within if inner.kind == "tool")
+        return tuple(lent_step(inner) for inner in self._within if inner.kind == "tool")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return build, (Step, {name: getattr(self, name) for name in self._stored_fields()})
 
 
-@dataclass(frozen=True, init=False, repr=False, eq=False)
 class _LentRun(Run):
     """The run that an outcome check is given. It pickles as a plain `Run`."""
 
-    _loan: _Loan = field(init=False, compare=False, repr=False)
+    _original: Run
     input = _CopiedOnRead()
     output = _CopiedOnRead()
+    metadata = _CopiedOnRead()
+    context = _CopiedOnRead()
     steps = _CopiedOnRead()
+    checks = _CopiedOnRead()
+    signals = _CopiedOnRead()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return build, (Run, {name: getattr(self, name) for name in self._stored_fields()})
@@ -93,25 +96,24 @@ class _LentRun(Run):
 
 def lent_step(step: Step, within: Sequence[Step] = ()) -> Step:
     """Return a step that a check is free to change. `within` are the steps inside it."""
-    return build(_LentStep, _fields_on_loan(_Loan(step, within)))
+    fields = dict(vars(step), _original=step, _within=within)
+    for name in _LENT_OF_A_STEP:
+        fields.pop(name, None)
+    return build(_LentStep, fields)
 
 
 def lent_run(run: Run) -> Run:
     """Return a run that an outcome check is free to change."""
-    return build(_LentRun, _fields_on_loan(_Loan(run)))
-
-
-def _fields_on_loan(loan: _Loan) -> dict[str, Any]:
-    fields = dict(vars(loan.original), _loan=loan)
-    for name in _LENT:
+    fields = dict(vars(run), _original=run)
+    for name in (*_LENT_OF_A_RUN, *_LENT_RECORDS):
         fields.pop(name, None)
-    return fields
+    return build(_LentRun, fields)
 
 
 def steps_within(lent: Step) -> Sequence[Step]:
     """Return the steps inside the one that a check was given. They are not copies."""
     if isinstance(lent, _LentStep):
-        return lent._loan.within
+        return lent._within
     return ()
 
 
@@ -306,7 +308,8 @@ for _method in _SPECIAL_METHODS.split():
 
 
 def _fields_read(lent: Step | Run) -> dict[str, Any]:
-    return {name: value for name, value in vars(lent).items() if name in _LENT}
+    names = _LENT_OF_A_RUN if isinstance(lent, Run) else _LENT_OF_A_STEP
+    return {name: value for name, value in vars(lent).items() if name in names}
 
 
 def _has_read_a_placeholder(lent: Step | Run) -> bool:
@@ -322,7 +325,7 @@ def _wired(lent: Any, uses: list[bool]) -> Any:
         if name == "steps":
             fresh[name] = tuple(_wired(step, uses) for step in value)
         else:
-            fresh[name] = _with_tripwires(getattr(lent._loan.original, name), uses)
+            fresh[name] = _with_tripwires(getattr(lent._original, name), uses)
     return evolve(lent, **fresh)
 
 

@@ -108,6 +108,7 @@ def run_before(run: Run, step: Step) -> Run:
         name=run.name,
         thread=run.thread,
         tags=run.tags,
+        metadata=run.metadata,
         input=run.input,
         context=run.context,
         transcript=run.transcript,
@@ -180,8 +181,14 @@ def _given_the_run(
     second = _parameter_for_the_run(function)
     if second is None:
         return function
-    copies = {"steps": tuple(map(lent_step, before.steps)), "input": copy_of(before.input)}
-    run = build(RunSoFar, vars(before) | copies | {"waiting": lent_step(waiting)})
+    copies = {
+        "input": copy_of(before.input),
+        "metadata": copy_of(before.metadata),
+        "context": copy_of(before.context),
+        "steps": tuple(map(lent_step, before.steps)),
+        "waiting": lent_step(waiting),
+    }
+    run = build(RunSoFar, vars(before) | copies)
     if second.kind is second.KEYWORD_ONLY:
         return functools.partial(function, **{second.name: run})
 
