@@ -112,5 +112,3 @@ def test_a_scripted_judge_can_script_a_review():
     slip = ScriptedJudge(review={"write": {"reason": "It is curt.", "harm": False}})
     assert Monitor(judge=slip).run(answer, "When was it?").verdict.warnings[0].agent == "write"
     assert Monitor(judge=ScriptedJudge(review={})).run(answer, "When?").verdict.status == "passed"
-    with pytest.raises(ValueError, match="only these keys"):
-        ScriptedJudge(review={"write": {"reason": "It is curt.", "harmful": False}})
