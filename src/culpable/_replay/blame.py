@@ -1,4 +1,4 @@
-"""From what some repairs did to the checks that the rule reads."""
+"""Turns what replays showed about some repairs into checks that the rule can weigh."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -16,7 +16,7 @@ class _Party(NamedTuple):
 
     step: int | None
     consumer: Step | None = None
-    """Whom it failed, if the fault is in a handoff."""
+    """The step that received the value, if the fault is in a handoff."""
 
 
 def checks_on(

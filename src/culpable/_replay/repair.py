@@ -127,7 +127,7 @@ class BoundRepair:
     repair: Repair
     steps: tuple[Step, ...]
     proposed: bool = False
-    """It is the judge's idea."""
+    """Whether the judge proposed it."""
 
     def __str__(self) -> str:
         repair, name = self.repair, self.steps[0].label

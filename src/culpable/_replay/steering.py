@@ -240,7 +240,7 @@ class Steering:
         return self._repeated(overrides, recorded)
 
     def _stop_unless_refused(self, step: Step) -> None:
-        """Stand for a tool whose schema refused this call. It is reached if today's does not."""
+        """Stop the replay. This runs only if a tool's schema now accepts a call that it refused."""
         self.log.unanswered = step.label
         self.log.stopped = self.log.stopped or (
             f"at {step.label}, there is no recorded output, since its schema had refused this call"

@@ -68,7 +68,7 @@ class FunctionTarget:
         return _awaited(output, recording) if inspect.isawaitable(output) else output
 
     def check_route(self, step: Step, to: str) -> None:
-        """Plain code may make anything of a name."""
+        """Accept any route, since a plain function declares none."""
 
 
 def owner_of(replay: object) -> object:

@@ -139,7 +139,7 @@ class _Shown:
 
     weight: int = 0
     tried: int = 0
-    """Those whose input went through the whole pipeline."""
+    """How many runs had an input that went through the whole pipeline."""
     first: int = 0
     others: int = 0
     """Those whose input passed: the one that the agents are tested on, and the rest."""
