@@ -2,10 +2,13 @@
 
     python benchmarks/real_runs.py RUNS.jsonl [--show DETECTOR]
 
-Each line of the file has `messages` in the Chat Completions shape, and `success`, which only this
-script reads. A run is diagnosed as it would be in production: with no check, and no word on how it
-went. Hints are only given in a bad run, so they are counted after a thumbs-down. A second table
-gives how many runs get a cause when they are said to have failed, or get a thumbs-down.
+Each line of the file is one conversation: `messages` in the Chat Completions shape, and `success`,
+true or false, which only this script reads. Use your own application's chats, or the trajectories
+of a benchmark such as tau2-bench.
+
+A run is diagnosed as it would be in production: with no check, and no word on how it went. Hints
+are only given in a bad run, so they are counted after a thumbs-down. A second table gives how many
+runs get a cause when they are said to have failed, or get a thumbs-down.
 """
 
 import argparse
@@ -43,7 +46,9 @@ def findings(run: Run) -> dict[tuple[str, str], str]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("runs", type=Path)
     parser.add_argument("--show", metavar="DETECTOR", help="print each of its findings")
     options = parser.parse_args()

@@ -183,7 +183,7 @@ class LiveRun:
         return len(specs) > _FEW_STEPS or any(spec and spec.checks for spec in specs)
 
     def _freeze(self, output: object, error: BaseException | None, paused: bool) -> Run | Verdict:
-        """Return the run, not yet redacted. If there is no record of it, return its verdict."""
+        """Return the run, not yet redacted, or an `unchecked` verdict if it was not recorded."""
         note_ended(self.recording)
         if self.recording.options.only_guards:
             self.recording.finish(None, None)

@@ -257,7 +257,7 @@ class Recording:
     def add_fault(self, what: str, error: Exception) -> None:
         """Turn an exception from recording `what` into a gap, so that the application goes on.
 
-        Strict mode's violation is raised on. So is anything in a replay, which must stop rather
+        Strict mode's violation is raised again. So is anything in a replay, which must stop rather
         than run a step that it would have held back.
         """
         if isinstance(error, HandoffViolation) or self.replay:
@@ -344,9 +344,9 @@ def guarded(what: str) -> Callable[[F], F]:
 
     def decorate(method: F) -> F:
         @functools.wraps(method)
-        def guard(self: Any, *args: Any) -> Any:
+        def guard(self: Any, *args: Any, **kwargs: Any) -> Any:
             try:
-                return method(self, *args)
+                return method(self, *args, **kwargs)
             except Exception as error:
                 self.recording.add_fault(what, error)
                 return None

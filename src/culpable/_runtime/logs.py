@@ -23,7 +23,7 @@ _logger = logging.getLogger("culpable")
 
 
 def log_verdict(verdict: Verdict) -> None:
-    """Log the `culpable.verdict` event: a warning for a bad run, and information for any other."""
+    """Log the `culpable.verdict` event: a warning if the run failed, and otherwise information."""
     level = logging.WARNING if verdict.status in FAILED else logging.INFO
     _emit(level, "culpable.verdict", lambda: _verdict_fields(verdict))
 

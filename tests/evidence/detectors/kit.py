@@ -1,4 +1,4 @@
-"""Real clients on a scripted server, and the two ways in which a finding can count."""
+"""Real clients on a scripted server, and `finding`, which reports a fault or a sign."""
 
 import json
 import uuid

@@ -21,7 +21,7 @@ __all__ = ["DETECTORS", "Scan", "faults_in", "hints_in", "signs_in"]
 
 
 def faults_in(scan: Scan) -> list[Check]:
-    """A failed check for each fault in a run. That of a `mild` finding has the method `sign`."""
+    """A failed check for each fault in a run. A `mild` finding is reported as a sign."""
     return [_check(detector, finding, scan) for detector, finding in _findings(scan, "fault")]
 
 
@@ -63,7 +63,7 @@ def _detectors_to_run(grade: Grade, needs_met: frozenset[Need]) -> list[Detector
 
 
 def _one_for_each_event(findings: list[Finding], detector: Detector, scan: Scan) -> list[Finding]:
-    """A sign's findings, less those on a step around another, or on one that `yields_to` names."""
+    """Drop a finding if a step inside its step has one, or if `yields_to` finds the same step."""
     covered = {outer.index for each in findings for outer in ancestors(scan.run, each.step)}
     if detector.yields_to:
         covered.update(each.step for each in DETECTORS[detector.yields_to].find(scan))

@@ -18,8 +18,11 @@ To add one:
 
 3. Test it in `tests/evidence/detectors/`, on its fault and on healthy runs that look like it.
    `kit.py` there scripts a model, and its `finding(verdict)` returns what fired.
-4. Add it to the list for its grade in `docs/detectors.md`. Run `benchmarks/real_runs.py`, and if it
-   fires there, give its rates in `docs/measurements.md`.
+4. Add it to the list for its grade in `docs/detectors.md`, or `tests/monitor/test_warnings.py`
+   fails.
+5. Run `python benchmarks/real_runs.py RUNS.jsonl` on real conversations. We ship none: `--help`
+   says what to put in the file. On good runs, all faults together may fire on 1%, one sign on 5%
+   and all signs on 15%. What fires more often is a hint.
 """
 
 import functools
@@ -73,7 +76,7 @@ class Detector:
     method: Method = "fault"
     """The method of a fault's check, which `_model/methods.py` tells the rule how to weigh."""
     softens_a_fault: bool = False
-    """It is a sign that takes a fault's place, so it is looked for at once, with the faults."""
+    """It is a sign that downgrades a fault, so it runs with the faults."""
     yields_to: str | None = None
     """A detector that sees the same event. Where that one names a step, this one does not."""
 
