@@ -16,6 +16,7 @@ from langchain_core.tools import ToolException
 
 from culpable import HandoffViolation
 from culpable._adapt import (
+    Recording,
     RepeatedAction,
     RuleViolation,
     Spec,
@@ -26,6 +27,7 @@ from culpable._adapt import (
     goto_of,
     without_metadata,
 )
+from culpable_adapters._guards import add_fault_or_stop, any_requires
 from culpable_adapters._model_call import recorded_above, refuse_hosted_mcp
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, Unsteerable, substitute
@@ -45,6 +47,8 @@ F = TypeVar("F", bound=Callable[..., None])
 under_way: dict[UUID, Invocation] = {}
 """Shared by all handlers, so that a call which two of them hear of is one step."""
 
+CALL = "a LangChain call"
+"""What a gap says was not recorded, after a fault of ours."""
 _SWEEP_EVERY = 4096
 _failed_models: weakref.WeakKeyDictionary[Any, dict[Any, int]] = weakref.WeakKeyDictionary()
 """For each recording, the model call that last failed within each step."""
@@ -63,16 +67,46 @@ def guarded_callback(callback: F) -> F:
         except HandoffViolation:
             raise
         except Exception as error:
-            known = under_way.get(run_id) or under_way.get(kwargs.get("parent_run_id") or run_id)
-            here = known.here if known else current()
-            if here:
-                here.recording.add_fault("a LangChain call", error)
+            recording = _recording_of(run_id, kwargs)
+            if recording:
+                recording.add_fault(CALL, error)
             unended = self._own(run_id)
             if unended and callback.__name__.endswith("_end"):
                 unended.fail(GeneratorExit())
                 self._ended(unended, None, None)
 
     return guard  # type: ignore[return-value]
+
+
+def guarded_start(callback: F) -> F:
+    """Do as `guarded_callback` does for a call that may act, but stop it if it may have a guard."""
+
+    @functools.wraps(callback)
+    def guard(self: "Calls", *args: Any, run_id: UUID, **kwargs: Any) -> None:
+        try:
+            callback(self, *args, run_id=run_id, **kwargs)
+        except HandoffViolation:
+            raise
+        except Exception as error:
+            begun = self._own(run_id)
+            # A decorated tool leaves its `requires` to the step that was being opened.
+            has_requires = self._has_requires or bool(begun and begun.spec and begun.spec.requires)
+            try:
+                add_fault_or_stop(_recording_of(run_id, kwargs), CALL, error, has_requires)
+            except HandoffViolation as violation:
+                if begun:  # LangChain sends no end after a callback raised.
+                    begun.fail(GeneratorExit())
+                    self._ended(begun, None, violation)
+                raise
+
+    return guard  # type: ignore[return-value]
+
+
+def _recording_of(run_id: UUID, event: dict[str, Any]) -> Recording | None:
+    """The run that a callback is for."""
+    known = under_way.get(run_id) or under_way.get(event.get("parent_run_id") or run_id)
+    here = known.here if known else current()
+    return here.recording if here else None
 
 
 class SyncOrAsync:
@@ -122,6 +156,7 @@ class Calls(BaseCallbackHandler):
 
     def __init__(self, specs: Mapping[str, Spec] | None = None) -> None:
         self._specs = Specs(specs or {})
+        self._has_requires = any_requires(self._specs.given)
         self._begun = 0
 
     def _begin(
@@ -289,7 +324,7 @@ class Calls(BaseCallbackHandler):
                 raise call.block_for(error) from None
             raise call.block_for(error) from error
 
-    @guarded_callback
+    @guarded_start
     def _start_tool(self, serialized: Any, input_str: str, **event: Any) -> None:
         caller, given = Caller(), event.get("inputs")
         name = str((serialized or {}).get("name") or event.get("name") or "tool")
@@ -340,7 +375,7 @@ class Calls(BaseCallbackHandler):
         finally:
             self._ended(invocation, output, None)
 
-    @guarded_callback
+    @guarded_start
     def on_retriever_start(self, serialized: Any, query: str, **event: Any) -> None:
         name = str(event.get("name") or "retriever")
         caller = Caller()

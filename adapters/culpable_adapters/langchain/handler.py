@@ -7,7 +7,8 @@ from typing import Any
 from uuid import UUID
 
 from culpable import Monitor, Run, Verdict
-from culpable._adapt import Position, begin, descends_from, lane_owner, specs_of
+from culpable._adapt import Position, agents_of, begin, descends_from, lane_owner, specs_of
+from culpable_adapters._guards import any_requires
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.calls import Calls, SyncOrAsync
 from culpable_adapters.langchain.invocation import Invocation
@@ -109,6 +110,7 @@ class CallbackHandler(RunnableHandler):
             raise TypeError(f"CallbackHandler takes a Monitor, not {type(monitor).__name__}")
         super().__init__({} if agents is None else specs_of(agents))
         self._monitor = monitor or Monitor()
+        self._has_requires |= any_requires(agents_of(self._monitor))
         self._roots: dict[UUID, tuple[Root, _VerdictSlot]] = {}
         self._endings: dict[UUID, tuple[_VerdictSlot, Ending]] = {}
         self._anywhere = _VerdictSlot(None)

@@ -11,7 +11,13 @@ from langchain_core.runnables.retry import RunnableRetry
 from culpable._adapt import Position, Spec, current, descends_from, is_plumbing_name
 from culpable_adapters._specs import absorbable
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
-from culpable_adapters.langchain.calls import Calls, closing_a_step, guarded_callback, under_way
+from culpable_adapters.langchain.calls import (
+    Calls,
+    closing_a_step,
+    guarded_callback,
+    guarded_start,
+    under_way,
+)
 from culpable_adapters.langchain.invocation import Invocation, running
 from culpable_adapters.langchain.replies import note_unparsed
 
@@ -97,7 +103,7 @@ class RunnableHandler(Calls):
         is_inner = event.get("parent_run_id") in under_way or current() is not None
         return is_inner and (name != runnable.get_name() or name == vars(runnable).get("name"))
 
-    @guarded_callback
+    @guarded_start
     def on_chain_start(self, serialized: Any, inputs: Any, **event: Any) -> None:
         parent = self._own(event.get("parent_run_id"))
         if parent and parent.is_watched:

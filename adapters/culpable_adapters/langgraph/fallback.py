@@ -9,7 +9,8 @@ from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import ensure_config
 
 from culpable import Run, Step
-from culpable._adapt import LiveRun, Position, Recording, Spec
+from culpable._adapt import LiveRun, Position, Recording, Spec, agents_of
+from culpable_adapters._guards import any_requires
 from culpable_adapters._specs import absorbable
 from culpable_adapters._steering import Unsteerable
 from culpable_adapters.langchain.caller import RECORDER, UNKNOWN, Caller
@@ -95,6 +96,7 @@ class _GraphHandler(RunnableHandler, GraphCallbackHandler):
     def __init__(self, graph: Any, settings: WatchSettings, begin: Callable[[Any], Root]) -> None:
         """`begin` is given the call's tags, unless the call is a part of a run under way."""
         super().__init__(settings.node_specs.given)
+        self._has_requires |= any_requires(agents_of(settings.monitor))
         self._builder = getattr(graph, "builder", None)
         self._node_specs, self._gap = settings.node_specs, str(settings.survey().obstacle)
         self._begin_root = begin

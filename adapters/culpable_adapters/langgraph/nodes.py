@@ -22,6 +22,7 @@ from culpable._adapt import (
     spec_of,
     wildcard_in,
 )
+from culpable_adapters._guards import any_requires
 from culpable_adapters.langgraph.internals import prebuilt, pregel
 from culpable_adapters.langgraph.reads import ReadTracker
 from culpable_adapters.langgraph.updates import names_of
@@ -103,6 +104,8 @@ class NodeSpecs:
         """The callback handler that its steps run with. The first graph that runs makes it."""
         self.wildcard = wildcard_in(specs)
         self.has_accepts = any(spec.accepts for spec in specs.values())
+        self.has_requires = any_requires(specs)
+        """Whether a step is known to have `requires`. The survey adds the decorated ones."""
         self._nodes: dict[int, tuple[Node, object]] = {}
         """By the id of the node, for as long as that lives."""
         self._tasks: weakref.WeakKeyDictionary[Any, Spec] = weakref.WeakKeyDictionary()

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from culpable._adapt import WILDCARD, error_text, log_fault, new_lock
+from culpable_adapters._guards import any_requires
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.internals import unsupported
 from culpable_adapters.langgraph.nodes import NodeSpecs
@@ -23,6 +24,7 @@ def survey_of(graph: Any, node_specs: NodeSpecs) -> Survey:
         discovery = Discovery(graph, node_specs)
     except (AttributeError, LookupError) as error:  # Any other is a mistake in a spec.
         return Survey(given, (), _logged(error_text(error)))
+    node_specs.has_requires |= any_requires(discovery.specs)
     wildcard = {name: given[name] for name in given.keys() & {WILDCARD}}
     return Survey(wildcard | discovery.specs, tuple(dict.fromkeys(discovery.agents)))
 

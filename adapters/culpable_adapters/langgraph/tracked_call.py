@@ -8,6 +8,7 @@ from langgraph.errors import GraphBubbleUp
 
 from culpable import Run
 from culpable._adapt import Json, LiveRun, Position, Recording, current, guarded, start_of
+from culpable_adapters._guards import add_fault_or_stop
 from culpable_adapters.langchain.root import Ending, leaves_paused, may_resume, resume
 from culpable_adapters.langgraph.call import GraphCall
 from culpable_adapters.langgraph.internals import hooks, pregel, unsupported
@@ -62,7 +63,7 @@ class TrackedCall(GraphCall):
         try:
             hooks.hook_loop_of(config, on_loop)
         except Exception as error:
-            recording.add_fault("the graph", error)
+            add_fault_or_stop(recording, "the graph", error, node_specs.has_requires)
 
     def _on_loop(self, live: LiveRun, loop: Any) -> None:
         try:
@@ -70,7 +71,8 @@ class TrackedCall(GraphCall):
                 loop, self._settings, live, self._input, self._recorded_context
             )
         except Exception as error:
-            live.recording.add_fault("the graph", error)
+            has_requires = self._settings.node_specs.has_requires
+            add_fault_or_stop(live.recording, "the graph", error, has_requires)
 
     def is_waiting(self) -> bool:
         return self._tracker is not None and self._tracker.is_waiting()

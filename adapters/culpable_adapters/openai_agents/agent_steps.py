@@ -6,10 +6,22 @@ from typing import Any
 
 from agents import Agent, Handoff, ModelResponse
 
-from culpable._adapt import GUARDS, OpenStep, Position, Tries, ending_of, is_failure, trimmed_name
+from culpable._adapt import (
+    GUARDS,
+    OpenStep,
+    Position,
+    Tries,
+    ending_of,
+    guarded,
+    is_failure,
+    trimmed_name,
+)
 from culpable_adapters._model_call import recorded_above
 from culpable_adapters._specs import Specs
 from culpable_adapters._steering import Answered, substitute
+
+HOOK = "a hook of the Agents SDK"
+"""What a gap says was not recorded, after a fault of ours."""
 
 
 class AgentSteps:
@@ -118,6 +130,7 @@ class AgentSteps:
             return self.tries[step.record.label].message
         return None
 
+    @guarded(HOOK)
     def open_model_call(
         self, agent: Agent[Any], instructions: str | None, items: list[Any]
     ) -> None:

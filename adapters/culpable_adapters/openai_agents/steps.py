@@ -13,7 +13,6 @@ from culpable._adapt import (
     OpenStep,
     Position,
     content_of_result,
-    guarded,
     guarded_specs,
     position,
     source_of,
@@ -24,9 +23,10 @@ from culpable_adapters._arguments import (
     undeclared_in,
     warn_of_undeclared,
 )
+from culpable_adapters._guards import add_fault_or_stop, any_requires
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, substitute
-from culpable_adapters.openai_agents.agent_steps import AgentSteps, index_of, parsed_arguments
+from culpable_adapters.openai_agents.agent_steps import HOOK, AgentSteps, index_of, parsed_arguments
 from culpable_adapters.openai_agents.gates import Gate, gate_on
 from culpable_adapters.openai_agents.guardrails import GuardrailSteps
 from culpable_adapters.openai_agents.stand_ins import StandIn
@@ -37,6 +37,9 @@ from culpable_adapters.openai_agents.tool_errors import (
     hear_mcp_errors,
     violation_in,
 )
+
+_OPENING_HOOKS = ("on_llm_start", "on_tool_start", "on_handoff")
+"""The hooks without which an agent or a tool would get no step of its own."""
 
 watching: ContextVar["Steps | None"] = ContextVar("culpable_sdk_steps", default=None)
 """The steps of the innermost call of a `Runner`."""
@@ -146,12 +149,18 @@ class Steps:
         self._admitted: dict[object, OpenStep] = {}
         """The steps of the calls that a gate has let through, until they start."""
 
-    @guarded("a hook of the Agents SDK")
     def tell(self, hook: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Record what one of the SDK's hooks reports."""
         method = getattr(self, hook, None) or getattr(self.agents, hook, None)
-        if method:
-            method(*args, **kwargs)
+        try:
+            if method:
+                method(*args, **kwargs)
+        except Exception as error:
+            if hook in _OPENING_HOOKS:
+                has_requires = any_requires(self.agents.specs.given)
+                add_fault_or_stop(self.recording, HOOK, error, has_requires)
+            else:
+                self.recording.add_fault(HOOK, error)
 
     def on_llm_start(
         self, context: Any, agent: Agent[Any], system_prompt: str | None, input_items: list[Any]

@@ -118,11 +118,15 @@ def declared_replayable(monitor: Monitor) -> bool | None:
     return monitor._config.replayable
 
 
+def agents_of(monitor: Monitor) -> Mapping[str, Spec]:
+    """The specs in a monitor's own `agents=`."""
+    overlay = monitor._config.overlay
+    return overlay.agents if overlay else {}
+
+
 def may_meet_a_guard(monitor: Monitor, agents: Mapping[str, Spec]) -> bool:
     """Whether a run has to be followed even if its monitor is off. `agents` are the adapter's."""
     if not guarded_specs:
         return False
-    specs = list(agents.values())
-    if monitor._config.overlay:
-        specs += monitor._config.overlay.agents.values()
+    specs = [*agents.values(), *agents_of(monitor).values()]
     return any(spec.is_guarded for spec in specs) or has_guarded_functions()

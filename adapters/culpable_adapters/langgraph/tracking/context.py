@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from culpable import Check, Step
 from culpable._adapt import Json, Position, Recording, guarded_specs
+from culpable_adapters._guards import add_fault_or_stop
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
 
@@ -39,6 +40,10 @@ class GraphContext:
         self.has_paused_task = False
         self.explained_errors: set[int] = set()
         """The ids of the errors that have been blamed on a step."""
+
+    def add_fault_or_stop(self, error: Exception) -> None:
+        """Note a fault after which code runs outside any step, where no guard would hold."""
+        add_fault_or_stop(self.recording, GRAPH_PART, error, self.node_specs.has_requires)
 
     def innermost(self, step: Step, did_it: Callable[[Step], bool]) -> Step:
         """The innermost agent or tool within `step` that `did_it`, or else `step` itself.

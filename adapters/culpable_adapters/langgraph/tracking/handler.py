@@ -7,7 +7,8 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackManager
 
 from culpable._adapt import Recording, Spec, current
-from culpable_adapters.langchain.calls import Calls
+from culpable_adapters._guards import add_fault_or_stop
+from culpable_adapters.langchain.calls import CALL, Calls
 from culpable_adapters.langchain.replies import note_unparsed
 from culpable_adapters.langgraph.internals import hooks, pregel
 
@@ -36,8 +37,7 @@ class StepHandler(Calls):
                 self._parsing[run_id] = here.recording, inputs
             hooks.hook_graph_that_calls_back(self._on_loop)
         except Exception as error:
-            if here:
-                here.recording.add_fault("a LangChain call", error)
+            add_fault_or_stop(here.recording if here else None, CALL, error, self._has_requires)
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **event: Any) -> None:
         if outputs is None:

@@ -103,8 +103,14 @@ class _StepShim(Runnable[Any, Any]):
                 method = _steered(task, attempt, method, config, options)
             task.check_and_lend(attempt)
         except Exception as error:
-            task.recording.add_fault(GRAPH_PART, error)
+            self._note_fault(attempt, error)
         return attempt, method
+
+    def _note_fault(self, attempt: Attempt | None, error: Exception) -> None:
+        if attempt is None:
+            self.task.context.add_fault_or_stop(error)
+        else:
+            self.task.recording.add_fault(GRAPH_PART, error)
 
     def _end(self, attempt: Attempt, output: Any) -> Any:
         """End the attempt, and return what LangGraph is to get of its output."""
@@ -207,7 +213,7 @@ class _NodeShim(_StepShim):
             attempt = self.task.open(self.definition, state)
             self.task.check_and_lend(attempt)
         except Exception as error:
-            self.task.recording.add_fault(GRAPH_PART, error)
+            self._note_fault(attempt, error)
         if attempt is None:
             async with aclosing(stream(state)) as chunks:
                 async for chunk in chunks:
@@ -380,7 +386,7 @@ class _BranchShim(Runnable[Any, Any]):
             self._router.ends = branch.ends
             return pregel.with_path(self.runnable, branch, self._router)
         except Exception as error:
-            self.task.recording.add_fault(GRAPH_PART, error)
+            self.task.context.add_fault_or_stop(error)
             return self.runnable
 
     def _blame_router(self, error: Exception) -> None:

@@ -19,6 +19,7 @@ from culpable._adapt import (
     new_lock,
     position,
 )
+from culpable_adapters._guards import add_fault_or_stop
 from culpable_adapters._steering import Unsteerable, substitute
 from culpable_adapters.langchain.root import data_in, may_resume
 from culpable_adapters.langchain.unreported import hear_every_tool
@@ -49,7 +50,7 @@ def _installing(method: Callable[..., None]) -> Callable[..., None]:
         try:
             method(tracker, *args)
         except Exception as error:
-            tracker._note_unshimmed(error)
+            tracker.context.add_fault_or_stop(error)
 
     return guard
 
@@ -93,12 +94,6 @@ class GraphTracker:
     def on_start(self, resumed: bool) -> None:
         if resumed:
             self._earlier = EarlierSteps(self.context)
-
-    def _note_unshimmed(self, error: Exception) -> None:
-        if any(spec.requires for spec in self.context.node_specs.given.values()):
-            reason = f"a fault in culpable would leave requires= unchecked: {type(error).__name__}"
-            raise RuleViolation(None, None, reason) from error
-        self.recording.add_fault(GRAPH_PART, error)
 
     @_installing
     def on_superstep(self, tasks: Iterable[pregel.RawTask]) -> None:
@@ -200,7 +195,7 @@ class GraphTracker:
                 writes = self._dataflow.trace(task, is_done)
             check_keys_and_routes(task)
         elif is_done and _has_escaped_its_shim(task):
-            self._note_unshimmed(RuntimeError(f"{task.raw.name} ran unseen"))
+            self.context.add_fault_or_stop(RuntimeError(f"{task.raw.name} ran unseen"))
         # A guard has said itself who answers for its violation.
         if error is not None and not isinstance(error, RuleViolation):
             GraphError(error, self.context, self._traced, task).explain()
@@ -341,7 +336,7 @@ def join(node_specs: NodeSpecs, loop: pregel.Loop, host: Task | None = None) -> 
         else:
             GraphTracker(loop, here, node_specs, host)
     except Exception as error:
-        here.recording.add_fault("a graph", error)
+        add_fault_or_stop(here.recording, "a graph", error, node_specs.has_requires)
 
 
 def _has_escaped_its_shim(task: Task) -> bool:
