@@ -1,12 +1,42 @@
-"""A fault of ours is a gap, unless it could let a step run past its guard."""
+"""Keeps guards from being dropped: after a fault of ours, or where two recorders meet."""
 
 from collections.abc import Mapping
 
-from culpable._adapt import Recording, RuleViolation, Spec
+from culpable import Monitor
+from culpable._adapt import Recording, RuleViolation, Spec, agents_of, laid_over
 
 
 def any_requires(agents: Mapping[str, Spec]) -> bool:
     return any(spec.requires for spec in agents.values())
+
+
+def with_requires_of(agents: Mapping[str, Spec], others: Mapping[str, Spec]) -> dict[str, Spec]:
+    """A copy of `agents`, in which each step also has the `requires` that `others` give it."""
+    merged = dict(agents)
+    for name, other in others.items():
+        if other.requires:
+            spec = merged.get(name) or Spec(name=name)
+            merged[name] = laid_over(spec, Spec(requires=other.requires))
+    return merged
+
+
+def refuse_unheld(name: str, wanted: Spec | None, held: Spec | None, why: str) -> None:
+    """Raise if a step is `wanted` to meet a precondition that the spec it is `held` to lacks."""
+    if wanted and not set(wanted.requires) <= set(held.requires if held else ()):
+        raise RuleViolation(None, name, f"{name} has requires=, which cannot be enforced: {why}")
+
+
+def refuse_guards_of(monitor: Monitor, recording: Recording) -> None:
+    """Raise if a monitor has guards that do not hold in the run which its adapter is joining."""
+    if recording.replay:
+        return
+    why = (
+        "its monitor is not that of the run under way. "
+        "Move it to the agents= of watch, CallbackHandler or Runner"
+    )
+    for name, spec in agents_of(monitor).items():
+        held = recording.overlay.agents.get(name) if recording.overlay else None
+        refuse_unheld(name, spec, held, why)
 
 
 def add_fault_or_stop(

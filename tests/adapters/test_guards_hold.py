@@ -1,9 +1,11 @@
 """A guard is never dropped. Where it cannot be enforced, its step does not run."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import agents as sdk
 import pytest
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from tests.adapters.openai_agents.test_runner import model
@@ -167,3 +169,94 @@ async def test_a_fault_in_a_model_call_is_only_a_gap_beside_a_guard(paid, break_
     break_it("openai_agents.agent_steps._offered")
     result = await Runner(agents=GUARDED).run(triage(paid), "Refund the rug.")
     assert not paid and result.final_output == "Done." and result.verdict.gaps
+
+
+@pytest.mark.parametrize("how", ["as a node", "on its own thread", "without callbacks"])
+@pytest.mark.parametrize("guarded", ["outer", "inner"])
+def test_of_two_watched_graphs_either_may_guard_a_tool(refund, paid, guarded, how):
+    agents = {"refund": agent(effects=True), "desk": agent(requires=[lambda step: True])}
+    options = {"outer": agents, "inner": agents} | {guarded: GUARDED}
+    graph = calling(refund)
+    if how == "without callbacks":
+        graph = graph_of(lambda state: refund.run(ORDER) and {})
+    inner = watch(graph, agents=options["inner"])
+
+    def apart(state):
+        return inner.invoke(state, {"configurable": {"thread_id": "1"}})
+
+    outer = graph_of(apart if how == "on its own thread" else inner)
+    with pytest.raises(HandoffViolation, match="refund was blocked"):
+        watch(outer, agents=options["outer"]).invoke(REQUEST)
+    assert not paid
+
+
+def test_a_graphs_guard_does_not_reach_the_next_graph_of_its_run(refund, paid):
+    agents = {"refund": agent(requires=[lambda step: step.kind == "agent"])}
+    first = watch(graph_of(lambda state: {}, "refund"), agents=agents)
+    second = watch(graph_of(lambda state: refund.run(ORDER) and {}))
+    Monitor().run(lambda: second.invoke(first.invoke(REQUEST)))
+    assert paid == [640]
+
+
+def test_a_tool_is_guarded_in_a_chain_that_has_a_handler_of_its_own(refund, paid):
+    def desk(state, config):
+        config["callbacks"].add_handler(CallbackHandler())
+        (RunnableLambda(lambda state: ORDER) | refund).invoke(state, config)
+
+    with pytest.raises(HandoffViolation, match="refund was blocked"):
+        watch(graph_of(desk), agents=GUARDED).invoke(REQUEST)
+    assert not paid
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_handler_guards_a_tool_that_is_called_without_callbacks(refund, paid, enabled):
+    for handler in (
+        CallbackHandler(Monitor(enabled=enabled), agents=GUARDED),
+        CallbackHandler(Monitor(enabled=enabled, agents=GUARDED)),
+    ):
+        with pytest.raises(HandoffViolation, match="refund was blocked"):
+            RunnableLambda(lambda order: refund.run(order)).invoke(ORDER, {"callbacks": [handler]})
+    assert not paid
+
+
+def test_a_guard_is_refused_where_another_records_the_tool(refund, paid):
+    guarding, other = CallbackHandler(agents=GUARDED), CallbackHandler()
+    with pytest.raises(HandoffViolation, match="cannot be enforced: another handler"):
+        refund.invoke(ORDER, {"callbacks": [other, guarding]})
+    with pytest.raises(HandoffViolation, match="cannot be enforced: another handler"):
+        watch(calling(refund)).invoke(REQUEST, {"callbacks": [guarding]})
+    assert not paid and other.run.ending == "raised"
+
+
+def test_a_guard_that_both_recorders_have_is_not_refused(refund, paid):
+    agents = {"refund": agent(requires=[lambda step: True])}
+    config = {"callbacks": [CallbackHandler(agents=agents)]}
+    watch(calling(refund), agents=agents).invoke(REQUEST, config)
+    assert paid == [640]
+
+
+def test_a_guard_is_refused_on_a_thread_that_is_in_no_run(refund, paid):
+    def desk(state, config):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(refund.invoke, ORDER, config).result()
+
+    with pytest.raises(HandoffViolation, match="cannot be enforced: it was called outside"):
+        watch(graph_of(desk), agents=GUARDED).invoke(REQUEST)
+    assert not paid
+
+
+@pytest.mark.parametrize("adapter", ["watch", "handler", "runner"])
+def test_a_monitors_guard_is_refused_in_another_monitors_run(refund, paid, adapter):
+    monitor = Monitor(agents=GUARDED)
+
+    def pipeline():
+        if adapter == "watch":
+            watch(calling(refund), monitor).invoke(REQUEST)
+        elif adapter == "handler":
+            refund.invoke(ORDER, {"callbacks": [CallbackHandler(monitor)]})
+        else:
+            asyncio.run(Runner(monitor).run(triage(paid), "Refund the rug."))
+
+    with pytest.raises(HandoffViolation, match="cannot be enforced: its monitor"):
+        Monitor().run(pipeline)
+    assert not paid

@@ -6,7 +6,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -16,6 +16,7 @@ from langchain_core.tools import ToolException
 
 from culpable import HandoffViolation
 from culpable._adapt import (
+    Callee,
     Recording,
     RepeatedAction,
     RuleViolation,
@@ -27,7 +28,7 @@ from culpable._adapt import (
     goto_of,
     without_metadata,
 )
-from culpable_adapters._guards import add_fault_or_stop, any_requires
+from culpable_adapters._guards import add_fault_or_stop, any_requires, refuse_unheld
 from culpable_adapters._model_call import recorded_above, refuse_hosted_mcp
 from culpable_adapters._specs import Specs, absorbable, input_for
 from culpable_adapters._steering import Answered, Unsteerable, substitute
@@ -164,18 +165,21 @@ class Calls(BaseCallbackHandler):
     ) -> Invocation | None:
         """The invocation for a starting callback's `event`, unless it is not ours to record."""
         here = current()
-        if here is None or here.recording.off or self._is_taken(event):
+        if here is None or here.recording.off or self._is_taken(event, spec):
             return None
         return self._keep(Invocation(self, event["run_id"], here, spec))
 
-    def _is_taken(self, event: dict[str, Any]) -> bool:
-        """Whether another handler of ours records the call."""
-        parent = under_way.get(event.get("parent_run_id"))  # type: ignore[arg-type]
-        is_anothers = parent and parent.owner is not self and not parent.is_watched
-        # A handler that records chains knows better where a call within one stands.
-        if parent and is_anothers and getattr(parent.owner, "records_chains", False):
+    def _is_taken(self, event: dict[str, Any], spec: Spec | None) -> bool:
+        """Whether another handler of ours records the call, or is about to."""
+        if event["run_id"] in under_way:
             return True
-        return event["run_id"] in under_way
+        if self._has_requires and spec and spec.requires:
+            return False
+        parent = under_way.get(event.get("parent_run_id"))  # type: ignore[arg-type]
+        if parent is None or parent.owner is self or parent.is_watched:
+            return False
+        # A handler that records chains knows better where a call within one stands.
+        return getattr(parent.owner, "records_chains", False)
 
     def _keep(self, invocation: Invocation) -> Invocation:
         under_way[invocation.run_id] = invocation
@@ -333,7 +337,9 @@ class Calls(BaseCallbackHandler):
         input = input_for(callee, arguments)
         spec = self._specs.find(name, "tool", callee, caller.source())
         invocation = self._begin(name, spec, input, event)
-        if invocation:
+        if invocation is None:
+            self._refuse_if_unheld(name, callee, event["run_id"])
+        else:
             invocation.callee = callee
             invocation.fields["kind"] = "tool"
             call_id = event.get("tool_call_id") or caller.tool_call_id()
@@ -341,6 +347,22 @@ class Calls(BaseCallbackHandler):
             if invocation.entry and call_id:
                 invocation.entry.perhaps_after = None  # A model asked for them all at once.
             self._start(invocation, input, caller)
+
+    def _refuse_if_unheld(self, name: str, callee: Callee | None, run_id: UUID) -> None:
+        """End a tool call that we do not record, if nobody else holds it to our `requires`."""
+        taken = under_way.get(run_id)
+        if taken and taken.step:
+            held: Spec | None = taken.step.spec
+            why = "another handler or watch records this call. Move it to the agents= of that one"
+        else:
+            held = callee.declared if callee else None
+            why = "it was called outside its run. A thread needs contextvars.copy_context()"
+        try:
+            refuse_unheld(name, self._specs.given.get(name), held, why)
+        except RuleViolation as violation:
+            if taken:  # LangChain sends no end after a callback raised.
+                cast("Calls", taken.owner).on_tool_error(violation, run_id=run_id)
+            raise
 
     @closing_a_step
     @guarded_callback

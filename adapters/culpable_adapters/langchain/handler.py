@@ -7,13 +7,23 @@ from typing import Any
 from uuid import UUID
 
 from culpable import Monitor, Run, Verdict
-from culpable._adapt import Position, agents_of, begin, descends_from, lane_owner, specs_of
-from culpable_adapters._guards import any_requires
+from culpable._adapt import (
+    Position,
+    Spec,
+    agents_of,
+    begin,
+    current,
+    descends_from,
+    lane_owner,
+    specs_of,
+)
+from culpable_adapters._guards import any_requires, refuse_guards_of
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.calls import Calls, SyncOrAsync
 from culpable_adapters.langchain.invocation import Invocation
 from culpable_adapters.langchain.root import Ending, Root, may_resume
 from culpable_adapters.langchain.runnables import RunnableHandler
+from culpable_adapters.langchain.unreported import UntakenTools, has_guards, hear_every_tool
 
 
 class _VerdictSlot:
@@ -111,6 +121,7 @@ class CallbackHandler(RunnableHandler):
         super().__init__({} if agents is None else specs_of(agents))
         self._monitor = monitor or Monitor()
         self._has_requires |= any_requires(agents_of(self._monitor))
+        self._untaken_tools = UntakenTools(self._specs.given)
         self._roots: dict[UUID, tuple[Root, _VerdictSlot]] = {}
         self._endings: dict[UUID, tuple[_VerdictSlot, Ending]] = {}
         self._anywhere = _VerdictSlot(None)
@@ -132,6 +143,14 @@ class CallbackHandler(RunnableHandler):
         verdict = self.verdict
         return verdict.run if verdict else None
 
+    def _begin(
+        self, name: str, spec: Spec | None, input: Any, event: dict[str, Any]
+    ) -> Invocation | None:
+        here = current() if self._has_requires else None
+        if here:
+            refuse_guards_of(self._monitor, here.recording)
+        return super()._begin(name, spec, input, event)
+
     def _begin_run(self, name: str, input: Any, event: dict[str, Any]) -> Position:
         metadata = event.get("metadata") or {}
         live = begin(
@@ -142,6 +161,8 @@ class CallbackHandler(RunnableHandler):
             tags=event.get("tags") or (),
             metadata=metadata,
         )
+        if has_guards(live.recording, self._specs.given):
+            hear_every_tool(live.recording, None, self._untaken_tools)
         root = Root(live)
         # Any runnable may be given `None`, but only a graph takes that as an order to resume.
         if may_resume(input) and (input is not None or descends_from(Caller().runnable, "Pregel")):

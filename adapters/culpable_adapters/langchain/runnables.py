@@ -50,7 +50,7 @@ class RunnableHandler(Calls):
     def _begin(
         self, name: str, spec: Spec | None, input: Any, event: dict[str, Any]
     ) -> Invocation | None:
-        if self._is_taken(event):
+        if self._is_taken(event, spec):
             return None
         run_id, parent = event["run_id"], self._parent_of(event)
         if parent is None:

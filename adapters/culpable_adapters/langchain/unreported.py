@@ -12,30 +12,58 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
-from culpable._adapt import Recording, Spec, callee_of, current, note_outside_call
+from culpable._adapt import (
+    OpenStep,
+    Position,
+    Recording,
+    Spec,
+    callee_of,
+    current,
+    note_outside_call,
+)
 from culpable_adapters._specs import Specs
 from culpable_adapters.langchain.caller import Caller, beyond_manager
 from culpable_adapters.langchain.calls import Calls
 
 
-class _UntakenTools(Calls):
+class UntakenTools(Calls):
     """Makes a step of each tool call that no other handler has taken."""
 
     ignore_llm = ignore_chat_model = ignore_retriever = True
 
+    @property
+    def given(self) -> Mapping[str, Spec]:
+        return self._specs.given
 
-_guarded_runs: "weakref.WeakKeyDictionary[Recording, _UntakenTools]" = weakref.WeakKeyDictionary()
+
+_guarded_runs: "weakref.WeakKeyDictionary[Recording, dict[int | None, UntakenTools]]" = (
+    weakref.WeakKeyDictionary()
+)
+"""For each run, the handler within each step, by its index. `None` stands for the whole run."""
 
 
-def hear_every_tool(recording: Recording, specs: Mapping[str, Spec]) -> None:
-    """Follow all of a run's tool calls from now on, if `specs` or its monitor's have a guard."""
-    if recording in _guarded_runs:
-        return
+def has_guards(recording: Recording, specs: Mapping[str, Spec]) -> bool:
+    """Whether `specs`, or those of the run's monitor, have a guard."""
     given = list(specs.values())
     if recording.overlay:
         given += recording.overlay.agents.values()
-    if any(spec.is_guarded for spec in given):
-        _guarded_runs[recording] = _UntakenTools(specs)
+    return any(spec.is_guarded for spec in given)
+
+
+def hear_every_tool(recording: Recording, step: OpenStep | None, handler: UntakenTools) -> None:
+    """Have `handler` told of every tool call within `step`, or else within the whole run."""
+    _guarded_runs.setdefault(recording, {})[step.record.index if step else None] = handler
+
+
+def guarding_handler(here: Position) -> UntakenTools | None:
+    """The innermost handler that hears every tool call at a position."""
+    handlers = _guarded_runs.get(here.recording) if _guarded_runs else None
+    if not handlers:
+        return None
+    step = here.parent
+    while step and step.record.index not in handlers:
+        step = step.parent
+    return handlers.get(step.record.index if step else None)
 
 
 class _OutsideTools(BaseCallbackHandler):
@@ -55,16 +83,17 @@ class _Hook:
     """Stands for the context variable of a configure hook. Its value follows from the position."""
 
     def __init__(self) -> None:
-        self._replayed, self._outside = _UntakenTools(), _OutsideTools()
+        self._replayed, self._outside = UntakenTools(), _OutsideTools()
 
     def get(self) -> BaseCallbackHandler | None:
         here = current()
         if here is None:
             is_for_a_tool = beyond_manager(sys._getframe(1), "langchain_core.tools.base")
             return self._outside if is_for_a_tool else None
-        if _guarded_runs and here.recording in _guarded_runs:
-            return _guarded_runs[here.recording]
-        return self._replayed if here.recording.replay else None
+        handler = guarding_handler(here)
+        if handler is None and here.recording.replay:
+            return self._replayed
+        return handler
 
 
 def listen() -> None:

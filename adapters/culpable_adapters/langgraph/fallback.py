@@ -109,11 +109,11 @@ class _GraphHandler(RunnableHandler, GraphCallbackHandler):
         if self._root and event.run_id == self._outermost:
             self._root.is_at_breakpoint = True
 
-    def _is_taken(self, event: dict[str, Any]) -> bool:
+    def _is_taken(self, event: dict[str, Any], spec: Spec | None) -> bool:
         if self._outermost is None:
             self._outermost = event["run_id"]
             return event["run_id"] in under_way
-        return super()._is_taken(event)
+        return super()._is_taken(event, spec)
 
     def _begin_run(self, name: str, input: Any, event: dict[str, Any]) -> Position | None:
         if event["run_id"] != self._outermost:

@@ -22,7 +22,8 @@ from culpable._adapt import (
     spec_of,
     wildcard_in,
 )
-from culpable_adapters._guards import any_requires
+from culpable_adapters._guards import any_requires, with_requires_of
+from culpable_adapters.langchain.unreported import UntakenTools
 from culpable_adapters.langgraph.internals import prebuilt, pregel
 from culpable_adapters.langgraph.reads import ReadTracker
 from culpable_adapters.langgraph.updates import names_of
@@ -109,12 +110,27 @@ class NodeSpecs:
         self._nodes: dict[int, tuple[Node, object]] = {}
         """By the id of the node, for as long as that lives."""
         self._tasks: weakref.WeakKeyDictionary[Any, Spec] = weakref.WeakKeyDictionary()
-        self._within: weakref.WeakKeyDictionary[NodeSpecs, NodeSpecs] = weakref.WeakKeyDictionary()
+        self._within: weakref.WeakKeyDictionary[object, NodeSpecs] = weakref.WeakKeyDictionary()
+
+    @functools.cached_property
+    def untaken_tools(self) -> UntakenTools:
+        """The handler for the tools that its steps call without their callbacks."""
+        return UntakenTools(self.given)
 
     def within(self, outer: "NodeSpecs") -> "NodeSpecs":
-        """The specs for this watched graph inside another, whose own specs take precedence."""
+        """The specs for this watched graph inside another, whose own specs take precedence.
+
+        A step that both name keeps the `requires` of both.
+        """
         if outer not in self._within:
-            self._within[outer] = NodeSpecs({**self.given, **outer.given})
+            given = with_requires_of({**self.given, **outer.given}, self.given)
+            self._within[outer] = NodeSpecs(given)
+        return self._within[outer]
+
+    def guarded_by(self, outer: UntakenTools) -> "NodeSpecs":
+        """The specs for this watched graph in a step that has guards for what runs within it."""
+        if outer not in self._within:
+            self._within[outer] = NodeSpecs(with_requires_of(self.given, outer.given))
         return self._within[outer]
 
     def node(self, graph: Any, name: str) -> Node:

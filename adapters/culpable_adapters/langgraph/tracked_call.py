@@ -10,6 +10,7 @@ from culpable import Run
 from culpable._adapt import Json, LiveRun, Position, Recording, current, guarded, start_of
 from culpable_adapters._guards import add_fault_or_stop
 from culpable_adapters.langchain.root import Ending, leaves_paused, may_resume, resume
+from culpable_adapters.langchain.unreported import guarding_handler
 from culpable_adapters.langgraph.call import GraphCall
 from culpable_adapters.langgraph.internals import hooks, pregel, unsupported
 from culpable_adapters.langgraph.settings import WatchSettings
@@ -48,6 +49,9 @@ class TrackedCall(GraphCall):
             node_specs = node_specs.within(host.context.node_specs)
             on_loop = functools.partial(join, node_specs, host=host)
         elif here is not None:
+            outer = guarding_handler(here)
+            if outer:
+                node_specs = node_specs.guarded_by(outer)
             recording, on_loop = here.recording, functools.partial(join, node_specs)
             if recording.replay:
                 from culpable_adapters.langgraph import replay

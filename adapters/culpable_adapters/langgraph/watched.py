@@ -20,6 +20,7 @@ from culpable._adapt import (
     spec_of,
     unknown_name,
 )
+from culpable_adapters._guards import refuse_guards_of
 from culpable_adapters._steering import Unsteerable
 from culpable_adapters.langgraph.call import GraphCall
 from culpable_adapters.langgraph.fallback import CallbackCall, RefusedTarget
@@ -201,6 +202,7 @@ def _call_of(
     settings: WatchSettings = watched._watch
     here = current()
     if here:
+        refuse_guards_of(settings.monitor, here.recording)
         is_off = here.recording.off
     else:
         monitor, given = settings.monitor, settings.node_specs.given

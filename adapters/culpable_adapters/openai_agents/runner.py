@@ -20,6 +20,7 @@ from culpable._adapt import (
     specs_of,
     start_of,
 )
+from culpable_adapters._guards import refuse_guards_of
 from culpable_adapters._specs import Specs
 from culpable_adapters.openai_agents.hooks import Hooks, hearing_tool_errors, setting
 from culpable_adapters.openai_agents.stand_ins import call_context, for_replay
@@ -168,7 +169,10 @@ class _Watch:
         self._thread = _thread_in(options)
         resumes = isinstance(input, sdk.RunState)
         given = None if resumes else input
-        self._here = here = current() or self._begin(monitor, input, given)
+        outer = current()
+        if outer:
+            refuse_guards_of(monitor, outer.recording)
+        self._here = here = outer or self._begin(monitor, input, given)
         hooks, config = options.get("hooks"), options.get("run_config")
         if here.recording.off or not isinstance(hooks, RunHooksBase | None):
             return  # The SDK has its own words for hooks of the wrong kind.

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from culpable import Check, Step
 from culpable._adapt import Json, Position, Recording, guarded_specs
 from culpable_adapters._guards import add_fault_or_stop
+from culpable_adapters.langchain.unreported import has_guards
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs
 
@@ -37,6 +38,7 @@ class GraphContext:
         """The steps of the latest superstep."""
         self.may_block = bool(guarded_specs)
         """Some spec in the process has a guard, which may block a tool."""
+        self.hears_every_tool = self.may_block and has_guards(self.recording, node_specs.given)
         self.has_paused_task = False
         self.explained_errors: set[int] = set()
         """The ids of the errors that have been blamed on a step."""

@@ -5,6 +5,7 @@ from typing import Any
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from culpable._adapt import GUARDS, OpenStep, Position, current, guarded, position
+from culpable_adapters.langchain.unreported import hear_every_tool
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import Node, StepDefinition
 from culpable_adapters.langgraph.reads import ReadTrackingDict
@@ -42,6 +43,8 @@ class Attempt:
         self.definition = definition
         self.step = step
         self.state = self.lent = state
+        if context.hears_every_tool:
+            hear_every_tool(self.recording, step, context.node_specs.untaken_tools)
 
     def enter(self) -> None:
         """Have the code that runs in this context stand within its step."""

@@ -22,7 +22,6 @@ from culpable._adapt import (
 from culpable_adapters._guards import add_fault_or_stop
 from culpable_adapters._steering import Unsteerable, substitute
 from culpable_adapters.langchain.root import data_in, may_resume
-from culpable_adapters.langchain.unreported import hear_every_tool
 from culpable_adapters.langgraph.internals import hooks, pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs, StepDefinition, own_name_of
 from culpable_adapters.langgraph.tracking.context import GRAPH_PART, GraphContext, Writes
@@ -86,8 +85,6 @@ class GraphTracker:
             if attempt:
                 with _nesting:
                     attempt.inner += (context,)
-        if context.may_block:
-            hear_every_tool(self.recording, node_specs.given)
         hooks.listen_to(loop, self)
 
     @guarded(GRAPH_PART)
