@@ -16,7 +16,7 @@ from culpable._model.values.marks import REDACTED
 
 _SHORTEST_SHAPE = 16
 _CLUE_LENGTH = 32
-_BYTES_REMEMBERED = 16_000_000
+_BYTES_REMEMBERED = 8_000_000
 _IN_PROSE = r"ass(?:word|phrase)(?: is|\*\*:)|Bearer "
 """The names that have no `:` or `=` right after them, which the search for names would miss."""
 
@@ -98,7 +98,7 @@ class UnnamedSecrets:
         self.search: Callable[[str | bytes], bool] = self._first_search
         """Whether a text may hold one. It takes ASCII text, or bytes in UTF-8."""
         self.searched: SizedCache[Any] = SizedCache(_BYTES_REMEMBERED)
-        """What came of the texts and messages that were searched since the secrets last changed.
+        """What came of the long texts that were searched since the secrets last changed.
 
         Read this attribute before a search, and put the result into the cache that it gave.
         """
