@@ -25,12 +25,16 @@ _OnLoop: TypeAlias = Callable[[Loop, Any], None]
 
 
 class LoopListener(Protocol):
-    """Receives the events of one run loop. It raises only on purpose."""
+    """Receives the events of one run loop.
+
+    A fault in a method that is given tasks goes to `on_unshimmed`. The rest raise only on purpose.
+    """
 
     def on_start(self, resumed: bool) -> None: ...
     def on_superstep(self, tasks: Iterable[RawTask]) -> None: ...
     def on_task_call(self, caller: RawTask, task: RawTask) -> None: ...
     def on_error_handler(self, failed: RawTask, handler: RawTask) -> None: ...
+    def on_unshimmed(self, error: Exception) -> None: ...
     def on_superstep_end(self) -> None: ...
     def on_exit(self, error: BaseException | None) -> None: ...
 
@@ -52,7 +56,10 @@ class _HookedLoop:
     def tick(self, *args: Any, **options: Any) -> Any:
         has_tasks = super().tick(*args, **options)  # type: ignore[misc]
         if has_tasks:
-            self.listener.on_superstep(self.tasks.values())
+            try:
+                self.listener.on_superstep(self.tasks.values())
+            except Exception as error:
+                self.listener.on_unshimmed(error)
         return has_tasks
 
     def after_tick(self, *args: Any, **options: Any) -> Any:
@@ -60,18 +67,20 @@ class _HookedLoop:
         return super().after_tick(*args, **options)  # type: ignore[misc]
 
     def accept_push(self, *args: Any, **options: Any) -> Any:
-        return self._report_call(args[0], super().accept_push(*args, **options))  # type: ignore[misc]
+        task = super().accept_push(*args, **options)  # type: ignore[misc]
+        return self._report("on_task_call", args[0], task)
 
     async def aaccept_push(self, *args: Any, **options: Any) -> Any:
-        return self._report_call(args[0], await super().aaccept_push(*args, **options))  # type: ignore[misc]
+        task = await super().aaccept_push(*args, **options)  # type: ignore[misc]
+        return self._report("on_task_call", args[0], task)
 
     def schedule_error_handler(self, *args: Any, **options: Any) -> Any:
         handler = super().schedule_error_handler(*args, **options)  # type: ignore[misc]
-        return self._report_handler(args[0], handler)
+        return self._report("on_error_handler", args[0], handler)
 
     async def aschedule_error_handler(self, *args: Any, **options: Any) -> Any:
         handler = await super().aschedule_error_handler(*args, **options)  # type: ignore[misc]
-        return self._report_handler(args[0], handler)
+        return self._report("on_error_handler", args[0], handler)
 
     def __exit__(self, kind: Any, error: BaseException | None, trace: Any) -> Any:
         try:
@@ -85,17 +94,15 @@ class _HookedLoop:
         finally:
             self._stop_listening(error)
 
-    def _report_call(self, caller: RawTask, task: RawTask) -> RawTask:
+    def _report(self, event: str, cause: RawTask, task: RawTask) -> RawTask:
+        """Tell the listener of a task that another has started, and return it."""
         listener = vars(self).get("listener")  # A task may outlive the loop.
         if task and listener:
-            listener.on_task_call(caller, task)
+            try:
+                getattr(listener, event)(cause, task)
+            except Exception as error:
+                listener.on_unshimmed(error)
         return task
-
-    def _report_handler(self, failed: RawTask, handler: RawTask) -> RawTask:
-        listener = vars(self).get("listener")
-        if handler and listener:
-            listener.on_error_handler(failed, handler)
-        return handler
 
     def _stop_listening(self, error: BaseException | None) -> None:
         vars(self).pop("listener").on_exit(error)

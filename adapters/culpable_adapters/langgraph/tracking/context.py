@@ -1,7 +1,8 @@
 """What the parts of the tracker know of one graph call, such as who wrote each key."""
 
 from collections.abc import Callable, Container, Iterable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from culpable import Check, Step
 from culpable._adapt import Json, Position, Recording, guarded_specs
@@ -65,7 +66,8 @@ class GraphContext:
         self.recording.add_check(check)
 
 
-class Writes(NamedTuple):
+@dataclass(slots=True)
+class Writes:
     """What one task wrote to the state."""
 
     steps: Mapping[str, tuple[int, ...]]
@@ -96,22 +98,23 @@ class Ledger:
 
     def commit(self, superstep: Iterable[Writes]) -> None:
         """Apply the writes of the tasks of one superstep."""
-        replaced: dict[str, tuple[int, ...]] = {}
+        replaced = set()
         appenders: dict[str, tuple[int, ...]] = {}
         built_on = set()
         for writes in superstep:
             for key, steps in writes.steps.items():
                 if self._lent:
                     self._lent.pop(key, None)
-                if key not in writes.appended:
-                    replaced[key] = replaced.get(key, ()) + steps
-                    continue
-                appenders[key] = appenders.get(key, ()) + steps
-                if writes.read is None or key in writes.read:
-                    built_on.add(key)
-        self.writers |= replaced
-        self.latest |= replaced
-        self.replaced.update(replaced)
+                if key in writes.appended:
+                    appenders[key] = appenders.get(key, ()) + steps
+                    if writes.read is None or key in writes.read:
+                        built_on.add(key)
+                elif key in replaced:
+                    self.writers[key] = self.latest[key] = self.writers[key] + steps
+                else:
+                    self.writers[key] = self.latest[key] = steps
+                    replaced.add(key)
+        self.replaced |= replaced
         for key, steps in appenders.items():
             if key not in replaced:
                 standing = () if key in built_on else self.latest.get(key, ())

@@ -1,7 +1,7 @@
 """Records one call of one graph, superstep by superstep."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from langgraph.constants import END
@@ -42,18 +42,6 @@ _BACKLOG = 32
 _nesting = new_lock()
 
 
-def _installing(method: Callable[..., None]) -> Callable[..., None]:
-    """Decorate a method that installs shims. Without them no guard holds, so a fault may raise."""
-
-    def guard(tracker: "GraphTracker", *args: Any) -> None:
-        try:
-            method(tracker, *args)
-        except Exception as error:
-            tracker.context.add_fault_or_stop(error)
-
-    return guard
-
-
 class GraphTracker:
     """The listener of one run loop. Tasks run in any thread, and are settled between supersteps."""
 
@@ -92,7 +80,9 @@ class GraphTracker:
         if resumed:
             self._earlier = EarlierSteps(self.context)
 
-    @_installing
+    def on_unshimmed(self, error: Exception) -> None:
+        self.context.add_fault_or_stop(error)
+
     def on_superstep(self, tasks: Iterable[pregel.RawTask]) -> None:
         context, earlier, self._earlier = self.context, self._earlier, None
         for raw in tasks:
@@ -134,7 +124,6 @@ class GraphTracker:
             after = tuple(sorted(set(after)))
         task.after = after or self.context.last
 
-    @_installing
     def on_task_call(self, caller: pregel.RawTask, raw: pregel.RawTask) -> None:
         calling = self._tasks.get(caller.id)
         here = calling.position_inside() if calling else self.context.here
@@ -145,7 +134,6 @@ class GraphTracker:
         elif node.definition and raw.cache_key and pregel.error_of(raw) is None:
             _record_cached(task, node.definition, pregel.result_of(raw))
 
-    @_installing
     def on_error_handler(self, failed: pregel.RawTask, raw: pregel.RawTask) -> None:
         tried = self._tasks[failed.id]
         node = self.context.node_specs.node(self.context.graph, raw.name)
@@ -181,7 +169,10 @@ class GraphTracker:
         for tasks in backlog:
             self._release()
             self._traced = tasks
-            self.context.ledger.commit(list(map(self._trace, tasks)))
+            superstep = []
+            for task in tasks:
+                superstep.append(self._trace(task))
+            self.context.ledger.commit(superstep)
 
     def _trace(self, task: Task) -> Writes:
         """Add the edges and the checks of a task that has ended, and return what it wrote."""
@@ -192,7 +183,7 @@ class GraphTracker:
                 writes = self._dataflow.trace(task, is_done)
             check_keys_and_routes(task)
         elif is_done and _has_escaped_its_shim(task):
-            self.context.add_fault_or_stop(RuntimeError(f"{task.raw.name} ran unseen"))
+            self.on_unshimmed(RuntimeError(f"{task.raw.name} ran unseen"))
         # A guard has said itself who answers for its violation.
         if error is not None and not isinstance(error, RuleViolation):
             GraphError(error, self.context, self._traced, task).explain()
