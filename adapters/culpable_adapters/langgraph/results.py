@@ -90,15 +90,16 @@ class ChunkDelivery(Delivery):
 
     def __init__(self, graph: Any, options: dict[str, Any]) -> None:
         modes = options.get("stream_mode") or graph.stream_mode
-        self._names_modes = not isinstance(modes, str)
-        self._modes = modes if self._names_modes else [modes]
+        self._names_modes = isinstance(modes, list)  # LangGraph names none for a tuple or a set.
+        self._modes = {modes} if isinstance(modes, str) else set(modes)
+        self._only_mode = next(iter(self._modes)) if len(self._modes) == 1 else None
         self._has_parts = options.get("version") == "v2"
         self._has_namespaces = bool(options.get("subgraphs"))
         self._state: Any = None
         """The outermost graph's latest state."""
 
     def note(self, chunk: Any) -> None:
-        namespace, mode, data = (), self._modes[0], chunk
+        namespace, mode, data = (), self._only_mode, chunk
         if self._has_parts:
             namespace, mode, data = chunk["ns"], chunk["type"], chunk["data"]
         elif self._has_namespaces and self._names_modes:

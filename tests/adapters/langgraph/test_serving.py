@@ -86,6 +86,8 @@ async def test_a_resume_reads_the_store_off_the_loop_and_keeps_both_ids(tmp_path
     [
         ({"stream_mode": "custom"}, ()),
         ({"stream_mode": "values"}, ()),
+        ({"stream_mode": ("values", "custom")}, ()),
+        ({"stream_mode": {"values"}}, ()),
         ({"stream_mode": ["values", "custom"]}, ("custom",)),
         ({"stream_mode": ["values", "updates"], "subgraphs": True}, ((), "values")),
         ({"stream_mode": "custom", "subgraphs": True}, ((),)),
