@@ -77,8 +77,8 @@ def watch(
         `Command` also fills `step.goto`. Each attempt under a `RetryPolicy` is a step, and so is a
         node that the cache answered for. A named graph that a tool runs is a step under its `name`
         or `run_name`. A spec applies to every step of its name, at any depth, and overrides the
-        node's own `@agent`. Inside another run, the graph adds its steps to that run and returns a
-        plain state.
+        node's own `@agent`, but the `requires` of both hold. Inside another run, the graph adds its
+        steps to that run and returns a plain state.
 
         A node has read the keys that it asks for with `state["k"]`, `get` or `in`, and the
         attributes that its code names on a dataclass or a pydantic model. A `ToolNode` reads only

@@ -80,7 +80,10 @@ class Runner:
     """
 
     hooks: ClassVar[sdk.RunHooks[Any]] = Hooks()
-    """For `agent.as_tool(..., hooks=Runner.hooks)`, whose inner run gets no others."""
+    """For `agent.as_tool(..., hooks=Runner.hooks)`, whose inner run gets no others.
+
+    Without them its agents and tools are no steps, and no `requires` in `agents` holds for them.
+    """
 
     def __init__(self, monitor: Monitor | None = None, *, agents: object = None) -> None:
         if not isinstance(monitor, Monitor | None):
