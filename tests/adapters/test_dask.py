@@ -10,6 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from tests.io.present.html.pages import one_step, written
 from tests.scores.traffic import Request, recorded
 
 from culpable import agent
@@ -123,6 +124,17 @@ def test_workers_in_another_folder_find_a_file_of_agents(both, runs, tmp_path, m
     here, there = both("check", runs, "--agents", "file_of_agents.py")
     assert here == there
     assert "expected a valid integer" in there[1]
+
+
+def test_a_run_is_named_among_all_the_shares(both, tmp_path):
+    for run_id in ("run-10", "run-1", "run-11"):
+        written(tmp_path / f"{run_id}.json", one_step(run_id))
+    here, there = both("diagnose", tmp_path, "--run", "run-1", "--json")
+    assert here == there
+    assert json.loads(there[1])["run_id"] == "run-1"
+    here, there = both("diagnose", tmp_path, "--run", "un-1")
+    assert here == there
+    assert there[0] == 2
 
 
 def test_paths_may_be_urls(both, runs):

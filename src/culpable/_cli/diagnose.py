@@ -27,7 +27,7 @@ from culpable._model import Run, Signal, Verdict
 from culpable._model.cause import fingerprint_of
 from culpable._model.errors import InputError
 from culpable._model.methods import finished_review
-from culpable._model.run import names_of_step
+from culpable._model.run import goes_by, names_of_step
 from culpable._model.sections import summarize
 from culpable._model.text import counted, shortened
 from culpable._model.values.paths import digest
@@ -133,10 +133,20 @@ def _verdicts(
         yield from sweep.verdicts(reader.read_again(args.paths))
         return
     store = Store(args.record) if args.record else None
-    for file, verdict in reader.results_of(_diagnosed, args):
+    if args.scheduler and args.id is not None:
+        # No worker sees all the ids, so they only search, and the one run is diagnosed here.
+        verdicts = _diagnosed(args, reader.results_of(_candidates, args))
+    else:
+        verdicts = reader.results_of(_diagnosed, args)
+    for file, verdict in verdicts:
         if store:
             store.write(verdict, revised=True)
         yield file, verdict
+
+
+def _candidates(args: argparse.Namespace, found: Found) -> Found:
+    """Return the runs that `--run` may mean."""
+    return [(file, stored) for file, stored in found if goes_by(run_in(stored), args.id)]
 
 
 def _diagnosed(args: argparse.Namespace, found: Found) -> _Verdicts:
@@ -162,8 +172,8 @@ def _diagnoser(
 def _chosen(args: argparse.Namespace, found: Found) -> Iterator[tuple[str, Run]]:
     """Yield the runs that pass the filters and fall in the sample."""
     run_filter = RunFilter(args)
-    for file, stored in found:
-        if run_filter.passing(stored) and _is_in_sample(run_in(stored), args.sample):
+    for file, stored in run_filter.among(found):
+        if _is_in_sample(run_in(stored), args.sample):
             yield file, run_in(stored)
     if run_filter.read and not run_filter.chosen and not args.scheduler:
         raise InputError(run_filter.why_none())

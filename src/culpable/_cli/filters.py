@@ -1,20 +1,22 @@
-"""The flags that choose among runs, for `show`, `diagnose` and `verify`."""
+"""The flags that choose among runs, for `show`, `diagnose`, `verify` and `freeze`."""
 
 import argparse
 import math
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import get_args
 
 from culpable._cli.application import unknown_in_runs
-from culpable._cli.reading import Found, without_files
+from culpable._cli.reading import Found
+from culpable._io.present.units import first_few
 from culpable._model import Json, Run, Verdict
 from culpable._model.cause import UNEXPLAINED
+from culpable._model.errors import InputError
 from culpable._model.metadata import text_of
 from culpable._model.run import goes_by, names_of_step
-from culpable._model.text import either, quoted
+from culpable._model.text import either, quoted, shortened
 from culpable._model.verdict import Status, run_in
 from culpable._model.workers import label_at, worker_of
 from culpable._scores import verdict_on
@@ -94,6 +96,29 @@ def has_values(run: Run, pairs: Sequence[tuple[str, str]]) -> bool:
     return True
 
 
+def single_run(found: Found, part: str | None) -> list[tuple[str, Run | Verdict]]:
+    """Return the records of the one run that `--run` names. The list is empty if there is none.
+
+    A whole id beats the ids that only contain it. Otherwise `part` must be in just one run's id.
+    Without a `part`, there must be just one run.
+    """
+    ids: dict[str, None] = {}
+    records = []
+    for file, stored in found:
+        run = run_in(stored)
+        if goes_by(run, part or ""):
+            ids[run.id] = None
+            if len(ids) == 1 or run.id == part:
+                records.append((file, stored))
+    if part in ids:
+        return [(file, stored) for file, stored in records if run_in(stored).id == part]
+    if len(ids) > 1:
+        some = first_few([shortened(run_id, 60) for run_id in ids], 3)
+        advice = "name one with --run ID" if part is None else "give more of the id"
+        raise InputError(f"{len(ids):,} runs match ({some}): {advice}")
+    return records
+
+
 class RunFilter:
     """Applies the filters, and remembers enough to say why nothing matched."""
 
@@ -104,24 +129,37 @@ class RunFilter:
         self._keys_seen: set[str] = set()
         self._untimed = self.read = self.chosen = 0
 
-    def among(self, found: Found) -> Iterator[Run | Verdict]:
-        """Return the runs that pass."""
-        return filter(None, map(self.passing, without_files(found)))
-
-    def passing(self, run: Run | Verdict) -> Run | Verdict | None:
-        """Return a run if it passes: as its verdict, if a filter needed that."""
+    def among(self, found: Found) -> Found:
+        """Yield the runs that pass, each as its verdict if a filter needed that."""
         args = self._args
-        self.read += 1
-        if not self._run_passes(run_in(run)):
-            return None
-        if args.status or args.cause is not None or args.fingerprint:
-            run = verdict_on(run)
-            if not self._verdict_passes(run):
-                return None
-        if args.text and not _holds(run_in(run), args.text):
-            return None
-        self.chosen += 1
-        return run
+        found = self._noting(found)
+        if args.id is not None:
+            found = single_run(found, args.id)
+        for file, run in found:
+            if not self._run_passes(run_in(run)):
+                continue
+            if args.status or args.cause is not None or args.fingerprint:
+                run = verdict_on(run)
+                if not self._verdict_passes(run):
+                    continue
+            if args.text and not _holds(run_in(run), args.text):
+                continue
+            self.chosen += 1
+            yield file, run
+
+    def _noting(self, found: Found) -> Found:
+        """Yield every run, and note the names in it, by which `why_none` finds a misspelt one."""
+        args = self._args
+        for file, stored in found:
+            run = run_in(stored)
+            self.read += 1
+            if args.agent or args.cause is not None:
+                self._agents_seen |= _agents_in(run)
+            if args.tag:
+                self._tags_seen.update(run.tags)
+            if args.where:
+                self._keys_seen.update(run.metadata)
+            yield file, stored
 
     def _verdict_passes(self, verdict: Verdict) -> bool:
         args = self._args
@@ -134,20 +172,11 @@ class RunFilter:
 
     def _run_passes(self, run: Run) -> bool:
         args = self._args
-        agents: set[str] = set()
-        if args.agent or args.cause is not None:
-            agents.update(*map(names_of_step, run.steps))
-            self._agents_seen |= agents
-        if args.tag:
-            self._tags_seen.update(run.tags)
-        if args.where:
-            self._keys_seen.update(run.metadata)
         return (
             has_values(run, args.where)
             and self._is_in_time(run)
-            and agents.issuperset(args.agent)
+            and (not args.agent or _agents_in(run).issuperset(args.agent))
             and set(run.tags).issuperset(args.tag)
-            and goes_by(run, args.id or "")
             and args.thread in (None, run.thread)
         )
 
@@ -192,6 +221,10 @@ class RunFilter:
         if self._untimed:
             sentence += f"; {self._untimed:,} have no start time"
         return sentence
+
+
+def _agents_in(run: Run) -> set[str]:
+    return {name for step in run.steps for name in names_of_step(step)}
 
 
 def _names_of_cause(verdict: Verdict) -> tuple[str, ...]:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from culpable._cli import flags
 from culpable._cli.application import load_specs
+from culpable._cli.filters import single_run
 from culpable._cli.reading import RunReader, without_files
 from culpable._model import Verdict
 from culpable._model.errors import InputError
-from culpable._model.run import goes_by
-from culpable._model.text import counted, one_line
+from culpable._model.text import counted, one_line, quoted
 from culpable._model.verdict import run_in
 from culpable._monitor.monitor import Monitor
 from culpable.testing._case import SUFFIX, Case, GrowingCase, cannot_run, case_of, load, write
@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--run",
         dest="run_id",
         metavar="ID",
-        help="just this run, even a good one; a part of its id will do",
+        help="just this run, even a good one; a unique part of its id will do",
     )
     parser.add_argument(
         "--expect",
@@ -97,15 +97,12 @@ def _cases_in(folder: Path) -> dict[str, list[Path]]:
 
 def _chosen(args: argparse.Namespace, reader: RunReader) -> Iterator[Verdict]:
     agents, monitor = load_specs(args), Monitor(judge="")
-    found = without_files(reader.read(args.paths))
+    found = reader.read(args.paths)
     if args.run_id:
-        named = [each for each in found if goes_by(run_in(each), args.run_id)]
-        # A whole id beats those that only contain it.
-        named = [each for each in named if run_in(each).id == args.run_id] or named
-        if len(named) != 1:
-            raise InputError(f"--run {args.run_id!r} matches {len(named)} runs, and must match one")
-        found = iter(named)
-    for verdict in found:
+        found = single_run(found, args.run_id)
+        if not found:
+            raise InputError(f"no run has {quoted(args.run_id)} in its id")
+    for verdict in without_files(found):
         if not isinstance(verdict, Verdict) or agents:
             verdict = monitor.diagnose(run_in(verdict), agents)
         if verdict.cause or (args.expect == "pass" and (verdict.symptom or args.run_id)):

@@ -6,18 +6,16 @@ import sys
 from collections.abc import Iterable
 
 from culpable._cli import flags
-from culpable._cli.filters import RunFilter, add_filters
-from culpable._cli.reading import RunReader, path_to_print
+from culpable._cli.filters import RunFilter, add_filters, single_run
+from culpable._cli.reading import Found, RunReader, path_to_print, without_files
 from culpable._io.present.markdown import PromptDiff, write_up
 from culpable._io.present.mermaid import mermaid
 from culpable._io.present.occurrences import Occurrences, started_at
 from culpable._io.present.terminal.console import Terminal
 from culpable._io.present.terminal.progress import tell
 from culpable._io.present.terminal.runs import entry_of, history_view, listing, run_view, step_view
-from culpable._io.present.units import first_few
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
-from culpable._model.text import shortened
 from culpable._model.verdict import key_of, run_in
 from culpable._scores import verdict_on
 from culpable._scores.prompt_changes import PromptHistory
@@ -54,13 +52,17 @@ def run(args: argparse.Namespace, reader: RunReader) -> int:
     if args.id is not None or args.history or args.mermaid or args.step is not None:
         _print_one(_single_run(found, run_filter, args), args, terminal)
     elif args.json:
-        for each in found:
+        for _, each in found:
             print(json.dumps(run_in(each).to_dict()))
     else:
-        _print_all(map(verdict_on, found), run_filter, terminal)
+        _print_all(_verdicts_on(found), run_filter, terminal)
     if not run_filter.chosen:
         tell(run_filter.why_none())
     return 0
+
+
+def _verdicts_on(found: Found) -> Iterable[Verdict]:
+    return map(verdict_on, without_files(found))
 
 
 def _print_all(verdicts: Iterable[Verdict], run_filter: RunFilter, terminal: Terminal) -> None:
@@ -82,7 +84,7 @@ def _markdown(args: argparse.Namespace, reader: RunReader) -> str:
     run_filter = RunFilter(args)
     chosen = run_filter.among(reader.read(args.paths))
     if args.id is None:
-        subject = _latest_of_one_cause(map(verdict_on, chosen), run_filter)
+        subject = _latest_of_one_cause(_verdicts_on(chosen), run_filter)
     else:
         subject = verdict_on(_single_run(chosen, run_filter, args)[-1])
 
@@ -90,7 +92,7 @@ def _markdown(args: argparse.Namespace, reader: RunReader) -> str:
     unset = dict.fromkeys(("id", "status", "cause", "fingerprint", "text"))
     around = RunFilter(flags.changed(args, **unset))
     occurrences, prompts = Occurrences(subject), PromptHistory()
-    for verdict in map(verdict_on, around.among(reader.read_again(args.paths))):
+    for verdict in _verdicts_on(around.among(reader.read_again(args.paths))):
         if verdict.run.name == subject.run.name or verdict.fingerprint == subject.fingerprint:
             occurrences.add(verdict)
             prompts.add(verdict)
@@ -122,25 +124,13 @@ def _latest_of_one_cause(verdicts: Iterable[Verdict], run_filter: RunFilter) -> 
 
 
 def _single_run(
-    found: Iterable[Run | Verdict], run_filter: RunFilter, args: argparse.Namespace
+    found: Found, run_filter: RunFilter, args: argparse.Namespace
 ) -> list[Run | Verdict]:
-    """The verdicts on the one run that is meant. A whole id beats ids that only contain it."""
-    ids: dict[str, None] = {}
-    by_id: dict[str, list[Run | Verdict]] = {}
-    for each in found:
-        run_id = run_in(each).id
-        ids[run_id] = None
-        if len(ids) == 1 or run_id == args.id:
-            by_id.setdefault(run_id, []).append(each)
-    if not ids:
+    """The verdicts on the one run that is meant."""
+    records = single_run(found, args.id)
+    if not records:
         raise InputError(run_filter.why_none())
-    if args.id in by_id:
-        return by_id[args.id]
-    if len(ids) == 1:
-        return by_id[run_id]
-    some = first_few([shortened(each, 60) for each in ids], 3)
-    advice = "name one with --run ID" if args.id is None else "give more of the id"
-    raise InputError(f"{len(ids):,} runs match ({some}): {advice}")
+    return list(without_files(records))
 
 
 def _print_one(found: list[Run | Verdict], args: argparse.Namespace, terminal: Terminal) -> None:

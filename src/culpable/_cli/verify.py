@@ -13,7 +13,7 @@ from itertools import islice
 from culpable._cli import flags
 from culpable._cli.application import load, load_judge, load_specs
 from culpable._cli.filters import RunFilter, add_filters
-from culpable._cli.reading import RunReader
+from culpable._cli.reading import RunReader, without_files
 from culpable._io.present.terminal.progress import Progress, tell
 from culpable._model import Run, Verdict
 from culpable._model.errors import InputError
@@ -175,7 +175,7 @@ class _Chosen:
 
     def __iter__(self) -> Iterator[Run | Verdict]:
         found = self._reader.read_again(self._args.paths)
-        return islice(RunFilter(self._args).among(found), self._total)
+        return islice(without_files(RunFilter(self._args).among(found)), self._total)
 
 
 def _load_pipeline(args: argparse.Namespace) -> object:
