@@ -168,6 +168,15 @@ def test_one_run_is_counted_with_the_others_of_its_cause(command):
     assert "no known failure" in markdown and "How often" not in markdown
 
 
+def test_its_commands_take_an_id_and_a_key_that_begin_with_a_dash(command):
+    run = Run(id="-x1", input="good", metadata={"-k": "v"}, pipeline=f"{__name__}:echo")
+    Path("run.json").write_text(json.dumps(run.to_dict()))
+    _, markdown, _ = command("show", "run.json", "--where=-k=v", "--markdown")
+    for line in blocks_in(markdown, "sh"):
+        status, out, _ = command(*shlex.split(line)[1:], "--dry-run", "--json")
+        assert (status, json.loads(out)["runs"]) == (0, 1)
+
+
 def test_runs_with_several_causes_ask_for_a_fingerprint(command):
     monitor = Monitor(record="runs")
     verdict = monitor.run(echo, "bad").verdict

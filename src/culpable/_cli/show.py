@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from culpable._cli import flags
 from culpable._cli.filters import RunFilter, add_filters, single_run
 from culpable._cli.reading import Found, RunReader, path_to_print, without_files
-from culpable._io.present.markdown import PromptDiff, write_up
+from culpable._io.present.markdown import PromptDiff, option, write_up
 from culpable._io.present.mermaid import mermaid
 from culpable._io.present.occurrences import Occurrences, started_at
 from culpable._io.present.terminal.console import Terminal
@@ -100,7 +100,7 @@ def _markdown(args: argparse.Namespace, reader: RunReader) -> str:
     diff = change and PromptDiff(str(change), change.before.text, change.after.text)
     where = list(map(path_to_print, args.paths))
     for key, value in args.where:
-        where += ["--where", f"{key}={value}"]
+        where += option("--where", f"{key}={value}")
     return write_up(occurrences, diff, where)
 
 

@@ -58,6 +58,13 @@ def write_up(found: Occurrences, change: PromptDiff | None, where: Sequence[str]
     return "\n\n".join(parts) + "\n"
 
 
+def option(flag: str, value: str) -> list[str]:
+    """Return the words that give a flag its value, even one that looks like a flag itself."""
+    if value.startswith("-"):
+        return [f"{flag}={value}"]
+    return [flag, value]
+
+
 def _heading(verdict: Verdict) -> Iterator[str]:
     name, cause = _code(verdict.run.name), verdict.cause
     if cause:
@@ -227,7 +234,7 @@ def _verify(found: Occurrences, where: Sequence[str]) -> Iterator[str]:
     words = ["culpable", "verify", *where, "--pipeline", run.pipeline or "MODULE:NAME"]
     if run.monitor:
         words += ["--monitor", run.monitor]
-    chosen = ["--run", run.id]
+    chosen = option("--run", run.id)
     if verdict.cause:
         chosen = ["--fingerprint", verdict.fingerprint or ""]
     yield "## Verify the fix"
