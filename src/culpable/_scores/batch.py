@@ -4,12 +4,14 @@ Most runs have the structure of many others, and differ from them only in values
 batch is split into groups of one structure, and each group is counted at once.
 """
 
+import functools
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from operator import add, attrgetter
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice
+from operator import add
 
-from culpable._model import Step, Verdict
+from culpable._model import Json, Verdict
 from culpable._model.cause import field_of
 from culpable._model.graph.step_results import step_results
 from culpable._model.methods import ACCEPTS, traits_of
@@ -22,7 +24,8 @@ from culpable._scores.counts import Key, LatestText
 from culpable._scores.shapes import Column, shape_of
 from culpable._scores.tally import INPUT, Cohort, Tally, is_good
 
-_MOST_RUNS = 2000
+_MOST_RUNS = 500
+"""Larger batches are slower, as their values no longer fit the processor's cache."""
 _MOST_SECONDS = 0.1
 _MOST_TOKENS = 10**10
 _PASSED = {"passed": True, "attributed": False, "unexplained": False}
@@ -30,36 +33,42 @@ _PASSED = {"passed": True, "attributed": False, "unexplained": False}
 
 def tally_of(verdicts: Iterable[Verdict]) -> Tally:
     """Return the counts of some verdicts, in one pass and in bounded memory."""
-    total = Tally()
-    batch: list[Verdict] = []
-    deadline = time.process_time() + _MOST_SECONDS
-    for verdict in verdicts:
-        batch.append(verdict)
-        # Large runs take long to read, so a limit on CPU time keeps a batch small in memory.
-        if len(batch) == _MOST_RUNS or time.process_time() > deadline:
-            total.merge(_tally_of_batch(batch))
-            batch = []
-            deadline = time.process_time() + _MOST_SECONDS
-    total.merge(_tally_of_batch(batch))
+    total, unread = Tally(), iter(verdicts)
+    while batch := _next_batch(unread):
+        total.merge(_tally_of_batch(batch))
     return total
 
 
-def _tally_of_batch(batch: list[Verdict]) -> Tally:
-    batch.sort(key=attrgetter("run.id"))
-    ids = [verdict.run.id for verdict in batch]
-    by_structure: dict[Hashable, list[int]] = defaultdict(list)
-    for position, verdict in enumerate(batch):
-        by_structure[run_summary.structure_of(verdict)].append(position)
+def _next_batch(verdicts: Iterator[Verdict]) -> list["_Group"]:
+    by_structure: dict[Hashable, _Group] = {}
+    deadline = time.process_time() + _MOST_SECONDS
+    for verdict in islice(verdicts, _MOST_RUNS):
+        structure = run_summary.structure_of(verdict)
+        group = by_structure.get(structure)
+        if group is None:
+            group = by_structure[structure] = _Group(verdict)
+        group.add(verdict)
+        # Large runs take long to read, so a limit on CPU time keeps a batch small in memory.
+        if time.process_time() > deadline:
+            break
+    return list(by_structure.values())
+
+
+def _tally_of_batch(batch: list["_Group"]) -> Tally:
+    ids = sorted(run_id for group in batch for run_id in group.ids_as_read)
+    positions_of = defaultdict(list)  # A run that was read twice has two.
+    for position, run_id in enumerate(ids):
+        positions_of[run_id].append(position)
 
     tally = Tally()
     cohorts = {"good": tally.good, "unexplained": tally.unexplained}
     columns: dict[str, dict[Key, Column]] = defaultdict(lambda: defaultdict(lambda: Column(ids)))
-    for positions in by_structure.values():
-        group = _Group([batch[position] for position in positions])
+    for group in batch:
         group.add_to(tally)
         cohort: str = "good" if is_good(group.first) else group.first.status
         if cohort in cohorts:
             group.add_to_cohort(cohorts[cohort])
+        positions = [positions_of[run_id].pop() for run_id in group.ids_as_read]
         group.gather_values(columns[cohort], positions)
 
     for cohort, by_key in columns.items():
@@ -72,21 +81,66 @@ def _tally_of_batch(batch: list[Verdict]) -> Tally:
     return tally
 
 
-class _Group:
-    """Verdicts with one structure, sorted by id. The first tells that structure for them all."""
+class _StepValues:
+    """What one step had in each run of a group."""
 
-    def __init__(self, verdicts: list[Verdict]) -> None:
-        self.verdicts = verdicts
-        self.first = verdicts[0]
-        self.runs = [verdict.run for verdict in verdicts]
-        self.ids = [run.id for run in self.runs]
-        self.workers = Workers(self.first.run)
-        self.versions = run_summary.versions(self.first.run, self.workers)
-        self.steps = [s for s in self.first.run.steps if s.index not in self.workers.plumbing]
+    def __init__(self) -> None:
+        self.outputs: list[Json] = []
+        self.latencies: list[float | None] = []
+        self.tokens_in: list[int | None] = []
+        self.tokens_out: list[int | None] = []
+
+
+class _Group:
+    """The runs of a batch that have the structure of `first`.
+
+    It keeps only what differs between them, in lists that are in the order of `ids_as_read`. To
+    hold the whole verdicts makes scoring a quarter slower, mostly through the garbage collector.
+    """
+
+    def __init__(self, first: Verdict) -> None:
+        run = first.run
+        self.first = first
+        self.workers = Workers(run)
+        self.versions = run_summary.versions(run, self.workers)
+        self.steps = [step for step in run.steps if step.index not in self.workers.plumbing]
         """The steps that have a row of their own in a scorecard."""
-        self.in_each_run: list[tuple[Step, ...]]
-        self.in_each_run = list(zip(*(run.steps for run in self.runs), strict=True))
-        """For each index, that step of each run."""
+        failed_a_check = any(check.status == "fail" for check in first.checks)
+        self._has_failed = failed_a_check or _PASSED.get(first.status) is False
+
+        self.ids_as_read: list[str] = []
+        self._inputs: list[Json] = []
+        self._latencies: list[float | None] = []
+        self._values = [_StepValues() for _ in run.steps]
+        fed = {edge.target for edge in run.edges if edge.observed}
+        self._unfed_inputs: dict[int, list[Json]] = {
+            step.index: []
+            for step in self.steps
+            if step.index not in fed and step.kind != "model" and not is_traced(step)
+        }
+        """By step, the inputs that came from code which is no step. No other shape covers them."""
+        self._failures: list[Verdict] = []
+        """The whole verdicts, if the runs failed or one of their checks did."""
+
+    def add(self, verdict: Verdict) -> None:
+        run = verdict.run
+        self.ids_as_read.append(run.id)
+        self._inputs.append(run.input)
+        self._latencies.append(run.latency_ms)
+        for step, values in zip(run.steps, self._values, strict=True):
+            values.outputs.append(step.output)
+            values.latencies.append(step.latency_ms)
+            values.tokens_in.append(step.tokens_in)
+            values.tokens_out.append(step.tokens_out)
+        for index, inputs in self._unfed_inputs.items():
+            inputs.append(run.steps[index].input)
+        if self._has_failed:
+            self._failures.append(verdict)
+
+    @functools.cached_property
+    def ids(self) -> list[str]:
+        """The runs' ids in order, once all have been added."""
+        return sorted(self.ids_as_read)
 
     def add_to(self, tally: Tally) -> None:
         tally.statuses[self.first.status,].add(self.ids)
@@ -96,7 +150,7 @@ class _Group:
         for action, count in guard_actions(self.first).items():
             tally.guards[tuple(action)].add(sorted(self.ids * count))
         if _PASSED.get(self.first.status) is False:
-            for verdict in self.verdicts:
+            for verdict in self._failures:
                 self._add_failure(tally, verdict)
 
     def add_to_cohort(self, cohort: Cohort) -> None:
@@ -108,43 +162,41 @@ class _Group:
 
     def gather_values(self, columns: dict[Key, Column], positions: list[int]) -> None:
         """Add the runs' values to the columns, which have the keys of `Tally.shapes`."""
-        columns[INPUT, INPUT].extend([run.input for run in self.runs], positions)
-        fed = {edge.target for edge in self.first.run.edges if edge.observed}
+        columns[INPUT, INPUT].extend(self._inputs, positions)
         for step in self.steps:
-            steps = self.in_each_run[step.index]
-            outputs = columns[step.label, INPUT]
+            outputs = self._values[step.index].outputs
             if has_returned(step):
-                outputs.extend([each.output for each in steps], positions)
+                columns[step.label, INPUT].extend(outputs, positions)
             elif step.ending == "refused":
-                for each, position in zip(steps, positions, strict=True):
-                    if each.output is not None:
-                        outputs.append(each.output, position)
-            # An input that came from code which is no step is covered by no other shape.
-            if step.index not in fed and step.kind != "model" and not is_traced(step):
-                for each, run, position in zip(steps, self.runs, positions, strict=True):
-                    if each.input != run.input:
-                        columns[INPUT, step.label].append(each.input, position)
+                for output, position in zip(outputs, positions, strict=True):
+                    if output is not None:
+                        columns[step.label, INPUT].append(output, position)
+            if step.index in self._unfed_inputs:
+                inputs = self._unfed_inputs[step.index]
+                for given, of_run, position in zip(inputs, self._inputs, positions, strict=True):
+                    if given != of_run:
+                        columns[INPUT, step.label].append(given, position)
 
     def _add_steps(self, tally: Tally) -> None:
-        ids = self.ids
+        ids, as_read = self.ids, self.ids_as_read
         tokens_in, tokens_out = self._tokens("tokens_in"), self._tokens("tokens_out")
         route = tally.routes[run_summary.route_of(self.first.run, self.workers)]
         route.results.add(_PASSED.get(self.first.status), ids)
-        route.spent.add_latencies(ids, [run.latency_ms for run in self.runs])
-        route.spent.add_tokens(ids, tokens_in[None], tokens_out[None])
+        route.spent.add_latencies(as_read, self._latencies)
+        route.spent.add_tokens(as_read, tokens_in[None], tokens_out[None])
         results = step_results(self.first, self.workers)
         for step in self.steps:
             node = tally.nodes[self.workers.name(step.index),]
             node.kind.merge(LatestText(ids[-1], step.kind))
             node.results.add(results[step.index], ids)
-            node.spent.add_latencies(ids, [s.latency_ms for s in self.in_each_run[step.index]])
-            node.spent.add_tokens(ids, tokens_in[step.index], tokens_out[step.index])
+            node.spent.add_latencies(as_read, self._values[step.index].latencies)
+            node.spent.add_tokens(as_read, tokens_in[step.index], tokens_out[step.index])
 
     def _tokens(self, field: str) -> dict[int | None, list[int]]:
         """Return each run's tokens in a step and the steps inside it, and under `None` in all."""
         totals: dict[int | None, list[int]] = defaultdict(lambda: [0] * len(self.ids))
         for step in reversed(self.first.run.steps):
-            counts = list(map(attrgetter(field), self.in_each_run[step.index]))
+            counts = getattr(self._values[step.index], field)
             if any(counts):
                 counts = [count if count and 0 < count < _MOST_TOKENS else 0 for count in counts]
                 totals[step.index] = list(map(add, totals[step.index], counts))
@@ -177,7 +229,7 @@ class _Group:
             edge.judged.add(handoff.judged, self.ids)
             if not handoff.broken:
                 continue
-            for verdict in self.verdicts:
+            for verdict in self._failures:
                 broken = (verdict.checks[position] for position in handoff.broken)
                 for path in {field_of(problem) for check in broken for problem in check.problems}:
                     edge.fields[path,].add([verdict.run.id])
