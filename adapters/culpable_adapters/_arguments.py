@@ -3,7 +3,8 @@
 from typing import Any
 
 from culpable import Check
-from culpable._adapt import Contract, Json, OpenStep, quoted
+from culpable._adapt import Json, OpenStep, quoted
+from culpable._adapt.specs import Contract
 
 _SHOWN = 3
 _COMPOSITIONS = frozenset({"allOf", "anyOf", "oneOf", "$ref", "patternProperties"})

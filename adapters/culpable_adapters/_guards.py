@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from culpable import Monitor
-from culpable._adapt import Recording, RuleViolation, Spec, agents_of, laid_over
+from culpable._adapt import Recording, RuleViolation, agents_of
+from culpable._adapt.specs import Spec, laid_over
 
 
 def any_requires(agents: Mapping[str, Spec]) -> bool:

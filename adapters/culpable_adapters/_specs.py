@@ -6,16 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from culpable._adapt import (
-    WILDCARD,
-    Callee,
-    Recording,
-    Spec,
-    callee_of,
-    laid_over,
-    log_fault,
-    wildcard_in,
-)
+from culpable._adapt import Recording, log_fault
+from culpable._adapt.specs import WILDCARD, Callee, Spec, callee_of, laid_over, wildcard_in
 
 _Cache = dict[tuple[str, str, str | None], Spec]
 _MOST_NAMES = 4096  # Some applications name each call afresh.

@@ -260,3 +260,59 @@ def test_a_monitors_guard_is_refused_in_another_monitors_run(refund, paid, adapt
     with pytest.raises(HandoffViolation, match="cannot be enforced: its monitor"):
         Monitor().run(pipeline)
     assert not paid
+
+
+def test_a_result_that_a_fault_has_lost_does_not_let_a_tool_pay_twice(refund, paid, break_it):
+    only_once = agent(requires=[lambda step, run: not run.results("refund")])
+    graph = graph_of(lambda state: refund.invoke(ORDER) and refund.invoke(ORDER))
+    break_it("langchain.calls.content_of_result")
+    with pytest.raises(HandoffViolation, match="off the record"):
+        watch(graph, agents={"refund": only_once}).invoke(REQUEST)
+    assert paid == [640]
+
+
+def test_a_handlers_guard_on_a_node_of_a_watched_graph_is_refused(paid):
+    app = watch(graph_of(paid.append, "pay"))
+    with pytest.raises(HandoffViolation, match="cannot be enforced: the graph is watched"):
+        app.invoke(REQUEST, {"callbacks": [CallbackHandler(agents={"pay": NEVER})]})
+    assert not paid
+
+
+def desk_that_asks(worker, **options):
+    turns = [("ask", {"input": "Refund the rug."})], "Done."
+    tool = worker.as_tool("ask", "Handles refunds.", **options)
+    return sdk.Agent("desk", model=model(*turns), tools=[tool])
+
+
+@pytest.mark.parametrize("name", ["triage", "billing", "refund"])
+@pytest.mark.parametrize("handoff", [lambda target: target, sdk.handoff])
+async def test_a_guard_within_an_agent_tool_needs_the_hooks(paid, guarding, name, handoff):
+    worker = triage(paid)
+    worker.handoffs = [handoff(worker.handoffs[0])]
+    with pytest.raises(HandoffViolation, match=rf"{name} has requires=.* within ask.*Runner.hooks"):
+        await Runner(**guarding(name)).run(desk_that_asks(worker), "Hello")
+    assert not paid
+
+
+async def test_a_guard_within_an_agent_tool_holds_with_the_hooks(paid, guarding):
+    desk = desk_that_asks(triage(paid), hooks=Runner.hooks)
+    result = await Runner(**guarding("refund")).run(desk, "Hello")
+    assert not paid and result.final_output == "Done."
+
+
+async def test_an_agent_tool_needs_no_hooks_for_a_guard_outside_it(paid):
+    runner = Runner(agents={"ask": agent(requires=[lambda step: True])})
+    await runner.run(desk_that_asks(triage(paid)), "Hello")
+    assert paid == [640]
+
+
+async def test_a_decorated_tool_within_an_agent_tool_needs_no_hooks(paid):
+    @sdk.function_tool
+    @agent
+    def refund(amount: int) -> None:
+        paid.append(amount)
+
+    billing = sdk.Agent("billing", model=model([("refund", ORDER)], "Done."), tools=[refund])
+    with pytest.raises(HandoffViolation, match="refund was blocked"):
+        await Runner(Monitor(agents=GUARDED)).run(desk_that_asks(billing), "Hello")
+    assert not paid

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from langchain_core.runnables import Runnable
 
-from culpable._adapt import source_of
+from culpable._adapt.specs import source_of
 
 UNKNOWN: Final[Any] = object()
 RECORDER: Final = "_culpable_recorder"

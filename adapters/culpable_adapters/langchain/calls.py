@@ -16,11 +16,9 @@ from langchain_core.tools import ToolException
 
 from culpable import HandoffViolation
 from culpable._adapt import (
-    Callee,
     Recording,
     RepeatedAction,
     RuleViolation,
-    Spec,
     content_of_result,
     current,
     descends_from,
@@ -28,6 +26,7 @@ from culpable._adapt import (
     goto_of,
     without_metadata,
 )
+from culpable._adapt.specs import Callee, Spec
 from culpable_adapters._guards import add_fault_or_stop, any_requires, refuse_unheld
 from culpable_adapters._model_call import recorded_above, refuse_hosted_mcp
 from culpable_adapters._specs import Specs, absorbable, input_for

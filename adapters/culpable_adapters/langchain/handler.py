@@ -7,16 +7,8 @@ from typing import Any
 from uuid import UUID
 
 from culpable import Monitor, Run, Verdict
-from culpable._adapt import (
-    Position,
-    Spec,
-    agents_of,
-    begin,
-    current,
-    descends_from,
-    lane_owner,
-    specs_of,
-)
+from culpable._adapt import Position, agents_of, begin, current, descends_from, lane_owner
+from culpable._adapt.specs import Spec, specs_of
 from culpable_adapters._guards import any_requires, refuse_guards_of
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.calls import Calls, SyncOrAsync

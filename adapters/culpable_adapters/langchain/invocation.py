@@ -7,16 +7,15 @@ from uuid import UUID
 from langchain_core.runnables.config import var_child_runnable_config
 
 from culpable._adapt import (
-    Callee,
     Lane,
     OpenStep,
     Position,
-    Spec,
     is_control_flow,
     is_failure,
     lane_owner,
     position,
 )
+from culpable._adapt.specs import Callee, Spec
 from culpable_adapters.langchain.caller import UNKNOWN
 from culpable_adapters.langchain.refusals import ToolCall
 

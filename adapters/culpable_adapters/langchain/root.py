@@ -7,7 +7,6 @@ from culpable import Run, Verdict
 from culpable._adapt import (
     LiveRun,
     Position,
-    Spec,
     attach,
     descends_from,
     is_control_flow,
@@ -15,6 +14,7 @@ from culpable._adapt import (
     is_refused_resume,
     start_of,
 )
+from culpable._adapt.specs import Spec
 from culpable_adapters.langchain.caller import Caller
 from culpable_adapters.langchain.invocation import Invocation
 

@@ -8,7 +8,9 @@ from uuid import UUID
 
 from langchain_core.runnables.retry import RunnableRetry
 
-from culpable._adapt import Position, Spec, current, descends_from, is_plumbing_name
+from culpable._adapt import Position, current, descends_from, is_plumbing_name
+from culpable._adapt.specs import Spec
+from culpable_adapters._guards import refuse_unheld
 from culpable_adapters._specs import absorbable
 from culpable_adapters.langchain.caller import UNKNOWN, Caller
 from culpable_adapters.langchain.calls import (
@@ -107,6 +109,9 @@ class RunnableHandler(Calls):
     def on_chain_start(self, serialized: Any, inputs: Any, **event: Any) -> None:
         parent = self._own(event.get("parent_run_id"))
         if parent and parent.is_watched:
+            name = str(event.get("name"))
+            why = "the graph is watched. Move it to the agents= of watch"
+            refuse_unheld(name, self._specs.given.get(name), None, why)
             inner = self._keep(Invocation(self, event["run_id"], parent.here, None, parent))
             inner.is_watched = True
             return

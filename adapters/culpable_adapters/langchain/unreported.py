@@ -12,15 +12,8 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tracers.context import register_configure_hook
 
-from culpable._adapt import (
-    OpenStep,
-    Position,
-    Recording,
-    Spec,
-    callee_of,
-    current,
-    note_outside_call,
-)
+from culpable._adapt import OpenStep, Position, Recording, current, note_outside_call
+from culpable._adapt.specs import Spec, callee_of
 from culpable_adapters._specs import Specs
 from culpable_adapters.langchain.caller import Caller, beyond_manager
 from culpable_adapters.langchain.calls import Calls

@@ -11,7 +11,8 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langgraph.pregel import Pregel
 
-from culpable._adapt import Spec, callee_of, closed_over, is_own_module, names_in, spec_of
+from culpable._adapt import closed_over, is_own_module, names_in
+from culpable._adapt.specs import Spec, callee_of, spec_of
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs, own_name_of
 from culpable_adapters.langgraph.settings import settings_of

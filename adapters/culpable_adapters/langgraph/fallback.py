@@ -9,7 +9,8 @@ from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.runnables import ensure_config
 
 from culpable import Run, Step
-from culpable._adapt import LiveRun, Position, Recording, Spec, agents_of
+from culpable._adapt import LiveRun, Position, Recording, agents_of
+from culpable._adapt.specs import Spec
 from culpable_adapters._guards import any_requires
 from culpable_adapters._specs import absorbable
 from culpable_adapters._steering import Unsteerable

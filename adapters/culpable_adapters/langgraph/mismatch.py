@@ -8,7 +8,8 @@ from typing import Any
 
 from langgraph.constants import END, START
 
-from culpable._adapt import Contract, Signature, key_returned_by, one_line
+from culpable._adapt import key_returned_by, one_line
+from culpable._adapt.specs import Contract, Signature
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.internals import pregel
 from culpable_adapters.langgraph.nodes import NodeSpecs, StepDefinition, edges_of

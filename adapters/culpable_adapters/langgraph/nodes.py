@@ -11,9 +11,8 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.constants import START
 from langgraph.pregel import Pregel
 
-from culpable._adapt import (
-    FEEDBACK,
-    UNNAMED_GRAPH,
+from culpable._adapt import FEEDBACK, UNNAMED_GRAPH
+from culpable._adapt.specs import (
     Signature,
     Spec,
     callee_of,

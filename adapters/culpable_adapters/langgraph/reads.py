@@ -13,7 +13,8 @@ from operator import is_
 from types import FunctionType
 from typing import Any
 
-from culpable._adapt import Use, callee_of, uses_of
+from culpable._adapt import Use, uses_of
+from culpable._adapt.specs import callee_of
 from culpable_adapters.langgraph.internals import prebuilt
 
 _MOST_LAYERS = 16

@@ -25,7 +25,8 @@ from pydantic import BaseModel
 from typing_extensions import TypedDict
 
 from culpable import Monitor, Run, Step
-from culpable._adapt import Recording, Spec, error_text, is_own_work
+from culpable._adapt import Recording, error_text, is_own_work
+from culpable._adapt.specs import Spec
 from culpable_adapters.langchain.root import data_in
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.internals import pregel

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from culpable import Monitor
-from culpable._adapt import Home, Spec
+from culpable._adapt.specs import Home, Spec
 from culpable_adapters.langgraph.nodes import NodeSpecs
 
 

@@ -3,7 +3,8 @@
 import functools
 from typing import Any
 
-from culpable._adapt import WILDCARD, error_text, log_fault, new_lock
+from culpable._adapt import error_text, log_fault, new_lock
+from culpable._adapt.specs import WILDCARD
 from culpable_adapters._guards import any_requires
 from culpable_adapters.langgraph.discovery import Discovery
 from culpable_adapters.langgraph.internals import unsupported

@@ -11,15 +11,13 @@ from langgraph.pregel import Pregel
 from culpable import Monitor
 from culpable._adapt import (
     UNNAMED_GRAPH,
-    Spec,
     current,
     is_enabled,
     is_strict,
     may_meet_a_guard,
-    refuse_guards,
-    spec_of,
     unknown_name,
 )
+from culpable._adapt.specs import Spec, refuse_guards, spec_of
 from culpable_adapters._guards import refuse_guards_of
 from culpable_adapters._steering import Unsteerable
 from culpable_adapters.langgraph.call import GraphCall

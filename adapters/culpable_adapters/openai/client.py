@@ -9,7 +9,8 @@ from typing import Any, Self, TypeVar
 from openai import APIResponse, AsyncAPIResponse, AsyncOpenAI, AsyncStream, OpenAI, Stream
 from pydantic import BaseModel
 
-from culpable._adapt import OpenStep, Spec, current, guarded, names_of_tools, position
+from culpable._adapt import OpenStep, current, guarded, names_of_tools, position
+from culpable._adapt.specs import Spec
 from culpable_adapters._model_call import refuse_hosted_mcp, step_above
 from culpable_adapters.openai.replies import (
     ChatReply,

@@ -3,25 +3,18 @@
 import asyncio
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import agents as sdk
 from agents.lifecycle import RunHooksBase
 
 from culpable import Monitor, Run, Verdict
-from culpable._adapt import (
-    LiveRun,
-    Position,
-    attach,
-    begin,
-    current,
-    position,
-    specs_of,
-    start_of,
-)
+from culpable._adapt import LiveRun, Position, agents_of, attach, begin, current, position, start_of
+from culpable._adapt.specs import Spec, specs_of
 from culpable_adapters._guards import refuse_guards_of
 from culpable_adapters._specs import Specs
+from culpable_adapters.openai_agents.agent_tools import refuse_unheard_guards
 from culpable_adapters.openai_agents.hooks import Hooks, hearing_tool_errors, setting
 from culpable_adapters.openai_agents.stand_ins import call_context, for_replay
 from culpable_adapters.openai_agents.steps import Steps, watching
@@ -82,7 +75,7 @@ class Runner:
     hooks: ClassVar[sdk.RunHooks[Any]] = Hooks()
     """For `agent.as_tool(..., hooks=Runner.hooks)`, whose inner run gets no others.
 
-    Without them its agents and tools are no steps, and no `requires` in `agents` holds for them.
+    Without them its agents and tools are no steps, and a run that guards one of them is refused.
     """
 
     def __init__(self, monitor: Monitor | None = None, *, agents: object = None) -> None:
@@ -175,6 +168,7 @@ class _Watch:
         outer = current()
         if outer:
             refuse_guards_of(monitor, outer.recording)
+        refuse_unheard_guards(agent, specs.given, _monitors_agents(monitor, outer))
         self._here = here = outer or self._begin(monitor, input, given)
         hooks, config = options.get("hooks"), options.get("run_config")
         if here.recording.off or not isinstance(hooks, RunHooksBase | None):
@@ -292,6 +286,14 @@ class _Watch:
         if result is not None:
             result.verdict = self.verdict
             result.run = self.verdict and self.verdict.run
+
+
+def _monitors_agents(monitor: Monitor, outer: Position | None) -> Mapping[str, Spec]:
+    """The `agents=` of the monitor whose run this is."""
+    if outer is None:
+        return agents_of(monitor)
+    overlay = outer.recording.overlay
+    return overlay.agents if overlay else {}
 
 
 def _thread_in(options: dict[str, Any]) -> Any:

@@ -10,8 +10,9 @@ from agents import Agent, FunctionTool, Handoff, HostedMCPTool, function_tool
 from agents.tool import maybe_invoke_function_tool_failure_error_function
 
 from culpable import Run
-from culpable._adapt import Json, Recording, callee_of, current, marks_in, trimmed_name
+from culpable._adapt import Json, Recording, current, marks_in, trimmed_name
 from culpable._adapt.replay import note_missing
+from culpable._adapt.specs import callee_of
 from culpable_adapters._steering import Unsteerable
 
 _BESIDE_THE_INPUT = ("context", "conversation_id", "previous_response_id")

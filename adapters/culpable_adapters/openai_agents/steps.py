@@ -8,15 +8,8 @@ from typing import Any
 
 from agents import Agent, FunctionTool
 
-from culpable._adapt import (
-    Callee,
-    OpenStep,
-    Position,
-    content_of_result,
-    guarded_specs,
-    position,
-    source_of,
-)
+from culpable._adapt import OpenStep, Position, content_of_result, guarded_specs, position
+from culpable._adapt.specs import Callee, source_of
 from culpable_adapters._arguments import (
     breaches_in,
     refuse_arguments,

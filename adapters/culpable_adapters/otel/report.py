@@ -8,7 +8,8 @@ from importlib.util import find_spec
 from opentelemetry import trace
 
 from culpable import Run, Verdict
-from culpable._adapt import file_and_line, one_line, shortened
+from culpable._adapt import one_line, shortened
+from culpable._adapt.specs import file_and_line
 
 SCOPE = "culpable"
 _EVENT = "gen_ai.evaluation.result"

@@ -1,7 +1,7 @@
 """What an adapter may use of the core, beyond its public names. It can change in any release.
 
-The names for judges, replays and span processors are in modules of their own, as they take longer
-to import.
+This module has what every adapter needs to record a run. The names for specs, judges, replays and
+span processors are in modules of their own.
 """
 
 # mypy: implicit-reexport
@@ -10,17 +10,7 @@ to import.
 import functools
 from collections.abc import Callable, Iterable, Mapping
 
-from culpable._contracts import Contract
-from culpable._contracts.spec import (
-    WILDCARD,
-    Spec,
-    guarded_specs,
-    laid_over,
-    refuse_guards,
-    spec_of,
-    specs_of,
-    wildcard_in,
-)
+from culpable._contracts.spec import Spec, guarded_specs
 from culpable._model import Json, Problem
 from culpable._model.bytecode import (
     Use,
@@ -43,7 +33,6 @@ from culpable._model.frameworks import (
 from culpable._model.metadata import applications_own
 from culpable._model.run import is_traced, trimmed_name
 from culpable._model.snapshot import identifier, snapshot
-from culpable._model.sources import Home, file_and_line, source_of
 from culpable._model.text import either, error_text, one_line, quoted, shortened, unknown_name
 from culpable._model.values import guardrails
 from culpable._model.values.marks import marks_in
@@ -67,12 +56,11 @@ from culpable._model.values.replies import (
 from culpable._model.values.tool_errors import error_in, is_error_result
 from culpable._monitor.live import LiveRun, attach
 from culpable._monitor.monitor import Monitor
-from culpable._recording.callee import Callee, callee_of, has_guarded_functions
+from culpable._recording.callee import has_guarded_functions
 from culpable._recording.guard import GUARDS, Guard
 from culpable._recording.lanes import Lane, lane_owner
 from culpable._recording.outside import note_outside_call
 from culpable._recording.recording import Recording, guarded
-from culpable._recording.signature import Signature
 from culpable._recording.step import OpenStep, Position, current, position, standing_at, start_of
 from culpable._recording.tries import FEEDBACK, Tries, takes_feedback
 from culpable._runtime.forks import new_lock, reset_in_child

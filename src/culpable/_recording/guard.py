@@ -116,6 +116,9 @@ class Guard:
             if not is_its_turn:
                 reason = "an earlier call of it has not ended, so the run so far is not known"
                 return [unanswered(record, reason)]
+            if recording.has_faults:
+                reason = "a fault in culpable has kept part of the run so far off the record"
+                return [unanswered(record, reason)]
         before = run_before(recording.so_far(), record)
         checks = yield from code_preconditions(requires, whole, before, options.deadline)
         rubrics = [each for each in requires if isinstance(each, str)]

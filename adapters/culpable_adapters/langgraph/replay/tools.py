@@ -25,7 +25,6 @@ from culpable._adapt import (
     Json,
     Position,
     Recording,
-    callee_of,
     current,
     is_own_module,
     is_result,
@@ -33,6 +32,7 @@ from culpable._adapt import (
     standing_at,
 )
 from culpable._adapt.replay import Unusable, note_missing, rebuilt
+from culpable._adapt.specs import callee_of
 from culpable_adapters._steering import Answered, Unsteerable, is_disarmed, overrides_in_force
 from culpable_adapters.langchain.replies import tool_message
 from culpable_adapters.langgraph.replay.commands import ReplayedCall

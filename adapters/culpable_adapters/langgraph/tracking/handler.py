@@ -6,7 +6,8 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackManager
 
-from culpable._adapt import Recording, Spec, current
+from culpable._adapt import Recording, current
+from culpable._adapt.specs import Spec
 from culpable_adapters._guards import add_fault_or_stop
 from culpable_adapters.langchain.calls import CALL, Calls
 from culpable_adapters.langchain.replies import note_unparsed
