@@ -10,6 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Command, interrupt
+from tests.adapters.langgraph.features import IS_OLDEST
 
 from culpable import Monitor, agent, verdict_of
 from culpable._cli import main
@@ -18,6 +19,7 @@ from culpable_adapters.langgraph import watch
 
 AGENTS = {"draft": agent(checks=[lambda step: "30 days" in step.output["draft"]])}
 has_v3 = pytest.mark.skipif(not hasattr(Pregel, "_pregel_stream_v3"), reason="it has no version 3")
+takes_any_modes = pytest.mark.skipif(IS_OLDEST, reason="it takes several modes only as a list")
 
 
 class State(TypedDict, total=False):
@@ -86,8 +88,8 @@ async def test_a_resume_reads_the_store_off_the_loop_and_keeps_both_ids(tmp_path
     [
         ({"stream_mode": "custom"}, ()),
         ({"stream_mode": "values"}, ()),
-        ({"stream_mode": ("values", "custom")}, ()),
-        ({"stream_mode": {"values"}}, ()),
+        pytest.param({"stream_mode": ("values", "custom")}, (), marks=takes_any_modes),
+        pytest.param({"stream_mode": {"values"}}, (), marks=takes_any_modes),
         ({"stream_mode": ["values", "custom"]}, ("custom",)),
         ({"stream_mode": ["values", "updates"], "subgraphs": True}, ((), "values")),
         ({"stream_mode": "custom", "subgraphs": True}, ((),)),
